@@ -1,0 +1,25 @@
+cmake_minimum_required(VERSION 3.20)
+project(fedagg VERSION 0.1.0 LANGUAGES C)
+
+option(FEDAGG_WERROR "Treat warnings as errors" OFF)
+option(FEDAGG_TESTS "Build the unit tests" OFF)
+option(FEDAGG_EXTRAS "Build the examples and benchmarks" ON)
+set(FEDAGG_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined or thread")
+
+include(cmake/Flags.cmake)
+include(cmake/Dependencies.cmake)
+include(cmake/Targets.cmake)
+
+foreach(folder proto core kernels rpc server clients/c cli)
+  add_subdirectory(${folder})
+endforeach()
+
+if(FEDAGG_EXTRAS)
+  add_subdirectory(examples)
+  add_subdirectory(bench)
+endif()
+
+if(FEDAGG_TESTS)
+  enable_testing()
+  add_subdirectory(tests/unit)
+endif()

@@ -1,0 +1,1 @@
+fedagg_program(fedagg SOURCES *.c LINK fa_server fa_client)

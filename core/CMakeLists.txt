@@ -1,0 +1,1 @@
+fedagg_library(fa_core PkgConfig::JANSSON PkgConfig::XXHASH Threads::Threads m)

@@ -1,0 +1,47 @@
+/* File operations that finish or say why not. All that the daemon stores goes through these. */
+#pragma once
+
+#include <limits.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "fedagg/error.h"
+
+typedef struct {
+    char text[PATH_MAX];
+} fa_path;
+
+/* A path that is too long comes back empty, which no operation accepts. */
+fa_path fa_path_of(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+/* Returns a descriptor that closes on exec, or -1. */
+int fa_fs_open(const char *path, int flags, fa_error *err);
+void fa_fs_close(int fd); /* accepts -1 */
+
+/* Errors from these name no file: the caller knows it. Reading past the end is FA_CORRUPT. */
+bool fa_fs_size(int fd, uint64_t *size, fa_error *err);
+bool fa_fs_read(int fd, void *data, size_t size, uint64_t offset, fa_error *err);
+bool fa_fs_write(int fd, const void *data, size_t size, uint64_t offset, fa_error *err);
+bool fa_fs_truncate(int fd, uint64_t size, fa_error *err);
+bool fa_fs_sync(int fd, fa_error *err);
+
+bool fa_fs_sync_directory(const char *path, fa_error *err);
+/* With its parents, and durably. It may exist already. */
+bool fa_fs_make_directory(const char *path, fa_error *err);
+/* Calls `visit` with each entry's name until it returns false. */
+bool fa_fs_list(const char *path, bool (*visit)(void *context, const char *name, fa_error *err), void *context,
+                fa_error *err);
+
+/* A file that appears whole and synced under its name, or not at all. Until then its name ends in this: */
+#define FA_DRAFT_SUFFIX ".draft"
+
+typedef struct {
+    int fd;
+    uint64_t size;
+    fa_path path, draft_path;
+} fa_draft;
+
+bool fa_draft_begin(fa_draft *draft, const char *path, fa_error *err);
+bool fa_draft_append(fa_draft *draft, const void *data, size_t size, fa_error *err);
+/* Ends a draft that was begun: publishes it if `keep`, and otherwise removes it. Returns whether it is published. */
+bool fa_draft_end(fa_draft *draft, bool keep, fa_error *err);

@@ -1,0 +1,9 @@
+/* Large zeroed buffers straight from the system, in huge pages where it has them. */
+#pragma once
+
+#include <stdint.h>
+
+#include "fedagg/error.h"
+
+void *fa_pages_map(uint64_t size, fa_error *err); /* a size of 0 is allowed */
+void fa_pages_unmap(void *pages, uint64_t size);  /* accepts NULL */

@@ -1,0 +1,53 @@
+/* One element at a time, at any alignment: for references, tails and messages. */
+#pragma once
+
+#include <math.h>
+#include <string.h>
+
+#include "fedagg/tensor.h"
+
+static inline float fa_f32_from_bits(uint32_t bits)
+{
+    float value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+static inline float fa_bf16_widen(uint16_t bits)
+{
+    return fa_f32_from_bits((uint32_t)bits << 16);
+}
+
+static inline float fa_f16_widen(uint16_t bits)
+{
+    uint32_t sign = (uint32_t)(bits & 0x8000) << 16;
+    uint32_t rest = (uint32_t)(bits & 0x7fff) << 13;
+    if ((bits & 0x7c00) == 0x7c00) {
+        return fa_f32_from_bits(sign | 0x7f800000 | rest);
+    }
+    /* The product moves the exponent to f32's bias, and normalises a subnormal. */
+    return fa_f32_from_bits(sign | rest) * 0x1p112F;
+}
+
+/* Rounded once, to nearest with ties to even. */
+uint16_t fa_f16_round(double value);
+uint16_t fa_bf16_round(double value);
+
+/* Element `index` of an array of any model type. Exact, but for 64-bit integers beyond 2^53. */
+double fa_scalar_load(fa_dtype dtype, const void *array, uint64_t index);
+
+/* Stores into an array of a float type, rounding once. */
+void fa_scalar_store(fa_dtype dtype, void *array, uint64_t index, double value);
+
+/* Element `index` of an array of FA_I32 or FA_I64. */
+static inline int64_t fa_index_load(fa_dtype dtype, const void *array, uint64_t index)
+{
+    if (dtype == FA_I32) {
+        int32_t narrow;
+        memcpy(&narrow, (const char *)array + index * sizeof narrow, sizeof narrow);
+        return narrow;
+    }
+    int64_t wide;
+    memcpy(&wide, (const char *)array + index * sizeof wide, sizeof wide);
+    return wide;
+}

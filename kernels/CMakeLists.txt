@@ -1,0 +1,1 @@
+fedagg_library(fa_kernels fa_core PkgConfig::OPENBLAS)

@@ -1,0 +1,19 @@
+/* The kernel factory: from an op and a params-info to the kernel that should run here. */
+#pragma once
+
+#include "fedagg/kernel.h"
+
+typedef struct fa_factory fa_factory;
+
+/* Creates every registered kernel that this CPU can run. Where `preferred` has no kernel for a params-info,
+ * the choice is that of FA_BACKEND_AUTO. A duplicate or ambiguous registration is an FA_INVALID error. */
+fa_factory *fa_factory_create(fa_backend preferred, fa_error *err);
+void fa_factory_free(fa_factory *factory); /* accepts NULL */
+
+/* Matches on the layout and on the input and output slots; workspace is the kernel's own affair. Any thread may
+ * call it: it is a look-up in a cache, with no lock. Fails with FA_NO_KERNEL, listing the nearest kernels. */
+const fa_kernel *fa_factory_match(const fa_factory *factory, const char *op, const fa_params *params,
+                                  fa_error *err);
+
+const char *fa_backend_name(fa_backend backend); /* "auto", "blas", "simd", "reference" */
+const char *fa_isa_name(fa_isa isa);

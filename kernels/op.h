@@ -1,0 +1,48 @@
+/* Op frontends: what can be known of an op from a header alone, before any payload or kernel. */
+#pragma once
+
+#include "kernels/factory.h"
+
+#define FA_OP_FEDAVG "FedAvg"
+#define FA_OP_MEAN "Mean"
+#define FA_OP_PEAK "Peak"
+
+/* One tensor's part in an op. Frontends read descriptions, never data. */
+typedef struct {
+    const fa_tensor *model; /* as the model has it; Peak does without */
+    const fa_tensor *sent;  /* as it comes; Mean does without */
+    fa_dtype accumulate;    /* FA_F64 or FA_F32: what floats are summed in */
+    double weight;
+    bool delta; /* the update's flag, which only dense floats heed */
+    bool frozen;
+} fa_operands;
+
+typedef struct {
+    fa_params params; /* for fa_factory_match */
+    fa_dtype output_dtype;
+    size_t output_rank;
+    const uint64_t *output_shape; /* borrowed from the operands */
+    fa_extent extent;             /* of `sent`, or else of `model` */
+    uint64_t payload_bytes;
+    size_t workspace_bytes; /* the most that one of the op's kernels may need for this */
+    bool is_delta;
+} fa_abstract;
+
+/* A result that needs no launch. */
+typedef enum {
+    FA_VALUE_UNKNOWN,     /* a kernel must run */
+    FA_VALUE_UNCHANGED,   /* frozen, or an abstention: the sum and the totals stay */
+    FA_VALUE_TOTALS_ONLY, /* an empty delta or tensor: the sum stays, and the weight counts */
+} fa_known_value;
+
+typedef struct {
+    const char *name;
+
+    /* Fails as fa_tensor_measure does, or with FA_SHAPE_MISMATCH or FA_TYPE_MISMATCH, in a sentence that names
+     * the tensor with what was expected and what came. */
+    bool (*infer_abstract)(const fa_operands *operands, fa_abstract *abstract, fa_error *err);
+    /* Optional. */
+    fa_known_value (*infer_value)(const fa_operands *operands, const fa_abstract *abstract);
+} fa_op;
+
+const fa_op *fa_op_find(const char *name); /* or NULL */

@@ -1,0 +1,12 @@
+/* The weights that go with a tensor's sum. Zeroed totals are empty. */
+#pragma once
+
+#include "fedagg/kernel.h"
+
+#define FA_MIN_WEIGHT 0x1p-32
+#define FA_MAX_WEIGHT 0x1p53
+#define FA_MAX_ROUND_CLIENTS (UINT64_C(1) << 24)
+
+/* The totals of one update, of a weight within the bounds above. */
+fa_totals fa_totals_of(double weight, bool is_delta);
+void fa_totals_merge(fa_totals *into, const fa_totals *other);

@@ -1,0 +1,10 @@
+/* Addresses as people write them: "host:7070", "127.0.0.1:0", "[::1]:7070", or ":7070" for every interface. */
+#pragma once
+
+#include "core/names.h"
+
+/* Whether everything that the address resolves to is loopback. Fails with FA_INVALID if it cannot be understood. */
+bool fa_address_is_loopback(const char *address, bool *loopback, fa_error *err);
+
+/* Returns a non-blocking listening socket, or -1. `bound` gets the address with its real port. */
+int fa_address_listen(const char *address, fa_name *bound, fa_error *err);

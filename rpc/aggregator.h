@@ -1,0 +1,12 @@
+/* The fedagg.v1.Aggregator service, as both ends need it. */
+#pragma once
+
+#include "fedagg/tensor.h"
+#include "fedagg/v1/fedagg.pb-c.h"
+#include "rpc/call.h"
+
+extern const fa_method fa_method_push, fa_method_pull, fa_method_wait, fa_method_status;
+
+/* Each result borrows the name and shape. A tensor from the wire still needs fa_tensor_measure. */
+fa_tensor fa_tensor_from_wire(const Fedagg__V1__Tensor *wire);
+Fedagg__V1__Tensor fa_tensor_to_wire(const fa_tensor *tensor);

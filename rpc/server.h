@@ -1,0 +1,36 @@
+/* A gRPC server: a listener, and event loops on threads of their own. It answers health checks and reflection itself.
+ * The program must have called evthread_use_pthreads, and must ignore SIGPIPE. */
+#pragma once
+
+#include "rpc/call.h"
+
+typedef struct {
+    const fa_method *method;
+    const fa_call_handler *handler;
+    /* Returns the new call's context. After NULL the call ends with `err`, and no callback follows. */
+    void *(*open)(void *service, fa_call *call, fa_error *err);
+} fa_route;
+
+typedef struct {
+    const char *listen; /* HOST:PORT; port 0 picks a free one */
+    size_t loops;
+    size_t max_connections;
+    uint64_t idle_timeout; /* nanoseconds without progress, for a call or a connection's handshake */
+    const fa_route *routes;
+    size_t route_count;
+    void *service;
+} fa_rpc_server_options;
+
+typedef struct fa_rpc_server fa_rpc_server;
+
+/* Binds, so that a taken port is known early. Connections wait in the backlog until fa_rpc_server_start. */
+fa_rpc_server *fa_rpc_server_create(const fa_rpc_server_options *options, fa_error *err);
+bool fa_rpc_server_start(fa_rpc_server *server, fa_error *err);
+const char *fa_rpc_server_address(const fa_rpc_server *server); /* as bound, with the real port */
+size_t fa_rpc_server_connections(const fa_rpc_server *server);
+
+/* Stops accepting, sends GOAWAY, and gives open calls up to `grace` nanoseconds to end before ending them as
+ * FA_UNAVAILABLE. On return every call has had its on_close. The loops still run, for work that outlives calls. */
+void fa_rpc_server_drain(fa_rpc_server *server, uint64_t grace);
+/* Drains with no grace if that is still to do, and joins the loops. Accepts NULL. */
+void fa_rpc_server_free(fa_rpc_server *server);

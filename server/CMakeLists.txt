@@ -1,0 +1,1 @@
+fedagg_library(fa_server fa_core fa_kernels fa_rpc)

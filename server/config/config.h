@@ -1,0 +1,37 @@
+/* What `fedagg serve` was told. Durations are in nanoseconds, and sizes in bytes. */
+#pragma once
+
+#include "core/log.h"
+#include "fedagg/kernel.h"
+#include "server/cost/meter.h"
+
+typedef enum {
+    FA_DURABLE_UPDATE, /* a receipt means that the update is on disk */
+    FA_DURABLE_ROUND,  /* only published versions are */
+} fa_durability;
+
+typedef struct {
+    /* Fixed for the run. */
+    const char *model; /* NULL when a stored run is to be continued */
+    const char *aggregator, *optimizer;
+    fa_dtype accumulate;
+
+    /* Adjustable from one start to the next. */
+    uint64_t rounds; /* 0: no end */
+    uint64_t clients_per_round, min_clients;
+    uint64_t round_timeout;
+
+    /* Local to the process. */
+    const char *state_dir;
+    const char *listen, *http; /* `http` is NULL when that port is off */
+    bool insecure, exit_when_done;
+    fa_durability durability;
+    uint64_t memory_budget;
+    uint64_t disk_budget; /* 0: half of the space that is free at start */
+    uint64_t threads;
+    uint64_t max_connections;
+    uint64_t idle_timeout;
+    fa_backend kernel_backend;
+    fa_meter_options meter;
+    fa_log_level log_level;
+} fa_config;

@@ -1,0 +1,33 @@
+/* The daemon's side of cost accounting. */
+#pragma once
+
+#include <stdio.h>
+
+#include "fedagg/cost.h"
+#include "fedagg/v1/fedagg.pb-c.h"
+
+typedef struct {
+    const char *accessors;    /* names, separated by commas; NULL for the default */
+    const char *measurements; /* the same */
+    const char *trace_path;   /* or NULL */
+} fa_meter_options;
+
+/* An unknown name is an FA_INVALID error that lists the known ones. */
+fa_meter *fa_meter_create(const fa_meter_options *options, fa_error *err);
+/* After every request has been freed. Completes the trace. Accepts NULL. */
+void fa_meter_free(fa_meter *meter);
+
+/* Writes the requests' counters and histograms in Prometheus's text format. Any thread may call it. */
+void fa_meter_write_metrics(fa_meter *meter, FILE *out);
+
+enum { FA_COST_ENTRIES = 32 };
+
+/* A Cost message with the memory that it points into, so it must not be copied. */
+typedef struct {
+    Fedagg__V1__Cost message;
+    Fedagg__V1__Cost__SecondsEntry seconds[FA_COST_ENTRIES], *second_rows[FA_COST_ENTRIES];
+    Fedagg__V1__Cost__BytesEntry bytes[FA_BYTES_KINDS], *byte_rows[FA_BYTES_KINDS];
+} fa_cost_report;
+
+/* The record as it stands: each phase's total wall time by path, open spans up to now, and the bytes. */
+void fa_request_report(const fa_request *request, fa_cost_report *report);

@@ -1,0 +1,15 @@
+# FOLDER/test_NAME.c is a cmocka program, test_FOLDER_NAME, linked with the library fa_FOLDER.
+# The folder's other C files are helpers that its tests share.
+pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/unit)
+
+foreach(folder core kernels rpc server)
+  file(GLOB tests CONFIGURE_DEPENDS ${folder}/test_*.c)
+  file(GLOB helpers CONFIGURE_DEPENDS ${folder}/*.c)
+  list(FILTER helpers EXCLUDE REGEX "/test_[^/]*$")
+  foreach(test ${tests})
+    string(REGEX REPLACE ".*/test_(.*)\\.c$" "test_${folder}_\\1" name ${test})
+    fedagg_program(${name} SOURCES ${test} ${helpers} LINK fa_${folder} PkgConfig::CMOCKA)
+    add_test(NAME ${name} COMMAND ${name})
+  endforeach()
+endforeach()
