@@ -29,8 +29,8 @@ bool fa_fs_sync_directory(const char *path, fa_error *err);
 /* With its parents, and durably. It may exist already. */
 bool fa_fs_make_directory(const char *path, fa_error *err);
 /* Calls `visit` with each entry's name until it returns false. */
-bool fa_fs_list(const char *path, bool (*visit)(void *context, const char *name, fa_error *err), void *context,
-                fa_error *err);
+bool fa_fs_list(const char *path, bool (*visit)(void *context, const char *name, fa_error *err),
+                void *context, fa_error *err);
 
 /* A file that appears whole and synced under its name, or not at all. Until then its name ends in this: */
 #define FA_DRAFT_SUFFIX ".draft"
@@ -43,5 +43,6 @@ typedef struct {
 
 bool fa_draft_begin(fa_draft *draft, const char *path, fa_error *err);
 bool fa_draft_append(fa_draft *draft, const void *data, size_t size, fa_error *err);
-/* Ends a draft that was begun: publishes it if `keep`, and otherwise removes it. Returns whether it is published. */
+/* Ends a draft that was begun: publishes it if `keep`, and otherwise removes it. Returns whether it is
+ * published. */
 bool fa_draft_end(fa_draft *draft, bool keep, fa_error *err);

@@ -1,4 +1,5 @@
-/* The one place where names are spelled, so that errors, logs, metric labels, traces and saved state agree. */
+/* The one place where names are spelled, so that errors, logs, metric labels, traces and saved state agree.
+ */
 #pragma once
 
 #include "fedagg/tensor.h"

@@ -13,7 +13,10 @@ typedef struct {
     size_t count, row_size;
 } fa_registry;
 
-#define FA_REGISTRY(kind, rows) { (kind), (rows), FA_COUNT(rows), sizeof((rows)[0]) }
+#define FA_REGISTRY(kind, rows)                                                                              \
+    {                                                                                                        \
+        (kind), (rows), FA_COUNT(rows), sizeof((rows)[0])                                                    \
+    }
 
 const void *fa_registry_at(const fa_registry *registry, size_t index);
 

@@ -78,7 +78,8 @@ bool fa_dtype_is_float(fa_dtype dtype);
 double fa_dtype_max(fa_dtype dtype);
 
 /* Checks a description from outside (name, enums, rank, sizes), and works out its sizes. Reads no data.
- * Fails with FA_BAD_NAME, FA_TYPE_MISMATCH, FA_MALFORMED, FA_BAD_INDEX or FA_LIMIT_EXCEEDED, naming the tensor. */
+ * Fails with FA_BAD_NAME, FA_TYPE_MISMATCH, FA_MALFORMED, FA_BAD_INDEX or FA_LIMIT_EXCEEDED, naming the
+ * tensor. */
 bool fa_tensor_measure(const fa_tensor *tensor, fa_extent *extent, fa_error *err);
 
 /* These two are for tensors that have passed fa_tensor_measure. They ignore the layout. */

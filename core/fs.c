@@ -1,0 +1,182 @@
+#include "core/fs.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+fa_path fa_path_of(const char *format, ...)
+{
+    fa_path path;
+    va_list arguments;
+    va_start(arguments, format);
+    int length = vsnprintf(path.text, sizeof path.text, format, arguments);
+    va_end(arguments);
+    if (length < 0 || (size_t)length >= sizeof path.text) {
+        path.text[0] = '\0';
+    }
+    return path;
+}
+
+int fa_fs_open(const char *path, int flags, fa_error *err)
+{
+    int fd = open(path, flags | O_CLOEXEC, 0666);
+    if (fd < 0) {
+        fa_fail_errno(err, "cannot %s %s", flags & O_CREAT ? "create" : "open", path);
+    }
+    return fd;
+}
+
+void fa_fs_close(int fd)
+{
+    if (fd >= 0) {
+        close(fd);
+    }
+}
+
+bool fa_fs_size(int fd, uint64_t *size, fa_error *err)
+{
+    struct stat status;
+    if (fstat(fd, &status) != 0) {
+        return fa_fail_errno(err, "cannot find its size");
+    }
+    *size = (uint64_t)status.st_size;
+    return true;
+}
+
+bool fa_fs_read(int fd, void *data, size_t size, uint64_t offset, fa_error *err)
+{
+    for (size_t done = 0; done < size;) {
+        ssize_t step = pread(fd, (char *)data + done, size - done, (off_t)(offset + done));
+        if (step == 0) {
+            return fa_fail(err, FA_CORRUPT, "the file is cut short");
+        }
+        if (step < 0 && errno != EINTR) {
+            return fa_fail_errno(err, "cannot read");
+        }
+        done += step > 0 ? (size_t)step : 0;
+    }
+    return true;
+}
+
+bool fa_fs_write(int fd, const void *data, size_t size, uint64_t offset, fa_error *err)
+{
+    for (size_t done = 0; done < size;) {
+        ssize_t step = pwrite(fd, (const char *)data + done, size - done, (off_t)(offset + done));
+        if (step < 0 && errno != EINTR) {
+            return fa_fail_errno(err, "cannot write");
+        }
+        done += step > 0 ? (size_t)step : 0;
+    }
+    return true;
+}
+
+bool fa_fs_truncate(int fd, uint64_t size, fa_error *err)
+{
+    return ftruncate(fd, (off_t)size) == 0 || fa_fail_errno(err, "cannot truncate");
+}
+
+bool fa_fs_sync(int fd, fa_error *err)
+{
+    return fdatasync(fd) == 0 || fa_fail_errno(err, "cannot sync");
+}
+
+bool fa_fs_sync_directory(const char *path, fa_error *err)
+{
+    int fd = fa_fs_open(path, O_RDONLY | O_DIRECTORY, err);
+    if (fd < 0) {
+        return false;
+    }
+    /* Some network and shared file systems have no way to sync a directory. */
+    bool ok = fsync(fd) == 0 || errno == EINVAL || fa_fail_errno(err, "cannot sync %s", path);
+    close(fd);
+    return ok;
+}
+
+static bool sync_parent(const char *path, fa_error *err)
+{
+    fa_path copy = fa_path_of("%s", path);
+    return fa_fs_sync_directory(dirname(copy.text), err);
+}
+
+static bool make_one_directory(const char *path, fa_error *err)
+{
+    struct stat status;
+    if (stat(path, &status) == 0) {
+        return S_ISDIR(status.st_mode) || fa_fail(err, FA_IO, "%s is not a directory", path);
+    }
+    if (mkdir(path, 0777) != 0 && errno != EEXIST) {
+        return fa_fail_errno(err, "cannot create directory %s", path);
+    }
+    return sync_parent(path, err);
+}
+
+bool fa_fs_make_directory(const char *path, fa_error *err)
+{
+    for (const char *slash = strchr(path, '/'); slash; slash = strchr(slash + 1, '/')) {
+        if (slash > path && !make_one_directory(fa_path_of("%.*s", (int)(slash - path), path).text, err)) {
+            return false;
+        }
+    }
+    return make_one_directory(path, err);
+}
+
+bool fa_fs_list(const char *path, bool (*visit)(void *context, const char *name, fa_error *err),
+                void *context, fa_error *err)
+{
+    DIR *directory = opendir(path);
+    if (!directory) {
+        return fa_fail_errno(err, "cannot list %s", path);
+    }
+    bool ok = true;
+    while (ok) {
+        errno = 0;
+        const struct dirent *entry = readdir(directory);
+        if (!entry) {
+            ok = errno == 0 || fa_fail_errno(err, "cannot list %s", path);
+            break;
+        }
+        if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0) {
+            ok = visit(context, entry->d_name, err);
+        }
+    }
+    closedir(directory);
+    return ok;
+}
+
+bool fa_draft_begin(fa_draft *draft, const char *path, fa_error *err)
+{
+    draft->size = 0;
+    draft->path = fa_path_of("%s", path);
+    /* The process id keeps two programs that save to one name out of each other's draft. */
+    draft->draft_path = fa_path_of("%s.%d" FA_DRAFT_SUFFIX, path, getpid());
+    draft->fd = open(draft->draft_path.text, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0666);
+    return draft->fd >= 0 || fa_fail_errno(err, "cannot create %s", path);
+}
+
+bool fa_draft_append(fa_draft *draft, const void *data, size_t size, fa_error *err)
+{
+    if (!fa_fs_write(draft->fd, data, size, draft->size, err)) {
+        return fa_fail_within(err, "%s", draft->path.text);
+    }
+    draft->size += size;
+    return true;
+}
+
+bool fa_draft_end(fa_draft *draft, bool keep, fa_error *err)
+{
+    keep = keep && (fa_fs_sync(draft->fd, err) || fa_fail_within(err, "%s", draft->path.text));
+    close(draft->fd);
+    keep = keep && (rename(draft->draft_path.text, draft->path.text) == 0 ||
+                    fa_fail_errno(err, "cannot create %s", draft->path.text));
+    if (!keep) {
+        unlink(draft->draft_path.text);
+        return false;
+    }
+    return sync_parent(draft->path.text, err);
+}

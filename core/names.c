@@ -1,0 +1,116 @@
+#include "core/names.h"
+
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "core/checked.h"
+#include "core/clock.h"
+
+__attribute__((format(printf, 2, 3))) static void append(fa_name *name, const char *format, ...)
+{
+    size_t used = strlen(name->text);
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(name->text + used, sizeof name->text - used, format, arguments);
+    va_end(arguments);
+}
+
+const char *fa_name_dtype(fa_dtype dtype)
+{
+    static const char *const names[FA_DTYPE_COUNT] = {
+        [FA_NO_DTYPE] = "unknown",
+        [FA_F64] = "f64",
+        [FA_F32] = "f32",
+        [FA_F16] = "f16",
+        [FA_BF16] = "bf16",
+        [FA_I64] = "i64",
+        [FA_I32] = "i32",
+        [FA_I16] = "i16",
+        [FA_I8] = "i8",
+        [FA_U64] = "u64",
+        [FA_U32] = "u32",
+        [FA_U16] = "u16",
+        [FA_U8] = "u8",
+        [FA_BOOL] = "bool",
+        [FA_EXACT] = "exact",
+    };
+    return names[(unsigned)dtype < FA_DTYPE_COUNT ? dtype : FA_NO_DTYPE];
+}
+
+const char *fa_name_layout(fa_layout layout)
+{
+    static const char *const names[FA_LAYOUT_COUNT] = {
+        [FA_DENSE] = "dense", [FA_SPARSE] = "sparse", [FA_ROWS] = "rows", [FA_BLOCKS] = "blocks"};
+    return (unsigned)layout < FA_LAYOUT_COUNT ? names[layout] : "unknown";
+}
+
+fa_name fa_name_op(const char *op, unsigned version)
+{
+    fa_name name = {0};
+    append(&name, "%s", op);
+    if (version > 1) {
+        append(&name, "V%u", version);
+    }
+    return name;
+}
+
+fa_name fa_name_call(const char *op, const char *const *arguments, size_t count)
+{
+    fa_name name = {0};
+    append(&name, "%s(", op);
+    for (size_t i = 0; i < count; i++) {
+        append(&name, "%s%s", i > 0 ? ", " : "", arguments[i]);
+    }
+    append(&name, ")");
+    return name;
+}
+
+fa_name fa_name_path(const char *parent, const char *child)
+{
+    fa_name name = {0};
+    append(&name, "%s%s%s", parent, *parent ? "::" : "", child);
+    return name;
+}
+
+fa_name fa_name_shape(const uint64_t *shape, size_t rank)
+{
+    fa_name name = {"["};
+    for (size_t i = 0; i < rank; i++) {
+        append(&name, "%s%" PRIu64, i > 0 ? ", " : "", shape[i]);
+    }
+    append(&name, "]");
+    return name;
+}
+
+fa_name fa_name_bytes(uint64_t bytes)
+{
+    static const char *const units[] = {"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
+    double amount = (double)bytes;
+    size_t unit = 0;
+    while (amount >= 1024) {
+        amount /= 1024;
+        unit++;
+    }
+    fa_name name = {0};
+    append(&name, "%.*f %s", unit > 0, amount, units[unit]);
+    return name;
+}
+
+fa_name fa_name_duration(uint64_t nanoseconds)
+{
+    static const struct {
+        const char *name;
+        double seconds, used_from;
+    } units[] = {
+        {"h", 3600, 7200}, {"min", 60, 120}, {"s", 1, 0.9995}, {"ms", 1e-3, 0.9995e-3}, {"us", 1e-6, 0}};
+    double seconds = fa_seconds(nanoseconds);
+    size_t unit = 0;
+    while (unit + 1 < FA_COUNT(units) && seconds < units[unit].used_from) {
+        unit++;
+    }
+    fa_name name = {0};
+    append(&name, "%.3g %s", seconds / units[unit].seconds, units[unit].name);
+    return name;
+}

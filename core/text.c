@@ -1,0 +1,101 @@
+#include "core/text.h"
+
+#include <stdint.h>
+#include <string.h>
+
+#include "core/checked.h"
+
+/* Decodes one character. Returns its length, or 0 if the bytes are not UTF-8. */
+static size_t decode(const char *text, size_t available, uint32_t *character)
+{
+    static const uint32_t smallest[] = {0, 0, 0x80, 0x800, 0x10000};
+    const uint8_t *bytes = (const uint8_t *)text;
+    *character = bytes[0];
+    if (bytes[0] < 0x80) {
+        return 1;
+    }
+    size_t length = bytes[0] >= 0xf0 ? 4 : bytes[0] >= 0xe0 ? 3 : 2;
+    if (bytes[0] < 0xc0 || bytes[0] > 0xf4 || length > available) {
+        return 0;
+    }
+    *character &= 0x7fU >> length;
+    for (size_t i = 1; i < length; i++) {
+        if ((bytes[i] & 0xc0) != 0x80) {
+            return 0;
+        }
+        *character = *character << 6 | (bytes[i] & 0x3fU);
+    }
+    bool surrogate = *character >= 0xd800 && *character <= 0xdfff;
+    return *character < smallest[length] || *character > 0x10ffff || surrogate ? 0 : length;
+}
+
+/* The C0 and C1 controls, and the separators that some viewers take for the end of a line. */
+static bool is_control(uint32_t character)
+{
+    return character < 0x20 || (character >= 0x7f && character <= 0x9f) || character == 0x2028 ||
+           character == 0x2029;
+}
+
+static size_t plain_prefix(const char *text, size_t length)
+{
+    size_t at = 0;
+    while (at < length) {
+        uint32_t character;
+        size_t step = decode(text + at, length - at, &character);
+        if (step == 0 || is_control(character)) {
+            break;
+        }
+        at += step;
+    }
+    return at;
+}
+
+bool fa_text_is_utf8(const char *text, size_t length)
+{
+    for (size_t at = 0; at < length;) {
+        uint32_t character;
+        size_t step = decode(text + at, length - at, &character);
+        if (step == 0 || character == 0) {
+            return false;
+        }
+        at += step;
+    }
+    return true;
+}
+
+bool fa_text_is_plain(const char *text)
+{
+    size_t length = strlen(text);
+    return plain_prefix(text, length) == length;
+}
+
+void fa_text_scrub(char *text)
+{
+    size_t length = strlen(text);
+    for (size_t at = plain_prefix(text, length); at < length; at += plain_prefix(text + at, length - at)) {
+        text[at] = '?';
+    }
+}
+
+size_t fa_text_distance(const char *a, const char *b)
+{
+    enum {
+        LONGEST = 128
+    };
+    size_t a_length = strnlen(a, LONGEST);
+    size_t b_length = strnlen(b, LONGEST);
+    size_t row[LONGEST + 1];
+    for (size_t j = 0; j <= b_length; j++) {
+        row[j] = j;
+    }
+    for (size_t i = 1; i <= a_length; i++) {
+        size_t diagonal = row[0];
+        row[0] = i;
+        for (size_t j = 1; j <= b_length; j++) {
+            size_t replaced = diagonal + (a[i - 1] != b[j - 1]);
+            diagonal = row[j];
+            row[j] = fa_min(replaced, fa_min(row[j], row[j - 1]) + 1);
+        }
+    }
+    return row[b_length];
+}
