@@ -1,0 +1,131 @@
+# What the scripts share. Sourcing this file stops a script at its first error, and sets ROOT.
+# shellcheck shell=bash
+
+set -euo pipefail
+
+ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+VENV=$ROOT/.venv
+
+BUILD_PACKAGES=(
+    build-essential cmake ninja-build pkg-config protobuf-compiler protobuf-c-compiler
+    libevent-dev libnghttp2-dev libprotobuf-c-dev libopenblas-dev libjansson-dev libxxhash-dev
+    libzip-dev zlib1g-dev
+)
+
+say() {
+    printf '==> %s\n' "$*" >&2
+}
+
+die() {
+    printf '%s: %s\n' "${0##*/}" "$*" >&2
+    exit 1
+}
+
+have() {
+    command -v "$1" >/dev/null
+}
+
+# Prints the comment that opens the calling script.
+usage() {
+    sed -n '2,/^[^#]/s/^# \{0,1\}//p' "$0"
+}
+
+as_root() {
+    if ((EUID == 0)); then
+        "$@"
+    elif have sudo; then
+        sudo "$@"
+    else
+        die "there is no sudo here; run this as root, then try again: $*"
+    fi
+}
+
+# Whether a system without apt seems to have what a Debian package provides.
+seems_present() {
+    case $1 in
+    build-essential) have cc ;;
+    ninja-build) have ninja ;;
+    protobuf-compiler) have protoc ;;
+    protobuf-c-compiler) have protoc-gen-c ;;
+    libevent-dev | libnghttp2-dev | libprotobuf-c-dev | libxxhash-dev | libzip-dev)
+        pkg-config --exists "${1%-dev}"
+        ;;
+    zlib1g-dev) pkg-config --exists zlib ;;
+    lib*-dev) pkg-config --exists "${1:3:-4}" ;;
+    python3-venv) python3 -c 'import ensurepip, venv' ;;
+    dataset-*) [[ -d /usr/share/datasets/${1#dataset-} ]] ;;
+    *) have "$1" ;;
+    esac 2>/dev/null
+}
+
+is_installed() {
+    if have apt-get; then
+        [[ $(dpkg-query --show --showformat='${db:Status-Status} ' "$1" 2>/dev/null) =~ (^| )installed ]]
+    else
+        seems_present "$1"
+    fi
+}
+
+apt_get() {
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300 "$@" >&2
+}
+
+# need_packages DEBIAN_PACKAGE...: installs those that are missing.
+need_packages() {
+    local package missing=()
+    for package in "$@"; do
+        is_installed "$package" || missing+=("$package")
+    done
+    ((${#missing[@]} > 0)) || return 0
+    have apt-get || die "install what your system has for these Debian packages, then try again: ${missing[*]}"
+
+    say "Installing ${missing[*]}"
+    # One unreachable source fails the update, though it is seldom the one that is needed.
+    apt_get update || say "Some package lists are out of date; trying with the rest"
+    apt_get install --yes --no-install-recommends "${missing[@]}"
+}
+
+# Makes .venv hold the packages of tests/requirements.txt.
+need_venv() {
+    local wanted=$ROOT/tests/requirements.txt installed=$VENV/requirements.txt python=python3
+    if [[ -x $VENV/bin/python ]] && cmp --silent "$wanted" "$installed"; then
+        return
+    fi
+    need_packages python3-venv
+    if have apt-get; then
+        python=/usr/bin/python3 # the one that python3-venv belongs to
+    fi
+    say "Installing Python packages in .venv"
+    [[ -x $VENV/bin/pip ]] || "$python" -m venv "$VENV"
+    "$VENV/bin/pip" install --quiet --disable-pip-version-check --requirement "$wanted"
+    cp "$wanted" "$installed"
+}
+
+# configure FOLDER [CMAKE_OPTION...], where FOLDER is relative to ROOT.
+configure() {
+    local folder=$ROOT/$1
+    shift
+    # CMake refuses a folder that was configured before the checkout moved.
+    if [[ -f $folder/CMakeCache.txt ]] &&
+        ! grep -qxF "CMAKE_HOME_DIRECTORY:INTERNAL=$ROOT" "$folder/CMakeCache.txt"; then
+        rm -r "$folder/CMakeCache.txt" "$folder/CMakeFiles"
+    fi
+    cmake -S "$ROOT" -B "$folder" -G Ninja --log-level=WARNING "$@" >/dev/null
+}
+
+# build FOLDER [CMAKE_OPTION...]
+build() {
+    say "Building in $1/"
+    configure "$@"
+    if [[ -t 2 ]]; then
+        ninja -C "$ROOT/$1" >&2
+    else
+        ninja -C "$ROOT/$1" | sed '/^\[[0-9]*\/[0-9]*\] /d; /^ninja: \(Entering\|no work\)/d' >&2
+    fi
+}
+
+# Leaves build/fedagg, with the examples and benchmarks beside it.
+build_release() {
+    need_packages "${BUILD_PACKAGES[@]}"
+    build build -DCMAKE_BUILD_TYPE=Release "$@"
+}
