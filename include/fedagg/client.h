@@ -1,0 +1,180 @@
+/* The client library: blocking calls to a fedagg server. docs/c-client.md shows a whole training loop.
+ *
+ * One thread uses a client at a time. The library starts no thread and handles no signal.
+ *
+ * Structs that you fill in may gain members, for which zero will mean the default: use designated
+ * initialisers. Structs that a call returns belong to the client, with all that they point to, and last until
+ * the same call is made again or the client is closed.
+ *
+ * Every call outlasts broken connections and restarts of the server by trying again, and fails with
+ * FA_UNAVAILABLE once it has gone `patience` without progress. A server that is heard from while it keeps a
+ * call waiting counts as progress. Any call can also fail with FA_NO_MEMORY, with FA_MALFORMED if the server
+ * breaks the protocol, or with a reason of the server's own, such as FA_WRONG_RUN. */
+#pragma once
+
+#include "fedagg/model.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* ---- Opening */
+
+typedef struct fa_client fa_client;
+
+typedef struct {
+    const char *server; /* HOST:PORT; by default 127.0.0.1:7070 */
+    const char *name;   /* a client is its name; needed to take tasks and to push */
+    const char *run_id; /* deal with this run only; by default the run of the first task */
+    double patience;    /* seconds; by default 120; negative for a single attempt */
+
+    /* Optional callbacks, which run inside the client's calls and must not make one. */
+    void (*on_progress)(void *context, uint64_t done, uint64_t total); /* bytes of a push or a pull */
+    void (*on_notice)(void *context, const char *text);                /* why a call is being tried again */
+    void *context;
+} fa_client_options;
+
+/* Copies the options. It does not connect: the first call does. Fails with FA_INVALID or FA_BAD_NAME. */
+fa_client *fa_client_open(const fa_client_options *options, fa_error *err);
+void fa_client_close(fa_client *client); /* accepts NULL */
+
+/* ---- Tasks */
+
+typedef enum {
+    FA_TASK_TRAIN,    /* train on `version`, and push for `round` */
+    FA_TASK_RESEND,   /* the server lost the update for `round` in a restart: push it again */
+    FA_TASK_FINISHED, /* the run is over, and `version` is its final model */
+} fa_task_kind;
+
+typedef struct {
+    fa_task_kind kind;
+    const char *run_id;
+    uint64_t round, version;
+    uint64_t rounds; /* in the whole run; 0 if it has no end, and in FA_TASK_FINISHED */
+} fa_task;
+
+/* Waits, for however long it takes, until there is something to do. It gives each round to train only once,
+ * and never one in which this name has been counted. Keep an update until a task for a later round comes. */
+const fa_task *fa_client_next_task(fa_client *client, fa_error *err);
+
+/* ---- Pulling */
+
+#define FA_NEWEST UINT64_MAX
+
+/* Fetches a version, or FA_NEWEST, and waits for it if it is still to come. The model is yours to free with
+ * fa_model_free, and its values may be written. Its tensors are in the server's order, and its metadata holds
+ * FA_META_RUN and FA_META_VERSION. A broken download continues where it stopped, on the same version.
+ * Fails with FA_NOT_FOUND for a version that the server no longer keeps, or with FA_DIGEST_MISMATCH. */
+fa_model *fa_client_pull(fa_client *client, uint64_t version, fa_error *err);
+
+/* ---- Pushing */
+
+typedef struct {
+    const char *name;
+    double value;
+} fa_figure;
+
+typedef struct {
+    const fa_tensor *tensors; /* in any order and any layout */
+    size_t tensor_count;
+    double weight; /* such as the number of examples; 0 abstains */
+    bool delta;    /* dense float tensors are differences from the round's model */
+
+    const char *run_id; /* by default the client's run, if it has one */
+    uint64_t round;     /* by default the open round, which is fixed before the first attempt */
+    bool has_base_version;
+    uint64_t base_version; /* the version that was trained on, for the server to check */
+
+    const fa_figure *metrics;
+    size_t metric_count;
+} fa_update;
+
+/* What a call cost the server. */
+typedef struct {
+    const fa_figure *seconds; /* by phase, such as "Push::Receive" */
+    size_t seconds_count;
+    const fa_figure *bytes; /* "in", "out", ... */
+    size_t bytes_count;
+} fa_cost;
+
+typedef struct {
+    const char *run_id, *client;
+    uint64_t round;
+    uint64_t position; /* 1 for the round's first accepted update */
+    double weight;
+    uint64_t payload_bytes;
+    uint8_t digest[16]; /* XXH3-128 of the payload */
+    bool repeated;      /* this update had been counted before: the members above are its first receipt */
+    fa_cost cost;
+} fa_receipt;
+
+typedef struct {
+    fa_code code;       /* FA_INVALID for a reason that this library does not know */
+    const char *reason; /* as the server spelled it */
+    const char *message;
+    const char *tensor;      /* the tensor at fault, or "" */
+    uint64_t open_round;     /* 0 once the run has finished */
+    uint32_t retry_after_ms; /* 0: sending the same again cannot help */
+    fa_cost cost;
+} fa_refusal;
+
+/* Sends an update straight from the caller's memory, which must not change meanwhile. However often it is
+ * sent, it counts once. A refusal with a retry hint is tried again for as long as patience lasts. */
+const fa_receipt *fa_client_push(fa_client *client, const fa_update *update, fa_error *err);
+
+/* If the last push failed because the server refused it, the refusal, whose code and message are also those
+ * of the push's error. Otherwise NULL. It lasts until the next push. */
+const fa_refusal *fa_client_refusal(const fa_client *client);
+
+/* The non-zero entries of a dense float delta, as an FA_SPARSE tensor with i32 indices where they fit. The
+ * result borrows the name and shape, and is one block for free(). Fails as fa_tensor_measure does, or with
+ * FA_TYPE_MISMATCH. */
+fa_tensor *fa_sparse_from_dense(const fa_tensor *dense, fa_error *err);
+
+/* ---- Status */
+
+typedef struct {
+    uint64_t round;
+    uint64_t accepted, abstained; /* the first includes the second */
+    double weight;
+    double seconds; /* from the first accepted update to the close */
+    uint64_t payload_bytes;
+    bool timed_out;
+    const fa_figure *metrics; /* each averaged by weight */
+    size_t metric_count;
+    const char *const *missing; /* the first `missing_listed` of `missing_count` names */
+    size_t missing_listed;
+    uint64_t missing_count;
+} fa_round_summary;
+
+typedef struct {
+    const char *run_id, *server_version;
+    const char *state;   /* "open", "publishing" or "finished" */
+    uint64_t version;    /* the newest published */
+    uint64_t open_round; /* 0 once there is none */
+    uint64_t rounds;     /* in the whole run; 0 if it has no end */
+    uint64_t tensors, model_bytes;
+
+    uint64_t accepted, clients_per_round, min_clients;
+    double round_seconds, round_timeout_seconds;
+    const char *const *awaited; /* the first `awaited_listed` of `awaited_count` names */
+    size_t awaited_listed;
+    uint64_t awaited_count;
+
+    const fa_round_summary *const *history; /* the latest rounds, oldest first */
+    size_t history_count;
+} fa_status;
+
+const fa_status *fa_client_status(fa_client *client, fa_error *err);
+
+/* ---- JSON */
+
+/* Each takes what a client returned, not a copy of it, and gives one line with no newline, for free().
+ * The fields are those of fedagg.proto. */
+char *fa_receipt_json(const fa_receipt *receipt, fa_error *err);
+char *fa_refusal_json(const fa_refusal *refusal, fa_error *err);
+char *fa_status_json(const fa_status *status, fa_error *err);
+
+#ifdef __cplusplus
+}
+#endif
