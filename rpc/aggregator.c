@@ -1,0 +1,60 @@
+#include "rpc/aggregator.h"
+
+enum {
+    CHUNK_FIELD = 2 /* of PushRequest and PullResponse */
+};
+
+const fa_method fa_method_push = {
+    .path = "/fedagg.v1.Aggregator/Push",
+    .request = &fedagg__v1__push_request__descriptor,
+    .response = &fedagg__v1__push_response__descriptor,
+    .streams_requests = true,
+    .request_bulk = CHUNK_FIELD,
+};
+
+const fa_method fa_method_pull = {
+    .path = "/fedagg.v1.Aggregator/Pull",
+    .request = &fedagg__v1__pull_request__descriptor,
+    .response = &fedagg__v1__pull_response__descriptor,
+    .response_bulk = CHUNK_FIELD,
+};
+
+const fa_method fa_method_wait = {
+    .path = "/fedagg.v1.Aggregator/Wait",
+    .request = &fedagg__v1__wait_request__descriptor,
+    .response = &fedagg__v1__wait_response__descriptor,
+};
+
+const fa_method fa_method_status = {
+    .path = "/fedagg.v1.Aggregator/GetStatus",
+    .request = &fedagg__v1__status_request__descriptor,
+    .response = &fedagg__v1__status__descriptor,
+};
+
+fa_tensor fa_tensor_from_wire(const Fedagg__V1__Tensor *wire)
+{
+    return (fa_tensor){
+        .name = wire->name,
+        .dtype = (fa_dtype)wire->dtype,
+        .rank = wire->n_shape,
+        .shape = wire->shape,
+        .layout = (fa_layout)wire->layout,
+        .index_dtype = (fa_dtype)wire->index_dtype,
+        .entries = wire->entries,
+        .block = wire->block,
+    };
+}
+
+Fedagg__V1__Tensor fa_tensor_to_wire(const fa_tensor *tensor)
+{
+    Fedagg__V1__Tensor wire = FEDAGG__V1__TENSOR__INIT;
+    wire.name = (char *)tensor->name;
+    wire.dtype = (Fedagg__V1__DType)tensor->dtype;
+    wire.n_shape = tensor->rank;
+    wire.shape = (uint64_t *)tensor->shape;
+    wire.layout = (Fedagg__V1__Layout)tensor->layout;
+    wire.index_dtype = (Fedagg__V1__DType)tensor->index_dtype;
+    wire.entries = tensor->entries;
+    wire.block = tensor->block;
+    return wire;
+}
