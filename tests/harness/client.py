@@ -1,0 +1,209 @@
+"""A thin client on stock grpcio with default channel settings. It never retries, and hides no answer."""
+
+import contextlib
+import itertools
+import math
+import queue
+
+import grpc
+import numpy as np
+import pytest
+
+from .stubs import pb, pb_grpc
+from .tensors import DTYPES, pack
+
+MAX_CHUNK = 1 << 20
+DEADLINE = 60  # seconds: a call that hangs fails its test
+
+
+class Refused(Exception):
+    def __init__(self, refusal):
+        super().__init__(f"{refusal.reason}: {refusal.message}")
+        self.refusal = refusal
+
+
+def refusal_of(call, *args, **kwargs):
+    """The pb.Refusal that a push must end in."""
+    with pytest.raises(Refused) as raised:
+        call(*args, **kwargs)
+    return raised.value.refusal
+
+
+def failure_of(call, *args, **kwargs):
+    """The gRPC status that a call must fail with, and its `fedagg-reason` trailer or None."""
+    with pytest.raises(grpc.RpcError) as raised:
+        call(*args, **kwargs)
+    return raised.value.code(), dict(raised.value.trailing_metadata() or ()).get(
+        "fedagg-reason"
+    )
+
+
+def _header_messages(descriptions, per_header, fields):
+    step = per_header or len(descriptions) or 1
+    for start in range(0, len(descriptions) or 1, step):
+        part = {
+            "tensors": descriptions[start : start + step],
+            "more": start + step < len(descriptions),
+        }
+        yield pb.PushRequest(
+            header=pb.PushHeader(**part, **(fields if start == 0 else {}))
+        )
+
+
+def _chunk_messages(payload, chunk):
+    sizes = itertools.cycle([chunk] if isinstance(chunk, int) else chunk)
+    start = 0
+    while start < len(payload):
+        end = start + next(sizes)
+        yield pb.PushRequest(chunk=payload[start:end])
+        start = end
+
+
+def push_messages(
+    name, tensors, weight=1.0, *, chunk=MAX_CHUNK, per_header=None, **fields
+):
+    """The list of messages of one update.
+
+    tensors     names to arrays, or to what sparse(), rows() and blocks() give
+    chunk       the size of each chunk, or a list of sizes to cycle through
+    per_header  how many tensors each header message describes; by default all
+    fields      of pb.PushHeader: round, delta, metrics, run_id, base_version, digest
+    """
+    packed = {key: pack(tensor) for key, tensor in tensors.items()}
+    descriptions = [tensor.describe(key) for key, tensor in packed.items()]
+    payload = b"".join(tensor.payload for tensor in packed.values())
+    return [
+        *_header_messages(
+            descriptions, per_header, {"client": name, "weight": weight, **fields}
+        ),
+        *_chunk_messages(payload, chunk),
+    ]
+
+
+def _receipt_in(responses):
+    """Reads to the end of the call, so that a status other than OK raises."""
+    *earlier, last = responses
+    assert [response.WhichOneof("answer") for response in earlier] in (
+        [],
+        ["admission"],
+    )
+    if last.HasField("refusal"):
+        raise Refused(last.refusal)
+    assert last.HasField("receipt")
+    return last.receipt
+
+
+class Upload:
+    """A push that the test drives message by message. Leaving its `with` block cancels it if it is still open."""
+
+    def __init__(self, stub, timeout):
+        self._outbox = queue.SimpleQueue()
+        self.call = stub.Push(iter(self._outbox.get, None), timeout=timeout)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.cancel()
+
+    def send(self, *messages):
+        for message in messages:
+            self._outbox.put(message)
+
+    def admission(self):
+        response = next(self.call)
+        if response.HasField("refusal"):
+            raise Refused(response.refusal)
+        assert response.HasField("admission")
+        return response.admission
+
+    def end(self):
+        self._outbox.put(None)
+
+    def receipt(self):
+        return _receipt_in(self.call)
+
+    def finish(self, *messages):
+        self.send(*messages)
+        self.end()
+        return self.receipt()
+
+    def cancel(self):
+        self.call.cancel()
+        self.end()  # lets grpcio's sending thread go
+
+
+class Model(dict):
+    """Names to arrays in the order served, with the merged pb.ModelHeader and the chunks' bytes."""
+
+    def __init__(self, header, payload):
+        self.header, self.payload, self.version = header, payload, header.version
+        offset = 0
+        for tensor in header.tensors:
+            dtype = DTYPES[pb.DType.Name(tensor.dtype)]
+            array = np.frombuffer(payload, dtype, math.prod(tensor.shape), offset)
+            self[tensor.name] = array.reshape(tuple(tensor.shape))
+            offset += array.nbytes
+        assert offset == len(payload) == header.payload_bytes
+
+
+def read_download(responses):
+    """The merged header and the chunks' bytes of a Pull."""
+    header, chunks = pb.ModelHeader(more=True), []
+    for response in responses:
+        if response.HasField("header"):
+            assert header.more
+            header.MergeFrom(response.header)
+            header.more = response.header.more
+        elif response.HasField("chunk"):
+            chunks.append(response.chunk)
+            assert not header.more
+            assert len(chunks[-1]) <= MAX_CHUNK
+    assert not header.more
+    return header, b"".join(chunks)
+
+
+class Client(contextlib.AbstractContextManager):
+    """One channel, which may push under any name and from any thread."""
+
+    def __init__(self, address):
+        self.channel = grpc.insecure_channel(address)
+        self.stub = pb_grpc.AggregatorStub(self.channel)
+
+    def __exit__(self, *_):
+        self.close()
+
+    def close(self):
+        self.channel.close()
+
+    def push(self, name, tensors, weight=1.0, **options):
+        """Gives the pb.Receipt, or raises Refused. The options are push_messages()'s."""
+        return self.send(push_messages(name, tensors, weight, **options))
+
+    def send(self, messages, timeout=DEADLINE):
+        """As push(), for any sequence of pb.PushRequest."""
+        return _receipt_in(self.stub.Push(iter(messages), timeout=timeout))
+
+    def upload(self, *messages, timeout=DEADLINE):
+        upload = Upload(self.stub, timeout)
+        upload.send(*messages)
+        return upload
+
+    def start_pull(self, version=None, timeout=DEADLINE, **fields):
+        return self.stub.Pull(
+            pb.PullRequest(version=version, **fields), timeout=timeout
+        )
+
+    def pull(self, version=None, **options):
+        """Gives a Model. Naming the version is also the way to wait until a round has been published."""
+        return Model(*read_download(self.start_pull(version, **options)))
+
+    def start_wait(self, name, timeout=DEADLINE, **fields):
+        return self.stub.Wait(pb.WaitRequest(client=name, **fields), timeout=timeout)
+
+    def wait(self, name, **options):
+        """The pb.WaitResponse that follows the heartbeats."""
+        return list(self.start_wait(name, **options))[-1]
+
+    def status(self):
+        return self.stub.GetStatus(pb.StatusRequest(), timeout=DEADLINE)

@@ -1,0 +1,107 @@
+"""Arrays as they travel in an update, and as they lie in a model file."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from .stubs import pb
+
+BF16 = np.dtype(ml_dtypes.bfloat16)
+
+# The protocol and safetensors spell these alike.
+DTYPES = {
+    "F64": np.dtype("<f8"),
+    "F32": np.dtype("<f4"),
+    "F16": np.dtype("<f2"),
+    "BF16": BF16,
+    "I64": np.dtype("<i8"),
+    "I32": np.dtype("<i4"),
+    "I16": np.dtype("<i2"),
+    "I8": np.dtype("i1"),
+    "U64": np.dtype("<u8"),
+    "U32": np.dtype("<u4"),
+    "U16": np.dtype("<u2"),
+    "U8": np.dtype("u1"),
+    "BOOL": np.dtype("?"),
+}
+_NAMES = {dtype: name for name, dtype in DTYPES.items()}
+
+
+def f32(*values):
+    return np.array(values, np.float32)
+
+
+def is_float(dtype):
+    return dtype.kind == "f" or dtype == BF16
+
+
+@dataclass
+class Packed:
+    """One tensor of an update. Nothing is checked here, so that a test can make a wrong one."""
+
+    fields: dict[str, Any]  # of a pb.Tensor, but for its name
+    payload: bytes
+
+    def describe(self, name):
+        return pb.Tensor(name=name, **self.fields)
+
+    def claiming(self, **fields):
+        """The same bytes under another description."""
+        return Packed(self.fields | fields, self.payload)
+
+
+def dense(array):
+    return Packed({"dtype": _NAMES[array.dtype], "shape": array.shape}, array.tobytes())
+
+
+def _indexed(layout, indices, values, shape, index_dtype):
+    indices = np.asarray(indices, index_dtype)
+    fields = {
+        "layout": layout,
+        "dtype": _NAMES[values.dtype],
+        "shape": shape,
+        "index_dtype": _NAMES[indices.dtype],
+        "entries": len(indices),
+    }
+    return Packed(fields, indices.tobytes() + values.tobytes())
+
+
+def sparse(indices, values, shape, index_dtype=np.int32):
+    return _indexed("SPARSE", indices, values, shape, index_dtype)
+
+
+def rows(indices, values, shape, index_dtype=np.int32):
+    return _indexed("ROWS", indices, values, shape, index_dtype)
+
+
+def blocks(scales, values, block):
+    """`values` has the whole tensor's shape."""
+    values = np.asarray(values, np.int8)
+    fields = {"layout": "BLOCKS", "dtype": "I8", "shape": values.shape, "block": block}
+    return Packed(fields, np.asarray(scales, np.float32).tobytes() + values.tobytes())
+
+
+def pack(tensor):
+    return tensor if isinstance(tensor, Packed) else dense(tensor)
+
+
+def save_model(path, tensors, metadata=None):
+    safetensors.numpy.save_file(
+        {name: np.array(array, order="C") for name, array in tensors.items()},
+        path,
+        metadata,
+    )
+
+
+def load_model(path):
+    return {
+        name: np.frombuffer(tensor["data"], DTYPES[tensor["dtype"]]).reshape(
+            tensor["shape"]
+        )
+        for name, tensor in safetensors.deserialize(Path(path).read_bytes())
+    }
