@@ -3,6 +3,7 @@
 
 #include "core/log.h"
 #include "fedagg/kernel.h"
+#include "server/config/options.h"
 #include "server/cost/meter.h"
 
 typedef enum {
@@ -20,6 +21,7 @@ typedef struct {
     uint64_t rounds; /* 0: no end */
     uint64_t clients_per_round, min_clients;
     uint64_t round_timeout;
+    uint64_t keep_versions; /* 0: all */
 
     /* Local to the process. */
     const char *state_dir;
@@ -35,3 +37,12 @@ typedef struct {
     fa_meter_options meter;
     fa_log_level log_level;
 } fa_config;
+
+/* What `fedagg plan` was told: serve's options, of which only the model is required. */
+typedef struct {
+    fa_config config; /* `state_dir` may be NULL, and the client counts 0 */
+    bool json;
+} fa_plan_config;
+
+/* These fill in a zeroed fa_config and a zeroed fa_plan_config. */
+extern const fa_syntax fa_serve_syntax, fa_plan_syntax;

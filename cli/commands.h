@@ -1,0 +1,32 @@
+/* The subcommands. Each gets its own name as argv[0], and returns the exit status. */
+#pragma once
+
+#include "server/config/options.h"
+
+enum {
+    FA_EXIT_DONE = 0,
+    FA_EXIT_FAILED = 1,
+    FA_EXIT_USAGE = 2,
+    FA_EXIT_REFUSED = 3, /* the server refused the update */
+};
+
+int fa_command_serve(int argc, char **argv);
+int fa_command_push(int argc, char **argv);
+int fa_command_pull(int argc, char **argv);
+int fa_command_status(int argc, char **argv);
+int fa_command_plan(int argc, char **argv);
+int fa_command_kernels(int argc, char **argv);
+
+/* Fills in `settings` from the command line. Returns whether the command should go on; if not, the help or an
+ * error has been printed, and `status` is what to exit with:
+ *
+ *     int status;
+ *     if (!fa_command_parse(&syntax, argc, argv, &settings, &status)) {
+ *         return status;
+ *     }
+ *
+ * For `plan` the syntax is fa_plan_syntax and the settings are an fa_plan_config (server/config/config.h). */
+bool fa_command_parse(const fa_syntax *syntax, int argc, char **argv, void *settings, int *status);
+
+/* Prints "fedagg: MESSAGE" on standard error, and returns FA_EXIT_FAILED. */
+int fa_command_fail(const fa_error *err);

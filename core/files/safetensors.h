@@ -1,0 +1,20 @@
+/* The safetensors format: a 64-bit length, a JSON header of that length, then the tensors' bytes. */
+#pragma once
+
+#include "core/model.h"
+
+enum {
+    FA_SAFETENSORS_PREFIX = 8, /* the bytes that hold the header's length */
+    FA_SAFETENSORS_MAX_HEADER = 100 * 1000 * 1000,
+};
+
+/* "F32", as a header spells it. */
+const char *fa_safetensors_dtype(fa_dtype dtype);
+
+/* Whether a file starts like one. The format has no signature, and its length can look like another format's,
+ * so ask this first. */
+bool fa_safetensors_recognise(const void *file, size_t size);
+
+/* Adds a whole file's tensors and metadata to the model. The tensors point into `file`, whose data is not
+ * read. */
+bool fa_safetensors_read(fa_model *model, const void *file, size_t size, fa_error *err);

@@ -1,0 +1,111 @@
+#include "core/files/safetensors.h"
+
+#include <jansson.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/checked.h"
+#include "core/fs.h"
+
+enum {
+    DATA_ALIGNMENT = 64
+}; /* a cache line, and the widest vector */
+
+/* Jansson's `_new` calls take over their value even when they fail, and fail on a NULL value or container. */
+
+static json_t *describe_tensor(const fa_tensor *tensor, uint64_t begin, uint64_t end)
+{
+    json_t *shape = json_array();
+    for (size_t axis = 0; axis < tensor->rank; axis++) {
+        if (json_array_append_new(shape, json_integer((json_int_t)tensor->shape[axis])) != 0) {
+            json_decref(shape);
+            return NULL;
+        }
+    }
+    return json_pack("{s:s, s:o, s:[I, I]}", "dtype", fa_safetensors_dtype(tensor->dtype), "shape", shape,
+                     "data_offsets", (json_int_t)begin, (json_int_t)end);
+}
+
+static bool list_metadata(json_t *header, const fa_model *model)
+{
+    size_t count;
+    const fa_text_pair *entries = fa_model_metadata(model, &count);
+    bool ok = count == 0 || json_object_set_new(header, FA_RESERVED_NAME, json_object()) == 0;
+    json_t *metadata = json_object_get(header, FA_RESERVED_NAME);
+    for (size_t i = 0; ok && i < count; i++) {
+        ok = json_object_set_new(metadata, entries[i].key, json_string(entries[i].value)) == 0;
+    }
+    return ok;
+}
+
+static bool list_tensors(json_t *header, const fa_model *model)
+{
+    uint64_t begin = 0;
+    for (size_t i = 0; i < fa_model_count(model); i++) {
+        const fa_tensor *tensor = &fa_model_tensors(model)[i];
+        uint64_t end = begin + fa_tensor_dense_bytes(tensor);
+        if (json_object_set_new(header, tensor->name, describe_tensor(tensor, begin, end)) != 0) {
+            return false;
+        }
+        begin = end;
+    }
+    return true;
+}
+
+static bool write_padded(fa_draft *draft, const char *text, fa_error *err)
+{
+    size_t length = strlen(text);
+    uint64_t padded = fa_round_up(FA_SAFETENSORS_PREFIX + length, DATA_ALIGNMENT) - FA_SAFETENSORS_PREFIX;
+    if (padded > FA_SAFETENSORS_MAX_HEADER) {
+        return fa_fail(err, FA_LIMIT_EXCEEDED,
+                       "%s: its header would be over the 100 MB that safetensors allows", draft->path.text);
+    }
+    char spaces[DATA_ALIGNMENT];
+    memset(spaces, ' ', sizeof spaces);
+    return fa_draft_append(draft, &padded, sizeof padded, err) && fa_draft_append(draft, text, length, err) &&
+           fa_draft_append(draft, spaces, padded - length, err);
+}
+
+static bool write_header(fa_draft *draft, const fa_model *model, fa_error *err)
+{
+    json_t *header = json_object();
+    bool listed = list_metadata(header, model) && list_tensors(header, model);
+    char *text = listed ? json_dumps(header, JSON_COMPACT) : NULL;
+    json_decref(header);
+    bool ok = text ? write_padded(draft, text, err) : fa_fail_memory(err);
+    free(text);
+    return ok;
+}
+
+/* Tensors that are next to each other in memory go out in one write. */
+static bool write_data(fa_draft *draft, const fa_model *model, fa_error *err)
+{
+    const char *run = NULL;
+    size_t run_bytes = 0;
+    for (size_t i = 0; i < fa_model_count(model); i++) {
+        const fa_tensor *tensor = &fa_model_tensors(model)[i];
+        size_t bytes = fa_tensor_dense_bytes(tensor);
+        if (bytes > 0 && !tensor->values) {
+            return fa_fail(err, FA_INVALID, "tensor '%s' has no values to save", tensor->name);
+        }
+        if (bytes > 0 && (!run || run + run_bytes != tensor->values)) {
+            if (!fa_draft_append(draft, run, run_bytes, err)) {
+                return false;
+            }
+            run = tensor->values;
+            run_bytes = 0;
+        }
+        run_bytes += bytes;
+    }
+    return fa_draft_append(draft, run, run_bytes, err);
+}
+
+bool fa_model_save(const fa_model *model, const char *path, fa_error *err)
+{
+    fa_draft draft;
+    if (!fa_draft_begin(&draft, path, err)) {
+        return false;
+    }
+    bool written = write_header(&draft, model, err) && write_data(&draft, model, err);
+    return fa_draft_end(&draft, written, err);
+}

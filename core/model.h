@@ -1,0 +1,10 @@
+/* What the readers of model files need beyond the public interface. */
+#pragma once
+
+#include "fedagg/model.h"
+
+/* safetensors keeps its metadata under this key, so no tensor can have it for a name. */
+#define FA_RESERVED_NAME "__metadata__"
+
+/* Hands over mapped pages, which the model unmaps when it is freed; or at once, if this fails. */
+bool fa_model_own(fa_model *model, void *pages, uint64_t size, fa_error *err);

@@ -1,0 +1,84 @@
+/* Options from tables. A row says all there is to know of an option: how to read it, its range and default,
+ * its help, and which field of a settings struct it fills. The parser and the help know no option by name.
+ *
+ * Every value, a default too, arrives as text through fa_option_set, so the command line is only one possible
+ * source of them. */
+#pragma once
+
+#include <stdint.h>
+#include <stdio.h>
+
+#include "core/registry.h"
+
+/* How a value is read, and the type of the field that gets it. */
+typedef enum {
+    FA_OPTION_SWITCH,   /* bool */
+    FA_OPTION_TEXT,     /* const char *, borrowed; never empty */
+    FA_OPTION_COUNT,    /* uint64_t */
+    FA_OPTION_SIZE,     /* uint64_t, in bytes */
+    FA_OPTION_DURATION, /* uint64_t, in nanoseconds */
+    FA_OPTION_CHOICE,   /* an enum */
+    FA_OPTION_CUSTOM,   /* whatever `read` makes of it */
+} fa_option_type;
+
+/* What a change of one of the daemon's options means for a stored run. */
+typedef enum {
+    FA_SCOPE_LOCAL,      /* nothing: it concerns this process */
+    FA_SCOPE_ADJUSTABLE, /* the run goes on with the new value */
+    FA_SCOPE_FIXED,      /* a conflict */
+} fa_option_scope;
+
+typedef struct {
+    const char *name;
+    int value;
+} fa_choice;
+
+typedef struct {
+    const char *name; /* "memory-budget" */
+    fa_option_type type;
+    size_t field;            /* its offset in the settings */
+    const char *placeholder; /* "FILE"; needed for text and custom values */
+    const char *help;
+    const char *fallback; /* the default, as it would be typed; without one, the field is left alone */
+    const char *implied;  /* or the default in words, where the command works it out */
+    uint64_t min, max;    /* of a count, size or duration; a `max` of 0 is no limit */
+    fa_registry choices;  /* of fa_choice */
+    bool (*read)(const char *text, void *field, fa_error *err);
+    fa_option_scope scope;
+    bool repeats; /* each use adds to the field; otherwise the last use wins */
+} fa_option;
+
+typedef struct {
+    const char *title;   /* "Options" */
+    fa_registry options; /* of fa_option */
+    size_t base;         /* added to each `field`, for a table that fills a struct within the settings */
+} fa_option_group;
+
+enum {
+    FA_MAX_OPTION_GROUPS = 6,
+    FA_MAX_REQUIRED = 4
+};
+
+typedef struct {
+    const char *command; /* "push" */
+    const char *usage;   /* what follows the command: "FILE --name NAME [options]" */
+    const char *about;
+    const char *examples; /* whole lines, or NULL */
+    const char *operand;  /* "FILE", if the command takes one argument that is not an option */
+    size_t operand_field; /* a const char * */
+    fa_option_group groups[FA_MAX_OPTION_GROUPS];
+    const char *required[FA_MAX_REQUIRED]; /* names of options */
+    /* Optional: works out implied defaults, and checks the options against each other. */
+    bool (*finish)(void *settings, fa_error *err);
+} fa_syntax;
+
+/* `settings` is the struct that the option's own table describes. Errors do not name the option. */
+bool fa_option_set(const fa_option *option, const char *text, void *settings, fa_error *err);
+
+/* Whether the arguments hold -h or --help. */
+bool fa_options_want_help(int argc, char **argv);
+
+/* Applies the defaults and then argv[1...], which the settings borrow from. Fails with FA_INVALID. */
+bool fa_options_parse(const fa_syntax *syntax, int argc, char **argv, void *settings, fa_error *err);
+
+void fa_options_print_help(const fa_syntax *syntax, FILE *out);
