@@ -8,6 +8,7 @@
 #include <stdint.h>
 #include <stdio.h>
 
+#include "core/names.h"
 #include "core/registry.h"
 
 /* How a value is read, and the type of the field that gets it. */
@@ -42,7 +43,7 @@ typedef struct {
     const char *fallback; /* the default, as it would be typed; without one, the field is left alone */
     const char *implied;  /* or the default in words, where the command works it out */
     uint64_t min, max;    /* of a count, size or duration; a `max` of 0 is no limit */
-    fa_registry choices;  /* of fa_choice */
+    fa_registry choices;  /* of fa_choice; optional for text, which must then be one of the names */
     bool (*read)(const char *text, void *field, fa_error *err);
     fa_option_scope scope;
     bool repeats; /* each use adds to the field; otherwise the last use wins */
@@ -74,6 +75,14 @@ typedef struct {
 
 /* `settings` is the struct that the option's own table describes. Errors do not name the option. */
 bool fa_option_set(const fa_option *option, const char *text, void *settings, fa_error *err);
+
+/* What the option takes, for its help: "SIZE", "f64|f32", or "" for a switch. */
+fa_name fa_option_placeholder(const fa_option *option);
+/* "1 to 256", "at least 1MiB", or "" if any value will do. */
+fa_name fa_option_range(const fa_option *option);
+
+/* How far a mistyped name is from a real one, for suggestions. Part of a name counts as close to it. */
+size_t fa_options_distance(const char *typed, const char *name);
 
 /* Whether the arguments hold -h or --help. */
 bool fa_options_want_help(int argc, char **argv);

@@ -1,0 +1,24 @@
+#include "cli/commands.h"
+
+bool fa_command_parse(const fa_syntax *syntax, int argc, char **argv, void *settings, int *status)
+{
+    if (fa_options_want_help(argc, argv)) {
+        fa_options_print_help(syntax, stdout);
+        *status = FA_EXIT_DONE;
+        return false;
+    }
+    fa_error err;
+    if (!fa_options_parse(syntax, argc, argv, settings, &err)) {
+        fprintf(stderr, "fedagg %s: %s\nTry 'fedagg %s --help'.\n", syntax->command, err.message,
+                syntax->command);
+        *status = FA_EXIT_USAGE;
+        return false;
+    }
+    return true;
+}
+
+int fa_command_fail(const fa_error *err)
+{
+    fprintf(stderr, "fedagg: %s\n", err->message);
+    return FA_EXIT_FAILED;
+}

@@ -1,0 +1,93 @@
+#include <string.h>
+
+#include "cli/commands.h"
+
+typedef struct {
+    const char *name;
+    int (*run)(int argc, char **argv);
+    const char *summary;
+} command;
+
+static const command commands[] = {
+    {"serve", fa_command_serve, "Run the daemon"},
+    {"push", fa_command_push, "Send a model file as one client's update"},
+    {"pull", fa_command_pull, "Fetch a version of the model"},
+    {"status", fa_command_status, "Show the open round, and the rounds so far"},
+    {"plan", fa_command_plan, "Show the kernels, memory and disk that a model needs"},
+    {"kernels", fa_command_kernels, "List the kernels, and those that this CPU selects"},
+};
+
+static void print_overview(FILE *out)
+{
+    fputs("Usage: fedagg COMMAND [options]\n\n"
+          "A federated-learning aggregation server, and its command-line client.\n\n"
+          "Commands:\n",
+          out);
+    for (size_t i = 0; i < FA_COUNT(commands); i++) {
+        fprintf(out, "  %-9s %s\n", commands[i].name, commands[i].summary);
+    }
+    fputs("\nOne round, with two clients:\n"
+          "  fedagg serve --model init.safetensors --state-dir run1 --clients-per-round 2 &\n"
+          "  fedagg push a.safetensors --name site-a --weight 6000\n"
+          "  fedagg push b.safetensors --name site-b --weight 2000\n"
+          "  fedagg pull mean.safetensors --version 1\n\n"
+          "`fedagg COMMAND --help` lists a command's options, and `fedagg --version` gives\n"
+          "the version. Exit status: 0 done, 1 failed, 2 wrong usage, 3 update refused.\n",
+          out);
+}
+
+static int reject(const char *typed)
+{
+    const char *word = typed + strspn(typed, "-");
+    const char *nearest = commands[0].name;
+    for (size_t i = 1; i < FA_COUNT(commands); i++) {
+        if (fa_options_distance(word, commands[i].name) < fa_options_distance(word, nearest)) {
+            nearest = commands[i].name;
+        }
+    }
+    fa_error err;
+    if (word == typed) {
+        fa_error_set(&err, FA_INVALID, "unknown command '%.80s'; the nearest is '%s'", typed, nearest);
+    } else {
+        fa_error_set(&err, FA_INVALID, "expected a command before '%.80s'", typed);
+    }
+    fprintf(stderr, "fedagg: %s\nTry 'fedagg --help'.\n", err.message);
+    return FA_EXIT_USAGE;
+}
+
+static int run_command(int argc, char **argv)
+{
+    const command *found = fa_registry_find(&(fa_registry)FA_REGISTRY("command", commands), argv[0]);
+    return found ? found->run(argc, argv) : reject(argv[0]);
+}
+
+static int dispatch(int argc, char **argv)
+{
+    if (argc < 2) {
+        print_overview(stderr);
+        return FA_EXIT_USAGE;
+    }
+    if (strcmp(argv[1], "help") == 0 && argc > 2) {
+        return run_command(2, (char *[]){argv[2], "--help", NULL});
+    }
+    if (strcmp(argv[1], "help") == 0 || fa_options_want_help(2, argv)) {
+        print_overview(stdout);
+        return FA_EXIT_DONE;
+    }
+    if (strcmp(argv[1], "--version") == 0) {
+        puts("fedagg " FA_VERSION);
+        return FA_EXIT_DONE;
+    }
+    return run_command(argc - 1, argv + 1);
+}
+
+int main(int argc, char **argv)
+{
+    int status = dispatch(argc, argv);
+    /* A script must not take a lost receipt or half a document for success. */
+    if ((fflush(stdout) != 0 || ferror(stdout)) && status == FA_EXIT_DONE) {
+        fputs("fedagg: cannot write to standard output\n", stderr);
+        return FA_EXIT_FAILED;
+    }
+    return status;
+}

@@ -1,0 +1,17 @@
+/* A progress bar on standard error. It appears only on a terminal, and only once a transfer has taken a
+ * while. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+typedef struct {
+    bool enabled, visible;
+    uint64_t started_at, drawn_at;
+    uint64_t started_from, done; /* bytes */
+} fa_progress;
+
+fa_progress fa_progress_make(void);
+void fa_progress_update(fa_progress *progress, uint64_t done, uint64_t total);
+/* Leaves the line empty, for a message. The next update draws the bar again. */
+void fa_progress_clear(fa_progress *progress);

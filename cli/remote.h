@@ -1,0 +1,32 @@
+/* What the commands that call a server share: their options, the client, and what they show while it works.
+ */
+#pragma once
+
+#include "cli/progress.h"
+#include "fedagg/client.h"
+#include "server/config/options.h"
+
+typedef struct {
+    const char *server;
+    uint64_t patience; /* 0 if it was not given */
+    bool json;
+} fa_remote_settings;
+
+extern const fa_option fa_remote_options[3];
+
+/* The group of those options, for settings of this `type` with an fa_remote_settings called `remote`. */
+#define FA_REMOTE_GROUP(type)                                                                                \
+    {                                                                                                        \
+        "Options", FA_REGISTRY("option", fa_remote_options), offsetof(type, remote)                          \
+    }
+
+/* It must stay where it is while it is open. */
+typedef struct {
+    fa_client *client;
+    fa_progress progress;
+    fa_error last_notice;
+} fa_remote;
+
+/* Opens a client, with no `name` unless it is to push, once the server has answered. */
+bool fa_remote_open(fa_remote *remote, const fa_remote_settings *settings, const char *name, fa_error *err);
+void fa_remote_close(fa_remote *remote);

@@ -1,0 +1,16 @@
+/* How much of the machine this process may use. In a container that is less than it can see. */
+#pragma once
+
+#include <stdint.h>
+
+typedef struct {
+    uint64_t cpus;         /* a fractional quota is rounded up; UINT64_MAX if there is none */
+    uint64_t memory_bytes; /* UINT64_MAX if there is no limit */
+} fa_limits;
+
+/* The tightest limits of this process's control groups, version 1 or 2, and of their ancestors. `root` is
+ * where to look for /proc and /sys. */
+fa_limits fa_cgroup_limits(const char *root);
+
+/* Those limits, with `cpus` also held to the CPUs that the process may run on. */
+fa_limits fa_machine_limits(void);

@@ -1,0 +1,117 @@
+/* One option's value, from text. */
+#include "server/config/options.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "server/config/units.h"
+
+static const fa_choice truths[] = {{"true", 1}, {"false", 0}, {"yes", 1}, {"no", 0},
+                                   {"on", 1},   {"off", 0},   {"1", 1},   {"0", 0}};
+
+static fa_name spell_count(uint64_t count)
+{
+    fa_name name;
+    snprintf(name.text, sizeof name.text, "%" PRIu64, count);
+    return name;
+}
+
+static const struct {
+    const char *placeholder;
+    bool (*parse)(const char *text, uint64_t *number, fa_error *err);
+    fa_name (*spell)(uint64_t number);
+} numbers[FA_OPTION_CUSTOM + 1] = {
+    [FA_OPTION_COUNT] = {"N", fa_parse_count, spell_count},
+    [FA_OPTION_SIZE] = {"SIZE", fa_parse_size, fa_spell_size},
+    [FA_OPTION_DURATION] = {"DURATION", fa_parse_duration, fa_spell_duration},
+};
+
+fa_name fa_option_placeholder(const fa_option *option)
+{
+    const char *given = option->placeholder ? option->placeholder : numbers[option->type].placeholder;
+    fa_name name;
+    snprintf(name.text, sizeof name.text, "%s", given ? given : "");
+    for (size_t i = 0; !given && i < option->choices.count; i++) {
+        const fa_choice *choice = fa_registry_at(&option->choices, i);
+        size_t used = strlen(name.text);
+        snprintf(name.text + used, sizeof name.text - used, "%s%s", i > 0 ? "|" : "", choice->name);
+    }
+    return name;
+}
+
+fa_name fa_option_range(const fa_option *option)
+{
+    fa_name (*spell)(uint64_t) = numbers[option->type].spell;
+    fa_name range = {""};
+    if (option->min > 0 && option->max > 0) {
+        snprintf(range.text, sizeof range.text, "%.40s to %.40s", spell(option->min).text,
+                 spell(option->max).text);
+    } else if (option->min > 0) {
+        snprintf(range.text, sizeof range.text, "at least %.40s", spell(option->min).text);
+    } else if (option->max > 0) {
+        snprintf(range.text, sizeof range.text, "at most %.40s", spell(option->max).text);
+    }
+    return range;
+}
+
+static bool set_number(const fa_option *option, const char *text, uint64_t *field, fa_error *err)
+{
+    uint64_t number;
+    if (!numbers[option->type].parse(text, &number, err)) {
+        return false;
+    }
+    if (number < option->min || (option->max > 0 && number > option->max)) {
+        return fa_fail(err, FA_INVALID, "expected %s, got %s", fa_option_range(option).text,
+                       numbers[option->type].spell(number).text);
+    }
+    *field = number;
+    return true;
+}
+
+static bool set_switch(const char *text, bool *field, fa_error *err)
+{
+    const fa_choice *truth = fa_registry_find(&(fa_registry)FA_REGISTRY("value", truths), text);
+    if (!truth) {
+        return fa_fail(err, FA_INVALID, "expected true or false, got '%.80s'", text);
+    }
+    *field = truth->value;
+    return true;
+}
+
+static bool set_text(const fa_option *option, const char *text, const char **field, fa_error *err)
+{
+    if (option->choices.count > 0 && !fa_registry_require(&option->choices, text, err)) {
+        return false;
+    }
+    *field = text;
+    return true;
+}
+
+static bool set_choice(const fa_option *option, const char *text, void *field, fa_error *err)
+{
+    const fa_choice *choice = fa_registry_require(&option->choices, text, err);
+    if (choice) {
+        memcpy(field, &choice->value, sizeof choice->value); /* every enum has the size of an int */
+    }
+    return choice != NULL;
+}
+
+bool fa_option_set(const fa_option *option, const char *text, void *settings, fa_error *err)
+{
+    if (!*text) {
+        return fa_fail(err, FA_INVALID, "its value is empty");
+    }
+    void *field = (char *)settings + option->field;
+    switch (option->type) {
+    case FA_OPTION_SWITCH:
+        return set_switch(text, field, err);
+    case FA_OPTION_TEXT:
+        return set_text(option, text, field, err);
+    case FA_OPTION_CHOICE:
+        return set_choice(option, text, field, err);
+    case FA_OPTION_CUSTOM:
+        return option->read(text, field, err);
+    default:
+        return set_number(option, text, field, err);
+    }
+}
