@@ -36,13 +36,15 @@ static const signature signatures[] = {
     {AT(0, "\0\0\0\0\0\0\0\0\0"), "it is blank at its start" NOT_ARRIVED},
 };
 
-static bool is_markup(const char *file, size_t size)
+char fa_foreign_first_character(const char *file, size_t size)
 {
     size_t at = size >= 3 && memcmp(file, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
-    while (at < fa_min(size, 256) && file[at] != '\0' && strchr(" \t\r\n", file[at])) {
-        at++;
+    for (; at < fa_min(size, 256); at++) {
+        if (!strchr(" \t\r\n", file[at]) || file[at] == '\0') {
+            return file[at];
+        }
     }
-    return at < size && file[at] == '<';
+    return '\0';
 }
 
 static const char *advice_for(const char *file, size_t size)
@@ -56,7 +58,7 @@ static const char *advice_for(const char *file, size_t size)
             return known->advice;
         }
     }
-    if (is_markup(file, size)) {
+    if (fa_foreign_first_character(file, size) == '<') {
         return "it is a web page, probably an error or a login form that came in place of the model; open it "
                "to see, and download from the file's direct link";
     }

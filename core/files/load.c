@@ -1,61 +1,55 @@
-/* Opens a model file by what it holds, whatever it is called. */
-#include "core/model.h"
-
-#include <fcntl.h>
-#include <sys/mman.h>
+/* Opens a model by what its file holds, whatever the file is called. */
 #include <sys/stat.h>
 
+#include "core/files/folder.h"
 #include "core/files/foreign.h"
+#include "core/files/mapping.h"
+#include "core/files/npz.h"
 #include "core/files/safetensors.h"
-#include "core/fs.h"
-#include "core/pages.h"
+#include "core/files/shards.h"
 
-typedef struct {
-    void *bytes; /* NULL for an empty file */
-    size_t size;
-} mapping;
-
-static bool map_descriptor(int fd, mapping *file, fa_error *err)
+static bool read_content(fa_model *model, fa_mapping *file, const char *path, fa_error *err)
 {
-    struct stat status;
-    if (fstat(fd, &status) != 0) {
-        return fa_fail_errno(err, "cannot examine it");
+    const void *bytes = file->bytes;
+    size_t size = file->size;
+    if (fa_safetensors_recognise(bytes, size)) {
+        return fa_mapping_give(file, model, err) && fa_safetensors_read(model, bytes, size, err);
     }
-    if (!S_ISREG(status.st_mode)) {
-        return fa_fail(err, FA_INVALID, "it is not a regular file; save the model to one first");
+    if (fa_npz_recognise(bytes, size)) {
+        return fa_npz_read(model, bytes, size, err);
     }
-    file->size = (size_t)status.st_size;
-    file->bytes = file->size > 0 ? mmap(NULL, file->size, PROT_READ, MAP_PRIVATE, fd, 0) : NULL;
-    return file->bytes != MAP_FAILED || fa_fail_errno(err, "cannot map it");
+    if (fa_shards_recognise(bytes, size)) {
+        return fa_shards_read(model, bytes, size, path, err);
+    }
+    fa_foreign_explain(bytes, size, err);
+    return false;
 }
 
-static bool map_file(const char *path, mapping *file, fa_error *err)
+static bool read_file(fa_model *model, const char *path, fa_error *err)
 {
-    /* Without O_NONBLOCK, opening a named pipe would wait for a writer. */
-    int fd = fa_fs_open(path, O_RDONLY | O_NONBLOCK, err);
-    bool ok = fd >= 0 && (map_descriptor(fd, file, err) || fa_fail_within(err, "%s", path));
-    fa_fs_close(fd);
+    fa_mapping file;
+    if (!fa_mapping_open(&file, path, err)) {
+        return false;
+    }
+    bool ok = read_content(model, &file, path, err) || fa_fail_within(err, "%s", path);
+    fa_mapping_close(&file);
     return ok;
 }
 
-/* Takes over the mapping. */
-static bool read_safetensors(fa_model *model, mapping file, fa_error *err)
+static bool read_path(fa_model *model, const char *path, fa_error *err)
 {
-    if (!fa_safetensors_recognise(file.bytes, file.size)) {
-        fa_foreign_explain(file.bytes, file.size, err);
-        fa_pages_unmap(file.bytes, file.size);
-        return false;
+    struct stat status;
+    if (stat(path, &status) != 0 || !S_ISDIR(status.st_mode)) {
+        return read_file(model, path, err);
     }
-    return fa_model_own(model, file.bytes, file.size, err) &&
-           fa_safetensors_read(model, file.bytes, file.size, err);
+    fa_path file;
+    return fa_folder_find_model(path, &file, err) && read_file(model, file.text, err);
 }
 
 fa_model *fa_model_load(const char *path, fa_error *err)
 {
-    mapping file;
     fa_model *model = fa_model_create(err);
-    if (model && !(map_file(path, &file, err) &&
-                   (read_safetensors(model, file, err) || fa_fail_within(err, "%s", path)))) {
+    if (model && !read_path(model, path, err)) {
         fa_model_free(model);
         return NULL;
     }

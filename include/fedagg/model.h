@@ -28,7 +28,7 @@ fa_model *fa_model_create(fa_error *err);
 void fa_model_free(fa_model *model); /* accepts NULL */
 
 /* Copies the name and shape; `values` is borrowed, and may be NULL until fa_model_allocate.
- * Fails as fa_tensor_measure does, or with FA_REPEATED_TENSOR. */
+ * Fails as fa_tensor_measure does, or with FA_REPEATED_TENSOR. The layout must be FA_DENSE. */
 bool fa_model_add(fa_model *model, const fa_tensor *tensor, fa_error *err);
 
 /* Gives the model zeroed memory of its own, holding the tensors in order with no padding, and points each
@@ -47,7 +47,9 @@ bool fa_model_set_metadata(fa_model *model, const char *key, const char *value, 
 const char *fa_model_get_metadata(const fa_model *model, const char *key); /* or NULL */
 const fa_text_pair *fa_model_metadata(const fa_model *model, size_t *count);
 
-/* Opens a model file. Its tensors are read-only, in the order of their data, and mapped where they can be. */
+/* Opens safetensors, .npz, or a Hugging Face folder or its index, each recognised by content. The tensors are
+ * read-only and in the order of their data. Those of safetensors are mapped, not read, so the file must not be
+ * rewritten in place while the model lives. */
 fa_model *fa_model_load(const char *path, fa_error *err);
 
 /* Writes safetensors, with the tensors' data in the model's order. The file appears whole and synced, or not at

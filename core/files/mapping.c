@@ -1,0 +1,43 @@
+#include "core/files/mapping.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+#include "core/fs.h"
+#include "core/pages.h"
+
+static bool map_descriptor(fa_mapping *file, int fd, fa_error *err)
+{
+    struct stat status;
+    if (fstat(fd, &status) != 0) {
+        return fa_fail_errno(err, "cannot examine it");
+    }
+    if (!S_ISREG(status.st_mode)) {
+        return fa_fail(err, FA_INVALID, "it is not a regular file; save the model to one first");
+    }
+    file->size = (size_t)status.st_size;
+    file->bytes = file->size > 0 ? mmap(NULL, file->size, PROT_READ, MAP_PRIVATE, fd, 0) : NULL;
+    return file->bytes != MAP_FAILED || fa_fail_errno(err, "cannot map it");
+}
+
+bool fa_mapping_open(fa_mapping *file, const char *path, fa_error *err)
+{
+    /* Without O_NONBLOCK, opening a named pipe would wait for a writer. */
+    int fd = fa_fs_open(path, O_RDONLY | O_NONBLOCK, err);
+    bool ok = fd >= 0 && (map_descriptor(file, fd, err) || fa_fail_within(err, "%s", path));
+    fa_fs_close(fd);
+    return ok;
+}
+
+void fa_mapping_close(fa_mapping *file)
+{
+    fa_pages_unmap(file->bytes, file->size);
+}
+
+bool fa_mapping_give(fa_mapping *file, fa_model *model, fa_error *err)
+{
+    fa_mapping given = *file;
+    *file = (fa_mapping){0};
+    return fa_model_own(model, given.bytes, given.size, err);
+}
