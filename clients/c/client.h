@@ -1,0 +1,35 @@
+/* What the library's files share. */
+#pragma once
+
+#include "clients/c/answers.h"
+#include "rpc/channel.h"
+
+typedef struct {
+    char text[256]; /* empty: whichever run is served */
+} fa_run_id;
+
+struct fa_client {
+    fa_client_options options; /* with its own copies of `server` and `name`, and no `run_id` */
+    uint64_t patience;         /* nanoseconds; 0 for a single attempt */
+    struct event_base *loop;
+    fa_channel *channel;
+
+    fa_run_id run;
+    uint64_t given_round;  /* of the last task */
+    uint64_t pushed_round; /* of the last receipt, unless the server has since asked for that update again */
+
+    fa_task task;
+    fa_kept_receipt receipt;
+    fa_kept_refusal refusal;
+    fa_kept_status status;
+};
+
+bool fa_run_id_set(fa_run_id *run, const char *text, fa_error *err);
+/* Takes the id that the server gave. Fails with FA_WRONG_RUN if `run` already holds another. */
+bool fa_run_id_adopt(fa_run_id *run, const char *served, fa_error *err);
+
+bool fa_client_require_name(const fa_client *client, fa_error *err);
+void fa_client_report_progress(const fa_client *client, uint64_t done, uint64_t total);
+
+/* As fa_client_status, into a place of the caller's. */
+bool fa_client_fetch_status(fa_client *client, fa_kept_status *status, fa_error *err);

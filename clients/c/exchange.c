@@ -1,0 +1,211 @@
+/* Attempts, and the pauses between them.
+ *
+ * The client's event loop runs only in here. Trying again is always safe: the server counts an update once,
+ * and the other methods change nothing. What takes care is knowing when to stop. Patience runs from the end
+ * of the last attempt that made progress, so a long wait or transfer earns a full allowance when it breaks,
+ * and a link that always breaks at the same byte earns none. */
+#include "clients/c/exchange.h"
+
+#include <errno.h>
+#include <string.h>
+
+#include "core/checked.h"
+#include "core/clock.h"
+#include "core/digest.h"
+#include "core/names.h"
+
+#define FIRST_BACKOFF (50 * FA_MILLISECOND)
+#define LONGEST_BACKOFF (4 * FA_SECOND)
+/* However little patience there is, a connected server gets this long to speak: it may be publishing. */
+#define LEAST_SILENCE_LIMIT (60 * FA_SECOND)
+/* For the end of a call that has been answered. Resetting every such call would look like a flood. */
+#define LINGER FA_SECOND
+
+typedef struct {
+    fa_exchange *exchange;
+    struct event *watchdog;
+    bool abandoned; /* by this end, for the reason in `outcome` */
+    fa_error outcome;
+} attempt;
+
+static uint64_t silence_limit(const fa_exchange *exchange)
+{
+    return exchange->answered ? LINGER : fa_max(exchange->client->patience, LEAST_SILENCE_LIMIT);
+}
+
+static void abandon(attempt *self)
+{
+    self->abandoned = true;
+    fa_call_cancel(self->exchange->call);
+}
+
+static void after_step(attempt *self, bool succeeded)
+{
+    struct timeval limit = fa_timeval(silence_limit(self->exchange));
+    if (succeeded && evtimer_add(self->watchdog, &limit) != 0) {
+        succeeded = fa_fail_memory(&self->outcome);
+    }
+    if (!succeeded) {
+        self->exchange->answered = false;
+        abandon(self);
+    }
+}
+
+static void on_message(void *context, const ProtobufCMessage *message)
+{
+    attempt *self = context;
+    if (!self->exchange->answered) {
+        after_step(self, self->exchange->steps->on_message(self->exchange, message, &self->outcome));
+    }
+}
+
+static void on_bulk(void *context, const uint8_t *data, size_t size)
+{
+    attempt *self = context;
+    after_step(self, self->exchange->steps->on_bulk(self->exchange, data, size, &self->outcome));
+}
+
+static void on_writable(void *context)
+{
+    attempt *self = context;
+    if (!self->exchange->answered && self->exchange->steps->on_writable) {
+        self->exchange->steps->on_writable(self->exchange);
+        after_step(self, true);
+    }
+}
+
+static void on_close(void *context, const fa_error *outcome)
+{
+    attempt *self = context;
+    self->exchange->call = NULL;
+    if (self->abandoned) {
+        return;
+    }
+    if (outcome->code == FA_OK) {
+        fa_error_set(&self->outcome, FA_MALFORMED, "the server ended the call without a whole answer");
+    } else {
+        self->outcome = *outcome;
+    }
+}
+
+static void on_silence(evutil_socket_t fd, short events, void *context)
+{
+    (void)fd;
+    (void)events;
+    attempt *self = context;
+    if (self->exchange->call && !self->abandoned) {
+        fa_error_set(&self->outcome, FA_UNAVAILABLE, "%s is connected, but has not answered for %s",
+                     self->exchange->client->options.server,
+                     fa_name_duration(silence_limit(self->exchange)).text);
+        abandon(self);
+    }
+}
+
+static void run_attempt(attempt *self)
+{
+    static const fa_call_handler handler = {
+        .on_message = on_message, .on_bulk = on_bulk, .on_writable = on_writable, .on_close = on_close};
+    fa_exchange *exchange = self->exchange;
+    fa_client *client = exchange->client;
+
+    /* The connection may have been closed while the loop stood still. Better to learn that before using it.
+     */
+    event_base_loop(client->loop, EVLOOP_NONBLOCK);
+
+    self->abandoned = false;
+    exchange->progressed = false;
+    exchange->retry_after = 0;
+    exchange->call =
+        fa_channel_call(client->channel, exchange->steps->method, &handler, self, 0, &self->outcome);
+    if (!exchange->call) {
+        self->abandoned = true;
+        return;
+    }
+    after_step(self, exchange->steps->begin(exchange, &self->outcome));
+    while (exchange->call) {
+        event_base_loop(client->loop, EVLOOP_ONCE);
+    }
+    evtimer_del(self->watchdog);
+    /* A cancellation may still be waiting to be written, and the server holds memory until it is. */
+    event_base_loop(client->loop, EVLOOP_NONBLOCK);
+}
+
+static bool may_pass(const attempt *self)
+{
+    if (self->abandoned) {
+        return self->exchange->retry_after > 0;
+    }
+    fa_code code = self->outcome.code;
+    return code == FA_UNAVAILABLE || code == FA_TIMEOUT || code == FA_CANCELLED || code == FA_BUSY ||
+           code == FA_STORAGE_FAILED;
+}
+
+/* Between a half and the whole, so that clients that failed together do not come back together. */
+static uint64_t jitter(uint64_t duration)
+{
+    uint64_t random;
+    memcpy(&random, fa_digest_random().bytes, sizeof random);
+    return duration - random % (duration / 2 + 1);
+}
+
+static void pause_after(const attempt *self, uint64_t duration)
+{
+    const fa_client_options *options = &self->exchange->client->options;
+    if (options->on_notice) {
+        fa_error notice;
+        fa_error_set(&notice, self->outcome.code, "%s; trying again", self->outcome.message);
+        options->on_notice(options->context, notice.message);
+    }
+    struct timespec until = fa_timespec(fa_now() + duration);
+    while (clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &until, NULL) == EINTR) {
+    }
+}
+
+/* A refusal keeps its own code and words. */
+static void give_up(attempt *self)
+{
+    const fa_client *client = self->exchange->client;
+    if (self->abandoned) {
+        return;
+    }
+    self->outcome.code = FA_UNAVAILABLE;
+    if (client->patience > 0) {
+        fa_error_prefix(&self->outcome, "gave up after %s without progress",
+                        fa_name_duration(client->patience).text);
+    }
+}
+
+static void persist(attempt *self)
+{
+    fa_exchange *exchange = self->exchange;
+    uint64_t deadline = fa_now() + exchange->client->patience;
+    uint64_t backoff = FIRST_BACKOFF;
+    for (run_attempt(self); !exchange->answered && may_pass(self); run_attempt(self)) {
+        uint64_t now = fa_now();
+        if (exchange->progressed) {
+            deadline = now + exchange->client->patience;
+            backoff = FIRST_BACKOFF;
+        }
+        if (now + exchange->retry_after >= deadline) {
+            give_up(self);
+            return;
+        }
+        pause_after(self, fa_min(exchange->retry_after + jitter(backoff), deadline - now));
+        backoff = fa_min(2 * backoff, LONGEST_BACKOFF);
+    }
+}
+
+bool fa_exchange_run(fa_exchange *exchange, fa_error *err)
+{
+    attempt self = {.exchange = exchange};
+    self.watchdog = evtimer_new(exchange->client->loop, on_silence, &self);
+    if (!self.watchdog) {
+        return fa_fail_memory(err);
+    }
+    persist(&self);
+    event_free(self.watchdog);
+    if (!exchange->answered) {
+        *err = self.outcome;
+    }
+    return exchange->answered;
+}

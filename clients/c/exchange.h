@@ -1,0 +1,30 @@
+/* An exchange is one blocking call of the library: gRPC calls, one after another, until one is answered. */
+#pragma once
+
+#include "clients/c/client.h"
+
+typedef struct fa_exchange fa_exchange;
+
+/* What differs between methods. A step that fails ends the exchange, unless it has set `retry_after`. */
+typedef struct {
+    const fa_method *method;
+    bool (*begin)(fa_exchange *exchange, fa_error *err); /* of each attempt: sends its first messages */
+    bool (*on_message)(fa_exchange *exchange, const ProtobufCMessage *message, fa_error *err);
+    /* Optional. */
+    bool (*on_bulk)(fa_exchange *exchange, const uint8_t *data, size_t size, fa_error *err);
+    void (*on_writable)(fa_exchange *exchange);
+} fa_exchange_steps;
+
+/* It lives inside the method's own state, which the steps find with FA_OWNER. */
+struct fa_exchange {
+    fa_client *client;
+    const fa_exchange_steps *steps;
+    fa_call *call; /* of the current attempt */
+
+    /* For the steps to set. */
+    bool answered;        /* it has succeeded, however the call then ends */
+    bool progressed;      /* this attempt has got further than those before, which renews the patience */
+    uint64_t retry_after; /* nanoseconds */
+};
+
+bool fa_exchange_run(fa_exchange *exchange, fa_error *err);

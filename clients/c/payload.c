@@ -1,0 +1,160 @@
+#include "clients/c/payload.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/checked.h"
+#include "core/names.h"
+
+enum {
+    /* Hashed and queued at a time: small enough to be still in the cache when the socket reads it. */
+    BATCH = FA_RPC_MAX_CHUNK,
+    /* Below this, copying a piece costs less than giving it a message of its own. */
+    SMALL_PIECE = 16 << 10,
+    SHARED_CHUNK = 256 << 10,
+};
+
+typedef struct {
+    const uint8_t *data;
+    uint64_t size;
+} piece;
+
+static size_t key_width(const fa_tensor *tensor)
+{
+    switch (tensor->layout) {
+    case FA_DENSE:
+        return fa_dtype_size(tensor->dtype);
+    case FA_BLOCKS:
+        return sizeof(float);
+    default:
+        return fa_dtype_size(tensor->index_dtype);
+    }
+}
+
+/* A tensor's size is a multiple of its narrowest element, which so decides what can follow it aligned. */
+static uint64_t alignment_rank(const fa_tensor *tensor)
+{
+    size_t keys = key_width(tensor);
+    size_t values = fa_dtype_size(tensor->dtype);
+    return 16 * fa_min(keys, values) + fa_max(keys, values);
+}
+
+/* The payload has no padding, so wide elements go first. Ties keep the caller's order, so that the same
+ * update always has the same digest. */
+static int compare_items(const void *left, const void *right)
+{
+    const fa_tensor *a = ((const fa_payload_item *)left)->tensor;
+    const fa_tensor *b = ((const fa_payload_item *)right)->tensor;
+    if (alignment_rank(a) != alignment_rank(b)) {
+        return alignment_rank(a) > alignment_rank(b) ? -1 : 1;
+    }
+    return (a > b) - (a < b);
+}
+
+static bool add_item(fa_payload *payload, const fa_tensor *tensor, fa_error *err)
+{
+    fa_extent extent;
+    if (!fa_tensor_measure(tensor, &extent, err)) {
+        return false;
+    }
+    if ((extent.key_bytes > 0 && !tensor->keys) || (extent.value_bytes > 0 && !tensor->values)) {
+        return fa_fail(err, FA_INVALID, "tensor '%s' has no data", tensor->name);
+    }
+    payload->items[payload->count++] = (fa_payload_item){tensor, extent.key_bytes, extent.value_bytes};
+    payload->size += extent.key_bytes + extent.value_bytes;
+    return payload->size <= FA_MAX_BYTES ||
+           fa_fail(err, FA_LIMIT_EXCEEDED, "the update is over %s", fa_name_bytes(FA_MAX_BYTES).text);
+}
+
+bool fa_payload_init(fa_payload *payload, const fa_tensor *tensors, size_t count, fa_error *err)
+{
+    *payload = (fa_payload){0};
+    if (count > FA_MAX_TENSORS) {
+        return fa_fail(err, FA_LIMIT_EXCEEDED, "the update has %zu tensors; the limit is %d", count,
+                       FA_MAX_TENSORS);
+    }
+    payload->items = calloc(count + 1, sizeof *payload->items);
+    payload->shared_chunk = malloc(SHARED_CHUNK);
+    payload->hasher = fa_hasher_create(err);
+    if (!payload->items || !payload->shared_chunk || !payload->hasher) {
+        return fa_fail_memory(err);
+    }
+    for (size_t i = 0; i < count; i++) {
+        if (!add_item(payload, &tensors[i], err)) {
+            return false;
+        }
+    }
+    qsort(payload->items, count, sizeof *payload->items, compare_items);
+    return true;
+}
+
+void fa_payload_clear(fa_payload *payload)
+{
+    free(payload->items);
+    free(payload->shared_chunk);
+    fa_hasher_free(payload->hasher);
+    *payload = (fa_payload){0};
+}
+
+/* Moves the cursor toward `end`, which is beyond it, over bytes that lie together in memory. */
+static piece take(fa_payload *payload, uint64_t end)
+{
+    const fa_payload_item *item = &payload->items[payload->item];
+    while (payload->within_item == item->key_bytes + item->value_bytes) {
+        item = &payload->items[++payload->item];
+        payload->within_item = 0;
+    }
+    uint64_t at = payload->within_item;
+    piece next;
+    if (at < item->key_bytes) {
+        next = (piece){(const uint8_t *)item->tensor->keys + at, item->key_bytes - at};
+    } else {
+        at -= item->key_bytes;
+        next = (piece){(const uint8_t *)item->tensor->values + at, item->value_bytes - at};
+    }
+    next.size = fa_min(next.size, end - payload->position);
+    fa_hasher_add(payload->hasher, next.data, next.size);
+    payload->within_item += next.size;
+    payload->position += next.size;
+    return next;
+}
+
+void fa_payload_seek(fa_payload *payload, uint64_t position)
+{
+    if (position < payload->position) {
+        payload->position = payload->item = payload->within_item = 0;
+        fa_hasher_reset(payload->hasher);
+    }
+    while (payload->position < position) {
+        take(payload, position);
+    }
+}
+
+void fa_payload_send(fa_payload *payload, fa_call *call)
+{
+    uint64_t end = fa_min(payload->position + BATCH, payload->size);
+    size_t gathered = 0;
+    while (payload->position < end) {
+        piece next = take(payload, end);
+        bool small = next.size < SMALL_PIECE;
+        if (gathered > 0 && (!small || gathered + next.size > SHARED_CHUNK)) {
+            fa_call_send_bulk_copy(call, payload->shared_chunk, gathered);
+            gathered = 0;
+        }
+        if (small) {
+            memcpy(payload->shared_chunk + gathered, next.data, next.size);
+            gathered += next.size;
+        } else {
+            fa_call_send_bulk(call, next.data, next.size);
+        }
+    }
+    if (gathered > 0) {
+        fa_call_send_bulk_copy(call, payload->shared_chunk, gathered);
+    }
+}
+
+fa_digest fa_payload_digest(fa_payload *payload)
+{
+    fa_payload_seek(payload, payload->size);
+    return fa_hasher_digest(payload->hasher);
+}

@@ -1,0 +1,36 @@
+/* An update's bytes, in the order in which they travel, read from where the caller has them. */
+#pragma once
+
+#include "core/digest.h"
+#include "fedagg/tensor.h"
+#include "rpc/call.h"
+
+typedef struct {
+    const fa_tensor *tensor;
+    uint64_t key_bytes, value_bytes;
+} fa_payload_item;
+
+typedef struct {
+    fa_payload_item *items;
+    size_t count;
+    uint64_t size;
+
+    /* The cursor. Everything before it is in the hash. */
+    uint64_t position;
+    size_t item;
+    uint64_t within_item;
+    fa_hasher *hasher;
+
+    uint8_t *shared_chunk; /* where small pieces are gathered */
+} fa_payload;
+
+/* Checks the tensors, and borrows them. Call fa_payload_clear even if it fails. */
+bool fa_payload_init(fa_payload *payload, const fa_tensor *tensors, size_t count, fa_error *err);
+void fa_payload_clear(fa_payload *payload);
+
+/* `position` is at most the size. */
+void fa_payload_seek(fa_payload *payload, uint64_t position);
+/* Queues the next bytes, if any are left: enough to keep the socket busy until on_writable. */
+void fa_payload_send(fa_payload *payload, fa_call *call);
+/* Of the whole. It moves the cursor to the end. */
+fa_digest fa_payload_digest(fa_payload *payload);

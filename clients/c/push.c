@@ -1,0 +1,181 @@
+/* An upload: the header, the server's admission, the payload with its digest, and a receipt.
+ *
+ * Every attempt names the same run and round, which is what lets the server count the update once. An attempt
+ * that follows a whole one also puts the digest in its header, so that if only the receipt was lost, the
+ * server can give it again without the payload. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "clients/c/exchange.h"
+#include "clients/c/push_header.h"
+#include "core/checked.h"
+#include "core/clock.h"
+
+typedef enum {
+    AWAITING_ADMISSION,
+    SENDING,
+    AWAITING_RECEIPT,
+} stage;
+
+typedef struct {
+    fa_exchange exchange;
+    fa_run_id run;
+    fa_payload payload;
+    fa_push_header header;
+    fa_digest digest;  /* once the payload has been read through */
+    uint64_t furthest; /* that any attempt has got */
+    stage stage;
+} upload;
+
+static bool begin(fa_exchange *exchange, fa_error *err)
+{
+    (void)err;
+    upload *self = FA_OWNER(exchange, upload, exchange);
+    fa_kept_clear(&exchange->client->refusal.kept);
+    self->stage = AWAITING_ADMISSION;
+    fa_push_header_send(&self->header, exchange->call);
+    return true;
+}
+
+static void end_payload(upload *self)
+{
+    self->digest = fa_payload_digest(&self->payload);
+    self->header.whole.digest = (ProtobufCBinaryData){sizeof self->digest.bytes, self->digest.bytes};
+
+    Fedagg__V1__PushRequest request = FEDAGG__V1__PUSH_REQUEST__INIT;
+    request.part_case = FEDAGG__V1__PUSH_REQUEST__PART_DIGEST;
+    request.digest = self->header.whole.digest;
+    fa_call_send(self->exchange.call, &request.base);
+    fa_call_end(self->exchange.call);
+    self->stage = AWAITING_RECEIPT;
+}
+
+static void send_more(fa_exchange *exchange)
+{
+    upload *self = FA_OWNER(exchange, upload, exchange);
+    fa_payload *payload = &self->payload;
+    if (self->stage != SENDING) {
+        return;
+    }
+    if (payload->position > self->furthest) {
+        self->furthest = payload->position;
+        exchange->progressed = true;
+    }
+    if (payload->position < payload->size) {
+        fa_client_report_progress(exchange->client, payload->position, payload->size);
+    }
+    fa_payload_send(payload, exchange->call);
+    if (payload->position == payload->size) {
+        end_payload(self);
+    }
+}
+
+static bool on_admission(upload *self, const Fedagg__V1__Admission *admission, fa_error *err)
+{
+    uint64_t size = self->payload.size;
+    if (self->stage != AWAITING_ADMISSION) {
+        return fa_fail(err, FA_MALFORMED, "the server admitted the update twice");
+    }
+    if (admission->payload_bytes != size || admission->offset > size) {
+        return fa_fail(err, FA_MALFORMED,
+                       "the update has %" PRIu64 " bytes, but the server admitted %" PRIu64
+                       " from offset %" PRIu64,
+                       size, admission->payload_bytes, admission->offset);
+    }
+    fa_payload_seek(&self->payload, admission->offset);
+    self->stage = SENDING;
+    send_more(&self->exchange);
+    return true;
+}
+
+static bool on_receipt(upload *self, const Fedagg__V1__Receipt *receipt, fa_error *err)
+{
+    fa_client *client = self->exchange.client;
+    fa_digest digest = fa_payload_digest(&self->payload);
+    uint64_t round = self->header.whole.round;
+    if (receipt->digest.len != sizeof digest.bytes ||
+        memcmp(receipt->digest.data, digest.bytes, sizeof digest.bytes) != 0 ||
+        (round != 0 && receipt->round != round)) {
+        return fa_fail(err, FA_MALFORMED, "the server's receipt is for a different update");
+    }
+    if (!fa_keep_receipt(&client->receipt, receipt, err)) {
+        return false;
+    }
+    if (self->stage != AWAITING_RECEIPT) {
+        fa_call_end(self->exchange.call);
+    }
+    client->pushed_round = fa_max(client->pushed_round, receipt->round);
+    fa_client_report_progress(client, self->payload.size, self->payload.size);
+    self->exchange.answered = true;
+    return true;
+}
+
+static bool on_refusal(fa_exchange *exchange, const Fedagg__V1__Refusal *message, fa_error *err)
+{
+    fa_kept_refusal *refusal = &exchange->client->refusal;
+    if (!fa_keep_refusal(refusal, message, err)) {
+        return false;
+    }
+    exchange->retry_after = refusal->view.retry_after_ms * FA_MILLISECOND;
+    return fa_fail(err, refusal->view.code, "%s", refusal->view.message);
+}
+
+static bool on_message(fa_exchange *exchange, const ProtobufCMessage *message, fa_error *err)
+{
+    upload *self = FA_OWNER(exchange, upload, exchange);
+    const Fedagg__V1__PushResponse *response = (const Fedagg__V1__PushResponse *)message;
+    switch (response->answer_case) {
+    case FEDAGG__V1__PUSH_RESPONSE__ANSWER_ADMISSION:
+        return on_admission(self, response->admission, err);
+    case FEDAGG__V1__PUSH_RESPONSE__ANSWER_RECEIPT:
+        return on_receipt(self, response->receipt, err);
+    case FEDAGG__V1__PUSH_RESPONSE__ANSWER_REFUSAL:
+        return on_refusal(exchange, response->refusal, err);
+    default: /* something from a newer server */
+        return true;
+    }
+}
+
+/* Left to the server, the round could change between attempts, and the update would count in both. If the run
+ * is over, or is not the one wanted, the push goes ahead, for the server to refuse in its own words. */
+static bool fix_round(upload *self, fa_error *err)
+{
+    fa_kept_status status = {0};
+    if (!fa_client_fetch_status(self->exchange.client, &status, err)) {
+        return false;
+    }
+    self->header.whole.round = status.view.open_round;
+    bool fixed = *self->run.text || fa_run_id_adopt(&self->run, status.view.run_id, err);
+    fa_kept_clear(&status.kept);
+    return fixed;
+}
+
+static bool prepare(upload *self, const fa_update *update, fa_error *err)
+{
+    const fa_client *client = self->exchange.client;
+    if (!fa_client_require_name(client, err) ||
+        !fa_run_id_set(&self->run, update->run_id ? update->run_id : client->run.text, err) ||
+        !fa_payload_init(&self->payload, update->tensors, update->tensor_count, err) ||
+        !fa_push_header_init(&self->header, update, &self->payload, err)) {
+        return false;
+    }
+    self->header.whole.client = (char *)client->options.name;
+    self->header.whole.run_id = self->run.text;
+    return update->round != 0 || fix_round(self, err);
+}
+
+const fa_receipt *fa_client_push(fa_client *client, const fa_update *update, fa_error *err)
+{
+    static const fa_exchange_steps steps = {&fa_method_push, begin, on_message, .on_writable = send_more};
+    upload self = {.exchange = {client, &steps}};
+    fa_kept_clear(&client->refusal.kept);
+    bool counted = prepare(&self, update, err) && fa_exchange_run(&self.exchange, err);
+    fa_push_header_clear(&self.header);
+    fa_payload_clear(&self.payload);
+    return counted ? &client->receipt.view : NULL;
+}
+
+const fa_refusal *fa_client_refusal(const fa_client *client)
+{
+    return client->refusal.kept.message ? &client->refusal.view : NULL;
+}

@@ -1,0 +1,100 @@
+#include "clients/c/push_header.h"
+
+#include <stdlib.h>
+
+#include "core/text.h"
+
+enum {
+    FIELD_OVERHEAD = 4, /* the tag and the length of a small message within another */
+};
+
+static bool list_tensors(fa_push_header *header, const fa_payload *payload, fa_error *err)
+{
+    header->tensors = calloc(payload->count + 1, sizeof *header->tensors);
+    header->whole.tensors = calloc(payload->count + 1, sizeof *header->whole.tensors);
+    if (!header->tensors || !header->whole.tensors) {
+        return fa_fail_memory(err);
+    }
+    for (size_t i = 0; i < payload->count; i++) {
+        header->tensors[i] = fa_tensor_to_wire(payload->items[i].tensor);
+        header->whole.tensors[i] = &header->tensors[i];
+    }
+    header->whole.n_tensors = payload->count;
+    return true;
+}
+
+static bool list_metrics(fa_push_header *header, const fa_update *update, fa_error *err)
+{
+    header->metrics = calloc(update->metric_count + 1, sizeof *header->metrics);
+    header->whole.metrics = calloc(update->metric_count + 1, sizeof *header->whole.metrics);
+    if (!header->metrics || !header->whole.metrics) {
+        return fa_fail_memory(err);
+    }
+    for (size_t i = 0; i < update->metric_count; i++) {
+        const fa_figure *metric = &update->metrics[i];
+        if (!metric->name || !fa_text_is_plain(metric->name)) {
+            return fa_fail(err, FA_BAD_METRIC, "the name of metric %zu is not plain UTF-8 text", i);
+        }
+        fedagg__v1__push_header__metrics_entry__init(&header->metrics[i]);
+        header->metrics[i].key = (char *)metric->name;
+        header->metrics[i].value = metric->value;
+        header->whole.metrics[i] = &header->metrics[i];
+    }
+    header->whole.n_metrics = update->metric_count;
+    return true;
+}
+
+bool fa_push_header_init(fa_push_header *header, const fa_update *update, const fa_payload *payload,
+                         fa_error *err)
+{
+    *header = (fa_push_header){.whole = FEDAGG__V1__PUSH_HEADER__INIT};
+    header->whole.round = update->round;
+    header->whole.weighting_case = FEDAGG__V1__PUSH_HEADER__WEIGHTING_WEIGHT;
+    header->whole.weight = update->weight;
+    header->whole.delta = update->delta;
+    if (update->has_base_version) {
+        header->whole.base_case = FEDAGG__V1__PUSH_HEADER__BASE_BASE_VERSION;
+        header->whole.base_version = update->base_version;
+    }
+    return list_tensors(header, payload, err) && list_metrics(header, update, err);
+}
+
+void fa_push_header_clear(fa_push_header *header)
+{
+    free(header->whole.tensors);
+    free(header->whole.metrics);
+    free(header->tensors);
+    free(header->metrics);
+    *header = (fa_push_header){0};
+}
+
+/* Gives `part` as many of the next `count` tensors as fit beside what it holds. */
+static void fill(Fedagg__V1__PushHeader *part, Fedagg__V1__Tensor **tensors, size_t count)
+{
+    part->tensors = tensors;
+    part->n_tensors = 0;
+    part->more = true;
+    size_t size = FIELD_OVERHEAD + protobuf_c_message_get_packed_size(&part->base);
+    for (; part->n_tensors < count; part->n_tensors++) {
+        size += FIELD_OVERHEAD + protobuf_c_message_get_packed_size(&tensors[part->n_tensors]->base);
+        if (size > FA_RPC_SMALL_MESSAGE) {
+            return;
+        }
+    }
+    part->more = false;
+}
+
+void fa_push_header_send(const fa_push_header *header, fa_call *call)
+{
+    Fedagg__V1__PushHeader part = header->whole;
+    Fedagg__V1__PushRequest request = FEDAGG__V1__PUSH_REQUEST__INIT;
+    request.part_case = FEDAGG__V1__PUSH_REQUEST__PART_HEADER;
+    request.header = &part;
+    size_t sent = 0;
+    do {
+        fill(&part, header->whole.tensors + sent, header->whole.n_tensors - sent);
+        fa_call_send(call, &request.base);
+        sent += part.n_tensors;
+        fedagg__v1__push_header__init(&part);
+    } while (sent < header->whole.n_tensors);
+}

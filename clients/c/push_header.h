@@ -1,0 +1,20 @@
+/* An update's header in its wire form, built once for all attempts. */
+#pragma once
+
+#include "clients/c/payload.h"
+#include "fedagg/client.h"
+#include "rpc/aggregator.h"
+
+typedef struct {
+    Fedagg__V1__PushHeader whole; /* its `tensors` and `metrics` point into these: */
+    Fedagg__V1__Tensor *tensors;
+    Fedagg__V1__PushHeader__MetricsEntry *metrics;
+} fa_push_header;
+
+/* Borrows every name and shape. Call fa_push_header_clear even if it fails. */
+bool fa_push_header_init(fa_push_header *header, const fa_update *update, const fa_payload *payload,
+                         fa_error *err);
+void fa_push_header_clear(fa_push_header *header);
+
+/* In messages small enough that the server never refuses one for want of memory. */
+void fa_push_header_send(const fa_push_header *header, fa_call *call);

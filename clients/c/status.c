@@ -1,0 +1,35 @@
+#include "clients/c/exchange.h"
+#include "core/checked.h"
+
+typedef struct {
+    fa_exchange exchange;
+    fa_kept_status *status;
+} inquiry;
+
+static bool begin(fa_exchange *exchange, fa_error *err)
+{
+    (void)err;
+    Fedagg__V1__StatusRequest request = FEDAGG__V1__STATUS_REQUEST__INIT;
+    fa_call_send(exchange->call, &request.base);
+    fa_call_end(exchange->call);
+    return true;
+}
+
+static bool on_message(fa_exchange *exchange, const ProtobufCMessage *message, fa_error *err)
+{
+    inquiry *self = FA_OWNER(exchange, inquiry, exchange);
+    exchange->answered = fa_keep_status(self->status, (const Fedagg__V1__Status *)message, err);
+    return exchange->answered;
+}
+
+bool fa_client_fetch_status(fa_client *client, fa_kept_status *status, fa_error *err)
+{
+    static const fa_exchange_steps steps = {&fa_method_status, begin, on_message};
+    inquiry self = {.exchange = {client, &steps}, .status = status};
+    return fa_exchange_run(&self.exchange, err);
+}
+
+const fa_status *fa_client_status(fa_client *client, fa_error *err)
+{
+    return fa_client_fetch_status(client, &client->status, err) ? &client->status.view : NULL;
+}

@@ -1,0 +1,89 @@
+#include <inttypes.h>
+
+#include "clients/c/exchange.h"
+
+static bool begin(fa_exchange *exchange, fa_error *err)
+{
+    (void)err;
+    fa_client *client = exchange->client;
+    Fedagg__V1__WaitRequest request = FEDAGG__V1__WAIT_REQUEST__INIT;
+    request.client = (char *)client->options.name;
+    request.run_id = client->run.text;
+    request.after_round = client->given_round;
+    request.pushed_round = client->pushed_round;
+    fa_call_send(exchange->call, &request.base);
+    fa_call_end(exchange->call);
+    return true;
+}
+
+static bool answer(fa_exchange *exchange, fa_task task, fa_error *err)
+{
+    fa_client *client = exchange->client;
+    if (!fa_run_id_adopt(&client->run, task.run_id, err)) {
+        return false;
+    }
+    client->task = task;
+    client->task.run_id = client->run.text;
+    exchange->answered = true;
+    return true;
+}
+
+static fa_task task_of(fa_task_kind kind, const Fedagg__V1__Task *wire)
+{
+    return (fa_task){kind, wire->run_id, wire->round, wire->base_version, wire->rounds};
+}
+
+static bool on_task(fa_exchange *exchange, const Fedagg__V1__Task *wire, fa_error *err)
+{
+    fa_client *client = exchange->client;
+    if (wire->round <= client->given_round) {
+        return fa_fail(err, FA_MALFORMED, "expected a task after round %" PRIu64 ", got one for %" PRIu64,
+                       client->given_round, wire->round);
+    }
+    if (!answer(exchange, task_of(FA_TASK_TRAIN, wire), err)) {
+        return false;
+    }
+    client->given_round = wire->round;
+    return true;
+}
+
+static bool on_resend(fa_exchange *exchange, const Fedagg__V1__Task *wire, fa_error *err)
+{
+    fa_client *client = exchange->client;
+    if (client->pushed_round == 0 || wire->round != client->pushed_round) {
+        return fa_fail(err, FA_MALFORMED, "the server wants round %" PRIu64 " again, which was not pushed",
+                       wire->round);
+    }
+    /* Asked once only, so that a caller who no longer has the update waits rather than spins. */
+    client->pushed_round = 0;
+    return answer(exchange, task_of(FA_TASK_RESEND, wire), err);
+}
+
+static bool on_finished(fa_exchange *exchange, const Fedagg__V1__Finished *wire, fa_error *err)
+{
+    fa_task task = {.kind = FA_TASK_FINISHED, .run_id = wire->run_id, .version = wire->version};
+    return answer(exchange, task, err);
+}
+
+static bool on_message(fa_exchange *exchange, const ProtobufCMessage *message, fa_error *err)
+{
+    const Fedagg__V1__WaitResponse *response = (const Fedagg__V1__WaitResponse *)message;
+    switch (response->answer_case) {
+    case FEDAGG__V1__WAIT_RESPONSE__ANSWER_TASK:
+        return on_task(exchange, response->task, err);
+    case FEDAGG__V1__WAIT_RESPONSE__ANSWER_RESEND:
+        return on_resend(exchange, response->resend, err);
+    case FEDAGG__V1__WAIT_RESPONSE__ANSWER_FINISHED:
+        return on_finished(exchange, response->finished, err);
+    default: /* a heartbeat, or something from a newer server */
+        exchange->progressed = true;
+        return true;
+    }
+}
+
+const fa_task *fa_client_next_task(fa_client *client, fa_error *err)
+{
+    static const fa_exchange_steps steps = {&fa_method_wait, begin, on_message};
+    fa_exchange exchange = {client, &steps};
+    return fa_client_require_name(client, err) && fa_exchange_run(&exchange, err) ? &client->task : NULL;
+}
