@@ -3,8 +3,6 @@
  * client only finds out whether anything is there. */
 #include "cli/remote.h"
 
-#include <string.h>
-
 #include "core/clock.h"
 
 #define FIRST_PATIENCE (3 * FA_SECOND)
@@ -31,13 +29,10 @@ static void show_progress(void *context, uint64_t done, uint64_t total)
 static void show_notice(void *context, const char *text)
 {
     fa_remote *remote = context;
-    fa_error notice;
+    fa_error notice; /* whose message is scrubbed */
     fa_error_set(&notice, FA_UNAVAILABLE, "%s", text);
-    if (strcmp(notice.message, remote->last_notice.message) != 0) {
-        fa_progress_clear(&remote->progress);
-        fprintf(stderr, "fedagg: %s\n", notice.message);
-        remote->last_notice = notice;
-    }
+    fa_progress_clear(&remote->progress);
+    fprintf(stderr, "fedagg: %s\n", notice.message);
 }
 
 static bool reach(fa_client_options options, uint64_t patience, fa_error *err)

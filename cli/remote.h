@@ -24,7 +24,6 @@ extern const fa_option fa_remote_options[3];
 typedef struct {
     fa_client *client;
     fa_progress progress;
-    fa_error last_notice;
 } fa_remote;
 
 /* Opens a client, with no `name` unless it is to push, once the server has answered. */

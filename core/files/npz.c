@@ -90,7 +90,7 @@ static bool add_array(fa_model *model, zip_t *archive, size_t index, fa_error *e
 {
     zip_stat_t entry;
     fa_path name;
-    if (zip_stat_index(archive, index, 0, &entry) != 0) {
+    if (zip_stat_index(archive, index, ZIP_FL_ENC_RAW, &entry) != 0) {
         return damaged(zip_get_error(archive), err);
     }
     if (!name_tensor(entry.name, &name, err)) {

@@ -111,10 +111,10 @@ static const fa_option report_options[] = {
      .help = "The least serious events to log on standard error."},
     {"trace", FA_OPTION_TEXT, FIELD(meter.trace_path), "FILE",
      .help = "Write each request's spans to this file, which Perfetto opens."},
-    {"cost-accessors", FA_OPTION_TEXT, FIELD(meter.accessors), "NAME,...",
-     .help = "The accessors through which costs are charged to requests."},
-    {"cost-measurements", FA_OPTION_TEXT, FIELD(meter.measurements), "NAME,...",
-     .help = "What is measured of each request's work."},
+    {"cost-accessors", FA_OPTION_TEXT, FIELD(meter.accessors), "NAME,...", .fallback = FA_DEFAULT_ACCESSORS,
+     .help = "Where bytes are charged: request, process or none."},
+    {"cost-measurements", FA_OPTION_TEXT, FIELD(meter.measurements), "NAME,...", .fallback = FA_DEFAULT_MEASUREMENTS,
+     .help = "What is measured of each phase of a request: wall, cpu or queue."},
 };
 
 static const fa_option plan_options[] = {
