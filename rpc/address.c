@@ -46,6 +46,12 @@ static bool split(const char *address, host_and_port *parts, fa_error *err)
     return true;
 }
 
+bool fa_address_check(const char *address, fa_error *err)
+{
+    host_and_port parts;
+    return split(address, &parts, err);
+}
+
 static struct addrinfo *resolve(const char *address, bool listening, fa_error *err)
 {
     host_and_port parts;

@@ -1,18 +1,24 @@
-/* Addresses as people write them: "host:7070", "127.0.0.1:0", "[::1]:7070", or ":7070" for every interface. */
+/* Addresses as people write them: "host:7070", "127.0.0.1:0", "[::1]:7070", or ":7070" for every interface.
+ */
 #pragma once
 
 #include <netdb.h>
 
 #include "core/names.h"
 
-/* Whether everything that the address resolves to is loopback. Fails with FA_INVALID if it cannot be understood. */
+/* Checks the form alone, and fails with FA_INVALID. */
+bool fa_address_check(const char *address, fa_error *err);
+
+/* Whether everything that the address resolves to is loopback. Fails with FA_INVALID if it cannot be
+ * understood. */
 bool fa_address_is_loopback(const char *address, bool *loopback, fa_error *err);
 
 /* Returns a non-blocking listening socket, or -1. `bound` gets the address with its real port. */
 int fa_address_listen(const char *address, fa_name *bound, fa_error *err);
 
-/* What to connect to, in order of preference, for freeaddrinfo. It may wait on the system's resolver. Fails with
- * FA_INVALID for an address that cannot be understood, and FA_UNAVAILABLE for a host that cannot be found. */
+/* What to connect to, in order of preference, for freeaddrinfo. It may wait on the system's resolver. Fails
+ * with FA_INVALID for an address that cannot be understood, and FA_UNAVAILABLE for a host that cannot be
+ * found. */
 struct addrinfo *fa_address_resolve(const char *address, fa_error *err);
 
 fa_name fa_address_name(const struct sockaddr *address, socklen_t size); /* "[::1]:7070" */

@@ -1,7 +1,8 @@
-/* One gRPC call, as either end sees it. A call belongs to its connection's event loop, and is used only there.
+/* One gRPC call, as either end sees it. A call belongs to its connection's event loop, and is used only
+ * there.
  *
- * Bulk data: a method may name a `bytes` field of its message as bulk. The bytes of that field are handed over in
- * pieces, straight from the read buffer, and can be sent with no copy. */
+ * Bulk data: a method may name a `bytes` field of its message as bulk. The bytes of that field are handed
+ * over in pieces, straight from the read buffer, and can be sent with no copy. */
 #pragma once
 
 #include <event2/event.h>
@@ -11,9 +12,9 @@
 #include "fedagg/error.h"
 
 enum {
-    FA_RPC_MAX_CHUNK = 1 << 20,               /* bulk bytes in one message */
+    FA_RPC_MAX_CHUNK = 1 << 20,                 /* bulk bytes in one message */
     FA_RPC_MAX_MESSAGE = (1 << 20) + (1 << 16), /* any message, packed */
-    FA_RPC_SMALL_MESSAGE = 32 << 10,          /* a message up to this size is never refused for want of memory */
+    FA_RPC_SMALL_MESSAGE = 32 << 10, /* a message up to this size is never refused for want of memory */
 };
 
 typedef struct fa_call fa_call;
@@ -29,36 +30,40 @@ typedef struct {
     /* Optional: what was queued is nearly all written, so it is time to queue more. */
     void (*on_writable)(void *context);
     /* Always comes, once and last; the call is then gone, and so are its references to lent memory.
-     * On the server: FA_OK if the handler finished the call (with any status), or else why it ended: FA_CANCELLED,
-     * FA_TIMEOUT, FA_UNAVAILABLE, FA_MALFORMED... On the client: the server's status, or why there is none. */
+     * On the server: FA_OK if the handler finished the call (with any status), or else why it ended:
+     * FA_CANCELLED, FA_TIMEOUT, FA_UNAVAILABLE, FA_MALFORMED... On the client: the server's status, or why
+     * there is none. */
     void (*on_close)(void *context, const fa_error *outcome);
 } fa_call_handler;
 
 typedef struct {
     const char *path; /* "/fedagg.v1.Aggregator/Push" */
     const ProtobufCMessageDescriptor *request, *response;
-    bool streams_requests;                  /* if not, the transport insists on exactly one request */
+    bool streams_requests;                /* if not, the transport insists on exactly one request */
     uint32_t request_bulk, response_bulk; /* field numbers, or 0 */
 } fa_method;
 
-/* Sending only queues. If memory runs out the call ends, and on_close says so. After the call has been finished or
- * cancelled, these do nothing. Bulk is split into messages of at most FA_RPC_MAX_CHUNK as it is written. */
+/* Sending only queues. If memory runs out the call ends, and on_close says so. After the call has been
+ * finished or cancelled, these do nothing. Bulk is split into messages of at most FA_RPC_MAX_CHUNK as it is
+ * written. */
 void fa_call_send(fa_call *call, const ProtobufCMessage *message);
 void fa_call_send_bulk(fa_call *call, const void *data, uint64_t size); /* lends `data` until on_close */
 void fa_call_send_bulk_copy(fa_call *call, const void *data, size_t size);
-void fa_call_send_bulk_file(fa_call *call, int fd, uint64_t offset, uint64_t size); /* lends `fd` until on_close */
+void fa_call_send_bulk_file(fa_call *call, int fd, uint64_t offset,
+                            uint64_t size); /* lends `fd` until on_close */
 
-/* Backpressure. Bulk is delivered only up to this many bytes from the call's start, and the peer's window follows:
- * it can get no more than a small base window ahead, which waits here in order with whatever comes after it.
- * The limit only rises. It starts at 0 on the server, and at UINT64_MAX on the client. */
+/* Backpressure. Bulk is delivered only up to this many bytes from the call's start, and the peer's window
+ * follows: it can get no more than a small base window ahead, which waits here in order with whatever comes
+ * after it. The limit only rises. It starts at 0 on the server, and at UINT64_MAX on the client. */
 void fa_call_allow(fa_call *call, uint64_t bulk_bytes);
 
-/* Whether silence from the peer counts toward the idle limit. On the server it does until the requests end, except
- * while bulk is waiting on fa_call_allow. A peer that does not take what is queued for it always counts as idle. */
+/* Whether silence from the peer counts toward the idle limit. On the server it does until the requests end,
+ * except while bulk is waiting on fa_call_allow. A peer that does not take what is queued for it always
+ * counts as idle. */
 void fa_call_expect_input(fa_call *call, bool expected);
 
-/* Server: ends the call after what is queued, with the status that `outcome` maps to (NULL for OK) and with its code
- * in the `fedagg-reason` trailer. No callback but on_close follows. */
+/* Server: ends the call after what is queued, with the status that `outcome` maps to (NULL for OK) and with
+ * its code in the `fedagg-reason` trailer. No callback but on_close follows. */
 void fa_call_finish(fa_call *call, const fa_error *outcome);
 /* Client: no more requests follow. */
 void fa_call_end(fa_call *call);
@@ -67,7 +72,7 @@ void fa_call_cancel(fa_call *call);
 
 struct event_base *fa_call_loop(const fa_call *call);
 const char *fa_call_peer(const fa_call *call); /* "127.0.0.1:50312" */
-/* Messages' bytes with their five-byte prefixes: delivered so far, and queued so far. Valid in on_close too, where
- * bytes that were queued and never written are left out. */
+/* Messages' bytes with their five-byte prefixes: delivered so far, and queued so far. Valid in on_close too,
+ * where bytes that were queued and never written are left out. */
 uint64_t fa_call_bytes_in(const fa_call *call);
 uint64_t fa_call_bytes_out(const fa_call *call);

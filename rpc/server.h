@@ -1,5 +1,5 @@
-/* A gRPC server: a listener, and event loops on threads of their own. It answers health checks and reflection itself.
- * The program must have called evthread_use_pthreads, and must ignore SIGPIPE. */
+/* A gRPC server: a listener, and event loops on threads of their own. It answers health checks and reflection
+ * itself. The program must have called evthread_use_pthreads, and must ignore SIGPIPE. */
 #pragma once
 
 #include "rpc/call.h"
@@ -30,7 +30,8 @@ const char *fa_rpc_server_address(const fa_rpc_server *server); /* as bound, wit
 size_t fa_rpc_server_connections(const fa_rpc_server *server);
 
 /* Stops accepting, sends GOAWAY, and gives open calls up to `grace` nanoseconds to end before ending them as
- * FA_UNAVAILABLE. On return every call has had its on_close. The loops still run, for work that outlives calls. */
+ * FA_UNAVAILABLE. On return every call has had its on_close. The loops still run, for work that outlives
+ * calls. */
 void fa_rpc_server_drain(fa_rpc_server *server, uint64_t grace);
 /* Drains with no grace if that is still to do, and joins the loops. Accepts NULL. */
 void fa_rpc_server_free(fa_rpc_server *server);

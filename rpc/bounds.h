@@ -1,0 +1,20 @@
+/* The transport's limits, other than those of a message in call.h. docs/transport.md lists them all. */
+#pragma once
+
+enum {
+    FA_RPC_MAX_STREAMS = 128,       /* open calls on one connection */
+    FA_RPC_MAX_HEADERS = 16 << 10,  /* one header list, as HTTP/2 counts it */
+    FA_RPC_MAX_UNPACKED = 24 << 20, /* the memory that one message may take once unpacked */
+    FA_RPC_MAX_NESTING = 16,        /* messages within messages */
+
+    FA_RPC_BASE_WINDOW = 32 << 10, /* how far a peer may run ahead of what a call can take */
+    FA_RPC_MAX_WINDOW = 16 << 20,  /* the most that an allowance adds to that */
+    FA_RPC_LOW_WATER = 16 << 10,   /* a call's queue is low at this size */
+
+    FA_RPC_MESSAGE_QUOTA = 32 << 20,     /* a server's memory for large messages that are partly received */
+    FA_RPC_HELD_QUOTA = 16 << 20,        /* its memory for bytes that have to wait, and... */
+    FA_RPC_HELD_A_CONNECTION = 64 << 10, /* ...what each open connection adds to that */
+
+    FA_RPC_SPARE_DESCRIPTORS = 64, /* left for the program's files */
+    FA_RPC_MAX_LOOPS = 256,
+};

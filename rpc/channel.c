@@ -1,0 +1,133 @@
+#include "rpc/channel.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/checked.h"
+#include "core/clock.h"
+#include "rpc/address.h"
+#include "rpc/dialer.h"
+#include "rpc/requester.h"
+#include "rpc/stream.h"
+
+/* A relay may drop a quiet connection without a word. Making a new one costs less than finding that out. */
+static const uint64_t stale_after = 2 * FA_SECOND;
+
+struct fa_channel {
+    fa_endpoint endpoint;
+    char *server;
+    fa_connection *current; /* for new calls; earlier ones may still be finishing theirs */
+    fa_dialer *dialer;      /* while `current` has no socket */
+    bool freeing;
+};
+
+static void forget_current(fa_channel *channel)
+{
+    fa_dialer_free(channel->dialer);
+    channel->dialer = NULL;
+    channel->current = NULL;
+}
+
+static void on_gone(fa_endpoint *endpoint, fa_connection *connection)
+{
+    fa_channel *channel = FA_OWNER(endpoint, fa_channel, endpoint);
+    if (connection == channel->current) {
+        forget_current(channel);
+    }
+}
+
+static void on_dialled(void *context, int fd, const fa_error *err)
+{
+    fa_channel *channel = context;
+    if (fd >= 0) {
+        fa_connection_attach(channel->current, fd);
+    } else {
+        fa_connection_fail(channel->current, err);
+    }
+    fa_dialer_free(channel->dialer);
+    channel->dialer = NULL;
+}
+
+static bool is_usable(fa_connection *connection)
+{
+    if (connection->call_count == 0) {
+        if (fa_now() - connection->idle_since > stale_after) {
+            return false;
+        }
+        fa_connection_catch_up(connection);
+    }
+    return !fa_connection_has_failed(connection) &&
+           nghttp2_session_check_request_allowed(connection->session);
+}
+
+static bool ensure_connection(fa_channel *channel, fa_error *err)
+{
+    if (channel->current && is_usable(channel->current)) {
+        return true;
+    }
+    if (channel->current) {
+        fa_connection_retire(channel->current);
+        forget_current(channel);
+    }
+    fa_endpoint *endpoint = &channel->endpoint;
+    channel->dialer =
+        fa_dialer_create(endpoint->loop, channel->server, endpoint->idle_timeout, on_dialled, channel, err);
+    channel->current = channel->dialer ? fa_connection_create(endpoint, channel->server, err) : NULL;
+    if (!channel->current) {
+        forget_current(channel);
+    }
+    return channel->current != NULL;
+}
+
+fa_call *fa_channel_call(fa_channel *channel, const fa_method *method, const fa_call_handler *handler,
+                         void *context, uint64_t timeout, fa_error *err)
+{
+    if (channel->freeing) {
+        fa_error_set(err, FA_CANCELLED, "the channel is closed");
+        return NULL;
+    }
+    fa_call *call = ensure_connection(channel, err) ? fa_call_create(channel->current, err) : NULL;
+    if (!call) {
+        return NULL;
+    }
+    call->handler = handler;
+    call->context = context;
+    fa_call_set_method(call, method);
+    if (timeout) {
+        fa_call_set_timeout(call, timeout);
+    }
+    fa_call_mark_due(call);
+    return call;
+}
+
+fa_channel *fa_channel_create(struct event_base *loop, const fa_channel_options *options, fa_error *err)
+{
+    if (!fa_address_check(options->server, err)) {
+        return NULL;
+    }
+    fa_channel *channel = calloc(1, sizeof *channel);
+    if (!channel) {
+        fa_error_set(err, FA_NO_MEMORY, "out of memory");
+        return NULL;
+    }
+    channel->endpoint = (fa_endpoint){
+        .role = &fa_requester_role, .loop = loop, .idle_timeout = options->idle_timeout, .on_gone = on_gone};
+    channel->server = strdup(options->server);
+    if (!fa_endpoint_init(&channel->endpoint, err) || !(channel->server || fa_fail_memory(err))) {
+        fa_channel_free(channel);
+        return NULL;
+    }
+    return channel;
+}
+
+void fa_channel_free(fa_channel *channel)
+{
+    if (!channel) {
+        return;
+    }
+    channel->freeing = true;
+    fa_endpoint_close_all(&channel->endpoint, &(fa_error){FA_CANCELLED, "the channel is closed"});
+    fa_endpoint_clear(&channel->endpoint);
+    free(channel->server);
+    free(channel);
+}

@@ -1,0 +1,6 @@
+/* The standard reflection service, under both of its names. It describes the .proto files in this build. */
+#pragma once
+
+#include "rpc/server.h"
+
+extern const fa_route fa_reflection_routes[2]; /* they need no service */

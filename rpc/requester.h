@@ -1,0 +1,6 @@
+/* The client's role: from a call to its request's headers, and from the answer's headers to its outcome. */
+#pragma once
+
+#include "rpc/connection.h"
+
+extern const fa_role fa_requester_role;

@@ -1,0 +1,18 @@
+/* Unpacking a message from a peer, with the checks that protobuf-c leaves out. */
+#pragma once
+
+#include <protobuf-c/protobuf-c.h>
+
+#include "fedagg/error.h"
+
+/* The memory of unpacked messages, freed all at once. A zeroed arena is empty. */
+typedef struct {
+    struct fa_arena_block *blocks;
+    size_t total;
+} fa_arena;
+
+/* Fails with FA_MALFORMED, also for a string that is not UTF-8 or holds a NUL, and with FA_LIMIT_EXCEEDED
+ * beyond FA_RPC_MAX_UNPACKED or FA_RPC_MAX_NESTING. Clear the arena in either case. */
+ProtobufCMessage *fa_unpack(const ProtobufCMessageDescriptor *type, const uint8_t *data, size_t size,
+                            fa_arena *arena, fa_error *err);
+void fa_arena_clear(fa_arena *arena);

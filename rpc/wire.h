@@ -1,0 +1,66 @@
+/* A connection's socket, and the batch of bytes on its way into it. Nothing else in the transport reads or
+ * writes a socket. It never raises SIGPIPE. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "rpc/buffer.h"
+
+enum {
+    FA_WIRE_SMALL = 2 << 10 /* spans up to this size are copied, and larger ones are borrowed */
+};
+
+/* Bytes in memory, or where `data` is NULL, in a file. */
+typedef struct {
+    const uint8_t *data;
+    int fd;
+    uint64_t offset, size;
+} fa_span;
+
+/* Returns the first `size` bytes of a span, and leaves it the rest. */
+static inline fa_span fa_span_cut(fa_span *span, uint64_t size)
+{
+    fa_span front = *span;
+    front.size = size;
+    span->data = span->data ? span->data + size : NULL;
+    span->offset += size;
+    span->size -= size;
+    return front;
+}
+
+typedef struct {
+    int fd; /* -1 until there is a socket */
+    bool sigpipe_ignored;
+    fa_buffer segments, copies;
+    size_t next; /* the first segment that is not all written */
+    /* Places in the stream of outgoing bytes. */
+    uint64_t queued, written, acknowledged, batch_start;
+} fa_wire;
+
+/* `quota` pays for what fa_wire_return has to copy. */
+void fa_wire_init(fa_wire *wire, fa_quota *quota, bool sigpipe_ignored);
+void fa_wire_attach(fa_wire *wire, int fd);
+void fa_wire_close(fa_wire *wire);
+
+/* Returns the bytes read, 0 if there are none for now, or -1 if the connection has ended. */
+ssize_t fa_wire_read(fa_wire *wire, uint8_t *buffer, size_t capacity, fa_error *err);
+
+/* Adds to the batch. `owner` is any pointer that stands for whose bytes these are, or NULL. */
+bool fa_wire_add(fa_wire *wire, fa_span span, const void *owner, fa_error *err);
+bool fa_wire_add_copy(fa_wire *wire, const void *data, size_t size, fa_error *err);
+bool fa_wire_is_full(const fa_wire *wire); /* no more should be added until the batch is written */
+/* Writes as much as the socket takes. */
+bool fa_wire_write(fa_wire *wire, fa_error *err);
+
+static inline bool fa_wire_is_empty(const fa_wire *wire)
+{
+    return wire->written == wire->queued;
+}
+
+/* Stops borrowing from `owner`, by copying what is still to be written: a frame that has begun must be
+ * completed. After a failure the wire can only be closed. */
+bool fa_wire_return(fa_wire *wire, const void *owner, fa_error *err);
+uint64_t fa_wire_unwritten(const fa_wire *wire, const void *owner);
+
+/* Brings `acknowledged` up to date, and returns it: how much of the stream the peer's system has taken. */
+uint64_t fa_wire_acknowledged(fa_wire *wire);
