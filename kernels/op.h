@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/factory.h"
+#include "kernels/sample.h"
 
 #define FA_OP_FEDAVG "FedAvg"
 #define FA_OP_MEAN "Mean"
@@ -38,11 +39,22 @@ typedef enum {
 typedef struct {
     const char *name;
 
-    /* Fails as fa_tensor_measure does, or with FA_SHAPE_MISMATCH or FA_TYPE_MISMATCH, in a sentence that names
-     * the tensor with what was expected and what came. */
+    /* Fails as fa_tensor_measure does, or with FA_SHAPE_MISMATCH or FA_TYPE_MISMATCH, in a sentence that
+     * names the tensor with what was expected and what came. */
     bool (*infer_abstract)(const fa_operands *operands, fa_abstract *abstract, fa_error *err);
     /* Optional. */
     fa_known_value (*infer_value)(const fa_operands *operands, const fa_abstract *abstract);
+
+    /* Fills in a sample's arrays and figures from its params-info and plan. */
+    bool (*make_sample)(fa_sample *sample, fa_error *err);
+    /* The two evaluators, which each leave their result in the sample's output. The first works from the op's
+     * definition, and shares no code with any kernel. The second launches a kernel as the server would. */
+    void (*evaluate_reference)(fa_sample *sample);
+    void (*evaluate_kernel)(fa_sample *sample, const fa_kernel *kernel);
 } fa_op;
 
 const fa_op *fa_op_find(const char *name); /* or NULL */
+
+/* What a tensor of the model is summed in: `accumulate` for floats, FA_EXACT for 64-bit integers, else f64.
+ */
+fa_dtype fa_sum_dtype(fa_dtype model, fa_dtype accumulate);

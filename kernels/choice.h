@@ -1,0 +1,7 @@
+/* Which of several kernels for one params-info should run. */
+#pragma once
+
+#include "fedagg/kernel.h"
+
+/* The higher wins. No two kernels that may be registered together for one params-info score the same. */
+unsigned fa_kernel_score(const fa_kernel *kernel, fa_backend preferred);

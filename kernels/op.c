@@ -1,0 +1,29 @@
+#include "kernels/op.h"
+
+#include "core/registry.h"
+#include "kernels/fedavg/fedavg.h"
+#include "kernels/mean/mean.h"
+#include "kernels/peak/peak.h"
+
+static const fa_op ops[] = {
+    {FA_OP_FEDAVG, fa_fedavg_infer_abstract, fa_fedavg_infer_value, fa_fedavg_make_sample,
+     fa_fedavg_evaluate_reference, fa_fedavg_evaluate_kernel},
+    {FA_OP_MEAN, fa_mean_infer_abstract, fa_mean_infer_value, fa_mean_make_sample, fa_mean_evaluate_reference,
+     fa_mean_evaluate_kernel},
+    {FA_OP_PEAK, fa_peak_infer_abstract, fa_peak_infer_value, fa_peak_make_sample, fa_peak_evaluate_reference,
+     fa_peak_evaluate_kernel},
+};
+
+const fa_op *fa_op_find(const char *name)
+{
+    static const fa_registry registry = FA_REGISTRY("op", ops);
+    return fa_registry_find(&registry, name);
+}
+
+fa_dtype fa_sum_dtype(fa_dtype model, fa_dtype accumulate)
+{
+    if (fa_dtype_is_float(model)) {
+        return accumulate;
+    }
+    return model == FA_I64 || model == FA_U64 ? FA_EXACT : FA_F64;
+}

@@ -1,0 +1,7 @@
+#pragma once
+
+#include "fedagg/kernel.h"
+
+/* Compares the two evaluators of a kernel's op on seeded samples, at lengths below, at and above every tile.
+ * The kernel must be one that this CPU can run. A difference is an FA_CORRUPT error that says where. */
+bool fa_kernel_self_test(const fa_kernel *kernel, fa_error *err);
