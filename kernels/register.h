@@ -68,8 +68,9 @@ fa_kernel fa_create_plain(const fa_registration *row);
     X(FA_F64, __VA_ARGS__) X(FA_F32, __VA_ARGS__) X(FA_F16, __VA_ARGS__) X(FA_BF16, __VA_ARGS__)
 #define FA_SMALL_INTEGERS(X, ...)                                                                            \
     X(FA_I32, __VA_ARGS__)                                                                                   \
-    X(FA_I16, __VA_ARGS__) X(FA_I8, __VA_ARGS__) X(FA_U32, __VA_ARGS__) X(FA_U16, __VA_ARGS__)               \
-        X(FA_U8, __VA_ARGS__) X(FA_BOOL, __VA_ARGS__)
+    X(FA_I16, __VA_ARGS__)                                                                                   \
+    X(FA_I8, __VA_ARGS__) X(FA_U32, __VA_ARGS__) X(FA_U16, __VA_ARGS__) X(FA_U8, __VA_ARGS__)                \
+        X(FA_BOOL, __VA_ARGS__)
 #define FA_WIDE_INTEGERS(X, ...) X(FA_I64, __VA_ARGS__) X(FA_U64, __VA_ARGS__)
 #define FA_SUMS(X, ...) X(FA_F64, __VA_ARGS__) X(FA_F32, __VA_ARGS__)
 

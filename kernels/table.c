@@ -10,12 +10,34 @@
     X(fa_sparse_f32_reference)                                                                               \
     X(fa_rows_f64_reference)                                                                                 \
     X(fa_rows_f32_reference)                                                                                 \
+    X(fa_sparse_f64_scatter)                                                                                 \
+    X(fa_sparse_f32_scatter)                                                                                 \
     X(fa_mean_reference)                                                                                     \
     X(fa_mean_integer_reference)                                                                             \
     X(fa_mean_exact_reference)                                                                               \
     X(fa_peak_reference)
 
-#define FAMILIES(X) PORTABLE_FAMILIES(X)
+/* Those of kernels/simd, which every instruction set has. */
+#define SIMD_FAMILIES(X, isa)                                                                                \
+    X(fa_dense_##isa)                                                                                        \
+    X(fa_blocks_##isa) X(fa_rows_f64_##isa) X(fa_rows_f32_##isa) X(fa_mean_##isa) X(fa_peak_##isa)
+
+#if defined(__x86_64__)
+#define NATIVE_FAMILIES(X) SIMD_FAMILIES(X, avx2) SIMD_FAMILIES(X, avx512)
+#elif defined(__aarch64__)
+#define NATIVE_FAMILIES(X) SIMD_FAMILIES(X, neon)
+#else
+#define NATIVE_FAMILIES(X)
+#endif
+
+/* A cross-compiled self-test has no OpenBLAS to link with. */
+#if defined(FA_WITHOUT_BLAS)
+#define BLAS_FAMILIES(X)
+#else
+#define BLAS_FAMILIES(X) X(fa_axpy_blas) X(fa_gemv_blas)
+#endif
+
+#define FAMILIES(X) PORTABLE_FAMILIES(X) BLAS_FAMILIES(X) NATIVE_FAMILIES(X)
 
 #define DECLARE(family) extern const fa_family family;
 #define ADDRESS(family) &(family),

@@ -1,0 +1,126 @@
+/* FedAvg over the operations of kernels/simd/vector.h. Include it after an instruction set's header.
+ *
+ * Folding is bound by memory, so the aim is to touch the sum as little as possible: a tile of it stays in
+ * registers while every update of the batch is added, and each stream is prefetched well ahead. */
+#pragma once
+
+#include "kernels/fedavg/fedavg.h"
+#include "kernels/simd/vector.h"
+
+enum {
+    FOLD_VECTORS = 8,
+    FOLD_TILE = FOLD_VECTORS * FA_LANES,
+    VALUES_AHEAD = 1024, /* bytes */
+    SUM_AHEAD = 2048,
+    ROWS_AHEAD = 8,
+};
+
+/* Folds `vectors` vectors, from element `at`. */
+FA_SIMD void fold_vectors(const fa_fold_args *args, const double *weights, size_t at, size_t vectors,
+                          fa_dtype wire, fa_dtype sum)
+{
+    void *output = fa_output_at(sum, args->sum, at);
+    fa_prefetch(output, SUM_AHEAD, vectors * FA_LANES * fa_element_size(sum));
+    fa_vector totals[FOLD_VECTORS];
+#pragma GCC unroll 8
+    for (size_t v = 0; v < vectors; v++) {
+        totals[v] = args->overwrite ? fa_vector_splat(FA_EMPTY_SUM)
+                                    : fa_vector_load(sum, fa_input_at(sum, output, v * FA_LANES));
+    }
+    for (size_t k = 0; k < args->batch; k++) {
+        const void *values = fa_input_at(wire, args->values[k], at);
+        fa_prefetch(values, VALUES_AHEAD, vectors * FA_LANES * fa_element_size(wire));
+        fa_vector weight = fa_vector_splat(weights[k]);
+#pragma GCC unroll 8
+        for (size_t v = 0; v < vectors; v++) {
+            totals[v] = fa_vector_multiply_add(
+                weight, fa_vector_load(wire, fa_input_at(wire, values, v * FA_LANES)), totals[v]);
+        }
+    }
+#pragma GCC unroll 8
+    for (size_t v = 0; v < vectors; v++) {
+        fa_vector_store(sum, fa_output_at(sum, output, v * FA_LANES), totals[v]);
+    }
+}
+
+/* The tail is fused too, so an element's bits do not depend on where a piece ends. */
+FA_SIMD void fold_range(const fa_fold_args *args, const double *weights, size_t at, size_t end, fa_dtype wire,
+                        fa_dtype sum)
+{
+    for (; at + FOLD_TILE <= end; at += FOLD_TILE) {
+        fold_vectors(args, weights, at, FOLD_VECTORS, wire, sum);
+    }
+    for (; at + 2 * (size_t)FA_LANES <= end; at += 2 * (size_t)FA_LANES) {
+        fold_vectors(args, weights, at, 2, wire, sum);
+    }
+    for (; at < end; at++) {
+        double total = args->overwrite ? FA_EMPTY_SUM : fa_element_load(sum, args->sum, at);
+        for (size_t k = 0; k < args->batch; k++) {
+            total = fma(weights[k], fa_element_load(wire, args->values[k], at), total);
+        }
+        fa_element_store(sum, args->sum, at, total);
+    }
+}
+
+FA_SIMD void fold_dense(const fa_launch *launch, fa_dtype wire, fa_dtype sum)
+{
+    fold_range(&launch->fold, launch->fold.weights, 0, launch->fold.count, wire, sum);
+}
+
+/* A block is a dense fold of i8, with its scale taken into the weight. */
+FA_SIMD void fold_blocks(const fa_launch *launch, fa_dtype sum)
+{
+    const fa_fold_args *args = &launch->fold;
+    for (size_t block = 0, at = 0; at < args->count; block++, at += args->block) {
+        double weights[FA_MAX_BATCH];
+        for (size_t k = 0; k < args->batch; k++) {
+            weights[k] = args->weights[k] * fa_element_load(FA_F32, args->keys[k], block);
+        }
+        fold_range(args, weights, at, fa_min(at + args->block, args->count), FA_I8, sum);
+    }
+}
+
+/* Not fold_range, whose prefetching would fetch the rows that follow, which were not sent. */
+FA_SIMD void fold_row(void *output, const void *values, size_t width, double weight, fa_dtype wire,
+                      fa_dtype sum)
+{
+    size_t at = 0;
+    for (; at + FA_LANES <= width; at += FA_LANES) {
+        void *total = fa_output_at(sum, output, at);
+        fa_vector value = fa_vector_load(wire, fa_input_at(wire, values, at));
+        fa_vector_store(sum, total,
+                        fa_vector_multiply_add(fa_vector_splat(weight), value, fa_vector_load(sum, total)));
+    }
+    for (; at < width; at++) {
+        fa_element_store(sum, output, at,
+                         fma(weight, fa_element_load(wire, values, at), fa_element_load(sum, output, at)));
+    }
+}
+
+FA_SIMD void *row_of_entry(const fa_fold_args *args, size_t entry, fa_dtype index, fa_dtype sum)
+{
+    return fa_output_at(sum, args->sum, (size_t)fa_index_load(index, args->keys[0], entry) * args->stride);
+}
+
+FA_SIMD void fold_rows(const fa_fold_args *args, fa_dtype wire, fa_dtype index, fa_dtype sum)
+{
+    size_t prefetched = fa_min(args->width * fa_element_size(sum), SUM_AHEAD);
+    for (size_t entry = 0; entry < args->count; entry++) {
+        if (entry + ROWS_AHEAD < args->count) {
+            fa_prefetch(row_of_entry(args, entry + ROWS_AHEAD, index, sum), 0, prefetched);
+        }
+        fold_row(row_of_entry(args, entry, index, sum),
+                 fa_input_at(wire, args->values[0], entry * args->width), args->width, args->weights[0], wire,
+                 sum);
+    }
+}
+
+FA_SIMD void rows_into_f64(const fa_launch *launch, fa_dtype wire, fa_dtype index)
+{
+    fold_rows(&launch->fold, wire, index, FA_F64);
+}
+
+FA_SIMD void rows_into_f32(const fa_launch *launch, fa_dtype wire, fa_dtype index)
+{
+    fold_rows(&launch->fold, wire, index, FA_F32);
+}

@@ -1,0 +1,36 @@
+/* The SIMD kernels are written once, over the few operations below. Each instruction set's header defines
+ * them, and its C file then includes the kernels' bodies and registers them.
+ *
+ * Arithmetic is in f64 whatever the types in memory, so every instruction set gives the same bits.
+ * Addresses may have any alignment.
+ *
+ *   FA_SIMD                               goes before each function that uses these
+ *   fa_vector                             FA_LANES doubles
+ *   fa_vector_splat(x)
+ *   fa_vector_load(dtype, address)        from any float type, or i8
+ *   fa_vector_store(dtype, address, v)    to any float type, rounded once; v is finite in that type
+ *   fa_vector_add, _multiply, _divide(a, b), _multiply_add(a, b, c), _clamp(v, limit)
+ *   fa_bits                               a register of unsigned integers, of any one size
+ *   fa_bits_max(dtype, peak, address)     the larger of `peak` and the magnitude bits found there, by lane */
+#pragma once
+
+#include "kernels/element.h"
+
+enum {
+    FA_CACHE_LINE = 64
+};
+
+/* No instruction set here rounds f64 to 16 bits in one step. So these low bits are dropped first, and the
+ * lowest bit that stays is set if any of them was. That leaves 13 bits of fraction, which pass through f32
+ * unchanged (even as a subnormal, down to well below bf16's range), and which round to 16 bits as the whole
+ * would have. */
+#define FA_DROPPED_BITS ((INT64_C(1) << 39) - 1)
+
+/* A hint, which cannot fault: it may reach past a piece's end, where the next piece usually is. */
+FA_INLINE void fa_prefetch(const void *address, size_t ahead, size_t bytes)
+{
+#pragma GCC unroll 8
+    for (size_t line = 0; line < bytes; line += FA_CACHE_LINE) {
+        __builtin_prefetch((const char *)address + ahead + line);
+    }
+}
