@@ -1,7 +1,8 @@
 /* Cost accounting: what each request took, in time by phase and in bytes.
  *
- * A request owns a cost record and a stack of spans. It passes between threads, but only one uses it at a time.
- * Every function here accepts a NULL request and then does nothing, so accounting can never fail a call. */
+ * A request owns a cost record and a stack of spans. It passes between threads, but only one uses it at a
+ * time. Every function here accepts a NULL request and then does nothing, so accounting can never fail a
+ * call. */
 #pragma once
 
 #include <stddef.h>
@@ -25,25 +26,39 @@ typedef enum {
     FA_BYTES_KINDS
 } fa_bytes_kind;
 
+/* An accessor decides where charged bytes go, and a measurement what kind of time is taken. Both are constant
+ * and need no freeing. An unknown name gives NULL. */
+typedef struct fa_accessor fa_accessor;
+typedef struct fa_measurement fa_measurement;
+
+const fa_accessor *fa_accessor_named(const char *name);
+const fa_measurement *fa_measurement_named(const char *name);
+
 typedef uint32_t fa_span_id; /* 0 is no span */
 
-/* Names and outcomes are borrowed for the meter's life, and come from a small fixed set: they become metric labels. */
+/* Names and outcomes are borrowed for the meter's life, and come from a small fixed set: they become metric
+ * labels. */
 
 /* Opens the root span, "Push". */
 fa_request *fa_request_begin(fa_meter *meter, const char *name);
-/* The call is over: unwinds the stack, and reports the record so far under "ok" or a reason. */
+/* The call is over: unwinds the stack, and reports the record so far under "ok" or a reason. The record
+ * starts again from nothing. This thread's turn for the request ends too, so it can be handed on at once. */
 void fa_request_end(fa_request *request, const char *outcome);
-/* Reports whatever was charged since the end, such as a share of a fold. */
+/* Reports whatever was charged since the end, such as a share of a fold. A request that has not ended
+ * ends as "cancelled". */
 void fa_request_free(fa_request *request);
 
-/* A span is a phase in wall time, and may last across callbacks: "Receive" under the root is "Push::Receive". */
+/* A span is a phase in wall time, and may last across callbacks: "Receive" under the root is "Push::Receive".
+ * Gives 0 if the stack or the record is full, and the time then counts as the enclosing span's own. */
 fa_span_id fa_span_push(fa_request *request, const char *name);
 /* Ends that span and all above it. Does nothing if it has ended. */
 void fa_span_pop(fa_request *request, fa_span_id id);
+/* A pop and a push at the same instant, for one reading of the clock. */
+fa_span_id fa_span_next(fa_request *request, fa_span_id ending, const char *name);
 
-/* A turn is a stretch of one thread's work for a request. During it the request is the thread's current one, and the
- * configured measurements run, to be charged to the top span. `queued_at` is the fa_now of when the work was handed
- * to this thread, or 0. Turns do not nest. */
+/* A turn is a stretch of one thread's work for a request. During it the request is the thread's current one,
+ * and the configured measurements run, to be charged to the top span. `queued_at` is the fa_now of when the
+ * work was handed to this thread, or 0. Turns do not nest. */
 void fa_turn_begin(fa_request *request, uint64_t queued_at);
 void fa_turn_end(void);
 
@@ -60,10 +75,14 @@ typedef struct {
     const char *phase, *op; /* charged as Push::PHASE::OP */
     uint64_t started;       /* fa_now */
     uint64_t wall, cpu;     /* nanoseconds; cpu is summed over threads */
+    /* Where a share with no request is reported. If left NULL, they are taken from another share's request.
+     */
+    fa_meter *meter;
+    const char *call; /* "Push" */
 } fa_shared_work;
 
-/* Splits the work by elements, or evenly if there are none, so that the shares add up to the whole exactly. Each
- * request's queue wait is the time from its end to the start of the work. */
+/* Splits the work by elements, or evenly if there are none, so that the shares add up to the whole exactly.
+ * Each request's queue wait is the time from its end to the start of the work. */
 void fa_charge_shared(const fa_shared_work *work, const fa_share *shares, size_t count);
 
 #ifdef __cplusplus

@@ -6,6 +6,10 @@
 #include "fedagg/cost.h"
 #include "fedagg/v1/fedagg.pb-c.h"
 
+#define FA_DEFAULT_ACCESSORS "request,process"
+/* `cpu` is left out because it makes two system calls for each piece of a transfer. */
+#define FA_DEFAULT_MEASUREMENTS "wall,queue"
+
 typedef struct {
     const char *accessors;    /* names, separated by commas; NULL for the default */
     const char *measurements; /* the same */
@@ -20,7 +24,9 @@ void fa_meter_free(fa_meter *meter);
 /* Writes the requests' counters and histograms in Prometheus's text format. Any thread may call it. */
 void fa_meter_write_metrics(fa_meter *meter, FILE *out);
 
-enum { FA_COST_ENTRIES = 32 };
+enum {
+    FA_COST_ENTRIES = 32
+};
 
 /* A Cost message with the memory that it points into, so it must not be copied. */
 typedef struct {
