@@ -1,1 +1,2 @@
 fedagg_library(fa_server fa_core fa_kernels fa_rpc)
+include(http/page.cmake)

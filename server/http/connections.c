@@ -1,0 +1,177 @@
+/* evhttp 2.1 has no limit on connections, and its timeout restarts with every byte, so peers that trickle
+ * could take all the daemon's descriptors. Here the listener pauses while the port is full or descriptors are
+ * short, leaving newcomers in the kernel's backlog, and a periodic sweep closes what has stayed too long.
+ *
+ * evhttp announces a connection only by asking for its bufferevent. It then makes the connection the argument
+ * of that bufferevent's callbacks, which is where `adopt` finds it later in the same pass of the loop. */
+#include "server/http/connections.h"
+
+#include <errno.h>
+#include <event2/bufferevent.h>
+#include <event2/event.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/clock.h"
+#include "core/log.h"
+
+#define SWEEP_INTERVAL (500 * FA_MILLISECOND)
+/* While the port is full, idle peers must not keep a health check waiting. */
+#define CROWDED_LIFETIME FA_SECOND
+
+typedef struct {
+    fa_http_connections *owner;           /* NULL in a free slot */
+    struct bufferevent *pending;          /* with a reference, until it is adopted */
+    struct evhttp_connection *connection; /* from then on */
+    uint64_t opened;
+} slot;
+
+struct fa_http_connections {
+    struct evconnlistener *listener;
+    struct event *adopter, *sweeper;
+    size_t count;
+    slot slots[FA_HTTP_MAX_CONNECTIONS];
+};
+
+static void vacate(slot *place)
+{
+    place->owner->count--;
+    evconnlistener_enable(place->owner->listener);
+    *place = (slot){0};
+}
+
+static void on_close(struct evhttp_connection *connection, void *context)
+{
+    (void)connection;
+    vacate(context);
+}
+
+static void adopt(slot *place)
+{
+    void *connection = NULL;
+    bufferevent_getcb(place->pending, NULL, NULL, NULL, &connection);
+    bufferevent_decref(place->pending);
+    place->pending = NULL;
+    place->connection = connection;
+    if (connection) {
+        evhttp_connection_set_closecb(connection, on_close, place);
+    } else {
+        vacate(place);
+    }
+}
+
+static void adopt_all(evutil_socket_t fd, short what, void *context)
+{
+    (void)fd;
+    (void)what;
+    fa_http_connections *connections = context;
+    for (size_t i = 0; i < FA_HTTP_MAX_CONNECTIONS; i++) {
+        if (connections->slots[i].pending) {
+            adopt(&connections->slots[i]);
+        }
+    }
+}
+
+static void close_opened_before(fa_http_connections *connections, uint64_t time)
+{
+    for (size_t i = 0; i < FA_HTTP_MAX_CONNECTIONS; i++) {
+        if (connections->slots[i].connection && connections->slots[i].opened < time) {
+            evhttp_connection_free(connections->slots[i].connection);
+        }
+    }
+}
+
+static bool is_full(const fa_http_connections *connections)
+{
+    return connections->count == FA_HTTP_MAX_CONNECTIONS;
+}
+
+static void sweep(evutil_socket_t fd, short what, void *context)
+{
+    (void)fd;
+    (void)what;
+    fa_http_connections *connections = context;
+    uint64_t lifetime = is_full(connections) ? CROWDED_LIFETIME : FA_HTTP_LIFETIME_SECONDS * FA_SECOND;
+    uint64_t now = fa_now();
+    close_opened_before(connections, now > lifetime ? now - lifetime : 0);
+    if (!is_full(connections)) {
+        evconnlistener_enable(connections->listener);
+    }
+}
+
+static slot *free_slot(fa_http_connections *connections)
+{
+    for (size_t i = 0; i < FA_HTTP_MAX_CONNECTIONS; i++) {
+        if (!connections->slots[i].owner) {
+            return &connections->slots[i];
+        }
+    }
+    return NULL;
+}
+
+static struct bufferevent *on_accept(struct event_base *loop, void *context)
+{
+    fa_http_connections *connections = context;
+    slot *place = free_slot(connections);
+    struct bufferevent *stream = place ? bufferevent_socket_new(loop, -1, BEV_OPT_CLOSE_ON_FREE) : NULL;
+    if (!stream) {
+        return NULL;
+    }
+    /* evhttp goes on reading while it answers, and keeps all that comes. */
+    bufferevent_setwatermark(stream, EV_READ, 0, 2 * FA_HTTP_MAX_HEADER_BYTES);
+    bufferevent_incref(stream);
+    *place = (slot){.owner = connections, .pending = stream, .opened = fa_now()};
+    connections->count++;
+    event_active(connections->adopter, 0, 0);
+    if (is_full(connections)) {
+        evconnlistener_disable(connections->listener);
+    }
+    return stream;
+}
+
+/* The socket stays readable, so the loop would spin. The next sweep tries again. */
+static void on_accept_error(struct evconnlistener *listener, void *context)
+{
+    (void)context;
+    fa_log_limited(FA_LOG_WARNING, "the HTTP port cannot accept a connection: %s", strerror(errno));
+    evconnlistener_disable(listener);
+}
+
+fa_http_connections *fa_http_connections_watch(struct evhttp *server, struct evconnlistener *listener,
+                                               fa_error *err)
+{
+    fa_http_connections *connections = calloc(1, sizeof *connections);
+    if (!connections) {
+        fa_fail_memory(err);
+        return NULL;
+    }
+    struct event_base *loop = evconnlistener_get_base(listener);
+    struct timeval interval = fa_timeval(SWEEP_INTERVAL);
+    connections->listener = listener;
+    connections->adopter = event_new(loop, -1, 0, adopt_all, connections);
+    connections->sweeper = event_new(loop, -1, EV_PERSIST, sweep, connections);
+    if (!connections->adopter || !connections->sweeper || event_add(connections->sweeper, &interval) != 0) {
+        fa_http_connections_free(connections);
+        fa_fail_memory(err);
+        return NULL;
+    }
+    evhttp_set_bevcb(server, on_accept, connections);
+    evconnlistener_set_error_cb(listener, on_accept_error);
+    return connections;
+}
+
+void fa_http_connections_free(fa_http_connections *connections)
+{
+    if (!connections) {
+        return;
+    }
+    adopt_all(-1, 0, connections);
+    close_opened_before(connections, UINT64_MAX);
+    if (connections->adopter) {
+        event_free(connections->adopter);
+    }
+    if (connections->sweeper) {
+        event_free(connections->sweeper);
+    }
+    free(connections);
+}

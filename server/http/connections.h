@@ -1,0 +1,21 @@
+/* The limits on connections that evhttp lacks: how many there are, and how long each may last in all. */
+#pragma once
+
+#include <event2/http.h>
+#include <event2/listener.h>
+
+#include "fedagg/error.h"
+
+enum {
+    FA_HTTP_MAX_CONNECTIONS = 32,
+    FA_HTTP_MAX_HEADER_BYTES = 8192,
+    FA_HTTP_LIFETIME_SECONDS = 10
+};
+
+typedef struct fa_http_connections fa_http_connections;
+
+/* Watches the connections that `server` takes from `listener`. */
+fa_http_connections *fa_http_connections_watch(struct evhttp *server, struct evconnlistener *listener,
+                                               fa_error *err);
+/* Closes them all, and must come before the server is freed. Accepts NULL. */
+void fa_http_connections_free(fa_http_connections *connections);

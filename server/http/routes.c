@@ -1,0 +1,152 @@
+#include "server/http/routes.h"
+
+#include <event2/buffer.h>
+#include <stdlib.h>
+
+#include "core/registry.h"
+
+#define PLAIN_TEXT "text/plain; charset=utf-8"
+
+typedef struct {
+    const char *name; /* its path */
+    const char *content_type;
+    int (*write)(const fa_http_source *source, FILE *body); /* gives the status code */
+} route;
+
+static int write_page(const fa_http_source *source, FILE *body)
+{
+    static const unsigned char page[] = {
+#include "page.html.inc"
+    };
+    (void)source;
+    fwrite(page, 1, sizeof page, body);
+    return HTTP_OK;
+}
+
+static int write_health(const fa_http_source *source, FILE *body)
+{
+    (void)source;
+    fputs("ok\n", body);
+    return HTTP_OK;
+}
+
+static int write_readiness(const fa_http_source *source, FILE *body)
+{
+    fa_error why_not = {0};
+    bool ready = source->is_ready(source->context, &why_not);
+    fprintf(body, "%s\n", ready ? "ready" : why_not.message);
+    return ready ? HTTP_OK : HTTP_SERVUNAVAIL;
+}
+
+static int write_metrics(const fa_http_source *source, FILE *body)
+{
+    source->write_metrics(source->context, body);
+    return HTTP_OK;
+}
+
+static int write_status(const fa_http_source *source, FILE *body)
+{
+    json_t *status = source->status(source->context);
+    bool written = status && json_dumpf(status, body, JSON_INDENT(2)) == 0;
+    json_decref(status);
+    fputc('\n', body);
+    return written ? HTTP_OK : HTTP_INTERNAL;
+}
+
+static int write_not_found(const fa_http_source *source, FILE *body)
+{
+    (void)source;
+    fputs("not found; try /, /status, /metrics, /healthz or /readyz\n", body);
+    return HTTP_NOTFOUND;
+}
+
+static int write_wrong_method(const fa_http_source *source, FILE *body)
+{
+    (void)source;
+    fputs("this port is read-only: use GET or HEAD\n", body);
+    return HTTP_BADMETHOD;
+}
+
+static const route *route_of(const struct evhttp_request *request)
+{
+    static const route routes[] = {
+        {"/", "text/html; charset=utf-8", write_page},
+        {"/healthz", PLAIN_TEXT, write_health},
+        {"/readyz", PLAIN_TEXT, write_readiness},
+        {"/metrics", "text/plain; version=0.0.4; charset=utf-8", write_metrics},
+        {"/status", "application/json", write_status},
+    };
+    static const fa_registry registry = FA_REGISTRY("path", routes);
+    static const route not_found = {NULL, PLAIN_TEXT, write_not_found};
+    static const route wrong_method = {NULL, PLAIN_TEXT, write_wrong_method};
+
+    enum evhttp_cmd_type method = evhttp_request_get_command(request);
+    if (method != EVHTTP_REQ_GET && method != EVHTTP_REQ_HEAD) {
+        return &wrong_method;
+    }
+    const char *path = evhttp_uri_get_path(evhttp_request_get_evhttp_uri(request));
+    const route *found = path ? fa_registry_find(&registry, path) : NULL;
+    return found ? found : &not_found;
+}
+
+static bool add_headers(struct evhttp_request *request, const char *content_type, size_t size)
+{
+    char length[24];
+    snprintf(length, sizeof length, "%zu", size);
+    const char *const headers[][2] = {
+        {"Content-Type", content_type},
+        {"Content-Length", length},
+        {"Allow", "GET, HEAD"},
+        /* One request for each connection, so that a limit on its life is a limit on the request's. */
+        {"Connection", "close"},
+        {"Cache-Control", "no-store"},
+        {"X-Content-Type-Options", "nosniff"},
+        {"Referrer-Policy", "no-referrer"},
+        {"Cross-Origin-Resource-Policy", "same-origin"},
+        /* Trusted types make the browser refuse any text, such as a client's name, as markup. */
+        {"Content-Security-Policy",
+         "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; connect-src 'self'; "
+         "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"},
+    };
+    for (size_t i = 0; i < FA_COUNT(headers); i++) {
+        if (evhttp_add_header(evhttp_request_get_output_headers(request), headers[i][0], headers[i][1]) !=
+            0) {
+            return false;
+        }
+    }
+    return true;
+}
+
+/* evhttp would send a body even in answer to HEAD. */
+static bool add_body(struct evhttp_request *request, const char *text, size_t size)
+{
+    return evhttp_request_get_command(request) == EVHTTP_REQ_HEAD ||
+           evbuffer_add(evhttp_request_get_output_buffer(request), text, size) == 0;
+}
+
+/* Gives the status code. The caller frees `*text`. */
+static int render(const route *chosen, const fa_http_source *source, char **text, size_t *size)
+{
+    FILE *body = open_memstream(text, size);
+    if (!body) {
+        return HTTP_INTERNAL;
+    }
+    int status = chosen->write(source, body);
+    bool whole = !ferror(body);
+    return fclose(body) == 0 && whole ? status : HTTP_INTERNAL;
+}
+
+void fa_http_answer(const fa_http_source *source, struct evhttp_request *request)
+{
+    const route *chosen = route_of(request);
+    char *text = NULL;
+    size_t size = 0;
+    int status = render(chosen, source, &text, &size);
+    if (status != HTTP_INTERNAL && add_headers(request, chosen->content_type, size) &&
+        add_body(request, text, size)) {
+        evhttp_send_reply(request, status, NULL, NULL);
+    } else {
+        evhttp_send_error(request, HTTP_INTERNAL, NULL);
+    }
+    free(text);
+}
