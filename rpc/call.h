@@ -40,7 +40,7 @@ typedef struct {
     const char *path; /* "/fedagg.v1.Aggregator/Push" */
     const ProtobufCMessageDescriptor *request, *response;
     bool streams_requests;                /* if not, the transport insists on exactly one request */
-    uint32_t request_bulk, response_bulk; /* field numbers, or 0 */
+    uint32_t request_bulk, response_bulk; /* numbers of fields that are members of a oneof, or 0 */
 } fa_method;
 
 /* Sending only queues. If memory runs out the call ends, and on_close says so. After the call has been

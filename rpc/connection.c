@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "core/checked.h"
 #include "core/clock.h"
 #include "core/log.h"
 #include "rpc/session.h"
@@ -84,7 +85,7 @@ static void free_connection(fa_connection *connection)
 {
     struct event *events[] = {connection->readable, connection->writable, connection->nudge,
                               connection->watchdog.tick, connection->watchdog.alarm};
-    for (size_t i = 0; i < sizeof events / sizeof events[0]; i++) {
+    for (size_t i = 0; i < FA_COUNT(events); i++) {
         if (events[i]) {
             event_free(events[i]);
         }
@@ -225,7 +226,9 @@ static void wind_down(fa_connection *connection)
         connection->lingering = true;
         end_calls(connection, &why);
         if (fa_wire_acknowledged(&connection->wire) < connection->wire.queued) {
-            fa_watchdog_wake_by(connection, fa_now() + 10 * FA_MILLISECOND);
+            /* No event tells of acknowledgements, so it looks again, ever less often. */
+            connection->linger_delay = fa_min(2 * connection->linger_delay + FA_MILLISECOND, FA_SECOND / 2);
+            fa_watchdog_wake_by(connection, fa_now() + connection->linger_delay);
             return;
         }
     }

@@ -62,6 +62,7 @@ struct fa_connection {
     bool flushing;  /* a flush is under way or about to be, so no nudge is needed */
     bool blocked;   /* the socket takes no more for now */
     bool watching_reads, watching_writes;
+    uint64_t linger_delay;
     uint32_t protocol_error; /* what our GOAWAY said */
     fa_error failure;        /* once this is set, the next flush frees the connection */
 

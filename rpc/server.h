@@ -14,8 +14,8 @@ typedef struct {
 typedef struct {
     const char *listen; /* HOST:PORT; port 0 picks a free one */
     size_t loops;
-    size_t max_connections;
-    uint64_t idle_timeout; /* nanoseconds without progress, for a call or a connection's handshake */
+    size_t max_connections; /* or fewer, if RLIMIT_NOFILE is too low; 0 for no limit but that */
+    uint64_t idle_timeout;  /* nanoseconds without progress, for a call or a handshake; 0 for a minute */
     const fa_route *routes;
     size_t route_count;
     void *service;

@@ -36,10 +36,10 @@ typedef struct {
 typedef struct {
     fa_call *call;
     _Atomic uint64_t bulk, messages;
-    _Atomic bool wrong_bytes; /* some bulk differed from the payload */
     uint64_t bytes_in, bytes_out;
     uint64_t cancel_after; /* client: it cancels once it has this much bulk, if set */
     fa_error outcome;
+    _Atomic bool wrong_bytes; /* some bulk differed from the payload */
     _Atomic bool closed;
 } record;
 
@@ -50,7 +50,8 @@ typedef struct {
     fa_rpc_server *server;
     record served; /* of Push and Pull, and the outcome of Wait; one such call at a time */
     _Atomic uint64_t opened, closed;
-    _Atomic(struct event *) release; /* activating it lifts the allowance of the open Push */
+    _Atomic(struct event_base *) last_loop; /* of the latest call */
+    _Atomic(struct event *) release;        /* activating it lifts the allowance of the open Push */
 
     struct event_base *loop;
     fa_channel *channel;

@@ -22,6 +22,7 @@ static void *open_call(void *service, fa_call *call, fa_error *err)
     }
     self->rig = service;
     self->call = call;
+    self->rig->last_loop = fa_call_loop(call);
     self->rig->opened++;
     return self;
 }

@@ -20,6 +20,15 @@ static void await_connections(test_rig *rig, size_t count)
     }
 }
 
+static fa_channel *another_channel(test_rig *rig)
+{
+    fa_error err;
+    fa_channel *channel =
+        fa_channel_create(rig->loop, &(fa_channel_options){fa_rpc_server_address(rig->server)}, &err);
+    assert_non_null(channel);
+    return channel;
+}
+
 static void a_deadline_is_sent_and_kept_by_both_ends(void **state)
 {
     test_rig *rig = *state;
@@ -218,6 +227,27 @@ static void a_name_is_tried_at_each_of_its_addresses(void **state)
     assert_int_equal(rig_get_status(rig, &client), FA_OK);
 }
 
+static void connections_are_spread_evenly_over_the_loops(void **state)
+{
+    test_rig *rig = *state;
+    rig_serve(rig, (fa_rpc_server_options){.loops = 2});
+    fa_channel *channels[8];
+    struct event_base *loops[FA_COUNT(channels)];
+    size_t on_first = 0;
+    for (size_t i = 0; i < FA_COUNT(channels); i++) {
+        record client;
+        channels[i] = another_channel(rig);
+        rig_start_on(channels[i], &fa_method_status, &client, 0);
+        rig_await(rig, &client.closed);
+        loops[i] = rig->last_loop;
+        on_first += loops[i] == loops[0];
+    }
+    assert_int_equal(on_first, FA_COUNT(channels) / 2);
+    for (size_t i = 0; i < FA_COUNT(channels); i++) {
+        fa_channel_free(channels[i]);
+    }
+}
+
 static void a_full_server_sheds_idle_connections(void **state)
 {
     test_rig *rig = *state;
@@ -225,9 +255,7 @@ static void a_full_server_sheds_idle_connections(void **state)
     fa_channel *channels[40];
     static record clients[FA_COUNT(channels)];
     for (size_t i = 0; i < FA_COUNT(channels); i++) {
-        fa_error err;
-        channels[i] =
-            fa_channel_create(rig->loop, &(fa_channel_options){fa_rpc_server_address(rig->server)}, &err);
+        channels[i] = another_channel(rig);
         rig_start_on(channels[i], &fa_method_status, &clients[i], 0);
     }
     for (size_t i = 0; i < FA_COUNT(channels); i++) {
@@ -245,9 +273,7 @@ static void a_client_that_only_waits_makes_way(void **state)
 {
     test_rig *rig = *state;
     rig_serve(rig, (fa_rpc_server_options){.max_connections = 1});
-    fa_error err;
-    fa_channel *first =
-        fa_channel_create(rig->loop, &(fa_channel_options){fa_rpc_server_address(rig->server)}, &err);
+    fa_channel *first = another_channel(rig);
     record waiting;
     record client;
     rig_start_on(first, &fa_method_wait, &waiting, 0);
@@ -319,6 +345,7 @@ int main(void)
         rig_test(a_server_that_freezes_fails_its_keepalive),
         rig_test(writing_to_a_closed_connection_raises_no_signal),
         rig_test(a_name_is_tried_at_each_of_its_addresses),
+        rig_test(connections_are_spread_evenly_over_the_loops),
         rig_test(a_full_server_sheds_idle_connections),
         rig_test(a_client_that_only_waits_makes_way),
         rig_test(draining_lets_a_download_finish),
