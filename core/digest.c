@@ -1,6 +1,7 @@
 #include "core/digest.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/random.h>
 #include <unistd.h>
@@ -8,8 +9,9 @@
 
 #include "core/clock.h"
 
-/* Some builds of xxHash, such as Debian's for x86-64, have a second entry point that picks AVX2 or AVX-512 at
- * run time and is several times as fast. Being weak, it is null where the library lacks it. */
+/* Some builds of xxHash, such as Debian's for x86-64, have second entry points that pick AVX2 or AVX-512 at
+ * run time and are several times as fast. Being weak, they are null where the library lacks them. */
+XXH128_hash_t XXH3_128bits_dispatch(const void *data, size_t size) __attribute__((weak));
 XXH_errorcode XXH3_128bits_update_dispatch(XXH3_state_t *state, const void *data, size_t size)
     __attribute__((weak));
 
@@ -24,7 +26,7 @@ static fa_digest canonical(XXH128_hash_t hash)
 
 fa_digest fa_digest_of(const void *data, size_t size)
 {
-    return canonical(XXH3_128bits(data, size));
+    return canonical(XXH3_128bits_dispatch ? XXH3_128bits_dispatch(data, size) : XXH3_128bits(data, size));
 }
 
 bool fa_digest_equal(fa_digest a, fa_digest b)
@@ -39,6 +41,18 @@ fa_digest_text fa_digest_hex(fa_digest digest)
         snprintf(hex.text + 2 * i, 3, "%02x", digest.bytes[i]);
     }
     return hex;
+}
+
+bool fa_digest_parse(const char *hex, fa_digest *digest)
+{
+    size_t length = 2 * sizeof digest->bytes;
+    if (!hex || strspn(hex, "0123456789abcdef") != length || hex[length]) {
+        return false;
+    }
+    for (size_t i = 0; i < sizeof digest->bytes; i++) {
+        digest->bytes[i] = (uint8_t)strtoul((char[]){hex[2 * i], hex[2 * i + 1], '\0'}, NULL, 16);
+    }
+    return true;
 }
 
 fa_digest fa_digest_random(void)

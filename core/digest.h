@@ -17,6 +17,7 @@ typedef struct {
 fa_digest fa_digest_of(const void *data, size_t size);
 bool fa_digest_equal(fa_digest a, fa_digest b);
 fa_digest_text fa_digest_hex(fa_digest digest);
+bool fa_digest_parse(const char *hex, fa_digest *digest); /* false for anything else, or NULL */
 /* Sixteen bytes from the system's random source, for ids. */
 fa_digest fa_digest_random(void);
 

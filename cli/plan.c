@@ -1,0 +1,141 @@
+/* fedagg plan: each tensor's kernel, and the memory and disk that serving the model needs. */
+#include <inttypes.h>
+#include <jansson.h>
+#include <string.h>
+
+#include "cli/commands.h"
+#include "core/checked.h"
+#include "core/names.h"
+#include "server/plan.h"
+
+enum {
+    WIDEST_NAME = 60
+};
+
+typedef struct {
+    const char *key, *label;
+    uint64_t bytes; /* UINT64_MAX: no bound */
+} need;
+
+typedef struct {
+    need memory[7], disk[3];
+} needs;
+
+static needs list_needs(const fa_plan *plan)
+{
+    return (needs){
+        .memory = {{"models", "the model, twice", plan->models},
+                   {"sums", "sums", plan->sums},
+                   {"staging", "staging (--memory-budget)", plan->staging},
+                   {"overhead", "the program and its tables", plan->overhead},
+                   {"connections", "a connection for each client of a round", plan->connections},
+                   {"clients", "the clients of a round", plan->clients},
+                   {"total", "at most", plan->memory}},
+        .disk = {{"versions", "kept versions", plan->versions},
+                 {"journal", "the journal and its checkpoints", plan->journal},
+                 {"each_upload", "each upload under way, up to --disk-budget", plan->upload}},
+    };
+}
+
+static void print_tensors(const fa_schema *schema)
+{
+    size_t width = strlen("tensor");
+    for (size_t i = 0; i < schema->count; i++) {
+        width = fa_max(width, fa_min(strlen(schema->entries[i].tensor->name), WIDEST_NAME));
+    }
+    printf("%-*s  %-4s  %-20s  %10s  %s\n", (int)width, "tensor", "type", "shape", "size", "kernel");
+    for (const fa_entry *entry = schema->entries; entry < schema->entries + schema->count; entry++) {
+        const fa_tensor *tensor = entry->tensor;
+        printf("%-*s  %-4s  %-20s  %10s  ", (int)width, tensor->name, fa_name_dtype(tensor->dtype),
+               fa_name_shape(tensor->shape, tensor->rank).text, fa_name_bytes(entry->bytes).text);
+        if (entry->frozen) {
+            puts("none: frozen");
+        } else {
+            printf("%s on %s, %s\n", entry->fold->name, fa_backend_name(entry->fold->backend),
+                   fa_isa_name(entry->fold->isa));
+        }
+    }
+    printf("\n%zu tensors, %s in an update\n", schema->count, fa_name_bytes(schema->bytes).text);
+}
+
+static void print_needs(const char *title, const need *rows, size_t count)
+{
+    printf("\n%s\n", title);
+    for (size_t i = 0; i < count; i++) {
+        printf("  %10s  %s\n", rows[i].bytes == UINT64_MAX ? "unbounded" : fa_name_bytes(rows[i].bytes).text,
+               rows[i].label);
+    }
+}
+
+static json_t *tensor_json(const fa_entry *entry)
+{
+    json_t *shape = json_array();
+    for (size_t axis = 0; axis < entry->tensor->rank; axis++) {
+        json_array_append_new(shape, json_integer((json_int_t)entry->tensor->shape[axis]));
+    }
+    const fa_kernel *kernel = entry->frozen ? NULL : entry->fold;
+    return json_pack("{s:s, s:s, s:o, s:I, s:b, s:s?, s:s?, s:s?}", "name", entry->tensor->name, "dtype",
+                     fa_name_dtype(entry->tensor->dtype), "shape", shape, "bytes", (json_int_t)entry->bytes,
+                     "frozen", entry->frozen, "kernel", kernel ? kernel->name : NULL, "backend",
+                     kernel ? fa_backend_name(kernel->backend) : NULL, "isa",
+                     kernel ? fa_isa_name(kernel->isa) : NULL);
+}
+
+static json_t *needs_json(const need *rows, size_t count)
+{
+    json_t *object = json_object();
+    for (size_t i = 0; i < count; i++) {
+        json_object_set_new(object, rows[i].key,
+                            rows[i].bytes > INT64_MAX ? json_null()
+                                                      : json_integer((json_int_t)rows[i].bytes));
+    }
+    return object;
+}
+
+static bool print_json(const fa_schema *schema, const needs *all, fa_error *err)
+{
+    json_t *tensors = json_array();
+    bool complete = true;
+    for (size_t i = 0; complete && i < schema->count; i++) {
+        complete = json_array_append_new(tensors, tensor_json(&schema->entries[i])) == 0;
+    }
+    json_t *json = json_pack(
+        "{s:o, s:I, s:o, s:o}", "tensors", tensors, "payload_bytes", (json_int_t)schema->bytes, "memory",
+        needs_json(all->memory, FA_COUNT(all->memory)), "disk", needs_json(all->disk, FA_COUNT(all->disk)));
+    bool ok = complete && json && json_dumpf(json, stdout, JSON_INDENT(2)) == 0 && putchar('\n') != EOF;
+    json_decref(json);
+    return ok || fa_fail_errno(err, "cannot print the plan");
+}
+
+static bool print_plan(const fa_plan_config *settings, const fa_schema *schema, fa_error *err)
+{
+    fa_plan plan = fa_plan_make(&settings->config, schema);
+    needs all = list_needs(&plan);
+    if (settings->json) {
+        return print_json(schema, &all, err);
+    }
+    print_tensors(schema);
+    print_needs("Memory", all.memory, FA_COUNT(all.memory));
+    print_needs("Disk", all.disk, FA_COUNT(all.disk));
+    return true;
+}
+
+int fa_command_plan(int argc, char **argv)
+{
+    fa_plan_config settings = {0};
+    int status;
+    if (!fa_command_parse(&fa_plan_syntax, argc, argv, &settings, &status)) {
+        return status;
+    }
+    const fa_config *config = &settings.config;
+    fa_error err;
+    fa_factory *factory = fa_factory_create(config->kernel_backend, &err);
+    fa_model *model = factory ? fa_model_load(config->model, &err) : NULL;
+    fa_schema *schema =
+        model ? fa_schema_create(model, &(fa_schema_rules){factory, config->accumulate}, &err) : NULL;
+    bool ok = schema && print_plan(&settings, schema, &err);
+    fa_schema_free(schema);
+    fa_model_free(model);
+    fa_factory_free(factory);
+    return ok ? FA_EXIT_DONE : fa_command_fail(&err);
+}

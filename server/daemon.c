@@ -1,0 +1,194 @@
+#include "server/daemon.h"
+
+#include <signal.h>
+#include <sys/resource.h>
+
+#include "core/checked.h"
+#include "core/clock.h"
+#include "rpc/json.h"
+#include "server/gauges.h"
+#include "server/http/http.h"
+
+#define DRAIN_GRACE (2 * FA_SECOND)
+#define DONE_CHECK_INTERVAL (100 * FA_MILLISECOND)
+/* Under --exit-when-done, clients get this long after the last call to come for the final model. */
+#define DONE_QUIET (3 * FA_SECOND)
+
+typedef struct {
+    fa_host host;
+    fa_service service;
+    fa_route routes[FA_SERVICE_ROUTES];
+    fa_rpc_server *rpc;
+    fa_http *http;
+    struct event *events[3];
+    uint64_t finished_at;
+} daemon_state;
+
+/* ---- What the HTTP port reports */
+
+static bool is_ready(void *context, fa_error *why_not)
+{
+    daemon_state *self = context;
+    return !fa_run_is_stuck(self->service.run, why_not);
+}
+
+static void convert_status(void *json, const Fedagg__V1__Status *status)
+{
+    *(json_t **)json = fa_message_to_json(&status->base);
+}
+
+static json_t *status_json(void *context)
+{
+    json_t *json = NULL;
+    fa_run_status(((daemon_state *)context)->service.run, convert_status, &json);
+    return json;
+}
+
+static void write_metrics(void *context, FILE *out)
+{
+    daemon_state *self = context;
+    fa_gauges_write(&self->service, fa_rpc_server_connections(self->rpc), out);
+    fa_meter_write_metrics(self->host.meter, out);
+}
+
+/* ---- Reasons to stop */
+
+static void on_signal(evutil_socket_t number, short what, void *context)
+{
+    (void)what;
+    fa_log(FA_LOG_INFO, "stopping on %s", number == SIGINT ? "SIGINT" : "SIGTERM");
+    event_base_loopbreak(((daemon_state *)context)->host.loop);
+}
+
+static void on_done_check(evutil_socket_t unused, short what, void *context)
+{
+    (void)unused, (void)what;
+    daemon_state *self = context;
+    if (fa_run_progress(self->service.run).state != FA_ROUND_FINISHED) {
+        return;
+    }
+    self->finished_at = self->finished_at > 0 ? self->finished_at : fa_now();
+    uint64_t quiet_since = fa_max(self->finished_at, self->service.last_active);
+    if (self->service.exchanges == 0 && fa_now() >= quiet_since + DONE_QUIET) {
+        fa_log(FA_LOG_INFO, "stopping, since the run has finished");
+        event_base_loopbreak(self->host.loop);
+    }
+}
+
+static bool watch_for_stop(daemon_state *self, fa_error *err)
+{
+    struct event_base *loop = self->host.loop;
+    struct event **events = self->events;
+    struct timeval interval = fa_timeval(DONE_CHECK_INTERVAL);
+    events[0] = evsignal_new(loop, SIGTERM, on_signal, self);
+    events[1] = evsignal_new(loop, SIGINT, on_signal, self);
+    events[2] = event_new(loop, -1, EV_PERSIST, on_done_check, self);
+    return (events[0] && events[1] && events[2] && event_add(events[0], NULL) == 0 &&
+            event_add(events[1], NULL) == 0 &&
+            (!self->host.config->exit_when_done || event_add(events[2], &interval) == 0)) ||
+           fa_fail_memory(err);
+}
+
+/* ---- Start and stop */
+
+static void prepare_process(const fa_config *config)
+{
+    fa_log_set_level(config->log_level);
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN); /* a limit on file size is then an error like a full disk */
+    struct rlimit descriptors;
+    if (getrlimit(RLIMIT_NOFILE, &descriptors) == 0) {
+        descriptors.rlim_cur = descriptors.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &descriptors);
+    }
+}
+
+static bool listen_on_ports(daemon_state *self, fa_error *err)
+{
+    const fa_config *config = self->host.config;
+    fa_service_routes(self->routes);
+    self->rpc = fa_rpc_server_create(&(fa_rpc_server_options){.listen = config->listen,
+                                                              .loops = config->threads,
+                                                              .max_connections = config->max_connections,
+                                                              .idle_timeout = config->idle_timeout,
+                                                              .routes = self->routes,
+                                                              .route_count = FA_SERVICE_ROUTES,
+                                                              .service = &self->service},
+                                     err);
+    if (!self->rpc || !config->http) {
+        return self->rpc != NULL;
+    }
+    fa_http_source source = {is_ready, status_json, write_metrics, self};
+    self->http = fa_http_create(self->host.loop, config->http, &source, err);
+    return self->http != NULL;
+}
+
+/* What is most likely to be wrong is tried first, before the state directory gets a run. */
+static bool prepare(daemon_state *self, const fa_config *config, fa_error *err)
+{
+    fa_model *model = config->model ? fa_model_load(config->model, err) : NULL;
+    if (config->model && !model) {
+        return false;
+    }
+    self->service.host = &self->host;
+    bool ok = fa_host_open(&self->host, config, true, err) && watch_for_stop(self, err) &&
+              listen_on_ports(self, err) && fa_run_prepare(&self->host, model, err);
+    fa_model_free(model);
+    return ok;
+}
+
+static bool serve(daemon_state *self, fa_error *err)
+{
+    self->service.run = fa_run_load(&self->host, err);
+    if (!self->service.run || !fa_run_start(self->service.run, err) || !fa_rpc_server_start(self->rpc, err)) {
+        return false;
+    }
+    printf("fedagg: serving gRPC on %s", fa_rpc_server_address(self->rpc));
+    if (self->http) {
+        printf(" and HTTP on %s", fa_http_address(self->http));
+    }
+    putchar('\n');
+    fflush(stdout);
+    event_base_dispatch(self->host.loop);
+    return true;
+}
+
+static void stop_serving(daemon_state *self)
+{
+    self->host.stopping = true;
+    fa_host_announce(&self->host);
+    fa_http_free(self->http);
+    if (self->rpc) {
+        fa_rpc_server_drain(self->rpc, DRAIN_GRACE);
+    }
+    /* Some exchanges outlive their calls, until a worker or the commit thread has done with them. */
+    while (self->service.exchanges > 0) {
+        nanosleep(&(struct timespec){.tv_nsec = FA_MILLISECOND}, NULL);
+    }
+    fa_run_free(self->service.run);
+    fa_workers_free(self->host.workers); /* before the loops that they wake */
+    self->host.workers = NULL;
+    fa_rpc_server_free(self->rpc);
+    for (size_t i = 0; i < FA_COUNT(self->events); i++) {
+        if (self->events[i]) {
+            event_free(self->events[i]);
+        }
+    }
+}
+
+bool fa_daemon_run(const fa_config *config, fa_error *err)
+{
+    prepare_process(config);
+    daemon_state self = {0};
+    bool ok = prepare(&self, config, err) && serve(&self, err);
+    if (!self.service.host) {
+        return false;
+    }
+    stop_serving(&self);
+    if (ok && self.host.failed) {
+        *err = self.host.failure;
+        ok = false;
+    }
+    fa_host_close(&self.host);
+    return ok;
+}

@@ -1,0 +1,49 @@
+#include "server/fold/aggregate.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/pages.h"
+
+bool fa_aggregate_init(fa_aggregate *aggregate, const fa_schema *schema, fa_error *err)
+{
+    *aggregate = (fa_aggregate){.schema = schema,
+                                .tensors = calloc(schema->count, sizeof *aggregate->tensors),
+                                .sums = fa_pages_map(schema->sum_bytes, err)};
+    return aggregate->sums && (aggregate->tensors || fa_fail_memory(err));
+}
+
+void fa_aggregate_close(fa_aggregate *aggregate)
+{
+    if (aggregate->schema) {
+        fa_pages_unmap(aggregate->sums, aggregate->schema->sum_bytes);
+        free(aggregate->tensors);
+    }
+}
+
+void fa_aggregate_reset(fa_aggregate *aggregate)
+{
+    memset(aggregate->tensors, 0, aggregate->schema->count * sizeof *aggregate->tensors);
+}
+
+void *fa_aggregate_sum(const fa_aggregate *aggregate, const fa_entry *entry, uint64_t element)
+{
+    return aggregate->sums + entry->sum_offset + element * fa_dtype_size(entry->sum_dtype);
+}
+
+size_t fa_aggregate_section_count(const fa_aggregate *aggregate)
+{
+    return 1 + aggregate->schema->count;
+}
+
+fa_section fa_aggregate_section(const fa_aggregate *aggregate, size_t index)
+{
+    if (index == 0) {
+        return (fa_section){(char *)aggregate->tensors,
+                            aggregate->schema->count * sizeof *aggregate->tensors};
+    }
+    const fa_entry *entry = &aggregate->schema->entries[index - 1];
+    bool has_sum = aggregate->tensors[index - 1].has_sum && !entry->frozen;
+    return (fa_section){fa_aggregate_sum(aggregate, entry, 0),
+                        has_sum ? entry->elements * fa_dtype_size(entry->sum_dtype) : 0};
+}

@@ -1,0 +1,36 @@
+/* The aggregator's state for one round: each tensor's weighted sum, and the totals that go with it. */
+#pragma once
+
+#include "server/model/schema.h"
+
+/* Checkpoints hold this as it is in memory, so it has no padding, and changing it changes the stored format.
+ */
+typedef struct {
+    fa_totals totals;
+    uint64_t has_sum; /* until the first fold overwrites it, the sum's memory is left as it was */
+} fa_tensor_sum;
+
+_Static_assert(sizeof(fa_tensor_sum) == 64, "the stored format of a checkpoint");
+
+typedef struct {
+    const fa_schema *schema;
+    fa_tensor_sum *tensors;
+    char *sums;
+} fa_aggregate;
+
+bool fa_aggregate_init(fa_aggregate *aggregate, const fa_schema *schema, fa_error *err);
+void fa_aggregate_close(fa_aggregate *aggregate); /* accepts a zeroed one */
+void fa_aggregate_reset(fa_aggregate *aggregate);
+
+/* Where that element of that tensor is summed. */
+void *fa_aggregate_sum(const fa_aggregate *aggregate, const fa_entry *entry, uint64_t element);
+
+/* The whole state as runs of bytes, to be saved or filled in order: the first says how long the others are.
+ */
+typedef struct {
+    char *data;
+    uint64_t size;
+} fa_section;
+
+size_t fa_aggregate_section_count(const fa_aggregate *aggregate);
+fa_section fa_aggregate_section(const fa_aggregate *aggregate, size_t index);

@@ -1,0 +1,65 @@
+#include "server/host.h"
+
+#include <event2/thread.h>
+#include <sys/statvfs.h>
+
+#include "core/checked.h"
+
+static bool choose_disk_budget(const fa_config *config, uint64_t *budget, fa_error *err)
+{
+    struct statvfs disk;
+    if (statvfs(config->state_dir, &disk) != 0) {
+        return fa_fail_errno(err, "cannot find the free space of %s", config->state_dir);
+    }
+    /* A disk that is full now may have room later, and its own errors refuse updates meanwhile. */
+    *budget =
+        config->disk_budget > 0 ? config->disk_budget : fa_max(disk.f_bavail * disk.f_frsize / 2, FA_GIB);
+    return true;
+}
+
+bool fa_host_open(fa_host *host, const fa_config *config, bool create, fa_error *err)
+{
+    *host = (fa_host){.config = config, .state.lock = -1};
+    fa_signal_init(&host->moved);
+    fa_signal_init(&host->settled);
+    host->loop = evthread_use_pthreads() == 0 ? event_base_new() : NULL;
+    if (!host->loop) {
+        return fa_fail_errno(err, "cannot make an event loop");
+    }
+    host->meter = fa_meter_create(&config->meter, err);
+    host->factory = host->meter ? fa_factory_create(config->kernel_backend, err) : NULL;
+    fa_usage limit = {.memory = config->memory_budget};
+    if (!host->factory || !fa_state_open(&host->state, config->state_dir, create, err) ||
+        !choose_disk_budget(config, &limit.disk, err)) {
+        return false;
+    }
+    host->budget = fa_budget_create(limit, err);
+    host->workers = host->budget ? fa_workers_create(err) : NULL;
+    return host->workers != NULL;
+}
+
+void fa_host_close(fa_host *host)
+{
+    fa_workers_free(host->workers);
+    fa_budget_free(host->budget);
+    fa_state_close(&host->state);
+    fa_factory_free(host->factory);
+    fa_meter_free(host->meter);
+    if (host->loop) {
+        event_base_free(host->loop);
+    }
+}
+
+void fa_host_announce(fa_host *host)
+{
+    fa_signal_raise(&host->moved);
+    fa_signal_raise(&host->settled);
+}
+
+void fa_host_fail(fa_host *host, const fa_error *err)
+{
+    if (!atomic_exchange(&host->failed, true)) {
+        host->failure = *err;
+        event_base_loopexit(host->loop, NULL);
+    }
+}

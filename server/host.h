@@ -1,0 +1,38 @@
+/* What the daemon provides to the run and to the calls that it serves. It outlives them all. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "kernels/factory.h"
+#include "server/config/config.h"
+#include "server/ingest/budget.h"
+#include "server/store/state.h"
+#include "server/work/workers.h"
+
+typedef struct {
+    const fa_config *config;
+    fa_state state;
+    fa_factory *factory;
+    fa_budget *budget;
+    fa_meter *meter;
+    fa_workers *workers;
+    struct event_base *loop; /* the main thread's */
+
+    fa_signal moved;   /* a round closed or opened, or the daemon is stopping */
+    fa_signal settled; /* any of those, or an update was stored or lost */
+    atomic_bool stopping;
+
+    atomic_bool failed;
+    fa_error failure;
+} fa_host;
+
+/* Opens the state directory, creating it only if `create`, and makes the rest. Close it even if this fails.
+ */
+bool fa_host_open(fa_host *host, const fa_config *config, bool create, fa_error *err);
+void fa_host_close(fa_host *host);
+
+/* Raises both signals. */
+void fa_host_announce(fa_host *host);
+
+/* Stops the daemon with that error, from any thread. The first failure is the one reported. */
+void fa_host_fail(fa_host *host, const fa_error *err);

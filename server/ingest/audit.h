@@ -1,0 +1,10 @@
+/* The checks that need a whole staged tensor, for the parts that the screen marked. They run on a worker. */
+#pragma once
+
+#include "server/ingest/update.h"
+#include "server/store/version.h"
+
+bool fa_audit_is_needed(const fa_update *update);
+
+/* After a refusal, `at_fault` is the tensor. */
+bool fa_audit(const fa_update *update, const fa_version *base, const fa_entry **at_fault, fa_error *err);

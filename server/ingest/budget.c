@@ -1,0 +1,268 @@
+#include "server/ingest/budget.h"
+
+#include <stdlib.h>
+
+#include "core/checked.h"
+#include "core/clock.h"
+#include "core/names.h"
+#include "core/pages.h"
+
+enum {
+    SMALLEST_MAPPED = 64 << 10, /* smaller buffers come from malloc */
+    LARGEST_RING = 4 << 20,
+};
+
+/* Memory that has not changed hands for this long is with slow clients, and not worth waiting for. */
+#define PATIENCE FA_SECOND
+#define LONGEST_WAIT (20 * FA_SECOND)
+
+/* An idle buffer holds its own list entry. */
+typedef struct spare {
+    uint64_t capacity;
+    LIST_ENTRY(spare) link;
+} spare;
+
+typedef LIST_HEAD(, spare) spare_list;
+
+struct fa_budget {
+    pthread_mutex_t lock;
+    fa_signal returned;
+    fa_usage limit;
+    uint64_t whole_limit;
+    uint64_t whole, rings, disk; /* in use; `whole` counts headers too */
+    spare_list spares;
+    uint64_t spare_bytes;
+    uint64_t turnover_at;
+};
+
+fa_budget *fa_budget_create(fa_usage limit, fa_error *err)
+{
+    fa_budget *budget = calloc(1, sizeof *budget);
+    if (!budget) {
+        fa_fail_memory(err);
+        return NULL;
+    }
+    pthread_mutex_init(&budget->lock, NULL);
+    fa_signal_init(&budget->returned);
+    budget->limit = limit;
+    budget->whole_limit = limit.memory - limit.memory / 8;
+    return budget;
+}
+
+static void unmap_all(spare_list *list)
+{
+    for (spare *buffer = LIST_FIRST(list), *next; buffer; buffer = next) {
+        next = LIST_NEXT(buffer, link);
+        fa_pages_unmap(buffer, buffer->capacity);
+    }
+}
+
+void fa_budget_free(fa_budget *budget)
+{
+    if (budget) {
+        unmap_all(&budget->spares);
+        free(budget);
+    }
+}
+
+fa_signal *fa_budget_signal(fa_budget *budget)
+{
+    return &budget->returned;
+}
+
+uint64_t fa_budget_whole_limit(const fa_budget *budget)
+{
+    return budget->whole_limit;
+}
+
+fa_usage fa_budget_limit(const fa_budget *budget)
+{
+    return budget->limit;
+}
+
+fa_usage fa_budget_usage(fa_budget *budget)
+{
+    pthread_mutex_lock(&budget->lock);
+    fa_usage usage = {budget->whole + budget->rings, budget->disk};
+    pthread_mutex_unlock(&budget->lock);
+    return usage;
+}
+
+static uint64_t power_of_two_below(uint64_t value)
+{
+    return UINT64_C(1) << (63 - __builtin_clzll(value));
+}
+
+/* Sixteen sizes to each doubling: updates of about the same size reuse one another's buffers, and waste
+ * little. */
+static uint64_t capacity_for(uint64_t size)
+{
+    return size < SMALLEST_MAPPED ? size : fa_round_up(size, power_of_two_below(size) / 16);
+}
+
+static uint64_t ring_charge(uint64_t capacity)
+{
+    return capacity > FA_SMALLEST_RING ? capacity : 0;
+}
+
+static void *unlink_spare(fa_budget *budget, spare *buffer)
+{
+    LIST_REMOVE(buffer, link);
+    budget->spare_bytes -= buffer->capacity;
+    return buffer;
+}
+
+static void *reuse(fa_budget *budget, uint64_t capacity)
+{
+    spare *buffer;
+    LIST_FOREACH (buffer, &budget->spares, link) {
+        if (buffer->capacity == capacity) {
+            return unlink_spare(budget, buffer);
+        }
+    }
+    return NULL;
+}
+
+/* Unlocks, and then gives the system whichever spares no longer fit. */
+static void unlock_and_trim(fa_budget *budget)
+{
+    spare_list surplus = {0};
+    while (budget->spare_bytes > 0 && budget->whole + budget->spare_bytes > budget->whole_limit) {
+        spare *buffer = unlink_spare(budget, LIST_FIRST(&budget->spares));
+        LIST_INSERT_HEAD(&surplus, buffer, link);
+    }
+    pthread_mutex_unlock(&budget->lock);
+    unmap_all(&surplus);
+}
+
+static bool reserve_disk(fa_budget *budget, uint64_t size, fa_error *err)
+{
+    if (size > budget->limit.disk) {
+        return fa_fail(err, FA_LIMIT_EXCEEDED, "the update is %s, and the server's --disk-budget is %s",
+                       fa_name_bytes(size).text, fa_name_bytes(budget->limit.disk).text);
+    }
+    if (budget->disk + size > budget->limit.disk) {
+        return fa_fail(err, FA_BUSY,
+                       "the server has no room for %s just now: %s of its --disk-budget is in use",
+                       fa_name_bytes(size).text, fa_name_bytes(budget->disk).text);
+    }
+    budget->disk += size;
+    return true;
+}
+
+static fa_room_answer reserve(fa_budget *budget, uint64_t size, bool durable, uint64_t asked_at,
+                              fa_room *room, fa_error *err)
+{
+    uint64_t now = fa_now();
+    uint64_t capacity = capacity_for(size);
+    bool fits = budget->whole + capacity <= budget->whole_limit;
+    if (!fits && capacity <= budget->whole_limit && now - budget->turnover_at < PATIENCE &&
+        now - asked_at < LONGEST_WAIT) {
+        return FA_ROOM_SOON;
+    }
+    *room = (fa_room){.is_ring = !fits, .disk = !fits || (durable && size > FA_INLINE_PAYLOAD) ? size : 0};
+    if (room->disk > 0 && !reserve_disk(budget, size, err)) {
+        room->disk = 0;
+        return FA_ROOM_REFUSED;
+    }
+    if (fits) {
+        room->capacity = capacity;
+        room->memory = capacity < SMALLEST_MAPPED ? NULL : reuse(budget, capacity);
+        budget->whole += capacity;
+        budget->turnover_at = now;
+    } else {
+        uint64_t share = (budget->limit.memory - budget->whole_limit - budget->rings) / 16;
+        room->capacity = power_of_two_below(fa_max(FA_SMALLEST_RING, fa_min(share, LARGEST_RING)));
+        budget->rings += ring_charge(room->capacity);
+    }
+    return FA_ROOM_GRANTED;
+}
+
+fa_room_answer fa_budget_take(fa_budget *budget, uint64_t size, bool durable, uint64_t asked_at,
+                              fa_room *room, fa_error *err)
+{
+    pthread_mutex_lock(&budget->lock);
+    fa_room_answer answer = reserve(budget, size, durable, asked_at, room, err);
+    unlock_and_trim(budget);
+    if (answer != FA_ROOM_GRANTED || room->memory) {
+        return answer;
+    }
+    room->memory =
+        room->capacity < SMALLEST_MAPPED ? malloc(room->capacity) : fa_pages_map(room->capacity, err);
+    if (!room->memory) {
+        fa_budget_return_memory(budget, room);
+        fa_budget_return_disk(budget, room->disk);
+        room->disk = 0;
+        fa_fail_memory(err);
+        return FA_ROOM_REFUSED;
+    }
+    return FA_ROOM_GRANTED;
+}
+
+void fa_budget_return_memory(fa_budget *budget, fa_room *room)
+{
+    if (room->capacity == 0) {
+        return;
+    }
+    spare *buffer = NULL;
+    if (room->capacity < SMALLEST_MAPPED) {
+        free(room->memory);
+    } else if (room->is_ring) {
+        fa_pages_unmap(room->memory, room->capacity);
+    } else {
+        buffer = (spare *)(void *)room->memory;
+    }
+    pthread_mutex_lock(&budget->lock);
+    if (buffer) {
+        buffer->capacity = room->capacity;
+        LIST_INSERT_HEAD(&budget->spares, buffer, link);
+        budget->spare_bytes += room->capacity;
+    }
+    if (room->is_ring) {
+        budget->rings -= ring_charge(room->capacity);
+    } else {
+        budget->whole -= room->capacity;
+        budget->turnover_at = fa_now();
+    }
+    unlock_and_trim(budget);
+    room->memory = NULL;
+    room->capacity = 0;
+    if (!room->is_ring) {
+        fa_signal_raise(&budget->returned);
+    }
+}
+
+void fa_budget_return_disk(fa_budget *budget, uint64_t bytes)
+{
+    pthread_mutex_lock(&budget->lock);
+    budget->disk -= bytes;
+    pthread_mutex_unlock(&budget->lock);
+}
+
+void fa_budget_charge_disk(fa_budget *budget, uint64_t bytes)
+{
+    pthread_mutex_lock(&budget->lock);
+    budget->disk += bytes;
+    pthread_mutex_unlock(&budget->lock);
+}
+
+bool fa_budget_charge_header(fa_budget *budget, uint64_t bytes, fa_error *err)
+{
+    pthread_mutex_lock(&budget->lock);
+    bool fits = budget->whole + bytes <= budget->whole_limit + FA_HEADER_OVERDRAFT;
+    budget->whole += fits ? bytes : 0;
+    /* The overdraft covers headers, so they need not cost anyone a spare buffer. */
+    if (budget->whole + budget->spare_bytes > budget->whole_limit + FA_HEADER_OVERDRAFT) {
+        unlock_and_trim(budget);
+    } else {
+        pthread_mutex_unlock(&budget->lock);
+    }
+    return fits || fa_fail(err, FA_BUSY, "the server has no memory for another update's header just now");
+}
+
+void fa_budget_return_header(fa_budget *budget, uint64_t bytes)
+{
+    pthread_mutex_lock(&budget->lock);
+    budget->whole -= bytes;
+    pthread_mutex_unlock(&budget->lock);
+}

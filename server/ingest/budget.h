@@ -1,0 +1,58 @@
+/* The memory and disk that staged updates may use. Any thread may call these.
+ *
+ * Seven eighths of the memory hold whole updates, in buffers that are reused. The rest is for the rings
+ * through which other updates flow to disk. An update waits for memory only while memory is changing hands
+ * quickly, so fast clients never pay for the disk, and slow ones block nobody. */
+#pragma once
+
+#include <stdint.h>
+
+#include "fedagg/error.h"
+#include "server/work/signal.h"
+
+enum {
+    FA_INLINE_PAYLOAD =
+        256 << 10, /* up to this size, a payload goes into the journal rather than a file of its own */
+    FA_SMALLEST_RING = 32 << 10, /* not charged to the budget, so there is always one */
+    FA_HEADER_OVERDRAFT = 24 << 20,
+};
+
+typedef struct {
+    char *memory;
+    uint64_t capacity;
+    bool is_ring;  /* the memory holds only what has yet to be written */
+    uint64_t disk; /* if not 0, the payload has a file */
+} fa_room;
+
+typedef enum {
+    FA_ROOM_GRANTED,
+    FA_ROOM_SOON, /* ask again on the budget's signal, or shortly */
+    FA_ROOM_REFUSED,
+} fa_room_answer;
+
+typedef struct {
+    uint64_t memory, disk;
+} fa_usage;
+
+typedef struct fa_budget fa_budget;
+
+fa_budget *fa_budget_create(fa_usage limit, fa_error *err);
+void fa_budget_free(fa_budget *budget); /* accepts NULL */
+
+fa_signal *fa_budget_signal(fa_budget *budget); /* raised when memory comes back */
+uint64_t fa_budget_whole_limit(const fa_budget *budget);
+fa_usage fa_budget_limit(const fa_budget *budget);
+fa_usage fa_budget_usage(fa_budget *budget);
+
+/* Room for a payload, which has been asked for since `asked_at`. Refuses with FA_BUSY or FA_LIMIT_EXCEEDED.
+ */
+fa_room_answer fa_budget_take(fa_budget *budget, uint64_t size, bool durable, uint64_t asked_at,
+                              fa_room *room, fa_error *err);
+void fa_budget_return_memory(fa_budget *budget, fa_room *room);
+void fa_budget_return_disk(fa_budget *budget, uint64_t bytes);
+/* For a file that is there already, after a restart. */
+void fa_budget_charge_disk(fa_budget *budget, uint64_t bytes);
+
+/* The memory of headers crowds out payloads, and may overdraw the budget a little. Refuses with FA_BUSY. */
+bool fa_budget_charge_header(fa_budget *budget, uint64_t bytes, fa_error *err);
+void fa_budget_return_header(fa_budget *budget, uint64_t bytes);

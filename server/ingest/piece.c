@@ -1,0 +1,43 @@
+#include "server/ingest/piece.h"
+
+#include "core/checked.h"
+
+const void *fa_piece_read_keys(const fa_update *update, const fa_part *part, uint64_t first, size_t count,
+                               void *scratch, fa_error *err)
+{
+    size_t size = fa_dtype_size(part->key_dtype);
+    return fa_stage_view(&update->stage, part->offset + first * size, count * size, size, scratch, err);
+}
+
+static fa_piece outline(const fa_part *part, uint64_t first)
+{
+    fa_piece piece = {.first = first, .width = 1, .stride = 1};
+    if (part->layout == FA_ROWS) {
+        piece.stride = part->value_count / part->key_count;
+        piece.column = first % piece.stride;
+        piece.width = fa_min(piece.stride - piece.column, FA_PIECE_VALUES);
+    }
+    piece.count =
+        piece.width < piece.stride ? 1 : fa_min(part->value_count - first, FA_PIECE_VALUES) / piece.width;
+    return piece;
+}
+
+bool fa_piece_read(const fa_update *update, const fa_part *part, uint64_t first, void *scratch,
+                   fa_piece *piece, fa_error *err)
+{
+    *piece = outline(part, first);
+    size_t size = fa_dtype_size(part->dtype);
+    piece->values = fa_stage_view(&update->stage, part->offset + fa_part_key_bytes(part) + first * size,
+                                  piece->count * piece->width * size, size, scratch, err);
+    if (!piece->values || part->layout == FA_DENSE) {
+        return piece->values != NULL;
+    }
+    void *key_scratch = (char *)scratch + FA_PIECE_SCRATCH / 2;
+    if (part->layout == FA_BLOCKS) {
+        piece->keys = fa_piece_read_keys(update, part, first / part->block,
+                                         fa_divide_up(piece->count, part->block), key_scratch, err);
+    } else {
+        piece->keys = fa_piece_read_keys(update, part, first / piece->stride, piece->count, key_scratch, err);
+    }
+    return piece->keys != NULL;
+}

@@ -1,0 +1,32 @@
+/* Reads a staged tensor a piece at a time, in the form that kernels take, wherever it lies. */
+#pragma once
+
+#include "server/ingest/update.h"
+
+enum {
+    FA_PIECE_VALUES = 1 << 15, /* a multiple of every block */
+    FA_PIECE_SCRATCH = 2 * 8 * FA_PIECE_VALUES,
+};
+
+typedef struct {
+    const void *keys, *values;
+    uint64_t first;  /* the first value's place among the part's values */
+    size_t count;    /* of values; for rows, of indices */
+    size_t width;    /* values for each of `count`: 1 but for rows, where a long row takes several pieces */
+    uint64_t column; /* rows: where in the row these values start */
+    uint64_t stride; /* rows: the length of a whole row */
+} fa_piece;
+
+/* The piece that starts at value `first`: 0, or where an earlier piece ended, or for dense values and blocks
+ * any multiple of FA_PIECE_VALUES. It may point into `scratch`, which has FA_PIECE_SCRATCH bytes. */
+bool fa_piece_read(const fa_update *update, const fa_part *part, uint64_t first, void *scratch,
+                   fa_piece *piece, fa_error *err);
+
+static inline uint64_t fa_piece_end(const fa_piece *piece)
+{
+    return piece->first + piece->count * piece->width;
+}
+
+/* Keys `first` to `first + count`, at most FA_PIECE_VALUES of them. */
+const void *fa_piece_read_keys(const fa_update *update, const fa_part *part, uint64_t first, size_t count,
+                               void *scratch, fa_error *err);

@@ -1,0 +1,25 @@
+/* Checks a payload as its bytes go by, while they are in cache, however they are cut up.
+ *
+ * Two questions need more than one look, and are left marked on the part for the audit: whether unsorted
+ * indices repeat, and whether a large delta takes its own element out of range. */
+#pragma once
+
+#include "server/ingest/update.h"
+#include "server/store/version.h"
+
+typedef struct {
+    fa_update *update;
+    const fa_tensor_notes *base; /* of the round's model */
+
+    size_t part;
+    bool in_values; /* or still in its keys */
+    uint64_t done;  /* keys or values */
+    int64_t last_index;
+    uint8_t carry[8]; /* an element that was cut in two */
+    size_t carried;
+} fa_screen;
+
+void fa_screen_init(fa_screen *screen, fa_update *update, const fa_tensor_notes *base);
+
+/* The bytes must not go past the payload's end. After a refusal, `part` is the tensor at fault. */
+bool fa_screen_feed(fa_screen *screen, const uint8_t *data, size_t size, fa_error *err);

@@ -1,0 +1,217 @@
+#include "server/ingest/update.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/checked.h"
+#include "core/names.h"
+
+/* The header's hash is stored with each receipt, so what goes into it must not change. */
+static uint64_t hash_of(const void *data, size_t size)
+{
+    uint64_t hash;
+    memcpy(&hash, fa_digest_of(data, size).bytes, sizeof hash);
+    return hash;
+}
+
+static uint64_t hash_named(const char *name, double value)
+{
+    struct {
+        uint64_t name;
+        double value;
+    } pair = {hash_of(name, strlen(name)), value + 0.0}; /* -0 is 0 */
+    return hash_of(&pair, sizeof pair);
+}
+
+/* A sum, since a map's entries come in any order. */
+static uint64_t hash_claim(const fa_claim *claim)
+{
+    uint64_t hash = hash_named("", claim->weight);
+    for (size_t i = 0; i < claim->metric_count; i++) {
+        hash += hash_named(claim->metrics[i].name, claim->metrics[i].value);
+    }
+    return hash;
+}
+
+static uint64_t hash_part(const fa_update *update, const fa_part *part)
+{
+    uint64_t words[] = {update->claim.header_hash,
+                        (uint64_t)(part->entry - update->schema->entries),
+                        part->dtype,
+                        part->key_dtype,
+                        part->layout,
+                        part->key_count,
+                        part->block,
+                        part->is_delta};
+    return hash_of(words, sizeof words);
+}
+
+static bool charge(fa_update *update, uint64_t bytes, fa_error *err)
+{
+    if (!fa_budget_charge_header(update->stage.staging->budget, bytes, err)) {
+        return false;
+    }
+    update->charged += bytes;
+    return true;
+}
+
+static size_t claim_bytes(const fa_claim *claim)
+{
+    size_t bytes = strlen(claim->client) + 1;
+    for (size_t i = 0; i < claim->metric_count; i++) {
+        bytes += sizeof(fa_metric) + strlen(claim->metrics[i].name) + 1;
+    }
+    return bytes;
+}
+
+/* Copies what the claim points to into `memory`, which has claim_bytes. */
+static void own_claim(fa_claim *claim, void *memory)
+{
+    fa_metric *metrics = memory;
+    char *text = (char *)(metrics + claim->metric_count);
+    for (size_t i = 0; i < claim->metric_count; i++) {
+        metrics[i] = (fa_metric){text, claim->metrics[i].value};
+        text = stpcpy(text, claim->metrics[i].name) + 1;
+    }
+    claim->metrics = metrics;
+    claim->client = memcpy(text, claim->client, strlen(claim->client) + 1);
+}
+
+fa_update *fa_update_create(const fa_schema *schema, fa_staging *staging, const fa_claim *claim, bool delta,
+                            fa_error *err)
+{
+    if (!fa_check_client_name(claim->client, err) || !fa_check_weight(claim->weight, err) ||
+        !fa_check_metrics(claim->metrics, claim->metric_count, err)) {
+        return NULL;
+    }
+    size_t seen_words = fa_divide_up(schema->count, 64);
+    size_t bytes = sizeof(fa_update) + seen_words * sizeof(uint64_t) + claim_bytes(claim);
+    fa_update *update = calloc(1, bytes);
+    if (!update) {
+        fa_fail_memory(err);
+        return NULL;
+    }
+    update->schema = schema;
+    update->delta = delta;
+    update->seen = (uint64_t *)(update + 1);
+    update->claim = *claim;
+    update->claim.payload_bytes = 0;
+    update->claim.header_hash = hash_claim(claim);
+    own_claim(&update->claim, update->seen + seen_words);
+    fa_stage_init(&update->stage, staging);
+    sem_init(&update->released, 0, 0);
+    if (!charge(update, bytes, err)) {
+        fa_update_free(update);
+        return NULL;
+    }
+    return update;
+}
+
+static bool mark_seen(fa_update *update, const fa_entry *entry, fa_error *err)
+{
+    size_t index = (size_t)(entry - update->schema->entries);
+    uint64_t bit = UINT64_C(1) << index % 64;
+    if (update->seen[index / 64] & bit) {
+        return fa_fail(err, FA_REPEATED_TENSOR, "tensor '%s' is in the update twice", entry->tensor->name);
+    }
+    update->seen[index / 64] |= bit;
+    return true;
+}
+
+static bool make_room_for_part(fa_update *update, fa_error *err)
+{
+    if (update->part_count < update->part_capacity) {
+        return true;
+    }
+    size_t capacity = fa_min(update->schema->count, fa_max(4 * update->part_capacity, 256));
+    if (!charge(update, (capacity - update->part_capacity) * sizeof(fa_part), err)) {
+        return false;
+    }
+    fa_part *parts = realloc(update->parts, capacity * sizeof *parts);
+    if (!parts) {
+        return fa_fail_memory(err);
+    }
+    update->parts = parts;
+    update->part_capacity = capacity;
+    return true;
+}
+
+static bool choose_peak(const fa_schema *schema, fa_part *part, fa_error *err)
+{
+    fa_dtype dtype = part->layout == FA_BLOCKS ? part->key_dtype : part->dtype;
+    if (dtype == part->entry->tensor->dtype && dtype != FA_BOOL) { /* the usual case */
+        part->peak = part->entry->peak;
+        return true;
+    }
+    fa_tensor screened = {.name = part->entry->tensor->name, .dtype = dtype};
+    fa_abstract abstract;
+    part->peak =
+        fa_schema_match(schema, fa_op_find(FA_OP_PEAK), &(fa_operands){.sent = &screened}, &abstract, err);
+    return part->peak != NULL;
+}
+
+static bool describe_part(const fa_update *update, const fa_tensor *sent, fa_part *part, fa_error *err)
+{
+    const fa_schema *schema = update->schema;
+    const fa_op *op = fa_op_find(FA_OP_FEDAVG);
+    fa_operands operands = {.model = part->entry->tensor,
+                            .sent = sent,
+                            .accumulate = schema->rules.accumulate,
+                            .weight = update->claim.weight,
+                            .delta = update->delta,
+                            .frozen = part->entry->frozen};
+    fa_abstract abstract;
+    const fa_kernel *fold = fa_schema_match(schema, op, &operands, &abstract, err);
+    if (!fold) {
+        return false;
+    }
+    part->known = op->infer_value(&operands, &abstract);
+    part->fold = part->known == FA_VALUE_UNKNOWN ? fold : NULL;
+    part->dtype = sent->dtype;
+    part->layout = sent->layout;
+    part->key_dtype = fa_part_is_indexed(part) ? sent->index_dtype : FA_F32;
+    part->block = sent->layout == FA_BLOCKS ? sent->block : 0;
+    part->key_count = abstract.extent.key_count;
+    part->value_count = abstract.extent.value_count;
+    part->is_delta = abstract.is_delta;
+    return choose_peak(schema, part, err);
+}
+
+bool fa_update_add(fa_update *update, const fa_tensor *sent, fa_error *err)
+{
+    fa_part part = {.entry = fa_schema_find(update->schema, sent, err),
+                    .offset = update->claim.payload_bytes};
+    if (!part.entry || !mark_seen(update, part.entry, err) || !describe_part(update, sent, &part, err) ||
+        !make_room_for_part(update, err)) {
+        return false;
+    }
+    update->parts[update->part_count++] = part;
+    update->claim.header_hash = hash_part(update, &part);
+    update->claim.payload_bytes += fa_part_key_bytes(&part) + part.value_count * fa_dtype_size(part.dtype);
+    update->elements += part.fold ? part.value_count : 0;
+    return true;
+}
+
+bool fa_update_end_header(fa_update *update, fa_error *err)
+{
+    return update->part_count > 0 || update->claim.weight == 0 ||
+           fa_fail(err, FA_SIZE_MISMATCH, "the update has no tensors; to abstain, give it a weight of 0");
+}
+
+fa_payload_file fa_update_release(fa_update *update)
+{
+    fa_payload_file file = fa_stage_release(&update->stage);
+    fa_budget_return_header(update->stage.staging->budget, update->charged);
+    sem_destroy(&update->released);
+    free(update->parts);
+    free(update);
+    return file;
+}
+
+void fa_update_free(fa_update *update)
+{
+    if (update) {
+        fa_staging *staging = update->stage.staging;
+        fa_payload_remove(staging, fa_update_release(update));
+    }
+}

@@ -1,0 +1,78 @@
+/* An update: its claim, each of its tensors matched to the model and to a kernel, and its staged payload. */
+#pragma once
+
+#include <event2/event.h>
+#include <semaphore.h>
+
+#include "fedagg/cost.h"
+#include "kernels/op.h"
+#include "server/ingest/stage.h"
+#include "server/model/schema.h"
+#include "server/round/claim.h"
+
+/* One tensor of an update. In the payload it is its keys, then its values. */
+typedef struct {
+    const fa_entry *entry;
+    const fa_kernel *fold; /* NULL where the result is known without one */
+    const fa_kernel *peak; /* of its values, or its scales; NULL for integers */
+    uint64_t offset, key_count, value_count;
+    uint32_t block;
+    fa_dtype dtype, key_dtype;
+    fa_layout layout;
+    fa_known_value known;
+    bool is_delta;
+    /* What could not be settled as the bytes went by, and is left for the audit. */
+    bool unsorted, near_overflow;
+} fa_part;
+
+typedef struct fa_update {
+    const fa_schema *schema;
+    fa_claim claim;
+    bool delta;
+    fa_part *parts;
+    size_t part_count, part_capacity;
+    uint64_t *seen;    /* a bit for each of the model's tensors, until the header ends */
+    uint64_t elements; /* to be folded */
+    uint64_t charged;  /* to the budget, for all of this */
+    fa_stage stage;
+
+    /* From the offer on, the journal and then the fold thread read the update, and the last of them frees it.
+     */
+    STAILQ_ENTRY(fa_update) link;
+    uint64_t elapsed;      /* on the round's clock */
+    uint64_t position;     /* 0 if it could not be stored */
+    struct event *settled; /* activated when that is known */
+    fa_error *why_lost;
+    fa_request *request;
+    sem_t released; /* posted once the push has done with the update and its request */
+} fa_update;
+
+typedef STAILQ_HEAD(fa_update_queue, fa_update) fa_update_queue;
+
+/* Checks and copies the claim's name, weight and metrics. */
+fa_update *fa_update_create(const fa_schema *schema, fa_staging *staging, const fa_claim *claim, bool delta,
+                            fa_error *err);
+/* Adds the header's next tensor, or refuses it. */
+bool fa_update_add(fa_update *update, const fa_tensor *sent, fa_error *err);
+bool fa_update_end_header(fa_update *update, fa_error *err);
+
+/* Frees all but the payload's file, which it returns. */
+fa_payload_file fa_update_release(fa_update *update);
+/* Frees all, which waits on the disk if there is a file. Accepts NULL. */
+void fa_update_free(fa_update *update);
+
+static inline uint64_t fa_part_key_bytes(const fa_part *part)
+{
+    return part->key_count * fa_dtype_size(part->key_dtype);
+}
+
+static inline bool fa_part_is_indexed(const fa_part *part)
+{
+    return part->layout == FA_SPARSE || part->layout == FA_ROWS;
+}
+
+/* How many different indices an indexed part could have. */
+static inline uint64_t fa_part_places(const fa_part *part)
+{
+    return part->layout == FA_ROWS ? part->entry->tensor->shape[0] : part->entry->elements;
+}

@@ -1,0 +1,32 @@
+/* An update on its way in: each byte is screened, hashed and staged as it comes. It knows nothing of the
+ * transport. */
+#pragma once
+
+#include "server/ingest/screen.h"
+#include "server/store/version.h"
+
+typedef struct {
+    fa_update *update;
+    fa_version *base; /* NULL if the payload is only hashed, to be compared with one that has counted */
+    fa_hasher *hasher;
+    fa_screen screen;
+    uint64_t received;
+    const fa_entry *at_fault; /* after a refusal, if it concerns one tensor */
+} fa_upload;
+
+/* Whether the payload has to be kept: not if it is empty, an abstention's, or only to be compared. */
+bool fa_upload_needs_stage(const fa_upload *upload);
+
+/* Once the update has its room, if it needs any. */
+bool fa_upload_begin(fa_upload *upload, fa_error *err);
+
+/* How many of the payload's bytes may have been added. Not while the stage is being written. */
+uint64_t fa_upload_allowance(const fa_upload *upload);
+bool fa_upload_add(fa_upload *upload, const uint8_t *data, size_t size, fa_error *err);
+
+/* Checks that the payload is whole, and has the digest `expected` unless that is NULL. Completes the claim.
+ */
+bool fa_upload_end(fa_upload *upload, const fa_digest *expected, fa_error *err);
+
+/* Frees all that it has, which waits on the disk if the update has a file. */
+void fa_upload_clear(fa_upload *upload);

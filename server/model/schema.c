@@ -1,0 +1,205 @@
+#include "server/model/schema.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/checked.h"
+#include "server/model/hint.h"
+
+enum {
+    SUM_ALIGNMENT = 64
+};
+
+double fa_peak_of(const fa_kernel *peak, const void *values, size_t count)
+{
+    double largest = 0;
+    if (count > 0) {
+        peak->launch(&(fa_launch){.peak = {.count = count, .values = values, .peak = &largest}});
+    }
+    return largest;
+}
+
+/* Widest first, and otherwise as they came. A file cannot keep the order of empty tensors, so they go last,
+ * by name: stored records refer to tensors by their place, which must be the same after a restart. */
+static int compare_tensors(const void *left, const void *right)
+{
+    const fa_tensor *a = *(const fa_tensor *const *)left;
+    const fa_tensor *b = *(const fa_tensor *const *)right;
+    size_t a_width = fa_tensor_elements(a) > 0 ? fa_dtype_size(a->dtype) : 0;
+    size_t b_width = fa_tensor_elements(b) > 0 ? fa_dtype_size(b->dtype) : 0;
+    if (a_width != b_width) {
+        return a_width > b_width ? -1 : 1;
+    }
+    return a_width == 0 ? strcmp(a->name, b->name) : (a > b) - (a < b);
+}
+
+static bool add_in_order(fa_model *model, const fa_model *source, fa_error *err)
+{
+    size_t count = fa_model_count(source);
+    const fa_tensor **order = calloc(count, sizeof *order);
+    if (!order) {
+        return fa_fail_memory(err);
+    }
+    for (size_t i = 0; i < count; i++) {
+        order[i] = &fa_model_tensors(source)[i];
+    }
+    qsort(order, count, sizeof *order, compare_tensors);
+    bool ok = true;
+    for (size_t i = 0; ok && i < count; i++) {
+        ok = fa_model_add(model, order[i], err);
+    }
+    free(order);
+    return ok;
+}
+
+static bool copy_user_metadata(fa_model *model, const fa_model *source, fa_error *err)
+{
+    size_t count;
+    const fa_text_pair *pairs = fa_model_metadata(source, &count);
+    for (size_t i = 0; i < count; i++) {
+        bool ours = strncmp(pairs[i].key, FA_META_PREFIX, strlen(FA_META_PREFIX)) == 0;
+        if (!ours && !fa_model_set_metadata(model, pairs[i].key, pairs[i].value, err)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+const fa_kernel *fa_schema_match(const fa_schema *schema, const fa_op *op, const fa_operands *operands,
+                                 fa_abstract *abstract, fa_error *err)
+{
+    if (!op->infer_abstract(operands, abstract, err)) {
+        return NULL;
+    }
+    const fa_kernel *kernel = fa_factory_match(schema->rules.factory, op->name, &abstract->params, err);
+    if (!kernel) {
+        fa_fail_within(err, "tensor '%s'", operands->sent->name);
+    }
+    return kernel;
+}
+
+static bool choose_kernels(const fa_schema *schema, fa_entry *entry, fa_error *err)
+{
+    fa_operands operands = {
+        .model = entry->tensor, .sent = entry->tensor, .accumulate = schema->rules.accumulate, .weight = 1};
+    fa_abstract abstract;
+    entry->sum_dtype = fa_sum_dtype(entry->tensor->dtype, schema->rules.accumulate);
+    entry->fold = fa_schema_match(schema, fa_op_find(FA_OP_FEDAVG), &operands, &abstract, err);
+    entry->mean =
+        entry->fold ? fa_schema_match(schema, fa_op_find(FA_OP_MEAN), &operands, &abstract, err) : NULL;
+    if (!entry->mean || !fa_dtype_is_float(entry->tensor->dtype)) {
+        return entry->mean != NULL;
+    }
+    entry->peak = fa_schema_match(schema, fa_op_find(FA_OP_PEAK), &operands, &abstract, err);
+    return entry->peak != NULL;
+}
+
+static bool add_entry(fa_schema *schema, const fa_tensor *tensor, fa_error *err)
+{
+    fa_entry *entry = &schema->entries[schema->count++];
+    *entry = (fa_entry){.tensor = tensor,
+                        .elements = fa_tensor_elements(tensor),
+                        .offset = schema->bytes,
+                        .bytes = fa_tensor_dense_bytes(tensor),
+                        .sum_offset = schema->sum_bytes};
+    if (!choose_kernels(schema, entry, err)) {
+        return false;
+    }
+    entry->frozen = entry->peak && isinf(fa_peak_of(entry->peak, tensor->values, entry->elements));
+    schema->bytes += entry->bytes;
+    if (!entry->frozen) {
+        schema->sum_bytes += fa_round_up(entry->elements * fa_dtype_size(entry->sum_dtype), SUM_ALIGNMENT);
+    }
+    return true;
+}
+
+static bool describe(fa_schema *schema, const fa_model *source, fa_error *err)
+{
+    size_t count = fa_model_count(source);
+    if (count == 0) {
+        return fa_fail(err, FA_INVALID, "the model has no tensors");
+    }
+    schema->entries = calloc(count, sizeof *schema->entries);
+    if (!schema->entries) {
+        return fa_fail_memory(err);
+    }
+    schema->model = fa_model_create(err);
+    bool ok = schema->model && add_in_order(schema->model, source, err) &&
+              copy_user_metadata(schema->model, source, err);
+    for (size_t i = 0; ok && i < count; i++) {
+        ok = add_entry(schema, &fa_model_tensors(schema->model)[i], err);
+    }
+    return ok;
+}
+
+fa_schema *fa_schema_create(const fa_model *source, const fa_schema_rules *rules, fa_error *err)
+{
+    fa_schema *schema = calloc(1, sizeof *schema);
+    if (!schema) {
+        fa_fail_memory(err);
+        return NULL;
+    }
+    schema->rules = *rules;
+    if (!describe(schema, source, err)) {
+        fa_schema_free(schema);
+        return NULL;
+    }
+    return schema;
+}
+
+bool fa_schema_copy_values(fa_schema *schema, const fa_model *source, fa_error *err)
+{
+    schema->values = fa_model_allocate(schema->model, err);
+    for (size_t i = 0; schema->values && i < schema->count; i++) {
+        const fa_entry *entry = &schema->entries[i];
+        if (entry->bytes > 0) {
+            memcpy(schema->values + entry->offset, fa_model_find(source, entry->tensor->name)->values,
+                   entry->bytes);
+        }
+    }
+    return schema->values != NULL;
+}
+
+void fa_schema_free(fa_schema *schema)
+{
+    if (schema) {
+        fa_model_free(schema->model);
+        free(schema->entries);
+        free(schema);
+    }
+}
+
+const fa_entry *fa_schema_find(const fa_schema *schema, const fa_tensor *wanted, fa_error *err)
+{
+    const fa_tensor *tensor = fa_model_find(schema->model, wanted->name);
+    if (!tensor) {
+        fa_hint_unknown_tensor(schema->model, wanted, err);
+        return NULL;
+    }
+    return &schema->entries[tensor - fa_model_tensors(schema->model)];
+}
+
+bool fa_model_fingerprint(const fa_model *model, fa_digest *fingerprint, fa_error *err)
+{
+    fa_hasher *hasher = fa_hasher_create(err);
+    if (!hasher) {
+        return false;
+    }
+    *fingerprint = (fa_digest){0};
+    for (size_t i = 0; i < fa_model_count(model); i++) {
+        const fa_tensor *tensor = &fa_model_tensors(model)[i];
+        uint64_t kind[] = {tensor->dtype, tensor->rank};
+        fa_hasher_reset(hasher);
+        fa_hasher_add(hasher, tensor->name, strlen(tensor->name) + 1);
+        fa_hasher_add(hasher, kind, sizeof kind);
+        fa_hasher_add(hasher, tensor->shape, tensor->rank * sizeof *tensor->shape);
+        fa_hasher_add(hasher, tensor->values, fa_tensor_dense_bytes(tensor));
+        fa_digest digest = fa_hasher_digest(hasher);
+        for (size_t b = 0; b < sizeof digest.bytes; b++) {
+            fingerprint->bytes[b] ^= digest.bytes[b];
+        }
+    }
+    fa_hasher_free(hasher);
+    return true;
+}

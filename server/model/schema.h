@@ -1,0 +1,55 @@
+/* The run's model, and what is fixed about each of its tensors.
+ *
+ * Tensors are ordered widest type first, so that every one is aligned with no padding, in memory and in
+ * files. All is constant once built, but for the values of unfrozen tensors: those belong to the fold thread,
+ * which turns each version into the next in place. */
+#pragma once
+
+#include "core/digest.h"
+#include "fedagg/model.h"
+#include "kernels/op.h"
+
+typedef struct {
+    const fa_tensor *tensor;
+    uint64_t elements;
+    uint64_t offset, bytes; /* within the model's values */
+    bool frozen;
+    fa_dtype sum_dtype;
+    uint64_t sum_offset;   /* within the sums, where a frozen tensor takes no room */
+    const fa_kernel *fold; /* for dense values in the model's own type */
+    const fa_kernel *mean;
+    const fa_kernel *peak; /* floats only */
+} fa_entry;
+
+typedef struct {
+    const fa_factory *factory;
+    fa_dtype accumulate;
+} fa_schema_rules;
+
+typedef struct {
+    fa_schema_rules rules;
+    fa_model *model; /* with the user's metadata, and none of the daemon's */
+    char *values;    /* NULL until fa_schema_copy_values */
+    fa_entry *entries;
+    size_t count;
+    uint64_t bytes, sum_bytes;
+} fa_schema;
+
+/* Borrows the values of `source` until fa_schema_copy_values. A tensor with a value that is not finite is
+ * frozen. */
+fa_schema *fa_schema_create(const fa_model *source, const fa_schema_rules *rules, fa_error *err);
+bool fa_schema_copy_values(fa_schema *schema, const fa_model *source, fa_error *err);
+void fa_schema_free(fa_schema *schema); /* accepts NULL */
+
+/* Fails with FA_UNKNOWN_TENSOR, and a hint at the name that was meant. */
+const fa_entry *fa_schema_find(const fa_schema *schema, const fa_tensor *wanted, fa_error *err);
+
+/* Asks the op's frontend about the operands, and the factory for the kernel that matches its answer. */
+const fa_kernel *fa_schema_match(const fa_schema *schema, const fa_op *op, const fa_operands *operands,
+                                 fa_abstract *abstract, fa_error *err);
+
+/* The largest magnitude among some values of a float tensor, or infinity if one is not finite. */
+double fa_peak_of(const fa_kernel *peak, const void *values, size_t count);
+
+/* Of a model's names, types, shapes and values, whatever their order. */
+bool fa_model_fingerprint(const fa_model *model, fa_digest *fingerprint, fa_error *err);

@@ -1,0 +1,24 @@
+/* The most memory and disk that a run can need. docs/limits.md explains each term. */
+#pragma once
+
+#include "server/config/config.h"
+#include "server/model/schema.h"
+
+typedef struct {
+    uint64_t models; /* the one in memory, and its file while it is being loaded */
+    uint64_t sums;
+    uint64_t staging;
+    uint64_t overhead; /* the program, and its tables of tensors */
+    uint64_t connections, clients;
+    uint64_t memory; /* all of those */
+
+    uint64_t versions; /* on disk */
+    uint64_t journal;  /* with its checkpoints, and without uploads that are under way */
+    uint64_t upload;   /* for each of those, if it is dense */
+} fa_plan;
+
+/* It assumes a connection for each client of a round. */
+fa_plan fa_plan_make(const fa_config *config, const fa_schema *schema);
+
+/* How much a round's journal grows before a checkpoint replaces it. */
+uint64_t fa_plan_journal_limit(const fa_schema *schema);

@@ -1,0 +1,49 @@
+#include "server/round/claim.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "core/text.h"
+#include "kernels/totals.h"
+
+static bool is_name(const char *name, size_t longest)
+{
+    return *name && strnlen(name, longest + 1) <= longest && fa_text_is_plain(name);
+}
+
+bool fa_check_client_name(const char *name, fa_error *err)
+{
+    return is_name(name, FA_MAX_CLIENT_NAME) ||
+           fa_fail(err, FA_BAD_NAME,
+                   "expected a client name of 1 to %d bytes with no control characters, got '%.200s'",
+                   FA_MAX_CLIENT_NAME, name);
+}
+
+bool fa_check_weight(double weight, fa_error *err)
+{
+    return weight == 0 || (weight >= FA_MIN_WEIGHT && weight <= FA_MAX_WEIGHT) ||
+           fa_fail(err, FA_BAD_WEIGHT, "expected a weight from 2^-32 to 2^53, or 0 to abstain, got %g",
+                   weight);
+}
+
+bool fa_check_metrics(const fa_metric *metrics, size_t count, fa_error *err)
+{
+    for (size_t i = 0; i < count; i++) {
+        const char *name = metrics[i].name;
+        if (!is_name(name, FA_MAX_METRIC_NAME)) {
+            return fa_fail(err, FA_BAD_METRIC,
+                           "expected a metric name of 1 to %d bytes with no control characters, got '%.200s'",
+                           FA_MAX_METRIC_NAME, name);
+        }
+        if (!(fabs(metrics[i].value) <= FA_MAX_METRIC)) {
+            return fa_fail(err, FA_BAD_METRIC, "metric '%s': expected a finite value of at most %g, got %g",
+                           name, FA_MAX_METRIC, metrics[i].value);
+        }
+        for (size_t earlier = 0; earlier < i; earlier++) {
+            if (strcmp(metrics[earlier].name, name) == 0) {
+                return fa_fail(err, FA_BAD_METRIC, "metric '%s' is given twice", name);
+            }
+        }
+    }
+    return true;
+}

@@ -1,0 +1,36 @@
+/* What an update says of itself: all that the round needs to know. */
+#pragma once
+
+#include "core/digest.h"
+
+enum {
+    FA_MAX_CLIENT_NAME = 128, /* bytes */
+    FA_MAX_METRIC_NAME = 128,
+    FA_MAX_METRICS = 64, /* in one update */
+};
+
+#define FA_MAX_METRIC 1e100 /* so that a weighted sum of them is finite */
+
+typedef struct {
+    const char *name;
+    double value;
+} fa_metric;
+
+typedef struct {
+    const char *client;
+    uint64_t round; /* 0 until the open round has been fixed */
+    bool has_base;
+    uint64_t base_version;
+    double weight;
+    const fa_metric *metrics;
+    size_t metric_count;
+    uint64_t payload_bytes;
+
+    /* Two updates are the same if both of these are. */
+    uint64_t header_hash;
+    fa_digest digest;
+} fa_claim;
+
+bool fa_check_client_name(const char *name, fa_error *err);
+bool fa_check_weight(double weight, fa_error *err);
+bool fa_check_metrics(const fa_metric *metrics, size_t count, fa_error *err);

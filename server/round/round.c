@@ -1,0 +1,266 @@
+#include "server/round/round.h"
+
+#include <assert.h>
+#include <inttypes.h>
+
+#include "core/checked.h"
+
+/* Anyone can ask for a task under any name, so only so many are remembered as awaited. */
+enum {
+    SPARE_AWAITED = 1 << 16
+};
+
+static bool is_last(const fa_round *round, uint64_t number)
+{
+    return round->rules.rounds > 0 && number >= round->rules.rounds;
+}
+
+static void begin(fa_round *round, uint64_t version)
+{
+    round->version = version;
+    round->state = is_last(round, version) ? FA_ROUND_FINISHED : FA_ROUND_OPEN;
+    round->tally = (fa_tally){0};
+    round->ticking = round->reported_overdue = false;
+    round->elapsed = 0;
+    fa_roster_begin_round(&round->roster, version + 1);
+}
+
+void fa_round_init(fa_round *round, const fa_round_rules *rules, uint64_t version)
+{
+    *round = (fa_round){.rules = *rules};
+    fa_roster_init(&round->roster);
+    begin(round, version);
+}
+
+void fa_round_clear(fa_round *round)
+{
+    fa_roster_clear(&round->roster);
+}
+
+bool fa_round_recall(fa_round *round, const fa_claim *claim, uint64_t position, uint64_t elapsed,
+                     fa_error *err)
+{
+    fa_member *member = fa_roster_enrol(&round->roster, claim->client, err);
+    if (!member) {
+        return false;
+    }
+    fa_member_count(member, claim, position);
+    fa_roster_set_awaited(&round->roster, member, claim->round == round->version);
+    if (claim->round > round->version) {
+        fa_tally_add(&round->tally, claim);
+        round->elapsed = fa_max(round->elapsed, elapsed);
+    }
+    return true;
+}
+
+uint64_t fa_round_next_open(const fa_round *round)
+{
+    uint64_t last_closed = round->version + (round->state == FA_ROUND_PUBLISHING);
+    return round->state == FA_ROUND_FINISHED || is_last(round, last_closed) ? 0 : last_closed + 1;
+}
+
+uint64_t fa_round_elapsed(const fa_round *round, uint64_t now)
+{
+    return round->elapsed + (round->ticking ? now - round->elapsed_at : 0);
+}
+
+const char *fa_round_state_name(fa_round_state state)
+{
+    static const char *const names[] = {"open", "publishing", "finished"};
+    return names[state];
+}
+
+static bool is_overdue(const fa_round *round, uint64_t now)
+{
+    return round->ticking && fa_round_elapsed(round, now) >= round->rules.timeout;
+}
+
+/* Whether the round closes if that many updates count. */
+static bool is_enough(const fa_round *round, uint64_t updates, uint64_t now)
+{
+    return updates >= round->rules.clients_per_round ||
+           (updates >= round->rules.min_clients && is_overdue(round, now));
+}
+
+/* Follows any event that brings the close nearer. */
+static void review(fa_round *round, uint64_t now, fa_actions *actions)
+{
+    if (round->state != FA_ROUND_OPEN || round->tally.accepted == 0) {
+        return;
+    }
+    if (!round->ticking) {
+        round->ticking = true;
+        round->elapsed_at = now;
+    }
+    if (round->pending == 0 && is_enough(round, round->tally.accepted, now)) {
+        round->elapsed = fa_round_elapsed(round, now);
+        round->ticking = false;
+        round->state = FA_ROUND_PUBLISHING;
+        actions->close = actions->moved = true;
+    } else if (!is_overdue(round, now)) {
+        actions->alarm = round->rules.timeout - fa_round_elapsed(round, now);
+    } else if (round->tally.accepted + round->pending < round->rules.min_clients &&
+               !round->reported_overdue) {
+        actions->overdue = round->reported_overdue = true;
+    }
+}
+
+/* ---- Updates */
+
+static uint64_t intended_round(const fa_round *round, const fa_claim *claim)
+{
+    if (claim->round > 0) {
+        return claim->round;
+    }
+    if (claim->has_base) {
+        return claim->base_version + 1;
+    }
+    uint64_t open = fa_round_next_open(round);
+    return open > 0 ? open : round->version + (round->state == FA_ROUND_PUBLISHING);
+}
+
+static fa_verdict refuse_closed(const fa_round *round, uint64_t number, fa_error *err)
+{
+    uint64_t open = fa_round_next_open(round);
+    if (open == 0) {
+        fa_fail(err, FA_RUN_FINISHED, "the run has finished, and takes no more updates");
+    } else if (number < open) {
+        fa_fail(err, FA_STALE_ROUND,
+                "round %" PRIu64 " has closed; round %" PRIu64 " is open, and trains on version %" PRIu64,
+                number, open, open - 1);
+    } else {
+        fa_fail(err, FA_FUTURE_ROUND, "round %" PRIu64 " has not begun; round %" PRIu64 " is open", number,
+                open);
+    }
+    return FA_REFUSE;
+}
+
+static fa_verdict judge_counted(const fa_round *round, const fa_event *event, const fa_stub *stub,
+                                fa_error *err)
+{
+    const fa_claim *claim = event->claim;
+    if (stub->header_hash == claim->header_hash) {
+        if (event->kind == FA_EVENT_KNOCK && !event->knows_digest) {
+            return FA_COMPARE;
+        }
+        if (fa_digest_equal(stub->digest, claim->digest)) {
+            return FA_REPEAT;
+        }
+    }
+    if (claim->round == 0 && fa_round_next_open(round) == 0) {
+        return refuse_closed(round, stub->round, err);
+    }
+    fa_fail(err, FA_ALREADY_COUNTED, "'%s' has been counted in round %" PRIu32 " with a different update",
+            claim->client, stub->round);
+    return FA_REFUSE;
+}
+
+static fa_verdict judge(const fa_round *round, const fa_event *event, fa_actions *actions, fa_error *err)
+{
+    const fa_claim *claim = event->claim;
+    uint64_t number = actions->round = intended_round(round, claim);
+    if (claim->has_base && (number == 0 || claim->base_version != number - 1)) {
+        fa_fail(err, FA_WRONG_BASE,
+                "round %" PRIu64 " trains on version %" PRIu64 ", not on version %" PRIu64, number,
+                number - 1, claim->base_version);
+        return FA_REFUSE;
+    }
+    const fa_member *member = fa_roster_find(&round->roster, claim->client);
+    const fa_stub *stub = fa_member_stub(member, number);
+    if (stub) {
+        actions->position = stub->position;
+        return judge_counted(round, event, stub, err);
+    }
+    if (number != fa_round_next_open(round)) {
+        return refuse_closed(round, number, err);
+    }
+    bool crowded = event->kind == FA_EVENT_OFFER && round->pending > 0 &&
+                   is_enough(round, round->tally.accepted + round->pending, event->now);
+    return round->state == FA_ROUND_PUBLISHING || (member && member->pending) || crowded ? FA_HOLD
+                                                                                         : FA_PROCEED;
+}
+
+static fa_verdict offer(fa_round *round, const fa_event *event, fa_actions *actions, fa_error *err)
+{
+    fa_verdict verdict = judge(round, event, actions, err);
+    if (verdict != FA_PROCEED) {
+        return verdict;
+    }
+    fa_member *member = fa_roster_enrol(&round->roster, event->claim->client, err);
+    if (!member) {
+        return FA_REFUSE;
+    }
+    member->pending = true;
+    round->pending++;
+    return FA_PROCEED;
+}
+
+static void settle(fa_round *round, const fa_event *event, fa_actions *actions)
+{
+    fa_member *member = fa_roster_find(&round->roster, event->claim->client);
+    assert(member && member->pending && round->state == FA_ROUND_OPEN);
+    member->pending = false;
+    round->pending--;
+    if (event->kind == FA_EVENT_STORED) {
+        fa_tally_add(&round->tally, event->claim);
+        actions->position = round->tally.accepted;
+        fa_member_count(member, event->claim, actions->position);
+        fa_roster_set_awaited(&round->roster, member, false);
+    }
+    actions->settled = true;
+    review(round, event->now, actions);
+}
+
+/* ---- Waiting clients */
+
+static fa_verdict answer(fa_round *round, const fa_question *question, fa_actions *actions, fa_error *err)
+{
+    if (round->state == FA_ROUND_FINISHED) {
+        actions->round = round->version;
+        return FA_FINISH;
+    }
+    uint64_t number = actions->round = round->version + 1;
+    fa_member *member = fa_roster_find(&round->roster, question->client);
+    bool lost = question->pushed_round == number;
+    if (round->state != FA_ROUND_OPEN || fa_member_stub(member, number) || (member && member->pending) ||
+        (!lost && number <= question->after_round)) {
+        return FA_HOLD;
+    }
+    if (member || round->roster.awaited_count < round->rules.clients_per_round + SPARE_AWAITED) {
+        member = fa_roster_enrol(&round->roster, question->client, err);
+        if (!member) {
+            return FA_REFUSE;
+        }
+        fa_roster_set_awaited(&round->roster, member, true);
+    }
+    return lost ? FA_RESEND : FA_TRAIN;
+}
+
+fa_actions fa_round_step(fa_round *round, const fa_event *event, fa_error *err)
+{
+    fa_actions actions = {0};
+    switch (event->kind) {
+    case FA_EVENT_KNOCK:
+        actions.verdict = judge(round, event, &actions, err);
+        break;
+    case FA_EVENT_OFFER:
+        actions.verdict = offer(round, event, &actions, err);
+        break;
+    case FA_EVENT_STORED:
+    case FA_EVENT_LOST:
+        settle(round, event, &actions);
+        break;
+    case FA_EVENT_ASK:
+        actions.verdict = answer(round, event->question, &actions, err);
+        break;
+    case FA_EVENT_TICK:
+        review(round, event->now, &actions);
+        break;
+    case FA_EVENT_PUBLISHED:
+        assert(round->state == FA_ROUND_PUBLISHING);
+        begin(round, round->version + 1);
+        actions.moved = true;
+        break;
+    }
+    return actions;
+}

@@ -1,0 +1,97 @@
+/* The rounds of a run, as a pure state machine: an event goes in with the time, and actions come out.
+ *
+ *     open --(enough updates, or quorum and timeout)--> publishing --(PUBLISHED)--> open or finished
+ *
+ * An update KNOCKs with its header, and is OFFERed once it is whole. An offer that proceeds holds a place
+ * until it is STORED, and counts, or is LOST. A round closes only when no place is held. */
+#pragma once
+
+#include "server/round/roster.h"
+#include "server/round/tally.h"
+
+typedef struct {
+    uint64_t rounds; /* 0: no end */
+    uint64_t clients_per_round, min_clients;
+    uint64_t timeout;
+} fa_round_rules;
+
+typedef enum {
+    FA_ROUND_OPEN,
+    FA_ROUND_PUBLISHING,
+    FA_ROUND_FINISHED,
+} fa_round_state;
+
+typedef struct {
+    fa_round_rules rules;
+    fa_round_state state;
+    uint64_t version; /* the newest published, so the round at hand is version + 1 */
+    fa_roster roster;
+    fa_tally tally;
+    uint64_t pending; /* places held */
+
+    /* The round's clock starts with its first accepted update, and stands still while the daemon is down. */
+    bool ticking;
+    uint64_t elapsed, elapsed_at;
+    bool reported_overdue;
+} fa_round;
+
+typedef enum {
+    FA_EVENT_KNOCK,
+    FA_EVENT_OFFER,
+    FA_EVENT_STORED,
+    FA_EVENT_LOST,
+    FA_EVENT_ASK, /* a client waits for something to do */
+    FA_EVENT_TICK,
+    FA_EVENT_PUBLISHED,
+} fa_event_kind;
+
+typedef struct {
+    const char *client;
+    uint64_t after_round, pushed_round;
+} fa_question;
+
+typedef struct {
+    fa_event_kind kind;
+    uint64_t now;
+    const fa_claim *claim;       /* KNOCK, OFFER, STORED and LOST */
+    bool knows_digest;           /* KNOCK: the header vouched for the claim's digest */
+    const fa_question *question; /* ASK */
+} fa_event;
+
+typedef enum {
+    FA_PROCEED,
+    FA_HOLD,    /* too soon to say: ask again after `settled` or `moved` */
+    FA_REFUSE,  /* see the error */
+    FA_COMPARE, /* this client was counted with the same header: only the payload's digest is needed */
+    FA_REPEAT,  /* it was counted with this very update */
+    FA_TRAIN,
+    FA_RESEND,
+    FA_FINISH,
+} fa_verdict;
+
+typedef struct {
+    fa_verdict verdict;
+    uint64_t round;    /* that the verdict is about */
+    uint64_t position; /* after STORED, and with FA_REPEAT */
+
+    bool settled;   /* a held place was filled or given up */
+    bool moved;     /* the state changed */
+    bool close;     /* fold what is left, publish, then send PUBLISHED */
+    bool overdue;   /* the timeout has just passed, below quorum */
+    uint64_t alarm; /* if not 0, send TICK after this long */
+} fa_actions;
+
+/* Starts at the round after `version`, with nothing in it. Any fa_round_recall follows, then a TICK. */
+void fa_round_init(fa_round *round, const fa_round_rules *rules, uint64_t version);
+void fa_round_clear(fa_round *round);
+
+/* Brings back an update that was accepted before a restart, in this round or a closed one. Oldest first. */
+bool fa_round_recall(fa_round *round, const fa_claim *claim, uint64_t position, uint64_t elapsed,
+                     fa_error *err);
+
+fa_actions fa_round_step(fa_round *round, const fa_event *event, fa_error *err);
+
+/* The round that an update sent now would go to, or 0 if there will be none. */
+uint64_t fa_round_next_open(const fa_round *round);
+uint64_t fa_round_elapsed(const fa_round *round, uint64_t now);
+const char *fa_round_state_name(fa_round_state state);

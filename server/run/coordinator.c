@@ -1,0 +1,137 @@
+/* Feeds the round machine from every thread, one event at a time, and carries out its actions. */
+#include "core/clock.h"
+#include "server/run/parts.h"
+
+static void lock(fa_run *run)
+{
+    pthread_mutex_lock(&run->lock);
+}
+
+static fa_actions step(fa_run *run, fa_event event, fa_error *err)
+{
+    event.now = fa_now();
+    fa_actions actions = fa_round_step(&run->round, &event, err);
+    if (actions.overdue) {
+        fa_report_overdue(&run->round);
+    }
+    return actions;
+}
+
+/* Unlocks, after the actions that must keep their order and before those that need not. */
+static void act_and_unlock(fa_run *run, const fa_actions *actions)
+{
+    if (actions->close) {
+        fa_folder_close_round(&run->folder);
+        event_del_noblock(run->alarm);
+    } else if (actions->alarm > 0 && !evtimer_pending(run->alarm, NULL)) {
+        struct timeval delay = fa_timeval(actions->alarm + FA_MILLISECOND);
+        evtimer_add(run->alarm, &delay);
+    }
+    pthread_mutex_unlock(&run->lock);
+    if (actions->moved) {
+        fa_host_announce(run->host);
+    } else if (actions->settled) {
+        fa_signal_raise(&run->host->settled);
+    }
+}
+
+fa_actions fa_run_knock(fa_run *run, const fa_claim *claim, bool knows_digest, fa_version **base,
+                        fa_error *err)
+{
+    lock(run);
+    fa_actions actions =
+        step(run, (fa_event){FA_EVENT_KNOCK, .claim = claim, .knows_digest = knows_digest}, err);
+    if (base && actions.verdict == FA_PROCEED) {
+        *base = fa_version_retain(run->newest);
+    }
+    act_and_unlock(run, &actions);
+    return actions;
+}
+
+fa_actions fa_run_offer(fa_run *run, fa_update *update, fa_error *err)
+{
+    lock(run);
+    fa_actions actions = step(run, (fa_event){FA_EVENT_OFFER, .claim = &update->claim}, err);
+    update->elapsed = fa_round_elapsed(&run->round, fa_now());
+    act_and_unlock(run, &actions);
+    if (actions.verdict == FA_PROCEED) {
+        fa_committer_submit(&run->committer, update);
+    }
+    return actions;
+}
+
+fa_actions fa_run_ask(fa_run *run, const fa_question *question, fa_error *err)
+{
+    lock(run);
+    fa_actions actions = step(run, (fa_event){FA_EVENT_ASK, .question = question}, err);
+    act_and_unlock(run, &actions);
+    return actions;
+}
+
+void fa_coordinator_tick(evutil_socket_t unused, short what, void *context)
+{
+    (void)unused, (void)what;
+    lock(context);
+    fa_actions actions = step(context, (fa_event){FA_EVENT_TICK}, NULL);
+    act_and_unlock(context, &actions);
+}
+
+void fa_coordinator_settle(fa_run *run, fa_update_queue *group, const fa_error *why_lost)
+{
+    /* No place is given up in between, so only the last event can close the round. */
+    fa_actions actions = {0};
+    lock(run);
+    for (fa_update *update; (update = STAILQ_FIRST(group));) {
+        STAILQ_REMOVE_HEAD(group, link);
+        actions =
+            step(run, (fa_event){why_lost ? FA_EVENT_LOST : FA_EVENT_STORED, .claim = &update->claim}, NULL);
+        update->position = actions.position;
+        if (why_lost) {
+            *update->why_lost = *why_lost;
+        } else {
+            fa_folder_submit(&run->folder, update);
+        }
+        event_active(update->settled, 0, 0);
+    }
+    act_and_unlock(run, &actions);
+}
+
+void fa_coordinator_publish(fa_run *run, fa_version *version, Fedagg__Store__Event *record)
+{
+    fa_version *previous = run->newest;
+    lock(run);
+    run->newest = version;
+    run->stuck = (fa_error){0};
+    fa_history_remember(&run->history, record);
+    fa_actions actions = step(run, (fa_event){FA_EVENT_PUBLISHED}, NULL);
+    act_and_unlock(run, &actions);
+    fa_version_release(previous);
+}
+
+fa_progress fa_run_progress(fa_run *run)
+{
+    const fa_round *round = &run->round;
+    lock(run);
+    fa_progress progress = {round->state, round->version, fa_round_next_open(round), round->tally.accepted};
+    pthread_mutex_unlock(&run->lock);
+    return progress;
+}
+
+fa_version *fa_run_newest(fa_run *run)
+{
+    lock(run);
+    fa_version *version = fa_version_retain(run->newest);
+    pthread_mutex_unlock(&run->lock);
+    return version;
+}
+
+bool fa_run_is_stuck(fa_run *run, fa_error *why)
+{
+    lock(run);
+    bool stuck = run->stuck.code != FA_OK;
+    if (stuck) {
+        *why = run->stuck;
+    }
+    pthread_mutex_unlock(&run->lock);
+    return stuck;
+}

@@ -1,0 +1,216 @@
+/* The fold thread. A larger batch means fewer passes over the sums, so it waits for one: until the batch is
+ * full, the memory budget could not hold another like it, the round closes, or it has lingered. */
+#include <errno.h>
+
+#include "core/clock.h"
+#include "server/run/parts.h"
+#include "server/store/checkpoint.h"
+
+#define LINGER (2 * FA_SECOND)
+#define HURRIED_LINGER (100 * FA_MILLISECOND) /* while others wait for the room */
+
+typedef enum {
+    WAIT,
+    FOLD,
+    CHECKPOINT,
+    PUBLISH,
+    STOP
+} duty_kind;
+
+typedef struct {
+    duty_kind kind;
+    fa_update *batch[FA_MAX_BATCH];
+    size_t count;
+    fa_mark mark;
+} duty;
+
+/* ---- From other threads */
+
+void fa_folder_submit(fa_folder *folder, fa_update *update)
+{
+    fa_monitor_enter(&folder->monitor);
+    STAILQ_INSERT_TAIL(&folder->stored, update, link);
+    folder->memory += update->stage.room.capacity;
+    if (folder->count++ == 0) {
+        folder->since = fa_now();
+    }
+    /* A small update that neither starts nor fills a batch changes nothing that the thread waits for. */
+    if (folder->count == 1 || folder->count == FA_MAX_BATCH || update->stage.size > FA_SMALLEST_RING) {
+        fa_monitor_leave_changed(&folder->monitor);
+    } else {
+        fa_monitor_leave(&folder->monitor);
+    }
+}
+
+static void set_flag(fa_folder *folder, bool *flag)
+{
+    fa_monitor_enter(&folder->monitor);
+    *flag = true;
+    fa_monitor_leave_changed(&folder->monitor);
+}
+
+void fa_run_want_memory(fa_run *run)
+{
+    set_flag(&run->folder, &run->folder.hurried);
+}
+
+void fa_folder_close_round(fa_folder *folder)
+{
+    set_flag(folder, &folder->closing);
+}
+
+void fa_folder_stop(fa_folder *folder)
+{
+    set_flag(folder, &folder->stopping);
+    fa_thread_join(&folder->thread);
+}
+
+bool fa_folder_has_mark(fa_folder *folder)
+{
+    fa_monitor_enter(&folder->monitor);
+    bool has_mark = folder->has_mark;
+    fa_monitor_leave(&folder->monitor);
+    return has_mark;
+}
+
+void fa_folder_mark(fa_folder *folder, const fa_mark *mark)
+{
+    fa_monitor_enter(&folder->monitor);
+    folder->mark = *mark;
+    folder->has_mark = true;
+    fa_monitor_leave_changed(&folder->monitor);
+}
+
+/* ---- Choosing what to do */
+
+static uint64_t batch_deadline(const fa_folder *folder)
+{
+    return folder->since + (folder->hurried ? HURRIED_LINGER : LINGER);
+}
+
+static bool is_batch_due(const fa_run *run)
+{
+    const fa_folder *folder = &run->folder;
+    return folder->count >= FA_MAX_BATCH || folder->closing || folder->has_mark || folder->stopping ||
+           folder->memory + folder->memory / folder->count > fa_budget_whole_limit(run->host->budget) ||
+           fa_now() >= batch_deadline(folder);
+}
+
+static duty_kind choose(fa_run *run)
+{
+    fa_folder *folder = &run->folder;
+    if (folder->closing || folder->mark.round != run->newest->number + 1) {
+        folder->has_mark = false; /* the version itself covers it */
+    }
+    if (folder->has_mark && folder->position == folder->mark.position) {
+        return CHECKPOINT;
+    }
+    if (folder->count > 0) {
+        return is_batch_due(run) ? FOLD : WAIT;
+    }
+    return folder->closing ? PUBLISH : folder->stopping ? STOP : WAIT;
+}
+
+static void take_batch(fa_folder *folder, duty *next)
+{
+    while (folder->count > 0 && next->count < FA_MAX_BATCH &&
+           !(folder->has_mark && folder->position == folder->mark.position)) {
+        fa_update *update = next->batch[next->count++] = STAILQ_FIRST(&folder->stored);
+        STAILQ_REMOVE_HEAD(&folder->stored, link);
+        folder->count--;
+        folder->memory -= update->stage.room.capacity;
+        folder->position = update->position;
+    }
+    folder->hurried = folder->hurried && folder->count > 0;
+}
+
+static duty await_duty(fa_run *run)
+{
+    fa_folder *folder = &run->folder;
+    duty next = {0};
+    fa_monitor_enter(&folder->monitor);
+    while ((next.kind = choose(run)) == WAIT) {
+        fa_monitor_wait_until(&folder->monitor, folder->count > 0 ? batch_deadline(folder) : UINT64_MAX / 2);
+    }
+    if (next.kind == FOLD) {
+        take_batch(folder, &next);
+    } else if (next.kind == CHECKPOINT) {
+        next.mark = folder->mark;
+        folder->has_mark = false;
+    } else if (next.kind == PUBLISH) {
+        folder->closing = false;
+        folder->position = 0;
+    }
+    fa_monitor_leave(&folder->monitor);
+    return next;
+}
+
+/* ---- Doing it */
+
+static void retire(fa_run *run, fa_update *update)
+{
+    fa_request_free(update->request);
+    fa_payload_file file = fa_update_release(update);
+    fa_error err;
+    if (!run->staging.durable) {
+        fa_payload_remove(&run->staging, file);
+    } else if (!fa_journal_keep(&run->journal, file, &err)) {
+        fa_budget_return_disk(run->host->budget, file.bytes); /* the next start removes it */
+    }
+}
+
+static void fold(fa_run *run, const duty *next)
+{
+    fa_shared_work work = {
+        .phase = "Fold", .op = FA_OP_FEDAVG, .started = fa_now(), .cpu = fa_engine_cpu(run->engine)};
+    fa_error err;
+    if (!run->host->failed && !fa_engine_fold(run->engine, next->batch, next->count, &err)) {
+        fa_fail_within(&err, "an accepted update cannot be read back");
+        fa_host_fail(run->host, &err);
+    }
+    work.wall = fa_now() - work.started;
+    work.cpu = fa_engine_cpu(run->engine) - work.cpu;
+
+    fa_share shares[FA_MAX_BATCH];
+    for (size_t k = 0; k < next->count; k++) {
+        while (sem_wait(&next->batch[k]->released) != 0 && errno == EINTR) {
+        }
+        shares[k] = (fa_share){next->batch[k]->request, next->batch[k]->elements};
+    }
+    fa_charge_shared(&work, shares, next->count);
+    for (size_t k = 0; k < next->count; k++) {
+        retire(run, next->batch[k]);
+    }
+}
+
+static void checkpoint(fa_run *run, const fa_mark *mark)
+{
+    if (mark->position == run->checkpointed.position && mark->round == run->checkpointed.round) {
+        return;
+    }
+    fa_error err;
+    if (fa_checkpoint_save(&run->host->state, &run->aggregate, mark, &err)) {
+        run->checkpointed = *mark;
+        fa_journal_discard(&run->journal, mark->round, mark->segment);
+    } else {
+        fa_log_limited(FA_LOG_WARNING, "cannot save a checkpoint, so the journal grows: %s", err.message);
+    }
+}
+
+void *fa_folder_main(void *context)
+{
+    fa_run *run = context;
+    for (duty next; (next = await_duty(run)).kind != STOP;) {
+        fa_error err;
+        if (next.kind == FOLD) {
+            fold(run, &next);
+        } else if (run->host->failed) {
+            continue; /* the sums cannot be trusted */
+        } else if (next.kind == CHECKPOINT) {
+            checkpoint(run, &next.mark);
+        } else if (!fa_publish(run, &err)) {
+            fa_host_fail(run->host, &err);
+        }
+    }
+    return NULL;
+}

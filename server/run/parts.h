@@ -1,0 +1,83 @@
+/* The inside of a run, for the files of this folder. */
+#pragma once
+
+#include "server/fold/engine.h"
+#include "server/run/run.h"
+#include "server/store/history.h"
+#include "server/store/journal.h"
+#include "server/work/thread.h"
+
+/* committer.c: stores whatever has been offered since its last sync, as one group. */
+typedef struct {
+    fa_thread thread;
+    fa_monitor monitor;
+    fa_update_queue offered;
+    bool disk_wanted, stopping;
+} fa_committer;
+
+/* folder.c: folds stored updates in batches, saves checkpoints, and publishes. */
+typedef struct {
+    fa_thread thread;
+    fa_monitor monitor;
+    fa_update_queue stored;
+    size_t count;
+    uint64_t memory;   /* that the queue holds */
+    uint64_t since;    /* when its oldest came */
+    uint64_t position; /* of the last update taken from it */
+    fa_mark mark;      /* where a checkpoint is wanted, if `has_mark` */
+    bool has_mark, hurried, closing, stopping;
+} fa_folder;
+
+struct fa_run {
+    fa_host *host;
+    fa_schema *schema;
+    fa_staging staging;
+    fa_journal journal;
+
+    /* coordinator.c. The lock is taken before either thread's monitor. */
+    pthread_mutex_t lock;
+    fa_round round;
+    fa_version *newest; /* replaced only by the fold thread, which may read it unlocked */
+    fa_history history;
+    fa_error stuck;
+    struct event *alarm;
+
+    fa_committer committer;
+    fa_folder folder;
+
+    /* The fold thread's. */
+    fa_aggregate aggregate;
+    fa_engine *engine;
+    fa_mark checkpointed; /* what the checkpoint on disk covers */
+};
+
+void fa_coordinator_tick(evutil_socket_t unused, short what, void *context);
+/* Tells the round, and then each push, how a group fared: `why_lost` is NULL if it was stored. */
+void fa_coordinator_settle(fa_run *run, fa_update_queue *group, const fa_error *why_lost);
+/* Takes the version and the round's record. */
+void fa_coordinator_publish(fa_run *run, fa_version *version, Fedagg__Store__Event *record);
+
+void *fa_committer_main(void *context);
+void fa_committer_submit(fa_committer *committer, fa_update *update);
+void fa_committer_stop(fa_committer *committer);
+
+void *fa_folder_main(void *context);
+void fa_folder_submit(fa_folder *folder, fa_update *update);
+bool fa_folder_has_mark(fa_folder *folder);
+void fa_folder_mark(fa_folder *folder, const fa_mark *mark);
+void fa_folder_close_round(fa_folder *folder);
+void fa_folder_stop(fa_folder *folder);
+
+/* publish.c: turns the sums into the next version. While the disk fails it keeps trying, until the daemon
+ * stops. */
+bool fa_publish(fa_run *run, fa_error *err);
+/* Brings the link to the newest version up to date, and removes versions that are no longer kept. */
+void fa_publish_tidy(fa_run *run);
+
+/* recover.c */
+bool fa_recover(fa_run *run, fa_error *err);
+
+/* report.c: the log's lines about rounds. The first needs the lock. */
+void fa_report_overdue(const fa_round *round);
+void fa_report_published(const Fedagg__V1__RoundSummary *summary, const fa_round_rules *rules);
+void fa_report_start(const fa_run *run);

@@ -1,0 +1,83 @@
+/* A run's beginning and end. */
+#include <stdlib.h>
+
+#include "server/run/parts.h"
+#include "server/store/replay.h"
+
+fa_run *fa_run_load(fa_host *host, fa_error *err)
+{
+    fa_run *run = calloc(1, sizeof *run);
+    if (!run) {
+        fa_fail_memory(err);
+        return NULL;
+    }
+    run->host = host;
+    run->staging.budget = host->budget;
+    run->staging.directory = host->state.journal;
+    run->staging.durable = host->config->durability == FA_DURABLE_UPDATE;
+    pthread_mutex_init(&run->lock, NULL);
+    fa_roster_init(&run->round.roster);
+    fa_journal_init(&run->journal, &host->state, &run->staging);
+    fa_history_init(&run->history, &host->state);
+    fa_monitor_init(&run->committer.monitor);
+    fa_monitor_init(&run->folder.monitor);
+    STAILQ_INIT(&run->committer.offered);
+    STAILQ_INIT(&run->folder.stored);
+    if (!fa_recover(run, err)) {
+        fa_run_free(run);
+        return NULL;
+    }
+    return run;
+}
+
+bool fa_run_start(fa_run *run, fa_error *err)
+{
+    const fa_state *state = &run->host->state;
+    run->alarm = evtimer_new(run->host->loop, fa_coordinator_tick, run);
+    if (!run->alarm) {
+        return fa_fail_memory(err);
+    }
+    /* A killed process may have left the newest version's name in memory only. */
+    if (!fa_fs_sync_directory(state->models.text, err) || !fa_history_resume(&run->history, err) ||
+        !fa_journal_resume(&run->journal, &run->checkpointed, err)) {
+        return false;
+    }
+    fa_sweep(&state->root, fa_is_draft, NULL);
+    fa_sweep(&state->models, fa_is_draft, NULL);
+    fa_publish_tidy(run);
+    fa_report_start(run);
+    run->folder.position = run->round.tally.accepted;
+    fa_coordinator_tick(-1, 0, run);
+    return fa_thread_start(&run->folder.thread, "fedagg-fold", fa_folder_main, run, err) &&
+           fa_thread_start(&run->committer.thread, "fedagg-commit", fa_committer_main, run, err);
+}
+
+void fa_run_free(fa_run *run)
+{
+    if (!run) {
+        return;
+    }
+    fa_committer_stop(&run->committer);
+    fa_folder_stop(&run->folder);
+    if (run->alarm) {
+        event_free(run->alarm);
+    }
+    fa_engine_free(run->engine);
+    fa_aggregate_close(&run->aggregate);
+    fa_history_close(&run->history);
+    fa_journal_close(&run->journal);
+    fa_version_release(run->newest);
+    fa_round_clear(&run->round);
+    fa_schema_free(run->schema);
+    free(run);
+}
+
+const fa_schema *fa_run_schema(const fa_run *run)
+{
+    return run->schema;
+}
+
+fa_staging *fa_run_staging(fa_run *run)
+{
+    return &run->staging;
+}

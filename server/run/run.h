@@ -1,0 +1,56 @@
+/* A run: the round machine, with the threads and files that carry out its actions.
+ *
+ *     event loops --offer--> commit thread --stored--> fold thread --published--> event loops
+ *
+ * Once it has started, any thread may call these. */
+#pragma once
+
+#include "fedagg/v1/fedagg.pb-c.h"
+#include "server/host.h"
+#include "server/ingest/update.h"
+#include "server/round/round.h"
+#include "server/store/version.h"
+
+typedef struct fa_run fa_run;
+
+/* Makes a run in an empty state directory, with `model` as version 0; or else checks the stored run against
+ * `model`, which may then be NULL, and against the fixed options. */
+bool fa_run_prepare(fa_host *host, const fa_model *model, fa_error *err);
+
+/* Reads the stored run back, open round included, and checks it all. Changes no file. */
+fa_run *fa_run_load(fa_host *host, fa_error *err);
+/* Clears up after any crash, and starts the run's threads. */
+bool fa_run_start(fa_run *run, fa_error *err);
+/* Once no call is using it. A round that has closed is published first. Accepts NULL. */
+void fa_run_free(fa_run *run);
+
+const fa_schema *fa_run_schema(const fa_run *run);
+fa_staging *fa_run_staging(fa_run *run);
+
+/* The round's answer to an update's header. If `base` is given, it gets a reference to the newest version. */
+fa_actions fa_run_knock(fa_run *run, const fa_claim *claim, bool knows_digest, fa_version **base,
+                        fa_error *err);
+
+/* Its answer to the whole update. After FA_PROCEED, leave the update alone until its `settled` event. Then,
+ * if it has a position, post its `released` and forget it; if not, it is yours again. */
+fa_actions fa_run_offer(fa_run *run, fa_update *update, fa_error *err);
+
+fa_actions fa_run_ask(fa_run *run, const fa_question *question, fa_error *err);
+
+/* An update is waiting for memory or disk that folding or a checkpoint would free. */
+void fa_run_want_memory(fa_run *run);
+void fa_run_want_disk(fa_run *run);
+
+typedef struct {
+    fa_round_state state;
+    uint64_t version, open_round, accepted;
+} fa_progress;
+
+fa_progress fa_run_progress(fa_run *run);
+fa_version *fa_run_newest(fa_run *run); /* a reference, for the caller to release */
+
+/* Whether the last attempt to publish failed, and so the next round cannot open yet. */
+bool fa_run_is_stuck(fa_run *run, fa_error *why);
+
+/* The status is valid only during `use`, which must be quick, and must not call into the run. */
+void fa_run_status(fa_run *run, void (*use)(void *context, const Fedagg__V1__Status *status), void *context);

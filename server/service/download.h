@@ -1,0 +1,24 @@
+/* Sends chosen tensors of a version: the header, then the bytes straight from the version's file, so that any
+ * number of downloads share the one copy in the page cache. */
+#pragma once
+
+#include "fedagg/v1/fedagg.pb-c.h"
+#include "rpc/call.h"
+#include "server/store/version.h"
+
+typedef struct {
+    const fa_schema *schema;
+    const char *run_id;
+    const fa_version *version;
+    bool *left_out; /* by tensor, or NULL if all are sent */
+    uint64_t skip;  /* bytes that the client has already */
+
+    bool started, described;
+    size_t next_pair, next_tensor;
+} fa_download;
+
+/* Of the chosen tensors. */
+uint64_t fa_download_bytes(const fa_download *download);
+
+/* Queues the next few messages. Returns whether there are more. */
+bool fa_download_continue(fa_download *download, fa_call *call);

@@ -1,0 +1,207 @@
+/* Pull: waits for the version if it is still to come, opens it if it is an old one, and sends it. */
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "rpc/aggregator.h"
+#include "server/service/download.h"
+#include "server/service/exchange.h"
+
+typedef enum {
+    UNASKED,
+    AWAITING,
+    OPENING,
+    SENDING
+} pull_step;
+
+typedef struct {
+    fa_exchange exchange;
+    pull_step step;
+    bool wants_newest, has_since, writable;
+    uint64_t number, since;
+    fa_version *version;
+    fa_download download;
+} pull_call;
+
+static bool make_choice(fa_download *download, bool left_out, fa_error *err)
+{
+    if (!download->left_out) {
+        download->left_out = malloc(download->schema->count);
+        if (!download->left_out) {
+            return fa_fail_memory(err);
+        }
+        memset(download->left_out, left_out, download->schema->count);
+    }
+    return true;
+}
+
+static bool choose_named(fa_download *download, char *const *names, size_t count, fa_error *err)
+{
+    for (size_t i = 0; i < count; i++) {
+        const fa_entry *entry = fa_schema_find(download->schema, &(fa_tensor){.name = names[i]}, err);
+        if (!entry || !make_choice(download, true, err)) {
+            return false;
+        }
+        download->left_out[entry - download->schema->entries] = false;
+    }
+    return true;
+}
+
+/* Only the newest version knows when its tensors changed. Its answer holds for an older one too, but would
+ * vary from one attempt to the next, which is why a download that continues must name its tensors instead. */
+static bool leave_out_unchanged(pull_call *self, const fa_version *newest, fa_error *err)
+{
+    if (!self->has_since || self->since > self->number) {
+        return true;
+    }
+    if (!make_choice(&self->download, false, err)) {
+        return false;
+    }
+    for (size_t i = 0; i < self->download.schema->count; i++) {
+        self->download.left_out[i] |=
+            self->since == self->number || newest->notes[i].changed_in <= self->since;
+    }
+    return true;
+}
+
+static bool open_old_version(void *context, fa_error *err)
+{
+    pull_call *self = context;
+    self->version = fa_version_open(&self->exchange.service->host->state, self->number, NULL, err);
+    if (!self->version && err->code == FA_NOT_FOUND) {
+        return fa_fail(err, FA_NOT_FOUND, "version %" PRIu64 " is no longer kept; see --keep-versions",
+                       self->number);
+    }
+    return self->version != NULL;
+}
+
+static void send_heartbeat(const fa_exchange *exchange)
+{
+    Fedagg__V1__Heartbeat heartbeat = fa_service_heartbeat(exchange->service);
+    Fedagg__V1__PullResponse response = FEDAGG__V1__PULL_RESPONSE__INIT;
+    response.part_case = FEDAGG__V1__PULL_RESPONSE__PART_HEARTBEAT;
+    response.heartbeat = &heartbeat;
+    fa_call_send(exchange->call, &response.base);
+}
+
+static bool wait_for_version(pull_call *self, fa_error *err)
+{
+    uint64_t rounds = self->exchange.service->host->config->rounds;
+    if (rounds > 0 && self->number > rounds) {
+        return fa_fail(err, FA_NOT_FOUND,
+                       "there will be no version %" PRIu64 ": the run ends with version %" PRIu64,
+                       self->number, rounds);
+    }
+    if (fa_exchange_idle(&self->exchange)) {
+        send_heartbeat(&self->exchange);
+    }
+    return true;
+}
+
+static bool choose_version(pull_call *self, fa_version *newest, fa_error *err)
+{
+    self->number = self->wants_newest ? newest->number : self->number;
+    if (self->number > newest->number) {
+        return wait_for_version(self, err);
+    }
+    if (!leave_out_unchanged(self, newest, err)) {
+        return false;
+    }
+    uint64_t bytes = fa_download_bytes(&self->download);
+    if (self->download.skip > bytes) {
+        return fa_fail(err, FA_INVALID, "offset %" PRIu64 " is past the download's end, at %" PRIu64,
+                       self->download.skip, bytes);
+    }
+    self->step = OPENING;
+    fa_watch_move(&self->exchange.watch, NULL);
+    if (self->number == newest->number) {
+        self->version = fa_version_retain(newest);
+    } else {
+        fa_exchange_phase(&self->exchange, "Open");
+        fa_exchange_dispatch(&self->exchange, open_old_version);
+    }
+    return true;
+}
+
+static void await(pull_call *self)
+{
+    fa_version *newest = fa_run_newest(self->exchange.service->run);
+    fa_error err;
+    if (!choose_version(self, newest, &err)) {
+        fa_exchange_finish(&self->exchange, &err);
+    }
+    fa_version_release(newest);
+}
+
+static void advance(fa_exchange *exchange)
+{
+    pull_call *self = (pull_call *)exchange;
+    if (self->step <= AWAITING && !fa_exchange_stop_if_asked(exchange) && self->step == AWAITING) {
+        await(self);
+    }
+    if (self->step == OPENING && !exchange->away) {
+        if (!self->version) {
+            fa_exchange_finish(exchange, &exchange->job_error);
+            return;
+        }
+        fa_exchange_phase(exchange, "Send");
+        self->download.version = self->version;
+        self->step = SENDING;
+        self->writable = true;
+    }
+    if (self->step == SENDING && self->writable) {
+        self->writable = false;
+        if (!fa_download_continue(&self->download, exchange->call)) {
+            fa_exchange_finish(exchange, NULL);
+        }
+    }
+}
+
+static void on_message(void *context, const ProtobufCMessage *message)
+{
+    pull_call *self = context;
+    const Fedagg__V1__PullRequest *request = (const Fedagg__V1__PullRequest *)message;
+    fa_service *service = self->exchange.service;
+    fa_exchange_enter(&self->exchange);
+    self->wants_newest = request->wanted_case != FEDAGG__V1__PULL_REQUEST__WANTED_VERSION;
+    self->number = request->version;
+    self->has_since = request->held_case == FEDAGG__V1__PULL_REQUEST__HELD_SINCE_VERSION;
+    self->since = request->since_version;
+    self->download = (fa_download){.schema = fa_run_schema(service->run),
+                                   .run_id = service->host->state.run_id.text,
+                                   .skip = request->offset};
+    fa_error err;
+    if (fa_service_check_run(service, request->run_id, &err) &&
+        choose_named(&self->download, request->tensors, request->n_tensors, &err)) {
+        self->step = AWAITING;
+    } else {
+        fa_exchange_finish(&self->exchange, &err);
+    }
+    fa_exchange_leave(&self->exchange);
+}
+
+static void on_writable(void *context)
+{
+    pull_call *self = context;
+    self->writable = true;
+    fa_exchange_resume(self);
+}
+
+static void destroy(fa_exchange *exchange)
+{
+    pull_call *self = (pull_call *)exchange;
+    fa_version_release(self->version);
+    free(self->download.left_out);
+}
+
+static void *open_pull(void *service, fa_call *call, fa_error *err)
+{
+    static const fa_exchange_type type = {
+        .name = "Pull", .size = sizeof(pull_call), .advance = advance, .destroy = destroy};
+    return fa_exchange_open(&type, service, call, "Await", err);
+}
+
+static const fa_call_handler handler = {
+    .on_message = on_message, .on_writable = on_writable, .on_close = fa_exchange_closed};
+
+const fa_route fa_route_pull = {&fa_method_pull, &handler, open_pull};

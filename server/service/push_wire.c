@@ -1,0 +1,115 @@
+#include "server/service/push_wire.h"
+
+#include <string.h>
+
+enum {
+    RETRY_AFTER_MS = 1000
+};
+
+fa_update *fa_push_read_claim(const fa_service *service, const Fedagg__V1__PushHeader *header, fa_error *err)
+{
+    if (!fa_service_check_run(service, header->run_id, err)) {
+        return NULL;
+    }
+    if (header->weighting_case != FEDAGG__V1__PUSH_HEADER__WEIGHTING_WEIGHT) {
+        fa_fail(err, FA_BAD_WEIGHT, "the update has no weight; give one, such as the number of examples");
+        return NULL;
+    }
+    if (header->n_metrics > FA_MAX_METRICS) {
+        fa_fail(err, FA_LIMIT_EXCEEDED, "expected at most %d metrics, got %zu", FA_MAX_METRICS,
+                header->n_metrics);
+        return NULL;
+    }
+    fa_metric metrics[FA_MAX_METRICS];
+    for (size_t i = 0; i < header->n_metrics; i++) {
+        metrics[i] = (fa_metric){header->metrics[i]->key, header->metrics[i]->value};
+    }
+    fa_claim claim = {.client = header->client,
+                      .round = header->round,
+                      .has_base = header->base_case == FEDAGG__V1__PUSH_HEADER__BASE_BASE_VERSION,
+                      .base_version = header->base_version,
+                      .weight = header->weight,
+                      .metrics = metrics,
+                      .metric_count = header->n_metrics};
+    return fa_update_create(fa_run_schema(service->run), fa_run_staging(service->run), &claim, header->delta,
+                            err);
+}
+
+bool fa_push_read_digest(ProtobufCBinaryData bytes, fa_digest *digest, fa_error *err)
+{
+    if (bytes.len != sizeof digest->bytes) {
+        return fa_fail(err, FA_MALFORMED, "expected a digest of %zu bytes, got %zu", sizeof digest->bytes,
+                       bytes.len);
+    }
+    memcpy(digest->bytes, bytes.data, bytes.len);
+    return true;
+}
+
+void fa_push_send_admission(const fa_exchange *exchange, const fa_claim *claim, uint64_t offset)
+{
+    Fedagg__V1__Admission admission = FEDAGG__V1__ADMISSION__INIT;
+    admission.round = claim->round;
+    admission.payload_bytes = claim->payload_bytes;
+    admission.offset = offset;
+    Fedagg__V1__PushResponse response = FEDAGG__V1__PUSH_RESPONSE__INIT;
+    response.answer_case = FEDAGG__V1__PUSH_RESPONSE__ANSWER_ADMISSION;
+    response.admission = &admission;
+    fa_call_send(exchange->call, &response.base);
+}
+
+/* `cost` is the answer's field for it. */
+static void send_answer(fa_exchange *exchange, const Fedagg__V1__PushResponse *response,
+                        Fedagg__V1__Cost **cost)
+{
+    if (exchange->call) {
+        fa_cost_report report;
+        fa_exchange_charge(exchange);
+        fa_request_report(exchange->request, &report);
+        *cost = &report.message;
+        fa_call_send(exchange->call, &response->base);
+        *cost = NULL;
+    }
+    fa_exchange_finish(exchange, NULL);
+}
+
+void fa_push_send_receipt(fa_exchange *exchange, const fa_claim *claim, uint64_t position, bool repeated)
+{
+    Fedagg__V1__Receipt receipt = FEDAGG__V1__RECEIPT__INIT;
+    receipt.run_id = exchange->service->host->state.run_id.text;
+    receipt.round = claim->round;
+    receipt.client = (char *)claim->client;
+    receipt.weight = claim->weight;
+    receipt.digest = (ProtobufCBinaryData){sizeof claim->digest.bytes, (uint8_t *)claim->digest.bytes};
+    receipt.position = position;
+    receipt.payload_bytes = claim->payload_bytes;
+    receipt.repeated = repeated;
+    Fedagg__V1__PushResponse response = FEDAGG__V1__PUSH_RESPONSE__INIT;
+    response.answer_case = FEDAGG__V1__PUSH_RESPONSE__ANSWER_RECEIPT;
+    response.receipt = &receipt;
+    exchange->outcome = FA_OK; /* it counts, even if the client has gone */
+    send_answer(exchange, &response, &receipt.cost);
+}
+
+static bool is_passing(fa_code code)
+{
+    return code == FA_BUSY || code == FA_STORAGE_FAILED || code == FA_NO_MEMORY;
+}
+
+void fa_push_send_refusal(fa_exchange *exchange, const char *client, const char *tensor, const fa_error *why)
+{
+    fa_log_limited(why->code == FA_BUSY ? FA_LOG_INFO : FA_LOG_WARNING,
+                   "refused an update from '%.128s' (%s): %s", client, fa_code_name(why->code), why->message);
+    Fedagg__V1__Refusal refusal = FEDAGG__V1__REFUSAL__INIT;
+    refusal.reason = (char *)fa_code_name(why->code);
+    refusal.message = (char *)why->message;
+    refusal.open_round = fa_run_progress(exchange->service->run).open_round;
+    refusal.retry_after_ms = is_passing(why->code) ? RETRY_AFTER_MS : 0;
+    if (tensor && strlen(tensor) <= FA_MAX_TENSOR_NAME) {
+        refusal.tensor = (char *)tensor;
+    }
+    Fedagg__V1__PushResponse response = FEDAGG__V1__PUSH_RESPONSE__INIT;
+    response.answer_case = FEDAGG__V1__PUSH_RESPONSE__ANSWER_REFUSAL;
+    response.refusal = &refusal;
+    exchange->outcome = why->code;
+    send_answer(exchange, &response, &refusal.cost);
+}

@@ -1,0 +1,52 @@
+/* GetStatus, which never waits. */
+#include <stdlib.h>
+
+#include "rpc/aggregator.h"
+#include "server/service/service.h"
+
+typedef struct {
+    fa_service *service;
+    fa_call *call;
+    fa_request *request;
+} status_call;
+
+static void *open_status(void *service, fa_call *call, fa_error *err)
+{
+    status_call *self = malloc(sizeof *self);
+    if (!self) {
+        fa_fail_memory(err);
+        return NULL;
+    }
+    *self = (status_call){.service = service, .call = call};
+    self->request = fa_request_begin(self->service->host->meter, "Status");
+    return self;
+}
+
+static void send_status(void *call, const Fedagg__V1__Status *status)
+{
+    fa_call_send(call, &status->base);
+}
+
+static void on_message(void *context, const ProtobufCMessage *message)
+{
+    (void)message;
+    status_call *self = context;
+    fa_run_status(self->service->run, send_status, self->call);
+    fa_call_finish(self->call, NULL);
+}
+
+static void on_close(void *context, const fa_error *outcome)
+{
+    status_call *self = context;
+    fa_turn_begin(self->request, 0);
+    fa_charge_bytes(FA_BYTES_IN, fa_call_bytes_in(self->call));
+    fa_charge_bytes(FA_BYTES_OUT, fa_call_bytes_out(self->call));
+    fa_turn_end();
+    fa_request_end(self->request, fa_code_name(outcome->code));
+    fa_request_free(self->request);
+    free(self);
+}
+
+static const fa_call_handler handler = {.on_message = on_message, .on_close = on_close};
+
+const fa_route fa_route_status = {&fa_method_status, &handler, open_status};

@@ -1,0 +1,201 @@
+#include "server/store/entry.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/checked.h"
+
+enum {
+    PART_INDEX,
+    PART_DTYPE,
+    PART_LAYOUT,
+    PART_KEY_DTYPE,
+    PART_ENTRIES,
+    PART_BLOCK,
+    PART_FIELDS
+};
+
+enum {
+    CHECKED_AT_ONCE = 1 << 20
+};
+
+/* ---- Writing */
+
+static bool write_to_segment(const fa_update *update, Fedagg__Store__Entry *entry, fa_records *segment,
+                             fa_error *err)
+{
+    Fedagg__Store__Update stored = FEDAGG__STORE__UPDATE__INIT;
+    stored.entry = entry;
+    stored.delta = update->delta;
+    stored.file = update->stage.file.number;
+    if (stored.file == 0) {
+        stored.payload = (ProtobufCBinaryData){update->stage.size, (uint8_t *)update->stage.room.memory};
+    }
+    stored.n_parts = update->part_count * PART_FIELDS;
+    stored.parts = calloc(stored.n_parts + 1, sizeof *stored.parts);
+    if (!stored.parts) {
+        return fa_fail_memory(err);
+    }
+    for (size_t i = 0; i < update->part_count; i++) {
+        const fa_part *part = &update->parts[i];
+        uint64_t *fields = stored.parts + i * PART_FIELDS;
+        fields[PART_INDEX] = (uint64_t)(part->entry - update->schema->entries);
+        fields[PART_DTYPE] = part->dtype;
+        fields[PART_LAYOUT] = part->layout;
+        fields[PART_KEY_DTYPE] = part->key_dtype;
+        fields[PART_ENTRIES] = part->key_count;
+        fields[PART_BLOCK] = part->block;
+    }
+    bool ok = fa_records_append_message(segment, &stored.base, err);
+    free(stored.parts);
+    return ok;
+}
+
+bool fa_update_write(const fa_update *update, uint64_t position, fa_records *ledger, fa_records *segment,
+                     fa_error *err)
+{
+    const fa_claim *claim = &update->claim;
+    Fedagg__Store__Metric metrics[FA_MAX_METRICS];
+    Fedagg__Store__Metric *metric_rows[FA_MAX_METRICS];
+    for (size_t i = 0; i < claim->metric_count; i++) {
+        fedagg__store__metric__init(metric_rows[i] = &metrics[i]);
+        metrics[i].name = (char *)claim->metrics[i].name;
+        metrics[i].value = claim->metrics[i].value;
+    }
+    Fedagg__Store__Entry entry = FEDAGG__STORE__ENTRY__INIT;
+    entry.position = position;
+    entry.client = (char *)claim->client;
+    entry.weight = claim->weight;
+    entry.header_hash = claim->header_hash;
+    entry.digest = (ProtobufCBinaryData){sizeof claim->digest.bytes, (uint8_t *)claim->digest.bytes};
+    entry.payload_bytes = claim->payload_bytes;
+    entry.n_metrics = claim->metric_count;
+    entry.metrics = metric_rows;
+    entry.elapsed = update->elapsed;
+    return fa_records_append_message(ledger, &entry.base, err) &&
+           (!segment || write_to_segment(update, &entry, segment, err));
+}
+
+/* ---- Reading */
+
+bool fa_entry_read(const Fedagg__Store__Entry *stored, uint64_t round, fa_ledger_entry *entry, fa_error *err)
+{
+    if (!stored || stored->n_metrics > FA_MAX_METRICS || stored->digest.len != sizeof(fa_digest)) {
+        return fa_fail(err, FA_CORRUPT, "it is corrupt: an entry is malformed");
+    }
+    entry->position = stored->position;
+    entry->elapsed = stored->elapsed;
+    entry->claim = (fa_claim){.client = stored->client,
+                              .round = round,
+                              .weight = stored->weight,
+                              .metrics = entry->metrics,
+                              .metric_count = stored->n_metrics,
+                              .payload_bytes = stored->payload_bytes,
+                              .header_hash = stored->header_hash};
+    memcpy(entry->claim.digest.bytes, stored->digest.data, sizeof(fa_digest));
+    for (size_t i = 0; i < stored->n_metrics; i++) {
+        entry->metrics[i] = (fa_metric){stored->metrics[i]->name, stored->metrics[i]->value};
+    }
+    return true;
+}
+
+typedef struct {
+    uint64_t round;
+    fa_entry_visitor *visit;
+    void *context;
+} ledger_reading;
+
+static bool visit_entry(void *context, const uint8_t *data, size_t size, fa_error *err)
+{
+    const ledger_reading *reading = context;
+    Fedagg__Store__Entry *stored = fa_record_unpack(&fedagg__store__entry__descriptor, data, size, err);
+    fa_ledger_entry entry;
+    bool ok = stored && fa_entry_read(stored, reading->round, &entry, err) &&
+              reading->visit(reading->context, &entry, err);
+    fedagg__store__entry__free_unpacked(stored, NULL);
+    return ok;
+}
+
+bool fa_ledger_read(const fa_path *path, uint64_t salt, uint64_t round, uint64_t size,
+                    fa_entry_visitor *visit, void *context, fa_error *err)
+{
+    ledger_reading inner = {round, visit, context};
+    fa_records_reading reading = {
+        .salt = salt, .size = size, .exact = true, .visit = visit_entry, .context = &inner};
+    return size == 0 || fa_records_read(path, &reading, err);
+}
+
+static bool read_parts(fa_update *update, const Fedagg__Store__Update *stored, fa_error *err)
+{
+    for (size_t i = 0; i + PART_FIELDS <= stored->n_parts; i += PART_FIELDS) {
+        const uint64_t *fields = stored->parts + i;
+        if (fields[PART_INDEX] >= update->schema->count) {
+            return fa_fail(err, FA_CORRUPT, "it is corrupt: an update has a tensor that the model does not");
+        }
+        fa_tensor sent = *update->schema->entries[fields[PART_INDEX]].tensor;
+        sent.dtype = (fa_dtype)fields[PART_DTYPE];
+        sent.layout = (fa_layout)fields[PART_LAYOUT];
+        sent.index_dtype = (fa_dtype)fields[PART_KEY_DTYPE];
+        sent.entries = fields[PART_ENTRIES];
+        sent.block = (uint32_t)fields[PART_BLOCK];
+        if (!fa_update_add(update, &sent, err)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static bool hash_payload(const fa_stage *stage, fa_digest *digest, fa_error *err)
+{
+    fa_hasher *hasher = fa_hasher_create(err);
+    void *scratch = malloc(CHECKED_AT_ONCE);
+    bool ok = (hasher && scratch) || fa_fail_memory(err);
+    for (uint64_t at = 0; ok && at < stage->size; at += CHECKED_AT_ONCE) {
+        size_t size = fa_min(stage->size - at, CHECKED_AT_ONCE);
+        const void *data = fa_stage_view(stage, at, size, 1, scratch, err);
+        ok = data != NULL;
+        fa_hasher_add(hasher, data, ok ? size : 0);
+    }
+    if (ok) {
+        *digest = fa_hasher_digest(hasher);
+    }
+    free(scratch);
+    fa_hasher_free(hasher);
+    return ok;
+}
+
+static bool read_payload(fa_update *update, const Fedagg__Store__Update *stored, fa_error *err)
+{
+    fa_stage *stage = &update->stage;
+    uint64_t size = update->claim.payload_bytes;
+    if (size == 0 || update->claim.weight == 0) {
+        return true;
+    }
+    bool adopted = stored->file > 0
+                       ? fa_stage_adopt_file(stage, (fa_payload_file){stored->file, size}, err)
+                       : fa_stage_adopt_bytes(stage, stored->payload.data, stored->payload.len, err);
+    fa_digest digest;
+    if (!adopted || !hash_payload(stage, &digest, err)) {
+        return false;
+    }
+    return (stage->size == size && fa_digest_equal(digest, update->claim.digest)) ||
+           fa_fail(err, FA_CORRUPT, "%s is corrupt: it does not match its digest",
+                   stored->file > 0 ? fa_payload_path(stage->staging->directory.text, stored->file).text
+                                    : "it");
+}
+
+fa_update *fa_update_read(const Fedagg__Store__Update *stored, const fa_ledger_entry *entry,
+                          const fa_schema *schema, fa_staging *staging, fa_error *err)
+{
+    fa_update *update = fa_update_create(schema, staging, &entry->claim, stored->delta, err);
+    if (update && read_parts(update, stored, err) && read_payload(update, stored, err)) {
+        update->position = entry->position;
+        return update;
+    }
+    if (update) {
+        fa_update_release(update);
+    }
+    fa_fail_within(err, "the update from '%s'", entry->claim.client);
+    return NULL;
+}

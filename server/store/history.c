@@ -1,0 +1,152 @@
+#include "server/store/history.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "core/clock.h"
+
+void fa_history_init(fa_history *history, const fa_state *state)
+{
+    *history = (fa_history){.state = state, .file = FA_RECORDS_CLOSED};
+}
+
+void fa_history_close(fa_history *history)
+{
+    fa_records_close(&history->file);
+    for (size_t i = 0; i < FA_RECENT_ROUNDS; i++) {
+        fedagg__store__event__free_unpacked(history->recent[i], NULL);
+    }
+}
+
+void fa_history_remember(fa_history *history, Fedagg__Store__Event *event)
+{
+    Fedagg__Store__Event **slot = &history->recent[event->round->summary->round % FA_RECENT_ROUNDS];
+    fedagg__store__event__free_unpacked(*slot, NULL);
+    *slot = event;
+}
+
+const Fedagg__Store__Round *fa_history_round(const fa_history *history, uint64_t round)
+{
+    const Fedagg__Store__Event *event = history->recent[round % FA_RECENT_ROUNDS];
+    return event && event->round->summary->round == round ? event->round : NULL;
+}
+
+typedef struct {
+    fa_history *history;
+    fa_version *newest;
+    size_t tensors;
+} loading;
+
+/* A round is recorded just before its version appears, so a crash can leave one record too many. If that
+ * round closes again, the later record stands. */
+static bool load_round(loading *self, Fedagg__Store__Event **event, fa_error *err)
+{
+    const Fedagg__Store__Round *round = (*event)->round;
+    if (!round->summary || round->changed.len * 8 < self->tensors) {
+        return fa_fail(err, FA_CORRUPT, "it is corrupt: a round's record does not fit the model");
+    }
+    uint64_t number = round->summary->round;
+    if (number > self->newest->number + 1) {
+        return fa_fail(err, FA_CORRUPT, "it records round %" PRIu64 ", but %s is missing", number,
+                       fa_model_path(self->history->state, number - 1).text);
+    }
+    if (number <= self->newest->number) {
+        for (size_t i = 0; i < self->tensors; i++) {
+            if (round->changed.data[i / 8] >> i % 8 & 1) {
+                self->newest->notes[i].changed_in = number;
+            }
+        }
+        fa_history_remember(self->history, *event);
+        *event = NULL;
+    }
+    return true;
+}
+
+static bool load_event(void *context, const uint8_t *data, size_t size, fa_error *err)
+{
+    Fedagg__Store__Event *event = fa_record_unpack(&fedagg__store__event__descriptor, data, size, err);
+    bool ok =
+        event && (event->event_case != FEDAGG__STORE__EVENT__EVENT_ROUND || load_round(context, &event, err));
+    fedagg__store__event__free_unpacked(event, NULL);
+    return ok;
+}
+
+bool fa_history_load(fa_history *history, fa_version *newest, size_t tensors, fa_error *err)
+{
+    fa_path path = fa_history_path(history->state);
+    loading self = {history, newest, tensors};
+    fa_records_reading reading = {.salt = history->state->salt, .visit = load_event, .context = &self};
+    if (!fa_records_read(&path, &reading, err)) {
+        return newest->number == 0 && err->code == FA_NOT_FOUND;
+    }
+    history->intact_bytes = reading.size;
+    return newest->number == 0 || fa_history_round(history, newest->number) ||
+           fa_fail(err, FA_CORRUPT, "%s is corrupt: it has no record of round %" PRIu64, path.text,
+                   newest->number);
+}
+
+bool fa_history_resume(fa_history *history, fa_error *err)
+{
+    fa_path path = fa_history_path(history->state);
+    return fa_records_open(&history->file, &path, history->state->salt, history->intact_bytes, err) &&
+           fa_fs_sync_directory(history->state->rounds.text, err);
+}
+
+bool fa_history_append(fa_history *history, const Fedagg__Store__Event *event, fa_error *err)
+{
+    uint64_t size = history->file.size;
+    if (fa_records_append_message(&history->file, &event->base, err) &&
+        fa_records_commit(&history->file, err)) {
+        return true;
+    }
+    fa_records_rewind(&history->file, size);
+    return false;
+}
+
+static Fedagg__Store__Event *copy_of(const Fedagg__Store__Event *event, fa_error *err)
+{
+    uint8_t *packed = malloc(fedagg__store__event__get_packed_size(event));
+    Fedagg__Store__Event *copy =
+        packed ? fedagg__store__event__unpack(NULL, fedagg__store__event__pack(event, packed), packed) : NULL;
+    free(packed);
+    if (!copy) {
+        fa_fail_memory(err);
+    }
+    return copy;
+}
+
+Fedagg__Store__Event *fa_history_describe(const fa_round *round, uint64_t ledger_bytes,
+                                          ProtobufCBinaryData changed, fa_error *err)
+{
+    const fa_tally *tally = &round->tally;
+    Fedagg__V1__RoundSummary__MetricsEntry metrics[FA_TALLY_METRICS];
+    Fedagg__V1__RoundSummary__MetricsEntry *metric_rows[FA_TALLY_METRICS];
+    for (size_t i = 0; i < tally->metric_count; i++) {
+        fedagg__v1__round_summary__metrics_entry__init(metric_rows[i] = &metrics[i]);
+        metrics[i].key = (char *)tally->metrics[i].name;
+        metrics[i].value = tally->metrics[i].sum / tally->metrics[i].weight;
+    }
+    const char *missing[FA_LISTED_MISSING];
+    Fedagg__V1__RoundSummary summary = FEDAGG__V1__ROUND_SUMMARY__INIT;
+    summary.round = round->version + 1;
+    summary.accepted = tally->accepted;
+    summary.abstained = tally->abstained;
+    summary.weight = tally->weight;
+    summary.n_metrics = tally->metric_count;
+    summary.metrics = metric_rows;
+    summary.seconds = fa_seconds(round->elapsed);
+    summary.payload_bytes = tally->payload_bytes;
+    summary.timed_out = tally->accepted < round->rules.clients_per_round;
+    summary.n_missing = fa_roster_list_awaited(&round->roster, missing, FA_LISTED_MISSING);
+    summary.missing = (char **)missing;
+    summary.missing_count = round->roster.awaited_count;
+
+    Fedagg__Store__Round record = FEDAGG__STORE__ROUND__INIT;
+    record.summary = &summary;
+    record.ledger_bytes = ledger_bytes;
+    record.changed = changed;
+    Fedagg__Store__Event event = FEDAGG__STORE__EVENT__INIT;
+    event.event_case = FEDAGG__STORE__EVENT__EVENT_ROUND;
+    event.round = &record;
+    return copy_of(&event, err);
+}

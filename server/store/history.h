@@ -1,0 +1,37 @@
+/* The record of closed rounds: all of them on disk, and the last few in memory. */
+#pragma once
+
+#include "fedagg/store/store.pb-c.h"
+#include "server/round/round.h"
+#include "server/store/records.h"
+#include "server/store/version.h"
+
+enum {
+    FA_RECENT_ROUNDS = 100,
+    FA_LISTED_MISSING = 20,
+};
+
+typedef struct {
+    const fa_state *state;
+    fa_records file;
+    uint64_t intact_bytes;
+    Fedagg__Store__Event *recent[FA_RECENT_ROUNDS]; /* round r is at r % FA_RECENT_ROUNDS */
+} fa_history;
+
+void fa_history_init(fa_history *history, const fa_state *state);
+void fa_history_close(fa_history *history);
+
+/* Reads the rounds up to `newest`, and notes in it when each tensor last changed. Changes no file. */
+bool fa_history_load(fa_history *history, fa_version *newest, size_t tensors, fa_error *err);
+/* Drops a torn tail, and gets ready to append. */
+bool fa_history_resume(fa_history *history, fa_error *err);
+
+/* The record of a round that has closed. `changed` has a bit for each tensor. */
+Fedagg__Store__Event *fa_history_describe(const fa_round *round, uint64_t ledger_bytes,
+                                          ProtobufCBinaryData changed, fa_error *err);
+bool fa_history_append(fa_history *history, const Fedagg__Store__Event *event, fa_error *err);
+/* Takes the event, once its version has been published. */
+void fa_history_remember(fa_history *history, Fedagg__Store__Event *event);
+
+/* NULL unless it is one of the recent ones. */
+const Fedagg__Store__Round *fa_history_round(const fa_history *history, uint64_t round);

@@ -1,0 +1,56 @@
+/* The open round on disk.
+ *
+ * Each accepted update goes into the round's ledger, which says who counted and is kept for good. If updates
+ * are to be durable it also goes into the journal, with its payload or the name of its payload's file; only
+ * the journal is synced for a receipt, since the ledger can be made again from it. The journal is a row of
+ * segments: a checkpoint of the sums covers the segments before a cut, and they and their payloads can then
+ * go.
+ *
+ * The commit thread appends and cuts. The fold thread calls the rest. */
+#pragma once
+
+#include "server/store/entry.h"
+#include "server/store/state.h"
+
+/* A point in a round. */
+typedef struct {
+    uint64_t round, position;
+    uint64_t ledger_bytes;
+    uint64_t segment; /* the first that holds later updates */
+} fa_mark;
+
+typedef struct {
+    pthread_mutex_t lock;
+    const fa_state *state;
+    fa_staging *staging;
+    uint64_t round, position, segment_number;
+    fa_records ledger, segment;
+    bool ledger_is_listed, segment_is_listed; /* the directory has been synced since the file was made */
+    uint64_t bytes_since_cut;
+
+    /* The payloads of folded updates that no checkpoint covers yet. The fold thread's alone. */
+    fa_payload_file *kept;
+    size_t kept_count, kept_capacity;
+} fa_journal;
+
+void fa_journal_init(fa_journal *journal, const fa_state *state, fa_staging *staging);
+void fa_journal_close(fa_journal *journal);
+void fa_journal_begin_round(fa_journal *journal, uint64_t round);
+
+/* Stores a group of updates with one sync: all of them, or none. */
+bool fa_journal_append(fa_journal *journal, fa_update_queue *group, fa_error *err);
+
+/* Starts a new segment, if the round has updates, and `threshold` bytes have come since the last cut or it is
+ * `forced`. Returns whether it did, and so whether a checkpoint at `mark` is wanted. */
+bool fa_journal_cut(fa_journal *journal, uint64_t threshold, bool forced, fa_mark *mark);
+
+/* Makes the ledger durable, once the round has closed. */
+bool fa_journal_end_round(fa_journal *journal, uint64_t *ledger_bytes, fa_error *err);
+
+/* Holds on to a folded update's file until fa_journal_discard. */
+bool fa_journal_keep(fa_journal *journal, fa_payload_file file, fa_error *err);
+
+/* Removes the kept files, and all that comes before that segment of that round. */
+void fa_journal_discard(fa_journal *journal, uint64_t round, uint64_t segment);
+/* The same, but for the kept files. */
+void fa_journal_sweep(const fa_journal *journal, const fa_mark *mark);

@@ -1,0 +1,57 @@
+/* A file of checksummed records, which is only appended to.
+ *
+ * Each record says how much of the file had been synced when it was written. So a reader that meets a bad
+ * record can tell a torn tail, which nobody was promised, from damage to something that was on disk. */
+#pragma once
+
+#include <protobuf-c/protobuf-c.h>
+
+#include "core/fs.h"
+
+typedef struct {
+    int fd; /* -1 when closed */
+    fa_path path;
+    uint64_t salt;
+    uint64_t size; /* with what is buffered */
+    uint64_t flushed, synced;
+    char *buffer;
+    bool has_leftovers; /* the file may hold bytes beyond `flushed`, which must go before more are written */
+    bool lost_sync;     /* a sync failed, so the system may have dropped what it had not yet written */
+} fa_records;
+
+#define FA_RECORDS_CLOSED ((fa_records){.fd = -1})
+
+/* Creates the file if need be, and keeps only its first `size` bytes. */
+bool fa_records_open(fa_records *records, const fa_path *path, uint64_t salt, uint64_t size, fa_error *err);
+void fa_records_close(fa_records *records); /* drops what is buffered */
+
+/* After one of these fails, rewind to the end of a record, or close. */
+bool fa_records_append(fa_records *records, const void *data, size_t size, fa_error *err);
+bool fa_records_append_message(fa_records *records, const ProtobufCMessage *message, fa_error *err);
+
+bool fa_records_flush(fa_records *records, fa_error *err);
+bool fa_records_sync(fa_records *records, fa_error *err);
+/* Syncs, then adds an empty record that vouches for the rest, so that damage to the last one is noticed too.
+ */
+bool fa_records_commit(fa_records *records, fa_error *err);
+
+/* Takes back everything after `size`. Returns whether it is durably gone; if not, the next write tries again.
+ */
+bool fa_records_rewind(fa_records *records, uint64_t size);
+
+typedef struct {
+    uint64_t salt;
+    /* If `exact`, that many bytes must be intact, and the rest is ignored. If not, a torn tail is allowed,
+     * and this gets the size without it. */
+    uint64_t size;
+    bool exact;
+    bool (*visit)(void *context, const uint8_t *data, size_t size, fa_error *err);
+    void *context;
+} fa_records_reading;
+
+/* Visits each record but the empty ones. Errors name the file. */
+bool fa_records_read(const fa_path *path, fa_records_reading *reading, fa_error *err);
+
+/* For visitors. Free the result with protobuf_c_message_free_unpacked. */
+void *fa_record_unpack(const ProtobufCMessageDescriptor *type, const uint8_t *data, size_t size,
+                       fa_error *err);

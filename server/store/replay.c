@@ -1,0 +1,132 @@
+#include "server/store/replay.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "core/checked.h"
+
+typedef struct {
+    fa_mark at;             /* the last update and segment that were read */
+    uint64_t segment_bytes; /* that are intact, in that segment */
+    bool any_segment;
+    fa_journal_visitor *visit;
+    void *context;
+} replay;
+
+static bool visit_update(void *context, const uint8_t *data, size_t size, fa_error *err)
+{
+    replay *self = context;
+    Fedagg__Store__Update *stored = fa_record_unpack(&fedagg__store__update__descriptor, data, size, err);
+    fa_ledger_entry entry;
+    bool ok = stored && fa_entry_read(stored->entry, self->at.round, &entry, err);
+    if (ok && entry.position != ++self->at.position) {
+        ok = fa_fail(err, FA_CORRUPT, "the journal is corrupt: update %" PRIu64 " of the round is missing",
+                     self->at.position);
+    }
+    ok = ok && self->visit(self->context, stored, &entry, err);
+    fedagg__store__update__free_unpacked(stored, NULL);
+    return ok;
+}
+
+/* Finds one past the number of the round's last segment. */
+static bool count_segments(void *context, const char *name, fa_error *err)
+{
+    (void)err;
+    fa_mark *end = context;
+    uint64_t round;
+    uint64_t segment;
+    if (fa_parse_segment_name(name, &round, &segment) && round == end->round) {
+        end->segment = fa_max(end->segment, segment + 1);
+    }
+    return true;
+}
+
+static bool replay_segments(const fa_state *state, replay *self, fa_error *err)
+{
+    fa_mark end = self->at;
+    if (!fa_fs_list(state->journal.text, count_segments, &end, err)) {
+        return false;
+    }
+    for (uint64_t segment = self->at.segment; segment < end.segment; segment++) {
+        fa_path path = fa_segment_path(state, self->at.round, segment);
+        fa_records_reading reading = {.salt = state->salt, .visit = visit_update, .context = self};
+        if (!fa_records_read(&path, &reading, err)) {
+            return false;
+        }
+        self->any_segment = true;
+        self->at.segment = segment;
+        self->segment_bytes = reading.size;
+    }
+    return true;
+}
+
+bool fa_journal_replay(const fa_journal *journal, const fa_mark *from, fa_journal_visitor *visit,
+                       void *context, fa_error *err)
+{
+    return replay_segments(journal->state, &(replay){.at = *from, .visit = visit, .context = context}, err);
+}
+
+static bool enter_again(void *context, const Fedagg__Store__Update *stored, const fa_ledger_entry *entry,
+                        fa_error *err)
+{
+    fa_journal *journal = context;
+    journal->bytes_since_cut += entry->claim.payload_bytes;
+    return fa_records_append_message(&journal->ledger, &stored->entry->base, err);
+}
+
+static int compare_files(const void *left, const void *right)
+{
+    uint64_t a = ((const fa_payload_file *)left)->number;
+    uint64_t b = ((const fa_payload_file *)right)->number;
+    return (a > b) - (a < b);
+}
+
+static bool is_stray(const void *context, const char *name)
+{
+    const fa_journal *journal = context;
+    fa_payload_file file = {0};
+    if (strcmp(fa_parse_file_number(name, &file.number), FA_PAYLOAD_SUFFIX) != 0) {
+        return fa_is_draft(NULL, name);
+    }
+    return journal->kept_count == 0 ||
+           !bsearch(&file, journal->kept, journal->kept_count, sizeof file, compare_files);
+}
+
+static void remove_strays(fa_journal *journal, const fa_mark *from)
+{
+    if (journal->kept_count > 0) {
+        qsort(journal->kept, journal->kept_count, sizeof *journal->kept, compare_files);
+        journal->staging->last_file = journal->kept[journal->kept_count - 1].number;
+    }
+    fa_sweep(&journal->state->journal, is_stray, journal);
+    fa_journal_sweep(journal, from);
+}
+
+bool fa_journal_resume(fa_journal *journal, const fa_mark *from, fa_error *err)
+{
+    const fa_state *state = journal->state;
+    fa_journal_begin_round(journal, from->round);
+    fa_path path = fa_ledger_path(state, from->round);
+    replay self = {.at = *from, .visit = enter_again, .context = journal};
+    if (!fa_records_open(&journal->ledger, &path, state->salt, from->ledger_bytes, err) ||
+        !replay_segments(state, &self, err)) {
+        return false;
+    }
+    journal->position = self.at.position;
+    journal->segment_number = self.at.segment;
+    /* What a killed process wrote may still be only in memory, and its receipts are about to be repeatable.
+     */
+    path = fa_segment_path(state, from->round, self.at.segment);
+    if (self.any_segment &&
+        (!fa_records_open(&journal->segment, &path, state->salt, self.segment_bytes, err) ||
+         !fa_records_sync(&journal->segment, err))) {
+        return false;
+    }
+    if (!fa_fs_sync_directory(state->journal.text, err)) {
+        return false;
+    }
+    remove_strays(journal, from);
+    return true;
+}

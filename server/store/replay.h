@@ -1,0 +1,14 @@
+/* The journal, after a restart. */
+#pragma once
+
+#include "server/store/journal.h"
+
+typedef bool fa_journal_visitor(void *context, const Fedagg__Store__Update *stored,
+                                const fa_ledger_entry *entry, fa_error *err);
+
+/* Visits the updates after a mark, in order, and changes nothing. */
+bool fa_journal_replay(const fa_journal *journal, const fa_mark *from, fa_journal_visitor *visit,
+                       void *context, fa_error *err);
+
+/* Mends the ledger and a torn tail, removes what no update needs, and gets ready to append. */
+bool fa_journal_resume(fa_journal *journal, const fa_mark *from, fa_error *err);

@@ -1,0 +1,212 @@
+#include "server/store/state.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+enum {
+    LONGEST_ROOT = PATH_MAX - 128
+};
+
+static fa_path manifest_path(const fa_state *state)
+{
+    return fa_path_of("%s/run.json", state->root.text);
+}
+
+fa_path fa_model_path(const fa_state *state, uint64_t version)
+{
+    return fa_path_of("%s/%06" PRIu64 ".safetensors", state->models.text, version);
+}
+
+fa_path fa_history_path(const fa_state *state)
+{
+    return fa_path_of("%s/history.log", state->rounds.text);
+}
+
+fa_path fa_ledger_path(const fa_state *state, uint64_t round)
+{
+    return fa_path_of("%s/%06" PRIu64 ".ledger", state->rounds.text, round);
+}
+
+fa_path fa_segment_path(const fa_state *state, uint64_t round, uint64_t segment)
+{
+    return fa_path_of("%s/%06" PRIu64 "-%" PRIu64 ".log", state->journal.text, round, segment);
+}
+
+fa_path fa_checkpoint_path(const fa_state *state, uint64_t round)
+{
+    return fa_path_of("%s/%06" PRIu64 ".checkpoint", state->journal.text, round);
+}
+
+const char *fa_parse_file_number(const char *name, uint64_t *number)
+{
+    char *rest;
+    *number = strtoull(name, &rest, 10);
+    return isdigit((unsigned char)*name) ? rest : "";
+}
+
+bool fa_parse_segment_name(const char *name, uint64_t *round, uint64_t *segment)
+{
+    const char *rest = fa_parse_file_number(name, round);
+    return *rest == '-' && strcmp(fa_parse_file_number(rest + 1, segment), ".log") == 0;
+}
+
+static bool lock(fa_state *state, fa_error *err)
+{
+    state->lock = fa_fs_open(state->root.text, O_RDONLY | O_DIRECTORY, err);
+    if (state->lock < 0) {
+        return false;
+    }
+    if (flock(state->lock, LOCK_EX | LOCK_NB) == 0) {
+        return true;
+    }
+    return errno == EWOULDBLOCK
+               ? fa_fail(err, FA_BUSY, "state directory %s is in use by another fedagg", state->root.text)
+               : fa_fail_errno(err, "cannot lock %s", state->root.text);
+}
+
+static bool parse_manifest(fa_state *state, json_t *manifest, fa_error *err)
+{
+    json_int_t format = json_integer_value(json_object_get(manifest, "format"));
+    if (format > FA_STATE_FORMAT) {
+        return fa_fail(err, FA_UNSUPPORTED,
+                       "it is in format %lld, from a newer fedagg; this one reads formats up to %d", format,
+                       FA_STATE_FORMAT);
+    }
+    const char *run_id;
+    const char *salt;
+    json_t *fixed;
+    if (format < 1 ||
+        json_unpack(manifest, "{s:s, s:s, s:o}", "run", &run_id, "salt", &salt, "fixed", &fixed) != 0 ||
+        strlen(run_id) != sizeof state->run_id.text - 1 || !json_is_object(fixed)) {
+        return fa_fail(err, FA_CORRUPT, "it is corrupt: a field is missing or wrong");
+    }
+    memcpy(state->run_id.text, run_id, sizeof state->run_id.text);
+    state->salt = strtoull(salt, NULL, 16);
+    state->fixed = json_incref(fixed);
+    state->has_run = true;
+    return true;
+}
+
+static bool read_manifest(fa_state *state, fa_error *err)
+{
+    fa_path path = manifest_path(state);
+    int fd = fa_fs_open(path.text, O_RDONLY, err);
+    if (fd < 0) {
+        return err->code == FA_NOT_FOUND;
+    }
+    json_error_t problem;
+    json_t *manifest = json_loadfd(fd, JSON_REJECT_DUPLICATES, &problem);
+    fa_fs_close(fd);
+    bool ok = manifest ? parse_manifest(state, manifest, err)
+                       : fa_fail(err, FA_CORRUPT, "it is corrupt: %s", problem.text);
+    json_decref(manifest);
+    return ok || fa_fail_within(err, "%s", path.text);
+}
+
+bool fa_state_open(fa_state *state, const char *path, bool create, fa_error *err)
+{
+    *state = (fa_state){.root = fa_path_of("%s", path),
+                        .models = fa_path_of("%s/models", path),
+                        .rounds = fa_path_of("%s/rounds", path),
+                        .journal = fa_path_of("%s/journal", path),
+                        .lock = -1};
+    if (strlen(path) > LONGEST_ROOT) {
+        return fa_fail(err, FA_INVALID, "the state directory's path is over %d bytes long", LONGEST_ROOT);
+    }
+    return (!create || fa_fs_make_directory(path, err)) && lock(state, err) && read_manifest(state, err);
+}
+
+void fa_state_close(fa_state *state)
+{
+    json_decref(state->fixed);
+    fa_fs_close(state->lock);
+}
+
+/* Numbered files are taken for the run's own, and could be overwritten or pruned. */
+static bool refuse_numbered(void *directory, const char *name, fa_error *err)
+{
+    return !isdigit((unsigned char)*name) ||
+           fa_fail(err, FA_CORRUPT,
+                   "%s/%s is there, but no run.json: restore that, or use another --state-dir",
+                   (const char *)directory, name);
+}
+
+static bool make_empty(fa_path *directory, fa_error *err)
+{
+    return fa_fs_make_directory(directory->text, err) &&
+           fa_fs_list(directory->text, refuse_numbered, directory->text, err);
+}
+
+static bool write_manifest(const fa_state *state, const json_t *manifest, fa_error *err)
+{
+    char *text = json_dumps(manifest, JSON_INDENT(2));
+    if (!text) {
+        return fa_fail_memory(err);
+    }
+    fa_draft draft;
+    bool ok = fa_draft_begin(&draft, manifest_path(state).text, err) &&
+              fa_draft_end(&draft,
+                           fa_draft_append(&draft, text, strlen(text), err) &&
+                               fa_draft_append(&draft, "\n", 1, err),
+                           err);
+    free(text);
+    return ok;
+}
+
+bool fa_state_begin_run(fa_state *state, json_t *fixed, fa_error *err)
+{
+    if (!make_empty(&state->models, err) || !make_empty(&state->rounds, err) ||
+        !make_empty(&state->journal, err)) {
+        return false;
+    }
+    json_t *manifest = json_pack("{s:i, s:s, s:s#, s:O}", "format", FA_STATE_FORMAT, "run",
+                                 fa_digest_hex(fa_digest_random()).text, "salt",
+                                 fa_digest_hex(fa_digest_random()).text, 16, "fixed", fixed);
+    bool ok = manifest ? write_manifest(state, manifest, err) && parse_manifest(state, manifest, err)
+                       : fa_fail_memory(err);
+    json_decref(manifest);
+    return ok;
+}
+
+const char *fa_state_fixed(const fa_state *state, const char *option)
+{
+    const char *value = json_string_value(json_object_get(state->fixed, option));
+    return value ? value : "";
+}
+
+typedef struct {
+    const fa_path *directory;
+    bool (*is_waste)(const void *context, const char *name);
+    const void *context;
+} sweep;
+
+static bool sweep_one(void *context, const char *name, fa_error *err)
+{
+    (void)err;
+    const sweep *self = context;
+    if (self->is_waste(self->context, name)) {
+        unlink(fa_path_of("%s/%s", self->directory->text, name).text);
+    }
+    return true;
+}
+
+void fa_sweep(const fa_path *directory, bool (*is_waste)(const void *context, const char *name),
+              const void *context)
+{
+    fa_error ignored;
+    fa_fs_list(directory->text, sweep_one, &(sweep){directory, is_waste, context}, &ignored);
+}
+
+bool fa_is_draft(const void *unused, const char *name)
+{
+    (void)unused;
+    const char *suffix = strrchr(name, '.');
+    bool ours = isdigit((unsigned char)*name) || strncmp(name, "run.json.", strlen("run.json.")) == 0;
+    return ours && suffix && strcmp(suffix, FA_DRAFT_SUFFIX) == 0;
+}

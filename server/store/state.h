@@ -1,0 +1,46 @@
+/* The state directory: its lock, its manifest, and the names of what is in it. docs/state-directory.md has
+ * the map. */
+#pragma once
+
+#include <jansson.h>
+
+#include "core/digest.h"
+#include "core/fs.h"
+
+enum {
+    FA_STATE_FORMAT = 1
+};
+
+typedef struct {
+    fa_path root, models, rounds, journal;
+    int lock;
+
+    bool has_run;
+    fa_digest_text run_id;
+    uint64_t salt; /* of the records' checksums; clients never learn it */
+    json_t *fixed; /* the options that the run was started with, as text */
+} fa_state;
+
+/* Locks the directory, and reads the manifest if there is one. With `create`, it need not exist yet. */
+bool fa_state_open(fa_state *state, const char *path, bool create, fa_error *err);
+void fa_state_close(fa_state *state); /* after fa_state_open, even if that failed */
+
+bool fa_state_begin_run(fa_state *state, json_t *fixed, fa_error *err);
+
+/* The stored run's value for a fixed option; "" if it has none. */
+const char *fa_state_fixed(const fa_state *state, const char *option);
+
+fa_path fa_model_path(const fa_state *state, uint64_t version);
+fa_path fa_history_path(const fa_state *state);
+fa_path fa_ledger_path(const fa_state *state, uint64_t round);
+fa_path fa_segment_path(const fa_state *state, uint64_t round, uint64_t segment);
+fa_path fa_checkpoint_path(const fa_state *state, uint64_t round);
+
+/* Reads the digits at the start of a file's name. Returns what follows them, or "" if there are none. */
+const char *fa_parse_file_number(const char *name, uint64_t *number);
+bool fa_parse_segment_name(const char *name, uint64_t *round, uint64_t *segment);
+
+/* Removes the files of a directory that `is_waste` picks. What cannot be removed is left for next time. */
+void fa_sweep(const fa_path *directory, bool (*is_waste)(const void *context, const char *name),
+              const void *context);
+bool fa_is_draft(const void *unused, const char *name);

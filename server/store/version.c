@@ -1,0 +1,179 @@
+#include "server/store/version.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define META_DIGEST FA_META_PREFIX "digest"
+#define META_FORMAT FA_META_PREFIX "format"
+
+typedef struct {
+    char text[24];
+} decimal;
+
+static decimal decimal_of(uint64_t number)
+{
+    decimal digits;
+    snprintf(digits.text, sizeof digits.text, "%" PRIu64, number);
+    return digits;
+}
+
+static fa_version *open_file(const fa_state *state, uint64_t number, uint64_t data_bytes, fa_digest digest,
+                             fa_error *err)
+{
+    fa_version *version = malloc(sizeof *version);
+    if (!version) {
+        fa_fail_memory(err);
+        return NULL;
+    }
+    *version = (fa_version){.references = 1, .number = number, .digest = digest};
+    version->fd = fa_fs_open(fa_model_path(state, number).text, O_RDONLY, err);
+    uint64_t size;
+    if (version->fd < 0 || !fa_fs_size(version->fd, &size, err)) {
+        fa_version_release(version);
+        return NULL;
+    }
+    version->data_offset = size - data_bytes;
+    return version;
+}
+
+/* Downloads read the schema's model meanwhile, so the version's own metadata goes on a second view of its
+ * tensors. */
+static bool fill_view(fa_model *view, const fa_model *model, const fa_text_pair *extra, fa_error *err)
+{
+    bool ok = true;
+    for (size_t i = 0; ok && i < fa_model_count(model); i++) {
+        ok = fa_model_add(view, &fa_model_tensors(model)[i], err);
+    }
+    size_t count;
+    const fa_text_pair *pairs = fa_model_metadata(model, &count);
+    for (size_t i = 0; ok && i < count; i++) {
+        ok = fa_model_set_metadata(view, pairs[i].key, pairs[i].value, err);
+    }
+    for (; ok && extra->key; extra++) {
+        ok = fa_model_set_metadata(view, extra->key, extra->value, err);
+    }
+    return ok;
+}
+
+fa_version *fa_version_save(const fa_state *state, const fa_schema *schema, uint64_t number, fa_error *err)
+{
+    fa_digest digest = fa_digest_of(schema->values, schema->bytes);
+    fa_digest_text hex = fa_digest_hex(digest);
+    decimal version = decimal_of(number);
+    decimal format = decimal_of(FA_STATE_FORMAT);
+    const fa_text_pair ours[] = {{META_FORMAT, format.text},
+                                 {FA_META_RUN, state->run_id.text},
+                                 {FA_META_VERSION, version.text},
+                                 {META_DIGEST, hex.text},
+                                 {0}};
+    fa_model *view = fa_model_create(err);
+    bool saved = view && fill_view(view, schema->model, ours, err) &&
+                 fa_model_save(view, fa_model_path(state, number).text, err);
+    fa_model_free(view);
+    return saved ? open_file(state, number, schema->bytes, digest, err) : NULL;
+}
+
+static bool has_metadata(const fa_model *model, const char *key, const char *expected)
+{
+    const char *value = fa_model_get_metadata(model, key);
+    return value && strcmp(value, expected) == 0;
+}
+
+fa_version *fa_version_open(const fa_state *state, uint64_t number, fa_model **model, fa_error *err)
+{
+    fa_path path = fa_model_path(state, number);
+    fa_model *loaded = fa_model_load(path.text, err);
+    if (!loaded) {
+        return NULL;
+    }
+    fa_version *version = NULL;
+    fa_digest digest;
+    if (has_metadata(loaded, FA_META_RUN, state->run_id.text) &&
+        has_metadata(loaded, FA_META_VERSION, decimal_of(number).text) &&
+        fa_digest_parse(fa_model_get_metadata(loaded, META_DIGEST), &digest)) {
+        version = open_file(state, number, fa_model_bytes(loaded), digest, err);
+    } else {
+        fa_fail(err, FA_CORRUPT, "%s is corrupt, or is not version %" PRIu64 " of run %s", path.text, number,
+                state->run_id.text);
+    }
+    if (version && model) {
+        *model = loaded;
+    } else {
+        fa_model_free(loaded);
+    }
+    return version;
+}
+
+bool fa_version_check(const fa_version *version, const fa_state *state, const void *values, uint64_t size,
+                      fa_error *err)
+{
+    return fa_digest_equal(fa_digest_of(values, size), version->digest) ||
+           fa_fail(err, FA_CORRUPT, "%s is corrupt: its tensors do not match its digest",
+                   fa_model_path(state, version->number).text);
+}
+
+fa_version *fa_version_retain(fa_version *version)
+{
+    version->references++;
+    return version;
+}
+
+void fa_version_release(fa_version *version)
+{
+    if (version && --version->references == 0) {
+        fa_fs_close(version->fd);
+        free(version->notes);
+        free(version);
+    }
+}
+
+static bool is_version(const char *name, uint64_t *number)
+{
+    return strcmp(fa_parse_file_number(name, number), ".safetensors") == 0;
+}
+
+static bool count_up_to(void *count, const char *name, fa_error *err)
+{
+    (void)err;
+    uint64_t number;
+    if (is_version(name, &number) && number >= *(uint64_t *)count) {
+        *(uint64_t *)count = number + 1;
+    }
+    return true;
+}
+
+bool fa_version_find_newest(const fa_state *state, bool *found, uint64_t *number, fa_error *err)
+{
+    uint64_t count = 0;
+    bool ok = fa_fs_list(state->models.text, count_up_to, &count, err);
+    *found = count > 0;
+    *number = count - *found;
+    return ok;
+}
+
+bool fa_version_link(const fa_state *state, const char *name, uint64_t number, fa_error *err)
+{
+    fa_path target = fa_model_path(state, number);
+    fa_path link = fa_path_of("%s/%s.safetensors", state->models.text, name);
+    fa_path draft = fa_path_of("%s" FA_DRAFT_SUFFIX, link.text);
+    unlink(draft.text);
+    return (symlink(strrchr(target.text, '/') + 1, draft.text) == 0 && rename(draft.text, link.text) == 0) ||
+           fa_fail_errno(err, "cannot make the link %s", link.text);
+}
+
+static bool is_older(const void *oldest_kept, const char *name)
+{
+    uint64_t number;
+    return is_version(name, &number) && number < *(const uint64_t *)oldest_kept;
+}
+
+void fa_version_prune(const fa_state *state, uint64_t newest, uint64_t keep)
+{
+    if (keep > 0 && newest >= keep) {
+        fa_sweep(&state->models, is_older, &(uint64_t){newest + 1 - keep});
+    }
+}

@@ -1,0 +1,45 @@
+/* Published versions of the model: files in STATE/models, which never change. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "server/model/schema.h"
+#include "server/store/state.h"
+
+typedef struct {
+    double peak;         /* its largest magnitude, if it is an unfrozen float */
+    uint64_t changed_in; /* the last version that changed it */
+} fa_tensor_notes;
+
+/* An open version. Downloads share its descriptor, so it outlives the pruning of its file. */
+typedef struct {
+    atomic_size_t references;
+    uint64_t number;
+    int fd;
+    uint64_t data_offset;
+    fa_digest digest;       /* of its tensors' bytes */
+    fa_tensor_notes *notes; /* one for each tensor, once it is the run's newest version; else NULL */
+} fa_version;
+
+/* Writes the schema's values as that version, atomically and durably. */
+fa_version *fa_version_save(const fa_state *state, const fa_schema *schema, uint64_t number, fa_error *err);
+
+/* Opens a version's file, after checking that it belongs to this run. `model` gets its tensors unless it is
+ * NULL. */
+fa_version *fa_version_open(const fa_state *state, uint64_t number, fa_model **model, fa_error *err);
+
+/* Whether these are the bytes that were published. */
+bool fa_version_check(const fa_version *version, const fa_state *state, const void *values, uint64_t size,
+                      fa_error *err);
+
+fa_version *fa_version_retain(fa_version *version);
+void fa_version_release(fa_version *version); /* accepts NULL */
+
+/* `found` is false if there is none. */
+bool fa_version_find_newest(const fa_state *state, bool *found, uint64_t *number, fa_error *err);
+
+/* Points models/NAME.safetensors at a version. */
+bool fa_version_link(const fa_state *state, const char *name, uint64_t number, fa_error *err);
+
+/* Removes all but the last `keep` versions up to `newest`; none if `keep` is 0. */
+void fa_version_prune(const fa_state *state, uint64_t newest, uint64_t keep);

@@ -1,0 +1,29 @@
+/* Threads, and the monitor that each of the daemon's queues is built on. */
+#pragma once
+
+#include <pthread.h>
+#include <stdint.h>
+
+#include "fedagg/error.h"
+
+typedef struct {
+    pthread_t id;
+    bool started;
+} fa_thread;
+
+bool fa_thread_start(fa_thread *thread, const char *name, void *(*body)(void *), void *argument,
+                     fa_error *err);
+void fa_thread_join(fa_thread *thread); /* does nothing unless it was started */
+
+typedef struct {
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+} fa_monitor;
+
+void fa_monitor_init(fa_monitor *monitor);
+void fa_monitor_enter(fa_monitor *monitor);
+void fa_monitor_leave(fa_monitor *monitor);
+/* Leaves, and wakes all who wait. */
+void fa_monitor_leave_changed(fa_monitor *monitor);
+void fa_monitor_wait(fa_monitor *monitor);
+void fa_monitor_wait_until(fa_monitor *monitor, uint64_t deadline); /* on fa_now's clock */

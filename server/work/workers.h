@@ -1,0 +1,28 @@
+/* A few threads that wait on the disk, so that event loops do not. */
+#pragma once
+
+#include <event2/event.h>
+#include <sys/queue.h>
+
+#include "fedagg/error.h"
+
+enum {
+    FA_WORKERS = 4
+};
+
+/* Its owner keeps it alive, and leaves alone whatever `run` uses, until `done` fires. */
+typedef struct fa_job {
+    bool (*run)(void *context, fa_error *err);
+    void *context;
+    struct event *done;
+    bool ok;
+    fa_error *err;
+
+    STAILQ_ENTRY(fa_job) link;
+} fa_job;
+
+typedef struct fa_workers fa_workers;
+
+fa_workers *fa_workers_create(fa_error *err);
+void fa_workers_free(fa_workers *workers); /* runs what is queued first; accepts NULL */
+void fa_workers_submit(fa_workers *workers, fa_job *job);
