@@ -32,9 +32,7 @@ def daemon(tmp_path):
     with contextlib.ExitStack() as daemons:
 
         def start(model, **options):
-            started = daemons.enter_context(
-                Daemon(tmp_path / f"daemon{next(numbers)}", model, **options)
-            )
+            started = daemons.enter_context(Daemon(tmp_path / f"daemon{next(numbers)}", model, **options))
             started.start()
             return started
 

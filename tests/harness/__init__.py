@@ -22,6 +22,7 @@ from .client import (
     Upload,
     failure_of,
     push_messages,
+    read_download,
     refusal_of,
 )
 from .process import BINARY, BUILD, Daemon, eventually, is_sanitized, run_cli
@@ -65,6 +66,7 @@ __all__ = [
     "pb",
     "pb_grpc",
     "push_messages",
+    "read_download",
     "refusal_of",
     "rows",
     "run_cli",

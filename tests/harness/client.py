@@ -33,9 +33,7 @@ def failure_of(call, *args, **kwargs):
     """The gRPC status that a call must fail with, and its `fedagg-reason` trailer or None."""
     with pytest.raises(grpc.RpcError) as raised:
         call(*args, **kwargs)
-    return raised.value.code(), dict(raised.value.trailing_metadata() or ()).get(
-        "fedagg-reason"
-    )
+    return raised.value.code(), dict(raised.value.trailing_metadata() or ()).get("fedagg-reason")
 
 
 def _header_messages(descriptions, per_header, fields):
@@ -45,9 +43,7 @@ def _header_messages(descriptions, per_header, fields):
             "tensors": descriptions[start : start + step],
             "more": start + step < len(descriptions),
         }
-        yield pb.PushRequest(
-            header=pb.PushHeader(**part, **(fields if start == 0 else {}))
-        )
+        yield pb.PushRequest(header=pb.PushHeader(**part, **(fields if start == 0 else {})))
 
 
 def _chunk_messages(payload, chunk):
@@ -59,9 +55,7 @@ def _chunk_messages(payload, chunk):
         start = end
 
 
-def push_messages(
-    name, tensors, weight=1.0, *, chunk=MAX_CHUNK, per_header=None, **fields
-):
+def push_messages(name, tensors, weight=1.0, *, chunk=MAX_CHUNK, per_header=None, **fields):
     """The list of messages of one update.
 
     tensors     names to arrays, or to what sparse(), rows() and blocks() give
@@ -73,9 +67,7 @@ def push_messages(
     descriptions = [tensor.describe(key) for key, tensor in packed.items()]
     payload = b"".join(tensor.payload for tensor in packed.values())
     return [
-        *_header_messages(
-            descriptions, per_header, {"client": name, "weight": weight, **fields}
-        ),
+        *_header_messages(descriptions, per_header, {"client": name, "weight": weight, **fields}),
         *_chunk_messages(payload, chunk),
     ]
 
@@ -190,9 +182,7 @@ class Client(contextlib.AbstractContextManager):
         return upload
 
     def start_pull(self, version=None, timeout=DEADLINE, **fields):
-        return self.stub.Pull(
-            pb.PullRequest(version=version, **fields), timeout=timeout
-        )
+        return self.stub.Pull(pb.PullRequest(version=version, **fields), timeout=timeout)
 
     def pull(self, version=None, **options):
         """Gives a Model. Naming the version is also the way to wait until a round has been published."""

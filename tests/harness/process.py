@@ -92,9 +92,7 @@ class Daemon(contextlib.AbstractContextManager):
                 self.stop()
         finally:
             if self.address:
-                print(
-                    f"---- log of {self.folder.name}\n{self.log}"
-                )  # pytest shows it if the test failed
+                print(f"---- log of {self.folder.name}\n{self.log}")  # pytest shows it if the test failed
 
     @property
     def log(self):
@@ -115,17 +113,11 @@ class Daemon(contextlib.AbstractContextManager):
         stdout = self.folder / "stdout"
         with stdout.open("w") as out, (self.folder / "stderr").open("a") as err:
             command = [*wrapper, BINARY, *self.arguments()]
-            self.process = subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, stdout=out, stderr=err
-            )
-        eventually(
-            lambda: _READY.search(stdout.read_text()) or self.process.poll() is not None
-        )
+            self.process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=out, stderr=err)
+        eventually(lambda: _READY.search(stdout.read_text()) or self.process.poll() is not None)
         ready = _READY.search(stdout.read_text())
         if not ready:
-            raise AssertionError(
-                f"the daemon exited with status {self._reap()}:\n{self.log}"
-            )
+            raise AssertionError(f"the daemon exited with status {self._reap()}:\n{self.log}")
         self.address, self.http_address = ready.groups()
         self.options |= {
             "listen": self.address,
@@ -168,9 +160,7 @@ class Daemon(contextlib.AbstractContextManager):
         ) as connection:
             connection.request("GET", path)
             response = connection.getresponse()
-            return HttpResponse(
-                response.status, response.headers, response.read().decode()
-            )
+            return HttpResponse(response.status, response.headers, response.read().decode())
 
     def cli(self, *arguments, **run_options):
         """run_cli(), with `--server` pointing here."""

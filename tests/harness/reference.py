@@ -34,14 +34,10 @@ def _expand(tensor):
     if layout == "BLOCKS":
         scales = np.frombuffer(payload, np.float32, math.ceil(size / fields["block"]))
         values = np.frombuffer(payload, np.int8, offset=scales.nbytes)
-        return (np.repeat(_wide(scales), fields["block"])[:size] * values).reshape(
-            shape
-        )
+        return (np.repeat(_wide(scales), fields["block"])[:size] * values).reshape(shape)
     indices = np.frombuffer(payload, DTYPES[fields["index_dtype"]], fields["entries"])
     whole = np.zeros(shape if layout == "ROWS" else size, np.longdouble)
-    whole[indices] = _wide(
-        np.frombuffer(payload, dtype, offset=indices.nbytes)
-    ).reshape(whole[indices].shape)
+    whole[indices] = _wide(np.frombuffer(payload, dtype, offset=indices.nbytes)).reshape(whole[indices].shape)
     return whole.reshape(shape)
 
 
@@ -65,12 +61,9 @@ def float_mean(name, base, updates):
 def integer_mean(name, base, updates):
     """Ties go to even, as round() sends them. For booleans that is the majority, with a tie false."""
     weights = [Fraction(update.weight) for update in updates]
-    columns = zip(
-        *(update.tensors[name].ravel().tolist() for update in updates), strict=True
-    )
+    columns = zip(*(update.tensors[name].ravel().tolist() for update in updates), strict=True)
     means = [
-        round(sum(w * x for w, x in zip(weights, column, strict=True)) / sum(weights))
-        for column in columns
+        round(sum(w * x for w, x in zip(weights, column, strict=True)) / sum(weights)) for column in columns
     ]
     return np.array(means, base.dtype).reshape(base.shape)
 
@@ -91,9 +84,7 @@ def assert_same(actual, expected):
     """Two models have the same names, types, shapes and bits."""
     assert actual.keys() == expected.keys()
     for name, array in expected.items():
-        assert (actual[name].dtype, actual[name].shape) == (array.dtype, array.shape), (
-            name
-        )
+        assert (actual[name].dtype, actual[name].shape) == (array.dtype, array.shape), name
         same_bits = actual[name].tobytes() == array.tobytes()
         assert same_bits, f"{name}: {actual[name]} is not {array}"
 
@@ -106,28 +97,18 @@ def assert_mean(actual, base, updates, accumulate="f64"):
     """
     assert actual.keys() == base.keys()
     for name, before in base.items():
-        senders = [
-            update for update in updates if name in update.tensors and update.weight > 0
-        ]
+        senders = [update for update in updates if name in update.tensors and update.weight > 0]
         if not senders:
             assert_same({name: actual[name]}, {name: before})
         elif not is_float(before.dtype):
-            assert_same(
-                {name: actual[name]}, {name: integer_mean(name, before, senders)}
-            )
+            assert_same({name: actual[name]}, {name: integer_mean(name, before, senders)})
         else:
             assert (actual[name].dtype, actual[name].shape) == (
                 before.dtype,
                 before.shape,
             ), name
             mean, magnitude = float_mean(name, before, senders)
-            summing_error = (
-                (len(senders) + 2)
-                * np.finfo(DTYPES[accumulate.upper()]).eps
-                * magnitude
-            )
+            summing_error = (len(senders) + 2) * np.finfo(DTYPES[accumulate.upper()]).eps * magnitude
             distance = ulp_distance(actual[name], mean)
-            within_bound = bool(
-                np.all(distance <= 0.5 + summing_error / _ulp(mean, before.dtype))
-            )
+            within_bound = bool(np.all(distance <= 0.5 + summing_error / _ulp(mean, before.dtype)))
             assert within_bound, f"{name} is off by up to {distance.max()} ulp"

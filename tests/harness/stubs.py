@@ -28,9 +28,7 @@ def _import_stubs():
         generate_stubs(folder)
         sys.path.insert(0, folder)
         try:
-            return importlib.import_module("fedagg_pb2"), importlib.import_module(
-                "fedagg_pb2_grpc"
-            )
+            return importlib.import_module("fedagg_pb2"), importlib.import_module("fedagg_pb2_grpc")
         finally:
             sys.path.remove(folder)
 

@@ -100,8 +100,6 @@ def save_model(path, tensors, metadata=None):
 
 def load_model(path):
     return {
-        name: np.frombuffer(tensor["data"], DTYPES[tensor["dtype"]]).reshape(
-            tensor["shape"]
-        )
+        name: np.frombuffer(tensor["data"], DTYPES[tensor["dtype"]]).reshape(tensor["shape"])
         for name, tensor in safetensors.deserialize(Path(path).read_bytes())
     }
