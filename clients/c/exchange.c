@@ -108,10 +108,6 @@ static void run_attempt(attempt *self)
     fa_exchange *exchange = self->exchange;
     fa_client *client = exchange->client;
 
-    /* The connection may have been closed while the loop stood still. Better to learn that before using it.
-     */
-    event_base_loop(client->loop, EVLOOP_NONBLOCK);
-
     self->abandoned = false;
     exchange->progressed = false;
     exchange->retry_after = 0;
