@@ -107,11 +107,10 @@ def test_pings_are_answered_at_any_rate(peer):
 
 
 def test_a_flood_of_pings_that_is_never_read_is_cut_off(server, peer):
-    pings = (b"\0\0\x08\x06\0\0\0\0\0" + bytes(8)) * 100
-    peer.socket.settimeout(1)
+    ping = b"\0\0\x08\x06\0\0\0\0\0" + bytes(8)
+    peer.socket.settimeout(2)
     with pytest.raises((ConnectionError, socket.timeout)):
-        for _ in range(100_000):
-            peer.socket.sendall(pings)
+        peer.socket.sendall(ping * 3_000_000)
     assert server.client.status().version == 0
 
 
