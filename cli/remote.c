@@ -3,15 +3,24 @@
  * client only finds out whether anything is there. */
 #include "cli/remote.h"
 
+#include <string.h>
+
 #include "core/clock.h"
+#include "rpc/address.h"
 
 #define FIRST_PATIENCE (3 * FA_SECOND)
 #define LATER_PATIENCE (120 * FA_SECOND)
 #define FIELD(member) offsetof(fa_remote_settings, member)
 
+static bool read_address(const char *text, void *field, fa_error *err)
+{
+    *(const char **)field = text;
+    return fa_address_check(text, err);
+}
+
 // clang-format off
 const fa_option fa_remote_options[] = {
-    {"server", FA_OPTION_TEXT, FIELD(server), "HOST:PORT", .fallback = "127.0.0.1:7070",
+    {"server", FA_OPTION_CUSTOM, FIELD(server), "HOST:PORT", .fallback = "127.0.0.1:7070", .read = read_address,
      .help = "The server's gRPC address."},
     {"patience", FA_OPTION_DURATION, FIELD(patience), .min = FA_MILLISECOND, .max = FA_SECOND * 3600 * 24 * 365,
      .implied = "3s until it first answers, then 2m",
@@ -31,8 +40,11 @@ static void show_notice(void *context, const char *text)
     fa_remote *remote = context;
     fa_error notice; /* whose message is scrubbed */
     fa_error_set(&notice, FA_UNAVAILABLE, "%s", text);
-    fa_progress_clear(&remote->progress);
-    fprintf(stderr, "fedagg: %s\n", notice.message);
+    if (strcmp(notice.message, remote->last_notice.message) != 0) {
+        fa_progress_clear(&remote->progress);
+        fprintf(stderr, "fedagg: %s\n", notice.message);
+        remote->last_notice = notice;
+    }
 }
 
 static bool reach(fa_client_options options, uint64_t patience, fa_error *err)

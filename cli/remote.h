@@ -24,6 +24,7 @@ extern const fa_option fa_remote_options[3];
 typedef struct {
     fa_client *client;
     fa_progress progress;
+    fa_error last_notice; /* so that a long outage is one line, not one for each attempt */
 } fa_remote;
 
 /* Opens a client, with no `name` unless it is to push, once the server has answered. */
