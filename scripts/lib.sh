@@ -113,19 +113,50 @@ configure() {
     cmake -S "$ROOT" -B "$folder" -G Ninja --log-level=WARNING "$@" >/dev/null
 }
 
-# build FOLDER [CMAKE_OPTION...]
-build() {
+# compile FOLDER [NINJA_TARGET...]: shows progress on a terminal, and only trouble elsewhere.
+compile() {
     say "Building in $1/"
-    configure "$@"
     if [[ -t 2 ]]; then
-        ninja -C "$ROOT/$1" >&2
+        ninja -C "$ROOT/$1" "${@:2}" >&2
     else
-        ninja -C "$ROOT/$1" | sed '/^\[[0-9]*\/[0-9]*\] /d; /^ninja: \(Entering\|no work\)/d' >&2
+        ninja -C "$ROOT/$1" "${@:2}" | sed -E '/^\[[0-9]+\/[0-9]+\] /d; /^ninja: (Entering|no work)/d' >&2
     fi
 }
 
-# Leaves build/fedagg, with the examples and benchmarks beside it.
-build_release() {
-    need_packages "${BUILD_PACKAGES[@]}"
-    build build -DCMAKE_BUILD_TYPE=Release "$@"
+# build_for_tests release|asan|tsan [NINJA_TARGET...]: builds in build-NAME/, with warnings as errors.
+build_for_tests() {
+    local -A sanitizers=([release]='' [asan]='address,undefined' [tsan]='thread')
+    need_packages "${BUILD_PACKAGES[@]}" libcmocka-dev
+    configure "build-$1" -DFEDAGG_TESTS=ON -DFEDAGG_WERROR=ON -DFEDAGG_SANITIZE="${sanitizers[$1]}"
+    compile "build-$1" "${@:2}"
+}
+
+# run_steps KIND "ALL NAMES" [NAME...]: calls KIND_NAME for each name given, or for all. A failure ends its own
+# step and fails the script, but the other steps still run.
+run_steps() {
+    local kind=$1 all=$2 name names=("${@:3}") failed=() started status
+    ((${#names[@]} > 0)) || read -ra names <<<"$all"
+    for name in "${names[@]}"; do
+        if [[ " $all " != *" $name "* ]]; then
+            usage
+            [[ $name == -h || $name == --help ]] || exit 2
+            exit
+        fi
+    done
+    for name in "${names[@]}"; do
+        say "Running $kind $name"
+        started=$SECONDS
+        # Not `step || ...`, within which bash would ignore errors.
+        set +e
+        (
+            set -e
+            "${kind}_$name"
+        )
+        status=$?
+        set -e
+        ((status == 0)) || failed+=("$name")
+        say "The $kind $name took $((SECONDS - started)) s"
+    done
+    ((${#failed[@]} == 0)) || die "failed: ${failed[*]}"
+    say "Passed: ${names[*]}"
 }
