@@ -1,0 +1,69 @@
+/* The yardstick. It is meant to be hard to beat: it reads whole cache lines with the widest instructions that
+ * the CPU has, in as many streams as prove fastest, with or without prefetching. */
+#include "read_rate.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "core/checked.h"
+#include "core/clock.h"
+#include "core/pages.h"
+
+#if defined(__x86_64__)
+#define WIDEST __attribute__((target_clones("avx512f", "avx2", "default")))
+#else
+#define WIDEST
+#endif
+
+enum {
+    LINE_WORDS = 8,
+    STEP_WORDS = 4 * LINE_WORDS,
+    WORDS_AHEAD = 16 * LINE_WORDS,
+    MAX_STREAMS = 16,
+};
+
+WIDEST static uint64_t read_streams(const uint64_t *words, size_t count, size_t streams, bool prefetch)
+{
+    size_t length = count / streams;
+    uint64_t seen[STEP_WORDS] = {0};
+    for (size_t at = 0; at < length; at += STEP_WORDS) {
+        for (const uint64_t *step = words + at; step < words + count; step += length) {
+#pragma GCC unroll 4
+            for (size_t i = 0; prefetch && i < STEP_WORDS; i += LINE_WORDS) {
+                __builtin_prefetch(step + WORDS_AHEAD + i);
+            }
+#pragma GCC unroll 32
+            for (size_t i = 0; i < STEP_WORDS; i++) {
+                seen[i] |= step[i];
+            }
+        }
+    }
+    uint64_t all = 0;
+    for (size_t i = 0; i < STEP_WORDS; i++) {
+        all |= seen[i];
+    }
+    return all;
+}
+
+bool measure_memory_rate(uint64_t bytes, uint64_t repeats, double *rate, fa_error *err)
+{
+    /* An odd number of steps in each stream keeps the streams out of each other's cache sets. */
+    size_t count = (bytes / sizeof(uint64_t) / MAX_STREAMS / STEP_WORDS | 1) * MAX_STREAMS * STEP_WORDS;
+    size_t size = count * sizeof(uint64_t);
+    uint64_t *words = fa_pages_map(size, err);
+    if (!words) {
+        return false;
+    }
+    memset(words, 1, size); /* untouched pages would all be the same page */
+    *rate = 0;
+    for (uint64_t repeat = 0; repeat < 2 * repeats; repeat++) {
+        for (size_t streams = 1; streams <= MAX_STREAMS; streams *= 2) {
+            uint64_t start = fa_now();
+            volatile uint64_t seen = read_streams(words, count, streams, repeat % 2);
+            (void)seen;
+            *rate = fmax(*rate, (double)size / fa_seconds(fa_max(fa_now() - start, 1)));
+        }
+    }
+    fa_pages_unmap(words, size);
+    return true;
+}
