@@ -22,8 +22,8 @@ def drop(context):
 class Scripted(pb_grpc.AggregatorServicer, contextlib.AbstractContextManager):
     """Each push or pull is answered by the next of `attempts`, and all later ones by the last.
 
-    An attempt is a generator function of the request (or the requests) and grpcio's context. The open round moves on
-    with each of them, so a client that asks for it again gets another.
+    An attempt is a generator function of the request (or the requests) and grpcio's context. The open round
+    moves on with each of them, so a client that asks for it again gets another.
     """
 
     def __init__(self, *attempts):

@@ -1,0 +1,27 @@
+/* The limits to compare with: TCP and the disk, with no protocol and no work. */
+#pragma once
+
+#include <netinet/in.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+#include "fedagg/error.h"
+
+/* A child process that serves on loopback from one thread, and is stopped with child_stop. */
+typedef struct {
+    pid_t pid;
+    struct sockaddr_in address;
+} bare_peer;
+
+/* A sink reads each connection to its end, and drops the bytes. */
+bool bare_start_sink(bare_peer *peer, fa_error *err);
+/* A source gives each connection these bytes, by sendfile, as the daemon does. */
+bool bare_start_source(bare_peer *peer, const void *data, uint64_t size, fa_error *err);
+
+/* Each on a connection of its own, and safe on any thread. Returns once the sink has read everything. */
+bool bare_send(const bare_peer *sink, const void *data, uint64_t size, fa_error *err);
+/* Into fresh memory, as a pull does. */
+bool bare_receive(const bare_peer *source, uint64_t size, fa_error *err);
+
+/* Writes a new file, and syncs it. */
+bool bare_write(const char *path, const void *data, uint64_t size, fa_error *err);

@@ -1,0 +1,25 @@
+/* The real daemon, and its clients. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "workload.h"
+
+typedef struct {
+    pid_t pid;
+    char address[64];
+} daemon_process;
+
+/* Keeps its files in `folder`. Call daemon_stop even if it fails. */
+bool daemon_start(daemon_process *self, const settings *wanted, const workload *work, const char *folder,
+                  fa_error *err);
+/* Fails unless it exits cleanly. */
+bool daemon_stop(daemon_process *self, fa_error *err);
+
+/* Each on a connection of its own, and safe on any thread. None tries again, which would spoil the figures.
+ */
+bool daemon_push(const daemon_process *self, const workload *work, uint64_t round, uint64_t client,
+                 fa_error *err);
+fa_model *daemon_pull(const daemon_process *self, uint64_t version, fa_error *err);
+/* Waits until the round that every client has pushed for is published. */
+bool daemon_await_publication(const daemon_process *self, fa_error *err);
