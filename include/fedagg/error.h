@@ -45,7 +45,8 @@ extern "C" {
     X(FA_OUT_OF_RANGE, "out_of_range") /* a value that could overflow the sum or the model's type */         \
     X(FA_BAD_INDEX, "bad_index")       /* out of range, or repeated */                                       \
     X(FA_SIZE_MISMATCH, "size_mismatch")                                                                     \
-    X(FA_DIGEST_MISMATCH, "digest_mismatch")
+    X(FA_DIGEST_MISMATCH, "digest_mismatch")                                                                 \
+    X(FA_NO_MODEL, "no_model") /* the daemon is waiting for a client to supply version 0 */
 
 typedef enum {
 #define FA_CODE_ENUM(code, name) code,
