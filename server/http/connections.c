@@ -7,14 +7,17 @@
 #include "server/http/connections.h"
 
 #include <errno.h>
+#include <event2/buffer.h>
 #include <event2/bufferevent.h>
 #include <event2/event.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/checked.h"
 #include "core/clock.h"
 #include "core/log.h"
 
+#define MAX_UNREAD_BYTES (32 * FA_KIB)
 #define SWEEP_INTERVAL (500 * FA_MILLISECOND)
 /* While the port is full, idle peers must not keep a health check waiting. */
 #define CROWDED_LIFETIME FA_SECOND
@@ -93,9 +96,20 @@ static void sweep(evutil_socket_t fd, short what, void *context)
     fa_http_connections *connections = context;
     uint64_t lifetime = is_full(connections) ? CROWDED_LIFETIME : FA_HTTP_LIFETIME_SECONDS * FA_SECOND;
     uint64_t now = fa_now();
-    close_opened_before(connections, now > lifetime ? now - lifetime : 0);
+    close_opened_before(connections, now > lifetime ? now - lifetime : 1);
     if (!is_full(connections)) {
         evconnlistener_enable(connections->listener);
+    }
+}
+
+/* evhttp keeps all that comes while it answers, or while it looks for the end of a chunk's size. A watermark
+ * would bound that too, but libevent then spins on the input that evhttp leaves. */
+static void on_input(struct evbuffer *input, const struct evbuffer_cb_info *change, void *context)
+{
+    slot *place = context;
+    if (change->n_added > 0 && evbuffer_get_length(input) > MAX_UNREAD_BYTES) {
+        place->opened = 0;
+        event_active(place->owner->sweeper, 0, 0);
     }
 }
 
@@ -117,8 +131,10 @@ static struct bufferevent *on_accept(struct event_base *loop, void *context)
     if (!stream) {
         return NULL;
     }
-    /* evhttp goes on reading while it answers, and keeps all that comes. */
-    bufferevent_setwatermark(stream, EV_READ, 0, 2 * FA_HTTP_MAX_HEADER_BYTES);
+    if (!evbuffer_add_cb(bufferevent_get_input(stream), on_input, place)) {
+        bufferevent_free(stream);
+        return NULL;
+    }
     bufferevent_incref(stream);
     *place = (slot){.owner = connections, .pending = stream, .opened = fa_now()};
     connections->count++;

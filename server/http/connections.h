@@ -1,4 +1,5 @@
-/* The limits on connections that evhttp lacks: how many there are, and how long each may last in all. */
+/* The limits on connections that evhttp lacks: how many there are, how long each lasts, and what it buffers.
+ */
 #pragma once
 
 #include <event2/http.h>
@@ -8,7 +9,6 @@
 
 enum {
     FA_HTTP_MAX_CONNECTIONS = 32,
-    FA_HTTP_MAX_HEADER_BYTES = 8192,
     FA_HTTP_LIFETIME_SECONDS = 10
 };
 

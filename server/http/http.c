@@ -7,8 +7,10 @@
 #include "server/http/connections.h"
 #include "server/http/routes.h"
 
-/* No request needs a body, but a small one is read, so that its sender learns that the method is wrong. */
 enum {
+    MAX_HEADER_BYTES = 8192,
+    /* No request needs a body, but a small one is read, so that its sender learns that the method is wrong.
+     */
     MAX_BODY_BYTES = 1024
 };
 
@@ -53,7 +55,7 @@ static bool start(fa_http *http, struct event_base *loop, const char *listen, fa
     if (!http->server) {
         return fa_fail_memory(err);
     }
-    evhttp_set_max_headers_size(http->server, FA_HTTP_MAX_HEADER_BYTES);
+    evhttp_set_max_headers_size(http->server, MAX_HEADER_BYTES);
     evhttp_set_max_body_size(http->server, MAX_BODY_BYTES);
     evhttp_set_timeout(http->server, FA_HTTP_LIFETIME_SECONDS);
     /* Every method reaches the routes, which answer 405 where evhttp would say 501. */
