@@ -23,7 +23,7 @@ def filled(value):
 
 
 def race(client, pushes):
-    """Gets every push admitted and sent, then ends them together. Gives a receipt or a refusal's reason for each."""
+    """Gets every push admitted, then ends them together. Gives each one's receipt, or reason for refusal."""
 
     def outcome(upload):
         try:

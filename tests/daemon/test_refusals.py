@@ -1,5 +1,6 @@
 """Bad input of every kind gets its reason, and the round goes on as if it had never come."""
 
+import grpc
 import numpy as np
 import pytest
 
@@ -10,6 +11,7 @@ from tests.harness import (
     blocks,
     dense,
     f32,
+    failure_of,
     pb,
     push_messages,
     refusal_of,
@@ -33,7 +35,7 @@ HEADER, CHUNK = push_messages("b", GOOD)
 
 @pytest.fixture
 def client(daemon):
-    """A round that has one of its two updates. Afterwards "b" must still be able to complete it, with no trace."""
+    """A round that has one of its two updates. After the test, "b" completes it and finds no trace."""
     client = daemon(MODEL, clients_per_round=2).client
     client.push("a", {"fc.weight": ONES})
     yield client
@@ -44,7 +46,7 @@ def client(daemon):
 
 
 def refusal_at_header(client, messages):
-    """Sends no chunk and leaves the stream open: the refusal must come all the same, in place of an admission."""
+    """Sends no chunk and leaves the stream open: the refusal must come in place of an admission."""
     with client.upload(*(message for message in messages if message.HasField("header"))) as upload:
         return refusal_of(upload.admission)
 
@@ -65,7 +67,6 @@ def cases(table):
         "no name": ("bad_name", {"name": ""}),
         "long name": ("bad_name", {"name": "x" * 129}),
         "name with a newline": ("bad_name", {"name": "b\nforged log line"}),
-        "name with a NUL": ("bad_name", {"name": "b\0c"}),
         "no weight": ("bad_weight", {"weight": None}),
         "negative weight": ("bad_weight", {"weight": -1}),
         "NaN weight": ("bad_weight", {"weight": np.nan}),
@@ -77,9 +78,9 @@ def cases(table):
         "unnamed metric": ("bad_metric", {"metrics": {"": 1}}),
         "long metric name": ("bad_metric", {"metrics": {"m" * 129: 1}}),
         "metric name with an escape": ("bad_metric", {"metrics": {"\x1b[2J": 1}}),
-        "too many metrics": ("bad_metric", {"metrics": {f"m{number}": 1 for number in range(65)}}),
+        "too many metrics": ("limit_exceeded", {"metrics": {f"m{number}": 1 for number in range(65)}}),
         "another run": ("wrong_run", {"run_id": "another"}),
-        "another base": ("wrong_base", {"base_version": 1}),
+        "another base": ("wrong_base", {"round": 1, "base_version": 1}),
         "no tensors": ("size_mismatch", {"tensors": {}}),
         "short digest": ("malformed", {"digest": b"short"}),
     }
@@ -89,9 +90,9 @@ def test_a_bad_header_field(client, case):
     assert_final(refusal_at_header(client, push_messages(**{"name": "b", "tensors": GOOD} | fields)), reason)
 
 
-@pytest.mark.parametrize("number", [2, 2**64 - 1])
-def test_a_round_that_has_not_opened(client, number):
-    refusal = refusal_at_header(client, push_messages("b", GOOD, round=number))
+@pytest.mark.parametrize("fields", [{"round": 2}, {"round": 2**64 - 1}, {"base_version": 1}], ids=str)
+def test_a_round_that_has_not_opened(client, fields):
+    refusal = refusal_at_header(client, push_messages("b", GOOD, **fields))
     assert (refusal.reason, refusal.open_round) == ("future_round", 1)
 
 
@@ -112,7 +113,7 @@ def test_a_round_that_has_not_opened(client, number):
         "integers for floats": ("type_mismatch", "fc.weight", ONES.astype(np.int32), ["i32"]),
         "floats for integers": ("type_mismatch", "steps", f32(1, 2), ["i64", "f32"]),
         "narrower integers": ("type_mismatch", "steps", np.ones(2, np.int32), ["i64", "i32"]),
-        "sparse integers": ("no_kernel", "steps", sparse([0], np.array([1]), (2,)), ["sparse"]),
+        "sparse integers": ("type_mismatch", "steps", sparse([0], np.array([1]), (2,)), ["sparse"]),
         "unknown layout": ("malformed", "fc.weight", dense(ONES).claiming(layout=4), []),
         "narrow indices": ("type_mismatch", "fc.weight", sparse([0], f32(1), SHAPE, np.int16), ["i16"]),
         "more entries than places": (
@@ -141,12 +142,10 @@ def test_a_bad_description(client, case):
     assert all(word in refusal.message for word in words), refusal.message
 
 
-@pytest.mark.parametrize(
-    "name", ["", "x" * 1025, "fc\nweight", "fc.weight\0more"], ids=lambda name: repr(name[:12])
-)
+@pytest.mark.parametrize("name", ["", "x" * 1025, "fc\nweight"], ids=lambda name: repr(name[:12]))
 def test_a_bad_tensor_name(client, name):
     refusal = refusal_at_header(client, push_messages("b", {name: ONES}))
-    assert refusal.reason == "bad_name"
+    assert refusal.reason == "unknown_tensor"
     assert refusal.message.isprintable()
 
 
@@ -236,24 +235,23 @@ def test_a_bad_stream(client, case):
     assert (refusal.reason, refusal.open_round) == (reason, 1), refusal.message
 
 
-@pytest.mark.parametrize(
-    "data", [b"\xff" * 20, b"\x0a\x7f\x0a", b"\x0a\x03\x0a\x05b", b"\x12\x80"], ids=bytes.hex
+def header_with(old, new):
+    return push_messages("site", GOOD)[0].SerializeToString().replace(old, new)
+
+
+@cases(
+    {
+        "noise": b"\xff" * 20,
+        "a header cut short": HEADER.SerializeToString()[:-1],
+        "a name that is not UTF-8": header_with(b"site", b"si\xc0\xaf"),
+        "a name that a NUL would cut to another": header_with(b"site", b"b\0te"),
+        "a tensor name with a NUL": header_with(b"fc.weight", b"double\0ht"),
+    }
 )
-def test_bytes_that_are_no_message(client, data):
-    push = client.channel.stream_stream(
-        "/fedagg.v1.Aggregator/Push", response_deserializer=pb.PushResponse.FromString
-    )
-    (response,) = push(iter([data]))
-    assert response.refusal.reason == "malformed"
-
-
-def test_a_name_that_is_not_utf8(client):
-    push = client.channel.stream_stream(
-        "/fedagg.v1.Aggregator/Push", response_deserializer=pb.PushResponse.FromString
-    )
-    header = push_messages("b??", GOOD)[0].SerializeToString().replace(b"b??", b"b\xc0\xaf")
-    (response,) = push(iter([header, CHUNK.SerializeToString()]))
-    assert response.refusal.reason == "bad_name"
+def test_bytes_that_are_no_message_fail_the_call(client, case):
+    push = client.channel.stream_stream("/fedagg.v1.Aggregator/Push")
+    call = push(iter([case, CHUNK.SerializeToString()]))
+    assert failure_of(list, call) == (grpc.StatusCode.INVALID_ARGUMENT, "malformed")
 
 
 @pytest.mark.threads

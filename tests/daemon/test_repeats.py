@@ -116,3 +116,10 @@ def test_the_digest_is_xxh3_of_the_chunks_and_may_be_sent_first_or_last(daemon):
     assert client.push("silent", tensors, chunk=777).digest == digest
     assert client.push("first", tensors, digest=digest).digest == digest
     assert client.send([*push_messages("last", tensors), pb.PushRequest(digest=digest)]).digest == digest
+
+
+def test_a_repeat_that_gives_its_digest_needs_no_upload(daemon):
+    client = daemon(MODEL).client
+    first = client.push("a", UPDATE, round=1)
+    with client.upload(push_messages("a", UPDATE, round=1, digest=first.digest)[0]) as upload:
+        assert_repeats(upload.receipt(), first)

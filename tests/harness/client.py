@@ -86,7 +86,7 @@ def _receipt_in(responses):
 
 
 class Upload:
-    """A push that the test drives message by message. Leaving its `with` block cancels it if it is still open."""
+    """A push that the test drives message by message. Leaving its `with` block cancels it."""
 
     def __init__(self, stub, timeout):
         self._outbox = queue.SimpleQueue()

@@ -63,8 +63,9 @@ class HttpResponse(NamedTuple):
 class Daemon(contextlib.AbstractContextManager):
     """`fedagg serve` on free loopback ports, with its files in `folder`.
 
-    `model` maps names to arrays, or is a file's path. Options are keywords: `min_clients=2` is `--min-clients 2`,
-    True is a bare flag, and None leaves an option out. Unless told otherwise it runs 10 rounds of one client.
+    `model` maps names to arrays, or is a file's path. Options are keywords: `min_clients=2` is
+    `--min-clients 2`, True is a bare flag, and None leaves an option out. Unless told otherwise it runs 10
+    rounds of one client.
 
     While it runs, `address` and `http_address` are HOST:PORT, `client` is a Client, and `process` is a Popen.
     """
@@ -107,7 +108,7 @@ class Daemon(contextlib.AbstractContextManager):
         return self.state_dir / "models" / f"{version:06}.safetensors"
 
     def start(self, wrapper=(), **changes):
-        """Starts it, on the same ports as before if it has run. `wrapper` is a command prefix, such as prlimit's."""
+        """Starts it, on the same ports if it has run before. `wrapper` goes before the command."""
         assert self.process is None
         self.options |= changes
         stdout = self.folder / "stdout"

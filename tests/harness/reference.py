@@ -1,4 +1,4 @@
-"""What a round should publish, worked out from the bytes sent: in long double for floats, in fractions otherwise."""
+"""What a round should publish, worked out from the bytes sent: floats in long double, the rest exactly."""
 
 import math
 from fractions import Fraction
@@ -42,7 +42,7 @@ def _expand(tensor):
 
 
 def float_mean(name, base, updates):
-    """The weighted mean, and the weighted mean of its terms' magnitudes, which bounds the error of summing them."""
+    """The weighted mean, and that of its terms' magnitudes, which bounds the error of summing them."""
     total, magnitude, weight = (
         np.zeros(base.shape, np.longdouble),
         np.zeros(base.shape, np.longdouble),
@@ -92,8 +92,8 @@ def assert_same(actual, expected):
 def assert_mean(actual, base, updates, accumulate="f64"):
     """`actual` is what a round on the model `base` should make of a list of Update.
 
-    A float may be off by its one rounding to the model's type, plus the textbook bound for a sum of that many terms
-    in the accumulator's type. Everything else is exact.
+    A float may be off by its one rounding to the model's type, plus the textbook bound for a sum of that
+    many terms in the accumulator's type. Everything else is exact.
     """
     assert actual.keys() == base.keys()
     for name, before in base.items():

@@ -11,7 +11,7 @@ ROOT = Path(__file__).resolve().parents[2]
 
 
 def generate_stubs(folder):
-    """Writes fedagg_pb2.py and fedagg_pb2_grpc.py. The flat include path leaves the module name `fedagg` free."""
+    """Writes fedagg_pb2.py and fedagg_pb2_grpc.py: a flat include path leaves the name `fedagg` free."""
     include = ROOT / "proto/fedagg/v1"
     arguments = [
         f"-I{include}",
