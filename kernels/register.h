@@ -55,8 +55,7 @@ fa_kernel fa_create_plain(const fa_registration *row);
         TYPES(FA_ROW_1, family, op, PARAMS, BACKEND, ISA, creator)};                                         \
     const fa_family family = {family##_rows, FA_COUNT(family##_rows)}
 
-/* The same for a list of pairs, such as wire and sum, or value and index: PARAMS(A, B), body(launch, A, B).
- */
+/* The same for pairs, such as wire and sum, or value and index: PARAMS(A, B) and body(launch, A, B). */
 #define FA_REGISTER_2(family, op, PARAMS, TYPES, BACKEND, ISA, creator, body)                                \
     TYPES(FA_LAUNCHER_2, family, ISA, body)                                                                  \
     static const fa_registration family##_rows[] = {                                                         \
@@ -64,15 +63,15 @@ fa_kernel fa_create_plain(const fa_registration *row);
     const fa_family family = {family##_rows, FA_COUNT(family##_rows)}
 
 /* Lists of types. */
-#define FA_FLOATS(X, ...)                                                                                    \
+/* clang-format off */
+#define FA_FLOATS(X, ...) \
     X(FA_F64, __VA_ARGS__) X(FA_F32, __VA_ARGS__) X(FA_F16, __VA_ARGS__) X(FA_BF16, __VA_ARGS__)
-#define FA_SMALL_INTEGERS(X, ...)                                                                            \
-    X(FA_I32, __VA_ARGS__)                                                                                   \
-    X(FA_I16, __VA_ARGS__)                                                                                   \
-    X(FA_I8, __VA_ARGS__) X(FA_U32, __VA_ARGS__) X(FA_U16, __VA_ARGS__) X(FA_U8, __VA_ARGS__)                \
-        X(FA_BOOL, __VA_ARGS__)
+#define FA_SMALL_INTEGERS(X, ...) \
+    X(FA_I32, __VA_ARGS__) X(FA_I16, __VA_ARGS__) X(FA_I8, __VA_ARGS__) \
+    X(FA_U32, __VA_ARGS__) X(FA_U16, __VA_ARGS__) X(FA_U8, __VA_ARGS__) X(FA_BOOL, __VA_ARGS__)
 #define FA_WIDE_INTEGERS(X, ...) X(FA_I64, __VA_ARGS__) X(FA_U64, __VA_ARGS__)
 #define FA_SUMS(X, ...) X(FA_F64, __VA_ARGS__) X(FA_F32, __VA_ARGS__)
+/* clang-format on */
 
 /* Lists of pairs. */
 #define FA_FLOATS_AND_SUMS(X, ...) FA_FLOATS(X, FA_F64, __VA_ARGS__) FA_FLOATS(X, FA_F32, __VA_ARGS__)

@@ -7,7 +7,7 @@
 #include "core/scalar.h"
 #include "kernels/op.h"
 
-/* Each is tried with one less and one more. They cover vectors, unrolled loops and the BLAS tiles. */
+/* Each is tried with one less and one more. They cover vectors, tiles and the switch to streaming. */
 static const size_t lengths[] = {1, 4, 8, 16, 32, 64, 128, 192, 256, 512, 1024, 4096};
 
 static bool agree(const fa_sample *expected, const fa_sample *got, size_t index)

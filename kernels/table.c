@@ -18,9 +18,15 @@
     X(fa_peak_reference)
 
 /* Those of kernels/simd, which every instruction set has. */
-#define SIMD_FAMILIES(X, isa)                                                                                \
-    X(fa_dense_##isa)                                                                                        \
-    X(fa_blocks_##isa) X(fa_rows_f64_##isa) X(fa_rows_f32_##isa) X(fa_mean_##isa) X(fa_peak_##isa)
+/* clang-format off */
+#define SIMD_FAMILIES(X, isa) \
+    X(fa_dense_##isa) \
+    X(fa_blocks_##isa) \
+    X(fa_rows_f64_##isa) \
+    X(fa_rows_f32_##isa) \
+    X(fa_mean_##isa) \
+    X(fa_peak_##isa)
+/* clang-format on */
 
 #if defined(__x86_64__)
 #define NATIVE_FAMILIES(X) SIMD_FAMILIES(X, avx2) SIMD_FAMILIES(X, avx512)

@@ -26,11 +26,11 @@ static double best_seconds(const bench *self, const fa_kernel *kernel, fa_sample
 {
     const fa_op *op = fa_op_find(kernel->op);
     uint64_t best = UINT64_MAX;
-    uint64_t began = fa_now();
-    for (uint64_t repeat = 0; repeat < self->chosen.repeats && fa_now() - began < PATIENCE; repeat++) {
-        uint64_t start = fa_now();
+    uint64_t began = thread_time();
+    for (uint64_t repeat = 0; repeat < self->chosen.repeats && thread_time() - began < PATIENCE; repeat++) {
+        uint64_t start = thread_time();
         op->evaluate_kernel(sample, kernel);
-        best = fa_min(best, fa_now() - start);
+        best = fa_min(best, thread_time() - start);
     }
     return fa_seconds(fa_max(best, 1));
 }

@@ -30,7 +30,7 @@ WIDEST static uint64_t read_streams(const uint64_t *words, size_t count, size_t 
         for (const uint64_t *step = words + at; step < words + count; step += length) {
 #pragma GCC unroll 4
             for (size_t i = 0; prefetch && i < STEP_WORDS; i += LINE_WORDS) {
-                __builtin_prefetch(step + WORDS_AHEAD + i);
+                __builtin_prefetch(step + WORDS_AHEAD + i, 0, 2);
             }
 #pragma GCC unroll 32
             for (size_t i = 0; i < STEP_WORDS; i++) {
@@ -58,10 +58,10 @@ bool measure_memory_rate(uint64_t bytes, uint64_t repeats, double *rate, fa_erro
     *rate = 0;
     for (uint64_t repeat = 0; repeat < 2 * repeats; repeat++) {
         for (size_t streams = 1; streams <= MAX_STREAMS; streams *= 2) {
-            uint64_t start = fa_now();
+            uint64_t start = thread_time();
             volatile uint64_t seen = read_streams(words, count, streams, repeat % 2);
             (void)seen;
-            *rate = fmax(*rate, (double)size / fa_seconds(fa_max(fa_now() - start, 1)));
+            *rate = fmax(*rate, (double)size / fa_seconds(fa_max(thread_time() - start, 1)));
         }
     }
     fa_pages_unmap(words, size);

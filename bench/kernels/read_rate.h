@@ -2,7 +2,14 @@
 
 #include <stdint.h>
 
+#include "core/clock.h"
 #include "fedagg/error.h"
+
+/* The clock of this benchmark. Unlike the wall's, it stops while other programs have the core. */
+static inline uint64_t thread_time(void)
+{
+    return fa_clock_read(CLOCK_THREAD_CPUTIME_ID);
+}
 
 /* The most bytes a second that one core reads from a buffer of this size, doing nothing else: the best of
  * `repeats` tries of each of several ways. */

@@ -16,7 +16,7 @@ bool report_begin(report *self, const settings *chosen, double memory_rate, fa_e
                       "memory_read_gb_per_second", memory_rate / 1e9, "kernels");
         return self->document || fa_fail_memory(err);
     }
-    printf("%" PRIu64 " updates of %" PRIu64 " values, %" PRIu64 " to a launch, on one thread.\n"
+    printf("%" PRIu64 " updates of %" PRIu64 " values, %" PRIu64 " to a launch, in one thread's CPU time.\n"
            "Plain memory reading: %.2f GB/s.\n"
            "Input counts what a kernel consumes; traffic adds what it reads and writes of its output.\n"
            "A * marks the choice of auto.\n\n",

@@ -46,7 +46,8 @@ static bool finish(void *context, fa_error *err)
 }
 
 const fa_syntax settings_syntax = {
-    .command = "bench-kernels",
+    .command = "fedagg-bench-kernels",
+    .standalone = true,
     .usage = "[options]",
     .about = "Measure each kernel that this CPU can run, on one thread, beside plain memory reading.",
     .examples = "  bench/run-kernels --filter 'FedAvg(f32, f64, dense)'\n"

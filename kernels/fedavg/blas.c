@@ -8,8 +8,10 @@
 #include "kernels/simd/vector.h"
 
 enum {
-    AXPY_TILE_BYTES = 1024,
-    GEMV_TILE = 192, /* from about 230, OpenBLAS takes a buffer from its own heap, under a lock */
+    AXPY_TILE_BYTES = 512, /* small, so that prefetching is spread evenly over the batch */
+    GEMV_TILE = 128,       /* small enough for OpenBLAS to keep its own buffer on the stack */
+    VALUES_AHEAD = 1024,   /* bytes */
+    SUM_AHEAD = 2048,      /* bytes */
 };
 
 _Static_assert(FA_MAX_BATCH *GEMV_TILE * sizeof(double) <= FA_FOLD_WORKSPACE, "the widened tiles must fit");
@@ -21,7 +23,7 @@ FA_INLINE void *begin_tile(const fa_fold_args *args, size_t at, size_t count, fa
     if (args->overwrite) {
         memset(tile, 0, count * fa_element_size(sum));
     }
-    fa_prefetch(tile, count * fa_element_size(sum), count * fa_element_size(sum));
+    fa_prefetch(tile, SUM_AHEAD, count * fa_element_size(sum));
     return tile;
 }
 
@@ -34,7 +36,7 @@ FA_INLINE void fold_by_axpy(const fa_launch *launch, fa_dtype dtype)
         void *tile = begin_tile(args, at, count, dtype);
         for (size_t k = 0; k < args->batch; k++) {
             const void *values = fa_input_at(dtype, args->values[k], at);
-            fa_prefetch(values, AXPY_TILE_BYTES, AXPY_TILE_BYTES);
+            fa_prefetch(values, VALUES_AHEAD, AXPY_TILE_BYTES);
             if (dtype == FA_F64) {
                 cblas_daxpy((blasint)count, args->weights[k], values, 1, tile, 1);
             } else {
@@ -61,7 +63,7 @@ FA_INLINE void fold_by_gemv(const fa_launch *launch, fa_dtype wire, fa_dtype sum
         size_t count = fa_min(GEMV_TILE, args->count - at);
         for (size_t k = 0; k < args->batch; k++) {
             const float *values = fa_input_at(wire, args->values[k], at);
-            fa_prefetch(values, GEMV_TILE * sizeof *values, GEMV_TILE * sizeof *values);
+            fa_prefetch(values, VALUES_AHEAD, GEMV_TILE * sizeof *values);
             if (count == GEMV_TILE) {
                 widen(matrix + k * GEMV_TILE, values, GEMV_TILE); /* a constant length gets vectorised */
             } else {

@@ -8,63 +8,92 @@
 #include "kernels/simd/vector.h"
 
 enum {
-    FOLD_VECTORS = 8,
-    FOLD_TILE = FOLD_VECTORS * FA_LANES,
+    FOLD_TILE = 32,      /* elements */
+    FOLD_HALF_TILE = 16, /* the smallest block */
+    STREAM_FROM = 4096,  /* elements: a smaller piece is better left in the cache */
     VALUES_AHEAD = 1024, /* bytes */
-    SUM_AHEAD = 2048,
+    SUM_AHEAD = 2048,    /* bytes */
     ROWS_AHEAD = 8,
 };
 
-/* Folds `vectors` vectors, from element `at`. */
-FA_SIMD void fold_vectors(const fa_fold_args *args, const double *weights, size_t at, size_t vectors,
-                          fa_dtype wire, fa_dtype sum)
+/* A fold's types and manner, which are constants wherever these functions are inlined. */
+typedef struct {
+    fa_dtype wire, sum;
+    bool stream; /* a fresh f64 sum is written without first being fetched */
+} fold_kind;
+
+/* Folds `count` elements, which is whole vectors and at most a tile, from element `at`. */
+FA_SIMD void fold_tile(const fa_fold_args *args, const double *weights, size_t at, size_t count,
+                       fold_kind kind)
 {
-    void *output = fa_output_at(sum, args->sum, at);
-    fa_prefetch(output, SUM_AHEAD, vectors * FA_LANES * fa_element_size(sum));
-    fa_vector totals[FOLD_VECTORS];
+    void *output = fa_output_at(kind.sum, args->sum, at);
+    if (!kind.stream) {
+        fa_prefetch(output, SUM_AHEAD, count * fa_element_size(kind.sum));
+    }
+    fa_vector totals[FOLD_TILE / FA_LANES];
 #pragma GCC unroll 8
-    for (size_t v = 0; v < vectors; v++) {
-        totals[v] = args->overwrite ? fa_vector_splat(FA_EMPTY_SUM)
-                                    : fa_vector_load(sum, fa_input_at(sum, output, v * FA_LANES));
+    for (size_t v = 0; v < count / FA_LANES; v++) {
+        const void *total = fa_input_at(kind.sum, output, v * FA_LANES);
+        totals[v] = args->overwrite ? fa_vector_splat(FA_EMPTY_SUM) : fa_vector_load(kind.sum, total);
     }
     for (size_t k = 0; k < args->batch; k++) {
-        const void *values = fa_input_at(wire, args->values[k], at);
-        fa_prefetch(values, VALUES_AHEAD, vectors * FA_LANES * fa_element_size(wire));
+        const void *values = fa_input_at(kind.wire, args->values[k], at);
+        fa_prefetch(values, VALUES_AHEAD, count * fa_element_size(kind.wire));
         fa_vector weight = fa_vector_splat(weights[k]);
 #pragma GCC unroll 8
-        for (size_t v = 0; v < vectors; v++) {
-            totals[v] = fa_vector_multiply_add(
-                weight, fa_vector_load(wire, fa_input_at(wire, values, v * FA_LANES)), totals[v]);
+        for (size_t v = 0; v < count / FA_LANES; v++) {
+            fa_vector value = fa_vector_load(kind.wire, fa_input_at(kind.wire, values, v * FA_LANES));
+            totals[v] = fa_vector_multiply_add(weight, value, totals[v]);
         }
     }
 #pragma GCC unroll 8
-    for (size_t v = 0; v < vectors; v++) {
-        fa_vector_store(sum, fa_output_at(sum, output, v * FA_LANES), totals[v]);
+    for (size_t v = 0; v < count / FA_LANES; v++) {
+        void *total = fa_output_at(kind.sum, output, v * FA_LANES);
+        if (kind.stream) {
+            fa_vector_stream(total, totals[v]);
+        } else {
+            fa_vector_store(kind.sum, total, totals[v]);
+        }
     }
 }
 
-/* The tail is fused too, so an element's bits do not depend on where a piece ends. */
-FA_SIMD void fold_range(const fa_fold_args *args, const double *weights, size_t at, size_t end, fa_dtype wire,
-                        fa_dtype sum)
+/* Fused like the vectors, so that an element's bits do not depend on where a piece begins or ends. */
+FA_SIMD void fold_singly(const fa_fold_args *args, const double *weights, size_t at, size_t end,
+                         fold_kind kind)
+{
+    for (; at < end; at++) {
+        double total = args->overwrite ? FA_EMPTY_SUM : fa_element_load(kind.sum, args->sum, at);
+        for (size_t k = 0; k < args->batch; k++) {
+            total = fma(weights[k], fa_element_load(kind.wire, args->values[k], at), total);
+        }
+        fa_element_store(kind.sum, args->sum, at, total);
+    }
+}
+
+FA_SIMD void fold_range(const fa_fold_args *args, const double *weights, size_t at, size_t end,
+                        fold_kind kind)
 {
     for (; at + FOLD_TILE <= end; at += FOLD_TILE) {
-        fold_vectors(args, weights, at, FOLD_VECTORS, wire, sum);
+        fold_tile(args, weights, at, FOLD_TILE, kind);
     }
-    for (; at + 2 * (size_t)FA_LANES <= end; at += 2 * (size_t)FA_LANES) {
-        fold_vectors(args, weights, at, 2, wire, sum);
+    if (at + FOLD_HALF_TILE <= end) {
+        fold_tile(args, weights, at, FOLD_HALF_TILE, kind);
+        at += FOLD_HALF_TILE;
     }
-    for (; at < end; at++) {
-        double total = args->overwrite ? FA_EMPTY_SUM : fa_element_load(sum, args->sum, at);
-        for (size_t k = 0; k < args->batch; k++) {
-            total = fma(weights[k], fa_element_load(wire, args->values[k], at), total);
-        }
-        fa_element_store(sum, args->sum, at, total);
-    }
+    fold_singly(args, weights, at, end, kind);
 }
 
 FA_SIMD void fold_dense(const fa_launch *launch, fa_dtype wire, fa_dtype sum)
 {
-    fold_range(&launch->fold, launch->fold.weights, 0, launch->fold.count, wire, sum);
+    const fa_fold_args *args = &launch->fold;
+    if (sum == FA_F64 && args->overwrite && args->count >= STREAM_FROM) {
+        size_t unaligned = -(uintptr_t)args->sum % FA_CACHE_LINE / sizeof(double);
+        fold_singly(args, args->weights, 0, unaligned, (fold_kind){wire, sum});
+        fold_range(args, args->weights, unaligned, args->count, (fold_kind){wire, sum, .stream = true});
+        fa_vector_end_stream();
+    } else {
+        fold_range(args, args->weights, 0, args->count, (fold_kind){wire, sum});
+    }
 }
 
 /* A block is a dense fold of i8, with its scale taken into the weight. */
@@ -76,7 +105,7 @@ FA_SIMD void fold_blocks(const fa_launch *launch, fa_dtype sum)
         for (size_t k = 0; k < args->batch; k++) {
             weights[k] = args->weights[k] * fa_element_load(FA_F32, args->keys[k], block);
         }
-        fold_range(args, weights, at, fa_min(at + args->block, args->count), FA_I8, sum);
+        fold_range(args, weights, at, fa_min(at + args->block, args->count), (fold_kind){FA_I8, sum});
     }
 }
 

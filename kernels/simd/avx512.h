@@ -70,6 +70,16 @@ FA_SIMD void fa_vector_store(fa_dtype dtype, void *address, fa_vector value)
     }
 }
 
+FA_SIMD void fa_vector_stream(double *address, fa_vector value)
+{
+    _mm512_stream_pd(address, value);
+}
+
+FA_SIMD void fa_vector_end_stream(void)
+{
+    _mm_sfence();
+}
+
 FA_SIMD fa_vector fa_vector_add(fa_vector a, fa_vector b)
 {
     return _mm512_add_pd(a, b);

@@ -87,6 +87,15 @@ FA_SIMD void fa_vector_store(fa_dtype dtype, void *address, fa_vector value)
     }
 }
 
+FA_SIMD void fa_vector_stream(double *address, fa_vector value)
+{
+    fa_vector_store(FA_F64, address, value); /* Arm cores notice a stream by themselves */
+}
+
+FA_SIMD void fa_vector_end_stream(void)
+{
+}
+
 FA_SIMD fa_vector fa_vector_add(fa_vector a, fa_vector b)
 {
     return (fa_vector){vaddq_f64(a.low, b.low), vaddq_f64(a.high, b.high)};

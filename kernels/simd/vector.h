@@ -2,13 +2,15 @@
  * them, and its C file then includes the kernels' bodies and registers them.
  *
  * Arithmetic is in f64 whatever the types in memory, so every instruction set gives the same bits.
- * Addresses may have any alignment.
+ * Addresses may have any alignment, except for streaming.
  *
  *   FA_SIMD                               goes before each function that uses these
  *   fa_vector                             FA_LANES doubles
  *   fa_vector_splat(x)
  *   fa_vector_load(dtype, address)        from any float type, or i8
  *   fa_vector_store(dtype, address, v)    to any float type, rounded once; v is finite in that type
+ *   fa_vector_stream(address, v)          to aligned f64, past the cache where the CPU can
+ *   fa_vector_end_stream()                before another thread may read what was streamed
  *   fa_vector_add, _multiply, _divide(a, b), _multiply_add(a, b, c), _clamp(v, limit)
  *   fa_bits                               a register of unsigned integers, of any one size
  *   fa_bits_max(dtype, peak, address)     the larger of `peak` and the magnitude bits found there, by lane */
@@ -31,6 +33,7 @@ FA_INLINE void fa_prefetch(const void *address, size_t ahead, size_t bytes)
 {
 #pragma GCC unroll 8
     for (size_t line = 0; line < bytes; line += FA_CACHE_LINE) {
-        __builtin_prefetch((const char *)address + ahead + line);
+        /* To the second level, which can have more misses in flight than the first. */
+        __builtin_prefetch((const char *)address + ahead + line, 0, 2);
     }
 }

@@ -64,7 +64,7 @@ static void print_option(const fa_syntax *syntax, const fa_option *option, FILE 
 
 void fa_options_print_help(const fa_syntax *syntax, FILE *out)
 {
-    fprintf(out, "Usage: fedagg %s %s\n\n", syntax->command, syntax->usage);
+    fprintf(out, "Usage: %s%s %s\n\n", syntax->standalone ? "" : "fedagg ", syntax->command, syntax->usage);
     print_wrapped(syntax->about, 0, out);
     for (const fa_option_group *group = syntax->groups; group < syntax->groups + FA_MAX_OPTION_GROUPS;
          group++) {

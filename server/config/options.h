@@ -71,6 +71,7 @@ typedef struct {
     const char *required[FA_MAX_REQUIRED]; /* names of options */
     /* Optional: works out implied defaults, and checks the options against each other. */
     bool (*finish)(void *settings, fa_error *err);
+    bool standalone; /* `command` is a program of its own, not one of fedagg's */
 } fa_syntax;
 
 /* `settings` is the struct that the option's own table describes. Errors do not name the option. */
