@@ -52,31 +52,40 @@ bool fa_peak_make_sample(fa_sample *sample, fa_error *err)
     return true;
 }
 
-static fa_peak_args piece_at(const fa_sample *sample, size_t index)
+static fa_peak_args piece_at(const fa_sample *sample, size_t update, size_t piece)
 {
-    size_t start = index % pieces(sample) * sample->plan.piece;
+    size_t start = piece * sample->plan.piece;
     return (fa_peak_args){
         .count = fa_min(sample->plan.piece, sample->plan.elements - start),
-        .values = values_at(sample, index / pieces(sample), start),
-        .peak = fa_array_at(&sample->output, 0, index),
+        .values = values_at(sample, update, start),
+        .peak = fa_array_at(&sample->output, 0, update * pieces(sample) + piece),
     };
+}
+
+static void find_peak(fa_dtype dtype, fa_peak_args args)
+{
+    *args.peak = 0;
+    for (size_t i = 0; i < args.count; i++) {
+        double value = fa_scalar_load(dtype, args.values, i);
+        *args.peak = isfinite(value) ? fmax(*args.peak, fabs(value)) : INFINITY;
+    }
 }
 
 void fa_peak_evaluate_reference(fa_sample *sample)
 {
-    for (size_t index = 0; index < sample->output.count; index++) {
-        fa_peak_args piece = piece_at(sample, index);
-        *piece.peak = 0;
-        for (size_t i = 0; i < piece.count; i++) {
-            double value = fa_scalar_load(sample->values.dtype, piece.values, i);
-            *piece.peak = isfinite(value) ? fmax(*piece.peak, fabs(value)) : INFINITY;
+    for (size_t update = 0; update < sample->plan.updates; update++) {
+        for (size_t piece = 0; piece < pieces(sample); piece++) {
+            find_peak(sample->values.dtype, piece_at(sample, update, piece));
         }
     }
 }
 
 void fa_peak_evaluate_kernel(fa_sample *sample, const fa_kernel *kernel)
 {
-    for (size_t index = 0; index < sample->output.count; index++) {
-        kernel->launch(&(fa_launch){.peak = piece_at(sample, index), .workspace = sample->workspace});
+    for (size_t update = 0; update < sample->plan.updates; update++) {
+        for (size_t piece = 0; piece < pieces(sample); piece++) {
+            kernel->launch(
+                &(fa_launch){.peak = piece_at(sample, update, piece), .workspace = sample->workspace});
+        }
     }
 }
