@@ -49,7 +49,7 @@ static void print_tensors(const fa_schema *schema)
         printf("%-*s  %-4s  %-20s  %10s  ", (int)width, tensor->name, fa_name_dtype(tensor->dtype),
                fa_name_shape(tensor->shape, tensor->rank).text, fa_name_bytes(entry->bytes).text);
         if (entry->frozen) {
-            puts("none: frozen");
+            puts(entry->local ? "none: local" : "none: frozen");
         } else {
             printf("%s on %s, %s\n", entry->fold->name, fa_backend_name(entry->fold->backend),
                    fa_isa_name(entry->fold->isa));
@@ -74,9 +74,10 @@ static json_t *tensor_json(const fa_entry *entry)
         json_array_append_new(shape, json_integer((json_int_t)entry->tensor->shape[axis]));
     }
     const fa_kernel *kernel = entry->frozen ? NULL : entry->fold;
-    return json_pack("{s:s, s:s, s:o, s:I, s:b, s:s?, s:s?, s:s?}", "name", entry->tensor->name, "dtype",
+    return json_pack("{s:s, s:s, s:o, s:I, s:b, s:b, s:s?, s:s?, s:s?}", "name", entry->tensor->name, "dtype",
                      fa_name_dtype(entry->tensor->dtype), "shape", shape, "bytes", (json_int_t)entry->bytes,
-                     "frozen", entry->frozen, "kernel", kernel ? kernel->name : NULL, "backend",
+                     "frozen", entry->frozen && !entry->local, "local", entry->local, "kernel",
+                     kernel ? kernel->name : NULL, "backend",
                      kernel ? fa_backend_name(kernel->backend) : NULL, "isa",
                      kernel ? fa_isa_name(kernel->isa) : NULL);
 }
@@ -132,7 +133,10 @@ int fa_command_plan(int argc, char **argv)
     fa_factory *factory = fa_factory_create(config->kernel_backend, &err);
     fa_model *model = factory ? fa_model_load(config->model, &err) : NULL;
     fa_schema *schema =
-        model ? fa_schema_create(model, &(fa_schema_rules){factory, config->accumulate}, &err) : NULL;
+        model
+            ? fa_schema_create(
+                  model, &(fa_schema_rules){factory, config->accumulate, config->freeze, config->local}, &err)
+            : NULL;
     bool ok = schema && print_plan(&settings, schema, &err);
     fa_schema_free(schema);
     fa_model_free(model);

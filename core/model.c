@@ -128,7 +128,7 @@ bool fa_model_add(fa_model *model, const fa_tensor *tensor, fa_error *err)
         return false;
     }
     slot->index = count;
-    tensors[count] = (fa_tensor){name, tensor->dtype, tensor->rank, shape, tensor->values};
+    tensors[count] = (fa_tensor){name, tensor->dtype, FA_DENSE, tensor->rank, shape, tensor->values};
     model->bytes += fa_tensor_dense_bytes(tensor);
     return true;
 }

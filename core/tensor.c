@@ -36,7 +36,7 @@ bool fa_dtype_is_float(fa_dtype dtype)
     return fa_dtype_max(dtype) > 0;
 }
 
-static bool check_name(const char *name, fa_error *err)
+bool fa_check_tensor_name(const char *name, fa_error *err)
 {
     if (!name || !*name) {
         return fa_fail(err, FA_BAD_NAME, "a tensor has no name");
@@ -128,7 +128,7 @@ static bool measure_layout(const fa_tensor *tensor, fa_extent *extent, fa_error 
 
 bool fa_tensor_measure(const fa_tensor *tensor, fa_extent *extent, fa_error *err)
 {
-    if (!check_name(tensor->name, err)) {
+    if (!fa_check_tensor_name(tensor->name, err)) {
         return false;
     }
     if (fa_dtype_size(tensor->dtype) == 0 || tensor->dtype == FA_EXACT) {

@@ -1,7 +1,7 @@
 #include "rpc/aggregator.h"
 
 enum {
-    CHUNK_FIELD = 2 /* of PushRequest and PullResponse */
+    CHUNK_FIELD = 2 /* of PushRequest, InitRequest and PullResponse */
 };
 
 const fa_method fa_method_push = {
@@ -29,6 +29,26 @@ const fa_method fa_method_status = {
     .path = "/fedagg.v1.Aggregator/GetStatus",
     .request = &fedagg__v1__status_request__descriptor,
     .response = &fedagg__v1__status__descriptor,
+};
+
+const fa_method fa_method_initialize = {
+    .path = "/fedagg.v1.Aggregator/Initialize",
+    .request = &fedagg__v1__init_request__descriptor,
+    .response = &fedagg__v1__init_response__descriptor,
+    .streams_requests = true,
+    .request_bulk = CHUNK_FIELD,
+};
+
+const fa_method fa_method_report = {
+    .path = "/fedagg.v1.Aggregator/Report",
+    .request = &fedagg__v1__report_request__descriptor,
+    .response = &fedagg__v1__report_response__descriptor,
+};
+
+const fa_method fa_method_history = {
+    .path = "/fedagg.v1.Aggregator/GetHistory",
+    .request = &fedagg__v1__history_request__descriptor,
+    .response = &fedagg__v1__history_response__descriptor,
 };
 
 fa_tensor fa_tensor_from_wire(const Fedagg__V1__Tensor *wire)

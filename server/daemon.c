@@ -28,8 +28,8 @@ typedef struct {
 
 static bool is_ready(void *context, fa_error *why_not)
 {
-    daemon_state *self = context;
-    return !fa_run_is_stuck(self->service.run, why_not);
+    fa_run *run = ((daemon_state *)context)->service.run;
+    return !run || !fa_run_is_stuck(run, why_not);
 }
 
 static void convert_status(void *json, const Fedagg__V1__Status *status)
@@ -40,7 +40,7 @@ static void convert_status(void *json, const Fedagg__V1__Status *status)
 static json_t *status_json(void *context)
 {
     json_t *json = NULL;
-    fa_run_status(((daemon_state *)context)->service.run, convert_status, &json);
+    fa_service_status(&((daemon_state *)context)->service, convert_status, &json);
     return json;
 }
 
@@ -64,7 +64,8 @@ static void on_done_check(evutil_socket_t unused, short what, void *context)
 {
     (void)unused, (void)what;
     daemon_state *self = context;
-    if (fa_run_progress(self->service.run).state != FA_ROUND_FINISHED) {
+    fa_progress progress = fa_service_progress(&self->service);
+    if (!progress.finished || progress.evaluating) {
         return;
     }
     self->finished_at = self->finished_at > 0 ? self->finished_at : fa_now();
@@ -131,16 +132,19 @@ static bool prepare(daemon_state *self, const fa_config *config, fa_error *err)
         return false;
     }
     self->service.host = &self->host;
+    bool begun = false;
     bool ok = fa_host_open(&self->host, config, true, err) && watch_for_stop(self, err) &&
-              listen_on_ports(self, err) && fa_run_prepare(&self->host, model, err);
+              listen_on_ports(self, err) && fa_run_prepare(&self->host, model, &begun, err);
     fa_model_free(model);
-    return ok;
+    if (ok && !begun) {
+        fa_log(FA_LOG_INFO, "there is no model yet: waiting for a client to supply one");
+    }
+    return ok && (!begun || fa_service_start_run(&self->service, err));
 }
 
 static bool serve(daemon_state *self, fa_error *err)
 {
-    self->service.run = fa_run_load(&self->host, err);
-    if (!self->service.run || !fa_run_start(self->service.run, err) || !fa_rpc_server_start(self->rpc, err)) {
+    if (!fa_rpc_server_start(self->rpc, err)) {
         return false;
     }
     printf("fedagg: serving gRPC on %s", fa_rpc_server_address(self->rpc));

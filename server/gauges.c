@@ -7,7 +7,7 @@
 void fa_gauges_write(const fa_service *service, size_t connections, FILE *out)
 {
     const fa_host *host = service->host;
-    fa_progress progress = fa_run_progress(service->run);
+    fa_progress progress = fa_service_progress(service);
     fa_usage usage = fa_budget_usage(host->budget);
     fa_usage limit = fa_budget_limit(host->budget);
     const struct {

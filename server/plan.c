@@ -1,6 +1,9 @@
 #include "server/plan.h"
 
+#include <unistd.h>
+
 #include "core/checked.h"
+#include "server/config/machine.h"
 #include "server/fold/engine.h"
 
 enum {
@@ -51,4 +54,19 @@ fa_plan fa_plan_make(const fa_config *config, const fa_schema *schema)
         plan.journal = fits ? clients * schema->bytes : limit + schema->bytes + 2 * schema->sum_bytes;
     }
     return plan;
+}
+
+bool fa_plan_check_fits(const fa_model *model, fa_error *err)
+{
+    uint64_t needed = 2 * fa_model_bytes(model);
+    for (const fa_tensor *tensor = fa_model_tensors(model);
+         tensor < fa_model_tensors(model) + fa_model_count(model); tensor++) {
+        needed += fa_tensor_elements(tensor) * fa_dtype_size(fa_sum_dtype(tensor->dtype, FA_F64));
+    }
+    uint64_t memory = fa_min(fa_machine_limits().memory_bytes,
+                             (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE));
+    return needed <= memory ||
+           fa_fail(err, FA_LIMIT_EXCEEDED, "a model of %s needs %s of memory, and the server has %s",
+                   fa_name_bytes(fa_model_bytes(model)).text, fa_name_bytes(needed).text,
+                   fa_name_bytes(memory).text);
 }

@@ -102,7 +102,7 @@ static bool add_array(fa_model *model, zip_t *archive, size_t index, fa_error *e
         return fa_fail_within(err, "array '%.200s'", name.text);
     }
     zip_fclose(member);
-    fa_tensor tensor = {name.text, array.dtype, array.rank, array.shape};
+    fa_tensor tensor = {name.text, array.dtype, FA_DENSE, array.rank, array.shape};
     if (!fa_model_add(model, &tensor, err)) {
         return false;
     }

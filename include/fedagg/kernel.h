@@ -11,8 +11,8 @@ extern "C" {
 
 enum {
     FA_MAX_SLOTS = 4,
-    FA_MAX_BATCH = 8,               /* updates in one launch */
-    FA_MAX_WORKSPACE = 64 * 1024,   /* bytes that any kernel may ask for */
+    FA_MAX_BATCH = 8,             /* updates in one launch */
+    FA_MAX_WORKSPACE = 64 * 1024, /* bytes that any kernel may ask for */
 };
 
 typedef enum {
@@ -47,7 +47,8 @@ typedef struct {
     fa_slot slots[FA_MAX_SLOTS];
 } fa_params;
 
-/* FA_EXACT: a two's-complement count of 2^-84, the finest step that any allowed weight has. Low limb first. */
+/* FA_EXACT: a two's-complement count of 2^-84, the finest step that any allowed weight has. Low limb first.
+ */
 typedef struct {
     uint64_t limbs[4];
 } fa_exact;

@@ -32,7 +32,8 @@ void fa_model_free(fa_model *model); /* accepts NULL */
 bool fa_model_add(fa_model *model, const fa_tensor *tensor, fa_error *err);
 
 /* Gives the model zeroed memory of its own, holding the tensors in order with no padding, and points each
- * tensor's `values` into it. Returns its start, which is aligned to a page and may be written. Call it once. */
+ * tensor's `values` into it. Returns its start, which is aligned to a page and may be written. Call it once.
+ */
 void *fa_model_allocate(fa_model *model, fa_error *err);
 
 size_t fa_model_count(const fa_model *model);
@@ -48,12 +49,12 @@ const char *fa_model_get_metadata(const fa_model *model, const char *key); /* or
 const fa_text_pair *fa_model_metadata(const fa_model *model, size_t *count);
 
 /* Opens safetensors, .npz, or a Hugging Face folder or its index, each recognised by content. The tensors are
- * read-only and in the order of their data. Those of safetensors are mapped, not read, so the file must not be
- * rewritten in place while the model lives. */
+ * read-only and in the order of their data. Those of safetensors are mapped, not read, so the file must not
+ * be rewritten in place while the model lives. */
 fa_model *fa_model_load(const char *path, fa_error *err);
 
-/* Writes safetensors, with the tensors' data in the model's order. The file appears whole and synced, or not at
- * all. */
+/* Writes safetensors, with the tensors' data in the model's order. The file appears whole and synced, or not
+ * at all. */
 bool fa_model_save(const fa_model *model, const char *path, fa_error *err);
 
 #ifdef __cplusplus

@@ -53,15 +53,15 @@ typedef enum {
 typedef struct {
     const char *name;
     fa_dtype dtype;
+    fa_layout layout;
     size_t rank;
     const uint64_t *shape; /* of the whole tensor, whatever the layout */
     const void *values;
 
-    fa_layout layout;
-    fa_dtype index_dtype; /* FA_SPARSE and FA_ROWS: FA_I32 or FA_I64 */
-    uint64_t entries;     /* FA_SPARSE and FA_ROWS */
-    uint32_t block;       /* FA_BLOCKS: a power of two, FA_MIN_BLOCK to FA_MAX_BLOCK */
     const void *keys;     /* what says how to read the values: the indices, or the scales */
+    uint64_t entries;     /* FA_SPARSE and FA_ROWS */
+    fa_dtype index_dtype; /* FA_SPARSE and FA_ROWS: FA_I32 or FA_I64 */
+    uint32_t block;       /* FA_BLOCKS: a power of two, FA_MIN_BLOCK to FA_MAX_BLOCK */
 } fa_tensor;
 
 /* On the wire a tensor is its keys, then its values. */
@@ -76,6 +76,9 @@ size_t fa_dtype_size(fa_dtype dtype);
 bool fa_dtype_is_float(fa_dtype dtype);
 /* The largest finite value of a float type. */
 double fa_dtype_max(fa_dtype dtype);
+
+/* Fails with FA_BAD_NAME. */
+bool fa_check_tensor_name(const char *name, fa_error *err);
 
 /* Checks a description from outside (name, enums, rank, sizes), and works out its sizes. Reads no data.
  * Fails with FA_BAD_NAME, FA_TYPE_MISMATCH, FA_MALFORMED, FA_BAD_INDEX or FA_LIMIT_EXCEEDED, naming the

@@ -38,7 +38,8 @@ static bool read_address_or_off(const char *text, void *field, fa_error *err)
 // clang-format off
 static const fa_option run_options[] = {
     {"model", FA_OPTION_TEXT, FIELD(model), "FILE", .scope = FA_SCOPE_FIXED,
-     .help = "The initial model: safetensors, .npz or a Hugging Face folder. A stored run continues without it."},
+     .help = "The initial model: safetensors, .npz or a Hugging Face folder. Without it, a stored run continues, "
+             "or else the first client to call init supplies the model."},
     {"state-dir", FA_OPTION_TEXT, FIELD(state_dir), "DIR",
      .help = "Where the run and its models are kept. If it holds a run, that run continues."},
     {"rounds", FA_OPTION_COUNT, FIELD(rounds), .scope = FA_SCOPE_ADJUSTABLE,
@@ -56,6 +57,9 @@ static const fa_option run_options[] = {
     {"keep-versions", FA_OPTION_COUNT, FIELD(keep_versions), .scope = FA_SCOPE_ADJUSTABLE,
      .fallback = "5", .max = UINT64_C(1) << 31,
      .help = "How many of the newest versions stay on disk, or 0 for all."},
+    {"set", FA_OPTION_CUSTOM, FIELD(settings), "KEY=VALUE", .scope = FA_SCOPE_ADJUSTABLE,
+     .read = fa_read_setting, .repeats = true,
+     .help = "A value for the clients' task.config, such as lr=0.01."},
     {"exit-when-done", FA_OPTION_SWITCH, FIELD(exit_when_done),
      .help = "Exit after the last round, rather than serve the final model until stopped."},
 };
@@ -70,9 +74,33 @@ static const fa_option aggregation_options[] = {
     {"accumulate", FA_OPTION_CHOICE, FIELD(accumulate), .scope = FA_SCOPE_FIXED,
      .fallback = "f64", .choices = FA_REGISTRY("type", accumulators),
      .help = "The type that floats are summed in. f32 halves the sums' memory, and is less accurate."},
+    {"freeze", FA_OPTION_CUSTOM, FIELD(freeze), "PATTERN", .scope = FA_SCOPE_FIXED,
+     .read = fa_read_pattern, .repeats = true,
+     .help = "Tensors that never change, by name or by a shell pattern such as 'encoder.*'."},
+    {"local", FA_OPTION_CUSTOM, FIELD(local), "PATTERN", .scope = FA_SCOPE_FIXED,
+     .read = fa_read_pattern, .repeats = true,
+     .help = "Tensors that each client keeps for itself, as in FedBN. What is sent for them is ignored."},
     {"kernel-backend", FA_OPTION_CHOICE, FIELD(kernel_backend),
      .fallback = "auto", .choices = FA_REGISTRY("back end", backends),
      .help = "The kernels to prefer, wherever that back end has one."},
+};
+
+static const fa_option evaluation_options[] = {
+    {"evaluate-every", FA_OPTION_COUNT, FIELD(evaluate_every), .scope = FA_SCOPE_ADJUSTABLE,
+     .fallback = "1", .min = 1, .max = UINT64_C(1) << 31,
+     .help = "Clients that evaluate get every Nth version, and the first and the last."},
+    {"evaluate-timeout", FA_OPTION_DURATION, FIELD(evaluate_timeout), .scope = FA_SCOPE_ADJUSTABLE,
+     .fallback = "10m", .min = FA_MILLISECOND, .max = YEAR,
+     .help = "How long an evaluation waits for its clients."},
+    {"keep-best", FA_OPTION_CUSTOM, FIELD(keep_best), "METRIC:max|min", .scope = FA_SCOPE_ADJUSTABLE,
+     .read = fa_read_goal,
+     .help = "Keep the version that evaluates best, as models/best.safetensors."},
+    {"stop-after-stalled", FA_OPTION_COUNT, FIELD(stop_after_stalled), .scope = FA_SCOPE_ADJUSTABLE,
+     .fallback = "0", .max = UINT64_C(1) << 31,
+     .help = "End the run once this many evaluations in a row have not improved that metric, or 0 for never."},
+    {"min-improvement", FA_OPTION_CUSTOM, FIELD(min_improvement), "NUMBER", .scope = FA_SCOPE_ADJUSTABLE,
+     .fallback = "0", .read = fa_read_non_negative,
+     .help = "An improvement of no more than this counts as stalling."},
 };
 
 static const fa_option network_options[] = {
@@ -124,6 +152,7 @@ static const fa_option plan_options[] = {
 #define DAEMON_GROUPS                                                \
     {"The run", FA_REGISTRY("option", run_options)},                 \
     {"Aggregation", FA_REGISTRY("option", aggregation_options)},     \
+    {"Evaluation", FA_REGISTRY("option", evaluation_options)},       \
     {"Network", FA_REGISTRY("option", network_options)},             \
     {"Storage and resources", FA_REGISTRY("option", resource_options)}, \
     {"Reporting", FA_REGISTRY("option", report_options)}
@@ -176,7 +205,10 @@ static bool check_address(const char *option, const char *address, bool insecure
 static bool finish_serve(void *settings, fa_error *err)
 {
     const fa_config *config = settings;
-    if (config->exit_when_done && config->rounds == 0) {
+    if (config->stop_after_stalled > 0 && !*config->keep_best.metric) {
+        return fa_fail(err, FA_INVALID, "--stop-after-stalled needs --keep-best, to say which metric");
+    }
+    if (config->exit_when_done && config->rounds == 0 && config->stop_after_stalled == 0) {
         return fa_fail(err, FA_INVALID, "--exit-when-done needs --rounds: a run with no end is never done");
     }
     return finish_plan(settings, err) && check_address("listen", config->listen, config->insecure, err) &&

@@ -4,6 +4,7 @@
 #include "core/log.h"
 #include "fedagg/kernel.h"
 #include "server/config/options.h"
+#include "server/config/values.h"
 #include "server/cost/meter.h"
 
 typedef enum {
@@ -13,15 +14,21 @@ typedef enum {
 
 typedef struct {
     /* Fixed for the run. */
-    const char *model; /* NULL when a stored run is to be continued */
+    const char *model; /* NULL to continue a stored run, or to wait for a client to supply one */
     const char *aggregator, *optimizer;
     fa_dtype accumulate;
+    fa_text_list freeze, local;
 
     /* Adjustable from one start to the next. */
     uint64_t rounds; /* 0: no end */
     uint64_t clients_per_round, min_clients;
     uint64_t round_timeout;
     uint64_t keep_versions; /* 0: all */
+    fa_text_list settings;  /* KEY=VALUE */
+    uint64_t evaluate_every, evaluate_timeout;
+    fa_goal keep_best;
+    uint64_t stop_after_stalled; /* 0: never */
+    double min_improvement;
 
     /* Local to the process. */
     const char *state_dir;

@@ -56,7 +56,7 @@ typedef struct {
 } fa_option_group;
 
 enum {
-    FA_MAX_OPTION_GROUPS = 6,
+    FA_MAX_OPTION_GROUPS = 8,
     FA_MAX_REQUIRED = 4
 };
 

@@ -193,7 +193,7 @@ bool fa_screen_feed(fa_screen *screen, const uint8_t *data, size_t size, fa_erro
             at.count = fa_min(left, size / width);
             taken = at.count * width;
         }
-        if (at.count > 0 && !check_stretch(screen, &at, err)) {
+        if (at.count > 0 && !at.part->entry->local && !check_stretch(screen, &at, err)) {
             return false;
         }
         screen->done += at.count;

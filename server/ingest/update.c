@@ -80,8 +80,7 @@ static void own_claim(fa_claim *claim, void *memory)
 fa_update *fa_update_create(const fa_schema *schema, fa_staging *staging, const fa_claim *claim, bool delta,
                             fa_error *err)
 {
-    if (!fa_check_client_name(claim->client, err) || !fa_check_weight(claim->weight, err) ||
-        !fa_check_metrics(claim->metrics, claim->metric_count, err)) {
+    if (!fa_check_claim(claim, err)) {
         return NULL;
     }
     size_t seen_words = fa_divide_up(schema->count, 64);
@@ -154,12 +153,13 @@ static bool describe_part(const fa_update *update, const fa_tensor *sent, fa_par
 {
     const fa_schema *schema = update->schema;
     const fa_op *op = fa_op_find(FA_OP_FEDAVG);
-    fa_operands operands = {.model = part->entry->tensor,
-                            .sent = sent,
-                            .accumulate = schema->rules.accumulate,
-                            .weight = update->claim.weight,
-                            .delta = update->delta,
-                            .frozen = part->entry->frozen};
+    fa_operands operands = {
+        .model = part->entry->tensor,
+        .sent = sent,
+        .accumulate = schema->rules.accumulate,
+        .weight = part->entry->local ? 0 : update->claim.weight, /* ignored, as an abstention is */
+        .delta = update->delta,
+        .frozen = part->entry->frozen && !part->entry->local};
     fa_abstract abstract;
     const fa_kernel *fold = fa_schema_match(schema, op, &operands, &abstract, err);
     if (!fold) {

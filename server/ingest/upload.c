@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "core/checked.h"
+#include "core/clock.h"
 
 /* Three passes go over each slice, so it should stay in the nearest caches. */
 enum {
@@ -18,6 +19,7 @@ bool fa_upload_needs_stage(const fa_upload *upload)
 bool fa_upload_begin(fa_upload *upload, fa_error *err)
 {
     fa_screen_init(&upload->screen, upload->update, upload->base ? upload->base->notes : NULL);
+    upload->began_at = fa_now();
     upload->hasher = fa_hasher_create(err);
     return upload->hasher != NULL;
 }

@@ -10,7 +10,8 @@ typedef struct {
     fa_version *base; /* NULL if the payload is only hashed, to be compared with one that has counted */
     fa_hasher *hasher;
     fa_screen screen;
-    uint64_t received;
+    uint64_t received, resumed_from;
+    uint64_t began_at;
     const fa_entry *at_fault; /* after a refusal, if it concerns one tensor */
 } fa_upload;
 

@@ -64,9 +64,8 @@ static bool hint_spelling(const fa_model *model, const fa_tensor *wanted, hint *
 void fa_hint_unknown_tensor(const fa_model *model, const fa_tensor *wanted, fa_error *err)
 {
     hint found;
-    bool hinted = strlen(wanted->name) <= FA_MAX_TENSOR_NAME &&
-                  (hint_extra_prefix(model, wanted->name, &found) ||
-                   hint_missing_prefix(model, wanted->name, &found) || hint_spelling(model, wanted, &found));
+    bool hinted = hint_extra_prefix(model, wanted->name, &found) ||
+                  hint_missing_prefix(model, wanted->name, &found) || hint_spelling(model, wanted, &found);
     if (!hinted) {
         snprintf(found.text, sizeof found.text, "its names are like '%.300s'", fa_model_tensors(model)->name);
     }

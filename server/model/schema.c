@@ -1,5 +1,6 @@
 #include "server/model/schema.h"
 
+#include <fnmatch.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -95,6 +96,41 @@ static bool choose_kernels(const fa_schema *schema, fa_entry *entry, fa_error *e
     return entry->peak != NULL;
 }
 
+/* A name may hold brackets, which a pattern would misread. */
+static bool matches(const char *pattern, const char *name)
+{
+    return strcmp(pattern, name) == 0 || fnmatch(pattern, name, 0) == 0;
+}
+
+static bool matches_any(const fa_text_list *patterns, const char *name)
+{
+    for (size_t i = 0; i < patterns->count; i++) {
+        if (matches(patterns->items[i], name)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool check_patterns(const fa_model *model, const char *option, const fa_text_list *patterns,
+                           fa_error *err)
+{
+    const fa_tensor *tensors = fa_model_tensors(model);
+    for (size_t p = 0; p < patterns->count; p++) {
+        size_t i = 0;
+        while (i < fa_model_count(model) && !matches(patterns->items[p], tensors[i].name)) {
+            i++;
+        }
+        if (i == fa_model_count(model)) {
+            return fa_fail(
+                err, FA_INVALID,
+                "--%s '%.200s' matches no tensor; a pattern must match a whole name, such as '%.300s'",
+                option, patterns->items[p], tensors->name);
+        }
+    }
+    return true;
+}
+
 static bool add_entry(fa_schema *schema, const fa_tensor *tensor, fa_error *err)
 {
     fa_entry *entry = &schema->entries[schema->count++];
@@ -106,7 +142,11 @@ static bool add_entry(fa_schema *schema, const fa_tensor *tensor, fa_error *err)
     if (!choose_kernels(schema, entry, err)) {
         return false;
     }
-    entry->frozen = entry->peak && isinf(fa_peak_of(entry->peak, tensor->values, entry->elements));
+    entry->local = matches_any(&schema->rules.local, tensor->name);
+    entry->frozen = entry->local || matches_any(&schema->rules.freeze, tensor->name);
+    entry->non_finite =
+        !entry->frozen && entry->peak && isinf(fa_peak_of(entry->peak, tensor->values, entry->elements));
+    entry->frozen |= entry->non_finite;
     schema->bytes += entry->bytes;
     if (!entry->frozen) {
         schema->sum_bytes += fa_round_up(entry->elements * fa_dtype_size(entry->sum_dtype), SUM_ALIGNMENT);
@@ -119,6 +159,10 @@ static bool describe(fa_schema *schema, const fa_model *source, fa_error *err)
     size_t count = fa_model_count(source);
     if (count == 0) {
         return fa_fail(err, FA_INVALID, "the model has no tensors");
+    }
+    if (!check_patterns(source, "freeze", &schema->rules.freeze, err) ||
+        !check_patterns(source, "local", &schema->rules.local, err)) {
+        return false;
     }
     schema->entries = calloc(count, sizeof *schema->entries);
     if (!schema->entries) {
@@ -174,7 +218,9 @@ const fa_entry *fa_schema_find(const fa_schema *schema, const fa_tensor *wanted,
 {
     const fa_tensor *tensor = fa_model_find(schema->model, wanted->name);
     if (!tensor) {
-        fa_hint_unknown_tensor(schema->model, wanted, err);
+        if (fa_check_tensor_name(wanted->name, err)) {
+            fa_hint_unknown_tensor(schema->model, wanted, err);
+        }
         return NULL;
     }
     return &schema->entries[tensor - fa_model_tensors(schema->model)];

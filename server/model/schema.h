@@ -8,12 +8,15 @@
 #include "core/digest.h"
 #include "fedagg/model.h"
 #include "kernels/op.h"
+#include "server/config/values.h"
 
 typedef struct {
     const fa_tensor *tensor;
     uint64_t elements;
     uint64_t offset, bytes; /* within the model's values */
-    bool frozen;
+    bool frozen;            /* the server never changes it, for one of these reasons or by --freeze */
+    bool local;             /* each client keeps its own */
+    bool non_finite;        /* it holds a value that could not be averaged, as a mask does */
     fa_dtype sum_dtype;
     uint64_t sum_offset;   /* within the sums, where a frozen tensor takes no room */
     const fa_kernel *fold; /* for dense values in the model's own type */
@@ -24,6 +27,7 @@ typedef struct {
 typedef struct {
     const fa_factory *factory;
     fa_dtype accumulate;
+    fa_text_list freeze, local; /* patterns */
 } fa_schema_rules;
 
 typedef struct {
@@ -35,8 +39,7 @@ typedef struct {
     uint64_t bytes, sum_bytes;
 } fa_schema;
 
-/* Borrows the values of `source` until fa_schema_copy_values. A tensor with a value that is not finite is
- * frozen. */
+/* Borrows the values of `source` until fa_schema_copy_values. A pattern that matches nothing is an error. */
 fa_schema *fa_schema_create(const fa_model *source, const fa_schema_rules *rules, fa_error *err);
 bool fa_schema_copy_values(fa_schema *schema, const fa_model *source, fa_error *err);
 void fa_schema_free(fa_schema *schema); /* accepts NULL */

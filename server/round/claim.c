@@ -19,14 +19,14 @@ bool fa_check_client_name(const char *name, fa_error *err)
                    FA_MAX_CLIENT_NAME, name);
 }
 
-bool fa_check_weight(double weight, fa_error *err)
+static bool check_weight(double weight, fa_error *err)
 {
     return weight == 0 || (weight >= FA_MIN_WEIGHT && weight <= FA_MAX_WEIGHT) ||
            fa_fail(err, FA_BAD_WEIGHT, "expected a weight from 2^-32 to 2^53, or 0 to abstain, got %g",
                    weight);
 }
 
-bool fa_check_metrics(const fa_metric *metrics, size_t count, fa_error *err)
+static bool check_metrics(const fa_metric *metrics, size_t count, fa_error *err)
 {
     for (size_t i = 0; i < count; i++) {
         const char *name = metrics[i].name;
@@ -46,4 +46,10 @@ bool fa_check_metrics(const fa_metric *metrics, size_t count, fa_error *err)
         }
     }
     return true;
+}
+
+bool fa_check_claim(const fa_claim *claim, fa_error *err)
+{
+    return fa_check_client_name(claim->client, err) && check_weight(claim->weight, err) &&
+           check_metrics(claim->metrics, claim->metric_count, err);
 }

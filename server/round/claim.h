@@ -32,5 +32,5 @@ typedef struct {
 } fa_claim;
 
 bool fa_check_client_name(const char *name, fa_error *err);
-bool fa_check_weight(double weight, fa_error *err);
-bool fa_check_metrics(const fa_metric *metrics, size_t count, fa_error *err);
+/* Checks its name, weight and metrics. */
+bool fa_check_claim(const fa_claim *claim, fa_error *err);

@@ -105,6 +105,16 @@ static void review(fa_round *round, uint64_t now, fa_actions *actions)
     }
 }
 
+static void stop(fa_round *round, fa_actions *actions)
+{
+    bool under_way = round->tally.accepted + round->pending > 0 || round->version == 0;
+    if (round->state != FA_ROUND_FINISHED) {
+        round->rules.rounds = round->version + under_way;
+        round->state = under_way ? round->state : FA_ROUND_FINISHED;
+        actions->moved = true;
+    }
+}
+
 /* ---- Updates */
 
 static uint64_t intended_round(const fa_round *round, const fa_claim *claim)
@@ -113,7 +123,7 @@ static uint64_t intended_round(const fa_round *round, const fa_claim *claim)
         return claim->round;
     }
     if (claim->has_base) {
-        return claim->base_version + 1;
+        return fa_min(claim->base_version, round->version + (round->state == FA_ROUND_PUBLISHING)) + 1;
     }
     uint64_t open = fa_round_next_open(round);
     return open > 0 ? open : round->version + (round->state == FA_ROUND_PUBLISHING);
@@ -159,7 +169,7 @@ static fa_verdict judge(const fa_round *round, const fa_event *event, fa_actions
 {
     const fa_claim *claim = event->claim;
     uint64_t number = actions->round = intended_round(round, claim);
-    if (claim->has_base && (number == 0 || claim->base_version != number - 1)) {
+    if (claim->has_base && claim->base_version != number - 1) {
         fa_fail(err, FA_WRONG_BASE,
                 "round %" PRIu64 " trains on version %" PRIu64 ", not on version %" PRIu64, number,
                 number - 1, claim->base_version);
@@ -255,6 +265,9 @@ fa_actions fa_round_step(fa_round *round, const fa_event *event, fa_error *err)
         break;
     case FA_EVENT_TICK:
         review(round, event->now, &actions);
+        break;
+    case FA_EVENT_STOP:
+        stop(round, &actions);
         break;
     case FA_EVENT_PUBLISHED:
         assert(round->state == FA_ROUND_PUBLISHING);

@@ -43,11 +43,13 @@ typedef enum {
     FA_EVENT_ASK, /* a client waits for something to do */
     FA_EVENT_TICK,
     FA_EVENT_PUBLISHED,
+    FA_EVENT_STOP, /* end the run with the round at hand, or at once if that is empty */
 } fa_event_kind;
 
 typedef struct {
     const char *client;
     uint64_t after_round, pushed_round;
+    bool evaluates; /* the jury's concern, not the round's */
 } fa_question;
 
 typedef struct {
@@ -67,6 +69,7 @@ typedef enum {
     FA_TRAIN,
     FA_RESEND,
     FA_FINISH,
+    FA_EVALUATE, /* from the jury */
 } fa_verdict;
 
 typedef struct {

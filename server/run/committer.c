@@ -1,8 +1,12 @@
 /* Group commit: while one sync is under way the next group gathers, so a sync's cost is shared by all who
  * waited. */
 #include "core/checked.h"
+#include "core/clock.h"
 #include "server/plan.h"
 #include "server/run/parts.h"
+
+#define CROWDED_INTERVAL (500 * FA_MILLISECOND)
+#define PARKED_GRACE (2 * FA_SECOND) /* for a client that is reconnecting, even in a crowd */
 
 void fa_committer_submit(fa_committer *committer, fa_update *update)
 {
@@ -11,32 +15,39 @@ void fa_committer_submit(fa_committer *committer, fa_update *update)
     fa_monitor_leave_changed(&committer->monitor);
 }
 
-void fa_run_want_disk(fa_run *run)
+void fa_run_want_room(fa_run *run)
 {
-    fa_monitor_enter(&run->committer.monitor);
-    run->committer.disk_wanted = true;
-    fa_monitor_leave_changed(&run->committer.monitor);
-    fa_run_want_memory(run);
+    uint64_t now = fa_now();
+    uint64_t last = run->crowded_at;
+    if (now - last >= CROWDED_INTERVAL && atomic_compare_exchange_strong(&run->crowded_at, &last, now)) {
+        fa_monitor_set(&run->committer.monitor, &run->committer.room_wanted);
+        fa_run_want_memory(run);
+        fa_signal_raise(&run->host->moved);
+    }
+}
+
+bool fa_run_is_crowded(const fa_run *run)
+{
+    uint64_t last = run->crowded_at;
+    return last > 0 && fa_now() - last < 2 * CROWDED_INTERVAL;
 }
 
 void fa_committer_stop(fa_committer *committer)
 {
-    fa_monitor_enter(&committer->monitor);
-    committer->stopping = true;
-    fa_monitor_leave_changed(&committer->monitor);
+    fa_monitor_set(&committer->monitor, &committer->stopping);
     fa_thread_join(&committer->thread);
 }
 
 /* Returns false once it is time to stop. */
-static bool take_work(fa_committer *committer, fa_update_queue *group, bool *disk_wanted)
+static bool take_work(fa_committer *committer, fa_update_queue *group, bool *room_wanted)
 {
     fa_monitor_enter(&committer->monitor);
-    while (STAILQ_EMPTY(&committer->offered) && !committer->disk_wanted && !committer->stopping) {
+    while (STAILQ_EMPTY(&committer->offered) && !committer->room_wanted && !committer->stopping) {
         fa_monitor_wait(&committer->monitor);
     }
     STAILQ_CONCAT(group, &committer->offered);
-    *disk_wanted = committer->disk_wanted;
-    committer->disk_wanted = false;
+    *room_wanted = committer->room_wanted;
+    committer->room_wanted = false;
     bool going_on = !committer->stopping || !STAILQ_EMPTY(group);
     fa_monitor_leave(&committer->monitor);
     return going_on;
@@ -52,13 +63,13 @@ static void commit(fa_run *run, fa_update_queue *group)
     fa_coordinator_settle(run, group, stored ? NULL : &err);
 }
 
-static void consider_checkpoint(fa_run *run, bool disk_wanted)
+static void consider_checkpoint(fa_run *run, bool room_wanted)
 {
     uint64_t threshold =
         fa_min(fa_plan_journal_limit(run->schema), fa_budget_limit(run->host->budget).disk / 2);
     fa_mark mark;
     if (run->staging.durable && !fa_folder_has_mark(&run->folder) &&
-        fa_journal_cut(&run->journal, threshold, disk_wanted, &mark)) {
+        fa_journal_cut(&run->journal, threshold, room_wanted, &mark)) {
         fa_folder_mark(&run->folder, &mark);
     }
 }
@@ -67,11 +78,14 @@ void *fa_committer_main(void *context)
 {
     fa_run *run = context;
     fa_update_queue group = STAILQ_HEAD_INITIALIZER(group);
-    for (bool disk_wanted; take_work(&run->committer, &group, &disk_wanted);) {
+    for (bool room_wanted; take_work(&run->committer, &group, &room_wanted);) {
         if (!STAILQ_EMPTY(&group)) {
             commit(run, &group);
         }
-        consider_checkpoint(run, disk_wanted);
+        if (room_wanted) {
+            fa_parking_evict(&run->parking, fa_now() - PARKED_GRACE, 0);
+        }
+        consider_checkpoint(run, room_wanted);
     }
     return NULL;
 }

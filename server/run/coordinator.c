@@ -1,4 +1,6 @@
 /* Feeds the round machine from every thread, one event at a time, and carries out its actions. */
+#include <inttypes.h>
+
 #include "core/clock.h"
 #include "server/run/parts.h"
 
@@ -63,7 +65,13 @@ fa_actions fa_run_offer(fa_run *run, fa_update *update, fa_error *err)
 fa_actions fa_run_ask(fa_run *run, const fa_question *question, fa_error *err)
 {
     lock(run);
-    fa_actions actions = step(run, (fa_event){FA_EVENT_ASK, .question = question}, err);
+    fa_actions actions = {.verdict = FA_EVALUATE};
+    if (question->evaluates && fa_jury_ask(&run->jury, question->client, fa_now(), &actions.round)) {
+        actions.round++;
+        fa_curator_wake(&run->curator); /* the evaluation's clock may just have started */
+    } else {
+        actions = step(run, (fa_event){FA_EVENT_ASK, .question = question}, err);
+    }
     act_and_unlock(run, &actions);
     return actions;
 }
@@ -96,25 +104,37 @@ void fa_coordinator_settle(fa_run *run, fa_update_queue *group, const fa_error *
     act_and_unlock(run, &actions);
 }
 
+void fa_coordinator_update_jury(fa_run *run)
+{
+    fa_jury_follow(&run->jury, run->round.version, run->round.state == FA_ROUND_FINISHED, fa_now());
+    fa_curator_wake(&run->curator);
+}
+
+uint64_t fa_coordinator_stop_early(fa_run *run)
+{
+    if (!step(run, (fa_event){FA_EVENT_STOP}, NULL).moved) {
+        return 0;
+    }
+    run->stopped_early = true;
+    fa_log(FA_LOG_INFO, "%s has stalled, so the run ends with version %" PRIu64, run->jury.rules.goal.metric,
+           run->round.rules.rounds);
+    fa_coordinator_update_jury(run);
+    return run->round.rules.rounds;
+}
+
 void fa_coordinator_publish(fa_run *run, fa_version *version, Fedagg__Store__Event *record)
 {
     fa_version *previous = run->newest;
     lock(run);
     run->newest = version;
     run->stuck = (fa_error){0};
+    run->history.intact_bytes = run->history.file.synced;
     fa_history_remember(&run->history, record);
+    fa_report_published(record->round->summary, &run->round.rules);
     fa_actions actions = step(run, (fa_event){FA_EVENT_PUBLISHED}, NULL);
+    fa_coordinator_update_jury(run);
     act_and_unlock(run, &actions);
     fa_version_release(previous);
-}
-
-fa_progress fa_run_progress(fa_run *run)
-{
-    const fa_round *round = &run->round;
-    lock(run);
-    fa_progress progress = {round->state, round->version, fa_round_next_open(round), round->tally.accepted};
-    pthread_mutex_unlock(&run->lock);
-    return progress;
 }
 
 fa_version *fa_run_newest(fa_run *run)

@@ -42,26 +42,19 @@ void fa_folder_submit(fa_folder *folder, fa_update *update)
     }
 }
 
-static void set_flag(fa_folder *folder, bool *flag)
-{
-    fa_monitor_enter(&folder->monitor);
-    *flag = true;
-    fa_monitor_leave_changed(&folder->monitor);
-}
-
 void fa_run_want_memory(fa_run *run)
 {
-    set_flag(&run->folder, &run->folder.hurried);
+    fa_monitor_set(&run->folder.monitor, &run->folder.hurried);
 }
 
 void fa_folder_close_round(fa_folder *folder)
 {
-    set_flag(folder, &folder->closing);
+    fa_monitor_set(&folder->monitor, &folder->closing);
 }
 
 void fa_folder_stop(fa_folder *folder)
 {
-    set_flag(folder, &folder->stopping);
+    fa_monitor_set(&folder->monitor, &folder->stopping);
     fa_thread_join(&folder->thread);
 }
 
@@ -130,7 +123,7 @@ static duty await_duty(fa_run *run)
     duty next = {0};
     fa_monitor_enter(&folder->monitor);
     while ((next.kind = choose(run)) == WAIT) {
-        fa_monitor_wait_until(&folder->monitor, folder->count > 0 ? batch_deadline(folder) : UINT64_MAX / 2);
+        fa_monitor_wait_until(&folder->monitor, folder->count > 0 ? batch_deadline(folder) : UINT64_MAX);
     }
     if (next.kind == FOLD) {
         take_batch(folder, &next);
@@ -161,8 +154,12 @@ static void retire(fa_run *run, fa_update *update)
 
 static void fold(fa_run *run, const duty *next)
 {
-    fa_shared_work work = {
-        .phase = "Fold", .op = FA_OP_FEDAVG, .started = fa_now(), .cpu = fa_engine_cpu(run->engine)};
+    fa_shared_work work = {.meter = run->host->meter,
+                           .call = "Push",
+                           .phase = "Fold",
+                           .op = FA_OP_FEDAVG,
+                           .started = fa_now(),
+                           .cpu = fa_engine_cpu(run->engine)};
     fa_error err;
     if (!run->host->failed && !fa_engine_fold(run->engine, next->batch, next->count, &err)) {
         fa_fail_within(&err, "an accepted update cannot be read back");

@@ -1,6 +1,7 @@
 /* The inside of a run, for the files of this folder. */
 #pragma once
 
+#include "server/evaluation/log.h"
 #include "server/fold/engine.h"
 #include "server/run/run.h"
 #include "server/store/history.h"
@@ -12,7 +13,7 @@ typedef struct {
     fa_thread thread;
     fa_monitor monitor;
     fa_update_queue offered;
-    bool disk_wanted, stopping;
+    bool room_wanted, stopping;
 } fa_committer;
 
 /* folder.c: folds stored updates in batches, saves checkpoints, and publishes. */
@@ -28,22 +29,39 @@ typedef struct {
     bool has_mark, hurried, closing, stopping;
 } fa_folder;
 
+typedef STAILQ_HEAD(fa_report_queue, fa_report) fa_report_queue;
+
+/* curator.c: evaluations, and the versions that they keep alive. */
+typedef struct {
+    fa_thread thread;
+    fa_monitor monitor;
+    fa_report_queue reports;
+    bool woken, stopping;
+    uint64_t linked_best; /* one more than the version that the link points at */
+} fa_curator;
+
 struct fa_run {
     fa_host *host;
     fa_schema *schema;
     fa_staging staging;
+    fa_parking parking;
+    _Atomic uint64_t crowded_at;
     fa_journal journal;
 
-    /* coordinator.c. The lock is taken before either thread's monitor. */
+    /* coordinator.c. The lock is taken before any thread's monitor. */
     pthread_mutex_t lock;
     fa_round round;
     fa_version *newest; /* replaced only by the fold thread, which may read it unlocked */
     fa_history history;
+    fa_jury jury;
+    fa_evaluation_log evaluations; /* its file is the curator's */
+    bool stopped_early;
     fa_error stuck;
     struct event *alarm;
 
     fa_committer committer;
     fa_folder folder;
+    fa_curator curator;
 
     /* The fold thread's. */
     fa_aggregate aggregate;
@@ -57,6 +75,11 @@ void fa_coordinator_settle(fa_run *run, fa_update_queue *group, const fa_error *
 /* Takes the version and the round's record. */
 void fa_coordinator_publish(fa_run *run, fa_version *version, Fedagg__Store__Event *record);
 
+/* With the lock; announce it afterwards. Returns the run's last round, or 0 if it had finished anyway. */
+uint64_t fa_coordinator_stop_early(fa_run *run);
+/* With the lock: tells the jury how far the run has come. */
+void fa_coordinator_update_jury(fa_run *run);
+
 void *fa_committer_main(void *context);
 void fa_committer_submit(fa_committer *committer, fa_update *update);
 void fa_committer_stop(fa_committer *committer);
@@ -68,11 +91,14 @@ void fa_folder_mark(fa_folder *folder, const fa_mark *mark);
 void fa_folder_close_round(fa_folder *folder);
 void fa_folder_stop(fa_folder *folder);
 
+void *fa_curator_main(void *context);
+void fa_curator_wake(fa_curator *curator);
+void fa_curator_stop(fa_curator *curator);
+
 /* publish.c: turns the sums into the next version. While the disk fails it keeps trying, until the daemon
  * stops. */
 bool fa_publish(fa_run *run, fa_error *err);
-/* Brings the link to the newest version up to date, and removes versions that are no longer kept. */
-void fa_publish_tidy(fa_run *run);
+void fa_publish_link(const fa_run *run, uint64_t newest);
 
 /* recover.c */
 bool fa_recover(fa_run *run, fa_error *err);
@@ -80,4 +106,5 @@ bool fa_recover(fa_run *run, fa_error *err);
 /* report.c: the log's lines about rounds. The first needs the lock. */
 void fa_report_overdue(const fa_round *round);
 void fa_report_published(const Fedagg__V1__RoundSummary *summary, const fa_round_rules *rules);
+void fa_report_evaluated(const Fedagg__V1__EvaluationSummary *summary, const fa_goal *goal, bool has_score);
 void fa_report_start(const fa_run *run);

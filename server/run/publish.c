@@ -81,18 +81,12 @@ static bool wait_to_retry(fa_run *run, uint64_t number, fa_error *err)
     return !was_stopping;
 }
 
-static void link_latest(const fa_run *run, uint64_t number)
+void fa_publish_link(const fa_run *run, uint64_t newest)
 {
     fa_error err;
-    if (!fa_version_link(&run->host->state, "latest", number, &err)) {
+    if (!fa_version_link(&run->host->state, FA_LATEST, newest, &err)) {
         fa_log(FA_LOG_WARNING, "%s", err.message);
     }
-}
-
-void fa_publish_tidy(fa_run *run)
-{
-    link_latest(run, run->newest->number);
-    fa_version_prune(&run->host->state, run->newest->number, run->host->config->keep_versions);
 }
 
 bool fa_publish(fa_run *run, fa_error *err)
@@ -106,14 +100,13 @@ bool fa_publish(fa_run *run, fa_error *err)
         }
     }
     next.version->notes = next.notes;
-    link_latest(run, next.number);
-    fa_report_published(next.record->round->summary, &run->round.rules);
+    fa_publish_link(run, next.number);
     fa_aggregate_reset(&run->aggregate);
     fa_journal_begin_round(&run->journal, next.number + 1);
     fa_coordinator_publish(run, next.version, next.record);
 
     /* Nobody need wait for these. */
     fa_journal_discard(&run->journal, next.number + 1, 0);
-    fa_version_prune(&run->host->state, next.number, run->host->config->keep_versions);
+    fa_parking_evict(&run->parking, 0, next.number + 1);
     return true;
 }

@@ -5,15 +5,32 @@
 #include <string.h>
 
 #include "core/checked.h"
+#include "core/clock.h"
 #include "core/names.h"
 #include "server/run/parts.h"
 #include "server/store/checkpoint.h"
 #include "server/store/replay.h"
 
+static fa_text_list stored_patterns(const fa_state *state, const char *option)
+{
+    fa_text_list patterns = {0};
+    size_t index;
+    json_t *pattern;
+    json_array_foreach (json_object_get(state->fixed, option), index, pattern) {
+        if (json_is_string(pattern) && patterns.count < FA_MAX_REPEATS) {
+            patterns.items[patterns.count++] = json_string_value(pattern);
+        }
+    }
+    return patterns;
+}
+
 static fa_schema_rules stored_rules(const fa_host *host)
 {
-    bool narrow = strcmp(fa_state_fixed(&host->state, "accumulate"), fa_name_dtype(FA_F32)) == 0;
-    return (fa_schema_rules){host->factory, narrow ? FA_F32 : FA_F64};
+    const fa_state *state = &host->state;
+    const char *accumulate = json_string_value(json_object_get(state->fixed, "accumulate"));
+    bool narrow = accumulate && strcmp(accumulate, fa_name_dtype(FA_F32)) == 0;
+    return (fa_schema_rules){host->factory, narrow ? FA_F32 : FA_F64, stored_patterns(state, "freeze"),
+                             stored_patterns(state, "local")};
 }
 
 static bool note_peaks(const fa_schema *schema, fa_version *version, fa_error *err)
@@ -48,7 +65,7 @@ static bool load_newest(fa_run *run, fa_error *err)
     run->schema = run->newest ? fa_schema_create(model, &rules, err) : NULL;
     bool ok = run->schema && fa_schema_copy_values(run->schema, model, err);
     fa_model_free(model);
-    return ok && fa_version_check(run->newest, state, run->schema->values, run->schema->bytes, err) &&
+    return ok && fa_version_check(run->newest, state, run->schema->model, err) &&
            note_peaks(run->schema, run->newest, err);
 }
 
@@ -102,14 +119,33 @@ static bool recover_open_round(fa_run *run, fa_error *err)
            fa_journal_replay(&run->journal, mark, fold_again, run, err);
 }
 
-bool fa_recover(fa_run *run, fa_error *err)
+/* An early stop stands until the option that caused it is changed. */
+static bool recover_evaluations(fa_run *run, fa_round_rules *rules, fa_error *err)
 {
-    if (!load_newest(run, err) || !fa_history_load(&run->history, run->newest, run->schema->count, err)) {
+    const fa_config *config = run->host->config;
+    fa_jury_init(&run->jury,
+                 &(fa_jury_rules){config->evaluate_every, config->evaluate_timeout, config->clients_per_round,
+                                  config->keep_best, config->min_improvement});
+    const fa_evaluation_log *log = &run->evaluations;
+    if (!fa_evaluation_log_load(&run->evaluations, &run->jury, fa_now(), err)) {
         return false;
     }
+    run->stopped_early = log->last_round > 0 && log->stalled_limit == config->stop_after_stalled &&
+                         (rules->rounds == 0 || log->last_round <= rules->rounds);
+    rules->rounds = run->stopped_early ? log->last_round : rules->rounds;
+    return true;
+}
+
+bool fa_recover(fa_run *run, fa_error *err)
+{
     const fa_config *config = run->host->config;
     fa_round_rules rules = {config->rounds, config->clients_per_round, config->min_clients,
                             config->round_timeout};
+    if (!load_newest(run, err) || !fa_history_load(&run->history, run->newest, run->schema->count, err) ||
+        !recover_evaluations(run, &rules, err)) {
+        return false;
+    }
     fa_round_init(&run->round, &rules, run->newest->number);
+    fa_coordinator_update_jury(run);
     return recall_closed_rounds(run, err) && recover_open_round(run, err);
 }

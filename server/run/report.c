@@ -52,7 +52,7 @@ void fa_report_overdue(const fa_round *round)
 void fa_report_published(const Fedagg__V1__RoundSummary *summary, const fa_round_rules *rules)
 {
     line out = {0};
-    say(&out, "published version %" PRIu64 ": %" PRIu64 " of %" PRIu64 " updates, weight %g, %s in %s",
+    say(&out, "published version %" PRIu64 ": %" PRIu64 " of %" PRIu64 " updates, weight %g, %s; open for %s",
         summary->round, summary->accepted, rules->clients_per_round, summary->weight,
         fa_name_bytes(summary->payload_bytes).text,
         fa_name_duration((uint64_t)(summary->seconds * (double)FA_SECOND)).text);
@@ -73,12 +73,27 @@ void fa_report_published(const Fedagg__V1__RoundSummary *summary, const fa_round
     }
 }
 
+void fa_report_evaluated(const Fedagg__V1__EvaluationSummary *summary, const fa_goal *goal, bool has_score)
+{
+    line out = {0};
+    say(&out, "evaluated version %" PRIu64 ": %" PRIu64 " clients", summary->version, summary->clients);
+    for (size_t i = 0; i < fa_min(summary->n_metrics, LOGGED_METRICS); i++) {
+        say(&out, ", %s %.4g", summary->metrics[i]->key, summary->metrics[i]->value);
+    }
+    say(&out, "%s%s", summary->best ? "; the best so far" : "", summary->timed_out ? "; it timed out" : "");
+    bool lacks_score = *goal->metric && !has_score;
+    if (lacks_score) {
+        say(&out, "; nobody reported '%s', which --keep-best names", goal->metric);
+    }
+    fa_log(summary->timed_out || lacks_score ? FA_LOG_WARNING : FA_LOG_INFO, "%s", out.text);
+}
+
 static void report_frozen(const fa_schema *schema)
 {
     const char *names[LOGGED_FROZEN];
     uint64_t count = 0;
     for (size_t i = 0; i < schema->count; i++) {
-        if (schema->entries[i].frozen && count++ < LOGGED_FROZEN) {
+        if (schema->entries[i].non_finite && count++ < LOGGED_FROZEN) {
             names[count - 1] = schema->entries[i].tensor->name;
         }
     }

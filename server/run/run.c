@@ -19,10 +19,14 @@ fa_run *fa_run_load(fa_host *host, fa_error *err)
     fa_roster_init(&run->round.roster);
     fa_journal_init(&run->journal, &host->state, &run->staging);
     fa_history_init(&run->history, &host->state);
+    fa_evaluation_log_init(&run->evaluations, &host->state);
+    fa_parking_init(&run->parking);
     fa_monitor_init(&run->committer.monitor);
     fa_monitor_init(&run->folder.monitor);
+    fa_monitor_init(&run->curator.monitor);
     STAILQ_INIT(&run->committer.offered);
     STAILQ_INIT(&run->folder.stored);
+    STAILQ_INIT(&run->curator.reports);
     if (!fa_recover(run, err)) {
         fa_run_free(run);
         return NULL;
@@ -38,17 +42,19 @@ bool fa_run_start(fa_run *run, fa_error *err)
         return fa_fail_memory(err);
     }
     /* A killed process may have left the newest version's name in memory only. */
-    if (!fa_fs_sync_directory(state->models.text, err) || !fa_history_resume(&run->history, err) ||
+    if (!fa_fs_sync_directory(state->models.text, err) || !fa_evaluation_log_resume(&run->evaluations, err) ||
+        !fa_history_resume(&run->history, err) ||
         !fa_journal_resume(&run->journal, &run->checkpointed, err)) {
         return false;
     }
     fa_sweep(&state->root, fa_is_draft, NULL);
     fa_sweep(&state->models, fa_is_draft, NULL);
-    fa_publish_tidy(run);
+    fa_publish_link(run, run->newest->number);
     fa_report_start(run);
     run->folder.position = run->round.tally.accepted;
     fa_coordinator_tick(-1, 0, run);
-    return fa_thread_start(&run->folder.thread, "fedagg-fold", fa_folder_main, run, err) &&
+    return fa_thread_start(&run->curator.thread, "fedagg-curate", fa_curator_main, run, err) &&
+           fa_thread_start(&run->folder.thread, "fedagg-fold", fa_folder_main, run, err) &&
            fa_thread_start(&run->committer.thread, "fedagg-commit", fa_committer_main, run, err);
 }
 
@@ -59,12 +65,16 @@ void fa_run_free(fa_run *run)
     }
     fa_committer_stop(&run->committer);
     fa_folder_stop(&run->folder);
+    fa_curator_stop(&run->curator);
+    fa_parking_close(&run->parking);
     if (run->alarm) {
         event_free(run->alarm);
     }
     fa_engine_free(run->engine);
     fa_aggregate_close(&run->aggregate);
     fa_history_close(&run->history);
+    fa_evaluation_log_close(&run->evaluations);
+    fa_jury_clear(&run->jury);
     fa_journal_close(&run->journal);
     fa_version_release(run->newest);
     fa_round_clear(&run->round);
@@ -80,4 +90,9 @@ const fa_schema *fa_run_schema(const fa_run *run)
 fa_staging *fa_run_staging(fa_run *run)
 {
     return &run->staging;
+}
+
+fa_parking *fa_run_parking(fa_run *run)
+{
+    return &run->parking;
 }

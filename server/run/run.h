@@ -1,21 +1,23 @@
 /* A run: the round machine, with the threads and files that carry out its actions.
  *
- *     event loops --offer--> commit thread --stored--> fold thread --published--> event loops
+ *     event loops --offer--> commit thread --stored--> fold thread --published--> curator thread
  *
  * Once it has started, any thread may call these. */
 #pragma once
 
 #include "fedagg/v1/fedagg.pb-c.h"
 #include "server/host.h"
-#include "server/ingest/update.h"
+#include "server/ingest/parking.h"
+
 #include "server/round/round.h"
+#include "server/store/chronicle.h"
 #include "server/store/version.h"
 
 typedef struct fa_run fa_run;
 
-/* Makes a run in an empty state directory, with `model` as version 0; or else checks the stored run against
- * `model`, which may then be NULL, and against the fixed options. */
-bool fa_run_prepare(fa_host *host, const fa_model *model, fa_error *err);
+/* Checks the stored run against the fixed options, and against `model` if there is one. If no run is stored,
+ * begins one with `model` as version 0; `begun` is false if there is neither. */
+bool fa_run_prepare(fa_host *host, const fa_model *model, bool *begun, fa_error *err);
 
 /* Reads the stored run back, open round included, and checks it all. Changes no file. */
 fa_run *fa_run_load(fa_host *host, fa_error *err);
@@ -26,6 +28,7 @@ void fa_run_free(fa_run *run);
 
 const fa_schema *fa_run_schema(const fa_run *run);
 fa_staging *fa_run_staging(fa_run *run);
+fa_parking *fa_run_parking(fa_run *run);
 
 /* The round's answer to an update's header. If `base` is given, it gets a reference to the newest version. */
 fa_actions fa_run_knock(fa_run *run, const fa_claim *claim, bool knows_digest, fa_version **base,
@@ -37,20 +40,37 @@ fa_actions fa_run_offer(fa_run *run, fa_update *update, fa_error *err);
 
 fa_actions fa_run_ask(fa_run *run, const fa_question *question, fa_error *err);
 
-/* An update is waiting for memory or disk that folding or a checkpoint would free. */
+/* An evaluation's report. Leave it alone until its job is done, with `ok` or an error. */
+typedef struct fa_report {
+    Fedagg__V1__ClientRecord *record;
+    fa_job *job;
+    bool counted;
+    STAILQ_ENTRY(fa_report) link;
+} fa_report;
+
+void fa_run_report(fa_run *run, fa_report *report);
+
+/* An update is waiting for memory, which folding would free. */
 void fa_run_want_memory(fa_run *run);
-void fa_run_want_disk(fa_run *run);
+/* An update has been turned away for want of room. That brings on a checkpoint, frees parked uploads, and
+ * raises the host's `moved` so that uploads which are barely moving see that the run is crowded. */
+void fa_run_want_room(fa_run *run);
+bool fa_run_is_crowded(const fa_run *run);
 
 typedef struct {
-    fa_round_state state;
-    uint64_t version, open_round, accepted;
+    bool finished, evaluating;
+    uint64_t version, open_round, rounds, accepted;
 } fa_progress;
 
 fa_progress fa_run_progress(fa_run *run);
-fa_version *fa_run_newest(fa_run *run); /* a reference, for the caller to release */
+fa_chronicle fa_run_chronicle(fa_run *run); /* at the start of the history as it stands */
+fa_version *fa_run_newest(fa_run *run);     /* a reference, for the caller to release */
 
 /* Whether the last attempt to publish failed, and so the next round cannot open yet. */
 bool fa_run_is_stuck(fa_run *run, fa_error *why);
 
 /* The status is valid only during `use`, which must be quick, and must not call into the run. */
-void fa_run_status(fa_run *run, void (*use)(void *context, const Fedagg__V1__Status *status), void *context);
+typedef void fa_status_user(void *context, const Fedagg__V1__Status *status);
+
+/* Adds the run's own fields to those of `start`. */
+void fa_run_status(fa_run *run, const Fedagg__V1__Status *start, fa_status_user *use, void *context);

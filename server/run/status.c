@@ -4,16 +4,15 @@
 
 enum {
     LISTED_AWAITED = 100,
-    HISTORY_BYTES = 512 << 10, /* so that the status fits in a message whatever the metrics are called */
+    LIST_BYTES = 384 << 10, /* so that the status fits in a message whatever the metrics are called */
 };
 
-/* Fills `rows` from its end, and returns how many. */
-static size_t list_history(const fa_run *run, Fedagg__V1__RoundSummary **rows)
+/* These two fill `rows` from its end, and return how many. */
+static size_t list_rounds(const fa_run *run, Fedagg__V1__RoundSummary **rows)
 {
     size_t count = 0;
-    size_t bytes = 0;
-    for (uint64_t round = run->round.version; count < FA_RECENT_ROUNDS && bytes < HISTORY_BYTES; round--) {
-        const Fedagg__Store__Round *record = fa_history_round(&run->history, round);
+    for (size_t bytes = 0; count < FA_RECENT_ROUNDS && bytes < LIST_BYTES;) {
+        const Fedagg__Store__Round *record = fa_history_round(&run->history, run->round.version - count);
         if (!record) {
             break;
         }
@@ -23,34 +22,93 @@ static size_t list_history(const fa_run *run, Fedagg__V1__RoundSummary **rows)
     return count;
 }
 
-void fa_run_status(fa_run *run, void (*use)(void *context, const Fedagg__V1__Status *status), void *context)
+static size_t list_evaluations(const fa_evaluation_log *log, Fedagg__V1__EvaluationSummary **rows)
 {
-    const fa_round *round = &run->round;
+    size_t count = 0;
+    for (size_t bytes = 0; count < fa_min(FA_RECENT_EVALUATIONS, log->conclusions) && bytes < LIST_BYTES;) {
+        count++;
+        Fedagg__V1__EvaluationSummary *summary =
+            log->recent[(log->conclusions - count) % FA_RECENT_EVALUATIONS]->conclusion->summary;
+        rows[FA_RECENT_EVALUATIONS - count] = summary;
+        bytes += fedagg__v1__evaluation_summary__get_packed_size(summary);
+    }
+    return count;
+}
+
+static void describe_round(const fa_round *round, const char **awaited, Fedagg__V1__Status *status)
+{
+    status->state = (char *)fa_round_state_name(round->state);
+    status->version = round->version;
+    status->open_round = fa_round_next_open(round);
+    status->rounds = round->rules.rounds;
+    status->accepted = round->tally.accepted;
+    status->round_seconds = fa_seconds(fa_round_elapsed(round, fa_now()));
+    if (round->state != FA_ROUND_FINISHED) {
+        status->n_awaited = fa_roster_list_awaited(&round->roster, awaited, LISTED_AWAITED);
+        status->awaited = (char **)awaited;
+        status->awaited_count = round->roster.awaited_count;
+    }
+}
+
+static void describe_jury(const fa_jury *jury, uint64_t *evaluating, Fedagg__V1__Status *status)
+{
+    status->evaluating = evaluating;
+    for (size_t i = 0; i < jury->open_count; i++) {
+        if (jury->open[i].awaited > 0) {
+            evaluating[status->n_evaluating++] = jury->open[i].version;
+        }
+    }
+    if (jury->has_best) {
+        status->best_case = FEDAGG__V1__STATUS__BEST_BEST_VERSION;
+        status->best_version = jury->best_version;
+    }
+}
+
+void fa_run_status(fa_run *run, const Fedagg__V1__Status *start, fa_status_user *use, void *context)
+{
     const char *awaited[LISTED_AWAITED];
-    Fedagg__V1__RoundSummary *history[FA_RECENT_ROUNDS];
-    Fedagg__V1__Status status = FEDAGG__V1__STATUS__INIT;
+    uint64_t evaluating[FA_OPEN_EVALUATIONS];
+    Fedagg__V1__RoundSummary *rounds[FA_RECENT_ROUNDS];
+    Fedagg__V1__EvaluationSummary *evaluations[FA_RECENT_EVALUATIONS];
+    Fedagg__V1__Status status = *start;
     status.run_id = run->host->state.run_id.text;
     status.tensors = run->schema->count;
     status.model_bytes = run->schema->bytes;
-    status.server_version = FA_VERSION;
 
     pthread_mutex_lock(&run->lock);
-    status.state = (char *)fa_round_state_name(round->state);
-    status.version = round->version;
-    status.open_round = fa_round_next_open(round);
-    status.rounds = round->rules.rounds;
-    status.accepted = round->tally.accepted;
-    status.clients_per_round = round->rules.clients_per_round;
-    status.min_clients = round->rules.min_clients;
-    status.round_timeout_seconds = fa_seconds(round->rules.timeout);
-    status.round_seconds = fa_seconds(fa_round_elapsed(round, fa_now()));
-    if (round->state != FA_ROUND_FINISHED) {
-        status.n_awaited = fa_roster_list_awaited(&round->roster, awaited, FA_COUNT(awaited));
-        status.awaited = (char **)awaited;
-        status.awaited_count = round->roster.awaited_count;
-    }
-    status.n_history = list_history(run, history);
-    status.history = history + FA_RECENT_ROUNDS - status.n_history;
+    describe_round(&run->round, awaited, &status);
+    describe_jury(&run->jury, evaluating, &status);
+    status.stopped_early = run->stopped_early;
+    status.n_history = list_rounds(run, rounds);
+    status.history = rounds + FA_RECENT_ROUNDS - status.n_history;
+    status.n_evaluations = list_evaluations(&run->evaluations, evaluations);
+    status.evaluations = evaluations + FA_RECENT_EVALUATIONS - status.n_evaluations;
     use(context, &status);
     pthread_mutex_unlock(&run->lock);
+}
+
+fa_progress fa_run_progress(fa_run *run)
+{
+    const fa_round *round = &run->round;
+    const fa_jury *jury = &run->jury;
+    pthread_mutex_lock(&run->lock);
+    fa_progress progress = {.finished = round->state == FA_ROUND_FINISHED,
+                            .evaluating =
+                                jury->open_count > 0 && jury->open[jury->open_count - 1].deadline > 0,
+                            .version = round->version,
+                            .open_round = fa_round_next_open(round),
+                            .rounds = round->rules.rounds,
+                            .accepted = round->tally.accepted};
+    pthread_mutex_unlock(&run->lock);
+    return progress;
+}
+
+fa_chronicle fa_run_chronicle(fa_run *run)
+{
+    pthread_mutex_lock(&run->lock);
+    fa_chronicle chronicle = {.state = &run->host->state,
+                              .rounds.to = run->history.intact_bytes,
+                              .evaluations.to = run->evaluations.intact_bytes};
+    pthread_mutex_unlock(&run->lock);
+    return chronicle;
 }

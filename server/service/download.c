@@ -66,7 +66,8 @@ static bool add_tensor(header *out, const fa_entry *entry)
     }
     size_t row = out->message.n_tensors++;
     out->tensors[row] = fa_tensor_to_wire(entry->tensor);
-    out->tensors[row].frozen = entry->frozen;
+    out->tensors[row].frozen = entry->frozen && !entry->local;
+    out->tensors[row].local = entry->local;
     out->tensor_rows[row] = &out->tensors[row];
     return true;
 }
@@ -153,8 +154,8 @@ bool fa_download_continue(fa_download *download, fa_call *call)
 {
     if (!download->described) {
         send_header(download, call);
-        if (!download->described) {
-            return true;
+        if (!download->described || download->header_only) {
+            return !download->described;
         }
     }
     const fa_version *version = download->version;

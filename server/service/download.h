@@ -13,6 +13,8 @@ typedef struct {
     bool *left_out; /* by tensor, or NULL if all are sent */
     uint64_t skip;  /* bytes that the client has already */
 
+    bool header_only;
+
     bool started, described;
     size_t next_pair, next_tensor;
 } fa_download;

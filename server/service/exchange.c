@@ -86,7 +86,7 @@ void *fa_exchange_open(const fa_exchange_type *type, fa_service *service, fa_cal
     exchange->service = service;
     exchange->call = call;
     exchange->watch.event = wake;
-    exchange->job = (fa_job){.context = exchange, .done = done, .err = &exchange->job_error};
+    exchange->job = (fa_job){.context = exchange, .done = done, .ok = true, .err = &exchange->job_error};
     exchange->request = fa_request_begin(service->host->meter, type->name);
     service->exchanges++;
     fa_exchange_phase(exchange, phase);
@@ -109,8 +109,7 @@ void fa_exchange_closed(void *context, const fa_error *outcome)
 
 void fa_exchange_phase(fa_exchange *exchange, const char *name)
 {
-    fa_span_pop(exchange->request, exchange->phase);
-    exchange->phase = fa_span_push(exchange->request, name);
+    exchange->phase = fa_span_next(exchange->request, exchange->phase, name);
 }
 
 static void charge_up_to(fa_bytes_kind kind, uint64_t total, uint64_t *charged)

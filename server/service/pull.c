@@ -86,8 +86,8 @@ static void send_heartbeat(const fa_exchange *exchange)
 
 static bool wait_for_version(pull_call *self, fa_error *err)
 {
-    uint64_t rounds = self->exchange.service->host->config->rounds;
-    if (rounds > 0 && self->number > rounds) {
+    uint64_t rounds = fa_service_progress(self->exchange.service).rounds;
+    if (rounds > 0 && !self->wants_newest && self->number > rounds) {
         return fa_fail(err, FA_NOT_FOUND,
                        "there will be no version %" PRIu64 ": the run ends with version %" PRIu64,
                        self->number, rounds);
@@ -125,9 +125,12 @@ static bool choose_version(pull_call *self, fa_version *newest, fa_error *err)
 
 static void await(pull_call *self)
 {
-    fa_version *newest = fa_run_newest(self->exchange.service->run);
+    const fa_service *service = self->exchange.service;
+    fa_run *run = service->run;
+    fa_version *newest = run ? fa_run_newest(run) : NULL;
+    self->download.schema = run ? fa_run_schema(run) : NULL;
     fa_error err;
-    if (!choose_version(self, newest, &err)) {
+    if (!(newest ? choose_version(self, newest, &err) : wait_for_version(self, &err))) {
         fa_exchange_finish(&self->exchange, &err);
     }
     fa_version_release(newest);
@@ -167,12 +170,15 @@ static void on_message(void *context, const ProtobufCMessage *message)
     self->number = request->version;
     self->has_since = request->held_case == FEDAGG__V1__PULL_REQUEST__HELD_SINCE_VERSION;
     self->since = request->since_version;
-    self->download = (fa_download){.schema = fa_run_schema(service->run),
-                                   .run_id = service->host->state.run_id.text,
-                                   .skip = request->offset};
     fa_error err;
-    if (fa_service_check_run(service, request->run_id, &err) &&
-        choose_named(&self->download, request->tensors, request->n_tensors, &err)) {
+    fa_run *run = fa_service_run(service, request->run_id, &err);
+    self->download = (fa_download){.schema = run ? fa_run_schema(run) : NULL,
+                                   .run_id = service->host->state.run_id.text,
+                                   .skip = request->offset,
+                                   .header_only = request->header_only};
+    /* A pull can wait for there to be a model, unless it names tensors. */
+    if (run ? choose_named(&self->download, request->tensors, request->n_tensors, &err)
+            : err.code == FA_NO_MODEL && request->n_tensors == 0) {
         self->step = AWAITING;
     } else {
         fa_exchange_finish(&self->exchange, &err);

@@ -3,21 +3,30 @@
  *
  *     DESCRIBE  the header's messages are matched to the model and to kernels
  *     KNOCK     the round says whether it wants the update
- *     QUEUE     the budget finds it room
+ *     RESUME    it takes over what an earlier call left, if there is any
+ *     QUEUE     or else the budget finds it room
  *     RECEIVE   the payload comes, as fast as its stage can take it
  *     CHECK     its file is completed, and the audit runs
  *     OFFER     the round gives it a place
  *     COMMIT    the commit thread stores it, and the receipt follows */
+#include "core/checked.h"
 #include "rpc/aggregator.h"
 #include "server/ingest/audit.h"
 #include "server/ingest/upload.h"
 #include "server/service/push_wire.h"
 
 #define RECHECK_INTERVAL (200 * FA_MILLISECOND)
+#define HANDOVER_INTERVAL (10 * FA_MILLISECOND)
+
+/* In a crowd, an upload that is on course to take this many idle limits gives up its room. */
+enum {
+    DAWDLING = 60
+};
 
 typedef enum {
     DESCRIBE,
     KNOCK,
+    RESUME,
     QUEUE,
     RECEIVE,
     CHECK,
@@ -29,7 +38,10 @@ typedef struct {
     fa_exchange exchange;
     push_step step;
     fa_upload upload;
-    uint64_t queued_at;
+    fa_upload_id id;
+    fa_spot *spot;
+    bool resume, refused;
+    uint64_t opened_at, queued_at;
     uint64_t charged_disk;
     bool ended, audited;
 
@@ -45,6 +57,7 @@ typedef struct {
 static void refuse(push_call *self, const fa_error *why)
 {
     const fa_upload *upload = &self->upload;
+    self->refused = true;
     fa_push_send_refusal(&self->exchange, upload->update ? upload->update->claim.client : "",
                          upload->at_fault ? upload->at_fault->tensor->name : NULL, why);
 }
@@ -85,30 +98,50 @@ static void knock(push_call *self)
     if (heed(self, &actions, &err)) {
         claim->round = actions.round;
         self->queued_at = fa_now();
-        go_to(self, QUEUE, "Queue");
+        go_to(self, RESUME, "Queue");
     }
 }
 
 static void allow_more(push_call *self)
 {
-    uint64_t allowance = fa_upload_allowance(&self->upload);
-    fa_call_allow(self->exchange.call, allowance + (allowance == self->upload.update->claim.payload_bytes));
+    const fa_upload *upload = &self->upload;
+    uint64_t allowance = fa_upload_allowance(upload);
+    fa_call_allow(self->exchange.call,
+                  allowance - upload->resumed_from + (allowance == upload->update->claim.payload_bytes));
 }
 
 static void admit(push_call *self)
 {
     fa_exchange *exchange = &self->exchange;
     fa_error err;
-    if (!fa_upload_begin(&self->upload, &err) ||
+    if ((!self->upload.hasher && !fa_upload_begin(&self->upload, &err)) ||
         (self->has_early_byte && !fa_upload_add(&self->upload, &self->early_byte, 1, &err))) {
         refuse(self, &err);
         return;
     }
     go_to(self, RECEIVE, "Receive");
-    fa_push_send_admission(exchange, &self->upload.update->claim, 0);
+    fa_push_send_admission(exchange, &self->upload.update->claim, self->upload.resumed_from);
     fa_call_expect_input(exchange->call, !self->ended);
     fa_exchange_wait(exchange, &exchange->service->host->moved, 0);
     allow_more(self);
+}
+
+static void resume(push_call *self)
+{
+    fa_exchange *exchange = &self->exchange;
+    fa_upload *upload = &self->upload;
+    bool may_resume = self->resume && !self->has_early_byte;
+    fa_spot_answer answer = fa_parking_enter(fa_run_parking(exchange->service->run), upload, &self->id,
+                                             may_resume, exchange->watch.event, &self->spot);
+    if (answer == FA_SPOT_NEW) {
+        self->step = QUEUE;
+    } else if (answer == FA_SPOT_RESUMED) {
+        upload->resumed_from = upload->received;
+        self->charged_disk = upload->update->stage.written;
+        admit(self);
+    } else {
+        fa_exchange_wait(exchange, &exchange->service->host->moved, HANDOVER_INTERVAL);
+    }
 }
 
 static void queue(push_call *self)
@@ -126,9 +159,7 @@ static void queue(push_call *self)
         fa_run_want_memory(service->run);
         fa_exchange_wait(&self->exchange, fa_budget_signal(service->host->budget), RECHECK_INTERVAL);
     } else {
-        if (err.code == FA_BUSY) {
-            fa_run_want_disk(service->run);
-        }
+
         refuse(self, &err);
     }
 }
@@ -191,28 +222,46 @@ static void offer(push_call *self)
     }
 }
 
-/* The round may have closed while the update waited or came in. If so, the client need send no more. */
-static bool is_still_wanted(push_call *self)
+static bool is_dawdling(const push_call *self)
 {
-    fa_error err;
-    if (fa_run_knock(self->exchange.service->run, &self->upload.update->claim, false, NULL, &err).verdict !=
-        FA_REFUSE) {
-        return true;
+    const fa_upload *upload = &self->upload;
+    uint64_t limit = self->exchange.service->host->config->idle_timeout;
+    uint64_t elapsed = fa_now() - (self->step == RECEIVE ? upload->began_at : self->opened_at);
+    if (elapsed < limit || !upload->update || !fa_run_is_crowded(self->exchange.service->run)) {
+        return false;
     }
-    refuse(self, &err);
-    return false;
+    double share = (double)upload->received / (double)fa_max(upload->update->claim.payload_bytes, 1);
+    return self->step == DESCRIBE ||
+           (self->step == RECEIVE && (double)elapsed > share * DAWDLING * (double)limit);
+}
+
+/* Something has changed elsewhere, which may be a reason for the client to send no more. */
+static void reconsider(push_call *self)
+{
+    fa_run *run = self->exchange.service->run;
+    fa_error err;
+    if (is_dawdling(self)) {
+        fa_fail(&err, FA_BUSY, "the upload is barely moving, and others need its room");
+        refuse(self, &err);
+    } else if (self->step >= RESUME &&
+               fa_run_knock(run, &self->upload.update->claim, false, NULL, &err).verdict == FA_REFUSE) {
+        refuse(self, &err);
+    } else if (fa_spot_is_wanted(self->spot)) {
+        fa_fail(&err, FA_CANCELLED, "another call has taken over this upload");
+        fa_exchange_finish(&self->exchange, &err);
+    }
 }
 
 static void advance(fa_exchange *exchange)
 {
-    static void (*const steps[])(push_call *) = {
-        [KNOCK] = knock, [QUEUE] = queue, [RECEIVE] = receive, [CHECK] = check, [OFFER] = offer};
+    static void (*const steps[])(push_call *) = {[KNOCK] = knock,     [RESUME] = resume, [QUEUE] = queue,
+                                                 [RECEIVE] = receive, [CHECK] = check,   [OFFER] = offer};
     push_call *self = (push_call *)exchange;
-    if (self->step == COMMIT || fa_exchange_stop_if_asked(exchange) || self->step == DESCRIBE) {
+    if (self->step == COMMIT || fa_exchange_stop_if_asked(exchange)) {
         return;
     }
-    if (exchange->woken && (self->step == QUEUE || self->step == RECEIVE) && !is_still_wanted(self)) {
-        return;
+    if (exchange->woken && self->step <= RECEIVE) {
+        reconsider(self);
     }
     exchange->woken = false;
     for (push_step before = DESCRIBE; !exchange->over && self->step != before && self->step != COMMIT;) {
@@ -253,6 +302,12 @@ static bool discard(void *context, fa_error *err)
 static void wind_down(fa_exchange *exchange)
 {
     push_call *self = (push_call *)exchange;
+    if (self->spot) {
+        bool broke_off = self->step >= RECEIVE && self->step < COMMIT && exchange->outcome != FA_OK &&
+                         !self->refused && exchange->job.ok && self->upload.received > 0;
+        fa_parking_leave(fa_run_parking(exchange->service->run), self->spot, &self->upload, broke_off);
+        self->spot = NULL;
+    }
     fa_update *update = self->upload.update;
     fa_request *request = fa_exchange_take_request(exchange);
     if (update && update->position > 0) {
@@ -290,7 +345,10 @@ static void read_header(push_call *self, const Fedagg__V1__PushHeader *header)
     fa_error err;
     if (!self->upload.update) {
         self->upload.update = fa_push_read_claim(self->exchange.service, header, &err);
-        if (!self->upload.update || (header->digest.len > 0 && !read_digest(self, header->digest, &err))) {
+        self->resume = header->resume;
+        self->opened_at = fa_now();
+        if (!self->upload.update || !fa_push_read_id(header, &self->id, &err) ||
+            (header->digest.len > 0 && !read_digest(self, header->digest, &err))) {
             fa_push_send_refusal(&self->exchange, header->client, NULL, &err);
             return;
         }

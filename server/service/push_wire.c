@@ -2,27 +2,25 @@
 
 #include <string.h>
 
+#include "server/round/metric_map.h"
+
 enum {
     RETRY_AFTER_MS = 1000
 };
 
 fa_update *fa_push_read_claim(const fa_service *service, const Fedagg__V1__PushHeader *header, fa_error *err)
 {
-    if (!fa_service_check_run(service, header->run_id, err)) {
+    fa_run *run = fa_service_run(service, header->run_id, err);
+    if (!run) {
         return NULL;
     }
     if (header->weighting_case != FEDAGG__V1__PUSH_HEADER__WEIGHTING_WEIGHT) {
         fa_fail(err, FA_BAD_WEIGHT, "the update has no weight; give one, such as the number of examples");
         return NULL;
     }
-    if (header->n_metrics > FA_MAX_METRICS) {
-        fa_fail(err, FA_LIMIT_EXCEEDED, "expected at most %d metrics, got %zu", FA_MAX_METRICS,
-                header->n_metrics);
-        return NULL;
-    }
     fa_metric metrics[FA_MAX_METRICS];
-    for (size_t i = 0; i < header->n_metrics; i++) {
-        metrics[i] = (fa_metric){header->metrics[i]->key, header->metrics[i]->value};
+    if (!fa_metric_map_read(header->metrics, header->n_metrics, metrics, err)) {
+        return NULL;
     }
     fa_claim claim = {.client = header->client,
                       .round = header->round,
@@ -31,8 +29,7 @@ fa_update *fa_push_read_claim(const fa_service *service, const Fedagg__V1__PushH
                       .weight = header->weight,
                       .metrics = metrics,
                       .metric_count = header->n_metrics};
-    return fa_update_create(fa_run_schema(service->run), fa_run_staging(service->run), &claim, header->delta,
-                            err);
+    return fa_update_create(fa_run_schema(run), fa_run_staging(run), &claim, header->delta, err);
 }
 
 bool fa_push_read_digest(ProtobufCBinaryData bytes, fa_digest *digest, fa_error *err)
@@ -42,6 +39,19 @@ bool fa_push_read_digest(ProtobufCBinaryData bytes, fa_digest *digest, fa_error 
                        bytes.len);
     }
     memcpy(digest->bytes, bytes.data, bytes.len);
+    return true;
+}
+
+bool fa_push_read_id(const Fedagg__V1__PushHeader *header, fa_upload_id *id, fa_error *err)
+{
+    if (header->upload_id.len > sizeof id->bytes) {
+        return fa_fail(err, FA_MALFORMED, "expected an upload_id of at most %zu bytes, got %zu",
+                       sizeof id->bytes, header->upload_id.len);
+    }
+    id->size = header->upload_id.len;
+    if (id->size > 0) {
+        memcpy(id->bytes, header->upload_id.data, id->size);
+    }
     return true;
 }
 
@@ -99,10 +109,13 @@ void fa_push_send_refusal(fa_exchange *exchange, const char *client, const char 
 {
     fa_log_limited(why->code == FA_BUSY ? FA_LOG_INFO : FA_LOG_WARNING,
                    "refused an update from '%.128s' (%s): %s", client, fa_code_name(why->code), why->message);
+    if (why->code == FA_BUSY) {
+        fa_run_want_room(exchange->service->run);
+    }
     Fedagg__V1__Refusal refusal = FEDAGG__V1__REFUSAL__INIT;
     refusal.reason = (char *)fa_code_name(why->code);
     refusal.message = (char *)why->message;
-    refusal.open_round = fa_run_progress(exchange->service->run).open_round;
+    refusal.open_round = fa_service_progress(exchange->service).open_round;
     refusal.retry_after_ms = is_passing(why->code) ? RETRY_AFTER_MS : 0;
     if (tensor && strlen(tensor) <= FA_MAX_TENSOR_NAME) {
         refusal.tensor = (char *)tensor;

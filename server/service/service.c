@@ -2,26 +2,74 @@
 
 #include <string.h>
 
+#include "core/clock.h"
+
 void fa_service_routes(fa_route routes[FA_SERVICE_ROUTES])
 {
-    const fa_route all[FA_SERVICE_ROUTES] = {fa_route_push, fa_route_pull, fa_route_wait, fa_route_status};
+    const fa_route all[FA_SERVICE_ROUTES] = {fa_route_push,   fa_route_pull,       fa_route_wait,
+                                             fa_route_status, fa_route_initialize, fa_route_report,
+                                             fa_route_history};
     memcpy(routes, all, sizeof all);
 }
 
-bool fa_service_check_run(const fa_service *service, const char *run_id, fa_error *err)
+bool fa_service_start_run(fa_service *service, fa_error *err)
 {
-    const char *served = service->host->state.run_id.text;
-    return !*run_id || strcmp(run_id, served) == 0 ||
-           fa_fail(err, FA_WRONG_RUN, "this server has run %s, not run %.64s; start again from its model",
-                   served, run_id);
+    fa_run *run = fa_run_load(service->host, err);
+    if (!run || !fa_run_start(run, err)) {
+        fa_run_free(run);
+        return false;
+    }
+    service->run = run;
+    fa_host_announce(service->host);
+    return true;
+}
+
+fa_run *fa_service_run(const fa_service *service, const char *run_id, fa_error *err)
+{
+    fa_run *run = service->run;
+    const char *served = run ? service->host->state.run_id.text : "";
+    if (*run_id && strcmp(run_id, served) != 0) {
+        fa_fail(err, FA_WRONG_RUN, "this server has %s%s, not run %.64s; start again from its model",
+                run ? "run " : "a new run", served, run_id);
+        return NULL;
+    }
+    if (!run) {
+        fa_fail(err, FA_NO_MODEL,
+                "the server has no model yet; a client must supply one, or start it with --model");
+    }
+    return run;
+}
+
+fa_progress fa_service_progress(const fa_service *service)
+{
+    fa_run *run = service->run;
+    return run ? fa_run_progress(run) : (fa_progress){.rounds = service->host->config->rounds};
 }
 
 Fedagg__V1__Heartbeat fa_service_heartbeat(const fa_service *service)
 {
-    fa_progress progress = fa_run_progress(service->run);
+    fa_progress progress = fa_service_progress(service);
     Fedagg__V1__Heartbeat heartbeat = FEDAGG__V1__HEARTBEAT__INIT;
     heartbeat.open_round = progress.open_round;
     heartbeat.accepted = progress.accepted;
     heartbeat.clients_per_round = service->host->config->clients_per_round;
     return heartbeat;
+}
+
+void fa_service_status(const fa_service *service, fa_status_user *use, void *context)
+{
+    const fa_config *config = service->host->config;
+    Fedagg__V1__Status status = FEDAGG__V1__STATUS__INIT;
+    status.state = "empty";
+    status.rounds = config->rounds;
+    status.clients_per_round = config->clients_per_round;
+    status.min_clients = config->min_clients;
+    status.round_timeout_seconds = fa_seconds(config->round_timeout);
+    status.server_version = FA_VERSION;
+    fa_run *run = service->run;
+    if (run) {
+        fa_run_status(run, &status, use, context);
+    } else {
+        use(context, &status);
+    }
 }

@@ -3,11 +3,11 @@
 
 #include "rpc/server.h"
 #include "server/run/run.h"
-#include "server/work/thread.h"
 
 typedef struct {
     fa_host *host;
-    fa_run *run;
+    _Atomic(fa_run *) run;   /* NULL until there is a model; the state's run id may be read only after that */
+    atomic_bool has_founder; /* a client is supplying the model, or has done */
 
     /* Exchanges that are alive, and when the last one ended. Status calls are not among them. */
     atomic_size_t exchanges;
@@ -15,15 +15,21 @@ typedef struct {
 } fa_service;
 
 enum {
-    FA_SERVICE_ROUTES = 4
+    FA_SERVICE_ROUTES = 7
 };
 
 void fa_service_routes(fa_route routes[FA_SERVICE_ROUTES]);
 
-/* Fails with FA_WRONG_RUN, unless the id is empty or this run's. */
-bool fa_service_check_run(const fa_service *service, const char *run_id, fa_error *err);
+/* Loads and starts the run that the state directory holds. */
+bool fa_service_start_run(fa_service *service, fa_error *err);
 
-/* A heartbeat's fields. */
+/* The run, if the id is empty or its own. Fails with FA_WRONG_RUN, or for an empty id with FA_NO_MODEL. */
+fa_run *fa_service_run(const fa_service *service, const char *run_id, fa_error *err);
+
+/* These three answer before there is a model, too. */
+fa_progress fa_service_progress(const fa_service *service);
 Fedagg__V1__Heartbeat fa_service_heartbeat(const fa_service *service);
+void fa_service_status(const fa_service *service, fa_status_user *use, void *context);
 
-extern const fa_route fa_route_push, fa_route_pull, fa_route_wait, fa_route_status;
+extern const fa_route fa_route_push, fa_route_pull, fa_route_wait, fa_route_status, fa_route_initialize,
+    fa_route_report, fa_route_history;

@@ -31,7 +31,7 @@ static void on_message(void *context, const ProtobufCMessage *message)
 {
     (void)message;
     status_call *self = context;
-    fa_run_status(self->service->run, send_status, self->call);
+    fa_service_status(self->service, send_status, self->call);
     fa_call_finish(self->call, NULL);
 }
 

@@ -1,9 +1,10 @@
 #include "server/store/history.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 
+#include "core/checked.h"
 #include "core/clock.h"
+#include "server/round/metric_map.h"
 
 void fa_history_init(fa_history *history, const fa_state *state)
 {
@@ -35,10 +36,11 @@ typedef struct {
     fa_history *history;
     fa_version *newest;
     size_t tensors;
+    fa_records_reading reading;
+    uint64_t unpublished_at;
 } loading;
 
-/* A round is recorded just before its version appears, so a crash can leave one record too many. If that
- * round closes again, the later record stands. */
+/* A round is recorded just before its version appears, so a crash can leave one record too many. */
 static bool load_round(loading *self, Fedagg__Store__Event **event, fa_error *err)
 {
     const Fedagg__Store__Round *round = (*event)->round;
@@ -50,7 +52,9 @@ static bool load_round(loading *self, Fedagg__Store__Event **event, fa_error *er
         return fa_fail(err, FA_CORRUPT, "it records round %" PRIu64 ", but %s is missing", number,
                        fa_model_path(self->history->state, number - 1).text);
     }
-    if (number <= self->newest->number) {
+    if (number > self->newest->number) {
+        self->unpublished_at = fa_min(self->unpublished_at, self->reading.offset);
+    } else {
         for (size_t i = 0; i < self->tensors; i++) {
             if (round->changed.data[i / 8] >> i % 8 & 1) {
                 self->newest->notes[i].changed_in = number;
@@ -74,12 +78,13 @@ static bool load_event(void *context, const uint8_t *data, size_t size, fa_error
 bool fa_history_load(fa_history *history, fa_version *newest, size_t tensors, fa_error *err)
 {
     fa_path path = fa_history_path(history->state);
-    loading self = {history, newest, tensors};
-    fa_records_reading reading = {.salt = history->state->salt, .visit = load_event, .context = &self};
-    if (!fa_records_read(&path, &reading, err)) {
+    loading self = {
+        history, newest, tensors, {.salt = history->state->salt, .visit = load_event}, UINT64_MAX};
+    self.reading.context = &self;
+    if (!fa_records_read(&path, &self.reading, err)) {
         return newest->number == 0 && err->code == FA_NOT_FOUND;
     }
-    history->intact_bytes = reading.size;
+    history->intact_bytes = fa_min(self.reading.size, self.unpublished_at);
     return newest->number == 0 || fa_history_round(history, newest->number) ||
            fa_fail(err, FA_CORRUPT, "%s is corrupt: it has no record of round %" PRIu64, path.text,
                    newest->number);
@@ -103,29 +108,11 @@ bool fa_history_append(fa_history *history, const Fedagg__Store__Event *event, f
     return false;
 }
 
-static Fedagg__Store__Event *copy_of(const Fedagg__Store__Event *event, fa_error *err)
-{
-    uint8_t *packed = malloc(fedagg__store__event__get_packed_size(event));
-    Fedagg__Store__Event *copy =
-        packed ? fedagg__store__event__unpack(NULL, fedagg__store__event__pack(event, packed), packed) : NULL;
-    free(packed);
-    if (!copy) {
-        fa_fail_memory(err);
-    }
-    return copy;
-}
-
 Fedagg__Store__Event *fa_history_describe(const fa_round *round, uint64_t ledger_bytes,
                                           ProtobufCBinaryData changed, fa_error *err)
 {
     const fa_tally *tally = &round->tally;
-    Fedagg__V1__RoundSummary__MetricsEntry metrics[FA_TALLY_METRICS];
-    Fedagg__V1__RoundSummary__MetricsEntry *metric_rows[FA_TALLY_METRICS];
-    for (size_t i = 0; i < tally->metric_count; i++) {
-        fedagg__v1__round_summary__metrics_entry__init(metric_rows[i] = &metrics[i]);
-        metrics[i].key = (char *)tally->metrics[i].name;
-        metrics[i].value = tally->metrics[i].sum / tally->metrics[i].weight;
-    }
+    fa_metric_map metrics;
     const char *missing[FA_LISTED_MISSING];
     Fedagg__V1__RoundSummary summary = FEDAGG__V1__ROUND_SUMMARY__INIT;
     summary.round = round->version + 1;
@@ -133,7 +120,7 @@ Fedagg__Store__Event *fa_history_describe(const fa_round *round, uint64_t ledger
     summary.abstained = tally->abstained;
     summary.weight = tally->weight;
     summary.n_metrics = tally->metric_count;
-    summary.metrics = metric_rows;
+    summary.metrics = fa_metric_map_of_means(&metrics, &summary.base, tally);
     summary.seconds = fa_seconds(round->elapsed);
     summary.payload_bytes = tally->payload_bytes;
     summary.timed_out = tally->accepted < round->rules.clients_per_round;
@@ -148,5 +135,5 @@ Fedagg__Store__Event *fa_history_describe(const fa_round *round, uint64_t ledger
     Fedagg__Store__Event event = FEDAGG__STORE__EVENT__INIT;
     event.event_case = FEDAGG__STORE__EVENT__EVENT_ROUND;
     event.round = &record;
-    return copy_of(&event, err);
+    return fa_record_copy(&event.base, err);
 }

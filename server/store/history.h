@@ -14,7 +14,7 @@ enum {
 typedef struct {
     const fa_state *state;
     fa_records file;
-    uint64_t intact_bytes;
+    uint64_t intact_bytes;                          /* up to the last published round */
     Fedagg__Store__Event *recent[FA_RECENT_ROUNDS]; /* round r is at r % FA_RECENT_ROUNDS */
 } fa_history;
 
@@ -23,7 +23,7 @@ void fa_history_close(fa_history *history);
 
 /* Reads the rounds up to `newest`, and notes in it when each tensor last changed. Changes no file. */
 bool fa_history_load(fa_history *history, fa_version *newest, size_t tensors, fa_error *err);
-/* Drops a torn tail, and gets ready to append. */
+/* Drops a torn tail and any round that was not published, and gets ready to append. */
 bool fa_history_resume(fa_history *history, fa_error *err);
 
 /* The record of a round that has closed. `changed` has a bit for each tensor. */

@@ -12,6 +12,7 @@
 
 enum {
     BUFFER_BYTES = 1 << 20,
+    WINDOW_BYTES = 64 << 10,
     LARGEST_RECORD = 64 << 20,
 };
 
@@ -186,7 +187,7 @@ static const uint8_t *peek(reader *self, uint64_t offset, size_t size, fa_error 
     if (self->window && offset >= self->start && offset + size <= self->start + self->length) {
         return self->window + (offset - self->start);
     }
-    size_t wanted = fa_max(size, BUFFER_BYTES);
+    size_t wanted = fa_max(size, WINDOW_BYTES);
     if (wanted > self->capacity) {
         free(self->window);
         self->window = malloc(wanted);
@@ -240,17 +241,24 @@ static bool check_tail_is_torn(reader *self, uint64_t tail, fa_error *err)
     return true;
 }
 
-/* Stops at the first record that is not intact, which `offset` is left at. */
-static bool visit_intact(reader *self, const fa_records_reading *reading, uint64_t *offset, fa_error *err)
+/* Stops at the first record that is not intact, or when it has had enough. */
+static bool visit_intact(reader *self, fa_records_reading *reading, bool *had_enough, fa_error *err)
 {
-    for (header head; read_header(self, *offset, &head, err); *offset += sizeof head + head.size) {
-        if (!head.magic || head.size > self->end - *offset - sizeof head) {
+    size_t visited = 0;
+    for (header head; read_header(self, reading->offset, &head, err);
+         reading->offset += sizeof head + head.size) {
+        if (!head.magic || head.size > self->end - reading->offset - sizeof head) {
             return true;
         }
-        const uint8_t *body = peek(self, *offset + sizeof head, head.size, err);
+        const uint8_t *body = peek(self, reading->offset + sizeof head, head.size, err);
         if (!body || checksum(body, head.size) != head.body_check) {
             return body != NULL;
         }
+        *had_enough = reading->most > 0 && visited == reading->most;
+        if (*had_enough) {
+            return true;
+        }
+        visited += head.size > 0;
         if (head.size > 0 && !reading->visit(reading->context, body, head.size, err)) {
             return false;
         }
@@ -263,16 +271,16 @@ static bool read_all(reader *self, fa_records_reading *reading, fa_error *err)
     if (!fa_fs_size(self->fd, &self->end, err)) {
         return false;
     }
-    self->end = reading->exact ? fa_min(self->end, reading->size) : self->end;
-    uint64_t offset = 0;
-    if (!visit_intact(self, reading, &offset, err)) {
+    self->end = fa_max(reading->offset, reading->exact ? fa_min(self->end, reading->size) : self->end);
+    bool had_enough = false;
+    if (!visit_intact(self, reading, &had_enough, err)) {
         return false;
     }
-    if (reading->exact) {
-        return offset == reading->size || fail_damaged(offset, err);
+    if (reading->exact || had_enough) {
+        return had_enough || reading->offset == reading->size || fail_damaged(reading->offset, err);
     }
-    reading->size = offset;
-    return check_tail_is_torn(self, offset, err);
+    reading->size = reading->offset;
+    return check_tail_is_torn(self, reading->offset, err);
 }
 
 bool fa_records_read(const fa_path *path, fa_records_reading *reading, fa_error *err)
@@ -295,4 +303,18 @@ void *fa_record_unpack(const ProtobufCMessageDescriptor *type, const uint8_t *da
         fa_fail(err, FA_CORRUPT, "a record cannot be read as %s", type->name);
     }
     return message;
+}
+
+void *fa_record_copy(const ProtobufCMessage *message, fa_error *err)
+{
+    uint8_t *packed = malloc(protobuf_c_message_get_packed_size(message) + 1);
+    ProtobufCMessage *copy = packed
+                                 ? protobuf_c_message_unpack(message->descriptor, NULL,
+                                                             protobuf_c_message_pack(message, packed), packed)
+                                 : NULL;
+    free(packed);
+    if (!copy) {
+        fa_fail_memory(err);
+    }
+    return copy;
 }

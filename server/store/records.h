@@ -45,6 +45,9 @@ typedef struct {
      * and this gets the size without it. */
     uint64_t size;
     bool exact;
+    uint64_t offset; /* where to start; while a record is visited, where it is; and afterwards, where to go on
+                        from */
+    size_t most;     /* if not 0, stop after that many records */
     bool (*visit)(void *context, const uint8_t *data, size_t size, fa_error *err);
     void *context;
 } fa_records_reading;
@@ -55,3 +58,4 @@ bool fa_records_read(const fa_path *path, fa_records_reading *reading, fa_error 
 /* For visitors. Free the result with protobuf_c_message_free_unpacked. */
 void *fa_record_unpack(const ProtobufCMessageDescriptor *type, const uint8_t *data, size_t size,
                        fa_error *err);
+void *fa_record_copy(const ProtobufCMessage *message, fa_error *err);

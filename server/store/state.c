@@ -28,6 +28,11 @@ fa_path fa_history_path(const fa_state *state)
     return fa_path_of("%s/history.log", state->rounds.text);
 }
 
+fa_path fa_evaluations_path(const fa_state *state)
+{
+    return fa_path_of("%s/evaluations.log", state->rounds.text);
+}
+
 fa_path fa_ledger_path(const fa_state *state, uint64_t round)
 {
     return fa_path_of("%s/%06" PRIu64 ".ledger", state->rounds.text, round);
@@ -88,6 +93,7 @@ static bool parse_manifest(fa_state *state, json_t *manifest, fa_error *err)
     }
     memcpy(state->run_id.text, run_id, sizeof state->run_id.text);
     state->salt = strtoull(salt, NULL, 16);
+    json_decref(state->fixed);
     state->fixed = json_incref(fixed);
     state->has_run = true;
     return true;
@@ -131,7 +137,7 @@ void fa_state_close(fa_state *state)
 /* Numbered files are taken for the run's own, and could be overwritten or pruned. */
 static bool refuse_numbered(void *directory, const char *name, fa_error *err)
 {
-    return !isdigit((unsigned char)*name) ||
+    return !isdigit((unsigned char)*name) || fa_is_draft(NULL, name) ||
            fa_fail(err, FA_CORRUPT,
                    "%s/%s is there, but no run.json: restore that, or use another --state-dir",
                    (const char *)directory, name);
@@ -172,12 +178,6 @@ bool fa_state_begin_run(fa_state *state, json_t *fixed, fa_error *err)
                        : fa_fail_memory(err);
     json_decref(manifest);
     return ok;
-}
-
-const char *fa_state_fixed(const fa_state *state, const char *option)
-{
-    const char *value = json_string_value(json_object_get(state->fixed, option));
-    return value ? value : "";
 }
 
 typedef struct {

@@ -18,7 +18,7 @@ typedef struct {
     bool has_run;
     fa_digest_text run_id;
     uint64_t salt; /* of the records' checksums; clients never learn it */
-    json_t *fixed; /* the options that the run was started with, as text */
+    json_t *fixed; /* the options that the run was started with */
 } fa_state;
 
 /* Locks the directory, and reads the manifest if there is one. With `create`, it need not exist yet. */
@@ -27,11 +27,9 @@ void fa_state_close(fa_state *state); /* after fa_state_open, even if that faile
 
 bool fa_state_begin_run(fa_state *state, json_t *fixed, fa_error *err);
 
-/* The stored run's value for a fixed option; "" if it has none. */
-const char *fa_state_fixed(const fa_state *state, const char *option);
-
 fa_path fa_model_path(const fa_state *state, uint64_t version);
 fa_path fa_history_path(const fa_state *state);
+fa_path fa_evaluations_path(const fa_state *state);
 fa_path fa_ledger_path(const fa_state *state, uint64_t round);
 fa_path fa_segment_path(const fa_state *state, uint64_t round, uint64_t segment);
 fa_path fa_checkpoint_path(const fa_state *state, uint64_t round);

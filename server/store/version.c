@@ -92,7 +92,7 @@ fa_version *fa_version_open(const fa_state *state, uint64_t number, fa_model **m
     }
     fa_version *version = NULL;
     fa_digest digest;
-    if (has_metadata(loaded, FA_META_RUN, state->run_id.text) &&
+    if (fa_model_count(loaded) > 0 && has_metadata(loaded, FA_META_RUN, state->run_id.text) &&
         has_metadata(loaded, FA_META_VERSION, decimal_of(number).text) &&
         fa_digest_parse(fa_model_get_metadata(loaded, META_DIGEST), &digest)) {
         version = open_file(state, number, fa_model_bytes(loaded), digest, err);
@@ -108,10 +108,11 @@ fa_version *fa_version_open(const fa_state *state, uint64_t number, fa_model **m
     return version;
 }
 
-bool fa_version_check(const fa_version *version, const fa_state *state, const void *values, uint64_t size,
-                      fa_error *err)
+bool fa_version_check(const fa_version *version, const fa_state *state, const fa_model *model, fa_error *err)
 {
-    return fa_digest_equal(fa_digest_of(values, size), version->digest) ||
+    /* The tensors lie together, in order, in a version's file and in the schema alike. */
+    return fa_digest_equal(fa_digest_of(fa_model_tensors(model)->values, fa_model_bytes(model)),
+                           version->digest) ||
            fa_fail(err, FA_CORRUPT, "%s is corrupt: its tensors do not match its digest",
                    fa_model_path(state, version->number).text);
 }
@@ -131,16 +132,21 @@ void fa_version_release(fa_version *version)
     }
 }
 
-static bool is_version(const char *name, uint64_t *number)
+bool fa_version_parse_name(const char *name, uint64_t *number)
 {
     return strcmp(fa_parse_file_number(name, number), ".safetensors") == 0;
+}
+
+static fa_path link_path(const fa_state *state, const char *name)
+{
+    return fa_path_of("%s/%s.safetensors", state->models.text, name);
 }
 
 static bool count_up_to(void *count, const char *name, fa_error *err)
 {
     (void)err;
     uint64_t number;
-    if (is_version(name, &number) && number >= *(uint64_t *)count) {
+    if (fa_version_parse_name(name, &number) && number >= *(uint64_t *)count) {
         *(uint64_t *)count = number + 1;
     }
     return true;
@@ -149,31 +155,49 @@ static bool count_up_to(void *count, const char *name, fa_error *err)
 bool fa_version_find_newest(const fa_state *state, bool *found, uint64_t *number, fa_error *err)
 {
     uint64_t count = 0;
-    bool ok = fa_fs_list(state->models.text, count_up_to, &count, err);
+    if (!fa_fs_list(state->models.text, count_up_to, &count, err)) {
+        return false;
+    }
     *found = count > 0;
     *number = count - *found;
-    return ok;
+    char target[32] = "";
+    uint64_t linked;
+    if (readlink(link_path(state, FA_LATEST).text, target, sizeof target - 1) > 0 &&
+        fa_version_parse_name(target, &linked) && linked >= count) {
+        return fa_fail(err, FA_CORRUPT, "%s, the newest version, is missing",
+                       fa_model_path(state, linked).text);
+    }
+    return true;
 }
 
 bool fa_version_link(const fa_state *state, const char *name, uint64_t number, fa_error *err)
 {
     fa_path target = fa_model_path(state, number);
-    fa_path link = fa_path_of("%s/%s.safetensors", state->models.text, name);
+    fa_path link = link_path(state, name);
     fa_path draft = fa_path_of("%s" FA_DRAFT_SUFFIX, link.text);
     unlink(draft.text);
     return (symlink(strrchr(target.text, '/') + 1, draft.text) == 0 && rename(draft.text, link.text) == 0) ||
            fa_fail_errno(err, "cannot make the link %s", link.text);
 }
 
-static bool is_older(const void *oldest_kept, const char *name)
+static bool is_spent(const void *context, const char *name)
 {
+    const fa_retention *retention = context;
     uint64_t number;
-    return is_version(name, &number) && number < *(const uint64_t *)oldest_kept;
+    if (!fa_version_parse_name(name, &number) || number > retention->newest - retention->keep) {
+        return false;
+    }
+    for (size_t i = 0; i < retention->spared_count; i++) {
+        if (retention->spared[i] == number) {
+            return false;
+        }
+    }
+    return true;
 }
 
-void fa_version_prune(const fa_state *state, uint64_t newest, uint64_t keep)
+void fa_version_prune(const fa_state *state, const fa_retention *retention)
 {
-    if (keep > 0 && newest >= keep) {
-        fa_sweep(&state->models, is_older, &(uint64_t){newest + 1 - keep});
+    if (retention->keep > 0 && retention->newest >= retention->keep) {
+        fa_sweep(&state->models, is_spent, retention);
     }
 }

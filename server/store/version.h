@@ -29,17 +29,27 @@ fa_version *fa_version_save(const fa_state *state, const fa_schema *schema, uint
 fa_version *fa_version_open(const fa_state *state, uint64_t number, fa_model **model, fa_error *err);
 
 /* Whether these are the bytes that were published. */
-bool fa_version_check(const fa_version *version, const fa_state *state, const void *values, uint64_t size,
-                      fa_error *err);
+bool fa_version_check(const fa_version *version, const fa_state *state, const fa_model *model, fa_error *err);
 
 fa_version *fa_version_retain(fa_version *version);
 void fa_version_release(fa_version *version); /* accepts NULL */
 
-/* `found` is false if there is none. */
+/* `found` is false if there is none. It is an error if the link to the newest shows that a later one has
+ * gone. */
 bool fa_version_find_newest(const fa_state *state, bool *found, uint64_t *number, fa_error *err);
+
+#define FA_LATEST "latest"
+#define FA_BEST "best"
 
 /* Points models/NAME.safetensors at a version. */
 bool fa_version_link(const fa_state *state, const char *name, uint64_t number, fa_error *err);
 
-/* Removes all but the last `keep` versions up to `newest`; none if `keep` is 0. */
-void fa_version_prune(const fa_state *state, uint64_t newest, uint64_t keep);
+typedef struct {
+    uint64_t newest, keep; /* the last `keep` versions stay; all of them if it is 0 */
+    const uint64_t *spared;
+    size_t spared_count;
+} fa_retention;
+
+void fa_version_prune(const fa_state *state, const fa_retention *retention);
+
+bool fa_version_parse_name(const char *name, uint64_t *number);

@@ -50,6 +50,13 @@ void fa_monitor_leave_changed(fa_monitor *monitor)
     pthread_mutex_unlock(&monitor->lock);
 }
 
+void fa_monitor_set(fa_monitor *monitor, bool *flag)
+{
+    fa_monitor_enter(monitor);
+    *flag = true;
+    fa_monitor_leave_changed(monitor);
+}
+
 void fa_monitor_wait(fa_monitor *monitor)
 {
     pthread_cond_wait(&monitor->changed, &monitor->lock);

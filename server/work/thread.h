@@ -25,5 +25,7 @@ void fa_monitor_enter(fa_monitor *monitor);
 void fa_monitor_leave(fa_monitor *monitor);
 /* Leaves, and wakes all who wait. */
 void fa_monitor_leave_changed(fa_monitor *monitor);
+/* Enters, sets a flag that the monitor guards, and leaves it changed. */
+void fa_monitor_set(fa_monitor *monitor, bool *flag);
 void fa_monitor_wait(fa_monitor *monitor);
 void fa_monitor_wait_until(fa_monitor *monitor, uint64_t deadline); /* on fa_now's clock */

@@ -23,14 +23,14 @@ static int destroy(void **state)
 
 static bool add_vector(fa_model *model, const char *name, fa_dtype dtype, uint64_t length, const void *values)
 {
-    return fa_model_add(model, &(fa_tensor){name, dtype, 1, &length, values}, &err);
+    return fa_model_add(model, &(fa_tensor){name, dtype, FA_DENSE, 1, &length, values}, &err);
 }
 
 static void names_and_shapes_are_copied(void **state)
 {
     char name[] = "fc.weight";
     uint64_t shape[] = {2, 3};
-    assert_true(fa_model_add(*state, &(fa_tensor){name, FA_F32, 2, shape}, &err));
+    assert_true(fa_model_add(*state, &(fa_tensor){name, FA_F32, FA_DENSE, 2, shape}, &err));
     name[0] = 'x';
     shape[0] = 9;
     const fa_tensor *found = fa_model_find(*state, "fc.weight");
@@ -49,7 +49,8 @@ static void a_refused_tensor_changes_nothing(void **state)
     assert_int_equal(err.code, FA_LIMIT_EXCEEDED);
     assert_false(add_vector(*state, "__metadata__", FA_U8, 0, NULL));
     assert_int_equal(err.code, FA_BAD_NAME);
-    assert_false(fa_model_add(*state, &(fa_tensor){"s", FA_F32, .layout = FA_SPARSE, FA_I32}, &err));
+    assert_false(
+        fa_model_add(*state, &(fa_tensor){"s", FA_F32, .layout = FA_SPARSE, .index_dtype = FA_I32}, &err));
     assert_int_equal(err.code, FA_MALFORMED);
     assert_int_equal(fa_model_count(*state), 1);
     assert_int_equal(fa_model_bytes(*state), FA_MAX_BYTES);

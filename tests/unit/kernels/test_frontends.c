@@ -8,7 +8,7 @@ static const uint64_t shape[] = {10, 7};
 
 static fa_tensor tensor_of(fa_dtype dtype, fa_layout layout, fa_dtype index_dtype, uint64_t entries)
 {
-    return (fa_tensor){"fc.weight",        dtype,      2, shape, .layout = layout, .index_dtype = index_dtype,
+    return (fa_tensor){"fc.weight",        dtype,      layout, 2, shape, .index_dtype = index_dtype,
                        .entries = entries, .block = 16};
 }
 
@@ -77,10 +77,10 @@ static void fedavg_refuses_from_the_header(void **state)
     } cases[] = {
         {FA_F32,
          false,
-         {"fc.weight", FA_F32, 2, (uint64_t[]){7, 10}},
+         {"fc.weight", FA_F32, FA_DENSE, 2, (uint64_t[]){7, 10}},
          FA_SHAPE_MISMATCH,
          "expected shape [10, 7], got [7, 10]"},
-        {FA_F32, false, {"fc.weight", FA_F32, 1, shape}, FA_SHAPE_MISMATCH, "got [10]"},
+        {FA_F32, false, {"fc.weight", FA_F32, FA_DENSE, 1, shape}, FA_SHAPE_MISMATCH, "got [10]"},
         {FA_F32, false, dense(FA_I8), FA_TYPE_MISMATCH, "expected f32 or another float type, got i8"},
         {FA_I64, false, dense(FA_I32), FA_TYPE_MISMATCH, "expected i64, got i32"},
         {FA_I8, false, tensor_of(FA_I8, FA_BLOCKS, FA_NO_DTYPE, 0), FA_TYPE_MISMATCH, "expected dense i8"},

@@ -115,11 +115,11 @@ static void json_shows_maps_enums_bytes_and_only_what_is_set(void **state)
     header.tensors = (Fedagg__V1__Tensor *[]){&tensor};
     header.metrics = (Fedagg__V1__PushHeader__MetricsEntry *[]){&loss};
     header.digest = (ProtobufCBinaryData){2, (uint8_t[]){0x0a, 0xf1}};
-    assert_json(&header.base,
-                "{\"client\":\"\",\"run_id\":\"\",\"round\":0,\"weight\":0.5,\"delta\":false,"
-                "\"metrics\":{\"loss\":null},\"tensors\":[{\"name\":\"w\",\"dtype\":\"BF16\","
-                "\"shape\":[2,3],\"layout\":\"DENSE\",\"index_dtype\":\"DTYPE_UNSPECIFIED\","
-                "\"entries\":0,\"block\":0,\"frozen\":false}],\"more\":false,\"digest\":\"0af1\"}");
+    assert_json(&header.base, "{\"client\":\"\",\"run_id\":\"\",\"round\":0,\"weight\":0.5,\"delta\":false,"
+                              "\"metrics\":{\"loss\":null},\"tensors\":[{\"name\":\"w\",\"dtype\":\"BF16\","
+                              "\"shape\":[2,3],\"layout\":\"DENSE\",\"index_dtype\":\"DTYPE_UNSPECIFIED\","
+                              "\"entries\":0,\"block\":0,\"frozen\":false,\"local\":false}],\"more\":false,"
+                              "\"digest\":\"0af1\",\"upload_id\":\"\",\"resume\":false}");
 }
 
 int main(void)

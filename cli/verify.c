@@ -1,0 +1,43 @@
+/* fedagg verify: checks a state directory, and changes nothing in it. */
+#include <inttypes.h>
+
+#include "cli/commands.h"
+#include "server/verify.h"
+
+typedef struct {
+    const char *directory;
+} verify_settings;
+
+static const fa_syntax syntax = {
+    .command = "verify",
+    .usage = "DIR",
+    .about = "Check a state directory that no daemon is using: every kept version against its digest, the "
+             "history, "
+             "and each update of the open round. Nothing is changed. What a crash leaves behind is no fault, "
+             "since "
+             "the next start clears it up.",
+    .examples = "  fedagg verify run1\n",
+    .operand = "DIR",
+    .operand_field = offsetof(verify_settings, directory),
+};
+
+int fa_command_verify(int argc, char **argv)
+{
+    verify_settings settings = {0};
+    int status;
+    if (!fa_command_parse(&syntax, argc, argv, &settings, &status)) {
+        return status;
+    }
+    fa_findings found;
+    fa_error err;
+    if (!fa_verify(settings.directory, &found, &err)) {
+        return fa_command_fail(&err);
+    }
+    printf("run %s is sound\n"
+           "  newest version  %" PRIu64 "\n"
+           "  kept versions   %" PRIu64 "\n"
+           "  history         %" PRIu64 " records\n"
+           "  open round      %" PRIu64 " updates\n",
+           found.run_id.text, found.newest, found.versions, found.records, found.open_updates);
+    return FA_EXIT_DONE;
+}

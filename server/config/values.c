@@ -1,0 +1,132 @@
+#include "server/config/values.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "core/text.h"
+
+static bool insert(fa_text_list *list, size_t at, const char *text, fa_error *err)
+{
+    if (list->count == FA_MAX_REPEATS) {
+        return fa_fail(err, FA_INVALID, "it can be given at most %d times", FA_MAX_REPEATS);
+    }
+    memmove(list->items + at + 1, list->items + at, (list->count++ - at) * sizeof *list->items);
+    list->items[at] = text;
+    return true;
+}
+
+bool fa_read_pattern(const char *text, void *field, fa_error *err)
+{
+    if (!*text || !fa_text_is_plain(text)) {
+        return fa_fail(err, FA_INVALID, "expected a tensor's name, or a pattern such as 'encoder.*'");
+    }
+    fa_text_list *list = field;
+    size_t at = 0;
+    while (at < list->count && strcmp(list->items[at], text) < 0) {
+        at++;
+    }
+    return (at < list->count && strcmp(list->items[at], text) == 0) || insert(list, at, text, err);
+}
+
+/* In decimal digits only: "inf" and "0x10" are words. */
+static bool parse_number(const char *text, double *number)
+{
+    char *end;
+    *number = strtod(text, &end);
+    return end > text && !*end && strspn(text, "0123456789+-.eE") == strlen(text) && isfinite(*number);
+}
+
+static void classify(fa_setting *setting)
+{
+    char *text = setting->text;
+    size_t length = strlen(text);
+    if (length >= 2 && text[0] == '"' && text[length - 1] == '"') {
+        memmove(text, text + 1, length - 2);
+        text[length - 2] = '\0';
+    } else if (strcasecmp(text, "true") == 0 || strcasecmp(text, "false") == 0) {
+        setting->kind = FA_SETTING_FLAG;
+        setting->integer = strcasecmp(text, "true") == 0;
+    } else if (parse_number(text, &setting->number)) {
+        char *end;
+        errno = 0;
+        setting->integer = strtoll(text, &end, 10);
+        setting->kind = *end ? FA_SETTING_NUMBER : errno == 0 ? FA_SETTING_INTEGER : FA_SETTING_TEXT;
+    }
+}
+
+/* The length of the text from `*start` to `end`, once spaces around it are left out. */
+static size_t trim(const char **start, const char *end)
+{
+    while (*start < end && isspace((unsigned char)**start)) {
+        ++*start;
+    }
+    while (end > *start && isspace((unsigned char)end[-1])) {
+        end--;
+    }
+    return (size_t)(end - *start);
+}
+
+bool fa_setting_parse(const char *text, fa_setting *setting, fa_error *err)
+{
+    const char *equals = strchr(text, '=');
+    const char *key = text;
+    size_t key_length = equals ? trim(&key, equals) : 0;
+    if (key_length == 0 || !fa_text_is_utf8(text, strlen(text))) {
+        return fa_fail(err, FA_INVALID, "expected KEY=VALUE, such as lr=0.01, got '%.100s'", text);
+    }
+    const char *value = equals + 1;
+    size_t value_length = trim(&value, value + strlen(value));
+    if (key_length > FA_MAX_SETTING_KEY || value_length > FA_MAX_SETTING_TEXT) {
+        return fa_fail(err, FA_INVALID, "a key can have %d bytes and a value %d", FA_MAX_SETTING_KEY,
+                       FA_MAX_SETTING_TEXT);
+    }
+    *setting = (fa_setting){.kind = FA_SETTING_TEXT};
+    memcpy(setting->key, key, key_length);
+    memcpy(setting->text, value, value_length);
+    classify(setting);
+    return true;
+}
+
+bool fa_read_setting(const char *text, void *field, fa_error *err)
+{
+    fa_text_list *list = field;
+    fa_setting setting;
+    if (!fa_setting_parse(text, &setting, err)) {
+        return false;
+    }
+    for (size_t i = 0; i < list->count; i++) {
+        fa_setting earlier;
+        if (fa_setting_parse(list->items[i], &earlier, err) && strcmp(earlier.key, setting.key) == 0) {
+            list->items[i] = text;
+            return true;
+        }
+    }
+    return insert(list, list->count, text, err);
+}
+
+bool fa_read_goal(const char *text, void *field, fa_error *err)
+{
+    fa_goal *goal = field;
+    const char *colon = strrchr(text, ':');
+    size_t length = colon ? (size_t)(colon - text) : 0;
+    if (length == 0 || length >= sizeof goal->metric ||
+        (strcasecmp(colon, ":max") != 0 && strcasecmp(colon, ":min") != 0)) {
+        return fa_fail(err, FA_INVALID,
+                       "expected a metric and a direction, such as accuracy:max or loss:min");
+    }
+    snprintf(goal->metric, sizeof goal->metric, "%.*s", (int)length, text);
+    goal->maximise = strcasecmp(colon, ":max") == 0;
+    return true;
+}
+
+bool fa_read_non_negative(const char *text, void *field, fa_error *err)
+{
+    double *number = field;
+    return (parse_number(text, number) && *number >= 0) ||
+           fa_fail(err, FA_INVALID, "expected a number of 0 or more, got '%.100s'", text);
+}

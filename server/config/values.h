@@ -1,0 +1,51 @@
+/* Option values that are more than a number or a word, with their readers for the options table. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "fedagg/error.h"
+
+enum {
+    FA_MAX_REPEATS = 256, /* of one option */
+    FA_MAX_SETTING_KEY = 128,
+    FA_MAX_SETTING_TEXT = 1024,
+};
+
+typedef struct {
+    const char *items[FA_MAX_REPEATS]; /* borrowed */
+    size_t count;
+} fa_text_list;
+
+/* Adds to an fa_text_list, which it keeps sorted and free of repeats. */
+bool fa_read_pattern(const char *text, void *field, fa_error *err);
+
+/* KEY=VALUE, for clients. The value is a flag or a number if it looks like one, unless it is in double
+ * quotes. */
+typedef struct {
+    char key[FA_MAX_SETTING_KEY + 1];
+    enum {
+        FA_SETTING_TEXT,
+        FA_SETTING_INTEGER,
+        FA_SETTING_NUMBER,
+        FA_SETTING_FLAG
+    } kind;
+    char text[FA_MAX_SETTING_TEXT + 1];
+    int64_t integer; /* and the flag */
+    double number;
+} fa_setting;
+
+bool fa_setting_parse(const char *text, fa_setting *setting, fa_error *err);
+/* Adds to an fa_text_list, in place of an earlier value for the same key. */
+bool fa_read_setting(const char *text, void *field, fa_error *err);
+
+/* METRIC:max or METRIC:min. */
+typedef struct {
+    char metric[129]; /* empty if there is no goal */
+    bool maximise;
+} fa_goal;
+
+bool fa_read_goal(const char *text, void *field, fa_error *err);
+
+/* Into a double. */
+bool fa_read_non_negative(const char *text, void *field, fa_error *err);

@@ -1,0 +1,237 @@
+#include "server/evaluation/jury.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/checked.h"
+
+/* Anyone can say that it evaluates, under any name. */
+enum {
+    SPARE_JURORS = 1 << 18
+};
+
+struct fa_juror {
+    uint64_t next;     /* it is awaited for this version and later ones */
+    uint64_t reported; /* one past the last version that it reported on */
+    LIST_ENTRY(fa_juror) link;
+    char name[];
+};
+
+void fa_jury_init(fa_jury *jury, const fa_jury_rules *rules)
+{
+    memset(jury, 0, sizeof *jury);
+    jury->rules = *rules;
+}
+
+void fa_jury_clear(fa_jury *jury)
+{
+    for (fa_juror *juror = LIST_FIRST(&jury->jurors), *next; juror; juror = next) {
+        next = LIST_NEXT(juror, link);
+        free(juror);
+    }
+    LIST_INIT(&jury->jurors);
+    fa_map_clear(&jury->by_name);
+}
+
+static void await_more(const fa_jury *jury, fa_evaluation *evaluation, uint64_t jurors, uint64_t now)
+{
+    evaluation->awaited += jurors;
+    if (evaluation->deadline == 0 && jurors > 0) {
+        evaluation->deadline = now + jury->rules.timeout;
+    }
+}
+
+/* Where that version's evaluation is, or would go. */
+static size_t place_of(const fa_jury *jury, uint64_t version)
+{
+    size_t place = 0;
+    while (place < jury->open_count && jury->open[place].version < version) {
+        place++;
+    }
+    return place;
+}
+
+static bool is_open(const fa_jury *jury, uint64_t version)
+{
+    size_t place = place_of(jury, version);
+    return place < jury->open_count && jury->open[place].version == version;
+}
+
+void fa_jury_reopen(fa_jury *jury, uint64_t version, uint64_t now)
+{
+    if (version < jury->concluded || is_open(jury, version) || jury->open_count == FA_OPEN_EVALUATIONS) {
+        return;
+    }
+    size_t place = place_of(jury, version);
+    fa_evaluation *evaluation = &jury->open[place];
+    memmove(evaluation + 1, evaluation, (jury->open_count++ - place) * sizeof *evaluation);
+    *evaluation = (fa_evaluation){.version = version};
+    const fa_juror *juror;
+    LIST_FOREACH (juror, &jury->jurors, link) {
+        await_more(jury, evaluation, juror->next <= version, now);
+    }
+}
+
+void fa_jury_follow(fa_jury *jury, uint64_t newest, bool finished, uint64_t now)
+{
+    jury->newest = newest;
+    jury->finished = finished;
+    if (finished || newest % jury->rules.every == 0) {
+        fa_jury_reopen(jury, newest, now);
+    }
+}
+
+static fa_juror *find(const fa_jury *jury, const char *name)
+{
+    fa_map_slot *slot = fa_map_find(&jury->by_name, name);
+    return slot ? slot->pointer : NULL;
+}
+
+static fa_juror *enrol(fa_jury *jury, const char *name, uint64_t from, uint64_t now, fa_error *err)
+{
+    size_t size = strlen(name) + 1;
+    fa_juror *juror = calloc(1, sizeof *juror + size);
+    fa_map_slot *slot = juror ? fa_map_add(&jury->by_name, memcpy(juror->name, name, size), err) : NULL;
+    if (!slot) {
+        free(juror);
+        fa_fail_memory(err);
+        return NULL;
+    }
+    slot->pointer = juror;
+    juror->next = from;
+    LIST_INSERT_HEAD(&jury->jurors, juror, link);
+    for (size_t i = 0; i < jury->open_count; i++) {
+        await_more(jury, &jury->open[i], jury->open[i].version >= from, now);
+    }
+    return juror;
+}
+
+/* It is no longer awaited for the versions before `next`. */
+static void excuse(fa_jury *jury, fa_juror *juror, uint64_t next)
+{
+    for (size_t i = 0; i < jury->open_count; i++) {
+        jury->open[i].awaited -= jury->open[i].version >= juror->next && jury->open[i].version < next;
+    }
+    juror->next = fa_max(juror->next, next);
+}
+
+static bool has_room(const fa_jury *jury)
+{
+    return jury->by_name.count < jury->rules.quorum + SPARE_JURORS;
+}
+
+bool fa_jury_ask(fa_jury *jury, const char *client, uint64_t now, uint64_t *version)
+{
+    fa_juror *juror = find(jury, client);
+    if (!juror && has_room(jury)) {
+        fa_error ignored; /* it trains all the same, and asks again */
+        juror = enrol(jury, client, jury->newest, now, &ignored);
+    }
+    for (size_t i = 0; juror && i < jury->open_count; i++) {
+        if (jury->open[i].version >= juror->next) {
+            *version = jury->open[i].version;
+            return true;
+        }
+    }
+    return false;
+}
+
+fa_report_need fa_jury_need(const fa_jury *jury, const char *client, uint64_t version)
+{
+    const fa_juror *juror = find(jury, client);
+    if (juror && juror->reported > 0 && juror->reported - 1 == version) {
+        return FA_REPORT_REPEATED;
+    }
+    bool may_report = juror ? juror->reported <= version : has_room(jury);
+    return may_report && is_open(jury, version) ? FA_REPORT_WANTED : FA_REPORT_UNWANTED;
+}
+
+bool fa_jury_count(fa_jury *jury, const fa_claim *report, uint64_t version, uint64_t now, fa_error *err)
+{
+    fa_juror *juror = find(jury, report->client);
+    juror = juror ? juror : enrol(jury, report->client, version, now, err);
+    if (!juror) {
+        return false;
+    }
+    excuse(jury, juror, version + 1);
+    juror->reported = version + 1;
+    fa_tally_add(&jury->open[place_of(jury, version)].tally, report);
+    return true;
+}
+
+const fa_evaluation *fa_jury_ripe(const fa_jury *jury, uint64_t now, uint64_t *ripe_at)
+{
+    *ripe_at = UINT64_MAX;
+    if (jury->open_count == 0) {
+        return NULL;
+    }
+    const fa_evaluation *oldest = &jury->open[0];
+    uint64_t reports = oldest->tally.accepted;
+    /* While a version is the newest, clients may still be joining. */
+    bool complete =
+        oldest->version < jury->newest || reports >= jury->rules.quorum || (jury->finished && reports > 0);
+    *ripe_at = oldest->deadline > 0 ? oldest->deadline : UINT64_MAX;
+    bool out_of_time = now >= *ripe_at || jury->open_count > FA_OPEN_EVALUATIONS / 2;
+    return (oldest->awaited == 0 && complete) || out_of_time ? oldest : NULL;
+}
+
+bool fa_jury_score(const fa_jury *jury, const fa_evaluation *evaluation, double *score)
+{
+    const fa_tally *tally = &evaluation->tally;
+    for (size_t i = 0; i < tally->metric_count; i++) {
+        if (strcmp(tally->metrics[i].name, jury->rules.goal.metric) == 0) {
+            *score = tally->metrics[i].sum / tally->metrics[i].weight;
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool beats(const fa_jury *jury, double score, double other, double margin)
+{
+    return !jury->has_best || (jury->rules.goal.maximise ? score - other : other - score) > margin;
+}
+
+bool fa_jury_is_best(const fa_jury *jury, const fa_evaluation *evaluation)
+{
+    double score;
+    return fa_jury_score(jury, evaluation, &score) && beats(jury, score, jury->best_value, 0);
+}
+
+static void rank(fa_jury *jury, const fa_evaluation *evaluation)
+{
+    double score;
+    if (!fa_jury_score(jury, evaluation, &score)) {
+        return;
+    }
+    jury->stalled = beats(jury, score, jury->bar, jury->rules.min_improvement) ? 0 : jury->stalled + 1;
+    jury->bar = jury->stalled == 0 ? score : jury->bar;
+    if (fa_jury_is_best(jury, evaluation)) {
+        jury->has_best = true;
+        jury->best_version = evaluation->version;
+        jury->best_value = score;
+    }
+}
+
+static void drop_absent(fa_jury *jury, uint64_t version)
+{
+    for (fa_juror *juror = LIST_FIRST(&jury->jurors), *next; juror; juror = next) {
+        next = LIST_NEXT(juror, link);
+        if (juror->next <= version) {
+            excuse(jury, juror, UINT64_MAX);
+            LIST_REMOVE(juror, link);
+            fa_map_remove(&jury->by_name, juror->name);
+            free(juror);
+        }
+    }
+}
+
+void fa_jury_conclude(fa_jury *jury)
+{
+    rank(jury, &jury->open[0]);
+    jury->concluded = jury->open[0].version + 1;
+    if (jury->open[0].awaited > 0) {
+        drop_absent(jury, jury->open[0].version);
+    }
+    memmove(jury->open, jury->open + 1, --jury->open_count * sizeof *jury->open);
+}

@@ -1,0 +1,80 @@
+/* Who is to evaluate which version, and what they found. Like the round, it is pure: time is passed in.
+ *
+ * A client becomes a juror by saying that it evaluates, and takes the open evaluations in order. An
+ * evaluation is ripe when no juror is awaited and no more can be expected, or when its time is up; jurors who
+ * missed it are then dropped, so the dead delay nothing twice. Evaluations conclude oldest first. */
+#pragma once
+
+#include <sys/queue.h>
+
+#include "core/map.h"
+#include "server/config/values.h"
+#include "server/round/tally.h"
+
+enum {
+    FA_OPEN_EVALUATIONS = 16, /* past half of these, the oldest is out of time */
+};
+
+typedef struct {
+    uint64_t every, timeout;
+    uint64_t quorum; /* reports that are enough for the newest version */
+    fa_goal goal;
+    double min_improvement;
+} fa_jury_rules;
+
+typedef struct {
+    uint64_t version;
+    uint64_t awaited;
+    uint64_t deadline; /* 0 until somebody is awaited */
+    fa_tally tally;
+} fa_evaluation;
+
+typedef struct fa_juror fa_juror;
+
+typedef struct {
+    fa_jury_rules rules;
+    fa_map by_name;
+    LIST_HEAD(, fa_juror) jurors;
+    fa_evaluation open[FA_OPEN_EVALUATIONS]; /* oldest first */
+    size_t open_count;
+    uint64_t concluded; /* one past the last version that has been */
+    uint64_t newest;
+    bool finished;
+
+    bool has_best;
+    uint64_t best_version;
+    double best_value;
+    double bar;       /* the value at the last real improvement */
+    uint64_t stalled; /* evaluations since */
+} fa_jury;
+
+void fa_jury_init(fa_jury *jury, const fa_jury_rules *rules);
+void fa_jury_clear(fa_jury *jury);
+
+/* After a restart: opens the evaluation of a version that the log speaks of, unless it is open. */
+void fa_jury_reopen(fa_jury *jury, uint64_t version, uint64_t now);
+/* The run has come this far: opens that version's evaluation if it is due. */
+void fa_jury_follow(fa_jury *jury, uint64_t newest, bool finished, uint64_t now);
+
+/* Returns whether there is a version for this client to evaluate. */
+bool fa_jury_ask(fa_jury *jury, const char *client, uint64_t now, uint64_t *version);
+
+typedef enum {
+    FA_REPORT_WANTED,
+    FA_REPORT_REPEATED,
+    FA_REPORT_UNWANTED,
+} fa_report_need;
+
+fa_report_need fa_jury_need(const fa_jury *jury, const char *client, uint64_t version);
+/* Counts a wanted report: a claim's client, weight and metrics. */
+bool fa_jury_count(fa_jury *jury, const fa_claim *report, uint64_t version, uint64_t now, fa_error *err);
+
+/* The oldest evaluation, if it is ripe. If not, `ripe_at` gets when it will be at the latest, or UINT64_MAX.
+ */
+const fa_evaluation *fa_jury_ripe(const fa_jury *jury, uint64_t now, uint64_t *ripe_at);
+
+/* Whether that evaluation has the goal's metric, and its value. */
+bool fa_jury_score(const fa_jury *jury, const fa_evaluation *evaluation, double *score);
+bool fa_jury_is_best(const fa_jury *jury, const fa_evaluation *evaluation);
+/* Concludes the oldest. */
+void fa_jury_conclude(fa_jury *jury);

@@ -1,0 +1,122 @@
+#include "server/evaluation/log.h"
+
+#include "server/round/metric_map.h"
+
+void fa_evaluation_log_init(fa_evaluation_log *log, const fa_state *state)
+{
+    *log = (fa_evaluation_log){.state = state, .file = FA_RECORDS_CLOSED};
+}
+
+void fa_evaluation_log_close(fa_evaluation_log *log)
+{
+    fa_records_close(&log->file);
+    for (size_t i = 0; i < FA_RECENT_EVALUATIONS; i++) {
+        fedagg__store__event__free_unpacked(log->recent[i], NULL);
+    }
+}
+
+void fa_evaluation_log_remember(fa_evaluation_log *log, Fedagg__Store__Event *event)
+{
+    if (event->conclusion->last_round > 0) {
+        log->last_round = event->conclusion->last_round;
+        log->stalled_limit = event->conclusion->stalled_limit;
+    }
+    Fedagg__Store__Event **slot = &log->recent[log->conclusions++ % FA_RECENT_EVALUATIONS];
+    fedagg__store__event__free_unpacked(*slot, NULL);
+    *slot = event;
+}
+
+bool fa_report_read(const Fedagg__V1__ClientRecord *report, fa_claim *claim,
+                    fa_metric metrics[FA_MAX_METRICS], fa_error *err)
+{
+    *claim = (fa_claim){.client = report->client,
+                        .weight = report->weight,
+                        .metrics = metrics,
+                        .metric_count = report->n_metrics};
+    return fa_metric_map_read(report->metrics, report->n_metrics, metrics, err) && fa_check_claim(claim, err);
+}
+
+typedef struct {
+    fa_evaluation_log *log;
+    fa_jury *jury;
+    uint64_t now;
+} loading;
+
+static bool replay_report(const loading *self, const Fedagg__V1__ClientRecord *report, fa_error *err)
+{
+    fa_claim claim;
+    fa_metric metrics[FA_MAX_METRICS];
+    if (!fa_report_read(report, &claim, metrics, err)) {
+        return false;
+    }
+    fa_jury_reopen(self->jury, report->version, self->now);
+    return fa_jury_need(self->jury, claim.client, report->version) != FA_REPORT_WANTED ||
+           fa_jury_count(self->jury, &claim, report->version, self->now, err);
+}
+
+static bool replay_event(void *context, const uint8_t *data, size_t size, fa_error *err)
+{
+    const loading *self = context;
+    Fedagg__Store__Event *event = fa_record_unpack(&fedagg__store__event__descriptor, data, size, err);
+    if (event && event->event_case == FEDAGG__STORE__EVENT__EVENT_CONCLUSION && event->conclusion->summary) {
+        uint64_t version = event->conclusion->summary->version;
+        fa_jury_reopen(self->jury, version, self->now);
+        while (self->jury->open_count > 0 && self->jury->open[0].version <= version) {
+            fa_jury_conclude(self->jury);
+        }
+        fa_evaluation_log_remember(self->log, event);
+        return true;
+    }
+    bool ok = event && (event->event_case != FEDAGG__STORE__EVENT__EVENT_REPORT ||
+                        replay_report(self, event->report, err));
+    fedagg__store__event__free_unpacked(event, NULL);
+    return ok;
+}
+
+bool fa_evaluation_log_load(fa_evaluation_log *log, fa_jury *jury, uint64_t now, fa_error *err)
+{
+    fa_path path = fa_evaluations_path(log->state);
+    loading self = {log, jury, now};
+    fa_records_reading reading = {.salt = log->state->salt, .visit = replay_event, .context = &self};
+    if (!fa_records_read(&path, &reading, err)) {
+        return err->code == FA_NOT_FOUND;
+    }
+    log->intact_bytes = reading.size;
+    return true;
+}
+
+bool fa_evaluation_log_resume(fa_evaluation_log *log, fa_error *err)
+{
+    fa_path path = fa_evaluations_path(log->state);
+    return fa_records_open(&log->file, &path, log->state->salt, log->intact_bytes, err);
+}
+
+bool fa_evaluation_log_append(fa_evaluation_log *log, const Fedagg__Store__Event *event, fa_error *err)
+{
+    uint64_t size = log->file.size;
+    if (!fa_records_append_message(&log->file, &event->base, err)) {
+        fa_records_rewind(&log->file, size);
+        return false;
+    }
+    return true;
+}
+
+Fedagg__Store__Event *fa_evaluation_describe(const fa_jury *jury, const fa_evaluation *evaluation,
+                                             fa_error *err)
+{
+    fa_metric_map metrics;
+    Fedagg__V1__EvaluationSummary summary = FEDAGG__V1__EVALUATION_SUMMARY__INIT;
+    summary.version = evaluation->version;
+    summary.clients = evaluation->tally.accepted;
+    summary.weight = evaluation->tally.weight;
+    summary.n_metrics = evaluation->tally.metric_count;
+    summary.metrics = fa_metric_map_of_means(&metrics, &summary.base, &evaluation->tally);
+    summary.timed_out = evaluation->awaited > 0;
+    summary.best = fa_jury_is_best(jury, evaluation);
+    Fedagg__Store__Conclusion conclusion = FEDAGG__STORE__CONCLUSION__INIT;
+    conclusion.summary = &summary;
+    Fedagg__Store__Event event = FEDAGG__STORE__EVENT__INIT;
+    event.event_case = FEDAGG__STORE__EVENT__EVENT_CONCLUSION;
+    event.conclusion = &conclusion;
+    return fa_record_copy(&event.base, err);
+}

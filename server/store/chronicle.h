@@ -1,0 +1,31 @@
+/* Reads a run's whole history from its files, a page at a time, while the run goes on: the rounds, each
+ * followed by its ledger if that is wanted, and then the evaluations. */
+#pragma once
+
+#include "fedagg/v1/fedagg.pb-c.h"
+#include "server/store/state.h"
+
+enum {
+    FA_PAGE_ROWS = 64
+};
+
+/* The bytes of a file that are still to be read. */
+typedef struct {
+    uint64_t from, to;
+} fa_stretch;
+
+typedef struct {
+    const fa_state *state;
+    bool per_client;
+    fa_stretch rounds, evaluations;
+
+    uint64_t ledger_round;
+    fa_stretch ledger;
+    Fedagg__V1__HistoryResponse *page[FA_PAGE_ROWS];
+    size_t page_rows;
+} fa_chronicle;
+
+bool fa_chronicle_has_more(const fa_chronicle *chronicle);
+/* Fills the page, which may come out empty before the end. Waits on the disk. */
+bool fa_chronicle_read(fa_chronicle *chronicle, fa_error *err);
+void fa_chronicle_clear_page(fa_chronicle *chronicle);

@@ -1,0 +1,65 @@
+#include "server/verify.h"
+
+#include "core/checked.h"
+#include "server/run/run.h"
+
+typedef struct {
+    const fa_state *state;
+    fa_findings *findings;
+} checking;
+
+static bool check_version(void *context, const char *name, fa_error *err)
+{
+    const checking *self = context;
+    uint64_t number;
+    if (!fa_version_parse_name(name, &number)) {
+        return true;
+    }
+    fa_model *model = NULL;
+    fa_version *version = fa_version_open(self->state, number, &model, err);
+    bool ok = version && fa_version_check(version, self->state, model, err);
+    self->findings->versions++;
+    fa_version_release(version);
+    fa_model_free(model);
+    return ok;
+}
+
+static bool check_history(fa_run *run, fa_findings *findings, fa_error *err)
+{
+    fa_chronicle chronicle = fa_run_chronicle(run);
+    chronicle.per_client = true;
+    bool ok = true;
+    while (ok && fa_chronicle_has_more(&chronicle)) {
+        ok = fa_chronicle_read(&chronicle, err);
+        findings->records += chronicle.page_rows;
+        fa_chronicle_clear_page(&chronicle);
+    }
+    return ok;
+}
+
+static bool check_run(fa_host *host, fa_findings *findings, fa_error *err)
+{
+    const fa_state *state = &host->state;
+    if (!state->has_run) {
+        return fa_fail(err, FA_NOT_FOUND, "%s holds no run: it has no run.json", state->root.text);
+    }
+    fa_run *run = fa_run_load(host, err);
+    if (!run) {
+        return false;
+    }
+    fa_progress progress = fa_run_progress(run);
+    *findings =
+        (fa_findings){.run_id = state->run_id, .newest = progress.version, .open_updates = progress.accepted};
+    bool ok = check_history(run, findings, err);
+    fa_run_free(run);
+    return ok && fa_fs_list(state->models.text, check_version, &(checking){state, findings}, err);
+}
+
+bool fa_verify(const char *directory, fa_findings *findings, fa_error *err)
+{
+    fa_config config = {.state_dir = directory, .memory_budget = FA_MIB, .threads = 1, .evaluate_every = 1};
+    fa_host host;
+    bool ok = fa_host_open(&host, &config, false, err) && check_run(&host, findings, err);
+    fa_host_close(&host);
+    return ok;
+}
