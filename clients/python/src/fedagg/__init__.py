@@ -1,0 +1,58 @@
+"""The Python client of fedagg, a federated-learning aggregation daemon.
+
+    with fedagg.Client("host:7070", name="site-a") as client:
+        for task in client.rounds():
+            task.load_into(net)
+            loss = train(net)
+            task.push(net.state_dict(), weight=len(data), metrics={"loss": loss})
+        final = client.final_model()
+"""  # fmt: skip
+
+from ._client import Client
+from ._compression import Compression, TopK
+from ._errors import (
+    BaseMismatch,
+    Error,
+    ModelMismatch,
+    Refused,
+    ServerError,
+    StateError,
+    Unavailable,
+    UpdateWarning,
+    WrongRun,
+)
+from ._fingerprint import fingerprint
+from ._history import ClientRecord, EvaluationSummary, History, RoundSummary
+from ._model import Model
+from ._records import Cost, Receipt, Status
+from ._server import Server
+from ._sparse import Sparse
+from ._task import EvaluationTask, Task
+
+__all__ = [
+    "BaseMismatch",
+    "Client",
+    "ClientRecord",
+    "Compression",
+    "Cost",
+    "Error",
+    "EvaluationSummary",
+    "EvaluationTask",
+    "History",
+    "Model",
+    "ModelMismatch",
+    "Receipt",
+    "Refused",
+    "RoundSummary",
+    "Server",
+    "ServerError",
+    "Sparse",
+    "StateError",
+    "Status",
+    "Task",
+    "TopK",
+    "Unavailable",
+    "UpdateWarning",
+    "WrongRun",
+    "fingerprint",
+]

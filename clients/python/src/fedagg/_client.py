@@ -1,0 +1,222 @@
+"""The client."""
+
+import dataclasses
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from typing import SupportsFloat
+
+from . import _upload
+from ._compression import Compression, check_compression, has_feedback
+from ._connection import Connection
+from ._encoding import Payload, exact_part
+from ._errors import Error
+from ._fingerprint import METADATA_KEY, fingerprint
+from ._history import History, read_history
+from ._model import Model, Snapshot
+from ._records import Receipt, Status, read_status
+from ._rounds import Evaluate, Rounds
+from ._session import Session
+from ._site import Offer, Site, number, numbers
+from ._store import Store
+from ._task import Task
+from ._tensors import Tensors, named
+from ._wire import pb
+
+_LAST_ROUND = 2**63
+
+
+def _names(name: str | None, names: Iterable[str] | None) -> list[str]:
+    if names is None:
+        return [] if name is None else [name]
+    if name is not None or isinstance(names, str):
+        raise ValueError('give either name="site-a" or names=["site-a", "site-b", ...]')
+    listed = list(names)
+    if len(set(listed)) < len(listed):
+        raise ValueError("a name is given twice, but counts only once in a round")
+    return listed
+
+
+class Client:
+    """A site's link to a run. It connects when first used, and again whenever it has to.
+
+    address      HOST:PORT, as in the daemon's --listen.
+    name         Who this is. A name counts once in a round. It is needed only to push.
+    names        Many names that share this connection and each download, as in a simulation.
+    state_dir    Keeps local tensors, residuals and an unfinished push across a restart of this program.
+    compression  "f16", "bf16", "int8" or TopK(fraction), for pushes that do not give their own.
+    base         A model that each site loads itself, or its fingerprint. It is checked against the run's.
+    progress     Whether to show slow transfers and waits on standard error. By default, only on a terminal.
+    patience     The seconds to keep trying without progress before raising Unavailable, or None for no end.
+    """
+
+    def __init__(
+        self,
+        address: str,
+        name: str | None = None,
+        *,
+        names: Iterable[str] | None = None,
+        state_dir: str | os.PathLike[str] | None = None,
+        compression: Compression = None,
+        base: Tensors | str | None = None,
+        progress: bool | None = None,
+        patience: float | None = 600,
+    ) -> None:
+        if address.startswith(("http://", "https://")) or ":" not in address:
+            raise ValueError(
+                f'expected an address of the form HOST:PORT, such as "127.0.0.1:7070", got {address!r}'
+            )
+        check_compression(compression)
+        self.address = address
+        self.names = tuple(_names(name, names))
+        self._compression = compression
+        base = base if base is None or isinstance(base, str) else fingerprint(base)
+        self._session = Session(
+            Connection(address, patience),
+            Store(state_dir),
+            base=base,
+            progress=progress,
+            names=len(self.names),
+        )
+        self._sites = {name: Site(self._session, name) for name in self.names}
+
+    def __enter__(self) -> "Client":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        who = repr(self.names[0]) if len(self.names) == 1 else f"with {len(self.names)} names"
+        return f"<Client {who} of {self.address}>"
+
+    def close(self) -> None:
+        """Calls that other threads are in raise Error."""
+        self._session.close()
+
+    def init(self, tensors: Tensors, metadata: Mapping[str, str] | None = None) -> bool:
+        """Supplies version 0 to a daemon that has no model, and returns True.
+
+        If it has one, returns False, or raises Refused if a name, type or shape differs.
+        """
+        session = self._session
+        payload = Payload([exact_part(name, value) for name, value in named(tensors).items()])
+        header = pb.InitHeader(
+            client=next(iter(self.names), ""), tensors=payload.descriptions, metadata=metadata
+        )
+        if session.base:
+            header.metadata[METADATA_KEY] = session.base
+        with session.progress("sending the first model") as progress:
+            result = _upload.init(session.connection, _upload.Update(header, payload.pieces), progress)
+        session.adopt(result.run_id)
+        session.check_base()
+        return bool(result.supplied)
+
+    def rounds(self, evaluate: Evaluate | None = None) -> Iterator[Task]:
+        """Yields a task for each round in which a name has not been counted, and ends with the run.
+
+        `evaluate` is called between tasks for each version that the daemon wants evaluated, and returns a
+        weight and metrics.
+        """
+        if not self._sites:
+            raise ValueError(
+                'only a client with a name can take part in rounds: Client(address, name="site-a")'
+            )
+        return iter(Rounds(self._session, list(self._sites.values()), self._compression, evaluate))
+
+    def push(
+        self,
+        tensors: Tensors,
+        *,
+        weight: SupportsFloat,
+        round: int | None = None,
+        delta: bool = False,
+        metrics: Mapping[str, SupportsFloat] | None = None,
+        compression: Compression = None,
+        name: str | None = None,
+    ) -> Receipt:
+        """Sends one update, and raises Refused unless it counts. `name` chooses among the client's `names`.
+
+        By default it is for the open round, or if `tensors` is a Model, for the round that trains on that.
+        """
+        site = self._site(name)
+        check_compression(compression)
+        compression = compression or self._compression
+        values = named(tensors)
+        self._session.check_base()
+        if round is None:
+            round = self._round_for(tensors)
+        elif round < 1:
+            raise ValueError(f"rounds count from 1, got {round}")
+        model: Snapshot | None = None
+        if has_feedback(compression) and not delta:
+            model = self._session.hold(round - 1)
+        elif compression:
+            model = self._session.outline()  # a frozen tensor would not come through unchanged
+        offer = Offer(round, values, number(weight), numbers(metrics), delta, compression)
+        return site.push(offer, model, keep=False)
+
+    def pull(
+        self, version: int | None = None, *, tensors: Iterable[str] | None = None, since: Model | None = None
+    ) -> Model:
+        """The newest version or the one given, which is waited for if it is still to come.
+
+        Fetches only the named `tensors`, or else only what has changed `since` an earlier Model.
+        """
+        chosen = [] if tensors is None else list(tensors)
+        if tensors is not None and (not chosen or isinstance(tensors, str)):
+            raise ValueError(f"expected a list of tensors' names, or None for all, got {tensors!r}")
+        self._session.check_base()
+        held = None if since is None else since._snapshot
+        snapshot = self._session.pull(version, chosen, held)
+        if held:
+            arrays = {
+                name: array.copy() if array is held.arrays.get(name) else array
+                for name, array in snapshot.arrays.items()
+            }
+            snapshot = dataclasses.replace(snapshot, arrays=arrays)
+        return Model(snapshot, shared=False)
+
+    def final_model(self) -> Model:
+        """The run's last version. Waits for the run to finish."""
+        self._session.check_base()
+        # A name that takes no task for any round is never awaited, and hears only of the end.
+        response = None
+        while response is None:
+            response = self._session.wait(pb.WaitRequest(client="(observer)", after_round=_LAST_ROUND))
+        return Model(self._session.hold(response.finished.version), shared=True)
+
+    def best_model(self) -> Model:
+        """The version with the best evaluation so far."""
+        version = self.status().best_version
+        if version is None:
+            raise Error(
+                "no version is the best yet: the daemon needs --keep-best METRIC:max or METRIC:min, and "
+                "clients that report the metric through rounds(evaluate=...)"
+            )
+        return self.pull(version)
+
+    def status(self) -> Status:
+        return read_status(self._session.status())
+
+    def history(self, per_client: bool = False) -> History:
+        """Every published round and concluded evaluation, and if asked, each client's part in them."""
+        request = pb.HistoryRequest(per_client=per_client)
+        return read_history(self._session.connection.ask("GetHistory", request, pb.HistoryResponse))
+
+    def _site(self, name: str | None) -> Site:
+        if not self._sites:
+            raise ValueError('only a client with a name can push: Client(address, name="site-a")')
+        if name is None and len(self._sites) == 1:
+            name = self.names[0]
+        if name not in self._sites:
+            raise ValueError(f"expected name= to be one of this client's names, got {name!r}")
+        return self._sites[name]
+
+    def _round_for(self, tensors: Tensors) -> int:
+        """Fixed before the first attempt, so that a later one cannot count in another round."""
+        if isinstance(tensors, Model):
+            self._session.adopt(tensors.run_id)
+            return tensors.version + 1
+        status = self._session.status()
+        self._session.adopt(status.run_id)
+        return int(status.open_round or status.version + 1)

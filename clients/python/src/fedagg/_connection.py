@@ -1,0 +1,164 @@
+"""Calls to the daemon, and trying them again.
+
+Trying again is always safe: the daemon counts an update or a report once, and the other calls change nothing.
+What takes care is when to stop. Patience runs from the last attempt that made progress, so a long wait or
+transfer earns a full allowance when it breaks, and a link that always breaks at the same byte earns none.
+"""
+
+import contextlib
+import logging
+import random
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import grpc
+
+from ._errors import Error, Refused, Unavailable, WrongRun
+from ._wire import SERVICE, Message
+
+T = TypeVar("T")
+
+log = logging.getLogger("fedagg")
+
+_FIRST_BACKOFF = 0.05  # seconds, like the next three
+_LONGEST_BACKOFF = 4.0
+_QUIET_TROUBLE = 3.0  # trouble that passes sooner is not worth a warning
+_LONGEST_IDLE = 2.0  # after which a relay may have dropped the connection unseen
+
+_CHANNEL_OPTIONS = [
+    ("grpc.use_local_subchannel_pool", 1),  # or a new channel would take over the old one's connection
+    ("grpc.keepalive_time_ms", 20_000),
+    ("grpc.keepalive_timeout_ms", 60_000),
+    ("grpc.http2.max_pings_without_data", 0),
+    ("grpc.max_reconnect_backoff_ms", 1_000),
+    ("grpc.enable_retries", 0),  # they would keep a copy of what is sent
+]
+_LOOPBACK = ("127.", "localhost:", "[::1]:")
+_PASSING = {grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED, grpc.StatusCode.CANCELLED}
+_BROKEN_STREAM = {grpc.StatusCode.INTERNAL, grpc.StatusCode.UNKNOWN}
+
+_jitter = random.SystemRandom()  # the user's seed must neither govern it nor be disturbed by it
+
+
+class Interrupted(Exception):
+    """An attempt failed in a way that the next may not."""
+
+
+class Attempt:
+    """Sets `progressed` if it gets further than those before it."""
+
+    progressed = False
+
+
+def refusal(message: str, reason: str, **details: Any) -> Refused:
+    if reason != "wrong_run":
+        return Refused(message, reason, **details)
+    advice = "check the address, or to join the new run, make a new Client with an empty state_dir or none"
+    return WrongRun(f"{message}; {advice}", reason, **details)
+
+
+def _translate(error: Any) -> Exception:
+    reason = dict(error.trailing_metadata() or ()).get("fedagg-reason")
+    if error.code() in _PASSING or (error.code() in _BROKEN_STREAM and not reason):
+        return Interrupted(error.details())
+    return refusal(error.details(), reason or error.code().name.lower())
+
+
+class Connection:
+    """Any number of threads may call through it. `patience` is in seconds, or None for no end."""
+
+    def __init__(self, address: str, patience: float | None) -> None:
+        self.address = address
+        self._patience = float("inf") if patience is None else patience
+        self._lock = threading.Lock()
+        self._closed = threading.Event()
+        self._channel: grpc.Channel | None = None
+        self._calls = 0
+        self._trusted_until = 0.0
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed.set()
+            if self._channel:
+                self._channel.close()
+
+    @contextlib.contextmanager
+    def call(self, method: str, request: bytes | Iterator[bytes]) -> Iterator[Iterator[bytes]]:
+        """One attempt, with messages as bytes. Leave the block once the answer has come, or by raising."""
+        path = f"/{SERVICE}/{method}"
+        call: Any = None
+        trusted_for = 0.0
+        channel = self._take_channel()
+        try:
+            if isinstance(request, bytes):
+                call = channel.unary_stream(path)(request)
+            else:
+                call = channel.stream_stream(path)(request)
+            yield call
+            # Cancelling every answered call would look like a flood of resets.
+            with contextlib.suppress(grpc.RpcError):
+                next(call, None)
+            trusted_for = _LONGEST_IDLE
+        except grpc.RpcError as error:
+            raise _translate(error) from None
+        finally:
+            if call is not None:
+                call.cancel()
+            with self._lock:
+                self._calls -= 1
+                self._trusted_until = time.monotonic() + trusted_for
+
+    def ask(self, method: str, request: Message, response_type: Any) -> list[Message]:
+        """All the responses to a call that has no need to resume."""
+
+        def attempt(_: Attempt) -> list[Message]:
+            with self.call(method, request.SerializeToString()) as responses:
+                return [response_type.FromString(response) for response in responses]
+
+        return self.persist(attempt)
+
+    def persist(self, work: Callable[[Attempt], T]) -> T:
+        """Calls `work` until it returns, fails for good, or has used up the patience."""
+        since, backoff, warned = time.monotonic(), _FIRST_BACKOFF, False
+        while True:
+            attempt = Attempt()
+            try:
+                return work(attempt)
+            except (Interrupted, Refused) as error:
+                if isinstance(error, Refused) and error.retry_after is None:
+                    raise
+                trouble = error
+            if attempt.progressed:
+                since, backoff, warned = time.monotonic(), _FIRST_BACKOFF, False
+            spent = time.monotonic() - since
+            hint = getattr(trouble, "retry_after", 0.0)
+            if spent + hint >= self._patience:
+                raise self._give_up(trouble)
+            if spent >= _QUIET_TROUBLE and not warned:
+                log.warning("fedagg: still trying %s: %s", self.address, trouble)
+                warned = True
+            self._closed.wait(min(hint + backoff * _jitter.uniform(0.5, 1), self._patience - spent))
+            backoff = min(2 * backoff, _LONGEST_BACKOFF)
+
+    def _give_up(self, trouble: Exception) -> Error:
+        if isinstance(trouble, Refused):
+            return trouble
+        return Unavailable(
+            f"gave up on {self.address} after {self._patience:g} s without progress: {trouble}; check that "
+            "`fedagg serve` has this address as its --listen, or give the Client more patience"
+        )
+
+    def _take_channel(self) -> grpc.Channel:
+        with self._lock:
+            if self._closed.is_set():
+                raise Error("this Client is closed")
+            if self._channel and self._calls == 0 and time.monotonic() >= self._trusted_until:
+                self._channel.close()
+                self._channel = None
+            if self._channel is None:
+                use_proxy = ("grpc.enable_http_proxy", int(not self.address.startswith(_LOOPBACK)))
+                self._channel = grpc.insecure_channel(self.address, [*_CHANNEL_OPTIONS, use_proxy])
+            self._calls += 1
+            return self._channel

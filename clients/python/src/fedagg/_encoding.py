@@ -1,0 +1,163 @@
+"""From the user's tensors to a header's rows and a payload. A row needs only a tensor's type and shape, so no
+value is read, converted or compressed until its turn in the stream comes."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Protocol
+
+import numpy as np
+
+from . import _torch
+from ._compression import (
+    BLOCK,
+    NARROW_TYPES,
+    Compression,
+    TopK,
+    has_feedback,
+    is_statistic,
+    take_blocks,
+    take_largest,
+)
+from ._sparse import Sparse
+from ._tensors import Array, DType, code_of, dense, describe, dtype_of, is_float, pieces_of, slabs
+from ._wire import Buffer, Message, pb
+
+_F32, _F64 = np.dtype(np.float32), np.dtype(np.float64)
+
+
+@dataclass(frozen=True)
+class Part:
+    """One tensor of a payload."""
+
+    description: Message
+    width: int  # of a value, in bytes
+    pieces: Callable[[], Iterator[Buffer]]
+
+
+class Payload:
+    """Tensors with the widest types first, which keeps them aligned in the daemon with no padding."""
+
+    def __init__(self, parts: list[Part]) -> None:
+        self._parts = sorted(parts, key=lambda part: -part.width)
+        self.descriptions = [part.description for part in self._parts]
+
+    def pieces(self) -> Iterator[Buffer]:
+        for part in self._parts:
+            yield from part.pieces()
+
+
+class Residuals(Protocol):
+    def load(self, name: str) -> Array | None: ...
+    def save(self, name: str, residual: Array) -> None: ...
+
+
+def exact_part(name: str, value: Any) -> Part:
+    tensor = dense(value)
+    dtype = dtype_of(name, tensor)
+    return Part(describe(name, dtype, tensor.shape), dtype.itemsize, partial(pieces_of, tensor, dtype))
+
+
+def _narrowed(name: str, tensor: Any, dtype: DType) -> Iterator[Buffer]:
+    pieces = pieces_of(tensor, dtype)
+    while True:
+        try:
+            with np.errstate(over="raise"):
+                piece = next(pieces, None)
+        except FloatingPointError:
+            raise ValueError(f'tensor {name!r} has a value too large for {dtype}; try "bf16"') from None
+        if piece is None:
+            return
+        yield piece
+
+
+def _index_type(least: int, greatest: int) -> DType:
+    return np.dtype(np.int32 if least >= 0 and greatest < 2**31 else np.int64)
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """`base` is what to subtract to get a delta, or None if the tensors are deltas already."""
+
+    compression: Compression
+    base: Mapping[str, Array] | None
+    residuals: Residuals
+
+    def encode(self, name: str, value: Any) -> Part:
+        if not isinstance(name, str):
+            raise TypeError(f"expected a tensor's name to be a str, got {name!r}")
+        if _torch.is_sparse(value):
+            value = Sparse(*_torch.sparse_entries(value), value.shape)
+        if isinstance(value, Sparse):
+            return self._sparse(name, value)
+        tensor = dense(value)
+        if has_feedback(self.compression) and self._may_be_lossy(name, tensor):
+            return self._lossy(name, tensor)
+        dtype, pieces = self._values(name, tensor)
+        return Part(describe(name, dtype, tensor.shape), dtype.itemsize, pieces)
+
+    def _values(self, name: str, tensor: Any) -> tuple[DType, Callable[[], Iterator[Buffer]]]:
+        dtype = dtype_of(name, tensor)
+        narrow = NARROW_TYPES.get(self.compression)
+        if narrow is not None and is_float(dtype) and narrow.itemsize < dtype.itemsize:
+            return narrow, partial(_narrowed, name, tensor, narrow)
+        return dtype, partial(pieces_of, tensor, dtype)
+
+    def _sparse(self, name: str, sparse: Sparse) -> Part:
+        dtype, values = self._values(name, sparse.values)
+        index_type = _index_type(sparse.indices.min(initial=0), sparse.indices.max(initial=0))
+
+        def pieces() -> Iterator[Buffer]:
+            yield from pieces_of(sparse.indices, index_type)
+            yield from values()
+
+        layout = {
+            "layout": pb.ROWS if sparse.values.ndim > 1 else pb.SPARSE,
+            "index_dtype": code_of(index_type),
+            "entries": len(sparse.indices),
+        }
+        return Part(describe(name, dtype, sparse.shape, **layout), dtype.itemsize, pieces)
+
+    def _may_be_lossy(self, name: str, tensor: Any) -> bool:
+        """A tensor that does not fit the model goes as it is, and the daemon's refusal says what is wrong."""
+        fits = self.base is None or (name in self.base and self.base[name].shape == tuple(tensor.shape))
+        return fits and is_float(dtype_of(name, tensor)) and 0 not in tensor.shape and not is_statistic(name)
+
+    def _lossy(self, name: str, tensor: Any) -> Part:
+        dtype = _F64 if dtype_of(name, tensor) == _F64 else _F32
+        size = math.prod(tensor.shape)
+        take: Callable[[Array], tuple[Array, Array]]
+        if isinstance(self.compression, TopK):
+            entries = self.compression.entries(size)
+            take = partial(take_largest, count=entries)
+            key_type, value_type = _index_type(0, size - 1), dtype
+            layout = {"layout": pb.SPARSE, "index_dtype": code_of(key_type), "entries": entries}
+        else:
+            take = take_blocks
+            key_type, value_type = _F32, np.dtype(np.int8)
+            layout = {"layout": pb.BLOCKS, "block": BLOCK}
+
+        def pieces() -> Iterator[Buffer]:
+            delta = self._delta(name, tensor, dtype)
+            keys, values = take(delta)
+            self.residuals.save(name, delta)
+            yield from pieces_of(keys, key_type)
+            yield from pieces_of(values, value_type)
+
+        return Part(describe(name, value_type, tensor.shape, **layout), value_type.itemsize, pieces)
+
+    def _delta(self, name: str, tensor: Any, dtype: DType) -> Array:
+        """This round's change, plus what earlier rounds left unsent."""
+        size = math.prod(tensor.shape)
+        delta = self.residuals.load(name)
+        delta = (
+            np.zeros(size, dtype) if delta is None or delta.size != size else delta.astype(dtype, copy=False)
+        )
+        base = None if self.base is None else self.base[name].reshape(-1)
+        start = 0
+        for slab in slabs(tensor, dtype):
+            span = slice(start, start + slab.size)
+            delta[span] += slab if base is None else slab - base[span].astype(dtype, copy=False)
+            start = span.stop
+        return delta

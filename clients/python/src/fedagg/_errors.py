@@ -1,0 +1,55 @@
+"""What can go wrong."""
+
+
+class Error(Exception):
+    """The base of this package's exceptions."""
+
+
+class Refused(Error):
+    """The daemon turned a request down.
+
+    `reason` is a stable code such as "shape_mismatch", and `tensor` names the tensor at fault. `retry_after`
+    is in seconds, or None if the same request cannot succeed later.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        reason: str = "",
+        tensor: str | None = None,
+        open_round: int | None = None,
+        retry_after: float | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.reason = reason
+        self.tensor = tensor
+        self.open_round = open_round
+        self.retry_after = retry_after
+
+
+class WrongRun(Refused):
+    """The daemon serves another run than the one that this client joined."""
+
+
+class Unavailable(Error):
+    """The daemon stayed out of reach for the whole of the client's `patience`."""
+
+
+class BaseMismatch(Error):
+    """This site's base model is not the one that the run was started with."""
+
+
+class ModelMismatch(Error, ValueError):
+    """The model does not fit what it was to be loaded into."""
+
+
+class StateError(Error):
+    """The client's own state cannot be read or written."""
+
+
+class ServerError(Error):
+    """`Server` could not start the daemon."""
+
+
+class UpdateWarning(UserWarning):
+    """An update came too late or was not needed. The run goes on."""

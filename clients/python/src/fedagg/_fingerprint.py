@@ -1,0 +1,36 @@
+"""Telling whether two sites have loaded the same base model."""
+
+import json
+import warnings
+from collections.abc import Mapping
+
+import xxhash
+
+from ._errors import BaseMismatch
+from ._tensors import TYPE_NAMES, Tensors, dense, dtype_of, named, pieces_of
+
+METADATA_KEY = "base_fingerprint"
+
+
+def fingerprint(tensors: Tensors) -> str:
+    """A digest of the names, types, shapes and values. Their order, library and device make no difference."""
+    hasher = xxhash.xxh3_128()
+    for name, value in sorted(named(tensors).items()):
+        tensor = dense(value)
+        dtype = dtype_of(name, tensor)
+        hasher.update(json.dumps([name, TYPE_NAMES[dtype], list(tensor.shape)]).encode())
+        for piece in pieces_of(tensor, dtype):
+            hasher.update(piece)
+    return hasher.hexdigest()
+
+
+def check_base(ours: str, metadata: Mapping[str, str]) -> None:
+    theirs = metadata.get(METADATA_KEY)
+    if theirs is None:
+        message = f"the base model cannot be checked: the run's model has no {METADATA_KEY!r} in its metadata"
+        warnings.warn(message, stacklevel=2)
+    elif theirs != ours:
+        raise BaseMismatch(
+            f"this site's base model has the fingerprint {ours}, but the run was started with {theirs}; "
+            "load the same checkpoint, at the same revision and in the same type"
+        )

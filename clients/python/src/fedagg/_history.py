@@ -1,0 +1,123 @@
+"""What has happened in a run."""
+
+import csv
+import dataclasses
+import inspect
+import io
+import json
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+from ._wire import Message
+
+T = TypeVar("T")
+
+
+def from_message(kind: type[T], message: Message, **given: Any) -> T:
+    """A dataclass with the message's fields of the same names, but for those given."""
+    for name in inspect.get_annotations(kind).keys() - given.keys():
+        value = getattr(message, name)
+        if hasattr(value, "items"):
+            value = dict(sorted(value.items()))
+        elif hasattr(value, "extend"):
+            value = list(value)
+        given[name] = value
+    return kind(**given)
+
+
+@dataclass(frozen=True)
+class RoundSummary:
+    """A published round. Each training metric is averaged by weight over the clients that sent it."""
+
+    round: int
+    accepted: int
+    abstained: int
+    weight: float
+    metrics: dict[str, float]
+    seconds: float
+    payload_bytes: int
+    timed_out: bool
+    missing: list[str]  # the first few of `missing_count`
+    missing_count: int
+
+
+@dataclass(frozen=True)
+class EvaluationSummary:
+    """A concluded evaluation of one version."""
+
+    version: int
+    clients: int
+    weight: float
+    metrics: dict[str, float]
+    timed_out: bool
+    best: bool  # when it concluded, by --keep-best
+
+
+@dataclass(frozen=True)
+class ClientRecord:
+    """One client's update that went into a version, or its evaluation of that version."""
+
+    kind: Literal["trained", "evaluated"]
+    version: int
+    client: str
+    weight: float
+    metrics: dict[str, float]
+    payload_bytes: int
+
+
+@dataclass(frozen=True)
+class History:
+    """`clients` is empty unless it was asked for."""
+
+    rounds: list[RoundSummary]
+    evaluations: list[EvaluationSummary]
+    clients: list[ClientRecord]
+
+    def to_json(self, path: str | os.PathLike[str] | None = None) -> str:
+        """Returns the text, and writes it to `path` if one is given."""
+        return _written(json.dumps(dataclasses.asdict(self), indent=2) + "\n", path)
+
+    def to_csv(self, path: str | os.PathLike[str] | None = None) -> str:
+        """One table: a row for each record, and a column for each metric. Otherwise as `to_json`."""
+        rows = [
+            *(_row("round", of.round, of, clients=of.accepted) for of in self.rounds),
+            *(_row("evaluation", of.version, of, clients=of.clients) for of in self.evaluations),
+            *(_row(of.kind, of.version, of, client=of.client) for of in self.clients),
+        ]
+        columns = ["kind", "version", "client", "clients", "weight", "payload_bytes"]
+        columns += sorted({column for row in rows for column in row} - set(columns))
+        text = io.StringIO()
+        writer = csv.DictWriter(text, columns, lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(rows)
+        return _written(text.getvalue(), path)
+
+
+def _row(
+    kind: str, version: int, record: RoundSummary | EvaluationSummary | ClientRecord, **more: object
+) -> dict[str, object]:
+    row = {"kind": kind, "version": version, "weight": record.weight, **more}
+    row["payload_bytes"] = getattr(record, "payload_bytes", None)
+    return row | {f"metrics.{name}": value for name, value in record.metrics.items()}
+
+
+def _written(text: str, path: str | os.PathLike[str] | None) -> str:
+    if path is not None:
+        Path(path).write_text(text, encoding="utf-8")
+    return text
+
+
+def read_history(responses: Iterable[Message]) -> History:
+    history = History([], [], [])
+    for response in responses:
+        kind = response.WhichOneof("row")
+        if kind == "round":
+            history.rounds.append(from_message(RoundSummary, response.round))
+        elif kind == "evaluation":
+            history.evaluations.append(from_message(EvaluationSummary, response.evaluation))
+        elif kind in ("trained", "evaluated"):
+            history.clients.append(from_message(ClientRecord, getattr(response, kind), kind=kind))
+    return history

@@ -1,0 +1,71 @@
+"""The daemon's answers, as plain data."""
+
+from dataclasses import dataclass, field
+
+from ._history import EvaluationSummary, RoundSummary, from_message
+from ._wire import Message
+
+
+@dataclass(frozen=True)
+class Cost:
+    """What a call cost the daemon: seconds by phase, such as "Push::Receive", and bytes by kind."""
+
+    seconds: dict[str, float] = field(default_factory=dict)
+    bytes: dict[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """What became of an update. If it was not `accepted`, `reason` is the refusal's code."""
+
+    accepted: bool
+    reason: str | None
+    run_id: str
+    round: int
+    client: str
+    weight: float
+    position: int = 0  # 1 for the round's first accepted update
+    repeated: bool = False  # it had been counted before, and was not counted again
+    payload_bytes: int = 0
+    digest: bytes = b""
+    cost: Cost = field(default_factory=Cost)
+
+
+@dataclass(frozen=True)
+class Status:
+    """The run as it stands."""
+
+    run_id: str
+    state: str  # "empty", "open", "publishing" or "finished"
+    version: int  # the newest published
+    open_round: int  # 0 if there is none
+    rounds: int  # 0 if the run has no end
+    accepted: int
+    clients_per_round: int
+    min_clients: int
+    round_timeout_seconds: float
+    round_seconds: float
+    awaited: list[str]  # the first few of `awaited_count`
+    awaited_count: int
+    tensors: int
+    model_bytes: int
+    history: list[RoundSummary]  # the last 100
+    evaluations: list[EvaluationSummary]  # the last 100
+    evaluating: list[int]
+    best_version: int | None
+    stopped_early: bool
+    server_version: str
+
+
+def read_receipt(message: Message) -> Receipt:
+    return from_message(Receipt, message, accepted=True, reason=None, cost=from_message(Cost, message.cost))
+
+
+def read_status(message: Message) -> Status:
+    return from_message(
+        Status,
+        message,
+        history=[from_message(RoundSummary, summary) for summary in message.history],
+        evaluations=[from_message(EvaluationSummary, summary) for summary in message.evaluations],
+        best_version=message.best_version if message.HasField("best_version") else None,
+    )

@@ -1,0 +1,99 @@
+"""The loop behind `Client.rounds`.
+
+Names take turns to ask the daemon for something to do, with one call open at a time however many they are.
+Only when none has anything does one of them wait: whatever gives the others work gives it work too.
+"""
+
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import SupportsFloat, TypeAlias
+
+from ._compression import Compression
+from ._errors import Refused
+from ._model import Snapshot
+from ._session import Session
+from ._site import Site, number, numbers
+from ._task import EvaluationTask, Task
+from ._wire import Message, pb
+
+Evaluate: TypeAlias = Callable[[EvaluationTask], tuple[SupportsFloat, Mapping[str, SupportsFloat]]]
+
+
+class Rounds:
+    def __init__(
+        self, session: Session, sites: Sequence[Site], compression: Compression, evaluate: Evaluate | None
+    ) -> None:
+        self._session = session
+        self._turns = deque(sites)
+        self._compression = compression
+        self._evaluate = evaluate
+
+    def __iter__(self) -> Iterator[Task]:
+        self._session.check_base()
+        for site in self._turns:
+            site.recover()
+        while self._turns:
+            site, response = self._next_answer()
+            kind = response.WhichOneof("answer")
+            if kind == "task":
+                yield from self._train(site, response.task)
+                self._turns.rotate(-1)
+            elif kind == "evaluate":
+                self._report(site, response.evaluate)
+            elif kind == "resend":
+                site.resend(response.resend.round)
+            elif kind == "finished":
+                site.settle(before=response.finished.version + 1)
+                self._turns.popleft()
+
+    def _next_answer(self) -> tuple[Site, Message]:
+        """Leaves the name that it is for at the front of the turns."""
+        turns = self._turns
+        while True:
+            for _ in range(len(turns) if len(turns) > 1 else 0):
+                if response := self._ask(turns[0], wait=False):
+                    return turns[0], response
+                turns.rotate(-1)
+            # Only a name that has pushed would hear that a restart has lost the round's updates.
+            turns.rotate(-turns.index(max(turns, key=Site.pushed_round)))
+            if response := self._ask(turns[0], wait=True):
+                return turns[0], response
+
+    def _ask(self, site: Site, *, wait: bool) -> Message | None:
+        request = pb.WaitRequest(
+            client=site.name,
+            after_round=site.given_round,
+            pushed_round=site.pushed_round(),
+            evaluates=self._evaluate is not None,
+            no_wait=not wait,
+        )
+        return self._session.wait(request)
+
+    def _fetch(self, version: int) -> Snapshot | None:
+        """None if the run has moved on so far that the version is no longer kept."""
+        try:
+            return self._session.hold(version)
+        except Refused as refused:
+            if refused.reason != "not_found":
+                raise
+            return None
+
+    def _train(self, site: Site, message: Message) -> Iterator[Task]:
+        site.settle(before=message.round)
+        snapshot = self._fetch(message.base_version)
+        site.given_round = message.round
+        if snapshot:
+            yield Task(site, message, snapshot, self._compression)
+
+    def _report(self, site: Site, message: Message) -> None:
+        request = pb.ReportRequest(client=site.name, run_id=message.run_id, version=message.base_version)
+        if self._evaluate and (snapshot := self._fetch(message.base_version)):
+            result = self._evaluate(EvaluationTask(site, message, snapshot))
+            if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
+                raise TypeError(
+                    f'expected `evaluate` to return (weight, metrics), as in (100, {{"accuracy": 0.9}}), '
+                    f"got {result!r}"
+                )
+            request.weight = number(result[0])
+            request.metrics.update(numbers(result[1]))
+        self._session.connection.ask("Report", request, pb.ReportResponse)

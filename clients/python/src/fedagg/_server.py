@@ -1,0 +1,136 @@
+"""The daemon as a child process, for notebooks, simulations and tests."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import weakref
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from . import _safetensors
+from ._errors import ServerError
+from ._tensors import Tensors, named
+
+_READY = re.compile(r"fedagg: serving gRPC on (\S+)(?: and HTTP on (\S+))?")
+_DEFAULTS = {"listen": "127.0.0.1:0", "http": "127.0.0.1:0", "clients_per_round": 1}
+
+
+def _find_daemon(binary: str | os.PathLike[str] | None) -> str:
+    wanted = os.fspath(binary or os.environ.get("FEDAGG_BINARY") or "fedagg")
+    found = shutil.which(wanted)
+    if found is None:
+        raise ServerError(
+            f"cannot find the daemon {wanted!r}: build it with scripts/build, then put build/fedagg on PATH, "
+            "or give its path in FEDAGG_BINARY or as binary="
+        )
+    return found
+
+
+def _spell(value: object) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _flags(options: Mapping[str, Any]) -> Iterator[str]:
+    for key, value in options.items():
+        if key == "config":
+            yield from (f"--set={name}={_spell(setting)}" for name, setting in (value or {}).items())
+        elif value is not None:
+            values = value if isinstance(value, list | tuple | set) else [value]
+            yield from (f"--{key.replace('_', '-')}={_spell(each)}" for each in values)
+
+
+class _Child:
+    """The daemon under its guardian, and the folder for its files."""
+
+    def __init__(self) -> None:
+        self.scratch = Path(tempfile.mkdtemp(prefix="fedagg-"))
+        self._owner = os.getpid()
+        self._process: subprocess.Popen[str] | None = None
+        self._last_log = ""
+
+    def start(self, command: list[str]) -> re.Match[str] | None:
+        """The line that says where it listens, or None if it has exited."""
+        guardian = [sys.executable, "-I", "-S", str(Path(__file__).with_name("_guardian.py"))]
+        with (self.scratch / "log").open("w") as log:
+            self._process = subprocess.Popen(
+                [*guardian, str(self._owner), str(self.scratch), *command],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                text=True,
+                start_new_session=True,  # interrupting a notebook's cell must not end the run
+            )
+        return next(filter(None, map(_READY.match, self._process.stdout or ())), None)
+
+    def log(self) -> str:
+        try:
+            return (self.scratch / "log").read_text(errors="replace")
+        except FileNotFoundError:
+            return self._last_log
+
+    def stop(self) -> None:
+        if os.getpid() != self._owner:  # a forked worker is exiting
+            return
+        if self._process:
+            self._process.terminate()
+            self._process.communicate()
+        self._last_log = self.log()
+        shutil.rmtree(self.scratch, ignore_errors=True)
+
+
+class Server:
+    """Runs `fedagg serve` on free loopback ports, until `close` or the end of a `with` or of this process.
+
+    `model` is a file's path, or tensors, or None to wait for `Client.init`. With no `state_dir`, the run is
+    kept in a fresh folder that is removed at the end. Options are serve's flags with underscores, as in
+    `rounds=3` and `freeze=["encoder.*"]`, and `config` is a dict for --set. The daemon is `binary`, or
+    $FEDAGG_BINARY, or else found on PATH.
+    """
+
+    def __init__(
+        self,
+        model: Tensors | str | os.PathLike[str] | None = None,
+        *,
+        state_dir: str | os.PathLike[str] | None = None,
+        binary: str | os.PathLike[str] | None = None,
+        **options: Any,
+    ) -> None:
+        daemon = _find_daemon(binary)
+        self._child = _Child()
+        self._stop = weakref.finalize(self, self._child.stop)
+        self.state_dir = self._child.scratch / "state" if state_dir is None else Path(state_dir)
+        try:
+            if model is not None and not isinstance(model, str | os.PathLike):
+                tensors, model = named(model), self._child.scratch / "init.safetensors"
+                _safetensors.save(model, tensors, {})
+            flags = _flags({**_DEFAULTS, "model": model, "state_dir": self.state_dir, **options})
+            ready = self._child.start([daemon, "serve", *flags])
+        except BaseException:
+            self.close()
+            raise
+        if ready is None:
+            self.close()
+            raise ServerError(f"the daemon did not start:\n{self.log.strip()}")
+        self.address: str = ready[1]
+        self.http_address: str | None = ready[2]
+
+    def __enter__(self) -> "Server":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<Server at {self.address}, with its run in {self.state_dir}>"
+
+    @property
+    def log(self) -> str:
+        """All that the daemon has logged."""
+        return self._child.log()
+
+    def close(self) -> None:
+        self._stop()

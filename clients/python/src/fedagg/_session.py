@@ -1,0 +1,101 @@
+"""What all of a client's names share: the connection, the run that was joined, and the versions held."""
+
+import itertools
+import threading
+from collections.abc import Iterable
+
+from . import _download
+from ._connection import Attempt, Connection, Interrupted
+from ._fingerprint import check_base
+from ._model import Snapshot
+from ._progress import Progress
+from ._store import Store
+from ._wire import Message, pb
+
+
+class Session:
+    def __init__(
+        self, connection: Connection, store: Store, *, base: str | None, progress: bool | None, names: int
+    ) -> None:
+        self.connection = connection
+        self.store = store
+        self.base = base
+        self.has_many_names = names > 1
+        self.run_id = store.run_id()  # empty until the daemon has named one
+        self._shows_progress = progress
+        self._is_base_checked = base is None
+        self._held: list[Snapshot] = []  # the last used last
+        self._holding = threading.Lock()
+
+    def close(self) -> None:
+        self.connection.close()
+        self.store.close()
+        self._held = []
+
+    def progress(self, label: str) -> Progress:
+        return Progress(label, self._shows_progress)
+
+    def adopt(self, run_id: str) -> None:
+        """Every later request names this run, so that the daemon refuses it if it serves another."""
+        if run_id and not self.run_id:
+            self.store.set_run_id(run_id)
+            self.run_id = run_id
+
+    def check_base(self) -> None:
+        if self.base and not self._is_base_checked:
+            check_base(self.base, self.outline().metadata)
+            self._is_base_checked = True
+
+    def status(self) -> Message:
+        return self.connection.ask("GetStatus", pb.StatusRequest(), pb.Status)[0]
+
+    def wait(self, request: Message) -> Message | None:
+        """The daemon's answer, or None if it has none yet and either the request says not to wait or the wait
+        was broken off. After a break, the question may have changed."""
+        attempts = itertools.count()
+
+        def work(attempt: Attempt) -> Message | None:
+            request.run_id = self.run_id
+            request.no_wait |= next(attempts) > 0
+            with self.connection.call("Wait", request.SerializeToString()) as responses:
+                for response in map(pb.WaitResponse.FromString, responses):
+                    kind = response.WhichOneof("answer")
+                    if kind not in ("heartbeat", None):
+                        self.adopt(getattr(response, kind).run_id)
+                        return response
+                    if request.no_wait:
+                        return None
+                    attempt.progressed = True
+                    progress.waiting(response.heartbeat)
+                raise Interrupted("the daemon ended the call without an answer")
+
+        with self.progress("waiting") as progress:
+            return self.connection.persist(work)
+
+    def pull(
+        self, version: int | None, tensors: Iterable[str] = (), since: Snapshot | None = None
+    ) -> Snapshot:
+        return self._fetch(pb.PullRequest(version=version, tensors=tensors), since)
+
+    def outline(self) -> Snapshot:
+        """The metadata, and which tensors are frozen or local. It may have no arrays."""
+        return self._held[-1] if self._held else self._fetch(pb.PullRequest(header_only=True), None)
+
+    def hold(self, version: int) -> Snapshot:
+        """A version that stays here, for other names and for the next download to start from. Read-only."""
+        with self._holding:
+            found = next((held for held in self._held if held.version == version), None)
+            if found is None:
+                found = self.pull(version, since=self._held[-1] if self._held else None)
+            # Many names may each evaluate one version and train on another.
+            spare = [held for held in self._held if held is not found][-1:] if self.has_many_names else []
+            self._held = [*spare, found]
+            return found
+
+    def _fetch(self, request: Message, since: Snapshot | None) -> Snapshot:
+        request.run_id = self.run_id
+        label = f"pulling version {request.version}" if request.HasField("version") else "pulling"
+        with self.progress(label) as progress:
+            snapshot = _download.pull(self.connection, request, progress, since)
+        self.adopt(snapshot.run_id)
+        return snapshot

@@ -1,0 +1,222 @@
+"""What a client remembers: updates that may have to be sent again, residuals, and local tensors.
+
+It is an SQLite database, so that an update and the residuals that it leaves change together or not at all.
+With no `state_dir` the database has no name: it spills to disk beyond a small cache, takes one descriptor
+however many names there are, and vanishes with the process, even a killed one.
+"""
+
+import contextlib
+import os
+import sqlite3
+import threading
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from ._errors import StateError
+from ._tensors import Array, allocate, bytes_of, dense, describe, dtype_of, pieces_of
+from ._wire import Buffer, Message, gather, pb
+
+FORMAT = 1
+
+_SETTINGS = """
+    PRAGMA locking_mode = EXCLUSIVE;
+    PRAGMA page_size = 32768;
+    PRAGMA cache_size = -8192;
+    PRAGMA secure_delete = OFF;
+    PRAGMA foreign_keys = ON;
+"""
+_TABLES = (
+    "CREATE TABLE run (id TEXT NOT NULL)",
+    # `header` is a PushHeader.
+    """CREATE TABLE updates (
+        upload BLOB PRIMARY KEY, client TEXT NOT NULL, round INTEGER NOT NULL, acknowledged INTEGER NOT NULL,
+        header BLOB NOT NULL)""",
+    # An item with an `upload` stands or falls with that update. `description` is a Tensor.
+    """CREATE TABLE items (
+        id INTEGER PRIMARY KEY, client TEXT NOT NULL, kind TEXT NOT NULL, name TEXT NOT NULL,
+        upload BLOB REFERENCES updates ON DELETE CASCADE DEFERRABLE INITIALLY DEFERRED, description BLOB)""",
+    "CREATE TABLE pieces (item INTEGER NOT NULL REFERENCES items ON DELETE CASCADE, data BLOB NOT NULL)",
+    "CREATE INDEX updates_by_client ON updates (client)",
+    "CREATE INDEX items_by_name ON items (kind, client, name)",
+    "CREATE INDEX items_by_upload ON items (upload)",
+    "CREATE INDEX pieces_by_item ON pieces (item)",
+    f"PRAGMA user_version = {FORMAT}",
+)
+
+Kind: TypeAlias = Literal["payload", "residual", "local"]
+
+
+class Kept(NamedTuple):
+    upload: bytes
+    round: int
+    acknowledged: bool
+
+
+class Store:
+    """Any number of threads may use it."""
+
+    def __init__(self, directory: str | os.PathLike[str] | None) -> None:
+        self.durable = directory is not None
+        self._lock = threading.RLock()
+        path = "" if directory is None else os.fspath(Path(directory, "client.sqlite"))
+        self._place = path or "a temporary file (TMPDIR says where)"
+        with self._guard():
+            if directory is not None:
+                Path(directory).mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._db = sqlite3.connect(path, timeout=0, isolation_level=None, check_same_thread=False)
+        try:
+            self._prepare()
+        except BaseException:
+            self._db.close()
+            raise
+
+    def close(self) -> None:
+        with self._lock:
+            self._db.close()
+
+    @contextlib.contextmanager
+    def transaction(self) -> Iterator[None]:
+        """One within another is part of it."""
+        with self._guard():
+            if self._db.in_transaction:
+                yield
+                return
+            with self._db:
+                self._db.execute("BEGIN EXCLUSIVE")
+                yield
+
+    # ---- The run
+
+    def run_id(self) -> str:
+        return "".join(run_id for (run_id,) in self._query("SELECT id FROM run"))
+
+    def set_run_id(self, run_id: str) -> None:
+        self._query("INSERT INTO run SELECT ? WHERE NOT EXISTS (SELECT * FROM run)", run_id)
+
+    # ---- Updates
+
+    def updates(self, client: str) -> list[Kept]:
+        """The newest first."""
+        sql = "SELECT upload, round, acknowledged FROM updates WHERE client = ? ORDER BY rowid DESC"
+        return [Kept(*row) for row in self._query(sql, client)]
+
+    def add_update(self, header: Message, payload: Iterable[Buffer]) -> None:
+        """The header is stored last, so reading the payload may complete it."""
+        with self.transaction():
+            self._add_item(header.client, "payload", "", header.upload_id, None, payload)
+            row = header.upload_id, header.client, header.round, header.SerializeToString()
+            self._query("INSERT INTO updates VALUES (?, ?, ?, FALSE, ?)", *row)
+
+    def header(self, upload: bytes) -> Message:
+        ((header,),) = self._query("SELECT header FROM updates WHERE upload = ?", upload)
+        return pb.PushHeader.FromString(header)
+
+    def payload(self, upload: bytes) -> Iterator[bytes]:
+        ((item,),) = self._query("SELECT id FROM items WHERE upload = ? AND +kind = 'payload'", upload)
+        return self._pieces(item)
+
+    def acknowledge(self, header: Message) -> None:
+        """This is the update that counted in its round, so no other can."""
+        with self.transaction():
+            self._query("UPDATE updates SET acknowledged = TRUE WHERE upload = ?", header.upload_id)
+            others = "DELETE FROM updates WHERE client = ? AND round = ? AND upload != ?"
+            self._query(others, header.client, header.round, header.upload_id)
+
+    def discard(self, upload: bytes) -> None:
+        """Forgets an update, and the residuals that it would have left."""
+        self._query("DELETE FROM updates WHERE upload = ?", upload)
+
+    def retire(self, client: str, upload: bytes) -> None:
+        """Forgets an update, and makes the residuals that it left the client's."""
+        with self.transaction():
+            left = "SELECT id, name FROM items WHERE upload = ? AND +kind = 'residual'"
+            for item, name in self._query(left, upload):
+                self._remove_tensor(client, "residual", name)
+                self._query("UPDATE items SET upload = NULL WHERE id = ?", item)
+            self.discard(upload)
+
+    # ---- Tensors
+
+    def save_tensor(
+        self, client: str, kind: Kind, name: str, value: Any, upload: bytes | None = None
+    ) -> None:
+        """With an `upload`, it takes effect only when that update is retired."""
+        tensor = dense(value)
+        dtype = dtype_of(name, tensor)
+        description = describe(name, dtype, tensor.shape).SerializeToString()
+        with self.transaction():
+            if upload is None:
+                self._remove_tensor(client, kind, name)
+            self._add_item(client, kind, name, upload, description, pieces_of(tensor, dtype))
+
+    def load_tensor(self, client: str, kind: Kind, name: str) -> Array | None:
+        sql = (
+            "SELECT id, description FROM items WHERE kind = ? AND client = ? AND name = ? AND +upload IS NULL"
+        )
+        with self._guard():
+            for item, description in self._query(sql, kind, client, name):
+                array = allocate(pb.Tensor.FromString(description))
+                room = bytes_of(array)
+                for piece in self._pieces(item):
+                    room[: len(piece)] = piece
+                    room = room[len(piece) :]
+                return array
+        return None
+
+    def has_any(self, kind: Kind) -> bool:
+        return bool(self._query("SELECT id FROM items WHERE kind = ? LIMIT 1", kind))
+
+    # ---- SQLite
+
+    def _prepare(self) -> None:
+        with self._guard():
+            self._db.executescript(_SETTINGS)
+        with self.transaction():
+            ((found,),) = self._query("PRAGMA user_version")
+            if found not in (0, FORMAT):
+                raise StateError(
+                    f"{self._place} has format {found}, and this version of fedagg reads format {FORMAT}; "
+                    "upgrade the package, or use another state_dir"
+                )
+            for statement in _TABLES if found == 0 else ():
+                self._query(statement)
+
+    @contextlib.contextmanager
+    def _guard(self) -> Iterator[None]:
+        with self._lock:
+            try:
+                yield
+            except (sqlite3.Error, OSError) as error:
+                if "locked" in str(error):
+                    raise StateError(f"{self._place} is in use; give each Client its own state_dir") from None
+                raise StateError(f"cannot keep the client's state in {self._place}: {error}") from error
+
+    def _query(self, sql: str, *parameters: object) -> list[Any]:
+        """In these queries, a `+` before a column keeps SQLite from choosing that column's index."""
+        with self._guard():
+            return self._db.execute(sql, parameters).fetchall()
+
+    def _add_item(
+        self,
+        client: str,
+        kind: Kind,
+        name: str,
+        upload: bytes | None,
+        description: bytes | None,
+        pieces: Iterable[Buffer],
+    ) -> None:
+        row = client, kind, name, upload, description
+        item = self._db.execute("INSERT INTO items VALUES (NULL, ?, ?, ?, ?, ?)", row).lastrowid
+        for group in gather(pieces):
+            self._query(
+                "INSERT INTO pieces VALUES (?, ?)", item, group[0] if len(group) == 1 else b"".join(group)
+            )
+
+    def _remove_tensor(self, client: str, kind: Kind, name: str) -> None:
+        sql = "DELETE FROM items WHERE kind = ? AND client = ? AND name = ? AND +upload IS NULL"
+        self._query(sql, kind, client, name)
+
+    def _pieces(self, item: int) -> Iterator[bytes]:
+        for (piece,) in self._query("SELECT rowid FROM pieces WHERE item = ? ORDER BY rowid", item):
+            yield self._query("SELECT data FROM pieces WHERE rowid = ?", piece)[0][0]

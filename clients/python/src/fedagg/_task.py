@@ -1,0 +1,88 @@
+"""What `Client.rounds` gives its caller to do."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any, SupportsFloat
+
+from . import _loading
+from ._compression import Compression, check_compression
+from ._errors import Refused, UpdateWarning
+from ._model import Model, Snapshot
+from ._records import Receipt
+from ._site import ROUTINE_REASONS, Offer, Site, number, numbers
+from ._tensors import Tensors, aliases, named
+from ._wire import Message
+
+
+class EvaluationTask:
+    """A `version` of the `model`, for the client `name`. `config` holds what the operator has set."""
+
+    def __init__(self, site: Site, message: Message, snapshot: Snapshot) -> None:
+        self.name = site.name
+        self.version = snapshot.version
+        self.rounds: int = message.rounds  # in the whole run; 0 if it has no end
+        self.model = Model(snapshot, shared=True)
+        self.config: dict[str, Any] = {
+            key: getattr(setting, kind)
+            for key, setting in sorted(message.config.items())
+            if (kind := setting.WhichOneof("value"))
+        }
+        self._site = site
+        self._snapshot = snapshot
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} for {self.name!r} on version {self.version}>"
+
+    def load_into(self, target: Any, strict: bool = True) -> None:
+        """Copies the model into a torch module, or into a dict of tensors or arrays.
+
+        Local tensors are left alone, unless they cannot be this name's: after a restart with a `state_dir`,
+        and with many `names`, they are put back as this name last pushed them.
+
+        Raises ModelMismatch, having changed nothing, if a shape differs or (when `strict`) a name does.
+        """
+        snapshot = self._snapshot
+        arrays = {name: array for name, array in snapshot.arrays.items() if name not in snapshot.local}
+        arrays |= self._site.local_to_restore(snapshot)
+        _loading.load(arrays, target, optional=snapshot.local, strict=strict)
+
+
+class Task(EvaluationTask):
+    """Train on `model` for `round`, and `push` the result. To sit the round out, go on without pushing."""
+
+    def __init__(self, site: Site, message: Message, snapshot: Snapshot, compression: Compression) -> None:
+        super().__init__(site, message, snapshot)
+        self.round: int = message.round
+        self._compression = compression
+
+    def push(
+        self,
+        tensors: Tensors,
+        *,
+        weight: SupportsFloat,
+        metrics: Mapping[str, SupportsFloat] | None = None,
+        delta: bool = False,
+        compression: Compression = None,
+    ) -> Receipt:
+        """Sends this round's update, less its frozen and local tensors. They may be changed once it returns.
+
+        An update that is late or not needed gives an UpdateWarning, and a receipt with `accepted` false.
+        One that is wrong raises Refused, and another may then be pushed.
+        """
+        check_compression(compression)
+        values = named(tensors)
+        tied = aliases(values, self._snapshot.arrays)
+        values = {name: value for name, value in values.items() if name not in tied}
+        offer = Offer(
+            self.round, values, number(weight), numbers(metrics), delta, compression or self._compression
+        )
+        self._site.save_local(values, self._snapshot)
+        try:
+            return self._site.push(offer, self._snapshot, keep=True)
+        except Refused as refused:
+            if refused.reason not in ROUTINE_REASONS:
+                raise
+            warnings.warn(
+                f"the update from {self.name!r} did not count: {refused}", UpdateWarning, stacklevel=2
+            )
+            return Receipt(False, refused.reason, self._snapshot.run_id, self.round, self.name, offer.weight)
