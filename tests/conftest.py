@@ -14,6 +14,7 @@ def pytest_configure(config):
         "release: needs a build without sanitizers (memory figures, big models)",
     )
     config.addinivalue_line("markers", "threads: also runs under ThreadSanitizer")
+    config.addinivalue_line("markers", "ml: needs the packages of tests/requirements-ml.txt")
 
 
 def pytest_runtest_setup(item):
