@@ -23,6 +23,7 @@ from ._tensors import Tensors, named
 from ._wire import pb
 
 _LAST_ROUND = 2**63
+_NAMELESS = "(nameless)"  # for calls that want a name, but count nobody
 
 
 def _names(name: str | None, names: Iterable[str] | None) -> list[str]:
@@ -101,7 +102,7 @@ class Client:
         session = self._session
         payload = Payload([exact_part(name, value) for name, value in named(tensors).items()])
         header = pb.InitHeader(
-            client=next(iter(self.names), ""), tensors=payload.descriptions, metadata=metadata
+            client=next(iter(self.names), _NAMELESS), tensors=payload.descriptions, metadata=metadata
         )
         if session.base:
             header.metadata[METADATA_KEY] = session.base
@@ -182,7 +183,7 @@ class Client:
         # A name that takes no task for any round is never awaited, and hears only of the end.
         response = None
         while response is None:
-            response = self._session.wait(pb.WaitRequest(client="(observer)", after_round=_LAST_ROUND))
+            response = self._session.wait(pb.WaitRequest(client=_NAMELESS, after_round=_LAST_ROUND))
         return Model(self._session.hold(response.finished.version), shared=True)
 
     def best_model(self) -> Model:

@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 
 import grpc
 
-from ._errors import Error, Refused, Unavailable, WrongRun
+from ._errors import Closed, Error, Refused, Unavailable, WrongRun
 from ._wire import SERVICE, Message
 
 T = TypeVar("T")
@@ -153,7 +153,7 @@ class Connection:
     def _take_channel(self) -> grpc.Channel:
         with self._lock:
             if self._closed.is_set():
-                raise Error("this Client is closed")
+                raise Closed
             if self._channel and self._calls == 0 and time.monotonic() >= self._trusted_until:
                 self._channel.close()
                 self._channel = None

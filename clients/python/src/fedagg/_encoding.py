@@ -128,6 +128,7 @@ class Encoder:
         dtype = _F64 if dtype_of(name, tensor) == _F64 else _F32
         size = math.prod(tensor.shape)
         take: Callable[[Array], tuple[Array, Array]]
+        value_type: DType
         if isinstance(self.compression, TopK):
             entries = self.compression.entries(size)
             take = partial(take_largest, count=entries)

@@ -51,5 +51,12 @@ class ServerError(Error):
     """`Server` could not start the daemon."""
 
 
+class Closed(Error):
+    """The client was used after `close`."""
+
+    def __str__(self) -> str:
+        return "this Client is closed"
+
+
 class UpdateWarning(UserWarning):
     """An update came too late or was not needed. The run goes on."""

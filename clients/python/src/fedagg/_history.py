@@ -16,7 +16,7 @@ from ._wire import Message
 T = TypeVar("T")
 
 
-def from_message(kind: type[T], message: Message, **given: Any) -> T:
+def from_message(kind: type[T], message: Message, /, **given: Any) -> T:
     """A dataclass with the message's fields of the same names, but for those given."""
     for name in inspect.get_annotations(kind).keys() - given.keys():
         value = getattr(message, name)

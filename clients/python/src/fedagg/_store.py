@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from ._errors import StateError
+from ._errors import Closed, StateError
 from ._tensors import Array, allocate, bytes_of, dense, describe, dtype_of, pieces_of
 from ._wire import Buffer, Message, gather, pb
 
@@ -59,6 +59,7 @@ class Store:
     def __init__(self, directory: str | os.PathLike[str] | None) -> None:
         self.durable = directory is not None
         self._lock = threading.RLock()
+        self._closed = False
         path = "" if directory is None else os.fspath(Path(directory, "client.sqlite"))
         self._place = path or "a temporary file (TMPDIR says where)"
         with self._guard():
@@ -73,6 +74,7 @@ class Store:
 
     def close(self) -> None:
         with self._lock:
+            self._closed = True
             self._db.close()
 
     @contextlib.contextmanager
@@ -185,6 +187,8 @@ class Store:
     @contextlib.contextmanager
     def _guard(self) -> Iterator[None]:
         with self._lock:
+            if self._closed:
+                raise Closed
             try:
                 yield
             except (sqlite3.Error, OSError) as error:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Hashable, Iterator, Mapping
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias, cast
 
 import ml_dtypes
 import numpy as np
@@ -68,7 +68,7 @@ def dtype_of(name: str, tensor: Any) -> DType:
     if _torch.is_tensor(tensor):
         spelling = _torch.type_name(tensor)
     elif tensor.dtype in TYPE_NAMES:  # the usual case, and far quicker than asking for the name
-        return np.dtype(tensor.dtype)
+        return cast(DType, tensor.dtype)
     else:
         spelling = tensor.dtype.name
     if spelling not in _BY_NUMPY_NAME:

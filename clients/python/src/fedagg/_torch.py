@@ -31,13 +31,10 @@ def type_name(tensor: Any) -> str:
 
 def to_numpy(tensor: Any) -> NDArray[Any]:
     """Shares the tensor's memory if that is on the CPU."""
-    array: NDArray[Any]
-    if type_name(tensor) == "bfloat16":
-        bits = tensor.detach().resolve_neg().view(sys.modules["torch"].int16)
-        array = bits.numpy(force=True).view(ml_dtypes.bfloat16)
-    else:
-        array = tensor.numpy(force=True)
-    return array
+    if type_name(tensor) != "bfloat16":
+        return np.asarray(tensor.numpy(force=True))
+    bits = tensor.detach().resolve_neg().view(sys.modules["torch"].int16)
+    return np.asarray(bits.numpy(force=True).view(ml_dtypes.bfloat16))
 
 
 def from_numpy(array: NDArray[Any]) -> Any:
