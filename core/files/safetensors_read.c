@@ -9,6 +9,7 @@
 
 #include "core/checked.h"
 #include "core/files/foreign.h"
+#include "core/files/json_budget.h"
 #include "core/names.h"
 
 typedef struct {
@@ -192,6 +193,9 @@ static bool take_metadata(fa_model *model, json_t *header, fa_error *err)
 
 static json_t *parse_header(const char *text, size_t size, fa_error *err)
 {
+    if (!fa_json_check_budget(text, size, err)) {
+        return NULL;
+    }
     json_error_t problem;
     json_t *header = json_loadb(text, size, JSON_REJECT_DUPLICATES, &problem);
     if (json_is_object(header)) {

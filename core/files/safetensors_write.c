@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "core/checked.h"
+#include "core/files/json_budget.h"
 #include "core/fs.h"
 
 enum {
@@ -59,6 +60,9 @@ static bool write_padded(fa_draft *draft, const char *text, fa_error *err)
     if (padded > FA_SAFETENSORS_MAX_HEADER) {
         return fa_fail(err, FA_LIMIT_EXCEEDED,
                        "%s: its header would be over the 100 MB that safetensors allows", draft->path.text);
+    }
+    if (!fa_json_check_budget(text, length, err)) { /* or the file could not be read back */
+        return fa_fail_within(err, "%s", draft->path.text);
     }
     char spaces[DATA_ALIGNMENT];
     memset(spaces, ' ', sizeof spaces);

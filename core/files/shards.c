@@ -7,6 +7,7 @@
 
 #include "core/checked.h"
 #include "core/files/foreign.h"
+#include "core/files/json_budget.h"
 #include "core/files/mapping.h"
 #include "core/files/npz.h"
 #include "core/files/safetensors.h"
@@ -140,6 +141,9 @@ static bool read_index(fa_model *model, const json_t *index, const char *folder,
 
 bool fa_shards_read(fa_model *model, const void *index, size_t size, const char *index_path, fa_error *err)
 {
+    if (!fa_json_check_budget(index, size, err)) {
+        return false;
+    }
     size_t start = (size_t)((const char *)memchr(index, '{', size) - (const char *)index);
     json_error_t problem;
     json_t *parsed = json_loadb((const char *)index + start, size - start, JSON_REJECT_DUPLICATES, &problem);

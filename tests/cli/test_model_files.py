@@ -104,6 +104,24 @@ def test_shards_and_their_metadata(daemon, sharded, name):
     assert served.header.metadata["origin"] == "index"
 
 
+def test_an_index_that_was_saved_on_windows(daemon, sharded):
+    (sharded / INDEX).write_text((sharded / INDEX).read_text(), encoding="utf-8-sig", newline="\r\n")
+    assert_same(daemon(sharded).client.pull(), MODEL)
+
+
+@pytest.mark.parametrize("part", [b"{},", b"[0],", b'"\\"",'])
+def test_json_that_would_take_gigabytes_is_not_parsed(tmp_path, part):
+    text = b'{"a":[' + part * 8_000_000 + b"0]}"
+    for content in (struct.pack("<Q", len(text)) + text, text):  # as a header, and as an index
+        (tmp_path / "model").write_bytes(content)
+        assert "more parts than a model needs" in complaint_about(tmp_path / "model")
+
+
+def test_json_within_metadata_is_only_text(tmp_path):
+    save_model(tmp_path / "model", MODEL, {str(key): '"' + "{" * 1_000_000 for key in range(4)})
+    assert run_cli("plan", "--model", tmp_path / "model").returncode == 0
+
+
 def test_a_cache_snapshot_made_of_links(daemon, sharded, tmp_path):
     (tmp_path / "blobs").mkdir()
     for number, file in enumerate(list(sharded.iterdir())):
