@@ -14,8 +14,10 @@ int fa_command_serve(int argc, char **argv);
 int fa_command_push(int argc, char **argv);
 int fa_command_pull(int argc, char **argv);
 int fa_command_status(int argc, char **argv);
+int fa_command_history(int argc, char **argv);
 int fa_command_plan(int argc, char **argv);
 int fa_command_kernels(int argc, char **argv);
+int fa_command_verify(int argc, char **argv);
 
 /* Fills in `settings` from the command line. Returns whether the command should go on; if not, the help or an
  * error has been printed, and `status` is what to exit with:

@@ -12,9 +12,11 @@ static const command commands[] = {
     {"serve", fa_command_serve, "Run the daemon"},
     {"push", fa_command_push, "Send a model file as one client's update"},
     {"pull", fa_command_pull, "Fetch a version of the model"},
-    {"status", fa_command_status, "Show the open round, and the rounds so far"},
+    {"status", fa_command_status, "Show the open round, and the last few"},
+    {"history", fa_command_history, "Show every round and evaluation: a table, JSON or CSV"},
     {"plan", fa_command_plan, "Show the kernels, memory and disk that a model needs"},
     {"kernels", fa_command_kernels, "List the kernels, and those that this CPU selects"},
+    {"verify", fa_command_verify, "Check a state directory, changing nothing"},
 };
 
 static void print_overview(FILE *out)

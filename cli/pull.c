@@ -1,38 +1,79 @@
 #include <inttypes.h>
 #include <jansson.h>
-#include <libgen.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "cli/commands.h"
+#include "cli/destination.h"
 #include "cli/output.h"
 #include "cli/remote.h"
-#include "core/fs.h"
 #include "core/text.h"
 #include "server/config/units.h"
 
 typedef struct {
-    const char *file;
-    uint64_t version;
+    const char **names; /* with room for every argument */
+    size_t count;
+} name_list;
+
+typedef struct {
+    bool given;
+    uint64_t number;
+} wanted_version;
+
+typedef struct {
+    const char *file, *since;
+    wanted_version version;
+    bool best;
+    name_list tensors;
     fa_remote_settings remote;
 } pull_settings;
 
+typedef struct {
+    fa_model *model;
+    uint64_t fetched; /* bytes */
+} pulled;
+
 static bool read_version(const char *text, void *field, fa_error *err)
 {
-    *(uint64_t *)field = FA_NEWEST;
-    return strcmp(text, "latest") == 0 || fa_parse_count(text, field, err);
+    wanted_version *version = field;
+    *version = (wanted_version){true, FA_NEWEST};
+    return strcmp(text, "latest") == 0 || fa_parse_count(text, &version->number, err);
 }
+
+static bool read_tensor(const char *text, void *field, fa_error *err)
+{
+    name_list *list = field;
+    list->names[list->count++] = text;
+    return (*text && fa_text_is_plain(text)) ||
+           fa_fail(err, FA_INVALID, "expected a tensor's name, got '%.80s'", text);
+}
+
+#define FIELD(member) offsetof(pull_settings, member)
 
 // clang-format off
 static const fa_option options[] = {
-    {"version", FA_OPTION_CUSTOM, offsetof(pull_settings, version), "V|latest", .read = read_version,
-     .fallback = "latest",
+    {"version", FA_OPTION_CUSTOM, FIELD(version), "V|latest", .read = read_version, .implied = "latest",
      .help = "The version to fetch, where 0 is the initial model. One that is still to come is waited for."},
+    {"best", FA_OPTION_SWITCH, FIELD(best), .help = "Fetch the best version so far, by serve's --keep-best."},
+    {"tensor", FA_OPTION_CUSTOM, FIELD(tensors), "NAME", .read = read_tensor, .repeats = true,
+     .help = "Fetch only the tensors named."},
+    {"since", FA_OPTION_TEXT, FIELD(since), "OLD",
+     .help = "A file that was pulled earlier, which may be FILE itself. Fetch only the tensors that have "
+             "changed, and copy the rest from it."},
 };
 // clang-format on
+
+static bool check_options(void *context, fa_error *err)
+{
+    const pull_settings *settings = context;
+    if (settings->best && settings->version.given) {
+        return fa_fail(err, FA_INVALID, "--best and --version cannot be combined; choose one");
+    }
+    return !(settings->since && settings->tensors.count > 0) ||
+           fa_fail(err, FA_INVALID,
+                   "--since and --tensor cannot be combined, since the first gives a whole model");
+}
 
 static const fa_syntax syntax = {
     .command = "pull",
@@ -41,68 +82,91 @@ static const fa_syntax syntax = {
         "Fetch a version of the model, and save it as safetensors. FILE appears whole or not at all. Its "
         "metadata records the run and the version, from which `fedagg push` knows the round.",
     .examples = "  fedagg pull model.safetensors --server host:7070\n"
-                "  fedagg pull final.safetensors --version 20\n",
+                "  fedagg pull final.safetensors --version 20\n"
+                "  fedagg pull model.safetensors --since model.safetensors\n"
+                "  fedagg pull head.safetensors --best --tensor fc.weight --tensor fc.bias\n",
     .operand = "FILE",
-    .operand_field = offsetof(pull_settings, file),
+    .operand_field = FIELD(file),
     .groups = {{"The model", FA_REGISTRY("option", options)}, FA_REMOTE_GROUP(pull_settings)},
+    .finish = check_options,
 };
 
-/* Finds out before a long wait whether the file can be saved. Saving replaces a name, so a link is followed
- * to the file that it means, and anything but a file, such as /dev/null, is left alone. */
-static bool find_destination(const char *file, fa_path *destination, fa_error *err)
-{
-    struct stat status;
-    if (strcmp(file, "-") == 0 || (stat(file, &status) == 0 && !S_ISREG(status.st_mode))) {
-        return fa_fail(err, FA_INVALID, "cannot save to %s: name a regular file, such as model.safetensors",
-                       file);
-    }
-    if (!realpath(file, destination->text)) {
-        *destination = fa_path_of("%s", file);
-    }
-    fa_path copy = *destination;
-    return access(dirname(copy.text), W_OK | X_OK) == 0 || fa_fail_errno(err, "cannot create %s", file);
-}
-
-static void announce_wait(fa_remote *remote, uint64_t version)
+static void announce_wait(fa_client *client, uint64_t version)
 {
     fa_error ignored; /* the pull itself will meet the same trouble */
-    const fa_status *status = fa_client_status(remote->client, &ignored);
-    if (status && version > status->version && (status->rounds == 0 || version <= status->rounds)) {
+    const fa_status *status = fa_client_status(client, &ignored);
+    if (!status) {
+        return;
+    }
+    if (strcmp(status->state, "empty") == 0) {
+        fputs("Waiting for a client to supply the model.\n", stderr);
+    } else if (version != FA_NEWEST && version > status->version &&
+               (status->rounds == 0 || version <= status->rounds)) {
         fprintf(stderr, "Waiting for version %" PRIu64 "; the newest is %" PRIu64 ".\n", version,
                 status->version);
     }
 }
 
-static fa_model *fetch(const pull_settings *settings, fa_error *err)
+static bool find_best(fa_client *client, uint64_t *version, fa_error *err)
 {
-    fa_remote remote;
-    if (!fa_remote_open(&remote, &settings->remote, NULL, err)) {
-        return NULL;
+    const fa_status *status = fa_client_status(client, err);
+    if (!status) {
+        return false;
     }
-    if (settings->version != FA_NEWEST && isatty(STDERR_FILENO)) {
-        announce_wait(&remote, settings->version);
-    }
-    fa_model *model = fa_client_pull(remote.client, settings->version, err);
-    fa_remote_close(&remote);
-    return model;
+    *version = status->best_version;
+    return status->has_best_version ||
+           fa_fail(
+               err, FA_NOT_FOUND,
+               "there is no best version: that takes `serve --keep-best`, and an evaluation with its metric");
 }
 
-/* Ctrl-C waits until the file is in place, so that it leaves no draft behind. */
-static bool save(const fa_model *model, const char *path, fa_error *err)
+static bool fetch(fa_client *client, const pull_settings *settings, const fa_model *held, pulled *result,
+                  fa_error *err)
 {
-    sigset_t stops;
-    sigset_t before;
-    sigemptyset(&stops);
-    sigaddset(&stops, SIGINT);
-    sigaddset(&stops, SIGTERM);
-    sigprocmask(SIG_BLOCK, &stops, &before);
-    bool ok = fa_model_save(model, path, err);
-    sigprocmask(SIG_SETMASK, &before, NULL);
+    uint64_t version = settings->version.number;
+    if (settings->best && !find_best(client, &version, err)) {
+        return false;
+    }
+    if (isatty(STDERR_FILENO)) {
+        announce_wait(client, version);
+    }
+    if (held) {
+        result->model = fa_client_pull_since(client, version, held, &result->fetched, err);
+    } else {
+        const name_list *tensors = &settings->tensors;
+        result->model = tensors->count > 0
+                            ? fa_client_pull_tensors(client, version, tensors->names, tensors->count, err)
+                            : fa_client_pull(client, version, err);
+        result->fetched = result->model ? fa_model_bytes(result->model) : 0;
+    }
+    return result->model != NULL;
+}
+
+/* A loop may say `pull FILE --since FILE` from its first turn, when there is no such file yet. */
+static bool load_held(const pull_settings *settings, fa_model **held, fa_error *err)
+{
+    if (!settings->since ||
+        (strcmp(settings->since, settings->file) == 0 && access(settings->file, F_OK) != 0)) {
+        return true;
+    }
+    *held = fa_model_load(settings->since, err);
+    return *held || fa_fail_within(err, "--since");
+}
+
+static bool connect_and_fetch(const pull_settings *settings, pulled *result, fa_error *err)
+{
+    fa_model *held = NULL;
+    fa_remote remote = {0};
+    bool ok = load_held(settings, &held, err) && fa_remote_open(&remote, &settings->remote, NULL, err) &&
+              fetch(remote.client, settings, held, result, err);
+    fa_remote_close(&remote);
+    fa_model_free(held);
     return ok;
 }
 
-static bool print_result(const pull_settings *settings, const fa_model *model, fa_error *err)
+static bool print_result(const pull_settings *settings, const pulled *got, fa_error *err)
 {
+    const fa_model *model = got->model;
     fa_path file = fa_path_of("%s", settings->file);
     fa_text_scrub(file.text);
     fa_name run = fa_output_plain(fa_model_get_metadata(model, FA_META_RUN));
@@ -112,29 +176,46 @@ static bool print_result(const pull_settings *settings, const fa_model *model, f
     }
     size_t tensors = fa_model_count(model);
     if (!settings->remote.json) {
-        printf("Saved version %" PRIu64 " of run %s as %s: %zu tensor%s, %s\n", version, run.text, file.text,
+        printf("Saved version %" PRIu64 " of run %s as %s: %zu tensor%s, %s", version, run.text, file.text,
                tensors, tensors == 1 ? "" : "s", fa_name_bytes(fa_model_bytes(model)).text);
+        if (settings->since) {
+            printf(" (%s fetched)", fa_name_bytes(got->fetched).text);
+        }
+        putchar('\n');
         return true;
     }
-    json_t *result = json_pack("{s:s, s:s, s:I, s:I, s:I}", "file", file.text, "run_id", run.text, "version",
-                               (json_int_t)version, "tensors", (json_int_t)tensors, "model_bytes",
-                               (json_int_t)fa_model_bytes(model));
+    json_t *result = json_pack("{s:s, s:s, s:I, s:I, s:I, s:I}", "file", file.text, "run_id", run.text,
+                               "version", (json_int_t)version, "tensors", (json_int_t)tensors, "model_bytes",
+                               (json_int_t)fa_model_bytes(model), "fetched_bytes", (json_int_t)got->fetched);
     bool ok = fa_output_json(json_dumps(result, JSON_COMPACT)) || fa_fail_memory(err);
     json_decref(result);
     return ok;
 }
 
-int fa_command_pull(int argc, char **argv)
+static int pull(const pull_settings *settings)
 {
-    pull_settings settings = {0};
-    int status;
-    if (!fa_command_parse(&syntax, argc, argv, &settings, &status)) {
-        return status;
-    }
     fa_error err;
     fa_path destination;
-    fa_model *model = find_destination(settings.file, &destination, &err) ? fetch(&settings, &err) : NULL;
-    bool ok = model && save(model, destination.text, &err) && print_result(&settings, model, &err);
-    fa_model_free(model);
+    pulled got = {0};
+    bool ok = fa_destination_find(settings->file, &destination, &err) &&
+              connect_and_fetch(settings, &got, &err) && fa_destination_save(&destination, got.model, &err) &&
+              print_result(settings, &got, &err);
+    fa_model_free(got.model);
     return ok ? FA_EXIT_DONE : fa_command_fail(&err);
+}
+
+int fa_command_pull(int argc, char **argv)
+{
+    pull_settings settings = {.version.number = FA_NEWEST,
+                              .tensors.names = calloc((size_t)argc, sizeof(char *))};
+    int status;
+    if (!settings.tensors.names) {
+        fa_error err;
+        fa_fail_memory(&err);
+        status = fa_command_fail(&err);
+    } else if (fa_command_parse(&syntax, argc, argv, &settings, &status)) {
+        status = pull(&settings);
+    }
+    free(settings.tensors.names);
+    return status;
 }

@@ -5,6 +5,7 @@
 #include "cli/commands.h"
 #include "cli/output.h"
 #include "cli/remote.h"
+#include "cli/shrink.h"
 #include "core/clock.h"
 #include "server/config/units.h"
 
@@ -22,8 +23,8 @@ typedef struct {
     const char *file, *name;
     double weight;
     uint64_t round; /* 0 if it was not given */
-    bool delta, sparse;
     metric_list metrics;
+    fa_shrink_settings shrink;
     fa_remote_settings remote;
 } push_settings;
 
@@ -66,16 +67,17 @@ static const fa_option options[] = {
     {"weight", FA_OPTION_CUSTOM, FIELD(weight), "W", .read = read_real,
      .help = "The update's weight, such as its number of examples. 0 abstains."},
     {"round", FA_OPTION_COUNT, FIELD(round), "R", .min = 1,
-     .implied = "the round after the version that FILE was pulled as, or else the open round",
+     .implied = "the round after the version that --base or FILE was pulled as, or else the open round",
      .help = "The round that the update is for."},
-    {"delta", FA_OPTION_SWITCH, FIELD(delta),
-     .help = "FILE's float tensors are differences from the round's model."},
-    {"sparse", FA_OPTION_SWITCH, FIELD(sparse),
-     .help = "Send only the non-zero entries of float tensors. Implies --delta."},
     {"metric", FA_OPTION_CUSTOM, FIELD(metrics), "NAME=VALUE", .read = read_metric, .repeats = true,
      .help = "A figure for the run's history, which averages it by weight."},
 };
 // clang-format on
+
+static bool check_options(void *settings, fa_error *err)
+{
+    return fa_shrink_check(&((push_settings *)settings)->shrink, err);
+}
 
 static const fa_syntax syntax = {
     .command = "push",
@@ -85,11 +87,16 @@ static const fa_syntax syntax = {
         "leave out some of the model's tensors. Sending it again for the same round is safe: it counts "
         "once. If the server refuses it, the exit status is 3.",
     .examples = "  fedagg push trained.safetensors --name site-a --weight 6000 --metric loss=0.31\n"
-                "  fedagg push change.npz --name site-b --weight 2000 --round 3 --sparse --json\n",
+                "  fedagg push change.npz --name site-b --weight 2000 --round 3 --sparse --json\n"
+                "  fedagg push trained.safetensors --name site-c --weight 900 \\\n"
+                "      --base pulled.safetensors --top-k 0.01 --residual site-c.residual\n",
     .operand = "FILE",
     .operand_field = FIELD(file),
-    .groups = {{"The update", FA_REGISTRY("option", options)}, FA_REMOTE_GROUP(push_settings)},
+    .groups = {{"The update", FA_REGISTRY("option", options)},
+               {"Sending less", FA_REGISTRY("option", fa_shrink_options), FIELD(shrink)},
+               FA_REMOTE_GROUP(push_settings)},
     .required = {"name", "weight"},
+    .finish = check_options,
 };
 
 /* A file that was pulled and then trained says which round it belongs to. */
@@ -105,6 +112,25 @@ static bool address_from_metadata(fa_update *update, const fa_model *model, fa_e
                        version);
     }
     return true;
+}
+
+static bool disagree(const fa_model *file, const fa_model *base, const char *key)
+{
+    const char *ours = fa_model_get_metadata(file, key);
+    const char *theirs = fa_model_get_metadata(base, key);
+    return ours && theirs && strcmp(ours, theirs) != 0;
+}
+
+/* The base speaks first, since training often drops the metadata. */
+static bool address(fa_update *update, const fa_model *file, const fa_model *base, fa_error *err)
+{
+    if (base && (disagree(file, base, FA_META_RUN) || disagree(file, base, FA_META_VERSION))) {
+        return fa_fail(err, FA_INVALID,
+                       "by their metadata, the file was not trained from --base; name the model that it was "
+                       "trained from, or give --round to send the difference anyway");
+    }
+    return address_from_metadata(update, base && fa_model_get_metadata(base, FA_META_VERSION) ? base : file,
+                                 err);
 }
 
 static bool print_receipt(const push_settings *settings, const fa_receipt *receipt, uint64_t took,
@@ -127,7 +153,7 @@ static int print_refusal(const push_settings *settings, const fa_update *update,
     fa_command_fail(&err);
     bool misaddressed =
         refusal->code == FA_WRONG_RUN || refusal->code == FA_STALE_ROUND || refusal->code == FA_FUTURE_ROUND;
-    if (misaddressed && (update->run_id || update->has_base_version)) {
+    if (misaddressed && update->has_base_version) {
         fputs(
             "The run and round come from the file's metadata. Pull the newest version and train on that, or "
             "give --round to send this file anyway.\n",
@@ -139,78 +165,87 @@ static int print_refusal(const push_settings *settings, const fa_update *update,
     return FA_EXIT_REFUSED;
 }
 
-static int send_update(const push_settings *settings, const fa_update *update)
+/* An abstention adds nothing to the model, so all that was owed still is. */
+static bool settle_residual(fa_shrunk *shrunk, const fa_receipt *receipt, fa_error *err)
 {
-    fa_error err;
-    fa_remote remote;
-    if (!fa_remote_open(&remote, &settings->remote, settings->name, &err)) {
-        return fa_command_fail(&err);
-    }
-    uint64_t started = fa_now();
-    const fa_receipt *receipt = fa_client_push(remote.client, update, &err);
-    const fa_refusal *refusal = fa_client_refusal(remote.client);
-    fa_progress_clear(&remote.progress);
-    int status = FA_EXIT_DONE;
-    if (refusal) {
-        status = print_refusal(settings, update, refusal);
-    } else if (!receipt || !print_receipt(settings, receipt, fa_now() - started, &err)) {
-        status = fa_command_fail(&err);
-    }
-    fa_remote_close(&remote);
-    return status;
+    return !shrunk->settings->residual || receipt->weight == 0 || fa_residual_save(&shrunk->residual, err) ||
+           fa_fail_within(
+               err, "the update counted, but run this again with --round %" PRIu64 " to save its residual",
+               receipt->round);
 }
 
-/* Copies the update's tensors to `tensors`, each float one as a sparse tensor that `owned` keeps. */
-static bool sparsify(const fa_update *update, fa_tensor *tensors, fa_tensor **owned, fa_error *err)
+static int send_update(const push_settings *settings, fa_remote *remote, const fa_update *update,
+                       fa_shrunk *shrunk)
 {
-    for (size_t i = 0; i < update->tensor_count; i++) {
-        tensors[i] = update->tensors[i];
-        if (fa_dtype_is_float(tensors[i].dtype)) {
-            owned[i] = fa_sparse_from_dense(&tensors[i], err);
-            if (!owned[i]) {
-                return false;
-            }
-            tensors[i] = *owned[i];
-        }
+    fa_error err;
+    uint64_t started = fa_now();
+    const fa_receipt *receipt = fa_client_push(remote->client, update, &err);
+    uint64_t took = fa_now() - started;
+    const fa_refusal *refusal = fa_client_refusal(remote->client);
+    fa_progress_clear(&remote->progress);
+    if (refusal) {
+        return print_refusal(settings, update, refusal);
     }
+    bool ok =
+        receipt && settle_residual(shrunk, receipt, &err) && print_receipt(settings, receipt, took, &err);
+    return ok ? FA_EXIT_DONE : fa_command_fail(&err);
+}
+
+/* A residual depends on the round, which is therefore fixed here. Once the run is over, the last round is the
+ * only one in which a receipt could be had again. */
+static bool open_residual(const push_settings *settings, const fa_status *status, fa_update *update,
+                          fa_residual *residual, fa_error *err)
+{
+    if (update->round == 0) {
+        update->round = status->open_round > 0 ? status->open_round : status->rounds;
+    }
+    update->run_id = update->run_id ? update->run_id : status->run_id;
+    fa_residual_owner owner = {update->run_id, settings->name, update->round};
+    return fa_residual_open(residual, settings->shrink.residual, &owner, err);
+}
+
+static bool shrink(const push_settings *settings, fa_client *client, const fa_model *file, fa_update *update,
+                   fa_shrunk *shrunk, fa_error *err)
+{
+    const fa_status *status = fa_client_status(client, err);
+    if (!status ||
+        (settings->shrink.residual && !open_residual(settings, status, update, &shrunk->residual, err))) {
+        return false;
+    }
+    /* With no model, asking for its outline would wait. The push goes ahead, for the server to refuse. */
+    bool has_model = strcmp(status->state, "empty") != 0;
+    const fa_outline *outline = has_model ? fa_client_outline(client, FA_NEWEST, err) : NULL;
+    if ((has_model && !outline) || !fa_shrunk_fill(shrunk, file, outline, err)) {
+        return false;
+    }
+    update->tensors = shrunk->tensors;
+    update->tensor_count = shrunk->count;
     return true;
 }
 
-static int send_sparse(const push_settings *settings, const fa_update *dense)
-{
-    fa_error err;
-    size_t count = dense->tensor_count;
-    fa_tensor *tensors = calloc(count, sizeof *tensors);
-    fa_tensor **owned = calloc(count, sizeof *owned);
-    bool ok = tensors && owned ? sparsify(dense, tensors, owned, &err) : fa_fail_memory(&err);
-    fa_update update = *dense;
-    update.tensors = tensors;
-    int status = ok ? send_update(settings, &update) : fa_command_fail(&err);
-    for (size_t i = 0; owned && i < count; i++) {
-        free(owned[i]);
-    }
-    free(owned);
-    free(tensors);
-    return status;
-}
-
-static int push_model(const push_settings *settings, const fa_model *model)
+static int push_model(const push_settings *settings, const fa_model *file, const fa_model *base)
 {
     fa_update update = {
-        .tensors = fa_model_tensors(model),
-        .tensor_count = fa_model_count(model),
+        .tensors = fa_model_tensors(file),
+        .tensor_count = fa_model_count(file),
         .weight = settings->weight,
-        .delta = settings->delta || settings->sparse,
+        .delta = fa_shrink_sends_deltas(&settings->shrink),
         .round = settings->round,
         .metrics = settings->metrics.figures,
         .metric_count = settings->metrics.count,
+        .hash_first = true,
     };
     fa_error err;
-    if (settings->round == 0 && !address_from_metadata(&update, model, &err)) {
-        return fa_command_fail(&err);
-    }
-    return settings->sparse && update.tensor_count > 0 ? send_sparse(settings, &update)
-                                                       : send_update(settings, &update);
+    fa_remote remote = {0};
+    fa_shrunk shrunk = {&settings->shrink, base};
+    bool ready = (settings->round != 0 || address(&update, file, base, &err)) &&
+                 fa_remote_open(&remote, &settings->remote, settings->name, &err) &&
+                 (!fa_shrink_is_wanted(&settings->shrink) ||
+                  shrink(settings, remote.client, file, &update, &shrunk, &err));
+    int status = ready ? send_update(settings, &remote, &update, &shrunk) : fa_command_fail(&err);
+    fa_shrunk_clear(&shrunk);
+    fa_remote_close(&remote);
+    return status;
 }
 
 int fa_command_push(int argc, char **argv)
@@ -221,8 +256,11 @@ int fa_command_push(int argc, char **argv)
         return status;
     }
     fa_error err;
-    fa_model *model = fa_model_load(settings.file, &err);
-    status = model ? push_model(&settings, model) : fa_command_fail(&err);
-    fa_model_free(model);
+    fa_model *file = fa_model_load(settings.file, &err);
+    fa_model *base = file && settings.shrink.base ? fa_model_load(settings.shrink.base, &err) : NULL;
+    status =
+        file && (base || !settings.shrink.base) ? push_model(&settings, file, base) : fa_command_fail(&err);
+    fa_model_free(base);
+    fa_model_free(file);
     return status;
 }

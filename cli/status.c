@@ -1,15 +1,13 @@
 #include <inttypes.h>
-#include <math.h>
 #include <string.h>
 
 #include "cli/commands.h"
 #include "cli/output.h"
 #include "cli/remote.h"
-#include "core/clock.h"
+#include "cli/tables.h"
 
 enum {
-    SHOWN_ROUNDS = 10,
-    SHOWN_NAMES = 8
+    SHOWN_ROWS = 10
 };
 
 typedef struct {
@@ -20,29 +18,12 @@ static const fa_syntax syntax = {
     .command = "status",
     .usage = "[options]",
     .about = "Show the run: its newest version, how full the open round is and whom it awaits, and the last "
-             "rounds with their clients' metrics.",
+             "rounds and evaluations with their metrics.",
     .examples = "  fedagg status --server host:7070\n"
                 "  fedagg status --json | jq .version\n"
                 "  fedagg status --patience 1m     # wait for a server that is starting\n",
     .groups = {FA_REMOTE_GROUP(status_settings)},
 };
-
-/* The server's figure is held to what a duration can be. */
-static fa_name name_seconds(double seconds)
-{
-    return fa_name_duration((uint64_t)(fmin(fmax(seconds, 0), 1e9) * (double)FA_SECOND));
-}
-
-static void print_names(const char *const *names, size_t listed, uint64_t count)
-{
-    size_t shown = fa_min(listed, SHOWN_NAMES);
-    for (size_t i = 0; i < shown; i++) {
-        printf("%s%s", i > 0 ? ", " : "", fa_output_plain(names[i]).text);
-    }
-    if (count > shown) {
-        printf(" and %" PRIu64 " more", count - shown);
-    }
-}
 
 static void print_open_round(const fa_status *status)
 {
@@ -52,54 +33,51 @@ static void print_open_round(const fa_status *status)
     }
     printf(", with %" PRIu64 " of %" PRIu64 " updates", status->accepted, status->clients_per_round);
     if (status->accepted > 0) {
-        printf(" after %s", name_seconds(status->round_seconds).text);
+        printf(" after %s", fa_name_seconds(status->round_seconds).text);
     }
     putchar('\n');
     if (status->min_clients < status->clients_per_round) {
         printf("Quorum    %" PRIu64 ", from %s after the first update\n", status->min_clients,
-               name_seconds(status->round_timeout_seconds).text);
+               fa_name_seconds(status->round_timeout_seconds).text);
     }
     if (status->awaited_count > 0) {
         fputs("Awaiting  ", stdout);
-        print_names(status->awaited, status->awaited_listed, status->awaited_count);
+        fa_print_names(status->awaited, status->awaited_listed, status->awaited_count);
         putchar('\n');
     }
 }
 
-static void print_past_round(const fa_round_summary *round)
+static void print_evaluation(const fa_status *status)
 {
-    printf("%5" PRIu64 "  %7" PRIu64 "  %10.10g  %9s  %10s", round->round, round->accepted, round->weight,
-           name_seconds(round->seconds).text, fa_name_bytes(round->payload_bytes).text);
-    for (size_t i = 0; i < round->metric_count; i++) {
-        printf("  %s=%.4g", fa_output_plain(round->metrics[i].name).text, round->metrics[i].value);
+    for (size_t i = 0; i < fa_min(status->evaluating_count, SHOWN_ROWS); i++) {
+        printf("Pending   the evaluation of version %" PRIu64 "\n", status->evaluating[i]);
     }
-    if (round->abstained > 0) {
-        printf("  (%" PRIu64 " abstained)", round->abstained);
+    if (status->has_best_version) {
+        printf("Best      version %" PRIu64 "\n", status->best_version);
     }
-    if (round->timed_out) {
-        printf("  (timed out%s", round->missing_count > 0 ? " without " : "");
-        print_names(round->missing, round->missing_listed, round->missing_count);
-        putchar(')');
+    if (status->stopped_early) {
+        printf("Stopped   early, with round %" PRIu64 " the last, since the metric stalled\n",
+               status->rounds);
     }
-    putchar('\n');
 }
 
 static void print_status(const fa_status *status)
 {
     printf("Run       %s, %s\n", fa_output_plain(status->run_id).text, fa_output_plain(status->state).text);
+    if (strcmp(status->state, "empty") == 0) {
+        puts("Model     none yet: the first client to call init() supplies it");
+        return;
+    }
     printf("Model     version %" PRIu64 ": %" PRIu64 " tensor%s, %s\n", status->version, status->tensors,
            status->tensors == 1 ? "" : "s", fa_name_bytes(status->model_bytes).text);
     if (strcmp(status->state, "finished") != 0) {
         print_open_round(status);
     }
-    size_t count = status->history_count;
-    if (count > 0) {
-        printf("\n%5s  %7s  %10s  %9s  %10s  %s\n", "Round", "Updates", "Weight", "Time", "Received",
-               "Metrics");
-    }
-    for (size_t i = count - fa_min(count, SHOWN_ROUNDS); i < count; i++) {
-        print_past_round(status->history[i]);
-    }
+    print_evaluation(status);
+    size_t rounds = fa_min(status->history_count, SHOWN_ROWS);
+    fa_table_rounds(status->history + status->history_count - rounds, rounds);
+    size_t evaluations = fa_min(status->evaluation_count, SHOWN_ROWS);
+    fa_table_evaluations(status->evaluations + status->evaluation_count - evaluations, evaluations);
 }
 
 static bool show(fa_client *client, bool json, fa_error *err)

@@ -25,7 +25,7 @@ void fa_kept_clear(fa_kept *kept)
 }
 
 /* protobuf-c copies a message only by way of its packed form. */
-static void *keep_message(fa_kept *kept, const ProtobufCMessage *message)
+void *fa_keep_message(fa_kept *kept, const ProtobufCMessage *message)
 {
     fa_kept_clear(kept);
     uint8_t *packed = malloc(protobuf_c_message_get_packed_size(message) + 1);
@@ -38,7 +38,7 @@ static void *keep_message(fa_kept *kept, const ProtobufCMessage *message)
 }
 
 /* Counts come from a message that is in memory, so the product is small. */
-static void *keep_array(fa_kept *kept, size_t count, size_t item_size)
+void *fa_keep_array(fa_kept *kept, size_t count, size_t item_size)
 {
     struct fa_kept_array *array = malloc(sizeof *array + count * item_size);
     if (!array) {
@@ -76,8 +76,8 @@ static bool view_cost(fa_kept *kept, const Fedagg__V1__Cost *wire, fa_cost *cost
     if (!wire) {
         return true;
     }
-    fa_figure *seconds = keep_array(kept, wire->n_seconds, sizeof *seconds);
-    fa_figure *bytes = keep_array(kept, wire->n_bytes, sizeof *bytes);
+    fa_figure *seconds = fa_keep_array(kept, wire->n_seconds, sizeof *seconds);
+    fa_figure *bytes = fa_keep_array(kept, wire->n_bytes, sizeof *bytes);
     if (!seconds || !bytes) {
         return false;
     }
@@ -93,7 +93,7 @@ static bool view_cost(fa_kept *kept, const Fedagg__V1__Cost *wire, fa_cost *cost
 
 bool fa_keep_receipt(fa_kept_receipt *receipt, const Fedagg__V1__Receipt *message, fa_error *err)
 {
-    const Fedagg__V1__Receipt *wire = keep_message(&receipt->kept, &message->base);
+    const Fedagg__V1__Receipt *wire = fa_keep_message(&receipt->kept, &message->base);
     if (!wire) {
         return fa_fail_memory(err);
     }
@@ -114,7 +114,7 @@ bool fa_keep_receipt(fa_kept_receipt *receipt, const Fedagg__V1__Receipt *messag
 
 bool fa_keep_refusal(fa_kept_refusal *refusal, const Fedagg__V1__Refusal *message, fa_error *err)
 {
-    const Fedagg__V1__Refusal *wire = keep_message(&refusal->kept, &message->base);
+    const Fedagg__V1__Refusal *wire = fa_keep_message(&refusal->kept, &message->base);
     if (!wire) {
         return fa_fail_memory(err);
     }
@@ -130,10 +130,10 @@ bool fa_keep_refusal(fa_kept_refusal *refusal, const Fedagg__V1__Refusal *messag
     return view_cost(&refusal->kept, wire->cost, &refusal->view.cost) || discard(&refusal->kept, err);
 }
 
-static const fa_round_summary *view_round(fa_kept *kept, const Fedagg__V1__RoundSummary *wire)
+const fa_round_summary *fa_view_round(fa_kept *kept, const Fedagg__V1__RoundSummary *wire)
 {
-    fa_round_summary *round = keep_array(kept, 1, sizeof *round);
-    fa_figure *metrics = keep_array(kept, wire->n_metrics, sizeof *metrics);
+    fa_round_summary *round = fa_keep_array(kept, 1, sizeof *round);
+    fa_figure *metrics = fa_keep_array(kept, wire->n_metrics, sizeof *metrics);
     if (!round || !metrics) {
         return NULL;
     }
@@ -157,11 +157,67 @@ static const fa_round_summary *view_round(fa_kept *kept, const Fedagg__V1__Round
     return round;
 }
 
+const fa_evaluation_summary *fa_view_evaluation(fa_kept *kept, const Fedagg__V1__EvaluationSummary *wire)
+{
+    fa_evaluation_summary *evaluation = fa_keep_array(kept, 1, sizeof *evaluation);
+    fa_figure *metrics = fa_keep_array(kept, wire->n_metrics, sizeof *metrics);
+    if (!evaluation || !metrics) {
+        return NULL;
+    }
+    for (size_t i = 0; i < wire->n_metrics; i++) {
+        metrics[i] = (fa_figure){plain(wire->metrics[i]->key), wire->metrics[i]->value};
+    }
+    *evaluation = (fa_evaluation_summary){
+        .version = wire->version,
+        .clients = wire->clients,
+        .weight = wire->weight,
+        .timed_out = wire->timed_out,
+        .best = wire->best,
+        .metrics = metrics,
+        .metric_count = wire->n_metrics,
+    };
+    return evaluation;
+}
+
+const fa_client_record *fa_view_client(fa_kept *kept, const Fedagg__V1__ClientRecord *wire, bool evaluated)
+{
+    fa_client_record *record = fa_keep_array(kept, 1, sizeof *record);
+    fa_figure *metrics = fa_keep_array(kept, wire->n_metrics, sizeof *metrics);
+    if (!record || !metrics) {
+        return NULL;
+    }
+    for (size_t i = 0; i < wire->n_metrics; i++) {
+        metrics[i] = (fa_figure){plain(wire->metrics[i]->key), wire->metrics[i]->value};
+    }
+    *record = (fa_client_record){
+        .evaluated = evaluated,
+        .version = wire->version,
+        .client = plain(wire->client),
+        .weight = wire->weight,
+        .payload_bytes = wire->payload_bytes,
+        .metrics = metrics,
+        .metric_count = wire->n_metrics,
+    };
+    return record;
+}
+
+static const fa_evaluation_summary *const *view_evaluations(fa_kept *kept, const Fedagg__V1__Status *wire)
+{
+    const fa_evaluation_summary **evaluations = fa_keep_array(kept, wire->n_evaluations, sizeof *evaluations);
+    for (size_t i = 0; evaluations && i < wire->n_evaluations; i++) {
+        evaluations[i] = fa_view_evaluation(kept, wire->evaluations[i]);
+        if (!evaluations[i]) {
+            return NULL;
+        }
+    }
+    return evaluations;
+}
+
 static const fa_round_summary *const *view_history(fa_kept *kept, const Fedagg__V1__Status *wire)
 {
-    const fa_round_summary **history = keep_array(kept, wire->n_history, sizeof *history);
+    const fa_round_summary **history = fa_keep_array(kept, wire->n_history, sizeof *history);
     for (size_t i = 0; history && i < wire->n_history; i++) {
-        history[i] = view_round(kept, wire->history[i]);
+        history[i] = fa_view_round(kept, wire->history[i]);
         if (!history[i]) {
             return NULL;
         }
@@ -171,7 +227,7 @@ static const fa_round_summary *const *view_history(fa_kept *kept, const Fedagg__
 
 bool fa_keep_status(fa_kept_status *status, const Fedagg__V1__Status *message, fa_error *err)
 {
-    const Fedagg__V1__Status *wire = keep_message(&status->kept, &message->base);
+    const Fedagg__V1__Status *wire = fa_keep_message(&status->kept, &message->base);
     if (!wire) {
         return fa_fail_memory(err);
     }
@@ -194,13 +250,56 @@ bool fa_keep_status(fa_kept_status *status, const Fedagg__V1__Status *message, f
         .awaited_count = wire->awaited_count,
         .history = view_history(&status->kept, wire),
         .history_count = wire->n_history,
+        .evaluations = view_evaluations(&status->kept, wire),
+        .evaluation_count = wire->n_evaluations,
+        .evaluating = wire->evaluating,
+        .evaluating_count = wire->n_evaluating,
+        .has_best_version = wire->best_case == FEDAGG__V1__STATUS__BEST_BEST_VERSION,
+        .best_version = wire->best_version,
+        .stopped_early = wire->stopped_early,
     };
-    return status->view.history || discard(&status->kept, err);
+    return (status->view.history && status->view.evaluations) || discard(&status->kept, err);
 }
 
-static char *json_text(const fa_kept *kept, fa_error *err)
+/* Text is the operator's data, such as a prompt, so it keeps its line breaks. */
+static fa_setting view_setting(const char *name, const Fedagg__V1__Setting *wire)
 {
-    json_t *json = fa_message_to_json(kept->message);
+    switch (wire ? wire->value_case : FEDAGG__V1__SETTING__VALUE__NOT_SET) {
+    case FEDAGG__V1__SETTING__VALUE_INTEGER:
+        return (fa_setting){name, FA_SETTING_INTEGER, "", wire->integer, (double)wire->integer};
+    case FEDAGG__V1__SETTING__VALUE_NUMBER:
+        return (fa_setting){name, FA_SETTING_NUMBER, "", .number = wire->number};
+    case FEDAGG__V1__SETTING__VALUE_FLAG:
+        return (fa_setting){name, FA_SETTING_FLAG, "", .flag = wire->flag};
+    case FEDAGG__V1__SETTING__VALUE_TEXT:
+        return (fa_setting){name, FA_SETTING_TEXT, wire->text};
+    default:
+        return (fa_setting){name, FA_SETTING_TEXT, ""};
+    }
+}
+
+bool fa_keep_task(fa_kept_task *task, const Fedagg__V1__Task *message, fa_error *err)
+{
+    const Fedagg__V1__Task *wire = fa_keep_message(&task->kept, &message->base);
+    fa_setting *config = wire ? fa_keep_array(&task->kept, wire->n_config, sizeof *config) : NULL;
+    if (!config) {
+        return discard(&task->kept, err);
+    }
+    for (size_t i = 0; i < wire->n_config; i++) {
+        config[i] = view_setting(plain(wire->config[i]->key), wire->config[i]->value);
+    }
+    task->view = (fa_task){
+        .round = wire->round,
+        .version = wire->base_version,
+        .rounds = wire->rounds,
+        .config = config,
+        .config_count = wire->n_config,
+    };
+    return true;
+}
+
+char *fa_json_line(json_t *json, fa_error *err)
+{
     /* Enough digits for any whole weight, and few enough that 0.3 reads as 0.3. */
     char *text = json ? json_dumps(json, JSON_REAL_PRECISION(16)) : NULL;
     json_decref(json);
@@ -212,15 +311,15 @@ static char *json_text(const fa_kept *kept, fa_error *err)
 
 char *fa_receipt_json(const fa_receipt *receipt, fa_error *err)
 {
-    return json_text(&((const fa_kept_receipt *)receipt)->kept, err);
+    return fa_json_line(fa_message_to_json(((const fa_kept_receipt *)receipt)->kept.message), err);
 }
 
 char *fa_refusal_json(const fa_refusal *refusal, fa_error *err)
 {
-    return json_text(&((const fa_kept_refusal *)refusal)->kept, err);
+    return fa_json_line(fa_message_to_json(((const fa_kept_refusal *)refusal)->kept.message), err);
 }
 
 char *fa_status_json(const fa_status *status, fa_error *err)
 {
-    return json_text(&((const fa_kept_status *)status)->kept, err);
+    return fa_json_line(fa_message_to_json(((const fa_kept_status *)status)->kept.message), err);
 }

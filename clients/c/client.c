@@ -43,6 +43,15 @@ void fa_client_report_progress(const fa_client *client, uint64_t done, uint64_t 
     }
 }
 
+void fa_client_notify(const fa_client *client, const fa_error *trouble, const char *remedy)
+{
+    if (client->options.on_notice) {
+        fa_error notice;
+        fa_error_set(&notice, trouble->code, "%s; %s", trouble->message, remedy);
+        client->options.on_notice(client->options.context, notice.message);
+    }
+}
+
 static bool adopt_options(fa_client *client, const fa_client_options *options, fa_error *err)
 {
     client->options = *options;
@@ -106,6 +115,9 @@ void fa_client_close(fa_client *client)
     fa_kept_clear(&client->receipt.kept);
     fa_kept_clear(&client->refusal.kept);
     fa_kept_clear(&client->status.kept);
+    fa_kept_clear(&client->task.kept);
+    fa_kept_history_clear(&client->history);
+    fa_fetched_clear(&client->outlined);
     free((char *)client->options.server);
     free((char *)client->options.name);
     free(client);

@@ -2,11 +2,31 @@
 #pragma once
 
 #include "clients/c/answers.h"
+#include "core/digest.h"
 #include "rpc/channel.h"
 
 typedef struct {
     char text[256]; /* empty: whichever run is served */
 } fa_run_id;
+
+/* What a download brought. Zeroed, it is empty. */
+typedef struct {
+    fa_run_id run;
+    uint64_t version;
+    fa_digest digest; /* of the whole version */
+    fa_model *model;
+    fa_tensor_role *roles;
+} fa_fetched;
+
+typedef struct {
+    fa_history view;
+    fa_kept lists; /* those of the view */
+    fa_kept *rows; /* each a HistoryResponse */
+    size_t count, capacity;
+} fa_kept_history;
+
+void fa_fetched_clear(fa_fetched *fetched);
+void fa_kept_history_clear(fa_kept_history *history);
 
 struct fa_client {
     fa_client_options options; /* with its own copies of `server` and `name`, and no `run_id` */
@@ -18,10 +38,13 @@ struct fa_client {
     uint64_t given_round;  /* of the last task */
     uint64_t pushed_round; /* of the last receipt, unless the server has since asked for that update again */
 
-    fa_task task;
+    fa_kept_task task;
     fa_kept_receipt receipt;
     fa_kept_refusal refusal;
     fa_kept_status status;
+    fa_kept_history history;
+    fa_outline outline;
+    fa_fetched outlined; /* what `outline` points into */
 };
 
 bool fa_run_id_set(fa_run_id *run, const char *text, fa_error *err);
@@ -30,6 +53,8 @@ bool fa_run_id_adopt(fa_run_id *run, const char *served, fa_error *err);
 
 bool fa_client_require_name(const fa_client *client, fa_error *err);
 void fa_client_report_progress(const fa_client *client, uint64_t done, uint64_t total);
+/* Tells the caller what went wrong, and what is being done about it. */
+void fa_client_notify(const fa_client *client, const fa_error *trouble, const char *remedy);
 
 /* As fa_client_status, into a place of the caller's. */
 bool fa_client_fetch_status(fa_client *client, fa_kept_status *status, fa_error *err);

@@ -81,7 +81,9 @@ static void on_close(void *context, const fa_error *outcome)
     if (self->abandoned) {
         return;
     }
-    if (outcome->code == FA_OK) {
+    if (outcome->code == FA_OK && self->exchange->steps->ends_with_call) {
+        self->exchange->answered = true;
+    } else if (outcome->code == FA_OK) {
         fa_error_set(&self->outcome, FA_MALFORMED, "the server ended the call without a whole answer");
     } else {
         self->outcome = *outcome;
@@ -146,12 +148,7 @@ static uint64_t jitter(uint64_t duration)
 
 static void pause_after(const attempt *self, uint64_t duration)
 {
-    const fa_client_options *options = &self->exchange->client->options;
-    if (options->on_notice) {
-        fa_error notice;
-        fa_error_set(&notice, self->outcome.code, "%s; trying again", self->outcome.message);
-        options->on_notice(options->context, notice.message);
-    }
+    fa_client_notify(self->exchange->client, &self->outcome, "trying again");
     struct timespec until = fa_timespec(fa_now() + duration);
     while (clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &until, NULL) == EINTR) {
     }

@@ -13,6 +13,7 @@ typedef struct {
     /* Optional. */
     bool (*on_bulk)(fa_exchange *exchange, const uint8_t *data, size_t size, fa_error *err);
     void (*on_writable)(fa_exchange *exchange);
+    bool ends_with_call; /* no message marks the answer's end: it is whole if the call ends well */
 } fa_exchange_steps;
 
 /* It lives inside the method's own state, which the steps find with FA_OWNER. */

@@ -113,7 +113,11 @@ static piece take(fa_payload *payload, uint64_t end)
         next = (piece){(const uint8_t *)item->tensor->values + at, item->value_bytes - at};
     }
     next.size = fa_min(next.size, end - payload->position);
-    fa_hasher_add(payload->hasher, next.data, next.size);
+    if (payload->position + next.size > payload->hashed) {
+        uint64_t known = payload->hashed - payload->position;
+        fa_hasher_add(payload->hasher, next.data + known, next.size - known);
+        payload->hashed = payload->position + next.size;
+    }
     payload->within_item += next.size;
     payload->position += next.size;
     return next;
@@ -123,7 +127,6 @@ void fa_payload_seek(fa_payload *payload, uint64_t position)
 {
     if (position < payload->position) {
         payload->position = payload->item = payload->within_item = 0;
-        fa_hasher_reset(payload->hasher);
     }
     while (payload->position < position) {
         take(payload, position);

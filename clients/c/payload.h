@@ -15,11 +15,14 @@ typedef struct {
     size_t count;
     uint64_t size;
 
-    /* The cursor. Everything before it is in the hash. */
+    /* The cursor. */
     uint64_t position;
     size_t item;
     uint64_t within_item;
+
     fa_hasher *hasher;
+    uint64_t hashed; /* the furthest that the cursor has been: each byte is hashed once, however often it is
+                        sent */
 
     uint8_t *shared_chunk; /* where small pieces are gathered */
 } fa_payload;

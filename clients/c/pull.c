@@ -1,196 +1,133 @@
-/* A download. The first header pins the run and the version, so that every later attempt asks for the rest of
- * the same bytes, and the digest shows that it got them. */
-#include <inttypes.h>
-#include <stdio.h>
+/* The kinds of pull. One since a held model fetches the version's outline and then what has changed, and
+ * takes the rest from that model. Nothing says that the model is still as it was pulled, so the version's
+ * digest has the last word. */
+#include <stdlib.h>
 #include <string.h>
 
-#include "clients/c/exchange.h"
-#include "core/checked.h"
-#include "core/digest.h"
+#include "clients/c/download.h"
 
-/* Each has at least a tensor or a metadata entry to show, but for the first and the last. */
-enum {
-    MAX_HEADER_MESSAGES = FA_MAX_TENSORS + FA_MAX_METADATA_ENTRIES + 2
-};
-
-typedef struct {
-    fa_exchange exchange;
-    fa_run_id run;
-    uint64_t version; /* FA_NEWEST until a header has come */
-
-    fa_model *model;
-    uint64_t size, received;
-    fa_digest digest;
-    uint8_t *payload; /* NULL until a whole header has come */
-    fa_hasher *hasher;
-
-    /* Of this attempt. */
-    size_t header_messages;
-    bool header_ended;
-} download;
-
-static bool begin(fa_exchange *exchange, fa_error *err)
+static fa_model *take_model(fa_fetched *fetched)
 {
-    download *self = FA_OWNER(exchange, download, exchange);
-    self->header_messages = 0;
-    self->header_ended = false;
-    if (!self->payload) {
-        fa_model_free(self->model);
-        self->model = fa_model_create(err);
-        if (!self->model) {
-            return false;
-        }
-    }
-    Fedagg__V1__PullRequest request = FEDAGG__V1__PULL_REQUEST__INIT;
-    request.run_id = self->run.text;
-    request.offset = self->received;
-    if (self->version != FA_NEWEST) {
-        request.wanted_case = FEDAGG__V1__PULL_REQUEST__WANTED_VERSION;
-        request.version = self->version;
-    }
-    fa_call_send(exchange->call, &request.base);
-    fa_call_end(exchange->call);
-    return true;
+    fa_model *model = fetched->model;
+    fetched->model = NULL;
+    fa_fetched_clear(fetched);
+    return model;
 }
 
-static bool pin(download *self, const Fedagg__V1__ModelHeader *header, fa_error *err)
+static fa_model *fetch_model(fa_client *client, const fa_wanted *wanted, fa_error *err)
 {
-    if (!fa_run_id_adopt(&self->run, header->run_id, err)) {
-        return false;
-    }
-    if (self->version != FA_NEWEST && header->version != self->version) {
-        return fa_fail(err, FA_MALFORMED, "expected version %" PRIu64 ", got %" PRIu64, self->version,
-                       header->version);
-    }
-    fa_digest digest;
-    if (header->digest.len != sizeof digest.bytes) {
-        return fa_fail(err, FA_MALFORMED, "the model came with no digest");
-    }
-    memcpy(digest.bytes, header->digest.data, sizeof digest.bytes);
-    if (self->payload && (header->payload_bytes != self->size || !fa_digest_equal(digest, self->digest))) {
-        return fa_fail(err, FA_DIGEST_MISMATCH, "version %" PRIu64 " changed during the download",
-                       self->version);
-    }
-    self->version = header->version;
-    self->size = header->payload_bytes;
-    self->digest = digest;
-    return true;
-}
-
-static bool describe(fa_model *model, const Fedagg__V1__ModelHeader *header, fa_error *err)
-{
-    for (size_t i = 0; i < header->n_tensors; i++) {
-        fa_tensor tensor = fa_tensor_from_wire(header->tensors[i]);
-        if (tensor.layout != FA_DENSE) {
-            return fa_fail(err, FA_MALFORMED, "tensor '%s' is not dense", tensor.name);
-        }
-        if (!fa_model_add(model, &tensor, err)) {
-            return false;
-        }
-    }
-    for (size_t i = 0; i < header->n_metadata; i++) {
-        if (!fa_model_set_metadata(model, header->metadata[i]->key, header->metadata[i]->value, err)) {
-            return false;
-        }
-    }
-    return true;
-}
-
-/* Callers rely on these two entries, so they are not left to the server. */
-static bool label(download *self, fa_error *err)
-{
-    char version[24];
-    snprintf(version, sizeof version, "%" PRIu64, self->version);
-    return fa_model_set_metadata(self->model, FA_META_RUN, self->run.text, err) &&
-           fa_model_set_metadata(self->model, FA_META_VERSION, version, err);
-}
-
-static bool allocate(download *self, fa_error *err)
-{
-    if (fa_model_bytes(self->model) != self->size) {
-        return fa_fail(err, FA_MALFORMED, "its tensors add up to %" PRIu64 " bytes, not %" PRIu64,
-                       fa_model_bytes(self->model), self->size);
-    }
-    self->payload = label(self, err) ? fa_model_allocate(self->model, err) : NULL;
-    return self->payload != NULL;
-}
-
-static bool take_header(download *self, const Fedagg__V1__ModelHeader *header, fa_error *err)
-{
-    if (describe(self->model, header, err) && (header->more || allocate(self, err))) {
-        return true;
-    }
-    if (err->code != FA_NO_MEMORY) {
-        err->code = FA_MALFORMED;
-    }
-    return fa_fail_within(err, "the server's model");
-}
-
-static bool advance(download *self, fa_error *err)
-{
-    fa_client_report_progress(self->exchange.client, self->received, self->size);
-    if (self->received < self->size) {
-        return true;
-    }
-    if (!fa_digest_equal(fa_hasher_digest(self->hasher), self->digest)) {
-        return fa_fail(err, FA_DIGEST_MISMATCH, "version %" PRIu64 " does not match its digest",
-                       self->version);
-    }
-    self->exchange.answered = true;
-    return true;
-}
-
-static bool on_header(download *self, const Fedagg__V1__ModelHeader *header, fa_error *err)
-{
-    if (self->header_ended || ++self->header_messages > MAX_HEADER_MESSAGES) {
-        return fa_fail(err, FA_MALFORMED, "the server sent too many headers");
-    }
-    if (self->header_messages == 1 && !pin(self, header, err)) {
-        return false;
-    }
-    if (!self->payload && !take_header(self, header, err)) {
-        return false;
-    }
-    self->header_ended = !header->more;
-    return header->more || advance(self, err);
-}
-
-static bool on_message(fa_exchange *exchange, const ProtobufCMessage *message, fa_error *err)
-{
-    const Fedagg__V1__PullResponse *response = (const Fedagg__V1__PullResponse *)message;
-    if (response->part_case == FEDAGG__V1__PULL_RESPONSE__PART_HEADER) {
-        return on_header(FA_OWNER(exchange, download, exchange), response->header, err);
-    }
-    exchange->progressed |= response->part_case == FEDAGG__V1__PULL_RESPONSE__PART_HEARTBEAT;
-    return true;
-}
-
-static bool on_bulk(fa_exchange *exchange, const uint8_t *data, size_t size, fa_error *err)
-{
-    download *self = FA_OWNER(exchange, download, exchange);
-    if (!self->header_ended) {
-        return fa_fail(err, FA_MALFORMED, "the server sent a chunk before the header had ended");
-    }
-    if (size > self->size - self->received) {
-        return fa_fail(err, FA_MALFORMED, "the server sent more than the model's %" PRIu64 " bytes",
-                       self->size);
-    }
-    memcpy(self->payload + self->received, data, size);
-    fa_hasher_add(self->hasher, data, size);
-    self->received += size;
-    exchange->progressed = true;
-    return advance(self, err);
+    fa_fetched fetched;
+    return fa_client_download(client, wanted, &fetched, err) ? take_model(&fetched) : NULL;
 }
 
 fa_model *fa_client_pull(fa_client *client, uint64_t version, fa_error *err)
 {
-    static const fa_exchange_steps steps = {&fa_method_pull, begin, on_message, on_bulk};
-    download self = {.exchange = {client, &steps}, .run = client->run, .version = version};
-    self.hasher = fa_hasher_create(err);
-    if (!self.hasher || !fa_exchange_run(&self.exchange, err)) {
-        fa_model_free(self.model);
-        self.model = NULL;
+    return fetch_model(client, &(fa_wanted){&client->run, version}, err);
+}
+
+fa_model *fa_client_pull_tensors(fa_client *client, uint64_t version, const char *const *names, size_t count,
+                                 fa_error *err)
+{
+    if (count == 0) {
+        fa_fail(err, FA_INVALID, "no tensor is named");
+        return NULL;
     }
-    fa_hasher_free(self.hasher);
-    return self.model;
+    return fetch_model(client, &(fa_wanted){&client->run, version, names, count}, err);
+}
+
+/* ---- The outline */
+
+const fa_outline *fa_client_outline(fa_client *client, uint64_t version, fa_error *err)
+{
+    fa_fetched *fetched = &client->outlined;
+    fa_fetched_clear(fetched);
+    if (!fa_client_download(client, &(fa_wanted){&client->run, version, .header_only = true}, fetched, err)) {
+        return NULL;
+    }
+    client->outline = (fa_outline){fetched->run.text, fetched->version, fetched->model, fetched->roles};
+    return &client->outline;
+}
+
+bool fa_outline_ignores(const fa_outline *outline, const char *name)
+{
+    const fa_tensor *tensor = fa_model_find(outline->model, name);
+    const fa_tensor_role *role = tensor ? &outline->roles[tensor - fa_model_tensors(outline->model)] : NULL;
+    return role && (role->frozen || role->local);
+}
+
+/* ---- Since a held model. FA_WRONG_BASE says that the model is of no use, which is not a failure. */
+
+static bool find_held_version(const fa_model *held, const fa_run_id *run, uint64_t *version, fa_error *err)
+{
+    const char *held_run = fa_model_get_metadata(held, FA_META_RUN);
+    const char *text = fa_model_get_metadata(held, FA_META_VERSION);
+    if (!held_run || !text || strcmp(held_run, run->text) != 0) {
+        return fa_fail(err, FA_WRONG_BASE, "the held model was not pulled from this run");
+    }
+    *version = strtoull(text, NULL, 10);
+    return true;
+}
+
+/* Fills in the outline's model, each tensor from `changes` or else from `held`. */
+static bool assemble(fa_fetched *outline, const fa_model *changes, const fa_model *held, fa_error *err)
+{
+    fa_model *model = outline->model;
+    const void *payload = fa_model_allocate(model, err);
+    if (!payload) {
+        return false;
+    }
+    for (size_t i = 0; i < fa_model_count(model); i++) {
+        const fa_tensor *tensor = &fa_model_tensors(model)[i];
+        const fa_tensor *source = fa_model_find(changes, tensor->name);
+        source = source ? source : fa_model_find(held, tensor->name);
+        uint64_t bytes = fa_tensor_dense_bytes(tensor);
+        if (bytes == 0) {
+            continue;
+        }
+        if (!source || !source->values || fa_tensor_dense_bytes(source) != bytes) {
+            return fa_fail(err, FA_WRONG_BASE, "the held model lacks tensor '%s'", tensor->name);
+        }
+        memcpy((void *)tensor->values, source->values, bytes);
+    }
+    return fa_digest_equal(fa_digest_of(payload, fa_model_bytes(model)), outline->digest) ||
+           fa_fail(err, FA_WRONG_BASE, "the held model has been altered since it was pulled");
+}
+
+static bool catch_up(fa_client *client, fa_fetched *outline, const fa_model *held, uint64_t *fetched,
+                     fa_error *err)
+{
+    fa_wanted wanted = {&outline->run, outline->version, .has_since = true};
+    fa_model *changes =
+        find_held_version(held, &outline->run, &wanted.since, err) ? fetch_model(client, &wanted, err) : NULL;
+    *fetched = changes ? fa_model_bytes(changes) : 0;
+    bool ok = changes && assemble(outline, changes, held, err);
+    fa_model_free(changes);
+    return ok;
+}
+
+fa_model *fa_client_pull_since(fa_client *client, uint64_t version, const fa_model *held, uint64_t *fetched,
+                               fa_error *err)
+{
+    uint64_t unwanted;
+    fetched = fetched ? fetched : &unwanted;
+    fa_fetched outline;
+    if (!fa_client_download(client, &(fa_wanted){&client->run, version, .header_only = true}, &outline,
+                            err)) {
+        return NULL;
+    }
+    fa_error trouble;
+    if (catch_up(client, &outline, held, fetched, &trouble)) {
+        return take_model(&outline);
+    }
+    fa_run_id run = outline.run;
+    fa_wanted whole = {&run, outline.version};
+    fa_fetched_clear(&outline);
+    if (trouble.code != FA_WRONG_BASE) {
+        *err = trouble;
+        return NULL;
+    }
+    fa_client_notify(client, &trouble, "fetching the whole version");
+    fa_model *model = fetch_model(client, &whole, err);
+    *fetched += model ? fa_model_bytes(model) : 0;
+    return model;
 }

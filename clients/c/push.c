@@ -2,7 +2,8 @@
  *
  * Every attempt names the same run and round, which is what lets the server count the update once. An attempt
  * that follows a whole one also puts the digest in its header, so that if only the receipt was lost, the
- * server can give it again without the payload. */
+ * server can give it again without the payload. They also share an upload id, under which the server keeps
+ * what came of a broken attempt; its admission says where the next one starts. */
 #include <inttypes.h>
 #include <string.h>
 
@@ -22,8 +23,10 @@ typedef struct {
     fa_run_id run;
     fa_payload payload;
     fa_push_header header;
-    fa_digest digest;  /* once the payload has been read through */
-    uint64_t furthest; /* that any attempt has got */
+    fa_digest digest; /* once the payload has been read through */
+    fa_digest id;
+    uint64_t furthest; /* that any attempt has queued */
+    uint64_t kept;     /* the most that the server has said it has */
     stage stage;
 } upload;
 
@@ -34,14 +37,19 @@ static bool begin(fa_exchange *exchange, fa_error *err)
     fa_kept_clear(&exchange->client->refusal.kept);
     self->stage = AWAITING_ADMISSION;
     fa_push_header_send(&self->header, exchange->call);
+    self->header.whole.resume = true;
     return true;
+}
+
+static void note_digest(upload *self)
+{
+    self->digest = fa_payload_digest(&self->payload);
+    self->header.whole.digest = (ProtobufCBinaryData){sizeof self->digest.bytes, self->digest.bytes};
 }
 
 static void end_payload(upload *self)
 {
-    self->digest = fa_payload_digest(&self->payload);
-    self->header.whole.digest = (ProtobufCBinaryData){sizeof self->digest.bytes, self->digest.bytes};
-
+    note_digest(self);
     Fedagg__V1__PushRequest request = FEDAGG__V1__PUSH_REQUEST__INIT;
     request.part_case = FEDAGG__V1__PUSH_REQUEST__PART_DIGEST;
     request.digest = self->header.whole.digest;
@@ -81,6 +89,11 @@ static bool on_admission(upload *self, const Fedagg__V1__Admission *admission, f
                        "the update has %" PRIu64 " bytes, but the server admitted %" PRIu64
                        " from offset %" PRIu64,
                        size, admission->payload_bytes, admission->offset);
+    }
+    /* The socket takes megabytes that may never arrive, so on a bad link only this shows progress. */
+    if (admission->offset > self->kept) {
+        self->kept = admission->offset;
+        self->exchange.progressed = true;
     }
     fa_payload_seek(&self->payload, admission->offset);
     self->stage = SENDING;
@@ -164,12 +177,29 @@ static bool prepare(upload *self, const fa_update *update, fa_error *err)
     return update->round != 0 || fix_round(self, err);
 }
 
+/* An id that another process can work out is the digest of the header, with the payload's in it. */
+static bool identify(upload *self, bool hash_first, fa_error *err)
+{
+    if (hash_first) {
+        note_digest(self);
+        if (!fa_push_header_digest(&self->header, &self->id, err)) {
+            return false;
+        }
+    } else {
+        self->id = fa_digest_random();
+    }
+    self->header.whole.upload_id = (ProtobufCBinaryData){sizeof self->id.bytes, self->id.bytes};
+    self->header.whole.resume = hash_first;
+    return true;
+}
+
 const fa_receipt *fa_client_push(fa_client *client, const fa_update *update, fa_error *err)
 {
     static const fa_exchange_steps steps = {&fa_method_push, begin, on_message, .on_writable = send_more};
     upload self = {.exchange = {client, &steps}};
     fa_kept_clear(&client->refusal.kept);
-    bool counted = prepare(&self, update, err) && fa_exchange_run(&self.exchange, err);
+    bool counted = prepare(&self, update, err) && identify(&self, update->hash_first, err) &&
+                   fa_exchange_run(&self.exchange, err);
     fa_push_header_clear(&self.header);
     fa_payload_clear(&self.payload);
     return counted ? &client->receipt.view : NULL;

@@ -1,4 +1,5 @@
 #include <inttypes.h>
+#include <string.h>
 
 #include "clients/c/exchange.h"
 
@@ -16,21 +17,16 @@ static bool begin(fa_exchange *exchange, fa_error *err)
     return true;
 }
 
-static bool answer(fa_exchange *exchange, fa_task task, fa_error *err)
+static bool answer(fa_exchange *exchange, fa_task_kind kind, const Fedagg__V1__Task *wire, fa_error *err)
 {
     fa_client *client = exchange->client;
-    if (!fa_run_id_adopt(&client->run, task.run_id, err)) {
+    if (!fa_run_id_adopt(&client->run, wire->run_id, err) || !fa_keep_task(&client->task, wire, err)) {
         return false;
     }
-    client->task = task;
-    client->task.run_id = client->run.text;
+    client->task.view.kind = kind;
+    client->task.view.run_id = client->run.text;
     exchange->answered = true;
     return true;
-}
-
-static fa_task task_of(fa_task_kind kind, const Fedagg__V1__Task *wire)
-{
-    return (fa_task){kind, wire->run_id, wire->round, wire->base_version, wire->rounds};
 }
 
 static bool on_task(fa_exchange *exchange, const Fedagg__V1__Task *wire, fa_error *err)
@@ -40,7 +36,7 @@ static bool on_task(fa_exchange *exchange, const Fedagg__V1__Task *wire, fa_erro
         return fa_fail(err, FA_MALFORMED, "expected a task after round %" PRIu64 ", got one for %" PRIu64,
                        client->given_round, wire->round);
     }
-    if (!answer(exchange, task_of(FA_TASK_TRAIN, wire), err)) {
+    if (!answer(exchange, FA_TASK_TRAIN, wire, err)) {
         return false;
     }
     client->given_round = wire->round;
@@ -56,13 +52,15 @@ static bool on_resend(fa_exchange *exchange, const Fedagg__V1__Task *wire, fa_er
     }
     /* Asked once only, so that a caller who no longer has the update waits rather than spins. */
     client->pushed_round = 0;
-    return answer(exchange, task_of(FA_TASK_RESEND, wire), err);
+    return answer(exchange, FA_TASK_RESEND, wire, err);
 }
 
 static bool on_finished(fa_exchange *exchange, const Fedagg__V1__Finished *wire, fa_error *err)
 {
-    fa_task task = {.kind = FA_TASK_FINISHED, .run_id = wire->run_id, .version = wire->version};
-    return answer(exchange, task, err);
+    Fedagg__V1__Task task = FEDAGG__V1__TASK__INIT;
+    task.run_id = wire->run_id;
+    task.base_version = wire->version;
+    return answer(exchange, FA_TASK_FINISHED, &task, err);
 }
 
 static bool on_message(fa_exchange *exchange, const ProtobufCMessage *message, fa_error *err)
@@ -85,5 +83,15 @@ const fa_task *fa_client_next_task(fa_client *client, fa_error *err)
 {
     static const fa_exchange_steps steps = {&fa_method_wait, begin, on_message};
     fa_exchange exchange = {client, &steps};
-    return fa_client_require_name(client, err) && fa_exchange_run(&exchange, err) ? &client->task : NULL;
+    return fa_client_require_name(client, err) && fa_exchange_run(&exchange, err) ? &client->task.view : NULL;
+}
+
+const fa_setting *fa_task_setting(const fa_task *task, const char *name)
+{
+    for (size_t i = 0; i < task->config_count; i++) {
+        if (strcmp(task->config[i].name, name) == 0) {
+            return &task->config[i];
+        }
+    }
+    return NULL;
 }

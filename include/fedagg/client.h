@@ -30,7 +30,7 @@ typedef struct {
 
     /* Optional callbacks, which run inside the client's calls and must not make one. */
     void (*on_progress)(void *context, uint64_t done, uint64_t total); /* bytes of a push or a pull */
-    void (*on_notice)(void *context, const char *text);                /* why a call is being tried again */
+    void (*on_notice)(void *context, const char *text);                /* why something is being done again */
     void *context;
 } fa_client_options;
 
@@ -46,16 +46,37 @@ typedef enum {
     FA_TASK_FINISHED, /* the run is over, and `version` is its final model */
 } fa_task_kind;
 
+typedef enum {
+    FA_SETTING_TEXT,
+    FA_SETTING_INTEGER,
+    FA_SETTING_NUMBER,
+    FA_SETTING_FLAG,
+} fa_setting_kind;
+
+/* A value that the operator has set with `serve --set`. The members of other kinds are zero, or "". */
+typedef struct {
+    const char *name;
+    fa_setting_kind kind;
+    const char *text;
+    int64_t integer;
+    double number; /* of an integer too */
+    bool flag;
+} fa_setting;
+
 typedef struct {
     fa_task_kind kind;
     const char *run_id;
     uint64_t round, version;
     uint64_t rounds; /* in the whole run; 0 if it has no end, and in FA_TASK_FINISHED */
+    const fa_setting *config;
+    size_t config_count;
 } fa_task;
 
 /* Waits, for however long it takes, until there is something to do. It gives each round to train only once,
  * and never one in which this name has been counted. Keep an update until a task for a later round comes. */
 const fa_task *fa_client_next_task(fa_client *client, fa_error *err);
+
+const fa_setting *fa_task_setting(const fa_task *task, const char *name); /* or NULL */
 
 /* ---- Pulling */
 
@@ -66,6 +87,35 @@ const fa_task *fa_client_next_task(fa_client *client, fa_error *err);
  * FA_META_RUN and FA_META_VERSION. A broken download continues where it stopped, on the same version.
  * Fails with FA_NOT_FOUND for a version that the server no longer keeps, or with FA_DIGEST_MISMATCH. */
 fa_model *fa_client_pull(fa_client *client, uint64_t version, fa_error *err);
+
+/* As fa_client_pull, for the named tensors only. A version's digest is of the whole, so these are not checked
+ * against it. Fails with FA_UNKNOWN_TENSOR, or with FA_INVALID if `count` is 0. */
+fa_model *fa_client_pull_tensors(fa_client *client, uint64_t version, const char *const *names, size_t count,
+                                 fa_error *err);
+
+/* Gives what fa_client_pull gives, but copies from `held`, an earlier pull, the tensors that have not changed
+ * since. If `held` is from another run, or has been altered, it says so to `on_notice` and fetches them all.
+ * `fetched` is optional, and gets the bytes of tensors that came from the server. */
+fa_model *fa_client_pull_since(fa_client *client, uint64_t version, const fa_model *held, uint64_t *fetched,
+                               fa_error *err);
+
+typedef struct {
+    bool frozen; /* it never changes */
+    bool local;  /* each client keeps its own, and what is sent is ignored */
+} fa_tensor_role;
+
+typedef struct {
+    const char *run_id;
+    uint64_t version;
+    const fa_model *model;       /* with its metadata, and with NULL for every tensor's values */
+    const fa_tensor_role *roles; /* one for each of its tensors */
+} fa_outline;
+
+/* Describes a version without fetching its values. It waits and fails as fa_client_pull does. */
+const fa_outline *fa_client_outline(fa_client *client, uint64_t version, fa_error *err);
+
+/* Whether an update may as well leave out this tensor, since it is frozen or local. */
+bool fa_outline_ignores(const fa_outline *outline, const char *name);
 
 /* ---- Pushing */
 
@@ -87,6 +137,10 @@ typedef struct {
 
     const fa_figure *metrics;
     size_t metric_count;
+
+    /* Read the tensors through once before sending any. A later process that pushes the same update then
+     * continues where this one stopped, or sends nothing if this one was counted. */
+    bool hash_first;
 } fa_update;
 
 /* What a call cost the server. */
@@ -119,19 +173,53 @@ typedef struct {
 } fa_refusal;
 
 /* Sends an update straight from the caller's memory, which must not change meanwhile. However often it is
- * sent, it counts once. A refusal with a retry hint is tried again for as long as patience lasts. */
+ * sent, it counts once. A broken upload continues from what the server has kept. A refusal with a retry hint
+ * is tried again for as long as patience lasts. */
 const fa_receipt *fa_client_push(fa_client *client, const fa_update *update, fa_error *err);
 
 /* If the last push failed because the server refused it, the refusal, whose code and message are also those
  * of the push's error. Otherwise NULL. It lasts until the next push. */
 const fa_refusal *fa_client_refusal(const fa_client *client);
 
-/* The non-zero entries of a dense float delta, as an FA_SPARSE tensor with i32 indices where they fit. The
- * result borrows the name and shape, and is one block for free(). Fails as fa_tensor_measure does, or with
- * FA_TYPE_MISMATCH. */
-fa_tensor *fa_sparse_from_dense(const fa_tensor *dense, fa_error *err);
+/* ---- Sending less
+ *
+ * These need no client. Each tensor that they return borrows its name and shape, and is one block for free().
+ * They take dense floats, and fail as fa_tensor_measure does, or with FA_TYPE_MISMATCH.
+ *
+ * Error feedback adds what one round left unsent to the next round's delta:
+ *
+ *     fa_tensor *owed = fa_delta_make(&trained, base, residual, err);
+ *     fa_tensor *sent = fa_compress(owed, &(fa_compression){.layout = FA_SPARSE, .fraction = 0.01}, err);
+ *     ...push `sent`, and only if it counted:
+ *     fa_delta_deduct(owed, sent);
+ *     free(residual);
+ *     residual = owed;
+ */
 
-/* ---- Status */
+typedef struct {
+    /* FA_DENSE keeps every value, FA_SPARSE the entries that are not zero, and FA_ROWS the rows that are not
+     * all zero. FA_BLOCKS rounds each value to one of 255 steps. All but the first are for deltas only. */
+    fa_layout layout;
+    fa_dtype dtype;       /* of the values, such as FA_BF16; by default as they are; not for FA_BLOCKS */
+    fa_dtype index_dtype; /* FA_SPARSE and FA_ROWS; by default FA_I32 where that is enough */
+    double fraction;      /* FA_SPARSE: the share of the entries to keep, and at least one; by default 1 */
+    uint32_t block;       /* FA_BLOCKS; by default 256 */
+} fa_compression;
+
+/* A fraction keeps the largest magnitudes, and the first among equals, so equal inputs give equal bytes. What
+ * is not finite stays so, for the server to refuse. Fails with FA_OUT_OF_RANGE if a value is too large for
+ * `dtype`, or with FA_INVALID. */
+fa_tensor *fa_compress(const fa_tensor *dense, const fa_compression *how, fa_error *err);
+
+/* values - base + residual, where either of the last two may be NULL. It is f64 if `values` is, and otherwise
+ * f32. Fails with FA_SHAPE_MISMATCH. */
+fa_tensor *fa_delta_make(const fa_tensor *values, const fa_tensor *base, const fa_tensor *residual,
+                         fa_error *err);
+
+/* Leaves in a result of fa_delta_make only what `sent`, which fa_compress made from it, does not carry. */
+void fa_delta_deduct(fa_tensor *delta, const fa_tensor *sent);
+
+/* ---- Status and history */
 
 typedef struct {
     uint64_t round;
@@ -148,8 +236,17 @@ typedef struct {
 } fa_round_summary;
 
 typedef struct {
+    uint64_t version, clients;
+    double weight;
+    bool timed_out;
+    bool best;                /* so far, by `serve --keep-best` */
+    const fa_figure *metrics; /* each averaged by weight */
+    size_t metric_count;
+} fa_evaluation_summary;
+
+typedef struct {
     const char *run_id, *server_version;
-    const char *state;   /* "open", "publishing" or "finished" */
+    const char *state;   /* "open", "publishing" or "finished"; "empty" until there is a model */
     uint64_t version;    /* the newest published */
     uint64_t open_round; /* 0 once there is none */
     uint64_t rounds;     /* in the whole run; 0 if it has no end */
@@ -163,9 +260,40 @@ typedef struct {
 
     const fa_round_summary *const *history; /* the latest rounds, oldest first */
     size_t history_count;
+
+    const fa_evaluation_summary *const *evaluations; /* the latest, oldest first */
+    size_t evaluation_count;
+    const uint64_t *evaluating; /* versions whose evaluation awaits some client */
+    size_t evaluating_count;
+    bool has_best_version;
+    uint64_t best_version;
+    bool stopped_early; /* `rounds` was cut short, since the metric stalled */
 } fa_status;
 
 const fa_status *fa_client_status(fa_client *client, fa_error *err);
+
+typedef struct {
+    bool evaluated; /* this is the client's evaluation of `version`; otherwise its update that went into it */
+    uint64_t version;
+    const char *client;
+    double weight;
+    uint64_t payload_bytes;
+    const fa_figure *metrics;
+    size_t metric_count;
+} fa_client_record;
+
+typedef struct {
+    const fa_round_summary *const *rounds;
+    size_t round_count;
+    const fa_evaluation_summary *const *evaluations;
+    size_t evaluation_count;
+    const fa_client_record *const *clients;
+    size_t client_count;
+} fa_history;
+
+/* Every published round and concluded evaluation, oldest first, and if `per_client` each client's part in
+ * them. Fails with FA_LIMIT_EXCEEDED if that is over 256 MiB on the wire. */
+const fa_history *fa_client_history(fa_client *client, bool per_client, fa_error *err);
 
 /* ---- JSON */
 
@@ -174,6 +302,9 @@ const fa_status *fa_client_status(fa_client *client, fa_error *err);
 char *fa_receipt_json(const fa_receipt *receipt, fa_error *err);
 char *fa_refusal_json(const fa_refusal *refusal, fa_error *err);
 char *fa_status_json(const fa_status *status, fa_error *err);
+/* Lists of "rounds", "evaluations" and "clients". A client's record has a "kind": "trained" or "evaluated".
+ */
+char *fa_history_json(const fa_history *history, fa_error *err);
 
 #ifdef __cplusplus
 }

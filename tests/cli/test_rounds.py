@@ -5,28 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-import safetensors
 
 from tests.harness import DTYPES, assert_same, f32, load_model, save_model
 
-
-@pytest.fixture
-def push(tmp_path):
-    def run(server, name, tensors, *options, weight=1, metadata=None):
-        save_model(tmp_path / "update", tensors, metadata)
-        return server.cli("push", tmp_path / "update", "--name", name, "--weight", weight, *options)
-
-    return run
-
-
-def output_of(result, status=0):
-    assert result.returncode == status, result.stderr
-    return result.stdout
-
-
-def metadata_of(path):
-    with safetensors.safe_open(path, "numpy") as file:
-        return file.metadata()
+from .results import metadata_of, output_of
 
 
 def test_a_round_from_the_shell(daemon, push, tmp_path):
@@ -59,6 +41,7 @@ def test_json_output(daemon, push, tmp_path):
         "version": 0,
         "tensors": 1,
         "model_bytes": 8,
+        "fetched_bytes": 8,
     }
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from tests.harness import ROOT, f32, run_cli, save_model
 
-COMMANDS = ["serve", "push", "pull", "status", "plan", "kernels"]
+COMMANDS = ["serve", "push", "pull", "status", "history", "plan", "kernels", "verify"]
 
 
 @pytest.fixture
@@ -41,7 +41,7 @@ def test_help_fits_a_terminal_and_has_examples(command):
     assert run_cli("help", command).stdout == result.stdout
 
 
-@pytest.mark.parametrize("command", ["push", "pull", "status"])
+@pytest.mark.parametrize("command", ["push", "pull", "status", "history"])
 def test_the_manual_names_every_option(command):
     options = re.findall(r"^  (--[\w-]+)", run_cli(command, "-h").stdout, re.MULTILINE)
     manual = (ROOT / "docs" / "cli.md").read_text()
@@ -63,6 +63,19 @@ def test_the_manual_names_every_option(command):
         ("push a --name n --weight 1 --round 0", "--round: expected at least 1"),
         ("push a --name n --weight 1 --metric loss", "as in loss=0.31"),
         ("push a --name n --weight 1 --metric a=1 --metric a=2", "'a' is given twice"),
+        ("push a --name n --weight 1 --delta --top-k 5", "a fraction above 0 and up to 1"),
+        ("push a --name n --weight 1 --delta --top-k nan", "a fraction above 0 and up to 1"),
+        ("push a --name n --weight 1 --top-k 0.1", "--top-k needs a delta"),
+        ("push a --name n --weight 1 --rows", "--rows needs a delta"),
+        ("push a --name n --weight 1 --wire int8", "--wire int8 needs a delta"),
+        ("push a --name n --weight 1 --wire f16 --residual r", "--residual needs a delta"),
+        ("push a --name n --weight 1 --sparse --residual r", "--residual needs --top-k or --wire"),
+        ("push a --name n --weight 1 --delta --top-k 0.1 --wire int8", "--top-k and --wire int8 cannot"),
+        ("push a --name n --weight 1 --sparse --rows", "--sparse and --rows cannot"),
+        ("push a --name n --weight 1 --delta --base b", "--delta and --base cannot"),
+        ("pull a --best --version latest", "--best and --version cannot"),
+        ("pull a --since b --tensor w", "--since and --tensor cannot"),
+        ("history --csv --json", "--csv and --json cannot"),
         ("pull", "missing FILE"),
         ("pull a --version -1", "expected a whole number"),
         ("status --server localhost", "is not HOST:PORT"),

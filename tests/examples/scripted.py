@@ -20,7 +20,7 @@ def drop(context):
 
 
 class Scripted(pb_grpc.AggregatorServicer, contextlib.AbstractContextManager):
-    """Each push or pull is answered by the next of `attempts`, and all later ones by the last.
+    """Each push, pull or history is answered by the next of `attempts`, and all later ones by the last.
 
     An attempt is a generator function of the request (or the requests) and grpcio's context. The open round
     moves on with each of them, so a client that asks for it again gets another.
@@ -47,4 +47,9 @@ class Scripted(pb_grpc.AggregatorServicer, contextlib.AbstractContextManager):
         self.calls += 1
         return attempt(request, context)
 
-    Pull = Push
+    def Pull(self, request, context):
+        if request.header_only:
+            return iter([pb.PullResponse(header=pb.ModelHeader(run_id=RUN, digest=digest(b"")))])
+        return self.Push(request, context)
+
+    GetHistory = Push

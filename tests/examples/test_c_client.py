@@ -215,6 +215,15 @@ def test_an_upload_starts_at_the_admitted_offset(push):
     assert (taker.payload, taker.digest) == (PAYLOAD[1001:], digest(PAYLOAD))
 
 
+def test_every_attempt_has_the_same_upload_id_and_another_update_has_another(push):
+    first, second, third = Taker(lose_receipt=True), Taker(), Taker()
+    with Scripted(first, second, third) as server:
+        assert push(server, "--round", 7).returncode == 0
+        assert push(server, "--round", 7, update={"w": VALUES + 1}).returncode == 0
+    assert second.header.resume
+    assert first.header.upload_id == second.header.upload_id != third.header.upload_id
+
+
 def test_a_refusal_with_a_hint_is_tried_again(push):
     with Scripted(refusing(reason="busy", message="no room", retry_after_ms=10), Taker()) as server:
         result = push(server)
@@ -259,3 +268,13 @@ def test_an_answer_that_does_not_fit_the_update_is_a_failure(push, attempt, comp
         result = push(server)
     assert (result.returncode, server.calls) == (1, 1)
     assert complaint in result.stderr
+
+
+# ---- History
+
+
+def test_a_broken_history_starts_again_and_has_no_row_twice():
+    rows = [pb.HistoryResponse(round=pb.RoundSummary(round=number)) for number in (1, 2, 3)]
+    with Scripted(then_drop(*rows[:2]), lambda *_: iter([*rows, pb.HistoryResponse()])) as server:
+        result = server.cli("history", "--json")
+    assert [row["round"] for row in json.loads(result.stdout)["rounds"]] == [1, 2, 3]

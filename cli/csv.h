@@ -1,0 +1,6 @@
+/* The run's history as one CSV table on standard output. docs/cli.md gives its columns. */
+#pragma once
+
+#include "fedagg/client.h"
+
+bool fa_csv_print_history(const fa_history *history, fa_error *err);

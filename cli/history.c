@@ -1,0 +1,75 @@
+#include "cli/commands.h"
+#include "cli/csv.h"
+#include "cli/output.h"
+#include "cli/remote.h"
+#include "cli/tables.h"
+
+typedef struct {
+    bool per_client, csv;
+    fa_remote_settings remote;
+} history_settings;
+
+static const fa_option options[] = {
+    {"per-client", FA_OPTION_SWITCH, offsetof(history_settings, per_client),
+     .help = "Add each client's weight and metrics."},
+    {"csv", FA_OPTION_SWITCH, offsetof(history_settings, csv),
+     .help = "Print one CSV table, with a column for each metric."},
+};
+
+static bool check_format(void *context, fa_error *err)
+{
+    const history_settings *settings = context;
+    return !(settings->csv && settings->remote.json) ||
+           fa_fail(err, FA_INVALID, "--csv and --json cannot be combined; choose one");
+}
+
+static const fa_syntax syntax = {
+    .command = "history",
+    .usage = "[options]",
+    .about = "Show every published round and every concluded evaluation, with their metrics.",
+    .examples = "  fedagg history --server host:7070\n"
+                "  fedagg history --per-client --csv > history.csv\n"
+                "  fedagg history --json | jq '.evaluations[].metrics.accuracy'\n",
+    .groups = {{"The history", FA_REGISTRY("option", options)}, FA_REMOTE_GROUP(history_settings)},
+    .finish = check_format,
+};
+
+static void print_tables(const fa_history *history)
+{
+    printf("%zu round%s published, and %zu version%s evaluated\n", history->round_count,
+           history->round_count == 1 ? "" : "s", history->evaluation_count,
+           history->evaluation_count == 1 ? "" : "s");
+    fa_table_rounds(history->rounds, history->round_count);
+    fa_table_evaluations(history->evaluations, history->evaluation_count);
+    fa_table_clients(history->clients, history->client_count);
+}
+
+static bool show(fa_client *client, const history_settings *settings, fa_error *err)
+{
+    const fa_history *history = fa_client_history(client, settings->per_client, err);
+    if (!history) {
+        return false;
+    }
+    if (settings->remote.json) {
+        return fa_output_json(fa_history_json(history, err));
+    }
+    if (settings->csv) {
+        return fa_csv_print_history(history, err);
+    }
+    print_tables(history);
+    return true;
+}
+
+int fa_command_history(int argc, char **argv)
+{
+    history_settings settings = {0};
+    int status;
+    if (!fa_command_parse(&syntax, argc, argv, &settings, &status)) {
+        return status;
+    }
+    fa_error err;
+    fa_remote remote;
+    bool ok = fa_remote_open(&remote, &settings.remote, NULL, &err) && show(remote.client, &settings, &err);
+    fa_remote_close(&remote);
+    return ok ? FA_EXIT_DONE : fa_command_fail(&err);
+}

@@ -1,0 +1,182 @@
+#include "cli/shrink.h"
+
+#include <stdlib.h>
+
+/* ---- Options */
+
+static bool read_fraction(const char *text, void *field, fa_error *err)
+{
+    char *end;
+    double fraction = strtod(text, &end);
+    *(double *)field = fraction;
+    return (!*end && fraction > 0 && fraction <= 1) ||
+           fa_fail(err, FA_INVALID, "expected a fraction above 0 and up to 1, such as 0.01, got '%.80s'",
+                   text);
+}
+
+static const fa_choice wires[] = {{"f16", FA_F16}, {"bf16", FA_BF16}, {"int8", FA_I8}};
+
+#define FIELD(member) offsetof(fa_shrink_settings, member)
+
+// clang-format off
+const fa_option fa_shrink_options[] = {
+    {"delta", FA_OPTION_SWITCH, FIELD(delta),
+     .help = "FILE's float tensors are differences from the round's model."},
+    {"base", FA_OPTION_TEXT, FIELD(base), "FILE",
+     .help = "The round's model, as it was pulled. Send the differences from it."},
+    {"sparse", FA_OPTION_SWITCH, FIELD(sparse),
+     .help = "Send only the non-zero entries of a delta. Without --base, implies --delta."},
+    {"top-k", FA_OPTION_CUSTOM, FIELD(top_k), "FRACTION", .read = read_fraction,
+     .help = "Send only this share of each tensor of a delta: its largest entries."},
+    {"rows", FA_OPTION_SWITCH, FIELD(rows),
+     .help = "Send only the non-zero rows of a delta, as suits embeddings."},
+    {"wire", FA_OPTION_CHOICE, FIELD(wire), .choices = FA_REGISTRY("wire type", wires),
+     .help = "Round floats to this type. int8 is for deltas, with a scale for each 256 values."},
+    {"residual", FA_OPTION_TEXT, FIELD(residual), "FILE",
+     .help = "Keep here what --top-k or --wire leaves unsent, and add it to the next round's delta."},
+};
+// clang-format on
+
+bool fa_shrink_is_wanted(const fa_shrink_settings *settings)
+{
+    return settings->base || settings->sparse || settings->rows || settings->top_k > 0 ||
+           settings->wire != FA_NO_DTYPE;
+}
+
+bool fa_shrink_sends_deltas(const fa_shrink_settings *settings)
+{
+    return settings->delta || settings->base || settings->sparse;
+}
+
+bool fa_shrink_check(const fa_shrink_settings *settings, fa_error *err)
+{
+    const char *layouts[] = {settings->sparse ? "--sparse" : NULL, settings->top_k > 0 ? "--top-k" : NULL,
+                             settings->rows ? "--rows" : NULL,
+                             settings->wire == FA_I8 ? "--wire int8" : NULL};
+    const char *layout = NULL;
+    for (size_t i = 0; i < FA_COUNT(layouts); i++) {
+        if (layout && layouts[i]) {
+            return fa_fail(err, FA_INVALID, "%s and %s cannot be combined; choose one", layout, layouts[i]);
+        }
+        layout = layout ? layout : layouts[i];
+    }
+    if (settings->delta && settings->base) {
+        return fa_fail(
+            err, FA_INVALID,
+            "--delta and --base cannot be combined: the first is for a file of differences, and the "
+            "second for one of full weights");
+    }
+    if (settings->residual && settings->top_k == 0 && settings->wire == FA_NO_DTYPE) {
+        return fa_fail(err, FA_INVALID,
+                       "--residual needs --top-k or --wire, as nothing else leaves anything unsent");
+    }
+    /* Full weights that were taken for a delta would pass every check, and ruin the model. */
+    if ((layout || settings->residual) && !fa_shrink_sends_deltas(settings)) {
+        return fa_fail(err, FA_INVALID,
+                       "%s needs a delta: give --delta if FILE holds differences, or else --base with the "
+                       "model that it was trained from",
+                       layout ? layout : "--residual");
+    }
+    return true;
+}
+
+/* ---- Tensors */
+
+static fa_compression compression_for(const fa_shrink_settings *settings, const fa_tensor *tensor)
+{
+    if (settings->wire == FA_I8) {
+        return (fa_compression){FA_BLOCKS};
+    }
+    fa_compression how = {.fraction = settings->top_k};
+    if (settings->sparse || settings->top_k > 0) {
+        how.layout = FA_SPARSE;
+    } else if (settings->rows && tensor->rank > 1) {
+        how.layout = FA_ROWS;
+    }
+    /* From one 16-bit type to the other there is only loss. */
+    if (fa_dtype_size(tensor->dtype) > sizeof(uint16_t)) {
+        how.dtype = settings->wire;
+    }
+    return how;
+}
+
+static fa_tensor *keep(fa_shrunk *shrunk, fa_tensor *made)
+{
+    shrunk->made[shrunk->made_count++] = made;
+    return made;
+}
+
+/* Adds `tensor`, or what compression makes of it. */
+static bool add_compressed(fa_shrunk *shrunk, const fa_tensor *tensor, fa_error *err)
+{
+    fa_compression how = compression_for(shrunk->settings, tensor);
+    if (how.layout != FA_DENSE || how.dtype != FA_NO_DTYPE) {
+        tensor = keep(shrunk, fa_compress(tensor, &how, err));
+    }
+    if (tensor) {
+        shrunk->tensors[shrunk->count++] = *tensor;
+    }
+    return tensor != NULL;
+}
+
+static bool add_delta(fa_shrunk *shrunk, const fa_tensor *tensor, fa_error *err)
+{
+    const fa_tensor *base = shrunk->base ? fa_model_find(shrunk->base, tensor->name) : NULL;
+    if (shrunk->base && !base) {
+        return fa_fail(err, FA_UNKNOWN_TENSOR, "--base %s has no tensor '%s'", shrunk->settings->base,
+                       tensor->name);
+    }
+    fa_tensor **slot = &shrunk->made[shrunk->made_count];
+    fa_tensor *delta =
+        keep(shrunk, fa_delta_make(tensor, base, fa_residual_owed(&shrunk->residual, tensor->name), err));
+    if (!delta || !add_compressed(shrunk, delta, err)) {
+        return false;
+    }
+    const fa_tensor *sent = &shrunk->tensors[shrunk->count - 1];
+    if (shrunk->settings->residual) { /* which comes with --top-k or --wire, so `sent` is a copy */
+        fa_delta_deduct(delta, sent);
+        return fa_residual_leave(&shrunk->residual, delta, err);
+    }
+    if (sent->values != delta->values) {
+        free(delta);
+        *slot = NULL;
+    }
+    return true;
+}
+
+static bool add_tensor(fa_shrunk *shrunk, const fa_tensor *tensor, fa_error *err)
+{
+    if (!fa_dtype_is_float(tensor->dtype)) {
+        shrunk->tensors[shrunk->count++] = *tensor;
+        return true;
+    }
+    return shrunk->base || shrunk->settings->residual ? add_delta(shrunk, tensor, err)
+                                                      : add_compressed(shrunk, tensor, err);
+}
+
+bool fa_shrunk_fill(fa_shrunk *shrunk, const fa_model *file, const fa_outline *outline, fa_error *err)
+{
+    size_t count = fa_model_count(file);
+    shrunk->tensors = calloc(count + 1, sizeof *shrunk->tensors);
+    shrunk->made = calloc(2 * count + 1, sizeof *shrunk->made);
+    if (!shrunk->tensors || !shrunk->made) {
+        return fa_fail_memory(err);
+    }
+    for (size_t i = 0; i < count; i++) {
+        const fa_tensor *tensor = &fa_model_tensors(file)[i];
+        if (!(outline && fa_outline_ignores(outline, tensor->name)) && !add_tensor(shrunk, tensor, err)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+void fa_shrunk_clear(fa_shrunk *shrunk)
+{
+    fa_residual_close(&shrunk->residual);
+    for (size_t i = 0; i < shrunk->made_count; i++) {
+        free(shrunk->made[i]);
+    }
+    free(shrunk->made);
+    free(shrunk->tensors);
+}

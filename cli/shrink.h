@@ -1,0 +1,37 @@
+/* How `push` sends less: its options for that, and the tensors that go in place of the file's. */
+#pragma once
+
+#include "cli/residual.h"
+#include "fedagg/client.h"
+#include "server/config/options.h"
+
+typedef struct {
+    bool delta, sparse, rows;
+    double top_k;  /* 0 if it was not given */
+    fa_dtype wire; /* FA_I8 stands for blocks */
+    const char *base, *residual;
+} fa_shrink_settings;
+
+extern const fa_option fa_shrink_options[7];
+
+/* Refuses options that cannot combine. */
+bool fa_shrink_check(const fa_shrink_settings *settings, fa_error *err);
+/* If not, the file's tensors go as they are. */
+bool fa_shrink_is_wanted(const fa_shrink_settings *settings);
+bool fa_shrink_sends_deltas(const fa_shrink_settings *settings);
+
+/* Zeroed, it is empty. */
+typedef struct {
+    const fa_shrink_settings *settings;
+    const fa_model *base; /* optional */
+    fa_residual residual; /* optional */
+
+    fa_tensor *tensors;
+    size_t count;
+    fa_tensor **made; /* what `tensors` and the residual point into */
+    size_t made_count;
+} fa_shrunk;
+
+/* Fills in `tensors` from the file's, less those that the server ignores. `outline` may be NULL. */
+bool fa_shrunk_fill(fa_shrunk *shrunk, const fa_model *file, const fa_outline *outline, fa_error *err);
+void fa_shrunk_clear(fa_shrunk *shrunk);

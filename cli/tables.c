@@ -1,0 +1,100 @@
+#include "cli/tables.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "cli/output.h"
+#include "core/checked.h"
+#include "core/clock.h"
+
+enum {
+    SHOWN_NAMES = 8,
+    WIDEST_CLIENT = 32, /* a longer name pushes its own row along */
+};
+
+fa_name fa_name_seconds(double seconds)
+{
+    return fa_name_duration((uint64_t)(fmin(fmax(seconds, 0), 1e9) * (double)FA_SECOND));
+}
+
+void fa_print_names(const char *const *names, size_t listed, uint64_t count)
+{
+    size_t shown = fa_min(listed, SHOWN_NAMES);
+    for (size_t i = 0; i < shown; i++) {
+        printf("%s%s", i > 0 ? ", " : "", fa_output_plain(names[i]).text);
+    }
+    if (count > shown) {
+        printf(" and %" PRIu64 " more", count - shown);
+    }
+}
+
+static void print_metrics(const fa_figure *metrics, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        printf("  %s=%.4g", fa_output_plain(metrics[i].name).text, metrics[i].value);
+    }
+}
+
+static void print_round(const fa_round_summary *round)
+{
+    printf("%5" PRIu64 "  %7" PRIu64 "  %10.10g  %9s  %10s", round->round, round->accepted, round->weight,
+           fa_name_seconds(round->seconds).text, fa_name_bytes(round->payload_bytes).text);
+    print_metrics(round->metrics, round->metric_count);
+    if (round->abstained > 0) {
+        printf("  (%" PRIu64 " abstained)", round->abstained);
+    }
+    if (round->timed_out) {
+        printf("  (timed out%s", round->missing_count > 0 ? " without " : "");
+        fa_print_names(round->missing, round->missing_listed, round->missing_count);
+        putchar(')');
+    }
+    putchar('\n');
+}
+
+void fa_table_rounds(const fa_round_summary *const *rounds, size_t count)
+{
+    if (count > 0) {
+        printf("\n%5s  %7s  %10s  %9s  %10s  %s\n", "Round", "Updates", "Weight", "Time", "Received",
+               "Metrics");
+    }
+    for (size_t i = 0; i < count; i++) {
+        print_round(rounds[i]);
+    }
+}
+
+void fa_table_evaluations(const fa_evaluation_summary *const *evaluations, size_t count)
+{
+    if (count > 0) {
+        printf("\n%7s  %7s  %10s  %s\n", "Version", "Clients", "Weight", "Evaluation");
+    }
+    for (size_t i = 0; i < count; i++) {
+        const fa_evaluation_summary *evaluation = evaluations[i];
+        printf("%7" PRIu64 "  %7" PRIu64 "  %10.10g", evaluation->version, evaluation->clients,
+               evaluation->weight);
+        print_metrics(evaluation->metrics, evaluation->metric_count);
+        printf("%s%s\n", evaluation->best ? "  (best so far)" : "",
+               evaluation->timed_out ? "  (timed out)" : "");
+    }
+}
+
+void fa_table_clients(const fa_client_record *const *records, size_t count)
+{
+    size_t width = strlen("Client");
+    for (size_t i = 0; i < count; i++) {
+        width = fa_max(width, strnlen(records[i]->client, WIDEST_CLIENT));
+    }
+    if (count > 0) {
+        printf("\n%7s  %-*s  %-9s  %10s  %10s  %s\n", "Version", (int)width, "Client", "Part", "Weight",
+               "Sent", "Metrics");
+    }
+    for (size_t i = 0; i < count; i++) {
+        const fa_client_record *record = records[i];
+        printf("%7" PRIu64 "  %-*s  %-9s  %10.10g  %10s", record->version, (int)width,
+               fa_output_plain(record->client).text, record->evaluated ? "evaluated" : "trained",
+               record->weight, record->evaluated ? "" : fa_name_bytes(record->payload_bytes).text);
+        print_metrics(record->metrics, record->metric_count);
+        putchar('\n');
+    }
+}

@@ -1,0 +1,157 @@
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "clients/c/floats.h"
+#include "clients/c/select.h"
+#include "core/checked.h"
+#include "core/names.h"
+#include "fedagg/client.h"
+
+#define LARGEST_STEP 127.0
+
+enum {
+    DEFAULT_BLOCK = 256
+};
+
+static fa_tensor describe(const fa_tensor *dense, const fa_compression *how)
+{
+    return (fa_tensor){.name = dense->name,
+                       .dtype = how->dtype == FA_NO_DTYPE ? dense->dtype : how->dtype,
+                       .rank = dense->rank,
+                       .shape = dense->shape,
+                       .layout = how->layout};
+}
+
+/* Copies `count` values, rounding each once. */
+static bool convert(fa_tensor *result, uint64_t to, const fa_tensor *dense, uint64_t from, uint64_t count,
+                    fa_error *err)
+{
+    double largest = fa_dtype_max(result->dtype);
+    for (uint64_t i = 0; i < count; i++) {
+        double value = fa_float_load(dense, from + i);
+        if (fabs(value) > largest && isfinite(value)) {
+            return fa_fail(err, FA_OUT_OF_RANGE, "tensor '%s': %g at index %" PRIu64 " is too large for %s",
+                           dense->name, value, from + i, fa_name_dtype(result->dtype));
+        }
+        fa_float_store(result, to + i, value);
+    }
+    return true;
+}
+
+static fa_tensor *to_dense(const fa_tensor *dense, const fa_compression *how, fa_error *err)
+{
+    fa_tensor description = describe(dense, how);
+    fa_tensor *result = fa_tensor_allocate(&description, err);
+    if (result && !convert(result, 0, dense, 0, fa_tensor_elements(dense), err)) {
+        free(result);
+        return NULL;
+    }
+    return result;
+}
+
+/* ---- Entries and rows */
+
+static bool gather(fa_tensor *result, const fa_tensor *dense, fa_selection *selection, fa_error *err)
+{
+    size_t index_width = fa_dtype_size(result->index_dtype);
+    uint64_t row_width = selection->row_width;
+    for (uint64_t entry = 0; entry < selection->count; entry++) {
+        uint64_t index = fa_selection_next(selection);
+        memcpy((char *)result->keys + entry * index_width, &index, index_width); /* low bytes come first */
+        if (!convert(result, entry * row_width, dense, index * row_width, row_width, err)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+/* `places` is how many indices there could be. */
+static fa_tensor *to_indexed(const fa_tensor *dense, const fa_compression *how, fa_selection selection,
+                             uint64_t places, fa_error *err)
+{
+    fa_dtype narrowest = places <= (uint64_t)INT32_MAX + 1 ? FA_I32 : FA_I64;
+    if (how->index_dtype == FA_I32 && narrowest != FA_I32) {
+        fa_fail(err, FA_INVALID, "tensor '%s' is too large for i32 indices", dense->name);
+        return NULL;
+    }
+    fa_tensor description = describe(dense, how);
+    description.index_dtype = how->index_dtype == FA_NO_DTYPE ? narrowest : how->index_dtype;
+    description.entries = selection.count;
+    fa_tensor *result = fa_tensor_allocate(&description, err);
+    if (result && !gather(result, dense, &selection, err)) {
+        free(result);
+        return NULL;
+    }
+    return result;
+}
+
+static uint64_t share_of(uint64_t elements, double fraction)
+{
+    return fraction > 0 ? fa_max(1, (uint64_t)rint((double)elements * fraction)) : elements;
+}
+
+/* ---- Blocks */
+
+/* Returns the block's scale, which is not finite if some value is not. */
+static float quantize(const fa_tensor *dense, uint64_t first, uint64_t end, int8_t *steps)
+{
+    double peak = 0;
+    for (uint64_t i = first; i < end; i++) {
+        double magnitude = fabs(fa_float_load(dense, i));
+        peak = magnitude > peak || isnan(magnitude) ? magnitude : peak;
+    }
+    float scale = (float)(peak / LARGEST_STEP);
+    bool usable = scale > 0 && isfinite(scale);
+    for (uint64_t i = first; i < end; i++) {
+        double step = usable ? rint(fa_float_load(dense, i) / scale) : 0;
+        /* A subnormal scale may have been rounded down by much. */
+        steps[i] = (int8_t)(fabs(step) > LARGEST_STEP ? copysign(LARGEST_STEP, step) : step);
+    }
+    return scale;
+}
+
+static fa_tensor *to_blocks(const fa_tensor *dense, const fa_compression *how, fa_error *err)
+{
+    fa_tensor description = describe(dense, how);
+    description.dtype = FA_I8;
+    description.block = how->block > 0 ? how->block : DEFAULT_BLOCK;
+    fa_tensor *result = fa_tensor_allocate(&description, err);
+    uint64_t elements = fa_tensor_elements(dense);
+    for (uint64_t first = 0; result && first < elements; first += result->block) {
+        ((float *)result->keys)[first / result->block] =
+            quantize(dense, first, fa_min(first + result->block, elements), (int8_t *)result->values);
+    }
+    return result;
+}
+
+static bool check_request(const fa_tensor *dense, const fa_compression *how, fa_error *err)
+{
+    if (how->dtype != FA_NO_DTYPE && (!fa_dtype_is_float(how->dtype) || how->layout == FA_BLOCKS)) {
+        return fa_fail(err, FA_INVALID, "%s values cannot be %s", fa_name_layout(how->layout),
+                       fa_name_dtype(how->dtype));
+    }
+    if (!(how->fraction >= 0 && how->fraction <= 1) || (how->fraction > 0 && how->layout != FA_SPARSE)) {
+        return fa_fail(err, FA_INVALID, "a fraction lies between 0 and 1, and is for the sparse layout only");
+    }
+    return how->layout != FA_ROWS || dense->rank > 0 ||
+           fa_fail(err, FA_INVALID, "tensor '%s' is a scalar, and has no rows", dense->name);
+}
+
+fa_tensor *fa_compress(const fa_tensor *dense, const fa_compression *how, fa_error *err)
+{
+    if (!fa_floats_check(dense, err) || !check_request(dense, how, err)) {
+        return NULL;
+    }
+    uint64_t elements = fa_tensor_elements(dense);
+    switch (how->layout) {
+    case FA_SPARSE:
+        return to_indexed(dense, how, fa_select_entries(dense, share_of(elements, how->fraction)), elements,
+                          err);
+    case FA_ROWS:
+        return to_indexed(dense, how, fa_select_rows(dense), dense->shape[0], err);
+    case FA_BLOCKS:
+        return to_blocks(dense, how, err);
+    default:
+        return to_dense(dense, how, err);
+    }
+}

@@ -1,0 +1,266 @@
+/* A download. The first header pins the run and the version, so that every later attempt asks for the rest of
+ * the same bytes, and the digest shows that it got them. */
+#include "clients/c/download.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "clients/c/exchange.h"
+#include "core/checked.h"
+#include "core/clock.h"
+
+/* Each has at least a tensor or a metadata entry to show, but for the first and the last. */
+enum {
+    MAX_HEADER_MESSAGES = FA_MAX_TENSORS + FA_MAX_METADATA_ENTRIES + 2
+};
+
+typedef struct {
+    fa_exchange exchange;
+    const fa_wanted *wanted;
+    fa_fetched *result; /* its version is FA_NEWEST until a header has come */
+    size_t role_capacity;
+
+    bool described; /* a whole header has come */
+    uint64_t size, received;
+    uint8_t *payload;
+    fa_hasher *hasher; /* NULL unless this is a whole version, which is what the digest is of */
+
+    /* Of this attempt. */
+    size_t header_messages;
+    bool header_ended;
+} download;
+
+static void send_request(const download *self)
+{
+    Fedagg__V1__PullRequest request = FEDAGG__V1__PULL_REQUEST__INIT;
+    request.run_id = self->result->run.text;
+    request.offset = self->received;
+    request.tensors = (char **)self->wanted->names;
+    request.n_tensors = self->wanted->name_count;
+    request.header_only = self->wanted->header_only;
+    if (self->result->version != FA_NEWEST) {
+        request.wanted_case = FEDAGG__V1__PULL_REQUEST__WANTED_VERSION;
+        request.version = self->result->version;
+    }
+    if (self->wanted->has_since) {
+        request.held_case = FEDAGG__V1__PULL_REQUEST__HELD_SINCE_VERSION;
+        request.since_version = self->wanted->since;
+    }
+    fa_call_send(self->exchange.call, &request.base);
+    fa_call_end(self->exchange.call);
+}
+
+static bool begin(fa_exchange *exchange, fa_error *err)
+{
+    download *self = FA_OWNER(exchange, download, exchange);
+    self->header_messages = 0;
+    self->header_ended = false;
+    if (!self->described) {
+        fa_model_free(self->result->model);
+        self->result->model = fa_model_create(err);
+        if (!self->result->model) {
+            return false;
+        }
+    }
+    send_request(self);
+    return true;
+}
+
+/* As later versions are published, the server knows less of what has not changed, and lists more tensors. The
+ * offset then means other bytes. */
+static bool start_again(download *self, fa_error *err)
+{
+    self->described = false;
+    self->received = 0;
+    self->exchange.retry_after = FA_MILLISECOND;
+    return fa_fail(err, FA_UNAVAILABLE, "more tensors have changed since the download began");
+}
+
+static bool pin(download *self, const Fedagg__V1__ModelHeader *header, fa_error *err)
+{
+    fa_fetched *result = self->result;
+    if (!fa_run_id_adopt(&result->run, header->run_id, err)) {
+        return false;
+    }
+    if (result->version != FA_NEWEST && header->version != result->version) {
+        return fa_fail(err, FA_MALFORMED, "expected version %" PRIu64 ", got %" PRIu64, result->version,
+                       header->version);
+    }
+    fa_digest digest;
+    if (header->digest.len != sizeof digest.bytes) {
+        return fa_fail(err, FA_MALFORMED, "the model came with no digest");
+    }
+    memcpy(digest.bytes, header->digest.data, sizeof digest.bytes);
+    if (self->described && self->wanted->has_since && header->payload_bytes > self->size) {
+        return start_again(self, err);
+    }
+    if (self->described &&
+        (header->payload_bytes != self->size || !fa_digest_equal(digest, result->digest))) {
+        return fa_fail(err, FA_DIGEST_MISMATCH, "version %" PRIu64 " changed during the download",
+                       result->version);
+    }
+    result->version = header->version;
+    result->digest = digest;
+    self->size = header->payload_bytes;
+    return true;
+}
+
+static bool add_tensor(download *self, const Fedagg__V1__Tensor *wire, fa_error *err)
+{
+    fa_fetched *result = self->result;
+    fa_tensor tensor = fa_tensor_from_wire(wire);
+    if (tensor.layout != FA_DENSE) {
+        return fa_fail(err, FA_MALFORMED, "tensor '%s' is not dense", tensor.name);
+    }
+    size_t index = fa_model_count(result->model);
+    if (index == self->role_capacity) {
+        fa_tensor_role *roles = reallocarray(result->roles, 2 * index + 1, sizeof *roles);
+        if (!roles) {
+            return fa_fail_memory(err);
+        }
+        result->roles = roles;
+        self->role_capacity = 2 * index + 1;
+    }
+    result->roles[index] = (fa_tensor_role){wire->frozen, wire->local};
+    return fa_model_add(result->model, &tensor, err);
+}
+
+static bool describe(download *self, const Fedagg__V1__ModelHeader *header, fa_error *err)
+{
+    for (size_t i = 0; i < header->n_tensors; i++) {
+        if (!add_tensor(self, header->tensors[i], err)) {
+            return false;
+        }
+    }
+    for (size_t i = 0; i < header->n_metadata; i++) {
+        if (!fa_model_set_metadata(self->result->model, header->metadata[i]->key, header->metadata[i]->value,
+                                   err)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+/* Callers rely on these two entries, so they are not left to the server. */
+static bool label(const fa_fetched *result, fa_error *err)
+{
+    char version[24];
+    snprintf(version, sizeof version, "%" PRIu64, result->version);
+    return fa_model_set_metadata(result->model, FA_META_RUN, result->run.text, err) &&
+           fa_model_set_metadata(result->model, FA_META_VERSION, version, err);
+}
+
+static bool allocate(download *self, fa_error *err)
+{
+    fa_model *model = self->result->model;
+    if (fa_model_bytes(model) != self->size) {
+        return fa_fail(err, FA_MALFORMED, "its tensors add up to %" PRIu64 " bytes, not %" PRIu64,
+                       fa_model_bytes(model), self->size);
+    }
+    self->payload = fa_model_allocate(model, err);
+    return self->payload != NULL;
+}
+
+static bool end_description(download *self, fa_error *err)
+{
+    self->described = label(self->result, err) && (self->wanted->header_only || allocate(self, err));
+    return self->described;
+}
+
+static bool take_header(download *self, const Fedagg__V1__ModelHeader *header, fa_error *err)
+{
+    if (describe(self, header, err) && (header->more || end_description(self, err))) {
+        return true;
+    }
+    if (err->code != FA_NO_MEMORY) {
+        err->code = FA_MALFORMED;
+    }
+    return fa_fail_within(err, "the server's model");
+}
+
+static bool advance(download *self, fa_error *err)
+{
+    if (!self->wanted->header_only) {
+        fa_client_report_progress(self->exchange.client, self->received, self->size);
+        if (self->received < self->size) {
+            return true;
+        }
+    }
+    if (self->hasher && !fa_digest_equal(fa_hasher_digest(self->hasher), self->result->digest)) {
+        return fa_fail(err, FA_DIGEST_MISMATCH, "version %" PRIu64 " does not match its digest",
+                       self->result->version);
+    }
+    self->exchange.answered = true;
+    return true;
+}
+
+static bool on_header(download *self, const Fedagg__V1__ModelHeader *header, fa_error *err)
+{
+    if (self->header_ended || ++self->header_messages > MAX_HEADER_MESSAGES) {
+        return fa_fail(err, FA_MALFORMED, "the server sent too many headers");
+    }
+    if (self->header_messages == 1 && !pin(self, header, err)) {
+        return false;
+    }
+    if (!self->described && !take_header(self, header, err)) {
+        return false;
+    }
+    self->header_ended = !header->more;
+    return header->more || advance(self, err);
+}
+
+static bool on_message(fa_exchange *exchange, const ProtobufCMessage *message, fa_error *err)
+{
+    const Fedagg__V1__PullResponse *response = (const Fedagg__V1__PullResponse *)message;
+    if (response->part_case == FEDAGG__V1__PULL_RESPONSE__PART_HEADER) {
+        return on_header(FA_OWNER(exchange, download, exchange), response->header, err);
+    }
+    exchange->progressed |= response->part_case == FEDAGG__V1__PULL_RESPONSE__PART_HEARTBEAT;
+    return true;
+}
+
+static bool on_bulk(fa_exchange *exchange, const uint8_t *data, size_t size, fa_error *err)
+{
+    download *self = FA_OWNER(exchange, download, exchange);
+    if (!self->header_ended) {
+        return fa_fail(err, FA_MALFORMED, "the server sent a chunk before the header had ended");
+    }
+    if (self->wanted->header_only) {
+        return fa_fail(err, FA_MALFORMED, "the server sent a chunk, though only the header was asked for");
+    }
+    if (size > self->size - self->received) {
+        return fa_fail(err, FA_MALFORMED, "the server sent more than the model's %" PRIu64 " bytes",
+                       self->size);
+    }
+    memcpy(self->payload + self->received, data, size);
+    if (self->hasher) {
+        fa_hasher_add(self->hasher, data, size);
+    }
+    self->received += size;
+    exchange->progressed = true;
+    return advance(self, err);
+}
+
+bool fa_client_download(fa_client *client, const fa_wanted *wanted, fa_fetched *result, fa_error *err)
+{
+    static const fa_exchange_steps steps = {&fa_method_pull, begin, on_message, on_bulk};
+    *result = (fa_fetched){.run = *wanted->run, .version = wanted->version};
+    download self = {.exchange = {client, &steps}, .wanted = wanted, .result = result};
+    bool whole = wanted->name_count == 0 && !wanted->has_since && !wanted->header_only;
+    self.hasher = whole ? fa_hasher_create(err) : NULL;
+    bool ok = (self.hasher || !whole) && fa_exchange_run(&self.exchange, err);
+    fa_hasher_free(self.hasher);
+    if (!ok) {
+        fa_fetched_clear(result);
+    }
+    return ok;
+}
+
+void fa_fetched_clear(fa_fetched *fetched)
+{
+    fa_model_free(fetched->model);
+    free(fetched->roles);
+    *fetched = (fa_fetched){0};
+}

@@ -1,0 +1,17 @@
+/* One Pull, through as many attempts as it takes. */
+#pragma once
+
+#include "clients/c/client.h"
+
+typedef struct {
+    const fa_run_id *run;
+    uint64_t version;         /* or FA_NEWEST */
+    const char *const *names; /* none: all */
+    size_t name_count;
+    bool has_since;
+    uint64_t since; /* leave out what has not changed since this version */
+    bool header_only;
+} fa_wanted;
+
+/* Only a whole version is checked against the digest. On failure `result` is empty. */
+bool fa_client_download(fa_client *client, const fa_wanted *wanted, fa_fetched *result, fa_error *err);
