@@ -202,7 +202,8 @@ class Client:
     def history(self, per_client: bool = False) -> History:
         """Every published round and concluded evaluation, and if asked, each client's part in them."""
         request = pb.HistoryRequest(per_client=per_client)
-        return read_history(self._session.connection.ask("GetHistory", request, pb.HistoryResponse))
+        rows = self._session.connection.ask("GetHistory", request, pb.HistoryResponse, single=False)
+        return read_history(rows)
 
     def _site(self, name: str | None) -> Site:
         if not self._sites:

@@ -22,8 +22,9 @@ T = TypeVar("T")
 
 log = logging.getLogger("fedagg")
 
-_FIRST_BACKOFF = 0.05  # seconds, like the next three
+_FIRST_BACKOFF = 0.05  # seconds, like the next four
 _LONGEST_BACKOFF = 4.0
+_CLOSE_WAIT = 0.5
 _QUIET_TROUBLE = 3.0  # trouble that passes sooner is not worth a warning
 _LONGEST_IDLE = 2.0  # after which a relay may have dropped the connection unseen
 
@@ -81,25 +82,32 @@ class Connection:
     def close(self) -> None:
         with self._lock:
             self._closed.set()
-            if self._channel:
-                self._channel.close()
+            closer = self._drop_channel()
+        if closer:
+            closer.join(_CLOSE_WAIT)
 
     @contextlib.contextmanager
-    def call(self, method: str, request: bytes | Iterator[bytes]) -> Iterator[Iterator[bytes]]:
-        """One attempt, with messages as bytes. Leave the block once the answer has come, or by raising."""
+    def call(
+        self, method: str, request: bytes | Iterator[bytes], *, single: bool = False
+    ) -> Iterator[Iterator[bytes]]:
+        """One attempt, with messages as bytes. Leave the block once the answer has come, or by raising.
+
+        A call that is known to have a `single` response costs a third as much, since it needs no thread.
+        """
         path = f"/{SERVICE}/{method}"
         call: Any = None
         trusted_for = 0.0
-        channel = self._take_channel()
+        channel: Any = self._take_channel()
         try:
-            if isinstance(request, bytes):
-                call = channel.unary_stream(path)(request)
+            if single:
+                yield iter([channel.unary_unary(path)(request)])
             else:
-                call = channel.stream_stream(path)(request)
-            yield call
-            # Cancelling every answered call would look like a flood of resets.
-            with contextlib.suppress(grpc.RpcError):
-                next(call, None)
+                method_of = channel.unary_stream if isinstance(request, bytes) else channel.stream_stream
+                call = method_of(path)(request)
+                yield call
+                # Cancelling every answered call would look like a flood of resets.
+                with contextlib.suppress(grpc.RpcError):
+                    next(call, None)
             trusted_for = _LONGEST_IDLE
         except grpc.RpcError as error:
             raise _translate(error) from None
@@ -110,11 +118,11 @@ class Connection:
                 self._calls -= 1
                 self._trusted_until = time.monotonic() + trusted_for
 
-    def ask(self, method: str, request: Message, response_type: Any) -> list[Message]:
+    def ask(self, method: str, request: Message, response_type: Any, *, single: bool = True) -> list[Message]:
         """All the responses to a call that has no need to resume."""
 
         def attempt(_: Attempt) -> list[Message]:
-            with self.call(method, request.SerializeToString()) as responses:
+            with self.call(method, request.SerializeToString(), single=single) as responses:
                 return [response_type.FromString(response) for response in responses]
 
         return self.persist(attempt)
@@ -154,11 +162,19 @@ class Connection:
         with self._lock:
             if self._closed.is_set():
                 raise Closed
-            if self._channel and self._calls == 0 and time.monotonic() >= self._trusted_until:
-                self._channel.close()
-                self._channel = None
+            if self._calls == 0 and time.monotonic() >= self._trusted_until:
+                self._drop_channel()
             if self._channel is None:
                 use_proxy = ("grpc.enable_http_proxy", int(not self.address.startswith(_LOOPBACK)))
                 self._channel = grpc.insecure_channel(self.address, [*_CHANNEL_OPTIONS, use_proxy])
             self._calls += 1
             return self._channel
+
+    def _drop_channel(self) -> threading.Thread | None:
+        """On a thread, since closing blocks for as long as a write is stuck on a dead link."""
+        channel, self._channel = self._channel, None
+        if channel is None:
+            return None
+        closer = threading.Thread(target=channel.close, name="fedagg-close", daemon=True)
+        closer.start()
+        return closer

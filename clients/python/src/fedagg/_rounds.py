@@ -32,6 +32,8 @@ class Rounds:
         self._session.check_base()
         for site in self._turns:
             site.recover()
+            if self._evaluate and len(self._turns) > 1:
+                self._ask(site, wait=False)  # evaluations wait only for names that have asked
         while self._turns:
             site, response = self._next_answer()
             kind = response.WhichOneof("answer")

@@ -57,7 +57,9 @@ class Session:
         def work(attempt: Attempt) -> Message | None:
             request.run_id = self.run_id
             request.no_wait |= next(attempts) > 0
-            with self.connection.call("Wait", request.SerializeToString()) as responses:
+            with self.connection.call(
+                "Wait", request.SerializeToString(), single=request.no_wait
+            ) as responses:
                 for response in map(pb.WaitResponse.FromString, responses):
                     kind = response.WhichOneof("answer")
                     if kind not in ("heartbeat", None):

@@ -88,7 +88,7 @@ class Site:
             return self._send_kept(update.header.upload_id, resume=False)
         receipt = self._send(update, resume=False)
         if keep:
-            self._keep_acknowledged(update)
+            self._keep_acknowledged(update, receipt)
         return receipt
 
     def pushed_round(self) -> int:
@@ -144,10 +144,11 @@ class Site:
 
         self._store.add_update(update.header, pieces())
 
-    def _keep_acknowledged(self, update: Update) -> None:
+    def _keep_acknowledged(self, update: Update, receipt: Receipt) -> None:
+        update.header.digest = receipt.digest
         try:
             with self._store.transaction():
-                self._keep(update)
+                self._store.add_update(update.header, update.pieces())
                 self._store.acknowledge(update.header)
         except StateError as error:
             message = f"the update counted, but cannot be sent again if the daemon loses it: {error}"

@@ -18,11 +18,12 @@ from ._tensors import Array, allocate, bytes_of, dense, describe, dtype_of, piec
 from ._wire import Buffer, Message, gather, pb
 
 FORMAT = 1
+_PIECE_BYTES = 1 << 18  # SQLite copies a piece several times, which is quick while it fits the CPU's cache
 
 _SETTINGS = """
     PRAGMA locking_mode = EXCLUSIVE;
-    PRAGMA page_size = 32768;
-    PRAGMA cache_size = -8192;
+    PRAGMA page_size = 65536;
+    PRAGMA cache_size = -2048;
     PRAGMA secure_delete = OFF;
     PRAGMA foreign_keys = ON;
 """
@@ -212,7 +213,7 @@ class Store:
     ) -> None:
         row = client, kind, name, upload, description
         item = self._db.execute("INSERT INTO items VALUES (NULL, ?, ?, ?, ?, ?)", row).lastrowid
-        for group in gather(pieces):
+        for group in gather(pieces, _PIECE_BYTES):
             self._query(
                 "INSERT INTO pieces VALUES (?, ?)", item, group[0] if len(group) == 1 else b"".join(group)
             )

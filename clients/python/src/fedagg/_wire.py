@@ -26,7 +26,8 @@ _CHUNK_TAG = b"\x12"  # field 2, length-delimited: the same in every message tha
 def _load_messages() -> SimpleNamespace:
     serialized = resources.files("fedagg").joinpath("service.binpb").read_bytes()
     (description,) = descriptor_pb2.FileDescriptorSet.FromString(serialized).file
-    file = descriptor_pool.DescriptorPool().AddSerializedFile(description.SerializeToString())
+    pool: Any = descriptor_pool.DescriptorPool()
+    file = pool.AddSerializedFile(description.SerializeToString())
     classes = {name: message_factory.GetMessageClass(of) for name, of in file.message_types_by_name.items()}
     constants = {value.name: value.number for of in file.enum_types_by_name.values() for value in of.values}
     return SimpleNamespace(**classes, **constants)
@@ -56,16 +57,16 @@ def plain_chunk(message: bytes) -> memoryview | None:
     return None
 
 
-def gather(pieces: Iterable[Buffer], skip: int = 0) -> Iterator[list[Buffer]]:
-    """Regroups pieces of any size into whole chunks, less the first `skip` bytes."""
+def gather(pieces: Iterable[Buffer], size: int = CHUNK_BYTES, skip: int = 0) -> Iterator[list[Buffer]]:
+    """Regroups pieces of any size into groups of `size` bytes, less the first `skip` bytes."""
     group: list[Buffer] = []
-    room = CHUNK_BYTES
+    room = size
     for piece in pieces:
         rest = memoryview(piece)[skip:]
         skip = max(0, skip - len(piece))
         while len(rest) >= room:
             yield [*group, rest[:room]]
-            group, rest, room = [], rest[room:], CHUNK_BYTES
+            group, rest, room = [], rest[room:], size
         if rest:
             group.append(rest)
             room -= len(rest)

@@ -1,0 +1,57 @@
+"""The package as it is distributed."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.harness import BINARY, ROOT
+
+ROUND_TRIP = """
+import fedagg
+with fedagg.Server({"w": [0.0]}) as server, fedagg.Client(server.address, "a") as client:
+    client.push({"w": [2.5]}, weight=1)
+    print(client.pull(1)["w"][0], fedagg.__file__)
+"""
+
+
+def run(*arguments, cwd, **variables):
+    environment = os.environ | {"FEDAGG_BINARY": str(BINARY)} | variables
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(
+        command, cwd=cwd, env=environment, check=True, stdout=subprocess.PIPE, text=True
+    ).stdout
+
+
+@pytest.mark.ml  # for the build tools
+def test_a_wheel_made_from_the_sdist_works_outside_the_checkout(tmp_path):
+    run("-m", "hatchling", "build", "--target=sdist", f"--directory={tmp_path}", cwd=ROOT / "clients/python")
+    (sdist,) = tmp_path.glob("*.tar.gz")
+    shutil.unpack_archive(sdist, tmp_path / "source")
+    (source,) = (tmp_path / "source").iterdir()
+    run("-m", "hatchling", "build", "--target=wheel", f"--directory={tmp_path}", cwd=source)
+    (wheel,) = tmp_path.glob("*.whl")
+    shutil.unpack_archive(wheel, tmp_path / "site", "zip")
+
+    output = run("-c", ROUND_TRIP, cwd=tmp_path, PYTHONPATH=str(tmp_path / "site"))
+    assert output == f"2.5 {tmp_path}/site/fedagg/__init__.py\n"
+    assert (tmp_path / "site/fedagg/py.typed").exists()
+
+
+def test_the_benchmark_runs(tmp_path):
+    output = run(ROOT / "bench/python_push.py", "--megabytes=2", "--repeats=1", cwd=tmp_path)
+    assert [line.split()[0] for line in output.splitlines()[2:]] == [
+        "bare",
+        "bare",
+        "client.push",
+        "task.push",
+    ]
+
+
+def test_the_manuals_whole_run_prints_what_it_says(tmp_path):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
+    (example,) = (block for block in blocks if "fedagg.Server" in block)
+    assert run("-c", example, cwd=tmp_path) == example.rpartition("# ")[2]
