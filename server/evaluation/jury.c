@@ -33,11 +33,18 @@ void fa_jury_clear(fa_jury *jury)
     fa_map_clear(&jury->by_name);
 }
 
+static void start_clock(const fa_jury *jury, fa_evaluation *evaluation, uint64_t now)
+{
+    if (evaluation->deadline == 0) {
+        evaluation->deadline = now + jury->rules.timeout;
+    }
+}
+
 static void await_more(const fa_jury *jury, fa_evaluation *evaluation, uint64_t jurors, uint64_t now)
 {
     evaluation->awaited += jurors;
-    if (evaluation->deadline == 0 && jurors > 0) {
-        evaluation->deadline = now + jury->rules.timeout;
+    if (jurors > 0) {
+        start_clock(jury, evaluation, now);
     }
 }
 
@@ -72,12 +79,31 @@ void fa_jury_reopen(fa_jury *jury, uint64_t version, uint64_t now)
     }
 }
 
+static void take_out(fa_jury *jury, size_t place)
+{
+    memmove(&jury->open[place], &jury->open[place + 1], (--jury->open_count - place) * sizeof *jury->open);
+}
+
+/* The oldest stays, since its deadline is what finds out the dead, and so does the newest. */
+static void skip_one(fa_jury *jury)
+{
+    for (size_t place = 1; place + 1 < jury->open_count; place++) {
+        if (!jury->open[place].taken) {
+            take_out(jury, place);
+            return;
+        }
+    }
+}
+
 void fa_jury_follow(fa_jury *jury, uint64_t newest, bool finished, uint64_t now)
 {
     jury->newest = newest;
     jury->finished = finished;
     if (finished || newest % jury->rules.every == 0) {
         fa_jury_reopen(jury, newest, now);
+    }
+    if (jury->open_count > FA_EVALUATION_BACKLOG && jury->open[0].tally.accepted == 0) {
+        skip_one(jury);
     }
 }
 
@@ -106,11 +132,16 @@ static fa_juror *enrol(fa_jury *jury, const char *name, uint64_t from, uint64_t 
     return juror;
 }
 
-/* It is no longer awaited for the versions before `next`. */
+/* It is no longer awaited for the versions before `next`. One that was up to it alone has not begun after
+ * all. */
 static void excuse(fa_jury *jury, fa_juror *juror, uint64_t next)
 {
     for (size_t i = 0; i < jury->open_count; i++) {
-        jury->open[i].awaited -= jury->open[i].version >= juror->next && jury->open[i].version < next;
+        fa_evaluation *evaluation = &jury->open[i];
+        evaluation->awaited -= evaluation->version >= juror->next && evaluation->version < next;
+        if (evaluation->awaited == 0 && evaluation->tally.accepted == 0) {
+            evaluation->deadline = 0;
+        }
     }
     juror->next = fa_max(juror->next, next);
 }
@@ -129,6 +160,7 @@ bool fa_jury_ask(fa_jury *jury, const char *client, uint64_t now, uint64_t *vers
     }
     for (size_t i = 0; juror && i < jury->open_count; i++) {
         if (jury->open[i].version >= juror->next) {
+            jury->open[i].taken = true;
             *version = jury->open[i].version;
             return true;
         }
@@ -136,14 +168,18 @@ bool fa_jury_ask(fa_jury *jury, const char *client, uint64_t now, uint64_t *vers
     return false;
 }
 
-fa_report_need fa_jury_need(const fa_jury *jury, const char *client, uint64_t version)
+fa_report_need fa_jury_receive(fa_jury *jury, const char *client, uint64_t version)
 {
     const fa_juror *juror = find(jury, client);
     if (juror && juror->reported > 0 && juror->reported - 1 == version) {
         return FA_REPORT_REPEATED;
     }
     bool may_report = juror ? juror->reported <= version : has_room(jury);
-    return may_report && is_open(jury, version) ? FA_REPORT_WANTED : FA_REPORT_UNWANTED;
+    if (!may_report || !is_open(jury, version)) {
+        return FA_REPORT_UNWANTED;
+    }
+    jury->open[place_of(jury, version)].taken = true;
+    return FA_REPORT_WANTED;
 }
 
 bool fa_jury_count(fa_jury *jury, const fa_claim *report, uint64_t version, uint64_t now, fa_error *err)
@@ -153,9 +189,11 @@ bool fa_jury_count(fa_jury *jury, const fa_claim *report, uint64_t version, uint
     if (!juror) {
         return false;
     }
+    fa_evaluation *evaluation = &jury->open[place_of(jury, version)];
+    fa_tally_add(&evaluation->tally, report);
+    start_clock(jury, evaluation, now);
     excuse(jury, juror, version + 1);
     juror->reported = version + 1;
-    fa_tally_add(&jury->open[place_of(jury, version)].tally, report);
     return true;
 }
 
@@ -171,7 +209,7 @@ const fa_evaluation *fa_jury_ripe(const fa_jury *jury, uint64_t now, uint64_t *r
     bool complete =
         oldest->version < jury->newest || reports >= jury->rules.quorum || (jury->finished && reports > 0);
     *ripe_at = oldest->deadline > 0 ? oldest->deadline : UINT64_MAX;
-    bool out_of_time = now >= *ripe_at || jury->open_count > FA_OPEN_EVALUATIONS / 2;
+    bool out_of_time = now >= *ripe_at || jury->open_count > FA_EVALUATION_BACKLOG;
     return (oldest->awaited == 0 && complete) || out_of_time ? oldest : NULL;
 }
 
@@ -189,24 +227,30 @@ bool fa_jury_score(const fa_jury *jury, const fa_evaluation *evaluation, double 
 
 static bool beats(const fa_jury *jury, double score, double other, double margin)
 {
-    return !jury->has_best || (jury->rules.goal.maximise ? score - other : other - score) > margin;
+    return (jury->rules.goal.maximise ? score - other : other - score) > margin;
 }
 
 bool fa_jury_is_best(const fa_jury *jury, const fa_evaluation *evaluation)
 {
     double score;
-    return fa_jury_score(jury, evaluation, &score) && beats(jury, score, jury->best_value, 0);
+    return fa_jury_score(jury, evaluation, &score) &&
+           (!jury->has_best || beats(jury, score, jury->best_value, 0));
 }
 
-static void rank(fa_jury *jury, const fa_evaluation *evaluation)
+static void rank(fa_jury *jury, const fa_evaluation *evaluation, bool is_kept)
 {
     double score;
     if (!fa_jury_score(jury, evaluation, &score)) {
         return;
     }
-    jury->stalled = beats(jury, score, jury->bar, jury->rules.min_improvement) ? 0 : jury->stalled + 1;
-    jury->bar = jury->stalled == 0 ? score : jury->bar;
-    if (fa_jury_is_best(jury, evaluation)) {
+    if (!jury->has_bar || beats(jury, score, jury->bar, jury->rules.min_improvement)) {
+        jury->has_bar = true;
+        jury->bar = score;
+        jury->stalled = 0;
+    } else {
+        jury->stalled++;
+    }
+    if (is_kept && fa_jury_is_best(jury, evaluation)) {
         jury->has_best = true;
         jury->best_version = evaluation->version;
         jury->best_value = score;
@@ -226,12 +270,12 @@ static void drop_absent(fa_jury *jury, uint64_t version)
     }
 }
 
-void fa_jury_conclude(fa_jury *jury)
+void fa_jury_conclude(fa_jury *jury, bool is_kept)
 {
-    rank(jury, &jury->open[0]);
+    rank(jury, &jury->open[0], is_kept);
     jury->concluded = jury->open[0].version + 1;
     if (jury->open[0].awaited > 0) {
         drop_absent(jury, jury->open[0].version);
     }
-    memmove(jury->open, jury->open + 1, --jury->open_count * sizeof *jury->open);
+    take_out(jury, 0);
 }

@@ -2,7 +2,10 @@
  *
  * A client becomes a juror by saying that it evaluates, and takes the open evaluations in order. An
  * evaluation is ripe when no juror is awaited and no more can be expected, or when its time is up; jurors who
- * missed it are then dropped, so the dead delay nothing twice. Evaluations conclude oldest first. */
+ * missed it are then dropped, so the dead delay nothing twice. Evaluations conclude oldest first.
+ *
+ * Each open evaluation keeps a version on disk, so few may be open. When rounds outrun them and nobody has
+ * reported on the oldest, a version that nobody has taken is skipped. Otherwise the oldest is out of time. */
 #pragma once
 
 #include <sys/queue.h>
@@ -12,7 +15,8 @@
 #include "server/round/tally.h"
 
 enum {
-    FA_OPEN_EVALUATIONS = 16, /* past half of these, the oldest is out of time */
+    FA_EVALUATION_BACKLOG = 8,
+    FA_OPEN_EVALUATIONS = 2 * FA_EVALUATION_BACKLOG, /* more may open before the oldest is concluded */
 };
 
 typedef struct {
@@ -25,7 +29,8 @@ typedef struct {
 typedef struct {
     uint64_t version;
     uint64_t awaited;
-    uint64_t deadline; /* 0 until somebody is awaited */
+    uint64_t deadline; /* 0 while nobody is awaited or has reported */
+    bool taken;        /* a client has been given it, or has brought a report */
     fa_tally tally;
 } fa_evaluation;
 
@@ -44,6 +49,7 @@ typedef struct {
     bool has_best;
     uint64_t best_version;
     double best_value;
+    bool has_bar;
     double bar;       /* the value at the last real improvement */
     uint64_t stalled; /* evaluations since */
 } fa_jury;
@@ -65,8 +71,10 @@ typedef enum {
     FA_REPORT_UNWANTED,
 } fa_report_need;
 
-fa_report_need fa_jury_need(const fa_jury *jury, const char *client, uint64_t version);
-/* Counts a wanted report: a claim's client, weight and metrics. */
+/* If the report is wanted, its version will not be skipped. */
+fa_report_need fa_jury_receive(fa_jury *jury, const char *client, uint64_t version);
+/* Counts a report that has been received as wanted since the last conclusion: a claim's client, weight and
+ * metrics. */
 bool fa_jury_count(fa_jury *jury, const fa_claim *report, uint64_t version, uint64_t now, fa_error *err);
 
 /* The oldest evaluation, if it is ripe. If not, `ripe_at` gets when it will be at the latest, or UINT64_MAX.
@@ -76,5 +84,5 @@ const fa_evaluation *fa_jury_ripe(const fa_jury *jury, uint64_t now, uint64_t *r
 /* Whether that evaluation has the goal's metric, and its value. */
 bool fa_jury_score(const fa_jury *jury, const fa_evaluation *evaluation, double *score);
 bool fa_jury_is_best(const fa_jury *jury, const fa_evaluation *evaluation);
-/* Concludes the oldest. */
-void fa_jury_conclude(fa_jury *jury);
+/* Concludes the oldest. Its version can become the best only if it `is_kept`. */
+void fa_jury_conclude(fa_jury *jury, bool is_kept);

@@ -1,6 +1,9 @@
 #include "server/evaluation/log.h"
 
+#include <unistd.h>
+
 #include "server/round/metric_map.h"
+#include "server/store/version.h"
 
 void fa_evaluation_log_init(fa_evaluation_log *log, const fa_state *state)
 {
@@ -15,7 +18,7 @@ void fa_evaluation_log_close(fa_evaluation_log *log)
     }
 }
 
-void fa_evaluation_log_remember(fa_evaluation_log *log, Fedagg__Store__Event *event)
+static void remember(fa_evaluation_log *log, Fedagg__Store__Event *event)
 {
     if (event->conclusion->last_round > 0) {
         log->last_round = event->conclusion->last_round;
@@ -50,8 +53,13 @@ static bool replay_report(const loading *self, const Fedagg__V1__ClientRecord *r
         return false;
     }
     fa_jury_reopen(self->jury, report->version, self->now);
-    return fa_jury_need(self->jury, claim.client, report->version) != FA_REPORT_WANTED ||
+    return fa_jury_receive(self->jury, claim.client, report->version) != FA_REPORT_WANTED ||
            fa_jury_count(self->jury, &claim, report->version, self->now, err);
+}
+
+static bool is_kept(const loading *self, uint64_t version)
+{
+    return access(fa_model_path(self->log->state, version).text, F_OK) == 0;
 }
 
 static bool replay_event(void *context, const uint8_t *data, size_t size, fa_error *err)
@@ -62,15 +70,27 @@ static bool replay_event(void *context, const uint8_t *data, size_t size, fa_err
         uint64_t version = event->conclusion->summary->version;
         fa_jury_reopen(self->jury, version, self->now);
         while (self->jury->open_count > 0 && self->jury->open[0].version <= version) {
-            fa_jury_conclude(self->jury);
+            /* Under another --keep-best than before, the best of all may have been pruned. */
+            fa_jury_conclude(self->jury, is_kept(self, self->jury->open[0].version));
         }
-        fa_evaluation_log_remember(self->log, event);
+        remember(self->log, event);
         return true;
     }
     bool ok = event && (event->event_case != FEDAGG__STORE__EVENT__EVENT_REPORT ||
                         replay_report(self, event->report, err));
     fedagg__store__event__free_unpacked(event, NULL);
     return ok;
+}
+
+/* The log is silent on evaluations that had no report yet, but their versions were kept for them. */
+static void reopen_unreported(const loading *self, uint64_t newest)
+{
+    for (uint64_t version = self->jury->concluded; !LIST_EMPTY(&self->jury->jurors) && version < newest;
+         version++) {
+        if (is_kept(self, version)) {
+            fa_jury_follow(self->jury, version, false, self->now);
+        }
+    }
 }
 
 bool fa_evaluation_log_load(fa_evaluation_log *log, fa_jury *jury, uint64_t now, fa_error *err)
@@ -82,6 +102,15 @@ bool fa_evaluation_log_load(fa_evaluation_log *log, fa_jury *jury, uint64_t now,
         return err->code == FA_NOT_FOUND;
     }
     log->intact_bytes = reading.size;
+    bool found;
+    uint64_t newest;
+    if (!fa_version_find_newest(log->state, &found, &newest, err)) {
+        return false;
+    }
+    reopen_unreported(&self, newest);
+    if (newest > log->last_round) {
+        log->last_round = 0; /* the run has been taken past its early stop */
+    }
     return true;
 }
 
@@ -99,6 +128,21 @@ bool fa_evaluation_log_append(fa_evaluation_log *log, const Fedagg__Store__Event
         return false;
     }
     return true;
+}
+
+void fa_evaluation_log_conclude(fa_evaluation_log *log, Fedagg__Store__Event *event)
+{
+    remember(log, event);
+    log->unappended = event;
+    log->is_behind = true;
+}
+
+bool fa_evaluation_log_catch_up(fa_evaluation_log *log, fa_error *err)
+{
+    if (log->unappended && fa_evaluation_log_append(log, log->unappended, err)) {
+        log->unappended = NULL;
+    }
+    return !log->unappended;
 }
 
 Fedagg__Store__Event *fa_evaluation_describe(const fa_jury *jury, const fa_evaluation *evaluation,

@@ -18,6 +18,8 @@ typedef struct {
     Fedagg__Store__Event *recent[FA_RECENT_EVALUATIONS]; /* conclusion n is at n % FA_RECENT_EVALUATIONS */
     uint64_t conclusions;
     uint64_t last_round, stalled_limit; /* of the last early stop, or 0 */
+    bool is_behind;                     /* the last conclusion is not on disk yet */
+    const Fedagg__Store__Event *unappended;
 } fa_evaluation_log;
 
 void fa_evaluation_log_init(fa_evaluation_log *log, const fa_state *state);
@@ -33,8 +35,9 @@ bool fa_evaluation_log_append(fa_evaluation_log *log, const Fedagg__Store__Event
 /* The conclusion of a ripe evaluation. */
 Fedagg__Store__Event *fa_evaluation_describe(const fa_jury *jury, const fa_evaluation *evaluation,
                                              fa_error *err);
-/* Takes a conclusion. */
-void fa_evaluation_log_remember(fa_evaluation_log *log, Fedagg__Store__Event *event);
+/* Takes a conclusion, and touches no file. Catch up before the next one, and before a commit. */
+void fa_evaluation_log_conclude(fa_evaluation_log *log, Fedagg__Store__Event *event);
+bool fa_evaluation_log_catch_up(fa_evaluation_log *log, fa_error *err);
 
 /* Checks a report, and reads it as a claim that borrows from it and from `metrics`. */
 bool fa_report_read(const Fedagg__V1__ClientRecord *report, fa_claim *claim,

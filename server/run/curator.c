@@ -43,11 +43,12 @@ static bool await_work(fa_curator *curator, uint64_t deadline, fa_report_queue *
 static bool commit(fa_run *run, fa_error *err)
 {
     fa_evaluation_log *log = &run->evaluations;
-    if (!fa_records_commit(&log->file, err)) {
+    if (!fa_evaluation_log_catch_up(log, err) || !fa_records_commit(&log->file, err)) {
         return false;
     }
     pthread_mutex_lock(&run->lock);
     log->intact_bytes = log->file.synced;
+    log->is_behind = false;
     pthread_mutex_unlock(&run->lock);
     return true;
 }
@@ -65,7 +66,7 @@ static bool record(fa_run *run, fa_report *report, fa_error *err)
         return false;
     }
     pthread_mutex_lock(&run->lock);
-    fa_report_need need = fa_jury_need(&run->jury, claim.client, report->record->version);
+    fa_report_need need = fa_jury_receive(&run->jury, claim.client, report->record->version);
     pthread_mutex_unlock(&run->lock);
     report->counted = need != FA_REPORT_UNWANTED;
     if (need != FA_REPORT_WANTED) {
@@ -111,82 +112,113 @@ static void answer_all(fa_report_queue *reports)
 
 /* ---- Conclusions */
 
-/* With the lock. Returns the conclusion to record, or NULL: if none is ripe, with `next_look` set. */
-static Fedagg__Store__Event *conclude_next(fa_run *run, uint64_t *next_look)
+/* With the lock. The oldest evaluation that is ripe and had begun, or NULL with `ripe_at` set. */
+static const fa_evaluation *next_ripe(fa_jury *jury, uint64_t *ripe_at)
+{
+    const fa_evaluation *ripe;
+    while ((ripe = fa_jury_ripe(jury, fa_now(), ripe_at)) && ripe->deadline == 0) {
+        fa_jury_conclude(jury, true); /* nobody evaluates, so there is nothing to say */
+    }
+    return ripe;
+}
+
+/* Whether stopping would end the run any sooner: a round that has an update goes on regardless. */
+static bool has_rounds_to_spare(const fa_round *round)
+{
+    bool under_way = round->tally.accepted + round->pending > 0;
+    return round->rules.rounds == 0 || round->version + under_way < round->rules.rounds;
+}
+
+/* With the lock. Concludes the oldest evaluation, which `event` describes, and takes the event. */
+static void conclude(fa_run *run, Fedagg__Store__Event *event)
 {
     fa_jury *jury = &run->jury;
-    const fa_evaluation *ripe;
-    while ((ripe = fa_jury_ripe(jury, fa_now(), next_look)) && ripe->deadline == 0 &&
-           ripe->tally.accepted == 0) {
-        fa_jury_conclude(jury); /* nobody evaluates, so there is nothing to say */
-    }
-    fa_error err;
-    Fedagg__Store__Event *event = ripe ? fa_evaluation_describe(jury, ripe, &err) : NULL;
-    if (!event) {
-        *next_look = ripe ? fa_now() + RETRY_INTERVAL : *next_look;
-        return NULL;
-    }
     double score;
-    fa_report_evaluated(event->conclusion->summary, &jury->rules.goal, fa_jury_score(jury, ripe, &score));
-    fa_jury_conclude(jury);
+    fa_report_evaluated(event->conclusion->summary, &jury->rules.goal,
+                        fa_jury_score(jury, jury->open, &score));
+    fa_jury_conclude(jury, true);
     uint64_t limit = run->host->config->stop_after_stalled;
-    if (limit > 0 && jury->stalled >= limit && !run->stopped_early) {
+    if (limit > 0 && jury->stalled >= limit && !run->stopped_early && has_rounds_to_spare(&run->round)) {
         event->conclusion->last_round = fa_coordinator_stop_early(run);
         event->conclusion->stalled_limit = limit;
     }
-    fa_evaluation_log_remember(&run->evaluations, event);
-    return event;
+    fa_evaluation_log_conclude(&run->evaluations, event);
+}
+
+/* Concludes what is ripe. `next_look` gets when to look again. */
+static bool conclude_ripe(fa_run *run, uint64_t *next_look, fa_error *err)
+{
+    while (fa_evaluation_log_catch_up(&run->evaluations, err)) {
+        pthread_mutex_lock(&run->lock);
+        const fa_evaluation *ripe = next_ripe(&run->jury, next_look);
+        Fedagg__Store__Event *event = ripe ? fa_evaluation_describe(&run->jury, ripe, err) : NULL;
+        if (event) {
+            conclude(run, event);
+        }
+        pthread_mutex_unlock(&run->lock);
+        if (!event) {
+            return !ripe;
+        }
+    }
+    return false;
 }
 
 /* Returns when to look again. */
-static uint64_t conclude_ripe(fa_run *run)
+static uint64_t settle_evaluations(fa_run *run)
 {
-    for (;;) {
-        uint64_t next_look;
-        pthread_mutex_lock(&run->lock);
-        const Fedagg__Store__Event *event = conclude_next(run, &next_look);
-        pthread_mutex_unlock(&run->lock);
-        if (!event) {
-            return next_look;
-        }
-        fa_error err;
-        if (!fa_evaluation_log_append(&run->evaluations, event, &err) || !commit(run, &err)) {
-            fa_log_limited(FA_LOG_WARNING, "cannot record an evaluation yet: %s", err.message);
-        }
-        if (event->conclusion->last_round > 0) {
-            fa_host_announce(run->host);
-        }
+    bool had_stopped = run->stopped_early;
+    uint64_t next_look;
+    fa_error err;
+    if (!conclude_ripe(run, &next_look, &err) || (run->evaluations.is_behind && !commit(run, &err))) {
+        fa_log_limited(FA_LOG_WARNING, "cannot record an evaluation yet: %s", err.message);
+        next_look = fa_now() + RETRY_INTERVAL;
     }
+    if (run->stopped_early != had_stopped) {
+        fa_host_announce(run->host);
+    }
+    return next_look;
 }
 
 /* ---- Versions */
 
+/* Returns whether there is a link to a best version, and which that is. One that an earlier --keep-best left
+ * stays until there is another. */
+static bool link_best(const fa_run *run, uint64_t *linked)
+{
+    const fa_jury *jury = &run->jury; /* only this thread changes which is best */
+    const fa_state *state = &run->host->state;
+    char target[32] = "";
+    bool has_link = readlink(fa_path_of("%s/" FA_BEST ".safetensors", state->models.text).text, target,
+                             sizeof target - 1) > 0 &&
+                    fa_version_parse_name(target, linked);
+    if (!jury->has_best || run->evaluations.is_behind || (has_link && *linked == jury->best_version)) {
+        return has_link;
+    }
+    fa_error err;
+    if (!fa_version_link(state, FA_BEST, jury->best_version, &err)) {
+        fa_log_limited(FA_LOG_WARNING, "%s", err.message);
+        return has_link;
+    }
+    *linked = jury->best_version;
+    return true;
+}
+
 static void keep_versions(fa_run *run)
 {
-    const fa_state *state = &run->host->state;
     const fa_jury *jury = &run->jury;
-    uint64_t spared[FA_OPEN_EVALUATIONS + 1];
+    uint64_t spared[FA_OPEN_EVALUATIONS + 2];
     fa_retention retention = {.keep = run->host->config->keep_versions, .spared = spared};
+    retention.spared_count = link_best(run, &spared[0]);
     pthread_mutex_lock(&run->lock);
     retention.newest = jury->newest;
     for (size_t i = 0; i < jury->open_count; i++) {
         spared[retention.spared_count++] = jury->open[i].version;
     }
-    pthread_mutex_unlock(&run->lock);
-
-    /* Only this thread changes which is best. */
     if (jury->has_best) {
         spared[retention.spared_count++] = jury->best_version;
     }
-    fa_error err;
-    if (jury->has_best && run->curator.linked_best != jury->best_version + 1 &&
-        access(fa_model_path(state, jury->best_version).text, F_OK) == 0) {
-        run->curator.linked_best = jury->best_version + 1;
-        if (!fa_version_link(state, FA_BEST, jury->best_version, &err)) {
-            fa_log(FA_LOG_WARNING, "%s", err.message);
-        }
-    }
-    fa_version_prune(state, &retention);
+    pthread_mutex_unlock(&run->lock);
+    fa_version_prune(&run->host->state, &retention);
 }
 
 void *fa_curator_main(void *context)
@@ -197,7 +229,7 @@ void *fa_curator_main(void *context)
     for (bool going_on = true; going_on;) {
         going_on = await_work(&run->curator, next_look, &reports);
         record_all(run, &reports);
-        next_look = conclude_ripe(run);
+        next_look = settle_evaluations(run);
         keep_versions(run);
         answer_all(&reports); /* last, so that whoever completes an evaluation sees its effects */
     }

@@ -50,11 +50,18 @@ static void describe_round(const fa_round *round, const char **awaited, Fedagg__
     }
 }
 
-static void describe_jury(const fa_jury *jury, uint64_t *evaluating, Fedagg__V1__Status *status)
+/* A version is listed until its conclusion is in the history, so that a client can wait for that. */
+static void describe_jury(const fa_run *run, uint64_t *evaluating, Fedagg__V1__Status *status)
 {
+    const fa_jury *jury = &run->jury;
+    const fa_evaluation_log *log = &run->evaluations;
     status->evaluating = evaluating;
+    if (log->is_behind) {
+        evaluating[status->n_evaluating++] =
+            log->recent[(log->conclusions - 1) % FA_RECENT_EVALUATIONS]->conclusion->summary->version;
+    }
     for (size_t i = 0; i < jury->open_count; i++) {
-        if (jury->open[i].awaited > 0) {
+        if (jury->open[i].deadline > 0) {
             evaluating[status->n_evaluating++] = jury->open[i].version;
         }
     }
@@ -67,7 +74,7 @@ static void describe_jury(const fa_jury *jury, uint64_t *evaluating, Fedagg__V1_
 void fa_run_status(fa_run *run, const Fedagg__V1__Status *start, fa_status_user *use, void *context)
 {
     const char *awaited[LISTED_AWAITED];
-    uint64_t evaluating[FA_OPEN_EVALUATIONS];
+    uint64_t evaluating[FA_OPEN_EVALUATIONS + 1];
     Fedagg__V1__RoundSummary *rounds[FA_RECENT_ROUNDS];
     Fedagg__V1__EvaluationSummary *evaluations[FA_RECENT_EVALUATIONS];
     Fedagg__V1__Status status = *start;
@@ -77,7 +84,7 @@ void fa_run_status(fa_run *run, const Fedagg__V1__Status *start, fa_status_user 
 
     pthread_mutex_lock(&run->lock);
     describe_round(&run->round, awaited, &status);
-    describe_jury(&run->jury, evaluating, &status);
+    describe_jury(run, evaluating, &status);
     status.stopped_early = run->stopped_early;
     status.n_history = list_rounds(run, rounds);
     status.history = rounds + FA_RECENT_ROUNDS - status.n_history;

@@ -1,0 +1,270 @@
+/* The jury under random traffic, beside a model that keeps a plain table of who has done what. */
+#include "tests/unit/unit.h"
+
+#include <stdlib.h>
+
+#include "server/evaluation/jury.h"
+
+enum {
+    CLIENTS = 5,
+    LAST = 40,
+    TIMEOUT = 1000,
+    STEPS = 600,
+    SEEDS = 400,
+};
+
+typedef struct {
+    bool is_open, is_taken;
+    bool awaited[CLIENTS], reported[CLIENTS];
+    uint64_t began_at; /* 0: not yet */
+    double sum, weight;
+} table_row;
+
+typedef struct {
+    unsigned seed;
+    fa_jury jury;
+    uint64_t now, newest;
+    bool is_juror[CLIENTS];
+    uint64_t from[CLIENTS]; /* the first version that concerns a juror */
+    table_row rows[LAST + 1];
+    double scores[LAST + 1];
+    uint64_t scored[LAST + 1];
+    size_t score_count;
+} world;
+
+static const char *const names[CLIENTS] = {"a", "b", "c", "d", "e"};
+
+static unsigned draw(world *self, unsigned bound)
+{
+    return (unsigned)rand_r(&self->seed) % bound;
+}
+
+static size_t count_true(const bool flags[CLIENTS])
+{
+    size_t count = 0;
+    for (size_t i = 0; i < CLIENTS; i++) {
+        count += flags[i];
+    }
+    return count;
+}
+
+static size_t list_open(const world *self, uint64_t versions[LAST + 1])
+{
+    size_t count = 0;
+    for (uint64_t version = 0; version <= LAST; version++) {
+        if (self->rows[version].is_open) {
+            versions[count++] = version;
+        }
+    }
+    return count;
+}
+
+/* Works out afresh who is awaited, and so which evaluations have begun. */
+static void review(world *self)
+{
+    for (uint64_t version = 0; version <= LAST; version++) {
+        table_row *row = &self->rows[version];
+        for (size_t i = 0; i < CLIENTS; i++) {
+            row->awaited[i] = row->is_open && self->is_juror[i] && self->from[i] <= version;
+        }
+        if (count_true(row->awaited) + count_true(row->reported) == 0) {
+            row->began_at = 0;
+        } else if (row->began_at == 0) {
+            row->began_at = self->now;
+        }
+    }
+}
+
+static void reach(world *self, uint64_t version)
+{
+    self->newest = version;
+    fa_jury_follow(&self->jury, version, version == LAST, self->now);
+    self->rows[version].is_open = version == LAST || version % self->jury.rules.every == 0;
+    uint64_t open[LAST + 1];
+    size_t count = list_open(self, open);
+    if (count <= FA_EVALUATION_BACKLOG || count_true(self->rows[open[0]].reported) > 0) {
+        return;
+    }
+    for (size_t i = 1; i + 1 < count; i++) {
+        if (!self->rows[open[i]].is_taken) {
+            self->rows[open[i]].is_open = false;
+            return;
+        }
+    }
+}
+
+/* Returns the version to evaluate, or one past the last. */
+static uint64_t ask(world *self, size_t client)
+{
+    if (!self->is_juror[client]) {
+        self->is_juror[client] = true;
+        self->from[client] = self->newest;
+        review(self);
+    }
+    uint64_t expected = 0;
+    while (expected <= LAST && !self->rows[expected].awaited[client]) {
+        expected++;
+    }
+    uint64_t given = LAST + 1;
+    assert_int_equal(fa_jury_ask(&self->jury, names[client], self->now, &given), expected <= LAST);
+    assert_int_equal(given, expected);
+    if (expected <= LAST) {
+        self->rows[expected].is_taken = true;
+    }
+    return expected;
+}
+
+static void report(world *self, size_t client, uint64_t version)
+{
+    bool has_reported = false; /* on this version or a later one */
+    for (uint64_t later = version; later <= LAST; later++) {
+        has_reported |= self->rows[later].reported[client];
+    }
+    bool is_wanted = version <= LAST && self->rows[version].is_open && !has_reported;
+    fa_report_need need = fa_jury_receive(&self->jury, names[client], version);
+    assert_int_equal(need == FA_REPORT_WANTED, is_wanted);
+    assert_true(need != FA_REPORT_REPEATED || self->rows[version].reported[client]);
+    if (!is_wanted) {
+        return;
+    }
+    fa_metric metric = {"score", draw(self, 20)};
+    fa_claim claim = {
+        .client = names[client], .weight = draw(self, 4), .metrics = &metric, .metric_count = 1};
+    fa_error err;
+    assert_true(fa_jury_count(&self->jury, &claim, version, self->now, &err));
+    assert_int_equal(fa_jury_receive(&self->jury, names[client], version), FA_REPORT_REPEATED);
+    table_row *row = &self->rows[version];
+    row->reported[client] = row->is_taken = true;
+    row->sum += claim.weight * metric.value;
+    row->weight += claim.weight;
+    if (!self->is_juror[client] || self->from[client] <= version) {
+        self->from[client] = version + 1;
+    }
+    self->is_juror[client] = true;
+}
+
+static void check_ranking(const world *self)
+{
+    double sign = self->jury.rules.goal.maximise ? 1 : -1;
+    size_t best = 0;
+    size_t improved = 0;
+    for (size_t i = 1; i < self->score_count; i++) {
+        best = sign * self->scores[i] > sign * self->scores[best] ? i : best;
+        improved = sign * (self->scores[i] - self->scores[improved]) > self->jury.rules.min_improvement
+                       ? i
+                       : improved;
+    }
+    assert_int_equal(self->jury.has_best, self->score_count > 0);
+    if (self->score_count > 0) {
+        assert_int_equal(self->jury.best_version, self->scored[best]);
+        assert_int_equal(self->jury.stalled, self->score_count - 1 - improved);
+    }
+}
+
+static void conclude(world *self, uint64_t version)
+{
+    fa_jury_conclude(&self->jury, true);
+    table_row *row = &self->rows[version];
+    row->is_open = false;
+    for (size_t i = 0; i < CLIENTS; i++) {
+        self->is_juror[i] &= !row->awaited[i];
+    }
+    if (row->weight > 0) {
+        self->scored[self->score_count] = version;
+        self->scores[self->score_count++] = row->sum / row->weight;
+    }
+    check_ranking(self);
+}
+
+static bool is_ripe(const world *self, uint64_t version, size_t open_count)
+{
+    const table_row *row = &self->rows[version];
+    size_t reports = count_true(row->reported);
+    size_t enough = version < self->newest ? 0 : version == LAST ? 1 : self->jury.rules.quorum;
+    return (count_true(row->awaited) == 0 && reports >= enough) || open_count > FA_EVALUATION_BACKLOG ||
+           (row->began_at > 0 && self->now >= row->began_at + TIMEOUT);
+}
+
+/* Compares the two, and concludes what is ripe, as the curator would. Returns when to look again. */
+static uint64_t settle(world *self)
+{
+    for (;;) {
+        review(self);
+        uint64_t open[LAST + 1];
+        size_t count = list_open(self, open);
+        assert_int_equal(self->jury.open_count, count);
+        for (size_t i = 0; i < count; i++) {
+            const table_row *row = &self->rows[open[i]];
+            assert_int_equal(self->jury.open[i].version, open[i]);
+            assert_int_equal(self->jury.open[i].awaited, count_true(row->awaited));
+            assert_int_equal(self->jury.open[i].tally.accepted, count_true(row->reported));
+            assert_int_equal(self->jury.open[i].deadline, row->began_at > 0 ? row->began_at + TIMEOUT : 0);
+        }
+        uint64_t ripe_at;
+        bool ripe = fa_jury_ripe(&self->jury, self->now, &ripe_at) != NULL;
+        assert_int_equal(ripe, count > 0 && is_ripe(self, open[0], count));
+        if (!ripe) {
+            assert_true(ripe_at > self->now && count <= FA_EVALUATION_BACKLOG);
+            return ripe_at;
+        }
+        conclude(self, open[0]);
+    }
+}
+
+static void take_step(world *self, unsigned pace, unsigned alive)
+{
+    size_t client = draw(self, alive);
+    unsigned choice = draw(self, 20);
+    if (choice < pace && self->newest < LAST) {
+        reach(self, self->newest + 1);
+    } else if (choice < 14) {
+        self->now += draw(self, 30) == 0 ? TIMEOUT / 2 : 1;
+    } else if (choice < 16) {
+        ask(self, client);
+    } else if (choice < 19) {
+        report(self, client, ask(self, client));
+    } else {
+        report(self, client, draw(self, (unsigned)self->newest + 2));
+    }
+}
+
+static void check_seed(unsigned seed)
+{
+    world self = {.seed = seed, .now = 1};
+    fa_jury_rules rules = {.every = 1 + seed % 3,
+                           .timeout = TIMEOUT,
+                           .quorum = 1 + draw(&self, CLIENTS),
+                           .goal = {"score", seed % 2 == 0},
+                           .min_improvement = draw(&self, 3)};
+    fa_jury_init(&self.jury, &rules);
+    reach(&self, 0);
+    unsigned pace = 1 + draw(&self, 12);
+    unsigned alive = CLIENTS;
+    for (size_t step = 0; step < STEPS; step++) {
+        settle(&self);
+        alive = step % 50 == 0 ? 1 + draw(&self, CLIENTS) : alive;
+        take_step(&self, pace, alive);
+    }
+
+    /* Once everyone falls silent, all that has begun ends within one timeout. */
+    uint64_t limit = self.now + TIMEOUT;
+    for (uint64_t ripe_at; (ripe_at = settle(&self)) != UINT64_MAX; self.now = ripe_at) {
+        assert_true(ripe_at <= limit);
+    }
+    assert_true(self.jury.open_count == 0 || (self.jury.open_count == 1 && self.jury.open[0].deadline == 0));
+    fa_jury_clear(&self.jury);
+}
+
+static void it_agrees_with_the_table(void **state)
+{
+    (void)state;
+    for (unsigned seed = 0; seed < SEEDS; seed++) {
+        check_seed(seed);
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {cmocka_unit_test(it_agrees_with_the_table)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
