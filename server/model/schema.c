@@ -131,6 +131,15 @@ static bool check_patterns(const fa_model *model, const char *option, const fa_t
     return true;
 }
 
+bool fa_schema_check(const fa_model *source, const fa_schema_rules *rules, fa_error *err)
+{
+    if (fa_model_count(source) == 0) {
+        return fa_fail(err, FA_INVALID, "the model has no tensors");
+    }
+    return check_patterns(source, "freeze", &rules->freeze, err) &&
+           check_patterns(source, "local", &rules->local, err);
+}
+
 static bool add_entry(fa_schema *schema, const fa_tensor *tensor, fa_error *err)
 {
     fa_entry *entry = &schema->entries[schema->count++];
@@ -157,11 +166,7 @@ static bool add_entry(fa_schema *schema, const fa_tensor *tensor, fa_error *err)
 static bool describe(fa_schema *schema, const fa_model *source, fa_error *err)
 {
     size_t count = fa_model_count(source);
-    if (count == 0) {
-        return fa_fail(err, FA_INVALID, "the model has no tensors");
-    }
-    if (!check_patterns(source, "freeze", &schema->rules.freeze, err) ||
-        !check_patterns(source, "local", &schema->rules.local, err)) {
+    if (!fa_schema_check(source, &schema->rules, err)) {
         return false;
     }
     schema->entries = calloc(count, sizeof *schema->entries);

@@ -39,7 +39,10 @@ typedef struct {
     uint64_t bytes, sum_bytes;
 } fa_schema;
 
-/* Borrows the values of `source` until fa_schema_copy_values. A pattern that matches nothing is an error. */
+/* What can be told without the values: there must be a tensor, and one for each pattern. */
+bool fa_schema_check(const fa_model *source, const fa_schema_rules *rules, fa_error *err);
+
+/* Checks `source` as above, and borrows its values until fa_schema_copy_values. */
 fa_schema *fa_schema_create(const fa_model *source, const fa_schema_rules *rules, fa_error *err);
 bool fa_schema_copy_values(fa_schema *schema, const fa_model *source, fa_error *err);
 void fa_schema_free(fa_schema *schema); /* accepts NULL */

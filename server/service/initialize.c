@@ -20,6 +20,7 @@ typedef enum {
 typedef struct {
     fa_exchange exchange;
     init_step step;
+    char client[FA_MAX_CLIENT_NAME + 1];
 
     bool is_founder;
     fa_model *model;
@@ -91,7 +92,10 @@ static bool compare(init_call *self, const Fedagg__V1__InitHeader *header, fa_er
 
 static bool admit(init_call *self, fa_error *err)
 {
-    self->values = fa_plan_check_fits(self->model, err) ? fa_model_allocate(self->model, err) : NULL;
+    const fa_config *config = self->exchange.service->host->config;
+    fa_schema_rules rules = {.freeze = config->freeze, .local = config->local};
+    bool is_usable = fa_schema_check(self->model, &rules, err) && fa_plan_check_fits(self->model, err);
+    self->values = is_usable ? fa_model_allocate(self->model, err) : NULL;
     if (!self->values) {
         return false;
     }
@@ -140,6 +144,7 @@ static bool found(void *context, fa_error *err)
     }
     fa_model_free(self->model);
     self->model = NULL;
+    fa_log(FA_LOG_INFO, "'%s' has supplied the model", self->client);
     if (!fa_service_start_run(service, err)) {
         fa_host_fail(service->host, err);
         return false;
@@ -155,6 +160,7 @@ static bool take_role(init_call *self, const Fedagg__V1__InitHeader *header, fa_
     if (!fa_check_client_name(header->client, err)) {
         return false;
     }
+    snprintf(self->client, sizeof self->client, "%s", header->client);
     self->step = DESCRIBE;
     if (service->run) {
         self->seen = calloc(fa_divide_up(fa_run_schema(service->run)->count, 64), sizeof *self->seen);
@@ -213,10 +219,19 @@ static bool read_end(init_call *self, fa_error *err)
     return true;
 }
 
+static void refuse(init_call *self, const fa_error *why)
+{
+    if (why->code != FA_BUSY) {
+        fa_log_limited(FA_LOG_WARNING, "refused a model from '%s' (%s): %s", self->client,
+                       fa_code_name(why->code), why->message);
+    }
+    fa_exchange_finish(&self->exchange, why);
+}
+
 static void leave(init_call *self, bool ok, const fa_error *err)
 {
     if (!ok) {
-        fa_exchange_finish(&self->exchange, err);
+        refuse(self, err);
     }
     fa_exchange_leave(&self->exchange);
 }
@@ -250,7 +265,7 @@ static void advance(fa_exchange *exchange)
     } else if (!exchange->away && exchange->job.ok) {
         send_result(self);
     } else if (!exchange->away) {
-        fa_exchange_finish(exchange, &exchange->job_error);
+        refuse(self, &exchange->job_error);
     }
 }
 
