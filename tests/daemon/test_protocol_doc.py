@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from tests.harness import ROOT, f32, failure_of
+from tests.harness import ROOT, f32, failure_of, init_messages
 from tests.harness.stubs import generate_stubs
 
 PAGE = (ROOT / "docs/protocol.md").read_text()
@@ -43,6 +43,12 @@ def test_calls_fail_with_the_statuses_on_the_page(daemon):
         failure_of(client.pull, tensors=["v"]),
         failure_of(client.pull, offset=5),
         failure_of(client.wait, ""),
+        failure_of(client.report, "a", 0, -1),
+        failure_of(client.report, "a", 0, loss=np.inf),
     ]
+    empty = daemon(None).client
+    with empty.start_init(*init_messages("a", {"w": f32(0)})) as first:
+        first.admission()
+        failures += [failure_of(empty.report, "b", 0), failure_of(empty.init, "b", {"w": f32(0)})]
     listed = re.findall(r"^\| `([a-z_]+)` \| `([A-Z_]+)` \|", PAGE, re.MULTILINE)
     assert [(reason, status.name) for status, reason in failures] == listed

@@ -23,6 +23,11 @@ def test_every_type_is_served_widest_first_with_the_digest_of_its_bytes(daemon):
         assert pulled.header.digest == xxhash.xxh3_128_digest(pulled.payload)
 
 
+def test_the_header_can_be_had_alone(daemon):
+    client = daemon(MODEL).client
+    assert read_download(client.start_pull(header_only=True)) == (client.pull().header, b"")
+
+
 def test_the_initial_metadata_stays_with_the_model(daemon, tmp_path):
     metadata = {"format": "pt", "note": 'a "quoted" é\nand a second line'}
     save_model(tmp_path / "model.safetensors", MODEL, metadata)

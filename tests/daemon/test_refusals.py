@@ -78,9 +78,10 @@ def cases(table):
         "unnamed metric": ("bad_metric", {"metrics": {"": 1}}),
         "long metric name": ("bad_metric", {"metrics": {"m" * 129: 1}}),
         "metric name with an escape": ("bad_metric", {"metrics": {"\x1b[2J": 1}}),
-        "too many metrics": ("limit_exceeded", {"metrics": {f"m{number}": 1 for number in range(65)}}),
+        "too many metrics": ("bad_metric", {"metrics": {f"m{number}": 1 for number in range(65)}}),
         "another run": ("wrong_run", {"run_id": "another"}),
         "another base": ("wrong_base", {"round": 1, "base_version": 1}),
+        "a base still to come": ("wrong_base", {"base_version": 1}),
         "no tensors": ("size_mismatch", {"tensors": {}}),
         "short digest": ("malformed", {"digest": b"short"}),
     }
@@ -90,9 +91,9 @@ def test_a_bad_header_field(client, case):
     assert_final(refusal_at_header(client, push_messages(**{"name": "b", "tensors": GOOD} | fields)), reason)
 
 
-@pytest.mark.parametrize("fields", [{"round": 2}, {"round": 2**64 - 1}, {"base_version": 1}], ids=str)
-def test_a_round_that_has_not_opened(client, fields):
-    refusal = refusal_at_header(client, push_messages("b", GOOD, **fields))
+@pytest.mark.parametrize("number", [2, 2**64 - 1])
+def test_a_round_that_has_not_opened(client, number):
+    refusal = refusal_at_header(client, push_messages("b", GOOD, round=number))
     assert (refusal.reason, refusal.open_round) == ("future_round", 1)
 
 
@@ -145,7 +146,7 @@ def test_a_bad_description(client, case):
 @pytest.mark.parametrize("name", ["", "x" * 1025, "fc\nweight"], ids=lambda name: repr(name[:12]))
 def test_a_bad_tensor_name(client, name):
     refusal = refusal_at_header(client, push_messages("b", {name: ONES}))
-    assert refusal.reason == "unknown_tensor"
+    assert refusal.reason == "bad_name"
     assert refusal.message.isprintable()
 
 

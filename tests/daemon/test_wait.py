@@ -54,3 +54,23 @@ def test_a_wait_needs_a_proper_name(daemon, name):
     client = daemon(MODEL).client
     assert failure_of(client.wait, name) == (grpc.StatusCode.INVALID_ARGUMENT, "bad_name")
     assert client.status().awaited_count == 0
+
+
+def test_no_wait_ends_the_call_when_there_is_nothing_to_do(daemon):
+    client = daemon(MODEL, clients_per_round=2).client
+    assert client.wait("a", no_wait=True).task.round == 1
+    client.push("a", MODEL)
+    assert [response.heartbeat.accepted for response in client.start_wait("a", no_wait=True)] == [1]
+
+
+def test_tasks_carry_what_the_operator_has_set(daemon):
+    def values(task):
+        return {key: setting.ListFields()[0][1] for key, setting in task.config.items()}
+
+    server = daemon(MODEL, set=["lr=0.5", "epochs=0", "augment=false", "note=a=b", 'id="7"', "lr=1e-3"])
+    expected = {"lr": 0.001, "epochs": 0, "augment": False, "note": "a=b", "id": "7"}
+    for task in (server.client.wait("a").task, server.client.wait("a", evaluates=True).evaluate):
+        assert values(task) == expected
+        assert all(type(value) is type(expected[key]) for key, value in values(task).items())
+    server.restart(set="mu=0.1")
+    assert values(server.client.wait("a").task) == {"mu": 0.1}

@@ -9,7 +9,7 @@
 The program under test is $FEDAGG_BUILD/fedagg, or build/fedagg. Give each test folder an __init__.py.
 
     process    the daemon and the command line as child processes
-    client     push, pull, wait and status
+    client     the service's calls
     tensors    arrays as they travel, and model files
     reference  the true weighted mean, and distances from it
     stubs      `pb` and `pb_grpc`, generated from the .proto on import
@@ -21,6 +21,7 @@ from .client import (
     Refused,
     Upload,
     failure_of,
+    init_messages,
     push_messages,
     read_download,
     refusal_of,
@@ -61,6 +62,7 @@ __all__ = [
     "eventually",
     "f32",
     "failure_of",
+    "init_messages",
     "is_sanitized",
     "load_model",
     "pb",

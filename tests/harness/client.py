@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import math
 import queue
+import types
 
 import grpc
 import numpy as np
@@ -36,23 +37,33 @@ def failure_of(call, *args, **kwargs):
     return raised.value.code(), dict(raised.value.trailing_metadata() or ()).get("fedagg-reason")
 
 
-def _header_messages(descriptions, per_header, fields):
+def _headers(descriptions, per_header, fields):
     step = per_header or len(descriptions) or 1
     for start in range(0, len(descriptions) or 1, step):
         part = {
             "tensors": descriptions[start : start + step],
             "more": start + step < len(descriptions),
         }
-        yield pb.PushRequest(header=pb.PushHeader(**part, **(fields if start == 0 else {})))
+        yield part | (fields if start == 0 else {})
 
 
-def _chunk_messages(payload, chunk):
+def _chunks(payload, chunk):
     sizes = itertools.cycle([chunk] if isinstance(chunk, int) else chunk)
     start = 0
     while start < len(payload):
         end = start + next(sizes)
-        yield pb.PushRequest(chunk=payload[start:end])
+        yield payload[start:end]
         start = end
+
+
+def _messages(request, tensors, chunk, per_header, fields):
+    packed = {key: pack(tensor) for key, tensor in tensors.items()}
+    descriptions = [tensor.describe(key) for key, tensor in packed.items()]
+    payload = b"".join(tensor.payload for tensor in packed.values())
+    return [
+        *(request(header=header) for header in _headers(descriptions, per_header, fields)),
+        *(request(chunk=piece) for piece in _chunks(payload, chunk)),
+    ]
 
 
 def push_messages(name, tensors, weight=1.0, *, chunk=MAX_CHUNK, per_header=None, **fields):
@@ -61,15 +72,14 @@ def push_messages(name, tensors, weight=1.0, *, chunk=MAX_CHUNK, per_header=None
     tensors     names to arrays, or to what sparse(), rows() and blocks() give
     chunk       the size of each chunk, or a list of sizes to cycle through
     per_header  how many tensors each header message describes; by default all
-    fields      of pb.PushHeader: round, delta, metrics, run_id, base_version, digest
+    fields      of pb.PushHeader: round, delta, metrics, run_id, base_version, digest, upload_id
     """
-    packed = {key: pack(tensor) for key, tensor in tensors.items()}
-    descriptions = [tensor.describe(key) for key, tensor in packed.items()]
-    payload = b"".join(tensor.payload for tensor in packed.values())
-    return [
-        *_header_messages(descriptions, per_header, {"client": name, "weight": weight, **fields}),
-        *_chunk_messages(payload, chunk),
-    ]
+    return _messages(pb.PushRequest, tensors, chunk, per_header, {"client": name, "weight": weight, **fields})
+
+
+def init_messages(name, tensors, *, chunk=MAX_CHUNK, per_header=None, **fields):
+    """As push_messages(), for Initialize."""
+    return _messages(pb.InitRequest, tensors, chunk, per_header, {"client": name, **fields})
 
 
 def _receipt_in(responses):
@@ -86,11 +96,11 @@ def _receipt_in(responses):
 
 
 class Upload:
-    """A push that the test drives message by message. Leaving its `with` block cancels it."""
+    """A Push or Initialize that the test drives message by message. Leaving its `with` block cancels it."""
 
-    def __init__(self, stub, timeout):
+    def __init__(self, method, timeout):
         self._outbox = queue.SimpleQueue()
-        self.call = stub.Push(iter(self._outbox.get, None), timeout=timeout)
+        self.call = method(iter(self._outbox.get, None), timeout=timeout)
 
     def __enter__(self):
         return self
@@ -104,7 +114,7 @@ class Upload:
 
     def admission(self):
         response = next(self.call)
-        if response.HasField("refusal"):
+        if response.WhichOneof("answer") == "refusal":
             raise Refused(response.refusal)
         assert response.HasField("admission")
         return response.admission
@@ -177,9 +187,21 @@ class Client(contextlib.AbstractContextManager):
         return _receipt_in(self.stub.Push(iter(messages), timeout=timeout))
 
     def upload(self, *messages, timeout=DEADLINE):
-        upload = Upload(self.stub, timeout)
+        upload = Upload(self.stub.Push, timeout)
         upload.send(*messages)
         return upload
+
+    def start_init(self, *messages):
+        upload = Upload(self.stub.Initialize, DEADLINE)
+        upload.send(*messages)
+        return upload
+
+    def send_init(self, messages):
+        return list(self.stub.Initialize(iter(messages), timeout=DEADLINE))[-1].result
+
+    def init(self, name, tensors, **options):
+        """Gives the pb.InitResult. The options are init_messages()'s."""
+        return self.send_init(init_messages(name, tensors, **options))
 
     def start_pull(self, version=None, timeout=DEADLINE, **fields):
         return self.stub.Pull(pb.PullRequest(version=version, **fields), timeout=timeout)
@@ -197,3 +219,18 @@ class Client(contextlib.AbstractContextManager):
 
     def status(self):
         return self.stub.GetStatus(pb.StatusRequest(), timeout=DEADLINE)
+
+    def report(self, name, version, weight=1.0, run_id="", **metrics):
+        """Gives whether the evaluation counted."""
+        request = pb.ReportRequest(
+            client=name, run_id=run_id, version=version, weight=weight, metrics=metrics
+        )
+        return self.stub.Report(request, timeout=DEADLINE).counted
+
+    def history(self, per_client=False):
+        """Gives a list for each kind of row: `round`, `evaluation`, `trained` and `evaluated`."""
+        rows = {field.name: [] for field in pb.HistoryResponse.DESCRIPTOR.fields}
+        for response in self.stub.GetHistory(pb.HistoryRequest(per_client=per_client), timeout=DEADLINE):
+            kind = response.WhichOneof("row")
+            rows[kind].append(getattr(response, kind))
+        return types.SimpleNamespace(**rows)

@@ -50,6 +50,8 @@ def _flags(options):
         flag = "--" + key.replace("_", "-")
         if value is True:
             yield flag
+        elif isinstance(value, list):
+            yield from (word for item in value for word in (flag, str(item)))
         elif value is not None and value is not False:
             yield from (flag, str(value))
 
@@ -63,9 +65,9 @@ class HttpResponse(NamedTuple):
 class Daemon(contextlib.AbstractContextManager):
     """`fedagg serve` on free loopback ports, with its files in `folder`.
 
-    `model` maps names to arrays, or is a file's path. Options are keywords: `min_clients=2` is
-    `--min-clients 2`, True is a bare flag, and None leaves an option out. Unless told otherwise it runs 10
-    rounds of one client.
+    `model` maps names to arrays, or is a file's path, or None. Options are keywords: `min_clients=2` is
+    `--min-clients 2`, True is a bare flag, a list repeats the flag, and None leaves it out. Unless told
+    otherwise it runs 10 rounds of one client.
 
     While it runs, `address` and `http_address` are HOST:PORT, `client` is a Client, and `process` is a Popen.
     """
@@ -106,6 +108,9 @@ class Daemon(contextlib.AbstractContextManager):
 
     def model_path(self, version):
         return self.state_dir / "models" / f"{version:06}.safetensors"
+
+    def kept_versions(self):
+        return sorted(int(path.stem) for path in (self.state_dir / "models").glob("[0-9]*.safetensors"))
 
     def start(self, wrapper=(), **changes):
         """Starts it, on the same ports if it has run before. `wrapper` goes before the command."""
