@@ -5,6 +5,7 @@ set -euo pipefail
 
 ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 VENV=$ROOT/.venv
+ML_VENV=$ROOT/.venv-ml # with PyTorch, Hugging Face's libraries and Flower
 
 BUILD_PACKAGES=(
     build-essential cmake ninja-build pkg-config protobuf-compiler protobuf-c-compiler
@@ -85,20 +86,41 @@ need_packages() {
     apt_get install --yes --no-install-recommends "${missing[@]}"
 }
 
-# Makes .venv hold the packages of tests/requirements.txt.
-need_venv() {
-    local wanted=$ROOT/tests/requirements.txt installed=$VENV/requirements.txt python=python3
-    if [[ -x $VENV/bin/python ]] && cmp --silent "$wanted" "$installed"; then
+# fill_venv FOLDER REQUIREMENTS: makes a virtualenv hold those packages, and clients/python in editable form.
+fill_venv() {
+    local venv=$1 wanted=$2 package=$ROOT/clients/python python=python3 sources
+    # An editable install follows the package's code, but not its settings, the .proto, or a move of the checkout.
+    sources=$(sha256sum "$wanted" "$package"/{pyproject.toml,hatch_build.py} "$ROOT/proto/fedagg/v1/fedagg.proto")
+    if [[ -x $venv/bin/python && -f $package/src/fedagg/service.binpb ]] &&
+        cmp --silent - "$venv/installed-from" <<<"$sources"; then
         return
     fi
     need_packages python3-venv
     if have apt-get; then
         python=/usr/bin/python3 # the one that python3-venv belongs to
     fi
-    say "Installing Python packages in .venv"
-    [[ -x $VENV/bin/pip ]] || "$python" -m venv "$VENV"
-    "$VENV/bin/pip" install --quiet --disable-pip-version-check --requirement "$wanted"
-    cp "$wanted" "$installed"
+    say "Installing Python packages in ${venv##*/}"
+    [[ -x $venv/bin/pip ]] || "$python" -m venv "$venv"
+    "$venv/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile \
+        --requirement "$wanted" --editable "$package"
+    echo "$sources" >"$venv/installed-from"
+}
+
+need_venv() {
+    fill_venv "$VENV" "$ROOT/tests/requirements.txt"
+}
+
+need_ml_venv() {
+    fill_venv "$ML_VENV" "$ROOT/tests/requirements-ml.txt"
+}
+
+# Everything that the Python examples need, to be run by $ML_VENV/bin/python.
+prepare_examples() {
+    [[ ${FASHION_MNIST_DIR-} ]] || need_packages dataset-fashion-mnist
+    need_ml_venv
+    [[ ${FEDAGG_BINARY-} ]] || "$ROOT/scripts/build"
+    export FEDAGG_BINARY=${FEDAGG_BINARY:-$ROOT/build/fedagg}
+    export FLWR_TELEMETRY_ENABLED=0 FLWR_DISABLE_UPDATE_CHECK=1
 }
 
 # configure FOLDER [CMAKE_OPTION...], where FOLDER is relative to ROOT.
