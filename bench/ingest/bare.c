@@ -4,12 +4,14 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/sendfile.h>
 #include <unistd.h>
 
 #include "child.h"
 #include "core/checked.h"
+#include "core/clock.h"
 #include "core/fs.h"
 #include "core/pages.h"
 #include "rpc/address.h"
@@ -154,6 +156,20 @@ bool bare_receive(const bare_peer *source, uint64_t size, fa_error *err)
     fa_fs_close(fd);
     fa_pages_unmap(data, size);
     return received;
+}
+
+bool bare_copy(const void *data, uint64_t size, uint64_t *time, fa_error *err)
+{
+    void *copy = fa_pages_map(size, err);
+    if (!copy) {
+        return false;
+    }
+    memset(copy, 1, size);
+    uint64_t start = fa_now();
+    memcpy(copy, data, size);
+    *time = fa_now() - start;
+    fa_pages_unmap(copy, size);
+    return true;
 }
 
 bool bare_write(const char *path, const void *data, uint64_t size, fa_error *err)

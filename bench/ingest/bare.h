@@ -1,4 +1,4 @@
-/* The limits to compare with: TCP and the disk, with no protocol and no work. */
+/* The limits to compare with: TCP, memory and the disk, with no protocol and no work. */
 #pragma once
 
 #include <netinet/in.h>
@@ -22,6 +22,9 @@ bool bare_start_source(bare_peer *peer, const void *data, uint64_t size, fa_erro
 bool bare_send(const bare_peer *sink, const void *data, uint64_t size, fa_error *err);
 /* Into fresh memory, as a pull does. */
 bool bare_receive(const bare_peer *source, uint64_t size, fa_error *err);
+
+/* The nanoseconds that one memcpy of these bytes takes, into memory that has been written before. */
+bool bare_copy(const void *data, uint64_t size, uint64_t *time, fa_error *err);
 
 /* Writes a new file, and syncs it. */
 bool bare_write(const char *path, const void *data, uint64_t size, fa_error *err);

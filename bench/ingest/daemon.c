@@ -9,7 +9,6 @@
 
 #include "child.h"
 #include "core/checked.h"
-#include "fedagg/client.h"
 
 typedef struct {
     char text[32];
@@ -91,7 +90,7 @@ bool daemon_stop(daemon_process *self, fa_error *err)
     return status == 0 || fa_fail(err, FA_UNAVAILABLE, "the daemon did not stop cleanly");
 }
 
-static fa_client *open_client(const daemon_process *self, uint64_t client, fa_error *err)
+fa_client *daemon_connect(const daemon_process *self, uint64_t client, fa_error *err)
 {
     word name = numbered("client-", client);
     return fa_client_open(&(fa_client_options){.server = self->address, .name = name.text, .patience = -1},
@@ -102,7 +101,7 @@ bool daemon_push(const daemon_process *self, const workload *work, uint64_t roun
                  fa_error *err)
 {
     fa_tensor *tensors = workload_tensors(work, round, client, err);
-    fa_client *connection = tensors ? open_client(self, client, err) : NULL;
+    fa_client *connection = tensors ? daemon_connect(self, client, err) : NULL;
     fa_update update = {
         .tensors = tensors,
         .tensor_count = fa_model_count(work->model),
@@ -117,17 +116,16 @@ bool daemon_push(const daemon_process *self, const workload *work, uint64_t roun
 
 fa_model *daemon_pull(const daemon_process *self, uint64_t version, fa_error *err)
 {
-    fa_client *connection = open_client(self, 0, err);
+    fa_client *connection = daemon_connect(self, 0, err);
     fa_model *model = connection ? fa_client_pull(connection, version, err) : NULL;
     fa_client_close(connection);
     return model;
 }
 
-/* A client that has been counted gets its next task, or the run's end, only once there is a new version. */
-bool daemon_await_publication(const daemon_process *self, fa_error *err)
+bool daemon_await_publication(const daemon_process *self, uint64_t version, fa_error *err)
 {
-    fa_client *connection = open_client(self, 0, err);
-    bool published = connection && fa_client_next_task(connection, err);
+    fa_client *connection = daemon_connect(self, 0, err);
+    bool published = connection && fa_client_outline(connection, version, err);
     fa_client_close(connection);
     return published;
 }

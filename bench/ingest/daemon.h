@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include "fedagg/client.h"
 #include "workload.h"
 
 typedef struct {
@@ -16,10 +17,12 @@ bool daemon_start(daemon_process *self, const settings *wanted, const workload *
 /* Fails unless it exits cleanly. */
 bool daemon_stop(daemon_process *self, fa_error *err);
 
-/* Each on a connection of its own, and safe on any thread. None tries again, which would spoil the figures.
- */
+/* It makes a single attempt at each call: trying again would spoil the figures. */
+fa_client *daemon_connect(const daemon_process *self, uint64_t client, fa_error *err);
+
+/* Each on a connection of its own, and safe on any thread. */
 bool daemon_push(const daemon_process *self, const workload *work, uint64_t round, uint64_t client,
                  fa_error *err);
 fa_model *daemon_pull(const daemon_process *self, uint64_t version, fa_error *err);
-/* Waits until the round that every client has pushed for is published. */
-bool daemon_await_publication(const daemon_process *self, fa_error *err);
+/* Returns once the header of that version has come, which is the start of any download. */
+bool daemon_await_publication(const daemon_process *self, uint64_t version, fa_error *err);

@@ -107,7 +107,27 @@ static bool measure_round(bench *self, fa_error *err)
     pid_t server = self->daemon.pid;
     timing start;
     return read_clocks(server, &start, err) && measure(self, STAGE_PUSH, server, push_one, err) &&
-           daemon_await_publication(&self->daemon, err) && record(self, STAGE_ROUND, server, start, err);
+           daemon_await_publication(&self->daemon, self->round, err) &&
+           record(self, STAGE_ROUND, server, start, err);
+}
+
+static bool measure_sink(bench *self, fa_error *err)
+{
+    return measure(self, STAGE_SINK, self->sink.pid, send_one, err);
+}
+
+static bool probed(bench *self, bool (*step)(bench *, fa_error *), latency *seen, fa_error *err)
+{
+    if (!self->wanted.probe) {
+        return step(self, err);
+    }
+    probe *running = probe_start(&self->daemon, err);
+    if (!running) {
+        return false;
+    }
+    fa_error later;
+    bool done = step(self, err);
+    return probe_stop(running, seen, done ? err : &later) && done;
 }
 
 static bool measure_disk(bench *self, fa_error *err)
@@ -119,8 +139,12 @@ static bool measure_disk(bench *self, fa_error *err)
 
 static bool measure_stages(bench *self, fa_error *err)
 {
-    return measure_round(self, err) && measure(self, STAGE_PULL, self->daemon.pid, pull_one, err) &&
-           measure(self, STAGE_SINK, self->sink.pid, send_one, err) &&
+    results *measured = &self->measured;
+    size_t at = self->round - 1;
+    return probed(self, measure_round, &measured->loaded[at], err) &&
+           measure(self, STAGE_PULL, self->daemon.pid, pull_one, err) &&
+           probed(self, measure_sink, &measured->unloaded[at], err) &&
+           bare_copy(self->work.pool, self->work.bytes, &measured->copy_time[at], err) &&
            measure(self, STAGE_SOURCE, self->source.pid, receive_one, err) &&
            (!settings_journalled(&self->wanted) || measure_disk(self, err));
 }
@@ -136,6 +160,9 @@ static bool check_mean(bench *self, fa_error *err)
 
 static bool run_rounds(bench *self, fa_error *err)
 {
+    self->wanted.values = self->work.values;
+    self->wanted.tensors = fa_model_count(self->work.model);
+    self->measured.update_bytes = self->work.bytes;
     while (self->round < 1 + self->wanted.rounds) {
         self->round++;
         if (!measure_stages(self, err)) {

@@ -38,6 +38,25 @@ typedef struct {
     spread throughput, cpu;
 } ratios;
 
+typedef enum {
+    DELAY_PUBLISH,
+    DELAY_COPY,
+    DELAY_LOADED_MEDIAN, /* this and the rest only under --probe */
+    DELAY_LOADED_TAIL,
+    DELAY_UNLOADED_TAIL,
+    DELAY_COUNT
+} delay;
+
+static const struct {
+    const char *key, *label;
+} delays[DELAY_COUNT] = {
+    [DELAY_PUBLISH] = {"publish", "last receipt to the new version's first byte"},
+    [DELAY_COPY] = {"memcpy", "one memcpy of the model"},
+    [DELAY_LOADED_MEDIAN] = {"status_p50", "status request during the round, median"},
+    [DELAY_LOADED_TAIL] = {"status_p99", "status request during the round, p99"},
+    [DELAY_UNLOADED_TAIL] = {"status_p99_beside_sink", "status request while the bare sink is busy, p99"},
+};
+
 static int compare_doubles(const void *left, const void *right)
 {
     double a = *(const double *)left;
@@ -58,7 +77,7 @@ static bool was_measured(const settings *wanted, stage which)
 
 static figures figures_of(const settings *wanted, const results *measured, stage which)
 {
-    double gigabytes = (double)(wanted->clients * wanted->values * sizeof(float)) / 1e9;
+    double gigabytes = (double)(wanted->clients * measured->update_bytes) / 1e9;
     double throughput[MAX_ROUNDS], rate[MAX_ROUNDS], cpu[MAX_ROUNDS];
     for (size_t i = 0; i < wanted->rounds; i++) {
         timing taken = measured->rounds[1 + i][which];
@@ -80,6 +99,27 @@ static ratios ratios_of(const settings *wanted, const results *measured, stage s
         cpu[i] = (double)round[subject].cpu / (double)fa_max(round[limit].cpu, 1);
     }
     return (ratios){spread_of(throughput, wanted->rounds), spread_of(cpu, wanted->rounds)};
+}
+
+static delay delays_measured(const settings *wanted)
+{
+    return wanted->probe ? DELAY_COUNT : DELAY_LOADED_MEDIAN;
+}
+
+static spread milliseconds_of(const settings *wanted, const results *measured, delay which)
+{
+    double samples[MAX_ROUNDS];
+    for (size_t i = 1; i <= wanted->rounds; i++) {
+        const uint64_t times[DELAY_COUNT] = {
+            [DELAY_PUBLISH] = measured->rounds[i][STAGE_ROUND].wall - measured->rounds[i][STAGE_PUSH].wall,
+            [DELAY_COPY] = measured->copy_time[i],
+            [DELAY_LOADED_MEDIAN] = measured->loaded[i].p50,
+            [DELAY_LOADED_TAIL] = measured->loaded[i].p99,
+            [DELAY_UNLOADED_TAIL] = measured->unloaded[i].p99,
+        };
+        samples[i - 1] = fa_seconds(times[which]) * 1e3;
+    }
+    return spread_of(samples, wanted->rounds);
 }
 
 static fa_name cell(spread value, int decimals)
@@ -116,9 +156,17 @@ static void print_ratios(const settings *wanted, const results *measured)
     }
 }
 
+static void print_delays(const settings *wanted, const results *measured)
+{
+    printf("%-49s %s\n", "Delays", "ms");
+    for (delay which = 0; which < delays_measured(wanted); which++) {
+        printf("%-49s %s\n", delays[which].label, cell(milliseconds_of(wanted, measured, which), 2).text);
+    }
+}
+
 void report_table(const settings *wanted, const results *measured)
 {
-    printf("%" PRIu64 " updates of %" PRIu64 " f32 values in %" PRIu64 " tensors, %" PRIu64
+    printf("%" PRIu64 " updates of %" PRIu64 " values in %" PRIu64 " tensors, %" PRIu64
            " at a time, with --durability %s.\n",
            wanted->clients, wanted->values, wanted->tensors, wanted->concurrency, wanted->durability);
     printf("Medians (least-most) of %" PRIu64
@@ -127,6 +175,8 @@ void report_table(const settings *wanted, const results *measured)
     print_stages(wanted, measured);
     putchar('\n');
     print_ratios(wanted, measured);
+    putchar('\n');
+    print_delays(wanted, measured);
     printf("\nThe server's peak memory was %s. The last published mean is right to %.2f ulp.\n",
            fa_name_bytes(measured->peak_memory).text, measured->mean_error_ulps);
 }
@@ -180,6 +230,17 @@ static json_t *ratios_json(const settings *wanted, const results *measured)
     return json;
 }
 
+static json_t *delays_json(const settings *wanted, const results *measured)
+{
+    json_t *json = json_object();
+    for (delay which = 0; which < delays_measured(wanted); which++) {
+        json = with_member(json, delays[which].key,
+                           json_pack("{ss so}", "what", delays[which].label, "milliseconds",
+                                     spread_json(milliseconds_of(wanted, measured, which))));
+    }
+    return json;
+}
+
 static json_t *settings_json(const settings *wanted)
 {
     return json_pack("{sI sI sI sI sI ss}", "clients", (json_int_t)wanted->clients, "concurrency",
@@ -193,6 +254,7 @@ bool report_json(const settings *wanted, const results *measured, fa_error *err)
     json_t *json = with_member(json_object(), "settings", settings_json(wanted));
     json = with_member(json, "stages", stages_json(wanted, measured));
     json = with_member(json, "ratios", ratios_json(wanted, measured));
+    json = with_member(json, "delays", delays_json(wanted, measured));
     json = with_member(json, "peak_memory_bytes", json_integer((json_int_t)measured->peak_memory));
     json = with_member(json, "mean_error_ulps", json_real(measured->mean_error_ulps));
     bool printed = json && json_dumpf(json, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(4)) == 0;

@@ -1,6 +1,7 @@
 /* What was measured, and how it is shown. */
 #pragma once
 
+#include "probe.h"
 #include "settings.h"
 
 /* Each moves the bytes of all of a round's updates. */
@@ -20,7 +21,10 @@ typedef struct {
 
 typedef struct {
     timing rounds[1 + MAX_ROUNDS][STAGE_COUNT]; /* the first is the warm-up */
-    uint64_t peak_memory;
+    uint64_t copy_time[1 + MAX_ROUNDS];         /* of one memcpy of the model */
+    /* Under --probe: during the round, and while only the bare sink keeps the machine busy. */
+    latency loaded[1 + MAX_ROUNDS], unloaded[1 + MAX_ROUNDS];
+    uint64_t update_bytes, peak_memory;
     double mean_error_ulps;
 } results;
 

@@ -12,17 +12,19 @@
 const char settings_usage[] =
     "Usage: fedagg-bench-ingest [OPTION...] [-- SERVE_ARGUMENT...]\n"
     "\n"
-    "Starts the fedagg that lies beside this program, and measures whole rounds over loopback, beside a "
-    "bare\n"
-    "TCP sink and source that move the same bytes. It fails if the published mean is wrong.\n"
+    "Starts the fedagg that lies beside this program, and measures whole rounds over loopback, beside a\n"
+    "bare TCP sink and source that move the same bytes. It fails if the published mean is wrong.\n"
     "\n"
     "  --clients N        updates in a round (16)\n"
     "  --concurrency N    transfers at once (as many as there are clients, up to 4096)\n"
     "  --values N         f32 values in an update (25500000)\n"
     "  --tensors N        tensors that they are split into (160)\n"
+    "  --model FILE       take the shapes and the float type from this model, in place of those two\n"
     "  --rounds N         rounds to measure, after one to warm up (5)\n"
     "  --durability KIND  round, or update, which also measures the disk (round)\n"
     "  --folder PATH      where to keep the state meanwhile (beside this program)\n"
+    "  --probe            time a status request every millisecond meanwhile, which costs the server a "
+    "little\n"
     "  --quick            a check that all works: --clients 4 --values 500000 --rounds 2\n"
     "  --json             print JSON, not a table\n";
 
@@ -31,6 +33,8 @@ static const struct option options[] = {
     {"concurrency", required_argument, NULL, 'n'},
     {"values", required_argument, NULL, 'v'},
     {"tensors", required_argument, NULL, 't'},
+    {"model", required_argument, NULL, 'm'},
+    {"probe", no_argument, NULL, 'p'},
     {"rounds", required_argument, NULL, 'r'},
     {"durability", required_argument, NULL, 'd'},
     {"folder", required_argument, NULL, 'f'},
@@ -60,6 +64,12 @@ static bool apply(settings *self, int option, const char *word, fa_error *err)
         return parse_count("--values", 16 * FA_GIB, &self->values, err);
     case 't':
         return parse_count("--tensors", FA_MAX_TENSORS, &self->tensors, err);
+    case 'm':
+        self->model = optarg;
+        return true;
+    case 'p':
+        self->probe = true;
+        return true;
     case 'r':
         return parse_count("--rounds", MAX_ROUNDS, &self->rounds, err);
     case 'd':

@@ -7,7 +7,8 @@
 
 typedef struct {
     uint64_t clients, values, bytes; /* the last two of one update */
-    float *pool;
+    fa_dtype dtype;
+    uint8_t *pool;
     uint64_t pool_bytes;
     fa_model *model; /* the initial one */
 } workload;
@@ -16,7 +17,7 @@ typedef struct {
 bool workload_init(workload *self, const settings *wanted, fa_error *err);
 void workload_clear(workload *self);
 
-const float *workload_values(const workload *self, uint64_t round, uint64_t client);
+const uint8_t *workload_values(const workload *self, uint64_t round, uint64_t client);
 double workload_weight(uint64_t client);
 /* The model's tensors, holding that update's values: an array for free(). */
 fa_tensor *workload_tensors(const workload *self, uint64_t round, uint64_t client, fa_error *err);

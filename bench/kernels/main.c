@@ -14,25 +14,40 @@ typedef struct {
     report results;
 } bench;
 
+static bool holds_any(const char *text, const char *choices)
+{
+    while (*choices) {
+        size_t length = strcspn(choices, "|");
+        if (memmem(text, strlen(text), choices, length)) {
+            return true;
+        }
+        choices += length + (choices[length] == '|');
+    }
+    return false;
+}
+
 static bool is_wanted(const bench *self, const fa_kernel *kernel)
 {
     const char *filter = self->chosen.filter;
-    return kernel->launch &&
-           (!filter || strstr(kernel->name, filter) || strstr(fa_backend_name(kernel->backend), filter) ||
-            strstr(fa_isa_name(kernel->isa), filter));
+    if (!kernel->launch || (self->chosen.skip_reference && kernel->backend == FA_BACKEND_REFERENCE)) {
+        return false;
+    }
+    return !filter || holds_any(kernel->name, filter) ||
+           holds_any(fa_backend_name(kernel->backend), filter) || holds_any(fa_isa_name(kernel->isa), filter);
 }
 
-static double best_seconds(const bench *self, const fa_kernel *kernel, fa_sample *sample)
+static bool measure_kernel(bench *self, const fa_kernel *kernel, bool is_auto, fa_sample *sample,
+                           fa_error *err)
 {
     const fa_op *op = fa_op_find(kernel->op);
-    uint64_t best = UINT64_MAX;
+    tries timed = {.bytes = sample->input_bytes};
     uint64_t began = thread_time();
-    for (uint64_t repeat = 0; repeat < self->chosen.repeats && thread_time() - began < PATIENCE; repeat++) {
+    while (timed.count < self->chosen.repeats && thread_time() - began < PATIENCE) {
         uint64_t start = thread_time();
         op->evaluate_kernel(sample, kernel);
-        best = fa_min(best, thread_time() - start);
+        timed.seconds[timed.count++] = seconds_since(start);
     }
-    return fa_seconds(fa_max(best, 1));
+    return report_add(&self->results, kernel, is_auto, sample, &timed, err);
 }
 
 static bool make_sample(const settings *chosen, const fa_kernel *kernel, fa_sample *sample, fa_error *err)
@@ -61,8 +76,7 @@ static bool measure_rivals(bench *self, const fa_kernel *selected, fa_error *err
         const fa_kernel *kernel = fa_factory_at(self->factory, i);
         if (strcmp(kernel->name, selected->name) == 0 && is_wanted(self, kernel)) {
             made = made || make_sample(&self->chosen, kernel, &sample, err);
-            ok = made && report_add(&self->results, kernel, kernel == selected, &sample,
-                                    best_seconds(self, kernel, &sample), err);
+            ok = made && measure_kernel(self, kernel, kernel == selected, &sample, err);
         }
     }
     fa_sample_free(&sample);
@@ -82,12 +96,11 @@ static bool check_filter(const bench *self, fa_error *err)
 static bool run(bench *self, fa_error *err)
 {
     const settings *chosen = &self->chosen;
-    double memory_rate;
+    tries reading;
     self->factory = fa_factory_create(FA_BACKEND_AUTO, err);
     if (!self->factory || !check_filter(self, err) ||
-        !measure_memory_rate(chosen->updates * chosen->values * sizeof(float), chosen->repeats, &memory_rate,
-                             err) ||
-        !report_begin(&self->results, chosen, memory_rate, err)) {
+        !measure_reading(chosen->updates * chosen->values * sizeof(float), chosen->repeats, &reading, err) ||
+        !report_begin(&self->results, chosen, &reading, err)) {
         return false;
     }
     for (size_t i = 0; i < fa_factory_count(self->factory); i++) {

@@ -5,8 +5,6 @@
 #include <math.h>
 #include <string.h>
 
-#include "core/checked.h"
-#include "core/clock.h"
 #include "core/pages.h"
 
 #if defined(__x86_64__)
@@ -45,7 +43,21 @@ WIDEST static uint64_t read_streams(const uint64_t *words, size_t count, size_t 
     return all;
 }
 
-bool measure_memory_rate(uint64_t bytes, uint64_t repeats, double *rate, fa_error *err)
+static double fastest_way(const uint64_t *words, size_t count)
+{
+    double best = INFINITY;
+    for (int prefetch = 0; prefetch < 2; prefetch++) {
+        for (size_t streams = 1; streams <= MAX_STREAMS; streams *= 2) {
+            uint64_t start = thread_time();
+            volatile uint64_t seen = read_streams(words, count, streams, prefetch);
+            (void)seen;
+            best = fmin(best, seconds_since(start));
+        }
+    }
+    return best;
+}
+
+bool measure_reading(uint64_t bytes, uint64_t repeats, tries *reading, fa_error *err)
 {
     /* An odd number of steps in each stream keeps the streams out of each other's cache sets. */
     size_t count = (bytes / sizeof(uint64_t) / MAX_STREAMS / STEP_WORDS | 1) * MAX_STREAMS * STEP_WORDS;
@@ -55,14 +67,9 @@ bool measure_memory_rate(uint64_t bytes, uint64_t repeats, double *rate, fa_erro
         return false;
     }
     memset(words, 1, size); /* untouched pages would all be the same page */
-    *rate = 0;
-    for (uint64_t repeat = 0; repeat < 2 * repeats; repeat++) {
-        for (size_t streams = 1; streams <= MAX_STREAMS; streams *= 2) {
-            uint64_t start = thread_time();
-            volatile uint64_t seen = read_streams(words, count, streams, repeat % 2);
-            (void)seen;
-            *rate = fmax(*rate, (double)size / fa_seconds(fa_max(thread_time() - start, 1)));
-        }
+    *reading = (tries){.bytes = size};
+    while (reading->count < repeats) {
+        reading->seconds[reading->count++] = fastest_way(words, count);
     }
     fa_pages_unmap(words, size);
     return true;

@@ -11,7 +11,9 @@ enum {
 /* clang-format off */
 static const fa_option options[] = {
     {"filter", FA_OPTION_TEXT, FIELD(filter), .placeholder = "TEXT",
-     .help = "Only the kernels with this in their name, back end or instruction set."},
+     .help = "Only the kernels with this in their name, back end or instruction set. A | separates choices."},
+    {"skip-reference", FA_OPTION_SWITCH, FIELD(skip_reference),
+     .help = "Leave out the reference kernels, which are slow."},
     {"values", FA_OPTION_COUNT, FIELD(values), .fallback = "25500000", .min = 1, .max = INT32_MAX,
      .help = "Elements in the tensor."},
     {"updates", FA_OPTION_COUNT, FIELD(updates), .fallback = "16", .min = 1, .max = FA_SAMPLE_MAX_UPDATES,
@@ -26,7 +28,7 @@ static const fa_option options[] = {
      .help = "Values in a row."},
     {"block", FA_OPTION_COUNT, FIELD(block), .fallback = "256", .min = FA_MIN_BLOCK, .max = FA_MAX_BLOCK,
      .help = "Values for each scale, in blockwise i8."},
-    {"repeats", FA_OPTION_COUNT, FIELD(repeats), .fallback = "5", .min = 1, .max = 1000,
+    {"repeats", FA_OPTION_COUNT, FIELD(repeats), .fallback = "5", .min = 1, .max = MAX_REPEATS,
      .help = "Tries of each kernel, of which the best counts. A kernel gets no more after two seconds."},
     {"quick", FA_OPTION_SWITCH, FIELD(quick),
      .help = "A check that all works: one try, with at most 200000 values."},

@@ -2,10 +2,14 @@
 
 #include "server/config/options.h"
 
+enum {
+    MAX_REPEATS = 1000
+};
+
 typedef struct {
     const char *filter;
     uint64_t values, updates, batch, piece, sparsity, width, block, repeats;
-    bool quick, json;
+    bool skip_reference, quick, json;
 } settings;
 
 extern const fa_syntax settings_syntax;

@@ -1,0 +1,28 @@
+"""The groups of measurements, in the order in which they run. Each is imported only in its own process."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Group:
+    function: str
+    time_limit: float  # seconds, at the default --repeats
+    about: str
+
+    @property
+    def entry(self) -> str:
+        return f"{__name__}.{self.function}"
+
+
+GROUPS = {
+    "folds": Group("folds:measure", 180, "the kernels, beside memory, the peers' functions and NumPy"),
+    "ingest": Group("transfers:ingest", 180, "A from the C generator, beside bare TCP and the disk"),
+    "latency": Group("transfers:latency", 120, "the delay to a new model, and of a small request under A"),
+    "shapes": Group("transfers:shapes", 150, "B, and E beside the same bytes in one tensor"),
+    "small": Group("small:measure", 150, "C, beside grpcio servers that discard it"),
+    "python": Group("rounds:of_fedagg", 180, "whole rounds of A and D, with Python clients"),
+    "flower": Group("rounds:of_start_server", 200, "the same rounds of A, through Flower's start_server"),
+    "accounting": Group("options:accounting", 150, "the cost of cost accounting, on A and C"),
+    "threads": Group("options:threads", 150, "one thread against two, on A and C"),
+    "superlink": Group("superlink:measure", 240, "a round of A, through Flower's SuperLink and SuperNodes"),
+}

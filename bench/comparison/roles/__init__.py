@@ -1,0 +1,1 @@
+"""Programs that the groups start as servers and clients."""

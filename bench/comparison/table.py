@@ -1,0 +1,98 @@
+"""The rows of the comparison. Each is a ratio of two figures."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from .figures import Figure, Spread
+
+
+@dataclass(frozen=True)
+class Row:
+    """`top` and `bottom` are patterns for figures' keys. Where several match, the best one counts."""
+
+    label: str
+    top: str
+    bottom: str
+    target: float | None = None
+    at_most: bool = False
+
+
+@dataclass(frozen=True)
+class Outcome:
+    row: Row
+    top: Figure | None
+    bottom: Figure | None
+
+    @property
+    def ratio(self) -> Spread | None:
+        if self.top is None or self.bottom is None or self.bottom.spread.least <= 0:
+            return None
+        return self.top.spread.over(self.bottom.spread)
+
+    def reaches(self, value: float) -> bool:
+        target = self.row.target
+        return target is None or (value <= target if self.row.at_most else value >= target)
+
+    @property
+    def met(self) -> bool:
+        return self.ratio is not None and self.reaches(self.ratio.median)
+
+    @property
+    def close(self) -> bool:
+        """Whether the target lies within the spread."""
+        return self.ratio is not None and self.reaches(self.ratio.least) != self.reaches(self.ratio.most)
+
+
+def best(pattern: str, figures: Mapping[str, Figure]) -> Figure | None:
+    matching = [figure for key, figure in figures.items() if fnmatchcase(key, pattern)]
+    return max(matching, key=lambda figure: figure.merit, default=None)
+
+
+def judge(row: Row, figures: Mapping[str, Figure]) -> Outcome:
+    return Outcome(row, best(row.top, figures), best(row.bottom, figures))
+
+
+# fmt: off
+TARGETS = [
+    Row("Dense f32 fold, to the memory read rate", "fold.f32.input", "memory.read", 0.85),
+    Row("Fold and mean of A, to FLARE's helper", "mean.fedagg", "mean.flare.*", 2.5),
+    Row("Fold and mean of A, to Flower's fastest", "mean.fedagg", "mean.flower.*", 5),
+    *(Row(f"Dense {kind} fold's traffic, to the memory read rate", f"fold.{kind}.traffic", "memory.read", 0.6)
+      for kind in ("f64", "f16", "bf16", "int8")),
+    Row("Sparse fold (D), to numpy.add.at", "scatter.fedagg", "scatter.numpy", 3),
+    Row("Ingest of A (round), to a bare TCP sink", "A.round.push", "A.round.tcp_sink", 0.7),
+    Row("Downloads of A, to a bare TCP source", "A.round.pull", "A.round.tcp_source", 0.8),
+    Row("Flower's server CPU for A, to ours (round)", "flower.*.cpu", "python.round.cpu", 15),
+    Row("Flower's server CPU for A, to ours (update)", "flower.*.cpu", "python.update.cpu", 6),
+    Row("Flower's wall time for A, to ours (update)", "flower.*.wall", "python.update.wall", 3),
+    Row("Flower's peak server memory on A, to ours (update)", "flower.*.memory", "python.update.memory", 8),
+    Row("Updates a second on C (round), to grpcio discarding them", "C.round.rate", "C.discard.*.rate", 8),
+    Row("Throughput on E, to the same bytes in one tensor", "E.round", "flat.round", 0.8),
+    Row("Last update of A to the new model, to one memcpy", "unsynced.publish", "unsynced.memcpy", 10,
+        at_most=True),
+    Row("Server CPU on A, default cost accounting to the cheapest", "costed.A.cpu", "uncosted.A.cpu", 1.02,
+        at_most=True),
+    Row("Server CPU on C, default cost accounting to the cheapest", "costed.C.cpu", "uncosted.C.cpu", 1.02,
+        at_most=True),
+]
+
+OTHERS = [
+    *(Row(f"SIMD to BLAS, {kind}", f"backend.{kind}.simd.*", f"backend.{kind}.blas.*")
+      for kind in ("f32 into f64", "f32 into f32", "f64 into f64")),
+    Row("Ingest, fold and publication of A (round), to a bare TCP sink", "A.round.round", "A.round.tcp_sink"),
+    Row("Ingest of A (update), to a plain write and sync", "A.update.push", "A.update.disk"),
+    Row("Ingest of B (round), to a bare TCP sink", "B.push", "B.tcp_sink"),
+    Row("Downloads of B, to a bare TCP source", "B.pull", "B.tcp_source"),
+    Row("Downloads of E, to the same bytes in one tensor", "E.pull", "flat.pull"),
+    Row("Updates a second on C (update), to grpcio discarding them", "C.update.rate", "C.discard.*.rate"),
+    Row("Wall time of a round of A, to one of D (round)", "python.round.wall", "python.sparse.wall"),
+    Row("Flower's wall time for A, to ours (round)", "flower.*.wall", "python.round.wall"),
+    Row("Flower's peak server memory on A, to ours (round)", "flower.*.memory", "python.round.memory"),
+    Row("Last update of A to the synced model, to one memcpy", "A.round.publish", "A.round.memcpy"),
+    Row("A small request's p99 under A, to that beside a bare sink", "probed.status_p99",
+        "probed.status_p99_beside_sink"),
+    Row("Throughput on A, two threads to one", "threads2.A.round", "threads1.A.round"),
+    Row("Updates a second on C, two threads to one", "threads2.C.rate", "threads1.C.rate"),
+]
+# fmt: on
