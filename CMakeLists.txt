@@ -3,12 +3,18 @@ project(fedagg VERSION 0.1.0 LANGUAGES C)
 
 option(FEDAGG_WERROR "Treat warnings as errors" OFF)
 option(FEDAGG_TESTS "Build the unit tests" OFF)
+option(FEDAGG_FUZZ "Link the fuzz targets with libFuzzer; needs clang" OFF)
 option(FEDAGG_EXTRAS "Build the examples and benchmarks" ON)
 set(FEDAGG_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined or thread")
 
 include(cmake/Flags.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/Targets.cmake)
+
+if(FEDAGG_FUZZ)
+  add_compile_options(-fsanitize=fuzzer-no-link)
+  add_link_options(-fsanitize=fuzzer-no-link)
+endif()
 
 foreach(folder proto core kernels rpc server clients/c cli)
   add_subdirectory(${folder})
@@ -22,4 +28,9 @@ endif()
 if(FEDAGG_TESTS)
   enable_testing()
   add_subdirectory(tests/unit)
+  add_subdirectory(tests/examples)
+endif()
+
+if(FEDAGG_TESTS OR FEDAGG_FUZZ)
+  add_subdirectory(tests/fuzz)
 endif()

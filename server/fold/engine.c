@@ -218,7 +218,8 @@ static uint64_t gather(fa_engine *engine, size_t k)
     const fa_totals totals[] = {fa_totals_of(update->claim.weight, false),
                                 fa_totals_of(update->claim.weight, true)};
     uint64_t scattered = 0;
-    for (const fa_part *part = update->parts; part < update->parts + update->part_count; part++) {
+    for (size_t i = 0; i < update->part_count; i++) {
+        const fa_part *part = &update->parts[i];
         size_t tensor = (size_t)(part->entry - engine->schema->entries);
         if (part->known != FA_VALUE_UNCHANGED) {
             fa_totals_merge(&engine->aggregate->tensors[tensor].totals, &totals[part->is_delta]);

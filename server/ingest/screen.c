@@ -1,6 +1,7 @@
 #include "server/ingest/screen.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 
 #include "core/checked.h"
 #include "core/names.h"
@@ -8,6 +9,10 @@
 #include "kernels/totals.h"
 
 #define LARGEST_I8 128.0
+
+enum {
+    STAGED_AT_ONCE = 256 << 10
+};
 
 /* Whole elements of one part, from number `first` among its keys or its values. */
 typedef struct {
@@ -65,7 +70,7 @@ static bool check_floats(const fa_screen *screen, const stretch *at, double reac
     if (peak > limit) {
         return refuse_value(at, limit, err);
     }
-    if (!part->is_delta) {
+    if (!part->is_delta || !screen->base) {
         return true;
     }
     double base_peak = screen->base[entry - screen->update->schema->entries].peak;
@@ -201,4 +206,21 @@ bool fa_screen_feed(fa_screen *screen, const uint8_t *data, size_t size, fa_erro
         size -= taken;
     }
     return true;
+}
+
+bool fa_screen_staged(fa_update *update, fa_error *err)
+{
+    const fa_stage *stage = &update->stage;
+    fa_screen screen;
+    fa_screen_init(&screen, update, NULL);
+    void *scratch = malloc(fa_min(stage->size + 1, STAGED_AT_ONCE));
+    bool ok = scratch || fa_fail_memory(err);
+    for (uint64_t at = 0; ok && at < stage->size; at += STAGED_AT_ONCE) {
+        size_t size = fa_min(stage->size - at, STAGED_AT_ONCE);
+        const uint8_t *data = fa_stage_view(stage, at, size, 1, scratch, err);
+        ok = data && (fa_screen_feed(&screen, data, size, err) ||
+                      fa_fail(err, FA_CORRUPT, "it is corrupt: %s", err->message));
+    }
+    free(scratch);
+    return ok;
 }

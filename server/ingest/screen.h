@@ -9,7 +9,7 @@
 
 typedef struct {
     fa_update *update;
-    const fa_tensor_notes *base; /* of the round's model */
+    const fa_tensor_notes *base; /* of the round's model; if NULL, deltas are not checked against it */
 
     size_t part;
     bool in_values; /* or still in its keys */
@@ -23,3 +23,7 @@ void fa_screen_init(fa_screen *screen, fa_update *update, const fa_tensor_notes 
 
 /* The bytes must not go past the payload's end. After a refusal, `part` is the tensor at fault. */
 bool fa_screen_feed(fa_screen *screen, const uint8_t *data, size_t size, fa_error *err);
+
+/* For a whole payload that comes back from disk: checksums show accidents, but the kernels trust every index.
+ * What would have been refused is FA_CORRUPT. */
+bool fa_screen_staged(fa_update *update, fa_error *err);

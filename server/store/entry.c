@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "core/checked.h"
+#include "server/ingest/screen.h"
 
 enum {
     PART_INDEX,
@@ -189,7 +190,8 @@ fa_update *fa_update_read(const Fedagg__Store__Update *stored, const fa_ledger_e
                           const fa_schema *schema, fa_staging *staging, fa_error *err)
 {
     fa_update *update = fa_update_create(schema, staging, &entry->claim, stored->delta, err);
-    if (update && read_parts(update, stored, err) && read_payload(update, stored, err)) {
+    if (update && read_parts(update, stored, err) && read_payload(update, stored, err) &&
+        fa_screen_staged(update, err)) {
         update->position = entry->position;
         return update;
     }

@@ -1,0 +1,237 @@
+"""Usage: seeds.py FOLDER
+
+Writes the first inputs of each fuzz target to FOLDER/TARGET/. The comment that opens fuzz_TARGET.c gives
+their form. An input that once showed a fault is kept here as `finding-...`. This uses only the standard
+library, so that the C tests need no virtualenv.
+"""
+
+import io
+import json
+import math
+import shutil
+import struct
+import sys
+import zipfile
+from pathlib import Path
+
+F64, F32, F16, BF16, I64, I32, I16, I8, U64, U32, U16, U8, BOOL = range(1, 14)
+DENSE, SPARSE, ROWS, BLOCKS = range(4)
+SITES = range(6)
+
+# The model of support/site.c, in the daemon's order: each tensor's type, shape, and a valid element.
+MODEL = {
+    "f64": (F64, [4], struct.pack("<d", 1e280)),
+    "i64": (I64, [], struct.pack("<q", -(2**63))),
+    "u64": (U64, [2], struct.pack("<Q", 2**64 - 1)),
+    "f32": (F32, [5, 7], struct.pack("<f", 1e20)),
+    "mask": (F32, [3], struct.pack("<3f", math.inf, 1, -math.inf)),
+    "local": (F32, [2], struct.pack("<f", math.nan)),
+    "i32": (I32, [3], struct.pack("<i", 2**31 - 1)),
+    "f16": (F16, [40], struct.pack("<e", 65504)),
+    "bf16": (BF16, [3, 6], b"\x80\x3f"),
+    "wide": (F16, [2, 32773], struct.pack("<e", -2)),
+    "i8": (I8, [9], b"\x80"),
+    "bool": (BOOL, [3], b"\1"),
+    "empty": (F32, [0, 3], b""),
+}
+
+
+def varint(number):
+    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + varint(number >> 7)
+
+
+def field(number, value):
+    """One protobuf field, or one for each item of a list."""
+    match value:
+        case list():
+            return b"".join(field(number, item) for item in value)
+        case int():
+            return varint(number << 3) + varint(value)
+        case float():
+            return varint(number << 3 | 1) + struct.pack("<d", value)
+        case str():
+            return field(number, value.encode())
+    return varint(number << 3 | 2) + varint(len(value)) + value
+
+
+def message(*values):
+    """Fields 1, 2, 3 and so on, but for those that are None."""
+    return b"".join(field(number, value) for number, value in enumerate(values, 1) if value is not None)
+
+
+def blobs(*bodies):
+    return b"".join(struct.pack("<H", len(body)) + body for body in bodies)
+
+
+def tensor(name, dtype=None, layout=DENSE, index_dtype=0, entries=0, block=0):
+    return message(name, dtype or MODEL[name][0], MODEL[name][1], layout, index_dtype, entries, block)
+
+
+def push_header(*tensors, weight=3.0, delta=False):
+    return message("site", None, 1, None, weight, delta, message("loss", 0.5), list(tensors))
+
+
+def update(payload, *tensors, **options):
+    return b"\4" + blobs(push_header(*tensors, **options), payload)
+
+
+def update_seeds():
+    for name, (_, _, element) in MODEL.items():
+        yield (
+            f"dense-{name}",
+            b"\0" + update(element, tensor(name)) + update(element, tensor(name), weight=0.5),
+        )
+    yield "wide-rows", b"\0" + update(b"\0" * 4, tensor("wide", None, ROWS, I32, 1))
+    yield "abstention", b"\0" + update(b"", weight=0.0)
+    yield "two-tensors", b"\0" + update(b"\1\0", tensor("bf16"), tensor("bool"))
+    for site in SITES:
+        mixed = [
+            update(struct.pack("<d", 65504), tensor("f16", F64), weight=2.0**53),
+            update(struct.pack("<6e", -65504, 9, 65504, 9, 9, 9), tensor("f16"), delta=True),
+            update(struct.pack("<2i2f", 4, 0, 2, -8), tensor("f16", F32, SPARSE, I32, 2), weight=2.0**-32),
+            update(struct.pack("<2q14f", 3, 1, *range(14)), tensor("f32", None, ROWS, I64, 2)),
+            update(struct.pack("<2f18b", 0.5, 2, *range(18)), tensor("bf16", I8, BLOCKS, block=16)),
+            update(struct.pack("<f", 1), tensor("f64", F32), delta=True),
+        ]
+        for number, one in enumerate(mixed):
+            yield f"site{site}-kind{number}", bytes([site]) + one
+        yield f"site{site}-mixed", bytes([site]) + b"".join(mixed * 2)
+
+
+def ledger_entry(position):
+    return message(position, "site", 3.0, None, bytes(16), 8, message("loss", 0.5), 1000)
+
+
+def stored_update(position, name, payload, dtype=None, layout=DENSE, index_dtype=0, entries=0, block=0):
+    part = [list(MODEL).index(name), dtype or MODEL[name][0], layout, index_dtype, entries, block]
+    return message(ledger_entry(position), False, part, payload)
+
+
+def journal_seeds():
+    damage, segment, ledger, checkpoint = (bytes([0, test]) for test in range(4))
+    records = blobs(b"first", b"", b"second" * 9, b"third")
+    yield "cut", damage + struct.pack("<H", 150) + blobs(b"") + records
+    yield "overwritten", damage + struct.pack("<H", 34) + blobs(b"FAr1") + records
+    yield "ledger", ledger + blobs(ledger_entry(1), ledger_entry(2), b"")
+    sums = bytes(56) + b"\1" + bytes(7 + 64 * (len(MODEL) - 1))
+    yield "checkpoint", checkpoint + blobs(message(1, 2, 100, 1), sums, bytes(32))
+    updates = [
+        ("f64", struct.pack("<4d", 1, 2, 3, 4)),
+        ("i64", bytes(8)),
+        ("bool", b"\1\0\1"),
+        ("mask", MODEL["mask"][2]),
+        ("f16", struct.pack("<2i2f", 4, 0, 2, -8), F32, SPARSE, I32, 2),
+        ("f32", struct.pack("<q7f", 3, *range(7)), F32, ROWS, I64, 1),
+        ("bf16", struct.pack("<2f18b", 0.5, 2, *range(18)), I8, BLOCKS, 0, 0, 16),
+    ]
+    for one in updates:
+        yield f"segment-{one[0]}", segment + blobs(stored_update(1, *one))
+    yield "segment", segment + blobs(*(stored_update(n, *one) for n, one in enumerate(updates, 1)))
+    yield "finding-no-tensors", segment + blobs(message(ledger_entry(1)))
+    yield "finding-no-payload", segment + blobs(stored_update(1, "f64", None))
+    yield "finding-stored-nan", segment + blobs(stored_update(1, "f64", b"\xff" * 32))
+    beyond = struct.pack("<if", 2**31 - 1, 1)
+    yield "finding-stored-index", segment + blobs(stored_update(1, "f16", beyond, F32, SPARSE, I32, 1))
+
+
+def framed(*bodies):
+    return b"".join(struct.pack(">BI", 0, len(body)) + body for body in bodies)
+
+
+def grpc_seeds():
+    metric = message("loss", 0.5)
+    chunks = [
+        field(2, b"0123456789" * 20),
+        field(2, b""),
+        field(2, b"lost") + field(2, b"kept") + field(9, 1),
+    ]
+    summary = message(1, 2, 0, 6.0, metric, 0.25, 64, True, ["late"], 1)
+    streams = [  # the requests and then the responses, of each method in fuzz_grpc.c
+        [
+            field(1, push_header(tensor("f32"), tensor("f16", F32, SPARSE, I32, 2))),
+            *chunks,
+            field(3, bytes(16)),
+        ],
+        [field(1, message(1, 200)), field(3, message("busy", "later", 1, 1000, "w", message(metric)))],
+        [message("run", 1, 0, ["f32", "é"], 5, True)],
+        [field(3, message(1, 2, 3)), field(1, message("run", 1, tensor("f32"), message("k", "v"))), *chunks],
+        [message("site", "run", 1, 1, True)],
+        [field(2, message("run", 2, 1, 9, message("lr", field(3, 0.1))))],
+        [b""],
+        [message("run", "open", 1, 2) + field(11, ["a", "b"]) + field(15, summary)],
+        [field(1, message("site", tensor("f32"), message("format", "pt"))), *chunks],
+        [field(2, message("run", True))],
+        [message("site", "run", 1, 2.0, metric)],
+        [message(True)],
+        [message(True)],
+        [field(1, summary), field(3, message(1, "site", 2.0, metric, 8))],
+    ]
+    for number, stream in enumerate(streams):
+        yield f"stream{number}", bytes([number, 2, 6]) + framed(*stream)
+    for number, value in enumerate(
+        ["14", "99999999H", "250m", "application/grpc+proto", "caf%C3%A9 100%25 %0"]
+    ):
+        yield f"header{number}", b"\xff" + value.encode()
+
+
+def safetensors_file(header, data):
+    text = json.dumps(header, separators=(",", ":")).encode()
+    return struct.pack("<Q", len(text)) + text + data
+
+
+def safetensors_seeds():
+    def entry(dtype, shape, *offsets):
+        return {"dtype": dtype, "shape": shape, "data_offsets": offsets}
+
+    yield "one", safetensors_file({"w": entry("F32", [2, 3], 0, 24)}, bytes(24))
+    unordered = {
+        "__metadata__": {"format": "pt"},
+        "é": entry("BF16", [3], 9, 15),
+        "scalar": entry("I64", [], 1, 9),
+        "empty": entry("F64", [0, 2**40], 1, 1),
+        "flag": entry("BOOL", [1], 0, 1),
+    }
+    yield "unordered", safetensors_file(unordered, bytes(15))
+    yield "f8", safetensors_file({"w": entry("F8_E4M3", [1], 0, 1)}, bytes(1))
+    yield "pointer", b"version https://git-lfs.github.com/spec/v1\n"
+    yield "page", b"\xef\xbb\xbf <!DOCTYPE html>"
+    yield "pickle", b"\x80\x02}q\0."
+
+
+def npy_file(descr, shape, fortran=False, version=1):
+    text = f"{ {'descr': descr, 'fortran_order': fortran, 'shape': shape} }\n".encode()
+    length = struct.pack("<H" if version == 1 else "<I", len(text))
+    return b"\x93NUMPY" + bytes([version, 0]) + length + text + bytes(math.prod(shape) * int(descr[2:]))
+
+
+def npz_seeds():
+    arrays = {
+        "plain": npy_file("<f4", (2, 3)),
+        "turned": npy_file(">i2", (2, 3, 4), fortran=True),
+        "scalar": npy_file("|b1", (), version=2),
+        "empty": npy_file("<f8", (0, 5), fortran=True, version=3),
+    }
+    yield from arrays.items()
+    for name, compression, zip64 in (
+        ("stored", zipfile.ZIP_STORED, False),
+        ("deflated", zipfile.ZIP_DEFLATED, True),
+    ):
+        file = io.BytesIO()
+        with zipfile.ZipFile(file, "w", compression) as archive:
+            for key, array in arrays.items():
+                with archive.open(f"{key}.npy", "w", force_zip64=zip64) as member:
+                    member.write(array)
+        yield name, file.getvalue()
+
+
+def main(root):
+    for seeds in grpc_seeds, update_seeds, journal_seeds, safetensors_seeds, npz_seeds:
+        folder = root / seeds.__name__.removesuffix("_seeds")
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
+        for name, data in seeds():
+            (folder / name).write_bytes(data)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

@@ -1,0 +1,1 @@
+fedagg_library(fa_fuzz_support fa_server PkgConfig::ZIP)
