@@ -18,7 +18,7 @@ typedef struct {
 } need;
 
 typedef struct {
-    need memory[7], disk[3];
+    need memory[8], disk[3];
 } needs;
 
 static needs list_needs(const fa_plan *plan)
@@ -30,7 +30,8 @@ static needs list_needs(const fa_plan *plan)
                    {"overhead", "the program and its tables", plan->overhead},
                    {"connections", "a connection for each client of a round", plan->connections},
                    {"clients", "the clients of a round", plan->clients},
-                   {"total", "at most", plan->memory}},
+                   {"total", "at most", plan->memory},
+                   {"quotas", "more, if peers fill every quota with unfinished headers", plan->quotas}},
         .disk = {{"versions", "kept versions", plan->versions},
                  {"journal", "the journal and its checkpoints", plan->journal},
                  {"each_upload", "each upload under way, up to --disk-budget", plan->upload}},

@@ -12,8 +12,11 @@ enum {
     FA_RPC_LOW_WATER = 16 << 10,   /* a call's queue is low at this size */
 
     FA_RPC_MESSAGE_QUOTA = 32 << 20,     /* a server's memory for large messages that are partly received */
+    FA_RPC_MESSAGE_RESERVE = 4 << 20,    /* with less of that left, such messages have a time limit */
     FA_RPC_HELD_QUOTA = 16 << 20,        /* its memory for bytes that have to wait, and... */
     FA_RPC_HELD_A_CONNECTION = 64 << 10, /* ...what each open connection adds to that */
+
+    FA_RPC_CRAWL = 1 << 10, /* bytes a second; a slower call can lose its connection to a full server */
 
     FA_RPC_SPARE_DESCRIPTORS = 64, /* left for the program's files */
     FA_RPC_MAX_LOOPS = 256,

@@ -68,6 +68,11 @@ bool fa_buffer_append(fa_buffer *buffer, const void *data, size_t size, fa_error
     return room != NULL;
 }
 
+bool fa_buffer_is_crowding(const fa_buffer *buffer, int64_t reserve)
+{
+    return charge_for(buffer, buffer->capacity) > 0 && buffer->quota->room < reserve;
+}
+
 void fa_buffer_drop(fa_buffer *buffer, size_t size)
 {
     if (size == buffer->size) {

@@ -38,6 +38,7 @@ static bool is_backed_up(const fa_call *call)
 static void hand_over(fa_call *call, const fa_piece *piece)
 {
     if (piece->message) {
+        call->input_ticks = 0;
         call->handler->on_message(call->context, piece->message);
     } else if (piece->bulk_size > 0) {
         call->inbox.delivered += piece->bulk_size;
@@ -70,8 +71,11 @@ static size_t deliver(fa_call *call, const uint8_t *data, size_t size)
 
 void fa_inbox_receive(fa_call *call, const uint8_t *data, size_t size)
 {
-    call->input_ticks = 0;
     size_t used = call->inbox.held.size == 0 ? deliver(call, data, size) : 0;
+    /* While others may find no room for a large message, only finishing one counts as progress. */
+    if (!fa_buffer_is_crowding(&call->inbox.deframer.body, FA_RPC_MESSAGE_RESERVE)) {
+        call->input_ticks = 0;
+    }
     fa_error err;
     if (call->stage == FA_CALL_OPEN && !fa_buffer_append(&call->inbox.held, data + used, size - used, &err)) {
         fa_call_stop(call, &err);

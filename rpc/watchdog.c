@@ -8,6 +8,7 @@
 
 #include "core/checked.h"
 #include "core/clock.h"
+#include "rpc/bounds.h"
 #include "rpc/session.h"
 #include "rpc/stream.h"
 
@@ -56,8 +57,9 @@ static bool is_output_stalled(const fa_call *call, taken bytes)
 static void check_call(fa_call *call, taken bytes)
 {
     if (expires(&call->input_ticks, is_input_stalled(call))) {
-        fa_call_fail(call, FA_TIMEOUT, "nothing came from %s for %s", fa_call_peer(call),
-                     idle_limit(call->connection).text);
+        bool hogging = fa_buffer_is_crowding(&call->inbox.deframer.body, FA_RPC_MESSAGE_RESERVE);
+        fa_call_fail(call, FA_TIMEOUT, "%s came from %s for %s", hogging ? "no whole message" : "nothing",
+                     fa_call_peer(call), idle_limit(call->connection).text);
     } else if (expires(&call->output_ticks, is_output_stalled(call, bytes))) {
         fa_call_fail(call, FA_TIMEOUT, "%s took nothing of what was sent for %s", fa_call_peer(call),
                      idle_limit(call->connection).text);

@@ -1,16 +1,22 @@
 #include "server/plan.h"
 
+#include <string.h>
 #include <unistd.h>
 
 #include "core/checked.h"
+#include "rpc/bounds.h"
 #include "server/config/machine.h"
 #include "server/fold/engine.h"
+#include "server/work/workers.h"
 
 enum {
     PROGRAM_BYTES = 64 << 20,
     THREADS_IN_PROGRAM = 4, /* whose scratch that covers */
-    TENSORS_IN_PROGRAM = 4096,
-    TENSOR_BYTES = 2048,
+    TABLES_IN_PROGRAM = 16 << 20,
+    /* What describing a tensor takes, most of it while a file's header is a tree of JSON values. */
+    TENSOR_BYTES = 1280,
+    AXIS_BYTES = 48,
+    NAME_COPIES = 3,
     CONNECTION_BYTES = 64 << 10,
     CLIENT_BYTES = 256,
     /* A checkpoint is worth its writing once the journal is this many times its size, and not tiny. */
@@ -21,6 +27,18 @@ enum {
 static uint64_t beyond(uint64_t count, uint64_t covered)
 {
     return count - fa_min(count, covered);
+}
+
+/* Starting, publishing, and each worker that opens an old version all describe every tensor, and the
+ * allocator keeps each thread's memory apart. */
+static uint64_t table_bytes(const fa_schema *schema)
+{
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < schema->count; i++) {
+        const fa_tensor *tensor = schema->entries[i].tensor;
+        bytes += TENSOR_BYTES + tensor->rank * AXIS_BYTES + strlen(tensor->name) * NAME_COPIES;
+    }
+    return (2 + FA_WORKERS) * bytes;
 }
 
 uint64_t fa_plan_journal_limit(const fa_schema *schema)
@@ -36,9 +54,11 @@ fa_plan fa_plan_make(const fa_config *config, const fa_schema *schema)
         .sums = schema->sum_bytes,
         .staging = config->memory_budget,
         .overhead = PROGRAM_BYTES + beyond(config->threads, THREADS_IN_PROGRAM) * FA_ENGINE_SCRATCH +
-                    beyond(schema->count, TENSORS_IN_PROGRAM) * TENSOR_BYTES,
+                    beyond(table_bytes(schema), TABLES_IN_PROGRAM),
         .connections = fa_min(clients, config->max_connections) * CONNECTION_BYTES,
         .clients = clients * CLIENT_BYTES,
+        .quotas = FA_HEADER_OVERDRAFT + FA_RPC_MESSAGE_QUOTA + FA_RPC_HELD_QUOTA +
+                  config->threads * FA_RPC_MAX_UNPACKED,
         .upload = schema->bytes,
     };
     plan.memory = plan.models + plan.sums + plan.staging + plan.overhead + plan.connections + plan.clients;

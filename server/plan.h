@@ -11,6 +11,7 @@ typedef struct {
     uint64_t overhead; /* the program, and its tables of tensors */
     uint64_t connections, clients;
     uint64_t memory; /* all of those */
+    uint64_t quotas; /* on top, if peers fill all that holds unfinished headers and messages */
 
     uint64_t versions; /* on disk */
     uint64_t journal;  /* with its checkpoints, and without uploads that are under way */

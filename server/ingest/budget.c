@@ -135,9 +135,10 @@ static void unlock_and_trim(fa_budget *budget)
     unmap_all(&surplus);
 }
 
-static bool reserve_disk(fa_budget *budget, uint64_t size, fa_error *err)
+/* Unless it is `inevitable`, the payload would need no disk once memory came back. */
+static bool reserve_disk(fa_budget *budget, uint64_t size, bool inevitable, fa_error *err)
 {
-    if (size > budget->limit.disk) {
+    if (inevitable && size > budget->limit.disk) {
         return fa_fail(err, FA_LIMIT_EXCEEDED, "the update is %s, and the server's --disk-budget is %s",
                        fa_name_bytes(size).text, fa_name_bytes(budget->limit.disk).text);
     }
@@ -156,12 +157,13 @@ static fa_room_answer reserve(fa_budget *budget, uint64_t size, bool durable, ui
     uint64_t now = fa_now();
     uint64_t capacity = capacity_for(size);
     bool fits = budget->whole + capacity <= budget->whole_limit;
-    if (!fits && capacity <= budget->whole_limit && now - budget->turnover_at < PATIENCE &&
-        now - asked_at < LONGEST_WAIT) {
+    bool could_fit = capacity <= budget->whole_limit;
+    if (!fits && could_fit && now - budget->turnover_at < PATIENCE && now - asked_at < LONGEST_WAIT) {
         return FA_ROOM_SOON;
     }
-    *room = (fa_room){.is_ring = !fits, .disk = !fits || (durable && size > FA_INLINE_PAYLOAD) ? size : 0};
-    if (room->disk > 0 && !reserve_disk(budget, size, err)) {
+    bool journalled = durable && size > FA_INLINE_PAYLOAD;
+    *room = (fa_room){.is_ring = !fits, .disk = !fits || journalled ? size : 0};
+    if (room->disk > 0 && !reserve_disk(budget, size, journalled || !could_fit, err)) {
         room->disk = 0;
         return FA_ROOM_REFUSED;
     }

@@ -108,6 +108,7 @@ void fa_parking_leave(fa_parking *parking, fa_spot *spot, fa_upload *upload, boo
     if (!spot) {
         return;
     }
+    park = park && fa_update_charge_ring(upload->update);
     pthread_mutex_lock(&parking->lock);
     if (park && parking->parked_count < FA_MAX_PARKED) {
         spot->owner = NULL;

@@ -62,6 +62,9 @@ bool fa_stage_adopt_file(fa_stage *stage, fa_payload_file file, fa_error *err)
 
 bool fa_stage_adopt_bytes(fa_stage *stage, const void *data, uint64_t size, fa_error *err)
 {
+    if (size == 0) {
+        return true;
+    }
     /* With no capacity, the memory is outside the budget: a restart holds only a batch of small payloads. */
     stage->room.memory = malloc(size);
     if (!stage->room.memory) {
@@ -100,10 +103,10 @@ bool fa_stage_plan_write(fa_stage *stage)
 
 /* A payload that stays in memory is read back only after a crash, so the page cache would be a wasted copy.
  */
-static bool create_file(fa_stage *stage, fa_error *err)
+static bool open_file(fa_stage *stage, fa_error *err)
 {
     fa_path path = fa_payload_path(stage->staging->directory.text, stage->file.number);
-    stage->fd = fa_fs_open(path.text, O_RDWR | O_CREAT | O_TRUNC, err);
+    stage->fd = fa_fs_open(path.text, stage->written > 0 ? O_RDWR : O_RDWR | O_CREAT | O_TRUNC, err);
     if (stage->fd < 0) {
         return false;
     }
@@ -130,24 +133,12 @@ static bool write_range(fa_stage *stage, uint64_t from, uint64_t to, fa_error *e
 
 static bool complete_file(fa_stage *stage, fa_error *err)
 {
-    if (stage->direct && !fa_fs_truncate(stage->fd, stage->size, err)) {
-        return false;
-    }
-    if (stage->staging->durable && !fa_fs_sync(stage->fd, err)) {
-        return false;
-    }
-    if (!stage->room.is_ring) {
-        fa_fs_close(stage->fd);
-        stage->fd = -1;
-    }
-    return true;
+    return (!stage->direct || fa_fs_truncate(stage->fd, stage->size, err)) &&
+           (!stage->staging->durable || fa_fs_sync(stage->fd, err));
 }
 
 static bool write_planned(fa_stage *stage, fa_error *err)
 {
-    if (stage->fd < 0 && !create_file(stage, err)) {
-        return false;
-    }
     while (stage->written < stage->planned) {
         uint64_t end = fa_min(stage->planned, fa_round_up(stage->written + 1, stage->room.capacity));
         if (!write_range(stage, stage->written, end, err)) {
@@ -158,15 +149,19 @@ static bool write_planned(fa_stage *stage, fa_error *err)
     return stage->written < stage->size || complete_file(stage, err);
 }
 
+/* The file is open only during a write, or slow uploads could take every descriptor. Linux keeps a failed
+ * write-back for the next sync of the file, through whichever descriptor. A whole file that is the only copy
+ * stays open, since the fold must not fail for want of one. */
 bool fa_stage_write(fa_stage *stage, fa_error *err)
 {
-    if (!write_planned(stage, err)) {
-        return fa_fail(err, FA_STORAGE_FAILED, "the server could not store the update: %s", err->message);
-    }
-    if (stage->room.is_ring && stage->written == stage->size) {
+    bool ok = open_file(stage, err) && write_planned(stage, err);
+    if (ok && stage->room.is_ring && stage->written == stage->size) {
         fa_budget_return_memory(stage->staging->budget, &stage->room);
+        return true;
     }
-    return true;
+    fa_fs_close(stage->fd);
+    stage->fd = -1;
+    return ok || fa_fail(err, FA_STORAGE_FAILED, "the server could not store the update: %s", err->message);
 }
 
 const void *fa_stage_view(const fa_stage *stage, uint64_t offset, size_t size, size_t alignment,

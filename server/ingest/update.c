@@ -198,6 +198,17 @@ bool fa_update_end_header(fa_update *update, fa_error *err)
            fa_fail(err, FA_SIZE_MISMATCH, "the update has no tensors; to abstain, give it a weight of 0");
 }
 
+bool fa_update_charge_ring(fa_update *update)
+{
+    const fa_room *room = &update->stage.room;
+    if (!room->is_ring || room->capacity != FA_SMALLEST_RING) {
+        return true;
+    }
+    fa_error ignored;
+    update->ring_is_charged = update->ring_is_charged || charge(update, room->capacity, &ignored);
+    return update->ring_is_charged;
+}
+
 fa_payload_file fa_update_release(fa_update *update)
 {
     fa_payload_file file = fa_stage_release(&update->stage);

@@ -34,6 +34,7 @@ typedef struct fa_update {
     uint64_t *seen;    /* a bit for each of the model's tensors, until the header ends */
     uint64_t elements; /* to be folded */
     uint64_t charged;  /* to the budget, for all of this */
+    bool ring_is_charged;
     fa_stage stage;
 
     /* From the offer on, the journal and then the fold thread read the update, and the last of them frees it.
@@ -55,6 +56,10 @@ fa_update *fa_update_create(const fa_schema *schema, fa_staging *staging, const 
 /* Adds the header's next tensor, or refuses it. */
 bool fa_update_add(fa_update *update, const fa_tensor *sent, fa_error *err);
 bool fa_update_end_header(fa_update *update, fa_error *err);
+
+/* The smallest ring comes with a call. For an update that outlives its call, this charges the budget instead,
+ * and returns whether there was room. */
+bool fa_update_charge_ring(fa_update *update);
 
 /* Frees all but the payload's file, which it returns. */
 fa_payload_file fa_update_release(fa_update *update);

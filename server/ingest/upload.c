@@ -19,7 +19,7 @@ bool fa_upload_needs_stage(const fa_upload *upload)
 bool fa_upload_begin(fa_upload *upload, fa_error *err)
 {
     fa_screen_init(&upload->screen, upload->update, upload->base ? upload->base->notes : NULL);
-    upload->began_at = fa_now();
+    upload->paced_at = fa_now();
     upload->hasher = fa_hasher_create(err);
     return upload->hasher != NULL;
 }
@@ -51,6 +51,22 @@ bool fa_upload_add(fa_upload *upload, const uint8_t *data, size_t size, fa_error
     }
     upload->received += size;
     return true;
+}
+
+bool fa_upload_is_dawdling(fa_upload *upload, uint64_t period)
+{
+    uint64_t now = fa_now();
+    double periods = (double)(now - upload->paced_at) / (double)period;
+    if (periods < 1) {
+        return false;
+    }
+    double moved = (double)(upload->received - upload->paced_bytes);
+    if (moved * FA_SLOWEST_UPLOAD <= periods * (double)upload->update->claim.payload_bytes) {
+        return true;
+    }
+    upload->paced_at = now;
+    upload->paced_bytes = upload->received;
+    return false;
 }
 
 static bool fail_short(fa_upload *upload, fa_error *err)

@@ -5,14 +5,18 @@
 #include "server/ingest/screen.h"
 #include "server/store/version.h"
 
+enum {
+    FA_SLOWEST_UPLOAD = 60
+};
+
 typedef struct {
     fa_update *update;
     fa_version *base; /* NULL if the payload is only hashed, to be compared with one that has counted */
     fa_hasher *hasher;
     fa_screen screen;
     uint64_t received, resumed_from;
-    uint64_t began_at;
-    const fa_entry *at_fault; /* after a refusal, if it concerns one tensor */
+    uint64_t paced_at, paced_bytes; /* when its pace was last judged, and what had come by then */
+    const fa_entry *at_fault;       /* after a refusal, if it concerns one tensor */
 } fa_upload;
 
 /* Whether the payload has to be kept: not if it is empty, an abstention's, or only to be compared. */
@@ -24,6 +28,10 @@ bool fa_upload_begin(fa_upload *upload, fa_error *err);
 /* How many of the payload's bytes may have been added. Not while the stage is being written. */
 uint64_t fa_upload_allowance(const fa_upload *upload);
 bool fa_upload_add(fa_upload *upload, const uint8_t *data, size_t size, fa_error *err);
+
+/* Whether its recent pace would need more than FA_SLOWEST_UPLOAD periods for the whole payload. That is
+ * measured since this last said no, and over one `period` at least, so a quick start excuses no crawl. */
+bool fa_upload_is_dawdling(fa_upload *upload, uint64_t period);
 
 /* Checks that the payload is whole, and has the digest `expected` unless that is NULL. Completes the claim.
  */

@@ -9,7 +9,6 @@
  *     CHECK     its file is completed, and the audit runs
  *     OFFER     the round gives it a place
  *     COMMIT    the commit thread stores it, and the receipt follows */
-#include "core/checked.h"
 #include "rpc/aggregator.h"
 #include "server/ingest/audit.h"
 #include "server/ingest/upload.h"
@@ -17,11 +16,6 @@
 
 #define RECHECK_INTERVAL (200 * FA_MILLISECOND)
 #define HANDOVER_INTERVAL (10 * FA_MILLISECOND)
-
-/* In a crowd, an upload that is on course to take this many idle limits gives up its room. */
-enum {
-    DAWDLING = 60
-};
 
 typedef enum {
     DESCRIBE,
@@ -159,7 +153,6 @@ static void queue(push_call *self)
         fa_run_want_memory(service->run);
         fa_exchange_wait(&self->exchange, fa_budget_signal(service->host->budget), RECHECK_INTERVAL);
     } else {
-
         refuse(self, &err);
     }
 }
@@ -222,17 +215,16 @@ static void offer(push_call *self)
     }
 }
 
-static bool is_dawdling(const push_call *self)
+/* Only in a crowd does slowness cost an upload its room. */
+static bool is_dawdling(push_call *self)
 {
-    const fa_upload *upload = &self->upload;
-    uint64_t limit = self->exchange.service->host->config->idle_timeout;
-    uint64_t elapsed = fa_now() - (self->step == RECEIVE ? upload->began_at : self->opened_at);
-    if (elapsed < limit || !upload->update || !fa_run_is_crowded(self->exchange.service->run)) {
+    const fa_service *service = self->exchange.service;
+    if (!self->upload.update || !fa_run_is_crowded(service->run)) {
         return false;
     }
-    double share = (double)upload->received / (double)fa_max(upload->update->claim.payload_bytes, 1);
-    return self->step == DESCRIBE ||
-           (self->step == RECEIVE && (double)elapsed > share * DAWDLING * (double)limit);
+    uint64_t limit = service->host->config->idle_timeout;
+    return self->step == DESCRIBE ? fa_now() - self->opened_at >= limit
+                                  : self->step == RECEIVE && fa_upload_is_dawdling(&self->upload, limit);
 }
 
 /* Something has changed elsewhere, which may be a reason for the client to send no more. */
