@@ -25,7 +25,7 @@ typedef struct {
     bool described; /* a whole header has come */
     uint64_t size, received;
     uint8_t *payload;
-    fa_hasher *hasher; /* NULL unless this is a whole version, which is what the digest is of */
+    fa_hasher *hasher; /* NULL if the digest covers more than will come */
 
     /* Of this attempt. */
     size_t header_messages;
@@ -248,9 +248,9 @@ bool fa_client_download(fa_client *client, const fa_wanted *wanted, fa_fetched *
     static const fa_exchange_steps steps = {&fa_method_pull, begin, on_message, on_bulk};
     *result = (fa_fetched){.run = *wanted->run, .version = wanted->version};
     download self = {.exchange = {client, &steps}, .wanted = wanted, .result = result};
-    bool whole = wanted->name_count == 0 && !wanted->has_since && !wanted->header_only;
-    self.hasher = whole ? fa_hasher_create(err) : NULL;
-    bool ok = (self.hasher || !whole) && fa_exchange_run(&self.exchange, err);
+    bool checked = !wanted->has_since && !wanted->header_only;
+    self.hasher = checked ? fa_hasher_create(err) : NULL;
+    bool ok = (self.hasher || !checked) && fa_exchange_run(&self.exchange, err);
     fa_hasher_free(self.hasher);
     if (!ok) {
         fa_fetched_clear(result);

@@ -79,7 +79,7 @@ static void introduce(const fa_download *download, header *out)
     out->message.version = version->number;
     out->message.payload_bytes = fa_download_bytes(download);
     out->message.digest =
-        (ProtobufCBinaryData){sizeof version->digest.bytes, (uint8_t *)version->digest.bytes};
+        (ProtobufCBinaryData){sizeof download->digest.bytes, (uint8_t *)download->digest.bytes};
     snprintf(out->version, sizeof out->version, "%" PRIu64, version->number);
     add_pair(out, FA_META_RUN, download->run_id);
     add_pair(out, FA_META_VERSION, out->version);
@@ -124,8 +124,7 @@ static void send_header(fa_download *download, fa_call *call)
     fa_call_send(call, &response.base);
 }
 
-/* Finds the next bytes of chosen tensors that lie together in the file. Returns false if there are none. */
-static bool next_range(fa_download *download, uint64_t most, uint64_t *offset, uint64_t *size)
+bool fa_download_next_range(fa_download *download, uint64_t most, uint64_t *offset, uint64_t *size)
 {
     *size = 0;
     for (; download->next_tensor < download->schema->count; download->next_tensor++) {
@@ -162,7 +161,8 @@ bool fa_download_continue(fa_download *download, fa_call *call)
     uint64_t room = BYTES_AT_ONCE;
     uint64_t offset = 0;
     uint64_t size;
-    for (size_t i = 0; i < RANGES_AT_ONCE && room > 0 && next_range(download, room, &offset, &size); i++) {
+    for (size_t i = 0;
+         i < RANGES_AT_ONCE && room > 0 && fa_download_next_range(download, room, &offset, &size); i++) {
         fa_call_send_bulk_file(call, version->fd, version->data_offset + offset, size);
         room -= size;
     }

@@ -14,6 +14,7 @@ typedef struct {
     uint64_t skip;  /* bytes that the client has already */
 
     bool header_only;
+    fa_digest digest;
 
     bool started, described;
     size_t next_pair, next_tensor;
@@ -21,6 +22,10 @@ typedef struct {
 
 /* Of the chosen tensors. */
 uint64_t fa_download_bytes(const fa_download *download);
+
+/* The next bytes of chosen tensors that lie together, as an offset into the version's data. False if there
+ * are none. */
+bool fa_download_next_range(fa_download *download, uint64_t most, uint64_t *offset, uint64_t *size);
 
 /* Queues the next few messages. Returns whether there are more. */
 bool fa_download_continue(fa_download *download, fa_call *call);

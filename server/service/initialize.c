@@ -10,6 +10,11 @@
 #include "server/plan.h"
 #include "server/service/push_wire.h"
 
+/* A founder that is on course to take more of them than this gives way to another. */
+enum {
+    FOUNDING_IDLE_LIMITS = 60
+};
+
 typedef enum {
     UNASKED,
     DESCRIBE,
@@ -25,7 +30,7 @@ typedef struct {
     bool is_founder;
     fa_model *model;
     char *values;
-    uint64_t received;
+    uint64_t began_at, received;
     bool has_digest;
     fa_digest digest;
 
@@ -167,6 +172,8 @@ static bool take_role(init_call *self, const Fedagg__V1__InitHeader *header, fa_
         return self->seen || fa_fail_memory(err);
     }
     self->is_founder = !atomic_exchange(&service->has_founder, true);
+    service->has_rival = !self->is_founder;
+    self->began_at = fa_now();
     if (!self->is_founder) {
         return fa_fail(err, FA_BUSY, "another client is supplying the model; try again shortly");
     }
@@ -257,11 +264,27 @@ static void on_end(void *context)
     leave(context, read_end(context, &err), &err);
 }
 
+static bool is_in_the_way(const init_call *self)
+{
+    const fa_service *service = self->exchange.service;
+    if (!self->is_founder || !service->has_rival) {
+        return false;
+    }
+    double done =
+        self->step == RECEIVE ? (double)self->received / (double)fa_max(fa_model_bytes(self->model), 1) : 0;
+    double limits = (double)(fa_now() - self->began_at) / (double)service->host->config->idle_timeout;
+    return limits > 1 && limits > done * FOUNDING_IDLE_LIMITS;
+}
+
 static void advance(fa_exchange *exchange)
 {
     init_call *self = (init_call *)exchange;
     if (self->step != FOUND) {
-        fa_exchange_stop_if_asked(exchange);
+        if (!fa_exchange_stop_if_asked(exchange) && is_in_the_way(self)) {
+            refuse(self,
+                   &(fa_error){FA_BUSY,
+                               "the upload is barely moving, and another client has a model to supply"});
+        }
     } else if (!exchange->away && exchange->job.ok) {
         send_result(self);
     } else if (!exchange->away) {

@@ -1,4 +1,5 @@
-/* Pull: waits for the version if it is still to come, opens it if it is an old one, and sends it. */
+/* Pull: waits for the version if it is still to come, opens it if it is an old one, hashes the tensors if
+ * only some were named, and sends them. */
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -7,10 +8,16 @@
 #include "server/service/download.h"
 #include "server/service/exchange.h"
 
+enum {
+    HASHED_AT_ONCE = 256 << 10,
+    READS_A_JOB = 64, /* so that a large pull takes turns at the workers, and stops if it is cancelled */
+};
+
 typedef enum {
     UNASKED,
     AWAITING,
     OPENING,
+
     SENDING
 } pull_step;
 
@@ -21,6 +28,9 @@ typedef struct {
     uint64_t number, since;
     fa_version *version;
     fa_download download;
+
+    fa_hasher *hasher;    /* if tensors were named */
+    fa_download unhashed; /* a second walk over the same choice */
 } pull_call;
 
 static bool make_choice(fa_download *download, bool left_out, fa_error *err)
@@ -35,8 +45,9 @@ static bool make_choice(fa_download *download, bool left_out, fa_error *err)
     return true;
 }
 
-static bool choose_named(fa_download *download, char *const *names, size_t count, fa_error *err)
+static bool choose_named(pull_call *self, char *const *names, size_t count, fa_error *err)
 {
+    fa_download *download = &self->download;
     for (size_t i = 0; i < count; i++) {
         const fa_entry *entry = fa_schema_find(download->schema, &(fa_tensor){.name = names[i]}, err);
         if (!entry || !make_choice(download, true, err)) {
@@ -44,7 +55,8 @@ static bool choose_named(fa_download *download, char *const *names, size_t count
         }
         download->left_out[entry - download->schema->entries] = false;
     }
-    return true;
+    self->hasher = count > 0 ? fa_hasher_create(err) : NULL;
+    return self->hasher || count == 0;
 }
 
 /* Only the newest version knows when its tensors changed. Its answer holds for an older one too, but would
@@ -73,6 +85,23 @@ static bool open_old_version(void *context, fa_error *err)
                        self->number);
     }
     return self->version != NULL;
+}
+
+static bool hash_some(void *context, fa_error *err)
+{
+    pull_call *self = context;
+    void *buffer = malloc(HASHED_AT_ONCE);
+    bool ok = buffer || fa_fail_memory(err);
+    uint64_t offset;
+    uint64_t size;
+    for (size_t i = 0;
+         ok && i < READS_A_JOB && fa_download_next_range(&self->unhashed, HASHED_AT_ONCE, &offset, &size);
+         i++) {
+        ok = fa_fs_read(self->version->fd, buffer, size, self->version->data_offset + offset, err);
+        fa_hasher_add(self->hasher, buffer, ok ? size : 0);
+    }
+    free(buffer);
+    return ok || fa_fail_within(err, "version %" PRIu64, self->number);
 }
 
 static void send_heartbeat(const fa_exchange *exchange)
@@ -113,6 +142,7 @@ static bool choose_version(pull_call *self, fa_version *newest, fa_error *err)
                        self->download.skip, bytes);
     }
     self->step = OPENING;
+    self->unhashed = (fa_download){.schema = self->download.schema, .left_out = self->download.left_out};
     fa_watch_move(&self->exchange.watch, NULL);
     if (self->number == newest->number) {
         self->version = fa_version_retain(newest);
@@ -136,6 +166,22 @@ static void await(pull_call *self)
     fa_version_release(newest);
 }
 
+static void prepare(pull_call *self)
+{
+    fa_exchange *exchange = &self->exchange;
+    if (!exchange->job.ok) {
+        fa_exchange_finish(exchange, &exchange->job_error);
+    } else if (self->hasher && self->unhashed.next_tensor < self->unhashed.schema->count) {
+        fa_exchange_dispatch(exchange, hash_some);
+    } else {
+        fa_exchange_phase(exchange, "Send");
+        self->download.version = self->version;
+        self->download.digest = self->hasher ? fa_hasher_digest(self->hasher) : self->version->digest;
+        self->step = SENDING;
+        self->writable = true;
+    }
+}
+
 static void advance(fa_exchange *exchange)
 {
     pull_call *self = (pull_call *)exchange;
@@ -143,14 +189,7 @@ static void advance(fa_exchange *exchange)
         await(self);
     }
     if (self->step == OPENING && !exchange->away) {
-        if (!self->version) {
-            fa_exchange_finish(exchange, &exchange->job_error);
-            return;
-        }
-        fa_exchange_phase(exchange, "Send");
-        self->download.version = self->version;
-        self->step = SENDING;
-        self->writable = true;
+        prepare(self);
     }
     if (self->step == SENDING && self->writable) {
         self->writable = false;
@@ -177,7 +216,7 @@ static void on_message(void *context, const ProtobufCMessage *message)
                                    .skip = request->offset,
                                    .header_only = request->header_only};
     /* A pull can wait for there to be a model, unless it names tensors. */
-    if (run ? choose_named(&self->download, request->tensors, request->n_tensors, &err)
+    if (run ? choose_named(self, request->tensors, request->n_tensors, &err)
             : err.code == FA_NO_MODEL && request->n_tensors == 0) {
         self->step = AWAITING;
     } else {
@@ -197,6 +236,7 @@ static void destroy(fa_exchange *exchange)
 {
     pull_call *self = (pull_call *)exchange;
     fa_version_release(self->version);
+    fa_hasher_free(self->hasher);
     free(self->download.left_out);
 }
 

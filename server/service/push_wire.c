@@ -93,6 +93,7 @@ void fa_push_send_receipt(fa_exchange *exchange, const fa_claim *claim, uint64_t
     receipt.position = position;
     receipt.payload_bytes = claim->payload_bytes;
     receipt.repeated = repeated;
+    receipt.durable = exchange->service->host->config->durability == FA_DURABLE_UPDATE;
     Fedagg__V1__PushResponse response = FEDAGG__V1__PUSH_RESPONSE__INIT;
     response.answer_case = FEDAGG__V1__PUSH_RESPONSE__ANSWER_RECEIPT;
     response.receipt = &receipt;
@@ -109,7 +110,7 @@ void fa_push_send_refusal(fa_exchange *exchange, const char *client, const char 
 {
     fa_log_limited(why->code == FA_BUSY ? FA_LOG_INFO : FA_LOG_WARNING,
                    "refused an update from '%.128s' (%s): %s", client, fa_code_name(why->code), why->message);
-    if (why->code == FA_BUSY) {
+    if (why->code == FA_BUSY || why->code == FA_STORAGE_FAILED) {
         fa_run_want_room(exchange->service->run);
     }
     Fedagg__V1__Refusal refusal = FEDAGG__V1__REFUSAL__INIT;

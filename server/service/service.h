@@ -8,6 +8,7 @@ typedef struct {
     fa_host *host;
     _Atomic(fa_run *) run;   /* NULL until there is a model; the state's run id may be read only after that */
     atomic_bool has_founder; /* a client is supplying the model, or has done */
+    atomic_bool has_rival;   /* and another has been turned away meanwhile */
 
     /* Exchanges that are alive, and when the last one ended. Status calls are not among them. */
     atomic_size_t exchanges;

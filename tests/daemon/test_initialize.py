@@ -117,6 +117,19 @@ def test_a_client_that_breaks_off_makes_way_for_the_next(daemon, fate):
     assert_same(client.pull(), SMALL)
 
 
+def test_a_client_that_only_trickles_gives_way(daemon):
+    client = daemon(None, idle_timeout="2s").client
+    with client.start_init(next(iter(init_messages("a", MODEL)))) as first:
+        first.admission()
+
+        def trickle_and_try():
+            first.send(pb.InitRequest(chunk=b"\0"))
+            return init_unless_busy(client, "b", SMALL)
+
+        assert eventually(trickle_and_try).supplied
+        assert failure_of(list, first.call) == (grpc.StatusCode.UNAVAILABLE, "busy")
+
+
 def test_a_bad_model_leaves_no_trace(daemon):
     server = daemon(None)
     header, chunk = init_messages("a", SMALL)

@@ -57,6 +57,17 @@ def test_a_pull_can_choose_its_tensors(daemon):
     assert failure_of(client.pull, tensors=["a", "nowhere"])[1] == "unknown_tensor"
 
 
+def test_chosen_tensors_come_with_the_digest_of_their_own_bytes(daemon):
+    model = {
+        name: np.arange(size, dtype=np.float32) for name, size in [("a", 5 << 20), ("b", 9), ("c", 70_001)]
+    }
+    client = daemon(model).client
+    client.push("site", {"b": model["b"] + 1})
+    for version in (0, 1):
+        pulled = client.pull(version, tensors=["c", "a"])
+        assert pulled.header.digest == xxhash.xxh3_128_digest(model["a"].tobytes() + model["c"].tobytes())
+
+
 def test_a_pull_leaves_out_only_what_the_client_holds(daemon):
     client = daemon(MODEL).client
     client.push("a", {"a": f32(0, 0)}, round=1)

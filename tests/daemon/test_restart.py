@@ -170,3 +170,9 @@ def test_a_damaged_version_is_not_served(daemon):
     result = run_cli(*server.arguments(), timeout=10)
     assert result.returncode == 1
     assert path.name in result.stderr
+
+
+@pytest.mark.parametrize("durability", ["update", "round"])
+def test_a_receipt_says_whether_it_is_durable(daemon, durability):
+    client = daemon({"w": f32(0)}, durability=durability).client
+    assert client.push("a", {"w": f32(1)}).durable == (durability == "update")

@@ -220,6 +220,14 @@ def test_metrics_and_evaluations_reach_the_history(serve, connect):
     assert [row["metrics.error"] for row in rows if row["kind"] == "evaluation"] == ["3.0", "1.0", "2.0"]
 
 
+def test_a_name_stays_text_in_a_spreadsheet(serve, connect):
+    client = connect(serve({"w": f32(0)}, rounds=1), '=1+1,"x"')
+    for task in client.rounds():
+        task.push({"w": f32(1)}, weight=1)
+    rows = csv.DictReader(io.StringIO(client.history(per_client=True).to_csv()))
+    assert [(row["client"], row["timed_out"]) for row in rows] == [("", "false"), ('\'=1+1,"x"', "")]
+
+
 def test_an_evaluation_must_return_a_weight_and_metrics(serve, connect):
     with pytest.raises(TypeError, match=r"return \(weight, metrics\)"):
         list(connect(serve({"w": f32(0)}), "a").rounds(evaluate=lambda task: {"accuracy": 1}))

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import time
 from collections.abc import Iterable, Iterator, Mapping
 from typing import SupportsFloat
 
@@ -23,6 +24,7 @@ from ._tensors import Tensors, named
 from ._wire import pb
 
 _LAST_ROUND = 2**63
+_SETTLING_INTERVAL = 0.1
 _NAMELESS = "(nameless)"  # for calls that want a name, but count nobody
 
 
@@ -187,8 +189,8 @@ class Client:
         return Model(self._session.hold(response.finished.version), shared=True)
 
     def best_model(self) -> Model:
-        """The version with the best evaluation so far."""
-        version = self.status().best_version
+        """The version with the best evaluation so far. After the run, waits for its last evaluations."""
+        version = self._settled_status().best_version
         if version is None:
             raise Error(
                 "no version is the best yet: the daemon needs --keep-best METRIC:max or METRIC:min, and "
@@ -200,10 +202,20 @@ class Client:
         return read_status(self._session.status())
 
     def history(self, per_client: bool = False) -> History:
-        """Every published round and concluded evaluation, and if asked, each client's part in them."""
+        """Every published round and concluded evaluation, and if asked, each client's part in them.
+
+        After the run, waits for its last evaluations.
+        """
+        self._settled_status()
         request = pb.HistoryRequest(per_client=per_client)
         rows = self._session.connection.ask("GetHistory", request, pb.HistoryResponse, single=False)
         return read_history(rows)
+
+    def _settled_status(self) -> Status:
+        """The daemon bounds this wait, by --evaluate-timeout."""
+        while (status := self.status()).state == "finished" and status.evaluating:
+            time.sleep(_SETTLING_INTERVAL)
+        return status
 
     def _site(self, name: str | None) -> Site:
         if not self._sites:

@@ -116,9 +116,9 @@ def pull(connection: Connection, request: Message, progress: Progress, since: Sn
 
     The digest covers those too. So if they have been written to, that shows, and everything is fetched.
     """
-    if request.tensors or request.header_only:
+    if request.header_only:
         return _snapshot(*_Download(connection, request, progress).run())
-    if since:
+    if since and not request.tensors:
         changes = pb.PullRequest(since_version=since.version)
         changes.MergeFrom(request)
         header, arrays = _Download(connection, changes, progress).run()

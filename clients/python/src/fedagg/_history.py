@@ -15,6 +15,8 @@ from ._wire import Message
 
 T = TypeVar("T")
 
+_FIELDS = ("weight", "seconds", "payload_bytes", "timed_out", "best")  # columns of the CSV
+
 
 def from_message(kind: type[T], message: Message, /, **given: Any) -> T:
     """A dataclass with the message's fields of the same names, but for those given."""
@@ -85,9 +87,9 @@ class History:
         rows = [
             *(_row("round", of.round, of, clients=of.accepted) for of in self.rounds),
             *(_row("evaluation", of.version, of, clients=of.clients) for of in self.evaluations),
-            *(_row(of.kind, of.version, of, client=of.client) for of in self.clients),
+            *(_row(of.kind, of.version, of, client=_as_text(of.client)) for of in self.clients),
         ]
-        columns = ["kind", "version", "client", "clients", "weight", "payload_bytes"]
+        columns = ["kind", "version", "client", "clients", *_FIELDS]
         columns += sorted({column for row in rows for column in row} - set(columns))
         text = io.StringIO()
         writer = csv.DictWriter(text, columns, lineterminator="\n")
@@ -99,9 +101,16 @@ class History:
 def _row(
     kind: str, version: int, record: RoundSummary | EvaluationSummary | ClientRecord, **more: object
 ) -> dict[str, object]:
-    row = {"kind": kind, "version": version, "weight": record.weight, **more}
-    row["payload_bytes"] = getattr(record, "payload_bytes", None)
+    row = {"kind": kind, "version": version, **more}
+    for name in _FIELDS:
+        value = getattr(record, name, None)
+        row[name] = str(value).lower() if isinstance(value, bool) else value
     return row | {f"metrics.{name}": value for name, value in record.metrics.items()}
+
+
+def _as_text(name: str) -> str:
+    """Clients choose their own names, and a spreadsheet would run one that looks like a formula."""
+    return f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@")) else name
 
 
 def _written(text: str, path: str | os.PathLike[str] | None) -> str:

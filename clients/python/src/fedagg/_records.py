@@ -29,6 +29,7 @@ class Receipt:
     payload_bytes: int = 0
     digest: bytes = b""
     cost: Cost = field(default_factory=Cost)
+    durable: bool = False  # it is on the daemon's disk
 
 
 @dataclass(frozen=True)

@@ -87,7 +87,7 @@ class Site:
             self._keep(update)
             return self._send_kept(update.header.upload_id, resume=False)
         receipt = self._send(update, resume=False)
-        if keep:
+        if keep and not receipt.durable:
             self._keep_acknowledged(update, receipt)
         return receipt
 
