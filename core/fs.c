@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 fa_path fa_path_of(const char *format, ...)
@@ -84,6 +85,18 @@ bool fa_fs_truncate(int fd, uint64_t size, fa_error *err)
 bool fa_fs_sync(int fd, fa_error *err)
 {
     return fdatasync(fd) == 0 || fa_fail_errno(err, "cannot sync");
+}
+
+bool fa_fs_space(const char *path, fa_space *space, fa_error *err)
+{
+    struct statvfs disk;
+    if (statvfs(path, &disk) != 0) {
+        return fa_fail_errno(err, "cannot find the free space of %s", path);
+    }
+    /* A file system with no set size, such as ramfs, reports no blocks. */
+    *space = disk.f_blocks > 0 ? (fa_space){disk.f_blocks * disk.f_frsize, disk.f_bavail * disk.f_frsize}
+                               : (fa_space){UINT64_MAX, UINT64_MAX};
+    return true;
 }
 
 bool fa_fs_sync_directory(const char *path, fa_error *err)

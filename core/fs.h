@@ -25,6 +25,13 @@ bool fa_fs_write(int fd, const void *data, size_t size, uint64_t offset, fa_erro
 bool fa_fs_truncate(int fd, uint64_t size, fa_error *err);
 bool fa_fs_sync(int fd, fa_error *err);
 
+typedef struct {
+    uint64_t size, free; /* bytes */
+} fa_space;
+
+/* Of the file system that holds `path`. */
+bool fa_fs_space(const char *path, fa_space *space, fa_error *err);
+
 bool fa_fs_sync_directory(const char *path, fa_error *err);
 /* With its parents, and durably. It may exist already. */
 bool fa_fs_make_directory(const char *path, fa_error *err);

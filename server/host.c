@@ -1,19 +1,18 @@
 #include "server/host.h"
 
 #include <event2/thread.h>
-#include <sys/statvfs.h>
 
 #include "core/checked.h"
 
 static bool choose_disk_budget(const fa_config *config, uint64_t *budget, fa_error *err)
 {
-    struct statvfs disk;
-    if (statvfs(config->state_dir, &disk) != 0) {
-        return fa_fail_errno(err, "cannot find the free space of %s", config->state_dir);
+    fa_space disk;
+    if (!fa_fs_space(config->state_dir, &disk, err)) {
+        return false;
     }
     /* A disk that is full now may have room later, and its own errors refuse updates meanwhile. */
-    *budget =
-        config->disk_budget > 0 ? config->disk_budget : fa_max(disk.f_bavail * disk.f_frsize / 2, FA_GIB);
+    uint64_t least = fa_min(disk.size / 2, FA_GIB);
+    *budget = config->disk_budget > 0 ? config->disk_budget : fa_max(disk.free / 2, least);
     return true;
 }
 

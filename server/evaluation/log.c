@@ -117,7 +117,7 @@ bool fa_evaluation_log_load(fa_evaluation_log *log, fa_jury *jury, uint64_t now,
 bool fa_evaluation_log_resume(fa_evaluation_log *log, fa_error *err)
 {
     fa_path path = fa_evaluations_path(log->state);
-    return fa_records_open(&log->file, &path, log->state->salt, log->intact_bytes, err);
+    return fa_records_resume(&log->file, &path, log->state->salt, log->intact_bytes, err);
 }
 
 bool fa_evaluation_log_append(fa_evaluation_log *log, const Fedagg__Store__Event *event, fa_error *err)

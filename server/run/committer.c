@@ -38,21 +38,6 @@ void fa_committer_stop(fa_committer *committer)
     fa_thread_join(&committer->thread);
 }
 
-/* Returns false once it is time to stop. */
-static bool take_work(fa_committer *committer, fa_update_queue *group, bool *room_wanted)
-{
-    fa_monitor_enter(&committer->monitor);
-    while (STAILQ_EMPTY(&committer->offered) && !committer->room_wanted && !committer->stopping) {
-        fa_monitor_wait(&committer->monitor);
-    }
-    STAILQ_CONCAT(group, &committer->offered);
-    *room_wanted = committer->room_wanted;
-    committer->room_wanted = false;
-    bool going_on = !committer->stopping || !STAILQ_EMPTY(group);
-    fa_monitor_leave(&committer->monitor);
-    return going_on;
-}
-
 static void commit(fa_run *run, fa_update_queue *group)
 {
     fa_error err;
@@ -63,29 +48,63 @@ static void commit(fa_run *run, fa_update_queue *group)
     fa_coordinator_settle(run, group, stored ? NULL : &err);
 }
 
+/* A checkpoint needs room before it can give any back, so the journal takes no more of the disk than it
+ * leaves. */
+static uint64_t journal_limit(const fa_run *run)
+{
+    uint64_t limit = fa_min(fa_plan_journal_limit(run->schema), fa_budget_limit(run->host->budget).disk / 2);
+    fa_space disk;
+    fa_error ignored;
+    return fa_fs_space(run->host->state.journal.text, &disk, &ignored)
+               ? fa_min(limit, fa_max(disk.free, run->schema->sum_bytes))
+               : limit;
+}
+
 static void consider_checkpoint(fa_run *run, bool room_wanted)
 {
-    uint64_t threshold =
-        fa_min(fa_plan_journal_limit(run->schema), fa_budget_limit(run->host->budget).disk / 2);
     fa_mark mark;
     if (run->staging.durable && !fa_folder_has_mark(&run->folder) &&
-        fa_journal_cut(&run->journal, threshold, room_wanted, &mark)) {
+        fa_journal_cut(&run->journal, journal_limit(run), room_wanted, &mark)) {
         fa_folder_mark(&run->folder, &mark);
     }
+}
+
+void fa_committer_step(fa_run *run)
+{
+    fa_committer *committer = &run->committer;
+    fa_update_queue group = STAILQ_HEAD_INITIALIZER(group);
+    fa_monitor_enter(&committer->monitor);
+    STAILQ_CONCAT(&group, &committer->offered);
+    bool room_wanted = committer->room_wanted;
+    committer->room_wanted = false;
+    fa_monitor_leave(&committer->monitor);
+
+    if (!STAILQ_EMPTY(&group)) {
+        commit(run, &group);
+    }
+    if (room_wanted) {
+        fa_parking_evict(&run->parking, fa_now() - PARKED_GRACE, 0);
+    }
+    consider_checkpoint(run, room_wanted);
+}
+
+/* Returns false once it is time to stop. */
+static bool await_work(fa_committer *committer)
+{
+    fa_monitor_enter(&committer->monitor);
+    while (STAILQ_EMPTY(&committer->offered) && !committer->room_wanted && !committer->stopping) {
+        fa_monitor_wait(&committer->monitor);
+    }
+    bool going_on = !committer->stopping || !STAILQ_EMPTY(&committer->offered);
+    fa_monitor_leave(&committer->monitor);
+    return going_on;
 }
 
 void *fa_committer_main(void *context)
 {
     fa_run *run = context;
-    fa_update_queue group = STAILQ_HEAD_INITIALIZER(group);
-    for (bool room_wanted; take_work(&run->committer, &group, &room_wanted);) {
-        if (!STAILQ_EMPTY(&group)) {
-            commit(run, &group);
-        }
-        if (room_wanted) {
-            fa_parking_evict(&run->parking, fa_now() - PARKED_GRACE, 0);
-        }
-        consider_checkpoint(run, room_wanted);
+    while (await_work(&run->committer)) {
+        fa_committer_step(run);
     }
     return NULL;
 }

@@ -8,6 +8,7 @@
 
 #define LINGER (2 * FA_SECOND)
 #define HURRIED_LINGER (100 * FA_MILLISECOND) /* while others wait for the room */
+#define RETRY_INTERVAL FA_SECOND              /* after a failure to publish */
 
 typedef enum {
     WAIT,
@@ -22,6 +23,7 @@ typedef struct {
     fa_update *batch[FA_MAX_BATCH];
     size_t count;
     fa_mark mark;
+    bool is_last_chance;
 } duty;
 
 /* ---- From other threads */
@@ -101,7 +103,10 @@ static duty_kind choose(fa_run *run)
     if (folder->count > 0) {
         return is_batch_due(run) ? FOLD : WAIT;
     }
-    return folder->closing ? PUBLISH : folder->stopping ? STOP : WAIT;
+    if (folder->closing) {
+        return folder->stopping || fa_now() >= folder->retry_at ? PUBLISH : WAIT;
+    }
+    return folder->stopping ? STOP : WAIT;
 }
 
 static void take_batch(fa_folder *folder, duty *next)
@@ -117,20 +122,32 @@ static void take_batch(fa_folder *folder, duty *next)
     folder->hurried = folder->hurried && folder->count > 0;
 }
 
-static duty await_duty(fa_run *run)
+/* Returns false once it is time to stop. */
+static bool await_duty(fa_run *run)
 {
     fa_folder *folder = &run->folder;
-    duty next = {0};
     fa_monitor_enter(&folder->monitor);
-    while ((next.kind = choose(run)) == WAIT) {
-        fa_monitor_wait_until(&folder->monitor, folder->count > 0 ? batch_deadline(folder) : UINT64_MAX);
+    duty_kind kind;
+    while ((kind = choose(run)) == WAIT) {
+        uint64_t deadline = folder->closing ? folder->retry_at : UINT64_MAX;
+        fa_monitor_wait_until(&folder->monitor, folder->count > 0 ? batch_deadline(folder) : deadline);
     }
+    fa_monitor_leave(&folder->monitor);
+    return kind != STOP;
+}
+
+static duty take_duty(fa_run *run)
+{
+    fa_folder *folder = &run->folder;
+    fa_monitor_enter(&folder->monitor);
+    duty next = {.kind = choose(run)};
     if (next.kind == FOLD) {
         take_batch(folder, &next);
     } else if (next.kind == CHECKPOINT) {
         next.mark = folder->mark;
         folder->has_mark = false;
     } else if (next.kind == PUBLISH) {
+        next.is_last_chance = folder->stopping;
         folder->closing = false;
         folder->position = 0;
     }
@@ -194,20 +211,37 @@ static void checkpoint(fa_run *run, const fa_mark *mark)
     }
 }
 
+static void publish(fa_run *run, bool is_last_chance)
+{
+    fa_error err;
+    if (fa_publish(run, &err)) {
+        run->folder.retry_at = 0;
+    } else if (is_last_chance) {
+        fa_host_fail(run->host, &err);
+    } else {
+        run->folder.retry_at = fa_now() + RETRY_INTERVAL;
+        fa_folder_close_round(&run->folder);
+    }
+}
+
+bool fa_folder_step(fa_run *run)
+{
+    duty next = take_duty(run);
+    bool sums_are_sound = !run->host->failed;
+    if (next.kind == FOLD) {
+        fold(run, &next);
+    } else if (next.kind == CHECKPOINT && sums_are_sound) {
+        checkpoint(run, &next.mark);
+    } else if (next.kind == PUBLISH && sums_are_sound) {
+        publish(run, next.is_last_chance);
+    }
+    return next.kind != WAIT && next.kind != STOP;
+}
+
 void *fa_folder_main(void *context)
 {
-    fa_run *run = context;
-    for (duty next; (next = await_duty(run)).kind != STOP;) {
-        fa_error err;
-        if (next.kind == FOLD) {
-            fold(run, &next);
-        } else if (run->host->failed) {
-            continue; /* the sums cannot be trusted */
-        } else if (next.kind == CHECKPOINT) {
-            checkpoint(run, &next.mark);
-        } else if (!fa_publish(run, &err)) {
-            fa_host_fail(run->host, &err);
-        }
+    while (await_duty(context)) {
+        fa_folder_step(context);
     }
     return NULL;
 }

@@ -1,4 +1,7 @@
-/* The inside of a run, for the files of this folder. */
+/* The inside of a run, for the files of this folder.
+ *
+ * The commit and fold threads each wait for work and then take a step. A step never waits for another
+ * thread's step, so a simulation can take them itself, in any order. */
 #pragma once
 
 #include "server/evaluation/log.h"
@@ -26,8 +29,18 @@ typedef struct {
     uint64_t since;    /* when its oldest came */
     uint64_t position; /* of the last update taken from it */
     fa_mark mark;      /* where a checkpoint is wanted, if `has_mark` */
+    uint64_t retry_at; /* when to try publishing again; the thread's own */
     bool has_mark, hurried, closing, stopping;
 } fa_folder;
+
+/* publish.c: what has been achieved so far, which another attempt does not repeat. */
+typedef struct {
+    uint64_t number;
+    bool recorded;
+    fa_tensor_notes *notes;
+    Fedagg__Store__Event *record;
+    fa_version *version;
+} fa_publication;
 
 typedef STAILQ_HEAD(fa_report_queue, fa_report) fa_report_queue;
 
@@ -67,7 +80,11 @@ struct fa_run {
     fa_aggregate aggregate;
     fa_engine *engine;
     fa_mark checkpointed; /* what the checkpoint on disk covers */
+    fa_publication publication;
 };
+
+/* All of fa_run_start but the threads. */
+bool fa_run_resume(fa_run *run, fa_error *err);
 
 void fa_coordinator_tick(evutil_socket_t unused, short what, void *context);
 /* Tells the round, and then each push, how a group fared: `why_lost` is NULL if it was stored. */
@@ -81,10 +98,12 @@ uint64_t fa_coordinator_stop_early(fa_run *run);
 void fa_coordinator_update_jury(fa_run *run);
 
 void *fa_committer_main(void *context);
+void fa_committer_step(fa_run *run);
 void fa_committer_submit(fa_committer *committer, fa_update *update);
 void fa_committer_stop(fa_committer *committer);
 
 void *fa_folder_main(void *context);
+bool fa_folder_step(fa_run *run); /* returns whether anything was due */
 void fa_folder_submit(fa_folder *folder, fa_update *update);
 bool fa_folder_has_mark(fa_folder *folder);
 void fa_folder_mark(fa_folder *folder, const fa_mark *mark);
@@ -95,9 +114,9 @@ void *fa_curator_main(void *context);
 void fa_curator_wake(fa_curator *curator);
 void fa_curator_stop(fa_curator *curator);
 
-/* publish.c: turns the sums into the next version. While the disk fails it keeps trying, until the daemon
- * stops. */
+/* publish.c: turns the sums into the next version. After a failure, call it again. */
 bool fa_publish(fa_run *run, fa_error *err);
+void fa_publication_clear(fa_publication *publication);
 void fa_publish_link(const fa_run *run, uint64_t newest);
 
 /* recover.c */

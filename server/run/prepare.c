@@ -99,8 +99,9 @@ bool fa_run_prepare(fa_host *host, const fa_model *model, bool *begun, fa_error 
     bool ok = fixed && has_begun(&host->state, begun, err);
     if (ok && *begun) {
         ok = check_fixed(&host->state, fixed, err);
-    } else if (ok && model) {
-        ok = *begun = begin(host, model, fixed, err);
+    } else if (ok) {
+        ok = fa_state_check_unused(&host->state, err) && (!model || begin(host, model, fixed, err));
+        *begun = ok && model;
     }
     json_decref(fixed);
     return ok;

@@ -5,21 +5,9 @@
 #include <string.h>
 
 #include "core/checked.h"
-#include "core/clock.h"
 #include "server/run/parts.h"
 
-#define RETRY_INTERVAL FA_SECOND
-
-/* What has been achieved so far, which a second attempt does not repeat. */
-typedef struct {
-    uint64_t number;
-    bool recorded;
-    fa_tensor_notes *notes;
-    Fedagg__Store__Event *record;
-    fa_version *version;
-} publication;
-
-static bool average(fa_run *run, publication *next, fa_error *err)
+static bool average(fa_run *run, fa_publication *next, fa_error *err)
 {
     size_t size = run->schema->count * sizeof *next->notes;
     next->notes = malloc(size);
@@ -31,7 +19,7 @@ static bool average(fa_run *run, publication *next, fa_error *err)
     return true;
 }
 
-static bool describe(fa_run *run, publication *next, fa_error *err)
+static bool describe(fa_run *run, fa_publication *next, fa_error *err)
 {
     uint64_t ledger_bytes;
     if (!fa_journal_end_round(&run->journal, &ledger_bytes, err)) {
@@ -48,7 +36,7 @@ static bool describe(fa_run *run, publication *next, fa_error *err)
     return next->record != NULL;
 }
 
-static bool attempt(fa_run *run, publication *next, fa_error *err)
+static bool attempt(fa_run *run, fa_publication *next, fa_error *err)
 {
     if ((!next->notes && !average(run, next, err)) || (!next->record && !describe(run, next, err))) {
         return false;
@@ -59,8 +47,7 @@ static bool attempt(fa_run *run, publication *next, fa_error *err)
     return next->version != NULL;
 }
 
-/* Returns whether to try again. */
-static bool wait_to_retry(fa_run *run, uint64_t number, fa_error *err)
+static bool fail_stuck(fa_run *run, uint64_t number, fa_error *err)
 {
     fa_fail(err, FA_STORAGE_FAILED, "the server cannot publish version %" PRIu64 ": %s", number,
             err->message);
@@ -71,14 +58,14 @@ static bool wait_to_retry(fa_run *run, uint64_t number, fa_error *err)
     if (is_news) {
         fa_log(FA_LOG_ERROR, "%s; it keeps trying", err->message);
     }
-    fa_monitor_enter(&run->folder.monitor);
-    uint64_t deadline = fa_now() + RETRY_INTERVAL;
-    bool was_stopping = run->folder.stopping;
-    while (!run->folder.stopping && fa_now() < deadline) {
-        fa_monitor_wait_until(&run->folder.monitor, deadline);
-    }
-    fa_monitor_leave(&run->folder.monitor);
-    return !was_stopping;
+    return false;
+}
+
+void fa_publication_clear(fa_publication *publication)
+{
+    free(publication->notes);
+    fedagg__store__event__free_unpacked(publication->record, NULL);
+    *publication = (fa_publication){0};
 }
 
 void fa_publish_link(const fa_run *run, uint64_t newest)
@@ -91,14 +78,12 @@ void fa_publish_link(const fa_run *run, uint64_t newest)
 
 bool fa_publish(fa_run *run, fa_error *err)
 {
-    publication next = {.number = run->newest->number + 1};
-    while (!attempt(run, &next, err)) {
-        if (!wait_to_retry(run, next.number, err)) {
-            free(next.notes);
-            fedagg__store__event__free_unpacked(next.record, NULL);
-            return false;
-        }
+    run->publication.number = run->newest->number + 1;
+    if (!attempt(run, &run->publication, err)) {
+        return fail_stuck(run, run->publication.number, err);
     }
+    fa_publication next = run->publication;
+    run->publication = (fa_publication){0};
     next.version->notes = next.notes;
     fa_publish_link(run, next.number);
     fa_aggregate_reset(&run->aggregate);

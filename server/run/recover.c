@@ -3,6 +3,7 @@
  * harms nothing. */
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "core/checked.h"
 #include "core/clock.h"
@@ -127,6 +128,10 @@ static bool recover_evaluations(fa_run *run, fa_round_rules *rules, fa_error *er
                  &(fa_jury_rules){config->evaluate_every, config->evaluate_timeout, config->clients_per_round,
                                   config->keep_best, config->min_improvement});
     const fa_evaluation_log *log = &run->evaluations;
+    fa_path path = fa_evaluations_path(&run->host->state);
+    if (run->newest->number > 0 && access(path.text, F_OK) != 0) { /* it is made before any round */
+        return fa_fail_errno(err, "cannot open %s", path.text);
+    }
     if (!fa_evaluation_log_load(&run->evaluations, &run->jury, fa_now(), err)) {
         return false;
     }

@@ -34,7 +34,7 @@ fa_run *fa_run_load(fa_host *host, fa_error *err)
     return run;
 }
 
-bool fa_run_start(fa_run *run, fa_error *err)
+bool fa_run_resume(fa_run *run, fa_error *err)
 {
     const fa_state *state = &run->host->state;
     run->alarm = evtimer_new(run->host->loop, fa_coordinator_tick, run);
@@ -53,7 +53,13 @@ bool fa_run_start(fa_run *run, fa_error *err)
     fa_report_start(run);
     run->folder.position = run->round.tally.accepted;
     fa_coordinator_tick(-1, 0, run);
-    return fa_thread_start(&run->curator.thread, "fedagg-curate", fa_curator_main, run, err) &&
+    return true;
+}
+
+bool fa_run_start(fa_run *run, fa_error *err)
+{
+    return fa_run_resume(run, err) &&
+           fa_thread_start(&run->curator.thread, "fedagg-curate", fa_curator_main, run, err) &&
            fa_thread_start(&run->folder.thread, "fedagg-fold", fa_folder_main, run, err) &&
            fa_thread_start(&run->committer.thread, "fedagg-commit", fa_committer_main, run, err);
 }
@@ -70,6 +76,7 @@ void fa_run_free(fa_run *run)
     if (run->alarm) {
         event_free(run->alarm);
     }
+    fa_publication_clear(&run->publication);
     fa_engine_free(run->engine);
     fa_aggregate_close(&run->aggregate);
     fa_history_close(&run->history);

@@ -93,7 +93,7 @@ bool fa_history_load(fa_history *history, fa_version *newest, size_t tensors, fa
 bool fa_history_resume(fa_history *history, fa_error *err)
 {
     fa_path path = fa_history_path(history->state);
-    return fa_records_open(&history->file, &path, history->state->salt, history->intact_bytes, err) &&
+    return fa_records_resume(&history->file, &path, history->state->salt, history->intact_bytes, err) &&
            fa_fs_sync_directory(history->state->rounds.text, err);
 }
 

@@ -5,11 +5,15 @@
 
 #include "core/checked.h"
 #include "core/log.h"
+#include "server/store/witness.h"
 
 void fa_journal_init(fa_journal *journal, const fa_state *state, fa_staging *staging)
 {
-    *journal = (fa_journal){
-        .state = state, .staging = staging, .ledger = FA_RECORDS_CLOSED, .segment = FA_RECORDS_CLOSED};
+    *journal = (fa_journal){.state = state,
+                            .staging = staging,
+                            .ledger = FA_RECORDS_CLOSED,
+                            .segment = FA_RECORDS_CLOSED,
+                            .witness = -1};
     pthread_mutex_init(&journal->lock, NULL);
 }
 
@@ -17,6 +21,7 @@ void fa_journal_close(fa_journal *journal)
 {
     fa_records_close(&journal->ledger);
     fa_records_close(&journal->segment);
+    fa_fs_close(journal->witness);
     free(journal->kept);
 }
 
@@ -85,8 +90,11 @@ static bool write_group(fa_journal *journal, fa_update_queue *group, fa_error *e
             return false;
         }
     }
-    if (segment && !fa_records_commit(segment, err)) {
-        return false;
+    if (segment) {
+        if (!fa_records_commit(segment, err)) {
+            return false;
+        }
+        fa_witness_note(journal->witness, journal->state, journal->round, position);
     }
     journal->position = position;
     journal->bytes_since_cut += file_bytes + journal->segment.size - start;
@@ -140,8 +148,8 @@ static bool cut(fa_journal *journal, fa_mark *mark)
         fa_log_limited(FA_LOG_WARNING, "cannot begin a checkpoint: %s", err.message);
         return false;
     }
-    /* Segments are numbered without gaps, so one that was never made is not skipped. */
-    begin_segment(journal, journal->segment_number + (journal->segment.fd >= 0));
+    /* Segments are numbered without gaps, and the name of an empty one may not be on disk. */
+    begin_segment(journal, journal->segment_number + (journal->segment.size > 0));
     *mark = (fa_mark){journal->round, journal->position, journal->ledger.size, journal->segment_number};
     return true;
 }

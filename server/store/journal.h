@@ -27,6 +27,7 @@ typedef struct {
     fa_records ledger, segment;
     bool ledger_is_listed, segment_is_listed; /* the directory has been synced since the file was made */
     uint64_t bytes_since_cut;
+    int witness;
 
     /* The payloads of folded updates that no checkpoint covers yet. The fold thread's alone. */
     fa_payload_file *kept;

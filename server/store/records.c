@@ -1,5 +1,6 @@
 #include "server/store/records.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
@@ -52,6 +53,18 @@ bool fa_records_open(fa_records *records, const fa_path *path, uint64_t salt, ui
         return false;
     }
     return true;
+}
+
+/* The earlier process may have seen a sync fail, so what no record vouches for is written again. */
+bool fa_records_resume(fa_records *records, const fa_path *path, uint64_t salt, uint64_t size, fa_error *err)
+{
+    fa_records_reading reading = {.salt = salt, .size = size, .exact = true};
+    if (!fa_records_open(records, path, salt, size, err) || !fa_records_read(path, &reading, err)) {
+        return false;
+    }
+    records->synced = reading.synced;
+    records->lost_sync = true;
+    return fa_records_sync(records, err);
 }
 
 void fa_records_close(fa_records *records)
@@ -259,7 +272,8 @@ static bool visit_intact(reader *self, fa_records_reading *reading, bool *had_en
             return true;
         }
         visited += head.size > 0;
-        if (head.size > 0 && !reading->visit(reading->context, body, head.size, err)) {
+        reading->synced = fa_max(reading->synced, head.synced);
+        if (head.size > 0 && reading->visit && !reading->visit(reading->context, body, head.size, err)) {
             return false;
         }
     }
@@ -298,8 +312,11 @@ bool fa_records_read(const fa_path *path, fa_records_reading *reading, fa_error 
 void *fa_record_unpack(const ProtobufCMessageDescriptor *type, const uint8_t *data, size_t size,
                        fa_error *err)
 {
+    errno = 0;
     ProtobufCMessage *message = protobuf_c_message_unpack(type, NULL, size, data);
-    if (!message) {
+    if (!message && errno == ENOMEM) {
+        fa_fail_memory(err);
+    } else if (!message) {
         fa_fail(err, FA_CORRUPT, "a record cannot be read as %s", type->name);
     }
     return message;

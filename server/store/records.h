@@ -23,6 +23,9 @@ typedef struct {
 
 /* Creates the file if need be, and keeps only its first `size` bytes. */
 bool fa_records_open(fa_records *records, const fa_path *path, uint64_t salt, uint64_t size, fa_error *err);
+/* The same for a file that an earlier process wrote, of which `size` bytes have been read and found intact.
+ * Afterwards those are surely on disk, and the rest is surely gone. */
+bool fa_records_resume(fa_records *records, const fa_path *path, uint64_t salt, uint64_t size, fa_error *err);
 void fa_records_close(fa_records *records); /* drops what is buffered */
 
 /* After one of these fails, rewind to the end of a record, or close. */
@@ -47,8 +50,9 @@ typedef struct {
     bool exact;
     uint64_t offset; /* where to start; while a record is visited, where it is; and afterwards, where to go on
                         from */
+    uint64_t synced; /* gets the most that any record read says had been synced */
     size_t most;     /* if not 0, stop after that many records */
-    bool (*visit)(void *context, const uint8_t *data, size_t size, fa_error *err);
+    bool (*visit)(void *context, const uint8_t *data, size_t size, fa_error *err); /* or NULL */
     void *context;
 } fa_records_reading;
 

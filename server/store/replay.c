@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "core/checked.h"
+#include "server/store/witness.h"
 
 typedef struct {
     fa_mark at;             /* the last update and segment that were read */
@@ -65,7 +66,9 @@ static bool replay_segments(const fa_state *state, replay *self, fa_error *err)
 bool fa_journal_replay(const fa_journal *journal, const fa_mark *from, fa_journal_visitor *visit,
                        void *context, fa_error *err)
 {
-    return replay_segments(journal->state, &(replay){.at = *from, .visit = visit, .context = context}, err);
+    replay self = {.at = *from, .visit = visit, .context = context};
+    return replay_segments(journal->state, &self, err) &&
+           fa_witness_check(journal->state, from->round, self.at.position, err);
 }
 
 static bool enter_again(void *context, const Fedagg__Store__Update *stored, const fa_ledger_entry *entry,
@@ -116,15 +119,15 @@ bool fa_journal_resume(fa_journal *journal, const fa_mark *from, fa_error *err)
     }
     journal->position = self.at.position;
     journal->segment_number = self.at.segment;
-    /* What a killed process wrote may still be only in memory, and its receipts are about to be repeatable.
-     */
+    /* What a killed process wrote may be only in memory, and its receipts are about to be repeatable. */
     path = fa_segment_path(state, from->round, self.at.segment);
-    if (self.any_segment &&
-        (!fa_records_open(&journal->segment, &path, state->salt, self.segment_bytes, err) ||
-         !fa_records_sync(&journal->segment, err))) {
+    if ((self.any_segment &&
+         !fa_records_resume(&journal->segment, &path, state->salt, self.segment_bytes, err)) ||
+        !fa_fs_sync_directory(state->journal.text, err)) {
         return false;
     }
-    if (!fa_fs_sync_directory(state->journal.text, err)) {
+    journal->witness = fa_witness_open(state, err);
+    if (journal->witness < 0) {
         return false;
     }
     remove_strays(journal, from);

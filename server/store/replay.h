@@ -6,7 +6,7 @@
 typedef bool fa_journal_visitor(void *context, const Fedagg__Store__Update *stored,
                                 const fa_ledger_entry *entry, fa_error *err);
 
-/* Visits the updates after a mark, in order, and changes nothing. */
+/* Visits the updates after a mark, in order, checks that none is missing, and changes nothing. */
 bool fa_journal_replay(const fa_journal *journal, const fa_mark *from, fa_journal_visitor *visit,
                        void *context, fa_error *err);
 

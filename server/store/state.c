@@ -75,6 +75,29 @@ static bool lock(fa_state *state, fa_error *err)
                : fa_fail_errno(err, "cannot lock %s", state->root.text);
 }
 
+/* A wrong salt would make every record look torn, so the manifest carries a digest of its other fields. */
+static bool digest_manifest(json_t *manifest, fa_digest_text *hex, fa_error *err)
+{
+    json_object_del(manifest, "check");
+    char *text = json_dumps(manifest, JSON_COMPACT | JSON_SORT_KEYS);
+    if (!text) {
+        return fa_fail_memory(err);
+    }
+    *hex = fa_digest_hex(fa_digest_of(text, strlen(text)));
+    free(text);
+    return true;
+}
+
+static bool check_manifest(json_t *manifest, fa_error *err)
+{
+    fa_digest stated;
+    bool has_check = fa_digest_parse(json_string_value(json_object_get(manifest, "check")), &stated);
+    fa_digest_text actual;
+    return digest_manifest(manifest, &actual, err) &&
+           ((has_check && strcmp(actual.text, fa_digest_hex(stated).text) == 0) ||
+            fa_fail(err, FA_CORRUPT, "it is corrupt: its fields do not match its check"));
+}
+
 static bool parse_manifest(fa_state *state, json_t *manifest, fa_error *err)
 {
     json_int_t format = json_integer_value(json_object_get(manifest, "format"));
@@ -90,6 +113,9 @@ static bool parse_manifest(fa_state *state, json_t *manifest, fa_error *err)
         json_unpack(manifest, "{s:s, s:s, s:o}", "run", &run_id, "salt", &salt, "fixed", &fixed) != 0 ||
         strlen(run_id) != sizeof state->run_id.text - 1 || !json_is_object(fixed)) {
         return fa_fail(err, FA_CORRUPT, "it is corrupt: a field is missing or wrong");
+    }
+    if (!check_manifest(manifest, err)) {
+        return false;
     }
     memcpy(state->run_id.text, run_id, sizeof state->run_id.text);
     state->salt = strtoull(salt, NULL, 16);
@@ -143,15 +169,26 @@ static bool refuse_numbered(void *directory, const char *name, fa_error *err)
                    (const char *)directory, name);
 }
 
-static bool make_empty(fa_path *directory, fa_error *err)
+static bool check_unused(fa_path *directory, fa_error *err)
 {
-    return fa_fs_make_directory(directory->text, err) &&
-           fa_fs_list(directory->text, refuse_numbered, directory->text, err);
+    return fa_fs_list(directory->text, refuse_numbered, directory->text, err) || err->code == FA_NOT_FOUND;
 }
 
-static bool write_manifest(const fa_state *state, const json_t *manifest, fa_error *err)
+bool fa_state_check_unused(fa_state *state, fa_error *err)
 {
-    char *text = json_dumps(manifest, JSON_INDENT(2));
+    return check_unused(&state->models, err) && check_unused(&state->rounds, err) &&
+           check_unused(&state->journal, err);
+}
+
+static bool write_manifest(const fa_state *state, json_t *manifest, fa_error *err)
+{
+    fa_digest_text check;
+    if (!digest_manifest(manifest, &check, err)) {
+        return false;
+    }
+    char *text = json_object_set_new(manifest, "check", json_string(check.text)) == 0
+                     ? json_dumps(manifest, JSON_INDENT(2))
+                     : NULL;
     if (!text) {
         return fa_fail_memory(err);
     }
@@ -167,8 +204,8 @@ static bool write_manifest(const fa_state *state, const json_t *manifest, fa_err
 
 bool fa_state_begin_run(fa_state *state, json_t *fixed, fa_error *err)
 {
-    if (!make_empty(&state->models, err) || !make_empty(&state->rounds, err) ||
-        !make_empty(&state->journal, err)) {
+    if (!fa_fs_make_directory(state->models.text, err) || !fa_fs_make_directory(state->rounds.text, err) ||
+        !fa_fs_make_directory(state->journal.text, err)) {
         return false;
     }
     json_t *manifest = json_pack("{s:i, s:s, s:s#, s:O}", "format", FA_STATE_FORMAT, "run",

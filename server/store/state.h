@@ -25,6 +25,8 @@ typedef struct {
 bool fa_state_open(fa_state *state, const char *path, bool create, fa_error *err);
 void fa_state_close(fa_state *state); /* after fa_state_open, even if that failed */
 
+/* Fails if a run has left files here. Ask before beginning one. */
+bool fa_state_check_unused(fa_state *state, fa_error *err);
 bool fa_state_begin_run(fa_state *state, json_t *fixed, fa_error *err);
 
 fa_path fa_model_path(const fa_state *state, uint64_t version);
