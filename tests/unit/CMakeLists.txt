@@ -1,6 +1,11 @@
 # FOLDER/test_NAME.c is a cmocka program, test_FOLDER_NAME, linked with the library fa_FOLDER.
 # The folder's other C files are helpers that its tests share.
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
+
+# These two have programs of their own, which the linker gives a failing system.
+add_subdirectory(../simulation simulation)
+add_subdirectory(../durability durability)
+
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/unit)
 
 foreach(folder core kernels rpc server)

@@ -1,0 +1,84 @@
+"""A disk that is really full: a small tmpfs, in a mount namespace of its own that ends with the test."""
+
+import contextlib
+import errno
+import functools
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.harness import assert_same, eventually, refusal_of, run_cli
+
+from .support import filled, try_push
+
+SMALL, LARGE = 10_000, 100_000  # in the journal, and in files of their own
+SIZES = pytest.mark.parametrize("size", [SMALL, LARGE])
+
+
+@pytest.fixture
+def disk(tmp_path):
+    script = 'mount -t tmpfs -o size=8m tmpfs "$0" && echo mounted && exec cat'
+    (tmp_path / "disk").mkdir()
+    command = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, tmp_path / "disk"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+        if not holder.stdout.readline():
+            pytest.skip("mounting is not allowed here")
+        yield Path(f"/proc/{holder.pid}/root{tmp_path}/disk")
+
+
+@contextlib.contextmanager
+def crowded(disk, leaving=0):
+    with (disk / "ballast").open("wb", buffering=0) as ballast:
+        try:
+            while True:
+                ballast.write(bytes(1 << 16))
+        except OSError as error:
+            if error.errno != errno.ENOSPC:
+                raise
+        ballast.truncate(ballast.tell() - leaving)
+    yield
+    (disk / "ballast").unlink()
+
+
+@SIZES
+def test_updates_are_refused_for_now_and_downloads_go_on_even_after_a_restart(disk, daemon, size):
+    server = daemon(filled(0, size), state_dir=disk / "run", clients_per_round=2)
+    server.client.push("a", filled(1, size))
+    with crowded(disk):
+        for _ in range(2):
+            refusal = refusal_of(server.client.push, "b", filled(9, size))
+            assert (refusal.reason, refusal.retry_after_ms > 0) == ("storage_failed", True)
+            assert_same(server.client.pull(), filled(0, size))
+            assert server.client.push("a", filled(1, size)).repeated
+            server.kill()
+            server.start()
+    eventually(lambda: try_push(server.client, "b", filled(3, size)))
+    assert_same(server.client.pull(1), filled(2, size))
+
+
+@pytest.mark.parametrize("restart", [False, True])
+def test_a_version_that_does_not_fit_is_published_once_it_does(disk, daemon, restart):
+    server = daemon(filled(0, LARGE), state_dir=disk / "run")
+    with crowded(disk, leaving=6 * LARGE):
+        server.client.push("a", filled(1, LARGE))
+        eventually(lambda: server.get("/readyz").status == 503)
+        if restart:
+            server.kill()
+            server.start()
+        assert_same(server.client.pull(), filled(0, LARGE))
+        assert not server.model_path(1).exists()
+    assert_same(server.client.pull(1), filled(1, LARGE))
+    server.stop()
+    assert run_cli("verify", server.state_dir).returncode == 0
+
+
+@SIZES
+@pytest.mark.parametrize("share_of_others", [0, 0.5])
+def test_a_round_that_is_larger_than_the_disk_makes_its_own_room(disk, daemon, size, share_of_others):
+    clients = (10 << 20) // (4 * size)
+    server = daemon(filled(0, size), state_dir=disk / "run", clients_per_round=clients)
+    (disk / "ballast").write_bytes(bytes(int(share_of_others * (8 << 20))))
+    for site in range(clients):
+        eventually(functools.partial(try_push, server.client, str(site), filled(site, size)))
+    assert_same(server.client.pull(1), filled((clients - 1) / 2, size))

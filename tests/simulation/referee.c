@@ -1,0 +1,242 @@
+#include "referee.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "chance.h"
+#include "story.h"
+
+#define ID "%s's update %" PRIu64 " for round %" PRIu64
+#define ID_OF(id) update_client(id), (id).variant, (id).round
+
+/* ---- Updates */
+
+static uint64_t trait(update_id id, uint64_t which)
+{
+    return chance_next(&(chance){((id.round * CLIENTS + id.client) * VARIANTS + id.variant) * 8 + which}) >>
+           8;
+}
+
+const char *update_client(update_id id)
+{
+    static const char *const names[CLIENTS] = {"a", "b", "c", "d", "e", "f"};
+    return names[id.client];
+}
+
+double update_weight(update_id id)
+{
+    return (double)(trait(id, 0) % 8);
+}
+
+bool update_is_delta(update_id id)
+{
+    return trait(id, 1) % 3 == 0;
+}
+
+bool update_has_bias(update_id id)
+{
+    return trait(id, 2) % 3 > 0;
+}
+
+float update_value(update_id id, size_t element)
+{
+    return (float)(1 + id.variant +
+                   2 * ((id.client * 131 + id.round * 17 + element * (id.client + 1)) % 997));
+}
+
+static update_id nth_update(uint64_t round, size_t n)
+{
+    return (update_id){round, n / VARIANTS, n % VARIANTS};
+}
+
+static fate *fate_of(referee *self, update_id id)
+{
+    return &self->fates[id.round][id.client][id.variant];
+}
+
+static uint64_t count_round(referee *self, uint64_t round)
+{
+    uint64_t count = 0;
+    for (size_t n = 0; n < CLIENTS * VARIANTS; n++) {
+        count += fate_of(self, nth_update(round, n))->state == COUNTED;
+    }
+    return count;
+}
+
+static bool has_counted(referee *self, update_id id)
+{
+    return self->fates[id.round][id.client][0].state == COUNTED ||
+           self->fates[id.round][id.client][1].state == COUNTED;
+}
+
+/* ---- Answers */
+
+void referee_check_answer(referee *self, update_id id, const fa_actions *answer, const fa_error *err)
+{
+    const fate *known = fate_of(self, id);
+    fa_verdict verdict = answer->verdict;
+    bool remembered = id.round + FA_REMEMBERED_ROUNDS > self->newest + 1;
+    if (verdict == FA_REPEAT) {
+        EXPECT(known->state == COUNTED && known->position == answer->position,
+               ID " gets a receipt that it never had", ID_OF(id));
+    } else if (verdict == FA_COMPARE) {
+        EXPECT(has_counted(self, id), ID " is compared with nothing", ID_OF(id));
+    } else if (verdict != FA_REFUSE) {
+        EXPECT(!has_counted(self, id) && id.round > self->newest, ID " is let in", ID_OF(id));
+    } else if (known->state == COUNTED) {
+        EXPECT(!remembered, ID " has a receipt, but: %s", ID_OF(id), err->message);
+    } else {
+        bool may_have_closed = count_round(self, id.round) >= self->min_clients;
+        EXPECT(has_counted(self, id) || may_have_closed || id.round > self->newest + 1 ||
+                   err->code == FA_NO_MEMORY,
+               ID " is refused: %s", ID_OF(id), err->message);
+    }
+}
+
+void referee_note_offer(referee *self, update_id id, const fa_claim *claim)
+{
+    fate_of(self, id)->claim = (fa_claim){.client = update_client(id),
+                                          .round = id.round,
+                                          .header_hash = claim->header_hash,
+                                          .digest = claim->digest};
+}
+
+void referee_note_doubt(referee *self, update_id id)
+{
+    fate_of(self, id)->state = IN_DOUBT;
+}
+
+void referee_check_receipt(referee *self, update_id id, uint64_t position, bool durable)
+{
+    EXPECT(!has_counted(self, id), ID " counts its client twice", ID_OF(id));
+    EXPECT(position == count_round(self, id.round) + 1, ID " has position %" PRIu64, ID_OF(id), position);
+    fate *known = fate_of(self, id);
+    *known = (fate){COUNTED, durable, position, known->claim};
+}
+
+/* ---- Versions */
+
+static size_t version_bytes(const referee *self)
+{
+    return (self->elements + BIAS_ELEMENTS) * sizeof(float);
+}
+
+static float *read_version(const referee *self, const fa_state *state, uint64_t version)
+{
+    fa_error err;
+    fa_model *model = fa_model_load(fa_model_path(state, version).text, &err);
+    EXPECT(model, "%s", err.message);
+    float *values = story_allocate(NULL, version_bytes(self));
+    memcpy(values, fa_model_find(model, "weight")->values, self->elements * sizeof *values);
+    memcpy(values + self->elements, fa_model_find(model, "bias")->values, BIAS_ELEMENTS * sizeof *values);
+    fa_model_free(model);
+    return values;
+}
+
+static double mean_of(referee *self, uint64_t round, size_t element)
+{
+    double base = self->versions[round - 1][element];
+    double sum = 0;
+    double weight = 0;
+    for (size_t n = 0; n < CLIENTS * VARIANTS; n++) {
+        update_id id = nth_update(round, n);
+        if (fate_of(self, id)->state == COUNTED && (element < self->elements || update_has_bias(id))) {
+            sum += update_weight(id) * (update_value(id, element) + (update_is_delta(id) ? base : 0));
+            weight += update_weight(id);
+        }
+    }
+    return weight > 0 ? sum / weight : base;
+}
+
+static void check_summary(void *count, const Fedagg__V1__Status *status)
+{
+    EXPECT(status->n_history == status->version &&
+               status->history[status->n_history - 1]->accepted == *(uint64_t *)count,
+           "the history is wrong about round %" PRIu64, status->version);
+}
+
+void referee_check_published(referee *self, fa_run *run, const fa_state *state)
+{
+    uint64_t round = ++self->newest;
+    uint64_t count = count_round(self, round);
+    EXPECT(count >= self->min_clients && count <= self->clients_per_round,
+           "round %" PRIu64 " closed with %" PRIu64 " updates", round, count);
+    fa_run_status(run, &(Fedagg__V1__Status)FEDAGG__V1__STATUS__INIT, check_summary, &count);
+    const float *values = self->versions[round] = read_version(self, state, round);
+    for (size_t i = 0; i < self->elements + BIAS_ELEMENTS; i++) {
+        double mean = mean_of(self, round, i);
+        EXPECT(fabs(values[i] - mean) <= 0x1p-23 * mean,
+               "version %" PRIu64 " has %g at %zu, for a mean of %g", round, values[i], i, mean);
+    }
+    for (size_t n = 0; n < CLIENTS * VARIANTS; n++) {
+        fate *known = fate_of(self, nth_update(round, n));
+        known->state = known->state == COUNTED ? COUNTED : NOT_COUNTED;
+        known->durable = true;
+    }
+}
+
+static void check_unchanged(referee *self, const fa_state *state, uint64_t version)
+{
+    float *values = read_version(self, state, version);
+    if (!self->versions[version]) {
+        self->versions[version] = values; /* the initial model */
+        return;
+    }
+    EXPECT(memcmp((const char *)values, (const char *)self->versions[version], version_bytes(self)) == 0,
+           "version %" PRIu64 " has changed", version);
+    free(values);
+}
+
+/* ---- After a restart */
+
+/* A repeated receipt is a receipt, and an update that is not there now must never turn up later. */
+static void ask_again(referee *self, fa_run *run, update_id id)
+{
+    fate *known = fate_of(self, id);
+    if (!known->claim.client) {
+        return;
+    }
+    fa_error err;
+    fa_actions answer = fa_run_knock(run, &known->claim, true, NULL, &err);
+    if (known->state == IN_DOUBT || (known->state == COUNTED && !known->durable)) {
+        *known =
+            (fate){answer.verdict == FA_REPEAT ? COUNTED : NOT_COUNTED, true, answer.position, known->claim};
+    }
+    EXPECT(known->state != COUNTED || (answer.verdict == FA_REPEAT && answer.position == known->position),
+           ID " was acknowledged, and is lost", ID_OF(id));
+    EXPECT(known->state == COUNTED || answer.verdict != FA_REPEAT, ID " was refused, and counts", ID_OF(id));
+}
+
+void referee_check_start(referee *self, fa_run *run, const fa_state *state)
+{
+    fa_progress progress = fa_run_progress(run);
+    EXPECT(progress.version == self->newest || progress.version == self->newest + 1,
+           "version %" PRIu64 " was published, and the run is at %" PRIu64, self->newest, progress.version);
+    for (uint64_t version = 0; version <= self->newest; version++) {
+        if (version == progress.version || access(fa_model_path(state, version).text, F_OK) == 0) {
+            check_unchanged(self, state, version);
+        }
+    }
+    for (uint64_t round = 1; round <= ROUNDS; round++) {
+        for (size_t n = 0; round + FA_REMEMBERED_ROUNDS > progress.version + 1 && n < CLIENTS * VARIANTS;
+             n++) {
+            ask_again(self, run, nth_update(round, n));
+        }
+    }
+    if (progress.version > self->newest) {
+        referee_check_published(self, run, state);
+    }
+    uint64_t expected = self->newest < ROUNDS ? count_round(self, self->newest + 1) : 0;
+    EXPECT(progress.accepted == expected, "the open round has %" PRIu64 " updates, for %" PRIu64 " receipts",
+           progress.accepted, expected);
+}
+
+void referee_clear(referee *self)
+{
+    for (size_t version = 0; version <= ROUNDS; version++) {
+        free(self->versions[version]);
+    }
+}

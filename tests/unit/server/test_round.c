@@ -1,0 +1,229 @@
+/* The round machine, as traces. Each line is an event and the actions that it must give.
+ *
+ * An event is its kind, a client and a round; the round may be left out, as on the wire. A client's name in
+ * capitals sends a different payload under the same header. `tick N` moves the clock to N. */
+#include <ctype.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "core/checked.h"
+#include "server/round/round.h"
+#include "tests/unit/unit.h"
+
+typedef struct {
+    const char *event, *actions;
+} line;
+
+typedef struct {
+    char text[128];
+} words;
+
+__attribute__((format(printf, 3, 4))) static void say(words *out, bool wanted, const char *format, ...)
+{
+    size_t used = strlen(out->text);
+    va_list arguments;
+    va_start(arguments, format);
+    if (wanted) {
+        vsnprintf(out->text + used, sizeof out->text - used, format, arguments);
+    }
+    va_end(arguments);
+}
+
+static words describe(const fa_event *event, const fa_actions *actions, const fa_error *err)
+{
+    static const char *const verdicts[] = {"proceed", "hold",  "refuse", "compare",
+                                           "repeat",  "train", "resend", "finish"};
+    bool is_question =
+        event->kind == FA_EVENT_KNOCK || event->kind == FA_EVENT_OFFER || event->kind == FA_EVENT_ASK;
+    bool refused = actions->verdict == FA_REFUSE;
+    words out = {""};
+    say(&out, refused, " %s", fa_code_name(err->code));
+    say(&out, is_question && !refused, " %s %" PRIu64, verdicts[actions->verdict], actions->round);
+    say(&out, event->kind == FA_EVENT_STORED || actions->verdict == FA_REPEAT, " #%" PRIu64,
+        actions->position);
+    say(&out, actions->alarm > 0, " alarm %" PRIu64, actions->alarm);
+    say(&out, actions->overdue, " overdue");
+    say(&out, actions->close, " close");
+    say(&out, actions->moved && !actions->close, " moved");
+    return out;
+}
+
+static fa_event_kind kind_of(const char *verb)
+{
+    static const char *const verbs[] = {"knock", "offer", "stored",    "lost",
+                                        "ask",   "tick",  "published", "stop"};
+    size_t kind = 0;
+    while (kind < FA_COUNT(verbs) - 1 && strcmp(verb, verbs[kind]) != 0) {
+        kind++;
+    }
+    assert_string_equal(verb, verbs[kind]);
+    return (fa_event_kind)kind;
+}
+
+static void play_line(fa_round *round, const line *step, uint64_t *now)
+{
+    char verb[16] = "";
+    char client[16] = "";
+    char number[16] = "";
+    sscanf(step->event, "%15s %15s %15s", verb, client, number);
+    fa_claim claim = {
+        .client = client, .round = strtoull(number, NULL, 10), .weight = 1, .digest = {{(uint8_t)*client}}};
+    *client = (char)tolower(*client);
+    fa_question question = {.client = client, .after_round = claim.round, .pushed_round = claim.round};
+    fa_event event = {kind_of(verb), .claim = &claim, .question = &question};
+    event.now = *now = event.kind == FA_EVENT_TICK ? strtoull(client, NULL, 10) : *now;
+
+    fa_error err = {0};
+    fa_actions actions = fa_round_step(round, &event, &err);
+    words actual = {""};
+    words expected = {""};
+    say(&actual, true, "%s:%s", step->event, describe(&event, &actions, &err).text);
+    say(&expected, true, "%s:%s%s", step->event, *step->actions ? " " : "", step->actions);
+    assert_string_equal(actual.text, expected.text);
+}
+
+static void play_on(fa_round *round, const line *trace)
+{
+    for (uint64_t now = 0; trace->event; trace++) {
+        play_line(round, trace, &now);
+    }
+    fa_round_clear(round);
+}
+
+static void play(fa_round_rules rules, const line *trace)
+{
+    fa_round round;
+    rules.timeout = 10;
+    fa_round_init(&round, &rules, 0);
+    play_on(&round, trace);
+}
+
+static void a_run_goes_from_round_to_round_and_ends(void **state)
+{
+    (void)state;
+    const line trace[] = {
+        {"ask a", "train 1"},
+        {"knock a", "proceed 1"},
+        {"offer a 1", "proceed 1"},
+        {"stored a 1", "#1 close"},
+        {"knock b 1", "stale_round"},
+        {"knock b 2", "hold 2"},
+        {"knock b 3", "future_round"},
+        {"ask a 1", "hold 1"},
+        {"published", "moved"},
+        {"ask a 1", "train 2"},
+        {"offer a 2", "proceed 2"},
+        {"stored a 2", "#1 close"},
+        {"knock b", "run_finished"},
+        {"published", "moved"},
+        {"ask a 2", "finish 2"},
+        {"offer a 2", "repeat 2 #1"},
+        {0},
+    };
+    play((fa_round_rules){.rounds = 2, .clients_per_round = 1, .min_clients = 1}, trace);
+}
+
+static void a_client_counts_once(void **state)
+{
+    (void)state;
+    const line trace[] = {
+        {"offer a 1", "proceed 1"},       {"offer a 1", "hold 1"},    {"ask a", "hold 1"},
+        {"stored a 1", "#1 alarm 10"},    {"knock a 1", "compare 1"}, {"offer a 1", "repeat 1 #1"},
+        {"offer A 1", "already_counted"}, {"ask a", "hold 1"},        {0},
+    };
+    play((fa_round_rules){.clients_per_round = 3, .min_clients = 3}, trace);
+}
+
+static void a_place_that_is_lost_goes_to_the_next(void **state)
+{
+    (void)state;
+    const line trace[] = {
+        {"offer a 1", "proceed 1"},   {"knock b 1", "proceed 1"},
+        {"offer b 1", "hold 1"},      {"lost a 1", ""},
+        {"offer b 1", "proceed 1"},   {"stored b 1", "#1 close"},
+        {"offer a 1", "stale_round"}, {0},
+    };
+    play((fa_round_rules){.clients_per_round = 1, .min_clients = 1}, trace);
+}
+
+static void the_timeout_runs_from_the_first_update_and_needs_a_quorum(void **state)
+{
+    (void)state;
+    const line trace[] = {
+        {"tick 100", ""},
+        {"offer a 1", "proceed 1"},
+        {"stored a 1", "#1 alarm 10"},
+        {"tick 109", "alarm 1"},
+        {"tick 110", "overdue"},
+        {"tick 500", ""},
+        {"offer b 1", "proceed 1"},
+        {"offer c 1", "hold 1"},
+        {"stored b 1", "#2 close"},
+        {0},
+    };
+    play((fa_round_rules){.clients_per_round = 3, .min_clients = 2}, trace);
+}
+
+static void a_round_does_not_time_out_on_an_update_that_is_being_stored(void **state)
+{
+    (void)state;
+    const line trace[] = {
+        {"offer a 1", "proceed 1"}, {"stored a 1", "#1 alarm 10"},
+        {"offer b 1", "proceed 1"}, {"tick 10", ""},
+        {"lost b 1", "close"},      {0},
+    };
+    play((fa_round_rules){.clients_per_round = 3, .min_clients = 1}, trace);
+}
+
+static void a_stop_ends_the_run_with_the_round_under_way_or_at_once(void **state)
+{
+    (void)state;
+    const fa_round_rules rules = {.clients_per_round = 1, .min_clients = 1, .timeout = 10};
+    fa_round round;
+    fa_round_init(&round, &rules, 4);
+    const line trace[] = {
+        {"offer a 5", "proceed 5"}, {"stop", "moved"},     {"stored a 5", "#1 close"},
+        {"published", "moved"},     {"ask a", "finish 5"}, {0},
+    };
+    play_on(&round, trace);
+    fa_round_init(&round, &rules, 4);
+    const line at_once[] = {
+        {"stop", "moved"}, {"ask a", "finish 4"}, {"offer a 5", "run_finished"}, {"stop", ""}, {0},
+    };
+    play_on(&round, at_once);
+}
+
+static void a_restart_brings_back_receipts_and_the_clock(void **state)
+{
+    (void)state;
+    fa_round round;
+    fa_error err;
+    fa_round_init(&round, &(fa_round_rules){.clients_per_round = 3, .min_clients = 1, .timeout = 10}, 4);
+    assert_true(fa_round_recall(&round, &(fa_claim){"b", 4, .weight = 1, .digest = {{'b'}}}, 2, 9, &err));
+    assert_true(fa_round_recall(&round, &(fa_claim){"a", 5, .weight = 1, .digest = {{'a'}}}, 1, 6, &err));
+    const line trace[] = {
+        {"tick 1000", "alarm 4"},
+        {"offer b 4", "repeat 4 #2"},
+        {"offer a 5", "repeat 5 #1"},
+        {"ask a 5", "hold 5"},
+        {"ask b 5", "resend 5"},
+        {"tick 1004", "close"},
+        {0},
+    };
+    play_on(&round, trace);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_run_goes_from_round_to_round_and_ends),
+        cmocka_unit_test(a_client_counts_once),
+        cmocka_unit_test(a_place_that_is_lost_goes_to_the_next),
+        cmocka_unit_test(the_timeout_runs_from_the_first_update_and_needs_a_quorum),
+        cmocka_unit_test(a_round_does_not_time_out_on_an_update_that_is_being_stored),
+        cmocka_unit_test(a_stop_ends_the_run_with_the_round_under_way_or_at_once),
+        cmocka_unit_test(a_restart_brings_back_receipts_and_the_clock),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
