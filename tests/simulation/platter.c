@@ -183,7 +183,7 @@ static void apply_move(tree *names, const move *what)
 {
     unbind(names, &what->from);
     unbind(names, &what->to);
-    if (*what->to.text) {
+    if (what->node) {
         EXPECT(names->count < MOST_NAMES, "files are piling up");
         size_t at = what->node->kind == DIRECTORY ? 0 : names->count;
         memmove(names->items + at + 1, names->items + at, (names->count++ - at) * sizeof *names->items);
