@@ -97,8 +97,8 @@ def _provenance(settings: Settings) -> str:
 def _measure(options: argparse.Namespace, results: Results, stored: Path) -> bool:
     build = Path(os.environ.get("FEDAGG_BUILD") or _ROOT / "build").resolve()
     settings = Settings(build, options.repeats, options.quick, options.torch)
-    names = [name for name in options.only if name not in options.skip]
-    for name in names:
+    sound = True
+    for name in (name for name in options.only if name not in options.skip):
         group = GROUPS[name]
         limit = options.time_limit or group.time_limit * max(1, options.repeats / _REPEATS)
         print(f"==> Measuring {name}, for at most {limit:.0f} s: {group.about}", file=sys.stderr)
@@ -106,9 +106,10 @@ def _measure(options: argparse.Namespace, results: Results, stored: Path) -> boo
         findings = results.groups[name] = supervise(group.entry, settings, logs, limit)
         findings.provenance = _provenance(settings)
         save(results, stored)
-        ending = f", and failed: {findings.failure}; see {logs}" if findings.failure else ""
+        ending = f", and did not finish: {findings.failure}; see {logs}" if findings.failure else ""
         print(f"==> It took {findings.seconds:.0f} s{ending}", file=sys.stderr)
-    return not any(results.groups[name].failure for name in names)
+        sound &= not findings.failure or (group.slow and findings.seconds >= limit)
+    return sound
 
 
 def main() -> int:

@@ -3,7 +3,7 @@
 import json
 import statistics
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -53,7 +53,7 @@ class Findings:
             key: Figure(figure["what"], figure["unit"], Spread(**figure["spread"]))
             for key, figure in stored["figures"].items()
         }
-        return cls(**stored | {"figures": figures})
+        return replace(cls(**stored), figures=figures)
 
 
 @dataclass

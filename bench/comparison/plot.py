@@ -17,8 +17,8 @@ def _rounds(measure: str) -> dict[str, str]:
     return {
         "fedagg, round": f"python.round.{measure}",
         "fedagg, update": f"python.update.{measure}",
-        "Flower start_server": f"flower.start_server.{measure}",
-        "Flower SuperLink": f"flower.superlink.{measure}",
+        "Flower start_server": f"flower.start_server.*.{measure}",
+        "Flower SuperLink": f"flower.superlink.*.{measure}",
     }
 
 
@@ -98,7 +98,8 @@ def draw(results: Results, path: Path) -> None:
         f"{setting['Scale']}. {setting['Processor']}.\nflwr {setting['flwr']}, nvflare {setting['nvflare']}",
         fontsize=10,
     )
-    above, below = canvas.subfigures(2, 1, height_ratios=[2, 3])
+    grid = canvas.add_gridspec(2, 1, height_ratios=[2, 3])
+    above, below = map(canvas.add_subfigure, (grid[0], grid[1]))
     above.suptitle("Workload A", fontweight="bold")
     for axes, (title, bars) in zip(above.subplots(2, 2).flat, _PANELS.items(), strict=True):
         _draw_bars(axes, title, bars, results.figures)

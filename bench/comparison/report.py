@@ -52,7 +52,7 @@ def _table(heads: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 def failures(results: Results) -> list[str]:
     return [
-        f"The group `{name}` failed: {of.failure}. {of.notes.get('progress', '')}".strip()
+        f"The group `{name}` did not finish: {of.failure}. {of.notes.get('progress', '')}".strip()
         for name, of in results.groups.items()
         if of.failure
     ]
@@ -97,7 +97,7 @@ def _groups(results: Results) -> Iterable[str]:
             *group.notes.values(),
         ]
         if group.failure:
-            yield f"It failed: {group.failure}"
+            yield f"It did not finish: {group.failure}"
         if group.figures:
             yield _table(
                 ["What", "Figure"], ([of.what, spread(of.spread, of.unit)] for of in group.figures.values())

@@ -127,5 +127,5 @@ def test_results_survive_storage_and_the_report_hides_no_failure(tmp_path):
     lines = report.markdown(results).splitlines()
     row = r"10.0 (5.00 to 20.0) | 3 | yes | 20.0 s: a \| b | 2.00 s (1.00 to 4.00): ours"
     assert f"| Flower's wall time for A, to ours (update) | {row} |" in lines
-    assert "The group `superlink` failed: it ran out of time. It was half done." in lines
+    assert "The group `superlink` did not finish: it ran out of time. It was half done." in lines
     assert "| fedagg | 0.500 |" in lines

@@ -8,6 +8,7 @@ class Group:
     function: str
     time_limit: float  # seconds, at the default --repeats
     about: str
+    slow: bool = False  # it may need many minutes, so to reach the limit is a finding and not a fault
 
     @property
     def entry(self) -> str:
@@ -21,8 +22,10 @@ GROUPS = {
     "shapes": Group("transfers:shapes", 150, "B, and E beside the same bytes in one tensor"),
     "small": Group("small:measure", 150, "C, beside grpcio servers that discard it"),
     "python": Group("rounds:of_fedagg", 180, "whole rounds of A and D, with Python clients"),
-    "flower": Group("rounds:of_start_server", 200, "the same rounds of A, through Flower's start_server"),
+    "flower": Group("rounds:of_start_server", 180, "the same rounds of A, through Flower's start_server"),
     "accounting": Group("options:accounting", 150, "the cost of cost accounting, on A and C"),
     "threads": Group("options:threads", 150, "one thread against two, on A and C"),
-    "superlink": Group("superlink:measure", 240, "a round of A, through Flower's SuperLink and SuperNodes"),
+    "superlink": Group(
+        "superlink:measure", 120, "a round of A, through Flower's SuperLink and SuperNodes", slow=True
+    ),
 }

@@ -2,14 +2,11 @@
 
 import contextlib
 import os
-from collections.abc import Sequence
 from pathlib import Path
 
-from ..lab import Child, Failure, Lab, free_ports
-from ..processes import Usage
-from ..roles.logbook import Logbook
+from ..lab import Child, Lab, free_ports
 from ..updates import Updates
-from .rounds import check_flower, record_rounds
+from .rounds import follow_flower
 
 _CONFIG = """\
 [superlink]
@@ -55,35 +52,15 @@ def _submit(lab: Lab, updates: Updates, link: Child, port: int) -> None:
         run.finish()
 
 
-def _follow(lab: Lab, logbook: Logbook, link: Child, nodes: Sequence[Child]) -> None:
-    """Keeps a note of how far the round has come, which is a lower bound if the group is then stopped."""
-    lab.note("progress", "The round had not begun: the SuperNodes or the ServerApp were still starting.")
-    while not logbook.finished():
-        link.pause(1)
-        if not all(node.running() for node in nodes):
-            raise Failure("a SuperNode exited early")
-        if marks := logbook.marks():
-            now = Usage.of(link.process.pid)
-            lab.note(
-                "progress",
-                f"It had been in its rounds for {now.wall - marks[0].wall:.0f} s, and the server had used "
-                f"{now.cpu - marks[0].cpu:.1f} s of CPU and {now.memory / 1e6:,.0f} MB.",
-            )
-    del lab.findings.notes["progress"]
-
-
 def measure(lab: Lab) -> None:
-    rounds = max(1, lab.settings.repeats // 3)
     lab.note(
         "method",
-        f"Rounds timed: {rounds}, from when every SuperNode had joined. FedAvg with no evaluation, state in "
-        "memory, no TLS and no installing of dependencies. The server is the SuperLink, its SuperExec and "
-        "the ServerApp, and its memory is the sum of their peaks. Flower's polling, and its new process "
-        "for each ClientApp, are in the wall time.",
+        "FedAvg with no evaluation, state in memory, no TLS and no installing of dependencies, timed from "
+        "when every SuperNode has joined. The server is the SuperLink, its SuperExec and the ServerApp, and "
+        "its memory is the sum of their peaks. Flower's polling, and its new process for each ClientApp, are "
+        "in the wall time. A round can take many minutes, which `--time-limit` can allow.",
     )
-    title = "Flower's SuperLink, A"
-    updates = Updates.create(lab.folder(), lab.workload("A"), rounds)
-    logbook = Logbook(updates)
+    updates = Updates.create(lab.folder(), lab.workload("A"), max(1, lab.settings.repeats // 3))
     port, *node_ports = free_ports(1 + len(updates.clients))
     local = ["--insecure", "--host=127.0.0.1"]
     with contextlib.ExitStack() as stack:
@@ -98,8 +75,6 @@ def measure(lab: Lab) -> None:
             for client, own in enumerate(node_ports)
         ]
         _submit(lab, updates, link, port)
-        _follow(lab, logbook, link, nodes)
+        follow_flower(lab, "flower.superlink", "Flower's SuperLink, A", updates, link, nodes)
         for child in (*nodes, link):
             child.process.kill()  # each would take seconds to stop in good order
-    check_flower(lab, title, updates)
-    record_rounds(lab, "flower.superlink", title, logbook.marks())

@@ -15,7 +15,7 @@ _THREADS = 4
 
 def _handlers(push: Any) -> list[Any]:
     # A single answer looks the same on the wire as a stream of one, and is cheaper for grpcio.
-    methods = {"Push": grpc.stream_unary_rpc_method_handler(push)}
+    methods: dict[str, Any] = {"Push": grpc.stream_unary_rpc_method_handler(push)}
     return [grpc.method_handlers_generic_handler("fedagg.v1.Aggregator", methods)]
 
 

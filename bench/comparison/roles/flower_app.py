@@ -31,13 +31,13 @@ def serve(grid: Grid, context: Context) -> None:
     logbook, clients = Logbook(updates), len(updates.clients)
     while len(list(grid.get_node_ids())) < clients:
         time.sleep(0.5)
-    result = FedAvg(fraction_evaluate=0, min_train_nodes=clients, min_available_nodes=clients).start(
-        grid,
-        _record(updates.initial()),
-        num_rounds=updates.rounds,
-        evaluate_fn=lambda _round, _arrays: logbook.mark(int(context.run_config["superlink"])),
-    )
-    logbook.finish({name: array.numpy() for name, array in result.arrays.items()})
+
+    def hand_over(version: int, model: ArrayRecord) -> None:
+        server = int(context.run_config["superlink"])
+        logbook.hand_over(version, server, lambda: {name: array.numpy() for name, array in model.items()})
+
+    strategy = FedAvg(fraction_evaluate=0, min_train_nodes=clients, min_available_nodes=clients)
+    strategy.start(grid, _record(updates.initial()), num_rounds=updates.rounds, evaluate_fn=hand_over)
 
 
 @client_app.train()

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from flwr.client import NumPyClient, start_client
 from flwr.common import NDArrays, Parameters, Scalar, ndarrays_to_parameters, parameters_to_ndarrays
-from flwr.server import ServerConfig, start_server
+from flwr.server import ClientManager, ServerConfig, start_server
 from flwr.server.strategy import FedAvg
 
 from ..updates import Updates, weight
@@ -27,12 +27,16 @@ class _MarkedFedAvg(FedAvg):
         )
         self._updates = updates
 
+    def initialize_parameters(self, client_manager: ClientManager) -> Parameters | None:
+        # Or their start would count in the first round.
+        client_manager.wait_for(len(self._updates.clients), timeout=3600)
+        return super().initialize_parameters(client_manager)
+
     def evaluate(self, server_round: int, parameters: Parameters) -> None:
         """Flower calls this with each new version. An `evaluate_fn` would cost it a decoding of the model."""
-        logbook = Logbook(self._updates)
-        logbook.mark(os.getpid())
-        if server_round == self._updates.rounds:
-            logbook.finish(parameters_to_ndarrays(parameters))
+        Logbook(self._updates).hand_over(
+            server_round, os.getpid(), lambda: parameters_to_ndarrays(parameters)
+        )
 
 
 class _Client(NumPyClient):
