@@ -1,6 +1,8 @@
 """Beyond the budgets clients are told when to come back. Those who stall or trickle keep nobody out."""
 
+import concurrent.futures
 import contextlib
+import io
 import threading
 import time
 
@@ -21,30 +23,28 @@ MODEL, UPDATE = patterned(VALUES, 0), patterned(VALUES, 1)
 @contextlib.contextmanager
 def trickling(server, streams, first_bytes):
     """Starts a push for each stream of bytes, sends its first bytes, and then one more every 50 ms."""
-    stop = threading.Event()
+    stop, calls = threading.Event(), []
 
-    def trickle(calls):
-        at = first_bytes
+    def trickle():
         while not stop.wait(0.05):
-            for peer, stream, data in calls:
+            for peer, stream, rest in list(calls):
                 with contextlib.suppress(ConnectionError):
-                    peer.send(stream, data[at : at + 1])
-            at += 1
+                    peer.send(stream, rest.read(1))
 
-    with contextlib.ExitStack() as peers:
-        calls = []
-        for data in streams:
-            peer = peers.enter_context(Peer(server.address))
-            calls.append((peer, peer.open(PUSH), data))
-            peer.send(calls[-1][1], data[:first_bytes])
-            peer.sync()
-        thread = threading.Thread(target=trickle, args=[calls])
-        thread.start()
+    with contextlib.ExitStack() as peers, concurrent.futures.ThreadPoolExecutor(1) as pool:
+        trickled = pool.submit(trickle)
         try:
+            for data in map(io.BytesIO, streams):
+                peer = peers.enter_context(Peer(server.address))
+                stream = peer.open(PUSH)
+                peer.send(stream, data.read(first_bytes), frame=MIB)
+                peer.sync()
+                if not peer.answers[stream].over:
+                    calls.append((peer, stream, data))
             yield
         finally:
             stop.set()
-            thread.join()
+        trickled.result()
 
 
 def push_patiently(server, update):
