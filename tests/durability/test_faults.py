@@ -9,18 +9,21 @@ import pytest
 from tests.harness import (
     Client,
     Daemon,
+    Refused,
     Update,
     assert_mean,
     assert_same,
     eventually,
     f32,
+    pb,
+    push_messages,
     refusal_of,
     rows,
     run_cli,
     sparse,
 )
 
-from .support import LONG, faulty, filled, is_hang, trained, try_push
+from .support import LONG, RETRYABLE, faulty, filled, is_hang, trained, try_push
 
 ATTEMPTS = 2000
 SIZE = 70_000  # too large to go into the journal
@@ -119,16 +122,47 @@ def run_scenario(patient):
     patient.stop()
 
 
+def push_in_two_calls(client, tensors):
+    def header():
+        return push_messages("a", tensors, round=1, upload_id=b"one", resume=True)[0]
+
+    payload = tensors["w"].tobytes()
+    try:
+        with client.upload(header()) as first:
+            first.send(pb.PushRequest(chunk=payload[first.admission().offset : len(payload) // 2]))
+            client.status()  # time for it to leave
+        with client.upload(header()) as second:
+            return second.finish(pb.PushRequest(chunk=payload[second.admission().offset :]))
+    except Refused as refused:
+        if refused.refusal.reason not in RETRYABLE:
+            raise
+        return None
+
+
+def run_scenario_without_a_model(patient):
+    patient.start()
+    patient(lambda client: client.init("a", filled(0, SIZE)).run_id)
+    update = {"w": np.arange(SIZE, dtype=np.float32)}
+    patient(lambda client: push_in_two_calls(client, update))
+    patient(lambda client: try_push(client, "b", update, round=1))
+    assert_same(patient(lambda client: client.pull(1)), update)
+    patient.stop()
+
+
 @pytest.mark.timeout(1800)
-@pytest.mark.parametrize(("depth", "skip"), [(32, 0), (32, 1), (32, 2)] if LONG else [(1, 0), (2, 1)])
+@pytest.mark.parametrize(("depth", "skip"), [(32, 0), (32, 1), (32, 2)] if LONG else [(3, 0)])
 def test_every_call_that_can_fail_does(tmp_path, depth, skip):
     places = tmp_path / "places"
     options = {"memory_budget": "1MiB", "disk_budget": "2MiB", "threads": 2, "keep_best": "score:max"}
-    with Daemon(tmp_path, MODEL, clients_per_round=len(UPDATES), **options) as server:
-        run_scenario(Patient(server, faulty(places=places, depth=depth, skip=skip)))
-        assert "corrupt" not in server.log
-        server.address = None  # the log is too long to print
-    assert run_cli("verify", server.state_dir).returncode == 0
+    for scenario, model, clients in [
+        (run_scenario, MODEL, len(UPDATES)),
+        (run_scenario_without_a_model, None, 2),
+    ]:
+        with Daemon(tmp_path / scenario.__name__, model, clients_per_round=clients, **options) as server:
+            scenario(Patient(server, faulty(places=places, depth=depth, skip=skip)))
+            assert "corrupt" not in server.log
+            server.address = None  # the log is too long to print
+        assert run_cli("verify", server.state_dir).returncode == 0
     failed = [line.split()[1] for line in places.read_text().splitlines()]
     print(f"{len(failed)} places failed")
     assert {"malloc", "calloc", "mmap", "open", "pread", "pwrite", "fsync", "fdatasync", "rename"} <= set(
