@@ -165,9 +165,8 @@ def test_every_call_that_can_fail_does(tmp_path, depth, skip):
         assert run_cli("verify", server.state_dir).returncode == 0
     failed = [line.split()[1] for line in places.read_text().splitlines()]
     print(f"{len(failed)} places failed")
-    assert {"malloc", "calloc", "mmap", "open", "pread", "pwrite", "fsync", "fdatasync", "rename"} <= set(
-        failed
-    )
+    assert {"malloc", "calloc", "mmap", "open", "pread", "pwrite", "fsync", "fdatasync"} <= set(failed)
+    assert "rename" in failed or skip > 0  # a process may rename only once in each place
 
 
 @pytest.mark.parametrize("size", [10, SIZE])
