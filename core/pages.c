@@ -1,5 +1,6 @@
 #include "core/pages.h"
 
+#include <string.h>
 #include <sys/mman.h>
 
 #include "core/checked.h"
@@ -23,4 +24,36 @@ void fa_pages_unmap(void *pages, uint64_t size)
     if (pages) {
         munmap(pages, fa_max(size, 1));
     }
+}
+
+#ifdef __x86_64__
+#include <immintrin.h>
+
+enum {
+    CACHE_LINE = 64,
+    WORTH_STREAMING = 4096,
+};
+
+/* Only stores of a whole line at once beat memcpy. */
+__attribute__((target("avx512f"))) static void stream_lines(char *to, const char *from, size_t size)
+{
+    size_t at = -(uintptr_t)to % CACHE_LINE;
+    memcpy(to, from, at);
+    for (; at + CACHE_LINE <= size; at += CACHE_LINE) {
+        _mm512_stream_si512((void *)(to + at), _mm512_loadu_si512(from + at));
+    }
+    memcpy(to + at, from + at, size - at);
+    _mm_sfence();
+}
+#endif
+
+void fa_pages_copy_cold(void *to, const void *from, size_t size)
+{
+#ifdef __x86_64__
+    if (size >= WORTH_STREAMING && __builtin_cpu_supports("avx512f")) {
+        stream_lines(to, from, size);
+        return;
+    }
+#endif
+    memcpy(to, from, size);
 }

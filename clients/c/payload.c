@@ -96,8 +96,8 @@ void fa_payload_clear(fa_payload *payload)
     *payload = (fa_payload){0};
 }
 
-/* Moves the cursor toward `end`, which is beyond it, over bytes that lie together in memory. */
-static piece take(fa_payload *payload, uint64_t end)
+/* What is left of the keys or the values at the cursor, which is not at the end. */
+static piece peek(fa_payload *payload)
 {
     const fa_payload_item *item = &payload->items[payload->item];
     while (payload->within_item == item->key_bytes + item->value_bytes) {
@@ -105,22 +105,31 @@ static piece take(fa_payload *payload, uint64_t end)
         payload->within_item = 0;
     }
     uint64_t at = payload->within_item;
-    piece next;
     if (at < item->key_bytes) {
-        next = (piece){(const uint8_t *)item->tensor->keys + at, item->key_bytes - at};
-    } else {
-        at -= item->key_bytes;
-        next = (piece){(const uint8_t *)item->tensor->values + at, item->value_bytes - at};
+        return (piece){(const uint8_t *)item->tensor->keys + at, item->key_bytes - at};
     }
-    next.size = fa_min(next.size, end - payload->position);
-    if (payload->position + next.size > payload->hashed) {
-        uint64_t known = payload->hashed - payload->position;
-        fa_hasher_add(payload->hasher, next.data + known, next.size - known);
-        payload->hashed = payload->position + next.size;
+    at -= item->key_bytes;
+    return (piece){(const uint8_t *)item->tensor->values + at, item->value_bytes - at};
+}
+
+/* Moves the cursor toward `end`, which is beyond it, over bytes that lie together in memory, as a model's
+ * tensors do. */
+static piece take(fa_payload *payload, uint64_t end)
+{
+    uint64_t start = payload->position;
+    piece run = {peek(payload).data, 0};
+    for (piece next; payload->position < end && (next = peek(payload)).data == run.data + run.size;) {
+        uint64_t size = fa_min(next.size, end - payload->position);
+        run.size += size;
+        payload->within_item += size;
+        payload->position += size;
     }
-    payload->within_item += next.size;
-    payload->position += next.size;
-    return next;
+    if (payload->position > payload->hashed) {
+        fa_hasher_add(payload->hasher, run.data + (payload->hashed - start),
+                      payload->position - payload->hashed);
+        payload->hashed = payload->position;
+    }
+    return run;
 }
 
 void fa_payload_seek(fa_payload *payload, uint64_t position)

@@ -9,10 +9,12 @@
 #include <unistd.h>
 
 #include "core/checked.h"
+#include "core/pages.h"
 #include "fedagg/cost.h"
 
 enum {
     DISK_BLOCK = 4096,
+    BEYOND_CACHE = 2 << 20,
     WORTH_WRITING = 4 << 20,
     LARGEST_WRITE = 32 << 20, /* so that uploads take turns at the workers */
 };
@@ -85,8 +87,12 @@ void fa_stage_append(fa_stage *stage, const void *data, size_t size)
     assert(size <= stage->size - stage->received);
     uint64_t at = stage->received % stage->room.capacity;
     size_t first = fa_min(size, stage->room.capacity - at);
-    memcpy(stage->room.memory + at, data, first);
-    memcpy(stage->room.memory, (const char *)data + first, size - first);
+    if (!stage->room.is_ring && stage->size > BEYOND_CACHE) {
+        fa_pages_copy_cold(stage->room.memory + at, data, size);
+    } else {
+        memcpy(stage->room.memory + at, data, first);
+        memcpy(stage->room.memory, (const char *)data + first, size - first);
+    }
     stage->received += size;
 }
 
