@@ -107,6 +107,16 @@ static void remove_strays(fa_journal *journal, const fa_mark *from)
     fa_journal_sweep(journal, from);
 }
 
+/* With no checkpoints, the payloads of an earlier start stay until the round closes. If they were charged to
+ * the budget meanwhile, they could keep out the very updates that would close it. */
+static void exempt_kept_files(fa_journal *journal)
+{
+    for (size_t i = 0; i < journal->kept_count; i++) {
+        fa_budget_return_disk(journal->staging->budget, journal->kept[i].bytes);
+        journal->kept[i].bytes = 0;
+    }
+}
+
 bool fa_journal_resume(fa_journal *journal, const fa_mark *from, fa_error *err)
 {
     const fa_state *state = journal->state;
@@ -131,5 +141,8 @@ bool fa_journal_resume(fa_journal *journal, const fa_mark *from, fa_error *err)
         return false;
     }
     remove_strays(journal, from);
+    if (!journal->staging->durable) {
+        exempt_kept_files(journal);
+    }
     return true;
 }

@@ -65,19 +65,20 @@ static fa_digest_text digest_header(const fa_model *model)
 static fa_version *open_file(const fa_state *state, uint64_t number, uint64_t data_bytes, fa_digest digest,
                              fa_error *err)
 {
+    int fd = fa_fs_open(fa_model_path(state, number).text, O_RDONLY, err);
+    uint64_t size;
+    if (fd < 0 || !fa_fs_size(fd, &size, err)) {
+        fa_fs_close(fd);
+        return NULL;
+    }
     fa_version *version = malloc(sizeof *version);
     if (!version) {
+        fa_fs_close(fd);
         fa_fail_memory(err);
         return NULL;
     }
-    *version = (fa_version){.references = 1, .number = number, .digest = digest};
-    version->fd = fa_fs_open(fa_model_path(state, number).text, O_RDONLY, err);
-    uint64_t size;
-    if (version->fd < 0 || !fa_fs_size(version->fd, &size, err)) {
-        fa_version_release(version);
-        return NULL;
-    }
-    version->data_offset = size - data_bytes;
+    *version = (fa_version){
+        .references = 1, .number = number, .fd = fd, .data_offset = size - data_bytes, .digest = digest};
     return version;
 }
 

@@ -142,3 +142,12 @@ def test_the_journal_stays_bounded_however_many_clients_a_round_has(daemon, size
             assert server.client.push("0", filled(0, size)).position == 1
     assert_same(server.client.pull(1), filled((clients - 1) / 2, size))
     eventually(lambda: not any((server.state_dir / "journal").iterdir()))
+
+
+def test_a_journal_from_an_earlier_start_does_not_use_up_the_budget_of_round_durability(daemon):
+    size = 250_000  # so that one update fills the budget of the second start
+    server = daemon(filled(0, size), clients_per_round=2)
+    server.client.push("a", filled(1, size))
+    server.restart(durability="round", memory_budget="1MiB", disk_budget="1MiB")
+    server.client.push("b", filled(3, size))
+    assert_same(server.client.pull(1), filled(2, size))
