@@ -9,7 +9,6 @@ import json
 import os
 import subprocess
 import sys
-import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
@@ -25,13 +24,12 @@ class Result(NamedTuple):
     accuracy: float
 
 
-def train(example_options: list[str], kind: str) -> Result:
+def train(example_options: list[str], out: Path, kind: str) -> Result:
     compression = [] if kind == "dense" else ["--compression", kind]
-    with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, str(EXAMPLE), *example_options, *compression, "--out", folder]
-        if subprocess.run(command, stdout=subprocess.DEVNULL, check=False).returncode != 0:
-            sys.exit(f"the {kind} run failed")
-        history = json.loads(Path(folder, "history.json").read_text())
+    command = [sys.executable, str(EXAMPLE), *example_options, *compression, "--out", str(out / kind)]
+    if subprocess.run(command, stdout=subprocess.DEVNULL, check=False).returncode != 0:
+        sys.exit(f"the {kind} run failed")
+    history = json.loads((out / kind / "history.json").read_text())
     uploaded = sum(summary["payload_bytes"] for summary in history["rounds"])
     return Result(uploaded, 100 * history["evaluations"][-1]["metrics"]["accuracy"])
 
@@ -41,10 +39,12 @@ def main() -> None:
     parser.add_argument(
         "--also", nargs="+", default=[], choices=["f16", "bf16", "int8"], help="more to compare"
     )
+    parser.add_argument("--out", type=Path, default=Path("example-runs/compression"), help="(%(default)s)")
     options, example_options = parser.parse_known_args()
     kinds = ["dense", *options.also, TOP]
+    run = functools.partial(train, example_options, options.out)
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        results = dict(zip(kinds, pool.map(functools.partial(train, example_options), kinds), strict=True))
+        results = dict(zip(kinds, pool.map(run, kinds), strict=True))
 
     dense = results["dense"]
     print("| Updates | Uploaded (MB) | Times fewer | Final accuracy (%) | Against dense |")

@@ -43,7 +43,7 @@ class Site:
         images, labels = self.training
         rate = float(task.config.get("lr", 0.1)) * (1 - (task.round - 1) / (task.rounds or float("inf")))
         optimizer = torch.optim.SGD(self.net.parameters(), lr=rate)
-        batches = torch.randint(len(labels), (int(task.config.get("steps", 40)), BATCH))
+        batches = torch.randint(len(labels), (int(task.config.get("steps", 16)), BATCH))
         total = 0.0
         for batch in batches:
             optimizer.zero_grad()
@@ -122,10 +122,10 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--out", type=Path, default=Path("example-runs/cnn"), help="(%(default)s)")
     own = parser.add_argument_group("with a daemon of its own")
-    own.add_argument("--rounds", type=int, default=40, help="(%(default)s)")
-    own.add_argument("--steps", type=int, default=40, help="batches for each site in a round (%(default)s)")
+    own.add_argument("--rounds", type=int, default=100, help="(%(default)s)")
+    own.add_argument("--steps", type=int, default=16, help="batches for each site in a round (%(default)s)")
     own.add_argument("--lr", type=float, default=0.1, help="the first round's learning rate (%(default)s)")
-    own.add_argument("--evaluate-every", type=int, default=4, metavar="ROUNDS", help="(%(default)s)")
+    own.add_argument("--evaluate-every", type=int, default=10, metavar="ROUNDS", help="(%(default)s)")
     own.add_argument("--fedbn", action="store_true", help="each site keeps its BatchNorm layers")
     joining = parser.add_argument_group("with a daemon that is running")
     joining.add_argument("--server", metavar="HOST:PORT")

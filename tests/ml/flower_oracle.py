@@ -18,24 +18,19 @@ class DirectGrid:
             )
             for number in range(nodes)
         }
-        self.replies = []
 
     def get_node_ids(self):
         return list(self.contexts)
 
     def send_and_receive(self, messages, timeout=None):
-        replies = [
+        return [
             self.client_app(copy.deepcopy(message), self.contexts[message.metadata.dst_node_id])
             for message in messages
         ]
-        self.replies += copy.deepcopy(replies)
-        return replies
 
 
 def run_under_flower(server_app, client_app, nodes, run_config):
-    """Gives every reply that the nodes sent."""
     # Flower's runtime sets these before it starts a ServerApp.
     TaskIdentity.task_id = TaskIdentity.run_id = TaskIdentity.node_id = 1
     grid = DirectGrid(client_app, nodes, run_config)
     server_app(grid, Context(1, 1, {}, RecordDict(), run_config))
-    return grid.replies

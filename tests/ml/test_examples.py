@@ -1,7 +1,6 @@
 """The Python examples, in short forms. test_flower.py has the Flower app."""
 
 import json
-import math
 import re
 import time
 import urllib.request
@@ -124,4 +123,4 @@ def test_a_thousand_clients_share_two_connections_and_their_downloads():
     assert output.count("1000 updates") == rounds
     # Each round takes four fifths of the way to the truth, whose weights lie within 3 of zero.
     error = float(re.search(r"Largest error in a weight: (\S+)", output)[1])
-    assert error < 2 * 3 * math.pow(0.2, rounds)
+    assert error < 2 * 3 * 0.2**rounds
