@@ -309,7 +309,7 @@ static void wind_down(fa_exchange *exchange)
     } else {
         fa_request_free(request);
     }
-    if (self->upload.update && update->stage.file.number > 0) {
+    if (self->upload.update && self->upload.update->stage.file.number > 0) {
         fa_exchange_dispatch(exchange, discard);
     } else {
         fa_upload_clear(&self->upload);
