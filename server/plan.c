@@ -7,7 +7,6 @@
 #include "rpc/bounds.h"
 #include "server/config/machine.h"
 #include "server/fold/engine.h"
-#include "server/work/workers.h"
 
 enum {
     PROGRAM_BYTES = 64 << 20,
@@ -29,8 +28,7 @@ static uint64_t beyond(uint64_t count, uint64_t covered)
     return count - fa_min(count, covered);
 }
 
-/* Starting, publishing, and each worker that opens an old version all describe every tensor, and the
- * allocator keeps each thread's memory apart. */
+/* Starting and publishing each describe every tensor, and the allocator keeps each thread's memory apart. */
 static uint64_t table_bytes(const fa_schema *schema)
 {
     uint64_t bytes = 0;
@@ -38,7 +36,7 @@ static uint64_t table_bytes(const fa_schema *schema)
         const fa_tensor *tensor = schema->entries[i].tensor;
         bytes += TENSOR_BYTES + tensor->rank * AXIS_BYTES + strlen(tensor->name) * NAME_COPIES;
     }
-    return (2 + FA_WORKERS) * bytes;
+    return 2 * bytes;
 }
 
 uint64_t fa_plan_journal_limit(const fa_schema *schema)
@@ -64,7 +62,9 @@ fa_plan fa_plan_make(const fa_config *config, const fa_schema *schema)
     plan.memory = plan.models + plan.sums + plan.staging + plan.overhead + plan.connections + plan.clients;
 
     uint64_t versions = config->rounds > 0 ? config->rounds + 1 : UINT64_MAX;
-    versions = config->keep_versions > 0 ? fa_min(versions, config->keep_versions + 1) : versions;
+    uint64_t kept =
+        config->keep_versions + 1 + (*config->keep_best.metric != '\0'); /* one is being written */
+    versions = config->keep_versions > 0 ? fa_min(versions, kept) : versions;
     if (!fa_multiply(versions, schema->bytes, &plan.versions)) {
         plan.versions = UINT64_MAX;
     }

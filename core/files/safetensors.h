@@ -1,6 +1,8 @@
 /* The safetensors format: a 64-bit length, a JSON header of that length, then the tensors' bytes. */
 #pragma once
 
+#include <jansson.h>
+
 #include "core/model.h"
 
 enum {
@@ -18,3 +20,7 @@ bool fa_safetensors_recognise(const void *file, size_t size);
 /* Adds a whole file's tensors and metadata to the model. The tensors point into `file`, whose data is not
  * read. */
 bool fa_safetensors_read(fa_model *model, const void *file, size_t size, fa_error *err);
+
+/* The metadata of a file from fa_model_save, which puts it first, at a cost that does not grow with the
+ * tensors. */
+json_t *fa_safetensors_peek_metadata(int fd, uint64_t *data_offset, fa_error *err);

@@ -50,7 +50,7 @@ typedef struct {
     fa_monitor monitor;
     fa_report_queue reports;
     bool woken, stopping;
-    uint64_t linked_best; /* one more than the version that the link points at */
+
 } fa_curator;
 
 struct fa_run {

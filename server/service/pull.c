@@ -79,7 +79,8 @@ static bool leave_out_unchanged(pull_call *self, const fa_version *newest, fa_er
 static bool open_old_version(void *context, fa_error *err)
 {
     pull_call *self = context;
-    self->version = fa_version_open(&self->exchange.service->host->state, self->number, NULL, err);
+    self->version =
+        fa_version_reopen(&self->exchange.service->host->state, self->download.schema, self->number, err);
     if (!self->version && err->code == FA_NOT_FOUND) {
         return fa_fail(err, FA_NOT_FOUND, "version %" PRIu64 " is no longer kept; see --keep-versions",
                        self->number);

@@ -7,6 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "core/files/safetensors.h"
 #include "core/names.h"
 
 #define META_DIGEST FA_META_PREFIX "digest"
@@ -124,6 +125,39 @@ static bool has_metadata(const fa_model *model, const char *key, const char *exp
     return value && strcmp(value, expected) == 0;
 }
 
+static bool fail_as_stranger(const fa_state *state, uint64_t number, fa_error *err)
+{
+    return fa_fail(err, FA_CORRUPT, "%s is corrupt, or is not version %" PRIu64 " of run %s",
+                   fa_model_path(state, number).text, number, state->run_id.text);
+}
+
+static bool identify(const fa_state *state, fa_version *version, fa_error *err)
+{
+    uint64_t data_offset;
+    json_t *metadata = fa_safetensors_peek_metadata(version->fd, &data_offset, err);
+    if (!metadata) {
+        return fa_fail_within(err, "%s", fa_model_path(state, version->number).text);
+    }
+    const char *run = json_string_value(json_object_get(metadata, FA_META_RUN));
+    const char *number = json_string_value(json_object_get(metadata, FA_META_VERSION));
+    bool ours = run && strcmp(run, state->run_id.text) == 0 && number &&
+                strcmp(number, decimal_of(version->number).text) == 0 &&
+                data_offset == version->data_offset &&
+                fa_digest_parse(json_string_value(json_object_get(metadata, META_DIGEST)), &version->digest);
+    json_decref(metadata);
+    return ours || fail_as_stranger(state, version->number, err);
+}
+
+fa_version *fa_version_reopen(const fa_state *state, const fa_schema *schema, uint64_t number, fa_error *err)
+{
+    fa_version *version = open_file(state, number, schema->bytes, (fa_digest){0}, err);
+    if (version && !identify(state, version, err)) {
+        fa_version_release(version);
+        return NULL;
+    }
+    return version;
+}
+
 fa_version *fa_version_open(const fa_state *state, uint64_t number, fa_model **model, fa_error *err)
 {
     fa_path path = fa_model_path(state, number);
@@ -139,10 +173,9 @@ fa_version *fa_version_open(const fa_state *state, uint64_t number, fa_model **m
         fa_digest_parse(fa_model_get_metadata(loaded, META_DIGEST), &digest)) {
         version = open_file(state, number, fa_model_bytes(loaded), digest, err);
     } else {
-        fa_fail(err, FA_CORRUPT, "%s is corrupt, or is not version %" PRIu64 " of run %s", path.text, number,
-                state->run_id.text);
+        fail_as_stranger(state, number, err);
     }
-    if (version && model) {
+    if (version) {
         *model = loaded;
     } else {
         fa_model_free(loaded);

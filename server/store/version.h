@@ -24,9 +24,11 @@ typedef struct {
 /* Writes the schema's values as that version, atomically and durably. */
 fa_version *fa_version_save(const fa_state *state, const fa_schema *schema, uint64_t number, fa_error *err);
 
-/* Opens a version's file, after checking that it belongs to this run. `model` gets its tensors unless it is
- * NULL. */
+/* Opens a version's file, after checking that it belongs to this run, and gives `model` its tensors. */
 fa_version *fa_version_open(const fa_state *state, uint64_t number, fa_model **model, fa_error *err);
+
+/* The same for a download, which needs no more of the file's header than its metadata. */
+fa_version *fa_version_reopen(const fa_state *state, const fa_schema *schema, uint64_t number, fa_error *err);
 
 /* Whether these are the bytes that were published. */
 bool fa_version_check(const fa_version *version, const fa_state *state, const fa_model *model, fa_error *err);
