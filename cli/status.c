@@ -63,11 +63,12 @@ static void print_evaluation(const fa_status *status)
 
 static void print_status(const fa_status *status)
 {
-    printf("Run       %s, %s\n", fa_output_plain(status->run_id).text, fa_output_plain(status->state).text);
     if (strcmp(status->state, "empty") == 0) {
+        puts("Run       not begun: the daemon is empty");
         puts("Model     none yet: the first client to call init() supplies it");
         return;
     }
+    printf("Run       %s, %s\n", fa_output_plain(status->run_id).text, fa_output_plain(status->state).text);
     printf("Model     version %" PRIu64 ": %" PRIu64 " tensor%s, %s\n", status->version, status->tensors,
            status->tensors == 1 ? "" : "s", fa_name_bytes(status->model_bytes).text);
     if (strcmp(status->state, "finished") != 0) {

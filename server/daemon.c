@@ -116,12 +116,12 @@ static bool listen_on_ports(daemon_state *self, fa_error *err)
                                                               .route_count = FA_SERVICE_ROUTES,
                                                               .service = &self->service},
                                      err);
-    if (!self->rpc || !config->http) {
-        return self->rpc != NULL;
+    if (!self->rpc) {
+        return fa_fail_within(err, "--listen");
     }
     fa_http_source source = {is_ready, status_json, write_metrics, self};
-    self->http = fa_http_create(self->host.loop, config->http, &source, err);
-    return self->http != NULL;
+    self->http = config->http ? fa_http_create(self->host.loop, config->http, &source, err) : NULL;
+    return self->http || !config->http || fa_fail_within(err, "--http");
 }
 
 /* What is most likely to be wrong is tried first, before the state directory gets a run. */

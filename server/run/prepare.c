@@ -49,9 +49,8 @@ static bool fail_conflict(const fa_state *state, const char *option, const json_
     char *now = json_dumps(given, JSON_ENCODE_ANY);
     char *then = json_dumps(json_object_get(state->fixed, option), JSON_ENCODE_ANY);
     fa_fail(err, FA_INVALID,
-            "--%s is %.200s, but the run in %s began with %.200s, and that cannot change; use another "
-            "--state-dir for "
-            "a new run",
+            "--%s is %.200s, but the run in %s began with %.200s, and that cannot change; give what it began "
+            "with to continue it, or use another --state-dir for a new run",
             option, now ? now : "given", state->root.text, then ? then : "none");
     free(now);
     free(then);

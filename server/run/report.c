@@ -116,6 +116,7 @@ void fa_report_start(const fa_run *run)
     } else {
         say(&out, "; round %" PRIu64 " is open, with %" PRIu64 " of %" PRIu64 " updates", round->version + 1,
             round->tally.accepted, round->rules.clients_per_round);
+        say(&out, "%s", round->rules.rounds == 0 ? "; it has no end, since there is no --rounds" : "");
     }
     fa_log(FA_LOG_INFO, "%s", out.text);
     report_frozen(run->schema);

@@ -12,6 +12,7 @@ from ._client import Client
 from ._compression import Compression, TopK
 from ._errors import (
     BaseMismatch,
+    Closed,
     Error,
     ModelMismatch,
     Refused,
@@ -33,6 +34,7 @@ __all__ = [
     "BaseMismatch",
     "Client",
     "ClientRecord",
+    "Closed",
     "Compression",
     "Cost",
     "Error",

@@ -38,6 +38,8 @@ class Progress:
         if self._enabled and heartbeat.open_round:
             updates = f"{heartbeat.accepted} of {heartbeat.clients_per_round} updates"
             self._show(f"round {heartbeat.open_round} has {updates}")
+        elif self._enabled and not heartbeat.accepted:
+            self._show("the daemon has no model yet; a client must call init()")
 
     def _show(self, text: str) -> None:
         line = f"fedagg: {self._label}: {text}"[: shutil.get_terminal_size().columns - 1]
