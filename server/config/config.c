@@ -217,7 +217,7 @@ static bool finish_serve(void *settings, fa_error *err)
 
 const fa_syntax fa_serve_syntax = {
     .command = "serve",
-    .usage = "[--model FILE] --state-dir DIR --clients-per-round N [options]",
+    .usage = "--state-dir DIR --clients-per-round N [options]",
     .about =
         "Run the daemon. Each round averages the clients' updates, and publishes the next version of the "
         "model in DIR/models. The same command on the same directory continues the run. SIGTERM or Ctrl-C "
