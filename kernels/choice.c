@@ -5,6 +5,7 @@
 /* What `auto` does, drawn from bench/run-kernels: it takes SIMD, then BLAS, then the reference, except that
  * it keeps BLAS for these, where BLAS is within 10% of the fastest. */
 static const char *const blas_keeps_up[] = {
+    "FedAvg(f64, f64, dense)",
     "FedAvg(f32, f32, dense)",
 };
 
