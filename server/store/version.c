@@ -83,6 +83,13 @@ static fa_version *open_file(const fa_state *state, uint64_t number, uint64_t da
     return version;
 }
 
+static void destroy(fa_version *version)
+{
+    fa_fs_close(version->fd);
+    free(version->notes);
+    free(version);
+}
+
 /* Downloads read the schema's model meanwhile, so the version's own metadata goes on a second view of its
  * tensors. */
 static bool fill_view(fa_model *view, const fa_model *model, const fa_text_pair *extra, fa_error *err)
@@ -152,7 +159,7 @@ fa_version *fa_version_reopen(const fa_state *state, const fa_schema *schema, ui
 {
     fa_version *version = open_file(state, number, schema->bytes, (fa_digest){0}, err);
     if (version && !identify(state, version, err)) {
-        fa_version_release(version);
+        destroy(version);
         return NULL;
     }
     return version;
@@ -201,9 +208,7 @@ fa_version *fa_version_retain(fa_version *version)
 void fa_version_release(fa_version *version)
 {
     if (version && --version->references == 0) {
-        fa_fs_close(version->fd);
-        free(version->notes);
-        free(version);
+        destroy(version);
     }
 }
 
