@@ -1,21 +1,10 @@
 #include "core/names.h"
 
 #include <inttypes.h>
-#include <stdarg.h>
-#include <stdio.h>
-#include <string.h>
 
 #include "core/checked.h"
 #include "core/clock.h"
-
-__attribute__((format(printf, 2, 3))) static void append(fa_name *name, const char *format, ...)
-{
-    size_t used = strlen(name->text);
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(name->text + used, sizeof name->text - used, format, arguments);
-    va_end(arguments);
-}
+#include "core/text.h"
 
 const char *fa_name_dtype(fa_dtype dtype)
 {
@@ -49,9 +38,9 @@ const char *fa_name_layout(fa_layout layout)
 fa_name fa_name_op(const char *op, unsigned version)
 {
     fa_name name = {0};
-    append(&name, "%s", op);
+    FA_APPEND(name.text, "%s", op);
     if (version > 1) {
-        append(&name, "V%u", version);
+        FA_APPEND(name.text, "V%u", version);
     }
     return name;
 }
@@ -59,18 +48,18 @@ fa_name fa_name_op(const char *op, unsigned version)
 fa_name fa_name_call(const char *op, const char *const *arguments, size_t count)
 {
     fa_name name = {0};
-    append(&name, "%s(", op);
+    FA_APPEND(name.text, "%s(", op);
     for (size_t i = 0; i < count; i++) {
-        append(&name, "%s%s", i > 0 ? ", " : "", arguments[i]);
+        FA_APPEND(name.text, "%s%s", i > 0 ? ", " : "", arguments[i]);
     }
-    append(&name, ")");
+    FA_APPEND(name.text, ")");
     return name;
 }
 
 fa_name fa_name_path(const char *parent, const char *child)
 {
     fa_name name = {0};
-    append(&name, "%s%s%s", parent, *parent ? "::" : "", child);
+    FA_APPEND(name.text, "%s%s%s", parent, *parent ? "::" : "", child);
     return name;
 }
 
@@ -78,9 +67,9 @@ fa_name fa_name_shape(const uint64_t *shape, size_t rank)
 {
     fa_name name = {"["};
     for (size_t i = 0; i < rank; i++) {
-        append(&name, "%s%" PRIu64, i > 0 ? ", " : "", shape[i]);
+        FA_APPEND(name.text, "%s%" PRIu64, i > 0 ? ", " : "", shape[i]);
     }
-    append(&name, "]");
+    FA_APPEND(name.text, "]");
     return name;
 }
 
@@ -94,7 +83,7 @@ fa_name fa_name_bytes(uint64_t bytes)
         unit++;
     }
     fa_name name = {0};
-    append(&name, "%.*f %s", unit > 0, amount, units[unit]);
+    FA_APPEND(name.text, "%.*f %s", unit > 0, amount, units[unit]);
     return name;
 }
 
@@ -111,6 +100,6 @@ fa_name fa_name_duration(uint64_t nanoseconds)
         unit++;
     }
     fa_name name = {0};
-    append(&name, "%.3g %s", seconds / units[unit].seconds, units[unit].name);
+    FA_APPEND(name.text, "%.3g %s", seconds / units[unit].seconds, units[unit].name);
     return name;
 }

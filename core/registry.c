@@ -1,7 +1,8 @@
 #include "core/registry.h"
 
-#include <stdio.h>
 #include <string.h>
+
+#include "core/text.h"
 
 static const char *name_at(const fa_registry *registry, size_t index)
 {
@@ -29,8 +30,7 @@ const void *fa_registry_require(const fa_registry *registry, const char *name, f
     if (!row) {
         char known[512] = "";
         for (size_t i = 0; i < registry->count; i++) {
-            size_t used = strlen(known);
-            snprintf(known + used, sizeof known - used, "%s%s", i > 0 ? ", " : "", name_at(registry, i));
+            FA_APPEND(known, "%s%s", i > 0 ? ", " : "", name_at(registry, i));
         }
         fa_fail(err, FA_INVALID, "unknown %s '%.200s'; choose from: %s", registry->kind, name, known);
     }

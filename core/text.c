@@ -1,6 +1,8 @@
 #include "core/text.h"
 
+#include <stdarg.h>
 #include <stdint.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "core/checked.h"
@@ -98,4 +100,13 @@ size_t fa_text_distance(const char *a, const char *b)
         }
     }
     return row[b_length];
+}
+
+void fa_text_append(char *text, size_t size, const char *format, ...)
+{
+    size_t used = strlen(text);
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text + used, size - used, format, arguments);
+    va_end(arguments);
 }

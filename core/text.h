@@ -1,4 +1,4 @@
-/* Text from outside. */
+/* Checking text from outside, and building text for people. */
 #pragma once
 
 #include <stdbool.h>
@@ -15,3 +15,9 @@ void fa_text_scrub(char *text);
 
 /* The number of single-byte edits between two texts, over their first 128 bytes: for "did you mean". */
 size_t fa_text_distance(const char *a, const char *b);
+
+/* Adds to the string in a buffer of `size` bytes. What does not fit is cut off. */
+__attribute__((format(printf, 3, 4))) void fa_text_append(char *text, size_t size, const char *format, ...);
+
+/* The same for an array, which knows its size. */
+#define FA_APPEND(array, ...) fa_text_append(array, sizeof(array), __VA_ARGS__)

@@ -1,11 +1,10 @@
 /* What the log says of a run. */
 #include <inttypes.h>
-#include <stdarg.h>
-#include <string.h>
 
 #include "core/checked.h"
 #include "core/clock.h"
 #include "core/names.h"
+#include "core/text.h"
 #include "server/run/parts.h"
 
 enum {
@@ -17,22 +16,14 @@ typedef struct {
     char text[4000];
 } line;
 
-__attribute__((format(printf, 2, 3))) static void say(line *out, const char *format, ...)
-{
-    size_t used = strlen(out->text);
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(out->text + used, sizeof out->text - used, format, arguments);
-    va_end(arguments);
-}
-
-static void say_names(line *out, const char *label, const char *const *names, size_t listed, uint64_t count)
+static void append_names(line *out, const char *label, const char *const *names, size_t listed,
+                         uint64_t count)
 {
     for (size_t i = 0; i < listed; i++) {
-        say(out, "%s%s", i == 0 ? label : ", ", names[i]);
+        FA_APPEND(out->text, "%s%s", i == 0 ? label : ", ", names[i]);
     }
     if (count > listed) {
-        say(out, " and %" PRIu64 " more", count - listed);
+        FA_APPEND(out->text, " and %" PRIu64 " more", count - listed);
     }
 }
 
@@ -41,31 +32,32 @@ void fa_report_overdue(const fa_round *round)
     const char *names[FA_LISTED_MISSING];
     size_t listed = fa_roster_list_awaited(&round->roster, names, FA_COUNT(names));
     line out = {0};
-    say(&out,
-        "round %" PRIu64 " is past its timeout with %" PRIu64 " of the %" PRIu64
-        " updates it needs, and stays open",
-        round->version + 1, round->tally.accepted, round->rules.min_clients);
-    say_names(&out, "; awaiting ", names, listed, round->roster.awaited_count);
+    FA_APPEND(out.text,
+              "round %" PRIu64 " is past its timeout with %" PRIu64 " of the %" PRIu64
+              " updates it needs, and stays open",
+              round->version + 1, round->tally.accepted, round->rules.min_clients);
+    append_names(&out, "; awaiting ", names, listed, round->roster.awaited_count);
     fa_log(FA_LOG_WARNING, "%s", out.text);
 }
 
 void fa_report_published(const Fedagg__V1__RoundSummary *summary, const fa_round_rules *rules)
 {
     line out = {0};
-    say(&out, "published version %" PRIu64 ": %" PRIu64 " of %" PRIu64 " updates, weight %g, %s; open for %s",
-        summary->round, summary->accepted, rules->clients_per_round, summary->weight,
-        fa_name_bytes(summary->payload_bytes).text,
-        fa_name_duration((uint64_t)(summary->seconds * (double)FA_SECOND)).text);
+    FA_APPEND(out.text,
+              "published version %" PRIu64 ": %" PRIu64 " of %" PRIu64 " updates, weight %g, %s; open for %s",
+              summary->round, summary->accepted, rules->clients_per_round, summary->weight,
+              fa_name_bytes(summary->payload_bytes).text,
+              fa_name_duration((uint64_t)(summary->seconds * (double)FA_SECOND)).text);
     for (size_t i = 0; i < fa_min(summary->n_metrics, LOGGED_METRICS); i++) {
-        say(&out, ", %s %.4g", summary->metrics[i]->key, summary->metrics[i]->value);
+        FA_APPEND(out.text, ", %s %.4g", summary->metrics[i]->key, summary->metrics[i]->value);
     }
     if (summary->timed_out) {
-        say(&out, "; the round timed out");
-        say_names(&out, ", missing ", (const char *const *)summary->missing, summary->n_missing,
-                  summary->missing_count);
+        FA_APPEND(out.text, "; the round timed out");
+        append_names(&out, ", missing ", (const char *const *)summary->missing, summary->n_missing,
+                     summary->missing_count);
     }
     if (summary->weight == 0) {
-        say(&out, "; the model is unchanged, since every client abstained with weight 0");
+        FA_APPEND(out.text, "; the model is unchanged, since every client abstained with weight 0");
     }
     fa_log(summary->timed_out || summary->weight == 0 ? FA_LOG_WARNING : FA_LOG_INFO, "%s", out.text);
     if (summary->round == rules->rounds) {
@@ -76,14 +68,16 @@ void fa_report_published(const Fedagg__V1__RoundSummary *summary, const fa_round
 void fa_report_evaluated(const Fedagg__V1__EvaluationSummary *summary, const fa_goal *goal, bool has_score)
 {
     line out = {0};
-    say(&out, "evaluated version %" PRIu64 ": %" PRIu64 " clients", summary->version, summary->clients);
+    FA_APPEND(out.text, "evaluated version %" PRIu64 ": %" PRIu64 " clients", summary->version,
+              summary->clients);
     for (size_t i = 0; i < fa_min(summary->n_metrics, LOGGED_METRICS); i++) {
-        say(&out, ", %s %.4g", summary->metrics[i]->key, summary->metrics[i]->value);
+        FA_APPEND(out.text, ", %s %.4g", summary->metrics[i]->key, summary->metrics[i]->value);
     }
-    say(&out, "%s%s", summary->best ? "; the best so far" : "", summary->timed_out ? "; it timed out" : "");
+    FA_APPEND(out.text, "%s%s", summary->best ? "; the best so far" : "",
+              summary->timed_out ? "; it timed out" : "");
     bool lacks_score = *goal->metric && !has_score;
     if (lacks_score) {
-        say(&out, "; nobody reported '%s', which --keep-best names", goal->metric);
+        FA_APPEND(out.text, "; nobody reported '%s', which --keep-best names", goal->metric);
     }
     fa_log(summary->timed_out || lacks_score ? FA_LOG_WARNING : FA_LOG_INFO, "%s", out.text);
 }
@@ -99,8 +93,8 @@ static void report_frozen(const fa_schema *schema)
     }
     if (count > 0) {
         line out = {0};
-        say_names(&out, "frozen for holding values that are not finite: ", names,
-                  fa_min(count, LOGGED_FROZEN), count);
+        append_names(&out, "frozen for holding values that are not finite: ", names,
+                     fa_min(count, LOGGED_FROZEN), count);
         fa_log(FA_LOG_WARNING, "%s", out.text);
     }
 }
@@ -109,14 +103,15 @@ void fa_report_start(const fa_run *run)
 {
     const fa_round *round = &run->round;
     line out = {0};
-    say(&out, "run %s is at version %" PRIu64 " (%zu tensors, %s)", run->host->state.run_id.text,
-        round->version, run->schema->count, fa_name_bytes(run->schema->bytes).text);
+    FA_APPEND(out.text, "run %s is at version %" PRIu64 " (%zu tensors, %s)", run->host->state.run_id.text,
+              round->version, run->schema->count, fa_name_bytes(run->schema->bytes).text);
     if (round->state == FA_ROUND_FINISHED) {
-        say(&out, ", and has finished; raise --rounds to go on");
+        FA_APPEND(out.text, ", and has finished; raise --rounds to go on");
     } else {
-        say(&out, "; round %" PRIu64 " is open, with %" PRIu64 " of %" PRIu64 " updates", round->version + 1,
-            round->tally.accepted, round->rules.clients_per_round);
-        say(&out, "%s", round->rules.rounds == 0 ? "; it has no end, since there is no --rounds" : "");
+        FA_APPEND(out.text, "; round %" PRIu64 " is open, with %" PRIu64 " of %" PRIu64 " updates",
+                  round->version + 1, round->tally.accepted, round->rules.clients_per_round);
+        FA_APPEND(out.text, "%s",
+                  round->rules.rounds == 0 ? "; it has no end, since there is no --rounds" : "");
     }
     fa_log(FA_LOG_INFO, "%s", out.text);
     report_frozen(run->schema);

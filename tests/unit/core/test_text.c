@@ -80,6 +80,17 @@ static void distance_counts_edits(void **state)
     assert_int_equal(fa_text_distance(longer, longer + 100), 0);
 }
 
+static void appending_stops_at_the_end_of_the_buffer(void **state)
+{
+    (void)state;
+    char text[8] = "a";
+    FA_APPEND(text, "%d,", 12);
+    assert_string_equal(text, "a12,");
+    FA_APPEND(text, "%s", "bcdef");
+    FA_APPEND(text, "more");
+    assert_string_equal(text, "a12,bcd");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -88,6 +99,7 @@ int main(void)
         cmocka_unit_test(plain_text_has_nothing_that_moves_the_cursor),
         cmocka_unit_test(scrubbing_keeps_all_that_is_plain),
         cmocka_unit_test(distance_counts_edits),
+        cmocka_unit_test(appending_stops_at_the_end_of_the_buffer),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
