@@ -116,8 +116,10 @@ def test_results_survive_storage_and_the_report_hides_no_failure(tmp_path):
     results = Results(
         {"Processor": "abacus"},
         {
-            "python": Findings({"python.update.wall": figure("s", 1, 2, 4, what="ours")}, {"fedagg": 0.5}),
-            "flower": Findings({"flower.start_server.wall": figure("s", 20, what="a | b")}),
+            "python": Findings(
+                {"python.update.first.wall": figure("s", 1, 2, 4, what="ours")}, {"fedagg": 0.5}
+            ),
+            "flower": Findings({"flower.start_server.first.wall": figure("s", 20, what="a | b")}),
             "superlink": Findings(notes={"progress": "It was half done."}, failure="it ran out of time"),
         },
     )

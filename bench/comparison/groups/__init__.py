@@ -21,11 +21,11 @@ GROUPS = {
     "latency": Group("transfers:latency", 120, "the delay to a new model, and of a small request under A"),
     "shapes": Group("transfers:shapes", 150, "B, and E beside the same bytes in one tensor"),
     "small": Group("small:measure", 150, "C, beside grpcio servers that discard it"),
-    "python": Group("rounds:of_fedagg", 180, "whole rounds of A and D, with Python clients"),
-    "flower": Group("rounds:of_start_server", 180, "the same rounds of A, through Flower's start_server"),
+    "python": Group("rounds:of_fedagg", 240, "whole rounds of A and D, with Python clients"),
+    "flower": Group("rounds:of_start_server", 300, "first rounds of A, through Flower's start_server"),
     "accounting": Group("options:accounting", 150, "the cost of cost accounting, on A and C"),
     "threads": Group("options:threads", 150, "one thread against two, on A and C"),
     "superlink": Group(
-        "superlink:measure", 120, "a round of A, through Flower's SuperLink and SuperNodes", slow=True
+        "superlink:measure", 900, "first rounds of A, through Flower's SuperLink and SuperNodes", slow=True
     ),
 }

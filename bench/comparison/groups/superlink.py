@@ -2,12 +2,16 @@
 
 import contextlib
 import os
+import time
+from collections.abc import Sequence
 from pathlib import Path
 
 from ..lab import Child, Lab, free_ports
+from ..processes import Usage
 from ..updates import Updates
-from .rounds import follow_flower
+from .rounds import follow_flower, repeat_flower
 
+_IDLE_CPUS = 0.5  # more than the polling of idle SuperNodes takes
 _CONFIG = """\
 [superlink]
 default = "bench"
@@ -40,6 +44,16 @@ client_app = flower_app.client_app
 """
 
 
+def _await_idle(nodes: Sequence[Child]) -> None:
+    """A SuperNode joins before its SuperExec has loaded, which should not count in the round."""
+    used = 0.0
+    while True:
+        time.sleep(1)
+        before, used = used, sum(Usage.of(node.process.pid).cpu for node in nodes if node.running())
+        if before and used - before < _IDLE_CPUS:
+            return
+
+
 def _submit(lab: Lab, updates: Updates, link: Child, port: int) -> None:
     home = Path(os.environ["FLWR_HOME"])
     home.mkdir(exist_ok=True)
@@ -52,15 +66,7 @@ def _submit(lab: Lab, updates: Updates, link: Child, port: int) -> None:
         run.finish()
 
 
-def measure(lab: Lab) -> None:
-    lab.note(
-        "method",
-        "FedAvg with no evaluation, state in memory, no TLS and no installing of dependencies, timed from "
-        "when every SuperNode has joined. The server is the SuperLink, its SuperExec and the ServerApp, and "
-        "its memory is the sum of their peaks. Flower's polling, and its new process for each ClientApp, are "
-        "in the wall time. A round can take many minutes, which `--time-limit` can allow.",
-    )
-    updates = Updates.create(lab.folder(), lab.workload("A"), max(1, lab.settings.repeats // 3))
+def _round(lab: Lab, updates: Updates) -> None:
     port, *node_ports = free_ports(1 + len(updates.clients))
     local = ["--insecure", "--host=127.0.0.1"]
     with contextlib.ExitStack() as stack:
@@ -74,7 +80,19 @@ def measure(lab: Lab) -> None:
             )
             for client, own in enumerate(node_ports)
         ]
+        _await_idle(nodes)
         _submit(lab, updates, link, port)
-        follow_flower(lab, "flower.superlink", "Flower's SuperLink, A", updates, link, nodes)
+        follow_flower(lab, updates, link, nodes)
         for child in (*nodes, link):
             child.process.kill()  # each would take seconds to stop in good order
+
+
+def measure(lab: Lab) -> None:
+    lab.note(
+        "method",
+        "FedAvg with no evaluation, the model packed in one array, state in memory, no TLS and no installing "
+        "of dependencies, timed from when every SuperNode has joined. The server is the SuperLink, its "
+        "SuperExec and the ServerApp, and its memory is the sum of their peaks. Flower's polling, every 3 s "
+        "with no setting, and its new process for each ClientApp, are in the wall time.",
+    )
+    repeat_flower(lab, "superlink", "Flower's SuperLink, A", _round)

@@ -1,7 +1,11 @@
-"""fedagg's Python clients. Usage: FOLDER ADDRESS dense|sparse"""
+"""fedagg's Python clients. Usage: FOLDER ADDRESS dense|sparse GO
+
+They print a line when they have loaded, and connect once the file GO exists.
+"""
 
 import math
 import sys
+import time
 from functools import partial
 from pathlib import Path
 
@@ -31,8 +35,11 @@ def _take_part(updates: Updates, address: str, layout: str, number: int) -> None
             task.push(make(task.round, number), weight=weight(number))
 
 
-def main(folder: str, address: str, layout: str) -> None:
+def main(folder: str, address: str, layout: str, go: str) -> None:
     updates = Updates(Path(folder))
+    print("loaded", flush=True)
+    while not Path(go).exists():
+        time.sleep(0.002)
     run_crowd(partial(_take_part, updates, address, layout), updates.clients)
 
 

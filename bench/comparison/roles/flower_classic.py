@@ -58,7 +58,7 @@ def main(folder: str, address: str, side: str) -> None:
         start_client(server_address=address, client=_Client(updates, number).to_client(), insecure=True)
 
     if side == "server":
-        config = ServerConfig(num_rounds=updates.rounds)
+        config = ServerConfig(num_rounds=1)
         start_server(server_address=address, config=config, strategy=_MarkedFedAvg(updates))
     else:
         run_crowd(take_part, updates.clients)

@@ -1,20 +1,14 @@
-"""How a Flower server hands each round to the group that started it.
-
-The server stands still between rounds while the group checks the result, so that the check is in no figure,
-and the rounds so far are on record if a later one runs out of time or memory.
-"""
+"""How a Flower server hands its round to the group that started it."""
 
 import json
-import time
-from collections.abc import Callable, Iterable, Mapping
+import threading
+from collections.abc import Callable, Iterable
 from dataclasses import asdict
 
 import numpy as np
 
 from ..processes import Usage
 from ..updates import Array, Updates
-
-Model = Mapping[str, Array] | Iterable[Array]
 
 
 class Logbook:
@@ -23,28 +17,30 @@ class Logbook:
         self._marks = updates.folder / "marks.jsonl"
         self._result = updates.folder / "result.npy"
 
-    def hand_over(self, version: int, server: int, decode: Callable[[], Model]) -> None:
-        """For the server to call with each version. The process `server` and its descendants are measured."""
+    def hand_over(self, version: int, server: int, decode: Callable[[], Iterable[Array]]) -> None:
+        """For the server to call with each version. The process `server` and its descendants are measured.
+
+        With version 1 it does not return: the group stops the server once it has the result.
+        """
+        with self._marks.open("a") as file:
+            print(json.dumps(asdict(Usage.of(server))), file=file)
         if version > 0:
-            self._mark(server)
             draft = self._result.with_stem("draft")
             np.save(draft, self._updates.join(decode()))
             draft.replace(self._result)
-            while self._result.exists():
-                time.sleep(0.05)
-        self._mark(server)
-
-    def _mark(self, server: int) -> None:
-        with self._marks.open("a") as file:
-            print(json.dumps(asdict(Usage.of(server))), file=file)
+            threading.Event().wait()
 
     def marks(self) -> list[Usage]:
-        """The start of the first round, its end, the start of the second, and so on."""
+        """The start of the round and its end, as far as it has come."""
         lines = self._marks.read_text().splitlines() if self._marks.exists() else []
         return [Usage(**json.loads(line)) for line in lines]
 
-    def result(self) -> Array | None:
-        return np.asarray(np.load(self._result)) if self._result.exists() else None
+    def complete(self) -> bool:
+        return self._result.exists()
 
-    def release(self) -> None:
+    def result(self) -> Array:
+        return np.asarray(np.load(self._result))
+
+    def clear(self) -> None:
+        self._marks.unlink()
         self._result.unlink()
