@@ -53,6 +53,7 @@ seems_present() {
         ;;
     zlib1g-dev) pkg-config --exists zlib ;;
     lib*-dev) pkg-config --exists "${1:3:-4}" ;;
+    procps) have pgrep ;;
     python3-venv) python3 -c 'import ensurepip, venv' ;;
     dataset-*) [[ -d /usr/share/datasets/${1#dataset-} ]] ;;
     *) have "$1" ;;
@@ -86,6 +87,35 @@ need_packages() {
     apt_get install --yes --no-install-recommends "${missing[@]}"
 }
 
+# pip_setting VENV NAME: what pip's files or environment say, if anything.
+pip_setting() {
+    local section settings
+    settings=$("$1/bin/python" -m pip config list)
+    for section in :env: install global; do
+        sed -n "s/^$section\.$2='\(.*\)'\$/\1/p" <<<"$settings"
+    done | sed -n 1p
+}
+
+# uv_install VENV PIP_ARGUMENT...: several times as fast as pip. uv reads none of pip's settings, so it is
+# given the index and the certificates, and this fails if pip has more than one index, or none.
+uv_install() (
+    local venv=$1 index certificates
+    [[ ! $(pip_setting "$venv" extra-index-url)$(pip_setting "$venv" no-index) ]] || exit
+    pip_install "$venv" --constraint "$ROOT/tests/requirements-ml.txt" uv || exit
+    index=$(pip_setting "$venv" index-url)
+    certificates=$(pip_setting "$venv" cert)
+    [[ ! $index ]] || export UV_DEFAULT_INDEX=$index
+    [[ ! $certificates ]] || export SSL_CERT_FILE=$certificates
+    # A cache on the same file system lets uv link gigabytes that it would otherwise copy.
+    trap 'rm -rf "$venv/uv-cache"' EXIT
+    UV_HTTP_TIMEOUT=${UV_HTTP_TIMEOUT:-180} "$venv/bin/uv" pip install --quiet --python "$venv" \
+        --cache-dir "$venv/uv-cache" "${@:2}"
+)
+
+pip_install() {
+    "$1/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile "${@:2}"
+}
+
 # fill_venv FOLDER REQUIREMENTS: makes a virtualenv hold those packages, and clients/python in editable form.
 fill_venv() {
     local venv=$1 wanted=$2 package=$ROOT/clients/python python=python3 sources
@@ -101,8 +131,10 @@ fill_venv() {
     fi
     say "Installing Python packages in ${venv##*/}"
     [[ -x $venv/bin/pip ]] || "$python" -m venv "$venv"
-    "$venv/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile \
-        --requirement "$wanted" --editable "$package"
+    if ! uv_install "$venv" --requirement "$wanted" --editable "$package"; then
+        say "Using pip, since uv could not do it"
+        pip_install "$venv" --requirement "$wanted" --editable "$package"
+    fi
     echo "$sources" >"$venv/installed-from"
 }
 
@@ -145,26 +177,32 @@ compile() {
     fi
 }
 
-# build_for_tests release|asan|tsan [NINJA_TARGET...]: builds in build-NAME/, with warnings as errors.
+# build_for_tests release|asan|tsan|tidy [NINJA_TARGET...]: builds in build-NAME/, with warnings as errors.
 build_for_tests() {
-    local -A sanitizers=([release]='' [asan]='address,undefined' [tsan]='thread')
+    local -A sanitizers=([release]='' [asan]='address,undefined' [tsan]='thread' [tidy]='')
     need_packages "${BUILD_PACKAGES[@]}" libcmocka-dev
     configure "build-$1" -DFEDAGG_TESTS=ON -DFEDAGG_WERROR=ON -DFEDAGG_SANITIZE="${sanitizers[$1]}"
     compile "build-$1" "${@:2}"
+}
+
+# check_names "ALL NAMES" [NAME...]: ends the script with its usage unless each name is among them.
+check_names() {
+    local name
+    for name in "${@:2}"; do
+        if [[ " $1 " != *" $name "* ]]; then
+            usage
+            [[ $name == -h || $name == --help ]] || exit 2
+            exit
+        fi
+    done
 }
 
 # run_steps KIND "ALL NAMES" [NAME...]: calls KIND_NAME for each name given, or for all. A failure ends its own
 # step and fails the script, but the other steps still run.
 run_steps() {
     local kind=$1 all=$2 name names=("${@:3}") failed=() started status
+    check_names "${@:2}"
     ((${#names[@]} > 0)) || read -ra names <<<"$all"
-    for name in "${names[@]}"; do
-        if [[ " $all " != *" $name "* ]]; then
-            usage
-            [[ $name == -h || $name == --help ]] || exit 2
-            exit
-        fi
-    done
     for name in "${names[@]}"; do
         say "Running $kind $name"
         started=$SECONDS
