@@ -73,12 +73,13 @@ FA_SIMD void fold_singly(const fa_fold_args *args, const double *weights, size_t
 FA_SIMD void fold_range(const fa_fold_args *args, const double *weights, size_t at, size_t end,
                         fold_kind kind)
 {
-    for (; at + FOLD_TILE <= end; at += FOLD_TILE) {
+    /* Memory answers best when each stream is asked for one cache line at a time. */
+    bool fits_line = FOLD_TILE * fa_element_size(kind.wire) <= FA_CACHE_LINE;
+    for (; fits_line && at + FOLD_TILE <= end; at += FOLD_TILE) {
         fold_tile(args, weights, at, FOLD_TILE, kind);
     }
-    if (at + FOLD_HALF_TILE <= end) {
+    for (; at + FOLD_HALF_TILE <= end; at += FOLD_HALF_TILE) {
         fold_tile(args, weights, at, FOLD_HALF_TILE, kind);
-        at += FOLD_HALF_TILE;
     }
     fold_singly(args, weights, at, end, kind);
 }
