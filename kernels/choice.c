@@ -6,7 +6,6 @@
  * it keeps BLAS for these, where BLAS is within 10% of the fastest. */
 static const char *const blas_keeps_up[] = {
     "FedAvg(f64, f64, dense)",
-    "FedAvg(f32, f32, dense)",
 };
 
 static unsigned auto_score(const fa_kernel *kernel)
