@@ -69,6 +69,7 @@ static fa_sample_plan plan_trial(size_t trial, size_t elements)
         .sparsity = trial % 3 + 1,
         .width = widths[trial % FA_COUNT(widths)],
         .block = block,
+        .ascending = trial % 4 < 2,
         .fresh = trial % 2 == 0,
         .awkward = true,
     };

@@ -61,6 +61,7 @@ static bool make_sample(const settings *chosen, const fa_kernel *kernel, fa_samp
         .sparsity = chosen->sparsity,
         .width = chosen->width,
         .block = chosen->block,
+        .ascending = chosen->ascending,
         .fresh = true,
     };
     return fa_sample_create(sample, kernel->op, &kernel->params, &plan, err);

@@ -9,7 +9,7 @@ enum {
 typedef struct {
     const char *filter;
     uint64_t values, updates, batch, piece, sparsity, width, block, repeats;
-    bool skip_reference, quick, json;
+    bool ascending, skip_reference, quick, json;
 } settings;
 
 extern const fa_syntax settings_syntax;

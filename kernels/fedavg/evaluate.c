@@ -6,6 +6,7 @@
 
 #include "core/checked.h"
 #include "core/scalar.h"
+#include "kernels/fedavg/sweep.h"
 #include "kernels/params.h"
 
 enum {
@@ -32,13 +33,14 @@ static size_t row_width(const fa_sample *sample)
     return sample->params.layout == FA_ROWS ? sample->plan.width : 1;
 }
 
-/* One index from each run of `sparsity` places, shuffled as it is drawn. */
+/* One index from each run of `sparsity` places. Any shuffling is done as they are drawn. */
 static void draw_indices(fa_sample *sample, size_t update)
 {
     const fa_array *keys = &sample->keys;
     size_t sparsity = sample->plan.sparsity;
     for (size_t i = 0; i < keys->count; i++) {
-        void *place = fa_array_at(keys, update, fa_sample_random(sample) % (i + 1));
+        size_t position = sample->plan.ascending ? i : fa_sample_random(sample) % (i + 1);
+        void *place = fa_array_at(keys, update, position);
         memmove(fa_array_at(keys, update, i), place, fa_dtype_size(keys->dtype));
         fa_whole_store(keys->dtype, place, i * sparsity + fa_sample_random(sample) % sparsity);
     }
@@ -195,12 +197,33 @@ static void launch_batch(fa_sample *sample, const fa_kernel *kernel, size_t firs
     }
 }
 
+static void sweep_batch(fa_sample *sample, const fa_kernel *kernel, size_t first)
+{
+    fa_entries batch[FA_MAX_BATCH];
+    size_t count = fa_min(sample->plan.batch, sample->plan.updates - first);
+    for (size_t k = 0; k < count; k++) {
+        batch[k] = (fa_entries){.kernel = kernel,
+                                .index_dtype = sample->keys.dtype,
+                                .value_dtype = sample->values.dtype,
+                                .indices = fa_array_at(&sample->keys, first + k, 0),
+                                .values = fa_array_at(&sample->values, first + k, 0),
+                                .count = sample->keys.count,
+                                .weight = sample->weights[first + k]};
+    }
+    while (fa_entries_sweep(batch, count, sample->output.data, sample->workspace)) {
+    }
+}
+
 void fa_fedavg_evaluate_kernel(fa_sample *sample, const fa_kernel *kernel)
 {
-    for (size_t update = 0; update < sample->plan.updates; update++) {
-        if (is_indexed(sample)) {
+    bool sweeps = sample->params.layout == FA_SPARSE && sample->plan.ascending;
+    size_t step = is_indexed(sample) && !sweeps ? 1 : sample->plan.batch;
+    for (size_t update = 0; update < sample->plan.updates; update += step) {
+        if (sweeps) {
+            sweep_batch(sample, kernel, update);
+        } else if (is_indexed(sample)) {
             launch_indexed(sample, kernel, update);
-        } else if (update % sample->plan.batch == 0) {
+        } else {
             launch_batch(sample, kernel, update);
         }
     }

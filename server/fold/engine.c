@@ -10,6 +10,7 @@
 #include "core/checked.h"
 #include "core/clock.h"
 #include "kernels/totals.h"
+#include "server/fold/scatter.h"
 #include "server/work/team.h"
 
 enum {
@@ -172,39 +173,21 @@ static bool fold_range(void *context, size_t index, void *scratch, fa_error *err
     return true;
 }
 
-static bool scatter_part(const fa_engine *engine, const fa_update *update, const fa_part *part, void *scratch,
-                         fa_error *err)
-{
-    fa_piece piece;
-    for (uint64_t first = 0; first < part->value_count; first = fa_piece_end(&piece)) {
-        if (!fa_piece_read(update, part, first, scratch, &piece, err)) {
-            return false;
-        }
-        part->fold->launch(
-            &(fa_launch){.fold = {.count = piece.count,
-                                  .batch = 1,
-                                  .values = {piece.values},
-                                  .keys = {piece.keys},
-                                  .weights = {update->claim.weight},
-                                  .width = piece.width,
-                                  .stride = piece.stride,
-                                  .sum = fa_aggregate_sum(engine->aggregate, part->entry, piece.column)},
-                         .workspace = workspace_in(scratch)});
-    }
-    return true;
-}
-
 static bool scatter_tensor(void *context, size_t index, void *scratch, fa_error *err)
 {
     const fa_engine *engine = context;
-    const gathering *gathered = &engine->gathered[engine->touched[index]];
+    size_t tensor = engine->touched[index];
+    fa_scatter scatter = {.sum = fa_aggregate_sum(engine->aggregate, &engine->schema->entries[tensor], 0),
+                          .scratch = scratch,
+                          .workspace = workspace_in(scratch)};
     for (size_t k = 0; k < engine->batch_count; k++) {
-        const fa_part *part = gathered->parts[k];
-        if (part && !is_dense(part) && !scatter_part(engine, engine->batch[k], part, scratch, err)) {
-            return false;
+        const fa_part *part = engine->gathered[tensor].parts[k];
+        if (part && !is_dense(part)) {
+            scatter.updates[scatter.count] = engine->batch[k];
+            scatter.parts[scatter.count++] = part;
         }
     }
-    return true;
+    return fa_scatter_run(&scatter, err);
 }
 
 /* Adds an update's weight to its tensors, and sorts its parts by tensor. Returns how many values it scatters.

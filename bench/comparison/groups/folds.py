@@ -44,13 +44,17 @@ def _seconds(kernel: dict[str, Any]) -> list[float]:
     return [gigabytes / rate for rate in kernel["input_tries"]]
 
 
+def _run_kernels(lab: Lab, updates: Updates, names: set[str], *options: str) -> Any:
+    values, clients = updates.workload.values, updates.workload.clients
+    work = [f"--values={values}", f"--updates={clients}", f"--sparsity={SPARSITY}"]
+    wanted = ["--skip-reference", f"--filter={'|'.join(names)}"]
+    return json.loads(lab.run("fedagg-bench-kernels", "--json", *work, *wanted, *options))
+
+
 def _kernels(lab: Lab, updates: Updates) -> None:
     lab.run("fedagg", "kernels", "--self-test")
-    values, clients = updates.workload.values, updates.workload.clients
-    names = "|".join({*_DENSE.values(), *_RIVALS.values(), _SPARSE, _MEAN})
-    options = [f"--values={values}", f"--updates={clients}", f"--sparsity={SPARSITY}", f"--filter={names}"]
-    repeats = f"--repeats={lab.settings.repeats + 2}"
-    report = json.loads(lab.run("fedagg-bench-kernels", "--json", "--skip-reference", repeats, *options))
+    names = {*_DENSE.values(), *_RIVALS.values(), _MEAN}
+    report = _run_kernels(lab, updates, names, f"--repeats={lab.settings.repeats + 2}")
     chosen = {kernel["name"]: kernel for kernel in report["kernels"] if kernel["auto"]}
 
     lab.record(
@@ -80,8 +84,6 @@ def _kernels(lab: Lab, updates: Updates) -> None:
         "GB/s",
         (_gigabytes(updates) / taken for taken in both),
     )
-    rates = (_million_entries(updates) / taken for taken in _seconds(chosen[_SPARSE]))
-    lab.record("scatter.fedagg", _title(chosen[_SPARSE]), "M entries/s", rates)
 
 
 def _gigabytes(updates: Updates) -> float:
@@ -101,10 +103,18 @@ def _timed(lab: Lab, work: Callable[[], T]) -> tuple[T, list[float]]:
     return result, seconds
 
 
-def _scatter(lab: Lab, updates: Updates) -> None:
-    """As for the kernel, the indices are in random order, and the sum is in f64 and already in memory."""
-    shuffle = np.random.default_rng(1).permutation(updates.workload.values // SPARSITY)
-    sent = [[part[shuffle] for part in updates.sparse(1, client)] for client in updates.clients]
+def _scatter(lab: Lab, updates: Updates, *, shuffled: bool) -> None:
+    """Both sides get indices in the same kind of order, and an f64 sum that is already in memory."""
+    key, order = ("scatter.shuffled", "shuffled") if shuffled else ("scatter", "ascending")
+    options = [f"--repeats={lab.settings.repeats}", *([] if shuffled else ["--ascending"])]
+    (kernel,) = _run_kernels(lab, updates, {_SPARSE}, *options)["kernels"]
+    rates = (_million_entries(updates) / taken for taken in _seconds(kernel))
+    lab.record(f"{key}.fedagg", f"{_title(kernel)}, {order} indices", "M entries/s", rates)
+
+    places = np.arange(updates.workload.values // SPARSITY)
+    if shuffled:
+        np.random.default_rng(1).shuffle(places)
+    sent = [[part[places] for part in updates.sparse(1, client)] for client in updates.clients]
     total = np.zeros(updates.workload.values)
 
     def scatter() -> None:
@@ -113,9 +123,9 @@ def _scatter(lab: Lab, updates: Updates) -> None:
 
     _, seconds = _timed(lab, scatter)
     mean = total / (updates.total_weight * (1 + len(seconds)))
-    lab.check("numpy.add.at, D", error_in_ulps(mean, updates.mean_delta(1)))
+    lab.check(f"numpy.add.at, D, {order}", error_in_ulps(mean, updates.mean_delta(1)))
     rates = (_million_entries(updates) / taken for taken in seconds)
-    lab.record("scatter.numpy", "numpy.add.at into f64, with native indices", "M entries/s", rates)
+    lab.record(f"{key}.numpy", f"numpy.add.at into f64, {order} native indices", "M entries/s", rates)
 
 
 class _Peers:
@@ -189,11 +199,13 @@ def measure(lab: Lab) -> None:
         "All are in one thread's CPU time. The kernels pass `fedagg kernels --self-test`, and fold A's "
         "values as one tensor, into an f64 sum that is already in memory. The peers sum in f32, tensor by "
         "tensor, and allocate their results. Flower's `aggregate_inplace` and `aggregate_arrayrecords` "
-        "also decode what they are given.",
+        "also decode what they are given. The sparse row has D's indices as D sends them, ascending; "
+        "the same entries shuffled are measured too.",
     )
     updates = Updates.create(lab.folder(), lab.workload("A"), 1)
     _kernels(lab, updates)
-    _scatter(lab, updates)
+    _scatter(lab, updates, shuffled=False)
+    _scatter(lab, updates, shuffled=True)
     peers = _Peers(lab, updates)
     peers.flower_lists()
     peers.flower_in_place()
