@@ -148,13 +148,13 @@ static bool receive_all(int fd, uint8_t *data, uint64_t size, fa_error *err)
     return true;
 }
 
-bool bare_receive(const bare_peer *source, uint64_t size, fa_error *err)
+bool bare_receive(const bare_peer *source, void *memory, uint64_t size, fa_error *err)
 {
-    void *data = fa_pages_map(size, err);
+    void *data = memory ? memory : fa_pages_map(size, err);
     int fd = data ? connect_to(source, err) : -1;
     bool received = fd >= 0 && receive_all(fd, data, size, err);
     fa_fs_close(fd);
-    fa_pages_unmap(data, size);
+    fa_pages_unmap(memory ? NULL : data, size);
     return received;
 }
 

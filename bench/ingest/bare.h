@@ -20,8 +20,8 @@ bool bare_start_source(bare_peer *peer, const void *data, uint64_t size, fa_erro
 
 /* Each on a connection of its own, and safe on any thread. Returns once the sink has read everything. */
 bool bare_send(const bare_peer *sink, const void *data, uint64_t size, fa_error *err);
-/* Into fresh memory, as a pull does. */
-bool bare_receive(const bare_peer *source, uint64_t size, fa_error *err);
+/* Into `memory`, or if that is NULL into fresh memory, as a pull does. */
+bool bare_receive(const bare_peer *source, void *memory, uint64_t size, fa_error *err);
 
 /* The nanoseconds that one memcpy of these bytes takes, into memory that has been written before. */
 bool bare_copy(const void *data, uint64_t size, uint64_t *time, fa_error *err);

@@ -10,7 +10,7 @@ typedef struct {
     crowd_job job;
     void *context;
     uint64_t clients;
-    atomic_uint_fast64_t next;
+    atomic_uint_fast64_t next, next_thread;
     atomic_bool failed;
     fa_error *first_error;
 } crowd;
@@ -25,9 +25,10 @@ static void record_failure(crowd *self, const fa_error *err)
 static void *work(void *context)
 {
     crowd *self = context;
+    uint64_t thread = self->next_thread++;
     for (uint64_t client; !self->failed && (client = self->next++) < self->clients;) {
         fa_error err;
-        if (!self->job(self->context, client, &err)) {
+        if (!self->job(self->context, client, thread, &err)) {
             record_failure(self, &err);
         }
     }

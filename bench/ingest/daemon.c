@@ -114,10 +114,15 @@ bool daemon_push(const daemon_process *self, const workload *work, uint64_t roun
     return counted;
 }
 
-fa_model *daemon_pull(const daemon_process *self, uint64_t version, fa_error *err)
+fa_model *daemon_pull(const daemon_process *self, uint64_t version, void *memory, uint64_t capacity,
+                      fa_error *err)
 {
     fa_client *connection = daemon_connect(self, 0, err);
-    fa_model *model = connection ? fa_client_pull(connection, version, err) : NULL;
+    if (!connection) {
+        return NULL;
+    }
+    fa_model *model = memory ? fa_client_pull_into(connection, version, memory, capacity, err)
+                             : fa_client_pull(connection, version, err);
     fa_client_close(connection);
     return model;
 }

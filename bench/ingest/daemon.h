@@ -23,6 +23,8 @@ fa_client *daemon_connect(const daemon_process *self, uint64_t client, fa_error 
 /* Each on a connection of its own, and safe on any thread. */
 bool daemon_push(const daemon_process *self, const workload *work, uint64_t round, uint64_t client,
                  fa_error *err);
-fa_model *daemon_pull(const daemon_process *self, uint64_t version, fa_error *err);
+/* Into `memory`, or if that is NULL into fresh memory. */
+fa_model *daemon_pull(const daemon_process *self, uint64_t version, void *memory, uint64_t capacity,
+                      fa_error *err);
 /* Returns once the header of that version has come, which is the start of any download. */
 bool daemon_await_publication(const daemon_process *self, uint64_t version, fa_error *err);

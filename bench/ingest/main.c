@@ -9,13 +9,16 @@
 
 #include "bare.h"
 #include "child.h"
+#include "core/checked.h"
 #include "core/clock.h"
+#include "core/pages.h"
 #include "crowd.h"
 #include "daemon.h"
 #include "report.h"
 
 enum {
-    EXIT_USAGE = 2
+    EXIT_USAGE = 2,
+    PAGE = 4096,
 };
 
 typedef struct {
@@ -24,41 +27,64 @@ typedef struct {
     workload work;
     daemon_process daemon;
     bare_peer sink, source;
+    uint8_t *shelves; /* where the threads keep their downloads; NULL with --fresh-memory */
     uint64_t round;
     results measured;
 } bench;
 
-static bool push_one(void *context, uint64_t client, fa_error *err)
+static uint64_t shelf_offset(const bench *self, uint64_t thread)
 {
+    return thread * fa_round_up(self->work.bytes, PAGE);
+}
+
+static void *shelf_of(const bench *self, uint64_t thread)
+{
+    return self->shelves ? self->shelves + shelf_offset(self, thread) : NULL;
+}
+
+static bool make_shelves(bench *self, fa_error *err)
+{
+    if (self->wanted.fresh_memory) {
+        return true;
+    }
+    self->shelves = fa_pages_map(shelf_offset(self, self->wanted.concurrency), err);
+    return self->shelves != NULL;
+}
+
+static bool push_one(void *context, uint64_t client, uint64_t thread, fa_error *err)
+{
+    (void)thread;
     const bench *self = context;
     return daemon_push(&self->daemon, &self->work, self->round, client, err);
 }
 
-static bool pull_one(void *context, uint64_t client, fa_error *err)
+static bool pull_one(void *context, uint64_t client, uint64_t thread, fa_error *err)
 {
     (void)client;
     const bench *self = context;
-    fa_model *model = daemon_pull(&self->daemon, self->round, err);
+    fa_model *model = daemon_pull(&self->daemon, self->round, shelf_of(self, thread), self->work.bytes, err);
     bool pulled = model != NULL;
     fa_model_free(model);
     return pulled;
 }
 
-static bool send_one(void *context, uint64_t client, fa_error *err)
+static bool send_one(void *context, uint64_t client, uint64_t thread, fa_error *err)
 {
+    (void)thread;
     const bench *self = context;
     return bare_send(&self->sink, workload_values(&self->work, self->round, client), self->work.bytes, err);
 }
 
-static bool receive_one(void *context, uint64_t client, fa_error *err)
+static bool receive_one(void *context, uint64_t client, uint64_t thread, fa_error *err)
 {
     (void)client;
     const bench *self = context;
-    return bare_receive(&self->source, self->work.bytes, err);
+    return bare_receive(&self->source, shelf_of(self, thread), self->work.bytes, err);
 }
 
-static bool write_one(void *context, uint64_t client, fa_error *err)
+static bool write_one(void *context, uint64_t client, uint64_t thread, fa_error *err)
 {
+    (void)thread;
     const bench *self = context;
     return bare_write(fa_path_of("%s/disk/%" PRIu64, self->scratch.text, client).text,
                       workload_values(&self->work, self->round, client), self->work.bytes, err);
@@ -151,7 +177,7 @@ static bool measure_stages(bench *self, fa_error *err)
 
 static bool check_mean(bench *self, fa_error *err)
 {
-    fa_model *model = daemon_pull(&self->daemon, self->round, err);
+    fa_model *model = daemon_pull(&self->daemon, self->round, shelf_of(self, 0), self->work.bytes, err);
     bool right =
         model && workload_check(&self->work, self->round, model, &self->measured.mean_error_ulps, err);
     fa_model_free(model);
@@ -192,12 +218,13 @@ static bool run(bench *self, fa_error *err)
     bool done = workload_init(&self->work, &self->wanted, err) && bare_start_sink(&self->sink, err) &&
                 bare_start_source(&self->source, self->work.pool, self->work.bytes, err) &&
                 daemon_start(&self->daemon, &self->wanted, &self->work, self->scratch.text, err) &&
-                run_rounds(self, err);
+                make_shelves(self, err) && run_rounds(self, err);
 
     fa_error later;
     done &= daemon_stop(&self->daemon, done ? err : &later);
     child_stop(self->source.pid);
     child_stop(self->sink.pid);
+    fa_pages_unmap(self->shelves, shelf_offset(self, self->wanted.concurrency));
     workload_clear(&self->work);
     return remove_tree(self->scratch.text, done ? err : &later) && done;
 }

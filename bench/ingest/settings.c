@@ -23,6 +23,7 @@ const char settings_usage[] =
     "  --rounds N         rounds to measure, after one to warm up (5)\n"
     "  --durability KIND  round, or update, which also measures the disk (round)\n"
     "  --folder PATH      where to keep the state meanwhile (beside this program)\n"
+    "  --fresh-memory     receive each download into new pages, where each thread would reuse its own\n"
     "  --probe            time a status request every millisecond meanwhile, which costs the server a "
     "little\n"
     "  --quick            a check that all works: --clients 4 --values 500000 --rounds 2\n"
@@ -34,6 +35,7 @@ static const struct option options[] = {
     {"values", required_argument, NULL, 'v'},
     {"tensors", required_argument, NULL, 't'},
     {"model", required_argument, NULL, 'm'},
+    {"fresh-memory", no_argument, NULL, 'F'},
     {"probe", no_argument, NULL, 'p'},
     {"rounds", required_argument, NULL, 'r'},
     {"durability", required_argument, NULL, 'd'},
@@ -66,6 +68,9 @@ static bool apply(settings *self, int option, const char *word, fa_error *err)
         return parse_count("--tensors", FA_MAX_TENSORS, &self->tensors, err);
     case 'm':
         self->model = optarg;
+        return true;
+    case 'F':
+        self->fresh_memory = true;
         return true;
     case 'p':
         self->probe = true;

@@ -10,10 +10,12 @@
 #include "clients/c/exchange.h"
 #include "core/checked.h"
 #include "core/clock.h"
+#include "core/pages.h"
 
-/* Each has at least a tensor or a metadata entry to show, but for the first and the last. */
 enum {
-    MAX_HEADER_MESSAGES = FA_MAX_TENSORS + FA_MAX_METADATA_ENTRIES + 2
+    /* Each has at least a tensor or a metadata entry to show, but for the first and the last. */
+    MAX_HEADER_MESSAGES = FA_MAX_TENSORS + FA_MAX_METADATA_ENTRIES + 2,
+    BEYOND_CACHE = 2 << 20,
 };
 
 typedef struct {
@@ -101,6 +103,11 @@ static bool pin(download *self, const Fedagg__V1__ModelHeader *header, fa_error 
         return fa_fail(err, FA_DIGEST_MISMATCH, "version %" PRIu64 " changed during the download",
                        result->version);
     }
+    if (self->wanted->memory && header->payload_bytes > self->wanted->capacity) {
+        return fa_fail(err, FA_LIMIT_EXCEEDED,
+                       "the model takes %" PRIu64 " bytes, and the memory given has room for %" PRIu64,
+                       header->payload_bytes, self->wanted->capacity);
+    }
     result->version = header->version;
     result->digest = digest;
     self->size = header->payload_bytes;
@@ -124,6 +131,10 @@ static bool add_tensor(download *self, const Fedagg__V1__Tensor *wire, fa_error 
         self->role_capacity = 2 * index + 1;
     }
     result->roles[index] = (fa_tensor_role){wire->frozen, wire->local};
+    /* Tensors that run past the payload get no place, and fail the header once it is whole. */
+    if (self->wanted->memory && fa_model_bytes(result->model) <= self->size) {
+        tensor.values = self->wanted->memory + fa_model_bytes(result->model);
+    }
     return fa_model_add(result->model, &tensor, err);
 }
 
@@ -159,7 +170,7 @@ static bool allocate(download *self, fa_error *err)
         return fa_fail(err, FA_MALFORMED, "its tensors add up to %" PRIu64 " bytes, not %" PRIu64,
                        fa_model_bytes(model), self->size);
     }
-    self->payload = fa_model_allocate(model, err);
+    self->payload = self->wanted->memory ? self->wanted->memory : fa_model_allocate(model, err);
     return self->payload != NULL;
 }
 
@@ -234,7 +245,11 @@ static bool on_bulk(fa_exchange *exchange, const uint8_t *data, size_t size, fa_
         return fa_fail(err, FA_MALFORMED, "the server sent more than the model's %" PRIu64 " bytes",
                        self->size);
     }
-    memcpy(self->payload + self->received, data, size);
+    if (self->size > BEYOND_CACHE) {
+        fa_pages_copy_cold(self->payload + self->received, data, size);
+    } else {
+        memcpy(self->payload + self->received, data, size);
+    }
     if (self->hasher) {
         fa_hasher_add(self->hasher, data, size);
     }

@@ -11,6 +11,8 @@ typedef struct {
     bool has_since;
     uint64_t since; /* leave out what has not changed since this version */
     bool header_only;
+    uint8_t *memory; /* for the values; NULL gives the model its own */
+    uint64_t capacity;
 } fa_wanted;
 
 /* Only a whole version is checked against the digest. On failure `result` is empty. */

@@ -25,6 +25,17 @@ fa_model *fa_client_pull(fa_client *client, uint64_t version, fa_error *err)
     return fetch_model(client, &(fa_wanted){&client->run, version}, err);
 }
 
+fa_model *fa_client_pull_into(fa_client *client, uint64_t version, void *memory, uint64_t capacity,
+                              fa_error *err)
+{
+    if (!memory || (uintptr_t)memory % sizeof(uint64_t) != 0) {
+        fa_fail(err, FA_INVALID, "expected memory that is aligned to 8 bytes, got %p", memory);
+        return NULL;
+    }
+    return fetch_model(client, &(fa_wanted){&client->run, version, .memory = memory, .capacity = capacity},
+                       err);
+}
+
 fa_model *fa_client_pull_tensors(fa_client *client, uint64_t version, const char *const *names, size_t count,
                                  fa_error *err)
 {

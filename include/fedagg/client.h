@@ -88,6 +88,14 @@ const fa_setting *fa_task_setting(const fa_task *task, const char *name); /* or 
  * Fails with FA_NOT_FOUND for a version that the server no longer keeps, or with FA_DIGEST_MISMATCH. */
 fa_model *fa_client_pull(fa_client *client, uint64_t version, fa_error *err);
 
+/* As fa_client_pull, with the values in your own memory, in order and with no padding. Using the same memory
+ * every round saves the system from clearing new pages. It must be aligned to 8 bytes and outlive the model,
+ * which borrows it. Fails with FA_INVALID if it is NULL or misaligned, or with FA_LIMIT_EXCEEDED, before
+ * writing anything, if `capacity` is under the status's `model_bytes`. Other failures may leave it half
+ * written. */
+fa_model *fa_client_pull_into(fa_client *client, uint64_t version, void *memory, uint64_t capacity,
+                              fa_error *err);
+
 /* As fa_client_pull, for the named tensors only. A version's digest is of the whole, so these are not checked
  * against it. Fails with FA_UNKNOWN_TENSOR, or with FA_INVALID if `count` is 0. */
 fa_model *fa_client_pull_tensors(fa_client *client, uint64_t version, const char *const *names, size_t count,
