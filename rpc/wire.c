@@ -24,7 +24,6 @@ enum {
     ORDINARY_COPIES = 64 << 10, /* what a batch and the frame that fills it can come to */
     KEPT_CAPACITY = 2 << 10,    /* between batches */
     VECTORS = 256,
-    UNSENT_BYTES = 256 << 10,
 };
 
 typedef struct {
@@ -58,7 +57,7 @@ void fa_wire_attach(fa_wire *wire, int fd)
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
     /* Megabytes waiting in the socket would leave the cache before their turn, and hold up small messages.
      * This does not limit the bytes in flight, so a long link stays full. */
-    setsockopt(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &(int){UNSENT_BYTES}, sizeof(int));
+    setsockopt(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &(int){FA_WIRE_UNSENT}, sizeof(int));
 }
 
 void fa_wire_close(fa_wire *wire)

@@ -7,7 +7,8 @@
 #include "rpc/buffer.h"
 
 enum {
-    FA_WIRE_SMALL = 2 << 10 /* spans up to this size are copied, and larger ones are borrowed */
+    FA_WIRE_SMALL = 2 << 10,    /* spans up to this size are copied, and larger ones are borrowed */
+    FA_WIRE_UNSENT = 256 << 10, /* the socket takes no more while this much of it is still to leave */
 };
 
 /* Bytes in memory, or where `data` is NULL, in a file. */

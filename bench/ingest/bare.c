@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <netinet/tcp.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
@@ -15,6 +16,7 @@
 #include "core/fs.h"
 #include "core/pages.h"
 #include "rpc/address.h"
+#include "rpc/wire.h"
 #include "settings.h"
 
 enum {
@@ -30,6 +32,12 @@ typedef struct {
     off_t sent[SLOTS];
     uint8_t buffer[READ_SIZE];
 } server;
+
+/* The transport gains from this, so its yardstick must too. */
+static void limit_unsent(int fd)
+{
+    setsockopt(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &(int){FA_WIRE_UNSENT}, sizeof(int));
+}
 
 /* Gives whether the connection has more to do. */
 static bool transfer(server *self, size_t slot)
@@ -56,6 +64,7 @@ static void serve_ready(server *self)
     int fd;
     while (self->slots[0].revents && self->count < SLOTS &&
            (fd = accept4(self->slots[0].fd, NULL, NULL, SOCK_NONBLOCK)) >= 0) {
+        limit_unsent(fd);
         self->sent[self->count] = 0;
         self->slots[self->count++] = (struct pollfd){fd, self->file < 0 ? POLLIN : POLLOUT};
     }
@@ -111,6 +120,7 @@ static int connect_to(const bare_peer *peer, fa_error *err)
         fa_fs_close(fd);
         return -1;
     }
+    limit_unsent(fd);
     return fd;
 }
 

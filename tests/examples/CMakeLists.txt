@@ -1,1 +1,2 @@
 fedagg_program(library-user SOURCES library_user.c LINK fa_client)
+fedagg_program(library-puller SOURCES library_puller.c LINK fa_client)

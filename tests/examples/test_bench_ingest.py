@@ -36,7 +36,7 @@ def test_json_has_every_stage_and_a_right_mean(tmp_path, durability):
 
 
 def test_the_table_says_what_includes_publishing(tmp_path):
-    result = run_bench(tmp_path, "--", "--accumulate", "f32")
+    result = run_bench(tmp_path, "--fresh-memory", "--", "--accumulate", "f32")
     assert result.returncode == 0, result.stderr
     for words in ("push, to the last receipt", "push, fold and publish", "bare TCP sink", "peak memory"):
         assert words in result.stdout

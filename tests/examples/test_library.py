@@ -1,9 +1,10 @@
-"""The parts of the C library that the command line does not reach, by way of library_user.c."""
+"""The parts of the C library that the command line does not reach, by way of two small programs."""
 
 import subprocess
 
 import numpy as np
 import pytest
+from safetensors.numpy import load_file
 
 from tests.harness import BUILD, assert_same, f32, pb, save_model
 
@@ -44,3 +45,31 @@ def test_a_task_has_the_config_and_an_outline_the_roles(daemon, tmp_path):
         "embed frozen=1 local=0",
         "bn frozen=0 local=1",
     }
+
+
+def pull_twice(server, folder, capacity, offset):
+    command = [BUILD / "library-puller", server.address, str(capacity), str(offset)]
+    result = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=60, check=False)
+    return result.returncode, result.stderr
+
+
+@pytest.mark.parametrize("size", [3, 600_001], ids=["small", "beyond the cache"])
+def test_versions_are_pulled_into_the_same_memory(daemon, tmp_path, size):
+    random = np.random.default_rng(0)
+    versions = [{"w": random.random(size, np.float32), "b": f32(version)} for version in (0, 1)]
+    server = daemon(versions[0])
+    server.client.push("a", versions[1])
+    assert pull_twice(server, tmp_path, capacity=4 * size + 4, offset=8) == (0, "")
+    for version, expected in enumerate(versions):
+        assert_same(load_file(tmp_path / str(version)), expected)
+
+
+@pytest.mark.parametrize(
+    ("capacity", "offset", "words"),
+    [(11, 0, "takes 12 bytes, and the memory given has room for 11"), (12, 4, "aligned")],
+)
+def test_unfit_memory_is_left_alone(daemon, tmp_path, capacity, offset, words):
+    status, message = pull_twice(daemon({"w": f32(1, 2, 3)}), tmp_path, capacity, offset)
+    assert status == 1
+    assert message.startswith("untouched")
+    assert words in message
