@@ -124,6 +124,23 @@ def test_clients_go_on_alone_after_the_daemon_is_killed(daemon, connect, durabil
     assert server.client.pull(2)["w"].tolist() == [8 * np.mean(list(map(int, names)))]
 
 
+def test_a_copy_written_during_the_upload_is_kept_only_if_it_counted(daemon, connect):
+    server = daemon({"w": f32(0)}, rounds=2, clients_per_round=2, durability="round")
+    tasks = connect(server, "a").rounds()
+    next(tasks).push({"w": f32(1)}, weight=1)  # its receipt shows that copies are needed
+    server.client.push("b", {"w": f32(1)})
+    task, update = next(tasks), {"w": f32(2)}
+    with pytest.raises(fedagg.Refused, match="NaN"):
+        task.push({"w": f32(np.nan)}, weight=1)
+    task.push(update, weight=1)
+    update["w"][:] = -1000
+    server.kill()
+    server.start()
+    server.client.push("b", {"w": f32(4)})
+    assert list(tasks) == []
+    assert server.client.pull(2)["w"].tolist() == [3]
+
+
 def test_another_run_at_the_same_address_is_an_error(daemon, connect, tmp_path):
     server = daemon({"w": f32(0)})
     client = connect(server, "a", state_dir=tmp_path / "a")

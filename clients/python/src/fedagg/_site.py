@@ -6,9 +6,12 @@ then do its residuals replace the old ones: so an update that never counts takes
 pushing the same tensors twice makes the same update twice.
 """
 
+import copy
 import os
+import threading
 import warnings
 from collections.abc import Iterator, Mapping
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, SupportsFloat
@@ -44,6 +47,11 @@ def numbers(metrics: Mapping[str, SupportsFloat] | None) -> dict[str, float]:
     return converted
 
 
+def _warn_unkept(error: StateError) -> None:
+    message = f"the update counted, but cannot be sent again if the daemon loses it: {error}"
+    warnings.warn(message, stacklevel=5)
+
+
 @dataclass(frozen=True)
 class Offer:
     """The arguments of a push."""
@@ -76,6 +84,7 @@ class Site:
         self._session = session
         self._store = session.store
         self._user_has_local = False
+        self._expects_durable = True  # as the last receipt was
 
     # ---- Updates
 
@@ -86,6 +95,8 @@ class Site:
         if self._store.durable or has_feedback(offer.compression):
             self._keep(update)
             return self._send_kept(update.header.upload_id, resume=False)
+        if keep and not self._expects_durable:
+            return self._send_while_keeping(update)
         receipt = self._send(update, resume=False)
         if keep and not receipt.durable:
             self._keep_acknowledged(update, receipt)
@@ -151,13 +162,40 @@ class Site:
                 self._store.add_update(update.header, update.pieces())
                 self._store.acknowledge(update.header)
         except StateError as error:
-            message = f"the update counted, but cannot be sent again if the daemon loses it: {error}"
-            warnings.warn(message, stacklevel=4)
+            _warn_unkept(error)
+
+    def _send_while_keeping(self, update: Update) -> Receipt:
+        """Ends as `_send` and then `_keep_acknowledged` would, but writes the copy during the upload."""
+        failed = threading.Event()
+
+        def pieces() -> Iterator[Buffer]:
+            for piece in update.pieces():
+                if failed.is_set():
+                    raise CancelledError
+                yield piece
+
+        kept = Update(copy.deepcopy(update.header), pieces)
+        with ThreadPoolExecutor(1, "fedagg-keep") as pool:
+            keeping = pool.submit(self._keep, kept)
+            try:
+                receipt = self._send(update, resume=False)
+            except BaseException:
+                failed.set()
+                if keeping.exception() is None:
+                    self._store.discard(kept.header.upload_id)
+                raise
+        try:
+            keeping.result()
+            self._store.acknowledge(kept.header)
+        except StateError as error:
+            _warn_unkept(error)
+        return receipt
 
     def _send(self, update: Update, *, resume: bool) -> Receipt:
         with self._session.progress(f"pushing round {update.header.round}") as progress:
             receipt = read_receipt(_upload.push(self._session.connection, update, progress, resume=resume))
         self._session.adopt(receipt.run_id)
+        self._expects_durable = receipt.durable
         return receipt
 
     def _send_kept(self, upload: bytes, *, resume: bool) -> Receipt:
