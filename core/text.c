@@ -38,9 +38,28 @@ static bool is_control(uint32_t character)
            character == 0x2029;
 }
 
+/* Nearly every name is printable ASCII throughout, and a header can hold thousands, so that is skipped a word
+ * at a time. A byte gets its top bit from the subtraction if it is below a space, and from the addition if it
+ * is DEL; only such a byte, or one that had the bit already, can disturb its neighbour. */
+static size_t printable_prefix(const char *text, size_t length)
+{
+    const uint64_t each_byte = UINT64_MAX / 0xff;
+    size_t at = 0;
+    for (uint64_t word; length - at >= sizeof word; at += sizeof word) {
+        memcpy(&word, text + at, sizeof word);
+        if ((word | (word - ' ' * each_byte) | (word + each_byte)) & 0x80 * each_byte) {
+            break;
+        }
+    }
+    while (at < length && text[at] >= ' ' && text[at] <= '~') {
+        at++;
+    }
+    return at;
+}
+
 static size_t plain_prefix(const char *text, size_t length)
 {
-    size_t at = 0;
+    size_t at = printable_prefix(text, length);
     while (at < length) {
         uint32_t character;
         size_t step = decode(text + at, length - at, &character);
@@ -54,7 +73,7 @@ static size_t plain_prefix(const char *text, size_t length)
 
 bool fa_text_is_utf8(const char *text, size_t length)
 {
-    for (size_t at = 0; at < length;) {
+    for (size_t at = printable_prefix(text, length); at < length;) {
         uint32_t character;
         size_t step = decode(text + at, length - at, &character);
         if (step == 0 || character == 0) {

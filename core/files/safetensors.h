@@ -24,3 +24,9 @@ bool fa_safetensors_read(fa_model *model, const void *file, size_t size, fa_erro
 /* The metadata of a file from fa_model_save, which puts it first, at a cost that does not grow with the
  * tensors. */
 json_t *fa_safetensors_peek_metadata(int fd, uint64_t *data_offset, fa_error *err);
+
+/* fa_model_save in two steps, for a model that is saved again and again with new values. The first gives the
+ * header's account of the tensors, which the caller frees. The second takes the metadata from `annotated`. */
+char *fa_safetensors_list(const fa_model *model, fa_error *err);
+bool fa_safetensors_save(const fa_model *model, const char *listing, const fa_model *annotated,
+                         const char *path, fa_error *err);

@@ -1,6 +1,7 @@
 #include "core/files/safetensors.h"
 
 #include <jansson.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -53,6 +54,23 @@ static bool list_tensors(json_t *header, const fa_model *model)
     return true;
 }
 
+/* Takes over the object, and gives its members without the braces around them. */
+static char *members_of(json_t *object, bool complete, fa_error *err)
+{
+    char *text = complete ? json_dumps(object, JSON_COMPACT | JSON_EMBED) : NULL;
+    json_decref(object);
+    if (!text) {
+        fa_fail_memory(err);
+    }
+    return text;
+}
+
+char *fa_safetensors_list(const fa_model *model, fa_error *err)
+{
+    json_t *header = json_object();
+    return members_of(header, list_tensors(header, model), err);
+}
+
 static bool write_padded(fa_draft *draft, const char *text, fa_error *err)
 {
     size_t length = strlen(text);
@@ -70,15 +88,22 @@ static bool write_padded(fa_draft *draft, const char *text, fa_error *err)
            fa_draft_append(draft, spaces, padded - length, err);
 }
 
-static bool write_header(fa_draft *draft, const fa_model *model, fa_error *err)
+static bool write_header(fa_draft *draft, const fa_model *annotated, const char *listing, fa_error *err)
 {
     json_t *header = json_object();
-    bool listed = list_metadata(header, model) && list_tensors(header, model);
-    char *text = listed ? json_dumps(header, JSON_COMPACT) : NULL;
-    json_decref(header);
-    bool ok = text ? write_padded(draft, text, err) : fa_fail_memory(err);
+    char *metadata = members_of(header, list_metadata(header, annotated), err);
+    if (!metadata) {
+        return false;
+    }
+    char *text;
+    bool joined = asprintf(&text, "{%s%s%s}", metadata, *metadata && *listing ? "," : "", listing) >= 0;
+    free(metadata);
+    if (!joined) {
+        return fa_fail_memory(err);
+    }
+    bool written = write_padded(draft, text, err);
     free(text);
-    return ok;
+    return written;
 }
 
 /* Tensors that are next to each other in memory go out in one write. */
@@ -104,12 +129,21 @@ static bool write_data(fa_draft *draft, const fa_model *model, fa_error *err)
     return fa_draft_append(draft, run, run_bytes, err);
 }
 
-bool fa_model_save(const fa_model *model, const char *path, fa_error *err)
+bool fa_safetensors_save(const fa_model *model, const char *listing, const fa_model *annotated,
+                         const char *path, fa_error *err)
 {
     fa_draft draft;
     if (!fa_draft_begin(&draft, path, err)) {
         return false;
     }
-    bool written = write_header(&draft, model, err) && write_data(&draft, model, err);
+    bool written = write_header(&draft, annotated, listing, err) && write_data(&draft, model, err);
     return fa_draft_end(&draft, written, err);
+}
+
+bool fa_model_save(const fa_model *model, const char *path, fa_error *err)
+{
+    char *listing = fa_safetensors_list(model, err);
+    bool saved = listing && fa_safetensors_save(model, listing, model, path, err);
+    free(listing);
+    return saved;
 }

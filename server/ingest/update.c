@@ -152,7 +152,6 @@ static bool choose_peak(const fa_schema *schema, fa_part *part, fa_error *err)
 static bool describe_part(const fa_update *update, const fa_tensor *sent, fa_part *part, fa_error *err)
 {
     const fa_schema *schema = update->schema;
-    const fa_op *op = fa_op_find(FA_OP_FEDAVG);
     fa_operands operands = {
         .model = part->entry->tensor,
         .sent = sent,
@@ -161,11 +160,11 @@ static bool describe_part(const fa_update *update, const fa_tensor *sent, fa_par
         .delta = update->delta,
         .frozen = part->entry->frozen && !part->entry->local};
     fa_abstract abstract;
-    const fa_kernel *fold = fa_schema_match(schema, op, &operands, &abstract, err);
+    const fa_kernel *fold = fa_schema_match_fold(schema, part->entry, &operands, &abstract, err);
     if (!fold) {
         return false;
     }
-    part->known = op->infer_value(&operands, &abstract);
+    part->known = schema->fold_op->infer_value(&operands, &abstract);
     part->fold = part->known == FA_VALUE_UNKNOWN ? fold : NULL;
     part->dtype = sent->dtype;
     part->layout = sent->layout;
@@ -177,10 +176,19 @@ static bool describe_part(const fa_update *update, const fa_tensor *sent, fa_par
     return choose_peak(schema, part, err);
 }
 
+/* Most updates keep the model's order, and a look at the next entry is cheaper than a search. */
+static const fa_entry *find_entry(const fa_update *update, const fa_tensor *sent, fa_error *err)
+{
+    const fa_schema *schema = update->schema;
+    const fa_entry *next =
+        update->part_count > 0 ? update->parts[update->part_count - 1].entry + 1 : schema->entries;
+    bool in_order = next < schema->entries + schema->count && strcmp(next->tensor->name, sent->name) == 0;
+    return in_order ? next : fa_schema_find(schema, sent, err);
+}
+
 bool fa_update_add(fa_update *update, const fa_tensor *sent, fa_error *err)
 {
-    fa_part part = {.entry = fa_schema_find(update->schema, sent, err),
-                    .offset = update->claim.payload_bytes};
+    fa_part part = {.entry = find_entry(update, sent, err), .offset = update->claim.payload_bytes};
     if (!part.entry || !mark_seen(update, part.entry, err) || !describe_part(update, sent, &part, err) ||
         !make_room_for_part(update, err)) {
         return false;

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "core/checked.h"
+#include "core/files/safetensors.h"
 #include "server/model/hint.h"
 
 enum {
@@ -67,17 +68,31 @@ static bool copy_user_metadata(fa_model *model, const fa_model *source, fa_error
     return true;
 }
 
-const fa_kernel *fa_schema_match(const fa_schema *schema, const fa_op *op, const fa_operands *operands,
-                                 fa_abstract *abstract, fa_error *err)
+static const fa_kernel *match_abstract(const fa_schema *schema, const fa_op *op, const fa_operands *operands,
+                                       const fa_abstract *abstract, fa_error *err)
 {
-    if (!op->infer_abstract(operands, abstract, err)) {
-        return NULL;
-    }
     const fa_kernel *kernel = fa_factory_match(schema->rules.factory, op->name, &abstract->params, err);
     if (!kernel) {
         fa_fail_within(err, "tensor '%s'", operands->sent->name);
     }
     return kernel;
+}
+
+const fa_kernel *fa_schema_match(const fa_schema *schema, const fa_op *op, const fa_operands *operands,
+                                 fa_abstract *abstract, fa_error *err)
+{
+    return op->infer_abstract(operands, abstract, err) ? match_abstract(schema, op, operands, abstract, err)
+                                                       : NULL;
+}
+
+const fa_kernel *fa_schema_match_fold(const fa_schema *schema, const fa_entry *entry,
+                                      const fa_operands *operands, fa_abstract *abstract, fa_error *err)
+{
+    if (!schema->fold_op->infer_abstract(operands, abstract, err)) {
+        return NULL;
+    }
+    bool as_stored = operands->sent->layout == FA_DENSE && operands->sent->dtype == entry->tensor->dtype;
+    return as_stored ? entry->fold : match_abstract(schema, schema->fold_op, operands, abstract, err);
 }
 
 static bool choose_kernels(const fa_schema *schema, fa_entry *entry, fa_error *err)
@@ -86,7 +101,7 @@ static bool choose_kernels(const fa_schema *schema, fa_entry *entry, fa_error *e
         .model = entry->tensor, .sent = entry->tensor, .accumulate = schema->rules.accumulate, .weight = 1};
     fa_abstract abstract;
     entry->sum_dtype = fa_sum_dtype(entry->tensor->dtype, schema->rules.accumulate);
-    entry->fold = fa_schema_match(schema, fa_op_find(FA_OP_FEDAVG), &operands, &abstract, err);
+    entry->fold = fa_schema_match(schema, schema->fold_op, &operands, &abstract, err);
     entry->mean =
         entry->fold ? fa_schema_match(schema, fa_op_find(FA_OP_MEAN), &operands, &abstract, err) : NULL;
     if (!entry->mean || !fa_dtype_is_float(entry->tensor->dtype)) {
@@ -179,7 +194,12 @@ static bool describe(fa_schema *schema, const fa_model *source, fa_error *err)
     for (size_t i = 0; ok && i < count; i++) {
         ok = add_entry(schema, &fa_model_tensors(schema->model)[i], err);
     }
-    return ok;
+    if (!ok) {
+        return false;
+    }
+    schema->header_digest = fa_model_header_digest(schema->model);
+    schema->listing = fa_safetensors_list(schema->model, err);
+    return schema->listing != NULL;
 }
 
 fa_schema *fa_schema_create(const fa_model *source, const fa_schema_rules *rules, fa_error *err)
@@ -190,6 +210,7 @@ fa_schema *fa_schema_create(const fa_model *source, const fa_schema_rules *rules
         return NULL;
     }
     schema->rules = *rules;
+    schema->fold_op = fa_op_find(FA_OP_FEDAVG);
     if (!describe(schema, source, err)) {
         fa_schema_free(schema);
         return NULL;
@@ -215,6 +236,7 @@ void fa_schema_free(fa_schema *schema)
     if (schema) {
         fa_model_free(schema->model);
         free(schema->entries);
+        free(schema->listing);
         free(schema);
     }
 }
@@ -229,28 +251,4 @@ const fa_entry *fa_schema_find(const fa_schema *schema, const fa_tensor *wanted,
         return NULL;
     }
     return &schema->entries[tensor - fa_model_tensors(schema->model)];
-}
-
-bool fa_model_fingerprint(const fa_model *model, fa_digest *fingerprint, fa_error *err)
-{
-    fa_hasher *hasher = fa_hasher_create(err);
-    if (!hasher) {
-        return false;
-    }
-    *fingerprint = (fa_digest){0};
-    for (size_t i = 0; i < fa_model_count(model); i++) {
-        const fa_tensor *tensor = &fa_model_tensors(model)[i];
-        uint64_t kind[] = {tensor->dtype, tensor->rank};
-        fa_hasher_reset(hasher);
-        fa_hasher_add(hasher, tensor->name, strlen(tensor->name) + 1);
-        fa_hasher_add(hasher, kind, sizeof kind);
-        fa_hasher_add(hasher, tensor->shape, tensor->rank * sizeof *tensor->shape);
-        fa_hasher_add(hasher, tensor->values, fa_tensor_dense_bytes(tensor));
-        fa_digest digest = fa_hasher_digest(hasher);
-        for (size_t b = 0; b < sizeof digest.bytes; b++) {
-            fingerprint->bytes[b] ^= digest.bytes[b];
-        }
-    }
-    fa_hasher_free(hasher);
-    return true;
 }

@@ -5,10 +5,9 @@
  * which turns each version into the next in place. */
 #pragma once
 
-#include "core/digest.h"
-#include "fedagg/model.h"
 #include "kernels/op.h"
 #include "server/config/values.h"
+#include "server/model/identity.h"
 
 typedef struct {
     const fa_tensor *tensor;
@@ -37,6 +36,11 @@ typedef struct {
     fa_entry *entries;
     size_t count;
     uint64_t bytes, sum_bytes;
+    const fa_op *fold_op;
+
+    /* What every version's file repeats. */
+    char *listing; /* from fa_safetensors_list */
+    fa_digest header_digest;
 } fa_schema;
 
 /* What can be told without the values: there must be a tensor, and one for each pattern. */
@@ -53,9 +57,10 @@ const fa_entry *fa_schema_find(const fa_schema *schema, const fa_tensor *wanted,
 /* Asks the op's frontend about the operands, and the factory for the kernel that matches its answer. */
 const fa_kernel *fa_schema_match(const fa_schema *schema, const fa_op *op, const fa_operands *operands,
                                  fa_abstract *abstract, fa_error *err);
+/* The same for the fold of a tensor into its entry, whose own kernel is the match already made for the usual
+ * case. */
+const fa_kernel *fa_schema_match_fold(const fa_schema *schema, const fa_entry *entry,
+                                      const fa_operands *operands, fa_abstract *abstract, fa_error *err);
 
 /* The largest magnitude among some values of a float tensor, or infinity if one is not finite. */
 double fa_peak_of(const fa_kernel *peak, const void *values, size_t count);
-
-/* Of a model's names, types, shapes and values, whatever their order. */
-bool fa_model_fingerprint(const fa_model *model, fa_digest *fingerprint, fa_error *err);

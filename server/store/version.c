@@ -8,7 +8,6 @@
 #include <unistd.h>
 
 #include "core/files/safetensors.h"
-#include "core/names.h"
 
 #define META_DIGEST FA_META_PREFIX "digest"
 #define META_HEADER FA_META_PREFIX "header"
@@ -23,44 +22,6 @@ static decimal decimal_of(uint64_t number)
     decimal digits;
     snprintf(digits.text, sizeof digits.text, "%" PRIu64, number);
     return digits;
-}
-
-static fa_digest chain(fa_digest before, const void *data, size_t size)
-{
-    fa_digest pair[] = {before, fa_digest_of(data, size)};
-    return fa_digest_of(pair, sizeof pair);
-}
-
-static fa_digest digest_pair(const char *first, const char *second)
-{
-    return chain(fa_digest_of(first, strlen(first)), second, strlen(second));
-}
-
-static void mix_in(fa_digest *digest, fa_digest part)
-{
-    for (size_t i = 0; i < sizeof digest->bytes; i++) {
-        digest->bytes[i] ^= part.bytes[i];
-    }
-}
-
-/* Of what the tensors' bytes do not show: their names, types and shapes, and the user's metadata. Order does
- * not count, since a file keeps none for metadata or for empty tensors. */
-static fa_digest_text digest_header(const fa_model *model)
-{
-    fa_digest digest = {0};
-    for (size_t i = 0; i < fa_model_count(model); i++) {
-        const fa_tensor *tensor = &fa_model_tensors(model)[i];
-        mix_in(&digest, chain(digest_pair(tensor->name, fa_name_dtype(tensor->dtype)), tensor->shape,
-                              tensor->rank * sizeof *tensor->shape));
-    }
-    size_t count;
-    const fa_text_pair *pairs = fa_model_metadata(model, &count);
-    for (size_t i = 0; i < count; i++) {
-        if (strncmp(pairs[i].key, FA_META_PREFIX, strlen(FA_META_PREFIX)) != 0) {
-            mix_in(&digest, digest_pair(pairs[i].key, pairs[i].value));
-        }
-    }
-    return fa_digest_hex(digest);
 }
 
 static fa_version *open_file(const fa_state *state, uint64_t number, uint64_t data_bytes, fa_digest digest,
@@ -90,21 +51,17 @@ static void destroy(fa_version *version)
     free(version);
 }
 
-/* Downloads read the schema's model meanwhile, so the version's own metadata goes on a second view of its
- * tensors. */
-static bool fill_view(fa_model *view, const fa_model *model, const fa_text_pair *extra, fa_error *err)
+/* Downloads read the schema's model meanwhile, so a version's metadata goes on a model of its own. */
+static bool annotate(fa_model *annotated, const fa_model *model, const fa_text_pair *extra, fa_error *err)
 {
     bool ok = true;
-    for (size_t i = 0; ok && i < fa_model_count(model); i++) {
-        ok = fa_model_add(view, &fa_model_tensors(model)[i], err);
-    }
     size_t count;
     const fa_text_pair *pairs = fa_model_metadata(model, &count);
     for (size_t i = 0; ok && i < count; i++) {
-        ok = fa_model_set_metadata(view, pairs[i].key, pairs[i].value, err);
+        ok = fa_model_set_metadata(annotated, pairs[i].key, pairs[i].value, err);
     }
     for (; ok && extra->key; extra++) {
-        ok = fa_model_set_metadata(view, extra->key, extra->value, err);
+        ok = fa_model_set_metadata(annotated, extra->key, extra->value, err);
     }
     return ok;
 }
@@ -113,16 +70,17 @@ fa_version *fa_version_save(const fa_state *state, const fa_schema *schema, uint
 {
     fa_digest digest = fa_digest_of(schema->values, schema->bytes);
     fa_digest_text hex = fa_digest_hex(digest);
-    fa_digest_text header = digest_header(schema->model);
+    fa_digest_text header = fa_digest_hex(schema->header_digest);
     decimal version = decimal_of(number);
     decimal format = decimal_of(FA_STATE_FORMAT);
     const fa_text_pair ours[] = {{META_FORMAT, format.text},      {FA_META_RUN, state->run_id.text},
                                  {FA_META_VERSION, version.text}, {META_DIGEST, hex.text},
                                  {META_HEADER, header.text},      {0}};
-    fa_model *view = fa_model_create(err);
-    bool saved = view && fill_view(view, schema->model, ours, err) &&
-                 fa_model_save(view, fa_model_path(state, number).text, err);
-    fa_model_free(view);
+    fa_model *annotated = fa_model_create(err);
+    bool saved = annotated && annotate(annotated, schema->model, ours, err) &&
+                 fa_safetensors_save(schema->model, schema->listing, annotated,
+                                     fa_model_path(state, number).text, err);
+    fa_model_free(annotated);
     return saved ? open_file(state, number, schema->bytes, digest, err) : NULL;
 }
 
@@ -176,7 +134,7 @@ fa_version *fa_version_open(const fa_state *state, uint64_t number, fa_model **m
     fa_digest digest;
     if (fa_model_count(loaded) > 0 && has_metadata(loaded, FA_META_RUN, state->run_id.text) &&
         has_metadata(loaded, FA_META_VERSION, decimal_of(number).text) &&
-        has_metadata(loaded, META_HEADER, digest_header(loaded).text) &&
+        has_metadata(loaded, META_HEADER, fa_digest_hex(fa_model_header_digest(loaded)).text) &&
         fa_digest_parse(fa_model_get_metadata(loaded, META_DIGEST), &digest)) {
         version = open_file(state, number, fa_model_bytes(loaded), digest, err);
     } else {

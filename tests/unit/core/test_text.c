@@ -56,6 +56,19 @@ static void plain_text_has_nothing_that_moves_the_cursor(void **state)
     assert_true(fa_text_is_plain("hôpital ~ 東京\xc2\xa0"));
 }
 
+static void every_byte_is_judged_at_every_place(void **state)
+{
+    (void)state;
+    for (size_t at = 0; at < 19; at++) {
+        for (int byte = 0; byte < 256; byte++) {
+            char text[] = " ~ ~~  ~layer.0. ~~";
+            text[at] = (char)byte;
+            assert_int_equal(fa_text_is_utf8(text, sizeof text - 1), byte > 0 && byte < 0x80);
+            assert_int_equal(fa_text_is_plain(text), byte == 0 || (byte >= 0x20 && byte < 0x7f));
+        }
+    }
+}
+
 static void scrubbing_keeps_all_that_is_plain(void **state)
 {
     (void)state;
@@ -97,6 +110,7 @@ int main(void)
         cmocka_unit_test(utf8_is_accepted_to_the_edges_of_each_length),
         cmocka_unit_test(what_only_resembles_utf8_is_not),
         cmocka_unit_test(plain_text_has_nothing_that_moves_the_cursor),
+        cmocka_unit_test(every_byte_is_judged_at_every_place),
         cmocka_unit_test(scrubbing_keeps_all_that_is_plain),
         cmocka_unit_test(distance_counts_edits),
         cmocka_unit_test(appending_stops_at_the_end_of_the_buffer),

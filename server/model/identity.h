@@ -1,0 +1,12 @@
+/* Digests that tell one model from another. Both are stored, so what goes into them must not change. */
+#pragma once
+
+#include "core/digest.h"
+#include "fedagg/model.h"
+
+/* Of what the tensors' bytes do not show: their names, types and shapes, and the user's metadata. Order does
+ * not count, since a file keeps none for metadata or for empty tensors. */
+fa_digest fa_model_header_digest(const fa_model *model);
+
+/* Of a model's names, types, shapes and values, whatever their order. */
+bool fa_model_fingerprint(const fa_model *model, fa_digest *fingerprint, fa_error *err);
