@@ -30,6 +30,10 @@ static bool set_up(fa_meter *meter, const fa_meter_options *options, fa_error *e
         !choose(&fa_measurement_registry, measurements, &meter->measurements, err)) {
         return false;
     }
+    for (size_t row = 0; row < FA_MEASUREMENTS; row++) {
+        const fa_measurement *measurement = fa_meter_measurement(meter, row);
+        meter->clocks_turns |= measurement && measurement->turn_clock;
+    }
     meter->metrics = fa_metrics_create(&meter->phases, meter->accessors, err);
     if (!meter->metrics) {
         return false;

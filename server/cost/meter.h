@@ -3,6 +3,7 @@
 
 #include <stdio.h>
 
+#include "core/names.h"
 #include "fedagg/cost.h"
 #include "fedagg/v1/fedagg.pb-c.h"
 
@@ -25,14 +26,17 @@ void fa_meter_free(fa_meter *meter);
 void fa_meter_write_metrics(fa_meter *meter, FILE *out);
 
 enum {
-    FA_COST_ENTRIES = 32
+    FA_COST_ENTRIES = 16,
+    FA_COST_ENTRY_BYTES = sizeof(fa_name) + 32,
 };
 
-/* A Cost message with the memory that it points into, so it must not be copied. */
+/* A Cost message, only for packing: its entries are already encoded. It points into itself, so it must not be
+ * copied. */
 typedef struct {
     Fedagg__V1__Cost message;
-    Fedagg__V1__Cost__SecondsEntry seconds[FA_COST_ENTRIES], *second_rows[FA_COST_ENTRIES];
-    Fedagg__V1__Cost__BytesEntry bytes[FA_BYTES_KINDS], *byte_rows[FA_BYTES_KINDS];
+    ProtobufCMessageUnknownField entries[FA_COST_ENTRIES];
+    size_t used;
+    uint8_t encoded[FA_COST_ENTRIES * FA_COST_ENTRY_BYTES];
 } fa_cost_report;
 
 /* The record as it stands: each phase's total wall time by path, open spans up to now, and the bytes. */

@@ -7,6 +7,7 @@
 
 struct fa_meter {
     fa_row_set accessors, measurements;
+    bool clocks_turns; /* one of those measurements has a turn clock */
     fa_metrics *metrics;
     fa_trace *trace; /* or NULL */
     fa_phases phases;

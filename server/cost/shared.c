@@ -23,7 +23,8 @@ static fa_phase_cost measure(const fa_meter *meter, const fa_shared_work *work)
 
 static uint64_t take(uint64_t *left, uint64_t elements, wide elements_left)
 {
-    uint64_t part = elements > 0 ? (uint64_t)((wide)*left * elements / elements_left) : 0;
+    wide product = (wide)*left * elements;
+    uint64_t part = product > 0 ? (uint64_t)(product / elements_left) : 0;
     *left -= part;
     return part;
 }

@@ -17,11 +17,9 @@ static void charge_open_spans(fa_request *request, size_t measurement, uint64_t 
     }
 }
 
-void fa_turn_begin(fa_request *request, uint64_t queued_at)
+static void start_measuring(fa_request *request, uint64_t queued_at)
 {
-    fa_turn_end();
-    turn.request = request;
-    for (size_t row = 0; request && row < FA_MEASUREMENTS; row++) {
+    for (size_t row = 0; row < FA_MEASUREMENTS; row++) {
         const fa_measurement *measurement = fa_meter_measurement(request->meter, row);
         if (measurement && measurement->of_wait && queued_at > 0) {
             charge_open_spans(request, row, measurement->of_wait(queued_at, fa_now()));
@@ -33,17 +31,30 @@ void fa_turn_begin(fa_request *request, uint64_t queued_at)
     }
 }
 
-void fa_turn_settle(const fa_request *request)
+void fa_turn_begin(fa_request *request, uint64_t queued_at)
 {
-    if (turn.running == 0 || request != turn.request) {
-        return;
+    fa_turn_end();
+    turn.request = request;
+    if (request && (queued_at > 0 || request->meter->clocks_turns)) {
+        start_measuring(request, queued_at);
     }
+}
+
+static void read_clocks(void)
+{
     for (size_t row = 0; row < FA_MEASUREMENTS; row++) {
         if (fa_row_set_has(turn.running, row)) {
             uint64_t reading = fa_measurements[row].turn_clock();
             charge_open_spans(turn.request, row, reading - turn.marks[row]);
             turn.marks[row] = reading;
         }
+    }
+}
+
+void fa_turn_settle(const fa_request *request)
+{
+    if (turn.running != 0 && request == turn.request) {
+        read_clocks();
     }
 }
 
@@ -64,7 +75,7 @@ void fa_turn_release(const fa_request *request)
 void fa_charge_bytes(fa_bytes_kind kind, uint64_t bytes)
 {
     fa_request *request = turn.request;
-    for (size_t row = 0; request && row < FA_ACCESSORS; row++) {
+    for (size_t row = 0; request && bytes > 0 && row < FA_ACCESSORS; row++) {
         if (fa_row_set_has(request->meter->accessors, row)) {
             fa_accessors[row].charge(request, kind, bytes);
         }

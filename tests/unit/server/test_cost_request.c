@@ -39,6 +39,34 @@ static void unknown_names_are_null_and_fail_the_start(void **state)
     assert_contains(err.message, "wall, cpu, queue");
 }
 
+static Fedagg__V1__Cost *cost_as_received(const fa_request *request)
+{
+    fa_cost_report report;
+    fa_request_report(request, &report);
+    uint8_t packed[2 * sizeof report.encoded];
+    size_t size = fedagg__v1__cost__pack(&report.message, packed);
+    assert_int_equal(size, fedagg__v1__cost__get_packed_size(&report.message));
+    Fedagg__V1__Cost *cost = fedagg__v1__cost__unpack(NULL, size, packed);
+    assert_non_null(cost);
+    return cost;
+}
+
+static void a_report_holds_the_longest_paths_and_the_largest_counts(void **state)
+{
+    (void)state;
+    char name[sizeof(fa_name)] = "";
+    memset(name, 'x', sizeof name - 1);
+    fa_meter *meter = meter_with(NULL, NULL);
+    fa_request *request = fa_request_begin(meter, name);
+    charge_in_turn(request, FA_BYTES_IN, UINT64_MAX);
+    Fedagg__V1__Cost *cost = cost_as_received(request);
+    assert_string_equal(cost->seconds[0]->key, name);
+    assert_int_equal(cost->bytes[0]->value, UINT64_MAX);
+    fedagg__v1__cost__free_unpacked(cost, NULL);
+    fa_request_free(request);
+    fa_meter_free(meter);
+}
+
 static void a_report_shows_open_spans_and_bytes(void **state)
 {
     (void)state;
@@ -49,21 +77,21 @@ static void a_report_shows_open_spans_and_bytes(void **state)
     charge_in_turn(request, FA_BYTES_IN, 700);
     charge_in_turn(request, FA_BYTES_DISK_WRITTEN, 512);
 
-    fa_cost_report report;
-    fa_request_report(request, &report);
+    Fedagg__V1__Cost *cost = cost_as_received(request);
     const char *paths[] = {"Push", "Push::Admit", "Push::Receive", "Push::Receive::Spill"};
-    assert_int_equal(report.message.n_seconds, FA_COUNT(paths));
+    assert_int_equal(cost->n_seconds, FA_COUNT(paths));
     for (size_t i = 0; i < FA_COUNT(paths); i++) {
-        assert_string_equal(report.message.seconds[i]->key, paths[i]);
-        assert_true(report.message.seconds[i]->value <= report.message.seconds[0]->value);
+        assert_string_equal(cost->seconds[i]->key, paths[i]);
+        assert_true(cost->seconds[i]->value <= cost->seconds[0]->value);
     }
-    assert_int_equal(report.message.n_bytes, 3);
-    assert_int_equal(report.message.bytes[0]->value, 700);
-    assert_string_equal(report.message.bytes[1]->key, "out");
-    assert_int_equal(report.message.bytes[1]->value, 0);
-    assert_string_equal(report.message.bytes[2]->key, "disk_written");
+    assert_int_equal(cost->n_bytes, 3);
+    assert_int_equal(cost->bytes[0]->value, 700);
+    assert_string_equal(cost->bytes[1]->key, "out");
+    assert_int_equal(cost->bytes[1]->value, 0);
+    assert_string_equal(cost->bytes[2]->key, "disk_written");
     fa_request_free(request);
     fa_meter_free(meter);
+    fedagg__v1__cost__free_unpacked(cost, NULL);
 }
 
 static void self_times_add_up_when_a_call_fails_midway(void **state)
@@ -163,7 +191,7 @@ static void what_is_not_chosen_is_not_reported(void **state)
     charge_in_turn(request, FA_BYTES_IN, 1);
     fa_cost_report report;
     fa_request_report(request, &report);
-    assert_int_equal(report.message.n_seconds + report.message.n_bytes, 0);
+    assert_int_equal(fedagg__v1__cost__get_packed_size(&report.message), 0);
     fa_request_free(request);
 
     assert_sample(meter, "fedagg_bytes_total", -1);
@@ -251,6 +279,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(unknown_names_are_null_and_fail_the_start),
+        cmocka_unit_test(a_report_holds_the_longest_paths_and_the_largest_counts),
         cmocka_unit_test(a_report_shows_open_spans_and_bytes),
         cmocka_unit_test(self_times_add_up_when_a_call_fails_midway),
         cmocka_unit_test(self_times_add_up_when_the_stack_overflows),
