@@ -75,10 +75,8 @@ TARGETS = [
     Row("Throughput on E, to the same bytes in one tensor", "E.round", "flat.round", 0.8),
     Row("Last update of A to the new model, to one memcpy", "unsynced.publish", "unsynced.memcpy", 10,
         at_most=True),
-    Row("Server CPU on A, default cost accounting to the cheapest", "costed.A.cpu", "uncosted.A.cpu", 1.02,
-        at_most=True),
-    Row("Server CPU on C, default cost accounting to the cheapest", "costed.C.cpu", "uncosted.C.cpu", 1.02,
-        at_most=True),
+    Row("Cost accounting on A, to the server's CPU", "accounting.A", "costed.A.cpu", 0.02, at_most=True),
+    Row("Cost accounting on C, to the server's CPU", "accounting.C", "costed.C.cpu", 0.02, at_most=True),
 ]
 
 OTHERS = [

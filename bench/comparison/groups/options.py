@@ -1,11 +1,14 @@
-"""The daemon against itself, with different options, under --durability round."""
+"""What the daemon's accounting costs and its threads gain, under --durability round."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 from ..figures import Spread
 from ..lab import Lab
 from .small import Race
 from .transfers import generate
+
+_SMALLEST_FRAME = 16 << 10
 
 
 def _compare(lab: Lab, variants: Mapping[str, Sequence[str]]) -> None:
@@ -21,12 +24,33 @@ def _compare(lab: Lab, variants: Mapping[str, Sequence[str]]) -> None:
         lab.record(f"{key}.A.cpu", f"{title}, server CPU", "s/GB", Spread(**stage["cpu_seconds_per_gb"]))
 
 
+def _replay(lab: Lab, payload_bytes: int) -> float:
+    """CPU microseconds for the accounting calls of one push."""
+    pieces = math.ceil(payload_bytes / _SMALLEST_FRAME)
+    pushes = max(100, 100_000 // pieces)
+    return float(lab.run("fedagg-bench-accounting", f"--pieces={pieces}", f"--pushes={pushes}"))
+
+
 def accounting(lab: Lab) -> None:
     lab.note(
         "method",
-        "Even the cheapest options keep each request's op stack, whose cost is therefore on both sides.",
+        "Two daemons' CPU times differ by more than 2% for no reason, so the accounting calls of a push are "
+        "timed alone, in a loop, and set against all the CPU that the daemon uses for a push. A payload is "
+        "taken to come in HTTP/2's smallest frames, which overstates the cost. The loop has warm caches and "
+        "no other thread to contend with, which understates it.",
     )
-    _compare(lab, {"costed": [], "uncosted": ["--cost-accessors=none", "--cost-measurements=queue"]})
+    large, small = lab.workload("A"), lab.workload("C")
+    with Race(lab, 2 * lab.settings.repeats) as race:
+        race.add_daemon("costed.C", "C (round)", ["--durability=round"])
+        race.run()
+    samples = [_replay(lab, 4 * small.values) for _ in range(2 * lab.settings.repeats)]
+    lab.record("accounting.C", "the accounting calls of a push of C", "µs/update", samples)
+
+    stage = generate(lab, "A (round)", large)["stages"]["round"]
+    lab.record("costed.A.cpu", "A (round), server CPU", "s/GB", Spread(**stage["cpu_seconds_per_gb"]))
+    size = 4 * large.values
+    samples = [_replay(lab, size) * 1e3 / size for _ in range(2 * lab.settings.repeats)]
+    lab.record("accounting.A", "the accounting calls of a push of A", "s/GB", samples)
 
 
 def threads(lab: Lab) -> None:
