@@ -7,6 +7,7 @@
 #include "core/checked.h"
 #include "core/names.h"
 #include "server/plan.h"
+#include "server/rules/rule.h"
 
 enum {
     WIDEST_NAME = 60
@@ -18,7 +19,7 @@ typedef struct {
 } need;
 
 typedef struct {
-    need memory[8], disk[3];
+    need memory[9], disk[3];
 } needs;
 
 static needs list_needs(const fa_plan *plan)
@@ -26,6 +27,7 @@ static needs list_needs(const fa_plan *plan)
     return (needs){
         .memory = {{"models", "the model, twice", plan->models},
                    {"sums", "sums", plan->sums},
+                   {"algorithm", "the rule and the optimiser", plan->algorithm},
                    {"staging", "staging (--memory-budget)", plan->staging},
                    {"overhead", "the program and its tables", plan->overhead},
                    {"connections", "a connection for each client of a round", plan->connections},
@@ -133,11 +135,8 @@ int fa_command_plan(int argc, char **argv)
     fa_error err;
     fa_factory *factory = fa_factory_create(config->kernel_backend, &err);
     fa_model *model = factory ? fa_model_load(config->model, &err) : NULL;
-    fa_schema *schema =
-        model
-            ? fa_schema_create(
-                  model, &(fa_schema_rules){factory, config->accumulate, config->freeze, config->local}, &err)
-            : NULL;
+    fa_schema_rules rules = fa_rules_for_schema(config, factory);
+    fa_schema *schema = model ? fa_schema_create(model, &rules, &err) : NULL;
     bool ok = schema && print_plan(&settings, schema, &err);
     fa_schema_free(schema);
     fa_model_free(model);

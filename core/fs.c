@@ -162,14 +162,24 @@ bool fa_fs_list(const char *path, bool (*visit)(void *context, const char *name,
     return ok;
 }
 
-bool fa_draft_begin(fa_draft *draft, const char *path, fa_error *err)
+static bool begin_draft(fa_draft *draft, const char *path, mode_t mode, fa_error *err)
 {
     draft->size = 0;
     draft->path = fa_path_of("%s", path);
     /* The process id keeps two programs that save to one name out of each other's draft. */
     draft->draft_path = fa_path_of("%s.%d" FA_DRAFT_SUFFIX, path, getpid());
-    draft->fd = open(draft->draft_path.text, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0666);
+    draft->fd = open(draft->draft_path.text, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, mode);
     return draft->fd >= 0 || fa_fail_errno(err, "cannot create %s", path);
+}
+
+bool fa_draft_begin(fa_draft *draft, const char *path, fa_error *err)
+{
+    return begin_draft(draft, path, 0666, err);
+}
+
+bool fa_draft_begin_private(fa_draft *draft, const char *path, fa_error *err)
+{
+    return begin_draft(draft, path, 0600, err);
 }
 
 bool fa_draft_append(fa_draft *draft, const void *data, size_t size, fa_error *err)

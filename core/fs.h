@@ -49,6 +49,7 @@ typedef struct {
 } fa_draft;
 
 bool fa_draft_begin(fa_draft *draft, const char *path, fa_error *err);
+bool fa_draft_begin_private(fa_draft *draft, const char *path, fa_error *err); /* for its owner alone */
 bool fa_draft_append(fa_draft *draft, const void *data, size_t size, fa_error *err);
 /* Ends a draft that was begun: publishes it if `keep`, and otherwise removes it. Returns whether it is
  * published. */

@@ -105,20 +105,20 @@ size_t fa_text_distance(const char *a, const char *b)
     };
     size_t a_length = strnlen(a, LONGEST);
     size_t b_length = strnlen(b, LONGEST);
-    size_t row[LONGEST + 1];
-    for (size_t j = 0; j <= b_length; j++) {
-        row[j] = j;
-    }
-    for (size_t i = 1; i <= a_length; i++) {
-        size_t diagonal = row[0];
-        row[0] = i;
-        for (size_t j = 1; j <= b_length; j++) {
-            size_t replaced = diagonal + (a[i - 1] != b[j - 1]);
-            diagonal = row[j];
-            row[j] = fa_min(replaced, fa_min(row[j], row[j - 1]) + 1);
+    size_t rows[3][LONGEST + 1]; /* the last three of the table */
+    for (size_t i = 0; i <= a_length; i++) {
+        size_t *row = rows[i % 3];
+        const size_t *above = rows[(i + 2) % 3];
+        for (size_t j = 0; j <= b_length; j++) {
+            row[j] = i == 0 || j == 0
+                         ? i + j
+                         : fa_min(above[j - 1] + (a[i - 1] != b[j - 1]), fa_min(above[j], row[j - 1]) + 1);
+            if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1]) {
+                row[j] = fa_min(row[j], rows[(i + 1) % 3][j - 2] + 1); /* two letters swapped */
+            }
         }
     }
-    return row[b_length];
+    return rows[a_length % 3][b_length];
 }
 
 void fa_text_append(char *text, size_t size, const char *format, ...)

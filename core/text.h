@@ -13,7 +13,8 @@ bool fa_text_is_plain(const char *text);
 /* Makes text plain in place: each control character, and each byte that is not UTF-8, becomes '?'. */
 void fa_text_scrub(char *text);
 
-/* The number of single-byte edits between two texts, over their first 128 bytes: for "did you mean". */
+/* The number of single-byte edits and swaps between two texts, over their first 128 bytes: for "did you
+ * mean". */
 size_t fa_text_distance(const char *a, const char *b);
 
 /* Adds to the string in a buffer of `size` bytes. What does not fit is cut off. */

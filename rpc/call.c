@@ -272,6 +272,11 @@ struct event_base *fa_call_loop(const fa_call *call)
     return call->connection->endpoint->loop;
 }
 
+const char *fa_call_bearer(const fa_call *call)
+{
+    return call->heading.bearer;
+}
+
 const char *fa_call_peer(const fa_call *call)
 {
     return call->connection->peer.text;

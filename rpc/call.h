@@ -14,6 +14,7 @@
 enum {
     FA_RPC_MAX_CHUNK = 1 << 20,                 /* bulk bytes in one message */
     FA_RPC_MAX_MESSAGE = (1 << 20) + (1 << 16), /* any message, packed */
+    FA_RPC_MAX_BEARER = 128,
     FA_RPC_SMALL_MESSAGE = 32 << 10, /* a message up to this size is never refused for want of memory */
 };
 
@@ -72,6 +73,8 @@ void fa_call_cancel(fa_call *call);
 
 struct event_base *fa_call_loop(const fa_call *call);
 const char *fa_call_peer(const fa_call *call); /* "127.0.0.1:50312" */
+/* Server: the token of the call's authorization header, or "". One that is too long is cut short. */
+const char *fa_call_bearer(const fa_call *call);
 /* Messages' bytes with their five-byte prefixes: delivered so far, and queued so far. Valid in on_close too,
  * where bytes that were queued and never written are left out. */
 uint64_t fa_call_bytes_in(const fa_call *call);

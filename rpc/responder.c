@@ -2,12 +2,15 @@
 
 #include <stdio.h>
 #include <string.h>
+#include <strings.h>
 
 #include "core/checked.h"
 #include "rpc/reflection.h"
 #include "rpc/session.h"
 #include "rpc/stream.h"
 #include "rpc/watchdog.h"
+
+#define BEARER "Bearer "
 
 enum {
     HTTP_OK = 200,
@@ -61,6 +64,8 @@ static void on_header(fa_call *call, const char *name, const char *value)
         call->heading.is_post = strcmp(value, "POST") == 0;
     } else if (strcmp(name, "content-type") == 0) {
         call->heading.is_grpc = fa_content_type_is_grpc(value);
+    } else if (strcmp(name, "authorization") == 0 && strncasecmp(value, BEARER, strlen(BEARER)) == 0) {
+        snprintf(call->heading.bearer, sizeof call->heading.bearer, "%s", value + strlen(BEARER));
     } else if (strcmp(name, "grpc-timeout") == 0 && fa_timeout_parse(value, &timeout, &call->status)) {
         fa_call_set_timeout(call, timeout);
     } else if (strcmp(name, "grpc-encoding") == 0 && strcmp(value, "identity") != 0) {

@@ -24,6 +24,7 @@ typedef struct {
     unsigned http_status; /* on the server, of the answer */
     fa_grpc_status status;
     fa_code reason;
+    char bearer[FA_RPC_MAX_BEARER + 1];
     const fa_route *route;
     void *service;
 } fa_heading;

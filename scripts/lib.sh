@@ -10,7 +10,7 @@ ML_VENV=$ROOT/.venv-ml # with PyTorch, Hugging Face's libraries and Flower
 BUILD_PACKAGES=(
     build-essential cmake ninja-build pkg-config protobuf-compiler protobuf-c-compiler
     libevent-dev libnghttp2-dev libprotobuf-c-dev libopenblas-dev libjansson-dev libxxhash-dev
-    libzip-dev zlib1g-dev
+    libssl-dev libzip-dev zlib1g-dev
 )
 
 say() {
@@ -48,7 +48,7 @@ seems_present() {
     ninja-build) have ninja ;;
     protobuf-compiler) have protoc ;;
     protobuf-c-compiler) have protoc-gen-c ;;
-    libevent-dev | libnghttp2-dev | libprotobuf-c-dev | libxxhash-dev | libzip-dev)
+    libevent-dev | libnghttp2-dev | libprotobuf-c-dev | libssl-dev | libxxhash-dev | libzip-dev)
         pkg-config --exists "${1%-dev}"
         ;;
     zlib1g-dev) pkg-config --exists zlib ;;

@@ -1,2 +1,2 @@
-fedagg_library(fa_server fa_core fa_kernels fa_rpc)
+fedagg_library(fa_server fa_core fa_kernels fa_rpc PkgConfig::OPENSSL)
 include(http/page.cmake)

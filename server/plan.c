@@ -1,12 +1,13 @@
 #include "server/plan.h"
 
+#include <inttypes.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "core/checked.h"
 #include "rpc/bounds.h"
 #include "server/config/machine.h"
-#include "server/fold/engine.h"
+#include "server/rules/combiner.h"
 
 enum {
     PROGRAM_BYTES = 64 << 20,
@@ -44,12 +45,20 @@ uint64_t fa_plan_journal_limit(const fa_schema *schema)
     return fa_max(SMALLEST_JOURNAL, JOURNAL_PER_CHECKPOINT * schema->sum_bytes);
 }
 
+static uint64_t algorithm_bytes(const fa_config *config, const fa_schema *schema)
+{
+    const fa_rule *rule = fa_rule_of(config);
+    return (rule->shelves ? fa_shelf_bytes(schema, config->clients_per_round) : 0) +
+           (rule->memory ? rule->memory(config, schema) : 0);
+}
+
 fa_plan fa_plan_make(const fa_config *config, const fa_schema *schema)
 {
     uint64_t clients = fa_max(config->clients_per_round, 1);
     fa_plan plan = {
         .models = 2 * schema->bytes,
         .sums = schema->sum_bytes,
+        .algorithm = algorithm_bytes(config, schema),
         .staging = config->memory_budget,
         .overhead = PROGRAM_BYTES + beyond(config->threads, THREADS_IN_PROGRAM) * FA_ENGINE_SCRATCH +
                     beyond(table_bytes(schema), TABLES_IN_PROGRAM),
@@ -59,7 +68,8 @@ fa_plan fa_plan_make(const fa_config *config, const fa_schema *schema)
                   config->threads * FA_RPC_MAX_UNPACKED,
         .upload = schema->bytes,
     };
-    plan.memory = plan.models + plan.sums + plan.staging + plan.overhead + plan.connections + plan.clients;
+    plan.memory = plan.models + plan.sums + plan.algorithm + plan.staging + plan.overhead + plan.connections +
+                  plan.clients;
 
     uint64_t versions = config->rounds > 0 ? config->rounds + 1 : UINT64_MAX;
     uint64_t kept =
@@ -68,12 +78,26 @@ fa_plan fa_plan_make(const fa_config *config, const fa_schema *schema)
     if (!fa_multiply(versions, schema->bytes, &plan.versions)) {
         plan.versions = UINT64_MAX;
     }
-    if (config->durability == FA_DURABLE_UPDATE) {
+    if (fa_rule_of(config)->shelves) {
+        plan.journal = clients * schema->bytes;
+    } else if (config->durability == FA_DURABLE_UPDATE) {
         uint64_t limit = fa_plan_journal_limit(schema);
         bool fits = schema->bytes <= limit / clients;
         plan.journal = fits ? clients * schema->bytes : limit + schema->bytes + 2 * schema->sum_bytes;
     }
     return plan;
+}
+
+bool fa_plan_check_disk(const fa_config *config, const fa_schema *schema, uint64_t budget, uint64_t free,
+                        fa_error *err)
+{
+    uint64_t needed = config->clients_per_round * schema->bytes;
+    return !fa_rule_of(config)->shelves || needed <= fa_min(budget, free) ||
+           fa_fail(err, FA_LIMIT_EXCEEDED,
+                   "--aggregator %s keeps a round's %" PRIu64 " updates on disk, which takes %s, but %s %s",
+                   config->aggregator, config->clients_per_round, fa_name_bytes(needed).text,
+                   budget < free ? "--disk-budget is" : "the state directory has room for",
+                   fa_name_bytes(fa_min(budget, free)).text);
 }
 
 bool fa_plan_check_fits(const fa_model *model, fa_error *err)

@@ -7,6 +7,7 @@
 typedef struct {
     uint64_t models; /* the one in memory, and its file while it is being loaded */
     uint64_t sums;
+    uint64_t algorithm; /* what the rule and the optimiser need besides */
     uint64_t staging;
     uint64_t overhead; /* the program, and its tables of tensors */
     uint64_t connections, clients;
@@ -20,6 +21,10 @@ typedef struct {
 
 /* It assumes a connection for each client of a round. */
 fa_plan fa_plan_make(const fa_config *config, const fa_schema *schema);
+
+/* Fails with FA_LIMIT_EXCEEDED if the rule keeps a round's updates on disk, and they might not fit. */
+bool fa_plan_check_disk(const fa_config *config, const fa_schema *schema, uint64_t budget, uint64_t free,
+                        fa_error *err);
 
 /* How much a round's journal grows before a checkpoint replaces it. */
 uint64_t fa_plan_journal_limit(const fa_schema *schema);

@@ -57,7 +57,10 @@ static bool check_run(fa_host *host, fa_findings *findings, fa_error *err)
 
 bool fa_verify(const char *directory, fa_findings *findings, fa_error *err)
 {
-    fa_config config = {.state_dir = directory, .memory_budget = FA_MIB, .threads = 1, .evaluate_every = 1};
+    fa_config config = {.state_dir = directory, .memory_budget = FA_MIB, .threads = 1};
+    if (!fa_options_set_defaults(&fa_serve_syntax, &config, err)) {
+        return false;
+    }
     fa_host host;
     bool ok = fa_host_open(&host, &config, false, err) && check_run(&host, findings, err);
     fa_host_close(&host);

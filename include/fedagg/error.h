@@ -46,7 +46,12 @@ extern "C" {
     X(FA_BAD_INDEX, "bad_index")       /* out of range, or repeated */                                       \
     X(FA_SIZE_MISMATCH, "size_mismatch")                                                                     \
     X(FA_DIGEST_MISMATCH, "digest_mismatch")                                                                 \
-    X(FA_NO_MODEL, "no_model") /* the daemon is waiting for a client to supply version 0 */
+    X(FA_NO_MODEL, "no_model")               /* the daemon is waiting for a client to supply version 0 */    \
+    X(FA_INCOMPLETE, "incomplete")           /* the update lacks something that the run's rule needs */      \
+    X(FA_NOT_SELECTED, "not_selected")       /* the client has no place in this round's cohort */            \
+    X(FA_PAUSED, "paused")                   /* an admin is holding the run: try again later */              \
+    X(FA_UNAUTHENTICATED, "unauthenticated") /* the credentials are missing, wrong or revoked */             \
+    X(FA_FORBIDDEN, "forbidden")             /* they do not allow this */
 
 typedef enum {
 #define FA_CODE_ENUM(code, name) code,

@@ -14,30 +14,9 @@ typedef struct {
     bool given[FA_MAX_REQUIRED];
 } parser;
 
-/* A place among all of a syntax's options. */
-typedef struct {
-    size_t group, row;
-    const fa_option *option;
-    void *settings; /* the struct that the option's table describes */
-} cursor;
-
-/* Moves a zeroed cursor to the first option, and from there on. Returns false past the last. */
-static bool advance(const parser *self, cursor *at)
+static bool find(const parser *self, const char *name, fa_option_cursor *at)
 {
-    for (; at->group < FA_MAX_OPTION_GROUPS; at->group++, at->row = 0) {
-        const fa_option_group *group = &self->syntax->groups[at->group];
-        if (at->row < group->options.count) {
-            at->option = fa_registry_at(&group->options, at->row++);
-            at->settings = self->settings + group->base;
-            return true;
-        }
-    }
-    return false;
-}
-
-static bool find(const parser *self, const char *name, cursor *at)
-{
-    for (*at = (cursor){0}; advance(self, at);) {
+    for (*at = (fa_option_cursor){0}; fa_options_next(self->syntax, at);) {
         if (strcmp(at->option->name, name) == 0) {
             return true;
         }
@@ -45,9 +24,9 @@ static bool find(const parser *self, const char *name, cursor *at)
     return false;
 }
 
-static bool set(const cursor *at, const char *text, fa_error *err)
+static bool set(const parser *self, const fa_option_cursor *at, const char *text, fa_error *err)
 {
-    return fa_option_set(at->option, text, at->settings, err) ||
+    return fa_option_set(at->option, text, self->settings + at->base, err) ||
            fa_fail_within(err, "--%s", at->option->name);
 }
 
@@ -64,7 +43,7 @@ static void explain_unknown(const parser *self, const char *flag, fa_error *err)
 {
     const char *typed = flag + strspn(flag, "-");
     const char *nearest = "help";
-    for (cursor at = {0}; advance(self, &at);) {
+    for (fa_option_cursor at = {0}; fa_options_next(self->syntax, &at);) {
         if (fa_options_distance(typed, at.option->name) < fa_options_distance(typed, nearest)) {
             nearest = at.option->name;
         }
@@ -89,24 +68,24 @@ static bool take_option(parser *self, const char *argument, fa_error *err)
     size_t length = strcspn(argument, "=");
     fa_name flag;
     snprintf(flag.text, sizeof flag.text, "%.*s", (int)length, argument);
-    cursor at;
+    fa_option_cursor at;
     if (!is_long_option(flag.text) || !find(self, flag.text + 2, &at)) {
         explain_unknown(self, flag.text, err);
         return false;
     }
     note_given(self, at.option->name);
     if (argument[length] == '=') {
-        return set(&at, argument + length + 1, err);
+        return set(self, &at, argument + length + 1, err);
     }
     if (at.option->type == FA_OPTION_SWITCH) {
-        return set(&at, "true", err);
+        return set(self, &at, "true", err);
     }
     /* Taking the next option for the value would turn one slip into a puzzle. */
     if (self->next == self->end || is_long_option(*self->next)) {
         return fa_fail(err, FA_INVALID, "%s needs a value: %s %s", flag.text, flag.text,
                        fa_option_placeholder(at.option).text);
     }
-    return set(&at, *self->next++, err);
+    return set(self, &at, *self->next++, err);
 }
 
 static bool take_operand(parser *self, const char *argument, fa_error *err)
@@ -158,10 +137,7 @@ bool fa_options_want_help(int argc, char **argv)
 bool fa_options_parse(const fa_syntax *syntax, int argc, char **argv, void *settings, fa_error *err)
 {
     parser self = {.syntax = syntax, .settings = settings, .next = argv + 1, .end = argv + argc};
-    bool ok = true;
-    for (cursor at = {0}; ok && advance(&self, &at);) {
-        ok = !at.option->fallback || set(&at, at.option->fallback, err);
-    }
+    bool ok = fa_options_set_defaults(syntax, settings, err);
     while (ok && self.next < self.end) {
         ok = take_argument(&self, err);
     }

@@ -7,24 +7,63 @@
 #include "server/config/values.h"
 #include "server/cost/meter.h"
 
+#define FA_LEAST_BUDGET FA_MIB
+
 typedef enum {
     FA_DURABLE_UPDATE, /* a receipt means that the update is on disk */
     FA_DURABLE_ROUND,  /* only published versions are */
 } fa_durability;
 
+typedef enum {
+    FA_MODE_SYNC,
+    FA_MODE_ASYNC, /* an update may have trained on an older version */
+} fa_mode;
+
+typedef struct {
+    const char *name;               /* fixed for the run, and the rest adjustable */
+    double rate, beta1, beta2, tau; /* the first two are NaN where the optimiser has its own default */
+    bool bias_correction;
+} fa_optimizer_options;
+
+typedef struct {
+    bool on;
+    const char *roster; /* a file of names, or NULL */
+    uint64_t seed;
+    double over_selection;
+    uint64_t abandon_after;
+} fa_cohort_options;
+
+typedef struct {
+    double noise, delta; /* fixed for the run; no noise means no privacy */
+    double epsilon;
+} fa_privacy_options;
+
 typedef struct {
     /* Fixed for the run. */
     const char *model; /* NULL to continue a stored run, or to wait for a client to supply one */
-    const char *aggregator, *optimizer;
+    const char *aggregator;
+    fa_mode mode;
+    bool reproducible;
+    double clip_norm, max_weight; /* 0: no limit */
+    double staleness_exponent;
     fa_dtype accumulate;
-    fa_text_list freeze, local;
+    fa_text_list freeze, local, statistics;
+
+    fa_optimizer_options optimizer;
+    fa_cohort_options cohort;
+    fa_privacy_options privacy;
 
     /* Adjustable from one start to the next. */
     uint64_t rounds; /* 0: no end */
     uint64_t clients_per_round, min_clients;
     uint64_t round_timeout;
-    uint64_t keep_versions; /* 0: all */
-    fa_text_list settings;  /* KEY=VALUE */
+    uint64_t max_staleness;
+    bool hold;
+    double trim_fraction;
+    uint64_t byzantine;
+    uint64_t krum_keep, population; /* 0: implied */
+    uint64_t keep_versions;         /* 0: all */
+    fa_text_list settings;          /* KEY=VALUE */
     uint64_t evaluate_every, evaluate_timeout;
     fa_goal keep_best;
     uint64_t stop_after_stalled; /* 0: never */
@@ -53,3 +92,7 @@ typedef struct {
 
 /* These fill in a zeroed fa_config and a zeroed fa_plan_config. */
 extern const fa_syntax fa_serve_syntax, fa_plan_syntax;
+
+/* The last step of parsing each: they work out implied defaults, and check the options against each other. */
+bool fa_config_finish_serve(void *settings, fa_error *err);
+bool fa_config_finish_plan(void *settings, fa_error *err);

@@ -54,6 +54,9 @@ static void print_option(const fa_syntax *syntax, const fa_option *option, FILE 
     char text[1024];
     if (is_required(syntax, option)) {
         snprintf(text, sizeof text, "%s Required.", option->help);
+    } else if (option->names) {
+        snprintf(text, sizeof text, "%s One of: %s. Default: %s.", option->help, fa_option_range(option).text,
+                 fallback);
     } else if (fallback) {
         snprintf(text, sizeof text, "%s Default: %s.", option->help, fallback);
     } else {

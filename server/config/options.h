@@ -19,6 +19,7 @@ typedef enum {
     FA_OPTION_SIZE,     /* uint64_t, in bytes */
     FA_OPTION_DURATION, /* uint64_t, in nanoseconds */
     FA_OPTION_CHOICE,   /* an enum */
+    FA_OPTION_NUMBER,   /* double, which `read` checks */
     FA_OPTION_CUSTOM,   /* whatever `read` makes of it */
 } fa_option_type;
 
@@ -40,10 +41,11 @@ typedef struct {
     size_t field;            /* its offset in the settings */
     const char *placeholder; /* "FILE"; needed for text and custom values */
     const char *help;
-    const char *fallback; /* the default, as it would be typed; without one, the field is left alone */
-    const char *implied;  /* or the default in words, where the command works it out */
-    uint64_t min, max;    /* of a count, size or duration; a `max` of 0 is no limit */
-    fa_registry choices;  /* of fa_choice; optional for text, which must then be one of the names */
+    const char *fallback;     /* the default, as it would be typed; without one, the field is left alone */
+    const char *implied;      /* or the default in words, where the command works it out */
+    uint64_t min, max;        /* of a count, size or duration; a `max` of 0 is no limit */
+    fa_registry choices;      /* of fa_choice */
+    const fa_registry *names; /* optional for text, which must then name one of its rows */
     bool (*read)(const char *text, void *field, fa_error *err);
     fa_option_scope scope;
     bool repeats; /* each use adds to the field; otherwise the last use wins */
@@ -56,7 +58,7 @@ typedef struct {
 } fa_option_group;
 
 enum {
-    FA_MAX_OPTION_GROUPS = 8,
+    FA_MAX_OPTION_GROUPS = 16,
     FA_MAX_REQUIRED = 4
 };
 
@@ -77,9 +79,23 @@ typedef struct {
 /* `settings` is the struct that the option's own table describes. Errors do not name the option. */
 bool fa_option_set(const fa_option *option, const char *text, void *settings, fa_error *err);
 
+/* The value of a switch, text, count, choice or number, as it would be typed. */
+fa_name fa_option_spell(const fa_option *option, const void *settings);
+
+/* A place among all of a syntax's options. */
+typedef struct {
+    size_t group, row;
+    const fa_option *option;
+    size_t base; /* its group's */
+} fa_option_cursor;
+
+/* Moves a zeroed cursor to the first option, and from there on. Returns false past the last. */
+bool fa_options_next(const fa_syntax *syntax, fa_option_cursor *at);
+bool fa_options_set_defaults(const fa_syntax *syntax, void *settings, fa_error *err);
+
 /* What the option takes, for its help: "SIZE", "f64|f32", or "" for a switch. */
 fa_name fa_option_placeholder(const fa_option *option);
-/* "1 to 256", "at least 1MiB", or "" if any value will do. */
+/* "1 to 256", "at least 1MiB", "none, momentum, adam", or "" if any value will do. */
 fa_name fa_option_range(const fa_option *option);
 
 /* How far a mistyped name is from a real one, for suggestions. Part of a name counts as close to it. */

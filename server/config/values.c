@@ -130,3 +130,28 @@ bool fa_read_non_negative(const char *text, void *field, fa_error *err)
     return (parse_number(text, number) && *number >= 0) ||
            fa_fail(err, FA_INVALID, "expected a number of 0 or more, got '%.100s'", text);
 }
+
+bool fa_read_fraction(const char *text, void *field, fa_error *err)
+{
+    double *number = field;
+    return (parse_number(text, number) && *number >= 0 && *number < 1) ||
+           fa_fail(err, FA_INVALID, "expected a number from 0 to below 1, got '%.100s'", text);
+}
+
+static bool read_auto(const char *text, double *number)
+{
+    *number = NAN;
+    return strcmp(text, "auto") == 0;
+}
+
+bool fa_read_positive_or_auto(const char *text, void *field, fa_error *err)
+{
+    double *number = field;
+    return read_auto(text, number) || (parse_number(text, number) && *number > 0) ||
+           fa_fail(err, FA_INVALID, "expected a number above 0, got '%.100s'", text);
+}
+
+bool fa_read_fraction_or_auto(const char *text, void *field, fa_error *err)
+{
+    return read_auto(text, field) || fa_read_fraction(text, field, err);
+}

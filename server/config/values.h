@@ -47,5 +47,8 @@ typedef struct {
 
 bool fa_read_goal(const char *text, void *field, fa_error *err);
 
-/* Into a double. */
+/* Into a double. The last two read "auto" as NaN. */
 bool fa_read_non_negative(const char *text, void *field, fa_error *err);
+bool fa_read_fraction(const char *text, void *field, fa_error *err); /* from 0, and below 1 */
+bool fa_read_positive_or_auto(const char *text, void *field, fa_error *err);
+bool fa_read_fraction_or_auto(const char *text, void *field, fa_error *err);

@@ -151,7 +151,7 @@ static bool reserve_disk(fa_budget *budget, uint64_t size, bool inevitable, fa_e
     return true;
 }
 
-static fa_room_answer reserve(fa_budget *budget, uint64_t size, bool durable, uint64_t asked_at,
+static fa_room_answer reserve(fa_budget *budget, uint64_t size, uint64_t filed_above, uint64_t asked_at,
                               fa_room *room, fa_error *err)
 {
     uint64_t now = fa_now();
@@ -161,7 +161,7 @@ static fa_room_answer reserve(fa_budget *budget, uint64_t size, bool durable, ui
     if (!fits && could_fit && now - budget->turnover_at < PATIENCE && now - asked_at < LONGEST_WAIT) {
         return FA_ROOM_SOON;
     }
-    bool journalled = durable && size > FA_INLINE_PAYLOAD;
+    bool journalled = size > filed_above;
     *room = (fa_room){.is_ring = !fits, .disk = !fits || journalled ? size : 0};
     if (room->disk > 0 && !reserve_disk(budget, size, journalled || !could_fit, err)) {
         room->disk = 0;
@@ -180,11 +180,11 @@ static fa_room_answer reserve(fa_budget *budget, uint64_t size, bool durable, ui
     return FA_ROOM_GRANTED;
 }
 
-fa_room_answer fa_budget_take(fa_budget *budget, uint64_t size, bool durable, uint64_t asked_at,
+fa_room_answer fa_budget_take(fa_budget *budget, uint64_t size, uint64_t filed_above, uint64_t asked_at,
                               fa_room *room, fa_error *err)
 {
     pthread_mutex_lock(&budget->lock);
-    fa_room_answer answer = reserve(budget, size, durable, asked_at, room, err);
+    fa_room_answer answer = reserve(budget, size, filed_above, asked_at, room, err);
     unlock_and_trim(budget);
     if (answer != FA_ROOM_GRANTED || room->memory) {
         return answer;

@@ -44,9 +44,10 @@ uint64_t fa_budget_whole_limit(const fa_budget *budget);
 fa_usage fa_budget_limit(const fa_budget *budget);
 fa_usage fa_budget_usage(fa_budget *budget);
 
-/* Room for a payload, which has been asked for since `asked_at`. Refuses with FA_BUSY or FA_LIMIT_EXCEEDED.
+/* Room for a payload, which has been asked for since `asked_at`. One larger than `filed_above` gets a file
+ * even if it fits in memory. Refuses with FA_BUSY or FA_LIMIT_EXCEEDED.
  */
-fa_room_answer fa_budget_take(fa_budget *budget, uint64_t size, bool durable, uint64_t asked_at,
+fa_room_answer fa_budget_take(fa_budget *budget, uint64_t size, uint64_t filed_above, uint64_t asked_at,
                               fa_room *room, fa_error *err);
 void fa_budget_return_memory(fa_budget *budget, fa_room *room);
 void fa_budget_return_disk(fa_budget *budget, uint64_t bytes);

@@ -40,8 +40,8 @@ void fa_stage_init(fa_stage *stage, fa_staging *staging)
 fa_room_answer fa_stage_reserve(fa_stage *stage, uint64_t size, uint64_t asked_at, fa_error *err)
 {
     fa_staging *staging = stage->staging;
-    fa_room_answer answer =
-        fa_budget_take(staging->budget, size, staging->durable, asked_at, &stage->room, err);
+    uint64_t filed_above = staging->files_all ? 0 : staging->durable ? FA_INLINE_PAYLOAD : UINT64_MAX;
+    fa_room_answer answer = fa_budget_take(staging->budget, size, filed_above, asked_at, &stage->room, err);
     if (answer == FA_ROOM_GRANTED) {
         stage->size = size;
         stage->file = (fa_payload_file){stage->room.disk > 0 ? ++staging->last_file : 0, stage->room.disk};
@@ -170,6 +170,28 @@ bool fa_stage_write(fa_stage *stage, fa_error *err)
     return ok || fa_fail(err, FA_STORAGE_FAILED, "the server could not store the update: %s", err->message);
 }
 
+void fa_stage_rest(fa_stage *stage)
+{
+    if (stage->file.number > 0) {
+        fa_budget_return_memory(stage->staging->budget, &stage->room);
+        stage->room.is_ring = true;
+        fa_fs_close(stage->fd);
+        stage->fd = -1;
+    }
+}
+
+static bool read_file(const fa_stage *stage, void *data, size_t size, uint64_t offset, fa_error *err)
+{
+    if (stage->fd >= 0) {
+        return fa_fs_read(stage->fd, data, size, offset, err);
+    }
+    int fd =
+        fa_fs_open(fa_payload_path(stage->staging->directory.text, stage->file.number).text, O_RDONLY, err);
+    bool ok = fd >= 0 && fa_fs_read(fd, data, size, offset, err);
+    fa_fs_close(fd);
+    return ok;
+}
+
 const void *fa_stage_view(const fa_stage *stage, uint64_t offset, size_t size, size_t alignment,
                           void *scratch, fa_error *err)
 {
@@ -177,7 +199,7 @@ const void *fa_stage_view(const fa_stage *stage, uint64_t offset, size_t size, s
         const char *data = stage->room.memory + offset;
         return offset % alignment == 0 ? data : memcpy(scratch, data, size);
     }
-    if (!fa_fs_read(stage->fd, scratch, size, offset, err)) {
+    if (!read_file(stage, scratch, size, offset, err)) {
         fa_fail(err, FA_STORAGE_FAILED, "%s: %s",
                 fa_payload_path(stage->staging->directory.text, stage->file.number).text, err->message);
         return NULL;

@@ -17,6 +17,7 @@ typedef struct {
     fa_budget *budget;
     fa_path directory;
     bool durable;
+    bool files_all; /* even a small payload gets a file */
     _Atomic uint64_t last_file;
 } fa_staging;
 
@@ -55,6 +56,9 @@ bool fa_stage_write(fa_stage *stage, fa_error *err);
 /* Part of a complete payload, aligned to `alignment`: where it lies if it can be, or else in `scratch`. */
 const void *fa_stage_view(const fa_stage *stage, uint64_t offset, size_t size, size_t alignment,
                           void *scratch, fa_error *err);
+
+/* Leaves a complete payload in its file alone, which each view then opens. */
+void fa_stage_rest(fa_stage *stage);
 
 /* Frees all but the file, which is returned for the caller to remove when it is no longer needed. */
 fa_payload_file fa_stage_release(fa_stage *stage);

@@ -92,6 +92,9 @@ fa_update *fa_update_create(const fa_schema *schema, fa_staging *staging, const 
     }
     update->schema = schema;
     update->delta = delta;
+    for (size_t purpose = 0; purpose < FA_PURPOSES; purpose++) {
+        update->terms[purpose] = (fa_term){claim->weight, 1};
+    }
     update->seen = (uint64_t *)(update + 1);
     update->claim = *claim;
     update->claim.payload_bytes = 0;
@@ -215,6 +218,13 @@ bool fa_update_charge_ring(fa_update *update)
     fa_error ignored;
     update->ring_is_charged = update->ring_is_charged || charge(update, room->capacity, &ignored);
     return update->ring_is_charged;
+}
+
+void fa_update_rest(fa_update *update)
+{
+    fa_stage_rest(&update->stage);
+    fa_budget_return_header(update->stage.staging->budget, update->charged);
+    update->charged = 0;
 }
 
 fa_payload_file fa_update_release(fa_update *update)

@@ -25,13 +25,20 @@ typedef struct {
     bool unsorted, near_overflow;
 } fa_part;
 
+/* How an update counts: with this weight, and as if its delta from the round's model were multiplied by
+ * `scale`. */
+typedef struct {
+    double weight, scale;
+} fa_term;
+
 typedef struct fa_update {
     const fa_schema *schema;
     fa_claim claim;
     bool delta;
+    fa_term terms[FA_PURPOSES]; /* the claim's weight and 1, until the fold thread weighs it */
     fa_part *parts;
     size_t part_count, part_capacity;
-    uint64_t *seen;    /* a bit for each of the model's tensors, until the header ends */
+    uint64_t *seen;    /* a bit for each of the model's tensors */
     uint64_t elements; /* to be folded */
     uint64_t charged;  /* to the budget, for all of this */
     bool ring_is_charged;
@@ -60,6 +67,10 @@ bool fa_update_end_header(fa_update *update, fa_error *err);
 /* The smallest ring comes with a call. For an update that outlives its call, this charges the budget instead,
  * and returns whether there was room. */
 bool fa_update_charge_ring(fa_update *update);
+
+/* For an update that waits on disk for its round's close: gives back its memory and its share of the budget
+ * for that. */
+void fa_update_rest(fa_update *update);
 
 /* Frees all but the payload's file, which it returns. */
 fa_payload_file fa_update_release(fa_update *update);

@@ -152,7 +152,19 @@ bool fa_schema_check(const fa_model *source, const fa_schema_rules *rules, fa_er
         return fa_fail(err, FA_INVALID, "the model has no tensors");
     }
     return check_patterns(source, "freeze", &rules->freeze, err) &&
-           check_patterns(source, "local", &rules->local, err);
+           check_patterns(source, "local", &rules->local, err) &&
+           check_patterns(source, "statistics", &rules->statistics, err);
+}
+
+static fa_purpose purpose_of(const fa_tensor *tensor, const fa_text_list *statistics)
+{
+    static const fa_text_list usual = {
+        {"*running_mean", "*running_var", "*moving_mean*", "*moving_variance*"}, 4};
+    if (!fa_dtype_is_float(tensor->dtype)) {
+        return FA_COUNTER;
+    }
+    return matches_any(statistics->count > 0 ? statistics : &usual, tensor->name) ? FA_STATISTIC
+                                                                                  : FA_PARAMETER;
 }
 
 static bool add_entry(fa_schema *schema, const fa_tensor *tensor, fa_error *err)
@@ -167,7 +179,9 @@ static bool add_entry(fa_schema *schema, const fa_tensor *tensor, fa_error *err)
         return false;
     }
     entry->local = matches_any(&schema->rules.local, tensor->name);
-    entry->frozen = entry->local || matches_any(&schema->rules.freeze, tensor->name);
+    entry->purpose = purpose_of(tensor, &schema->rules.statistics);
+    entry->frozen = entry->local || matches_any(&schema->rules.freeze, tensor->name) ||
+                    (entry->purpose == FA_COUNTER && schema->rules.freeze_counters);
     entry->non_finite =
         !entry->frozen && entry->peak && isinf(fa_peak_of(entry->peak, tensor->values, entry->elements));
     entry->frozen |= entry->non_finite;

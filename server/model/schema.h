@@ -9,6 +9,14 @@
 #include "server/config/values.h"
 #include "server/model/identity.h"
 
+/* What a tensor is for, which decides how the algorithms treat it. */
+typedef enum {
+    FA_PARAMETER,
+    FA_STATISTIC, /* floats that are only ever averaged, such as running variances */
+    FA_COUNTER,   /* integers and booleans */
+    FA_PURPOSES
+} fa_purpose;
+
 typedef struct {
     const fa_tensor *tensor;
     uint64_t elements;
@@ -16,6 +24,7 @@ typedef struct {
     bool frozen;            /* the server never changes it, for one of these reasons or by --freeze */
     bool local;             /* each client keeps its own */
     bool non_finite;        /* it holds a value that could not be averaged, as a mask does */
+    fa_purpose purpose;
     fa_dtype sum_dtype;
     uint64_t sum_offset;   /* within the sums, where a frozen tensor takes no room */
     const fa_kernel *fold; /* for dense values in the model's own type */
@@ -26,7 +35,8 @@ typedef struct {
 typedef struct {
     const fa_factory *factory;
     fa_dtype accumulate;
-    fa_text_list freeze, local; /* patterns */
+    fa_text_list freeze, local, statistics; /* patterns; the last has a default */
+    bool freeze_counters;
 } fa_schema_rules;
 
 typedef struct {

@@ -63,7 +63,7 @@ static uint64_t journal_limit(const fa_run *run)
 static void consider_checkpoint(fa_run *run, bool room_wanted)
 {
     fa_mark mark;
-    if (run->staging.durable && !fa_folder_has_mark(&run->folder) &&
+    if (run->staging.durable && !run->combiner.rule->shelves && !fa_folder_has_mark(&run->folder) &&
         fa_journal_cut(&run->journal, journal_limit(run), room_wanted, &mark)) {
         fa_folder_mark(&run->folder, &mark);
     }

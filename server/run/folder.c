@@ -160,9 +160,12 @@ static duty take_duty(fa_run *run)
 static void retire(fa_run *run, fa_update *update)
 {
     fa_request_free(update->request);
-    fa_payload_file file = fa_update_release(update);
+    fa_payload_file file;
     fa_error err;
-    if (!run->staging.durable) {
+    if (!fa_combiner_retire(&run->combiner, update, &file, &err)) {
+        fa_host_fail(run->host, &err);
+    }
+    if (!run->staging.durable && !run->combiner.rule->shelves) {
         fa_payload_remove(&run->staging, file);
     } else if (!fa_journal_keep(&run->journal, file, &err)) {
         fa_budget_return_disk(run->host->budget, file.bytes); /* the next start removes it */
@@ -176,14 +179,14 @@ static void fold(fa_run *run, const duty *next)
                            .phase = "Fold",
                            .op = FA_OP_FEDAVG,
                            .started = fa_now(),
-                           .cpu = fa_engine_cpu(run->engine)};
+                           .cpu = fa_engine_cpu(run->combiner.engine)};
     fa_error err;
-    if (!run->host->failed && !fa_engine_fold(run->engine, next->batch, next->count, &err)) {
+    if (!run->host->failed && !fa_combiner_add(&run->combiner, next->batch, next->count, &err)) {
         fa_fail_within(&err, "an accepted update cannot be read back");
         fa_host_fail(run->host, &err);
     }
     work.wall = fa_now() - work.started;
-    work.cpu = fa_engine_cpu(run->engine) - work.cpu;
+    work.cpu = fa_engine_cpu(run->combiner.engine) - work.cpu;
 
     fa_share shares[FA_MAX_BATCH];
     for (size_t k = 0; k < next->count; k++) {
@@ -203,7 +206,7 @@ static void checkpoint(fa_run *run, const fa_mark *mark)
         return;
     }
     fa_error err;
-    if (fa_checkpoint_save(&run->host->state, &run->aggregate, mark, &err)) {
+    if (fa_checkpoint_save(&run->host->state, &run->combiner.aggregate, mark, &err)) {
         run->checkpointed = *mark;
         fa_journal_discard(&run->journal, mark->round, mark->segment);
     } else {

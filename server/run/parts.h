@@ -5,7 +5,7 @@
 #pragma once
 
 #include "server/evaluation/log.h"
-#include "server/fold/engine.h"
+#include "server/rules/combiner.h"
 #include "server/run/run.h"
 #include "server/store/history.h"
 #include "server/store/journal.h"
@@ -36,7 +36,7 @@ typedef struct {
 /* publish.c: what has been achieved so far, which another attempt does not repeat. */
 typedef struct {
     uint64_t number;
-    bool recorded;
+    bool combined, recorded;
     fa_tensor_notes *notes;
     Fedagg__Store__Event *record;
     fa_version *version;
@@ -55,6 +55,7 @@ typedef struct {
 
 struct fa_run {
     fa_host *host;
+    fa_config config; /* the host's, with the stored run's fixed options */
     fa_schema *schema;
     fa_staging staging;
     fa_parking parking;
@@ -77,8 +78,7 @@ struct fa_run {
     fa_curator curator;
 
     /* The fold thread's. */
-    fa_aggregate aggregate;
-    fa_engine *engine;
+    fa_combiner combiner;
     fa_mark checkpointed; /* what the checkpoint on disk covers */
     fa_publication publication;
 };

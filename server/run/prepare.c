@@ -4,19 +4,9 @@
 #include <unistd.h>
 
 #include "core/names.h"
+#include "server/config/fixed.h"
+#include "server/rules/rule.h"
 #include "server/run/run.h"
-
-static bool set_patterns(json_t *fixed, const char *option, const fa_text_list *patterns)
-{
-    json_t *list = json_array();
-    bool ok = list != NULL;
-    for (size_t i = 0; ok && i < patterns->count; i++) {
-        ok = json_array_append_new(list, json_string(patterns->items[i])) == 0;
-    }
-    ok = ok && (patterns->count == 0 || json_object_set(fixed, option, list) == 0);
-    json_decref(list);
-    return ok;
-}
 
 /* The model and the patterns are left out if they were not given, and a stored run then has its own. */
 static json_t *fixed_options(const fa_config *config, const fa_model *model, fa_error *err)
@@ -26,10 +16,8 @@ static json_t *fixed_options(const fa_config *config, const fa_model *model, fa_
         return NULL;
     }
     fa_digest_text hex = fa_digest_hex(fingerprint);
-    json_t *fixed = json_pack("{s:s, s:s, s:s}", "aggregator", config->aggregator, "optimizer",
-                              config->optimizer, "accumulate", fa_name_dtype(config->accumulate));
-    if (!fixed || (model && json_object_set_new(fixed, "model", json_string(hex.text)) != 0) ||
-        !set_patterns(fixed, "freeze", &config->freeze) || !set_patterns(fixed, "local", &config->local)) {
+    json_t *fixed = fa_fixed_options(config, err);
+    if (fixed && model && json_object_set_new(fixed, "model", json_string(hex.text)) != 0) {
         json_decref(fixed);
         fa_fail_memory(err);
         return NULL;
@@ -37,7 +25,8 @@ static json_t *fixed_options(const fa_config *config, const fa_model *model, fa_
     return fixed;
 }
 
-static bool fail_conflict(const fa_state *state, const char *option, const json_t *given, fa_error *err)
+static bool fail_conflict(const fa_state *state, const char *option, const json_t *given,
+                          const json_t *stored, fa_error *err)
 {
     if (strcmp(option, "model") == 0) {
         return fa_fail(
@@ -47,7 +36,7 @@ static bool fail_conflict(const fa_state *state, const char *option, const json_
             state->root.text);
     }
     char *now = json_dumps(given, JSON_ENCODE_ANY);
-    char *then = json_dumps(json_object_get(state->fixed, option), JSON_ENCODE_ANY);
+    char *then = json_dumps(stored, JSON_ENCODE_ANY);
     fa_fail(err, FA_INVALID,
             "--%s is %.200s, but the run in %s began with %.200s, and that cannot change; give what it began "
             "with to continue it, or use another --state-dir for a new run",
@@ -57,24 +46,39 @@ static bool fail_conflict(const fa_state *state, const char *option, const json_
     return false;
 }
 
-static bool check_fixed(const fa_state *state, json_t *fixed, fa_error *err)
+/* With a default for each option that the run is too old to have stored. */
+static json_t *stored_options(const fa_host *host, fa_error *err)
 {
+    fa_config config = *host->config;
+    json_t *stored =
+        fa_fixed_restore(host->state.fixed, &config, err) ? fa_fixed_options(&config, err) : NULL;
+    if (stored && json_object_update_missing(stored, host->state.fixed) != 0) {
+        json_decref(stored);
+        fa_fail_memory(err);
+        return NULL;
+    }
+    return stored;
+}
+
+static bool check_fixed(const fa_host *host, json_t *fixed, fa_error *err)
+{
+    json_t *stored = stored_options(host, err);
+    bool ok = stored != NULL;
     const char *option;
     json_t *given;
     json_object_foreach (fixed, option, given) {
-        if (!json_equal(given, json_object_get(state->fixed, option))) {
-            return fail_conflict(state, option, given, err);
-        }
+        const json_t *value = json_object_get(stored, option);
+        ok = ok && (json_equal(given, value) || fail_conflict(&host->state, option, given, value, err));
     }
-    return true;
+    json_decref(stored);
+    return ok;
 }
 
 /* The manifest comes first. If version 0 does not follow, nothing has been promised, and the run can begin
  * anew. */
 static bool begin(fa_host *host, const fa_model *model, json_t *fixed, fa_error *err)
 {
-    const fa_config *config = host->config;
-    fa_schema_rules rules = {host->factory, config->accumulate, config->freeze, config->local};
+    fa_schema_rules rules = fa_rules_for_schema(host->config, host->factory);
     fa_schema *schema = fa_schema_create(model, &rules, err);
     bool ok =
         schema && fa_schema_copy_values(schema, model, err) && fa_state_begin_run(&host->state, fixed, err);
@@ -97,7 +101,7 @@ bool fa_run_prepare(fa_host *host, const fa_model *model, bool *begun, fa_error 
     json_t *fixed = fixed_options(host->config, model, err);
     bool ok = fixed && has_begun(&host->state, begun, err);
     if (ok && *begun) {
-        ok = check_fixed(&host->state, fixed, err);
+        ok = check_fixed(host, fixed, err);
     } else if (ok) {
         ok = fa_state_check_unused(&host->state, err) && (!model || begin(host, model, fixed, err));
         *begun = ok && model;

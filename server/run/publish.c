@@ -7,16 +7,17 @@
 #include "core/checked.h"
 #include "server/run/parts.h"
 
-static bool average(fa_run *run, fa_publication *next, fa_error *err)
+/* The tally stands still from the round's close until its version has been published. */
+static bool combine(fa_run *run, fa_publication *next, fa_error *err)
 {
     size_t size = run->schema->count * sizeof *next->notes;
-    next->notes = malloc(size);
+    next->notes = next->notes ? next->notes : malloc(size);
     if (!next->notes) {
         return fa_fail_memory(err);
     }
     memcpy(next->notes, run->newest->notes, size);
-    fa_engine_finish(run->engine, next->number, next->notes);
-    return true;
+    next->combined = fa_combiner_finish(&run->combiner, &run->round.tally, next->number, next->notes, err);
+    return next->combined;
 }
 
 static bool describe(fa_run *run, fa_publication *next, fa_error *err)
@@ -38,7 +39,7 @@ static bool describe(fa_run *run, fa_publication *next, fa_error *err)
 
 static bool attempt(fa_run *run, fa_publication *next, fa_error *err)
 {
-    if ((!next->notes && !average(run, next, err)) || (!next->record && !describe(run, next, err))) {
+    if ((!next->combined && !combine(run, next, err)) || (!next->record && !describe(run, next, err))) {
         return false;
     }
     next->recorded = next->recorded || fa_history_append(&run->history, next->record, err);
@@ -86,7 +87,7 @@ bool fa_publish(fa_run *run, fa_error *err)
     run->publication = (fa_publication){0};
     next.version->notes = next.notes;
     fa_publish_link(run, next.number);
-    fa_aggregate_reset(&run->aggregate);
+    fa_combiner_begin_round(&run->combiner);
     fa_journal_begin_round(&run->journal, next.number + 1);
     fa_coordinator_publish(run, next.version, next.record);
 

@@ -7,32 +7,10 @@
 
 #include "core/checked.h"
 #include "core/clock.h"
-#include "core/names.h"
+#include "server/config/fixed.h"
 #include "server/run/parts.h"
 #include "server/store/checkpoint.h"
 #include "server/store/replay.h"
-
-static fa_text_list stored_patterns(const fa_state *state, const char *option)
-{
-    fa_text_list patterns = {0};
-    size_t index;
-    json_t *pattern;
-    json_array_foreach (json_object_get(state->fixed, option), index, pattern) {
-        if (json_is_string(pattern) && patterns.count < FA_MAX_REPEATS) {
-            patterns.items[patterns.count++] = json_string_value(pattern);
-        }
-    }
-    return patterns;
-}
-
-static fa_schema_rules stored_rules(const fa_host *host)
-{
-    const fa_state *state = &host->state;
-    const char *accumulate = json_string_value(json_object_get(state->fixed, "accumulate"));
-    bool narrow = accumulate && strcmp(accumulate, fa_name_dtype(FA_F32)) == 0;
-    return (fa_schema_rules){host->factory, narrow ? FA_F32 : FA_F64, stored_patterns(state, "freeze"),
-                             stored_patterns(state, "local")};
-}
 
 static bool note_peaks(const fa_schema *schema, fa_version *version, fa_error *err)
 {
@@ -61,7 +39,7 @@ static bool load_newest(fa_run *run, fa_error *err)
         return fa_fail(err, FA_CORRUPT, "%s holds no version of the model", state->models.text);
     }
     fa_model *model = NULL;
-    fa_schema_rules rules = stored_rules(run->host);
+    fa_schema_rules rules = fa_rules_for_schema(&run->config, run->host->factory);
     run->newest = fa_version_open(state, number, &model, err);
     run->schema = run->newest ? fa_schema_create(model, &rules, err) : NULL;
     bool ok = run->schema && fa_schema_copy_values(run->schema, model, err);
@@ -102,20 +80,22 @@ static bool fold_again(void *context, const Fedagg__Store__Update *stored, const
     if (!update) {
         return false;
     }
-    bool folded = fa_engine_fold(run->engine, &update, 1, err);
-    fa_payload_file file = fa_update_release(update);
-    return folded && fa_journal_keep(&run->journal, file, err) && recall(run, entry, err);
+    if (!fa_combiner_add(&run->combiner, &update, 1, err)) {
+        fa_update_release(update);
+        return false;
+    }
+    fa_payload_file file;
+    return fa_combiner_retire(&run->combiner, update, &file, err) &&
+           fa_journal_keep(&run->journal, file, err) && recall(run, entry, err);
 }
 
 static bool recover_open_round(fa_run *run, fa_error *err)
 {
     fa_mark *mark = &run->checkpointed;
     mark->round = run->newest->number + 1;
-    if (!fa_aggregate_init(&run->aggregate, run->schema, err)) {
-        return false;
-    }
-    run->engine = fa_engine_create(&run->aggregate, run->host->config->threads, err);
-    return run->engine && fa_checkpoint_load(&run->host->state, &run->aggregate, mark, err) &&
+    return fa_combiner_open(&run->combiner, &run->config, &run->host->state, run->schema, run->newest->number,
+                            err) &&
+           fa_checkpoint_load(&run->host->state, &run->combiner.aggregate, mark, err) &&
            recall_ledger(run, mark->round, mark->ledger_bytes, err) &&
            fa_journal_replay(&run->journal, mark, fold_again, run, err);
 }
@@ -123,7 +103,7 @@ static bool recover_open_round(fa_run *run, fa_error *err)
 /* An early stop stands until the option that caused it is changed. */
 static bool recover_evaluations(fa_run *run, fa_round_rules *rules, fa_error *err)
 {
-    const fa_config *config = run->host->config;
+    const fa_config *config = &run->config;
     fa_jury_init(&run->jury,
                  &(fa_jury_rules){config->evaluate_every, config->evaluate_timeout, config->clients_per_round,
                                   config->keep_best, config->min_improvement});
@@ -143,7 +123,12 @@ static bool recover_evaluations(fa_run *run, fa_round_rules *rules, fa_error *er
 
 bool fa_recover(fa_run *run, fa_error *err)
 {
-    const fa_config *config = run->host->config;
+    run->config = *run->host->config;
+    if (!fa_fixed_restore(run->host->state.fixed, &run->config, err)) {
+        return false;
+    }
+    run->staging.files_all = fa_rule_of(&run->config)->shelves;
+    const fa_config *config = &run->config;
     fa_round_rules rules = {config->rounds, config->clients_per_round, config->min_clients,
                             config->round_timeout};
     if (!load_newest(run, err) || !fa_history_load(&run->history, run->newest, run->schema->count, err) ||

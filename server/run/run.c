@@ -1,6 +1,7 @@
 /* A run's beginning and end. */
 #include <stdlib.h>
 
+#include "server/plan.h"
 #include "server/run/parts.h"
 #include "server/store/replay.h"
 
@@ -34,6 +35,16 @@ fa_run *fa_run_load(fa_host *host, fa_error *err)
     return run;
 }
 
+/* What the open round has on disk already counts as room for it. */
+static bool check_disk(const fa_run *run, fa_error *err)
+{
+    fa_budget *budget = run->host->budget;
+    fa_space disk;
+    return fa_fs_space(run->host->state.root.text, &disk, err) &&
+           fa_plan_check_disk(&run->config, run->schema, fa_budget_limit(budget).disk,
+                              disk.free + fa_budget_usage(budget).disk, err);
+}
+
 bool fa_run_resume(fa_run *run, fa_error *err)
 {
     const fa_state *state = &run->host->state;
@@ -58,7 +69,7 @@ bool fa_run_resume(fa_run *run, fa_error *err)
 
 bool fa_run_start(fa_run *run, fa_error *err)
 {
-    return fa_run_resume(run, err) &&
+    return check_disk(run, err) && fa_run_resume(run, err) &&
            fa_thread_start(&run->curator.thread, "fedagg-curate", fa_curator_main, run, err) &&
            fa_thread_start(&run->folder.thread, "fedagg-fold", fa_folder_main, run, err) &&
            fa_thread_start(&run->committer.thread, "fedagg-commit", fa_committer_main, run, err);
@@ -77,8 +88,7 @@ void fa_run_free(fa_run *run)
         event_free(run->alarm);
     }
     fa_publication_clear(&run->publication);
-    fa_engine_free(run->engine);
-    fa_aggregate_close(&run->aggregate);
+    fa_combiner_close(&run->combiner);
     fa_history_close(&run->history);
     fa_evaluation_log_close(&run->evaluations);
     fa_jury_clear(&run->jury);
@@ -87,6 +97,11 @@ void fa_run_free(fa_run *run)
     fa_round_clear(&run->round);
     fa_schema_free(run->schema);
     free(run);
+}
+
+const fa_config *fa_run_config(const fa_run *run)
+{
+    return &run->config;
 }
 
 const fa_schema *fa_run_schema(const fa_run *run)

@@ -26,6 +26,7 @@ bool fa_run_start(fa_run *run, fa_error *err);
 /* Once no call is using it. A round that has closed is published first. Accepts NULL. */
 void fa_run_free(fa_run *run);
 
+const fa_config *fa_run_config(const fa_run *run);
 const fa_schema *fa_run_schema(const fa_run *run);
 fa_staging *fa_run_staging(fa_run *run);
 fa_parking *fa_run_parking(fa_run *run);

@@ -8,6 +8,7 @@
 #include "core/names.h"
 #include "rpc/aggregator.h"
 #include "server/plan.h"
+#include "server/rules/rule.h"
 #include "server/service/push_wire.h"
 
 /* A founder that is on course to take more of them than this gives way to another. */
@@ -98,7 +99,7 @@ static bool compare(init_call *self, const Fedagg__V1__InitHeader *header, fa_er
 static bool admit(init_call *self, fa_error *err)
 {
     const fa_config *config = self->exchange.service->host->config;
-    fa_schema_rules rules = {.freeze = config->freeze, .local = config->local};
+    fa_schema_rules rules = fa_rules_for_schema(config, NULL);
     bool is_usable = fa_schema_check(self->model, &rules, err) && fa_plan_check_fits(self->model, err);
     self->values = is_usable ? fa_model_allocate(self->model, err) : NULL;
     if (!self->values) {

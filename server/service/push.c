@@ -12,6 +12,7 @@
 #include "rpc/aggregator.h"
 #include "server/ingest/audit.h"
 #include "server/ingest/upload.h"
+#include "server/rules/rule.h"
 #include "server/service/push_wire.h"
 
 #define RECHECK_INTERVAL (200 * FA_MILLISECOND)
@@ -356,7 +357,8 @@ static void read_header(push_call *self, const Fedagg__V1__PushHeader *header)
     if (header->more) {
         return;
     }
-    if (!fa_update_end_header(update, &err)) {
+    if (!fa_update_end_header(update, &err) ||
+        !fa_rule_admit(fa_run_config(self->exchange.service->run), update, &self->upload.at_fault, &err)) {
         refuse(self, &err);
         return;
     }

@@ -2,10 +2,12 @@
 #pragma once
 
 #include "rpc/server.h"
+#include "server/access/access.h"
 #include "server/run/run.h"
 
 typedef struct {
     fa_host *host;
+    fa_access access;
     _Atomic(fa_run *) run;   /* NULL until there is a model; the state's run id may be read only after that */
     atomic_bool has_founder; /* a client is supplying the model, or has done */
     atomic_bool has_rival;   /* and another has been turned away meanwhile */

@@ -8,7 +8,7 @@
 #include "core/fs.h"
 
 enum {
-    FA_STATE_FORMAT = 1
+    FA_STATE_FORMAT = 2
 };
 
 typedef struct {

@@ -50,7 +50,7 @@ static void choose_run(world *self, const char *folder)
     self->mixes_durability = chance_one_in(dice, 4);
     self->config = (fa_config){.state_dir = folder,
                                .aggregator = "fedavg",
-                               .optimizer = "none",
+                               .optimizer.name = "none",
                                .accumulate = FA_F64,
                                .rounds = ROUNDS,
                                .clients_per_round = rules->clients_per_round,

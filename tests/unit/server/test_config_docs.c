@@ -8,7 +8,7 @@
 #include "core/fs.h"
 #include "server/config/config.h"
 
-#define BEGIN "<!-- Generated from server/config/config.c by: unit/test_server_config_docs --update -->\n"
+#define BEGIN "<!-- Generated from server/config/table.c by: unit/test_server_config_docs --update -->\n"
 #define END "<!-- End of the generated tables. -->\n"
 
 enum {

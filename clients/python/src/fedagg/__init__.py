@@ -8,6 +8,7 @@
         final = client.final_model()
 """  # fmt: skip
 
+from ._admin import Admin
 from ._client import Client
 from ._compression import Compression, TopK
 from ._errors import (
@@ -31,6 +32,7 @@ from ._sparse import Sparse
 from ._task import EvaluationTask, Task
 
 __all__ = [
+    "Admin",
     "BaseMismatch",
     "Client",
     "ClientRecord",

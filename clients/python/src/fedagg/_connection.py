@@ -70,8 +70,9 @@ def _translate(error: Any) -> Exception:
 class Connection:
     """Any number of threads may call through it. `patience` is in seconds, or None for no end."""
 
-    def __init__(self, address: str, patience: float | None) -> None:
+    def __init__(self, address: str, patience: float | None, token: str | None = None) -> None:
         self.address = address
+        self._metadata = [("authorization", f"Bearer {token}")] if token else None
         self._patience = float("inf") if patience is None else patience
         self._lock = threading.Lock()
         self._closed = threading.Event()
@@ -92,18 +93,19 @@ class Connection:
     ) -> Iterator[Iterator[bytes]]:
         """One attempt, with messages as bytes. Leave the block once the answer has come, or by raising.
 
+        `method` is one of the Aggregator's, or else is named with its service, as in "Admin/Publish".
         A call that is known to have a `single` response costs a third as much, since it needs no thread.
         """
-        path = f"/{SERVICE}/{method}"
+        path = f"/fedagg.v1.{method}" if "/" in method else f"/{SERVICE}/{method}"
         call: Any = None
         trusted_for = 0.0
         channel: Any = self._take_channel()
         try:
             if single:
-                yield iter([channel.unary_unary(path)(request)])
+                yield iter([channel.unary_unary(path)(request, metadata=self._metadata)])
             else:
                 method_of = channel.unary_stream if isinstance(request, bytes) else channel.stream_stream
-                call = method_of(path)(request)
+                call = method_of(path)(request, metadata=self._metadata)
                 yield call
                 # Cancelling every answered call would look like a flood of resets.
                 with contextlib.suppress(grpc.RpcError):

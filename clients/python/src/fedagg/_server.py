@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from . import _safetensors
+from ._admin import Admin
 from ._errors import ServerError
 from ._tensors import Tensors, named
 
@@ -131,6 +132,11 @@ class Server:
     def log(self) -> str:
         """All that the daemon has logged."""
         return self._child.log()
+
+    def admin(self) -> Admin:
+        """A new admin client, with the daemon's token if it has one."""
+        token_file = self.state_dir / "admin.token"
+        return Admin(self.address, token_file=token_file if token_file.exists() else None)
 
     def close(self) -> None:
         self._stop()

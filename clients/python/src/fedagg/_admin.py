@@ -1,0 +1,34 @@
+"""The client for whoever runs the experiment."""
+
+import os
+from pathlib import Path
+
+from ._connection import Connection
+
+
+class Admin:
+    """Steers a run. The daemon asks for a token unless it is on loopback and the run is not private.
+
+    `token_file` is the state directory's admin.token. `patience` is as for `Client`.
+    """
+
+    def __init__(
+        self,
+        address: str,
+        *,
+        token: str | None = None,
+        token_file: str | os.PathLike[str] | None = None,
+        patience: float | None = 600.0,
+    ) -> None:
+        if token_file is not None:
+            token = Path(token_file).read_text().strip()
+        self._connection = Connection(address, patience, token)
+
+    def __enter__(self) -> "Admin":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._connection.close()

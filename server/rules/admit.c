@@ -1,0 +1,41 @@
+/* What a rule asks of the run's tensors, and of each update's header. */
+#include "server/rules/rule.h"
+
+fa_schema_rules fa_rules_for_schema(const fa_config *config, const fa_factory *factory)
+{
+    return (fa_schema_rules){.factory = factory,
+                             .accumulate = config->accumulate,
+                             .freeze = config->freeze,
+                             .local = config->local,
+                             .statistics = config->statistics,
+                             .freeze_counters = config->privacy.noise > 0};
+}
+
+static bool check_whole(const char *rule, const fa_update *update, const fa_entry **at_fault, fa_error *err)
+{
+    for (const fa_part *part = update->parts; part < update->parts + update->part_count; part++) {
+        if (fa_part_is_indexed(part) && !part->entry->frozen) {
+            *at_fault = part->entry;
+            return fa_fail(err, FA_INCOMPLETE, "tensor '%s' came sparse, but %s needs every value",
+                           part->entry->tensor->name, rule);
+        }
+    }
+    const fa_schema *schema = update->schema;
+    for (size_t i = 0; i < schema->count; i++) {
+        if (!schema->entries[i].frozen && !(update->seen[i / 64] >> i % 64 & 1)) {
+            *at_fault = &schema->entries[i];
+            return fa_fail(err, FA_INCOMPLETE,
+                           "tensor '%s' is missing, but %s needs every tensor that is not frozen",
+                           schema->entries[i].tensor->name, rule);
+        }
+    }
+    return true;
+}
+
+bool fa_rule_admit(const fa_config *config, const fa_update *update, const fa_entry **at_fault, fa_error *err)
+{
+    const fa_rule *rule = fa_rule_of(config);
+    return update->claim.weight == 0 ||
+           ((!rule->needs_whole || check_whole(config->aggregator, update, at_fault, err)) &&
+            (!rule->admit || rule->admit(update, err)));
+}

@@ -1,0 +1,58 @@
+#include "server/rules/combiner.h"
+
+#include "server/rules/weigh.h"
+
+bool fa_combiner_open(fa_combiner *combiner, const fa_config *config, const fa_state *state,
+                      const fa_schema *schema, uint64_t version, fa_error *err)
+{
+    (void)version;
+    *combiner = (fa_combiner){.config = config, .state = state, .schema = schema, .rule = fa_rule_of(config)};
+    if (!fa_aggregate_init(&combiner->aggregate, schema, err)) {
+        return false;
+    }
+    combiner->engine = fa_engine_create(&combiner->aggregate, config->threads, err);
+    return combiner->engine != NULL;
+}
+
+void fa_combiner_close(fa_combiner *combiner)
+{
+    fa_shelf_clear(&combiner->shelf);
+    fa_engine_free(combiner->engine);
+    fa_aggregate_close(&combiner->aggregate);
+}
+
+bool fa_combiner_add(fa_combiner *combiner, fa_update *const *batch, size_t count, fa_error *err)
+{
+    return fa_weigh(combiner, batch, count, err) &&
+           (combiner->rule->shelves || fa_engine_fold(combiner->engine, batch, count, err));
+}
+
+bool fa_combiner_retire(fa_combiner *combiner, fa_update *update, fa_payload_file *file, fa_error *err)
+{
+    *file = update->stage.file;
+    bool wanted = combiner->rule->shelves && update->claim.weight > 0;
+    if (wanted && fa_shelf_add(&combiner->shelf, update, err)) {
+        return true;
+    }
+    fa_update_release(update);
+    return !wanted;
+}
+
+bool fa_combiner_finish(fa_combiner *combiner, const fa_tally *tally, uint64_t version,
+                        fa_tensor_notes *notes, fa_error *err)
+{
+    const fa_rule *rule = combiner->rule;
+    combiner->closed = combiner->closed || !rule->close || rule->close(combiner, tally, err);
+    if (!combiner->closed) {
+        return false;
+    }
+    fa_engine_finish(combiner->engine, version, notes);
+    return true;
+}
+
+void fa_combiner_begin_round(fa_combiner *combiner)
+{
+    combiner->closed = false;
+    fa_shelf_clear(&combiner->shelf);
+    fa_aggregate_reset(&combiner->aggregate);
+}

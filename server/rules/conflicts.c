@@ -1,0 +1,87 @@
+/* Options that cannot be combined, each with its reason. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "kernels/totals.h"
+#include "server/rules/optimizer.h"
+#include "server/rules/rule.h"
+#include "server/rules/shelf.h"
+
+typedef struct {
+    bool applies;
+    const char *other, *reason;
+} conflict;
+
+static bool check(const char *option, const conflict *rows, size_t count, fa_error *err)
+{
+    for (const conflict *row = rows; row < rows + count; row++) {
+        if (row->applies) {
+            return fa_fail(err, FA_INVALID, "%s cannot be combined with %s: %s", option, row->other,
+                           row->reason);
+        }
+    }
+    return true;
+}
+
+static bool check_async(const fa_config *config, const char *rule, fa_error *err)
+{
+    const char *no_rounds = "clients train whenever they are free, not round by round";
+    const conflict rows[] = {
+        {!fa_rule_of(config)->takes_stale, rule, "that rule needs updates that trained on the same version"},
+        {config->cohort.on, "--cohort or --roster", no_rounds},
+        {config->hold, "--hold", no_rounds},
+    };
+    return check("--mode async", rows, FA_COUNT(rows), err);
+}
+
+static bool check_reproducible(const fa_config *config, const char *rule, fa_error *err)
+{
+    const conflict rows[] = {
+        {!fa_rule_of(config)->reproducible, rule,
+         "that rule's result can depend on the order or the machine"},
+        {config->mode == FA_MODE_ASYNC, "--mode async", "an update's discount depends on when it arrives"},
+        {config->accumulate == FA_F32, "--accumulate f32", "it has sums of its own kind"},
+    };
+    return check("--reproducible", rows, FA_COUNT(rows), err);
+}
+
+static bool check_private(const fa_config *config, const char *rule, fa_error *err)
+{
+    const conflict rows[] = {
+        {strcmp(config->aggregator, "fedavg") != 0, rule,
+         "the noise covers one client's share of a plain sum, and no more"},
+        {config->mode == FA_MODE_ASYNC, "--mode async",
+         "a round would have no fixed set of clients to hide one among"},
+        {config->reproducible, "--reproducible", "noise that can be reproduced can be subtracted"},
+        {config->accumulate == FA_F32, "--accumulate f32",
+         "its rounding could carry a client's share past the clip"},
+        {*config->keep_best.metric != '\0', "--keep-best",
+         "the choice of version would reveal metrics that have no noise"},
+    };
+    return check("--dp-noise", rows, FA_COUNT(rows), err);
+}
+
+static bool check_numbers(const fa_config *config, fa_error *err)
+{
+    if (config->max_weight > 0 && config->max_weight < FA_MIN_WEIGHT) {
+        return fa_fail(err, FA_INVALID,
+                       "--max-weight is below 2^-32, the least weight that an update can have");
+    }
+    if (fa_rule_of(config)->shelves && config->clients_per_round > FA_MAX_SHELVED) {
+        return fa_fail(err, FA_INVALID,
+                       "--aggregator %s keeps a whole round, so --clients-per-round can be at most %d",
+                       config->aggregator, FA_MAX_SHELVED);
+    }
+    return true;
+}
+
+bool fa_rules_check_options(const fa_config *config, fa_error *err)
+{
+    fa_name rule;
+    snprintf(rule.text, sizeof rule.text, "--aggregator %s", config->aggregator);
+    bool (*check_own)(const fa_config *, fa_error *) = fa_rule_of(config)->check_options;
+    return (config->privacy.noise == 0 || check_private(config, rule.text, err)) &&
+           (!config->reproducible || check_reproducible(config, rule.text, err)) &&
+           (config->mode == FA_MODE_SYNC || check_async(config, rule.text, err)) &&
+           check_numbers(config, err) && (!check_own || check_own(config, err));
+}

@@ -1,0 +1,50 @@
+#include "server/rules/shelf.h"
+
+#include <stdlib.h>
+
+#include "core/checked.h"
+
+static int compare_parts(const void *left, const void *right)
+{
+    const fa_entry *a = ((const fa_part *)left)->entry;
+    const fa_entry *b = ((const fa_part *)right)->entry;
+    return (a > b) - (a < b);
+}
+
+bool fa_shelf_add(fa_shelf *shelf, fa_update *update, fa_error *err)
+{
+    if (shelf->count == shelf->capacity) {
+        size_t capacity = fa_max(2 * shelf->capacity, 64);
+        fa_update **updates = realloc(shelf->updates, capacity * sizeof(fa_update *));
+        if (!updates) {
+            return fa_fail_memory(err);
+        }
+        shelf->updates = updates;
+        shelf->capacity = capacity;
+    }
+    qsort(update->parts, update->part_count, sizeof *update->parts, compare_parts);
+    fa_update_rest(update);
+    shelf->updates[shelf->count++] = update;
+    return true;
+}
+
+const fa_part *fa_shelved_part(const fa_update *update, const fa_entry *entry)
+{
+    return bsearch(&(fa_part){.entry = entry}, update->parts, update->part_count, sizeof(fa_part),
+                   compare_parts);
+}
+
+void fa_shelf_clear(fa_shelf *shelf)
+{
+    for (size_t i = 0; i < shelf->count; i++) {
+        fa_update_release(shelf->updates[i]);
+    }
+    free(shelf->updates);
+    *shelf = (fa_shelf){0};
+}
+
+uint64_t fa_shelf_bytes(const fa_schema *schema, uint64_t updates)
+{
+    uint64_t claim = FA_MAX_CLIENT_NAME + FA_MAX_METRICS * (sizeof(fa_metric) + FA_MAX_METRIC_NAME + 1);
+    return updates * (sizeof(fa_update) + claim + schema->count * (sizeof(fa_part) + 1));
+}

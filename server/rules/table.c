@@ -1,0 +1,22 @@
+/* Every aggregation rule. */
+#include "server/rules/rule.h"
+
+/* The weighted mean is what folding gives by itself. */
+static const fa_rule fedavg = {.reproducible = true, .takes_stale = true};
+
+typedef struct {
+    const char *name;
+    const fa_rule *rule;
+} row;
+
+static const row rows[] = {
+    {"fedavg", &fedavg},
+};
+
+const fa_registry fa_rules = FA_REGISTRY("aggregator", rows);
+
+const fa_rule *fa_rule_of(const fa_config *config)
+{
+    const row *found = fa_registry_find(&fa_rules, config->aggregator);
+    return found->rule;
+}
