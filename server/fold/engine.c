@@ -11,7 +11,6 @@
 #include "core/clock.h"
 #include "kernels/totals.h"
 #include "server/fold/scatter.h"
-#include "server/work/team.h"
 
 enum {
     RANGE_ELEMENTS = 8 * FA_PIECE_VALUES,
@@ -81,6 +80,11 @@ void fa_engine_free(fa_engine *engine)
     }
 }
 
+fa_team *fa_engine_team(const fa_engine *engine)
+{
+    return engine->team;
+}
+
 uint64_t fa_engine_cpu(const fa_engine *engine)
 {
     return fa_clock_read(CLOCK_THREAD_CPUTIME_ID) + fa_team_cpu(engine->team);
@@ -131,7 +135,7 @@ static bool load_launch(const fa_engine *engine, const fa_part **parts, size_t l
         fold->count = piece.count;
         fold->values[fold->batch] = piece.values;
         fold->keys[fold->batch] = piece.keys;
-        fold->weights[fold->batch++] = engine->batch[k]->claim.weight;
+        fold->weights[fold->batch++] = fa_part_factor(engine->batch[k], parts[k]);
         parts[k] = NULL;
     }
     return true;
@@ -198,14 +202,19 @@ static uint64_t gather(fa_engine *engine, size_t k)
     if (update->claim.weight == 0) {
         return 0;
     }
-    const fa_totals totals[] = {fa_totals_of(update->claim.weight, false),
-                                fa_totals_of(update->claim.weight, true)};
+    fa_totals totals[FA_PURPOSES][2]; /* of full weights, and of a delta */
+    for (size_t purpose = 0; purpose < FA_PURPOSES; purpose++) {
+        const fa_term *term = &update->terms[purpose];
+        totals[purpose][false] = totals[purpose][true] = fa_totals_of(term->weight, true);
+        totals[purpose][false].delta_weight *= 1 - term->scale; /* x + c (u - x) is c u + (1 - c) x */
+    }
     uint64_t scattered = 0;
     for (size_t i = 0; i < update->part_count; i++) {
         const fa_part *part = &update->parts[i];
         size_t tensor = (size_t)(part->entry - engine->schema->entries);
         if (part->known != FA_VALUE_UNCHANGED) {
-            fa_totals_merge(&engine->aggregate->tensors[tensor].totals, &totals[part->is_delta]);
+            fa_totals_merge(&engine->aggregate->tensors[tensor].totals,
+                            &totals[part->entry->purpose][part->is_delta]);
         }
         if (part->fold) {
             gathering *gathered = &engine->gathered[tensor];

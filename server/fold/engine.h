@@ -4,6 +4,7 @@
 #include "server/fold/aggregate.h"
 #include "server/ingest/piece.h"
 #include "server/store/version.h"
+#include "server/work/team.h"
 
 enum {
     /* For each thread: a piece of each update in a batch, and a kernel's workspace. */
@@ -22,6 +23,9 @@ bool fa_engine_fold(fa_engine *engine, fa_update *const *batch, size_t count, fa
 /* Turns the schema's values into the mean, and brings the notes of each tensor that has a sum up to
  * `version`. */
 void fa_engine_finish(fa_engine *engine, uint64_t version, fa_tensor_notes *notes);
+
+/* For other passes over the model. Each member has FA_ENGINE_SCRATCH bytes of scratch. */
+fa_team *fa_engine_team(const fa_engine *engine);
 
 /* CPU time of the calling thread and its helpers so far, in nanoseconds. */
 uint64_t fa_engine_cpu(const fa_engine *engine);

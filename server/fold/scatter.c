@@ -14,7 +14,7 @@ static bool scatter_alone(const fa_scatter *scatter, size_t k, fa_error *err)
                              .batch = 1,
                              .values = {piece.values},
                              .keys = {piece.keys},
-                             .weights = {scatter->updates[k]->claim.weight},
+                             .weights = {fa_part_factor(scatter->updates[k], part)},
                              .width = piece.width,
                              .stride = piece.stride,
                              .sum = scatter->sum + piece.column * fa_dtype_size(part->entry->sum_dtype)};
@@ -40,7 +40,7 @@ static bool read_entries(const fa_scatter *scatter, size_t k, uint64_t *next, fa
                             .indices = piece.keys,
                             .values = piece.values,
                             .count = piece.count,
-                            .weight = scatter->updates[k]->claim.weight};
+                            .weight = fa_part_factor(scatter->updates[k], part)};
     return true;
 }
 

@@ -77,6 +77,13 @@ fa_payload_file fa_update_release(fa_update *update);
 /* Frees all, which waits on the disk if there is a file. Accepts NULL. */
 void fa_update_free(fa_update *update);
 
+/* What the part's values are multiplied by as they are folded. */
+static inline double fa_part_factor(const fa_update *update, const fa_part *part)
+{
+    const fa_term *term = &update->terms[part->entry->purpose];
+    return term->weight * term->scale;
+}
+
 static inline uint64_t fa_part_key_bytes(const fa_part *part)
 {
     return part->key_count * fa_dtype_size(part->key_dtype);
