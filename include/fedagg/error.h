@@ -50,8 +50,7 @@ extern "C" {
     X(FA_INCOMPLETE, "incomplete")           /* the update lacks something that the run's rule needs */      \
     X(FA_NOT_SELECTED, "not_selected")       /* the client has no place in this round's cohort */            \
     X(FA_PAUSED, "paused")                   /* an admin is holding the run: try again later */              \
-    X(FA_UNAUTHENTICATED, "unauthenticated") /* the credentials are missing, wrong or revoked */             \
-    X(FA_FORBIDDEN, "forbidden")             /* they do not allow this */
+    X(FA_UNAUTHENTICATED, "unauthenticated") /* the credentials are missing, wrong or revoked */
 
 typedef enum {
 #define FA_CODE_ENUM(code, name) code,
