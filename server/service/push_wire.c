@@ -82,7 +82,8 @@ static void send_answer(fa_exchange *exchange, const Fedagg__V1__PushResponse *r
     fa_exchange_finish(exchange, NULL);
 }
 
-void fa_push_send_receipt(fa_exchange *exchange, const fa_claim *claim, uint64_t position, bool repeated)
+void fa_push_send_receipt(fa_exchange *exchange, const fa_claim *claim, uint64_t position, bool repeated,
+                          bool durable)
 {
     Fedagg__V1__Receipt receipt = FEDAGG__V1__RECEIPT__INIT;
     receipt.run_id = exchange->service->host->state.run_id.text;
@@ -93,7 +94,7 @@ void fa_push_send_receipt(fa_exchange *exchange, const fa_claim *claim, uint64_t
     receipt.position = position;
     receipt.payload_bytes = claim->payload_bytes;
     receipt.repeated = repeated;
-    receipt.durable = exchange->service->host->config->durability == FA_DURABLE_UPDATE;
+    receipt.durable = durable;
     Fedagg__V1__PushResponse response = FEDAGG__V1__PUSH_RESPONSE__INIT;
     response.answer_case = FEDAGG__V1__PUSH_RESPONSE__ANSWER_RECEIPT;
     response.receipt = &receipt;

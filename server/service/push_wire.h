@@ -12,5 +12,6 @@ bool fa_push_read_digest(ProtobufCBinaryData bytes, fa_digest *digest, fa_error 
 
 void fa_push_send_admission(const fa_exchange *exchange, const fa_claim *claim, uint64_t offset);
 /* These two end the call. */
-void fa_push_send_receipt(fa_exchange *exchange, const fa_claim *claim, uint64_t position, bool repeated);
+void fa_push_send_receipt(fa_exchange *exchange, const fa_claim *claim, uint64_t position, bool repeated,
+                          bool durable);
 void fa_push_send_refusal(fa_exchange *exchange, const char *client, const char *tensor, const fa_error *why);
