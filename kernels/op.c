@@ -4,6 +4,7 @@
 #include "kernels/fedavg/fedavg.h"
 #include "kernels/mean/mean.h"
 #include "kernels/peak/peak.h"
+#include "kernels/step/step.h"
 
 static const fa_op ops[] = {
     {FA_OP_FEDAVG, fa_fedavg_infer_abstract, fa_fedavg_infer_value, fa_fedavg_make_sample,
@@ -12,6 +13,8 @@ static const fa_op ops[] = {
      fa_mean_evaluate_kernel},
     {FA_OP_PEAK, fa_peak_infer_abstract, fa_peak_infer_value, fa_peak_make_sample, fa_peak_evaluate_reference,
      fa_peak_evaluate_kernel},
+    {FA_OP_STEP, fa_step_infer_abstract, fa_mean_infer_value, fa_step_make_sample, fa_step_evaluate_reference,
+     fa_step_evaluate_kernel},
 };
 
 const fa_op *fa_op_find(const char *name)

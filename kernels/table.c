@@ -1,5 +1,6 @@
 /* Every family of kernels. A row here is all it takes for one to be matched, tested and benchmarked. */
 #include "kernels/register.h"
+#include "kernels/step/step.h"
 
 #define PORTABLE_FAMILIES(X)                                                                                 \
     X(fa_dense_reference)                                                                                    \
@@ -43,7 +44,7 @@
 #define BLAS_FAMILIES(X) X(fa_axpy_blas) X(fa_gemv_blas)
 #endif
 
-#define FAMILIES(X) PORTABLE_FAMILIES(X) BLAS_FAMILIES(X) NATIVE_FAMILIES(X)
+#define FAMILIES(X) PORTABLE_FAMILIES(X) BLAS_FAMILIES(X) NATIVE_FAMILIES(X) FA_STEP_FAMILIES(X)
 
 #define DECLARE(family) extern const fa_family family;
 #define ADDRESS(family) &(family),

@@ -49,7 +49,7 @@ static uint64_t algorithm_bytes(const fa_config *config, const fa_schema *schema
 {
     const fa_rule *rule = fa_rule_of(config);
     return (rule->shelves ? fa_shelf_bytes(schema, config->clients_per_round) : 0) +
-           (rule->memory ? rule->memory(config, schema) : 0);
+           (rule->memory ? rule->memory(config, schema) : 0) + fa_stepper_bytes(config, schema);
 }
 
 fa_plan fa_plan_make(const fa_config *config, const fa_schema *schema)
@@ -75,7 +75,7 @@ fa_plan fa_plan_make(const fa_config *config, const fa_schema *schema)
     uint64_t kept =
         config->keep_versions + 1 + (*config->keep_best.metric != '\0'); /* one is being written */
     versions = config->keep_versions > 0 ? fa_min(versions, kept) : versions;
-    if (!fa_multiply(versions, schema->bytes, &plan.versions)) {
+    if (!fa_multiply(versions, schema->bytes + fa_stepper_describe(config, schema).size, &plan.versions)) {
         plan.versions = UINT64_MAX;
     }
     if (fa_rule_of(config)->shelves) {

@@ -1,11 +1,13 @@
 #include "server/verify.h"
 
 #include "core/checked.h"
+#include "server/rules/stepper.h"
 #include "server/run/run.h"
 
 typedef struct {
     const fa_state *state;
     fa_findings *findings;
+    fa_moments moments;
 } checking;
 
 static bool check_version(void *context, const char *name, fa_error *err)
@@ -21,7 +23,8 @@ static bool check_version(void *context, const char *name, fa_error *err)
     self->findings->versions++;
     fa_version_release(version);
     fa_model_free(model);
-    return ok;
+    bool has_moments = self->moments.optimizer && number > 0;
+    return ok && (!has_moments || fa_moments_load(self->state, number, &self->moments, err));
 }
 
 static bool check_history(fa_run *run, fa_findings *findings, fa_error *err)
@@ -50,9 +53,10 @@ static bool check_run(fa_host *host, fa_findings *findings, fa_error *err)
     fa_progress progress = fa_run_progress(run);
     *findings =
         (fa_findings){.run_id = state->run_id, .newest = progress.version, .open_updates = progress.accepted};
+    checking versions = {state, findings, fa_stepper_describe(fa_run_config(run), fa_run_schema(run))};
     bool ok = check_history(run, findings, err);
     fa_run_free(run);
-    return ok && fa_fs_list(state->models.text, check_version, &(checking){state, findings}, err);
+    return ok && fa_fs_list(state->models.text, check_version, &versions, err);
 }
 
 bool fa_verify(const char *directory, fa_findings *findings, fa_error *err)

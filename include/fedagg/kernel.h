@@ -101,6 +101,7 @@ typedef struct {
         fa_fold_args fold;
         fa_mean_args mean;
         fa_peak_args peak;
+        const struct fa_step_args *step; /* kernels/step/step.h */
     };
     void *workspace; /* the kernel's workspace_bytes, aligned to 64 */
 } fa_launch;

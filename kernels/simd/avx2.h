@@ -105,6 +105,23 @@ FA_SIMD fa_vector fa_vector_clamp(fa_vector value, double limit)
     return _mm256_max_pd(_mm256_min_pd(value, _mm256_set1_pd(limit)), _mm256_set1_pd(-limit));
 }
 
+FA_SIMD fa_vector fa_vector_root(fa_vector value)
+{
+    return _mm256_sqrt_pd(value);
+}
+
+FA_SIMD fa_vector fa_vector_compare(fa_vector a, fa_vector b)
+{
+    __m256d one = _mm256_set1_pd(1);
+    return _mm256_sub_pd(_mm256_and_pd(_mm256_cmp_pd(a, b, _CMP_GT_OQ), one),
+                         _mm256_and_pd(_mm256_cmp_pd(a, b, _CMP_LT_OQ), one));
+}
+
+FA_SIMD fa_vector fa_vector_peak(fa_vector peak, fa_vector value)
+{
+    return _mm256_max_pd(peak, _mm256_andnot_pd(_mm256_set1_pd(-0.0), value));
+}
+
 FA_SIMD fa_bits fa_bits_max(fa_dtype dtype, fa_bits peak, const void *address)
 {
     __m256i bits = _mm256_loadu_si256(address);

@@ -105,6 +105,22 @@ FA_SIMD fa_vector fa_vector_clamp(fa_vector value, double limit)
     return _mm512_max_pd(_mm512_min_pd(value, _mm512_set1_pd(limit)), _mm512_set1_pd(-limit));
 }
 
+FA_SIMD fa_vector fa_vector_root(fa_vector value)
+{
+    return _mm512_sqrt_pd(value);
+}
+
+FA_SIMD fa_vector fa_vector_compare(fa_vector a, fa_vector b)
+{
+    __m512d above = _mm512_maskz_mov_pd(_mm512_cmp_pd_mask(a, b, _CMP_GT_OQ), _mm512_set1_pd(1));
+    return _mm512_mask_mov_pd(above, _mm512_cmp_pd_mask(a, b, _CMP_LT_OQ), _mm512_set1_pd(-1));
+}
+
+FA_SIMD fa_vector fa_vector_peak(fa_vector peak, fa_vector value)
+{
+    return _mm512_max_pd(peak, _mm512_abs_pd(value));
+}
+
 FA_SIMD fa_bits fa_bits_max(fa_dtype dtype, fa_bits peak, const void *address)
 {
     __m512i bits = _mm512_loadu_si512(address);

@@ -124,6 +124,28 @@ FA_SIMD fa_vector fa_vector_clamp(fa_vector value, double limit)
                        vmaxq_f64(vminq_f64(value.high, highest), lowest)};
 }
 
+FA_SIMD fa_vector fa_vector_root(fa_vector value)
+{
+    return (fa_vector){vsqrtq_f64(value.low), vsqrtq_f64(value.high)};
+}
+
+/* A comparison that holds gives -1. */
+FA_SIMD float64x2_t fa_pair_compare(float64x2_t a, float64x2_t b)
+{
+    return vcvtq_f64_s64(vreinterpretq_s64_u64(vsubq_u64(vcltq_f64(a, b), vcgtq_f64(a, b))));
+}
+
+FA_SIMD fa_vector fa_vector_compare(fa_vector a, fa_vector b)
+{
+    return (fa_vector){fa_pair_compare(a.low, b.low), fa_pair_compare(a.high, b.high)};
+}
+
+FA_SIMD fa_vector fa_vector_peak(fa_vector peak, fa_vector value)
+{
+    return (fa_vector){vmaxq_f64(peak.low, vabsq_f64(value.low)),
+                       vmaxq_f64(peak.high, vabsq_f64(value.high))};
+}
+
 FA_SIMD fa_bits fa_bits_max(fa_dtype dtype, fa_bits peak, const void *address)
 {
     uint8x16_t bits = vld1q_u8(address);

@@ -12,6 +12,9 @@
  *   fa_vector_stream(address, v)          to aligned f64, past the cache where the CPU can
  *   fa_vector_end_stream()                before another thread may read what was streamed
  *   fa_vector_add, _multiply, _divide(a, b), _multiply_add(a, b, c), _clamp(v, limit)
+ *   fa_vector_root(v)                     the square root
+ *   fa_vector_compare(a, b)               1, 0 or -1, as a is above, at or below b
+ *   fa_vector_peak(peak, v)               the larger of `peak` and the magnitude of v
  *   fa_bits                               a register of unsigned integers, of any one size
  *   fa_bits_max(dtype, peak, address)     the larger of `peak` and the magnitude bits found there, by lane */
 #pragma once

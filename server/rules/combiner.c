@@ -5,9 +5,9 @@
 bool fa_combiner_open(fa_combiner *combiner, const fa_config *config, const fa_state *state,
                       const fa_schema *schema, uint64_t version, fa_error *err)
 {
-    (void)version;
     *combiner = (fa_combiner){.config = config, .state = state, .schema = schema, .rule = fa_rule_of(config)};
-    if (!fa_aggregate_init(&combiner->aggregate, schema, err)) {
+    combiner->stepper = fa_stepper_open(config, state, schema, version, err);
+    if (!combiner->stepper || !fa_aggregate_init(&combiner->aggregate, schema, err)) {
         return false;
     }
     combiner->engine = fa_engine_create(&combiner->aggregate, config->threads, err);
@@ -17,6 +17,7 @@ bool fa_combiner_open(fa_combiner *combiner, const fa_config *config, const fa_s
 void fa_combiner_close(fa_combiner *combiner)
 {
     fa_shelf_clear(&combiner->shelf);
+    fa_stepper_free(combiner->stepper);
     fa_engine_free(combiner->engine);
     fa_aggregate_close(&combiner->aggregate);
 }
@@ -46,6 +47,8 @@ bool fa_combiner_finish(fa_combiner *combiner, const fa_tally *tally, uint64_t v
     if (!combiner->closed) {
         return false;
     }
+    fa_stepper_step(combiner->stepper, &combiner->aggregate, fa_engine_team(combiner->engine), version,
+                    notes);
     fa_engine_finish(combiner->engine, version, notes);
     return true;
 }

@@ -6,6 +6,7 @@
 #include "server/fold/engine.h"
 #include "server/rules/rule.h"
 #include "server/rules/shelf.h"
+#include "server/rules/stepper.h"
 
 struct fa_combiner {
     const fa_config *config;
@@ -14,6 +15,7 @@ struct fa_combiner {
     const fa_rule *rule;
     fa_aggregate aggregate;
     fa_engine *engine;
+    fa_stepper *stepper;
     fa_shelf shelf;
     bool closed; /* the rule has had its say in this round */
 };

@@ -83,5 +83,6 @@ bool fa_rules_check_options(const fa_config *config, fa_error *err)
     return (config->privacy.noise == 0 || check_private(config, rule.text, err)) &&
            (!config->reproducible || check_reproducible(config, rule.text, err)) &&
            (config->mode == FA_MODE_SYNC || check_async(config, rule.text, err)) &&
-           check_numbers(config, err) && (!check_own || check_own(config, err));
+           check_numbers(config, err) && fa_optimizer_check_options(&config->optimizer, err) &&
+           (!check_own || check_own(config, err));
 }

@@ -1,6 +1,18 @@
-/* Server optimisers. */
+/* Server optimisers (Reddi et al., "Adaptive Federated Optimization"): what each makes of the options.
+ * stepper.h carries them out. */
 #pragma once
 
 #include "core/registry.h"
+#include "kernels/step/step.h"
+#include "server/config/config.h"
 
 extern const fa_registry fa_optimizers;
+
+/* False for `none`. */
+bool fa_optimizer_steps(const fa_optimizer_options *options);
+
+/* Refuses an option that the optimiser has no use for, or cannot work with. */
+bool fa_optimizer_check_options(const fa_optimizer_options *options, fa_error *err);
+
+/* The step that makes `version`. Its form is the same for all of them. */
+fa_step_rule fa_optimizer_rule(const fa_optimizer_options *options, uint64_t version);

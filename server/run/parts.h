@@ -36,7 +36,7 @@ typedef struct {
 /* publish.c: what has been achieved so far, which another attempt does not repeat. */
 typedef struct {
     uint64_t number;
-    bool combined, recorded;
+    bool combined, has_moments, recorded;
     fa_tensor_notes *notes;
     Fedagg__Store__Event *record;
     fa_version *version;

@@ -1,5 +1,6 @@
-/* The end of a round. The version's rename is the one step that commits it: the ledger and the history go to
- * disk before, and the journal is removed after, so a crash on either side leaves a whole round. */
+/* The end of a round. The version's rename is the one step that commits it: the ledger, the optimiser's
+ * state and the history go to disk before, and the journal is removed after, so a crash on either side leaves
+ * a whole round. */
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -40,6 +41,10 @@ static bool describe(fa_run *run, fa_publication *next, fa_error *err)
 static bool attempt(fa_run *run, fa_publication *next, fa_error *err)
 {
     if ((!next->combined && !combine(run, next, err)) || (!next->record && !describe(run, next, err))) {
+        return false;
+    }
+    next->has_moments = next->has_moments || fa_stepper_save(run->combiner.stepper, next->number, err);
+    if (!next->has_moments) {
         return false;
     }
     next->recorded = next->recorded || fa_history_append(&run->history, next->record, err);

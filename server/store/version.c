@@ -1,5 +1,6 @@
 #include "server/store/version.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -8,6 +9,7 @@
 #include <unistd.h>
 
 #include "core/files/safetensors.h"
+#include "server/store/moments.h"
 
 #define META_DIGEST FA_META_PREFIX "digest"
 #define META_HEADER FA_META_PREFIX "header"
@@ -233,9 +235,24 @@ static bool is_spent(const void *context, const char *name)
     return true;
 }
 
+typedef struct {
+    const fa_state *state;
+    uint64_t newest;
+} pruning;
+
+/* An optimiser's state goes only once its version has, so a crash never leaves a version without one. */
+static bool is_orphan(const void *context, const char *name)
+{
+    const pruning *self = context;
+    uint64_t number;
+    return fa_moments_parse_name(name, &number) && number < self->newest &&
+           access(fa_model_path(self->state, number).text, F_OK) != 0 && errno == ENOENT;
+}
+
 void fa_version_prune(const fa_state *state, const fa_retention *retention)
 {
     if (retention->keep > 0 && retention->newest >= retention->keep) {
         fa_sweep(&state->models, is_spent, retention);
+        fa_sweep(&state->models, is_orphan, &(pruning){state, retention->newest});
     }
 }

@@ -52,6 +52,7 @@ typedef struct {
     size_t spared_count;
 } fa_retention;
 
+/* With each version goes its optimiser's state. */
 void fa_version_prune(const fa_state *state, const fa_retention *retention);
 
 bool fa_version_parse_name(const char *name, uint64_t *number);

@@ -1,0 +1,28 @@
+/* The optimiser's state, and its pass over the model. It belongs to the fold thread. Under `--optimizer none`
+ * it holds nothing and does nothing. */
+#pragma once
+
+#include "server/config/config.h"
+#include "server/fold/engine.h"
+#include "server/store/moments.h"
+
+typedef struct fa_stepper fa_stepper;
+
+/* With the state as of `version`, whose values the schema has. It changes no file. */
+fa_stepper *fa_stepper_open(const fa_config *config, const fa_state *state, const fa_schema *schema,
+                            uint64_t version, fa_error *err);
+void fa_stepper_free(fa_stepper *stepper); /* accepts NULL */
+
+/* Steps each parameter that anybody sent, and brings its notes up to `version`. It takes those tensors out of
+ * the aggregate, which leaves there what is only to be averaged. */
+void fa_stepper_step(fa_stepper *stepper, fa_aggregate *aggregate, fa_team *team, uint64_t version,
+                     fa_tensor_notes *notes);
+
+/* After the step, and before that version's own file is written. After a failure, call it again. */
+bool fa_stepper_save(const fa_stepper *stepper, uint64_t version, fa_error *err);
+
+/* What each version's state must be like, with no data. Its optimiser is NULL if there is no state. */
+fa_moments fa_stepper_describe(const fa_config *config, const fa_schema *schema);
+
+/* All of its memory. */
+uint64_t fa_stepper_bytes(const fa_config *config, const fa_schema *schema);

@@ -1,0 +1,20 @@
+/* The optimiser's state as of a version: a file beside that version's. It is on disk before the version is,
+ * and counts only once the version has appeared. Version 0 has none. */
+#pragma once
+
+#include "server/store/state.h"
+
+typedef struct {
+    const char *optimizer;
+    char *data;
+    uint64_t size;
+} fa_moments;
+
+fa_path fa_moments_path(const fa_state *state, uint64_t version);
+bool fa_moments_parse_name(const char *name, uint64_t *version);
+
+/* Atomic and durable. It replaces what an earlier attempt at that version left. */
+bool fa_moments_save(const fa_state *state, uint64_t version, const fa_moments *moments, fa_error *err);
+
+/* Fills in the data, from a file that must be of that optimiser and size. With NULL data it only checks. */
+bool fa_moments_load(const fa_state *state, uint64_t version, const fa_moments *moments, fa_error *err);
