@@ -45,6 +45,11 @@ static void print_round(const fa_round_summary *round)
     if (round->abstained > 0) {
         printf("  (%" PRIu64 " abstained)", round->abstained);
     }
+    if (round->left_out_count > 0) {
+        printf("  (left out ");
+        fa_print_names(round->left_out, round->left_out_listed, round->left_out_count);
+        putchar(')');
+    }
     if (round->timed_out) {
         printf("  (timed out%s", round->missing_count > 0 ? " without " : "");
         fa_print_names(round->missing, round->missing_listed, round->missing_count);

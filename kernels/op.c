@@ -1,14 +1,23 @@
 #include "kernels/op.h"
 
 #include "core/registry.h"
+#include "kernels/convert/convert.h"
 #include "kernels/fedavg/fedavg.h"
+#include "kernels/gram/gram.h"
 #include "kernels/mean/mean.h"
+#include "kernels/order/order.h"
 #include "kernels/peak/peak.h"
 #include "kernels/step/step.h"
 
 static const fa_op ops[] = {
     {FA_OP_FEDAVG, fa_fedavg_infer_abstract, fa_fedavg_infer_value, fa_fedavg_make_sample,
      fa_fedavg_evaluate_reference, fa_fedavg_evaluate_kernel},
+    {FA_OP_CONVERT, fa_convert_infer_abstract, NULL, fa_convert_make_sample, fa_convert_evaluate_reference,
+     fa_convert_evaluate_kernel},
+    {FA_OP_ORDER, fa_order_infer_abstract, NULL, fa_order_make_sample, fa_order_evaluate_reference,
+     fa_order_evaluate_kernel},
+    {FA_OP_GRAM, fa_gram_infer_abstract, NULL, fa_gram_make_sample, fa_gram_evaluate_reference,
+     fa_gram_evaluate_kernel},
     {FA_OP_MEAN, fa_mean_infer_abstract, fa_mean_infer_value, fa_mean_make_sample, fa_mean_evaluate_reference,
      fa_mean_evaluate_kernel},
     {FA_OP_PEAK, fa_peak_infer_abstract, fa_peak_infer_value, fa_peak_make_sample, fa_peak_evaluate_reference,

@@ -1,4 +1,7 @@
 /* Every family of kernels. A row here is all it takes for one to be matched, tested and benchmarked. */
+#include "kernels/convert/convert.h"
+#include "kernels/gram/gram.h"
+#include "kernels/order/order.h"
 #include "kernels/register.h"
 #include "kernels/step/step.h"
 
@@ -44,7 +47,16 @@
 #define BLAS_FAMILIES(X) X(fa_axpy_blas) X(fa_gemv_blas)
 #endif
 
-#define FAMILIES(X) PORTABLE_FAMILIES(X) BLAS_FAMILIES(X) NATIVE_FAMILIES(X) FA_STEP_FAMILIES(X)
+/* clang-format off */
+#define FAMILIES(X) \
+    PORTABLE_FAMILIES(X) \
+    BLAS_FAMILIES(X) \
+    FA_CONVERT_FAMILIES(X) \
+    FA_ORDER_FAMILIES(X) \
+    FA_GRAM_FAMILIES(X) \
+    FA_STEP_FAMILIES(X) \
+    NATIVE_FAMILIES(X)
+/* clang-format on */
 
 #define DECLARE(family) extern const fa_family family;
 #define ADDRESS(family) &(family),

@@ -61,6 +61,9 @@ TARGETS = [
     *(Row(f"Dense {kind} fold's traffic, to the memory read rate", f"fold.{kind}.traffic", "memory.read", 0.6)
       for kind in ("f64", "f16", "bf16", "int8")),
     Row("Sparse fold (D), to numpy.add.at", "scatter.fedagg", "scatter.numpy", 3),
+    Row("Median of A, to Flower's", "median.A.fedagg", "median.A.flower", 25),
+    Row("Trimmed mean of A, to Flower's", "trimmed-mean.A.fedagg", "trimmed-mean.A.flower", 25),
+    Row("Krum of A, to Flower's aggregate_krum", "krum.A.fedagg", "krum.A.flower", 8),
     Row("Ingest of A (round), to a bare TCP sink", "A.round.push", "A.round.tcp_sink", 0.7),
     Row("Downloads of A, to a bare TCP source", "A.round.pull", "A.round.tcp_source", 0.8),
     Row("Flower's server CPU for A, to ours (round)", "flower.*.first.cpu",
@@ -82,6 +85,9 @@ TARGETS = [
 OTHERS = [
     *(Row(f"SIMD to BLAS, {kind}", f"backend.{kind}.simd.*", f"backend.{kind}.blas.*")
       for kind in ("f32 into f64", "f32 into f32", "f64 into f64")),
+    *(Row(f"{rule} of {clients:,} small updates, to Flower's", f"{rule}.{clients}.fedagg",
+          f"{rule}.{clients}.flower")
+      for clients in (100, 1000) for rule in ("median", "trimmed-mean", "krum")),
     Row("Ingest, fold and publication of A (round), to a bare TCP sink", "A.round.round", "A.round.tcp_sink"),
     Row("Ingest of A (update), to a plain write and sync", "A.update.push", "A.update.disk"),
     Row("Ingest of B (round), to a bare TCP sink", "B.push", "B.tcp_sink"),

@@ -153,6 +153,9 @@ const fa_round_summary *fa_view_round(fa_kept *kept, const Fedagg__V1__RoundSumm
         .missing = plain_list(wire->missing, wire->n_missing),
         .missing_listed = wire->n_missing,
         .missing_count = wire->missing_count,
+        .left_out = plain_list(wire->left_out, wire->n_left_out),
+        .left_out_listed = wire->n_left_out,
+        .left_out_count = wire->left_out_count,
     };
     return round;
 }

@@ -241,6 +241,9 @@ typedef struct {
     const char *const *missing; /* the first `missing_listed` of `missing_count` names */
     size_t missing_listed;
     uint64_t missing_count;
+    const char *const *left_out; /* by a robust rule, worst first; listed in the same way */
+    size_t left_out_listed;
+    uint64_t left_out_count;
 } fa_round_summary;
 
 typedef struct {

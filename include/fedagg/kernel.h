@@ -101,7 +101,10 @@ typedef struct {
         fa_fold_args fold;
         fa_mean_args mean;
         fa_peak_args peak;
-        const struct fa_step_args *step; /* kernels/step/step.h */
+        const struct fa_step_args *step;       /* kernels/step/step.h */
+        const struct fa_convert_args *convert; /* kernels/convert/convert.h */
+        const struct fa_order_args *order;     /* kernels/order/order.h */
+        const struct fa_gram_args *gram;       /* kernels/gram/gram.h */
     };
     void *workspace; /* the kernel's workspace_bytes, aligned to 64 */
 } fa_launch;

@@ -1,5 +1,7 @@
 #include "server/ingest/piece.h"
 
+#include <string.h>
+
 #include "core/checked.h"
 
 const void *fa_piece_read_keys(const fa_update *update, const fa_part *part, uint64_t first, size_t count,
@@ -22,13 +24,18 @@ static fa_piece outline(const fa_part *part, uint64_t first)
     return piece;
 }
 
-bool fa_piece_read(const fa_update *update, const fa_part *part, uint64_t first, void *scratch,
-                   fa_piece *piece, fa_error *err)
+static const void *view_values(const fa_update *update, const fa_part *part, uint64_t first, size_t count,
+                               void *scratch, fa_error *err)
 {
-    *piece = outline(part, first);
     size_t size = fa_dtype_size(part->dtype);
-    piece->values = fa_stage_view(&update->stage, part->offset + fa_part_key_bytes(part) + first * size,
-                                  piece->count * piece->width * size, size, scratch, err);
+    return fa_stage_view(&update->stage, part->offset + fa_part_key_bytes(part) + first * size, count * size,
+                         size, scratch, err);
+}
+
+static bool fill(const fa_update *update, const fa_part *part, void *scratch, fa_piece *piece, fa_error *err)
+{
+    uint64_t first = piece->first;
+    piece->values = view_values(update, part, first, piece->count * piece->width, scratch, err);
     if (!piece->values || part->layout == FA_DENSE) {
         return piece->values != NULL;
     }
@@ -40,4 +47,27 @@ bool fa_piece_read(const fa_update *update, const fa_part *part, uint64_t first,
         piece->keys = fa_piece_read_keys(update, part, first / piece->stride, piece->count, key_scratch, err);
     }
     return piece->keys != NULL;
+}
+
+bool fa_piece_read(const fa_update *update, const fa_part *part, uint64_t first, void *scratch,
+                   fa_piece *piece, fa_error *err)
+{
+    *piece = outline(part, first);
+    return fill(update, part, scratch, piece, err);
+}
+
+bool fa_piece_read_run(const fa_update *update, const fa_part *part, void *scratch, fa_piece *piece,
+                       fa_error *err)
+{
+    piece->width = piece->stride = 1;
+    return fill(update, part, scratch, piece, err);
+}
+
+bool fa_piece_copy(const fa_update *update, const fa_part *part, const fa_piece *run, void *to, fa_error *err)
+{
+    const void *values = view_values(update, part, run->first, run->count, to, err);
+    if (values && values != to) {
+        memcpy(to, values, run->count * fa_dtype_size(part->dtype));
+    }
+    return values != NULL;
 }

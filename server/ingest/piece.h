@@ -22,6 +22,15 @@ typedef struct {
 bool fa_piece_read(const fa_update *update, const fa_part *part, uint64_t first, void *scratch,
                    fa_piece *piece, fa_error *err);
 
+/* For dense values and blocks, the run that the caller has put in `piece->first` and `piece->count`. It is at
+ * most FA_PIECE_VALUES long, and it starts on a block's boundary or lies within one block. */
+bool fa_piece_read_run(const fa_update *update, const fa_part *part, void *scratch, fa_piece *piece,
+                       fa_error *err);
+
+/* Such a run of dense values, straight into `to`, which is aligned for them. */
+bool fa_piece_copy(const fa_update *update, const fa_part *part, const fa_piece *run, void *to,
+                   fa_error *err);
+
 static inline uint64_t fa_piece_end(const fa_piece *piece)
 {
     return piece->first + piece->count * piece->width;

@@ -108,7 +108,7 @@ bool fa_stage_plan_write(fa_stage *stage)
 }
 
 /* A payload that stays in memory is read back only after a crash, so the page cache would be a wasted copy.
- */
+ * Where all are filed, though, all are read back when the round closes. */
 static bool open_file(fa_stage *stage, fa_error *err)
 {
     fa_path path = fa_payload_path(stage->staging->directory.text, stage->file.number);
@@ -116,7 +116,8 @@ static bool open_file(fa_stage *stage, fa_error *err)
     if (stage->fd < 0) {
         return false;
     }
-    stage->direct = !stage->room.is_ring && fcntl(stage->fd, F_SETFL, O_DIRECT) == 0;
+    stage->direct =
+        !stage->room.is_ring && !stage->staging->files_all && fcntl(stage->fd, F_SETFL, O_DIRECT) == 0;
     return true;
 }
 
@@ -178,6 +179,17 @@ void fa_stage_rest(fa_stage *stage)
         fa_fs_close(stage->fd);
         stage->fd = -1;
     }
+}
+
+bool fa_stage_wake(fa_stage *stage)
+{
+    if (stage->file.number == 0 || stage->fd >= 0) {
+        return true;
+    }
+    fa_error ignored;
+    stage->fd = fa_fs_open(fa_payload_path(stage->staging->directory.text, stage->file.number).text, O_RDONLY,
+                           &ignored);
+    return stage->fd >= 0;
 }
 
 static bool read_file(const fa_stage *stage, void *data, size_t size, uint64_t offset, fa_error *err)

@@ -59,6 +59,8 @@ const void *fa_stage_view(const fa_stage *stage, uint64_t offset, size_t size, s
 
 /* Leaves a complete payload in its file alone, which each view then opens. */
 void fa_stage_rest(fa_stage *stage);
+/* Keeps that file open for many views, until the next rest. Returns whether it could. */
+bool fa_stage_wake(fa_stage *stage);
 
 /* Frees all but the file, which is returned for the caller to remove when it is no longer needed. */
 fa_payload_file fa_stage_release(fa_stage *stage);

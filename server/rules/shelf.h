@@ -10,8 +10,9 @@ enum {
 
 /* A zeroed shelf is empty. Abstentions are never on it. */
 typedef struct {
-    fa_update **updates; /* in the order of their positions */
+    fa_update **updates; /* in the order of their positions, until a rule ranks them */
     size_t count, capacity;
+    size_t left_out; /* the rule made no use of this many, which it put last */
 } fa_shelf;
 
 /* Takes the update, unless it fails. */
@@ -20,6 +21,13 @@ void fa_shelf_clear(fa_shelf *shelf);
 
 /* That tensor of a shelved update, or NULL if it was not sent. */
 const fa_part *fa_shelved_part(const fa_update *update, const fa_entry *entry);
+
+/* For a pass of many short reads: opens as many of the files as the process can spare descriptors for. */
+void fa_shelf_wake(const fa_shelf *shelf);
+void fa_shelf_rest(const fa_shelf *shelf);
+
+/* The clients that were left out, last first. Returns how many names it has stored. */
+size_t fa_shelf_list_left_out(const fa_shelf *shelf, const char **names, size_t capacity);
 
 /* The memory that this many updates take. */
 uint64_t fa_shelf_bytes(const fa_schema *schema, uint64_t updates);

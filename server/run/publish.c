@@ -32,8 +32,10 @@ static bool describe(fa_run *run, fa_publication *next, fa_error *err)
         changed[i / 8] |= (uint8_t)((next->notes[i].changed_in == next->number) << i % 8);
     }
     ProtobufCBinaryData bits = {fa_divide_up(run->schema->count, 8), changed};
+    fa_left_out left_out = {.count = run->combiner.shelf.left_out};
+    left_out.listed = fa_shelf_list_left_out(&run->combiner.shelf, left_out.names, FA_COUNT(left_out.names));
     pthread_mutex_lock(&run->lock);
-    next->record = fa_history_describe(&run->round, ledger_bytes, bits, err);
+    next->record = fa_history_describe(&run->round, &left_out, ledger_bytes, bits, err);
     pthread_mutex_unlock(&run->lock);
     return next->record != NULL;
 }

@@ -51,6 +51,8 @@ void fa_report_published(const Fedagg__V1__RoundSummary *summary, const fa_round
     for (size_t i = 0; i < fa_min(summary->n_metrics, LOGGED_METRICS); i++) {
         FA_APPEND(out.text, ", %s %.4g", summary->metrics[i]->key, summary->metrics[i]->value);
     }
+    append_names(&out, "; left out ", (const char *const *)summary->left_out, summary->n_left_out,
+                 summary->left_out_count);
     if (summary->timed_out) {
         FA_APPEND(out.text, "; the round timed out");
         append_names(&out, ", missing ", (const char *const *)summary->missing, summary->n_missing,

@@ -108,8 +108,8 @@ bool fa_history_append(fa_history *history, const Fedagg__Store__Event *event, f
     return false;
 }
 
-Fedagg__Store__Event *fa_history_describe(const fa_round *round, uint64_t ledger_bytes,
-                                          ProtobufCBinaryData changed, fa_error *err)
+Fedagg__Store__Event *fa_history_describe(const fa_round *round, const fa_left_out *left_out,
+                                          uint64_t ledger_bytes, ProtobufCBinaryData changed, fa_error *err)
 {
     const fa_tally *tally = &round->tally;
     fa_metric_map metrics;
@@ -127,6 +127,9 @@ Fedagg__Store__Event *fa_history_describe(const fa_round *round, uint64_t ledger
     summary.n_missing = fa_roster_list_awaited(&round->roster, missing, FA_LISTED_MISSING);
     summary.missing = (char **)missing;
     summary.missing_count = round->roster.awaited_count;
+    summary.n_left_out = left_out->listed;
+    summary.left_out = (char **)left_out->names;
+    summary.left_out_count = left_out->count;
 
     Fedagg__Store__Round record = FEDAGG__STORE__ROUND__INIT;
     record.summary = &summary;

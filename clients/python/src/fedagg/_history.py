@@ -44,6 +44,8 @@ class RoundSummary:
     timed_out: bool
     missing: list[str]  # the first few of `missing_count`
     missing_count: int
+    left_out: list[str] = dataclasses.field(default_factory=list)  # by a robust rule, worst first
+    left_out_count: int = 0
 
 
 @dataclass(frozen=True)

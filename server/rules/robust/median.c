@@ -1,0 +1,52 @@
+/* Median and trimmed mean: each coordinate by itself, with every update counting alike. */
+#include "core/log.h"
+#include "server/rules/robust/middle.h"
+#include "server/rules/robust/robust.h"
+
+static uint64_t memory(const fa_config *config, const fa_schema *schema)
+{
+    (void)schema;
+    return fa_tiles_bytes(config);
+}
+
+static bool close_median(fa_combiner *combiner, const fa_tally *tally, fa_error *err)
+{
+    (void)tally;
+    return fa_middle_take(combiner, fa_median_of(FA_TILES_VALUES, combiner->shelf.count), err);
+}
+
+static bool check_trim(const fa_config *config, fa_error *err)
+{
+    return config->trim_fraction < 0.5 ||
+           fa_fail(err, FA_INVALID, "--trim-fraction must be below 0.5, since it is dropped from each end");
+}
+
+static bool close_trimmed(fa_combiner *combiner, const fa_tally *tally, fa_error *err)
+{
+    (void)tally;
+    double fraction = combiner->config->trim_fraction;
+    fa_middle middle = {.kind = FA_TILES_VALUES, .count = combiner->shelf.count};
+    middle.dropped = (size_t)(fraction * (double)middle.count);
+    if (middle.dropped == 0 && middle.count > 0 && fraction > 0) {
+        fa_log(FA_LOG_WARNING, "--trim-fraction %g of %zu updates drops none, so this round is a plain mean",
+               fraction, middle.count);
+    }
+    return fa_middle_take(combiner, middle, err);
+}
+
+const fa_rule fa_rule_median = {
+    .shelves = true,
+    .needs_whole = true,
+    .reproducible = true,
+    .memory = memory,
+    .close = close_median,
+};
+
+const fa_rule fa_rule_trimmed_mean = {
+    .shelves = true,
+    .needs_whole = true,
+    .reproducible = true,
+    .check_options = check_trim,
+    .memory = memory,
+    .close = close_trimmed,
+};
