@@ -5,6 +5,7 @@
 #include "kernels/fedavg/fedavg.h"
 #include "kernels/gram/gram.h"
 #include "kernels/mean/mean.h"
+#include "kernels/norm/norm.h"
 #include "kernels/order/order.h"
 #include "kernels/peak/peak.h"
 #include "kernels/step/step.h"
@@ -24,6 +25,8 @@ static const fa_op ops[] = {
      fa_peak_evaluate_kernel},
     {FA_OP_STEP, fa_step_infer_abstract, fa_mean_infer_value, fa_step_make_sample, fa_step_evaluate_reference,
      fa_step_evaluate_kernel},
+    {FA_OP_NORM, fa_norm_infer_abstract, fa_norm_infer_value, fa_norm_make_sample, fa_norm_evaluate_reference,
+     fa_norm_evaluate_kernel},
 };
 
 const fa_op *fa_op_find(const char *name)

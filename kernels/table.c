@@ -1,6 +1,7 @@
 /* Every family of kernels. A row here is all it takes for one to be matched, tested and benchmarked. */
 #include "kernels/convert/convert.h"
 #include "kernels/gram/gram.h"
+#include "kernels/norm/norm.h"
 #include "kernels/order/order.h"
 #include "kernels/register.h"
 #include "kernels/step/step.h"
@@ -19,6 +20,7 @@
     X(fa_mean_reference)                                                                                     \
     X(fa_mean_integer_reference)                                                                             \
     X(fa_mean_exact_reference)                                                                               \
+    FA_NORM_FAMILIES(X, reference)                                                                           \
     X(fa_peak_reference)
 
 /* Those of kernels/simd, which every instruction set has. */
@@ -29,6 +31,7 @@
     X(fa_rows_f64_##isa) \
     X(fa_rows_f32_##isa) \
     X(fa_mean_##isa) \
+    FA_NORM_FAMILIES(X, isa) \
     X(fa_peak_##isa)
 /* clang-format on */
 

@@ -14,6 +14,7 @@ typedef enum {
     FA_PARAMETER,
     FA_STATISTIC, /* floats that are only ever averaged, such as running variances */
     FA_COUNTER,   /* integers and booleans */
+    FA_CONTROL,   /* a control variate, which the rule has added to the model */
     FA_PURPOSES
 } fa_purpose;
 

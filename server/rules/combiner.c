@@ -11,6 +11,10 @@ bool fa_combiner_open(fa_combiner *combiner, const fa_config *config, const fa_s
         return false;
     }
     combiner->engine = fa_engine_create(&combiner->aggregate, config->threads, err);
+    if (combiner->engine && config->clip_norm > 0) {
+        combiner->ruler = fa_ruler_create(schema, fa_engine_team(combiner->engine), err);
+        return combiner->ruler != NULL;
+    }
     return combiner->engine != NULL;
 }
 
@@ -18,6 +22,7 @@ void fa_combiner_close(fa_combiner *combiner)
 {
     fa_shelf_clear(&combiner->shelf);
     fa_stepper_free(combiner->stepper);
+    fa_ruler_free(combiner->ruler);
     fa_engine_free(combiner->engine);
     fa_aggregate_close(&combiner->aggregate);
 }
@@ -56,6 +61,7 @@ bool fa_combiner_finish(fa_combiner *combiner, const fa_tally *tally, uint64_t v
 void fa_combiner_begin_round(fa_combiner *combiner)
 {
     combiner->closed = false;
+    combiner->clipped = 0;
     fa_shelf_clear(&combiner->shelf);
     fa_aggregate_reset(&combiner->aggregate);
 }

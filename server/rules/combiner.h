@@ -5,6 +5,7 @@
 
 #include "server/fold/engine.h"
 #include "server/rules/rule.h"
+#include "server/rules/ruler.h"
 #include "server/rules/shelf.h"
 #include "server/rules/stepper.h"
 
@@ -17,7 +18,9 @@ struct fa_combiner {
     fa_engine *engine;
     fa_stepper *stepper;
     fa_shelf shelf;
-    bool closed; /* the rule has had its say in this round */
+    fa_ruler *ruler;  /* under --clip-norm */
+    uint64_t clipped; /* of the round's updates */
+    bool closed;      /* the rule has had its say in this round */
 };
 
 /* For the round after `version`. It changes no file. Close it even if this fails. */

@@ -1,8 +1,9 @@
 #include "server/rules/weigh.h"
 
+#include <float.h>
 #include <math.h>
 
-static double counted_weight(const fa_config *config, double claimed)
+double fa_counted_weight(const fa_config *config, double claimed)
 {
     if (config->privacy.noise > 0) {
         return 1;
@@ -10,19 +11,37 @@ static double counted_weight(const fa_config *config, double claimed)
     return config->max_weight > 0 ? fmin(claimed, config->max_weight) : claimed;
 }
 
-static void weigh(const fa_combiner *combiner, fa_update *update)
+/* A factor below the normal range has so few bits that rounding could carry the delta well past the bound. It
+ * is dropped instead. */
+static double clipping_scale(const fa_config *config, double norm, double weight)
 {
+    double scale = config->clip_norm / norm;
+    double least = config->accumulate == FA_F32 ? FLT_MIN : DBL_MIN;
+    return scale * fmin(weight, 1) < least ? 0 : scale;
+}
+
+static void weigh(fa_combiner *combiner, fa_update *update)
+{
+    const fa_config *config = combiner->config;
+    double weight = fa_counted_weight(config, update->claim.weight);
     for (size_t purpose = 0; purpose < FA_PURPOSES; purpose++) {
-        update->terms[purpose].weight = counted_weight(combiner->config, update->claim.weight);
+        update->terms[purpose].weight = weight;
+    }
+    if (config->clip_norm > 0 && update->norm > config->clip_norm) {
+        update->terms[FA_PARAMETER].scale = update->terms[FA_STATISTIC].scale =
+            clipping_scale(config, update->norm, weight);
+        combiner->clipped++;
     }
     if (combiner->rule->weigh) {
-        combiner->rule->weigh(combiner->config, update);
+        combiner->rule->weigh(config, update);
     }
 }
 
-bool fa_weigh(const fa_combiner *combiner, fa_update *const *batch, size_t count, fa_error *err)
+bool fa_weigh(fa_combiner *combiner, fa_update *const *batch, size_t count, fa_error *err)
 {
-    (void)err;
+    if (combiner->ruler && !fa_ruler_measure(combiner->ruler, batch, count, NULL, err)) {
+        return false;
+    }
     for (size_t k = 0; k < count; k++) {
         if (batch[k]->claim.weight > 0) {
             weigh(combiner, batch[k]);

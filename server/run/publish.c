@@ -37,6 +37,9 @@ static bool describe(fa_run *run, fa_publication *next, fa_error *err)
     pthread_mutex_lock(&run->lock);
     next->record = fa_history_describe(&run->round, &left_out, ledger_bytes, bits, err);
     pthread_mutex_unlock(&run->lock);
+    if (next->record) {
+        next->record->round->summary->clipped = run->combiner.clipped;
+    }
     return next->record != NULL;
 }
 

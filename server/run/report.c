@@ -48,6 +48,9 @@ void fa_report_published(const Fedagg__V1__RoundSummary *summary, const fa_round
               summary->round, summary->accepted, rules->clients_per_round, summary->weight,
               fa_name_bytes(summary->payload_bytes).text,
               fa_name_duration((uint64_t)(summary->seconds * (double)FA_SECOND)).text);
+    if (summary->clipped > 0) {
+        FA_APPEND(out.text, ", %" PRIu64 " clipped", summary->clipped);
+    }
     for (size_t i = 0; i < fa_min(summary->n_metrics, LOGGED_METRICS); i++) {
         FA_APPEND(out.text, ", %s %.4g", summary->metrics[i]->key, summary->metrics[i]->value);
     }

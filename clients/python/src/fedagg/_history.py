@@ -46,6 +46,7 @@ class RoundSummary:
     missing_count: int
     left_out: list[str] = dataclasses.field(default_factory=list)  # by a robust rule, worst first
     left_out_count: int = 0
+    clipped: int = 0  # by --clip-norm
 
 
 @dataclass(frozen=True)
