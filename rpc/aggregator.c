@@ -1,7 +1,7 @@
 #include "rpc/aggregator.h"
 
 enum {
-    CHUNK_FIELD = 2 /* of PushRequest, InitRequest and PullResponse */
+    CHUNK_FIELD = 2 /* of every message that has one */
 };
 
 const fa_method fa_method_push = {
@@ -49,6 +49,27 @@ const fa_method fa_method_history = {
     .path = "/fedagg.v1.Aggregator/GetHistory",
     .request = &fedagg__v1__history_request__descriptor,
     .response = &fedagg__v1__history_response__descriptor,
+};
+
+const fa_method fa_method_await_close = {
+    .path = "/fedagg.v1.Admin/AwaitClose",
+    .request = &fedagg__v1__close_request__descriptor,
+    .response = &fedagg__v1__close_response__descriptor,
+};
+
+const fa_method fa_method_read_update = {
+    .path = "/fedagg.v1.Admin/ReadUpdate",
+    .request = &fedagg__v1__update_request__descriptor,
+    .response = &fedagg__v1__update_response__descriptor,
+    .response_bulk = CHUNK_FIELD,
+};
+
+const fa_method fa_method_publish = {
+    .path = "/fedagg.v1.Admin/Publish",
+    .request = &fedagg__v1__push_request__descriptor,
+    .response = &fedagg__v1__push_response__descriptor,
+    .streams_requests = true,
+    .request_bulk = CHUNK_FIELD,
 };
 
 fa_tensor fa_tensor_from_wire(const Fedagg__V1__Tensor *wire)

@@ -257,7 +257,8 @@ typedef struct {
 
 typedef struct {
     const char *run_id, *server_version;
-    const char *state;   /* "open", "publishing" or "finished"; "empty" until there is a model */
+    const char
+        *state; /* "open", "awaiting_admin", "publishing" or "finished"; "empty" until there is a model */
     uint64_t version;    /* the newest published */
     uint64_t open_round; /* 0 once there is none */
     uint64_t rounds;     /* in the whole run; 0 if it has no end */

@@ -1,11 +1,17 @@
 #include "server/access/access.h"
 
+#include <ctype.h>
 #include <fcntl.h>
 #include <openssl/crypto.h>
 #include <openssl/rand.h>
 #include <string.h>
 
+#include "core/checked.h"
 #include "rpc/address.h"
+
+enum {
+    SHORTEST_TOKEN = 32
+};
 
 static bool make_token(fa_access *access, const fa_path *path, fa_error *err)
 {
@@ -21,13 +27,34 @@ static bool make_token(fa_access *access, const fa_path *path, fa_error *err)
                         fa_draft_append(&draft, access->admin_token, strlen(access->admin_token), err), err);
 }
 
+/* The operator may have written it, so it can end with a newline. No message may quote it. */
+static bool read_token(fa_access *access, int fd, fa_error *err)
+{
+    char text[sizeof access->admin_token + 2] = {0};
+    uint64_t size;
+    if (!fa_fs_size(fd, &size, err) || !fa_fs_read(fd, text, fa_min(size, sizeof text - 1), 0, err)) {
+        return false;
+    }
+    size_t length = 0;
+    while (isgraph((unsigned char)text[length])) {
+        length++;
+    }
+    if (length < SHORTEST_TOKEN || length >= sizeof access->admin_token ||
+        length + strspn(text + length, "\r\n") != size) {
+        return fa_fail(err, FA_INVALID, "expected %d to %zu ASCII characters with no spaces", SHORTEST_TOKEN,
+                       sizeof access->admin_token - 1);
+    }
+    memcpy(access->admin_token, text, length);
+    return true;
+}
+
 static bool load_token(fa_access *access, const fa_path *path, fa_error *err)
 {
     int fd = fa_fs_open(path->text, O_RDONLY, err);
     if (fd < 0) {
         return err->code == FA_NOT_FOUND && make_token(access, path, err);
     }
-    bool ok = fa_fs_read(fd, access->admin_token, sizeof access->admin_token - 1, 0, err);
+    bool ok = read_token(access, fd, err);
     fa_fs_close(fd);
     return ok || fa_fail_within(err, "%s, which a start makes anew if it is removed", path->text);
 }
@@ -45,9 +72,9 @@ bool fa_access_open(fa_access *access, const fa_config *config, const fa_state *
 
 bool fa_access_is_admin(const fa_access *access, const char *bearer)
 {
-    size_t length = sizeof access->admin_token - 1;
-    return access->all_are_admins ||
-           (strlen(bearer) == length && CRYPTO_memcmp(bearer, access->admin_token, length) == 0);
+    size_t length = strlen(access->admin_token);
+    return access->all_are_admins || (length > 0 && strlen(bearer) == length &&
+                                      CRYPTO_memcmp(bearer, access->admin_token, length) == 0);
 }
 
 bool fa_access_require_admin(const fa_access *access, const char *bearer, fa_error *err)

@@ -22,6 +22,8 @@ typedef struct {
     bool (*check_options)(const fa_config *config, fa_error *err);
     /* Its own memory, at most. */
     uint64_t (*memory)(const fa_config *config, const fa_schema *schema);
+    /* The disk that it needs beside the round's updates, at most. */
+    uint64_t (*disk)(const fa_schema *schema);
     /* On an event loop: may refuse an update from its header. Abstentions are not shown. */
     bool (*admit)(const fa_update *update, fa_error *err);
     /* On the fold thread: changes the update's terms, after --max-weight and --clip-norm have. */

@@ -1,4 +1,5 @@
 /* Every aggregation rule. */
+#include "server/rules/external.h"
 #include "server/rules/robust/robust.h"
 #include "server/rules/rule.h"
 
@@ -11,8 +12,13 @@ typedef struct {
 } row;
 
 static const row rows[] = {
-    {"fedavg", &fedavg},     {"median", &fa_rule_median},         {"trimmed-mean", &fa_rule_trimmed_mean},
-    {"krum", &fa_rule_krum}, {"multi-krum", &fa_rule_multi_krum}, {"bulyan", &fa_rule_bulyan},
+    {"fedavg", &fedavg},
+    {"median", &fa_rule_median},
+    {"trimmed-mean", &fa_rule_trimmed_mean},
+    {"krum", &fa_rule_krum},
+    {"multi-krum", &fa_rule_multi_krum},
+    {"bulyan", &fa_rule_bulyan},
+    {"external", &fa_rule_external},
 };
 
 const fa_registry fa_rules = FA_REGISTRY("aggregator", rows);

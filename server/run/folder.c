@@ -216,8 +216,13 @@ static void checkpoint(fa_run *run, const fa_mark *mark)
 
 static void publish(fa_run *run, bool is_last_chance)
 {
+    if (!fa_ruling_is_in(run)) {
+        return;
+    }
     fa_error err;
-    if (fa_publish(run, &err)) {
+    bool published = fa_publish(run, &err);
+    fa_ruling_settle(run, published ? NULL : &err);
+    if (published) {
         run->folder.retry_at = 0;
     } else if (is_last_chance) {
         fa_host_fail(run->host, &err);
@@ -237,6 +242,8 @@ bool fa_folder_step(fa_run *run)
         checkpoint(run, &next.mark);
     } else if (next.kind == PUBLISH && sums_are_sound) {
         publish(run, next.is_last_chance);
+    } else if (next.kind == PUBLISH) {
+        fa_ruling_settle(run, &(fa_error){FA_STORAGE_FAILED, "the server has failed, and is stopping"});
     }
     return next.kind != WAIT && next.kind != STOP;
 }

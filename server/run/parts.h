@@ -42,6 +42,24 @@ typedef struct {
     fa_version *version;
 } fa_publication;
 
+typedef enum {
+    FA_RULING_AWAITED,
+    FA_RULING_OFFERED,
+    FA_RULING_ADOPTED,
+} fa_ruling_stage;
+
+/* referral.c and ruling.c: the last round that was referred to an admin, if `round` is not 0. */
+typedef struct {
+    uint64_t round, seal;
+    fa_ruling_stage stage;
+    fa_update *ruling; /* from its offer until it is settled */
+
+    /* What the round's record keeps of an adopted ruling. The fold thread's. */
+    uint64_t header_hash;
+    fa_digest digest;
+    fa_tally metrics;
+} fa_referral;
+
 typedef STAILQ_HEAD(fa_report_queue, fa_report) fa_report_queue;
 
 /* curator.c: evaluations, and the versions that they keep alive. */
@@ -70,6 +88,7 @@ struct fa_run {
     fa_jury jury;
     fa_evaluation_log evaluations; /* its file is the curator's */
     bool stopped_early;
+    fa_referral referral;
     fa_error stuck;
     struct event *alarm;
 
@@ -118,6 +137,16 @@ void fa_curator_stop(fa_curator *curator);
 bool fa_publish(fa_run *run, fa_error *err);
 void fa_publication_clear(fa_publication *publication);
 void fa_publish_link(const fa_run *run, uint64_t newest);
+
+/* referral.c, with the lock. */
+bool fa_referral_is_awaited(const fa_run *run);
+/* ruling.c: whether the closed round has any ruling that it needs. If not, an admin's offer closes it again.
+ */
+bool fa_ruling_is_in(fa_run *run);
+/* Tells the call that offered a ruling, if one waits, how publishing it fared. */
+void fa_ruling_settle(fa_run *run, const fa_error *why_lost);
+/* Takes a round's record, or NULL, and returns it with any ruling's metrics and identity. */
+Fedagg__Store__Event *fa_ruling_annotate(fa_referral *referral, Fedagg__Store__Event *event, fa_error *err);
 
 /* recover.c */
 bool fa_recover(fa_run *run, fa_error *err);

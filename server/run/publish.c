@@ -40,6 +40,7 @@ static bool describe(fa_run *run, fa_publication *next, fa_error *err)
     if (next->record) {
         next->record->round->summary->clipped = run->combiner.clipped;
     }
+    next->record = fa_ruling_annotate(&run->referral, next->record, err);
     return next->record != NULL;
 }
 

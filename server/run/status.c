@@ -84,6 +84,7 @@ void fa_run_status(fa_run *run, const Fedagg__V1__Status *start, fa_status_user 
 
     pthread_mutex_lock(&run->lock);
     describe_round(&run->round, awaited, &status);
+    status.state = fa_referral_is_awaited(run) ? "awaiting_admin" : status.state;
     describe_jury(run, evaluating, &status);
     status.stopped_early = run->stopped_early;
     status.n_history = list_rounds(run, rounds);

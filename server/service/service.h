@@ -18,7 +18,7 @@ typedef struct {
 } fa_service;
 
 enum {
-    FA_SERVICE_ROUTES = 7
+    FA_SERVICE_ROUTES = 10
 };
 
 void fa_service_routes(fa_route routes[FA_SERVICE_ROUTES]);
@@ -36,3 +36,4 @@ void fa_service_status(const fa_service *service, fa_status_user *use, void *con
 
 extern const fa_route fa_route_push, fa_route_pull, fa_route_wait, fa_route_status, fa_route_initialize,
     fa_route_report, fa_route_history;
+extern const fa_route fa_route_await_close, fa_route_read_update, fa_route_publish;

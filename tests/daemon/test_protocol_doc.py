@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from tests.harness import ROOT, f32, failure_of, init_messages
+from tests.harness import ROOT, f32, failure_of, init_messages, pb, pb_grpc
 from tests.harness.stubs import generate_stubs
 
 PAGE = (ROOT / "docs/protocol.md").read_text()
@@ -50,5 +50,8 @@ def test_calls_fail_with_the_statuses_on_the_page(daemon):
     with empty.start_init(*init_messages("a", {"w": f32(0)})) as first:
         first.admission()
         failures += [failure_of(empty.report, "b", 0), failure_of(empty.init, "b", {"w": f32(0)})]
+    private = daemon({"w": f32(0)}, dp_noise=1, clip_norm=1, dp_epsilon=100)
+    guarded = pb_grpc.AdminStub(private.client.channel)
+    failures.append(failure_of(next, guarded.AwaitClose(pb.CloseRequest())))
     listed = re.findall(r"^\| `([a-z_]+)` \| `([A-Z_]+)` \|", PAGE, re.MULTILINE)
     assert [(reason, status.name) for status, reason in failures] == listed

@@ -19,6 +19,7 @@ from .peer import REFLECT
 
 Health = health_pb2.HealthCheckResponse
 SERVICES = {
+    "fedagg.v1.Admin",
     "fedagg.v1.Aggregator",
     "grpc.health.v1.Health",
     "grpc.reflection.v1.ServerReflection",

@@ -11,6 +11,7 @@
 from ._admin import Admin
 from ._client import Client
 from ._compression import Compression, TopK
+from ._decoding import ClientUpdate
 from ._errors import (
     BaseMismatch,
     Closed,
@@ -23,6 +24,7 @@ from ._errors import (
     UpdateWarning,
     WrongRun,
 )
+from ._external import ClosedRound
 from ._fingerprint import fingerprint
 from ._history import ClientRecord, EvaluationSummary, History, RoundSummary
 from ._model import Model
@@ -36,7 +38,9 @@ __all__ = [
     "BaseMismatch",
     "Client",
     "ClientRecord",
+    "ClientUpdate",
     "Closed",
+    "ClosedRound",
     "Compression",
     "Cost",
     "Error",

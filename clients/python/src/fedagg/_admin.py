@@ -1,9 +1,11 @@
 """The client for whoever runs the experiment."""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 from ._connection import Connection
+from ._external import ClosedRound, closed_rounds
 
 
 class Admin:
@@ -32,3 +34,10 @@ class Admin:
 
     def close(self) -> None:
         self._connection.close()
+
+    def closed_rounds(self) -> Iterator[ClosedRound]:
+        """Under --aggregator external: each round once it has closed, and again until it is published.
+
+        It waits, reconnects, and ends with the run.
+        """
+        return closed_rounds(self._connection)

@@ -80,9 +80,9 @@ def _index_type(least: int, greatest: int) -> DType:
 class Encoder:
     """`base` is what to subtract to get a delta, or None if the tensors are deltas already."""
 
-    compression: Compression
-    base: Mapping[str, Array] | None
-    residuals: Residuals
+    compression: Compression = None
+    base: Mapping[str, Array] | None = None
+    residuals: Residuals | None = None  # for lossy compression
 
     def encode(self, name: str, value: Any) -> Part:
         if not isinstance(name, str):
@@ -92,8 +92,8 @@ class Encoder:
         if isinstance(value, Sparse):
             return self._sparse(name, value)
         tensor = dense(value)
-        if has_feedback(self.compression) and self._may_be_lossy(name, tensor):
-            return self._lossy(name, tensor)
+        if self.residuals and has_feedback(self.compression) and self._may_be_lossy(name, tensor):
+            return self._lossy(name, tensor, self.residuals)
         dtype, pieces = self._values(name, tensor)
         return Part(describe(name, dtype, tensor.shape), dtype.itemsize, pieces)
 
@@ -124,7 +124,7 @@ class Encoder:
         fits = self.base is None or (name in self.base and self.base[name].shape == tuple(tensor.shape))
         return fits and is_float(dtype_of(name, tensor)) and 0 not in tensor.shape and not is_statistic(name)
 
-    def _lossy(self, name: str, tensor: Any) -> Part:
+    def _lossy(self, name: str, tensor: Any, residuals: Residuals) -> Part:
         dtype = _F64 if dtype_of(name, tensor) == _F64 else _F32
         size = math.prod(tensor.shape)
         take: Callable[[Array], tuple[Array, Array]]
@@ -140,20 +140,21 @@ class Encoder:
             layout = {"layout": pb.BLOCKS, "block": BLOCK}
 
         def pieces() -> Iterator[Buffer]:
-            delta = self._delta(name, tensor, dtype)
+            delta = self._delta(name, tensor, dtype, residuals.load(name))
             keys, values = take(delta)
-            self.residuals.save(name, delta)
+            residuals.save(name, delta)
             yield from pieces_of(keys, key_type)
             yield from pieces_of(values, value_type)
 
         return Part(describe(name, value_type, tensor.shape, **layout), value_type.itemsize, pieces)
 
-    def _delta(self, name: str, tensor: Any, dtype: DType) -> Array:
+    def _delta(self, name: str, tensor: Any, dtype: DType, unsent: Array | None) -> Array:
         """This round's change, plus what earlier rounds left unsent."""
         size = math.prod(tensor.shape)
-        delta = self.residuals.load(name)
         delta = (
-            np.zeros(size, dtype) if delta is None or delta.size != size else delta.astype(dtype, copy=False)
+            np.zeros(size, dtype)
+            if unsent is None or unsent.size != size
+            else unsent.astype(dtype, copy=False)
         )
         base = None if self.base is None else self.base[name].reshape(-1)
         start = 0

@@ -37,7 +37,7 @@ class Status:
     """The run as it stands."""
 
     run_id: str
-    state: str  # "empty", "open", "publishing" or "finished"
+    state: str  # "empty", "open", "awaiting_admin", "publishing" or "finished"
     version: int  # the newest published
     open_round: int  # 0 if there is none
     rounds: int  # 0 if the run has no end

@@ -91,8 +91,12 @@ def describe(name: str, dtype: DType, shape: tuple[int, ...], **layout: int) -> 
     return pb.Tensor(name=name, dtype=code_of(dtype), shape=shape, **layout)
 
 
+def dtype_from_code(code: int) -> DType:
+    return _BY_CODE[code]
+
+
 def allocate(description: Message) -> Array:
-    return np.empty(tuple(description.shape), _BY_CODE[description.dtype])
+    return np.empty(tuple(description.shape), dtype_from_code(description.dtype))
 
 
 def to_numpy(tensor: Any) -> Array:

@@ -1,4 +1,4 @@
-"""Sending a header and its payload, for Push and Init.
+"""Sending a header and its payload, for Push, Publish and Init.
 
 gRPC draws the requests from a `_Feed` on a thread of its own, while the calling thread reads the answers.
 So a refusal or Ctrl-C ends the call at once, however much is still to be sent.
@@ -112,7 +112,9 @@ def _read_refusal(message: Message) -> Refused:
     )
 
 
-def push(connection: Connection, update: Update, progress: Progress, *, resume: bool) -> Message:
+def push(
+    connection: Connection, update: Update, progress: Progress, *, resume: bool, method: str = "Push"
+) -> Message:
     """Returns the receipt, or raises the refusal. With `resume`, the daemon may have part of it already."""
     header = update.header
     header.resume = resume
@@ -126,7 +128,7 @@ def push(connection: Connection, update: Update, progress: Progress, *, resume: 
 
         feed = _Feed(update, pb.PushRequest, progress, sends_ahead=not header.resume)
         try:
-            response = _exchange(connection, "Push", feed, pb.PushResponse, admitted)
+            response = _exchange(connection, method, feed, pb.PushResponse, admitted)
         finally:
             header.resume = True
         if response.HasField("refusal"):

@@ -1,0 +1,198 @@
+"""Rules of the user's own: reading a closed round's updates, and publishing the next version."""
+
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, SupportsFloat, overload
+
+import numpy as np
+import xxhash
+
+from . import _download, _upload
+from ._connection import Attempt, Connection, Interrupted
+from ._decoding import ClientUpdate
+from ._encoding import Encoder, Payload
+from ._errors import Error, Refused, UpdateWarning
+from ._model import Model, Snapshot
+from ._progress import Progress
+from ._records import Receipt, read_receipt
+from ._site import numbers
+from ._tensors import Array, Tensors, aliases, is_float, named
+from ._wire import Message, pb, plain_chunk
+
+
+class _Reading:
+    """Fetches one update, going on from where a broken attempt stopped."""
+
+    def __init__(self, connection: Connection, request: Message) -> None:
+        self._connection = connection
+        self._request = request  # its offset is how much has come
+        self._payload = np.empty(0, np.uint8)
+
+    def run(self) -> tuple[Message, Array]:
+        header = self._connection.persist(self._attempt)
+        if xxhash.xxh3_128_digest(self._payload.data) != header.digest:
+            raise Error(
+                f"the update from {header.client!r} does not match its digest: it was damaged on the way or "
+                "on the daemon's disk; read it again, and if that fails too, have the state directory checked"
+            )
+        return header, self._payload
+
+    def _attempt(self, attempt: Attempt) -> Message:
+        request = self._request
+        with self._connection.call("Admin/ReadUpdate", request.SerializeToString()) as responses:
+            header = self._read_header(responses, attempt)
+            if not request.offset:
+                self._payload = np.empty(header.payload_bytes, np.uint8)
+            while request.offset < header.payload_bytes:
+                response = next(responses, None)
+                if response is None:
+                    raise Interrupted("the update ended early")
+                chunk = plain_chunk(response) or memoryview(pb.UpdateResponse.FromString(response).chunk)
+                self._payload.data[request.offset : request.offset + len(chunk)] = chunk
+                request.offset += len(chunk)
+                attempt.progressed = True
+            return header
+
+    @staticmethod
+    def _read_header(responses: Iterator[bytes], attempt: Attempt) -> Message:
+        header = pb.UpdateHeader()
+        for response in map(pb.UpdateResponse.FromString, responses):
+            if response.HasField("header"):
+                header.MergeFrom(response.header)
+                if not response.header.more:
+                    return header
+            else:
+                attempt.progressed = True  # a restart has opened the round again
+        raise Interrupted("the update ended within its header")
+
+
+class _Updates(Sequence[ClientUpdate]):
+    def __init__(self, connection: Connection, closed: Message, base: Snapshot, indices: range) -> None:
+        self._connection = connection
+        self._closed = closed
+        self._base = base
+        self._indices = indices
+
+    def __len__(self) -> int:
+        return len(self._indices)
+
+    def __iter__(self) -> Iterator[ClientUpdate]:
+        return map(self._fetch, self._indices)
+
+    @overload
+    def __getitem__(self, index: int) -> ClientUpdate: ...
+    @overload
+    def __getitem__(self, index: slice) -> "_Updates": ...
+    def __getitem__(self, index: int | slice) -> "ClientUpdate | _Updates":
+        if isinstance(index, slice):
+            return _Updates(self._connection, self._closed, self._base, self._indices[index])
+        return self._fetch(self._indices[index])
+
+    def _fetch(self, index: int) -> ClientUpdate:
+        closed = self._closed
+        request = pb.UpdateRequest(run_id=closed.run_id, round=closed.round, seal=closed.seal, index=index)
+        return ClientUpdate(*_Reading(self._connection, request).run(), self._base.arrays)
+
+
+def _rounded(name: str, value: Any, like: Array | None) -> Any:
+    """NumPy's arithmetic turns counters into floats, which the daemon would refuse."""
+    if like is None or is_float(like.dtype) or not isinstance(value, np.ndarray | np.generic | float):
+        return value
+    if np.asarray(value).dtype.kind != "f":
+        return value
+    whole = np.rint(value)
+    with np.errstate(invalid="ignore"):
+        converted = whole.astype(like.dtype)
+    if not np.array_equal(converted, whole):
+        raise ValueError(f"tensor {name!r} has a value that the model's {like.dtype} cannot hold")
+    return converted
+
+
+class ClosedRound:
+    """A round that awaits its next version. `model` is the version that its clients trained on."""
+
+    def __init__(self, connection: Connection, closed: Message, base: Snapshot) -> None:
+        self.round: int = closed.round
+        self.model = Model(base, shared=True)
+        self._connection = connection
+        self._closed = closed
+        self._base = base
+
+    def __repr__(self) -> str:
+        return f"<ClosedRound {self.round}, {self._closed.updates} updates>"
+
+    def updates(self) -> Sequence[ClientUpdate]:
+        """At least one, in order of acceptance, with no abstentions. Each is fetched whenever it is reached.
+
+        That raises `Refused` with the reason "stale_round" if the round no longer awaits this admin.
+        """
+        return _Updates(self._connection, self._closed, self._base, range(self._closed.updates))
+
+    def publish(
+        self, tensors: Tensors, *, delta: bool = False, metrics: Mapping[str, SupportsFloat] | None = None
+    ) -> Receipt:
+        """Returns once the version is on disk. A tensor that is left out stays as it is.
+
+        If the round no longer awaits this admin, it warns, and the receipt is not `accepted`.
+        """
+        closed, model, given = self._closed, self._base.arrays, named(tensors)
+        encoder, tied = Encoder(), aliases(given, model)
+        payload = Payload(
+            [
+                encoder.encode(name, _rounded(name, given[name], model.get(name)))
+                for name in given
+                if name not in tied
+            ]
+        )
+        header = pb.PushHeader(
+            run_id=closed.run_id,
+            round=closed.round,
+            seal=closed.seal,
+            delta=delta,
+            metrics=numbers(metrics),
+            tensors=payload.descriptions,
+        )
+        update = _upload.Update(header, payload.pieces)
+        try:
+            with Progress(f"publishing version {self.round}", None) as progress:
+                receipt = _upload.push(
+                    self._connection, update, progress, resume=False, method="Admin/Publish"
+                )
+        except Refused as refused:
+            if refused.reason != "stale_round":
+                raise
+            warnings.warn(f"this result was not published: {refused}", UpdateWarning, stacklevel=2)
+            return Receipt(False, refused.reason, closed.run_id, self.round, "admin", 1.0)
+        return read_receipt(receipt)
+
+
+def _await_close(connection: Connection, run_id: str) -> Message:
+    request = pb.CloseRequest(run_id=run_id).SerializeToString()
+
+    def work(attempt: Attempt) -> Message:
+        with connection.call("Admin/AwaitClose", request) as responses:
+            for response in map(pb.CloseResponse.FromString, responses):
+                if not response.HasField("heartbeat"):
+                    return response
+                attempt.progressed = True
+                progress.waiting(response.heartbeat)
+            raise Interrupted("the daemon ended the call without an answer")
+
+    with Progress("waiting", None) as progress:
+        return connection.persist(work)
+
+
+def closed_rounds(connection: Connection) -> Iterator[ClosedRound]:
+    run_id, base = "", None
+    while (response := _await_close(connection, run_id)).HasField("closed"):
+        closed = response.closed
+        run_id = closed.run_id
+        request = pb.PullRequest(run_id=run_id, version=closed.round - 1)
+        try:
+            with Progress(f"pulling version {request.version}", None) as progress:
+                base = _download.pull(connection, request, progress, base)
+        except Refused as refused:
+            if refused.reason != "not_found" or _await_close(connection, run_id) == response:
+                raise
+            continue  # another admin has moved the run on
+        yield ClosedRound(connection, closed, base)

@@ -1,0 +1,86 @@
+/* AwaitClose: heartbeats, until a round awaits an admin's ruling or the run has finished. */
+#include "rpc/aggregator.h"
+#include "server/run/referral.h"
+#include "server/service/exchange.h"
+
+typedef struct {
+    fa_exchange exchange;
+    bool asked;
+} await_call;
+
+static void send_heartbeat(const fa_exchange *exchange)
+{
+    Fedagg__V1__Heartbeat heartbeat = fa_service_heartbeat(exchange->service);
+    Fedagg__V1__CloseResponse response = FEDAGG__V1__CLOSE_RESPONSE__INIT;
+    response.answer_case = FEDAGG__V1__CLOSE_RESPONSE__ANSWER_HEARTBEAT;
+    response.heartbeat = &heartbeat;
+    fa_call_send(exchange->call, &response.base);
+}
+
+/* Returns whether there was an answer to send. */
+static bool answer(const fa_exchange *exchange, fa_run *run)
+{
+    Fedagg__V1__CloseResponse response = FEDAGG__V1__CLOSE_RESPONSE__INIT;
+    Fedagg__V1__ClosedRound closed = FEDAGG__V1__CLOSED_ROUND__INIT;
+    Fedagg__V1__Finished finished = FEDAGG__V1__FINISHED__INIT;
+    closed.run_id = finished.run_id = exchange->service->host->state.run_id.text;
+    fa_progress progress = fa_run_progress(run);
+    fa_docket docket;
+    if (progress.finished) {
+        finished.version = progress.version;
+        response.answer_case = FEDAGG__V1__CLOSE_RESPONSE__ANSWER_FINISHED;
+        response.finished = &finished;
+    } else if (fa_run_referred(run, &docket, &closed.updates)) {
+        closed.round = docket.round;
+        closed.seal = docket.seal;
+        response.answer_case = FEDAGG__V1__CLOSE_RESPONSE__ANSWER_CLOSED;
+        response.closed = &closed;
+    } else {
+        return false;
+    }
+    fa_call_send(exchange->call, &response.base);
+    return true;
+}
+
+static void advance(fa_exchange *exchange)
+{
+    if (fa_exchange_stop_if_asked(exchange) || !((await_call *)exchange)->asked) {
+        return;
+    }
+    fa_error err;
+    fa_run *run = exchange->service->run;
+    if (run && !fa_run_check_refers(run, &err)) {
+        fa_exchange_finish(exchange, &err);
+    } else if (run && answer(exchange, run)) {
+        fa_exchange_finish(exchange, NULL);
+    } else if (fa_exchange_idle(exchange)) {
+        send_heartbeat(exchange);
+    }
+}
+
+static void on_message(void *context, const ProtobufCMessage *message)
+{
+    await_call *self = context;
+    const char *run_id = ((const Fedagg__V1__CloseRequest *)message)->run_id;
+    fa_exchange_enter(&self->exchange);
+    fa_error err;
+    self->asked = fa_service_run(self->exchange.service, run_id, &err) || err.code == FA_NO_MODEL;
+    if (!self->asked) {
+        fa_exchange_finish(&self->exchange, &err);
+    }
+    fa_exchange_leave(&self->exchange);
+}
+
+static void *open_await(void *context, fa_call *call, fa_error *err)
+{
+    static const fa_exchange_type type = {
+        .name = "AwaitClose", .size = sizeof(await_call), .advance = advance};
+    fa_service *service = context;
+    return fa_access_require_admin(&service->access, fa_call_bearer(call), err)
+               ? fa_exchange_open(&type, service, call, "Await", err)
+               : NULL;
+}
+
+static const fa_call_handler handler = {.on_message = on_message, .on_close = fa_exchange_closed};
+
+const fa_route fa_route_await_close = {&fa_method_await_close, &handler, open_await};
