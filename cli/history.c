@@ -1,6 +1,7 @@
 #include "cli/commands.h"
 #include "cli/csv.h"
 #include "cli/output.h"
+#include "cli/privacy.h"
 #include "cli/remote.h"
 #include "cli/tables.h"
 
@@ -34,10 +35,14 @@ static const fa_syntax syntax = {
     .finish = check_format,
 };
 
-static void print_tables(const fa_history *history)
+static void print_tables(const fa_history *history, bool redacted)
 {
-    printf("%zu round%s published, and %zu version%s evaluated\n", history->round_count,
-           history->round_count == 1 ? "" : "s", history->evaluation_count,
+    printf("%zu round%s published", history->round_count, history->round_count == 1 ? "" : "s");
+    if (redacted) {
+        putchar('\n');
+        return;
+    }
+    printf(", and %zu version%s evaluated\n", history->evaluation_count,
            history->evaluation_count == 1 ? "" : "s");
     fa_table_rounds(history->rounds, history->round_count);
     fa_table_evaluations(history->evaluations, history->evaluation_count);
@@ -53,11 +58,19 @@ static bool show(fa_client *client, const history_settings *settings, fa_error *
     if (settings->remote.json) {
         return fa_output_json(fa_history_json(history, err));
     }
+    const fa_status *status = fa_client_status(client, err);
+    if (!status) {
+        return false;
+    }
+    if (settings->csv && fa_status_is_redacted(status)) {
+        return fa_fail(err, FA_UNAUTHENTICATED,
+                       "the run is private, so the figures of --csv are for admins: add --token-file");
+    }
     if (settings->csv) {
         return fa_csv_print_history(history, err);
     }
-    print_tables(history);
-    return true;
+    print_tables(history, fa_status_is_redacted(status));
+    return fa_print_privacy_history(status, history, err);
 }
 
 int fa_command_history(int argc, char **argv)

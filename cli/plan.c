@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "cli/commands.h"
+#include "cli/forecast.h"
 #include "core/checked.h"
 #include "core/names.h"
 #include "server/plan.h"
@@ -96,7 +97,7 @@ static json_t *needs_json(const need *rows, size_t count)
     return object;
 }
 
-static bool print_json(const fa_schema *schema, const needs *all, fa_error *err)
+static bool print_json(const fa_config *config, const fa_schema *schema, const needs *all, fa_error *err)
 {
     json_t *tensors = json_array();
     bool complete = true;
@@ -106,7 +107,8 @@ static bool print_json(const fa_schema *schema, const needs *all, fa_error *err)
     json_t *json = json_pack(
         "{s:o, s:I, s:o, s:o}", "tensors", tensors, "payload_bytes", (json_int_t)schema->bytes, "memory",
         needs_json(all->memory, FA_COUNT(all->memory)), "disk", needs_json(all->disk, FA_COUNT(all->disk)));
-    bool ok = complete && json && json_dumpf(json, stdout, JSON_INDENT(2)) == 0 && putchar('\n') != EOF;
+    bool ok = complete && json && fa_add_privacy_plan(json, config) &&
+              json_dumpf(json, stdout, JSON_INDENT(2)) == 0 && putchar('\n') != EOF;
     json_decref(json);
     return ok || fa_fail_errno(err, "cannot print the plan");
 }
@@ -116,11 +118,12 @@ static bool print_plan(const fa_plan_config *settings, const fa_schema *schema, 
     fa_plan plan = fa_plan_make(&settings->config, schema);
     needs all = list_needs(&plan);
     if (settings->json) {
-        return print_json(schema, &all, err);
+        return print_json(&settings->config, schema, &all, err);
     }
     print_tensors(schema);
     print_needs("Memory", all.memory, FA_COUNT(all.memory));
     print_needs("Disk", all.disk, FA_COUNT(all.disk));
+    fa_print_privacy_plan(&settings->config);
     return true;
 }
 

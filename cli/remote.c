@@ -7,6 +7,7 @@
 
 #include "core/clock.h"
 #include "rpc/address.h"
+#include "rpc/call.h"
 
 #define FIRST_PATIENCE (3 * FA_SECOND)
 #define LATER_PATIENCE (120 * FA_SECOND)
@@ -25,6 +26,8 @@ const fa_option fa_remote_options[] = {
     {"patience", FA_OPTION_DURATION, FIELD(patience), .min = FA_MILLISECOND, .max = FA_SECOND * 3600 * 24 * 365,
      .implied = "3s until it first answers, then 2m",
      .help = "How long to keep trying while the server is unreachable or busy."},
+    {"token-file", FA_OPTION_TEXT, FIELD(token_file), "FILE",
+     .help = "The state directory's admin.token, without which a private run hides its clients' figures."},
     {"json", FA_OPTION_SWITCH, FIELD(json), .help = "Print the result as one line of JSON."},
 };
 // clang-format on
@@ -65,9 +68,30 @@ static bool reach(fa_client_options options, uint64_t patience, fa_error *err)
     return ok;
 }
 
+typedef struct {
+    char text[FA_RPC_MAX_BEARER + 2]; /* room for one too many, which the client refuses */
+} token;
+
+/* The file may be a pipe. */
+static bool read_token(const char *path, token *found, fa_error *err)
+{
+    FILE *file = fopen(path, "re");
+    if (!file) {
+        return fa_fail_errno(err, "--token-file: cannot open %s", path);
+    }
+    bool has_line = fgets(found->text, sizeof found->text, file) != NULL;
+    fclose(file);
+    found->text[has_line ? strcspn(found->text, "\r\n") : 0] = '\0';
+    return *found->text || fa_fail(err, FA_INVALID, "--token-file: %s holds no token", path);
+}
+
 bool fa_remote_open(fa_remote *remote, const fa_remote_settings *settings, const char *name, fa_error *err)
 {
     *remote = (fa_remote){.progress = fa_progress_make()};
+    token bearer = {0};
+    if (settings->token_file && !read_token(settings->token_file, &bearer, err)) {
+        return false;
+    }
     fa_client_options options = {
         .server = settings->server,
         .name = name,
@@ -75,6 +99,7 @@ bool fa_remote_open(fa_remote *remote, const fa_remote_settings *settings, const
         .on_progress = show_progress,
         .on_notice = show_notice,
         .context = remote,
+        .token = bearer.text,
     };
     remote->client = reach(options, settings->patience, err) ? fa_client_open(&options, err) : NULL;
     return remote->client != NULL;

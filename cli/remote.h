@@ -7,12 +7,12 @@
 #include "server/config/options.h"
 
 typedef struct {
-    const char *server;
+    const char *server, *token_file;
     uint64_t patience; /* 0 if it was not given */
     bool json;
 } fa_remote_settings;
 
-extern const fa_option fa_remote_options[3];
+extern const fa_option fa_remote_options[4];
 
 /* The group of those options, for settings of this `type` with an fa_remote_settings called `remote`. */
 #define FA_REMOTE_GROUP(type)                                                                                \

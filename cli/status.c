@@ -3,6 +3,7 @@
 
 #include "cli/commands.h"
 #include "cli/output.h"
+#include "cli/privacy.h"
 #include "cli/remote.h"
 #include "cli/tables.h"
 
@@ -32,7 +33,7 @@ static void print_open_round(const fa_status *status)
         printf(" of %" PRIu64, status->rounds);
     }
     printf(", with %" PRIu64 " of %" PRIu64 " updates", status->accepted, status->clients_per_round);
-    if (status->accepted > 0) {
+    if (status->accepted > 0 && !fa_status_is_redacted(status)) {
         printf(" after %s", fa_name_seconds(status->round_seconds).text);
     }
     putchar('\n');
@@ -75,6 +76,10 @@ static void print_status(const fa_status *status)
         print_open_round(status);
     }
     print_evaluation(status);
+    fa_print_privacy_status(status);
+    if (fa_status_is_redacted(status)) {
+        return;
+    }
     size_t rounds = fa_min(status->history_count, SHOWN_ROWS);
     fa_table_rounds(status->history + status->history_count - rounds, rounds);
     size_t evaluations = fa_min(status->evaluation_count, SHOWN_ROWS);

@@ -5,6 +5,7 @@
 #include "kernels/fedavg/fedavg.h"
 #include "kernels/gram/gram.h"
 #include "kernels/mean/mean.h"
+#include "kernels/noise/noise.h"
 #include "kernels/norm/norm.h"
 #include "kernels/order/order.h"
 #include "kernels/peak/peak.h"
@@ -21,6 +22,8 @@ static const fa_op ops[] = {
      fa_gram_evaluate_kernel},
     {FA_OP_MEAN, fa_mean_infer_abstract, fa_mean_infer_value, fa_mean_make_sample, fa_mean_evaluate_reference,
      fa_mean_evaluate_kernel},
+    {FA_OP_NOISE, fa_noise_infer_abstract, fa_noise_infer_value, fa_noise_make_sample,
+     fa_noise_evaluate_reference, fa_noise_evaluate_kernel},
     {FA_OP_PEAK, fa_peak_infer_abstract, fa_peak_infer_value, fa_peak_make_sample, fa_peak_evaluate_reference,
      fa_peak_evaluate_kernel},
     {FA_OP_STEP, fa_step_infer_abstract, fa_mean_infer_value, fa_step_make_sample, fa_step_evaluate_reference,

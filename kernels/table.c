@@ -1,6 +1,7 @@
 /* Every family of kernels. A row here is all it takes for one to be matched, tested and benchmarked. */
 #include "kernels/convert/convert.h"
 #include "kernels/gram/gram.h"
+#include "kernels/noise/noise.h"
 #include "kernels/norm/norm.h"
 #include "kernels/order/order.h"
 #include "kernels/register.h"
@@ -55,6 +56,7 @@
     PORTABLE_FAMILIES(X) \
     BLAS_FAMILIES(X) \
     FA_CONVERT_FAMILIES(X) \
+    FA_NOISE_FAMILIES(X) \
     FA_ORDER_FAMILIES(X) \
     FA_GRAM_FAMILIES(X) \
     FA_STEP_FAMILIES(X) \

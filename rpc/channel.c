@@ -16,6 +16,7 @@ static const uint64_t stale_after = 2 * FA_SECOND;
 struct fa_channel {
     fa_endpoint endpoint;
     char *server;
+    char token[FA_RPC_MAX_BEARER + 1];
     fa_connection *current; /* for new calls; earlier ones may still be finishing theirs */
     fa_dialer *dialer;      /* while `current` has no socket */
     bool freeing;
@@ -92,6 +93,7 @@ fa_call *fa_channel_call(fa_channel *channel, const fa_method *method, const fa_
     }
     call->handler = handler;
     call->context = context;
+    memcpy(call->heading.bearer, channel->token, sizeof channel->token);
     fa_call_set_method(call, method);
     if (timeout) {
         fa_call_set_timeout(call, timeout);
@@ -100,9 +102,20 @@ fa_call *fa_channel_call(fa_channel *channel, const fa_method *method, const fa_
     return call;
 }
 
+static bool check_token(const char *token, fa_error *err)
+{
+    size_t length = 0;
+    while (token[length] > ' ' && token[length] <= '~') {
+        length++;
+    }
+    return (!token[length] && length <= FA_RPC_MAX_BEARER) ||
+           fa_fail(err, FA_INVALID, "a token is one word of at most %d ASCII characters", FA_RPC_MAX_BEARER);
+}
+
 fa_channel *fa_channel_create(struct event_base *loop, const fa_channel_options *options, fa_error *err)
 {
-    if (!fa_address_check(options->server, err)) {
+    const char *token = options->token ? options->token : "";
+    if (!fa_address_check(options->server, err) || !check_token(token, err)) {
         return NULL;
     }
     fa_channel *channel = calloc(1, sizeof *channel);
@@ -112,6 +125,7 @@ fa_channel *fa_channel_create(struct event_base *loop, const fa_channel_options 
     }
     channel->endpoint = (fa_endpoint){
         .role = &fa_requester_role, .loop = loop, .idle_timeout = options->idle_timeout, .on_gone = on_gone};
+    memcpy(channel->token, token, strlen(token) + 1);
     channel->server = strdup(options->server);
     if (!fa_endpoint_init(&channel->endpoint, err) || !(channel->server || fa_fail_memory(err))) {
         fa_channel_free(channel);

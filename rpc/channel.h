@@ -9,6 +9,7 @@ typedef struct {
     /* Nanoseconds. A connection that cannot be made, or that answers no keepalive ping, within this long
      * fails its calls as FA_UNAVAILABLE. */
     uint64_t idle_timeout;
+    const char *token; /* sent with each call as its bearer token; or NULL */
 } fa_channel_options;
 
 typedef struct fa_channel fa_channel;

@@ -1,16 +1,17 @@
 #include "rpc/requester.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/checked.h"
 #include "core/clock.h"
 #include "rpc/session.h"
 #include "rpc/stream.h"
 #include "rpc/watchdog.h"
 
 enum {
-    HTTP_OK = 200
+    HTTP_OK = 200,
+    ALWAYS_SENT = 7, /* of a request's fields */
 };
 
 static void on_header(fa_call *call, const char *name, const char *value)
@@ -79,7 +80,9 @@ static void submit_request(fa_call *call)
 {
     uint64_t now = fa_now();
     fa_timeout_text timeout = fa_timeout_format(call->deadline > now ? call->deadline - now : 1);
-    const nghttp2_nv fields[] = {
+    char authorization[sizeof "Bearer " + FA_RPC_MAX_BEARER];
+    snprintf(authorization, sizeof authorization, "Bearer %s", call->heading.bearer);
+    nghttp2_nv fields[ALWAYS_SENT + 2] = {
         fa_header(":method", "POST"),
         fa_header(":scheme", "http"),
         fa_header(":path", call->method->path),
@@ -87,11 +90,16 @@ static void submit_request(fa_call *call)
         fa_header("te", "trailers"),
         fa_header("content-type", "application/grpc"),
         fa_header("user-agent", "fedagg/" FA_VERSION),
-        fa_header("grpc-timeout", timeout.text),
     };
+    size_t count = ALWAYS_SENT;
+    if (call->deadline) {
+        fields[count++] = fa_header("grpc-timeout", timeout.text);
+    }
+    if (*call->heading.bearer) {
+        fields[count++] = fa_header("authorization", authorization);
+    }
     nghttp2_data_provider body = fa_session_body();
-    int32_t stream_id = nghttp2_submit_request(call->connection->session, NULL, fields,
-                                               FA_COUNT(fields) - (call->deadline ? 0 : 1), &body, call);
+    int32_t stream_id = nghttp2_submit_request(call->connection->session, NULL, fields, count, &body, call);
     call->headers_submitted = true;
     if (stream_id > 0) {
         call->stream_id = stream_id;

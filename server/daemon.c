@@ -8,6 +8,7 @@
 #include "rpc/json.h"
 #include "server/gauges.h"
 #include "server/http/http.h"
+#include "server/privacy/disclosure.h"
 
 #define DRAIN_GRACE (2 * FA_SECOND)
 #define DONE_CHECK_INTERVAL (100 * FA_MILLISECOND)
@@ -37,18 +38,35 @@ static void convert_status(void *json, const Fedagg__V1__Status *status)
     *(json_t **)json = fa_message_to_json(&status->base);
 }
 
-static json_t *status_json(void *context)
+static json_t *status_json(void *context, const char *bearer, fa_error *err)
 {
+    const fa_service *service = &((daemon_state *)context)->service;
+    fa_clearance clearance;
+    if (!fa_clearance_of(service, bearer, &clearance, err)) {
+        return NULL;
+    }
     json_t *json = NULL;
-    fa_service_status(&((daemon_state *)context)->service, convert_status, &json);
+    fa_disclose_status(service, clearance, convert_status, &json);
+    if (!json) {
+        fa_fail_memory(err);
+    }
     return json;
 }
 
-static void write_metrics(void *context, FILE *out)
+/* The sizes, timings and refusals of requests all depend on what clients send. */
+static bool write_metrics(void *context, const char *bearer, FILE *out, fa_error *err)
 {
     daemon_state *self = context;
-    fa_gauges_write(&self->service, fa_rpc_server_connections(self->rpc), out);
-    fa_meter_write_metrics(self->host.meter, out);
+    fa_clearance clearance;
+    if (!fa_clearance_of(&self->service, bearer, &clearance, err)) {
+        return false;
+    }
+    fa_gauges_write_public(&self->service, out);
+    if (clearance == FA_SEES_ALL) {
+        fa_gauges_write_load(&self->host, fa_rpc_server_connections(self->rpc), out);
+        fa_meter_write_metrics(self->host.meter, out);
+    }
+    return true;
 }
 
 /* ---- Reasons to stop */

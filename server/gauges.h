@@ -3,4 +3,6 @@
 
 #include "server/service/service.h"
 
-void fa_gauges_write(const fa_service *service, size_t connections, FILE *out);
+/* Those that even a private run shows to anybody. */
+void fa_gauges_write_public(const fa_service *service, FILE *out);
+void fa_gauges_write_load(const fa_host *host, size_t connections, FILE *out);

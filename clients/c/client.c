@@ -57,7 +57,7 @@ static bool adopt_options(fa_client *client, const fa_client_options *options, f
     client->options = *options;
     client->options.server = strdup(options->server ? options->server : DEFAULT_SERVER);
     client->options.name = strdup(options->name ? options->name : "");
-    client->options.run_id = NULL;
+    client->options.run_id = client->options.token = NULL;
     if (!client->options.server || !client->options.name) {
         return fa_fail_memory(err);
     }
@@ -73,7 +73,7 @@ static bool adopt_options(fa_client *client, const fa_client_options *options, f
     return !options->run_id || fa_run_id_set(&client->run, options->run_id, err);
 }
 
-static bool open_channel(fa_client *client, fa_error *err)
+static bool open_channel(fa_client *client, const char *token, fa_error *err)
 {
     client->loop = event_base_new();
     if (!client->loop) {
@@ -84,6 +84,7 @@ static bool open_channel(fa_client *client, fa_error *err)
     fa_channel_options options = {
         .server = client->options.server,
         .idle_timeout = fa_min(fa_max(client->patience / 4, 10 * FA_SECOND), 30 * FA_SECOND),
+        .token = token,
     };
     client->channel = fa_channel_create(client->loop, &options, err);
     return client->channel != NULL;
@@ -96,7 +97,7 @@ fa_client *fa_client_open(const fa_client_options *options, fa_error *err)
         fa_fail_memory(err);
         return NULL;
     }
-    if (!adopt_options(client, options, err) || !open_channel(client, err)) {
+    if (!adopt_options(client, options, err) || !open_channel(client, options->token, err)) {
         fa_client_close(client);
         return NULL;
     }

@@ -29,7 +29,7 @@ void fa_fetched_clear(fa_fetched *fetched);
 void fa_kept_history_clear(fa_kept_history *history);
 
 struct fa_client {
-    fa_client_options options; /* with its own copies of `server` and `name`, and no `run_id` */
+    fa_client_options options; /* with its own copies of `server` and `name`, and no other text */
     uint64_t patience;         /* nanoseconds; 0 for a single attempt */
     struct event_base *loop;
     fa_channel *channel;

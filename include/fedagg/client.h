@@ -32,6 +32,8 @@ typedef struct {
     void (*on_progress)(void *context, uint64_t done, uint64_t total); /* bytes of a push or a pull */
     void (*on_notice)(void *context, const char *text);                /* why something is being done again */
     void *context;
+
+    const char *token; /* an admin's, without which a private run hides its clients' figures */
 } fa_client_options;
 
 /* Copies the options. It does not connect: the first call does. Fails with FA_INVALID or FA_BAD_NAME. */
@@ -306,6 +308,21 @@ typedef struct {
 /* Every published round and concluded evaluation, oldest first, and if `per_client` each client's part in
  * them. Fails with FA_LIMIT_EXCEEDED if that is over 256 MiB on the wire. */
 const fa_history *fa_client_history(fa_client *client, bool per_client, fa_error *err);
+
+/* ---- Privacy. These take what a client returned, not a copy of it. */
+
+typedef struct {
+    double epsilon, budget, delta; /* the first is what has been spent */
+    double noise, clip_norm;
+    uint64_t charges;     /* the rounds paid for, with any that a crash wasted */
+    uint64_t rounds_left; /* that the budget covers */
+    bool redacted;        /* the client has no token, so all that depends on clients' data reads as zero */
+} fa_privacy;
+
+/* Returns false, and gives zeros, if the run is not private. */
+bool fa_status_privacy(const fa_status *status, fa_privacy *privacy);
+/* Gives the epsilon spent up to each of the history's `round_count` rounds. */
+void fa_history_epsilons(const fa_history *history, double *epsilons);
 
 /* ---- JSON */
 

@@ -106,6 +106,7 @@ typedef struct {
         const struct fa_order_args *order;     /* kernels/order/order.h */
         const struct fa_gram_args *gram;       /* kernels/gram/gram.h */
         const struct fa_norm_args *norm;       /* kernels/norm/norm.h */
+        const struct fa_noise_args *noise;     /* kernels/noise/noise.h */
     };
     void *workspace; /* the kernel's workspace_bytes, aligned to 64 */
 } fa_launch;

@@ -63,7 +63,8 @@ bool fa_config_finish_serve(void *settings, fa_error *err)
     if (config->stop_after_stalled > 0 && !*config->keep_best.metric) {
         return fa_fail(err, FA_INVALID, "--stop-after-stalled needs --keep-best, to say which metric");
     }
-    if (config->exit_when_done && config->rounds == 0 && config->stop_after_stalled == 0) {
+    if (config->exit_when_done && config->rounds == 0 && config->stop_after_stalled == 0 &&
+        config->privacy.noise == 0) {
         return fa_fail(err, FA_INVALID, "--exit-when-done needs --rounds: a run with no end is never done");
     }
     return fa_config_finish_plan(settings, err) &&

@@ -7,12 +7,12 @@
 
 #include "fedagg/error.h"
 
-/* What the port reports on. These run on its event loop. */
+/* What the port reports on. These run on its event loop. `bearer` is the request's token, or empty. */
 typedef struct {
     bool (*is_ready)(void *context, fa_error *why_not);
-    json_t *(*status)(
-        void *context); /* a fedagg.v1.Status, through fa_message_to_json; NULL if memory runs out */
-    void (*write_metrics)(void *context, FILE *out);
+    /* These two fail with FA_UNAUTHENTICATED for a wrong token. The first gives a fedagg.v1.Status. */
+    json_t *(*status)(void *context, const char *bearer, fa_error *err);
+    bool (*write_metrics)(void *context, const char *bearer, FILE *out, fa_error *err);
     void *context;
 } fa_http_source;
 

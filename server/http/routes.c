@@ -2,67 +2,89 @@
 
 #include <event2/buffer.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "core/registry.h"
 
 #define PLAIN_TEXT "text/plain; charset=utf-8"
+#define BEARER "Bearer "
+
+enum {
+    UNAUTHORIZED = 401
+};
+
+typedef struct {
+    const fa_http_source *source;
+    const char *bearer;
+} inquiry;
 
 typedef struct {
     const char *name; /* its path */
     const char *content_type;
-    int (*write)(const fa_http_source *source, FILE *body); /* gives the status code */
+    int (*write)(const inquiry *asked, FILE *body); /* gives the status code */
 } route;
 
-static int write_page(const fa_http_source *source, FILE *body)
+static int write_page(const inquiry *asked, FILE *body)
 {
     static const unsigned char page[] = {
 #include "page.html.inc"
     };
-    (void)source;
+    (void)asked;
     fwrite(page, 1, sizeof page, body);
     return HTTP_OK;
 }
 
-static int write_health(const fa_http_source *source, FILE *body)
+static int write_health(const inquiry *asked, FILE *body)
 {
-    (void)source;
+    (void)asked;
     fputs("ok\n", body);
     return HTTP_OK;
 }
 
-static int write_readiness(const fa_http_source *source, FILE *body)
+static int write_readiness(const inquiry *asked, FILE *body)
 {
     fa_error why_not = {0};
-    bool ready = source->is_ready(source->context, &why_not);
+    bool ready = asked->source->is_ready(asked->source->context, &why_not);
     fprintf(body, "%s\n", ready ? "ready" : why_not.message);
     return ready ? HTTP_OK : HTTP_SERVUNAVAIL;
 }
 
-static int write_metrics(const fa_http_source *source, FILE *body)
+static int write_failure(const fa_error *err, FILE *body)
 {
-    source->write_metrics(source->context, body);
-    return HTTP_OK;
+    fprintf(body, "%s\n", err->message);
+    return err->code == FA_UNAUTHENTICATED ? UNAUTHORIZED : HTTP_INTERNAL;
 }
 
-static int write_status(const fa_http_source *source, FILE *body)
+static int write_metrics(const inquiry *asked, FILE *body)
 {
-    json_t *status = source->status(source->context);
-    bool written = status && json_dumpf(status, body, JSON_INDENT(2)) == 0;
+    fa_error err;
+    bool ok = asked->source->write_metrics(asked->source->context, asked->bearer, body, &err);
+    return ok ? HTTP_OK : write_failure(&err, body);
+}
+
+static int write_status(const inquiry *asked, FILE *body)
+{
+    fa_error err;
+    json_t *status = asked->source->status(asked->source->context, asked->bearer, &err);
+    if (!status) {
+        return write_failure(&err, body);
+    }
+    bool written = json_dumpf(status, body, JSON_INDENT(2)) == 0;
     json_decref(status);
     fputc('\n', body);
     return written ? HTTP_OK : HTTP_INTERNAL;
 }
 
-static int write_not_found(const fa_http_source *source, FILE *body)
+static int write_not_found(const inquiry *asked, FILE *body)
 {
-    (void)source;
+    (void)asked;
     fputs("not found; try /, /status, /metrics, /healthz or /readyz\n", body);
     return HTTP_NOTFOUND;
 }
 
-static int write_wrong_method(const fa_http_source *source, FILE *body)
+static int write_wrong_method(const inquiry *asked, FILE *body)
 {
-    (void)source;
+    (void)asked;
     fputs("this port is read-only: use GET or HEAD\n", body);
     return HTTP_BADMETHOD;
 }
@@ -97,6 +119,7 @@ static bool add_headers(struct evhttp_request *request, const char *content_type
         {"Content-Type", content_type},
         {"Content-Length", length},
         {"Allow", "GET, HEAD"},
+        {"WWW-Authenticate", "Bearer"},
         /* One request for each connection, so that a limit on its life is a limit on the request's. */
         {"Connection", "close"},
         {"Cache-Control", "no-store"},
@@ -125,15 +148,21 @@ static bool add_body(struct evhttp_request *request, const char *text, size_t si
 }
 
 /* Gives the status code. The caller frees `*text`. */
-static int render(const route *chosen, const fa_http_source *source, char **text, size_t *size)
+static int render(const route *chosen, const inquiry *asked, char **text, size_t *size)
 {
     FILE *body = open_memstream(text, size);
     if (!body) {
         return HTTP_INTERNAL;
     }
-    int status = chosen->write(source, body);
+    int status = chosen->write(asked, body);
     bool whole = !ferror(body);
     return fclose(body) == 0 && whole ? status : HTTP_INTERNAL;
+}
+
+static const char *bearer_of(struct evhttp_request *request)
+{
+    const char *value = evhttp_find_header(evhttp_request_get_input_headers(request), "Authorization");
+    return value && strncasecmp(value, BEARER, strlen(BEARER)) == 0 ? value + strlen(BEARER) : "";
 }
 
 void fa_http_answer(const fa_http_source *source, struct evhttp_request *request)
@@ -141,8 +170,9 @@ void fa_http_answer(const fa_http_source *source, struct evhttp_request *request
     const route *chosen = route_of(request);
     char *text = NULL;
     size_t size = 0;
-    int status = render(chosen, source, &text, &size);
-    if (status != HTTP_INTERNAL && add_headers(request, chosen->content_type, size) &&
+    int status = render(chosen, &(inquiry){source, bearer_of(request)}, &text, &size);
+    const char *content_type = status == UNAUTHORIZED ? PLAIN_TEXT : chosen->content_type;
+    if (status != HTTP_INTERNAL && add_headers(request, content_type, size) &&
         add_body(request, text, size)) {
         evhttp_send_reply(request, status, NULL, NULL);
     } else {

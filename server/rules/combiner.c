@@ -1,5 +1,7 @@
 #include "server/rules/combiner.h"
 
+#include "server/privacy/mechanism.h"
+#include "server/privacy/options.h"
 #include "server/rules/weigh.h"
 
 bool fa_combiner_open(fa_combiner *combiner, const fa_config *config, const fa_state *state,
@@ -44,12 +46,20 @@ bool fa_combiner_retire(fa_combiner *combiner, fa_update *update, fa_payload_fil
     return !wanted;
 }
 
+static bool add_noise(fa_combiner *combiner, fa_error *err)
+{
+    combiner->noised =
+        combiner->noised || !fa_is_private(combiner->config) ||
+        fa_mechanism_apply(combiner->config, &combiner->aggregate, fa_engine_team(combiner->engine), err);
+    return combiner->noised;
+}
+
 bool fa_combiner_finish(fa_combiner *combiner, const fa_tally *tally, uint64_t version,
                         fa_tensor_notes *notes, fa_error *err)
 {
     const fa_rule *rule = combiner->rule;
     combiner->closed = combiner->closed || !rule->close || rule->close(combiner, tally, err);
-    if (!combiner->closed) {
+    if (!combiner->closed || !add_noise(combiner, err)) {
         return false;
     }
     fa_stepper_step(combiner->stepper, &combiner->aggregate, fa_engine_team(combiner->engine), version,
@@ -60,7 +70,7 @@ bool fa_combiner_finish(fa_combiner *combiner, const fa_tally *tally, uint64_t v
 
 void fa_combiner_begin_round(fa_combiner *combiner)
 {
-    combiner->closed = false;
+    combiner->closed = combiner->noised = false;
     combiner->clipped = 0;
     fa_shelf_clear(&combiner->shelf);
     fa_aggregate_reset(&combiner->aggregate);

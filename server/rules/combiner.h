@@ -21,6 +21,7 @@ struct fa_combiner {
     fa_ruler *ruler;  /* under --clip-norm */
     uint64_t clipped; /* of the round's updates */
     bool closed;      /* the rule has had its say in this round */
+    bool noised;
 };
 
 /* For the round after `version`. It changes no file. Close it even if this fails. */

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "kernels/totals.h"
+#include "server/privacy/options.h"
 #include "server/rules/optimizer.h"
 #include "server/rules/rule.h"
 #include "server/rules/shelf.h"
@@ -55,6 +56,7 @@ static bool check_private(const fa_config *config, const char *rule, fa_error *e
         {config->reproducible, "--reproducible", "noise that can be reproduced can be subtracted"},
         {config->accumulate == FA_F32, "--accumulate f32",
          "its rounding could carry a client's share past the clip"},
+        {config->max_weight > 0, "--max-weight", "every update counts equally"},
         {*config->keep_best.metric != '\0', "--keep-best",
          "the choice of version would reveal metrics that have no noise"},
     };
@@ -83,6 +85,6 @@ bool fa_rules_check_options(const fa_config *config, fa_error *err)
     return (config->privacy.noise == 0 || check_private(config, rule.text, err)) &&
            (!config->reproducible || check_reproducible(config, rule.text, err)) &&
            (config->mode == FA_MODE_SYNC || check_async(config, rule.text, err)) &&
-           check_numbers(config, err) && fa_optimizer_check_options(&config->optimizer, err) &&
-           (!check_own || check_own(config, err));
+           fa_privacy_check_options(config, err) && check_numbers(config, err) &&
+           fa_optimizer_check_options(&config->optimizer, err) && (!check_own || check_own(config, err));
 }

@@ -43,6 +43,7 @@ fa_actions fa_run_knock(fa_run *run, const fa_claim *claim, bool knows_digest, f
     lock(run);
     fa_actions actions =
         step(run, (fa_event){FA_EVENT_KNOCK, .claim = claim, .knows_digest = knows_digest}, err);
+    fa_privacy_review_knock(run, knows_digest, &actions, err);
     if (base && actions.verdict == FA_PROCEED) {
         *base = fa_version_retain(run->newest);
     }
@@ -130,7 +131,7 @@ void fa_coordinator_publish(fa_run *run, fa_version *version, Fedagg__Store__Eve
     run->stuck = (fa_error){0};
     run->history.intact_bytes = run->history.file.synced;
     fa_history_remember(&run->history, record);
-    fa_report_published(record->round->summary, &run->round.rules);
+    fa_report_published(record->round->summary, run);
     fa_actions actions = step(run, (fa_event){FA_EVENT_PUBLISHED}, NULL);
     fa_coordinator_update_jury(run);
     act_and_unlock(run, &actions);

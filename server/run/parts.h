@@ -5,6 +5,7 @@
 #pragma once
 
 #include "server/evaluation/log.h"
+#include "server/privacy/account.h"
 #include "server/rules/combiner.h"
 #include "server/run/run.h"
 #include "server/store/history.h"
@@ -98,6 +99,7 @@ struct fa_run {
 
     /* The fold thread's. */
     fa_combiner combiner;
+    fa_account account;
     fa_mark checkpointed; /* what the checkpoint on disk covers */
     fa_publication publication;
 };
@@ -148,11 +150,17 @@ void fa_ruling_settle(fa_run *run, const fa_error *why_lost);
 /* Takes a round's record, or NULL, and returns it with any ruling's metrics and identity. */
 Fedagg__Store__Event *fa_ruling_annotate(fa_referral *referral, Fedagg__Store__Event *event, fa_error *err);
 
+/* privacy.c. The first ends the run where its budget does, once the round has been set up. */
+bool fa_privacy_recover(fa_run *run, fa_error *err);
+void fa_privacy_record(const fa_run *run, Fedagg__Store__Round *record);
+void fa_privacy_report(const fa_run *run);
+void fa_privacy_review_knock(const fa_run *run, bool knows_digest, fa_actions *actions, fa_error *err);
+
 /* recover.c */
 bool fa_recover(fa_run *run, fa_error *err);
 
 /* report.c: the log's lines about rounds. The first needs the lock. */
 void fa_report_overdue(const fa_round *round);
-void fa_report_published(const Fedagg__V1__RoundSummary *summary, const fa_round_rules *rules);
+void fa_report_published(const Fedagg__V1__RoundSummary *summary, const fa_run *run);
 void fa_report_evaluated(const Fedagg__V1__EvaluationSummary *summary, const fa_goal *goal, bool has_score);
 void fa_report_start(const fa_run *run);

@@ -5,6 +5,7 @@
 
 #include "core/names.h"
 #include "server/config/fixed.h"
+#include "server/privacy/account.h"
 #include "server/rules/rule.h"
 #include "server/run/run.h"
 
@@ -80,8 +81,9 @@ static bool begin(fa_host *host, const fa_model *model, json_t *fixed, fa_error 
 {
     fa_schema_rules rules = fa_rules_for_schema(host->config, host->factory);
     fa_schema *schema = fa_schema_create(model, &rules, err);
-    bool ok =
-        schema && fa_schema_copy_values(schema, model, err) && fa_state_begin_run(&host->state, fixed, err);
+    bool ok = schema && fa_schema_copy_values(schema, model, err) &&
+              fa_state_begin_run(&host->state, fixed, err) &&
+              fa_account_create(host->config, &host->state, err);
     fa_version *version = ok ? fa_version_save(&host->state, schema, 0, err) : NULL;
     fa_version_release(version);
     fa_schema_free(schema);

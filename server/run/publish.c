@@ -17,7 +17,8 @@ static bool combine(fa_run *run, fa_publication *next, fa_error *err)
         return fa_fail_memory(err);
     }
     memcpy(next->notes, run->newest->notes, size);
-    next->combined = fa_combiner_finish(&run->combiner, &run->round.tally, next->number, next->notes, err);
+    next->combined = fa_account_charge(&run->account, next->number, err) &&
+                     fa_combiner_finish(&run->combiner, &run->round.tally, next->number, next->notes, err);
     return next->combined;
 }
 
@@ -39,6 +40,7 @@ static bool describe(fa_run *run, fa_publication *next, fa_error *err)
     pthread_mutex_unlock(&run->lock);
     if (next->record) {
         next->record->round->summary->clipped = run->combiner.clipped;
+        fa_privacy_record(run, next->record->round);
     }
     next->record = fa_ruling_annotate(&run->referral, next->record, err);
     return next->record != NULL;

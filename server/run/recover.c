@@ -136,6 +136,9 @@ bool fa_recover(fa_run *run, fa_error *err)
         return false;
     }
     fa_round_init(&run->round, &rules, run->newest->number);
+    if (!fa_privacy_recover(run, err)) {
+        return false;
+    }
     fa_coordinator_update_jury(run);
     return recall_closed_rounds(run, err) && recover_open_round(run, err);
 }

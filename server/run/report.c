@@ -5,6 +5,7 @@
 #include "core/clock.h"
 #include "core/names.h"
 #include "core/text.h"
+#include "server/privacy/options.h"
 #include "server/run/parts.h"
 
 enum {
@@ -40,8 +41,9 @@ void fa_report_overdue(const fa_round *round)
     fa_log(FA_LOG_WARNING, "%s", out.text);
 }
 
-void fa_report_published(const Fedagg__V1__RoundSummary *summary, const fa_round_rules *rules)
+void fa_report_published(const Fedagg__V1__RoundSummary *summary, const fa_run *run)
 {
+    const fa_round_rules *rules = &run->round.rules;
     line out = {0};
     FA_APPEND(out.text,
               "published version %" PRIu64 ": %" PRIu64 " of %" PRIu64 " updates, weight %g, %s; open for %s",
@@ -61,10 +63,12 @@ void fa_report_published(const Fedagg__V1__RoundSummary *summary, const fa_round
         append_names(&out, ", missing ", (const char *const *)summary->missing, summary->n_missing,
                      summary->missing_count);
     }
-    if (summary->weight == 0) {
+    bool unchanged = summary->weight == 0 && !fa_is_private(&run->config);
+    if (unchanged) {
         FA_APPEND(out.text, "; the model is unchanged, since every client abstained with weight 0");
     }
-    fa_log(summary->timed_out || summary->weight == 0 ? FA_LOG_WARNING : FA_LOG_INFO, "%s", out.text);
+    fa_log(summary->timed_out || unchanged ? FA_LOG_WARNING : FA_LOG_INFO, "%s", out.text);
+    fa_privacy_report(run);
     if (summary->round == rules->rounds) {
         fa_log(FA_LOG_INFO, "the run has finished");
     }
@@ -111,7 +115,8 @@ void fa_report_start(const fa_run *run)
     FA_APPEND(out.text, "run %s is at version %" PRIu64 " (%zu tensors, %s)", run->host->state.run_id.text,
               round->version, run->schema->count, fa_name_bytes(run->schema->bytes).text);
     if (round->state == FA_ROUND_FINISHED) {
-        FA_APPEND(out.text, ", and has finished; raise --rounds to go on");
+        FA_APPEND(out.text, ", and has finished; raise %s to go on",
+                  fa_account_rounds_left(&run->account) == 0 ? "--dp-epsilon" : "--rounds");
     } else {
         FA_APPEND(out.text, "; round %" PRIu64 " is open, with %" PRIu64 " of %" PRIu64 " updates",
                   round->version + 1, round->tally.accepted, round->rules.clients_per_round);
@@ -119,5 +124,6 @@ void fa_report_start(const fa_run *run)
                   round->rules.rounds == 0 ? "; it has no end, since there is no --rounds" : "");
     }
     fa_log(FA_LOG_INFO, "%s", out.text);
+    fa_privacy_report(run);
     report_frozen(run->schema);
 }

@@ -79,6 +79,8 @@ void fa_run_status(fa_run *run, const Fedagg__V1__Status *start, fa_status_user 
     Fedagg__V1__EvaluationSummary *evaluations[FA_RECENT_EVALUATIONS];
     Fedagg__V1__Status status = *start;
     status.run_id = run->host->state.run_id.text;
+    Fedagg__V1__Privacy privacy;
+    status.privacy = fa_account_describe(&run->account, &privacy);
     status.tensors = run->schema->count;
     status.model_bytes = run->schema->bytes;
 

@@ -1,11 +1,13 @@
 /* GetHistory: a worker reads a page, the loop sends it, and the next is read when the client has taken that.
  */
 #include "rpc/aggregator.h"
+#include "server/privacy/disclosure.h"
 #include "server/service/exchange.h"
 
 typedef struct {
     fa_exchange exchange;
     fa_chronicle chronicle;
+    fa_clearance clearance;
     bool writable;
 } history_call;
 
@@ -22,8 +24,9 @@ static void advance(fa_exchange *exchange)
     }
     fa_chronicle *chronicle = &self->chronicle;
     for (size_t i = 0; i < chronicle->page_rows; i++) {
-        fa_call_send(exchange->call, &chronicle->page[i]->base);
-        self->writable = false;
+        if (fa_disclose_row(exchange->call, self->clearance, chronicle->page[i])) {
+            self->writable = false;
+        }
     }
     fa_chronicle_clear_page(chronicle);
     if (!exchange->job.ok || !fa_chronicle_has_more(chronicle)) {
@@ -39,13 +42,31 @@ static void on_writable(void *context)
     fa_exchange_resume(context);
 }
 
+static bool clear_caller(history_call *self, bool per_client, fa_error *err)
+{
+    const fa_service *service = self->exchange.service;
+    return fa_clearance_of(service, fa_call_bearer(self->exchange.call), &self->clearance, err) &&
+           (self->clearance == FA_SEES_ALL || !per_client ||
+            fa_fail(err, FA_UNAUTHENTICATED,
+                    "the run is private, so its clients' records are for admins; their token is in the "
+                    "state directory's admin.token"));
+}
+
 static void on_message(void *context, const ProtobufCMessage *message)
 {
     history_call *self = context;
+    bool per_client = ((const Fedagg__V1__HistoryRequest *)message)->per_client;
+    fa_error err;
+    if (!clear_caller(self, per_client, &err)) {
+        fa_exchange_enter(&self->exchange);
+        fa_exchange_finish(&self->exchange, &err);
+        fa_exchange_leave(&self->exchange);
+        return;
+    }
     fa_run *run = self->exchange.service->run;
     if (run) {
         self->chronicle = fa_run_chronicle(run);
-        self->chronicle.per_client = ((const Fedagg__V1__HistoryRequest *)message)->per_client;
+        self->chronicle.per_client = per_client;
     }
     on_writable(self);
 }

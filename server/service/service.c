@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "core/clock.h"
+#include "server/privacy/account.h"
 
 void fa_service_routes(fa_route routes[FA_SERVICE_ROUTES])
 {
@@ -70,6 +71,10 @@ void fa_service_status(const fa_service *service, fa_status_user *use, void *con
     if (run) {
         fa_run_status(run, &status, use, context);
     } else {
+        fa_account unspent;
+        fa_account_init(&unspent, config);
+        Fedagg__V1__Privacy privacy;
+        status.privacy = fa_account_describe(&unspent, &privacy);
         use(context, &status);
     }
 }

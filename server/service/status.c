@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "rpc/aggregator.h"
-#include "server/service/service.h"
+#include "server/privacy/disclosure.h"
 
 typedef struct {
     fa_service *service;
@@ -31,8 +31,13 @@ static void on_message(void *context, const ProtobufCMessage *message)
 {
     (void)message;
     status_call *self = context;
-    fa_service_status(self->service, send_status, self->call);
-    fa_call_finish(self->call, NULL);
+    fa_clearance clearance;
+    fa_error err;
+    bool ok = fa_clearance_of(self->service, fa_call_bearer(self->call), &clearance, &err);
+    if (ok) {
+        fa_disclose_status(self->service, clearance, send_status, self->call);
+    }
+    fa_call_finish(self->call, ok ? NULL : &err);
 }
 
 static void on_close(void *context, const fa_error *outcome)

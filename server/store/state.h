@@ -11,6 +11,8 @@ enum {
     FA_STATE_FORMAT = 2
 };
 
+#define FA_ACCOUNT_FILE "privacy.account"
+
 typedef struct {
     fa_path root, models, rounds, journal;
     int lock;

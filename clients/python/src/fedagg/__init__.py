@@ -28,7 +28,7 @@ from ._external import ClosedRound
 from ._fingerprint import fingerprint
 from ._history import ClientRecord, EvaluationSummary, History, RoundSummary
 from ._model import Model
-from ._records import Cost, Receipt, Status
+from ._records import Cost, Privacy, Receipt, Status
 from ._server import Server
 from ._sparse import Sparse
 from ._task import EvaluationTask, Task
@@ -49,6 +49,7 @@ __all__ = [
     "History",
     "Model",
     "ModelMismatch",
+    "Privacy",
     "Receipt",
     "Refused",
     "RoundSummary",

@@ -6,6 +6,9 @@ from pathlib import Path
 
 from ._connection import Connection
 from ._external import ClosedRound, closed_rounds
+from ._history import History, read_history
+from ._records import Status, read_status
+from ._wire import pb
 
 
 class Admin:
@@ -41,3 +44,12 @@ class Admin:
         It waits, reconnects, and ends with the run.
         """
         return closed_rounds(self._connection)
+
+    def status(self) -> Status:
+        """The run as it stands, with what a private run hides from its clients."""
+        return read_status(self._connection.ask("GetStatus", pb.StatusRequest(), pb.Status)[0])
+
+    def history(self, per_client: bool = False) -> History:
+        """Every round and evaluation so far, and if asked, each client's part in them."""
+        request = pb.HistoryRequest(per_client=per_client)
+        return read_history(self._connection.ask("GetHistory", request, pb.HistoryResponse, single=False))

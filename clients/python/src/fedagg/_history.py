@@ -47,6 +47,8 @@ class RoundSummary:
     left_out: list[str] = dataclasses.field(default_factory=list)  # by a robust rule, worst first
     left_out_count: int = 0
     clipped: int = 0  # by --clip-norm
+    epsilon: float = 0.0  # spent up to this round, in a private run
+    redacted: bool = False  # as in `Status`
 
 
 @dataclass(frozen=True)

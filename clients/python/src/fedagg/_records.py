@@ -33,6 +33,19 @@ class Receipt:
 
 
 @dataclass(frozen=True)
+class Privacy:
+    """A private run's budget."""
+
+    epsilon: float  # spent
+    budget: float
+    delta: float
+    noise: float
+    clip_norm: float
+    charges: int  # the rounds paid for, with any that a crash wasted
+    rounds_left: int  # that the budget covers
+
+
+@dataclass(frozen=True)
 class Status:
     """The run as it stands."""
 
@@ -56,6 +69,8 @@ class Status:
     best_version: int | None
     stopped_early: bool
     server_version: str
+    privacy: Privacy | None = None
+    redacted: bool = False  # the caller is no admin, so what depends on clients' data reads as zero
 
 
 def read_receipt(message: Message) -> Receipt:
@@ -68,5 +83,6 @@ def read_status(message: Message) -> Status:
         message,
         history=[from_message(RoundSummary, summary) for summary in message.history],
         evaluations=[from_message(EvaluationSummary, summary) for summary in message.evaluations],
+        privacy=from_message(Privacy, message.privacy) if message.HasField("privacy") else None,
         best_version=message.best_version if message.HasField("best_version") else None,
     )

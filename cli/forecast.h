@@ -1,0 +1,9 @@
+/* What `plan` says of a private run's budget. It says nothing for any other run. */
+#pragma once
+
+#include <jansson.h>
+
+#include "server/config/config.h"
+
+void fa_print_privacy_plan(const fa_config *config);
+bool fa_add_privacy_plan(json_t *plan, const fa_config *config);

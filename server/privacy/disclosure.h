@@ -1,0 +1,21 @@
+/* What a private run tells those who are not its admins. Each message is built anew from the fields that are
+ * known to be safe, so a field that is added later stays hidden until it is listed here. */
+#pragma once
+
+#include "server/service/service.h"
+
+typedef enum {
+    FA_SEES_PUBLIC, /* nothing that depends on clients' data without noise */
+    FA_SEES_ALL,
+} fa_clearance;
+
+/* In a private run a wrong token fails with FA_UNAUTHENTICATED, so that a slip is not taken for a run with no
+ * metrics. */
+bool fa_clearance_of(const fa_service *service, const char *bearer, fa_clearance *clearance, fa_error *err);
+
+/* As fa_service_status. */
+void fa_disclose_status(const fa_service *service, fa_clearance clearance, fa_status_user *use,
+                        void *context);
+
+/* Sends as much of a row of the history as may be seen. Returns whether that was anything. */
+bool fa_disclose_row(fa_call *call, fa_clearance clearance, const Fedagg__V1__HistoryResponse *row);

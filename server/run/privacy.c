@@ -1,0 +1,58 @@
+/* Where a run meets its privacy budget. */
+#include <inttypes.h>
+
+#include "server/privacy/options.h"
+#include "server/run/parts.h"
+
+bool fa_privacy_recover(fa_run *run, fa_error *err)
+{
+    fa_round *round = &run->round;
+    const Fedagg__Store__Round *newest = fa_history_round(&run->history, round->version);
+    if (!fa_account_load(&run->account, &run->config, &run->host->state, newest ? newest->charges : 0, err)) {
+        return false;
+    }
+    if (!fa_is_private(&run->config)) {
+        return true;
+    }
+    /* A round that a crash cut off after its charge must be paid for again, if it still can be. */
+    uint64_t last = round->version + fa_account_rounds_left(&run->account);
+    if (round->rules.rounds == 0 || last < round->rules.rounds) {
+        round->rules.rounds = last;
+        round->state = last == round->version ? FA_ROUND_FINISHED : round->state;
+    }
+    return true;
+}
+
+void fa_privacy_record(const fa_run *run, Fedagg__Store__Round *record)
+{
+    record->charges = run->account.charges;
+    record->summary->epsilon = fa_account_epsilon(&run->account);
+}
+
+void fa_privacy_report(const fa_run *run)
+{
+    Fedagg__V1__Privacy spent;
+    if (fa_account_describe(&run->account, &spent)) {
+        fa_log(
+            FA_LOG_INFO,
+            "privacy: epsilon %.4g of %g is spent, at delta %g; the budget covers %" PRIu64 " more round%s",
+            spent.epsilon, spent.budget, spent.delta, spent.rounds_left, spent.rounds_left == 1 ? "" : "s");
+    }
+}
+
+void fa_privacy_review_knock(const fa_run *run, bool knows_digest, fa_actions *actions, fa_error *err)
+{
+    if (!fa_is_private(&run->config)) {
+        return;
+    }
+    bool was_counted = actions->position > 0;
+    if (was_counted && !knows_digest) {
+        /* Anybody may knock under another's name. If a header that differs from the counted one were refused
+         * sooner than one that matches, a guess at that client's weight or metrics could be tested. */
+        actions->verdict = FA_COMPARE;
+    } else if (!was_counted && run->round.state == FA_ROUND_FINISHED) {
+        /* Only a spent budget can end a run at version 0, where the round has no last round to name. */
+        actions->verdict = FA_REFUSE;
+        fa_fail(err, FA_RUN_FINISHED, "the run has finished, and takes no more updates");
+    }
+}
