@@ -139,10 +139,13 @@ static bool print_receipt(const push_settings *settings, const fa_receipt *recei
     if (settings->remote.json) {
         return fa_output_json(fa_receipt_json(receipt, err));
     }
-    printf("%s as update %" PRIu64 " of round %" PRIu64 ": %s, weight %.15g, %s in %s\n",
-           receipt->repeated ? "Already accepted" : "Accepted", receipt->position, receipt->round,
-           fa_output_plain(receipt->client).text, receipt->weight, fa_name_bytes(receipt->payload_bytes).text,
-           fa_name_duration(took).text);
+    printf("%s as update %" PRIu64 " of round %" PRIu64, receipt->repeated ? "Already accepted" : "Accepted",
+           receipt->position, receipt->round + receipt->staleness);
+    if (receipt->staleness > 0) {
+        printf(", with staleness %" PRIu64, receipt->staleness);
+    }
+    printf(": %s, weight %.15g, %s in %s\n", fa_output_plain(receipt->client).text, receipt->weight,
+           fa_name_bytes(receipt->payload_bytes).text, fa_name_duration(took).text);
     return true;
 }
 

@@ -113,7 +113,7 @@ static void on_stop_listening(evutil_socket_t fd, short what, void *context)
     announce_if_empty(server);
 }
 
-static size_t descriptors_for_connections(size_t loops)
+static size_t descriptors_for_connections(size_t loops, size_t held)
 {
     enum {
         DESCRIPTORS_A_LOOP = 4
@@ -122,7 +122,8 @@ static size_t descriptors_for_connections(size_t loops)
     if (getrlimit(RLIMIT_NOFILE, &limit) != 0) {
         return SIZE_MAX;
     }
-    return limit.rlim_cur - fa_min(FA_RPC_SPARE_DESCRIPTORS + DESCRIPTORS_A_LOOP * loops, limit.rlim_cur / 2);
+    return limit.rlim_cur -
+           fa_min(FA_RPC_SPARE_DESCRIPTORS + DESCRIPTORS_A_LOOP * loops + held, limit.rlim_cur / 2);
 }
 
 static void init_waiting(fa_rpc_server *server)
@@ -168,7 +169,8 @@ fa_rpc_server *fa_rpc_server_create(const fa_rpc_server_options *options, fa_err
     server->options = *options;
     server->options.loops = loops;
     server->options.max_connections = options->max_connections ? options->max_connections : SIZE_MAX;
-    server->capacity = fa_min(server->options.max_connections, descriptors_for_connections(loops));
+    server->capacity = fa_min(server->options.max_connections,
+                              descriptors_for_connections(loops, server->options.held_descriptors));
     server->message_quota.room = FA_RPC_MESSAGE_QUOTA;
     server->held_quota.room = FA_RPC_HELD_QUOTA;
     init_waiting(server);

@@ -14,8 +14,9 @@ typedef struct {
 typedef struct {
     const char *listen; /* HOST:PORT; port 0 picks a free one */
     size_t loops;
-    size_t max_connections; /* or fewer, if RLIMIT_NOFILE is too low; 0 for no limit but that */
-    uint64_t idle_timeout;  /* nanoseconds without progress, for a call or a handshake; 0 for a minute */
+    size_t max_connections;  /* or fewer, if RLIMIT_NOFILE is too low; 0 for no limit but that */
+    size_t held_descriptors; /* that the service keeps open, besides the usual few */
+    uint64_t idle_timeout;   /* nanoseconds without progress, for a call or a handshake; 0 for a minute */
     const fa_route *routes;
     size_t route_count;
     void *service;

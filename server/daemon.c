@@ -9,6 +9,7 @@
 #include "server/gauges.h"
 #include "server/http/http.h"
 #include "server/privacy/disclosure.h"
+#include "server/rules/staleness.h"
 
 #define DRAIN_GRACE (2 * FA_SECOND)
 #define DONE_CHECK_INTERVAL (100 * FA_MILLISECOND)
@@ -129,6 +130,7 @@ static bool listen_on_ports(daemon_state *self, fa_error *err)
     self->rpc = fa_rpc_server_create(&(fa_rpc_server_options){.listen = config->listen,
                                                               .loops = config->threads,
                                                               .max_connections = config->max_connections,
+                                                              .held_descriptors = fa_staleness_limit(config),
                                                               .idle_timeout = config->idle_timeout,
                                                               .routes = self->routes,
                                                               .route_count = FA_SERVICE_ROUTES,

@@ -8,6 +8,8 @@
 #include "rpc/bounds.h"
 #include "server/config/machine.h"
 #include "server/rules/combiner.h"
+#include "server/rules/staleness.h"
+#include "server/store/bases.h"
 
 enum {
     PROGRAM_BYTES = 64 << 20,
@@ -45,10 +47,18 @@ uint64_t fa_plan_journal_limit(const fa_schema *schema)
     return fa_max(SMALLEST_JOURNAL, JOURNAL_PER_CHECKPOINT * schema->sum_bytes);
 }
 
+/* A receipt is remembered for as long as its update could count again. */
+static uint64_t async_bytes(const fa_config *config, const fa_schema *schema)
+{
+    return fa_rebaser_bytes(schema) + fa_bases_bytes(schema, config->max_staleness) +
+           config->max_staleness * config->clients_per_round * CLIENT_BYTES;
+}
+
 static uint64_t algorithm_bytes(const fa_config *config, const fa_schema *schema)
 {
     const fa_rule *rule = fa_rule_of(config);
     return (rule->shelves ? fa_shelf_bytes(schema, config->clients_per_round) : 0) +
+           (config->mode == FA_MODE_ASYNC ? async_bytes(config, schema) : 0) +
            (rule->memory ? rule->memory(config, schema) : 0) + fa_stepper_bytes(config, schema);
 }
 
@@ -78,8 +88,8 @@ fa_plan fa_plan_make(const fa_config *config, const fa_schema *schema)
                   plan.clients;
 
     uint64_t versions = config->rounds > 0 ? config->rounds + 1 : UINT64_MAX;
-    uint64_t kept =
-        config->keep_versions + 1 + (*config->keep_best.metric != '\0'); /* one is being written */
+    uint64_t kept = fa_max(config->keep_versions, fa_staleness_limit(config) + 1) + 1 +
+                    (*config->keep_best.metric != '\0'); /* one is being written */
     versions = config->keep_versions > 0 ? fa_min(versions, kept) : versions;
     if (!fa_multiply(versions, schema->bytes + fa_stepper_describe(config, schema).size, &plan.versions)) {
         plan.versions = UINT64_MAX;

@@ -105,6 +105,7 @@ bool fa_keep_receipt(fa_kept_receipt *receipt, const Fedagg__V1__Receipt *messag
         .weight = wire->weight,
         .payload_bytes = wire->payload_bytes,
         .repeated = wire->repeated,
+        .staleness = wire->staleness,
     };
     if (wire->digest.len == sizeof receipt->view.digest) {
         memcpy(receipt->view.digest, wire->digest.data, wire->digest.len);
@@ -156,6 +157,8 @@ const fa_round_summary *fa_view_round(fa_kept *kept, const Fedagg__V1__RoundSumm
         .left_out = plain_list(wire->left_out, wire->n_left_out),
         .left_out_listed = wire->n_left_out,
         .left_out_count = wire->left_out_count,
+        .mean_staleness = wire->mean_staleness,
+        .max_staleness = wire->max_staleness,
     };
     return round;
 }
@@ -200,6 +203,7 @@ const fa_client_record *fa_view_client(fa_kept *kept, const Fedagg__V1__ClientRe
         .payload_bytes = wire->payload_bytes,
         .metrics = metrics,
         .metric_count = wire->n_metrics,
+        .staleness = wire->staleness,
     };
     return record;
 }

@@ -170,6 +170,7 @@ typedef struct {
     uint8_t digest[16]; /* XXH3-128 of the payload */
     bool repeated;      /* this update had been counted before: the members above are its first receipt */
     fa_cost cost;
+    uint64_t staleness; /* under --mode async: it counted, and has its position, in `round + staleness` */
 } fa_receipt;
 
 typedef struct {
@@ -246,6 +247,8 @@ typedef struct {
     const char *const *left_out; /* by a robust rule, worst first; listed in the same way */
     size_t left_out_listed;
     uint64_t left_out_count;
+    double mean_staleness; /* how many versions behind its updates were, under --mode async */
+    uint64_t max_staleness;
 } fa_round_summary;
 
 typedef struct {
@@ -294,6 +297,7 @@ typedef struct {
     uint64_t payload_bytes;
     const fa_figure *metrics;
     size_t metric_count;
+    uint64_t staleness; /* of an update */
 } fa_client_record;
 
 typedef struct {

@@ -122,7 +122,7 @@ static const fa_option participation_options[] = {
      .fallback = "sync", .choices = FA_REGISTRY("mode", modes),
      .help = "Under async, an update that trained on an older version counts in the open round."},
     {"max-staleness", FA_OPTION_COUNT, FIELD(max_staleness), .scope = FA_SCOPE_ADJUSTABLE,
-     .fallback = "10", .max = 1000,
+     .fallback = "10", .max = FA_MAX_STALENESS,
      .help = "Under async, refuse an update that is more than this many versions behind."},
     {"staleness-exponent", FA_OPTION_NUMBER, FIELD(staleness_exponent), .scope = FA_SCOPE_FIXED,
      .fallback = "0.5", .read = fa_read_non_negative,

@@ -181,6 +181,24 @@ void fa_screen_init(fa_screen *screen, fa_update *update, const fa_tensor_notes 
     *screen = (fa_screen){.update = update, .base = base};
 }
 
+bool fa_screen_base(const fa_screen *screen, const fa_entry **at_fault, fa_error *err)
+{
+    const fa_update *update = screen->update;
+    if (!screen->base || !update->schema->rules.takes_stale) {
+        return true;
+    }
+    for (const fa_part *part = update->parts; part < update->parts + update->part_count; part++) {
+        double peak = screen->base[part->entry - update->schema->entries].peak;
+        if (fa_part_needs_base(part) && peak > sum_limit(part->entry->sum_dtype, update->claim.weight)) {
+            *at_fault = part->entry;
+            return fa_fail(err, FA_OUT_OF_RANGE,
+                           "tensor '%s': an update from values as large as %g could overflow the sum",
+                           part->entry->tensor->name, peak);
+        }
+    }
+    return true;
+}
+
 bool fa_screen_feed(fa_screen *screen, const uint8_t *data, size_t size, fa_error *err)
 {
     while (size > 0) {

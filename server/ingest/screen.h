@@ -20,6 +20,8 @@ typedef struct {
 } fa_screen;
 
 void fa_screen_init(fa_screen *screen, fa_update *update, const fa_tensor_notes *base);
+/* Any update may be stale by the time it is whole, so the sums must have room for its base's values too. */
+bool fa_screen_base(const fa_screen *screen, const fa_entry **at_fault, fa_error *err);
 
 /* The bytes must not go past the payload's end. After a refusal, `part` is the tensor at fault. */
 bool fa_screen_feed(fa_screen *screen, const uint8_t *data, size_t size, fa_error *err);

@@ -231,6 +231,7 @@ fa_payload_file fa_update_release(fa_update *update)
 {
     fa_payload_file file = fa_stage_release(&update->stage);
     fa_budget_return_header(update->stage.staging->budget, update->charged);
+    fa_version_release(update->base);
     sem_destroy(&update->released);
     free(update->parts);
     free(update);

@@ -9,6 +9,7 @@
 #include "server/ingest/stage.h"
 #include "server/model/schema.h"
 #include "server/round/claim.h"
+#include "server/store/version.h"
 
 /* One tensor of an update. In the payload it is its keys, then its values. */
 typedef struct {
@@ -48,6 +49,7 @@ typedef struct fa_update {
     /* From the offer on, the journal and then the fold thread read the update, and the last of them frees it.
      */
     STAILQ_ENTRY(fa_update) link;
+    fa_version *base;      /* what it trained on, if it is stale; else NULL */
     uint64_t elapsed;      /* on the round's clock */
     uint64_t position;     /* 0 if it could not be stored */
     struct event *settled; /* activated when that is known */
@@ -83,6 +85,14 @@ static inline double fa_part_factor(const fa_update *update, const fa_part *part
 {
     const fa_term *term = &update->terms[part->entry->purpose];
     return term->weight * term->scale;
+}
+
+/* Whether the values of a stale update's base can go into this part's sum. */
+static inline bool fa_part_needs_base(const fa_part *part)
+{
+    fa_purpose purpose = part->entry->purpose;
+    return part->known != FA_VALUE_UNCHANGED && part->entry->elements > 0 &&
+           (purpose == FA_STATISTIC || (purpose == FA_PARAMETER && !part->is_delta));
 }
 
 static inline uint64_t fa_part_key_bytes(const fa_part *part)

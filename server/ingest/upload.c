@@ -19,6 +19,9 @@ bool fa_upload_needs_stage(const fa_upload *upload)
 bool fa_upload_begin(fa_upload *upload, fa_error *err)
 {
     fa_screen_init(&upload->screen, upload->update, upload->base ? upload->base->notes : NULL);
+    if (!fa_screen_base(&upload->screen, &upload->at_fault, err)) {
+        return false;
+    }
     upload->paced_at = fa_now();
     upload->hasher = fa_hasher_create(err);
     return upload->hasher != NULL;

@@ -38,6 +38,7 @@ typedef struct {
     fa_dtype accumulate;
     fa_text_list freeze, local, statistics; /* patterns; the last has a default */
     bool freeze_counters;
+    bool takes_stale; /* an update may be folded into a later version than it trained on */
 } fa_schema_rules;
 
 typedef struct {

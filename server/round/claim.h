@@ -7,6 +7,7 @@ enum {
     FA_MAX_CLIENT_NAME = 128, /* bytes */
     FA_MAX_METRIC_NAME = 128,
     FA_MAX_METRICS = 64, /* in one update */
+    FA_MAX_STALENESS = 1000,
 };
 
 #define FA_MAX_METRIC 1e100 /* so that a weighted sum of them is finite */
@@ -18,7 +19,8 @@ typedef struct {
 
 typedef struct {
     const char *client;
-    uint64_t round; /* 0 until the open round has been fixed */
+    uint64_t round;     /* it trained on the version before this; 0 until the open round has been fixed */
+    uint64_t staleness; /* once it has a place: it counts in round `round + staleness` */
     bool has_base;
     uint64_t base_version;
     double weight;

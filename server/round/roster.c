@@ -10,12 +10,18 @@ void fa_roster_init(fa_roster *roster)
     TAILQ_INIT(&roster->others);
 }
 
+static void free_member(fa_member *member)
+{
+    free(member->stubs);
+    free(member);
+}
+
 void fa_roster_clear(fa_roster *roster)
 {
     TAILQ_CONCAT(&roster->others, &roster->awaited, link);
     for (fa_member *member = TAILQ_FIRST(&roster->others), *next; member; member = next) {
         next = TAILQ_NEXT(member, link);
-        free(member);
+        free_member(member);
     }
     fa_map_clear(&roster->by_name);
     fa_roster_init(roster);
@@ -63,18 +69,28 @@ void fa_roster_set_awaited(fa_roster *roster, fa_member *member, bool awaited)
     roster->awaited_count = awaited ? roster->awaited_count + 1 : roster->awaited_count - 1;
 }
 
-void fa_roster_begin_round(fa_roster *roster, uint64_t round)
+uint64_t fa_member_last_counted(const fa_member *member)
 {
+    if (member->stub_count == 0) {
+        return 0;
+    }
+    const fa_stub *last = &member->stubs[member->stub_count - 1];
+    return (uint64_t)last->round + last->staleness;
+}
+
+void fa_roster_begin_round(fa_roster *roster, uint64_t round, uint64_t oldest_round)
+{
+    roster->oldest_round = oldest_round;
     TAILQ_CONCAT(&roster->others, &roster->awaited, link);
     roster->awaited_count = 0;
     for (fa_member *member = TAILQ_FIRST(&roster->others), *next; member; member = next) {
         next = TAILQ_NEXT(member, link);
         member->awaited = false;
-        uint64_t last = member->stubs[0].round;
-        if (last == 0 || last + FA_REMEMBERED_ROUNDS < round) {
+        uint64_t last = fa_member_last_counted(member);
+        if (last == 0 || (last + FA_REMEMBERED_ROUNDS < round && last < oldest_round)) {
             TAILQ_REMOVE(&roster->others, member, link);
             fa_map_remove(&roster->by_name, member->name);
-            free(member);
+            free_member(member);
         } else if (last + 1 == round) {
             fa_roster_set_awaited(roster, member, true);
         }
@@ -91,19 +107,57 @@ size_t fa_roster_list_awaited(const fa_roster *roster, const char **names, size_
     return count;
 }
 
-void fa_member_count(fa_member *member, const fa_claim *claim, uint64_t position)
+/* The stub that would make way for a new one, or NULL if all are needed. */
+static fa_stub *spare_stub(const fa_roster *roster, const fa_member *member)
 {
-    memmove(member->stubs + 1, member->stubs, sizeof member->stubs - sizeof *member->stubs);
-    member->stubs[0] =
-        (fa_stub){(uint32_t)claim->round, (uint32_t)position, claim->header_hash, claim->digest};
+    for (size_t i = 0; i + FA_REMEMBERED_ROUNDS <= member->stub_count; i++) {
+        if (member->stubs[i].round < roster->oldest_round) {
+            return &member->stubs[i];
+        }
+    }
+    return NULL;
+}
+
+fa_member *fa_roster_reserve(fa_roster *roster, const char *name, fa_error *err)
+{
+    fa_member *member = fa_roster_enrol(roster, name, err);
+    if (!member || member->stub_count < member->stub_capacity || spare_stub(roster, member)) {
+        return member;
+    }
+    fa_stub *stubs = realloc(member->stubs, (member->stub_count + 1U) * sizeof *stubs);
+    if (!stubs) {
+        fa_fail_memory(err);
+        return NULL;
+    }
+    member->stubs = stubs;
+    member->stub_capacity++;
+    return member;
+}
+
+void fa_roster_count(const fa_roster *roster, fa_member *member, const fa_claim *claim, uint64_t position)
+{
+    fa_stub *spare = spare_stub(roster, member);
+    if (!spare) {
+        spare = &member->stubs[member->stub_count++];
+    }
+    fa_stub *last = &member->stubs[member->stub_count - 1];
+    memmove(spare, spare + 1, (size_t)(last - spare) * sizeof *spare);
+    *last = (fa_stub){(uint32_t)claim->round, (uint32_t)claim->staleness, (uint32_t)position,
+                      .digest = claim->digest};
+    memcpy(last->header_hash, &claim->header_hash, sizeof last->header_hash);
 }
 
 const fa_stub *fa_member_stub(const fa_member *member, uint64_t round)
 {
-    for (size_t i = 0; member && round > 0 && i < FA_REMEMBERED_ROUNDS; i++) {
+    for (size_t i = 0; member && i < member->stub_count; i++) {
         if (member->stubs[i].round == round) {
             return &member->stubs[i];
         }
     }
     return NULL;
+}
+
+bool fa_stub_has_header(const fa_stub *stub, const fa_claim *claim)
+{
+    return memcmp(stub->header_hash, &claim->header_hash, sizeof stub->header_hash) == 0;
 }

@@ -15,14 +15,27 @@ static bool is_last(const fa_round *round, uint64_t number)
     return round->rules.rounds > 0 && number >= round->rules.rounds;
 }
 
+/* The earliest round whose updates can count in round `open`. */
+static uint64_t oldest_taken(const fa_round *round, uint64_t open)
+{
+    return fa_max(open - fa_min(open, round->rules.max_staleness), round->rules.oldest_base + 1);
+}
+
 static void begin(fa_round *round, uint64_t version)
 {
     round->version = version;
     round->state = is_last(round, version) ? FA_ROUND_FINISHED : FA_ROUND_OPEN;
     round->tally = (fa_tally){0};
     round->ticking = round->reported_overdue = false;
-    round->elapsed = 0;
-    fa_roster_begin_round(&round->roster, version + 1);
+    round->elapsed = round->total_staleness = round->most_staleness = 0;
+    fa_roster_begin_round(&round->roster, version + 1, oldest_taken(round, version + 1));
+}
+
+static void tally(fa_round *round, const fa_claim *claim)
+{
+    fa_tally_add(&round->tally, claim);
+    round->total_staleness += claim->staleness;
+    round->most_staleness = fa_max(round->most_staleness, claim->staleness);
 }
 
 void fa_round_init(fa_round *round, const fa_round_rules *rules, uint64_t version)
@@ -40,14 +53,15 @@ void fa_round_clear(fa_round *round)
 bool fa_round_recall(fa_round *round, const fa_claim *claim, uint64_t position, uint64_t elapsed,
                      fa_error *err)
 {
-    fa_member *member = fa_roster_enrol(&round->roster, claim->client, err);
+    fa_member *member = fa_roster_reserve(&round->roster, claim->client, err);
     if (!member) {
         return false;
     }
-    fa_member_count(member, claim, position);
-    fa_roster_set_awaited(&round->roster, member, claim->round == round->version);
-    if (claim->round > round->version) {
-        fa_tally_add(&round->tally, claim);
+    fa_roster_count(&round->roster, member, claim, position);
+    uint64_t counted_in = claim->round + claim->staleness;
+    fa_roster_set_awaited(&round->roster, member, counted_in == round->version);
+    if (counted_in > round->version) {
+        tally(round, claim);
         round->elapsed = fa_max(round->elapsed, elapsed);
     }
     return true;
@@ -57,6 +71,12 @@ uint64_t fa_round_next_open(const fa_round *round)
 {
     uint64_t last_closed = round->version + (round->state == FA_ROUND_PUBLISHING);
     return round->state == FA_ROUND_FINISHED || is_last(round, last_closed) ? 0 : last_closed + 1;
+}
+
+/* An update that was recalled may be beyond the limit, if that has been lowered since. */
+uint64_t fa_round_oldest_base(const fa_round *round)
+{
+    return fa_min(oldest_taken(round, round->version + 1) - 1, round->version - round->most_staleness);
 }
 
 uint64_t fa_round_elapsed(const fa_round *round, uint64_t now)
@@ -129,11 +149,22 @@ static uint64_t intended_round(const fa_round *round, const fa_claim *claim)
     return open > 0 ? open : round->version + (round->state == FA_ROUND_PUBLISHING);
 }
 
+static bool is_taken(const fa_round *round, uint64_t number)
+{
+    uint64_t open = fa_round_next_open(round);
+    return number <= open && number >= oldest_taken(round, open);
+}
+
 static fa_verdict refuse_closed(const fa_round *round, uint64_t number, fa_error *err)
 {
     uint64_t open = fa_round_next_open(round);
     if (open == 0) {
         fa_fail(err, FA_RUN_FINISHED, "the run has finished, and takes no more updates");
+    } else if (number < open && round->rules.max_staleness > 0) {
+        fa_fail(err, FA_STALE_ROUND,
+                "version %" PRIu64 " is too stale to have trained on; round %" PRIu64
+                " is open, and takes updates from versions %" PRIu64 " to %" PRIu64,
+                number - 1, open, oldest_taken(round, open) - 1, open - 1);
     } else if (number < open) {
         fa_fail(err, FA_STALE_ROUND,
                 "round %" PRIu64 " has closed; round %" PRIu64 " is open, and trains on version %" PRIu64,
@@ -149,7 +180,7 @@ static fa_verdict judge_counted(const fa_round *round, const fa_event *event, co
                                 fa_error *err)
 {
     const fa_claim *claim = event->claim;
-    if (stub->header_hash == claim->header_hash) {
+    if (fa_stub_has_header(stub, claim)) {
         if (event->kind == FA_EVENT_KNOCK && !event->knows_digest) {
             return FA_COMPARE;
         }
@@ -160,9 +191,21 @@ static fa_verdict judge_counted(const fa_round *round, const fa_event *event, co
     if (claim->round == 0 && fa_round_next_open(round) == 0) {
         return refuse_closed(round, stub->round, err);
     }
-    fa_fail(err, FA_ALREADY_COUNTED, "'%s' has been counted in round %" PRIu32 " with a different update",
-            claim->client, stub->round);
+    if (stub->staleness > 0) {
+        fa_fail(err, FA_ALREADY_COUNTED,
+                "'%s' has been counted in round %" PRIu32 " with a different update from version %" PRIu32,
+                claim->client, stub->round + stub->staleness, stub->round - 1);
+    } else {
+        fa_fail(err, FA_ALREADY_COUNTED, "'%s' has been counted in round %" PRIu32 " with a different update",
+                claim->client, stub->round);
+    }
     return FA_REFUSE;
+}
+
+static bool has_place(const fa_round *round, uint64_t now)
+{
+    return round->state == FA_ROUND_OPEN &&
+           (round->pending == 0 || !is_enough(round, round->tally.accepted + round->pending, now));
 }
 
 static fa_verdict judge(const fa_round *round, const fa_event *event, fa_actions *actions, fa_error *err)
@@ -179,15 +222,16 @@ static fa_verdict judge(const fa_round *round, const fa_event *event, fa_actions
     const fa_stub *stub = fa_member_stub(member, number);
     if (stub) {
         actions->position = stub->position;
+        actions->staleness = stub->staleness;
         return judge_counted(round, event, stub, err);
     }
-    if (number != fa_round_next_open(round)) {
+    if (!is_taken(round, number)) {
         return refuse_closed(round, number, err);
     }
-    bool crowded = event->kind == FA_EVENT_OFFER && round->pending > 0 &&
-                   is_enough(round, round->tally.accepted + round->pending, event->now);
-    return round->state == FA_ROUND_PUBLISHING || (member && member->pending) || crowded ? FA_HOLD
-                                                                                         : FA_PROCEED;
+    /* An upload can begin once its base exists, but has to wait for a round with a place in it. */
+    bool too_soon =
+        event->kind == FA_EVENT_KNOCK ? number > round->version + 1 : !has_place(round, event->now);
+    return too_soon || (member && member->pending) ? FA_HOLD : FA_PROCEED;
 }
 
 static fa_verdict offer(fa_round *round, const fa_event *event, fa_actions *actions, fa_error *err)
@@ -196,12 +240,13 @@ static fa_verdict offer(fa_round *round, const fa_event *event, fa_actions *acti
     if (verdict != FA_PROCEED) {
         return verdict;
     }
-    fa_member *member = fa_roster_enrol(&round->roster, event->claim->client, err);
+    fa_member *member = fa_roster_reserve(&round->roster, event->claim->client, err);
     if (!member) {
         return FA_REFUSE;
     }
     member->pending = true;
     round->pending++;
+    actions->staleness = round->version + 1 - actions->round;
     return FA_PROCEED;
 }
 
@@ -212,9 +257,9 @@ static void settle(fa_round *round, const fa_event *event, fa_actions *actions)
     member->pending = false;
     round->pending--;
     if (event->kind == FA_EVENT_STORED) {
-        fa_tally_add(&round->tally, event->claim);
+        tally(round, event->claim);
         actions->position = round->tally.accepted;
-        fa_member_count(member, event->claim, actions->position);
+        fa_roster_count(&round->roster, member, event->claim, actions->position);
         fa_roster_set_awaited(&round->roster, member, false);
     }
     actions->settled = true;
@@ -222,6 +267,13 @@ static void settle(fa_round *round, const fa_event *event, fa_actions *actions)
 }
 
 /* ---- Waiting clients */
+
+/* A client can send only its last update again, so it gets no further task while that one could be lost. */
+static bool is_busy(const fa_round *round, const fa_member *member)
+{
+    return member && (member->pending || fa_member_stub(member, round->version + 1) ||
+                      (round->rules.can_lose && fa_member_last_counted(member) > round->version));
+}
 
 static fa_verdict answer(fa_round *round, const fa_question *question, fa_actions *actions, fa_error *err)
 {
@@ -231,8 +283,8 @@ static fa_verdict answer(fa_round *round, const fa_question *question, fa_action
     }
     uint64_t number = actions->round = round->version + 1;
     fa_member *member = fa_roster_find(&round->roster, question->client);
-    bool lost = question->pushed_round == number;
-    if (round->state != FA_ROUND_OPEN || fa_member_stub(member, number) || (member && member->pending) ||
+    bool lost = is_taken(round, question->pushed_round) && !fa_member_stub(member, question->pushed_round);
+    if (round->state != FA_ROUND_OPEN || is_busy(round, member) ||
         (!lost && number <= question->after_round)) {
         return FA_HOLD;
     }
@@ -243,6 +295,7 @@ static fa_verdict answer(fa_round *round, const fa_question *question, fa_action
         }
         fa_roster_set_awaited(&round->roster, member, true);
     }
+    actions->round = lost ? question->pushed_round : number;
     return lost ? FA_RESEND : FA_TRAIN;
 }
 

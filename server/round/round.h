@@ -3,7 +3,11 @@
  *     open --(enough updates, or quorum and timeout)--> publishing --(PUBLISHED)--> open or finished
  *
  * An update KNOCKs with its header, and is OFFERed once it is whole. An offer that proceeds holds a place
- * until it is STORED, and counts, or is LOST. A round closes only when no place is held. */
+ * until it is STORED, and counts, or is LOST. A round closes only when no place is held.
+ *
+ * An update is known by its client and by the round that it was made for, the one after the version that it
+ * trained on. It counts in the round that is open when it is offered. The difference is its staleness, and
+ * synchronous rounds are those that allow none. */
 #pragma once
 
 #include "server/round/roster.h"
@@ -13,6 +17,9 @@ typedef struct {
     uint64_t rounds; /* 0: no end */
     uint64_t clients_per_round, min_clients;
     uint64_t timeout;
+    uint64_t max_staleness;
+    uint64_t oldest_base; /* no update may have trained on a version before this, since those have gone */
+    bool can_lose;        /* a restart loses the open round's updates */
 } fa_round_rules;
 
 typedef enum {
@@ -27,7 +34,8 @@ typedef struct {
     uint64_t version; /* the newest published, so the round at hand is version + 1 */
     fa_roster roster;
     fa_tally tally;
-    uint64_t pending; /* places held */
+    uint64_t pending;                         /* places held */
+    uint64_t total_staleness, most_staleness; /* of the tally's updates */
 
     /* The round's clock starts with its first accepted update, and stands still while the daemon is down. */
     bool ticking;
@@ -76,6 +84,8 @@ typedef struct {
     fa_verdict verdict;
     uint64_t round;    /* that the verdict is about */
     uint64_t position; /* after STORED, and with FA_REPEAT */
+    uint64_t
+        staleness; /* with FA_REPEAT; and of an offer that proceeds, for its claim to carry from then on */
 
     bool settled;   /* a held place was filled or given up */
     bool moved;     /* the state changed */
@@ -96,5 +106,7 @@ fa_actions fa_round_step(fa_round *round, const fa_event *event, fa_error *err);
 
 /* The round that an update sent now would go to, or 0 if there will be none. */
 uint64_t fa_round_next_open(const fa_round *round);
+/* The oldest version that an update in the round at hand, or one still to come, may have trained on. */
+uint64_t fa_round_oldest_base(const fa_round *round);
 uint64_t fa_round_elapsed(const fa_round *round, uint64_t now);
 const char *fa_round_state_name(fa_round_state state);

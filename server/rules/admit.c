@@ -8,6 +8,7 @@ fa_schema_rules fa_rules_for_schema(const fa_config *config, const fa_factory *f
                              .freeze = config->freeze,
                              .local = config->local,
                              .statistics = config->statistics,
+                             .takes_stale = config->mode == FA_MODE_ASYNC,
                              .freeze_counters = config->privacy.noise > 0};
 }
 

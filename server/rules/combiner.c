@@ -13,11 +13,21 @@ bool fa_combiner_open(fa_combiner *combiner, const fa_config *config, const fa_s
         return false;
     }
     combiner->engine = fa_engine_create(&combiner->aggregate, config->threads, err);
-    if (combiner->engine && config->clip_norm > 0) {
-        combiner->ruler = fa_ruler_create(schema, fa_engine_team(combiner->engine), err);
+    if (!combiner->engine) {
+        return false;
+    }
+    fa_team *team = fa_engine_team(combiner->engine);
+    if (config->mode == FA_MODE_ASYNC) {
+        combiner->rebaser = fa_rebaser_create(&combiner->aggregate, team, err);
+        if (!combiner->rebaser) {
+            return false;
+        }
+    }
+    if (config->clip_norm > 0) {
+        combiner->ruler = fa_ruler_create(schema, team, err);
         return combiner->ruler != NULL;
     }
-    return combiner->engine != NULL;
+    return true;
 }
 
 void fa_combiner_close(fa_combiner *combiner)
@@ -25,6 +35,7 @@ void fa_combiner_close(fa_combiner *combiner)
     fa_shelf_clear(&combiner->shelf);
     fa_stepper_free(combiner->stepper);
     fa_ruler_free(combiner->ruler);
+    fa_rebaser_free(combiner->rebaser);
     fa_engine_free(combiner->engine);
     fa_aggregate_close(&combiner->aggregate);
 }
@@ -32,7 +43,8 @@ void fa_combiner_close(fa_combiner *combiner)
 bool fa_combiner_add(fa_combiner *combiner, fa_update *const *batch, size_t count, fa_error *err)
 {
     return fa_weigh(combiner, batch, count, err) &&
-           (combiner->rule->shelves || fa_engine_fold(combiner->engine, batch, count, err));
+           (combiner->rule->shelves || fa_engine_fold(combiner->engine, batch, count, err)) &&
+           (!combiner->rebaser || fa_rebase(combiner->rebaser, batch, count, err));
 }
 
 bool fa_combiner_retire(fa_combiner *combiner, fa_update *update, fa_payload_file *file, fa_error *err)

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "server/fold/engine.h"
+#include "server/fold/rebase.h"
 #include "server/rules/rule.h"
 #include "server/rules/ruler.h"
 #include "server/rules/shelf.h"
@@ -17,6 +18,7 @@ struct fa_combiner {
     fa_aggregate aggregate;
     fa_engine *engine;
     fa_stepper *stepper;
+    fa_rebaser *rebaser; /* under --mode async */
     fa_shelf shelf;
     fa_ruler *ruler;  /* under --clip-norm */
     uint64_t clipped; /* of the round's updates */

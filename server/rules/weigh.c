@@ -3,6 +3,8 @@
 #include <float.h>
 #include <math.h>
 
+#include "server/rules/staleness.h"
+
 double fa_counted_weight(const fa_config *config, double claimed)
 {
     if (config->privacy.noise > 0) {
@@ -32,14 +34,28 @@ static void weigh(fa_combiner *combiner, fa_update *update)
             clipping_scale(config, update->norm, weight);
         combiner->clipped++;
     }
+    fa_staleness_discount(config, update);
     if (combiner->rule->weigh) {
         combiner->rule->weigh(config, update);
     }
 }
 
+/* Each from the version that it trained on. Neighbours with the same one are measured together. */
+static bool measure(fa_ruler *ruler, fa_update *const *batch, size_t count, fa_error *err)
+{
+    bool ok = true;
+    for (size_t first = 0, end = 0; ok && first < count; first = end) {
+        while (end < count && batch[end]->base == batch[first]->base) {
+            end++;
+        }
+        ok = fa_ruler_measure(ruler, batch + first, end - first, batch[first]->base, err);
+    }
+    return ok;
+}
+
 bool fa_weigh(fa_combiner *combiner, fa_update *const *batch, size_t count, fa_error *err)
 {
-    if (combiner->ruler && !fa_ruler_measure(combiner->ruler, batch, count, NULL, err)) {
+    if (combiner->ruler && !measure(combiner->ruler, batch, count, err)) {
         return false;
     }
     for (size_t k = 0; k < count; k++) {

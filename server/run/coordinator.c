@@ -45,7 +45,8 @@ fa_actions fa_run_knock(fa_run *run, const fa_claim *claim, bool knows_digest, f
         step(run, (fa_event){FA_EVENT_KNOCK, .claim = claim, .knows_digest = knows_digest}, err);
     fa_privacy_review_knock(run, knows_digest, &actions, err);
     if (base && actions.verdict == FA_PROCEED) {
-        *base = fa_version_retain(run->newest);
+        *base = actions.round > run->newest->number ? fa_version_retain(run->newest)
+                                                    : fa_bases_retain(&run->bases, actions.round - 1);
     }
     act_and_unlock(run, &actions);
     return actions;
@@ -55,6 +56,10 @@ fa_actions fa_run_offer(fa_run *run, fa_update *update, fa_error *err)
 {
     lock(run);
     fa_actions actions = step(run, (fa_event){FA_EVENT_OFFER, .claim = &update->claim}, err);
+    if (actions.verdict == FA_PROCEED) {
+        update->claim.staleness = actions.staleness;
+        update->base = fa_bases_retain(&run->bases, actions.round - 1);
+    }
     update->elapsed = fa_round_elapsed(&run->round, fa_now());
     act_and_unlock(run, &actions);
     if (actions.verdict == FA_PROCEED) {
@@ -125,8 +130,8 @@ uint64_t fa_coordinator_stop_early(fa_run *run)
 
 void fa_coordinator_publish(fa_run *run, fa_version *version, Fedagg__Store__Event *record)
 {
-    fa_version *previous = run->newest;
     lock(run);
+    fa_version *spent = fa_bases_add(&run->bases, run->newest);
     run->newest = version;
     run->stuck = (fa_error){0};
     run->history.intact_bytes = run->history.file.synced;
@@ -135,7 +140,7 @@ void fa_coordinator_publish(fa_run *run, fa_version *version, Fedagg__Store__Eve
     fa_actions actions = step(run, (fa_event){FA_EVENT_PUBLISHED}, NULL);
     fa_coordinator_update_jury(run);
     act_and_unlock(run, &actions);
-    fa_version_release(previous);
+    fa_version_release(spent);
 }
 
 fa_version *fa_run_newest(fa_run *run)

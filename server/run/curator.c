@@ -2,6 +2,7 @@
  * which versions stay on disk. One thread does all four, since each depends on the one before. */
 #include <unistd.h>
 
+#include "core/checked.h"
 #include "core/clock.h"
 #include "server/run/parts.h"
 
@@ -211,6 +212,9 @@ static void keep_versions(fa_run *run)
     retention.spared_count = link_best(run, &spared[0]);
     pthread_mutex_lock(&run->lock);
     retention.newest = jury->newest;
+    if (retention.keep > 0) {
+        retention.keep = fa_max(retention.keep, jury->newest + 1 - fa_round_oldest_base(&run->round));
+    }
     for (size_t i = 0; i < jury->open_count; i++) {
         spared[retention.spared_count++] = jury->open[i].version;
     }

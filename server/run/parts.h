@@ -8,6 +8,7 @@
 #include "server/privacy/account.h"
 #include "server/rules/combiner.h"
 #include "server/run/run.h"
+#include "server/store/bases.h"
 #include "server/store/history.h"
 #include "server/store/journal.h"
 #include "server/work/thread.h"
@@ -85,6 +86,7 @@ struct fa_run {
     pthread_mutex_t lock;
     fa_round round;
     fa_version *newest; /* replaced only by the fold thread, which may read it unlocked */
+    fa_bases bases;
     fa_history history;
     fa_jury jury;
     fa_evaluation_log evaluations; /* its file is the curator's */

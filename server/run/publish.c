@@ -106,6 +106,6 @@ bool fa_publish(fa_run *run, fa_error *err)
 
     /* Nobody need wait for these. */
     fa_journal_discard(&run->journal, next.number + 1, 0);
-    fa_parking_evict(&run->parking, 0, next.number + 1);
+    fa_parking_evict(&run->parking, 0, next.number + 1 - fa_min(next.number, run->bases.capacity));
     return true;
 }

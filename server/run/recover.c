@@ -1,31 +1,17 @@
 /* Reads a stored run into memory: the newest version, the history, recent receipts, then the open round from
  * its checkpoint and journal. Every start goes this way, a new run's too. It writes nothing, so a refusal
  * harms nothing. */
-#include <stdlib.h>
+#include <inttypes.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "core/checked.h"
 #include "core/clock.h"
 #include "server/config/fixed.h"
+#include "server/rules/staleness.h"
 #include "server/run/parts.h"
 #include "server/store/checkpoint.h"
 #include "server/store/replay.h"
-
-static bool note_peaks(const fa_schema *schema, fa_version *version, fa_error *err)
-{
-    version->notes = calloc(schema->count, sizeof *version->notes);
-    if (!version->notes) {
-        return fa_fail_memory(err);
-    }
-    for (size_t i = 0; i < schema->count; i++) {
-        const fa_entry *entry = &schema->entries[i];
-        if (entry->peak && !entry->frozen) {
-            version->notes[i].peak = fa_peak_of(entry->peak, entry->tensor->values, entry->elements);
-        }
-    }
-    return true;
-}
 
 static bool load_newest(fa_run *run, fa_error *err)
 {
@@ -45,7 +31,8 @@ static bool load_newest(fa_run *run, fa_error *err)
     bool ok = run->schema && fa_schema_copy_values(run->schema, model, err);
     fa_model_free(model);
     return ok && fa_version_check(run->newest, state, run->schema->model, err) &&
-           note_peaks(run->schema, run->newest, err);
+           fa_base_note_peaks(run->newest, run->schema, run->schema->values, err) &&
+           fa_bases_load(&run->bases, state, run->schema, number, fa_staleness_limit(&run->config), err);
 }
 
 static bool recall(void *context, const fa_ledger_entry *entry, fa_error *err)
@@ -63,13 +50,26 @@ static bool recall_ledger(fa_run *run, uint64_t round, uint64_t bytes, fa_error 
 static bool recall_closed_rounds(fa_run *run, fa_error *err)
 {
     uint64_t newest = run->newest->number;
-    for (uint64_t round = newest - fa_min(newest, FA_REMEMBERED_ROUNDS) + 1; round <= newest; round++) {
-        const Fedagg__Store__Round *record = fa_history_round(&run->history, round);
-        if (record && !recall_ledger(run, round, record->ledger_bytes, err)) {
+    uint64_t count = fa_max(fa_min(newest, FA_REMEMBERED_ROUNDS), newest - run->bases.oldest);
+    for (uint64_t round = newest - count + 1; round <= newest; round++) {
+        if (!recall_ledger(run, round, run->history.ledger_bytes[round % FA_MAX_STALENESS], err)) {
             return false;
         }
     }
     return true;
+}
+
+/* It is not among the run's bases if --max-staleness has been lowered. */
+static bool find_base(const fa_run *run, fa_update *update, fa_error *err)
+{
+    if (update->claim.staleness == 0) {
+        return true;
+    }
+    uint64_t number = update->claim.round - 1;
+    update->base = fa_bases_retain(&run->bases, number);
+    update->base = update->base ? update->base : fa_base_load(&run->host->state, run->schema, number, err);
+    return update->base || fa_fail_within(err, "the update from '%s' trained on version %" PRIu64,
+                                          update->claim.client, number);
 }
 
 static bool fold_again(void *context, const Fedagg__Store__Update *stored, const fa_ledger_entry *entry,
@@ -80,7 +80,7 @@ static bool fold_again(void *context, const Fedagg__Store__Update *stored, const
     if (!update) {
         return false;
     }
-    if (!fa_combiner_add(&run->combiner, &update, 1, err)) {
+    if (!find_base(run, update, err) || !fa_combiner_add(&run->combiner, &update, 1, err)) {
         fa_update_release(update);
         return false;
     }
@@ -135,6 +135,9 @@ bool fa_recover(fa_run *run, fa_error *err)
         !recover_evaluations(run, &rules, err)) {
         return false;
     }
+    rules.max_staleness = fa_staleness_limit(config);
+    rules.oldest_base = run->bases.oldest;
+    rules.can_lose = !run->staging.durable;
     fa_round_init(&run->round, &rules, run->newest->number);
     if (!fa_privacy_recover(run, err)) {
         return false;

@@ -58,6 +58,10 @@ void fa_report_published(const Fedagg__V1__RoundSummary *summary, const fa_run *
     }
     append_names(&out, "; left out ", (const char *const *)summary->left_out, summary->n_left_out,
                  summary->left_out_count);
+    if (summary->max_staleness > 0) {
+        FA_APPEND(out.text, "; staleness %.3g on average, %" PRIu64 " at most", summary->mean_staleness,
+                  summary->max_staleness);
+    }
     if (summary->timed_out) {
         FA_APPEND(out.text, "; the round timed out");
         append_names(&out, ", missing ", (const char *const *)summary->missing, summary->n_missing,

@@ -93,6 +93,7 @@ void fa_run_free(fa_run *run)
     fa_evaluation_log_close(&run->evaluations);
     fa_jury_clear(&run->jury);
     fa_journal_close(&run->journal);
+    fa_bases_close(&run->bases);
     fa_version_release(run->newest);
     fa_round_clear(&run->round);
     fa_schema_free(run->schema);

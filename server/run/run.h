@@ -31,7 +31,8 @@ const fa_schema *fa_run_schema(const fa_run *run);
 fa_staging *fa_run_staging(fa_run *run);
 fa_parking *fa_run_parking(fa_run *run);
 
-/* The round's answer to an update's header. If `base` is given, it gets a reference to the newest version. */
+/* The round's answer to an update's header. If `base` is given, it gets a reference to the version
+ * that the update trained on. */
 fa_actions fa_run_knock(fa_run *run, const fa_claim *claim, bool knows_digest, fa_version **base,
                         fa_error *err);
 

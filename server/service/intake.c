@@ -28,6 +28,7 @@ static bool heed(fa_intake *self, const fa_actions *actions, fa_error *err)
     }
     if (actions->verdict == FA_REPEAT) {
         self->upload.update->claim.round = actions->round;
+        self->upload.update->claim.staleness = actions->staleness;
         fa_push_send_receipt(exchange, &self->upload.update->claim, actions->position, true, self->durable);
     } else if (actions->verdict == FA_REFUSE || fa_run_is_stuck(exchange->service->run, err)) {
         fa_intake_refuse(self, err);

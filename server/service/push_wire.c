@@ -88,6 +88,7 @@ void fa_push_send_receipt(fa_exchange *exchange, const fa_claim *claim, uint64_t
     Fedagg__V1__Receipt receipt = FEDAGG__V1__RECEIPT__INIT;
     receipt.run_id = exchange->service->host->state.run_id.text;
     receipt.round = claim->round;
+    receipt.staleness = claim->staleness;
     receipt.client = (char *)claim->client;
     receipt.weight = claim->weight;
     receipt.digest = (ProtobufCBinaryData){sizeof claim->digest.bytes, (uint8_t *)claim->digest.bytes};

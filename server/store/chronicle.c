@@ -37,7 +37,8 @@ static bool add_entry(fa_chronicle *chronicle, const fa_claim *claim, fa_error *
 {
     fa_metric_map metrics;
     Fedagg__V1__ClientRecord record = FEDAGG__V1__CLIENT_RECORD__INIT;
-    record.version = claim->round;
+    record.version = claim->round + claim->staleness;
+    record.staleness = claim->staleness;
     record.client = (char *)claim->client;
     record.weight = claim->weight;
     record.payload_bytes = claim->payload_bytes;

@@ -74,6 +74,7 @@ bool fa_update_write(const fa_update *update, uint64_t position, fa_records *led
     entry.n_metrics = claim->metric_count;
     entry.metrics = metric_rows;
     entry.elapsed = update->elapsed;
+    entry.staleness = claim->staleness;
     return fa_records_append_message(ledger, &entry.base, err) &&
            (!segment || write_to_segment(update, &entry, segment, err));
 }
@@ -82,13 +83,15 @@ bool fa_update_write(const fa_update *update, uint64_t position, fa_records *led
 
 bool fa_entry_read(const Fedagg__Store__Entry *stored, uint64_t round, fa_ledger_entry *entry, fa_error *err)
 {
-    if (!stored || stored->n_metrics > FA_MAX_METRICS || stored->digest.len != sizeof(fa_digest)) {
+    if (!stored || stored->n_metrics > FA_MAX_METRICS || stored->digest.len != sizeof(fa_digest) ||
+        stored->staleness >= round) {
         return fa_fail(err, FA_CORRUPT, "it is corrupt: an entry is malformed");
     }
     entry->position = stored->position;
     entry->elapsed = stored->elapsed;
     entry->claim = (fa_claim){.client = stored->client,
-                              .round = round,
+                              .round = round - stored->staleness,
+                              .staleness = stored->staleness,
                               .weight = stored->weight,
                               .metrics = entry->metrics,
                               .metric_count = stored->n_metrics,

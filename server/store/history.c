@@ -24,6 +24,7 @@ void fa_history_remember(fa_history *history, Fedagg__Store__Event *event)
     Fedagg__Store__Event **slot = &history->recent[event->round->summary->round % FA_RECENT_ROUNDS];
     fedagg__store__event__free_unpacked(*slot, NULL);
     *slot = event;
+    history->ledger_bytes[event->round->summary->round % FA_MAX_STALENESS] = event->round->ledger_bytes;
 }
 
 const Fedagg__Store__Round *fa_history_round(const fa_history *history, uint64_t round)
@@ -130,6 +131,8 @@ Fedagg__Store__Event *fa_history_describe(const fa_round *round, const fa_left_o
     summary.n_left_out = left_out->listed;
     summary.left_out = (char **)left_out->names;
     summary.left_out_count = left_out->count;
+    summary.mean_staleness = (double)round->total_staleness / (double)fa_max(tally->accepted, 1);
+    summary.max_staleness = round->most_staleness;
 
     Fedagg__Store__Round record = FEDAGG__STORE__ROUND__INIT;
     record.summary = &summary;

@@ -16,6 +16,7 @@ typedef struct {
     fa_records file;
     uint64_t intact_bytes;                          /* up to the last published round */
     Fedagg__Store__Event *recent[FA_RECENT_ROUNDS]; /* round r is at r % FA_RECENT_ROUNDS */
+    uint64_t ledger_bytes[FA_MAX_STALENESS];        /* likewise, for as far back as receipts can be needed */
 } fa_history;
 
 void fa_history_init(fa_history *history, const fa_state *state);

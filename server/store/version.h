@@ -18,7 +18,7 @@ typedef struct {
     int fd;
     uint64_t data_offset;
     fa_digest digest;       /* of its tensors' bytes */
-    fa_tensor_notes *notes; /* one for each tensor, once it is the run's newest version; else NULL */
+    fa_tensor_notes *notes; /* one for each tensor, if an update may train on it; else NULL */
 } fa_version;
 
 /* Writes the schema's values as that version, atomically and durably. */

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "chance.h"
+#include "core/checked.h"
 #include "story.h"
 
 #define ID "%s's update %" PRIu64 " for round %" PRIu64
@@ -47,9 +48,9 @@ float update_value(update_id id, size_t element)
                    2 * ((id.client * 131 + id.round * 17 + element * (id.client + 1)) % 997));
 }
 
-static update_id nth_update(uint64_t round, size_t n)
+static update_id nth_update(size_t n)
 {
-    return (update_id){round, n / VARIANTS, n % VARIANTS};
+    return (update_id){1 + n / VARIANTS / CLIENTS, n / VARIANTS % CLIENTS, n % VARIANTS};
 }
 
 static fate *fate_of(referee *self, update_id id)
@@ -57,13 +58,37 @@ static fate *fate_of(referee *self, update_id id)
     return &self->fates[id.round][id.client][id.variant];
 }
 
-static uint64_t count_round(referee *self, uint64_t round)
+/* Where it was last offered a place, or 0. */
+static uint64_t placed_in(const fate *known)
 {
-    uint64_t count = 0;
-    for (size_t n = 0; n < CLIENTS * VARIANTS; n++) {
-        count += fate_of(self, nth_update(round, n))->state == COUNTED;
+    return known->claim.round + known->claim.staleness;
+}
+
+/* `ids` has room for UPDATES. Returns how many have counted in that round. */
+static size_t list_round(referee *self, uint64_t round, update_id *ids)
+{
+    size_t count = 0;
+    for (size_t n = 0; n < UPDATES; n++) {
+        const fate *known = fate_of(self, nth_update(n));
+        if (known->state == COUNTED && placed_in(known) == round) {
+            ids[count++] = nth_update(n);
+        }
     }
     return count;
+}
+
+static uint64_t count_round(referee *self, uint64_t round)
+{
+    update_id ids[UPDATES];
+    return list_round(self, round, ids);
+}
+
+/* Whether its receipt must be repeatable, with the run at that version. */
+static bool is_remembered(referee *self, update_id id, uint64_t newest)
+{
+    return self->max_staleness == 0
+               ? id.round + FA_REMEMBERED_ROUNDS > newest + 1
+               : id.round + self->max_staleness > newest || placed_in(fate_of(self, id)) >= newest;
 }
 
 static bool has_counted(referee *self, update_id id)
@@ -78,18 +103,19 @@ void referee_check_answer(referee *self, update_id id, const fa_actions *answer,
 {
     const fate *known = fate_of(self, id);
     fa_verdict verdict = answer->verdict;
-    bool remembered = id.round + FA_REMEMBERED_ROUNDS > self->newest + 1;
+    uint64_t last_chance = fa_min(id.round + self->max_staleness, ROUNDS);
     if (verdict == FA_REPEAT) {
-        EXPECT(known->state == COUNTED && known->position == answer->position,
+        EXPECT(known->state == COUNTED && known->position == answer->position &&
+                   known->claim.staleness == answer->staleness,
                ID " gets a receipt that it never had", ID_OF(id));
     } else if (verdict == FA_COMPARE) {
         EXPECT(has_counted(self, id), ID " is compared with nothing", ID_OF(id));
     } else if (verdict != FA_REFUSE) {
-        EXPECT(!has_counted(self, id) && id.round > self->newest, ID " is let in", ID_OF(id));
+        EXPECT(!has_counted(self, id) && last_chance > self->newest, ID " is let in", ID_OF(id));
     } else if (known->state == COUNTED) {
-        EXPECT(!remembered, ID " has a receipt, but: %s", ID_OF(id), err->message);
+        EXPECT(!is_remembered(self, id, self->newest), ID " has a receipt, but: %s", ID_OF(id), err->message);
     } else {
-        bool may_have_closed = count_round(self, id.round) >= self->min_clients;
+        bool may_have_closed = count_round(self, last_chance) >= self->min_clients;
         EXPECT(has_counted(self, id) || may_have_closed || id.round > self->newest + 1 ||
                    err->code == FA_NO_MEMORY,
                ID " is refused: %s", ID_OF(id), err->message);
@@ -98,8 +124,10 @@ void referee_check_answer(referee *self, update_id id, const fa_actions *answer,
 
 void referee_note_offer(referee *self, update_id id, const fa_claim *claim)
 {
+    EXPECT(id.round + claim->staleness == self->newest + 1, ID " has the wrong staleness", ID_OF(id));
     fate_of(self, id)->claim = (fa_claim){.client = update_client(id),
                                           .round = id.round,
+                                          .staleness = claim->staleness,
                                           .header_hash = claim->header_hash,
                                           .digest = claim->digest};
 }
@@ -112,7 +140,8 @@ void referee_note_doubt(referee *self, update_id id)
 void referee_check_receipt(referee *self, update_id id, uint64_t position, bool durable)
 {
     EXPECT(!has_counted(self, id), ID " counts its client twice", ID_OF(id));
-    EXPECT(position == count_round(self, id.round) + 1, ID " has position %" PRIu64, ID_OF(id), position);
+    EXPECT(position == count_round(self, self->newest + 1) + 1, ID " has position %" PRIu64, ID_OF(id),
+           position);
     fate *known = fate_of(self, id);
     *known = (fate){COUNTED, durable, position, known->claim};
 }
@@ -136,15 +165,17 @@ static float *read_version(const referee *self, const fa_state *state, uint64_t 
     return values;
 }
 
-static double mean_of(referee *self, uint64_t round, size_t element)
+static double mean_of(const referee *self, uint64_t round, const update_id *ids, size_t count, size_t element)
 {
     double base = self->versions[round - 1][element];
     double sum = 0;
     double weight = 0;
-    for (size_t n = 0; n < CLIENTS * VARIANTS; n++) {
-        update_id id = nth_update(round, n);
-        if (fate_of(self, id)->state == COUNTED && (element < self->elements || update_has_bias(id))) {
-            sum += update_weight(id) * (update_value(id, element) + (update_is_delta(id) ? base : 0));
+    for (size_t n = 0; n < count; n++) {
+        update_id id = ids[n];
+        if (element < self->elements || update_has_bias(id)) {
+            double from = update_is_delta(id) ? 0 : self->versions[id.round - 1][element];
+            double step = (update_value(id, element) - from) / (double)(1 + round - id.round);
+            sum += update_weight(id) * (base + step);
             weight += update_weight(id);
         }
     }
@@ -161,20 +192,24 @@ static void check_summary(void *count, const Fedagg__V1__Status *status)
 void referee_check_published(referee *self, fa_run *run, const fa_state *state)
 {
     uint64_t round = ++self->newest;
-    uint64_t count = count_round(self, round);
+    update_id ids[UPDATES];
+    uint64_t count = list_round(self, round, ids);
+    double cancelled = self->max_staleness > 0 ? 1e-10 : 0; /* stale steps can bring a mean close to 0 */
     EXPECT(count >= self->min_clients && count <= self->clients_per_round,
            "round %" PRIu64 " closed with %" PRIu64 " updates", round, count);
     fa_run_status(run, &(Fedagg__V1__Status)FEDAGG__V1__STATUS__INIT, check_summary, &count);
     const float *values = self->versions[round] = read_version(self, state, round);
     for (size_t i = 0; i < self->elements + BIAS_ELEMENTS; i++) {
-        double mean = mean_of(self, round, i);
-        EXPECT(fabs(values[i] - mean) <= 0x1p-23 * mean,
+        double mean = mean_of(self, round, ids, count, i);
+        EXPECT(fabs(values[i] - mean) <= 0x1p-23 * fabs(mean) + cancelled,
                "version %" PRIu64 " has %g at %zu, for a mean of %g", round, values[i], i, mean);
     }
-    for (size_t n = 0; n < CLIENTS * VARIANTS; n++) {
-        fate *known = fate_of(self, nth_update(round, n));
-        known->state = known->state == COUNTED ? COUNTED : NOT_COUNTED;
-        known->durable = true;
+    for (size_t n = 0; n < UPDATES; n++) {
+        fate *known = fate_of(self, nth_update(n));
+        if (placed_in(known) == round) {
+            known->state = known->state == COUNTED ? COUNTED : NOT_COUNTED;
+            known->durable = true;
+        }
     }
 }
 
@@ -220,10 +255,9 @@ void referee_check_start(referee *self, fa_run *run, const fa_state *state)
             check_unchanged(self, state, version);
         }
     }
-    for (uint64_t round = 1; round <= ROUNDS; round++) {
-        for (size_t n = 0; round + FA_REMEMBERED_ROUNDS > progress.version + 1 && n < CLIENTS * VARIANTS;
-             n++) {
-            ask_again(self, run, nth_update(round, n));
+    for (size_t n = 0; n < UPDATES; n++) {
+        if (is_remembered(self, nth_update(n), progress.version)) {
+            ask_again(self, run, nth_update(n));
         }
     }
     if (progress.version > self->newest) {

@@ -8,6 +8,7 @@ enum {
     CLIENTS = 6,
     VARIANTS = 2, /* of a client's update for one round */
     ROUNDS = 8,
+    UPDATES = ROUNDS * CLIENTS * VARIANTS,
     TENSORS = 2,
     BIAS_ELEMENTS = 3,
 };
@@ -37,6 +38,7 @@ typedef struct {
 typedef struct {
     size_t elements; /* of the first tensor */
     uint64_t min_clients, clients_per_round;
+    uint64_t max_staleness; /* a stale delta is divided by 1 + its staleness */
     uint64_t newest;
     float *versions[ROUNDS + 1];
     fate fates[ROUNDS + 1][CLIENTS][VARIANTS];

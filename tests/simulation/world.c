@@ -47,12 +47,16 @@ static void choose_run(world *self, const char *folder)
         chance_one_in(dice, 40) ? FA_INLINE_PAYLOAD / sizeof(float) + 9 : chance_between(dice, 1, 1500);
     rules->clients_per_round = chance_between(dice, 1, CLIENTS);
     rules->min_clients = chance_between(dice, 1, rules->clients_per_round);
+    rules->max_staleness = chance_one_in(dice, 3) ? chance_between(dice, 1, 3) : 0;
     self->mixes_durability = chance_one_in(dice, 4);
     self->config = (fa_config){.state_dir = folder,
                                .aggregator = "fedavg",
                                .optimizer.name = "none",
                                .accumulate = FA_F64,
                                .rounds = ROUNDS,
+                               .mode = rules->max_staleness > 0 ? FA_MODE_ASYNC : FA_MODE_SYNC,
+                               .max_staleness = rules->max_staleness,
+                               .staleness_exponent = 1,
                                .clients_per_round = rules->clients_per_round,
                                .min_clients = rules->min_clients,
                                .round_timeout = chance_between(dice, 1, 20) * FA_SECOND,
@@ -117,7 +121,8 @@ static bool fold(world *self)
         self->machine->watching = false;
         referee_check_published(&self->referee, run, &self->host.state);
         self->machine->watching = true;
-        fa_version_prune(&self->host.state, &(fa_retention){.newest = self->referee.newest, .keep = 2});
+        uint64_t keep = fa_max(2, self->referee.newest + 1 - fa_round_oldest_base(&run->round));
+        fa_version_prune(&self->host.state, &(fa_retention){.newest = self->referee.newest, .keep = keep});
     }
     return was_due;
 }
@@ -204,6 +209,7 @@ static update_id choose_update(world *self)
 {
     chance *dice = self->dice;
     uint64_t round = self->referee.newest + 1;
+    round -= chance_between(dice, 0, fa_min(round - 1, self->referee.max_staleness));
     round = chance_one_in(dice, 6) ? chance_between(dice, 1, round + 1) : round;
     return (update_id){fa_min(round, ROUNDS), chance_between(dice, 0, CLIENTS - 1), chance_one_in(dice, 4)};
 }

@@ -1,7 +1,8 @@
 /* The round machine, as traces. Each line is an event and the actions that it must give.
  *
  * An event is its kind, a client and a round; the round may be left out, as on the wire. A client's name in
- * capitals sends a different payload under the same header. `tick N` moves the clock to N. */
+ * capitals sends a different payload under the same header. `tick N` moves the clock to N. `+N` is a
+ * staleness. */
 #include <ctype.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -40,6 +41,7 @@ static words describe(const fa_event *event, const fa_actions *actions, const fa
     words out = {""};
     say(&out, refused, " %s", fa_code_name(err->code));
     say(&out, is_question && !refused, " %s %" PRIu64, verdicts[actions->verdict], actions->round);
+    say(&out, !refused && actions->staleness > 0, " +%" PRIu64, actions->staleness);
     say(&out, event->kind == FA_EVENT_STORED || actions->verdict == FA_REPEAT, " #%" PRIu64,
         actions->position);
     say(&out, actions->alarm > 0, " alarm %" PRIu64, actions->alarm);
@@ -72,6 +74,7 @@ static void play_line(fa_round *round, const line *step, uint64_t *now)
     *client = (char)tolower(*client);
     fa_question question = {.client = client, .after_round = claim.round, .pushed_round = claim.round};
     fa_event event = {kind_of(verb), .claim = &claim, .question = &question};
+    claim.staleness = event.kind == FA_EVENT_STORED ? round->version + 1 - claim.round : 0;
     event.now = *now = event.kind == FA_EVENT_TICK ? strtoull(client, NULL, 10) : *now;
 
     fa_error err = {0};
@@ -214,6 +217,104 @@ static void a_restart_brings_back_receipts_and_the_clock(void **state)
     play_on(&round, trace);
 }
 
+/* ---- Asynchronous rounds */
+
+static void a_stale_update_counts_in_the_round_that_is_open_when_it_is_whole(void **state)
+{
+    (void)state;
+    const line trace[] = {
+        {"knock b 1", "proceed 1"},
+        {"offer a 1", "proceed 1"},
+        {"offer b 1", "hold 1"},
+        {"stored a 1", "#1 close"},
+        {"knock c 1", "proceed 1"},
+        {"knock c 2", "hold 2"},
+        {"offer b 1", "hold 1"},
+        {"published", "moved"},
+        {"offer b 1", "proceed 1 +1"},
+        {"stored b 1", "#1 close"},
+        {"offer c 1", "stale_round"},
+        {"published", "moved"},
+        {"offer b 1", "repeat 1 +1 #1"},
+        {"offer B 1", "already_counted"},
+        {"offer b 4", "future_round"},
+        {"offer b 2", "proceed 2 +1"},
+        {"stored b 2", "#1 close"},
+        {"offer c 3", "run_finished"},
+        {0},
+    };
+    play((fa_round_rules){.rounds = 3, .clients_per_round = 1, .min_clients = 1, .max_staleness = 1}, trace);
+}
+
+static void a_stale_client_goes_straight_on_unless_its_update_could_be_lost(void **state)
+{
+    (void)state;
+    fa_round_rules rules = {.clients_per_round = 3, .min_clients = 3, .timeout = 10, .max_staleness = 2};
+    fa_round round;
+    fa_round_init(&round, &rules, 4);
+    const line durable[] = {
+        {"offer a 4", "proceed 4 +1"},
+        {"stored a 4", "#1 alarm 10"},
+        {"ask a 4", "train 5"},
+        {"offer a 5", "proceed 5"},
+        {"stored a 5", "#2 alarm 10"},
+        {"ask a 5", "hold 5"},
+        {0},
+    };
+    play_on(&round, durable);
+    rules.can_lose = true;
+    fa_round_init(&round, &rules, 4);
+    const line losable[] = {
+        {"ask a 2", "train 5"},        {"ask a 3", "resend 3"}, {"offer a 3", "proceed 3 +2"},
+        {"stored a 3", "#1 alarm 10"}, {"ask a 3", "hold 5"},   {0},
+    };
+    play_on(&round, losable);
+}
+
+static void count(fa_round *round, const char *client, uint64_t number)
+{
+    fa_error err;
+    fa_claim claim = {client, number, round->version + 1 - number, .digest = {{(uint8_t)*client}}};
+    assert_int_equal(fa_round_step(round, &(fa_event){FA_EVENT_OFFER, .claim = &claim}, &err).verdict,
+                     FA_PROCEED);
+    assert_true(fa_round_step(round, &(fa_event){FA_EVENT_STORED, .claim = &claim}, &err).close);
+    fa_round_step(round, &(fa_event){FA_EVENT_PUBLISHED}, &err);
+}
+
+static void receipts_last_as_long_as_their_updates_could_count(void **state)
+{
+    (void)state;
+    fa_round round;
+    fa_round_init(&round, &(fa_round_rules){.clients_per_round = 1, .min_clients = 1, .max_staleness = 8}, 0);
+    for (uint64_t number = 1; number <= 30; number++) {
+        count(&round, number == 22 || number == 23 ? "b" : "a", number);
+    }
+    assert_in_range(fa_roster_find(&round.roster, "a")->stub_count, 7, 9);
+    assert_int_equal(fa_round_oldest_base(&round), 22);
+    const line trace[] = {
+        {"offer b 23", "repeat 23 #1"},
+        {"offer a 24", "repeat 24 #1"},
+        {"offer a 22", "stale_round"},
+        {"offer a 23", "proceed 23 +8"},
+        {0},
+    };
+    play_on(&round, trace);
+}
+
+static void a_changed_limit_neither_needs_a_lost_version_nor_loses_a_needed_one(void **state)
+{
+    (void)state;
+    fa_round round;
+    fa_error err;
+    fa_round_init(&round, &(fa_round_rules){.clients_per_round = 2, .max_staleness = 9, .oldest_base = 7}, 8);
+    play_on(&round, (const line[]){{"knock a 7", "stale_round"}, {"knock a 8", "proceed 8"}, {0}});
+
+    fa_round_init(&round, &(fa_round_rules){.clients_per_round = 2, .max_staleness = 1}, 8);
+    assert_true(fa_round_recall(&round, &(fa_claim){"a", 4, 5, .weight = 1, .digest = {{'a'}}}, 1, 0, &err));
+    assert_int_equal(fa_round_oldest_base(&round), 3);
+    play_on(&round, (const line[]){{"offer a 4", "repeat 4 +5 #1"}, {"offer b 4", "stale_round"}, {0}});
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -224,6 +325,10 @@ int main(void)
         cmocka_unit_test(a_round_does_not_time_out_on_an_update_that_is_being_stored),
         cmocka_unit_test(a_stop_ends_the_run_with_the_round_under_way_or_at_once),
         cmocka_unit_test(a_restart_brings_back_receipts_and_the_clock),
+        cmocka_unit_test(a_stale_update_counts_in_the_round_that_is_open_when_it_is_whole),
+        cmocka_unit_test(a_stale_client_goes_straight_on_unless_its_update_could_be_lost),
+        cmocka_unit_test(receipts_last_as_long_as_their_updates_could_count),
+        cmocka_unit_test(a_changed_limit_neither_needs_a_lost_version_nor_loses_a_needed_one),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -49,6 +49,8 @@ class RoundSummary:
     clipped: int = 0  # by --clip-norm
     epsilon: float = 0.0  # spent up to this round, in a private run
     redacted: bool = False  # as in `Status`
+    mean_staleness: float = 0.0  # how many versions behind its updates were, under --mode async
+    max_staleness: int = 0
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,7 @@ class ClientRecord:
     weight: float
     metrics: dict[str, float]
     payload_bytes: int
+    staleness: int = 0  # of an update
 
 
 @dataclass(frozen=True)

@@ -30,6 +30,7 @@ class Receipt:
     digest: bytes = b""
     cost: Cost = field(default_factory=Cost)
     durable: bool = False  # it is on the daemon's disk
+    staleness: int = 0  # under --mode async: it counted, and has its position, in `round + staleness`
 
 
 @dataclass(frozen=True)

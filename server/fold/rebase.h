@@ -1,0 +1,14 @@
+/* Mends the sums for updates that trained on an older version than the round's model. */
+#pragma once
+
+#include "server/fold/engine.h"
+
+typedef struct fa_rebaser fa_rebaser;
+
+fa_rebaser *fa_rebaser_create(fa_aggregate *aggregate, fa_team *team, fa_error *err);
+void fa_rebaser_free(fa_rebaser *rebaser); /* accepts NULL */
+uint64_t fa_rebaser_bytes(const fa_schema *schema);
+
+/* For a batch that has just been folded. It fails only if a version's file cannot be read, and the sums are
+ * then of no use. */
+bool fa_rebase(fa_rebaser *rebaser, fa_update *const *batch, size_t count, fa_error *err);

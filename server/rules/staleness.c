@@ -1,0 +1,16 @@
+#include "server/rules/staleness.h"
+
+#include <math.h>
+
+uint64_t fa_staleness_limit(const fa_config *config)
+{
+    return config->mode == FA_MODE_ASYNC ? config->max_staleness : 0;
+}
+
+void fa_staleness_discount(const fa_config *config, fa_update *update)
+{
+    if (update->claim.staleness > 0) {
+        update->terms[FA_PARAMETER].scale *=
+            pow(1 + (double)update->claim.staleness, -config->staleness_exponent);
+    }
+}
