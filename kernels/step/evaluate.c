@@ -128,7 +128,7 @@ static void step_first(const fa_step_args *args, fa_dtype model, fa_dtype sum)
         fa_scalar_store(state, args->root, 0, within(root, state_limit));
         move /= root + rule->tau;
     }
-    void *moved = args->master ? args->master : args->model;
+    void *moved = fa_step_has_master(model) ? args->master : args->model;
     fa_scalar_store(state, moved, 0, within(fa_scalar_load(state, moved, 0) + move, fa_dtype_max(model)));
     fa_scalar_store(model, args->model, 0, fa_scalar_load(state, moved, 0));
 }

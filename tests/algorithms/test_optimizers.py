@@ -127,6 +127,12 @@ def test_statistics_and_counters_are_averaged_and_frozen_tensors_stay(daemon, ac
     assert_same(after, model | sent | {"w": after["w"]})
 
 
+def test_the_step_follows_any_rule(daemon):
+    server = daemon({"w": f32(1)}, clients_per_round=3, aggregator="median", optimizer="momentum", beta1=0.5)
+    updates = [Update({"w": f32(delta)}, delta=True) for delta in (1, 1000, 2)]
+    assert [run_round(server, number, *updates)["w"][0] for number in (1, 2)] == [3, 6]
+
+
 def test_a_pattern_replaces_the_usual_statistics(daemon):
     model = {"ema": f32(0), "running_var": f32(0)}
     server = daemon(model, optimizer="momentum", server_lr=0.5, statistics="em?")

@@ -12,11 +12,13 @@ from pathlib import Path
 
 import numpy as np
 
-from tests.harness import Daemon, Update, eventually, f32, sparse
+from tests.harness import Daemon, Update, assert_mean, assert_same, eventually, f32, sparse
+from tests.harness.reference import float_mean
 
 SIZE = 66_000  # just too large to go into the journal
 MODEL = {"w": np.zeros(SIZE, np.float32), "b": f32(1, 2), "steps": np.array(0)}
 OPTIONS = {"clients_per_round": 6, "disk_budget": "1MiB", "keep_best": "score:max"}
+ADAM = {"optimizer": "adam", "statistics": "w"}  # from format 2 on
 CLOSED_ROUND = {
     name: Update({"b": f32(site, 1), "steps": np.array(10)}) for site, name in enumerate("abcdef")
 }
@@ -35,9 +37,27 @@ def push(client, name, update, number):
     )
 
 
+def assert_rounds(server, *rounds):
+    """The versions are what these lists of updates make of the model. Under Adam, `w` is a statistic."""
+    before, momentum, second_moment = server.client.pull(0), 0, 0
+    assert_same(before, MODEL)
+    for number, updates in enumerate(rounds, 1):
+        after = server.client.pull(number)
+        averaged = dict(before)
+        if "optimizer" in server.options:
+            base = averaged.pop("b")
+            delta = float_mean("b", base, [update for update in updates if "b" in update.tensors])[0] - base
+            momentum = 0.9 * momentum + 0.1 * delta
+            second_moment = 0.99 * second_moment + 0.01 * delta**2
+            expected = base + 0.1 * momentum / (np.sqrt(second_moment) + 1e-3)
+            np.testing.assert_allclose(after["b"], expected, rtol=2e-7)
+        assert_mean({name: after[name] for name in averaged}, averaged, updates)
+        before = after
+
+
 def unpack(archive, folder):
     """Gives a Daemon on that state, not yet started."""
-    server = Daemon(folder, None, **OPTIONS)
+    server = Daemon(folder, None, **OPTIONS, **({} if archive.name == "format-1.tar.xz" else ADAM))
     with tarfile.open(archive) as files:
         files.extraction_filter = getattr(tarfile, "data_filter", None)
         files.extractall(folder)
@@ -51,7 +71,7 @@ def _anonymous(member):
 
 
 def write(archive):
-    with tempfile.TemporaryDirectory() as folder, Daemon(Path(folder), MODEL, **OPTIONS) as server:
+    with tempfile.TemporaryDirectory() as folder, Daemon(Path(folder), MODEL, **OPTIONS, **ADAM) as server:
         server.start()
         client, journal = server.client, server.state_dir / "journal"
         client.wait("judge", evaluates=True)

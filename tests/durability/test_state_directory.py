@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.harness import Update, assert_mean, f32, refusal_of, run_cli, save_model
+from tests.harness import Update, f32, refusal_of, run_cli, save_model
 
 from . import stored_run
 from .stored_run import CLOSED_ROUND, MODEL, OPEN_ROUND, push
@@ -25,15 +25,13 @@ def stored(tmp_path):
 
 def finish_the_round(server):
     server.start()
-    first = server.client.pull(1)
-    assert_mean(first, MODEL, list(CLOSED_ROUND.values()))
     for number, updates in enumerate([CLOSED_ROUND, OPEN_ROUND], 1):
         for position, (name, update) in enumerate(updates.items(), 1):
             receipt = push(server.client, name, update, number)
             assert (receipt.repeated, receipt.position) == (True, position)
     last = Update({"b": f32(9, 9)}, 11)
     push(server.client, "f", last, 2)
-    assert_mean(server.client.pull(2), first, [*OPEN_ROUND.values(), last])
+    stored_run.assert_rounds(server, list(CLOSED_ROUND.values()), [*OPEN_ROUND.values(), last])
 
 
 @pytest.mark.parametrize("archive", ARCHIVES, ids=lambda path: path.name)
@@ -102,7 +100,7 @@ def assert_refused(server, command, *words):
 DAMAGE = {
     "manifest cut short": ("run.json", halve, None),
     "manifest changed": ("run.json", change_salt, None),
-    "newer format": ("run.json", replace(b'"format": 1', b'"format": 99'), "format 99, from a newer fedagg"),
+    "newer format": ("run.json", replace(b'"format": 2', b'"format": 99'), "format 99, from a newer fedagg"),
     "version's values": (NEWEST, flip(-1), None),
     "version's names": (NEWEST, replace(b'"b"', b'"c"'), None),
     "version's types": (NEWEST, replace(b'"I64"', b'"U64"'), None),
