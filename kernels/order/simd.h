@@ -40,17 +40,22 @@ FA_SIMD void run_network(fa_dtype type, fa_vector *rows, const uint8_t (*pairs)[
     }
 }
 
-FA_SIMD void sort_group(fa_dtype type, const char *from, size_t stride, fa_vector *to)
+/* Sorts one group, or two as one run. */
+FA_SIMD void sort_groups(fa_dtype type, size_t groups, const char *from, size_t stride, fa_vector *to)
 {
-    fa_vector rows[GROUP];
-#pragma GCC unroll 8
-    for (size_t i = 0; i < GROUP; i++) {
-        fa_prefetch(from + i * stride, ORDER_AHEAD, 1);
-        rows[i] = fa_vector_load(FA_F64, from + i * stride);
+    fa_vector rows[2 * GROUP];
+#pragma GCC unroll 16
+    for (size_t i = 0; i < groups * GROUP; i++, from += stride) {
+        __builtin_prefetch(from + ORDER_AHEAD);
+        rows[i] = fa_vector_load(FA_F64, from);
     }
     run_network(type, rows, sort_eight, FA_COUNT(sort_eight));
-#pragma GCC unroll 8
-    for (size_t i = 0; i < GROUP; i++) {
+    if (groups == 2) {
+        run_network(type, rows + GROUP, sort_eight, FA_COUNT(sort_eight));
+        run_network(type, rows, merge_eights, FA_COUNT(merge_eights));
+    }
+#pragma GCC unroll 16
+    for (size_t i = 0; i < groups * GROUP; i++) {
         to[i] = rows[i];
     }
 }
@@ -83,47 +88,55 @@ FA_SIMD void merge_runs(fa_dtype type, fa_vector *rows, size_t half, size_t grou
     }
 }
 
-/* Copies the rows from `first` on, which are fewer than a group or narrower than a vector, and pads them. */
-FA_SIMD void pad_group(const fa_order_args *args, fa_dtype type, const char *from, size_t first, size_t bytes)
+/* Copies `count` rows of `bytes` each, which may be less than a vector, and fills up their last group. */
+FA_SIMD void pad_groups(fa_dtype type, const char *from, size_t stride, size_t count, size_t bytes,
+                        fa_vector *to)
 {
     const float pair[] = {INFINITY, INFINITY};
     double infinity = INFINITY;
     if (type == FA_F32) {
         memcpy(&infinity, pair, sizeof infinity);
     }
-    fa_vector *to = (fa_vector *)args->room + first;
-    for (size_t i = 0; i < GROUP; i++) {
-        to[i] = fa_vector_splat(infinity);
+    for (size_t i = 0; i < fa_round_up(count, GROUP); i++) {
+        bool is_whole = i < count && bytes == sizeof(fa_vector);
+        to[i] = is_whole ? fa_vector_load(FA_F64, from + i * stride) : fa_vector_splat(infinity);
     }
-    for (size_t i = 0; i < fa_min(GROUP, args->rows - first); i++) {
-        const char *row = from + i * args->stride * fa_element_size(type);
-        if (bytes == sizeof(fa_vector)) {
-            to[i] = fa_vector_load(FA_F64, row);
-        } else {
-            memcpy(&to[i], row, bytes);
-        }
+    for (size_t i = 0; bytes < sizeof(fa_vector) && i < count; i++) {
+        memcpy(&to[i], from + i * stride, bytes);
     }
 }
 
-/* Each run is merged as soon as it is whole, while it is still in the first cache. */
+/* Sorts the next two groups from row `first`, or the last one, into their places in the room. */
+FA_SIMD void begin_run(const fa_order_args *args, fa_dtype type, size_t first, size_t column, size_t bytes)
+{
+    fa_vector *to = (fa_vector *)args->room + first;
+    const char *from = fa_input_at(type, args->values, first * args->stride + column);
+    size_t stride = args->stride * fa_element_size(type);
+    size_t count = fa_min(2 * GROUP, args->rows - first);
+    if (count % GROUP != 0 || bytes < sizeof(fa_vector)) {
+        pad_groups(type, from, stride, count, bytes, to);
+        from = (const char *)to;
+        stride = sizeof(fa_vector);
+    }
+    if (count > GROUP) {
+        sort_groups(type, 2, from, stride, to);
+    } else {
+        sort_groups(type, 1, from, stride, to);
+    }
+}
+
+/* Runs are merged as the bits of a counter carry, each as soon as it is whole and still in the first cache.
+ */
 FA_SIMD void sort_columns(const fa_order_args *args, fa_dtype type, size_t column, size_t bytes)
 {
-    fa_vector *rows = args->room;
     size_t groups = fa_divide_up(args->rows, GROUP);
-    for (size_t group = 0; group < groups; group++) {
-        size_t first = group * GROUP;
-        const char *from = fa_input_at(type, args->values, first * args->stride + column);
-        size_t stride = args->stride * fa_element_size(type);
-        if (first + GROUP > args->rows || bytes < sizeof(fa_vector)) {
-            pad_group(args, type, from, first, bytes);
-            from = (const char *)(rows + first);
-            stride = sizeof(fa_vector);
-        }
-        sort_group(type, from, stride, rows + first);
-        for (size_t half = 1; half <= group && ((group & half) || group + 1 == groups); half *= 2) {
+    for (size_t group = 0; group < groups; group += 2) {
+        begin_run(args, type, group * GROUP, column, bytes);
+        size_t end = fa_min(group + 2, groups);
+        for (size_t half = 2; half <= group && ((group & half) || end == groups); half *= 2) {
             size_t start = group & ~(2 * half - 1);
             if (group & half) {
-                merge_runs(type, rows + start * GROUP, half, group + 1 - start);
+                merge_runs(type, (fa_vector *)args->room + start * GROUP, half, end - start);
             }
         }
     }

@@ -143,6 +143,34 @@ def test_a_round_of_deltas_in_narrow_types(daemon, dtype, accumulate):
     np.testing.assert_allclose(server.client.pull(1)["w"], expected, rtol=np.finfo(dtype).eps)
 
 
+@pytest.mark.parametrize("rule", ["median", "multi-krum"])
+def test_an_optimiser_steps_towards_the_result(daemon, rule):
+    rng = np.random.default_rng(8)
+    model, moment = np.ones(20), 0
+    server = daemon({"w": model}, aggregator=rule, clients_per_round=6, optimizer="momentum", server_lr=0.5)
+    for version in (1, 2):
+        rows = model + rng.normal(size=(6, 20))
+        push_rows(server, rows)
+        moment = 0.9 * moment + reference(rule, rows)[0] - model
+        model = model + 0.5 * moment
+        np.testing.assert_allclose(server.client.pull(version)["w"], model, rtol=0, atol=1e-6)
+
+
+@pytest.mark.parametrize("rule", RULES)
+def test_the_rule_sees_updates_as_clipped(daemon, rule):
+    rng = np.random.default_rng(9)
+    base = np.float32(rng.normal(size=40))
+    server = daemon({"w": base}, aggregator=rule, clients_per_round=7, clip_norm=3)
+    changes = []
+    for client, size in enumerate([0.1, 5, 0.3, 0.2, 100, 0.4, 1]):
+        origin = base * (client % 2)
+        sent = np.float32(origin + size * rng.normal(size=40))
+        server.client.push(name(client), {"w": sent}, delta=client % 2 == 0)
+        change = sent.astype(float) - origin
+        changes.append(change * min(1, 3 / np.linalg.norm(change)))
+    np.testing.assert_allclose(server.client.pull(1)["w"], base + reference(rule, changes)[0], atol=1e-6)
+
+
 def test_huge_updates_do_not_win(daemon):
     server = daemon({"w": np.zeros(3)}, aggregator="krum", clients_per_round=7, byzantine=2)
     rows = np.array([[1e300, -1e300, 1e300]] * 2 + [[value] * 3 for value in (0.1, 0.2, 0.3, 0.41, 0.9)])
