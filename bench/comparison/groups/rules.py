@@ -3,6 +3,7 @@
 import tempfile
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ from ..workloads import Workload
 Results = list[tuple[list[Array], int]]
 
 _CROWDS = {100: 250_000, 1000: 25_000}  # clients, and the values in their model
+_FEWEST = 5  # that Krum accepts, which is more than --quick has
 _PATIENCE = 3  # seconds, after which a function of Flower's is not timed again
 _FLOWER: dict[str, tuple[str, Callable[[Results], list[Array]]]] = {
     "median": ("aggregate_median", aggregate_median),
@@ -84,7 +86,8 @@ def measure(lab: Lab) -> None:
         "page cache, and writes the new model's values. Flower's functions get arrays in memory, and are "
         f"timed again only until they have had {_PATIENCE} s. Each pair of results must agree.",
     )
-    rounds = {"A": ("A", lab.workload("A"))}
+    large = lab.workload("A")
+    rounds = {"A": ("A", replace(large, clients=max(large.clients, _FEWEST)))}
     for clients, values in _CROWDS.items():
         crowd = Workload(clients, {"values": (values,)})
         crowd = crowd.shrunk(clients // 10, 16) if lab.settings.quick else crowd
