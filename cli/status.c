@@ -41,6 +41,11 @@ static void print_open_round(const fa_status *status)
         printf("Quorum    %" PRIu64 ", from %s after the first update\n", status->min_clients,
                fa_name_seconds(status->round_timeout_seconds).text);
     }
+    if (status->selected > 0) {
+        printf("Cohort    %" PRIu64 " selected: %" PRIu64 " accepted, %" PRIu64 " refused, %" PRIu64
+               " abandoned, %" PRIu64 " still out\n",
+               status->selected, status->accepted, status->refused, status->abandoned, status->outstanding);
+    }
     if (status->awaited_count > 0) {
         fputs("Awaiting  ", stdout);
         fa_print_names(status->awaited, status->awaited_listed, status->awaited_count);

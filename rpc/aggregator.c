@@ -31,6 +31,18 @@ const fa_method fa_method_status = {
     .response = &fedagg__v1__status__descriptor,
 };
 
+const fa_method fa_method_turn = {
+    .path = "/fedagg.v1.Admin/AwaitTurn",
+    .request = &fedagg__v1__turn_request__descriptor,
+    .response = &fedagg__v1__turn_response__descriptor,
+};
+
+const fa_method fa_method_release = {
+    .path = "/fedagg.v1.Admin/Release",
+    .request = &fedagg__v1__release_request__descriptor,
+    .response = &fedagg__v1__release_response__descriptor,
+};
+
 const fa_method fa_method_initialize = {
     .path = "/fedagg.v1.Aggregator/Initialize",
     .request = &fedagg__v1__init_request__descriptor,

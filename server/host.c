@@ -1,6 +1,7 @@
 #include "server/host.h"
 
 #include <event2/thread.h>
+#include <inttypes.h>
 
 #include "core/checked.h"
 
@@ -16,6 +17,19 @@ static bool choose_disk_budget(const fa_config *config, uint64_t *budget, fa_err
     return true;
 }
 
+static bool load_roster(fa_host *host, fa_error *err)
+{
+    const fa_config *config = host->config;
+    const char *path = config->cohort.roster;
+    return !path ||
+           (fa_population_load(&host->population, path, err) &&
+            (host->population.count >= config->min_clients ||
+             fa_fail(
+                 err, FA_INVALID,
+                 "--roster %s has %zu distinct name%s, one to a line, but a round needs %" PRIu64 " clients",
+                 path, host->population.count, host->population.count == 1 ? "" : "s", config->min_clients)));
+}
+
 bool fa_host_open(fa_host *host, const fa_config *config, bool create, fa_error *err)
 {
     *host = (fa_host){.config = config, .state.lock = -1};
@@ -28,7 +42,8 @@ bool fa_host_open(fa_host *host, const fa_config *config, bool create, fa_error 
     host->meter = fa_meter_create(&config->meter, err);
     host->factory = host->meter ? fa_factory_create(config->kernel_backend, err) : NULL;
     fa_usage limit = {.memory = config->memory_budget};
-    if (!host->factory || !fa_state_open(&host->state, config->state_dir, create, err) ||
+    if (!host->factory || !load_roster(host, err) ||
+        !fa_state_open(&host->state, config->state_dir, create, err) ||
         !choose_disk_budget(config, &limit.disk, err)) {
         return false;
     }
@@ -42,6 +57,7 @@ void fa_host_close(fa_host *host)
     fa_workers_free(host->workers);
     fa_budget_free(host->budget);
     fa_state_close(&host->state);
+    fa_population_clear(&host->population);
     fa_factory_free(host->factory);
     fa_meter_free(host->meter);
     if (host->loop) {

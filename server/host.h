@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 
 #include "kernels/factory.h"
+#include "server/cohort/population.h"
 #include "server/config/config.h"
 #include "server/ingest/budget.h"
 #include "server/store/state.h"
@@ -12,13 +13,14 @@
 typedef struct {
     const fa_config *config;
     fa_state state;
+    fa_population population; /* of --roster */
     fa_factory *factory;
     fa_budget *budget;
     fa_meter *meter;
     fa_workers *workers;
     struct event_base *loop; /* the main thread's */
 
-    fa_signal moved;   /* a round closed or opened, or the daemon is stopping */
+    fa_signal moved;   /* a round closed or opened, a place came free, or the daemon is stopping */
     fa_signal settled; /* any of those, or an update was stored or lost */
     atomic_bool stopping;
 

@@ -6,10 +6,13 @@
 
 #include "core/checked.h"
 #include "rpc/bounds.h"
+#include "server/cohort/cohort.h"
+#include "server/cohort/release.h"
 #include "server/config/machine.h"
 #include "server/rules/combiner.h"
 #include "server/rules/staleness.h"
 #include "server/store/bases.h"
+#include "server/store/cohort_log.h"
 
 enum {
     PROGRAM_BYTES = 64 << 20,
@@ -68,13 +71,36 @@ static uint64_t shelved_bytes(const fa_config *config, const fa_schema *schema, 
     return clients * schema->bytes + (rule->disk ? rule->disk(schema) : 0);
 }
 
+static uint64_t cohort_places(const fa_config *config)
+{
+    return config->cohort.on ? fa_cohort_places(config->clients_per_round, config->cohort.over_selection) : 0;
+}
+
+/* A roster that cannot be read takes none, since the daemon does not start. */
+static uint64_t steering_bytes(const fa_config *config)
+{
+    uint64_t bytes = config->hold ? FA_RELEASE_BYTES : 0;
+    if (config->cohort.on) {
+        /* Each place is also a client of the round, and a note in each of the steward's two queues. */
+        uint64_t places = cohort_places(config);
+        bytes += fa_cohort_bytes(places) + 3 * (places + FA_SPARE_PLACE_NOTES) * CLIENT_BYTES;
+    }
+    fa_population population = {0};
+    fa_error ignored;
+    if (config->cohort.roster && fa_population_load(&population, config->cohort.roster, &ignored)) {
+        bytes += fa_population_bytes(&population);
+    }
+    fa_population_clear(&population);
+    return bytes;
+}
+
 fa_plan fa_plan_make(const fa_config *config, const fa_schema *schema)
 {
     uint64_t clients = fa_max(config->clients_per_round, 1);
     fa_plan plan = {
         .models = 2 * schema->bytes,
         .sums = schema->sum_bytes,
-        .algorithm = algorithm_bytes(config, schema),
+        .algorithm = algorithm_bytes(config, schema) + steering_bytes(config),
         .staging = config->memory_budget,
         .overhead = PROGRAM_BYTES + beyond(config->threads, THREADS_IN_PROGRAM) * FA_ENGINE_SCRATCH +
                     beyond(table_bytes(schema), TABLES_IN_PROGRAM),
@@ -101,6 +127,7 @@ fa_plan fa_plan_make(const fa_config *config, const fa_schema *schema)
         bool fits = schema->bytes <= limit / clients;
         plan.journal = fits ? clients * schema->bytes : limit + schema->bytes + 2 * schema->sum_bytes;
     }
+    plan.journal += config->cohort.on || config->hold ? fa_cohort_log_limit(cohort_places(config)) : 0;
     return plan;
 }
 

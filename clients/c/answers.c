@@ -159,6 +159,9 @@ const fa_round_summary *fa_view_round(fa_kept *kept, const Fedagg__V1__RoundSumm
         .left_out_count = wire->left_out_count,
         .mean_staleness = wire->mean_staleness,
         .max_staleness = wire->max_staleness,
+        .selected = wire->selected,
+        .refused = wire->refused,
+        .abandoned = wire->abandoned,
     };
     return round;
 }
@@ -264,6 +267,10 @@ bool fa_keep_status(fa_kept_status *status, const Fedagg__V1__Status *message, f
         .has_best_version = wire->best_case == FEDAGG__V1__STATUS__BEST_BEST_VERSION,
         .best_version = wire->best_version,
         .stopped_early = wire->stopped_early,
+        .selected = wire->selected,
+        .refused = wire->refused,
+        .abandoned = wire->abandoned,
+        .outstanding = wire->outstanding,
     };
     return (status->view.history && status->view.evaluations) || discard(&status->kept, err);
 }

@@ -129,6 +129,10 @@ static bool on_refusal(fa_exchange *exchange, const Fedagg__V1__Refusal *message
     if (!fa_keep_refusal(refusal, message, err)) {
         return false;
     }
+    if (refusal->view.code == FA_NOT_SELECTED && exchange->client->given_round == message->open_round &&
+        message->open_round > 0) {
+        exchange->client->given_round--; /* the round may yet need this client */
+    }
     exchange->retry_after = refusal->view.retry_after_ms * FA_MILLISECOND;
     return fa_fail(err, refusal->view.code, "%s", refusal->view.message);
 }

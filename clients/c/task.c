@@ -1,7 +1,15 @@
+#include <errno.h>
 #include <inttypes.h>
 #include <string.h>
 
 #include "clients/c/exchange.h"
+#include "core/checked.h"
+#include "core/clock.h"
+
+typedef struct {
+    fa_exchange exchange;
+    uint64_t back_at; /* if the answer is to come back later */
+} waiting;
 
 static bool begin(fa_exchange *exchange, fa_error *err)
 {
@@ -12,6 +20,7 @@ static bool begin(fa_exchange *exchange, fa_error *err)
     request.run_id = client->run.text;
     request.after_round = client->given_round;
     request.pushed_round = client->pushed_round;
+    request.comes_back = true;
     fa_call_send(exchange->call, &request.base);
     fa_call_end(exchange->call);
     return true;
@@ -63,6 +72,14 @@ static bool on_finished(fa_exchange *exchange, const Fedagg__V1__Finished *wire,
     return answer(exchange, FA_TASK_FINISHED, &task, err);
 }
 
+static bool on_later(fa_exchange *exchange, const Fedagg__V1__Later *wire, fa_error *err)
+{
+    FA_OWNER(exchange, waiting, exchange)->back_at =
+        fa_now() + fa_max(wire->come_back_ms, 1) * FA_MILLISECOND;
+    exchange->answered = fa_run_id_adopt(&exchange->client->run, wire->run_id, err);
+    return exchange->answered;
+}
+
 static bool on_message(fa_exchange *exchange, const ProtobufCMessage *message, fa_error *err)
 {
     const Fedagg__V1__WaitResponse *response = (const Fedagg__V1__WaitResponse *)message;
@@ -73,6 +90,8 @@ static bool on_message(fa_exchange *exchange, const ProtobufCMessage *message, f
         return on_resend(exchange, response->resend, err);
     case FEDAGG__V1__WAIT_RESPONSE__ANSWER_FINISHED:
         return on_finished(exchange, response->finished, err);
+    case FEDAGG__V1__WAIT_RESPONSE__ANSWER_LATER:
+        return on_later(exchange, response->later, err);
     default: /* a heartbeat, or something from a newer server */
         exchange->progressed = true;
         return true;
@@ -82,8 +101,21 @@ static bool on_message(fa_exchange *exchange, const ProtobufCMessage *message, f
 const fa_task *fa_client_next_task(fa_client *client, fa_error *err)
 {
     static const fa_exchange_steps steps = {&fa_method_wait, begin, on_message};
-    fa_exchange exchange = {client, &steps};
-    return fa_client_require_name(client, err) && fa_exchange_run(&exchange, err) ? &client->task.view : NULL;
+    if (!fa_client_require_name(client, err)) {
+        return NULL;
+    }
+    for (;;) {
+        waiting self = {{client, &steps}};
+        if (!fa_exchange_run(&self.exchange, err)) {
+            return NULL;
+        }
+        if (self.back_at == 0) {
+            return &client->task.view;
+        }
+        struct timespec until = fa_timespec(self.back_at);
+        while (clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &until, NULL) == EINTR) {
+        }
+    }
 }
 
 const fa_setting *fa_task_setting(const fa_task *task, const char *name)

@@ -42,7 +42,7 @@ static bool push(fa_client *client, const fa_task *task, const network *net, siz
         return true;
     }
     /* A round may close without this site, which is no reason to leave the run. */
-    if (err->code == FA_STALE_ROUND || err->code == FA_RUN_FINISHED) {
+    if (err->code == FA_STALE_ROUND || err->code == FA_RUN_FINISHED || err->code == FA_NOT_SELECTED) {
         printf("round %" PRIu64 ": %s\n", task->round, err->message);
         return true;
     }

@@ -75,7 +75,9 @@ typedef struct {
 } fa_task;
 
 /* Waits, for however long it takes, until there is something to do. It gives each round to train only once,
- * and never one in which this name has been counted. Keep an update until a task for a later round comes. */
+ * and never one in which this name has been counted. Keep an update until a task for a later round comes.
+ * With no place in a cohort, it sleeps for as long as the server says, and asks again. After a push has
+ * failed with FA_NOT_SELECTED, the same round may be given again. */
 const fa_task *fa_client_next_task(fa_client *client, fa_error *err);
 
 const fa_setting *fa_task_setting(const fa_task *task, const char *name); /* or NULL */
@@ -249,6 +251,8 @@ typedef struct {
     uint64_t left_out_count;
     double mean_staleness; /* how many versions behind its updates were, under --mode async */
     uint64_t max_staleness;
+    /* Places in its cohort, or 0 if it had none: the first is the others plus `accepted`. */
+    uint64_t selected, refused, abandoned;
 } fa_round_summary;
 
 typedef struct {
@@ -262,8 +266,8 @@ typedef struct {
 
 typedef struct {
     const char *run_id, *server_version;
-    const char
-        *state; /* "open", "awaiting_admin", "publishing" or "finished"; "empty" until there is a model */
+    /* "held", "open", "awaiting_admin", "publishing" or "finished"; "empty" until there is a model */
+    const char *state;
     uint64_t version;    /* the newest published */
     uint64_t open_round; /* 0 once there is none */
     uint64_t rounds;     /* in the whole run; 0 if it has no end */
@@ -285,6 +289,9 @@ typedef struct {
     bool has_best_version;
     uint64_t best_version;
     bool stopped_early; /* `rounds` was cut short, since the metric stalled */
+
+    /* Places in the round's cohort, or 0 if it has none: the first is the others plus `accepted`. */
+    uint64_t selected, refused, abandoned, outstanding;
 } fa_status;
 
 const fa_status *fa_client_status(fa_client *client, fa_error *err);

@@ -65,6 +65,10 @@ static bool check_private(const fa_config *config, const char *rule, fa_error *e
 
 static bool check_numbers(const fa_config *config, fa_error *err)
 {
+    if (config->cohort.on && !(config->cohort.over_selection >= 1 && config->cohort.over_selection <= 100)) {
+        return fa_fail(err, FA_INVALID,
+                       "--over-select must be from 1 to 100: 1.3 gives 30%% more places than a round needs");
+    }
     if (config->max_weight > 0 && config->max_weight < FA_MIN_WEIGHT) {
         return fa_fail(err, FA_INVALID,
                        "--max-weight is below 2^-32, the least weight that an update can have");

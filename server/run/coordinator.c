@@ -16,6 +16,32 @@ static fa_actions step(fa_run *run, fa_event event, fa_error *err)
     if (actions.overdue) {
         fa_report_overdue(&run->round);
     }
+    if (actions.close) {
+        fa_cohort_close(&run->gate.cohort, event.now);
+    }
+    return actions;
+}
+
+/* A knock changes nothing in the round, so the gate can still turn the update away. */
+static fa_actions knock(fa_run *run, const fa_claim *claim, bool knows_digest, fa_error *err)
+{
+    fa_actions actions =
+        step(run, (fa_event){FA_EVENT_KNOCK, .claim = claim, .knows_digest = knows_digest}, err);
+    if (actions.verdict == FA_PROCEED && !fa_gate_admit(run, claim, err)) {
+        actions.verdict = FA_REFUSE;
+    }
+    return actions;
+}
+
+static fa_actions offer(fa_run *run, const fa_claim *claim, fa_error *err)
+{
+    fa_actions actions = run->gate.is_used ? knock(run, claim, true, err) : (fa_actions){FA_PROCEED};
+    if (actions.verdict == FA_PROCEED) {
+        actions = step(run, (fa_event){FA_EVENT_OFFER, .claim = claim}, err);
+    }
+    if (actions.verdict == FA_PROCEED) {
+        fa_cohort_follow(&run->gate.cohort, claim->client, FA_PLACE_STORING, fa_now());
+    }
     return actions;
 }
 
@@ -41,8 +67,7 @@ fa_actions fa_run_knock(fa_run *run, const fa_claim *claim, bool knows_digest, f
                         fa_error *err)
 {
     lock(run);
-    fa_actions actions =
-        step(run, (fa_event){FA_EVENT_KNOCK, .claim = claim, .knows_digest = knows_digest}, err);
+    fa_actions actions = knock(run, claim, knows_digest, err);
     fa_privacy_review_knock(run, knows_digest, &actions, err);
     if (base && actions.verdict == FA_PROCEED) {
         *base = actions.round > run->newest->number ? fa_version_retain(run->newest)
@@ -55,7 +80,7 @@ fa_actions fa_run_knock(fa_run *run, const fa_claim *claim, bool knows_digest, f
 fa_actions fa_run_offer(fa_run *run, fa_update *update, fa_error *err)
 {
     lock(run);
-    fa_actions actions = step(run, (fa_event){FA_EVENT_OFFER, .claim = &update->claim}, err);
+    fa_actions actions = offer(run, &update->claim, err);
     if (actions.verdict == FA_PROCEED) {
         update->claim.staleness = actions.staleness;
         update->base = fa_bases_retain(&run->bases, actions.round - 1);
@@ -68,15 +93,17 @@ fa_actions fa_run_offer(fa_run *run, fa_update *update, fa_error *err)
     return actions;
 }
 
-fa_actions fa_run_ask(fa_run *run, const fa_question *question, fa_error *err)
+fa_actions fa_run_ask(fa_run *run, const fa_question *question, bool stays, uint64_t *absence, fa_error *err)
 {
     lock(run);
     fa_actions actions = {.verdict = FA_EVALUATE};
     if (question->evaluates && fa_jury_ask(&run->jury, question->client, fa_now(), &actions.round)) {
         actions.round++;
         fa_curator_wake(&run->curator); /* the evaluation's clock may just have started */
-    } else {
+    } else if (fa_gate_lets_ask(run, question, stays, absence)) {
         actions = step(run, (fa_event){FA_EVENT_ASK, .question = question}, err);
+    } else {
+        actions = (fa_actions){.verdict = FA_HOLD, .round = run->round.version + 1};
     }
     act_and_unlock(run, &actions);
     return actions;
@@ -97,6 +124,8 @@ void fa_coordinator_settle(fa_run *run, fa_update_queue *group, const fa_error *
     lock(run);
     for (fa_update *update; (update = STAILQ_FIRST(group));) {
         STAILQ_REMOVE_HEAD(group, link);
+        fa_cohort_follow(&run->gate.cohort, update->claim.client,
+                         why_lost ? FA_PLACE_SENDING : FA_PLACE_ACCEPTED, fa_now());
         actions =
             step(run, (fa_event){why_lost ? FA_EVENT_LOST : FA_EVENT_STORED, .claim = &update->claim}, NULL);
         update->position = actions.position;
@@ -122,6 +151,9 @@ uint64_t fa_coordinator_stop_early(fa_run *run)
         return 0;
     }
     run->stopped_early = true;
+    if (run->round.state == FA_ROUND_FINISHED) {
+        fa_cohort_close(&run->gate.cohort, fa_now());
+    }
     fa_log(FA_LOG_INFO, "%s has stalled, so the run ends with version %" PRIu64, run->jury.rules.goal.metric,
            run->round.rules.rounds);
     fa_coordinator_update_jury(run);
@@ -130,6 +162,7 @@ uint64_t fa_coordinator_stop_early(fa_run *run)
 
 void fa_coordinator_publish(fa_run *run, fa_version *version, Fedagg__Store__Event *record)
 {
+    fa_draw_shuffle(&run->gate.cohort.draw, version->number + 1);
     lock(run);
     fa_version *spent = fa_bases_add(&run->bases, run->newest);
     run->newest = version;
@@ -138,6 +171,7 @@ void fa_coordinator_publish(fa_run *run, fa_version *version, Fedagg__Store__Eve
     fa_history_remember(&run->history, record);
     fa_report_published(record->round->summary, run);
     fa_actions actions = step(run, (fa_event){FA_EVENT_PUBLISHED}, NULL);
+    fa_gate_begin_round(run);
     fa_coordinator_update_jury(run);
     act_and_unlock(run, &actions);
     fa_version_release(spent);

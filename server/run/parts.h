@@ -7,6 +7,7 @@
 #include "server/evaluation/log.h"
 #include "server/privacy/account.h"
 #include "server/rules/combiner.h"
+#include "server/run/gate.h"
 #include "server/run/run.h"
 #include "server/store/bases.h"
 #include "server/store/history.h"
@@ -89,6 +90,7 @@ struct fa_run {
     fa_bases bases;
     fa_history history;
     fa_jury jury;
+    fa_gate gate;
     fa_evaluation_log evaluations; /* its file is the curator's */
     bool stopped_early;
     fa_referral referral;
@@ -98,6 +100,7 @@ struct fa_run {
     fa_committer committer;
     fa_folder folder;
     fa_curator curator;
+    fa_steward steward;
 
     /* The fold thread's. */
     fa_combiner combiner;

@@ -37,11 +37,12 @@ static bool describe(fa_run *run, fa_publication *next, fa_error *err)
     left_out.listed = fa_shelf_list_left_out(&run->combiner.shelf, left_out.names, FA_COUNT(left_out.names));
     pthread_mutex_lock(&run->lock);
     next->record = fa_history_describe(&run->round, &left_out, ledger_bytes, bits, err);
-    pthread_mutex_unlock(&run->lock);
     if (next->record) {
         next->record->round->summary->clipped = run->combiner.clipped;
         fa_privacy_record(run, next->record->round);
+        fa_gate_summarize(&run->gate, next->record->round->summary);
     }
+    pthread_mutex_unlock(&run->lock);
     next->record = fa_ruling_annotate(&run->referral, next->record, err);
     return next->record != NULL;
 }

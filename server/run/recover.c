@@ -143,5 +143,5 @@ bool fa_recover(fa_run *run, fa_error *err)
         return false;
     }
     fa_coordinator_update_jury(run);
-    return recall_closed_rounds(run, err) && recover_open_round(run, err);
+    return recall_closed_rounds(run, err) && recover_open_round(run, err) && fa_gate_recover(run, err);
 }

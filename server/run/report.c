@@ -121,6 +121,8 @@ void fa_report_start(const fa_run *run)
     if (round->state == FA_ROUND_FINISHED) {
         FA_APPEND(out.text, ", and has finished; raise %s to go on",
                   fa_account_rounds_left(&run->account) == 0 ? "--dp-epsilon" : "--rounds");
+    } else if (fa_gate_is_held(run)) {
+        FA_APPEND(out.text, "; round %" PRIu64 " is held until an admin releases it", round->version + 1);
     } else {
         FA_APPEND(out.text, "; round %" PRIu64 " is open, with %" PRIu64 " of %" PRIu64 " updates",
                   round->version + 1, round->tally.accepted, round->rules.clients_per_round);

@@ -22,6 +22,8 @@ fa_run *fa_run_load(fa_host *host, fa_error *err)
     fa_history_init(&run->history, &host->state);
     fa_evaluation_log_init(&run->evaluations, &host->state);
     fa_parking_init(&run->parking);
+    fa_gate_init(run);
+    fa_steward_init(&run->steward, &host->state);
     fa_monitor_init(&run->committer.monitor);
     fa_monitor_init(&run->folder.monitor);
     fa_monitor_init(&run->curator.monitor);
@@ -69,7 +71,7 @@ bool fa_run_resume(fa_run *run, fa_error *err)
 
 bool fa_run_start(fa_run *run, fa_error *err)
 {
-    return check_disk(run, err) && fa_run_resume(run, err) &&
+    return check_disk(run, err) && fa_run_resume(run, err) && fa_steward_start(run, err) &&
            fa_thread_start(&run->curator.thread, "fedagg-curate", fa_curator_main, run, err) &&
            fa_thread_start(&run->folder.thread, "fedagg-fold", fa_folder_main, run, err) &&
            fa_thread_start(&run->committer.thread, "fedagg-commit", fa_committer_main, run, err);
@@ -83,6 +85,7 @@ void fa_run_free(fa_run *run)
     fa_committer_stop(&run->committer);
     fa_folder_stop(&run->folder);
     fa_curator_stop(&run->curator);
+    fa_steward_stop(&run->steward);
     fa_parking_close(&run->parking);
     if (run->alarm) {
         event_free(run->alarm);
@@ -92,6 +95,7 @@ void fa_run_free(fa_run *run)
     fa_history_close(&run->history);
     fa_evaluation_log_close(&run->evaluations);
     fa_jury_clear(&run->jury);
+    fa_gate_clear(&run->gate);
     fa_journal_close(&run->journal);
     fa_bases_close(&run->bases);
     fa_version_release(run->newest);

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "fedagg/v1/fedagg.pb-c.h"
+#include "server/cohort/release.h"
 #include "server/host.h"
 #include "server/ingest/parking.h"
 
@@ -40,7 +41,27 @@ fa_actions fa_run_knock(fa_run *run, const fa_claim *claim, bool knows_digest, f
  * if it has a position, post its `released` and forget it; if not, it is yours again. */
 fa_actions fa_run_offer(fa_run *run, fa_update *update, fa_error *err);
 
-fa_actions fa_run_ask(fa_run *run, const fa_question *question, fa_error *err);
+/* An update from that client has been refused, which may cost it its place in the cohort. */
+void fa_run_note_refusal(fa_run *run, const char *client, fa_code code);
+
+/* With FA_HOLD for want of a place in the cohort, `absence` gets how long the client should stay away. One
+ * that `stays` asks again whenever the host's `moved` is raised. */
+fa_actions fa_run_ask(fa_run *run, const fa_question *question, bool stays, uint64_t *absence, fa_error *err);
+
+/* The release is NULL if that round has none, and is valid only during `use`, which must not call into the
+ * run. */
+typedef void fa_terms_user(void *context, const fa_release *release);
+void fa_run_terms(fa_run *run, uint64_t round, fa_terms_user *use, void *context);
+
+/* An admin's release, only under --hold. Leave it alone until its job is done, and then clear its release. */
+typedef struct fa_release_order {
+    fa_release release;
+    fa_job *job;
+    bool repeated;
+    STAILQ_ENTRY(fa_release_order) link;
+} fa_release_order;
+
+void fa_run_release(fa_run *run, fa_release_order *order);
 
 /* An evaluation's report. Leave it alone until its job is done, with `ok` or an error. */
 typedef struct fa_report {
@@ -60,7 +81,7 @@ void fa_run_want_room(fa_run *run);
 bool fa_run_is_crowded(const fa_run *run);
 
 typedef struct {
-    bool finished, evaluating;
+    bool held, finished, evaluating;
     uint64_t version, open_round, rounds, accepted;
 } fa_progress;
 

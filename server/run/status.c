@@ -88,6 +88,7 @@ void fa_run_status(fa_run *run, const Fedagg__V1__Status *start, fa_status_user 
     describe_round(&run->round, awaited, &status);
     status.state = fa_referral_is_awaited(run) ? "awaiting_admin" : status.state;
     describe_jury(run, evaluating, &status);
+    fa_gate_describe(run, &status);
     status.stopped_early = run->stopped_early;
     status.n_history = list_rounds(run, rounds);
     status.history = rounds + FA_RECENT_ROUNDS - status.n_history;
@@ -102,7 +103,8 @@ fa_progress fa_run_progress(fa_run *run)
     const fa_round *round = &run->round;
     const fa_jury *jury = &run->jury;
     pthread_mutex_lock(&run->lock);
-    fa_progress progress = {.finished = round->state == FA_ROUND_FINISHED,
+    fa_progress progress = {.held = fa_gate_is_held(run),
+                            .finished = round->state == FA_ROUND_FINISHED,
                             .evaluating =
                                 jury->open_count > 0 && jury->open[jury->open_count - 1].deadline > 0,
                             .version = round->version,

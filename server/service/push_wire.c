@@ -105,15 +105,18 @@ void fa_push_send_receipt(fa_exchange *exchange, const fa_claim *claim, uint64_t
 
 static bool is_passing(fa_code code)
 {
-    return code == FA_BUSY || code == FA_STORAGE_FAILED || code == FA_NO_MEMORY;
+    return code == FA_BUSY || code == FA_STORAGE_FAILED || code == FA_NO_MEMORY || code == FA_PAUSED;
 }
 
 void fa_push_send_refusal(fa_exchange *exchange, const char *client, const char *tensor, const fa_error *why)
 {
-    fa_log_limited(why->code == FA_BUSY ? FA_LOG_INFO : FA_LOG_WARNING,
+    fa_log_limited(why->code == FA_BUSY || why->code == FA_PAUSED ? FA_LOG_INFO : FA_LOG_WARNING,
                    "refused an update from '%.128s' (%s): %s", client, fa_code_name(why->code), why->message);
     if (why->code == FA_BUSY || why->code == FA_STORAGE_FAILED) {
         fa_run_want_room(exchange->service->run);
+    }
+    if (exchange->service->run) {
+        fa_run_note_refusal(exchange->service->run, client, why->code);
     }
     Fedagg__V1__Refusal refusal = FEDAGG__V1__REFUSAL__INIT;
     refusal.reason = (char *)fa_code_name(why->code);

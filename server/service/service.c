@@ -7,9 +7,10 @@
 
 void fa_service_routes(fa_route routes[FA_SERVICE_ROUTES])
 {
-    const fa_route all[FA_SERVICE_ROUTES] = {
-        fa_route_push,   fa_route_pull,    fa_route_wait,        fa_route_status,      fa_route_initialize,
-        fa_route_report, fa_route_history, fa_route_await_close, fa_route_read_update, fa_route_publish};
+    const fa_route all[FA_SERVICE_ROUTES] = {fa_route_push,    fa_route_pull,        fa_route_wait,
+                                             fa_route_status,  fa_route_initialize,  fa_route_report,
+                                             fa_route_history, fa_route_await_close, fa_route_read_update,
+                                             fa_route_publish, fa_route_turn,        fa_route_release};
     memcpy(routes, all, sizeof all);
 }
 

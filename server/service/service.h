@@ -15,10 +15,11 @@ typedef struct {
     /* Exchanges that are alive, and when the last one ended. Status calls are not among them. */
     atomic_size_t exchanges;
     _Atomic uint64_t last_active;
+    _Atomic uint64_t all_back_at; /* when the last client that was sent away is due */
 } fa_service;
 
 enum {
-    FA_SERVICE_ROUTES = 10
+    FA_SERVICE_ROUTES = 12
 };
 
 void fa_service_routes(fa_route routes[FA_SERVICE_ROUTES]);
@@ -36,4 +37,5 @@ void fa_service_status(const fa_service *service, fa_status_user *use, void *con
 
 extern const fa_route fa_route_push, fa_route_pull, fa_route_wait, fa_route_status, fa_route_initialize,
     fa_route_report, fa_route_history;
-extern const fa_route fa_route_await_close, fa_route_read_update, fa_route_publish;
+extern const fa_route fa_route_await_close, fa_route_read_update, fa_route_publish, fa_route_turn,
+    fa_route_release;

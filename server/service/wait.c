@@ -1,14 +1,15 @@
-/* Wait: heartbeats, until the round has something for this client. */
-#include <stdlib.h>
-
+/* Wait: heartbeats, until the round has something for this client, or the cohort sends it away. */
+#include "core/checked.h"
 #include "rpc/aggregator.h"
 #include "server/service/exchange.h"
+#include "server/service/task.h"
 
 typedef struct {
     fa_exchange exchange;
     fa_question question; /* its client is NULL until the request has come */
     char client[FA_MAX_CLIENT_NAME + 1];
-    bool no_wait;
+    bool comes_back;
+    uint64_t ends_at; /* if there is no answer by then */
 } wait_call;
 
 static void send_heartbeat(const fa_exchange *exchange)
@@ -20,74 +21,57 @@ static void send_heartbeat(const fa_exchange *exchange)
     fa_call_send(exchange->call, &response.base);
 }
 
-/* One entry of a task's config, with all that it points to. */
-typedef struct {
-    fa_setting parsed;
-    Fedagg__V1__Setting value;
-    Fedagg__V1__Task__ConfigEntry entry;
-} setting_row;
-
-static Fedagg__V1__Task__ConfigEntry *fill_setting(setting_row *row)
+static bool send_task(const wait_call *self, const fa_actions *actions, fa_error *err)
 {
-    const fa_setting *setting = &row->parsed;
-    Fedagg__V1__Setting *value = &row->value;
-    fedagg__v1__setting__init(value);
-    if (setting->kind == FA_SETTING_TEXT) {
-        value->value_case = FEDAGG__V1__SETTING__VALUE_TEXT;
-        value->text = row->parsed.text;
-    } else if (setting->kind == FA_SETTING_INTEGER) {
-        value->value_case = FEDAGG__V1__SETTING__VALUE_INTEGER;
-        value->integer = setting->integer;
-    } else if (setting->kind == FA_SETTING_NUMBER) {
-        value->value_case = FEDAGG__V1__SETTING__VALUE_NUMBER;
-        value->number = setting->number;
-    } else {
-        value->value_case = FEDAGG__V1__SETTING__VALUE_FLAG;
-        value->flag = setting->integer != 0;
-    }
-    fedagg__v1__task__config_entry__init(&row->entry);
-    row->entry.key = row->parsed.key;
-    row->entry.value = value;
-    return &row->entry;
-}
-
-static bool send_task(const fa_exchange *exchange, const fa_actions *actions, fa_error *err)
-{
-    const fa_text_list *settings = &exchange->service->host->config->settings;
-    Fedagg__V1__Task__ConfigEntry *config[FA_MAX_REPEATS];
-    setting_row *rows = calloc(settings->count + 1, sizeof *rows);
-    if (!rows) {
-        return fa_fail_memory(err);
-    }
-    Fedagg__V1__Task task = FEDAGG__V1__TASK__INIT;
-    task.run_id = exchange->service->host->state.run_id.text;
-    task.round = actions->round;
-    task.base_version = actions->round - 1;
-    task.rounds = fa_service_progress(exchange->service).rounds;
-    task.config = config;
-    for (size_t i = 0; i < settings->count && fa_setting_parse(settings->items[i], &rows[i].parsed, err);
-         i++) {
-        config[task.n_config++] = fill_setting(&rows[i]);
-    }
+    const fa_exchange *exchange = &self->exchange;
+    Fedagg__V1__Task task = fa_service_task(exchange->service, actions->round);
     Fedagg__V1__WaitResponse response = FEDAGG__V1__WAIT_RESPONSE__INIT;
     response.answer_case = actions->verdict == FA_RESEND     ? FEDAGG__V1__WAIT_RESPONSE__ANSWER_RESEND
                            : actions->verdict == FA_EVALUATE ? FEDAGG__V1__WAIT_RESPONSE__ANSWER_EVALUATE
                                                              : FEDAGG__V1__WAIT_RESPONSE__ANSWER_TASK;
     response.task = &task; /* all three share this place */
-    fa_call_send(exchange->call, &response.base);
-    free(rows);
-    return true;
+    return fa_send_configured(exchange->service, exchange->call, &response.base, &task,
+                              actions->verdict == FA_EVALUATE ? NULL : self->client, err);
 }
 
 static void send_finished(const fa_exchange *exchange, uint64_t version)
 {
-    Fedagg__V1__Finished finished = FEDAGG__V1__FINISHED__INIT;
-    finished.run_id = exchange->service->host->state.run_id.text;
-    finished.version = version;
+    Fedagg__V1__Finished finished = fa_service_finished(exchange->service, version);
     Fedagg__V1__WaitResponse response = FEDAGG__V1__WAIT_RESPONSE__INIT;
     response.answer_case = FEDAGG__V1__WAIT_RESPONSE__ANSWER_FINISHED;
     response.finished = &finished;
     fa_call_send(exchange->call, &response.base);
+}
+
+static void send_away(const fa_exchange *exchange, uint64_t round, uint64_t absence)
+{
+    fa_service *service = exchange->service;
+    uint64_t back_at = fa_now() + absence;
+    for (uint64_t latest = service->all_back_at;
+         latest < back_at && !atomic_compare_exchange_weak(&service->all_back_at, &latest, back_at);) {
+    }
+    Fedagg__V1__Later later = FEDAGG__V1__LATER__INIT;
+    later.run_id = service->host->state.run_id.text;
+    later.round = round;
+    later.come_back_ms = (uint32_t)fa_divide_up(absence, FA_MILLISECOND);
+    Fedagg__V1__WaitResponse response = FEDAGG__V1__WAIT_RESPONSE__INIT;
+    response.answer_case = FEDAGG__V1__WAIT_RESPONSE__ANSWER_LATER;
+    response.later = &later;
+    fa_call_send(exchange->call, &response.base);
+}
+
+/* Returns whether the call goes on. */
+static bool linger(wait_call *self)
+{
+    fa_exchange *exchange = &self->exchange;
+    if (fa_exchange_idle(exchange)) {
+        send_heartbeat(exchange);
+    }
+    uint64_t now = fa_now();
+    if (now < self->ends_at && self->ends_at < exchange->heartbeat_at) {
+        fa_exchange_wait(exchange, &exchange->service->host->moved, self->ends_at - now + FA_MILLISECOND);
+    }
+    return now < self->ends_at;
 }
 
 static void advance(fa_exchange *exchange)
@@ -98,20 +82,22 @@ static void advance(fa_exchange *exchange)
     }
     fa_error err;
     fa_run *run = exchange->service->run;
-    fa_actions actions = run ? fa_run_ask(run, &self->question, &err) : (fa_actions){FA_HOLD};
+    uint64_t absence = 0;
+    fa_actions actions =
+        run ? fa_run_ask(run, &self->question, !self->comes_back, &absence, &err) : (fa_actions){FA_HOLD};
     bool ok = actions.verdict != FA_REFUSE;
-    if (actions.verdict == FA_HOLD) {
-        if (fa_exchange_idle(exchange)) {
-            send_heartbeat(exchange);
+    if (absence > 0 && self->comes_back) {
+        send_away(exchange, actions.round, absence);
+    } else if (actions.verdict == FA_HOLD) {
+        if (linger(self)) {
+            return;
         }
     } else if (actions.verdict == FA_FINISH) {
         send_finished(exchange, actions.round);
     } else if (ok) {
-        ok = send_task(exchange, &actions, &err);
+        ok = send_task(self, &actions, &err);
     }
-    if (actions.verdict != FA_HOLD || self->no_wait) {
-        fa_exchange_finish(exchange, ok ? NULL : &err);
-    }
+    fa_exchange_finish(exchange, ok ? NULL : &err);
 }
 
 static void on_message(void *context, const ProtobufCMessage *message)
@@ -125,7 +111,9 @@ static void on_message(void *context, const ProtobufCMessage *message)
         snprintf(self->client, sizeof self->client, "%s", request->client);
         self->question =
             (fa_question){self->client, request->after_round, request->pushed_round, request->evaluates};
-        self->no_wait = request->no_wait;
+        self->comes_back = request->comes_back;
+        uint64_t limit = request->at_most_ms * FA_MILLISECOND;
+        self->ends_at = request->no_wait ? 0 : limit > 0 ? fa_now() + limit : UINT64_MAX;
     } else {
         fa_exchange_finish(&self->exchange, &err);
     }

@@ -1,12 +1,14 @@
 """The parts of the C library that the command line does not reach, by way of two small programs."""
 
+import re
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
-from tests.harness import BUILD, assert_same, f32, pb, save_model
+from tests.harness import BUILD, assert_same, eventually, f32, pb, save_model
 
 
 def take_part(server, tmp_path, delta, layout):
@@ -45,6 +47,21 @@ def test_a_task_has_the_config_and_an_outline_the_roles(daemon, tmp_path):
         "embed frozen=1 local=0",
         "bn frozen=0 local=1",
     }
+
+
+def test_a_client_without_a_place_comes_back(daemon, tmp_path):
+    server = daemon({"w": f32(0)}, cohort=True, over_select=1)
+    assert server.client.wait("first").HasField("task")
+    with ThreadPoolExecutor() as pool:
+        second = pool.submit(take_part, server, tmp_path, f32(2), "SPARSE")
+        eventually(
+            lambda: re.search(
+                r'_total\{[^}]*"Wait"[^}]*"ok"[^}]*\} ([3-9]|\d\d)', server.get("/metrics").text
+            )
+        )
+        server.client.push("first", {"w": f32(1)})
+        second.result()
+    assert server.client.pull(2)["w"].tolist() == [3]
 
 
 def pull_twice(server, folder, capacity, offset):

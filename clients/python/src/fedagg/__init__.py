@@ -31,6 +31,7 @@ from ._model import Model
 from ._records import Cost, Privacy, Receipt, Status
 from ._server import Server
 from ._sparse import Sparse
+from ._steering import Turn
 from ._task import EvaluationTask, Task
 
 __all__ = [
@@ -60,6 +61,7 @@ __all__ = [
     "Status",
     "Task",
     "TopK",
+    "Turn",
     "Unavailable",
     "UpdateWarning",
     "WrongRun",

@@ -7,7 +7,11 @@ from pathlib import Path
 from ._connection import Connection
 from ._external import ClosedRound, closed_rounds
 from ._history import History, read_history
+from ._model import Model
 from ._records import Status, read_status
+from ._session import Session
+from ._steering import Turn, turns
+from ._store import Store
 from ._wire import pb
 
 
@@ -28,6 +32,7 @@ class Admin:
         if token_file is not None:
             token = Path(token_file).read_text().strip()
         self._connection = Connection(address, patience, token)
+        self._session = Session(self._connection, Store(None), base=None, progress=False, names=0)
 
     def __enter__(self) -> "Admin":
         return self
@@ -36,7 +41,18 @@ class Admin:
         self.close()
 
     def close(self) -> None:
-        self._connection.close()
+        self._session.close()
+
+    def rounds(self) -> Iterator[Turn]:
+        """Under --hold: each round before it opens, to be released.
+
+        It waits, reconnects, and ends with the run.
+        """
+        return turns(self._session)
+
+    def pull(self, version: int | None = None) -> Model:
+        """The newest version or the one given, which is waited for if it is still to come."""
+        return Model(self._session.pull(version), shared=False)
 
     def closed_rounds(self) -> Iterator[ClosedRound]:
         """Under --aggregator external: each round once it has closed, and again until it is published.

@@ -152,6 +152,11 @@ class Connection:
             self._closed.wait(min(hint + backoff * _jitter.uniform(0.5, 1), self._patience - spent))
             backoff = min(2 * backoff, _LONGEST_BACKOFF)
 
+    def pause(self, seconds: float) -> None:
+        """Sleeps, unless the connection is closed meanwhile."""
+        if self._closed.wait(seconds):
+            raise Closed
+
     def _give_up(self, trouble: Exception) -> Error:
         if isinstance(trouble, Refused):
             return trouble

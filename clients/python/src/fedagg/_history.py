@@ -51,6 +51,9 @@ class RoundSummary:
     redacted: bool = False  # as in `Status`
     mean_staleness: float = 0.0  # how many versions behind its updates were, under --mode async
     max_staleness: int = 0
+    selected: int = 0  # places in its cohort, if it had one: accepted + refused + abandoned
+    refused: int = 0
+    abandoned: int = 0
 
 
 @dataclass(frozen=True)

@@ -51,7 +51,7 @@ class Status:
     """The run as it stands."""
 
     run_id: str
-    state: str  # "empty", "open", "awaiting_admin", "publishing" or "finished"
+    state: str  # "empty", "held", "open", "awaiting_admin", "publishing" or "finished"
     version: int  # the newest published
     open_round: int  # 0 if there is none
     rounds: int  # 0 if the run has no end
@@ -72,6 +72,10 @@ class Status:
     server_version: str
     privacy: Privacy | None = None
     redacted: bool = False  # the caller is no admin, so what depends on clients' data reads as zero
+    selected: int = 0  # places in the round's cohort, if it has one: `accepted` and the next three
+    refused: int = 0
+    abandoned: int = 0
+    outstanding: int = 0
 
 
 def read_receipt(message: Message) -> Receipt:

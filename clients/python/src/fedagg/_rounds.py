@@ -2,8 +2,14 @@
 
 Names take turns to ask the daemon for something to do, with one call open at a time however many they are.
 Only when none has anything does one of them wait: whatever gives the others work gives it work too.
+
+A name with no place in a cohort is out of the turns until the time that it was given, or until another name
+hears that its round is over.
 """
 
+import heapq
+import math
+import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import SupportsFloat, TypeAlias
@@ -25,6 +31,10 @@ class Rounds:
     ) -> None:
         self._session = session
         self._turns = deque(sites)
+        self._sites = {site.name: site for site in sites}
+        self._away: list[tuple[float, str]] = []  # a heap, by when to come back
+        self._away_round = 0
+        self._round = 0  # of the last task
         self._compression = compression
         self._evaluate = evaluate
 
@@ -34,12 +44,19 @@ class Rounds:
             site.recover()
             if self._evaluate and len(self._turns) > 1:
                 self._ask(site, wait=False)  # evaluations wait only for names that have asked
-        while self._turns:
+        while self._turns or self._away:
             site, response = self._next_answer()
             kind = response.WhichOneof("answer")
-            if kind == "task":
+            if kind == "finished" or getattr(response, kind).round > self._away_round:
+                self._recall(math.inf)
+            if kind == "later":
+                self._send_away(response.later)
+            elif kind == "task":
                 yield from self._train(site, response.task)
                 self._turns.rotate(-1)
+                if response.task.round > self._round:  # in a cohort the first to ask are served
+                    self._round = response.task.round
+                    self._turns = deque(sorted(self._turns, key=lambda site: site.given_round))
             elif kind == "evaluate":
                 self._report(site, response.evaluate)
             elif kind == "resend":
@@ -52,22 +69,45 @@ class Rounds:
         """Leaves the name that it is for at the front of the turns."""
         turns = self._turns
         while True:
+            self._recall(time.monotonic())
             for _ in range(len(turns) if len(turns) > 1 else 0):
                 if response := self._ask(turns[0], wait=False):
                     return turns[0], response
                 turns.rotate(-1)
-            # Only a name that has pushed would hear that a restart has lost the round's updates.
-            turns.rotate(-turns.index(max(turns, key=Site.pushed_round)))
-            if response := self._ask(turns[0], wait=True):
+            limit = max(self._away[0][0] - time.monotonic(), 0.001) if self._away else 0
+            if not turns:
+                self._session.connection.pause(limit)
+                continue
+            turns.rotate(-turns.index(self._choose_waiter()))
+            if response := self._ask(turns[0], wait=True, limit=limit):
                 return turns[0], response
 
-    def _ask(self, site: Site, *, wait: bool) -> Message | None:
+    def _choose_waiter(self) -> Site:
+        """The name that has gone longest without a task, if it has had none in this round.
+
+        Otherwise only a name that has pushed would hear that a restart has lost the round's updates.
+        """
+        idlest = min(self._turns, key=lambda site: site.given_round)
+        return idlest if idlest.given_round < self._round else max(self._turns, key=Site.pushed_round)
+
+    def _send_away(self, later: Message) -> None:
+        """For the name at the front."""
+        self._away_round = later.round
+        heapq.heappush(self._away, (time.monotonic() + later.come_back_ms / 1000, self._turns.popleft().name))
+
+    def _recall(self, now: float) -> None:
+        while self._away and self._away[0][0] <= now:
+            self._turns.append(self._sites[heapq.heappop(self._away)[1]])
+
+    def _ask(self, site: Site, *, wait: bool, limit: float = 0) -> Message | None:
         request = pb.WaitRequest(
             client=site.name,
             after_round=site.given_round,
             pushed_round=site.pushed_round(),
             evaluates=self._evaluate is not None,
             no_wait=not wait,
+            comes_back=True,
+            at_most_ms=math.ceil(limit * 1000),
         )
         return self._session.wait(request)
 

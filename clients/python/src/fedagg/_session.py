@@ -50,7 +50,7 @@ class Session:
         return self.connection.ask("GetStatus", pb.StatusRequest(), pb.Status)[0]
 
     def wait(self, request: Message) -> Message | None:
-        """The daemon's answer, or None if it has none yet and either the request says not to wait or the wait
+        """The daemon's answer, or None if it has none yet and either the request limits the wait or the wait
         was broken off. After a break, the question may have changed."""
         attempts = itertools.count()
 
@@ -69,6 +69,8 @@ class Session:
                         return None
                     attempt.progressed = True
                     progress.waiting(response.heartbeat)
+                if request.at_most_ms:
+                    return None
                 raise Interrupted("the daemon ended the call without an answer")
 
         with self.progress("waiting") as progress:

@@ -30,7 +30,7 @@ from ._tensors import Array
 from ._upload import Update, hashed
 from ._wire import Buffer, Message, pb
 
-ROUTINE_REASONS = ("stale_round", "run_finished", "already_counted")
+ROUTINE_REASONS = ("stale_round", "run_finished", "already_counted", "not_selected")
 
 
 def number(value: SupportsFloat) -> float:

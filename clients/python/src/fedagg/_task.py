@@ -14,6 +14,14 @@ from ._tensors import Tensors, aliases, named
 from ._wire import Message
 
 
+def read_config(task: Message) -> dict[str, Any]:
+    return {
+        key: getattr(setting, kind)
+        for key, setting in sorted(task.config.items())
+        if (kind := setting.WhichOneof("value"))
+    }
+
+
 class EvaluationTask:
     """A `version` of the `model`, for the client `name`. `config` holds what the operator has set."""
 
@@ -22,11 +30,7 @@ class EvaluationTask:
         self.version = snapshot.version
         self.rounds: int = message.rounds  # in the whole run; 0 if it has no end
         self.model = Model(snapshot, shared=True)
-        self.config: dict[str, Any] = {
-            key: getattr(setting, kind)
-            for key, setting in sorted(message.config.items())
-            if (kind := setting.WhichOneof("value"))
-        }
+        self.config = read_config(message)
         self._site = site
         self._snapshot = snapshot
 
@@ -82,6 +86,8 @@ class Task(EvaluationTask):
         except Refused as refused:
             if refused.reason not in ROUTINE_REASONS:
                 raise
+            if refused.reason == "not_selected" and self._site.given_round == self.round:
+                self._site.given_round -= 1  # the round may yet need this name
             warnings.warn(
                 f"the update from {self.name!r} did not count: {refused}", UpdateWarning, stacklevel=2
             )
