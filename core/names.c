@@ -24,6 +24,7 @@ const char *fa_name_dtype(fa_dtype dtype)
         [FA_U8] = "u8",
         [FA_BOOL] = "bool",
         [FA_EXACT] = "exact",
+        [FA_BINNED] = "binned",
     };
     return names[(unsigned)dtype < FA_DTYPE_COUNT ? dtype : FA_NO_DTYPE];
 }

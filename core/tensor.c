@@ -18,7 +18,7 @@ static const struct {
     [FA_F64] = {8, DBL_MAX}, [FA_F32] = {4, FLT_MAX}, [FA_F16] = {2, 65504}, [FA_BF16] = {2, 0x1.fep127},
     [FA_I64] = {8},          [FA_I32] = {4},          [FA_I16] = {2},        [FA_I8] = {1},
     [FA_U64] = {8},          [FA_U32] = {4},          [FA_U16] = {2},        [FA_U8] = {1},
-    [FA_BOOL] = {1},         [FA_EXACT] = {32},
+    [FA_BOOL] = {1},         [FA_EXACT] = {32},       [FA_BINNED] = {24},
 };
 
 size_t fa_dtype_size(fa_dtype dtype)
@@ -131,7 +131,7 @@ bool fa_tensor_measure(const fa_tensor *tensor, fa_extent *extent, fa_error *err
     if (!fa_check_tensor_name(tensor->name, err)) {
         return false;
     }
-    if (fa_dtype_size(tensor->dtype) == 0 || tensor->dtype == FA_EXACT) {
+    if (fa_dtype_size(tensor->dtype) == 0 || tensor->dtype > FA_BOOL) {
         return fa_fail(err, FA_TYPE_MISMATCH, "tensor '%s' has no known element type (got %d)", tensor->name,
                        (int)tensor->dtype);
     }

@@ -22,6 +22,8 @@ FA_INLINE size_t fa_element_size(fa_dtype dtype)
     switch (dtype) {
     case FA_EXACT:
         return sizeof(fa_exact);
+    case FA_BINNED:
+        return sizeof(fa_binned);
     case FA_F64:
     case FA_I64:
     case FA_U64:

@@ -1,10 +1,12 @@
 #include "kernels/op.h"
 
 #include "core/registry.h"
+#include "kernels/collapse/collapse.h"
 #include "kernels/convert/convert.h"
 #include "kernels/fedavg/fedavg.h"
 #include "kernels/gram/gram.h"
 #include "kernels/mean/mean.h"
+#include "kernels/merge/merge.h"
 #include "kernels/noise/noise.h"
 #include "kernels/norm/norm.h"
 #include "kernels/order/order.h"
@@ -20,6 +22,10 @@ static const fa_op ops[] = {
      fa_order_evaluate_kernel},
     {FA_OP_GRAM, fa_gram_infer_abstract, NULL, fa_gram_make_sample, fa_gram_evaluate_reference,
      fa_gram_evaluate_kernel},
+    {FA_OP_MERGE, fa_merge_infer_abstract, fa_mean_infer_value, fa_merge_make_sample,
+     fa_merge_evaluate_reference, fa_merge_evaluate_kernel},
+    {FA_OP_COLLAPSE, fa_collapse_infer_abstract, fa_collapse_infer_value, fa_collapse_make_sample,
+     fa_collapse_evaluate_reference, fa_collapse_evaluate_kernel},
     {FA_OP_MEAN, fa_mean_infer_abstract, fa_mean_infer_value, fa_mean_make_sample, fa_mean_evaluate_reference,
      fa_mean_evaluate_kernel},
     {FA_OP_NOISE, fa_noise_infer_abstract, fa_noise_infer_value, fa_noise_make_sample,
@@ -44,4 +50,10 @@ fa_dtype fa_sum_dtype(fa_dtype model, fa_dtype accumulate)
         return accumulate;
     }
     return model == FA_I64 || model == FA_U64 ? FA_EXACT : FA_F64;
+}
+
+fa_dtype fa_fold_dtype(const fa_operands *operands)
+{
+    fa_dtype sum = fa_sum_dtype(operands->model->dtype, operands->accumulate);
+    return operands->binned && sum == FA_F64 ? FA_BINNED : sum;
 }

@@ -4,8 +4,10 @@
 #include "kernels/factory.h"
 #include "kernels/sample.h"
 
+#define FA_OP_COLLAPSE "Collapse"
 #define FA_OP_FEDAVG "FedAvg"
 #define FA_OP_MEAN "Mean"
+#define FA_OP_MERGE "Merge"
 #define FA_OP_PEAK "Peak"
 
 /* One tensor's part in an op. Frontends read descriptions, never data. */
@@ -16,6 +18,7 @@ typedef struct {
     double weight;
     bool delta; /* the update's flag, which only dense floats heed */
     bool frozen;
+    bool binned; /* f64 sums are kept binned until the round closes */
 } fa_operands;
 
 typedef struct {
@@ -58,3 +61,5 @@ const fa_op *fa_op_find(const char *name); /* or NULL */
 /* What a tensor of the model is summed in: `accumulate` for floats, FA_EXACT for 64-bit integers, else f64.
  */
 fa_dtype fa_sum_dtype(fa_dtype model, fa_dtype accumulate);
+/* What updates are folded into while the round is open: that, or FA_BINNED. */
+fa_dtype fa_fold_dtype(const fa_operands *operands);

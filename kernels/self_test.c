@@ -5,6 +5,7 @@
 
 #include "core/checked.h"
 #include "core/scalar.h"
+#include "kernels/binned/definition.h"
 #include "kernels/op.h"
 
 /* Each is tried with one less and one more. They cover vectors, tiles and the switch to streaming. */
@@ -25,6 +26,9 @@ static double output_for_message(const fa_sample *sample, size_t index)
 {
     fa_dtype dtype = sample->output.dtype;
     const void *element = fa_array_at(&sample->output, 0, index);
+    if (dtype == FA_BINNED) {
+        return fa_binned_define_value(element);
+    }
     return dtype == FA_EXACT ? (double)fa_whole_load(dtype, element) : fa_scalar_load(dtype, element, 0);
 }
 

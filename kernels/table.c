@@ -1,4 +1,5 @@
 /* Every family of kernels. A row here is all it takes for one to be matched, tested and benchmarked. */
+#include "kernels/binned/families.h"
 #include "kernels/convert/convert.h"
 #include "kernels/gram/gram.h"
 #include "kernels/noise/noise.h"
@@ -55,6 +56,7 @@
 #define FAMILIES(X) \
     PORTABLE_FAMILIES(X) \
     BLAS_FAMILIES(X) \
+    FA_BINNED_FAMILIES(X) \
     FA_CONVERT_FAMILIES(X) \
     FA_NOISE_FAMILIES(X) \
     FA_ORDER_FAMILIES(X) \

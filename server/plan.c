@@ -143,12 +143,13 @@ bool fa_plan_check_disk(const fa_config *config, const fa_schema *schema, uint64
                    fa_name_bytes(fa_min(budget, free)).text);
 }
 
-bool fa_plan_check_fits(const fa_model *model, fa_error *err)
+bool fa_plan_check_fits(const fa_model *model, const fa_schema_rules *rules, fa_error *err)
 {
     uint64_t needed = 2 * fa_model_bytes(model);
     for (const fa_tensor *tensor = fa_model_tensors(model);
          tensor < fa_model_tensors(model) + fa_model_count(model); tensor++) {
-        needed += fa_tensor_elements(tensor) * fa_dtype_size(fa_sum_dtype(tensor->dtype, FA_F64));
+        fa_operands operands = {.model = tensor, .accumulate = FA_F64, .binned = rules->binned};
+        needed += fa_tensor_elements(tensor) * fa_dtype_size(fa_fold_dtype(&operands));
     }
     uint64_t memory = fa_min(fa_machine_limits().memory_bytes,
                              (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE));

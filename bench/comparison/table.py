@@ -60,6 +60,8 @@ TARGETS = [
     Row("Fold and mean of A, to Flower's fastest", "mean.fedagg", "mean.flower.*", 5),
     *(Row(f"Dense {kind} fold's traffic, to the memory read rate", f"fold.{kind}.traffic", "memory.read", 0.6)
       for kind in ("f64", "f16", "bf16", "int8")),
+    Row("Time of a reproducible fold, to the default's", "fold.f32.input", "fold.reproducible", 3,
+        at_most=True),
     Row("Sparse fold (D), to numpy.add.at", "scatter.fedagg", "scatter.numpy", 3),
     Row("Median of A, to Flower's", "median.A.fedagg", "median.A.flower", 25),
     Row("Trimmed mean of A, to Flower's", "trimmed-mean.A.fedagg", "trimmed-mean.A.flower", 25),

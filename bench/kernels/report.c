@@ -35,7 +35,7 @@ bool report_begin(report *self, const settings *chosen, const tries *reading, fa
            "Input counts what a kernel consumes; traffic adds what it reads and writes of its output.\n"
            "A * marks the choice of auto.\n\n",
            chosen->updates, chosen->values, chosen->batch, memory_rate / 1e9);
-    printf("  %-31s %-9s %-6s %9s %11s %7s %13s %7s\n", "Kernel", "Back end", "ISA", "ms", "Input GB/s",
+    printf("  %-34s %-9s %-6s %9s %11s %7s %13s %7s\n", "Kernel", "Back end", "ISA", "ms", "Input GB/s",
            "/ read", "Traffic GB/s", "/ read");
     return true;
 }
@@ -56,7 +56,7 @@ bool report_add(report *self, const fa_kernel *kernel, bool is_auto, const fa_sa
         return json_array_append_new(json_object_get(self->document, "kernels"), row) == 0 ||
                fa_fail_memory(err);
     }
-    printf("%c %-31s %-9s %-6s %9.2f %11.2f %7.2f %13.2f %7.2f\n", is_auto ? '*' : ' ', kernel->name, backend,
+    printf("%c %-34s %-9s %-6s %9.2f %11.2f %7.2f %13.2f %7.2f\n", is_auto ? '*' : ' ', kernel->name, backend,
            fa_isa_name(kernel->isa), seconds * 1e3, input / 1e9, input / self->memory_rate, traffic / 1e9,
            traffic / self->memory_rate);
     fflush(stdout);

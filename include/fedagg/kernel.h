@@ -53,6 +53,11 @@ typedef struct {
     uint64_t limbs[4];
 } fa_exact;
 
+/* FA_BINNED: counts of three neighbouring powers of two, as kernels/binned/binned.h explains. */
+typedef struct {
+    uint64_t high, middle, low;
+} fa_binned;
+
 /* What goes with a tensor's weighted sum S. The mean is (S + delta_weight * base) / weight. */
 typedef struct {
     double weight, delta_weight;
@@ -101,12 +106,14 @@ typedef struct {
         fa_fold_args fold;
         fa_mean_args mean;
         fa_peak_args peak;
-        const struct fa_step_args *step;       /* kernels/step/step.h */
-        const struct fa_convert_args *convert; /* kernels/convert/convert.h */
-        const struct fa_order_args *order;     /* kernels/order/order.h */
-        const struct fa_gram_args *gram;       /* kernels/gram/gram.h */
-        const struct fa_norm_args *norm;       /* kernels/norm/norm.h */
-        const struct fa_noise_args *noise;     /* kernels/noise/noise.h */
+        const struct fa_step_args *step;         /* kernels/step/step.h */
+        const struct fa_convert_args *convert;   /* kernels/convert/convert.h */
+        const struct fa_order_args *order;       /* kernels/order/order.h */
+        const struct fa_gram_args *gram;         /* kernels/gram/gram.h */
+        const struct fa_norm_args *norm;         /* kernels/norm/norm.h */
+        const struct fa_noise_args *noise;       /* kernels/noise/noise.h */
+        const struct fa_collapse_args *collapse; /* kernels/collapse/collapse.h */
+        const struct fa_merge_args *merge;       /* kernels/merge/merge.h */
     };
     void *workspace; /* the kernel's workspace_bytes, aligned to 64 */
 } fa_launch;

@@ -36,7 +36,8 @@ typedef enum {
     FA_U16,
     FA_U8,
     FA_BOOL,
-    FA_EXACT, /* the wide fixed-point sum of 64-bit integers; never in a model or on the wire */
+    FA_EXACT,  /* the wide fixed-point sum of 64-bit integers; never in a model or on the wire */
+    FA_BINNED, /* the sum that does not depend on the order of its terms; likewise */
     FA_DTYPE_COUNT
 } fa_dtype;
 

@@ -6,6 +6,7 @@
 
 #include "core/checked.h"
 #include "core/scalar.h"
+#include "kernels/binned/definition.h"
 #include "kernels/fedavg/sweep.h"
 #include "kernels/params.h"
 
@@ -18,9 +19,15 @@ static bool is_indexed(const fa_sample *sample)
     return sample->params.layout == FA_SPARSE || sample->params.layout == FA_ROWS;
 }
 
-static bool is_integer(const fa_sample *sample)
+static bool is_binned(const fa_sample *sample)
 {
-    return sample->params.layout == FA_DENSE && !fa_dtype_is_float(sample->values.dtype);
+    return fa_params_dtype(&sample->params, "sum") == FA_BINNED;
+}
+
+static bool has_whole_sums(const fa_sample *sample)
+{
+    return sample->params.layout == FA_DENSE && !fa_dtype_is_float(sample->values.dtype) &&
+           !is_binned(sample);
 }
 
 static bool overwrites(const fa_sample *sample)
@@ -54,7 +61,7 @@ static bool make_keys(fa_sample *sample, fa_error *err)
                              err)) {
             return false;
         }
-        fa_array_fill(&sample->keys, sample, fa_sample_draw);
+        fa_array_fill(&sample->keys, sample, is_binned(sample) ? fa_binned_draw : fa_sample_draw);
     } else if (is_indexed(sample)) {
         size_t entries = plan->elements / row_width(sample) / plan->sparsity;
         if (!fa_array_create(&sample->keys, fa_params_dtype(&sample->params, "indices"), plan->updates,
@@ -77,18 +84,22 @@ static void draw_whole_sum(fa_sample *sample, fa_dtype dtype, void *element)
     }
 }
 
-/* Integers get whole weights, so that their sums are exact and must agree to the bit. */
+/* Integers get whole weights, so that their sums are exact and must agree to the bit. Binned sums must with
+ * any weights, and those that are powers of two leave ties as they were drawn. */
 static void draw_weights(fa_sample *sample)
 {
     double largest_value = sample->params.layout == FA_BLOCKS ? 128 : 1;
     double largest_sum = 1;
     for (size_t k = 0; k < sample->plan.updates; k++) {
         double weight = 1 + fabs(fa_sample_uniform(sample)) * MAX_SAMPLE_WEIGHT;
-        sample->weights[k] = is_integer(sample) ? floor(weight) : weight;
+        sample->weights[k] = has_whole_sums(sample)            ? floor(weight)
+                             : is_binned(sample) && k % 3 == 1 ? 4
+                                                               : weight;
         largest_sum += weight * largest_value;
     }
     double epsilon = sample->output.dtype == FA_F32 ? FLT_EPSILON : DBL_EPSILON;
-    sample->tolerance = is_integer(sample) ? 0 : (double)(sample->plan.updates + 2) * epsilon * largest_sum;
+    bool same_bits = has_whole_sums(sample) || is_binned(sample);
+    sample->tolerance = same_bits ? 0 : (double)(sample->plan.updates + 2) * epsilon * largest_sum;
 }
 
 static uint64_t sum_traffic(const fa_sample *sample)
@@ -110,11 +121,13 @@ bool fa_fedavg_make_sample(fa_sample *sample, fa_error *err)
         !fa_array_create(&sample->output, fa_params_dtype(&sample->params, "sum"), 1, plan->elements, err)) {
         return false;
     }
-    fa_array_fill(&sample->values, sample, fa_sample_draw);
+    fa_array_fill(&sample->values, sample, is_binned(sample) ? fa_binned_draw : fa_sample_draw);
     if (overwrites(sample)) {
         memset(sample->output.data, 0xff, fa_array_bytes(&sample->output)); /* NaN, should a kernel read it */
+    } else if (is_binned(sample)) {
+        fa_array_fill(&sample->output, sample, fa_binned_draw);
     } else {
-        fa_array_fill(&sample->output, sample, is_integer(sample) ? draw_whole_sum : fa_sample_draw);
+        fa_array_fill(&sample->output, sample, has_whole_sums(sample) ? draw_whole_sum : fa_sample_draw);
     }
     draw_weights(sample);
     sample->input_bytes = fa_array_bytes(&sample->values) + fa_array_bytes(&sample->keys);
@@ -139,6 +152,9 @@ static void add_value(fa_sample *sample, size_t update, size_t i)
     if (dtype == FA_EXACT) {
         __int128_t term = (int64_t)sample->weights[update] * fa_whole_load(sample->values.dtype, value);
         fa_whole_store(dtype, sum, fa_whole_load(dtype, sum) + term);
+    } else if (dtype == FA_BINNED) {
+        fa_binned_define_add(sum, sample->weights[update] * scale *
+                                      fa_scalar_load(sample->values.dtype, value, 0));
     } else {
         double term = sample->weights[update] * (scale * fa_scalar_load(sample->values.dtype, value, 0));
         fa_scalar_store(dtype, sum, 0, fa_scalar_load(dtype, sum, 0) + term);

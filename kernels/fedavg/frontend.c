@@ -61,7 +61,7 @@ bool fa_fedavg_infer_abstract(const fa_operands *operands, fa_abstract *abstract
         !check_type(model, sent, err) || (operands->frozen && !check_frozen(sent, err))) {
         return false;
     }
-    fa_dtype sum = fa_sum_dtype(model->dtype, operands->accumulate);
+    fa_dtype sum = fa_fold_dtype(operands);
     bool dense_floats = sent->layout == FA_DENSE && fa_dtype_is_float(sent->dtype);
     *abstract = (fa_abstract){
         .params = params_for(sent, sum),

@@ -12,21 +12,35 @@ typedef struct {
 
 _Static_assert(sizeof(fa_tensor_sum) == 64, "the stored format of a checkpoint");
 
+/* Under --reproducible, these take the place of the totals' two weights when the round closes. */
+typedef struct {
+    fa_binned weight, delta_weight;
+} fa_binned_weights;
+
+_Static_assert(sizeof(fa_binned_weights) == 48, "the stored format of a checkpoint");
+
 typedef struct {
     const fa_schema *schema;
     fa_tensor_sum *tensors;
     char *sums;
+    fa_binned_weights *weights; /* by tensor; NULL unless the schema is binned */
+    bool collapsed;
 } fa_aggregate;
 
 bool fa_aggregate_init(fa_aggregate *aggregate, const fa_schema *schema, fa_error *err);
 void fa_aggregate_close(fa_aggregate *aggregate); /* accepts a zeroed one */
 void fa_aggregate_reset(fa_aggregate *aggregate);
 
-/* Where that element of that tensor is summed. */
+/* Counts one update in a tensor's totals. */
+void fa_aggregate_count(fa_aggregate *aggregate, size_t tensor, const fa_totals *one);
+
+/* Where that element of that tensor is folded, in its entry's fold_dtype. */
+void *fa_aggregate_open_sum(const fa_aggregate *aggregate, const fa_entry *entry, uint64_t element);
+/* Where its sum is once the round has closed, in the entry's sum_dtype. */
 void *fa_aggregate_sum(const fa_aggregate *aggregate, const fa_entry *entry, uint64_t element);
 
-/* The whole state as runs of bytes, to be saved or filled in order: the first says how long the others are.
- */
+/* The whole state of an open round as runs of bytes, to be saved or filled in order: the totals, which say
+ * how long the others are, each tensor's sums, and any binned weights. */
 typedef struct {
     char *data;
     uint64_t size;

@@ -144,7 +144,7 @@ static bool load_launch(const fa_engine *engine, const fa_part **parts, size_t l
 static bool fold_piece(const fa_engine *engine, size_t tensor, uint64_t first, void *scratch, fa_error *err)
 {
     const fa_entry *entry = &engine->schema->entries[tensor];
-    void *sum = fa_aggregate_sum(engine->aggregate, entry, first);
+    void *sum = fa_aggregate_open_sum(engine->aggregate, entry, first);
     bool fresh = !engine->aggregate->tensors[tensor].has_sum;
     gathering left = engine->gathered[tensor];
     for (size_t k = 0; k < engine->batch_count; k++) {
@@ -159,7 +159,7 @@ static bool fold_piece(const fa_engine *engine, size_t tensor, uint64_t first, v
         }
     }
     if (fresh) {
-        memset(sum, 0, fa_min(entry->elements - first, FA_PIECE_VALUES) * fa_dtype_size(entry->sum_dtype));
+        memset(sum, 0, fa_min(entry->elements - first, FA_PIECE_VALUES) * fa_dtype_size(entry->fold_dtype));
     }
     return true;
 }
@@ -181,7 +181,8 @@ static bool scatter_tensor(void *context, size_t index, void *scratch, fa_error 
 {
     const fa_engine *engine = context;
     size_t tensor = engine->touched[index];
-    fa_scatter scatter = {.sum = fa_aggregate_sum(engine->aggregate, &engine->schema->entries[tensor], 0),
+    fa_scatter scatter = {.sum =
+                              fa_aggregate_open_sum(engine->aggregate, &engine->schema->entries[tensor], 0),
                           .scratch = scratch,
                           .workspace = workspace_in(scratch)};
     for (size_t k = 0; k < engine->batch_count; k++) {
@@ -213,8 +214,7 @@ static uint64_t gather(fa_engine *engine, size_t k)
         const fa_part *part = &update->parts[i];
         size_t tensor = (size_t)(part->entry - engine->schema->entries);
         if (part->known != FA_VALUE_UNCHANGED) {
-            fa_totals_merge(&engine->aggregate->tensors[tensor].totals,
-                            &totals[part->entry->purpose][part->is_delta]);
+            fa_aggregate_count(engine->aggregate, tensor, &totals[part->entry->purpose][part->is_delta]);
         }
         if (part->fold) {
             gathering *gathered = &engine->gathered[tensor];

@@ -17,7 +17,7 @@ static bool scatter_alone(const fa_scatter *scatter, size_t k, fa_error *err)
                              .weights = {fa_part_factor(scatter->updates[k], part)},
                              .width = piece.width,
                              .stride = piece.stride,
-                             .sum = scatter->sum + piece.column * fa_dtype_size(part->entry->sum_dtype)};
+                             .sum = scatter->sum + piece.column * fa_dtype_size(part->entry->fold_dtype)};
         part->fold->launch(&(fa_launch){.fold = args, .workspace = scatter->workspace});
     }
     return true;

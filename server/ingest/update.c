@@ -159,6 +159,7 @@ static bool describe_part(const fa_update *update, const fa_tensor *sent, fa_par
         .model = part->entry->tensor,
         .sent = sent,
         .accumulate = schema->rules.accumulate,
+        .binned = schema->rules.binned,
         .weight = part->entry->local ? 0 : update->claim.weight, /* ignored, as an abstention is */
         .delta = update->delta,
         .frozen = part->entry->frozen && !part->entry->local};

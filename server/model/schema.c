@@ -95,15 +95,34 @@ const fa_kernel *fa_schema_match_fold(const fa_schema *schema, const fa_entry *e
     return as_stored ? entry->fold : match_abstract(schema, schema->fold_op, operands, abstract, err);
 }
 
-static bool choose_kernels(const fa_schema *schema, fa_entry *entry, fa_error *err)
+static bool choose_sum_kernels(const fa_schema *schema, fa_entry *entry, const fa_operands *operands,
+                               fa_error *err)
 {
-    fa_operands operands = {
-        .model = entry->tensor, .sent = entry->tensor, .accumulate = schema->rules.accumulate, .weight = 1};
     fa_abstract abstract;
     entry->sum_dtype = fa_sum_dtype(entry->tensor->dtype, schema->rules.accumulate);
-    entry->fold = fa_schema_match(schema, schema->fold_op, &operands, &abstract, err);
-    entry->mean =
-        entry->fold ? fa_schema_match(schema, fa_op_find(FA_OP_MEAN), &operands, &abstract, err) : NULL;
+    entry->fold_dtype = fa_fold_dtype(operands);
+    entry->fold = fa_schema_match(schema, schema->fold_op, operands, &abstract, err);
+    entry->merge =
+        entry->fold ? fa_schema_match(schema, fa_op_find(FA_OP_MERGE), operands, &abstract, err) : NULL;
+    if (!entry->merge || entry->fold_dtype != FA_BINNED) {
+        return entry->merge != NULL;
+    }
+    entry->collapse = fa_schema_match(schema, fa_op_find(FA_OP_COLLAPSE), operands, &abstract, err);
+    return entry->collapse != NULL;
+}
+
+static bool choose_kernels(const fa_schema *schema, fa_entry *entry, fa_error *err)
+{
+    fa_operands operands = {.model = entry->tensor,
+                            .sent = entry->tensor,
+                            .accumulate = schema->rules.accumulate,
+                            .weight = 1,
+                            .binned = schema->rules.binned};
+    fa_abstract abstract;
+    if (!choose_sum_kernels(schema, entry, &operands, err)) {
+        return false;
+    }
+    entry->mean = fa_schema_match(schema, fa_op_find(FA_OP_MEAN), &operands, &abstract, err);
     if (!entry->mean || !fa_dtype_is_float(entry->tensor->dtype)) {
         return entry->mean != NULL;
     }
@@ -187,7 +206,7 @@ static bool add_entry(fa_schema *schema, const fa_tensor *tensor, fa_error *err)
     entry->frozen |= entry->non_finite;
     schema->bytes += entry->bytes;
     if (!entry->frozen) {
-        schema->sum_bytes += fa_round_up(entry->elements * fa_dtype_size(entry->sum_dtype), SUM_ALIGNMENT);
+        schema->sum_bytes += fa_round_up(entry->elements * fa_dtype_size(entry->fold_dtype), SUM_ALIGNMENT);
     }
     return true;
 }

@@ -27,8 +27,11 @@ typedef struct {
     bool non_finite;        /* it holds a value that could not be averaged, as a mask does */
     fa_purpose purpose;
     fa_dtype sum_dtype;
+    fa_dtype fold_dtype;   /* of the sums while the round is open: the same, or FA_BINNED */
     uint64_t sum_offset;   /* within the sums, where a frozen tensor takes no room */
     const fa_kernel *fold; /* for dense values in the model's own type */
+    const fa_kernel *merge;
+    const fa_kernel *collapse; /* binned sums only */
     const fa_kernel *mean;
     const fa_kernel *peak; /* floats only */
 } fa_entry;
@@ -36,6 +39,7 @@ typedef struct {
 typedef struct {
     const fa_factory *factory;
     fa_dtype accumulate;
+    bool binned;                            /* as for fa_operands */
     fa_text_list freeze, local, statistics; /* patterns; the last has a default */
     bool freeze_counters;
     bool takes_stale; /* an update may be folded into a later version than it trained on */

@@ -5,6 +5,7 @@ fa_schema_rules fa_rules_for_schema(const fa_config *config, const fa_factory *f
 {
     return (fa_schema_rules){.factory = factory,
                              .accumulate = config->accumulate,
+                             .binned = config->reproducible && !fa_rule_of(config)->shelves,
                              .freeze = config->freeze,
                              .local = config->local,
                              .statistics = config->statistics,

@@ -1,5 +1,6 @@
 #include "server/rules/combiner.h"
 
+#include "server/fold/collapse.h"
 #include "server/privacy/mechanism.h"
 #include "server/privacy/options.h"
 #include "server/rules/weigh.h"
@@ -70,6 +71,7 @@ bool fa_combiner_finish(fa_combiner *combiner, const fa_tally *tally, uint64_t v
                         fa_tensor_notes *notes, fa_error *err)
 {
     const fa_rule *rule = combiner->rule;
+    fa_aggregate_collapse(&combiner->aggregate, fa_engine_team(combiner->engine));
     combiner->closed = combiner->closed || !rule->close || rule->close(combiner, tally, err);
     if (!combiner->closed || !add_noise(combiner, err)) {
         return false;

@@ -100,7 +100,8 @@ static bool admit(init_call *self, fa_error *err)
 {
     const fa_config *config = self->exchange.service->host->config;
     fa_schema_rules rules = fa_rules_for_schema(config, NULL);
-    bool is_usable = fa_schema_check(self->model, &rules, err) && fa_plan_check_fits(self->model, err);
+    bool is_usable =
+        fa_schema_check(self->model, &rules, err) && fa_plan_check_fits(self->model, &rules, err);
     self->values = is_usable ? fa_model_allocate(self->model, err) : NULL;
     if (!self->values) {
         return false;

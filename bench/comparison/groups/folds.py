@@ -33,6 +33,8 @@ _RIVALS = {
 }
 _SPARSE = "FedAvg(f32, i32, f64, sparse)"
 _MEAN = "Mean(f64, f32, dense)"
+_BINNED = "FedAvg(f32, binned, dense)"
+_COLLAPSE = "Collapse(binned, f64, dense)"
 
 
 def _title(kernel: dict[str, Any]) -> str:
@@ -53,7 +55,7 @@ def _run_kernels(lab: Lab, updates: Updates, names: set[str], *options: str) -> 
 
 def _kernels(lab: Lab, updates: Updates) -> None:
     lab.run("fedagg", "kernels", "--self-test")
-    names = {*_DENSE.values(), *_RIVALS.values(), _MEAN}
+    names = {*_DENSE.values(), *_RIVALS.values(), _MEAN, _BINNED, _COLLAPSE}
     report = _run_kernels(lab, updates, names, f"--repeats={lab.settings.repeats + 2}")
     chosen = {kernel["name"]: kernel for kernel in report["kernels"] if kernel["auto"]}
 
@@ -76,13 +78,14 @@ def _kernels(lab: Lab, updates: Updates) -> None:
                 kernel["input_tries"],
             )
 
+    def rates(*steps: str) -> list[float]:
+        tries = zip(*(_seconds(chosen[step]) for step in steps), strict=False)
+        return [_gigabytes(updates) / sum(seconds) for seconds in tries]
+
     # The peers' functions divide as well as add, so ours is charged for that too.
-    both = map(sum, zip(_seconds(chosen[_DENSE["f32"]]), _seconds(chosen[_MEAN]), strict=False))
+    lab.record("mean.fedagg", "fedagg's FedAvg and Mean kernels", "GB/s", rates(_DENSE["f32"], _MEAN))
     lab.record(
-        "mean.fedagg",
-        "fedagg's FedAvg and Mean kernels",
-        "GB/s",
-        (_gigabytes(updates) / taken for taken in both),
+        "fold.reproducible", f"{_title(chosen[_BINNED])}, and Collapse", "GB/s", rates(_BINNED, _COLLAPSE)
     )
 
 

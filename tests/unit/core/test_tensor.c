@@ -91,6 +91,7 @@ static void enums_from_outside_are_checked(void **state)
     (void)state;
     assert_refused((fa_tensor){.dtype = FA_NO_DTYPE}, FA_TYPE_MISMATCH);
     assert_refused((fa_tensor){.dtype = FA_EXACT}, FA_TYPE_MISMATCH);
+    assert_refused((fa_tensor){.dtype = FA_BINNED}, FA_TYPE_MISMATCH);
     assert_refused((fa_tensor){.dtype = (fa_dtype)-1}, FA_TYPE_MISMATCH);
     assert_refused((fa_tensor){.dtype = FA_F32, .layout = FA_LAYOUT_COUNT}, FA_MALFORMED);
 }

@@ -133,19 +133,22 @@ static size_t assert_served_if_accepted(const fa_factory *factory, const char *o
     return 1;
 }
 
-static void check_all_operands(const fa_factory *factory, fa_dtype accumulate, fa_dtype index_dtype)
+static void check_all_operands(const fa_factory *factory, fa_dtype accumulate, fa_dtype index_dtype,
+                               bool binned)
 {
     size_t folds = 0;
     for (fa_dtype stored = FA_F64; stored <= FA_BOOL; stored++) {
         fa_tensor model = dense(stored);
         assert_true(assert_served_if_accepted(factory, FA_OP_MEAN, &(fa_operands){&model, NULL, accumulate}));
+        assert_true(assert_served_if_accepted(factory, FA_OP_MERGE,
+                                              &(fa_operands){&model, NULL, accumulate, .binned = binned}));
         assert_int_equal(assert_served_if_accepted(factory, FA_OP_PEAK, &(fa_operands){.sent = &model}),
                          stored <= FA_BF16 || stored == FA_BOOL);
         for (fa_dtype wire = FA_F64; wire <= FA_BOOL; wire++) {
             for (fa_layout layout = FA_DENSE; layout < FA_LAYOUT_COUNT; layout++) {
                 fa_tensor sent = tensor_of(wire, layout, index_dtype, 2);
-                folds += assert_served_if_accepted(factory, FA_OP_FEDAVG,
-                                                   &(fa_operands){&model, &sent, accumulate});
+                folds += assert_served_if_accepted(
+                    factory, FA_OP_FEDAVG, &(fa_operands){&model, &sent, accumulate, .binned = binned});
             }
         }
     }
@@ -160,10 +163,12 @@ static void whatever_a_frontend_accepts_has_a_kernel(void **state)
     for (fa_backend backend = FA_BACKEND_AUTO; backend <= FA_BACKEND_REFERENCE; backend++) {
         fa_error err;
         fa_factory *factory = fa_factory_create(backend, &err);
-        check_all_operands(factory, FA_F64, FA_I32);
-        check_all_operands(factory, FA_F64, FA_I64);
-        check_all_operands(factory, FA_F32, FA_I32);
-        check_all_operands(factory, FA_F32, FA_I64);
+        check_all_operands(factory, FA_F64, FA_I32, false);
+        check_all_operands(factory, FA_F64, FA_I64, false);
+        check_all_operands(factory, FA_F32, FA_I32, false);
+        check_all_operands(factory, FA_F32, FA_I64, false);
+        check_all_operands(factory, FA_F64, FA_I32, true);
+        check_all_operands(factory, FA_F64, FA_I64, true);
         fa_factory_free(factory);
     }
     assert_null(fa_op_find("FedSum"));
