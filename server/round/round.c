@@ -1,9 +1,9 @@
 #include "server/round/round.h"
 
 #include <assert.h>
-#include <inttypes.h>
 
 #include "core/checked.h"
+#include "server/round/judge.h"
 
 /* Anyone can ask for a task under any name, so only so many are remembered as awaited. */
 enum {
@@ -15,12 +15,6 @@ static bool is_last(const fa_round *round, uint64_t number)
     return round->rules.rounds > 0 && number >= round->rules.rounds;
 }
 
-/* The earliest round whose updates can count in round `open`. */
-static uint64_t oldest_taken(const fa_round *round, uint64_t open)
-{
-    return fa_max(open - fa_min(open, round->rules.max_staleness), round->rules.oldest_base + 1);
-}
-
 static void begin(fa_round *round, uint64_t version)
 {
     round->version = version;
@@ -28,7 +22,7 @@ static void begin(fa_round *round, uint64_t version)
     round->tally = (fa_tally){0};
     round->ticking = round->reported_overdue = false;
     round->elapsed = round->total_staleness = round->most_staleness = 0;
-    fa_roster_begin_round(&round->roster, version + 1, oldest_taken(round, version + 1));
+    fa_roster_begin_round(&round->roster, version + 1, fa_round_oldest_taken(round, version + 1));
 }
 
 static void tally(fa_round *round, const fa_claim *claim)
@@ -76,7 +70,8 @@ uint64_t fa_round_next_open(const fa_round *round)
 /* An update that was recalled may be beyond the limit, if that has been lowered since. */
 uint64_t fa_round_oldest_base(const fa_round *round)
 {
-    return fa_min(oldest_taken(round, round->version + 1) - 1, round->version - round->most_staleness);
+    return fa_min(fa_round_oldest_taken(round, round->version + 1) - 1,
+                  round->version - round->most_staleness);
 }
 
 uint64_t fa_round_elapsed(const fa_round *round, uint64_t now)
@@ -137,106 +132,15 @@ static void stop(fa_round *round, fa_actions *actions)
 
 /* ---- Updates */
 
-static uint64_t intended_round(const fa_round *round, const fa_claim *claim)
-{
-    if (claim->round > 0) {
-        return claim->round;
-    }
-    if (claim->has_base) {
-        return fa_min(claim->base_version, round->version + (round->state == FA_ROUND_PUBLISHING)) + 1;
-    }
-    uint64_t open = fa_round_next_open(round);
-    return open > 0 ? open : round->version + (round->state == FA_ROUND_PUBLISHING);
-}
-
-static bool is_taken(const fa_round *round, uint64_t number)
-{
-    uint64_t open = fa_round_next_open(round);
-    return number <= open && number >= oldest_taken(round, open);
-}
-
-static fa_verdict refuse_closed(const fa_round *round, uint64_t number, fa_error *err)
-{
-    uint64_t open = fa_round_next_open(round);
-    if (open == 0) {
-        fa_fail(err, FA_RUN_FINISHED, "the run has finished, and takes no more updates");
-    } else if (number < open && round->rules.max_staleness > 0) {
-        fa_fail(err, FA_STALE_ROUND,
-                "version %" PRIu64 " is too stale to have trained on; round %" PRIu64
-                " is open, and takes updates from versions %" PRIu64 " to %" PRIu64,
-                number - 1, open, oldest_taken(round, open) - 1, open - 1);
-    } else if (number < open) {
-        fa_fail(err, FA_STALE_ROUND,
-                "round %" PRIu64 " has closed; round %" PRIu64 " is open, and trains on version %" PRIu64,
-                number, open, open - 1);
-    } else {
-        fa_fail(err, FA_FUTURE_ROUND, "round %" PRIu64 " has not begun; round %" PRIu64 " is open", number,
-                open);
-    }
-    return FA_REFUSE;
-}
-
-static fa_verdict judge_counted(const fa_round *round, const fa_event *event, const fa_stub *stub,
-                                fa_error *err)
-{
-    const fa_claim *claim = event->claim;
-    if (fa_stub_has_header(stub, claim)) {
-        if (event->kind == FA_EVENT_KNOCK && !event->knows_digest) {
-            return FA_COMPARE;
-        }
-        if (fa_digest_equal(stub->digest, claim->digest)) {
-            return FA_REPEAT;
-        }
-    }
-    if (claim->round == 0 && fa_round_next_open(round) == 0) {
-        return refuse_closed(round, stub->round, err);
-    }
-    if (stub->staleness > 0) {
-        fa_fail(err, FA_ALREADY_COUNTED,
-                "'%s' has been counted in round %" PRIu32 " with a different update from version %" PRIu32,
-                claim->client, stub->round + stub->staleness, stub->round - 1);
-    } else {
-        fa_fail(err, FA_ALREADY_COUNTED, "'%s' has been counted in round %" PRIu32 " with a different update",
-                claim->client, stub->round);
-    }
-    return FA_REFUSE;
-}
-
-static bool has_place(const fa_round *round, uint64_t now)
+bool fa_round_has_place(const fa_round *round, uint64_t now)
 {
     return round->state == FA_ROUND_OPEN &&
            (round->pending == 0 || !is_enough(round, round->tally.accepted + round->pending, now));
 }
 
-static fa_verdict judge(const fa_round *round, const fa_event *event, fa_actions *actions, fa_error *err)
-{
-    const fa_claim *claim = event->claim;
-    uint64_t number = actions->round = intended_round(round, claim);
-    if (claim->has_base && claim->base_version != number - 1) {
-        fa_fail(err, FA_WRONG_BASE,
-                "round %" PRIu64 " trains on version %" PRIu64 ", not on version %" PRIu64, number,
-                number - 1, claim->base_version);
-        return FA_REFUSE;
-    }
-    const fa_member *member = fa_roster_find(&round->roster, claim->client);
-    const fa_stub *stub = fa_member_stub(member, number);
-    if (stub) {
-        actions->position = stub->position;
-        actions->staleness = stub->staleness;
-        return judge_counted(round, event, stub, err);
-    }
-    if (!is_taken(round, number)) {
-        return refuse_closed(round, number, err);
-    }
-    /* An upload can begin once its base exists, but has to wait for a round with a place in it. */
-    bool too_soon =
-        event->kind == FA_EVENT_KNOCK ? number > round->version + 1 : !has_place(round, event->now);
-    return too_soon || (member && member->pending) ? FA_HOLD : FA_PROCEED;
-}
-
 static fa_verdict offer(fa_round *round, const fa_event *event, fa_actions *actions, fa_error *err)
 {
-    fa_verdict verdict = judge(round, event, actions, err);
+    fa_verdict verdict = fa_round_judge(round, event, actions, err);
     if (verdict != FA_PROCEED) {
         return verdict;
     }
@@ -283,7 +187,8 @@ static fa_verdict answer(fa_round *round, const fa_question *question, fa_action
     }
     uint64_t number = actions->round = round->version + 1;
     fa_member *member = fa_roster_find(&round->roster, question->client);
-    bool lost = is_taken(round, question->pushed_round) && !fa_member_stub(member, question->pushed_round);
+    bool lost =
+        fa_round_takes(round, question->pushed_round) && !fa_member_stub(member, question->pushed_round);
     if (round->state != FA_ROUND_OPEN || is_busy(round, member) ||
         (!lost && number <= question->after_round)) {
         return FA_HOLD;
@@ -304,7 +209,7 @@ fa_actions fa_round_step(fa_round *round, const fa_event *event, fa_error *err)
     fa_actions actions = {0};
     switch (event->kind) {
     case FA_EVENT_KNOCK:
-        actions.verdict = judge(round, event, &actions, err);
+        actions.verdict = fa_round_judge(round, event, &actions, err);
         break;
     case FA_EVENT_OFFER:
         actions.verdict = offer(round, event, &actions, err);
