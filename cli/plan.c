@@ -7,6 +7,7 @@
 #include "cli/forecast.h"
 #include "core/checked.h"
 #include "core/names.h"
+#include "server/model/first.h"
 #include "server/plan.h"
 #include "server/rules/rule.h"
 
@@ -137,12 +138,14 @@ int fa_command_plan(int argc, char **argv)
     const fa_config *config = &settings.config;
     fa_error err;
     fa_factory *factory = fa_factory_create(config->kernel_backend, &err);
-    fa_model *model = factory ? fa_model_load(config->model, &err) : NULL;
+    fa_model *given = factory ? fa_model_load(config->model, &err) : NULL;
     fa_schema_rules rules = fa_rules_for_schema(config, factory);
+    fa_model *model = given ? fa_first_model(given, &rules, &err) : NULL;
     fa_schema *schema = model ? fa_schema_create(model, &rules, &err) : NULL;
     bool ok = schema && print_plan(&settings, schema, &err);
     fa_schema_free(schema);
     fa_model_free(model);
+    fa_model_free(given);
     fa_factory_free(factory);
     return ok ? FA_EXIT_DONE : fa_command_fail(&err);
 }

@@ -186,6 +186,25 @@ static fa_purpose purpose_of(const fa_tensor *tensor, const fa_text_list *statis
                                                                                   : FA_PARAMETER;
 }
 
+bool fa_is_control_name(const char *name)
+{
+    return strncmp(name, FA_CONTROL_PREFIX, strlen(FA_CONTROL_PREFIX)) == 0;
+}
+
+/* The patterns are for the user's tensors, so one that happens to match a control variate does not apply. */
+static void classify(const fa_schema_rules *rules, fa_entry *entry)
+{
+    const char *name = entry->tensor->name;
+    if (rules->has_controls && fa_is_control_name(name)) {
+        entry->purpose = FA_CONTROL;
+        return;
+    }
+    entry->local = matches_any(&rules->local, name);
+    entry->purpose = purpose_of(entry->tensor, &rules->statistics);
+    entry->frozen = entry->local || matches_any(&rules->freeze, name) ||
+                    (entry->purpose == FA_COUNTER && rules->freeze_counters);
+}
+
 static bool add_entry(fa_schema *schema, const fa_tensor *tensor, fa_error *err)
 {
     fa_entry *entry = &schema->entries[schema->count++];
@@ -197,10 +216,7 @@ static bool add_entry(fa_schema *schema, const fa_tensor *tensor, fa_error *err)
     if (!choose_kernels(schema, entry, err)) {
         return false;
     }
-    entry->local = matches_any(&schema->rules.local, tensor->name);
-    entry->purpose = purpose_of(tensor, &schema->rules.statistics);
-    entry->frozen = entry->local || matches_any(&schema->rules.freeze, tensor->name) ||
-                    (entry->purpose == FA_COUNTER && schema->rules.freeze_counters);
+    classify(&schema->rules, entry);
     entry->non_finite =
         !entry->frozen && entry->peak && isinf(fa_peak_of(entry->peak, tensor->values, entry->elements));
     entry->frozen |= entry->non_finite;

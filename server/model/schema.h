@@ -9,6 +9,9 @@
 #include "server/config/values.h"
 #include "server/model/identity.h"
 
+/* With a parameter's name after it, the name of its control variate. */
+#define FA_CONTROL_PREFIX "fedagg.control."
+
 /* What a tensor is for, which decides how the algorithms treat it. */
 typedef enum {
     FA_PARAMETER,
@@ -43,6 +46,7 @@ typedef struct {
     fa_text_list freeze, local, statistics; /* patterns; the last has a default */
     bool freeze_counters;
     bool takes_stale; /* an update may be folded into a later version than it trained on */
+    bool has_controls;
 } fa_schema_rules;
 
 typedef struct {
@@ -58,6 +62,8 @@ typedef struct {
     char *listing; /* from fa_safetensors_list */
     fa_digest header_digest;
 } fa_schema;
+
+bool fa_is_control_name(const char *name);
 
 /* What can be told without the values: there must be a tensor, and one for each pattern. */
 bool fa_schema_check(const fa_model *source, const fa_schema_rules *rules, fa_error *err);

@@ -10,6 +10,7 @@ fa_schema_rules fa_rules_for_schema(const fa_config *config, const fa_factory *f
                              .local = config->local,
                              .statistics = config->statistics,
                              .takes_stale = config->mode == FA_MODE_ASYNC,
+                             .has_controls = fa_rule_of(config)->has_controls,
                              .freeze_counters = config->privacy.noise > 0};
 }
 

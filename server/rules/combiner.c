@@ -86,6 +86,7 @@ void fa_combiner_begin_round(fa_combiner *combiner)
 {
     combiner->closed = combiner->noised = false;
     combiner->clipped = 0;
+    combiner->steps = (fa_step_sums){0};
     fa_shelf_clear(&combiner->shelf);
     fa_aggregate_reset(&combiner->aggregate);
 }

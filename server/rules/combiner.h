@@ -10,6 +10,11 @@
 #include "server/rules/shelf.h"
 #include "server/rules/stepper.h"
 
+/* The local steps of a round's updates, for their weighted mean. */
+typedef struct {
+    fa_exact sum, weight;
+} fa_step_sums;
+
 struct fa_combiner {
     const fa_config *config;
     const fa_state *state;
@@ -22,7 +27,8 @@ struct fa_combiner {
     fa_shelf shelf;
     fa_ruler *ruler;  /* under --clip-norm */
     uint64_t clipped; /* of the round's updates */
-    bool closed;      /* the rule has had its say in this round */
+    fa_step_sums steps;
+    bool closed; /* the rule has had its say in this round */
     bool noised;
 };
 

@@ -17,6 +17,7 @@ typedef struct {
     bool needs_whole;  /* each update has every unfrozen tensor, dense or in blocks */
     bool reproducible; /* it can keep the promise of --reproducible */
     bool takes_stale;  /* it makes sense under --mode async */
+    bool has_controls; /* the model gets a control variate for each parameter */
 
     /* At start. The counts of clients are 0 for a plan that was given none. */
     bool (*check_options)(const fa_config *config, fa_error *err);
@@ -28,6 +29,9 @@ typedef struct {
     bool (*admit)(const fa_update *update, fa_error *err);
     /* On the fold thread: changes the update's terms, after --max-weight and --clip-norm have. */
     void (*weigh)(const fa_config *config, fa_update *update);
+    /* On the fold thread: sees each claim of the round once, also those that a start finds in a checkpoint.
+     */
+    void (*count)(fa_combiner *combiner, const fa_claim *claim);
     /* On the fold thread, once the round has closed. If it fails it is called again, and must start afresh.
      */
     bool (*close)(fa_combiner *combiner, const fa_tally *tally, fa_error *err);

@@ -1,4 +1,5 @@
 /* Every aggregation rule. */
+#include "server/rules/drift.h"
 #include "server/rules/external.h"
 #include "server/rules/robust/robust.h"
 #include "server/rules/rule.h"
@@ -19,6 +20,8 @@ static const row rows[] = {
     {"multi-krum", &fa_rule_multi_krum},
     {"bulyan", &fa_rule_bulyan},
     {"external", &fa_rule_external},
+    {"scaffold", &fa_rule_scaffold},
+    {"fednova", &fa_rule_fednova},
 };
 
 const fa_registry fa_rules = FA_REGISTRY("aggregator", rows);

@@ -22,6 +22,13 @@ static double clipping_scale(const fa_config *config, double norm, double weight
     return scale * fmin(weight, 1) < least ? 0 : scale;
 }
 
+void fa_weigh_claim(fa_combiner *combiner, const fa_claim *claim)
+{
+    if (combiner->rule->count && claim->weight > 0) {
+        combiner->rule->count(combiner, claim);
+    }
+}
+
 static void weigh(fa_combiner *combiner, fa_update *update)
 {
     const fa_config *config = combiner->config;
@@ -35,6 +42,7 @@ static void weigh(fa_combiner *combiner, fa_update *update)
         combiner->clipped++;
     }
     fa_staleness_discount(config, update);
+    fa_weigh_claim(combiner, &update->claim);
     if (combiner->rule->weigh) {
         combiner->rule->weigh(config, update);
     }

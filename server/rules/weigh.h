@@ -6,5 +6,8 @@
 /* Fails only if a staged file cannot be read. */
 bool fa_weigh(fa_combiner *combiner, fa_update *const *batch, size_t count, fa_error *err);
 
+/* Shows the rule the claim of an update that a checkpoint holds, and so is not weighed again. */
+void fa_weigh_claim(fa_combiner *combiner, const fa_claim *claim);
+
 /* A claimed weight, after --max-weight and privacy have had their say. */
 double fa_counted_weight(const fa_config *config, double claimed);

@@ -5,6 +5,7 @@
 
 #include "core/names.h"
 #include "server/config/fixed.h"
+#include "server/model/first.h"
 #include "server/privacy/account.h"
 #include "server/rules/rule.h"
 #include "server/run/run.h"
@@ -77,16 +78,18 @@ static bool check_fixed(const fa_host *host, json_t *fixed, fa_error *err)
 
 /* The manifest comes first. If version 0 does not follow, nothing has been promised, and the run can begin
  * anew. */
-static bool begin(fa_host *host, const fa_model *model, json_t *fixed, fa_error *err)
+static bool begin(fa_host *host, const fa_model *given, json_t *fixed, fa_error *err)
 {
     fa_schema_rules rules = fa_rules_for_schema(host->config, host->factory);
-    fa_schema *schema = fa_schema_create(model, &rules, err);
+    fa_model *model = fa_first_model(given, &rules, err);
+    fa_schema *schema = model ? fa_schema_create(model, &rules, err) : NULL;
     bool ok = schema && fa_schema_copy_values(schema, model, err) &&
               fa_state_begin_run(&host->state, fixed, err) &&
               fa_account_create(host->config, &host->state, err);
     fa_version *version = ok ? fa_version_save(&host->state, schema, 0, err) : NULL;
     fa_version_release(version);
     fa_schema_free(schema);
+    fa_model_free(model);
     return version != NULL;
 }
 

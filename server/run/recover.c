@@ -9,6 +9,7 @@
 #include "core/clock.h"
 #include "server/config/fixed.h"
 #include "server/rules/staleness.h"
+#include "server/rules/weigh.h"
 #include "server/run/parts.h"
 #include "server/store/checkpoint.h"
 #include "server/store/replay.h"
@@ -41,10 +42,19 @@ static bool recall(void *context, const fa_ledger_entry *entry, fa_error *err)
     return fa_round_recall(&run->round, &entry->claim, entry->position, entry->elapsed, err);
 }
 
+static bool recall_checkpointed(void *context, const fa_ledger_entry *entry, fa_error *err)
+{
+    fa_run *run = context;
+    fa_weigh_claim(&run->combiner, &entry->claim);
+    return recall(run, entry, err);
+}
+
 static bool recall_ledger(fa_run *run, uint64_t round, uint64_t bytes, fa_error *err)
 {
     fa_path path = fa_ledger_path(&run->host->state, round);
-    return fa_ledger_read(&path, run->host->state.salt, round, bytes, recall, run, err);
+    bool is_open = round > run->newest->number;
+    return fa_ledger_read(&path, run->host->state.salt, round, bytes, is_open ? recall_checkpointed : recall,
+                          run, err);
 }
 
 static bool recall_closed_rounds(fa_run *run, fa_error *err)

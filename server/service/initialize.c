@@ -7,6 +7,7 @@
 #include "core/checked.h"
 #include "core/names.h"
 #include "rpc/aggregator.h"
+#include "server/model/first.h"
 #include "server/plan.h"
 #include "server/rules/rule.h"
 #include "server/service/push_wire.h"
@@ -54,6 +55,9 @@ static void send_result(init_call *self)
 
 static bool compare_tensor(init_call *self, const fa_schema *schema, const fa_tensor *sent, fa_error *err)
 {
+    if (fa_is_control_name(sent->name)) { /* the founder's would have been dropped */
+        return true;
+    }
     const fa_entry *entry = fa_schema_find(schema, sent, err);
     if (!entry) {
         return false;
@@ -83,7 +87,7 @@ static bool compare(init_call *self, const Fedagg__V1__InitHeader *header, fa_er
         }
     }
     for (size_t i = 0; !header->more && i < schema->count; i++) {
-        if (!(self->seen[i / 64] >> i % 64 & 1)) {
+        if (!(self->seen[i / 64] >> i % 64 & 1) && !fa_is_control_name(schema->entries[i].tensor->name)) {
             return fa_fail(err, FA_SIZE_MISMATCH, "the run's model has tensor '%s', and this one does not",
                            schema->entries[i].tensor->name);
         }
@@ -137,6 +141,19 @@ static bool describe(init_call *self, const Fedagg__V1__InitHeader *header, fa_e
     return header->more || admit(self, err);
 }
 
+/* Which tensors get a control variate depends on their values, so this cannot be told from the header. */
+static bool check_fits_with_controls(const fa_host *host, const fa_model *given, fa_error *err)
+{
+    fa_schema_rules rules = fa_rules_for_schema(host->config, host->factory);
+    if (!rules.has_controls) {
+        return true;
+    }
+    fa_model *model = fa_first_model(given, &rules, err);
+    bool fits = model && fa_plan_check_fits(model, err);
+    fa_model_free(model);
+    return fits;
+}
+
 static bool found(void *context, fa_error *err)
 {
     init_call *self = context;
@@ -145,7 +162,8 @@ static bool found(void *context, fa_error *err)
         return fa_fail(err, FA_DIGEST_MISMATCH, "the bytes that came do not have the client's digest");
     }
     bool begun;
-    if (!fa_run_prepare(service->host, self->model, &begun, err)) {
+    if (!check_fits_with_controls(service->host, self->model, err) ||
+        !fa_run_prepare(service->host, self->model, &begun, err)) {
         err->code = err->code == FA_IO ? FA_STORAGE_FAILED : err->code;
         return false;
     }

@@ -25,10 +25,12 @@ from ._errors import (
     WrongRun,
 )
 from ._external import ClosedRound
+from ._fednova import local_steps
 from ._fingerprint import fingerprint
 from ._history import ClientRecord, EvaluationSummary, History, RoundSummary
 from ._model import Model
 from ._records import Cost, Privacy, Receipt, Status
+from ._scaffold import Scaffold
 from ._server import Server
 from ._sparse import Sparse
 from ._steering import Turn
@@ -54,6 +56,7 @@ __all__ = [
     "Receipt",
     "Refused",
     "RoundSummary",
+    "Scaffold",
     "Server",
     "ServerError",
     "Sparse",
@@ -66,4 +69,5 @@ __all__ = [
     "UpdateWarning",
     "WrongRun",
     "fingerprint",
+    "local_steps",
 ]

@@ -9,6 +9,8 @@ from typing import Any
 from . import _loading, _safetensors, _torch
 from ._tensors import Array
 
+CONTROL_PREFIX = "fedagg.control."  # of the tensors that --aggregator scaffold adds
+
 
 @dataclass(frozen=True)
 class Snapshot:
@@ -20,6 +22,10 @@ class Snapshot:
     metadata: dict[str, str]
     frozen: frozenset[str]
     local: frozenset[str]
+
+    def model_arrays(self) -> dict[str, Array]:
+        """The user's tensors: all but the control variates."""
+        return {name: array for name, array in self.arrays.items() if not name.startswith(CONTROL_PREFIX)}
 
 
 class Model(Mapping[str, Array]):
@@ -35,23 +41,24 @@ class Model(Mapping[str, Array]):
         self.frozen = snapshot.frozen
         self.local = snapshot.local
         self._snapshot = snapshot
+        self._arrays = snapshot.model_arrays()
         # A snapshot that the client goes on using is copied from as each tensor is asked for, so that those
         # who only call `load_into` pay for no copy.
-        self._own = {} if shared else snapshot.arrays
+        self._own = {} if shared else self._arrays
 
     def __getitem__(self, name: str) -> Array:
         if name not in self._own:
-            self._own[name] = self._snapshot.arrays[name].copy()
+            self._own[name] = self._arrays[name].copy()
         return self._own[name]
 
     def __contains__(self, name: object) -> bool:
-        return name in self._snapshot.arrays
+        return name in self._arrays
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._snapshot.arrays)
+        return iter(self._arrays)
 
     def __len__(self) -> int:
-        return len(self._snapshot.arrays)
+        return len(self._arrays)
 
     def __repr__(self) -> str:
         return f"<Model version {self.version} of run {self.run_id}, {len(self)} tensors>"
@@ -71,4 +78,4 @@ class Model(Mapping[str, Array]):
         _safetensors.save(Path(path), self._current(), self.metadata | origin)
 
     def _current(self) -> dict[str, Array]:
-        return self._snapshot.arrays | self._own
+        return self._arrays | self._own

@@ -5,12 +5,13 @@ from collections.abc import Mapping
 from typing import Any, SupportsFloat
 
 from . import _loading
+from ._carrying import push_carrying
 from ._compression import Compression, check_compression
 from ._errors import Refused, UpdateWarning
 from ._model import Model, Snapshot
 from ._records import Receipt
 from ._site import ROUTINE_REASONS, Offer, Site, number, numbers
-from ._tensors import Tensors, aliases, named
+from ._tensors import Array, Tensors, aliases, named
 from ._wire import Message
 
 
@@ -46,7 +47,9 @@ class EvaluationTask:
         Raises ModelMismatch, having changed nothing, if a shape differs or (when `strict`) a name does.
         """
         snapshot = self._snapshot
-        arrays = {name: array for name, array in snapshot.arrays.items() if name not in snapshot.local}
+        arrays = {
+            name: array for name, array in snapshot.model_arrays().items() if name not in snapshot.local
+        }
         arrays |= self._site.local_to_restore(snapshot)
         _loading.load(arrays, target, optional=snapshot.local, strict=strict)
 
@@ -73,15 +76,29 @@ class Task(EvaluationTask):
         An update that is late or not needed gives an UpdateWarning, and a receipt with `accepted` false.
         One that is wrong raises Refused, and another may then be pushed.
         """
+        return self._push(self._offer(tensors, weight, metrics, delta, compression), {})
+
+    def _offer(
+        self,
+        tensors: Tensors,
+        weight: SupportsFloat,
+        metrics: Mapping[str, SupportsFloat] | None,
+        delta: bool,
+        compression: Compression,
+    ) -> Offer:
         check_compression(compression)
         values = named(tensors)
         tied = aliases(values, self._snapshot.arrays)
         values = {name: value for name, value in values.items() if name not in tied}
-        offer = Offer(
+        return Offer(
             self.round, values, number(weight), numbers(metrics), delta, compression or self._compression
         )
-        self._site.save_local(values, self._snapshot)
+
+    def _push(self, offer: Offer, carried: Mapping[str, Array]) -> Receipt:
+        self._site.save_local(offer.tensors, self._snapshot)
         try:
+            if carried:
+                return push_carrying(self._site, offer, self._snapshot, carried)
             return self._site.push(offer, self._snapshot, keep=True)
         except Refused as refused:
             if refused.reason not in ROUTINE_REASONS:
@@ -89,6 +106,6 @@ class Task(EvaluationTask):
             if refused.reason == "not_selected" and self._site.given_round == self.round:
                 self._site.given_round -= 1  # the round may yet need this name
             warnings.warn(
-                f"the update from {self.name!r} did not count: {refused}", UpdateWarning, stacklevel=2
+                f"the update from {self.name!r} did not count: {refused}", UpdateWarning, stacklevel=3
             )
             return Receipt(False, refused.reason, self._snapshot.run_id, self.round, self.name, offer.weight)

@@ -1,0 +1,123 @@
+"""A client's part in SCAFFOLD.
+
+Option II of Karimireddy et al. sets the client's control variate to c_i - c + (x - y) / (steps * rate). Under
+plain SGD that is the mean of the round's uncorrected gradients, which is how it is found here: so it needs no
+learning rate, and stays right under a schedule or momentum.
+"""
+
+from collections.abc import Iterator, Mapping, MutableMapping
+from typing import Any, SupportsFloat
+
+import numpy as np
+
+from . import _torch
+from ._carrying import load_carried
+from ._compression import NARROW_TYPES
+from ._errors import Error, ModelMismatch
+from ._model import CONTROL_PREFIX
+from ._records import Receipt
+from ._task import Task
+from ._tensors import Array, Tensors, named, to_numpy
+
+_OWN_PREFIX = "fedagg.own-control."  # in the client's store
+
+
+class Scaffold:
+    """One task under `--aggregator scaffold`. Call `correct` before each optimiser step, and then `push`.
+
+    The name's own control variate is kept between rounds, in the client's `state_dir` if it has one. It
+    changes only with an update that counts.
+    """
+
+    def __init__(self, task: Task) -> None:
+        self._task = task
+        self._global = {
+            name.removeprefix(CONTROL_PREFIX): array
+            for name, array in task._snapshot.arrays.items()
+            if name.startswith(CONTROL_PREFIX)
+        }
+        if not self._global:
+            raise Error("the run has no control variates; start the daemon with --aggregator scaffold")
+        self._corrections: dict[str, Any] = {}  # c - c_i, in the gradient's library and on its device
+        self._sums: dict[str, Any] = {}  # of the uncorrected gradients, likewise
+        self._steps = 0
+
+    def correct(self, gradients: Any) -> None:
+        """Adds c - c_i in place: to a torch module's gradients, or to a dict of gradients by name."""
+        if _torch.is_module(gradients):
+            gradients = dict(self._gradients_of(gradients))
+        elif not isinstance(gradients, MutableMapping):
+            raise TypeError(f"expected a torch module or a dict of gradients, got {type(gradients).__name__}")
+        names = [name for name, gradient in gradients.items() if self._is_controlled(name, gradient)]
+        for name in names:
+            if name not in self._sums:
+                self._begin(name, gradients[name])
+            self._sums[name] += gradients[name]
+            gradients[name] += self._corrections[name]
+        self._steps += 1
+
+    def push(
+        self,
+        tensors: Tensors,
+        *,
+        weight: SupportsFloat,
+        metrics: Mapping[str, SupportsFloat] | None = None,
+        delta: bool = False,
+    ) -> Receipt:
+        """As `Task.push`, with the change in this name's control variate."""
+        task = self._task
+        if not weight:
+            return task.push(tensors, weight=weight, metrics=metrics, delta=delta)
+        if not self._sums:
+            raise Error("no gradient has been corrected; call `correct` before each step of the optimiser")
+        sent, kept = dict(named(tensors)), {}
+        narrow = NARROW_TYPES.get(task._compression)
+        for name, total in self._sums.items():
+            own = self._own(name)
+            base = 0 if delta else self._global[name]
+            control = np.asarray(base + (to_numpy(total) / self._steps - own), narrow or own.dtype)
+            sent[CONTROL_PREFIX + name] = control
+            # By the change as it travels, rounding and all, so that c stays the mean of everyone's own.
+            kept[_OWN_PREFIX + name] = own + (control.astype(own.dtype) - base)
+        return task._push(task._offer(sent, weight, metrics, delta, None), kept)
+
+    def _own(self, name: str) -> Array:
+        own = load_carried(self._task._site, _OWN_PREFIX + name)
+        return np.zeros_like(self._global[name]) if own is None else own
+
+    def _begin(self, name: str, gradient: Any) -> None:
+        correction = np.asarray(self._global[name] - self._own(name))
+        pair = correction, np.zeros_like(correction)
+        if _torch.is_tensor(gradient):
+            pair = (
+                _torch.from_numpy(pair[0]).to(gradient.device),
+                _torch.from_numpy(pair[1]).to(gradient.device),
+            )
+        self._corrections[name], self._sums[name] = pair
+
+    def _is_controlled(self, name: str, gradient: Any) -> bool:
+        """Frozen and local tensors and statistics are not."""
+        held = self._task._snapshot.arrays.get(name)
+        if held is None:
+            raise ModelMismatch(f"there is a gradient for {name!r}, but the model has no such tensor")
+        if (shape := list(np.shape(gradient))) != list(held.shape):
+            raise ModelMismatch(f"tensor {name!r} has the shape {list(held.shape)}, but its gradient {shape}")
+        return name in self._global
+
+    def _gradients_of(self, module: Any) -> Iterator[tuple[str, Any]]:
+        """A tied parameter comes once, under a name that the model has."""
+        seen = set()
+        known = self._task._snapshot.arrays
+        everything = module.named_parameters(remove_duplicate=False)
+        for name, parameter in sorted(everything, key=lambda item: item[0] not in known):
+            if parameter.requires_grad and id(parameter) not in seen:
+                seen.add(id(parameter))
+                if (
+                    name in self._global
+                ):  # its correction is dense, and is due even if the step left it unused
+                    gradient = parameter.grad
+                    parameter.grad = (
+                        parameter.new_zeros(parameter.shape) if gradient is None else gradient.to_dense()
+                    )
+                if parameter.grad is not None:
+                    yield name, parameter.grad
