@@ -141,6 +141,25 @@ def test_every_form_of_update_reads_as_weights_and_as_a_delta(external):
     assert [update.client for update in updates[-2:]] == ["blocks", "empty"]
 
 
+def test_updates_come_clipped_and_capped_but_the_result_is_not(external):
+    server, admin = external(
+        {"w": f32(1, 1), "n": np.array(0)}, clients_per_round=3, clip_norm=5, max_weight=10
+    )
+    server.client.push("full", {"w": f32(7, 9), "n": np.array(100)}, 1000)
+    server.client.push("sparse", {"w": sparse([1], f32(-20), (2,))}, 2)
+    server.client.push("small", {"w": f32(1, 2)}, delta=True)
+    before = next(admin.closed_rounds())
+    server.kill()
+    server.start()
+    updates = list(before.updates())
+    assert [update.weight for update in updates] == [10, 2, 1]
+    assert [update.delta["w"].tolist() for update in updates] == [[3, 4], [0, -5], [1, 2]]
+    assert [update.weights["w"].tolist() for update in updates] == [[4, 5], [1, -4], [2, 3]]
+    assert updates[0].weights["n"] == 100
+    before.publish({"w": f32(100, 100)})
+    assert server.client.pull(1)["w"].tolist() == [100, 100]
+
+
 def test_a_header_of_many_tensors_spans_messages(external):
     model = {f"{'layer.' * 20}{number}": f32(number) for number in range(700)}
     server, admin = external(model)
