@@ -5,7 +5,7 @@
 
 typedef struct {
     fa_exchange exchange;
-    bool asked;
+    bool asked, until_held;
 } await_call;
 
 static void send_heartbeat(const fa_exchange *exchange)
@@ -18,8 +18,9 @@ static void send_heartbeat(const fa_exchange *exchange)
 }
 
 /* Returns whether there was an answer to send. */
-static bool answer(const fa_exchange *exchange, fa_run *run)
+static bool answer(const await_call *self, fa_run *run)
 {
+    const fa_exchange *exchange = &self->exchange;
     Fedagg__V1__CloseResponse response = FEDAGG__V1__CLOSE_RESPONSE__INIT;
     Fedagg__V1__ClosedRound closed = FEDAGG__V1__CLOSED_ROUND__INIT;
     Fedagg__V1__Finished finished = FEDAGG__V1__FINISHED__INIT;
@@ -35,6 +36,9 @@ static bool answer(const fa_exchange *exchange, fa_run *run)
         closed.seal = docket.seal;
         response.answer_case = FEDAGG__V1__CLOSE_RESPONSE__ANSWER_CLOSED;
         response.closed = &closed;
+    } else if (progress.held && self->until_held) {
+        response.answer_case = FEDAGG__V1__CLOSE_RESPONSE__ANSWER_HELD;
+        response.held = progress.version + 1;
     } else {
         return false;
     }
@@ -44,14 +48,15 @@ static bool answer(const fa_exchange *exchange, fa_run *run)
 
 static void advance(fa_exchange *exchange)
 {
-    if (fa_exchange_stop_if_asked(exchange) || !((await_call *)exchange)->asked) {
+    const await_call *self = (await_call *)exchange;
+    if (fa_exchange_stop_if_asked(exchange) || !self->asked) {
         return;
     }
     fa_error err;
     fa_run *run = exchange->service->run;
     if (run && !fa_run_check_refers(run, &err)) {
         fa_exchange_finish(exchange, &err);
-    } else if (run && answer(exchange, run)) {
+    } else if (run && answer(self, run)) {
         fa_exchange_finish(exchange, NULL);
     } else if (fa_exchange_idle(exchange)) {
         send_heartbeat(exchange);
@@ -61,10 +66,11 @@ static void advance(fa_exchange *exchange)
 static void on_message(void *context, const ProtobufCMessage *message)
 {
     await_call *self = context;
-    const char *run_id = ((const Fedagg__V1__CloseRequest *)message)->run_id;
+    const Fedagg__V1__CloseRequest *request = (const Fedagg__V1__CloseRequest *)message;
     fa_exchange_enter(&self->exchange);
     fa_error err;
-    self->asked = fa_service_run(self->exchange.service, run_id, &err) || err.code == FA_NO_MODEL;
+    self->until_held = request->until_held;
+    self->asked = fa_service_run(self->exchange.service, request->run_id, &err) || err.code == FA_NO_MODEL;
     if (!self->asked) {
         fa_exchange_finish(&self->exchange, &err);
     }

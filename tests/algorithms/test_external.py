@@ -372,9 +372,36 @@ def test_the_daemons_memory_is_flat(external):
     assert_within_plan(server)
 
 
-def test_the_manuals_example_prints_what_it_says():
+def example_with(words):
     examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs/external-rules.md").read_text(), re.DOTALL)
-    (example,) = (block for block in examples if "fedagg.Server" in block)
+    (example,) = (block for block in examples if words in block)
+    return example
+
+
+@pytest.mark.threads
+def test_the_manuals_loop_holds_and_combines_from_any_point_of_a_run(external):
+    server, admin = external({"w": f32(0)}, hold=True, rounds=3)
+    example = {}
+    exec(example_with("def steer"), example)
+    next(admin.rounds()).release()
+    server.client.push("a", {"w": f32(1)}, delta=True)
+    server.kill()
+    server.start()
+
+    def train():
+        for weight in 0, 1:  # the round of the abstention is never offered
+            task = server.client.wait("a").task
+            server.client.push("a", {"w": f32(10)}, weight, delta=True, round=task.round)
+
+    with ThreadPoolExecutor() as pool:
+        training = pool.submit(train)
+        example["steer"](admin, lambda _, updates: mean(updates))
+        training.result()
+    assert [server.client.pull(version)["w"][0] for version in (1, 2, 3)] == [1, 1, 11]
+
+
+def test_the_manuals_example_prints_what_it_says():
+    example = example_with("fedagg.Server")
     environment = os.environ | {"FEDAGG_BINARY": str(BINARY)}
     output = subprocess.check_output([sys.executable, "-c", example], env=environment, text=True, timeout=60)
     assert output == example.rpartition("# ")[2]

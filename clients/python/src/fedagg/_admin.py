@@ -54,12 +54,12 @@ class Admin:
         """The newest version or the one given, which is waited for if it is still to come."""
         return Model(self._session.pull(version), shared=False)
 
-    def closed_rounds(self) -> Iterator[ClosedRound]:
+    def closed_rounds(self, *, until_held: bool = False) -> Iterator[ClosedRound]:
         """Under --aggregator external: each round once it has closed, and again until it is published.
 
-        It waits, reconnects, and ends with the run.
+        It waits, reconnects, and ends with the run, or with `until_held` once a round is held.
         """
-        return closed_rounds(self._connection)
+        return closed_rounds(self._session, until_held)
 
     def status(self) -> Status:
         """The run as it stands, with what a private run hides from its clients."""

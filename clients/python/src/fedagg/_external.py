@@ -7,14 +7,14 @@ from typing import Any, SupportsFloat, overload
 import numpy as np
 import xxhash
 
-from . import _download, _upload
+from . import _upload
 from ._connection import Attempt, Connection, Interrupted
 from ._decoding import ClientUpdate
 from ._encoding import Encoder, Payload
 from ._errors import Error, Refused, UpdateWarning
 from ._model import Model, Snapshot
-from ._progress import Progress
 from ._records import Receipt, read_receipt
+from ._session import Session
 from ._site import numbers
 from ._tensors import Array, Tensors, aliases, is_float, named
 from ._wire import Message, pb, plain_chunk
@@ -111,10 +111,11 @@ def _rounded(name: str, value: Any, like: Array | None) -> Any:
 class ClosedRound:
     """A round that awaits its next version. `model` is the version that its clients trained on."""
 
-    def __init__(self, connection: Connection, closed: Message, base: Snapshot) -> None:
+    def __init__(self, session: Session, closed: Message, base: Snapshot) -> None:
         self.round: int = closed.round
         self.model = Model(base, shared=True)
-        self._connection = connection
+        self._session = session
+        self._connection = session.connection
         self._closed = closed
         self._base = base
 
@@ -154,7 +155,7 @@ class ClosedRound:
         )
         update = _upload.Update(header, payload.pieces)
         try:
-            with Progress(f"publishing version {self.round}", None) as progress:
+            with self._session.progress(f"publishing version {self.round}") as progress:
                 receipt = _upload.push(
                     self._connection, update, progress, resume=False, method="Admin/Publish"
                 )
@@ -166,33 +167,28 @@ class ClosedRound:
         return read_receipt(receipt)
 
 
-def _await_close(connection: Connection, run_id: str) -> Message:
-    request = pb.CloseRequest(run_id=run_id).SerializeToString()
+def _await_close(session: Session, until_held: bool) -> Message:
+    request = pb.CloseRequest(run_id=session.run_id, until_held=until_held).SerializeToString()
 
     def work(attempt: Attempt) -> Message:
-        with connection.call("Admin/AwaitClose", request) as responses:
+        with session.connection.call("Admin/AwaitClose", request) as responses:
             for response in map(pb.CloseResponse.FromString, responses):
                 if not response.HasField("heartbeat"):
                     return response
                 attempt.progressed = True
-                progress.waiting(response.heartbeat)
             raise Interrupted("the daemon ended the call without an answer")
 
-    with Progress("waiting", None) as progress:
-        return connection.persist(work)
+    return session.connection.persist(work)
 
 
-def closed_rounds(connection: Connection) -> Iterator[ClosedRound]:
-    run_id, base = "", None
-    while (response := _await_close(connection, run_id)).HasField("closed"):
+def closed_rounds(session: Session, until_held: bool) -> Iterator[ClosedRound]:
+    while (response := _await_close(session, until_held)).HasField("closed"):
         closed = response.closed
-        run_id = closed.run_id
-        request = pb.PullRequest(run_id=run_id, version=closed.round - 1)
+        session.adopt(closed.run_id)
         try:
-            with Progress(f"pulling version {request.version}", None) as progress:
-                base = _download.pull(connection, request, progress, base)
+            base = session.hold(closed.round - 1)
         except Refused as refused:
-            if refused.reason != "not_found" or _await_close(connection, run_id) == response:
+            if refused.reason != "not_found" or session.status().version < closed.round:
                 raise
-            continue  # another admin has moved the run on
-        yield ClosedRound(connection, closed, base)
+            continue  # another admin has moved the run on, and that version has been pruned
+        yield ClosedRound(session, closed, base)
