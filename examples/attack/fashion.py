@@ -1,0 +1,1 @@
+../pytorch_cnn/fashion.py
