@@ -149,7 +149,7 @@ static bool check_fits_with_controls(const fa_host *host, const fa_model *given,
         return true;
     }
     fa_model *model = fa_first_model(given, &rules, err);
-    bool fits = model && fa_plan_check_fits(model, err);
+    bool fits = model && fa_plan_check_fits(model, &rules, err);
     fa_model_free(model);
     return fits;
 }
