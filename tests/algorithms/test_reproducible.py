@@ -60,7 +60,8 @@ def make_update(round_, client, whole=False):
 
 
 def push(server, client, update):
-    server.client.push(f"site-{client}", update.tensors, update.weight, delta=update.delta)
+    metrics = {"local_steps": 1.1 + 3.7 * client}  # for FedNova
+    server.client.push(f"site-{client}", update.tensors, update.weight, delta=update.delta, metrics=metrics)
 
 
 def run_plainly(daemon, rounds, **options):
@@ -108,12 +109,16 @@ def test_fedavg_is_right_and_the_same_however_it_comes(daemon):
         {"optimizer": "adam", "clip_norm": 4000},
         {"optimizer": "yogi", "aggregator": "median"},
         {"optimizer": "adagrad", "aggregator": "trimmed-mean", "clip_norm": 4000},
-        {"optimizer": "momentum", "max_weight": 3.3},
+        {"optimizer": "momentum", "aggregator": "fednova", "max_weight": 3.3},
+        {"aggregator": "scaffold", "population": 11},
     ],
     ids=lambda options: "-".join(map(str, options.values())),
 )
 def test_rules_and_optimizers_are_the_same_too(daemon, options):
-    rounds = make_rounds(2, whole="aggregator" in options)
+    rounds = make_rounds(2, whole=options.get("aggregator") in ("median", "trimmed-mean"))
+    if options.get("aggregator") == "scaffold":
+        for update in itertools.chain(*rounds):
+            update.tensors["fedagg.control.wide"] = update.tensors["wide"]
     plain = run_plainly(daemon, rounds, reproducible=True, **options)
     rough = run_roughly(daemon, rounds, reproducible=True, **options)
     for model, expected in zip(rough, plain, strict=True):
@@ -170,7 +175,7 @@ def test_the_plan_counts_24_bytes_an_element(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "other", ["--accumulate f32", "--mode async", "--aggregator krum", "--aggregator bulyan"]
+    "other", ["--accumulate f32", "--mode async", "--aggregator krum", "--aggregator external"]
 )
 def test_what_cannot_keep_the_promise_is_refused(tmp_path, other):
     words = ["--rounds", 1, "--clients-per-round", 9, "--reproducible", *other.split()]
