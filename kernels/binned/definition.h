@@ -4,8 +4,8 @@
 
 #include "kernels/sample.h"
 
-void fa_binned_define_add(fa_binned *sum, double term);
-double fa_binned_define_value(const fa_binned *sum);
+void fa_binned_define_add(fa_binned *packed, double term);
+double fa_binned_define_value(const fa_binned *packed);
 
 /* A `draw` for fa_array_fill. Floats of an awkward plan come from every binade that an update may use, with
  * zeros and ties among them. An FA_BINNED is the sum of two such. */
