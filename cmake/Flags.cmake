@@ -20,7 +20,7 @@ if(FEDAGG_WERROR)
 endif()
 
 if(FEDAGG_SANITIZE)
-  set(CMAKE_C_FLAGS_RELEASE "-O1 -g -fno-omit-frame-pointer")
+  set(CMAKE_C_FLAGS_RELEASE "-O1 -g1 -fno-omit-frame-pointer")
   add_compile_options(-fsanitize=${FEDAGG_SANITIZE} -fno-sanitize-recover=all)
   add_link_options(-fsanitize=${FEDAGG_SANITIZE})
 endif()
