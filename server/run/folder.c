@@ -239,6 +239,7 @@ bool fa_folder_step(fa_run *run)
     if (next.kind == FOLD) {
         fold(run, &next);
     } else if (next.kind == CHECKPOINT && sums_are_sound) {
+        next.mark.clipped = run->combiner.clipped;
         checkpoint(run, &next.mark);
     } else if (next.kind == PUBLISH && sums_are_sound) {
         publish(run, next.is_last_chance);

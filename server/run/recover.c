@@ -99,13 +99,20 @@ static bool fold_again(void *context, const Fedagg__Store__Update *stored, const
            fa_journal_keep(&run->journal, file, err) && recall(run, entry, err);
 }
 
+static bool load_checkpoint(fa_run *run, fa_mark *mark, fa_error *err)
+{
+    bool ok = fa_checkpoint_load(&run->host->state, &run->combiner.aggregate, mark, err);
+    run->combiner.clipped = mark->clipped;
+    return ok;
+}
+
 static bool recover_open_round(fa_run *run, fa_error *err)
 {
     fa_mark *mark = &run->checkpointed;
     mark->round = run->newest->number + 1;
     return fa_combiner_open(&run->combiner, &run->config, &run->host->state, run->schema, run->newest->number,
                             err) &&
-           fa_checkpoint_load(&run->host->state, &run->combiner.aggregate, mark, err) &&
+           load_checkpoint(run, mark, err) &&
            recall_ledger(run, mark->round, mark->ledger_bytes, err) &&
            fa_journal_replay(&run->journal, mark, fold_again, run, err);
 }

@@ -17,6 +17,7 @@ static bool write_records(fa_records *records, const fa_aggregate *aggregate, co
     head.position = mark->position;
     head.ledger_bytes = mark->ledger_bytes;
     head.segment = mark->segment;
+    head.clipped = mark->clipped;
     bool ok = fa_records_append_message(records, &head.base, err);
     for (size_t i = 0; ok && i < fa_aggregate_section_count(aggregate); i++) {
         fa_section section = fa_aggregate_section(aggregate, i);
@@ -69,7 +70,7 @@ static bool load_head(loading *self, const uint8_t *data, size_t size, fa_error 
         fa_record_unpack(&fedagg__store__checkpoint__descriptor, data, size, err);
     self->has_head = head && (head->round == self->mark->round || fail_misfit(err));
     if (self->has_head) {
-        *self->mark = (fa_mark){head->round, head->position, head->ledger_bytes, head->segment};
+        *self->mark = (fa_mark){head->round, head->position, head->ledger_bytes, head->segment, head->clipped};
     }
     fedagg__store__checkpoint__free_unpacked(head, NULL);
     return self->has_head;

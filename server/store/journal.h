@@ -17,6 +17,7 @@ typedef struct {
     uint64_t round, position;
     uint64_t ledger_bytes;
     uint64_t segment; /* the first that holds later updates */
+    uint64_t clipped; /* of the updates so far; the fold thread fills it in for a checkpoint */
 } fa_mark;
 
 typedef struct {

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from tests.harness import BF16, blocks, f32, rows, sparse
+from tests.harness import BF16, blocks, eventually, f32, rows, sparse
 
 SHAPE = (600, 500)  # more than one thread's range
 
@@ -125,3 +125,15 @@ def test_a_greater_weight_counts_as_the_limit_for_every_type(daemon):
     server.client.push("boastful", {"w": f32(8), "n": np.array([8])}, 2**53)
     result = server.client.pull(1)
     assert (result["w"].tolist(), result["n"].tolist()) == ([6], [6])
+
+
+def test_a_checkpoint_keeps_the_count(daemon):
+    server = daemon({"w": np.zeros(50_000)}, clients_per_round=6, clip_norm=1, disk_budget="2MiB")
+    for k in range(6):
+        if k == 5:
+            eventually(lambda: any(server.state_dir.rglob("*checkpoint")))
+            server.kill()
+            server.restart()
+        server.client.push(f"site-{k}", {"w": np.ones(50_000)})
+    server.client.pull(1)
+    assert server.client.history().round[0].clipped == 6
