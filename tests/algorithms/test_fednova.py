@@ -96,3 +96,21 @@ def test_unequal_steps_mislead_fedavg_and_not_fednova(daemon, aggregator, least,
                 w -= 0.003 * velocity
             task.push({"w": w}, weight=1, metrics={"local_steps": fedagg.local_steps(steps, 0.5)})
         assert least <= abs(client.final_model()["w"][0]) <= most
+
+
+@pytest.mark.parametrize("aggregator", ["fednova", "scaffold"])
+def test_the_order_does_not_show_under_reproducible(daemon, aggregator):
+    random = np.random.default_rng(5)
+    names = ["w", "fedagg.control.w"] if aggregator == "scaffold" else ["w"]
+    updates = [
+        (f"site-{k}", {name: random.normal(size=99) for name in names}, *random.uniform(1, 99, 2))
+        for k in range(7)
+    ]
+    options = {"aggregator": aggregator, "clients_per_round": 7, "clip_norm": 9, "reproducible": True}
+    results = set()
+    for order in (updates, updates[::-1]):
+        server = daemon({"w": np.ones(99) / 3}, **options)
+        for update in order:
+            push(server, *update)
+        results.add(server.client.pull(1).payload)
+    assert len(results) == 1
