@@ -11,7 +11,6 @@ from typing import Any, SupportsFloat
 import numpy as np
 
 from . import _torch
-from ._carrying import load_carried
 from ._compression import NARROW_TYPES
 from ._errors import Error, ModelMismatch
 from ._model import CONTROL_PREFIX
@@ -82,7 +81,7 @@ class Scaffold:
         return task._push(task._offer(sent, weight, metrics, delta, None), kept)
 
     def _own(self, name: str) -> Array:
-        own = load_carried(self._task._site, _OWN_PREFIX + name)
+        own = self._task._site.load_carried(_OWN_PREFIX + name)
         return np.zeros_like(self._global[name]) if own is None else own
 
     def _begin(self, name: str, gradient: Any) -> None:

@@ -102,6 +102,19 @@ class Site:
             self._keep_acknowledged(update, receipt)
         return receipt
 
+    def push_carrying(self, offer: Offer, model: Snapshot, carried: Mapping[str, Array]) -> Receipt:
+        """`carried` is stored as residuals are: before the sending, and in force once it has counted."""
+        self.settle(before=offer.round)
+        update = self._encode(offer, model)
+        with self._store.transaction():
+            self._keep(update)
+            for name, array in carried.items():
+                self._store.save_tensor(self.name, "residual", name, array, update.header.upload_id)
+        return self._send_kept(update.header.upload_id, resume=False)
+
+    def load_carried(self, name: str) -> Array | None:
+        return self._store.load_tensor(self.name, "residual", name)
+
     def pushed_round(self) -> int:
         """The round whose update can be sent again, or 0."""
         return max((kept.round for kept in self._store.updates(self.name) if kept.acknowledged), default=0)

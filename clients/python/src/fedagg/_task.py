@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from typing import Any, SupportsFloat
 
 from . import _loading
-from ._carrying import push_carrying
 from ._compression import Compression, check_compression
 from ._errors import Refused, UpdateWarning
 from ._model import Model, Snapshot
@@ -98,7 +97,7 @@ class Task(EvaluationTask):
         self._site.save_local(offer.tensors, self._snapshot)
         try:
             if carried:
-                return push_carrying(self._site, offer, self._snapshot, carried)
+                return self._site.push_carrying(offer, self._snapshot, carried)
             return self._site.push(offer, self._snapshot, keep=True)
         except Refused as refused:
             if refused.reason not in ROUTINE_REASONS:
