@@ -1,4 +1,4 @@
-"""Trains on Fashion-MNIST while 2 of 10 sites send scaled, sign-flipped updates, and draws each rule's curve."""
+"""Draws each rule's curve on Fashion-MNIST while 2 of 10 sites send scaled, sign-flipped updates."""
 
 import argparse
 import json
