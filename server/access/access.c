@@ -84,3 +84,12 @@ bool fa_access_require_admin(const fa_access *access, const char *bearer, fa_err
                    "this call is for admins, and %s; theirs is in the state directory's admin.token",
                    *bearer ? "the token is wrong" : "it came with no token");
 }
+
+fa_caller fa_access_caller(const fa_access *access, const fa_call *call)
+{
+    if (access->all_are_admins) {
+        return (fa_caller){.role = FA_ROLE_ADMIN};
+    }
+    return fa_access_is_admin(access, fa_call_bearer(call)) ? (fa_caller){"admin.token", FA_ROLE_ADMIN}
+                                                            : (fa_caller){.role = FA_ROLE_CLIENT};
+}
