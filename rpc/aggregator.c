@@ -43,6 +43,18 @@ const fa_method fa_method_release = {
     .response = &fedagg__v1__release_response__descriptor,
 };
 
+const fa_method fa_method_control = {
+    .path = "/fedagg.v1.Admin/Control",
+    .request = &fedagg__v1__control_request__descriptor,
+    .response = &fedagg__v1__control_response__descriptor,
+};
+
+const fa_method fa_method_read_audit = {
+    .path = "/fedagg.v1.Admin/ReadAudit",
+    .request = &fedagg__v1__audit_request__descriptor,
+    .response = &fedagg__v1__audit_response__descriptor,
+};
+
 const fa_method fa_method_initialize = {
     .path = "/fedagg.v1.Aggregator/Initialize",
     .request = &fedagg__v1__init_request__descriptor,

@@ -33,6 +33,7 @@ static bool load_roster(fa_host *host, fa_error *err)
 bool fa_host_open(fa_host *host, const fa_config *config, bool create, fa_error *err)
 {
     *host = (fa_host){.config = config, .state.lock = -1};
+    fa_audit_log_init(&host->audit, config->state_dir);
     fa_signal_init(&host->moved);
     fa_signal_init(&host->settled);
     host->loop = evthread_use_pthreads() == 0 ? event_base_new() : NULL;
@@ -56,6 +57,7 @@ void fa_host_close(fa_host *host)
 {
     fa_workers_free(host->workers);
     fa_budget_free(host->budget);
+    fa_audit_log_close(&host->audit);
     fa_state_close(&host->state);
     fa_population_clear(&host->population);
     fa_factory_free(host->factory);

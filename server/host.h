@@ -7,12 +7,14 @@
 #include "server/cohort/population.h"
 #include "server/config/config.h"
 #include "server/ingest/budget.h"
+#include "server/store/audit_log.h"
 #include "server/store/state.h"
 #include "server/work/workers.h"
 
 typedef struct {
     const fa_config *config;
     fa_state state;
+    fa_audit_log audit;
     fa_population population; /* of --roster */
     fa_factory *factory;
     fa_budget *budget;
