@@ -52,6 +52,16 @@ def test_the_cnn_learns_and_draws_its_curve():
     assert (blue - red > 0.3).any(axis=0).mean() > 0.7, "a blue curve should cross the picture"
 
 
+def test_robust_rules_withstand_the_attack_that_ruins_fedavg():
+    python(EXAMPLES / "attack/attack.py", "--rounds", 3, "--steps", 25, "--out", "run")
+
+    final = {name: curve[-1] for name, curve in json.loads(Path("run/curves.json").read_text()).items()}
+    assert final.pop("FedAvg") < 0.3
+    assert len(final) == 4
+    assert min(final.values()) > 0.55
+    assert Path("run/curves.png").stat().st_size > 0
+
+
 def test_the_cnn_learns_from_a_hundredth_of_each_update_under_fedbn():
     history, model = train_cnn("--compression", "top-1%", "--fedbn")
 
