@@ -84,7 +84,7 @@ static void distance_counts_edits(void **state)
     assert_int_equal(fa_text_distance("", "abc"), 3);
     assert_int_equal(fa_text_distance("abc", ""), 3);
     assert_int_equal(fa_text_distance("fc.weight", "fc1.weight"), 1);
-    assert_int_equal(fa_text_distance("weight", "wieght"), 2);
+    assert_int_equal(fa_text_distance("weight", "wieght"), 1);
     assert_int_equal(fa_text_distance("kitten", "sitting"), 3);
 
     char longer[300] = "";

@@ -119,7 +119,7 @@ static void json_shows_maps_enums_bytes_and_only_what_is_set(void **state)
                               "\"metrics\":{\"loss\":null},\"tensors\":[{\"name\":\"w\",\"dtype\":\"BF16\","
                               "\"shape\":[2,3],\"layout\":\"DENSE\",\"index_dtype\":\"DTYPE_UNSPECIFIED\","
                               "\"entries\":0,\"block\":0,\"frozen\":false,\"local\":false}],\"more\":false,"
-                              "\"digest\":\"0af1\",\"upload_id\":\"\",\"resume\":false}");
+                              "\"digest\":\"0af1\",\"upload_id\":\"\",\"resume\":false,\"seal\":0}");
 }
 
 int main(void)
