@@ -156,7 +156,7 @@ static bool prepare(daemon_state *self, const fa_config *config, fa_error *err)
     bool begun = false;
     bool ok = fa_host_open(&self->host, config, true, err) && watch_for_stop(self, err) &&
               listen_on_ports(self, err) && fa_run_prepare(&self->host, model, &begun, err) &&
-              fa_access_open(&self->service.access, config, &self->host.state, err);
+              fa_access_open(&self->service.access, config, &self->host.home, err);
     fa_model_free(model);
     if (ok && !begun) {
         fa_log(FA_LOG_INFO, "there is no model yet: waiting for a client to supply one");

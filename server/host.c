@@ -2,6 +2,7 @@
 
 #include <event2/thread.h>
 #include <inttypes.h>
+#include <string.h>
 
 #include "core/checked.h"
 
@@ -17,22 +18,57 @@ static bool choose_disk_budget(const fa_config *config, uint64_t *budget, fa_err
     return true;
 }
 
-static bool load_roster(fa_host *host, fa_error *err)
+static bool load_roster(const fa_config *config, fa_population *population, fa_error *err)
 {
-    const fa_config *config = host->config;
     const char *path = config->cohort.roster;
     return !path ||
-           (fa_population_load(&host->population, path, err) &&
-            (host->population.count >= config->min_clients ||
-             fa_fail(
-                 err, FA_INVALID,
-                 "--roster %s has %zu distinct name%s, one to a line, but a round needs %" PRIu64 " clients",
-                 path, host->population.count, host->population.count == 1 ? "" : "s", config->min_clients)));
+           (fa_population_load(population, path, err) &&
+            (population->count >= config->min_clients ||
+             fa_fail(err, FA_INVALID,
+                     "--roster %s has %zu distinct name%s, one to a line, but a round needs %" PRIu64
+                     " clients",
+                     path, population->count, population->count == 1 ? "" : "s", config->min_clients)));
+}
+
+static void release_run(fa_budget *budget, fa_state *state, fa_population *population)
+{
+    fa_budget_free(budget);
+    fa_state_close(state);
+    fa_population_clear(population);
+}
+
+/* The daemon has the lock on its own directory already. */
+static bool open_state(const fa_host *host, const char *path, fa_state *state, fa_error *err)
+{
+    return strcmp(path, host->home.root.text) == 0 ? fa_state_peek(state, path, err)
+                                                   : fa_state_open(state, path, false, err);
+}
+
+bool fa_host_move(fa_host *host, const fa_config *config, fa_error *err)
+{
+    fa_fs_close(host->state.lock); /* it may be the same directory again */
+    host->state.lock = -1;
+    fa_state state = {.lock = -1};
+    fa_population population = {0};
+    fa_usage limit = {.memory = config->memory_budget};
+    bool ok = load_roster(config, &population, err) && open_state(host, config->state_dir, &state, err) &&
+              choose_disk_budget(config, &limit.disk, err);
+    fa_budget *budget = ok ? fa_budget_create(limit, err) : NULL;
+    if (!budget) {
+        release_run(NULL, &state, &population);
+        return false;
+    }
+    release_run(host->budget, &host->state, &host->population);
+    host->config = config;
+    host->state = state;
+    host->population = population;
+    host->budget = budget;
+    return true;
 }
 
 bool fa_host_open(fa_host *host, const fa_config *config, bool create, fa_error *err)
 {
-    *host = (fa_host){.config = config, .state.lock = -1};
+    *host = (fa_host){.config = config, .state.lock = -1, .daemon_config = config, .home.lock = -1};
     fa_audit_log_init(&host->audit, config->state_dir);
     fa_signal_init(&host->moved);
     fa_signal_init(&host->settled);
@@ -42,24 +78,18 @@ bool fa_host_open(fa_host *host, const fa_config *config, bool create, fa_error 
     }
     host->meter = fa_meter_create(&config->meter, err);
     host->factory = host->meter ? fa_factory_create(config->kernel_backend, err) : NULL;
-    fa_usage limit = {.memory = config->memory_budget};
-    if (!host->factory || !load_roster(host, err) ||
-        !fa_state_open(&host->state, config->state_dir, create, err) ||
-        !choose_disk_budget(config, &limit.disk, err)) {
-        return false;
-    }
-    host->budget = fa_budget_create(limit, err);
-    host->workers = host->budget ? fa_workers_create(err) : NULL;
+    bool ok = host->factory && fa_state_open(&host->home, config->state_dir, create, err) &&
+              fa_host_move(host, config, err);
+    host->workers = ok ? fa_workers_create(err) : NULL;
     return host->workers != NULL;
 }
 
 void fa_host_close(fa_host *host)
 {
     fa_workers_free(host->workers);
-    fa_budget_free(host->budget);
+    release_run(host->budget, &host->state, &host->population);
     fa_audit_log_close(&host->audit);
-    fa_state_close(&host->state);
-    fa_population_clear(&host->population);
+    fa_state_close(&host->home);
     fa_factory_free(host->factory);
     fa_meter_free(host->meter);
     if (host->loop) {

@@ -1,4 +1,5 @@
-/* What the daemon provides to the run and to the calls that it serves. It outlives them all. */
+/* What the daemon provides to the run and to the calls that it serves. It outlives them all, and stays at one
+ * address while one run follows another. */
 #pragma once
 
 #include <stdatomic.h>
@@ -12,12 +13,17 @@
 #include "server/work/workers.h"
 
 typedef struct {
+    /* The run's. They change only in fa_host_move, on the main thread, while no call is using them. */
     const fa_config *config;
     fa_state state;
-    fa_audit_log audit;
     fa_population population; /* of --roster */
-    fa_factory *factory;
     fa_budget *budget;
+
+    /* The rest is the daemon's. */
+    const fa_config *daemon_config;
+    fa_state home; /* --state-dir itself, for the lock and for files that belong to no run */
+    fa_audit_log audit;
+    fa_factory *factory;
     fa_meter *meter;
     fa_workers *workers;
     struct event_base *loop; /* the main thread's */
@@ -34,6 +40,10 @@ typedef struct {
  */
 bool fa_host_open(fa_host *host, const fa_config *config, bool create, fa_error *err);
 void fa_host_close(fa_host *host);
+
+/* Turns to the run in that configuration's directory, which must exist. After a failure the host still has
+ * what it had. */
+bool fa_host_move(fa_host *host, const fa_config *config, fa_error *err);
 
 /* Raises both signals. */
 void fa_host_announce(fa_host *host);

@@ -141,17 +141,26 @@ static bool read_manifest(fa_state *state, fa_error *err)
     return ok || fa_fail_within(err, "%s", path.text);
 }
 
-bool fa_state_open(fa_state *state, const char *path, bool create, fa_error *err)
+static bool name_parts(fa_state *state, const char *path, fa_error *err)
 {
     *state = (fa_state){.root = fa_path_of("%s", path),
                         .models = fa_path_of("%s/models", path),
                         .rounds = fa_path_of("%s/rounds", path),
                         .journal = fa_path_of("%s/journal", path),
                         .lock = -1};
-    if (strlen(path) > LONGEST_ROOT) {
-        return fa_fail(err, FA_INVALID, "the state directory's path is over %d bytes long", LONGEST_ROOT);
-    }
-    return (!create || fa_fs_make_directory(path, err)) && lock(state, err) && read_manifest(state, err);
+    return strlen(path) <= LONGEST_ROOT ||
+           fa_fail(err, FA_INVALID, "the state directory's path is over %d bytes long", LONGEST_ROOT);
+}
+
+bool fa_state_open(fa_state *state, const char *path, bool create, fa_error *err)
+{
+    return name_parts(state, path, err) && (!create || fa_fs_make_directory(path, err)) && lock(state, err) &&
+           read_manifest(state, err);
+}
+
+bool fa_state_peek(fa_state *state, const char *path, fa_error *err)
+{
+    return name_parts(state, path, err) && read_manifest(state, err);
 }
 
 void fa_state_close(fa_state *state)
@@ -208,8 +217,8 @@ bool fa_state_begin_run(fa_state *state, json_t *fixed, fa_error *err)
         !fa_fs_make_directory(state->journal.text, err)) {
         return false;
     }
-    json_t *manifest = json_pack("{s:i, s:s, s:s#, s:O}", "format", FA_STATE_FORMAT, "run",
-                                 fa_digest_hex(fa_digest_random()).text, "salt",
+    fa_digest_text id = state->is_id_promised ? state->run_id : fa_digest_hex(fa_digest_random());
+    json_t *manifest = json_pack("{s:i, s:s, s:s#, s:O}", "format", FA_STATE_FORMAT, "run", id.text, "salt",
                                  fa_digest_hex(fa_digest_random()).text, 16, "fixed", fixed);
     bool ok = manifest ? write_manifest(state, manifest, err) && parse_manifest(state, manifest, err)
                        : fa_fail_memory(err);

@@ -18,6 +18,7 @@ typedef struct {
     int lock;
 
     bool has_run;
+    bool is_id_promised; /* `run_id` was set before there was a model, and the run begins with it */
     fa_digest_text run_id;
     uint64_t salt; /* of the records' checksums; clients never learn it */
     json_t *fixed; /* the options that the run was started with */
@@ -25,7 +26,9 @@ typedef struct {
 
 /* Locks the directory, and reads the manifest if there is one. With `create`, it need not exist yet. */
 bool fa_state_open(fa_state *state, const char *path, bool create, fa_error *err);
-void fa_state_close(fa_state *state); /* after fa_state_open, even if that failed */
+/* The same with no lock, for a directory that the caller's own lock covers. */
+bool fa_state_peek(fa_state *state, const char *path, fa_error *err);
+void fa_state_close(fa_state *state); /* after either, even if it failed */
 
 /* Fails if a run has left files here. Ask before beginning one. */
 bool fa_state_check_unused(fa_state *state, fa_error *err);
