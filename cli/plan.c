@@ -147,5 +147,6 @@ int fa_command_plan(int argc, char **argv)
     fa_model_free(model);
     fa_model_free(given);
     fa_factory_free(factory);
+    fa_option_file_close(&settings.config.file);
     return ok ? FA_EXIT_DONE : fa_command_fail(&err);
 }

@@ -22,11 +22,11 @@ static bool read_address(const char *text, void *field, fa_error *err)
 // clang-format off
 const fa_option fa_remote_options[] = {
     {"server", FA_OPTION_CUSTOM, FIELD(server), "HOST:PORT", .fallback = "127.0.0.1:7070", .read = read_address,
-     .help = "The server's gRPC address."},
+     .variable = true, .help = "The server's gRPC address."},
     {"patience", FA_OPTION_DURATION, FIELD(patience), .min = FA_MILLISECOND, .max = FA_SECOND * 3600 * 24 * 365,
      .implied = "3s until it first answers, then 2m",
-     .help = "How long to keep trying while the server is unreachable or busy."},
-    {"token-file", FA_OPTION_TEXT, FIELD(token_file), "FILE",
+     .variable = true, .help = "How long to keep trying while the server is unreachable or busy."},
+    {"token-file", FA_OPTION_TEXT, FIELD(token_file), "FILE", .variable = true,
      .help = "The state directory's admin.token, without which a private run hides its clients' figures."},
     {"json", FA_OPTION_SWITCH, FIELD(json), .help = "Print the result as one line of JSON."},
 };

@@ -1,8 +1,11 @@
 #include "core/log.h"
 
+#include <jansson.h>
+#include <math.h>
 #include <stdarg.h>
 #include <stdatomic.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "core/clock.h"
 #include "core/text.h"
@@ -12,8 +15,61 @@ enum {
 };
 
 static _Atomic fa_log_level threshold = FA_LOG_INFO;
+static _Atomic fa_log_format style = FA_LOG_TEXT;
 
-__attribute__((format(printf, 2, 0))) static void write_line(fa_log_level level, const char *format,
+fa_log_time fa_log_time_of(uint64_t unix_nanoseconds)
+{
+    struct timespec moment = fa_timespec(unix_nanoseconds);
+    struct tm calendar;
+    fa_log_time time;
+    strftime(time.text, sizeof time.text, "%Y-%m-%dT%H:%M:%S", gmtime_r(&moment.tv_sec, &calendar));
+    FA_APPEND(time.text, ".%03ldZ", moment.tv_nsec / 1000000);
+    return time;
+}
+
+static json_t *field_value(const fa_log_field *field)
+{
+    const double exact = 0x1p53;
+    double number = field->number;
+    if (field->text) {
+        return json_string(field->text);
+    }
+    if (!isfinite(number)) {
+        return json_null();
+    }
+    bool whole = number > -exact && number < exact && number == (double)(json_int_t)number;
+    return whole ? json_integer((json_int_t)number) : json_real(number);
+}
+
+/* A field that there is no memory for is left out. */
+static void add_field(json_t *line, const fa_log_field *field)
+{
+    if (field->group && !json_object_get(line, field->group)) {
+        json_object_set_new(line, field->group, json_object());
+    }
+    json_object_set_new(field->group ? json_object_get(line, field->group) : line, field->name,
+                        field_value(field));
+}
+
+static void write_json(const char *time, const char *level, const char *message, const fa_log_field *fields,
+                       size_t count)
+{
+    json_t *line = json_pack("{s:s, s:s, s:s}", "time", time, "level", level, "message", message);
+    for (size_t i = 0; i < count; i++) {
+        add_field(line, &fields[i]);
+    }
+    char *text = json_dumps(line, JSON_COMPACT | JSON_REAL_PRECISION(15));
+    if (text) {
+        fprintf(stderr, "%s\n", text);
+    } else {
+        fprintf(stderr, "{\"time\":\"%s\",\"level\":\"%s\",\"message\":\"out of memory\"}\n", time, level);
+    }
+    free(text);
+    json_decref(line);
+}
+
+__attribute__((format(printf, 4, 0))) static void write_line(fa_log_level level, const fa_log_field *fields,
+                                                             size_t count, const char *format,
                                                              va_list arguments)
 {
     static const char *const levels[] = {"error", "warning", "info", "debug"};
@@ -21,11 +77,12 @@ __attribute__((format(printf, 2, 0))) static void write_line(fa_log_level level,
     vsnprintf(message, sizeof message, format, arguments);
     fa_text_scrub(message);
 
-    struct timespec now = fa_timespec(fa_clock_read(CLOCK_REALTIME));
-    struct tm calendar;
-    char date[32];
-    strftime(date, sizeof date, "%Y-%m-%dT%H:%M:%S", gmtime_r(&now.tv_sec, &calendar));
-    fprintf(stderr, "%s.%03ldZ %s: %s\n", date, now.tv_nsec / 1000000, levels[level], message);
+    fa_log_time time = fa_log_time_of(fa_clock_read(CLOCK_REALTIME));
+    if (style == FA_LOG_JSON) {
+        write_json(time.text, levels[level], message, fields, count);
+    } else {
+        fprintf(stderr, "%s %s: %s\n", time.text, levels[level], message);
+    }
 }
 
 static bool within_allowance(void)
@@ -47,12 +104,27 @@ void fa_log_set_level(fa_log_level level)
     threshold = level;
 }
 
+void fa_log_set_format(fa_log_format format)
+{
+    style = format;
+}
+
 void fa_log(fa_log_level level, const char *format, ...)
 {
     if (level <= threshold) {
         va_list arguments;
         va_start(arguments, format);
-        write_line(level, format, arguments);
+        write_line(level, NULL, 0, format, arguments);
+        va_end(arguments);
+    }
+}
+
+void fa_log_fields(fa_log_level level, const fa_log_field *fields, size_t count, const char *format, ...)
+{
+    if (level <= threshold) {
+        va_list arguments;
+        va_start(arguments, format);
+        write_line(level, fields, count, format, arguments);
         va_end(arguments);
     }
 }
@@ -62,7 +134,7 @@ void fa_log_limited(fa_log_level level, const char *format, ...)
     if (level <= threshold && within_allowance()) {
         va_list arguments;
         va_start(arguments, format);
-        write_line(level, format, arguments);
+        write_line(level, NULL, 0, format, arguments);
         va_end(arguments);
     }
 }

@@ -10,7 +10,7 @@ ML_VENV=$ROOT/.venv-ml # with PyTorch, Hugging Face's libraries and Flower
 BUILD_PACKAGES=(
     build-essential cmake ninja-build pkg-config protobuf-compiler protobuf-c-compiler
     libevent-dev libnghttp2-dev libprotobuf-c-dev libopenblas-dev libjansson-dev libxxhash-dev
-    libssl-dev libzip-dev zlib1g-dev
+    libssl-dev libyaml-dev libzip-dev zlib1g-dev
 )
 
 say() {
@@ -51,6 +51,7 @@ seems_present() {
     libevent-dev | libnghttp2-dev | libprotobuf-c-dev | libssl-dev | libxxhash-dev | libzip-dev)
         pkg-config --exists "${1%-dev}"
         ;;
+    libyaml-dev) pkg-config --exists yaml-0.1 ;;
     zlib1g-dev) pkg-config --exists zlib ;;
     lib*-dev) pkg-config --exists "${1:3:-4}" ;;
     procps) have pgrep ;;

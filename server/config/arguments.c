@@ -1,42 +1,26 @@
-/* Options from the command line. */
-#include "server/config/options.h"
+/* Options from the command line, and the order of all the sources. */
+#include "server/config/layers.h"
 
+#include <stdlib.h>
 #include <string.h>
-
-#include "core/text.h"
 
 typedef struct {
     const fa_syntax *syntax;
-    char *settings;
+    fa_layers *layers;
     char **next, **end;
+    const char **file;  /* on a first pass, which only looks for --config: where its value goes */
     bool options_ended; /* by "--" */
     bool has_operand;
-    bool given[FA_MAX_REQUIRED];
 } parser;
-
-static bool find(const parser *self, const char *name, fa_option_cursor *at)
-{
-    for (*at = (fa_option_cursor){0}; fa_options_next(self->syntax, at);) {
-        if (strcmp(at->option->name, name) == 0) {
-            return true;
-        }
-    }
-    return false;
-}
 
 static bool set(const parser *self, const fa_option_cursor *at, const char *text, fa_error *err)
 {
-    return fa_option_set(at->option, text, self->settings + at->base, err) ||
-           fa_fail_within(err, "--%s", at->option->name);
-}
-
-size_t fa_options_distance(const char *typed, const char *name)
-{
-    const char *part = strstr(name, typed);
-    if (part && (part == name || part[-1] == '-')) {
-        return strcmp(name, typed) == 0 ? 0 : part == name ? 1 : 2;
+    if (self->file) {
+        *self->file = strcmp(at->option->name, "config") == 0 ? text : *self->file;
+        return true;
     }
-    return 2 + fa_text_distance(typed, name);
+    return fa_layers_set(self->layers, FA_LAYER_FLAGS, at, text, err) ||
+           fa_fail_within(err, "--%s", at->option->name);
 }
 
 static void explain_unknown(const parser *self, const char *flag, fa_error *err)
@@ -56,24 +40,16 @@ static bool is_long_option(const char *argument)
     return strncmp(argument, "--", 2) == 0;
 }
 
-static void note_given(parser *self, const char *name)
-{
-    for (size_t i = 0; i < FA_MAX_REQUIRED && self->syntax->required[i]; i++) {
-        self->given[i] |= strcmp(self->syntax->required[i], name) == 0;
-    }
-}
-
 static bool take_option(parser *self, const char *argument, fa_error *err)
 {
     size_t length = strcspn(argument, "=");
     fa_name flag;
     snprintf(flag.text, sizeof flag.text, "%.*s", (int)length, argument);
     fa_option_cursor at;
-    if (!is_long_option(flag.text) || !find(self, flag.text + 2, &at)) {
+    if (!is_long_option(flag.text) || !fa_options_find(self->syntax, flag.text + 2, &at)) {
         explain_unknown(self, flag.text, err);
         return false;
     }
-    note_given(self, at.option->name);
     if (argument[length] == '=') {
         return set(self, &at, argument + length + 1, err);
     }
@@ -93,7 +69,7 @@ static bool take_operand(parser *self, const char *argument, fa_error *err)
     if (!self->syntax->operand || self->has_operand) {
         return fa_fail(err, FA_INVALID, "unexpected argument '%.200s'", argument);
     }
-    memcpy(self->settings + self->syntax->operand_field, &argument, sizeof argument);
+    memcpy(self->layers->settings + self->syntax->operand_field, &argument, sizeof argument);
     self->has_operand = *argument != '\0';
     return true;
 }
@@ -108,6 +84,22 @@ static bool take_argument(parser *self, fa_error *err)
     return self->options_ended || take_option(self, argument, err);
 }
 
+static bool take_arguments(parser *self, fa_error *err)
+{
+    bool ok = true;
+    while (ok && self->next < self->end) {
+        ok = take_argument(self, err);
+    }
+    return ok;
+}
+
+static bool is_given(const fa_layers *layers, const char *name)
+{
+    fa_option_cursor at;
+    return fa_options_find(layers->syntax, name, &at) && at.number <= FA_MAX_OPTIONS &&
+           layers->given[at.number - 1] != FA_LAYER_NONE;
+}
+
 /* Names all that is missing at once. */
 static bool check_required(const parser *self, fa_error *err)
 {
@@ -116,7 +108,7 @@ static bool check_required(const parser *self, fa_error *err)
     snprintf(missing, sizeof missing, "%s", operand ? operand : "");
     for (size_t i = 0; i < FA_MAX_REQUIRED && self->syntax->required[i]; i++) {
         size_t used = strlen(missing);
-        if (!self->given[i]) {
+        if (!is_given(self->layers, self->syntax->required[i])) {
             snprintf(missing + used, sizeof missing - used, "%s--%s", used > 0 ? ", " : "",
                      self->syntax->required[i]);
         }
@@ -134,12 +126,23 @@ bool fa_options_want_help(int argc, char **argv)
     return false;
 }
 
+static bool read_file(parser ahead, fa_error *err)
+{
+    const char *path = getenv("FEDAGG_CONFIG");
+    ahead.file = &path;
+    return take_arguments(&ahead, err) && (!path || !*path || fa_layers_read_file(ahead.layers, path, err));
+}
+
 bool fa_options_parse(const fa_syntax *syntax, int argc, char **argv, void *settings, fa_error *err)
 {
-    parser self = {.syntax = syntax, .settings = settings, .next = argv + 1, .end = argv + argc};
-    bool ok = fa_options_set_defaults(syntax, settings, err);
-    while (ok && self.next < self.end) {
-        ok = take_argument(&self, err);
+    fa_layers layers = {.syntax = syntax, .settings = settings};
+    parser self = {.syntax = syntax, .layers = &layers, .next = argv + 1, .end = argv + argc};
+    bool ok = fa_options_set_defaults(syntax, settings, err) &&
+              (!syntax->configurable || read_file(self, err)) && fa_layers_read_variables(&layers, err) &&
+              take_arguments(&self, err) && check_required(&self, err) &&
+              (!syntax->finish || syntax->finish(settings, err));
+    if (!ok && syntax->configurable) {
+        fa_option_file_close(fa_layers_file(&layers));
     }
-    return ok && check_required(&self, err) && (!syntax->finish || syntax->finish(settings, err));
+    return ok;
 }

@@ -82,6 +82,9 @@ typedef struct {
     fa_backend kernel_backend;
     fa_meter_options meter;
     fa_log_level log_level;
+    fa_log_format log_format;
+    fa_option_file file;
+    bool check;
 } fa_config;
 
 /* What `fedagg plan` was told: serve's options, of which only the model is required. */

@@ -3,6 +3,8 @@
 
 #include <string.h>
 
+#include "core/text.h"
+
 enum {
     WIDTH = 80,
     HELP_COLUMN = 28
@@ -61,6 +63,9 @@ static void print_option(const fa_syntax *syntax, const fa_option *option, FILE 
         snprintf(text, sizeof text, "%s Default: %s.", option->help, fallback);
     } else {
         snprintf(text, sizeof text, "%s%s", option->help, option->repeats ? " May be repeated." : "");
+    }
+    if (option->variable) {
+        FA_APPEND(text, " Or set %s.", fa_option_variable(syntax, option).text);
     }
     print_entry(option->name, fa_option_placeholder(option).text, text, out);
 }

@@ -5,6 +5,7 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 #include "core/text.h"
 #include "server/config/units.h"
@@ -78,12 +79,13 @@ static bool set_number(const fa_option *option, const char *text, uint64_t *fiel
 
 static bool set_switch(const char *text, bool *field, fa_error *err)
 {
-    const fa_choice *truth = fa_registry_find(&(fa_registry)FA_REGISTRY("value", truths), text);
-    if (!truth) {
-        return fa_fail(err, FA_INVALID, "expected true or false, got '%.80s'", text);
+    for (size_t i = 0; i < FA_COUNT(truths); i++) {
+        if (strcasecmp(text, truths[i].name) == 0) {
+            *field = truths[i].value;
+            return true;
+        }
     }
-    *field = truth->value;
-    return true;
+    return fa_fail(err, FA_INVALID, "expected true or false, got '%.80s'", text);
 }
 
 static bool set_text(const fa_option *option, const char *text, const char **field, fa_error *err)
@@ -174,6 +176,7 @@ bool fa_options_next(const fa_syntax *syntax, fa_option_cursor *at)
         if (at->row < group->options.count) {
             at->option = fa_registry_at(&group->options, at->row++);
             at->base = group->base;
+            at->number++;
             return true;
         }
     }

@@ -1,8 +1,8 @@
 /* Options from tables. A row says all there is to know of an option: how to read it, its range and default,
  * its help, and which field of a settings struct it fills. The parser and the help know no option by name.
  *
- * Every value, a default too, arrives as text through fa_option_set, so the command line is only one possible
- * source of them. */
+ * Every value, a default too, arrives as text through fa_option_set. Flags beat FEDAGG_* variables, which
+ * beat the file that --config names. */
 #pragma once
 
 #include <stdint.h>
@@ -48,7 +48,9 @@ typedef struct {
     const fa_registry *names; /* optional for text, which must then name one of its rows */
     bool (*read)(const char *text, void *field, fa_error *err);
     fa_option_scope scope;
-    bool repeats; /* each use adds to the field; otherwise the last use wins */
+    bool repeats;      /* each use adds to the field; otherwise the last use wins */
+    bool variable;     /* FEDAGG_NAME gives it too, even in a command that is not configurable */
+    bool command_only; /* it says what this command is to do, so no file gives it, and no variable unasked */
 } fa_option;
 
 typedef struct {
@@ -59,8 +61,17 @@ typedef struct {
 
 enum {
     FA_MAX_OPTION_GROUPS = 16,
+    FA_MAX_OPTIONS = 256,
     FA_MAX_REQUIRED = 4
 };
+
+/* The file that --config names, and the text that the settings borrow from it and from variables. */
+typedef struct {
+    const char *path; /* or NULL */
+    struct fa_held_text *held;
+} fa_option_file;
+
+void fa_option_file_close(fa_option_file *file);
 
 typedef struct {
     const char *command; /* "push" */
@@ -74,6 +85,9 @@ typedef struct {
     /* Optional: works out implied defaults, and checks the options against each other. */
     bool (*finish)(void *settings, fa_error *err);
     bool standalone; /* `command` is a program of its own, not one of fedagg's */
+    /* Every option is also a variable and a key in a file, and each that repeats is an fa_text_list. */
+    bool configurable;
+    size_t file_field; /* its fa_option_file, whose path is the option "config" */
 } fa_syntax;
 
 /* `settings` is the struct that the option's own table describes. Errors do not name the option. */
@@ -86,25 +100,42 @@ fa_name fa_option_spell(const fa_option *option, const void *settings);
 typedef struct {
     size_t group, row;
     const fa_option *option;
-    size_t base; /* its group's */
+    size_t base;   /* its group's */
+    size_t number; /* from 1 */
 } fa_option_cursor;
 
 /* Moves a zeroed cursor to the first option, and from there on. Returns false past the last. */
 bool fa_options_next(const fa_syntax *syntax, fa_option_cursor *at);
+bool fa_options_find(const fa_syntax *syntax, const char *name, fa_option_cursor *at);
 bool fa_options_set_defaults(const fa_syntax *syntax, void *settings, fa_error *err);
 
 /* What the option takes, for its help: "SIZE", "f64|f32", or "" for a switch. */
 fa_name fa_option_placeholder(const fa_option *option);
 /* "1 to 256", "at least 1MiB", "none, momentum, adam", or "" if any value will do. */
 fa_name fa_option_range(const fa_option *option);
+/* "FEDAGG_STATE_DIR", or "" if no variable gives the option. */
+fa_name fa_option_variable(const fa_syntax *syntax, const fa_option *option);
 
 /* How far a mistyped name is from a real one, for suggestions. Part of a name counts as close to it. */
 size_t fa_options_distance(const char *typed, const char *name);
+/* The nearest name of an option that a file can give. */
+const char *fa_options_nearest_key(const fa_syntax *syntax, const char *typed);
 
 /* Whether the arguments hold -h or --help. */
 bool fa_options_want_help(int argc, char **argv);
 
-/* Applies the defaults and then argv[1...], which the settings borrow from. Fails with FA_INVALID. */
+/* Applies the defaults, the file, the variables and then argv[1...], which the settings borrow from. After
+ * success with a configurable syntax, the caller closes its fa_option_file. */
 bool fa_options_parse(const fa_syntax *syntax, int argc, char **argv, void *settings, fa_error *err);
+
+typedef struct {
+    const char *name; /* "clients-per-round" */
+    const char *text; /* as it would be typed; NULL for a list with nothing in it */
+} fa_option_pair;
+
+/* Lays pairs over the settings of a configurable syntax, which then borrow the texts. The pairs for a list
+ * replace what it held. The syntax's `finish` is left to the caller. */
+bool fa_options_apply(const fa_syntax *syntax, const fa_option_pair *pairs, size_t count, void *settings,
+                      fa_error *err);
 
 void fa_options_print_help(const fa_syntax *syntax, FILE *out);

@@ -19,6 +19,7 @@ static const fa_choice backends[] = {{"auto", FA_BACKEND_AUTO},
                                      {"reference", FA_BACKEND_REFERENCE}};
 static const fa_choice log_levels[] = {
     {"error", FA_LOG_ERROR}, {"warning", FA_LOG_WARNING}, {"info", FA_LOG_INFO}, {"debug", FA_LOG_DEBUG}};
+static const fa_choice log_formats[] = {{"text", FA_LOG_TEXT}, {"json", FA_LOG_JSON}};
 
 static bool read_address_or_off(const char *text, void *field, fa_error *err)
 {
@@ -29,6 +30,8 @@ static bool read_address_or_off(const char *text, void *field, fa_error *err)
 
 // clang-format off
 static const fa_option run_options[] = {
+    {"config", FA_OPTION_TEXT, FIELD(file.path), "FILE", .command_only = true, .variable = true,
+     .help = "A YAML file whose keys are these options' names. Its relative paths start from its own folder."},
     {"model", FA_OPTION_TEXT, FIELD(model), "FILE", .scope = FA_SCOPE_FIXED,
      .help = "The initial model: safetensors, .npz or a Hugging Face folder. Without it, a stored run continues, "
              "or else the first client to call init supplies the model."},
@@ -208,6 +211,9 @@ static const fa_option report_options[] = {
     {"log-level", FA_OPTION_CHOICE, FIELD(log_level),
      .fallback = "info", .choices = FA_REGISTRY("level", log_levels),
      .help = "The least serious events to log on standard error."},
+    {"log-format", FA_OPTION_CHOICE, FIELD(log_format),
+     .fallback = "text", .choices = FA_REGISTRY("format", log_formats),
+     .help = "Lines of text, or one JSON object on each line."},
     {"trace", FA_OPTION_TEXT, FIELD(meter.trace_path), "FILE",
      .help = "Write each request's spans to this file, which Perfetto opens."},
     {"cost-accessors", FA_OPTION_TEXT, FIELD(meter.accessors), "NAME,...", .fallback = FA_DEFAULT_ACCESSORS,
@@ -217,7 +223,8 @@ static const fa_option report_options[] = {
 };
 
 static const fa_option plan_options[] = {
-    {"json", FA_OPTION_SWITCH, offsetof(fa_plan_config, json), .help = "Print the plan as JSON."},
+    {"json", FA_OPTION_SWITCH, offsetof(fa_plan_config, json), .command_only = true,
+     .help = "Print the plan as JSON."},
 };
 
 #define DAEMON_GROUPS                                                \
@@ -241,7 +248,10 @@ const fa_syntax fa_serve_syntax = {
         "Run the daemon. Each round averages the clients' updates, and publishes the next version of the "
         "model in DIR/models. The same command on the same directory continues the run. SIGTERM or Ctrl-C "
         "stops it cleanly.\n\n"
-        "A SIZE is written like 512M or 2GiB, and a DURATION like 250ms, 90s or 1h30m.",
+        "Each option is also a variable, such as FEDAGG_STATE_DIR, and a key in the file that --config "
+        "names. "
+        "Flags beat variables, which beat the file. A SIZE is written like 512M or 2GiB, and a DURATION like "
+        "250ms, 90s or 1h30m.",
     .examples = "  # 20 rounds of 10 clients\n"
                 "  fedagg serve --model init.safetensors --state-dir run1 \\\n"
                 "      --rounds 20 --clients-per-round 10\n\n"
@@ -252,6 +262,8 @@ const fa_syntax fa_serve_syntax = {
     .groups = {DAEMON_GROUPS},
     .required = {"state-dir", "clients-per-round"},
     .finish = fa_config_finish_serve,
+    .configurable = true,
+    .file_field = FIELD(file),
 };
 
 const fa_syntax fa_plan_syntax = {
@@ -264,4 +276,6 @@ const fa_syntax fa_plan_syntax = {
     .groups = {DAEMON_GROUPS, {"Output", FA_REGISTRY("option", plan_options)}},
     .required = {"model"},
     .finish = fa_config_finish_plan,
+    .configurable = true,
+    .file_field = FIELD(file),
 };

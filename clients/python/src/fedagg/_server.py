@@ -59,6 +59,8 @@ class _Child:
         with (self.scratch / "log").open("w") as log:
             self._process = subprocess.Popen(
                 [*guardian, str(self._owner), str(self.scratch), *command],
+                # A variable that is meant for another daemon would change this one's run.
+                env={name: value for name, value in os.environ.items() if not name.startswith("FEDAGG_")},
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=log,
