@@ -5,6 +5,7 @@ option(FEDAGG_WERROR "Treat warnings as errors" OFF)
 option(FEDAGG_TESTS "Build the unit tests" OFF)
 option(FEDAGG_FUZZ "Link the fuzz targets with libFuzzer; needs clang" OFF)
 option(FEDAGG_EXTRAS "Build the examples and benchmarks" ON)
+option(FEDAGG_INSTALL "Build the shared client library, and make rules to install" ON)
 set(FEDAGG_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined or thread")
 
 include(cmake/Flags.cmake)
@@ -19,6 +20,12 @@ endif()
 foreach(folder proto core kernels rpc server clients/c cli)
   add_subdirectory(${folder})
 endforeach()
+
+# A sanitized library would load only into a program that is sanitized in the same way.
+if(FEDAGG_INSTALL AND NOT FEDAGG_SANITIZE AND NOT FEDAGG_FUZZ)
+  include(cmake/SharedLibrary.cmake)
+  include(cmake/Install.cmake)
+endif()
 
 if(FEDAGG_EXTRAS)
   add_subdirectory(examples)

@@ -7,27 +7,26 @@ WORKDIR /src
 COPY scripts/lib.sh scripts/
 RUN bash -c 'source scripts/lib.sh && need_packages "${BUILD_PACKAGES[@]}"'
 COPY . .
-RUN scripts/build -DFEDAGG_EXTRAS=OFF
+RUN scripts/build -DFEDAGG_EXTRAS=OFF -DFEDAGG_INSTALL=OFF
 
 FROM ${BASE_IMAGE}
 RUN apt-get update \
-    && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends \
-        libevent-core-2.1-7 libevent-extra-2.1-7 libevent-pthreads-2.1-7 libjansson4 libnghttp2-14 \
-        libopenblas0-pthread libprotobuf-c1 libssl3 libxxhash0 libyaml-0-2 libzip4 \
+    && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends ca-certificates curl \
+        libevent-core-2.1-7 libevent-extra-2.1-7 libevent-openssl-2.1-7 libevent-pthreads-2.1-7 \
+        libjansson4 libnghttp2-14 libopenblas0-pthread libprotobuf-c1 libssl3 libxxhash0 libyaml-0-2 libzip4 \
     && apt-get clean && rm -rf /var/lib/apt/lists/* \
     && groupadd --gid 10001 fedagg \
     && useradd --uid 10001 --gid fedagg --home-dir /var/lib/fedagg --shell /usr/sbin/nologin fedagg \
-    && install --directory --owner fedagg --group fedagg /var/lib/fedagg
+    && install --directory --owner fedagg --group fedagg /etc/fedagg /var/lib/fedagg
 COPY --from=build /src/build/fedagg /usr/local/bin/fedagg
+COPY deploy/healthcheck /usr/local/bin/fedagg-healthcheck
 
 USER 10001:10001
 VOLUME /var/lib/fedagg
 WORKDIR /var/lib/fedagg
 EXPOSE 7070 7071
 
-# Where the health check finds the daemon. Set it too if you give --listen another port.
-ENV FEDAGG_SERVER=127.0.0.1:7070
-HEALTHCHECK --interval=10s --timeout=5s --start-period=60s CMD fedagg status --server "$FEDAGG_SERVER" >/dev/null || exit 1
+HEALTHCHECK --interval=10s --timeout=5s --start-period=60s CMD fedagg-healthcheck
 
 ENTRYPOINT ["fedagg"]
 CMD ["--help"]

@@ -1,7 +1,15 @@
 #include "cli/commands.h"
 
+#include "cli/reference.h"
+
 bool fa_command_parse(const fa_syntax *syntax, int argc, char **argv, void *settings, int *status)
 {
+    const fa_reference_format *format = fa_reference_wanted(argc, argv);
+    if (format) {
+        format->syntax(syntax);
+        *status = FA_EXIT_DONE;
+        return false;
+    }
     if (fa_options_want_help(argc, argv)) {
         fa_options_print_help(syntax, stdout);
         *status = FA_EXIT_DONE;

@@ -10,6 +10,13 @@ enum {
     FA_EXIT_REFUSED = 3, /* the server refused the update */
 };
 
+typedef struct {
+    const char *name;
+    int (*run)(int argc, char **argv);
+    const char *summary;
+    const char *actions; /* "start list", if one of these words follows the name, each with its own syntax */
+} fa_command;
+
 int fa_command_serve(int argc, char **argv);
 int fa_command_push(int argc, char **argv);
 int fa_command_pull(int argc, char **argv);

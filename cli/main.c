@@ -1,14 +1,12 @@
 #include <string.h>
 
 #include "cli/commands.h"
+#include "cli/reference.h"
 
-typedef struct {
-    const char *name;
-    int (*run)(int argc, char **argv);
-    const char *summary;
-} command;
+static int run_manual(int argc, char **argv);
+static int run_completion(int argc, char **argv);
 
-static const command commands[] = {
+static const fa_command commands[] = {
     {"serve", fa_command_serve, "Run the daemon"},
     {"push", fa_command_push, "Send a model file as one client's update"},
     {"pull", fa_command_pull, "Fetch a version of the model"},
@@ -17,7 +15,21 @@ static const command commands[] = {
     {"plan", fa_command_plan, "Show the kernels, memory and disk that a model needs"},
     {"kernels", fa_command_kernels, "List the kernels, and those that this CPU selects"},
     {"verify", fa_command_verify, "Check a state directory, changing nothing"},
+    {"manual", run_manual, "Print the manual page"},
+    {"completion", run_completion, "Print a shell's completion script"},
 };
+
+static const fa_registry registry = FA_REGISTRY("command", commands);
+
+static int run_manual(int argc, char **argv)
+{
+    return fa_reference_manual(&registry, argc, argv);
+}
+
+static int run_completion(int argc, char **argv)
+{
+    return fa_reference_completion(&registry, argc, argv);
+}
 
 static void print_overview(FILE *out)
 {
@@ -26,7 +38,7 @@ static void print_overview(FILE *out)
           "Commands:\n",
           out);
     for (size_t i = 0; i < FA_COUNT(commands); i++) {
-        fprintf(out, "  %-9s %s\n", commands[i].name, commands[i].summary);
+        fprintf(out, "  %-11s %s\n", commands[i].name, commands[i].summary);
     }
     fputs("\nOne round, with two clients:\n"
           "  fedagg serve --model init.safetensors --state-dir run1 --clients-per-round 2 &\n"
@@ -59,7 +71,7 @@ static int reject(const char *typed)
 
 static int run_command(int argc, char **argv)
 {
-    const command *found = fa_registry_find(&(fa_registry)FA_REGISTRY("command", commands), argv[0]);
+    const fa_command *found = fa_registry_find(&registry, argv[0]);
     return found ? found->run(argc, argv) : reject(argv[0]);
 }
 

@@ -12,6 +12,7 @@ set(CMAKE_C_FLAGS_RELEASE "-O2 -g1 -D_FORTIFY_SOURCE=2") # assertions stay on
 add_compile_definitions(_GNU_SOURCE FA_VERSION="${PROJECT_VERSION}")
 # Without contraction, plain C rounds the same way on every CPU.
 add_compile_options(-ffp-contract=off -fstack-protector-strong -fno-semantic-interposition)
+add_link_options(LINKER:-z,relro,-z,now)
 
 set(FEDAGG_WARNINGS -Wall -Wextra -Wshadow -Wconversion -Wformat=2 -Wvla -Wundef -Wstrict-prototypes
                     -Wmissing-prototypes -Wno-missing-field-initializers)

@@ -1,4 +1,4 @@
-# One daemon, reachable from this machine only:
+# One daemon without TLS, reachable from this machine only. compose.federation.yaml has TLS and Prometheus.
 #   MODEL=$PWD/init.safetensors docker compose --file deploy/compose.yaml up
 services:
   fedagg:

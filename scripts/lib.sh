@@ -54,6 +54,9 @@ seems_present() {
     libyaml-dev) pkg-config --exists yaml-0.1 ;;
     zlib1g-dev) pkg-config --exists zlib ;;
     lib*-dev) pkg-config --exists "${1:3:-4}" ;;
+    groff-base) have groff ;;
+    iproute2) have ip ;;
+    systemd) have systemd-analyze ;;
     procps) have pgrep ;;
     python3-venv) python3 -c 'import ensurepip, venv' ;;
     dataset-*) [[ -d /usr/share/datasets/${1#dataset-} ]] ;;

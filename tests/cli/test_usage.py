@@ -8,6 +8,7 @@ import pytest
 from tests.harness import ROOT, f32, run_cli, save_model
 
 COMMANDS = ["serve", "push", "pull", "status", "history", "plan", "kernels", "verify"]
+COMMANDS += ["manual", "completion"]
 
 
 @pytest.fixture

@@ -1,0 +1,55 @@
+# A federation with TLS and named sites, and a Prometheus that watches it. docs/docker.md shows how to use it.
+name: federation
+
+x-fedagg: &fedagg
+  build: ..
+  read_only: true
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+
+services:
+  # Makes the CA the first time, and hands Prometheus the only two files that it needs.
+  setup:
+    <<: *fedagg
+    entrypoint: [sh, -ec]
+    command:
+      - |
+        test -e fedagg.yaml || fedagg init . --host "$$HOST" --clients-per-round "$$CLIENTS"
+        install --mode 644 ca.pem metrics.token /etc/fedagg
+    environment:
+      HOST: ${FEDERATION_HOST:-localhost}
+      CLIENTS: ${CLIENTS:-10}
+    volumes:
+      - state:/var/lib/fedagg
+      - scrape:/etc/fedagg
+
+  fedagg:
+    <<: *fedagg
+    depends_on:
+      setup: { condition: service_completed_successfully }
+    command: [serve, --config=fedagg.yaml, "--http=:7071"]
+    ports:
+      - 7070:7070
+      - 127.0.0.1:7071:7071
+    volumes:
+      - state:/var/lib/fedagg
+    restart: unless-stopped
+
+  prometheus:
+    image: prom/prometheus:v2.53.0
+    depends_on:
+      setup: { condition: service_completed_successfully }
+    ports:
+      - 127.0.0.1:9090:9090
+    volumes:
+      - ./prometheus:/etc/prometheus:ro
+      - scrape:/etc/fedagg:ro
+      - metrics:/prometheus
+    cap_drop: [ALL]
+    security_opt: ["no-new-privileges:true"]
+    restart: unless-stopped
+
+volumes:
+  state:
+  scrape:
+  metrics:
