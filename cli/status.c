@@ -1,11 +1,17 @@
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "cli/commands.h"
 #include "cli/output.h"
 #include "cli/privacy.h"
 #include "cli/remote.h"
 #include "cli/tables.h"
+#include "core/clock.h"
+#include "core/digest.h"
+
+#define CLEAR_SCREEN "\x1b[H\x1b[J"
 
 enum {
     SHOWN_ROWS = 10
@@ -13,7 +19,19 @@ enum {
 
 typedef struct {
     fa_remote_settings remote;
+    bool watch;
+    uint64_t interval;
 } status_settings;
+
+// clang-format off
+static const fa_option watch_options[] = {
+    {"watch", FA_OPTION_SWITCH, offsetof(status_settings, watch),
+     .help = "Follow the run until it has finished. A terminal is redrawn; anything else gets each change."},
+    {"interval", FA_OPTION_DURATION, offsetof(status_settings, interval),
+     .fallback = "1s", .min = 10 * FA_MILLISECOND, .max = 3600 * FA_SECOND,
+     .help = "How often --watch asks."},
+};
+// clang-format on
 
 static const fa_syntax syntax = {
     .command = "status",
@@ -21,9 +39,10 @@ static const fa_syntax syntax = {
     .about = "Show the run: its newest version, how full the open round is and whom it awaits, and the last "
              "rounds and evaluations with their metrics.",
     .examples = "  fedagg status --server host:7070\n"
+                "  fedagg status --watch\n"
                 "  fedagg status --json | jq .version\n"
                 "  fedagg status --patience 1m     # wait for a server that is starting\n",
-    .groups = {FA_REMOTE_GROUP(status_settings)},
+    .groups = {FA_REMOTE_GROUP(status_settings), {"Watching", FA_REGISTRY("option", watch_options)}},
 };
 
 static void print_open_round(const fa_status *status)
@@ -91,16 +110,64 @@ static void print_status(const fa_status *status)
     fa_table_evaluations(status->evaluations + status->evaluation_count - evaluations, evaluations);
 }
 
-static bool show(fa_client *client, bool json, fa_error *err)
+static bool show(const fa_status *status, bool json, fa_error *err)
 {
-    const fa_status *status = fa_client_status(client, err);
-    if (status && json) {
+    if (json) {
         return fa_output_json(fa_status_json(status, err));
     }
-    if (status) {
-        print_status(status);
+    print_status(status);
+    return true;
+}
+
+static bool show_once(fa_client *client, bool json, fa_error *err)
+{
+    const fa_status *status = fa_client_status(client, err);
+    return status && show(status, json, err);
+}
+
+/* Whatever changes, apart from the passing of time. */
+static fa_name gist_of(const fa_status *status)
+{
+    size_t evaluations = status->evaluation_count;
+    uint64_t evaluated = evaluations > 0 ? status->evaluations[evaluations - 1]->version + 1 : 0;
+    const uint64_t figures[] = {status->version,          status->rounds,
+                                status->accepted,         status->clients_per_round,
+                                status->min_clients,      status->awaited_count,
+                                status->selected,         status->outstanding,
+                                status->evaluating_count, evaluated};
+    fa_name gist;
+    snprintf(gist.text, sizeof gist.text, "%.40s %.40s %s", status->run_id, status->state,
+             fa_digest_hex(fa_digest_of(figures, sizeof figures)).text);
+    return gist;
+}
+
+static bool can_redraw(void)
+{
+    const char *terminal = getenv("TERM");
+    return isatty(STDOUT_FILENO) && !(terminal && strcmp(terminal, "dumb") == 0);
+}
+
+static bool watch(fa_client *client, const status_settings *settings, fa_error *err)
+{
+    bool json = settings->remote.json;
+    bool redraws = !json && can_redraw();
+    struct timespec interval = fa_timespec(settings->interval);
+    fa_name shown = {""};
+    for (const fa_status *status; (status = fa_client_status(client, err)); nanosleep(&interval, NULL)) {
+        fa_name gist = gist_of(status);
+        if (redraws || strcmp(gist.text, shown.text) != 0) {
+            fputs(redraws ? CLEAR_SCREEN : *shown.text && !json ? "\n" : "", stdout);
+            if (!show(status, json, err) ||
+                (fflush(stdout) != 0 && !fa_fail_errno(err, "cannot write to standard output"))) {
+                return false;
+            }
+            shown = gist;
+        }
+        if (strcmp(status->state, "finished") == 0 && status->evaluating_count == 0) {
+            return true;
+        }
     }
-    return status != NULL;
+    return false;
 }
 
 int fa_command_status(int argc, char **argv)
@@ -113,7 +180,8 @@ int fa_command_status(int argc, char **argv)
     fa_error err;
     fa_remote remote;
     bool ok = fa_remote_open(&remote, &settings.remote, NULL, &err) &&
-              show(remote.client, settings.remote.json, &err);
+              (settings.watch ? watch(remote.client, &settings, &err)
+                              : show_once(remote.client, settings.remote.json, &err));
     fa_remote_close(&remote);
     return ok ? FA_EXIT_DONE : fa_command_fail(&err);
 }

@@ -6,6 +6,8 @@ set -euo pipefail
 ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 VENV=$ROOT/.venv
 ML_VENV=$ROOT/.venv-ml # with PyTorch, Hugging Face's libraries and Flower
+TOOLS=$ROOT/build-tools # programs for the tests that the system lacks
+PATH=$PATH:$TOOLS/usr/bin:$TOOLS/conda/bin
 
 BUILD_PACKAGES=(
     build-essential cmake ninja-build pkg-config protobuf-compiler protobuf-c-compiler
@@ -89,6 +91,28 @@ need_packages() {
     # One unreachable source fails the update, though it is seldom the one that is needed.
     apt_get update || say "Some package lists are out of date; trying with the rest"
     apt_get install --yes --no-install-recommends "${missing[@]}"
+}
+
+# Debian's package is only unpacked, since installing it would start a service.
+need_prometheus() (
+    if have prometheus && have promtool; then exit; fi
+    have apt-get || die "install Prometheus, then try again"
+    say "Unpacking Prometheus in ${TOOLS##*/}"
+    mkdir -p "$TOOLS"
+    cd "$TOOLS"
+    if ! apt-get -qq download prometheus 2>/dev/null; then
+        apt_get update || say "Some package lists are out of date; trying with the rest"
+        apt-get -qq download prometheus
+    fi
+    dpkg-deb --extract prometheus_*.deb .
+    rm prometheus_*.deb
+)
+
+# Debian has no grpcurl. Without it, its one test is skipped.
+want_grpcurl() {
+    have grpcurl ||
+        { have micromamba && micromamba create --quiet --yes --prefix "$TOOLS/conda" --channel conda-forge grpcurl >&2; } ||
+        say "grpcurl cannot be had without micromamba and conda-forge, so its test will be skipped"
 }
 
 # pip_setting VENV NAME: what pip's files or environment say, if anything.

@@ -1,7 +1,8 @@
 #include "server/gauges.h"
 
+#include <string.h>
+
 #include "core/checked.h"
-#include "server/privacy/options.h"
 
 typedef struct {
     const char *name, *help;
@@ -16,9 +17,8 @@ static void write_all(const gauge *gauges, size_t count, FILE *out)
     }
 }
 
-static void write_privacy(void *out, const Fedagg__V1__Status *status)
+static void write_privacy(const Fedagg__V1__Privacy *privacy, FILE *out)
 {
-    const Fedagg__V1__Privacy *privacy = status->privacy;
     const gauge gauges[] = {
         {"privacy_epsilon", "The privacy budget spent.", privacy->epsilon},
         {"privacy_epsilon_limit", "The privacy budget.", privacy->budget},
@@ -27,19 +27,51 @@ static void write_privacy(void *out, const Fedagg__V1__Status *status)
     write_all(gauges, FA_COUNT(gauges), out);
 }
 
-void fa_gauges_write_public(const fa_service *service, FILE *out)
+static bool is_active(const char *state)
 {
-    const fa_config *config = service->host->config;
-    fa_progress progress = fa_service_progress(service);
+    return strcmp(state, "open") == 0 || strcmp(state, "publishing") == 0 ||
+           strcmp(state, "awaiting_admin") == 0;
+}
+
+static void write_status(void *out, const Fedagg__V1__Status *status)
+{
     const gauge gauges[] = {
-        {"model_version", "The newest published version.", (double)progress.version},
-        {"open_round", "The round that an update sent now would go to, or 0.", (double)progress.open_round},
-        {"round_updates", "Updates accepted in the round at hand.", (double)progress.accepted},
-        {"round_size", "Updates that close a round.", (double)config->clients_per_round},
+        {"model_version", "The newest published version.", (double)status->version},
+        {"open_round", "The round that an update sent now would go to, or 0.", (double)status->open_round},
+        {"last_round", "The round after which the run ends, or 0.", (double)status->rounds},
+        {"run_active", "1 unless the run is finished, paused, held or without a model.",
+         is_active(status->state)},
+        {"round_updates", "Updates accepted in the round at hand.", (double)status->accepted},
+        {"round_size", "Updates that close a round.", (double)status->clients_per_round},
+        {"round_quorum", "Updates that close a round once its timeout has passed.",
+         (double)status->min_clients},
+        {"round_timeout_seconds", "How long a round waits after its first update.",
+         status->round_timeout_seconds},
     };
     write_all(gauges, FA_COUNT(gauges), out);
-    if (fa_is_private(config)) {
-        fa_service_status(service, write_privacy, out);
+    if (status->privacy) {
+        write_privacy(status->privacy, out);
+    }
+}
+
+void fa_gauges_write_public(const fa_service *service, FILE *out)
+{
+    fputs("# HELP fedagg_build_info Always 1, with the daemon's version.\n# TYPE fedagg_build_info gauge\n"
+          "fedagg_build_info{version=\"" FA_VERSION "\"} 1\n",
+          out);
+    fa_service_status(service, write_status, out);
+}
+
+static void write_disk(const fa_host *host, FILE *out)
+{
+    fa_space disk;
+    fa_error err;
+    if (fa_fs_space(host->home.root.text, &disk, &err)) {
+        const gauge gauges[] = {
+            {"disk_free_bytes", "Free space where the state directory is.", (double)disk.free},
+            {"disk_size_bytes", "The size of that file system.", (double)disk.size},
+        };
+        write_all(gauges, FA_COUNT(gauges), out);
     }
 }
 
@@ -55,4 +87,5 @@ void fa_gauges_write_load(const fa_host *host, size_t connections, FILE *out)
         {"staging_disk_limit_bytes", "The disk budget.", (double)limit.disk},
     };
     write_all(gauges, FA_COUNT(gauges), out);
+    write_disk(host, out);
 }

@@ -18,7 +18,7 @@ static bool choose_disk_budget(const fa_config *config, uint64_t *budget, fa_err
     return true;
 }
 
-static bool load_roster(const fa_config *config, fa_population *population, fa_error *err)
+bool fa_host_load_roster(const fa_config *config, fa_population *population, fa_error *err)
 {
     const char *path = config->cohort.roster;
     return !path ||
@@ -51,7 +51,8 @@ bool fa_host_move(fa_host *host, const fa_config *config, fa_error *err)
     fa_state state = {.lock = -1};
     fa_population population = {0};
     fa_usage limit = {.memory = config->memory_budget};
-    bool ok = load_roster(config, &population, err) && open_state(host, config->state_dir, &state, err) &&
+    bool ok = fa_host_load_roster(config, &population, err) &&
+              open_state(host, config->state_dir, &state, err) &&
               choose_disk_budget(config, &limit.disk, err);
     fa_budget *budget = ok ? fa_budget_create(limit, err) : NULL;
     if (!budget) {

@@ -216,10 +216,20 @@ static const fa_option report_options[] = {
      .help = "Lines of text, or one JSON object on each line."},
     {"trace", FA_OPTION_TEXT, FIELD(meter.trace_path), "FILE",
      .help = "Write each request's spans to this file, which Perfetto opens."},
+    {"cost-log", FA_OPTION_TEXT, FIELD(meter.log_path), "FILE",
+     .help = "Add a line of JSON to this file for each request, with its times and bytes."},
+    {"cost-log-limit", FA_OPTION_SIZE, FIELD(meter.log_limit), .fallback = "256MiB", .min = FA_MIB, .max = FA_MAX_BYTES,
+     .help = "At this size the cost log becomes FILE.1, in place of the last such, and a new one starts."},
     {"cost-accessors", FA_OPTION_TEXT, FIELD(meter.accessors), "NAME,...", .fallback = FA_DEFAULT_ACCESSORS,
      .help = "Where bytes are charged: request, process or none."},
     {"cost-measurements", FA_OPTION_TEXT, FIELD(meter.measurements), "NAME,...", .fallback = FA_DEFAULT_MEASUREMENTS,
      .help = "What is measured of each phase of a request: wall, cpu or queue."},
+};
+
+static const fa_option check_options[] = {
+    {"check", FA_OPTION_SWITCH, FIELD(check), .command_only = true,
+     .help = "Check the options, the files that they name and any stored run, and exit. Nothing is started or "
+             "written, so a daemon may be running."},
 };
 
 static const fa_option plan_options[] = {
@@ -259,7 +269,7 @@ const fa_syntax fa_serve_syntax = {
                 "  fedagg serve --model init.safetensors --state-dir run2 \\\n"
                 "      --clients-per-round 10 --min-clients 8 --round-timeout 5m \\\n"
                 "      --listen :7070 --insecure\n",
-    .groups = {DAEMON_GROUPS},
+    .groups = {DAEMON_GROUPS, {"Checking", FA_REGISTRY("option", check_options)}},
     .required = {"state-dir", "clients-per-round"},
     .finish = fa_config_finish_serve,
     .configurable = true,

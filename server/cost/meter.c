@@ -38,6 +38,12 @@ static bool set_up(fa_meter *meter, const fa_meter_options *options, fa_error *e
     if (!meter->metrics) {
         return false;
     }
+    if (options->log_path) {
+        meter->log = fa_cost_log_open(options->log_path, options->log_limit, &meter->phases, err);
+        if (!meter->log) {
+            return false;
+        }
+    }
     if (options->trace_path) {
         meter->trace = fa_trace_open(options->trace_path, FA_TRACE_MAX_BYTES, err);
         return meter->trace != NULL;
@@ -64,6 +70,7 @@ void fa_meter_free(fa_meter *meter)
 {
     if (meter) {
         fa_trace_close(meter->trace);
+        fa_cost_log_close(meter->log);
         fa_metrics_free(meter->metrics);
         fa_phases_destroy(&meter->phases);
         free(meter);

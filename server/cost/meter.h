@@ -15,15 +15,20 @@ typedef struct {
     const char *accessors;    /* names, separated by commas; NULL for the default */
     const char *measurements; /* the same */
     const char *trace_path;   /* or NULL */
+    const char *log_path;     /* the same */
+    uint64_t log_limit;       /* bytes */
 } fa_meter_options;
 
 /* An unknown name is an FA_INVALID error that lists the known ones. */
 fa_meter *fa_meter_create(const fa_meter_options *options, fa_error *err);
-/* After every request has been freed. Completes the trace. Accepts NULL. */
+/* After every request has been freed. Completes the trace and the cost log. Accepts NULL. */
 void fa_meter_free(fa_meter *meter);
 
 /* Writes the requests' counters and histograms in Prometheus's text format. Any thread may call it. */
 void fa_meter_write_metrics(fa_meter *meter, FILE *out);
+
+/* Says whose request it is, for the cost log. The name is copied, and the round may be 0. */
+void fa_request_label(fa_request *request, const char *client, uint64_t round);
 
 enum {
     FA_COST_ENTRIES = 16,

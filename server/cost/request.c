@@ -5,6 +5,8 @@
 #include <stdlib.h>
 
 #include "core/clock.h"
+#include "core/text.h"
+#include "server/cost/meter.h"
 
 static void trace_span(const fa_request *request, const fa_ended_span *span, const fa_phase_cost *cost)
 {
@@ -64,12 +66,22 @@ fa_request *fa_request_begin(fa_meter *meter, const char *name)
     request->call = call;
     request->outcome = NULL;
     request->ended = 0;
+    request->line = meter->log ? calloc(1, sizeof *request->line) : NULL;
     request->track = meter->trace ? fa_trace_add_track(meter->trace, name) : 0;
     request->stack.depth = 0;
     request->stack.last_id = 0;
     fa_record_clear(&request->record);
     open_span(request, call, fa_now());
     return request;
+}
+
+void fa_request_label(fa_request *request, const char *client, uint64_t round)
+{
+    if (request && request->line) {
+        snprintf(request->line->client, sizeof request->line->client, "%s", client);
+        fa_text_scrub(request->line->client);
+        request->line->round = fa_min(round, INT64_MAX);
+    }
 }
 
 void fa_request_end(fa_request *request, const char *outcome)
@@ -82,6 +94,12 @@ void fa_request_end(fa_request *request, const char *outcome)
     request->ended = fa_now();
     fa_op_stack_clear(&request->stack, request->ended, record_span, request);
     fa_metrics_add_call(request->meter->metrics, request->call, outcome, &request->record);
+    if (request->line) {
+        request->line->ended = fa_clock_read(CLOCK_REALTIME);
+        request->line->call = request->call->name;
+        request->line->outcome = outcome;
+        request->line->during = request->record;
+    }
     fa_record_clear(&request->record);
 }
 
@@ -100,6 +118,11 @@ void fa_request_free(fa_request *request)
     fa_turn_release(request);
     if (!fa_op_stack_empty(&request->stack)) {
         fa_op_stack_clear(&request->stack, fa_now(), record_span, request);
+    }
+    if (request->line) {
+        request->line->after = request->record;
+        fa_cost_log_add(request->meter->log, request->line);
+        free(request->line);
     }
     fa_request_flush(request);
     free(request);

@@ -1,6 +1,7 @@
 /* What a meter and a request hold. Private to this folder. */
 #pragma once
 
+#include "server/cost/cost_log.h"
 #include "server/cost/metrics.h"
 #include "server/cost/op_stack.h"
 #include "server/cost/trace.h"
@@ -9,7 +10,8 @@ struct fa_meter {
     fa_row_set accessors, measurements;
     bool clocks_turns; /* one of those measurements has a turn clock */
     fa_metrics *metrics;
-    fa_trace *trace; /* or NULL */
+    fa_trace *trace;  /* or NULL */
+    fa_cost_log *log; /* the same */
     fa_phases phases;
 };
 
@@ -18,8 +20,9 @@ struct fa_request {
     fa_phase *call;
     const char *outcome; /* NULL until the end */
     uint64_t ended;
-    uint32_t track;    /* in the trace */
-    fa_op_stack stack; /* a frame's tag is its row in the record */
+    fa_cost_line *line; /* NULL without a cost log */
+    uint32_t track;     /* in the trace */
+    fa_op_stack stack;  /* a frame's tag is its row in the record */
     fa_record record;
 };
 

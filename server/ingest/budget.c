@@ -123,16 +123,22 @@ static void *reuse(fa_budget *budget, uint64_t capacity)
     return NULL;
 }
 
-/* Unlocks, and then gives the system whichever spares no longer fit. */
-static void unlock_and_trim(fa_budget *budget)
+/* Unlocks, and then gives the system all but that many bytes of spares. */
+static void unlock_and_keep(fa_budget *budget, uint64_t kept)
 {
     spare_list surplus = {0};
-    while (budget->spare_bytes > 0 && budget->whole + budget->spare_bytes > budget->whole_limit) {
+    while (budget->spare_bytes > kept) {
         spare *buffer = unlink_spare(budget, LIST_FIRST(&budget->spares));
         LIST_INSERT_HEAD(&surplus, buffer, link);
     }
     pthread_mutex_unlock(&budget->lock);
     unmap_all(&surplus);
+}
+
+/* Keeps the spares that still fit. */
+static void unlock_and_trim(fa_budget *budget)
+{
+    unlock_and_keep(budget, budget->whole_limit - fa_min(budget->whole, budget->whole_limit));
 }
 
 /* Unless it is `inevitable`, the payload would need no disk once memory came back. */
@@ -232,6 +238,13 @@ void fa_budget_return_memory(fa_budget *budget, fa_room *room)
     if (!room->is_ring) {
         fa_signal_raise(&budget->returned);
     }
+}
+
+void fa_budget_drop_spares(fa_budget *budget, uint64_t idle_for)
+{
+    pthread_mutex_lock(&budget->lock);
+    bool is_idle = fa_now() - budget->turnover_at >= idle_for;
+    unlock_and_keep(budget, is_idle ? 0 : budget->spare_bytes);
 }
 
 void fa_budget_return_disk(fa_budget *budget, uint64_t bytes)

@@ -50,6 +50,8 @@ fa_usage fa_budget_usage(fa_budget *budget);
 fa_room_answer fa_budget_take(fa_budget *budget, uint64_t size, uint64_t filed_above, uint64_t asked_at,
                               fa_room *room, fa_error *err);
 void fa_budget_return_memory(fa_budget *budget, fa_room *room);
+/* Gives the system the buffers that await reuse, if no memory has changed hands for that long. */
+void fa_budget_drop_spares(fa_budget *budget, uint64_t idle_for);
 void fa_budget_return_disk(fa_budget *budget, uint64_t bytes);
 /* For a file that is there already, after a restart. */
 void fa_budget_charge_disk(fa_budget *budget, uint64_t bytes);

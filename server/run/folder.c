@@ -126,13 +126,17 @@ static void take_batch(fa_folder *folder, duty *next)
 static bool await_duty(fa_run *run)
 {
     fa_folder *folder = &run->folder;
+    uint64_t rest_at = fa_now() + FA_REST_AFTER;
     fa_monitor_enter(&folder->monitor);
     duty_kind kind;
-    while ((kind = choose(run)) == WAIT) {
-        uint64_t deadline = folder->closing ? folder->retry_at : UINT64_MAX;
+    while ((kind = choose(run)) == WAIT && fa_now() < rest_at) {
+        uint64_t deadline = folder->closing ? folder->retry_at : rest_at;
         fa_monitor_wait_until(&folder->monitor, folder->count > 0 ? batch_deadline(folder) : deadline);
     }
     fa_monitor_leave(&folder->monitor);
+    if (kind == WAIT) {
+        fa_run_rest(run);
+    }
     return kind != STOP;
 }
 

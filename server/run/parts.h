@@ -161,6 +161,10 @@ void fa_privacy_record(const fa_run *run, Fedagg__Store__Round *record);
 void fa_privacy_report(const fa_run *run);
 void fa_privacy_review_knock(const fa_run *run, bool knows_digest, fa_actions *actions, fa_error *err);
 
+/* rest.c: for the fold thread, each time that it has had nothing to do for this long. */
+#define FA_REST_AFTER (5 * FA_SECOND)
+void fa_run_rest(fa_run *run);
+
 /* recover.c */
 bool fa_recover(fa_run *run, fa_error *err);
 

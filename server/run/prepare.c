@@ -114,3 +114,25 @@ bool fa_run_prepare(fa_host *host, const fa_model *model, bool *begun, fa_error 
     json_decref(fixed);
     return ok;
 }
+
+static bool check_first(const fa_host *host, const fa_model *given, fa_error *err)
+{
+    fa_schema_rules rules = fa_rules_for_schema(host->config, host->factory);
+    fa_model *model = fa_first_model(given, &rules, err);
+    fa_schema *schema = model ? fa_schema_create(model, &rules, err) : NULL;
+    bool ok = schema && fa_schema_copy_values(schema, model, err);
+    fa_schema_free(schema);
+    fa_model_free(model);
+    return ok;
+}
+
+bool fa_run_check(fa_host *host, const fa_model *model, bool *begun, fa_error *err)
+{
+    json_t *fixed = fixed_options(host->config, model, err);
+    bool ok =
+        fixed && has_begun(&host->state, begun, err) &&
+        (*begun ? check_fixed(host, fixed, err)
+                : fa_state_check_unused(&host->state, err) && (!model || check_first(host, model, err)));
+    json_decref(fixed);
+    return ok;
+}

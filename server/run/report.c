@@ -17,6 +17,66 @@ typedef struct {
     char text[4000];
 } line;
 
+/* A line's figures, for the JSON log. */
+typedef struct {
+    fa_log_field all[16 + FA_MAX_METRICS];
+    size_t count;
+} figures;
+
+static void add(figures *to, fa_log_field field)
+{
+    if (to->count < FA_COUNT(to->all)) {
+        to->all[to->count++] = field;
+    }
+}
+
+static const char *closed_by(const Fedagg__V1__RoundSummary *summary)
+{
+    if (summary->rollback_case != FEDAGG__V1__ROUND_SUMMARY__ROLLBACK__NOT_SET) {
+        return "rollback";
+    }
+    return summary->closed_by_admin ? "admin" : summary->timed_out ? "timeout" : "size";
+}
+
+static figures round_figures(const Fedagg__V1__RoundSummary *summary, const fa_run *run)
+{
+    figures out = {0};
+    add(&out, (fa_log_field){"event", .text = "round"});
+    add(&out, (fa_log_field){"run", .text = run->host->state.run_id.text});
+    add(&out, (fa_log_field){"round", (double)summary->round});
+    add(&out, (fa_log_field){"closed_by", .text = closed_by(summary)});
+    add(&out, (fa_log_field){"accepted", (double)summary->accepted});
+    add(&out, (fa_log_field){"abstained", (double)summary->abstained});
+    add(&out, (fa_log_field){"missing", (double)summary->missing_count});
+    add(&out, (fa_log_field){"left_out", (double)summary->left_out_count});
+    add(&out, (fa_log_field){"clipped", (double)summary->clipped});
+    add(&out, (fa_log_field){"weight", summary->weight});
+    add(&out, (fa_log_field){"bytes", (double)summary->payload_bytes});
+    add(&out, (fa_log_field){"seconds", summary->seconds});
+    if (run->config.mode == FA_MODE_ASYNC) {
+        add(&out, (fa_log_field){"mean_staleness", summary->mean_staleness});
+    }
+    if (fa_is_private(&run->config)) {
+        add(&out, (fa_log_field){"epsilon", summary->epsilon});
+    }
+    for (size_t i = 0; i < summary->n_metrics; i++) {
+        add(&out, (fa_log_field){summary->metrics[i]->key, summary->metrics[i]->value, .group = "metrics"});
+    }
+    return out;
+}
+
+static figures evaluation_figures(const Fedagg__V1__EvaluationSummary *summary)
+{
+    figures out = {0};
+    add(&out, (fa_log_field){"event", .text = "evaluation"});
+    add(&out, (fa_log_field){"version", (double)summary->version});
+    add(&out, (fa_log_field){"clients", (double)summary->clients});
+    for (size_t i = 0; i < summary->n_metrics; i++) {
+        add(&out, (fa_log_field){summary->metrics[i]->key, summary->metrics[i]->value, .group = "metrics"});
+    }
+    return out;
+}
+
 static void append_names(line *out, const char *label, const char *const *names, size_t listed,
                          uint64_t count)
 {
@@ -71,7 +131,9 @@ void fa_report_published(const Fedagg__V1__RoundSummary *summary, const fa_run *
     if (unchanged) {
         FA_APPEND(out.text, "; the model is unchanged, since every client abstained with weight 0");
     }
-    fa_log(summary->timed_out || unchanged ? FA_LOG_WARNING : FA_LOG_INFO, "%s", out.text);
+    figures fields = round_figures(summary, run);
+    fa_log_fields(summary->timed_out || unchanged ? FA_LOG_WARNING : FA_LOG_INFO, fields.all, fields.count,
+                  "%s", out.text);
     fa_privacy_report(run);
     if (summary->round == rules->rounds) {
         fa_log(FA_LOG_INFO, "the run has finished");
@@ -92,7 +154,9 @@ void fa_report_evaluated(const Fedagg__V1__EvaluationSummary *summary, const fa_
     if (lacks_score) {
         FA_APPEND(out.text, "; nobody reported '%s', which --keep-best names", goal->metric);
     }
-    fa_log(summary->timed_out || lacks_score ? FA_LOG_WARNING : FA_LOG_INFO, "%s", out.text);
+    figures fields = evaluation_figures(summary);
+    fa_log_fields(summary->timed_out || lacks_score ? FA_LOG_WARNING : FA_LOG_INFO, fields.all, fields.count,
+                  "%s", out.text);
 }
 
 static void report_frozen(const fa_schema *schema)

@@ -19,6 +19,8 @@ typedef struct fa_run fa_run;
 /* Checks the stored run against the fixed options, and against `model` if there is one. If no run is stored,
  * begins one with `model` as version 0; `begun` is false if there is neither. */
 bool fa_run_prepare(fa_host *host, const fa_model *model, bool *begun, fa_error *err);
+/* Finds what that would, but writes nothing. Of the host it needs only `config`, `state` and `factory`. */
+bool fa_run_check(fa_host *host, const fa_model *model, bool *begun, fa_error *err);
 
 /* Reads the stored run back, open round included, and checks it all. Changes no file. */
 fa_run *fa_run_load(fa_host *host, fa_error *err);

@@ -3,12 +3,21 @@
 #include "server/rules/rule.h"
 #include "server/service/intake.h"
 
+static void label(const fa_intake *self)
+{
+    const fa_update *update = self->upload.update;
+    if (update) {
+        fa_request_label(self->exchange.request, update->claim.client, update->claim.round);
+    }
+}
+
 static bool begin(fa_intake *self, const Fedagg__V1__PushHeader *header, fa_error *err)
 {
     const fa_service *service = self->exchange.service;
     self->resume = header->resume;
     self->durable = service->host->config->durability == FA_DURABLE_UPDATE;
     self->upload.update = fa_push_read_claim(service, header, err);
+    label(self);
     return self->upload.update && fa_push_read_id(header, &self->id, err);
 }
 
@@ -25,6 +34,7 @@ static fa_actions knock(fa_intake *self, bool knows_digest, fa_version **base, f
 
 static fa_actions offer(fa_intake *self, fa_error *err)
 {
+    label(self); /* by now the round is known */
     return fa_run_offer(self->exchange.service->run, self->upload.update, err);
 }
 

@@ -109,6 +109,7 @@ static void on_message(void *context, const ProtobufCMessage *message)
     if ((fa_service_run(self->exchange.service, request->run_id, &err) || err.code == FA_NO_MODEL) &&
         fa_check_client_name(request->client, &err)) {
         snprintf(self->client, sizeof self->client, "%s", request->client);
+        fa_request_label(self->exchange.request, self->client, 0);
         self->question =
             (fa_question){self->client, request->after_round, request->pushed_round, request->evaluates};
         self->comes_back = request->comes_back;

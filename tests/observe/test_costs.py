@@ -1,6 +1,5 @@
 """What receipts, refusals and /metrics say that a request cost."""
 
-import shutil
 import subprocess
 
 import numpy as np
@@ -146,7 +145,6 @@ def test_histograms_are_cumulative_and_labels_hold_nothing_from_clients(used_ser
     assert "odd" not in text
 
 
-@pytest.mark.skipif(not shutil.which("promtool"), reason="needs promtool")
 def test_promtool_finds_no_fault(used_server):
     subprocess.run(
         ["promtool", "check", "metrics"], input=used_server.get("/metrics").text, text=True, check=True

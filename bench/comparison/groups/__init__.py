@@ -26,6 +26,7 @@ GROUPS = {
     "flower": Group("rounds:of_start_server", 300, "first rounds of A, through Flower's start_server"),
     "accounting": Group("options:accounting", 150, "the cost of cost accounting, on A and C"),
     "threads": Group("options:threads", 150, "one thread against two, on A and C"),
+    "idle": Group("idle:measure", 90, "the time to be ready, and the memory of a daemon with nothing to do"),
     "superlink": Group(
         "superlink:measure", 900, "first rounds of A, through Flower's SuperLink and SuperNodes", slow=True
     ),

@@ -24,7 +24,9 @@ static void print_row(const fa_option *option, FILE *out)
     for (const char *letter = placeholder.text; *letter; letter++) {
         fprintf(out, "%s%c", *letter == '|' ? "\\" : "", *letter);
     }
-    fprintf(out, "` | %s | ", option->help);
+    fa_name variable = fa_option_variable(&fa_serve_syntax, option);
+    const char *tick = *variable.text ? "`" : "";
+    fprintf(out, "` | %s%s%s | %s | ", tick, variable.text, tick, option->help);
     if (option->fallback) {
         fprintf(out, "`%s`", option->fallback);
     } else if (option->implied) {
@@ -37,7 +39,9 @@ static void print_tables(FILE *out)
 {
     for (size_t g = 0; g < FA_MAX_OPTION_GROUPS && fa_serve_syntax.groups[g].title; g++) {
         const fa_option_group *group = &fa_serve_syntax.groups[g];
-        fprintf(out, "\n### %s\n\n| Option | Meaning | Default | Range | Scope |\n|---|---|---|---|---|\n",
+        fprintf(out,
+                "\n### %s\n\n| Option | Variable | Meaning | Default | Range | Scope "
+                "|\n|---|---|---|---|---|---|\n",
                 group->title);
         for (size_t i = 0; i < group->options.count; i++) {
             print_row(fa_registry_at(&group->options, i), out);

@@ -1,0 +1,95 @@
+#include "server/check.h"
+
+#include <errno.h>
+#include <libgen.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "server/run/run.h"
+
+static fa_path parent_of(fa_path path)
+{
+    return fa_path_of("%s", dirname(path.text));
+}
+
+static bool check_writable(const char *path, bool is_directory, fa_error *err)
+{
+    struct stat status;
+    if (stat(path, &status) == 0 && (is_directory ? !S_ISDIR(status.st_mode) : !S_ISREG(status.st_mode))) {
+        return fa_fail(err, FA_INVALID, "%s is not %s", path,
+                       is_directory ? "a directory" : "an ordinary file");
+    }
+    return access(path, W_OK) == 0 || fa_fail_errno(err, "cannot write to %s", path);
+}
+
+static bool is_absent(const char *path)
+{
+    return access(path, F_OK) != 0 && errno == ENOENT;
+}
+
+/* A start makes whichever of its parents are missing. */
+static bool check_state_directory(const char *path, fa_error *err)
+{
+    fa_path nearest = fa_path_of("%s", path);
+    for (size_t depth = 0; depth < PATH_MAX / 2 && is_absent(nearest.text); depth++) {
+        nearest = parent_of(nearest);
+    }
+    return check_writable(nearest.text, true, err) || fa_fail_within(err, "--state-dir");
+}
+
+static bool check_output(const char *option, const char *path, fa_error *err)
+{
+    return !path ||
+           (is_absent(path) ? check_writable(parent_of(fa_path_of("%s", path)).text, true, err)
+                            : check_writable(path, false, err)) ||
+           fa_fail_within(err, "--%s", option);
+}
+
+static bool check_meter(fa_meter_options options, fa_error *err)
+{
+    if (!check_output("trace", options.trace_path, err) || !check_output("cost-log", options.log_path, err)) {
+        return false;
+    }
+    options.trace_path = options.log_path = NULL;
+    fa_meter *meter = fa_meter_create(&options, err);
+    bool ok = meter != NULL;
+    fa_meter_free(meter);
+    return ok;
+}
+
+static bool check_roster(const fa_config *config, fa_error *err)
+{
+    fa_population population = {0};
+    bool ok = fa_host_load_roster(config, &population, err);
+    fa_population_clear(&population);
+    return ok;
+}
+
+static bool check_run(const fa_config *config, const fa_model *model, fa_name *outlook, fa_error *err)
+{
+    fa_host host = {
+        .config = config, .state.lock = -1, .factory = fa_factory_create(config->kernel_backend, err)};
+    bool begun = false;
+    bool ok = host.factory && fa_state_peek(&host.state, config->state_dir, err) &&
+              fa_run_check(&host, model, &begun, err);
+    if (begun) {
+        snprintf(outlook->text, sizeof outlook->text, "continue run %s", host.state.run_id.text);
+    } else {
+        *outlook = model ? (fa_name){"begin a new run"} : (fa_name){"wait for a client to supply a model"};
+    }
+    fa_state_close(&host.state);
+    fa_factory_free(host.factory);
+    return ok;
+}
+
+bool fa_check_start(const fa_config *config, fa_name *outlook, fa_error *err)
+{
+    if (!check_state_directory(config->state_dir, err) || !check_meter(config->meter, err) ||
+        !check_roster(config, err)) {
+        return false;
+    }
+    fa_model *model = config->model ? fa_model_load(config->model, err) : NULL;
+    bool ok = (model || !config->model) && check_run(config, model, outlook, err);
+    fa_model_free(model);
+    return ok;
+}
