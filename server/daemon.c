@@ -17,14 +17,16 @@
 #define DONE_QUIET (3 * FA_SECOND)
 
 typedef struct {
-    fa_host host;
     fa_service service;
+    fa_host host;
     fa_route routes[FA_SERVICE_ROUTES];
     fa_rpc_server *rpc;
     fa_http *http;
     struct event *events[3];
     uint64_t finished_at;
 } daemon_state;
+
+_Static_assert(offsetof(daemon_state, service) == 0, "the HTTP routes take their context for the service");
 
 /* ---- What the HTTP port reports */
 

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "core/checked.h"
+#include "server/board/board.h"
 
 static bool choose_disk_budget(const fa_config *config, uint64_t *budget, fa_error *err)
 {
@@ -54,12 +55,16 @@ bool fa_host_move(fa_host *host, const fa_config *config, fa_error *err)
     bool ok = fa_host_load_roster(config, &population, err) &&
               open_state(host, config->state_dir, &state, err) &&
               choose_disk_budget(config, &limit.disk, err);
-    fa_budget *budget = ok ? fa_budget_create(limit, err) : NULL;
+    fa_board *board = ok && config->http ? fa_board_create(err) : NULL;
+    fa_budget *budget = ok && (board || !config->http) ? fa_budget_create(limit, err) : NULL;
     if (!budget) {
+        fa_board_free(board);
         release_run(NULL, &state, &population);
         return false;
     }
     release_run(host->budget, &host->state, &host->population);
+    fa_board_free(host->board);
+    host->board = board;
     host->config = config;
     host->state = state;
     host->population = population;
@@ -89,6 +94,7 @@ void fa_host_close(fa_host *host)
 {
     fa_workers_free(host->workers);
     release_run(host->budget, &host->state, &host->population);
+    fa_board_free(host->board);
     fa_audit_log_close(&host->audit);
     fa_state_close(&host->home);
     fa_factory_free(host->factory);

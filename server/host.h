@@ -18,6 +18,7 @@ typedef struct {
     fa_state state;
     fa_population population; /* of --roster */
     fa_budget *budget;
+    struct fa_board *board; /* NULL if there is no HTTP port to show it */
 
     /* The rest is the daemon's. */
     const fa_config *daemon_config;

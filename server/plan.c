@@ -6,6 +6,7 @@
 
 #include "core/checked.h"
 #include "rpc/bounds.h"
+#include "server/board/board.h"
 #include "server/cohort/cohort.h"
 #include "server/cohort/release.h"
 #include "server/config/machine.h"
@@ -103,7 +104,7 @@ fa_plan fa_plan_make(const fa_config *config, const fa_schema *schema)
         .algorithm = algorithm_bytes(config, schema) + steering_bytes(config),
         .staging = config->memory_budget,
         .overhead = PROGRAM_BYTES + beyond(config->threads, THREADS_IN_PROGRAM) * FA_ENGINE_SCRATCH +
-                    beyond(table_bytes(schema), TABLES_IN_PROGRAM),
+                    beyond(table_bytes(schema), TABLES_IN_PROGRAM) + (config->http ? fa_board_bytes() : 0),
         .connections = fa_min(clients, config->max_connections) * CONNECTION_BYTES,
         .clients = clients * CLIENT_BYTES,
         .quotas = FA_HEADER_OVERDRAFT + FA_RPC_MESSAGE_QUOTA + FA_RPC_HELD_QUOTA +

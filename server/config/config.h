@@ -19,6 +19,13 @@ typedef enum {
     FA_MODE_ASYNC, /* an update may have trained on an older version */
 } fa_mode;
 
+/* How updates are measured for the page. */
+typedef enum {
+    FA_NORMS_OFF,
+    FA_NORMS_SAMPLED,
+    FA_NORMS_EXACT,
+} fa_norms;
+
 typedef struct {
     const char *name;               /* fixed for the run, and the rest adjustable */
     double rate, beta1, beta2, tau; /* the first two are NaN where the optimiser has its own default */
@@ -81,6 +88,7 @@ typedef struct {
     uint64_t idle_timeout;
     fa_backend kernel_backend;
     fa_meter_options meter;
+    fa_norms norms;
     fa_log_level log_level;
     fa_log_format log_format;
     fa_option_file file;

@@ -17,6 +17,8 @@ static const fa_choice backends[] = {{"auto", FA_BACKEND_AUTO},
                                      {"blas", FA_BACKEND_BLAS},
                                      {"simd", FA_BACKEND_SIMD},
                                      {"reference", FA_BACKEND_REFERENCE}};
+static const fa_choice norms[] = {
+    {"sampled", FA_NORMS_SAMPLED}, {"exact", FA_NORMS_EXACT}, {"off", FA_NORMS_OFF}};
 static const fa_choice log_levels[] = {
     {"error", FA_LOG_ERROR}, {"warning", FA_LOG_WARNING}, {"info", FA_LOG_INFO}, {"debug", FA_LOG_DEBUG}};
 static const fa_choice log_formats[] = {{"text", FA_LOG_TEXT}, {"json", FA_LOG_JSON}};
@@ -220,6 +222,9 @@ static const fa_option report_options[] = {
      .help = "Add a line of JSON to this file for each request, with its times and bytes."},
     {"cost-log-limit", FA_OPTION_SIZE, FIELD(meter.log_limit), .fallback = "256MiB", .min = FA_MIB, .max = FA_MAX_BYTES,
      .help = "At this size the cost log becomes FILE.1, in place of the last such, and a new one starts."},
+    {"norms", FA_OPTION_CHOICE, FIELD(norms), .fallback = "sampled", .choices = FA_REGISTRY("method", norms),
+     .help = "How each update's norm is measured for the page. A sample of each large tensor costs almost nothing, "
+             "and exact reads every update once more. Under --clip-norm they are always exact."},
     {"cost-accessors", FA_OPTION_TEXT, FIELD(meter.accessors), "NAME,...", .fallback = FA_DEFAULT_ACCESSORS,
      .help = "Where bytes are charged: request, process or none."},
     {"cost-measurements", FA_OPTION_TEXT, FIELD(meter.measurements), "NAME,...", .fallback = FA_DEFAULT_MEASUREMENTS,

@@ -5,6 +5,8 @@
 #include <string.h>
 
 #include "core/registry.h"
+#include "server/http/assets.h"
+#include "server/http/board_route.h"
 
 #define PLAIN_TEXT "text/plain; charset=utf-8"
 #define BEARER "Bearer "
@@ -16,21 +18,19 @@ enum {
 typedef struct {
     const fa_http_source *source;
     const char *bearer;
+    const char *query;     /* or NULL */
+    const fa_asset *asset; /* if the path is a file's */
 } inquiry;
 
 typedef struct {
-    const char *name; /* its path */
-    const char *content_type;
+    const char *name;                               /* its path */
+    const char *content_type;                       /* NULL for the asset's own */
     int (*write)(const inquiry *asked, FILE *body); /* gives the status code */
 } route;
 
-static int write_page(const inquiry *asked, FILE *body)
+static int write_asset(const inquiry *asked, FILE *body)
 {
-    static const unsigned char page[] = {
-#include "page.html.inc"
-    };
-    (void)asked;
-    fwrite(page, 1, sizeof page, body);
+    fwrite(asked->asset->bytes, 1, asked->asset->size, body);
     return HTTP_OK;
 }
 
@@ -52,7 +52,9 @@ static int write_readiness(const inquiry *asked, FILE *body)
 static int write_failure(const fa_error *err, FILE *body)
 {
     fprintf(body, "%s\n", err->message);
-    return err->code == FA_UNAUTHENTICATED ? UNAUTHORIZED : HTTP_INTERNAL;
+    return err->code == FA_UNAUTHENTICATED ? UNAUTHORIZED
+           : err->code == FA_INVALID       ? HTTP_BADREQUEST
+                                           : HTTP_INTERNAL;
 }
 
 static int write_metrics(const inquiry *asked, FILE *body)
@@ -62,23 +64,36 @@ static int write_metrics(const inquiry *asked, FILE *body)
     return ok ? HTTP_OK : write_failure(&err, body);
 }
 
+/* Takes the JSON, or else reports `err`. */
+static int write_json(json_t *json, size_t flags, const fa_error *err, FILE *body)
+{
+    if (!json) {
+        return write_failure(err, body);
+    }
+    bool written = json_dumpf(json, body, flags) == 0;
+    json_decref(json);
+    fputc('\n', body);
+    return written ? HTTP_OK : HTTP_INTERNAL;
+}
+
 static int write_status(const inquiry *asked, FILE *body)
 {
     fa_error err;
     json_t *status = asked->source->status(asked->source->context, asked->bearer, &err);
-    if (!status) {
-        return write_failure(&err, body);
-    }
-    bool written = json_dumpf(status, body, JSON_INDENT(2)) == 0;
-    json_decref(status);
-    fputc('\n', body);
-    return written ? HTTP_OK : HTTP_INTERNAL;
+    return write_json(status, JSON_INDENT(2), &err, body);
+}
+
+static int write_board(const inquiry *asked, FILE *body)
+{
+    fa_error err;
+    json_t *board = fa_board_route(asked->source->context, asked->bearer, asked->query, &err);
+    return write_json(board, JSON_COMPACT | JSON_REAL_PRECISION(9), &err, body);
 }
 
 static int write_not_found(const inquiry *asked, FILE *body)
 {
     (void)asked;
-    fputs("not found; try /, /status, /metrics, /healthz or /readyz\n", body);
+    fputs("not found; try /, /status, /board, /metrics, /healthz or /readyz\n", body);
     return HTTP_NOTFOUND;
 }
 
@@ -89,16 +104,17 @@ static int write_wrong_method(const inquiry *asked, FILE *body)
     return HTTP_BADMETHOD;
 }
 
-static const route *route_of(const struct evhttp_request *request)
+static const route *route_of(const struct evhttp_request *request, inquiry *asked)
 {
     static const route routes[] = {
-        {"/", "text/html; charset=utf-8", write_page},
         {"/healthz", PLAIN_TEXT, write_health},
         {"/readyz", PLAIN_TEXT, write_readiness},
         {"/metrics", "text/plain; version=0.0.4; charset=utf-8", write_metrics},
         {"/status", "application/json", write_status},
+        {"/board", "application/json", write_board},
     };
     static const fa_registry registry = FA_REGISTRY("path", routes);
+    static const route asset = {NULL, NULL, write_asset};
     static const route not_found = {NULL, PLAIN_TEXT, write_not_found};
     static const route wrong_method = {NULL, PLAIN_TEXT, write_wrong_method};
 
@@ -106,9 +122,12 @@ static const route *route_of(const struct evhttp_request *request)
     if (method != EVHTTP_REQ_GET && method != EVHTTP_REQ_HEAD) {
         return &wrong_method;
     }
-    const char *path = evhttp_uri_get_path(evhttp_request_get_evhttp_uri(request));
+    const struct evhttp_uri *uri = evhttp_request_get_evhttp_uri(request);
+    const char *path = evhttp_uri_get_path(uri);
+    asked->query = evhttp_uri_get_query(uri);
+    asked->asset = path ? fa_asset_at(path) : NULL;
     const route *found = path ? fa_registry_find(&registry, path) : NULL;
-    return found ? found : &not_found;
+    return found ? found : asked->asset ? &asset : &not_found;
 }
 
 static bool add_headers(struct evhttp_request *request, const char *content_type, size_t size)
@@ -128,8 +147,9 @@ static bool add_headers(struct evhttp_request *request, const char *content_type
         {"Cross-Origin-Resource-Policy", "same-origin"},
         /* Trusted types make the browser refuse any text, such as a client's name, as markup. */
         {"Content-Security-Policy",
-         "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; connect-src 'self'; "
-         "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"},
+         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+         "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; "
+         "trusted-types 'none'"},
     };
     for (size_t i = 0; i < FA_COUNT(headers); i++) {
         if (evhttp_add_header(evhttp_request_get_output_headers(request), headers[i][0], headers[i][1]) !=
@@ -167,11 +187,14 @@ static const char *bearer_of(struct evhttp_request *request)
 
 void fa_http_answer(const fa_http_source *source, struct evhttp_request *request)
 {
-    const route *chosen = route_of(request);
+    inquiry asked = {.source = source, .bearer = bearer_of(request)};
+    const route *chosen = route_of(request, &asked);
     char *text = NULL;
     size_t size = 0;
-    int status = render(chosen, &(inquiry){source, bearer_of(request)}, &text, &size);
-    const char *content_type = status == UNAUTHORIZED ? PLAIN_TEXT : chosen->content_type;
+    int status = render(chosen, &asked, &text, &size);
+    const char *content_type = status != HTTP_OK      ? PLAIN_TEXT
+                               : chosen->content_type ? chosen->content_type
+                                                      : fa_asset_content_type(asked.asset);
     if (status != HTTP_INTERNAL && add_headers(request, content_type, size) &&
         add_body(request, text, size)) {
         evhttp_send_reply(request, status, NULL, NULL);

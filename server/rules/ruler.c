@@ -3,7 +3,10 @@
  * shows. A batch goes through each piece of the base together, while that is in cache.
  *
  * Squares can leave the range of f64 where the norm does not. An update whose sum shows that is measured
- * again in other units. */
+ * again in other units.
+ *
+ * An estimate reads one short stretch of each range, and scales it up. The stretch is the same for all
+ * updates, so that their estimates err alike and can be compared. */
 #include "server/rules/ruler.h"
 
 #include <math.h>
@@ -18,6 +21,8 @@
 
 enum {
     RANGE_ELEMENTS = 8 * FA_PIECE_VALUES,
+    SAMPLE_VALUES = 4096,    /* of a range; a multiple of every block */
+    SAMPLE_STRIDE = 37,      /* moves the stretch about from one range to the next */
     WORTH_SHARING = 1 << 17, /* elements */
 };
 
@@ -45,8 +50,16 @@ typedef struct {
     fa_update *const *batch;
     size_t count;
     const fa_version *base;
+    bool samples;
     double unit;
 } pass;
+
+/* Some of a part's values, and how many times they count. */
+typedef struct {
+    uint64_t first;
+    size_t count;
+    double factor;
+} stretch;
 
 static bool is_measured(const fa_entry *entry)
 {
@@ -136,7 +149,6 @@ static bool read_values(const fa_update *update, const fa_part *part, uint64_t f
                         fa_norm_args *args, fa_error *err)
 {
     size_t size = fa_dtype_size(part->dtype);
-    args->count = fa_min(part->value_count - first, FA_PIECE_VALUES);
     args->values = fa_stage_view(&update->stage, part->offset + fa_part_key_bytes(part) + first * size,
                                  args->count * size, size, scratch, err);
     if (!args->values || part->layout != FA_BLOCKS) {
@@ -149,6 +161,18 @@ static bool read_values(const fa_update *update, const fa_part *part, uint64_t f
     return args->scales != NULL;
 }
 
+static stretch choose_stretch(const pass *self, const range *at, const fa_part *part, uint64_t first)
+{
+    uint64_t left = part->value_count - first;
+    if (!self->samples || left <= SAMPLE_VALUES) {
+        return (stretch){first, fa_min(left, FA_PIECE_VALUES), 1};
+    }
+    uint64_t values = fa_min(left, RANGE_ELEMENTS);
+    uint64_t choice = (uint64_t)(at - self->ruler->ranges) * SAMPLE_STRIDE % (values / SAMPLE_VALUES);
+    return (stretch){first + choice * SAMPLE_VALUES, SAMPLE_VALUES, (double)values / SAMPLE_VALUES};
+}
+
+/* Parts that hold full weights are dense, so they all have the same stretch, and share its base. */
 static bool measure_piece(const pass *self, range *at, uint64_t first, char *scratch, fa_error *err)
 {
     const void *base = NULL;
@@ -157,22 +181,23 @@ static bool measure_piece(const pass *self, range *at, uint64_t first, char *scr
         if (!next->part || first >= next->part->value_count) {
             continue;
         }
+        stretch read = choose_stretch(self, at, next->part, first);
         double squares;
-        fa_norm_args args = {.unit = self->unit, .squares = &squares};
-        if (!read_values(self->batch[k], next->part, first, scratch, &args, err)) {
+        fa_norm_args args = {.count = read.count, .unit = self->unit, .squares = &squares};
+        if (!read_values(self->batch[k], next->part, read.first, scratch, &args, err)) {
             return false;
         }
         if (!next->part->is_delta) {
-            base =
-                base ? base
-                     : read_base(self, next->part->entry, first, args.count, scratch + FA_PIECE_SCRATCH, err);
+            base = base ? base
+                        : read_base(self, next->part->entry, read.first, read.count,
+                                    scratch + FA_PIECE_SCRATCH, err);
             if (!base) {
                 return false;
             }
             args.base = base;
         }
         next->kernel->launch(&(fa_launch){.norm = &args, .workspace = scratch + 2 * FA_PIECE_SCRATCH});
-        at->squares[k] += squares;
+        at->squares[k] += squares * read.factor;
     }
     return true;
 }
@@ -182,7 +207,8 @@ static bool measure_range(void *context, size_t index, void *scratch, fa_error *
     const pass *self = context;
     range *at = &self->ruler->ranges[index];
     memset(at->squares, 0, sizeof at->squares);
-    uint64_t end = fa_min(at->first + RANGE_ELEMENTS, self->ruler->schema->entries[at->tensor].elements);
+    uint64_t end = fa_min(at->first + (self->samples ? FA_PIECE_VALUES : RANGE_ELEMENTS),
+                          self->ruler->schema->entries[at->tensor].elements);
     for (uint64_t first = at->first; first < end; first += FA_PIECE_VALUES) {
         if (!measure_piece(self, at, first, scratch, err)) {
             return false;
@@ -203,6 +229,7 @@ static bool run(pass *self, double *squares, fa_error *err)
         }
         elements += self->batch[k]->elements;
     }
+    elements /= self->samples ? RANGE_ELEMENTS / SAMPLE_VALUES : 1;
     if (!fa_team_run(ruler->team, measure_range, self, ruler->range_count, elements >= WORTH_SHARING, err)) {
         return false;
     }
@@ -216,15 +243,15 @@ static bool run(pass *self, double *squares, fa_error *err)
 }
 
 bool fa_ruler_measure(fa_ruler *ruler, fa_update *const *batch, size_t count, const fa_version *base,
-                      fa_error *err)
+                      bool samples, fa_error *err)
 {
     double squares[FA_MAX_BATCH];
-    if (!run(&(pass){ruler, batch, count, base, 1}, squares, err)) {
+    if (!run(&(pass){ruler, batch, count, base, samples, 1}, squares, err)) {
         return false;
     }
     for (size_t k = 0; k < count; k++) {
         double unit = isinf(squares[k]) ? 1 / FAR_UNIT : squares[k] < LEAST_SOUND_SQUARES ? FAR_UNIT : 1;
-        if (unit != 1 && !run(&(pass){ruler, batch + k, 1, base, unit}, squares + k, err)) {
+        if (unit != 1 && !run(&(pass){ruler, batch + k, 1, base, samples, unit}, squares + k, err)) {
             return false;
         }
         batch[k]->norm = sqrt(squares[k]) / unit;

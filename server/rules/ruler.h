@@ -11,6 +11,7 @@ fa_ruler *fa_ruler_create(const fa_schema *schema, fa_team *team, fa_error *err)
 void fa_ruler_free(fa_ruler *ruler); /* accepts NULL */
 
 /* Sets the `norm` of up to FA_MAX_BATCH updates, which is infinite only if f64 cannot hold it. Full weights
- * are measured from `base`, or if that is NULL from the schema's values. Fails if a file cannot be read. */
+ * are measured from `base`, or if that is NULL from the schema's values. If it `samples`, it estimates them
+ * from as little as a 64th of a large tensor. Fails if a file cannot be read. */
 bool fa_ruler_measure(fa_ruler *ruler, fa_update *const *batch, size_t count, const fa_version *base,
-                      fa_error *err);
+                      bool samples, fa_error *err);

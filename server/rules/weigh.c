@@ -49,21 +49,39 @@ static void weigh(fa_combiner *combiner, fa_update *update)
 }
 
 /* Each from the version that it trained on. Neighbours with the same one are measured together. */
-static bool measure(fa_ruler *ruler, fa_update *const *batch, size_t count, fa_error *err)
+static bool measure(fa_ruler *ruler, fa_update *const *batch, size_t count, bool samples, fa_error *err)
 {
     bool ok = true;
     for (size_t first = 0, end = 0; ok && first < count; first = end) {
         while (end < count && batch[end]->base == batch[first]->base) {
             end++;
         }
-        ok = fa_ruler_measure(ruler, batch + first, end - first, batch[first]->base, err);
+        ok = fa_ruler_measure(ruler, batch + first, end - first, batch[first]->base, samples, err);
     }
     return ok;
 }
 
+/* Norms that only the page wants. No failure to get them is a reason to stop the run. */
+static void survey(fa_combiner *combiner, fa_update *const *batch, size_t count)
+{
+    const fa_config *config = combiner->config;
+    fa_error ignored;
+    if (!combiner->ruler && config->http && config->norms != FA_NORMS_OFF) {
+        combiner->ruler = fa_ruler_create(combiner->schema, fa_engine_team(combiner->engine), &ignored);
+    }
+    if (!combiner->ruler ||
+        !measure(combiner->ruler, batch, count, config->norms == FA_NORMS_SAMPLED, &ignored)) {
+        for (size_t k = 0; k < count; k++) {
+            batch[k]->norm = NAN;
+        }
+    }
+}
+
 bool fa_weigh(fa_combiner *combiner, fa_update *const *batch, size_t count, fa_error *err)
 {
-    if (combiner->ruler && !measure(combiner->ruler, batch, count, err)) {
+    if (combiner->config->clip_norm == 0) {
+        survey(combiner, batch, count);
+    } else if (!measure(combiner->ruler, batch, count, false, err)) {
         return false;
     }
     for (size_t k = 0; k < count; k++) {

@@ -3,7 +3,8 @@
 
 #include "server/rules/combiner.h"
 
-/* Fails only if a staged file cannot be read. */
+/* Sets their terms, and their norms: exact under --clip-norm, else as --norms says, and NaN if there is none.
+ * Fails only if a staged file cannot be read. */
 bool fa_weigh(fa_combiner *combiner, fa_update *const *batch, size_t count, fa_error *err);
 
 /* Shows the rule the claim of an update that a checkpoint holds, and so is not weighed again. */

@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "core/clock.h"
+#include "server/board/board.h"
 #include "server/run/parts.h"
 #include "server/store/checkpoint.h"
 
@@ -199,6 +200,9 @@ static void fold(fa_run *run, const duty *next)
         shares[k] = (fa_share){next->batch[k]->request, next->batch[k]->elements};
     }
     fa_charge_shared(&work, shares, next->count);
+    if (!run->host->failed) {
+        fa_board_note_fold(run->host->board, next->batch, next->count, work.wall);
+    }
     for (size_t k = 0; k < next->count; k++) {
         retire(run, next->batch[k]);
     }

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "server/board/board.h"
 #include "server/round/metric_map.h"
 
 enum {
@@ -99,6 +100,10 @@ void fa_push_send_receipt(fa_exchange *exchange, const fa_claim *claim, uint64_t
     Fedagg__V1__PushResponse response = FEDAGG__V1__PUSH_RESPONSE__INIT;
     response.answer_case = FEDAGG__V1__PUSH_RESPONSE__ANSWER_RECEIPT;
     response.receipt = &receipt;
+    if (!repeated && strcmp(exchange->type->name, "Push") == 0) { /* an admin's result is no update */
+        fa_exchange_charge(exchange);
+        fa_board_note_receipt(exchange->service->host->board, claim, exchange->request);
+    }
     exchange->outcome = FA_OK; /* it counts, even if the client has gone */
     send_answer(exchange, &response, &receipt.cost);
 }
@@ -118,6 +123,7 @@ void fa_push_send_refusal(fa_exchange *exchange, const char *client, const char 
     if (exchange->service->run) {
         fa_run_note_refusal(exchange->service->run, client, why->code);
     }
+    fa_board_note_refusal(exchange->service->host->board, client, why);
     Fedagg__V1__Refusal refusal = FEDAGG__V1__REFUSAL__INIT;
     refusal.reason = (char *)fa_code_name(why->code);
     refusal.message = (char *)why->message;

@@ -11,11 +11,14 @@ from pathlib import Path
 
 import pytest
 
-from tests.harness import eventually, f32
+from tests.harness import ROOT, eventually, f32
 
 MAX_CONNECTIONS = 32
 CONTENT_TYPES = {
     "/": "text/html; charset=utf-8",
+    "/main.js": "text/javascript; charset=utf-8",
+    "/page.css": "text/css; charset=utf-8",
+    "/icon.svg": "image/svg+xml",
     "/healthz": "text/plain; charset=utf-8",
     "/readyz": "text/plain; charset=utf-8",
     "/metrics": "text/plain; version=0.0.4; charset=utf-8",
@@ -80,10 +83,15 @@ def test_status_follows_the_run(server):
 
 
 def test_the_page_loads_nothing_and_cannot_be_given_markup(server):
-    page = server.get("/")
-    assert "default-src 'none'" in page.headers["Content-Security-Policy"]
-    assert "require-trusted-types-for 'script'" in page.headers["Content-Security-Policy"]
-    assert [word for word in ("://", "src=", "innerHTML") if word in page.text] == []
+    policy = server.get("/").headers["Content-Security-Policy"]
+    assert "default-src 'none'" in policy
+    assert "require-trusted-types-for 'script'" in policy
+    assert "unsafe" not in policy
+    for source in (ROOT / "server/http/page").iterdir():
+        text = server.get(f"/{source.name}").text
+        assert text == source.read_text()
+        text = text.replace("http://www.w3.org/2000/svg", "")  # a name, which nothing fetches
+        assert [word for word in ("://", "innerHTML") if word in text] == []
 
 
 def test_bad_requests_get_their_status(server):
