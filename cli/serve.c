@@ -1,5 +1,6 @@
 #include "cli/commands.h"
 #include "server/check.h"
+#include "server/config/variables.h"
 #include "server/daemon.h"
 
 static int check(const fa_config *config)
@@ -35,6 +36,7 @@ int fa_command_serve(int argc, char **argv)
     }
     fa_log_set_level(config.log_level);
     fa_log_set_format(config.log_format);
+    fa_options_warn_of_variables(&fa_serve_syntax);
     status = config.check ? check(&config) : serve(&config);
     fa_option_file_close(&config.file);
     return status;

@@ -1,10 +1,15 @@
 /* Options from FEDAGG_* variables. Other variables with that prefix are none of our business: the scripts
  * have their own, and Kubernetes makes some for any service that is called fedagg. */
-#include "server/config/layers.h"
+#include "server/config/variables.h"
 
 #include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
+
+#include "core/log.h"
+#include "core/text.h"
+#include "server/config/layers.h"
 
 fa_name fa_option_variable(const fa_syntax *syntax, const fa_option *option)
 {
@@ -67,4 +72,31 @@ bool fa_layers_read_variables(fa_layers *layers, fa_error *err)
         }
     }
     return true;
+}
+
+static void warn_if_mistyped(const fa_syntax *syntax, const char *typed)
+{
+    fa_name meant = {""};
+    for (fa_option_cursor at = {0}; fa_options_next(syntax, &at);) {
+        fa_name name = fa_option_variable(syntax, at.option);
+        size_t distance = fa_text_distance(typed, name.text);
+        if (distance == 0) {
+            return;
+        }
+        meant = distance == 1 ? name : meant;
+    }
+    if (*meant.text) {
+        fa_log(FA_LOG_WARNING, "the variable %s is ignored; the nearest is %s", typed, meant.text);
+    }
+}
+
+void fa_options_warn_of_variables(const fa_syntax *syntax)
+{
+    for (char **entry = environ; *entry; entry++) {
+        if (strncmp(*entry, "FEDAGG_", strlen("FEDAGG_")) == 0) {
+            fa_name typed;
+            snprintf(typed.text, sizeof typed.text, "%.*s", (int)strcspn(*entry, "="), *entry);
+            warn_if_mistyped(syntax, typed.text);
+        }
+    }
 }

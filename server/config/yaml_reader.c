@@ -88,6 +88,9 @@ static bool check_scalar(const fa_yaml *yaml, fa_error *err)
     if (yaml->event.data.scalar.tag) {
         return fa_fail(err, FA_INVALID, "tags are not supported; %s", QUOTE_ADVICE);
     }
+    if (!fa_yaml_is_quoted(yaml) && strstr(text, "\u00a0")) {
+        return fa_fail(err, FA_INVALID, "there is a no-break space here; retype it as a plain one");
+    }
     bool escaped = yaml->event.data.scalar.style == YAML_DOUBLE_QUOTED_SCALAR_STYLE;
     if (escaped && (strlen(text) != yaml->event.data.scalar.length || !fa_text_is_plain(text))) {
         return fa_fail(err, FA_INVALID, "this text holds a control character; " BACKSLASH_ADVICE);

@@ -224,8 +224,18 @@ def npz_seeds():
         yield name, file.getvalue()
 
 
+def config_seeds():
+    text = (
+        "model: ~/m.npz\nstate-dir: 'a\\b'\nmemory-budget: 2 GiB\nhold: yes\nfreeze: [a, '*.b']\n"
+        'local:\n  - c\ncost-accessors: [request, none]\nset:\n  lr: 0.1 # a comment\n  code: "007"\n'
+    )
+    yield "plain", text.encode()
+    yield "windows", text.replace("\n", "\r\n").encode("utf-16")
+    yield "flow", b"---\n{model: &m m, set: [a=1], roster: *m}\n...\n"
+
+
 def main(root):
-    for seeds in grpc_seeds, update_seeds, journal_seeds, safetensors_seeds, npz_seeds:
+    for seeds in grpc_seeds, update_seeds, journal_seeds, safetensors_seeds, npz_seeds, config_seeds:
         folder = root / seeds.__name__.removesuffix("_seeds")
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True)

@@ -86,6 +86,7 @@ def test_a_file_from_windows_works(file, encoding):
         ("freeze: *.bias", 3, "single quotes"),
         ("freeze: &a [x]\nlocal: *a", 4, "aliases are not supported"),
         pytest.param("freeze: " + "[" * 100_000, 3, "expected one value", id="deep"),
+        ("memory-budget: 2\xa0GiB", 3, "no-break space"),
         ("config: other.yaml", 3, "cannot be in a file"),
         ("---\nrounds: 1", 3, "a second document"),
         ("# caf\udce9\n", 3, "save the file as UTF-8"),
@@ -103,6 +104,8 @@ def test_a_file_is_bounded_and_a_variable_is_named(file):
     assert "limit of 1 MiB" in check("/dev/zero").stderr
     file.write_text(BASE)
     assert "FEDAGG_ROUNDS: " in check(file, rounds="many").stderr
+    (warning,) = check(file, round=3, port="tcp://127.0.0.1:1", service_host="127.0.0.1").stderr.splitlines()
+    assert warning.endswith("FEDAGG_ROUND is ignored; the nearest is FEDAGG_ROUNDS")
 
 
 @pytest.mark.parametrize(
