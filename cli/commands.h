@@ -22,6 +22,7 @@ int fa_command_push(int argc, char **argv);
 int fa_command_pull(int argc, char **argv);
 int fa_command_status(int argc, char **argv);
 int fa_command_history(int argc, char **argv);
+int fa_command_run(int argc, char **argv);
 int fa_command_plan(int argc, char **argv);
 int fa_command_kernels(int argc, char **argv);
 int fa_command_verify(int argc, char **argv);

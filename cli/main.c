@@ -12,6 +12,7 @@ static const fa_command commands[] = {
     {"pull", fa_command_pull, "Fetch a version of the model"},
     {"status", fa_command_status, "Show the open round, and the last few"},
     {"history", fa_command_history, "Show every round and evaluation: a table, JSON or CSV"},
+    {"run", fa_command_run, "Start, list, stop or delete the daemon's runs", "start list stop delete"},
     {"plan", fa_command_plan, "Show the kernels, memory and disk that a model needs"},
     {"kernels", fa_command_kernels, "List the kernels, and those that this CPU selects"},
     {"verify", fa_command_verify, "Check a state directory, changing nothing"},

@@ -63,6 +63,38 @@ const fa_method fa_method_initialize = {
     .request_bulk = CHUNK_FIELD,
 };
 
+const fa_method fa_method_await_run = {
+    .path = "/fedagg.v1.Aggregator/AwaitRun",
+    .request = &fedagg__v1__next_run_request__descriptor,
+    .response = &fedagg__v1__next_run_response__descriptor,
+};
+
+const fa_method fa_method_start_run = {
+    .path = "/fedagg.v1.Admin/StartRun",
+    .request = &fedagg__v1__init_request__descriptor,
+    .response = &fedagg__v1__init_response__descriptor,
+    .streams_requests = true,
+    .request_bulk = CHUNK_FIELD,
+};
+
+const fa_method fa_method_list_runs = {
+    .path = "/fedagg.v1.Admin/ListRuns",
+    .request = &fedagg__v1__run_list_request__descriptor,
+    .response = &fedagg__v1__run_list__descriptor,
+};
+
+const fa_method fa_method_stop_run = {
+    .path = "/fedagg.v1.Admin/StopRun",
+    .request = &fedagg__v1__run_request__descriptor,
+    .response = &fedagg__v1__run_response__descriptor,
+};
+
+const fa_method fa_method_delete_run = {
+    .path = "/fedagg.v1.Admin/DeleteRun",
+    .request = &fedagg__v1__run_request__descriptor,
+    .response = &fedagg__v1__run_response__descriptor,
+};
+
 const fa_method fa_method_report = {
     .path = "/fedagg.v1.Aggregator/Report",
     .request = &fedagg__v1__report_request__descriptor,

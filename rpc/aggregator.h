@@ -10,6 +10,8 @@ extern const fa_method fa_method_push, fa_method_pull, fa_method_wait, fa_method
 extern const fa_method fa_method_await_close, fa_method_read_update, fa_method_publish, fa_method_turn,
     fa_method_release;
 extern const fa_method fa_method_control, fa_method_read_audit;
+extern const fa_method fa_method_await_run, fa_method_start_run, fa_method_list_runs, fa_method_stop_run,
+    fa_method_delete_run;
 
 /* Each result borrows the name and shape. A tensor from the wire still needs fa_tensor_measure. */
 fa_tensor fa_tensor_from_wire(const Fedagg__V1__Tensor *wire);

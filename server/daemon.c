@@ -9,7 +9,9 @@
 #include "server/gauges.h"
 #include "server/http/http.h"
 #include "server/privacy/disclosure.h"
+#include "server/privacy/options.h"
 #include "server/rules/staleness.h"
+#include "server/series/series.h"
 
 #define DRAIN_GRACE (2 * FA_SECOND)
 #define DONE_CHECK_INTERVAL (100 * FA_MILLISECOND)
@@ -32,7 +34,11 @@ _Static_assert(offsetof(daemon_state, service) == 0, "the HTTP routes take their
 
 static bool is_ready(void *context, fa_error *why_not)
 {
-    fa_run *run = ((daemon_state *)context)->service.run;
+    const fa_service *service = &((daemon_state *)context)->service;
+    if (service->is_broken) {
+        return fa_fail(why_not, FA_UNAVAILABLE, "the run cannot be opened; the log says why");
+    }
+    fa_run *run = service->run;
     return !run || !fa_run_is_stuck(run, why_not);
 }
 
@@ -87,6 +93,7 @@ static void on_done_check(evutil_socket_t unused, short what, void *context)
     daemon_state *self = context;
     fa_progress progress = fa_service_progress(&self->service);
     if (!progress.finished || progress.evaluating) {
+        self->finished_at = 0;
         return;
     }
     self->finished_at = self->finished_at > 0 ? self->finished_at : fa_now();
@@ -150,20 +157,18 @@ static bool listen_on_ports(daemon_state *self, fa_error *err)
 /* What is most likely to be wrong is tried first, before the state directory gets a run. */
 static bool prepare(daemon_state *self, const fa_config *config, fa_error *err)
 {
-    fa_model *model = config->model ? fa_model_load(config->model, err) : NULL;
-    if (config->model && !model) {
+    bool wants_model = config->model && !fa_catalog_exists(config->state_dir); /* it is the first run's */
+    fa_model *model = wants_model ? fa_model_load(config->model, err) : NULL;
+    if (wants_model && !model) {
         return false;
     }
-    self->service.host = &self->host;
-    bool begun = false;
-    bool ok = fa_host_open(&self->host, config, true, err) && watch_for_stop(self, err) &&
-              listen_on_ports(self, err) && fa_run_prepare(&self->host, model, &begun, err) &&
-              fa_access_open(&self->service.access, config, &self->host.home, err);
+    fa_host *host = self->service.host = &self->host;
+    fa_signal_init(&self->service.evicted);
+    bool ok = fa_host_open(host, config, true, err) && watch_for_stop(self, err) &&
+              listen_on_ports(self, err) && fa_series_open(&self->service, model, err);
     fa_model_free(model);
-    if (ok && !begun) {
-        fa_log(FA_LOG_INFO, "there is no model yet: waiting for a client to supply one");
-    }
-    return ok && (!begun || fa_service_start_run(&self->service, err));
+    return ok && fa_access_open(&self->service.access, fa_is_private(host->config) ? host->config : config,
+                                &host->home, err);
 }
 
 static bool serve(daemon_state *self, fa_error *err)
@@ -191,12 +196,14 @@ static void stop_serving(daemon_state *self)
     }
     /* Some exchanges outlive their calls, until a worker or the commit thread has done with them. */
     while (self->service.exchanges > 0) {
+        fa_series_turn_away(self->service.series);
         nanosleep(&(struct timespec){.tv_nsec = FA_MILLISECOND}, NULL);
     }
     fa_run_free(self->service.run);
     fa_workers_free(self->host.workers); /* before the loops that they wake */
     self->host.workers = NULL;
     fa_rpc_server_free(self->rpc);
+    fa_series_free(self->service.series);
     for (size_t i = 0; i < FA_COUNT(self->events); i++) {
         if (self->events[i]) {
             event_free(self->events[i]);

@@ -19,6 +19,7 @@ typedef struct {
     fa_population population; /* of --roster */
     fa_budget *budget;
     struct fa_board *board; /* NULL if there is no HTTP port to show it */
+    bool is_run_stopped;    /* by an admin, so it is loaded as one that has finished */
 
     /* The rest is the daemon's. */
     const fa_config *daemon_config;

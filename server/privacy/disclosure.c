@@ -6,7 +6,8 @@
 
 bool fa_clearance_of(const fa_service *service, const char *bearer, fa_clearance *clearance, fa_error *err)
 {
-    bool sees_all = !fa_is_private(service->host->config) || fa_access_is_admin(&service->access, bearer);
+    bool has_secrets = fa_is_private(service->host->config) || service->has_been_private;
+    bool sees_all = !has_secrets || fa_access_is_admin(&service->access, bearer);
     *clearance = sees_all ? FA_SEES_ALL : FA_SEES_PUBLIC;
     return sees_all || !*bearer || fa_access_require_admin(&service->access, bearer, err);
 }

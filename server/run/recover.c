@@ -112,8 +112,7 @@ static bool recover_open_round(fa_run *run, fa_error *err)
     mark->round = run->newest->number + 1;
     return fa_combiner_open(&run->combiner, &run->config, &run->host->state, run->schema, run->newest->number,
                             err) &&
-           load_checkpoint(run, mark, err) &&
-           recall_ledger(run, mark->round, mark->ledger_bytes, err) &&
+           load_checkpoint(run, mark, err) && recall_ledger(run, mark->round, mark->ledger_bytes, err) &&
            fa_journal_replay(&run->journal, mark, fold_again, run, err);
 }
 
@@ -158,6 +157,10 @@ bool fa_recover(fa_run *run, fa_error *err)
     fa_round_init(&run->round, &rules, run->newest->number);
     if (!fa_privacy_recover(run, err)) {
         return false;
+    }
+    if (run->host->is_run_stopped) {
+        run->round.rules.rounds = run->round.version;
+        run->round.state = FA_ROUND_FINISHED;
     }
     fa_coordinator_update_jury(run);
     return recall_closed_rounds(run, err) && recover_open_round(run, err) && fa_gate_recover(run, err);

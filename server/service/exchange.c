@@ -5,7 +5,9 @@
 static void destroy(fa_exchange *exchange)
 {
     fa_service *service = exchange->service;
+    bool has_entered = !exchange->type->spans_runs;
     fa_watch_move(&exchange->watch, NULL);
+    fa_watch_move(&exchange->eviction, NULL);
     if (exchange->type->destroy) {
         exchange->type->destroy(exchange);
     }
@@ -13,6 +15,9 @@ static void destroy(fa_exchange *exchange)
     event_free(exchange->watch.event);
     event_free(exchange->job.done);
     free(exchange);
+    if (has_entered) {
+        fa_service_leave(service);
+    }
     service->last_active = fa_now();
     service->exchanges--;
 }
@@ -53,6 +58,10 @@ static void on_wake(evutil_socket_t unused, short what, void *context)
     (void)unused, (void)what;
     fa_exchange *exchange = context;
     exchange->woken = true;
+    if (exchange->service->is_evicting && exchange->eviction.signal && exchange->call) {
+        exchange->over = true;
+        fa_call_cancel(exchange->call);
+    }
     fa_exchange_resume(exchange);
 }
 
@@ -74,23 +83,26 @@ void *fa_exchange_open(const fa_exchange_type *type, fa_service *service, fa_cal
     fa_exchange *exchange = calloc(1, type->size);
     struct event *wake = exchange ? evtimer_new(fa_call_loop(call), on_wake, exchange) : NULL;
     struct event *done = wake ? evtimer_new(fa_call_loop(call), on_return, exchange) : NULL;
-    if (!done) {
+    if (!(done || fa_fail_memory(err)) || !(type->spans_runs || fa_service_enter(service, err))) {
+        if (done) {
+            event_free(done);
+        }
         if (wake) {
             event_free(wake);
         }
         free(exchange);
-        fa_fail_memory(err);
         return NULL;
     }
     exchange->type = type;
     exchange->service = service;
     exchange->call = call;
-    exchange->watch.event = wake;
+    exchange->watch.event = exchange->eviction.event = wake;
     exchange->job = (fa_job){.context = exchange, .done = done, .ok = true, .err = &exchange->job_error};
     exchange->request = fa_request_begin(service->host->meter, type->name);
     service->exchanges++;
     fa_exchange_phase(exchange, phase);
     fa_watch_move(&exchange->watch, &service->host->moved);
+    fa_watch_move(&exchange->eviction, type->spans_runs ? NULL : &service->evicted);
     return exchange;
 }
 
@@ -175,7 +187,11 @@ bool fa_exchange_stop_if_asked(fa_exchange *exchange)
     if (stopping) {
         fa_exchange_finish(exchange, &(fa_error){FA_UNAVAILABLE, "the server is stopping"});
     }
-    return stopping;
+    bool changing = !stopping && exchange->service->is_closed && !exchange->type->spans_runs;
+    if (changing) {
+        fa_exchange_finish(exchange, &(fa_error){FA_UNAVAILABLE, "the server is changing its run"});
+    }
+    return stopping || changing;
 }
 
 fa_request *fa_exchange_take_request(fa_exchange *exchange)

@@ -23,6 +23,8 @@ typedef struct {
     void (*wind_down)(fa_exchange *exchange);
     /* Optional: the last thing before it is freed. */
     void (*destroy)(fa_exchange *exchange);
+    /* It goes on while the run is changed, and so must not touch the run, or the host's part for it. */
+    bool spans_runs;
 } fa_exchange_type;
 
 struct fa_exchange {
@@ -33,7 +35,7 @@ struct fa_exchange {
     bool away;     /* another thread has a part of it, until job.done */
     bool woken;    /* by a signal or the timer, since `advance` last cleared this */
     fa_code outcome;
-    fa_watch watch;
+    fa_watch watch, eviction; /* with one event */
     fa_job job;
     fa_error job_error;
     uint64_t heartbeat_at;
@@ -66,7 +68,7 @@ bool fa_exchange_idle(fa_exchange *exchange);
 /* Runs `run(exchange)` on a worker. It must not touch the request, which the loop goes on using. */
 void fa_exchange_dispatch(fa_exchange *exchange, bool (*run)(void *context, fa_error *err));
 
-/* If the daemon is stopping, ends the call as FA_UNAVAILABLE and returns true. */
+/* If the daemon is stopping or changing its run, ends the call as FA_UNAVAILABLE and returns true. */
 bool fa_exchange_stop_if_asked(fa_exchange *exchange);
 /* Ends the call with that status, or with OK for NULL. */
 void fa_exchange_finish(fa_exchange *exchange, const fa_error *outcome);

@@ -1,16 +1,11 @@
 /* Initialize: the first caller founds the run with its model, and later ones have theirs compared with it.
  * Only the founder's tensors are ever held, so a second caller meanwhile is told to come back. */
-#include <inttypes.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "core/checked.h"
 #include "core/names.h"
-#include "rpc/aggregator.h"
-#include "server/model/first.h"
-#include "server/plan.h"
-#include "server/rules/rule.h"
-#include "server/service/push_wire.h"
+#include "server/service/exchange.h"
+#include "server/service/supply.h"
 
 /* A founder that is on course to take more of them than this gives way to another. */
 enum {
@@ -30,24 +25,16 @@ typedef struct {
     char client[FA_MAX_CLIENT_NAME + 1];
 
     bool is_founder;
-    fa_model *model;
-    char *values;
-    uint64_t began_at, received;
-    bool has_digest;
-    fa_digest digest;
+    fa_supply supply;
+    uint64_t began_at;
 
     uint64_t *seen; /* if not the founder: a bit for each of the run's tensors */
 } init_call;
 
 static void send_result(init_call *self)
 {
-    Fedagg__V1__InitResult result = FEDAGG__V1__INIT_RESULT__INIT;
-    result.run_id = self->exchange.service->host->state.run_id.text;
-    result.supplied = self->is_founder;
-    Fedagg__V1__InitResponse response = FEDAGG__V1__INIT_RESPONSE__INIT;
-    response.answer_case = FEDAGG__V1__INIT_RESPONSE__ANSWER_RESULT;
-    response.result = &result;
-    fa_call_send(self->exchange.call, &response.base);
+    fa_supply_send_result(self->exchange.call, self->exchange.service->host->state.run_id.text,
+                          self->is_founder);
     fa_exchange_finish(&self->exchange, NULL);
 }
 
@@ -100,81 +87,41 @@ static bool compare(init_call *self, const Fedagg__V1__InitHeader *header, fa_er
 
 /* ---- The founder */
 
-static bool admit(init_call *self, fa_error *err)
-{
-    const fa_config *config = self->exchange.service->host->config;
-    fa_schema_rules rules = fa_rules_for_schema(config, NULL);
-    bool is_usable =
-        fa_schema_check(self->model, &rules, err) && fa_plan_check_fits(self->model, &rules, err);
-    self->values = is_usable ? fa_model_allocate(self->model, err) : NULL;
-    if (!self->values) {
-        return false;
-    }
-    Fedagg__V1__Admission admission = FEDAGG__V1__ADMISSION__INIT;
-    admission.payload_bytes = fa_model_bytes(self->model);
-    Fedagg__V1__InitResponse response = FEDAGG__V1__INIT_RESPONSE__INIT;
-    response.answer_case = FEDAGG__V1__INIT_RESPONSE__ANSWER_ADMISSION;
-    response.admission = &admission;
-    fa_call_send(self->exchange.call, &response.base);
-    self->step = RECEIVE;
-    fa_exchange_phase(&self->exchange, "Receive");
-    fa_call_allow(self->exchange.call, UINT64_MAX);
-    return true;
-}
-
 static bool describe(init_call *self, const Fedagg__V1__InitHeader *header, fa_error *err)
 {
-    for (size_t i = 0; i < header->n_tensors; i++) {
-        fa_tensor sent = fa_tensor_from_wire(header->tensors[i]);
-        if (sent.layout != FA_DENSE) {
-            return fa_fail(err, FA_MALFORMED, "tensor '%.300s': an initial model must be dense", sent.name);
-        }
-        if (!fa_model_add(self->model, &sent, err)) {
-            return false;
-        }
+    fa_exchange *exchange = &self->exchange;
+    if (!fa_supply_describe(&self->supply, header, exchange->service->host->config, exchange->call, err)) {
+        return false;
     }
-    for (size_t i = 0; i < header->n_metadata; i++) {
-        if (!fa_model_set_metadata(self->model, header->metadata[i]->key, header->metadata[i]->value, err)) {
-            return false;
-        }
+    if (!header->more) {
+        self->step = RECEIVE;
+        fa_exchange_phase(exchange, "Receive");
     }
-    return header->more || admit(self, err);
-}
-
-/* Which tensors get a control variate depends on their values, so this cannot be told from the header. */
-static bool check_fits_with_controls(const fa_host *host, const fa_model *given, fa_error *err)
-{
-    fa_schema_rules rules = fa_rules_for_schema(host->config, host->factory);
-    if (!rules.has_controls) {
-        return true;
-    }
-    fa_model *model = fa_first_model(given, &rules, err);
-    bool fits = model && fa_plan_check_fits(model, &rules, err);
-    fa_model_free(model);
-    return fits;
+    return true;
 }
 
 static bool found(void *context, fa_error *err)
 {
     init_call *self = context;
     fa_service *service = self->exchange.service;
-    if (self->has_digest && !fa_digest_equal(self->digest, fa_digest_of(self->values, self->received))) {
-        return fa_fail(err, FA_DIGEST_MISMATCH, "the bytes that came do not have the client's digest");
-    }
+    fa_host *host = service->host;
     bool begun;
-    if (!check_fits_with_controls(service->host, self->model, err) ||
-        !fa_run_prepare(service->host, self->model, &begun, err)) {
+    if (!fa_supply_check(&self->supply, host->config, host->factory, err) ||
+        !fa_run_prepare(host, self->supply.model, &begun, err)) {
         err->code = err->code == FA_IO ? FA_STORAGE_FAILED : err->code;
         return false;
     }
-    fa_model_free(self->model);
-    self->model = NULL;
+    fa_supply_clear(&self->supply);
     fa_log(FA_LOG_INFO, "'%s' has supplied the model", self->client);
-    if (!fa_service_start_run(service, err)) {
-        fa_host_fail(service->host, err);
-        return false;
+    if (fa_service_start_run(service, err)) {
+        return true;
     }
-    return true;
+    if (host->config == host->daemon_config) {
+        fa_host_fail(host, err);
+    } else {
+        fa_service_break(service, err); /* a run that an admin started must not take the daemon with it */
+    }
+    return false;
 }
 
 /* ---- The call */
@@ -187,6 +134,9 @@ static bool take_role(init_call *self, const Fedagg__V1__InitHeader *header, fa_
     }
     snprintf(self->client, sizeof self->client, "%s", header->client);
     self->step = DESCRIBE;
+    if (!fa_service_run(service, header->run_id, err) && (err->code != FA_NO_MODEL || service->is_vacant)) {
+        return false;
+    }
     if (service->run) {
         self->seen = calloc(fa_divide_up(fa_run_schema(service->run)->count, 64), sizeof *self->seen);
         return self->seen || fa_fail_memory(err);
@@ -194,11 +144,8 @@ static bool take_role(init_call *self, const Fedagg__V1__InitHeader *header, fa_
     self->is_founder = !atomic_exchange(&service->has_founder, true);
     service->has_rival = !self->is_founder;
     self->began_at = fa_now();
-    if (!self->is_founder) {
-        return fa_fail(err, FA_BUSY, "another client is supplying the model; try again shortly");
-    }
-    self->model = fa_model_create(err);
-    return self->model != NULL;
+    return self->is_founder ||
+           fa_fail(err, FA_BUSY, "another client is supplying the model; try again shortly");
 }
 
 static bool read_message(init_call *self, const Fedagg__V1__InitRequest *request, fa_error *err)
@@ -208,37 +155,13 @@ static bool read_message(init_call *self, const Fedagg__V1__InitRequest *request
                (self->is_founder ? describe(self, request->header, err)
                                  : compare(self, request->header, err));
     }
-    if (request->part_case == FEDAGG__V1__INIT_REQUEST__PART_DIGEST && self->step == RECEIVE) {
-        self->has_digest = true;
-        return fa_push_read_digest(request->digest, &self->digest, err);
-    }
-    return request->part_case == FEDAGG__V1__INIT_REQUEST__PART_CHUNK ||
-           fa_fail(err, FA_MALFORMED, "a message is empty or out of place");
-}
-
-static bool read_bulk(init_call *self, const uint8_t *data, size_t size, fa_error *err)
-{
-    if (self->step != RECEIVE) {
-        return fa_fail(err, FA_MALFORMED, "a chunk came before the end of the header");
-    }
-    if (size > fa_model_bytes(self->model) - self->received) {
-        return fa_fail(err, FA_SIZE_MISMATCH, "the header's tensors take %" PRIu64 " bytes, but more came",
-                       fa_model_bytes(self->model));
-    }
-    memcpy(self->values + self->received, data, size);
-    self->received += size;
-    return true;
+    return fa_supply_read_message(&self->supply, request, err);
 }
 
 static bool read_end(init_call *self, fa_error *err)
 {
-    if (self->step != RECEIVE) {
-        return fa_fail(err, FA_MALFORMED, "the stream ended before the end of the header");
-    }
-    if (self->received < fa_model_bytes(self->model)) {
-        return fa_fail(err, FA_SIZE_MISMATCH,
-                       "the header's tensors take %" PRIu64 " bytes, but only %" PRIu64 " came",
-                       fa_model_bytes(self->model), self->received);
+    if (!fa_supply_read_end(&self->supply, err)) {
+        return false;
     }
     self->step = FOUND;
     fa_exchange_phase(&self->exchange, "Commit");
@@ -274,7 +197,7 @@ static void on_bulk(void *context, const uint8_t *data, size_t size)
 {
     fa_error err;
     fa_exchange_enter(context);
-    leave(context, read_bulk(context, data, size, &err), &err);
+    leave(context, fa_supply_read_bulk(&((init_call *)context)->supply, data, size, &err), &err);
 }
 
 static void on_end(void *context)
@@ -290,8 +213,9 @@ static bool is_in_the_way(const init_call *self)
     if (!self->is_founder || !service->has_rival) {
         return false;
     }
-    double done =
-        self->step == RECEIVE ? (double)self->received / (double)fa_max(fa_model_bytes(self->model), 1) : 0;
+    double done = self->step == RECEIVE
+                      ? (double)self->supply.received / (double)fa_max(fa_model_bytes(self->supply.model), 1)
+                      : 0;
     double limits = (double)(fa_now() - self->began_at) / (double)service->host->config->idle_timeout;
     return limits > 1 && limits > done * FOUNDING_IDLE_LIMITS;
 }
@@ -315,9 +239,8 @@ static void advance(fa_exchange *exchange)
 static void wind_down(fa_exchange *exchange)
 {
     init_call *self = (init_call *)exchange;
-    fa_model_free(self->model);
+    fa_supply_clear(&self->supply);
     free(self->seen);
-    self->model = NULL;
     self->seen = NULL;
     if (self->is_founder && !exchange->service->run) {
         exchange->service->has_founder = false;

@@ -5,6 +5,8 @@
 #include <string.h>
 
 #include "rpc/aggregator.h"
+#include "server/series/remains.h"
+#include "server/series/series.h"
 #include "server/service/download.h"
 #include "server/service/exchange.h"
 
@@ -31,6 +33,11 @@ typedef struct {
 
     fa_hasher *hasher;    /* if tensors were named */
     fa_download unhashed; /* a second walk over the same choice */
+
+    /* If the run has ended, and another is served. */
+    fa_listing ended;
+    Fedagg__V1__PullRequest *request;
+    fa_relic relic;
 } pull_call;
 
 static bool make_choice(fa_download *download, bool left_out, fa_error *err)
@@ -74,6 +81,48 @@ static bool leave_out_unchanged(pull_call *self, const fa_version *newest, fa_er
             self->since == self->number || newest->notes[i].changed_in <= self->since;
     }
     return true;
+}
+
+static bool close_choice(pull_call *self, fa_error *err)
+{
+    self->unhashed = (fa_download){.schema = self->download.schema, .left_out = self->download.left_out};
+    uint64_t bytes = fa_download_bytes(&self->download);
+    return self->download.skip <= bytes ||
+           fa_fail(err, FA_INVALID, "offset %" PRIu64 " is past the download's end, at %" PRIu64,
+                   self->download.skip, bytes);
+}
+
+/* Nothing says any more when its tensors changed, so none is left out. */
+static bool open_ended_run(void *context, fa_error *err)
+{
+    pull_call *self = context;
+    const fa_host *host = self->exchange.service->host;
+    if (!fa_relic_open(&self->relic, host->home.root.text, &self->ended, self->number, host->factory, err)) {
+        return false;
+    }
+    self->version = fa_version_retain(self->relic.version);
+    self->download.schema = self->relic.schema;
+    return choose_named(self, self->request->tensors, self->request->n_tensors, err) &&
+           close_choice(self, err);
+}
+
+static void turn_to_ended_run(pull_call *self, const Fedagg__V1__PullRequest *request)
+{
+    uint8_t *packed = malloc(fedagg__v1__pull_request__get_packed_size(request));
+    self->request =
+        packed
+            ? fedagg__v1__pull_request__unpack(NULL, fedagg__v1__pull_request__pack(request, packed), packed)
+            : NULL;
+    free(packed);
+    if (!self->request) {
+        fa_exchange_finish(&self->exchange, &(fa_error){FA_NO_MEMORY, "out of memory"});
+        return;
+    }
+    self->number = self->wants_newest ? self->ended.version : self->number;
+    self->download.run_id = self->ended.id.text;
+    self->step = OPENING;
+    fa_exchange_phase(&self->exchange, "Open");
+    fa_exchange_dispatch(&self->exchange, open_ended_run);
 }
 
 static bool open_old_version(void *context, fa_error *err)
@@ -134,16 +183,10 @@ static bool choose_version(pull_call *self, fa_version *newest, fa_error *err)
     if (self->number > newest->number) {
         return wait_for_version(self, err);
     }
-    if (!leave_out_unchanged(self, newest, err)) {
+    if (!leave_out_unchanged(self, newest, err) || !close_choice(self, err)) {
         return false;
     }
-    uint64_t bytes = fa_download_bytes(&self->download);
-    if (self->download.skip > bytes) {
-        return fa_fail(err, FA_INVALID, "offset %" PRIu64 " is past the download's end, at %" PRIu64,
-                       self->download.skip, bytes);
-    }
     self->step = OPENING;
-    self->unhashed = (fa_download){.schema = self->download.schema, .left_out = self->download.left_out};
     fa_watch_move(&self->exchange.watch, NULL);
     if (self->number == newest->number) {
         self->version = fa_version_retain(newest);
@@ -220,6 +263,9 @@ static void on_message(void *context, const ProtobufCMessage *message)
     if (run ? choose_named(self, request->tensors, request->n_tensors, &err)
             : err.code == FA_NO_MODEL && request->n_tensors == 0) {
         self->step = AWAITING;
+    } else if (err.code == FA_WRONG_RUN &&
+               fa_series_find_ended(service->series, request->run_id, &self->ended)) {
+        turn_to_ended_run(self, request);
     } else {
         fa_exchange_finish(&self->exchange, &err);
     }
@@ -239,6 +285,8 @@ static void destroy(fa_exchange *exchange)
     fa_version_release(self->version);
     fa_hasher_free(self->hasher);
     free(self->download.left_out);
+    fa_relic_close(&self->relic);
+    fedagg__v1__pull_request__free_unpacked(self->request, NULL);
 }
 
 static void *open_pull(void *service, fa_call *call, fa_error *err)

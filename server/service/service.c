@@ -7,10 +7,12 @@
 
 void fa_service_routes(fa_route routes[FA_SERVICE_ROUTES])
 {
-    const fa_route all[FA_SERVICE_ROUTES] = {fa_route_push,    fa_route_pull,        fa_route_wait,
-                                             fa_route_status,  fa_route_initialize,  fa_route_report,
-                                             fa_route_history, fa_route_await_close, fa_route_read_update,
-                                             fa_route_publish, fa_route_turn,        fa_route_release};
+    const fa_route all[FA_SERVICE_ROUTES] = {fa_route_push,      fa_route_pull,        fa_route_wait,
+                                             fa_route_status,    fa_route_initialize,  fa_route_report,
+                                             fa_route_history,   fa_route_await_close, fa_route_read_update,
+                                             fa_route_publish,   fa_route_turn,        fa_route_release,
+                                             fa_route_await_run, fa_route_start_run,   fa_route_list_runs,
+                                             fa_route_stop_run,  fa_route_delete_run};
     memcpy(routes, all, sizeof all);
 }
 
@@ -26,18 +28,33 @@ bool fa_service_start_run(fa_service *service, fa_error *err)
     return true;
 }
 
+void fa_service_break(fa_service *service, const fa_error *why)
+{
+    fa_log(FA_LOG_ERROR, "the run cannot be opened: %s; mend that and restart, or use `fedagg run stop`",
+           why->message);
+    service->breakage = *why;
+    service->is_broken = true;
+}
+
 fa_run *fa_service_run(const fa_service *service, const char *run_id, fa_error *err)
 {
+    if (service->is_broken) {
+        fa_fail(err, FA_UNAVAILABLE, "the server cannot open its run; its log says why");
+        return NULL;
+    }
     fa_run *run = service->run;
-    const char *served = run ? service->host->state.run_id.text : "";
+    const fa_state *state = &service->host->state;
+    const char *served = run || (state->is_id_promised && !service->is_vacant) ? state->run_id.text : "";
     if (*run_id && strcmp(run_id, served) != 0) {
         fa_fail(err, FA_WRONG_RUN, "this server has %s%s, not run %.64s; start again from its model",
-                run ? "run " : "a new run", served, run_id);
+                *served ? "run " : "a new run", served, run_id);
         return NULL;
     }
     if (!run) {
-        fa_fail(err, FA_NO_MODEL,
-                "the server has no model yet; a client must supply one, or start it with --model");
+        fa_fail(err, FA_NO_MODEL, "%s",
+                service->is_vacant
+                    ? "the server has no run; an admin can start one with `fedagg run start`"
+                    : "the server has no model yet; a client must supply one, or start it with --model");
     }
     return run;
 }

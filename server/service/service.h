@@ -5,12 +5,24 @@
 #include "server/access/access.h"
 #include "server/run/run.h"
 
+typedef struct fa_series fa_series;
+
 typedef struct {
     fa_host *host;
+    fa_series *series;
     fa_access access;
     _Atomic(fa_run *) run;   /* NULL until there is a model; the state's run id may be read only after that */
     atomic_bool has_founder; /* a client is supplying the model, or has done */
     atomic_bool has_rival;   /* and another has been turned away meanwhile */
+    bool is_vacant;          /* there is no run, and only an admin can start one */
+    atomic_bool is_broken;   /* the run cannot be opened, for this reason: */
+    fa_error breakage;
+    bool has_been_private; /* what the daemon has measured may be a private run's, whichever it serves now */
+
+    /* door.c */
+    atomic_size_t callers;
+    atomic_bool is_closed, is_evicting;
+    fa_signal evicted;
 
     /* Exchanges that are alive, and when the last one ended. Status calls are not among them. */
     atomic_size_t exchanges;
@@ -19,13 +31,26 @@ typedef struct {
 } fa_service;
 
 enum {
-    FA_SERVICE_ROUTES = 12
+    FA_SERVICE_ROUTES = 17
 };
 
 void fa_service_routes(fa_route routes[FA_SERVICE_ROUTES]);
 
 /* Loads and starts the run that the state directory holds. */
 bool fa_service_start_run(fa_service *service, fa_error *err);
+
+/* Whatever uses the run or the host's part for it, off the main thread, does so between these two. An
+ * exchange does that by itself. Entering fails with FA_UNAVAILABLE while the run is being changed. */
+bool fa_service_enter(fa_service *service, fa_error *err);
+void fa_service_leave(fa_service *service);
+
+/* On the main thread. Closing ends the calls that have entered, and returns once they have left. */
+void fa_service_close(fa_service *service);
+void fa_service_drop_run(fa_service *service); /* while it is closed */
+void fa_service_reopen(fa_service *service);
+
+/* Gives up on a run that cannot be opened, and leaves it to an admin. */
+void fa_service_break(fa_service *service, const fa_error *why);
 
 /* The run, if the id is empty or its own. Fails with FA_WRONG_RUN, or for an empty id with FA_NO_MODEL. */
 fa_run *fa_service_run(const fa_service *service, const char *run_id, fa_error *err);
@@ -39,3 +64,5 @@ extern const fa_route fa_route_push, fa_route_pull, fa_route_wait, fa_route_stat
     fa_route_report, fa_route_history;
 extern const fa_route fa_route_await_close, fa_route_read_update, fa_route_publish, fa_route_turn,
     fa_route_release;
+extern const fa_route fa_route_await_run, fa_route_start_run, fa_route_list_runs, fa_route_stop_run,
+    fa_route_delete_run;

@@ -33,10 +33,15 @@ static void on_message(void *context, const ProtobufCMessage *message)
     status_call *self = context;
     fa_clearance clearance;
     fa_error err;
+    if (!fa_service_enter(self->service, &err)) {
+        fa_call_finish(self->call, &err);
+        return;
+    }
     bool ok = fa_clearance_of(self->service, fa_call_bearer(self->call), &clearance, &err);
     if (ok) {
         fa_disclose_status(self->service, clearance, send_status, self->call);
     }
+    fa_service_leave(self->service);
     fa_call_finish(self->call, ok ? NULL : &err);
 }
 

@@ -1,6 +1,7 @@
 /* Wait: heartbeats, until the round has something for this client, or the cohort sends it away. */
 #include "core/checked.h"
 #include "rpc/aggregator.h"
+#include "server/series/series.h"
 #include "server/service/exchange.h"
 #include "server/service/task.h"
 
@@ -34,9 +35,8 @@ static bool send_task(const wait_call *self, const fa_actions *actions, fa_error
                               actions->verdict == FA_EVALUATE ? NULL : self->client, err);
 }
 
-static void send_finished(const fa_exchange *exchange, uint64_t version)
+static void send_finished(const fa_exchange *exchange, Fedagg__V1__Finished finished)
 {
-    Fedagg__V1__Finished finished = fa_service_finished(exchange->service, version);
     Fedagg__V1__WaitResponse response = FEDAGG__V1__WAIT_RESPONSE__INIT;
     response.answer_case = FEDAGG__V1__WAIT_RESPONSE__ANSWER_FINISHED;
     response.finished = &finished;
@@ -93,11 +93,24 @@ static void advance(fa_exchange *exchange)
             return;
         }
     } else if (actions.verdict == FA_FINISH) {
-        send_finished(exchange, actions.round);
+        send_finished(exchange, fa_service_finished(exchange->service, actions.round));
     } else if (ok) {
         ok = send_task(self, &actions, &err);
     }
     fa_exchange_finish(exchange, ok ? NULL : &err);
+}
+
+/* For a client that was busy or away when its run gave way to another. */
+static bool tell_of_end(fa_exchange *exchange, const char *run_id)
+{
+    fa_listing ended;
+    if (!fa_series_find_ended(exchange->service->series, run_id, &ended)) {
+        return false;
+    }
+    Fedagg__V1__Finished finished = fa_service_finished(exchange->service, ended.version);
+    finished.run_id = ended.id.text;
+    send_finished(exchange, finished);
+    return true;
 }
 
 static void on_message(void *context, const ProtobufCMessage *message)
@@ -116,7 +129,8 @@ static void on_message(void *context, const ProtobufCMessage *message)
         uint64_t limit = request->at_most_ms * FA_MILLISECOND;
         self->ends_at = request->no_wait ? 0 : limit > 0 ? fa_now() + limit : UINT64_MAX;
     } else {
-        fa_exchange_finish(&self->exchange, &err);
+        bool has_ended = err.code == FA_WRONG_RUN && tell_of_end(&self->exchange, request->run_id);
+        fa_exchange_finish(&self->exchange, has_ended ? NULL : &err);
     }
     fa_exchange_leave(&self->exchange);
 }

@@ -24,12 +24,14 @@ from ._errors import (
     UpdateWarning,
     WrongRun,
 )
+from ._experiments import RunSummary
 from ._external import ClosedRound
 from ._fednova import local_steps
 from ._fingerprint import fingerprint
 from ._history import ClientRecord, EvaluationSummary, History, RoundSummary
 from ._model import Model
 from ._records import Cost, Privacy, Receipt, Status
+from ._runs import Run
 from ._scaffold import Scaffold
 from ._server import Server
 from ._sparse import Sparse
@@ -56,6 +58,8 @@ __all__ = [
     "Receipt",
     "Refused",
     "RoundSummary",
+    "Run",
+    "RunSummary",
     "Scaffold",
     "Server",
     "ServerError",

@@ -1,10 +1,13 @@
 """The client for whoever runs the experiment."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
+from . import _experiments
 from ._connection import Connection
+from ._experiments import RunSummary
 from ._external import ClosedRound, closed_rounds
 from ._history import History, read_history
 from ._model import Model
@@ -12,6 +15,7 @@ from ._records import Status, read_status
 from ._session import Session
 from ._steering import Turn, turns
 from ._store import Store
+from ._tensors import Tensors
 from ._wire import pb
 
 
@@ -32,7 +36,8 @@ class Admin:
         if token_file is not None:
             token = Path(token_file).read_text().strip()
         self._connection = Connection(address, patience, token)
-        self._session = Session(self._connection, Store(None), base=None, progress=False, names=0)
+        self._daemon = Session(self._connection, Store(None), base=None, progress=False, names=0)
+        self._session = self._daemon  # until it starts a run
 
     def __enter__(self) -> "Admin":
         return self
@@ -41,7 +46,35 @@ class Admin:
         self.close()
 
     def close(self) -> None:
-        self._session.close()
+        self._daemon.close()
+
+    def start_run(
+        self,
+        name: str,
+        model: Tensors | None = None,
+        *,
+        metadata: Mapping[str, str] | None = None,
+        **options: Any,
+    ) -> str:
+        """Begins the next run, and returns its id. From then on this Admin steers that run.
+
+        Without a `model`, a client supplies it. Options are as for `Server`, and the rest are the daemon's.
+        """
+        run_id = _experiments.start(self._connection, name, model, metadata, options)
+        self._session = self._daemon.for_run(run_id)
+        return run_id
+
+    def list_runs(self) -> list[RunSummary]:
+        """Oldest first."""
+        return _experiments.listing(self._connection)
+
+    def stop_run(self, name: str = "") -> RunSummary:
+        """Ends that run, or whichever is under way, with the version that it has."""
+        return _experiments.order(self._connection, "Admin/StopRun", name)
+
+    def delete_run(self, name: str) -> None:
+        """Removes the files of a run that has ended."""
+        _experiments.order(self._connection, "Admin/DeleteRun", name)
 
     def rounds(self) -> Iterator[Turn]:
         """Under --hold: each round before it opens, to be released.

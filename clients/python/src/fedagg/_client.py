@@ -16,6 +16,7 @@ from ._history import History, read_history
 from ._model import Model, Snapshot
 from ._records import Receipt, Status, read_status
 from ._rounds import Evaluate, Rounds
+from ._runs import Run, runs
 from ._session import Session
 from ._site import Offer, Site, number, numbers
 from ._store import Store
@@ -106,6 +107,8 @@ class Client:
         header = pb.InitHeader(
             client=next(iter(self.names), _NAMELESS), tensors=payload.descriptions, metadata=metadata
         )
+        if session.is_for_one_run:
+            header.run_id = session.run_id
         if session.base:
             header.metadata[METADATA_KEY] = session.base
         with session.progress("sending the first model") as progress:
@@ -125,6 +128,10 @@ class Client:
                 'only a client with a name can take part in rounds: Client(address, name="site-a")'
             )
         return iter(Rounds(self._session, list(self._sites.values()), self._compression, evaluate))
+
+    def runs(self) -> Iterator[Run]:
+        """Yields the run that is under way, and then each that an admin starts. It waits, and has no end."""
+        return runs(self)
 
     def push(
         self,

@@ -7,6 +7,7 @@ A name with no place in a cohort is out of the turns until the time that it was 
 hears that its round is over.
 """
 
+import contextlib
 import heapq
 import math
 import time
@@ -15,7 +16,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import SupportsFloat, TypeAlias
 
 from ._compression import Compression
-from ._errors import Refused
+from ._errors import Refused, WrongRun
 from ._model import Snapshot
 from ._session import Session
 from ._site import Site, number, numbers
@@ -138,4 +139,5 @@ class Rounds:
                 )
             request.weight = number(result[0])
             request.metrics.update(numbers(result[1]))
-        self._session.connection.ask("Report", request, pb.ReportResponse)
+        with contextlib.suppress(WrongRun):  # the next question tells what has become of the run
+            self._session.connection.ask("Report", request, pb.ReportResponse)

@@ -7,13 +7,13 @@ import subprocess
 import sys
 import tempfile
 import weakref
-from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from . import _safetensors
 from ._admin import Admin
 from ._errors import ServerError
+from ._experiments import spell_options
 from ._tensors import Tensors, named
 
 _READY = re.compile(r"fedagg: serving gRPC on (\S+)(?: and HTTP on (\S+))?")
@@ -29,19 +29,6 @@ def _find_daemon(binary: str | os.PathLike[str] | None) -> str:
             "or give its path in FEDAGG_BINARY or as binary="
         )
     return found
-
-
-def _spell(value: object) -> str:
-    return str(value).lower() if isinstance(value, bool) else str(value)
-
-
-def _flags(options: Mapping[str, Any]) -> Iterator[str]:
-    for key, value in options.items():
-        if key == "config":
-            yield from (f"--set={name}={_spell(setting)}" for name, setting in (value or {}).items())
-        elif value is not None:
-            values = value if isinstance(value, list | tuple | set) else [value]
-            yield from (f"--{key.replace('_', '-')}={_spell(each)}" for each in values)
 
 
 class _Child:
@@ -110,7 +97,8 @@ class Server:
             if model is not None and not isinstance(model, str | os.PathLike):
                 tensors, model = named(model), self._child.scratch / "init.safetensors"
                 _safetensors.save(model, tensors, {})
-            flags = _flags({**_DEFAULTS, "model": model, "state_dir": self.state_dir, **options})
+            given = {**_DEFAULTS, "model": model, "state_dir": self.state_dir, **options}
+            flags = [f"--{option}" for option in spell_options(given)]
             ready = self._child.start([daemon, "serve", *flags])
         except BaseException:
             self.close()

@@ -3,6 +3,7 @@
 import itertools
 import threading
 from collections.abc import Iterable
+from pathlib import Path
 
 from . import _download
 from ._connection import Attempt, Connection, Interrupted
@@ -22,6 +23,8 @@ class Session:
         self.base = base
         self.has_many_names = names > 1
         self.run_id = store.run_id()  # empty until the daemon has named one
+        self.is_for_one_run = False  # whose id it has had from the start
+        self._of_run: Session | None = None
         self._shows_progress = progress
         self._is_base_checked = base is None
         self._held: list[Snapshot] = []  # the last used last
@@ -29,8 +32,27 @@ class Session:
 
     def close(self) -> None:
         self.connection.close()
+        self.release()
+
+    def release(self) -> None:
+        """Lets go of what it keeps. It can still fetch."""
         self.store.close()
         self._held = []
+        if self._of_run:
+            self._of_run.release()
+
+    def for_run(self, run_id: str) -> "Session":
+        """A session on the same connection that remembers nothing of any other run. It replaces the last."""
+        if self._of_run:
+            self._of_run.release()
+        home = self.store.directory
+        store = Store(None if home is None else Path(home, "runs", run_id))
+        store.set_run_id(run_id)
+        self._of_run = session = Session(
+            self.connection, store, base=self.base, progress=self._shows_progress, names=0
+        )
+        session.has_many_names, session.is_for_one_run = self.has_many_names, True
+        return session
 
     def progress(self, label: str) -> Progress:
         return Progress(label, self._shows_progress)

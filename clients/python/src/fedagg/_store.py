@@ -58,6 +58,7 @@ class Store:
     """Any number of threads may use it."""
 
     def __init__(self, directory: str | os.PathLike[str] | None) -> None:
+        self.directory = directory
         self.durable = directory is not None
         self._lock = threading.RLock()
         self._closed = False

@@ -138,11 +138,11 @@ def push(
     return connection.persist(work)
 
 
-def init(connection: Connection, update: Update, progress: Progress) -> Message:
+def init(connection: Connection, update: Update, progress: Progress, method: str = "Initialize") -> Message:
     """Returns the result. Most callers find a model there already, so nothing is sent ahead."""
 
     def work(_: Attempt) -> Message:
         feed = _Feed(update, pb.InitRequest, progress, sends_ahead=False)
-        return _exchange(connection, "Initialize", feed, pb.InitResponse, lambda _: None).result
+        return _exchange(connection, method, feed, pb.InitResponse, lambda _: None).result
 
     return connection.persist(work)

@@ -1,0 +1,191 @@
+/* `fedagg run`, and its actions but for `start`. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "cli/commands.h"
+#include "cli/output.h"
+#include "cli/remote.h"
+#include "cli/run_start.h"
+#include "clients/c/admin.h"
+#include "rpc/aggregator.h"
+#include "rpc/json.h"
+
+typedef struct {
+    const char *name;
+    fa_remote_settings remote;
+} run_settings;
+
+typedef struct {
+    fa_syntax syntax;
+    const fa_method *method;
+    void (*print)(const void *answer);
+} action;
+
+static int perform(const action *self, int argc, char **argv)
+{
+    run_settings settings = {.name = ""};
+    int status;
+    if (!fa_command_parse(&self->syntax, argc, argv, &settings, &status)) {
+        return status;
+    }
+    Fedagg__V1__RunListRequest all = FEDAGG__V1__RUN_LIST_REQUEST__INIT;
+    Fedagg__V1__RunRequest one = FEDAGG__V1__RUN_REQUEST__INIT;
+    one.name = (char *)settings.name;
+    const ProtobufCMessage *request = self->method == &fa_method_list_runs ? &all.base : &one.base;
+    fa_error err;
+    fa_remote remote;
+    fa_kept answer = {0};
+    bool ok = fa_remote_open(&remote, &settings.remote, NULL, &err) &&
+              fa_admin_call(remote.client, self->method, request, &answer, &err);
+    fa_remote_close(&remote);
+    if (ok && settings.remote.json) {
+        ok = fa_output_json(fa_json_line(fa_message_to_json(answer.message), &err));
+    } else if (ok) {
+        self->print(answer.message);
+    }
+    fa_kept_clear(&answer);
+    return ok ? FA_EXIT_DONE : fa_command_fail(&err);
+}
+
+/* ---- list */
+
+static void print_row(const Fedagg__V1__RunSummary *run, int width)
+{
+    printf("%c %-*s  %-8s  ", run->served ? '*' : ' ', width, fa_output_plain(run->name).text,
+           fa_output_plain(run->state).text);
+    if (run->has_model) {
+        printf("%7" PRIu64, run->version);
+    } else {
+        printf("%7s", "-");
+    }
+    printf("  %s\n", fa_output_plain(run->run_id).text);
+    if (*run->failure) {
+        fa_error failure; /* whose message is scrubbed */
+        fa_error_set(&failure, FA_INVALID, "%s", run->failure);
+        printf("    %s\n", failure.message);
+    }
+}
+
+static void print_list(const void *answer)
+{
+    const Fedagg__V1__RunList *list = answer;
+    if (list->n_runs == 0) {
+        puts("There are no runs. `fedagg run start NAME` begins one.");
+        return;
+    }
+    size_t width = strlen("Name");
+    for (size_t i = 0; i < list->n_runs; i++) {
+        width = fa_max(width, strlen(fa_output_plain(list->runs[i]->name).text));
+    }
+    printf("  %-*s  State     Version  Id\n", (int)width, "Name");
+    for (size_t i = 0; i < list->n_runs; i++) {
+        print_row(list->runs[i], (int)width);
+    }
+}
+
+static int list_runs(int argc, char **argv)
+{
+    static const action list = {
+        {.command = "run list",
+         .usage = "[options]",
+         .about = "List the daemon's runs, oldest first. A star marks the one that it serves.",
+         .groups = {FA_REMOTE_GROUP(run_settings)}},
+        &fa_method_list_runs,
+        print_list,
+    };
+    return perform(&list, argc, argv);
+}
+
+/* ---- stop and delete */
+
+static void print_stopped(const void *answer)
+{
+    const Fedagg__V1__RunResponse *response = answer;
+    const Fedagg__V1__RunSummary *run = response->run;
+    if (!run) {
+        return;
+    }
+    printf(response->repeated ? "Run %s had ended already" : "Stopped run %s",
+           fa_output_plain(run->name).text);
+    if (run->has_model) {
+        printf(", with version %" PRIu64, run->version);
+    }
+    putchar('\n');
+}
+
+static const fa_option stop_options[] = {
+    {"run", FA_OPTION_TEXT, offsetof(run_settings, name), "NAME", .implied = "whichever is under way",
+     .help = "Stop only this run."},
+};
+
+static int stop_run(int argc, char **argv)
+{
+    static const action stop = {
+        {.command = "run stop",
+         .usage = "[options]",
+         .about =
+             "End the run for good, with the version that it has. The open round's updates do not count. Its "
+             "clients hear that it has finished, and the daemon goes on serving its model.",
+         .groups = {{"The run", FA_REGISTRY("option", stop_options)}, FA_REMOTE_GROUP(run_settings)}},
+        &fa_method_stop_run,
+        print_stopped,
+    };
+    return perform(&stop, argc, argv);
+}
+
+static void print_deleted(const void *answer)
+{
+    const Fedagg__V1__RunSummary *run = ((const Fedagg__V1__RunResponse *)answer)->run;
+    printf("Deleted run %s\n", fa_output_plain(run ? run->name : "").text);
+}
+
+static int delete_run(int argc, char **argv)
+{
+    static const action erase = {
+        {.command = "run delete",
+         .usage = "NAME [options]",
+         .about = "Remove a run that has ended from the server's disk, with all its models and its history.",
+         .operand = "NAME",
+         .operand_field = offsetof(run_settings, name),
+         .groups = {FA_REMOTE_GROUP(run_settings)}},
+        &fa_method_delete_run,
+        print_deleted,
+    };
+    return perform(&erase, argc, argv);
+}
+
+/* ---- The command */
+
+static const fa_command actions[] = {
+    {"start", fa_command_run_start, "Begin the next run"},
+    {"list", list_runs, "List the runs"},
+    {"stop", stop_run, "End the run that is under way"},
+    {"delete", delete_run, "Remove an ended run's files"},
+};
+
+static void print_overview(FILE *out)
+{
+    fputs("Usage: fedagg run ACTION [options]\n\nRun one experiment after another in the same "
+          "daemon.\n\nActions:\n",
+          out);
+    for (size_t i = 0; i < FA_COUNT(actions); i++) {
+        fprintf(out, "  %-7s %s\n", actions[i].name, actions[i].summary);
+    }
+    fputs("\n`fedagg run ACTION --help` lists an action's options.\n", out);
+}
+
+int fa_command_run(int argc, char **argv)
+{
+    if (argc < 2 || fa_options_want_help(2, argv)) {
+        print_overview(argc < 2 ? stderr : stdout);
+        return argc < 2 ? FA_EXIT_USAGE : FA_EXIT_DONE;
+    }
+    fa_error err;
+    const fa_command *found =
+        fa_registry_require(&(fa_registry)FA_REGISTRY("action", actions), argv[1], &err);
+    if (!found) {
+        fprintf(stderr, "fedagg run: %s\nTry 'fedagg run --help'.\n", err.message);
+        return FA_EXIT_USAGE;
+    }
+    return found->run(argc - 1, argv + 1);
+}

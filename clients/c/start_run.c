@@ -1,0 +1,128 @@
+#include "clients/c/start_run.h"
+
+#include "clients/c/exchange.h"
+#include "clients/c/payload.h"
+#include "core/checked.h"
+#include "rpc/aggregator.h"
+
+/* With the longest names and shapes, so many still make a small message. */
+enum {
+    TENSORS_A_MESSAGE = 16
+};
+
+typedef struct {
+    fa_exchange exchange;
+    Fedagg__V1__RunOrder *order;
+    const fa_model *model;
+    fa_payload payload;
+    bool is_sending;
+    fa_run_id *run;
+} starting;
+
+static void send_header(fa_call *call, Fedagg__V1__InitHeader *header, bool more)
+{
+    Fedagg__V1__InitRequest request = FEDAGG__V1__INIT_REQUEST__INIT;
+    request.part_case = FEDAGG__V1__INIT_REQUEST__PART_HEADER;
+    request.header = header;
+    header->more = more;
+    fa_call_send(call, &request.base);
+}
+
+static void send_metadata(fa_call *call, const fa_model *model)
+{
+    size_t count;
+    const fa_text_pair *pairs = fa_model_metadata(model, &count);
+    for (size_t i = 0; i < count; i++) {
+        Fedagg__V1__InitHeader__MetadataEntry entry = FEDAGG__V1__INIT_HEADER__METADATA_ENTRY__INIT;
+        entry.key = (char *)pairs[i].key;
+        entry.value = (char *)pairs[i].value;
+        Fedagg__V1__InitHeader header = FEDAGG__V1__INIT_HEADER__INIT;
+        header.metadata = (Fedagg__V1__InitHeader__MetadataEntry *[]){&entry};
+        header.n_metadata = 1;
+        send_header(call, &header, true);
+    }
+}
+
+static void send_tensors(fa_call *call, const fa_payload *payload)
+{
+    size_t sent = 0;
+    do {
+        Fedagg__V1__Tensor tensors[TENSORS_A_MESSAGE];
+        Fedagg__V1__Tensor *rows[TENSORS_A_MESSAGE];
+        Fedagg__V1__InitHeader header = FEDAGG__V1__INIT_HEADER__INIT;
+        header.tensors = rows;
+        header.n_tensors = fa_min(payload->count - sent, TENSORS_A_MESSAGE);
+        for (size_t i = 0; i < header.n_tensors; i++) {
+            tensors[i] = fa_tensor_to_wire(payload->items[sent++].tensor);
+            rows[i] = &tensors[i];
+        }
+        send_header(call, &header, sent < payload->count);
+    } while (sent < payload->count);
+}
+
+static bool begin(fa_exchange *exchange, fa_error *err)
+{
+    (void)err;
+    starting *self = FA_OWNER(exchange, starting, exchange);
+    self->is_sending = false;
+    Fedagg__V1__InitHeader header = FEDAGG__V1__INIT_HEADER__INIT;
+    header.start = self->order;
+    send_header(exchange->call, &header, self->model != NULL);
+    if (self->model) {
+        send_metadata(exchange->call, self->model);
+        send_tensors(exchange->call, &self->payload);
+    } else {
+        fa_call_end(exchange->call);
+    }
+    return true;
+}
+
+static void send_more(fa_exchange *exchange)
+{
+    starting *self = FA_OWNER(exchange, starting, exchange);
+    fa_payload *payload = &self->payload;
+    if (!self->is_sending) {
+        return;
+    }
+    fa_payload_send(payload, exchange->call);
+    fa_client_report_progress(exchange->client, payload->position, payload->size);
+    self->is_sending = payload->position < payload->size;
+    if (!self->is_sending) {
+        fa_digest digest = fa_payload_digest(payload);
+        Fedagg__V1__InitRequest request = FEDAGG__V1__INIT_REQUEST__INIT;
+        request.part_case = FEDAGG__V1__INIT_REQUEST__PART_DIGEST;
+        request.digest = (ProtobufCBinaryData){sizeof digest.bytes, digest.bytes};
+        fa_call_send(exchange->call, &request.base);
+        fa_call_end(exchange->call);
+    }
+}
+
+static bool on_message(fa_exchange *exchange, const ProtobufCMessage *message, fa_error *err)
+{
+    starting *self = FA_OWNER(exchange, starting, exchange);
+    const Fedagg__V1__InitResponse *response = (const Fedagg__V1__InitResponse *)message;
+    if (response->answer_case == FEDAGG__V1__INIT_RESPONSE__ANSWER_RESULT) {
+        fa_call_end(exchange->call);
+        exchange->answered = fa_run_id_set(self->run, response->result->run_id, err);
+        return exchange->answered;
+    }
+    if (response->answer_case == FEDAGG__V1__INIT_RESPONSE__ANSWER_ADMISSION && self->model) {
+        fa_payload_seek(&self->payload, 0);
+        self->is_sending = true;
+        send_more(exchange);
+    }
+    return true;
+}
+
+bool fa_admin_start_run(fa_client *client, Fedagg__V1__RunOrder *order, const fa_model *model, fa_run_id *run,
+                        fa_error *err)
+{
+    static const fa_exchange_steps steps = {&fa_method_start_run, begin, on_message,
+                                            .on_writable = send_more};
+    starting self = {{client, &steps}, order, model, .run = run};
+    bool ok =
+        (!model || fa_payload_init(&self.payload, fa_model_tensors(model), fa_model_count(model), err)) &&
+        fa_exchange_run(&self.exchange, err);
+    fa_payload_clear(&self.payload);
+    return ok;
+}

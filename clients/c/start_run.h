@@ -1,0 +1,8 @@
+/* Admin.StartRun, for fedagg's own command. */
+#pragma once
+
+#include "clients/c/client.h"
+
+/* `model` may be NULL, which leaves it to a client. The order needs an id, since it may be sent again. */
+bool fa_admin_start_run(fa_client *client, Fedagg__V1__RunOrder *order, const fa_model *model, fa_run_id *run,
+                        fa_error *err);

@@ -1,0 +1,75 @@
+"""Starting, listing, stopping and deleting runs, for `Admin`."""
+
+import os
+import secrets
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from . import _upload
+from ._connection import Connection
+from ._encoding import Payload, exact_part
+from ._history import from_message
+from ._progress import Progress
+from ._tensors import Tensors, named
+from ._wire import Message, pb
+
+
+@dataclass(frozen=True)
+class RunSummary:
+    """One of the daemon's runs."""
+
+    name: str
+    run_id: str
+    state: str  # "empty", "running", "finished", "stopped" or "failed"
+    served: bool  # status and history are about this one
+    version: int | None  # the newest published, if it has a model
+    failure: str  # why it could not be opened
+
+
+def _summary(message: Message) -> RunSummary:
+    return from_message(RunSummary, message, version=message.version if message.has_model else None)
+
+
+def _spell(value: object) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def spell_options(options: Mapping[str, Any]) -> Iterator[str]:
+    """Keywords as serve's options, each NAME=VALUE."""
+    for key, value in options.items():
+        if key == "config":
+            yield from (f"set={name}={_spell(setting)}" for name, setting in (value or {}).items())
+        elif value is not None:
+            values = value if isinstance(value, list | tuple | set) else [value]
+            yield from (f"{key.replace('_', '-')}={_spell(each)}" for each in values)
+
+
+def start(
+    connection: Connection,
+    name: str,
+    model: Tensors | None,
+    metadata: Mapping[str, str] | None,
+    options: Mapping[str, Any],
+) -> str:
+    if isinstance(model, str | os.PathLike):
+        raise TypeError("expected the model's tensors, not a path; load the file, or use `fedagg run start`")
+    tensors = {} if model is None else named(model)
+    if model is not None and not tensors:
+        raise ValueError("the model has no tensors")
+    payload = Payload([exact_part(key, value) for key, value in tensors.items()])
+    order = pb.RunOrder(name=name, options=spell_options(options), order_id=secrets.randbits(64))
+    header = pb.InitHeader(start=order, tensors=payload.descriptions, metadata=metadata)
+    with Progress("sending the first model", False) as progress:
+        update = _upload.Update(header, payload.pieces)
+        return str(_upload.init(connection, update, progress, method="Admin/StartRun").run_id)
+
+
+def listing(connection: Connection) -> list[RunSummary]:
+    return [
+        _summary(run) for run in connection.ask("Admin/ListRuns", pb.RunListRequest(), pb.RunList)[0].runs
+    ]
+
+
+def order(connection: Connection, method: str, name: str) -> RunSummary:
+    return _summary(connection.ask(method, pb.RunRequest(name=name), pb.RunResponse)[0].run)

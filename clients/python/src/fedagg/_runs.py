@@ -1,0 +1,98 @@
+"""One run after another, as a site sees them.
+
+Each run gets a session of its own on the client's connection. So every request names its run, and nothing
+that a site keeps (an update, a residual, a local tensor) can pass from one run into the next.
+"""
+
+import contextlib
+import copy
+import re
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING
+
+from ._connection import Attempt, Connection, Interrupted
+from ._errors import Error, Refused, WrongRun
+from ._model import Model
+from ._records import Receipt
+from ._rounds import Evaluate
+from ._site import Site
+from ._task import Task, read_config
+from ._tensors import Tensors
+from ._upload import Update
+from ._wire import Message, pb
+
+if TYPE_CHECKING:
+    from ._client import Client
+
+
+class _SiteOfRun(Site):
+    def _send(self, update: Update, *, resume: bool) -> Receipt:
+        """An update that the next run has overtaken is merely late."""
+        try:
+            return super()._send(update, resume=resume)
+        except WrongRun:
+            raise Refused("its run has ended, and the daemon has moved on", "run_finished") from None
+
+
+class Run:
+    """One of the daemon's runs: its `name`, `run_id`, and `config`, which holds what the operator has set.
+
+    If `has_model` is false, it begins once a client calls `init`.
+    """
+
+    def __init__(self, client: "Client", message: Message) -> None:
+        self.name: str = message.name
+        self.run_id: str = message.terms.run_id
+        self.config = read_config(message.terms)
+        self.has_model: bool = message.has_model
+        if not re.fullmatch("[0-9a-f]{32}", self.run_id):  # it may come to name a folder
+            raise Error(f"the daemon gave a malformed run id: {self.run_id!r}")
+        self._client = copy.copy(client)
+        self._client._session = session = client._session.for_run(self.run_id)
+        self._client._sites = {name: _SiteOfRun(session, name) for name in client.names}
+
+    def __repr__(self) -> str:
+        return f"<Run {self.name!r}>"
+
+    def init(self, tensors: Tensors, metadata: Mapping[str, str] | None = None) -> bool:
+        """As `Client.init`. It returns False if the run has ended."""
+        try:
+            return self._client.init(tensors, metadata)
+        except WrongRun:
+            return False
+
+    def rounds(self, evaluate: Evaluate | None = None) -> Iterator[Task]:
+        """As `Client.rounds`. It ends with this run, whether that finishes or is stopped."""
+        with contextlib.suppress(WrongRun):  # it has been deleted
+            yield from self._client.rounds(evaluate)
+
+    def pull(self, version: int | None = None) -> Model:
+        """This run's newest version or the one given, even after the next run has begun."""
+        return self._client.pull(version)
+
+    def final_model(self) -> Model:
+        """This run's last version, which is waited for. It can be fetched until the run is deleted."""
+        return self._client.final_model()
+
+
+def _await_run(connection: Connection, after: str) -> Message:
+    request = pb.NextRunRequest(after_run_id=after).SerializeToString()
+
+    def work(attempt: Attempt) -> Message:
+        with connection.call("AwaitRun", request) as responses:
+            for response in map(pb.NextRunResponse.FromString, responses):
+                if response.HasField("run"):
+                    return response.run
+                attempt.progressed = True
+        raise Interrupted("the daemon ended the call without an answer")
+
+    return connection.persist(work)
+
+
+def runs(client: "Client") -> Iterator[Run]:
+    last = ""
+    while True:
+        run = Run(client, _await_run(client._session.connection, last))
+        last = run.run_id
+        yield run
+        run._client._session.release()
