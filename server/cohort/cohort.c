@@ -80,6 +80,9 @@ static bool has_vacancy(const fa_cohort *cohort)
 static bool reserve_next(fa_cohort *cohort, uint8_t no_shows, uint64_t now)
 {
     for (const char *name; (name = fa_draw_next(&cohort->draw));) {
+        if (cohort->rules.is_barred && cohort->rules.is_barred(cohort->rules.context, name)) {
+            continue;
+        }
         fa_error ignored;
         fa_candidate *candidate = fa_seating_enrol(&cohort->seating, name, &ignored);
         if (!candidate) {
@@ -176,6 +179,24 @@ void fa_cohort_close(fa_cohort *cohort, uint64_t now)
     for (fa_candidate *candidate; (candidate = TAILQ_FIRST(&cohort->seating.timed));) {
         move(cohort, candidate, FA_PLACE_ABANDONED, now);
     }
+}
+
+void fa_cohort_resize(fa_cohort *cohort, uint64_t places, uint64_t now)
+{
+    cohort->rules.places = places;
+    if (cohort->open && cohort->kind != FA_COHORT_NAMED) {
+        cohort->places = places;
+        fill(cohort, 0, now);
+    }
+}
+
+void fa_cohort_forgive(fa_cohort *cohort, uint64_t since, uint64_t now)
+{
+    fa_candidate *candidate;
+    TAILQ_FOREACH (candidate, &cohort->seating.timed, link) {
+        candidate->deadline = fa_min(candidate->deadline + (now - since), now + cohort->rules.abandon_after);
+    }
+    cohort->opened_at = fa_min(cohort->opened_at + (now - since), now);
 }
 
 static bool end_invitations(fa_cohort *cohort, uint64_t now)

@@ -18,6 +18,7 @@ typedef struct {
     /* Hears of each change of place while the round is open. */
     void (*observe)(void *context, const char *name, fa_place place);
     void *context;
+    bool (*is_barred)(void *context, const char *name); /* optional: from the draw */
 } fa_cohort_rules;
 
 typedef enum {
@@ -59,6 +60,11 @@ bool fa_cohort_recall(fa_cohort *cohort, const char *name, fa_place place, uint6
 bool fa_cohort_open(fa_cohort *cohort, char *const *names, size_t count, uint64_t now, fa_error *err);
 /* Places that are still out count as abandoned. */
 void fa_cohort_close(fa_cohort *cohort, uint64_t now);
+
+/* For this round too, unless an admin named its cohort. Nobody loses a place. */
+void fa_cohort_resize(fa_cohort *cohort, uint64_t places, uint64_t now);
+/* After a pause, in which it has had no tick: the time since then does not count against anyone. */
+void fa_cohort_forgive(fa_cohort *cohort, uint64_t since, uint64_t now);
 
 /* A client wants a task. Returns 0 if it has a place, and otherwise how long it should stay away. One that
  * `stays` on its call asks again whenever a place may have come free, and at every heartbeat. */

@@ -97,5 +97,6 @@ fa_verdict fa_round_judge(const fa_round *round, const fa_event *event, fa_actio
     /* An upload can begin once its base exists, but has to wait for a round with a place in it. */
     bool too_soon =
         event->kind == FA_EVENT_KNOCK ? number > round->version + 1 : !fa_round_has_place(round, event->now);
-    return too_soon || (member && member->pending) ? FA_HOLD : FA_PROCEED;
+    actions->paused = round->paused;
+    return too_soon || round->paused || (member && member->pending) ? FA_HOLD : FA_PROCEED;
 }

@@ -147,6 +147,22 @@ void fa_roster_count(const fa_roster *roster, fa_member *member, const fa_claim 
     memcpy(last->header_hash, &claim->header_hash, sizeof last->header_hash);
 }
 
+static void uncount_all(const fa_member_list *members, uint64_t round)
+{
+    fa_member *member;
+    TAILQ_FOREACH (member, members, link) {
+        while (fa_member_last_counted(member) == round) {
+            member->stub_count--;
+        }
+    }
+}
+
+void fa_roster_uncount(fa_roster *roster, uint64_t round)
+{
+    uncount_all(&roster->awaited, round);
+    uncount_all(&roster->others, round);
+}
+
 const fa_stub *fa_member_stub(const fa_member *member, uint64_t round)
 {
     for (size_t i = 0; member && i < member->stub_count; i++) {

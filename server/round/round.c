@@ -17,6 +17,10 @@ static bool is_last(const fa_round *round, uint64_t number)
 
 static void begin(fa_round *round, uint64_t version)
 {
+    if (round->ending == FA_ENDING_DISCARDED) {
+        round->rules.oldest_base = version;
+    }
+    round->ending = FA_ENDING_BY_RULES;
     round->version = version;
     round->state = is_last(round, version) ? FA_ROUND_FINISHED : FA_ROUND_OPEN;
     round->tally = (fa_tally){0};
@@ -97,10 +101,30 @@ static bool is_enough(const fa_round *round, uint64_t updates, uint64_t now)
            (updates >= round->rules.min_clients && is_overdue(round, now));
 }
 
+static void stop_clock(fa_round *round, uint64_t now)
+{
+    round->elapsed = fa_round_elapsed(round, now);
+    round->ticking = false;
+}
+
+static void close_round(fa_round *round, uint64_t now, fa_actions *actions)
+{
+    stop_clock(round, now);
+    round->state = FA_ROUND_PUBLISHING;
+    actions->close = actions->moved = true;
+    if (round->ending == FA_ENDING_DISCARDED) {
+        fa_roster_uncount(&round->roster, round->version + 1);
+    }
+}
+
 /* Follows any event that brings the close nearer. */
 static void review(fa_round *round, uint64_t now, fa_actions *actions)
 {
-    if (round->state != FA_ROUND_OPEN || round->tally.accepted == 0) {
+    bool is_ordered = round->ending != FA_ENDING_BY_RULES;
+    if (round->state == FA_ROUND_OPEN && is_ordered && round->pending == 0) {
+        close_round(round, now, actions);
+    }
+    if (round->state != FA_ROUND_OPEN || is_ordered || round->paused || round->tally.accepted == 0) {
         return;
     }
     if (!round->ticking) {
@@ -108,10 +132,7 @@ static void review(fa_round *round, uint64_t now, fa_actions *actions)
         round->elapsed_at = now;
     }
     if (round->pending == 0 && is_enough(round, round->tally.accepted, now)) {
-        round->elapsed = fa_round_elapsed(round, now);
-        round->ticking = false;
-        round->state = FA_ROUND_PUBLISHING;
-        actions->close = actions->moved = true;
+        close_round(round, now, actions);
     } else if (!is_overdue(round, now)) {
         actions->alarm = round->rules.timeout - fa_round_elapsed(round, now);
     } else if (round->tally.accepted + round->pending < round->rules.min_clients &&
@@ -122,7 +143,8 @@ static void review(fa_round *round, uint64_t now, fa_actions *actions)
 
 static void stop(fa_round *round, fa_actions *actions)
 {
-    bool under_way = round->tally.accepted + round->pending > 0 || round->version == 0;
+    bool under_way = round->tally.accepted + round->pending > 0 || round->version == 0 ||
+                     round->ending == FA_ENDING_DISCARDED;
     if (round->state != FA_ROUND_FINISHED) {
         round->rules.rounds = round->version + under_way;
         round->state = under_way ? round->state : FA_ROUND_FINISHED;
@@ -130,11 +152,31 @@ static void stop(fa_round *round, fa_actions *actions)
     }
 }
 
+static void obey(fa_round *round, const fa_event *event, fa_actions *actions)
+{
+    if (event->kind == FA_EVENT_PAUSE) {
+        round->paused = true;
+        stop_clock(round, event->now);
+        return;
+    }
+    if (event->kind == FA_EVENT_RESUME) {
+        round->paused = false;
+    } else if (event->kind == FA_EVENT_CLOSE) {
+        round->ending = FA_ENDING_EARLY;
+    } else {
+        assert(round->state != FA_ROUND_PUBLISHING);
+        round->state = FA_ROUND_OPEN;
+        round->ending = event->kind == FA_EVENT_DISCARD ? FA_ENDING_DISCARDED : round->ending;
+    }
+    actions->moved = true;
+    review(round, event->now, actions);
+}
+
 /* ---- Updates */
 
 bool fa_round_has_place(const fa_round *round, uint64_t now)
 {
-    return round->state == FA_ROUND_OPEN &&
+    return round->state == FA_ROUND_OPEN && !round->paused && round->ending == FA_ENDING_BY_RULES &&
            (round->pending == 0 || !is_enough(round, round->tally.accepted + round->pending, now));
 }
 
@@ -226,6 +268,13 @@ fa_actions fa_round_step(fa_round *round, const fa_event *event, fa_error *err)
         break;
     case FA_EVENT_STOP:
         stop(round, &actions);
+        break;
+    case FA_EVENT_PAUSE:
+    case FA_EVENT_RESUME:
+    case FA_EVENT_CLOSE:
+    case FA_EVENT_DISCARD:
+    case FA_EVENT_EXTENDED:
+        obey(round, event, &actions);
         break;
     case FA_EVENT_PUBLISHED:
         assert(round->state == FA_ROUND_PUBLISHING);

@@ -7,7 +7,9 @@
  *
  * An update is known by its client and by the round that it was made for, the one after the version that it
  * trained on. It counts in the round that is open when it is offered. The difference is its staleness, and
- * synchronous rounds are those that allow none. */
+ * synchronous rounds are those that allow none.
+ *
+ * While it is paused, its clock stands still and only an admin can end it. */
 #pragma once
 
 #include "server/round/roster.h"
@@ -28,9 +30,17 @@ typedef enum {
     FA_ROUND_FINISHED,
 } fa_round_state;
 
+typedef enum {
+    FA_ENDING_BY_RULES,
+    FA_ENDING_EARLY,     /* an admin has closed it */
+    FA_ENDING_DISCARDED, /* by a rollback: its updates count for nothing, nor do any on earlier versions */
+} fa_round_ending;
+
 typedef struct {
     fa_round_rules rules;
     fa_round_state state;
+    fa_round_ending ending;
+    bool paused;
     uint64_t version; /* the newest published, so the round at hand is version + 1 */
     fa_roster roster;
     fa_tally tally;
@@ -52,6 +62,11 @@ typedef enum {
     FA_EVENT_TICK,
     FA_EVENT_PUBLISHED,
     FA_EVENT_STOP, /* end the run with the round at hand, or at once if that is empty */
+    FA_EVENT_PAUSE,
+    FA_EVENT_RESUME,
+    FA_EVENT_CLOSE,    /* an open round that has updates, as soon as no place is held */
+    FA_EVENT_DISCARD,  /* the same for one that is open or finished, with any number */
+    FA_EVENT_EXTENDED, /* the rules now allow another round */
 } fa_event_kind;
 
 typedef struct {
@@ -87,6 +102,7 @@ typedef struct {
     uint64_t
         staleness; /* with FA_REPEAT; and of an offer that proceeds, for its claim to carry from then on */
 
+    bool paused;    /* the reason for FA_HOLD */
     bool settled;   /* a held place was filled or given up */
     bool moved;     /* the state changed */
     bool close;     /* fold what is left, publish, then send PUBLISHED */

@@ -32,6 +32,7 @@ struct fa_stepper {
     fa_moments moments;
     stretch *stretches;
     size_t count;
+    uint64_t undone; /* versions that are not steps behind the state */
 
     /* During a step. */
     const fa_aggregate *aggregate;
@@ -136,16 +137,17 @@ static bool lay_out(fa_stepper *stepper, fa_error *err)
 }
 
 /* A run begins with moments of zero, and with masters that are the model. */
-static bool restore(const fa_stepper *stepper, uint64_t version, fa_error *err)
+static bool load(const fa_stepper *stepper, uint64_t version, const char *values, fa_error *err)
 {
     if (version > 0) {
         return fa_moments_load(stepper->state, version, &stepper->moments, err);
     }
     for (const stretch *at = stepper->stretches; at < stepper->stretches + stepper->count; at++) {
         fa_dtype dtype = stepper->schema->entries[at->tensor].tensor->dtype;
+        const char *model = values + ((const char *)at->args.model - stepper->schema->values);
         float *master = at->args.master;
         for (size_t i = 0; master && i < at->args.count; i++) {
-            master[i] = (float)fa_scalar_load(dtype, at->args.model, i);
+            master[i] = (float)fa_scalar_load(dtype, model, i);
         }
     }
     return true;
@@ -160,11 +162,25 @@ fa_stepper *fa_stepper_open(const fa_config *config, const fa_state *state, cons
         return NULL;
     }
     *stepper = (fa_stepper){config, state, schema, fa_stepper_describe(config, schema)};
-    if (stepper->moments.optimizer && !(lay_out(stepper, err) && restore(stepper, version, err))) {
+    if (stepper->moments.optimizer &&
+        !(lay_out(stepper, err) && load(stepper, version, schema->values, err))) {
         fa_stepper_free(stepper);
         return NULL;
     }
     return stepper;
+}
+
+bool fa_stepper_restore(fa_stepper *stepper, uint64_t version, const char *values, fa_error *err)
+{
+    if (version == 0 && stepper->moments.size > 0) {
+        memset(stepper->moments.data, 0, stepper->moments.size);
+    }
+    return !stepper->moments.optimizer || load(stepper, version, values, err);
+}
+
+void fa_stepper_count_from(fa_stepper *stepper, uint64_t version, uint64_t steps)
+{
+    stepper->undone = version - steps;
 }
 
 void fa_stepper_free(fa_stepper *stepper)
@@ -210,7 +226,7 @@ void fa_stepper_step(fa_stepper *stepper, fa_aggregate *aggregate, fa_team *team
         return;
     }
     stepper->aggregate = aggregate;
-    stepper->rule = fa_optimizer_rule(&stepper->config->optimizer, version);
+    stepper->rule = fa_optimizer_rule(&stepper->config->optimizer, version - stepper->undone);
     bool worth_sharing = stepper->moments.size > STRETCH_ELEMENTS * sizeof(double);
     fa_error never;
     fa_team_run(team, step_stretch, stepper, stepper->count, worth_sharing, &never);

@@ -13,6 +13,12 @@ fa_stepper *fa_stepper_open(const fa_config *config, const fa_state *state, cons
                             uint64_t version, fa_error *err);
 void fa_stepper_free(fa_stepper *stepper); /* accepts NULL */
 
+/* Replaces the state with that of `version`, whose values lie as the schema's do. After a failure the state
+ * is of no use. */
+bool fa_stepper_restore(fa_stepper *stepper, uint64_t version, const char *values, fa_error *err);
+/* That version has this many steps behind it. Without a rollback the two are the same. */
+void fa_stepper_count_from(fa_stepper *stepper, uint64_t version, uint64_t steps);
+
 /* Steps each parameter that anybody sent, and brings its notes up to `version`. It takes those tensors out of
  * the aggregate, which leaves there what is only to be averaged. */
 void fa_stepper_step(fa_stepper *stepper, fa_aggregate *aggregate, fa_team *team, uint64_t version,

@@ -35,7 +35,8 @@ static fa_actions knock(fa_run *run, const fa_claim *claim, bool knows_digest, f
 
 static fa_actions offer(fa_run *run, const fa_claim *claim, fa_error *err)
 {
-    fa_actions actions = run->gate.is_used ? knock(run, claim, true, err) : (fa_actions){FA_PROCEED};
+    bool is_gated = run->gate.is_used || fa_gate_is_blocked(run, claim->client);
+    fa_actions actions = is_gated ? knock(run, claim, true, err) : (fa_actions){FA_PROCEED};
     if (actions.verdict == FA_PROCEED) {
         actions = step(run, (fa_event){FA_EVENT_OFFER, .claim = claim}, err);
     }
@@ -97,7 +98,8 @@ fa_actions fa_run_ask(fa_run *run, const fa_question *question, bool stays, uint
 {
     lock(run);
     fa_actions actions = {.verdict = FA_EVALUATE};
-    if (question->evaluates && fa_jury_ask(&run->jury, question->client, fa_now(), &actions.round)) {
+    if (question->evaluates && !fa_gate_is_blocked(run, question->client) &&
+        fa_jury_ask(&run->jury, question->client, fa_now(), &actions.round)) {
         actions.round++;
         fa_curator_wake(&run->curator); /* the evaluation's clock may just have started */
     } else if (fa_gate_lets_ask(run, question, stays, absence)) {
@@ -115,6 +117,39 @@ void fa_coordinator_tick(evutil_socket_t unused, short what, void *context)
     lock(context);
     fa_actions actions = step(context, (fa_event){FA_EVENT_TICK}, NULL);
     act_and_unlock(context, &actions);
+}
+
+void fa_coordinator_send(fa_run *run, fa_event_kind kind)
+{
+    lock(run);
+    if (kind == FA_EVENT_PAUSE && !run->round.paused) {
+        run->gate.paused_at = fa_now();
+        event_del_noblock(run->alarm); /* the timeout may be another by the time that it resumes */
+    } else if (kind == FA_EVENT_RESUME) {
+        fa_cohort_forgive(&run->gate.cohort, run->gate.paused_at, fa_now());
+        fa_steward_wake(&run->steward);
+    }
+    fa_actions actions = step(run, (fa_event){kind}, NULL);
+    act_and_unlock(run, &actions);
+}
+
+void fa_coordinator_revise(fa_run *run, bool sets_length)
+{
+    lock(run);
+    fa_actions actions = {0};
+    run->jury.rules.quorum = run->config.clients_per_round;
+    fa_gate_revise(run);
+    run->stopped_early = run->stopped_early && run->config.stop_after_stalled > 0;
+    if (sets_length && !run->stopped_early) {
+        run->round.rules.rounds = fa_privacy_last_round(run, run->round.version);
+        if (run->round.state == FA_ROUND_FINISHED) {
+            actions = step(run, (fa_event){FA_EVENT_EXTENDED}, NULL);
+            fa_draw_shuffle(&run->gate.cohort.draw, run->round.version + 1);
+            fa_gate_begin_round(run);
+        }
+    }
+    fa_coordinator_update_jury(run);
+    act_and_unlock(run, &actions);
 }
 
 void fa_coordinator_settle(fa_run *run, fa_update_queue *group, const fa_error *why_lost)
@@ -169,7 +204,11 @@ void fa_coordinator_publish(fa_run *run, fa_version *version, Fedagg__Store__Eve
     run->stuck = (fa_error){0};
     run->history.intact_bytes = run->history.file.synced;
     fa_history_remember(&run->history, record);
-    fa_report_published(record->round->summary, run);
+    if (run->round.ending != FA_ENDING_DISCARDED) {
+        fa_report_published(record->round->summary, run);
+    } else if (!run->stopped_early) { /* it has used a number, and none of the budget */
+        run->round.rules.rounds = fa_privacy_last_round(run, version->number);
+    }
     fa_actions actions = step(run, (fa_event){FA_EVENT_PUBLISHED}, NULL);
     fa_gate_begin_round(run);
     fa_coordinator_update_jury(run);

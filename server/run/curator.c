@@ -67,7 +67,9 @@ static bool record(fa_run *run, fa_report *report, fa_error *err)
         return false;
     }
     pthread_mutex_lock(&run->lock);
-    fa_report_need need = fa_jury_receive(&run->jury, claim.client, report->record->version);
+    fa_report_need need = fa_gate_is_blocked(run, claim.client)
+                              ? FA_REPORT_UNWANTED
+                              : fa_jury_receive(&run->jury, claim.client, report->record->version);
     pthread_mutex_unlock(&run->lock);
     report->counted = need != FA_REPORT_UNWANTED;
     if (need != FA_REPORT_WANTED) {
@@ -138,7 +140,7 @@ static void conclude(fa_run *run, Fedagg__Store__Event *event)
     fa_report_evaluated(event->conclusion->summary, &jury->rules.goal,
                         fa_jury_score(jury, jury->open, &score));
     fa_jury_conclude(jury, true);
-    uint64_t limit = run->host->config->stop_after_stalled;
+    uint64_t limit = run->config.stop_after_stalled;
     if (limit > 0 && jury->stalled >= limit && !run->stopped_early && has_rounds_to_spare(&run->round)) {
         event->conclusion->last_round = fa_coordinator_stop_early(run);
         event->conclusion->stalled_limit = limit;

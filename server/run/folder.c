@@ -16,6 +16,7 @@ typedef enum {
     FOLD,
     CHECKPOINT,
     PUBLISH,
+    OBEY,
     STOP
 } duty_kind;
 
@@ -48,6 +49,13 @@ void fa_folder_submit(fa_folder *folder, fa_update *update)
 void fa_run_want_memory(fa_run *run)
 {
     fa_monitor_set(&run->folder.monitor, &run->folder.hurried);
+}
+
+void fa_run_control(fa_run *run, fa_order *order)
+{
+    fa_monitor_enter(&run->folder.monitor);
+    STAILQ_INSERT_TAIL(&run->folder.orders, order, link);
+    fa_monitor_leave_changed(&run->folder.monitor);
 }
 
 void fa_folder_close_round(fa_folder *folder)
@@ -97,6 +105,9 @@ static duty_kind choose(fa_run *run)
     fa_folder *folder = &run->folder;
     if (folder->closing || folder->mark.round != run->newest->number + 1) {
         folder->has_mark = false; /* the version itself covers it */
+    }
+    if (!STAILQ_EMPTY(&folder->orders) && !folder->orders_wait) {
+        return OBEY;
     }
     if (folder->has_mark && folder->position == folder->mark.position) {
         return CHECKPOINT;
@@ -153,7 +164,7 @@ static duty take_duty(fa_run *run)
         folder->has_mark = false;
     } else if (next.kind == PUBLISH) {
         next.is_last_chance = folder->stopping;
-        folder->closing = false;
+        folder->closing = folder->orders_wait = false;
         folder->position = 0;
     }
     fa_monitor_leave(&folder->monitor);
@@ -230,6 +241,7 @@ static void publish(fa_run *run, bool is_last_chance)
     fa_error err;
     bool published = fa_publish(run, &err);
     fa_ruling_settle(run, published ? NULL : &err);
+    fa_rollback_settle(run, published ? NULL : &err);
     if (published) {
         run->folder.retry_at = 0;
     } else if (is_last_chance) {
@@ -237,6 +249,19 @@ static void publish(fa_run *run, bool is_last_chance)
     } else {
         run->folder.retry_at = fa_now() + RETRY_INTERVAL;
         fa_folder_close_round(&run->folder);
+    }
+}
+
+static void obey(fa_run *run)
+{
+    fa_folder *folder = &run->folder;
+    folder->orders_wait = !fa_order_can_begin(run);
+    if (!folder->orders_wait) {
+        fa_monitor_enter(&folder->monitor);
+        fa_order *order = STAILQ_FIRST(&folder->orders);
+        STAILQ_REMOVE_HEAD(&folder->orders, link);
+        fa_monitor_leave(&folder->monitor);
+        fa_order_carry_out(run, order);
     }
 }
 
@@ -252,7 +277,11 @@ bool fa_folder_step(fa_run *run)
     } else if (next.kind == PUBLISH && sums_are_sound) {
         publish(run, next.is_last_chance);
     } else if (next.kind == PUBLISH) {
-        fa_ruling_settle(run, &(fa_error){FA_STORAGE_FAILED, "the server has failed, and is stopping"});
+        const fa_error failed = {FA_STORAGE_FAILED, "the server has failed, and is stopping"};
+        fa_ruling_settle(run, &failed);
+        fa_rollback_settle(run, &failed);
+    } else if (next.kind == OBEY) {
+        obey(run);
     }
     return next.kind != WAIT && next.kind != STOP;
 }

@@ -1,13 +1,17 @@
-/* The gate in front of the round: it is shut while the run is held, and otherwise lets the cohort through.
- * The coordinator consults it with the lock, and the round hears only of those who pass. */
+/* The gate in front of the round: it is shut while the run is held or paused, and otherwise lets the cohort
+ * through, but for those who are blocked. The coordinator consults it with the lock, and the round hears only
+ * of those who pass. */
 #include <inttypes.h>
 
 #include "core/checked.h"
 #include "core/clock.h"
 #include "server/run/parts.h"
 
+#define BLOCKED_ABSENCE (2 * FA_SECOND)
+
 enum {
-    MANY_MEMBERS = 1 << 16
+    MANY_MEMBERS = 1 << 16,
+    LISTED_BLOCKED = 100,
 };
 
 /* ---- The round awaits those who have a place */
@@ -45,11 +49,65 @@ static void await_only_cohort(fa_run *run)
     }
 }
 
+/* ---- Those who are blocked */
+
+bool fa_gate_is_blocked(const fa_run *run, const char *client)
+{
+    size_t place;
+    return fa_controls_find_blocked(run->controller.controls, client, &place);
+}
+
+static bool is_barred(void *run, const char *client)
+{
+    return fa_gate_is_blocked(run, client);
+}
+
+void fa_gate_turn_out_blocked(fa_run *run)
+{
+    const fa_controls *controls = run->controller.controls;
+    for (size_t i = 0; i < controls->n_blocked; i++) {
+        fa_cohort_refuse(&run->gate.cohort, controls->blocked[i], fa_now());
+        fa_member *member = fa_roster_find(&run->round.roster, controls->blocked[i]);
+        if (member) {
+            fa_roster_set_awaited(&run->round.roster, member, false);
+        }
+    }
+}
+
 /* ---- Opening and shutting */
+
+bool fa_gate_awaits_release(const fa_run *run)
+{
+    return run->gate.held && run->round.state == FA_ROUND_OPEN;
+}
 
 bool fa_gate_is_held(const fa_run *run)
 {
-    return run->gate.held && run->round.state == FA_ROUND_OPEN;
+    return (run->gate.held || run->round.paused) && run->round.state == FA_ROUND_OPEN;
+}
+
+static uint64_t places_wanted(const fa_config *config)
+{
+    return config->cohort.on ? fa_cohort_places(config->clients_per_round, config->cohort.over_selection) : 0;
+}
+
+/* Nobody can come but those whom an admin has named. */
+static void set_rules(fa_run *run)
+{
+    const fa_config *config = &run->config;
+    const fa_cohort *cohort = &run->gate.cohort;
+    uint64_t most = cohort->kind == FA_COHORT_NAMED ? cohort->places : UINT64_MAX;
+    run->round.rules.clients_per_round = fa_max(fa_min(most, config->clients_per_round), config->min_clients);
+    run->round.rules.min_clients = config->min_clients;
+    run->round.rules.timeout = config->round_timeout;
+}
+
+void fa_gate_revise(fa_run *run)
+{
+    fa_cohort_resize(&run->gate.cohort, places_wanted(&run->config), fa_now());
+    if (run->round.state != FA_ROUND_PUBLISHING) {
+        set_rules(run);
+    }
 }
 
 bool fa_gate_open(fa_run *run, fa_release *release, fa_error *err)
@@ -63,14 +121,12 @@ bool fa_gate_open(fa_run *run, fa_release *release, fa_error *err)
     fa_release taken = *release; /* which may be the gate's own, after a restart */
     *release = (fa_release){0};
     gate->release = taken;
-    if (named > 0) { /* nobody else can come */
-        run->round.rules.clients_per_round =
-            fa_max(fa_min(named, run->config.clients_per_round), run->config.min_clients);
-    }
+    set_rules(run);
     if (gate->cohort.open) {
         await_only_cohort(run);
         fa_steward_wake(&run->steward);
     }
+    fa_gate_turn_out_blocked(run);
     return true;
 }
 
@@ -79,7 +135,7 @@ void fa_gate_begin_round(fa_run *run)
     fa_gate *gate = &run->gate;
     fa_release_clear(&gate->release);
     fa_cohort_begin(&gate->cohort, run->round.version + 1);
-    run->round.rules.clients_per_round = run->config.clients_per_round;
+    set_rules(run);
     gate->held = run->config.hold;
     if (!gate->held && run->round.state == FA_ROUND_OPEN) {
         fa_gate_open(run, &(fa_release){0}, NULL); /* only names can make it fail */
@@ -121,7 +177,8 @@ static bool recall_accepted(fa_run *run, fa_error *err)
 
 void fa_gate_init(fa_run *run)
 {
-    fa_cohort_init(&run->gate.cohort, &(fa_cohort_rules){.observe = observe, .context = run});
+    fa_cohort_init(&run->gate.cohort,
+                   &(fa_cohort_rules){.observe = observe, .context = run, .is_barred = is_barred});
 }
 
 void fa_gate_clear(fa_gate *gate)
@@ -136,8 +193,7 @@ bool fa_gate_recover(fa_run *run, fa_error *err)
     fa_gate *gate = &run->gate;
     fa_cohort *cohort = &gate->cohort;
     cohort->rules.abandon_after = options->abandon_after;
-    cohort->rules.places =
-        options->on ? fa_cohort_places(run->config.clients_per_round, options->over_selection) : 0;
+    cohort->rules.places = places_wanted(&run->config);
     if (!fa_draw_init(&cohort->draw, options->roster ? &run->host->population : NULL, options->seed, err)) {
         return false;
     }
@@ -159,7 +215,10 @@ bool fa_gate_recover(fa_run *run, fa_error *err)
 
 bool fa_gate_admit(fa_run *run, const fa_claim *claim, fa_error *err)
 {
-    if (fa_gate_is_held(run)) {
+    if (fa_gate_is_blocked(run, claim->client)) {
+        return fa_fail(err, FA_NOT_SELECTED, "'%s' has been blocked by an admin", claim->client);
+    }
+    if (fa_gate_awaits_release(run)) {
         return fa_fail(err, FA_PAUSED, "round %" PRIu64 " is held until an admin releases it",
                        run->round.version + 1);
     }
@@ -170,7 +229,11 @@ bool fa_gate_lets_ask(fa_run *run, const fa_question *question, bool stays, uint
 {
     fa_cohort *cohort = &run->gate.cohort;
     uint64_t number = run->round.version + 1;
-    if (!cohort->open) {
+    if (run->round.state != FA_ROUND_FINISHED && fa_gate_is_blocked(run, question->client)) {
+        *absence = BLOCKED_ABSENCE; /* a process with many names must not wait under this one */
+        return false;
+    }
+    if (!cohort->open || fa_gate_is_held(run)) {
         fa_cohort_keep_waiting(cohort, question->client, fa_now());
         return !fa_gate_is_held(run);
     }
@@ -209,7 +272,7 @@ void fa_run_terms(fa_run *run, uint64_t round, fa_terms_user *use, void *context
 {
     pthread_mutex_lock(&run->lock);
     const fa_release *release = &run->gate.release;
-    use(context, release->terms && release->terms->round == round ? release : NULL);
+    use(context, release->terms && release->terms->round == round ? release : NULL, &run->config.settings);
     pthread_mutex_unlock(&run->lock);
 }
 
@@ -217,9 +280,20 @@ void fa_run_terms(fa_run *run, uint64_t round, fa_terms_user *use, void *context
 
 void fa_gate_describe(const fa_run *run, Fedagg__V1__Status *status)
 {
-    if (fa_gate_is_held(run)) {
+    const fa_controls *controls = run->controller.controls;
+    status->clients_per_round = run->config.clients_per_round;
+    status->min_clients = run->config.min_clients;
+    status->round_timeout_seconds = fa_seconds(run->config.round_timeout);
+    status->paused = controls->paused;
+    status->blocked = controls->blocked;
+    status->n_blocked = fa_min(controls->n_blocked, LISTED_BLOCKED);
+    status->blocked_count = controls->n_blocked;
+    if (fa_gate_awaits_release(run)) {
         status->state = (char *)"held";
         status->n_awaited = status->awaited_count = 0;
+    }
+    if (controls->paused && run->round.state == FA_ROUND_OPEN) {
+        status->state = (char *)"paused";
     }
     if (run->gate.cohort.kind != FA_COHORT_NONE && run->round.state != FA_ROUND_FINISHED) {
         fa_cohort_counts counts = fa_cohort_count(&run->gate.cohort);

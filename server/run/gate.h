@@ -8,8 +8,9 @@
 
 /* gate.c, under the run's lock. */
 typedef struct {
-    bool is_used; /* fixed before the threads start; if not, the gate lets everyone through */
-    bool held;
+    bool is_used;       /* fixed before the threads start; if not, there is no cohort and no release */
+    bool held;          /* under --hold, until a release */
+    uint64_t paused_at; /* while the round is paused */
     fa_release release; /* of the round at hand */
     fa_cohort cohort;
 } fa_gate;
@@ -23,7 +24,14 @@ bool fa_gate_recover(fa_run *run, fa_error *err);
 void fa_gate_begin_round(fa_run *run);
 /* Takes the release, if it has terms. */
 bool fa_gate_open(fa_run *run, fa_release *release, fa_error *err);
-bool fa_gate_is_held(const fa_run *run);
+bool fa_gate_is_held(const fa_run *run); /* for a release, or by a pause */
+bool fa_gate_awaits_release(const fa_run *run);
+/* The run's options have changed. */
+void fa_gate_revise(fa_run *run);
+
+bool fa_gate_is_blocked(const fa_run *run, const char *client);
+/* Blocked clients are no longer awaited, and lose their places. */
+void fa_gate_turn_out_blocked(fa_run *run);
 
 /* For an update that the round would take. Fails with FA_PAUSED or FA_NOT_SELECTED. */
 bool fa_gate_admit(fa_run *run, const fa_claim *claim, fa_error *err);

@@ -7,6 +7,7 @@
 #include "server/evaluation/log.h"
 #include "server/privacy/account.h"
 #include "server/rules/combiner.h"
+#include "server/run/controller.h"
 #include "server/run/gate.h"
 #include "server/run/run.h"
 #include "server/store/bases.h"
@@ -22,7 +23,7 @@ typedef struct {
     bool room_wanted, stopping;
 } fa_committer;
 
-/* folder.c: folds stored updates in batches, saves checkpoints, and publishes. */
+/* folder.c: folds stored updates in batches, saves checkpoints, publishes, and obeys admins. */
 typedef struct {
     fa_thread thread;
     fa_monitor monitor;
@@ -33,6 +34,8 @@ typedef struct {
     uint64_t position; /* of the last update taken from it */
     fa_mark mark;      /* where a checkpoint is wanted, if `has_mark` */
     uint64_t retry_at; /* when to try publishing again; the thread's own */
+    fa_orders orders;
+    bool orders_wait; /* for the round to be published; the thread's own */
     bool has_mark, hurried, closing, stopping;
 } fa_folder;
 
@@ -76,7 +79,7 @@ typedef struct {
 
 struct fa_run {
     fa_host *host;
-    fa_config config; /* the host's, with the stored run's fixed options */
+    fa_config config; /* the host's, with the stored run's fixed options, and admins' changes */
     fa_schema *schema;
     fa_staging staging;
     fa_parking parking;
@@ -92,7 +95,7 @@ struct fa_run {
     fa_jury jury;
     fa_gate gate;
     fa_evaluation_log evaluations; /* its file is the curator's */
-    bool stopped_early;
+    atomic_bool stopped_early;
     fa_referral referral;
     fa_error stuck;
     struct event *alarm;
@@ -103,6 +106,7 @@ struct fa_run {
     fa_steward steward;
 
     /* The fold thread's. */
+    fa_controller controller;
     fa_combiner combiner;
     fa_account account;
     fa_mark checkpointed; /* what the checkpoint on disk covers */
@@ -111,8 +115,13 @@ struct fa_run {
 
 /* All of fa_run_start but the threads. */
 bool fa_run_resume(fa_run *run, fa_error *err);
+/* Whether there is room for a round under those options. */
+bool fa_run_check_disk(const fa_run *run, const fa_config *config, fa_error *err);
 
 void fa_coordinator_tick(evutil_socket_t unused, short what, void *context);
+/* For an admin's orders: an event that has no subject, and a change in the run's options. */
+void fa_coordinator_send(fa_run *run, fa_event_kind kind);
+void fa_coordinator_revise(fa_run *run, bool sets_length);
 /* Tells the round, and then each push, how a group fared: `why_lost` is NULL if it was stored. */
 void fa_coordinator_settle(fa_run *run, fa_update_queue *group, const fa_error *why_lost);
 /* Takes the version and the round's record. */
@@ -157,6 +166,8 @@ Fedagg__Store__Event *fa_ruling_annotate(fa_referral *referral, Fedagg__Store__E
 
 /* privacy.c. The first ends the run where its budget does, once the round has been set up. */
 bool fa_privacy_recover(fa_run *run, fa_error *err);
+uint64_t fa_privacy_last_round(const fa_run *run,
+                               uint64_t version); /* by --rounds and the budget, from there */
 void fa_privacy_record(const fa_run *run, Fedagg__Store__Round *record);
 void fa_privacy_report(const fa_run *run);
 void fa_privacy_review_knock(const fa_run *run, bool knows_digest, fa_actions *actions, fa_error *err);

@@ -1,6 +1,7 @@
 /* Where a run meets its privacy budget. */
 #include <inttypes.h>
 
+#include "core/checked.h"
 #include "server/privacy/options.h"
 #include "server/run/parts.h"
 
@@ -21,6 +22,16 @@ bool fa_privacy_recover(fa_run *run, fa_error *err)
         round->state = last == round->version ? FA_ROUND_FINISHED : round->state;
     }
     return true;
+}
+
+uint64_t fa_privacy_last_round(const fa_run *run, uint64_t version)
+{
+    uint64_t rounds = run->config.rounds;
+    if (!fa_is_private(&run->config)) {
+        return rounds;
+    }
+    uint64_t last = fa_max(version, run->account.paid_version) + fa_account_rounds_left(&run->account);
+    return rounds == 0 ? last : fa_min(rounds, last);
 }
 
 void fa_privacy_record(const fa_run *run, Fedagg__Store__Round *record)

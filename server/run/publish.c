@@ -17,6 +17,11 @@ static bool combine(fa_run *run, fa_publication *next, fa_error *err)
         return fa_fail_memory(err);
     }
     memcpy(next->notes, run->newest->notes, size);
+    if (run->controller.rollback.source) {
+        fa_rollback_restore(run, next->number, next->notes);
+        next->combined = true;
+        return true;
+    }
     next->combined = fa_account_charge(&run->account, next->number, err) &&
                      fa_combiner_finish(&run->combiner, &run->round.tally, next->number, next->notes, err);
     return next->combined;
@@ -24,21 +29,29 @@ static bool combine(fa_run *run, fa_publication *next, fa_error *err)
 
 static bool describe(fa_run *run, fa_publication *next, fa_error *err)
 {
-    uint64_t ledger_bytes;
-    if (!fa_journal_end_round(&run->journal, &ledger_bytes, err)) {
-        return false;
-    }
     uint8_t changed[FA_MAX_TENSORS / 8] = {0};
     for (size_t i = 0; i < run->schema->count; i++) {
         changed[i / 8] |= (uint8_t)((next->notes[i].changed_in == next->number) << i % 8);
     }
     ProtobufCBinaryData bits = {fa_divide_up(run->schema->count, 8), changed};
+    if (run->controller.rollback.source) {
+        next->record = fa_rollback_describe(run, bits, err);
+        return next->record != NULL;
+    }
+    uint64_t ledger_bytes;
+    if (!fa_journal_end_round(&run->journal, &ledger_bytes, err)) {
+        return false;
+    }
     fa_left_out left_out = {.count = run->combiner.shelf.left_out};
     left_out.listed = fa_shelf_list_left_out(&run->combiner.shelf, left_out.names, FA_COUNT(left_out.names));
     pthread_mutex_lock(&run->lock);
     next->record = fa_history_describe(&run->round, &left_out, ledger_bytes, bits, err);
     if (next->record) {
         next->record->round->summary->clipped = run->combiner.clipped;
+        if (run->round.ending == FA_ENDING_EARLY) {
+            next->record->round->summary->closed_by_admin = true;
+            next->record->round->summary->timed_out = false;
+        }
         fa_privacy_record(run, next->record->round);
         fa_gate_summarize(&run->gate, next->record->round->summary);
     }

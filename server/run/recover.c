@@ -145,14 +145,17 @@ bool fa_recover(fa_run *run, fa_error *err)
     }
     run->staging.files_all = fa_rule_of(&run->config)->shelves;
     const fa_config *config = &run->config;
+    if (!load_newest(run, err) || !fa_controller_load(run, err)) {
+        return false;
+    }
     fa_round_rules rules = {config->rounds, config->clients_per_round, config->min_clients,
                             config->round_timeout};
-    if (!load_newest(run, err) || !fa_history_load(&run->history, run->newest, run->schema->count, err) ||
+    if (!fa_history_load(&run->history, run->newest, run->schema->count, err) ||
         !recover_evaluations(run, &rules, err)) {
         return false;
     }
     rules.max_staleness = fa_staleness_limit(config);
-    rules.oldest_base = run->bases.oldest;
+    rules.oldest_base = fa_max(run->bases.oldest, fa_controls_last_rollback(run->controller.controls));
     rules.can_lose = !run->staging.durable;
     fa_round_init(&run->round, &rules, run->newest->number);
     if (!fa_privacy_recover(run, err)) {
@@ -163,5 +166,9 @@ bool fa_recover(fa_run *run, fa_error *err)
         run->round.state = FA_ROUND_FINISHED;
     }
     fa_coordinator_update_jury(run);
-    return recall_closed_rounds(run, err) && recover_open_round(run, err) && fa_gate_recover(run, err);
+    if (!recall_closed_rounds(run, err) || !recover_open_round(run, err) || !fa_gate_recover(run, err)) {
+        return false;
+    }
+    fa_controller_recover(run);
+    return true;
 }

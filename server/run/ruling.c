@@ -51,6 +51,9 @@ bool fa_ruling_is_in(fa_run *run)
     if (run->combiner.rule != &fa_rule_external || run->combiner.shelf.count == 0) {
         return true; /* if all have abstained there is nothing to rule on */
     }
+    if (run->controller.rollback.source) {
+        return true;
+    }
     if (run->referral.round != round) {
         refer(run, round);
         return false;

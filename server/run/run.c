@@ -29,6 +29,7 @@ fa_run *fa_run_load(fa_host *host, fa_error *err)
     fa_monitor_init(&run->curator.monitor);
     STAILQ_INIT(&run->committer.offered);
     STAILQ_INIT(&run->folder.stored);
+    STAILQ_INIT(&run->folder.orders);
     STAILQ_INIT(&run->curator.reports);
     if (!fa_recover(run, err)) {
         fa_run_free(run);
@@ -38,12 +39,12 @@ fa_run *fa_run_load(fa_host *host, fa_error *err)
 }
 
 /* What the open round has on disk already counts as room for it. */
-static bool check_disk(const fa_run *run, fa_error *err)
+bool fa_run_check_disk(const fa_run *run, const fa_config *config, fa_error *err)
 {
     fa_budget *budget = run->host->budget;
     fa_space disk;
     return fa_fs_space(run->host->state.root.text, &disk, err) &&
-           fa_plan_check_disk(&run->config, run->schema, fa_budget_limit(budget).disk,
+           fa_plan_check_disk(config, run->schema, fa_budget_limit(budget).disk,
                               disk.free + fa_budget_usage(budget).disk, err);
 }
 
@@ -56,7 +57,7 @@ bool fa_run_resume(fa_run *run, fa_error *err)
     }
     /* A killed process may have left the newest version's name in memory only. */
     if (!fa_fs_sync_directory(state->models.text, err) || !fa_evaluation_log_resume(&run->evaluations, err) ||
-        !fa_history_resume(&run->history, err) ||
+        !fa_history_resume(&run->history, err) || !fa_controller_resume(run, err) ||
         !fa_journal_resume(&run->journal, &run->checkpointed, err)) {
         return false;
     }
@@ -71,7 +72,8 @@ bool fa_run_resume(fa_run *run, fa_error *err)
 
 bool fa_run_start(fa_run *run, fa_error *err)
 {
-    return check_disk(run, err) && fa_run_resume(run, err) && fa_steward_start(run, err) &&
+    return fa_run_check_disk(run, &run->config, err) && fa_run_resume(run, err) &&
+           fa_steward_start(run, err) &&
            fa_thread_start(&run->curator.thread, "fedagg-curate", fa_curator_main, run, err) &&
            fa_thread_start(&run->folder.thread, "fedagg-fold", fa_folder_main, run, err) &&
            fa_thread_start(&run->committer.thread, "fedagg-commit", fa_committer_main, run, err);
@@ -91,6 +93,7 @@ void fa_run_free(fa_run *run)
         event_free(run->alarm);
     }
     fa_publication_clear(&run->publication);
+    fa_controller_clear(&run->controller);
     fa_combiner_close(&run->combiner);
     fa_history_close(&run->history);
     fa_evaluation_log_close(&run->evaluations);

@@ -29,6 +29,7 @@ bool fa_run_start(fa_run *run, fa_error *err);
 /* Once no call is using it. A round that has closed is published first. Accepts NULL. */
 void fa_run_free(fa_run *run);
 
+/* Not for what an admin can change (overrides.c), which the status, the progress and the terms give. */
 const fa_config *fa_run_config(const fa_run *run);
 const fa_schema *fa_run_schema(const fa_run *run);
 fa_staging *fa_run_staging(fa_run *run);
@@ -50,9 +51,9 @@ void fa_run_note_refusal(fa_run *run, const char *client, fa_code code);
  * that `stays` asks again whenever the host's `moved` is raised. */
 fa_actions fa_run_ask(fa_run *run, const fa_question *question, bool stays, uint64_t *absence, fa_error *err);
 
-/* The release is NULL if that round has none, and is valid only during `use`, which must not call into the
- * run. */
-typedef void fa_terms_user(void *context, const fa_release *release);
+/* The release is NULL if that round has none. It and the settings are valid only during `use`, which must not
+ * call into the run. */
+typedef void fa_terms_user(void *context, const fa_release *release, const fa_text_list *settings);
 void fa_run_terms(fa_run *run, uint64_t round, fa_terms_user *use, void *context);
 
 /* An admin's release, only under --hold. Leave it alone until its job is done, and then clear its release. */
@@ -84,7 +85,7 @@ bool fa_run_is_crowded(const fa_run *run);
 
 typedef struct {
     bool held, finished, evaluating;
-    uint64_t version, open_round, rounds, accepted;
+    uint64_t version, open_round, rounds, accepted, clients_per_round;
 } fa_progress;
 
 fa_progress fa_run_progress(fa_run *run);

@@ -103,14 +103,15 @@ fa_progress fa_run_progress(fa_run *run)
     const fa_round *round = &run->round;
     const fa_jury *jury = &run->jury;
     pthread_mutex_lock(&run->lock);
-    fa_progress progress = {.held = fa_gate_is_held(run),
+    fa_progress progress = {.held = fa_gate_awaits_release(run),
                             .finished = round->state == FA_ROUND_FINISHED,
                             .evaluating =
                                 jury->open_count > 0 && jury->open[jury->open_count - 1].deadline > 0,
                             .version = round->version,
                             .open_round = fa_round_next_open(round),
                             .rounds = round->rules.rounds,
-                            .accepted = round->tally.accepted};
+                            .accepted = round->tally.accepted,
+                            .clients_per_round = run->config.clients_per_round};
     pthread_mutex_unlock(&run->lock);
     return progress;
 }

@@ -72,7 +72,9 @@ void fa_steward_note(fa_run *run, const char *client, fa_place place)
 static bool log_notes(fa_run *run, const fa_place_notes *notes, fa_error *err)
 {
     fa_cohort_log *log = &run->steward.log;
+    pthread_mutex_lock(&run->lock);
     uint64_t limit = fa_cohort_log_limit(run->gate.cohort.rules.places);
+    pthread_mutex_unlock(&run->lock);
     bool any = false;
     fa_place_note *note;
     STAILQ_FOREACH(note, notes, link)
@@ -93,10 +95,10 @@ static bool log_notes(fa_run *run, const fa_place_notes *notes, fa_error *err)
 /* Returns when to look again. */
 static uint64_t take_back_places(fa_run *run)
 {
-    uint64_t next;
+    uint64_t next = UINT64_MAX;
     pthread_mutex_lock(&run->lock);
     uint64_t before = fa_cohort_count(&run->gate.cohort).abandoned;
-    bool freed = fa_cohort_tick(&run->gate.cohort, fa_now(), &next);
+    bool freed = !run->round.paused && fa_cohort_tick(&run->gate.cohort, fa_now(), &next);
     uint64_t abandoned = fa_cohort_count(&run->gate.cohort).abandoned - before;
     uint64_t round = run->gate.cohort.round;
     pthread_mutex_unlock(&run->lock);
@@ -125,7 +127,7 @@ static bool judge(const fa_run *run, fa_release_order *order, fa_error *err)
 {
     const Fedagg__V1__ReleaseRequest *terms = order->release.terms;
     uint64_t at_hand = run->round.version + 1;
-    order->repeated = terms->round < at_hand || !fa_gate_is_held(run);
+    order->repeated = terms->round < at_hand || !fa_gate_awaits_release(run);
     if (terms->round < at_hand) {
         return true;
     }
@@ -163,7 +165,8 @@ static bool release(fa_run *run, fa_release_order *order, fa_error *err)
         return fa_fail(err, FA_STORAGE_FAILED, "the server could not store the release: %s", err->message);
     }
     pthread_mutex_lock(&run->lock);
-    ok = !fa_gate_is_held(run) || fa_gate_open(run, &order->release, err); /* it may have stopped early */
+    ok = !fa_gate_awaits_release(run) ||
+         fa_gate_open(run, &order->release, err); /* it may have stopped early */
     pthread_mutex_unlock(&run->lock);
     if (ok) {
         fa_log(FA_LOG_INFO, "an admin has released round %" PRIu64, decision.round);

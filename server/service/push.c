@@ -2,6 +2,7 @@
 #include "rpc/aggregator.h"
 #include "server/rules/rule.h"
 #include "server/service/intake.h"
+#include "server/service/pause.h"
 
 static void label(const fa_intake *self)
 {
@@ -29,13 +30,16 @@ static bool admit(fa_intake *self, fa_error *err)
 
 static fa_actions knock(fa_intake *self, bool knows_digest, fa_version **base, fa_error *err)
 {
-    return fa_run_knock(self->exchange.service->run, &self->upload.update->claim, knows_digest, base, err);
+    fa_run *run = self->exchange.service->run;
+    return fa_push_mind_pause(&self->exchange,
+                              fa_run_knock(run, &self->upload.update->claim, knows_digest, base, err));
 }
 
 static fa_actions offer(fa_intake *self, fa_error *err)
 {
     label(self); /* by now the round is known */
-    return fa_run_offer(self->exchange.service->run, self->upload.update, err);
+    fa_run *run = self->exchange.service->run;
+    return fa_push_mind_pause(&self->exchange, fa_run_offer(run, self->upload.update, err));
 }
 
 static void *open_push(void *service, fa_call *call, fa_error *err)

@@ -7,12 +7,12 @@
 
 void fa_service_routes(fa_route routes[FA_SERVICE_ROUTES])
 {
-    const fa_route all[FA_SERVICE_ROUTES] = {fa_route_push,      fa_route_pull,        fa_route_wait,
-                                             fa_route_status,    fa_route_initialize,  fa_route_report,
-                                             fa_route_history,   fa_route_await_close, fa_route_read_update,
-                                             fa_route_publish,   fa_route_turn,        fa_route_release,
-                                             fa_route_await_run, fa_route_start_run,   fa_route_list_runs,
-                                             fa_route_stop_run,  fa_route_delete_run};
+    const fa_route all[FA_SERVICE_ROUTES] = {
+        fa_route_push,        fa_route_pull,      fa_route_wait,      fa_route_status,
+        fa_route_initialize,  fa_route_report,    fa_route_history,   fa_route_await_close,
+        fa_route_read_update, fa_route_publish,   fa_route_turn,      fa_route_release,
+        fa_route_await_run,   fa_route_start_run, fa_route_list_runs, fa_route_stop_run,
+        fa_route_delete_run,  fa_route_control,   fa_route_read_audit};
     memcpy(routes, all, sizeof all);
 }
 
@@ -62,7 +62,9 @@ fa_run *fa_service_run(const fa_service *service, const char *run_id, fa_error *
 fa_progress fa_service_progress(const fa_service *service)
 {
     fa_run *run = service->run;
-    return run ? fa_run_progress(run) : (fa_progress){.rounds = service->host->config->rounds};
+    const fa_config *config = service->host->config;
+    return run ? fa_run_progress(run)
+               : (fa_progress){.rounds = config->rounds, .clients_per_round = config->clients_per_round};
 }
 
 Fedagg__V1__Heartbeat fa_service_heartbeat(const fa_service *service)
@@ -71,7 +73,7 @@ Fedagg__V1__Heartbeat fa_service_heartbeat(const fa_service *service)
     Fedagg__V1__Heartbeat heartbeat = FEDAGG__V1__HEARTBEAT__INIT;
     heartbeat.open_round = progress.open_round;
     heartbeat.accepted = progress.accepted;
-    heartbeat.clients_per_round = service->host->config->clients_per_round;
+    heartbeat.clients_per_round = progress.clients_per_round;
     return heartbeat;
 }
 

@@ -31,7 +31,7 @@ typedef struct {
 } fa_service;
 
 enum {
-    FA_SERVICE_ROUTES = 17
+    FA_SERVICE_ROUTES = 19
 };
 
 void fa_service_routes(fa_route routes[FA_SERVICE_ROUTES]);
@@ -66,3 +66,4 @@ extern const fa_route fa_route_await_close, fa_route_read_update, fa_route_publi
     fa_route_release;
 extern const fa_route fa_route_await_run, fa_route_start_run, fa_route_list_runs, fa_route_stop_run,
     fa_route_delete_run;
+extern const fa_route fa_route_control, fa_route_read_audit;

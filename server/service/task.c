@@ -56,8 +56,7 @@ typedef struct {
     const ProtobufCMessage *response;
     Fedagg__V1__Task *task;
     const char *client;
-    setting_row *rows;
-    size_t row_count;
+    bool sent;
 } sending;
 
 /* `above` has the last word, and may be NULL. */
@@ -72,17 +71,25 @@ static void add_values(Fedagg__V1__Task *task, const Fedagg__V1__Config *config,
     }
 }
 
-static void send_on_terms(void *context, const fa_release *release)
+static void send_on_terms(void *context, const fa_release *release, const fa_text_list *settings)
 {
-    const sending *self = context;
+    sending *self = context;
+    setting_row *rows = calloc(settings->count + 1, sizeof *rows);
+    if (!rows) {
+        return;
+    }
+    release = self->client ? release : NULL;
     const Fedagg__V1__Config *shared = release ? release->terms->config : NULL;
     const Fedagg__V1__Config *own = release ? fa_release_config_of(release, self->client) : NULL;
     Fedagg__V1__Task__ConfigEntry *entries[3 * FA_MAX_REPEATS];
     Fedagg__V1__Task *task = self->task;
     task->config = entries;
-    for (setting_row *row = self->rows; row < self->rows + self->row_count; row++) {
-        if (!fa_config_has_key(shared, row->parsed.key) && !fa_config_has_key(own, row->parsed.key)) {
-            entries[task->n_config++] = fill_setting(row);
+    for (size_t i = 0; i < settings->count; i++) {
+        fa_setting *parsed = &rows[i].parsed;
+        fa_error never; /* each was checked when it was set */
+        if (fa_setting_parse(settings->items[i], parsed, &never) && !fa_config_has_key(shared, parsed->key) &&
+            !fa_config_has_key(own, parsed->key)) {
+            entries[task->n_config++] = fill_setting(&rows[i]);
         }
     }
     add_values(task, shared, own);
@@ -90,25 +97,14 @@ static void send_on_terms(void *context, const fa_release *release)
     fa_call_send(self->call, self->response);
     task->config = NULL;
     task->n_config = 0;
+    self->sent = true;
+    free(rows);
 }
 
 bool fa_send_configured(fa_service *service, fa_call *call, const ProtobufCMessage *response,
                         Fedagg__V1__Task *task, const char *client, fa_error *err)
 {
-    const fa_text_list *settings = &service->host->config->settings;
-    sending self = {call, response, task, client, calloc(settings->count + 1, sizeof *self.rows), 0};
-    if (!self.rows) {
-        return fa_fail_memory(err);
-    }
-    while (self.row_count < settings->count &&
-           fa_setting_parse(settings->items[self.row_count], &self.rows[self.row_count].parsed, err)) {
-        self.row_count++;
-    }
-    if (client) {
-        fa_run_terms(service->run, task->round, send_on_terms, &self);
-    } else {
-        send_on_terms(&self, NULL);
-    }
-    free(self.rows);
-    return true;
+    sending self = {call, response, task, client};
+    fa_run_terms(service->run, task->round, send_on_terms, &self);
+    return self.sent || fa_fail_memory(err);
 }

@@ -7,7 +7,9 @@ import pytest
 
 from tests.harness import ROOT, f32, run_cli, save_model
 
-COMMANDS = ["serve", "push", "pull", "status", "history", "plan", "kernels", "verify"]
+COMMANDS = ["serve", "push", "pull", "status", "history"]
+COMMANDS += ["pause", "resume", "close", "extend", "adjust", "block", "unblock", "rollback", "audit"]
+COMMANDS += ["plan", "kernels", "verify"]
 COMMANDS += ["manual", "completion"]
 
 

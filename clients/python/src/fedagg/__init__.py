@@ -11,6 +11,7 @@
 from ._admin import Admin
 from ._client import Client
 from ._compression import Compression, TopK
+from ._control import AuditEntry
 from ._decoding import ClientUpdate
 from ._errors import (
     BaseMismatch,
@@ -40,6 +41,7 @@ from ._task import EvaluationTask, Task
 
 __all__ = [
     "Admin",
+    "AuditEntry",
     "BaseMismatch",
     "Client",
     "ClientRecord",

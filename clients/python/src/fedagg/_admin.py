@@ -7,6 +7,7 @@ from typing import Any
 
 from . import _experiments
 from ._connection import Connection
+from ._control import Controls
 from ._experiments import RunSummary
 from ._external import ClosedRound, closed_rounds
 from ._history import History, read_history
@@ -19,7 +20,7 @@ from ._tensors import Tensors
 from ._wire import pb
 
 
-class Admin:
+class Admin(Controls):
     """Steers a run. The daemon asks for a token unless it is on loopback and the run is not private.
 
     `token_file` is the state directory's admin.token. `patience` is as for `Client`.

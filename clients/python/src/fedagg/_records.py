@@ -51,7 +51,7 @@ class Status:
     """The run as it stands."""
 
     run_id: str
-    state: str  # "empty", "held", "open", "awaiting_admin", "publishing" or "finished"
+    state: str  # "empty", "paused", "held", "open", "awaiting_admin", "publishing" or "finished"
     version: int  # the newest published
     open_round: int  # 0 if there is none
     rounds: int  # 0 if the run has no end
@@ -76,6 +76,9 @@ class Status:
     refused: int = 0
     abandoned: int = 0
     outstanding: int = 0
+    paused: bool = False
+    blocked: list[str] = field(default_factory=list)  # the first 100 of `blocked_count`
+    blocked_count: int = 0
 
 
 def read_receipt(message: Message) -> Receipt:

@@ -1,0 +1,101 @@
+/* An admin's order to change the run's length, its rounds' size, quorum or timeout, or its clients' settings.
+ */
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "core/text.h"
+#include "server/privacy/options.h"
+#include "server/run/overrides.h"
+#include "server/run/parts.h"
+
+typedef struct {
+    fa_config wanted;
+    bool sets_length;
+    fa_overrides room;
+} plan;
+
+static bool check_length(const fa_run *run, const fa_config *wanted, fa_error *err)
+{
+    uint64_t version = run->round.version;
+    if (wanted->rounds > 0 && wanted->rounds <= version) {
+        return fa_fail(err, FA_INVALID,
+                       "the run is at version %" PRIu64
+                       ", so --rounds must be more than that, or 0 for no end",
+                       version);
+    }
+    if (run->round.state == FA_ROUND_FINISHED && fa_account_rounds_left(&run->account) == 0) {
+        return fa_fail(err, FA_LIMIT_EXCEEDED,
+                       "the privacy budget is spent; only a start with a higher --dp-epsilon can go on");
+    }
+    return !wanted->exit_when_done || wanted->rounds > 0 || wanted->stop_after_stalled > 0 ||
+           fa_is_private(wanted) ||
+           fa_fail(err, FA_INVALID, "--exit-when-done needs --rounds: a run with no end is never done");
+}
+
+static bool check_fits_round(const fa_run *run, const fa_config *wanted, fa_error *err)
+{
+    const fa_round *round = &run->round;
+    const fa_cohort *cohort = &run->gate.cohort;
+    if (cohort->open && cohort->kind == FA_COHORT_NAMED && cohort->places < wanted->min_clients) {
+        return fa_fail(err, FA_INVALID,
+                       "the open round could never close, since its cohort has %" PRIu64 " names",
+                       cohort->places);
+    }
+    uint64_t updates = round->tally.accepted + round->pending;
+    return !fa_is_private(wanted) || updates <= wanted->clients_per_round ||
+           fa_fail(err, FA_INVALID,
+                   "a private round's sum is divided by --clients-per-round, which cannot be less than the "
+                   "%" PRIu64 " updates that the open round has",
+                   updates);
+}
+
+/* With the lock. To extend a run that has stopped early is to overrule the option that stopped it. */
+static bool make_plan(const fa_run *run, fa_order *order, plan *self, fa_error *err)
+{
+    const Fedagg__V1__Adjustment *adjustment = order->request->adjust;
+    fa_config *wanted = &self->wanted;
+    *wanted = run->config;
+    if (!fa_overrides_adjust(wanted, adjustment, err)) {
+        return false;
+    }
+    if (adjustment->length_case == FEDAGG__V1__ADJUSTMENT__LENGTH_ROUNDS && run->stopped_early) {
+        wanted->stop_after_stalled = 0;
+    }
+    self->sets_length =
+        wanted->rounds != run->config.rounds || wanted->stop_after_stalled != run->config.stop_after_stalled;
+    return (!self->sets_length || check_length(run, wanted, err)) && check_fits_round(run, wanted, err);
+}
+
+static bool adjust(fa_run *run, fa_order *order, plan *self, fa_error *err)
+{
+    pthread_mutex_lock(&run->lock);
+    bool ok = make_plan(run, order, self, err);
+    pthread_mutex_unlock(&run->lock);
+    if (!ok) {
+        return false;
+    }
+    fa_controls next = *run->controller.controls;
+    order->repeated = fa_overrides_find(&run->config, &self->wanted, &self->room, &next) == 0;
+    if (order->repeated) {
+        FA_APPEND(order->summary, "the run has those values");
+        return true;
+    }
+    fa_overrides_describe(&next, order->summary, sizeof order->summary);
+    bool grows = self->wanted.clients_per_round > run->config.clients_per_round;
+    fa_overrides_find(&run->controller.configured, &self->wanted, &self->room, &next);
+    if (!fa_controller_check(run, &self->wanted, err) ||
+        (grows && !fa_run_check_disk(run, &self->wanted, err)) ||
+        !fa_controller_commit(run, order, self->sets_length ? "extend" : "adjust", &next, err)) {
+        return false;
+    }
+    fa_coordinator_revise(run, self->sets_length);
+    return true;
+}
+
+bool fa_order_adjust(fa_run *run, fa_order *order, fa_error *err)
+{
+    plan *self = malloc(sizeof *self);
+    bool ok = self ? adjust(run, order, self, err) : fa_fail_memory(err);
+    free(self);
+    return ok;
+}

@@ -1,0 +1,128 @@
+/* What admins have changed in a run: storing it, and bringing it back at a start. */
+#include <stdlib.h>
+
+#include "core/checked.h"
+#include "core/clock.h"
+#include "server/run/overrides.h"
+#include "server/run/parts.h"
+
+bool fa_controller_check(const fa_run *run, const fa_config *wanted, fa_error *err)
+{
+    fa_config checked = *wanted;
+    size_t names = run->host->population.count;
+    return fa_config_finish_plan(&checked, err) &&
+           (!wanted->cohort.roster || names >= wanted->min_clients ||
+            fa_fail(err, FA_INVALID, "a round could never close, since --roster has only %zu names", names));
+}
+
+static void put_in_force(fa_run *run, fa_controls *controls)
+{
+    fa_controller *controller = &run->controller;
+    fa_controls *old = controller->controls;
+    pthread_mutex_lock(&run->lock);
+    controller->controls = controls;
+    fa_overrides_apply(&controller->configured, controls, &run->config);
+    pthread_mutex_unlock(&run->lock);
+    fa_controls_free(old);
+}
+
+bool fa_controller_commit(fa_run *run, const fa_order *order, const char *action, const fa_controls *controls,
+                          fa_error *err)
+{
+    const fa_state *state = &run->host->state;
+    fa_admin_action entry = {order->who, state->run_id.text, action, order->summary};
+    fa_controls *copy = fa_record_copy(&controls->base, err);
+    if (!copy || !fa_audit_record(&run->host->audit, &entry, err) ||
+        !(fa_controls_save(state, copy, err) ||
+          fa_fail(err, FA_STORAGE_FAILED, "the server could not store the change: %s", err->message))) {
+        fa_controls_free(copy);
+        return false;
+    }
+    put_in_force(run, copy);
+    return true;
+}
+
+/* ---- At a start */
+
+/* An admin's size or quorum may not fit the options that have changed around it. */
+static fa_config standing_options(const fa_run *run, const fa_controls *stored)
+{
+    const fa_config *configured = &run->controller.configured;
+    fa_config standing = *configured;
+    fa_overrides_apply(configured, stored, &standing);
+    fa_error ignored;
+    if (stored->n_counts > 0 && !fa_controller_check(run, &standing, &ignored)) {
+        standing.clients_per_round = configured->clients_per_round;
+        standing.min_clients = configured->min_clients;
+    }
+    return standing;
+}
+
+static bool keep_what_stands(fa_run *run, const fa_controls *stored, fa_overrides *room, fa_error *err)
+{
+    fa_controller *controller = &run->controller;
+    fa_config standing = standing_options(run, stored);
+    fa_controls kept = *stored;
+    size_t overrides = fa_overrides_find(&controller->configured, &standing, room, &kept);
+    /* A rollback counts only once its version has appeared. */
+    while (kept.n_rollbacks > 0 && kept.rollbacks[kept.n_rollbacks - 1]->version > run->newest->number) {
+        kept.n_rollbacks--;
+    }
+    controller->has_lapsed =
+        overrides < stored->n_counts + stored->n_settings || kept.n_rollbacks < stored->n_rollbacks;
+    fa_controls *copy = fa_record_copy(&kept.base, err);
+    if (copy) {
+        put_in_force(run, copy);
+    }
+    return copy != NULL;
+}
+
+bool fa_controller_load(fa_run *run, fa_error *err)
+{
+    run->controller.configured = run->config;
+    fa_overrides *room = malloc(sizeof *room);
+    if (!room) {
+        return fa_fail_memory(err);
+    }
+    fa_controls *stored = fa_controls_load(&run->host->state, err);
+    bool ok = stored && keep_what_stands(run, stored, room, err);
+    fa_controls_free(stored);
+    free(room);
+    return ok;
+}
+
+void fa_controller_recover(fa_run *run)
+{
+    fa_controls *controls = run->controller.controls;
+    fa_round *round = &run->round;
+    round->paused = controls->paused;
+    run->gate.paused_at = fa_now();
+    if (controls->closed_round == round->version + 1 && round->tally.accepted > 0) {
+        round->ending = FA_ENDING_EARLY;
+    } else if (controls->closed_round == round->version + 1) { /* its updates were only in memory */
+        controls->closed_round = 0;
+        run->controller.has_lapsed = true;
+    }
+    fa_stepper_count_from(run->combiner.stepper, round->version, fa_controls_steps(controls, round->version));
+    fa_gate_turn_out_blocked(run);
+}
+
+bool fa_controller_resume(fa_run *run, fa_error *err)
+{
+    const fa_controls *controls = run->controller.controls;
+    char changes[FA_AUDIT_DETAIL] = "";
+    fa_overrides_describe(controls, changes, sizeof changes);
+    if (*changes) {
+        fa_log(FA_LOG_INFO, "an admin's changes stand: %s", changes);
+    }
+    if (controls->paused) {
+        fa_log(FA_LOG_WARNING, "the run is paused, until `fedagg resume`");
+    }
+    return !run->controller.has_lapsed || fa_controls_save(&run->host->state, controls, err);
+}
+
+void fa_controller_clear(fa_controller *controller)
+{
+    fa_rollback_clear(&controller->rollback);
+    fa_controls_free(controller->controls);
+}

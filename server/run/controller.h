@@ -1,0 +1,61 @@
+/* The parts of a run that carry out an admin's orders. parts.h includes this. */
+#pragma once
+
+#include "server/run/control.h"
+#include "server/store/controls.h"
+
+typedef STAILQ_HEAD(fa_orders, fa_order) fa_orders;
+
+/* From a rollback's order until its version has been published. */
+typedef struct {
+    fa_version *source; /* NULL if there is none under way */
+    fa_model *model;    /* the source's values */
+    fa_order *order;    /* until it has been answered */
+} fa_rollback;
+
+/* Only the fold thread changes it, and `controls` only with the run's lock. */
+typedef struct {
+    fa_config configured;
+    fa_controls *controls;
+    bool has_lapsed; /* the stored controls say more than still stands */
+    fa_rollback rollback;
+} fa_controller;
+
+/* ---- controller.c */
+
+/* Brings the admins' changes into the run's options, once the newest version is known. */
+bool fa_controller_load(fa_run *run, fa_error *err);
+/* Brings them into the round at hand, once that has been recovered. */
+void fa_controller_recover(fa_run *run);
+/* Stores what has lapsed, before the round can move. */
+bool fa_controller_resume(fa_run *run, fa_error *err);
+void fa_controller_clear(fa_controller *controller);
+
+/* The checks of a start, on options that an admin wants. */
+bool fa_controller_check(const fa_run *run, const fa_config *wanted, fa_error *err);
+/* Records the order, with its summary, in the audit log; then stores the controls, and puts a copy in force.
+ */
+bool fa_controller_commit(fa_run *run, const fa_order *order, const char *action, const fa_controls *controls,
+                          fa_error *err);
+
+/* ---- orders.c */
+
+/* Pauses the round, for the order that is next. Returns false if that has to wait until it is published. */
+bool fa_order_can_begin(fa_run *run);
+void fa_order_carry_out(fa_run *run, fa_order *order);
+void fa_order_answer(fa_order *order, const fa_error *why_not);
+
+/* ---- adjust.c */
+
+bool fa_order_adjust(fa_run *run, fa_order *order, fa_error *err);
+
+/* ---- rollback.c */
+
+/* If it succeeds and is not a repeat, the order is answered by fa_rollback_settle. */
+bool fa_order_roll_back(fa_run *run, fa_order *order, fa_error *err);
+/* These two take the place of combining the round's updates, and of describing it. */
+void fa_rollback_restore(fa_run *run, uint64_t number, fa_tensor_notes *notes);
+Fedagg__Store__Event *fa_rollback_describe(fa_run *run, ProtobufCBinaryData changed, fa_error *err);
+/* After each attempt to publish. */
+void fa_rollback_settle(fa_run *run, const fa_error *why_not);
+void fa_rollback_clear(fa_rollback *rollback);

@@ -1,0 +1,207 @@
+#include "server/run/overrides.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "core/checked.h"
+#include "core/clock.h"
+#include "core/text.h"
+
+typedef struct {
+    const char *name;
+    size_t field; /* a uint64_t */
+} count_option;
+
+static const count_option count_options[FA_OVERRIDDEN_COUNTS] = {
+    {"rounds", offsetof(fa_config, rounds)},
+    {"clients-per-round", offsetof(fa_config, clients_per_round)},
+    {"min-clients", offsetof(fa_config, min_clients)},
+    {"round-timeout", offsetof(fa_config, round_timeout)},
+    {"stop-after-stalled", offsetof(fa_config, stop_after_stalled)},
+};
+
+static uint64_t count_of(const fa_config *config, const count_option *option)
+{
+    uint64_t value;
+    memcpy(&value, (const char *)config + option->field, sizeof value);
+    return value;
+}
+
+/* ---- Settings, each as KEY=VALUE, or "" for none */
+
+static size_t place_of_key(const fa_text_list *list, const char *key)
+{
+    size_t place = 0;
+    fa_setting setting;
+    fa_error never;
+    while (place < list->count &&
+           !(fa_setting_parse(list->items[place], &setting, &never) && strcmp(setting.key, key) == 0)) {
+        place++;
+    }
+    return place;
+}
+
+static size_t place_of(const fa_text_list *list, const char *text)
+{
+    fa_setting setting;
+    fa_error ignored;
+    return fa_setting_parse(text, &setting, &ignored) ? place_of_key(list, setting.key) : list->count;
+}
+
+/* The list's setting for the same key as `text`. */
+static const char *counterpart(const fa_text_list *list, const char *text)
+{
+    size_t place = place_of(list, text);
+    return place < list->count ? list->items[place] : "";
+}
+
+static void take_out(fa_text_list *list, size_t place)
+{
+    if (place < list->count) {
+        list->items[place] = list->items[--list->count];
+    }
+}
+
+/* ---- An admin's changes */
+
+/* By way of the option's own row, so that its range is the one that a start would apply. */
+static bool set_count(fa_config *config, const char *name, uint64_t value, const char *unit, fa_error *err)
+{
+    fa_name text;
+    snprintf(text.text, sizeof text.text, "%" PRIu64 "%s", value, unit);
+    fa_option_cursor at = {0};
+    while (fa_options_next(&fa_serve_syntax, &at) && strcmp(at.option->name, name) != 0) {
+    }
+    return fa_option_set(at.option, text.text, (char *)config + at.base, err) ||
+           fa_fail_within(err, "--%s", name);
+}
+
+static bool adjust_counts(fa_config *config, const Fedagg__V1__Adjustment *wish, fa_error *err)
+{
+    bool needs_all = config->min_clients == config->clients_per_round;
+    if (wish->clients_per_round > 0 &&
+        !set_count(config, "clients-per-round", wish->clients_per_round, "", err)) {
+        return false;
+    }
+    if (needs_all || config->min_clients > config->clients_per_round) {
+        config->min_clients = config->clients_per_round;
+    }
+    return (wish->min_clients == 0 || set_count(config, "min-clients", wish->min_clients, "", err)) &&
+           (wish->round_timeout_ms == 0 ||
+            set_count(config, "round-timeout", wish->round_timeout_ms, "ms", err)) &&
+           (wish->length_case != FEDAGG__V1__ADJUSTMENT__LENGTH_ROUNDS ||
+            set_count(config, "rounds", wish->rounds, "", err));
+}
+
+bool fa_overrides_adjust(fa_config *config, const Fedagg__V1__Adjustment *adjustment, fa_error *err)
+{
+    if (adjustment->n_set > FA_MAX_REPEATS || adjustment->n_unset > FA_MAX_REPEATS) {
+        return fa_fail(err, FA_LIMIT_EXCEEDED, "a run can have %d settings", FA_MAX_REPEATS);
+    }
+    for (size_t i = 0; i < adjustment->n_unset; i++) {
+        take_out(&config->settings, place_of_key(&config->settings, adjustment->unset[i]));
+    }
+    for (size_t i = 0; i < adjustment->n_set; i++) {
+        if (!fa_read_setting(adjustment->set[i], &config->settings, err)) {
+            return fa_fail_within(err, "--set");
+        }
+    }
+    return adjust_counts(config, adjustment, err);
+}
+
+/* ---- Differences */
+
+static void note_setting(fa_overrides *room, fa_controls *controls, const char *configured, const char *value)
+{
+    Fedagg__Store__SettingOverride *row = &room->settings[controls->n_settings];
+    fedagg__store__setting_override__init(row);
+    row->configured = (char *)configured;
+    row->value = (char *)value;
+    controls->settings[controls->n_settings++] = row;
+}
+
+static void find_settings(const fa_text_list *configured, const fa_text_list *wanted, fa_overrides *room,
+                          fa_controls *controls)
+{
+    for (size_t i = 0; i < configured->count; i++) { /* first, since they make room for the rest */
+        if (!*counterpart(wanted, configured->items[i])) {
+            note_setting(room, controls, configured->items[i], "");
+        }
+    }
+    for (size_t i = 0; i < wanted->count; i++) {
+        const char *before = counterpart(configured, wanted->items[i]);
+        if (strcmp(before, wanted->items[i]) != 0) {
+            note_setting(room, controls, before, wanted->items[i]);
+        }
+    }
+}
+
+size_t fa_overrides_find(const fa_config *configured, const fa_config *wanted, fa_overrides *room,
+                         fa_controls *controls)
+{
+    controls->counts = room->count_list;
+    controls->settings = room->setting_list;
+    controls->n_counts = controls->n_settings = 0;
+    for (size_t i = 0; i < FA_COUNT(count_options); i++) {
+        Fedagg__Store__CountOverride *row = &room->counts[i];
+        fedagg__store__count_override__init(row);
+        row->option = (char *)count_options[i].name;
+        row->configured = count_of(configured, &count_options[i]);
+        row->value = count_of(wanted, &count_options[i]);
+        if (row->value != row->configured) {
+            controls->counts[controls->n_counts++] = row;
+        }
+    }
+    find_settings(&configured->settings, &wanted->settings, room, controls);
+    return controls->n_counts + controls->n_settings;
+}
+
+static uint64_t standing_count(const fa_controls *controls, const char *name, uint64_t configured)
+{
+    for (size_t i = 0; i < controls->n_counts; i++) {
+        if (strcmp(controls->counts[i]->option, name) == 0 && controls->counts[i]->configured == configured) {
+            return controls->counts[i]->value;
+        }
+    }
+    return configured;
+}
+
+void fa_overrides_apply(const fa_config *configured, const fa_controls *controls, fa_config *config)
+{
+    for (const count_option *at = count_options; at < count_options + FA_COUNT(count_options); at++) {
+        uint64_t value = standing_count(controls, at->name, count_of(configured, at));
+        memcpy((char *)config + at->field, &value, sizeof value);
+    }
+    config->settings = configured->settings;
+    for (size_t i = 0; i < controls->n_settings; i++) {
+        const Fedagg__Store__SettingOverride *row = controls->settings[i];
+        const char *either = *row->value ? row->value : row->configured;
+        if (strcmp(counterpart(&configured->settings, either), row->configured) != 0) {
+            continue;
+        }
+        take_out(&config->settings, place_of(&config->settings, either));
+        if (*row->value && config->settings.count < FA_MAX_REPEATS) {
+            config->settings.items[config->settings.count++] = row->value;
+        }
+    }
+}
+
+void fa_overrides_describe(const fa_controls *controls, char *text, size_t size)
+{
+    const char *comma = "";
+    for (size_t i = 0; i < controls->n_counts; i++, comma = ", ") {
+        const Fedagg__Store__CountOverride *row = controls->counts[i];
+        if (strcmp(row->option, "round-timeout") == 0) {
+            fa_text_append(text, size, "%s%s %s -> %s", comma, row->option,
+                           fa_name_duration(row->configured).text, fa_name_duration(row->value).text);
+        } else {
+            fa_text_append(text, size, "%s%s %" PRIu64 " -> %" PRIu64, comma, row->option, row->configured,
+                           row->value);
+        }
+    }
+    for (size_t i = 0; i < controls->n_settings; i++, comma = ", ") {
+        const Fedagg__Store__SettingOverride *row = controls->settings[i];
+        fa_text_append(text, size, "%s%s %s", comma, *row->value ? "set" : "unset",
+                       *row->value ? row->value : row->configured);
+    }
+}

@@ -1,0 +1,21 @@
+/* STATE/run.controls: what admins have changed in the run, as one record that is replaced whole. */
+#pragma once
+
+#include "fedagg/store/store.pb-c.h"
+#include "server/store/state.h"
+
+typedef Fedagg__Store__Controls fa_controls;
+
+/* Empty if there is no file. */
+fa_controls *fa_controls_load(const fa_state *state, fa_error *err);
+/* Atomic and durable. */
+bool fa_controls_save(const fa_state *state, const fa_controls *controls, fa_error *err);
+void fa_controls_free(fa_controls *controls); /* accepts NULL */
+
+/* Whether the name is blocked. `place` gets where it is in the list, or would go. */
+bool fa_controls_find_blocked(const fa_controls *controls, const char *name, size_t *place);
+
+/* The rounds of training behind a version: its number, less those that rollbacks have undone or replaced. */
+uint64_t fa_controls_steps(const fa_controls *controls, uint64_t version);
+/* The version that the last rollback published, or 0. */
+uint64_t fa_controls_last_rollback(const fa_controls *controls);
