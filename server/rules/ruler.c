@@ -182,7 +182,7 @@ static bool measure_piece(const pass *self, range *at, uint64_t first, char *scr
             continue;
         }
         stretch read = choose_stretch(self, at, next->part, first);
-        double squares;
+        double squares = 0;
         fa_norm_args args = {.count = read.count, .unit = self->unit, .squares = &squares};
         if (!read_values(self->batch[k], next->part, read.first, scratch, &args, err)) {
             return false;
@@ -245,7 +245,7 @@ static bool run(pass *self, double *squares, fa_error *err)
 bool fa_ruler_measure(fa_ruler *ruler, fa_update *const *batch, size_t count, const fa_version *base,
                       bool samples, fa_error *err)
 {
-    double squares[FA_MAX_BATCH];
+    double squares[FA_MAX_BATCH] = {0};
     if (!run(&(pass){ruler, batch, count, base, samples, 1}, squares, err)) {
         return false;
     }

@@ -70,7 +70,8 @@ static bool load_head(loading *self, const uint8_t *data, size_t size, fa_error 
         fa_record_unpack(&fedagg__store__checkpoint__descriptor, data, size, err);
     self->has_head = head && (head->round == self->mark->round || fail_misfit(err));
     if (self->has_head) {
-        *self->mark = (fa_mark){head->round, head->position, head->ledger_bytes, head->segment, head->clipped};
+        *self->mark =
+            (fa_mark){head->round, head->position, head->ledger_bytes, head->segment, head->clipped};
     }
     fedagg__store__checkpoint__free_unpacked(head, NULL);
     return self->has_head;

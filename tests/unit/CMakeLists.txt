@@ -18,3 +18,5 @@ foreach(folder core kernels rpc server)
     add_test(NAME ${name} COMMAND ${name})
   endforeach()
 endforeach()
+
+target_compile_definitions(test_server_config_docs PRIVATE PAGE_PATH="${PROJECT_SOURCE_DIR}/docs/configuration.md")

@@ -2,10 +2,8 @@
  * program with --update to rewrite them. */
 #include "tests/unit/unit.h"
 
-#include <libgen.h>
 #include <stdlib.h>
 
-#include "core/fs.h"
 #include "server/config/config.h"
 
 #define BEGIN "<!-- Generated from server/config/table.c by: unit/test_server_config_docs --update -->\n"
@@ -52,8 +50,7 @@ static void print_tables(FILE *out)
 
 static FILE *open_page(const char *mode)
 {
-    char source[] = __FILE__;
-    FILE *file = fopen(fa_path_of("%s/../../../docs/configuration.md", dirname(source)).text, mode);
+    FILE *file = fopen(PAGE_PATH, mode);
     assert_non_null(file);
     return file;
 }
