@@ -89,6 +89,7 @@ static int list_runs(int argc, char **argv)
         {.command = "run list",
          .usage = "[options]",
          .about = "List the daemon's runs, oldest first. A star marks the one that it serves.",
+         .examples = "  fedagg run list --json | jq -r '.runs[].name'\n",
          .groups = {FA_REMOTE_GROUP(run_settings)}},
         &fa_method_list_runs,
         print_list,
@@ -126,6 +127,7 @@ static int stop_run(int argc, char **argv)
          .about =
              "End the run for good, with the version that it has. The open round's updates do not count. Its "
              "clients hear that it has finished, and the daemon goes on serving its model.",
+         .examples = "  fedagg run stop --run baseline\n",
          .groups = {{"The run", FA_REGISTRY("option", stop_options)}, FA_REMOTE_GROUP(run_settings)}},
         &fa_method_stop_run,
         print_stopped,
@@ -145,6 +147,7 @@ static int delete_run(int argc, char **argv)
         {.command = "run delete",
          .usage = "NAME [options]",
          .about = "Remove a run that has ended from the server's disk, with all its models and its history.",
+         .examples = "  fedagg run delete baseline\n",
          .operand = "NAME",
          .operand_field = offsetof(run_settings, name),
          .groups = {FA_REMOTE_GROUP(run_settings)}},
@@ -171,7 +174,11 @@ static void print_overview(FILE *out)
     for (size_t i = 0; i < FA_COUNT(actions); i++) {
         fprintf(out, "  %-7s %s\n", actions[i].name, actions[i].summary);
     }
-    fputs("\n`fedagg run ACTION --help` lists an action's options.\n", out);
+    fputs("\nExamples:\n"
+          "  fedagg run stop\n"
+          "  fedagg run start second --model init.safetensors --rounds 20\n"
+          "\n`fedagg run ACTION --help` lists an action's options.\n",
+          out);
 }
 
 int fa_command_run(int argc, char **argv)

@@ -3,6 +3,7 @@
 #include "core/checked.h"
 #include "server/rules/stepper.h"
 #include "server/run/run.h"
+#include "server/series/catalog.h"
 
 typedef struct {
     const fa_state *state;
@@ -40,11 +41,22 @@ static bool check_history(fa_run *run, fa_findings *findings, fa_error *err)
     return ok;
 }
 
+static bool check_catalog(const fa_state *state, fa_error *err)
+{
+    fa_catalog catalog;
+    bool ok = fa_catalog_load(&catalog, state->root.text, err);
+    fa_catalog_clear(&catalog);
+    return ok &&
+           (state->has_run ||
+            fa_fail(err, FA_NOT_FOUND, "%s holds no run: it has no run.json%s", state->root.text,
+                    fa_catalog_exists(state->root.text) ? "; its later runs are each in runs/NAME" : ""));
+}
+
 static bool check_run(fa_host *host, fa_findings *findings, fa_error *err)
 {
     const fa_state *state = &host->state;
-    if (!state->has_run) {
-        return fa_fail(err, FA_NOT_FOUND, "%s holds no run: it has no run.json", state->root.text);
+    if (!check_catalog(state, err)) {
+        return false;
     }
     fa_run *run = fa_run_load(host, err);
     if (!run) {

@@ -182,7 +182,9 @@ void fa_report_start(const fa_run *run)
     line out = {0};
     FA_APPEND(out.text, "run %s is at version %" PRIu64 " (%zu tensors, %s)", run->host->state.run_id.text,
               round->version, run->schema->count, fa_name_bytes(run->schema->bytes).text);
-    if (round->state == FA_ROUND_FINISHED) {
+    if (run->host->is_run_stopped) {
+        FA_APPEND(out.text, ", and has been stopped");
+    } else if (round->state == FA_ROUND_FINISHED) {
         FA_APPEND(out.text, ", and has finished; raise %s to go on",
                   fa_account_rounds_left(&run->account) == 0 ? "--dp-epsilon" : "--rounds");
     } else if (fa_gate_is_held(run)) {

@@ -30,11 +30,12 @@ static bool is_unborn(const fa_series *series, const fa_listing *listing)
 
 static bool is_under_way(const fa_series *series, const fa_listing *listing)
 {
-    if (listing != fa_catalog_served(&series->catalog) || listing->is_stopped || is_unborn(series, listing)) {
+    if (listing != fa_catalog_served(&series->catalog) || is_unborn(series, listing)) {
         return false;
     }
     fa_progress progress = fa_service_progress(series->service);
-    return !progress.finished || progress.evaluating;
+    return series->service->is_broken ||
+           (!listing->is_stopped && (!progress.finished || progress.evaluating));
 }
 
 static bool require_ended(const fa_series *series, const fa_listing *listing, fa_error *err)

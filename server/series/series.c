@@ -122,8 +122,7 @@ void fa_series_resume(fa_series *series)
     }
     fa_error err;
     bool is_first = fa_is_first_run(listing->name);
-    fa_log(FA_LOG_INFO, "serving run '%s'%s", listing->name,
-           listing->is_stopped ? ", which has been stopped" : "");
+    fa_log(FA_LOG_INFO, "serving run '%s'", listing->name);
     fa_setup *setup = is_first ? NULL : fa_setup_restore(service->host->daemon_config, listing, &err);
     if ((!setup && !is_first) || !fa_series_serve(series, listing, setup, NULL, &err)) {
         fa_service_break(service, &err);

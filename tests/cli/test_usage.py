@@ -9,7 +9,7 @@ from tests.harness import ROOT, f32, run_cli, save_model
 
 COMMANDS = ["serve", "push", "pull", "status", "history"]
 COMMANDS += ["pause", "resume", "close", "extend", "adjust", "block", "unblock", "rollback", "audit"]
-COMMANDS += ["plan", "kernels", "verify"]
+COMMANDS += ["run", "plan", "kernels", "verify"]
 COMMANDS += ["manual", "completion"]
 
 
