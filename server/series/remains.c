@@ -38,7 +38,7 @@ static bool remove_file(const char *directory, const char *name, fa_error *err)
 static bool remove_if_ours(void *directory, const char *name, fa_error *err)
 {
     static const char *const named[] = {FA_LATEST ".safetensors", FA_BEST ".safetensors", "history.log",
-                                        "evaluations.log",        "cohort.log",           "control.log"};
+                                        "evaluations.log", "cohort.log"};
     bool ours = isdigit((unsigned char)*name);
     for (size_t i = 0; i < FA_COUNT(named); i++) {
         ours |= strcmp(name, named[i]) == 0;
@@ -60,8 +60,8 @@ static bool remove_first(const char *home, fa_error *err)
 {
     return empty_folder(home, "models", err) && empty_folder(home, "rounds", err) &&
            empty_folder(home, "journal", err) && remove_file(home, "journal.witness", err) &&
-           remove_file(home, FA_ACCOUNT_FILE, err) && remove_file(home, "run.json", err) &&
-           fa_fs_sync_directory(home, err);
+           remove_file(home, FA_ACCOUNT_FILE, err) && remove_file(home, "run.controls", err) &&
+           remove_file(home, "run.json", err) && fa_fs_sync_directory(home, err);
 }
 
 static int remove_entry(const char *path, const struct stat *unused, int kind, struct FTW *place)

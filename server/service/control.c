@@ -33,6 +33,10 @@ static bool hand_over(control_call *self, const Fedagg__V1__ControlRequest *requ
     fa_exchange *exchange = &self->exchange;
     const fa_service *service = exchange->service;
     fa_run *run = fa_service_run(service, request->run_id, err);
+    if (run && service->host->is_run_stopped) {
+        return fa_fail(err, FA_RUN_FINISHED,
+                       "the run has been stopped for good; `fedagg run start` begins another");
+    }
     self->request = run ? fa_record_copy(&request->base, err) : NULL;
     if (!self->request) {
         return false;

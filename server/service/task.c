@@ -105,6 +105,11 @@ bool fa_send_configured(fa_service *service, fa_call *call, const ProtobufCMessa
                         Fedagg__V1__Task *task, const char *client, fa_error *err)
 {
     sending self = {call, response, task, client};
-    fa_run_terms(service->run, task->round, send_on_terms, &self);
+    fa_run *run = service->run;
+    if (run) {
+        fa_run_terms(run, task->round, send_on_terms, &self);
+    } else {
+        send_on_terms(&self, NULL, &service->host->config->settings);
+    }
     return self.sent || fa_fail_memory(err);
 }

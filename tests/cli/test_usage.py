@@ -7,9 +7,9 @@ import pytest
 
 from tests.harness import ROOT, f32, run_cli, save_model
 
-COMMANDS = ["serve", "push", "pull", "status", "history"]
+COMMANDS = ["serve", "push", "pull", "status", "history", "run"]
 COMMANDS += ["pause", "resume", "close", "extend", "adjust", "block", "unblock", "rollback", "audit"]
-COMMANDS += ["run", "plan", "kernels", "verify"]
+COMMANDS += ["plan", "kernels", "verify"]
 COMMANDS += ["manual", "completion"]
 
 

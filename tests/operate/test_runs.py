@@ -148,6 +148,7 @@ def test_a_stop_lasts_and_drops_the_open_round(served):
         final = pool.submit(client.final_model)
         assert admin.stop_run("half").version == 0
         assert final.result()["w"].tolist() == [0, 0]
+    assert "stopped for good" in server.cli("extend", "--rounds", 5).stderr
     server.kill()
     server.restart(rounds=9)
     assert refusal_of(server.client.push, "b", {"w": f32(3, 3)}).reason == "run_finished"
@@ -203,6 +204,7 @@ def test_delete_removes_that_run_and_nothing_else(served, tmp_path):
     server, admin = served
     home = server.state_dir
     (home / "models" / "notes.txt").write_text("the operator's")
+    admin.block("x")
     (tmp_path / "outside").mkdir()
     (tmp_path / "outside" / "kept").touch()
     admin.start_run("a", ZEROS)
