@@ -5,8 +5,9 @@
  * Squares can leave the range of f64 where the norm does not. An update whose sum shows that is measured
  * again in other units.
  *
- * An estimate reads one short stretch of each range, and scales it up. The stretch is the same for all
- * updates, so that their estimates err alike and can be compared. */
+ * An estimate cuts each range into strata, reads one short stretch of each, and scales it up. One long
+ * stretch would not do: the first rows of a layer can be nothing like the rest. The stretches are the same
+ * for all updates, so that their estimates err alike and can be compared. */
 #include "server/rules/ruler.h"
 
 #include <math.h>
@@ -16,13 +17,16 @@
 #include "core/checked.h"
 #include "kernels/norm/norm.h"
 
+#define SCATTER UINT64_C(0x9e3779b97f4a7c15) /* its multiples' high bits keep step with no row length */
 #define FAR_UNIT 0x1p600
 #define LEAST_SOUND_SQUARES 0x1p-900 /* from here up, all that underflowed is below the last bit */
 
 enum {
-    RANGE_ELEMENTS = 8 * FA_PIECE_VALUES,
-    SAMPLE_VALUES = 4096,    /* of a range; a multiple of every block */
-    SAMPLE_STRIDE = 37,      /* moves the stretch about from one range to the next */
+    RANGE_PIECES = 8,
+    RANGE_ELEMENTS = RANGE_PIECES * FA_PIECE_VALUES,
+    RANGE_STRATA = 16,
+    STRETCH_VALUES = 256, /* a power of two, so it is whole blocks or lies within one */
+    SAMPLE_VALUES = RANGE_STRATA * STRETCH_VALUES,
     WORTH_SHARING = 1 << 17, /* elements */
 };
 
@@ -161,27 +165,42 @@ static bool read_values(const fa_update *update, const fa_part *part, uint64_t f
     return args->scales != NULL;
 }
 
-static stretch choose_stretch(const pass *self, const range *at, const fa_part *part, uint64_t first)
+static bool is_sampled(const pass *self, uint64_t values)
 {
-    uint64_t left = part->value_count - first;
-    if (!self->samples || left <= SAMPLE_VALUES) {
-        return (stretch){first, fa_min(left, FA_PIECE_VALUES), 1};
+    return self->samples && values > SAMPLE_VALUES;
+}
+
+static stretch sample_stratum(const range *at, uint64_t values, size_t index)
+{
+    uint64_t places = values / STRETCH_VALUES;
+    uint64_t first = index * places / RANGE_STRATA;
+    uint64_t count = (index + 1) * places / RANGE_STRATA - first;
+    uint64_t chosen = first + ((at->tensor + at->first + index + 1) * SCATTER >> 32) % count;
+    return (stretch){at->first + chosen * STRETCH_VALUES, STRETCH_VALUES,
+                     (double)(count * values) / (double)(places * STRETCH_VALUES)};
+}
+
+/* It is empty if the part has no more in this range. */
+static stretch choose_stretch(const pass *self, const range *at, const fa_part *part, size_t index)
+{
+    uint64_t values = fa_min(part->value_count - fa_min(at->first, part->value_count), RANGE_ELEMENTS);
+    if (is_sampled(self, values)) {
+        return sample_stratum(at, values, index);
     }
-    uint64_t values = fa_min(left, RANGE_ELEMENTS);
-    uint64_t choice = (uint64_t)(at - self->ruler->ranges) * SAMPLE_STRIDE % (values / SAMPLE_VALUES);
-    return (stretch){first + choice * SAMPLE_VALUES, SAMPLE_VALUES, (double)values / SAMPLE_VALUES};
+    uint64_t skipped = fa_min(index * FA_PIECE_VALUES, values);
+    return (stretch){at->first + skipped, fa_min(values - skipped, FA_PIECE_VALUES), 1};
 }
 
 /* Parts that hold full weights are dense, so they all have the same stretch, and share its base. */
-static bool measure_piece(const pass *self, range *at, uint64_t first, char *scratch, fa_error *err)
+static bool measure_stretch(const pass *self, range *at, size_t index, char *scratch, fa_error *err)
 {
     const void *base = NULL;
     for (size_t k = 0; k < self->count; k++) {
         const job *next = &self->ruler->jobs[at->tensor][k];
-        if (!next->part || first >= next->part->value_count) {
+        stretch read = next->part ? choose_stretch(self, at, next->part, index) : (stretch){0};
+        if (read.count == 0) {
             continue;
         }
-        stretch read = choose_stretch(self, at, next->part, first);
         double squares = 0;
         fa_norm_args args = {.count = read.count, .unit = self->unit, .squares = &squares};
         if (!read_values(self->batch[k], next->part, read.first, scratch, &args, err)) {
@@ -207,10 +226,10 @@ static bool measure_range(void *context, size_t index, void *scratch, fa_error *
     const pass *self = context;
     range *at = &self->ruler->ranges[index];
     memset(at->squares, 0, sizeof at->squares);
-    uint64_t end = fa_min(at->first + (self->samples ? FA_PIECE_VALUES : RANGE_ELEMENTS),
-                          self->ruler->schema->entries[at->tensor].elements);
-    for (uint64_t first = at->first; first < end; first += FA_PIECE_VALUES) {
-        if (!measure_piece(self, at, first, scratch, err)) {
+    uint64_t values = fa_min(self->ruler->schema->entries[at->tensor].elements - at->first, RANGE_ELEMENTS);
+    size_t stretches = is_sampled(self, values) ? RANGE_STRATA : fa_divide_up(values, FA_PIECE_VALUES);
+    for (size_t i = 0; i < stretches; i++) {
+        if (!measure_stretch(self, at, i, scratch, err)) {
             return false;
         }
     }

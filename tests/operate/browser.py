@@ -21,6 +21,7 @@ _FLAGS = [
     "--disable-component-update",
     "--disable-sync",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+    "--disable-lcd-text",
     "--hide-scrollbars",
 ]
 

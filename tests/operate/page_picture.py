@@ -24,6 +24,7 @@ LOOKS = {
     "phone": {"width": 390},
 }
 RANDOM = np.random.default_rng(0)
+SHARES = RANDOM.dirichlet([1] * len(SITES), 10)  # of each class, by site
 
 
 def deal(part):
@@ -32,7 +33,7 @@ def deal(part):
 
     images = read(f"{part}-images-idx3-ubyte.gz", 16).reshape(-1, 784).astype("f4") / 255
     labels = read(f"{part}-labels-idx1-ubyte.gz", 8)
-    owners = RANDOM.choice(len(SITES), len(labels), p=np.array([5, 3, 4, 6, 8, 5, 3, 6]) / 40)
+    owners = (RANDOM.random((len(labels), 1)) > SHARES.cumsum(axis=1)[labels]).sum(axis=1)
     return {name: (images[owners == site], labels[owners == site]) for site, name in enumerate(SITES)}
 
 

@@ -39,7 +39,7 @@ def outliers(server):
 def test_norms_are_numpys(daemon, options, error):
     random = np.random.default_rng(0)
     model = {"large": random.normal(size=700_001).astype("f4"), "small": f32(1, 2, 3)}
-    change = (random.normal(size=700_001) * np.linspace(1, 1.2, 700_001)).astype("f4")
+    change = (random.normal(size=700_001) * np.linspace(0, 2, 700_001)).astype("f4")
     whole = {"large": model["large"] + change, "small": f32(1, 2, 403)}
     codes = random.integers(-127, 127, 700_001).astype("i1")
     scales = random.uniform(1, 1.1, 171).astype("f4")
@@ -59,6 +59,13 @@ def test_norms_are_numpys(daemon, options, error):
     assert measured.pop("abstains") is None
     assert measured == pytest.approx(expected, rel=error)
     assert board(server)["rule"]["norms"] == ("exact" if options else "sampled")
+
+
+def test_a_sample_reaches_all_over_a_tensor(daemon):
+    change = np.outer(np.sin(np.linspace(0, np.pi, 784)), np.ones(200)).astype("f4")
+    server = daemon({"w": np.zeros_like(change)})
+    server.client.push("a", {"w": change})
+    assert norms(server) == {"a": pytest.approx(np.linalg.norm(change), rel=0.05)}
 
 
 def test_norms_can_be_turned_off(daemon):

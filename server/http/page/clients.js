@@ -1,7 +1,7 @@
 // The table of clients. The daemon searches, sorts and pages, so the page never holds more than a few rows.
 
 import { byId, emptyRow, fill, html } from "./dom.js";
-import { NOTHING, ago, bytes, count, duration, number, plural, sum } from "./format.js";
+import { NOTHING, ago, bytes, count, duration, measure, number, plural, sum } from "./format.js";
 
 const COLUMNS = 8;
 
@@ -55,16 +55,17 @@ function standing({ standing: judged, round }) {
     outlier && html("span", { class: "badge alarm" }, "outlier"),
     judged.round !== round && html("small", {}, `in round ${judged.round}: `),
     ratio >= 0.1 && ratio < 100 ? ratio.toFixed(2) : number(ratio < 1e-100 ? 0 : ratio),
+    "×",
   ];
 }
 
 function row(client, round, longest) {
   return html("tr", { "data-key": client.name, class: client.standing?.outlier && "odd" },
     html("th", { scope: "row", class: "text" }, html("bdi", { class: "name" }, client.name)),
-    html("td", {}, number(client.norm)),
+    html("td", {}, measure(client.norm)),
     html("td", {}, standing(client)),
     html("td", { class: `text ${client.round >= round ? "reported" : "earlier"}` },
-      `round ${count(client.round)} `, html("small", {}, ago(client.age_seconds))),
+      `round ${count(client.round)}`, html("small", {}, ` · ${ago(client.age_seconds)}`)),
     html("td", {}, number(client.weight)),
     html("td", {}, bytes(client.received_bytes)),
     html("td", {}, duration(client.latency_seconds)),

@@ -4,17 +4,22 @@ export const NOTHING = "–";
 
 const WHOLE = new Intl.NumberFormat("en");
 const FOUR_DIGITS = new Intl.NumberFormat("en", { maximumSignificantDigits: 4 });
+const FOUR_DIGITS_ALWAYS = new Intl.NumberFormat("en", { minimumSignificantDigits: 4, maximumSignificantDigits: 4 });
 
 export const count = (value) => WHOLE.format(value);
 export const plural = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
 export const sum = (values) => values.reduce((total, value) => total + value, 0);
 
-export function number(value) {
+function spell(value, digits) {
   if (typeof value !== "number") return NOTHING;
   const size = Math.abs(value);
   if (size >= 1e7 || (size > 0 && size < 1e-4)) return value.toExponential(2).replace(/\.?0+e/, "e").replace("+", "");
-  return size >= 1e4 ? count(Math.round(value)) : FOUR_DIGITS.format(value);
+  return size >= 1e4 ? count(Math.round(value)) : digits.format(value);
 }
+
+export const number = (value) => spell(value, FOUR_DIGITS);
+// With its trailing zeros, so that a column of them lines up.
+export const measure = (value) => spell(value, Number.isInteger(value) ? FOUR_DIGITS : FOUR_DIGITS_ALWAYS);
 
 export const BYTE_UNITS = ["B", "KiB", "MiB", "GiB", "TiB"];
 export const bytePower = (value) => Math.min(Math.floor(Math.log2(Math.max(value, 1)) / 10), BYTE_UNITS.length - 1);

@@ -2,7 +2,7 @@
 
 import { draw, linearScale, tooltip } from "./chart.js";
 import { byId, emptyRow, fill, html, isolated, svg } from "./dom.js";
-import { NOTHING, bytes, count, duration, number, someOf } from "./format.js";
+import { NOTHING, bytes, count, duration, measure, number, someOf } from "./format.js";
 
 const MOST_METRICS = 12;
 const MOST_DOTS = 30;
@@ -77,10 +77,10 @@ function columnsOf({ history, evaluations }) {
     { title: "Time", text: unlessRedacted((round) => duration(round.seconds)) },
     { title: "Received", text: unlessRedacted((round) => bytes(round.payload_bytes)) },
     history.some(remarks) && { title: "Notes", text: remarks, align: "text" },
-    ...metricNames(history).map((name) => ({ title: name, text: (round) => number(metricOf(round, name)) })),
+    ...metricNames(history).map((name) => ({ title: name, text: (round) => measure(metricOf(round, name)) })),
     ...metricNames(evaluations).map((name) => ({
       title: `evaluated ${name}`,
-      text: (round) => number(metricOf(evaluated.get(round.round), name)),
+      text: (round) => measure(metricOf(evaluated.get(round.round), name)),
     })),
   ].filter(Boolean);
 }

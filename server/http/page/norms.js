@@ -11,7 +11,7 @@ const FARTHEST = 1e6; // from a median, so that one absurd norm does not flatten
 
 const METHODS = {
   exact: "The L2 norm of each update's change to the model.",
-  sampled: "The L2 norm of each update's change to the model, estimated from a sample of each large tensor.",
+  sampled: "The L2 norm of each update's change, estimated from a sample of large tensors.",
   off: "Norms are not measured, since --norms is off.",
 };
 

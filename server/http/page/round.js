@@ -89,7 +89,7 @@ function showPrivacy({ privacy }) {
 export function showRound(status, board) {
   const { label, tone } = STATES[status.state] ?? { label: status.state, tone: "" };
   showState(label, tone);
-  fill(byId("run"), status.run_id && `Run ${status.run_id} · `, `fedagg ${status.server_version}`);
+  fill(byId("run"), status.run_id && `Run ${status.run_id} · `, `v${status.server_version}`);
   const finished = status.state === "finished";
   const round = `Round ${count(status.version + 1)}${status.rounds ? ` of ${count(status.rounds)}` : ""}`;
   fill(byId("round"), finished ? `Finished after ${plural(status.version, "round")}` : round);
