@@ -151,6 +151,16 @@ def test_search_order_and_pages(daemon):
         assert server.get(f"/board?{query}").status == 400
 
 
+def test_each_run_has_its_own(daemon):
+    server = daemon({"w": f32(0, 0)}, rounds=1)
+    play(server, {"a": 1})
+    started = server.cli("run", "start", "next", "--model", server.options["model"], "--aggregator", "median")
+    assert started.returncode == 0, started.stderr
+    play(server, {"b": 2})
+    assert {name: row["norm"] for name, row in rows(server).items()} == {"b": 2}
+    assert board(server)["rule"]["aggregator"] == "median"
+
+
 @pytest.mark.threads
 def test_it_is_read_while_clients_push(daemon):
     server = daemon({"w": f32(0, 0)}, clients_per_round=60)

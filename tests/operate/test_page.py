@@ -79,12 +79,15 @@ def test_names_that_are_html_are_text_and_fit_a_phone(daemon, browser):
     assert all(named)
 
 
-def test_it_shows_a_daemon_with_no_model_and_then_a_held_round(daemon, browser):
+def test_it_shows_what_admins_do(daemon, browser):
     server = daemon(None, hold=True)
     visit(browser, server)
     assert browser.texts("#state") == ["no model"]
     server.client.init("a", {"w": f32(0, 0)})
     browser.wait_for("#state", ["held"])
+    for command in ["block", "b"], ["pause"]:
+        assert server.cli(*command).returncode == 0
+    browser.wait_for("#state, #outlook", ["paused", "An admin has paused the run. Blocked: b."])
     assert browser.complaints() == []
 
 

@@ -60,6 +60,8 @@ function remarks(round) {
   return [
     round.epsilon && `ε ${number(round.epsilon)}`,
     round.timed_out && "timed out",
+    round.closed_by_admin && "closed by an admin",
+    typeof round.restored_version === "number" && `rolled back to version ${round.restored_version}`,
     round.abstained && `${count(round.abstained)} abstained`,
     round.clipped && `${count(round.clipped)} clipped`,
     round.max_staleness && `staleness up to ${round.max_staleness}`,

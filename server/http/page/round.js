@@ -1,7 +1,7 @@
 // The top of the page: the run's state, the round at hand, and the privacy spent.
 
 import { byId, fill, html, isolated } from "./dom.js";
-import { NOTHING, bytes, count, duration, number, plural, span } from "./format.js";
+import { NOTHING, bytes, count, duration, number, plural, someOf, span } from "./format.js";
 
 const SHOWN_AWAITED = 12;
 
@@ -18,6 +18,8 @@ const STATES = {
   },
   finished: { label: "finished", tone: "" },
 };
+
+const stateOf = ({ state, paused }) => (paused && ["open", "held"].includes(state) ? "paused" : state);
 
 export function showState(label, tone) {
   fill(byId("state"), label);
@@ -36,7 +38,7 @@ function openOutlook(status) {
 }
 
 function outlook(status) {
-  const sentences = [status.state === "open" ? openOutlook(status) : STATES[status.state]?.outlook];
+  const sentences = [stateOf(status) === "open" ? openOutlook(status) : STATES[stateOf(status)]?.outlook];
   if (status.state === "finished") {
     sentences.push(`Version ${status.version} is the final model.`, status.stopped_early && "The run stopped early.");
   }
@@ -45,6 +47,7 @@ function outlook(status) {
       `${count(status.refused)} refused, ${count(status.abandoned)} abandoned.`);
   }
   if (status.evaluating.length > 0) sentences.push(`Evaluating version ${status.evaluating.join(", ")}.`);
+  if (status.blocked_count > 0) sentences.push(`Blocked: ${someOf(status.blocked.slice(0, 5), status.blocked_count)}.`);
   return sentences.filter(Boolean).join(" ");
 }
 
@@ -87,7 +90,7 @@ function showPrivacy({ privacy }) {
 }
 
 export function showRound(status, board) {
-  const { label, tone } = STATES[status.state] ?? { label: status.state, tone: "" };
+  const { label, tone } = STATES[stateOf(status)] ?? { label: status.state, tone: "" };
   showState(label, tone);
   fill(byId("run"), status.run_id && `Run ${status.run_id} · `, `v${status.server_version}`);
   const finished = status.state === "finished";
