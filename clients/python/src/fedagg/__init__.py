@@ -1,6 +1,6 @@
 """The Python client of fedagg, a federated-learning aggregation daemon.
 
-    with fedagg.Client("host:7070", name="site-a") as client:
+    with fedagg.Client(credentials="site-a.credentials") as client:
         for task in client.rounds():
             task.load_into(net)
             loss = train(net)
@@ -15,7 +15,9 @@ from ._control import AuditEntry
 from ._decoding import ClientUpdate
 from ._errors import (
     BaseMismatch,
+    CannotConnect,
     Closed,
+    CredentialsError,
     Error,
     ModelMismatch,
     Refused,
@@ -43,6 +45,7 @@ __all__ = [
     "Admin",
     "AuditEntry",
     "BaseMismatch",
+    "CannotConnect",
     "Client",
     "ClientRecord",
     "ClientUpdate",
@@ -50,6 +53,7 @@ __all__ = [
     "ClosedRound",
     "Compression",
     "Cost",
+    "CredentialsError",
     "Error",
     "EvaluationSummary",
     "EvaluationTask",

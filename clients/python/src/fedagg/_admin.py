@@ -1,18 +1,18 @@
 """The client for whoever runs the experiment."""
 
-import os
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 from . import _experiments
 from ._connection import Connection
 from ._control import Controls
+from ._credentials import File, read_text
 from ._experiments import RunSummary
 from ._external import ClosedRound, closed_rounds
 from ._history import History, read_history
 from ._model import Model
 from ._records import Status, read_status
+from ._route import find_route
 from ._session import Session
 from ._steering import Turn, turns
 from ._store import Store
@@ -23,20 +23,37 @@ from ._wire import pb
 class Admin(Controls):
     """Steers a run. The daemon asks for a token unless it is on loopback and the run is not private.
 
-    `token_file` is the state directory's admin.token. `patience` is as for `Client`.
+    `credentials` is the admin.credentials that `fedagg init` makes. For a daemon that enrolls nobody,
+    `token_file` is the state directory's admin.token. The rest is as for `Client`.
     """
 
     def __init__(
         self,
-        address: str,
+        address: str | None = None,
         *,
+        credentials: File | None = None,
+        tls: bool = False,
+        ca_file: File | None = None,
+        cert_file: File | None = None,
+        key_file: File | None = None,
         token: str | None = None,
-        token_file: str | os.PathLike[str] | None = None,
+        token_file: File | None = None,
+        insecure: bool = False,
         patience: float | None = 600.0,
     ) -> None:
         if token_file is not None:
-            token = Path(token_file).read_text().strip()
-        self._connection = Connection(address, patience, token)
+            token = read_text(token_file).strip()
+        route = find_route(
+            address,
+            credentials=credentials,
+            tls=tls,
+            ca_file=ca_file,
+            cert_file=cert_file,
+            key_file=key_file,
+            token=token,
+            insecure=insecure,
+        )
+        self._connection = Connection(route, patience)
         self._daemon = Session(self._connection, Store(None), base=None, progress=False, names=0)
         self._session = self._daemon  # until it starts a run
 

@@ -9,13 +9,15 @@ from typing import SupportsFloat
 from . import _upload
 from ._compression import Compression, check_compression, has_feedback
 from ._connection import Connection
+from ._credentials import File
 from ._encoding import Payload, exact_part
-from ._errors import Error
+from ._errors import CredentialsError, Error
 from ._fingerprint import METADATA_KEY, fingerprint
 from ._history import History, read_history
 from ._model import Model, Snapshot
 from ._records import Receipt, Status, read_status
 from ._rounds import Evaluate, Rounds
+from ._route import find_route
 from ._runs import Run, runs
 from ._session import Session
 from ._site import Offer, Site, number, numbers
@@ -40,10 +42,20 @@ def _names(name: str | None, names: Iterable[str] | None) -> list[str]:
     return listed
 
 
+def _own_names(given: list[str], enrolled: str) -> list[str]:
+    for name in given:
+        if enrolled and name != enrolled:
+            raise CredentialsError(
+                f"the credentials are for {enrolled!r}, and a client can act only under its own name, not "
+                f"as {name!r}; leave the name out"
+            )
+    return [enrolled] if enrolled else given
+
+
 class Client:
     """A site's link to a run. It connects when first used, and again whenever it has to.
 
-    address      HOST:PORT, as in the daemon's --listen.
+    address      HOST:PORT, as in the daemon's --listen. By default, the one in the credentials.
     name         Who this is. A name counts once in a round. It is needed only to push.
     names        Many names that share this connection and each download, as in a simulation.
     state_dir    Keeps local tensors, residuals and an unfinished push across a restart of this program.
@@ -51,11 +63,18 @@ class Client:
     base         A model that each site loads itself, or its fingerprint. It is checked against the run's.
     progress     Whether to show slow transfers and waits on standard error. By default, only on a terminal.
     patience     The seconds to keep trying without progress before raising Unavailable, or None for no end.
+
+    credentials  The file from `fedagg enroll`, which is all that a site needs. With neither this nor an
+                 address, it is the file that FEDAGG_CREDENTIALS names.
+    ca_file      CAs to trust besides those of the credentials, or else of the system. It turns TLS on.
+    tls          Without credentials: use TLS. The client is then known by `cert_file` and `key_file`, or by
+                 `token`.
+    insecure     Let a token travel in plain text beyond this machine.
     """
 
     def __init__(
         self,
-        address: str,
+        address: str | None = None,
         name: str | None = None,
         *,
         names: Iterable[str] | None = None,
@@ -64,18 +83,33 @@ class Client:
         base: Tensors | str | None = None,
         progress: bool | None = None,
         patience: float | None = 600,
+        credentials: File | None = None,
+        tls: bool = False,
+        ca_file: File | None = None,
+        cert_file: File | None = None,
+        key_file: File | None = None,
+        token: str | None = None,
+        insecure: bool = False,
     ) -> None:
-        if address.startswith(("http://", "https://")) or ":" not in address:
-            raise ValueError(
-                f'expected an address of the form HOST:PORT, such as "127.0.0.1:7070", got {address!r}'
-            )
+        route = find_route(
+            address,
+            credentials=credentials,
+            tls=tls,
+            ca_file=ca_file,
+            cert_file=cert_file,
+            key_file=key_file,
+            token=token,
+            insecure=insecure,
+        )
         check_compression(compression)
-        self.address = address
-        self.names = tuple(_names(name, names))
+        self.address = route.address
+        self.names = tuple(_own_names(_names(name, names), route.name))
+        # A daemon that knows who is calling lets it use no other name.
+        self._watcher = self.names[0] if self.names and (route.token or route.tls) else _NAMELESS
         self._compression = compression
         base = base if base is None or isinstance(base, str) else fingerprint(base)
         self._session = Session(
-            Connection(address, patience),
+            Connection(route, patience),
             Store(state_dir),
             base=base,
             progress=progress,
@@ -192,7 +226,7 @@ class Client:
         # A name that takes no task for any round is never awaited, and hears only of the end.
         response = None
         while response is None:
-            response = self._session.wait(pb.WaitRequest(client=_NAMELESS, after_round=_LAST_ROUND))
+            response = self._session.wait(pb.WaitRequest(client=self._watcher, after_round=_LAST_ROUND))
         return Model(self._session.hold(response.finished.version), shared=True)
 
     def best_model(self) -> Model:

@@ -8,6 +8,7 @@ transfer earns a full allowance when it breaks, and a link that always breaks at
 import contextlib
 import logging
 import random
+import re
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -15,7 +16,10 @@ from typing import Any, TypeVar
 
 import grpc
 
-from ._errors import Closed, Error, Refused, Unavailable, WrongRun
+from ._errors import CannotConnect, Closed, Error, Refused, Unavailable, WrongRun
+from ._errors import Interrupted as Interrupted
+from ._probe import diagnose, may_pass
+from ._route import Route, token_refusal
 from ._wire import SERVICE, Message
 
 T = TypeVar("T")
@@ -36,15 +40,12 @@ _CHANNEL_OPTIONS = [
     ("grpc.max_reconnect_backoff_ms", 1_000),
     ("grpc.enable_retries", 0),  # they would keep a copy of what is sent
 ]
-_LOOPBACK = ("127.", "localhost:", "[::1]:")
+_NOT_CONNECTED = re.compile("failed to connect|connections to all backends failing", re.IGNORECASE)
+_HTTP_STATUS = re.compile(r"http2 header with status: (\d+)")
 _PASSING = {grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED, grpc.StatusCode.CANCELLED}
 _BROKEN_STREAM = {grpc.StatusCode.INTERNAL, grpc.StatusCode.UNKNOWN}
 
 _jitter = random.SystemRandom()  # the user's seed must neither govern it nor be disturbed by it
-
-
-class Interrupted(Exception):
-    """An attempt failed in a way that the next may not."""
 
 
 class Attempt:
@@ -60,19 +61,39 @@ def refusal(message: str, reason: str, **details: Any) -> Refused:
     return WrongRun(f"{message}; {advice}", reason, **details)
 
 
-def _translate(error: Any) -> Exception:
+def _ingress_failure(address: str, status: int) -> Exception:
+    if may_pass(status):
+        return Interrupted(f"the ingress at {address} cannot reach the server: HTTP status {status}")
+    return CannotConnect(f"the ingress at {address} refused the call with HTTP status {status}")
+
+
+def _translate(error: Any, route: Route) -> Exception:
     reason = dict(error.trailing_metadata() or ()).get("fedagg-reason")
+    details = "" if reason else error.details() or ""
+    if status := _HTTP_STATUS.search(details):
+        return _ingress_failure(route.address, int(status[1]))
+    if _NOT_CONNECTED.search(details) and (fault := diagnose(route)):
+        return fault
     if error.code() in _PASSING or (error.code() in _BROKEN_STREAM and not reason):
         return Interrupted(error.details())
     return refusal(error.details(), reason or error.code().name.lower())
 
 
+def _open_channel(route: Route) -> grpc.Channel:
+    proxy = ("grpc.http_proxy", route.proxy.url) if route.proxy else ("grpc.enable_http_proxy", 0)
+    options = [*_CHANNEL_OPTIONS, proxy]
+    if route.tls:
+        return grpc.secure_channel(route.address, route.tls.for_grpc(), options)
+    return grpc.insecure_channel(route.address, options)
+
+
 class Connection:
     """Any number of threads may call through it. `patience` is in seconds, or None for no end."""
 
-    def __init__(self, address: str, patience: float | None, token: str | None = None) -> None:
-        self.address = address
-        self._metadata = [("authorization", f"Bearer {token}")] if token else None
+    def __init__(self, route: Route, patience: float | None) -> None:
+        self.address = route.address
+        self._route = route
+        self._withholds_token = route.withholds_token
         self._patience = float("inf") if patience is None else patience
         self._lock = threading.Lock()
         self._closed = threading.Event()
@@ -96,23 +117,42 @@ class Connection:
         `method` is one of the Aggregator's, or else is named with its service, as in "Admin/Publish".
         A call that is known to have a `single` response costs a third as much, since it needs no thread.
         """
+        if self._withholds_token:
+            self._release_token()
+        with self._call(method, request, self._route.token, single=single) as responses:
+            yield responses
+
+    def _release_token(self) -> None:
+        try:
+            with self._call("GetStatus", b"", token="", single=True):
+                self._withholds_token = False
+        except Refused as refused:
+            if refused.reason == "unauthenticated":
+                raise token_refusal(self.address) from None
+            raise
+
+    @contextlib.contextmanager
+    def _call(
+        self, method: str, request: bytes | Iterator[bytes], token: str, *, single: bool
+    ) -> Iterator[Iterator[bytes]]:
+        metadata = [("authorization", f"Bearer {token}")] if token else None
         path = f"/fedagg.v1.{method}" if "/" in method else f"/{SERVICE}/{method}"
         call: Any = None
         trusted_for = 0.0
         channel: Any = self._take_channel()
         try:
             if single:
-                yield iter([channel.unary_unary(path)(request, metadata=self._metadata)])
+                yield iter([channel.unary_unary(path)(request, metadata=metadata)])
             else:
                 method_of = channel.unary_stream if isinstance(request, bytes) else channel.stream_stream
-                call = method_of(path)(request, metadata=self._metadata)
+                call = method_of(path)(request, metadata=metadata)
                 yield call
                 # Cancelling every answered call would look like a flood of resets.
                 with contextlib.suppress(grpc.RpcError):
                     next(call, None)
             trusted_for = _LONGEST_IDLE
         except grpc.RpcError as error:
-            raise _translate(error) from None
+            raise _translate(error, self._route) from None
         finally:
             if call is not None:
                 call.cancel()
@@ -172,8 +212,7 @@ class Connection:
             if self._calls == 0 and time.monotonic() >= self._trusted_until:
                 self._drop_channel()
             if self._channel is None:
-                use_proxy = ("grpc.enable_http_proxy", int(not self.address.startswith(_LOOPBACK)))
-                self._channel = grpc.insecure_channel(self.address, [*_CHANNEL_OPTIONS, use_proxy])
+                self._channel = _open_channel(self._route)
             self._calls += 1
             return self._channel
 

@@ -35,6 +35,18 @@ class Unavailable(Error):
     """The daemon stayed out of reach for the whole of the client's `patience`."""
 
 
+class CannotConnect(Error):
+    """TLS, a proxy or an ingress turned the connection down, in a way that trying again cannot mend."""
+
+
+class CredentialsError(Error, ValueError):
+    """A credentials file, certificate, key or token cannot be read, or cannot be used as asked."""
+
+
+class Interrupted(Exception):
+    """An attempt failed in a way that the next may not. It never leaves this package."""
+
+
 class BaseMismatch(Error):
     """This site's base model is not the one that the run was started with."""
 

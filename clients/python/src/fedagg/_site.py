@@ -216,8 +216,8 @@ class Site:
         try:
             receipt = self._send(Update(header, partial(self._store.payload, upload)), resume=resume)
         except Refused as refused:
-            # At the wrong address or a busy one, the update may yet count.
-            if refused.reason != "wrong_run" and refused.retry_after is None:
+            # At the wrong address or a busy one, or with other credentials, the update may yet count.
+            if refused.reason not in ("wrong_run", "unauthenticated") and refused.retry_after is None:
                 self._store.discard(upload)
             raise
         self._store.acknowledge(header)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import os
 import re
 import sys
 from pathlib import Path
@@ -36,7 +37,12 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m fedagg.flower", description=__doc__)
     parser.add_argument("app", help="a folder with a pyproject.toml, or module:attribute")
     parser.add_argument("--server", metavar="HOST:PORT", help="without it, --simulate starts a daemon")
-    who = parser.add_mutually_exclusive_group(required=True)
+    parser.add_argument(
+        "--credentials", metavar="FILE", help="be the node that this file names, at the server that it names"
+    )
+    parser.add_argument("--tls", action="store_true", help="use TLS with the system's CAs")
+    parser.add_argument("--ca-file", metavar="FILE", help="use TLS, and trust these CAs too")
+    who = parser.add_mutually_exclusive_group()
     who.add_argument("--name", help="be one node, with this name")
     who.add_argument("--simulate", type=int, metavar="N", help="be N nodes, each with its partition-id")
     for flag, meaning in [("--node-config", "Context.node_config"), ("--run-config", "Context.run_config")]:
@@ -49,17 +55,23 @@ def parse_options() -> argparse.Namespace:
     options = parser.parse_args()
     if options.simulate is not None and options.simulate < 1:
         parser.error("--simulate needs at least one node")
-    if options.name is not None and not options.server:
+    if options.simulate is None:
+        options.credentials = options.credentials or os.environ.get("FEDAGG_CREDENTIALS") or None
+    elif options.credentials:
+        parser.error("--credentials is for one node, so it cannot be combined with --simulate")
+    if options.name is None and not (options.simulate or options.credentials):
+        parser.error("give --credentials, --name or --simulate")
+    if options.name is not None and not (options.server or options.credentials):
         parser.error("--name needs --server")
-    if options.rounds is not None and options.server:
-        parser.error("with --server, the daemon sets the rounds")
+    if options.rounds is not None and (options.server or options.credentials):
+        parser.error("with --server or --credentials, the daemon sets the rounds")
     return options
 
 
 def node_configs(options: argparse.Namespace) -> dict[str, UserConfig]:
     given = dict(options.node_config)
-    if options.name is not None:
-        return {options.name: given}
+    if options.simulate is None:
+        return {} if options.name is None else {options.name: given}
     return {
         f"node-{number}": {"partition-id": number, "num-partitions": options.simulate} | given
         for number in range(options.simulate)
@@ -83,13 +95,19 @@ def take_part(options: argparse.Namespace) -> None:
     nodes = node_configs(options)
     with contextlib.ExitStack() as stack:
         address = options.server
-        if not address:
+        if not (address or options.credentials):
             server = Server(rounds=options.rounds or plan.rounds or 3, clients_per_round=len(nodes))
             address = stack.enter_context(server).address
-        client = stack.enter_context(Client(address, names=list(nodes)))
-        model = run(
-            project.client_app, client, node_config=nodes.__getitem__, run_config=run_config, plan=plan
+        client = Client(
+            address,
+            names=list(nodes),
+            credentials=options.credentials,
+            tls=options.tls,
+            ca_file=options.ca_file,
         )
+        stack.enter_context(client)
+        node_config = nodes.__getitem__ if options.simulate else dict(options.node_config)
+        model = run(project.client_app, client, node_config=node_config, run_config=run_config, plan=plan)
         if options.save:
             model.save(options.save)
         if options.simulate:

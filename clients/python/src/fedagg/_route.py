@@ -1,0 +1,91 @@
+"""The way to the daemon: its address, any proxy, TLS, and who the caller is."""
+
+import os
+import re
+from dataclasses import dataclass, field
+
+from ._credentials import Credentials, File, read_credentials, read_text
+from ._errors import CredentialsError
+from ._proxy import Proxy, is_loopback, proxy_for
+from ._tls import Tls, check_certificates, check_key, system_authorities
+
+
+@dataclass(frozen=True)
+class Route:
+    address: str
+    proxy: Proxy | None = None
+    tls: Tls | None = None
+    token: str = field(default="", repr=False)
+    name: str = ""  # as enrolled, if a credentials file says so
+    # The token would cross a network in plain text, and nobody has said that it may. So it is held back until
+    # the daemon shows that it enrolls nobody, by answering without it. Then it can only be the admin.token of
+    # a daemon that its operator has put on a trusted network.
+    withholds_token: bool = False
+
+
+def token_refusal(address: str) -> CredentialsError:
+    return CredentialsError(
+        f"the token would travel to {address} in plain text; give tls=True, or on a network that you trust, "
+        "insecure=True"
+    )
+
+
+def _check_address(address: str) -> None:
+    if address.startswith(("http://", "https://")) or ":" not in address:
+        raise ValueError(
+            f'expected an address of the form HOST:PORT, such as "127.0.0.1:7070", got {address!r}'
+        )
+
+
+def _authorities(found: Credentials, path: File | None, ca_file: File | None) -> str:
+    usual = check_certificates(found.ca, f'"ca" in {path}') if found.ca else system_authorities()
+    return usual + (check_certificates(read_text(ca_file), str(ca_file)) if ca_file else "")
+
+
+def _certificate_and_key(
+    found: Credentials, path: File | None, cert_file: File | None, key_file: File | None
+) -> tuple[str, str]:
+    if cert_file and key_file:
+        certificate, key = check_certificates(read_text(cert_file), str(cert_file)), read_text(key_file)
+        check_key(certificate, key, str(key_file))
+        return certificate, key
+    if found.certificate:
+        check_certificates(found.certificate, f'"certificate" in {path}')
+        check_key(found.certificate, found.key, f'"key" in {path}')
+    return found.certificate, found.key
+
+
+def find_route(
+    address: str | None,
+    *,
+    credentials: File | None = None,
+    tls: bool = False,
+    ca_file: File | None = None,
+    cert_file: File | None = None,
+    key_file: File | None = None,
+    token: str | None = None,
+    insecure: bool = False,
+) -> Route:
+    """The arguments are those of `Client`."""
+    if address is None and credentials is None:
+        credentials = os.environ.get("FEDAGG_CREDENTIALS")
+        if not credentials:
+            raise ValueError('expected an address, as in "host:7070", or credentials="site-a.credentials"')
+    if (cert_file is None) != (key_file is None):
+        raise ValueError("a certificate and its key go together: give both cert_file and key_file")
+    if credentials is not None and (token or cert_file):
+        raise ValueError("the credentials file says who this is, so give no token or certificate with it")
+    found = Credentials() if credentials is None else read_credentials(credentials)
+    address = found.server if address is None else address
+    _check_address(address)
+    token = token or found.token
+    if not re.fullmatch("[!-~]*", token):
+        raise CredentialsError("a token is one word of ASCII characters")
+    security = None
+    if tls or ca_file or cert_file or found.tls or found.certificate:
+        identity = _certificate_and_key(found, credentials, cert_file, key_file)
+        security = Tls(_authorities(found, credentials, ca_file), *identity)
+    is_exposed = bool(token) and not (security or insecure or is_loopback(address))
+    if is_exposed and found.token:
+        raise token_refusal(address)
+    return Route(address, proxy_for(address), security, token, found.name, withholds_token=is_exposed)
