@@ -26,15 +26,26 @@ static void put_in_force(fa_run *run, fa_controls *controls)
     fa_controls_free(old);
 }
 
+/* A failure may come after the rename. */
+static bool save(fa_run *run, const fa_controls *controls, fa_error *err)
+{
+    run->controller.file_differs = !fa_controls_save(&run->host->state, controls, err);
+    return !run->controller.file_differs ||
+           fa_fail(err, FA_STORAGE_FAILED, "the server could not store the admins' changes: %s",
+                   err->message);
+}
+
+bool fa_controller_mend_file(fa_run *run, fa_error *err)
+{
+    return !run->controller.file_differs || save(run, run->controller.controls, err);
+}
+
 bool fa_controller_commit(fa_run *run, const fa_order *order, const char *action, const fa_controls *controls,
                           fa_error *err)
 {
-    const fa_state *state = &run->host->state;
-    fa_admin_action entry = {order->who, state->run_id.text, action, order->summary};
+    fa_admin_action entry = {order->who, run->host->state.run_id.text, action, order->summary};
     fa_controls *copy = fa_record_copy(&controls->base, err);
-    if (!copy || !fa_audit_record(&run->host->audit, &entry, err) ||
-        !(fa_controls_save(state, copy, err) ||
-          fa_fail(err, FA_STORAGE_FAILED, "the server could not store the change: %s", err->message))) {
+    if (!copy || !fa_audit_record(&run->host->audit, &entry, err) || !save(run, copy, err)) {
         fa_controls_free(copy);
         return false;
     }
@@ -68,7 +79,7 @@ static bool keep_what_stands(fa_run *run, const fa_controls *stored, fa_override
     while (kept.n_rollbacks > 0 && kept.rollbacks[kept.n_rollbacks - 1]->version > run->newest->number) {
         kept.n_rollbacks--;
     }
-    controller->has_lapsed =
+    controller->file_differs =
         overrides < stored->n_counts + stored->n_settings || kept.n_rollbacks < stored->n_rollbacks;
     fa_controls *copy = fa_record_copy(&kept.base, err);
     if (copy) {
@@ -97,11 +108,12 @@ void fa_controller_recover(fa_run *run)
     fa_round *round = &run->round;
     round->paused = controls->paused;
     run->gate.paused_at = fa_now();
-    if (controls->closed_round == round->version + 1 && round->tally.accepted > 0) {
+    if (controls->closed_round == round->version + 1 && round->state == FA_ROUND_OPEN &&
+        round->tally.accepted > 0) {
         round->ending = FA_ENDING_EARLY;
-    } else if (controls->closed_round == round->version + 1) { /* its updates were only in memory */
+    } else if (controls->closed_round == round->version + 1) { /* it is lost, or beyond --rounds now */
         controls->closed_round = 0;
-        run->controller.has_lapsed = true;
+        run->controller.file_differs = true;
     }
     fa_stepper_count_from(run->combiner.stepper, round->version, fa_controls_steps(controls, round->version));
     fa_gate_turn_out_blocked(run);
@@ -118,7 +130,7 @@ bool fa_controller_resume(fa_run *run, fa_error *err)
     if (controls->paused) {
         fa_log(FA_LOG_WARNING, "the run is paused, until `fedagg resume`");
     }
-    return !run->controller.has_lapsed || fa_controls_save(&run->host->state, controls, err);
+    return fa_controller_mend_file(run, err);
 }
 
 void fa_controller_clear(fa_controller *controller)

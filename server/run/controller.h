@@ -17,7 +17,7 @@ typedef struct {
 typedef struct {
     fa_config configured;
     fa_controls *controls;
-    bool has_lapsed; /* the stored controls say more than still stands */
+    bool file_differs; /* it may say what has lapsed, or what a failed order wanted */
     fa_rollback rollback;
 } fa_controller;
 
@@ -29,6 +29,8 @@ bool fa_controller_load(fa_run *run, fa_error *err);
 void fa_controller_recover(fa_run *run);
 /* Stores what has lapsed, before the round can move. */
 bool fa_controller_resume(fa_run *run, fa_error *err);
+/* Makes the file agree with what is in force, before anything relies on that. */
+bool fa_controller_mend_file(fa_run *run, fa_error *err);
 void fa_controller_clear(fa_controller *controller);
 
 /* The checks of a start, on options that an admin wants. */

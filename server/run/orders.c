@@ -167,7 +167,7 @@ void fa_order_answer(fa_order *order, const fa_error *why_not)
 void fa_order_carry_out(fa_run *run, fa_order *order)
 {
     fa_error err = {FA_UNAVAILABLE, "the server has failed, and is stopping"};
-    bool ok = !run->host->failed && obey(run, order, &err);
+    bool ok = !run->host->failed && fa_controller_mend_file(run, &err) && obey(run, order, &err);
     end_own_pause(run);
     if (run->controller.rollback.order != order) {
         fa_order_answer(order, ok ? NULL : &err);

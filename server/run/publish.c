@@ -62,7 +62,8 @@ static bool describe(fa_run *run, fa_publication *next, fa_error *err)
 
 static bool attempt(fa_run *run, fa_publication *next, fa_error *err)
 {
-    if ((!next->combined && !combine(run, next, err)) || (!next->record && !describe(run, next, err))) {
+    if (!fa_controller_mend_file(run, err) || (!next->combined && !combine(run, next, err)) ||
+        (!next->record && !describe(run, next, err))) {
         return false;
     }
     next->has_moments = next->has_moments || fa_stepper_save(run->combiner.stepper, next->number, err);

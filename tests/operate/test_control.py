@@ -115,6 +115,22 @@ def test_a_round_is_closed_below_its_quorum_once(daemon):
     assert not status.history[0].timed_out
 
 
+def test_an_order_to_close_outlives_a_crash_but_not_the_end_of_the_run(daemon):
+    server = daemon(MODEL, clients_per_round=2)
+    push(server, "a", 1)
+    for number, rounds in [(1, 10), (2, 1)]:
+        server.model_path(number).mkdir()  # so that the version cannot appear
+        control(server, close_round=number)
+        server.kill()
+        server.model_path(number).rmdir()
+        server.restart(rounds=rounds)
+        assert server.client.pull(1)["w"].tolist() == [1, 1]
+        if number == 1:
+            push(server, "a", 2)
+    order(server, "extend", "--by", 1)
+    assert (server.client.status().state, server.client.status().accepted) == ("open", 1)
+
+
 def test_a_finished_run_is_extended_until_its_option_changes(daemon):
     server = daemon(MODEL, rounds=1, cohort=True)
     play(server, 1)
