@@ -83,19 +83,12 @@ def test_sites_take_part_in_each_run_in_turn(daemon, tmp_path):
         with fedagg.Client(server.address, name, state_dir=tmp_path / name, patience=30) as client:
             for run in client.runs():
                 if not run.has_model:
-                    eventually(lambda run=run: offer(run))
+                    run.init({"w": f32(100)})
                 for task in run.rounds():
                     task.push({"w": task.model["w"] + step * run.config["gain"]}, weight=1)
                 finals[run.name] = run.final_model()["w"].tolist()
                 if run.name == "c":
                     return finals
-
-    def offer(run):
-        try:
-            return [run.init({"w": f32(100)})]
-        except fedagg.Refused as refusal:
-            if refusal.reason != "busy":
-                raise
 
     with ThreadPoolExecutor() as pool, fedagg.Admin(server.address, patience=30) as admin:
         sites = [pool.submit(site, "x", 1), pool.submit(site, "y", 3)]
@@ -198,6 +191,15 @@ def test_only_admins_manage_runs(daemon):
         admin.stop_run()
         admin.start_run("plain", ZEROS, dp_noise=0, dp_epsilon=0)
     assert server.client.status().redacted
+
+
+def test_a_private_run_keeps_its_secrets_when_the_daemon_is_no_longer_private(daemon):
+    server = daemon(None, dp_noise=1, dp_epsilon=50, clip_norm=1)
+    with fedagg.Admin(server.address, token_file=server.state_dir / "admin.token") as admin:
+        admin.start_run("private", ZEROS, dp_epsilon=40)
+    server.restart(dp_noise=None, dp_epsilon=None, clip_norm=None)
+    status = server.client.status()
+    assert (status.redacted, status.privacy.noise, status.privacy.budget) == (True, 1, 40)
 
 
 def test_delete_removes_that_run_and_nothing_else(served, tmp_path):
