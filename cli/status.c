@@ -99,6 +99,11 @@ static void print_status(const fa_status *status)
     if (strcmp(status->state, "finished") != 0) {
         print_open_round(status);
     }
+    if (status->blocked_count > 0) {
+        fputs("Blocked   ", stdout);
+        fa_print_names(status->blocked, status->blocked_listed, status->blocked_count);
+        putchar('\n');
+    }
     print_evaluation(status);
     fa_print_privacy_status(status);
     if (fa_status_is_redacted(status)) {

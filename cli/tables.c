@@ -50,6 +50,12 @@ static void print_round(const fa_round_summary *round)
         fa_print_names(round->left_out, round->left_out_listed, round->left_out_count);
         putchar(')');
     }
+    if (round->rolled_back) {
+        printf("  (rolled back to version %" PRIu64 ")", round->restored_version);
+    }
+    if (round->closed_by_admin) {
+        fputs("  (closed by an admin)", stdout);
+    }
     if (round->timed_out) {
         printf("  (timed out%s", round->missing_count > 0 ? " without " : "");
         fa_print_names(round->missing, round->missing_listed, round->missing_count);

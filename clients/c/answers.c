@@ -162,6 +162,10 @@ const fa_round_summary *fa_view_round(fa_kept *kept, const Fedagg__V1__RoundSumm
         .selected = wire->selected,
         .refused = wire->refused,
         .abandoned = wire->abandoned,
+        .closed_by_admin = wire->closed_by_admin,
+        .rolled_back = wire->rollback_case != FEDAGG__V1__ROUND_SUMMARY__ROLLBACK__NOT_SET,
+        .restored_version = wire->restored_version,
+        .discarded = wire->discarded,
     };
     return round;
 }
@@ -258,6 +262,10 @@ bool fa_keep_status(fa_kept_status *status, const Fedagg__V1__Status *message, f
         .awaited = plain_list(wire->awaited, wire->n_awaited),
         .awaited_listed = wire->n_awaited,
         .awaited_count = wire->awaited_count,
+        .paused = wire->paused,
+        .blocked = plain_list(wire->blocked, wire->n_blocked),
+        .blocked_listed = wire->n_blocked,
+        .blocked_count = wire->blocked_count,
         .history = view_history(&status->kept, wire),
         .history_count = wire->n_history,
         .evaluations = view_evaluations(&status->kept, wire),

@@ -253,6 +253,9 @@ typedef struct {
     uint64_t max_staleness;
     /* Places in its cohort, or 0 if it had none: the first is the others plus `accepted`. */
     uint64_t selected, refused, abandoned;
+    bool closed_by_admin;
+    bool rolled_back; /* then it has that version's values, and that many updates were thrown away */
+    uint64_t restored_version, discarded;
 } fa_round_summary;
 
 typedef struct {
@@ -292,6 +295,10 @@ typedef struct {
 
     /* Places in the round's cohort, or 0 if it has none: the first is the others plus `accepted`. */
     uint64_t selected, refused, abandoned, outstanding;
+    bool paused;
+    const char *const *blocked; /* the first `blocked_listed` of `blocked_count` names */
+    size_t blocked_listed;
+    uint64_t blocked_count;
 } fa_status;
 
 const fa_status *fa_client_status(fa_client *client, fa_error *err);

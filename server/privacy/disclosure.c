@@ -19,6 +19,8 @@ static Fedagg__V1__RoundSummary public_round(const Fedagg__V1__RoundSummary *who
     shown.round = whole->round;
     shown.accepted = whole->accepted;
     shown.timed_out = whole->timed_out;
+    shown.rollback_case = whole->rollback_case;
+    shown.restored_version = whole->restored_version;
     shown.epsilon = whole->epsilon;
     return shown;
 }
@@ -30,6 +32,7 @@ static Fedagg__V1__Status public_status(const Fedagg__V1__Status *whole)
     shown.run_id = whole->run_id;
     shown.server_version = whole->server_version;
     shown.state = whole->state;
+    shown.paused = whole->paused;
     shown.version = whole->version;
     shown.open_round = whole->open_round;
     shown.rounds = whole->rounds;

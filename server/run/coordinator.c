@@ -206,8 +206,11 @@ void fa_coordinator_publish(fa_run *run, fa_version *version, Fedagg__Store__Eve
     fa_history_remember(&run->history, record);
     if (run->round.ending != FA_ENDING_DISCARDED) {
         fa_report_published(record->round->summary, run);
-    } else if (!run->stopped_early) { /* it has used a number, and none of the budget */
-        run->round.rules.rounds = fa_privacy_last_round(run, version->number);
+    } else {
+        fa_report_rolled_back(record->round->summary, run);
+        if (!run->stopped_early) { /* it has used a number, and none of the budget */
+            run->round.rules.rounds = fa_privacy_last_round(run, version->number);
+        }
     }
     fa_actions actions = step(run, (fa_event){FA_EVENT_PUBLISHED}, NULL);
     fa_gate_begin_round(run);

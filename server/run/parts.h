@@ -182,5 +182,6 @@ bool fa_recover(fa_run *run, fa_error *err);
 /* report.c: the log's lines about rounds. The first needs the lock. */
 void fa_report_overdue(const fa_round *round);
 void fa_report_published(const Fedagg__V1__RoundSummary *summary, const fa_run *run);
+void fa_report_rolled_back(const Fedagg__V1__RoundSummary *summary, const fa_run *run);
 void fa_report_evaluated(const Fedagg__V1__EvaluationSummary *summary, const fa_goal *goal, bool has_score);
 void fa_report_start(const fa_run *run);

@@ -101,6 +101,15 @@ void fa_report_overdue(const fa_round *round)
     fa_log(FA_LOG_WARNING, "%s", out.text);
 }
 
+void fa_report_rolled_back(const Fedagg__V1__RoundSummary *summary, const fa_run *run)
+{
+    figures fields = round_figures(summary, run);
+    fa_log_fields(FA_LOG_INFO, fields.all, fields.count,
+                  "published version %" PRIu64 " with the values of version %" PRIu64 "; %" PRIu64
+                  " discarded",
+                  summary->round, summary->restored_version, summary->discarded);
+}
+
 void fa_report_published(const Fedagg__V1__RoundSummary *summary, const fa_run *run)
 {
     const fa_round_rules *rules = &run->round.rules;
@@ -187,7 +196,7 @@ void fa_report_start(const fa_run *run)
     } else if (round->state == FA_ROUND_FINISHED) {
         FA_APPEND(out.text, ", and has finished; raise %s to go on",
                   fa_account_rounds_left(&run->account) == 0 ? "--dp-epsilon" : "--rounds");
-    } else if (fa_gate_is_held(run)) {
+    } else if (fa_gate_awaits_release(run)) {
         FA_APPEND(out.text, "; round %" PRIu64 " is held until an admin releases it", round->version + 1);
     } else {
         FA_APPEND(out.text, "; round %" PRIu64 " is open, with %" PRIu64 " of %" PRIu64 " updates",

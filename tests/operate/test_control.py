@@ -224,6 +224,7 @@ def test_a_blocked_client_is_kept_out_but_what_has_counted_stays(daemon):
     assert server.client.pull(1)["w"].tolist() == [2, 2]
     status = server.client.status()
     assert (status.blocked, status.awaited) == (["b", "c"], ["a"])
+    assert "Blocked   b, c\n" in order(server, "status")
     assert not has_task(server, "b")
     assert not server.client.report("b", 1, loss=0)
     waiting = server.client.start_wait("b")
@@ -271,6 +272,8 @@ def test_a_rollback_publishes_old_values_and_discards_the_open_round(daemon):
     assert server.client.pull(4)["w"].tolist() == [3, 3]
     with admin_of(server) as admin:
         assert {record.version for record in admin.history(per_client=True).clients} == {1, 2, 4}
+        assert [summary.restored_version for summary in admin.history().rounds] == [None, None, 1, None]
+    assert "(rolled back to version 1)" in order(server, "history")
     server.stop()
     assert run_cli("verify", server.state_dir).returncode == 0
 

@@ -54,6 +54,14 @@ class RoundSummary:
     selected: int = 0  # places in its cohort, if it had one: accepted + refused + abandoned
     refused: int = 0
     abandoned: int = 0
+    closed_by_admin: bool = False
+    restored_version: int | None = None  # if this is a rollback, with the updates that it `discarded`
+    discarded: int = 0
+
+
+def read_round(message: Message) -> RoundSummary:
+    restored = message.restored_version if message.HasField("restored_version") else None
+    return from_message(RoundSummary, message, restored_version=restored)
 
 
 @dataclass(frozen=True)
@@ -135,7 +143,7 @@ def read_history(responses: Iterable[Message]) -> History:
     for response in responses:
         kind = response.WhichOneof("row")
         if kind == "round":
-            history.rounds.append(from_message(RoundSummary, response.round))
+            history.rounds.append(read_round(response.round))
         elif kind == "evaluation":
             history.evaluations.append(from_message(EvaluationSummary, response.evaluation))
         elif kind in ("trained", "evaluated"):

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from ._history import EvaluationSummary, RoundSummary, from_message
+from ._history import EvaluationSummary, RoundSummary, from_message, read_round
 from ._wire import Message
 
 
@@ -89,7 +89,7 @@ def read_status(message: Message) -> Status:
     return from_message(
         Status,
         message,
-        history=[from_message(RoundSummary, summary) for summary in message.history],
+        history=[read_round(summary) for summary in message.history],
         evaluations=[from_message(EvaluationSummary, summary) for summary in message.evaluations],
         privacy=from_message(Privacy, message.privacy) if message.HasField("privacy") else None,
         best_version=message.best_version if message.HasField("best_version") else None,

@@ -84,7 +84,12 @@ class _Feed(Iterator[bytes]):
 
 
 def _exchange(
-    connection: Connection, method: str, feed: _Feed, response_type: Any, admitted: Callable[[Message], None]
+    connection: Connection,
+    method: str,
+    feed: _Feed,
+    response_type: Any,
+    admitted: Callable[[Message], None],
+    attempt: Attempt,
 ) -> Message:
     """Runs one attempt, and returns the response that ends it."""
     try:
@@ -95,6 +100,8 @@ def _exchange(
                     admitted(response.admission)
                 elif response.WhichOneof("answer"):
                     return response
+                elif getattr(response, "paused", False):
+                    attempt.progressed = True
             raise Interrupted("the daemon ended the call without an answer")
     finally:
         feed.close()
@@ -123,12 +130,12 @@ def push(
     def work(attempt: Attempt) -> Message:
         def admitted(admission: Message) -> None:
             nonlocal furthest
-            attempt.progressed = admission.offset > furthest
+            attempt.progressed |= admission.offset > furthest
             furthest = max(furthest, admission.offset)
 
         feed = _Feed(update, pb.PushRequest, progress, sends_ahead=not header.resume)
         try:
-            response = _exchange(connection, method, feed, pb.PushResponse, admitted)
+            response = _exchange(connection, method, feed, pb.PushResponse, admitted, attempt)
         finally:
             header.resume = True
         if response.HasField("refusal"):
@@ -141,8 +148,8 @@ def push(
 def init(connection: Connection, update: Update, progress: Progress, method: str = "Initialize") -> Message:
     """Returns the result. Most callers find a model there already, so nothing is sent ahead."""
 
-    def work(_: Attempt) -> Message:
+    def work(attempt: Attempt) -> Message:
         feed = _Feed(update, pb.InitRequest, progress, sends_ahead=False)
-        return _exchange(connection, method, feed, pb.InitResponse, lambda _: None).result
+        return _exchange(connection, method, feed, pb.InitResponse, lambda _: None, attempt).result
 
     return connection.persist(work)
