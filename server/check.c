@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "server/run/run.h"
+#include "server/series/catalog.h"
 
 static fa_path parent_of(fa_path path)
 {
@@ -82,14 +83,35 @@ static bool check_run(const fa_config *config, const fa_model *model, fa_name *o
     return ok;
 }
 
-bool fa_check_start(const fa_config *config, fa_name *outlook, fa_error *err)
+/* Once an admin has started or stopped a run, --model has had its day. */
+static bool check_first_run(const fa_config *config, fa_name *outlook, fa_error *err)
 {
-    if (!check_state_directory(config->state_dir, err) || !check_meter(config->meter, err) ||
-        !check_roster(config, err)) {
-        return false;
-    }
-    fa_model *model = config->model ? fa_model_load(config->model, err) : NULL;
-    bool ok = (model || !config->model) && check_run(config, model, outlook, err);
+    bool wants_model = config->model && !fa_catalog_exists(config->state_dir);
+    fa_model *model = wants_model ? fa_model_load(config->model, err) : NULL;
+    bool ok = (model || !wants_model) && check_run(config, model, outlook, err);
     fa_model_free(model);
     return ok;
+}
+
+/* A later run has options of its own, and cannot keep the daemon from starting. */
+static bool check_runs(const fa_config *config, fa_name *outlook, fa_error *err)
+{
+    fa_catalog catalog = {0};
+    bool ok = fa_catalog_load(&catalog, config->state_dir, err);
+    const fa_listing *served = ok ? fa_catalog_served(&catalog) : NULL;
+    if (!served) {
+        *outlook = (fa_name){"wait for `fedagg run start`"};
+    } else if (fa_is_first_run(served->name)) {
+        ok = check_first_run(config, outlook, err);
+    } else {
+        snprintf(outlook->text, sizeof outlook->text, "continue the run '%s'", served->name);
+    }
+    fa_catalog_clear(&catalog);
+    return ok;
+}
+
+bool fa_check_start(const fa_config *config, fa_name *outlook, fa_error *err)
+{
+    return check_state_directory(config->state_dir, err) && check_meter(config->meter, err) &&
+           check_roster(config, err) && check_runs(config, outlook, err);
 }

@@ -91,8 +91,8 @@ typedef struct {
     fa_norms norms;
     fa_log_level log_level;
     fa_log_format log_format;
-    fa_option_file file;
     bool check;
+    fa_option_file file;
 } fa_config;
 
 /* What `fedagg plan` was told: serve's options, of which only the model is required. */

@@ -133,6 +133,14 @@ def test_check_compares_the_run_of_a_daemon_that_is_serving(daemon):
     assert "--optimizer" in conflict.stderr
 
 
+def test_check_knows_which_run_a_start_would_serve(daemon):
+    server = daemon(MODEL)
+    assert server.cli("run", "stop").returncode == 0
+    assert "continue run " in run_cli(*server.arguments(check=True, model="gone")).stdout
+    assert server.cli("run", "start", "second", "--model", server.options["model"]).returncode == 0
+    assert "continue the run 'second'" in run_cli(*server.arguments(check=True)).stdout
+
+
 def test_other_commands_read_only_the_variables_that_they_name(daemon, tmp_path):
     server = daemon(MODEL)
     stray = {"FEDAGG_JSON": "true", "FEDAGG_VERSION": "0.1.0", "FEDAGG_PORT": "tcp://127.0.0.1:1"}
