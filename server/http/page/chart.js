@@ -47,7 +47,7 @@ export function draw(box, { label, x, y, xText = number, yText = number, marks }
   ]);
   const labels = x.ticks.map((tick) =>
     svg("text", { x: across(tick), y: HEIGHT - 4, "text-anchor": "middle" }, xText(tick)));
-  const frame = { width, height: HEIGHT, role: "img", "aria-label": label };
+  const frame = { width, height: HEIGHT, viewBox: `0 0 ${width} ${HEIGHT}`, role: "img", "aria-label": label };
   fill(box, svg("svg", frame, rules, labels, marks(across, up)));
 }
 
