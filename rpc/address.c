@@ -52,6 +52,18 @@ bool fa_address_check(const char *address, fa_error *err)
     return split(address, &parts, err);
 }
 
+fa_host fa_address_host(const char *address)
+{
+    host_and_port parts;
+    fa_host host = {""};
+    fa_error err;
+    if (split(address, &parts, &err)) {
+        size_t length = strcspn(parts.host, "%");
+        memcpy(host.text, parts.host, length - (length > 0 && parts.host[length - 1] == '.'));
+    }
+    return host;
+}
+
 static struct addrinfo *resolve(const char *address, bool listening, fa_error *err)
 {
     host_and_port parts;

@@ -9,6 +9,13 @@
 /* Checks the form alone, and fails with FA_INVALID. */
 bool fa_address_check(const char *address, fa_error *err);
 
+typedef struct {
+    char text[256];
+} fa_host;
+
+/* With no brackets, zone or final dot. Empty if the address has none, or cannot be understood. */
+fa_host fa_address_host(const char *address);
+
 /* Whether everything that the address resolves to is loopback. Fails with FA_INVALID if it cannot be
  * understood. */
 bool fa_address_is_loopback(const char *address, bool *loopback, fa_error *err);

@@ -16,6 +16,11 @@ enum {
     FA_RPC_HELD_QUOTA = 16 << 20,        /* its memory for bytes that have to wait, and... */
     FA_RPC_HELD_A_CONNECTION = 64 << 10, /* ...what each open connection adds to that */
 
+    FA_RPC_MAX_CHAIN = 32 << 10,  /* a client's certificates */
+    FA_RPC_MAX_SEALED = 72 << 10, /* encrypted bytes that a connection's socket has yet to take */
+    /* What TLS can add to a connection's memory: those, a record that is partly received, and its state. */
+    FA_RPC_TLS_A_CONNECTION = 128 << 10,
+
     FA_RPC_CRAWL = 1 << 10, /* bytes a second; a slower call can lose its connection to a full server */
 
     FA_RPC_SPARE_DESCRIPTORS = 64, /* left for the program's files */

@@ -277,6 +277,12 @@ const char *fa_call_bearer(const fa_call *call)
     return call->heading.bearer;
 }
 
+const fa_certificate *fa_call_certificate(const fa_call *call)
+{
+    const fa_cipher *cipher = call->connection->wire.cipher;
+    return cipher ? fa_cipher_certificate(cipher) : NULL;
+}
+
 const char *fa_call_peer(const fa_call *call)
 {
     return call->connection->peer.text;

@@ -41,7 +41,7 @@ static void on_dialled(void *context, int fd, const fa_error *err)
 {
     fa_channel *channel = context;
     if (fd >= 0) {
-        fa_connection_attach(channel->current, fd);
+        fa_connection_attach(channel->current, fd, channel->server);
     } else {
         fa_connection_fail(channel->current, err);
     }
@@ -123,8 +123,11 @@ fa_channel *fa_channel_create(struct event_base *loop, const fa_channel_options 
         fa_error_set(err, FA_NO_MEMORY, "out of memory");
         return NULL;
     }
-    channel->endpoint = (fa_endpoint){
-        .role = &fa_requester_role, .loop = loop, .idle_timeout = options->idle_timeout, .on_gone = on_gone};
+    channel->endpoint = (fa_endpoint){.role = &fa_requester_role,
+                                      .loop = loop,
+                                      .idle_timeout = options->idle_timeout,
+                                      .tls = options->tls,
+                                      .on_gone = on_gone};
     memcpy(channel->token, token, strlen(token) + 1);
     channel->server = strdup(options->server);
     if (!fa_endpoint_init(&channel->endpoint, err) || !(channel->server || fa_fail_memory(err))) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "rpc/call.h"
+#include "rpc/tls.h"
 
 typedef struct {
     const char *server; /* HOST:PORT */
@@ -10,6 +11,8 @@ typedef struct {
      * fails its calls as FA_UNAVAILABLE. */
     uint64_t idle_timeout;
     const char *token; /* sent with each call as its bearer token; or NULL */
+    /* NULL for plain text. If the two ends cannot agree on TLS, calls fail as FA_UNAUTHENTICATED. */
+    fa_tls *tls;
 } fa_channel_options;
 
 typedef struct fa_channel fa_channel;

@@ -17,6 +17,7 @@
 
 enum {
     READ_SIZE = 256 << 10,
+    FULL_READ = READ_SIZE - 3 * FA_CIPHER_RECORD, /* after this much, more is likely to be waiting */
     READS_A_TURN = 4,
     BATCHES_A_TURN = 4,
     MAX_UNSENT_FRAMES = 512, /* beyond this the peer is not reading, so nor do we */
@@ -62,8 +63,8 @@ void fa_connection_fail(fa_connection *connection, const fa_error *why)
     }
     connection->failure = *why;
     if (!fa_connection_role(connection)->is_server && connection->wire.fd >= 0) {
-        fa_error_prefix(&connection->failure,
-                        connection->greeted ? "%s" : "%s did not answer as a gRPC server",
+        bool says_enough = connection->greeted || why->code == FA_UNAUTHENTICATED;
+        fa_error_prefix(&connection->failure, says_enough ? "%s" : "%s did not answer as a gRPC server",
                         connection->peer.text);
         if (!connection->greeted && why->code == FA_MALFORMED) {
             connection->failure.code = FA_UNAVAILABLE;
@@ -127,15 +128,16 @@ static void receive(fa_connection *connection)
 {
     fa_endpoint *endpoint = connection->endpoint;
     endpoint->reading = true;
-    ssize_t size = READ_SIZE;
-    for (int i = 0; i < READS_A_TURN && size == READ_SIZE && !fa_connection_has_failed(connection); i++) {
+    size_t size = READ_SIZE;
+    for (int i = 0; i < READS_A_TURN && size >= FULL_READ && !fa_connection_has_failed(connection); i++) {
         fa_error err;
-        size = fa_wire_read(&connection->wire, endpoint->read_buffer, READ_SIZE, &err);
-        if (size < 0) {
-            fa_connection_fail(connection, &err);
-        } else if (size > 0 && !connection->lingering) {
+        bool is_open = fa_wire_read(&connection->wire, endpoint->read_buffer, READ_SIZE, &size, &err);
+        if (size > 0 && !connection->lingering) {
             connection->watchdog.silent_ticks = 0;
-            fa_session_receive(connection, endpoint->read_buffer, (size_t)size);
+            fa_session_receive(connection, endpoint->read_buffer, size);
+        }
+        if (!is_open) {
+            fa_connection_fail(connection, &err);
         }
     }
     endpoint->reading = false;
@@ -152,7 +154,7 @@ void fa_connection_catch_up(fa_connection *connection)
 /* A server keeps quiet until it knows that the peer speaks HTTP/2. */
 static bool may_send(const fa_connection *connection)
 {
-    return connection->wire.fd >= 0 && !connection->lingering &&
+    return fa_wire_is_ready(&connection->wire) && !connection->lingering &&
            (connection->greeted || !fa_connection_role(connection)->is_server ||
             !nghttp2_session_want_read(connection->session));
 }
@@ -267,7 +269,8 @@ static void flush(fa_connection *connection)
         return;
     }
     if (fa_connection_role(connection)->is_server) {
-        fa_log_limited(FA_LOG_DEBUG, "%s: %s", connection->peer.text, connection->failure.message);
+        fa_log_limited(connection->failure.code == FA_UNAUTHENTICATED ? FA_LOG_WARNING : FA_LOG_DEBUG,
+                       "%s: %s", connection->peer.text, connection->failure.message);
     }
     destroy(connection);
 }
@@ -322,10 +325,14 @@ fa_connection *fa_connection_create(fa_endpoint *endpoint, const char *peer, fa_
     return connection;
 }
 
-void fa_connection_attach(fa_connection *connection, int fd)
+void fa_connection_attach(fa_connection *connection, int fd, const char *server)
 {
     struct event_base *loop = connection->endpoint->loop;
-    fa_wire_attach(&connection->wire, fd);
+    fa_error err;
+    if (!fa_wire_attach(&connection->wire, fd, connection->endpoint->tls, server, &err)) {
+        fa_connection_fail(connection, &err);
+        return;
+    }
     connection->readable = event_new(loop, fd, EV_READ | EV_PERSIST, on_event, connection);
     connection->writable = event_new(loop, fd, EV_WRITE | EV_PERSIST, on_event, connection);
     if (!connection->readable || !connection->writable || !fa_watchdog_start(connection)) {

@@ -1,7 +1,7 @@
 /* The core that both ends share: an HTTP/2 connection on one event loop. Internal to the transport.
  *
  *     socket <-> wire <-> nghttp2 (session.c) -> inbox -> deframer -> handler
- *                                             <- outbox <- handler
+ *              (cipher)                       <- outbox <- handler
  *
  * What differs between a server and a client, which is mostly headers, is a role: responder.c or requester.c.
  */
@@ -34,6 +34,7 @@ typedef struct fa_endpoint {
     const fa_role *role;
     struct event_base *loop;
     uint64_t idle_timeout;
+    fa_tls *tls;                          /* NULL for plain text */
     fa_quota *message_quota, *held_quota; /* NULL for none */
     void (*on_gone)(struct fa_endpoint *endpoint, fa_connection *connection);
 
@@ -81,7 +82,8 @@ void fa_endpoint_clear(fa_endpoint *endpoint);
 
 /* A connection can queue calls before it has a socket. */
 fa_connection *fa_connection_create(fa_endpoint *endpoint, const char *peer, fa_error *err);
-void fa_connection_attach(fa_connection *connection, int fd); /* takes the descriptor */
+/* Takes the descriptor. A client names the `server` that TLS is to verify; a server passes NULL. */
+void fa_connection_attach(fa_connection *connection, int fd, const char *server);
 
 /* These four run no callback: they leave work for a flush, later in this turn of the loop. */
 void fa_connection_nudge(fa_connection *connection);

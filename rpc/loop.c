@@ -63,7 +63,7 @@ static void adopt_arrivals(fa_loop *loop)
         fa_error err;
         fa_connection *connection = fa_connection_create(&loop->responder.endpoint, current->peer.text, &err);
         if (connection) {
-            fa_connection_attach(connection, current->fd);
+            fa_connection_attach(connection, current->fd, NULL);
         } else {
             turn_away(loop, current->fd, current->peer.text);
         }
@@ -174,6 +174,7 @@ fa_loop *fa_loop_create(const fa_loop_options *options, fa_error *err)
         .role = &fa_responder_role,
         .loop = create_base(),
         .idle_timeout = options->server->idle_timeout,
+        .tls = options->server->tls,
         .message_quota = options->message_quota,
         .held_quota = options->held_quota,
         .on_gone = on_gone,

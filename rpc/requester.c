@@ -84,7 +84,7 @@ static void submit_request(fa_call *call)
     snprintf(authorization, sizeof authorization, "Bearer %s", call->heading.bearer);
     nghttp2_nv fields[ALWAYS_SENT + 2] = {
         fa_header(":method", "POST"),
-        fa_header(":scheme", "http"),
+        fa_header(":scheme", call->connection->endpoint->tls ? "https" : "http"),
         fa_header(":path", call->method->path),
         fa_header(":authority", fa_call_peer(call)),
         fa_header("te", "trailers"),

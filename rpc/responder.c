@@ -5,6 +5,7 @@
 #include <strings.h>
 
 #include "core/checked.h"
+#include "core/log.h"
 #include "rpc/reflection.h"
 #include "rpc/session.h"
 #include "rpc/stream.h"
@@ -93,7 +94,11 @@ static void on_headers_end(fa_call *call)
         return;
     }
     heading->is_complete = true;
-    if (!heading->is_post) {
+    fa_error refusal;
+    if (!fa_wire_check_peer(&call->connection->wire, &refusal)) {
+        fa_log_limited(FA_LOG_WARNING, "%s: %s", fa_call_peer(call), refusal.message);
+        fa_call_stop(call, &refusal);
+    } else if (!heading->is_post) {
         heading->http_status = HTTP_METHOD_NOT_ALLOWED;
         fa_call_fail(call, FA_MALFORMED, "this is a gRPC port, which takes only POST");
     } else if (!heading->is_grpc) {

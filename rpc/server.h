@@ -3,6 +3,7 @@
 #pragma once
 
 #include "rpc/call.h"
+#include "rpc/tls.h"
 
 typedef struct {
     const fa_method *method;
@@ -20,6 +21,7 @@ typedef struct {
     const fa_route *routes;
     size_t route_count;
     void *service;
+    fa_tls *tls; /* NULL for plain text */
 } fa_rpc_server_options;
 
 typedef struct fa_rpc_server fa_rpc_server;

@@ -18,7 +18,7 @@ static const char answer_to_http1[] = "HTTP/1.1 505 HTTP Version Not Supported\r
                                       "Content-Type: text/plain\r\n"
                                       "Connection: close\r\n"
                                       "\r\n"
-                                      "This is fedagg's gRPC port, which speaks only HTTP/2 without TLS.\n"
+                                      "This is fedagg's gRPC port, which speaks only HTTP/2.\n"
                                       "The status page and metrics are on its HTTP port (--http).\n";
 
 static fa_call *call_of(nghttp2_session *session, int32_t stream_id)

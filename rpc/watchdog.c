@@ -87,7 +87,8 @@ static bool check_connection(fa_connection *connection, taken bytes, fa_error *e
 {
     if (!connection->greeted) {
         return ++connection->watchdog.handshake_ticks < FA_TICKS_A_TIMEOUT ||
-               fa_fail(err, FA_UNAVAILABLE, "no HTTP/2 handshake within %s", idle_limit(connection).text);
+               fa_fail(err, FA_UNAVAILABLE, "no %s handshake within %s",
+                       fa_wire_is_ready(&connection->wire) ? "HTTP/2" : "TLS", idle_limit(connection).text);
     }
     bool has_output = connection->lingering || !fa_wire_is_empty(&connection->wire);
     if (expires(&connection->watchdog.stuck_ticks, has_output && bytes.to == bytes.from)) {

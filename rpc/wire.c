@@ -1,6 +1,9 @@
 /* A batch is a list of segments: borrowed memory, borrowed parts of files, and copies of the small things
  * between them. Runs of memory leave in one sendmsg, and files by sendfile. The list is emptied only as a
- * whole. */
+ * whole.
+ *
+ * Under TLS the segments are instead sealed a few records at a time, and only once the socket has taken the
+ * last few. So a peer that does not read holds no more than those. */
 #include "rpc/wire.h"
 
 #include <errno.h>
@@ -16,6 +19,7 @@
 
 #include "core/checked.h"
 #include "core/fs.h"
+#include "rpc/bounds.h"
 
 enum {
     BATCH_BYTES = 512 << 10,
@@ -24,6 +28,7 @@ enum {
     ORDINARY_COPIES = 64 << 10, /* what a batch and the frame that fills it can come to */
     KEPT_CAPACITY = 2 << 10,    /* between batches */
     VECTORS = 256,
+    SEALED_AT_ONCE = 4 * FA_CIPHER_RECORD,
 };
 
 typedef struct {
@@ -42,26 +47,58 @@ static size_t segment_count(const fa_wire *wire)
     return wire->segments.size / sizeof(segment);
 }
 
-void fa_wire_init(fa_wire *wire, fa_quota *quota, bool sigpipe_ignored)
+void fa_wire_init(fa_wire *wire, fa_quota *quota, bool is_server)
 {
     *wire = (fa_wire){
         .fd = -1,
-        .sigpipe_ignored = sigpipe_ignored,
+        .is_server = is_server,
+        .sealed = {.exempt = FA_RPC_MAX_SEALED},
         .copies = {.quota = quota, .exempt = ORDINARY_COPIES},
     };
 }
 
-void fa_wire_attach(fa_wire *wire, int fd)
+bool fa_wire_attach(fa_wire *wire, int fd, fa_tls *tls, const char *server, fa_error *err)
 {
     wire->fd = fd;
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
     /* Megabytes waiting in the socket would leave the cache before their turn, and hold up small messages.
      * This does not limit the bytes in flight, so a long link stays full. */
     setsockopt(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &(int){FA_WIRE_UNSENT}, sizeof(int));
+    wire->cipher = tls ? fa_cipher_create(tls, server, &wire->sealed, err) : NULL;
+    return !tls || wire->cipher;
+}
+
+bool fa_wire_is_ready(const fa_wire *wire)
+{
+    return wire->fd >= 0 && (!wire->cipher || fa_cipher_is_established(wire->cipher));
+}
+
+bool fa_wire_check_peer(const fa_wire *wire, fa_error *err)
+{
+    if (wire->lacks_tls) {
+        return fa_fail(err, FA_UNAUTHENTICATED,
+                       "this port speaks TLS, but the client spoke plain text: give it its credentials");
+    }
+    return !wire->cipher || fa_cipher_check_peer(wire->cipher, err);
+}
+
+static void drop_cipher(fa_wire *wire)
+{
+    fa_cipher_free(wire->cipher);
+    wire->cipher = NULL;
+    fa_buffer_clear(&wire->sealed);
 }
 
 void fa_wire_close(fa_wire *wire)
 {
+    if (wire->cipher) {
+        /* This also carries the alert that tells why a handshake failed. */
+        fa_cipher_say_goodbye(wire->cipher);
+        if (wire->sealed.size > 0) {
+            send(wire->fd, wire->sealed.data, wire->sealed.size, MSG_NOSIGNAL);
+        }
+    }
+    drop_cipher(wire);
     fa_fs_close(wire->fd);
     wire->fd = -1;
     fa_buffer_clear(&wire->segments);
@@ -80,17 +117,60 @@ static bool fail_as_lost(fa_error *err)
     return false;
 }
 
-ssize_t fa_wire_read(fa_wire *wire, uint8_t *buffer, size_t capacity, fa_error *err)
+static bool check_first_byte(fa_wire *wire, uint8_t first, fa_error *err)
 {
-    ssize_t size = recv(wire->fd, buffer, capacity, 0);
-    if (size > 0) {
-        return size;
+    wire->has_heard = true;
+    if (fa_cipher_recognises(first) == (wire->cipher != NULL)) {
+        return true;
     }
-    if (size == 0) {
-        fa_error_set(err, FA_UNAVAILABLE, "the connection was closed");
-        return -1;
+    if (wire->is_server && wire->cipher) {
+        wire->lacks_tls = true;
+        drop_cipher(wire);
+        return true;
     }
-    return would_block() || fail_as_lost(err) ? 0 : -1;
+    if (wire->is_server) {
+        /* Any answer that is not TLS tells the client at once what is wrong. */
+        static const char answer[] = "This port does not speak TLS.\n";
+        send(wire->fd, answer, strlen(answer), MSG_NOSIGNAL);
+        return fa_fail(err, FA_UNAUTHENTICATED, "the client spoke TLS, but this port speaks plain text");
+    }
+    return fa_fail(err, FA_UNAUTHENTICATED, "%s",
+                   wire->cipher ? "the server does not speak TLS on this port: it answered in plain text"
+                                : "this port speaks TLS, but the client spoke plain text");
+}
+
+bool fa_wire_read(fa_wire *wire, uint8_t *buffer, size_t capacity, size_t *size, fa_error *err)
+{
+    size_t gap = wire->cipher ? FA_CIPHER_RECORD : 0;
+    ssize_t received = recv(wire->fd, buffer + gap, capacity - gap, 0);
+    *size = 0;
+    if (received == 0) {
+        return fa_fail(err, FA_UNAVAILABLE, "the connection was closed");
+    }
+    if (received < 0) {
+        return would_block() || fail_as_lost(err);
+    }
+    if (!wire->has_heard && !check_first_byte(wire, buffer[gap], err)) {
+        return false;
+    }
+    *size = (size_t)received;
+    if (wire->cipher) {
+        return fa_cipher_open(wire->cipher, buffer, size, err);
+    }
+    if (gap > 0) {
+        memmove(buffer, buffer + gap, *size);
+    }
+    return true;
+}
+
+static bool copy_span(fa_span source, uint8_t *room, fa_error *err)
+{
+    if (source.data) {
+        memcpy(room, source.data, source.size);
+        return true;
+    }
+    return fa_fs_read(source.fd, room, source.size, source.offset, err) ||
+           fa_fail_within(err, "cannot read the file being sent");
 }
 
 static bool turn_into_copy(fa_wire *wire, segment *piece, fa_error *err)
@@ -98,13 +178,8 @@ static bool turn_into_copy(fa_wire *wire, segment *piece, fa_error *err)
     fa_span source = piece->span;
     uint64_t offset = wire->copies.size;
     uint8_t *room = fa_buffer_extend(&wire->copies, source.size, err);
-    if (!room) {
+    if (!room || !copy_span(source, room, err)) {
         return false;
-    }
-    if (source.data) {
-        memcpy(room, source.data, source.size);
-    } else if (!fa_fs_read(source.fd, room, source.size, source.offset, err)) {
-        return fa_fail_within(err, "cannot read the file being sent");
     }
     piece->span = (fa_span){.offset = offset, .size = source.size};
     piece->is_copy = true;
@@ -227,7 +302,7 @@ static void advance(fa_wire *wire, size_t sent)
         sent -= fa_span_cut(span, fa_min(sent, span->size)).size;
         wire->next += span->size == 0;
     }
-    if (fa_wire_is_empty(wire)) {
+    if (wire->written == wire->queued) {
         empty(&wire->segments);
         empty(&wire->copies);
         wire->next = 0;
@@ -235,7 +310,7 @@ static void advance(fa_wire *wire, size_t sent)
     }
 }
 
-bool fa_wire_write(fa_wire *wire, fa_error *err)
+static bool write_plain(fa_wire *wire, fa_error *err)
 {
     while (!fa_wire_is_empty(wire)) {
         segment *first = segment_at(wire, wire->next);
@@ -243,7 +318,7 @@ bool fa_wire_write(fa_wire *wire, fa_error *err)
         ssize_t sent;
         if (is_file(first)) {
             offered = first->span.size;
-            sent = (wire->sigpipe_ignored ? send_file : send_file_quietly)(wire->fd, first->span);
+            sent = (wire->is_server ? send_file : send_file_quietly)(wire->fd, first->span);
         } else {
             sent = send_memory(wire, &offered);
         }
@@ -265,11 +340,86 @@ bool fa_wire_write(fa_wire *wire, fa_error *err)
     return true;
 }
 
+/* The front of the batch, up to `most` bytes of its first segment. */
+static fa_span peek(const fa_wire *wire, size_t most)
+{
+    const segment *piece = segment_at(wire, wire->next);
+    fa_span span = piece->span;
+    span.data = piece->is_copy ? wire->copies.data + span.offset : span.data;
+    return fa_span_cut(&span, fa_min(most, span.size));
+}
+
+/* A record's worth of memory is sealed where it lies. Anything else is gathered, so that records are full. */
+static bool seal_record(fa_wire *wire, fa_error *err)
+{
+    fa_span span = peek(wire, FA_CIPHER_RECORD);
+    if (span.data && span.size == FA_CIPHER_RECORD) {
+        bool ok = fa_cipher_seal(wire->cipher, span.data, span.size, err);
+        advance(wire, span.size);
+        return ok;
+    }
+    uint8_t record[FA_CIPHER_RECORD];
+    size_t size = 0;
+    for (; size < sizeof record && wire->written < wire->queued; size += span.size) {
+        span = peek(wire, sizeof record - size);
+        if (!copy_span(span, record + size, err)) {
+            return false;
+        }
+        advance(wire, span.size);
+    }
+    return fa_cipher_seal(wire->cipher, record, size, err);
+}
+
+static bool seal_some(fa_wire *wire, fa_error *err)
+{
+    size_t size = fa_min(wire->queued - wire->written, SEALED_AT_ONCE);
+    size_t records = fa_divide_up(size, FA_CIPHER_RECORD);
+    if (!fa_buffer_extend(&wire->sealed, size + records * FA_CIPHER_OVERHEAD, err)) {
+        return false;
+    }
+    wire->sealed.size = 0; /* that only made room, in one step */
+    for (size_t i = 0; i < records; i++) {
+        if (!seal_record(wire, err)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static bool write_sealed(fa_wire *wire, fa_error *err)
+{
+    while (!fa_wire_is_empty(wire)) {
+        if (wire->sealed.size == 0 && !seal_some(wire, err)) {
+            return false;
+        }
+        int more = wire->written < wire->queued ? MSG_MORE : 0;
+        ssize_t sent = send(wire->fd, wire->sealed.data, wire->sealed.size, MSG_NOSIGNAL | more);
+        if (sent < 0) {
+            return would_block() || fail_as_lost(err);
+        }
+        if ((size_t)sent < wire->sealed.size) {
+            fa_buffer_drop(&wire->sealed, (size_t)sent);
+            return true;
+        }
+        wire->sealed.size = 0;
+    }
+    empty(&wire->sealed);
+    return true;
+}
+
+bool fa_wire_write(fa_wire *wire, fa_error *err)
+{
+    return wire->cipher ? write_sealed(wire, err) : write_plain(wire, err);
+}
+
+/* Records are a little longer than what they hold, so under TLS this runs a little late until all is taken.
+ */
 uint64_t fa_wire_acknowledged(fa_wire *wire)
 {
     int in_flight = 0;
     if (wire->acknowledged < wire->written && ioctl(wire->fd, SIOCOUTQ, &in_flight) == 0) {
-        wire->acknowledged = wire->written - fa_min((uint64_t)in_flight, wire->written);
+        uint64_t waiting = fa_min((uint64_t)in_flight + wire->sealed.size, wire->written);
+        wire->acknowledged = fa_max(wire->acknowledged, wire->written - waiting);
     }
     return wire->acknowledged;
 }

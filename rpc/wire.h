@@ -5,6 +5,7 @@
 #include <sys/types.h>
 
 #include "rpc/buffer.h"
+#include "rpc/cipher.h"
 
 enum {
     FA_WIRE_SMALL = 2 << 10,    /* spans up to this size are copied, and larger ones are borrowed */
@@ -30,8 +31,12 @@ static inline fa_span fa_span_cut(fa_span *span, uint64_t size)
 }
 
 typedef struct {
-    int fd; /* -1 until there is a socket */
-    bool sigpipe_ignored;
+    int fd;            /* -1 until there is a socket */
+    bool is_server;    /* whose program ignores SIGPIPE */
+    bool has_heard;    /* the peer's first byte, which tells whether it speaks TLS */
+    bool lacks_tls;    /* it does not, and is served only so that it can be told */
+    fa_cipher *cipher; /* NULL for plain text */
+    fa_buffer sealed;  /* records that the socket has yet to take; their bytes count as written */
     fa_buffer segments, copies;
     size_t next; /* the first segment that is not all written */
     /* Places in the stream of outgoing bytes. */
@@ -39,12 +44,18 @@ typedef struct {
 } fa_wire;
 
 /* `quota` pays for what fa_wire_return has to copy. */
-void fa_wire_init(fa_wire *wire, fa_quota *quota, bool sigpipe_ignored);
-void fa_wire_attach(fa_wire *wire, int fd);
+void fa_wire_init(fa_wire *wire, fa_quota *quota, bool is_server);
+/* Takes the descriptor. `tls` may be NULL, and `server` is as for fa_cipher_create. */
+bool fa_wire_attach(fa_wire *wire, int fd, fa_tls *tls, const char *server, fa_error *err);
 void fa_wire_close(fa_wire *wire);
 
-/* Returns the bytes read, 0 if there are none for now, or -1 if the connection has ended. */
-ssize_t fa_wire_read(fa_wire *wire, uint8_t *buffer, size_t capacity, fa_error *err);
+/* Whether there is a socket, and any TLS handshake is done. Until then nothing may be added. */
+bool fa_wire_is_ready(const fa_wire *wire);
+/* Fails for a client whose calls must be refused: it lacks TLS, or its certificate is bad. */
+bool fa_wire_check_peer(const fa_wire *wire, fa_error *err);
+
+/* Reads `*size` bytes, which may be none. Fails if the connection ends after them. */
+bool fa_wire_read(fa_wire *wire, uint8_t *buffer, size_t capacity, size_t *size, fa_error *err);
 
 /* Adds to the batch. `owner` is any pointer that stands for whose bytes these are, or NULL. */
 bool fa_wire_add(fa_wire *wire, fa_span span, const void *owner, fa_error *err);
@@ -55,7 +66,7 @@ bool fa_wire_write(fa_wire *wire, fa_error *err);
 
 static inline bool fa_wire_is_empty(const fa_wire *wire)
 {
-    return wire->written == wire->queued;
+    return wire->written == wire->queued && wire->sealed.size == 0;
 }
 
 /* Stops borrowing from `owner`, by copying what is still to be written: a frame that has begun must be

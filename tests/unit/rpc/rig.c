@@ -47,11 +47,26 @@ int rig_set_up(void **state)
     return 0;
 }
 
+int rig_set_up_tls(void **state)
+{
+    rig_set_up(state);
+    test_rig *self = *state;
+    fa_error err;
+    self->ca = mint(NULL, "CA", NULL, 1);
+    minted server = mint(&self->ca, "server", "IP:127.0.0.1", 1);
+    self->server_tls =
+        fa_tls_create_server(&(fa_tls_options){server.certificate, server.key, self->ca.certificate}, &err);
+    self->client_tls = fa_tls_create_client(&(fa_tls_options){.ca = self->ca.certificate}, &err);
+    return self->server_tls && self->client_tls ? 0 : -1;
+}
+
 int rig_tear_down(void **state)
 {
     test_rig *self = *state;
     fa_channel_free(self->channel);
     fa_rpc_server_free(self->server);
+    fa_tls_free(self->server_tls);
+    fa_tls_free(self->client_tls);
     bool all_closed = self->opened == self->closed;
     event_base_free(self->loop);
     munmap(self->payload, PAYLOAD_SIZE);
@@ -64,7 +79,8 @@ void rig_connect(test_rig *rig, const char *address, uint64_t idle_timeout)
 {
     fa_error err;
     fa_channel_free(rig->channel);
-    rig->channel = fa_channel_create(rig->loop, &(fa_channel_options){address, idle_timeout}, &err);
+    rig->channel = fa_channel_create(
+        rig->loop, &(fa_channel_options){address, idle_timeout, .tls = rig->client_tls}, &err);
     assert_non_null(rig->channel);
 }
 
@@ -75,6 +91,7 @@ void rig_serve(test_rig *rig, fa_rpc_server_options options)
     options.routes = rig_routes;
     options.route_count = FA_COUNT(rig_routes);
     options.service = rig;
+    options.tls = rig->server_tls;
     fa_error err;
     rig->server = fa_rpc_server_create(&options, &err);
     assert_non_null(rig->server);

@@ -9,6 +9,7 @@
 #include "rpc/aggregator.h"
 #include "rpc/channel.h"
 #include "rpc/server.h"
+#include "tests/unit/rpc/mint.h"
 
 enum {
     PAYLOAD_SIZE = 40 << 20 /* more than any window and the system's buffers together */
@@ -53,6 +54,11 @@ typedef struct {
     _Atomic(struct event_base *) last_loop; /* of the latest call */
     _Atomic(struct event *) release;        /* activating it lifts the allowance of the open Push */
 
+    fa_certificate caller; /* of the latest GetStatus over TLS; zero if it had none */
+
+    minted ca;
+    fa_tls *server_tls, *client_tls; /* NULL for plain text */
+
     struct event_base *loop;
     fa_channel *channel;
 } test_rig;
@@ -61,6 +67,12 @@ typedef struct {
 int rig_set_up(void **state);
 int rig_tear_down(void **state);
 #define rig_test(test) cmocka_unit_test_setup_teardown(test, rig_set_up, rig_tear_down)
+/* The same, where both ends trust the rig's CA, and the server has its certificate for 127.0.0.1. */
+int rig_set_up_tls(void **state);
+#define rig_tls_test(test)                                                                                   \
+    {                                                                                                        \
+#test " over TLS", test, rig_set_up_tls, rig_tear_down, NULL                                         \
+    }
 
 /* Options left zero get defaults under which nothing times out. Also connects the channel, if there is none.
  */

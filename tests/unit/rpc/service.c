@@ -147,6 +147,10 @@ static void on_status(void *context, const ProtobufCMessage *message)
 {
     (void)message;
     served_call *self = context;
+    if (self->rig->server_tls) {
+        const fa_certificate *caller = fa_call_certificate(self->call);
+        self->rig->caller = caller ? *caller : (fa_certificate){0};
+    }
     Fedagg__V1__Status status = FEDAGG__V1__STATUS__INIT;
     fa_call_send(self->call, &status.base);
     fa_call_finish(self->call, NULL);

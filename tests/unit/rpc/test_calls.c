@@ -237,6 +237,12 @@ int main(void)
         rig_test(the_server_can_cancel),
         rig_test(an_unknown_method_is_named),
         rig_test(a_file_that_is_too_short_fails_the_call),
+        rig_tls_test(bulk_of_every_size_and_source_goes_both_ways),
+        rig_tls_test(many_small_pieces_keep_their_order),
+        rig_tls_test(an_allowance_that_rises_in_small_steps_never_deadlocks),
+        rig_tls_test(an_early_answer_reaches_a_client_that_is_still_sending),
+        rig_tls_test(a_download_cancelled_in_mid_frame_leaves_the_connection_sound),
+        rig_tls_test(a_file_that_is_too_short_fails_the_call),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
