@@ -63,7 +63,8 @@ static bool read_metric(const char *text, void *field, fa_error *err)
 
 // clang-format off
 static const fa_option options[] = {
-    {"name", FA_OPTION_TEXT, FIELD(name), "NAME", .help = "This client's name, which counts once a round."},
+    {"name", FA_OPTION_TEXT, FIELD(name), "NAME", .implied = "the one in the credentials",
+     .help = "This client's name, which counts once a round."},
     {"weight", FA_OPTION_CUSTOM, FIELD(weight), "W", .read = read_real,
      .help = "The update's weight, such as its number of examples. 0 abstains."},
     {"round", FA_OPTION_COUNT, FIELD(round), "R", .min = 1,
@@ -74,19 +75,24 @@ static const fa_option options[] = {
 };
 // clang-format on
 
-static bool check_options(void *settings, fa_error *err)
+static bool check_options(void *context, fa_error *err)
 {
-    return fa_shrink_check(&((push_settings *)settings)->shrink, err);
+    push_settings *settings = context;
+    if (!settings->name && !settings->remote.credentials) {
+        return fa_fail(err, FA_INVALID, "missing --credentials or --name");
+    }
+    return fa_shrink_check(&settings->shrink, err);
 }
 
 static const fa_syntax syntax = {
     .command = "push",
-    .usage = "FILE --name NAME --weight W [options]",
+    .usage = "FILE (--credentials FILE | --name NAME) --weight W [options]",
     .about =
         "Send FILE as one client's update. It may be safetensors, .npz or a Hugging Face folder, and may "
         "leave out some of the model's tensors. Sending it again for the same round is safe: it counts "
         "once. If the server refuses it, the exit status is 3.",
-    .examples = "  fedagg push trained.safetensors --name site-a --weight 6000 --metric loss=0.31\n"
+    .examples = "  fedagg push trained.safetensors --credentials site-a.credentials --weight 6000\n"
+                "  fedagg push trained.safetensors --name site-a --weight 6000 --metric loss=0.31\n"
                 "  fedagg push change.npz --name site-b --weight 2000 --round 3 --sparse --json\n"
                 "  fedagg push trained.safetensors --name site-c --weight 900 \\\n"
                 "      --base pulled.safetensors --top-k 0.01 --residual site-c.residual\n",
@@ -95,7 +101,7 @@ static const fa_syntax syntax = {
     .groups = {{"The update", FA_REGISTRY("option", options)},
                {"Sending less", FA_REGISTRY("option", fa_shrink_options), FIELD(shrink)},
                FA_REMOTE_GROUP(push_settings)},
-    .required = {"name", "weight"},
+    .required = {"weight"},
     .finish = check_options,
 };
 
@@ -196,14 +202,14 @@ static int send_update(const push_settings *settings, fa_remote *remote, const f
 
 /* A residual depends on the round, which is therefore fixed here. Once the run is over, the last round is the
  * only one in which a receipt could be had again. */
-static bool open_residual(const push_settings *settings, const fa_status *status, fa_update *update,
-                          fa_residual *residual, fa_error *err)
+static bool open_residual(const push_settings *settings, const char *name, const fa_status *status,
+                          fa_update *update, fa_residual *residual, fa_error *err)
 {
     if (update->round == 0) {
         update->round = status->open_round > 0 ? status->open_round : status->rounds;
     }
     update->run_id = update->run_id ? update->run_id : status->run_id;
-    fa_residual_owner owner = {update->run_id, settings->name, update->round};
+    fa_residual_owner owner = {update->run_id, name, update->round};
     return fa_residual_open(residual, settings->shrink.residual, &owner, err);
 }
 
@@ -211,8 +217,8 @@ static bool shrink(const push_settings *settings, fa_client *client, const fa_mo
                    fa_shrunk *shrunk, fa_error *err)
 {
     const fa_status *status = fa_client_status(client, err);
-    if (!status ||
-        (settings->shrink.residual && !open_residual(settings, status, update, &shrunk->residual, err))) {
+    if (!status || (settings->shrink.residual && !open_residual(settings, fa_client_name(client), status,
+                                                                update, &shrunk->residual, err))) {
         return false;
     }
     /* With no model, asking for its outline would wait. The push goes ahead, for the server to refuse. */

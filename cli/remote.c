@@ -1,13 +1,14 @@
 /* A server that never answered is most likely a wrong address, which the user should hear of at once. One
  * that answered and then went away is most likely restarting, and worth a long wait. So a first, impatient
- * client only finds out whether anything is there. */
+ * call only finds out whether anything is there. */
 #include "cli/remote.h"
 
 #include <string.h>
 
+#include "clients/c/client.h"
+#include "clients/c/credentials.h"
 #include "core/clock.h"
 #include "rpc/address.h"
-#include "rpc/call.h"
 
 #define FIRST_PATIENCE (3 * FA_SECOND)
 #define LATER_PATIENCE (120 * FA_SECOND)
@@ -21,13 +22,23 @@ static bool read_address(const char *text, void *field, fa_error *err)
 
 // clang-format off
 const fa_option fa_remote_options[] = {
-    {"server", FA_OPTION_CUSTOM, FIELD(server), "HOST:PORT", .fallback = "127.0.0.1:7070", .read = read_address,
-     .variable = true, .help = "The server's gRPC address."},
+    {"credentials", FA_OPTION_TEXT, FIELD(credentials), "FILE", .variable = true,
+     .help = "The file from `fedagg enroll`, which gives the server and says who this is."},
+    {"server", FA_OPTION_CUSTOM, FIELD(server), "HOST:PORT", .read = read_address, .variable = true,
+     .implied = "the one in the credentials, or else 127.0.0.1:7070", .help = "The server's gRPC address."},
     {"patience", FA_OPTION_DURATION, FIELD(patience), .min = FA_MILLISECOND, .max = FA_SECOND * 3600 * 24 * 365,
      .implied = "3s until it first answers, then 2m",
      .variable = true, .help = "How long to keep trying while the server is unreachable or busy."},
+    {"tls", FA_OPTION_SWITCH, FIELD(tls), .help = "Without credentials: use TLS, and trust the system's CAs."},
+    {"ca-file", FA_OPTION_TEXT, FIELD(ca_file), "FILE", .variable = true,
+     .help = "Use TLS, and trust these CAs besides those of the credentials, or else of the system."},
+    {"cert-file", FA_OPTION_TEXT, FIELD(cert_file), "FILE",
+     .help = "Without credentials: use TLS, and present this certificate."},
+    {"key-file", FA_OPTION_TEXT, FIELD(key_file), "FILE", .help = "The private key of --cert-file."},
     {"token-file", FA_OPTION_TEXT, FIELD(token_file), "FILE", .variable = true,
-     .help = "The state directory's admin.token, without which a private run hides its clients' figures."},
+     .help = "Without credentials: an enrolled token, or the state directory's admin.token."},
+    {"insecure", FA_OPTION_SWITCH, FIELD(insecure),
+     .help = "Let an enrolled token travel in plain text beyond this machine."},
     {"json", FA_OPTION_SWITCH, FIELD(json), .help = "Print the result as one line of JSON."},
 };
 // clang-format on
@@ -50,15 +61,14 @@ static void show_notice(void *context, const char *text)
     }
 }
 
-static bool reach(fa_client_options options, uint64_t patience, fa_error *err)
+static bool reach(fa_client *client, uint64_t patience, fa_error *err)
 {
-    options.patience = fa_seconds(patience > 0 ? patience : FIRST_PATIENCE);
-    if (patience <= FIRST_PATIENCE) {
-        options.on_notice = NULL; /* the error will say the same in a moment */
-    }
-    fa_client *client = fa_client_open(&options, err);
-    bool ok = client && fa_client_status(client, err);
-    fa_client_close(client);
+    /* With little patience, the error will say in a moment what a notice would. */
+    client->options.on_notice = patience > FIRST_PATIENCE ? show_notice : NULL;
+    client->patience = patience > 0 ? patience : FIRST_PATIENCE;
+    bool ok = fa_client_status(client, err) != NULL;
+    client->options.on_notice = show_notice;
+    client->patience = patience > 0 ? patience : LATER_PATIENCE;
     if (!ok && (err->code == FA_UNAVAILABLE || err->code == FA_TIMEOUT)) {
         fa_error_set(err, err->code,
                      "%s. Check that `fedagg serve` is running, and that --server is its --listen address; "
@@ -68,28 +78,28 @@ static bool reach(fa_client_options options, uint64_t patience, fa_error *err)
     return ok;
 }
 
-typedef struct {
-    char text[FA_RPC_MAX_BEARER + 2]; /* room for one too many, which the client refuses */
-} token;
-
-/* The file may be a pipe. */
-static bool read_token(const char *path, token *found, fa_error *err)
+static char *read_token(const char *path, fa_error *err)
 {
-    FILE *file = fopen(path, "re");
-    if (!file) {
-        return fa_fail_errno(err, "--token-file: cannot open %s", path);
+    char *token = fa_private_text_read(path, err);
+    if (token) {
+        token[strcspn(token, "\r\n")] = '\0';
     }
-    bool has_line = fgets(found->text, sizeof found->text, file) != NULL;
-    fclose(file);
-    found->text[has_line ? strcspn(found->text, "\r\n") : 0] = '\0';
-    return *found->text || fa_fail(err, FA_INVALID, "--token-file: %s holds no token", path);
+    if (token && *token) {
+        return token;
+    }
+    if (token) {
+        fa_error_set(err, FA_INVALID, "%s holds no token", path);
+    }
+    fa_error_prefix(err, "--token-file");
+    fa_private_text_free(token);
+    return NULL;
 }
 
 bool fa_remote_open(fa_remote *remote, const fa_remote_settings *settings, const char *name, fa_error *err)
 {
     *remote = (fa_remote){.progress = fa_progress_make()};
-    token bearer = {0};
-    if (settings->token_file && !read_token(settings->token_file, &bearer, err)) {
+    char *token = settings->token_file ? read_token(settings->token_file, err) : NULL;
+    if (settings->token_file && !token) {
         return false;
     }
     fa_client_options options = {
@@ -97,11 +107,21 @@ bool fa_remote_open(fa_remote *remote, const fa_remote_settings *settings, const
         .name = name,
         .patience = fa_seconds(settings->patience > 0 ? settings->patience : LATER_PATIENCE),
         .on_progress = show_progress,
-        .on_notice = show_notice,
         .context = remote,
-        .token = bearer.text,
+        .token = token,
+        .credentials = settings->credentials,
+        .ca_file = settings->ca_file,
+        .cert_file = settings->cert_file,
+        .key_file = settings->key_file,
+        .tls = settings->tls,
+        .insecure = settings->insecure,
     };
-    remote->client = reach(options, settings->patience, err) ? fa_client_open(&options, err) : NULL;
+    remote->client = fa_client_open(&options, err);
+    fa_private_text_free(token);
+    if (remote->client && !reach(remote->client, settings->patience, err)) {
+        fa_client_close(remote->client);
+        remote->client = NULL;
+    }
     return remote->client != NULL;
 }
 

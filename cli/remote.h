@@ -7,12 +7,14 @@
 #include "server/config/options.h"
 
 typedef struct {
-    const char *server, *token_file;
+    const char *credentials, *server; /* NULL if they were not given, like the next four */
+    const char *ca_file, *cert_file, *key_file, *token_file;
+    bool tls, insecure;
     uint64_t patience; /* 0 if it was not given */
     bool json;
 } fa_remote_settings;
 
-extern const fa_option fa_remote_options[4];
+extern const fa_option fa_remote_options[10];
 
 /* The group of those options, for settings of this `type` with an fa_remote_settings called `remote`. */
 #define FA_REMOTE_GROUP(type)                                                                                \
@@ -27,6 +29,6 @@ typedef struct {
     fa_error last_notice; /* so that a long outage is one line, not one for each attempt */
 } fa_remote;
 
-/* Opens a client, with no `name` unless it is to push, once the server has answered. */
+/* Opens a client, which needs no `name` unless it is to push, once the server has answered. */
 bool fa_remote_open(fa_remote *remote, const fa_remote_settings *settings, const char *name, fa_error *err);
 void fa_remote_close(fa_remote *remote);

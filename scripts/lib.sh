@@ -115,6 +115,24 @@ want_grpcurl() {
         say "grpcurl cannot be had without micromamba and conda-forge, so its test will be skipped"
 }
 
+# need_servers DEBIAN_PACKAGE...: as need_packages, for servers that the tests start themselves. Debian would
+# start each one now and at every boot, so its service is masked meanwhile, and then left disabled. A server
+# that was installed already is left as it is.
+need_servers() {
+    local package status=0
+    for package in "$@"; do
+        if is_installed "$package" || ! have systemctl; then
+            continue
+        fi
+        as_root systemctl --quiet mask "$package.service"
+        (need_packages "$package") || status=$?
+        as_root systemctl --quiet unmask "$package.service"
+        ((status == 0)) || return "$status"
+        as_root systemctl --quiet disable "$package.service"
+    done
+    need_packages "$@"
+}
+
 # pip_setting VENV NAME: what pip's files or environment say, if anything.
 pip_setting() {
     local section settings

@@ -8,7 +8,6 @@
 #include "core/clock.h"
 #include "core/text.h"
 
-#define DEFAULT_SERVER "127.0.0.1:7070"
 #define DEFAULT_PATIENCE 120.0
 #define LONGEST_PATIENCE 1e9 /* seconds: as good as endless, and safe to add to a time */
 
@@ -54,17 +53,21 @@ void fa_client_notify(const fa_client *client, const fa_error *trouble, const ch
 
 static bool adopt_options(fa_client *client, const fa_client_options *options, fa_error *err)
 {
-    client->options = *options;
-    client->options.server = strdup(options->server ? options->server : DEFAULT_SERVER);
-    client->options.name = strdup(options->name ? options->name : "");
-    client->options.run_id = client->options.token = NULL;
-    if (!client->options.server || !client->options.name) {
-        return fa_fail_memory(err);
+    for (size_t i = 0; i < FA_COUNT(options->reserved); i++) {
+        if (options->reserved[i] != 0) {
+            return fa_fail(err, FA_UNSUPPORTED, "an option is newer than this library, " FA_VERSION);
+        }
     }
-    if (!fa_text_is_plain(client->options.name)) {
-        return fa_fail(err, FA_BAD_NAME, "the name '%s' has control characters, or is not in UTF-8",
-                       client->options.name);
+    if (!fa_route_find(&client->route, options, err)) {
+        return false;
     }
+    client->options = (fa_client_options){
+        .server = client->route.server,
+        .name = client->route.name,
+        .on_progress = options->on_progress,
+        .on_notice = options->on_notice,
+        .context = options->context,
+    };
     if (isnan(options->patience)) {
         return fa_fail(err, FA_INVALID, "the patience is not a number");
     }
@@ -73,21 +76,38 @@ static bool adopt_options(fa_client *client, const fa_client_options *options, f
     return !options->run_id || fa_run_id_set(&client->run, options->run_id, err);
 }
 
-static bool open_channel(fa_client *client, const char *token, fa_error *err)
+static bool open_loop(fa_client *client, fa_error *err)
 {
     client->loop = event_base_new();
-    if (!client->loop) {
-        return fa_fail_errno(err, "cannot make an event loop");
-    }
+    return client->loop || fa_fail_errno(err, "cannot make an event loop");
+}
+
+static bool open_channel(fa_client *client, bool with_token, fa_error *err)
+{
     /* A dead connection must show while there is patience left to make another, but a busy server must not
      * be taken for a dead one. */
     fa_channel_options options = {
         .server = client->options.server,
         .idle_timeout = fa_min(fa_max(client->patience / 4, 10 * FA_SECOND), 30 * FA_SECOND),
-        .token = token,
+        .token = with_token ? client->route.token : NULL,
+        .tls = client->route.tls,
     };
-    client->channel = fa_channel_create(client->loop, &options, err);
-    return client->channel != NULL;
+    fa_channel *channel = fa_channel_create(client->loop, &options, err);
+    if (channel) {
+        fa_channel_free(client->channel);
+        client->channel = channel;
+    }
+    return channel != NULL;
+}
+
+bool fa_client_release_token(fa_client *client, fa_error *err)
+{
+    fa_kept_status status = {0};
+    client->route.withholds_token = false; /* or the next line's own exchange would come back here */
+    bool ok = fa_client_fetch_status(client, &status, err) && open_channel(client, true, err);
+    fa_kept_clear(&status.kept);
+    client->route.withholds_token = !ok;
+    return ok || (err->code == FA_UNAUTHENTICATED && fa_route_refuse_token(&client->route, err));
 }
 
 fa_client *fa_client_open(const fa_client_options *options, fa_error *err)
@@ -97,7 +117,8 @@ fa_client *fa_client_open(const fa_client_options *options, fa_error *err)
         fa_fail_memory(err);
         return NULL;
     }
-    if (!adopt_options(client, options, err) || !open_channel(client, options->token, err)) {
+    if (!adopt_options(client, options, err) || !open_loop(client, err) ||
+        !open_channel(client, !client->route.withholds_token, err)) {
         fa_client_close(client);
         return NULL;
     }
@@ -119,7 +140,16 @@ void fa_client_close(fa_client *client)
     fa_kept_clear(&client->task.kept);
     fa_kept_history_clear(&client->history);
     fa_fetched_clear(&client->outlined);
-    free((char *)client->options.server);
-    free((char *)client->options.name);
+    fa_route_clear(&client->route);
     free(client);
+}
+
+const char *fa_client_name(const fa_client *client)
+{
+    return client->route.name;
+}
+
+const char *fa_client_server(const fa_client *client)
+{
+    return client->route.server;
 }

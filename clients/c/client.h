@@ -2,6 +2,7 @@
 #pragma once
 
 #include "clients/c/answers.h"
+#include "clients/c/route.h"
 #include "core/digest.h"
 #include "rpc/channel.h"
 
@@ -29,8 +30,9 @@ void fa_fetched_clear(fa_fetched *fetched);
 void fa_kept_history_clear(fa_kept_history *history);
 
 struct fa_client {
-    fa_client_options options; /* with its own copies of `server` and `name`, and no other text */
-    uint64_t patience;         /* nanoseconds; 0 for a single attempt */
+    fa_client_options options; /* the callbacks, and the route's `server` and `name` */
+    fa_route route;
+    uint64_t patience; /* nanoseconds; 0 for a single attempt */
     struct event_base *loop;
     fa_channel *channel;
 
@@ -50,6 +52,9 @@ struct fa_client {
 bool fa_run_id_set(fa_run_id *run, const char *text, fa_error *err);
 /* Takes the id that the server gave. Fails with FA_WRONG_RUN if `run` already holds another. */
 bool fa_run_id_adopt(fa_run_id *run, const char *served, fa_error *err);
+
+/* For a route that withholds its token: asks the server without it, and if that works, lets it be sent. */
+bool fa_client_release_token(fa_client *client, fa_error *err);
 
 bool fa_client_require_name(const fa_client *client, fa_error *err);
 void fa_client_report_progress(const fa_client *client, uint64_t done, uint64_t total);

@@ -190,6 +190,9 @@ static void persist(attempt *self)
 
 bool fa_exchange_run(fa_exchange *exchange, fa_error *err)
 {
+    if (exchange->client->route.withholds_token && !fa_client_release_token(exchange->client, err)) {
+        return false;
+    }
     attempt self = {.exchange = exchange};
     self.watchdog = evtimer_new(exchange->client->loop, on_silence, &self);
     if (!self.watchdog) {

@@ -9,7 +9,8 @@
  * Every call outlasts broken connections and restarts of the server by trying again, and fails with
  * FA_UNAVAILABLE once it has gone `patience` without progress. A server that is heard from while it keeps a
  * call waiting counts as progress. Any call can also fail with FA_NO_MEMORY, with FA_MALFORMED if the server
- * breaks the protocol, or with a reason of the server's own, such as FA_WRONG_RUN. */
+ * breaks the protocol, or with a reason of the server's own, such as FA_WRONG_RUN. What trying again
+ * cannot mend, such as a certificate that is not trusted or credentials that are revoked, fails at once. */
 #pragma once
 
 #include "fedagg/model.h"
@@ -23,7 +24,7 @@ extern "C" {
 typedef struct fa_client fa_client;
 
 typedef struct {
-    const char *server; /* HOST:PORT; by default 127.0.0.1:7070 */
+    const char *server; /* HOST:PORT; by default the credentials', or else 127.0.0.1:7070 */
     const char *name;   /* a client is its name; needed to take tasks and to push */
     const char *run_id; /* deal with this run only; by default the run of the first task */
     double patience;    /* seconds; by default 120; negative for a single attempt */
@@ -33,12 +34,29 @@ typedef struct {
     void (*on_notice)(void *context, const char *text);                /* why something is being done again */
     void *context;
 
-    const char *token; /* an admin's, without which a private run hides its clients' figures */
+    const char *token; /* from `fedagg enroll`, or the state directory's admin.token */
+
+    /* The path of the file from `fedagg enroll`, which is all that a site needs: it gives the server, the
+     * name, the CA, and a key or token. */
+    const char *credentials;
+    const char *ca_file;              /* CAs to trust besides the credentials', or else the system's */
+    const char *cert_file, *key_file; /* who this is, without credentials */
+    bool tls;                         /* the three files above imply it */
+    bool insecure;                    /* an enrolled token may travel in plain text beyond this machine */
+
+    /* Leave it zero. New members take its place, so that the struct keeps its size in a shared library. */
+    uint64_t reserved[16];
 } fa_client_options;
 
-/* Copies the options. It does not connect: the first call does. Fails with FA_INVALID or FA_BAD_NAME. */
+/* Copies the options, and reads their files and HTTPS_PROXY and NO_PROXY. It does not connect: the first call
+ * does. Fails with FA_INVALID, FA_BAD_NAME, FA_NOT_FOUND or FA_IO, or with FA_UNSUPPORTED for options or
+ * credentials that are newer than this library. */
 fa_client *fa_client_open(const fa_client_options *options, fa_error *err);
 void fa_client_close(fa_client *client); /* accepts NULL */
+
+/* As the options or the credentials gave them. A client with no name has "". */
+const char *fa_client_name(const fa_client *client);
+const char *fa_client_server(const fa_client *client);
 
 /* ---- Tasks */
 

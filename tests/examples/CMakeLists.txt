@@ -1,2 +1,3 @@
 fedagg_program(library-user SOURCES library_user.c LINK fa_client)
 fedagg_program(library-puller SOURCES library_puller.c LINK fa_client)
+fedagg_program(library-site SOURCES library_site.c LINK fa_client)

@@ -1,0 +1,22 @@
+/* The way to the server, worked out from a client's options: its address, TLS, and who the caller is. */
+#pragma once
+
+#include "fedagg/client.h"
+#include "rpc/tls.h"
+
+/* Zeroed, it is empty. */
+typedef struct {
+    char *server, *name, *token; /* the last two may be empty */
+    fa_tls *tls;                 /* NULL for plain text */
+    /* The token would cross a network in plain text, and nobody has said that it may. So it is held back
+     * until the server shows that it enrolls nobody, by answering without it. Then it can only be the
+     * admin.token of a daemon that its operator has put on a trusted network. */
+    bool withholds_token;
+} fa_route;
+
+/* Clear it either way. */
+bool fa_route_find(fa_route *route, const fa_client_options *options, fa_error *err);
+void fa_route_clear(fa_route *route);
+
+/* Fails, saying why the token is not sent. */
+bool fa_route_refuse_token(const fa_route *route, fa_error *err);
