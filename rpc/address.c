@@ -26,7 +26,7 @@ static bool is_port(const char *text)
 static bool split(const char *address, host_and_port *parts, fa_error *err)
 {
     const char *colon = strrchr(address, ':');
-    if (!colon || !is_port(colon + 1) || strchr(address, '/')) {
+    if (!colon || !is_port(colon + 1) || strpbrk(address, "/\r\n")) {
         return fa_fail(err, FA_INVALID, "'%s' is not HOST:PORT, such as 127.0.0.1:7070", address);
     }
     const char *host = address;

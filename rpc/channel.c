@@ -9,6 +9,7 @@
 #include "rpc/dialer.h"
 #include "rpc/requester.h"
 #include "rpc/stream.h"
+#include "rpc/tunnel.h"
 
 /* A relay may drop a quiet connection without a word. Making a new one costs less than finding that out. */
 static const uint64_t stale_after = 2 * FA_SECOND;
@@ -18,14 +19,24 @@ struct fa_channel {
     char *server;
     char token[FA_RPC_MAX_BEARER + 1];
     fa_connection *current; /* for new calls; earlier ones may still be finishing theirs */
-    fa_dialer *dialer;      /* while `current` has no socket */
+    fa_proxy proxy;
+    /* One of these, while `current` has no socket. */
+    fa_dialer *dialer;
+    fa_tunnel *tunnel;
     bool freeing;
 };
 
-static void forget_current(fa_channel *channel)
+static void stop_dialling(fa_channel *channel)
 {
     fa_dialer_free(channel->dialer);
+    fa_tunnel_free(channel->tunnel);
     channel->dialer = NULL;
+    channel->tunnel = NULL;
+}
+
+static void forget_current(fa_channel *channel)
+{
+    stop_dialling(channel);
     channel->current = NULL;
 }
 
@@ -45,8 +56,20 @@ static void on_dialled(void *context, int fd, const fa_error *err)
     } else {
         fa_connection_fail(channel->current, err);
     }
-    fa_dialer_free(channel->dialer);
-    channel->dialer = NULL;
+    stop_dialling(channel);
+}
+
+static bool dial(fa_channel *channel, fa_error *err)
+{
+    const fa_endpoint *endpoint = &channel->endpoint;
+    if (endpoint->proxy) {
+        channel->tunnel = fa_tunnel_create(endpoint->loop, &channel->proxy, channel->server,
+                                           endpoint->idle_timeout, on_dialled, channel, err);
+    } else {
+        channel->dialer = fa_dialer_create(endpoint->loop, channel->server, endpoint->idle_timeout,
+                                           on_dialled, channel, err);
+    }
+    return channel->tunnel || channel->dialer;
 }
 
 static bool is_usable(fa_connection *connection)
@@ -70,10 +93,8 @@ static bool ensure_connection(fa_channel *channel, fa_error *err)
         fa_connection_retire(channel->current);
         forget_current(channel);
     }
-    fa_endpoint *endpoint = &channel->endpoint;
-    channel->dialer =
-        fa_dialer_create(endpoint->loop, channel->server, endpoint->idle_timeout, on_dialled, channel, err);
-    channel->current = channel->dialer ? fa_connection_create(endpoint, channel->server, err) : NULL;
+    channel->current =
+        dial(channel, err) ? fa_connection_create(&channel->endpoint, channel->server, err) : NULL;
     if (!channel->current) {
         forget_current(channel);
     }
@@ -115,7 +136,9 @@ static bool check_token(const char *token, fa_error *err)
 fa_channel *fa_channel_create(struct event_base *loop, const fa_channel_options *options, fa_error *err)
 {
     const char *token = options->token ? options->token : "";
-    if (!fa_address_check(options->server, err) || !check_token(token, err)) {
+    fa_proxy proxy;
+    if (!fa_address_check(options->server, err) || !check_token(token, err) ||
+        !fa_proxy_choose(options->server, &proxy, err)) {
         return NULL;
     }
     fa_channel *channel = calloc(1, sizeof *channel);
@@ -128,6 +151,8 @@ fa_channel *fa_channel_create(struct event_base *loop, const fa_channel_options 
                                       .idle_timeout = options->idle_timeout,
                                       .tls = options->tls,
                                       .on_gone = on_gone};
+    channel->proxy = proxy;
+    channel->endpoint.proxy = *proxy.address.text ? channel->proxy.address.text : NULL;
     memcpy(channel->token, token, strlen(token) + 1);
     channel->server = strdup(options->server);
     if (!fa_endpoint_init(&channel->endpoint, err) || !(channel->server || fa_fail_memory(err))) {

@@ -66,6 +66,9 @@ void fa_connection_fail(fa_connection *connection, const fa_error *why)
         bool says_enough = connection->greeted || why->code == FA_UNAUTHENTICATED;
         fa_error_prefix(&connection->failure, says_enough ? "%s" : "%s did not answer as a gRPC server",
                         connection->peer.text);
+        if (connection->endpoint->proxy) {
+            fa_error_prefix(&connection->failure, "beyond the proxy %s", connection->endpoint->proxy);
+        }
         if (!connection->greeted && why->code == FA_MALFORMED) {
             connection->failure.code = FA_UNAVAILABLE;
         }

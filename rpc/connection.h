@@ -35,6 +35,7 @@ typedef struct fa_endpoint {
     struct event_base *loop;
     uint64_t idle_timeout;
     fa_tls *tls;                          /* NULL for plain text */
+    const char *proxy;                    /* its address, for messages; or NULL */
     fa_quota *message_quota, *held_quota; /* NULL for none */
     void (*on_gone)(struct fa_endpoint *endpoint, fa_connection *connection);
 

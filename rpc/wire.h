@@ -1,5 +1,5 @@
-/* A connection's socket, and the batch of bytes on its way into it. Nothing else in the transport reads or
- * writes a socket. It never raises SIGPIPE. */
+/* A connection's socket, and the batch of bytes on its way into it. Nothing else reads or writes a
+ * connection's socket. It never raises SIGPIPE. */
 #pragma once
 
 #include <sys/types.h>

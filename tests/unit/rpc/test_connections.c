@@ -23,8 +23,8 @@ static void await_connections(test_rig *rig, size_t count)
 static fa_channel *another_channel(test_rig *rig)
 {
     fa_error err;
-    fa_channel *channel =
-        fa_channel_create(rig->loop, &(fa_channel_options){fa_rpc_server_address(rig->server)}, &err);
+    fa_channel *channel = fa_channel_create(
+        rig->loop, &(fa_channel_options){fa_rpc_server_address(rig->server), .tls = rig->client_tls}, &err);
     assert_non_null(channel);
     return channel;
 }
@@ -351,6 +351,10 @@ int main(void)
         rig_test(draining_lets_a_download_finish),
         rig_test(draining_ends_the_calls_that_outlast_its_grace),
         rig_test(a_taken_port_is_known_before_the_start),
+        rig_tls_test(a_download_that_is_not_read_times_out),
+        rig_tls_test(writing_to_a_closed_connection_raises_no_signal),
+        rig_tls_test(a_full_server_sheds_idle_connections),
+        rig_tls_test(draining_lets_a_download_finish),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
