@@ -7,7 +7,12 @@ static int run_manual(int argc, char **argv);
 static int run_completion(int argc, char **argv);
 
 static const fa_command commands[] = {
+    {"init", fa_command_init, "Make a configuration and certificates, for a secure daemon"},
     {"serve", fa_command_serve, "Run the daemon"},
+    {"enroll", fa_command_enroll, "Let a site join, and write the one file that it needs"},
+    {"revoke", fa_command_revoke, "End a site's credentials"},
+    {"identities", fa_command_identities, "List who is enrolled"},
+    {"renew", fa_command_renew, "Give the server a new certificate"},
     {"push", fa_command_push, "Send a model file as one client's update"},
     {"pull", fa_command_pull, "Fetch a version of the model"},
     {"status", fa_command_status, "Show the open round, and the last few"},

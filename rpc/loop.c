@@ -31,6 +31,7 @@ struct fa_loop {
     struct event *mail;
     _Atomic(arrival *) arrivals;
     _Atomic size_t to_shed;
+    atomic_bool to_review;
     _Atomic fa_loop_phase phase;
     _Atomic size_t connections;
 };
@@ -80,6 +81,9 @@ static void on_mail(evutil_socket_t fd, short what, void *context)
     fa_loop_phase phase = loop->phase;
     adopt_arrivals(loop);
     fa_shed(endpoint, atomic_exchange(&loop->to_shed, 0));
+    if (atomic_exchange(&loop->to_review, false)) {
+        fa_responder_review(&loop->responder);
+    }
     if (phase >= FA_LOOP_DRAINING) {
         fa_health_stop(&loop->responder.health);
         fa_connection *connection;
@@ -114,6 +118,12 @@ void fa_loop_give(fa_loop *loop, int fd, const char *peer)
 void fa_loop_shed(fa_loop *loop, size_t count)
 {
     loop->to_shed = count;
+    event_active(loop->mail, 0, 0);
+}
+
+void fa_loop_review(fa_loop *loop)
+{
+    loop->to_review = true;
     event_active(loop->mail, 0, 0);
 }
 

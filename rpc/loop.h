@@ -31,4 +31,5 @@ size_t fa_loop_connections(const fa_loop *loop);
 /* These return at once, and the loop acts soon after. */
 void fa_loop_give(fa_loop *loop, int fd, const char *peer);
 void fa_loop_shed(fa_loop *loop, size_t count);
+void fa_loop_review(fa_loop *loop);
 void fa_loop_enter(fa_loop *loop, fa_loop_phase phase);

@@ -75,11 +75,33 @@ static void on_header(fa_call *call, const char *name, const char *value)
     }
 }
 
+static bool is_admitted(const fa_call *call, fa_error *err)
+{
+    const fa_responder *responder = responder_of(call);
+    const fa_rpc_server_options *options = responder->options;
+    return !options->admit || call->heading.service == &responder->health ||
+           options->admit(options->service, call, call->method->path, err);
+}
+
+void fa_responder_review(fa_responder *responder)
+{
+    fa_connection *connection;
+    fa_call *call;
+    fa_error err;
+    TAILQ_FOREACH (connection, &responder->endpoint.connections, link) {
+        TAILQ_FOREACH (call, &connection->calls, link) {
+            if (call->handler && call->stage <= FA_CALL_FINISHING && !is_admitted(call, &err)) {
+                fa_call_stop(call, &err);
+            }
+        }
+    }
+}
+
 static void open_call(fa_call *call, const fa_route *route)
 {
     fa_error err;
     fa_call_set_method(call, route->method);
-    call->context = route->open(call->heading.service, call, &err);
+    call->context = is_admitted(call, &err) ? route->open(call->heading.service, call, &err) : NULL;
     if (call->context) {
         call->handler = route->handler;
     } else {

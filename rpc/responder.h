@@ -11,5 +11,8 @@ typedef struct {
     fa_health health;
 } fa_responder;
 
+/* Ends the open calls that would not be admitted now. */
+void fa_responder_review(fa_responder *responder);
+
 /* Only for the endpoint of an fa_responder. */
 extern const fa_role fa_responder_role;

@@ -203,6 +203,13 @@ size_t fa_rpc_server_connections(const fa_rpc_server *server)
     return server->connections;
 }
 
+void fa_rpc_server_review(fa_rpc_server *server)
+{
+    for (size_t i = 0; i < server->options.loops; i++) {
+        fa_loop_review(server->loops[i]);
+    }
+}
+
 /* Waits for the last connection to go, but for no longer than `patience`. */
 static void enter(fa_rpc_server *server, fa_loop_phase phase, uint64_t patience)
 {

@@ -20,6 +20,8 @@ typedef struct {
     uint64_t idle_timeout;   /* nanoseconds without progress, for a call or a handshake; 0 for a minute */
     const fa_route *routes;
     size_t route_count;
+    /* Optional: asked before any call opens, but for a health check. After false the call ends with `err`. */
+    bool (*admit)(void *service, const fa_call *call, const char *path, fa_error *err);
     void *service;
     fa_tls *tls; /* NULL for plain text */
 } fa_rpc_server_options;
@@ -31,6 +33,9 @@ fa_rpc_server *fa_rpc_server_create(const fa_rpc_server_options *options, fa_err
 bool fa_rpc_server_start(fa_rpc_server *server, fa_error *err);
 const char *fa_rpc_server_address(const fa_rpc_server *server); /* as bound, with the real port */
 size_t fa_rpc_server_connections(const fa_rpc_server *server);
+
+/* Has `admit` asked again of every open call, soon, and ends those that it refuses. From any thread. */
+void fa_rpc_server_review(fa_rpc_server *server);
 
 /* Stops accepting, sends GOAWAY, and gives open calls up to `grace` nanoseconds to end before ending them as
  * FA_UNAVAILABLE. On return every call has had its on_close. The loops still run, for work that outlives

@@ -5,6 +5,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "server/access/access.h"
+#include "server/access/certificates.h"
 #include "server/run/run.h"
 #include "server/series/catalog.h"
 
@@ -110,8 +112,17 @@ static bool check_runs(const fa_config *config, fa_name *outlook, fa_error *err)
     return ok;
 }
 
+static bool check_credentials(const fa_access_options *options, fa_error *err)
+{
+    fa_certificates certificates;
+    bool ok = fa_certificates_open(&certificates, options, err) && fa_access_check(options, err);
+    fa_certificates_close(&certificates);
+    return ok;
+}
+
 bool fa_check_start(const fa_config *config, fa_name *outlook, fa_error *err)
 {
     return check_state_directory(config->state_dir, err) && check_meter(config->meter, err) &&
-           check_roster(config, err) && check_runs(config, outlook, err);
+           check_roster(config, err) && check_credentials(&config->access, err) &&
+           check_runs(config, outlook, err);
 }

@@ -6,6 +6,7 @@
 #include "core/checked.h"
 #include "core/clock.h"
 #include "rpc/json.h"
+#include "server/access/certificates.h"
 #include "server/gauges.h"
 #include "server/http/http.h"
 #include "server/privacy/disclosure.h"
@@ -14,6 +15,7 @@
 #include "server/series/series.h"
 
 #define DRAIN_GRACE (2 * FA_SECOND)
+#define CREDENTIALS_INTERVAL FA_SECOND
 #define DONE_CHECK_INTERVAL (100 * FA_MILLISECOND)
 /* Under --exit-when-done, clients get this long after the last call to come for the final model. */
 #define DONE_QUIET (3 * FA_SECOND)
@@ -22,6 +24,8 @@ typedef struct {
     fa_service service;
     fa_host host;
     fa_route routes[FA_SERVICE_ROUTES];
+    fa_certificates certificates;
+    struct event *credentials_check;
     fa_rpc_server *rpc;
     fa_http *http;
     struct event *events[3];
@@ -71,6 +75,7 @@ static bool write_metrics(void *context, const char *bearer, FILE *out, fa_error
         return false;
     }
     fa_gauges_write_public(&self->service, out);
+    fa_gauges_write_certificate(self->certificates.tls, out);
     if (clearance == FA_SEES_ALL) {
         fa_gauges_write_load(&self->host, fa_rpc_server_connections(self->rpc), out);
         fa_meter_write_metrics(self->host.meter, out);
@@ -119,6 +124,26 @@ static bool watch_for_stop(daemon_state *self, fa_error *err)
            fa_fail_memory(err);
 }
 
+/* ---- Credentials that change */
+
+static void on_credentials_check(evutil_socket_t unused, short what, void *context)
+{
+    (void)unused, (void)what;
+    daemon_state *self = context;
+    fa_certificates_refresh(&self->certificates);
+    if (fa_access_refresh(&self->service.access)) {
+        fa_rpc_server_review(self->rpc);
+    }
+}
+
+static bool watch_credentials(daemon_state *self, fa_error *err)
+{
+    struct timeval interval = fa_timeval(CREDENTIALS_INTERVAL);
+    self->credentials_check = event_new(self->host.loop, -1, EV_PERSIST, on_credentials_check, self);
+    return (self->credentials_check && event_add(self->credentials_check, &interval) == 0) ||
+           fa_fail_memory(err);
+}
+
 /* ---- Start and stop */
 
 static void prepare_process(const fa_config *config)
@@ -144,13 +169,18 @@ static bool listen_on_ports(daemon_state *self, fa_error *err)
                                                               .idle_timeout = config->idle_timeout,
                                                               .routes = self->routes,
                                                               .route_count = FA_SERVICE_ROUTES,
-                                                              .service = &self->service},
+                                                              .admit = fa_service_admit,
+                                                              .service = &self->service,
+                                                              .tls = self->certificates.tls},
                                      err);
     if (!self->rpc) {
         return fa_fail_within(err, "--listen");
     }
     fa_http_source source = {is_ready, status_json, write_metrics, self};
-    self->http = config->http ? fa_http_create(self->host.loop, config->http, &source, err) : NULL;
+    fa_http_options http = {config->http, self->certificates.tls, &self->service.access,
+                            .local_only = !config->insecure && !self->certificates.tls &&
+                                          !fa_access_is_guarded(&config->access)};
+    self->http = config->http ? fa_http_create(self->host.loop, &http, &source, err) : NULL;
     return self->http || !config->http || fa_fail_within(err, "--http");
 }
 
@@ -165,10 +195,12 @@ static bool prepare(daemon_state *self, const fa_config *config, fa_error *err)
     fa_host *host = self->service.host = &self->host;
     fa_signal_init(&self->service.evicted);
     bool ok = fa_host_open(host, config, true, err) && watch_for_stop(self, err) &&
-              listen_on_ports(self, err) && fa_series_open(&self->service, model, err);
+              fa_certificates_open(&self->certificates, &config->access, err) && listen_on_ports(self, err) &&
+              fa_series_open(&self->service, model, err);
     fa_model_free(model);
-    return ok && fa_access_open(&self->service.access, fa_is_private(host->config) ? host->config : config,
-                                &host->home, err);
+    return ok &&
+           fa_access_open(&self->service.access, config, fa_is_private(host->config), &host->home, err) &&
+           watch_credentials(self, err);
 }
 
 static bool serve(daemon_state *self, fa_error *err)
@@ -204,6 +236,11 @@ static void stop_serving(daemon_state *self)
     self->host.workers = NULL;
     fa_rpc_server_free(self->rpc);
     fa_series_free(self->service.series);
+    fa_access_close(&self->service.access);
+    fa_certificates_close(&self->certificates);
+    if (self->credentials_check) {
+        event_free(self->credentials_check);
+    }
     for (size_t i = 0; i < FA_COUNT(self->events); i++) {
         if (self->events[i]) {
             event_free(self->events[i]);

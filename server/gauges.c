@@ -89,3 +89,13 @@ void fa_gauges_write_load(const fa_host *host, size_t connections, FILE *out)
     write_all(gauges, FA_COUNT(gauges), out);
     write_disk(host, out);
 }
+
+void fa_gauges_write_certificate(fa_tls *tls, FILE *out)
+{
+    fa_certificate own;
+    if (tls && fa_tls_own_certificate(tls, &own)) {
+        write_all(&(gauge){"certificate_expiry_timestamp_seconds", "When the server's certificate expires.",
+                           (double)own.expires},
+                  1, out);
+    }
+}

@@ -1,95 +1,145 @@
+/* A caller is looked up anew for each question, so nothing that a connection or a call remembers can outlive
+ * a revocation. The roll itself is kept in sources.c. */
 #include "server/access/access.h"
 
-#include <ctype.h>
-#include <fcntl.h>
-#include <openssl/crypto.h>
-#include <openssl/rand.h>
 #include <string.h>
 
-#include "core/checked.h"
-#include "rpc/address.h"
+#include "rpc/tls.h"
 
-enum {
-    SHORTEST_TOKEN = 32
-};
-
-static bool make_token(fa_access *access, const fa_path *path, fa_error *err)
+static bool look_up(const fa_access *access, fa_proof_kind kind, const fa_proof *proof, fa_caller *caller,
+                    fa_error *err)
 {
-    fa_digest halves[2];
-    if (RAND_priv_bytes((unsigned char *)halves, sizeof halves) != 1) {
-        return fa_fail(err, FA_IO, "cannot make %s: the system gives no random bytes", path->text);
+    pthread_rwlock_rdlock(access->lock);
+    const fa_identity *found = fa_roll_find(&access->roll, kind, proof);
+    if (found) {
+        *caller = found->caller;
     }
-    snprintf(access->admin_token, sizeof access->admin_token, "%s%s", fa_digest_hex(halves[0]).text,
-             fa_digest_hex(halves[1]).text);
-    fa_draft draft;
-    return fa_draft_begin_private(&draft, path->text, err) &&
-           fa_draft_end(&draft,
-                        fa_draft_append(&draft, access->admin_token, strlen(access->admin_token), err), err);
+    bool unreadable = access->unreadable;
+    pthread_rwlock_unlock(access->lock);
+    if (!found && unreadable) {
+        return fa_fail(err, FA_UNAVAILABLE, "the server cannot read its identities; its log says why");
+    }
+    return found ||
+           fa_fail(err, FA_UNAUTHENTICATED, "%s",
+                   kind == FA_BY_TOKEN ? "the token is wrong, or has been revoked"
+                                       : "the certificate is not enrolled, or has been revoked or replaced");
 }
 
-/* The operator may have written it, so it can end with a newline. No message may quote it. */
-static bool read_token(fa_access *access, int fd, fa_error *err)
+bool fa_access_bearer(const fa_access *access, const char *bearer, fa_caller *caller, fa_error *err)
 {
-    char text[sizeof access->admin_token + 2] = {0};
-    uint64_t size;
-    if (!fa_fs_size(fd, &size, err) || !fa_fs_read(fd, text, fa_min(size, sizeof text - 1), 0, err)) {
-        return false;
+    *caller = (fa_caller){.role = FA_ROLE_CLIENT};
+    fa_proof proof;
+    return (*bearer || fa_fail(err, FA_UNAUTHENTICATED, "it came with no token")) &&
+           fa_token_proof(bearer, &proof, err) && look_up(access, FA_BY_TOKEN, &proof, caller, err);
+}
+
+/* With no identities, the authority's word is enough. A connection can outlast its certificate. */
+static bool know_certificate(const fa_access *access, const fa_certificate *certificate, fa_caller *caller,
+                             fa_error *err)
+{
+    if (certificate->expires < time(NULL)) {
+        return fa_fail(err, FA_UNAUTHENTICATED, "the certificate has expired");
     }
-    size_t length = 0;
-    while (isgraph((unsigned char)text[length])) {
-        length++;
+    if (access->options->identities) {
+        fa_proof proof;
+        memcpy(proof.bytes, certificate->sha256, sizeof proof.bytes);
+        return look_up(access, FA_BY_CERTIFICATE, &proof, caller, err);
     }
-    if (length < SHORTEST_TOKEN || length >= sizeof access->admin_token ||
-        length + strspn(text + length, "\r\n") != size) {
-        return fa_fail(err, FA_INVALID, "expected %d to %zu ASCII characters with no spaces", SHORTEST_TOKEN,
-                       sizeof access->admin_token - 1);
+    if (!fa_check_client_name(certificate->name, err)) {
+        return fa_fail(err, FA_UNAUTHENTICATED, "the certificate's common name cannot be a client's name");
     }
-    memcpy(access->admin_token, text, length);
+    memcpy(caller->name, certificate->name, strlen(certificate->name) + 1);
     return true;
 }
 
-static bool load_token(fa_access *access, const fa_path *path, fa_error *err)
+/* A token comes first: a certificate beside it may be a proxy's. */
+static bool identify(const fa_access *access, const fa_call *call, fa_caller *caller, fa_error *err)
 {
-    int fd = fa_fs_open(path->text, O_RDONLY, err);
-    if (fd < 0) {
-        return err->code == FA_NOT_FOUND && make_token(access, path, err);
+    *caller = (fa_caller){.role = access->all_are_admins ? FA_ROLE_ADMIN : FA_ROLE_CLIENT};
+    if (access->all_are_admins) {
+        return true;
     }
-    bool ok = read_token(access, fd, err);
-    fa_fs_close(fd);
-    return ok || fa_fail_within(err, "%s, which a start makes anew if it is removed", path->text);
+    const char *bearer = fa_call_bearer(call);
+    const fa_certificate *certificate = fa_call_certificate(call);
+    if (!*bearer) {
+        return certificate ? know_certificate(access, certificate, caller, err)
+                           : fa_fail(err, FA_UNAUTHENTICATED, "it came with no token or certificate");
+    }
+    if (fa_access_bearer(access, bearer, caller, err) && caller->role == FA_ROLE_MONITOR) {
+        *caller = (fa_caller){.role = FA_ROLE_CLIENT};
+        return fa_fail(err, FA_UNAUTHENTICATED, "the metrics token opens only /metrics");
+    }
+    return *caller->name != '\0';
 }
 
-bool fa_access_open(fa_access *access, const fa_config *config, const fa_state *state, fa_error *err)
+/* Where nobody is enrolled, a stranger is a client with no name. */
+static bool identify_client(const fa_access *access, const fa_call *call, fa_caller *caller, fa_error *err)
 {
-    bool loopback;
-    if (!fa_address_is_loopback(config->listen, &loopback, err)) {
-        return false;
-    }
-    *access = (fa_access){.all_are_admins = loopback && config->privacy.noise == 0};
-    fa_path path = fa_path_of("%s/admin.token", state->root.text);
-    return access->all_are_admins || load_token(access, &path, err);
+    fa_error why;
+    return identify(access, call, caller, &why) || !fa_access_is_guarded(access->options) ||
+           fa_fail(err, why.code, "this call needs credentials, and %s", why.message);
 }
 
-bool fa_access_is_admin(const fa_access *access, const char *bearer)
+/* `unknown` says why there is no caller, if there is none. */
+static bool check_admin(const fa_access *access, const fa_caller *caller, const fa_error *unknown,
+                        fa_error *err)
 {
-    size_t length = strlen(access->admin_token);
-    return access->all_are_admins || (length > 0 && strlen(bearer) == length &&
-                                      CRYPTO_memcmp(bearer, access->admin_token, length) == 0);
+    if (unknown) {
+        return fa_fail(err, unknown->code, "this call is for admins, and %s%s", unknown->message,
+                       access->options->identities ? "" : "; theirs is in the state directory's admin.token");
+    }
+    return caller->role == FA_ROLE_ADMIN ||
+           fa_fail(err, FA_UNAUTHENTICATED, "this call is for admins, and '%s' is a %s", caller->name,
+                   fa_role_name(caller->role));
+}
+
+static bool starts_with(const char *text, const char *prefix)
+{
+    return strncmp(text, prefix, strlen(prefix)) == 0;
+}
+
+bool fa_access_admit(const fa_access *access, const fa_call *call, const char *path, fa_error *err)
+{
+    fa_caller caller;
+    if (starts_with(path, "/fedagg.v1.Aggregator/") || starts_with(path, "/grpc.reflection.")) {
+        return identify_client(access, call, &caller, err);
+    }
+    fa_error why;
+    return check_admin(access, &caller, identify(access, call, &caller, &why) ? NULL : &why, err);
 }
 
 bool fa_access_require_admin(const fa_access *access, const char *bearer, fa_error *err)
 {
-    return fa_access_is_admin(access, bearer) ||
-           fa_fail(err, FA_UNAUTHENTICATED,
-                   "this call is for admins, and %s; theirs is in the state directory's admin.token",
-                   *bearer ? "the token is wrong" : "it came with no token");
+    fa_caller caller;
+    fa_error why;
+    return access->all_are_admins ||
+           check_admin(access, &caller, fa_access_bearer(access, bearer, &caller, &why) ? NULL : &why, err);
 }
 
 fa_caller fa_access_caller(const fa_access *access, const fa_call *call)
 {
-    if (access->all_are_admins) {
-        return (fa_caller){.role = FA_ROLE_ADMIN};
+    fa_caller caller;
+    fa_error ignored;
+    identify(access, call, &caller, &ignored);
+    return caller;
+}
+
+bool fa_access_acting_name(const fa_access *access, const fa_call *call, const char *claimed, fa_name *name,
+                           fa_error *err)
+{
+    fa_caller caller;
+    if (!identify_client(access, call, &caller, err)) {
+        return false;
     }
-    return fa_access_is_admin(access, fa_call_bearer(call)) ? (fa_caller){"admin.token", FA_ROLE_ADMIN}
-                                                            : (fa_caller){.role = FA_ROLE_CLIENT};
+    bool guarded = fa_access_is_guarded(access->options);
+    const char *chosen = *claimed || !guarded ? claimed : caller.name;
+    if (!fa_check_client_name(chosen, err)) {
+        return false;
+    }
+    if (guarded && caller.role != FA_ROLE_ADMIN && strcmp(chosen, caller.name) != 0) {
+        return fa_fail(err, FA_BAD_NAME, "these credentials are for '%s', which cannot act as '%s'",
+                       caller.name, chosen);
+    }
+    snprintf(name->text, sizeof name->text, "%s", chosen);
+    return true;
 }

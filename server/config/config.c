@@ -42,19 +42,43 @@ bool fa_config_finish_plan(void *settings, fa_error *err)
     return fa_rules_check_options(config, err);
 }
 
-static bool check_address(const char *option, const char *address, bool insecure, fa_error *err)
+static bool check_access(const fa_access_options *access, fa_error *err)
+{
+    if (!access->tls_cert != !access->tls_key) {
+        return fa_fail(err, FA_INVALID, "--tls-cert and --tls-key go together");
+    }
+    if (access->client_ca && !access->tls_cert) {
+        return fa_fail(err, FA_INVALID,
+                       "--client-ca needs --tls-cert: clients show certificates only in TLS");
+    }
+    return !access->behind_ingress || access->identities ||
+           fa_fail(err, FA_INVALID, "--behind-ingress needs --identities, to know callers by their tokens");
+}
+
+/* What the daemon lacks to face a network, and the remedy; or NULL. */
+static const char *exposure(const fa_access_options *access)
+{
+    if (fa_access_is_guarded(access)) {
+        return access->tls_cert || access->behind_ingress
+                   ? NULL
+                   : "encryption; add --tls-cert and --tls-key, or --behind-ingress if an ingress ends TLS";
+    }
+    return access->tls_cert ? "authentication; add --identities or --client-ca"
+                            : "encryption or authentication; `fedagg init` sets up both";
+}
+
+static bool check_address(const char *option, const char *address, const fa_config *config, fa_error *err)
 {
     bool loopback;
     if (!fa_address_is_loopback(address, &loopback, err)) {
         return fa_fail_within(err, "--%s", option);
     }
-    if (!loopback && !insecure) {
-        return fa_fail(err, FA_INVALID,
-                       "--%s %s can be reached from other machines, with no encryption or authentication; "
-                       "add --insecure if you trust everyone on that network",
-                       option, address);
-    }
-    return true;
+    const char *lack = exposure(&config->access);
+    return loopback || config->insecure || !lack ||
+           fa_fail(err, FA_INVALID,
+                   "--%s %s can be reached from other machines, with no %s; "
+                   "or add --insecure if you trust everyone on that network",
+                   option, address, lack);
 }
 
 bool fa_config_finish_serve(void *settings, fa_error *err)
@@ -67,7 +91,7 @@ bool fa_config_finish_serve(void *settings, fa_error *err)
         config->privacy.noise == 0) {
         return fa_fail(err, FA_INVALID, "--exit-when-done needs --rounds: a run with no end is never done");
     }
-    return fa_config_finish_plan(settings, err) &&
-           check_address("listen", config->listen, config->insecure, err) &&
-           (!config->http || check_address("http", config->http, config->insecure, err));
+    return fa_config_finish_plan(settings, err) && check_access(&config->access, err) &&
+           check_address("listen", config->listen, config, err) &&
+           (!config->http || check_address("http", config->http, config, err));
 }

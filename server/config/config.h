@@ -45,6 +45,18 @@ typedef struct {
     double epsilon;
 } fa_privacy_options;
 
+/* Paths, each of which may be NULL. */
+typedef struct {
+    const char *tls_cert, *tls_key, *client_ca, *identities, *metrics_token_file;
+    bool behind_ingress;
+} fa_access_options;
+
+/* Whether every caller needs credentials. */
+static inline bool fa_access_is_guarded(const fa_access_options *options)
+{
+    return options->identities || options->client_ca;
+}
+
 typedef struct {
     /* Fixed for the run. */
     const char *model; /* NULL to continue a stored run, or to wait for a client to supply one */
@@ -79,6 +91,7 @@ typedef struct {
     /* Local to the process. */
     const char *state_dir;
     const char *listen, *http; /* `http` is NULL when that port is off */
+    fa_access_options access;
     bool insecure, exit_when_done;
     fa_durability durability;
     uint64_t memory_budget;

@@ -185,13 +185,29 @@ static const fa_option network_options[] = {
     {"http", FA_OPTION_CUSTOM, FIELD(http), "HOST:PORT|off", .fallback = "127.0.0.1:7071",
      .read = read_address_or_off,
      .help = "The address for health checks, metrics and status over HTTP."},
-    {"insecure", FA_OPTION_SWITCH, FIELD(insecure),
-     .help = "Allow addresses beyond loopback, although nothing is encrypted and nobody is authenticated."},
     {"max-connections", FA_OPTION_COUNT, FIELD(max_connections), .fallback = "16384", .min = 1, .max = 1 << 24,
      .help = "The most gRPC connections at one time."},
     {"idle-timeout", FA_OPTION_DURATION, FIELD(idle_timeout),
      .fallback = "60s", .min = 100 * FA_MILLISECOND, .max = YEAR,
      .help = "Give up on a transfer that makes no progress for this long."},
+};
+
+static const fa_option security_options[] = {
+    {"tls-cert", FA_OPTION_TEXT, FIELD(access.tls_cert), "FILE",
+     .help = "The server's certificate and its chain, in PEM. With it, both ports speak TLS."},
+    {"tls-key", FA_OPTION_TEXT, FIELD(access.tls_key), "FILE",
+     .help = "That certificate's private key, in PEM."},
+    {"client-ca", FA_OPTION_TEXT, FIELD(access.client_ca), "FILE",
+     .help = "The authorities that vouch for clients' certificates. Without --identities, each certificate that "
+             "they sign is a client, named by its common name."},
+    {"identities", FA_OPTION_TEXT, FIELD(access.identities), "DIR",
+     .help = "Who may call, as `fedagg enroll` and `fedagg revoke` keep it."},
+    {"metrics-token-file", FA_OPTION_TEXT, FIELD(access.metrics_token_file), "FILE",
+     .help = "A token of 32 to 64 characters, which opens /metrics and nothing else."},
+    {"behind-ingress", FA_OPTION_SWITCH, FIELD(access.behind_ingress),
+     .help = "Allow --identities without TLS beyond loopback, because an ingress in front ends TLS."},
+    {"insecure", FA_OPTION_SWITCH, FIELD(insecure),
+     .help = "Allow addresses beyond loopback without encryption or authentication."},
 };
 
 static const fa_option resource_options[] = {
@@ -250,6 +266,7 @@ static const fa_option plan_options[] = {
     {"Differential privacy", FA_REGISTRY("option", privacy_options)}, \
     {"Evaluation", FA_REGISTRY("option", evaluation_options)},       \
     {"Network", FA_REGISTRY("option", network_options)},             \
+    {"Security", FA_REGISTRY("option", security_options)},           \
     {"Storage and resources", FA_REGISTRY("option", resource_options)}, \
     {"Reporting", FA_REGISTRY("option", report_options)}
 // clang-format on

@@ -7,7 +7,8 @@
 
 json_t *fa_board_route(const fa_service *service, const char *bearer, const char *query, fa_error *err)
 {
-    bool sees_all = fa_access_is_admin(&service->access, bearer);
+    fa_error why_not;
+    bool sees_all = fa_access_require_admin(&service->access, bearer, &why_not);
     struct evkeyvalq fields;
     if (evhttp_parse_query_str(query ? query : "", &fields) != 0) {
         fa_fail(err, FA_INVALID, "expected a query like search=site&sort=-norm&page=2");

@@ -9,7 +9,9 @@
 #include <errno.h>
 #include <event2/buffer.h>
 #include <event2/bufferevent.h>
+#include <event2/bufferevent_ssl.h>
 #include <event2/event.h>
+#include <openssl/ssl.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -31,6 +33,7 @@ typedef struct {
 
 struct fa_http_connections {
     struct evconnlistener *listener;
+    fa_tls *tls;
     struct event *adopter, *sweeper;
     size_t count;
     slot slots[FA_HTTP_MAX_CONNECTIONS];
@@ -45,7 +48,10 @@ static void vacate(slot *place)
 
 static void on_close(struct evhttp_connection *connection, void *context)
 {
-    (void)connection;
+    SSL *ssl = bufferevent_openssl_get_ssl(evhttp_connection_get_bufferevent(connection));
+    if (ssl && SSL_is_init_finished(ssl)) {
+        SSL_shutdown(ssl); /* evhttp would close without a word, which some clients take for a fault */
+    }
     vacate(context);
 }
 
@@ -123,11 +129,25 @@ static slot *free_slot(fa_http_connections *connections)
     return NULL;
 }
 
+/* Callers here are known by token alone. A request for a certificate would only puzzle a browser's user. */
+static struct bufferevent *open_stream(struct event_base *loop, fa_tls *tls)
+{
+    if (!tls) {
+        return bufferevent_socket_new(loop, -1, BEV_OPT_CLOSE_ON_FREE);
+    }
+    SSL *ssl = fa_tls_open(tls, FA_TLS_HTTP1);
+    if (!ssl) {
+        return NULL;
+    }
+    SSL_set_verify(ssl, SSL_VERIFY_NONE, NULL);
+    return bufferevent_openssl_socket_new(loop, -1, ssl, BUFFEREVENT_SSL_ACCEPTING, BEV_OPT_CLOSE_ON_FREE);
+}
+
 static struct bufferevent *on_accept(struct event_base *loop, void *context)
 {
     fa_http_connections *connections = context;
     slot *place = free_slot(connections);
-    struct bufferevent *stream = place ? bufferevent_socket_new(loop, -1, BEV_OPT_CLOSE_ON_FREE) : NULL;
+    struct bufferevent *stream = place ? open_stream(loop, connections->tls) : NULL;
     if (!stream) {
         return NULL;
     }
@@ -154,7 +174,7 @@ static void on_accept_error(struct evconnlistener *listener, void *context)
 }
 
 fa_http_connections *fa_http_connections_watch(struct evhttp *server, struct evconnlistener *listener,
-                                               fa_error *err)
+                                               fa_tls *tls, fa_error *err)
 {
     fa_http_connections *connections = calloc(1, sizeof *connections);
     if (!connections) {
@@ -164,6 +184,7 @@ fa_http_connections *fa_http_connections_watch(struct evhttp *server, struct evc
     struct event_base *loop = evconnlistener_get_base(listener);
     struct timeval interval = fa_timeval(SWEEP_INTERVAL);
     connections->listener = listener;
+    connections->tls = tls;
     connections->adopter = event_new(loop, -1, 0, adopt_all, connections);
     connections->sweeper = event_new(loop, -1, EV_PERSIST, sweep, connections);
     if (!connections->adopter || !connections->sweeper || event_add(connections->sweeper, &interval) != 0) {

@@ -5,7 +5,7 @@
 #include <event2/http.h>
 #include <event2/listener.h>
 
-#include "fedagg/error.h"
+#include "rpc/tls.h"
 
 enum {
     FA_HTTP_MAX_CONNECTIONS = 32,
@@ -14,8 +14,8 @@ enum {
 
 typedef struct fa_http_connections fa_http_connections;
 
-/* Watches the connections that `server` takes from `listener`. */
+/* Watches the connections that `server` takes from `listener`, which speak TLS unless `tls` is NULL. */
 fa_http_connections *fa_http_connections_watch(struct evhttp *server, struct evconnlistener *listener,
-                                               fa_error *err);
+                                               fa_tls *tls, fa_error *err);
 /* Closes them all, and must come before the server is freed. Accepts NULL. */
 void fa_http_connections_free(fa_http_connections *connections);

@@ -5,6 +5,7 @@
 #include "core/fs.h"
 #include "rpc/address.h"
 #include "server/http/connections.h"
+#include "server/http/gate.h"
 #include "server/http/routes.h"
 
 enum {
@@ -15,6 +16,7 @@ enum {
 };
 
 struct fa_http {
+    fa_http_options options;
     fa_http_source source;
     fa_name address;
     struct evhttp *server;
@@ -24,7 +26,9 @@ struct fa_http {
 static void on_request(struct evhttp_request *request, void *context)
 {
     const fa_http *http = context;
-    fa_http_answer(&http->source, request);
+    if (fa_http_admit(&http->options, request)) {
+        fa_http_answer(&http->source, request);
+    }
 }
 
 /* The server owns the listener, and the listener its socket. */
@@ -63,11 +67,12 @@ static bool start(fa_http *http, struct event_base *loop, const char *listen, fa
     evhttp_set_gencb(http->server, on_request, http);
 
     struct evconnlistener *listener = bind_server(http, loop, listen, err);
-    http->connections = listener ? fa_http_connections_watch(http->server, listener, err) : NULL;
+    http->connections =
+        listener ? fa_http_connections_watch(http->server, listener, http->options.tls, err) : NULL;
     return http->connections != NULL;
 }
 
-fa_http *fa_http_create(struct event_base *loop, const char *listen, const fa_http_source *source,
+fa_http *fa_http_create(struct event_base *loop, const fa_http_options *options, const fa_http_source *source,
                         fa_error *err)
 {
     fa_http *http = calloc(1, sizeof *http);
@@ -75,8 +80,9 @@ fa_http *fa_http_create(struct event_base *loop, const char *listen, const fa_ht
         fa_fail_memory(err);
         return NULL;
     }
+    http->options = *options;
     http->source = *source;
-    if (!start(http, loop, listen, err)) {
+    if (!start(http, loop, options->listen, err)) {
         fa_http_free(http);
         return NULL;
     }

@@ -5,7 +5,8 @@
 #include <jansson.h>
 #include <stdio.h>
 
-#include "fedagg/error.h"
+#include "rpc/tls.h"
+#include "server/access/access.h"
 
 /* What the port reports on. These run on its event loop. `bearer` is the request's token, or empty. */
 typedef struct {
@@ -16,9 +17,16 @@ typedef struct {
     void *context;
 } fa_http_source;
 
+typedef struct {
+    const char *listen;
+    fa_tls *tls; /* NULL for plain text */
+    const fa_access *access;
+    bool local_only; /* all that protects it is that only this machine can reach it */
+} fa_http_options;
+
 typedef struct fa_http fa_http;
 
-fa_http *fa_http_create(struct event_base *loop, const char *listen, const fa_http_source *source,
+fa_http *fa_http_create(struct event_base *loop, const fa_http_options *options, const fa_http_source *source,
                         fa_error *err);
 const char *fa_http_address(const fa_http *http); /* as bound, with the real port */
 void fa_http_free(fa_http *http);                 /* accepts NULL */

@@ -4,12 +4,29 @@
 #include "server/privacy/options.h"
 #include "server/store/history.h"
 
+static bool has_secrets(const fa_service *service)
+{
+    return fa_is_private(service->host->config) || service->has_been_private;
+}
+
+/* The metrics token is the operator's, and the ports let it in only for /metrics. */
 bool fa_clearance_of(const fa_service *service, const char *bearer, fa_clearance *clearance, fa_error *err)
 {
-    bool has_secrets = fa_is_private(service->host->config) || service->has_been_private;
-    bool sees_all = !has_secrets || fa_access_is_admin(&service->access, bearer);
+    bool is_private = has_secrets(service) && !service->access.all_are_admins;
+    fa_caller caller = {.role = FA_ROLE_CLIENT};
+    bool ok = !is_private || !*bearer || fa_access_bearer(&service->access, bearer, &caller, err);
+    *clearance = is_private && caller.role == FA_ROLE_CLIENT ? FA_SEES_PUBLIC : FA_SEES_ALL;
+    return ok;
+}
+
+bool fa_clearance_of_call(const fa_service *service, const fa_call *call, fa_clearance *clearance,
+                          fa_error *err)
+{
+    bool sees_all = !has_secrets(service) || fa_access_caller(&service->access, call).role == FA_ROLE_ADMIN;
     *clearance = sees_all ? FA_SEES_ALL : FA_SEES_PUBLIC;
-    return sees_all || !*bearer || fa_access_require_admin(&service->access, bearer, err);
+    const char *bearer = fa_call_bearer(call);
+    fa_caller caller;
+    return sees_all || !*bearer || fa_access_bearer(&service->access, bearer, &caller, err);
 }
 
 static Fedagg__V1__RoundSummary public_round(const Fedagg__V1__RoundSummary *whole)

@@ -13,6 +13,10 @@ typedef enum {
  * metrics. */
 bool fa_clearance_of(const fa_service *service, const char *bearer, fa_clearance *clearance, fa_error *err);
 
+/* The same for a call, whose caller may be known by a certificate. */
+bool fa_clearance_of_call(const fa_service *service, const fa_call *call, fa_clearance *clearance,
+                          fa_error *err);
+
 /* As fa_service_status. */
 void fa_disclose_status(const fa_service *service, fa_clearance clearance, fa_status_user *use,
                         void *context);

@@ -77,14 +77,11 @@ static void on_message(void *context, const ProtobufCMessage *message)
     fa_exchange_leave(&self->exchange);
 }
 
-static void *open_await(void *context, fa_call *call, fa_error *err)
+static void *open_await(void *service, fa_call *call, fa_error *err)
 {
     static const fa_exchange_type type = {
         .name = "AwaitClose", .size = sizeof(await_call), .advance = advance};
-    fa_service *service = context;
-    return fa_access_require_admin(&service->access, fa_call_bearer(call), err)
-               ? fa_exchange_open(&type, service, call, "Await", err)
-               : NULL;
+    return fa_exchange_open(&type, service, call, "Await", err);
 }
 
 static const fa_call_handler handler = {.on_message = on_message, .on_close = fa_exchange_closed};

@@ -119,6 +119,11 @@ void fa_exchange_closed(void *context, const fa_error *outcome)
     fa_exchange_leave(exchange);
 }
 
+bool fa_exchange_name(const fa_exchange *exchange, const char *claimed, fa_name *name, fa_error *err)
+{
+    return fa_access_acting_name(&exchange->service->access, exchange->call, claimed, name, err);
+}
+
 void fa_exchange_phase(fa_exchange *exchange, const char *name)
 {
     exchange->phase = fa_span_next(exchange->request, exchange->phase, name);

@@ -57,6 +57,9 @@ void fa_exchange_resume(void *context);
 void fa_exchange_enter(fa_exchange *exchange);
 void fa_exchange_leave(fa_exchange *exchange);
 
+/* As fa_access_acting_name, for a call that is open. */
+bool fa_exchange_name(const fa_exchange *exchange, const char *claimed, fa_name *name, fa_error *err);
+
 void fa_exchange_phase(fa_exchange *exchange, const char *name);
 /* Charges the bytes that have moved since last time. */
 void fa_exchange_charge(fa_exchange *exchange);

@@ -45,7 +45,7 @@ static void on_writable(void *context)
 static bool clear_caller(history_call *self, bool per_client, fa_error *err)
 {
     const fa_service *service = self->exchange.service;
-    return fa_clearance_of(service, fa_call_bearer(self->exchange.call), &self->clearance, err) &&
+    return fa_clearance_of_call(service, self->exchange.call, &self->clearance, err) &&
            (self->clearance == FA_SEES_ALL || !per_client ||
             fa_fail(err, FA_UNAUTHENTICATED,
                     "the run is private, so its clients' records are for admins; their token is in the "

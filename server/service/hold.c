@@ -4,12 +4,10 @@
 #include "server/service/exchange.h"
 #include "server/service/task.h"
 
-static bool check_caller(const fa_exchange *exchange, fa_error *err)
+static bool check_holding(const fa_exchange *exchange, fa_error *err)
 {
-    const fa_service *service = exchange->service;
-    return fa_access_require_admin(&service->access, fa_call_bearer(exchange->call), err) &&
-           (service->host->config->hold ||
-            fa_fail(err, FA_UNSUPPORTED, "this daemon opens its rounds by itself; start it with --hold"));
+    return exchange->service->host->config->hold ||
+           fa_fail(err, FA_UNSUPPORTED, "this daemon opens its rounds by itself; start it with --hold");
 }
 
 /* ---- AwaitTurn */
@@ -54,7 +52,7 @@ static void on_turn_request(void *context, const ProtobufCMessage *message)
     const Fedagg__V1__TurnRequest *request = (const Fedagg__V1__TurnRequest *)message;
     fa_exchange_enter(&self->exchange);
     fa_error err;
-    self->asked = check_caller(&self->exchange, &err) &&
+    self->asked = check_holding(&self->exchange, &err) &&
                   (fa_service_run(self->exchange.service, request->run_id, &err) || err.code == FA_NO_MODEL);
     if (!self->asked) {
         fa_exchange_finish(&self->exchange, &err);
@@ -102,7 +100,7 @@ static void on_release_request(void *context, const ProtobufCMessage *message)
     fa_exchange_enter(exchange);
     fa_error err;
     fa_run *run =
-        check_caller(exchange, &err) ? fa_service_run(exchange->service, request->run_id, &err) : NULL;
+        check_holding(exchange, &err) ? fa_service_run(exchange->service, request->run_id, &err) : NULL;
     if (run && fa_release_read(&self->order.release, request, &err)) {
         self->order.job = &exchange->job;
         exchange->away = true;

@@ -129,10 +129,11 @@ static bool found(void *context, fa_error *err)
 static bool take_role(init_call *self, const Fedagg__V1__InitHeader *header, fa_error *err)
 {
     fa_service *service = self->exchange.service;
-    if (!fa_check_client_name(header->client, err)) {
+    fa_name name;
+    if (!fa_exchange_name(&self->exchange, header->client, &name, err)) {
         return false;
     }
-    snprintf(self->client, sizeof self->client, "%s", header->client);
+    snprintf(self->client, sizeof self->client, "%.*s", FA_MAX_CLIENT_NAME, name.text);
     self->step = DESCRIBE;
     if (!fa_service_run(service, header->run_id, err) && (err->code != FA_NO_MODEL || service->is_vacant)) {
         return false;

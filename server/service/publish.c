@@ -37,16 +37,13 @@ static fa_actions offer(fa_intake *intake, fa_error *err)
                                ((publish_call *)intake)->seal, err);
 }
 
-static void *open_publish(void *context, fa_call *call, fa_error *err)
+static void *open_publish(void *service, fa_call *call, fa_error *err)
 {
     static const fa_intake_door door = {.exchange = FA_INTAKE_EXCHANGE("Publish", publish_call),
                                         .begin = begin,
                                         .knock = knock,
                                         .offer = offer};
-    fa_service *service = context;
-    return fa_access_require_admin(&service->access, fa_call_bearer(call), err)
-               ? fa_intake_open(&door, service, call, err)
-               : NULL;
+    return fa_intake_open(&door, service, call, err);
 }
 
 const fa_route fa_route_publish = {&fa_method_publish, &fa_intake_handler, open_publish};

@@ -17,7 +17,11 @@ static bool begin(fa_intake *self, const Fedagg__V1__PushHeader *header, fa_erro
     const fa_service *service = self->exchange.service;
     self->resume = header->resume;
     self->durable = service->host->config->durability == FA_DURABLE_UPDATE;
-    self->upload.update = fa_push_read_claim(service, header, err);
+    fa_name name;
+    Fedagg__V1__PushHeader named = *header;
+    named.client = name.text;
+    bool may = fa_exchange_name(&self->exchange, header->client, &name, err);
+    self->upload.update = may ? fa_push_read_claim(service, &named, err) : NULL;
     label(self);
     return self->upload.update && fa_push_read_id(header, &self->id, err);
 }

@@ -211,14 +211,11 @@ static void destroy(fa_exchange *exchange)
     fa_fs_close(((read_call *)exchange)->fd);
 }
 
-static void *open_read(void *context, fa_call *call, fa_error *err)
+static void *open_read(void *service, fa_call *call, fa_error *err)
 {
     static const fa_exchange_type type = {
         .name = "ReadUpdate", .size = sizeof(read_call), .advance = advance, .destroy = destroy};
-    fa_service *service = context;
-    read_call *self = fa_access_require_admin(&service->access, fa_call_bearer(call), err)
-                          ? fa_exchange_open(&type, service, call, "Await", err)
-                          : NULL;
+    read_call *self = fa_exchange_open(&type, service, call, "Await", err);
     if (self) {
         self->fd = -1;
     }

@@ -22,11 +22,16 @@ static void advance(fa_exchange *exchange)
     fa_exchange_finish(exchange, exchange->job.ok ? NULL : &exchange->job_error);
 }
 
-static Fedagg__V1__ClientRecord *read_request(const Fedagg__V1__ReportRequest *request, fa_error *err)
+static Fedagg__V1__ClientRecord *read_request(const fa_exchange *exchange,
+                                              const Fedagg__V1__ReportRequest *request, fa_error *err)
 {
+    fa_name name;
+    if (!fa_exchange_name(exchange, request->client, &name, err)) {
+        return NULL;
+    }
     Fedagg__V1__ClientRecord record = FEDAGG__V1__CLIENT_RECORD__INIT;
     record.version = request->version;
-    record.client = request->client;
+    record.client = name.text;
     record.weight = request->weight;
     record.n_metrics = request->n_metrics;
     record.metrics = (void *)request->metrics; /* packed alike, whichever map's entries they are */
@@ -43,7 +48,8 @@ static void on_message(void *context, const ProtobufCMessage *message)
     fa_exchange_enter(exchange);
     fa_error err;
     fa_run *run = fa_service_run(exchange->service, request->run_id, &err);
-    self->report = (fa_report){.record = run ? read_request(request, &err) : NULL, .job = &exchange->job};
+    self->report =
+        (fa_report){.record = run ? read_request(exchange, request, &err) : NULL, .job = &exchange->job};
     if (self->report.record) {
         exchange->away = true;
         fa_run_report(run, &self->report);

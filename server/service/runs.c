@@ -161,9 +161,7 @@ static void *open_list(void *context, fa_call *call, fa_error *err)
     static const fa_exchange_type type = {
         .name = "ListRuns", .size = sizeof(fa_exchange), .advance = advance_list};
     fa_service *service = context;
-    return fa_access_require_admin(&service->access, fa_call_bearer(call), err)
-               ? fa_exchange_open(&type, service, call, "Send", err)
-               : NULL;
+    return fa_exchange_open(&type, service, call, "Send", err);
 }
 
 static const fa_call_handler list_handler = {.on_message = on_list_request, .on_close = fa_exchange_closed};
@@ -214,9 +212,7 @@ static void on_order(void *context, const ProtobufCMessage *message)
 static void *open_order(const fa_exchange_type *type, fa_series_verb verb, fa_service *service, fa_call *call,
                         fa_error *err)
 {
-    order_call *self = fa_access_require_admin(&service->access, fa_call_bearer(call), err)
-                           ? fa_exchange_open(type, service, call, "Commit", err)
-                           : NULL;
+    order_call *self = fa_exchange_open(type, service, call, "Commit", err);
     if (self) {
         self->order = (fa_series_order){verb, fa_access_caller(&service->access, call)};
     }

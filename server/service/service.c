@@ -16,6 +16,15 @@ void fa_service_routes(fa_route routes[FA_SERVICE_ROUTES])
     memcpy(routes, all, sizeof all);
 }
 
+bool fa_service_admit(void *service, const fa_call *call, const char *path, fa_error *err)
+{
+    bool admitted = fa_access_admit(&((fa_service *)service)->access, call, path, err);
+    if (!admitted) {
+        fa_log_limited(FA_LOG_WARNING, "refused %s from %s: %s", path, fa_call_peer(call), err->message);
+    }
+    return admitted;
+}
+
 bool fa_service_start_run(fa_service *service, fa_error *err)
 {
     fa_run *run = fa_run_load(service->host, err);

@@ -36,6 +36,9 @@ enum {
 
 void fa_service_routes(fa_route routes[FA_SERVICE_ROUTES]);
 
+/* For fa_rpc_server_options: who may make which call. */
+bool fa_service_admit(void *service, const fa_call *call, const char *path, fa_error *err);
+
 /* Loads and starts the run that the state directory holds. */
 bool fa_service_start_run(fa_service *service, fa_error *err);
 

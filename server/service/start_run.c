@@ -177,9 +177,7 @@ static void *open_start(void *context, fa_call *call, fa_error *err)
                                           .destroy = destroy,
                                           .spans_runs = true};
     fa_service *service = context;
-    start_call *self = fa_access_require_admin(&service->access, fa_call_bearer(call), err)
-                           ? fa_exchange_open(&type, service, call, "Admit", err)
-                           : NULL;
+    start_call *self = fa_exchange_open(&type, service, call, "Admit", err);
     if (self) {
         self->order = (fa_series_order){FA_ORDER_START, fa_access_caller(&service->access, call),
                                         .job = &self->exchange.job};

@@ -37,7 +37,7 @@ static void on_message(void *context, const ProtobufCMessage *message)
         fa_call_finish(self->call, &err);
         return;
     }
-    bool ok = fa_clearance_of(self->service, fa_call_bearer(self->call), &clearance, &err);
+    bool ok = fa_clearance_of_call(self->service, self->call, &clearance, &err);
     if (ok) {
         fa_disclose_status(self->service, clearance, send_status, self->call);
     }

@@ -118,10 +118,11 @@ static void on_message(void *context, const ProtobufCMessage *message)
     wait_call *self = context;
     const Fedagg__V1__WaitRequest *request = (const Fedagg__V1__WaitRequest *)message;
     fa_exchange_enter(&self->exchange);
+    fa_name name;
     fa_error err;
     if ((fa_service_run(self->exchange.service, request->run_id, &err) || err.code == FA_NO_MODEL) &&
-        fa_check_client_name(request->client, &err)) {
-        snprintf(self->client, sizeof self->client, "%s", request->client);
+        fa_exchange_name(&self->exchange, request->client, &name, &err)) {
+        snprintf(self->client, sizeof self->client, "%.*s", FA_MAX_CLIENT_NAME, name.text);
         fa_request_label(self->exchange.request, self->client, 0);
         self->question =
             (fa_question){self->client, request->after_round, request->pushed_round, request->evaluates};

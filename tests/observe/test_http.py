@@ -67,7 +67,9 @@ def test_each_path_answers_get_and_head(server):
         assert response.headers["X-Content-Type-Options"] == "nosniff"
         assert response.headers["Cache-Control"] == "no-store"
 
-        head, body = exchange(server, f"HEAD {path} HTTP/1.1\r\nHost: x\r\n\r\n".encode()).split(b"\r\n\r\n")
+        head, body = exchange(server, f"HEAD {path} HTTP/1.1\r\nHost: localhost\r\n\r\n".encode()).split(
+            b"\r\n\r\n"
+        )
         assert f"Content-Length: {len(response.text.encode())}\r\n".encode() in head
         assert body == b""
 

@@ -1,0 +1,192 @@
+/* fedagg enroll, revoke and identities: who may call the daemon. They work on its files, running or not. */
+#include <jansson.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "cli/commands.h"
+#include "cli/federation.h"
+#include "cli/output.h"
+#include "server/access/roll.h"
+#include "server/authority/enrollment.h"
+
+typedef struct {
+    fa_place place;
+    fa_enrollment terms;
+    bool json;
+} settings;
+
+#define FIELD(member) offsetof(settings, terms.member)
+
+// clang-format off
+static const fa_option enroll_options[] = {
+    {"admin", FA_OPTION_SWITCH, FIELD(admin), .help = "Enroll an admin, not a client."},
+    {"token", FA_OPTION_SWITCH, FIELD(token),
+     .help = "Issue a token, not a certificate: for a browser, or where a proxy or an ingress ends TLS."},
+    {"certificate", FA_OPTION_TEXT, FIELD(certificate), "FILE",
+     .help = "Issue nothing, and know the holder by this certificate, which the daemon's --client-ca must vouch for."},
+    {"replace", FA_OPTION_SWITCH, FIELD(replace),
+     .help = "If the name is enrolled, end its old credentials. If the file exists, overwrite it."},
+    {"out", FA_OPTION_TEXT, FIELD(out), "FILE", .implied = "NAME.credentials", .help = "The file to write."},
+    {"days", FA_OPTION_COUNT, FIELD(days), .fallback = FA_DEFAULT_DAYS, .min = 1, .max = FA_MOST_DAYS,
+     .help = "How long the certificate lasts. A token lasts until it is revoked."},
+    {"server", FA_OPTION_TEXT, FIELD(server), "HOST:PORT", .implied = "the one given to init",
+     .help = "The address that the holder connects to."},
+    {"ca", FA_OPTION_TEXT, FIELD(ca), "FILE|" FA_SYSTEM_CA, .implied = "the folder's ca.pem, or else system",
+     .help = "The authority that vouches for that address."},
+    {"plaintext", FA_OPTION_SWITCH, FIELD(plaintext),
+     .help = "With --token: the holder connects without TLS, as on loopback or through a tunnel."},
+};
+
+static const fa_option list_options[] = {
+    {"json", FA_OPTION_SWITCH, offsetof(settings, json), .help = "Print the list as JSON."},
+};
+// clang-format on
+
+static bool finish_enroll(void *context, fa_error *err)
+{
+    const fa_enrollment *terms = &((settings *)context)->terms;
+    if (terms->certificate && (terms->token || terms->out || terms->server || terms->ca)) {
+        return fa_fail(
+            err, FA_INVALID,
+            "--certificate writes no credentials, so it takes no --token, --out, --server or --ca");
+    }
+    if (terms->plaintext && (!terms->token || terms->ca)) {
+        return fa_fail(err, FA_INVALID, "--plaintext needs --token, and takes no --ca");
+    }
+    return fa_check_client_name(terms->name, err) && fa_place_finish(context, err);
+}
+
+static const fa_syntax enroll_syntax = {
+    .command = "enroll",
+    .usage = "NAME [--dir DIR] [options]",
+    .about =
+        "Let a site join under this name, and write the one file that it needs. A running daemon knows of "
+        "it within two seconds.",
+    .examples = "  fedagg enroll site-a --dir fed\n"
+                "  fedagg enroll alice --admin --token --dir fed\n\n"
+                "  # Behind an ingress that has a public certificate\n"
+                "  fedagg enroll site-b --token --identities who --server fl.example.org:443 \\\n"
+                "      --ca system\n",
+    .operand = "NAME",
+    .operand_field = FIELD(name),
+    .groups = {{"Options", FA_REGISTRY("option", enroll_options)}, FA_PLACE_GROUP},
+    .finish = finish_enroll,
+};
+
+int fa_command_enroll(int argc, char **argv)
+{
+    settings given = {0};
+    int status;
+    if (!fa_command_parse(&enroll_syntax, argc, argv, &given, &status)) {
+        return status;
+    }
+    fa_enrollment *terms = &given.terms;
+    fa_path out = fa_path_of("%s" FA_CREDENTIALS_SUFFIX, fa_identity_stem(terms->name).text);
+    terms->out = terms->out ? terms->out : out.text;
+    terms->folder = given.place.folder.text;
+    terms->identities = given.place.identities.text;
+    fa_error err;
+    if (!fa_enroll(terms, &err)) {
+        return fa_command_fail(&err);
+    }
+    printf("'%s' is enrolled as %s.\n", terms->name, terms->admin ? "an admin" : "a client");
+    if (!terms->certificate) {
+        printf("%s is all that it needs, and is secret: hand it over privately.\n", terms->out);
+    }
+    return FA_EXIT_DONE;
+}
+
+static const fa_syntax revoke_syntax = {
+    .command = "revoke",
+    .usage = "NAME [--dir DIR]",
+    .about = "End a name's credentials. Within two seconds a running daemon refuses them, and ends the calls "
+             "that are open. Updates that it has accepted still count.",
+    .examples = "  fedagg revoke site-a --dir fed\n",
+    .operand = "NAME",
+    .operand_field = FIELD(name),
+    .groups = {FA_PLACE_GROUP},
+    .finish = fa_place_finish,
+};
+
+int fa_command_revoke(int argc, char **argv)
+{
+    settings given = {0};
+    int status;
+    if (!fa_command_parse(&revoke_syntax, argc, argv, &given, &status)) {
+        return status;
+    }
+    fa_error err;
+    if (!fa_revoke(given.place.identities.text, given.terms.name, &err)) {
+        return fa_command_fail(&err);
+    }
+    printf("'%s' is revoked.\n", given.terms.name);
+    return FA_EXIT_DONE;
+}
+
+/* ---- The list */
+
+static int by_name(const void *a, const void *b)
+{
+    return strcmp(((const fa_identity *)a)->caller.name, ((const fa_identity *)b)->caller.name);
+}
+
+static const char *proof_name(const fa_identity *identity)
+{
+    return identity->kind == FA_BY_TOKEN ? "token" : "certificate";
+}
+
+static void print_table(const fa_roll *roll)
+{
+    printf("%-7s %-12s %-11s %s\n", "role", "known by", "expires", "name");
+    for (size_t i = 0; i < roll->count; i++) {
+        const fa_identity *each = &roll->identities[i];
+        printf("%-7s %-12s %-11s %s\n", fa_role_name(each->caller.role), proof_name(each),
+               each->expires ? fa_name_date(each->expires).text : "never", each->caller.name);
+    }
+}
+
+static bool print_json(const fa_roll *roll, fa_error *err)
+{
+    json_t *list = json_array();
+    bool ok = list != NULL;
+    for (size_t i = 0; ok && i < roll->count; i++) {
+        const fa_identity *each = &roll->identities[i];
+        json_t *row = json_pack("{ss ss ss ss?}", "name", each->caller.name, "role",
+                                fa_role_name(each->caller.role), "known_by", proof_name(each), "expires",
+                                each->expires ? fa_name_date(each->expires).text : NULL);
+        ok = json_array_append_new(list, row) == 0;
+    }
+    ok = ok && fa_output_json(json_dumps(list, 0));
+    json_decref(list);
+    return ok || fa_fail_memory(err);
+}
+
+static const fa_syntax identities_syntax = {
+    .command = "identities",
+    .usage = "[--dir DIR] [--json]",
+    .about = "List who is enrolled, with each one's role and when its certificate expires.",
+    .examples = "  fedagg identities --dir fed\n",
+    .groups = {{"Options", FA_REGISTRY("option", list_options)}, FA_PLACE_GROUP},
+    .finish = fa_place_finish,
+};
+
+int fa_command_identities(int argc, char **argv)
+{
+    settings given = {0};
+    int status;
+    if (!fa_command_parse(&identities_syntax, argc, argv, &given, &status)) {
+        return status;
+    }
+    fa_roll roll = {0};
+    fa_error err;
+    bool ok = fa_roll_add_folder(&roll, given.place.identities.text, true, &err);
+    if (roll.count > 0) {
+        qsort(roll.identities, roll.count, sizeof *roll.identities, by_name);
+    }
+    if (ok && !given.json) {
+        print_table(&roll);
+    }
+    ok = ok && (!given.json || print_json(&roll, &err));
+    fa_roll_clear(&roll);
+    return ok ? FA_EXIT_DONE : fa_command_fail(&err);
+}

@@ -1,0 +1,28 @@
+/* What the commands that work on a federation's folder share. */
+#pragma once
+
+#include "server/authority/federation.h"
+#include "server/config/options.h"
+
+#define FA_DEFAULT_DAYS "825" /* the longest that Apple's systems take */
+
+enum {
+    FA_MOST_DAYS = 7300
+};
+
+/* The first member of such a command's settings. */
+typedef struct {
+    const char *dir_option, *config_option, *identities_option;
+    fa_path folder, identities;
+} fa_place;
+
+extern const fa_option fa_place_options[3];
+#define FA_PLACE_GROUP                                                                                       \
+    {                                                                                                        \
+        "The federation", FA_REGISTRY("option", fa_place_options)                                            \
+    }
+
+/* A syntax's `finish`: works out the two paths. */
+bool fa_place_finish(void *settings, fa_error *err);
+
+fa_name fa_name_date(time_t time); /* 2031-04-09 */
