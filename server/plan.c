@@ -105,7 +105,8 @@ fa_plan fa_plan_make(const fa_config *config, const fa_schema *schema)
         .staging = config->memory_budget,
         .overhead = PROGRAM_BYTES + beyond(config->threads, THREADS_IN_PROGRAM) * FA_ENGINE_SCRATCH +
                     beyond(table_bytes(schema), TABLES_IN_PROGRAM) + (config->http ? fa_board_bytes() : 0),
-        .connections = fa_min(clients, config->max_connections) * CONNECTION_BYTES,
+        .connections = fa_min(clients, config->max_connections) *
+                       (uint64_t)(CONNECTION_BYTES + (config->access.tls_cert ? FA_RPC_TLS_A_CONNECTION : 0)),
         .clients = clients * CLIENT_BYTES,
         .quotas = FA_HEADER_OVERDRAFT + FA_RPC_MESSAGE_QUOTA + FA_RPC_HELD_QUOTA +
                   config->threads * FA_RPC_MAX_UNPACKED,
