@@ -141,6 +141,15 @@ def test_check_knows_which_run_a_start_would_serve(daemon):
     assert "continue the run 'second'" in run_cli(*server.arguments(check=True)).stdout
 
 
+def test_check_reads_the_certificate_and_its_key(tmp_path):
+    for name in "ab":
+        assert run_cli("init", tmp_path / name, "--host", "localhost").returncode == 0
+    file = tmp_path / "a/fedagg.yaml"
+    assert check(file, "--clients-per-round=2").returncode == 0
+    key = re.search(r"^tls-key: (\S+)", file.read_text(), re.M)[1]
+    assert check(file, "--clients-per-round=2", "--tls-key", tmp_path / "b" / key).returncode == 1
+
+
 def test_other_commands_read_only_the_variables_that_they_name(daemon, tmp_path):
     server = daemon(MODEL)
     stray = {"FEDAGG_JSON": "true", "FEDAGG_VERSION": "0.1.0", "FEDAGG_PORT": "tcp://127.0.0.1:1"}
