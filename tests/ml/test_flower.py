@@ -22,6 +22,8 @@ from flwr.server.strategy import FedAvg
 from flwr.serverapp import ServerApp, strategy
 from safetensors.numpy import load_file
 
+from tests.operate.sites import Federation
+
 from .flower_oracle import run_under_flower
 from .programs import EXAMPLES, output_of, python, started
 
@@ -288,6 +290,16 @@ def test_nodes_in_processes_of_their_own_join_a_daemon():
             output_of(node)
 
     assert load_file("a")["0"] == load_file("b")["0"] == 80
+
+
+def test_a_node_takes_its_server_and_name_from_its_credentials(tmp_path):
+    Path("small.py").write_text(SMALL_APP)
+    with Federation(tmp_path / "daemon", {"0": np.zeros(1)}, rounds=1, set="gain=10") as server:
+        command = ["-m", "fedagg.flower", "small:Constant", "--credentials", server.enroll("site-a")]
+        command += ["--run-config", "label='two words' digits='7' fast=true"]
+        server.restart()  # rather than wait for it to notice the site
+        python(*command, "--node-config", "value=2.0 rows=1", "--save", "final")
+    assert load_file("final")["0"] == 20
 
 
 @pytest.mark.parametrize(
