@@ -58,7 +58,7 @@ static bool adopt_options(fa_client *client, const fa_client_options *options, f
             return fa_fail(err, FA_UNSUPPORTED, "an option is newer than this library, " FA_VERSION);
         }
     }
-    if (!fa_route_find(&client->route, options, err)) {
+    if (!fa_client_route_find(&client->route, options, err)) {
         return false;
     }
     client->options = (fa_client_options){
@@ -107,7 +107,7 @@ bool fa_client_release_token(fa_client *client, fa_error *err)
     bool ok = fa_client_fetch_status(client, &status, err) && open_channel(client, true, err);
     fa_kept_clear(&status.kept);
     client->route.withholds_token = !ok;
-    return ok || (err->code == FA_UNAUTHENTICATED && fa_route_refuse_token(&client->route, err));
+    return ok || (err->code == FA_UNAUTHENTICATED && fa_client_route_refuse_token(&client->route, err));
 }
 
 fa_client *fa_client_open(const fa_client_options *options, fa_error *err)
@@ -140,7 +140,7 @@ void fa_client_close(fa_client *client)
     fa_kept_clear(&client->task.kept);
     fa_kept_history_clear(&client->history);
     fa_fetched_clear(&client->outlined);
-    fa_route_clear(&client->route);
+    fa_client_route_clear(&client->route);
     free(client);
 }
 

@@ -31,7 +31,7 @@ void fa_kept_history_clear(fa_kept_history *history);
 
 struct fa_client {
     fa_client_options options; /* the callbacks, and the route's `server` and `name` */
-    fa_route route;
+    fa_client_route route;
     uint64_t patience; /* nanoseconds; 0 for a single attempt */
     struct event_base *loop;
     fa_channel *channel;

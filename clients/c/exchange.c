@@ -13,6 +13,7 @@
 #include "core/clock.h"
 #include "core/digest.h"
 #include "core/names.h"
+#include "rpc/stream.h"
 
 #define FIRST_BACKOFF (50 * FA_MILLISECOND)
 #define LONGEST_BACKOFF (4 * FA_SECOND)
@@ -74,14 +75,30 @@ static void on_writable(void *context)
     }
 }
 
+/* The daemon answers every call with HTTP status 200, so an error comes from something in front of it. */
+static void blame_ingress(attempt *self, unsigned status)
+{
+    const char *server = self->exchange->client->options.server;
+    if (status >= 500 || status == 408 || status == 429) {
+        fa_error_set(&self->outcome, FA_UNAVAILABLE,
+                     "the ingress at %s cannot reach the server: HTTP status %u", server, status);
+    } else {
+        fa_error_set(&self->outcome, FA_INVALID, "the ingress at %s refused the call with HTTP status %u",
+                     server, status);
+    }
+}
+
 static void on_close(void *context, const fa_error *outcome)
 {
     attempt *self = context;
+    const fa_heading *heading = &self->exchange->call->heading;
     self->exchange->call = NULL;
     if (self->abandoned) {
         return;
     }
-    if (outcome->code == FA_OK && self->exchange->steps->ends_with_call) {
+    if (!heading->has_status && heading->http_status >= 400) {
+        blame_ingress(self, heading->http_status);
+    } else if (outcome->code == FA_OK && self->exchange->steps->ends_with_call) {
         self->exchange->answered = true;
     } else if (outcome->code == FA_OK) {
         fa_error_set(&self->outcome, FA_MALFORMED, "the server ended the call without a whole answer");

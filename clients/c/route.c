@@ -35,7 +35,7 @@ static bool check_options(const fa_client_options *options, fa_error *err)
                    "the credentials file says who this is, so give no token or certificate with it");
 }
 
-static bool take_texts(fa_route *route, const fa_client_options *options, const fa_credentials *found,
+static bool take_texts(fa_client_route *route, const fa_client_options *options, const fa_credentials *found,
                        fa_error *err)
 {
     route->server = strdup(first_of(options->server, found->server, DEFAULT_SERVER));
@@ -94,7 +94,7 @@ static bool add_certificate(tls_parts *parts, const fa_client_options *options, 
     return parts->key != NULL;
 }
 
-static bool make_tls(fa_route *route, const fa_client_options *options, const fa_credentials *found,
+static bool make_tls(fa_client_route *route, const fa_client_options *options, const fa_credentials *found,
                      fa_error *err)
 {
     tls_parts parts = {
@@ -127,19 +127,19 @@ static bool names_loopback(const char *address)
            (inet_pton(AF_INET6, host.text, &v6) == 1 && IN6_IS_ADDR_LOOPBACK(&v6));
 }
 
-static bool protect(fa_route *route, const fa_client_options *options, const fa_credentials *found,
+static bool protect(fa_client_route *route, const fa_client_options *options, const fa_credentials *found,
                     fa_error *err)
 {
     if (options->tls || options->ca_file || options->cert_file || found->tls || found->certificate) {
         return make_tls(route, options, found, err);
     }
     route->withholds_token = *route->token && !options->insecure && !names_loopback(route->server);
-    return !(route->withholds_token && found->token) || fa_route_refuse_token(route, err);
+    return !(route->withholds_token && found->token) || fa_client_route_refuse_token(route, err);
 }
 
-bool fa_route_find(fa_route *route, const fa_client_options *options, fa_error *err)
+bool fa_client_route_find(fa_client_route *route, const fa_client_options *options, fa_error *err)
 {
-    *route = (fa_route){0};
+    *route = (fa_client_route){0};
     fa_credentials found = {0};
     bool ok = check_options(options, err) &&
               (!options->credentials || fa_credentials_read(&found, options->credentials, err)) &&
@@ -148,16 +148,16 @@ bool fa_route_find(fa_route *route, const fa_client_options *options, fa_error *
     return ok;
 }
 
-void fa_route_clear(fa_route *route)
+void fa_client_route_clear(fa_client_route *route)
 {
     free(route->server);
     free(route->name);
     fa_private_text_free(route->token);
     fa_tls_free(route->tls);
-    *route = (fa_route){0};
+    *route = (fa_client_route){0};
 }
 
-bool fa_route_refuse_token(const fa_route *route, fa_error *err)
+bool fa_client_route_refuse_token(const fa_client_route *route, fa_error *err)
 {
     return fa_fail(err, FA_INVALID,
                    "the token would travel to %s in plain text; give --tls, or on a network that you trust, "

@@ -12,11 +12,11 @@ typedef struct {
      * until the server shows that it enrolls nobody, by answering without it. Then it can only be the
      * admin.token of a daemon that its operator has put on a trusted network. */
     bool withholds_token;
-} fa_route;
+} fa_client_route;
 
 /* Clear it either way. */
-bool fa_route_find(fa_route *route, const fa_client_options *options, fa_error *err);
-void fa_route_clear(fa_route *route);
+bool fa_client_route_find(fa_client_route *route, const fa_client_options *options, fa_error *err);
+void fa_client_route_clear(fa_client_route *route);
 
 /* Fails, saying why the token is not sent. */
-bool fa_route_refuse_token(const fa_route *route, fa_error *err);
+bool fa_client_route_refuse_token(const fa_client_route *route, fa_error *err);
