@@ -1,5 +1,6 @@
 """The page, in Chromium."""
 
+import contextlib
 import json
 
 import numpy as np
@@ -9,6 +10,7 @@ from tests.harness import f32, refusal_of
 from tests.scale.crowd import Crowd
 
 from .browser import Browser
+from .test_identity import Federation
 
 MARKUP = "<img src=x onerror=\"document.title='run'\"></td><script>alert(1)</script>"
 
@@ -107,6 +109,19 @@ def test_a_private_run_shows_clients_only_to_an_admin(daemon, browser):
     browser.wait_for("#state", ["not let in"])
     browser.type("#token", (server.state_dir / "admin.token").read_text().strip())
     browser.wait_for("#listed th, #refused bdi", ["secret", "secret"])
+
+
+def test_with_credentials_it_is_for_admins(daemon, browser, tmp_path):
+    with contextlib.ExitStack() as cleanup:
+        fed = Federation(tmp_path / "fed", daemon, cleanup)
+        site = fed.enroll("site-a", "--token")
+        server = fed.serve()
+        fed.connect(site).push("site-a", {"w": f32(3)})
+        assert [fed.get("/board", token).status for token in (None, site["token"])] == [401, 401]
+        browser.call("Security.setIgnoreCertificateErrors", ignore=True)  # it lacks this test's authority
+        browser.open(f"https://me:{fed.admin['token']}@{server.http_address}/")
+        browser.wait_for("#listed th", ["site-a"])
+        assert browser.complaints() == []
 
 
 @pytest.mark.release
