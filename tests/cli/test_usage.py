@@ -7,7 +7,8 @@ import pytest
 
 from tests.harness import ROOT, f32, run_cli, save_model
 
-COMMANDS = ["serve", "push", "pull", "status", "history", "run"]
+COMMANDS = ["init", "serve", "enroll", "revoke", "identities", "renew"]
+COMMANDS += ["push", "pull", "status", "history", "run"]
 COMMANDS += ["pause", "resume", "close", "extend", "adjust", "block", "unblock", "rollback", "audit"]
 COMMANDS += ["plan", "kernels", "verify"]
 COMMANDS += ["manual", "completion"]
