@@ -60,14 +60,6 @@ static bool check_meter(fa_meter_options options, fa_error *err)
     return ok;
 }
 
-static bool check_roster(const fa_config *config, fa_error *err)
-{
-    fa_population population = {0};
-    bool ok = fa_host_load_roster(config, &population, err);
-    fa_population_clear(&population);
-    return ok;
-}
-
 static bool check_run(const fa_config *config, const fa_model *model, fa_name *outlook, fa_error *err)
 {
     fa_host host = {
@@ -123,6 +115,6 @@ static bool check_credentials(const fa_access_options *options, fa_error *err)
 bool fa_check_start(const fa_config *config, fa_name *outlook, fa_error *err)
 {
     return check_state_directory(config->state_dir, err) && check_meter(config->meter, err) &&
-           check_roster(config, err) && check_credentials(&config->access, err) &&
+           fa_host_check_roster(config, err) && check_credentials(&config->access, err) &&
            check_runs(config, outlook, err);
 }

@@ -19,7 +19,7 @@ static bool choose_disk_budget(const fa_config *config, uint64_t *budget, fa_err
     return true;
 }
 
-bool fa_host_load_roster(const fa_config *config, fa_population *population, fa_error *err)
+static bool load_roster(const fa_config *config, fa_population *population, fa_error *err)
 {
     const char *path = config->cohort.roster;
     return !path ||
@@ -29,6 +29,14 @@ bool fa_host_load_roster(const fa_config *config, fa_population *population, fa_
                      "--roster %s has %zu distinct name%s, one to a line, but a round needs %" PRIu64
                      " clients",
                      path, population->count, population->count == 1 ? "" : "s", config->min_clients)));
+}
+
+bool fa_host_check_roster(const fa_config *config, fa_error *err)
+{
+    fa_population population = {0};
+    bool ok = load_roster(config, &population, err);
+    fa_population_clear(&population);
+    return ok;
 }
 
 static void release_run(fa_budget *budget, fa_state *state, fa_population *population)
@@ -52,8 +60,7 @@ bool fa_host_move(fa_host *host, const fa_config *config, fa_error *err)
     fa_state state = {.lock = -1};
     fa_population population = {0};
     fa_usage limit = {.memory = config->memory_budget};
-    bool ok = fa_host_load_roster(config, &population, err) &&
-              open_state(host, config->state_dir, &state, err) &&
+    bool ok = load_roster(config, &population, err) && open_state(host, config->state_dir, &state, err) &&
               choose_disk_budget(config, &limit.disk, err);
     fa_board *board = ok && config->http ? fa_board_create(err) : NULL;
     fa_budget *budget = ok && (board || !config->http) ? fa_budget_create(limit, err) : NULL;
@@ -84,8 +91,8 @@ bool fa_host_open(fa_host *host, const fa_config *config, bool create, fa_error 
     }
     host->meter = fa_meter_create(&config->meter, err);
     host->factory = host->meter ? fa_factory_create(config->kernel_backend, err) : NULL;
-    bool ok = host->factory && fa_state_open(&host->home, config->state_dir, create, err) &&
-              fa_host_move(host, config, err);
+    bool ok = host->factory && fa_host_check_roster(config, err) &&
+              fa_state_open(&host->home, config->state_dir, create, err) && fa_host_move(host, config, err);
     host->workers = ok ? fa_workers_create(err) : NULL;
     return host->workers != NULL;
 }

@@ -47,8 +47,8 @@ void fa_host_close(fa_host *host);
  * what it had. */
 bool fa_host_move(fa_host *host, const fa_config *config, fa_error *err);
 
-/* Reads any --roster, which must be enough for a round. Clear the population even if this fails. */
-bool fa_host_load_roster(const fa_config *config, fa_population *population, fa_error *err);
+/* Reads any --roster, which must be enough for a round. */
+bool fa_host_check_roster(const fa_config *config, fa_error *err);
 
 /* Raises both signals. */
 void fa_host_announce(fa_host *host);
