@@ -8,6 +8,7 @@
 #include "rpc/json.h"
 #include "server/access/certificates.h"
 #include "server/gauges.h"
+#include "server/http/board_route.h"
 #include "server/http/http.h"
 #include "server/privacy/disclosure.h"
 #include "server/privacy/options.h"
@@ -31,8 +32,6 @@ typedef struct {
     struct event *events[3];
     uint64_t finished_at;
 } daemon_state;
-
-_Static_assert(offsetof(daemon_state, service) == 0, "the HTTP routes take their context for the service");
 
 /* ---- What the HTTP port reports */
 
@@ -64,6 +63,11 @@ static json_t *status_json(void *context, const char *bearer, fa_error *err)
         fa_fail_memory(err);
     }
     return json;
+}
+
+static json_t *board_json(void *context, const char *bearer, const char *query, fa_error *err)
+{
+    return fa_board_route(&((daemon_state *)context)->service, bearer, query, err);
 }
 
 /* The sizes, timings and refusals of requests all depend on what clients send. */
@@ -176,7 +180,7 @@ static bool listen_on_ports(daemon_state *self, fa_error *err)
     if (!self->rpc) {
         return fa_fail_within(err, "--listen");
     }
-    fa_http_source source = {is_ready, status_json, write_metrics, self};
+    fa_http_source source = {is_ready, status_json, board_json, write_metrics, self};
     fa_http_options http = {config->http, self->certificates.tls, &self->service.access,
                             .local_only = !config->insecure && !self->certificates.tls &&
                                           !fa_access_is_guarded(&config->access)};

@@ -189,7 +189,7 @@ class Lab:
                     f"--rounds={rounds}",
                     f"--clients-per-round={of.clients}",
                     "--listen=127.0.0.1:0",
-                    "--http=off",
+                    "--http=127.0.0.1:0",
                 ),
                 *options,
             ) as child,

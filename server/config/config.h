@@ -61,12 +61,12 @@ typedef struct {
     /* Fixed for the run. */
     const char *model; /* NULL to continue a stored run, or to wait for a client to supply one */
     const char *aggregator;
-    fa_mode mode;
-    bool reproducible;
     double clip_norm, max_weight; /* 0: no limit */
     double staleness_exponent;
-    fa_dtype accumulate;
     fa_text_list freeze, local, statistics;
+    fa_mode mode;
+    fa_dtype accumulate;
+    bool reproducible;
 
     fa_optimizer_options optimizer;
     fa_cohort_options cohort;
@@ -77,7 +77,6 @@ typedef struct {
     uint64_t clients_per_round, min_clients;
     uint64_t round_timeout;
     uint64_t max_staleness;
-    bool hold;
     double trim_fraction;
     uint64_t byzantine;
     uint64_t krum_keep, population; /* 0: implied */
@@ -85,6 +84,7 @@ typedef struct {
     fa_text_list settings;          /* KEY=VALUE */
     uint64_t evaluate_every, evaluate_timeout;
     fa_goal keep_best;
+    bool hold;
     uint64_t stop_after_stalled; /* 0: never */
     double min_improvement;
 
@@ -92,7 +92,7 @@ typedef struct {
     const char *state_dir;
     const char *listen, *http; /* `http` is NULL when that port is off */
     fa_access_options access;
-    bool insecure, exit_when_done;
+    bool insecure, exit_when_done, check;
     fa_durability durability;
     uint64_t memory_budget;
     uint64_t disk_budget; /* 0: half of the space that is free at start */
@@ -104,7 +104,6 @@ typedef struct {
     fa_norms norms;
     fa_log_level log_level;
     fa_log_format log_format;
-    bool check;
     fa_option_file file;
 } fa_config;
 

@@ -6,7 +6,6 @@
 
 #include "core/registry.h"
 #include "server/http/assets.h"
-#include "server/http/board_route.h"
 
 #define PLAIN_TEXT "text/plain; charset=utf-8"
 #define BEARER "Bearer "
@@ -86,7 +85,7 @@ static int write_status(const inquiry *asked, FILE *body)
 static int write_board(const inquiry *asked, FILE *body)
 {
     fa_error err;
-    json_t *board = fa_board_route(asked->source->context, asked->bearer, asked->query, &err);
+    json_t *board = asked->source->board(asked->source->context, asked->bearer, asked->query, &err);
     return write_json(board, JSON_COMPACT | JSON_REAL_PRECISION(9), &err, body);
 }
 

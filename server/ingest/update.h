@@ -37,7 +37,7 @@ typedef struct fa_update {
     fa_claim claim;
     bool delta;
     fa_term terms[FA_PURPOSES]; /* the claim's weight and 1, until the fold thread weighs it */
-    double norm;                /* of its whole delta, once it has been weighed under --clip-norm */
+    double norm;                /* of its whole delta, once weighed, if the combiner has a ruler */
     fa_part *parts;
     size_t part_count, part_capacity;
     uint64_t *seen;    /* a bit for each of the model's tensors */

@@ -25,7 +25,7 @@ struct fa_combiner {
     fa_stepper *stepper;
     fa_rebaser *rebaser; /* under --mode async */
     fa_shelf shelf;
-    fa_ruler *ruler;  /* under --clip-norm */
+    fa_ruler *ruler;  /* if updates are clipped, or measured for the page */
     uint64_t clipped; /* of the round's updates */
     fa_step_sums steps;
     bool closed; /* the rule has had its say in this round */
