@@ -3,6 +3,8 @@
 import os
 import re
 import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -51,6 +53,20 @@ def prefix(tmp_path_factory):
 @pytest.fixture(scope="module")
 def libdir(prefix):
     return next(prefix.glob("lib*/**/libfedagg.so")).parent
+
+
+def test_the_guide_works_word_for_word(prefix, libdir, tmp_path):
+    transcript = run(
+        ROOT / "tests/package/follow-guide",
+        prefix / "share/doc/fedagg/docs/deploy.md",
+        "Start the server",
+        f"{ROOT}/deploy/healthcheck",
+        cwd=tmp_path,
+        PATH=f"{prefix}/bin:{Path(sys.executable).parent}:{os.environ['PATH']}:/usr/sbin",
+        PKG_CONFIG_PATH=libdir / "pkgconfig",
+        LD_LIBRARY_PATH=libdir,
+    )
+    assert "version 3 is [3 4]" in transcript
 
 
 def test_every_file_that_the_manual_lists_is_installed(prefix):
