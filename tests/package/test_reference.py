@@ -102,6 +102,8 @@ def test_completion(shell, commands, tmp_path):
         "fedagg serve --model o": {"old", "one.npz"},
         "fedagg push --json o": {"old", "one.npz"},
         "fedagg completion ": set(SHELLS),
+        "fedagg run ": {"start", "list", "stop", "delete"},
+        "fedagg run list --": options_in(printed("run", "list", "--help")),
     }
     result = subprocess.run(
         [shell, *SHELLS[shell], *expected],
