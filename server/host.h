@@ -28,6 +28,7 @@ typedef struct {
     fa_factory *factory;
     fa_meter *meter;
     fa_workers *workers;
+    struct fa_counter *counter; /* NULL unless this is a replica */
     struct event_base *loop; /* the main thread's */
 
     fa_signal moved;   /* a round closed or opened, a place came free, or the daemon is stopping */

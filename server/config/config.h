@@ -51,6 +51,13 @@ typedef struct {
     bool behind_ingress;
 } fa_access_options;
 
+typedef struct {
+    const char *endpoints; /* of etcd; NULL for a daemon on its own */
+    const char *name, *advertise;
+    const char *etcd_ca, *etcd_cert, *etcd_key; /* paths, or NULL */
+    uint64_t lease, away_limit;
+} fa_cluster_options;
+
 /* Whether every caller needs credentials. */
 static inline bool fa_access_is_guarded(const fa_access_options *options)
 {
@@ -92,6 +99,7 @@ typedef struct {
     const char *state_dir;
     const char *listen, *http; /* `http` is NULL when that port is off */
     fa_access_options access;
+    fa_cluster_options cluster;
     bool insecure, exit_when_done, check;
     fa_durability durability;
     uint64_t memory_budget;

@@ -210,6 +210,26 @@ static const fa_option security_options[] = {
      .help = "Allow addresses beyond loopback without encryption or authentication."},
 };
 
+static const fa_option cluster_options[] = {
+    {"cluster", FA_OPTION_TEXT, FIELD(cluster.endpoints), "HOST:PORT,...",
+     .help = "Be one replica of a cluster that this etcd coordinates. A cluster needs at least two."},
+    {"cluster-name", FA_OPTION_TEXT, FIELD(cluster.name), "NAME", .fallback = "default",
+     .help = "Replicas with the same name serve one run. Their keys in etcd start with /fedagg/NAME/."},
+    {"advertise", FA_OPTION_TEXT, FIELD(cluster.advertise), "HOST:PORT",
+     .implied = "--listen, with this machine's name for a wildcard",
+     .help = "Where the other replicas reach this one."},
+    {"cluster-lease", FA_OPTION_DURATION, FIELD(cluster.lease), .fallback = "10s", .min = FA_SECOND, .max = 600 * FA_SECOND,
+     .help = "A replica that etcd has not heard from for this long is away, and loses the lead."},
+    {"away-limit", FA_OPTION_DURATION, FIELD(cluster.away_limit), .fallback = "2m", .max = YEAR,
+     .help = "How long a round waits for a replica that is away. Then its clients are asked to send again."},
+    {"etcd-ca", FA_OPTION_TEXT, FIELD(cluster.etcd_ca), "FILE",
+     .help = "The authorities that vouch for etcd's certificate, in PEM. With it, etcd is reached over TLS."},
+    {"etcd-cert", FA_OPTION_TEXT, FIELD(cluster.etcd_cert), "FILE",
+     .help = "The certificate to show to etcd, in PEM."},
+    {"etcd-key", FA_OPTION_TEXT, FIELD(cluster.etcd_key), "FILE",
+     .help = "That certificate's private key, in PEM."},
+};
+
 static const fa_option resource_options[] = {
     {"durability", FA_OPTION_CHOICE, FIELD(durability),
      .fallback = "update", .choices = FA_REGISTRY("level", durabilities),
@@ -267,6 +287,7 @@ static const fa_option plan_options[] = {
     {"Evaluation", FA_REGISTRY("option", evaluation_options)},       \
     {"Network", FA_REGISTRY("option", network_options)},             \
     {"Security", FA_REGISTRY("option", security_options)},           \
+    {"Cluster", FA_REGISTRY("option", cluster_options)},             \
     {"Storage and resources", FA_REGISTRY("option", resource_options)}, \
     {"Reporting", FA_REGISTRY("option", report_options)}
 // clang-format on
