@@ -56,6 +56,8 @@ seems_present() {
     libyaml-dev) pkg-config --exists yaml-0.1 ;;
     zlib1g-dev) pkg-config --exists zlib ;;
     lib*-dev) pkg-config --exists "${1:3:-4}" ;;
+    etcd-client) have etcdctl ;;
+    etcd-server) have etcd ;;
     groff-base) have groff ;;
     iproute2) have ip ;;
     systemd) have systemd-analyze ;;
@@ -119,16 +121,17 @@ want_grpcurl() {
 # start each one now and at every boot, so its service is masked meanwhile, and then left disabled. A server
 # that was installed already is left as it is.
 need_servers() {
-    local package status=0
+    local package service status=0
     for package in "$@"; do
         if is_installed "$package" || ! have systemctl; then
             continue
         fi
-        as_root systemctl --quiet mask "$package.service"
+        service=${package%-server}.service # etcd-server's is etcd
+        as_root systemctl --quiet mask "$service"
         (need_packages "$package") || status=$?
-        as_root systemctl --quiet unmask "$package.service"
+        as_root systemctl --quiet unmask "$service"
         ((status == 0)) || return "$status"
-        as_root systemctl --quiet disable "$package.service"
+        as_root systemctl --quiet disable "$service"
     done
     need_packages "$@"
 }

@@ -9,6 +9,7 @@
 The program under test is $FEDAGG_BUILD/fedagg, or build/fedagg. Give each test folder an __init__.py.
 
     process    the daemon and the command line as child processes
+    etcd       a real etcd, for a cluster
     client     the service's calls
     tensors    arrays as they travel, and model files
     reference  the true weighted mean, and distances from it
@@ -26,6 +27,7 @@ from .client import (
     read_download,
     refusal_of,
 )
+from .etcd import Etcd
 from .process import BINARY, BUILD, Daemon, eventually, is_sanitized, run_cli
 from .reference import Update, assert_mean, assert_same, ulp_distance
 from .stubs import ROOT, pb, pb_grpc
@@ -50,6 +52,7 @@ __all__ = [
     "ROOT",
     "Client",
     "Daemon",
+    "Etcd",
     "Model",
     "Packed",
     "Refused",
