@@ -38,3 +38,46 @@ def daemon(tmp_path):
             return started
 
         yield start
+
+
+@pytest.fixture(scope="session")
+def shared_etcd(tmp_path_factory):
+    """For the tests that do nothing to etcd itself."""
+    from tests.harness.etcd import Etcd
+
+    with Etcd(tmp_path_factory.mktemp("etcd")) as etcd:
+        yield etcd
+
+
+@pytest.fixture
+def cluster(tmp_path, shared_etcd):
+    """Gives `cluster(model, replicas=3, **options)`, a Cluster whose replicas have found each other."""
+    from tests.harness.cluster import Cluster
+
+    numbers = itertools.count(1)
+    with contextlib.ExitStack() as clusters:
+
+        def start(model, replicas=3, **options):
+            made = Cluster(tmp_path / f"cluster{next(numbers)}", shared_etcd.endpoints, model, **options)
+            return clusters.enter_context(made).grow(replicas)
+
+        yield start
+
+
+@pytest.fixture
+def network(tmp_path):
+    """Gives a Network, and makes the test run in namespaces of its own."""
+    from tests.harness.network import IS_ISOLATED, Network
+
+    with contextlib.ExitStack() as stack:
+        yield Network(tmp_path, stack) if IS_ISOLATED else None
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call(pyfuncitem):
+    if pyfuncitem.funcargs.get("network", "unused") is not None:
+        return None
+    from tests.harness.network import run_isolated
+
+    run_isolated(pyfuncitem.nodeid, pyfuncitem.funcargs["tmp_path"])
+    return True

@@ -13,6 +13,8 @@ The program under test is $FEDAGG_BUILD/fedagg, or build/fedagg. Give each test 
     client     the service's calls
     tensors    arrays as they travel, and model files
     reference  the true weighted mean, and distances from it
+    cluster    replicas of one run
+    network    hosts in network namespaces, for partitions
     stubs      `pb` and `pb_grpc`, generated from the .proto on import
 """
 
