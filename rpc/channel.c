@@ -136,9 +136,9 @@ static bool check_token(const char *token, fa_error *err)
 fa_channel *fa_channel_create(struct event_base *loop, const fa_channel_options *options, fa_error *err)
 {
     const char *token = options->token ? options->token : "";
-    fa_proxy proxy;
+    fa_proxy proxy = {0};
     if (!fa_address_check(options->server, err) || !check_token(token, err) ||
-        !fa_proxy_choose(options->server, &proxy, err)) {
+        !(options->direct || fa_proxy_choose(options->server, &proxy, err))) {
         return NULL;
     }
     fa_channel *channel = calloc(1, sizeof *channel);

@@ -13,6 +13,7 @@ typedef struct {
     const char *token; /* sent with each call as its bearer token; or NULL */
     /* NULL for plain text. If the two ends cannot agree on TLS, calls fail as FA_UNAUTHENTICATED. */
     fa_tls *tls;
+    bool direct; /* through no proxy, whatever the environment says */
 } fa_channel_options;
 
 typedef struct fa_channel fa_channel;

@@ -24,6 +24,7 @@ struct fa_tls {
     bool is_server;
     pthread_mutex_t lock;
     SSL_CTX *context;
+    uint8_t pin[SHA256_DIGEST_LENGTH];
 };
 
 static bool fail_to_use(const char *what, fa_error *err)
@@ -154,12 +155,22 @@ static bool set_policy(SSL_CTX *context)
            SSL_CTX_set_cipher_list(context, tls12_ciphers);
 }
 
-bool fa_tls_replace(fa_tls *tls, const fa_tls_options *options, fa_error *err)
+static SSL_CTX *create_context(bool is_server, fa_error *err)
 {
     ERR_clear_error();
-    SSL_CTX *context = SSL_CTX_new(tls->is_server ? TLS_server_method() : TLS_client_method());
-    bool ok = ((context && set_policy(context)) || fail_to_use("OpenSSL", err)) &&
-              (tls->is_server ? set_up_server : set_up_client)(context, options, err);
+    SSL_CTX *context = SSL_CTX_new(is_server ? TLS_server_method() : TLS_client_method());
+    if (!context || !set_policy(context)) {
+        fail_to_use("OpenSSL", err);
+        SSL_CTX_free(context);
+        return NULL;
+    }
+    return context;
+}
+
+bool fa_tls_replace(fa_tls *tls, const fa_tls_options *options, fa_error *err)
+{
+    SSL_CTX *context = create_context(tls->is_server, err);
+    bool ok = context && (tls->is_server ? set_up_server : set_up_client)(context, options, err);
     ERR_clear_error();
     if (ok) {
         pthread_mutex_lock(&tls->lock);
@@ -172,7 +183,7 @@ bool fa_tls_replace(fa_tls *tls, const fa_tls_options *options, fa_error *err)
     return ok;
 }
 
-static fa_tls *create(bool is_server, const fa_tls_options *options, fa_error *err)
+static fa_tls *allocate(bool is_server, fa_error *err)
 {
     fa_tls *tls = calloc(1, sizeof *tls);
     if (!tls) {
@@ -181,7 +192,13 @@ static fa_tls *create(bool is_server, const fa_tls_options *options, fa_error *e
     }
     tls->is_server = is_server;
     pthread_mutex_init(&tls->lock, NULL);
-    if (!fa_tls_replace(tls, options, err)) {
+    return tls;
+}
+
+static fa_tls *create(bool is_server, const fa_tls_options *options, fa_error *err)
+{
+    fa_tls *tls = allocate(is_server, err);
+    if (tls && !fa_tls_replace(tls, options, err)) {
         fa_tls_free(tls);
         return NULL;
     }
@@ -196,6 +213,29 @@ fa_tls *fa_tls_create_server(const fa_tls_options *options, fa_error *err)
 fa_tls *fa_tls_create_client(const fa_tls_options *options, fa_error *err)
 {
     return create(false, options, err);
+}
+
+/* In place of all OpenSSL's checks of the chain. The handshake still proves that the server has the key. */
+static int check_pin(X509_STORE_CTX *store, void *pin)
+{
+    uint8_t sha256[SHA256_DIGEST_LENGTH];
+    bool matches = X509_digest(X509_STORE_CTX_get0_cert(store), EVP_sha256(), sha256, NULL) &&
+                   memcmp(sha256, pin, sizeof sha256) == 0;
+    X509_STORE_CTX_set_error(store, matches ? X509_V_OK : X509_V_ERR_APPLICATION_VERIFICATION);
+    return matches;
+}
+
+fa_tls *fa_tls_create_pinned(const uint8_t sha256[32], fa_error *err)
+{
+    fa_tls *tls = allocate(false, err);
+    if (!tls || !(tls->context = create_context(false, err))) {
+        fa_tls_free(tls);
+        return NULL;
+    }
+    memcpy(tls->pin, sha256, sizeof tls->pin);
+    SSL_CTX_set_verify(tls->context, SSL_VERIFY_PEER, NULL);
+    SSL_CTX_set_cert_verify_callback(tls->context, check_pin, tls->pin);
+    return tls;
 }
 
 void fa_tls_free(fa_tls *tls)
@@ -270,6 +310,8 @@ static const char *fault_of(long verdict)
         return "has expired";
     case X509_V_ERR_CERT_NOT_YET_VALID:
         return "is not valid yet: check the clocks";
+    case X509_V_ERR_APPLICATION_VERIFICATION:
+        return "is not the one that was expected";
     case X509_V_ERR_INVALID_PURPOSE:
         return "was issued for another purpose";
     case X509_V_ERR_UNABLE_TO_GET_ISSUER_CERT:

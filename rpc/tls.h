@@ -30,6 +30,8 @@ typedef struct fa_tls fa_tls;
 /* These fail with FA_INVALID, and say which of the texts is at fault. */
 fa_tls *fa_tls_create_server(const fa_tls_options *options, fa_error *err);
 fa_tls *fa_tls_create_client(const fa_tls_options *options, fa_error *err);
+/* A client that trusts the one certificate with that SHA-256, whatever its issuer, names and dates. */
+fa_tls *fa_tls_create_pinned(const uint8_t sha256[32], fa_error *err);
 /* For connections from now on; open ones go on as they are. After a failure nothing has changed. */
 bool fa_tls_replace(fa_tls *tls, const fa_tls_options *options, fa_error *err);
 void fa_tls_free(fa_tls *tls); /* accepts NULL */
