@@ -1,6 +1,8 @@
 #include "server/cluster/counter.h"
 
+#include <openssl/crypto.h>
 #include <stdio.h>
+#include <string.h>
 
 void fa_counter_init(fa_counter *counter)
 {
@@ -36,6 +38,51 @@ void fa_counter_withdraw(fa_counter *counter)
         fa_monitor_wait(&counter->monitor);
     }
     fa_monitor_leave(&counter->monitor);
+}
+
+bool fa_counter_admit(fa_counter *counter, const char *bearer, fa_error *err)
+{
+    if (!counter) {
+        return fa_fail(err, FA_UNAUTHENTICATED,
+                       "this call is for replicas, and this server is in no cluster");
+    }
+    fa_monitor_enter(&counter->monitor);
+    size_t length = strlen(counter->secret);
+    bool matches = strlen(bearer) == length && CRYPTO_memcmp(bearer, counter->secret, length) == 0;
+    fa_monitor_leave(&counter->monitor);
+    if (length == 0) {
+        return fa_fail(err, FA_UNAVAILABLE, "this replica has yet to join its cluster's run");
+    }
+    return matches ||
+           fa_fail(err, FA_UNAUTHENTICATED, "this call is for replicas, and it lacks the cluster's secret");
+}
+
+const fa_aggregate *fa_counter_borrow(fa_counter *counter, fa_sum_label *label)
+{
+    fa_monitor_enter(&counter->monitor);
+    bool fits = counter->label.round == label->round && counter->label.discards == label->discards;
+    const fa_aggregate *sum = fits ? counter->sum : NULL;
+    if (sum) {
+        *label = counter->label;
+        counter->borrowers++;
+    }
+    fa_monitor_leave(&counter->monitor);
+    return sum;
+}
+
+bool fa_counter_is_lending(fa_counter *counter)
+{
+    fa_monitor_enter(&counter->monitor);
+    bool is_lending = counter->sum != NULL;
+    fa_monitor_leave(&counter->monitor);
+    return is_lending;
+}
+
+void fa_counter_give_back(fa_counter *counter)
+{
+    fa_monitor_enter(&counter->monitor);
+    counter->borrowers--;
+    fa_monitor_leave_changed(&counter->monitor);
 }
 
 fa_state fa_offer_state(const fa_state *state)

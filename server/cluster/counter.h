@@ -25,6 +25,14 @@ void fa_counter_lend(fa_counter *counter, const fa_aggregate *sum, const fa_sum_
 /* Ends the calls that are reading it, and returns once they have let go. It is harmless if there is none. */
 void fa_counter_withdraw(fa_counter *counter);
 
+/* For the calls. A counter that is NULL admits nobody. */
+bool fa_counter_admit(fa_counter *counter, const char *bearer, fa_error *err);
+/* The sum with the label's round and discards, and the rest of its label; or NULL if that is not on the
+ * counter. A borrower watches `changed`, and gives the sum back as soon as it is no longer lent. */
+const fa_aggregate *fa_counter_borrow(fa_counter *counter, fa_sum_label *label);
+bool fa_counter_is_lending(fa_counter *counter);
+void fa_counter_give_back(fa_counter *counter);
+
 /* Where a replica keeps the model and the ledger of a version until it knows that version to be published:
  * the same state, but with `models` and `rounds` both STATE/offer. The optimiser's state needs no such place,
  * since it counts only once its version has appeared. */

@@ -22,6 +22,9 @@ bool fa_peer_ping(const fa_peer *peer, fa_error *err);
 bool fa_peer_fetch_file(const fa_peer *peer, Fedagg__Cluster__FileRequest__Kind kind, uint64_t version,
                         fa_digest digest, const char *path, fa_error *err);
 
+/* That digest: of all the file's bytes. Fails with FA_NOT_FOUND if there is no such file. */
+bool fa_file_digest(const char *path, fa_digest *digest, fa_error *err);
+
 /* What goes with a partial sum. */
 typedef struct {
     uint64_t round, discards; /* as in a SumRequest */

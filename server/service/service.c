@@ -3,22 +3,28 @@
 #include <string.h>
 
 #include "core/clock.h"
+#include "server/cluster/counter.h"
+#include "server/cluster/peer_methods.h"
 #include "server/privacy/account.h"
 
 void fa_service_routes(fa_route routes[FA_SERVICE_ROUTES])
 {
     const fa_route all[FA_SERVICE_ROUTES] = {
-        fa_route_push,        fa_route_pull,      fa_route_wait,      fa_route_status,
-        fa_route_initialize,  fa_route_report,    fa_route_history,   fa_route_await_close,
-        fa_route_read_update, fa_route_publish,   fa_route_turn,      fa_route_release,
-        fa_route_await_run,   fa_route_start_run, fa_route_list_runs, fa_route_stop_run,
-        fa_route_delete_run,  fa_route_control,   fa_route_read_audit};
+        fa_route_push,        fa_route_pull,      fa_route_wait,       fa_route_status,
+        fa_route_initialize,  fa_route_report,    fa_route_history,    fa_route_await_close,
+        fa_route_read_update, fa_route_publish,   fa_route_turn,       fa_route_release,
+        fa_route_await_run,   fa_route_start_run, fa_route_list_runs,  fa_route_stop_run,
+        fa_route_delete_run,  fa_route_control,   fa_route_read_audit, fa_route_ping,
+        fa_route_read_sum,    fa_route_read_file};
     memcpy(routes, all, sizeof all);
 }
 
 bool fa_service_admit(void *service, const fa_call *call, const char *path, fa_error *err)
 {
-    bool admitted = fa_access_admit(&((fa_service *)service)->access, call, path, err);
+    const fa_service *self = service;
+    bool admitted = strncmp(path, FA_PEER_SERVICE, strlen(FA_PEER_SERVICE)) == 0
+                        ? fa_counter_admit(self->host->counter, fa_call_bearer(call), err)
+                        : fa_access_admit(&self->access, call, path, err);
     if (!admitted) {
         fa_log_limited(FA_LOG_WARNING, "refused %s from %s: %s", path, fa_call_peer(call), err->message);
     }
@@ -64,6 +70,15 @@ fa_run *fa_service_run(const fa_service *service, const char *run_id, fa_error *
                 service->is_vacant
                     ? "the server has no run; an admin can start one with `fedagg run start`"
                     : "the server has no model yet; a client must supply one, or start it with --model");
+    }
+    return run;
+}
+
+fa_run *fa_service_run_for_peer(const fa_service *service, fa_error *err)
+{
+    fa_run *run = service->run;
+    if (!run) {
+        fa_fail(err, FA_UNAVAILABLE, "this replica has not loaded the run");
     }
     return run;
 }

@@ -31,7 +31,7 @@ typedef struct {
 } fa_service;
 
 enum {
-    FA_SERVICE_ROUTES = 19
+    FA_SERVICE_ROUTES = 22
 };
 
 void fa_service_routes(fa_route routes[FA_SERVICE_ROUTES]);
@@ -58,6 +58,9 @@ void fa_service_break(fa_service *service, const fa_error *why);
 /* The run, if the id is empty or its own. Fails with FA_WRONG_RUN, or for an empty id with FA_NO_MODEL. */
 fa_run *fa_service_run(const fa_service *service, const char *run_id, fa_error *err);
 
+/* The run, for a call from another replica. Fails with FA_UNAVAILABLE. */
+fa_run *fa_service_run_for_peer(const fa_service *service, fa_error *err);
+
 /* These three answer before there is a model, too. */
 fa_progress fa_service_progress(const fa_service *service);
 Fedagg__V1__Heartbeat fa_service_heartbeat(const fa_service *service);
@@ -70,3 +73,4 @@ extern const fa_route fa_route_await_close, fa_route_read_update, fa_route_publi
 extern const fa_route fa_route_await_run, fa_route_start_run, fa_route_list_runs, fa_route_stop_run,
     fa_route_delete_run;
 extern const fa_route fa_route_control, fa_route_read_audit;
+extern const fa_route fa_route_ping, fa_route_read_sum, fa_route_read_file;
