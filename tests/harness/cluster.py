@@ -12,7 +12,9 @@ any client must, since a busy machine can make a short lease lapse.
 
 import contextlib
 import itertools
+import os
 import signal
+import tempfile
 import uuid
 
 import grpc
@@ -54,8 +56,15 @@ class Replica(Daemon):
         self.resume()
         super().stop(how)
 
+    def wipe(self):
+        """Kills it if it runs, and moves its state directory aside, to `lost-...` in its folder."""
+        if self.process:
+            self.kill()
+        self.state_dir.rename(tempfile.mkdtemp(prefix="lost-", dir=self.folder))
+
     def pause(self):
         self.process.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, self.process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
 
     def resume(self):
         self.process.send_signal(signal.SIGCONT)

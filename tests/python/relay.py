@@ -15,9 +15,8 @@ def _shut(*sockets):
 
 class Relay(contextlib.AbstractContextManager):
     def __init__(self, target):
-        host, port = target.rsplit(":", 1)
+        self.aim_at(target)
         self.bytes = {UP: 0, DOWN: 0}
-        self._target = host, int(port)
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
         self._links = []
@@ -43,6 +42,10 @@ class Relay(contextlib.AbstractContextManager):
     @property
     def has_cues_left(self):
         return bool(self._cues)
+
+    def aim_at(self, target):
+        host, port = target.rsplit(":", 1)
+        self._target = host, int(port)
 
     def cut(self):
         for link in self._links:
