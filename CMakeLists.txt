@@ -35,6 +35,7 @@ endif()
 if(FEDAGG_TESTS)
   enable_testing()
   add_subdirectory(tests/unit)
+  add_subdirectory(tests/etcd)
   add_subdirectory(tests/examples)
 endif()
 

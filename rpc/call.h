@@ -42,6 +42,7 @@ typedef struct {
     const ProtobufCMessageDescriptor *request, *response;
     bool streams_requests;                /* if not, the transport insists on exactly one request */
     uint32_t request_bulk, response_bulk; /* numbers of fields that are members of a oneof, or 0 */
+    uint32_t largest_response;            /* that a client takes, if more than FA_RPC_MAX_MESSAGE */
 } fa_method;
 
 /* Sending only queues. If memory runs out the call ends, and on_close says so. After the call has been

@@ -88,7 +88,7 @@ static bool collect(fa_deframer *deframer, const uint8_t *data, size_t size, fa_
     return unpack(deframer, deframer->body.data, deframer->body.size, piece, err);
 }
 
-static bool read_length(const uint8_t *prefix, size_t *length, fa_error *err)
+static bool read_length(const uint8_t *prefix, size_t limit, size_t *length, fa_error *err)
 {
     *length = (size_t)prefix[1] << 24 | (size_t)prefix[2] << 16 | (size_t)prefix[3] << 8 | prefix[4];
     if (prefix[0] == 1) {
@@ -97,11 +97,12 @@ static bool read_length(const uint8_t *prefix, size_t *length, fa_error *err)
     if (prefix[0] != 0) {
         return fa_fail(err, FA_MALFORMED, "a message starts with %u, which is not a gRPC flag", prefix[0]);
     }
-    return *length <= FA_RPC_MAX_MESSAGE ||
-           fa_fail(err, FA_LIMIT_EXCEEDED,
-                   "a message of %zu bytes is over the limit of %d: send chunks of at most 1 MiB, and a long "
-                   "header in parts",
-                   *length, FA_RPC_MAX_MESSAGE);
+    return *length <= limit ||
+           fa_fail(
+               err, FA_LIMIT_EXCEEDED,
+               "a message of %zu bytes is over the limit of %zu: send chunks of at most 1 MiB, and a long "
+               "header in parts",
+               *length, limit);
 }
 
 typedef enum {
@@ -131,7 +132,7 @@ static message_kind classify(uint32_t bulk_field, const uint8_t *start, size_t s
 static bool examine_prefix(fa_deframer *deframer, fa_error *err)
 {
     size_t length;
-    if (!read_length(deframer->prefix, &length, err)) {
+    if (!read_length(deframer->prefix, fa_max(deframer->options.largest, FA_RPC_MAX_MESSAGE), &length, err)) {
         return false;
     }
     const uint8_t *start = deframer->prefix + FA_MESSAGE_PREFIX;

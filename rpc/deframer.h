@@ -14,6 +14,7 @@ typedef struct {
     uint32_t bulk_field; /* or 0 */
     bool single;         /* the stream must be exactly one message, which is given out at its end */
     fa_quota *quota;     /* for messages beyond FA_RPC_SMALL_MESSAGE; NULL for none */
+    size_t largest;      /* of a message, if more than FA_RPC_MAX_MESSAGE */
 } fa_deframer_options;
 
 typedef struct {

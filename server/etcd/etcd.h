@@ -2,8 +2,14 @@
  *
  * Its functions block, and any other thread may call them. One that fails with FA_UNAVAILABLE or FA_TIMEOUT
  * may still take effect, even later, and is never sent again unasked. The next call tries the next endpoint.
- */
+ * Only a read, or a request of which nothing was sent, goes on to the next endpoint by itself.
+ *
+ * Other failures: FA_UNAUTHENTICATED for TLS and permissions, FA_STORAGE_FAILED when etcd's database is full,
+ * FA_NOT_FOUND for a put with a lease that has gone, and FA_LIMIT_EXCEEDED for a transaction of over 1 MiB.
+ * If etcd's revision goes back, or another cluster answers, all calls fail with FA_CORRUPT from then on. */
 #pragma once
+
+#include <stddef.h>
 
 #include "rpc/tls.h"
 

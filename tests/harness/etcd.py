@@ -56,7 +56,7 @@ def make_tls(folder, hosts=("127.0.0.1",)):
 
 
 def _free_port(held):
-    """A port that the system gives to nobody else for as long as `held` lasts, though etcd can listen on it."""
+    """The system gives it to nobody else while `held` lasts, though etcd can listen on it."""
     holder = held.enter_context(socket.socket())
     holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     holder.bind(("127.0.0.1", 0))
@@ -157,8 +157,8 @@ class Etcd(contextlib.AbstractContextManager):
     """Starts on entry, and is killed on exit. `endpoints` is what a client is given.
 
     With `tls`, it demands clients' certificates, and the attribute `tls` has the files. `flags` go to etcd.
-    For a network namespace, `host` is the address to listen on, and `prefix` goes before each command, which it
-    must exec. Either may be a list with an entry for each member.
+    For a network namespace, `host` is the address to listen on, and `prefix` goes before each command,
+    which it must exec. Either may be a list with an entry for each member.
     """
 
     def __init__(self, folder, members=1, *, tls=False, host="127.0.0.1", prefix=(), flags=()):

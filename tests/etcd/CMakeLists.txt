@@ -1,0 +1,1 @@
+fedagg_program(etcd_driver SOURCES driver.c LINK fa_server z)
