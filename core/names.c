@@ -31,8 +31,11 @@ const char *fa_name_dtype(fa_dtype dtype)
 
 const char *fa_name_layout(fa_layout layout)
 {
-    static const char *const names[FA_LAYOUT_COUNT] = {
-        [FA_DENSE] = "dense", [FA_SPARSE] = "sparse", [FA_ROWS] = "rows", [FA_BLOCKS] = "blocks"};
+    static const char *const names[FA_LAYOUT_COUNT] = {[FA_DENSE] = "dense",
+                                                       [FA_SPARSE] = "sparse",
+                                                       [FA_ROWS] = "rows",
+                                                       [FA_BLOCKS] = "blocks",
+                                                       [FA_SUM] = "sum"};
     return (unsigned)layout < FA_LAYOUT_COUNT ? names[layout] : "unknown";
 }
 

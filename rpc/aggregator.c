@@ -1,7 +1,13 @@
 #include "rpc/aggregator.h"
 
+#include <string.h>
+
+#include "rpc/varint.h"
+
 enum {
-    CHUNK_FIELD = 2 /* of every message that has one */
+    CHUNK_FIELD = 2,                    /* of every message that has one */
+    FIELD_OVERHEAD = 4,                 /* the tag and the length of a small message within another */
+    LARGEST_NUMBER = 1 + FA_VARINT_MAX, /* with its tag */
 };
 
 const fa_method fa_method_push = {
@@ -154,4 +160,42 @@ Fedagg__V1__Tensor fa_tensor_to_wire(const fa_tensor *tensor)
     wire.entries = tensor->entries;
     wire.block = tensor->block;
     return wire;
+}
+
+/* A bound, since the exact size takes as long to work out as the packing does. */
+static size_t largest_size(const Fedagg__V1__Tensor *tensor)
+{
+    size_t fields = fedagg__v1__tensor__descriptor.n_fields;
+    return strlen(tensor->name) + (fields + tensor->n_shape) * LARGEST_NUMBER;
+}
+
+/* Gives `part` as many of the next `count` tensors as fit beside what it holds. */
+static void fill(Fedagg__V1__PushHeader *part, Fedagg__V1__Tensor **tensors, size_t count)
+{
+    part->tensors = tensors;
+    part->n_tensors = 0;
+    part->more = true;
+    size_t size = FIELD_OVERHEAD + protobuf_c_message_get_packed_size(&part->base);
+    for (; part->n_tensors < count; part->n_tensors++) {
+        size += FIELD_OVERHEAD + largest_size(tensors[part->n_tensors]);
+        if (size > FA_RPC_SMALL_MESSAGE) {
+            return;
+        }
+    }
+    part->more = false;
+}
+
+void fa_call_send_push_header(fa_call *call, const Fedagg__V1__PushHeader *whole)
+{
+    Fedagg__V1__PushHeader part = *whole;
+    Fedagg__V1__PushRequest request = FEDAGG__V1__PUSH_REQUEST__INIT;
+    request.part_case = FEDAGG__V1__PUSH_REQUEST__PART_HEADER;
+    request.header = &part;
+    size_t sent = 0;
+    do {
+        fill(&part, whole->tensors + sent, whole->n_tensors - sent);
+        fa_call_send(call, &request.base);
+        sent += part.n_tensors;
+        fedagg__v1__push_header__init(&part);
+    } while (sent < whole->n_tensors);
 }

@@ -16,3 +16,6 @@ extern const fa_method fa_method_await_run, fa_method_start_run, fa_method_list_
 /* Each result borrows the name and shape. A tensor from the wire still needs fa_tensor_measure. */
 fa_tensor fa_tensor_from_wire(const Fedagg__V1__Tensor *wire);
 Fedagg__V1__Tensor fa_tensor_to_wire(const fa_tensor *tensor);
+
+/* In messages small enough that the server never refuses one for want of memory. */
+void fa_call_send_push_header(fa_call *call, const Fedagg__V1__PushHeader *whole);

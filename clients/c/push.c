@@ -36,7 +36,7 @@ static bool begin(fa_exchange *exchange, fa_error *err)
     upload *self = FA_OWNER(exchange, upload, exchange);
     fa_kept_clear(&exchange->client->refusal.kept);
     self->stage = AWAITING_ADMISSION;
-    fa_push_header_send(&self->header, exchange->call);
+    fa_call_send_push_header(exchange->call, &self->header.whole);
     self->header.whole.resume = true;
     return true;
 }

@@ -17,6 +17,3 @@ bool fa_push_header_init(fa_push_header *header, const fa_update *update, const 
 void fa_push_header_clear(fa_push_header *header);
 
 bool fa_push_header_digest(const fa_push_header *header, fa_digest *digest, fa_error *err);
-
-/* In messages small enough that the server never refuses one for want of memory. */
-void fa_push_header_send(const fa_push_header *header, fa_call *call);

@@ -65,6 +65,12 @@ typedef struct {
     fa_exact exact_weight;
 } fa_totals;
 
+/* The keys of a tensor in the layout FA_SUM, as they travel. */
+typedef struct {
+    fa_totals totals;
+    fa_binned weight, delta_weight; /* under --reproducible; else zeros */
+} fa_sum_keys;
+
 /* FedAvg: sum += weights[k] * update k, over one piece of a tensor.
  *
  *   dense   `count` values from each of `batch` updates; `sum` points at the piece's first element

@@ -16,6 +16,7 @@ enum {
     FA_MAX_TENSORS = 1 << 18,
     FA_MIN_BLOCK = 16,
     FA_MAX_BLOCK = 4096,
+    FA_SUM_KEYS = 13, /* 64-bit words */
 };
 
 /* Of a tensor, a model or an update. Sums and small multiples of sizes below this cannot overflow. */
@@ -36,17 +37,18 @@ typedef enum {
     FA_U16,
     FA_U8,
     FA_BOOL,
-    FA_EXACT,  /* the wide fixed-point sum of 64-bit integers; never in a model or on the wire */
+    FA_EXACT,  /* the wide fixed-point sum of 64-bit integers; only in the layout FA_SUM */
     FA_BINNED, /* the sum that does not depend on the order of its terms; likewise */
     FA_DTYPE_COUNT
 } fa_dtype;
 
-/* Every layout but FA_DENSE holds a delta, with absent entries zero. */
+/* FA_SPARSE, FA_ROWS and FA_BLOCKS hold a delta, with absent entries zero. */
 typedef enum {
     FA_DENSE,
     FA_SPARSE, /* `entries` flat indices, and as many values */
     FA_ROWS,   /* `entries` indices along the first axis, and as many whole rows */
     FA_BLOCKS, /* an f32 scale for each `block` values, and every value as i8 */
+    FA_SUM,    /* only from a relay: totals, and `entries` weighted sums, which is none or all */
     FA_LAYOUT_COUNT
 } fa_layout;
 
@@ -60,7 +62,7 @@ typedef struct {
     const void *values;
 
     const void *keys;     /* what says how to read the values: the indices, or the scales */
-    uint64_t entries;     /* FA_SPARSE and FA_ROWS */
+    uint64_t entries;     /* FA_SPARSE, FA_ROWS and FA_SUM */
     fa_dtype index_dtype; /* FA_SPARSE and FA_ROWS: FA_I32 or FA_I64 */
     uint32_t block;       /* FA_BLOCKS: a power of two, FA_MIN_BLOCK to FA_MAX_BLOCK */
 } fa_tensor;

@@ -62,6 +62,7 @@ static Fedagg__V1__Status public_status(const Fedagg__V1__Status *whole)
     shown.n_evaluating = whole->n_evaluating;
     shown.evaluating = whole->evaluating;
     shown.privacy = whole->privacy;
+    shown.sum_terms = whole->sum_terms;
     return shown;
 }
 

@@ -15,6 +15,7 @@ enum {
 typedef struct {
     const char *name;
     double value;
+    double weight; /* in a partial sum, of the clients that sent it; 0 is the claim's */
 } fa_metric;
 
 typedef struct {
@@ -27,6 +28,7 @@ typedef struct {
     const fa_metric *metrics;
     size_t metric_count;
     uint64_t payload_bytes;
+    uint64_t relayed; /* the clients behind a partial sum; 0 for any other update */
 
     /* Two updates are the same if both of these are. */
     uint64_t header_hash;

@@ -22,6 +22,8 @@ void fa_tally_add(fa_tally *tally, const fa_claim *claim)
 {
     tally->accepted++;
     tally->payload_bytes += claim->payload_bytes;
+    tally->relays += claim->relayed > 0;
+    tally->relayed += claim->relayed;
     if (claim->weight == 0) {
         tally->abstained++;
         return;
@@ -30,8 +32,9 @@ void fa_tally_add(fa_tally *tally, const fa_claim *claim)
     for (size_t i = 0; i < claim->metric_count; i++) {
         fa_tally_metric *metric = metric_named(tally, claim->metrics[i].name);
         if (metric) {
-            metric->sum += claim->weight * claim->metrics[i].value;
-            metric->weight += claim->weight;
+            double weight = claim->metrics[i].weight > 0 ? claim->metrics[i].weight : claim->weight;
+            metric->sum += weight * claim->metrics[i].value;
+            metric->weight += weight;
         }
     }
 }

@@ -1,4 +1,5 @@
 /* What a rule asks of the run's tensors, and of each update's header. */
+#include "core/checked.h"
 #include "server/rules/rule.h"
 
 fa_schema_rules fa_rules_for_schema(const fa_config *config, const fa_factory *factory)
@@ -12,6 +13,27 @@ fa_schema_rules fa_rules_for_schema(const fa_config *config, const fa_factory *f
                              .takes_stale = config->mode == FA_MODE_ASYNC,
                              .has_controls = fa_rule_of(config)->has_controls,
                              .freeze_counters = config->privacy.noise > 0};
+}
+
+const char *fa_rules_refuse_sums(const fa_config *config)
+{
+    const struct {
+        bool applies;
+        const char *reason;
+    } rows[] = {
+        {!fa_rule_of(config)->takes_sums,
+         "its --aggregator needs each client's own update; only fedavg does not"},
+        {config->privacy.noise > 0, "--dp-noise needs a bound on each client's own update"},
+        {config->clip_norm > 0, "--clip-norm needs each client's own delta"},
+        {config->max_weight > 0, "--max-weight needs each client's own weight"},
+        {config->mode == FA_MODE_ASYNC, "--mode async discounts each client's own update by its age"},
+    };
+    for (size_t i = 0; i < FA_COUNT(rows); i++) {
+        if (rows[i].applies) {
+            return rows[i].reason;
+        }
+    }
+    return NULL;
 }
 
 static bool check_whole(const char *rule, const fa_update *update, const fa_entry **at_fault, fa_error *err)

@@ -17,6 +17,7 @@ typedef struct {
     bool needs_whole;  /* each update has every unfrozen tensor, dense or in blocks */
     bool reproducible; /* it can keep the promise of --reproducible */
     bool takes_stale;  /* it makes sense under --mode async */
+    bool takes_sums;   /* it needs nothing of an update that a relay's partial sum has lost */
     bool has_controls; /* the model gets a control variate for each parameter */
 
     /* At start. The counts of clients are 0 for a plan that was given none. */
@@ -47,6 +48,9 @@ bool fa_rules_check_options(const fa_config *config, fa_error *err);
 
 /* What the options mean for the run's tensors. It borrows their patterns. */
 fa_schema_rules fa_rules_for_schema(const fa_config *config, const fa_factory *factory);
+
+/* Why these options cannot honour a relay's partial sum, or NULL if they can. */
+const char *fa_rules_refuse_sums(const fa_config *config);
 
 /* Whether the rule can use an update with this header. */
 bool fa_rule_admit(const fa_config *config, const fa_update *update, const fa_entry **at_fault,

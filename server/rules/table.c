@@ -5,7 +5,7 @@
 #include "server/rules/rule.h"
 
 /* The weighted mean is what folding gives by itself. */
-static const fa_rule fedavg = {.reproducible = true, .takes_stale = true};
+static const fa_rule fedavg = {.reproducible = true, .takes_stale = true, .takes_sums = true};
 
 typedef struct {
     const char *name;

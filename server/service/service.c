@@ -6,6 +6,7 @@
 #include "server/cluster/counter.h"
 #include "server/cluster/peer_methods.h"
 #include "server/privacy/account.h"
+#include "server/rules/rule.h"
 
 void fa_service_routes(fa_route routes[FA_SERVICE_ROUTES])
 {
@@ -101,6 +102,16 @@ Fedagg__V1__Heartbeat fa_service_heartbeat(const fa_service *service)
     return heartbeat;
 }
 
+static Fedagg__V1__SumTerms sum_terms_of(const fa_config *config)
+{
+    const char *refusal = fa_rules_refuse_sums(config);
+    Fedagg__V1__SumTerms terms = FEDAGG__V1__SUM_TERMS__INIT;
+    terms.refusal = (char *)(refusal ? refusal : "");
+    terms.reproducible = config->reproducible;
+    terms.accumulate = (Fedagg__V1__DType)config->accumulate;
+    return terms;
+}
+
 void fa_service_status(const fa_service *service, fa_status_user *use, void *context)
 {
     const fa_config *config = service->host->config;
@@ -111,6 +122,8 @@ void fa_service_status(const fa_service *service, fa_status_user *use, void *con
     status.min_clients = config->min_clients;
     status.round_timeout_seconds = fa_seconds(config->round_timeout);
     status.server_version = FA_VERSION;
+    Fedagg__V1__SumTerms terms = sum_terms_of(config);
+    status.sum_terms = &terms;
     fa_run *run = service->run;
     if (run) {
         fa_run_status(run, &status, use, context);

@@ -119,6 +119,8 @@ Fedagg__Store__Event *fa_history_describe(const fa_round *round, const fa_left_o
     summary.round = round->version + 1;
     summary.accepted = tally->accepted;
     summary.abstained = tally->abstained;
+    summary.relays = tally->relays;
+    summary.relayed = tally->relayed;
     summary.weight = tally->weight;
     summary.n_metrics = tally->metric_count;
     summary.metrics = fa_metric_map_of_means(&metrics, &summary.base, tally);
