@@ -2,8 +2,10 @@
  * waited. */
 #include "core/checked.h"
 #include "core/clock.h"
+#include "core/names.h"
 #include "server/plan.h"
 #include "server/run/parts.h"
+#include "server/store/checkpoint.h"
 
 #define CROWDED_INTERVAL (500 * FA_MILLISECOND)
 #define PARKED_GRACE (2 * FA_SECOND) /* for a client that is reconnecting, even in a crowd */
@@ -38,10 +40,37 @@ void fa_committer_stop(fa_committer *committer)
     fa_thread_join(&committer->thread);
 }
 
+static bool takes_checkpoints(const fa_run *run)
+{
+    return run->staging.durable && !run->combiner.rule->shelves;
+}
+
+/* Updates can arrive faster than a checkpoint is written. If they took the room that it needs, nothing could
+ * ever give any back. */
+static bool spare_room_for_checkpoint(fa_run *run, const fa_update_queue *group, fa_error *err)
+{
+    fa_space disk;
+    if (!takes_checkpoints(run) || !fa_fs_space(run->host->state.journal.text, &disk, err)) {
+        return true;
+    }
+    uint64_t needed = fa_checkpoint_bytes(run->schema);
+    uint64_t count = 0;
+    const fa_update *update;
+    STAILQ_FOREACH(update, group, link)
+    {
+        needed += update->stage.file.bytes > 0 ? 0 : update->stage.size; /* a file has its room already */
+        count++;
+    }
+    return disk.free >= needed || fa_coordinator_would_fill(run, count) ||
+           fa_fail(err, FA_STORAGE_FAILED, "the disk has %s free, and a checkpoint needs that room",
+                   fa_name_bytes(disk.free).text);
+}
+
 static void commit(fa_run *run, fa_update_queue *group)
 {
     fa_error err;
-    bool stored = fa_journal_append(&run->journal, group, &err);
+    bool stored =
+        spare_room_for_checkpoint(run, group, &err) && fa_journal_append(&run->journal, group, &err);
     if (!stored) {
         fa_fail(&err, FA_STORAGE_FAILED, "the server could not store the update: %s", err.message);
     }
@@ -63,7 +92,7 @@ static uint64_t journal_limit(const fa_run *run)
 static void consider_checkpoint(fa_run *run, bool room_wanted)
 {
     fa_mark mark;
-    if (run->staging.durable && !run->combiner.rule->shelves && !fa_folder_has_mark(&run->folder) &&
+    if (takes_checkpoints(run) && !fa_folder_has_mark(&run->folder) &&
         fa_journal_cut(&run->journal, journal_limit(run), room_wanted, &mark)) {
         fa_folder_mark(&run->folder, &mark);
     }

@@ -152,6 +152,14 @@ void fa_coordinator_revise(fa_run *run, bool sets_length)
     act_and_unlock(run, &actions);
 }
 
+bool fa_coordinator_would_fill(fa_run *run, uint64_t count)
+{
+    lock(run);
+    bool fills = run->round.tally.accepted + count >= run->round.rules.clients_per_round;
+    pthread_mutex_unlock(&run->lock);
+    return fills;
+}
+
 void fa_coordinator_settle(fa_run *run, fa_update_queue *group, const fa_error *why_lost)
 {
     /* No place is given up in between, so only the last event can close the round. */

@@ -122,6 +122,8 @@ void fa_coordinator_tick(evutil_socket_t unused, short what, void *context);
 /* For an admin's orders: an event that has no subject, and a change in the run's options. */
 void fa_coordinator_send(fa_run *run, fa_event_kind kind);
 void fa_coordinator_revise(fa_run *run, bool sets_length);
+/* Whether the open round would be complete with that many more updates. */
+bool fa_coordinator_would_fill(fa_run *run, uint64_t count);
 /* Tells the round, and then each push, how a group fared: `why_lost` is NULL if it was stored. */
 void fa_coordinator_settle(fa_run *run, fa_update_queue *group, const fa_error *why_lost);
 /* Takes the version and the round's record. */

@@ -6,8 +6,16 @@
 #include "core/checked.h"
 
 enum {
-    RECORD_BYTES = 4 << 20
+    RECORD_BYTES = 4 << 20,
+    RECORD_EXTRA = 192, /* its frame, and what is noted of a tensor beside its sum */
+    MARGIN = 64 << 10,
 };
+
+uint64_t fa_checkpoint_bytes(const fa_schema *schema)
+{
+    uint64_t records = schema->count + schema->sum_bytes / RECORD_BYTES;
+    return schema->sum_bytes + records * RECORD_EXTRA + MARGIN;
+}
 
 static bool write_records(fa_records *records, const fa_aggregate *aggregate, const fa_mark *mark,
                           fa_error *err)

@@ -4,6 +4,9 @@
 #include "server/fold/aggregate.h"
 #include "server/store/journal.h"
 
+/* The most disk that one takes, with a margin for the ledger and for whole blocks. */
+uint64_t fa_checkpoint_bytes(const fa_schema *schema);
+
 bool fa_checkpoint_save(const fa_state *state, const fa_aggregate *aggregate, const fa_mark *mark,
                         fa_error *err);
 

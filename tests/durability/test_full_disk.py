@@ -82,3 +82,14 @@ def test_a_round_that_is_larger_than_the_disk_makes_its_own_room(disk, daemon, s
     for site in range(clients):
         eventually(functools.partial(try_push, server.client, str(site), filled(site, size)))
     assert_same(server.client.pull(1), filled((clients - 1) / 2, size))
+
+
+def test_updates_leave_the_room_that_a_checkpoint_needs(disk, daemon):
+    server = daemon(filled(0, LARGE), state_dir=disk / "run", clients_per_round=9)
+    for site in range(4):
+        server.client.push(str(site), filled(site, LARGE))
+    with crowded(disk, leaving=10 * LARGE):  # for an update or for the sums, but not for both
+        assert "a checkpoint needs" in refusal_of(server.client.push, "4", filled(4, LARGE)).message
+        for site in range(4, 9):
+            eventually(functools.partial(try_push, server.client, str(site), filled(site, LARGE)))
+        assert_same(server.client.pull(1), filled(4, LARGE))
