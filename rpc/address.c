@@ -1,10 +1,12 @@
 #include "rpc/address.h"
 
+#include <arpa/inet.h>
 #include <errno.h>
 #include <netinet/in.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -125,6 +127,16 @@ static bool is_loopback(const struct sockaddr *address)
     }
     const struct sockaddr_in6 *ipv6 = (const void *)address;
     return address->sa_family == AF_INET6 && IN6_IS_ADDR_LOOPBACK(&ipv6->sin6_addr);
+}
+
+bool fa_address_names_loopback(const char *address)
+{
+    fa_host host = fa_address_host(address);
+    struct in_addr v4;
+    struct in6_addr v6;
+    return strcasecmp(host.text, "localhost") == 0 ||
+           (inet_pton(AF_INET, host.text, &v4) == 1 && ntohl(v4.s_addr) >> 24 == IN_LOOPBACKNET) ||
+           (inet_pton(AF_INET6, host.text, &v6) == 1 && IN6_IS_ADDR_LOOPBACK(&v6));
 }
 
 bool fa_address_is_loopback(const char *address, bool *loopback, fa_error *err)

@@ -20,6 +20,9 @@ fa_host fa_address_host(const char *address);
  * understood. */
 bool fa_address_is_loopback(const char *address, bool *loopback, fa_error *err);
 
+/* By its spelling alone: any other name may be sent through a proxy, whatever it resolves to here. */
+bool fa_address_names_loopback(const char *address);
+
 /* Returns a non-blocking listening socket, or -1. `bound` gets the address with its real port. */
 int fa_address_listen(const char *address, fa_name *bound, fa_error *err);
 

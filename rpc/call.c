@@ -278,6 +278,11 @@ const char *fa_call_bearer(const fa_call *call)
     return call->heading.bearer;
 }
 
+unsigned fa_call_http_status(const fa_call *call)
+{
+    return call->heading.has_status ? 0 : call->heading.http_status;
+}
+
 const fa_certificate *fa_call_certificate(const fa_call *call)
 {
     const fa_cipher *cipher = call->connection->wire.cipher;

@@ -76,6 +76,9 @@ struct event_base *fa_call_loop(const fa_call *call);
 const char *fa_call_peer(const fa_call *call); /* "127.0.0.1:50312" */
 /* Server: the token of the call's authorization header, or "". One that is too long is cut short. */
 const char *fa_call_bearer(const fa_call *call);
+/* Client: the HTTP status of an answer that has no gRPC status, as from an ingress; or 0. Valid in on_close.
+ */
+unsigned fa_call_http_status(const fa_call *call);
 /* Messages' bytes with their five-byte prefixes: delivered so far, and queued so far. Valid in on_close too,
  * where bytes that were queued and never written are left out. */
 uint64_t fa_call_bytes_in(const fa_call *call);

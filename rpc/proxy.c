@@ -50,12 +50,10 @@ static bool is_under(const char *host, const char *domain)
     return strcasecmp(tail, domain) == 0 && (tail == host || tail[-1] == '.');
 }
 
-/* Loopback is known by its spelling, since other names are the proxy's to resolve. */
 static bool is_exempt(const char *server)
 {
     fa_host host = fa_address_host(server);
-    bool exempt = !*host.text || strcasecmp(host.text, "localhost") == 0 ||
-                  is_within(host.text, "127.0.0.0/8") || is_within(host.text, "::1");
+    bool exempt = !*host.text || fa_address_names_loopback(server);
     const char *list = variable("no_proxy", "NO_PROXY");
     while (!exempt && *list) {
         char entry[sizeof host.text + sizeof "[]:65535"];

@@ -13,7 +13,6 @@
 #include "core/clock.h"
 #include "core/digest.h"
 #include "core/names.h"
-#include "rpc/stream.h"
 
 #define FIRST_BACKOFF (50 * FA_MILLISECOND)
 #define LONGEST_BACKOFF (4 * FA_SECOND)
@@ -91,13 +90,13 @@ static void blame_ingress(attempt *self, unsigned status)
 static void on_close(void *context, const fa_error *outcome)
 {
     attempt *self = context;
-    const fa_heading *heading = &self->exchange->call->heading;
+    unsigned http_status = fa_call_http_status(self->exchange->call);
     self->exchange->call = NULL;
     if (self->abandoned) {
         return;
     }
-    if (!heading->has_status && heading->http_status >= 400) {
-        blame_ingress(self, heading->http_status);
+    if (http_status >= 400) {
+        blame_ingress(self, http_status);
     } else if (outcome->code == FA_OK && self->exchange->steps->ends_with_call) {
         self->exchange->answered = true;
     } else if (outcome->code == FA_OK) {

@@ -1,10 +1,8 @@
 #include "clients/c/route.h"
 
-#include <arpa/inet.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
 #include "clients/c/credentials.h"
 #include "core/text.h"
@@ -116,24 +114,13 @@ static bool make_tls(fa_client_route *route, const fa_client_options *options, c
     return route->tls != NULL;
 }
 
-/* By its spelling alone: any other name may be sent through a proxy, whatever it resolves to here. */
-static bool names_loopback(const char *address)
-{
-    fa_host host = fa_address_host(address);
-    struct in_addr v4;
-    struct in6_addr v6;
-    return strcasecmp(host.text, "localhost") == 0 ||
-           (inet_pton(AF_INET, host.text, &v4) == 1 && ntohl(v4.s_addr) >> 24 == IN_LOOPBACKNET) ||
-           (inet_pton(AF_INET6, host.text, &v6) == 1 && IN6_IS_ADDR_LOOPBACK(&v6));
-}
-
 static bool protect(fa_client_route *route, const fa_client_options *options, const fa_credentials *found,
                     fa_error *err)
 {
     if (options->tls || options->ca_file || options->cert_file || found->tls || found->certificate) {
         return make_tls(route, options, found, err);
     }
-    route->withholds_token = *route->token && !options->insecure && !names_loopback(route->server);
+    route->withholds_token = *route->token && !options->insecure && !fa_address_names_loopback(route->server);
     return !(route->withholds_token && found->token) || fa_client_route_refuse_token(route, err);
 }
 
