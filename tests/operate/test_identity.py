@@ -108,14 +108,22 @@ class Federation:
             response.text = response.read().decode()
             return response
 
-    def served_certificate(self, address):
+    @contextlib.contextmanager
+    def handshake(self, address, only=None):
         host, port = address.split(":")
         context = ssl.create_default_context(cadata=self.ca)
+        if only:
+            context.minimum_version = context.maximum_version = only
+            context.set_ciphers("ALL:@SECLEVEL=0")
         context.set_alpn_protocols(["h2", "http/1.1"])
         with (
             socket.create_connection((host, port)) as raw,
             context.wrap_socket(raw, server_hostname=host) as tls,
         ):
+            yield tls
+
+    def served_certificate(self, address):
+        with self.handshake(address) as tls:
             return tls.getpeercert()
 
 
@@ -252,6 +260,51 @@ def test_each_role_gets_its_own_and_no_secret_is_logged(fed):
     assert fed.get("/").headers["WWW-Authenticate"].startswith("Basic ")
     for secret in local, fed.metrics_token, fed.admin["token"], by_token["token"], "PRIVATE KEY":
         assert secret[:11] not in server.log
+
+
+def test_an_admin_with_a_certificate_gives_orders_and_manages_runs(fed):
+    assert "token" not in fed.enroll("boss", "--admin")
+    fed.enroll("a")
+    server = fed.serve()
+    boss, site = (
+        (f"--credentials={fed.folder}/{name}.credentials", f"--server={server.address}")
+        for name in ("boss", "a")
+    )
+    for order in [
+        ("pause",),
+        ("resume",),
+        ("extend", "--by=1"),
+        ("block", "b"),
+        ("run", "stop"),
+        ("run", "start", "second", "--model", server.options["model"]),
+        ("run", "delete", "first"),
+    ]:
+        assert "admin" in complaint(*order, *site)
+        succeed(*order, *boss)
+    assert "second" in succeed("run", "list", *boss)
+    assert "admin" in complaint("audit", *site)
+    assert succeed("audit", *boss).count("boss") == 7
+
+
+@pytest.mark.filterwarnings("ignore:ssl.TLSVersion.TLSv1_1 is deprecated")
+def test_tls_1_2_is_the_oldest_on_either_port(fed):
+    site = fed.enroll("a")
+    server = fed.serve()
+    for address, protocol in (server.address, "h2"), (server.http_address, "http/1.1"):
+        with fed.handshake(address, only=ssl.TLSVersion.TLSv1_2) as tls:
+            assert (tls.version(), tls.selected_alpn_protocol()) == ("TLSv1.2", protocol)
+        with (
+            pytest.raises(ssl.SSLError, match="ALERT_PROTOCOL_VERSION"),
+            fed.handshake(address, only=ssl.TLSVersion.TLSv1_1),
+        ):
+            pass
+
+    (fed.folder / "a.pem").write_text(site["certificate"] + site["key"])
+    curl = ["curl", "--silent", "--noproxy", "*", "--tls-max", "1.2", "--cacert", "ca.pem", "--cert", "a.pem"]
+    curl += ["--header", "content-type: application/grpc", "--data-binary", "@-"]
+    curl += [f"https://{server.address}/fedagg.v1.Aggregator/GetStatus"]
+    answer = subprocess.check_output(curl, input=bytes(5), cwd=fed.folder, timeout=60)
+    assert pb.Status.FromString(answer[5:]).open_round == 1
 
 
 def test_a_private_run_shows_an_enrolled_client_only_what_is_public(fed):
