@@ -67,6 +67,7 @@ TARGETS = [
     Row("Trimmed mean of A, to Flower's", "trimmed-mean.A.fedagg", "trimmed-mean.A.flower", 25),
     Row("Krum of A, to Flower's aggregate_krum", "krum.A.fedagg", "krum.A.flower", 8),
     Row("Ingest of A (round), to a bare TCP sink", "A.round.push", "A.round.tcp_sink", 0.7),
+    Row("Ingest of A (round) over TLS, to a bare OpenSSL sink", "A.tls.push", "A.tls.tls_sink", 0.7),
     Row("Downloads of A, to a bare TCP source", "A.round.pull", "A.round.tcp_source", 0.8),
     Row("Flower's server CPU for A, to ours (round)", "flower.*.first.cpu",
         "python.round.first.cpu", 15),
@@ -91,6 +92,7 @@ OTHERS = [
           f"{rule}.{clients}.flower")
       for clients in (100, 1000) for rule in ("median", "trimmed-mean", "krum")),
     Row("Ingest, fold and publication of A (round), to a bare TCP sink", "A.round.round", "A.round.tcp_sink"),
+    Row("Ingest, fold and publication over TLS, to a bare OpenSSL sink", "A.tls.round", "A.tls.tls_sink"),
     Row("Ingest of A (update), to a plain write and sync", "A.update.push", "A.update.disk"),
     Row("Ingest of B (round), to a bare TCP sink", "B.push", "B.tcp_sink"),
     Row("Downloads of B, to a bare TCP source", "B.pull", "B.tcp_source"),

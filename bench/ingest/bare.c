@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <netinet/tcp.h>
+#include <openssl/ssl.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
@@ -27,9 +28,11 @@ enum {
 typedef struct {
     int file; /* what a source sends; -1 in a sink */
     off_t size;
+    const bare_tls *tls;
     size_t count;
     struct pollfd slots[SLOTS];
     off_t sent[SLOTS];
+    SSL *ssl[SLOTS];
     uint8_t buffer[READ_SIZE];
 } server;
 
@@ -43,6 +46,9 @@ static void limit_unsent(int fd)
 static bool transfer(server *self, size_t slot)
 {
     int fd = self->slots[slot].fd;
+    if (self->tls) {
+        return self->ssl[slot] && bare_tls_drain(self->ssl[slot], self->buffer, sizeof self->buffer);
+    }
     if (self->file < 0) {
         ssize_t got = recv(fd, self->buffer, sizeof self->buffer, 0);
         return got > 0 || (got < 0 && errno == EAGAIN);
@@ -55,10 +61,12 @@ static void serve_ready(server *self)
 {
     for (size_t slot = self->count - 1; slot > 0; slot--) {
         if (self->slots[slot].revents && !transfer(self, slot)) {
+            SSL_free(self->ssl[slot]);
             close(self->slots[slot].fd);
             self->count--;
             self->slots[slot] = self->slots[self->count];
             self->sent[slot] = self->sent[self->count];
+            self->ssl[slot] = self->ssl[self->count];
         }
     }
     int fd;
@@ -66,13 +74,14 @@ static void serve_ready(server *self)
            (fd = accept4(self->slots[0].fd, NULL, NULL, SOCK_NONBLOCK)) >= 0) {
         limit_unsent(fd);
         self->sent[self->count] = 0;
+        self->ssl[self->count] = self->tls ? bare_tls_accept(self->tls, fd) : NULL;
         self->slots[self->count++] = (struct pollfd){fd, self->file < 0 ? POLLIN : POLLOUT};
     }
 }
 
-static _Noreturn void serve(int listener, int file, uint64_t size)
+static _Noreturn void serve(int listener, const bare_tls *tls, int file, uint64_t size)
 {
-    server self = {.file = file, .size = (off_t)size, .count = 1, .slots = {{listener, POLLIN}}};
+    server self = {.file = file, .size = (off_t)size, .tls = tls, .count = 1, .slots = {{listener, POLLIN}}};
     while (poll(self.slots, self.count, -1) >= 0 || errno == EINTR) {
         serve_ready(&self);
     }
@@ -90,14 +99,15 @@ static bool start_peer(bare_peer *peer, int file, uint64_t size, fa_error *err)
     if (getsockname(listener, (struct sockaddr *)&peer->address, &length) != 0) {
         fa_error_set_errno(err, "cannot read the address of %s", bound.text);
     } else if ((peer->pid = child_fork(err)) == 0) {
-        serve(listener, file, size);
+        serve(listener, peer->tls, file, size);
     }
     close(listener);
     return peer->pid > 0;
 }
 
-bool bare_start_sink(bare_peer *peer, fa_error *err)
+bool bare_start_sink(bare_peer *peer, const bare_tls *tls, fa_error *err)
 {
+    peer->tls = tls;
     return start_peer(peer, -1, 0, err);
 }
 
@@ -141,7 +151,8 @@ static bool send_all(int fd, const uint8_t *data, uint64_t size, fa_error *err)
 bool bare_send(const bare_peer *sink, const void *data, uint64_t size, fa_error *err)
 {
     int fd = connect_to(sink, err);
-    bool sent = fd >= 0 && send_all(fd, data, size, err);
+    bool sent = fd >= 0 &&
+                (sink->tls ? bare_tls_send(sink->tls, fd, data, size, err) : send_all(fd, data, size, err));
     fa_fs_close(fd);
     return sent;
 }

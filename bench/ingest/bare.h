@@ -5,16 +5,17 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-#include "fedagg/error.h"
+#include "bare_tls.h"
 
 /* A child process that serves on loopback from one thread, and is stopped with child_stop. */
 typedef struct {
     pid_t pid;
     struct sockaddr_in address;
+    const bare_tls *tls; /* or NULL */
 } bare_peer;
 
-/* A sink reads each connection to its end, and drops the bytes. */
-bool bare_start_sink(bare_peer *peer, fa_error *err);
+/* A sink reads each connection to its end, and drops the bytes. `tls` may be NULL. */
+bool bare_start_sink(bare_peer *peer, const bare_tls *tls, fa_error *err);
 /* A source gives each connection these bytes, by sendfile, as the daemon does. */
 bool bare_start_source(bare_peer *peer, const void *data, uint64_t size, fa_error *err);
 

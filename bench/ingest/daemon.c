@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "child.h"
@@ -21,8 +22,50 @@ static word numbered(const char *prefix, uint64_t number)
     return result;
 }
 
-static _Noreturn void become_daemon(const settings *wanted, const char *model, const char *folder, int output)
+static _Noreturn void become(const char **arguments, int output)
 {
+    if (dup2(output, STDOUT_FILENO) >= 0) {
+        execv(arguments[0], (char **)arguments);
+    }
+    perror(arguments[0]);
+    _exit(EXIT_FAILURE);
+}
+
+static bool run_command(const char **arguments, fa_error *err)
+{
+    pid_t child = child_fork(err);
+    if (child == 0) {
+        become(arguments, open("/dev/null", O_WRONLY | O_CLOEXEC));
+    }
+    int status;
+    return child > 0 && ((waitpid(child, &status, 0) == child && status == 0) ||
+                         fa_fail(err, FA_UNAVAILABLE, "fedagg %s failed", arguments[1]));
+}
+
+static fa_path credentials_of(const daemon_process *self, uint64_t client)
+{
+    return fa_path_of("%s/%" PRIu64 ".credentials", self->keys.text, client);
+}
+
+bool daemon_enroll(daemon_process *self, const settings *wanted, const char *folder, fa_error *err)
+{
+    const char *fedagg = wanted->daemon.text;
+    self->keys = fa_path_of("%s/keys", folder);
+    bool ok = run_command((const char *[]){fedagg, "init", self->keys.text, "--host=127.0.0.1", NULL}, err);
+    for (uint64_t client = 0; ok && client < wanted->clients; client++) {
+        word name = numbered("client-", client);
+        fa_path file = credentials_of(self, client);
+        ok = run_command(
+            (const char *[]){fedagg, "enroll", name.text, "--dir", self->keys.text, "--out", file.text, NULL},
+            err);
+    }
+    return ok;
+}
+
+static _Noreturn void become_daemon(const daemon_process *self, const settings *wanted, const char *model,
+                                    const char *folder, int output)
+{
+    fa_path config = fa_path_of("%s/fedagg.yaml", self->keys.text);
     fa_path state = fa_path_of("%s/state", folder);
     word rounds = numbered("", wanted->rounds + 1);
     word clients = numbered("", wanted->clients);
@@ -35,22 +78,19 @@ static _Noreturn void become_daemon(const settings *wanted, const char *model, c
         {"--listen", "127.0.0.1:0"},
         {"--http", "127.0.0.1:0"},
         {"--log-level", "warning"},
+        {"--config", wanted->tls ? config.text : NULL},
     };
     const char *arguments[2 + 2 * FA_COUNT(options) + MAX_SERVE_ARGUMENTS + 1] = {wanted->daemon.text,
                                                                                   "serve"};
     size_t count = 2;
-    for (size_t i = 0; i < FA_COUNT(options); i++) {
+    for (size_t i = 0; i < FA_COUNT(options) && options[i][1]; i++) {
         arguments[count++] = options[i][0];
         arguments[count++] = options[i][1];
     }
     for (char **extra = wanted->serve_arguments; *extra; extra++) {
         arguments[count++] = *extra;
     }
-    if (dup2(output, STDOUT_FILENO) >= 0) {
-        execv(arguments[0], (char **)arguments);
-    }
-    perror(arguments[0]);
-    _exit(EXIT_FAILURE);
+    become(arguments, output);
 }
 
 /* The line is shorter than what a pipe delivers whole. */
@@ -75,7 +115,7 @@ bool daemon_start(daemon_process *self, const settings *wanted, const workload *
     }
     self->pid = child_fork(err);
     if (self->pid == 0) {
-        become_daemon(wanted, model.text, folder, ends[1]);
+        become_daemon(self, wanted, model.text, folder, ends[1]);
     }
     close(ends[1]);
     bool started = self->pid > 0 && read_address(self, ends[0], err);
@@ -93,8 +133,14 @@ bool daemon_stop(daemon_process *self, fa_error *err)
 fa_client *daemon_connect(const daemon_process *self, uint64_t client, fa_error *err)
 {
     word name = numbered("client-", client);
-    return fa_client_open(&(fa_client_options){.server = self->address, .name = name.text, .patience = -1},
-                          err);
+    fa_path file = credentials_of(self, client);
+    fa_client_options options = {
+        .server = self->address,
+        .name = name.text,
+        .patience = -1,
+        .credentials = *self->keys.text ? file.text : NULL,
+    };
+    return fa_client_open(&options, err);
 }
 
 bool daemon_push(const daemon_process *self, const workload *work, uint64_t round, uint64_t client,

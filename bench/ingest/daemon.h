@@ -9,8 +9,11 @@
 typedef struct {
     pid_t pid;
     char address[64];
+    fa_path keys; /* empty without TLS */
 } daemon_process;
 
+/* For TLS, before daemon_start: makes a federation in `folder`, and a certificate for each client. */
+bool daemon_enroll(daemon_process *self, const settings *wanted, const char *folder, fa_error *err);
 /* Keeps its files in `folder`. Call daemon_stop even if it fails. */
 bool daemon_start(daemon_process *self, const settings *wanted, const workload *work, const char *folder,
                   fa_error *err);

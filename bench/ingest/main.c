@@ -26,7 +26,8 @@ typedef struct {
     fa_path scratch;
     workload work;
     daemon_process daemon;
-    bare_peer sink, source;
+    bare_tls tls;
+    bare_peer sink, tls_sink, source;
     uint8_t *shelves; /* where the threads keep their downloads; NULL with --fresh-memory */
     uint64_t round;
     results measured;
@@ -73,6 +74,14 @@ static bool send_one(void *context, uint64_t client, uint64_t thread, fa_error *
     (void)thread;
     const bench *self = context;
     return bare_send(&self->sink, workload_values(&self->work, self->round, client), self->work.bytes, err);
+}
+
+static bool send_one_over_tls(void *context, uint64_t client, uint64_t thread, fa_error *err)
+{
+    (void)thread;
+    const bench *self = context;
+    return bare_send(&self->tls_sink, workload_values(&self->work, self->round, client), self->work.bytes,
+                     err);
 }
 
 static bool receive_one(void *context, uint64_t client, uint64_t thread, fa_error *err)
@@ -168,6 +177,7 @@ static bool measure_stages(bench *self, fa_error *err)
     results *measured = &self->measured;
     size_t at = self->round - 1;
     return probed(self, measure_round, &measured->loaded[at], err) &&
+           (!self->wanted.tls || measure(self, STAGE_TLS_SINK, self->tls_sink.pid, send_one_over_tls, err)) &&
            measure(self, STAGE_PULL, self->daemon.pid, pull_one, err) &&
            probed(self, measure_sink, &measured->unloaded[at], err) &&
            bare_copy(self->work.pool, self->work.bytes, &measured->copy_time[at], err) &&
@@ -208,6 +218,13 @@ static void raise_descriptor_limit(void)
     }
 }
 
+static bool prepare_tls(bench *self, fa_error *err)
+{
+    return daemon_enroll(&self->daemon, &self->wanted, self->scratch.text, err) &&
+           bare_tls_init(&self->tls, self->daemon.keys.text, err) &&
+           bare_start_sink(&self->tls_sink, &self->tls, err);
+}
+
 static bool run(bench *self, fa_error *err)
 {
     raise_descriptor_limit();
@@ -215,7 +232,8 @@ static bool run(bench *self, fa_error *err)
     if (!mkdtemp(self->scratch.text)) {
         return fa_fail_errno(err, "cannot make a folder in %s", self->wanted.folder.text);
     }
-    bool done = workload_init(&self->work, &self->wanted, err) && bare_start_sink(&self->sink, err) &&
+    bool done = workload_init(&self->work, &self->wanted, err) && bare_start_sink(&self->sink, NULL, err) &&
+                (!self->wanted.tls || prepare_tls(self, err)) &&
                 bare_start_source(&self->source, self->work.pool, self->work.bytes, err) &&
                 daemon_start(&self->daemon, &self->wanted, &self->work, self->scratch.text, err) &&
                 make_shelves(self, err) && run_rounds(self, err);
@@ -224,6 +242,8 @@ static bool run(bench *self, fa_error *err)
     done &= daemon_stop(&self->daemon, done ? err : &later);
     child_stop(self->source.pid);
     child_stop(self->sink.pid);
+    child_stop(self->tls_sink.pid);
+    bare_tls_clear(&self->tls);
     fa_pages_unmap(self->shelves, shelf_offset(self, self->wanted.concurrency));
     workload_clear(&self->work);
     return remove_tree(self->scratch.text, done ? err : &later) && done;

@@ -15,15 +15,14 @@ static const struct {
     [STAGE_PUSH] = {"push", "push, to the last receipt"}, [STAGE_ROUND] = {"round", "push, fold and publish"},
     [STAGE_SINK] = {"tcp_sink", "bare TCP sink"},         [STAGE_PULL] = {"pull", "pull"},
     [STAGE_SOURCE] = {"tcp_source", "bare TCP source"},   [STAGE_DISK] = {"disk", "plain write and sync"},
+    [STAGE_TLS_SINK] = {"tls_sink", "bare OpenSSL sink"},
 };
 
 static const struct {
     stage subject, limit;
 } comparisons[] = {
-    {STAGE_PUSH, STAGE_SINK},
-    {STAGE_ROUND, STAGE_SINK},
-    {STAGE_PULL, STAGE_SOURCE},
-    {STAGE_PUSH, STAGE_DISK},
+    {STAGE_PUSH, STAGE_SINK},      {STAGE_ROUND, STAGE_SINK},  {STAGE_PUSH, STAGE_TLS_SINK},
+    {STAGE_ROUND, STAGE_TLS_SINK}, {STAGE_PULL, STAGE_SOURCE}, {STAGE_PUSH, STAGE_DISK},
 };
 
 typedef struct {
@@ -72,7 +71,7 @@ static spread spread_of(double *samples, size_t count)
 
 static bool was_measured(const settings *wanted, stage which)
 {
-    return which != STAGE_DISK || settings_journalled(wanted);
+    return (which != STAGE_DISK || settings_journalled(wanted)) && (which != STAGE_TLS_SINK || wanted->tls);
 }
 
 static figures figures_of(const settings *wanted, const results *measured, stage which)
@@ -167,8 +166,9 @@ static void print_delays(const settings *wanted, const results *measured)
 void report_table(const settings *wanted, const results *measured)
 {
     printf("%" PRIu64 " updates of %" PRIu64 " values in %" PRIu64 " tensors, %" PRIu64
-           " at a time, with --durability %s.\n",
-           wanted->clients, wanted->values, wanted->tensors, wanted->concurrency, wanted->durability);
+           " at a time, with --durability %s%s.\n",
+           wanted->clients, wanted->values, wanted->tensors, wanted->concurrency, wanted->durability,
+           wanted->tls ? ", over TLS" : "");
     printf("Medians (least-most) of %" PRIu64
            " rounds after a warm-up. The clients share the server's machine.\n\n",
            wanted->rounds);
@@ -243,10 +243,10 @@ static json_t *delays_json(const settings *wanted, const results *measured)
 
 static json_t *settings_json(const settings *wanted)
 {
-    return json_pack("{sI sI sI sI sI ss}", "clients", (json_int_t)wanted->clients, "concurrency",
+    return json_pack("{sI sI sI sI sI ss sb}", "clients", (json_int_t)wanted->clients, "concurrency",
                      (json_int_t)wanted->concurrency, "values", (json_int_t)wanted->values, "tensors",
                      (json_int_t)wanted->tensors, "rounds", (json_int_t)wanted->rounds, "durability",
-                     wanted->durability);
+                     wanted->durability, "tls", wanted->tls);
 }
 
 bool report_json(const settings *wanted, const results *measured, fa_error *err)

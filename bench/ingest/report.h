@@ -9,6 +9,7 @@ typedef enum {
     STAGE_PUSH,  /* up to the last receipt */
     STAGE_ROUND, /* the same pushes, up to the new version */
     STAGE_SINK,
+    STAGE_TLS_SINK, /* only under --tls */
     STAGE_PULL,
     STAGE_SOURCE,
     STAGE_DISK, /* only where updates are journalled */

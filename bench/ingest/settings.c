@@ -23,6 +23,7 @@ const char settings_usage[] =
     "  --rounds N         rounds to measure, after one to warm up (5)\n"
     "  --durability KIND  round, or update, which also measures the disk (round)\n"
     "  --folder PATH      where to keep the state meanwhile (beside this program)\n"
+    "  --tls              enroll each client with a certificate, and add a bare OpenSSL sink\n"
     "  --fresh-memory     receive each download into new pages, where each thread would reuse its own\n"
     "  --probe            time a status request every millisecond meanwhile, which costs the server a "
     "little\n"
@@ -35,6 +36,7 @@ static const struct option options[] = {
     {"values", required_argument, NULL, 'v'},
     {"tensors", required_argument, NULL, 't'},
     {"model", required_argument, NULL, 'm'},
+    {"tls", no_argument, NULL, 'T'},
     {"fresh-memory", no_argument, NULL, 'F'},
     {"probe", no_argument, NULL, 'p'},
     {"rounds", required_argument, NULL, 'r'},
@@ -68,6 +70,9 @@ static bool apply(settings *self, int option, const char *word, fa_error *err)
         return parse_count("--tensors", FA_MAX_TENSORS, &self->tensors, err);
     case 'm':
         self->model = optarg;
+        return true;
+    case 'T':
+        self->tls = true;
         return true;
     case 'F':
         self->fresh_memory = true;

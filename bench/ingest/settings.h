@@ -11,7 +11,7 @@ typedef struct {
     uint64_t rounds;          /* that are measured, after the one that warms up */
     const char *durability;
     const char *model; /* a file whose shapes and type replace those, or NULL */
-    bool fresh_memory, probe, json, help;
+    bool tls, fresh_memory, probe, json, help;
     fa_path daemon;         /* the program */
     fa_path folder;         /* where the state directory is made */
     char **serve_arguments; /* ends with NULL */

@@ -15,19 +15,21 @@ def run_bench(folder, *arguments):
     return result
 
 
-@pytest.mark.parametrize("durability", ["round", "update"])
-def test_json_has_every_stage_and_a_right_mean(tmp_path, durability):
-    result = run_bench(tmp_path, "--json", "--rounds", "1", "--concurrency", "3", "--durability", durability)
+@pytest.mark.parametrize(
+    ("option", "more_stages", "ratios"),
+    [("--durability=round", [], 3), ("--durability=update", ["disk"], 4), ("--tls", ["tls_sink"], 5)],
+)
+def test_json_has_every_stage_and_a_right_mean(tmp_path, option, more_stages, ratios):
+    result = run_bench(tmp_path, "--json", "--rounds", "1", "--concurrency", "3", option)
     assert result.returncode == 0, result.stderr
     report = json.loads(result.stdout)
     speed = {name: stage["gb_per_second"]["median"] for name, stage in report["stages"].items()}
 
-    disk = {"disk"} if durability == "update" else set()
-    assert set(speed) == {"push", "round", "tcp_sink", "pull", "tcp_source"} | disk
+    assert set(speed) == {"push", "round", "tcp_sink", "pull", "tcp_source", *more_stages}
     gigabytes = report["settings"]["values"] * 4 / 1e9
     for name, stage in report["stages"].items():
         assert speed[name] == pytest.approx(stage["updates_per_second"]["median"] * gigabytes, rel=0.01)
-    assert len(report["ratios"]) == 3 + len(disk)
+    assert len(report["ratios"]) == ratios
     for name, ratio in report["ratios"].items():
         subject, limit = name.split("/")
         assert ratio["throughput"]["median"] == pytest.approx(speed[subject] / speed[limit], rel=0.01)

@@ -46,6 +46,16 @@ def ingest(lab: Lab) -> None:
         _record_delays(lab, f"A.{durability}", title, report)
 
 
+def tls(lab: Lab) -> None:
+    lab.note(
+        "method",
+        "Each client has its own certificate. The bare sink and its senders take their TLS settings from the "
+        "transport, so both sides use the same cipher, and they read and write 256 KiB at a time.",
+    )
+    title = "A (round) over TLS"
+    _record_stages(lab, "A.tls", title, generate(lab, title, lab.workload("A"), "--tls"))
+
+
 def latency(lab: Lab) -> None:
     lab.note(
         "method",
