@@ -109,6 +109,18 @@ static bool measure_blocks(const fa_tensor *tensor, fa_extent *extent, fa_error 
     return true;
 }
 
+static bool measure_sum(const fa_tensor *tensor, fa_extent *extent, fa_error *err)
+{
+    if (tensor->entries != 0 && tensor->entries != extent->elements) {
+        return fa_fail(err, FA_MALFORMED, "expected %" PRIu64 " sums or none, got %" PRIu64, extent->elements,
+                       tensor->entries);
+    }
+    extent->key_count = FA_SUM_KEYS;
+    extent->key_bytes = FA_SUM_KEYS * sizeof(uint64_t);
+    extent->value_count = tensor->entries;
+    return true;
+}
+
 static bool measure_layout(const fa_tensor *tensor, fa_extent *extent, fa_error *err)
 {
     uint64_t elements = fa_tensor_elements(tensor);
@@ -121,6 +133,8 @@ static bool measure_layout(const fa_tensor *tensor, fa_extent *extent, fa_error 
         return measure_indexed(tensor, extent, err);
     case FA_BLOCKS:
         return measure_blocks(tensor, extent, err);
+    case FA_SUM:
+        return measure_sum(tensor, extent, err);
     default:
         return fa_fail(err, FA_MALFORMED, "layout %d is unknown", (int)tensor->layout);
     }
@@ -131,7 +145,7 @@ bool fa_tensor_measure(const fa_tensor *tensor, fa_extent *extent, fa_error *err
     if (!fa_check_tensor_name(tensor->name, err)) {
         return false;
     }
-    if (fa_dtype_size(tensor->dtype) == 0 || tensor->dtype > FA_BOOL) {
+    if (fa_dtype_size(tensor->dtype) == 0 || (tensor->dtype > FA_BOOL && tensor->layout != FA_SUM)) {
         return fa_fail(err, FA_TYPE_MISMATCH, "tensor '%s' has no known element type (got %d)", tensor->name,
                        (int)tensor->dtype);
     }

@@ -104,6 +104,19 @@ FA_INLINE void fa_element_store(fa_dtype dtype, void *array, size_t index, doubl
     memcpy(fa_output_at(dtype, array, index), &element, fa_element_size(dtype));
 }
 
+/* These two are for booleans, and integers of up to 32 bits. */
+FA_INLINE double fa_lowest_integer(fa_dtype dtype)
+{
+    return dtype == FA_I32 ? INT32_MIN : dtype == FA_I16 ? INT16_MIN : dtype == FA_I8 ? INT8_MIN : 0;
+}
+
+FA_INLINE double fa_highest_integer(fa_dtype dtype)
+{
+    size_t size = fa_element_size(dtype);
+    double span = size == 4 ? UINT32_MAX : size == 2 ? UINT16_MAX : UINT8_MAX;
+    return dtype == FA_BOOL ? 1 : fa_lowest_integer(dtype) + span;
+}
+
 FA_INLINE double fa_clamp(double value, double lowest, double highest)
 {
     return value < lowest ? lowest : value > highest ? highest : value;

@@ -1,5 +1,6 @@
 #include "kernels/op.h"
 
+#include "core/names.h"
 #include "core/registry.h"
 #include "kernels/collapse/collapse.h"
 #include "kernels/convert/convert.h"
@@ -42,6 +43,14 @@ const fa_op *fa_op_find(const char *name)
 {
     static const fa_registry registry = FA_REGISTRY("op", ops);
     return fa_registry_find(&registry, name);
+}
+
+bool fa_check_sent_shape(const fa_tensor *model, const fa_tensor *sent, fa_error *err)
+{
+    return fa_tensor_same_shape(model, sent) ||
+           fa_fail(err, FA_SHAPE_MISMATCH, "tensor '%s': expected shape %s, got %s", sent->name,
+                   fa_name_shape(model->shape, model->rank).text,
+                   fa_name_shape(sent->shape, sent->rank).text);
 }
 
 fa_dtype fa_sum_dtype(fa_dtype model, fa_dtype accumulate)

@@ -58,6 +58,8 @@ typedef struct {
 
 const fa_op *fa_op_find(const char *name); /* or NULL */
 
+bool fa_check_sent_shape(const fa_tensor *model, const fa_tensor *sent, fa_error *err);
+
 /* What a tensor of the model is summed in: `accumulate` for floats, FA_EXACT for 64-bit integers, else f64.
  */
 fa_dtype fa_sum_dtype(fa_dtype model, fa_dtype accumulate);

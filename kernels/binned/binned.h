@@ -96,6 +96,19 @@ FA_INLINE void fa_binned_merge(fa_binned *sum, fa_binned other)
     *sum = fa_binned_add_bins(fa_binned_raise(*sum, level), fa_binned_raise(other, level));
 }
 
+/* Whether a sum from outside is within what `count` terms of magnitudes up to `largest` could have made. */
+FA_INLINE bool fa_binned_is_possible(fa_binned sum, uint64_t count, double largest)
+{
+    if (!(sum.low & FA_BINNED_TOUCHED)) {
+        return (sum.high | sum.middle | sum.low) == 0;
+    }
+    uint64_t level = sum.low & FA_BINNED_LEVEL;
+    uint64_t most = count << 31;
+    return (level == 0 || fa_f64_of_bits(level + FA_BINNED_THRESHOLD) <= largest) &&
+           sum.high + most <= 2 * most && sum.middle + most <= 2 * most &&
+           ((sum.low + most) & FA_BINNED_COUNT) <= 2 * most;
+}
+
 /* It is scaled last, and by normal numbers: CPUs are slow to multiply subnormal ones. */
 FA_INLINE double fa_binned_value(fa_binned sum)
 {

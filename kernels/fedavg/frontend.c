@@ -7,16 +7,12 @@ static bool is_indexed(const fa_tensor *tensor)
     return tensor->layout == FA_SPARSE || tensor->layout == FA_ROWS;
 }
 
-static bool check_shape(const fa_tensor *model, const fa_tensor *sent, fa_error *err)
-{
-    return fa_tensor_same_shape(model, sent) ||
-           fa_fail(err, FA_SHAPE_MISMATCH, "tensor '%s': expected shape %s, got %s", sent->name,
-                   fa_name_shape(model->shape, model->rank).text,
-                   fa_name_shape(sent->shape, sent->rank).text);
-}
-
 static bool check_type(const fa_tensor *model, const fa_tensor *sent, fa_error *err)
 {
+    if (sent->layout == FA_SUM) {
+        return fa_fail(err, FA_MALFORMED, "tensor '%s' is a sum, but the update is not a partial sum",
+                       sent->name);
+    }
     if (fa_dtype_is_float(model->dtype)) {
         return fa_dtype_is_float(sent->dtype) || sent->layout == FA_BLOCKS ||
                fa_fail(err, FA_TYPE_MISMATCH, "tensor '%s': expected %s or another float type, got %s",
@@ -57,7 +53,7 @@ bool fa_fedavg_infer_abstract(const fa_operands *operands, fa_abstract *abstract
     const fa_tensor *model = operands->model;
     const fa_tensor *sent = operands->sent;
     fa_extent extent;
-    if (!fa_tensor_measure(sent, &extent, err) || !check_shape(model, sent, err) ||
+    if (!fa_tensor_measure(sent, &extent, err) || !fa_check_sent_shape(model, sent, err) ||
         !check_type(model, sent, err) || (operands->frozen && !check_frozen(sent, err))) {
         return false;
     }

@@ -10,18 +10,6 @@ FA_INLINE void mean_floats(const fa_launch *launch, fa_dtype model, fa_dtype sum
     fa_mean_from(&launch->mean, 0, model, sum);
 }
 
-FA_INLINE double lowest_integer(fa_dtype dtype)
-{
-    return dtype == FA_I32 ? INT32_MIN : dtype == FA_I16 ? INT16_MIN : dtype == FA_I8 ? INT8_MIN : 0;
-}
-
-FA_INLINE double highest_integer(fa_dtype dtype)
-{
-    return dtype == FA_BOOL
-               ? 1
-               : lowest_integer(dtype) + (double)((UINT64_C(1) << 8 * fa_element_size(dtype)) - 1);
-}
-
 /* How far rounding may have moved the sum of a true tie. Values of both signs can cancel and leave an error
  * that is large beside the sum, so it is reckoned as for a mean of at least `cancelled`. */
 FA_INLINE double tie_slack(double sum, const fa_totals *totals, double cancelled)
@@ -38,7 +26,7 @@ FA_INLINE void mean_integers(const fa_launch *launch, fa_dtype model, fa_dtype s
 {
     const fa_mean_args *args = &launch->mean;
     double weight = args->totals->weight;
-    double cancelled = fa_clamp(-lowest_integer(model), 0, 0x1p15);
+    double cancelled = fa_clamp(-fa_lowest_integer(model), 0, 0x1p15);
     for (size_t i = 0; i < args->count; i++) {
         double total = fa_element_load(sum, args->sum, i);
         double below = floor(total / weight);
@@ -46,7 +34,7 @@ FA_INLINE void mean_integers(const fa_launch *launch, fa_dtype model, fa_dtype s
         bool is_tie = fabs(past_tie) <= tie_slack(total, args->totals, cancelled);
         double mean = below + (is_tie ? (int64_t)below % 2 != 0 : past_tie > 0);
         fa_element_store(model, args->model, i,
-                         fa_clamp(mean, lowest_integer(model), highest_integer(model)));
+                         fa_clamp(mean, fa_lowest_integer(model), fa_highest_integer(model)));
     }
 }
 

@@ -17,6 +17,7 @@ typedef struct fa_merge_args {
 #define FA_EVERY_SUM(X, ...) FA_SUMS_AND_BINNED(X, __VA_ARGS__) X(FA_EXACT, __VA_ARGS__)
 /* clang-format on */
 
+/* `sent` is a tensor of a relay's partial sum, or NULL. */
 bool fa_merge_infer_abstract(const fa_operands *operands, fa_abstract *abstract, fa_error *err);
 
 bool fa_merge_make_sample(fa_sample *sample, fa_error *err);

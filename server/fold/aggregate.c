@@ -44,6 +44,15 @@ void fa_aggregate_count(fa_aggregate *aggregate, size_t tensor, const fa_totals 
     }
 }
 
+void fa_aggregate_count_many(fa_aggregate *aggregate, size_t tensor, const fa_sum_keys *many)
+{
+    fa_totals_merge(&aggregate->tensors[tensor].totals, &many->totals);
+    if (aggregate->weights) {
+        fa_binned_merge(&aggregate->weights[tensor].weight, many->weight);
+        fa_binned_merge(&aggregate->weights[tensor].delta_weight, many->delta_weight);
+    }
+}
+
 void *fa_aggregate_open_sum(const fa_aggregate *aggregate, const fa_entry *entry, uint64_t element)
 {
     return aggregate->sums + entry->sum_offset + element * fa_dtype_size(entry->fold_dtype);

@@ -33,6 +33,8 @@ void fa_aggregate_reset(fa_aggregate *aggregate);
 
 /* Counts one update in a tensor's totals. */
 void fa_aggregate_count(fa_aggregate *aggregate, size_t tensor, const fa_totals *one);
+/* The same for all the updates of a partial sum. */
+void fa_aggregate_count_many(fa_aggregate *aggregate, size_t tensor, const fa_sum_keys *many);
 
 /* Where that element of that tensor is folded, in its entry's fold_dtype. */
 void *fa_aggregate_open_sum(const fa_aggregate *aggregate, const fa_entry *entry, uint64_t element);

@@ -9,6 +9,7 @@
 
 #include "core/checked.h"
 #include "core/clock.h"
+#include "kernels/merge/merge.h"
 #include "kernels/totals.h"
 #include "server/fold/scatter.h"
 
@@ -141,6 +142,27 @@ static bool load_launch(const fa_engine *engine, const fa_part **parts, size_t l
     return true;
 }
 
+/* For a tensor of a partial sum. Its elements are wide, so it may take more than one read. */
+static bool merge_piece(const fa_update *update, const fa_part *part, uint64_t first,
+                        const fa_fold_args *into, void *scratch, fa_error *err)
+{
+    size_t size = fa_dtype_size(part->dtype);
+    uint64_t end = fa_min(first + FA_PIECE_VALUES, part->value_count);
+    fa_piece piece;
+    for (uint64_t at = first; at < end; at = fa_piece_end(&piece)) {
+        if (!fa_piece_read(update, part, at, scratch, &piece, err)) {
+            return false;
+        }
+        fa_merge_args args = {piece.count, piece.values, (char *)into->sum + (at - first) * size};
+        if (into->overwrite) {
+            memcpy(args.sum, args.other, args.count * size);
+        } else {
+            part->fold->launch(&(fa_launch){.merge = &args, .workspace = workspace_in(scratch)});
+        }
+    }
+    return true;
+}
+
 static bool fold_piece(const fa_engine *engine, size_t tensor, uint64_t first, void *scratch, fa_error *err)
 {
     const fa_entry *entry = &engine->schema->entries[tensor];
@@ -148,15 +170,21 @@ static bool fold_piece(const fa_engine *engine, size_t tensor, uint64_t first, v
     bool fresh = !engine->aggregate->tensors[tensor].has_sum;
     gathering left = engine->gathered[tensor];
     for (size_t k = 0; k < engine->batch_count; k++) {
-        if (is_dense(left.parts[k])) {
-            const fa_kernel *kernel = left.parts[k]->fold;
-            fa_launch launch = {.fold = {.overwrite = fresh, .sum = sum}, .workspace = workspace_in(scratch)};
-            if (!load_launch(engine, left.parts, k, first, scratch, &launch.fold, err)) {
+        const fa_part *part = left.parts[k];
+        if (!is_dense(part)) {
+            continue;
+        }
+        fa_launch launch = {.fold = {.overwrite = fresh, .sum = sum}, .workspace = workspace_in(scratch)};
+        if (part->layout == FA_SUM) {
+            if (!merge_piece(engine->batch[k], part, first, &launch.fold, scratch, err)) {
                 return false;
             }
-            kernel->launch(&launch);
-            fresh = false;
+        } else if (load_launch(engine, left.parts, k, first, scratch, &launch.fold, err)) {
+            part->fold->launch(&launch);
+        } else {
+            return false;
         }
+        fresh = false;
     }
     if (fresh) {
         memset(sum, 0, fa_min(entry->elements - first, FA_PIECE_VALUES) * fa_dtype_size(entry->fold_dtype));
@@ -195,27 +223,41 @@ static bool scatter_tensor(void *context, size_t index, void *scratch, fa_error 
     return fa_scatter_run(&scatter, err);
 }
 
-/* Adds an update's weight to its tensors, and sorts its parts by tensor. Returns how many values it scatters.
- */
-static uint64_t gather(fa_engine *engine, size_t k)
+/* Adds an update's weight to its tensors. */
+static bool count_update(const fa_engine *engine, const fa_update *update, fa_error *err)
 {
-    const fa_update *update = engine->batch[k];
-    if (update->claim.weight == 0) {
-        return 0;
-    }
     fa_totals totals[FA_PURPOSES][2]; /* of full weights, and of a delta */
     for (size_t purpose = 0; purpose < FA_PURPOSES; purpose++) {
         const fa_term *term = &update->terms[purpose];
         totals[purpose][false] = totals[purpose][true] = fa_totals_of(term->weight, true);
         totals[purpose][false].delta_weight *= 1 - term->scale; /* x + c (u - x) is c u + (1 - c) x */
     }
+    for (size_t i = 0; i < update->part_count; i++) {
+        const fa_part *part = &update->parts[i];
+        size_t tensor = (size_t)(part->entry - engine->schema->entries);
+        fa_sum_keys keys;
+        if (part->known == FA_VALUE_UNCHANGED) {
+            continue;
+        }
+        if (part->layout != FA_SUM) {
+            fa_aggregate_count(engine->aggregate, tensor, &totals[part->entry->purpose][part->is_delta]);
+        } else if (fa_piece_read_totals(update, part, &keys, err)) {
+            fa_aggregate_count_many(engine->aggregate, tensor, &keys);
+        } else {
+            return false;
+        }
+    }
+    return true;
+}
+
+/* Sorts an update's parts by tensor. Returns how many values it scatters. */
+static uint64_t gather(fa_engine *engine, size_t k)
+{
+    const fa_update *update = engine->batch[k];
     uint64_t scattered = 0;
     for (size_t i = 0; i < update->part_count; i++) {
         const fa_part *part = &update->parts[i];
         size_t tensor = (size_t)(part->entry - engine->schema->entries);
-        if (part->known != FA_VALUE_UNCHANGED) {
-            fa_aggregate_count(engine->aggregate, tensor, &totals[part->entry->purpose][part->is_delta]);
-        }
         if (part->fold) {
             gathering *gathered = &engine->gathered[tensor];
             if (!gathered->touched) {
@@ -232,6 +274,11 @@ static uint64_t gather(fa_engine *engine, size_t k)
 
 bool fa_engine_fold(fa_engine *engine, fa_update *const *batch, size_t count, fa_error *err)
 {
+    for (size_t k = 0; k < count; k++) {
+        if (batch[k]->claim.weight > 0 && !count_update(engine, batch[k], err)) {
+            return false;
+        }
+    }
     engine->batch = batch;
     engine->batch_count = count;
     engine->touched_count = engine->range_count = engine->range_elements = 0;

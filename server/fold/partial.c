@@ -3,6 +3,7 @@
 #include <assert.h>
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "core/checked.h"
 #include "core/names.h"
@@ -132,6 +133,32 @@ const fa_section *fa_partial_sections(const fa_partial *partial, size_t *count)
 uint64_t fa_partial_bytes(const fa_partial *partial)
 {
     return partial->bytes;
+}
+
+bool fa_partial_read(const Fedagg__V1__PartialSum *about, fa_claim *claim, fa_metric *metrics, fa_error *err)
+{
+    if (!about) {
+        return true;
+    }
+    if (about->clients == 0) {
+        return fa_fail(err, FA_MALFORMED, "a partial sum must say how many clients are behind it");
+    }
+    claim->relayed = about->clients;
+    fa_metric weights[FA_MAX_METRICS];
+    if (!fa_metric_map_read(about->metric_weights, about->n_metric_weights, weights, err)) {
+        return false;
+    }
+    for (size_t k = 0; k < about->n_metric_weights; k++) {
+        size_t i = 0;
+        while (i < claim->metric_count && strcmp(metrics[i].name, weights[k].name) != 0) {
+            i++;
+        }
+        if (i == claim->metric_count) {
+            return fa_fail(err, FA_BAD_METRIC, "metric '%.200s' has a weight, but no value", weights[k].name);
+        }
+        metrics[i].weight = weights[k].value;
+    }
+    return true;
 }
 
 bool fa_partial_check_parent(const Fedagg__V1__Status *parent, const fa_schema_rules *rules, fa_error *err)

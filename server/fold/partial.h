@@ -24,6 +24,10 @@ Fedagg__V1__PushHeader fa_partial_header(const fa_partial *partial);
 const fa_section *fa_partial_sections(const fa_partial *partial, size_t *count);
 uint64_t fa_partial_bytes(const fa_partial *partial);
 
+/* The parent's side: adds what a header's `partial_sum`, which may be NULL, says to the claim and its
+ * metrics. */
+bool fa_partial_read(const Fedagg__V1__PartialSum *about, fa_claim *claim, fa_metric *metrics, fa_error *err);
+
 /* Whether the daemon that gave this status would take sums that were made under these rules. If not, it fails
  * with FA_INVALID, and says what to change. */
 bool fa_partial_check_parent(const Fedagg__V1__Status *parent, const fa_schema_rules *rules, fa_error *err);

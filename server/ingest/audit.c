@@ -7,6 +7,7 @@
 #include "core/pages.h"
 #include "core/scalar.h"
 #include "server/ingest/piece.h"
+#include "server/ingest/sums.h"
 
 enum {
     WINDOW = 1 << 24, /* indices that one pass looks for repeats among */
@@ -114,12 +115,36 @@ static bool check_piece_range(audit *self, const fa_piece *piece, fa_error *err)
     return true;
 }
 
+static bool check_piece_means(audit *self, const fa_piece *piece, fa_error *err)
+{
+    fa_sum_keys keys;
+    if (!fa_piece_read_totals(self->update, self->part, &keys, err)) {
+        return false;
+    }
+    fa_sent_sum sum = {self->part, &keys};
+    const fa_tensor *model = self->part->entry->tensor;
+    double largest = fa_sum_largest_mean(sum);
+    for (size_t i = 0; i < piece->count; i++) {
+        double base;
+        if (!load_base(self, piece->first + i, &base, err)) {
+            return false;
+        }
+        double mean = fa_sum_mean(sum, piece->values, i, base);
+        if (fabs(mean) > largest) {
+            return fa_fail(err, FA_OUT_OF_RANGE,
+                           "tensor '%s': a mean of %g at index %" PRIu64 " would overflow the model's %s",
+                           model->name, mean, piece->first + i, fa_name_dtype(model->dtype));
+        }
+    }
+    return true;
+}
+
 static bool check_range(audit *self, fa_error *err)
 {
     fa_piece piece;
     for (uint64_t first = 0; first < self->part->value_count; first = fa_piece_end(&piece)) {
         if (!fa_piece_read(self->update, self->part, first, self->memory->piece, &piece, err) ||
-            !check_piece_range(self, &piece, err)) {
+            !(self->part->layout == FA_SUM ? check_piece_means : check_piece_range)(self, &piece, err)) {
             return false;
         }
     }

@@ -11,6 +11,15 @@ const void *fa_piece_read_keys(const fa_update *update, const fa_part *part, uin
     return fa_stage_view(&update->stage, part->offset + first * size, count * size, size, scratch, err);
 }
 
+bool fa_piece_read_totals(const fa_update *update, const fa_part *part, fa_sum_keys *keys, fa_error *err)
+{
+    const void *found = fa_piece_read_keys(update, part, 0, FA_SUM_KEYS, keys, err);
+    if (found) {
+        memmove(keys, found, sizeof *keys);
+    }
+    return found != NULL;
+}
+
 static fa_piece outline(const fa_part *part, uint64_t first)
 {
     fa_piece piece = {.first = first, .width = 1, .stride = 1};
@@ -19,8 +28,8 @@ static fa_piece outline(const fa_part *part, uint64_t first)
         piece.column = first % piece.stride;
         piece.width = fa_min(piece.stride - piece.column, FA_PIECE_VALUES);
     }
-    piece.count =
-        piece.width < piece.stride ? 1 : fa_min(part->value_count - first, FA_PIECE_VALUES) / piece.width;
+    uint64_t most = part->layout == FA_SUM ? FA_PIECE_SCRATCH / sizeof(fa_exact) : FA_PIECE_VALUES;
+    piece.count = piece.width < piece.stride ? 1 : fa_min(part->value_count - first, most) / piece.width;
     return piece;
 }
 
@@ -29,14 +38,14 @@ static const void *view_values(const fa_update *update, const fa_part *part, uin
 {
     size_t size = fa_dtype_size(part->dtype);
     return fa_stage_view(&update->stage, part->offset + fa_part_key_bytes(part) + first * size, count * size,
-                         size, scratch, err);
+                         fa_min(size, sizeof(uint64_t)), scratch, err);
 }
 
 static bool fill(const fa_update *update, const fa_part *part, void *scratch, fa_piece *piece, fa_error *err)
 {
     uint64_t first = piece->first;
     piece->values = view_values(update, part, first, piece->count * piece->width, scratch, err);
-    if (!piece->values || part->layout == FA_DENSE) {
+    if (!piece->values || part->layout == FA_DENSE || part->layout == FA_SUM) {
         return piece->values != NULL;
     }
     void *key_scratch = (char *)scratch + FA_PIECE_SCRATCH / 2;

@@ -17,8 +17,8 @@ typedef struct {
     uint64_t stride; /* rows: the length of a whole row */
 } fa_piece;
 
-/* The piece that starts at value `first`: 0, or where an earlier piece ended, or for dense values and blocks
- * any multiple of FA_PIECE_VALUES. It may point into `scratch`, which has FA_PIECE_SCRATCH bytes. */
+/* The piece that starts at value `first`: 0, or where an earlier piece ended, or for dense values, blocks and
+ * sums any multiple of FA_PIECE_VALUES. It may point into `scratch`, which has FA_PIECE_SCRATCH bytes. */
 bool fa_piece_read(const fa_update *update, const fa_part *part, uint64_t first, void *scratch,
                    fa_piece *piece, fa_error *err);
 
@@ -39,3 +39,5 @@ static inline uint64_t fa_piece_end(const fa_piece *piece)
 /* Keys `first` to `first + count`, at most FA_PIECE_VALUES of them. */
 const void *fa_piece_read_keys(const fa_update *update, const fa_part *part, uint64_t first, size_t count,
                                void *scratch, fa_error *err);
+/* All the keys of a sum. */
+bool fa_piece_read_totals(const fa_update *update, const fa_part *part, fa_sum_keys *keys, fa_error *err);

@@ -7,6 +7,7 @@
 #include "core/names.h"
 #include "core/scalar.h"
 #include "kernels/totals.h"
+#include "server/ingest/sums.h"
 
 #define LARGEST_I8 128.0
 
@@ -22,11 +23,10 @@ typedef struct {
     size_t count;
 } stretch;
 
-/* The largest value that every client of the largest round could send at this weight, with the sum still
- * finite. */
+/* The largest value that can be sent at this weight. */
 static double sum_limit(fa_dtype sum_dtype, double weight)
 {
-    return fa_dtype_max(sum_dtype) / (2 * (double)FA_MAX_ROUND_CLIENTS) / fmax(weight, 1);
+    return fa_largest_term(sum_dtype) / fmax(weight, 1);
 }
 
 static bool refuse_value(const stretch *at, double limit, fa_error *err)
@@ -145,9 +145,32 @@ static bool check_frozen(const stretch *at, fa_error *err)
     return true;
 }
 
+static bool check_sums(fa_screen *screen, const stretch *at, fa_error *err)
+{
+    fa_part *part = at->part;
+    fa_sent_sum sum = {part, &screen->keys};
+    if (!screen->in_values) {
+        memcpy((char *)&screen->keys + at->first * sizeof(uint64_t), at->data, at->count * sizeof(uint64_t));
+        return at->first + at->count < FA_SUM_KEYS || fa_sum_check_keys(sum, screen->update, err);
+    }
+    double peak;
+    if (!fa_sum_check_values(sum, at->data, at->first, at->count, &peak, err)) {
+        return false;
+    }
+    const fa_totals *totals = &screen->keys.totals;
+    if (screen->base && totals->delta_weight > 0) {
+        double base_peak = screen->base[part->entry - screen->update->schema->entries].peak;
+        part->near_overflow |= peak / totals->weight + base_peak > fa_dtype_max(part->entry->tensor->dtype);
+    }
+    return true;
+}
+
 static bool check_stretch(fa_screen *screen, const stretch *at, fa_error *err)
 {
     const fa_part *part = at->part;
+    if (part->layout == FA_SUM) {
+        return check_sums(screen, at, err);
+    }
     if (!screen->in_values) {
         return part->layout == FA_BLOCKS ? check_floats(screen, at, LARGEST_I8, err)
                                          : check_indices(screen, at, err);

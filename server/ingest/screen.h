@@ -15,7 +15,8 @@ typedef struct {
     bool in_values; /* or still in its keys */
     uint64_t done;  /* keys or values */
     int64_t last_index;
-    uint8_t carry[8]; /* an element that was cut in two */
+    fa_sum_keys keys;                /* of the sum at hand */
+    uint8_t carry[sizeof(fa_exact)]; /* an element that was cut in two */
     size_t carried;
 } fa_screen;
 

@@ -23,14 +23,15 @@ static uint64_t hash_named(const char *name, double value)
     return hash_of(&pair, sizeof pair);
 }
 
-/* A sum, since a map's entries come in any order. */
+/* A sum, since a map's entries come in any order. The factors keep a name's two numbers apart. */
 static uint64_t hash_claim(const fa_claim *claim)
 {
     uint64_t hash = hash_named("", claim->weight);
     for (size_t i = 0; i < claim->metric_count; i++) {
         hash += hash_named(claim->metrics[i].name, claim->metrics[i].value);
+        hash += claim->relayed > 0 ? 3 * hash_named(claim->metrics[i].name, claim->metrics[i].weight) : 0;
     }
-    return hash;
+    return hash + (claim->relayed > 0 ? 3 * hash_named("", (double)claim->relayed) : 0);
 }
 
 static uint64_t hash_part(const fa_update *update, const fa_part *part)
@@ -40,7 +41,7 @@ static uint64_t hash_part(const fa_update *update, const fa_part *part)
                         part->dtype,
                         part->key_dtype,
                         part->layout,
-                        part->key_count,
+                        fa_part_entries(part),
                         part->block,
                         part->is_delta};
     return hash_of(words, sizeof words);
@@ -70,7 +71,8 @@ static void own_claim(fa_claim *claim, void *memory)
     fa_metric *metrics = memory;
     char *text = (char *)(metrics + claim->metric_count);
     for (size_t i = 0; i < claim->metric_count; i++) {
-        metrics[i] = (fa_metric){text, claim->metrics[i].value};
+        metrics[i] = claim->metrics[i];
+        metrics[i].name = text;
         text = stpcpy(text, claim->metrics[i].name) + 1;
     }
     claim->metrics = metrics;
@@ -141,6 +143,9 @@ static bool make_room_for_part(fa_update *update, fa_error *err)
 static bool choose_peak(const fa_schema *schema, fa_part *part, fa_error *err)
 {
     fa_dtype dtype = part->layout == FA_BLOCKS ? part->key_dtype : part->dtype;
+    if (dtype == FA_EXACT || dtype == FA_BINNED) {
+        return true;
+    }
     if (dtype == part->entry->tensor->dtype && dtype != FA_BOOL) { /* the usual case */
         part->peak = part->entry->peak;
         return true;
@@ -164,7 +169,9 @@ static bool describe_part(const fa_update *update, const fa_tensor *sent, fa_par
         .delta = update->delta,
         .frozen = part->entry->frozen && !part->entry->local};
     fa_abstract abstract;
-    const fa_kernel *fold = fa_schema_match_fold(schema, part->entry, &operands, &abstract, err);
+    const fa_kernel *fold = update->claim.relayed > 0
+                                ? fa_schema_match(schema, fa_op_find(FA_OP_MERGE), &operands, &abstract, err)
+                                : fa_schema_match_fold(schema, part->entry, &operands, &abstract, err);
     if (!fold) {
         return false;
     }
@@ -172,7 +179,7 @@ static bool describe_part(const fa_update *update, const fa_tensor *sent, fa_par
     part->fold = part->known == FA_VALUE_UNKNOWN ? fold : NULL;
     part->dtype = sent->dtype;
     part->layout = sent->layout;
-    part->key_dtype = fa_part_is_indexed(part) ? sent->index_dtype : FA_F32;
+    part->key_dtype = fa_part_is_indexed(part) ? sent->index_dtype : sent->layout == FA_SUM ? FA_U64 : FA_F32;
     part->block = sent->layout == FA_BLOCKS ? sent->block : 0;
     part->key_count = abstract.extent.key_count;
     part->value_count = abstract.extent.value_count;
@@ -204,9 +211,10 @@ bool fa_update_add(fa_update *update, const fa_tensor *sent, fa_error *err)
     return true;
 }
 
+/* A partial sum has weight and no tensors if its clients sent only frozen or local ones. */
 bool fa_update_end_header(fa_update *update, fa_error *err)
 {
-    return update->part_count > 0 || update->claim.weight == 0 ||
+    return update->part_count > 0 || update->claim.weight == 0 || update->claim.relayed > 0 ||
            fa_fail(err, FA_SIZE_MISMATCH, "the update has no tensors; to abstain, give it a weight of 0");
 }
 

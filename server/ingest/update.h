@@ -14,8 +14,8 @@
 /* One tensor of an update. In the payload it is its keys, then its values. */
 typedef struct {
     const fa_entry *entry;
-    const fa_kernel *fold; /* NULL where the result is known without one */
-    const fa_kernel *peak; /* of its values, or its scales; NULL for integers */
+    const fa_kernel *fold; /* Merge for a sum; NULL where the result is known without one */
+    const fa_kernel *peak; /* of its values, or its scales; NULL unless they are floats or booleans */
     uint64_t offset, key_count, value_count;
     uint32_t block;
     fa_dtype dtype, key_dtype;
@@ -98,6 +98,12 @@ static inline bool fa_part_needs_base(const fa_part *part)
 static inline uint64_t fa_part_key_bytes(const fa_part *part)
 {
     return part->key_count * fa_dtype_size(part->key_dtype);
+}
+
+/* As its header gave them. */
+static inline uint64_t fa_part_entries(const fa_part *part)
+{
+    return part->layout == FA_SUM ? part->value_count : part->key_count;
 }
 
 static inline bool fa_part_is_indexed(const fa_part *part)

@@ -73,7 +73,7 @@ static const fa_kernel *match_abstract(const fa_schema *schema, const fa_op *op,
 {
     const fa_kernel *kernel = fa_factory_match(schema->rules.factory, op->name, &abstract->params, err);
     if (!kernel) {
-        fa_fail_within(err, "tensor '%s'", operands->sent->name);
+        fa_fail_within(err, "tensor '%s'", (operands->sent ? operands->sent : operands->model)->name);
     }
     return kernel;
 }
@@ -102,8 +102,10 @@ static bool choose_sum_kernels(const fa_schema *schema, fa_entry *entry, const f
     entry->sum_dtype = fa_sum_dtype(entry->tensor->dtype, schema->rules.accumulate);
     entry->fold_dtype = fa_fold_dtype(operands);
     entry->fold = fa_schema_match(schema, schema->fold_op, operands, &abstract, err);
+    fa_operands unsent = *operands;
+    unsent.sent = NULL;
     entry->merge =
-        entry->fold ? fa_schema_match(schema, fa_op_find(FA_OP_MERGE), operands, &abstract, err) : NULL;
+        entry->fold ? fa_schema_match(schema, fa_op_find(FA_OP_MERGE), &unsent, &abstract, err) : NULL;
     if (!entry->merge || entry->fold_dtype != FA_BINNED) {
         return entry->merge != NULL;
     }

@@ -1,5 +1,6 @@
 #include "server/round/claim.h"
 
+#include <inttypes.h>
 #include <math.h>
 #include <string.h>
 
@@ -19,11 +20,30 @@ bool fa_check_client_name(const char *name, fa_error *err)
                    FA_MAX_CLIENT_NAME, name);
 }
 
-static bool check_weight(double weight, fa_error *err)
+static bool check_weight(const fa_claim *claim, fa_error *err)
 {
-    return weight == 0 || (weight >= FA_MIN_WEIGHT && weight <= FA_MAX_WEIGHT) ||
-           fa_fail(err, FA_BAD_WEIGHT, "expected a weight from 2^-32 to 2^53, or 0 to abstain, got %g",
-                   weight);
+    double weight = claim->weight;
+    return weight == 0 ||
+           (weight >= FA_MIN_WEIGHT && weight <= FA_MAX_WEIGHT * fmax((double)claim->relayed, 1)) ||
+           fa_fail(err, FA_BAD_WEIGHT, "expected a weight from 2^-32 to 2^53%s, or 0 to abstain, got %g",
+                   claim->relayed > 0 ? " for each client" : "", weight);
+}
+
+static bool check_relayed(const fa_claim *claim, fa_error *err)
+{
+    if (claim->relayed > FA_MAX_ROUND_CLIENTS) {
+        return fa_fail(err, FA_LIMIT_EXCEEDED, "expected a partial sum of at most 2^24 clients, got %" PRIu64,
+                       claim->relayed);
+    }
+    for (size_t i = 0; i < claim->metric_count; i++) {
+        const fa_metric *metric = &claim->metrics[i];
+        if (metric->weight != 0 && !(metric->weight >= FA_MIN_WEIGHT && metric->weight <= claim->weight)) {
+            return fa_fail(err, FA_BAD_METRIC,
+                           "metric '%s': expected a weight from 2^-32 to the update's, got %g", metric->name,
+                           metric->weight);
+        }
+    }
+    return true;
 }
 
 static bool check_metrics(const fa_metric *metrics, size_t count, fa_error *err)
@@ -50,6 +70,6 @@ static bool check_metrics(const fa_metric *metrics, size_t count, fa_error *err)
 
 bool fa_check_claim(const fa_claim *claim, fa_error *err)
 {
-    return fa_check_client_name(claim->client, err) && check_weight(claim->weight, err) &&
-           check_metrics(claim->metrics, claim->metric_count, err);
+    return fa_check_client_name(claim->client, err) && check_weight(claim, err) &&
+           check_metrics(claim->metrics, claim->metric_count, err) && check_relayed(claim, err);
 }

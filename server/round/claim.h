@@ -36,5 +36,5 @@ typedef struct {
 } fa_claim;
 
 bool fa_check_client_name(const char *name, fa_error *err);
-/* Checks its name, weight and metrics. */
+/* Checks its name, weight, metrics and clients. */
 bool fa_check_claim(const fa_claim *claim, fa_error *err);

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "core/checked.h"
+#include "kernels/totals.h"
 
 uint64_t fa_round_oldest_taken(const fa_round *round, uint64_t open)
 {
@@ -74,6 +75,19 @@ static fa_verdict judge_counted(const fa_round *round, const fa_event *event, co
     return FA_REFUSE;
 }
 
+/* The sums have room for so many clients. Each place gets an equal share, so that no relay can crowd out
+ * another; the second bound matters only if an admin has added places since the round began. */
+static bool check_room(const fa_round *round, const fa_claim *claim, fa_error *err)
+{
+    uint64_t taken = round->state == FA_ROUND_OPEN ? fa_tally_clients(&round->tally) : 0;
+    uint64_t room = fa_min(FA_MAX_ROUND_CLIENTS / round->rules.clients_per_round,
+                           FA_MAX_ROUND_CLIENTS - fa_min(taken, FA_MAX_ROUND_CLIENTS));
+    return claim->relayed <= room ||
+           fa_fail(err, FA_LIMIT_EXCEEDED,
+                   "a round holds 2^24 clients, which leaves %" PRIu64 " for this partial sum, not %" PRIu64,
+                   room, claim->relayed);
+}
+
 fa_verdict fa_round_judge(const fa_round *round, const fa_event *event, fa_actions *actions, fa_error *err)
 {
     const fa_claim *claim = event->claim;
@@ -93,6 +107,9 @@ fa_verdict fa_round_judge(const fa_round *round, const fa_event *event, fa_actio
     }
     if (!fa_round_takes(round, number)) {
         return refuse_closed(round, number, err);
+    }
+    if (claim->relayed > 0 && !check_room(round, claim, err)) {
+        return FA_REFUSE;
     }
     /* An upload can begin once its base exists, but has to wait for a round with a place in it. */
     bool too_soon =

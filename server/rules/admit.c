@@ -60,6 +60,10 @@ static bool check_whole(const char *rule, const fa_update *update, const fa_entr
 bool fa_rule_admit(const fa_config *config, const fa_update *update, const fa_entry **at_fault, fa_error *err)
 {
     const fa_rule *rule = fa_rule_of(config);
+    const char *refusal = update->claim.relayed > 0 ? fa_rules_refuse_sums(config) : NULL;
+    if (refusal) {
+        return fa_fail(err, FA_INCOMPLETE, "this server takes no partial sums: %s", refusal);
+    }
     return update->claim.weight == 0 ||
            ((!rule->needs_whole || check_whole(config->aggregator, update, at_fault, err)) &&
             (!rule->admit || rule->admit(update, err)));

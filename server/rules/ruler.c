@@ -125,7 +125,7 @@ static bool assign_jobs(fa_ruler *ruler, const fa_update *update, size_t k, fa_e
 {
     for (size_t i = 0; i < update->part_count; i++) {
         const fa_part *part = &update->parts[i];
-        if (part->fold && is_measured(part->entry)) {
+        if (part->fold && part->layout != FA_SUM && is_measured(part->entry)) {
             const fa_kernel *kernel = choose_kernel(ruler->schema, part, err);
             if (!kernel) {
                 return false;
@@ -269,6 +269,10 @@ bool fa_ruler_measure(fa_ruler *ruler, fa_update *const *batch, size_t count, co
         return false;
     }
     for (size_t k = 0; k < count; k++) {
+        if (batch[k]->claim.relayed > 0) {
+            batch[k]->norm = NAN; /* a mean of many could not be compared with one client's */
+            continue;
+        }
         double unit = isinf(squares[k]) ? 1 / FAR_UNIT : squares[k] < LEAST_SOUND_SQUARES ? FAR_UNIT : 1;
         if (unit != 1 && !run(&(pass){ruler, batch + k, 1, base, samples, unit}, squares + k, err)) {
             return false;

@@ -119,6 +119,9 @@ void fa_report_published(const Fedagg__V1__RoundSummary *summary, const fa_run *
               summary->round, summary->accepted, rules->clients_per_round, summary->weight,
               fa_name_bytes(summary->payload_bytes).text,
               fa_name_duration((uint64_t)(summary->seconds * (double)FA_SECOND)).text);
+    if (summary->relays > 0) {
+        FA_APPEND(out.text, ", %" PRIu64 " relayed", summary->relayed);
+    }
     if (summary->clipped > 0) {
         FA_APPEND(out.text, ", %" PRIu64 " clipped", summary->clipped);
     }

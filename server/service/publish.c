@@ -17,6 +17,7 @@ static bool begin(fa_intake *intake, const Fedagg__V1__PushHeader *header, fa_er
     }
     Fedagg__V1__PushHeader ruling = *header;
     ruling.client = "admin";
+    ruling.partial_sum = NULL;
     ruling.weighting_case = FEDAGG__V1__PUSH_HEADER__WEIGHTING_WEIGHT;
     ruling.weight = header->n_tensors > 0 || header->more ? 1 : 0; /* with no tensors, the model stays */
     ((publish_call *)intake)->seal = header->seal;

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "server/board/board.h"
+#include "server/fold/partial.h"
 #include "server/round/metric_map.h"
 
 enum {
@@ -30,6 +31,9 @@ fa_update *fa_push_read_claim(const fa_service *service, const Fedagg__V1__PushH
                       .weight = header->weight,
                       .metrics = metrics,
                       .metric_count = header->n_metrics};
+    if (!fa_partial_read(header->partial_sum, &claim, metrics, err)) {
+        return NULL;
+    }
     return fa_update_create(fa_run_schema(run), fa_run_staging(run), &claim, header->delta, err);
 }
 

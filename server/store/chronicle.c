@@ -39,6 +39,7 @@ static bool add_entry(fa_chronicle *chronicle, const fa_claim *claim, fa_error *
     Fedagg__V1__ClientRecord record = FEDAGG__V1__CLIENT_RECORD__INIT;
     record.version = claim->round + claim->staleness;
     record.staleness = claim->staleness;
+    record.relayed = claim->relayed;
     record.client = (char *)claim->client;
     record.weight = claim->weight;
     record.payload_bytes = claim->payload_bytes;

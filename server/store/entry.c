@@ -45,7 +45,7 @@ static bool write_to_segment(const fa_update *update, Fedagg__Store__Entry *entr
         fields[PART_DTYPE] = part->dtype;
         fields[PART_LAYOUT] = part->layout;
         fields[PART_KEY_DTYPE] = part->key_dtype;
-        fields[PART_ENTRIES] = part->key_count;
+        fields[PART_ENTRIES] = fa_part_entries(part);
         fields[PART_BLOCK] = part->block;
     }
     bool ok = fa_records_append_message(segment, &stored.base, err);
@@ -63,6 +63,7 @@ bool fa_update_write(const fa_update *update, uint64_t position, fa_records *led
         fedagg__store__metric__init(metric_rows[i] = &metrics[i]);
         metrics[i].name = (char *)claim->metrics[i].name;
         metrics[i].value = claim->metrics[i].value;
+        metrics[i].weight = claim->metrics[i].weight;
     }
     Fedagg__Store__Entry entry = FEDAGG__STORE__ENTRY__INIT;
     entry.position = position;
@@ -75,6 +76,7 @@ bool fa_update_write(const fa_update *update, uint64_t position, fa_records *led
     entry.metrics = metric_rows;
     entry.elapsed = update->elapsed;
     entry.staleness = claim->staleness;
+    entry.relayed = claim->relayed;
     return fa_records_append_message(ledger, &entry.base, err) &&
            (!segment || write_to_segment(update, &entry, segment, err));
 }
@@ -96,10 +98,12 @@ bool fa_entry_read(const Fedagg__Store__Entry *stored, uint64_t round, fa_ledger
                               .metrics = entry->metrics,
                               .metric_count = stored->n_metrics,
                               .payload_bytes = stored->payload_bytes,
+                              .relayed = stored->relayed,
                               .header_hash = stored->header_hash};
     memcpy(entry->claim.digest.bytes, stored->digest.data, sizeof(fa_digest));
     for (size_t i = 0; i < stored->n_metrics; i++) {
-        entry->metrics[i] = (fa_metric){stored->metrics[i]->name, stored->metrics[i]->value};
+        entry->metrics[i] =
+            (fa_metric){stored->metrics[i]->name, stored->metrics[i]->value, stored->metrics[i]->weight};
     }
     return true;
 }

@@ -1,10 +1,16 @@
 /* A round of updates, from their headers through the screen, staging and the audit to the fold and the mean.
+ * Whatever is accepted must also make a partial sum that a parent would accept.
  *
  * The input is a byte that picks the site, then for each update: a byte that says how its payload is cut up,
  * a blob that is a PushHeader, and a blob that is repeated to fill the payload. */
+#include <stdlib.h>
+#include <string.h>
+
 #include "core/checked.h"
+#include "kernels/totals.h"
 #include "rpc/aggregator.h"
 #include "rpc/unpack.h"
+#include "server/fold/partial.h"
 #include "server/ingest/audit.h"
 #include "server/ingest/upload.h"
 #include "server/round/metric_map.h"
@@ -23,7 +29,8 @@ static bool read_header(fuzz_site *site, const Fedagg__V1__PushHeader *header, f
                       .weight = header->weight,
                       .metrics = metrics,
                       .metric_count = header->n_metrics};
-    if (!fa_metric_map_read(header->metrics, header->n_metrics, metrics, err)) {
+    if (!fa_metric_map_read(header->metrics, header->n_metrics, metrics, err) ||
+        !fa_partial_read(header->partial_sum, &claim, metrics, err)) {
         return false;
     }
     upload->update = fa_update_create(site->schema, &site->staging, &claim, header->delta, err);
@@ -35,16 +42,18 @@ static bool read_header(fuzz_site *site, const Fedagg__V1__PushHeader *header, f
     return ok && fa_update_end_header(upload->update, err);
 }
 
-static bool admit(fuzz_site *site, fuzz_input packed, fa_upload *upload, fa_error *err)
+static bool unpack_header(fuzz_site *site, fuzz_input packed, fa_upload *upload, fa_error *err)
 {
     fa_arena arena = {0};
     const ProtobufCMessage *header =
         fa_unpack(&fedagg__v1__push_header__descriptor, packed.data, packed.size, &arena, err);
     bool ok = header && read_header(site, (const Fedagg__V1__PushHeader *)header, upload, err);
     fa_arena_clear(&arena);
-    if (!ok) {
-        return false;
-    }
+    return ok;
+}
+
+static bool admit(fuzz_site *site, fa_upload *upload, fa_error *err)
+{
     upload->base = fa_version_retain(&site->base);
     fa_update *update = upload->update;
     /* Asked for at time 0, so it has no patience left, and takes the disk rather than wait for memory. */
@@ -85,7 +94,8 @@ static fa_update *take_update(fuzz_site *site, fuzz_input *input)
     fa_upload upload = {0};
     fa_error err = {0};
     fa_update *accepted = NULL;
-    if (admit(site, header, &upload, &err) && receive(&upload, pattern, cut, &err)) {
+    if (unpack_header(site, header, &upload, &err) && admit(site, &upload, &err) &&
+        receive(&upload, pattern, cut, &err)) {
         accepted = upload.update;
         upload.update = NULL;
     } else {
@@ -95,7 +105,7 @@ static fa_update *take_update(fuzz_site *site, fuzz_input *input)
     return accepted;
 }
 
-static void fold_batch(fuzz_site *site, fuzz_input *input)
+static void fold_batch(fuzz_site *site, fuzz_input *input, fa_tally *tally)
 {
     fa_update *batch[FA_MAX_BATCH];
     size_t count = 0;
@@ -105,16 +115,47 @@ static void fold_batch(fuzz_site *site, fuzz_input *input)
     }
     fuzz_site_fold(site, batch, count);
     for (size_t i = 0; i < count; i++) {
+        fa_tally_add(tally, &batch[i]->claim);
         fa_update_free(batch[i]);
     }
+}
+
+static void pass_to_parent(fuzz_site *site, const fa_tally *tally)
+{
+    fa_error err = {0};
+    fa_partial *partial = fa_partial_create(&site->aggregate, tally, &err);
+    fuzz_require_ok(partial, &err);
+    uint8_t *payload = malloc(fa_partial_bytes(partial) + 1);
+    fuzz_require(payload, "there is room for a partial sum");
+    size_t count;
+    size_t size = 0;
+    const fa_section *sections = fa_partial_sections(partial, &count);
+    for (size_t i = 0; i < count; i++) {
+        memcpy(payload + size, sections[i].data, sections[i].size);
+        size += sections[i].size;
+    }
+    Fedagg__V1__PushHeader header = fa_partial_header(partial);
+    header.client = "relay";
+    fa_upload upload = {0};
+    fuzz_require_ok(read_header(site, &header, &upload, &err) && admit(site, &upload, &err) &&
+                        receive(&upload, (fuzz_input){payload, size}, LARGEST_CUT, &err),
+                    &err);
+    fuzz_require(upload.received == size, "a partial sum's header describes its payload");
+    fa_upload_clear(&upload);
+    free(payload);
+    fa_partial_free(partial);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     fuzz_input input = {data, size};
     fuzz_site *site = fuzz_site_for(fuzz_take_byte(&input));
+    fa_tally tally = {0};
     while (input.size > 0) {
-        fold_batch(site, &input);
+        fold_batch(site, &input, &tally);
+    }
+    if (fa_tally_clients(&tally) <= FA_MAX_ROUND_CLIENTS) { /* which the round sees to */
+        pass_to_parent(site, &tally);
     }
     fuzz_site_publish(site);
     return 0;

@@ -14,9 +14,9 @@ import sys
 import zipfile
 from pathlib import Path
 
-F64, F32, F16, BF16, I64, I32, I16, I8, U64, U32, U16, U8, BOOL = range(1, 14)
-DENSE, SPARSE, ROWS, BLOCKS = range(4)
-SITES = range(6)
+F64, F32, F16, BF16, I64, I32, I16, I8, U64, U32, U16, U8, BOOL, EXACT, BINNED = range(1, 16)
+DENSE, SPARSE, ROWS, BLOCKS, SUM = range(5)
+SITES = [F64, F32] * 3 + [BINNED] * 3  # what each one sums floats in
 
 # The model of support/site.c, in the daemon's order: each tensor's type, shape, and a valid element.
 MODEL = {
@@ -67,12 +67,39 @@ def tensor(name, dtype=None, layout=DENSE, index_dtype=0, entries=0, block=0):
     return message(name, dtype or MODEL[name][0], MODEL[name][1], layout, index_dtype, entries, block)
 
 
-def push_header(*tensors, weight=3.0, delta=False):
-    return message("site", None, 1, None, weight, delta, message("loss", 0.5), list(tensors))
+def push_header(*tensors, weight=3.0, delta=False, clients=0):
+    header = message("site", None, 1, None, weight, delta, message("loss", 0.5), list(tensors))
+    return header + (field(120, message(clients, message("loss", 1.0))) if clients else b"")
 
 
 def update(payload, *tensors, **options):
     return b"\4" + blobs(push_header(*tensors, **options), payload)
+
+
+def one_sum(dtype, whole):
+    """A whole number as a sum. Level 32 counts it in units of 2^-21, in the middle bin."""
+    if dtype == BINNED:
+        return struct.pack("<2qQ", 0, whole << 21, 1 << 63 | 32 << 57)
+    if dtype == EXACT:
+        return (whole << 84).to_bytes(32, "little", signed=True)
+    return struct.pack("<f" if dtype == F32 else "<d", whole)
+
+
+def partial_sums(floats):
+    """Of two clients, with a weight of 3 between them."""
+    integers = BINNED if floats == BINNED else F64
+    for name, dtype, deltas, whole, entries in [
+        ("f16", floats, 1, -900, 40),
+        ("f64", floats, 0, 7, 4),
+        ("f32", floats, 3, 0, 0),
+        ("i8", integers, 0, -384, 9),
+        ("bool", integers, 0, 2, 3),
+        ("i64", EXACT, 0, -3 * 2**63, 1),
+        ("u64", EXACT, 0, 3 * (2**64 - 1), 2),
+    ]:
+        totals = struct.pack("<ddQ", 3, deltas, 2) + one_sum(EXACT, 3) + one_sum(BINNED, 3)
+        payload = totals + one_sum(BINNED, deltas) + one_sum(dtype, whole) * entries
+        yield update(payload, tensor(name, dtype, SUM, entries=entries), clients=2)
 
 
 def update_seeds():
@@ -84,7 +111,7 @@ def update_seeds():
     yield "wide-rows", b"\0" + update(b"\0" * 4, tensor("wide", None, ROWS, I32, 1))
     yield "abstention", b"\0" + update(b"", weight=0.0)
     yield "two-tensors", b"\0" + update(b"\1\0", tensor("bf16"), tensor("bool"))
-    for site in SITES:
+    for site, floats in enumerate(SITES):
         mixed = [
             update(struct.pack("<d", 65504), tensor("f16", F64), weight=2.0**53),
             update(struct.pack("<6e", -65504, 9, 65504, 9, 9, 9), tensor("f16"), delta=True),
@@ -92,6 +119,7 @@ def update_seeds():
             update(struct.pack("<2q14f", 3, 1, *range(14)), tensor("f32", None, ROWS, I64, 2)),
             update(struct.pack("<2f18b", 0.5, 2, *range(18)), tensor("bf16", I8, BLOCKS, block=16)),
             update(struct.pack("<f", 1), tensor("f64", F32), delta=True),
+            *partial_sums(floats),
         ]
         for number, one in enumerate(mixed):
             yield f"site{site}-kind{number}", bytes([site]) + one
@@ -124,6 +152,12 @@ def journal_seeds():
         ("f32", struct.pack("<q7f", 3, *range(7)), F32, ROWS, I64, 1),
         ("bf16", struct.pack("<2f18b", 0.5, 2, *range(18)), I8, BLOCKS, 0, 0, 16),
     ]
+    totals = struct.pack("<ddQ", 3, 0, 2) + one_sum(EXACT, 3) + bytes(48)
+    relayed = ledger_entry(1) + field(120, 2)
+    yield (
+        "segment-sum",
+        segment + blobs(message(relayed, False, [0, F64, SUM, U64, 4, 0], totals + bytes(32))),
+    )
     for one in updates:
         yield f"segment-{one[0]}", segment + blobs(stored_update(1, *one))
     yield "segment", segment + blobs(*(stored_update(n, *one) for n, one in enumerate(updates, 1)))

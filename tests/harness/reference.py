@@ -20,7 +20,7 @@ def _wide(array):
     return np.asarray(array).astype(np.float64).astype(np.longdouble)
 
 
-def _expand(tensor):
+def expand(tensor):
     """Every value of a Packed, with zeros for absent entries."""
     fields, payload = tensor.fields, tensor.payload
     layout, shape, dtype = (
@@ -51,7 +51,7 @@ def float_mean(name, base, updates):
     for update in updates:
         tensor = pack(update.tensors[name])
         is_delta = update.delta or tensor.fields.get("layout", "DENSE") != "DENSE"
-        for term in [_expand(tensor), _wide(base)] if is_delta else [_expand(tensor)]:
+        for term in [expand(tensor), _wide(base)] if is_delta else [expand(tensor)]:
             total += update.weight * term
             magnitude += update.weight * np.abs(term)
         weight += np.longdouble(update.weight)

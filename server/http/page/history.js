@@ -63,6 +63,7 @@ function remarks(round) {
     round.closed_by_admin && "closed by an admin",
     typeof round.restored_version === "number" && `rolled back to version ${round.restored_version}`,
     round.abstained && `${count(round.abstained)} abstained`,
+    round.relays && `${count(round.relayed)} relayed`,
     round.clipped && `${count(round.clipped)} clipped`,
     round.max_staleness && `staleness up to ${round.max_staleness}`,
     round.left_out_count && `left out ${someOf(round.left_out, round.left_out_count)}`,

@@ -6,6 +6,7 @@
 
 #include "core/checked.h"
 #include "core/scalar.h"
+#include "server/fold/collapse.h"
 #include "tests/fuzz/support/input.h"
 
 #define SHAPE(...)                                                                                           \
@@ -27,7 +28,7 @@ static const fa_tensor tensors[] = {
 static const fa_backend backends[] = {FA_BACKEND_AUTO, FA_BACKEND_BLAS, FA_BACKEND_REFERENCE};
 
 /* A fuzz target has nowhere else to keep what outlasts one input. */
-static fuzz_site sites[2 * FA_COUNT(backends)];
+static fuzz_site sites[3 * FA_COUNT(backends)];
 
 static void fill_floats(const fa_tensor *tensor)
 {
@@ -60,10 +61,12 @@ static fa_model *make_model(void)
 static void make_schema(fuzz_site *site, size_t number)
 {
     fa_error err = {0};
-    site->factory = fa_factory_create(backends[number / 2], &err);
+    bool binned = number >= 2 * FA_COUNT(backends);
+    site->factory = fa_factory_create(backends[binned ? number % FA_COUNT(backends) : number / 2], &err);
     fuzz_require_ok(site->factory, &err);
     fa_model *model = make_model();
-    fa_schema_rules rules = {site->factory, number % 2 ? FA_F32 : FA_F64, .local = {{"local"}, 1}};
+    fa_schema_rules rules = {site->factory, number % 2 && !binned ? FA_F32 : FA_F64, binned,
+                             .local = {{"local"}, 1}};
     site->schema = fa_schema_create(model, &rules, &err);
     fuzz_require_ok(site->schema && fa_schema_copy_values(site->schema, model, &err), &err);
     fa_model_free(model);
@@ -141,6 +144,7 @@ static void check_and_restore(fuzz_site *site, const fa_entry *entry)
 void fuzz_site_publish(fuzz_site *site)
 {
     fa_tensor_notes notes[FA_COUNT(tensors)] = {0};
+    fa_aggregate_collapse(&site->aggregate, fa_engine_team(site->engine));
     fa_engine_finish(site->engine, 1, notes);
     for (size_t i = 0; i < site->schema->count; i++) {
         if (notes[i].changed_in > 0) {

@@ -137,6 +137,7 @@ static void check_all_operands(const fa_factory *factory, fa_dtype accumulate, f
                                bool binned)
 {
     size_t folds = 0;
+    size_t merges = 0;
     for (fa_dtype stored = FA_F64; stored <= FA_BOOL; stored++) {
         fa_tensor model = dense(stored);
         assert_true(assert_served_if_accepted(factory, FA_OP_MEAN, &(fa_operands){&model, NULL, accumulate}));
@@ -144,17 +145,21 @@ static void check_all_operands(const fa_factory *factory, fa_dtype accumulate, f
                                               &(fa_operands){&model, NULL, accumulate, .binned = binned}));
         assert_int_equal(assert_served_if_accepted(factory, FA_OP_PEAK, &(fa_operands){.sent = &model}),
                          stored <= FA_BF16 || stored == FA_BOOL);
-        for (fa_dtype wire = FA_F64; wire <= FA_BOOL; wire++) {
+        for (fa_dtype wire = FA_F64; wire < FA_DTYPE_COUNT; wire++) {
             for (fa_layout layout = FA_DENSE; layout < FA_LAYOUT_COUNT; layout++) {
                 fa_tensor sent = tensor_of(wire, layout, index_dtype, 2);
                 folds += assert_served_if_accepted(
                     factory, FA_OP_FEDAVG, &(fa_operands){&model, &sent, accumulate, .binned = binned});
+                sent.entries = 0;
+                merges += assert_served_if_accepted(
+                    factory, FA_OP_MERGE, &(fa_operands){&model, &sent, accumulate, .binned = binned});
             }
         }
     }
     /* Each float type takes four floats in three layouts, and blocks. Each of the nine others takes itself.
      */
     assert_int_equal(folds, 4 * (4 * 3 + 1) + 9);
+    assert_int_equal(merges, FA_BOOL); /* each type takes sums of one kind */
 }
 
 static void whatever_a_frontend_accepts_has_a_kernel(void **state)

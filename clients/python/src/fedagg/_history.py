@@ -57,6 +57,8 @@ class RoundSummary:
     closed_by_admin: bool = False
     restored_version: int | None = None  # if this is a rollback, with the updates that it `discarded`
     discarded: int = 0
+    relays: int = 0  # of `accepted`: the partial sums
+    relayed: int = 0  # the clients behind them
 
 
 def read_round(message: Message) -> RoundSummary:
@@ -87,6 +89,7 @@ class ClientRecord:
     metrics: dict[str, float]
     payload_bytes: int
     staleness: int = 0  # of an update
+    relayed: int = 0  # of a relay's partial sum: the clients behind it
 
 
 @dataclass(frozen=True)
