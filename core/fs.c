@@ -99,6 +99,11 @@ bool fa_fs_space(const char *path, fa_space *space, fa_error *err)
     return true;
 }
 
+bool fa_fs_move(const char *from, const char *to, fa_error *err)
+{
+    return rename(from, to) == 0 || fa_fail_errno(err, "cannot move %s to %s", from, to);
+}
+
 bool fa_fs_sync_directory(const char *path, fa_error *err)
 {
     int fd = fa_fs_open(path, O_RDONLY | O_DIRECTORY, err);

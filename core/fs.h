@@ -39,6 +39,9 @@ bool fa_fs_make_directory(const char *path, fa_error *err);
 bool fa_fs_list(const char *path, bool (*visit)(void *context, const char *name, fa_error *err),
                 void *context, fa_error *err);
 
+/* Within one file system. Sync the directory afterwards. */
+bool fa_fs_move(const char *from, const char *to, fa_error *err);
+
 /* A file that appears whole and synced under its name, or not at all. Until then its name ends in this: */
 #define FA_DRAFT_SUFFIX ".draft"
 

@@ -7,6 +7,7 @@
 
 #include "server/access/access.h"
 #include "server/access/certificates.h"
+#include "server/cluster/cluster.h"
 #include "server/run/run.h"
 #include "server/series/catalog.h"
 
@@ -116,5 +117,5 @@ bool fa_check_start(const fa_config *config, fa_name *outlook, fa_error *err)
 {
     return check_state_directory(config->state_dir, err) && check_meter(config->meter, err) &&
            fa_host_check_roster(config, err) && check_credentials(&config->access, err) &&
-           check_runs(config, outlook, err);
+           fa_cluster_check(config, err) && check_runs(config, outlook, err);
 }

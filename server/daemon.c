@@ -7,6 +7,7 @@
 #include "core/clock.h"
 #include "rpc/json.h"
 #include "server/access/certificates.h"
+#include "server/cluster/cluster.h"
 #include "server/gauges.h"
 #include "server/http/board_route.h"
 #include "server/http/http.h"
@@ -42,6 +43,9 @@ static bool is_ready(void *context, fa_error *why_not)
         return fa_fail(why_not, FA_UNAVAILABLE, "the run cannot be opened; the log says why");
     }
     fa_run *run = service->run;
+    if (service->cluster) {
+        return fa_cluster_is_ready(service->cluster, why_not);
+    }
     return !run || !fa_run_is_stuck(run, why_not);
 }
 
@@ -198,9 +202,11 @@ static bool prepare(daemon_state *self, const fa_config *config, fa_error *err)
     }
     fa_host *host = self->service.host = &self->host;
     fa_signal_init(&self->service.evicted);
-    bool ok = fa_host_open(host, config, true, err) && watch_for_stop(self, err) &&
-              fa_certificates_open(&self->certificates, &config->access, err) && listen_on_ports(self, err) &&
-              fa_series_open(&self->service, model, err);
+    bool ok =
+        fa_host_open(host, config, true, err) && watch_for_stop(self, err) &&
+        fa_certificates_open(&self->certificates, &config->access, err) && listen_on_ports(self, err) &&
+        fa_cluster_open(&self->service, fa_rpc_server_address(self->rpc), self->certificates.tls, err) &&
+        fa_series_open(&self->service, model, err);
     fa_model_free(model);
     return ok &&
            fa_access_open(&self->service.access, config, fa_is_private(host->config), &host->home, err) &&
@@ -209,7 +215,7 @@ static bool prepare(daemon_state *self, const fa_config *config, fa_error *err)
 
 static bool serve(daemon_state *self, fa_error *err)
 {
-    if (!fa_rpc_server_start(self->rpc, err)) {
+    if (!fa_rpc_server_start(self->rpc, err) || !fa_cluster_start(self->service.cluster, err)) {
         return false;
     }
     printf("fedagg: serving gRPC on %s", fa_rpc_server_address(self->rpc));
@@ -227,6 +233,7 @@ static void stop_serving(daemon_state *self)
     self->host.stopping = true;
     fa_host_announce(&self->host);
     fa_http_free(self->http);
+    fa_cluster_stop(self->service.cluster);
     if (self->rpc) {
         fa_rpc_server_drain(self->rpc, DRAIN_GRACE);
     }
@@ -239,6 +246,7 @@ static void stop_serving(daemon_state *self)
     fa_workers_free(self->host.workers); /* before the loops that they wake */
     self->host.workers = NULL;
     fa_rpc_server_free(self->rpc);
+    fa_cluster_free(self->service.cluster);
     fa_series_free(self->service.series);
     fa_access_close(&self->service.access);
     fa_certificates_close(&self->certificates);

@@ -28,7 +28,9 @@ typedef struct {
     fa_factory *factory;
     fa_meter *meter;
     fa_workers *workers;
-    struct fa_counter *counter; /* NULL unless this is a replica */
+    /* Both NULL unless this is a replica. */
+    struct fa_counter *counter;
+    struct fa_bell *liaison;
     struct event_base *loop; /* the main thread's */
 
     fa_signal moved;   /* a round closed or opened, a place came free, or the daemon is stopping */

@@ -2,6 +2,7 @@
 #include "server/config/config.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 #include "rpc/address.h"
 #include "server/config/machine.h"
@@ -10,7 +11,8 @@
 #define DEFAULT_MEMORY_BUDGET (512 * FA_MIB)
 
 enum {
-    MOST_DEFAULT_THREADS = 8
+    MOST_DEFAULT_THREADS = 8,
+    LONGEST_CLUSTER_NAME = 63,
 };
 
 static void fill_implied(fa_config *config)
@@ -81,6 +83,26 @@ static bool check_address(const char *option, const char *address, const fa_conf
                    option, address, lack);
 }
 
+static bool check_cluster(const fa_cluster_options *cluster, fa_error *err)
+{
+    if (!cluster->endpoints) {
+        return !(cluster->advertise || cluster->etcd_ca || cluster->etcd_cert || cluster->etcd_key) ||
+               fa_fail(err, FA_INVALID, "--advertise and the --etcd options need --cluster");
+    }
+    size_t length =
+        strspn(cluster->name, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-");
+    if (cluster->name[length] || length > LONGEST_CLUSTER_NAME) {
+        return fa_fail(err, FA_INVALID,
+                       "--cluster-name is up to %d letters, digits, dots, dashes and underscores",
+                       LONGEST_CLUSTER_NAME);
+    }
+    if (!cluster->etcd_cert != !cluster->etcd_key) {
+        return fa_fail(err, FA_INVALID, "--etcd-cert and --etcd-key go together");
+    }
+    return !cluster->advertise || fa_address_check(cluster->advertise, err) ||
+           fa_fail_within(err, "--advertise");
+}
+
 bool fa_config_finish_serve(void *settings, fa_error *err)
 {
     const fa_config *config = settings;
@@ -92,6 +114,6 @@ bool fa_config_finish_serve(void *settings, fa_error *err)
         return fa_fail(err, FA_INVALID, "--exit-when-done needs --rounds: a run with no end is never done");
     }
     return fa_config_finish_plan(settings, err) && check_access(&config->access, err) &&
-           check_address("listen", config->listen, config, err) &&
+           check_cluster(&config->cluster, err) && check_address("listen", config->listen, config, err) &&
            (!config->http || check_address("http", config->http, config, err));
 }

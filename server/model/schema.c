@@ -282,6 +282,20 @@ bool fa_schema_copy_values(fa_schema *schema, const fa_model *source, fa_error *
     return schema->values != NULL;
 }
 
+bool fa_schema_replace_values(const fa_schema *schema, const fa_model *version, fa_error *err)
+{
+    if (!fa_digest_equal(fa_model_header_digest(version), schema->header_digest)) {
+        return fa_fail(err, FA_CORRUPT, "a version's file does not fit the model");
+    }
+    const char *values = fa_model_tensors(version)->values;
+    for (const fa_entry *entry = schema->entries; entry < schema->entries + schema->count; entry++) {
+        if (!entry->frozen) {
+            memcpy(schema->values + entry->offset, values + entry->offset, entry->bytes);
+        }
+    }
+    return true;
+}
+
 void fa_schema_free(fa_schema *schema)
 {
     if (schema) {

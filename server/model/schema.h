@@ -71,6 +71,8 @@ bool fa_schema_check(const fa_model *source, const fa_schema_rules *rules, fa_er
 /* Checks `source` as above, and borrows its values until fa_schema_copy_values. */
 fa_schema *fa_schema_create(const fa_model *source, const fa_schema_rules *rules, fa_error *err);
 bool fa_schema_copy_values(fa_schema *schema, const fa_model *source, fa_error *err);
+/* Copies in another version's values. Frozen ones are left alone, since other threads read them. */
+bool fa_schema_replace_values(const fa_schema *schema, const fa_model *version, fa_error *err);
 void fa_schema_free(fa_schema *schema); /* accepts NULL */
 
 /* Fails with FA_UNKNOWN_TENSOR, and a hint at the name that was meant. */

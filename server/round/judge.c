@@ -105,6 +105,9 @@ fa_verdict fa_round_judge(const fa_round *round, const fa_event *event, fa_actio
         actions->staleness = stub->staleness;
         return judge_counted(round, event, stub, err);
     }
+    if (round->rules.is_shared && round->state == FA_ROUND_PUBLISHING && number == round->version + 1) {
+        return FA_HOLD; /* the round may yet open again */
+    }
     if (!fa_round_takes(round, number)) {
         return refuse_closed(round, number, err);
     }

@@ -147,6 +147,14 @@ void fa_roster_count(const fa_roster *roster, fa_member *member, const fa_claim 
     memcpy(last->header_hash, &claim->header_hash, sizeof last->header_hash);
 }
 
+void fa_roster_await_counted(fa_roster *roster, uint64_t round)
+{
+    for (fa_member *member = TAILQ_FIRST(&roster->others), *next; member; member = next) {
+        next = TAILQ_NEXT(member, link);
+        fa_roster_set_awaited(roster, member, fa_member_last_counted(member) == round);
+    }
+}
+
 static void uncount_all(const fa_member_list *members, uint64_t round)
 {
     fa_member *member;

@@ -53,6 +53,8 @@ size_t fa_roster_list_awaited(const fa_roster *roster, const char **names, size_
 /* Enrols the client, and makes room for its next stub, so that counting it in this round cannot fail. */
 fa_member *fa_roster_reserve(fa_roster *roster, const char *name, fa_error *err);
 void fa_roster_count(const fa_roster *roster, fa_member *member, const fa_claim *claim, uint64_t position);
+/* Awaits those who were counted in that round, which is the latest. */
+void fa_roster_await_counted(fa_roster *roster, uint64_t round);
 /* Forgets the updates that were counted in that round, which is the latest. */
 void fa_roster_uncount(fa_roster *roster, uint64_t round);
 

@@ -65,6 +65,15 @@ bool fa_round_recall(fa_round *round, const fa_claim *claim, uint64_t position, 
     return true;
 }
 
+void fa_round_reopen(fa_round *round)
+{
+    fa_roster_await_counted(&round->roster, round->version + 1);
+    fa_roster_uncount(&round->roster, round->version + 1);
+    round->state = is_last(round, round->version) ? FA_ROUND_FINISHED : FA_ROUND_OPEN;
+    round->ending = FA_ENDING_BY_RULES;
+    round->tally = (fa_tally){0};
+}
+
 uint64_t fa_round_next_open(const fa_round *round)
 {
     uint64_t last_closed = round->version + (round->state == FA_ROUND_PUBLISHING);
@@ -101,6 +110,12 @@ static bool is_enough(const fa_round *round, uint64_t updates, uint64_t now)
            (updates >= round->rules.min_clients && is_overdue(round, now));
 }
 
+bool fa_round_is_due(const fa_round *round, uint64_t now)
+{
+    return round->state == FA_ROUND_OPEN && !round->paused && round->tally.accepted > 0 &&
+           is_enough(round, round->tally.accepted, now);
+}
+
 static void stop_clock(fa_round *round, uint64_t now)
 {
     round->elapsed = fa_round_elapsed(round, now);
@@ -131,7 +146,7 @@ static void review(fa_round *round, uint64_t now, fa_actions *actions)
         round->ticking = true;
         round->elapsed_at = now;
     }
-    if (round->pending == 0 && is_enough(round, round->tally.accepted, now)) {
+    if (round->pending == 0 && !round->rules.is_shared && fa_round_is_due(round, now)) {
         close_round(round, now, actions);
     } else if (!is_overdue(round, now)) {
         actions->alarm = round->rules.timeout - fa_round_elapsed(round, now);
@@ -176,8 +191,10 @@ static void obey(fa_round *round, const fa_event *event, fa_actions *actions)
 
 bool fa_round_has_place(const fa_round *round, uint64_t now)
 {
-    return round->state == FA_ROUND_OPEN && !round->paused && round->ending == FA_ENDING_BY_RULES &&
-           (round->pending == 0 || !is_enough(round, round->tally.accepted + round->pending, now));
+    uint64_t taken = round->tally.accepted + round->pending;
+    bool has_room = round->rules.is_shared ? taken < round->rules.clients_per_round
+                                           : round->pending == 0 || !is_enough(round, taken, now);
+    return round->state == FA_ROUND_OPEN && !round->paused && round->ending == FA_ENDING_BY_RULES && has_room;
 }
 
 static fa_verdict offer(fa_round *round, const fa_event *event, fa_actions *actions, fa_error *err)

@@ -22,6 +22,7 @@ typedef struct {
     uint64_t max_staleness;
     uint64_t oldest_base; /* no update may have trained on a version before this, since those have gone */
     bool can_lose;        /* a restart loses the open round's updates */
+    bool is_shared;       /* among replicas: it closes only when told to, and may open again */
 } fa_round_rules;
 
 typedef enum {
@@ -120,6 +121,12 @@ bool fa_round_recall(fa_round *round, const fa_claim *claim, uint64_t position, 
 
 fa_actions fa_round_step(fa_round *round, const fa_event *event, fa_error *err);
 
+/* Forgets the updates of a shared round, which is open afterwards, and awaits their clients. Those that still
+ * count are then recalled. */
+void fa_round_reopen(fa_round *round);
+
+/* Whether it is open, and has what the rules ask for its close. */
+bool fa_round_is_due(const fa_round *round, uint64_t now);
 /* The round that an update sent now would go to, or 0 if there will be none. */
 uint64_t fa_round_next_open(const fa_round *round);
 /* The oldest version that an update in the round at hand, or one still to come, may have trained on. */

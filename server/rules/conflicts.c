@@ -63,6 +63,21 @@ static bool check_private(const fa_config *config, const char *rule, fa_error *e
     return check("--dp-noise", rows, FA_COUNT(rows), err);
 }
 
+static bool check_cluster(const fa_config *config, const char *rule, fa_error *err)
+{
+    const conflict rows[] = {
+        {fa_rule_of(config)->shelves, rule,
+         "that rule needs every update in one place, and replicas exchange only sums"},
+        {config->mode == FA_MODE_ASYNC, "--mode async",
+         "replicas agree on one round at a time, and keep no older bases"},
+        {config->cohort.on, "--cohort or --roster", "one daemon must hand out all of a cohort's places"},
+        {config->hold, "--hold", "a round's release is stored by one daemon alone"},
+        {config->privacy.noise > 0, "--dp-noise",
+         "the budget is charged to one daemon's disk, so a new leader could spend it again"},
+    };
+    return check("--cluster", rows, FA_COUNT(rows), err);
+}
+
 static bool check_numbers(const fa_config *config, fa_error *err)
 {
     if (config->cohort.on && !(config->cohort.over_selection >= 1 && config->cohort.over_selection <= 100)) {
@@ -89,6 +104,7 @@ bool fa_rules_check_options(const fa_config *config, fa_error *err)
     return (config->privacy.noise == 0 || check_private(config, rule.text, err)) &&
            (!config->reproducible || check_reproducible(config, rule.text, err)) &&
            (config->mode == FA_MODE_SYNC || check_async(config, rule.text, err)) &&
+           (!config->cluster.endpoints || check_cluster(config, rule.text, err)) &&
            fa_privacy_check_options(config, err) && check_numbers(config, err) &&
            fa_optimizer_check_options(&config->optimizer, err) && (!check_own || check_own(config, err));
 }

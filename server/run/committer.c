@@ -66,15 +66,10 @@ static bool spare_room_for_checkpoint(fa_run *run, const fa_update_queue *group,
                    fa_name_bytes(disk.free).text);
 }
 
-static void commit(fa_run *run, fa_update_queue *group)
+bool fa_committer_store(fa_run *run, fa_update_queue *group, fa_error *err)
 {
-    fa_error err;
-    bool stored =
-        spare_room_for_checkpoint(run, group, &err) && fa_journal_append(&run->journal, group, &err);
-    if (!stored) {
-        fa_fail(&err, FA_STORAGE_FAILED, "the server could not store the update: %s", err.message);
-    }
-    fa_coordinator_settle(run, group, stored ? NULL : &err);
+    return (spare_room_for_checkpoint(run, group, err) && fa_journal_append(&run->journal, group, err)) ||
+           fa_fail(err, FA_STORAGE_FAILED, "the server could not store the update: %s", err->message);
 }
 
 /* A checkpoint needs room before it can give any back, so the journal takes no more of the disk than it
@@ -98,23 +93,32 @@ static void consider_checkpoint(fa_run *run, bool room_wanted)
     }
 }
 
-void fa_committer_step(fa_run *run)
+void fa_committer_make_room(fa_run *run)
 {
     fa_committer *committer = &run->committer;
-    fa_update_queue group = STAILQ_HEAD_INITIALIZER(group);
     fa_monitor_enter(&committer->monitor);
-    STAILQ_CONCAT(&group, &committer->offered);
     bool room_wanted = committer->room_wanted;
     committer->room_wanted = false;
     fa_monitor_leave(&committer->monitor);
 
-    if (!STAILQ_EMPTY(&group)) {
-        commit(run, &group);
-    }
     if (room_wanted) {
         fa_parking_evict(&run->parking, fa_now() - PARKED_GRACE, 0);
     }
     consider_checkpoint(run, room_wanted);
+}
+
+void fa_committer_step(fa_run *run)
+{
+    fa_update_queue group = STAILQ_HEAD_INITIALIZER(group);
+    fa_monitor_enter(&run->committer.monitor);
+    STAILQ_CONCAT(&group, &run->committer.offered);
+    fa_monitor_leave(&run->committer.monitor);
+
+    fa_error err;
+    if (!STAILQ_EMPTY(&group)) {
+        fa_coordinator_settle(run, &group, fa_committer_store(run, &group, &err) ? NULL : &err);
+    }
+    fa_committer_make_room(run);
 }
 
 /* Returns false once it is time to stop. */

@@ -22,6 +22,14 @@ static fa_actions step(fa_run *run, fa_event event, fa_error *err)
     return actions;
 }
 
+static bool is_refusing(const fa_run *run, fa_error *err)
+{
+    if (run->refusal.code != FA_OK) {
+        *err = run->refusal;
+    }
+    return run->refusal.code != FA_OK;
+}
+
 /* A knock changes nothing in the round, so the gate can still turn the update away. */
 static fa_actions knock(fa_run *run, const fa_claim *claim, bool knows_digest, fa_error *err)
 {
@@ -68,7 +76,8 @@ fa_actions fa_run_knock(fa_run *run, const fa_claim *claim, bool knows_digest, f
                         fa_error *err)
 {
     lock(run);
-    fa_actions actions = knock(run, claim, knows_digest, err);
+    fa_actions actions =
+        base && is_refusing(run, err) ? (fa_actions){FA_REFUSE} : knock(run, claim, knows_digest, err);
     fa_privacy_review_knock(run, knows_digest, &actions, err);
     if (base && actions.verdict == FA_PROCEED) {
         *base = actions.round > run->newest->number ? fa_version_retain(run->newest)
@@ -81,7 +90,7 @@ fa_actions fa_run_knock(fa_run *run, const fa_claim *claim, bool knows_digest, f
 fa_actions fa_run_offer(fa_run *run, fa_update *update, fa_error *err)
 {
     lock(run);
-    fa_actions actions = offer(run, &update->claim, err);
+    fa_actions actions = is_refusing(run, err) ? (fa_actions){FA_REFUSE} : offer(run, &update->claim, err);
     if (actions.verdict == FA_PROCEED) {
         update->claim.staleness = actions.staleness;
         update->base = fa_bases_retain(&run->bases, actions.round - 1);
@@ -90,6 +99,7 @@ fa_actions fa_run_offer(fa_run *run, fa_update *update, fa_error *err)
     act_and_unlock(run, &actions);
     if (actions.verdict == FA_PROCEED) {
         fa_committer_submit(&run->committer, update);
+        fa_bell_ring(run->host->liaison);
     }
     return actions;
 }
@@ -98,8 +108,10 @@ fa_actions fa_run_ask(fa_run *run, const fa_question *question, bool stays, uint
 {
     lock(run);
     fa_actions actions = {.verdict = FA_EVALUATE};
-    if (question->evaluates && !fa_gate_is_blocked(run, question->client) &&
-        fa_jury_ask(&run->jury, question->client, fa_now(), &actions.round)) {
+    if (run->round.state != FA_ROUND_FINISHED && is_refusing(run, err)) {
+        actions.verdict = FA_REFUSE;
+    } else if (question->evaluates && !fa_gate_is_blocked(run, question->client) &&
+               fa_jury_ask(&run->jury, question->client, fa_now(), &actions.round)) {
         actions.round++;
         fa_curator_wake(&run->curator); /* the evaluation's clock may just have started */
     } else if (fa_gate_lets_ask(run, question, stays, absence)) {

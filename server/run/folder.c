@@ -4,7 +4,7 @@
 
 #include "core/clock.h"
 #include "server/board/board.h"
-#include "server/run/parts.h"
+#include "server/run/replica.h"
 #include "server/store/checkpoint.h"
 
 #define LINGER (2 * FA_SECOND)
@@ -129,7 +129,7 @@ static void take_batch(fa_folder *folder, duty *next)
         STAILQ_REMOVE_HEAD(&folder->stored, link);
         folder->count--;
         folder->memory -= update->stage.room.capacity;
-        folder->position = update->position;
+        folder->position++;
     }
     folder->hurried = folder->hurried && folder->count > 0;
 }
@@ -235,6 +235,10 @@ static void checkpoint(fa_run *run, const fa_mark *mark)
 
 static void publish(fa_run *run, bool is_last_chance)
 {
+    if (run->host->liaison) {
+        fa_replica_hand_over(run);
+        return;
+    }
     if (!fa_ruling_is_in(run)) {
         return;
     }

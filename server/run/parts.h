@@ -31,12 +31,13 @@ typedef struct {
     size_t count;
     uint64_t memory;   /* that the queue holds */
     uint64_t since;    /* when its oldest came */
-    uint64_t position; /* of the last update taken from it */
+    uint64_t position; /* in the journal, of the last update taken from it */
     fa_mark mark;      /* where a checkpoint is wanted, if `has_mark` */
     uint64_t retry_at; /* when to try publishing again; the thread's own */
     fa_orders orders;
     bool orders_wait; /* for the round to be published; the thread's own */
     bool has_mark, hurried, closing, stopping;
+    bool is_handed_over; /* see replica.h */
 } fa_folder;
 
 /* publish.c: what has been achieved so far, which another attempt does not repeat. */
@@ -98,6 +99,8 @@ struct fa_run {
     atomic_bool stopped_early;
     fa_referral referral;
     fa_error stuck;
+    fa_error refusal; /* in a replica: why it has nothing for clients but downloads, unless this is FA_OK */
+    _Atomic uint64_t current_as_of, wanted_as_of; /* for fa_run_is_current */
     struct event *alarm;
 
     fa_committer committer;
@@ -124,7 +127,8 @@ void fa_coordinator_send(fa_run *run, fa_event_kind kind);
 void fa_coordinator_revise(fa_run *run, bool sets_length);
 /* Whether the open round would be complete with that many more updates. */
 bool fa_coordinator_would_fill(fa_run *run, uint64_t count);
-/* Tells the round, and then each push, how a group fared: `why_lost` is NULL if it was stored. */
+/* Tells the round, and then each push, how a group fared: `why_lost` is NULL if it was stored, and has
+ * the code FA_OK if each is to be offered again. */
 void fa_coordinator_settle(fa_run *run, fa_update_queue *group, const fa_error *why_lost);
 /* Takes the version and the round's record. */
 void fa_coordinator_publish(fa_run *run, fa_version *version, Fedagg__Store__Event *record);
@@ -136,6 +140,9 @@ void fa_coordinator_update_jury(fa_run *run);
 
 void *fa_committer_main(void *context);
 void fa_committer_step(fa_run *run);
+/* The parts of a step. */
+bool fa_committer_store(fa_run *run, fa_update_queue *group, fa_error *err);
+void fa_committer_make_room(fa_run *run);
 void fa_committer_submit(fa_committer *committer, fa_update *update);
 void fa_committer_stop(fa_committer *committer);
 
@@ -153,6 +160,12 @@ void fa_curator_stop(fa_curator *curator);
 
 /* publish.c: turns the sums into the next version. After a failure, call it again. */
 bool fa_publish(fa_run *run, fa_error *err);
+/* Parts of that. `bits` has room for FA_MAX_TENSORS, and gets one for each tensor that the version changed.
+ */
+ProtobufCBinaryData fa_publish_changes(const fa_run *run, const fa_tensor_notes *notes, uint64_t number,
+                                       uint8_t *bits);
+/* Takes a version whose file has appeared, with its notes, and its round's record. */
+void fa_publish_conclude(fa_run *run, fa_version *version, Fedagg__Store__Event *record);
 void fa_publication_clear(fa_publication *publication);
 void fa_publish_link(const fa_run *run, uint64_t newest);
 

@@ -27,13 +27,21 @@ static bool combine(fa_run *run, fa_publication *next, fa_error *err)
     return next->combined;
 }
 
+ProtobufCBinaryData fa_publish_changes(const fa_run *run, const fa_tensor_notes *notes, uint64_t number,
+                                       uint8_t *bits)
+{
+    size_t size = fa_divide_up(run->schema->count, 8);
+    memset(bits, 0, size);
+    for (size_t i = 0; i < run->schema->count; i++) {
+        bits[i / 8] |= (uint8_t)((notes[i].changed_in == number) << i % 8);
+    }
+    return (ProtobufCBinaryData){size, bits};
+}
+
 static bool describe(fa_run *run, fa_publication *next, fa_error *err)
 {
-    uint8_t changed[FA_MAX_TENSORS / 8] = {0};
-    for (size_t i = 0; i < run->schema->count; i++) {
-        changed[i / 8] |= (uint8_t)((next->notes[i].changed_in == next->number) << i % 8);
-    }
-    ProtobufCBinaryData bits = {fa_divide_up(run->schema->count, 8), changed};
+    uint8_t changed[FA_MAX_TENSORS / 8];
+    ProtobufCBinaryData bits = fa_publish_changes(run, next->notes, next->number, changed);
     if (run->controller.rollback.source) {
         next->record = fa_rollback_describe(run, bits, err);
         return next->record != NULL;
@@ -105,6 +113,19 @@ void fa_publish_link(const fa_run *run, uint64_t newest)
     }
 }
 
+void fa_publish_conclude(fa_run *run, fa_version *version, Fedagg__Store__Event *record)
+{
+    uint64_t number = version->number;
+    fa_publish_link(run, number);
+    fa_combiner_begin_round(&run->combiner);
+    fa_journal_begin_round(&run->journal, number + 1);
+    fa_coordinator_publish(run, version, record);
+
+    /* Nobody need wait for these. */
+    fa_journal_discard(&run->journal, number + 1, 0);
+    fa_parking_evict(&run->parking, 0, number + 1 - fa_min(number, run->bases.capacity));
+}
+
 bool fa_publish(fa_run *run, fa_error *err)
 {
     run->publication.number = run->newest->number + 1;
@@ -114,13 +135,6 @@ bool fa_publish(fa_run *run, fa_error *err)
     fa_publication next = run->publication;
     run->publication = (fa_publication){0};
     next.version->notes = next.notes;
-    fa_publish_link(run, next.number);
-    fa_combiner_begin_round(&run->combiner);
-    fa_journal_begin_round(&run->journal, next.number + 1);
-    fa_coordinator_publish(run, next.version, next.record);
-
-    /* Nobody need wait for these. */
-    fa_journal_discard(&run->journal, next.number + 1, 0);
-    fa_parking_evict(&run->parking, 0, next.number + 1 - fa_min(next.number, run->bases.capacity));
+    fa_publish_conclude(run, next.version, next.record);
     return true;
 }

@@ -156,7 +156,8 @@ bool fa_recover(fa_run *run, fa_error *err)
     }
     rules.max_staleness = fa_staleness_limit(config);
     rules.oldest_base = fa_max(run->bases.oldest, fa_controls_last_rollback(run->controller.controls));
-    rules.can_lose = !run->staging.durable;
+    rules.is_shared = run->host->liaison != NULL;
+    rules.can_lose = !run->staging.durable || rules.is_shared;
     fa_round_init(&run->round, &rules, run->newest->number);
     if (!fa_privacy_recover(run, err)) {
         return false;

@@ -19,6 +19,7 @@ fa_run *fa_run_load(fa_host *host, fa_error *err)
     pthread_mutex_init(&run->lock, NULL);
     fa_roster_init(&run->round.roster);
     fa_journal_init(&run->journal, &host->state, &run->staging);
+    run->journal.needs_witness = !host->liaison; /* a replica has etcd for that */
     fa_history_init(&run->history, &host->state);
     fa_evaluation_log_init(&run->evaluations, &host->state);
     fa_parking_init(&run->parking);
@@ -65,7 +66,7 @@ bool fa_run_resume(fa_run *run, fa_error *err)
     fa_sweep(&state->models, fa_is_draft, NULL);
     fa_publish_link(run, run->newest->number);
     fa_report_start(run);
-    run->folder.position = run->round.tally.accepted;
+    run->folder.position = run->journal.position;
     fa_coordinator_tick(-1, 0, run);
     return true;
 }
@@ -76,7 +77,8 @@ bool fa_run_start(fa_run *run, fa_error *err)
            fa_steward_start(run, err) &&
            fa_thread_start(&run->curator.thread, "fedagg-curate", fa_curator_main, run, err) &&
            fa_thread_start(&run->folder.thread, "fedagg-fold", fa_folder_main, run, err) &&
-           fa_thread_start(&run->committer.thread, "fedagg-commit", fa_committer_main, run, err);
+           (run->host->liaison ||
+            fa_thread_start(&run->committer.thread, "fedagg-commit", fa_committer_main, run, err));
 }
 
 void fa_run_free(fa_run *run)

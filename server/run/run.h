@@ -44,6 +44,12 @@ fa_actions fa_run_knock(fa_run *run, const fa_claim *claim, bool knows_digest, f
  * if it has a position, post its `released` and forget it; if not, it is yours again. */
 fa_actions fa_run_offer(fa_run *run, fa_update *update, fa_error *err);
 
+/* A replica learns of other replicas' doings a moment late. This says whether it knows all that had happened
+ * by that time, as a daemon on its own always does. If not, it can be told to find out, and the host's
+ * `settled` is raised once it has. */
+bool fa_run_is_current(const fa_run *run, uint64_t since);
+void fa_run_make_current(fa_run *run);
+
 /* An update from that client has been refused, which may cost it its place in the cohort. */
 void fa_run_note_refusal(fa_run *run, const char *client, fa_code code);
 

@@ -247,6 +247,11 @@ static bool erase(fa_series *series, fa_series_order *order, fa_error *err)
 
 bool fa_series_obey(fa_series *series, fa_series_order *order, fa_error *err)
 {
+    if (series->service->cluster) {
+        return fa_fail(err, FA_UNSUPPORTED,
+                       "a cluster serves one run; for another, start replicas with a new --cluster-name and "
+                       "--state-dir");
+    }
     switch (order->verb) {
     case FA_ORDER_START:
         return start(series, order, err);

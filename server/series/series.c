@@ -199,7 +199,7 @@ bool fa_series_open(fa_service *service, const fa_model *model, fa_error *err)
     STAILQ_INIT(&series->orders);
     series->bell = evtimer_new(service->host->loop, on_bell, series);
     return (series->bell || fa_fail_memory(err)) && fa_catalog_load(&series->catalog, series->home, err) &&
-           serve_at_start(series, model, err);
+           (service->cluster || serve_at_start(series, model, err));
 }
 
 void fa_series_free(fa_series *series)

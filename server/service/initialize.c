@@ -4,6 +4,7 @@
 
 #include "core/checked.h"
 #include "core/names.h"
+#include "server/cluster/cluster.h"
 #include "server/service/exchange.h"
 #include "server/service/supply.h"
 
@@ -107,13 +108,14 @@ static bool found(void *context, fa_error *err)
     fa_host *host = service->host;
     bool begun;
     if (!fa_supply_check(&self->supply, host->config, host->factory, err) ||
-        !fa_run_prepare(host, self->supply.model, &begun, err)) {
+        !(service->cluster ? fa_cluster_found(service->cluster, self->supply.model, err)
+                           : fa_run_prepare(host, self->supply.model, &begun, err))) {
         err->code = err->code == FA_IO ? FA_STORAGE_FAILED : err->code;
         return false;
     }
     fa_supply_clear(&self->supply);
     fa_log(FA_LOG_INFO, "'%s' has supplied the model", self->client);
-    if (fa_service_start_run(service, err)) {
+    if (service->cluster || fa_service_start_run(service, err)) {
         return true;
     }
     if (host->config == host->daemon_config) {

@@ -236,6 +236,8 @@ void fa_intake_returned(fa_exchange *exchange)
         fa_push_send_receipt(exchange, &update->claim, update->position, false, self->durable);
     } else if (exchange->over) {
         return;
+    } else if (self->step == FA_INTAKE_COMMIT && exchange->job_error.code == FA_OK) {
+        self->step = FA_INTAKE_OFFER;
     } else if (self->step == FA_INTAKE_COMMIT || !exchange->job.ok) {
         fa_intake_refuse(self, &exchange->job_error);
     } else {

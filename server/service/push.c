@@ -16,7 +16,7 @@ static bool begin(fa_intake *self, const Fedagg__V1__PushHeader *header, fa_erro
 {
     const fa_service *service = self->exchange.service;
     self->resume = header->resume;
-    self->durable = service->host->config->durability == FA_DURABLE_UPDATE;
+    self->durable = service->host->config->durability == FA_DURABLE_UPDATE && !service->cluster;
     fa_name name;
     Fedagg__V1__PushHeader named = *header;
     named.client = name.text;
@@ -35,8 +35,14 @@ static bool admit(fa_intake *self, fa_error *err)
 static fa_actions knock(fa_intake *self, bool knows_digest, fa_version **base, fa_error *err)
 {
     fa_run *run = self->exchange.service->run;
-    return fa_push_mind_pause(&self->exchange,
-                              fa_run_knock(run, &self->upload.update->claim, knows_digest, base, err));
+    bool is_current = fa_run_is_current(run, self->opened_at);
+    fa_actions actions = fa_run_knock(run, &self->upload.update->claim, knows_digest, base, err);
+    if (!is_current && actions.verdict == FA_REFUSE &&
+        (err->code == FA_FUTURE_ROUND || err->code == FA_WRONG_BASE || err->code == FA_RUN_FINISHED)) {
+        fa_run_make_current(run);
+        actions.verdict = FA_HOLD;
+    }
+    return fa_push_mind_pause(&self->exchange, actions);
 }
 
 static fa_actions offer(fa_intake *self, fa_error *err)

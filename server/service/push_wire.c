@@ -114,7 +114,8 @@ void fa_push_send_receipt(fa_exchange *exchange, const fa_claim *claim, uint64_t
 
 static bool is_passing(fa_code code)
 {
-    return code == FA_BUSY || code == FA_STORAGE_FAILED || code == FA_NO_MEMORY || code == FA_PAUSED;
+    return code == FA_BUSY || code == FA_STORAGE_FAILED || code == FA_NO_MEMORY || code == FA_PAUSED ||
+           code == FA_UNAVAILABLE;
 }
 
 void fa_push_send_refusal(fa_exchange *exchange, const char *client, const char *tensor, const fa_error *why)

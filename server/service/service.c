@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "core/clock.h"
+#include "server/cluster/cluster.h"
 #include "server/cluster/counter.h"
 #include "server/cluster/peer_methods.h"
 #include "server/privacy/account.h"
@@ -59,6 +60,10 @@ fa_run *fa_service_run(const fa_service *service, const char *run_id, fa_error *
         return NULL;
     }
     fa_run *run = service->run;
+    if (!run && *run_id && service->cluster) {
+        fa_fail(err, FA_UNAVAILABLE, "this replica does not have the cluster's run yet");
+        return NULL;
+    }
     const fa_state *state = &service->host->state;
     const char *served = run || (state->is_id_promised && !service->is_vacant) ? state->run_id.text : "";
     if (*run_id && strcmp(run_id, served) != 0) {
@@ -124,6 +129,7 @@ void fa_service_status(const fa_service *service, fa_status_user *use, void *con
     status.server_version = FA_VERSION;
     Fedagg__V1__SumTerms terms = sum_terms_of(config);
     status.sum_terms = &terms;
+    status.cluster = service->cluster ? fa_cluster_describe(service->cluster) : NULL;
     fa_run *run = service->run;
     if (run) {
         fa_run_status(run, &status, use, context);
@@ -134,4 +140,5 @@ void fa_service_status(const fa_service *service, fa_status_user *use, void *con
         status.privacy = fa_account_describe(&unspent, &privacy);
         use(context, &status);
     }
+    fedagg__v1__cluster__free_unpacked(status.cluster, NULL);
 }

@@ -6,10 +6,12 @@
 #include "server/run/run.h"
 
 typedef struct fa_series fa_series;
+typedef struct fa_cluster fa_cluster;
 
 typedef struct {
     fa_host *host;
     fa_series *series;
+    fa_cluster *cluster; /* NULL unless this is a replica */
     fa_access access;
     _Atomic(fa_run *) run;   /* NULL until there is a model; the state's run id may be read only after that */
     atomic_bool has_founder; /* a client is supplying the model, or has done */

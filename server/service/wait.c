@@ -10,6 +10,7 @@ typedef struct {
     fa_question question; /* its client is NULL until the request has come */
     char client[FA_MAX_CLIENT_NAME + 1];
     bool comes_back;
+    uint64_t asked_at;
     uint64_t ends_at; /* if there is no answer by then */
 } wait_call;
 
@@ -83,8 +84,14 @@ static void advance(fa_exchange *exchange)
     fa_error err;
     fa_run *run = exchange->service->run;
     uint64_t absence = 0;
+    bool is_current = !run || fa_run_is_current(run, self->asked_at);
     fa_actions actions =
         run ? fa_run_ask(run, &self->question, !self->comes_back, &absence, &err) : (fa_actions){FA_HOLD};
+    if (actions.verdict == FA_RESEND && !is_current) { /* another replica may have just counted it */
+        fa_run_make_current(run);
+        fa_exchange_wait(exchange, &exchange->service->host->settled, FA_SECOND);
+        return;
+    }
     bool ok = actions.verdict != FA_REFUSE;
     if (absence > 0 && self->comes_back) {
         send_away(exchange, actions.round, absence);
@@ -127,6 +134,7 @@ static void on_message(void *context, const ProtobufCMessage *message)
         self->question =
             (fa_question){self->client, request->after_round, request->pushed_round, request->evaluates};
         self->comes_back = request->comes_back;
+        self->asked_at = fa_now();
         uint64_t limit = request->at_most_ms * FA_MILLISECOND;
         self->ends_at = request->no_wait ? 0 : limit > 0 ? fa_now() + limit : UINT64_MAX;
     } else {

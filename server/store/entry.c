@@ -53,32 +53,36 @@ static bool write_to_segment(const fa_update *update, Fedagg__Store__Entry *entr
     return ok;
 }
 
+void fa_entry_describe(const fa_claim *claim, uint64_t elapsed, fa_stored_entry *stored)
+{
+    for (size_t i = 0; i < claim->metric_count; i++) {
+        fedagg__store__metric__init(stored->metric_rows[i] = &stored->metrics[i]);
+        stored->metrics[i].name = (char *)claim->metrics[i].name;
+        stored->metrics[i].value = claim->metrics[i].value;
+        stored->metrics[i].weight = claim->metrics[i].weight;
+    }
+    Fedagg__Store__Entry *entry = &stored->message;
+    fedagg__store__entry__init(entry);
+    entry->client = (char *)claim->client;
+    entry->weight = claim->weight;
+    entry->header_hash = claim->header_hash;
+    entry->digest = (ProtobufCBinaryData){sizeof claim->digest.bytes, (uint8_t *)claim->digest.bytes};
+    entry->payload_bytes = claim->payload_bytes;
+    entry->n_metrics = claim->metric_count;
+    entry->metrics = stored->metric_rows;
+    entry->elapsed = elapsed;
+    entry->staleness = claim->staleness;
+    entry->relayed = claim->relayed;
+}
+
 bool fa_update_write(const fa_update *update, uint64_t position, fa_records *ledger, fa_records *segment,
                      fa_error *err)
 {
-    const fa_claim *claim = &update->claim;
-    Fedagg__Store__Metric metrics[FA_MAX_METRICS];
-    Fedagg__Store__Metric *metric_rows[FA_MAX_METRICS];
-    for (size_t i = 0; i < claim->metric_count; i++) {
-        fedagg__store__metric__init(metric_rows[i] = &metrics[i]);
-        metrics[i].name = (char *)claim->metrics[i].name;
-        metrics[i].value = claim->metrics[i].value;
-        metrics[i].weight = claim->metrics[i].weight;
-    }
-    Fedagg__Store__Entry entry = FEDAGG__STORE__ENTRY__INIT;
-    entry.position = position;
-    entry.client = (char *)claim->client;
-    entry.weight = claim->weight;
-    entry.header_hash = claim->header_hash;
-    entry.digest = (ProtobufCBinaryData){sizeof claim->digest.bytes, (uint8_t *)claim->digest.bytes};
-    entry.payload_bytes = claim->payload_bytes;
-    entry.n_metrics = claim->metric_count;
-    entry.metrics = metric_rows;
-    entry.elapsed = update->elapsed;
-    entry.staleness = claim->staleness;
-    entry.relayed = claim->relayed;
-    return fa_records_append_message(ledger, &entry.base, err) &&
-           (!segment || write_to_segment(update, &entry, segment, err));
+    fa_stored_entry entry;
+    fa_entry_describe(&update->claim, update->elapsed, &entry);
+    entry.message.position = position;
+    return fa_records_append_message(ledger, &entry.message.base, err) &&
+           (!segment || write_to_segment(update, &entry.message, segment, err));
 }
 
 /* ---- Reading */

@@ -21,6 +21,14 @@ typedef bool fa_entry_visitor(void *context, const fa_ledger_entry *entry, fa_er
 bool fa_ledger_read(const fa_path *path, uint64_t salt, uint64_t round, uint64_t size,
                     fa_entry_visitor *visit, void *context, fa_error *err);
 
+/* An entry with no position yet. It borrows from the claim. */
+typedef struct {
+    Fedagg__Store__Entry message;
+    Fedagg__Store__Metric metrics[FA_MAX_METRICS], *metric_rows[FA_MAX_METRICS];
+} fa_stored_entry;
+
+void fa_entry_describe(const fa_claim *claim, uint64_t elapsed, fa_stored_entry *stored);
+
 /* Appends to the ledger, and to the journal's segment unless that is NULL. */
 bool fa_update_write(const fa_update *update, uint64_t position, fa_records *ledger, fa_records *segment,
                      fa_error *err);

@@ -13,6 +13,7 @@ void fa_journal_init(fa_journal *journal, const fa_state *state, fa_staging *sta
                             .staging = staging,
                             .ledger = FA_RECORDS_CLOSED,
                             .segment = FA_RECORDS_CLOSED,
+                            .needs_witness = true,
                             .witness = -1};
     pthread_mutex_init(&journal->lock, NULL);
 }
@@ -94,16 +95,16 @@ static bool write_group(fa_journal *journal, fa_update_queue *group, fa_error *e
         if (!fa_records_commit(segment, err)) {
             return false;
         }
-        fa_witness_note(journal->witness, journal->state, journal->round, position);
+        if (journal->needs_witness) {
+            fa_witness_note(journal->witness, journal->state, journal->round, position);
+        }
     }
     journal->position = position;
     journal->bytes_since_cut += file_bytes + journal->segment.size - start;
     return true;
 }
 
-/* While records that name these files may yet turn up after a crash, the files must stay. A restart sorts
- * them out. */
-static void abandon_files(fa_journal *journal, fa_update_queue *group)
+void fa_journal_abandon(fa_journal *journal, fa_update_queue *group)
 {
     fa_update *update;
     STAILQ_FOREACH(update, group, link)
@@ -113,21 +114,41 @@ static void abandon_files(fa_journal *journal, fa_update_queue *group)
     }
 }
 
+static bool retract(fa_journal *journal, fa_update_queue *group)
+{
+    journal->position = journal->before.position;
+    journal->bytes_since_cut = journal->before.bytes_since_cut;
+    fa_records_rewind(&journal->ledger, journal->before.ledger_size);
+    bool is_gone =
+        !journal->staging->durable || fa_records_rewind(&journal->segment, journal->before.segment_size);
+    if (!is_gone) {
+        fa_journal_abandon(journal, group);
+    }
+    return is_gone;
+}
+
 bool fa_journal_append(fa_journal *journal, fa_update_queue *group, fa_error *err)
 {
     pthread_mutex_lock(&journal->lock);
     bool ok = open_files(journal, err);
-    uint64_t ledger_size = journal->ledger.size;
-    uint64_t segment_size = journal->segment.size;
+    journal->before.position = journal->position;
+    journal->before.ledger_size = journal->ledger.size;
+    journal->before.segment_size = journal->segment.size;
+    journal->before.bytes_since_cut = journal->bytes_since_cut;
     if (ok && !write_group(journal, group, err)) {
         ok = false;
-        fa_records_rewind(&journal->ledger, ledger_size);
-        if (journal->staging->durable && !fa_records_rewind(&journal->segment, segment_size)) {
-            abandon_files(journal, group);
-        }
+        retract(journal, group);
     }
     pthread_mutex_unlock(&journal->lock);
     return ok;
+}
+
+bool fa_journal_retract(fa_journal *journal, fa_update_queue *group)
+{
+    pthread_mutex_lock(&journal->lock);
+    bool is_gone = retract(journal, group);
+    pthread_mutex_unlock(&journal->lock);
+    return is_gone;
 }
 
 static bool sync_ledger(fa_journal *journal, fa_error *err)

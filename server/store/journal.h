@@ -28,7 +28,11 @@ typedef struct {
     fa_records ledger, segment;
     bool ledger_is_listed, segment_is_listed; /* the directory has been synced since the file was made */
     uint64_t bytes_since_cut;
+    bool needs_witness;
     int witness;
+    struct {
+        uint64_t position, ledger_size, segment_size, bytes_since_cut;
+    } before; /* the last group */
 
     /* The payloads of folded updates that no checkpoint covers yet. The fold thread's alone. */
     fa_payload_file *kept;
@@ -41,6 +45,12 @@ void fa_journal_begin_round(fa_journal *journal, uint64_t round);
 
 /* Stores a group of updates with one sync: all of them, or none. */
 bool fa_journal_append(fa_journal *journal, fa_update_queue *group, fa_error *err);
+
+/* Takes back the group that was appended last. If that fails, the group is abandoned. */
+bool fa_journal_retract(fa_journal *journal, fa_update_queue *group);
+/* For a group that may be in the journal though its pushes are refused: its files stay for the next start to
+ * sort out. */
+void fa_journal_abandon(fa_journal *journal, fa_update_queue *group);
 
 /* Starts a new segment, if the round has updates, and `threshold` bytes have come since the last cut or it is
  * `forced`. Returns whether it did, and so whether a checkpoint at `mark` is wanted. */

@@ -136,8 +136,8 @@ bool fa_journal_resume(fa_journal *journal, const fa_mark *from, fa_error *err)
         !fa_fs_sync_directory(state->journal.text, err)) {
         return false;
     }
-    journal->witness = fa_witness_open(state, err);
-    if (journal->witness < 0) {
+    journal->witness = journal->needs_witness ? fa_witness_open(state, err) : -1;
+    if (journal->needs_witness && journal->witness < 0) {
         return false;
     }
     remove_strays(journal, from);
@@ -145,4 +145,49 @@ bool fa_journal_resume(fa_journal *journal, const fa_mark *from, fa_error *err)
         exempt_kept_files(journal);
     }
     return true;
+}
+
+/* ---- Trimming */
+
+typedef struct {
+    fa_records_reading reading;
+    uint64_t updates, cut_at;
+} trimming;
+
+static bool find_cut(void *context, const uint8_t *data, size_t size, fa_error *err)
+{
+    trimming *self = context;
+    Fedagg__Store__Update *stored = fa_record_unpack(&fedagg__store__update__descriptor, data, size, err);
+    if (stored && stored->entry && stored->entry->position > self->updates) {
+        self->cut_at = fa_min(self->cut_at, self->reading.offset);
+    }
+    fedagg__store__update__free_unpacked(stored, NULL);
+    return stored != NULL;
+}
+
+/* What is to go is never more than the last group, and so lies in the last segment. */
+static bool trim_segment(const fa_state *state, const fa_path *path, uint64_t updates, fa_error *err)
+{
+    trimming self = {{.salt = state->salt, .visit = find_cut, .context = &self}, updates, UINT64_MAX};
+    if (!fa_records_read(path, &self.reading, err)) {
+        return false;
+    }
+    fa_records segment = FA_RECORDS_CLOSED;
+    bool ok = self.cut_at == UINT64_MAX || fa_records_resume(&segment, path, state->salt, self.cut_at, err);
+    fa_records_close(&segment);
+    return ok;
+}
+
+bool fa_journal_trim(const fa_state *state, uint64_t round, uint64_t updates, fa_error *err)
+{
+    if (updates == 0) {
+        fa_journal_sweep(&(fa_journal){.state = state}, &(fa_mark){.round = round + 1});
+        return fa_fs_sync_directory(state->journal.text, err);
+    }
+    fa_mark end = {.round = round};
+    if (!fa_fs_list(state->journal.text, count_segments, &end, err)) {
+        return false;
+    }
+    fa_path path = fa_segment_path(state, round, end.segment - 1);
+    return end.segment == 0 || trim_segment(state, &path, updates, err);
 }

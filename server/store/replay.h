@@ -12,3 +12,7 @@ bool fa_journal_replay(const fa_journal *journal, const fa_mark *from, fa_journa
 
 /* Mends the ledger and a torn tail, removes what no update needs, and gets ready to append. */
 bool fa_journal_resume(fa_journal *journal, const fa_mark *from, fa_error *err);
+
+/* Before a start: cuts the round's journal short after that many updates. If a checkpoint holds more than
+ * that, it stays, unless none are to be kept. */
+bool fa_journal_trim(const fa_state *state, uint64_t round, uint64_t updates, fa_error *err);

@@ -125,20 +125,30 @@ static bool parse_manifest(fa_state *state, json_t *manifest, fa_error *err)
     return true;
 }
 
-static bool read_manifest(fa_state *state, fa_error *err)
+static json_t *load_manifest(const fa_state *state, fa_error *err)
 {
-    fa_path path = manifest_path(state);
-    int fd = fa_fs_open(path.text, O_RDONLY, err);
+    int fd = fa_fs_open(manifest_path(state).text, O_RDONLY, err);
     if (fd < 0) {
-        return err->code == FA_NOT_FOUND;
+        return NULL;
     }
     json_error_t problem;
     json_t *manifest = json_loadfd(fd, JSON_REJECT_DUPLICATES, &problem);
     fa_fs_close(fd);
-    bool ok = manifest ? parse_manifest(state, manifest, err)
-                       : fa_fail(err, FA_CORRUPT, "it is corrupt: %s", problem.text);
+    if (!manifest) {
+        fa_fail(err, FA_CORRUPT, "%s: it is corrupt: %s", manifest_path(state).text, problem.text);
+    }
+    return manifest;
+}
+
+static bool read_manifest(fa_state *state, fa_error *err)
+{
+    json_t *manifest = load_manifest(state, err);
+    if (!manifest) {
+        return err->code == FA_NOT_FOUND;
+    }
+    bool ok = parse_manifest(state, manifest, err);
     json_decref(manifest);
-    return ok || fa_fail_within(err, "%s", path.text);
+    return ok || fa_fail_within(err, "%s", manifest_path(state).text);
 }
 
 static bool name_parts(fa_state *state, const char *path, fa_error *err)
@@ -211,10 +221,15 @@ static bool write_manifest(const fa_state *state, json_t *manifest, fa_error *er
     return ok;
 }
 
+static bool make_folders(const fa_state *state, fa_error *err)
+{
+    return fa_fs_make_directory(state->models.text, err) && fa_fs_make_directory(state->rounds.text, err) &&
+           fa_fs_make_directory(state->journal.text, err);
+}
+
 bool fa_state_begin_run(fa_state *state, json_t *fixed, fa_error *err)
 {
-    if (!fa_fs_make_directory(state->models.text, err) || !fa_fs_make_directory(state->rounds.text, err) ||
-        !fa_fs_make_directory(state->journal.text, err)) {
+    if (!make_folders(state, err)) {
         return false;
     }
     fa_digest_text id = state->is_id_promised ? state->run_id : fa_digest_hex(fa_digest_random());
@@ -224,6 +239,43 @@ bool fa_state_begin_run(fa_state *state, json_t *fixed, fa_error *err)
                        : fa_fail_memory(err);
     json_decref(manifest);
     return ok;
+}
+
+char *fa_state_export_run(const fa_state *state, fa_error *err)
+{
+    json_t *manifest = load_manifest(state, err);
+    char *text = manifest ? json_dumps(manifest, JSON_COMPACT) : NULL;
+    if (manifest && !text) {
+        fa_fail_memory(err);
+    }
+    json_decref(manifest);
+    return text;
+}
+
+bool fa_state_import_run(fa_state *state, const char *text, fa_error *err)
+{
+    json_t *manifest = json_loads(text, JSON_REJECT_DUPLICATES, NULL);
+    bool ok = parse_manifest(state, manifest, err) && make_folders(state, err) &&
+              write_manifest(state, manifest, err);
+    json_decref(manifest);
+    state->has_run = ok;
+    return ok;
+}
+
+static bool remove_durably(const fa_path *directory, const fa_path *path, fa_error *err)
+{
+    return (unlink(path->text) == 0 || errno == ENOENT ||
+            fa_fail_errno(err, "cannot remove %s", path->text)) &&
+           fa_fs_sync_directory(directory->text, err);
+}
+
+bool fa_state_forget_run(fa_state *state, fa_error *err)
+{
+    fa_path model = fa_model_path(state, 0);
+    fa_path manifest = manifest_path(state);
+    state->has_run =
+        !remove_durably(&state->models, &model, err) || !remove_durably(&state->root, &manifest, err);
+    return !state->has_run;
 }
 
 typedef struct {

@@ -34,6 +34,12 @@ void fa_state_close(fa_state *state); /* after either, even if it failed */
 bool fa_state_check_unused(fa_state *state, fa_error *err);
 bool fa_state_begin_run(fa_state *state, json_t *fixed, fa_error *err);
 
+/* For replicas, which share one manifest. Free its text. */
+char *fa_state_export_run(const fa_state *state, fa_error *err);
+bool fa_state_import_run(fa_state *state, const char *manifest, fa_error *err);
+/* Removes a run that has never been started. */
+bool fa_state_forget_run(fa_state *state, fa_error *err);
+
 fa_path fa_model_path(const fa_state *state, uint64_t version);
 fa_path fa_history_path(const fa_state *state);
 fa_path fa_evaluations_path(const fa_state *state);

@@ -133,14 +133,18 @@ class Cluster(contextlib.AbstractContextManager):
     def grow(self, count):
         for _ in range(count):
             self.add()
-        self.settle()
+        if count:
+            self.settle()
         return self
 
     def running(self):
         return [replica for replica in self if replica.process]
 
     def settle(self, among=None):
-        """Waits until those that run know of each other alone, and agree on the version and the leader."""
+        """Waits until those that run know of each other alone, and agree on the version and the leader.
+
+        Returns the leader. There is none until the cluster has a model.
+        """
         among = among or self.running()
         addresses = {replica.options.get("advertise") or replica.address: replica for replica in among}
 
@@ -148,16 +152,16 @@ class Cluster(contextlib.AbstractContextManager):
             status = replica.status()
             members = [each for each in status.cluster.replicas if not each.away]
             leaders = [each.address for each in members if each.leader]
-            has_run = status.state != "empty" or self.model is None
-            if has_run and len(leaders) == 1 and {each.address for each in members} == addresses.keys():
-                return status.run_id, status.version, leaders[0]
+            is_led = self.model is None if status.state == "empty" else len(leaders) == 1
+            if is_led and {each.address for each in members} == addresses.keys():
+                return status.run_id, status.version, leaders[0] if leaders else None
             return None
 
         def agreed():
             views = {view(replica) for replica in among}
             return len(views) == 1 and views.pop()
 
-        return addresses[eventually(agreed)[-1]]
+        return addresses.get(eventually(agreed)[-1])
 
     def by_role(self, among=None):
         """Those that run, once they have settled, with the leader first."""

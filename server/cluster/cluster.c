@@ -1,0 +1,142 @@
+/* A replica's beginning and end. */
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "core/clock.h"
+#include "server/cluster/parts.h"
+
+#define LEAVING_GRACE (2 * FA_SECOND) /* to give up the lease */
+
+static fa_etcd_options etcd_options(const fa_cluster_options *options, fa_name *prefix)
+{
+    snprintf(prefix->text, sizeof prefix->text, "/fedagg/%s/", options->name);
+    return (fa_etcd_options){options->endpoints, prefix->text,      options->etcd_ca,
+                             options->etcd_cert, options->etcd_key, options->lease};
+}
+
+bool fa_cluster_check(const fa_config *config, fa_error *err)
+{
+    bool is_replica = config->cluster.endpoints != NULL;
+    fa_name prefix;
+    fa_etcd_options etcd = etcd_options(&config->cluster, &prefix);
+    return fa_badge_check(config->state_dir, is_replica, err) &&
+           (!is_replica || fa_etcd_check(&etcd, err) || fa_fail_within(err, "--cluster"));
+}
+
+static bool choose_address(fa_cluster *self, const char *bound, fa_error *err)
+{
+    const char *port = strrchr(bound, ':');
+    char host[HOST_NAME_MAX + 1] = "";
+    if (self->options->advertise || (strncmp(bound, "0.0.0.0:", 8) != 0 && strncmp(bound, "[::]:", 5) != 0)) {
+        snprintf(self->address, sizeof self->address, "%s",
+                 self->options->advertise ? self->options->advertise : bound);
+    } else if (gethostname(host, sizeof host - 1) == 0) {
+        snprintf(self->address, sizeof self->address, "%s%s", host, port);
+    } else {
+        return fa_fail_errno(err, "give --advertise, since this machine's name cannot be found");
+    }
+    return true;
+}
+
+static void wake(void *bell)
+{
+    fa_bell_ring(bell);
+}
+
+static bool open_parts(fa_cluster *self, const char *bound_address, fa_error *err)
+{
+    fa_host *host = self->host;
+    if (!choose_address(self, bound_address, err) || !fa_badge_open(&self->badge, &host->state, err) ||
+        !fa_fs_make_directory(fa_offer_state(&host->state).models.text, err)) {
+        return false;
+    }
+    self->member_key = fa_key_in(FA_KEY_MEMBERS, self->badge.id.text);
+    self->hold_key = fa_key_in(FA_KEY_HOLDS, self->badge.id.text);
+    fa_etcd_options options = etcd_options(self->options, &self->prefix);
+    self->etcd = fa_etcd_open(&options, err);
+    self->mirror = self->etcd ? fa_mirror_open(self->etcd, FA_KEY_LIVE, wake, &self->bell, err) : NULL;
+    self->unloader = self->mirror ? evtimer_new(host->loop, fa_loading_on_unload, self) : NULL;
+    return self->mirror && (self->unloader || fa_fail_memory(err));
+}
+
+bool fa_cluster_open(fa_service *service, const char *bound_address, fa_tls *tls, fa_error *err)
+{
+    fa_host *host = service->host;
+    if (!fa_cluster_check(host->daemon_config, err)) {
+        return false;
+    }
+    if (!host->daemon_config->cluster.endpoints) {
+        return true;
+    }
+    fa_cluster *self = service->cluster = calloc(1, sizeof *self);
+    if (!self) {
+        return fa_fail_memory(err);
+    }
+    self->service = service;
+    self->host = host;
+    self->options = &host->daemon_config->cluster;
+    self->tls = tls;
+    self->trouble = (fa_error){FA_UNAVAILABLE, "this replica has not joined its cluster yet"};
+    fa_monitor_init(&self->monitor);
+    fa_bell_init(host->liaison = &self->bell);
+    fa_counter_init(host->counter = &self->counter);
+    service->is_closed = true;
+    return open_parts(self, bound_address, err);
+}
+
+bool fa_cluster_start(fa_cluster *cluster, fa_error *err)
+{
+    return !cluster || fa_thread_start(&cluster->thread, "fedagg-liaison", fa_liaison_main, cluster, err);
+}
+
+void fa_cluster_stop(fa_cluster *cluster)
+{
+    if (!cluster || !cluster->thread.started) {
+        return;
+    }
+    uint64_t deadline = fa_now() + LEAVING_GRACE;
+    fa_monitor_enter(&cluster->monitor);
+    cluster->stopping = true;
+    fa_bell_ring(&cluster->bell);
+    while (!cluster->has_stopped && fa_now() < deadline) {
+        fa_monitor_wait_until(&cluster->monitor, deadline);
+    }
+    fa_monitor_leave(&cluster->monitor);
+    fa_etcd_interrupt(cluster->etcd);
+    fa_thread_join(&cluster->thread);
+    fa_join_turn_away_founder(cluster, &cluster->trouble);
+}
+
+void fa_cluster_free(fa_cluster *cluster)
+{
+    if (!cluster) {
+        return;
+    }
+    if (cluster->unloader) {
+        event_free(cluster->unloader);
+    }
+    fa_mirror_close(cluster->mirror);
+    fa_etcd_close(cluster->etcd);
+    fa_view_clear(&cluster->view);
+    fedagg__v1__cluster__free_unpacked(cluster->status, NULL);
+    free(cluster->stakes);
+    free(cluster);
+}
+
+bool fa_cluster_found(fa_cluster *cluster, const fa_model *model, fa_error *err)
+{
+    fa_founding founding = {model, err};
+    fa_monitor_enter(&cluster->monitor);
+    if (cluster->stopping) {
+        founding.answered = !fa_fail(err, FA_UNAVAILABLE, "the server is stopping");
+    } else {
+        cluster->founding = &founding;
+        fa_bell_ring(&cluster->bell);
+    }
+    while (!founding.answered) {
+        fa_monitor_wait(&cluster->monitor);
+    }
+    fa_monitor_leave(&cluster->monitor);
+    return founding.ok;
+}

@@ -1,0 +1,204 @@
+/* A replica's group commit: into the journal first, and then into etcd. So a claim always has its update on
+ * disk, and the journal is the replica's claims and at most one group more, which a start trims off. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "server/cluster/parts.h"
+
+enum {
+    MOST_CLAIMS = FA_ETCD_MAX_STEPS - 8,
+    MOST_METRICS = 3000, /* which keeps a transaction to about half a megabyte */
+};
+
+typedef struct {
+    fa_update_queue queue;
+    fa_update *updates[MOST_CLAIMS];
+    size_t count, metric_count;
+} group;
+
+static bool fits(void *context, const fa_update *update)
+{
+    group *taken = context;
+    if (taken->count == MOST_CLAIMS || taken->metric_count > MOST_METRICS) {
+        return false;
+    }
+    taken->updates[taken->count++] = (fa_update *)update;
+    taken->metric_count += update->claim.metric_count;
+    return true;
+}
+
+static int by_name(const void *left, const void *right)
+{
+    return strcmp((*(fa_update *const *)left)->claim.client, (*(fa_update *const *)right)->claim.client);
+}
+
+/* In the order in which every replica will count them. */
+static void take(fa_run *run, group *taken)
+{
+    *taken = (group){STAILQ_HEAD_INITIALIZER(taken->queue)};
+    fa_replica_take_offers(run, &taken->queue, fits, taken);
+    qsort(taken->updates, taken->count, sizeof(fa_update *), by_name);
+    STAILQ_INIT(&taken->queue);
+    for (size_t i = 0; i < taken->count; i++) {
+        STAILQ_INSERT_TAIL(&taken->queue, taken->updates[i], link);
+    }
+}
+
+/* Whether the view's round is the one that the run has been counting. */
+static bool is_same_round(const fa_cluster *self)
+{
+    const Fedagg__Cluster__Round *round = self->view.round;
+    return round && round->newest->number == self->run->newest->number && round->n_discards == self->discards;
+}
+
+/* Returns whether the round can take the whole group, and how many places it would then have left. */
+static bool is_eligible(const fa_cluster *self, const group *taken, uint64_t *spare)
+{
+    fa_run *run = self->run;
+    const fa_round *round = &run->round;
+    pthread_mutex_lock(&run->lock);
+    uint64_t total = round->tally.accepted + taken->count;
+    bool eligible = self->view.round_revision == self->followed_revision && !self->view.round->sealed &&
+                    round->state == FA_ROUND_OPEN && total <= round->rules.clients_per_round;
+    for (size_t i = 0; eligible && i < taken->count; i++) {
+        const fa_claim *claim = &taken->updates[i]->claim;
+        eligible = !fa_member_stub(fa_roster_find(&round->roster, claim->client), claim->round);
+    }
+    *spare = round->rules.clients_per_round - total;
+    pthread_mutex_unlock(&run->lock);
+    return eligible;
+}
+
+/* ---- The transaction */
+
+typedef struct {
+    fa_key key;
+    fa_stored_entry entry;
+    Fedagg__Cluster__Claim message;
+} bid;
+
+static void describe(fa_cluster *self, const fa_update *update, bid *described)
+{
+    described->key = fa_key_in(FA_KEY_CLAIMS, update->claim.client);
+    fa_entry_describe(&update->claim, update->elapsed, &described->entry);
+    fedagg__cluster__claim__init(&described->message);
+    described->message.entry = &described->entry.message;
+    described->message.replica = self->badge.id.text;
+    described->message.address = self->address;
+    described->message.generation = self->generation;
+}
+
+/* The round must not overflow, yet replicas should not take turns. Each transaction that this one has not
+ * seen adds at most MOST_CLAIMS, so it can let as many go first as the spare places would hold. */
+static bool claim(fa_cluster *self, const group *taken, bid *bids, uint64_t spare, int64_t *revision,
+                  fa_error *err)
+{
+    const fa_view *view = &self->view;
+    fa_etcd_condition conditions[FA_ETCD_MAX_STEPS] = {
+        {FA_ETCD_MODIFIED_AT, self->member_key.text, self->member_revision},
+        {FA_ETCD_MODIFIED_AT, FA_KEY_ROUND, view->round_revision},
+        {FA_ETCD_VERSION_BELOW, FA_KEY_TALLY, view->tally_version + (int64_t)(spare / MOST_CLAIMS) + 1}};
+    fa_etcd_change changes[FA_ETCD_MAX_STEPS] = {{FA_ETCD_PUT, FA_KEY_TALLY}};
+    fa_etcd_transaction transaction = {conditions, 3, changes, 1};
+    for (size_t i = 0; i < taken->count; i++) {
+        describe(self, taken->updates[i], &bids[i]);
+        const char *key = bids[i].key.text;
+        const fa_etcd_item *voided = fa_mirror_find(self->mirror, key);
+        conditions[transaction.condition_count++] =
+            (fa_etcd_condition){FA_ETCD_MODIFIED_AT, key, voided ? voided->modified : 0};
+        changes[transaction.change_count++] = (fa_etcd_change){FA_ETCD_PUT, key, &bids[i].message.base};
+    }
+    return fa_cluster_write(self, &transaction, revision, err);
+}
+
+/* After a transaction that got no answer: fences it, and looks whether it had taken effect. */
+static bool find_out(fa_cluster *self, const bid *first, int64_t *revision, fa_error *err)
+{
+    int64_t seen = self->view.revision;
+    if (self->stopping || !fa_membership_renew(self, err) ||
+        !fa_view_refresh(&self->view, self->mirror, err)) {
+        return false;
+    }
+    if (!is_same_round(self)) {
+        return fa_fail(err, FA_UNAVAILABLE, "the round moved on while etcd did not answer");
+    }
+    const fa_etcd_item *item = fa_mirror_find(self->mirror, first->key.text);
+    bool is_new = item && item->modified > seen;
+    Fedagg__Cluster__Claim *made =
+        is_new ? fa_item_unpack(item, &fedagg__cluster__claim__descriptor, err) : NULL;
+    *revision = made && fa_membership_is_self(self, made->replica) ? item->modified : 0;
+    fedagg__cluster__claim__free_unpacked(made, NULL);
+    return made || !is_new;
+}
+
+/* Tries for as long as only other claims get in the way. Returns false if the outcome is unknown. */
+static bool claim_if_eligible(fa_cluster *self, const group *taken, bid *bids, int64_t *revision,
+                              fa_error *err)
+{
+    uint64_t spare;
+    *revision = 0;
+    while (*revision == 0 && !self->stopping && is_eligible(self, taken, &spare) &&
+           fa_view_replica(&self->view, self->badge.id.text)) {
+        if (!claim(self, taken, bids, spare, revision, err) && !find_out(self, bids, revision, err)) {
+            return false;
+        }
+        if (!fa_view_refresh(&self->view, self->mirror, err) ||
+            (is_same_round(self) &&
+             !fa_claims_count(self, *revision > 0 ? *revision : self->view.revision + 1, err))) {
+            return false;
+        }
+    }
+    return true;
+}
+
+/* ---- The commit */
+
+static bool commit(fa_cluster *self, group *taken, bid *bids, fa_error *err)
+{
+    fa_run *run = self->run;
+    int64_t revision;
+    if (!claim_if_eligible(self, taken, bids, &revision, err)) {
+        self->is_stale = true;
+        fa_journal_abandon(&run->journal, &taken->queue);
+        fa_error why = *err;
+        fa_fail(&why, FA_UNAVAILABLE, "the update may not have been counted, so send it again: %s",
+                err->message);
+        fa_coordinator_settle(run, &taken->queue, &why);
+        return false;
+    }
+    if (revision > 0) {
+        fa_claims_stake(self, self->badge.id.text, self->address, err)->updates += taken->count;
+        self->counted_to = revision;
+        fa_coordinator_settle(run, &taken->queue, NULL);
+    } else if (fa_journal_retract(&run->journal, &taken->queue)) {
+        fa_coordinator_settle(run, &taken->queue, &(fa_error){FA_OK});
+    } else {
+        self->is_stale = true;
+        fa_coordinator_settle(run, &taken->queue,
+                              &(fa_error){FA_STORAGE_FAILED, "the server's journal is failing"});
+    }
+    return true;
+}
+
+bool fa_commit_offers(fa_cluster *self, fa_error *err)
+{
+    fa_run *run = self->run;
+    group taken;
+    take(run, &taken);
+    if (taken.count == 0) {
+        return true;
+    }
+    self->has_acted = true;
+    uint64_t spare;
+    fa_error why_not = {FA_OK};
+    bid *bids = calloc(taken.count, sizeof *bids);
+    bool is_stored = is_eligible(self, &taken, &spare) && (bids || fa_fail_memory(&why_not)) &&
+                     fa_claims_stake(self, self->badge.id.text, self->address, &why_not) &&
+                     fa_committer_store(run, &taken.queue, &why_not);
+    if (!is_stored) {
+        fa_coordinator_settle(run, &taken.queue, &why_not);
+    }
+    bool ok = !is_stored || commit(self, &taken, bids, err);
+    free(bids);
+    return ok;
+}

@@ -1,0 +1,150 @@
+/* A version's files wait in STATE/offer until etcd says that it is published, so STATE/models never shows one
+ * that might not be. Each is known by its digest, wherever it came from. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "server/cluster/parts.h"
+
+/* ---- The ledger, which is the same bytes on every replica */
+
+typedef struct {
+    fa_records records;
+    uint64_t position;
+} ledger;
+
+static bool enter(void *context, const Fedagg__Cluster__Claim *claim, const fa_ledger_entry *read,
+                  fa_error *err)
+{
+    (void)read;
+    ledger *writing = context;
+    Fedagg__Store__Entry entry = *claim->entry;
+    entry.position = ++writing->position;
+    return fa_records_append_message(&writing->records, &entry.base, err);
+}
+
+bool fa_files_write_ledger(const fa_cluster *self, uint64_t *size, fa_error *err)
+{
+    fa_state offer = fa_offer_state(&self->host->state);
+    fa_draft draft;
+    if (!fa_draft_begin(&draft, fa_ledger_path(&offer, self->view.round->newest->number + 1).text, err)) {
+        return false;
+    }
+    ledger writing = {FA_RECORDS_CLOSED};
+    bool ok = fa_records_open(&writing.records, &draft.draft_path, offer.salt, 0, err) &&
+              fa_claims_visit(self, enter, &writing, err) && fa_records_flush(&writing.records, err);
+    *size = writing.records.size;
+    fa_records_close(&writing.records);
+    return fa_draft_end(&draft, ok, err);
+}
+
+/* ---- Fetching */
+
+static bool gather(fa_cluster *self, Fedagg__Cluster__FileRequest__Kind kind, uint64_t number,
+                   ProtobufCBinaryData wanted, fa_path path, fa_error *err)
+{
+    const fa_view *view = &self->view;
+    fa_digest digest = fa_digest_from_bytes(wanted);
+    fa_digest found;
+    fa_error why = {FA_UNAVAILABLE, "no other replica that has it is a member"};
+    fa_error absent;
+    if (wanted.len == 0 || (fa_file_digest(path.text, &found, &absent) && fa_digest_equal(found, digest))) {
+        return true;
+    }
+    bool is_published = number <= view->round->newest->number;
+    for (const fa_replica *other = view->replicas; other < view->replicas + view->replica_count; other++) {
+        fa_contact contact;
+        if ((is_published || other->hold > 0) && !fa_membership_is_self(self, other->id.text) &&
+            fa_peer_fetch_file(fa_contact_make(&contact, self, other, false), kind, number, digest, path.text,
+                               &why)) {
+            return true;
+        }
+    }
+    return fa_fail(err, FA_UNAVAILABLE, "cannot fetch %s: %s", strrchr(path.text, '/') + 1, why.message);
+}
+
+bool fa_files_gather_ledger(fa_cluster *self, const Fedagg__Cluster__Version *version, fa_error *err)
+{
+    fa_state offer = fa_offer_state(&self->host->state);
+    return gather(self, FEDAGG__CLUSTER__FILE_REQUEST__KIND__LEDGER, version->number, version->ledger_file,
+                  fa_ledger_path(&offer, version->number), err);
+}
+
+bool fa_files_gather_model(fa_cluster *self, const Fedagg__Cluster__Version *version, fa_error *err)
+{
+    const fa_state *state = &self->host->state;
+    fa_state offer = fa_offer_state(state);
+    uint64_t number = version->number;
+    return gather(self, FEDAGG__CLUSTER__FILE_REQUEST__KIND__MODEL, number, version->model_file,
+                  fa_model_path(&offer, number), err) &&
+           gather(self, FEDAGG__CLUSTER__FILE_REQUEST__KIND__OPTIMIZER, number, version->optimizer_file,
+                  fa_moments_path(state, number), err);
+}
+
+/* ---- Installing */
+
+/* Frozen tensors are the same in every version, and other threads read them. */
+static bool read_values(const fa_cluster *self, uint64_t number, fa_error *err)
+{
+    const fa_schema *schema = self->run->schema;
+    fa_model *model = NULL;
+    fa_version *version = fa_version_open(&self->host->state, number, &model, err);
+    bool ok = version && fa_schema_replace_values(schema, model, err);
+    fa_version_release(version);
+    fa_model_free(model);
+    return ok;
+}
+
+bool fa_files_restore_model(fa_cluster *self, fa_error *err)
+{
+    const Fedagg__Cluster__Version *newest = self->view.round->newest;
+    if (!fa_digest_equal(self->in_model, fa_version_identity(newest)) &&
+        !read_values(self, newest->number, err)) {
+        return false;
+    }
+    self->in_model = fa_version_identity(newest);
+    return true;
+}
+
+/* In the order of a single daemon's publication: the version's rename comes last. */
+static bool move_in(fa_run *run, uint64_t number, const Fedagg__Store__Event *event, fa_error *err)
+{
+    const fa_state *state = &run->host->state;
+    fa_state offer = fa_offer_state(state);
+    return fa_fs_move(fa_ledger_path(&offer, number).text, fa_ledger_path(state, number).text, err) &&
+           fa_fs_sync_directory(state->rounds.text, err) && fa_history_append(&run->history, event, err) &&
+           fa_fs_move(fa_model_path(&offer, number).text, fa_model_path(state, number).text, err) &&
+           fa_fs_sync_directory(state->models.text, err);
+}
+
+static bool take_notes(const fa_run *run, fa_version *version, ProtobufCBinaryData changed, fa_error *err)
+{
+    if (!fa_base_note_peaks(version, run->schema, run->schema->values, err)) {
+        return false;
+    }
+    for (size_t i = 0; i < run->schema->count; i++) {
+        bool has_changed = i / 8 >= changed.len || changed.data[i / 8] >> i % 8 & 1;
+        version->notes[i].changed_in = has_changed ? version->number : run->newest->notes[i].changed_in;
+    }
+    return true;
+}
+
+bool fa_files_install(fa_cluster *self, fa_error *err)
+{
+    fa_run *run = self->run;
+    const Fedagg__Cluster__Version *published = self->view.round->newest;
+    Fedagg__Store__Event event = FEDAGG__STORE__EVENT__INIT;
+    event.event_case = FEDAGG__STORE__EVENT__EVENT_ROUND;
+    event.round = published->record;
+    bool ok = move_in(run, published->number, &event, err) && fa_files_restore_model(self, err);
+    fa_version *version =
+        ok ? fa_version_reopen(&self->host->state, run->schema, published->number, err) : NULL;
+    Fedagg__Store__Event *record = version && take_notes(run, version, published->record->changed, err)
+                                       ? fa_record_copy(&event.base, err)
+                                       : NULL;
+    if (!record) {
+        fa_version_release(version);
+        return fa_fail_within(err, "cannot install version %" PRIu64, published->number);
+    }
+    fa_publish_conclude(run, version, record);
+    return true;
+}

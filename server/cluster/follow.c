@@ -1,0 +1,154 @@
+/* What every replica does about the round's key, the leader too.
+ *
+ *     open -> sealed: lend the partial sum -> on offer: hold the files -> published: install them
+ *       ^________________ a discard ___________________|                                           */
+#include "core/clock.h"
+#include "server/cluster/parts.h"
+
+#define RETRY_INTERVAL (200 * FA_MILLISECOND)
+
+void fa_follow_stop_lending(fa_cluster *self)
+{
+    if (self->is_lending) {
+        fa_counter_withdraw(&self->counter);
+        self->is_lending = false;
+    }
+}
+
+void fa_follow_rules(fa_cluster *self)
+{
+    const Fedagg__Cluster__Rules *rules = self->view.round->rules;
+    fa_replica_set_rules(self->run, &(fa_round_rules){rules->rounds, rules->clients_per_round,
+                                                      rules->min_clients, rules->round_timeout});
+}
+
+static bool is_closing(const fa_cluster *self)
+{
+    return self->run->round.ending != FA_ENDING_BY_RULES; /* only the liaison changes that */
+}
+
+static bool install(fa_cluster *self, fa_error *err)
+{
+    fa_follow_stop_lending(self);
+    fa_follow_rules(self);
+    self->is_stale = !fa_files_install(self, err);
+    if (self->is_stale) {
+        return false;
+    }
+    fa_replica_hand_back(self->run);
+    self->held = (fa_digest){0};
+    self->stake_count = self->discards = self->generation = 0;
+    self->counted_to = 0;
+    return true;
+}
+
+/* Its own partial sum cannot be taken apart, so if that is what has been discarded, it starts afresh. */
+static bool reopen(fa_cluster *self, fa_error *err)
+{
+    const char *id = self->badge.id.text;
+    if (fa_view_generation(&self->view, id) != self->generation) {
+        fa_log(FA_LOG_WARNING, "the round has gone on without this replica's updates");
+        self->is_stale = self->has_acted = true;
+        return true;
+    }
+    bool was_closing = is_closing(self);
+    fa_follow_stop_lending(self);
+    self->held = (fa_digest){0};
+    self->is_stale = (was_closing && !fa_files_restore_model(self, err)) || !fa_claims_recount(self, err);
+    if (was_closing) {
+        fa_replica_hand_back(self->run);
+    }
+    return !self->is_stale;
+}
+
+static void lend(fa_cluster *self)
+{
+    const fa_run *run = self->run;
+    fa_sum_label label = {run->newest->number + 1, self->discards, fa_claims_of(self, self->badge.id.text),
+                          run->combiner.clipped};
+    fa_counter_lend(&self->counter, &run->combiner.aggregate, &label);
+    self->is_lending = true;
+}
+
+static bool gather(fa_cluster *self, const Fedagg__Cluster__Version *offer, fa_error *err)
+{
+    uint64_t size;
+    self->held = (fa_digest){0};
+    if (!fa_files_write_ledger(self, &size, err) || !fa_files_gather_ledger(self, offer, err) ||
+        !fa_files_gather_model(self, offer, err)) {
+        return false;
+    }
+    self->held = fa_version_identity(offer);
+    return true;
+}
+
+/* A failure to get the files is no reason to do nothing else: the leader may have to withdraw the offer. */
+static bool hold(fa_cluster *self, const Fedagg__Cluster__Version *offer, fa_error *err)
+{
+    if (!fa_digest_equal(self->held, fa_version_identity(offer))) {
+        if (fa_now() >= self->retry_at && !gather(self, offer, &self->obstacle)) {
+            fa_log_limited(FA_LOG_WARNING, "%s", self->obstacle.message);
+            self->retry_at = fa_now() + RETRY_INTERVAL;
+        }
+        self->has_acted |= fa_digest_equal(self->held, fa_version_identity(offer));
+        return true;
+    }
+    fa_etcd_condition stands = {FA_ETCD_MODIFIED_AT, FA_KEY_ROUND, self->view.round_revision};
+    fa_etcd_change put = {FA_ETCD_PUT, self->hold_key.text, NULL, self->lease};
+    int64_t revision;
+    return fa_view_replica(&self->view, self->badge.id.text)->hold > 0 ||
+           fa_cluster_write(self, &(fa_etcd_transaction){&stands, 1, &put, 1}, &revision, err);
+}
+
+static bool follow_seal(fa_cluster *self, fa_error *err)
+{
+    if (!is_closing(self)) {
+        fa_coordinator_send(self->run, FA_EVENT_CLOSE);
+    }
+    if (!fa_replica_is_handed_over(self->run)) {
+        return true;
+    }
+    if (!self->is_lending) {
+        lend(self);
+    }
+    return !self->view.round->offer || hold(self, self->view.round->offer, err);
+}
+
+static void note_absences(fa_cluster *self)
+{
+    for (fa_stake *stake = self->stakes; stake < self->stakes + self->stake_count; stake++) {
+        if (stake->updates > 0 && !fa_view_replica(&self->view, stake->id.text)) {
+            stake->missing_since = stake->missing_since > 0 ? stake->missing_since : fa_now();
+        } else if (stake->updates == 0 || !self->view.round->sealed) {
+            stake->missing_since = 0;
+        }
+    }
+}
+
+bool fa_follow(fa_cluster *self, fa_error *err)
+{
+    const fa_view *view = &self->view;
+    if (view->round->newest->number > self->run->newest->number && !install(self, err)) {
+        return false;
+    }
+    if (view->round->n_discards != self->discards) {
+        if (is_closing(self) && !fa_replica_is_handed_over(self->run)) {
+            return true; /* it will ring */
+        }
+        if (!reopen(self, err) || self->is_stale) {
+            return self->has_acted;
+        }
+    }
+    if (self->followed_revision != view->round_revision) {
+        self->followed_revision = view->round_revision;
+        self->round_changed_at = fa_now();
+        self->seconded_at = self->retry_at = 0;
+        self->obstacle = (fa_error){0};
+        fa_follow_rules(self);
+    }
+    if (!fa_claims_count(self, view->revision + 1, err)) {
+        return false;
+    }
+    note_absences(self);
+    return !view->round->sealed || follow_seal(self, err);
+}

@@ -1,0 +1,199 @@
+/* What only the leader does: it moves the round's key on. It keeps nothing that the next one would need. */
+#include <inttypes.h>
+
+#include "core/checked.h"
+#include "core/clock.h"
+#include "server/cluster/parts.h"
+
+#define RETRY_INTERVAL (200 * FA_MILLISECOND)
+/* Once a second replica holds a version, the rest get this long. Quick rounds would otherwise leave a replica
+ * that is behind no time ever to catch up. */
+#define STRAGGLERS_GRACE FA_SECOND
+
+Fedagg__Cluster__Rules fa_lead_rules(const fa_config *config)
+{
+    Fedagg__Cluster__Rules rules = FEDAGG__CLUSTER__RULES__INIT;
+    rules.rounds = config->rounds;
+    rules.clients_per_round = config->clients_per_round;
+    rules.min_clients = config->min_clients;
+    rules.round_timeout = config->round_timeout;
+    return rules;
+}
+
+/* ---- An open round */
+
+static bool are_same(const Fedagg__Cluster__Rules *a, const Fedagg__Cluster__Rules *b)
+{
+    return a->rounds == b->rounds && a->clients_per_round == b->clients_per_round &&
+           a->min_clients == b->min_clients && a->round_timeout == b->round_timeout;
+}
+
+static bool lead_open_round(fa_cluster *self, fa_error *err)
+{
+    fa_run *run = self->run;
+    Fedagg__Cluster__Rules rules = fa_lead_rules(&run->controller.configured);
+    fa_amendment amendment;
+    fa_amendment_begin(self, &amendment);
+    if (!are_same(&rules, amendment.round.rules)) {
+        amendment.round.rules = &rules;
+        return fa_amendment_make(self, &amendment, err);
+    }
+    pthread_mutex_lock(&run->lock);
+    amendment.round.sealed = fa_round_is_due(&run->round, fa_now());
+    pthread_mutex_unlock(&run->lock);
+    return !amendment.round.sealed || fa_amendment_make(self, &amendment, err);
+}
+
+/* ---- Replicas that fail it */
+
+static bool has_company(fa_cluster *self)
+{
+    const fa_view *view = &self->view;
+    for (const fa_replica *other = view->replicas; other < view->replicas + view->replica_count; other++) {
+        fa_contact contact;
+        fa_error ignored;
+        if (!fa_membership_is_self(self, other->id.text) &&
+            fa_peer_ping(fa_contact_make(&contact, self, other, true), &ignored)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static const fa_stake *find_overdue(const fa_cluster *self)
+{
+    for (const fa_stake *stake = self->stakes; stake < self->stakes + self->stake_count; stake++) {
+        if (stake->missing_since > 0 && fa_now() - stake->missing_since >= self->options->away_limit) {
+            return stake;
+        }
+    }
+    return NULL;
+}
+
+/* A leader that can reach no other member is more likely to be the one that is cut off. */
+static bool go_on_without(fa_cluster *self, const fa_stake *stake, fa_error *err)
+{
+    if (!fa_view_replica(&self->view, stake->id.text)) {
+        return fa_cluster_discard(self, stake, "away", err);
+    }
+    return has_company(self) ? fa_cluster_discard(self, stake, "unreachable", err)
+                             : fa_membership_resign(self, "no other replica answers", err);
+}
+
+/* ---- A sealed round */
+
+static bool is_long_since_change(const fa_cluster *self, uint64_t duration)
+{
+    return fa_now() - self->round_changed_at >= duration;
+}
+
+/* The limit for a replica that is back counts from its first failure after that. */
+static bool are_all_here(fa_cluster *self)
+{
+    for (const fa_stake *stake = self->stakes; stake < self->stakes + self->stake_count; stake++) {
+        if (stake->updates > 0 && !fa_view_replica(&self->view, stake->id.text)) {
+            return fa_fail(&self->obstacle, FA_UNAVAILABLE,
+                           "%s is away with %" PRIu64 " of the round's updates", stake->address,
+                           stake->updates);
+        }
+    }
+    return true;
+}
+
+static bool make_offer(fa_cluster *self, fa_error *err)
+{
+    if (!are_all_here(self) || fa_now() < self->retry_at) {
+        return true;
+    }
+    self->has_acted = true;
+    if (fa_offer_make(self, &self->obstacle)) {
+        return true;
+    }
+    self->retry_at = fa_now() + RETRY_INTERVAL;
+    fa_log_limited(FA_LOG_WARNING, "cannot close the round yet: %s", self->obstacle.message);
+    bool is_own_fault = self->obstacle.code == FA_STORAGE_FAILED || self->obstacle.code == FA_NO_MEMORY;
+    if (self->view.replica_count > 1 && is_long_since_change(self, self->options->lease) &&
+        (is_own_fault || !has_company(self))) {
+        return fa_membership_resign(self, self->obstacle.message, err);
+    }
+    return true;
+}
+
+/* ---- An offer */
+
+static bool publish(fa_cluster *self, fa_error *err)
+{
+    const fa_view *view = &self->view;
+    Fedagg__Cluster__Version *version = view->round->offer;
+    fa_amendment amendment;
+    fa_amendment_begin(self, &amendment);
+    fedagg__cluster__round__init(&amendment.round);
+    amendment.round.newest = version;
+    amendment.round.rules = view->round->rules;
+
+    fa_key holds[2];
+    for (size_t i = 0, found = 0; found < FA_COUNT(holds); i++) {
+        if (view->replicas[i].hold > 0) {
+            holds[found] = fa_key_in(FA_KEY_HOLDS, view->replicas[i].id.text);
+            fa_amendment_require(&amendment, holds[found++].text, view->replicas[i].hold);
+        }
+    }
+    fa_key key = fa_key_of_version(version->number);
+    fa_amendment_add(&amendment, (fa_etcd_change){FA_ETCD_PUT, key.text, &version->base});
+    fa_amendment_add(&amendment, (fa_etcd_change){FA_ETCD_DELETE_ALL, FA_KEY_CLAIMS});
+    return fa_amendment_make(self, &amendment, err);
+}
+
+static bool await_second(fa_cluster *self, fa_error *err)
+{
+    const fa_view *view = &self->view;
+    uint64_t lease = self->options->lease;
+    if (fa_view_replica(view, self->badge.id.text)->hold == 0) {
+        if (fa_view_holders(view) > 0 && !is_long_since_change(self, lease)) {
+            return true;
+        }
+        fa_amendment amendment; /* the files cannot be had, so they are made again */
+        fa_amendment_begin(self, &amendment);
+        amendment.round.offer = NULL;
+        return fa_amendment_make(self, &amendment, err);
+    }
+    if (!is_long_since_change(self, lease) && view->replica_count > 1) {
+        return true;
+    }
+    fa_fail(&self->obstacle, FA_UNAVAILABLE,
+            "version %" PRIu64 " is published only once a second replica holds it",
+            view->round->offer->number);
+    if (view->replica_count == 1 || fa_now() < self->retry_at) {
+        return true;
+    }
+    self->retry_at = fa_now() + lease;
+    return (!is_long_since_change(self, lease + self->options->away_limit) && has_company(self)) ||
+           fa_membership_resign(self, "no other replica fetches its version", err);
+}
+
+static bool lead_offer(fa_cluster *self, fa_error *err)
+{
+    size_t holders = fa_view_holders(&self->view);
+    if (holders < 2) {
+        return await_second(self, err);
+    }
+    self->seconded_at = self->seconded_at > 0 ? self->seconded_at : fa_now();
+    return (holders < self->view.replica_count && fa_now() - self->seconded_at < STRAGGLERS_GRACE) ||
+           publish(self, err);
+}
+
+bool fa_lead(fa_cluster *self, fa_error *err)
+{
+    const Fedagg__Cluster__Round *round = self->view.round;
+    const fa_stake *overdue = round->offer ? NULL : find_overdue(self);
+    if (overdue && (!fa_view_replica(&self->view, overdue->id.text) || self->obstacle.code != FA_OK)) {
+        return go_on_without(self, overdue, err);
+    }
+    if (!round->sealed) {
+        return lead_open_round(self, err);
+    }
+    if (!self->is_lending) {
+        return true; /* its own updates are still being folded */
+    }
+    return round->offer ? lead_offer(self, err) : make_offer(self, err);
+}

@@ -1,0 +1,166 @@
+/* Whatever is rare in a replica's life ends in loading its run again, as after a crash, from a state
+ * directory that has been made to agree with etcd. Clients take that for a very short restart. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "core/clock.h"
+#include "server/cluster/parts.h"
+#include "server/store/replay.h"
+
+/* ---- Unloading */
+
+void fa_loading_quiesce(fa_cluster *self, const fa_error *why)
+{
+    fa_liaison_set_trouble(self, why);
+    while (self->run && !fa_replica_return_offers(self->run)) {
+        nanosleep(&(struct timespec){.tv_nsec = FA_MILLISECOND}, NULL);
+    }
+}
+
+/* On the main thread, whose HTTP routes use the run with no other guard. */
+void fa_loading_on_unload(evutil_socket_t unused, short what, void *context)
+{
+    (void)unused, (void)what;
+    fa_cluster *self = context;
+    fa_service_close(self->service);
+    fa_service_drop_run(self->service);
+    self->is_unloaded = true;
+    fa_bell_ring(&self->bell);
+}
+
+bool fa_loading_unload(fa_cluster *self, fa_error *err)
+{
+    if (!self->run && self->service->is_closed) {
+        return true;
+    }
+    const fa_error why = {FA_UNAVAILABLE, "this replica is catching up with the cluster"};
+    fa_loading_quiesce(self, &why);
+    fa_follow_stop_lending(self);
+    self->run = NULL;
+    self->is_unloaded = false;
+    event_active(self->unloader, 0, 0);
+    while (!self->is_unloaded && !self->stopping) {
+        fa_join_turn_away_founder(self, &why);
+        fa_bell_await(&self->bell, fa_now() + FA_SECOND);
+    }
+    return !self->stopping || fa_fail(err, FA_CANCELLED, "the server is stopping");
+}
+
+/* ---- Loading */
+
+static bool check_options(fa_cluster *self, fa_error *err)
+{
+    const char *path = self->host->config->model;
+    fa_model *model = path && !self->has_checked_options ? fa_model_load(path, err) : NULL;
+    bool begun;
+    self->has_checked_options =
+        self->has_checked_options || ((model || !path) && fa_run_prepare(self->host, model, &begun, err));
+    fa_model_free(model);
+    return self->has_checked_options;
+}
+
+typedef struct {
+    const fa_cluster *cluster;
+    const fa_run *run; /* or NULL, only to count */
+    uint64_t claims, held;
+} census;
+
+static bool count_own(void *context, const Fedagg__Cluster__Claim *claim, const fa_ledger_entry *entry,
+                      fa_error *err)
+{
+    (void)err;
+    census *own = context;
+    if (fa_membership_is_self(own->cluster, claim->replica)) {
+        const fa_member *member =
+            own->run ? fa_roster_find(&own->run->round.roster, entry->claim.client) : NULL;
+        const fa_stub *stub = fa_member_stub(member, entry->claim.round);
+        own->claims++;
+        own->held += stub && fa_stub_has_header(stub, &entry->claim) &&
+                     fa_digest_equal(stub->digest, entry->claim.digest);
+    }
+    return true;
+}
+
+static fa_run *load_as_claimed(fa_cluster *self, census *own, fa_error *err)
+{
+    const Fedagg__Cluster__Version *newest = self->view.round->newest;
+    bool ok = check_options(self, err) && fa_claims_visit(self, count_own, own, err) &&
+              fa_journal_trim(&self->host->state, newest->number + 1, own->claims, err);
+    fa_run *run = ok ? fa_run_load(self->host, err) : NULL;
+    *own = (census){self, run};
+    if (run && fa_claims_visit(self, count_own, own, err) &&
+        (fa_digest_equal(run->newest->digest, fa_digest_from_bytes(newest->digest)) ||
+         fa_fail(err, FA_CORRUPT, "%s is not the version that the cluster published",
+                 fa_model_path(&self->host->state, newest->number).text))) {
+        return run;
+    }
+    fa_run_free(run);
+    return NULL;
+}
+
+static bool start(fa_cluster *self, fa_run *run, fa_error *err)
+{
+    if (!fa_run_start(run, err)) {
+        fa_run_free(run);
+        return fa_liaison_give_up(self, err);
+    }
+    self->run = run;
+    self->stake_count = 0;
+    self->followed_revision = 0;
+    self->held = (fa_digest){0};
+    return true;
+}
+
+static void open_to_clients(fa_cluster *self)
+{
+    self->service->run = self->run;
+    fa_service_reopen(self->service);
+    fa_host_announce(self->host);
+}
+
+bool fa_loading_load(fa_cluster *self, fa_error *err)
+{
+    self->has_acted = true;
+    census own = {self};
+    fa_run *run = load_as_claimed(self, &own, err);
+    if (!run) {
+        return fa_liaison_give_up(self, err);
+    }
+    if (own.held != own.claims || run->round.tally.accepted != own.claims) {
+        fa_run_free(run);
+        fa_stake lost = {.id = self->badge.id, .updates = own.claims};
+        memcpy(lost.address, self->address, sizeof lost.address);
+        return fa_cluster_discard(self, &lost, "lost", err);
+    }
+    if (!start(self, run, err)) {
+        return false;
+    }
+    self->in_model = self->in_state = fa_version_identity(self->view.round->newest);
+    self->is_stale = false;
+    fa_counter_set_secret(&self->counter, self->view.run->secret);
+    fa_follow_rules(self);
+    bool ok = fa_claims_recount(self, err);
+    fa_liaison_set_trouble(self, ok ? NULL : err);
+    open_to_clients(self);
+    return ok;
+}
+
+void fa_loading_load_stale(fa_cluster *self)
+{
+    bool found = false;
+    uint64_t number;
+    fa_error err;
+    if (self->has_tried_stale || !self->badge.has_joined ||
+        !fa_version_find_newest(&self->host->state, &found, &number, &err) || !found) {
+        return;
+    }
+    self->has_tried_stale = true;
+    fa_run *run = fa_run_load(self->host, &err);
+    if (!run) {
+        fa_log(FA_LOG_WARNING, "cannot serve downloads meanwhile: %s", err.message);
+    } else if (start(self, run, &err)) {
+        self->is_stale = true;
+        fa_replica_refuse(run, &self->trouble);
+        open_to_clients(self);
+    }
+}

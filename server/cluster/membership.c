@@ -1,0 +1,165 @@
+/* A replica is a member, and perhaps the leader, for as long as etcd keeps its lease. */
+#include <string.h>
+
+#include "core/clock.h"
+#include "server/cluster/parts.h"
+
+bool fa_membership_is_self(const fa_cluster *self, const char *id)
+{
+    return strcmp(id, self->badge.id.text) == 0;
+}
+
+static Fedagg__Cluster__Member describe(fa_cluster *self, fa_certificate *certificate)
+{
+    Fedagg__Cluster__Member member = FEDAGG__CLUSTER__MEMBER__INIT;
+    member.address = self->address;
+    member.draining = self->is_draining;
+    if (self->tls && fa_tls_own_certificate(self->tls, certificate)) {
+        member.certificate = (ProtobufCBinaryData){sizeof certificate->sha256, certificate->sha256};
+    }
+    return member;
+}
+
+static bool enrol(fa_cluster *self, const fa_etcd_condition *condition, fa_error *err)
+{
+    fa_certificate certificate;
+    Fedagg__Cluster__Member member = describe(self, &certificate);
+    fa_etcd_change put = {FA_ETCD_PUT, self->member_key.text, &member.base, self->lease};
+    return fa_cluster_write(self, &(fa_etcd_transaction){condition, 1, &put, 1}, &self->member_revision, err);
+}
+
+/* Each of this replica's writes is conditional on its key's revision, so putting the key fences them. */
+bool fa_membership_renew(fa_cluster *self, fa_error *err)
+{
+    int64_t revision = self->member_revision;
+    self->member_revision = 0;
+    return enrol(self, &(fa_etcd_condition){FA_ETCD_MODIFIED_AT, self->member_key.text, revision}, err) &&
+           (self->member_revision > 0 || fa_fail(err, FA_UNAVAILABLE, "etcd has ended this replica's lease"));
+}
+
+/* The state directory's lock shows that whoever had this disk before has gone, unless the disk is a copy. */
+static bool end_earlier_life(fa_cluster *self, const fa_replica *earlier, fa_error *err)
+{
+    if (earlier->lease != self->lease && strcmp(earlier->member->address, self->address) != 0) {
+        return fa_fail(err, FA_UNAVAILABLE,
+                       "this state directory, or a copy of it, is still a member at %.200s; waiting for that "
+                       "lease to end",
+                       earlier->member->address);
+    }
+    self->has_acted = true;
+    return fa_etcd_revoke(self->etcd, earlier->lease, err) &&
+           fa_mirror_await(self->mirror, self->view.revision + 1, err);
+}
+
+static bool join(fa_cluster *self, fa_error *err)
+{
+    if (self->view.replica_count == FA_MAX_REPLICAS) {
+        return fa_fail(err, FA_LIMIT_EXCEEDED, "a cluster can have %d replicas", FA_MAX_REPLICAS);
+    }
+    bool ok = fa_etcd_grant(self->etcd, self->options->lease, &self->lease, err) &&
+              enrol(self, &(fa_etcd_condition){FA_ETCD_MODIFIED_AT, self->member_key.text, 0}, err);
+    if (ok && self->member_revision > 0) {
+        fa_log(FA_LOG_INFO, "joined cluster '%s' as %s", self->options->name, self->address);
+    }
+    return ok;
+}
+
+static bool is_up_to_date(fa_cluster *self, const fa_replica *listed)
+{
+    fa_certificate certificate;
+    Fedagg__Cluster__Member member = describe(self, &certificate);
+    ProtobufCBinaryData pinned = listed->member->certificate;
+    return listed->revision == self->member_revision && !listed->member->draining == !member.draining &&
+           pinned.len == member.certificate.len &&
+           (pinned.len == 0 || memcmp(pinned.data, member.certificate.data, pinned.len) == 0);
+}
+
+bool fa_membership_keep(fa_cluster *self, fa_error *err)
+{
+    const fa_replica *listed = fa_view_replica(&self->view, self->badge.id.text);
+    if (!listed) {
+        return join(self, err);
+    }
+    fa_lease_state state = fa_etcd_lease_state(self->etcd);
+    if (listed->lease != self->lease || state == FA_LEASE_NONE) {
+        return end_earlier_life(self, listed, err);
+    }
+    if (state == FA_LEASE_DOUBTFUL) {
+        return fa_fail(err, FA_UNAVAILABLE, "etcd has not renewed this replica's lease");
+    }
+    return is_up_to_date(self, listed) ||
+           enrol(self, &(fa_etcd_condition){FA_ETCD_MODIFIED_AT, self->member_key.text, listed->revision},
+                 err);
+}
+
+/* ---- The lead */
+
+bool fa_membership_is_leader(const fa_cluster *self)
+{
+    return self->view.leader_revision > 0 && self->view.leader_lease == self->lease;
+}
+
+bool fa_membership_campaign(fa_cluster *self, fa_error *err)
+{
+    if (self->view.leader_revision > 0 || self->is_draining || fa_now() < self->abstains_until) {
+        return true;
+    }
+    fa_certificate certificate;
+    Fedagg__Cluster__Member member = describe(self, &certificate);
+    fa_etcd_condition vacant = {FA_ETCD_MODIFIED_AT, FA_KEY_LEADER, 0};
+    fa_etcd_change put = {FA_ETCD_PUT, FA_KEY_LEADER, &member.base, self->lease};
+    int64_t revision;
+    bool ok = fa_cluster_write(self, &(fa_etcd_transaction){&vacant, 1, &put, 1}, &revision, err);
+    if (ok && revision > 0) {
+        fa_log(FA_LOG_INFO, "this replica is the leader");
+        self->round_changed_at = fa_now();
+    }
+    return ok;
+}
+
+bool fa_membership_resign(fa_cluster *self, const char *reason, fa_error *err)
+{
+    fa_log(FA_LOG_WARNING, "giving up the lead: %s", reason);
+    self->abstains_until = fa_now() + self->options->lease;
+    fa_etcd_condition leads = {FA_ETCD_MODIFIED_AT, FA_KEY_LEADER, self->view.leader_revision};
+    fa_etcd_change removal = {FA_ETCD_DELETE, FA_KEY_LEADER};
+    int64_t revision;
+    return fa_cluster_write(self, &(fa_etcd_transaction){&leads, 1, &removal, 1}, &revision, err);
+}
+
+/* ---- Other members */
+
+static bool is_wanted(void *context)
+{
+    const fa_contact *contact = context;
+    fa_cluster *self = contact->cluster;
+    fa_error ignored;
+    if (self->stopping || !fa_mirror_update(self->mirror, &ignored)) {
+        return false;
+    }
+    const fa_etcd_item *member =
+        fa_mirror_find(self->mirror, fa_key_in(FA_KEY_MEMBERS, contact->replica->id.text).text);
+    const fa_etcd_item *round = fa_mirror_find(self->mirror, FA_KEY_ROUND);
+    return member && member->lease == contact->replica->lease &&
+           (!contact->is_for_this_round || (round && round->modified == self->view.round_revision));
+}
+
+const fa_peer *fa_contact_make(fa_contact *contact, fa_cluster *self, const fa_replica *replica,
+                               bool is_for_this_round)
+{
+    self->has_acted = true; /* the mirror moves on during a call */
+    *contact = (fa_contact){{.secret = self->view.run->secret,
+                             .patience = self->options->lease,
+                             .is_wanted = is_wanted,
+                             .context = contact},
+                            self,
+                            replica,
+                            is_for_this_round};
+    fa_peer *peer = &contact->peer;
+    snprintf(peer->address, sizeof peer->address, "%s", replica->member->address);
+    peer->has_certificate = replica->member->certificate.len == sizeof peer->certificate;
+    if (peer->has_certificate) {
+        memcpy(peer->certificate, replica->member->certificate.data, sizeof peer->certificate);
+    }
+    return peer;
+}

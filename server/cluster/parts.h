@@ -1,0 +1,206 @@
+/* The inside of a replica, for the files of this folder. All of it is the liaison's, but for what the monitor
+ * guards.
+ *
+ * The liaison works in steps. Each begins with a fresh view, and ends with the first thing that blocks: a
+ * write to etcd, or a transfer. So nothing is ever decided on two different views. */
+#pragma once
+
+#include "server/cluster/badge.h"
+#include "server/cluster/cluster.h"
+#include "server/cluster/counter.h"
+#include "server/cluster/view.h"
+#include "server/run/replica.h"
+
+/* The updates of the round at hand that one replica has. */
+typedef struct {
+    fa_digest_text id;
+    char address[sizeof((fa_peer *)0)->address];
+    uint64_t updates;
+    uint64_t missing_since; /* when it was first seen to be away, or failed the leader; or 0 */
+} fa_stake;
+
+/* A client's model for version 0, from its offer until it is answered. */
+typedef struct {
+    const fa_model *model;
+    fa_error *err;
+    bool answered, ok;
+} fa_founding;
+
+struct fa_cluster {
+    fa_service *service;
+    fa_host *host;
+    const fa_cluster_options *options;
+    fa_tls *tls;
+    fa_badge badge;
+    fa_counter counter;
+    fa_name prefix;
+    fa_etcd *etcd;
+    fa_mirror *mirror;
+    fa_view view;
+
+    fa_thread thread;
+    fa_bell bell;
+    bool has_acted; /* the step is over, and the next one need not wait */
+
+    /* membership.c */
+    char address[sizeof((fa_peer *)0)->address];
+    fa_key member_key, hold_key;
+    int64_t lease, member_revision;
+    uint64_t abstains_until;
+    bool is_draining;
+
+    /* loading.c */
+    fa_run *run;    /* the service's, or NULL */
+    bool is_stale;  /* its journal may differ from its claims, so it must be loaded again */
+    bool is_behind; /* it knows that what it has is not the cluster's newest */
+    bool has_checked_options, has_tried_stale;
+    struct event *unloader;
+
+    /* claims.c: what the run's round has been told. */
+    int64_t counted_to; /* a revision */
+    size_t discards;
+    uint32_t generation;
+    fa_stake *stakes;
+    size_t stake_count;
+
+    /* Identities of versions, or zeros. */
+    fa_digest held;     /* whose files are here, waiting to be published */
+    fa_digest in_model; /* whose values the schema has */
+    fa_digest in_state; /* whose state the optimiser has */
+
+    /* follow.c and lead.c */
+    int64_t followed_revision;
+    bool is_lending;
+    uint64_t round_changed_at, seconded_at, retry_at;
+    fa_error obstacle; /* what keeps a sealed round from being published, as far as this replica knows */
+
+    fa_monitor monitor;
+    fa_error trouble; /* why it takes no updates, unless this is FA_OK */
+    bool is_ready;
+    Fedagg__V1__Cluster *status;
+    fa_founding *founding;
+    bool has_stopped;
+    atomic_bool stopping, is_unloaded;
+};
+
+/* ---- liaison.c */
+
+void *fa_liaison_main(void *context);
+/* For what no retry can mend: stops the daemon. Returns false. */
+bool fa_liaison_give_up(fa_cluster *self, const fa_error *why);
+/* Turns clients away with this, or no longer if it is NULL. */
+void fa_liaison_set_trouble(fa_cluster *self, const fa_error *why);
+
+/* ---- writes.c */
+
+/* Ends the step. If the conditions hold, `revision` gets the changes', and the mirror has them; or else 0. */
+bool fa_cluster_write(fa_cluster *self, const fa_etcd_transaction *transaction, int64_t *revision,
+                      fa_error *err);
+
+/* A change of the round's key, with whatever goes with it. */
+typedef struct {
+    Fedagg__Cluster__Round round;
+    fa_etcd_condition conditions[6];
+    fa_etcd_change changes[4];
+    size_t condition_count, change_count;
+    bool is_made; /* afterwards */
+} fa_amendment;
+
+/* Starts from the view's round, on condition that this is still so, and that this replica is still what it
+ * is: a member, and perhaps the leader. */
+void fa_amendment_begin(const fa_cluster *self, fa_amendment *amendment);
+void fa_amendment_require(fa_amendment *amendment, const char *key, int64_t revision);
+void fa_amendment_add(fa_amendment *amendment, fa_etcd_change change);
+bool fa_amendment_make(fa_cluster *self, fa_amendment *amendment, fa_error *err);
+
+/* Voids a replica's claims, and opens the round again. */
+bool fa_cluster_discard(fa_cluster *self, const fa_stake *stake, const char *reason, fa_error *err);
+
+/* ---- membership.c */
+
+/* Makes sure that the view has this replica as it is now. */
+bool fa_membership_keep(fa_cluster *self, fa_error *err);
+/* Once this succeeds, no earlier write of this replica's can still take effect, and the mirror has those that
+ * did. */
+bool fa_membership_renew(fa_cluster *self, fa_error *err);
+bool fa_membership_is_leader(const fa_cluster *self);
+bool fa_membership_campaign(fa_cluster *self, fa_error *err);
+bool fa_membership_resign(fa_cluster *self, const char *reason, fa_error *err);
+bool fa_membership_is_self(const fa_cluster *self, const char *id);
+
+/* A call to it lasts while it is a member, and, if `is_for_this_round`, while the round's key stays as it is.
+ */
+typedef struct {
+    fa_peer peer;
+    fa_cluster *cluster;
+    const fa_replica *replica;
+    bool is_for_this_round;
+} fa_contact;
+
+const fa_peer *fa_contact_make(fa_contact *contact, fa_cluster *self, const fa_replica *replica,
+                               bool is_for_this_round);
+
+/* ---- claims.c */
+
+typedef bool fa_claim_visitor(void *context, const Fedagg__Cluster__Claim *claim,
+                              const fa_ledger_entry *entry, fa_error *err);
+
+/* Visits the round's claims that count, in order. */
+bool fa_claims_visit(const fa_cluster *self, fa_claim_visitor *visit, void *context, fa_error *err);
+/* Tells the run of the claims before a revision that it has not heard of, or of all of them afresh. */
+bool fa_claims_count(fa_cluster *self, int64_t before, fa_error *err);
+bool fa_claims_recount(fa_cluster *self, fa_error *err);
+/* Adds one if there is none. */
+fa_stake *fa_claims_stake(fa_cluster *self, const char *id, const char *address, fa_error *err);
+uint64_t fa_claims_of(const fa_cluster *self, const char *id);
+
+/* ---- commit.c */
+
+/* Stores and claims a group of the updates that have been offered, if there are any. */
+bool fa_commit_offers(fa_cluster *self, fa_error *err);
+
+/* ---- follow.c and lead.c */
+
+bool fa_follow(fa_cluster *self, fa_error *err);
+/* Puts the view's rules in force. */
+void fa_follow_rules(fa_cluster *self);
+void fa_follow_stop_lending(fa_cluster *self);
+bool fa_lead(fa_cluster *self, fa_error *err);
+Fedagg__Cluster__Rules fa_lead_rules(const fa_config *config);
+
+/* ---- offer.c: the leader's. It merges the partial sums, steps, writes the files and offers them. */
+bool fa_offer_make(fa_cluster *self, fa_error *err);
+
+/* ---- files.c: a version's, on their way into the state directory. */
+
+/* Writes the round's ledger from its claims, beside the offer's model. */
+bool fa_files_write_ledger(const fa_cluster *self, uint64_t *size, fa_error *err);
+/* These get from other replicas what is not here already. */
+bool fa_files_gather_ledger(fa_cluster *self, const Fedagg__Cluster__Version *version, fa_error *err);
+bool fa_files_gather_model(fa_cluster *self, const Fedagg__Cluster__Version *version, fa_error *err);
+/* Publishes the version that is held, in the run that has been handed over. */
+bool fa_files_install(fa_cluster *self, fa_error *err);
+/* Gives the schema the values of the newest version again, if an offer has replaced them. */
+bool fa_files_restore_model(fa_cluster *self, fa_error *err);
+
+/* ---- joining.c: brings the state directory into the cluster's run, and up to its newest version. */
+
+bool fa_join_found(fa_cluster *self, fa_error *err);
+void fa_join_turn_away_founder(fa_cluster *self, const fa_error *why);
+bool fa_join_catch_up(fa_cluster *self, fa_error *err);
+
+/* ---- loading.c */
+
+void fa_loading_on_unload(evutil_socket_t unused, short what, void *context);
+/* Refuses clients with `why`, and returns once no update is between its offer and its answer. */
+void fa_loading_quiesce(fa_cluster *self, const fa_error *why);
+/* Ends the calls that use the run, and frees it. Calls are turned away until it is loaded again. */
+bool fa_loading_unload(fa_cluster *self, fa_error *err);
+/* The state directory must be at the view's newest version. */
+bool fa_loading_load(fa_cluster *self, fa_error *err);
+/* Loads whatever is there, if anything, only to serve downloads. */
+void fa_loading_load_stale(fa_cluster *self);
+
+/* ---- status.c */
+
+void fa_status_refresh(fa_cluster *self);

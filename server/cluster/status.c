@@ -1,0 +1,93 @@
+/* What other threads can learn of the cluster. The liaison describes it after each step. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "server/cluster/parts.h"
+
+static int by_address(const void *left, const void *right)
+{
+    return strcmp((*(Fedagg__V1__Replica *const *)left)->address,
+                  (*(Fedagg__V1__Replica *const *)right)->address);
+}
+
+static Fedagg__V1__Replica describe_member(const fa_cluster *self, const fa_replica *replica)
+{
+    Fedagg__V1__Replica row = FEDAGG__V1__REPLICA__INIT;
+    row.address = replica->member->address;
+    row.leader = self->view.leader_revision > 0 && replica->lease == self->view.leader_lease;
+    row.answering = fa_membership_is_self(self, replica->id.text);
+    row.draining = replica->member->draining;
+    row.updates = fa_claims_of(self, replica->id.text);
+    return row;
+}
+
+static Fedagg__V1__Cluster *describe(fa_cluster *self)
+{
+    Fedagg__V1__Replica rows[FA_MAX_REPLICAS];
+    Fedagg__V1__Replica *listed[FA_MAX_REPLICAS];
+    size_t count = 0;
+    for (; count < self->view.replica_count; count++) {
+        rows[count] = describe_member(self, &self->view.replicas[count]);
+    }
+    for (fa_stake *stake = self->stakes; stake < self->stakes + self->stake_count && count < FA_MAX_REPLICAS;
+         stake++) {
+        if (stake->updates > 0 && !fa_view_replica(&self->view, stake->id.text)) {
+            Fedagg__V1__Replica *row = &rows[count++];
+            fedagg__v1__replica__init(row);
+            row->address = stake->address;
+            row->away = true;
+            row->updates = stake->updates;
+        }
+    }
+    for (size_t i = 0; i < count; i++) {
+        listed[i] = &rows[i];
+    }
+    qsort(listed, count, sizeof(Fedagg__V1__Replica *), by_address);
+    Fedagg__V1__Cluster cluster = FEDAGG__V1__CLUSTER__INIT;
+    cluster.replicas = listed;
+    cluster.n_replicas = count;
+    cluster.trouble = self->trouble.code != FA_OK ? self->trouble.message : self->obstacle.message;
+    fa_error ignored;
+    return fa_record_copy(&cluster.base, &ignored);
+}
+
+void fa_status_refresh(fa_cluster *self)
+{
+    Fedagg__V1__Cluster *status = describe(self);
+    fa_monitor_enter(&self->monitor);
+    Fedagg__V1__Cluster *old = self->status;
+    self->status = status;
+    self->is_ready = self->trouble.code == FA_OK || (self->run && !self->is_behind && !self->is_draining);
+    fa_monitor_leave(&self->monitor);
+    fedagg__v1__cluster__free_unpacked(old, NULL);
+}
+
+Fedagg__V1__Cluster *fa_cluster_describe(fa_cluster *cluster)
+{
+    fa_error ignored;
+    fa_monitor_enter(&cluster->monitor);
+    Fedagg__V1__Cluster *copy = cluster->status ? fa_record_copy(&cluster->status->base, &ignored) : NULL;
+    fa_monitor_leave(&cluster->monitor);
+    return copy;
+}
+
+static bool check(fa_cluster *cluster, bool only_if_unready, fa_error *why_not)
+{
+    fa_monitor_enter(&cluster->monitor);
+    bool ok = cluster->trouble.code == FA_OK || (only_if_unready && cluster->is_ready);
+    if (!ok) {
+        *why_not = cluster->trouble;
+    }
+    fa_monitor_leave(&cluster->monitor);
+    return ok;
+}
+
+bool fa_cluster_is_untroubled(fa_cluster *cluster, fa_error *why_not)
+{
+    return check(cluster, false, why_not);
+}
+
+bool fa_cluster_is_ready(fa_cluster *cluster, fa_error *why_not)
+{
+    return check(cluster, true, why_not);
+}

@@ -1,0 +1,172 @@
+#include "server/cluster/view.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+fa_key fa_key_in(const char *folder, const char *name)
+{
+    fa_key key;
+    snprintf(key.text, sizeof key.text, "%s%s", folder, name);
+    return key;
+}
+
+fa_key fa_key_of_version(uint64_t number)
+{
+    fa_key key;
+    snprintf(key.text, sizeof key.text, FA_KEY_VERSIONS "%012" PRIu64, number);
+    return key;
+}
+
+fa_digest fa_digest_from_bytes(ProtobufCBinaryData bytes)
+{
+    fa_digest digest = {0};
+    if (bytes.len == sizeof digest.bytes) {
+        memcpy(digest.bytes, bytes.data, bytes.len);
+    }
+    return digest;
+}
+
+ProtobufCBinaryData fa_digest_as_bytes(fa_digest *digest)
+{
+    return (ProtobufCBinaryData){sizeof digest->bytes, digest->bytes};
+}
+
+fa_digest fa_version_identity(const Fedagg__Cluster__Version *version)
+{
+    const fa_digest files[] = {fa_digest_from_bytes(version->model_file),
+                               fa_digest_from_bytes(version->optimizer_file),
+                               fa_digest_from_bytes(version->ledger_file)};
+    return fa_digest_of(files, sizeof files);
+}
+
+/* ---- Reading */
+
+static bool fail_foreign(const char *key, fa_error *err)
+{
+    return fa_fail(err, FA_CORRUPT,
+                   "the cluster's key '%.200s' in etcd is missing, or is not as fedagg wrote it", key);
+}
+
+void *fa_item_unpack(const fa_etcd_item *item, const ProtobufCMessageDescriptor *type, fa_error *err)
+{
+    ProtobufCMessage *message = protobuf_c_message_unpack(type, NULL, item->size, item->value);
+    if (!message) {
+        fail_foreign(item->key, err);
+    }
+    return message;
+}
+
+bool fa_version_is_sound(const Fedagg__Cluster__Version *version)
+{
+    return version && (version->number == 0 || (version->record && version->record->summary &&
+                                                version->record->summary->round == version->number));
+}
+
+static bool is_sound(const Fedagg__Cluster__Round *round)
+{
+    bool ok = round->rules && fa_version_is_sound(round->newest) &&
+              (!round->offer ||
+               (fa_version_is_sound(round->offer) && round->offer->number == round->newest->number + 1));
+    for (size_t i = 0; i < round->n_discards; i++) {
+        ok = ok && round->discards[i]->summary;
+    }
+    return ok;
+}
+
+static bool read_run(fa_view *view, const fa_mirror *mirror, fa_error *err)
+{
+    const fa_etcd_item *run = fa_mirror_find(mirror, FA_KEY_RUN);
+    const fa_etcd_item *round = fa_mirror_find(mirror, FA_KEY_ROUND);
+    if (!run || !round) {
+        return (!run && !round) || fail_foreign(run ? FA_KEY_ROUND : FA_KEY_RUN, err);
+    }
+    view->run = fa_item_unpack(run, &fedagg__cluster__run__descriptor, err);
+    if (!view->run) {
+        return false;
+    }
+    if (view->run->format > FA_CLUSTER_FORMAT) {
+        return fa_fail(err, FA_UNSUPPORTED,
+                       "the cluster's keys in etcd are in format %" PRIu32
+                       ", from a newer fedagg; this one reads formats up to %d",
+                       view->run->format, FA_CLUSTER_FORMAT);
+    }
+    view->round = fa_item_unpack(round, &fedagg__cluster__round__descriptor, err);
+    view->round_revision = round->modified;
+    const fa_etcd_item *tally = fa_mirror_find(mirror, FA_KEY_TALLY);
+    view->tally_version = tally ? tally->version : 0;
+    return view->round && (is_sound(view->round) || fail_foreign(FA_KEY_ROUND, err));
+}
+
+static bool read_replicas(fa_view *view, const fa_mirror *mirror, fa_error *err)
+{
+    for (const fa_etcd_item *item = fa_mirror_first_in(mirror, FA_KEY_MEMBERS);
+         item && view->replica_count < FA_MAX_REPLICAS; item = fa_mirror_next_in(item)) {
+        fa_replica replica = {.revision = item->modified, .lease = item->lease};
+        snprintf(replica.id.text, sizeof replica.id.text, "%.32s", item->key + strlen(FA_KEY_MEMBERS));
+        const fa_etcd_item *hold = fa_mirror_find(mirror, fa_key_in(FA_KEY_HOLDS, replica.id.text).text);
+        replica.hold = hold && hold->modified >= view->round_revision ? hold->modified : 0;
+        replica.member = fa_item_unpack(item, &fedagg__cluster__member__descriptor, err);
+        if (!replica.member) {
+            return false;
+        }
+        view->replicas[view->replica_count++] = replica;
+    }
+    const fa_etcd_item *leader = fa_mirror_find(mirror, FA_KEY_LEADER);
+    view->leader_revision = leader ? leader->modified : 0;
+    view->leader_lease = leader ? leader->lease : 0;
+    return true;
+}
+
+bool fa_view_refresh(fa_view *view, const fa_mirror *mirror, fa_error *err)
+{
+    if (view->revision == fa_mirror_revision(mirror)) {
+        return true;
+    }
+    fa_view_clear(view);
+    if (!read_run(view, mirror, err) || !read_replicas(view, mirror, err)) {
+        fa_view_clear(view);
+        return false;
+    }
+    view->revision = fa_mirror_revision(mirror);
+    return true;
+}
+
+void fa_view_clear(fa_view *view)
+{
+    fedagg__cluster__run__free_unpacked(view->run, NULL);
+    fedagg__cluster__round__free_unpacked(view->round, NULL);
+    for (size_t i = 0; i < view->replica_count; i++) {
+        fedagg__cluster__member__free_unpacked(view->replicas[i].member, NULL);
+    }
+    *view = (fa_view){0};
+}
+
+/* ---- Questions */
+
+const fa_replica *fa_view_replica(const fa_view *view, const char *id)
+{
+    for (size_t i = 0; i < view->replica_count; i++) {
+        if (strcmp(view->replicas[i].id.text, id) == 0) {
+            return &view->replicas[i];
+        }
+    }
+    return NULL;
+}
+
+size_t fa_view_holders(const fa_view *view)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < view->replica_count; i++) {
+        count += view->replicas[i].hold != 0;
+    }
+    return count;
+}
+
+uint32_t fa_view_generation(const fa_view *view, const char *id)
+{
+    uint32_t count = 0;
+    for (size_t i = 0; i < view->round->n_discards; i++) {
+        count += strcmp(view->round->discards[i]->replica, id) == 0;
+    }
+    return count;
+}
