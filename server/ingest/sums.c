@@ -113,7 +113,8 @@ static bounds bounds_of(fa_sent_sum sum)
 static double value_at(const fa_part *part, const void *values, size_t i)
 {
     if (part->dtype != FA_BINNED) {
-        return fa_element_load(part->dtype, values, i);
+        return part->dtype == FA_F32 ? fa_element_load(FA_F32, values, i)
+                                     : fa_element_load(FA_F64, values, i);
     }
     fa_binned binned;
     memcpy(&binned, fa_input_at(FA_BINNED, values, i), sizeof binned);
