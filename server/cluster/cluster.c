@@ -47,10 +47,12 @@ static void wake(void *bell)
 static bool open_parts(fa_cluster *self, const char *bound_address, fa_error *err)
 {
     fa_host *host = self->host;
+    fa_path offer = fa_offer_state(&host->state).models;
     if (!choose_address(self, bound_address, err) || !fa_badge_open(&self->badge, &host->state, err) ||
-        !fa_fs_make_directory(fa_offer_state(&host->state).models.text, err)) {
+        !fa_fs_make_directory(offer.text, err)) {
         return false;
     }
+    fa_sweep(&offer, fa_is_draft, NULL);
     self->member_key = fa_key_in(FA_KEY_MEMBERS, self->badge.id.text);
     self->hold_key = fa_key_in(FA_KEY_HOLDS, self->badge.id.text);
     fa_etcd_options options = etcd_options(self->options, &self->prefix);

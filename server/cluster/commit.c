@@ -133,14 +133,19 @@ static bool find_out(fa_cluster *self, const bid *first, int64_t *revision, fa_e
 
 /* Tries for as long as only other claims get in the way. Returns false if the outcome is unknown. */
 static bool claim_if_eligible(fa_cluster *self, const group *taken, bid *bids, int64_t *revision,
-                              fa_error *err)
+                              fa_error *refusal, fa_error *err)
 {
     uint64_t spare;
     *revision = 0;
-    while (*revision == 0 && !self->stopping && is_eligible(self, taken, &spare) &&
+    while (*revision == 0 && refusal->code == FA_OK && !self->stopping && is_eligible(self, taken, &spare) &&
            fa_view_replica(&self->view, self->badge.id.text)) {
-        if (!claim(self, taken, bids, spare, revision, err) && !find_out(self, bids, revision, err)) {
-            return false;
+        if (!claim(self, taken, bids, spare, revision, err)) {
+            if (err->code != FA_UNAVAILABLE && err->code != FA_TIMEOUT) { /* it would only fail again */
+                fa_fail(refusal, FA_UNAVAILABLE, "the update could not be counted: %s", err->message);
+            }
+            if (!find_out(self, bids, revision, err)) {
+                return false;
+            }
         }
         if (!fa_view_refresh(&self->view, self->mirror, err) ||
             (is_same_round(self) &&
@@ -157,7 +162,8 @@ static bool commit(fa_cluster *self, group *taken, bid *bids, fa_error *err)
 {
     fa_run *run = self->run;
     int64_t revision;
-    if (!claim_if_eligible(self, taken, bids, &revision, err)) {
+    fa_error refusal = {FA_OK}; /* which has them judged again */
+    if (!claim_if_eligible(self, taken, bids, &revision, &refusal, err)) {
         self->is_stale = true;
         fa_journal_abandon(&run->journal, &taken->queue);
         fa_error why = *err;
@@ -171,7 +177,10 @@ static bool commit(fa_cluster *self, group *taken, bid *bids, fa_error *err)
         self->counted_to = revision;
         fa_coordinator_settle(run, &taken->queue, NULL);
     } else if (fa_journal_retract(&run->journal, &taken->queue)) {
-        fa_coordinator_settle(run, &taken->queue, &(fa_error){FA_OK});
+        if (refusal.code != FA_OK) {
+            fa_log_limited(FA_LOG_WARNING, "%s", refusal.message);
+        }
+        fa_coordinator_settle(run, &taken->queue, &refusal);
     } else {
         self->is_stale = true;
         fa_coordinator_settle(run, &taken->queue,

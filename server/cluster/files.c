@@ -1,8 +1,11 @@
 /* A version's files wait in STATE/offer until etcd says that it is published, so STATE/models never shows one
  * that might not be. Each is known by its digest, wherever it came from. */
+#include <fcntl.h>
 #include <inttypes.h>
 #include <string.h>
+#include <unistd.h>
 
+#include "core/checked.h"
 #include "server/cluster/parts.h"
 
 /* ---- The ledger, which is the same bytes on every replica */
@@ -105,15 +108,44 @@ bool fa_files_restore_model(fa_cluster *self, fa_error *err)
     return true;
 }
 
+static bool append_file(fa_draft *draft, const char *path, fa_error *err)
+{
+    char scratch[64 << 10];
+    uint64_t size = 0;
+    int fd = fa_fs_open(path, O_RDONLY, err);
+    bool ok = fd >= 0 && fa_fs_size(fd, &size, err);
+    while (ok && draft->size < size) {
+        size_t piece = fa_min(size - draft->size, sizeof scratch);
+        ok = fa_fs_read(fd, scratch, piece, draft->size, err) && fa_draft_append(draft, scratch, piece, err);
+    }
+    fa_fs_close(fd);
+    return ok;
+}
+
+bool fa_files_copy_ledger(const fa_state *state, uint64_t number, fa_error *err)
+{
+    fa_state offer = fa_offer_state(state);
+    fa_path source = fa_ledger_path(&offer, number);
+    fa_draft draft;
+    if (!fa_draft_begin(&draft, source.text, err)) { /* where a start sweeps up drafts */
+        return false;
+    }
+    draft.path = fa_ledger_path(state, number);
+    return fa_draft_end(&draft, append_file(&draft, source.text, err), err);
+}
+
 /* In the order of a single daemon's publication: the version's rename comes last. */
 static bool move_in(fa_run *run, uint64_t number, const Fedagg__Store__Event *event, fa_error *err)
 {
     const fa_state *state = &run->host->state;
     fa_state offer = fa_offer_state(state);
-    return fa_fs_move(fa_ledger_path(&offer, number).text, fa_ledger_path(state, number).text, err) &&
-           fa_fs_sync_directory(state->rounds.text, err) && fa_history_append(&run->history, event, err) &&
-           fa_fs_move(fa_model_path(&offer, number).text, fa_model_path(state, number).text, err) &&
-           fa_fs_sync_directory(state->models.text, err);
+    bool ok = fa_files_copy_ledger(state, number, err) && fa_history_append(&run->history, event, err) &&
+              fa_fs_move(fa_model_path(&offer, number).text, fa_model_path(state, number).text, err) &&
+              fa_fs_sync_directory(state->models.text, err);
+    if (ok) {
+        unlink(fa_ledger_path(&offer, number).text);
+    }
+    return ok;
 }
 
 static bool take_notes(const fa_run *run, fa_version *version, ProtobufCBinaryData changed, fa_error *err)

@@ -66,6 +66,7 @@ static void lend(fa_cluster *self)
     const fa_run *run = self->run;
     fa_sum_label label = {run->newest->number + 1, self->discards, fa_claims_of(self, self->badge.id.text),
                           run->combiner.clipped};
+    label.replica = fa_digest_of(self->badge.id.text, sizeof self->badge.id.text - 1);
     fa_counter_lend(&self->counter, &run->combiner.aggregate, &label);
     self->is_lending = true;
 }

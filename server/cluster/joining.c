@@ -220,7 +220,7 @@ static bool move_in(const copying *copy, fa_error *err)
 {
     const fa_state *state = &copy->cluster->host->state;
     fa_state offer = fa_offer_state(state);
-    for (uint64_t round = copy->first; round <= copy->last; round++) {
+    for (uint64_t round = copy->first; round < copy->last; round++) {
         if (!fa_fs_move(fa_ledger_path(&offer, round).text, fa_ledger_path(state, round).text, err) &&
             err->code != FA_NOT_FOUND) {
             return false;
@@ -228,7 +228,8 @@ static bool move_in(const copying *copy, fa_error *err)
     }
     int evaluations = fa_fs_open(fa_evaluations_path(state).text, O_WRONLY | O_CREAT, err);
     fa_fs_close(evaluations);
-    return evaluations >= 0 && fa_fs_move(fa_history_path(&offer).text, fa_history_path(state).text, err) &&
+    return evaluations >= 0 && (copy->last == 0 || fa_files_copy_ledger(state, copy->last, err)) &&
+           fa_fs_move(fa_history_path(&offer).text, fa_history_path(state).text, err) &&
            fa_fs_sync_directory(state->rounds.text, err) &&
            fa_fs_move(fa_model_path(&offer, copy->last).text, fa_model_path(state, copy->last).text, err) &&
            fa_fs_sync_directory(state->models.text, err);

@@ -128,6 +128,10 @@ bool fa_loading_load(fa_cluster *self, fa_error *err)
     }
     if (own.held != own.claims || run->round.tally.accepted != own.claims) {
         fa_run_free(run);
+        if (own.claims == 0) { /* a discard would mend nothing, and each one opens the round again */
+            fa_fail(err, FA_IO, "cannot empty %s", self->host->state.journal.text);
+            return fa_liaison_give_up(self, err);
+        }
         fa_stake lost = {.id = self->badge.id, .updates = own.claims};
         memcpy(lost.address, self->address, sizeof lost.address);
         return fa_cluster_discard(self, &lost, "lost", err);

@@ -49,15 +49,22 @@ static bool prepare(fa_cluster *self, draft *next, fa_error *err)
            fail_own(err);
 }
 
+static bool check_label(const fa_sum_label *label, const fa_stake *stake, fa_error *err)
+{
+    if (!fa_digest_equal(label->replica, fa_digest_of(stake->id.text, sizeof stake->id.text - 1))) {
+        return fa_fail(err, FA_UNAVAILABLE, "another replica now answers at that address");
+    }
+    return label->updates == stake->updates ||
+           fa_fail(err, FA_CORRUPT, "it has %" PRIu64 " updates for %" PRIu64 " claims", label->updates,
+                   stake->updates);
+}
+
 static bool merge_other(fa_cluster *self, fa_stake *stake, draft *next, fa_error *err)
 {
     fa_contact contact;
     fa_sum_label label = {next->number, self->discards};
     const fa_peer *peer = fa_contact_make(&contact, self, fa_view_replica(&self->view, stake->id.text), true);
-    if (!fa_peer_merge_sum(peer, &label, &next->merged, err) ||
-        (label.updates != stake->updates &&
-         !fa_fail(err, FA_CORRUPT, "it has %" PRIu64 " updates for %" PRIu64 " claims", label.updates,
-                  stake->updates))) {
+    if (!fa_peer_merge_sum(peer, &label, &next->merged, err) || !check_label(&label, stake, err)) {
         stake->missing_since = stake->missing_since > 0 ? stake->missing_since : fa_now();
         return fa_fail(err, FA_UNAVAILABLE, "no partial sum from %s: %s", peer->address, err->message);
     }

@@ -178,6 +178,9 @@ bool fa_files_write_ledger(const fa_cluster *self, uint64_t *size, fa_error *err
 /* These get from other replicas what is not here already. */
 bool fa_files_gather_ledger(fa_cluster *self, const Fedagg__Cluster__Version *version, fa_error *err);
 bool fa_files_gather_model(fa_cluster *self, const Fedagg__Cluster__Version *version, fa_error *err);
+/* Puts the offer's ledger in its place. It stays in the offer too until the version is in: a start before
+ * that takes the other for the open round's and cuts it short, and that can befall every holder at once. */
+bool fa_files_copy_ledger(const fa_state *state, uint64_t number, fa_error *err);
 /* Publishes the version that is held, in the run that has been handed over. */
 bool fa_files_install(fa_cluster *self, fa_error *err);
 /* Gives the schema the values of the newest version again, if an offer has replaced them. */

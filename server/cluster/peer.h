@@ -29,6 +29,7 @@ bool fa_file_digest(const char *path, fa_digest *digest, fa_error *err);
 typedef struct {
     uint64_t round, discards; /* as in a SumRequest */
     uint64_t updates, clipped;
+    fa_digest replica; /* of its id */
 } fa_sum_label;
 
 /* Merges the peer's partial sum for the label's round and discards as it arrives, and fills in the rest of

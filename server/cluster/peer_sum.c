@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "server/cluster/peer_call.h"
+#include "server/cluster/view.h"
 #include "server/fold/merge.h"
 
 typedef struct {
@@ -26,6 +27,7 @@ static bool read_header(summing *self, const Fedagg__Cluster__SumHeader *header,
     self->stage = ARRIVING;
     self->label->updates = header->updates;
     self->label->clipped = header->clipped;
+    self->label->replica = fa_digest_from_bytes(header->replica);
     return is_digest(header->model, self->signature) ||
            fa_fail(err, FA_INVALID, "it is of another model, or is not summed in the same way");
 }

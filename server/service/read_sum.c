@@ -39,10 +39,12 @@ static void send_heartbeat(const sum_call *self)
 static void send_header(const sum_call *self)
 {
     fa_digest signature = fa_merge_signature(self->sum->schema);
+    fa_digest replica = self->label.replica;
     Fedagg__Cluster__SumHeader header = FEDAGG__CLUSTER__SUM_HEADER__INIT;
     header.updates = self->label.updates;
     header.clipped = self->label.clipped;
     header.model = (ProtobufCBinaryData){sizeof signature.bytes, signature.bytes};
+    header.replica = (ProtobufCBinaryData){sizeof replica.bytes, replica.bytes};
     Fedagg__Cluster__SumResponse response = FEDAGG__CLUSTER__SUM_RESPONSE__INIT;
     response.part_case = FEDAGG__CLUSTER__SUM_RESPONSE__PART_HEADER;
     response.header = &header;

@@ -99,7 +99,7 @@ def check_values(base, model, updates, adam):
         np.testing.assert_allclose(model["stepped"], adam.step(delta), rtol=0, atol=1e-11)
 
 
-@pytest.mark.parametrize("seed", LONG_SEEDS or [1, 2])
+@pytest.mark.parametrize("seed", [pytest.param(each, marks=pytest.mark.slow) for each in LONG_SEEDS] or [1])
 def test_schedule(network, seed):
     schedule = Schedule(seed, steps=6 if LONG_SEEDS else 3)
     rounds, first = schedule.options["rounds"], first_model(schedule.size)

@@ -229,7 +229,7 @@ static void merged_sums_are_those_folded_in_one_place(void **state)
         site sums = open_site(kind == 0 ? FA_F32 : FA_F64, kind == 2, TENSORS);
         for (size_t split = 0; split <= CLIENTS; split += 2) {
             fold_apart(&sums, whole_weights, split);
-            fa_sum_label lent = {7, split, CLIENTS - split, 1};
+            fa_sum_label lent = {7, split, CLIENTS - split, 1, fa_digest_random()};
             fa_sum_label label = {7, split};
             fa_counter_lend(&self->counter, &sums.right, &lent);
             assert_true(fa_peer_merge_sum(&self->peer, &label, &sums.left, &err));

@@ -1,0 +1,125 @@
+"""Disks that fail or fill, an etcd that takes no writes, and replicas that are not who they seem."""
+
+import socket
+
+import pytest
+
+from tests.durability.support import filled
+from tests.durability.test_full_disk import crowded, disk  # noqa: F401
+from tests.harness import assert_same, eventually, refusal_of
+from tests.harness.cluster import Cluster
+from tests.harness.etcd import Etcd
+
+from .support import (
+    ZERO,
+    assert_everywhere,
+    assert_unavailable,
+    assert_verified,
+    discards,
+    outcome,
+    w,
+)
+
+
+def test_a_sum_comes_only_from_the_replica_that_made_its_claims(cluster):
+    """A replica with a new disk has the address of one that is still a member, and as many updates."""
+    leader, other = cluster(ZERO, 2, clients_per_round=2, cluster_lease="1m", away_limit="200ms").by_role()
+    other.push("x", w(1))
+    other.wipe()
+    other.start()
+    other.push("y", w(3))
+    eventually(lambda: leader.status().version > 0 or "goes on without" in leader.log)
+    leader.push("x", w(1), round=1)
+    assert_everywhere([leader, other], 1, w(2))
+    assert discards(leader, 1) == [(other.address, 1, "unreachable")]
+
+
+def test_a_version_survives_when_all_its_holders_die_while_they_install_it(cluster):
+    replicas = cluster(ZERO, 2, clients_per_round=2)
+    a, b = replicas
+    a.push("x", w(1))
+    for replica in replicas:  # so that the last step fails
+        (replica.state_dir / "models").rename(replica.folder / "aside")
+    b.push("y", w(3))
+    for replica in replicas:
+        eventually(lambda replica=replica: "cannot install version 1" in replica.log)
+    with socket.socket() as no_etcd:
+        no_etcd.bind(("127.0.0.1", 0))
+        for replica in replicas:
+            replica.kill()
+            (replica.folder / "aside").rename(replica.state_dir / "models")
+            replica.start(cluster=f"127.0.0.1:{no_etcd.getsockname()[1]}")
+            assert_same(replica.pull(), ZERO)  # it has opened round 1 again
+    for replica in replicas:
+        replica.restart(cluster=replicas.options["cluster"])
+    assert_everywhere(replicas, 1, w(2))
+    for replica in replicas:
+        assert replica.contributors(1) == ["x", "y"]
+        assert not any((replica.state_dir / "offer").iterdir())
+    assert_verified(a)
+
+
+def test_a_start_removes_a_file_that_was_half_fetched(cluster):
+    (replica,) = cluster(ZERO, 1)
+    replica.kill()
+    draft = replica.state_dir / "offer" / "000001.safetensors.77.draft"
+    draft.write_bytes(b"half")
+    replica.start()
+    assert not draft.exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("role", ["leader", "follower"])
+def test_rounds_go_on_past_a_replica_whose_disk_is_full(cluster, disk, role):  # noqa: F811
+    size = 50_000
+    replicas = cluster(filled(0, size), 0 if role == "leader" else 1, clients_per_round=2, cluster_lease="1s")
+    full = replicas.add(state_dir=disk / "run")
+    replicas.settle()
+    replicas.grow(3 - len(replicas))
+    a, b = (replica for replica in replicas if replica is not full)
+    full.push("x", filled(1, size))
+    with crowded(disk):
+        assert outcome(full, "y", filled(1000, size)) == "storage_failed"
+        a.push("y", filled(3, size), round=1)
+        assert_everywhere([a, b], 1, filled(2, size))
+        eventually(lambda: full.get("/readyz").status == 503)
+        assert_unavailable(full, "x", filled(1000, size))
+        assert_same(full.client.pull(), filled(0, size))
+    full.push("x", filled(5, size), round=2)
+    b.push("y", filled(7, size), round=2)
+    assert_everywhere(replicas, 2, filled(6, size))
+    assert discards(full, 1) == []
+    assert_verified(full)
+
+
+@pytest.mark.slow
+def test_while_etcd_is_full_pushes_are_refused_for_now_and_nothing_is_lost(tmp_path):
+    with (
+        Etcd(tmp_path / "etcd", flags=["--quota-backend-bytes=1000000"]) as etcd,
+        Cluster(tmp_path, etcd.endpoints, ZERO, clients_per_round=2, cluster_lease="10s") as replicas,
+    ):
+        a, b = replicas.grow(2)
+        a.push("x", w(1))
+        eventually(lambda: etcd.ctl("put", "ballast", stdin=bytes(400_000), check=False).returncode)
+        for replica in replicas:
+            assert_unavailable(replica, "y", w(1000))
+            eventually(lambda replica=replica: "compact" in replica.status().cluster.trouble)
+            assert_same(replica.client.pull(), ZERO)
+
+        etcd.ctl("del", "ballast")
+        etcd.ctl("compact", "--physical", etcd.revision())
+        etcd.ctl("defrag")
+        etcd.ctl("alarm", "disarm")
+        b.push("y", w(3), round=1)
+        assert_everywhere(replicas, 1, w(2))
+        assert discards(a, 1) == []
+
+
+def test_a_claim_that_etcd_will_never_take_is_refused_with_the_reason(tmp_path):
+    with (
+        Etcd(tmp_path / "etcd", flags=["--max-txn-ops=3"]) as etcd,
+        Cluster(tmp_path, etcd.endpoints, ZERO) as replicas,
+    ):
+        (replica,) = replicas.grow(1)
+        eventually(lambda: "--max-txn-ops" in refusal_of(replica.client.push, "x", w(1)).message)
+        assert replica.status().accepted == 0
