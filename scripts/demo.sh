@@ -11,6 +11,7 @@ declare -A running=() # process ids by name
 stop_all() {
     if ((${#running[@]} > 0)); then
         kill "${running[@]}" 2>/dev/null || true
+        kill -CONT "${running[@]}" 2>/dev/null || true
         wait
     fi
 }

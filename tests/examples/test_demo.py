@@ -1,4 +1,4 @@
-"""scripts/demo and the example that it runs."""
+"""scripts/demo, scripts/demo-cluster and the example that they run."""
 
 import gzip
 import os
@@ -16,9 +16,9 @@ EXAMPLE = BUILD / "fedagg-fashion-mnist"
 DATA = Path(os.environ.get("FASHION_MNIST_DIR", "/usr/share/datasets/fashion-mnist"))
 
 
-def start_demo(folder):
+def start_demo(folder, script="demo"):
     return subprocess.Popen(
-        [ROOT / "scripts/demo"],
+        [ROOT / "scripts" / script],
         env=os.environ | {"FEDAGG_BUILD": str(BUILD), "FEDAGG_DEMO_DIR": str(folder)},
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
@@ -78,6 +78,22 @@ def test_the_demo_trains_a_good_model_over_what_an_earlier_run_left(tmp_path):
     assert re.search(r"^Push::Receive +100 +[\d.]+ ms$", output, re.MULTILINE)
     mean_bytes = int(re.search(r"^Push in +100 +(\d+)", output, re.MULTILINE)[1])
     assert 0 < mean_bytes - 4 * (785 * 200 + 201 * 10) < 1000
+
+
+@pytest.mark.release
+def test_the_cluster_demo_trains_through_the_loss_of_a_replica_and_of_the_leader(tmp_path):
+    with start_demo(tmp_path, "demo-cluster") as demo:
+        try:
+            output, errors = demo.communicate(timeout=280)
+        finally:
+            demo.terminate()
+    assert demo.returncode == 0, errors
+    assert re.search(r"Killed replica-., a follower.*Killed replica-., the leader", errors, re.DOTALL)
+    assert re.findall(r"^ +(\d+) +10 +60000 ", output, re.MULTILINE) == [str(n) for n in range(1, 11)]
+    assert accuracy_of(tmp_path / "model.safetensors") >= 84
+    copies = [path.read_bytes() for path in tmp_path.glob("state/*/models/000010.safetensors")]
+    assert len(copies) == 2
+    assert copies[0] == copies[1]
 
 
 @pytest.mark.parametrize(
