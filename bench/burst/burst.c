@@ -71,7 +71,7 @@ static void on_close(void *context, const fa_error *outcome)
 static void send_update(const burst *self, fa_call *call, uint64_t client)
 {
     char name[32];
-    snprintf(name, sizeof name, "client-%" PRIu64, client);
+    snprintf(name, sizeof name, "client-%" PRIu64, self->plan->first + client);
     Fedagg__V1__Tensor tensor = fa_tensor_to_wire(&self->update);
     Fedagg__V1__PushHeader header = FEDAGG__V1__PUSH_HEADER__INIT;
     header.client = name;

@@ -7,6 +7,7 @@
 typedef struct {
     const char *server;
     uint64_t round;
+    uint64_t first;              /* the number in the name of row 0's client */
     uint64_t connections, depth; /* the second is the pushes under way on each */
     const fa_tensor *rows;    /* row i is the update of client i, for the model's tensor of the same name */
     const fa_tensor *weights; /* one for each row */

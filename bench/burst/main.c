@@ -14,6 +14,8 @@ typedef struct {
 static const fa_option options[] = {
     {"server", FA_OPTION_TEXT, FIELD(plan.server), .placeholder = "HOST:PORT", .help = "Where to push."},
     {"round", FA_OPTION_COUNT, FIELD(plan.round), .fallback = "1", .min = 1, .help = "The round to push for."},
+    {"first", FA_OPTION_COUNT, FIELD(plan.first), .fallback = "0", .max = UINT32_MAX,
+     .help = "The number of the first row's client, so that several generators can share a round."},
     {"connections", FA_OPTION_COUNT, FIELD(plan.connections), .fallback = "8", .min = 1, .max = 1000,
      .help = "Connections that the clients share."},
     {"depth", FA_OPTION_COUNT, FIELD(plan.depth), .fallback = "8", .min = 1, .max = 64,

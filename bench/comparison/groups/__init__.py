@@ -28,6 +28,10 @@ GROUPS = {
     "accounting": Group("options:accounting", 150, "the cost of cost accounting, on A and C"),
     "threads": Group("options:threads", 150, "one thread against two, on A and C"),
     "idle": Group("idle:measure", 90, "the time to be ready, and the memory of a daemon with nothing to do"),
+    "replicas": Group("cluster:durable", 400, "the CPU of three replicas with A each, beside one daemon's"),
+    "volatile": Group("cluster:volatile", 300, "the same under --durability round"),
+    "claims": Group("cluster:claims", 150, "C through three replicas and etcd"),
+    "leader": Group("cluster:leader", 240, "what each replica costs the leader, with A's model"),
     "superlink": Group(
         "superlink:measure", 900, "first rounds of A, through Flower's SuperLink and SuperNodes", slow=True
     ),
