@@ -86,16 +86,29 @@ static void print_evaluation(const fa_status *status)
     }
 }
 
+static void print_parent(const fa_status *status)
+{
+    if (*status->parent) {
+        printf("Relay     '%s' to %s, %s\n", fa_output_plain(status->name_at_parent).text,
+               fa_output_plain(status->parent).text, fa_output_plain(status->parent_state).text);
+    }
+    if (*status->parent_trouble) {
+        printf("Trouble   %s\n", status->parent_trouble);
+    }
+}
+
 static void print_status(const fa_status *status)
 {
     if (strcmp(status->state, "empty") == 0) {
         puts("Run       not begun: the daemon is empty");
         puts("Model     none yet: the first client to call init() supplies it");
+        print_parent(status);
         return;
     }
     printf("Run       %s, %s\n", fa_output_plain(status->run_id).text, fa_output_plain(status->state).text);
     printf("Model     version %" PRIu64 ": %" PRIu64 " tensor%s, %s\n", status->version, status->tensors,
            status->tensors == 1 ? "" : "s", fa_name_bytes(status->model_bytes).text);
+    print_parent(status);
     if (strcmp(status->state, "finished") != 0) {
         print_open_round(status);
     }
@@ -141,8 +154,8 @@ static fa_name gist_of(const fa_status *status)
                                 status->selected,         status->outstanding,
                                 status->evaluating_count, evaluated};
     fa_name gist;
-    snprintf(gist.text, sizeof gist.text, "%.40s %.40s %s", status->run_id, status->state,
-             fa_digest_hex(fa_digest_of(figures, sizeof figures)).text);
+    snprintf(gist.text, sizeof gist.text, "%.40s %.40s %s %.40s", status->run_id, status->state,
+             fa_digest_hex(fa_digest_of(figures, sizeof figures)).text, status->parent_trouble);
     return gist;
 }
 

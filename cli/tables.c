@@ -53,6 +53,13 @@ static void print_round(const fa_round_summary *round)
     if (round->rolled_back) {
         printf("  (rolled back to version %" PRIu64 ")", round->restored_version);
     }
+    if (*round->upstream && strcmp(round->upstream, "counted") != 0) {
+        printf("  (%s at the parent", fa_output_plain(round->upstream).text);
+        if (round->discarded > 0) {
+            printf(": %" PRIu64 " dropped", round->discarded);
+        }
+        putchar(')');
+    }
     if (round->closed_by_admin) {
         fputs("  (closed by an admin)", stdout);
     }

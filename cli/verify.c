@@ -39,5 +39,8 @@ int fa_command_verify(int argc, char **argv)
            "  history         %" PRIu64 " records\n"
            "  open round      %" PRIu64 " updates\n",
            found.run_id.text, found.newest, found.versions, found.records, found.open_updates);
+    if (found.is_relay) {
+        printf("  kept by         a relay, since version %" PRIu64 "\n", found.first_version);
+    }
     return FA_EXIT_DONE;
 }

@@ -8,6 +8,7 @@
 #include "server/access/access.h"
 #include "server/access/certificates.h"
 #include "server/cluster/cluster.h"
+#include "server/relay/parent.h"
 #include "server/run/run.h"
 #include "server/series/catalog.h"
 
@@ -70,6 +71,8 @@ static bool check_run(const fa_config *config, const fa_model *model, fa_name *o
               fa_run_check(&host, model, &begun, err);
     if (begun) {
         snprintf(outlook->text, sizeof outlook->text, "continue run %s", host.state.run_id.text);
+    } else if (fa_has_parent(&config->upstream)) {
+        *outlook = (fa_name){"join its parent's run"};
     } else {
         *outlook = model ? (fa_name){"begin a new run"} : (fa_name){"wait for a client to supply a model"};
     }
@@ -113,9 +116,20 @@ static bool check_credentials(const fa_access_options *options, fa_error *err)
     return ok;
 }
 
+static bool check_parent(const fa_config *config, fa_error *err)
+{
+    if (!fa_has_parent(&config->upstream)) {
+        return true;
+    }
+    fa_parent *parent = fa_parent_open(&(fa_parent_options){config->upstream, config->insecure}, err);
+    bool ok = parent != NULL;
+    fa_parent_close(parent);
+    return ok;
+}
+
 bool fa_check_start(const fa_config *config, fa_name *outlook, fa_error *err)
 {
     return check_state_directory(config->state_dir, err) && check_meter(config->meter, err) &&
            fa_host_check_roster(config, err) && check_credentials(&config->access, err) &&
-           fa_cluster_check(config, err) && check_runs(config, outlook, err);
+           fa_cluster_check(config, err) && check_parent(config, err) && check_runs(config, outlook, err);
 }

@@ -13,6 +13,7 @@
 #include "server/http/http.h"
 #include "server/privacy/disclosure.h"
 #include "server/privacy/options.h"
+#include "server/relay/relay.h"
 #include "server/rules/staleness.h"
 #include "server/series/series.h"
 
@@ -45,6 +46,9 @@ static bool is_ready(void *context, fa_error *why_not)
     fa_run *run = service->run;
     if (service->cluster) {
         return fa_cluster_is_ready(service->cluster, why_not);
+    }
+    if (!run && service->host->relay) {
+        return fa_relay_is_in_touch(service->host->relay, why_not);
     }
     return !run || !fa_run_is_stuck(run, why_not);
 }
@@ -206,7 +210,7 @@ static bool prepare(daemon_state *self, const fa_config *config, fa_error *err)
         fa_host_open(host, config, true, err) && watch_for_stop(self, err) &&
         fa_certificates_open(&self->certificates, &config->access, err) && listen_on_ports(self, err) &&
         fa_cluster_open(&self->service, fa_rpc_server_address(self->rpc), self->certificates.tls, err) &&
-        fa_series_open(&self->service, model, err);
+        fa_relay_open(&self->service, err) && fa_series_open(&self->service, model, err);
     fa_model_free(model);
     return ok &&
            fa_access_open(&self->service.access, config, fa_is_private(host->config), &host->home, err) &&
@@ -215,7 +219,8 @@ static bool prepare(daemon_state *self, const fa_config *config, fa_error *err)
 
 static bool serve(daemon_state *self, fa_error *err)
 {
-    if (!fa_rpc_server_start(self->rpc, err) || !fa_cluster_start(self->service.cluster, err)) {
+    if (!fa_rpc_server_start(self->rpc, err) || !fa_cluster_start(self->service.cluster, err) ||
+        !fa_relay_start(self->host.relay, err)) {
         return false;
     }
     printf("fedagg: serving gRPC on %s", fa_rpc_server_address(self->rpc));
@@ -232,6 +237,7 @@ static void stop_serving(daemon_state *self)
 {
     self->host.stopping = true;
     fa_host_announce(&self->host);
+    fa_relay_stop(self->host.relay);
     fa_http_free(self->http);
     fa_cluster_stop(self->service.cluster);
     if (self->rpc) {
@@ -247,6 +253,7 @@ static void stop_serving(daemon_state *self)
     self->host.workers = NULL;
     fa_rpc_server_free(self->rpc);
     fa_cluster_free(self->service.cluster);
+    fa_relay_free(self->host.relay);
     fa_series_free(self->service.series);
     fa_access_close(&self->service.access);
     fa_certificates_close(&self->certificates);

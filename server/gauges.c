@@ -49,6 +49,12 @@ static void write_status(void *out, const Fedagg__V1__Status *status)
          status->round_timeout_seconds},
     };
     write_all(gauges, FA_COUNT(gauges), out);
+    if (status->upstream) {
+        write_all(&(gauge){"upstream_trouble_seconds",
+                           "How long a relay has had trouble with its parent, or 0.",
+                           status->upstream->trouble_seconds},
+                  1, out);
+    }
     if (status->privacy) {
         write_privacy(status->privacy, out);
     }

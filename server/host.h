@@ -31,6 +31,7 @@ typedef struct {
     /* Both NULL unless this is a replica. */
     struct fa_counter *counter;
     struct fa_bell *liaison;
+    struct fa_relay *relay;  /* NULL unless this is a relay */
     struct event_base *loop; /* the main thread's */
 
     fa_signal moved;   /* a round closed or opened, a place came free, or the daemon is stopping */

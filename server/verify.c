@@ -63,8 +63,11 @@ static bool check_run(fa_host *host, fa_findings *findings, fa_error *err)
         return false;
     }
     fa_progress progress = fa_run_progress(run);
-    *findings =
-        (fa_findings){.run_id = state->run_id, .newest = progress.version, .open_updates = progress.accepted};
+    *findings = (fa_findings){.run_id = state->run_id,
+                              .newest = progress.version,
+                              .open_updates = progress.accepted,
+                              .is_relay = state->is_relay,
+                              .first_version = state->first_version};
     checking versions = {state, findings, fa_stepper_describe(fa_run_config(run), fa_run_schema(run))};
     bool ok = check_history(run, findings, err);
     fa_run_free(run);

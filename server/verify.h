@@ -6,6 +6,8 @@
 typedef struct {
     fa_digest_text run_id;
     uint64_t newest, versions, records, open_updates;
+    bool is_relay;
+    uint64_t first_version;
 } fa_findings;
 
 bool fa_verify(const char *directory, fa_findings *findings, fa_error *err);

@@ -166,6 +166,7 @@ const fa_round_summary *fa_view_round(fa_kept *kept, const Fedagg__V1__RoundSumm
         .rolled_back = wire->rollback_case != FEDAGG__V1__ROUND_SUMMARY__ROLLBACK__NOT_SET,
         .restored_version = wire->restored_version,
         .discarded = wire->discarded,
+        .upstream = plain(wire->upstream),
     };
     return round;
 }
@@ -245,6 +246,8 @@ bool fa_keep_status(fa_kept_status *status, const Fedagg__V1__Status *message, f
     if (!wire) {
         return fa_fail_memory(err);
     }
+    static const Fedagg__V1__Upstream none = FEDAGG__V1__UPSTREAM__INIT;
+    const Fedagg__V1__Upstream *upstream = wire->upstream ? wire->upstream : &none;
     status->view = (fa_status){
         .run_id = plain(wire->run_id),
         .server_version = plain(wire->server_version),
@@ -279,6 +282,10 @@ bool fa_keep_status(fa_kept_status *status, const Fedagg__V1__Status *message, f
         .refused = wire->refused,
         .abandoned = wire->abandoned,
         .outstanding = wire->outstanding,
+        .parent = plain(upstream->parent),
+        .name_at_parent = plain(upstream->name),
+        .parent_state = plain(upstream->state),
+        .parent_trouble = plain(upstream->trouble),
     };
     return (status->view.history && status->view.evaluations) || discard(&status->kept, err);
 }

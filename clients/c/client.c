@@ -117,6 +117,7 @@ fa_client *fa_client_open(const fa_client_options *options, fa_error *err)
         fa_fail_memory(err);
         return NULL;
     }
+    client->bell = -1;
     if (!adopt_options(client, options, err) || !open_loop(client, err) ||
         !open_channel(client, !client->route.withholds_token, err)) {
         fa_client_close(client);

@@ -35,6 +35,7 @@ struct fa_client {
     uint64_t patience; /* nanoseconds; 0 for a single attempt */
     struct event_base *loop;
     fa_channel *channel;
+    int bell; /* if not -1: while this descriptor is readable, calls fail at once with FA_CANCELLED */
 
     fa_run_id run;
     uint64_t given_round;  /* of the last task */
@@ -63,3 +64,10 @@ void fa_client_notify(const fa_client *client, const fa_error *trouble, const ch
 
 /* As fa_client_status, into a place of the caller's. */
 bool fa_client_fetch_status(fa_client *client, fa_kept_status *status, fa_error *err);
+/* The same, with the run's patterns in its message. */
+bool fa_client_fetch_patterns(fa_client *client, fa_kept_status *status, fa_error *err);
+
+/* As fa_client_push with `hash_first`, for a header that is whole but for the client, the run and what
+ * identifies the upload. The payload is those runs of bytes, in order. */
+const fa_receipt *fa_client_push_described(fa_client *client, const Fedagg__V1__PushHeader *header,
+                                           const ProtobufCBinaryData *runs, size_t count, fa_error *err);

@@ -6,7 +6,7 @@
  * and a link that always breaks at the same byte earns none. */
 #include "clients/c/exchange.h"
 
-#include <errno.h>
+#include <poll.h>
 #include <string.h>
 
 #include "core/checked.h"
@@ -23,10 +23,12 @@
 
 typedef struct {
     fa_exchange *exchange;
-    struct event *watchdog;
+    struct event *watchdog, *bell;
     bool abandoned; /* by this end, for the reason in `outcome` */
     fa_error outcome;
 } attempt;
+
+static const fa_error interrupted = {FA_CANCELLED, "the call was interrupted"};
 
 static uint64_t silence_limit(const fa_exchange *exchange)
 {
@@ -119,6 +121,18 @@ static void on_silence(evutil_socket_t fd, short events, void *context)
     }
 }
 
+static void on_bell(evutil_socket_t fd, short events, void *context)
+{
+    (void)fd;
+    (void)events;
+    attempt *self = context;
+    if (self->exchange->call && !self->abandoned) {
+        self->outcome = interrupted;
+        self->exchange->retry_after = 0;
+        abandon(self);
+    }
+}
+
 static void run_attempt(attempt *self)
 {
     static const fa_call_handler handler = {
@@ -136,6 +150,9 @@ static void run_attempt(attempt *self)
         return;
     }
     after_step(self, exchange->steps->begin(exchange, &self->outcome));
+    if (self->bell) {
+        event_add(self->bell, NULL);
+    }
     while (exchange->call) {
         event_base_loop(client->loop, EVLOOP_ONCE);
     }
@@ -162,12 +179,17 @@ static uint64_t jitter(uint64_t duration)
     return duration - random % (duration / 2 + 1);
 }
 
-static void pause_after(const attempt *self, uint64_t duration)
+/* Returns false if the bell cut it short. */
+static bool pause_after(const attempt *self, uint64_t duration)
 {
     fa_client_notify(self->exchange->client, &self->outcome, "trying again");
-    struct timespec until = fa_timespec(fa_now() + duration);
-    while (clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &until, NULL) == EINTR) {
+    struct pollfd bell = {self->exchange->client->bell, POLLIN};
+    uint64_t until = fa_now() + duration;
+    for (uint64_t now; bell.revents == 0 && (now = fa_now()) < until;) {
+        struct timespec left = fa_timespec(until - now);
+        ppoll(&bell, 1, &left, NULL);
     }
+    return bell.revents == 0;
 }
 
 /* A refusal keeps its own code and words. */
@@ -199,7 +221,10 @@ static void persist(attempt *self)
             give_up(self);
             return;
         }
-        pause_after(self, fa_min(exchange->retry_after + jitter(backoff), deadline - now));
+        if (!pause_after(self, fa_min(exchange->retry_after + jitter(backoff), deadline - now))) {
+            self->outcome = interrupted;
+            return;
+        }
         backoff = fa_min(2 * backoff, LONGEST_BACKOFF);
     }
 }
@@ -214,8 +239,15 @@ bool fa_exchange_run(fa_exchange *exchange, fa_error *err)
     if (!self.watchdog) {
         return fa_fail_memory(err);
     }
-    persist(&self);
+    int bell = exchange->client->bell;
+    self.bell = bell >= 0 ? event_new(exchange->client->loop, bell, EV_READ, on_bell, &self) : NULL;
+    if (self.bell || bell < 0 || fa_fail_memory(&self.outcome)) {
+        persist(&self);
+    }
     event_free(self.watchdog);
+    if (self.bell) {
+        event_free(self.bell);
+    }
     if (!exchange->answered) {
         *err = self.outcome;
     }

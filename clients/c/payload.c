@@ -60,10 +60,32 @@ static bool add_item(fa_payload *payload, const fa_tensor *tensor, fa_error *err
     if ((extent.key_bytes > 0 && !tensor->keys) || (extent.value_bytes > 0 && !tensor->values)) {
         return fa_fail(err, FA_INVALID, "tensor '%s' has no data", tensor->name);
     }
-    payload->items[payload->count++] = (fa_payload_item){tensor, extent.key_bytes, extent.value_bytes};
+    payload->items[payload->count++] =
+        (fa_payload_item){tensor, tensor->keys, tensor->values, extent.key_bytes, extent.value_bytes};
     payload->size += extent.key_bytes + extent.value_bytes;
     return payload->size <= FA_MAX_BYTES ||
            fa_fail(err, FA_LIMIT_EXCEEDED, "the update is over %s", fa_name_bytes(FA_MAX_BYTES).text);
+}
+
+static bool make_room(fa_payload *payload, size_t count, fa_error *err)
+{
+    *payload = (fa_payload){.items = calloc(count + 1, sizeof *payload->items),
+                            .shared_chunk = malloc(SHARED_CHUNK),
+                            .hasher = fa_hasher_create(err)};
+    return (payload->items && payload->shared_chunk && payload->hasher) || fa_fail_memory(err);
+}
+
+bool fa_payload_init_runs(fa_payload *payload, const ProtobufCBinaryData *runs, size_t count, fa_error *err)
+{
+    if (!make_room(payload, count, err)) {
+        return false;
+    }
+    for (size_t i = 0; i < count; i++) {
+        payload->items[payload->count++] =
+            (fa_payload_item){.values = runs[i].data, .value_bytes = runs[i].len};
+        payload->size += runs[i].len;
+    }
+    return true;
 }
 
 bool fa_payload_init(fa_payload *payload, const fa_tensor *tensors, size_t count, fa_error *err)
@@ -73,11 +95,8 @@ bool fa_payload_init(fa_payload *payload, const fa_tensor *tensors, size_t count
         return fa_fail(err, FA_LIMIT_EXCEEDED, "the update has %zu tensors; the limit is %d", count,
                        FA_MAX_TENSORS);
     }
-    payload->items = calloc(count + 1, sizeof *payload->items);
-    payload->shared_chunk = malloc(SHARED_CHUNK);
-    payload->hasher = fa_hasher_create(err);
-    if (!payload->items || !payload->shared_chunk || !payload->hasher) {
-        return fa_fail_memory(err);
+    if (!make_room(payload, count, err)) {
+        return false;
     }
     for (size_t i = 0; i < count; i++) {
         if (!add_item(payload, &tensors[i], err)) {
@@ -106,10 +125,10 @@ static piece peek(fa_payload *payload)
     }
     uint64_t at = payload->within_item;
     if (at < item->key_bytes) {
-        return (piece){(const uint8_t *)item->tensor->keys + at, item->key_bytes - at};
+        return (piece){item->keys + at, item->key_bytes - at};
     }
     at -= item->key_bytes;
-    return (piece){(const uint8_t *)item->tensor->values + at, item->value_bytes - at};
+    return (piece){item->values + at, item->value_bytes - at};
 }
 
 /* Moves the cursor toward `end`, which is beyond it, over bytes that lie together in memory, as a model's

@@ -6,7 +6,8 @@
 #include "rpc/call.h"
 
 typedef struct {
-    const fa_tensor *tensor;
+    const fa_tensor *tensor; /* NULL for a plain run of bytes */
+    const uint8_t *keys, *values;
     uint64_t key_bytes, value_bytes;
 } fa_payload_item;
 
@@ -29,6 +30,8 @@ typedef struct {
 
 /* Checks the tensors, and borrows them. Call fa_payload_clear even if it fails. */
 bool fa_payload_init(fa_payload *payload, const fa_tensor *tensors, size_t count, fa_error *err);
+/* The same for plain runs of bytes, which keep their order. */
+bool fa_payload_init_runs(fa_payload *payload, const ProtobufCBinaryData *runs, size_t count, fa_error *err);
 void fa_payload_clear(fa_payload *payload);
 
 /* `position` is at most the size. */

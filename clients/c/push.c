@@ -201,9 +201,23 @@ static bool identify(upload *self, bool hash_first, fa_error *err)
     return true;
 }
 
+static const fa_exchange_steps steps = {&fa_method_push, begin, on_message, .on_writable = send_more};
+
+const fa_receipt *fa_client_push_described(fa_client *client, const Fedagg__V1__PushHeader *header,
+                                           const ProtobufCBinaryData *runs, size_t count, fa_error *err)
+{
+    upload self = {.exchange = {client, &steps}, .run = client->run, .header.whole = *header};
+    self.header.whole.client = (char *)client->options.name;
+    self.header.whole.run_id = self.run.text;
+    fa_kept_clear(&client->refusal.kept);
+    bool counted = fa_payload_init_runs(&self.payload, runs, count, err) && identify(&self, true, err) &&
+                   fa_exchange_run(&self.exchange, err);
+    fa_payload_clear(&self.payload);
+    return counted ? &client->receipt.view : NULL;
+}
+
 const fa_receipt *fa_client_push(fa_client *client, const fa_update *update, fa_error *err)
 {
-    static const fa_exchange_steps steps = {&fa_method_push, begin, on_message, .on_writable = send_more};
     upload self = {.exchange = {client, &steps}};
     fa_kept_clear(&client->refusal.kept);
     bool counted = prepare(&self, update, err) && identify(&self, update->hash_first, err) &&

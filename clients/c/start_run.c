@@ -17,6 +17,7 @@ typedef struct {
     fa_payload payload;
     bool is_sending;
     fa_run_id *run;
+    bool supplied;
 } starting;
 
 static void send_header(fa_call *call, Fedagg__V1__InitHeader *header, bool more)
@@ -67,6 +68,7 @@ static bool begin(fa_exchange *exchange, fa_error *err)
     self->is_sending = false;
     Fedagg__V1__InitHeader header = FEDAGG__V1__INIT_HEADER__INIT;
     header.start = self->order;
+    header.client = self->order ? header.client : (char *)exchange->client->options.name;
     send_header(exchange->call, &header, self->model != NULL);
     if (self->model) {
         send_metadata(exchange->call, self->model);
@@ -103,6 +105,7 @@ static bool on_message(fa_exchange *exchange, const ProtobufCMessage *message, f
     const Fedagg__V1__InitResponse *response = (const Fedagg__V1__InitResponse *)message;
     if (response->answer_case == FEDAGG__V1__INIT_RESPONSE__ANSWER_RESULT) {
         fa_call_end(exchange->call);
+        self->supplied = response->result->supplied;
         exchange->answered = fa_run_id_set(self->run, response->result->run_id, err);
         return exchange->answered;
     }
@@ -124,5 +127,18 @@ bool fa_admin_start_run(fa_client *client, Fedagg__V1__RunOrder *order, const fa
         (!model || fa_payload_init(&self.payload, fa_model_tensors(model), fa_model_count(model), err)) &&
         fa_exchange_run(&self.exchange, err);
     fa_payload_clear(&self.payload);
+    return ok;
+}
+
+bool fa_client_initialize(fa_client *client, const fa_model *model, bool *supplied, fa_error *err)
+{
+    static const fa_exchange_steps steps = {&fa_method_initialize, begin, on_message,
+                                            .on_writable = send_more};
+    fa_run_id run;
+    starting self = {{client, &steps}, .model = model, .run = &run};
+    bool ok = fa_payload_init(&self.payload, fa_model_tensors(model), fa_model_count(model), err) &&
+              fa_exchange_run(&self.exchange, err);
+    fa_payload_clear(&self.payload);
+    *supplied = self.supplied;
     return ok;
 }

@@ -4,12 +4,14 @@
 typedef struct {
     fa_exchange exchange;
     fa_kept_status *status;
+    bool patterns;
 } inquiry;
 
 static bool begin(fa_exchange *exchange, fa_error *err)
 {
     (void)err;
     Fedagg__V1__StatusRequest request = FEDAGG__V1__STATUS_REQUEST__INIT;
+    request.patterns = FA_OWNER(exchange, inquiry, exchange)->patterns;
     fa_call_send(exchange->call, &request.base);
     fa_call_end(exchange->call);
     return true;
@@ -22,9 +24,16 @@ static bool on_message(fa_exchange *exchange, const ProtobufCMessage *message, f
     return exchange->answered;
 }
 
+static const fa_exchange_steps steps = {&fa_method_status, begin, on_message};
+
+bool fa_client_fetch_patterns(fa_client *client, fa_kept_status *status, fa_error *err)
+{
+    inquiry self = {.exchange = {client, &steps}, .status = status, .patterns = true};
+    return fa_exchange_run(&self.exchange, err);
+}
+
 bool fa_client_fetch_status(fa_client *client, fa_kept_status *status, fa_error *err)
 {
-    static const fa_exchange_steps steps = {&fa_method_status, begin, on_message};
     inquiry self = {.exchange = {client, &steps}, .status = status};
     return fa_exchange_run(&self.exchange, err);
 }

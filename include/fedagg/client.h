@@ -274,6 +274,9 @@ typedef struct {
     bool closed_by_admin;
     bool rolled_back; /* then it has that version's values, and that many updates were thrown away */
     uint64_t restored_version, discarded;
+    /* At a relay, what became of the round's sum: "counted", "late", "discarded", "unconfirmed" or "absent".
+     * Otherwise "". Updates that did not count are in `discarded`. */
+    const char *upstream;
 } fa_round_summary;
 
 typedef struct {
@@ -317,6 +320,9 @@ typedef struct {
     const char *const *blocked; /* the first `blocked_listed` of `blocked_count` names */
     size_t blocked_listed;
     uint64_t blocked_count;
+
+    /* How a relay stands with its parent. Any other daemon gives "" for each. */
+    const char *parent, *name_at_parent, *parent_state, *parent_trouble;
 } fa_status;
 
 const fa_status *fa_client_status(fa_client *client, fa_error *err);

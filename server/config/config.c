@@ -44,6 +44,21 @@ bool fa_config_finish_plan(void *settings, fa_error *err)
     return fa_rules_check_options(config, err);
 }
 
+static bool check_upstream(const fa_upstream_options *upstream, fa_error *err)
+{
+    if (!fa_has_parent(upstream)) {
+        return !(upstream->name || upstream->ca) ||
+               fa_fail(err, FA_INVALID, "--upstream-name and --upstream-ca need --upstream");
+    }
+    if (upstream->address && !fa_address_check(upstream->address, err)) {
+        return fa_fail_within(err, "--upstream");
+    }
+    return upstream->credentials || upstream->name ||
+           fa_fail(err, FA_INVALID,
+                   "--upstream needs --upstream-credentials or --upstream-name: a relay is a client of its "
+                   "parent, and a client is its name");
+}
+
 static bool check_access(const fa_access_options *access, fa_error *err)
 {
     if (!access->tls_cert != !access->tls_key) {
@@ -110,10 +125,11 @@ bool fa_config_finish_serve(void *settings, fa_error *err)
         return fa_fail(err, FA_INVALID, "--stop-after-stalled needs --keep-best, to say which metric");
     }
     if (config->exit_when_done && config->rounds == 0 && config->stop_after_stalled == 0 &&
-        config->privacy.noise == 0) {
+        config->privacy.noise == 0 && !fa_has_parent(&config->upstream)) {
         return fa_fail(err, FA_INVALID, "--exit-when-done needs --rounds: a run with no end is never done");
     }
     return fa_config_finish_plan(settings, err) && check_access(&config->access, err) &&
-           check_cluster(&config->cluster, err) && check_address("listen", config->listen, config, err) &&
+           check_cluster(&config->cluster, err) && check_upstream(&config->upstream, err) &&
+           check_address("listen", config->listen, config, err) &&
            (!config->http || check_address("http", config->http, config, err));
 }

@@ -4,6 +4,7 @@
 #include "core/log.h"
 #include "fedagg/kernel.h"
 #include "server/config/options.h"
+#include "server/config/upstream.h"
 #include "server/config/values.h"
 #include "server/cost/meter.h"
 
@@ -100,6 +101,7 @@ typedef struct {
     const char *listen, *http; /* `http` is NULL when that port is off */
     fa_access_options access;
     fa_cluster_options cluster;
+    fa_upstream_options upstream;
     bool insecure, exit_when_done, check;
     fa_durability durability;
     uint64_t memory_budget;

@@ -230,6 +230,17 @@ static const fa_option cluster_options[] = {
      .help = "That certificate's private key, in PEM."},
 };
 
+static const fa_option relay_options[] = {
+    {"upstream", FA_OPTION_TEXT, FIELD(upstream.address), "HOST:PORT", .implied = "the one in any --upstream-credentials",
+     .help = "Be a relay: take the run from the daemon at this address, and send it one sum for each round."},
+    {"upstream-credentials", FA_OPTION_TEXT, FIELD(upstream.credentials), "FILE",
+     .help = "The file that the parent's `fedagg enroll` made for this relay."},
+    {"upstream-name", FA_OPTION_TEXT, FIELD(upstream.name), "NAME",
+     .help = "What the relay is called at its parent, if it has no credentials."},
+    {"upstream-ca", FA_OPTION_TEXT, FIELD(upstream.ca), "FILE",
+     .help = "More authorities that vouch for the parent's certificate, in PEM. With it, the parent is reached over TLS."},
+};
+
 static const fa_option resource_options[] = {
     {"durability", FA_OPTION_CHOICE, FIELD(durability),
      .fallback = "update", .choices = FA_REGISTRY("level", durabilities),
@@ -288,6 +299,7 @@ static const fa_option plan_options[] = {
     {"Network", FA_REGISTRY("option", network_options)},             \
     {"Security", FA_REGISTRY("option", security_options)},           \
     {"Cluster", FA_REGISTRY("option", cluster_options)},             \
+    {"Relay", FA_REGISTRY("option", relay_options)},                 \
     {"Storage and resources", FA_REGISTRY("option", resource_options)}, \
     {"Reporting", FA_REGISTRY("option", report_options)}
 // clang-format on

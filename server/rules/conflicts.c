@@ -78,6 +78,31 @@ static bool check_cluster(const fa_config *config, const char *rule, fa_error *e
     return check("--cluster", rows, FA_COUNT(rows), err);
 }
 
+static bool check_relay(const fa_config *config, const char *rule, fa_error *err)
+{
+    const char *parents = "the parent decides that for the whole tree, and a relay follows it";
+    const conflict rows[] = {
+        {config->model != NULL, "--model", "a relay takes its model from its parent"},
+        {config->rounds > 0, "--rounds", parents},
+        {config->settings.count > 0, "--set", parents},
+        {config->freeze.count + config->local.count + config->statistics.count > 0,
+         "--freeze, --local or --statistics", parents},
+        {config->accumulate == FA_F32, "--accumulate f32", parents},
+        {config->stop_after_stalled > 0, "--stop-after-stalled", parents},
+        {config->hold, "--hold", "each round opens when the parent gives the relay its task"},
+        {strcmp(config->optimizer.name, "none") != 0, "--optimizer",
+         "the root takes that step, once for all"},
+        {fa_rule_of(config)->shelves, rule, "that rule needs every update in one place"},
+        {strcmp(config->aggregator, "fedavg") != 0, rule, "a relay passes on plain weighted sums"},
+        {config->mode == FA_MODE_ASYNC, "--mode async", "a sum is of updates that trained on one version"},
+        {config->privacy.noise > 0, "--dp-noise", "a relay publishes nothing of its own to add noise to"},
+        {config->durability == FA_DURABLE_ROUND, "--durability round",
+         "after a crash it could not tell whose updates its parent had counted"},
+        {config->cluster.endpoints != NULL, "--cluster", "a relay's sum is made on one machine"},
+    };
+    return check("--upstream", rows, FA_COUNT(rows), err);
+}
+
 static bool check_numbers(const fa_config *config, fa_error *err)
 {
     if (config->cohort.on && !(config->cohort.over_selection >= 1 && config->cohort.over_selection <= 100)) {
@@ -101,7 +126,8 @@ bool fa_rules_check_options(const fa_config *config, fa_error *err)
     fa_name rule;
     snprintf(rule.text, sizeof rule.text, "--aggregator %s", config->aggregator);
     bool (*check_own)(const fa_config *, fa_error *) = fa_rule_of(config)->check_options;
-    return (config->privacy.noise == 0 || check_private(config, rule.text, err)) &&
+    return (!fa_has_parent(&config->upstream) || check_relay(config, rule.text, err)) &&
+           (config->privacy.noise == 0 || check_private(config, rule.text, err)) &&
            (!config->reproducible || check_reproducible(config, rule.text, err)) &&
            (config->mode == FA_MODE_SYNC || check_async(config, rule.text, err)) &&
            (!config->cluster.endpoints || check_cluster(config, rule.text, err)) &&

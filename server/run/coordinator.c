@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "core/clock.h"
+#include "server/relay/following.h"
 #include "server/run/parts.h"
 
 static void lock(fa_run *run)
@@ -223,8 +224,9 @@ void fa_coordinator_publish(fa_run *run, fa_version *version, Fedagg__Store__Eve
     run->newest = version;
     run->stuck = (fa_error){0};
     run->history.intact_bytes = run->history.file.synced;
-    fa_history_remember(&run->history, record);
-    if (run->round.ending != FA_ENDING_DISCARDED) {
+    if (run->following) {
+        fa_following_advance(run, record);
+    } else if (run->round.ending != FA_ENDING_DISCARDED) {
         fa_report_published(record->round->summary, run);
     } else {
         fa_report_rolled_back(record->round->summary, run);
@@ -232,6 +234,7 @@ void fa_coordinator_publish(fa_run *run, fa_version *version, Fedagg__Store__Eve
             run->round.rules.rounds = fa_privacy_last_round(run, version->number);
         }
     }
+    fa_history_remember(&run->history, record);
     fa_actions actions = step(run, (fa_event){FA_EVENT_PUBLISHED}, NULL);
     fa_gate_begin_round(run);
     fa_coordinator_update_jury(run);

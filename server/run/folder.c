@@ -4,6 +4,7 @@
 
 #include "core/clock.h"
 #include "server/board/board.h"
+#include "server/relay/following.h"
 #include "server/run/replica.h"
 #include "server/store/checkpoint.h"
 
@@ -239,7 +240,7 @@ static void publish(fa_run *run, bool is_last_chance)
         fa_replica_hand_over(run);
         return;
     }
-    if (!fa_ruling_is_in(run)) {
+    if (!fa_ruling_is_in(run) || (run->following && !fa_following_has_version(run))) {
         return;
     }
     fa_error err;

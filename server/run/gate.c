@@ -5,6 +5,7 @@
 
 #include "core/checked.h"
 #include "core/clock.h"
+#include "server/relay/following.h"
 #include "server/run/parts.h"
 
 #define BLOCKED_ABSENCE (2 * FA_SECOND)
@@ -81,6 +82,11 @@ bool fa_gate_awaits_release(const fa_run *run)
     return run->gate.held && run->round.state == FA_ROUND_OPEN;
 }
 
+const char *fa_gate_awaited(const fa_run *run)
+{
+    return run->following ? "the parent gives this relay its task" : "an admin releases it";
+}
+
 bool fa_gate_is_held(const fa_run *run)
 {
     return (run->gate.held || run->round.paused) && run->round.state == FA_ROUND_OPEN;
@@ -136,7 +142,7 @@ void fa_gate_begin_round(fa_run *run)
     fa_release_clear(&gate->release);
     fa_cohort_begin(&gate->cohort, run->round.version + 1);
     set_rules(run);
-    gate->held = run->config.hold;
+    gate->held = run->config.hold || fa_following_lacks_task(run);
     if (!gate->held && run->round.state == FA_ROUND_OPEN) {
         fa_gate_open(run, &(fa_release){0}, NULL); /* only names can make it fail */
     }
@@ -202,9 +208,9 @@ bool fa_gate_recover(fa_run *run, fa_error *err)
     if (!fa_cohort_log_load(&run->steward.log, cohort->round, recall_decision, gate, err)) {
         return false;
     }
-    gate->is_used = options->on || run->config.hold || gate->release.terms;
+    gate->is_used = options->on || run->config.hold || gate->release.terms || run->following;
     bool under_way = gate->release.terms || run->round.tally.accepted > 0 || cohort->seating.selected > 0;
-    gate->held = run->config.hold && !under_way;
+    gate->held = (run->config.hold && !under_way) || fa_following_lacks_task(run);
     if (!gate->is_used || gate->held || run->round.state != FA_ROUND_OPEN) {
         return true;
     }
@@ -219,8 +225,8 @@ bool fa_gate_admit(fa_run *run, const fa_claim *claim, fa_error *err)
         return fa_fail(err, FA_NOT_SELECTED, "'%s' has been blocked by an admin", claim->client);
     }
     if (fa_gate_awaits_release(run)) {
-        return fa_fail(err, FA_PAUSED, "round %" PRIu64 " is held until an admin releases it",
-                       run->round.version + 1);
+        return fa_fail(err, FA_PAUSED, "round %" PRIu64 " is held until %s", run->round.version + 1,
+                       fa_gate_awaited(run));
     }
     return fa_cohort_admit(&run->gate.cohort, claim->client, fa_now(), err);
 }
@@ -272,7 +278,8 @@ void fa_run_terms(fa_run *run, uint64_t round, fa_terms_user *use, void *context
 {
     pthread_mutex_lock(&run->lock);
     const fa_release *release = &run->gate.release;
-    use(context, release->terms && release->terms->round == round ? release : NULL, &run->config.settings);
+    release = release->terms && release->terms->round == round ? release : NULL;
+    use(context, run->following ? fa_following_terms(run) : release, &run->config.settings);
     pthread_mutex_unlock(&run->lock);
 }
 

@@ -26,6 +26,7 @@ void fa_gate_begin_round(fa_run *run);
 bool fa_gate_open(fa_run *run, fa_release *release, fa_error *err);
 bool fa_gate_is_held(const fa_run *run); /* for a release, or by a pause */
 bool fa_gate_awaits_release(const fa_run *run);
+const char *fa_gate_awaited(const fa_run *run); /* what ends "held until" */
 /* The run's options have changed. */
 void fa_gate_revise(fa_run *run);
 

@@ -11,6 +11,7 @@
 
 #include "core/checked.h"
 #include "core/text.h"
+#include "server/relay/following.h"
 #include "server/run/parts.h"
 
 static bool set_paused(fa_run *run, fa_order *order, fa_error *err)
@@ -118,6 +119,9 @@ static bool set_blocked(fa_run *run, fa_order *order, const char *name, bool blo
 static bool obey(fa_run *run, fa_order *order, fa_error *err)
 {
     const Fedagg__V1__ControlRequest *request = order->request;
+    if (run->following && !fa_following_allows(request, err)) {
+        return false;
+    }
     switch (request->order_case) {
     case FEDAGG__V1__CONTROL_REQUEST__ORDER_PAUSED:
         return set_paused(run, order, err);
@@ -143,14 +147,14 @@ static void end_own_pause(fa_run *run)
     }
 }
 
-/* A round that is stuck, or awaits a ruling, may stay so for long, and holds up no order. */
+/* A round that is stuck, or awaits a ruling or a parent, may stay so for long, and holds up no order. */
 bool fa_order_can_begin(fa_run *run)
 {
     fa_coordinator_send(run, FA_EVENT_PAUSE);
     const fa_round *round = &run->round;
     pthread_mutex_lock(&run->lock);
     bool is_ending = round->state == FA_ROUND_PUBLISHING || round->ending != FA_ENDING_BY_RULES;
-    bool is_delayed = run->stuck.code != FA_OK || run->referral.round == round->version + 1;
+    bool is_delayed = run->stuck.code != FA_OK || run->referral.round == round->version + 1 || run->following;
     pthread_mutex_unlock(&run->lock);
     return !is_ending || is_delayed || run->host->failed;
 }

@@ -95,7 +95,8 @@ struct fa_run {
     fa_history history;
     fa_jury jury;
     fa_gate gate;
-    fa_evaluation_log evaluations; /* its file is the curator's */
+    struct fa_following *following; /* NULL unless the run is a relay's */
+    fa_evaluation_log evaluations;  /* its file is the curator's */
     atomic_bool stopped_early;
     fa_referral referral;
     fa_error stuck;
@@ -160,6 +161,7 @@ void fa_curator_stop(fa_curator *curator);
 
 /* publish.c: turns the sums into the next version. After a failure, call it again. */
 bool fa_publish(fa_run *run, fa_error *err);
+bool fa_publish_describe(fa_run *run, fa_publication *next, fa_error *err); /* makes its record */
 /* Parts of that. `bits` has room for FA_MAX_TENSORS, and gets one for each tensor that the version changed.
  */
 ProtobufCBinaryData fa_publish_changes(const fa_run *run, const fa_tensor_notes *notes, uint64_t number,

@@ -7,6 +7,7 @@
 #include "server/config/fixed.h"
 #include "server/model/first.h"
 #include "server/privacy/account.h"
+#include "server/relay/join.h"
 #include "server/rules/rule.h"
 #include "server/run/run.h"
 
@@ -19,6 +20,9 @@ static json_t *fixed_options(const fa_config *config, const fa_model *model, fa_
     }
     fa_digest_text hex = fa_digest_hex(fingerprint);
     json_t *fixed = fa_fixed_options(config, err);
+    if (fixed && fa_has_parent(&config->upstream)) {
+        fa_relay_omit_inherited(fixed, config);
+    }
     if (fixed && model && json_object_set_new(fixed, "model", json_string(hex.text)) != 0) {
         json_decref(fixed);
         fa_fail_memory(err);
@@ -104,7 +108,7 @@ static bool has_begun(const fa_state *state, bool *begun, fa_error *err)
 bool fa_run_prepare(fa_host *host, const fa_model *model, bool *begun, fa_error *err)
 {
     json_t *fixed = fixed_options(host->config, model, err);
-    bool ok = fixed && has_begun(&host->state, begun, err);
+    bool ok = fixed && fa_relay_check_directory(host, err) && has_begun(&host->state, begun, err);
     if (ok && *begun) {
         ok = check_fixed(host, fixed, err);
     } else if (ok) {
@@ -130,7 +134,7 @@ bool fa_run_check(fa_host *host, const fa_model *model, bool *begun, fa_error *e
 {
     json_t *fixed = fixed_options(host->config, model, err);
     bool ok =
-        fixed && has_begun(&host->state, begun, err) &&
+        fixed && fa_relay_check_directory(host, err) && has_begun(&host->state, begun, err) &&
         (*begun ? check_fixed(host, fixed, err)
                 : fa_state_check_unused(&host->state, err) && (!model || check_first(host, model, err)));
     json_decref(fixed);

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "core/checked.h"
+#include "server/relay/following.h"
 #include "server/run/parts.h"
 
 /* The tally stands still from the round's close until its version has been published. */
@@ -38,7 +39,7 @@ ProtobufCBinaryData fa_publish_changes(const fa_run *run, const fa_tensor_notes 
     return (ProtobufCBinaryData){size, bits};
 }
 
-static bool describe(fa_run *run, fa_publication *next, fa_error *err)
+bool fa_publish_describe(fa_run *run, fa_publication *next, fa_error *err)
 {
     uint8_t changed[FA_MAX_TENSORS / 8];
     ProtobufCBinaryData bits = fa_publish_changes(run, next->notes, next->number, changed);
@@ -71,7 +72,7 @@ static bool describe(fa_run *run, fa_publication *next, fa_error *err)
 static bool attempt(fa_run *run, fa_publication *next, fa_error *err)
 {
     if (!fa_controller_mend_file(run, err) || (!next->combined && !combine(run, next, err)) ||
-        (!next->record && !describe(run, next, err))) {
+        (!next->record && !fa_publish_describe(run, next, err))) {
         return false;
     }
     next->has_moments = next->has_moments || fa_stepper_save(run->combiner.stepper, next->number, err);
@@ -129,7 +130,7 @@ void fa_publish_conclude(fa_run *run, fa_version *version, Fedagg__Store__Event 
 bool fa_publish(fa_run *run, fa_error *err)
 {
     run->publication.number = run->newest->number + 1;
-    if (!attempt(run, &run->publication, err)) {
+    if ((run->following && !fa_following_prepare(run, err)) || !attempt(run, &run->publication, err)) {
         return fail_stuck(run, run->publication.number, err);
     }
     fa_publication next = run->publication;

@@ -8,6 +8,7 @@
 #include "core/checked.h"
 #include "core/clock.h"
 #include "server/config/fixed.h"
+#include "server/relay/following.h"
 #include "server/rules/staleness.h"
 #include "server/rules/weigh.h"
 #include "server/run/parts.h"
@@ -125,7 +126,8 @@ static bool recover_evaluations(fa_run *run, fa_round_rules *rules, fa_error *er
                                   config->keep_best, config->min_improvement});
     const fa_evaluation_log *log = &run->evaluations;
     fa_path path = fa_evaluations_path(&run->host->state);
-    if (run->newest->number > 0 && access(path.text, F_OK) != 0) { /* it is made before any round */
+    /* It is made before any round. */
+    if (run->newest->number > run->host->state.first_version && access(path.text, F_OK) != 0) {
         return fa_fail_errno(err, "cannot open %s", path.text);
     }
     if (!fa_evaluation_log_load(&run->evaluations, &run->jury, fa_now(), err)) {
@@ -159,7 +161,7 @@ bool fa_recover(fa_run *run, fa_error *err)
     rules.is_shared = run->host->liaison != NULL;
     rules.can_lose = !run->staging.durable || rules.is_shared;
     fa_round_init(&run->round, &rules, run->newest->number);
-    if (!fa_privacy_recover(run, err)) {
+    if (!fa_privacy_recover(run, err) || (run->host->state.is_relay && !fa_following_load(run, err))) {
         return false;
     }
     if (run->host->is_run_stopped) {
@@ -171,5 +173,8 @@ bool fa_recover(fa_run *run, fa_error *err)
         return false;
     }
     fa_controller_recover(run);
+    if (run->following) {
+        fa_following_recover(run);
+    }
     return true;
 }

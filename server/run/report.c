@@ -196,11 +196,13 @@ void fa_report_start(const fa_run *run)
               round->version, run->schema->count, fa_name_bytes(run->schema->bytes).text);
     if (run->host->is_run_stopped) {
         FA_APPEND(out.text, ", and has been stopped");
+    } else if (round->state == FA_ROUND_FINISHED && run->following) {
+        FA_APPEND(out.text, ", and has finished");
     } else if (round->state == FA_ROUND_FINISHED) {
         FA_APPEND(out.text, ", and has finished; raise %s to go on",
                   fa_account_rounds_left(&run->account) == 0 ? "--dp-epsilon" : "--rounds");
     } else if (fa_gate_awaits_release(run)) {
-        FA_APPEND(out.text, "; round %" PRIu64 " is held until an admin releases it", round->version + 1);
+        FA_APPEND(out.text, "; round %" PRIu64 " is held until %s", round->version + 1, fa_gate_awaited(run));
     } else {
         FA_APPEND(out.text, "; round %" PRIu64 " is open, with %" PRIu64 " of %" PRIu64 " updates",
                   round->version + 1, round->tally.accepted, round->rules.clients_per_round);

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "server/plan.h"
+#include "server/relay/following.h"
 #include "server/run/parts.h"
 #include "server/store/replay.h"
 
@@ -95,6 +96,7 @@ void fa_run_free(fa_run *run)
         event_free(run->alarm);
     }
     fa_publication_clear(&run->publication);
+    fa_following_free(run->following);
     fa_controller_clear(&run->controller);
     fa_combiner_close(&run->combiner);
     fa_history_close(&run->history);

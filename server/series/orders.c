@@ -67,6 +67,13 @@ static bool check_name_is_free(const fa_series *series, const char *name, fa_err
            fa_fail(err, FA_LIMIT_EXCEEDED, "the daemon keeps at most %d runs; delete some", FA_MAX_RUNS);
 }
 
+static bool check_not_relay(const fa_series *series, fa_error *err)
+{
+    return !series->service->host->relay ||
+           fa_fail(err, FA_UNSUPPORTED,
+                   "this is a relay, which has its parent's run: start, stop and delete runs at the root");
+}
+
 static bool review_start(const fa_series *series, fa_series_order *order, fa_error *err)
 {
     const fa_listing *same = fa_catalog_find(&series->catalog, order->run.name);
@@ -82,7 +89,7 @@ static bool review_start(const fa_series *series, fa_series_order *order, fa_err
 bool fa_series_review_start(fa_series *series, fa_series_order *order, fa_error *err)
 {
     pthread_mutex_lock(&series->lock);
-    bool ok = review_start(series, order, err);
+    bool ok = check_not_relay(series, err) && review_start(series, order, err);
     pthread_mutex_unlock(&series->lock);
     return ok;
 }
@@ -251,6 +258,9 @@ bool fa_series_obey(fa_series *series, fa_series_order *order, fa_error *err)
         return fa_fail(err, FA_UNSUPPORTED,
                        "a cluster serves one run; for another, start replicas with a new --cluster-name and "
                        "--state-dir");
+    }
+    if (!check_not_relay(series, err)) {
+        return false;
     }
     switch (order->verb) {
     case FA_ORDER_START:

@@ -105,7 +105,7 @@ bool fa_series_serve(fa_series *series, const fa_listing *listing, fa_setup *set
     bool ok = (!setup || promise_id(&host->state, listing, err)) &&
               fa_run_prepare(host, model, &begun, err) && (!begun || fa_service_start_run(service, err));
     service->has_been_private |= ok && fa_is_private(host->config);
-    if (ok && !begun) {
+    if (ok && !begun && !host->relay) {
         fa_log(FA_LOG_INFO, "there is no model yet: waiting for a client to supply one");
     }
     return ok;

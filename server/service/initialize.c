@@ -5,6 +5,7 @@
 #include "core/checked.h"
 #include "core/names.h"
 #include "server/cluster/cluster.h"
+#include "server/relay/relay.h"
 #include "server/service/exchange.h"
 #include "server/service/supply.h"
 
@@ -106,6 +107,9 @@ static bool found(void *context, fa_error *err)
     init_call *self = context;
     fa_service *service = self->exchange.service;
     fa_host *host = service->host;
+    if (host->relay) {
+        return fa_relay_pass_model(host->relay, self->supply.model, err);
+    }
     bool begun;
     if (!fa_supply_check(&self->supply, host->config, host->factory, err) ||
         !(service->cluster ? fa_cluster_found(service->cluster, self->supply.model, err)

@@ -7,6 +7,7 @@
 #include "server/cluster/counter.h"
 #include "server/cluster/peer_methods.h"
 #include "server/privacy/account.h"
+#include "server/relay/relay.h"
 #include "server/rules/rule.h"
 
 void fa_service_routes(fa_route routes[FA_SERVICE_ROUTES])
@@ -127,10 +128,13 @@ void fa_service_status(const fa_service *service, fa_status_user *use, void *con
     status.min_clients = config->min_clients;
     status.round_timeout_seconds = fa_seconds(config->round_timeout);
     status.server_version = FA_VERSION;
-    Fedagg__V1__SumTerms terms = sum_terms_of(config);
-    status.sum_terms = &terms;
     status.cluster = service->cluster ? fa_cluster_describe(service->cluster) : NULL;
     fa_run *run = service->run;
+    /* A relay's are its parent's, so only its run has them. */
+    Fedagg__V1__SumTerms terms = sum_terms_of(run ? fa_run_config(run) : config);
+    status.sum_terms = &terms;
+    fa_relay_report report;
+    status.upstream = service->host->relay ? fa_relay_describe(service->host->relay, &report) : NULL;
     if (run) {
         fa_run_status(run, &status, use, context);
     } else {

@@ -8,6 +8,7 @@ typedef struct {
     fa_service *service;
     fa_call *call;
     fa_request *request;
+    bool wants_patterns;
 } status_call;
 
 static void *open_status(void *service, fa_call *call, fa_error *err)
@@ -22,15 +23,29 @@ static void *open_status(void *service, fa_call *call, fa_error *err)
     return self;
 }
 
-static void send_status(void *call, const Fedagg__V1__Status *status)
+static void send_status(void *context, const Fedagg__V1__Status *whole)
 {
-    fa_call_send(call, &status->base);
+    const status_call *self = context;
+    Fedagg__V1__Status status = *whole;
+    Fedagg__V1__Patterns patterns = FEDAGG__V1__PATTERNS__INIT;
+    if (self->wants_patterns && *status.run_id) {
+        const fa_config *config = fa_run_config(self->service->run);
+        patterns.freeze = (char **)config->freeze.items;
+        patterns.n_freeze = config->freeze.count;
+        patterns.local = (char **)config->local.items;
+        patterns.n_local = config->local.count;
+        patterns.statistics = (char **)config->statistics.items;
+        patterns.n_statistics = config->statistics.count;
+        status.patterns = &patterns;
+        status.n_evaluations = 0; /* which leaves room for them */
+    }
+    fa_call_send(self->call, &status.base);
 }
 
 static void on_message(void *context, const ProtobufCMessage *message)
 {
-    (void)message;
     status_call *self = context;
+    self->wants_patterns = ((const Fedagg__V1__StatusRequest *)message)->patterns;
     fa_clearance clearance;
     fa_error err;
     if (!fa_service_enter(self->service, &err)) {
@@ -39,7 +54,7 @@ static void on_message(void *context, const ProtobufCMessage *message)
     }
     bool ok = fa_clearance_of_call(self->service, self->call, &clearance, &err);
     if (ok) {
-        fa_disclose_status(self->service, clearance, send_status, self->call);
+        fa_disclose_status(self->service, clearance, send_status, self);
     }
     fa_service_leave(self->service);
     fa_call_finish(self->call, ok ? NULL : &err);

@@ -41,7 +41,8 @@ typedef struct {
     uint64_t unpublished_at;
 } loading;
 
-/* A round is recorded just before its version appears, so a crash can leave one record too many. */
+/* A round is recorded just before its version appears, so a crash can leave one record too many; or several,
+ * at a relay that was catching up. */
 static bool load_round(loading *self, Fedagg__Store__Event **event, fa_error *err)
 {
     const Fedagg__Store__Round *round = (*event)->round;
@@ -49,7 +50,7 @@ static bool load_round(loading *self, Fedagg__Store__Event **event, fa_error *er
         return fa_fail(err, FA_CORRUPT, "it is corrupt: a round's record does not fit the model");
     }
     uint64_t number = round->summary->round;
-    if (number > self->newest->number + 1) {
+    if (number > self->newest->number + 1 && !self->history->state->is_relay) {
         return fa_fail(err, FA_CORRUPT, "it records round %" PRIu64 ", but %s is missing", number,
                        fa_model_path(self->history->state, number - 1).text);
     }
@@ -82,11 +83,15 @@ bool fa_history_load(fa_history *history, fa_version *newest, size_t tensors, fa
     loading self = {
         history, newest, tensors, {.salt = history->state->salt, .visit = load_event}, UINT64_MAX};
     self.reading.context = &self;
+    uint64_t first = history->state->first_version;
+    for (size_t i = 0; i < tensors; i++) {
+        newest->notes[i].changed_in = first;
+    }
     if (!fa_records_read(&path, &self.reading, err)) {
-        return newest->number == 0 && err->code == FA_NOT_FOUND;
+        return newest->number == first && err->code == FA_NOT_FOUND;
     }
     history->intact_bytes = fa_min(self.reading.size, self.unpublished_at);
-    return newest->number == 0 || fa_history_round(history, newest->number) ||
+    return newest->number == first || fa_history_round(history, newest->number) ||
            fa_fail(err, FA_CORRUPT, "%s is corrupt: it has no record of round %" PRIu64, path.text,
                    newest->number);
 }

@@ -59,6 +59,11 @@ typedef struct {
 /* Visits each record but the empty ones. Errors name the file. */
 bool fa_records_read(const fa_path *path, fa_records_reading *reading, fa_error *err);
 
+/* A file of one record, which is replaced atomically. Loading fails with FA_NOT_FOUND if there is none. */
+bool fa_record_save(const fa_path *path, uint64_t salt, const ProtobufCMessage *message, fa_error *err);
+void *fa_record_load(const fa_path *path, uint64_t salt, const ProtobufCMessageDescriptor *type,
+                     fa_error *err);
+
 /* For visitors. Free the result with protobuf_c_message_free_unpacked. */
 void *fa_record_unpack(const ProtobufCMessageDescriptor *type, const uint8_t *data, size_t size,
                        fa_error *err);

@@ -101,10 +101,10 @@ static bool check_manifest(json_t *manifest, fa_error *err)
 static bool parse_manifest(fa_state *state, json_t *manifest, fa_error *err)
 {
     json_int_t format = json_integer_value(json_object_get(manifest, "format"));
-    if (format > FA_STATE_FORMAT) {
+    if (format > FA_RELAY_FORMAT) {
         return fa_fail(err, FA_UNSUPPORTED,
                        "it is in format %lld, from a newer fedagg; this one reads formats up to %d", format,
-                       FA_STATE_FORMAT);
+                       FA_RELAY_FORMAT);
     }
     const char *run_id;
     const char *salt;
@@ -122,6 +122,9 @@ static bool parse_manifest(fa_state *state, json_t *manifest, fa_error *err)
     json_decref(state->fixed);
     state->fixed = json_incref(fixed);
     state->has_run = true;
+    const json_t *joined = json_object_get(manifest, "relay_from");
+    state->is_relay = joined != NULL;
+    state->first_version = (uint64_t)json_integer_value(joined);
     return true;
 }
 
@@ -227,18 +230,31 @@ static bool make_folders(const fa_state *state, fa_error *err)
            fa_fs_make_directory(state->journal.text, err);
 }
 
-bool fa_state_begin_run(fa_state *state, json_t *fixed, fa_error *err)
+/* Takes the manifest, which may be NULL for want of memory. */
+static bool begin(fa_state *state, json_t *manifest, fa_error *err)
 {
-    if (!make_folders(state, err)) {
-        return false;
-    }
-    fa_digest_text id = state->is_id_promised ? state->run_id : fa_digest_hex(fa_digest_random());
-    json_t *manifest = json_pack("{s:i, s:s, s:s#, s:O}", "format", FA_STATE_FORMAT, "run", id.text, "salt",
-                                 fa_digest_hex(fa_digest_random()).text, 16, "fixed", fixed);
-    bool ok = manifest ? write_manifest(state, manifest, err) && parse_manifest(state, manifest, err)
-                       : fa_fail_memory(err);
+    bool ok = (manifest || fa_fail_memory(err)) && make_folders(state, err) &&
+              write_manifest(state, manifest, err) && parse_manifest(state, manifest, err);
     json_decref(manifest);
     return ok;
+}
+
+bool fa_state_begin_run(fa_state *state, json_t *fixed, fa_error *err)
+{
+    fa_digest_text id = state->is_id_promised ? state->run_id : fa_digest_hex(fa_digest_random());
+    return begin(state,
+                 json_pack("{s:i, s:s, s:s#, s:O}", "format", FA_STATE_FORMAT, "run", id.text, "salt",
+                           fa_digest_hex(fa_digest_random()).text, 16, "fixed", fixed),
+                 err);
+}
+
+bool fa_state_join_run(fa_state *state, json_t *fixed, const char *run_id, uint64_t version, fa_error *err)
+{
+    return begin(state,
+                 json_pack("{s:i, s:s, s:s#, s:O, s:I}", "format", FA_RELAY_FORMAT, "run", run_id, "salt",
+                           fa_digest_hex(fa_digest_random()).text, 16, "fixed", fixed, "relay_from",
+                           (json_int_t)version),
+                 err);
 }
 
 char *fa_state_export_run(const fa_state *state, fa_error *err)
@@ -307,6 +323,7 @@ bool fa_is_draft(const void *unused, const char *name)
     const char *suffix = strrchr(name, '.');
     bool ours = isdigit((unsigned char)*name) || strncmp(name, "run.json.", strlen("run.json.")) == 0 ||
                 strncmp(name, "run.controls.", strlen("run.controls.")) == 0 ||
+                strncmp(name, "run.standing.", strlen("run.standing.")) == 0 ||
                 strncmp(name, FA_ACCOUNT_FILE, strlen(FA_ACCOUNT_FILE)) == 0;
     return ours && suffix && strcmp(suffix, FA_DRAFT_SUFFIX) == 0;
 }

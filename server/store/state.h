@@ -8,7 +8,9 @@
 #include "core/fs.h"
 
 enum {
-    FA_STATE_FORMAT = 2
+    FA_STATE_FORMAT = 2,
+    /* The same with `first_version`, so that no older fedagg takes the run for its own. */
+    FA_RELAY_FORMAT = 3,
 };
 
 #define FA_ACCOUNT_FILE "privacy.account"
@@ -22,6 +24,9 @@ typedef struct {
     fa_digest_text run_id;
     uint64_t salt; /* of the records' checksums; clients never learn it */
     json_t *fixed; /* the options that the run was started with */
+
+    bool is_relay;          /* the run is a parent's, and has its id */
+    uint64_t first_version; /* at which a relay joined it */
 } fa_state;
 
 /* Locks the directory, and reads the manifest if there is one. With `create`, it need not exist yet. */
@@ -33,6 +38,7 @@ void fa_state_close(fa_state *state); /* after either, even if it failed */
 /* Fails if a run has left files here. Ask before beginning one. */
 bool fa_state_check_unused(fa_state *state, fa_error *err);
 bool fa_state_begin_run(fa_state *state, json_t *fixed, fa_error *err);
+bool fa_state_join_run(fa_state *state, json_t *fixed, const char *run_id, uint64_t version, fa_error *err);
 
 /* For replicas, which share one manifest. Free its text. */
 char *fa_state_export_run(const fa_state *state, fa_error *err);

@@ -62,6 +62,8 @@ function remarks(round) {
     round.timed_out && "timed out",
     round.closed_by_admin && "closed by an admin",
     typeof round.restored_version === "number" && `rolled back to version ${round.restored_version}`,
+    round.upstream && round.upstream !== "counted" && `${round.upstream} at the parent`,
+    round.upstream && round.discarded && `${count(round.discarded)} dropped`,
     round.abstained && `${count(round.abstained)} abstained`,
     round.relays && `${count(round.relayed)} relayed`,
     round.clipped && `${count(round.clipped)} clipped`,

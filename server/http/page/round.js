@@ -19,6 +19,13 @@ const STATES = {
   finished: { label: "finished", tone: "" },
 };
 
+// In these states a relay waits for its parent.
+const RELAY_OUTLOOKS = {
+  empty: "Waiting for the parent's model.",
+  held: "The round opens when the parent gives this relay its task.",
+  publishing: "The round has closed. Its sum goes to the parent, which publishes the next version.",
+};
+
 const stateOf = ({ state, paused }) => (paused && ["open", "held"].includes(state) ? "paused" : state);
 
 export function showState(label, tone) {
@@ -38,7 +45,10 @@ function openOutlook(status) {
 }
 
 function outlook(status) {
-  const sentences = [stateOf(status) === "open" ? openOutlook(status) : STATES[stateOf(status)]?.outlook];
+  const state = stateOf(status);
+  const sentences = [
+    state === "open" ? openOutlook(status) : (status.upstream && RELAY_OUTLOOKS[state]) || STATES[state]?.outlook,
+  ];
   if (status.state === "finished") {
     sentences.push(`Version ${status.version} is the final model.`, status.stopped_early && "The run stopped early.");
   }
@@ -89,6 +99,15 @@ function showPrivacy({ privacy }) {
     `The rest of the budget covers ${plural(privacy.rounds_left, "round")}.`);
 }
 
+function showParent({ upstream }) {
+  byId("relay").hidden = !upstream;
+  if (!upstream) return;
+  fill(byId("parent-state"), upstream.state.replaceAll("_", " "));
+  fill(byId("parent"), "Known as ", isolated(upstream.name), " to its parent at ", isolated(upstream.parent), ".");
+  byId("parent-trouble").hidden = !upstream.trouble;
+  fill(byId("parent-trouble"), `Trying for ${span(upstream.trouble_seconds)}: `, isolated(upstream.trouble));
+}
+
 export function showRound(status, board) {
   const { label, tone } = STATES[stateOf(status)] ?? { label: status.state, tone: "" };
   showState(label, tone);
@@ -102,4 +121,5 @@ export function showRound(status, board) {
   showAwaited(status);
   showFacts(status, board);
   showPrivacy(status);
+  showParent(status);
 }

@@ -59,6 +59,7 @@ class RoundSummary:
     discarded: int = 0
     relays: int = 0  # of `accepted`: the partial sums
     relayed: int = 0  # the clients behind them
+    upstream: str = ""  # at a relay: "counted", "late", "discarded", "unconfirmed" or "absent"
 
 
 def read_round(message: Message) -> RoundSummary:

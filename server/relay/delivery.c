@@ -1,0 +1,145 @@
+/* A round's sum on its way to the parent.
+ *
+ * The round is sealed on disk before the first byte leaves. So whatever the parent has counted under this
+ * relay's name is a sum of exactly the updates in the ledger, even if a restart has since folded them in
+ * other batches, to other bytes. */
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "core/clock.h"
+#include "server/fold/partial.h"
+#include "server/relay/parts.h"
+
+#define REFUSED_INTERVAL (30 * FA_SECOND)
+#define CLOSED_INTERVAL (5 * FA_SECOND) /* a round that has closed can open again, until it is published */
+
+static uint64_t round_at_hand(fa_run *run)
+{
+    return fa_run_progress(run).version + 1;
+}
+
+static bool is_sealed(fa_run *run)
+{
+    return run->following->standing->sealed_round == round_at_hand(run);
+}
+
+static bool seal(fa_run *run, fa_error *err)
+{
+    fa_standing standing = *run->following->standing;
+    standing.sealed_round = round_at_hand(run);
+    bool never;
+    return is_sealed(run) || fa_following_revise(run, &standing, &never, err);
+}
+
+static fa_sum_fate push_partial(fa_parent *parent, const fa_partial *partial, uint64_t round, fa_error *err)
+{
+    size_t count;
+    const fa_section *sections = fa_partial_sections(partial, &count);
+    ProtobufCBinaryData *runs = calloc(count + 1, sizeof *runs);
+    if (!runs) {
+        fa_fail_memory(err);
+        return FA_SUM_UNANSWERED;
+    }
+    for (size_t i = 0; i < count; i++) {
+        runs[i] = (ProtobufCBinaryData){sections[i].size, (uint8_t *)sections[i].data};
+    }
+    Fedagg__V1__PushHeader header = fa_partial_header(partial);
+    header.round = round;
+    fa_sum_fate fate = fa_parent_push(parent, &header, runs, count, err);
+    free(runs);
+    return fate;
+}
+
+static fa_sum_fate push(fa_relay *relay, fa_error *err)
+{
+    fa_run *run = relay->service->run;
+    fa_partial *partial = fa_partial_create(&run->combiner.aggregate, &run->round.tally, err);
+    fa_sum_fate fate =
+        partial ? push_partial(relay->parent, partial, round_at_hand(run), err) : FA_SUM_UNANSWERED;
+    fa_partial_free(partial);
+    bool is_earlier_copy =
+        fate == FA_SUM_REFUSED && err->code == FA_ALREADY_COUNTED && relay->delivery.was_sent_before;
+    return is_earlier_copy ? FA_SUM_COUNTED : fate;
+}
+
+bool fa_delivery_is_due(const fa_relay *relay)
+{
+    return relay->delivery.fate < FA_SUM_COUNTED && fa_now() >= relay->delivery.retry_at &&
+           fa_following_is_folded(relay->service->run);
+}
+
+static void take_refusal(fa_relay *relay, fa_error *why)
+{
+    fa_delivery *delivery = &relay->delivery;
+    bool has_closed = why->code == FA_STALE_ROUND || why->code == FA_RUN_FINISHED;
+    delivery->retry_at = fa_now() + (has_closed ? CLOSED_INTERVAL : REFUSED_INTERVAL);
+    delivery->needs_place = why->code == FA_NOT_SELECTED;
+    if (why->code == FA_ALREADY_COUNTED) {
+        fa_error_prefix(why, "another relay or client has this relay's name");
+    }
+    if (!has_closed) {
+        fa_error_prefix(why, "it refused the sum of round %" PRIu64, round_at_hand(relay->service->run));
+        fa_relay_note(relay, &relay->refusal, why);
+    }
+}
+
+bool fa_delivery_send(fa_relay *relay, fa_error *err)
+{
+    fa_relay_set_state(relay, "sending");
+    if (!seal(relay->service->run, err)) {
+        return false;
+    }
+    fa_sum_fate fate = relay->delivery.fate = push(relay, err);
+    if (fate == FA_SUM_REFUSED) {
+        take_refusal(relay, err);
+    } else if (fate != FA_SUM_UNANSWERED) {
+        relay->delivery.needs_place = false;
+        fa_relay_note(relay, &relay->refusal, NULL);
+        fa_log(FA_LOG_INFO, "the parent has the sum of round %" PRIu64, round_at_hand(relay->service->run));
+    }
+    return fate != FA_SUM_UNANSWERED;
+}
+
+/* By a rollback, or because the parent is a relay and was late itself. */
+static bool counted_nobody(const Fedagg__V1__Status *parent, uint64_t round)
+{
+    for (size_t i = 0; i < parent->n_history; i++) {
+        if (parent->history[i]->round == round) {
+            return parent->history[i]->accepted == 0;
+        }
+    }
+    return false;
+}
+
+/* The round has been published, so a push can only be recognised or refused, and its payload stays here. */
+static bool ask_again(fa_relay *relay, uint64_t rounds_since, fa_outcome *outcome, fa_error *err)
+{
+    while (!fa_following_is_folded(relay->service->run)) { /* a start is still closing it */
+        if (!fa_relay_rest(relay, FA_SECOND)) {
+            return fa_fail(err, FA_CANCELLED, "the relay is stopping");
+        }
+    }
+    fa_sum_fate fate = push(relay, err);
+    bool is_forgotten = rounds_since >= FA_REMEMBERED_ROUNDS || err->code == FA_WRONG_RUN;
+    *outcome = fate != FA_SUM_REFUSED ? FA_OUTCOME_COUNTED
+               : is_forgotten         ? FA_OUTCOME_UNCONFIRMED
+                                      : FA_OUTCOME_LATE;
+    return fate != FA_SUM_UNANSWERED;
+}
+
+bool fa_delivery_conclude(fa_relay *relay, const Fedagg__V1__Status *parent, fa_outcome *outcome,
+                          fa_error *err)
+{
+    fa_run *run = relay->service->run;
+    uint64_t round = round_at_hand(run);
+    if (counted_nobody(parent, round)) {
+        *outcome = FA_OUTCOME_DISCARDED;
+    } else if (!is_sealed(run)) {
+        *outcome = FA_OUTCOME_LATE;
+    } else if (relay->delivery.fate == FA_SUM_DURABLE) {
+        *outcome = FA_OUTCOME_COUNTED;
+    } else {
+        return ask_again(relay, parent->version - round, outcome, err);
+    }
+    return true;
+}

@@ -1,0 +1,163 @@
+/* Joining the parent's run. The relay stores the options that decide how tensors are summed as its own fixed
+ * options, so from then on its run loads like any other. */
+#include "server/relay/join.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "core/checked.h"
+#include "core/clock.h"
+#include "server/config/fixed.h"
+#include "server/fold/partial.h"
+#include "server/relay/parts.h"
+#include "server/series/catalog.h"
+
+#define EMPTY_INTERVAL (250 * FA_MILLISECOND) /* between looks at a parent that has no model */
+
+bool fa_relay_check_directory(const fa_host *host, fa_error *err)
+{
+    const fa_state *state = &host->state;
+    if (!fa_has_parent(&host->config->upstream)) {
+        return !state->is_relay ||
+               fa_fail(err, FA_INVALID, "%s is a relay's, and its run is its parent's: give --upstream",
+                       state->root.text);
+    }
+    return state->is_relay || !(state->has_run || fa_catalog_exists(state->root.text)) ||
+           fa_fail(err, FA_INVALID,
+                   "%s holds a run of its own, so it cannot be a relay's; use another --state-dir",
+                   state->root.text);
+}
+
+void fa_relay_omit_inherited(json_t *fixed, const fa_config *config)
+{
+    json_object_del(fixed, "accumulate");
+    if (!config->reproducible) {
+        json_object_del(fixed, "reproducible");
+    }
+}
+
+bool fa_relay_check_parent(const Fedagg__V1__Status *parent, const fa_config *config, fa_error *err)
+{
+    if (parent->version > INT32_MAX) {
+        return fa_fail(err, FA_MALFORMED, "it claims to have version %" PRIu64, parent->version);
+    }
+    fa_schema_rules rules = fa_rules_for_schema(config, NULL);
+    return fa_partial_check_parent(parent, &rules, err);
+}
+
+static bool inherit_list(fa_text_list *list, char *const *patterns, size_t count, fa_error *err)
+{
+    bool ok = true;
+    for (size_t i = 0; ok && i < count; i++) {
+        ok = fa_read_pattern(patterns[i], list, err);
+    }
+    return ok;
+}
+
+/* The options then borrow from the status. */
+static bool inherit(fa_config *config, const Fedagg__V1__Status *parent, fa_error *err)
+{
+    const Fedagg__V1__SumTerms *terms = parent->sum_terms;
+    if (terms && config->reproducible && !terms->reproducible) {
+        return fa_fail(
+            err, FA_INVALID,
+            "its run is not --reproducible, so this relay cannot be; start the relay without that");
+    }
+    config->reproducible = terms && terms->reproducible;
+    config->accumulate = terms && terms->accumulate == FEDAGG__V1__DTYPE__F32 ? FA_F32 : FA_F64;
+    if (!fa_relay_check_parent(parent, config, err)) {
+        return false;
+    }
+    const Fedagg__V1__Patterns *patterns = parent->patterns;
+    fa_digest id;
+    if (!patterns || !fa_digest_parse(parent->run_id, &id)) {
+        return fa_fail(err, FA_MALFORMED, "its status does not describe its run");
+    }
+    return inherit_list(&config->freeze, patterns->freeze, patterns->n_freeze, err) &&
+           inherit_list(&config->local, patterns->local, patterns->n_local, err) &&
+           inherit_list(&config->statistics, patterns->statistics, patterns->n_statistics, err);
+}
+
+/* The manifest comes first. If the version does not follow, the relay joins anew. */
+static bool store(fa_host *host, const fa_config *config, const Fedagg__V1__Status *parent,
+                  const fa_model *model, fa_digest digest, fa_error *err)
+{
+    fa_schema_rules rules = fa_rules_for_schema(config, host->factory);
+    fa_schema *schema = fa_schema_create(model, &rules, err);
+    json_t *fixed =
+        schema && fa_schema_copy_values(schema, model, err) ? fa_fixed_options(config, err) : NULL;
+    bool ok = fixed &&
+              (fa_digest_equal(fa_digest_of(schema->values, schema->bytes), digest) ||
+               fa_fail(err, FA_MALFORMED, "its tensors are not in a daemon's order")) &&
+              fa_state_join_run(&host->state, fixed, parent->run_id, parent->version, err);
+    fa_version *version = ok ? fa_version_save(&host->state, schema, parent->version, err) : NULL;
+    ok = version != NULL;
+    fa_version_release(version);
+    json_decref(fixed);
+    fa_schema_free(schema);
+    return ok;
+}
+
+static bool join(fa_relay *relay, const Fedagg__V1__Status *parent, fa_error *err)
+{
+    fa_host *host = relay->host;
+    fa_config config = *host->config;
+    if (!inherit(&config, parent, err) || !fa_parent_expect_run(relay->parent, parent->run_id, err)) {
+        return false;
+    }
+    fa_relay_set_state(relay, "fetching");
+    fa_digest digest;
+    fa_model *model = fa_parent_pull(relay->parent, parent->version, &digest, err);
+    bool ok = model && store(host, &config, parent, model, digest, err);
+    fa_model_free(model);
+    if (ok && !fa_service_start_run(relay->service, err)) {
+        fa_host_fail(host, err);
+        return false;
+    }
+    return ok;
+}
+
+static bool join_if_begun(fa_relay *relay, fa_error *err)
+{
+    const Fedagg__V1__Status *parent = fa_parent_status(relay->parent, err);
+    if (!parent || *parent->run_id) {
+        return parent && join(relay, parent, err);
+    }
+    const Fedagg__V1__Upstream *above = parent->upstream;
+    if (above && strcmp(above->parent, relay->address) == 0 && strcmp(above->name, relay->name.text) == 0) {
+        return fa_fail(err, FA_INVALID, "that is this relay's own address");
+    }
+    fa_relay_set_state(relay, "awaiting_model");
+    return true;
+}
+
+/* What is wrong with the model is for its client to hear. For the rest, the client had better try again. */
+static bool pass_on(fa_relay *relay, const fa_model *model, fa_error *err)
+{
+    bool supplied = false;
+    bool is_taken = fa_parent_initialize(relay->parent, model, &supplied, err);
+    bool ok = is_taken && join_if_begun(relay, err);
+    fa_error answer = {FA_BUSY, "the parent has another client's model; try again shortly"};
+    bool is_trouble = !ok && (is_taken || err->code == FA_UNAVAILABLE || err->code == FA_UNAUTHENTICATED);
+    if (!ok) {
+        fa_error_set(&answer, is_trouble ? FA_UNAVAILABLE : err->code, "the relay's parent: %s",
+                     err->message);
+    }
+    fa_relay_answer_offer(relay, ok && supplied && relay->service->run ? NULL : &answer);
+    return !is_trouble;
+}
+
+bool fa_relay_join(fa_relay *relay, fa_error *err)
+{
+    const fa_model *model = fa_relay_take_offer(relay);
+    if (model) {
+        return pass_on(relay, model, err);
+    }
+    if (!join_if_begun(relay, err)) {
+        return false;
+    }
+    if (!relay->service->run) {
+        fa_relay_rest(relay, EMPTY_INTERVAL);
+    }
+    return true;
+}

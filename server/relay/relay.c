@@ -1,0 +1,255 @@
+/* A relay's beginning and end, and what the courier shares with other threads. */
+#include <poll.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/eventfd.h>
+
+#include "core/clock.h"
+#include "server/relay/parts.h"
+
+static const fa_error stopping = {FA_UNAVAILABLE, "the server is stopping"};
+
+/* ---- How it stands */
+
+void fa_relay_set_state(fa_relay *relay, const char *state)
+{
+    fa_monitor_enter(&relay->monitor);
+    relay->state = state;
+    fa_monitor_leave(&relay->monitor);
+}
+
+static const fa_error *worst(const fa_relay *relay)
+{
+    return relay->trouble.code != FA_OK ? &relay->trouble : &relay->refusal;
+}
+
+void fa_relay_note(fa_relay *relay, fa_error *slot, const fa_error *what)
+{
+    bool is_over = !what && slot->code != FA_OK;
+    bool is_news = what && strcmp(what->message, slot->message) != 0;
+    fa_monitor_enter(&relay->monitor);
+    relay->troubled_since = worst(relay)->code == FA_OK ? fa_now() : relay->troubled_since;
+    *slot = what ? *what : (fa_error){0};
+    fa_monitor_leave(&relay->monitor);
+    if (is_news) {
+        fa_log_limited(FA_LOG_WARNING, "the parent at %s: %s; the relay keeps trying", relay->address,
+                       what->message);
+    } else if (is_over && slot == &relay->trouble) {
+        fa_log(FA_LOG_INFO, "in touch with the parent at %s again", relay->address);
+    }
+}
+
+bool fa_relay_is_in_touch(fa_relay *relay, fa_error *why_not)
+{
+    fa_monitor_enter(&relay->monitor);
+    bool ok = relay->trouble.code == FA_OK ||
+              fa_fail(why_not, FA_UNAVAILABLE, "the relay cannot join its parent's run: %s",
+                      relay->trouble.message);
+    fa_monitor_leave(&relay->monitor);
+    return ok;
+}
+
+Fedagg__V1__Upstream *fa_relay_describe(fa_relay *relay, fa_relay_report *report)
+{
+    Fedagg__V1__Upstream *message = &report->message;
+    fedagg__v1__upstream__init(message);
+    fa_monitor_enter(&relay->monitor);
+    message->parent = memcpy(report->parent, relay->address, sizeof report->parent);
+    report->name = relay->name;
+    report->trouble = *worst(relay);
+    message->state = (char *)relay->state;
+    message->trouble_seconds =
+        report->trouble.code == FA_OK ? 0 : fa_seconds(fa_now() - relay->troubled_since);
+    fa_monitor_leave(&relay->monitor);
+    message->name = report->name.text;
+    message->trouble = report->trouble.message;
+    return message;
+}
+
+/* ---- Waking and resting */
+
+void fa_relay_wake(fa_relay *relay)
+{
+    eventfd_write(relay->news, 1);
+}
+
+static bool is_stopping(fa_relay *relay)
+{
+    fa_monitor_enter(&relay->monitor);
+    bool is_asked = relay->stopping;
+    fa_monitor_leave(&relay->monitor);
+    return is_asked;
+}
+
+bool fa_relay_was_interrupted(fa_relay *relay, const fa_error *err)
+{
+    return is_stopping(relay) ||
+           (err->code == FA_CANCELLED && poll(&(struct pollfd){relay->news, POLLIN}, 1, 0) > 0);
+}
+
+bool fa_relay_rest(fa_relay *relay, uint64_t duration)
+{
+    struct pollfd bells[] = {{relay->stop, POLLIN}, {relay->news, POLLIN}};
+    struct timespec limit = fa_timespec(duration);
+    ppoll(bells, 2, &limit, NULL);
+    eventfd_t ignored;
+    eventfd_read(relay->news, &ignored);
+    return !is_stopping(relay);
+}
+
+/* ---- A client's first model */
+
+bool fa_relay_pass_model(fa_relay *relay, const fa_model *model, fa_error *err)
+{
+    fa_model_offer offer = {model, .outcome = stopping};
+    fa_monitor_enter(&relay->monitor);
+    relay->offer = &offer;
+    fa_relay_wake(relay);
+    while (!offer.is_answered && (offer.is_taken || !relay->stopping)) {
+        fa_monitor_wait(&relay->monitor);
+    }
+    relay->offer = NULL;
+    fa_monitor_leave(&relay->monitor);
+    *err = offer.outcome;
+    return err->code == FA_OK;
+}
+
+const fa_model *fa_relay_take_offer(fa_relay *relay)
+{
+    fa_monitor_enter(&relay->monitor);
+    fa_model_offer *offer = relay->offer && !relay->offer->is_answered ? relay->offer : NULL;
+    if (offer) {
+        offer->is_taken = true;
+    }
+    fa_monitor_leave(&relay->monitor);
+    return offer ? offer->model : NULL;
+}
+
+void fa_relay_answer_offer(fa_relay *relay, const fa_error *why_not)
+{
+    fa_monitor_enter(&relay->monitor);
+    relay->offer->outcome = relay->stopping ? stopping : why_not ? *why_not : (fa_error){0};
+    relay->offer->is_answered = true;
+    fa_monitor_leave_changed(&relay->monitor);
+}
+
+/* ---- Loading the run again */
+
+static void reopen(evutil_socket_t unused, short what, void *context)
+{
+    (void)unused, (void)what;
+    fa_relay *relay = context;
+    fa_error err;
+    fa_service_close(relay->service);
+    fa_service_drop_run(relay->service);
+    relay->service->has_founder = true;
+    if (!fa_host_move(relay->host, relay->host->config, &err) ||
+        !fa_service_start_run(relay->service, &err)) {
+        fa_host_fail(relay->host, &err);
+        return;
+    }
+    fa_service_reopen(relay->service);
+    fa_monitor_enter(&relay->monitor);
+    relay->is_reopening = false;
+    fa_monitor_leave_changed(&relay->monitor);
+}
+
+bool fa_relay_reopen_run(fa_relay *relay, fa_error *err)
+{
+    fa_monitor_enter(&relay->monitor);
+    relay->is_reopening = true;
+    event_active(relay->reopen, 0, 0);
+    while (relay->is_reopening && !relay->stopping) {
+        fa_monitor_wait(&relay->monitor);
+    }
+    bool ok = !relay->is_reopening;
+    fa_monitor_leave(&relay->monitor);
+    *err = stopping;
+    return ok;
+}
+
+/* ---- Beginning and end */
+
+static void on_notice(void *context, const char *text)
+{
+    fa_relay *relay = context;
+    fa_error notice;
+    const char *remedy = strrchr(text, ';');
+    fa_error_set(&notice, FA_UNAVAILABLE, "%.*s", (int)(remedy ? (size_t)(remedy - text) : strlen(text)),
+                 text);
+    fa_relay_note(relay, &relay->trouble, &notice);
+}
+
+bool fa_relay_reconnect(fa_relay *relay, fa_error *err)
+{
+    const fa_config *config = relay->host->daemon_config;
+    fa_parent_options options = {config->upstream, config->insecure, relay->stop,
+                                 relay->news,      on_notice,        relay};
+    fa_parent *parent = fa_parent_open(&options, err);
+    if (!parent) {
+        return false;
+    }
+    fa_parent_close(relay->parent);
+    relay->parent = parent;
+    fa_monitor_enter(&relay->monitor);
+    snprintf(relay->address, sizeof relay->address, "%s", fa_parent_address(parent));
+    snprintf(relay->name.text, sizeof relay->name.text, "%s", fa_parent_name(parent));
+    fa_monitor_leave(&relay->monitor);
+    return fa_check_client_name(fa_parent_name(parent), err) || fa_fail_within(err, "--upstream-name");
+}
+
+bool fa_relay_open(fa_service *service, fa_error *err)
+{
+    fa_host *host = service->host;
+    if (!fa_has_parent(&host->daemon_config->upstream)) {
+        return true;
+    }
+    fa_relay *relay = host->relay = malloc(sizeof *relay);
+    if (!relay) {
+        return fa_fail_memory(err);
+    }
+    *relay = (fa_relay){.service = service,
+                        .host = host,
+                        .stop = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
+                        .news = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
+                        .reopen = evtimer_new(host->loop, reopen, relay),
+                        .state = "connecting"};
+    fa_monitor_init(&relay->monitor);
+    if (relay->stop < 0 || relay->news < 0 || !relay->reopen) {
+        return fa_fail_errno(err, "cannot make the relay's events");
+    }
+    return fa_relay_reconnect(relay, err);
+}
+
+bool fa_relay_start(fa_relay *relay, fa_error *err)
+{
+    if (!relay) {
+        return true;
+    }
+    fa_log(FA_LOG_INFO, "relaying to %s as '%s'", relay->address, relay->name.text);
+    return fa_thread_start(&relay->courier, "fedagg-courier", fa_courier_main, relay, err);
+}
+
+void fa_relay_stop(fa_relay *relay)
+{
+    if (relay) {
+        fa_monitor_set(&relay->monitor, &relay->stopping);
+        eventfd_write(relay->stop, 1);
+        fa_relay_wake(relay);
+        fa_thread_join(&relay->courier);
+    }
+}
+
+void fa_relay_free(fa_relay *relay)
+{
+    if (!relay) {
+        return;
+    }
+    fa_parent_close(relay->parent);
+    if (relay->reopen) {
+        event_free(relay->reopen);
+    }
+    fa_fs_close(relay->stop);
+    fa_fs_close(relay->news);
+    free(relay);
+}

@@ -1,0 +1,37 @@
+/* A relay: a daemon that is one client of another, its parent. docs/relays.md says what it promises.
+ *
+ * Its run is an ordinary one until a round closes. Then, where another would work out the next version, it
+ * sends the round's sums to its parent, and publishes the version that the parent does. One thread, the
+ * courier, makes every call to the parent, so nothing else ever waits on that network. */
+#pragma once
+
+#include "server/service/service.h"
+
+typedef struct fa_relay fa_relay;
+
+/* Gives the host its `relay` if there is a parent. The other three accept NULL. */
+bool fa_relay_open(fa_service *service, fa_error *err);
+bool fa_relay_start(fa_relay *relay, fa_error *err);
+void fa_relay_stop(fa_relay *relay); /* before the run is freed */
+void fa_relay_free(fa_relay *relay); /* after it */
+
+/* ---- From any thread */
+
+/* There is something for the courier to see to. */
+void fa_relay_wake(fa_relay *relay);
+
+/* Offers a client's first model to the parent, and waits until the relay has joined the run that began with
+ * it. Fails with FA_BUSY if the run has another's. */
+bool fa_relay_pass_model(fa_relay *relay, const fa_model *model, fa_error *err);
+
+bool fa_relay_is_in_touch(fa_relay *relay, fa_error *why_not);
+
+typedef struct {
+    Fedagg__V1__Upstream message;
+    char parent[300];
+    fa_name name;
+    fa_error trouble;
+} fa_relay_report;
+
+/* The message points into the report. */
+Fedagg__V1__Upstream *fa_relay_describe(fa_relay *relay, fa_relay_report *report);
