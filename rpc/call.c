@@ -252,6 +252,11 @@ void fa_call_finish(fa_call *call, const fa_error *outcome)
     fa_call_mark_due(call);
 }
 
+void fa_call_retire_connection(fa_call *call)
+{
+    fa_connection_retire(call->connection);
+}
+
 void fa_call_end(fa_call *call)
 {
     if (can_send(call)) {

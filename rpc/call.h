@@ -67,6 +67,8 @@ void fa_call_expect_input(fa_call *call, bool expected);
 /* Server: ends the call after what is queued, with the status that `outcome` maps to (NULL for OK) and with
  * its code in the `fedagg-reason` trailer. No callback but on_close follows. */
 void fa_call_finish(fa_call *call, const fa_error *outcome);
+/* Server: has the client make its later calls on a new connection. */
+void fa_call_retire_connection(fa_call *call);
 /* Client: no more requests follow. */
 void fa_call_end(fa_call *call);
 /* Either end: abandons the call. No callback but on_close follows. */

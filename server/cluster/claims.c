@@ -115,7 +115,7 @@ bool fa_claims_recount(fa_cluster *self, fa_error *err)
         self->stakes[i].updates = 0;
     }
     self->counted_to = 0;
-    self->discards = self->view.round->n_discards;
+    self->reopenings = fa_view_reopenings(&self->view);
     self->generation = fa_view_generation(&self->view, self->badge.id.text);
     pthread_mutex_lock(&self->run->lock);
     fa_round_reopen(&self->run->round);

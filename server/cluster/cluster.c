@@ -80,6 +80,8 @@ bool fa_cluster_open(fa_service *service, const char *bound_address, fa_tls *tls
     self->options = &host->daemon_config->cluster;
     self->tls = tls;
     self->trouble = (fa_error){FA_UNAVAILABLE, "this replica has not joined its cluster yet"};
+    STAILQ_INIT(&self->orders);
+    STAILQ_INIT(&self->reports);
     fa_monitor_init(&self->monitor);
     fa_bell_init(host->liaison = &self->bell);
     fa_counter_init(host->counter = &self->counter);

@@ -48,7 +48,8 @@ static void take(fa_run *run, group *taken)
 static bool is_same_round(const fa_cluster *self)
 {
     const Fedagg__Cluster__Round *round = self->view.round;
-    return round && round->newest->number == self->run->newest->number && round->n_discards == self->discards;
+    return round && round->newest->number == self->run->newest->number &&
+           fa_view_reopenings(&self->view) == self->reopenings;
 }
 
 /* Returns whether the round can take the whole group, and how many places it would then have left. */
@@ -59,10 +60,12 @@ static bool is_eligible(const fa_cluster *self, const group *taken, uint64_t *sp
     pthread_mutex_lock(&run->lock);
     uint64_t total = round->tally.accepted + taken->count;
     bool eligible = self->view.round_revision == self->followed_revision && !self->view.round->sealed &&
-                    round->state == FA_ROUND_OPEN && total <= round->rules.clients_per_round;
+                    round->state == FA_ROUND_OPEN && !round->paused && !self->is_draining &&
+                    total <= round->rules.clients_per_round;
     for (size_t i = 0; eligible && i < taken->count; i++) {
         const fa_claim *claim = &taken->updates[i]->claim;
-        eligible = !fa_member_stub(fa_roster_find(&round->roster, claim->client), claim->round);
+        eligible = !fa_member_stub(fa_roster_find(&round->roster, claim->client), claim->round) &&
+                   !fa_gate_is_blocked(run, claim->client);
     }
     *spare = round->rules.clients_per_round - total;
     pthread_mutex_unlock(&run->lock);
@@ -192,6 +195,7 @@ static bool commit(fa_cluster *self, group *taken, bid *bids, fa_error *err)
 bool fa_commit_offers(fa_cluster *self, fa_error *err)
 {
     fa_run *run = self->run;
+    fa_committer_make_room(run);
     group taken;
     take(run, &taken);
     if (taken.count == 0) {

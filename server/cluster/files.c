@@ -34,7 +34,8 @@ bool fa_files_write_ledger(const fa_cluster *self, uint64_t *size, fa_error *err
     }
     ledger writing = {FA_RECORDS_CLOSED};
     bool ok = fa_records_open(&writing.records, &draft.draft_path, offer.salt, 0, err) &&
-              fa_claims_visit(self, enter, &writing, err) && fa_records_flush(&writing.records, err);
+              (self->view.round->rollback || fa_claims_visit(self, enter, &writing, err)) &&
+              fa_records_flush(&writing.records, err);
     *size = writing.records.size;
     fa_records_close(&writing.records);
     return fa_draft_end(&draft, ok, err);
@@ -81,6 +82,60 @@ bool fa_files_gather_model(fa_cluster *self, const Fedagg__Cluster__Version *ver
                   fa_model_path(&offer, number), err) &&
            gather(self, FEDAGG__CLUSTER__FILE_REQUEST__KIND__OPTIMIZER, number, version->optimizer_file,
                   fa_moments_path(state, number), err);
+}
+
+/* ---- Older versions */
+
+static bool is_kept(const fa_cluster *self, uint64_t number)
+{
+    return access(fa_model_path(&self->host->state, number).text, F_OK) == 0;
+}
+
+/* The optimiser's state comes first, since a version must never be without it. */
+bool fa_files_gather_kept(fa_cluster *self, uint64_t number, fa_error *err)
+{
+    if (is_kept(self, number)) {
+        return true;
+    }
+    const fa_state *state = &self->host->state;
+    Fedagg__Cluster__Version *version = fa_cluster_read(self, fa_key_numbered(FA_KEY_VERSIONS, number).text,
+                                                        &fedagg__cluster__version__descriptor, err);
+    bool ok = version &&
+              gather(self, FEDAGG__CLUSTER__FILE_REQUEST__KIND__OPTIMIZER, number, version->optimizer_file,
+                     fa_moments_path(state, number), err) &&
+              gather(self, FEDAGG__CLUSTER__FILE_REQUEST__KIND__MODEL, number, version->model_file,
+                     fa_model_path(state, number), err);
+    fedagg__cluster__version__free_unpacked(version, NULL);
+    return ok;
+}
+
+/* The newest that is wanted and has not been looked at. */
+static bool next_to_backfill(const fa_cluster *self, uint64_t *number)
+{
+    const fa_jury *jury = &self->run->jury;
+    uint64_t keep = self->host->config->keep_versions;
+    if (self->backfilled_to > 0 &&
+        (keep == 0 || self->backfilled_to + keep > self->run->newest->number + 1)) {
+        *number = self->backfilled_to - 1;
+        return true;
+    }
+    *number = jury->best_version;
+    return jury->has_best && jury->best_version < self->backfilled_to;
+}
+
+void fa_files_backfill(fa_cluster *self)
+{
+    uint64_t number;
+    while (!self->has_acted && !self->view.round->sealed && self->view.replica_count > 1 &&
+           next_to_backfill(self, &number)) {
+        fa_error err;
+        self->backfilled_to = number;
+        if (!fa_files_gather_kept(self, number, &err)) {
+            fa_log_limited(FA_LOG_INFO, "this replica goes without version %" PRIu64 ": %s", number,
+                           err.message);
+            return;
+        }
+    }
 }
 
 /* ---- Installing */

@@ -15,11 +15,13 @@ void fa_follow_stop_lending(fa_cluster *self)
     }
 }
 
-void fa_follow_rules(fa_cluster *self)
+bool fa_follow_rules(fa_cluster *self, fa_error *err)
 {
     const Fedagg__Cluster__Rules *rules = self->view.round->rules;
-    fa_replica_set_rules(self->run, &(fa_round_rules){rules->rounds, rules->clients_per_round,
-                                                      rules->min_clients, rules->round_timeout});
+    return fa_replica_set_rules(
+        self->run,
+        &(fa_round_rules){rules->rounds, rules->clients_per_round, rules->min_clients, rules->round_timeout},
+        self->view.controls, err);
 }
 
 static bool is_closing(const fa_cluster *self)
@@ -30,14 +32,13 @@ static bool is_closing(const fa_cluster *self)
 static bool install(fa_cluster *self, fa_error *err)
 {
     fa_follow_stop_lending(self);
-    fa_follow_rules(self);
-    self->is_stale = !fa_files_install(self, err);
+    self->is_stale = !fa_follow_rules(self, err) || !fa_files_install(self, err);
     if (self->is_stale) {
         return false;
     }
     fa_replica_hand_back(self->run);
     self->held = (fa_digest){0};
-    self->stake_count = self->discards = self->generation = 0;
+    self->stake_count = self->reopenings = self->generation = 0;
     self->counted_to = 0;
     return true;
 }
@@ -64,7 +65,7 @@ static bool reopen(fa_cluster *self, fa_error *err)
 static void lend(fa_cluster *self)
 {
     const fa_run *run = self->run;
-    fa_sum_label label = {run->newest->number + 1, self->discards, fa_claims_of(self, self->badge.id.text),
+    fa_sum_label label = {run->newest->number + 1, self->reopenings, fa_claims_of(self, self->badge.id.text),
                           run->combiner.clipped};
     label.replica = fa_digest_of(self->badge.id.text, sizeof self->badge.id.text - 1);
     fa_counter_lend(&self->counter, &run->combiner.aggregate, &label);
@@ -104,7 +105,7 @@ static bool hold(fa_cluster *self, const Fedagg__Cluster__Version *offer, fa_err
 static bool follow_seal(fa_cluster *self, fa_error *err)
 {
     if (!is_closing(self)) {
-        fa_coordinator_send(self->run, FA_EVENT_CLOSE);
+        fa_coordinator_send(self->run, self->view.round->rollback ? FA_EVENT_DISCARD : FA_EVENT_CLOSE);
     }
     if (!fa_replica_is_handed_over(self->run)) {
         return true;
@@ -132,7 +133,7 @@ bool fa_follow(fa_cluster *self, fa_error *err)
     if (view->round->newest->number > self->run->newest->number && !install(self, err)) {
         return false;
     }
-    if (view->round->n_discards != self->discards) {
+    if (fa_view_reopenings(view) != self->reopenings) {
         if (is_closing(self) && !fa_replica_is_handed_over(self->run)) {
             return true; /* it will ring */
         }
@@ -141,13 +142,15 @@ bool fa_follow(fa_cluster *self, fa_error *err)
         }
     }
     if (self->followed_revision != view->round_revision) {
+        if (!fa_follow_rules(self, err) || !fa_orders_copy_audit(self, err)) {
+            return false;
+        }
         self->followed_revision = view->round_revision;
         self->round_changed_at = fa_now();
         self->seconded_at = self->retry_at = 0;
         self->obstacle = (fa_error){0};
-        fa_follow_rules(self);
     }
-    if (!fa_claims_count(self, view->revision + 1, err)) {
+    if (!fa_claims_count(self, view->revision + 1, err) || !fa_evaluations_follow(self, err)) {
         return false;
     }
     note_absences(self);

@@ -72,7 +72,7 @@ static bool propose(fa_cluster *self, bool *has_won, fa_error *err)
     round.newest = &version;
     round.rules = &rules;
 
-    fa_key key = fa_key_of_version(0);
+    fa_key key = fa_key_numbered(FA_KEY_VERSIONS, 0);
     const fa_etcd_condition conditions[] = {
         {FA_ETCD_MODIFIED_AT, FA_KEY_RUN, 0},
         {FA_ETCD_MODIFIED_AT, self->member_key.text, self->member_revision}};

@@ -31,7 +31,7 @@ static bool are_same(const Fedagg__Cluster__Rules *a, const Fedagg__Cluster__Rul
 static bool lead_open_round(fa_cluster *self, fa_error *err)
 {
     fa_run *run = self->run;
-    Fedagg__Cluster__Rules rules = fa_lead_rules(&run->controller.configured);
+    Fedagg__Cluster__Rules rules = fa_lead_rules(self->host->config);
     fa_amendment amendment;
     fa_amendment_begin(self, &amendment);
     if (!are_same(&rules, amendment.round.rules)) {
@@ -39,7 +39,9 @@ static bool lead_open_round(fa_cluster *self, fa_error *err)
         return fa_amendment_make(self, &amendment, err);
     }
     pthread_mutex_lock(&run->lock);
-    amendment.round.sealed = fa_round_is_due(&run->round, fa_now());
+    amendment.round.sealed =
+        fa_round_is_due(&run->round, fa_now()) ||
+        (run->round.tally.accepted > 0 && self->view.controls->closed_round == run->round.version + 1);
     pthread_mutex_unlock(&run->lock);
     return !amendment.round.sealed || fa_amendment_make(self, &amendment, err);
 }
@@ -100,9 +102,28 @@ static bool are_all_here(fa_cluster *self)
     return true;
 }
 
+static bool give_up_rollback(fa_cluster *self, fa_error *err)
+{
+    fa_log(FA_LOG_WARNING, "giving up the rollback: %s", self->obstacle.message);
+    fa_controls controls = *self->view.controls;
+    controls.n_rollbacks -= controls.n_rollbacks > 0;
+    fa_amendment amendment;
+    fa_amendment_begin(self, &amendment);
+    amendment.round.rollback = NULL;
+    amendment.round.rollback_changes++;
+    amendment.round.sealed = false;
+    fa_amendment_add(&amendment, (fa_etcd_change){FA_ETCD_PUT, FA_KEY_CONTROLS, &controls.base});
+    return fa_amendment_make(self, &amendment, err);
+}
+
 static bool make_offer(fa_cluster *self, fa_error *err)
 {
-    if (!are_all_here(self) || fa_now() < self->retry_at) {
+    bool is_rollback = self->view.round->rollback != NULL;
+    if (is_rollback && self->obstacle.code == FA_NOT_FOUND &&
+        is_long_since_change(self, self->options->away_limit)) {
+        return give_up_rollback(self, err);
+    }
+    if ((!is_rollback && !are_all_here(self)) || fa_now() < self->retry_at) {
         return true;
     }
     self->has_acted = true;
@@ -130,6 +151,7 @@ static bool publish(fa_cluster *self, fa_error *err)
     fedagg__cluster__round__init(&amendment.round);
     amendment.round.newest = version;
     amendment.round.rules = view->round->rules;
+    amendment.round.orders = view->round->orders;
 
     fa_key holds[2];
     for (size_t i = 0, found = 0; found < FA_COUNT(holds); i++) {
@@ -138,7 +160,7 @@ static bool publish(fa_cluster *self, fa_error *err)
             fa_amendment_require(&amendment, holds[found++].text, view->replicas[i].hold);
         }
     }
-    fa_key key = fa_key_of_version(version->number);
+    fa_key key = fa_key_numbered(FA_KEY_VERSIONS, version->number);
     fa_amendment_add(&amendment, (fa_etcd_change){FA_ETCD_PUT, key.text, &version->base});
     fa_amendment_add(&amendment, (fa_etcd_change){FA_ETCD_DELETE_ALL, FA_KEY_CLAIMS});
     return fa_amendment_make(self, &amendment, err);
@@ -184,8 +206,11 @@ static bool lead_offer(fa_cluster *self, fa_error *err)
 
 bool fa_lead(fa_cluster *self, fa_error *err)
 {
+    if (fa_membership_should_yield(self)) {
+        return fa_membership_resign(self, "it is draining", err);
+    }
     const Fedagg__Cluster__Round *round = self->view.round;
-    const fa_stake *overdue = round->offer ? NULL : find_overdue(self);
+    const fa_stake *overdue = round->offer || round->rollback ? NULL : find_overdue(self);
     if (overdue && (!fa_view_replica(&self->view, overdue->id.text) || self->obstacle.code != FA_OK)) {
         return go_on_without(self, overdue, err);
     }

@@ -44,7 +44,7 @@ static bool note_revision(void *latest, const fa_etcd_item *item, fa_error *err)
 static bool overtake_watch(fa_cluster *self, uint64_t *as_of, fa_error *err)
 {
     const fa_run *run = self->run;
-    *as_of = run && !self->is_stale && run->wanted_as_of > run->current_as_of ? fa_now() : 0;
+    *as_of = run && !self->is_stale && run->replica.wanted_as_of > run->replica.current_as_of ? fa_now() : 0;
     int64_t latest = 0;
     return *as_of == 0 || (fa_etcd_list(self->etcd, FA_KEY_ROUND, note_revision, &latest, err) &&
                            fa_mirror_await(self->mirror, latest, err));
@@ -67,6 +67,32 @@ static bool catch_up(fa_cluster *self, fa_error *err)
                                          : fa_join_catch_up(self, err);
 }
 
+static bool lead_or_campaign(fa_cluster *self, fa_error *err)
+{
+    return fa_membership_is_leader(self) ? fa_lead(self, err) : fa_membership_campaign(self, err);
+}
+
+static bool conclude_evaluations(fa_cluster *self, fa_error *err)
+{
+    return !fa_membership_is_leader(self) || fa_evaluations_conclude(self, err);
+}
+
+/* Each of these may end the step. They take turns, so that a stream of one kind holds up no other. */
+static bool act(fa_cluster *self, fa_error *err)
+{
+    static bool (*const duties[])(fa_cluster *, fa_error *) = {
+        fa_orders_obey, conclude_evaluations, lead_or_campaign, fa_reports_commit, fa_commit_offers};
+    for (size_t i = 0; i < FA_COUNT(duties) && !self->has_acted; i++) {
+        if (!duties[self->turn++ % FA_COUNT(duties)](self, err)) {
+            return false;
+        }
+    }
+    if (!self->has_acted) {
+        fa_files_backfill(self);
+    }
+    return true;
+}
+
 static bool serve(fa_cluster *self, uint64_t as_of, fa_error *err)
 {
     fa_run *run = self->run;
@@ -80,17 +106,11 @@ static bool serve(fa_cluster *self, uint64_t as_of, fa_error *err)
     self->is_behind = self->has_tried_stale = false;
     fa_liaison_set_trouble(self, NULL);
     if (as_of > 0) {
-        run->current_as_of = as_of;
+        run->replica.current_as_of = as_of;
         fa_signal_raise(&self->host->settled);
     }
-    if (!self->has_acted &&
-        !(fa_membership_is_leader(self) ? fa_lead(self, err) : fa_membership_campaign(self, err))) {
-        return false;
-    }
-    if (!self->has_acted) {
-        fa_committer_make_room(run);
-    }
-    return self->has_acted || fa_commit_offers(self, err);
+    fa_replica_collect(run, &self->orders, &self->reports);
+    return act(self, err);
 }
 
 static bool step(fa_cluster *self, fa_error *err)

@@ -12,6 +12,11 @@
 void fa_loading_quiesce(fa_cluster *self, const fa_error *why)
 {
     fa_liaison_set_trouble(self, why);
+    if (self->run) {
+        fa_replica_collect(self->run, &self->orders, &self->reports);
+    }
+    fa_orders_turn_away(self, why);
+    fa_reports_turn_away(self, why);
     while (self->run && !fa_replica_return_offers(self->run)) {
         nanosleep(&(struct timespec){.tv_nsec = FA_MILLISECOND}, NULL);
     }
@@ -106,7 +111,8 @@ static bool start(fa_cluster *self, fa_run *run, fa_error *err)
     }
     self->run = run;
     self->stake_count = 0;
-    self->followed_revision = 0;
+    self->followed_revision = self->heard_to = 0;
+    self->backfilled_to = run->newest->number;
     self->held = (fa_digest){0};
     return true;
 }
@@ -142,8 +148,8 @@ bool fa_loading_load(fa_cluster *self, fa_error *err)
     self->in_model = self->in_state = fa_version_identity(self->view.round->newest);
     self->is_stale = false;
     fa_counter_set_secret(&self->counter, self->view.run->secret);
-    fa_follow_rules(self);
-    bool ok = fa_claims_recount(self, err);
+    fa_replica_set_draining(run, self->is_draining);
+    bool ok = fa_follow_rules(self, err) && fa_claims_recount(self, err);
     fa_liaison_set_trouble(self, ok ? NULL : err);
     open_to_clients(self);
     return ok;

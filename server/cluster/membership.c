@@ -99,9 +99,20 @@ bool fa_membership_is_leader(const fa_cluster *self)
     return self->view.leader_revision > 0 && self->view.leader_lease == self->lease;
 }
 
+bool fa_membership_should_yield(const fa_cluster *self)
+{
+    for (size_t i = 0; self->is_draining && i < self->view.replica_count; i++) {
+        if (!self->view.replicas[i].member->draining) {
+            return true;
+        }
+    }
+    return false;
+}
+
 bool fa_membership_campaign(fa_cluster *self, fa_error *err)
 {
-    if (self->view.leader_revision > 0 || self->is_draining || fa_now() < self->abstains_until) {
+    if (self->view.leader_revision > 0 || fa_membership_should_yield(self) ||
+        fa_now() < self->abstains_until) {
         return true;
     }
     fa_certificate certificate;

@@ -43,8 +43,11 @@ static bool prepare(fa_cluster *self, draft *next, fa_error *err)
     fa_run *run = self->run;
     run->combiner.steps = (fa_step_sums){0};
     next->notes = calloc(run->schema->count, sizeof *next->notes);
-    return ((next->notes || fa_fail_memory(err)) && fa_aggregate_init(&next->merged, run->schema, err) &&
-            fa_claims_visit(self, weigh, &run->combiner, err) &&
+    if (!next->notes) {
+        return fa_fail_memory(err);
+    }
+    memcpy(next->notes, run->newest->notes, run->schema->count * sizeof *next->notes);
+    return (fa_claims_visit(self, weigh, &run->combiner, err) &&
             fa_files_write_ledger(self, &next->ledger_bytes, err)) ||
            fail_own(err);
 }
@@ -62,7 +65,7 @@ static bool check_label(const fa_sum_label *label, const fa_stake *stake, fa_err
 static bool merge_other(fa_cluster *self, fa_stake *stake, draft *next, fa_error *err)
 {
     fa_contact contact;
-    fa_sum_label label = {next->number, self->discards};
+    fa_sum_label label = {next->number, self->reopenings};
     const fa_peer *peer = fa_contact_make(&contact, self, fa_view_replica(&self->view, stake->id.text), true);
     if (!fa_peer_merge_sum(peer, &label, &next->merged, err) || !check_label(&label, stake, err)) {
         stake->missing_since = stake->missing_since > 0 ? stake->missing_since : fa_now();
@@ -93,16 +96,16 @@ static bool restore(fa_cluster *self, fa_error *err)
     fa_run *run = self->run;
     bool has_state = fa_digest_equal(self->in_state, fa_version_identity(self->view.round->newest));
     self->in_state = (fa_digest){0};
+    uint64_t newest = run->newest->number;
+    fa_stepper_count_from(run->combiner.stepper, newest, fa_controls_steps(self->view.controls, newest));
     return fa_files_restore_model(self, err) &&
-           (has_state ||
-            fa_stepper_restore(run->combiner.stepper, run->newest->number, run->schema->values, err));
+           (has_state || fa_stepper_restore(run->combiner.stepper, newest, run->schema->values, err));
 }
 
 static bool step(fa_cluster *self, draft *next, fa_error *err)
 {
     fa_run *run = self->run;
     fa_combiner *combiner = &run->combiner;
-    memcpy(next->notes, run->newest->notes, run->schema->count * sizeof *next->notes);
     self->in_model = (fa_digest){0};
 
     fa_follow_stop_lending(self);
@@ -112,6 +115,27 @@ static bool step(fa_cluster *self, draft *next, fa_error *err)
     combiner->aggregate = own;
     combiner->closed = combiner->noised = false;
     return ok;
+}
+
+static bool combine(fa_cluster *self, draft *next, fa_error *err)
+{
+    return fa_aggregate_init(&next->merged, self->run->schema, err) && merge_all(self, next, err) &&
+           ((restore(self, err) && step(self, next, err)) || fail_own(err));
+}
+
+/* Fails with FA_NOT_FOUND, which is how the leader knows that it may have to give up. */
+static bool roll_back(fa_cluster *self, draft *next, fa_error *err)
+{
+    fa_run *run = self->run;
+    uint64_t source = self->view.round->rollback->version;
+    self->in_model = self->in_state = (fa_digest){0};
+    if (!fa_files_gather_kept(self, source, err) || !fa_rollback_read_source(run, source, err) ||
+        !fa_rollback_restore_optimizer(run, self->view.controls, err)) {
+        return fa_fail(err, FA_NOT_FOUND, "cannot roll back to version %" PRIu64 ": %s", source,
+                       err->message);
+    }
+    fa_rollback_restore(run, next->number, next->notes);
+    return true;
 }
 
 static bool save(fa_cluster *self, draft *next, fa_error *err)
@@ -138,7 +162,9 @@ static bool describe(fa_run *run, draft *next, fa_error *err)
     uint8_t bits[FA_MAX_TENSORS / 8];
     ProtobufCBinaryData changed = fa_publish_changes(run, next->notes, next->number, bits);
     pthread_mutex_lock(&run->lock);
-    next->record = fa_history_describe(&run->round, &(fa_left_out){0}, next->ledger_bytes, changed, err);
+    next->record = run->controller.rollback.source ? fa_rollback_describe(run, changed, err)
+                                                   : fa_history_describe(&run->round, &(fa_left_out){0},
+                                                                         next->ledger_bytes, changed, err);
     pthread_mutex_unlock(&run->lock);
     return next->record != NULL;
 }
@@ -149,6 +175,8 @@ static bool offer(fa_cluster *self, draft *next, fa_error *err)
     Fedagg__V1__DiscardedSum *discarded[LISTED_DISCARDS];
     Fedagg__V1__RoundSummary summary = *next->record->round->summary;
     summary.clipped = next->clipped;
+    summary.closed_by_admin = self->view.controls->closed_round == next->number && !round->rollback;
+    summary.timed_out = summary.timed_out && !summary.closed_by_admin;
     summary.discarded_sums = discarded;
     summary.n_discarded_sums = fa_min(round->n_discards, LISTED_DISCARDS);
     for (size_t i = 0; i < summary.n_discarded_sums; i++) {
@@ -179,11 +207,11 @@ bool fa_offer_make(fa_cluster *self, fa_error *err)
 {
     draft next = {.number = self->run->newest->number + 1};
     self->held = (fa_digest){0};
-    bool ok = prepare(self, &next, err) && merge_all(self, &next, err) &&
-              ((restore(self, err) && step(self, &next, err) && save(self, &next, err) &&
-                describe(self->run, &next, err)) ||
-               fail_own(err)) &&
+    bool ok = prepare(self, &next, err) &&
+              (self->view.round->rollback ? roll_back(self, &next, err) : combine(self, &next, err)) &&
+              ((save(self, &next, err) && describe(self->run, &next, err)) || fail_own(err)) &&
               offer(self, &next, err);
+    fa_rollback_clear(&self->run->controller.rollback);
     fa_aggregate_close(&next.merged);
     free(next.notes);
     fedagg__store__event__free_unpacked(next.record, NULL);

@@ -40,26 +40,24 @@ struct fa_cluster {
 
     fa_thread thread;
     fa_bell bell;
-    bool has_acted; /* the step is over, and the next one need not wait */
 
     /* membership.c */
     char address[sizeof((fa_peer *)0)->address];
     fa_key member_key, hold_key;
     int64_t lease, member_revision;
     uint64_t abstains_until;
-    bool is_draining;
 
     /* loading.c */
+    struct event *unloader;
     fa_run *run;    /* the service's, or NULL */
-    bool is_stale;  /* its journal may differ from its claims, so it must be loaded again */
+    bool is_stale;  /* its files may differ from what etcd has, so it must be loaded again */
     bool is_behind; /* it knows that what it has is not the cluster's newest */
     bool has_checked_options, has_tried_stale;
-    struct event *unloader;
 
     /* claims.c: what the run's round has been told. */
-    int64_t counted_to; /* a revision */
-    size_t discards;
     uint32_t generation;
+    int64_t counted_to; /* a revision */
+    uint64_t reopenings;
     fa_stake *stakes;
     size_t stake_count;
 
@@ -68,18 +66,27 @@ struct fa_cluster {
     fa_digest in_model; /* whose values the schema has */
     fa_digest in_state; /* whose state the optimiser has */
 
+    uint64_t backfilled_to; /* files.c: the oldest version that it has made sure of */
+    int64_t heard_to;       /* evaluations.c: a revision */
+    fa_report_queue reports;
+    fa_orders orders;
+    bool is_order_made; /* the first, which is yet to be answered */
+    atomic_bool is_draining;
+
+    unsigned turn;  /* liaison.c: the duty that is next */
+    bool has_acted; /* the step is over, and the next one need not wait */
+
     /* follow.c and lead.c */
-    int64_t followed_revision;
     bool is_lending;
+    int64_t followed_revision;
     uint64_t round_changed_at, seconded_at, retry_at;
     fa_error obstacle; /* what keeps a sealed round from being published, as far as this replica knows */
 
     fa_monitor monitor;
     fa_error trouble; /* why it takes no updates, unless this is FA_OK */
-    bool is_ready;
     Fedagg__V1__Cluster *status;
     fa_founding *founding;
-    bool has_stopped;
+    bool is_ready, has_stopped;
     atomic_bool stopping, is_unloaded;
 };
 
@@ -95,6 +102,10 @@ void fa_liaison_set_trouble(fa_cluster *self, const fa_error *why);
 
 /* Ends the step. If the conditions hold, `revision` gets the changes', and the mirror has them; or else 0. */
 bool fa_cluster_write(fa_cluster *self, const fa_etcd_transaction *transaction, int64_t *revision,
+                      fa_error *err);
+
+/* The message under a key that is not mirrored, to be freed by the caller. */
+void *fa_cluster_read(fa_cluster *self, const char *key, const ProtobufCMessageDescriptor *type,
                       fa_error *err);
 
 /* A change of the round's key, with whatever goes with it. */
@@ -125,6 +136,8 @@ bool fa_membership_keep(fa_cluster *self, fa_error *err);
 bool fa_membership_renew(fa_cluster *self, fa_error *err);
 bool fa_membership_is_leader(const fa_cluster *self);
 bool fa_membership_campaign(fa_cluster *self, fa_error *err);
+/* Whether it drains, while another does not. */
+bool fa_membership_should_yield(const fa_cluster *self);
 bool fa_membership_resign(fa_cluster *self, const char *reason, fa_error *err);
 bool fa_membership_is_self(const fa_cluster *self, const char *id);
 
@@ -159,11 +172,25 @@ uint64_t fa_claims_of(const fa_cluster *self, const char *id);
 /* Stores and claims a group of the updates that have been offered, if there are any. */
 bool fa_commit_offers(fa_cluster *self, fa_error *err);
 
+/* ---- orders.c */
+
+/* Takes the oldest order a step further. */
+bool fa_orders_obey(fa_cluster *self, fa_error *err);
+void fa_orders_turn_away(fa_cluster *self, const fa_error *why);
+bool fa_orders_copy_audit(fa_cluster *self, fa_error *err);
+
+/* ---- reports.c and evaluations.c */
+
+bool fa_reports_commit(fa_cluster *self, fa_error *err);
+void fa_reports_turn_away(fa_cluster *self, const fa_error *why);
+bool fa_evaluations_follow(fa_cluster *self, fa_error *err);
+bool fa_evaluations_conclude(fa_cluster *self, fa_error *err); /* the leader's */
+
 /* ---- follow.c and lead.c */
 
 bool fa_follow(fa_cluster *self, fa_error *err);
-/* Puts the view's rules in force. */
-void fa_follow_rules(fa_cluster *self);
+/* Puts the view's rules and controls in force. */
+bool fa_follow_rules(fa_cluster *self, fa_error *err);
 void fa_follow_stop_lending(fa_cluster *self);
 bool fa_lead(fa_cluster *self, fa_error *err);
 Fedagg__Cluster__Rules fa_lead_rules(const fa_config *config);
@@ -181,6 +208,10 @@ bool fa_files_gather_model(fa_cluster *self, const Fedagg__Cluster__Version *ver
 /* Puts the offer's ledger in its place. It stays in the offer too until the version is in: a start before
  * that takes the other for the open round's and cuts it short, and that can befall every holder at once. */
 bool fa_files_copy_ledger(const fa_state *state, uint64_t number, fa_error *err);
+/* An older version, straight into STATE/models. */
+bool fa_files_gather_kept(fa_cluster *self, uint64_t number, fa_error *err);
+/* Gathers one that this replica would have kept, had it been there at the time. */
+void fa_files_backfill(fa_cluster *self);
 /* Publishes the version that is held, in the run that has been handed over. */
 bool fa_files_install(fa_cluster *self, fa_error *err);
 /* Gives the schema the values of the newest version again, if an offer has replaced them. */

@@ -57,7 +57,7 @@ void fa_status_refresh(fa_cluster *self)
     fa_monitor_enter(&self->monitor);
     Fedagg__V1__Cluster *old = self->status;
     self->status = status;
-    self->is_ready = self->trouble.code == FA_OK || (self->run && !self->is_behind && !self->is_draining);
+    self->is_ready = !self->is_draining && (self->trouble.code == FA_OK || (self->run && !self->is_behind));
     fa_monitor_leave(&self->monitor);
     fedagg__v1__cluster__free_unpacked(old, NULL);
 }
@@ -71,10 +71,10 @@ Fedagg__V1__Cluster *fa_cluster_describe(fa_cluster *cluster)
     return copy;
 }
 
-static bool check(fa_cluster *cluster, bool only_if_unready, fa_error *why_not)
+bool fa_cluster_is_untroubled(fa_cluster *cluster, fa_error *why_not)
 {
     fa_monitor_enter(&cluster->monitor);
-    bool ok = cluster->trouble.code == FA_OK || (only_if_unready && cluster->is_ready);
+    bool ok = cluster->trouble.code == FA_OK;
     if (!ok) {
         *why_not = cluster->trouble;
     }
@@ -82,12 +82,12 @@ static bool check(fa_cluster *cluster, bool only_if_unready, fa_error *why_not)
     return ok;
 }
 
-bool fa_cluster_is_untroubled(fa_cluster *cluster, fa_error *why_not)
-{
-    return check(cluster, false, why_not);
-}
-
 bool fa_cluster_is_ready(fa_cluster *cluster, fa_error *why_not)
 {
-    return check(cluster, true, why_not);
+    fa_monitor_enter(&cluster->monitor);
+    bool is_ready = cluster->is_ready;
+    bool is_draining = cluster->is_draining;
+    fa_monitor_leave(&cluster->monitor);
+    return is_ready || (is_draining ? fa_fail(why_not, FA_UNAVAILABLE, FA_DRAINING)
+                                    : fa_cluster_is_untroubled(cluster, why_not));
 }

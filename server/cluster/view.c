@@ -3,20 +3,6 @@
 #include <inttypes.h>
 #include <string.h>
 
-fa_key fa_key_in(const char *folder, const char *name)
-{
-    fa_key key;
-    snprintf(key.text, sizeof key.text, "%s%s", folder, name);
-    return key;
-}
-
-fa_key fa_key_of_version(uint64_t number)
-{
-    fa_key key;
-    snprintf(key.text, sizeof key.text, FA_KEY_VERSIONS "%012" PRIu64, number);
-    return key;
-}
-
 fa_digest fa_digest_from_bytes(ProtobufCBinaryData bytes)
 {
     fa_digest digest = {0};
@@ -41,17 +27,11 @@ fa_digest fa_version_identity(const Fedagg__Cluster__Version *version)
 
 /* ---- Reading */
 
-static bool fail_foreign(const char *key, fa_error *err)
-{
-    return fa_fail(err, FA_CORRUPT,
-                   "the cluster's key '%.200s' in etcd is missing, or is not as fedagg wrote it", key);
-}
-
 void *fa_item_unpack(const fa_etcd_item *item, const ProtobufCMessageDescriptor *type, fa_error *err)
 {
     ProtobufCMessage *message = protobuf_c_message_unpack(type, NULL, item->size, item->value);
     if (!message) {
-        fail_foreign(item->key, err);
+        fa_key_fail_foreign(item->key, err);
     }
     return message;
 }
@@ -64,7 +44,7 @@ bool fa_version_is_sound(const Fedagg__Cluster__Version *version)
 
 static bool is_sound(const Fedagg__Cluster__Round *round)
 {
-    bool ok = round->rules && fa_version_is_sound(round->newest) &&
+    bool ok = round->rules && (!round->rollback || round->sealed) && fa_version_is_sound(round->newest) &&
               (!round->offer ||
                (fa_version_is_sound(round->offer) && round->offer->number == round->newest->number + 1));
     for (size_t i = 0; i < round->n_discards; i++) {
@@ -73,12 +53,18 @@ static bool is_sound(const Fedagg__Cluster__Round *round)
     return ok;
 }
 
+static int64_t times_put(const fa_mirror *mirror, const char *key)
+{
+    const fa_etcd_item *item = fa_mirror_find(mirror, key);
+    return item ? item->version : 0;
+}
+
 static bool read_run(fa_view *view, const fa_mirror *mirror, fa_error *err)
 {
     const fa_etcd_item *run = fa_mirror_find(mirror, FA_KEY_RUN);
     const fa_etcd_item *round = fa_mirror_find(mirror, FA_KEY_ROUND);
     if (!run || !round) {
-        return (!run && !round) || fail_foreign(run ? FA_KEY_ROUND : FA_KEY_RUN, err);
+        return (!run && !round) || fa_key_fail_foreign(run ? FA_KEY_ROUND : FA_KEY_RUN, err);
     }
     view->run = fa_item_unpack(run, &fedagg__cluster__run__descriptor, err);
     if (!view->run) {
@@ -92,9 +78,13 @@ static bool read_run(fa_view *view, const fa_mirror *mirror, fa_error *err)
     }
     view->round = fa_item_unpack(round, &fedagg__cluster__round__descriptor, err);
     view->round_revision = round->modified;
-    const fa_etcd_item *tally = fa_mirror_find(mirror, FA_KEY_TALLY);
-    view->tally_version = tally ? tally->version : 0;
-    return view->round && (is_sound(view->round) || fail_foreign(FA_KEY_ROUND, err));
+    view->tally_version = times_put(mirror, FA_KEY_TALLY);
+    view->report_tally_version = times_put(mirror, FA_KEY_REPORT_TALLY);
+    view->conclusions = times_put(mirror, FA_KEY_CONCLUDED);
+    const fa_etcd_item *controls = fa_mirror_find(mirror, FA_KEY_CONTROLS);
+    view->controls = fa_item_unpack(controls ? controls : &(fa_etcd_item){FA_KEY_CONTROLS},
+                                    &fedagg__store__controls__descriptor, err);
+    return view->round && view->controls && (is_sound(view->round) || fa_key_fail_foreign(FA_KEY_ROUND, err));
 }
 
 static bool read_replicas(fa_view *view, const fa_mirror *mirror, fa_error *err)
@@ -135,6 +125,7 @@ void fa_view_clear(fa_view *view)
 {
     fedagg__cluster__run__free_unpacked(view->run, NULL);
     fedagg__cluster__round__free_unpacked(view->round, NULL);
+    fa_controls_free(view->controls);
     for (size_t i = 0; i < view->replica_count; i++) {
         fedagg__cluster__member__free_unpacked(view->replicas[i].member, NULL);
     }
@@ -160,6 +151,11 @@ size_t fa_view_holders(const fa_view *view)
         count += view->replicas[i].hold != 0;
     }
     return count;
+}
+
+uint64_t fa_view_reopenings(const fa_view *view)
+{
+    return view->round->n_discards + view->round->rollback_changes;
 }
 
 uint32_t fa_view_generation(const fa_view *view, const char *id)

@@ -1,34 +1,18 @@
-/* The cluster as etcd had it at one revision: the mirror's keys, but for the claims, unpacked. */
+/* The cluster as etcd had it at one revision: the mirror's keys, but for claims and jurors, unpacked. */
 #pragma once
 
 #include <stdio.h>
 
 #include "fedagg/cluster/cluster.pb-c.h"
+#include "server/cluster/keys.h"
 #include "server/cluster/peer.h"
 #include "server/etcd/mirror.h"
-
-#define FA_KEY_LIVE "live/"
-#define FA_KEY_RUN FA_KEY_LIVE "run"
-#define FA_KEY_LEADER FA_KEY_LIVE "leader"
-#define FA_KEY_ROUND FA_KEY_LIVE "round"
-#define FA_KEY_TALLY                                                                                         \
-    FA_KEY_ROUND ".tally" /* each transaction of claims puts it, so its version counts those */
-#define FA_KEY_MEMBERS FA_KEY_LIVE "members/"
-#define FA_KEY_HOLDS FA_KEY_LIVE "holds/"
-#define FA_KEY_CLAIMS FA_KEY_LIVE "claims/"
-#define FA_KEY_VERSIONS "versions/"
+#include "server/store/controls.h"
 
 enum {
     FA_CLUSTER_FORMAT = 1,
     FA_MAX_REPLICAS = 256,
 };
-
-typedef struct {
-    char text[sizeof FA_KEY_CLAIMS + 128];
-} fa_key;
-
-fa_key fa_key_in(const char *folder, const char *name);
-fa_key fa_key_of_version(uint64_t number);
 
 typedef struct {
     fa_digest_text id;
@@ -40,9 +24,10 @@ typedef struct {
 /* A revision is 0 for a key that does not exist. */
 typedef struct {
     int64_t revision;
-    Fedagg__Cluster__Run *run; /* these two are NULL until the cluster has a model */
+    Fedagg__Cluster__Run *run; /* these three are NULL until the cluster has a model */
     Fedagg__Cluster__Round *round;
-    int64_t round_revision, tally_version;
+    fa_controls *controls;
+    int64_t round_revision, tally_version, report_tally_version, conclusions;
     int64_t leader_revision, leader_lease;
     fa_replica replicas[FA_MAX_REPLICAS];
     size_t replica_count;
@@ -54,6 +39,8 @@ void fa_view_clear(fa_view *view);
 
 const fa_replica *fa_view_replica(const fa_view *view, const char *id); /* NULL if it is away */
 size_t fa_view_holders(const fa_view *view);
+/* How many times the round has had to be counted afresh. */
+uint64_t fa_view_reopenings(const fa_view *view);
 /* How many times that replica's claims have been discarded in this round. */
 uint32_t fa_view_generation(const fa_view *view, const char *id);
 

@@ -17,6 +17,28 @@ bool fa_cluster_write(fa_cluster *self, const fa_etcd_transaction *transaction, 
     return fa_mirror_await(self->mirror, *revision > 0 ? *revision : self->view.revision + 1, err);
 }
 
+typedef struct {
+    const ProtobufCMessageDescriptor *type;
+    void *message;
+} reading;
+
+static bool unpack(void *context, const fa_etcd_item *item, fa_error *err)
+{
+    reading *self = context;
+    self->message = self->message ? self->message : fa_item_unpack(item, self->type, err);
+    return self->message != NULL;
+}
+
+void *fa_cluster_read(fa_cluster *self, const char *key, const ProtobufCMessageDescriptor *type,
+                      fa_error *err)
+{
+    reading read = {type};
+    if (fa_etcd_list(self->etcd, key, unpack, &read, err) && !read.message) {
+        fa_key_fail_foreign(key, err);
+    }
+    return read.message;
+}
+
 void fa_amendment_require(fa_amendment *amendment, const char *key, int64_t revision)
 {
     assert(amendment->condition_count < FA_COUNT(amendment->conditions));
@@ -69,7 +91,7 @@ bool fa_cluster_discard(fa_cluster *self, const fa_stake *stake, const char *rea
     amendment.conditions[amendment.condition_count++] =
         (fa_etcd_condition){FA_ETCD_VERSION_BELOW, FA_KEY_TALLY, self->view.tally_version + 1};
     Fedagg__Cluster__Round *round = &amendment.round;
-    round->sealed = false;
+    round->sealed = round->rollback != NULL;
     round->offer = NULL;
     round->discards = calloc(++round->n_discards, sizeof(Fedagg__Cluster__Discard *));
     if (!round->discards) {

@@ -13,7 +13,8 @@ enum {
 struct fa_juror {
     uint64_t next;     /* it is awaited for this version and later ones */
     uint64_t reported; /* one past the last version that it reported on */
-    LIST_ENTRY(fa_juror) link;
+    LIST_ENTRY(fa_juror) link, among_newcomers;
+    bool is_newcomer;
     char name[];
 };
 
@@ -30,6 +31,7 @@ void fa_jury_clear(fa_jury *jury)
         free(juror);
     }
     LIST_INIT(&jury->jurors);
+    LIST_INIT(&jury->newcomers);
     fa_map_clear(&jury->by_name);
 }
 
@@ -157,6 +159,10 @@ bool fa_jury_ask(fa_jury *jury, const char *client, uint64_t now, uint64_t *vers
     if (!juror && has_room(jury)) {
         fa_error ignored; /* it trains all the same, and asks again */
         juror = enrol(jury, client, jury->newest, now, &ignored);
+        if (juror) {
+            juror->is_newcomer = true;
+            LIST_INSERT_HEAD(&jury->newcomers, juror, among_newcomers);
+        }
     }
     for (size_t i = 0; juror && i < jury->open_count; i++) {
         if (jury->open[i].version >= juror->next) {
@@ -257,12 +263,21 @@ static void rank(fa_jury *jury, const fa_evaluation *evaluation, bool is_kept)
     }
 }
 
+static void make_known(fa_juror *juror)
+{
+    if (juror->is_newcomer) {
+        juror->is_newcomer = false;
+        LIST_REMOVE(juror, among_newcomers);
+    }
+}
+
 static void drop_absent(fa_jury *jury, uint64_t version)
 {
     for (fa_juror *juror = LIST_FIRST(&jury->jurors), *next; juror; juror = next) {
         next = LIST_NEXT(juror, link);
         if (juror->next <= version) {
             excuse(jury, juror, UINT64_MAX);
+            make_known(juror);
             LIST_REMOVE(juror, link);
             fa_map_remove(&jury->by_name, juror->name);
             free(juror);
@@ -270,12 +285,56 @@ static void drop_absent(fa_jury *jury, uint64_t version)
     }
 }
 
-void fa_jury_conclude(fa_jury *jury, bool is_kept)
+static void close_oldest(fa_jury *jury)
 {
-    rank(jury, &jury->open[0], is_kept);
     jury->concluded = jury->open[0].version + 1;
     if (jury->open[0].awaited > 0) {
         drop_absent(jury, jury->open[0].version);
     }
     take_out(jury, 0);
+}
+
+void fa_jury_conclude(fa_jury *jury, bool is_kept)
+{
+    rank(jury, &jury->open[0], is_kept);
+    close_oldest(jury);
+}
+
+void fa_jury_adopt(fa_jury *jury, const fa_evaluation *concluded, bool is_kept, uint64_t now)
+{
+    fa_jury_reopen(jury, concluded->version, now);
+    rank(jury, concluded, is_kept);
+    while (jury->open_count > 0 && jury->open[0].version <= concluded->version) {
+        close_oldest(jury);
+    }
+    jury->adopted = concluded->version + 1;
+    jury->concluded = fa_max(jury->concluded, jury->adopted);
+}
+
+const char *fa_jury_take_newcomer(fa_jury *jury, uint64_t *from)
+{
+    fa_juror *juror = LIST_FIRST(&jury->newcomers);
+    if (!juror) {
+        return NULL;
+    }
+    make_known(juror);
+    *from = fa_max(juror->next, jury->adopted);
+    return juror->name;
+}
+
+void fa_jury_hear(fa_jury *jury, const char *client, uint64_t version, uint64_t now)
+{
+    if (version < jury->adopted) {
+        return;
+    }
+    if (version < jury->concluded) {
+        jury->concluded = version;
+        if (version % jury->rules.every == 0) {
+            fa_jury_reopen(jury, version, now);
+        }
+    }
+    fa_error ignored; /* it is enrolled by its first report, if not now */
+    if (!find(jury, client) && has_room(jury)) {
+        enrol(jury, client, version, now, &ignored);
+    }
 }

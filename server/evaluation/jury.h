@@ -39,10 +39,11 @@ typedef struct fa_juror fa_juror;
 typedef struct {
     fa_jury_rules rules;
     fa_map by_name;
-    LIST_HEAD(, fa_juror) jurors;
+    LIST_HEAD(, fa_juror) jurors, newcomers;
     fa_evaluation open[FA_OPEN_EVALUATIONS]; /* oldest first */
     size_t open_count;
     uint64_t concluded; /* one past the last version that has been */
+    uint64_t adopted;   /* the same, for fa_jury_adopt */
     uint64_t newest;
     bool finished;
 
@@ -86,3 +87,14 @@ bool fa_jury_score(const fa_jury *jury, const fa_evaluation *evaluation, double 
 bool fa_jury_is_best(const fa_jury *jury, const fa_evaluation *evaluation);
 /* Concludes the oldest. Its version can become the best only if it `is_kept`. */
 void fa_jury_conclude(fa_jury *jury, bool is_kept);
+/* Concludes an evaluation as it was recorded, or by another replica, and drops those before it. */
+void fa_jury_adopt(fa_jury *jury, const fa_evaluation *concluded, bool is_kept, uint64_t now);
+
+/* ---- Between replicas */
+
+/* A juror that has only asked, here, and of which this has not told before. Its name is valid until the next
+ * conclusion. Returns NULL if there is none. */
+const char *fa_jury_take_newcomer(fa_jury *jury, uint64_t *from);
+/* Some replica has a juror or a report for that version, so it was wrong to think that nobody evaluates it.
+ */
+void fa_jury_hear(fa_jury *jury, const char *client, uint64_t version, uint64_t now);

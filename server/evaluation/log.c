@@ -1,7 +1,9 @@
 #include "server/evaluation/log.h"
 
+#include <stdio.h>
 #include <unistd.h>
 
+#include "core/checked.h"
 #include "server/round/metric_map.h"
 #include "server/store/version.h"
 
@@ -39,6 +41,18 @@ bool fa_report_read(const Fedagg__V1__ClientRecord *report, fa_claim *claim,
     return fa_metric_map_read(report->metrics, report->n_metrics, metrics, err) && fa_check_claim(claim, err);
 }
 
+fa_evaluation fa_evaluation_read(const Fedagg__V1__EvaluationSummary *summary)
+{
+    fa_evaluation read = {.version = summary->version};
+    read.tally.metric_count = fa_min(summary->n_metrics, FA_TALLY_METRICS);
+    for (size_t i = 0; i < read.tally.metric_count; i++) {
+        fa_tally_metric *metric = &read.tally.metrics[i];
+        *metric = (fa_tally_metric){.sum = summary->metrics[i]->value, .weight = 1};
+        snprintf(metric->name, sizeof metric->name, "%s", summary->metrics[i]->key);
+    }
+    return read;
+}
+
 typedef struct {
     fa_evaluation_log *log;
     fa_jury *jury;
@@ -67,12 +81,9 @@ static bool replay_event(void *context, const uint8_t *data, size_t size, fa_err
     const loading *self = context;
     Fedagg__Store__Event *event = fa_record_unpack(&fedagg__store__event__descriptor, data, size, err);
     if (event && event->event_case == FEDAGG__STORE__EVENT__EVENT_CONCLUSION && event->conclusion->summary) {
-        uint64_t version = event->conclusion->summary->version;
-        fa_jury_reopen(self->jury, version, self->now);
-        while (self->jury->open_count > 0 && self->jury->open[0].version <= version) {
-            /* Under another --keep-best than before, the best of all may have been pruned. */
-            fa_jury_conclude(self->jury, is_kept(self, self->jury->open[0].version));
-        }
+        fa_evaluation concluded = fa_evaluation_read(event->conclusion->summary);
+        /* Under another --keep-best than before, the best of all may have been pruned. */
+        fa_jury_adopt(self->jury, &concluded, is_kept(self, concluded.version), self->now);
         remember(self->log, event);
         return true;
     }

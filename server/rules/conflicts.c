@@ -74,6 +74,8 @@ static bool check_cluster(const fa_config *config, const char *rule, fa_error *e
         {config->hold, "--hold", "a round's release is stored by one daemon alone"},
         {config->privacy.noise > 0, "--dp-noise",
          "the budget is charged to one daemon's disk, so a new leader could spend it again"},
+        {config->stop_after_stalled > 0, "--stop-after-stalled",
+         "no replica can tell in time whether another has begun the next round"},
     };
     return check("--cluster", rows, FA_COUNT(rows), err);
 }

@@ -10,7 +10,6 @@
 
 typedef struct {
     fa_config wanted;
-    bool sets_length;
     fa_overrides room;
 } plan;
 
@@ -61,9 +60,9 @@ static bool make_plan(const fa_run *run, fa_order *order, plan *self, fa_error *
     if (adjustment->length_case == FEDAGG__V1__ADJUSTMENT__LENGTH_ROUNDS && run->stopped_early) {
         wanted->stop_after_stalled = 0;
     }
-    self->sets_length =
+    order->sets_length =
         wanted->rounds != run->config.rounds || wanted->stop_after_stalled != run->config.stop_after_stalled;
-    return (!self->sets_length || check_length(run, wanted, err)) && check_fits_round(run, wanted, err);
+    return (!order->sets_length || check_length(run, wanted, err)) && check_fits_round(run, wanted, err);
 }
 
 static bool adjust(fa_run *run, fa_order *order, plan *self, fa_error *err)
@@ -83,13 +82,9 @@ static bool adjust(fa_run *run, fa_order *order, plan *self, fa_error *err)
     fa_overrides_describe(&next, order->summary, sizeof order->summary);
     bool grows = self->wanted.clients_per_round > run->config.clients_per_round;
     fa_overrides_find(&run->controller.configured, &self->wanted, &self->room, &next);
-    if (!fa_controller_check(run, &self->wanted, err) ||
-        (grows && !fa_run_check_disk(run, &self->wanted, err)) ||
-        !fa_controller_commit(run, order, self->sets_length ? "extend" : "adjust", &next, err)) {
-        return false;
-    }
-    fa_coordinator_revise(run, self->sets_length);
-    return true;
+    return fa_controller_check(run, &self->wanted, err) &&
+           (!grows || fa_run_check_disk(run, &self->wanted, err)) &&
+           fa_order_propose(order, order->sets_length ? "extend" : "adjust", &next, err);
 }
 
 bool fa_order_adjust(fa_run *run, fa_order *order, fa_error *err)

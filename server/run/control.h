@@ -2,6 +2,7 @@
 #pragma once
 
 #include "server/run/run.h"
+#include "server/store/controls.h"
 
 enum {
     FA_MAX_BLOCKED = 4096,
@@ -13,6 +14,13 @@ typedef struct fa_order {
     const Fedagg__V1__ControlRequest *request;
     const char *who;
     fa_job *job;
+
+    uint64_t given_at;
+
+    /* What it changes, unless it is a repeat. */
+    const char *action;
+    fa_controls *controls;
+    bool sets_length;
 
     /* The answer. */
     bool repeated;

@@ -40,16 +40,14 @@ bool fa_controller_mend_file(fa_run *run, fa_error *err)
     return !run->controller.file_differs || save(run, run->controller.controls, err);
 }
 
-bool fa_controller_commit(fa_run *run, const fa_order *order, const char *action, const fa_controls *controls,
-                          fa_error *err)
+bool fa_controller_commit(fa_run *run, fa_order *order, fa_error *err)
 {
-    fa_admin_action entry = {order->who, run->host->state.run_id.text, action, order->summary};
-    fa_controls *copy = fa_record_copy(&controls->base, err);
-    if (!copy || !fa_audit_record(&run->host->audit, &entry, err) || !save(run, copy, err)) {
-        fa_controls_free(copy);
+    fa_admin_action entry = {order->who, run->host->state.run_id.text, order->action, order->summary};
+    if (!fa_audit_record(&run->host->audit, &entry, err) || !save(run, order->controls, err)) {
         return false;
     }
-    put_in_force(run, copy);
+    put_in_force(run, order->controls);
+    order->controls = NULL;
     return true;
 }
 
@@ -88,17 +86,20 @@ static bool keep_what_stands(fa_run *run, const fa_controls *stored, fa_override
     return copy != NULL;
 }
 
+bool fa_controller_adopt(fa_run *run, const fa_controls *controls, fa_error *err)
+{
+    fa_overrides *room = malloc(sizeof *room);
+    bool ok = room ? keep_what_stands(run, controls, room, err) : fa_fail_memory(err);
+    free(room);
+    return ok;
+}
+
 bool fa_controller_load(fa_run *run, fa_error *err)
 {
     run->controller.configured = run->config;
-    fa_overrides *room = malloc(sizeof *room);
-    if (!room) {
-        return fa_fail_memory(err);
-    }
     fa_controls *stored = fa_controls_load(&run->host->state, err);
-    bool ok = stored && keep_what_stands(run, stored, room, err);
+    bool ok = stored && fa_controller_adopt(run, stored, err);
     fa_controls_free(stored);
-    free(room);
     return ok;
 }
 

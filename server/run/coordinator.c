@@ -3,7 +3,7 @@
 
 #include "core/clock.h"
 #include "server/relay/following.h"
-#include "server/run/parts.h"
+#include "server/run/replica.h"
 
 static void lock(fa_run *run)
 {
@@ -21,14 +21,6 @@ static fa_actions step(fa_run *run, fa_event event, fa_error *err)
         fa_cohort_close(&run->gate.cohort, event.now);
     }
     return actions;
-}
-
-static bool is_refusing(const fa_run *run, fa_error *err)
-{
-    if (run->refusal.code != FA_OK) {
-        *err = run->refusal;
-    }
-    return run->refusal.code != FA_OK;
 }
 
 /* A knock changes nothing in the round, so the gate can still turn the update away. */
@@ -77,8 +69,8 @@ fa_actions fa_run_knock(fa_run *run, const fa_claim *claim, bool knows_digest, f
                         fa_error *err)
 {
     lock(run);
-    fa_actions actions =
-        base && is_refusing(run, err) ? (fa_actions){FA_REFUSE} : knock(run, claim, knows_digest, err);
+    fa_actions actions = base && fa_replica_is_refusing(run, err) ? (fa_actions){FA_REFUSE}
+                                                                  : knock(run, claim, knows_digest, err);
     fa_privacy_review_knock(run, knows_digest, &actions, err);
     if (base && actions.verdict == FA_PROCEED) {
         *base = actions.round > run->newest->number ? fa_version_retain(run->newest)
@@ -91,7 +83,8 @@ fa_actions fa_run_knock(fa_run *run, const fa_claim *claim, bool knows_digest, f
 fa_actions fa_run_offer(fa_run *run, fa_update *update, fa_error *err)
 {
     lock(run);
-    fa_actions actions = is_refusing(run, err) ? (fa_actions){FA_REFUSE} : offer(run, &update->claim, err);
+    fa_actions actions =
+        fa_replica_is_refusing(run, err) ? (fa_actions){FA_REFUSE} : offer(run, &update->claim, err);
     if (actions.verdict == FA_PROCEED) {
         update->claim.staleness = actions.staleness;
         update->base = fa_bases_retain(&run->bases, actions.round - 1);
@@ -109,7 +102,7 @@ fa_actions fa_run_ask(fa_run *run, const fa_question *question, bool stays, uint
 {
     lock(run);
     fa_actions actions = {.verdict = FA_EVALUATE};
-    if (run->round.state != FA_ROUND_FINISHED && is_refusing(run, err)) {
+    if (run->round.state != FA_ROUND_FINISHED && fa_replica_is_refusing(run, err)) {
         actions.verdict = FA_REFUSE;
     } else if (question->evaluates && !fa_gate_is_blocked(run, question->client) &&
                fa_jury_ask(&run->jury, question->client, fa_now(), &actions.round)) {

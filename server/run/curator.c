@@ -4,12 +4,16 @@
 
 #include "core/checked.h"
 #include "core/clock.h"
-#include "server/run/parts.h"
+#include "server/run/replica.h"
 
 #define RETRY_INTERVAL FA_SECOND
 
 void fa_run_report(fa_run *run, fa_report *report)
 {
+    if (run->host->liaison) {
+        fa_replica_post_report(run, report);
+        return;
+    }
     fa_monitor_enter(&run->curator.monitor);
     STAILQ_INSERT_TAIL(&run->curator.reports, report, link);
     fa_monitor_leave_changed(&run->curator.monitor);
@@ -41,7 +45,7 @@ static bool await_work(fa_curator *curator, uint64_t deadline, fa_report_queue *
 }
 
 /* What was appended has counted already. If this fails it stays in the buffer, for the next commit. */
-static bool commit(fa_run *run, fa_error *err)
+bool fa_curator_commit(fa_run *run, fa_error *err)
 {
     fa_evaluation_log *log = &run->evaluations;
     if (!fa_evaluation_log_catch_up(log, err) || !fa_records_commit(&log->file, err)) {
@@ -94,7 +98,7 @@ static void record_all(fa_run *run, fa_report_queue *reports)
         any |= report->counted;
     }
     fa_error err;
-    bool stored = !any || commit(run, &err);
+    bool stored = !any || fa_curator_commit(run, &err);
     STAILQ_FOREACH(report, reports, link)
     {
         if (report->counted && (!stored || !report->job->ok)) {
@@ -115,8 +119,7 @@ static void answer_all(fa_report_queue *reports)
 
 /* ---- Conclusions */
 
-/* With the lock. The oldest evaluation that is ripe and had begun, or NULL with `ripe_at` set. */
-static const fa_evaluation *next_ripe(fa_jury *jury, uint64_t *ripe_at)
+const fa_evaluation *fa_curator_next_ripe(fa_jury *jury, uint64_t *ripe_at)
 {
     const fa_evaluation *ripe;
     while ((ripe = fa_jury_ripe(jury, fa_now(), ripe_at)) && ripe->deadline == 0) {
@@ -153,7 +156,7 @@ static bool conclude_ripe(fa_run *run, uint64_t *next_look, fa_error *err)
 {
     while (fa_evaluation_log_catch_up(&run->evaluations, err)) {
         pthread_mutex_lock(&run->lock);
-        const fa_evaluation *ripe = next_ripe(&run->jury, next_look);
+        const fa_evaluation *ripe = fa_curator_next_ripe(&run->jury, next_look);
         Fedagg__Store__Event *event = ripe ? fa_evaluation_describe(&run->jury, ripe, err) : NULL;
         if (event) {
             conclude(run, event);
@@ -172,7 +175,8 @@ static uint64_t settle_evaluations(fa_run *run)
     bool had_stopped = run->stopped_early;
     uint64_t next_look;
     fa_error err;
-    if (!conclude_ripe(run, &next_look, &err) || (run->evaluations.is_behind && !commit(run, &err))) {
+    if (!conclude_ripe(run, &next_look, &err) ||
+        (run->evaluations.is_behind && !fa_curator_commit(run, &err))) {
         fa_log_limited(FA_LOG_WARNING, "cannot record an evaluation yet: %s", err.message);
         next_look = fa_now() + RETRY_INTERVAL;
     }
@@ -225,6 +229,21 @@ static void keep_versions(fa_run *run)
     }
     pthread_mutex_unlock(&run->lock);
     fa_version_prune(&run->host->state, &retention);
+}
+
+void fa_curator_tidy(fa_run *run)
+{
+    fa_monitor_enter(&run->curator.monitor);
+    bool was_woken = run->curator.woken;
+    run->curator.woken = false;
+    fa_monitor_leave(&run->curator.monitor);
+    if (was_woken) {
+        uint64_t ignored;
+        pthread_mutex_lock(&run->lock);
+        fa_curator_next_ripe(&run->jury, &ignored);
+        pthread_mutex_unlock(&run->lock);
+        keep_versions(run);
+    }
 }
 
 void *fa_curator_main(void *context)

@@ -54,6 +54,10 @@ void fa_run_want_memory(fa_run *run)
 
 void fa_run_control(fa_run *run, fa_order *order)
 {
+    if (run->host->liaison) {
+        fa_replica_post_order(run, order);
+        return;
+    }
     fa_monitor_enter(&run->folder.monitor);
     STAILQ_INSERT_TAIL(&run->folder.orders, order, link);
     fa_monitor_leave_changed(&run->folder.monitor);

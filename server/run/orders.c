@@ -14,6 +14,13 @@
 #include "server/relay/following.h"
 #include "server/run/parts.h"
 
+bool fa_order_propose(fa_order *order, const char *action, const fa_controls *controls, fa_error *err)
+{
+    order->action = action;
+    order->controls = fa_record_copy(&controls->base, err);
+    return order->controls != NULL;
+}
+
 static bool set_paused(fa_run *run, fa_order *order, fa_error *err)
 {
     fa_controls next = *run->controller.controls;
@@ -22,7 +29,7 @@ static bool set_paused(fa_run *run, fa_order *order, fa_error *err)
     next.paused = paused;
     FA_APPEND(order->summary, "the run is %s at version %" PRIu64, paused ? "paused" : "going on",
               run->newest->number);
-    return order->repeated || fa_controller_commit(run, order, paused ? "pause" : "resume", &next, err);
+    return order->repeated || fa_order_propose(order, paused ? "pause" : "resume", &next, err);
 }
 
 /* ---- Closing the round */
@@ -68,11 +75,7 @@ static bool close_round(fa_run *run, fa_order *order, fa_error *err)
     }
     fa_controls next = *run->controller.controls;
     next.closed_round = order->round;
-    if (!fa_controller_commit(run, order, "close-round", &next, err)) {
-        return false;
-    }
-    fa_coordinator_send(run, FA_EVENT_CLOSE);
-    return true;
+    return fa_order_propose(order, "close-round", &next, err);
 }
 
 /* ---- Blocking */
@@ -106,17 +109,14 @@ static bool set_blocked(fa_run *run, fa_order *order, const char *name, bool blo
             next.blocked[next.n_blocked++] = now->blocked[i];
         }
     }
-    bool ok = fa_controller_commit(run, order, blocked ? "block" : "unblock", &next, err);
+    bool ok = fa_order_propose(order, blocked ? "block" : "unblock", &next, err);
     free(next.blocked);
-    pthread_mutex_lock(&run->lock);
-    fa_gate_turn_out_blocked(run);
-    pthread_mutex_unlock(&run->lock);
     return ok;
 }
 
 /* ---- Any order */
 
-static bool obey(fa_run *run, fa_order *order, fa_error *err)
+bool fa_order_decide(fa_run *run, fa_order *order, fa_error *err)
 {
     const Fedagg__V1__ControlRequest *request = order->request;
     if (run->following && !fa_following_allows(request, err)) {
@@ -135,9 +135,33 @@ static bool obey(fa_run *run, fa_order *order, fa_error *err)
         return set_blocked(run, order, request->unblock, false, err);
     case FEDAGG__V1__CONTROL_REQUEST__ORDER_ROLL_BACK:
         return fa_order_roll_back(run, order, err);
+    case FEDAGG__V1__CONTROL_REQUEST__ORDER_DRAINING:
+        return fa_fail(err, FA_UNSUPPORTED,
+                       "only a replica can be drained, and this daemon has no --cluster");
     default:
         return fa_fail(err, FA_MALFORMED, "the request has no order that this server knows");
     }
+}
+
+static bool enact(fa_run *run, fa_order *order, fa_error *err)
+{
+    Fedagg__V1__ControlRequest__OrderCase kind = order->request->order_case;
+    if (kind == FEDAGG__V1__CONTROL_REQUEST__ORDER_ROLL_BACK) {
+        return fa_rollback_begin(run, order, err);
+    }
+    if (!fa_controller_commit(run, order, err)) {
+        return false;
+    }
+    if (kind == FEDAGG__V1__CONTROL_REQUEST__ORDER_CLOSE_ROUND) {
+        fa_coordinator_send(run, FA_EVENT_CLOSE);
+    } else if (kind == FEDAGG__V1__CONTROL_REQUEST__ORDER_ADJUST) {
+        fa_coordinator_revise(run, order->sets_length);
+    } else if (kind == FEDAGG__V1__CONTROL_REQUEST__ORDER_BLOCK) {
+        pthread_mutex_lock(&run->lock);
+        fa_gate_turn_out_blocked(run);
+        pthread_mutex_unlock(&run->lock);
+    }
+    return true;
 }
 
 static void end_own_pause(fa_run *run)
@@ -161,6 +185,8 @@ bool fa_order_can_begin(fa_run *run)
 
 void fa_order_answer(fa_order *order, const fa_error *why_not)
 {
+    fa_controls_free(order->controls);
+    order->controls = NULL;
     order->job->ok = !why_not;
     if (why_not) {
         *order->job->err = *why_not;
@@ -171,7 +197,8 @@ void fa_order_answer(fa_order *order, const fa_error *why_not)
 void fa_order_carry_out(fa_run *run, fa_order *order)
 {
     fa_error err = {FA_UNAVAILABLE, "the server has failed, and is stopping"};
-    bool ok = !run->host->failed && fa_controller_mend_file(run, &err) && obey(run, order, &err);
+    bool ok = !run->host->failed && fa_controller_mend_file(run, &err) && fa_order_decide(run, order, &err) &&
+              (order->repeated || enact(run, order, &err));
     end_own_pause(run);
     if (run->controller.rollback.order != order) {
         fa_order_answer(order, ok ? NULL : &err);

@@ -75,8 +75,16 @@ typedef struct {
     fa_monitor monitor;
     fa_report_queue reports;
     bool woken, stopping;
-
 } fa_curator;
+
+/* replica.c, under the run's lock but for what is atomic. */
+typedef struct {
+    fa_error trouble; /* why it has nothing for anybody but downloads, unless this is FA_OK */
+    bool is_draining;
+    fa_orders orders;
+    fa_report_queue reports;
+    _Atomic uint64_t current_as_of, wanted_as_of; /* for fa_run_is_current */
+} fa_replica_part;
 
 struct fa_run {
     fa_host *host;
@@ -100,8 +108,7 @@ struct fa_run {
     atomic_bool stopped_early;
     fa_referral referral;
     fa_error stuck;
-    fa_error refusal; /* in a replica: why it has nothing for clients but downloads, unless this is FA_OK */
-    _Atomic uint64_t current_as_of, wanted_as_of; /* for fa_run_is_current */
+    fa_replica_part replica;
     struct event *alarm;
 
     fa_committer committer;
@@ -158,6 +165,11 @@ void fa_folder_stop(fa_folder *folder);
 void *fa_curator_main(void *context);
 void fa_curator_wake(fa_curator *curator);
 void fa_curator_stop(fa_curator *curator);
+/* These take the place of that thread in a replica, where the leader concludes evaluations. */
+void fa_curator_tidy(fa_run *run);
+bool fa_curator_commit(fa_run *run, fa_error *err);
+/* With the lock. The oldest evaluation that is ripe and had begun, or NULL with `ripe_at` set. */
+const fa_evaluation *fa_curator_next_ripe(fa_jury *jury, uint64_t *ripe_at);
 
 /* publish.c: turns the sums into the next version. After a failure, call it again. */
 bool fa_publish(fa_run *run, fa_error *err);

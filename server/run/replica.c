@@ -4,31 +4,97 @@
 
 bool fa_run_is_current(const fa_run *run, uint64_t since)
 {
-    return !run->host->liaison || run->current_as_of >= since;
+    return !run->host->liaison || run->replica.current_as_of >= since;
 }
 
 void fa_run_make_current(fa_run *run)
 {
     uint64_t now = fa_now();
-    for (uint64_t wanted = run->wanted_as_of;
-         wanted < now && !atomic_compare_exchange_weak(&run->wanted_as_of, &wanted, now);) {
+    for (uint64_t wanted = run->replica.wanted_as_of;
+         wanted < now && !atomic_compare_exchange_weak(&run->replica.wanted_as_of, &wanted, now);) {
     }
     fa_bell_ring(run->host->liaison);
 }
 
+/* ---- Refusing */
+
 void fa_replica_refuse(fa_run *run, const fa_error *why)
 {
-    if (!why && run->refusal.code == FA_OK) { /* only the caller changes it */
+    fa_replica_part *replica = &run->replica;
+    if (!why && replica->trouble.code == FA_OK) { /* only the caller changes it */
         return;
     }
     pthread_mutex_lock(&run->lock);
-    bool is_news = run->refusal.code == FA_OK;
-    run->refusal = why ? *why : (fa_error){0};
+    bool is_news = replica->trouble.code == FA_OK;
+    replica->trouble = why ? *why : (fa_error){0};
+    replica->current_as_of = why ? UINT64_MAX : 0;
     pthread_mutex_unlock(&run->lock);
     if (is_news) {
         fa_host_announce(run->host);
     }
 }
+
+void fa_replica_set_draining(fa_run *run, bool is_draining)
+{
+    pthread_mutex_lock(&run->lock);
+    run->replica.is_draining = is_draining;
+    pthread_mutex_unlock(&run->lock);
+    fa_host_announce(run->host);
+}
+
+bool fa_replica_is_refusing(const fa_run *run, fa_error *why)
+{
+    if (run->replica.trouble.code != FA_OK) {
+        *why = run->replica.trouble;
+        return true;
+    }
+    return run->replica.is_draining && !fa_fail(why, FA_UNAVAILABLE, FA_DRAINING);
+}
+
+/* ---- Orders and reports */
+
+void fa_replica_post_order(fa_run *run, fa_order *order)
+{
+    pthread_mutex_lock(&run->lock);
+    if (run->replica.trouble.code == FA_OK) {
+        STAILQ_INSERT_TAIL(&run->replica.orders, order, link);
+    } else {
+        fa_order_answer(order, &run->replica.trouble);
+    }
+    pthread_mutex_unlock(&run->lock);
+    fa_bell_ring(run->host->liaison);
+}
+
+void fa_replica_post_report(fa_run *run, fa_report *report)
+{
+    pthread_mutex_lock(&run->lock);
+    if (run->replica.trouble.code == FA_OK) {
+        STAILQ_INSERT_TAIL(&run->replica.reports, report, link);
+    } else {
+        fa_report_answer(report, &run->replica.trouble);
+    }
+    pthread_mutex_unlock(&run->lock);
+    fa_bell_ring(run->host->liaison);
+}
+
+void fa_replica_collect(fa_run *run, fa_orders *orders, fa_report_queue *reports)
+{
+    pthread_mutex_lock(&run->lock);
+    STAILQ_CONCAT(orders, &run->replica.orders);
+    STAILQ_CONCAT(reports, &run->replica.reports);
+    pthread_mutex_unlock(&run->lock);
+}
+
+void fa_report_answer(fa_report *report, const fa_error *why_not)
+{
+    report->job->ok = !why_not;
+    if (why_not) {
+        *report->job->err = *why_not;
+    }
+    event_active(report->job->done, 0, 0);
+}
+
+/* ---- Offers */
 
 void fa_replica_take_offers(fa_run *run, fa_update_queue *group,
                             bool (*fits)(void *context, const fa_update *update), void *context)
@@ -54,22 +120,37 @@ bool fa_replica_return_offers(fa_run *run)
     return is_clear;
 }
 
-void fa_replica_set_rules(fa_run *run, const fa_round_rules *rules)
+/* ---- Rules */
+
+bool fa_replica_set_rules(fa_run *run, const fa_round_rules *rules, const fa_controls *controls,
+                          fa_error *err)
 {
+    fa_config *configured = &run->controller.configured;
+    configured->rounds = rules->rounds;
+    configured->clients_per_round = rules->clients_per_round;
+    configured->min_clients = rules->min_clients;
+    configured->round_timeout = rules->timeout;
+    if (!fa_controller_adopt(run, controls, err)) {
+        return false;
+    }
     fa_round *round = &run->round;
+    uint64_t rounds = run->config.rounds;
     pthread_mutex_lock(&run->lock);
-    run->config.rounds = round->rules.rounds = rules->rounds;
-    run->config.clients_per_round = run->jury.rules.quorum = rules->clients_per_round;
-    run->config.min_clients = rules->min_clients;
-    run->config.round_timeout = rules->timeout;
+    round->rules.rounds = rounds;
+    run->jury.rules.quorum = run->config.clients_per_round;
     fa_gate_revise(run);
     if (round->ending == FA_ENDING_BY_RULES) {
-        bool is_over = rules->rounds > 0 && round->version >= rules->rounds;
-        round->state = is_over ? FA_ROUND_FINISHED : FA_ROUND_OPEN;
+        round->state = rounds > 0 && round->version >= rounds ? FA_ROUND_FINISHED : FA_ROUND_OPEN;
     }
+    fa_gate_turn_out_blocked(run);
     fa_coordinator_update_jury(run);
+    bool was_paused = round->paused;
     pthread_mutex_unlock(&run->lock);
+    if (was_paused != (bool)controls->paused) {
+        fa_coordinator_send(run, was_paused ? FA_EVENT_RESUME : FA_EVENT_PAUSE);
+    }
     fa_host_announce(run->host);
+    return true;
 }
 
 /* ---- The fold thread's part */

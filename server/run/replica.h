@@ -1,12 +1,23 @@
-/* What a cluster's liaison does to its replica's run. There is no commit thread: the liaison takes the offers
- * itself. And the fold thread publishes nothing: when a round has closed it hands the combiner, the journal
- * and the newest version over to the liaison, and waits to get them back. */
+/* What a cluster's liaison does to its replica's run. There is no commit thread and no curator: the liaison
+ * takes offers, orders and reports itself. And the fold thread publishes nothing: when a round has closed it
+ * hands the combiner, the journal and the newest version over to the liaison, and waits to get them back. */
 #pragma once
 
 #include "server/run/parts.h"
 
-/* Updates and waiting clients are turned away with this from now on, or no longer if it is NULL. */
+#define FA_DRAINING "this replica is draining; another will take its clients"
+
+/* All calls but downloads are turned away with this from now on, or no longer if it is NULL. */
 void fa_replica_refuse(fa_run *run, const fa_error *why);
+/* While it drains, updates and waiting clients are. */
+void fa_replica_set_draining(fa_run *run, bool is_draining);
+bool fa_replica_is_refusing(const fa_run *run, fa_error *why); /* those, with the lock */
+
+void fa_replica_post_order(fa_run *run, fa_order *order);
+void fa_replica_post_report(fa_run *run, fa_report *report);
+/* Adds what has been posted to those queues. */
+void fa_replica_collect(fa_run *run, fa_orders *orders, fa_report_queue *reports);
+void fa_report_answer(fa_report *report, const fa_error *why_not);
 
 /* Takes the oldest offers for as long as `fits` agrees. */
 void fa_replica_take_offers(fa_run *run, fa_update_queue *group,
@@ -14,8 +25,9 @@ void fa_replica_take_offers(fa_run *run, fa_update_queue *group,
 /* Sends all the offers back to be judged again. Returns whether no more are on their way. */
 bool fa_replica_return_offers(fa_run *run);
 
-/* Puts the cluster's rules in force, in place of this daemon's options. */
-void fa_replica_set_rules(fa_run *run, const fa_round_rules *rules);
+/* Puts the cluster's rules in force, in place of this daemon's options, with its admins' changes. */
+bool fa_replica_set_rules(fa_run *run, const fa_round_rules *rules, const fa_controls *controls,
+                          fa_error *err);
 
 void fa_replica_hand_over(fa_run *run); /* on the fold thread */
 bool fa_replica_is_handed_over(fa_run *run);

@@ -58,7 +58,7 @@ static const char *values_of(const fa_rollback *rollback)
     return fa_model_tensors(rollback->model)->values;
 }
 
-static bool read_source(fa_run *run, uint64_t version, fa_error *err)
+bool fa_rollback_read_source(fa_run *run, uint64_t version, fa_error *err)
 {
     const fa_state *state = &run->host->state;
     fa_rollback *rollback = &run->controller.rollback;
@@ -75,7 +75,7 @@ static bool read_source(fa_run *run, uint64_t version, fa_error *err)
            fa_base_note_peaks(rollback->source, run->schema, values_of(rollback), err);
 }
 
-static bool commit(fa_run *run, const fa_order *order, fa_error *err)
+static bool propose(fa_run *run, fa_order *order, fa_error *err)
 {
     const fa_controls *now = run->controller.controls;
     Fedagg__Store__RolledBack added = FEDAGG__STORE__ROLLED_BACK__INIT;
@@ -90,27 +90,9 @@ static bool commit(fa_run *run, const fa_order *order, fa_error *err)
     for (size_t i = 0; i < next.n_rollbacks; i++) {
         next.rollbacks[i] = i < now->n_rollbacks ? now->rollbacks[i] : &added;
     }
-    bool ok = fa_controller_commit(run, order, "rollback", &next, err);
+    bool ok = fa_order_propose(order, "rollback", &next, err);
     free(next.rollbacks);
     return ok;
-}
-
-/* The optimiser's state is replaced where it lies, since there may be no memory for two. */
-static bool restore_optimizer_and_commit(fa_run *run, const fa_order *order, fa_error *err)
-{
-    fa_stepper *stepper = run->combiner.stepper;
-    const fa_rollback *rollback = &run->controller.rollback;
-    if (fa_stepper_restore(stepper, rollback->source->number, values_of(rollback), err) &&
-        commit(run, order, err)) {
-        fa_stepper_count_from(stepper, order->round,
-                              fa_controls_steps(run->controller.controls, order->round));
-        return true;
-    }
-    fa_error fatal;
-    if (!fa_stepper_restore(stepper, run->newest->number, run->schema->values, &fatal)) {
-        fa_host_fail(run->host, &fatal);
-    }
-    return false;
 }
 
 bool fa_order_roll_back(fa_run *run, fa_order *order, fa_error *err)
@@ -125,13 +107,42 @@ bool fa_order_roll_back(fa_run *run, fa_order *order, fa_error *err)
     if (order->repeated || !check_possible(run, request->version, err)) {
         return order->repeated;
     }
-    if (!read_source(run, request->version, err) || !restore_optimizer_and_commit(run, order, err)) {
+    if (!fa_rollback_read_source(run, request->version, err) || !propose(run, order, err)) {
         fa_rollback_clear(rollback);
         return false;
     }
-    rollback->order = order;
-    fa_coordinator_send(run, FA_EVENT_DISCARD);
     return true;
+}
+
+/* The state is replaced where it lies, since there may be no memory for two. */
+bool fa_rollback_restore_optimizer(fa_run *run, const fa_controls *controls, fa_error *err)
+{
+    const fa_rollback *rollback = &run->controller.rollback;
+    uint64_t number = run->newest->number + 1;
+    fa_stepper_count_from(run->combiner.stepper, number, fa_controls_steps(controls, number));
+    return fa_stepper_restore(run->combiner.stepper, rollback->source->number, values_of(rollback), err);
+}
+
+bool fa_rollback_undo_optimizer(fa_run *run, fa_error *err)
+{
+    uint64_t newest = run->newest->number;
+    fa_stepper_count_from(run->combiner.stepper, newest, fa_controls_steps(run->controller.controls, newest));
+    return fa_stepper_restore(run->combiner.stepper, newest, run->schema->values, err);
+}
+
+bool fa_rollback_begin(fa_run *run, fa_order *order, fa_error *err)
+{
+    if (fa_rollback_restore_optimizer(run, order->controls, err) && fa_controller_commit(run, order, err)) {
+        run->controller.rollback.order = order;
+        fa_coordinator_send(run, FA_EVENT_DISCARD);
+        return true;
+    }
+    fa_rollback_clear(&run->controller.rollback);
+    fa_error fatal;
+    if (!fa_rollback_undo_optimizer(run, &fatal)) {
+        fa_host_fail(run->host, &fatal);
+    }
+    return false;
 }
 
 /* ---- Its publication */

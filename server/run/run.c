@@ -33,6 +33,8 @@ fa_run *fa_run_load(fa_host *host, fa_error *err)
     STAILQ_INIT(&run->folder.stored);
     STAILQ_INIT(&run->folder.orders);
     STAILQ_INIT(&run->curator.reports);
+    STAILQ_INIT(&run->replica.orders);
+    STAILQ_INIT(&run->replica.reports);
     if (!fa_recover(run, err)) {
         fa_run_free(run);
         return NULL;
@@ -76,10 +78,10 @@ bool fa_run_start(fa_run *run, fa_error *err)
 {
     return fa_run_check_disk(run, &run->config, err) && fa_run_resume(run, err) &&
            fa_steward_start(run, err) &&
-           fa_thread_start(&run->curator.thread, "fedagg-curate", fa_curator_main, run, err) &&
            fa_thread_start(&run->folder.thread, "fedagg-fold", fa_folder_main, run, err) &&
            (run->host->liaison ||
-            fa_thread_start(&run->committer.thread, "fedagg-commit", fa_committer_main, run, err));
+            (fa_thread_start(&run->curator.thread, "fedagg-curate", fa_curator_main, run, err) &&
+             fa_thread_start(&run->committer.thread, "fedagg-commit", fa_committer_main, run, err)));
 }
 
 void fa_run_free(fa_run *run)

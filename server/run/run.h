@@ -45,8 +45,8 @@ fa_actions fa_run_knock(fa_run *run, const fa_claim *claim, bool knows_digest, f
 fa_actions fa_run_offer(fa_run *run, fa_update *update, fa_error *err);
 
 /* A replica learns of other replicas' doings a moment late. This says whether it knows all that had happened
- * by that time, as a daemon on its own always does. If not, it can be told to find out, and the host's
- * `settled` is raised once it has. */
+ * by that time, or all that it can know. If not, it can be told to find out, and the host's `settled` is
+ * raised once it has. */
 bool fa_run_is_current(const fa_run *run, uint64_t since);
 void fa_run_make_current(fa_run *run);
 
@@ -76,6 +76,7 @@ void fa_run_release(fa_run *run, fa_release_order *order);
 typedef struct fa_report {
     Fedagg__V1__ClientRecord *record;
     fa_job *job;
+    uint64_t given_at;
     bool counted;
     STAILQ_ENTRY(fa_report) link;
 } fa_report;

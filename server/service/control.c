@@ -1,5 +1,6 @@
 /* Control: an admin's order goes to the fold thread, and is answered once it is on disk. */
 #include "server/run/control.h"
+#include "core/clock.h"
 #include "core/text.h"
 #include "rpc/aggregator.h"
 #include "server/service/exchange.h"
@@ -42,7 +43,7 @@ static bool hand_over(control_call *self, const Fedagg__V1__ControlRequest *requ
         return false;
     }
     self->caller = fa_access_caller(&service->access, exchange->call);
-    self->order = (fa_order){self->request, self->caller.name, &exchange->job};
+    self->order = (fa_order){self->request, self->caller.name, &exchange->job, fa_now()};
     exchange->away = true;
     fa_run_control(run, &self->order);
     return true;

@@ -91,6 +91,9 @@ void *fa_exchange_open(const fa_exchange_type *type, fa_service *service, fa_cal
             event_free(wake);
         }
         free(exchange);
+        if (service->cluster) {
+            fa_call_retire_connection(call);
+        }
         return NULL;
     }
     exchange->type = type;
@@ -181,9 +184,14 @@ void fa_exchange_finish(fa_exchange *exchange, const fa_error *outcome)
     if (outcome) {
         exchange->outcome = outcome->code;
     }
-    if (exchange->call) {
-        fa_call_finish(exchange->call, outcome);
+    if (!exchange->call) {
+        return;
     }
+    /* A balancer that passes whole connections on can then choose another replica. */
+    if (exchange->service->cluster && exchange->outcome == FA_UNAVAILABLE) {
+        fa_call_retire_connection(exchange->call);
+    }
+    fa_call_finish(exchange->call, outcome);
 }
 
 bool fa_exchange_stop_if_asked(fa_exchange *exchange)

@@ -38,7 +38,8 @@ static fa_actions knock(fa_intake *self, bool knows_digest, fa_version **base, f
     bool is_current = fa_run_is_current(run, self->opened_at);
     fa_actions actions = fa_run_knock(run, &self->upload.update->claim, knows_digest, base, err);
     if (!is_current && actions.verdict == FA_REFUSE &&
-        (err->code == FA_FUTURE_ROUND || err->code == FA_WRONG_BASE || err->code == FA_RUN_FINISHED)) {
+        (err->code == FA_FUTURE_ROUND || err->code == FA_WRONG_BASE || err->code == FA_RUN_FINISHED ||
+         err->code == FA_NOT_SELECTED)) {
         fa_run_make_current(run);
         actions.verdict = FA_HOLD;
     }

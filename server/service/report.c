@@ -1,4 +1,5 @@
 /* Report: one client's evaluation of one version goes to the curator, and is answered once it is on disk. */
+#include "core/clock.h"
 #include "rpc/aggregator.h"
 #include "server/evaluation/log.h"
 #include "server/service/exchange.h"
@@ -48,8 +49,9 @@ static void on_message(void *context, const ProtobufCMessage *message)
     fa_exchange_enter(exchange);
     fa_error err;
     fa_run *run = fa_service_run(exchange->service, request->run_id, &err);
-    self->report =
-        (fa_report){.record = run ? read_request(exchange, request, &err) : NULL, .job = &exchange->job};
+    self->report = (fa_report){.record = run ? read_request(exchange, request, &err) : NULL,
+                               .job = &exchange->job,
+                               .given_at = fa_now()};
     if (self->report.record) {
         exchange->away = true;
         fa_run_report(run, &self->report);

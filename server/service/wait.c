@@ -87,7 +87,9 @@ static void advance(fa_exchange *exchange)
     bool is_current = !run || fa_run_is_current(run, self->asked_at);
     fa_actions actions =
         run ? fa_run_ask(run, &self->question, !self->comes_back, &absence, &err) : (fa_actions){FA_HOLD};
-    if (actions.verdict == FA_RESEND && !is_current) { /* another replica may have just counted it */
+    /* Another replica may just have counted the update or the report, or have extended the run. */
+    if (!is_current &&
+        (actions.verdict == FA_RESEND || actions.verdict == FA_EVALUATE || actions.verdict == FA_FINISH)) {
         fa_run_make_current(run);
         fa_exchange_wait(exchange, &exchange->service->host->settled, FA_SECOND);
         return;

@@ -17,6 +17,7 @@ typedef struct {
     pthread_mutex_t lock;
     const char *directory;
     fa_records file; /* closed until the first entry */
+    uint64_t orders; /* of a cluster's, once it is open */
 } fa_audit_log;
 
 /* It touches no file, and borrows the path. */
@@ -33,6 +34,17 @@ typedef struct {
 /* Adds an entry durably, and logs it. Do it once the action has passed its checks and before it takes effect,
  * so that no crash hides one. Fails with FA_STORAGE_FAILED. */
 bool fa_audit_record(fa_audit_log *log, const fa_admin_action *action, fa_error *err);
+
+/* A cluster's orders are recorded in etcd, and each replica copies them. */
+typedef struct {
+    Fedagg__Store__Action record;
+    Fedagg__V1__AuditEntry entry;
+    char detail[FA_AUDIT_DETAIL];
+} fa_audit_draft;
+
+void fa_audit_describe(const fa_admin_action *action, fa_audit_draft *draft);
+bool fa_audit_append(fa_audit_log *log, const Fedagg__Store__Action *record, fa_error *err);
+bool fa_audit_count_orders(fa_audit_log *log, uint64_t *count, fa_error *err);
 
 /* Zeroed, it is empty. */
 typedef struct {

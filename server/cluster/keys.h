@@ -1,0 +1,45 @@
+/* The cluster's keys in etcd, under /fedagg/NAME/. docs/cluster-internals.md says what each holds. */
+#pragma once
+
+#include <stdint.h>
+
+#include "fedagg/error.h"
+#include "server/round/claim.h"
+
+/* These are mirrored. */
+#define FA_KEY_LIVE "live/"
+#define FA_KEY_RUN FA_KEY_LIVE "run"
+#define FA_KEY_LEADER FA_KEY_LIVE "leader"
+#define FA_KEY_CONTROLS FA_KEY_LIVE "controls"
+#define FA_KEY_MEMBERS FA_KEY_LIVE "members/"
+#define FA_KEY_HOLDS FA_KEY_LIVE "holds/"
+#define FA_KEY_CLAIMS FA_KEY_LIVE "claims/"
+#define FA_KEY_JURORS FA_KEY_LIVE "jurors/"
+
+/* Whatever a client could learn of changes one of these four, so one read shows whether a mirror is behind.
+ * The last three are empty, and their versions count the transactions of a kind. */
+#define FA_KEY_ROUND FA_KEY_LIVE "round"
+#define FA_KEY_TALLY FA_KEY_ROUND ".tally"
+#define FA_KEY_REPORT_TALLY FA_KEY_ROUND ".reports"
+#define FA_KEY_CONCLUDED FA_KEY_ROUND ".concluded"
+
+/* These are numbered, never change, and are read when they are needed. */
+#define FA_KEY_VERSIONS "versions/"
+#define FA_KEY_ORDERS "orders/"
+#define FA_KEY_CONCLUSIONS "conclusions/"
+
+/* The kinds of a juror's key. */
+#define FA_KEY_AWAITED "a/"
+#define FA_KEY_REPORTED "r/"
+
+typedef struct {
+    char text[64 + FA_MAX_CLIENT_NAME];
+} fa_key;
+
+fa_key fa_key_in(const char *folder, const char *name);
+fa_key fa_key_numbered(const char *folder, uint64_t number);
+fa_key fa_key_of_juror(uint64_t version, const char *kind, const char *client);
+/* Returns the client's name, or NULL for any other key. */
+const char *fa_key_read_juror(const char *key, uint64_t *version);
+
+bool fa_key_fail_foreign(const char *key, fa_error *err);

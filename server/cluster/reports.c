@@ -1,0 +1,108 @@
+/* Puts this replica's clients' evaluations in etcd. A report counts here as it does everywhere, when its key
+ * comes back, and only then is it answered. */
+#include <string.h>
+
+#include "server/cluster/parts.h"
+
+enum {
+    MOST_KEYS = FA_ETCD_MAX_STEPS - 8,
+    MOST_METRICS = 3000, /* as for claims */
+};
+
+typedef struct {
+    fa_key keys[MOST_KEYS];
+    fa_etcd_condition conditions[FA_ETCD_MAX_STEPS];
+    fa_etcd_change changes[FA_ETCD_MAX_STEPS];
+    fa_etcd_transaction transaction;
+    size_t count, metric_count;
+} batch;
+
+void fa_reports_turn_away(fa_cluster *self, const fa_error *why)
+{
+    for (fa_report *report; (report = STAILQ_FIRST(&self->reports));) {
+        STAILQ_REMOVE_HEAD(&self->reports, link);
+        fa_report_answer(report, why);
+    }
+}
+
+static void add(batch *next, fa_key key, const ProtobufCMessage *value)
+{
+    for (size_t i = 0; i < next->count; i++) {
+        if (strcmp(next->keys[i].text, key.text) == 0) {
+            return;
+        }
+    }
+    fa_key *kept = &next->keys[next->count++];
+    *kept = key;
+    next->changes[next->transaction.change_count++] = (fa_etcd_change){FA_ETCD_PUT, kept->text, value};
+    if (value) {
+        next->conditions[next->transaction.condition_count++] =
+            (fa_etcd_condition){FA_ETCD_MODIFIED_AT, kept->text, 0};
+    }
+}
+
+static fa_report_need judge(fa_cluster *self, const Fedagg__V1__ClientRecord *record, const fa_key *key)
+{
+    if (fa_mirror_find(self->mirror, key->text)) {
+        return FA_REPORT_REPEATED;
+    }
+    fa_run *run = self->run;
+    pthread_mutex_lock(&run->lock);
+    fa_report_need need = fa_gate_is_blocked(run, record->client)
+                              ? FA_REPORT_UNWANTED
+                              : fa_jury_receive(&run->jury, record->client, record->version);
+    pthread_mutex_unlock(&run->lock);
+    return need;
+}
+
+static void add_reports(fa_cluster *self, batch *next)
+{
+    fa_report_queue waiting = STAILQ_HEAD_INITIALIZER(waiting);
+    for (fa_report *report; next->count < MOST_KEYS && next->metric_count < MOST_METRICS &&
+                            (report = STAILQ_FIRST(&self->reports));) {
+        STAILQ_REMOVE_HEAD(&self->reports, link);
+        const Fedagg__V1__ClientRecord *record = report->record;
+        fa_key key = fa_key_of_juror(record->version, FA_KEY_REPORTED, record->client);
+        fa_report_need need = judge(self, record, &key);
+        if (need == FA_REPORT_WANTED) {
+            add(next, key, &record->base);
+            next->metric_count += record->n_metrics;
+        } else if (need == FA_REPORT_UNWANTED && !fa_run_is_current(self->run, report->given_at)) {
+            fa_run_make_current(self->run);
+        } else {
+            report->counted = need == FA_REPORT_REPEATED;
+            fa_report_answer(report, NULL);
+            continue;
+        }
+        STAILQ_INSERT_TAIL(&waiting, report, link);
+    }
+    STAILQ_CONCAT(&waiting, &self->reports);
+    STAILQ_CONCAT(&self->reports, &waiting);
+}
+
+static void add_newcomers(fa_cluster *self, batch *next)
+{
+    pthread_mutex_lock(&self->run->lock);
+    uint64_t from;
+    for (const char *name;
+         next->count < MOST_KEYS && (name = fa_jury_take_newcomer(&self->run->jury, &from));) {
+        add(next, fa_key_of_juror(from, FA_KEY_AWAITED, name), NULL);
+    }
+    pthread_mutex_unlock(&self->run->lock);
+}
+
+bool fa_reports_commit(fa_cluster *self, fa_error *err)
+{
+    batch next;
+    next.count = next.metric_count = 0;
+    next.changes[0] = (fa_etcd_change){FA_ETCD_PUT, FA_KEY_REPORT_TALLY};
+    next.transaction = (fa_etcd_transaction){next.conditions, 0, next.changes, 1};
+    add_newcomers(self, &next); /* on no condition, since they are taken only once */
+    if (next.count == 0) {
+        next.conditions[next.transaction.condition_count++] =
+            (fa_etcd_condition){FA_ETCD_VERSION_BELOW, FA_KEY_CONCLUDED, self->view.conclusions + 1};
+        add_reports(self, &next);
+    }
+    int64_t revision;
+    return next.count == 0 || fa_cluster_write(self, &next.transaction, &revision, err);
+}
