@@ -36,6 +36,7 @@ int fa_command_adjust(int argc, char **argv);
 int fa_command_block(int argc, char **argv);
 int fa_command_unblock(int argc, char **argv);
 int fa_command_rollback(int argc, char **argv);
+int fa_command_drain(int argc, char **argv);
 int fa_command_audit(int argc, char **argv);
 int fa_command_plan(int argc, char **argv);
 int fa_command_kernels(int argc, char **argv);

@@ -26,6 +26,7 @@ static const fa_command commands[] = {
     {"block", fa_command_block, "Keep a client out of the run"},
     {"unblock", fa_command_unblock, "Let a blocked client back in"},
     {"rollback", fa_command_rollback, "Go back to a kept version's values"},
+    {"drain", fa_command_drain, "Get a replica ready to leave its cluster"},
     {"audit", fa_command_audit, "Show what admins have done"},
     {"plan", fa_command_plan, "Show the kernels, memory and disk that a model needs"},
     {"kernels", fa_command_kernels, "List the kernels, and those that this CPU selects"},

@@ -97,12 +97,27 @@ static void print_parent(const fa_status *status)
     }
 }
 
+static void print_cluster(const fa_status *status)
+{
+    for (size_t i = 0; i < status->replica_count; i++) {
+        const fa_replica_status *replica = status->replicas[i];
+        printf("%-10s%s, with %" PRIu64 " update%s%s%s%s%s\n", i == 0 ? "Replicas" : "",
+               fa_output_plain(replica->address).text, replica->updates, replica->updates == 1 ? "" : "s",
+               replica->leader ? ": the leader" : "", replica->away ? ": away" : "",
+               replica->draining ? " (draining)" : "", replica->answering ? " (this one)" : "");
+    }
+    if (*status->cluster_trouble) {
+        printf("Trouble   %s\n", status->cluster_trouble);
+    }
+}
+
 static void print_status(const fa_status *status)
 {
     if (strcmp(status->state, "empty") == 0) {
         puts("Run       not begun: the daemon is empty");
         puts("Model     none yet: the first client to call init() supplies it");
         print_parent(status);
+        print_cluster(status);
         return;
     }
     printf("Run       %s, %s\n", fa_output_plain(status->run_id).text, fa_output_plain(status->state).text);
@@ -117,6 +132,7 @@ static void print_status(const fa_status *status)
         fa_print_names(status->blocked, status->blocked_listed, status->blocked_count);
         putchar('\n');
     }
+    print_cluster(status);
     print_evaluation(status);
     fa_print_privacy_status(status);
     if (fa_status_is_redacted(status)) {
@@ -152,6 +168,7 @@ static fa_name gist_of(const fa_status *status)
                                 status->accepted,         status->clients_per_round,
                                 status->min_clients,      status->awaited_count,
                                 status->selected,         status->outstanding,
+                                status->replica_count,    *status->cluster_trouble != 0,
                                 status->evaluating_count, evaluated};
     fa_name gist;
     snprintf(gist.text, sizeof gist.text, "%.40s %.40s %s %.40s", status->run_id, status->state,

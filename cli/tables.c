@@ -60,6 +60,9 @@ static void print_round(const fa_round_summary *round)
         }
         putchar(')');
     }
+    if (round->resent > 0) {
+        printf("  (%" PRIu64 " lost with a replica, and asked for again)", round->resent);
+    }
     if (round->closed_by_admin) {
         fputs("  (closed by an admin)", stdout);
     }

@@ -27,6 +27,24 @@ static void write_privacy(const Fedagg__V1__Privacy *privacy, FILE *out)
     write_all(gauges, FA_COUNT(gauges), out);
 }
 
+static void write_cluster(const Fedagg__V1__Cluster *cluster, FILE *out)
+{
+    size_t away = 0;
+    bool leads = false;
+    for (size_t i = 0; i < cluster->n_replicas; i++) {
+        away += cluster->replicas[i]->away != 0;
+        leads |= cluster->replicas[i]->leader && cluster->replicas[i]->answering;
+    }
+    const gauge gauges[] = {
+        {"cluster_members", "Replicas that hold a lease.", (double)(cluster->n_replicas - away)},
+        {"cluster_away", "Replicas that are away with some of the round's updates.", (double)away},
+        {"cluster_leader", "1 if this replica is the leader.", leads},
+        {"cluster_trouble", "1 if this replica takes no updates, or finds that the round cannot close.",
+         *cluster->trouble != '\0'},
+    };
+    write_all(gauges, FA_COUNT(gauges), out);
+}
+
 static bool is_active(const char *state)
 {
     return strcmp(state, "open") == 0 || strcmp(state, "publishing") == 0 ||
@@ -54,6 +72,9 @@ static void write_status(void *out, const Fedagg__V1__Status *status)
                            "How long a relay has had trouble with its parent, or 0.",
                            status->upstream->trouble_seconds},
                   1, out);
+    }
+    if (status->cluster) {
+        write_cluster(status->cluster, out);
     }
     if (status->privacy) {
         write_privacy(status->privacy, out);

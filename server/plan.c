@@ -25,6 +25,7 @@ enum {
     NAME_COPIES = 3,
     CONNECTION_BYTES = 64 << 10,
     CLIENT_BYTES = 256,
+    MIRRORED_BYTES = 2048, /* a replica's copy of what etcd has on a client: a claim, and two reports */
     /* A checkpoint is worth its writing once the journal is this many times its size, and not tiny. */
     JOURNAL_PER_CHECKPOINT = 8,
     SMALLEST_JOURNAL = 64 << 20,
@@ -100,14 +101,14 @@ fa_plan fa_plan_make(const fa_config *config, const fa_schema *schema)
     uint64_t clients = fa_max(config->clients_per_round, 1);
     fa_plan plan = {
         .models = 2 * schema->bytes,
-        .sums = schema->sum_bytes,
+        .sums = schema->sum_bytes * (config->cluster.endpoints ? 2 : 1), /* a leader merges into its second */
         .algorithm = algorithm_bytes(config, schema) + steering_bytes(config),
         .staging = config->memory_budget,
         .overhead = PROGRAM_BYTES + beyond(config->threads, THREADS_IN_PROGRAM) * FA_ENGINE_SCRATCH +
                     beyond(table_bytes(schema), TABLES_IN_PROGRAM) + (config->http ? fa_board_bytes() : 0),
         .connections = fa_min(clients, config->max_connections) *
                        (uint64_t)(CONNECTION_BYTES + (config->access.tls_cert ? FA_RPC_TLS_A_CONNECTION : 0)),
-        .clients = clients * CLIENT_BYTES,
+        .clients = clients * (uint64_t)(CLIENT_BYTES + (config->cluster.endpoints ? MIRRORED_BYTES : 0)),
         .quotas = FA_HEADER_OVERDRAFT + FA_RPC_MESSAGE_QUOTA + FA_RPC_HELD_QUOTA +
                   config->threads * FA_RPC_MAX_UNPACKED,
         .upload = schema->bytes,

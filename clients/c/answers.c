@@ -168,6 +168,9 @@ const fa_round_summary *fa_view_round(fa_kept *kept, const Fedagg__V1__RoundSumm
         .discarded = wire->discarded,
         .upstream = plain(wire->upstream),
     };
+    for (size_t i = 0; i < wire->n_discarded_sums; i++) {
+        round->resent += wire->discarded_sums[i]->updates;
+    }
     return round;
 }
 
@@ -240,6 +243,22 @@ static const fa_round_summary *const *view_history(fa_kept *kept, const Fedagg__
     return history;
 }
 
+static bool view_cluster(fa_kept_status *status, const Fedagg__V1__Cluster *wire)
+{
+    status->view.cluster_trouble = wire ? plain(wire->trouble) : "";
+    size_t count = status->view.replica_count = wire ? wire->n_replicas : 0;
+    fa_replica_status *rows = fa_keep_array(&status->kept, count, sizeof *rows);
+    const fa_replica_status **replicas = rows ? fa_keep_array(&status->kept, count, sizeof *replicas) : NULL;
+    for (size_t i = 0; replicas && i < count; i++) {
+        const Fedagg__V1__Replica *replica = wire->replicas[i];
+        rows[i] = (fa_replica_status){plain(replica->address), replica->leader, replica->draining,
+                                      replica->answering,      replica->away,   replica->updates};
+        replicas[i] = &rows[i];
+    }
+    status->view.replicas = replicas;
+    return replicas != NULL;
+}
+
 bool fa_keep_status(fa_kept_status *status, const Fedagg__V1__Status *message, fa_error *err)
 {
     const Fedagg__V1__Status *wire = fa_keep_message(&status->kept, &message->base);
@@ -287,7 +306,8 @@ bool fa_keep_status(fa_kept_status *status, const Fedagg__V1__Status *message, f
         .parent_state = plain(upstream->state),
         .parent_trouble = plain(upstream->trouble),
     };
-    return (status->view.history && status->view.evaluations) || discard(&status->kept, err);
+    return (status->view.history && status->view.evaluations && view_cluster(status, wire->cluster)) ||
+           discard(&status->kept, err);
 }
 
 /* Text is the operator's data, such as a prompt, so it keeps its line breaks. */

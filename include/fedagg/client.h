@@ -277,6 +277,7 @@ typedef struct {
     /* At a relay, what became of the round's sum: "counted", "late", "discarded", "unconfirmed" or "absent".
      * Otherwise "". Updates that did not count are in `discarded`. */
     const char *upstream;
+    uint64_t resent; /* in a cluster: updates that were dropped with a replica's sum, and asked for again */
 } fa_round_summary;
 
 typedef struct {
@@ -287,6 +288,14 @@ typedef struct {
     const fa_figure *metrics; /* each averaged by weight */
     size_t metric_count;
 } fa_evaluation_summary;
+
+typedef struct {
+    const char *address;
+    bool leader, draining;
+    bool answering;   /* the status comes from it */
+    bool away;        /* it is no member now, and is listed for its updates */
+    uint64_t updates; /* of the round's `accepted` */
+} fa_replica_status;
 
 typedef struct {
     const char *run_id, *server_version;
@@ -323,6 +332,10 @@ typedef struct {
 
     /* How a relay stands with its parent. Any other daemon gives "" for each. */
     const char *parent, *name_at_parent, *parent_state, *parent_trouble;
+
+    const fa_replica_status *const *replicas; /* none unless the server is in a cluster */
+    size_t replica_count;
+    const char *cluster_trouble; /* why it takes no updates, or why the round cannot close; or "" */
 } fa_status;
 
 const fa_status *fa_client_status(fa_client *client, fa_error *err);

@@ -125,6 +125,36 @@ static uint64_t round_of(const fa_claim *claim)
     return claim->round + claim->staleness;
 }
 
+/* With the lock. Gives NULL if there is no memory. */
+static fa_board_client *note_update(fa_board *board, const fa_claim *claim, uint64_t now)
+{
+    count_traffic(&board->events, now, claim->payload_bytes);
+    fa_board_client *client = bring_forward(board, claim->client);
+    if (client) {
+        client->at = now;
+        client->weight = claim->weight;
+        client->received = claim->payload_bytes;
+        client->written = 0;
+        memset(client->seconds, 0, sizeof client->seconds);
+        memmove(client->norms + 1, client->norms, sizeof client->norms - sizeof *client->norms);
+        client->norms[0] = (fa_board_norm){round_of(claim), NAN};
+    }
+    return client;
+}
+
+void fa_board_note_claim(fa_board *board, const fa_claim *claim)
+{
+    if (!board) {
+        return;
+    }
+    pthread_mutex_lock(&board->lock);
+    const place *known = find(board, claim->client);
+    if (!known || known->client.norms[0].round != round_of(claim)) {
+        note_update(board, claim, fa_now());
+    }
+    pthread_mutex_unlock(&board->lock);
+}
+
 void fa_board_note_receipt(fa_board *board, const fa_claim *claim, const fa_request *request)
 {
     if (!board) {
@@ -136,16 +166,11 @@ void fa_board_note_receipt(fa_board *board, const fa_claim *claim, const fa_requ
         seconds[i] = (float)fa_seconds(fa_request_time_in(request, fa_board_phases[i], now));
     }
     pthread_mutex_lock(&board->lock);
-    count_traffic(&board->events, now, claim->payload_bytes);
-    fa_board_client *client = bring_forward(board, claim->client);
+    fa_board_client *client = note_update(board, claim, now);
     if (client) {
-        client->at = now;
-        client->weight = claim->weight;
         client->received = fa_request_bytes(request, FA_BYTES_IN);
         client->written = fa_request_bytes(request, FA_BYTES_DISK_WRITTEN);
         memcpy(client->seconds, seconds, sizeof seconds);
-        memmove(client->norms + 1, client->norms, sizeof client->norms - sizeof *client->norms);
-        client->norms[0] = (fa_board_norm){round_of(claim), NAN};
     }
     pthread_mutex_unlock(&board->lock);
 }

@@ -68,6 +68,8 @@ uint64_t fa_board_bytes(void);
 
 /* `request` is the push's, as its receipt is sent. */
 void fa_board_note_receipt(fa_board *board, const fa_claim *claim, const fa_request *request);
+/* An update that another replica has taken. It is harmless to note one again. */
+void fa_board_note_claim(fa_board *board, const fa_claim *claim);
 /* After their receipts. They share the fold's `duration` by their elements. */
 void fa_board_note_fold(fa_board *board, fa_update *const *batch, size_t count, uint64_t duration);
 /* `client` may be any bytes. */

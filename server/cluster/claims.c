@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "server/board/board.h"
 #include "server/cluster/parts.h"
 
 static bool visit_one(const fa_view *view, const fa_etcd_item *item, fa_claim_visitor *visit, void *context,
@@ -85,6 +86,7 @@ static bool count_one(void *context, const Fedagg__Cluster__Claim *claim, const 
         return false;
     }
     stake->updates++;
+    fa_board_note_claim(self->host->board, &entry->claim);
     return true;
 }
 

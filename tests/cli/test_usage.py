@@ -9,7 +9,7 @@ from tests.harness import ROOT, f32, run_cli, save_model
 
 COMMANDS = ["init", "serve", "enroll", "revoke", "identities", "renew"]
 COMMANDS += ["push", "pull", "status", "history", "run"]
-COMMANDS += ["pause", "resume", "close", "extend", "adjust", "block", "unblock", "rollback", "audit"]
+COMMANDS += ["pause", "resume", "close", "extend", "adjust", "block", "unblock", "rollback", "drain", "audit"]
 COMMANDS += ["plan", "kernels", "verify"]
 COMMANDS += ["manual", "completion"]
 

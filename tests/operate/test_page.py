@@ -54,6 +54,20 @@ def test_it_follows_a_run_and_says_when_the_daemon_has_gone(daemon, browser):
     browser.wait_for("#state, [role=alert]", ["finished"])
 
 
+def test_a_replica_shows_the_whole_cluster(cluster, browser):
+    leader, follower = cluster({"w": f32(0, 0)}, 2, clients_per_round=3).by_role()
+    leader.push("near", {"w": f32(3, 4)})
+    follower.push("far", {"w": f32(3, 4)})
+    visit(browser, leader)
+    browser.wait_for("#tally", ["2 of 3 updates"])
+    browser.wait_for("#listed th", ["far", "near"])
+    assert browser.texts("[data-key=far] td")[-1] == "at another replica"
+    assert browser.texts(f"[data-key='{leader.address}'] td") == ["leader", "1"]
+    follower.stop()
+    browser.wait_for(f"[data-key='{follower.address}'] td", ["away", "1"])
+    assert browser.complaints() == []
+
+
 def test_names_that_are_html_are_text_and_fit_a_phone(daemon, browser):
     server = daemon({"w": f32(0, 0)}, clients_per_round=3)
     refusal_of(server.client.push, MARKUP, {MARKUP: f32(1)})

@@ -68,8 +68,8 @@ function row(client, round, longest) {
       `round ${count(client.round)}`, html("small", {}, ` · ${ago(client.age_seconds)}`)),
     html("td", {}, number(client.weight)),
     html("td", {}, bytes(client.received_bytes)),
-    html("td", {}, duration(client.latency_seconds)),
-    html("td", { class: "text" }, phases(client, longest)));
+    html("td", {}, client.latency_seconds > 0 ? duration(client.latency_seconds) : NOTHING),
+    html("td", { class: "text" }, client.latency_seconds > 0 ? phases(client, longest) : "at another replica"));
 }
 
 function showControls({ matching, page, pages, rows }) {

@@ -64,6 +64,7 @@ function remarks(round) {
     typeof round.restored_version === "number" && `rolled back to version ${round.restored_version}`,
     round.upstream && round.upstream !== "counted" && `${round.upstream} at the parent`,
     round.upstream && round.discarded && `${count(round.discarded)} dropped`,
+    ...(round.discarded_sums ?? []).map(({ replica, updates }) => `${count(updates)} lost with ${replica}, and asked for again`),
     round.abstained && `${count(round.abstained)} abstained`,
     round.relays && `${count(round.relayed)} relayed`,
     round.clipped && `${count(round.clipped)} clipped`,

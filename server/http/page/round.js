@@ -1,5 +1,6 @@
 // The top of the page: the run's state, the round at hand, and the privacy spent.
 
+import { showCluster } from "./cluster.js";
 import { byId, fill, html, isolated } from "./dom.js";
 import { NOTHING, bytes, count, duration, number, plural, someOf, span } from "./format.js";
 
@@ -120,6 +121,7 @@ export function showRound(status, board) {
   fill(byId("outlook"), outlook(status));
   showAwaited(status);
   showFacts(status, board);
+  showCluster(status);
   showPrivacy(status);
   showParent(status);
 }

@@ -31,9 +31,9 @@ from ._experiments import RunSummary
 from ._external import ClosedRound
 from ._fednova import local_steps
 from ._fingerprint import fingerprint
-from ._history import ClientRecord, EvaluationSummary, History, RoundSummary
+from ._history import ClientRecord, DiscardedSum, EvaluationSummary, History, RoundSummary
 from ._model import Model
-from ._records import Cost, Privacy, Receipt, Status
+from ._records import Cost, Privacy, Receipt, Replica, Status
 from ._runs import Run
 from ._scaffold import Scaffold
 from ._server import Server
@@ -54,6 +54,7 @@ __all__ = [
     "Compression",
     "Cost",
     "CredentialsError",
+    "DiscardedSum",
     "Error",
     "EvaluationSummary",
     "EvaluationTask",
@@ -63,6 +64,7 @@ __all__ = [
     "Privacy",
     "Receipt",
     "Refused",
+    "Replica",
     "RoundSummary",
     "Run",
     "RunSummary",

@@ -95,6 +95,10 @@ class Controls:
         rollback = pb.Rollback(version=version, order_id=secrets.randbits(64) | 1)
         return int(self._order(roll_back=rollback).round)
 
+    def drain(self, draining: bool = True) -> None:
+        """The replica that this reaches turns updates away. `status().replicas` shows what it still holds."""
+        self._order(draining=draining)
+
     def audit_log(self) -> list[AuditEntry]:
         """What admins have done, in every run, oldest first."""
         entries: list[AuditEntry] = []

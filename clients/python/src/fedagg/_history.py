@@ -31,6 +31,15 @@ def from_message(kind: type[T], message: Message, /, **given: Any) -> T:
 
 
 @dataclass(frozen=True)
+class DiscardedSum:
+    """A replica's updates that a round went on without. Their clients were asked to send them again."""
+
+    replica: str
+    updates: int
+    reason: str  # "away", "unreachable" or "lost"
+
+
+@dataclass(frozen=True)
 class RoundSummary:
     """A published round. Each training metric is averaged by weight over the clients that sent it."""
 
@@ -60,11 +69,13 @@ class RoundSummary:
     relays: int = 0  # of `accepted`: the partial sums
     relayed: int = 0  # the clients behind them
     upstream: str = ""  # at a relay: "counted", "late", "discarded", "unconfirmed" or "absent"
+    discarded_sums: list[DiscardedSum] = dataclasses.field(default_factory=list)
 
 
 def read_round(message: Message) -> RoundSummary:
     restored = message.restored_version if message.HasField("restored_version") else None
-    return from_message(RoundSummary, message, restored_version=restored)
+    sums = [from_message(DiscardedSum, each) for each in message.discarded_sums]
+    return from_message(RoundSummary, message, discarded_sums=sums, restored_version=restored)
 
 
 @dataclass(frozen=True)

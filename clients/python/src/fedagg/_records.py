@@ -47,6 +47,18 @@ class Privacy:
 
 
 @dataclass(frozen=True)
+class Replica:
+    """One daemon of a cluster."""
+
+    address: str
+    leader: bool
+    answering: bool  # the status comes from it
+    draining: bool
+    away: bool  # it is no member now, and is listed for its updates
+    updates: int  # of the round's `accepted`
+
+
+@dataclass(frozen=True)
 class Status:
     """The run as it stands."""
 
@@ -79,6 +91,8 @@ class Status:
     paused: bool = False
     blocked: list[str] = field(default_factory=list)  # the first 100 of `blocked_count`
     blocked_count: int = 0
+    replicas: list[Replica] = field(default_factory=list)
+    cluster_trouble: str = ""  # why this replica takes no updates, or why the round cannot close
 
 
 def read_receipt(message: Message) -> Receipt:
@@ -92,5 +106,7 @@ def read_status(message: Message) -> Status:
         history=[read_round(summary) for summary in message.history],
         evaluations=[from_message(EvaluationSummary, summary) for summary in message.evaluations],
         privacy=from_message(Privacy, message.privacy) if message.HasField("privacy") else None,
+        replicas=[from_message(Replica, replica) for replica in message.cluster.replicas],
+        cluster_trouble=message.cluster.trouble,
         best_version=message.best_version if message.HasField("best_version") else None,
     )
