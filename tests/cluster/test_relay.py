@@ -109,6 +109,47 @@ def test_a_reproducible_tree_publishes_the_bytes_of_one_daemon(daemon, relay):
     assert places[0].client.pull(3).payload == alone.client.pull(3).payload != alone.client.pull(2).payload
 
 
+@pytest.mark.parametrize("reproducible", [False, True])
+def test_replicas_count_the_sums_of_relays(daemon, cluster, relay, reproducible):
+    random = np.random.default_rng(4)
+    base, updates = mixed_model(random), mixed_updates(random)
+    leader, keeper, other = replicas = cluster(base, clients_per_round=3, reproducible=reproducible).by_role()
+    left, right = relay(keeper, "left", clients_per_round=3), relay(leader, "right", clients_per_round=2)
+    play([left, left, right, right, left], updates[:5], 1)
+    for site in left, right:
+        reaches(site, "awaiting_version")
+    keeper.kill()
+    keeper.start()
+    other.push("direct", updates[5].tensors, updates[5].weight)
+    published = left.client.pull(1)
+    assert_mean(published, base, updates)
+    for replica in replicas:
+        assert replica.pull(1).payload == published.payload
+        history = replica.history(per_client=True)
+        assert [(row.accepted, row.relays, row.relayed) for row in history.round] == [(3, 2, 5)]
+        assert {row.client: row.relayed for row in history.trained} == {"left": 3, "right": 2, "direct": 0}
+    assert outcomes(left) == [(1, "counted", 3, 0)]
+    if reproducible:
+        alone = daemon(base, clients_per_round=6, reproducible=True)
+        play([alone] * 6, updates, 1)
+        assert alone.client.pull(1).payload == published.payload
+
+
+def test_a_site_has_its_own_cohort_pauses_and_blocks(daemon, relay):
+    site = relay(daemon(MODEL), cohort=True, over_select=1)
+    assert site.cli("block", "bad").returncode == 0
+    assert refusal_of(site.client.push, "bad", MODEL).reason == "not_selected"
+    assert site.client.wait("a").task.round == 1
+    assert refusal_of(site.client.push, "b", MODEL).reason == "not_selected"
+    send(site, "a", 1)
+    assert value_of(site, 1) == 1
+    assert site.cli("pause").returncode == 0
+    assert site.client.wait("b", no_wait=True).WhichOneof("answer") == "heartbeat"
+    assert site.cli("resume").returncode == 0
+    send(site, "b", 2)
+    assert value_of(site, 2) == 2
+
+
 def test_a_relay_limits_each_of_its_own_clients(daemon, relay):
     root = daemon({"w": f32(1, 1)}, clients_per_round=2)
     site = relay(root, clients_per_round=2, clip_norm=5, max_weight=2)

@@ -7,10 +7,13 @@ import fedagg
 import numpy as np
 import pytest
 
-from tests.harness import eventually, f32, refusal_of, run_cli
+from tests.harness import assert_same, eventually, f32, refusal_of, run_cli
 from tests.operate.sites import Federation, command
+from tests.python.relay import DOWN, UP
+from tests.python.relay import Relay as Link
 
 from .relays import MODEL, contributors, outcomes, reaches, relay, send, trouble_of, value_of
+from .support import discards
 
 __all__ = ["relay"]
 
@@ -43,6 +46,55 @@ def test_a_sum_that_the_parent_has_lost_is_sent_again(daemon, relay):
     send(root, "direct", 3)
     assert value_of(site, 1) == 2
     assert outcomes(site) == [(1, "counted", 1, 0)]
+
+
+@pytest.mark.threads
+def test_a_sum_that_a_cluster_has_discarded_is_sent_again(cluster, relay):
+    leader, victim, other = cluster(MODEL, clients_per_round=2, away_limit="200ms").by_role()
+    with Link(victim.address) as balancer:
+        site = relay(balancer, clients_per_round=2)
+        send(site, "a", 1)
+        send(site, "b", 4, weight=2)
+        reaches(site, "awaiting_version")
+        balancer.aim_at(other.address)
+        victim.kill()
+        leader.push("direct", {"w": f32(7, 7)})
+        assert value_of(site, 1) == (1 + 2 * 4 + 7) / 4
+        assert outcomes(site) == [(1, "counted", 2, 0)]
+        assert [each[:2] for each in discards(other, 1)] == [(victim.address, 1)]
+        assert sorted(other.contributors(1)) == ["direct", "site"]
+        site.stop()
+
+
+def test_a_sum_and_a_version_go_on_from_where_the_link_broke(daemon, relay):
+    values = np.arange(1 << 21, dtype=np.float32)
+    with Link(daemon({"w": np.zeros_like(values)}).address) as link:
+        site = relay(link)
+        link.cut_after(UP, 1.75 * values.nbytes)
+        link.cut_after(DOWN, 0.75 * values.nbytes)
+        site.client.push("a", {"w": values}, weight=3)
+        assert_same(site.client.pull(1), {"w": values})
+        assert not link.has_cues_left
+        assert link.bytes[UP] < 3 * values.nbytes  # a sum is twice an update
+        assert link.bytes[DOWN] < 2.5 * values.nbytes  # with version 0
+        site.stop()
+
+
+def test_a_site_that_was_long_away_does_not_guess_whether_it_counted(daemon, relay):
+    root = daemon(MODEL, clients_per_round=2)
+    site = relay(root)
+    send(site, "a", 1)
+    reaches(site, "awaiting_version")
+    site.stop()
+    send(root, "x", 3)
+    for number in range(1, 7):
+        root.client.pull(number)
+        for name in "xy":
+            send(root, name, number)
+    root.client.pull(7)
+    site.start()
+    assert value_of(site, 7) == 6
+    assert outcomes(site)[0] == (1, "unconfirmed", 1, 0)
 
 
 def test_a_sum_that_the_parent_has_lost_for_good_is_not_recorded_as_counted(daemon, relay):
