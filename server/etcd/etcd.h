@@ -99,7 +99,7 @@ bool fa_etcd_revoke(fa_etcd *etcd, int64_t lease, fa_error *err);
 
 typedef enum {
     FA_LEASE_NONE,     /* none has been granted, or etcd has said that it is gone */
-    FA_LEASE_DOUBTFUL, /* its last renewal failed, or is overdue; another is being tried */
+    FA_LEASE_DOUBTFUL, /* no endpoint would renew it, or none has for 3/4 of its life; it tries on */
     FA_LEASE_ALIVE,
 } fa_lease_state;
 

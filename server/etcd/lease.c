@@ -17,6 +17,7 @@ enum {
 };
 
 static const uint64_t retry_delay = 20 * FA_MILLISECOND;
+static const uint64_t long_ago = 1;
 static const int64_t longest_life = 9000000000; /* seconds: etcd's own limit */
 
 typedef struct {
@@ -108,7 +109,7 @@ static void end_renewal(void *context, const fa_error *outcome)
     }
     size_t count = lease->etcd->endpoints.count;
     if (++lease->failures > count) {
-        announce(lease, 1);
+        announce(lease, long_ago);
     } else if (outcome->code != FA_TIMEOUT) {
         fa_etcd_schedule(lease->timer, retry_delay);
     }

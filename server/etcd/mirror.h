@@ -15,8 +15,10 @@ fa_mirror *fa_mirror_open(fa_etcd *etcd, const char *start, void (*wake)(void *c
                           fa_error *err);
 void fa_mirror_close(fa_mirror *mirror); /* before its etcd; accepts NULL */
 
-/* Takes in all that has come. It blocks only if it has to read everything, as it does the first time, or to
- * begin its watch again. It fails, and keeps what it has, for as long as it cannot follow etcd. */
+/* Takes in all that has come. It blocks only if it has to read everything, as it does the first time. It
+ * fails at once, and keeps what it has, for as long as it cannot follow etcd: from when every endpoint has
+ * failed, or none has answered for a call's timeout, until one does. What was missed comes soon after that.
+ */
 bool fa_mirror_update(fa_mirror *mirror, fa_error *err);
 /* Updates until it has reached a revision that changed one of its keys, for at most a call's timeout. */
 bool fa_mirror_await(fa_mirror *mirror, int64_t revision, fa_error *err);

@@ -18,7 +18,8 @@ enum {
     PROBES_A_TIMEOUT = 4,
 };
 
-static const uint64_t retry_delay = 100 * FA_MILLISECOND;
+static const uint64_t failover_delay = 5 * FA_MILLISECOND;
+static const uint64_t retry_delay = 100 * FA_MILLISECOND; /* once every endpoint has failed */
 
 struct fa_watch {
     fa_etcd *etcd;
@@ -31,7 +32,7 @@ struct fa_watch {
     fa_etcd_listener listener;
     fa_exchange probe, stream;
     int64_t revision;     /* all up to this has been queued */
-    int64_t oversized;    /* a revision no later than this could not be taken */
+    bool oversized;       /* that revision may be too large to take */
     size_t failures;      /* in a row */
     uint64_t answered_at; /* when it last was sure of etcd */
     bool listening, created;
@@ -55,11 +56,13 @@ static void leave_with_news(fa_watch *watch)
 
 static void set_trouble(fa_watch *watch, const fa_error *trouble)
 {
-    if (trouble->code != FA_OK || watch->trouble.code != FA_OK) {
-        bool is_news = trouble->code != watch->trouble.code;
-        fa_monitor_enter(&watch->monitor);
-        watch->trouble = *trouble;
-        (is_news ? leave_with_news(watch) : fa_monitor_leave(&watch->monitor));
+    fa_monitor_enter(&watch->monitor);
+    bool is_news = trouble->code != watch->trouble.code;
+    watch->trouble = *trouble;
+    if (is_news) {
+        leave_with_news(watch);
+    } else {
+        fa_monitor_leave(&watch->monitor);
     }
 }
 
@@ -81,7 +84,7 @@ static void note_failure(fa_watch *watch, size_t endpoint, const fa_error *why)
     if (endpoint == etcd->current) {
         fa_etcd_prefer(etcd, fa_etcd_endpoint_after(etcd, endpoint));
     }
-    fa_etcd_schedule(watch->timer, all_tried ? retry_delay : 0);
+    fa_etcd_schedule(watch->timer, all_tried ? retry_delay : failover_delay);
 }
 
 static void lose_place(fa_watch *watch)
@@ -130,6 +133,7 @@ static bool queue_events(fa_watch *watch, const Etcdserverpb__WatchResponse *res
     }
     watch->revision = revision;
     if (size > 0) {
+        watch->oversized = false;
         fa_monitor_enter(&watch->monitor);
         TAILQ_CONCAT(&watch->queue, &changes, link);
         watch->queued += size;
@@ -154,13 +158,8 @@ static bool take_events(void *context, const ProtobufCMessage *message, fa_error
         watch->created = true;
         note_success(watch);
     }
-    if (!queue_events(watch, response, err)) {
-        return false;
-    }
-    if (is_full(watch)) {
-        fa_exchange_cancel(&watch->stream);
-    }
-    return true;
+    return queue_events(watch, response, err) &&
+           (!is_full(watch) || fa_fail(err, FA_CANCELLED, "the queue is full"));
 }
 
 static void end_stream(void *context, const fa_error *outcome)
@@ -172,8 +171,8 @@ static void end_stream(void *context, const fa_error *outcome)
     }
     if (outcome->code == FA_CANCELLED) {
         fa_etcd_schedule(watch->timer, 0);
-    } else if (outcome->code == FA_OUT_OF_RANGE || outcome->code == FA_LIMIT_EXCEEDED) {
-        watch->oversized = outcome->code == FA_LIMIT_EXCEEDED ? -1 : 0;
+    } else if (!fa_etcd_blames_endpoint(outcome)) {
+        watch->oversized = outcome->code == FA_LIMIT_EXCEEDED;
         lose_place(watch);
     } else {
         note_failure(watch, watch->stream.endpoint, outcome);
@@ -187,7 +186,7 @@ static void open_stream(fa_watch *watch, size_t endpoint)
     create.range_end = watch->range.end;
     /* Some versions of etcd, when compacted at just the revision that a watch starts from, leave out its
      * deletions and say nothing. Starting one early makes that an error. */
-    create.start_revision = watch->revision + (watch->revision == watch->oversized);
+    create.start_revision = watch->revision + watch->oversized;
     Etcdserverpb__WatchRequest request = ETCDSERVERPB__WATCH_REQUEST__INIT;
     request.create_request = &create;
     fa_exchange_start(&watch->stream, endpoint, &request.base, 0);
@@ -217,6 +216,10 @@ static void end_probe(void *context, const fa_error *outcome)
         fa_exchange_cancel(&watch->stream);
     } else if (watch->created || !watch->stream.call) {
         note_success(watch);
+    } else if (fa_now() - watch->stream.started_at > watch->etcd->timeout) {
+        fa_exchange_cancel(&watch->stream);
+        note_failure(watch, endpoint,
+                     &(fa_error){FA_TIMEOUT, "etcd answers reads, but does not begin a watch"});
     }
 }
 
@@ -270,7 +273,6 @@ static void restart(fa_etcd_job *job)
     }
     fa_exchange_cancel(&watch->stream);
     watch->revision = self->revision;
-    watch->oversized = watch->oversized < 0 && self->revision ? self->revision : watch->oversized;
     watch->answered_at = fa_now();
     fa_monitor_enter(&watch->monitor);
     fa_etcd_entries_clear(&watch->queue);
