@@ -110,11 +110,12 @@ need_prometheus() (
     rm prometheus_*.deb
 )
 
-# Debian has no grpcurl. Without it, its one test is skipped.
-want_grpcurl() {
-    have grpcurl ||
-        { have micromamba && micromamba create --quiet --yes --prefix "$TOOLS/conda" --channel conda-forge grpcurl >&2; } ||
-        say "grpcurl cannot be had without micromamba and conda-forge, so its test will be skipped"
+# Debian has neither grpcurl nor Kustomize. Without them, their few tests are skipped.
+want_conda_tools() {
+    if have grpcurl && have kustomize; then return; fi
+    { have micromamba &&
+        micromamba create --quiet --yes --prefix "$TOOLS/conda" --channel conda-forge grpcurl kustomize >&2; } ||
+        say "grpcurl and kustomize cannot be had without micromamba and conda-forge, so their tests will be skipped"
 }
 
 # need_servers DEBIAN_PACKAGE...: as need_packages, for servers that the tests start themselves. Debian would
