@@ -25,6 +25,20 @@ def test_sixteen_clients_with_102_megabytes(daemon, durability):
     gauges.assert_within_plan(server)
 
 
+@pytest.mark.parametrize(
+    ("values", "clients"),
+    [(size(12_000_000, 25_500_000), 4), (16, size(2000, 100_000))],
+    ids=["a large model", "a crowd"],
+)
+def test_replicas_keep_to_their_plan(cluster, values, clients):
+    options = {"memory_budget": "4MiB", "max_connections": 400, "cluster_lease": "30s"}
+    leader, follower = cluster(patterned(values, 0), 2, clients_per_round=clients, **options).by_role()
+    crowd_for(follower, values).run(clients, min(clients, 200))
+    for replica in leader, follower:
+        assert_published(replica, values)
+        gauges.assert_within_plan(replica)
+
+
 @pytest.mark.parametrize("durability", size(["round"], ["update", "round"]))
 def test_five_hundred_uploading_at_once_spill_to_disk(daemon, durability):
     values, budget = size((250_000, 16 * MIB), (2_500_000, 512 * MIB))

@@ -59,12 +59,13 @@ function standing({ standing: judged, round }) {
   ];
 }
 
-function row(client, round, longest) {
+// A client that has reported is awaited again if its replica has been lost.
+function row(client, { round, awaited }, longest) {
   return html("tr", { "data-key": client.name, class: client.standing?.outlier && "odd" },
     html("th", { scope: "row", class: "text" }, html("bdi", { class: "name" }, client.name)),
     html("td", {}, measure(client.norm)),
     html("td", {}, standing(client)),
-    html("td", { class: `text ${client.round >= round ? "reported" : "earlier"}` },
+    html("td", { class: `text ${client.round >= round && !awaited.includes(client.name) ? "reported" : "earlier"}` },
       `round ${count(client.round)}`, html("small", {}, ` · ${ago(client.age_seconds)}`)),
     html("td", {}, number(client.weight)),
     html("td", {}, bytes(client.received_bytes)),
@@ -88,14 +89,15 @@ function showControls({ matching, page, pages, rows }) {
 // The worst outliers stay at the top, whatever the page, the order or the search.
 export function showClients(status, { clients, outliers }) {
   const round = status.state === "finished" ? status.version : status.version + 1;
+  const now = { round, awaited: status.state === "open" ? status.awaited : [] };
   const onlyOutliers = byId("only-outliers").checked;
   const pinned = onlyOutliers ? [] : outliers.rows;
   const listed = clients.rows.filter(({ name }) => !pinned.some((other) => other.name === name));
   const longest = Math.max(...[...pinned, ...listed].map(timeOf), 1e-9);
   const unpinned = onlyOutliers ? 0 : outliers.count - pinned.length;
-  fill(byId("pinned"), pinned.map((client) => row(client, round, longest)),
+  fill(byId("pinned"), pinned.map((client) => row(client, now, longest)),
     unpinned > 0 && emptyRow(COLUMNS, `${plural(unpinned, "more outlier")}: choose “Only outliers” to see them all.`));
-  fill(byId("listed"), listed.map((client) => row(client, round, longest)),
+  fill(byId("listed"), listed.map((client) => row(client, now, longest)),
     clients.matching === 0 && emptyRow(COLUMNS, clients.count ? "No client matches." : "No client has reported yet."));
   showControls(clients);
 }
