@@ -26,5 +26,7 @@ bool fa_cluster_found(fa_cluster *cluster, const fa_model *model, fa_error *err)
 bool fa_cluster_is_untroubled(fa_cluster *cluster, fa_error *why_not);
 /* Whether a load balancer should send it clients. Without etcd it still should, for downloads. */
 bool fa_cluster_is_ready(fa_cluster *cluster, fa_error *why_not);
+/* Whether to stay after the run's end, for a member that has yet to fetch the last version. Accepts NULL. */
+bool fa_cluster_is_needed(const fa_cluster *cluster, uint64_t finished_for);
 /* A copy for the caller to free, or NULL if memory has run out. */
 Fedagg__V1__Cluster *fa_cluster_describe(fa_cluster *cluster);

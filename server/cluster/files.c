@@ -55,7 +55,8 @@ static bool gather(fa_cluster *self, Fedagg__Cluster__FileRequest__Kind kind, ui
         return true;
     }
     bool is_published = number <= view->round->newest->number;
-    for (const fa_replica *other = view->replicas; other < view->replicas + view->replica_count; other++) {
+    for (size_t i = 0; i < view->replica_count; i++, self->source++) {
+        const fa_replica *other = &view->replicas[self->source % view->replica_count];
         fa_contact contact;
         if ((is_published || other->hold > 0) && !fa_membership_is_self(self, other->id.text) &&
             fa_peer_fetch_file(fa_contact_make(&contact, self, other, false), kind, number, digest, path.text,

@@ -49,6 +49,7 @@ static bool reopen(fa_cluster *self, fa_error *err)
     const char *id = self->badge.id.text;
     if (fa_view_generation(&self->view, id) != self->generation) {
         fa_log(FA_LOG_WARNING, "the round has gone on without this replica's updates");
+        fa_membership_note_discard(self);
         self->is_stale = self->has_acted = true;
         return true;
     }

@@ -78,7 +78,7 @@ static bool go_on_without(fa_cluster *self, const fa_stake *stake, fa_error *err
     if (!fa_view_replica(&self->view, stake->id.text)) {
         return fa_cluster_discard(self, stake, "away", err);
     }
-    return has_company(self) ? fa_cluster_discard(self, stake, "unreachable", err)
+    return has_company(self) ? fa_cluster_discard(self, stake, FA_UNREACHABLE, err)
                              : fa_membership_resign(self, "no other replica answers", err);
 }
 

@@ -103,7 +103,13 @@ static bool serve(fa_cluster *self, uint64_t as_of, fa_error *err)
         fa_replica_return_offers(run);
         return true;
     }
-    self->is_behind = self->has_tried_stale = false;
+    self->has_tried_stale = false;
+    self->is_behind = fa_membership_is_cut_off(self);
+    if (self->is_behind) {
+        fa_loading_quiesce(self,
+                           &(fa_error){FA_UNAVAILABLE, "the cluster's leader cannot reach this replica"});
+        return true;
+    }
     fa_liaison_set_trouble(self, NULL);
     if (as_of > 0) {
         run->replica.current_as_of = as_of;

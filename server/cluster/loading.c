@@ -150,7 +150,7 @@ bool fa_loading_load(fa_cluster *self, fa_error *err)
     fa_counter_set_secret(&self->counter, self->view.run->secret);
     fa_replica_set_draining(run, self->is_draining);
     bool ok = fa_follow_rules(self, err) && fa_claims_recount(self, err);
-    fa_liaison_set_trouble(self, ok ? NULL : err);
+    fa_liaison_set_trouble(self, !ok ? err : self->cut_off_until > 0 ? &self->trouble : NULL);
     open_to_clients(self);
     return ok;
 }

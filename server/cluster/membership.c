@@ -14,6 +14,7 @@ static Fedagg__Cluster__Member describe(fa_cluster *self, fa_certificate *certif
     Fedagg__Cluster__Member member = FEDAGG__CLUSTER__MEMBER__INIT;
     member.address = self->address;
     member.draining = self->is_draining;
+    member.finished = self->run && !self->is_stale && fa_run_progress(self->run).finished;
     if (self->tls && fa_tls_own_certificate(self->tls, certificate)) {
         member.certificate = (ProtobufCBinaryData){sizeof certificate->sha256, certificate->sha256};
     }
@@ -70,7 +71,7 @@ static bool is_up_to_date(fa_cluster *self, const fa_replica *listed)
     Fedagg__Cluster__Member member = describe(self, &certificate);
     ProtobufCBinaryData pinned = listed->member->certificate;
     return listed->revision == self->member_revision && !listed->member->draining == !member.draining &&
-           pinned.len == member.certificate.len &&
+           !listed->member->finished == !member.finished && pinned.len == member.certificate.len &&
            (pinned.len == 0 || memcmp(pinned.data, member.certificate.data, pinned.len) == 0);
 }
 
@@ -173,4 +174,36 @@ const fa_peer *fa_contact_make(fa_contact *contact, fa_cluster *self, const fa_r
         memcpy(peer->certificate, replica->member->certificate.data, sizeof peer->certificate);
     }
     return peer;
+}
+
+void fa_membership_note_discard(fa_cluster *self)
+{
+    const Fedagg__Cluster__Round *round = self->view.round;
+    for (size_t i = 0; i < round->n_discards; i++) {
+        if (fa_membership_is_self(self, round->discards[i]->replica)) {
+            bool was_unreachable = strcmp(round->discards[i]->summary->reason, FA_UNREACHABLE) == 0;
+            self->cut_off_until = was_unreachable ? fa_now() + self->options->lease : 0;
+        }
+    }
+}
+
+static bool reaches_leader(fa_cluster *self)
+{
+    const fa_view *view = &self->view;
+    for (const fa_replica *other = view->replicas; other < view->replicas + view->replica_count; other++) {
+        fa_contact contact;
+        fa_error ignored;
+        if (other->lease == view->leader_lease && !fa_membership_is_leader(self)) {
+            return fa_peer_ping(fa_contact_make(&contact, self, other, true), &ignored);
+        }
+    }
+    return true;
+}
+
+bool fa_membership_is_cut_off(fa_cluster *self)
+{
+    if (self->cut_off_until > 0 && fa_now() >= self->cut_off_until && !self->has_acted) {
+        self->cut_off_until = reaches_leader(self) ? 0 : fa_now() + FA_SECOND;
+    }
+    return self->cut_off_until > 0;
 }

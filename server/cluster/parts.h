@@ -45,7 +45,7 @@ struct fa_cluster {
     char address[sizeof((fa_peer *)0)->address];
     fa_key member_key, hold_key;
     int64_t lease, member_revision;
-    uint64_t abstains_until;
+    uint64_t abstains_until, cut_off_until;
 
     /* loading.c */
     struct event *unloader;
@@ -67,7 +67,8 @@ struct fa_cluster {
     fa_digest in_state; /* whose state the optimiser has */
 
     uint64_t backfilled_to; /* files.c: the oldest version that it has made sure of */
-    int64_t heard_to;       /* evaluations.c: a revision */
+    size_t source;    /* files.c: the replica that served last, since one that is silent costs a lease */
+    int64_t heard_to; /* evaluations.c: a revision */
     fa_report_queue reports;
     fa_orders orders;
     bool is_order_made; /* the first, which is yet to be answered */
@@ -87,7 +88,7 @@ struct fa_cluster {
     Fedagg__V1__Cluster *status;
     fa_founding *founding;
     bool is_ready, has_stopped;
-    atomic_bool stopping, is_unloaded;
+    atomic_bool stopping, is_unloaded, has_straggler;
 };
 
 /* ---- liaison.c */
@@ -140,6 +141,11 @@ bool fa_membership_campaign(fa_cluster *self, fa_error *err);
 bool fa_membership_should_yield(const fa_cluster *self);
 bool fa_membership_resign(fa_cluster *self, const char *reason, fa_error *err);
 bool fa_membership_is_self(const fa_cluster *self, const char *id);
+/* A replica whose sum has been discarded as FA_UNREACHABLE counts as cut off for a lease, and then until the
+ * leader answers it. If it took those clients' updates again, the round might never close. */
+#define FA_UNREACHABLE "unreachable"
+void fa_membership_note_discard(fa_cluster *self);
+bool fa_membership_is_cut_off(fa_cluster *self);
 
 /* A call to it lasts while it is a member, and, if `is_for_this_round`, while the round's key stays as it is.
  */

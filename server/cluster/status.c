@@ -53,6 +53,11 @@ static Fedagg__V1__Cluster *describe(fa_cluster *self)
 
 void fa_status_refresh(fa_cluster *self)
 {
+    bool has_straggler = false;
+    for (size_t i = 0; i < self->view.replica_count; i++) {
+        has_straggler |= !self->view.replicas[i].member->finished;
+    }
+    self->has_straggler = has_straggler;
     Fedagg__V1__Cluster *status = describe(self);
     fa_monitor_enter(&self->monitor);
     Fedagg__V1__Cluster *old = self->status;
@@ -60,6 +65,11 @@ void fa_status_refresh(fa_cluster *self)
     self->is_ready = !self->is_draining && (self->trouble.code == FA_OK || (self->run && !self->is_behind));
     fa_monitor_leave(&self->monitor);
     fedagg__v1__cluster__free_unpacked(old, NULL);
+}
+
+bool fa_cluster_is_needed(const fa_cluster *cluster, uint64_t finished_for)
+{
+    return cluster && cluster->has_straggler && finished_for < cluster->options->away_limit;
 }
 
 Fedagg__V1__Cluster *fa_cluster_describe(fa_cluster *cluster)

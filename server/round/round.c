@@ -216,7 +216,9 @@ static fa_verdict offer(fa_round *round, const fa_event *event, fa_actions *acti
 static void settle(fa_round *round, const fa_event *event, fa_actions *actions)
 {
     fa_member *member = fa_roster_find(&round->roster, event->claim->client);
-    assert(member && member->pending && round->state == FA_ROUND_OPEN);
+    bool is_cut_short = round->rules.is_shared && round->state == FA_ROUND_FINISHED; /* by new rules */
+    assert(member && member->pending &&
+           (round->state == FA_ROUND_OPEN || (is_cut_short && event->kind == FA_EVENT_LOST)));
     member->pending = false;
     round->pending--;
     if (event->kind == FA_EVENT_STORED) {

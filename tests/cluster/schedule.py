@@ -25,6 +25,8 @@ FAULTS = {
     "pause_etcd": 1,
     "split_etcd": 1,
 }
+# What an admin orders while a step's faults strike, in half of the schedules.
+ORDERS = [None, "pause", "pause", "drain", "drain", "close", "roll_back"]
 
 
 class Fault(NamedTuple):
@@ -40,6 +42,7 @@ class Step(NamedTuple):
     receipts: int
     delay: float
     duration: float
+    order: str | None = None
 
 
 class Schedule:
@@ -69,6 +72,17 @@ class Schedule:
         # Two lost disks could take a published version with them, and with a long limit one stalls the run.
         self._may_wipe = self.options["away_limit"] != "1m"
         self.steps = [self._step(rng, quota) for _ in range(steps)]
+        if rng.random() < 0.5:
+            self._add_orders(rng)
+        self.evaluators = rng.choice([0, 4])  # the first so many clients
+        self.options["evaluate_timeout"] = "500ms"
+
+    def _add_orders(self, rng):
+        kinds = list(ORDERS)
+        for index, step in enumerate(self.steps):
+            self.steps[index] = step._replace(order=rng.choice(kinds))
+            if self.steps[index].order == "roll_back":  # each uses up a round, and few are spare
+                kinds.remove("roll_back")
 
     def _step(self, rng, quota):
         faults = [self._fault(rng) for _ in range(rng.choice([1, 1, 2]))]

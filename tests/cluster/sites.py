@@ -9,7 +9,7 @@ from typing import NamedTuple
 import grpc
 import numpy as np
 
-from tests.harness import Client, Refused, Update, pb_grpc, push_messages, sparse
+from tests.harness import Client, Refused, Update, pb, pb_grpc, push_messages, sparse
 
 TIMEOUT = 1.0  # after which a call goes to another replica
 PASSING = {grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED}
@@ -63,6 +63,8 @@ class Records:
         self.pulls = collections.defaultdict(set)  # each version's payloads
         self.finals = {}
         self.resends = []
+        self.reported, self.counted_reports = set(), set()  # (version, site)
+        self.closed, self.rollbacks = set(), {}  # by an admin: rounds, and each one's source
 
 
 class Sites:
@@ -72,6 +74,7 @@ class Sites:
         self.schedule, self.records = schedule, Records()
         self.clients = [Eager(address) for address in addresses]
         self.allowed = 0
+        self.pause = None  # something new for each time that the run is known to be paused
         self.over = threading.Event()
 
     def close(self):
@@ -84,6 +87,7 @@ class Sites:
         last = 0
         while True:
             fields = {"after_round": last, "pushed_round": last, "at_most_ms": 500, "timeout": TIMEOUT}
+            fields["evaluates"] = site < self.schedule.evaluators
             answer = self._persist(rng, lambda client, fields=fields: client.wait(str(site), **fields))
             match answer.WhichOneof("answer"):
                 case "task":
@@ -92,6 +96,8 @@ class Sites:
                 case "resend":
                     self.records.resends.append((answer.resend.round, site))
                     self._push(rng, site, answer.resend.round)
+                case "evaluate":
+                    self._report(rng, site, answer.evaluate.base_version)
                 case "finished":
                     self.records.finals[site] = answer.finished.version
                     self._persist(rng, self._pull, answer.finished.version)
@@ -105,6 +111,13 @@ class Sites:
         self._push(rng, site, number)
         if rng.random() < 0.3:  # as if the receipt had been lost; or by mistake, with other values
             self._push(rng, site, number, is_other=rng.random() < 0.5)
+
+    def _report(self, rng, site, version):
+        """Each site has a bit of its own, so a mean shows who is in it."""
+        request = pb.ReportRequest(client=str(site), version=version, weight=1, metrics={"bit": 2**site})
+        self.records.reported.add((version, site))
+        if self._persist(rng, lambda client: client.stub.Report(request, timeout=TIMEOUT)).counted:
+            self.records.counted_reports.add((version, site))
 
     def _pull(self, client, version):
         try:
@@ -123,7 +136,9 @@ class Sites:
         self.records.sent.add((number, site, weight))
 
         def send(client):
+            pause = self.pause
             receipt = client.send(messages, TIMEOUT)
+            assert receipt.repeated or not pause or pause is not self.pause, "it counted during a pause"
             assert (receipt.round, receipt.client, receipt.weight) == (number, str(site), weight)
             self.records.receipts.append(Acknowledged(client.address, number, site, weight, receipt.repeated))
 

@@ -1,12 +1,15 @@
 """Disks that fail or fill, an etcd that takes no writes, and replicas that are not who they seem."""
 
+import contextlib
+import json
 import socket
+import time
 
 import pytest
 
 from tests.durability.support import filled
 from tests.durability.test_full_disk import crowded, disk  # noqa: F401
-from tests.harness import assert_same, eventually, refusal_of
+from tests.harness import assert_same, eventually, load_model, refusal_of
 from tests.harness.cluster import Cluster
 from tests.harness.etcd import Etcd
 
@@ -15,6 +18,7 @@ from .support import (
     assert_everywhere,
     assert_unavailable,
     assert_verified,
+    await_resend,
     discards,
     outcome,
     w,
@@ -32,6 +36,59 @@ def test_a_sum_comes_only_from_the_replica_that_made_its_claims(cluster):
     leader.push("x", w(1), round=1)
     assert_everywhere([leader, other], 1, w(2))
     assert discards(leader, 1) == [(other.address, 1, "unreachable")]
+
+
+def test_a_replica_that_the_leader_cannot_reach_sends_its_clients_elsewhere(cluster):
+    replicas = cluster(ZERO, 2, clients_per_round=2, cluster_lease="1m", away_limit="200ms")
+    leader, other = replicas.by_role()
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        hidden = replicas.add(advertise=f"127.0.0.1:{closed.getsockname()[1]}")
+        hidden.push("x", w(1000))
+        other.push("y", w(3))
+        await_resend(other, "x", 1)
+        eventually(lambda: "cannot reach" in hidden.status().cluster.trouble)
+        assert hidden.get("/readyz").status == 503
+        assert_unavailable(hidden, "x", w(1000), round=1)
+        leader.push("x", w(1), round=1)
+        assert_everywhere(replicas, 1, w(2))
+
+
+@pytest.mark.slow
+def test_a_silent_member_holds_up_a_newcomer_once_and_not_for_each_file(cluster):
+    replicas = cluster(ZERO, 1)
+    with socket.create_server(("127.0.0.1", 0), backlog=64) as silent:
+        member = replicas.prepare(advertise=f"127.0.0.1:{silent.getsockname()[1]}")
+        member.state_dir.mkdir()  # with the id that is tried first
+        (member.state_dir / "replica.json").write_text(json.dumps({"id": "f" * 32, "joined": False}))
+        member.start()
+        for number in range(1, 6):
+            replicas[0].push("x", w(number), round=number)
+            member.pull(number)
+        assert_same(replicas.add().pull(5), w(5))
+        silent.setblocking(False)
+        calls = 0
+        with contextlib.suppress(BlockingIOError):
+            while True:
+                silent.accept()[0].close()
+                calls += 1
+        assert calls <= 2  # the second if a lease has lapsed
+
+
+@pytest.mark.slow
+def test_each_replica_exits_when_done_with_the_final_version(cluster):
+    replicas = cluster(ZERO, clients_per_round=2, rounds=1, exit_when_done=True, cluster_lease="1m")
+    leader, other, late = replicas.by_role()
+    late.pause()
+    leader.push("x", w(1))
+    other.push("y", w(3))
+    eventually(leader.model_path(1).exists)
+    time.sleep(5)  # longer than a finished daemon waits for its clients
+    late.resume()
+    for replica in replicas:
+        replica.wait_for_exit()
+        assert_same(load_model(replica.model_path(1)), w(2))
+        assert_verified(replica)
 
 
 def test_a_version_survives_when_all_its_holders_die_while_they_install_it(cluster):

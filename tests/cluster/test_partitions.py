@@ -15,7 +15,7 @@ from .support import (
 )
 
 
-@pytest.mark.parametrize("cut_from", ["all", "etcd"])
+@pytest.mark.parametrize("cut_from", ["all", pytest.param("etcd", marks=pytest.mark.slow)])
 def test_a_leader_that_is_cut_off_publishes_nothing_and_catches_up(network, cut_from):
     etcd = network.etcd()
     replicas = network.cluster(etcd, ZERO, clients_per_round=2, away_limit="200ms")
@@ -42,6 +42,7 @@ def test_a_leader_that_is_cut_off_publishes_nothing_and_catches_up(network, cut_
     assert old.history(per_client=True) == b.history(per_client=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("role", [0, 1], ids=["leader", "follower"])
 def test_rounds_go_on_without_a_replica_that_only_etcd_can_reach(network, role):
     etcd = network.etcd()
@@ -66,6 +67,7 @@ def test_rounds_go_on_without_a_replica_that_only_etcd_can_reach(network, role):
     assert_everywhere(replicas, 2, w(6))
 
 
+@pytest.mark.slow
 def test_replicas_turn_to_the_members_of_etcd_that_have_a_quorum(network):
     etcd = network.etcd(members=3)
     a, b = replicas = network.cluster(etcd, ZERO, 2, clients_per_round=2)

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import copy
 import os
 import time
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
@@ -10,10 +11,11 @@ import numpy as np
 import pytest
 
 from tests.algorithms.test_optimizers import Reference
-from tests.harness import assert_mean, load_model
+from tests.harness import assert_mean, assert_same, eventually, load_model
 from tests.harness.process import PATIENCE
 from tests.harness.reference import float_mean
 
+from .admin import Admin
 from .schedule import ROUNDS_PER_STEP, Saboteur, Schedule
 from .sites import Sites, first_model, make_update
 from .support import assert_verified
@@ -21,7 +23,7 @@ from .support import assert_verified
 LONG_SEEDS = [int(seed) for seed in os.environ.get("FEDAGG_SEEDS", "").split()]
 
 
-def inflict(schedule, saboteur, sites):
+def inflict(schedule, saboteur, admin, sites):
     receipts = sites.records.receipts
     for step in schedule.steps:
         leader = saboteur.leader()
@@ -32,10 +34,11 @@ def inflict(schedule, saboteur, sites):
         while sum(not each.repeated for each in receipts) < goal and time.monotonic() < deadline:
             time.sleep(0.002)
         time.sleep(step.delay)
-        for fault in step.faults:
-            saboteur.strike(fault, leader)
-        time.sleep(step.duration)
-        saboteur.mend()
+        with admin.meanwhile(step.order):
+            for fault in step.faults:
+                saboteur.strike(fault, leader)
+            time.sleep(step.duration)
+            saboteur.mend()
     sites.allowed = schedule.options["rounds"]
 
 
@@ -43,7 +46,7 @@ def run(schedule, saboteur, replicas):
     sites = Sites(schedule, [replica.address for replica in replicas])
     with ThreadPoolExecutor(schedule.clients) as pool, contextlib.closing(sites):
         parts = [pool.submit(sites.take_part, site) for site in range(schedule.clients)]
-        inflict(schedule, saboteur, sites)
+        inflict(schedule, saboteur, Admin(sites, replicas), sites)
         ended, stuck = wait(parts, PATIENCE, FIRST_EXCEPTION)
         for part in ended:
             part.result()
@@ -71,6 +74,9 @@ def check_contributors(schedule, records, summary, counted):
     assert len({site for site, _ in counted}) == len(counted) == summary.accepted
     assert {(summary.round, *each) for each in counted} <= records.sent
     least = schedule.options["min_clients" if summary.timed_out else "clients_per_round"]
+    if summary.closed_by_admin:
+        assert summary.round in records.closed
+        least = 1
     assert least <= len(counted) <= schedule.options["clients_per_round"]
 
 
@@ -83,6 +89,9 @@ def check_losses(schedule, records, summary, counted):
         assert each.reason != "lost" or schedule.may_lose_journals()
 
     lost = [each for each in receipts if (each.site, each.weight) not in counted]
+    if summary.HasField("restored_version"):
+        assert len({each.site for each in lost}) <= discarded.total() + summary.discarded
+        return
     lost_at = collections.Counter(each.replica for each in lost if not each.repeated)
     assert lost_at <= discarded, f"round {summary.round} lost {lost}"
     # Each fresh receipt is a claim, and a repeat shows that there was at least one.
@@ -99,6 +108,51 @@ def check_values(base, model, updates, adam):
         np.testing.assert_allclose(model["stepped"], adam.step(delta), rtol=0, atol=1e-11)
 
 
+def check_rounds(schedule, records, history, models):
+    uses_adam = schedule.options["optimizer"] == "adam"
+    adams = [Reference(models[0]["stepped"], "adam") if uses_adam else None]  # as of each version
+    rollbacks = {each.round: each.restored_version for each in history.round if each.WhichOneof("rollback")}
+    assert rollbacks == records.rollbacks
+    for summary in history.round:
+        number = summary.round
+        counted = [(int(each.client), int(each.weight)) for each in history.trained if each.version == number]
+        check_losses(schedule, records, summary, counted)
+        adams.append(copy.deepcopy(adams[rollbacks.get(number, number - 1)]))
+        if number in rollbacks:
+            assert not counted
+            assert_same(models[number], models[rollbacks[number]])
+        else:
+            check_contributors(schedule, records, summary, counted)
+            updates = [make_update((schedule.seed, number, *each), schedule.size) for each in counted]
+            check_values(models[number - 1], models[number], updates, adams[-1])
+
+
+def check_evaluations(schedule, records, history):
+    """Each report that was said to count is in its version's mean, once, and no other than those sent."""
+    versions = [each.version for each in history.evaluation]
+    assert versions == sorted(set(versions))
+    counted = set()
+    for each in history.evaluation:
+        bits = round(each.metrics.get("bit", 0) * each.clients)
+        assert bits.bit_count() == each.clients, each
+        counted |= {(each.version, site) for site in range(schedule.clients) if bits >> site & 1}
+    assert records.counted_reports <= counted <= records.reported
+    # A replica that was away has the means, but perhaps not each report.
+    listed = collections.Counter((each.version, int(each.client)) for each in history.evaluated)
+    assert listed <= collections.Counter(counted)
+
+
+def the_history(schedule, records, replicas):
+    eventually(lambda: not any(replica.status().evaluating for replica in replicas))
+    eventually(lambda: len({len(replica.history().evaluation) for replica in replicas}) == 1)
+    first, *others = histories = [replica.history(per_client=True) for replica in replicas]
+    for history in histories:
+        check_evaluations(schedule, records, history)
+        del history.evaluated
+    assert all(other == first for other in others)
+    return first
+
+
 @pytest.mark.parametrize("seed", [pytest.param(each, marks=pytest.mark.slow) for each in LONG_SEEDS] or [1])
 def test_schedule(network, seed):
     schedule = Schedule(seed, steps=6 if LONG_SEEDS else 3)
@@ -113,21 +167,20 @@ def test_schedule(network, seed):
     for replica in replicas:
         replica.pull(rounds)
     models = the_models(replicas, records, rounds)
-    history = replicas[0].history(per_client=True)
+    history = the_history(schedule, records, replicas)
     assert [summary.round for summary in history.round] == list(range(1, rounds + 1))
-    adam = Reference(first["stepped"], "adam") if schedule.options["optimizer"] == "adam" else None
-    for summary in history.round:
-        number = summary.round
-        counted = [(int(each.client), int(each.weight)) for each in history.trained if each.version == number]
-        check_contributors(schedule, records, summary, counted)
-        check_losses(schedule, records, summary, counted)
-        updates = [make_update((seed, number, *each), schedule.size) for each in counted]
-        check_values(models[number - 1], models[number], updates, adam)
-    for replica in replicas:
-        assert replica.history(per_client=True) == history
+    check_rounds(schedule, records, history, models)
     for replica in replicas:
         assert_verified(replica)
 
-    faults = sum(len(step.faults) for step in schedule.steps)
-    discards = sum(len(summary.discarded_sums) for summary in history.round)
-    print(f"seed {seed} passed: {faults} faults, {rounds} versions, {discards} discarded sums")
+    logs = "".join(replica.log for replica in replicas)
+    seen = collections.Counter(each.reason for summary in history.round for each in summary.discarded_sums)
+    seen.update(step.order for step in schedule.steps if step.order)
+    seen.update(
+        faults=sum(len(step.faults) for step in schedule.steps),
+        versions=rounds,
+        evaluations=len(history.evaluation),
+        new_leaders=logs.count("this replica is the leader") - 1,
+        catch_ups=logs.count("copied version") - logs.count("copied version 0 "),
+    )
+    print(f"seed {seed} passed: {dict(seen)}")

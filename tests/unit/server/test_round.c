@@ -315,6 +315,18 @@ static void a_changed_limit_neither_needs_a_lost_version_nor_loses_a_needed_one(
     play_on(&round, (const line[]){{"offer a 4", "repeat 4 +5 #1"}, {"offer b 4", "stale_round"}, {0}});
 }
 
+static void a_shared_run_may_be_cut_short_while_a_place_is_held(void **state)
+{
+    (void)state;
+    fa_round round;
+    fa_round_init(&round, &(fa_round_rules){0, 2, 2, 10, .is_shared = true}, 1);
+    uint64_t now = 0;
+    play_line(&round, &(line){"offer a 2", "proceed 2"}, &now);
+    round.rules.rounds = 1; /* as a replica does, when a new leader has other options */
+    round.state = FA_ROUND_FINISHED;
+    play_on(&round, (const line[]){{"lost a 2", ""}, {"offer a 2", "run_finished"}, {0}});
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -329,6 +341,7 @@ int main(void)
         cmocka_unit_test(a_stale_client_goes_straight_on_unless_its_update_could_be_lost),
         cmocka_unit_test(receipts_last_as_long_as_their_updates_could_count),
         cmocka_unit_test(a_changed_limit_neither_needs_a_lost_version_nor_loses_a_needed_one),
+        cmocka_unit_test(a_shared_run_may_be_cut_short_while_a_place_is_held),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
