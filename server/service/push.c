@@ -46,11 +46,25 @@ static fa_actions knock(fa_intake *self, bool knows_digest, fa_version **base, f
     return fa_push_mind_pause(&self->exchange, actions);
 }
 
+/* A payload that has only been hashed cannot count, even if the update that it repeats no longer does. */
+static fa_actions compare(fa_run *run, const fa_claim *claim, fa_error *err)
+{
+    fa_actions actions = fa_run_knock(run, claim, true, NULL, err);
+    if (actions.verdict == FA_PROCEED) {
+        actions.verdict = FA_REFUSE;
+        fa_fail(err, FA_UNAVAILABLE,
+                "the update that this repeats has just been discarded, so send it again");
+    }
+    return actions;
+}
+
 static fa_actions offer(fa_intake *self, fa_error *err)
 {
     label(self); /* by now the round is known */
     fa_run *run = self->exchange.service->run;
-    return fa_push_mind_pause(&self->exchange, fa_run_offer(run, self->upload.update, err));
+    fa_update *update = self->upload.update;
+    return fa_push_mind_pause(&self->exchange, self->upload.base ? fa_run_offer(run, update, err)
+                                                                 : compare(run, &update->claim, err));
 }
 
 static void *open_push(void *service, fa_call *call, fa_error *err)

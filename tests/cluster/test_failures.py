@@ -9,7 +9,7 @@ import pytest
 
 from tests.durability.support import filled
 from tests.durability.test_full_disk import crowded, disk  # noqa: F401
-from tests.harness import assert_same, eventually, load_model, refusal_of
+from tests.harness import assert_same, eventually, load_model, push_messages, refusal_of
 from tests.harness.cluster import Cluster
 from tests.harness.etcd import Etcd
 
@@ -89,6 +89,23 @@ def test_each_replica_exits_when_done_with_the_final_version(cluster):
         replica.wait_for_exit()
         assert_same(load_model(replica.model_path(1)), w(2))
         assert_verified(replica)
+
+
+def test_a_repeat_whose_original_is_discarded_on_its_way_is_asked_for_again(cluster):
+    """The payload of a repeat is only hashed, so it cannot take the place of the original."""
+    leader, victim, other = cluster(ZERO, clients_per_round=2, away_limit="200ms").by_role()
+    victim.push("x", w(1))
+    eventually(lambda: other.status().accepted == 1)
+    header, *rest = push_messages("x", w(1), round=1)
+    with other.client.upload(header) as repeat:
+        repeat.admission()
+        victim.stop()
+        await_resend(other, "x", 1)
+        refusal = refusal_of(repeat.finish, *rest)
+    assert (refusal.reason, refusal.retry_after_ms > 0) == ("unavailable", True)
+    assert not other.push("x", w(1), round=1).repeated
+    leader.push("y", w(3), round=1)
+    assert_everywhere([leader, other], 1, w(2))
 
 
 def test_a_version_survives_when_all_its_holders_die_while_they_install_it(cluster):
