@@ -104,7 +104,8 @@ bool fa_cluster_discard(fa_cluster *self, const fa_stake *stake, const char *rea
     free(round->discards);
     if (amendment.is_made) {
         fa_log(FA_LOG_WARNING,
-               "round %" PRIu64 " goes on without the partial sum of %s (%s); updates to be sent again: %" PRIu64,
+               "round %" PRIu64
+               " goes on without the partial sum of %s (%s); updates to be sent again: %" PRIu64,
                round->newest->number + 1, stake->address, reason, stake->updates);
     }
     return ok;
