@@ -55,16 +55,20 @@ def assert_rounds(server, *rounds):
         before = after
 
 
-def unpack(archive, folder):
-    """Gives a Daemon on that state, not yet started."""
-    server = Daemon(folder, None, **OPTIONS, **({} if archive.name == "format-1.tar.xz" else ADAM))
+def extract(archive, folder):
     with tarfile.open(archive) as files:
         files.extraction_filter = getattr(tarfile, "data_filter", None)
         files.extractall(folder)
+
+
+def unpack(archive, folder):
+    """Gives a Daemon on that state, not yet started."""
+    server = Daemon(folder, None, **OPTIONS, **({} if archive.name == "format-1.tar.xz" else ADAM))
+    extract(archive, folder)
     return server
 
 
-def _anonymous(member):
+def anonymous(member):
     member.uid = member.gid = member.mtime = 0
     member.uname = member.gname = ""
     return member
@@ -85,7 +89,7 @@ def write(archive):
                 eventually(lambda: [path.name for path in journal.iterdir()] == ["000002.checkpoint"])
         server.kill()
         with tarfile.open(archive, "x:xz") as files:
-            files.add(server.state_dir, "state", filter=_anonymous)
+            files.add(server.state_dir, "state", filter=anonymous)
 
 
 if __name__ == "__main__":
