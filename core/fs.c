@@ -208,3 +208,13 @@ bool fa_draft_end(fa_draft *draft, bool keep, fa_error *err)
     }
     return sync_parent(draft->path.text, err);
 }
+
+bool fa_draft_text(const char *path, const char *text, fa_error *err)
+{
+    fa_draft draft;
+    if (!fa_draft_begin(&draft, path, err)) {
+        return false;
+    }
+    bool ok = fa_draft_append(&draft, text, strlen(text), err) && fa_draft_append(&draft, "\n", 1, err);
+    return fa_draft_end(&draft, ok, err);
+}

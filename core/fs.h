@@ -57,3 +57,5 @@ bool fa_draft_append(fa_draft *draft, const void *data, size_t size, fa_error *e
 /* Ends a draft that was begun: publishes it if `keep`, and otherwise removes it. Returns whether it is
  * published. */
 bool fa_draft_end(fa_draft *draft, bool keep, fa_error *err);
+/* Publishes a file of that text and a newline, through a draft. */
+bool fa_draft_text(const char *path, const char *text, fa_error *err);

@@ -37,11 +37,9 @@ bool fa_badge_check(const char *state_dir, bool is_replica, fa_error *err)
 static bool save(const fa_badge *badge, const fa_state *state, fa_error *err)
 {
     char text[128];
-    int size = snprintf(text, sizeof text, "{\"format\": %d, \"id\": \"%s\", \"joined\": %s}\n", BADGE_FORMAT,
-                        badge->id.text, badge->has_joined ? "true" : "false");
-    fa_draft draft;
-    return fa_draft_begin(&draft, badge_path(state->root.text).text, err) &&
-           fa_draft_end(&draft, fa_draft_append(&draft, text, (size_t)size, err), err);
+    snprintf(text, sizeof text, "{\"format\": %d, \"id\": \"%s\", \"joined\": %s}", BADGE_FORMAT,
+             badge->id.text, badge->has_joined ? "true" : "false");
+    return fa_draft_text(badge_path(state->root.text).text, text, err);
 }
 
 static bool parse(fa_badge *badge, json_t *json, fa_error *err)

@@ -210,12 +210,7 @@ bool fa_catalog_save(const fa_catalog *catalog, const char *home, fa_error *err)
     if (!text) {
         return fa_fail_memory(err);
     }
-    fa_draft draft;
-    bool ok = fa_draft_begin(&draft, catalog_path(home).text, err) &&
-              fa_draft_end(&draft,
-                           fa_draft_append(&draft, text, strlen(text), err) &&
-                               fa_draft_append(&draft, "\n", 1, err),
-                           err);
+    bool ok = fa_draft_text(catalog_path(home).text, text, err);
     free(text);
     return ok;
 }

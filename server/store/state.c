@@ -214,12 +214,7 @@ static bool write_manifest(const fa_state *state, json_t *manifest, fa_error *er
     if (!text) {
         return fa_fail_memory(err);
     }
-    fa_draft draft;
-    bool ok = fa_draft_begin(&draft, manifest_path(state).text, err) &&
-              fa_draft_end(&draft,
-                           fa_draft_append(&draft, text, strlen(text), err) &&
-                               fa_draft_append(&draft, "\n", 1, err),
-                           err);
+    bool ok = fa_draft_text(manifest_path(state).text, text, err);
     free(text);
     return ok;
 }
