@@ -254,7 +254,7 @@ void fa_call_finish(fa_call *call, const fa_error *outcome)
 
 void fa_call_retire_connection(fa_call *call)
 {
-    fa_connection_retire(call->connection);
+    fa_connection_dismiss(call->connection);
 }
 
 void fa_call_end(fa_call *call)

@@ -85,6 +85,14 @@ void fa_connection_retire(fa_connection *connection)
     fa_connection_nudge(connection);
 }
 
+/* A client that is still sending when the socket closes reports a broken pipe, and not the answer that it has
+ * yet to read. */
+void fa_connection_dismiss(fa_connection *connection)
+{
+    connection->linger_until = fa_now() + FA_SECOND;
+    fa_connection_retire(connection);
+}
+
 static void free_connection(fa_connection *connection)
 {
     struct event *events[] = {connection->readable, connection->writable, connection->nudge,
@@ -230,7 +238,8 @@ static void wind_down(fa_connection *connection)
     if (fa_connection_role(connection)->is_server) {
         connection->lingering = true;
         end_calls(connection, &why);
-        if (fa_wire_acknowledged(&connection->wire) < connection->wire.queued) {
+        if (fa_wire_acknowledged(&connection->wire) < connection->wire.queued ||
+            fa_now() < connection->linger_until) {
             /* No event tells of acknowledgements, so it looks again, ever less often. */
             connection->linger_delay = fa_min(2 * connection->linger_delay + FA_MILLISECOND, FA_SECOND / 2);
             fa_watchdog_wake_by(connection, fa_now() + connection->linger_delay);

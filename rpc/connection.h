@@ -65,6 +65,7 @@ struct fa_connection {
     bool blocked;   /* the socket takes no more for now */
     bool watching_reads, watching_writes;
     uint64_t linger_delay;
+    uint64_t linger_until;   /* at least, unless the peer hangs up first */
     uint32_t protocol_error; /* what our GOAWAY said */
     fa_error failure;        /* once this is set, the next flush frees the connection */
 
@@ -86,10 +87,12 @@ fa_connection *fa_connection_create(fa_endpoint *endpoint, const char *peer, fa_
 /* Takes the descriptor. A client names the `server` that TLS is to verify; a server passes NULL. */
 void fa_connection_attach(fa_connection *connection, int fd, const char *server);
 
-/* These four run no callback: they leave work for a flush, later in this turn of the loop. */
+/* These five run no callback: they leave work for a flush, later in this turn of the loop. */
 void fa_connection_nudge(fa_connection *connection);
 void fa_connection_fail(fa_connection *connection, const fa_error *why);
 void fa_connection_retire(fa_connection *connection);
+/* Retires it, and leaves the peer time to read why. */
+void fa_connection_dismiss(fa_connection *connection);
 /* For a connection with no call: reads what has come, which may show that it is over. */
 void fa_connection_catch_up(fa_connection *connection);
 
