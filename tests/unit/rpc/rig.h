@@ -54,7 +54,8 @@ typedef struct {
     _Atomic(struct event_base *) last_loop; /* of the latest call */
     _Atomic(struct event *) release;        /* activating it lifts the allowance of the open Push */
 
-    fa_certificate caller; /* of the latest GetStatus over TLS; zero if it had none */
+    bool notes_caller;     /* for a test that makes one call at a time */
+    fa_certificate caller; /* of the latest GetStatus; zero if it had none */
 
     minted ca;
     fa_tls *server_tls, *client_tls; /* NULL for plain text */

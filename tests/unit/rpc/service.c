@@ -147,7 +147,7 @@ static void on_status(void *context, const ProtobufCMessage *message)
 {
     (void)message;
     served_call *self = context;
-    if (self->rig->server_tls) {
+    if (self->rig->notes_caller) {
         const fa_certificate *caller = fa_call_certificate(self->call);
         self->rig->caller = caller ? *caller : (fa_certificate){0};
     }

@@ -148,6 +148,7 @@ static void assert_describes(const fa_certificate *described, const minted *sour
 static void a_clients_certificate_is_optional_but_must_be_good(void **state)
 {
     test_rig *rig = *state;
+    rig->notes_caller = true;
     rig_serve(rig, (fa_rpc_server_options){0});
     assert_served(rig, "127.0.0.1");
     assert_string_equal(rig->caller.name, "");
