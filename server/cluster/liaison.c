@@ -158,6 +158,7 @@ static void leave(fa_cluster *self)
     fa_loading_quiesce(self, &why);
     fa_join_turn_away_founder(self, &why);
     fa_follow_stop_lending(self);
+    fa_offer_drop_sums(self);
     fa_error ignored;
     if (self->lease != 0) {
         fa_etcd_revoke(self->etcd, self->lease, &ignored);
@@ -169,6 +170,7 @@ void *fa_liaison_main(void *context)
 {
     fa_cluster *self = context;
     fa_error logged = {0};
+    uint64_t rest_at = 0;
     while (!self->stopping && !self->host->failed) {
         fa_error err;
         self->has_acted = false;
@@ -180,6 +182,11 @@ void *fa_liaison_main(void *context)
             logged = (fa_error){0};
         }
         fa_status_refresh(self);
+        if (self->has_acted) {
+            rest_at = fa_now() + FA_REST_AFTER;
+        } else if (fa_now() >= rest_at) {
+            fa_offer_drop_sums(self);
+        }
         if (!ok) {
             nanosleep(&(struct timespec){.tv_nsec = TICK}, NULL);
         } else if (!self->has_acted) {

@@ -41,6 +41,7 @@ bool fa_loading_unload(fa_cluster *self, fa_error *err)
     const fa_error why = {FA_UNAVAILABLE, "this replica is catching up with the cluster"};
     fa_loading_quiesce(self, &why);
     fa_follow_stop_lending(self);
+    fa_offer_drop_sums(self);
     self->run = NULL;
     self->is_unloaded = false;
     event_active(self->unloader, 0, 0);

@@ -16,7 +16,6 @@ enum {
 
 typedef struct {
     uint64_t number, clipped, ledger_bytes;
-    fa_aggregate merged;
     fa_tensor_notes *notes;
     fa_digest values, model_file, optimizer_file, ledger_file;
     Fedagg__Store__Event *record;
@@ -28,6 +27,23 @@ static bool fail_own(fa_error *err)
 }
 
 /* ---- Merging */
+
+void fa_offer_drop_sums(fa_cluster *self)
+{
+    fa_aggregate_close(&self->merged);
+    self->merged = (fa_aggregate){0};
+}
+
+static bool empty_sums(fa_cluster *self, fa_error *err)
+{
+    if (self->merged.schema) {
+        fa_aggregate_reset(&self->merged);
+    } else if (!fa_aggregate_init(&self->merged, self->run->schema, err)) {
+        fa_offer_drop_sums(self);
+        return false;
+    }
+    return true;
+}
 
 static bool weigh(void *combiner, const Fedagg__Cluster__Claim *claim, const fa_ledger_entry *entry,
                   fa_error *err)
@@ -67,7 +83,7 @@ static bool merge_other(fa_cluster *self, fa_stake *stake, draft *next, fa_error
     fa_contact contact;
     fa_sum_label label = {next->number, self->reopenings};
     const fa_peer *peer = fa_contact_make(&contact, self, fa_view_replica(&self->view, stake->id.text), true);
-    if (!fa_peer_merge_sum(peer, &label, &next->merged, err) || !check_label(&label, stake, err)) {
+    if (!fa_peer_merge_sum(peer, &label, &self->merged, err) || !check_label(&label, stake, err)) {
         stake->missing_since = stake->missing_since > 0 ? stake->missing_since : fa_now();
         return fa_fail(err, FA_UNAVAILABLE, "no partial sum from %s: %s", peer->address, err->message);
     }
@@ -85,7 +101,7 @@ static bool merge_all(fa_cluster *self, draft *next, fa_error *err)
         }
     }
     next->clipped += self->run->combiner.clipped;
-    return fa_aggregate_merge(&next->merged, &self->run->combiner.aggregate, err);
+    return fa_aggregate_merge(&self->merged, &self->run->combiner.aggregate, err);
 }
 
 /* ---- The version */
@@ -110,7 +126,7 @@ static bool step(fa_cluster *self, draft *next, fa_error *err)
 
     fa_follow_stop_lending(self);
     fa_aggregate own = combiner->aggregate;
-    combiner->aggregate = next->merged;
+    combiner->aggregate = self->merged;
     bool ok = fa_combiner_finish(combiner, &run->round.tally, next->number, next->notes, err);
     combiner->aggregate = own;
     combiner->closed = combiner->noised = false;
@@ -119,7 +135,7 @@ static bool step(fa_cluster *self, draft *next, fa_error *err)
 
 static bool combine(fa_cluster *self, draft *next, fa_error *err)
 {
-    return fa_aggregate_init(&next->merged, self->run->schema, err) && merge_all(self, next, err) &&
+    return empty_sums(self, err) && merge_all(self, next, err) &&
            ((restore(self, err) && step(self, next, err)) || fail_own(err));
 }
 
@@ -212,7 +228,6 @@ bool fa_offer_make(fa_cluster *self, fa_error *err)
               ((save(self, &next, err) && describe(self->run, &next, err)) || fail_own(err)) &&
               offer(self, &next, err);
     fa_rollback_clear(&self->run->controller.rollback);
-    fa_aggregate_close(&next.merged);
     free(next.notes);
     fedagg__store__event__free_unpacked(next.record, NULL);
     return ok;

@@ -61,6 +61,8 @@ struct fa_cluster {
     fa_stake *stakes;
     size_t stake_count;
 
+    fa_aggregate merged; /* offer.c */
+
     /* Identities of versions, or zeros. */
     fa_digest held;     /* whose files are here, waiting to be published */
     fa_digest in_model; /* whose values the schema has */
@@ -203,6 +205,8 @@ Fedagg__Cluster__Rules fa_lead_rules(const fa_config *config);
 
 /* ---- offer.c: the leader's. It merges the partial sums, steps, writes the files and offers them. */
 bool fa_offer_make(fa_cluster *self, fa_error *err);
+/* Its sums are kept for the next round, since fresh pages cost more than the merge, until this frees them. */
+void fa_offer_drop_sums(fa_cluster *self);
 
 /* ---- files.c: a version's, on their way into the state directory. */
 
