@@ -84,7 +84,7 @@ TARGETS = [
     Row("Cost accounting on A, to the server's CPU", "accounting.A", "costed.A.cpu", 0.02, at_most=True),
     Row("Cost accounting on C, to the server's CPU", "accounting.C", "costed.C.cpu", 0.02, at_most=True),
     *(Row(f"CPU of three replicas and etcd, to one daemon's ({kind})", f"cluster.{kind}.cpu",
-          f"cluster.{kind}.alone", 1.5, at_most=True) for kind in ("update", "round")),
+          f"cluster.{kind}.alone", 1.5, at_most=True) for kind in ("update", "round", "all at once")),
 ]
 
 OTHERS = [

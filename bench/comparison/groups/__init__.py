@@ -30,6 +30,7 @@ GROUPS = {
     "idle": Group("idle:measure", 90, "the time to be ready, and the memory of a daemon with nothing to do"),
     "replicas": Group("cluster:durable", 400, "the CPU of three replicas with A each, beside one daemon's"),
     "volatile": Group("cluster:volatile", 300, "the same under --durability round"),
+    "crowded": Group("cluster:crowded", 400, "the same when all three are sent their updates at once"),
     "claims": Group("cluster:claims", 150, "C through three replicas and etcd"),
     "leader": Group("cluster:leader", 240, "what each replica costs the leader, with A's model"),
     "superlink": Group(

@@ -78,8 +78,10 @@ def _cpu_of(pids: Sequence[int], work: Callable[[], None]) -> list[float]:
     return [cpu_seconds(pid) - start for pid, start in zip(pids, before, strict=True)]
 
 
-def _round(lab: Lab, updates: Updates, servers: Sequence[Server], round: int, *others: int) -> list[float]:
-    """The CPU time of each server and each other process. The clients all push at once, spread evenly."""
+def _round(
+    lab: Lab, updates: Updates, servers: Sequence[Server], round: int, *others: int, turns: int = 1
+) -> list[float]:
+    """The CPU time of each server and each other process. The clients of one turn push at once."""
 
     def push(client: int) -> None:
         address = servers[client % len(servers)].address
@@ -87,8 +89,10 @@ def _round(lab: Lab, updates: Updates, servers: Sequence[Server], round: int, *o
             connection.push(updates.dense(round, client), weight=weight(client), round=round)
 
     def work() -> None:
-        with ThreadPoolExecutor(len(updates.clients)) as pool:
-            list(pool.map(push, updates.clients))
+        for turn in range(turns):
+            clients = updates.clients[turn::turns]
+            with ThreadPoolExecutor(len(clients)) as pool:
+                list(pool.map(push, clients))
         _await_rest(lab, servers, round)
 
     return _cpu_of([*(server.pid for server in servers), *others], work)
@@ -101,40 +105,42 @@ def _check(lab: Lab, title: str, updates: Updates, servers: Sequence[Server], ro
             lab.check(title, error_in_ulps(updates.join(client.pull(round)), expected))
 
 
-def _compare_cpu(lab: Lab, durability: str) -> None:
+def _compare_cpu(lab: Lab, kind: str, durability: str, turns: int) -> None:
     lab.note(
         "method",
-        "Each of three replicas gets A's 16 updates, and one daemon gets the same 48, in turn, after a round "
-        "to warm up. CPU time counts until every replica holds the new version, and includes etcd's.",
+        f"Each of three replicas gets A's 16 updates, and one daemon gets the same 48, {48 // turns} at a "
+        "time. CPU time counts until every replica holds the new version, and includes etcd's. A first round "
+        "warms up.",
     )
     of = lab.workload("A")
     updates = Updates.create(
         lab.folder(), replace(of, clients=_REPLICAS * of.clients), 1 + lab.settings.repeats
     )
-    option = f"--durability={durability}"
-    with (
-        _cluster(lab, updates, _REPLICAS, option) as (replicas, etcd),
-        lab.daemon(updates.workload, lab.shapes_file(of), 0, option, "--keep-versions=2") as daemon,
-    ):
-        together, alone = [], []
-        for round in range(1, updates.rounds + 1):
-            together.append(_round(lab, updates, replicas, round, etcd))
-            alone.append(_round(lab, updates, [daemon], round))
-        title = f"three times A ({durability})"
-        _check(lab, f"fedagg, {title}, on replicas and alone", updates, [*replicas, daemon], updates.rounds)
-    key = f"cluster.{durability}"
-    lab.record(f"{key}.cpu", f"{title}, CPU of three replicas and etcd", "s", map(sum, together[1:]))
-    lab.record(f"{key}.leader", f"{title}, CPU of the leader", "s", [each[0] for each in together[1:]])
-    lab.record(f"{key}.etcd", f"{title}, CPU of etcd", "s", [each[-1] for each in together[1:]])
-    lab.record(f"{key}.alone", f"{title}, CPU of one daemon", "s", map(sum, alone[1:]))
+    option, rounds = f"--durability={durability}", range(1, updates.rounds + 1)
+    key, title = f"cluster.{kind}", f"three times A ({kind})"
+    with _cluster(lab, updates, _REPLICAS, option) as (replicas, etcd):
+        together = [_round(lab, updates, replicas, round, etcd, turns=turns) for round in rounds][1:]
+        _check(lab, f"fedagg, {title}, on replicas", updates, replicas, updates.rounds)
+    with lab.daemon(updates.workload, lab.shapes_file(of), 0, option, "--keep-versions=2") as daemon:
+        alone = [_round(lab, updates, [daemon], round, turns=turns) for round in rounds][1:]
+        _check(lab, f"fedagg, {title}, alone", updates, [daemon], updates.rounds)
+    lab.record(f"{key}.cpu", f"{title}, CPU of three replicas and etcd", "s", map(sum, together))
+    lab.record(f"{key}.leader", f"{title}, CPU of the leader", "s", [each[0] for each in together])
+    lab.record(f"{key}.etcd", f"{title}, CPU of etcd", "s", [each[-1] for each in together])
+    lab.record(f"{key}.alone", f"{title}, CPU of one daemon", "s", map(sum, alone))
 
 
 def durable(lab: Lab) -> None:
-    _compare_cpu(lab, "update")
+    """The replicas take turns, so that each gets its updates as fast as on a machine of its own."""
+    _compare_cpu(lab, "update", "update", turns=_REPLICAS)
 
 
 def volatile(lab: Lab) -> None:
-    _compare_cpu(lab, "round")
+    _compare_cpu(lab, "round", "round", turns=_REPLICAS)
+
+
+def crowded(lab: Lab) -> None:
+    _compare_cpu(lab, "all at once", "update", turns=1)
 
 
 def _burst(lab: Lab, updates: Updates, replicas: Sequence[Server], round: int) -> float:
