@@ -11,6 +11,8 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
+#include "core/checked.h"
+
 fa_path fa_path_of(const char *format, ...)
 {
     fa_path path;
@@ -63,6 +65,22 @@ bool fa_fs_read(int fd, void *data, size_t size, uint64_t offset, fa_error *err)
         done += step > 0 ? (size_t)step : 0;
     }
     return true;
+}
+
+bool fa_fs_scan(const char *path, bool (*take)(void *context, const void *data, size_t size, fa_error *err),
+                void *context, fa_error *err)
+{
+    char scratch[64 << 10];
+    uint64_t size = 0;
+    int fd = fa_fs_open(path, O_RDONLY, err);
+    bool ok = fd >= 0 && (fa_fs_size(fd, &size, err) || fa_fail_within(err, "%s", path));
+    for (uint64_t at = 0; ok && at < size; at += sizeof scratch) {
+        size_t piece = fa_min(size - at, sizeof scratch);
+        ok = (fa_fs_read(fd, scratch, piece, at, err) || fa_fail_within(err, "%s", path)) &&
+             take(context, scratch, piece, err);
+    }
+    fa_fs_close(fd);
+    return ok;
 }
 
 bool fa_fs_write(int fd, const void *data, size_t size, uint64_t offset, fa_error *err)

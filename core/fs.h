@@ -39,6 +39,10 @@ bool fa_fs_make_directory(const char *path, fa_error *err);
 bool fa_fs_list(const char *path, bool (*visit)(void *context, const char *name, fa_error *err),
                 void *context, fa_error *err);
 
+/* Gives `take` all of a file's bytes, in pieces. Fails with FA_NOT_FOUND if there is no such file. */
+bool fa_fs_scan(const char *path, bool (*take)(void *context, const void *data, size_t size, fa_error *err),
+                void *context, fa_error *err);
+
 /* Within one file system. Sync the directory afterwards. */
 bool fa_fs_move(const char *from, const char *to, fa_error *err);
 

@@ -1,6 +1,5 @@
 /* A version's files wait in STATE/offer until etcd says that it is published, so STATE/models never shows one
  * that might not be. Each is known by its digest, wherever it came from. */
-#include <fcntl.h>
 #include <inttypes.h>
 #include <string.h>
 #include <unistd.h>
@@ -164,18 +163,9 @@ bool fa_files_restore_model(fa_cluster *self, fa_error *err)
     return true;
 }
 
-static bool append_file(fa_draft *draft, const char *path, fa_error *err)
+static bool append(void *draft, const void *data, size_t size, fa_error *err)
 {
-    char scratch[64 << 10];
-    uint64_t size = 0;
-    int fd = fa_fs_open(path, O_RDONLY, err);
-    bool ok = fd >= 0 && fa_fs_size(fd, &size, err);
-    while (ok && draft->size < size) {
-        size_t piece = fa_min(size - draft->size, sizeof scratch);
-        ok = fa_fs_read(fd, scratch, piece, draft->size, err) && fa_draft_append(draft, scratch, piece, err);
-    }
-    fa_fs_close(fd);
-    return ok;
+    return fa_draft_append(draft, data, size, err);
 }
 
 bool fa_files_copy_ledger(const fa_state *state, uint64_t number, fa_error *err)
@@ -187,7 +177,7 @@ bool fa_files_copy_ledger(const fa_state *state, uint64_t number, fa_error *err)
         return false;
     }
     draft.path = fa_ledger_path(state, number);
-    return fa_draft_end(&draft, append_file(&draft, source.text, err), err);
+    return fa_draft_end(&draft, fa_fs_scan(source.text, append, &draft, err), err);
 }
 
 /* In the order of a single daemon's publication: the version's rename comes last. */

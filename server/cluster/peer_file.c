@@ -1,14 +1,8 @@
 /* The caller's end of ReadFile. */
-#include <fcntl.h>
 #include <inttypes.h>
 
-#include "core/checked.h"
 #include "core/fs.h"
 #include "server/cluster/peer_call.h"
-
-enum {
-    READ_AT_ONCE = 64 << 10
-};
 
 typedef struct {
     fa_draft draft;
@@ -58,28 +52,20 @@ bool fa_peer_fetch_file(const fa_peer *peer, Fedagg__Cluster__FileRequest__Kind 
     return ok || fa_fail_within(err, "cannot fetch %s from the replica at %s", path, peer->address);
 }
 
-static bool hash_file(int fd, fa_hasher *hasher, fa_error *err)
+static bool hash(void *hasher, const void *data, size_t size, fa_error *err)
 {
-    char scratch[READ_AT_ONCE];
-    uint64_t size = 0;
-    bool ok = fa_fs_size(fd, &size, err);
-    for (uint64_t at = 0; ok && at < size; at += sizeof scratch) {
-        size_t piece = fa_min(size - at, sizeof scratch);
-        ok = fa_fs_read(fd, scratch, piece, at, err);
-        fa_hasher_add(hasher, scratch, ok ? piece : 0);
-    }
-    return ok;
+    (void)err;
+    fa_hasher_add(hasher, data, size);
+    return true;
 }
 
 bool fa_file_digest(const char *path, fa_digest *digest, fa_error *err)
 {
-    int fd = fa_fs_open(path, O_RDONLY, err);
-    fa_hasher *hasher = fd >= 0 ? fa_hasher_create(err) : NULL;
-    bool ok = hasher && (hash_file(fd, hasher, err) || fa_fail_within(err, "%s", path));
+    fa_hasher *hasher = fa_hasher_create(err);
+    bool ok = hasher && fa_fs_scan(path, hash, hasher, err);
     if (ok) {
         *digest = fa_hasher_digest(hasher);
     }
     fa_hasher_free(hasher);
-    fa_fs_close(fd);
     return ok;
 }
