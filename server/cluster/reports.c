@@ -21,7 +21,7 @@ void fa_reports_turn_away(fa_cluster *self, const fa_error *why)
 {
     for (fa_report *report; (report = STAILQ_FIRST(&self->reports));) {
         STAILQ_REMOVE_HEAD(&self->reports, link);
-        fa_report_answer(report, why);
+        fa_job_answer(report->job, why);
     }
 }
 
@@ -71,7 +71,7 @@ static void add_reports(fa_cluster *self, batch *next)
             fa_run_make_current(self->run);
         } else {
             report->counted = need == FA_REPORT_REPEATED;
-            fa_report_answer(report, NULL);
+            fa_job_answer(report->job, NULL);
             continue;
         }
         STAILQ_INSERT_TAIL(&waiting, report, link);

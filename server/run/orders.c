@@ -187,11 +187,7 @@ void fa_order_answer(fa_order *order, const fa_error *why_not)
 {
     fa_controls_free(order->controls);
     order->controls = NULL;
-    order->job->ok = !why_not;
-    if (why_not) {
-        *order->job->err = *why_not;
-    }
-    event_active(order->job->done, 0, 0);
+    fa_job_answer(order->job, why_not);
 }
 
 void fa_order_carry_out(fa_run *run, fa_order *order)

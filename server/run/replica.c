@@ -71,7 +71,7 @@ void fa_replica_post_report(fa_run *run, fa_report *report)
     if (run->replica.trouble.code == FA_OK) {
         STAILQ_INSERT_TAIL(&run->replica.reports, report, link);
     } else {
-        fa_report_answer(report, &run->replica.trouble);
+        fa_job_answer(report->job, &run->replica.trouble);
     }
     pthread_mutex_unlock(&run->lock);
     fa_bell_ring(run->host->liaison);
@@ -83,15 +83,6 @@ void fa_replica_collect(fa_run *run, fa_orders *orders, fa_report_queue *reports
     STAILQ_CONCAT(orders, &run->replica.orders);
     STAILQ_CONCAT(reports, &run->replica.reports);
     pthread_mutex_unlock(&run->lock);
-}
-
-void fa_report_answer(fa_report *report, const fa_error *why_not)
-{
-    report->job->ok = !why_not;
-    if (why_not) {
-        *report->job->err = *why_not;
-    }
-    event_active(report->job->done, 0, 0);
 }
 
 /* ---- Offers */

@@ -17,7 +17,6 @@ void fa_replica_post_order(fa_run *run, fa_order *order);
 void fa_replica_post_report(fa_run *run, fa_report *report);
 /* Adds what has been posted to those queues. */
 void fa_replica_collect(fa_run *run, fa_orders *orders, fa_report_queue *reports);
-void fa_report_answer(fa_report *report, const fa_error *why_not);
 
 /* Takes the oldest offers for as long as `fits` agrees. */
 void fa_replica_take_offers(fa_run *run, fa_update_queue *group,

@@ -11,6 +11,15 @@ struct fa_workers {
     fa_thread threads[FA_WORKERS];
 };
 
+void fa_job_answer(fa_job *job, const fa_error *why_not)
+{
+    job->ok = !why_not;
+    if (why_not) {
+        *job->err = *why_not;
+    }
+    event_active(job->done, 0, 0);
+}
+
 static fa_job *take(fa_workers *workers)
 {
     fa_monitor_enter(&workers->monitor);

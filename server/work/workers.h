@@ -21,6 +21,9 @@ typedef struct fa_job {
     STAILQ_ENTRY(fa_job) link;
 } fa_job;
 
+/* Ends a job that some other thread has seen to. `why_not` is NULL for success. */
+void fa_job_answer(fa_job *job, const fa_error *why_not);
+
 typedef struct fa_workers fa_workers;
 
 fa_workers *fa_workers_create(fa_error *err);
