@@ -1,6 +1,7 @@
 /* The fedagg.v1.Aggregator service, as both ends need it. */
 #pragma once
 
+#include "core/digest.h"
 #include "fedagg/tensor.h"
 #include "fedagg/v1/fedagg.pb-c.h"
 #include "rpc/call.h"
@@ -16,6 +17,12 @@ extern const fa_method fa_method_await_run, fa_method_start_run, fa_method_list_
 /* Each result borrows the name and shape. A tensor from the wire still needs fa_tensor_measure. */
 fa_tensor fa_tensor_from_wire(const Fedagg__V1__Tensor *wire);
 Fedagg__V1__Tensor fa_tensor_to_wire(const fa_tensor *tensor);
+
+/* It borrows the digest. */
+static inline ProtobufCBinaryData fa_digest_as_bytes(const fa_digest *digest)
+{
+    return (ProtobufCBinaryData){sizeof digest->bytes, (uint8_t *)digest->bytes};
+}
 
 /* In messages small enough that the server never refuses one for want of memory. */
 void fa_call_send_push_header(fa_call *call, const Fedagg__V1__PushHeader *whole);

@@ -11,6 +11,7 @@
 #include "clients/c/push_header.h"
 #include "core/checked.h"
 #include "core/clock.h"
+#include "rpc/aggregator.h"
 
 typedef enum {
     AWAITING_ADMISSION,
@@ -44,7 +45,7 @@ static bool begin(fa_exchange *exchange, fa_error *err)
 static void note_digest(upload *self)
 {
     self->digest = fa_payload_digest(&self->payload);
-    self->header.whole.digest = (ProtobufCBinaryData){sizeof self->digest.bytes, self->digest.bytes};
+    self->header.whole.digest = fa_digest_as_bytes(&self->digest);
 }
 
 static void end_payload(upload *self)
@@ -196,7 +197,7 @@ static bool identify(upload *self, bool hash_first, fa_error *err)
     } else {
         self->id = fa_digest_random();
     }
-    self->header.whole.upload_id = (ProtobufCBinaryData){sizeof self->id.bytes, self->id.bytes};
+    self->header.whole.upload_id = fa_digest_as_bytes(&self->id);
     self->header.whole.resume = hash_first;
     return true;
 }

@@ -93,7 +93,7 @@ static void send_more(fa_exchange *exchange)
         fa_digest digest = fa_payload_digest(payload);
         Fedagg__V1__InitRequest request = FEDAGG__V1__INIT_REQUEST__INIT;
         request.part_case = FEDAGG__V1__INIT_REQUEST__PART_DIGEST;
-        request.digest = (ProtobufCBinaryData){sizeof digest.bytes, digest.bytes};
+        request.digest = fa_digest_as_bytes(&digest);
         fa_call_send(exchange->call, &request.base);
         fa_call_end(exchange->call);
     }

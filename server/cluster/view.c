@@ -12,11 +12,6 @@ fa_digest fa_digest_from_bytes(ProtobufCBinaryData bytes)
     return digest;
 }
 
-ProtobufCBinaryData fa_digest_as_bytes(fa_digest *digest)
-{
-    return (ProtobufCBinaryData){sizeof digest->bytes, digest->bytes};
-}
-
 fa_digest fa_version_identity(const Fedagg__Cluster__Version *version)
 {
     const fa_digest files[] = {fa_digest_from_bytes(version->model_file),

@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "fedagg/cluster/cluster.pb-c.h"
+#include "rpc/aggregator.h"
 #include "server/cluster/keys.h"
 #include "server/cluster/peer.h"
 #include "server/etcd/mirror.h"
@@ -49,6 +50,5 @@ void *fa_item_unpack(const fa_etcd_item *item, const ProtobufCMessageDescriptor 
 bool fa_version_is_sound(const Fedagg__Cluster__Version *version);
 
 fa_digest fa_digest_from_bytes(ProtobufCBinaryData bytes); /* zeros, unless it has a digest's size */
-ProtobufCBinaryData fa_digest_as_bytes(fa_digest *digest);
 /* It stands for all of a version's files. */
 fa_digest fa_version_identity(const Fedagg__Cluster__Version *version);

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "rpc/aggregator.h"
 #include "server/round/metric_map.h"
 #include "server/rules/external.h"
 #include "server/run/parts.h"
@@ -118,7 +119,7 @@ Fedagg__Store__Event *fa_ruling_annotate(fa_referral *referral, Fedagg__Store__E
     Fedagg__Store__Round record = *event->round;
     record.summary = &summary;
     record.ruling_hash = referral->header_hash;
-    record.ruling_digest = (ProtobufCBinaryData){sizeof referral->digest.bytes, referral->digest.bytes};
+    record.ruling_digest = fa_digest_as_bytes(&referral->digest);
     Fedagg__Store__Event annotated = *event;
     annotated.round = &record;
     Fedagg__Store__Event *copy = fa_record_copy(&annotated.base, err);

@@ -78,8 +78,7 @@ static void introduce(const fa_download *download, header *out)
     out->message.run_id = (char *)download->run_id;
     out->message.version = version->number;
     out->message.payload_bytes = fa_download_bytes(download);
-    out->message.digest =
-        (ProtobufCBinaryData){sizeof download->digest.bytes, (uint8_t *)download->digest.bytes};
+    out->message.digest = fa_digest_as_bytes(&download->digest);
     snprintf(out->version, sizeof out->version, "%" PRIu64, version->number);
     add_pair(out, FA_META_RUN, download->run_id);
     add_pair(out, FA_META_VERSION, out->version);

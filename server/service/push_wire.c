@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "rpc/aggregator.h"
 #include "server/board/board.h"
 #include "server/fold/partial.h"
 #include "server/round/metric_map.h"
@@ -96,7 +97,7 @@ void fa_push_send_receipt(fa_exchange *exchange, const fa_claim *claim, uint64_t
     receipt.staleness = claim->staleness;
     receipt.client = (char *)claim->client;
     receipt.weight = claim->weight;
-    receipt.digest = (ProtobufCBinaryData){sizeof claim->digest.bytes, (uint8_t *)claim->digest.bytes};
+    receipt.digest = fa_digest_as_bytes(&claim->digest);
     receipt.position = position;
     receipt.payload_bytes = claim->payload_bytes;
     receipt.repeated = repeated;

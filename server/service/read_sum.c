@@ -3,6 +3,7 @@
  * Each stretch is hashed just before it is sent. That keeps the loop's turns short, and the system finds the
  * bytes in the cache when it copies them. */
 #include "core/checked.h"
+#include "rpc/aggregator.h"
 #include "server/cluster/counter.h"
 #include "server/cluster/peer_methods.h"
 #include "server/fold/merge.h"
@@ -43,8 +44,8 @@ static void send_header(const sum_call *self)
     Fedagg__Cluster__SumHeader header = FEDAGG__CLUSTER__SUM_HEADER__INIT;
     header.updates = self->label.updates;
     header.clipped = self->label.clipped;
-    header.model = (ProtobufCBinaryData){sizeof signature.bytes, signature.bytes};
-    header.replica = (ProtobufCBinaryData){sizeof replica.bytes, replica.bytes};
+    header.model = fa_digest_as_bytes(&signature);
+    header.replica = fa_digest_as_bytes(&replica);
     Fedagg__Cluster__SumResponse response = FEDAGG__CLUSTER__SUM_RESPONSE__INIT;
     response.part_case = FEDAGG__CLUSTER__SUM_RESPONSE__PART_HEADER;
     response.header = &header;
@@ -56,7 +57,7 @@ static void send_digest(const sum_call *self)
     fa_digest digest = fa_hasher_digest(self->hasher);
     Fedagg__Cluster__SumResponse response = FEDAGG__CLUSTER__SUM_RESPONSE__INIT;
     response.part_case = FEDAGG__CLUSTER__SUM_RESPONSE__PART_DIGEST;
-    response.digest = (ProtobufCBinaryData){sizeof digest.bytes, digest.bytes};
+    response.digest = fa_digest_as_bytes(&digest);
     fa_call_send(self->exchange.call, &response.base);
 }
 

@@ -50,7 +50,7 @@ static void introduce(const fa_update *update, header *out)
     message->metrics = fa_metric_map_of(&out->metrics, &message->base, claim->metrics, claim->metric_count);
     message->n_metrics = claim->metric_count;
     message->payload_bytes = claim->payload_bytes;
-    message->digest = (ProtobufCBinaryData){sizeof claim->digest.bytes, (uint8_t *)claim->digest.bytes};
+    message->digest = fa_digest_as_bytes(&claim->digest);
 }
 
 /* Returns about how many bytes the row takes. */
