@@ -117,7 +117,7 @@ fa_etcd *fa_etcd_open(const fa_etcd_options *options, fa_error *err)
 {
     fa_etcd *etcd = calloc(1, sizeof *etcd);
     if (!etcd) {
-        fa_error_set(err, FA_NO_MEMORY, "out of memory");
+        fa_fail_memory(err);
         return NULL;
     }
     fa_monitor_init(&etcd->monitor);

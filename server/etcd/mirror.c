@@ -32,7 +32,7 @@ static contents *create_contents(fa_error *err)
 {
     contents *self = calloc(1, sizeof *self);
     if (!self) {
-        fa_error_set(err, FA_NO_MEMORY, "out of memory");
+        fa_fail_memory(err);
         return NULL;
     }
     TAILQ_INIT(&self->entries);
@@ -76,7 +76,7 @@ static key_folder *add_folder(contents *self, const char *key, fa_error *err)
     size_t length = folder_length(key);
     key_folder *folder = calloc(1, sizeof *folder + length + 1);
     if (!folder) {
-        fa_error_set(err, FA_NO_MEMORY, "out of memory");
+        fa_fail_memory(err);
         return NULL;
     }
     memcpy(folder->name, key, length);
@@ -266,7 +266,7 @@ fa_mirror *fa_mirror_open(fa_etcd *etcd, const char *start, void (*wake)(void *c
 {
     fa_mirror *mirror = calloc(1, sizeof *mirror + strlen(start) + 1);
     if (!mirror) {
-        fa_error_set(err, FA_NO_MEMORY, "out of memory");
+        fa_fail_memory(err);
         return NULL;
     }
     memcpy(mirror->start, start, strlen(start) + 1);

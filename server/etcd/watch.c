@@ -329,7 +329,7 @@ fa_watch *fa_watch_open(fa_etcd *etcd, const char *start, void (*wake)(void *con
 {
     fa_watch *watch = malloc(sizeof *watch);
     if (!watch) {
-        fa_error_set(err, FA_NO_MEMORY, "out of memory");
+        fa_fail_memory(err);
         return NULL;
     }
     *watch = (fa_watch){

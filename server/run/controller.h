@@ -61,8 +61,6 @@ bool fa_order_roll_back(fa_run *run, fa_order *order, fa_error *err);
 bool fa_rollback_read_source(fa_run *run, uint64_t version, fa_error *err);
 /* Gives the optimiser the source's state, as that of the next version under those controls. */
 bool fa_rollback_restore_optimizer(fa_run *run, const fa_controls *controls, fa_error *err);
-/* Gives it that of the newest version again, whose values the schema must have. */
-bool fa_rollback_undo_optimizer(fa_run *run, fa_error *err);
 /* If this succeeds, the order is answered by fa_rollback_settle. */
 bool fa_rollback_begin(fa_run *run, fa_order *order, fa_error *err);
 /* These two take the place of combining the round's updates, and of describing it. */

@@ -123,7 +123,7 @@ bool fa_rollback_restore_optimizer(fa_run *run, const fa_controls *controls, fa_
     return fa_stepper_restore(run->combiner.stepper, rollback->source->number, values_of(rollback), err);
 }
 
-bool fa_rollback_undo_optimizer(fa_run *run, fa_error *err)
+static bool undo_optimizer(fa_run *run, fa_error *err)
 {
     uint64_t newest = run->newest->number;
     fa_stepper_count_from(run->combiner.stepper, newest, fa_controls_steps(run->controller.controls, newest));
@@ -139,7 +139,7 @@ bool fa_rollback_begin(fa_run *run, fa_order *order, fa_error *err)
     }
     fa_rollback_clear(&run->controller.rollback);
     fa_error fatal;
-    if (!fa_rollback_undo_optimizer(run, &fatal)) {
+    if (!undo_optimizer(run, &fatal)) {
         fa_host_fail(run->host, &fatal);
     }
     return false;
