@@ -188,7 +188,7 @@ bool fa_journal_cut(fa_journal *journal, uint64_t threshold, bool forced, fa_mar
 bool fa_journal_end_round(fa_journal *journal, uint64_t *ledger_bytes, fa_error *err)
 {
     pthread_mutex_lock(&journal->lock);
-    bool ok = sync_ledger(journal, err);
+    bool ok = journal->ledger.fd < 0 || sync_ledger(journal, err);
     *ledger_bytes = journal->ledger.size;
     pthread_mutex_unlock(&journal->lock);
     return ok;

@@ -56,7 +56,7 @@ void fa_journal_abandon(fa_journal *journal, fa_update_queue *group);
  * `forced`. Returns whether it did, and so whether a checkpoint at `mark` is wanted. */
 bool fa_journal_cut(fa_journal *journal, uint64_t threshold, bool forced, fa_mark *mark);
 
-/* Makes the ledger durable, once the round has closed. */
+/* Makes the ledger durable, once the round has closed. A round that got no update has no ledger. */
 bool fa_journal_end_round(fa_journal *journal, uint64_t *ledger_bytes, fa_error *err);
 
 /* Holds on to a folded update's file until fa_journal_discard. */
