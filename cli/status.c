@@ -111,11 +111,35 @@ static void print_cluster(const fa_status *status)
     }
 }
 
+/* As the options would be typed, without those that are off. */
+static void print_settings(const fa_status *status)
+{
+    static const char *const defaults[][2] = {{"clip-norm", "0"},    {"max-weight", "0"},
+                                              {"optimizer", "none"}, {"mode", "sync"},
+                                              {"dp-noise", "0"},     {"evaluate-every", "1"}};
+    if (status->setting_count == 0) {
+        return;
+    }
+    fputs("Settings ", stdout);
+    for (const fa_setting *term = status->settings; term < status->settings + status->setting_count; term++) {
+        bool is_off = strcmp(term->text, "false") == 0;
+        for (size_t i = 0; i < FA_COUNT(defaults); i++) {
+            is_off |= strcmp(term->name, defaults[i][0]) == 0 && strcmp(term->text, defaults[i][1]) == 0;
+        }
+        if (!is_off) {
+            bool is_switch = strcmp(term->text, "true") == 0;
+            printf(" --%s%s%s", term->name, is_switch ? "" : " ", is_switch ? "" : term->text);
+        }
+    }
+    putchar('\n');
+}
+
 static void print_status(const fa_status *status)
 {
     if (strcmp(status->state, "empty") == 0) {
         puts("Run       not begun: the daemon is empty");
         puts("Model     none yet: the first client to call init() supplies it");
+        print_settings(status);
         print_parent(status);
         print_cluster(status);
         return;
@@ -123,6 +147,7 @@ static void print_status(const fa_status *status)
     printf("Run       %s, %s\n", fa_output_plain(status->run_id).text, fa_output_plain(status->state).text);
     printf("Model     version %" PRIu64 ": %" PRIu64 " tensor%s, %s\n", status->version, status->tensors,
            status->tensors == 1 ? "" : "s", fa_name_bytes(status->model_bytes).text);
+    print_settings(status);
     print_parent(status);
     if (strcmp(status->state, "finished") != 0) {
         print_open_round(status);

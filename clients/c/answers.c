@@ -259,6 +259,18 @@ static bool view_cluster(fa_kept_status *status, const Fedagg__V1__Cluster *wire
     return replicas != NULL;
 }
 
+static bool view_terms(fa_kept_status *status, const Fedagg__V1__Status *wire)
+{
+    fa_setting *settings = fa_keep_array(&status->kept, wire->n_settings, sizeof *settings);
+    for (size_t i = 0; settings && i < wire->n_settings; i++) {
+        const Fedagg__V1__Status__SettingsEntry *entry = wire->settings[i];
+        settings[i] = (fa_setting){plain(entry->key), FA_SETTING_TEXT, plain(entry->value)};
+    }
+    status->view.settings = settings;
+    status->view.setting_count = wire->n_settings;
+    return settings != NULL;
+}
+
 bool fa_keep_status(fa_kept_status *status, const Fedagg__V1__Status *message, fa_error *err)
 {
     const Fedagg__V1__Status *wire = fa_keep_message(&status->kept, &message->base);
@@ -305,8 +317,10 @@ bool fa_keep_status(fa_kept_status *status, const Fedagg__V1__Status *message, f
         .name_at_parent = plain(upstream->name),
         .parent_state = plain(upstream->state),
         .parent_trouble = plain(upstream->trouble),
+        .others_hidden = wire->others_hidden,
     };
-    return (status->view.history && status->view.evaluations && view_cluster(status, wire->cluster)) ||
+    return (status->view.history && status->view.evaluations && view_cluster(status, wire->cluster) &&
+            view_terms(status, wire)) ||
            discard(&status->kept, err);
 }
 

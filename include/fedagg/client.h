@@ -336,6 +336,11 @@ typedef struct {
     const fa_replica_status *const *replicas; /* none unless the server is in a cluster */
     size_t replica_count;
     const char *cluster_trouble; /* why it takes no updates, or why the round cannot close; or "" */
+
+    /* The run's rule and privacy settings: each option's name, and as `text` its effective value. */
+    const fa_setting *settings;
+    size_t setting_count;
+    bool others_hidden; /* the caller is a site, so other sites' names and figures are left out */
 } fa_status;
 
 const fa_status *fa_client_status(fa_client *client, fa_error *err);

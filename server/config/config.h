@@ -49,7 +49,7 @@ typedef struct {
 /* Paths, each of which may be NULL. */
 typedef struct {
     const char *tls_cert, *tls_key, *client_ca, *identities, *metrics_token_file;
-    bool behind_ingress;
+    bool behind_ingress, share_records;
 } fa_access_options;
 
 typedef struct {

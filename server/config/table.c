@@ -204,6 +204,8 @@ static const fa_option security_options[] = {
      .help = "Who may call, as `fedagg enroll` and `fedagg revoke` keep it."},
     {"metrics-token-file", FA_OPTION_TEXT, FIELD(access.metrics_token_file), "FILE",
      .help = "A token of 32 to 64 characters, which opens /metrics and nothing else."},
+    {"share-records", FA_OPTION_SWITCH, FIELD(access.share_records),
+     .help = "Let every enrolled site see the other sites' names, weights and metrics, as admins do."},
     {"behind-ingress", FA_OPTION_SWITCH, FIELD(access.behind_ingress),
      .help = "Allow --identities without TLS beyond loopback, because an ingress in front ends TLS."},
     {"insecure", FA_OPTION_SWITCH, FIELD(insecure),

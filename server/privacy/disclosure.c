@@ -62,6 +62,8 @@ static Fedagg__V1__Status public_status(const Fedagg__V1__Status *whole)
     shown.n_evaluating = whole->n_evaluating;
     shown.evaluating = whole->evaluating;
     shown.privacy = whole->privacy;
+    shown.n_settings = whole->n_settings;
+    shown.settings = whole->settings;
     shown.sum_terms = whole->sum_terms;
     return shown;
 }

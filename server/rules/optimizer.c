@@ -2,17 +2,9 @@
 
 #include <float.h>
 #include <math.h>
+#include <string.h>
 
 #include "core/checked.h"
-
-/* The options that an optimiser heeds. */
-enum {
-    RATE = 1 << 0,
-    BETA1 = 1 << 1,
-    BETA2 = 1 << 2,
-    TAU = 1 << 3,
-    BIAS_CORRECTION = 1 << 4,
-};
 
 static fa_step_rule momentum(const fa_optimizer_options *with)
 {
@@ -43,16 +35,16 @@ static fa_step_rule adagrad(const fa_optimizer_options *with)
 typedef struct {
     const char *name;
     fa_step_rule (*rule)(const fa_optimizer_options *with);
-    double rate, beta1; /* its defaults */
-    unsigned heeds;
+    double rate, beta1;   /* its defaults */
+    const char *heeds[6]; /* names of options, and then NULL */
 } row;
 
 static const row rows[] = {
     {"none"},
-    {"momentum", momentum, 1, 0.9, RATE | BETA1},
-    {"adam", adam, 0.1, 0.9, RATE | BETA1 | BETA2 | TAU | BIAS_CORRECTION},
-    {"yogi", yogi, 0.01, 0.9, RATE | BETA1 | BETA2 | TAU},
-    {"adagrad", adagrad, 0.1, 0, RATE | BETA1 | TAU},
+    {"momentum", momentum, 1, 0.9, {"server-lr", "beta1"}},
+    {"adam", adam, 0.1, 0.9, {"server-lr", "beta1", "beta2", "tau", "bias-correction"}},
+    {"yogi", yogi, 0.01, 0.9, {"server-lr", "beta1", "beta2", "tau"}},
+    {"adagrad", adagrad, 0.1, 0, {"server-lr", "beta1", "tau"}},
 };
 
 const fa_registry fa_optimizers = FA_REGISTRY("optimizer", rows);
@@ -67,6 +59,23 @@ bool fa_optimizer_steps(const fa_optimizer_options *options)
     return row_of(options)->rule != NULL;
 }
 
+bool fa_optimizer_heeds(const fa_optimizer_options *options, const char *option)
+{
+    const char *const *name = row_of(options)->heeds;
+    while (*name && strcmp(*name, option) != 0) {
+        name++;
+    }
+    return *name != NULL;
+}
+
+fa_optimizer_options fa_optimizer_resolve(const fa_optimizer_options *options)
+{
+    fa_optimizer_options resolved = *options;
+    resolved.rate = isnan(options->rate) ? row_of(options)->rate : options->rate;
+    resolved.beta1 = isnan(options->beta1) ? row_of(options)->beta1 : options->beta1;
+    return resolved;
+}
+
 bool fa_optimizer_check_options(const fa_optimizer_options *options, fa_error *err)
 {
     fa_config defaults = {0};
@@ -74,18 +83,17 @@ bool fa_optimizer_check_options(const fa_optimizer_options *options, fa_error *e
         return false;
     }
     const struct {
-        unsigned option;
         bool given;
         const char *name, *users;
     } uses[] = {
-        {RATE, !isnan(options->rate), "server-lr", "momentum, adam, yogi or adagrad"},
-        {BETA1, !isnan(options->beta1), "beta1", "momentum, adam, yogi or adagrad"},
-        {BETA2, options->beta2 != defaults.optimizer.beta2, "beta2", "adam or yogi"},
-        {TAU, options->tau != defaults.optimizer.tau, "tau", "adam, yogi or adagrad"},
-        {BIAS_CORRECTION, options->bias_correction, "bias-correction", "adam"},
+        {!isnan(options->rate), "server-lr", "momentum, adam, yogi or adagrad"},
+        {!isnan(options->beta1), "beta1", "momentum, adam, yogi or adagrad"},
+        {options->beta2 != defaults.optimizer.beta2, "beta2", "adam or yogi"},
+        {options->tau != defaults.optimizer.tau, "tau", "adam, yogi or adagrad"},
+        {options->bias_correction, "bias-correction", "adam"},
     };
     for (size_t i = 0; i < FA_COUNT(uses); i++) {
-        if (uses[i].given && !(row_of(options)->heeds & uses[i].option)) {
+        if (uses[i].given && !fa_optimizer_heeds(options, uses[i].name)) {
             return fa_fail(err, FA_INVALID, "--%s means nothing to --optimizer %s: it is for %s",
                            uses[i].name, options->name, uses[i].users);
         }
@@ -108,9 +116,7 @@ static double power(double base, uint64_t exponent)
 fa_step_rule fa_optimizer_rule(const fa_optimizer_options *options, uint64_t version)
 {
     const row *chosen = row_of(options);
-    fa_optimizer_options with = *options;
-    with.rate = isnan(with.rate) ? chosen->rate : with.rate;
-    with.beta1 = isnan(with.beta1) ? chosen->beta1 : with.beta1;
+    fa_optimizer_options with = fa_optimizer_resolve(options);
     if (with.bias_correction) {
         uint64_t steps = version + 1; /* as Flower counts: one more than Kingma and Ba */
         double scale = sqrt(1 - power(with.beta2, steps)) / (1 - power(with.beta1, steps));

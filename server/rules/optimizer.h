@@ -11,6 +11,12 @@ extern const fa_registry fa_optimizers;
 /* False for `none`. */
 bool fa_optimizer_steps(const fa_optimizer_options *options);
 
+/* Whether the optimiser has a use for the option with this name, such as "beta2". */
+bool fa_optimizer_heeds(const fa_optimizer_options *options, const char *option);
+
+/* The same options, with the optimiser's own defaults in place of `auto`. */
+fa_optimizer_options fa_optimizer_resolve(const fa_optimizer_options *options);
+
 /* Refuses an option that the optimiser has no use for, or cannot work with. */
 bool fa_optimizer_check_options(const fa_optimizer_options *options, fa_error *err);
 

@@ -6,6 +6,7 @@
 #include "server/cluster/cluster.h"
 #include "server/cluster/counter.h"
 #include "server/cluster/peer_methods.h"
+#include "server/config/terms.h"
 #include "server/privacy/account.h"
 #include "server/relay/relay.h"
 #include "server/rules/rule.h"
@@ -133,6 +134,10 @@ void fa_service_status(const fa_service *service, fa_status_user *use, void *con
     /* A relay's are its parent's, so only its run has them. */
     Fedagg__V1__SumTerms terms = sum_terms_of(run ? fa_run_config(run) : config);
     status.sum_terms = &terms;
+    fa_terms settings;
+    fa_terms_describe(&settings, run ? fa_run_config(run) : config);
+    status.settings = settings.list;
+    status.n_settings = settings.count;
     fa_relay_report report;
     status.upstream = service->host->relay ? fa_relay_describe(service->host->relay, &report) : NULL;
     if (run) {
