@@ -93,7 +93,7 @@ class Status:
     blocked_count: int = 0
     replicas: list[Replica] = field(default_factory=list)
     cluster_trouble: str = ""  # why this replica takes no updates, or why the round cannot close
-    # The run's rule and privacy settings, as they would be typed: {"aggregator": "median", "clip-norm": "0", ...}
+    # The run's rule and privacy settings, as they would be typed: {"aggregator": "median", ...}
     settings: dict[str, str] = field(default_factory=dict)
     others_hidden: bool = False  # the caller is a site, so other sites' names and figures are left out
 
