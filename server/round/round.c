@@ -248,6 +248,7 @@ static fa_verdict answer(fa_round *round, const fa_question *question, fa_action
     }
     uint64_t number = actions->round = round->version + 1;
     fa_member *member = fa_roster_find(&round->roster, question->client);
+    actions->counted = fa_member_stub(member, number) != NULL;
     bool lost =
         fa_round_takes(round, question->pushed_round) && !fa_member_stub(member, question->pushed_round);
     if (round->state != FA_ROUND_OPEN || is_busy(round, member) ||

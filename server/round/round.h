@@ -103,6 +103,7 @@ typedef struct {
     uint64_t
         staleness; /* with FA_REPEAT; and of an offer that proceeds, for its claim to carry from then on */
 
+    bool counted;   /* after ASK: the client has an update for `round` already */
     bool paused;    /* the reason for FA_HOLD */
     bool settled;   /* a held place was filled or given up */
     bool moved;     /* the state changed */

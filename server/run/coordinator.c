@@ -89,8 +89,15 @@ fa_actions fa_run_offer(fa_run *run, fa_update *update, fa_error *err)
         update->claim.staleness = actions.staleness;
         update->base = fa_bases_retain(&run->bases, actions.round - 1);
     }
+    bool is_unchanged = actions.verdict == FA_PROCEED && update->claim.weight > 0 && !update->delta &&
+                        fa_digest_equal(update->claim.digest, run->newest->digest);
     update->elapsed = fa_round_elapsed(&run->round, fa_now());
     act_and_unlock(run, &actions);
+    if (is_unchanged) {
+        fa_log_limited(FA_LOG_WARNING,
+                       "'%s' sent the model back unchanged; check that it pushes what it trains",
+                       update->claim.client);
+    }
     if (actions.verdict == FA_PROCEED) {
         fa_committer_submit(&run->committer, update);
         fa_bell_ring(run->host->liaison);

@@ -57,6 +57,11 @@ void fa_run_note_refusal(fa_run *run, const char *client, fa_code code);
  * that `stays` asks again whenever the host's `moved` is raised. */
 fa_actions fa_run_ask(fa_run *run, const fa_question *question, bool stays, uint64_t *absence, fa_error *err);
 
+/* Says what has become of the update that a client pushed for a round. It changes nothing, so the client
+ * takes no place in a cohort and is not awaited. It fails at a replica that is out of touch. */
+bool fa_run_fate(fa_run *run, const char *client, uint64_t pushed_round, Fedagg__V1__Fate *fate,
+                 fa_error *err);
+
 /* The release is NULL if that round has none. It and the settings are valid only during `use`, which must not
  * call into the run. */
 typedef void fa_terms_user(void *context, const fa_release *release, const fa_text_list *settings);

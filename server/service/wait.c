@@ -1,4 +1,5 @@
-/* Wait: heartbeats, until the round has something for this client, or the cohort sends it away. */
+/* Wait: heartbeats, until the round has something for this client, or the cohort sends it away. With
+ * `fate_only`, until it is known what has become of the client's update. */
 #include "core/checked.h"
 #include "rpc/aggregator.h"
 #include "server/series/series.h"
@@ -9,14 +10,15 @@ typedef struct {
     fa_exchange exchange;
     fa_question question; /* its client is NULL until the request has come */
     char client[FA_MAX_CLIENT_NAME + 1];
-    bool comes_back;
+    bool comes_back, fate_only;
     uint64_t asked_at;
     uint64_t ends_at; /* if there is no answer by then */
 } wait_call;
 
-static void send_heartbeat(const fa_exchange *exchange)
+static void send_heartbeat(const fa_exchange *exchange, uint64_t counted_round)
 {
     Fedagg__V1__Heartbeat heartbeat = fa_service_heartbeat(exchange->service);
+    heartbeat.counted_round = counted_round;
     Fedagg__V1__WaitResponse response = FEDAGG__V1__WAIT_RESPONSE__INIT;
     response.answer_case = FEDAGG__V1__WAIT_RESPONSE__ANSWER_HEARTBEAT;
     response.heartbeat = &heartbeat;
@@ -62,17 +64,44 @@ static void send_away(const fa_exchange *exchange, uint64_t round, uint64_t abse
 }
 
 /* Returns whether the call goes on. */
-static bool linger(wait_call *self)
+static bool linger(wait_call *self, uint64_t counted_round)
 {
     fa_exchange *exchange = &self->exchange;
     if (fa_exchange_idle(exchange)) {
-        send_heartbeat(exchange);
+        send_heartbeat(exchange, counted_round);
     }
     uint64_t now = fa_now();
     if (now < self->ends_at && self->ends_at < exchange->heartbeat_at) {
         fa_exchange_wait(exchange, &exchange->service->host->moved, self->ends_at - now + FA_MILLISECOND);
     }
     return now < self->ends_at;
+}
+
+/* Another replica may just have counted the update or the report, or have extended the run. */
+static void catch_up(fa_exchange *exchange)
+{
+    fa_run_make_current(exchange->service->run);
+    fa_exchange_wait(exchange, &exchange->service->host->settled, FA_SECOND);
+}
+
+static void tell_fate(wait_call *self, bool is_current)
+{
+    fa_exchange *exchange = &self->exchange;
+    fa_error err;
+    Fedagg__V1__Fate fate;
+    if (!fa_run_fate(exchange->service->run, self->client, self->question.pushed_round, &fate, &err)) {
+        fa_exchange_finish(exchange, &err);
+    } else if (!is_current) {
+        catch_up(exchange);
+    } else if (fate.state != FEDAGG__V1__FATE__STATE__PENDING || self->ends_at == 0) {
+        Fedagg__V1__WaitResponse response = FEDAGG__V1__WAIT_RESPONSE__INIT;
+        response.answer_case = FEDAGG__V1__WAIT_RESPONSE__ANSWER_FATE;
+        response.fate = &fate;
+        fa_call_send(exchange->call, &response.base);
+        fa_exchange_finish(exchange, NULL);
+    } else if (!linger(self, 0)) {
+        fa_exchange_finish(exchange, NULL);
+    }
 }
 
 static void advance(fa_exchange *exchange)
@@ -85,20 +114,22 @@ static void advance(fa_exchange *exchange)
     fa_run *run = exchange->service->run;
     uint64_t absence = 0;
     bool is_current = !run || fa_run_is_current(run, self->asked_at);
+    if (run && self->fate_only) {
+        tell_fate(self, is_current);
+        return;
+    }
     fa_actions actions =
         run ? fa_run_ask(run, &self->question, !self->comes_back, &absence, &err) : (fa_actions){FA_HOLD};
-    /* Another replica may just have counted the update or the report, or have extended the run. */
     if (!is_current &&
         (actions.verdict == FA_RESEND || actions.verdict == FA_EVALUATE || actions.verdict == FA_FINISH)) {
-        fa_run_make_current(run);
-        fa_exchange_wait(exchange, &exchange->service->host->settled, FA_SECOND);
+        catch_up(exchange);
         return;
     }
     bool ok = actions.verdict != FA_REFUSE;
     if (absence > 0 && self->comes_back) {
         send_away(exchange, actions.round, absence);
     } else if (actions.verdict == FA_HOLD) {
-        if (linger(self)) {
+        if (linger(self, actions.counted ? actions.round : 0)) {
             return;
         }
     } else if (actions.verdict == FA_FINISH) {
@@ -136,6 +167,7 @@ static void on_message(void *context, const ProtobufCMessage *message)
         self->question =
             (fa_question){self->client, request->after_round, request->pushed_round, request->evaluates};
         self->comes_back = request->comes_back;
+        self->fate_only = request->fate_only;
         self->asked_at = fa_now();
         uint64_t limit = request->at_most_ms * FA_MILLISECOND;
         self->ends_at = request->no_wait ? 0 : limit > 0 ? fa_now() + limit : UINT64_MAX;

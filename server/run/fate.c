@@ -1,0 +1,53 @@
+/* What has become of an update that has a receipt, as far as the recent receipts and summaries tell. */
+#include "server/round/judge.h"
+#include "server/run/replica.h"
+
+/* A round that was rolled back, or that a relay was late with, is published with no updates. */
+static bool was_emptied(const fa_run *run, uint64_t number)
+{
+    const Fedagg__Store__Round *record = fa_history_round(&run->history, number);
+    return record && record->summary->accepted == 0;
+}
+
+/* Whether every receipt for that round is still here. A replica that has just joined has only the newest. */
+static bool is_remembered(const fa_round *round, uint64_t number)
+{
+    uint64_t rounds = round->rules.is_shared ? 1 : FA_REMEMBERED_ROUNDS - 1;
+    return number > round->version || round->version - number < rounds;
+}
+
+static Fedagg__V1__Fate__State state_of(const fa_run *run, uint64_t version, bool has_stub)
+{
+    const fa_round *round = &run->round;
+    if (version > round->version && round->state == FA_ROUND_FINISHED) {
+        return FEDAGG__V1__FATE__STATE__DROPPED;
+    }
+    if (!has_stub && fa_round_takes(round, version)) {
+        return FEDAGG__V1__FATE__STATE__LOST;
+    }
+    if (version > round->version) { /* even with no stub, since a cluster's round may yet open again */
+        return FEDAGG__V1__FATE__STATE__PENDING;
+    }
+    if (was_emptied(run, version)) {
+        return FEDAGG__V1__FATE__STATE__DROPPED;
+    }
+    if (has_stub) {
+        return FEDAGG__V1__FATE__STATE__PUBLISHED;
+    }
+    return is_remembered(round, version) ? FEDAGG__V1__FATE__STATE__DROPPED
+                                         : FEDAGG__V1__FATE__STATE__FORGOTTEN;
+}
+
+bool fa_run_fate(fa_run *run, const char *client, uint64_t pushed_round, Fedagg__V1__Fate *fate,
+                 fa_error *err)
+{
+    fedagg__v1__fate__init(fate);
+    fate->run_id = run->host->state.run_id.text;
+    pthread_mutex_lock(&run->lock);
+    const fa_stub *stub = fa_member_stub(fa_roster_find(&run->round.roster, client), pushed_round);
+    fate->version = pushed_round + (stub ? stub->staleness : 0);
+    fate->state = state_of(run, fate->version, stub != NULL);
+    bool ok = run->round.state == FA_ROUND_FINISHED || !fa_replica_is_refusing(run, err);
+    pthread_mutex_unlock(&run->lock);
+    return ok;
+}
