@@ -17,9 +17,7 @@ bool fa_command_parse(const fa_syntax *syntax, int argc, char **argv, void *sett
     }
     fa_error err;
     if (!fa_options_parse(syntax, argc, argv, settings, &err)) {
-        fprintf(stderr, "fedagg %s: %s\nTry 'fedagg %s --help'.\n", syntax->command, err.message,
-                syntax->command);
-        *status = FA_EXIT_USAGE;
+        *status = fa_command_misuse(syntax, &err);
         return false;
     }
     return true;
@@ -29,4 +27,11 @@ int fa_command_fail(const fa_error *err)
 {
     fprintf(stderr, "fedagg: %s\n", err->message);
     return FA_EXIT_FAILED;
+}
+
+int fa_command_misuse(const fa_syntax *syntax, const fa_error *err)
+{
+    fprintf(stderr, "fedagg %s: %s\nTry 'fedagg %s --help'.\n", syntax->command, err->message,
+            syntax->command);
+    return FA_EXIT_USAGE;
 }

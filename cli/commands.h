@@ -55,3 +55,5 @@ bool fa_command_parse(const fa_syntax *syntax, int argc, char **argv, void *sett
 
 /* Prints "fedagg: MESSAGE" on standard error, and returns FA_EXIT_FAILED. */
 int fa_command_fail(const fa_error *err);
+/* Prints a mistake in the command's options, and returns FA_EXIT_USAGE. */
+int fa_command_misuse(const fa_syntax *syntax, const fa_error *err);

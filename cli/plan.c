@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "cli/commands.h"
+#include "cli/daemon_options.h"
 #include "cli/forecast.h"
 #include "core/checked.h"
 #include "core/names.h"
@@ -132,7 +133,7 @@ int fa_command_plan(int argc, char **argv)
 {
     fa_plan_config settings = {0};
     int status;
-    if (!fa_command_parse(&fa_plan_syntax, argc, argv, &settings, &status)) {
+    if (!fa_daemon_options_parse(&fa_plan_syntax, argc, argv, &settings.config, &status)) {
         return status;
     }
     const fa_config *config = &settings.config;
@@ -147,6 +148,6 @@ int fa_command_plan(int argc, char **argv)
     fa_model_free(model);
     fa_model_free(given);
     fa_factory_free(factory);
-    fa_option_file_close(&settings.config.file);
+    fa_daemon_options_close(&settings.config);
     return ok ? FA_EXIT_DONE : fa_command_fail(&err);
 }

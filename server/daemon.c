@@ -15,6 +15,7 @@
 #include "server/privacy/options.h"
 #include "server/relay/relay.h"
 #include "server/rules/staleness.h"
+#include "server/series/recall.h"
 #include "server/series/series.h"
 
 #define DRAIN_GRACE (2 * FA_SECOND)
@@ -213,9 +214,10 @@ static bool prepare(daemon_state *self, const fa_config *config, fa_error *err)
         fa_cluster_open(&self->service, fa_rpc_server_address(self->rpc), self->certificates.tls, err) &&
         fa_relay_open(&self->service, err) && fa_series_open(&self->service, model, err);
     fa_model_free(model);
+    host->is_reset_done = true;
     return ok &&
            fa_access_open(&self->service.access, config, fa_is_private(host->config), &host->home, err) &&
-           watch_credentials(self, err);
+           watch_credentials(self, err) && fa_recall_store(config, err);
 }
 
 static bool serve(daemon_state *self, fa_error *err)

@@ -23,7 +23,8 @@ typedef struct {
 
     /* The rest is the daemon's. */
     const fa_config *daemon_config;
-    fa_state home; /* --state-dir itself, for the lock and for files that belong to no run */
+    bool is_reset_done; /* --reset concerns the run as the start finds it, and no later loading of a run */
+    fa_state home;      /* --state-dir itself, for the lock and for files that belong to no run */
     fa_audit_log audit;
     fa_factory *factory;
     fa_meter *meter;

@@ -93,8 +93,11 @@ static bool take_arguments(parser *self, fa_error *err)
     return ok;
 }
 
-static bool is_given(const fa_layers *layers, const char *name)
+static bool is_supplied(const fa_layers *layers, const char *name)
 {
+    if (layers->syntax->may_come_later && layers->syntax->may_come_later(layers->settings, name)) {
+        return true;
+    }
     fa_option_cursor at;
     return fa_options_find(layers->syntax, name, &at) && at.number <= FA_MAX_OPTIONS &&
            layers->given[at.number - 1] != FA_LAYER_NONE;
@@ -108,7 +111,7 @@ static bool check_required(const parser *self, fa_error *err)
     snprintf(missing, sizeof missing, "%s", operand ? operand : "");
     for (size_t i = 0; i < FA_MAX_REQUIRED && self->syntax->required[i]; i++) {
         size_t used = strlen(missing);
-        if (!is_given(self->layers, self->syntax->required[i])) {
+        if (!is_supplied(self->layers, self->syntax->required[i])) {
             snprintf(missing + used, sizeof missing - used, "%s--%s", used > 0 ? ", " : "",
                      self->syntax->required[i]);
         }

@@ -15,6 +15,12 @@ enum {
     LONGEST_CLUSTER_NAME = 63,
 };
 
+bool fa_config_has(const fa_config *config, const char *option)
+{
+    fa_option_cursor at;
+    return fa_options_find(&fa_serve_syntax, option, &at) && config->file.given[at.number - 1];
+}
+
 static void fill_implied(fa_config *config)
 {
     fa_limits limits = fa_machine_limits();

@@ -59,6 +59,13 @@ typedef struct {
     uint64_t lease, away_limit;
 } fa_cluster_options;
 
+/* Sets of options, as server/config/remembered.h describes them. Both are NULL without a state directory. */
+typedef struct {
+    struct json_t *given; /* to this start */
+    struct json_t *kept;  /* those, and the ones that the directory remembers */
+    bool is_inferred;     /* the directory has a run but no options.json, so its files were consulted */
+} fa_remembered_options;
+
 /* Whether every caller needs credentials. */
 static inline bool fa_access_is_guarded(const fa_access_options *options)
 {
@@ -115,6 +122,8 @@ typedef struct {
     fa_log_level log_level;
     fa_log_format log_format;
     fa_option_file file;
+    fa_text_list reset;
+    fa_remembered_options remembered;
 } fa_config;
 
 /* What `fedagg plan` was told: serve's options, of which only the model is required. */
@@ -125,6 +134,9 @@ typedef struct {
 
 /* These fill in a zeroed fa_config and a zeroed fa_plan_config. */
 extern const fa_syntax fa_serve_syntax, fa_plan_syntax;
+
+/* Whether a flag, a variable or the file gave that option. One that is only remembered was not given. */
+bool fa_config_has(const fa_config *config, const char *option);
 
 /* The last step of parsing each: they work out implied defaults, and check the options against each other. */
 bool fa_config_finish_serve(void *settings, fa_error *err);

@@ -57,6 +57,10 @@ bool fa_layers_set(fa_layers *layers, fa_layer layer, const fa_option_cursor *at
         memset(settings + option->field, 0, sizeof(fa_text_list));
     }
     *given = (uint8_t)layer;
+    fa_option_file *file = fa_layers_file(layers);
+    if (file) {
+        file->given[at->number - 1] = text ? text : "";
+    }
     return (option->repeats && !text) || fa_option_set(option, text ? text : "", settings, err);
 }
 

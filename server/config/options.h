@@ -69,6 +69,8 @@ enum {
 typedef struct {
     const char *path; /* or NULL */
     struct fa_held_text *held;
+    /* For each option, by its cursor's number less one: the last text that any source gave it, or NULL. */
+    const char *given[FA_MAX_OPTIONS];
 } fa_option_file;
 
 void fa_option_file_close(fa_option_file *file);
@@ -82,6 +84,8 @@ typedef struct {
     size_t operand_field; /* a const char * */
     fa_option_group groups[FA_MAX_OPTION_GROUPS];
     const char *required[FA_MAX_REQUIRED]; /* names of options */
+    /* Optional: whether the caller has another source for a required option, and will check it itself. */
+    bool (*may_come_later)(const void *settings, const char *option);
     /* Optional: works out implied defaults, and checks the options against each other. */
     bool (*finish)(void *settings, fa_error *err);
     bool standalone; /* `command` is a program of its own, not one of fedagg's */

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "core/clock.h"
+#include "server/config/remembered.h"
 #include "server/rules/optimizer.h"
 #include "server/rules/rule.h"
 
@@ -57,6 +58,8 @@ static const fa_option run_options[] = {
     {"set", FA_OPTION_CUSTOM, FIELD(settings), "KEY=VALUE", .scope = FA_SCOPE_ADJUSTABLE,
      .read = fa_read_setting, .repeats = true,
      .help = "A value for the clients' task.config, such as lr=0.01."},
+    {"reset", FA_OPTION_CUSTOM, FIELD(reset), "OPTION", .read = fa_read_reset, .repeats = true,
+     .help = "Forget the value that an earlier start or an admin gave this option. set.KEY forgets one key of --set."},
     {"exit-when-done", FA_OPTION_SWITCH, FIELD(exit_when_done),
      .help = "Exit after the last round, rather than serve the final model until stopped."},
 };
@@ -313,7 +316,8 @@ const fa_syntax fa_serve_syntax = {
     .usage = "--state-dir DIR --clients-per-round N [options]",
     .about =
         "Run the daemon. Each round averages the clients' updates, and publishes the next version of the "
-        "model in DIR/models. The same command on the same directory continues the run. SIGTERM or Ctrl-C "
+        "model in DIR/models. A start on the same directory continues the run, and remembers the run's "
+        "options. SIGTERM or Ctrl-C "
         "stops it cleanly.\n\n"
         "Each option is also a variable, such as FEDAGG_STATE_DIR, and a key in the file that --config "
         "names. "

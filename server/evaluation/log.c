@@ -119,9 +119,6 @@ bool fa_evaluation_log_load(fa_evaluation_log *log, fa_jury *jury, uint64_t now,
         return false;
     }
     reopen_unreported(&self, newest);
-    if (newest > log->last_round) {
-        log->last_round = 0; /* the run has been taken past its early stop */
-    }
     return true;
 }
 

@@ -98,7 +98,15 @@ bool fa_controller_load(fa_run *run, fa_error *err)
 {
     run->controller.configured = run->config;
     fa_controls *stored = fa_controls_load(&run->host->state, err);
-    bool ok = stored && fa_controller_adopt(run, stored, err);
+    if (!stored) {
+        return false;
+    }
+    fa_controls kept = *stored;
+    if (!run->host->is_reset_done) {
+        fa_overrides_reset(&kept, &run->config.reset);
+    }
+    bool ok = fa_controller_adopt(run, &kept, err);
+    run->controller.file_differs |= kept.n_counts + kept.n_settings < stored->n_counts + stored->n_settings;
     fa_controls_free(stored);
     return ok;
 }

@@ -6,6 +6,7 @@
 #include "core/checked.h"
 #include "core/clock.h"
 #include "core/text.h"
+#include "server/config/remembered.h"
 
 typedef struct {
     const char *name;
@@ -182,6 +183,24 @@ void fa_overrides_apply(const fa_config *configured, const fa_controls *controls
         take_out(&config->settings, place_of(&config->settings, either));
         if (*row->value && config->settings.count < FA_MAX_REPEATS) {
             config->settings.items[config->settings.count++] = row->value;
+        }
+    }
+}
+
+void fa_overrides_reset(fa_controls *controls, const fa_text_list *reset)
+{
+    for (size_t i = controls->n_counts; i-- > 0;) {
+        Fedagg__Store__CountOverride *row = controls->counts[i];
+        if (fa_is_reset(reset, row->option)) {
+            controls->counts[i] = controls->counts[--controls->n_counts];
+            controls->counts[controls->n_counts] = row;
+        }
+    }
+    for (size_t i = controls->n_settings; i-- > 0;) {
+        Fedagg__Store__SettingOverride *row = controls->settings[i];
+        if (fa_is_setting_reset(reset, *row->value ? row->value : row->configured)) {
+            controls->settings[i] = controls->settings[--controls->n_settings];
+            controls->settings[controls->n_settings] = row;
         }
     }
 }

@@ -30,5 +30,9 @@ size_t fa_overrides_find(const fa_config *configured, const fa_config *wanted, f
  * text it borrows. */
 void fa_overrides_apply(const fa_config *configured, const fa_controls *controls, fa_config *config);
 
+/* Takes out of `controls` the overrides that --reset names. It frees nothing, and only reorders the rows, so
+ * `controls` must be a shallow copy. */
+void fa_overrides_reset(fa_controls *controls, const fa_text_list *reset);
+
 /* Appends "rounds 10 -> 20, set lr=0.1" to a text of `size` bytes. */
 void fa_overrides_describe(const fa_controls *controls, char *text, size_t size);

@@ -117,7 +117,7 @@ static bool recover_open_round(fa_run *run, fa_error *err)
            fa_journal_replay(&run->journal, mark, fold_again, run, err);
 }
 
-/* An early stop stands until the option that caused it is changed. */
+/* An early stop stands until the option that caused it is changed. A rollback does not undo it. */
 static bool recover_evaluations(fa_run *run, fa_round_rules *rules, fa_error *err)
 {
     const fa_config *config = &run->config;
@@ -133,8 +133,10 @@ static bool recover_evaluations(fa_run *run, fa_round_rules *rules, fa_error *er
     if (!fa_evaluation_log_load(&run->evaluations, &run->jury, fa_now(), err)) {
         return false;
     }
-    run->stopped_early = log->last_round > 0 && log->stalled_limit == config->stop_after_stalled &&
-                         (rules->rounds == 0 || log->last_round <= rules->rounds);
+    run->stopped_early =
+        log->last_round > 0 && log->stalled_limit == config->stop_after_stalled &&
+        !fa_controls_has_trained_since(run->controller.controls, log->last_round, run->newest->number) &&
+        (rules->rounds == 0 || log->last_round <= rules->rounds);
     rules->rounds = run->stopped_early ? log->last_round : rules->rounds;
     return true;
 }

@@ -73,3 +73,12 @@ uint64_t fa_controls_last_rollback(const fa_controls *controls)
 {
     return controls->n_rollbacks > 0 ? controls->rollbacks[controls->n_rollbacks - 1]->version : 0;
 }
+
+bool fa_controls_has_trained_since(const fa_controls *controls, uint64_t version, uint64_t newest)
+{
+    uint64_t rollbacks = 0;
+    for (size_t i = 0; i < controls->n_rollbacks; i++) {
+        rollbacks += controls->rollbacks[i]->version > version && controls->rollbacks[i]->version <= newest;
+    }
+    return newest > version + rollbacks;
+}

@@ -19,3 +19,5 @@ bool fa_controls_find_blocked(const fa_controls *controls, const char *name, siz
 uint64_t fa_controls_steps(const fa_controls *controls, uint64_t version);
 /* The version that the last rollback published, or 0. */
 uint64_t fa_controls_last_rollback(const fa_controls *controls);
+/* Whether any version after `version`, up to `newest`, came from training rather than from a rollback. */
+bool fa_controls_has_trained_since(const fa_controls *controls, uint64_t version, uint64_t newest);

@@ -317,6 +317,7 @@ bool fa_is_draft(const void *unused, const char *name)
     (void)unused;
     const char *suffix = strrchr(name, '.');
     bool ours = isdigit((unsigned char)*name) || strncmp(name, "run.json.", strlen("run.json.")) == 0 ||
+                strncmp(name, "options.json.", strlen("options.json.")) == 0 ||
                 strncmp(name, "run.controls.", strlen("run.controls.")) == 0 ||
                 strncmp(name, "run.standing.", strlen("run.standing.")) == 0 ||
                 strncmp(name, FA_ACCOUNT_FILE, strlen(FA_ACCOUNT_FILE)) == 0;

@@ -229,7 +229,9 @@ def test_an_account_that_is_lost_damaged_or_old_is_refused(daemon):
             assert "privacy.account" in result.stderr
     account.write_bytes(sound)
     assert run_cli("verify", server.state_dir).returncode == 0
-    assert "--dp-noise" in run_cli(*server.arguments(dp_noise=None, dp_epsilon=None)).stderr
+    assert "--dp-noise" in run_cli(*server.arguments(dp_noise=0, dp_epsilon=0)).stderr
+    server.start(dp_noise=None, dp_epsilon=None)
+    assert server.client.status().privacy.noise > 0
 
 
 @pytest.mark.parametrize(

@@ -86,7 +86,7 @@ def test_a_held_round_takes_nothing_and_its_release_is_durable_and_idempotent(da
     assert release(server, 1)
     assert server.client.status().state == "held"
 
-    server.restart(hold=None)
+    server.restart(hold=None, reset=["hold"])
     assert server.client.wait("c").task.config == {}
     assert failure_of(release, server, 2)[1] == "unsupported"
 

@@ -175,10 +175,10 @@ def test_the_best_version_is_kept(daemon, goal):
 def test_the_best_version_outlives_a_change_of_mind(daemon):
     server = daemon(MODEL, keep_versions=1, keep_best="score:max")
     score(server.client, 0, 1, 9, 5, 4)
-    server.restart(keep_best=None)
+    server.restart(keep_best=None, reset=["keep-best"])
     score(server.client, 4, 3)
     assert (best_value(server), server.kept_versions()) == (1, [1, 4])
-    server.restart(keep_best="score:min")  # by which version 0 was best, but it has gone
+    server.restart(keep_best="score:min", reset=None)  # by which version 0 was best, but it has gone
     score(server.client, 5, 6)
     server.restart()
     score(server.client, 6, 6)

@@ -197,7 +197,9 @@ def test_a_private_run_keeps_its_secrets_when_the_daemon_is_no_longer_private(da
     server = daemon(None, dp_noise=1, dp_epsilon=50, clip_norm=1)
     with fedagg.Admin(server.address, token_file=server.state_dir / "admin.token") as admin:
         admin.start_run("private", ZEROS, dp_epsilon=40)
-    server.restart(dp_noise=None, dp_epsilon=None, clip_norm=None)
+    server.restart(
+        dp_noise=None, dp_epsilon=None, clip_norm=None, reset=["dp-noise", "dp-epsilon", "clip-norm"]
+    )
     status = server.client.status()
     assert (status.redacted, status.privacy.noise, status.privacy.budget) == (True, 1, 40)
 
@@ -217,7 +219,7 @@ def test_delete_removes_that_run_and_nothing_else(served, tmp_path):
     assert server.client.pull(1)["w"].tolist() == [2, 2]
     admin.delete_run("a")
     assert refused(admin.delete_run, "a").reason == "not_found"
-    assert files_in(home) == ["audit.log", "models", "models/notes.txt", "runs", "runs.json"]
+    assert files_in(home) == ["audit.log", "models", "models/notes.txt", "options.json", "runs", "runs.json"]
     assert files_in(tmp_path / "outside") == ["kept"]
 
     server.restart()

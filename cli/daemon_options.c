@@ -1,0 +1,61 @@
+#include "cli/daemon_options.h"
+
+#include "cli/commands.h"
+#include "server/config/remembered.h"
+#include "server/series/recall.h"
+
+void fa_daemon_options_close(fa_config *config)
+{
+    fa_recall_release(config);
+    fa_option_file_close(&config->file);
+}
+
+/* Without a state directory, the parser names all that is missing at once. */
+static bool may_be_remembered(const void *settings, const char *option)
+{
+    return ((const fa_config *)settings)->state_dir && fa_is_remembered(option);
+}
+
+static bool finish(const fa_syntax *syntax, fa_config *config, fa_error *err)
+{
+    if (syntax == &fa_serve_syntax && config->clients_per_round == 0) {
+        return fa_fail(err, FA_INVALID, "missing --clients-per-round");
+    }
+    if (!syntax->finish(config, err)) {
+        fa_remembered_explain(config->remembered.kept, config->remembered.given, err);
+        return false;
+    }
+    return true;
+}
+
+bool fa_daemon_options_parse(const fa_syntax *syntax, int argc, char **argv, fa_config *config, int *status)
+{
+    fa_syntax unfinished = *syntax;
+    unfinished.finish = NULL;
+    unfinished.may_come_later = may_be_remembered;
+    if (!fa_command_parse(&unfinished, argc, argv, config, status)) {
+        return false;
+    }
+    fa_log_set_level(config->log_level);
+    fa_log_set_format(config->log_format);
+    fa_error err;
+    bool is_recalled = !config->state_dir || fa_recall_options(config, &err);
+    if (is_recalled && finish(syntax, config, &err)) {
+        fa_recall_log(config);
+        return true;
+    }
+    *status = is_recalled || err.code == FA_INVALID ? fa_command_misuse(syntax, &err)
+                                                    : fa_daemon_options_fail(config, &err);
+    fa_daemon_options_close(config);
+    return false;
+}
+
+int fa_daemon_options_fail(const fa_config *config, fa_error *err)
+{
+    fa_remembered_explain(config->remembered.kept, config->remembered.given, err);
+    if (config->log_format == FA_LOG_TEXT) {
+        return fa_command_fail(err);
+    }
+    fa_log(FA_LOG_ERROR, "%s", err->message);
+    return FA_EXIT_FAILED;
+}

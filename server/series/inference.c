@@ -1,0 +1,138 @@
+#include "server/series/inference.h"
+
+#include <inttypes.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "core/checked.h"
+#include "core/clock.h"
+#include "server/store/controls.h"
+#include "server/store/records.h"
+#include "server/store/version.h"
+
+static bool put(json_t *options, const char *name, uint64_t value, const char *unit, fa_error *err)
+{
+    return json_object_set_new(options, name, json_sprintf("%" PRIu64 "%s", value, unit)) == 0 ||
+           fa_fail_memory(err);
+}
+
+/* ---- --keep-versions */
+
+static bool is_best(const fa_state *state, uint64_t number)
+{
+    struct stat best;
+    struct stat version;
+    return stat(fa_path_of("%s/" FA_BEST ".safetensors", state->models.text).text, &best) == 0 &&
+           stat(fa_model_path(state, number).text, &version) == 0 && best.st_ino == version.st_ino;
+}
+
+typedef struct {
+    const fa_state *state;
+    uint64_t window;       /* the oldest version that the default would keep */
+    uint64_t older, bests; /* the versions before it that are on disk, and how many of them are the best */
+} census;
+
+static bool count_version(void *context, const char *name, fa_error *err)
+{
+    (void)err;
+    census *self = context;
+    uint64_t number;
+    if (fa_version_parse_name(name, &number) && number < self->window) {
+        self->older++;
+        self->bests += is_best(self->state, number);
+    }
+    return true;
+}
+
+/* The default is safe only if versions have been pruned down to it. In every other case all are kept. */
+static bool infer_retention(const fa_state *state, const fa_config *config, uint64_t newest, json_t *options,
+                            fa_error *err)
+{
+    const char *mode = json_string_value(json_object_get(state->fixed, "mode"));
+    uint64_t keep =
+        fa_max(config->keep_versions, mode && strcmp(mode, "async") == 0 ? config->max_staleness + 1 : 1);
+    census seen = {state, .window = newest + 1 - fa_min(keep, newest + 1)};
+    if (!fa_fs_list(state->models.text, count_version, &seen, err)) {
+        return false;
+    }
+    bool was_pruned = seen.window > state->first_version + seen.bests && seen.older == seen.bests;
+    return was_pruned || put(options, "keep-versions", 0, "", err);
+}
+
+/* ---- What admins overrode */
+
+/* An override stands only while its option is configured as it was, and it records how that was. */
+static bool infer_overridden(const fa_controls *controls, json_t *options, fa_error *err)
+{
+    bool ok = true;
+    for (size_t i = 0; ok && i < controls->n_counts; i++) {
+        const Fedagg__Store__CountOverride *row = controls->counts[i];
+        if (strcmp(row->option, "round-timeout") == 0) {
+            ok = put(options, row->option, row->configured / FA_MILLISECOND, "ms", err);
+        } else if (strcmp(row->option, "rounds") == 0 || strcmp(row->option, "clients-per-round") == 0) {
+            ok = put(options, row->option, row->configured, "", err);
+        }
+    }
+    json_t *settings = json_array();
+    ok = ok && (json_object_set(options, "set", settings) == 0 || fa_fail_memory(err));
+    for (size_t i = 0; ok && i < controls->n_settings; i++) {
+        const char *configured = controls->settings[i]->configured;
+        ok = !*configured || json_array_append_new(settings, json_string(configured)) == 0 ||
+             fa_fail_memory(err);
+    }
+    json_decref(settings);
+    return ok;
+}
+
+/* ---- An early stop */
+
+static bool note_stop(void *last_round, const uint8_t *data, size_t size, fa_error *err)
+{
+    Fedagg__Store__Event *event = fa_record_unpack(&fedagg__store__event__descriptor, data, size, err);
+    if (!event) {
+        return false;
+    }
+    if (event->event_case == FEDAGG__STORE__EVENT__EVENT_CONCLUSION && event->conclusion->last_round > 0) {
+        *(uint64_t *)last_round = event->conclusion->last_round;
+    }
+    fedagg__store__event__free_unpacked(event, NULL);
+    return true;
+}
+
+/* Without --stop-after-stalled the stop would lapse, so the run's length takes its place. */
+static bool infer_early_stop(const fa_state *state, const fa_controls *controls, uint64_t newest,
+                             json_t *options, fa_error *err)
+{
+    for (size_t i = 0; i < controls->n_counts; i++) {
+        if (strcmp(controls->counts[i]->option, "stop-after-stalled") == 0) {
+            return true; /* an admin has extended the run */
+        }
+    }
+    uint64_t last_round = 0;
+    fa_path path = fa_evaluations_path(state);
+    fa_records_reading reading = {.salt = state->salt, .visit = note_stop, .context = &last_round};
+    if (!fa_records_read(&path, &reading, err)) {
+        return err->code == FA_NOT_FOUND;
+    }
+    return last_round == 0 || fa_controls_has_trained_since(controls, last_round, newest) ||
+           put(options, "rounds", last_round, "", err);
+}
+
+bool fa_infer_options(const fa_state *state, const fa_config *config, json_t *options, fa_error *err)
+{
+    bool found;
+    uint64_t newest;
+    if (!fa_version_find_newest(state, &found, &newest, err)) {
+        return false;
+    }
+    if (!found) {
+        return true;
+    }
+    fa_controls *controls = fa_controls_load(state, err);
+    bool ok = controls && infer_retention(state, config, newest, options, err) &&
+              infer_overridden(controls, options, err) &&
+              (fa_config_has(config, "stop-after-stalled") ||
+               infer_early_stop(state, controls, newest, options, err));
+    fa_controls_free(controls);
+    return ok;
+}
