@@ -39,12 +39,13 @@ def test_two_sites_train_to_the_end(serve, connect):
 def test_a_round_that_was_completed_or_skipped_does_not_come_again(serve, connect, pushes):
     server = serve({"w": f32(0)}, clients_per_round=2)
     client = connect(server, "a")
-    task = next(client.rounds())
+    tasks = client.rounds()
+    task = next(tasks)
     if pushes:
         task.push({"w": f32(1)}, weight=1)
-        client = connect(server, "a")
+        tasks = connect(server, "a").rounds()
     with concurrent.futures.ThreadPoolExecutor() as pool:
-        following = pool.submit(next, client.rounds())
+        following = pool.submit(next, tasks)
         assert not concurrent.futures.wait([following], timeout=0.2).done
         for name in "b" if pushes else "bc":
             connect(server, name).push({"w": f32(1)}, weight=1)

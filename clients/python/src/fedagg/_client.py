@@ -6,40 +6,47 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 from typing import SupportsFloat
 
-from . import _upload
+from . import _torch, _upload
 from ._compression import Compression, check_compression, has_feedback
 from ._connection import Connection
 from ._credentials import File
 from ._encoding import Payload, exact_part
-from ._errors import CredentialsError, Error
+from ._errors import CredentialsError, Error, Refused
 from ._fingerprint import METADATA_KEY, fingerprint
 from ._history import History, read_history
+from ._metrics import number, usable_metrics
 from ._model import Model, Snapshot
 from ._records import Receipt, Status, read_status
 from ._rounds import Evaluate, Rounds
 from ._route import find_route
 from ._runs import Run, runs
-from ._session import Session
-from ._site import Offer, Site, number, numbers
+from ._session import LAST_ROUND, Session
+from ._site import Offer, Site
+from ._sparse import Sparse
 from ._store import Store
 from ._task import Task
 from ._tensors import Tensors, named
 from ._wire import pb
 
-_LAST_ROUND = 2**63
 _SETTLING_INTERVAL = 0.1
 _NAMELESS = "(nameless)"  # for calls that want a name, but count nobody
 
 
 def _names(name: str | None, names: Iterable[str] | None) -> list[str]:
-    if names is None:
-        return [] if name is None else [name]
-    if name is not None or isinstance(names, str):
+    if names is not None and (name is not None or isinstance(names, str)):
         raise ValueError('give either name="site-a" or names=["site-a", "site-b", ...]')
-    listed = list(names)
+    listed = list(names) if names is not None else [] if name is None else [name]
+    for each in listed:
+        if not isinstance(each, str):
+            raise TypeError(f'expected a name to be a str, such as "site-1", got {each!r}')
     if len(set(listed)) < len(listed):
         raise ValueError("a name is given twice, but counts only once in a round")
     return listed
+
+
+def _has_dense(tensors: Mapping[str, object]) -> bool:
+    """A sparse tensor is always a delta."""
+    return not all(isinstance(value, Sparse) or _torch.is_sparse(value) for value in tensors.values())
 
 
 def _own_names(given: list[str], enrolled: str) -> list[str]:
@@ -180,15 +187,19 @@ class Client:
     ) -> Receipt:
         """Sends one update, and raises Refused unless it counts. `name` chooses among the client's `names`.
 
-        By default it is for the open round, or if `tensors` is a Model, for the round that trains on that.
+        With no `round`, a Model is for the round after its version, and other full weights are for the round
+        after the version that this client last pulled. Anything else is for the open round.
         """
         site = self._site(name)
         check_compression(compression)
         compression = compression or self._compression
         values = named(tensors)
         self._session.check_base()
+        pulled = None
         if round is None:
-            round = self._round_for(tensors)
+            is_full = not delta and number(weight) != 0 and _has_dense(values)
+            pulled = self._session.pulled_version if is_full and not isinstance(tensors, Model) else None
+            round = self._round_for(tensors) if pulled is None else pulled + 1
         elif round < 1:
             raise ValueError(f"rounds count from 1, got {round}")
         model: Snapshot | None = None
@@ -196,8 +207,16 @@ class Client:
             model = self._session.hold(round - 1)
         elif compression:
             model = self._session.outline()  # a frozen tensor would not come through unchanged
-        offer = Offer(round, values, number(weight), numbers(metrics), delta, compression)
-        return site.push(offer, model, keep=False)
+        offer = Offer(round, values, number(weight), usable_metrics(metrics), delta, compression)
+        try:
+            return site.push(offer, model, keep=False)
+        except Refused as refused:
+            if pulled is not None and refused.reason in ("stale_round", "already_counted"):
+                refused.args = (
+                    f"{refused}. This client last pulled version {pulled}, so these weights are for round "
+                    f"{round}: pull the newest version and train on that, or give round= to send them anyway",
+                )
+            raise
 
     def pull(
         self, version: int | None = None, *, tensors: Iterable[str] | None = None, since: Model | None = None
@@ -218,16 +237,24 @@ class Client:
                 for name, array in snapshot.arrays.items()
             }
             snapshot = dataclasses.replace(snapshot, arrays=arrays)
+        self._session.pulled_version = snapshot.version
         return Model(snapshot, shared=False)
 
     def final_model(self) -> Model:
         """The run's last version. Waits for the run to finish."""
         self._session.check_base()
-        # A name that takes no task for any round is never awaited, and hears only of the end.
-        response = None
-        while response is None:
-            response = self._session.wait(pb.WaitRequest(client=self._watcher, after_round=_LAST_ROUND))
-        return Model(self._session.hold(response.finished.version), shared=True)
+        return self._final_model(None)
+
+    def _final_model(self, heard: int | None) -> Model:
+        """If the run is under way, it gives the version `heard`, or with None waits for the end."""
+        request = pb.WaitRequest(client=self._watcher, after_round=LAST_ROUND, no_wait=heard is not None)
+        while (response := self._session.wait(request)) is None and heard is None:
+            request.no_wait = False
+        version = response.finished.version if response else heard
+        assert version is not None
+        model = Model(self._session.hold(version), shared=True)
+        self._session.pulled_version = version
+        return model
 
     def best_model(self) -> Model:
         """The version with the best evaluation so far. After the run, waits for its last evaluations."""

@@ -1,5 +1,8 @@
 """What can go wrong."""
 
+import inspect
+import warnings
+
 
 class Error(Exception):
     """The base of this package's exceptions."""
@@ -71,4 +74,12 @@ class Closed(Error):
 
 
 class UpdateWarning(UserWarning):
-    """An update came too late or was not needed. The run goes on."""
+    """An update was late, not needed or unchanged, or a metric was left out. The run goes on."""
+
+
+def warn(message: str) -> None:
+    """Gives an UpdateWarning that points at the nearest caller outside this package."""
+    level, frame = 1, inspect.currentframe()
+    while frame and frame.f_globals.get("__package__") == __package__:
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, UpdateWarning, stacklevel=level)

@@ -12,10 +12,10 @@ from ._connection import Attempt, Connection, Interrupted
 from ._decoding import ClientUpdate
 from ._encoding import Encoder, Payload
 from ._errors import Error, Refused, UpdateWarning
+from ._metrics import usable_metrics
 from ._model import Model, Snapshot
 from ._records import Receipt, read_receipt
 from ._session import Session
-from ._site import numbers
 from ._tensors import Array, Tensors, aliases, is_float, named
 from ._wire import Message, pb, plain_chunk
 
@@ -150,7 +150,7 @@ class ClosedRound:
             round=closed.round,
             seal=closed.seal,
             delta=delta,
-            metrics=numbers(metrics),
+            metrics=usable_metrics(metrics),
             tensors=payload.descriptions,
         )
         update = _upload.Update(header, payload.pieces)

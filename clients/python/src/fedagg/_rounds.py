@@ -1,7 +1,8 @@
 """The loop behind `Client.rounds`.
 
 Names take turns to ask the daemon for something to do, with one call open at a time however many they are.
-Only when none has anything does one of them wait: whatever gives the others work gives it work too.
+Only when none has anything does one of them wait. What gives the others work nearly always gives it work too,
+but not when a cluster loses one name's update, for example. So the wait is limited, and then all ask again.
 
 A name with no place in a cohort is out of the turns until the time that it was given, or until another name
 hears that its round is over.
@@ -17,13 +18,17 @@ from typing import SupportsFloat, TypeAlias
 
 from ._compression import Compression
 from ._errors import Refused, WrongRun
+from ._metrics import number, usable_metrics
 from ._model import Snapshot
 from ._session import Session
-from ._site import Site, number, numbers
+from ._site import Site
 from ._task import EvaluationTask, Task
 from ._wire import Message, pb
 
 Evaluate: TypeAlias = Callable[[EvaluationTask], tuple[SupportsFloat, Mapping[str, SupportsFloat]]]
+
+_SHORTEST_WAIT = 2.0  # seconds before all the names ask again
+_WAIT_PER_NAME = 0.01  # so that asking takes little of the time, however many they are
 
 
 class Rounds:
@@ -35,6 +40,7 @@ class Rounds:
         self._sites = {site.name: site for site in sites}
         self._away: list[tuple[float, str]] = []  # a heap, by when to come back
         self._away_round = 0
+        self._finished: list[Site] = []  # those that have heard of the end, which an extension takes back
         self._round = 0  # of the last task
         self._compression = compression
         self._evaluate = evaluate
@@ -42,6 +48,8 @@ class Rounds:
     def __iter__(self) -> Iterator[Task]:
         self._session.check_base()
         for site in self._turns:
+            if site.is_in_task:  # an earlier loop was left in the middle of it
+                site.given_round, site.is_in_task = max(site.given_round - 1, 0), False
             site.recover()
             if self._evaluate and len(self._turns) > 1:
                 self._ask(site, wait=False)  # evaluations wait only for names that have asked
@@ -50,7 +58,11 @@ class Rounds:
             kind = response.WhichOneof("answer")
             if kind == "finished" or getattr(response, kind).round > self._away_round:
                 self._recall(math.inf)
+            if self._session.final_version is None:
+                self._turns.extend(self._finished)
+                self._finished.clear()
             if kind == "later":
+                site.settle(before=response.later.round)
                 self._send_away(response.later)
             elif kind == "task":
                 yield from self._train(site, response.task)
@@ -63,8 +75,8 @@ class Rounds:
             elif kind == "resend":
                 site.resend(response.resend.round)
             elif kind == "finished":
-                site.settle(before=response.finished.version + 1)
-                self._turns.popleft()
+                site.given_round = min(site.given_round, response.finished.version)
+                self._finished.append(self._turns.popleft())
 
     def _next_answer(self) -> tuple[Site, Message]:
         """Leaves the name that it is for at the front of the turns."""
@@ -79,6 +91,8 @@ class Rounds:
             if not turns:
                 self._session.connection.pause(limit)
                 continue
+            if len(turns) > 1:
+                limit = min(limit or math.inf, max(_SHORTEST_WAIT, _WAIT_PER_NAME * len(turns)))
             turns.rotate(-turns.index(self._choose_waiter()))
             if response := self._ask(turns[0], wait=True, limit=limit):
                 return turns[0], response
@@ -110,7 +124,7 @@ class Rounds:
             comes_back=True,
             at_most_ms=math.ceil(limit * 1000),
         )
-        return self._session.wait(request)
+        return self._session.wait(request, site.note_counted)
 
     def _fetch(self, version: int) -> Snapshot | None:
         """None if the run has moved on so far that the version is no longer kept."""
@@ -126,18 +140,21 @@ class Rounds:
         snapshot = self._fetch(message.base_version)
         site.given_round = message.round
         if snapshot:
+            site.is_in_task = True
+            self._session.pulled_version = snapshot.version
             yield Task(site, message, snapshot, self._compression)
+            site.is_in_task = False
 
     def _report(self, site: Site, message: Message) -> None:
         request = pb.ReportRequest(client=site.name, run_id=message.run_id, version=message.base_version)
         if self._evaluate and (snapshot := self._fetch(message.base_version)):
             result = self._evaluate(EvaluationTask(site, message, snapshot))
-            if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
+            if not (isinstance(result, tuple | list) and len(result) == 2 and isinstance(result[1], Mapping)):
                 raise TypeError(
                     f'expected `evaluate` to return (weight, metrics), as in (100, {{"accuracy": 0.9}}), '
                     f"got {result!r}"
                 )
             request.weight = number(result[0])
-            request.metrics.update(numbers(result[1]))
+            request.metrics.update(usable_metrics(result[1]))
         with contextlib.suppress(WrongRun):  # the next question tells what has become of the run
             self._session.connection.ask("Report", request, pb.ReportResponse)

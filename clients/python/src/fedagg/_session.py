@@ -1,17 +1,21 @@
 """What all of a client's names share: the connection, the run that was joined, and the versions held."""
 
+import contextlib
 import itertools
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from . import _download
 from ._connection import Attempt, Connection, Interrupted
+from ._errors import StateError
 from ._fingerprint import check_base
 from ._model import Snapshot
 from ._progress import Progress
-from ._store import Store
+from ._store import FILE_NAME, Store
 from ._wire import Message, pb
+
+LAST_ROUND = 2**63  # as `after_round`, it asks for no task, so the name is never awaited
 
 
 class Session:
@@ -24,6 +28,10 @@ class Session:
         self.has_many_names = names > 1
         self.run_id = store.run_id()  # empty until the daemon has named one
         self.is_for_one_run = False  # whose id it has had from the start
+        self.pulled_version: int | None = None  # what weights that name no round were trained from
+        self.final_version: int | None = None  # if the daemon's last answer was that the run has finished
+        self._is_async: bool | None = None
+        self._rollbacks_checked = 0  # for this round
         self._of_run: Session | None = None
         self._shows_progress = progress
         self._is_base_checked = base is None
@@ -46,6 +54,9 @@ class Session:
         if self._of_run:
             self._of_run.release()
         home = self.store.directory
+        if home is not None:
+            with contextlib.suppress(OSError):  # the store says what is wrong
+                Path(home, "runs").mkdir(mode=0o700, exist_ok=True)
         store = Store(None if home is None else Path(home, "runs", run_id))
         store.set_run_id(run_id)
         self._of_run = session = Session(
@@ -53,6 +64,20 @@ class Session:
         )
         session.has_many_names, session.is_for_one_run = self.has_many_names, True
         return session
+
+    def leave_other_runs(self, run_id: str, find_end: Callable[[str], int | None]) -> None:
+        """Erases what the `state_dir` has of other runs' updates, which an earlier process may have left.
+
+        Residuals go only if `find_end` knows the run, since a wrong address must not cost a site its state.
+        """
+        if self.store.directory is None:
+            return
+        for file in Path(self.store.directory).glob(f"runs/*/{FILE_NAME}"):
+            if file.parent.name != run_id:
+                with contextlib.suppress(StateError), contextlib.closing(Store(file.parent)) as store:
+                    store.end_run(LAST_ROUND - 1)
+                    if store.has_any("residual") and find_end(file.parent.name) is not None:
+                        store.leave_run()
 
     def progress(self, label: str) -> Progress:
         return Progress(label, self._shows_progress)
@@ -71,9 +96,28 @@ class Session:
     def status(self) -> Message:
         return self.connection.ask("GetStatus", pb.StatusRequest(), pb.Status)[0]
 
-    def wait(self, request: Message) -> Message | None:
+    def drop_undone_residuals(self, round: int) -> None:
+        """A residual is the rest of earlier updates, so it would bring back what a rollback has undone."""
+        if round != self._rollbacks_checked and self.store.has_any("residual"):
+            status = self.status()
+            for summary in status.history if status.run_id == self.run_id else ():
+                if summary.HasField("restored_version"):
+                    self.store.drop_residuals(range(summary.restored_version + 1, summary.round + 1))
+        self._rollbacks_checked = round
+
+    def is_in_history(self, name: str, round: int) -> bool:
+        """Whether that name's update for the round went into a version. It reads the whole history."""
+        request = pb.HistoryRequest(per_client=True)
+        rows = self.connection.ask("GetHistory", request, pb.HistoryResponse, single=False)
+        records = (row.trained for row in rows if row.trained.client == name)
+        return any(record.version - record.staleness == round for record in records)
+
+    def wait(self, request: Message, counted: Callable[[int], None] | None = None) -> Message | None:
         """The daemon's answer, or None if it has none yet and either the request limits the wait or the wait
-        was broken off. After a break, the question may have changed."""
+        was broken off. After a break, the question may have changed.
+
+        `counted` is called with the round at hand, if the name is waiting because it has counted in that.
+        """
         attempts = itertools.count()
 
         def work(attempt: Attempt) -> Message | None:
@@ -86,7 +130,10 @@ class Session:
                     kind = response.WhichOneof("answer")
                     if kind not in ("heartbeat", None):
                         self.adopt(getattr(response, kind).run_id)
+                        self._note_answer(response)
                         return response
+                    if counted and response.heartbeat.counted_round:
+                        counted(response.heartbeat.counted_round)
                     if request.no_wait:
                         return None
                     attempt.progressed = True
@@ -118,10 +165,29 @@ class Session:
             self._held = [*spare, found]
             return found
 
+    def _note_answer(self, response: Message) -> None:
+        if response.HasField("finished"):
+            if self.final_version != response.finished.version and not self.store.is_closed:
+                self.store.end_run(response.finished.version)
+            self.final_version = response.finished.version
+        elif response.WhichOneof("answer") in ("task", "resend", "later"):
+            self.final_version = None  # the run has been extended
+
+    def _erase_published(self, version: int) -> None:
+        """Under --mode async, an update that was lost can still count after its own round."""
+        if not self.store.has_any("payload"):
+            return
+        if self._is_async is None:
+            self._is_async = self.status().settings.get("mode") == "async"
+        if not self._is_async:
+            self.store.erase_payloads(version)
+
     def _fetch(self, request: Message, since: Snapshot | None) -> Snapshot:
         request.run_id = self.run_id
         label = f"pulling version {request.version}" if request.HasField("version") else "pulling"
         with self.progress(label) as progress:
             snapshot = _download.pull(self.connection, request, progress, since)
         self.adopt(snapshot.run_id)
+        if not self.store.is_closed:
+            self._erase_published(snapshot.version)
         return snapshot

@@ -1,11 +1,13 @@
 """One name's updates, from the user's tensors until their round is published.
 
 A kept update is unacknowledged (its fate is unknown, so it is sent again), or acknowledged (it is sent again
-only if a restarted daemon asks). A refusal discards it. It is retired once a later round is open, and only
-then do its residuals replace the old ones: so an update that never counts takes nothing away from them, and
-pushing the same tensors twice makes the same update twice.
+only if a restarted daemon asks). A refusal discards it, and its payload is erased as soon as the daemon
+cannot ask for it. Its residuals replace the old ones only once a later round is open and the daemon confirms
+that it counted. So an update that is refused, lost or rolled back takes nothing away from them, and pushing
+the same tensors twice makes the same update twice.
 """
 
+import contextlib
 import copy
 import os
 import threading
@@ -14,37 +16,24 @@ from collections.abc import Iterator, Mapping
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, SupportsFloat
+from typing import Any
 
 import xxhash
 
 from . import _upload
 from ._compression import Compression, has_feedback
+from ._connection import log
 from ._encoding import Encoder, Payload
-from ._errors import Refused, StateError, UpdateWarning
+from ._errors import Refused, StateError, warn
 from ._model import Snapshot
 from ._records import Receipt, read_receipt
-from ._session import Session
-from ._store import Store
+from ._session import LAST_ROUND, Session
+from ._store import Kept, Store
 from ._tensors import Array
 from ._upload import Update, hashed
 from ._wire import Buffer, Message, pb
 
 ROUTINE_REASONS = ("stale_round", "run_finished", "already_counted", "not_selected")
-
-
-def number(value: SupportsFloat) -> float:
-    return float(value.item() if hasattr(value, "item") else value)  # torch warns about float(loss)
-
-
-def numbers(metrics: Mapping[str, SupportsFloat] | None) -> dict[str, float]:
-    converted = {}
-    for name, value in (metrics or {}).items():
-        try:
-            converted[name] = number(value)
-        except (TypeError, ValueError, RuntimeError):
-            raise TypeError(f"metric {name!r}: expected a single number, got {value!r}") from None
-    return converted
 
 
 def _warn_unkept(error: StateError) -> None:
@@ -81,6 +70,8 @@ class Site:
     def __init__(self, session: Session, name: str) -> None:
         self.name = name
         self.given_round = 0  # the last that the user has had a task for
+        self.is_in_task = False  # the user has not yet gone on from that task
+        self._sent_round = 0  # the last for which this client may have had an update counted
         self._session = session
         self._store = session.store
         self._user_has_local = False
@@ -91,6 +82,8 @@ class Site:
     def push(self, offer: Offer, model: Snapshot | None, *, keep: bool) -> Receipt:
         """`model` says what to leave out, and is the base of lossy deltas. `keep` allows for `resend`."""
         self.settle(before=offer.round)
+        if has_feedback(offer.compression):
+            self._session.drop_undone_residuals(offer.round)
         update = self._encode(offer, model)
         if self._store.durable or has_feedback(offer.compression):
             self._keep(update)
@@ -117,26 +110,62 @@ class Site:
 
     def pushed_round(self) -> int:
         """The round whose update can be sent again, or 0."""
-        return max((kept.round for kept in self._store.updates(self.name) if kept.acknowledged), default=0)
+        return max((kept.round for kept in self._sendable() if kept.acknowledged), default=0)
 
     def resend(self, round: int) -> None:
-        for kept in self._store.updates(self.name):
+        for kept in self._sendable():
             if kept.round == round and kept.acknowledged:
                 self._send_again(kept.upload)
 
     def recover(self, before: float = float("inf")) -> None:
         """Learns the fate of updates whose push was cut short, here or in an earlier process."""
-        while unknown := [
-            kept for kept in self._store.updates(self.name) if not kept.acknowledged and kept.round < before
-        ]:
+        while unknown := [kept for kept in self._sendable() if not kept.acknowledged and kept.round < before]:
             self._send_again(unknown[0].upload)
 
     def settle(self, before: int) -> None:
         """The rounds before this one have been published."""
         self.recover(before)
         for kept in reversed(self._store.updates(self.name)):
-            if kept.round < before:
-                self._store.retire(self.name, kept.upload)
+            if kept.round >= before:
+                continue
+            if kept.has_residuals and (version := self._counted_version(kept)):
+                self._store.retire(self.name, kept.upload, version)
+            else:
+                self._store.discard(kept.upload)
+
+    def note_task_done(self) -> None:
+        """The task's model has had its update, so later weights are not taken to come from it."""
+        self._session.pulled_version = None
+
+    def note_counted(self, round: int) -> None:
+        """The daemon has an update under this name for that round."""
+        if round <= self._sent_round:
+            return
+        self._sent_round = round
+        if all(kept.round != round for kept in self._store.updates(self.name)):
+            log.warning(
+                "fedagg: %r has already been counted in round %d, with an update that this client did not "
+                "send. Unless this program was restarted, another site has the same name; give each its own",
+                self.name,
+                round,
+            )
+
+    def _sendable(self) -> list[Kept]:
+        return [kept for kept in self._store.updates(self.name) if kept.has_payload]
+
+    def _counted_version(self, kept: Kept) -> int | None:
+        """The version that the update went into, or None if it is in none."""
+        request = pb.WaitRequest(
+            client=self.name, after_round=LAST_ROUND, pushed_round=kept.round, fate_only=True, no_wait=True
+        )
+        response = self._session.wait(request)
+        if response is None or not response.HasField("fate"):  # the run has ended for good
+            return kept.round
+        fate = response.fate
+        if fate.state == fate.FORGOTTEN and not kept.durable:
+            with contextlib.suppress(Refused):  # a private run hides its records
+                return kept.round if self._session.is_in_history(self.name, kept.round) else None
+        return None if fate.state in (fate.LOST, fate.DROPPED) else int(fate.version)
 
     def _encode(self, offer: Offer, model: Snapshot | None) -> Update:
         upload = os.urandom(16)
@@ -173,7 +202,7 @@ class Site:
         try:
             with self._store.transaction():
                 self._store.add_update(update.header, update.pieces())
-                self._store.acknowledge(update.header)
+                self._store.acknowledge(update.header, durable=False)
         except StateError as error:
             _warn_unkept(error)
 
@@ -199,12 +228,13 @@ class Site:
                 raise
         try:
             keeping.result()
-            self._store.acknowledge(kept.header)
+            self._store.acknowledge(kept.header, durable=receipt.durable)
         except StateError as error:
             _warn_unkept(error)
         return receipt
 
     def _send(self, update: Update, *, resume: bool) -> Receipt:
+        self._sent_round = max(self._sent_round, update.header.round)
         with self._session.progress(f"pushing round {update.header.round}") as progress:
             receipt = read_receipt(_upload.push(self._session.connection, update, progress, resume=resume))
         self._session.adopt(receipt.run_id)
@@ -219,8 +249,10 @@ class Site:
             # At the wrong address or a busy one, or with other credentials, the update may yet count.
             if refused.reason not in ("wrong_run", "unauthenticated") and refused.retry_after is None:
                 self._store.discard(upload)
+            elif refused.reason == "wrong_run":
+                self._check_for_end()
             raise
-        self._store.acknowledge(header)
+        self._store.acknowledge(header, durable=receipt.durable)
         return receipt
 
     def _send_again(self, upload: bytes) -> None:
@@ -229,18 +261,27 @@ class Site:
         except Refused as refused:
             if refused.reason not in ROUTINE_REASONS:
                 raise
-            message = f"an earlier update from {self.name!r} did not count: {refused}"
-            warnings.warn(message, UpdateWarning, stacklevel=2)
+            warn(f"an earlier update from {self.name!r} did not count: {refused}")
+
+    def _check_for_end(self) -> None:
+        """If the daemon has moved on from this run, it answers `finished`, which erases the run's updates."""
+        with contextlib.suppress(Refused):
+            self._session.wait(pb.WaitRequest(client=self.name, after_round=LAST_ROUND, no_wait=True))
 
     # ---- Local tensors
 
     def save_local(self, tensors: Mapping[str, Any], model: Snapshot) -> None:
-        """They are needed after a restart, and whenever one module serves many names."""
-        if model.local and (self._store.durable or self._session.has_many_names):
+        """They are needed after a restart, when one module serves many names, and when a run comes again."""
+        session = self._session
+        if model.local and (self._store.durable or session.has_many_names or session.is_for_one_run):
             with self._store.transaction():
                 for name in model.local.intersection(tensors):
                     self._store.save_tensor(self.name, "local", name, tensors[name])
         self._user_has_local = not self._session.has_many_names
+
+    def expect_new_module(self) -> None:
+        """The user may have built the model again, so the next `load_into` restores the local tensors."""
+        self._user_has_local = False
 
     def local_to_restore(self, model: Snapshot) -> dict[str, Array]:
         """A name that has saved none starts from the model's, not from another name's."""

@@ -2,10 +2,12 @@
 
 It is an SQLite database, so that an update and the residuals that it leaves change together or not at all.
 With no `state_dir` the database has no name: it spills to disk beyond a small cache, takes one descriptor
-however many names there are, and vanishes with the process, even a killed one.
+however many names there are, and vanishes with the process, even a killed one. A named
+database is for its owner alone, and what is deleted from it is overwritten.
 """
 
 import contextlib
+import logging
 import os
 import sqlite3
 import threading
@@ -17,7 +19,8 @@ from ._errors import Closed, StateError
 from ._tensors import Array, allocate, bytes_of, dense, describe, dtype_of, pieces_of
 from ._wire import Buffer, Message, gather, pb
 
-FORMAT = 1
+FORMAT = 2
+FILE_NAME = "client.sqlite"
 _PIECE_BYTES = 1 << 18  # SQLite copies a piece several times, which is quick while it fits the CPU's cache
 
 _SETTINGS = """
@@ -27,7 +30,12 @@ _SETTINGS = """
     PRAGMA secure_delete = OFF;
     PRAGMA foreign_keys = ON;
 """
-_TABLES = (
+# The journal holds a copy of each page that a transaction deletes, so it is emptied at each commit.
+_ERASING_SETTINGS = """
+    PRAGMA secure_delete = ON;
+    PRAGMA journal_size_limit = 0;
+"""
+_FORMAT_1 = (
     "CREATE TABLE run (id TEXT NOT NULL)",
     # `header` is a PushHeader.
     """CREATE TABLE updates (
@@ -42,8 +50,13 @@ _TABLES = (
     "CREATE INDEX items_by_name ON items (kind, client, name)",
     "CREATE INDEX items_by_upload ON items (upload)",
     "CREATE INDEX pieces_by_item ON pieces (item)",
-    f"PRAGMA user_version = {FORMAT}",
 )
+_FORMAT_2 = (
+    "ALTER TABLE updates ADD durable INTEGER NOT NULL DEFAULT FALSE",  # as its receipt says
+    # Of a residual that is in force: the version that its update went into.
+    "ALTER TABLE items ADD version INTEGER NOT NULL DEFAULT 0",
+)
+_UPGRADES = (_FORMAT_1, _FORMAT_2)
 
 Kind: TypeAlias = Literal["payload", "residual", "local"]
 
@@ -52,6 +65,25 @@ class Kept(NamedTuple):
     upload: bytes
     round: int
     acknowledged: bool
+    durable: bool
+    has_payload: bool
+    has_residuals: bool
+
+
+def _make_private(path: Path) -> None:
+    """SQLite gives a new journal the mode of its database.
+
+    A file that exists is never opened here, since closing it would release this process's lock on it.
+    """
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with contextlib.suppress(FileExistsError):
+        path.touch(mode=0o600, exist_ok=False)
+    for file in path.parent.glob(f"{path.name}*"):
+        try:
+            if file.stat().st_mode & 0o077:
+                file.chmod(0o600)
+        except PermissionError as error:  # some network shares have no modes
+            logging.getLogger("fedagg").warning("fedagg: other users may be able to read %s: %s", file, error)
 
 
 class Store:
@@ -61,12 +93,12 @@ class Store:
         self.directory = directory
         self.durable = directory is not None
         self._lock = threading.RLock()
-        self._closed = False
-        path = "" if directory is None else os.fspath(Path(directory, "client.sqlite"))
+        self.is_closed = False
+        path = "" if directory is None else os.fspath(Path(directory, FILE_NAME))
         self._place = path or "a temporary file (TMPDIR says where)"
         with self._guard():
             if directory is not None:
-                Path(directory).mkdir(mode=0o700, parents=True, exist_ok=True)
+                _make_private(Path(path))
             self._db = sqlite3.connect(path, timeout=0, isolation_level=None, check_same_thread=False)
         try:
             self._prepare()
@@ -76,7 +108,7 @@ class Store:
 
     def close(self) -> None:
         with self._lock:
-            self._closed = True
+            self.is_closed = True
             self._db.close()
 
     @contextlib.contextmanager
@@ -102,7 +134,11 @@ class Store:
 
     def updates(self, client: str) -> list[Kept]:
         """The newest first."""
-        sql = "SELECT upload, round, acknowledged FROM updates WHERE client = ? ORDER BY rowid DESC"
+        sql = """
+            SELECT upload, round, acknowledged, durable,
+                EXISTS (SELECT * FROM items WHERE upload = updates.upload AND +kind = 'payload'),
+                EXISTS (SELECT * FROM items WHERE upload = updates.upload AND +kind = 'residual')
+            FROM updates WHERE client = ? ORDER BY rowid DESC"""
         return [Kept(*row) for row in self._query(sql, client)]
 
     def add_update(self, header: Message, payload: Iterable[Buffer]) -> None:
@@ -110,20 +146,23 @@ class Store:
         with self.transaction():
             self._add_item(header.client, "payload", "", header.upload_id, None, payload)
             row = header.upload_id, header.client, header.round, header.SerializeToString()
-            self._query("INSERT INTO updates VALUES (?, ?, ?, FALSE, ?)", *row)
+            self._query("INSERT INTO updates VALUES (?, ?, ?, FALSE, ?, FALSE)", *row)
 
     def header(self, upload: bytes) -> Message:
         ((header,),) = self._query("SELECT header FROM updates WHERE upload = ?", upload)
         return pb.PushHeader.FromString(header)
 
     def payload(self, upload: bytes) -> Iterator[bytes]:
-        ((item,),) = self._query("SELECT id FROM items WHERE upload = ? AND +kind = 'payload'", upload)
-        return self._pieces(item)
+        for (item,) in self._query("SELECT id FROM items WHERE upload = ? AND +kind = 'payload'", upload):
+            yield from self._pieces(item)
 
-    def acknowledge(self, header: Message) -> None:
-        """This is the update that counted in its round, so no other can."""
+    def acknowledge(self, header: Message, *, durable: bool) -> None:
+        """This is the update that counted in its round, so no other can. If durable, it is not sent again."""
         with self.transaction():
-            self._query("UPDATE updates SET acknowledged = TRUE WHERE upload = ?", header.upload_id)
+            sql = "UPDATE updates SET acknowledged = TRUE, durable = ? WHERE upload = ?"
+            self._query(sql, durable, header.upload_id)
+            if durable:
+                self._query("DELETE FROM items WHERE upload = ? AND +kind = 'payload'", header.upload_id)
             others = "DELETE FROM updates WHERE client = ? AND round = ? AND upload != ?"
             self._query(others, header.client, header.round, header.upload_id)
 
@@ -131,14 +170,37 @@ class Store:
         """Forgets an update, and the residuals that it would have left."""
         self._query("DELETE FROM updates WHERE upload = ?", upload)
 
-    def retire(self, client: str, upload: bytes) -> None:
-        """Forgets an update, and makes the residuals that it left the client's."""
+    def retire(self, client: str, upload: bytes, version: int) -> None:
+        """Forgets an update that went into `version`, and makes the residuals that it left the client's."""
         with self.transaction():
             left = "SELECT id, name FROM items WHERE upload = ? AND +kind = 'residual'"
             for item, name in self._query(left, upload):
                 self._remove_tensor(client, "residual", name)
-                self._query("UPDATE items SET upload = NULL WHERE id = ?", item)
+                self._query("UPDATE items SET upload = NULL, version = ? WHERE id = ?", version, item)
             self.discard(upload)
+
+    def erase_payloads(self, last_round: int) -> None:
+        """Of every client's acknowledged updates up to that round. Their residuals still await their fate."""
+        uploads = "SELECT upload FROM updates WHERE acknowledged AND round <= ?"
+        self._query(f"DELETE FROM items WHERE +kind = 'payload' AND upload IN ({uploads})", last_round)
+
+    def end_run(self, version: int) -> None:
+        """Erases every update. Residuals and local tensors stay, since the run may be extended."""
+        with self.transaction():
+            self._query("DELETE FROM items WHERE kind = 'payload'")
+            with_residuals = "SELECT upload FROM items WHERE kind = 'residual' AND upload NOT NULL"
+            self._query(f"DELETE FROM updates WHERE round > ? OR upload NOT IN ({with_residuals})", version)
+
+    def leave_run(self) -> None:
+        """Erases all but the local tensors, which are the site's part of the final model."""
+        with self.transaction():
+            self._query("DELETE FROM updates")
+            self._query("DELETE FROM items WHERE kind = 'residual'")
+
+    def drop_residuals(self, versions: range) -> None:
+        """Those in force that were left by updates which went into these versions."""
+        sql = "DELETE FROM items WHERE kind = 'residual' AND +upload IS NULL AND version >= ? AND version < ?"
+        self._query(sql, versions.start, versions.stop)
 
     # ---- Tensors
 
@@ -175,21 +237,25 @@ class Store:
 
     def _prepare(self) -> None:
         with self._guard():
-            self._db.executescript(_SETTINGS)
+            self._db.executescript(_SETTINGS + (_ERASING_SETTINGS if self.durable else ""))
         with self.transaction():
             ((found,),) = self._query("PRAGMA user_version")
-            if found not in (0, FORMAT):
-                raise StateError(
-                    f"{self._place} has format {found}, and this version of fedagg reads format {FORMAT}; "
-                    "upgrade the package, or use another state_dir"
-                )
-            for statement in _TABLES if found == 0 else ():
-                self._query(statement)
+        if not 0 <= found <= FORMAT:
+            raise StateError(
+                f"{self._place} has format {found}, and this version of fedagg reads formats up to {FORMAT}; "
+                "upgrade the package, or use another state_dir"
+            )
+        if found == 1:  # its free pages still hold the updates that were deleted
+            self._query("VACUUM")
+        with self.transaction():
+            for format, statements in enumerate(_UPGRADES[found:], found + 1):
+                for statement in (*statements, f"PRAGMA user_version = {format}"):
+                    self._query(statement)
 
     @contextlib.contextmanager
     def _guard(self) -> Iterator[None]:
         with self._lock:
-            if self._closed:
+            if self.is_closed:
                 raise Closed
             try:
                 yield
@@ -213,7 +279,7 @@ class Store:
         pieces: Iterable[Buffer],
     ) -> None:
         row = client, kind, name, upload, description
-        item = self._db.execute("INSERT INTO items VALUES (NULL, ?, ?, ?, ?, ?)", row).lastrowid
+        item = self._db.execute("INSERT INTO items VALUES (NULL, ?, ?, ?, ?, ?, 0)", row).lastrowid
         for group in gather(pieces, _PIECE_BYTES):
             self._query(
                 "INSERT INTO pieces VALUES (?, ?)", item, group[0] if len(group) == 1 else b"".join(group)

@@ -1,17 +1,20 @@
 """What `Client.rounds` gives its caller to do."""
 
-import warnings
 from collections.abc import Mapping
 from typing import Any, SupportsFloat
 
 from . import _loading
 from ._compression import Compression, check_compression
-from ._errors import Refused, UpdateWarning
+from ._errors import Refused, warn
+from ._metrics import number, usable_metrics
 from ._model import Model, Snapshot
 from ._records import Receipt
-from ._site import ROUTINE_REASONS, Offer, Site, number, numbers
+from ._site import ROUTINE_REASONS, Offer, Site
 from ._tensors import Array, Tensors, aliases, named
+from ._unchanged import is_unchanged
 from ._wire import Message
+
+_SHARED_NAME_ADVICE = ". If this client pushed only once, another site has the same name"
 
 
 def read_config(task: Message) -> dict[str, Any]:
@@ -90,21 +93,34 @@ class Task(EvaluationTask):
         tied = aliases(values, self._snapshot.arrays)
         values = {name: value for name, value in values.items() if name not in tied}
         return Offer(
-            self.round, values, number(weight), numbers(metrics), delta, compression or self._compression
+            self.round,
+            values,
+            number(weight),
+            usable_metrics(metrics),
+            delta,
+            compression or self._compression,
         )
 
     def _push(self, offer: Offer, carried: Mapping[str, Array]) -> Receipt:
         self._site.save_local(offer.tensors, self._snapshot)
+        site = self._site
         try:
             if carried:
-                return self._site.push_carrying(offer, self._snapshot, carried)
-            return self._site.push(offer, self._snapshot, keep=True)
+                receipt = site.push_carrying(offer, self._snapshot, carried)
+            else:
+                receipt = site.push(offer, self._snapshot, keep=True)
         except Refused as refused:
             if refused.reason not in ROUTINE_REASONS:
                 raise
-            if refused.reason == "not_selected" and self._site.given_round == self.round:
-                self._site.given_round -= 1  # the round may yet need this name
-            warnings.warn(
-                f"the update from {self.name!r} did not count: {refused}", UpdateWarning, stacklevel=3
-            )
+            if refused.reason in ("not_selected", "run_finished"):  # the round may yet need this name
+                site.given_round = min(site.given_round, self.round - 1)
+            advice = _SHARED_NAME_ADVICE if refused.reason == "already_counted" else ""
+            warn(f"the update from {self.name!r} did not count: {refused}{advice}")
             return Receipt(False, refused.reason, self._snapshot.run_id, self.round, self.name, offer.weight)
+        site.note_task_done()
+        if offer.weight and is_unchanged(offer.tensors, self._snapshot, delta=offer.delta):
+            warn(
+                f"{self.name!r} pushed the model unchanged. Check that it pushes the tensors that it trains, "
+                "and not a copy; to sit a round out, push with weight=0"
+            )
+        return receipt

@@ -13,9 +13,23 @@ import grpc
 from ._errors import CredentialsError
 
 
+def _hashed_files() -> Iterator[Path]:
+    """The CAs that OpenSSL would look up by name in SSL_CERT_DIR. It reads them only during a handshake."""
+    paths = ssl.get_default_verify_paths()
+    for folder in filter(
+        None, os.environ.get(paths.openssl_capath_env, paths.openssl_capath).split(os.pathsep)
+    ):
+        with contextlib.suppress(OSError):
+            yield from sorted(Path(folder).glob("[0-9a-f]" * 8 + ".[0-9]*"))
+
+
 def system_authorities() -> str:
     """gRPC would use a list of its own, which lacks the CAs that a site has installed."""
-    return "".join(map(ssl.DER_cert_to_PEM_cert, ssl.create_default_context().get_ca_certs(binary_form=True)))
+    context = ssl.create_default_context()
+    for file in _hashed_files():
+        with contextlib.suppress(OSError):  # OpenSSL too passes over a file that it cannot read
+            context.load_verify_locations(cafile=file)
+    return "".join(map(ssl.DER_cert_to_PEM_cert, context.get_ca_certs(binary_form=True)))
 
 
 def check_certificates(pem: str, origin: str) -> str:
