@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import functools
+import subprocess
 import urllib.parse
 
 import fedagg
@@ -162,6 +163,17 @@ def test_extra_authorities_are_added_to_the_others(site, secure, plain, tmp_path
     options = {"server": secure.address, "name": "site-b", "token": member(secure.by_token, "token")}
     site(tls=True, **options)
     site(ca_file=plain.ca, **options)
+
+
+def test_authorities_in_a_folder_are_trusted(site, secure, tmp_path, monkeypatch):
+    folder = tmp_path / "authorities"
+    folder.mkdir()
+    (folder / "ca.pem").write_text(secure.ca.read_text())
+    monkeypatch.setenv("SSL_CERT_DIR", f"{tmp_path / 'missing'}:{folder}")
+    options = {"server": secure.address, "name": "site-b", "token": member(secure.by_token, "token")}
+    assert "certificate" in failure(site, tls=True, **options)  # OpenSSL finds a CA only by its hashed name
+    subprocess.run(["openssl", "rehash", folder], check=True)
+    site(tls=True, **options)
 
 
 def test_an_enrolled_token_leaves_this_machine_in_plain_text_only_if_allowed(site, plain, tmp_path):
