@@ -12,7 +12,7 @@
 typedef struct {
     fa_place place;
     fa_enrollment terms;
-    bool json;
+    bool json, keep_credentials;
 } settings;
 
 #define FIELD(member) offsetof(settings, terms.member)
@@ -20,6 +20,10 @@ typedef struct {
 // clang-format off
 static const fa_option enroll_options[] = {
     {"admin", FA_OPTION_SWITCH, FIELD(admin), .help = "Enroll an admin, not a client."},
+    {"relay", FA_OPTION_SWITCH, FIELD(relay),
+     .help = "Enroll a relay: a client that may send one sum for all the clients of its site."},
+    {"keep-credentials", FA_OPTION_SWITCH, offsetof(settings, keep_credentials),
+     .help = "Issue nothing. Make an enrolled client a relay with --relay, or a plain client without it."},
     {"token", FA_OPTION_SWITCH, FIELD(token),
      .help = "Issue a token, not a certificate: for a browser, or where a proxy or an ingress ends TLS."},
     {"certificate", FA_OPTION_TEXT, FIELD(certificate), "FILE",
@@ -45,6 +49,15 @@ static const fa_option list_options[] = {
 static bool finish_enroll(void *context, fa_error *err)
 {
     const fa_enrollment *terms = &((settings *)context)->terms;
+    if (terms->admin && terms->relay) {
+        return fa_fail(err, FA_INVALID, "a name is enrolled with --admin or with --relay, not both");
+    }
+    if (((settings *)context)->keep_credentials &&
+        (terms->admin || terms->token || terms->certificate || terms->replace || terms->out ||
+         terms->server || terms->ca)) {
+        return fa_fail(err, FA_INVALID,
+                       "--keep-credentials issues nothing, so it takes only --relay and the folder");
+    }
     if (terms->certificate && (terms->token || terms->out || terms->server || terms->ca)) {
         return fa_fail(
             err, FA_INVALID,
@@ -63,6 +76,7 @@ static const fa_syntax enroll_syntax = {
         "Let a site join under this name, and write the one file that it needs. A running daemon knows of "
         "it within two seconds.",
     .examples = "  fedagg enroll site-a --dir fed\n"
+                "  fedagg enroll clinic --relay --dir fed\n"
                 "  fedagg enroll alice --admin --token --dir fed\n\n"
                 "  # Behind an ingress that has a public certificate\n"
                 "  fedagg enroll site-b --token --identities who --server fl.example.org:443 \\\n"
@@ -86,11 +100,15 @@ int fa_command_enroll(int argc, char **argv)
     terms->folder = given.place.folder.text;
     terms->identities = given.place.identities.text;
     fa_error err;
-    if (!fa_enroll(terms, &err)) {
+    if (!(given.keep_credentials ? fa_enroll_set_relay(terms->identities, terms->name, terms->relay, &err)
+                                 : fa_enroll(terms, &err))) {
         return fa_command_fail(&err);
     }
-    printf("'%s' is enrolled as %s.\n", terms->name, terms->admin ? "an admin" : "a client");
-    if (!terms->certificate) {
+    printf("'%s' is enrolled as %s.\n", terms->name,
+           terms->admin   ? "an admin"
+           : terms->relay ? "a relay"
+                          : "a client");
+    if (!terms->certificate && !given.keep_credentials) {
         printf("%s is all that it needs, and is secret: hand it over privately.\n", terms->out);
     }
     return FA_EXIT_DONE;
@@ -140,7 +158,7 @@ static void print_table(const fa_roll *roll)
     printf("%-7s %-12s %-11s %s\n", "role", "known by", "expires", "name");
     for (size_t i = 0; i < roll->count; i++) {
         const fa_identity *each = &roll->identities[i];
-        printf("%-7s %-12s %-11s %s\n", fa_role_name(each->caller.role), proof_name(each),
+        printf("%-7s %-12s %-11s %s\n", fa_caller_kind(&each->caller), proof_name(each),
                each->expires ? fa_name_date(each->expires).text : "never", each->caller.name);
     }
 }
@@ -152,7 +170,7 @@ static bool print_json(const fa_roll *roll, fa_error *err)
     for (size_t i = 0; ok && i < roll->count; i++) {
         const fa_identity *each = &roll->identities[i];
         json_t *row = json_pack("{ss ss ss ss?}", "name", each->caller.name, "role",
-                                fa_role_name(each->caller.role), "known_by", proof_name(each), "expires",
+                                fa_caller_kind(&each->caller), "known_by", proof_name(each), "expires",
                                 each->expires ? fa_name_date(each->expires).text : NULL);
         ok = json_array_append_new(list, row) == 0;
     }

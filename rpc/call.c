@@ -257,6 +257,12 @@ void fa_call_retire_connection(fa_call *call)
     fa_connection_dismiss(call->connection);
 }
 
+void fa_call_set_metadata(fa_call *call, const char *name, const char *value)
+{
+    call->metadata_name = name;
+    call->metadata_value = value;
+}
+
 void fa_call_end(fa_call *call)
 {
     if (can_send(call)) {

@@ -69,6 +69,9 @@ void fa_call_expect_input(fa_call *call, bool expected);
 void fa_call_finish(fa_call *call, const fa_error *outcome);
 /* Server: has the client make its later calls on a new connection. */
 void fa_call_retire_connection(fa_call *call);
+/* Client: adds one header to a call that has just been started, before its loop runs again. The caller keeps
+ * both texts alive until on_close. */
+void fa_call_set_metadata(fa_call *call, const char *name, const char *value);
 /* Client: no more requests follow. */
 void fa_call_end(fa_call *call);
 /* Either end: abandons the call. No callback but on_close follows. */

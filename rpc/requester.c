@@ -82,7 +82,7 @@ static void submit_request(fa_call *call)
     fa_timeout_text timeout = fa_timeout_format(call->deadline > now ? call->deadline - now : 1);
     char authorization[sizeof "Bearer " + FA_RPC_MAX_BEARER];
     snprintf(authorization, sizeof authorization, "Bearer %s", call->heading.bearer);
-    nghttp2_nv fields[ALWAYS_SENT + 2] = {
+    nghttp2_nv fields[ALWAYS_SENT + 3] = {
         fa_header(":method", "POST"),
         fa_header(":scheme", call->connection->endpoint->tls ? "https" : "http"),
         fa_header(":path", call->method->path),
@@ -97,6 +97,9 @@ static void submit_request(fa_call *call)
     }
     if (*call->heading.bearer) {
         fields[count++] = fa_header("authorization", authorization);
+    }
+    if (call->metadata_name) {
+        fields[count++] = fa_header(call->metadata_name, call->metadata_value);
     }
     nghttp2_data_provider body = fa_session_body();
     int32_t stream_id = nghttp2_submit_request(call->connection->session, NULL, fields, count, &body, call);

@@ -40,6 +40,7 @@ struct fa_call {
     int32_t stream_id; /* 0 before the stream opens, and once nothing more is to be said on it */
     uint64_t started_at, deadline;
     fa_heading heading;
+    const char *metadata_name, *metadata_value; /* a client's extra header, or NULL */
     fa_inbox inbox;
     fa_outbox outbox;
     uint64_t wire_end; /* where its last frame ends in the connection's stream */

@@ -49,6 +49,10 @@ static bool know_certificate(const fa_access *access, const fa_certificate *cert
         return fa_fail(err, FA_UNAUTHENTICATED, "the certificate's common name cannot be a client's name");
     }
     memcpy(caller->name, certificate->name, strlen(certificate->name) + 1);
+    const fa_text_list *relays = &access->options->relays;
+    for (size_t i = 0; i < relays->count; i++) {
+        caller->is_relay |= strcmp(relays->items[i], caller->name) == 0;
+    }
     return true;
 }
 
@@ -142,4 +146,23 @@ bool fa_access_acting_name(const fa_access *access, const fa_call *call, const c
     }
     snprintf(name->text, sizeof name->text, "%s", chosen);
     return true;
+}
+
+bool fa_access_may_relay(const fa_access *access, const fa_call *call, fa_error *err)
+{
+    fa_caller caller = fa_access_caller(access, call);
+    if (!fa_access_is_guarded(access->options) || caller.is_relay || caller.role == FA_ROLE_ADMIN) {
+        return true;
+    }
+    if (access->options->identities) {
+        return fa_fail(
+            err, FA_UNSUPPORTED,
+            "only a relay may send a partial sum, and '%s' is not enrolled as one; if it is one, the "
+            "server's admin runs `fedagg enroll NAME --relay --keep-credentials` with that name",
+            caller.name);
+    }
+    return fa_fail(err, FA_UNSUPPORTED,
+                   "only a relay may send a partial sum; if '%s' is one, the server's admin starts it with "
+                   "--allow-relay and that name",
+                   caller.name);
 }

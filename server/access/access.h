@@ -43,6 +43,10 @@ fa_caller fa_access_caller(const fa_access *access, const fa_call *call);
 bool fa_access_acting_name(const fa_access *access, const fa_call *call, const char *claimed, fa_name *name,
                            fa_error *err);
 
+/* Whether the caller may send a partial sum, which claims to stand for many clients. Where callers need
+ * credentials, only relays and admins may. The error says how to make the caller a relay. */
+bool fa_access_may_relay(const fa_access *access, const fa_call *call, fa_error *err);
+
 /* Whose token this is. Fails with FA_UNAUTHENTICATED, and then gives a client with no name. */
 bool fa_access_bearer(const fa_access *access, const char *bearer, fa_caller *caller, fa_error *err);
 /* For a request that can have no certificate. Fails with FA_UNAUTHENTICATED and advice. */

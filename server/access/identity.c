@@ -21,6 +21,11 @@ const char *fa_role_name(fa_caller_role role)
     return names[role];
 }
 
+const char *fa_caller_kind(const fa_caller *caller)
+{
+    return caller->is_relay ? "relay" : fa_role_name(caller->role);
+}
+
 static bool is_harmless(char letter, size_t place)
 {
     return strchr(HARMLESS, letter) && (place > 0 || !strchr(".-", letter));
@@ -53,8 +58,8 @@ bool fa_identity_save(const char *folder, const fa_identity *identity, fa_error 
     for (size_t i = 0; i < sizeof identity->proof.bytes; i++) {
         snprintf(hex + 2 * i, 3, "%02x", identity->proof.bytes[i]);
     }
-    json_t *json = json_pack("{si ss ss ss sI}", "format", FORMAT, "name", identity->caller.name, "role",
-                             fa_role_name(identity->caller.role),
+    json_t *json = json_pack("{si ss ss sb ss sI}", "format", FORMAT, "name", identity->caller.name, "role",
+                             fa_role_name(identity->caller.role), "relay", identity->caller.is_relay,
                              identity->kind == FA_BY_TOKEN ? "token_sha256" : "certificate_sha256", hex,
                              "expires", (json_int_t)identity->expires);
     char *text = json ? json_dumps(json, JSON_INDENT(2)) : NULL;
@@ -79,13 +84,15 @@ static bool read_proof(const char *token, const char *certificate, fa_identity *
 static bool read_identity(json_t *json, fa_identity *identity, fa_error *err)
 {
     int format;
+    int is_relay = 0;
     json_int_t expires = 0;
     const char *name;
     const char *role;
     const char *token = NULL;
     const char *certificate = NULL;
-    if (json_unpack(json, "{si ss ss s?s s?s s?I}", "format", &format, "name", &name, "role", &role,
-                    "token_sha256", &token, "certificate_sha256", &certificate, "expires", &expires) != 0 ||
+    if (json_unpack(json, "{si ss ss s?b s?s s?s s?I}", "format", &format, "name", &name, "role", &role,
+                    "relay", &is_relay, "token_sha256", &token, "certificate_sha256", &certificate, "expires",
+                    &expires) != 0 ||
         format != FORMAT) {
         return fa_fail(err, FA_INVALID, "expected a JSON object of format %d, with a name and a role",
                        FORMAT);
@@ -95,6 +102,7 @@ static bool read_identity(json_t *json, fa_identity *identity, fa_error *err)
         return fa_fail(err, FA_INVALID, "expected the role client or admin");
     }
     *identity = (fa_identity){.caller.role = is_admin ? FA_ROLE_ADMIN : FA_ROLE_CLIENT, .expires = expires};
+    identity->caller.is_relay = is_relay;
     snprintf(identity->caller.name, sizeof identity->caller.name, "%s", name);
     return fa_check_client_name(name, err) && read_proof(token, certificate, identity, err);
 }

@@ -19,6 +19,7 @@ typedef enum {
 typedef struct {
     char name[FA_MAX_CLIENT_NAME + 1]; /* as enrolled, "admin.token" for that file's holder, or else empty */
     fa_caller_role role;
+    bool is_relay; /* a client that may send partial sums, and so speak for many */
 } fa_caller;
 
 typedef enum {
@@ -34,6 +35,8 @@ typedef struct {
 } fa_identity;
 
 const char *fa_role_name(fa_caller_role role);
+/* The role's name, or "relay". */
+const char *fa_caller_kind(const fa_caller *caller);
 
 /* What a name's files are called: the name itself if it is harmless, and otherwise a likeness with a digest.
  */

@@ -128,9 +128,10 @@ static char *issue(const fa_enrollment *terms, fa_identity *identity, fa_error *
 static bool check_new(const fa_enrollment *terms, fa_error *err)
 {
     if (fa_path_is_taken(fa_identity_path(terms->identities, terms->name).text)) {
-        return fa_fail(err, FA_INVALID,
-                       "'%s' is enrolled already; --replace gives it new credentials, and ends the old ones",
-                       terms->name);
+        return fa_fail(
+            err, FA_INVALID,
+            "'%s' is enrolled already; --replace gives it new credentials, and ends the old ones%s",
+            terms->name, terms->relay ? "; --keep-credentials makes it a relay with those that it has" : "");
     }
     return terms->certificate || !fa_path_is_taken(terms->out) ||
            fa_fail(err, FA_INVALID, "%s exists; choose another with --out, or add --replace", terms->out);
@@ -162,6 +163,7 @@ static bool adopt_certificate(const fa_enrollment *terms, fa_identity *identity,
 bool fa_enroll(const fa_enrollment *enrollment, fa_error *err)
 {
     fa_identity identity = {.caller.role = enrollment->admin ? FA_ROLE_ADMIN : FA_ROLE_CLIENT};
+    identity.caller.is_relay = enrollment->relay;
     snprintf(identity.caller.name, sizeof identity.caller.name, "%s", enrollment->name);
     if (!fa_check_client_name(enrollment->name, err)) {
         return false;
@@ -174,6 +176,28 @@ bool fa_enroll(const fa_enrollment *enrollment, fa_error *err)
               fa_identity_save(enrollment->identities, &identity, err);
     fa_fs_close(lock);
     fa_secret_free(credentials);
+    return ok;
+}
+
+static bool load_client(const char *identities, const char *name, fa_identity *identity, fa_error *err)
+{
+    if (!fa_path_is_taken(fa_identity_path(identities, name).text)) {
+        return fa_fail(err, FA_NOT_FOUND, "'%s' is not enrolled in %s", name, identities);
+    }
+    fa_path file = fa_path_of("%s" FA_IDENTITY_SUFFIX, fa_identity_stem(name).text);
+    return fa_identity_load(identities, file.text, identity, err) &&
+           (identity->caller.role == FA_ROLE_CLIENT ||
+            fa_fail(err, FA_INVALID, "'%s' is an admin; only --replace can change that", name));
+}
+
+bool fa_enroll_set_relay(const char *identities, const char *name, bool is_relay, fa_error *err)
+{
+    fa_identity identity;
+    int lock = fa_check_client_name(name, err) ? fa_folder_lock(identities, err) : -1;
+    bool ok = lock >= 0 && load_client(identities, name, &identity, err);
+    identity.caller.is_relay = is_relay;
+    ok = ok && fa_identity_save(identities, &identity, err);
+    fa_fs_close(lock);
     return ok;
 }
 

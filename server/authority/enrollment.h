@@ -15,10 +15,12 @@ typedef struct {
     bool token;
     const char *certificate;
     uint64_t days;
-    bool admin, replace, plaintext;
+    bool admin, relay, replace, plaintext;
 } fa_enrollment;
 
 bool fa_enroll(const fa_enrollment *enrollment, fa_error *err);
+/* Makes an enrolled client a relay, or a relay a plain client. Its credentials stay valid. */
+bool fa_enroll_set_relay(const char *identities, const char *name, bool is_relay, fa_error *err);
 bool fa_revoke(const char *identities, const char *name, fa_error *err);
 
 /* Makes the folder if need be, and waits for its turn among commands. Returns a descriptor to close, or -1.

@@ -10,9 +10,10 @@
 
 static fa_etcd_options etcd_options(const fa_cluster_options *options, fa_name *prefix)
 {
-    snprintf(prefix->text, sizeof prefix->text, "/fedagg/%s/", options->name);
-    return (fa_etcd_options){options->endpoints, prefix->text,      options->etcd_ca,
-                             options->etcd_cert, options->etcd_key, options->lease};
+    snprintf(prefix->text, sizeof prefix->text, FA_KEY_ROOT "%s/", options->name);
+    return (fa_etcd_options){
+        options->endpoints, prefix->text,   options->etcd_ca,   options->etcd_cert,
+        options->etcd_key,  options->lease, options->etcd_user, options->etcd_password_file};
 }
 
 bool fa_cluster_check(const fa_config *config, fa_error *err)
@@ -79,6 +80,7 @@ bool fa_cluster_open(fa_service *service, const char *bound_address, fa_tls *tls
     self->host = host;
     self->options = &host->daemon_config->cluster;
     self->tls = tls;
+    self->compactor = (fa_compactor){self->options->compaction.growth, FA_KEY_ROOT};
     self->trouble = (fa_error){FA_UNAVAILABLE, "this replica has not joined its cluster yet"};
     STAILQ_INIT(&self->orders);
     STAILQ_INIT(&self->reports);

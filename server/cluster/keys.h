@@ -6,6 +6,8 @@
 #include "fedagg/error.h"
 #include "server/round/claim.h"
 
+#define FA_KEY_ROOT "/fedagg/"
+
 /* These are mirrored. */
 #define FA_KEY_LIVE "live/"
 #define FA_KEY_RUN FA_KEY_LIVE "run"

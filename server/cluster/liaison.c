@@ -182,6 +182,9 @@ void *fa_liaison_main(void *context)
             logged = (fa_error){0};
         }
         fa_status_refresh(self);
+        if (ok && !self->options->compaction.is_off && fa_membership_is_leader(self)) {
+            fa_compactor_tend(&self->compactor, self->etcd, self->view.revision);
+        }
         if (self->has_acted) {
             rest_at = fa_now() + FA_REST_AFTER;
         } else if (fa_now() >= rest_at) {

@@ -9,6 +9,7 @@
 #include "server/cluster/cluster.h"
 #include "server/cluster/counter.h"
 #include "server/cluster/view.h"
+#include "server/etcd/compactor.h"
 #include "server/run/replica.h"
 
 /* The updates of the round at hand that one replica has. */
@@ -37,6 +38,7 @@ struct fa_cluster {
     fa_etcd *etcd;
     fa_mirror *mirror;
     fa_view view;
+    fa_compactor compactor;
 
     fa_thread thread;
     fa_bell bell;

@@ -74,6 +74,11 @@ static bool check_access(const fa_access_options *access, fa_error *err)
         return fa_fail(err, FA_INVALID,
                        "--client-ca needs --tls-cert: clients show certificates only in TLS");
     }
+    if (access->relays.count > 0 && (!access->client_ca || access->identities)) {
+        return fa_fail(err, FA_INVALID,
+                       "--allow-relay is for --client-ca without --identities; with --identities, use "
+                       "`fedagg enroll NAME --relay`");
+    }
     return !access->behind_ingress || access->identities ||
            fa_fail(err, FA_INVALID, "--behind-ingress needs --identities, to know callers by their tokens");
 }
@@ -107,7 +112,8 @@ static bool check_address(const char *option, const char *address, const fa_conf
 static bool check_cluster(const fa_cluster_options *cluster, fa_error *err)
 {
     if (!cluster->endpoints) {
-        return !(cluster->advertise || cluster->etcd_ca || cluster->etcd_cert || cluster->etcd_key) ||
+        return !(cluster->advertise || cluster->etcd_ca || cluster->etcd_cert || cluster->etcd_key ||
+                 cluster->etcd_user || cluster->etcd_password_file) ||
                fa_fail(err, FA_INVALID, "--advertise and the --etcd options need --cluster");
     }
     size_t length =
@@ -119,6 +125,13 @@ static bool check_cluster(const fa_cluster_options *cluster, fa_error *err)
     }
     if (!cluster->etcd_cert != !cluster->etcd_key) {
         return fa_fail(err, FA_INVALID, "--etcd-cert and --etcd-key go together");
+    }
+    if (cluster->etcd_user && strchr(cluster->etcd_user, ':') && !cluster->etcd_password_file) {
+        return fa_fail(err, FA_INVALID,
+                       "--etcd-user takes only the name; put the password in --etcd-password-file");
+    }
+    if (!cluster->etcd_user != !cluster->etcd_password_file) {
+        return fa_fail(err, FA_INVALID, "--etcd-user and --etcd-password-file go together");
     }
     return !cluster->advertise || fa_address_check(cluster->advertise, err) ||
            fa_fail_within(err, "--advertise");

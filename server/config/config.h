@@ -46,16 +46,25 @@ typedef struct {
     double epsilon;
 } fa_privacy_options;
 
-/* Paths, each of which may be NULL. */
 typedef struct {
+    /* Paths, each of which may be NULL. */
     const char *tls_cert, *tls_key, *client_ca, *identities, *metrics_token_file;
+    fa_text_list relays; /* the common names that may send partial sums, where there are no identities */
     bool behind_ingress, share_records;
 } fa_access_options;
+
+/* When a cluster's leader compacts etcd's history. */
+typedef struct {
+    bool is_off;
+    uint64_t growth; /* of etcd's database; 0: by whether etcd is shared */
+} fa_compaction;
 
 typedef struct {
     const char *endpoints; /* of etcd; NULL for a daemon on its own */
     const char *name, *advertise;
     const char *etcd_ca, *etcd_cert, *etcd_key; /* paths, or NULL */
+    const char *etcd_user, *etcd_password_file; /* both or neither */
+    fa_compaction compaction;
     uint64_t lease, away_limit;
 } fa_cluster_options;
 

@@ -5,6 +5,8 @@
 
 #include "core/clock.h"
 #include "server/config/remembered.h"
+#include "server/config/units.h"
+#include "server/round/claim.h"
 #include "server/rules/optimizer.h"
 #include "server/rules/rule.h"
 
@@ -29,6 +31,20 @@ static bool read_address_or_off(const char *text, void *field, fa_error *err)
     (void)err;
     *(const char **)field = strcmp(text, "off") == 0 ? NULL : text;
     return true;
+}
+
+static bool read_compaction(const char *text, void *field, fa_error *err)
+{
+    fa_compaction *compaction = field;
+    *compaction = (fa_compaction){.is_off = strcmp(text, "off") == 0};
+    return compaction->is_off || strcmp(text, "auto") == 0 ||
+           (fa_parse_size(text, &compaction->growth, err) && compaction->growth > 0) ||
+           fa_fail(err, FA_INVALID, "expected auto, off or a size such as 64MiB");
+}
+
+static bool read_relay_name(const char *text, void *field, fa_error *err)
+{
+    return fa_check_client_name(text, err) && fa_read_pattern(text, field, err);
 }
 
 // clang-format off
@@ -205,6 +221,8 @@ static const fa_option security_options[] = {
              "they sign is a client, named by its common name."},
     {"identities", FA_OPTION_TEXT, FIELD(access.identities), "DIR",
      .help = "Who may call, as `fedagg enroll` and `fedagg revoke` keep it."},
+    {"allow-relay", FA_OPTION_CUSTOM, FIELD(access.relays), "NAME", .read = read_relay_name, .repeats = true,
+     .help = "With --client-ca and no --identities: the common name of a relay, which may send partial sums."},
     {"metrics-token-file", FA_OPTION_TEXT, FIELD(access.metrics_token_file), "FILE",
      .help = "A token of 32 to 64 characters, which opens /metrics and nothing else."},
     {"share-records", FA_OPTION_SWITCH, FIELD(access.share_records),
@@ -233,6 +251,14 @@ static const fa_option cluster_options[] = {
      .help = "The certificate to show to etcd, in PEM."},
     {"etcd-key", FA_OPTION_TEXT, FIELD(cluster.etcd_key), "FILE",
      .help = "That certificate's private key, in PEM."},
+    {"etcd-user", FA_OPTION_TEXT, FIELD(cluster.etcd_user), "NAME",
+     .help = "The user to log in as, if etcd has password authentication."},
+    {"etcd-password-file", FA_OPTION_TEXT, FIELD(cluster.etcd_password_file), "FILE",
+     .help = "The file whose first line is that user's password."},
+    {"etcd-compaction", FA_OPTION_CUSTOM, FIELD(cluster.compaction), "auto|off|SIZE", .fallback = "auto",
+     .read = read_compaction,
+     .help = "The leader compacts etcd's history whenever the database has grown by this much. With auto that is "
+             "1MiB, or 256MiB if other programs have keys in that etcd."},
 };
 
 static const fa_option relay_options[] = {

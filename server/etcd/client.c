@@ -109,6 +109,7 @@ static bool set_up(fa_etcd *etcd, const fa_etcd_options *options, fa_error *err)
     etcd->lease = etcd->mail ? fa_lease_create(etcd) : NULL;
     return (etcd->lease || fa_fail_errno(err, "cannot make an event loop for etcd")) &&
            fa_etcd_endpoints_read(&etcd->endpoints, options, err) &&
+           fa_login_init(&etcd->login, options, err) &&
            fa_etcd_endpoints_attach(&etcd->endpoints, etcd->loop, etcd->timeout, err) &&
            fa_thread_start(&etcd->thread, "fedagg-etcd", run_loop, etcd, err);
 }
@@ -129,6 +130,16 @@ fa_etcd *fa_etcd_open(const fa_etcd_options *options, fa_error *err)
     return etcd;
 }
 
+bool fa_etcd_check(const fa_etcd_options *options, fa_error *err)
+{
+    fa_etcd_endpoints endpoints = {0};
+    fa_login login = {0};
+    bool ok = fa_etcd_endpoints_read(&endpoints, options, err) && fa_login_init(&login, options, err);
+    fa_login_clear(&login);
+    fa_etcd_endpoints_clear(&endpoints);
+    return ok;
+}
+
 void fa_etcd_interrupt(fa_etcd *etcd)
 {
     etcd->interrupted = true;
@@ -147,6 +158,7 @@ void fa_etcd_close(fa_etcd *etcd)
         fa_thread_join(&etcd->thread);
     }
     fa_etcd_endpoints_clear(&etcd->endpoints);
+    fa_login_clear(&etcd->login);
     fa_lease_free(etcd->lease);
     if (etcd->mail) {
         event_free(etcd->mail);

@@ -5,6 +5,7 @@
 #include <sys/queue.h>
 
 #include "server/etcd/endpoints.h"
+#include "server/etcd/login.h"
 #include "server/work/thread.h"
 
 /* Hears, on the loop, that the current endpoint or the lease's state has changed, or that all has halted. */
@@ -29,6 +30,7 @@ struct fa_etcd {
 
     /* The loop's own. */
     fa_etcd_endpoints endpoints;
+    fa_login login;
     size_t current;      /* the endpoint to try first */
     uint64_t cluster_id; /* 0 until one has answered */
     int64_t revision;    /* the highest that etcd has shown */

@@ -104,8 +104,10 @@ bool fa_etcd_endpoints_attach(fa_etcd_endpoints *endpoints, struct event_base *l
                               fa_error *err)
 {
     for (size_t i = 0; i < endpoints->count; i++) {
-        fa_channel_options options = {
-            .server = endpoints->addresses[i], .idle_timeout = timeout, .tls = endpoints->tls};
+        fa_channel_options options = {.server = endpoints->addresses[i],
+                                      .idle_timeout = timeout,
+                                      .tls = endpoints->tls,
+                                      .direct = true};
         endpoints->channels[i] = fa_channel_create(loop, &options, err);
         if (!endpoints->channels[i]) {
             return false;
@@ -132,12 +134,4 @@ void fa_etcd_endpoints_clear(fa_etcd_endpoints *endpoints)
     free(endpoints->ca);
     free(endpoints->certificate);
     free(endpoints->key);
-}
-
-bool fa_etcd_check(const fa_etcd_options *options, fa_error *err)
-{
-    fa_etcd_endpoints endpoints = {0};
-    bool ok = fa_etcd_endpoints_read(&endpoints, options, err);
-    fa_etcd_endpoints_clear(&endpoints);
-    return ok;
 }

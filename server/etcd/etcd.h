@@ -4,9 +4,10 @@
  * may still take effect, even later, and is never sent again unasked. The next call tries the next endpoint.
  * Only a read, or a request of which nothing was sent, goes on to the next endpoint by itself.
  *
- * Other failures: FA_UNAUTHENTICATED for TLS and permissions, FA_STORAGE_FAILED when etcd's database is full,
- * FA_NOT_FOUND for a put with a lease that has gone, and FA_LIMIT_EXCEEDED for a transaction of over 1 MiB.
- * If etcd's revision goes back, or another cluster answers, all calls fail with FA_CORRUPT from then on. */
+ * Other failures: FA_UNAUTHENTICATED for TLS, logins and permissions, FA_STORAGE_FAILED when etcd's database
+ * is full, FA_NOT_FOUND for a put with a lease that has gone, and FA_LIMIT_EXCEEDED for a transaction of over
+ * 1 MiB. If etcd's revision goes back, or another cluster answers, all calls fail with FA_CORRUPT from then
+ * on. */
 #pragma once
 
 #include <stddef.h>
@@ -19,6 +20,8 @@ typedef struct {
     /* Paths of PEM files, or NULL. With any of them, or with https://, it speaks TLS. */
     const char *ca, *certificate, *key;
     uint64_t timeout; /* of each call, in nanoseconds */
+    /* Both or neither, for an etcd with password authentication. The password is the file's first line. */
+    const char *user, *password_file;
 } fa_etcd_options;
 
 typedef struct fa_etcd fa_etcd;
@@ -45,7 +48,8 @@ typedef struct {
 typedef bool fa_etcd_visitor(void *context, const fa_etcd_item *item, fa_error *err);
 
 /* Visits the keys that start with `start`, in order, on the caller's thread. They are read a page at a time,
- * all as of one revision, which is no older than the call. */
+ * as of one revision, which is no older than the call. If etcd is compacted past that revision meanwhile, the
+ * rest is read as of a newer one, so that a slow visitor still comes to the end. */
 bool fa_etcd_list(fa_etcd *etcd, const char *start, fa_etcd_visitor *visit, void *context, fa_error *err);
 
 /* ---- Writing */

@@ -5,6 +5,8 @@
 
 #include "core/checked.h"
 #include "core/clock.h"
+#include "server/access/secret.h"
+#include "server/store/records.h"
 
 #define METHOD(name, stem)                                                                                   \
     {                                                                                                        \
@@ -20,6 +22,8 @@ const fa_etcd_method fa_etcd_method_watch = {METHOD("Watch/Watch", watch), .endl
 const fa_etcd_method fa_etcd_method_grant = {METHOD("Lease/LeaseGrant", lease_grant)};
 const fa_etcd_method fa_etcd_method_revoke = {METHOD("Lease/LeaseRevoke", lease_revoke)};
 const fa_etcd_method fa_etcd_method_renew = {METHOD("Lease/LeaseKeepAlive", lease_keep_alive)};
+const fa_etcd_method fa_etcd_method_status = {METHOD("Maintenance/Status", status), .only_reads = true};
+static const fa_etcd_method method_authenticate = {METHOD("Auth/Authenticate", authenticate)};
 
 /* etcd's errors share statuses, and are told apart by their words. */
 static const struct {
@@ -31,8 +35,10 @@ static const struct {
     {"revision has been compacted", FA_OUT_OF_RANGE, ""},
     {"is a future revision", FA_INVALID, ""},
     {"etcdserver: permission denied", FA_UNAUTHENTICATED,
-     ": the certificate's user needs the cluster's keys"},
-    {"user name is empty", FA_UNAUTHENTICATED, ": it needs a client certificate that names a user"},
+     ": the user's role needs to read and write the cluster's keys"},
+    {"user name is empty", FA_UNAUTHENTICATED,
+     ": give --etcd-user and --etcd-password-file, or a client certificate that names a user"},
+    {"authentication failed", FA_UNAUTHENTICATED, ": check --etcd-user and --etcd-password-file"},
     {"too many requests", FA_UNAVAILABLE, ""},
     {"request is too large", FA_LIMIT_EXCEEDED, ": see its --max-request-bytes"},
     {"too many operations", FA_LIMIT_EXCEEDED, ": see its --max-txn-ops"},
@@ -132,38 +138,139 @@ static fa_error outcome_of(const fa_exchange *exchange, const fa_error *status)
     return outcome;
 }
 
+static void conclude_exchange(fa_exchange *exchange, const fa_error *outcome)
+{
+    protobuf_c_message_free_unpacked(exchange->request, NULL);
+    exchange->request = NULL;
+    if (fa_etcd_blames_endpoint(outcome)) {
+        fa_etcd_endpoints_refresh(&exchange->etcd->endpoints);
+    }
+    exchange->end(exchange->context, outcome);
+}
+
+/* Concludes the exchange if the call cannot be started. */
+static void place_call(fa_exchange *exchange, const fa_etcd_method *method, const fa_call_handler *handler,
+                       const ProtobufCMessage *request, uint64_t timeout)
+{
+    fa_channel *channel = exchange->etcd->endpoints.channels[exchange->endpoint];
+    const fa_login *login = &exchange->etcd->login;
+    const char *token = method == &method_authenticate ? NULL : login->token;
+    fa_error err;
+    exchange->generation = login->generation;
+    exchange->token = token ? strdup(token) : NULL;
+    exchange->call = !token || exchange->token || fa_fail_memory(&err)
+                         ? fa_channel_call(channel, &method->rpc, handler, exchange, timeout, &err)
+                         : NULL;
+    if (!exchange->call) {
+        fa_secret_free(exchange->token);
+        exchange->token = NULL;
+        fa_exchange_explain(exchange, &err);
+        conclude_exchange(exchange, &err);
+        return;
+    }
+    if (token) {
+        fa_call_set_metadata(exchange->call, "token", exchange->token);
+    }
+    fa_call_send(exchange->call, request);
+    if (!method->endless) {
+        fa_call_end(exchange->call);
+    }
+}
+
+/* ---- Logging in */
+
+static void on_close(void *context, const fa_error *status);
+
+static const fa_call_handler request_handler = {.on_message = on_message, .on_close = on_close};
+
+/* The copy goes with it, so a request is sent again only once. */
+static void send_again(fa_exchange *exchange)
+{
+    ProtobufCMessage *request = exchange->request;
+    exchange->request = NULL;
+    place_call(exchange, exchange->method, &request_handler, request, exchange->timeout);
+    protobuf_c_message_free_unpacked(request, NULL);
+}
+
+static void on_token(void *context, const ProtobufCMessage *response)
+{
+    fa_exchange *exchange = context;
+    const char *token = ((const Etcdserverpb__AuthenticateResponse *)response)->token;
+    fa_login_set_token(&exchange->etcd->login, token, &exchange->failure);
+}
+
+static void on_login_close(void *context, const fa_error *status)
+{
+    fa_exchange *exchange = context;
+    fa_login *login = &exchange->etcd->login;
+    exchange->call = NULL;
+    bool needs_none = strstr(status->message, "authentication is not enabled") != NULL;
+    if (needs_none) {
+        fa_login_set_token(login, NULL, &exchange->failure);
+    }
+    if (exchange->failure.code == FA_OK && (status->code == FA_OK || needs_none)) {
+        send_again(exchange);
+        return;
+    }
+    fa_error outcome = outcome_of(exchange, status);
+    if (outcome.code == FA_UNAUTHENTICATED) {
+        fa_login_note_refusal(login, &outcome);
+    }
+    conclude_exchange(exchange, &outcome);
+}
+
+static void log_in(fa_exchange *exchange)
+{
+    static const fa_call_handler handler = {.on_message = on_token, .on_close = on_login_close};
+    const fa_etcd *etcd = exchange->etcd;
+    fa_error err;
+    Etcdserverpb__AuthenticateRequest request = ETCDSERVERPB__AUTHENTICATE_REQUEST__INIT;
+    request.name = etcd->login.user;
+    request.password = fa_login_password(&etcd->login, &err);
+    if (request.password) {
+        place_call(exchange, &method_authenticate, &handler, &request.base, etcd->timeout);
+    } else {
+        conclude_exchange(exchange, &err);
+    }
+    fa_secret_free(request.password);
+}
+
+/* ---- The request */
+
 static void on_close(void *context, const fa_error *status)
 {
     fa_exchange *exchange = context;
-    exchange->sent = exchange->call && fa_call_bytes_out(exchange->call) > 0;
+    bool needs_token = exchange->request && exchange->failure.code == FA_OK && !exchange->answered &&
+                       fa_login_can_help(status, exchange->token != NULL);
+    exchange->sent = !needs_token && fa_call_bytes_out(exchange->call) > 0;
     exchange->call = NULL;
-    fa_error outcome = outcome_of(exchange, status);
-    if (fa_etcd_blames_endpoint(&outcome)) {
-        fa_etcd_endpoints_refresh(&exchange->etcd->endpoints);
+    fa_secret_free(exchange->token);
+    exchange->token = NULL;
+    if (!needs_token) {
+        fa_error outcome = outcome_of(exchange, status);
+        conclude_exchange(exchange, &outcome);
+    } else if (exchange->generation == exchange->etcd->login.generation) {
+        log_in(exchange);
+    } else {
+        send_again(exchange); /* another exchange has logged in meanwhile */
     }
-    exchange->end(exchange->context, &outcome);
 }
 
 void fa_exchange_start(fa_exchange *exchange, size_t endpoint, const ProtobufCMessage *request,
                        uint64_t timeout)
 {
-    static const fa_call_handler handler = {.on_message = on_message, .on_close = on_close};
-    fa_etcd *etcd = exchange->etcd;
+    const fa_etcd *etcd = exchange->etcd;
     exchange->endpoint = endpoint;
+    exchange->timeout = timeout;
     exchange->started_at = fa_now();
     exchange->floor = etcd->revision;
-    exchange->answered = false;
+    exchange->sent = exchange->answered = false;
     exchange->failure.code = FA_OK;
     fa_error err;
-    exchange->call = fa_channel_call(etcd->endpoints.channels[endpoint], &exchange->method->rpc, &handler,
-                                     exchange, timeout, &err);
-    if (!exchange->call) {
-        on_close(exchange, &err);
-        return;
-    }
-    fa_call_send(exchange->call, request);
-    if (!exchange->method->endless) {
-        fa_call_end(exchange->call);
+    if (etcd->login.user && !(exchange->request = fa_record_copy(request, &err))) {
+        conclude_exchange(exchange, &err);
+    } else {
+        place_call(exchange, exchange->method, &request_handler, request, timeout);
     }
 }
 

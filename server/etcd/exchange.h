@@ -1,5 +1,6 @@
 /* One call to etcd. Every answer passes through here, and is checked to come from the same cluster and the
- * same history as those before it. */
+ * same history as those before it. If etcd asks for a token, the exchange logs in and sends its request
+ * again, and its owner hears only the final answer. */
 #pragma once
 
 #include "etcd/etcd.pb-c.h"
@@ -17,7 +18,8 @@ typedef struct {
 } fa_etcd_method;
 
 extern const fa_etcd_method fa_etcd_method_range, fa_etcd_method_txn, fa_etcd_method_compact,
-    fa_etcd_method_watch, fa_etcd_method_grant, fa_etcd_method_revoke, fa_etcd_method_renew;
+    fa_etcd_method_watch, fa_etcd_method_grant, fa_etcd_method_revoke, fa_etcd_method_renew,
+    fa_etcd_method_status;
 
 /* Runs on the loop. Its failure ends the call. */
 typedef bool fa_etcd_taker(void *context, const ProtobufCMessage *response, fa_error *err);
@@ -37,6 +39,12 @@ typedef struct {
     int64_t floor; /* the highest revision that had been shown by then */
     bool sent, answered;
     fa_error failure; /* found at this end */
+
+    /* Only with a login. */
+    ProtobufCMessage *request; /* a copy, while it may have to be sent again */
+    uint64_t timeout;
+    char *token;         /* a copy of the one that the call carries, or NULL */
+    uint64_t generation; /* of that token */
 } fa_exchange;
 
 /* For the loop. A timeout of 0 is none. `end` may run before it returns. */

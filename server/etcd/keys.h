@@ -36,6 +36,7 @@ void fa_etcd_entries_clear(fa_etcd_entries *entries);
 /* Gets each page of a list on the caller's thread, and may take entries from it. */
 typedef bool fa_etcd_pager(void *context, fa_etcd_entries *page, fa_error *err);
 
-/* As fa_etcd_list. `revision` gets the one that it was read at. */
+/* As fa_etcd_list, if `revision` is NULL. Otherwise all pages are of one revision, which it gets, and a
+ * compaction makes it fail with FA_UNAVAILABLE. */
 bool fa_etcd_read_pages(fa_etcd *etcd, const char *start, fa_etcd_pager *take, void *context,
                         int64_t *revision, fa_error *err);

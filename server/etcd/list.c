@@ -19,7 +19,7 @@ typedef struct {
     fa_etcd_range rest;
     int64_t revision; /* 0 before the first page */
     uint64_t count;
-    bool more;
+    bool more, may_move; /* on to a newer revision */
     fa_etcd_entries page;
 } listing;
 
@@ -69,6 +69,10 @@ static bool read_page(listing *self, fa_error *err)
         self->count = fa_divide_up(self->count, COUNT_STEP);
     } while (failure.code == FA_LIMIT_EXCEEDED && request.limit > 1);
 
+    if (failure.code == FA_OUT_OF_RANGE && self->may_move && self->revision > 0) {
+        self->revision = 0;
+        return true; /* with an empty page */
+    }
     if (failure.code == FA_LIMIT_EXCEEDED) {
         return fa_fail(err, FA_LIMIT_EXCEEDED, "a key in etcd under %s holds more than the limit of %d bytes",
                        self->etcd->prefix, FA_ETCD_MAX_RESPONSE);
@@ -81,15 +85,20 @@ static bool read_page(listing *self, fa_error *err)
 bool fa_etcd_read_pages(fa_etcd *etcd, const char *start, fa_etcd_pager *take, void *context,
                         int64_t *revision, fa_error *err)
 {
-    listing self = {
-        .etcd = etcd, .count = FIRST_COUNT, .more = true, .page = TAILQ_HEAD_INITIALIZER(self.page)};
+    listing self = {.etcd = etcd,
+                    .count = FIRST_COUNT,
+                    .more = true,
+                    .may_move = !revision,
+                    .page = TAILQ_HEAD_INITIALIZER(self.page)};
     bool ok = fa_etcd_range_init(&self.rest, etcd, start, err);
     while (ok && self.more) {
         ok = read_page(&self, err) && take(context, &self.page, err);
         fa_etcd_entries_clear(&self.page);
     }
     fa_etcd_range_clear(&self.rest);
-    *revision = self.revision;
+    if (revision) {
+        *revision = self.revision;
+    }
     return ok;
 }
 
@@ -112,6 +121,5 @@ static bool visit_page(void *context, fa_etcd_entries *page, fa_error *err)
 
 bool fa_etcd_list(fa_etcd *etcd, const char *start, fa_etcd_visitor *visit, void *context, fa_error *err)
 {
-    int64_t revision;
-    return fa_etcd_read_pages(etcd, start, visit_page, &(visitor){visit, context}, &revision, err);
+    return fa_etcd_read_pages(etcd, start, visit_page, &(visitor){visit, context}, NULL, err);
 }

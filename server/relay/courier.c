@@ -2,6 +2,7 @@
  * parent what is new. After any failure it pauses, and begins again by checking who the parent is and how far
  * it has come. So no failure needs a remedy of its own. */
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "core/checked.h"
@@ -51,6 +52,16 @@ static bool is_same_run(const fa_relay *relay, const Fedagg__V1__Status *parent)
     return strcmp(parent->run_id, relay->host->state.run_id.text) == 0;
 }
 
+static bool may_have_cohort(const Fedagg__V1__Status *parent)
+{
+    for (size_t i = 0; i < parent->n_settings; i++) {
+        if (strcmp(parent->settings[i]->key, "cohort") == 0) {
+            return strcmp(parent->settings[i]->value, "false") != 0;
+        }
+    }
+    return true;
+}
+
 static bool follow(fa_relay *relay, const Fedagg__V1__Status *parent, fa_error *err)
 {
     uint64_t version = progress_of(relay).version;
@@ -61,6 +72,7 @@ static bool follow(fa_relay *relay, const Fedagg__V1__Status *parent, fa_error *
         return fa_fail(err, FA_WRONG_BASE, "it is at version %" PRIu64 ", behind this relay's %" PRIu64,
                        parent->version, version);
     }
+    relay->parent_has_cohort = may_have_cohort(parent);
     bool finished = strcmp(parent->state, "finished") == 0;
     if (!finished && parent->rounds > 0 && parent->rounds <= parent->version) {
         return fa_fail(err, FA_MALFORMED, "its run is going on beyond its last round");
@@ -129,8 +141,19 @@ static bool look_for_news(fa_relay *relay, fa_error *err)
     return ok;
 }
 
-/* The task is stored before its version is published, so that clients find the round open at once. */
-static bool take_task(fa_relay *relay, const Fedagg__V1__Task *task, fa_error *err)
+/* If memory runs out, they count as different. */
+static bool is_same_message(const ProtobufCMessage *a, const ProtobufCMessage *b)
+{
+    size_t size = protobuf_c_message_get_packed_size(a);
+    uint8_t *packed = size == protobuf_c_message_get_packed_size(b) ? malloc(2 * size + 1) : NULL;
+    bool is_same = packed &&
+                   protobuf_c_message_pack(a, packed) == protobuf_c_message_pack(b, packed + size) &&
+                   memcmp(packed, packed + size, size) == 0;
+    free(packed);
+    return is_same;
+}
+
+static bool store_task(fa_relay *relay, const Fedagg__V1__Task *task, fa_error *err)
 {
     Fedagg__V1__Config config = FEDAGG__V1__CONFIG__INIT;
     config.values = (void *)task->config; /* packed alike, whichever map's entries they are */
@@ -139,14 +162,39 @@ static bool take_task(fa_relay *relay, const Fedagg__V1__Task *task, fa_error *e
     terms.round = task->round;
     terms.config = &config;
     fa_standing standing = standing_of(relay);
+    bool is_same = standing.task && standing.rounds == task->rounds && !standing.finished &&
+                   is_same_message(&standing.task->base, &terms.base);
     standing.task = &terms;
     standing.rounds = task->rounds;
     standing.finished = false;
+    return is_same || revise(relay, &standing, err);
+}
+
+/* An admin can change --set or --rounds in an open round, and the site's next client must get what a client
+ * of the parent would. Under a cohort, asking again would take back a place that the relay has lost by being
+ * slow.
+ */
+static bool refresh_task(fa_relay *relay, uint64_t round, fa_error *err)
+{
+    if (relay->parent_has_cohort) {
+        return true;
+    }
+    Fedagg__V1__WaitRequest request = FEDAGG__V1__WAIT_REQUEST__INIT;
+    request.after_round = round - 1;
+    request.no_wait = true;
+    const Fedagg__V1__WaitResponse *answer = fa_parent_wait(relay->parent, request, err);
+    return answer && (answer->answer_case != FEDAGG__V1__WAIT_RESPONSE__ANSWER_TASK ||
+                      answer->task->round != round || store_task(relay, answer->task, err));
+}
+
+/* The task is stored before its version is published, so that clients find the round open at once. */
+static bool take_task(fa_relay *relay, const Fedagg__V1__Task *task, fa_error *err)
+{
     if (relay->delivery.needs_place) {
         relay->delivery.needs_place = false;
         relay->delivery.retry_at = fa_now() + LOOK_INTERVAL;
     }
-    return revise(relay, &standing, err) &&
+    return store_task(relay, task, err) &&
            (task->round == progress_of(relay).version + 1 || look_for_news(relay, err));
 }
 
@@ -166,7 +214,10 @@ static bool take_answer(fa_relay *relay, const Fedagg__V1__WaitRequest *request,
         relay->delivery.fate = FA_SUM_UNANSWERED;
         return true;
     case FEDAGG__V1__WAIT_RESPONSE__ANSWER_HEARTBEAT:
-        return answer->heartbeat->open_round == round || look_for_news(relay, err);
+        if (answer->heartbeat->open_round != round) {
+            return look_for_news(relay, err);
+        }
+        return request->after_round < round || request->pushed_round > 0 || refresh_task(relay, round, err);
     default:
         return look_for_news(relay, err);
     }

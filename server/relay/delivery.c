@@ -6,11 +6,13 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "core/checked.h"
 #include "core/clock.h"
 #include "server/fold/partial.h"
 #include "server/relay/parts.h"
 
-#define REFUSED_INTERVAL (30 * FA_SECOND)
+#define FIRST_PAUSE FA_SECOND /* after a refusal, whose cause an admin may soon remove */
+#define LONGEST_PAUSE (30 * FA_SECOND)
 #define CLOSED_INTERVAL (5 * FA_SECOND) /* a round that has closed can open again, until it is published */
 
 static uint64_t round_at_hand(fa_run *run)
@@ -72,7 +74,8 @@ static void take_refusal(fa_relay *relay, fa_error *why)
 {
     fa_delivery *delivery = &relay->delivery;
     bool has_closed = why->code == FA_STALE_ROUND || why->code == FA_RUN_FINISHED;
-    delivery->retry_at = fa_now() + (has_closed ? CLOSED_INTERVAL : REFUSED_INTERVAL);
+    delivery->pause = fa_min(fa_max(2 * delivery->pause, FIRST_PAUSE), LONGEST_PAUSE);
+    delivery->retry_at = fa_now() + (has_closed ? CLOSED_INTERVAL : delivery->pause);
     delivery->needs_place = why->code == FA_NOT_SELECTED;
     if (why->code == FA_ALREADY_COUNTED) {
         fa_error_prefix(why, "another relay or client has this relay's name");

@@ -19,6 +19,7 @@ typedef struct {
     bool was_sent_before; /* perhaps, by an earlier process, and with other bytes */
     bool needs_place;     /* in the parent's cohort */
     uint64_t retry_at;
+    uint64_t pause; /* after the last refusal */
 } fa_delivery;
 
 struct fa_relay {
@@ -41,6 +42,7 @@ struct fa_relay {
     /* The courier's. */
     fa_parent *parent;
     bool is_greeted; /* the parent has been checked since the last failure */
+    bool parent_has_cohort;
     fa_delivery delivery;
 };
 

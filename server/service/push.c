@@ -23,7 +23,8 @@ static bool begin(fa_intake *self, const Fedagg__V1__PushHeader *header, fa_erro
     bool may = fa_exchange_name(&self->exchange, header->client, &name, err);
     self->upload.update = may ? fa_push_read_claim(service, &named, err) : NULL;
     label(self);
-    return self->upload.update && fa_push_read_id(header, &self->id, err);
+    return self->upload.update && fa_push_read_id(header, &self->id, err) &&
+           (!header->partial_sum || fa_access_may_relay(&service->access, self->exchange.call, err));
 }
 
 static bool admit(fa_intake *self, fa_error *err)

@@ -292,7 +292,7 @@ def test_two_relays_with_one_name_are_told(daemon, relay):
 
 def test_credentials_give_the_way_and_can_be_revoked_and_replaced(tmp_path, relay):
     with Federation(tmp_path / "root", MODEL) as root:
-        site = relay(None, None, upstream_credentials=root.enroll("clinic"))
+        site = relay(None, None, upstream_credentials=root.enroll("clinic", "--relay"))
         send(site, "a", 1)
         assert (value_of(site, 1), root.last_counted()) == (1, "clinic")
         reaches(site, "collecting")
@@ -300,7 +300,7 @@ def test_credentials_give_the_way_and_can_be_revoked_and_replaced(tmp_path, rela
         trouble_of(site, "revoked")
         send(site, "a", 2)
         (root.folder / "clinic.credentials").unlink()
-        root.enroll("clinic")
+        root.enroll("clinic", "--relay")
         assert value_of(site, 2) == 2
 
 

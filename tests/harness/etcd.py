@@ -55,7 +55,7 @@ def make_tls(folder, hosts=("127.0.0.1",)):
     return tls
 
 
-def _free_port(held):
+def reserve_port(held):
     """The system gives it to nobody else while `held` lasts, though etcd can listen on it."""
     holder = held.enter_context(socket.socket())
     holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
@@ -171,7 +171,7 @@ class Etcd(contextlib.AbstractContextManager):
             self.flags += [f"--trusted-ca-file={self.tls.ca}", "--client-cert-auth"]
         self._ports = contextlib.ExitStack()
         self.members = [
-            Member(self, f"etcd{i}", hosts[i], prefixes[i], [_free_port(self._ports) for _ in range(2)])
+            Member(self, f"etcd{i}", hosts[i], prefixes[i], [reserve_port(self._ports) for _ in range(2)])
             for i in range(members)
         ]
         self.endpoints = ",".join(member.url if tls else member.address for member in self.members)
