@@ -55,11 +55,16 @@ static void print_tensors(const fa_schema *schema)
         printf("%-*s  %-4s  %-20s  %10s  ", (int)width, tensor->name, fa_name_dtype(tensor->dtype),
                fa_name_shape(tensor->shape, tensor->rank).text, fa_name_bytes(entry->bytes).text);
         if (entry->frozen) {
-            puts(entry->local ? "none: local" : "none: frozen");
+            fputs(entry->local ? "none: local" : "none: frozen", stdout);
         } else {
-            printf("%s on %s, %s\n", entry->fold->name, fa_backend_name(entry->fold->backend),
+            printf("%s on %s, %s", entry->fold->name, fa_backend_name(entry->fold->backend),
                    fa_isa_name(entry->fold->isa));
         }
+        fputs(entry->purpose == FA_STATISTIC ? "; statistic" : "", stdout);
+        for (size_t i = 1; i < entry->name_count; i++) {
+            printf("; also named %s", schema->names[entry->first_name + i].text);
+        }
+        putchar('\n');
     }
     printf("\n%zu tensors, %s in an update\n", schema->count, fa_name_bytes(schema->bytes).text);
 }

@@ -164,6 +164,20 @@ static bool connect_and_fetch(const pull_settings *settings, pulled *result, fa_
     return ok;
 }
 
+static void mention_withheld(const pull_settings *settings, const fa_model *model)
+{
+    const char *text = fa_model_get_metadata(model, FA_META_ROLES);
+    json_t *record = text && settings->tensors.count == 0 ? json_loads(text, 0, NULL) : NULL;
+    const json_t *withheld = json_object_get(record, "withheld");
+    const char *first = json_string_value(json_array_get(withheld, 0));
+    if (first) {
+        fprintf(stderr,
+                "The file has no local tensors, such as '%s', since only the sites have their values.\n",
+                fa_output_plain(first).text);
+    }
+    json_decref(record);
+}
+
 static bool print_result(const pull_settings *settings, const pulled *got, fa_error *err)
 {
     const fa_model *model = got->model;
@@ -174,6 +188,7 @@ static bool print_result(const pull_settings *settings, const pulled *got, fa_er
     if (!fa_parse_count(fa_model_get_metadata(model, FA_META_VERSION), &version, err)) {
         return false;
     }
+    mention_withheld(settings, model);
     size_t tensors = fa_model_count(model);
     if (!settings->remote.json) {
         printf("Saved version %" PRIu64 " of run %s as %s: %zu tensor%s, %s", version, run.text, file.text,

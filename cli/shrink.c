@@ -82,6 +82,16 @@ bool fa_shrink_check(const fa_shrink_settings *settings, fa_error *err)
 
 /* ---- Tensors */
 
+static bool is_lossy(const fa_shrink_settings *settings)
+{
+    return settings->top_k > 0 || settings->wire != FA_NO_DTYPE;
+}
+
+static bool may_compress(const fa_shrunk *shrunk, const fa_tensor *tensor)
+{
+    return !shrunk->outline || fa_outline_may_compress(shrunk->outline, tensor->name);
+}
+
 static fa_compression compression_for(const fa_shrink_settings *settings, const fa_tensor *tensor)
 {
     if (settings->wire == FA_I8) {
@@ -119,12 +129,40 @@ static bool add_compressed(fa_shrunk *shrunk, const fa_tensor *tensor, fa_error 
     return tensor != NULL;
 }
 
+/* A version in the state directory has a tied tensor under its first name only. */
+static bool find_base(const fa_shrunk *shrunk, const char *name, const fa_tensor **base, fa_error *err)
+{
+    *base = shrunk->base ? fa_model_find(shrunk->base, name) : NULL;
+    if (!shrunk->base || *base) {
+        return true;
+    }
+    const fa_outline *outline = shrunk->outline;
+    const fa_tensor *listed = outline ? fa_model_find(outline->model, name) : NULL;
+    const char *tied_to = listed ? outline->details[listed - fa_model_tensors(outline->model)].tied_to : NULL;
+    *base = tied_to ? fa_model_find(shrunk->base, tied_to) : NULL;
+    return *base ||
+           fa_fail(err, FA_UNKNOWN_TENSOR, "--base %s has no tensor '%s'", shrunk->settings->base, name);
+}
+
+/* Nothing is left unsent, and nothing that a residual holds is added. */
+static bool add_uncompressed(fa_shrunk *shrunk, const fa_tensor *tensor, fa_error *err)
+{
+    const fa_tensor *base;
+    if (!find_base(shrunk, tensor->name, &base, err)) {
+        return false;
+    }
+    tensor = base ? keep(shrunk, fa_delta_make(tensor, base, NULL, err)) : tensor;
+    if (tensor) {
+        shrunk->tensors[shrunk->count++] = *tensor;
+    }
+    return tensor != NULL;
+}
+
 static bool add_delta(fa_shrunk *shrunk, const fa_tensor *tensor, fa_error *err)
 {
-    const fa_tensor *base = shrunk->base ? fa_model_find(shrunk->base, tensor->name) : NULL;
-    if (shrunk->base && !base) {
-        return fa_fail(err, FA_UNKNOWN_TENSOR, "--base %s has no tensor '%s'", shrunk->settings->base,
-                       tensor->name);
+    const fa_tensor *base;
+    if (!find_base(shrunk, tensor->name, &base, err)) {
+        return false;
     }
     fa_tensor **slot = &shrunk->made[shrunk->made_count];
     fa_tensor *delta =
@@ -150,12 +188,23 @@ static bool add_tensor(fa_shrunk *shrunk, const fa_tensor *tensor, fa_error *err
         shrunk->tensors[shrunk->count++] = *tensor;
         return true;
     }
+    if (is_lossy(shrunk->settings) && !may_compress(shrunk, tensor)) {
+        return add_uncompressed(shrunk, tensor, err);
+    }
     return shrunk->base || shrunk->settings->residual ? add_delta(shrunk, tensor, err)
                                                       : add_compressed(shrunk, tensor, err);
 }
 
 bool fa_shrunk_fill(fa_shrunk *shrunk, const fa_model *file, const fa_outline *outline, fa_error *err)
 {
+    if (outline && outline->statistics_unknown && is_lossy(shrunk->settings)) {
+        return fa_fail(err, FA_INVALID,
+                       "%s could make a running variance negative, and the run's tensors are named only by "
+                       "position, so nothing says which are statistics; leave it out, or start a run whose "
+                       "--statistics names them or says none",
+                       shrunk->settings->top_k > 0 ? "--top-k" : "--wire");
+    }
+    shrunk->outline = outline;
     size_t count = fa_model_count(file);
     shrunk->tensors = calloc(count + 1, sizeof *shrunk->tensors);
     shrunk->made = calloc(2 * count + 1, sizeof *shrunk->made);

@@ -26,12 +26,14 @@ typedef struct {
     const fa_model *base; /* optional */
     fa_residual residual; /* optional */
 
+    const fa_outline *outline;
     fa_tensor *tensors;
     size_t count;
     fa_tensor **made; /* what `tensors` and the residual point into */
     size_t made_count;
 } fa_shrunk;
 
-/* Fills in `tensors` from the file's, less those that the server ignores. `outline` may be NULL. */
+/* Fills in `tensors` from the file's, less those that the server ignores. Running statistics lose nothing.
+ * `outline` may be NULL. */
 bool fa_shrunk_fill(fa_shrunk *shrunk, const fa_model *file, const fa_outline *outline, fa_error *err);
 void fa_shrunk_clear(fa_shrunk *shrunk);

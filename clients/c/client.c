@@ -141,6 +141,7 @@ void fa_client_close(fa_client *client)
     fa_kept_clear(&client->task.kept);
     fa_kept_history_clear(&client->history);
     fa_fetched_clear(&client->outlined);
+    fa_fetched_clear(&client->known);
     fa_client_route_clear(&client->route);
     free(client);
 }

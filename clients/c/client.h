@@ -14,9 +14,12 @@ typedef struct {
 typedef struct {
     fa_run_id run;
     uint64_t version;
-    fa_digest digest; /* of the whole version */
-    fa_model *model;
-    fa_tensor_role *roles;
+    fa_digest digest;      /* of the whole version */
+    fa_model *model;       /* the tensors that have bytes in the download */
+    fa_model *listed;      /* every name in its header, with no values */
+    fa_tensor_role *roles; /* one for each of those */
+    fa_tensor_details *details;
+    bool statistics_unknown;
 } fa_fetched;
 
 typedef struct {
@@ -48,6 +51,7 @@ struct fa_client {
     fa_kept_history history;
     fa_outline outline;
     fa_fetched outlined; /* what `outline` points into */
+    fa_fetched known;    /* the names and roles of the last run that was pulled whole or pushed to */
 };
 
 bool fa_run_id_set(fa_run_id *run, const char *text, fa_error *err);
@@ -61,6 +65,11 @@ bool fa_client_require_name(const fa_client *client, fa_error *err);
 void fa_client_report_progress(const fa_client *client, uint64_t done, uint64_t total);
 /* Tells the caller what went wrong, and what is being done about it. */
 void fa_client_notify(const fa_client *client, const fa_error *trouble, const char *remedy);
+
+/* Keeps the names and roles of a download that listed every name, for later pushes. It leaves `fetched`
+ * empty.
+ */
+void fa_client_keep_roles(fa_client *client, fa_fetched *fetched);
 
 /* As fa_client_status, into a place of the caller's. */
 bool fa_client_fetch_status(fa_client *client, fa_kept_status *status, fa_error *err);

@@ -42,6 +42,8 @@ static void send_request(const download *self)
     request.tensors = (char **)self->wanted->names;
     request.n_tensors = self->wanted->name_count;
     request.header_only = self->wanted->header_only;
+    request.takes_roles = true;
+    request.as_stored = self->wanted->as_stored;
     if (self->result->version != FA_NEWEST) {
         request.wanted_case = FEDAGG__V1__PULL_REQUEST__WANTED_VERSION;
         request.version = self->result->version;
@@ -61,8 +63,10 @@ static bool begin(fa_exchange *exchange, fa_error *err)
     self->header_ended = false;
     if (!self->described) {
         fa_model_free(self->result->model);
+        fa_model_free(self->result->listed);
         self->result->model = fa_model_create(err);
-        if (!self->result->model) {
+        self->result->listed = fa_model_create(err);
+        if (!self->result->model || !self->result->listed) {
             return false;
         }
     }
@@ -110,7 +114,25 @@ static bool pin(download *self, const Fedagg__V1__ModelHeader *header, fa_error 
     }
     result->version = header->version;
     result->digest = digest;
+    result->statistics_unknown = header->statistics_unknown;
     self->size = header->payload_bytes;
+    return true;
+}
+
+static bool make_room_for_role(download *self, size_t index, fa_error *err)
+{
+    fa_fetched *result = self->result;
+    if (index < self->role_capacity) {
+        return true;
+    }
+    fa_tensor_role *roles = reallocarray(result->roles, 2 * index + 1, sizeof *roles);
+    result->roles = roles ? roles : result->roles;
+    fa_tensor_details *details = roles ? reallocarray(result->details, 2 * index + 1, sizeof *details) : NULL;
+    if (!details) {
+        return fa_fail_memory(err);
+    }
+    result->details = details;
+    self->role_capacity = 2 * index + 1;
     return true;
 }
 
@@ -121,21 +143,34 @@ static bool add_tensor(download *self, const Fedagg__V1__Tensor *wire, fa_error 
     if (tensor.layout != FA_DENSE) {
         return fa_fail(err, FA_MALFORMED, "tensor '%s' is not dense", tensor.name);
     }
-    size_t index = fa_model_count(result->model);
-    if (index == self->role_capacity) {
-        fa_tensor_role *roles = reallocarray(result->roles, 2 * index + 1, sizeof *roles);
-        if (!roles) {
-            return fa_fail_memory(err);
-        }
-        result->roles = roles;
-        self->role_capacity = 2 * index + 1;
+    const fa_tensor *original = *wire->tied_to ? fa_model_find(result->listed, wire->tied_to) : NULL;
+    if (*wire->tied_to && !original) {
+        return fa_fail(err, FA_MALFORMED, "tensor '%s' is tied to none that came before it", tensor.name);
+    }
+    size_t index = fa_model_count(result->listed);
+    if (!make_room_for_role(self, index, err)) {
+        return false;
     }
     result->roles[index] = (fa_tensor_role){wire->frozen, wire->local};
+    result->details[index] =
+        (fa_tensor_details){wire->statistic, wire->withheld, original ? original->name : NULL};
+    if (!fa_model_add(result->listed, &tensor, err)) {
+        return false;
+    }
+    if (*wire->tied_to || wire->withheld || self->wanted->header_only) {
+        return true;
+    }
     /* Tensors that run past the payload get no place, and fail the header once it is whole. */
     if (self->wanted->memory && fa_model_bytes(result->model) <= self->size) {
         tensor.values = self->wanted->memory + fa_model_bytes(result->model);
     }
     return fa_model_add(result->model, &tensor, err);
+}
+
+/* The metadata goes with the tensors that the caller asked for. */
+static fa_model *annotated(const download *self)
+{
+    return self->wanted->header_only ? self->result->listed : self->result->model;
 }
 
 static bool describe(download *self, const Fedagg__V1__ModelHeader *header, fa_error *err)
@@ -146,7 +181,7 @@ static bool describe(download *self, const Fedagg__V1__ModelHeader *header, fa_e
         }
     }
     for (size_t i = 0; i < header->n_metadata; i++) {
-        if (!fa_model_set_metadata(self->result->model, header->metadata[i]->key, header->metadata[i]->value,
+        if (!fa_model_set_metadata(annotated(self), header->metadata[i]->key, header->metadata[i]->value,
                                    err)) {
             return false;
         }
@@ -155,12 +190,12 @@ static bool describe(download *self, const Fedagg__V1__ModelHeader *header, fa_e
 }
 
 /* Callers rely on these two entries, so they are not left to the server. */
-static bool label(const fa_fetched *result, fa_error *err)
+static bool label(fa_model *model, const fa_fetched *result, fa_error *err)
 {
     char version[24];
     snprintf(version, sizeof version, "%" PRIu64, result->version);
-    return fa_model_set_metadata(result->model, FA_META_RUN, result->run.text, err) &&
-           fa_model_set_metadata(result->model, FA_META_VERSION, version, err);
+    return fa_model_set_metadata(model, FA_META_RUN, result->run.text, err) &&
+           fa_model_set_metadata(model, FA_META_VERSION, version, err);
 }
 
 static bool allocate(download *self, fa_error *err)
@@ -176,7 +211,8 @@ static bool allocate(download *self, fa_error *err)
 
 static bool end_description(download *self, fa_error *err)
 {
-    self->described = label(self->result, err) && (self->wanted->header_only || allocate(self, err));
+    self->described =
+        label(annotated(self), self->result, err) && (self->wanted->header_only || allocate(self, err));
     return self->described;
 }
 
@@ -276,6 +312,8 @@ bool fa_client_download(fa_client *client, const fa_wanted *wanted, fa_fetched *
 void fa_fetched_clear(fa_fetched *fetched)
 {
     fa_model_free(fetched->model);
+    fa_model_free(fetched->listed);
     free(fetched->roles);
+    free(fetched->details);
     *fetched = (fa_fetched){0};
 }

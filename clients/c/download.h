@@ -11,9 +11,11 @@ typedef struct {
     bool has_since;
     uint64_t since; /* leave out what has not changed since this version */
     bool header_only;
+    bool as_stored;  /* withheld tensors come as zeros */
     uint8_t *memory; /* for the values; NULL gives the model its own */
     uint64_t capacity;
 } fa_wanted;
 
-/* Only a whole version is checked against the digest. On failure `result` is empty. */
+/* Only a whole version is checked against the digest. With `header_only`, the result's `model` is empty, and
+ * `listed` has the metadata. On failure `result` is empty. */
 bool fa_client_download(fa_client *client, const fa_wanted *wanted, fa_fetched *result, fa_error *err);

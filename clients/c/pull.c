@@ -6,18 +6,61 @@
 
 #include "clients/c/download.h"
 
-static fa_model *take_model(fa_fetched *fetched)
+void fa_client_keep_roles(fa_client *client, fa_fetched *fetched)
 {
-    fa_model *model = fetched->model;
-    fetched->model = NULL;
+    fa_fetched_clear(&client->known);
+    client->known = *fetched;
+    *fetched = (fa_fetched){0};
+}
+
+/* A program finds a tied tensor under whichever name it has for it. */
+static bool add_tied_names(const fa_fetched *fetched, fa_error *err)
+{
+    for (size_t i = 0; i < fa_model_count(fetched->listed); i++) {
+        const char *tied_to = fetched->details[i].tied_to;
+        const fa_tensor *original = tied_to ? fa_model_find(fetched->model, tied_to) : NULL;
+        if (original) {
+            fa_tensor tensor = *original;
+            tensor.name = fa_model_tensors(fetched->listed)[i].name;
+            if (!fa_model_add(fetched->model, &tensor, err)) {
+                return false;
+            }
+        }
+    }
+    return true;
+}
+
+/* Leaves `fetched` empty. */
+static fa_model *take_model(fa_client *client, fa_fetched *fetched, bool is_whole, fa_error *err)
+{
+    fa_model *model = NULL;
+    if (add_tied_names(fetched, err)) {
+        model = fetched->model;
+        fetched->model = NULL;
+    }
+    if (model && is_whole) {
+        fa_client_keep_roles(client, fetched);
+    }
     fa_fetched_clear(fetched);
     return model;
 }
 
-static fa_model *fetch_model(fa_client *client, const fa_wanted *wanted, fa_error *err)
+/* `bytes` is optional, and grows by the bytes of tensors that came. */
+static fa_model *fetch_counted(fa_client *client, const fa_wanted *wanted, uint64_t *bytes, fa_error *err)
 {
     fa_fetched fetched;
-    return fa_client_download(client, wanted, &fetched, err) ? take_model(&fetched) : NULL;
+    if (!fa_client_download(client, wanted, &fetched, err)) {
+        return NULL;
+    }
+    if (bytes) {
+        *bytes += fa_model_bytes(fetched.model);
+    }
+    return take_model(client, &fetched, wanted->name_count == 0 && !wanted->has_since, err);
+}
+
+static fa_model *fetch_model(fa_client *client, const fa_wanted *wanted, fa_error *err)
+{
+    return fetch_counted(client, wanted, NULL, err);
 }
 
 fa_model *fa_client_pull(fa_client *client, uint64_t version, fa_error *err)
@@ -55,7 +98,8 @@ const fa_outline *fa_client_outline(fa_client *client, uint64_t version, fa_erro
     if (!fa_client_download(client, &(fa_wanted){&client->run, version, .header_only = true}, fetched, err)) {
         return NULL;
     }
-    client->outline = (fa_outline){fetched->run.text, fetched->version, fetched->model, fetched->roles};
+    client->outline = (fa_outline){fetched->run.text, fetched->version, fetched->listed,
+                                   fetched->roles,    fetched->details, fetched->statistics_unknown};
     return &client->outline;
 }
 
@@ -64,6 +108,13 @@ bool fa_outline_ignores(const fa_outline *outline, const char *name)
     const fa_tensor *tensor = fa_model_find(outline->model, name);
     const fa_tensor_role *role = tensor ? &outline->roles[tensor - fa_model_tensors(outline->model)] : NULL;
     return role && (role->frozen || role->local);
+}
+
+bool fa_outline_may_compress(const fa_outline *outline, const char *name)
+{
+    const fa_tensor *tensor = fa_model_find(outline->model, name);
+    return !outline->statistics_unknown &&
+           !(tensor && outline->details[tensor - fa_model_tensors(outline->model)].statistic);
 }
 
 /* ---- Since a held model. FA_WRONG_BASE says that the model is of no use, which is not a failure. */
@@ -79,11 +130,27 @@ static bool find_held_version(const fa_model *held, const fa_run_id *run, uint64
     return true;
 }
 
+/* Gives the outline's model the metadata, and the tensors that a whole download has bytes for. */
+static bool lay_out(const fa_fetched *outline, fa_error *err)
+{
+    size_t count;
+    const fa_text_pair *pairs = fa_model_metadata(outline->listed, &count);
+    bool ok = true;
+    for (size_t i = 0; ok && i < count; i++) {
+        ok = fa_model_set_metadata(outline->model, pairs[i].key, pairs[i].value, err);
+    }
+    for (size_t i = 0; ok && i < fa_model_count(outline->listed); i++) {
+        ok = outline->details[i].tied_to || outline->details[i].withheld ||
+             fa_model_add(outline->model, &fa_model_tensors(outline->listed)[i], err);
+    }
+    return ok;
+}
+
 /* Fills in the outline's model, each tensor from `changes` or else from `held`. */
 static bool assemble(fa_fetched *outline, const fa_model *changes, const fa_model *held, fa_error *err)
 {
     fa_model *model = outline->model;
-    const void *payload = fa_model_allocate(model, err);
+    const void *payload = lay_out(outline, err) ? fa_model_allocate(model, err) : NULL;
     if (!payload) {
         return false;
     }
@@ -108,9 +175,9 @@ static bool catch_up(fa_client *client, fa_fetched *outline, const fa_model *hel
                      fa_error *err)
 {
     fa_wanted wanted = {&outline->run, outline->version, .has_since = true};
-    fa_model *changes =
-        find_held_version(held, &outline->run, &wanted.since, err) ? fetch_model(client, &wanted, err) : NULL;
-    *fetched = changes ? fa_model_bytes(changes) : 0;
+    fa_model *changes = find_held_version(held, &outline->run, &wanted.since, err)
+                            ? fetch_counted(client, &wanted, fetched, err)
+                            : NULL;
     bool ok = changes && assemble(outline, changes, held, err);
     fa_model_free(changes);
     return ok;
@@ -121,6 +188,7 @@ fa_model *fa_client_pull_since(fa_client *client, uint64_t version, const fa_mod
 {
     uint64_t unwanted;
     fetched = fetched ? fetched : &unwanted;
+    *fetched = 0;
     fa_fetched outline;
     if (!fa_client_download(client, &(fa_wanted){&client->run, version, .header_only = true}, &outline,
                             err)) {
@@ -128,7 +196,7 @@ fa_model *fa_client_pull_since(fa_client *client, uint64_t version, const fa_mod
     }
     fa_error trouble;
     if (catch_up(client, &outline, held, fetched, &trouble)) {
-        return take_model(&outline);
+        return take_model(client, &outline, true, err);
     }
     fa_run_id run = outline.run;
     fa_wanted whole = {&run, outline.version};
@@ -138,7 +206,5 @@ fa_model *fa_client_pull_since(fa_client *client, uint64_t version, const fa_mod
         return NULL;
     }
     fa_client_notify(client, &trouble, "fetching the whole version");
-    fa_model *model = fetch_model(client, &whole, err);
-    *fetched += model ? fa_model_bytes(model) : 0;
-    return model;
+    return fetch_counted(client, &whole, fetched, err);
 }

@@ -5,10 +5,12 @@
  * server can give it again without the payload. They also share an upload id, under which the server keeps
  * what came of a broken attempt; its admission says where the next one starts. */
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "clients/c/exchange.h"
 #include "clients/c/push_header.h"
+#include "clients/c/push_roles.h"
 #include "core/checked.h"
 #include "core/clock.h"
 #include "rpc/aggregator.h"
@@ -22,6 +24,7 @@ typedef enum {
 typedef struct {
     fa_exchange exchange;
     fa_run_id run;
+    fa_tensor *chosen; /* the tensors that travel */
     fa_payload payload;
     fa_push_header header;
     fa_digest digest; /* once the payload has been read through */
@@ -160,30 +163,50 @@ static bool on_message(fa_exchange *exchange, const ProtobufCMessage *message, f
 
 /* Left to the server, the round could change between attempts, and the update would count in both. If the run
  * is over, or is not the one wanted, the push goes ahead, for the server to refuse in its own words. */
-static bool fix_round(upload *self, fa_error *err)
+static bool find_round_and_roles(upload *self, uint64_t *round, fa_error *err)
 {
-    fa_kept_status status = {0};
-    if (!fa_client_fetch_status(self->exchange.client, &status, err)) {
-        return false;
+    fa_client *client = self->exchange.client;
+    if (*round != 0) {
+        return fa_client_learn_roles(client, &self->run, NULL, err);
     }
-    self->header.whole.round = status.view.open_round;
-    bool fixed = *self->run.text || fa_run_id_adopt(&self->run, status.view.run_id, err);
+    fa_kept_status status = {0};
+    bool ok = fa_client_fetch_status(client, &status, err) &&
+              fa_client_learn_roles(client, &self->run, &status.view, err);
+    *round = status.view.open_round;
     fa_kept_clear(&status.kept);
-    return fixed;
+    return ok;
+}
+
+/* The update is checked before any call is made, and again once it is known which tensors travel. */
+static bool describe(upload *self, const fa_update *update, const fa_tensor *tensors, size_t count,
+                     fa_error *err)
+{
+    fa_push_header_clear(&self->header);
+    fa_payload_clear(&self->payload);
+    return fa_payload_init(&self->payload, tensors, count, err) &&
+           fa_push_header_init(&self->header, update, &self->payload, err);
 }
 
 static bool prepare(upload *self, const fa_update *update, fa_error *err)
 {
     const fa_client *client = self->exchange.client;
+    uint64_t round = update->round;
     if (!fa_client_require_name(client, err) ||
         !fa_run_id_set(&self->run, update->run_id ? update->run_id : client->run.text, err) ||
-        !fa_payload_init(&self->payload, update->tensors, update->tensor_count, err) ||
-        !fa_push_header_init(&self->header, update, &self->payload, err)) {
+        !describe(self, update, update->tensors, update->tensor_count, err) ||
+        !find_round_and_roles(self, &round, err)) {
+        return false;
+    }
+    size_t count;
+    self->chosen = fa_client_choose_tensors(client, update, &count, err);
+    if (!self->chosen ||
+        (count < update->tensor_count && !describe(self, update, self->chosen, count, err))) {
         return false;
     }
     self->header.whole.client = (char *)client->options.name;
     self->header.whole.run_id = self->run.text;
-    return update->round != 0 || fix_round(self, err);
+    self->header.whole.round = round;
+    return true;
 }
 
 /* An id that another process can work out is the digest of the header, with the payload's in it. */
@@ -217,14 +240,25 @@ const fa_receipt *fa_client_push_described(fa_client *client, const Fedagg__V1__
     return counted ? &client->receipt.view : NULL;
 }
 
-const fa_receipt *fa_client_push(fa_client *client, const fa_update *update, fa_error *err)
+static bool push(fa_client *client, const fa_update *update, fa_error *err)
 {
     upload self = {.exchange = {client, &steps}};
     fa_kept_clear(&client->refusal.kept);
     bool counted = prepare(&self, update, err) && identify(&self, update->hash_first, err) &&
                    fa_exchange_run(&self.exchange, err);
     fa_push_header_clear(&self.header);
+    free(self.chosen);
     fa_payload_clear(&self.payload);
+    return counted;
+}
+
+const fa_receipt *fa_client_push(fa_client *client, const fa_update *update, fa_error *err)
+{
+    bool counted = push(client, update, err);
+    /* It went with no tensors for want of a model, and the server has got one since. */
+    if (!counted && !client->known.listed && err->code == FA_SIZE_MISMATCH) {
+        counted = push(client, update, err);
+    }
     return counted ? &client->receipt.view : NULL;
 }
 

@@ -15,7 +15,7 @@ typedef struct {
     Fedagg__V1__RunOrder *order;
     const fa_model *model;
     fa_payload payload;
-    bool is_sending;
+    bool is_admitted, is_sending;
     fa_run_id *run;
     bool supplied;
 } starting;
@@ -61,13 +61,19 @@ static void send_tensors(fa_call *call, const fa_payload *payload)
     } while (sent < payload->count);
 }
 
+/* An admission may have taken tensors out of the last attempt's payload. */
 static bool begin(fa_exchange *exchange, fa_error *err)
 {
-    (void)err;
     starting *self = FA_OWNER(exchange, starting, exchange);
-    self->is_sending = false;
+    fa_payload_clear(&self->payload);
+    if (self->model &&
+        !fa_payload_init(&self->payload, fa_model_tensors(self->model), fa_model_count(self->model), err)) {
+        return false;
+    }
+    self->is_admitted = self->is_sending = false;
     Fedagg__V1__InitHeader header = FEDAGG__V1__INIT_HEADER__INIT;
     header.start = self->order;
+    header.takes_roles = !self->order; /* an admin's local tensors are the sites' starting values */
     header.client = self->order ? header.client : (char *)exchange->client->options.name;
     send_header(exchange->call, &header, self->model != NULL);
     if (self->model) {
@@ -99,6 +105,19 @@ static void send_more(fa_exchange *exchange)
     }
 }
 
+static bool withhold(fa_payload *payload, const Fedagg__V1__Admission *admission, fa_error *err)
+{
+    for (size_t i = 0; i < admission->n_withheld; i++) {
+        if (admission->withheld[i] >= payload->count) {
+            return fa_fail(err, FA_MALFORMED, "the server withholds a tensor that is not in the header");
+        }
+        fa_payload_item *item = &payload->items[admission->withheld[i]];
+        payload->size -= item->value_bytes;
+        item->value_bytes = 0;
+    }
+    return true;
+}
+
 static bool on_message(fa_exchange *exchange, const ProtobufCMessage *message, fa_error *err)
 {
     starting *self = FA_OWNER(exchange, starting, exchange);
@@ -110,7 +129,13 @@ static bool on_message(fa_exchange *exchange, const ProtobufCMessage *message, f
         return exchange->answered;
     }
     if (response->answer_case == FEDAGG__V1__INIT_RESPONSE__ANSWER_ADMISSION && self->model) {
-        fa_payload_seek(&self->payload, 0);
+        if (self->is_admitted) {
+            return fa_fail(err, FA_MALFORMED, "the server admitted the model twice");
+        }
+        if (!withhold(&self->payload, response->admission, err)) {
+            return false;
+        }
+        self->is_admitted = true;
         self->is_sending = true;
         send_more(exchange);
     }
@@ -123,9 +148,7 @@ bool fa_admin_start_run(fa_client *client, Fedagg__V1__RunOrder *order, const fa
     static const fa_exchange_steps steps = {&fa_method_start_run, begin, on_message,
                                             .on_writable = send_more};
     starting self = {{client, &steps}, order, model, .run = run};
-    bool ok =
-        (!model || fa_payload_init(&self.payload, fa_model_tensors(model), fa_model_count(model), err)) &&
-        fa_exchange_run(&self.exchange, err);
+    bool ok = fa_exchange_run(&self.exchange, err);
     fa_payload_clear(&self.payload);
     return ok;
 }
@@ -136,8 +159,7 @@ bool fa_client_initialize(fa_client *client, const fa_model *model, bool *suppli
                                             .on_writable = send_more};
     fa_run_id run;
     starting self = {{client, &steps}, .model = model, .run = &run};
-    bool ok = fa_payload_init(&self.payload, fa_model_tensors(model), fa_model_count(model), err) &&
-              fa_exchange_run(&self.exchange, err);
+    bool ok = fa_exchange_run(&self.exchange, err);
     fa_payload_clear(&self.payload);
     *supplied = self.supplied;
     return ok;

@@ -107,14 +107,16 @@ const fa_setting *fa_task_setting(const fa_task *task, const char *name); /* or 
 /* Fetches a version, or FA_NEWEST, and waits for it if it is still to come. The model is yours to free with
  * fa_model_free, and its values may be written. Its tensors are in the server's order, and its metadata holds
  * FA_META_RUN and FA_META_VERSION. A broken download continues where it stopped, on the same version.
+ * The further names of tied tensors come last, and share the values of the first. Local tensors that the
+ * server has no values for are left out.
  * Fails with FA_NOT_FOUND for a version that the server no longer keeps, or with FA_DIGEST_MISMATCH. */
 fa_model *fa_client_pull(fa_client *client, uint64_t version, fa_error *err);
 
-/* As fa_client_pull, with the values in your own memory, in order and with no padding. Using the same memory
- * every round saves the system from clearing new pages. It must be aligned to 8 bytes and outlive the model,
- * which borrows it. Fails with FA_INVALID if it is NULL or misaligned, or with FA_LIMIT_EXCEEDED, before
- * writing anything, if `capacity` is under the status's `model_bytes`. Other failures may leave it half
- * written. */
+/* As fa_client_pull, with the values in your own memory, in order and with no padding, and each tied tensor
+ * once. Using the same memory every round saves the system from clearing new pages. It must be aligned to 8
+ * bytes and outlive the model, which borrows it. Fails with FA_INVALID if it is NULL or misaligned, or with
+ * FA_LIMIT_EXCEEDED, before writing anything, if `capacity` is under the status's `model_bytes`. Other
+ * failures may leave it half written. */
 fa_model *fa_client_pull_into(fa_client *client, uint64_t version, void *memory, uint64_t capacity,
                               fa_error *err);
 
@@ -131,14 +133,22 @@ fa_model *fa_client_pull_since(fa_client *client, uint64_t version, const fa_mod
 
 typedef struct {
     bool frozen; /* it never changes */
-    bool local;  /* each client keeps its own, and what is sent is ignored */
+    bool local;  /* each client keeps its own, and fa_client_push never sends it */
 } fa_tensor_role;
+
+typedef struct {
+    bool statistic;      /* a running statistic, which must not be compressed */
+    bool withheld;       /* a local tensor that the server has no values for, so a pull leaves it out */
+    const char *tied_to; /* the tensor that this is another name of, or NULL */
+} fa_tensor_details;
 
 typedef struct {
     const char *run_id;
     uint64_t version;
-    const fa_model *model;       /* with its metadata, and with NULL for every tensor's values */
-    const fa_tensor_role *roles; /* one for each of its tensors */
+    const fa_model *model;            /* with its metadata, and with NULL for every tensor's values */
+    const fa_tensor_role *roles;      /* one for each of its tensors */
+    const fa_tensor_details *details; /* likewise */
+    bool statistics_unknown; /* its tensors are named by position, and nobody has said which are statistics */
 } fa_outline;
 
 /* Describes a version without fetching its values. It waits and fails as fa_client_pull does. */
@@ -146,6 +156,9 @@ const fa_outline *fa_client_outline(fa_client *client, uint64_t version, fa_erro
 
 /* Whether an update may as well leave out this tensor, since it is frozen or local. */
 bool fa_outline_ignores(const fa_outline *outline, const char *name);
+/* Whether this tensor may go through fa_compress. A running statistic may not, since the error could make a
+ * variance negative. No tensor may if the run's statistics are unknown. */
+bool fa_outline_may_compress(const fa_outline *outline, const char *name);
 
 /* ---- Pushing */
 
@@ -205,7 +218,8 @@ typedef struct {
 
 /* Sends an update straight from the caller's memory, which must not change meanwhile. However often it is
  * sent, it counts once. A broken upload continues from what the server has kept. A refusal with a retry hint
- * is tried again for as long as patience lasts. */
+ * is tried again for as long as patience lasts. Local tensors are left out, and a tied one is sent once. To
+ * know which they are, a client that has not pulled from the run first asks for its outline. */
 const fa_receipt *fa_client_push(fa_client *client, const fa_update *update, fa_error *err);
 
 /* If the last push failed because the server refused it, the refusal, whose code and message are also those

@@ -1,6 +1,7 @@
 #include "server/ingest/audit.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 #include "core/checked.h"
 #include "core/names.h"
@@ -25,6 +26,7 @@ typedef struct {
     const fa_part *part;
     const fa_version *base;
     scratch *memory;
+    bool is_variance;
     uint64_t base_first, base_count; /* the elements that memory->base holds */
 } audit;
 
@@ -88,6 +90,31 @@ static bool load_base(audit *self, uint64_t index, double *value, fa_error *err)
     return true;
 }
 
+/* Nothing says which statistics are variances. One is taken for a variance if it has positive values and no
+ * negative one, unless it is called a mean. */
+static bool find_if_variance(audit *self, fa_error *err)
+{
+    const fa_entry *entry = self->part->entry;
+    double value = 0;
+    bool is_mean = strstr(entry->tensor->name, "mean") != NULL;
+    for (uint64_t i = 0; !is_mean && i < entry->elements && value >= 0; i++) {
+        if (!load_base(self, i, &value, err)) {
+            return false;
+        }
+        self->is_variance = value >= 0 && (self->is_variance || value > 0);
+    }
+    return true;
+}
+
+static bool refuse_negative(const audit *self, uint64_t index, double base, double delta, fa_error *err)
+{
+    return fa_fail(err, FA_OUT_OF_RANGE,
+                   "tensor '%s': a compressed delta of %g from %g at index %" PRIu64
+                   " would make a running variance negative; send statistics uncompressed%s",
+                   self->part->entry->tensor->name, delta, base, index,
+                   self->update->schema->statistics_unknown ? ", and start the run with --statistics" : "");
+}
+
 static bool check_piece_range(audit *self, const fa_piece *piece, fa_error *err)
 {
     const fa_part *part = self->part;
@@ -104,6 +131,9 @@ static bool check_piece_range(audit *self, const fa_piece *piece, fa_error *err)
         double base;
         if (!load_base(self, index, &base, err)) {
             return false;
+        }
+        if (self->is_variance && base + delta < 0) {
+            return refuse_negative(self, index, base, delta, err);
         }
         if (fabs(base + delta) > fa_dtype_max(model->dtype)) {
             return fa_fail(err, FA_OUT_OF_RANGE,
@@ -154,7 +184,8 @@ static bool check_range(audit *self, fa_error *err)
 bool fa_audit_is_needed(const fa_update *update)
 {
     for (size_t i = 0; update->stage.size > 0 && i < update->part_count; i++) {
-        if (update->parts[i].unsorted || update->parts[i].near_overflow) {
+        const fa_part *part = &update->parts[i];
+        if (part->unsorted || part->near_overflow || part->may_spoil_variance) {
             return true;
         }
     }
@@ -169,7 +200,8 @@ bool fa_audit(const fa_update *update, const fa_version *base, const fa_entry **
         const fa_part *part = &update->parts[i];
         audit self = {.update = update, .part = part, .base = base, .memory = memory};
         ok = (!part->unsorted || check_repeats(&self, err)) &&
-             (!part->near_overflow || check_range(&self, err));
+             (!part->may_spoil_variance || find_if_variance(&self, err)) &&
+             (!(part->near_overflow || self.is_variance) || check_range(&self, err));
         *at_fault = ok ? NULL : part->entry;
     }
     fa_pages_unmap(memory, sizeof *memory);

@@ -6,6 +6,9 @@
 #include "core/checked.h"
 #include "core/names.h"
 
+/* A site's local tensors may be larger than the model's, but skipping them must come to an end. */
+#define SPARE_LOCAL_BYTES (UINT64_C(4) << 30)
+
 /* The header's hash is stored with each receipt, so what goes into it must not change. */
 static uint64_t hash_of(const void *data, size_t size)
 {
@@ -85,7 +88,7 @@ fa_update *fa_update_create(const fa_schema *schema, fa_staging *staging, const 
     if (!fa_check_claim(claim, err)) {
         return NULL;
     }
-    size_t seen_words = fa_divide_up(schema->count, 64);
+    size_t seen_words = fa_divide_up(schema->count + schema->name_count, 64);
     size_t bytes = sizeof(fa_update) + seen_words * sizeof(uint64_t) + claim_bytes(claim);
     fa_update *update = calloc(1, bytes);
     if (!update) {
@@ -111,15 +114,13 @@ fa_update *fa_update_create(const fa_schema *schema, fa_staging *staging, const 
     return update;
 }
 
-static bool mark_seen(fa_update *update, const fa_entry *entry, fa_error *err)
+/* Returns whether the bit was set already. */
+static bool mark_seen(fa_update *update, size_t index)
 {
-    size_t index = (size_t)(entry - update->schema->entries);
     uint64_t bit = UINT64_C(1) << index % 64;
-    if (update->seen[index / 64] & bit) {
-        return fa_fail(err, FA_REPEATED_TENSOR, "tensor '%s' is in the update twice", entry->tensor->name);
-    }
+    bool was_seen = update->seen[index / 64] & bit;
     update->seen[index / 64] |= bit;
-    return true;
+    return was_seen;
 }
 
 static bool make_room_for_part(fa_update *update, fa_error *err)
@@ -157,6 +158,16 @@ static bool choose_peak(const fa_schema *schema, fa_part *part, fa_error *err)
     return part->peak != NULL;
 }
 
+static void describe_layout(const fa_tensor *sent, const fa_extent *extent, fa_part *part)
+{
+    part->dtype = sent->dtype;
+    part->layout = sent->layout;
+    part->key_dtype = fa_part_is_indexed(part) ? sent->index_dtype : sent->layout == FA_SUM ? FA_U64 : FA_F32;
+    part->block = sent->layout == FA_BLOCKS ? sent->block : 0;
+    part->key_count = extent->key_count;
+    part->value_count = extent->value_count;
+}
+
 static bool describe_part(const fa_update *update, const fa_tensor *sent, fa_part *part, fa_error *err)
 {
     const fa_schema *schema = update->schema;
@@ -177,44 +188,128 @@ static bool describe_part(const fa_update *update, const fa_tensor *sent, fa_par
     }
     part->known = schema->fold_op->infer_value(&operands, &abstract);
     part->fold = part->known == FA_VALUE_UNKNOWN ? fold : NULL;
-    part->dtype = sent->dtype;
-    part->layout = sent->layout;
-    part->key_dtype = fa_part_is_indexed(part) ? sent->index_dtype : sent->layout == FA_SUM ? FA_U64 : FA_F32;
-    part->block = sent->layout == FA_BLOCKS ? sent->block : 0;
-    part->key_count = abstract.extent.key_count;
-    part->value_count = abstract.extent.value_count;
+    describe_layout(sent, &abstract.extent, part);
     part->is_delta = abstract.is_delta;
     return choose_peak(schema, part, err);
 }
 
+/* A local tensor's type and shape are its site's own business. */
+static bool describe_local(const fa_update *update, const fa_tensor *sent, fa_part *part, fa_error *err)
+{
+    fa_extent extent;
+    if (!fa_tensor_measure(sent, &extent, err)) {
+        return false;
+    }
+    describe_layout(sent, &extent, part);
+    part->is_delta = sent->layout != FA_DENSE || (update->delta && fa_dtype_is_float(sent->dtype));
+    return true;
+}
+
+/* Clients leave statistics uncompressed, if they know which they are. For any other, the audit has a look. */
+static bool check_compression(const fa_update *update, fa_part *part, fa_error *err)
+{
+    const fa_entry *entry = part->entry;
+    bool is_unknown = update->schema->statistics_unknown;
+    if (!part->fold || !part->is_delta || !(entry->purpose == FA_STATISTIC || is_unknown)) {
+        return true;
+    }
+    part->may_spoil_variance = part->layout != FA_SUM && (part->layout != FA_DENSE ||
+                                                          fa_dtype_size(part->dtype) < fa_dtype_size(FA_F32));
+    return !is_unknown || part->layout != FA_BLOCKS ||
+           fa_fail(
+               err, FA_TYPE_MISMATCH,
+               "tensor '%s' came as int8, but the model's tensors are named only by position, so it may be "
+               "a running statistic; send it uncompressed, or start a run with --statistics",
+               entry->tensor->name);
+}
+
 /* Most updates keep the model's order, and a look at the next entry is cheaper than a search. */
-static const fa_entry *find_entry(const fa_update *update, const fa_tensor *sent, fa_error *err)
+static const fa_tensor_name *find_name(const fa_update *update, const fa_tensor *sent, fa_error *err)
 {
     const fa_schema *schema = update->schema;
     const fa_entry *next =
         update->part_count > 0 ? update->parts[update->part_count - 1].entry + 1 : schema->entries;
     bool in_order = next < schema->entries + schema->count && strcmp(next->tensor->name, sent->name) == 0;
-    return in_order ? next : fa_schema_find(schema, sent, err);
+    return in_order ? &schema->names[next->first_name] : fa_schema_find(schema, sent, err);
+}
+
+static uint64_t bytes_of(const fa_part *part)
+{
+    return fa_part_key_bytes(part) + part->value_count * fa_dtype_size(part->dtype);
+}
+
+static bool add_span(fa_update *update, const fa_part *part, bool is_skipped, fa_error *err)
+{
+    const fa_schema *schema = update->schema;
+    if (update->span_count == update->span_capacity) {
+        size_t capacity = fa_min(schema->name_count, fa_max(4 * update->span_capacity, 16));
+        if (!charge(update, (capacity - update->span_capacity) * sizeof(fa_span), err)) {
+            return false;
+        }
+        fa_span *spans = realloc(update->spans, capacity * sizeof *spans);
+        if (!spans) {
+            return fa_fail_memory(err);
+        }
+        update->spans = spans;
+        update->span_capacity = capacity;
+    }
+    uint64_t bytes = bytes_of(part);
+    update->spans[update->span_count++] =
+        (fa_span){part->entry, update->claim.payload_bytes, bytes, is_skipped};
+    update->skipped_bytes += is_skipped ? bytes : 0;
+    update->local_bytes += part->entry->local ? bytes : 0;
+    return update->local_bytes <= schema->bytes + SPARE_LOCAL_BYTES ||
+           fa_fail(err, FA_LIMIT_EXCEEDED,
+                   "the update's local tensors are over %s larger than the whole model; leave them out",
+                   fa_name_bytes(SPARE_LOCAL_BYTES).text);
+}
+
+static bool add(fa_update *update, const fa_tensor *sent, bool is_stored, fa_error *err)
+{
+    const fa_schema *schema = update->schema;
+    const fa_tensor_name *name = find_name(update, sent, err);
+    if (!name) {
+        return false;
+    }
+    if (mark_seen(update, schema->count + (size_t)(name - schema->names))) {
+        return fa_fail(err, FA_REPEATED_TENSOR, "tensor '%s' is in the update twice", name->text);
+    }
+    fa_part part = {.entry = name->entry, .offset = fa_update_staged_bytes(update)};
+    bool is_repeat = mark_seen(update, (size_t)(part.entry - schema->entries));
+    bool is_local = part.entry->local && !is_stored;
+    bool is_skipped = is_local || is_repeat;
+    bool has_span = is_local || (part.entry->name_count > 1 && !is_stored);
+    if (!(is_local ? describe_local : describe_part)(update, sent, &part, err) ||
+        (!is_stored && !check_compression(update, &part, err)) ||
+        (has_span && !add_span(update, &part, is_skipped, err)) ||
+        (!is_skipped && !make_room_for_part(update, err))) {
+        return false;
+    }
+    if (!is_skipped) {
+        update->parts[update->part_count++] = part;
+        update->elements += part.fold ? part.value_count : 0;
+    }
+    update->repeats_tied |= is_repeat && !is_local;
+    update->claim.header_hash = hash_part(update, &part);
+    update->claim.payload_bytes += bytes_of(&part);
+    return true;
 }
 
 bool fa_update_add(fa_update *update, const fa_tensor *sent, fa_error *err)
 {
-    fa_part part = {.entry = find_entry(update, sent, err), .offset = update->claim.payload_bytes};
-    if (!part.entry || !mark_seen(update, part.entry, err) || !describe_part(update, sent, &part, err) ||
-        !make_room_for_part(update, err)) {
-        return false;
-    }
-    update->parts[update->part_count++] = part;
-    update->claim.header_hash = hash_part(update, &part);
-    update->claim.payload_bytes += fa_part_key_bytes(&part) + part.value_count * fa_dtype_size(part.dtype);
-    update->elements += part.fold ? part.value_count : 0;
-    return true;
+    return add(update, sent, false, err);
+}
+
+bool fa_update_add_stored(fa_update *update, const fa_tensor *sent, fa_error *err)
+{
+    return add(update, sent, true, err);
 }
 
 /* A partial sum has weight and no tensors if its clients sent only frozen or local ones. */
 bool fa_update_end_header(fa_update *update, fa_error *err)
 {
-    return update->part_count > 0 || update->claim.weight == 0 || update->claim.relayed > 0 ||
+    return update->part_count + update->span_count > 0 || update->claim.weight == 0 ||
+           update->claim.relayed > 0 ||
            fa_fail(err, FA_SIZE_MISMATCH, "the update has no tensors; to abstain, give it a weight of 0");
 }
 
@@ -243,6 +338,7 @@ fa_payload_file fa_update_release(fa_update *update)
     fa_version_release(update->base);
     sem_destroy(&update->released);
     free(update->parts);
+    free(update->spans);
     free(update);
     return file;
 }

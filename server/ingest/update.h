@@ -11,7 +11,7 @@
 #include "server/round/claim.h"
 #include "server/store/version.h"
 
-/* One tensor of an update. In the payload it is its keys, then its values. */
+/* One tensor of an update. In the staged payload it is its keys, then its values. */
 typedef struct {
     const fa_entry *entry;
     const fa_kernel *fold; /* Merge for a sum; NULL where the result is known without one */
@@ -24,7 +24,18 @@ typedef struct {
     bool is_delta;
     /* What could not be settled as the bytes went by, and is left for the audit. */
     bool unsorted, near_overflow;
+    bool may_spoil_variance; /* it is a compressed delta of what may be a running statistic */
 } fa_part;
+
+/* A range of the payload as it travels, which holds a local tensor or one that has several names. A local
+ * tensor is skipped, and so is every name of a tied tensor but the first to come. Skipped bytes are no part
+ * of the update: they are never staged, so they never reach the disk. */
+typedef struct {
+    const fa_entry *entry;
+    uint64_t start, bytes;
+    bool is_skipped;
+    fa_digest digest; /* of its bytes, once they have come, if it is to be compared */
+} fa_span;
 
 /* How an update counts: with this weight, and as if its delta from the round's model were multiplied by
  * `scale`. */
@@ -40,9 +51,15 @@ typedef struct fa_update {
     double norm;                /* of its whole delta, once weighed, if the combiner has a ruler */
     fa_part *parts;
     size_t part_count, part_capacity;
-    uint64_t *seen;    /* a bit for each of the model's tensors */
-    uint64_t elements; /* to be folded */
-    uint64_t charged;  /* to the budget, for all of this */
+    fa_span *spans; /* in the payload's order, until it has all come */
+    size_t span_count, span_capacity;
+    uint64_t skipped_bytes;  /* of the claim's `payload_bytes` */
+    uint64_t local_bytes;    /* of those */
+    fa_digest staged_digest; /* of the bytes that were not skipped, if any were */
+    bool repeats_tied;       /* some tensor comes under more than one name */
+    uint64_t *seen;          /* a bit for each of the model's tensors, and then one for each of their names */
+    uint64_t elements;       /* to be folded */
+    uint64_t charged;        /* to the budget, for all of this */
     bool ring_is_charged;
     fa_stage stage;
 
@@ -65,6 +82,8 @@ fa_update *fa_update_create(const fa_schema *schema, fa_staging *staging, const 
                             fa_error *err);
 /* Adds the header's next tensor, or refuses it. */
 bool fa_update_add(fa_update *update, const fa_tensor *sent, fa_error *err);
+/* The same for a tensor in the journal, whose bytes are there even if it is local. */
+bool fa_update_add_stored(fa_update *update, const fa_tensor *sent, fa_error *err);
 bool fa_update_end_header(fa_update *update, fa_error *err);
 
 /* The smallest ring comes with a call. For an update that outlives its call, this charges the budget instead,
@@ -79,6 +98,17 @@ void fa_update_rest(fa_update *update);
 fa_payload_file fa_update_release(fa_update *update);
 /* Frees all, which waits on the disk if there is a file. Accepts NULL. */
 void fa_update_free(fa_update *update);
+
+/* The size and the digest of the payload as it is staged. The claim has those of the payload as it came. */
+static inline uint64_t fa_update_staged_bytes(const fa_update *update)
+{
+    return update->claim.payload_bytes - update->skipped_bytes;
+}
+
+static inline const fa_digest *fa_update_staged_digest(const fa_update *update)
+{
+    return update->skipped_bytes > 0 ? &update->staged_digest : &update->claim.digest;
+}
 
 /* What the part's values are multiplied by as they are folded. */
 static inline double fa_part_factor(const fa_update *update, const fa_part *part)

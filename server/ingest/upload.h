@@ -13,6 +13,9 @@ typedef struct {
     fa_update *update;
     fa_version *base; /* NULL if the payload is only hashed, to be compared with one that has counted */
     fa_hasher *hasher;
+    fa_hasher *staged_hasher, *span_hasher; /* only if the update has bytes to skip */
+    size_t span;                            /* the first that has not all come */
+    uint64_t skipped;                       /* of `received` */
     fa_screen screen;
     uint64_t received, resumed_from;
     uint64_t paced_at, paced_bytes; /* when its pace was last judged, and what had come by then */

@@ -6,20 +6,68 @@
 #include "core/checked.h"
 #include "core/model.h"
 #include "core/pages.h"
+#include "server/model/first_check.h"
 
-static bool copy_all_but_controls(fa_model *model, const fa_model *source, fa_error *err)
+/* A pulled file has a tied tensor under every name. If the values differ, the user has untied them since. */
+static bool is_copy(const fa_model *source, const json_t *tied, const fa_tensor *tensor)
 {
+    const char *name = json_string_value(json_object_get(tied, tensor->name));
+    const fa_tensor *original = name && !json_object_get(tied, name) ? fa_model_find(source, name) : NULL;
+    uint64_t bytes = fa_tensor_dense_bytes(tensor);
+    return original && original->dtype == tensor->dtype && fa_tensor_same_shape(original, tensor) &&
+           (bytes == 0 || memcmp(original->values, tensor->values, bytes) == 0);
+}
+
+static bool copy_tensors(fa_model *model, const fa_model *source, const json_t *record, fa_error *err)
+{
+    const json_t *tied = json_object_get(record, FA_ROLES_TIED);
     bool ok = true;
     for (size_t i = 0; ok && i < fa_model_count(source); i++) {
         const fa_tensor *tensor = &fa_model_tensors(source)[i];
-        ok = fa_is_control_name(tensor->name) || fa_model_add(model, tensor, err);
+        ok = fa_is_control_name(tensor->name) || is_copy(source, tied, tensor) ||
+             fa_model_add(model, tensor, err);
     }
-    size_t count;
-    const fa_text_pair *pairs = fa_model_metadata(source, &count);
-    for (size_t i = 0; ok && i < count; i++) {
-        ok = fa_model_set_metadata(model, pairs[i].key, pairs[i].value, err);
+    /* A pulled file leaves out withheld tensors. Only their names matter, since each site has its own shape.
+     */
+    const json_t *withheld = json_object_get(record, FA_ROLES_WITHHELD);
+    for (size_t i = 0; ok && i < json_array_size(withheld); i++) {
+        fa_tensor empty = {json_string_value(json_array_get(withheld, i)), FA_F32, FA_DENSE, 1,
+                           (const uint64_t[]){0}};
+        ok = fa_model_find(model, empty.name) || fa_model_add(model, &empty, err);
     }
     return ok;
+}
+
+static bool copy_metadata(fa_model *model, const fa_model *source, fa_error *err)
+{
+    size_t count;
+    const fa_text_pair *pairs = fa_model_metadata(source, &count);
+    bool ok = true;
+    for (size_t i = 0; ok && i < count; i++) {
+        ok = strcmp(pairs[i].key, FA_META_ROLES) == 0 ||
+             fa_model_set_metadata(model, pairs[i].key, pairs[i].value, err);
+    }
+    return ok;
+}
+
+static bool is_all_zero(const fa_tensor *tensor)
+{
+    const char *bytes = tensor->values;
+    uint64_t size = fa_tensor_dense_bytes(tensor);
+    return size == 0 || (bytes[0] == 0 && memcmp(bytes, bytes + 1, size - 1) == 0);
+}
+
+/* What --statistics names goes into the record, so that a later run need not be told again. */
+static void settle(fa_roles *roles, const fa_schema_rules *rules)
+{
+    bool has_option = rules->statistics.count > 0;
+    for (size_t i = 0; i < fa_model_count(roles->model); i++) {
+        fa_role_set *set = &roles->of[i];
+        set->marked |= has_option && set->statistic;
+        set->withheld = set->withheld && is_all_zero(&fa_model_tensors(roles->model)[i]);
+    }
+    roles->statistics_given |= has_option;
+    roles->statistics_unknown = !roles->statistics_given && fa_has_positional_names(roles->model);
 }
 
 /* It is a sum of small changes over the whole run, which 16 bits would round away. */
@@ -33,12 +81,22 @@ static bool needs_control(const fa_entry *entry)
     return entry->purpose == FA_PARAMETER && !entry->frozen;
 }
 
+typedef struct {
+    char text[sizeof FA_CONTROL_PREFIX + FA_MAX_TENSOR_NAME];
+} control_name;
+
+static control_name control_of(const char *name)
+{
+    control_name control;
+    snprintf(control.text, sizeof control.text, FA_CONTROL_PREFIX "%s", name);
+    return control;
+}
+
 static bool add_control(fa_model *model, const fa_entry *entry, const void *zeros, fa_error *err)
 {
-    char name[sizeof FA_CONTROL_PREFIX + FA_MAX_TENSOR_NAME];
-    snprintf(name, sizeof name, FA_CONTROL_PREFIX "%s", entry->tensor->name);
+    control_name name = control_of(entry->tensor->name);
     fa_tensor control = *entry->tensor;
-    control.name = name;
+    control.name = name.text;
     control.dtype = control_dtype(entry);
     control.values = zeros;
     return fa_model_add(model, &control, err) || fa_fail_within(err, "cannot add a control variate");
@@ -60,15 +118,44 @@ static bool add_controls(fa_model *model, const fa_schema *schema, fa_error *err
     return ok;
 }
 
-fa_model *fa_first_model(const fa_model *source, const fa_schema_rules *rules, fa_error *err)
+/* A client finds a parameter's control variate under whichever name it has for the parameter. */
+static bool tie_controls(json_t *tied, const fa_schema *schema, fa_error *err)
 {
-    fa_model *model = fa_model_create(err);
-    bool ok = model && copy_all_but_controls(model, source, err);
+    for (const fa_tensor_name *name = schema->names; name < schema->names + schema->name_count; name++) {
+        const char *own = name->entry->tensor->name;
+        if (name->text != own && needs_control(name->entry) &&
+            json_object_set_new(tied, control_of(name->text).text, json_string(control_of(own).text)) != 0) {
+            return fa_fail_memory(err);
+        }
+    }
+    return true;
+}
+
+static bool assign_roles(fa_model *model, const json_t *record, const fa_schema_rules *rules, fa_error *err)
+{
+    fa_roles roles;
+    bool ok = fa_roles_read(&roles, model, record, rules, err);
+    if (ok) {
+        settle(&roles, rules);
+    }
+    ok = ok && fa_check_first_model(&roles, rules, err) && fa_roles_store(&roles, model, err);
     if (ok && rules->has_controls) {
         fa_schema *plain = fa_schema_create(model, rules, err);
-        ok = plain && add_controls(model, plain, err);
+        ok = plain && tie_controls(roles.tied, plain, err) && fa_roles_store(&roles, model, err) &&
+             add_controls(model, plain, err);
         fa_schema_free(plain);
     }
+    fa_roles_clear(&roles);
+    return ok;
+}
+
+fa_model *fa_first_model(const fa_model *source, const fa_schema_rules *rules, fa_error *err)
+{
+    json_t *record = fa_roles_parse(source, err);
+    fa_model *model = record ? fa_model_create(err) : NULL;
+    bool ok = model && copy_tensors(model, source, record, err) && copy_metadata(model, source, err) &&
+              assign_roles(model, record, rules, err);
+    json_decref(record);
     if (!ok) {
         fa_model_free(model);
         return NULL;

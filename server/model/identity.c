@@ -22,6 +22,11 @@ static void mix_in(fa_digest *digest, fa_digest part)
     }
 }
 
+bool fa_is_lasting_metadata(const char *key)
+{
+    return strncmp(key, FA_META_PREFIX, strlen(FA_META_PREFIX)) != 0 || strcmp(key, FA_META_ROLES) == 0;
+}
+
 fa_digest fa_model_header_digest(const fa_model *model)
 {
     fa_digest digest = {0};
@@ -33,7 +38,7 @@ fa_digest fa_model_header_digest(const fa_model *model)
     size_t count;
     const fa_text_pair *pairs = fa_model_metadata(model, &count);
     for (size_t i = 0; i < count; i++) {
-        if (strncmp(pairs[i].key, FA_META_PREFIX, strlen(FA_META_PREFIX)) != 0) {
+        if (fa_is_lasting_metadata(pairs[i].key)) {
             mix_in(&digest, digest_pair(pairs[i].key, pairs[i].value));
         }
     }

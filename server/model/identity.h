@@ -4,7 +4,10 @@
 #include "core/digest.h"
 #include "fedagg/model.h"
 
-/* Of what the tensors' bytes do not show: their names, types and shapes, and the user's metadata. Order does
+/* Whether every version of a run has the same value under this key: the user's keys, and the roles. */
+bool fa_is_lasting_metadata(const char *key);
+
+/* Of what the tensors' bytes do not show: their names, types and shapes, and the lasting metadata. Order does
  * not count, since a file keeps none for metadata or for empty tensors. */
 fa_digest fa_model_header_digest(const fa_model *model);
 

@@ -1,6 +1,5 @@
 #include "server/model/schema.h"
 
-#include <fnmatch.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -8,6 +7,7 @@
 #include "core/checked.h"
 #include "core/files/safetensors.h"
 #include "server/model/hint.h"
+#include "server/model/roles.h"
 
 enum {
     SUM_ALIGNMENT = 64
@@ -39,7 +39,7 @@ static int compare_tensors(const void *left, const void *right)
 static bool add_in_order(fa_model *model, const fa_model *source, fa_error *err)
 {
     size_t count = fa_model_count(source);
-    const fa_tensor **order = calloc(count, sizeof *order);
+    const fa_tensor **order = calloc(count + 1, sizeof *order);
     if (!order) {
         return fa_fail_memory(err);
     }
@@ -55,13 +55,13 @@ static bool add_in_order(fa_model *model, const fa_model *source, fa_error *err)
     return ok;
 }
 
-static bool copy_user_metadata(fa_model *model, const fa_model *source, fa_error *err)
+static bool copy_metadata(fa_model *model, const fa_model *source, fa_error *err)
 {
     size_t count;
     const fa_text_pair *pairs = fa_model_metadata(source, &count);
     for (size_t i = 0; i < count; i++) {
-        bool ours = strncmp(pairs[i].key, FA_META_PREFIX, strlen(FA_META_PREFIX)) == 0;
-        if (!ours && !fa_model_set_metadata(model, pairs[i].key, pairs[i].value, err)) {
+        if (fa_is_lasting_metadata(pairs[i].key) &&
+            !fa_model_set_metadata(model, pairs[i].key, pairs[i].value, err)) {
             return false;
         }
     }
@@ -132,82 +132,26 @@ static bool choose_kernels(const fa_schema *schema, fa_entry *entry, fa_error *e
     return entry->peak != NULL;
 }
 
-/* A name may hold brackets, which a pattern would misread. */
-static bool matches(const char *pattern, const char *name)
-{
-    return strcmp(pattern, name) == 0 || fnmatch(pattern, name, 0) == 0;
-}
-
-static bool matches_any(const fa_text_list *patterns, const char *name)
-{
-    for (size_t i = 0; i < patterns->count; i++) {
-        if (matches(patterns->items[i], name)) {
-            return true;
-        }
-    }
-    return false;
-}
-
-static bool check_patterns(const fa_model *model, const char *option, const fa_text_list *patterns,
-                           fa_error *err)
-{
-    const fa_tensor *tensors = fa_model_tensors(model);
-    for (size_t p = 0; p < patterns->count; p++) {
-        size_t i = 0;
-        while (i < fa_model_count(model) && !matches(patterns->items[p], tensors[i].name)) {
-            i++;
-        }
-        if (i == fa_model_count(model)) {
-            return fa_fail(
-                err, FA_INVALID,
-                "--%s '%.200s' matches no tensor; a pattern must match a whole name, such as '%.300s'",
-                option, patterns->items[p], tensors->name);
-        }
-    }
-    return true;
-}
-
-bool fa_schema_check(const fa_model *source, const fa_schema_rules *rules, fa_error *err)
-{
-    if (fa_model_count(source) == 0) {
-        return fa_fail(err, FA_INVALID, "the model has no tensors");
-    }
-    return check_patterns(source, "freeze", &rules->freeze, err) &&
-           check_patterns(source, "local", &rules->local, err) &&
-           check_patterns(source, "statistics", &rules->statistics, err);
-}
-
-static fa_purpose purpose_of(const fa_tensor *tensor, const fa_text_list *statistics)
-{
-    static const fa_text_list usual = {
-        {"*running_mean", "*running_var", "*moving_mean*", "*moving_variance*"}, 4};
-    if (!fa_dtype_is_float(tensor->dtype)) {
-        return FA_COUNTER;
-    }
-    return matches_any(statistics->count > 0 ? statistics : &usual, tensor->name) ? FA_STATISTIC
-                                                                                  : FA_PARAMETER;
-}
-
 bool fa_is_control_name(const char *name)
 {
     return strncmp(name, FA_CONTROL_PREFIX, strlen(FA_CONTROL_PREFIX)) == 0;
 }
 
-/* The patterns are for the user's tensors, so one that happens to match a control variate does not apply. */
-static void classify(const fa_schema_rules *rules, fa_entry *entry)
+static void classify(const fa_schema_rules *rules, const fa_role_set *set, fa_entry *entry)
 {
-    const char *name = entry->tensor->name;
-    if (rules->has_controls && fa_is_control_name(name)) {
+    if (rules->has_controls && fa_is_control_name(entry->tensor->name)) {
         entry->purpose = FA_CONTROL;
         return;
     }
-    entry->local = matches_any(&rules->local, name);
-    entry->purpose = purpose_of(entry->tensor, &rules->statistics);
-    entry->frozen = entry->local || matches_any(&rules->freeze, name) ||
-                    (entry->purpose == FA_COUNTER && rules->freeze_counters);
+    entry->purpose = !fa_dtype_is_float(entry->tensor->dtype) ? FA_COUNTER
+                     : set->statistic                         ? FA_STATISTIC
+                                                              : FA_PARAMETER;
+    entry->local = set->local;
+    entry->withheld = set->withheld && set->local;
+    entry->frozen = set->local || set->frozen || (entry->purpose == FA_COUNTER && rules->freeze_counters);
 }
 
-static bool add_entry(fa_schema *schema, const fa_tensor *tensor, fa_error *err)
+static bool add_entry(fa_schema *schema, const fa_tensor *tensor, const fa_role_set *set, fa_error *err)
 {
     fa_entry *entry = &schema->entries[schema->count++];
     *entry = (fa_entry){.tensor = tensor,
@@ -218,7 +162,8 @@ static bool add_entry(fa_schema *schema, const fa_tensor *tensor, fa_error *err)
     if (!choose_kernels(schema, entry, err)) {
         return false;
     }
-    classify(&schema->rules, entry);
+    classify(&schema->rules, set, entry);
+    schema->has_withheld |= entry->withheld;
     entry->non_finite =
         !entry->frozen && entry->peak && isinf(fa_peak_of(entry->peak, tensor->values, entry->elements));
     entry->frozen |= entry->non_finite;
@@ -229,22 +174,72 @@ static bool add_entry(fa_schema *schema, const fa_tensor *tensor, fa_error *err)
     return true;
 }
 
-static bool describe(fa_schema *schema, const fa_model *source, fa_error *err)
+static bool add_tied_name(fa_schema *schema, fa_entry *entry, const char *name, fa_error *err)
 {
-    size_t count = fa_model_count(source);
-    if (!fa_schema_check(source, &schema->rules, err)) {
-        return false;
-    }
-    schema->entries = calloc(count, sizeof *schema->entries);
-    if (!schema->entries) {
+    char *copy = strdup(name);
+    fa_map_slot *slot = copy ? fa_map_add(&schema->tied, copy, err) : NULL;
+    if (!slot) {
+        free(copy);
         return fa_fail_memory(err);
     }
-    schema->model = fa_model_create(err);
-    bool ok = schema->model && add_in_order(schema->model, source, err) &&
-              copy_user_metadata(schema->model, source, err);
-    for (size_t i = 0; ok && i < count; i++) {
-        ok = add_entry(schema, &fa_model_tensors(schema->model)[i], err);
+    slot->index = entry->first_name + entry->name_count++;
+    schema->names[slot->index] = (fa_tensor_name){copy, entry};
+    return true;
+}
+
+static fa_entry *entry_named(const fa_schema *schema, const json_t *name)
+{
+    return &schema->entries[fa_model_find(schema->model, json_string_value(name)) -
+                            fa_model_tensors(schema->model)];
+}
+
+static bool list_names(fa_schema *schema, json_t *tied, fa_error *err)
+{
+    schema->names = calloc(schema->count + json_object_size(tied), sizeof *schema->names);
+    if (!schema->names) {
+        return fa_fail_memory(err);
     }
+    const char *name;
+    const json_t *target;
+    json_object_foreach (tied, name, target) {
+        entry_named(schema, target)->name_count++;
+    }
+    for (fa_entry *entry = schema->entries; entry < schema->entries + schema->count; entry++) {
+        entry->first_name = schema->name_count;
+        schema->name_count += 1 + entry->name_count;
+        schema->names[entry->first_name] = (fa_tensor_name){entry->tensor->name, entry};
+        entry->name_count = 1;
+    }
+    bool ok = true;
+    json_object_foreach (tied, name, target) {
+        ok = ok && add_tied_name(schema, entry_named(schema, target), name, err);
+    }
+    return ok;
+}
+
+static bool add_entries(fa_schema *schema, const fa_roles *roles, fa_error *err)
+{
+    size_t count = fa_model_count(schema->model);
+    schema->entries = calloc(count, sizeof *schema->entries);
+    bool ok = schema->entries || fa_fail_memory(err);
+    for (size_t i = 0; ok && i < count; i++) {
+        ok = add_entry(schema, &fa_model_tensors(schema->model)[i], &roles->of[i], err);
+    }
+    schema->statistics_unknown = roles->statistics_unknown;
+    return ok && list_names(schema, roles->tied, err);
+}
+
+static bool describe(fa_schema *schema, const fa_model *source, fa_error *err)
+{
+    schema->model = fa_model_create(err);
+    bool is_copied = schema->model && add_in_order(schema->model, source, err) &&
+                     copy_metadata(schema->model, source, err);
+    json_t *record = is_copied ? fa_roles_parse(schema->model, err) : NULL;
+    fa_roles roles = {0};
+    bool ok = record && fa_roles_read(&roles, schema->model, record, &schema->rules, err) &&
+              add_entries(schema, &roles, err);
+    fa_roles_clear(&roles);
+    json_decref(record);
     if (!ok) {
         return false;
     }
@@ -274,7 +269,7 @@ bool fa_schema_copy_values(fa_schema *schema, const fa_model *source, fa_error *
     schema->values = fa_model_allocate(schema->model, err);
     for (size_t i = 0; schema->values && i < schema->count; i++) {
         const fa_entry *entry = &schema->entries[i];
-        if (entry->bytes > 0) {
+        if (entry->bytes > 0 && !entry->withheld) {
             memcpy(schema->values + entry->offset, fa_model_find(source, entry->tensor->name)->values,
                    entry->bytes);
         }
@@ -298,22 +293,29 @@ bool fa_schema_replace_values(const fa_schema *schema, const fa_model *version, 
 
 void fa_schema_free(fa_schema *schema)
 {
-    if (schema) {
-        fa_model_free(schema->model);
-        free(schema->entries);
-        free(schema->listing);
-        free(schema);
+    if (!schema) {
+        return;
     }
+    for (size_t i = 0; i < schema->tied.capacity; i++) {
+        free((void *)schema->tied.slots[i].key);
+    }
+    fa_map_clear(&schema->tied);
+    fa_model_free(schema->model);
+    free(schema->names);
+    free(schema->entries);
+    free(schema->listing);
+    free(schema);
 }
 
-const fa_entry *fa_schema_find(const fa_schema *schema, const fa_tensor *wanted, fa_error *err)
+const fa_tensor_name *fa_schema_find(const fa_schema *schema, const fa_tensor *wanted, fa_error *err)
 {
     const fa_tensor *tensor = fa_model_find(schema->model, wanted->name);
-    if (!tensor) {
-        if (fa_check_tensor_name(wanted->name, err)) {
-            fa_hint_unknown_tensor(schema->model, wanted, err);
-        }
-        return NULL;
+    if (tensor) {
+        return &schema->names[schema->entries[tensor - fa_model_tensors(schema->model)].first_name];
     }
-    return &schema->entries[tensor - fa_model_tensors(schema->model)];
+    const fa_map_slot *slot = fa_map_find(&schema->tied, wanted->name);
+    if (!slot && fa_check_tensor_name(wanted->name, err)) {
+        fa_hint_unknown_tensor(schema->model, wanted, err);
+    }
+    return slot ? &schema->names[slot->index] : NULL;
 }

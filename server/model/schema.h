@@ -5,6 +5,8 @@
  * which turns each version into the next in place. */
 #pragma once
 
+#include "core/map.h"
+#include "core/names.h"
 #include "kernels/op.h"
 #include "server/config/values.h"
 #include "server/model/identity.h"
@@ -28,7 +30,9 @@ typedef struct {
     bool frozen;            /* the server never changes it, for one of these reasons or by --freeze */
     bool local;             /* each client keeps its own */
     bool non_finite;        /* it holds a value that could not be averaged, as a mask does */
+    bool withheld;          /* it is local, and its values are zeros, since no site's own are stored */
     fa_purpose purpose;
+    size_t first_name, name_count; /* among the schema's names; the first is the tensor's own */
     fa_dtype sum_dtype;
     fa_dtype fold_dtype;   /* of the sums while the round is open: the same, or FA_BINNED */
     uint64_t sum_offset;   /* within the sums, where a frozen tensor takes no room */
@@ -39,6 +43,12 @@ typedef struct {
     const fa_kernel *peak; /* floats only */
 } fa_entry;
 
+/* One of a tensor's names. Tied names share an entry. */
+typedef struct {
+    const char *text;
+    const fa_entry *entry;
+} fa_tensor_name;
+
 typedef struct {
     const fa_factory *factory;
     fa_dtype accumulate;
@@ -47,16 +57,25 @@ typedef struct {
     bool freeze_counters;
     bool takes_stale; /* an update may be folded into a later version than it trained on */
     bool has_controls;
+    bool adds_noise;
+    /* The option, if any, under which a statistic that was taken for a parameter could be corrupted. */
+    fa_name needs_statistics;
 } fa_schema_rules;
 
 typedef struct {
     fa_schema_rules rules;
-    fa_model *model; /* with the user's metadata, and none of the daemon's */
+    fa_model *model; /* with the user's metadata, and of the daemon's only the record of roles */
     char *values;    /* NULL until fa_schema_copy_values */
     fa_entry *entries;
     size_t count;
     uint64_t bytes, sum_bytes;
     const fa_op *fold_op;
+
+    fa_tensor_name *names; /* in the entries' order */
+    size_t name_count;
+    fa_map tied; /* the place in `names` of each further name; the schema owns the keys */
+    bool has_withheld;
+    bool statistics_unknown; /* the tensors are named by position, and nobody has said which are statistics */
 
     /* What every version's file repeats. */
     char *listing; /* from fa_safetensors_list */
@@ -65,18 +84,16 @@ typedef struct {
 
 bool fa_is_control_name(const char *name);
 
-/* What can be told without the values: there must be a tensor, and one for each pattern. */
-bool fa_schema_check(const fa_model *source, const fa_schema_rules *rules, fa_error *err);
-
-/* Checks `source` as above, and borrows its values until fa_schema_copy_values. */
+/* Fails unless `source` has a tensor, and one for each pattern. It borrows the values until
+ * fa_schema_copy_values, and never reads those of a withheld tensor. */
 fa_schema *fa_schema_create(const fa_model *source, const fa_schema_rules *rules, fa_error *err);
 bool fa_schema_copy_values(fa_schema *schema, const fa_model *source, fa_error *err);
 /* Copies in another version's values. Frozen ones are left alone, since other threads read them. */
 bool fa_schema_replace_values(const fa_schema *schema, const fa_model *version, fa_error *err);
 void fa_schema_free(fa_schema *schema); /* accepts NULL */
 
-/* Fails with FA_UNKNOWN_TENSOR, and a hint at the name that was meant. */
-const fa_entry *fa_schema_find(const fa_schema *schema, const fa_tensor *wanted, fa_error *err);
+/* Takes any of a tensor's names. Fails with FA_UNKNOWN_TENSOR, and a hint at the name that was meant. */
+const fa_tensor_name *fa_schema_find(const fa_schema *schema, const fa_tensor *wanted, fa_error *err);
 
 /* Asks the op's frontend about the operands, and the factory for the kernel that matches its answer. */
 const fa_kernel *fa_schema_match(const fa_schema *schema, const fa_op *op, const fa_operands *operands,

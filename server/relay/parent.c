@@ -137,6 +137,7 @@ bool fa_parent_initialize(fa_parent *parent, const fa_model *model, bool *suppli
 static fa_model *download(fa_parent *parent, fa_wanted wanted, fa_digest *digest, fa_error *err)
 {
     wanted.run = &parent->client->run;
+    wanted.as_stored = true; /* the relay's versions are the parent's, byte for byte */
     fa_fetched fetched;
     if (!fa_client_download(client_for(parent, TRANSFER_PATIENCE, parent->stop), &wanted, &fetched, err)) {
         return NULL;

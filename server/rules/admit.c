@@ -1,6 +1,26 @@
 /* What a rule asks of the run's tensors, and of each update's header. */
+#include <stdio.h>
+#include <string.h>
+
 #include "core/checked.h"
+#include "server/rules/optimizer.h"
 #include "server/rules/rule.h"
+
+/* Under each of these, a parameter's next value can lie outside the range of the values that clients sent. */
+static fa_name option_needing_statistics(const fa_config *config)
+{
+    fa_name option = {0};
+    if (fa_optimizer_steps(&config->optimizer)) {
+        snprintf(option.text, sizeof option.text, "--optimizer %s", config->optimizer.name);
+    } else if (fa_rule_of(config)->extrapolates) {
+        snprintf(option.text, sizeof option.text, "--aggregator %s", config->aggregator);
+    } else if (config->mode == FA_MODE_ASYNC) {
+        strcpy(option.text, "--mode async");
+    } else if (config->privacy.noise > 0) {
+        strcpy(option.text, "--dp-noise");
+    }
+    return option;
+}
 
 fa_schema_rules fa_rules_for_schema(const fa_config *config, const fa_factory *factory)
 {
@@ -12,7 +32,9 @@ fa_schema_rules fa_rules_for_schema(const fa_config *config, const fa_factory *f
                              .statistics = config->statistics,
                              .takes_stale = config->mode == FA_MODE_ASYNC,
                              .has_controls = fa_rule_of(config)->has_controls,
-                             .freeze_counters = config->privacy.noise > 0};
+                             .freeze_counters = config->privacy.noise > 0,
+                             .adds_noise = config->privacy.noise > 0,
+                             .needs_statistics = option_needing_statistics(config)};
 }
 
 const char *fa_rules_refuse_sums(const fa_config *config)

@@ -83,5 +83,9 @@ static bool close_round(fa_combiner *combiner, const fa_tally *tally, fa_error *
     return true;
 }
 
-const fa_rule fa_rule_fednova = {
-    .reproducible = true, .admit = admit, .weigh = weigh, .count = count, .close = close_round};
+const fa_rule fa_rule_fednova = {.reproducible = true,
+                                 .extrapolates = true,
+                                 .admit = admit,
+                                 .weigh = weigh,
+                                 .count = count,
+                                 .close = close_round};

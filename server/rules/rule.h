@@ -18,6 +18,7 @@ typedef struct {
     bool reproducible; /* it can keep the promise of --reproducible */
     bool takes_stale;  /* it makes sense under --mode async */
     bool takes_sums;   /* it needs nothing of an update that a relay's partial sum has lost */
+    bool extrapolates; /* a parameter can end outside the range of the values that clients sent */
     bool has_controls; /* the model gets a control variate for each parameter */
 
     /* At start. The counts of clients are 0 for a plan that was given none. */

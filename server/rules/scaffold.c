@@ -50,6 +50,7 @@ static bool close_round(fa_combiner *combiner, const fa_tally *tally, fa_error *
 
 const fa_rule fa_rule_scaffold = {.has_controls = true,
                                   .reproducible = true,
+                                  .extrapolates = true,
                                   .check_options = check_options,
                                   .admit = admit,
                                   .weigh = weigh,

@@ -9,7 +9,7 @@
 
 enum {
     HEADER_ROWS = 256, /* tensors, and metadata entries, in one message */
-    ROW_OVERHEAD = 32, /* bytes, beyond a row's text and shape */
+    ROW_OVERHEAD = 40, /* bytes, beyond a row's text and shape */
     RANGES_AT_ONCE = 64,
     BYTES_AT_ONCE = 16 << 20,
 };
@@ -22,16 +22,43 @@ typedef struct {
     char version[24];
 } header;
 
-static bool is_sent(const fa_download *download, size_t tensor)
+static bool is_listed(const fa_download *download, size_t name)
 {
-    return !download->left_out || !download->left_out[tensor];
+    return !download->left_out || !download->left_out[name];
+}
+
+/* A name is tied only to one that is in the same header. */
+static bool is_sent_as_tied(const fa_download *download, size_t name)
+{
+    size_t own = download->schema->names[name].entry->first_name;
+    return download->takes_roles && name != own && is_listed(download, own);
+}
+
+static bool is_sent_as_withheld(const fa_download *download, const fa_entry *entry)
+{
+    return entry->withheld && download->takes_roles && !download->as_stored;
+}
+
+static uint64_t bytes_of(const fa_download *download, size_t name)
+{
+    const fa_entry *entry = download->schema->names[name].entry;
+    bool has_bytes = is_listed(download, name) && !is_sent_as_tied(download, name) &&
+                     !is_sent_as_withheld(download, entry);
+    return has_bytes ? entry->bytes : 0;
+}
+
+bool fa_download_is_as_stored(const fa_download *download)
+{
+    const fa_schema *schema = download->schema;
+    return download->takes_roles ? download->as_stored || !schema->has_withheld
+                                 : schema->name_count == schema->count;
 }
 
 uint64_t fa_download_bytes(const fa_download *download)
 {
     uint64_t bytes = 0;
-    for (size_t i = 0; i < download->schema->count; i++) {
-        bytes += is_sent(download, i) ? download->schema->entries[i].bytes : 0;
+    for (size_t i = 0; i < download->schema->name_count; i++) {
+        bytes += bytes_of(download, i);
     }
     return bytes;
 }
@@ -59,16 +86,24 @@ static bool add_pair(header *out, const char *key, const char *value)
     return true;
 }
 
-static bool add_tensor(header *out, const fa_entry *entry)
+static bool add_tensor(header *out, const fa_download *download, size_t index)
 {
-    if (!make_room(out, strlen(entry->tensor->name) + entry->tensor->rank * sizeof(uint64_t))) {
+    const fa_tensor_name *name = &download->schema->names[index];
+    const fa_entry *entry = name->entry;
+    const char *tied_to = is_sent_as_tied(download, index) ? entry->tensor->name : NULL;
+    if (!make_room(out, strlen(name->text) + (tied_to ? strlen(tied_to) : 0) +
+                            entry->tensor->rank * sizeof(uint64_t))) {
         return false;
     }
     size_t row = out->message.n_tensors++;
-    out->tensors[row] = fa_tensor_to_wire(entry->tensor);
-    out->tensors[row].frozen = entry->frozen && !entry->local;
-    out->tensors[row].local = entry->local;
-    out->tensor_rows[row] = &out->tensors[row];
+    Fedagg__V1__Tensor *wire = out->tensor_rows[row] = &out->tensors[row];
+    *wire = fa_tensor_to_wire(entry->tensor);
+    wire->name = (char *)name->text;
+    wire->frozen = entry->frozen && !entry->local;
+    wire->local = entry->local;
+    wire->statistic = entry->purpose == FA_STATISTIC;
+    wire->tied_to = tied_to ? (char *)tied_to : wire->tied_to;
+    wire->withheld = is_sent_as_withheld(download, entry);
     return true;
 }
 
@@ -79,6 +114,7 @@ static void introduce(const fa_download *download, header *out)
     out->message.version = version->number;
     out->message.payload_bytes = fa_download_bytes(download);
     out->message.digest = fa_digest_as_bytes(&download->digest);
+    out->message.statistics_unknown = download->schema->statistics_unknown;
     snprintf(out->version, sizeof out->version, "%" PRIu64, version->number);
     add_pair(out, FA_META_RUN, download->run_id);
     add_pair(out, FA_META_VERSION, out->version);
@@ -94,9 +130,8 @@ static bool fill(fa_download *download, header *out)
             return false;
         }
     }
-    for (; download->next_tensor < download->schema->count; download->next_tensor++) {
-        if (is_sent(download, download->next_tensor) &&
-            !add_tensor(out, &download->schema->entries[download->next_tensor])) {
+    for (; download->next_name < download->schema->name_count; download->next_name++) {
+        if (is_listed(download, download->next_name) && !add_tensor(out, download, download->next_name)) {
             return false;
         }
     }
@@ -115,7 +150,7 @@ static void send_header(fa_download *download, fa_call *call)
         download->started = true;
     }
     download->described = fill(download, &out);
-    download->next_tensor = download->described ? 0 : download->next_tensor;
+    download->next_name = download->described ? 0 : download->next_name;
     out.message.more = !download->described;
     Fedagg__V1__PullResponse response = FEDAGG__V1__PULL_RESPONSE__INIT;
     response.part_case = FEDAGG__V1__PULL_RESPONSE__PART_HEADER;
@@ -126,24 +161,24 @@ static void send_header(fa_download *download, fa_call *call)
 bool fa_download_next_range(fa_download *download, uint64_t most, uint64_t *offset, uint64_t *size)
 {
     *size = 0;
-    for (; download->next_tensor < download->schema->count; download->next_tensor++) {
-        const fa_entry *entry = &download->schema->entries[download->next_tensor];
-        if (!is_sent(download, download->next_tensor)) {
-            if (*size > 0) {
-                break;
-            }
-        } else if (download->skip >= entry->bytes) {
-            download->skip -= entry->bytes;
-        } else {
-            *offset = *size > 0 ? *offset : entry->offset + download->skip;
-            uint64_t taken = fa_min(entry->bytes - download->skip, most - *size);
-            *size += taken;
-            download->skip += taken;
-            if (download->skip < entry->bytes) {
-                break;
-            }
-            download->skip = 0;
+    for (; download->next_name < download->schema->name_count; download->next_name++) {
+        uint64_t bytes = bytes_of(download, download->next_name);
+        if (download->skip >= bytes) {
+            download->skip -= bytes;
+            continue;
         }
+        uint64_t start = download->schema->names[download->next_name].entry->offset + download->skip;
+        if (*size > 0 && start != *offset + *size) {
+            break;
+        }
+        *offset = *size > 0 ? *offset : start;
+        uint64_t taken = fa_min(bytes - download->skip, most - *size);
+        *size += taken;
+        download->skip += taken;
+        if (download->skip < bytes) {
+            break;
+        }
+        download->skip = 0;
     }
     return *size > 0;
 }
@@ -165,5 +200,5 @@ bool fa_download_continue(fa_download *download, fa_call *call)
         fa_call_send_bulk_file(call, version->fd, version->data_offset + offset, size);
         room -= size;
     }
-    return download->next_tensor < download->schema->count;
+    return download->next_name < download->schema->name_count;
 }

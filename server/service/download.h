@@ -10,15 +10,20 @@ typedef struct {
     const fa_schema *schema;
     const char *run_id;
     const fa_version *version;
-    bool *left_out; /* by tensor, or NULL if all are sent */
-    uint64_t skip;  /* bytes that the client has already */
+    bool *left_out;   /* for each of the schema's names, or NULL if all are sent */
+    bool takes_roles; /* the client needs no bytes for a withheld tensor, or for a second name */
+    bool as_stored;   /* it wants the zeros of a withheld tensor all the same */
+    uint64_t skip;    /* bytes that the client has already */
 
     bool header_only;
     fa_digest digest;
 
     bool started, described;
-    size_t next_pair, next_tensor;
+    size_t next_pair, next_name;
 } fa_download;
+
+/* Whether a download of every name is the version's data exactly, and so has the version's digest. */
+bool fa_download_is_as_stored(const fa_download *download);
 
 /* Of the chosen tensors. */
 uint64_t fa_download_bytes(const fa_download *download);

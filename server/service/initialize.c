@@ -6,12 +6,14 @@
 #include "core/names.h"
 #include "server/cluster/cluster.h"
 #include "server/relay/relay.h"
+#include "server/rules/rule.h"
 #include "server/service/exchange.h"
 #include "server/service/supply.h"
 
-/* A founder that is on course to take more of them than this gives way to another. */
 enum {
-    FOUNDING_IDLE_LIMITS = 60
+    /* A founder that is on course to take more of them than this gives way to another. */
+    FOUNDING_IDLE_LIMITS = 60,
+    MOST_UNKNOWN_NAMES = 32,
 };
 
 typedef enum {
@@ -31,6 +33,11 @@ typedef struct {
     uint64_t began_at;
 
     uint64_t *seen; /* if not the founder: a bit for each of the run's tensors */
+    /* A model file often has only one name of a tied tensor, and it may be any of them. So a name that the
+     * run lacks is refused only at the header's end, if no name that the run has is tied to it. */
+    bool takes_roles;
+    json_t *unknown; /* each such name, with the refusal's message */
+    json_t *tied_to; /* the names that the run's are tied to */
 } init_call;
 
 static void send_result(init_call *self)
@@ -42,43 +49,81 @@ static void send_result(init_call *self)
 
 /* ---- Later callers */
 
-static bool compare_tensor(init_call *self, const fa_schema *schema, const fa_tensor *sent, fa_error *err)
+/* `err` holds the refusal. */
+static bool note_unknown(init_call *self, const char *name, fa_error *err)
+{
+    if (!self->takes_roles || err->code != FA_UNKNOWN_TENSOR ||
+        json_object_size(self->unknown) == MOST_UNKNOWN_NAMES) {
+        return false;
+    }
+    return json_object_set_new(self->unknown, name, json_string(err->message)) == 0 || fa_fail_memory(err);
+}
+
+static bool note_tie(init_call *self, const fa_schema *schema, const char *tied_to, fa_error *err)
+{
+    return fa_check_tensor_name(tied_to, err) &&
+           (fa_model_find(schema->model, tied_to) || json_object_size(self->tied_to) == MOST_UNKNOWN_NAMES ||
+            json_object_set_new(self->tied_to, tied_to, json_true()) == 0 || fa_fail_memory(err));
+}
+
+static bool check_unknown(const init_call *self, fa_error *err)
+{
+    const char *name;
+    const json_t *refusal;
+    json_object_foreach (self->unknown, name, refusal) {
+        if (!json_object_get(self->tied_to, name)) {
+            return fa_fail(err, FA_UNKNOWN_TENSOR, "%s", json_string_value(refusal));
+        }
+    }
+    return true;
+}
+
+static bool compare_tensor(init_call *self, const fa_schema *schema, const fa_tensor *sent,
+                           const char *tied_to, fa_error *err)
 {
     if (fa_is_control_name(sent->name)) { /* the founder's would have been dropped */
         return true;
     }
-    const fa_entry *entry = fa_schema_find(schema, sent, err);
-    if (!entry) {
+    const fa_tensor_name *name = fa_schema_find(schema, sent, err);
+    if (!name) {
+        return *tied_to != '\0' || note_unknown(self, sent->name, err);
+    }
+    if (*tied_to && !note_tie(self, schema, tied_to, err)) {
         return false;
     }
-    const fa_tensor *held = entry->tensor;
-    if (!fa_tensor_same_shape(held, sent)) {
-        return fa_fail(err, FA_SHAPE_MISMATCH, "tensor '%s': the run's model has shape %s, and this one %s",
-                       held->name, fa_name_shape(held->shape, held->rank).text,
-                       fa_name_shape(sent->shape, sent->rank).text);
-    }
-    if (held->dtype != sent->dtype) {
-        return fa_fail(err, FA_TYPE_MISMATCH, "tensor '%s': the run's model has type %s, and this one %s",
-                       held->name, fa_name_dtype(held->dtype), fa_name_dtype(sent->dtype));
-    }
+    const fa_entry *entry = name->entry;
     size_t index = (size_t)(entry - schema->entries);
     self->seen[index / 64] |= UINT64_C(1) << index % 64;
-    return true;
+    const fa_tensor *held = entry->tensor;
+    if (!entry->local && !fa_tensor_same_shape(held, sent)) {
+        return fa_fail(err, FA_SHAPE_MISMATCH, "tensor '%s': the run's model has shape %s, and this one %s",
+                       sent->name, fa_name_shape(held->shape, held->rank).text,
+                       fa_name_shape(sent->shape, sent->rank).text);
+    }
+    return entry->local || held->dtype == sent->dtype ||
+           fa_fail(err, FA_TYPE_MISMATCH, "tensor '%s': the run's model has type %s, and this one %s",
+                   sent->name, fa_name_dtype(held->dtype), fa_name_dtype(sent->dtype));
 }
 
 static bool compare(init_call *self, const Fedagg__V1__InitHeader *header, fa_error *err)
 {
     const fa_schema *schema = fa_run_schema(self->exchange.service->run);
+    self->takes_roles |= header->takes_roles;
     for (size_t i = 0; i < header->n_tensors; i++) {
         fa_tensor sent = fa_tensor_from_wire(header->tensors[i]);
-        if (!compare_tensor(self, schema, &sent, err)) {
+        if (!compare_tensor(self, schema, &sent, header->tensors[i]->tied_to, err)) {
             return false;
         }
     }
+    if (!header->more && !check_unknown(self, err)) {
+        return false;
+    }
     for (size_t i = 0; !header->more && i < schema->count; i++) {
-        if (!(self->seen[i / 64] >> i % 64 & 1) && !fa_is_control_name(schema->entries[i].tensor->name)) {
+        const fa_entry *entry = &schema->entries[i];
+        if (!(self->seen[i / 64] >> i % 64 & 1) && !entry->local &&
+            !fa_is_control_name(entry->tensor->name)) {
             return fa_fail(err, FA_SIZE_MISMATCH, "the run's model has tensor '%s', and this one does not",
-                           schema->entries[i].tensor->name);
+                           entry->tensor->name);
         }
     }
     if (!header->more) {
@@ -92,7 +137,9 @@ static bool compare(init_call *self, const Fedagg__V1__InitHeader *header, fa_er
 static bool describe(init_call *self, const Fedagg__V1__InitHeader *header, fa_error *err)
 {
     fa_exchange *exchange = &self->exchange;
-    if (!fa_supply_describe(&self->supply, header, exchange->service->host->config, exchange->call, err)) {
+    fa_schema_rules rules = fa_rules_for_schema(exchange->service->host->config, NULL);
+    self->supply.is_from_site = true;
+    if (!fa_supply_describe(&self->supply, header, &rules, exchange->call, err)) {
         return false;
     }
     if (!header->more) {
@@ -146,7 +193,9 @@ static bool take_role(init_call *self, const Fedagg__V1__InitHeader *header, fa_
     }
     if (service->run) {
         self->seen = calloc(fa_divide_up(fa_run_schema(service->run)->count, 64), sizeof *self->seen);
-        return self->seen || fa_fail_memory(err);
+        self->unknown = json_object();
+        self->tied_to = json_object();
+        return (self->seen && self->unknown && self->tied_to) || fa_fail_memory(err);
     }
     self->is_founder = !atomic_exchange(&service->has_founder, true);
     service->has_rival = !self->is_founder;
@@ -220,9 +269,8 @@ static bool is_in_the_way(const init_call *self)
     if (!self->is_founder || !service->has_rival) {
         return false;
     }
-    double done = self->step == RECEIVE
-                      ? (double)self->supply.received / (double)fa_max(fa_model_bytes(self->supply.model), 1)
-                      : 0;
+    double done =
+        self->step == RECEIVE ? (double)self->supply.received / (double)fa_max(self->supply.size, 1) : 0;
     double limits = (double)(fa_now() - self->began_at) / (double)service->host->config->idle_timeout;
     return limits > 1 && limits > done * FOUNDING_IDLE_LIMITS;
 }
@@ -249,6 +297,9 @@ static void wind_down(fa_exchange *exchange)
     fa_supply_clear(&self->supply);
     free(self->seen);
     self->seen = NULL;
+    json_decref(self->unknown);
+    json_decref(self->tied_to);
+    self->unknown = self->tied_to = NULL;
     if (self->is_founder && !exchange->service->run) {
         exchange->service->has_founder = false;
     }

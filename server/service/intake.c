@@ -102,7 +102,7 @@ static void queue(fa_intake *self)
     fa_error err;
     fa_room_answer answer =
         fa_upload_needs_stage(&self->upload)
-            ? fa_stage_reserve(&update->stage, update->claim.payload_bytes, self->queued_at, &err)
+            ? fa_stage_reserve(&update->stage, fa_update_staged_bytes(update), self->queued_at, &err)
             : FA_ROOM_GRANTED;
     if (answer == FA_ROOM_GRANTED) {
         admit(self);

@@ -1,5 +1,5 @@
 /* Pull: waits for the version if it is still to come, opens it if it is an old one, hashes the tensors if
- * only some were named, and sends them. */
+ * the version's own digest does not cover what is sent, and sends them. */
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -31,8 +31,9 @@ typedef struct {
     fa_version *version;
     fa_download download;
 
-    fa_hasher *hasher;    /* if tensors were named */
-    fa_download unhashed; /* a second walk over the same choice */
+    bool names_tensors;
+    fa_hasher *hasher;    /* once the digest is being worked out */
+    fa_download unhashed; /* a walk over the bytes that it covers */
 
     /* If the run has ended, and another is served. */
     fa_listing ended;
@@ -43,11 +44,11 @@ typedef struct {
 static bool make_choice(fa_download *download, bool left_out, fa_error *err)
 {
     if (!download->left_out) {
-        download->left_out = malloc(download->schema->count);
+        download->left_out = malloc(download->schema->name_count);
         if (!download->left_out) {
             return fa_fail_memory(err);
         }
-        memset(download->left_out, left_out, download->schema->count);
+        memset(download->left_out, left_out, download->schema->name_count);
     }
     return true;
 }
@@ -56,14 +57,14 @@ static bool choose_named(pull_call *self, char *const *names, size_t count, fa_e
 {
     fa_download *download = &self->download;
     for (size_t i = 0; i < count; i++) {
-        const fa_entry *entry = fa_schema_find(download->schema, &(fa_tensor){.name = names[i]}, err);
-        if (!entry || !make_choice(download, true, err)) {
+        const fa_tensor_name *name = fa_schema_find(download->schema, &(fa_tensor){.name = names[i]}, err);
+        if (!name || !make_choice(download, true, err)) {
             return false;
         }
-        download->left_out[entry - download->schema->entries] = false;
+        download->left_out[name - download->schema->names] = false;
     }
-    self->hasher = count > 0 ? fa_hasher_create(err) : NULL;
-    return self->hasher || count == 0;
+    self->names_tensors = count > 0;
+    return true;
 }
 
 /* Only the newest version knows when its tensors changed. Its answer holds for an older one too, but would
@@ -76,16 +77,21 @@ static bool leave_out_unchanged(pull_call *self, const fa_version *newest, fa_er
     if (!make_choice(&self->download, false, err)) {
         return false;
     }
-    for (size_t i = 0; i < self->download.schema->count; i++) {
+    const fa_schema *schema = self->download.schema;
+    for (size_t i = 0; i < schema->name_count; i++) {
         self->download.left_out[i] |=
-            self->since == self->number || newest->notes[i].changed_in <= self->since;
+            self->since == self->number ||
+            newest->notes[schema->names[i].entry - schema->entries].changed_in <= self->since;
     }
     return true;
 }
 
 static bool close_choice(pull_call *self, fa_error *err)
 {
-    self->unhashed = (fa_download){.schema = self->download.schema, .left_out = self->download.left_out};
+    self->unhashed = (fa_download){.schema = self->download.schema,
+                                   .left_out = self->names_tensors ? self->download.left_out : NULL,
+                                   .takes_roles = self->download.takes_roles,
+                                   .as_stored = self->download.as_stored};
     uint64_t bytes = fa_download_bytes(&self->download);
     return self->download.skip <= bytes ||
            fa_fail(err, FA_INVALID, "offset %" PRIu64 " is past the download's end, at %" PRIu64,
@@ -140,8 +146,9 @@ static bool open_old_version(void *context, fa_error *err)
 static bool hash_some(void *context, fa_error *err)
 {
     pull_call *self = context;
+    self->hasher = self->hasher ? self->hasher : fa_hasher_create(err);
     void *buffer = malloc(HASHED_AT_ONCE);
-    bool ok = buffer || fa_fail_memory(err);
+    bool ok = (self->hasher && buffer) || fa_fail_memory(err);
     uint64_t offset;
     uint64_t size;
     for (size_t i = 0;
@@ -210,17 +217,36 @@ static void await(pull_call *self)
     fa_version_release(newest);
 }
 
+/* Returns false if there is more to hash first. */
+static bool find_digest(pull_call *self, fa_digest *digest)
+{
+    fa_download_digest *shared = &self->version->download_digests[self->download.takes_roles];
+    bool is_as_stored = fa_download_is_as_stored(&self->download);
+    if (!self->names_tensors && (is_as_stored || shared->is_ready)) {
+        *digest = is_as_stored ? self->version->digest : shared->digest;
+        return true;
+    }
+    if (self->unhashed.next_name < self->unhashed.schema->name_count) {
+        return false;
+    }
+    *digest = fa_hasher_digest(self->hasher);
+    if (!self->names_tensors && !atomic_exchange(&shared->is_claimed, true)) {
+        shared->digest = *digest;
+        shared->is_ready = true;
+    }
+    return true;
+}
+
 static void prepare(pull_call *self)
 {
     fa_exchange *exchange = &self->exchange;
     if (!exchange->job.ok) {
         fa_exchange_finish(exchange, &exchange->job_error);
-    } else if (self->hasher && self->unhashed.next_tensor < self->unhashed.schema->count) {
+    } else if (!find_digest(self, &self->download.digest)) {
         fa_exchange_dispatch(exchange, hash_some);
     } else {
         fa_exchange_phase(exchange, "Send");
         self->download.version = self->version;
-        self->download.digest = self->hasher ? fa_hasher_digest(self->hasher) : self->version->digest;
         self->step = SENDING;
         self->writable = true;
     }
@@ -257,6 +283,8 @@ static void on_message(void *context, const ProtobufCMessage *message)
     fa_run *run = fa_service_run(service, request->run_id, &err);
     self->download = (fa_download){.schema = run ? fa_run_schema(run) : NULL,
                                    .run_id = service->host->state.run_id.text,
+                                   .takes_roles = request->takes_roles,
+                                   .as_stored = request->as_stored,
                                    .skip = request->offset,
                                    .header_only = request->header_only};
     /* A pull can wait for there to be a model, unless it names tensors. */

@@ -49,8 +49,8 @@ static void introduce(const fa_update *update, header *out)
     message->weight = update->terms[FA_PARAMETER].weight;
     message->metrics = fa_metric_map_of(&out->metrics, &message->base, claim->metrics, claim->metric_count);
     message->n_metrics = claim->metric_count;
-    message->payload_bytes = claim->payload_bytes;
-    message->digest = fa_digest_as_bytes(&claim->digest);
+    message->payload_bytes = fa_update_staged_bytes(update);
+    message->digest = fa_digest_as_bytes(fa_update_staged_digest(update));
 }
 
 /* Returns about how many bytes the row takes. */
@@ -85,7 +85,7 @@ static void send_header(void *context, const fa_update *update)
         introduce(update, &out);
         self->started = true;
         self->file = update->stage.file.number;
-        self->size = update->claim.payload_bytes;
+        self->size = fa_update_staged_bytes(update);
     }
     for (size_t bytes = 0; self->next_part < update->part_count && out.message.n_tensors < HEADER_ROWS &&
                            bytes < FA_RPC_SMALL_MESSAGE;) {

@@ -1,6 +1,7 @@
 /* StartRun: checks the order, takes in its model if it has one, and hands both to the series. */
 #include <string.h>
 
+#include "server/rules/rule.h"
 #include "server/series/series.h"
 #include "server/series/setup.h"
 #include "server/service/exchange.h"
@@ -65,6 +66,12 @@ static bool review(start_call *self, fa_error *err)
     return ok;
 }
 
+static bool describe(start_call *self, const Fedagg__V1__InitHeader *header, fa_error *err)
+{
+    fa_schema_rules rules = fa_rules_for_schema(&self->setup->config, NULL);
+    return fa_supply_describe(&self->supply, header, &rules, self->exchange.call, err);
+}
+
 static bool read_first_header(start_call *self, const Fedagg__V1__InitHeader *header, fa_error *err)
 {
     self->step = RECEIVING;
@@ -78,7 +85,7 @@ static bool read_first_header(start_call *self, const Fedagg__V1__InitHeader *he
         fa_call_expect_input(self->exchange.call, false);
     } else {
         fa_exchange_phase(&self->exchange, "Receive");
-        return fa_supply_describe(&self->supply, header, &self->setup->config, self->exchange.call, err);
+        return describe(self, header, err);
     }
     return true;
 }
@@ -86,12 +93,11 @@ static bool read_first_header(start_call *self, const Fedagg__V1__InitHeader *he
 static bool read_message(start_call *self, const Fedagg__V1__InitRequest *request, fa_error *err)
 {
     if (request->part_case != FEDAGG__V1__INIT_REQUEST__PART_HEADER || self->step > RECEIVING ||
-        self->supply.values) {
+        self->supply.model) {
         return fa_supply_read_message(&self->supply, request, err);
     }
     return self->step == UNASKED ? read_first_header(self, request->header, err)
-                                 : fa_supply_describe(&self->supply, request->header, &self->setup->config,
-                                                      self->exchange.call, err);
+                                 : describe(self, request->header, err);
 }
 
 static bool check_model(void *context, fa_error *err)

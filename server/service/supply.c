@@ -1,52 +1,179 @@
 #include "server/service/supply.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
+#include "core/checked.h"
 #include "server/model/first.h"
 #include "server/plan.h"
 #include "server/rules/rule.h"
 #include "server/service/push_wire.h"
 
-static bool admit(fa_supply *supply, const fa_config *config, fa_call *call, fa_error *err)
+/* ---- The header */
+
+static bool list_tensor(fa_supply *supply, const Fedagg__V1__Tensor *wire, fa_error *err)
 {
-    fa_schema_rules rules = fa_rules_for_schema(config, NULL);
-    bool is_usable =
-        fa_schema_check(supply->model, &rules, err) && fa_plan_check_fits(supply->model, &rules, err);
-    supply->values = is_usable ? fa_model_allocate(supply->model, err) : NULL;
-    if (!supply->values) {
+    fa_tensor sent = fa_tensor_from_wire(wire);
+    if (sent.layout != FA_DENSE) {
+        return fa_fail(err, FA_MALFORMED, "tensor '%.300s': an initial model must be dense", sent.name);
+    }
+    if (!fa_model_add(supply->listed, &sent, err) ||
+        (*wire->tied_to && !fa_check_tensor_name(wire->tied_to, err))) {
         return false;
     }
+    bool ok =
+        (!*wire->tied_to || json_object_set_new(supply->tied, sent.name, json_string(wire->tied_to)) == 0) &&
+        (!wire->statistic || json_array_append_new(supply->statistics, json_string(sent.name)) == 0);
+    return ok || fa_fail_memory(err);
+}
+
+static bool check_tie(const fa_supply *supply, const fa_tensor *tensor, const char *target, fa_error *err)
+{
+    const fa_tensor *original = fa_model_find(supply->listed, target);
+    if (!original || json_object_get(supply->tied, target)) {
+        return fa_fail(
+            err, FA_MALFORMED,
+            "tensor '%.400s' is tied to '%.400s', which is not in the header with bytes of its own",
+            tensor->name, target);
+    }
+    return (original->dtype == tensor->dtype && fa_tensor_same_shape(original, tensor)) ||
+           fa_fail(err, FA_MALFORMED, "tensor '%.400s' is tied to '%.400s', which has another type or shape",
+                   tensor->name, target);
+}
+
+static bool copy_untied(const fa_supply *supply, fa_model *model, fa_error *err)
+{
+    bool ok = true;
+    for (size_t i = 0; ok && i < fa_model_count(supply->listed); i++) {
+        const fa_tensor *tensor = &fa_model_tensors(supply->listed)[i];
+        const char *target = json_string_value(json_object_get(supply->tied, tensor->name));
+        ok = target ? check_tie(supply, tensor, target, err) : fa_model_add(model, tensor, err);
+    }
+    size_t count;
+    const fa_text_pair *pairs = fa_model_metadata(supply->listed, &count);
+    for (size_t i = 0; ok && i < count; i++) {
+        ok = fa_model_set_metadata(model, pairs[i].key, pairs[i].value, err);
+    }
+    return ok;
+}
+
+/* A model that was published by another run has a record already, and the header adds to it. */
+static json_t *merge_record(const fa_supply *supply, fa_error *err)
+{
+    json_t *record = fa_roles_parse(supply->listed, err);
+    if (!record) {
+        return NULL;
+    }
+    json_t *tied = json_object_get(record, FA_ROLES_TIED);
+    json_t *statistics = json_object_get(record, FA_ROLES_STATISTICS);
+    int failed =
+        tied ? json_object_update(tied, supply->tied) : json_object_set(record, FA_ROLES_TIED, supply->tied);
+    if (supply->marks_statistics || json_array_size(supply->statistics) > 0) {
+        failed |= json_is_array(statistics)
+                      ? json_array_extend(statistics, supply->statistics)
+                      : json_object_set(record, FA_ROLES_STATISTICS, supply->statistics);
+    }
+    if (failed) {
+        json_decref(record);
+        fa_fail_memory(err);
+        return NULL;
+    }
+    return record;
+}
+
+static bool drops_values(const fa_supply *supply, const fa_role_set *set)
+{
+    return set->local && (supply->is_from_site || supply->takes_roles);
+}
+
+static uint64_t bytes_sent(const fa_supply *supply, size_t tensor)
+{
+    bool is_left_out = supply->takes_roles && supply->roles.of[tensor].local;
+    return is_left_out ? 0 : fa_tensor_dense_bytes(&fa_model_tensors(supply->model)[tensor]);
+}
+
+static bool assign_roles(fa_supply *supply, const fa_schema_rules *rules, fa_error *err)
+{
+    json_t *record = merge_record(supply, err);
+    fa_roles *roles = &supply->roles;
+    bool ok = record && fa_roles_read(roles, supply->model, record, rules, err);
+    for (size_t i = 0; ok && i < fa_model_count(supply->model); i++) {
+        roles->of[i].withheld |= drops_values(supply, &roles->of[i]);
+        supply->size += bytes_sent(supply, i);
+    }
+    /* A pulled file has bytes under every name. Its ties are kept until the values can be compared. */
+    ok = ok &&
+         (json_object_update(roles->tied, json_object_get(record, FA_ROLES_TIED)) == 0 ||
+          fa_fail_memory(err)) &&
+         fa_roles_store(roles, supply->model, err);
+    json_decref(record);
+    return ok;
+}
+
+static bool send_admission(const fa_supply *supply, fa_call *call, fa_error *err)
+{
+    size_t count = fa_model_count(supply->listed);
     Fedagg__V1__Admission admission = FEDAGG__V1__ADMISSION__INIT;
-    admission.payload_bytes = fa_model_bytes(supply->model);
+    admission.payload_bytes = supply->size;
+    admission.withheld = calloc(count, sizeof *admission.withheld);
+    if (!admission.withheld) {
+        return fa_fail_memory(err);
+    }
+    for (size_t i = 0; supply->takes_roles && i < count; i++) {
+        if (fa_roles_find(&supply->roles, fa_model_tensors(supply->listed)[i].name)->local) {
+            admission.withheld[admission.n_withheld++] = (uint32_t)i;
+        }
+    }
     Fedagg__V1__InitResponse response = FEDAGG__V1__INIT_RESPONSE__INIT;
     response.answer_case = FEDAGG__V1__INIT_RESPONSE__ANSWER_ADMISSION;
     response.admission = &admission;
     fa_call_send(call, &response.base);
+    free(admission.withheld);
+    return true;
+}
+
+static bool admit(fa_supply *supply, const fa_schema_rules *rules, fa_call *call, fa_error *err)
+{
+    supply->model = fa_model_create(err);
+    bool ok = supply->model && copy_untied(supply, supply->model, err) && assign_roles(supply, rules, err) &&
+              fa_plan_check_fits(supply->model, rules, err) && fa_model_allocate(supply->model, err);
+    supply->hasher = ok ? fa_hasher_create(err) : NULL;
+    if (!supply->hasher || !send_admission(supply, call, err)) {
+        fa_supply_clear(supply);
+        return false;
+    }
+    fa_model_free(supply->listed);
+    supply->listed = NULL;
     fa_call_allow(call, UINT64_MAX);
     return true;
 }
 
-bool fa_supply_describe(fa_supply *supply, const Fedagg__V1__InitHeader *header, const fa_config *config,
+bool fa_supply_describe(fa_supply *supply, const Fedagg__V1__InitHeader *header, const fa_schema_rules *rules,
                         fa_call *call, fa_error *err)
 {
-    supply->model = supply->model ? supply->model : fa_model_create(err);
-    bool ok = supply->model != NULL;
+    if (!supply->listed) {
+        supply->listed = fa_model_create(err);
+        supply->tied = json_object();
+        supply->statistics = json_array();
+    }
+    supply->takes_roles |= header->takes_roles;
+    supply->marks_statistics |= header->marks_statistics;
+    bool ok = (supply->listed && supply->tied && supply->statistics) || fa_fail_memory(err);
     for (size_t i = 0; ok && i < header->n_tensors; i++) {
-        fa_tensor sent = fa_tensor_from_wire(header->tensors[i]);
-        ok = sent.layout == FA_DENSE
-                 ? fa_model_add(supply->model, &sent, err)
-                 : fa_fail(err, FA_MALFORMED, "tensor '%.300s': an initial model must be dense", sent.name);
+        ok = list_tensor(supply, header->tensors[i], err);
     }
     for (size_t i = 0; ok && i < header->n_metadata; i++) {
-        ok = fa_model_set_metadata(supply->model, header->metadata[i]->key, header->metadata[i]->value, err);
+        ok = fa_model_set_metadata(supply->listed, header->metadata[i]->key, header->metadata[i]->value, err);
     }
-    return ok && (header->more || admit(supply, config, call, err));
+    return ok && (header->more || admit(supply, rules, call, err));
 }
+
+/* ---- The values */
 
 bool fa_supply_read_message(fa_supply *supply, const Fedagg__V1__InitRequest *request, fa_error *err)
 {
-    if (request->part_case == FEDAGG__V1__INIT_REQUEST__PART_DIGEST && supply->values) {
+    if (request->part_case == FEDAGG__V1__INIT_REQUEST__PART_DIGEST && supply->model) {
         supply->has_digest = true;
         return fa_push_read_digest(request->digest, &supply->digest, err);
     }
@@ -56,41 +183,51 @@ bool fa_supply_read_message(fa_supply *supply, const Fedagg__V1__InitRequest *re
 
 bool fa_supply_read_bulk(fa_supply *supply, const uint8_t *data, size_t size, fa_error *err)
 {
-    if (!supply->values) {
+    if (!supply->model) {
         return fa_fail(err, FA_MALFORMED, "a chunk came before the end of the header");
     }
-    if (size > fa_model_bytes(supply->model) - supply->received) {
+    if (size > supply->size - supply->received) {
         return fa_fail(err, FA_SIZE_MISMATCH, "the header's tensors take %" PRIu64 " bytes, but more came",
-                       fa_model_bytes(supply->model));
+                       supply->size);
     }
-    memcpy(supply->values + supply->received, data, size);
+    fa_hasher_add(supply->hasher, data, size);
     supply->received += size;
+    while (size > 0) {
+        while (supply->within_tensor == bytes_sent(supply, supply->tensor)) {
+            supply->tensor++;
+            supply->within_tensor = 0;
+        }
+        size_t taken = fa_min(size, bytes_sent(supply, supply->tensor) - supply->within_tensor);
+        if (!drops_values(supply, &supply->roles.of[supply->tensor])) {
+            char *values = (char *)fa_model_tensors(supply->model)[supply->tensor].values;
+            memcpy(values + supply->within_tensor, data, taken);
+        }
+        supply->within_tensor += taken;
+        data += taken;
+        size -= taken;
+    }
     return true;
 }
 
 bool fa_supply_read_end(const fa_supply *supply, fa_error *err)
 {
-    if (!supply->values) {
+    if (!supply->model) {
         return fa_fail(err, FA_MALFORMED, "the stream ended before the end of the header");
     }
-    return supply->received == fa_model_bytes(supply->model) ||
-           fa_fail(err, FA_SIZE_MISMATCH,
-                   "the header's tensors take %" PRIu64 " bytes, but only %" PRIu64 " came",
-                   fa_model_bytes(supply->model), supply->received);
+    if (supply->received != supply->size) {
+        return fa_fail(err, FA_SIZE_MISMATCH,
+                       "the header's tensors take %" PRIu64 " bytes, but only %" PRIu64 " came", supply->size,
+                       supply->received);
+    }
+    return !supply->has_digest || fa_digest_equal(supply->digest, fa_hasher_digest(supply->hasher)) ||
+           fa_fail(err, FA_DIGEST_MISMATCH, "the bytes that came do not have the client's digest");
 }
 
+/* Which tensors get a control variate depends on their values, so the header could not show that they fit. */
 bool fa_supply_check(const fa_supply *supply, const fa_config *config, const fa_factory *factory,
                      fa_error *err)
 {
-    if (supply->has_digest &&
-        !fa_digest_equal(supply->digest, fa_digest_of(supply->values, supply->received))) {
-        return fa_fail(err, FA_DIGEST_MISMATCH, "the bytes that came do not have the client's digest");
-    }
-    /* Which tensors get a control variate depends on their values, so this cannot be told from the header. */
     fa_schema_rules rules = fa_rules_for_schema(config, factory);
-    if (!rules.has_controls) {
-        return true;
-    }
     fa_model *model = fa_first_model(supply->model, &rules, err);
     bool fits = model && fa_plan_check_fits(model, &rules, err);
     fa_model_free(model);
@@ -99,7 +236,12 @@ bool fa_supply_check(const fa_supply *supply, const fa_config *config, const fa_
 
 void fa_supply_clear(fa_supply *supply)
 {
+    fa_model_free(supply->listed);
+    json_decref(supply->tied);
+    json_decref(supply->statistics);
+    fa_roles_clear(&supply->roles);
     fa_model_free(supply->model);
+    fa_hasher_free(supply->hasher);
     *supply = (fa_supply){0};
 }
 

@@ -1,21 +1,34 @@
-/* A first model on its way in, as Initialize and StartRun take it: header, admission, chunks, digest. */
+/* A first model on its way in, as Initialize and StartRun take it: header, admission, chunks, digest. It
+ * belongs to its call. */
 #pragma once
 
 #include "rpc/aggregator.h"
 #include "server/config/config.h"
-#include "server/model/schema.h"
+#include "server/model/roles.h"
 
 /* Zeroed, it is empty. */
 typedef struct {
-    fa_model *model;
-    char *values; /* NULL until it has been admitted */
-    uint64_t received;
+    /* Set by the caller. A site's values of local tensors are never kept. An admin's are everyone's starting
+     * values, as those of --model are, unless the header has `takes_roles`. */
+    bool is_from_site;
+
+    /* Until it has been admitted: every name in the header, and the roles that the header gives them. */
+    fa_model *listed;
+    json_t *tied, *statistics;
+    bool takes_roles, marks_statistics;
+
+    fa_model *model; /* NULL until it has been admitted; each tied tensor is in it once */
+    fa_roles roles;
+    uint64_t size, received; /* of the chunks */
+    size_t tensor;           /* that the next byte belongs to */
+    uint64_t within_tensor;
+    fa_hasher *hasher;
     bool has_digest;
     fa_digest digest;
 } fa_supply;
 
-/* After the header's last message, it is admitted if a run of that configuration can take it. */
-bool fa_supply_describe(fa_supply *supply, const Fedagg__V1__InitHeader *header, const fa_config *config,
+/* After the header's last message, it is admitted if a run with those rules can take it. */
+bool fa_supply_describe(fa_supply *supply, const Fedagg__V1__InitHeader *header, const fa_schema_rules *rules,
                         fa_call *call, fa_error *err);
 /* Any message but a header that is still expected. */
 bool fa_supply_read_message(fa_supply *supply, const Fedagg__V1__InitRequest *request, fa_error *err);

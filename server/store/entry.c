@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "core/checked.h"
+#include "rpc/aggregator.h"
 #include "server/ingest/screen.h"
 
 enum {
@@ -32,6 +33,9 @@ static bool write_to_segment(const fa_update *update, Fedagg__Store__Entry *entr
     stored.file = update->stage.file.number;
     if (stored.file == 0) {
         stored.payload = (ProtobufCBinaryData){update->stage.size, (uint8_t *)update->stage.room.memory};
+    }
+    if (update->skipped_bytes > 0) {
+        stored.staged_digest = fa_digest_as_bytes(&update->staged_digest);
     }
     stored.n_parts = update->part_count * PART_FIELDS;
     stored.parts = calloc(stored.n_parts + 1, sizeof *stored.parts);
@@ -151,10 +155,28 @@ static bool read_parts(fa_update *update, const Fedagg__Store__Update *stored, f
         sent.index_dtype = (fa_dtype)fields[PART_KEY_DTYPE];
         sent.entries = fields[PART_ENTRIES];
         sent.block = (uint32_t)fields[PART_BLOCK];
-        if (!fa_update_add(update, &sent, err)) {
+        if (!fa_update_add_stored(update, &sent, err)) {
             return false;
         }
     }
+    return true;
+}
+
+/* The parts alone add up to less than the client claimed, and to another header. */
+static bool read_skipped(fa_update *update, const Fedagg__Store__Update *stored, const fa_claim *claim,
+                         fa_error *err)
+{
+    if (stored->staged_digest.len == 0) {
+        return true;
+    }
+    if (stored->staged_digest.len != sizeof(fa_digest) ||
+        claim->payload_bytes <= update->claim.payload_bytes) {
+        return fa_fail(err, FA_CORRUPT, "it is corrupt: an update is malformed");
+    }
+    memcpy(update->staged_digest.bytes, stored->staged_digest.data, sizeof(fa_digest));
+    update->skipped_bytes = claim->payload_bytes - update->claim.payload_bytes;
+    update->claim.payload_bytes = claim->payload_bytes;
+    update->claim.header_hash = claim->header_hash;
     return true;
 }
 
@@ -180,7 +202,7 @@ static bool hash_payload(const fa_stage *stage, fa_digest *digest, fa_error *err
 static bool read_payload(fa_update *update, const Fedagg__Store__Update *stored, fa_error *err)
 {
     fa_stage *stage = &update->stage;
-    uint64_t size = update->claim.payload_bytes;
+    uint64_t size = fa_update_staged_bytes(update);
     if (size == 0 || update->claim.weight == 0) {
         return true;
     }
@@ -191,7 +213,7 @@ static bool read_payload(fa_update *update, const Fedagg__Store__Update *stored,
     if (!adopted || !hash_payload(stage, &digest, err)) {
         return false;
     }
-    return (stage->size == size && fa_digest_equal(digest, update->claim.digest)) ||
+    return (stage->size == size && fa_digest_equal(digest, *fa_update_staged_digest(update))) ||
            fa_fail(err, FA_CORRUPT, "%s is corrupt: it does not match its digest",
                    stored->file > 0 ? fa_payload_path(stage->staging->directory.text, stored->file).text
                                     : "it");
@@ -201,8 +223,8 @@ fa_update *fa_update_read(const Fedagg__Store__Update *stored, const fa_ledger_e
                           const fa_schema *schema, fa_staging *staging, fa_error *err)
 {
     fa_update *update = fa_update_create(schema, staging, &entry->claim, stored->delta, err);
-    if (update && read_parts(update, stored, err) && read_payload(update, stored, err) &&
-        fa_screen_staged(update, err)) {
+    if (update && read_parts(update, stored, err) && read_skipped(update, stored, &entry->claim, err) &&
+        read_payload(update, stored, err) && fa_screen_staged(update, err)) {
         update->position = entry->position;
         return update;
     }

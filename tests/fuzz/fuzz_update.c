@@ -58,7 +58,8 @@ static bool admit(fuzz_site *site, fa_upload *upload, fa_error *err)
     fa_update *update = upload->update;
     /* Asked for at time 0, so it has no patience left, and takes the disk rather than wait for memory. */
     fuzz_require(!fa_upload_needs_stage(upload) ||
-                     fa_stage_reserve(&update->stage, update->claim.payload_bytes, 0, err) == FA_ROOM_GRANTED,
+                     fa_stage_reserve(&update->stage, fa_update_staged_bytes(update), 0, err) ==
+                         FA_ROOM_GRANTED,
                  "there is room for any update of this model");
     return fa_upload_begin(upload, err);
 }
