@@ -1,4 +1,5 @@
 #include <inttypes.h>
+#include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -24,6 +25,7 @@ typedef struct {
     double weight;
     uint64_t round; /* 0 if it was not given */
     metric_list metrics;
+    bool wait;
     fa_shrink_settings shrink;
     fa_remote_settings remote;
 } push_settings;
@@ -72,6 +74,8 @@ static const fa_option options[] = {
      .help = "The round that the update is for."},
     {"metric", FA_OPTION_CUSTOM, FIELD(metrics), "NAME=VALUE", .read = read_metric, .repeats = true,
      .help = "A figure for the run's history, which averages it by weight."},
+    {"wait", FA_OPTION_SWITCH, FIELD(wait),
+     .help = "Return only when the update's round is published, and send the update again if the server loses it."},
 };
 // clang-format on
 
@@ -183,42 +187,96 @@ static bool settle_residual(fa_shrunk *shrunk, const fa_receipt *receipt, fa_err
                receipt->round);
 }
 
+static int print_dropped(const push_settings *settings, uint64_t round)
+{
+    fa_error err;
+    fa_error_set(&err, FA_STALE_ROUND,
+                 "the update for round %" PRIu64
+                 " was accepted, but is in no version: the round was rolled back "
+                 "or stopped, or it closed while the update was lost or delayed",
+                 round);
+    fa_command_fail(&err);
+    if (settings->remote.json) {
+        json_t *result = json_pack("{s:s, s:s}", "reason", "dropped", "message", err.message);
+        fa_output_json(json_dumps(result, JSON_COMPACT));
+        json_decref(result);
+    }
+    return FA_EXIT_REFUSED;
+}
+
+/* Sends the update, and under --wait sends it again each time that the server loses it. `fate` stays pending
+ * without --wait. `took` is the time of the last upload. */
+static const fa_receipt *deliver(const push_settings *settings, fa_remote *remote, fa_update update,
+                                 fa_shrunk *shrunk, fa_fate *fate, uint64_t *took, fa_error *err)
+{
+    fa_name run;
+    for (;;) {
+        uint64_t started = fa_now();
+        const fa_receipt *receipt = fa_client_push(remote->client, &update, err);
+        *took = fa_now() - started;
+        fa_progress_clear(&remote->progress);
+        if (!receipt || !settle_residual(shrunk, receipt, err)) {
+            return NULL;
+        }
+        if (settings->wait &&
+            !fa_client_fate(remote->client, receipt->run_id, receipt->round, true, fate, err)) {
+            fa_error_prefix(err, "the update was accepted, but waiting for round %" PRIu64 " failed",
+                            receipt->round);
+            return NULL;
+        }
+        if (fate->kind != FA_FATE_LOST) {
+            return receipt;
+        }
+        fputs("fedagg: the server has lost the update; sending it again\n", stderr);
+        snprintf(run.text, sizeof run.text, "%s", receipt->run_id);
+        update.run_id = run.text;
+        update.round = receipt->round;
+    }
+}
+
 static int send_update(const push_settings *settings, fa_remote *remote, const fa_update *update,
                        fa_shrunk *shrunk)
 {
     fa_error err;
-    uint64_t started = fa_now();
-    const fa_receipt *receipt = fa_client_push(remote->client, update, &err);
-    uint64_t took = fa_now() - started;
+    fa_fate fate = {FA_FATE_PENDING};
+    uint64_t took;
+    const fa_receipt *receipt = deliver(settings, remote, *update, shrunk, &fate, &took, &err);
     const fa_refusal *refusal = fa_client_refusal(remote->client);
-    fa_progress_clear(&remote->progress);
     if (refusal) {
         return print_refusal(settings, update, refusal);
     }
-    bool ok =
-        receipt && settle_residual(shrunk, receipt, &err) && print_receipt(settings, receipt, took, &err);
-    return ok ? FA_EXIT_DONE : fa_command_fail(&err);
+    if (receipt && fate.kind == FA_FATE_DROPPED) {
+        return print_dropped(settings, receipt->round);
+    }
+    if (!receipt || !print_receipt(settings, receipt, took, &err)) {
+        return fa_command_fail(&err);
+    }
+    if (fate.kind == FA_FATE_PUBLISHED && !settings->remote.json) {
+        printf("Published in version %" PRIu64 "\n", fate.version);
+    }
+    return FA_EXIT_DONE;
 }
 
 /* A residual depends on the round, which is therefore fixed here. Once the run is over, the last round is the
  * only one in which a receipt could be had again. */
-static bool open_residual(const push_settings *settings, const char *name, const fa_status *status,
+static bool open_residual(const push_settings *settings, fa_client *client, const fa_status *status,
                           fa_update *update, fa_residual *residual, fa_error *err)
 {
     if (update->round == 0) {
         update->round = status->open_round > 0 ? status->open_round : status->rounds;
     }
     update->run_id = update->run_id ? update->run_id : status->run_id;
-    fa_residual_owner owner = {update->run_id, name, update->round};
-    return fa_residual_open(residual, settings->shrink.residual, &owner, err);
+    fa_residual_owner owner = {update->run_id, fa_client_name(client), update->round};
+    return fa_residual_open(residual, settings->shrink.residual, &owner, err) &&
+           fa_residual_confirm(residual, client, status, err);
 }
 
 static bool shrink(const push_settings *settings, fa_client *client, const fa_model *file, fa_update *update,
                    fa_shrunk *shrunk, fa_error *err)
 {
     const fa_status *status = fa_client_status(client, err);
-    if (!status || (settings->shrink.residual && !open_residual(settings, fa_client_name(client), status,
-                                                                update, &shrunk->residual, err))) {
+    if (!status || (settings->shrink.residual &&
+                    !open_residual(settings, client, status, update, &shrunk->residual, err))) {
         return false;
     }
     /* With no model, asking for its outline would wait. The push goes ahead, for the server to refuse. */

@@ -6,6 +6,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "server/config/units.h"
@@ -51,6 +52,7 @@ static bool choose_owed(fa_residual *residual, const fa_residual_owner *owner, f
                        "it has moved on to round %" PRIu64 ", and this update is for round %" PRIu64, round,
                        owner->round);
     }
+    residual->stored_round = round;
     residual->owed = owner->round == round ? BEFORE : AFTER;
     return true;
 }
@@ -78,7 +80,44 @@ bool fa_residual_open(fa_residual *residual, const char *file, const fa_residual
     if (!residual->stored) {
         return fa_fail_within(err, "--residual");
     }
-    return choose_owed(residual, owner, err) || fa_fail_within(err, "--residual %s", file);
+    if (!choose_owed(residual, owner, err)) {
+        return fa_fail_within(err, "--residual %s", file);
+    }
+    chmod(residual->path.text,
+          S_IRUSR | S_IWUSR); /* this may fail, since some network shares have no modes */
+    return true;
+}
+
+/* Whether a rollback in round `since` or later went back to before that version. */
+static bool is_undone(const fa_status *status, uint64_t version, uint64_t since)
+{
+    for (size_t i = 0; i < status->history_count; i++) {
+        const fa_round_summary *summary = status->history[i];
+        if (summary->rolled_back && summary->round >= since && summary->restored_version < version) {
+            return true;
+        }
+    }
+    return false;
+}
+
+bool fa_residual_confirm(fa_residual *residual, fa_client *client, const fa_status *status, fa_error *err)
+{
+    if (!residual->owed || strcmp(residual->owed, AFTER) != 0 ||
+        strcmp(fa_model_get_metadata(residual->stored, META_RUN), status->run_id) != 0) {
+        return true;
+    }
+    uint64_t round = residual->stored_round;
+    fa_fate fate;
+    if (!fa_client_fate(client, status->run_id, round, false, &fate, err)) {
+        return false;
+    }
+    bool is_dropped = fate.kind == FA_FATE_DROPPED || fate.kind == FA_FATE_LOST;
+    if (is_undone(status, is_dropped ? round - 1 : fate.version, round)) {
+        residual->owed = NULL;
+    } else if (is_dropped) {
+        residual->owed = BEFORE;
+    }
+    return true;
 }
 
 void fa_residual_close(fa_residual *residual)
@@ -89,7 +128,7 @@ void fa_residual_close(fa_residual *residual)
 
 const fa_tensor *fa_residual_owed(const fa_residual *residual, const char *name)
 {
-    return residual->stored ? fa_model_find(residual->stored, name_under(residual->owed, name).text) : NULL;
+    return residual->owed ? fa_model_find(residual->stored, name_under(residual->owed, name).text) : NULL;
 }
 
 /* Unless it is there already. */
@@ -107,7 +146,7 @@ bool fa_residual_leave(fa_residual *residual, const fa_tensor *unsent, fa_error 
 
 bool fa_residual_save(fa_residual *residual, fa_error *err)
 {
-    for (size_t i = 0; residual->stored && i < fa_model_count(residual->stored); i++) {
+    for (size_t i = 0; residual->owed && i < fa_model_count(residual->stored); i++) {
         const fa_tensor *tensor = &fa_model_tensors(residual->stored)[i];
         size_t prefix = strlen(residual->owed);
         if (strncmp(tensor->name, residual->owed, prefix) == 0 &&
@@ -116,5 +155,8 @@ bool fa_residual_save(fa_residual *residual, fa_error *err)
             return false;
         }
     }
-    return fa_destination_save(&residual->path, residual->next, err);
+    mode_t usual = umask(S_IRWXG | S_IRWXO);
+    bool saved = fa_destination_save(&residual->path, residual->next, err);
+    umask(usual);
+    return saved;
 }

@@ -43,6 +43,9 @@ struct fa_client {
     fa_run_id run;
     uint64_t given_round;  /* of the last task */
     uint64_t pushed_round; /* of the last receipt, unless the server has since asked for that update again */
+    uint64_t sent_round;   /* the last for which this client may have had an update counted */
+    fa_run_id pulled_run;  /* of the last pull; empty if there has been none */
+    uint64_t pulled_version;
 
     fa_kept_task task;
     fa_kept_receipt receipt;

@@ -37,6 +37,8 @@ static fa_model *take_model(fa_client *client, fa_fetched *fetched, bool is_whol
     if (add_tied_names(fetched, err)) {
         model = fetched->model;
         fetched->model = NULL;
+        client->pulled_run = fetched->run;
+        client->pulled_version = fetched->version;
     }
     if (model && is_whole) {
         fa_client_keep_roles(client, fetched);

@@ -133,9 +133,10 @@ static bool on_refusal(fa_exchange *exchange, const Fedagg__V1__Refusal *message
     if (!fa_keep_refusal(refusal, message, err)) {
         return false;
     }
-    if (refusal->view.code == FA_NOT_SELECTED && exchange->client->given_round == message->open_round &&
-        message->open_round > 0) {
-        exchange->client->given_round--; /* the round may yet need this client */
+    uint64_t round = FA_OWNER(exchange, upload, exchange)->header.whole.round;
+    bool may_be_needed = refusal->view.code == FA_NOT_SELECTED || refusal->view.code == FA_RUN_FINISHED;
+    if (may_be_needed && round > 0 && exchange->client->given_round == round) {
+        exchange->client->given_round--; /* a place may come free, or the run be extended */
     }
     exchange->retry_after = refusal->view.retry_after_ms * FA_MILLISECOND;
     return fa_fail(err, refusal->view.code, "%s", refusal->view.message);
@@ -187,12 +188,30 @@ static bool describe(upload *self, const fa_update *update, const fa_tensor *ten
            fa_push_header_init(&self->header, update, &self->payload, err);
 }
 
+/* Weights that were trained from an old version would set the model back if they went into the open round. */
+static bool is_trained_from_pull(const fa_client *client, const fa_update *update)
+{
+    const char *pulled = client->pulled_run.text;
+    if (update->round != 0 || update->has_base_version || update->delta || update->weight == 0 || !*pulled ||
+        (update->run_id && strcmp(update->run_id, pulled) != 0)) {
+        return false;
+    }
+    for (size_t i = 0; i < update->tensor_count; i++) {
+        if (update->tensors[i].layout == FA_DENSE) {
+            return true;
+        }
+    }
+    return false;
+}
+
 static bool prepare(upload *self, const fa_update *update, fa_error *err)
 {
-    const fa_client *client = self->exchange.client;
-    uint64_t round = update->round;
+    fa_client *client = self->exchange.client;
+    bool is_from_pull = is_trained_from_pull(client, update);
+    uint64_t round = is_from_pull ? client->pulled_version + 1 : update->round;
+    const fa_run_id *run = is_from_pull && !*client->run.text ? &client->pulled_run : &client->run;
     if (!fa_client_require_name(client, err) ||
-        !fa_run_id_set(&self->run, update->run_id ? update->run_id : client->run.text, err) ||
+        !fa_run_id_set(&self->run, update->run_id ? update->run_id : run->text, err) ||
         !describe(self, update, update->tensors, update->tensor_count, err) ||
         !find_round_and_roles(self, &round, err)) {
         return false;
@@ -206,6 +225,7 @@ static bool prepare(upload *self, const fa_update *update, fa_error *err)
     self->header.whole.client = (char *)client->options.name;
     self->header.whole.run_id = self->run.text;
     self->header.whole.round = round;
+    client->sent_round = fa_max(client->sent_round, round);
     return true;
 }
 
@@ -252,8 +272,21 @@ static bool push(fa_client *client, const fa_update *update, fa_error *err)
     return counted;
 }
 
+static void report_metrics_left_out(const fa_client *client, const fa_update *update)
+{
+    for (size_t i = 0; i < update->metric_count; i++) {
+        const fa_figure *metric = &update->metrics[i];
+        if (!fa_push_header_takes(metric) && metric->name) {
+            fa_error trouble;
+            fa_error_set(&trouble, FA_BAD_METRIC, "metric '%.200s' is %g", metric->name, metric->value);
+            fa_client_notify(client, &trouble, "leaving it out");
+        }
+    }
+}
+
 const fa_receipt *fa_client_push(fa_client *client, const fa_update *update, fa_error *err)
 {
+    report_metrics_left_out(client, update);
     bool counted = push(client, update, err);
     /* It went with no tensors for want of a model, and the server has got one since. */
     if (!counted && !client->known.listed && err->code == FA_SIZE_MISMATCH) {

@@ -1,8 +1,11 @@
 #include "clients/c/push_header.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 #include "core/text.h"
+
+#define LARGEST_METRIC 1e100 /* the server's limit */
 
 static bool list_tensors(fa_push_header *header, const fa_payload *payload, fa_error *err)
 {
@@ -19,6 +22,11 @@ static bool list_tensors(fa_push_header *header, const fa_payload *payload, fa_e
     return true;
 }
 
+bool fa_push_header_takes(const fa_figure *metric)
+{
+    return fabs(metric->value) <= LARGEST_METRIC;
+}
+
 static bool list_metrics(fa_push_header *header, const fa_update *update, fa_error *err)
 {
     header->metrics = calloc(update->metric_count + 1, sizeof *header->metrics);
@@ -31,12 +39,13 @@ static bool list_metrics(fa_push_header *header, const fa_update *update, fa_err
         if (!metric->name || !fa_text_is_plain(metric->name)) {
             return fa_fail(err, FA_BAD_METRIC, "the name of metric %zu is not plain UTF-8 text", i);
         }
-        fedagg__v1__push_header__metrics_entry__init(&header->metrics[i]);
-        header->metrics[i].key = (char *)metric->name;
-        header->metrics[i].value = metric->value;
-        header->whole.metrics[i] = &header->metrics[i];
+        if (fa_push_header_takes(metric)) {
+            fedagg__v1__push_header__metrics_entry__init(&header->metrics[i]);
+            header->metrics[i].key = (char *)metric->name;
+            header->metrics[i].value = metric->value;
+            header->whole.metrics[header->whole.n_metrics++] = &header->metrics[i];
+        }
     }
-    header->whole.n_metrics = update->metric_count;
     return true;
 }
 

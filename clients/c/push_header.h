@@ -17,3 +17,6 @@ bool fa_push_header_init(fa_push_header *header, const fa_update *update, const 
 void fa_push_header_clear(fa_push_header *header);
 
 bool fa_push_header_digest(const fa_push_header *header, fa_digest *digest, fa_error *err);
+
+/* A header leaves out a metric for whose value the server would refuse the whole update, such as a NaN. */
+bool fa_push_header_takes(const fa_figure *metric);

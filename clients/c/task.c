@@ -69,6 +69,8 @@ static bool on_finished(fa_exchange *exchange, const Fedagg__V1__Finished *wire,
     Fedagg__V1__Task task = FEDAGG__V1__TASK__INIT;
     task.run_id = wire->run_id;
     task.base_version = wire->version;
+    /* If the run is extended, a round that its end overtook is wanted after all. */
+    exchange->client->given_round = fa_min(exchange->client->given_round, wire->version);
     return answer(exchange, FA_TASK_FINISHED, &task, err);
 }
 
@@ -78,6 +80,20 @@ static bool on_later(fa_exchange *exchange, const Fedagg__V1__Later *wire, fa_er
         fa_now() + fa_max(wire->come_back_ms, 1) * FA_MILLISECOND;
     exchange->answered = fa_run_id_adopt(&exchange->client->run, wire->run_id, err);
     return exchange->answered;
+}
+
+static void note_counted(fa_client *client, uint64_t round)
+{
+    if (round > client->sent_round) {
+        client->sent_round = round;
+        fa_error trouble;
+        fa_error_set(&trouble, FA_ALREADY_COUNTED,
+                     "'%s' has already been counted in round %" PRIu64
+                     ", with an update that this client did not send",
+                     client->options.name, round);
+        fa_client_notify(client, &trouble,
+                         "unless this program was restarted, another site has the same name");
+    }
 }
 
 static bool on_message(fa_exchange *exchange, const ProtobufCMessage *message, fa_error *err)
@@ -92,7 +108,11 @@ static bool on_message(fa_exchange *exchange, const ProtobufCMessage *message, f
         return on_finished(exchange, response->finished, err);
     case FEDAGG__V1__WAIT_RESPONSE__ANSWER_LATER:
         return on_later(exchange, response->later, err);
-    default: /* a heartbeat, or something from a newer server */
+    case FEDAGG__V1__WAIT_RESPONSE__ANSWER_HEARTBEAT:
+        note_counted(exchange->client, response->heartbeat->counted_round);
+        exchange->progressed = true;
+        return true;
+    default: /* something from a newer server */
         exchange->progressed = true;
         return true;
     }

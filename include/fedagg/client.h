@@ -95,7 +95,7 @@ typedef struct {
 /* Waits, for however long it takes, until there is something to do. It gives each round to train only once,
  * and never one in which this name has been counted. Keep an update until a task for a later round comes.
  * With no place in a cohort, it sleeps for as long as the server says, and asks again. After a push has
- * failed with FA_NOT_SELECTED, the same round may be given again. */
+ * failed with FA_NOT_SELECTED, or a finished run has been extended, the same round may be given again. */
 const fa_task *fa_client_next_task(fa_client *client, fa_error *err);
 
 const fa_setting *fa_task_setting(const fa_task *task, const char *name); /* or NULL */
@@ -174,11 +174,13 @@ typedef struct {
     bool delta;    /* dense float tensors are differences from the round's model */
 
     const char *run_id; /* by default the client's run, if it has one */
-    uint64_t round;     /* by default the open round, which is fixed before the first attempt */
+    /* By default, full weights are for the round after the version that this client last pulled. Anything
+     * else is for the open round, which is fixed before the first attempt. */
+    uint64_t round;
     bool has_base_version;
     uint64_t base_version; /* the version that was trained on, for the server to check */
 
-    const fa_figure *metrics;
+    const fa_figure *metrics; /* one that is not finite is left out, and `on_notice` is told */
     size_t metric_count;
 
     /* Read the tensors through once before sending any. A later process that pushes the same update then
@@ -225,6 +227,25 @@ const fa_receipt *fa_client_push(fa_client *client, const fa_update *update, fa_
 /* If the last push failed because the server refused it, the refusal, whose code and message are also those
  * of the push's error. Otherwise NULL. It lasts until the next push. */
 const fa_refusal *fa_client_refusal(const fa_client *client);
+
+typedef enum {
+    FA_FATE_PENDING,   /* its round is still to be published */
+    FA_FATE_PUBLISHED, /* it is in `version` */
+    FA_FATE_LOST,      /* the server has lost it, and it can still count: push it again */
+    FA_FATE_DROPPED,   /* it is in no version: its round closed without it, or was rolled back or stopped */
+    FA_FATE_FORGOTTEN, /* its round was published so long ago that only the history says whether it counted */
+} fa_fate_kind;
+
+typedef struct {
+    fa_fate_kind kind;
+    uint64_t version; /* that it is in, or is to go into */
+} fa_fate;
+
+/* Says what has become of the update that this name has a receipt for, given the receipt's run and round.
+ * With `wait`, it returns only when the update is not pending. It takes no task, and no place in a cohort. A
+ * NULL `run_id` is the client's run. */
+bool fa_client_fate(fa_client *client, const char *run_id, uint64_t round, bool wait, fa_fate *fate,
+                    fa_error *err);
 
 /* ---- Sending less
  *

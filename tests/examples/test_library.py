@@ -1,5 +1,6 @@
 """The parts of the C library that the command line does not reach, by way of two small programs."""
 
+import contextlib
 import re
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -90,3 +91,62 @@ def test_unfit_memory_is_left_alone(daemon, tmp_path, capacity, offset, words):
     assert status == 1
     assert message.startswith("untouched")
     assert words in message
+
+
+@contextlib.contextmanager
+def stepper(server, name):
+    """Gives `call(word)`, which has the program make that call, if any, and returns its next line."""
+    command = [BUILD / "library-stepper", server.address, name]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as program:
+
+        def call(word=None):
+            if word:
+                print(word, file=program.stdin, flush=True)
+            return program.stdout.readline().strip()
+
+        try:
+            yield call
+            program.stdin.close()
+            assert program.wait(60) == 0
+        finally:
+            program.kill()
+
+
+def test_full_weights_are_for_the_round_after_the_last_pull(daemon):
+    server = daemon({"w": f32(0)})
+    with stepper(server, "a") as call:
+        assert call("weights") == "counted in 1"  # it has never pulled
+        server.client.pull(1)
+        assert call("pull") == "version 1"
+        server.client.push("b", {"w": f32(5)})
+        assert call("weights") == "stale_round"
+        assert call("delta") == "counted in 3"
+        assert server.client.pull(3)["w"].tolist() == [6]
+        assert call("pull") == "version 3"
+        assert call("weights") == "counted in 4"
+
+
+def test_a_name_that_another_site_has_used_is_noticed(daemon):
+    server = daemon({"w": f32(0)}, clients_per_round=2)
+    server.client.push("a", {"w": f32(1)})
+    with stepper(server, "a") as call:
+        assert "another site has the same name" in call("task")
+        server.client.push("b", {"w": f32(1)})
+        assert call() == "round 2"
+
+
+def test_a_task_that_the_end_overtook_comes_again_after_an_extension(daemon):
+    server = daemon({"w": f32(0)}, keep_best="score:max", stop_after_stalled=1)
+    for version in 0, 1:
+        assert server.client.wait("judge", evaluates=True).evaluate.base_version == version
+        if version == 0:
+            server.client.report("judge", 0, score=1)
+            server.client.push("b", {"w": f32(1)})
+            server.client.pull(1)
+    with stepper(server, "a") as call:
+        assert call("task") == "round 2"
+        server.client.report("judge", 1, score=0)
+        eventually(lambda: server.client.status().state == "finished")
+        assert call("task") == "round 0"
+        assert server.cli("extend", "--by", 1).returncode == 0
+        assert call("task") == "round 2"

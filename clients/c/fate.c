@@ -1,0 +1,70 @@
+/* Asking what has become of an update that has a receipt. */
+#include "clients/c/exchange.h"
+#include "core/checked.h"
+
+typedef struct {
+    fa_exchange exchange;
+    fa_run_id run;
+    uint64_t round;
+    bool waits;
+    fa_fate *fate;
+} inquiry;
+
+static bool begin(fa_exchange *exchange, fa_error *err)
+{
+    (void)err;
+    inquiry *self = FA_OWNER(exchange, inquiry, exchange);
+    Fedagg__V1__WaitRequest request = FEDAGG__V1__WAIT_REQUEST__INIT;
+    request.client = (char *)exchange->client->options.name;
+    request.run_id = self->run.text;
+    request.after_round = UINT64_MAX;
+    request.pushed_round = self->round;
+    request.fate_only = true;
+    request.no_wait = !self->waits;
+    fa_call_send(exchange->call, &request.base);
+    fa_call_end(exchange->call);
+    return true;
+}
+
+static fa_fate_kind kind_of(Fedagg__V1__Fate__State state)
+{
+    switch (state) {
+    case FEDAGG__V1__FATE__STATE__PENDING:
+        return FA_FATE_PENDING;
+    case FEDAGG__V1__FATE__STATE__PUBLISHED:
+        return FA_FATE_PUBLISHED;
+    case FEDAGG__V1__FATE__STATE__LOST:
+        return FA_FATE_LOST;
+    case FEDAGG__V1__FATE__STATE__DROPPED:
+        return FA_FATE_DROPPED;
+    default:
+        return FA_FATE_FORGOTTEN;
+    }
+}
+
+static bool on_message(fa_exchange *exchange, const ProtobufCMessage *message, fa_error *err)
+{
+    (void)err;
+    inquiry *self = FA_OWNER(exchange, inquiry, exchange);
+    const Fedagg__V1__WaitResponse *response = (const Fedagg__V1__WaitResponse *)message;
+    *self->fate = (fa_fate){FA_FATE_PENDING, self->round};
+    if (response->answer_case == FEDAGG__V1__WAIT_RESPONSE__ANSWER_FATE) {
+        *self->fate = (fa_fate){kind_of(response->fate->state), response->fate->version};
+    } else if (response->answer_case ==
+               FEDAGG__V1__WAIT_RESPONSE__ANSWER_FINISHED) { /* the next run has begun */
+        self->fate->kind = response->finished->version < self->round ? FA_FATE_DROPPED : FA_FATE_FORGOTTEN;
+    }
+    exchange->progressed = true;
+    exchange->answered = !self->waits || self->fate->kind != FA_FATE_PENDING;
+    return true;
+}
+
+bool fa_client_fate(fa_client *client, const char *run_id, uint64_t round, bool wait, fa_fate *fate,
+                    fa_error *err)
+{
+    static const fa_exchange_steps steps = {&fa_method_wait, begin, on_message};
+    inquiry self = {{client, &steps}, .round = round, .waits = wait, .fate = fate};
+    return fa_client_require_name(client, err) &&
+           fa_run_id_set(&self.run, run_id ? run_id : client->run.text, err) &&
+           fa_exchange_run(&self.exchange, err);
+}
