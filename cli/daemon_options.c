@@ -1,8 +1,11 @@
 #include "cli/daemon_options.h"
 
+#include <unistd.h>
+
 #include "cli/commands.h"
 #include "server/config/remembered.h"
 #include "server/series/recall.h"
+#include "server/work/output.h"
 
 void fa_daemon_options_close(fa_config *config)
 {
@@ -54,8 +57,11 @@ int fa_daemon_options_fail(const fa_config *config, fa_error *err)
 {
     fa_remembered_explain(config->remembered.kept, config->remembered.given, err);
     if (config->log_format == FA_LOG_TEXT) {
-        return fa_command_fail(err);
+        char line[sizeof "fedagg: " + sizeof err->message];
+        snprintf(line, sizeof line, "fedagg: %s", err->message);
+        fa_output_print(STDERR_FILENO, line);
+    } else {
+        fa_log(FA_LOG_ERROR, "%s", err->message);
     }
-    fa_log(FA_LOG_ERROR, "%s", err->message);
     return FA_EXIT_FAILED;
 }

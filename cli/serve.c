@@ -3,6 +3,7 @@
 #include "server/check.h"
 #include "server/config/variables.h"
 #include "server/daemon.h"
+#include "server/work/output.h"
 
 static int check(const fa_config *config)
 {
@@ -21,7 +22,7 @@ static int serve(const fa_config *config)
     return fa_daemon_run(config, &err) ? FA_EXIT_DONE : fa_daemon_options_fail(config, &err);
 }
 
-int fa_command_serve(int argc, char **argv)
+static int run(int argc, char **argv)
 {
     fa_config config = {0};
     int status;
@@ -31,5 +32,13 @@ int fa_command_serve(int argc, char **argv)
     fa_options_warn_of_variables(&fa_serve_syntax);
     status = config.check ? check(&config) : serve(&config);
     fa_daemon_options_close(&config);
+    return status;
+}
+
+int fa_command_serve(int argc, char **argv)
+{
+    fa_error err;
+    int status = fa_output_open(&err) ? run(argc, argv) : fa_command_fail(&err);
+    fa_output_close();
     return status;
 }

@@ -28,7 +28,7 @@ fa_path fa_path_of(const char *format, ...)
 
 int fa_fs_open(const char *path, int flags, fa_error *err)
 {
-    int fd = open(path, flags | O_CLOEXEC, 0666);
+    int fd = open(path, flags | O_CLOEXEC, 0600);
     if (fd < 0) {
         fa_fail_errno(err, "cannot %s %s", flags & O_CREAT ? "create" : "open", path);
     }
@@ -129,7 +129,7 @@ bool fa_fs_sync_directory(const char *path, fa_error *err)
         return false;
     }
     /* Some network and shared file systems have no way to sync a directory. */
-    bool ok = fsync(fd) == 0 || errno == EINVAL || fa_fail_errno(err, "cannot sync %s", path);
+    bool ok = fsync(fd) == 0 || fa_fs_is_unsupported(errno) || fa_fail_errno(err, "cannot sync %s", path);
     close(fd);
     return ok;
 }
@@ -140,26 +140,59 @@ static bool sync_parent(const char *path, fa_error *err)
     return fa_fs_sync_directory(dirname(copy.text), err);
 }
 
-static bool make_one_directory(const char *path, fa_error *err)
+static bool make_one_directory(const char *path, mode_t mode, fa_error *err)
 {
     struct stat status;
     if (stat(path, &status) == 0) {
         return S_ISDIR(status.st_mode) || fa_fail(err, FA_IO, "%s is not a directory", path);
     }
-    if (mkdir(path, 0777) != 0 && errno != EEXIST) {
+    if (mkdir(path, mode) != 0 && errno != EEXIST) {
         return fa_fail_errno(err, "cannot create directory %s", path);
     }
     return sync_parent(path, err);
 }
 
-bool fa_fs_make_directory(const char *path, fa_error *err)
+static bool make_parents(const char *path, fa_error *err)
 {
     for (const char *slash = strchr(path, '/'); slash; slash = strchr(slash + 1, '/')) {
-        if (slash > path && !make_one_directory(fa_path_of("%.*s", (int)(slash - path), path).text, err)) {
+        if (slash > path &&
+            !make_one_directory(fa_path_of("%.*s", (int)(slash - path), path).text, 0777, err)) {
             return false;
         }
     }
-    return make_one_directory(path, err);
+    return true;
+}
+
+bool fa_fs_make_directory(const char *path, fa_error *err)
+{
+    return make_parents(path, err) && make_one_directory(path, 0777, err);
+}
+
+bool fa_fs_make_private_directory(const char *path, fa_error *err)
+{
+    return make_parents(path, err) && make_one_directory(path, 0700, err);
+}
+
+bool fa_fs_make_private(const char *path, fa_error *err)
+{
+    struct stat status;
+    if (stat(path, &status) != 0) {
+        return errno == ENOENT || fa_fail_errno(err, "cannot find the mode of %s", path);
+    }
+    bool is_ordinary = S_ISREG(status.st_mode) || S_ISDIR(status.st_mode);
+    return !is_ordinary || !(status.st_mode & (S_IRWXG | S_IRWXO)) ||
+           chmod(path, status.st_mode & S_IRWXU) == 0 ||
+           fa_fail_errno(err, "cannot make %s private to its owner", path);
+}
+
+bool fa_fs_is_unsupported(int number)
+{
+    return number == EOPNOTSUPP || number == ENOSYS || number == EINVAL || number == EPERM;
+}
+
+bool fa_fs_remove(const char *path, fa_error *err)
+{
+    return unlink(path) == 0 || errno == ENOENT || fa_fail_errno(err, "cannot remove %s", path);
 }
 
 bool fa_fs_list(const char *path, bool (*visit)(void *context, const char *name, fa_error *err),
@@ -197,12 +230,12 @@ static bool begin_draft(fa_draft *draft, const char *path, mode_t mode, fa_error
 
 bool fa_draft_begin(fa_draft *draft, const char *path, fa_error *err)
 {
-    return begin_draft(draft, path, 0666, err);
+    return begin_draft(draft, path, 0600, err);
 }
 
-bool fa_draft_begin_private(fa_draft *draft, const char *path, fa_error *err)
+bool fa_draft_begin_shared(fa_draft *draft, const char *path, fa_error *err)
 {
-    return begin_draft(draft, path, 0600, err);
+    return begin_draft(draft, path, 0666, err);
 }
 
 bool fa_draft_append(fa_draft *draft, const void *data, size_t size, fa_error *err)
@@ -212,6 +245,16 @@ bool fa_draft_append(fa_draft *draft, const void *data, size_t size, fa_error *e
     }
     draft->size += size;
     return true;
+}
+
+static bool append_piece(void *draft, const void *data, size_t size, fa_error *err)
+{
+    return fa_draft_append(draft, data, size, err);
+}
+
+bool fa_draft_append_file(fa_draft *draft, const char *path, fa_error *err)
+{
+    return fa_fs_scan(path, append_piece, draft, err);
 }
 
 bool fa_draft_end(fa_draft *draft, bool keep, fa_error *err)

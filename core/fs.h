@@ -14,7 +14,7 @@ typedef struct {
 /* A path that is too long comes back empty, which no operation accepts. */
 fa_path fa_path_of(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
-/* Returns a descriptor that closes on exec, or -1. */
+/* Returns a descriptor that closes on exec, or -1. A file that it creates is for its owner only. */
 int fa_fs_open(const char *path, int flags, fa_error *err);
 void fa_fs_close(int fd); /* accepts -1 */
 
@@ -35,6 +35,13 @@ bool fa_fs_space(const char *path, fa_space *space, fa_error *err);
 bool fa_fs_sync_directory(const char *path, fa_error *err);
 /* With its parents, and durably. It may exist already. */
 bool fa_fs_make_directory(const char *path, fa_error *err);
+/* The same, but if it creates the last directory of the path, only the owner can enter that. */
+bool fa_fs_make_private_directory(const char *path, fa_error *err);
+/* Takes away the permissions of the group and of others. A device, or a path that does not exist, is left
+ * alone. */
+bool fa_fs_make_private(const char *path, fa_error *err);
+/* Whether that errno is how a file system says that it lacks a feature, such as modes or links. */
+bool fa_fs_is_unsupported(int number);
 /* Calls `visit` with each entry's name until it returns false. */
 bool fa_fs_list(const char *path, bool (*visit)(void *context, const char *name, fa_error *err),
                 void *context, fa_error *err);
@@ -43,6 +50,8 @@ bool fa_fs_list(const char *path, bool (*visit)(void *context, const char *name,
 bool fa_fs_scan(const char *path, bool (*take)(void *context, const void *data, size_t size, fa_error *err),
                 void *context, fa_error *err);
 
+/* The file need not exist. Sync the directory afterwards. */
+bool fa_fs_remove(const char *path, fa_error *err);
 /* Within one file system. Sync the directory afterwards. */
 bool fa_fs_move(const char *from, const char *to, fa_error *err);
 
@@ -55,9 +64,11 @@ typedef struct {
     fa_path path, draft_path;
 } fa_draft;
 
+/* The first makes a file for its owner only. The second leaves the mode to the umask, and is for models. */
 bool fa_draft_begin(fa_draft *draft, const char *path, fa_error *err);
-bool fa_draft_begin_private(fa_draft *draft, const char *path, fa_error *err); /* for its owner alone */
+bool fa_draft_begin_shared(fa_draft *draft, const char *path, fa_error *err);
 bool fa_draft_append(fa_draft *draft, const void *data, size_t size, fa_error *err);
+bool fa_draft_append_file(fa_draft *draft, const char *path, fa_error *err);
 /* Ends a draft that was begun: publishes it if `keep`, and otherwise removes it. Returns whether it is
  * published. */
 bool fa_draft_end(fa_draft *draft, bool keep, fa_error *err);

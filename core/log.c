@@ -17,6 +17,13 @@ enum {
 static _Atomic fa_log_level threshold = FA_LOG_INFO;
 static _Atomic fa_log_format style = FA_LOG_TEXT;
 
+static void print_line(const char *line)
+{
+    fprintf(stderr, "%s\n", line);
+}
+
+static void (*emit)(const char *line) = print_line;
+
 fa_log_time fa_log_time_of(uint64_t unix_nanoseconds)
 {
     struct timespec moment = fa_timespec(unix_nanoseconds);
@@ -60,9 +67,12 @@ static void write_json(const char *time, const char *level, const char *message,
     }
     char *text = json_dumps(line, JSON_COMPACT | JSON_REAL_PRECISION(15));
     if (text) {
-        fprintf(stderr, "%s\n", text);
+        emit(text);
     } else {
-        fprintf(stderr, "{\"time\":\"%s\",\"level\":\"%s\",\"message\":\"out of memory\"}\n", time, level);
+        char plain[128];
+        snprintf(plain, sizeof plain, "{\"time\":\"%s\",\"level\":\"%s\",\"message\":\"out of memory\"}",
+                 time, level);
+        emit(plain);
     }
     free(text);
     json_decref(line);
@@ -81,7 +91,9 @@ __attribute__((format(printf, 4, 0))) static void write_line(fa_log_level level,
     if (style == FA_LOG_JSON) {
         write_json(time.text, levels[level], message, fields, count);
     } else {
-        fprintf(stderr, "%s %s: %s\n", time.text, levels[level], message);
+        char line[sizeof time.text + sizeof " warning: " + sizeof message];
+        snprintf(line, sizeof line, "%s %s: %s", time.text, levels[level], message);
+        emit(line);
     }
 }
 
@@ -107,6 +119,11 @@ void fa_log_set_level(fa_log_level level)
 void fa_log_set_format(fa_log_format format)
 {
     style = format;
+}
+
+void fa_log_set_writer(void (*writer)(const char *line))
+{
+    emit = writer;
 }
 
 void fa_log(fa_log_level level, const char *format, ...)

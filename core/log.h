@@ -18,6 +18,9 @@ typedef enum {
 
 void fa_log_set_level(fa_log_level level);    /* FA_LOG_INFO until set */
 void fa_log_set_format(fa_log_format format); /* FA_LOG_TEXT until set */
+/* Gives each line, without its newline, to `writer` in place of standard error. Call it before threads start.
+ */
+void fa_log_set_writer(void (*writer)(const char *line));
 void fa_log(fa_log_level level, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
 typedef struct {

@@ -9,6 +9,7 @@
 #include "server/access/certificates.h"
 #include "server/cluster/cluster.h"
 #include "server/relay/parent.h"
+#include "server/resources.h"
 #include "server/run/run.h"
 #include "server/series/catalog.h"
 
@@ -64,8 +65,7 @@ static bool check_meter(fa_meter_options options, fa_error *err)
 
 static bool check_run(const fa_config *config, const fa_model *model, fa_name *outlook, fa_error *err)
 {
-    fa_host host = {
-        .config = config, .state.lock = -1, .factory = fa_factory_create(config->kernel_backend, err)};
+    fa_host host = {.config = config, .factory = fa_factory_create(config->kernel_backend, err)};
     bool begun = false;
     bool ok = host.factory && fa_state_peek(&host.state, config->state_dir, err) &&
               fa_run_check(&host, model, &begun, err);
@@ -129,7 +129,8 @@ static bool check_parent(const fa_config *config, fa_error *err)
 
 bool fa_check_start(const fa_config *config, fa_name *outlook, fa_error *err)
 {
-    return check_state_directory(config->state_dir, err) && check_meter(config->meter, err) &&
-           fa_host_check_roster(config, err) && check_credentials(&config->access, err) &&
-           fa_cluster_check(config, err) && check_parent(config, err) && check_runs(config, outlook, err);
+    return fa_resources_prepare(config, err) && check_state_directory(config->state_dir, err) &&
+           check_meter(config->meter, err) && fa_host_check_roster(config, err) &&
+           check_credentials(&config->access, err) && fa_cluster_check(config, err) &&
+           check_parent(config, err) && check_runs(config, outlook, err);
 }

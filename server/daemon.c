@@ -1,7 +1,7 @@
 #include "server/daemon.h"
 
 #include <signal.h>
-#include <sys/resource.h>
+#include <unistd.h>
 
 #include "core/checked.h"
 #include "core/clock.h"
@@ -14,10 +14,14 @@
 #include "server/privacy/disclosure.h"
 #include "server/privacy/options.h"
 #include "server/relay/relay.h"
+#include "server/resources.h"
 #include "server/rules/staleness.h"
+#include "server/run/room.h"
 #include "server/series/recall.h"
 #include "server/series/series.h"
+#include "server/work/output.h"
 
+#define LEAST_FOR_A_RUN (64 * FA_KIB) /* of free disk */
 #define DRAIN_GRACE (2 * FA_SECOND)
 #define CREDENTIALS_INTERVAL FA_SECOND
 #define DONE_CHECK_INTERVAL (100 * FA_MILLISECOND)
@@ -44,14 +48,15 @@ static bool is_ready(void *context, fa_error *why_not)
     if (service->is_broken) {
         return fa_fail(why_not, FA_UNAVAILABLE, "the run cannot be opened; the log says why");
     }
+    if (service->cluster && !fa_cluster_is_ready(service->cluster, why_not)) {
+        return false;
+    }
     fa_run *run = service->run;
-    if (service->cluster) {
-        return fa_cluster_is_ready(service->cluster, why_not);
+    if (run) {
+        return !fa_run_is_stuck(run, why_not) && fa_run_has_room_for_update(run, why_not);
     }
-    if (!run && service->host->relay) {
-        return fa_relay_is_in_touch(service->host->relay, why_not);
-    }
-    return !run || !fa_run_is_stuck(run, why_not);
+    return (!service->host->relay || fa_relay_is_in_touch(service->host->relay, why_not)) &&
+           fa_host_has_free_space(service->host, LEAST_FOR_A_RUN, why_not);
 }
 
 static void convert_status(void *json, const Fedagg__V1__Status *status)
@@ -138,12 +143,13 @@ static bool watch_for_stop(daemon_state *self, fa_error *err)
            fa_fail_memory(err);
 }
 
-/* ---- Credentials that change */
+/* ---- Credentials that change, and other upkeep */
 
 static void on_credentials_check(evutil_socket_t unused, short what, void *context)
 {
     (void)unused, (void)what;
     daemon_state *self = context;
+    fa_reserve_top_up(&self->host.reserve);
     fa_certificates_refresh(&self->certificates);
     if (fa_access_refresh(&self->service.access)) {
         fa_rpc_server_review(self->rpc);
@@ -165,11 +171,6 @@ static void prepare_process(const fa_config *config)
     fa_log_set_level(config->log_level);
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN); /* a limit on file size is then an error like a full disk */
-    struct rlimit descriptors;
-    if (getrlimit(RLIMIT_NOFILE, &descriptors) == 0) {
-        descriptors.rlim_cur = descriptors.rlim_max;
-        setrlimit(RLIMIT_NOFILE, &descriptors);
-    }
 }
 
 static bool listen_on_ports(daemon_state *self, fa_error *err)
@@ -198,6 +199,18 @@ static bool listen_on_ports(daemon_state *self, fa_error *err)
     return self->http || !config->http || fa_fail_within(err, "--http");
 }
 
+/* These writes come last, so that a refused start changes nothing. A restart on a full disk may bring new
+ * options, such as a lower --keep-versions, so those are stored with the reserve's space. */
+static bool settle_in(fa_host *host, fa_error *err)
+{
+    fa_lock_keep_file(host->home.lock);
+    fa_reserve_open(&host->reserve, host->daemon_config->state_dir);
+    fa_reserve_borrow(&host->reserve);
+    bool ok = fa_recall_store(host->daemon_config, err);
+    fa_reserve_return(&host->reserve);
+    return ok;
+}
+
 /* What is most likely to be wrong is tried first, before the state directory gets a run. */
 static bool prepare(daemon_state *self, const fa_config *config, fa_error *err)
 {
@@ -208,16 +221,17 @@ static bool prepare(daemon_state *self, const fa_config *config, fa_error *err)
     }
     fa_host *host = self->service.host = &self->host;
     fa_signal_init(&self->service.evicted);
-    bool ok =
-        fa_host_open(host, config, true, err) && watch_for_stop(self, err) &&
-        fa_certificates_open(&self->certificates, &config->access, err) && listen_on_ports(self, err) &&
-        fa_cluster_open(&self->service, fa_rpc_server_address(self->rpc), self->certificates.tls, err) &&
-        fa_relay_open(&self->service, err) && fa_series_open(&self->service, model, err);
+    bool ok = fa_host_open(host, config, true, err);
+    host->checks_limits = true;
+    ok = ok && watch_for_stop(self, err) && fa_certificates_open(&self->certificates, &config->access, err) &&
+         listen_on_ports(self, err) &&
+         fa_cluster_open(&self->service, fa_rpc_server_address(self->rpc), self->certificates.tls, err) &&
+         fa_relay_open(&self->service, err) && fa_series_open(&self->service, model, err);
     fa_model_free(model);
     host->is_reset_done = true;
     return ok &&
            fa_access_open(&self->service.access, config, fa_is_private(host->config), &host->home, err) &&
-           watch_credentials(self, err) && fa_recall_store(config, err);
+           watch_credentials(self, err) && settle_in(host, err);
 }
 
 static bool serve(daemon_state *self, fa_error *err)
@@ -226,12 +240,10 @@ static bool serve(daemon_state *self, fa_error *err)
         !fa_relay_start(self->host.relay, err)) {
         return false;
     }
-    printf("fedagg: serving gRPC on %s", fa_rpc_server_address(self->rpc));
-    if (self->http) {
-        printf(" and HTTP on %s", fa_http_address(self->http));
-    }
-    putchar('\n');
-    fflush(stdout);
+    char line[1024];
+    snprintf(line, sizeof line, "fedagg: serving gRPC on %s%s%s", fa_rpc_server_address(self->rpc),
+             self->http ? " and HTTP on " : "", self->http ? fa_http_address(self->http) : "");
+    fa_output_print(STDOUT_FILENO, line);
     event_base_dispatch(self->host.loop);
     return true;
 }
@@ -274,7 +286,7 @@ bool fa_daemon_run(const fa_config *config, fa_error *err)
 {
     prepare_process(config);
     daemon_state self = {0};
-    bool ok = prepare(&self, config, err) && serve(&self, err);
+    bool ok = fa_resources_prepare(config, err) && prepare(&self, config, err) && serve(&self, err);
     if (!self.service.host) {
         return false;
     }

@@ -6,11 +6,13 @@
 
 #include "core/checked.h"
 #include "server/board/board.h"
+#include "server/store/journal.h"
 
-static bool choose_disk_budget(const fa_config *config, uint64_t *budget, fa_error *err)
+static bool choose_disk_budget(const fa_config *config, const fa_state *state, uint64_t *budget,
+                               fa_error *err)
 {
     fa_space disk;
-    if (!fa_fs_space(config->state_dir, &disk, err)) {
+    if (!fa_journal_space(state, &disk, err)) {
         return false;
     }
     /* A disk that is full now may have room later, and its own errors refuse updates meanwhile. */
@@ -49,19 +51,30 @@ static void release_run(fa_budget *budget, fa_state *state, fa_population *popul
 /* The daemon has the lock on its own directory already. */
 static bool open_state(const fa_host *host, const char *path, fa_state *state, fa_error *err)
 {
-    return strcmp(path, host->home.root.text) == 0 ? fa_state_peek(state, path, err)
-                                                   : fa_state_open(state, path, false, err);
+    if (strcmp(path, host->home.root.text) == 0) {
+        return fa_state_peek(state, path, err);
+    }
+    bool ok = fa_state_open(state, path, FA_LOCK_TO_WRITE, err);
+    if (ok) {
+        fa_lock_keep_file(state->lock);
+    }
+    return ok;
+}
+
+void fa_host_unlock_run(fa_host *host)
+{
+    fa_lock_release(host->state.lock);
+    host->state.lock = NULL;
 }
 
 bool fa_host_move(fa_host *host, const fa_config *config, fa_error *err)
 {
-    fa_fs_close(host->state.lock); /* it may be the same directory again */
-    host->state.lock = -1;
-    fa_state state = {.lock = -1};
+    fa_host_unlock_run(host); /* it may be the same directory again */
+    fa_state state = {0};
     fa_population population = {0};
     fa_usage limit = {.memory = config->memory_budget};
     bool ok = load_roster(config, &population, err) && open_state(host, config->state_dir, &state, err) &&
-              choose_disk_budget(config, &limit.disk, err);
+              choose_disk_budget(config, &state, &limit.disk, err);
     fa_board *board = ok && config->http ? fa_board_create(err) : NULL;
     fa_budget *budget = ok && (board || !config->http) ? fa_budget_create(limit, err) : NULL;
     if (!budget) {
@@ -81,8 +94,9 @@ bool fa_host_move(fa_host *host, const fa_config *config, fa_error *err)
 
 bool fa_host_open(fa_host *host, const fa_config *config, bool create, fa_error *err)
 {
-    *host = (fa_host){.config = config, .state.lock = -1, .daemon_config = config, .home.lock = -1};
-    fa_audit_log_init(&host->audit, config->state_dir);
+    *host = (fa_host){.config = config, .daemon_config = config};
+    fa_reserve_init(&host->reserve);
+    fa_audit_log_init(&host->audit, config->state_dir, &host->reserve);
     fa_signal_init(&host->moved);
     fa_signal_init(&host->settled);
     host->loop = evthread_use_pthreads() == 0 ? event_base_new() : NULL;
@@ -91,8 +105,11 @@ bool fa_host_open(fa_host *host, const fa_config *config, bool create, fa_error 
     }
     host->meter = fa_meter_create(&config->meter, err);
     host->factory = host->meter ? fa_factory_create(config->kernel_backend, err) : NULL;
-    bool ok = host->factory && fa_host_check_roster(config, err) &&
-              fa_state_open(&host->home, config->state_dir, create, err) && fa_host_move(host, config, err);
+    bool ok =
+        host->factory && fa_host_check_roster(config, err) &&
+        (!create || fa_fs_make_directory(config->state_dir, err)) &&
+        fa_state_open(&host->home, config->state_dir, create ? FA_LOCK_TO_WRITE : FA_LOCK_TO_READ, err) &&
+        fa_host_move(host, config, err);
     host->workers = ok ? fa_workers_create(err) : NULL;
     return host->workers != NULL;
 }
@@ -109,6 +126,15 @@ void fa_host_close(fa_host *host)
     if (host->loop) {
         event_base_free(host->loop);
     }
+}
+
+bool fa_host_has_free_space(const fa_host *host, uint64_t bytes, fa_error *why_not)
+{
+    fa_space disk;
+    return fa_fs_space(host->state.root.text, &disk, why_not) &&
+           (disk.free >= bytes ||
+            fa_fail(why_not, FA_STORAGE_FAILED, "the disk is full: it has %s free, and the server needs %s",
+                    fa_name_bytes(disk.free).text, fa_name_bytes(bytes).text));
 }
 
 void fa_host_announce(fa_host *host)

@@ -25,6 +25,8 @@ typedef struct {
     const fa_config *daemon_config;
     bool is_reset_done; /* --reset concerns the run as the start finds it, and no later loading of a run */
     fa_state home;      /* --state-dir itself, for the lock and for files that belong to no run */
+    bool checks_limits; /* before it loads a run; `fedagg verify` has no options to hold against them */
+    fa_reserve reserve;
     fa_audit_log audit;
     fa_factory *factory;
     fa_meter *meter;
@@ -51,6 +53,12 @@ void fa_host_close(fa_host *host);
 /* Turns to the run in that configuration's directory, which must exist. After a failure the host still has
  * what it had. */
 bool fa_host_move(fa_host *host, const fa_config *config, fa_error *err);
+
+/* Gives up the lock on the run's directory, once no run is served from it. */
+void fa_host_unlock_run(fa_host *host);
+
+/* Whether the run's disk has that many bytes free. */
+bool fa_host_has_free_space(const fa_host *host, uint64_t bytes, fa_error *why_not);
 
 /* Reads any --roster, which must be enough for a round. */
 bool fa_host_check_roster(const fa_config *config, fa_error *err);

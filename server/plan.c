@@ -67,10 +67,11 @@ static uint64_t algorithm_bytes(const fa_config *config, const fa_schema *schema
            (rule->memory ? rule->memory(config, schema) : 0) + fa_stepper_bytes(config, schema);
 }
 
-static uint64_t shelved_bytes(const fa_config *config, const fa_schema *schema, uint64_t clients)
+uint64_t fa_plan_shelved_bytes(const fa_config *config, const fa_schema *schema)
 {
     const fa_rule *rule = fa_rule_of(config);
-    return clients * schema->bytes + (rule->disk ? rule->disk(schema) : 0);
+    uint64_t clients = fa_max(config->clients_per_round, 1);
+    return rule->shelves ? clients * schema->bytes + (rule->disk ? rule->disk(schema) : 0) : 0;
 }
 
 static uint64_t cohort_places(const fa_config *config)
@@ -124,7 +125,7 @@ fa_plan fa_plan_make(const fa_config *config, const fa_schema *schema)
         plan.versions = UINT64_MAX;
     }
     if (fa_rule_of(config)->shelves) {
-        plan.journal = shelved_bytes(config, schema, clients);
+        plan.journal = fa_plan_shelved_bytes(config, schema);
     } else if (config->durability == FA_DURABLE_UPDATE) {
         uint64_t limit = fa_plan_journal_limit(schema);
         bool fits = schema->bytes <= limit / clients;
@@ -137,8 +138,8 @@ fa_plan fa_plan_make(const fa_config *config, const fa_schema *schema)
 bool fa_plan_check_disk(const fa_config *config, const fa_schema *schema, uint64_t budget, uint64_t free,
                         fa_error *err)
 {
-    uint64_t needed = shelved_bytes(config, schema, config->clients_per_round);
-    return !fa_rule_of(config)->shelves || needed <= fa_min(budget, free) ||
+    uint64_t needed = fa_plan_shelved_bytes(config, schema);
+    return needed <= fa_min(budget, free) ||
            fa_fail(err, FA_LIMIT_EXCEEDED,
                    "--aggregator %s keeps a round's %" PRIu64 " updates on disk, which takes %s, but %s %s",
                    config->aggregator, config->clients_per_round, fa_name_bytes(needed).text,

@@ -133,7 +133,7 @@ bool fa_safetensors_save(const fa_model *model, const char *listing, const fa_mo
                          const char *path, fa_error *err)
 {
     fa_draft draft;
-    if (!fa_draft_begin(&draft, path, err)) {
+    if (!fa_draft_begin_shared(&draft, path, err)) {
         return false;
     }
     bool written = write_header(&draft, annotated, listing, err) && write_data(&draft, model, err);

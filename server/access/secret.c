@@ -1,6 +1,7 @@
 #include "server/access/secret.h"
 
 #include <ctype.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <openssl/evp.h>
 #include <openssl/rand.h>
@@ -115,12 +116,12 @@ void fa_secret_warn_if_exposed(const char *path)
 static bool save(const char *path, const char *text, mode_t mode, fa_error *err)
 {
     fa_draft draft;
-    return fa_draft_begin_private(&draft, path, err) &&
-           fa_draft_end(
-               &draft,
-               (fchmod(draft.fd, mode) == 0 || fa_fail_errno(err, "cannot set the mode of %s", path)) &&
-                   fa_draft_append(&draft, text, strlen(text), err),
-               err);
+    return fa_draft_begin(&draft, path, err) &&
+           fa_draft_end(&draft,
+                        (fchmod(draft.fd, mode) == 0 || fa_fs_is_unsupported(errno) ||
+                         fa_fail_errno(err, "cannot set the mode of %s", path)) &&
+                            fa_draft_append(&draft, text, strlen(text), err),
+                        err);
 }
 
 bool fa_secret_save(const char *path, const char *text, fa_error *err)

@@ -40,7 +40,8 @@ bool fa_peer_fetch_file(const fa_peer *peer, Fedagg__Cluster__FileRequest__Kind 
     request.kind = kind;
     request.version = version;
     fetching self = {.hasher = fa_hasher_create(err)};
-    bool ok = self.hasher && fa_draft_begin(&self.draft, path, err);
+    bool is_model = kind == FEDAGG__CLUSTER__FILE_REQUEST__KIND__MODEL;
+    bool ok = self.hasher && (is_model ? fa_draft_begin_shared : fa_draft_begin)(&self.draft, path, err);
     if (ok) {
         fa_peer_reader reader = {read_message, read_bulk, &self};
         ok = fa_peer_call(peer, &fa_method_read_file, &request.base, &reader, err) &&

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "core/checked.h"
@@ -81,6 +82,12 @@ fa_limits fa_cgroup_limits(const char *root)
     return limits;
 }
 
+uint64_t fa_process_limit(int resource)
+{
+    struct rlimit limit;
+    return getrlimit(resource, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY ? limit.rlim_cur : UINT64_MAX;
+}
+
 fa_limits fa_machine_limits(void)
 {
     cpu_set_t allowed;
@@ -88,5 +95,7 @@ fa_limits fa_machine_limits(void)
                                                                     : sysconf(_SC_NPROCESSORS_ONLN);
     fa_limits limits = fa_cgroup_limits("");
     limits.cpus = fa_min(limits.cpus, cpus > 0 ? (uint64_t)cpus : 1);
+    limit_memory(&limits, fa_process_limit(RLIMIT_AS));
+    limit_memory(&limits, fa_process_limit(RLIMIT_DATA));
     return limits;
 }

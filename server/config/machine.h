@@ -12,5 +12,9 @@ typedef struct {
  * where to look for /proc and /sys. */
 fa_limits fa_cgroup_limits(const char *root);
 
-/* Those limits, with `cpus` also held to the CPUs that the process may run on. */
+/* The soft limit on a resource such as RLIMIT_AS, or UINT64_MAX if there is none. */
+uint64_t fa_process_limit(int resource);
+
+/* The control groups' limits, with `cpus` also held to the CPUs that the process may run on, and
+ * `memory_bytes` to `ulimit -v` and `ulimit -d`. */
 fa_limits fa_machine_limits(void);

@@ -5,6 +5,13 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
+#include "core/log.h"
+
+static fa_path older_path(const fa_log_file *file)
+{
+    return fa_path_of("%s.1", file->path.text);
+}
+
 /* A crash may have cut the last line short, which must not spoil the next. */
 static bool end_last_line(int fd, uint64_t size, fa_error *err)
 {
@@ -32,8 +39,15 @@ bool fa_log_file_open(fa_log_file *file, const char *path, uint64_t limit, fa_er
 {
     *file = (fa_log_file){.path = fa_path_of("%s", path), .fd = -1, .limit = limit};
     /* If the path is a link, it is the file that gets moved aside. */
-    return reopen(file, err) &&
-           (realpath(path, file->path.text) || fa_fail_errno(err, "cannot find %s", path));
+    if (!reopen(file, err) ||
+        !(realpath(path, file->path.text) || fa_fail_errno(err, "cannot find %s", path))) {
+        return false;
+    }
+    fa_error exposed;
+    if (!fa_fs_make_private(path, &exposed) || !fa_fs_make_private(older_path(file).text, &exposed)) {
+        fa_log(FA_LOG_WARNING, "%s", exposed.message);
+    }
+    return true;
 }
 
 void fa_log_file_close(fa_log_file *file)
@@ -52,7 +66,7 @@ static bool is_in_place(const fa_log_file *file)
 
 static bool move_aside(fa_log_file *file, fa_error *err)
 {
-    return rename(file->path.text, fa_path_of("%s.1", file->path.text).text) == 0
+    return rename(file->path.text, older_path(file).text) == 0
                ? reopen(file, err)
                : fa_fail_errno(err, "cannot move %s aside", file->path.text);
 }

@@ -2,7 +2,6 @@
 #include "server/cost/spool.h"
 
 #include <inttypes.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -63,18 +62,6 @@ static void *write_batches(void *context)
     return NULL;
 }
 
-/* The writer inherits a mask that leaves every signal to the threads that handle them. */
-static bool start_writer(fa_spool *spool, fa_error *err)
-{
-    sigset_t all;
-    sigset_t before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    bool started = fa_thread_start(&spool->writer, spool->options.name, write_batches, spool, err);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    return started;
-}
-
 fa_spool *fa_spool_start(const fa_spool_options *options, fa_error *err)
 {
     fa_spool *spool = malloc(sizeof *spool);
@@ -88,7 +75,8 @@ fa_spool *fa_spool_start(const fa_spool_options *options, fa_error *err)
                                     {calloc(options->capacity, options->item_size)}}};
     fa_monitor_init(&spool->monitor);
     bool has_room = (spool->batches[0].items && spool->batches[1].items) || fa_fail_memory(err);
-    if (!has_room || !start_writer(spool, err)) {
+    if (!has_room ||
+        !fa_thread_start_without_signals(&spool->writer, options->name, write_batches, spool, err)) {
         fa_spool_finish(spool);
         return NULL;
     }

@@ -7,6 +7,7 @@
 
 #include "core/clock.h"
 #include "core/fs.h"
+#include "core/log.h"
 
 static const char opening[] =
     "[{\"ph\":\"M\",\"pid\":1,\"name\":\"process_name\",\"args\":{\"name\":\"fedagg\"}}";
@@ -111,6 +112,10 @@ bool fa_trace_file_open(fa_trace_file *file, const char *path, uint64_t max_byte
     }
     if (!fa_fs_write(file->fd, opening, file->end, 0, err) || !close_array(file, err)) {
         return fa_fail_within(err, "%s", path);
+    }
+    fa_error exposed;
+    if (!fa_fs_make_private(path, &exposed)) {
+        fa_log(FA_LOG_WARNING, "%s", exposed.message);
     }
     return true;
 }

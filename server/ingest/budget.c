@@ -27,7 +27,8 @@ typedef LIST_HEAD(, spare) spare_list;
 struct fa_budget {
     pthread_mutex_t lock;
     fa_signal returned;
-    fa_usage limit;
+    uint64_t memory_limit;
+    _Atomic uint64_t disk_limit;
     uint64_t whole_limit;
     uint64_t whole, rings, disk; /* in use; `whole` counts headers too */
     spare_list spares;
@@ -44,7 +45,8 @@ fa_budget *fa_budget_create(fa_usage limit, fa_error *err)
     }
     pthread_mutex_init(&budget->lock, NULL);
     fa_signal_init(&budget->returned);
-    budget->limit = limit;
+    budget->memory_limit = limit.memory;
+    budget->disk_limit = limit.disk;
     budget->whole_limit = limit.memory - limit.memory / 8;
     return budget;
 }
@@ -77,7 +79,12 @@ uint64_t fa_budget_whole_limit(const fa_budget *budget)
 
 fa_usage fa_budget_limit(const fa_budget *budget)
 {
-    return budget->limit;
+    return (fa_usage){budget->memory_limit, budget->disk_limit};
+}
+
+void fa_budget_raise_disk_limit(fa_budget *budget, uint64_t bytes)
+{
+    budget->disk_limit = fa_max(budget->disk_limit, bytes);
 }
 
 fa_usage fa_budget_usage(fa_budget *budget)
@@ -144,11 +151,11 @@ static void unlock_and_trim(fa_budget *budget)
 /* Unless it is `inevitable`, the payload would need no disk once memory came back. */
 static bool reserve_disk(fa_budget *budget, uint64_t size, bool inevitable, fa_error *err)
 {
-    if (inevitable && size > budget->limit.disk) {
+    if (inevitable && size > budget->disk_limit) {
         return fa_fail(err, FA_LIMIT_EXCEEDED, "the update is %s, and the server's --disk-budget is %s",
-                       fa_name_bytes(size).text, fa_name_bytes(budget->limit.disk).text);
+                       fa_name_bytes(size).text, fa_name_bytes(budget->disk_limit).text);
     }
-    if (budget->disk + size > budget->limit.disk) {
+    if (budget->disk + size > budget->disk_limit) {
         return fa_fail(err, FA_BUSY,
                        "the server has no room for %s just now: %s of its --disk-budget is in use",
                        fa_name_bytes(size).text, fa_name_bytes(budget->disk).text);
@@ -179,7 +186,7 @@ static fa_room_answer reserve(fa_budget *budget, uint64_t size, uint64_t filed_a
         budget->whole += capacity;
         budget->turnover_at = now;
     } else {
-        uint64_t share = (budget->limit.memory - budget->whole_limit - budget->rings) / 16;
+        uint64_t share = (budget->memory_limit - budget->whole_limit - budget->rings) / 16;
         room->capacity = power_of_two_below(fa_max(FA_SMALLEST_RING, fa_min(share, LARGEST_RING)));
         budget->rings += ring_charge(room->capacity);
     }

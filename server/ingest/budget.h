@@ -43,6 +43,8 @@ fa_signal *fa_budget_signal(fa_budget *budget); /* raised when memory comes back
 uint64_t fa_budget_whole_limit(const fa_budget *budget);
 fa_usage fa_budget_limit(const fa_budget *budget);
 fa_usage fa_budget_usage(fa_budget *budget);
+/* Makes the limit on disk at least that. Only one thread at a time may call it. */
+void fa_budget_raise_disk_limit(fa_budget *budget, uint64_t bytes);
 
 /* Room for a payload, which has been asked for since `asked_at`. One larger than `filed_above` gets a file
  * even if it fits in memory. Refuses with FA_BUSY or FA_LIMIT_EXCEEDED.

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "core/checked.h"
+#include "core/clock.h"
 #include "core/pages.h"
 #include "fedagg/cost.h"
 
@@ -168,6 +169,9 @@ bool fa_stage_write(fa_stage *stage, fa_error *err)
     }
     fa_fs_close(stage->fd);
     stage->fd = -1;
+    if (!ok) {
+        stage->staging->failed_at = fa_now();
+    }
     return ok || fa_fail(err, FA_STORAGE_FAILED, "the server could not store the update: %s", err->message);
 }
 

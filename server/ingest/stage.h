@@ -19,6 +19,7 @@ typedef struct {
     bool durable;
     bool files_all; /* even a small payload gets a file */
     _Atomic uint64_t last_file;
+    _Atomic uint64_t failed_at; /* when the disk last refused an update, or 0 if it has taken one since */
 } fa_staging;
 
 /* A payload's file, and its share of the disk budget. */

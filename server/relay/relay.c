@@ -45,6 +45,9 @@ bool fa_relay_is_in_touch(fa_relay *relay, fa_error *why_not)
     bool ok = relay->trouble.code == FA_OK ||
               fa_fail(why_not, FA_UNAVAILABLE, "the relay cannot join its parent's run: %s",
                       relay->trouble.message);
+    /* While the parent has no model, this relay's clients must be able to supply one. */
+    ok = ok && (strcmp(relay->state, "awaiting_model") == 0 ||
+                fa_fail(why_not, FA_UNAVAILABLE, "the relay does not have its parent's model yet"));
     fa_monitor_leave(&relay->monitor);
     return ok;
 }

@@ -40,7 +40,7 @@ void fa_committer_stop(fa_committer *committer)
     fa_thread_join(&committer->thread);
 }
 
-static bool takes_checkpoints(const fa_run *run)
+bool fa_run_takes_checkpoints(const fa_run *run)
 {
     return run->staging.durable && !run->combiner.rule->shelves;
 }
@@ -50,7 +50,7 @@ static bool takes_checkpoints(const fa_run *run)
 static bool spare_room_for_checkpoint(fa_run *run, const fa_update_queue *group, fa_error *err)
 {
     fa_space disk;
-    if (!takes_checkpoints(run) || !fa_fs_space(run->host->state.journal.text, &disk, err)) {
+    if (!fa_run_takes_checkpoints(run) || !fa_fs_space(run->host->state.journal.text, &disk, err)) {
         return true;
     }
     uint64_t needed = fa_checkpoint_bytes(run->schema);
@@ -68,8 +68,9 @@ static bool spare_room_for_checkpoint(fa_run *run, const fa_update_queue *group,
 
 bool fa_committer_store(fa_run *run, fa_update_queue *group, fa_error *err)
 {
-    return (spare_room_for_checkpoint(run, group, err) && fa_journal_append(&run->journal, group, err)) ||
-           fa_fail(err, FA_STORAGE_FAILED, "the server could not store the update: %s", err->message);
+    bool ok = spare_room_for_checkpoint(run, group, err) && fa_journal_append(&run->journal, group, err);
+    atomic_store_explicit(&run->staging.failed_at, ok ? 0 : fa_now(), memory_order_relaxed);
+    return ok || fa_fail(err, FA_STORAGE_FAILED, "the server could not store the update: %s", err->message);
 }
 
 /* A checkpoint needs room before it can give any back, so the journal takes no more of the disk than it
@@ -87,7 +88,7 @@ static uint64_t journal_limit(const fa_run *run)
 static void consider_checkpoint(fa_run *run, bool room_wanted)
 {
     fa_mark mark;
-    if (takes_checkpoints(run) && !fa_folder_has_mark(&run->folder) &&
+    if (fa_run_takes_checkpoints(run) && !fa_folder_has_mark(&run->folder) &&
         fa_journal_cut(&run->journal, journal_limit(run), room_wanted, &mark)) {
         fa_folder_mark(&run->folder, &mark);
     }

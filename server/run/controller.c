@@ -29,7 +29,9 @@ static void put_in_force(fa_run *run, fa_controls *controls)
 /* A failure may come after the rename. */
 static bool save(fa_run *run, const fa_controls *controls, fa_error *err)
 {
+    fa_reserve_borrow(&run->host->reserve);
     run->controller.file_differs = !fa_controls_save(&run->host->state, controls, err);
+    fa_reserve_return(&run->host->reserve);
     return !run->controller.file_differs ||
            fa_fail(err, FA_STORAGE_FAILED, "the server could not store the admins' changes: %s",
                    err->message);

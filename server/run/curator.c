@@ -1,10 +1,9 @@
 /* The curator thread: it records reports, concludes evaluations, stops a run that has stalled, and decides
  * which versions stay on disk. One thread does all four, since each depends on the one before. */
-#include <unistd.h>
-
 #include "core/checked.h"
 #include "core/clock.h"
 #include "server/run/replica.h"
+#include "server/store/link.h"
 
 #define RETRY_INTERVAL FA_SECOND
 
@@ -182,6 +181,7 @@ static uint64_t settle_evaluations(fa_run *run)
     }
     if (run->stopped_early != had_stopped) {
         fa_host_announce(run->host);
+        fa_run_drop_stale_uploads(run);
     }
     return next_look;
 }
@@ -194,15 +194,12 @@ static bool link_best(const fa_run *run, uint64_t *linked)
 {
     const fa_jury *jury = &run->jury; /* only this thread changes which is best */
     const fa_state *state = &run->host->state;
-    char target[32] = "";
-    bool has_link = readlink(fa_path_of("%s/" FA_BEST ".safetensors", state->models.text).text, target,
-                             sizeof target - 1) > 0 &&
-                    fa_version_parse_name(target, linked);
+    bool has_link = fa_link_read(state, FA_BEST, linked);
     if (!jury->has_best || run->evaluations.is_behind || (has_link && *linked == jury->best_version)) {
         return has_link;
     }
     fa_error err;
-    if (!fa_version_link(state, FA_BEST, jury->best_version, &err)) {
+    if (!fa_link_set(state, FA_BEST, jury->best_version, &err)) {
         fa_log_limited(FA_LOG_WARNING, "%s", err.message);
         return has_link;
     }

@@ -253,11 +253,11 @@ static void publish(fa_run *run, bool is_last_chance)
     fa_rollback_settle(run, published ? NULL : &err);
     if (published) {
         run->folder.retry_at = 0;
-    } else if (is_last_chance) {
-        fa_host_fail(run->host, &err);
-    } else {
+    } else if (!is_last_chance) {
         run->folder.retry_at = fa_now() + RETRY_INTERVAL;
         fa_folder_close_round(&run->folder);
+    } else if (run->host->stopping) { /* a daemon that only lets go of its run, as for `run stop`, goes on */
+        fa_host_fail(run->host, &err);
     }
 }
 

@@ -9,6 +9,7 @@
 #include "server/rules/combiner.h"
 #include "server/run/controller.h"
 #include "server/run/gate.h"
+#include "server/run/room.h"
 #include "server/run/run.h"
 #include "server/store/bases.h"
 #include "server/store/history.h"
@@ -126,8 +127,6 @@ struct fa_run {
 
 /* All of fa_run_start but the threads. */
 bool fa_run_resume(fa_run *run, fa_error *err);
-/* Whether there is room for a round under those options. */
-bool fa_run_check_disk(const fa_run *run, const fa_config *config, fa_error *err);
 
 void fa_coordinator_tick(evutil_socket_t unused, short what, void *context);
 /* For an admin's orders: an event that has no subject, and a change in the run's options. */
@@ -146,6 +145,7 @@ uint64_t fa_coordinator_stop_early(fa_run *run);
 /* With the lock: tells the jury how far the run has come. */
 void fa_coordinator_update_jury(fa_run *run);
 
+bool fa_run_takes_checkpoints(const fa_run *run);
 void *fa_committer_main(void *context);
 void fa_committer_step(fa_run *run);
 /* The parts of a step. */
@@ -204,6 +204,8 @@ void fa_privacy_review_knock(const fa_run *run, bool knows_digest, fa_actions *a
 /* rest.c: for the fold thread, each time that it has had nothing to do for this long. */
 #define FA_REST_AFTER (5 * FA_SECOND)
 void fa_run_rest(fa_run *run);
+/* Erases the uploads that broke off, and whose round takes no more updates. Call it without the lock. */
+void fa_run_drop_stale_uploads(fa_run *run);
 
 /* recover.c */
 bool fa_recover(fa_run *run, fa_error *err);

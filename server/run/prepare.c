@@ -8,6 +8,7 @@
 #include "server/model/first.h"
 #include "server/privacy/account.h"
 #include "server/relay/join.h"
+#include "server/resources.h"
 #include "server/rules/rule.h"
 #include "server/run/run.h"
 
@@ -87,8 +88,8 @@ static bool begin(fa_host *host, const fa_model *given, json_t *fixed, fa_error 
     fa_schema_rules rules = fa_rules_for_schema(host->config, host->factory);
     fa_model *model = fa_first_model(given, &rules, err);
     fa_schema *schema = model ? fa_schema_create(model, &rules, err) : NULL;
-    bool ok = schema && fa_schema_copy_values(schema, model, err) &&
-              fa_state_begin_run(&host->state, fixed, err) &&
+    bool ok = schema && fa_resources_check(host->config, schema, err) &&
+              fa_schema_copy_values(schema, model, err) && fa_state_begin_run(&host->state, fixed, err) &&
               fa_account_create(host->config, &host->state, err);
     fa_version *version = ok ? fa_version_save(&host->state, schema, 0, err) : NULL;
     fa_version_release(version);
@@ -124,7 +125,8 @@ static bool check_first(const fa_host *host, const fa_model *given, fa_error *er
     fa_schema_rules rules = fa_rules_for_schema(host->config, host->factory);
     fa_model *model = fa_first_model(given, &rules, err);
     fa_schema *schema = model ? fa_schema_create(model, &rules, err) : NULL;
-    bool ok = schema && fa_schema_copy_values(schema, model, err);
+    bool ok =
+        schema && fa_resources_check(host->config, schema, err) && fa_schema_copy_values(schema, model, err);
     fa_schema_free(schema);
     fa_model_free(model);
     return ok;

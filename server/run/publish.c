@@ -8,6 +8,7 @@
 #include "core/checked.h"
 #include "server/relay/following.h"
 #include "server/run/parts.h"
+#include "server/store/link.h"
 
 /* The tally stands still from the round's close until its version has been published. */
 static bool combine(fa_run *run, fa_publication *next, fa_error *err)
@@ -109,7 +110,7 @@ void fa_publication_clear(fa_publication *publication)
 void fa_publish_link(const fa_run *run, uint64_t newest)
 {
     fa_error err;
-    if (!fa_version_link(&run->host->state, FA_LATEST, newest, &err)) {
+    if (!fa_link_set(&run->host->state, FA_LATEST, newest, &err)) {
         fa_log(FA_LOG_WARNING, "%s", err.message);
     }
 }
@@ -124,7 +125,7 @@ void fa_publish_conclude(fa_run *run, fa_version *version, Fedagg__Store__Event 
 
     /* Nobody need wait for these. */
     fa_journal_discard(&run->journal, number + 1, 0);
-    fa_parking_evict(&run->parking, 0, number + 1 - fa_min(number, run->bases.capacity));
+    fa_run_drop_stale_uploads(run);
 }
 
 bool fa_publish(fa_run *run, fa_error *err)

@@ -9,6 +9,7 @@
 #include "core/clock.h"
 #include "server/config/fixed.h"
 #include "server/relay/following.h"
+#include "server/resources.h"
 #include "server/rules/staleness.h"
 #include "server/rules/weigh.h"
 #include "server/run/parts.h"
@@ -30,7 +31,9 @@ static bool load_newest(fa_run *run, fa_error *err)
     fa_schema_rules rules = fa_rules_for_schema(&run->config, run->host->factory);
     run->newest = fa_version_open(state, number, &model, err);
     run->schema = run->newest ? fa_schema_create(model, &rules, err) : NULL;
-    bool ok = run->schema && fa_schema_copy_values(run->schema, model, err);
+    bool is_checked = run->host->checks_limits && !run->host->is_run_stopped;
+    bool ok = run->schema && (!is_checked || fa_resources_check(&run->config, run->schema, err)) &&
+              fa_schema_copy_values(run->schema, model, err);
     fa_model_free(model);
     return ok && fa_version_check(run->newest, state, run->schema->model, err) &&
            fa_base_note_peaks(run->newest, run->schema, run->schema->values, err) &&

@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 
 #include "core/clock.h"
+#include "server/round/judge.h"
 #include "server/run/parts.h"
 
 static bool holds_a_sum(const fa_aggregate *aggregate)
@@ -16,8 +17,19 @@ static bool holds_a_sum(const fa_aggregate *aggregate)
     return false;
 }
 
+void fa_run_drop_stale_uploads(fa_run *run)
+{
+    const fa_round *round = &run->round;
+    pthread_mutex_lock(&run->lock);
+    uint64_t oldest =
+        round->state == FA_ROUND_FINISHED ? UINT64_MAX : fa_round_oldest_taken(round, round->version + 1);
+    pthread_mutex_unlock(&run->lock);
+    fa_parking_evict(&run->parking, 0, oldest);
+}
+
 void fa_run_rest(fa_run *run)
 {
+    fa_run_drop_stale_uploads(run); /* one may have broken off just as its round ended */
     const fa_aggregate *aggregate = &run->combiner.aggregate;
     if (!run->publication.number && !holds_a_sum(aggregate)) {
         madvise(aggregate->sums, aggregate->schema->sum_bytes, MADV_DONTNEED);

@@ -1,7 +1,6 @@
 /* A run's beginning and end. */
 #include <stdlib.h>
 
-#include "server/plan.h"
 #include "server/relay/following.h"
 #include "server/run/parts.h"
 #include "server/store/replay.h"
@@ -42,16 +41,6 @@ fa_run *fa_run_load(fa_host *host, fa_error *err)
     return run;
 }
 
-/* What the open round has on disk already counts as room for it. */
-bool fa_run_check_disk(const fa_run *run, const fa_config *config, fa_error *err)
-{
-    fa_budget *budget = run->host->budget;
-    fa_space disk;
-    return fa_fs_space(run->host->state.root.text, &disk, err) &&
-           fa_plan_check_disk(config, run->schema, fa_budget_limit(budget).disk,
-                              disk.free + fa_budget_usage(budget).disk, err);
-}
-
 bool fa_run_resume(fa_run *run, fa_error *err)
 {
     const fa_state *state = &run->host->state;
@@ -76,8 +65,7 @@ bool fa_run_resume(fa_run *run, fa_error *err)
 
 bool fa_run_start(fa_run *run, fa_error *err)
 {
-    return fa_run_check_disk(run, &run->config, err) && fa_run_resume(run, err) &&
-           fa_steward_start(run, err) &&
+    return fa_run_check_room_to_start(run, err) && fa_run_resume(run, err) && fa_steward_start(run, err) &&
            fa_thread_start(&run->folder.thread, "fedagg-fold", fa_folder_main, run, err) &&
            (run->host->liaison ||
             (fa_thread_start(&run->curator.thread, "fedagg-curate", fa_curator_main, run, err) &&

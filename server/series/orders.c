@@ -149,6 +149,8 @@ static bool change_over(fa_series *series, const fa_series_order *order, fa_setu
     if (!ok) {
         fa_service_drop_run(service);
         fa_series_resume(series);
+    } else if (series->catalog.count > 1) {
+        fa_remains_erase_updates(series->home, series->catalog.runs[series->catalog.count - 2].name);
     }
     fa_catalog_clear(&next);
     fa_service_reopen(service);
@@ -201,12 +203,20 @@ static const fa_listing *find(const fa_series *series, fa_series_order *order, f
     return listing;
 }
 
+/* A lower --rounds can finish a run in the middle of a round. Those updates count again if the run is
+ * extended, so they are kept until it is stopped. */
+static bool holds_updates(const fa_series *series, const fa_listing *listing)
+{
+    return listing == fa_catalog_served(&series->catalog) && !listing->is_stopped &&
+           fa_service_progress(series->service).accepted > 0;
+}
+
 /* A round that has closed is published as the run is let go of. It is then read back as a run that has ended.
  */
 static bool stop(fa_series *series, fa_series_order *order, fa_error *err)
 {
     const fa_listing *listing = find(series, order, err);
-    order->repeated = listing && !is_under_way(series, listing);
+    order->repeated = listing && !is_under_way(series, listing) && !holds_updates(series, listing);
     if (!listing || order->repeated) {
         return order->repeated;
     }
@@ -226,6 +236,9 @@ static bool stop(fa_series *series, fa_series_order *order, fa_error *err)
     order->run.options = NULL;
     ok = ok && fa_series_commit(series, &next, err);
     fa_catalog_clear(&next);
+    if (ok) {
+        fa_remains_erase_updates(series->home, order->run.name);
+    }
     fa_series_resume(series);
     fa_service_reopen(service);
     return ok;

@@ -8,8 +8,11 @@
 #include <unistd.h>
 
 #include "core/checked.h"
+#include "core/log.h"
 #include "server/config/fixed.h"
 #include "server/rules/rule.h"
+#include "server/store/erase.h"
+#include "server/store/link.h"
 
 enum {
     OPEN_DIRECTORIES = 4
@@ -29,10 +32,20 @@ bool fa_remains_survey(const char *home, fa_listing *listing, fa_error *err)
 
 /* ---- Removal */
 
+void fa_remains_erase_updates(const char *home, const char *name)
+{
+    fa_state state;
+    fa_error err;
+    if (!fa_state_peek(&state, fa_run_directory(home, name).text, &err) ||
+        (state.has_run && !fa_erase_open_round(&state, &err))) {
+        fa_log(FA_LOG_WARNING, "cannot erase the last updates of run '%s': %s", name, err.message);
+    }
+    fa_state_close(&state);
+}
+
 static bool remove_file(const char *directory, const char *name, fa_error *err)
 {
-    fa_path path = fa_path_of("%s/%s", directory, name);
-    return unlink(path.text) == 0 || errno == ENOENT || fa_fail_errno(err, "cannot remove %s", path.text);
+    return fa_fs_remove(fa_path_of("%s/%s", directory, name).text, err);
 }
 
 static bool remove_if_ours(void *directory, const char *name, fa_error *err)

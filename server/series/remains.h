@@ -7,6 +7,10 @@
 /* Gives the listing its run's id and last version. */
 bool fa_remains_survey(const char *home, fa_listing *listing, fa_error *err);
 
+/* Erases the updates of its open round, which can no longer count. A failure is logged, and the next start
+ * tries again. */
+void fa_remains_erase_updates(const char *home, const char *name);
+
 /* Removes them durably. Some or all may have gone already. */
 bool fa_remains_remove(const char *home, const char *name, fa_error *err);
 

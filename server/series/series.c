@@ -5,11 +5,13 @@
 #include "server/privacy/options.h"
 #include "server/series/parts.h"
 #include "server/series/remains.h"
+#include "server/store/modes.h"
 
 /* ---- The catalog */
 
 bool fa_series_commit(fa_series *series, fa_catalog *next, fa_error *err)
 {
+    fa_reserve_borrow(&series->service->host->reserve);
     bool saved = fa_catalog_save(next, series->home, err);
     if (saved) {
         pthread_mutex_lock(&series->lock);
@@ -21,6 +23,7 @@ bool fa_series_commit(fa_series *series, fa_catalog *next, fa_error *err)
         fa_error ignored; /* the new file may have got its name before the failure */
         fa_catalog_save(&series->catalog, series->home, &ignored);
     }
+    fa_reserve_return(&series->service->host->reserve);
     fa_catalog_clear(next);
     return saved;
 }
@@ -117,6 +120,7 @@ void fa_series_resume(fa_series *series)
     const fa_listing *listing = fa_catalog_served(&series->catalog);
     service->is_vacant = !listing;
     if (!listing) {
+        fa_host_unlock_run(service->host); /* NFS cannot remove a directory while a file in it is open */
         fa_log(FA_LOG_INFO, "there is no run: waiting for `fedagg run start`");
         return;
     }
@@ -173,12 +177,43 @@ void fa_series_turn_away(fa_series *series)
 
 /* ---- Beginning and end */
 
+/* A crash may have come between the end of a run and the erasure. */
+static void erase_ended_rounds(const fa_series *series)
+{
+    const fa_catalog *catalog = &series->catalog;
+    for (const fa_listing *listing = catalog->runs; listing < catalog->runs + catalog->count; listing++) {
+        if (listing->is_stopped || listing != fa_catalog_served(catalog)) {
+            fa_remains_erase_updates(series->home, listing->name);
+        }
+    }
+}
+
+static void make_files_private(const fa_series *series)
+{
+    fa_error err;
+    bool ok = fa_modes_make_private(series->home, &err);
+    for (size_t i = 0; i < series->catalog.count; i++) {
+        const char *name = series->catalog.runs[i].name;
+        fa_error later;
+        if (!fa_is_first_run(name) &&
+            !fa_modes_make_private(fa_run_directory(series->home, name).text, &later)) {
+            ok = false;
+            err = later;
+        }
+    }
+    if (!ok) {
+        fa_log(FA_LOG_WARNING, "%s; other users of this machine may be able to read clients' updates",
+               err.message);
+    }
+}
+
 static bool serve_at_start(fa_series *series, const fa_model *model, fa_error *err)
 {
     fa_error trouble;
     if (!fa_series_bury(series, &trouble)) {
         fa_log(FA_LOG_WARNING, "%s", trouble.message);
     }
+    erase_ended_rounds(series);
     const fa_listing *listing = fa_catalog_served(&series->catalog);
     if (listing && fa_is_first_run(listing->name)) {
         return fa_series_serve(series, listing, NULL, model, err);
@@ -198,8 +233,12 @@ bool fa_series_open(fa_service *service, const fa_model *model, fa_error *err)
     pthread_mutex_init(&series->lock, NULL);
     STAILQ_INIT(&series->orders);
     series->bell = evtimer_new(service->host->loop, on_bell, series);
-    return (series->bell || fa_fail_memory(err)) && fa_catalog_load(&series->catalog, series->home, err) &&
-           (service->cluster || serve_at_start(series, model, err));
+    bool ok = (series->bell || fa_fail_memory(err)) && fa_catalog_load(&series->catalog, series->home, err) &&
+              (service->cluster || serve_at_start(series, model, err));
+    if (ok) {
+        make_files_private(series);
+    }
+    return ok;
 }
 
 void fa_series_free(fa_series *series)

@@ -10,6 +10,7 @@
 #include "server/privacy/account.h"
 #include "server/relay/relay.h"
 #include "server/rules/rule.h"
+#include "server/store/erase.h"
 
 void fa_service_routes(fa_route routes[FA_SERVICE_ROUTES])
 {
@@ -35,9 +36,24 @@ bool fa_service_admit(void *service, const fa_call *call, const char *path, fa_e
     return admitted;
 }
 
+/* A relay has updates in a finished run if its parent was stopped in the middle of a round. */
+static fa_run *load_run(fa_host *host, fa_error *err)
+{
+    fa_run *run = fa_run_load(host, err);
+    fa_progress progress = run && host->relay ? fa_run_progress(run) : (fa_progress){0};
+    if (!progress.finished || progress.accepted == 0) {
+        return run;
+    }
+    fa_run_free(run);
+    if (!fa_erase_open_round(&host->state, err)) {
+        fa_log(FA_LOG_WARNING, "cannot erase the run's last updates: %s", err->message);
+    }
+    return fa_run_load(host, err);
+}
+
 bool fa_service_start_run(fa_service *service, fa_error *err)
 {
-    fa_run *run = fa_run_load(service->host, err);
+    fa_run *run = load_run(service->host, err);
     if (!run || !fa_run_start(run, err)) {
         fa_run_free(run);
         return false;

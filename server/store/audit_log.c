@@ -18,9 +18,9 @@ static fa_path log_path(const fa_audit_log *log)
     return fa_path_of("%s/audit.log", log->directory);
 }
 
-void fa_audit_log_init(fa_audit_log *log, const char *state_dir)
+void fa_audit_log_init(fa_audit_log *log, const char *state_dir, fa_reserve *reserve)
 {
-    *log = (fa_audit_log){.directory = state_dir, .file = FA_RECORDS_CLOSED};
+    *log = (fa_audit_log){.directory = state_dir, .reserve = reserve, .file = FA_RECORDS_CLOSED};
     pthread_mutex_init(&log->lock, NULL);
 }
 
@@ -89,7 +89,9 @@ void fa_audit_describe(const fa_admin_action *action, fa_audit_draft *draft)
 bool fa_audit_append(fa_audit_log *log, const Fedagg__Store__Action *record, fa_error *err)
 {
     pthread_mutex_lock(&log->lock);
+    fa_reserve_borrow(log->reserve);
     bool ok = append(log, record, err);
+    fa_reserve_return(log->reserve);
     pthread_mutex_unlock(&log->lock);
     if (!ok) {
         return fa_fail(err, FA_STORAGE_FAILED, "the server could not add to its audit log: %s", err->message);

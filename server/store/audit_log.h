@@ -7,6 +7,7 @@
 
 #include "fedagg/store/store.pb-c.h"
 #include "server/store/records.h"
+#include "server/store/reserve.h"
 
 enum {
     FA_AUDIT_PAGE = 100,    /* entries */
@@ -16,12 +17,13 @@ enum {
 typedef struct {
     pthread_mutex_t lock;
     const char *directory;
+    fa_reserve *reserve;
     fa_records file; /* closed until the first entry */
     uint64_t orders; /* of a cluster's, once it is open */
 } fa_audit_log;
 
-/* It touches no file, and borrows the path. */
-void fa_audit_log_init(fa_audit_log *log, const char *state_dir);
+/* It touches no file, and borrows the path, and the reserve whose space it uses on a full disk. */
+void fa_audit_log_init(fa_audit_log *log, const char *state_dir, fa_reserve *reserve);
 void fa_audit_log_close(fa_audit_log *log);
 
 typedef struct {

@@ -2,10 +2,38 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "core/checked.h"
 #include "core/log.h"
 #include "server/store/witness.h"
+
+typedef struct {
+    const fa_path *directory;
+    uint64_t bytes;
+} usage;
+
+static bool add_size(void *context, const char *name, fa_error *err)
+{
+    (void)err;
+    usage *used = context;
+    struct stat status;
+    if (stat(fa_path_of("%s/%s", used->directory->text, name).text, &status) == 0) {
+        used->bytes += (uint64_t)status.st_size;
+    }
+    return true;
+}
+
+bool fa_journal_space(const fa_state *state, fa_space *space, fa_error *err)
+{
+    usage used = {&state->journal};
+    if (!fa_fs_space(state->root.text, space, err) ||
+        (!fa_fs_list(state->journal.text, add_size, &used, err) && err->code != FA_NOT_FOUND)) {
+        return false;
+    }
+    space->free += fa_min(used.bytes, space->size - space->free);
+    return true;
+}
 
 void fa_journal_init(fa_journal *journal, const fa_state *state, fa_staging *staging)
 {

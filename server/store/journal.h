@@ -39,6 +39,9 @@ typedef struct {
     size_t kept_count, kept_capacity;
 } fa_journal;
 
+/* The space of the journal's disk, with the journal's own files counted as free. Any thread may call it. */
+bool fa_journal_space(const fa_state *state, fa_space *space, fa_error *err);
+
 void fa_journal_init(fa_journal *journal, const fa_state *state, fa_staging *staging);
 void fa_journal_close(fa_journal *journal);
 void fa_journal_begin_round(fa_journal *journal, uint64_t round);

@@ -1,12 +1,10 @@
 #include "server/store/state.h"
 
 #include <ctype.h>
-#include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/file.h>
 #include <unistd.h>
 
 enum {
@@ -59,20 +57,6 @@ bool fa_parse_segment_name(const char *name, uint64_t *round, uint64_t *segment)
 {
     const char *rest = fa_parse_file_number(name, round);
     return *rest == '-' && strcmp(fa_parse_file_number(rest + 1, segment), ".log") == 0;
-}
-
-static bool lock(fa_state *state, fa_error *err)
-{
-    state->lock = fa_fs_open(state->root.text, O_RDONLY | O_DIRECTORY, err);
-    if (state->lock < 0) {
-        return false;
-    }
-    if (flock(state->lock, LOCK_EX | LOCK_NB) == 0) {
-        return true;
-    }
-    return errno == EWOULDBLOCK
-               ? fa_fail(err, FA_BUSY, "state directory %s is in use by another fedagg", state->root.text)
-               : fa_fail_errno(err, "cannot lock %s", state->root.text);
 }
 
 /* A wrong salt would make every record look torn, so the manifest carries a digest of its other fields. */
@@ -159,16 +143,18 @@ static bool name_parts(fa_state *state, const char *path, fa_error *err)
     *state = (fa_state){.root = fa_path_of("%s", path),
                         .models = fa_path_of("%s/models", path),
                         .rounds = fa_path_of("%s/rounds", path),
-                        .journal = fa_path_of("%s/journal", path),
-                        .lock = -1};
+                        .journal = fa_path_of("%s/journal", path)};
     return strlen(path) <= LONGEST_ROOT ||
            fa_fail(err, FA_INVALID, "the state directory's path is over %d bytes long", LONGEST_ROOT);
 }
 
-bool fa_state_open(fa_state *state, const char *path, bool create, fa_error *err)
+bool fa_state_open(fa_state *state, const char *path, fa_lock_purpose purpose, fa_error *err)
 {
-    return name_parts(state, path, err) && (!create || fa_fs_make_directory(path, err)) && lock(state, err) &&
-           read_manifest(state, err);
+    if (!name_parts(state, path, err)) {
+        return false;
+    }
+    state->lock = fa_lock_take(path, purpose, err);
+    return state->lock && read_manifest(state, err);
 }
 
 bool fa_state_peek(fa_state *state, const char *path, fa_error *err)
@@ -179,7 +165,7 @@ bool fa_state_peek(fa_state *state, const char *path, fa_error *err)
 void fa_state_close(fa_state *state)
 {
     json_decref(state->fixed);
-    fa_fs_close(state->lock);
+    fa_lock_release(state->lock);
 }
 
 /* Numbered files are taken for the run's own, and could be overwritten or pruned. */
@@ -221,8 +207,9 @@ static bool write_manifest(const fa_state *state, json_t *manifest, fa_error *er
 
 static bool make_folders(const fa_state *state, fa_error *err)
 {
-    return fa_fs_make_directory(state->models.text, err) && fa_fs_make_directory(state->rounds.text, err) &&
-           fa_fs_make_directory(state->journal.text, err);
+    return fa_fs_make_directory(state->models.text, err) &&
+           fa_fs_make_private_directory(state->rounds.text, err) &&
+           fa_fs_make_private_directory(state->journal.text, err);
 }
 
 /* Takes the manifest, which may be NULL for want of memory. */
@@ -275,9 +262,7 @@ bool fa_state_import_run(fa_state *state, const char *text, fa_error *err)
 
 static bool remove_durably(const fa_path *directory, const fa_path *path, fa_error *err)
 {
-    return (unlink(path->text) == 0 || errno == ENOENT ||
-            fa_fail_errno(err, "cannot remove %s", path->text)) &&
-           fa_fs_sync_directory(directory->text, err);
+    return fa_fs_remove(path->text, err) && fa_fs_sync_directory(directory->text, err);
 }
 
 bool fa_state_forget_run(fa_state *state, fa_error *err)
@@ -320,6 +305,8 @@ bool fa_is_draft(const void *unused, const char *name)
                 strncmp(name, "options.json.", strlen("options.json.")) == 0 ||
                 strncmp(name, "run.controls.", strlen("run.controls.")) == 0 ||
                 strncmp(name, "run.standing.", strlen("run.standing.")) == 0 ||
+                strncmp(name, "latest.safetensors.", strlen("latest.safetensors.")) == 0 ||
+                strncmp(name, "best.safetensors.", strlen("best.safetensors.")) == 0 ||
                 strncmp(name, FA_ACCOUNT_FILE, strlen(FA_ACCOUNT_FILE)) == 0;
     return ours && suffix && strcmp(suffix, FA_DRAFT_SUFFIX) == 0;
 }

@@ -6,6 +6,7 @@
 
 #include "core/digest.h"
 #include "core/fs.h"
+#include "server/store/lock.h"
 
 enum {
     FA_STATE_FORMAT = 2,
@@ -17,7 +18,7 @@ enum {
 
 typedef struct {
     fa_path root, models, rounds, journal;
-    int lock;
+    fa_lock *lock; /* NULL after fa_state_peek */
 
     bool has_run;
     bool is_id_promised; /* `run_id` was set before there was a model, and the run begins with it */
@@ -29,8 +30,8 @@ typedef struct {
     uint64_t first_version; /* at which a relay joined it */
 } fa_state;
 
-/* Locks the directory, and reads the manifest if there is one. With `create`, it need not exist yet. */
-bool fa_state_open(fa_state *state, const char *path, bool create, fa_error *err);
+/* Locks the directory, and reads the manifest if there is one. */
+bool fa_state_open(fa_state *state, const char *path, fa_lock_purpose purpose, fa_error *err);
 /* The same with no lock, for a directory that the caller's own lock covers. */
 bool fa_state_peek(fa_state *state, const char *path, fa_error *err);
 void fa_state_close(fa_state *state); /* after either, even if it failed */

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "core/files/safetensors.h"
+#include "server/store/link.h"
 #include "server/store/moments.h"
 
 #define META_DIGEST FA_META_PREFIX "digest"
@@ -177,11 +178,6 @@ bool fa_version_parse_name(const char *name, uint64_t *number)
     return strcmp(fa_parse_file_number(name, number), ".safetensors") == 0;
 }
 
-static fa_path link_path(const fa_state *state, const char *name)
-{
-    return fa_path_of("%s/%s.safetensors", state->models.text, name);
-}
-
 static bool count_up_to(void *count, const char *name, fa_error *err)
 {
     (void)err;
@@ -200,24 +196,12 @@ bool fa_version_find_newest(const fa_state *state, bool *found, uint64_t *number
     }
     *found = count > 0;
     *number = count - *found;
-    char target[32] = "";
     uint64_t linked;
-    if (readlink(link_path(state, FA_LATEST).text, target, sizeof target - 1) > 0 &&
-        fa_version_parse_name(target, &linked) && linked >= count) {
+    if (fa_link_read(state, FA_LATEST, &linked) && linked >= count) {
         return fa_fail(err, FA_CORRUPT, "%s, the newest version, is missing",
                        fa_model_path(state, linked).text);
     }
     return true;
-}
-
-bool fa_version_link(const fa_state *state, const char *name, uint64_t number, fa_error *err)
-{
-    fa_path target = fa_model_path(state, number);
-    fa_path link = link_path(state, name);
-    fa_path draft = fa_path_of("%s" FA_DRAFT_SUFFIX, link.text);
-    unlink(draft.text);
-    return (symlink(strrchr(target.text, '/') + 1, draft.text) == 0 && rename(draft.text, link.text) == 0) ||
-           fa_fail_errno(err, "cannot make the link %s", link.text);
 }
 
 static bool is_spent(const void *context, const char *name)

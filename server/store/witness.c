@@ -31,6 +31,11 @@ void fa_witness_note(int witness, const fa_state *state, uint64_t round, uint64_
     fa_fs_write(witness, &said, sizeof said, 0, &ignored);
 }
 
+bool fa_witness_remove(const fa_state *state, fa_error *err)
+{
+    return fa_fs_remove(witness_path(state).text, err) && fa_fs_sync_directory(state->root.text, err);
+}
+
 /* Leaves it empty if the file is missing or torn. */
 static bool read_testimony(const fa_state *state, testimony *said, fa_error *err)
 {

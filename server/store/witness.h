@@ -9,6 +9,8 @@
 
 int fa_witness_open(const fa_state *state, fa_error *err); /* a descriptor, or -1 */
 void fa_witness_note(int witness, const fa_state *state, uint64_t round, uint64_t updates);
+/* Durably, so that the journal may then lose updates. */
+bool fa_witness_remove(const fa_state *state, fa_error *err);
 
 /* Fails if more was acknowledged than that many updates of that round. */
 bool fa_witness_check(const fa_state *state, uint64_t round, uint64_t updates, fa_error *err);

@@ -1,6 +1,7 @@
 #include "server/work/thread.h"
 
 #include <errno.h>
+#include <signal.h>
 
 #include "core/clock.h"
 
@@ -9,11 +10,24 @@ bool fa_thread_start(fa_thread *thread, const char *name, void *(*body)(void *),
 {
     errno = pthread_create(&thread->id, NULL, body, argument);
     if (errno != 0) {
-        return fa_fail_errno(err, "cannot start a thread");
+        return fa_fail_errno(
+            err, "cannot start a thread; see `ulimit -u`, `ulimit -v` and the control group's pids.max");
     }
     thread->started = true;
     pthread_setname_np(thread->id, name);
     return true;
+}
+
+bool fa_thread_start_without_signals(fa_thread *thread, const char *name, void *(*body)(void *),
+                                     void *argument, fa_error *err)
+{
+    sigset_t all;
+    sigset_t before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    bool started = fa_thread_start(thread, name, body, argument, err);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return started;
 }
 
 void fa_thread_join(fa_thread *thread)

@@ -13,6 +13,9 @@ typedef struct {
 
 bool fa_thread_start(fa_thread *thread, const char *name, void *(*body)(void *), void *argument,
                      fa_error *err);
+/* The same, for a thread that leaves every signal to the others. */
+bool fa_thread_start_without_signals(fa_thread *thread, const char *name, void *(*body)(void *),
+                                     void *argument, fa_error *err);
 void fa_thread_join(fa_thread *thread); /* does nothing unless it was started */
 
 typedef struct {

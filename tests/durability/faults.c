@@ -7,7 +7,8 @@
  *     FAULT_PLACES  that file; without it nothing fails
  *     FAULT_DEPTH   how many frames tell one place from another
  *     FAULT_SKIP    how often a place succeeds, in one process, before it fails
- *     FAULT_SYNCS   while a file of this name exists, every sync fails */
+ *     FAULT_SYNCS   while a file of this name exists, every sync fails
+ *     FAULT_LACKS   functions that always fail, as on a share that lacks them: "symlink,link,chmod" */
 #include <dirent.h>
 #include <errno.h>
 #include <event2/event.h>
@@ -93,8 +94,23 @@ static uint64_t hash_stack(const void *caller)
     return XXH3_64bits(offsets, used * sizeof *offsets);
 }
 
+static bool is_lacking(const char *function)
+{
+    const char *names = getenv("FAULT_LACKS");
+    for (const char *at = names; at && (at = strstr(at, function)); at++) {
+        if (at == names || at[-1] == ',') {
+            return true;
+        }
+    }
+    return false;
+}
+
 static bool fails(const char *function, const void *caller, int error)
 {
+    if (is_lacking(function)) {
+        errno = EOPNOTSUPP;
+        return true;
+    }
     int before = errno;
     pthread_mutex_lock(&faults.lock);
     if (!faults.is_loaded) {
@@ -150,6 +166,9 @@ WRAPPED(rename);
 WRAPPED(unlink);
 WRAPPED(mkdir);
 WRAPPED(symlink);
+WRAPPED(link);
+WRAPPED(chmod);
+WRAPPED(fchmod);
 WRAPPED(statvfs);
 int __real_open(const char *path, int flags, ...);
 int __wrap_open(const char *path, int flags, mode_t mode);
@@ -283,6 +302,21 @@ int __wrap_mkdir(const char *path, mode_t mode)
 int __wrap_symlink(const char *target, const char *path)
 {
     return CALL(symlink, ENOSPC, -1, target, path);
+}
+
+int __wrap_link(const char *target, const char *path)
+{
+    return CALL(link, ENOSPC, -1, target, path);
+}
+
+int __wrap_chmod(const char *path, mode_t mode)
+{
+    return CALL(chmod, EIO, -1, path, mode);
+}
+
+int __wrap_fchmod(int fd, mode_t mode)
+{
+    return CALL(fchmod, EIO, -1, fd, mode);
 }
 
 int __wrap_statvfs(const char *path, struct statvfs *disk)

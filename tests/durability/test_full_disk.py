@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.harness import assert_same, eventually, refusal_of, run_cli
+from tests.harness import assert_same, eventually, refusal_of, run_cli, save_model
 
 from .support import filled, try_push
 
@@ -93,3 +93,55 @@ def test_updates_leave_the_room_that_a_checkpoint_needs(disk, daemon):
         for site in range(4, 9):
             eventually(functools.partial(try_push, server.client, str(site), filled(site, LARGE)))
         assert_same(server.client.pull(1), filled(4, LARGE))
+
+
+def order(server, *words):
+    result = server.cli(*words)
+    assert result.returncode == 0, result.stderr
+
+
+def test_readiness_follows_the_free_space(disk, daemon):
+    server = daemon(filled(0, LARGE), state_dir=disk / "run", clients_per_round=2)
+    for leaving in (0, 6 * LARGE):  # the second is enough for an update, but not beside a checkpoint
+        with crowded(disk, leaving):
+            answer = server.get("/readyz")
+            assert (answer.status, "the disk is full" in answer.text) == (503, True)
+            assert not try_push(server.client, "a", filled(1, LARGE))
+            assert (server.get("/readyz").status, server.get("/healthz").status) == (503, 200)
+        assert server.get("/readyz").status == 200
+
+
+@pytest.mark.parametrize("aggregator", ["fedavg", "median"])
+def test_an_admin_can_steer_stop_and_delete_runs_on_a_full_disk(disk, daemon, tmp_path, aggregator):
+    server = daemon(filled(0, LARGE), state_dir=disk / "run", clients_per_round=3, aggregator=aggregator)
+    save_model(tmp_path / "model.safetensors", filled(0, LARGE))
+    order(server, "run", "stop")
+    order(server, "run", "start", "second", "--model", tmp_path / "model.safetensors")
+    server.client.push("a", filled(1, LARGE))
+    for command in ("pause", "block b", "resume", "run delete first", "run stop", "run delete second"):
+        with crowded(disk):
+            if command == "run delete first":
+                server.restart()
+            order(server, *command.split())
+            if command == "run stop":
+                assert_same(server.client.pull(), filled(0, LARGE))
+    assert not list((disk / "run").rglob("*.safetensors"))
+
+
+def test_a_run_whose_version_does_not_fit_can_be_stopped(disk, daemon):
+    server = daemon(filled(0, LARGE), state_dir=disk / "run")
+    with crowded(disk, leaving=6 * LARGE):
+        server.client.push("a", filled(1, LARGE))
+        eventually(lambda: "cannot publish" in server.log)
+        order(server, "run", "stop")
+        assert (server.client.status().state, server.client.status().version) == ("finished", 0)
+
+
+def test_a_robust_round_that_takes_most_of_the_disk_survives_a_restart(disk, daemon):
+    """It needs 5.6 of the 8 MiB, which is more than the half that is the default budget of other rules."""
+    server = daemon(filled(0, LARGE), state_dir=disk / "run", clients_per_round=15, aggregator="median")
+    for site in range(15):
+        if site in (7, 14):
+            server.restart()
+        server.client.push(str(site), filled(site, LARGE))
+    assert_same(server.client.pull(1), filled(7, LARGE))

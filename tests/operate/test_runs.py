@@ -219,7 +219,16 @@ def test_delete_removes_that_run_and_nothing_else(served, tmp_path):
     assert server.client.pull(1)["w"].tolist() == [2, 2]
     admin.delete_run("a")
     assert refused(admin.delete_run, "a").reason == "not_found"
-    assert files_in(home) == ["audit.log", "models", "models/notes.txt", "options.json", "runs", "runs.json"]
+    assert files_in(home) == [
+        "audit.log",
+        "fedagg.lock",
+        "fedagg.reserve",
+        "models",
+        "models/notes.txt",
+        "options.json",
+        "runs",
+        "runs.json",
+    ]
     assert files_in(tmp_path / "outside") == ["kept"]
 
     server.restart()

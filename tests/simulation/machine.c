@@ -36,12 +36,13 @@ WRAPPED(rename);
 WRAPPED(unlink);
 WRAPPED(mkdir);
 WRAPPED(symlink);
+WRAPPED(link);
 WRAPPED(statvfs);
 WRAPPED(getrandom);
 WRAPPED(clock_gettime);
 int __real_open(const char *path, int flags, ...);
 int __wrap_open(const char *path, int flags, mode_t mode);
-int __wrap_fcntl(int fd, int command, int flags);
+int __wrap_fcntl(int fd, int command, ...);
 
 static machine self;
 
@@ -146,11 +147,12 @@ int __wrap_open(const char *path, int flags, mode_t mode)
     return fd;
 }
 
-/* The store sets only O_DIRECT, which some kernels allow in memory and some do not. */
-int __wrap_fcntl(int fd, int command, int flags)
+/* The store sets O_DIRECT, which some kernels allow in memory and some do not, and takes a lock that has no
+ * rival. */
+int __wrap_fcntl(int fd, int command, ...)
 {
-    (void)fd, (void)flags;
-    EXPECT(command == F_SETFL, "fcntl %d is not simulated", command);
+    (void)fd;
+    EXPECT(command == F_SETFL || command == F_OFD_SETLK, "fcntl %d is not simulated", command);
     return 0;
 }
 
@@ -242,6 +244,12 @@ int __wrap_symlink(const char *target, const char *path)
         platter_add_link(self.disk, path, target);
     }
     return result;
+}
+
+int __wrap_link(const char *target, const char *path)
+{
+    EXPECT(false, "%s is a hard link to %s, though this disk has symbolic links", path, target);
+    return -1;
 }
 
 /* ---- What would differ from one run to the next */

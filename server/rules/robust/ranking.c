@@ -13,10 +13,12 @@
 #include "core/checked.h"
 #include "core/pages.h"
 #include "kernels/gram/gram.h"
+#include "server/rules/robust/robust.h"
 #include "server/rules/robust/tiles.h"
 
 enum {
-    BLAS_BUFFER = 8 << 20 /* as much of its own buffer as OpenBLAS touches, for each thread */
+    BLAS_MAPPING = 129 << 20, /* OpenBLAS maps this for each thread, and retries for ever if it cannot */
+    BLAS_BUFFER = 8 << 20     /* as much of its own buffer as OpenBLAS touches, for each thread */
 };
 
 typedef struct {
@@ -47,6 +49,14 @@ uint64_t fa_ranking_bytes(const fa_config *config)
 {
     return table_bytes(config->clients_per_round, config->threads) + fa_tiles_bytes(config) +
            config->threads * BLAS_BUFFER;
+}
+
+uint64_t fa_ranking_address_space(const fa_config *config)
+{
+    const fa_rule *rule = fa_rule_of(config);
+    bool ranks = rule == &fa_rule_krum || rule == &fa_rule_multi_krum || rule == &fa_rule_bulyan;
+    bool uses_blas = ranks && config->kernel_backend != FA_BACKEND_REFERENCE;
+    return uses_blas ? config->threads * (BLAS_MAPPING - BLAS_BUFFER) : 0;
 }
 
 static int compare_names(const void *left, const void *right)

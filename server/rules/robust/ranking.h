@@ -14,3 +14,6 @@ bool fa_rank_shelf(fa_combiner *combiner, size_t one_by_one, fa_error *err);
 
 /* Its memory for a full round. */
 uint64_t fa_ranking_bytes(const fa_config *config);
+/* What it maps beside that and never touches, which counts only under `ulimit`. 0 if the rule does not rank.
+ */
+uint64_t fa_ranking_address_space(const fa_config *config);

@@ -1,0 +1,34 @@
+/* Keeps OpenBLAS from starting threads of its own, which fedagg never uses.
+ *
+ * As the library is loaded, it starts a thread for each CPU, and each reserves 128 MiB. Under `ulimit -v`
+ * they retry that for ever, and under `ulimit -u` the library ends the process, before main can say what is
+ * wrong. It is too late for main to set OPENBLAS_NUM_THREADS. So the process has one CPU while its libraries
+ * are initialised. */
+#include <sched.h>
+#include <stdbool.h>
+
+static cpu_set_t allowed;
+static bool is_narrowed;
+
+static void narrow_to_one_cpu(void)
+{
+    int current = sched_getcpu();
+    if (current >= 0 && current < CPU_SETSIZE && sched_getaffinity(0, sizeof allowed, &allowed) == 0) {
+        cpu_set_t one;
+        CPU_ZERO(&one);
+        CPU_SET((size_t)current, &one);
+        is_narrowed = sched_setaffinity(0, sizeof one, &one) == 0;
+    }
+}
+
+/* The loader calls this before the constructors of any library. */
+__attribute__((section(".preinit_array"),
+               used)) static void (*const before_libraries)(void) = narrow_to_one_cpu;
+
+/* It calls a program's constructors after theirs. */
+__attribute__((constructor)) static void restore_cpus(void)
+{
+    if (is_narrowed) {
+        sched_setaffinity(0, sizeof allowed, &allowed);
+    }
+}
