@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "cli/commands.h"
+#include "server/config/effects.h"
 #include "server/config/remembered.h"
 #include "server/series/recall.h"
 #include "server/work/output.h"
@@ -24,7 +25,8 @@ static bool finish(const fa_syntax *syntax, fa_config *config, fa_error *err)
     if (syntax == &fa_serve_syntax && config->clients_per_round == 0) {
         return fa_fail(err, FA_INVALID, "missing --clients-per-round");
     }
-    if (!syntax->finish(config, err)) {
+    if (!fa_effects_set_aside(config, err) || !fa_effects_check(config, err) ||
+        !syntax->finish(config, err)) {
         fa_remembered_explain(config->remembered.kept, config->remembered.given, err);
         return false;
     }

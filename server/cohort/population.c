@@ -8,6 +8,7 @@
 #include "core/files/mapping.h"
 #include "core/text.h"
 #include "server/cohort/heap.h"
+#include "server/cohort/roster_line.h"
 #include "server/round/claim.h"
 
 /* ---- From bytes to text */
@@ -73,38 +74,21 @@ static char *end_of_line(char *line, const char *end, char **next)
     return line;
 }
 
-static void trim(char **start, char **end)
-{
-    /* The last two are a no-break space, and a byte order mark, of which joined files have several. */
-    static const char *const blanks[] = {" ", "\t", "\xc2\xa0", "\xef\xbb\xbf"};
-    for (size_t i = 0; i < FA_COUNT(blanks);) {
-        size_t size = strlen(blanks[i]);
-        bool fits = (size_t)(*end - *start) >= size;
-        if (fits && memcmp(*start, blanks[i], size) == 0) {
-            *start += size;
-            i = 0;
-        } else if (fits && memcmp(*end - size, blanks[i], size) == 0) {
-            *end -= size;
-            i = 0;
-        } else {
-            i++;
-        }
-    }
-}
-
 static bool add_line(fa_population *population, char *start, char *end, fa_error *err)
 {
-    trim(&start, &end);
-    if (start == end) {
-        return true;
-    }
     if (!fa_text_is_utf8(start, (size_t)(end - start))) {
         return fa_fail(err, FA_INVALID,
                        "it is neither UTF-8 nor UTF-16 with a byte order mark; save it as UTF-8");
     }
     *end = '\0';
-    population->names[population->count++] = start;
-    return fa_check_client_name(start, err);
+    char *name;
+    if (!fa_roster_line_read(start, population->count == 0, &name, err)) {
+        return false;
+    }
+    if (name) {
+        population->names[population->count++] = name;
+    }
+    return !name || fa_check_client_name(name, err);
 }
 
 static bool split(fa_population *population, size_t length, fa_error *err)

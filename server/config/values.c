@@ -8,6 +8,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "core/registry.h"
 #include "core/text.h"
 
 static bool insert(fa_text_list *list, size_t at, const char *text, fa_error *err)
@@ -90,6 +91,54 @@ bool fa_setting_parse(const char *text, fa_setting *setting, fa_error *err)
     memcpy(setting->text, value, value_length);
     classify(setting);
     return true;
+}
+
+/* Whether it would be a number if it had no separators between its digits, and a plain minus sign. */
+static bool resembles_number(const char *text)
+{
+    /* The last three are a no-break space, a narrow one, and the typographic minus. */
+    static const char *const marks[] = {",", "_", "'", " ", "\xc2\xa0", "\xe2\x80\xaf", "\xe2\x88\x92"};
+    const char *comma = strrchr(text, ',');
+    if (comma && comma != strchr(text, ',') && strspn(comma + 1, "0123456789") != 3) {
+        return false; /* a list, such as 8,16,32 */
+    }
+    char bare[FA_MAX_SETTING_TEXT + 1];
+    size_t length = 0;
+    for (const char *at = text; *at;) {
+        size_t mark = 0;
+        for (size_t i = 0; i < FA_COUNT(marks); i++) {
+            mark = strncmp(at, marks[i], strlen(marks[i])) == 0 ? strlen(marks[i]) : mark;
+        }
+        bare[length] = *at;
+        length += mark == 0;
+        at += mark > 0 ? mark : 1;
+    }
+    bare[length] = '\0';
+    double number;
+    return length < strlen(text) && parse_number(bare, &number);
+}
+
+bool fa_setting_check(const char *text, fa_error *err)
+{
+    fa_setting setting;
+    if (!fa_setting_parse(text, &setting, err)) {
+        return false;
+    }
+    const char *value = strchr(text, '=') + 1;
+    trim(&value, value + strlen(value));
+    if (setting.kind != FA_SETTING_TEXT || *value == '"') {
+        return true;
+    }
+    bool is_yes = strcasecmp(setting.text, "yes") == 0 || strcasecmp(setting.text, "on") == 0;
+    bool is_no = strcasecmp(setting.text, "no") == 0 || strcasecmp(setting.text, "off") == 0;
+    const char *advice = is_yes  ? "true for a boolean"
+                         : is_no ? "false for a boolean"
+                                 : "a number like 1500 or 0.01";
+    return !(is_yes || is_no || resembles_number(setting.text)) ||
+           fa_fail(
+               err, FA_INVALID,
+               "clients would get %s as the text '%.80s'; write %s, or \"%.80s\" with the quotes for text",
+               setting.key, setting.text, advice, setting.text);
 }
 
 bool fa_read_setting(const char *text, void *field, fa_error *err)

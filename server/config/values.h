@@ -36,6 +36,9 @@ typedef struct {
 } fa_setting;
 
 bool fa_setting_parse(const char *text, fa_setting *setting, fa_error *err);
+/* Fails, too, if clients would get as text what may have been meant as a flag or a number, such as `no` or
+ * `0,01`. It is for what a user has just given, and not for what is stored. */
+bool fa_setting_check(const char *text, fa_error *err);
 /* Adds to an fa_text_list, in place of an earlier value for the same key. */
 bool fa_read_setting(const char *text, void *field, fa_error *err);
 

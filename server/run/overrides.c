@@ -103,7 +103,8 @@ bool fa_overrides_adjust(fa_config *config, const Fedagg__V1__Adjustment *adjust
         take_out(&config->settings, place_of_key(&config->settings, adjustment->unset[i]));
     }
     for (size_t i = 0; i < adjustment->n_set; i++) {
-        if (!fa_read_setting(adjustment->set[i], &config->settings, err)) {
+        if (!fa_setting_check(adjustment->set[i], err) ||
+            !fa_read_setting(adjustment->set[i], &config->settings, err)) {
             return fa_fail_within(err, "--set");
         }
     }

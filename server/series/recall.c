@@ -66,6 +66,22 @@ static bool consult_run(fa_config *config, const char *name, json_t *earlier, bo
     return ok;
 }
 
+/* Otherwise the operator would take the run to be following this start. */
+static void warn_of_overruled(const fa_config *config, const fa_listing *served)
+{
+    for (size_t i = 0; i < json_array_size(served->options); i++) {
+        const char *own = json_string_value(json_array_get(served->options, i));
+        fa_name name;
+        snprintf(name.text, sizeof name.text, "%.*s", own ? (int)strcspn(own, "=") : 0, own ? own : "");
+        if (fa_config_has(config, name.text) || fa_is_reset(&config->reset, name.text)) {
+            fa_log(FA_LOG_WARNING,
+                   "run '%s' keeps the --%s that `fedagg run start` gave it; this start's --%s is for later "
+                   "runs",
+                   served->name, own, name.text);
+        }
+    }
+}
+
 static json_t *load_earlier(fa_config *config, fa_error *err)
 {
     json_t *earlier = fa_stored_options_load(config->state_dir, err);
@@ -78,7 +94,10 @@ static json_t *load_earlier(fa_config *config, fa_error *err)
     bool ok = earlier || fa_fail_memory(err);
     if (ok && fa_catalog_load(&catalog, config->state_dir, err)) {
         const fa_listing *served = fa_catalog_served(&catalog);
-        ok = !served || consult_run(config, served->name, earlier, has_file, err);
+        if (served) {
+            warn_of_overruled(config, served);
+            ok = consult_run(config, served->name, earlier, has_file, err);
+        }
     } else if (ok) {
         ok = !fa_catalog_exists(config->state_dir);
     }
@@ -110,6 +129,9 @@ void fa_recall_release(fa_config *config)
 void fa_recall_log(const fa_config *config)
 {
     const fa_remembered_options *self = &config->remembered;
+    if (config->cluster.endpoints) {
+        return; /* a replica logs the cluster's values once it has joined */
+    }
     fa_remembered_log(self->kept, self->given);
     if (self->is_inferred && !json_object_get(self->kept, "rounds") && !fa_has_parent(&config->upstream)) {
         fa_log(FA_LOG_WARNING,

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "server/config/effects.h"
 #include "server/config/fixed.h"
 #include "server/series/scope.h"
 
@@ -38,22 +39,35 @@ static bool apply(const json_t *options, fa_config *config, fa_error *err)
     return ok;
 }
 
-static bool fill(fa_setup *setup, const fa_config *daemon, fa_error *err)
+/* For a new run only, since a listed one must go on with what it was allowed to begin with. */
+static bool check_given(const fa_config *config, fa_error *err)
+{
+    for (size_t i = 0; fa_config_has(config, "set") && i < config->settings.count; i++) {
+        if (!fa_setting_check(config->settings.items[i], err)) {
+            return fa_fail_within(err, "--set");
+        }
+    }
+    return fa_effects_check(config, err);
+}
+
+static bool fill(fa_setup *setup, const fa_config *daemon, bool is_new, fa_error *err)
 {
     fa_config *config = &setup->config;
     *config = *daemon;
+    memset(config->file.given, 0, sizeof config->file.given);
     config->model = NULL;
     config->state_dir = setup->directory.text;
-    if (config->min_clients ==
-        config->clients_per_round) { /* it follows the run's size as it did the daemon's */
+    /* It follows the run's size as it did the daemon's. */
+    if (config->min_clients == config->clients_per_round) {
         config->min_clients = 0;
     }
     return apply(setup->options, config, err) &&
            (!setup->fixed || fa_fixed_restore(setup->fixed, config, err)) &&
+           fa_effects_set_aside(config, err) && (!is_new || check_given(config, err)) &&
            fa_config_finish_serve(config, err);
 }
 
-static fa_setup *create(const fa_config *daemon, const char *name, json_t *options, json_t *fixed,
+static fa_setup *create(const fa_config *daemon, const char *name, json_t *options, const fa_state *stored,
                         fa_error *err)
 {
     fa_setup *setup = malloc(sizeof *setup);
@@ -63,8 +77,8 @@ static fa_setup *create(const fa_config *daemon, const char *name, json_t *optio
     }
     setup->directory = fa_run_directory(daemon->state_dir, name);
     setup->options = json_incref(options);
-    setup->fixed = json_incref(fixed);
-    if (!fill(setup, daemon, err)) {
+    setup->fixed = stored ? json_incref(stored->fixed) : NULL;
+    if (!fill(setup, daemon, !stored, err)) {
         fa_setup_free(setup);
         return NULL;
     }
@@ -80,7 +94,7 @@ fa_setup *fa_setup_restore(const fa_config *daemon, const fa_listing *listing, f
 {
     fa_state state;
     fa_setup *setup = fa_state_peek(&state, fa_run_directory(daemon->state_dir, listing->name).text, err)
-                          ? create(daemon, listing->name, listing->options, state.fixed, err)
+                          ? create(daemon, listing->name, listing->options, &state, err)
                           : NULL;
     fa_state_close(&state);
     return setup;

@@ -158,7 +158,7 @@ def test_rosters_as_people_save_them(daemon, tmp_path):
         ("a\r\n\r\nZürich\r\n".encode("latin-1"), {}, "line 3: it is neither UTF-8 nor UTF-16"),
         ("a\nb".encode("utf-16-le"), {}, "line 1: it is neither UTF-8 nor UTF-16"),
         ("a\nb\n".encode("utf-16") + b"\x00\xd8", {}, "line 3: it is neither UTF-8 nor UTF-16"),
-        (b"a\nb\t7\n", {}, "line 2: expected a client name"),
+        (b"a\nb\a7\n", {}, "line 2: expected a client name"),
         (b"", {}, "has 0 distinct names"),
         (b"a\na\n", {"clients_per_round": 2}, "has 1 distinct name, one to a line, but a round needs 2"),
         (b"a", {"over_select": 0.3}, "--over-select must be from 1 to 100"),

@@ -20,7 +20,10 @@ def test_three_rounds_agree_with_flower(daemon, rule):
     rng = np.random.default_rng(1)
     expected = [np.float32(rng.normal(size=shape)) for shape in [(20, 30), (20,)]]
     server = daemon(
-        dict(zip("wb", expected, strict=True)), aggregator=rule, clients_per_round=12, byzantine=2
+        dict(zip("wb", expected, strict=True)),
+        aggregator=rule,
+        clients_per_round=12,
+        byzantine=None if rule in ("median", "trimmed-mean") else 2,
     )
     for version in (1, 2, 3):
         results = []
