@@ -57,9 +57,11 @@ int fa_command_init(int argc, char **argv)
            "  fedagg enroll site-a --dir %s\n"
            "  fedagg serve --config %s/" FA_CONFIG_FILE "\n"
            "The page will be at https://%s. Its password is the token in %s/" FA_FIRST_ADMIN
-               FA_CREDENTIALS_SUFFIX ".\n",
+               FA_CREDENTIALS_SUFFIX ".\n"
+           "To trust the page in a browser, import %s/" FA_BROWSER_FILE
+           ", which vouches for no other site.\n",
            folder, fa_host_and_port(terms.hosts.items[0], terms.port).text, folder, folder,
-           fa_host_and_port(terms.hosts.items[0], terms.http_port).text, folder);
+           fa_host_and_port(terms.hosts.items[0], terms.http_port).text, folder, folder);
     return FA_EXIT_DONE;
 }
 
@@ -104,5 +106,8 @@ int fa_command_renew(int argc, char **argv)
         return fa_command_fail(&err);
     }
     printf("%s/" FA_SERVER_FILE " now lasts until %s\n", folder, fa_name_date(expires).text);
+    if (settings.hosts.count > 0) {
+        printf("Browsers need the new %s/" FA_BROWSER_FILE " in place of the old one\n", folder);
+    }
     return FA_EXIT_DONE;
 }

@@ -4,7 +4,9 @@
 #include <openssl/err.h>
 #include <openssl/pem.h>
 #include <openssl/x509v3.h>
+#include <stdio.h>
 #include <string.h>
+#include <strings.h>
 
 #include "core/checked.h"
 
@@ -131,6 +133,13 @@ static bool describe(X509 *certificate, EVP_PKEY *key, const fa_certificate_term
                                       (const unsigned char *)terms->name, -1, -1, 0);
 }
 
+static bool fail_to_make(const char *name, fa_error *err)
+{
+    const char *reason = ERR_reason_error_string(ERR_get_error());
+    return fa_fail(err, FA_IO, "cannot make a certificate for '%s': %s", name,
+                   reason ? reason : "OpenSSL gives no reason");
+}
+
 bool fa_keypair_certify(fa_keypair *subject, const fa_keypair *issuer, const fa_certificate_terms *terms,
                         fa_error *err)
 {
@@ -142,9 +151,7 @@ bool fa_keypair_certify(fa_keypair *subject, const fa_keypair *issuer, const fa_
         add_purpose(made, issuer->certificate, terms) && X509_sign(made, issuer->key, EVP_sha256()) > 0) {
         return true;
     }
-    const char *reason = ERR_reason_error_string(ERR_get_error());
-    return fa_fail(err, FA_IO, "cannot make a certificate for '%s': %s", terms->name,
-                   reason ? reason : "OpenSSL gives no reason");
+    return fail_to_make(terms->name, err);
 }
 
 void fa_keypair_clear(fa_keypair *pair)
@@ -152,6 +159,88 @@ void fa_keypair_clear(fa_keypair *pair)
     EVP_PKEY_free(pair->key);
     X509_free(pair->certificate);
     *pair = (fa_keypair){0};
+}
+
+/* ---- Name constraints (RFC 5280, section 4.2.1.10) */
+
+static bool add_subtree(STACK_OF(GENERAL_SUBTREE) * subtrees, int type, const void *bytes, size_t size)
+{
+    GENERAL_SUBTREE *subtree = GENERAL_SUBTREE_new();
+    ASN1_STRING *value =
+        subtree ? ASN1_STRING_type_new(type == GEN_DNS ? V_ASN1_IA5STRING : V_ASN1_OCTET_STRING) : NULL;
+    if (value) {
+        GENERAL_NAME_set0_value(subtree->base, type, value);
+    }
+    if (value && ASN1_STRING_set(value, bytes, (int)size) && sk_GENERAL_SUBTREE_push(subtrees, subtree) > 0) {
+        return true;
+    }
+    GENERAL_SUBTREE_free(subtree);
+    return false;
+}
+
+/* An address is constrained by itself followed by a mask. */
+static bool permit_address(NAME_CONSTRAINTS *constraints, const ASN1_OCTET_STRING *address)
+{
+    uint8_t masked[2 * sizeof(struct in6_addr)];
+    size_t size = (size_t)ASN1_STRING_length(address);
+    if (2 * size > sizeof masked) {
+        return false;
+    }
+    memcpy(masked, ASN1_STRING_get0_data(address), size);
+    memset(masked + size, UINT8_MAX, size);
+    return add_subtree(constraints->permittedSubtrees, GEN_IPADD, masked, 2 * size);
+}
+
+static bool has_host_ending_in(const GENERAL_NAMES *hosts, const char *suffix)
+{
+    for (int i = 0; i < sk_GENERAL_NAME_num(hosts); i++) {
+        const GENERAL_NAME *host = sk_GENERAL_NAME_value(hosts, i);
+        const char *name = host->type == GEN_DNS ? (const char *)ASN1_STRING_get0_data(host->d.dNSName) : "";
+        if (strlen(name) > strlen(suffix) && strcasecmp(name + strlen(name) - strlen(suffix), suffix) == 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* A permitted name covers its subdomains too, so those are excluded unless the server is also one of them. */
+static bool permit_name(NAME_CONSTRAINTS *constraints, const ASN1_IA5STRING *host, const GENERAL_NAMES *hosts)
+{
+    char dotted[LONGEST_HOST + 2];
+    snprintf(dotted, sizeof dotted, ".%s", (const char *)ASN1_STRING_get0_data(host));
+    return add_subtree(constraints->permittedSubtrees, GEN_DNS, dotted + 1, strlen(dotted + 1)) &&
+           (has_host_ending_in(hosts, dotted) ||
+            add_subtree(constraints->excludedSubtrees, GEN_DNS, dotted, strlen(dotted)));
+}
+
+static bool add_constraints(X509 *root, const X509 *server)
+{
+    GENERAL_NAMES *hosts = X509_get_ext_d2i(server, NID_subject_alt_name, NULL, NULL);
+    NAME_CONSTRAINTS *constraints = NAME_CONSTRAINTS_new();
+    bool ok = hosts && constraints && (constraints->permittedSubtrees = sk_GENERAL_SUBTREE_new_null()) &&
+              (constraints->excludedSubtrees = sk_GENERAL_SUBTREE_new_null());
+    for (int i = 0; ok && i < sk_GENERAL_NAME_num(hosts); i++) {
+        const GENERAL_NAME *host = sk_GENERAL_NAME_value(hosts, i);
+        ok = (host->type != GEN_DNS || permit_name(constraints, host->d.dNSName, hosts)) &&
+             (host->type != GEN_IPADD || permit_address(constraints, host->d.iPAddress));
+    }
+    ok = ok && X509_add1_ext_i2d(root, NID_name_constraints, constraints, 1, X509V3_ADD_REPLACE) == 1;
+    NAME_CONSTRAINTS_free(constraints);
+    GENERAL_NAMES_free(hosts);
+    return ok;
+}
+
+X509 *fa_x509_constrain(const fa_keypair *authority, const X509 *server, fa_error *err)
+{
+    X509 *root = X509_dup(authority->certificate);
+    if (root && set_serial(root) && add_constraints(root, server) &&
+        add_extension(root, root, NID_ext_key_usage, "serverAuth") &&
+        X509_sign(root, authority->key, EVP_sha256()) > 0) {
+        return root;
+    }
+    X509_free(root);
+    fail_to_make("browsers", err);
+    return NULL;
 }
 
 /* ---- PEM */

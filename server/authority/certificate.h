@@ -32,6 +32,10 @@ bool fa_read_host(const char *text, void *field, fa_error *err);
 /* Gives `subject` a certificate, and first a key if it has none. An authority is its own issuer. */
 bool fa_keypair_certify(fa_keypair *subject, const fa_keypair *issuer, const fa_certificate_terms *terms,
                         fa_error *err);
+/* Makes a second root certificate for the authority, which vouches only for the hosts of `server`, and only
+ * for TLS servers. It has the authority's name and key, so the server needs no other certificate to be
+ * trusted through it. The caller frees it. */
+X509 *fa_x509_constrain(const fa_keypair *authority, const X509 *server, fa_error *err);
 void fa_keypair_clear(fa_keypair *pair);
 
 /* From PEM files. These fail with FA_NOT_FOUND if there is none. */

@@ -46,6 +46,7 @@ static const char *const files[] = {
     FA_ADDRESS_FILE,
     FA_CA_FILE,
     FA_CA_KEY_FILE,
+    FA_BROWSER_FILE,
     FA_SERVER_FILE,
     FA_SERVER_KEY_FILE,
     FA_METRICS_TOKEN_FILE,
@@ -92,6 +93,15 @@ bool fa_federation_authority(const char *folder, fa_keypair *authority, fa_error
 
 /* ---- The server's certificate */
 
+static bool save_browser_root(const char *folder, const fa_keypair *authority, const X509 *server,
+                              fa_error *err)
+{
+    X509 *root = fa_x509_constrain(authority, server, err);
+    bool ok = root && save_certificate(folder, FA_BROWSER_FILE, root, err);
+    X509_free(root);
+    return ok;
+}
+
 /* With the same key, a renewal changes one file, and the daemon never sees a pair that does not match. */
 static bool certify_server(const char *folder, const fa_keypair *authority, const fa_certificate_terms *terms,
                            time_t *expires, fa_error *err)
@@ -101,7 +111,8 @@ static bool certify_server(const char *folder, const fa_keypair *authority, cons
     fa_keypair server = {.key = has_key ? fa_key_load(key_path.text, err) : NULL};
     bool ok = (server.key || !has_key) && fa_keypair_certify(&server, authority, terms, err) &&
               (has_key || save_key(folder, FA_SERVER_KEY_FILE, server.key, err)) &&
-              save_certificate(folder, FA_SERVER_FILE, server.certificate, err);
+              save_certificate(folder, FA_SERVER_FILE, server.certificate, err) &&
+              save_browser_root(folder, authority, server.certificate, err);
     *expires = ok ? fa_x509_expiry(server.certificate) : 0;
     fa_keypair_clear(&server);
     return ok;

@@ -8,6 +8,7 @@
 #define FA_ADDRESS_FILE "address" /* HOST:PORT, as sites reach the server */
 #define FA_CA_FILE "ca.pem"
 #define FA_CA_KEY_FILE "ca.key"
+#define FA_BROWSER_FILE "browser.pem" /* trusts the server's hosts, and no other site */
 #define FA_SERVER_FILE "server.pem"
 #define FA_SERVER_KEY_FILE "server.key"
 #define FA_METRICS_TOKEN_FILE "metrics.token"
@@ -24,7 +25,8 @@ typedef struct {
 /* Fails, having changed nothing, if the folder has any of the files that it would write. */
 bool fa_federation_create(const fa_federation_terms *terms, fa_error *err);
 
-/* Replaces the server's certificate. It keeps its hosts if none is given, and its key if that is there. */
+/* Replaces the server's certificate, and the one for browsers. The server keeps its hosts if none is given,
+ * and its key if that is there. */
 bool fa_federation_renew(const char *folder, const fa_text_list *hosts, uint64_t days, time_t *expires,
                          fa_error *err);
 

@@ -4,6 +4,7 @@ import base64
 import contextlib
 import itertools
 import json
+import os
 import subprocess
 
 from tests.harness import eventually
@@ -29,12 +30,13 @@ _FLAGS = [
 class Browser(contextlib.AbstractContextManager):
     """One tab. `events` has what it has reported since the last `open`."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, *flags):
         # Chromium reads commands from descriptor 3, and answers on 4.
-        command = ["sh", "-c", 'exec chromium "$@" 3<&0 4>&1 </dev/null >&2', "sh", *_FLAGS]
+        command = ["sh", "-c", 'exec chromium "$@" 3<&0 4>&1 </dev/null >&2', "sh", *_FLAGS, *flags]
         with (folder / "chromium.log").open("w") as log:
             self._process = subprocess.Popen(
                 [*command, f"--user-data-dir={folder / 'profile'}", "about:blank"],
+                env=os.environ | {"HOME": str(folder)},  # where it finds the certificates that it trusts
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
