@@ -8,7 +8,8 @@ x-fedagg: &fedagg
   security_opt: ["no-new-privileges:true"]
 
 services:
-  # Makes the CA the first time, and hands Prometheus the only two files that it needs.
+  # Makes the CA the first time, and hands Prometheus the only files that it needs. The last of them makes
+  # the metrics token its password, since Docker before version 28 lets the local network reach its port.
   setup:
     <<: *fedagg
     entrypoint: [sh, -ec]
@@ -16,6 +17,9 @@ services:
       - |
         test -e fedagg.yaml || fedagg init . --host "$$HOST" --clients-per-round "$$CLIENTS"
         install --mode 644 ca.pem metrics.token /etc/fedagg
+        salt=$$(tr -dc A-Za-z0-9 </dev/urandom | head -c 22)
+        hash=$$(perl -ne 'BEGIN { $$salt = shift } chomp; print crypt($$_, q($$2b$$10$$) . $$salt)' "$$salt" metrics.token)
+        echo "basic_auth_users: {admin: '$$hash'}" >/etc/fedagg/web.yml
     environment:
       HOST: ${FEDERATION_HOST:-localhost}
       CLIENTS: ${CLIENTS:-10}
@@ -37,6 +41,10 @@ services:
 
   prometheus:
     image: prom/prometheus:v2.53.0
+    command:
+      - --config.file=/etc/prometheus/prometheus.yml
+      - --storage.tsdb.path=/prometheus
+      - --web.config.file=/etc/fedagg/web.yml
     depends_on:
       setup: { condition: service_completed_successfully }
     ports:

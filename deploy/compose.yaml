@@ -1,27 +1,41 @@
-# One daemon without TLS, reachable from this machine only. compose.federation.yaml has TLS and Prometheus.
+# One daemon for this machine, with TLS and named sites. compose.federation.yaml serves other machines, and adds
+# Prometheus. docs/docker.md shows how to use both.
 #   MODEL=$PWD/init.safetensors docker compose --file deploy/compose.yaml up
+
+x-fedagg: &fedagg
+  build: ..
+  read_only: true
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+
 services:
+  # Makes the CA and the admin's credentials the first time.
+  setup:
+    <<: *fedagg
+    entrypoint: [sh, -ec]
+    command:
+      - test -e fedagg.yaml || fedagg init . --host localhost
+    volumes:
+      - state:/var/lib/fedagg
+
   fedagg:
-    build: ..
+    <<: *fedagg
+    depends_on:
+      setup: { condition: service_completed_successfully }
     command:
       - serve
+      - --config=fedagg.yaml
       - --model=/model/init.safetensors
-      - --state-dir=/var/lib/fedagg/run
+      - --state-dir=run
       - --rounds=${ROUNDS:-20}
       - --clients-per-round=${CLIENTS:-10}
-      # A published port arrives on the container's own interface, which is beyond its loopback.
-      - --listen=:7070
-      - --http=:7071
-      - --insecure
+    # Docker before version 28 lets the local network reach even these, so the daemon asks for credentials.
     ports:
       - 127.0.0.1:7070:7070
       - 127.0.0.1:7071:7071
     volumes:
       - ${MODEL:?set MODEL to the absolute path of the initial model}:/model/init.safetensors:ro
       - state:/var/lib/fedagg
-    read_only: true
-    cap_drop: [ALL]
-    security_opt: ["no-new-privileges:true"]
     restart: unless-stopped
 
 volumes:

@@ -12,7 +12,7 @@ from types import SimpleNamespace
 
 from tests.harness import ROOT, eventually
 
-PASSWORD = "p@ss:word"
+PASSWORD = "p@ss:w/r#d?"
 
 # It finds fedagg.test in a hosts file of its own, so that name works only through it.
 SQUID = """
@@ -65,10 +65,10 @@ def _is_listening(address):
 
 
 @contextlib.contextmanager
-def _running(address, program, *arguments):
+def running(address, program, *arguments, cwd=None):
     found = shutil.which(program, path=f"{os.environ['PATH']}:/usr/sbin")
     assert found, f"{program} is missing; scripts/test installs it"
-    with subprocess.Popen([found, *arguments], stdin=subprocess.DEVNULL) as process:
+    with subprocess.Popen([found, *arguments], stdin=subprocess.DEVNULL, cwd=cwd) as process:
         try:
             eventually(lambda: process.poll() is not None or _is_listening(address))
             assert process.poll() is None, f"{program} did not start"
@@ -89,7 +89,7 @@ def squid():
         (folder / "conf").write_text(SQUID.format(folder=folder, **ports))
         for path in folder, *folder.iterdir():
             path.chmod(0o755)  # started by root, it becomes another user
-        with _running(ports["guarded"], "squid", "-N", "-n", f"fedagg{os.getpid()}", "-f", folder / "conf"):
+        with running(ports["guarded"], "squid", "-N", "-n", f"fedagg{os.getpid()}", "-f", folder / "conf"):
             yield SimpleNamespace(**ports)
 
 
@@ -111,5 +111,5 @@ def nginx(upstream, certificate, key):
         kinds = "client_body", "proxy", "fastcgi", "uwsgi", "scgi"
         temporary = " ".join(f"{kind}_temp_path {folder}/{kind};" for kind in kinds)
         Path(folder, "conf").write_text(NGINX.format(folder=folder, temporary=temporary, server=server))
-        with _running(address, "nginx", "-e", "stderr", "-c", f"{folder}/conf"):
+        with running(address, "nginx", "-e", "stderr", "-c", f"{folder}/conf"):
             yield address
