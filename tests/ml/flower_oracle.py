@@ -1,10 +1,10 @@
 """Flower's own server and strategies, with a grid that hands their messages straight to a ClientApp."""
 
+import contextlib
 import copy
 import types
 
 from flwr.app import Context, RecordDict
-from flwr.supercore.task_identity import TaskIdentity
 
 
 class DirectGrid:
@@ -30,7 +30,10 @@ class DirectGrid:
 
 
 def run_under_flower(server_app, client_app, nodes, run_config):
-    # Flower's runtime sets these before it starts a ServerApp.
-    TaskIdentity.task_id = TaskIdentity.run_id = TaskIdentity.node_id = 1
+    # Flower's runtime sets these before it starts a ServerApp. The oldest supported Flower has none.
+    with contextlib.suppress(ImportError):
+        from flwr.supercore.task_identity import TaskIdentity
+
+        TaskIdentity.task_id = TaskIdentity.run_id = TaskIdentity.node_id = 1
     grid = DirectGrid(client_app, nodes, run_config)
     server_app(grid, Context(1, 1, {}, RecordDict(), run_config))

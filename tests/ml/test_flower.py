@@ -151,12 +151,6 @@ def test_a_server_app_with_a_loop_of_its_own_is_explained():
         Plan.of(app)
 
 
-def test_another_strategy_draws_a_warning():
-    app = ServerApp(server_fn=lambda _: ServerAppComponents(strategy=type("Mine", (FedAvg,), {})()))
-    with pytest.warns(UserWarning, match="Mine, does not run"):
-        Plan.of(app)
-
-
 # ---- NumPyClient
 
 

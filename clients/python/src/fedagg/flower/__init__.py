@@ -6,9 +6,11 @@
 `python -m fedagg.flower --help` shows the same from the shell. Only Flower's public modules are imported.
 """
 
+from . import _versions  # noqa: F401  # first, since the other modules fail obscurely on an old Flower
+from ._differences import StrategyError
 from ._node import AppError
 from ._plan import Plan
 from ._project import Project
 from ._run import run
 
-__all__ = ["AppError", "Plan", "Project", "run"]
+__all__ = ["AppError", "Plan", "Project", "StrategyError", "run"]

@@ -7,14 +7,22 @@ import contextlib
 import os
 import re
 import sys
+import tempfile
+from collections.abc import Collection, Iterator, Mapping
+from numbers import Real
 from pathlib import Path
+from typing import Any
 
 import tomllib
 from flwr.app import UserConfig, UserConfigValue
 
 from .. import Client, Error, History, Server
 from . import Plan, Project, run
+from ._arrays import Arrays
+from ._differences import log
+from ._settings import as_flags
 
+PATTERN_OPTIONS = ("statistics", "local", "freeze")
 SETTING = re.compile(r"""([^\s=]+)=("[^"]*"|'[^']*'|\S+)""")
 
 
@@ -51,6 +59,20 @@ def parse_options() -> argparse.Namespace:
         )
     parser.add_argument("--no-serverapp", action="store_true", help="do not read the ServerApp's settings")
     parser.add_argument("--rounds", type=int, help="for a daemon started here (the ServerApp's number, or 3)")
+    for name in PATTERN_OPTIONS:
+        parser.add_argument(
+            f"--{name}",
+            action="append",
+            metavar="PATTERN",
+            help="for a daemon started here, as in fedagg serve",
+        )
+    parser.add_argument(
+        "--accept",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="run despite this difference from Flower",
+    )
     parser.add_argument("--save", type=Path, metavar="FILE", help="the final model, as safetensors")
     options = parser.parse_args()
     if options.simulate is not None and options.simulate < 1:
@@ -63,8 +85,9 @@ def parse_options() -> argparse.Namespace:
         parser.error("give --credentials, --name or --simulate")
     if options.name is not None and not (options.server or options.credentials):
         parser.error("--name needs --server")
-    if options.rounds is not None and (options.server or options.credentials):
-        parser.error("with --server or --credentials, the daemon sets the rounds")
+    for name in ("rounds", *PATTERN_OPTIONS):
+        if getattr(options, name) is not None and (options.server or options.credentials):
+            parser.error(f"with --server or --credentials, give --{name} to the daemon")
     return options
 
 
@@ -78,26 +101,57 @@ def node_configs(options: argparse.Namespace) -> dict[str, UserConfig]:
     }
 
 
+def print_metrics(number: int, kind: str, metrics: Mapping[str, Any] | None) -> None:
+    numbers = sorted((name, value) for name, value in (metrics or {}).items() if isinstance(value, Real))
+    if numbers:
+        print(f"Round {number} {kind}:", *(f"{name}={value:.4g}" for name, value in numbers))
+
+
 def print_history(history: History) -> None:
     rows = [(summary.round, "train", summary.metrics) for summary in history.rounds]
     rows += [(evaluation.version, "evaluate", evaluation.metrics) for evaluation in history.evaluations]
     for number, kind, metrics in sorted(rows, key=lambda row: row[0]):
-        if metrics:
-            print(
-                f"Round {number} {kind}:", *(f"{name}={value:.4g}" for name, value in sorted(metrics.items()))
-            )
+        print_metrics(number, kind, metrics)
+
+
+@contextlib.contextmanager
+def start_daemon(options: argparse.Namespace, plan: Plan, names: Collection[str]) -> Iterator[Server]:
+    chosen = plan.server_options(len(names)) | {name: getattr(options, name) for name in PATTERN_OPTIONS}
+    chosen["rounds"] = options.rounds or chosen["rounds"]
+    if plan.options:
+        log.warning("fedagg.flower: the daemon runs %s as %s", plan.strategy, as_flags(plan.options))
+    if plan.strategy and not options.save:
+        log.warning(
+            "fedagg.flower: the ServerApp's code after its rounds does not run; --save keeps the model"
+        )
+    with tempfile.NamedTemporaryFile("w", prefix="fedagg-roster-") as roster:
+        if chosen["clients_per_round"] < len(names):
+            print(*names, sep="\n", file=roster, flush=True)
+            chosen |= {"roster": roster.name, "over_select": 1}
+        with Server(**chosen) as server:
+            yield server
 
 
 def take_part(options: argparse.Namespace) -> None:
     project = Project.load(options.app, server_app=not options.no_serverapp)
     run_config = project.run_config | dict(options.run_config)
-    plan = Plan.of(project.server_app, run_config) if project.server_app else Plan()
+    plan = Plan.of(project.server_app, run_config, accept=options.accept) if project.server_app else Plan()
     nodes = node_configs(options)
+    is_server = not (options.server or options.credentials)
+    evaluate_fn = None if "evaluate_fn" in options.accept else plan.evaluate_fn
+    if evaluate_fn and not is_server:
+        log.warning(
+            "fedagg.flower: the server's evaluate_fn does not run at a site; pull a version to evaluate it"
+        )
+
+    def evaluate(version: int, arrays: Arrays) -> None:
+        assert evaluate_fn
+        print_metrics(version, "evaluate_fn", evaluate_fn(version, arrays))
+
     with contextlib.ExitStack() as stack:
-        address = options.server
-        if not (address or options.credentials):
-            server = Server(rounds=options.rounds or plan.rounds or 3, clients_per_round=len(nodes))
-            address = stack.enter_context(server).address
+        address = (
+            stack.enter_context(start_daemon(options, plan, nodes)).address if is_server else options.server
+        )
         client = Client(
             address,
             names=list(nodes),
@@ -107,11 +161,20 @@ def take_part(options: argparse.Namespace) -> None:
         )
         stack.enter_context(client)
         node_config = nodes.__getitem__ if options.simulate else dict(options.node_config)
-        model = run(project.client_app, client, node_config=node_config, run_config=run_config, plan=plan)
+        model = run(
+            project.client_app,
+            client,
+            node_config=node_config,
+            run_config=run_config,
+            plan=plan,
+            on_version=evaluate if evaluate_fn and is_server else None,
+        )
         if options.save:
             model.save(options.save)
         if options.simulate:
             print_history(client.history())
+            if privacy := client.status().privacy:
+                print(f"Privacy spent: epsilon={privacy.epsilon:.4g} at delta={privacy.delta:g}")
 
 
 def main() -> None:

@@ -7,31 +7,26 @@ keeps its mods and its lifespan at work. The two APIs differ only in the names o
 from __future__ import annotations
 
 import dataclasses
-import time
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-from flwr.app import (
-    DEFAULT_TTL,
-    Array,
-    ArrayRecord,
-    ConfigRecord,
-    Context,
-    Message,
-    MessageType,
-    Metadata,
-    RecordDict,
-)
+from flwr.app import ConfigRecord, Context, MessageType, RecordDict
 from flwr.clientapp import ClientApp
 from flwr.common import Code, MessageTypeLegacy
 
 from .. import Error
-from ._plan import Arrays, Plan, arrays_of, numbered
+from ._arrays import Arrays, arrays_of, numbered, record_of
+from ._configs import instruction
+from ._plan import Plan
 
 
 class AppError(Error):
     """The app replied with an error, or with something that FedAvg could not use."""
+
+
+class NotEvaluated(Exception):
+    """Flower goes on after an error reply to evaluate, which some mods give to every such message."""
 
 
 class Outcome(NamedTuple):
@@ -43,14 +38,19 @@ class Outcome(NamedTuple):
 ABSTENTION = Outcome({}, 0, {})
 
 
-def _record_of(arrays: Mapping[str, np.ndarray]) -> ArrayRecord:
-    # Flower stores arrays as .npy, which has no bf16.
-    return ArrayRecord(
-        {
-            name: Array(array.astype(np.float32) if array.dtype.name == "bfloat16" else array)
-            for name, array in arrays.items()
-        }
-    )
+def _explain_mod(complaint: str) -> None:
+    """A mod that needs a partner on the server fails for want of a key, before the app trains."""
+    if "secaggplus_configs" in complaint:
+        raise AppError(
+            "the ClientApp has a SecAgg mod, and the daemon has no secure aggregation, so no update was "
+            "sent. If the daemon may see this site's updates, take the mod out of the ClientApp"
+        )
+    if "clipping_norm" in complaint and "DifferentialPrivacyClientSide" in complaint:
+        raise AppError(
+            "the ClientApp has a clipping mod, which needs clipping_norm in its config. Name the app's "
+            "folder, with DifferentialPrivacyClientSideFixedClipping in its ServerApp, or start the daemon "
+            "with --set clipping_norm=C --clip-norm C and the --dp-noise that the app should have"
+        )
 
 
 def _numbers_in(record: Mapping[str, Any]) -> dict[str, float]:
@@ -66,20 +66,17 @@ class Node:
     plan: Plan
 
     def send(self, kind: str, records: dict[str, Any], server_round: int = 0) -> RecordDict:
-        metadata = Metadata(
-            run_id=self.context.run_id,
-            message_id=f"{kind}-{server_round}",
-            src_node_id=0,
-            dst_node_id=self.context.node_id,
-            reply_to_message_id="",
-            group_id=str(server_round),
-            created_at=time.time(),
-            ttl=DEFAULT_TTL,
-            message_type=kind,
-        )
-        message = Message(content=RecordDict(records), metadata=metadata)  # type: ignore[call-overload]
-        reply = self.app(message, self.context)
+        context = self.context
+        message = instruction(RecordDict(records), kind, context.node_id, context.run_id, server_round)
+        try:
+            reply = self.app(message, context)
+        except KeyError as error:
+            _explain_mod(str(error))
+            raise
+        if reply.has_error() and kind == MessageType.EVALUATE:
+            raise NotEvaluated(reply.error.reason)
         if reply.has_error():
+            _explain_mod(reply.error.reason or "")
             raise AppError(f"the app's reply to {kind} is error {reply.error.code}: {reply.error.reason}")
         return reply.content
 
@@ -118,7 +115,7 @@ class MessageNode(Node):
         return Outcome({}, *self._weight_and_metrics(reply))
 
     def _ask(self, kind: str, arrays: Arrays, config: dict[str, Any], server_round: int) -> RecordDict:
-        records = {self.plan.arrays_key: _record_of(arrays), self.plan.config_key: ConfigRecord(config)}
+        records = {self.plan.arrays_key: record_of(arrays), self.plan.config_key: ConfigRecord(config)}
         return self.send(kind, records, server_round)
 
     def _weight_and_metrics(self, reply: RecordDict) -> tuple[float, dict[str, float]]:
@@ -138,7 +135,7 @@ class NumPyNode(Node):
         return numbered(self._arrays_in(reply, "getparametersres"))
 
     def train(self, arrays: Arrays, config: dict[str, Any], server_round: int) -> Outcome:
-        records = {"fitins.parameters": _record_of(arrays), "fitins.config": ConfigRecord(config)}
+        records = {"fitins.parameters": record_of(arrays), "fitins.config": ConfigRecord(config)}
         reply = self.send(MessageType.TRAIN, records, server_round)
         self._check_status(reply, "fit")
         trained = self._arrays_in(reply, "fitres")
@@ -149,7 +146,7 @@ class NumPyNode(Node):
         return Outcome(dict(zip(arrays, trained, strict=True)), weight, metrics)
 
     def evaluate(self, arrays: Arrays, config: dict[str, Any], server_round: int) -> Outcome:
-        records = {"evaluateins.parameters": _record_of(arrays), "evaluateins.config": ConfigRecord(config)}
+        records = {"evaluateins.parameters": record_of(arrays), "evaluateins.config": ConfigRecord(config)}
         reply = self.send(MessageType.EVALUATE, records, server_round)
         if reply.config_records["evaluateres.status"]["code"] == Code.EVALUATE_NOT_IMPLEMENTED.value:
             return ABSTENTION

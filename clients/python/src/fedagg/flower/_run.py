@@ -4,17 +4,23 @@ from __future__ import annotations
 
 import hashlib
 import json
+import random
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
 from flwr.app import Context, RecordDict, UserConfig
 from flwr.client import Client as FlowerClient
 from flwr.client import NumPyClient
 from flwr.clientapp import ClientApp
 
 from .. import Client, EvaluationTask, Model, Task
-from ._node import AppError, MessageNode, Node, NumPyNode
-from ._plan import Arrays, ConfigOfRound, Plan, numbered
+from ._arrays import Arrays, numbered
+from ._configs import Config
+from ._differences import log
+from ._node import AppError, MessageNode, Node, NotEvaluated, NumPyNode
+from ._plan import Plan
+from ._settings import check_daemon
 
 App = ClientApp | NumPyClient | FlowerClient | Callable[[Context], NumPyClient | FlowerClient]
 
@@ -28,15 +34,19 @@ def run(
     node_config: UserConfig | Callable[[str], UserConfig] | None = None,
     run_config: UserConfig | None = None,
     plan: Plan | None = None,
+    on_version: Callable[[int, Arrays], object] | None = None,
 ) -> Model:
     """Trains and evaluates with `app` until the run ends, and returns the final model.
 
     `app` is a ClientApp, a client_fn, or a NumPyClient. Each of the client's names is one Flower node, with
-    a Context of its own, and `node_config` may be a function of the name. `plan` stands for the app's server.
+    a Context of its own, and `node_config` may be a function of the name. `plan` stands for the app's server:
+    StrategyError is raised, with nothing sent, if the daemon lacks its options. `on_version` is called with
+    each version that is trained on, and with the last.
     """
     if not client.names:
         raise ValueError('only a client with a name can run an app: Client(address, name="site-a")')
     client_app, plan = _as_client_app(app), plan or Plan()
+    check_daemon(plan, client.status(), len(client.names))
 
     def context_of(name: str) -> Context:
         settings = node_config(name) if callable(node_config) else node_config
@@ -49,9 +59,25 @@ def run(
     run_id = _number_for(client.status().run_id)  # a run has none until it has a model
     for site in sites.values():
         site.node.context.run_id = run_id
-    for task in client.rounds(evaluate=lambda task: sites[task.name].evaluate(task)):
+
+    def evaluate(task: EvaluationTask) -> tuple[float, dict[str, float]]:
+        chosen = random.Random(task.version).sample(client.names, plan.evaluators.size(len(sites)))
+        return sites[task.name].evaluate(task) if task.name in chosen else (0, {})
+
+    newest = -1
+
+    def announce(model: Model) -> None:
+        nonlocal newest
+        if on_version and model.version > newest:
+            newest = model.version
+            on_version(newest, {name: model[name].copy() for name in _names_in_order(model, plan)})
+
+    for task in client.rounds(evaluate=evaluate):
+        announce(task.model)
         sites[task.name].train(task)
-    return client.final_model()
+    final = client.final_model()
+    announce(final)
+    return final
 
 
 class _Site:
@@ -60,20 +86,47 @@ class _Site:
         self.kept: Arrays = {}  # the tensors that the daemon marks as local
 
     def train(self, task: Task) -> None:
-        config = _config(self.node.plan.train_config, task.config, task.round)
-        outcome = self.node.train(self._arrays(task.model), config, task.round)
+        config = _config(self.node.plan.train_config(task.round) or {}, task.config, task.round)
+        given = self._arrays(task.model)
+        outcome = self.node.train(given, config, task.round)
+        _check_ties(task.model, given, outcome.arrays)
         self.kept = {name: array for name, array in outcome.arrays.items() if name in task.model.local}
         task.push(outcome.arrays, weight=outcome.weight, metrics=outcome.metrics)
 
     def evaluate(self, task: EvaluationTask) -> tuple[float, dict[str, float]]:
-        if task.version == 0:  # Flower never asks for this, and an app may count on having trained first
+        # Flower never asks for version 0, and an app may count on having trained first.
+        planned = self.node.plan.evaluate_config(task.version) if task.version else None
+        if planned is None:
             return 0, {}
-        config = _config(self.node.plan.evaluate_config, task.config, task.version)
-        outcome = self.node.evaluate(self._arrays(task.model), config, task.version)
+        config = _config(planned, task.config, task.version)
+        try:
+            outcome = self.node.evaluate(self._arrays(task.model), config, task.version)
+        except NotEvaluated as reason:
+            log.warning("fedagg.flower: %r did not evaluate version %d: %s", task.name, task.version, reason)
+            return 0, {}
         return outcome.weight, outcome.metrics
 
     def _arrays(self, model: Model) -> Arrays:
         return {name: self.kept.get(name, model[name]) for name in _names_in_order(model, self.node.plan)}
+
+
+def _check_ties(model: Model, given: Arrays, trained: Arrays) -> None:
+    """Flower copies every array, so a tie between two names shows only in values that training left equal."""
+    for name in (model.local | model.frozen) & trained.keys():
+        values = trained[name]
+        if values.size < 2 or values.min() == values.max():
+            continue
+        for other in (trained.keys() & given.keys()) - model.local - model.frozen:
+            if _same(trained[other], values) and not _same(trained[other], given[other]):
+                role, flag = ("local", "--local") if name in model.local else ("frozen", "--freeze")
+                raise AppError(
+                    f"the app trained {other!r} to the same values as the {role} tensor {name!r}, so they "
+                    f"are tied, and no update was sent. Start the run with {flag} for both names"
+                )
+
+
+def _same(one: np.ndarray, other: np.ndarray) -> bool:
+    return one.shape == other.shape and one.flat[0] == other.flat[0] and np.array_equal(one, other)
 
 
 def _names_in_order(model: Model, plan: Plan) -> list[str]:
@@ -86,8 +139,8 @@ def _names_in_order(model: Model, plan: Plan) -> list[str]:
     return list(recorded if set(recorded) == model.keys() else model)
 
 
-def _config(planned: ConfigOfRound, operators: Mapping[str, Any], server_round: int) -> dict[str, Any]:
-    return {**planned(server_round), **operators, "server-round": server_round}
+def _config(planned: Config, operators: Mapping[str, Any], server_round: int) -> dict[str, Any]:
+    return {**planned, **operators, "server-round": server_round}
 
 
 def _supply_model(client: Client, node: MessageNode | NumPyNode) -> None:
