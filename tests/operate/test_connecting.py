@@ -272,6 +272,11 @@ def test_through_a_proxy(proxied, squid, monkeypatch):
     proxied()
 
 
+def test_python_uses_the_proxy_though_the_password_is_not_encoded(secure, squid, monkeypatch, tmp_path):
+    monkeypatch.setenv("HTTPS_PROXY", f"http://site:{hops.PASSWORD}@{squid.guarded}")
+    sites.python(tmp_path, credentials=secure.by_certificate, server=f"fedagg.test:{secure.port}", patience=5)
+
+
 def test_a_proxys_refusal_names_it_at_once(proxied, squid, monkeypatch):
     for login, proxy, status in ("", squid.forbidding, 403), ("site:hunter2@", squid.guarded, 407):
         monkeypatch.setenv("HTTPS_PROXY", f"http://{login}{proxy}")

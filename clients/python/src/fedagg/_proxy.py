@@ -18,7 +18,9 @@ class Proxy:
 
     @property
     def url(self) -> str:
-        return f"http://{self.login}@{self.address}" if self.login else f"http://{self.address}"
+        """gRPC ignores a URL that it cannot parse, so every special character in the login is encoded."""
+        login = urllib.parse.quote(urllib.parse.unquote_to_bytes(self.login), safe=":")
+        return f"http://{login}@{self.address}" if login else f"http://{self.address}"
 
     def request(self, address: str) -> bytes:
         """Asks for a tunnel to that address."""
