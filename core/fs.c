@@ -114,6 +114,9 @@ bool fa_fs_space(const char *path, fa_space *space, fa_error *err)
     /* A file system with no set size, such as ramfs, reports no blocks. */
     *space = disk.f_blocks > 0 ? (fa_space){disk.f_blocks * disk.f_frsize, disk.f_bavail * disk.f_frsize}
                                : (fa_space){UINT64_MAX, UINT64_MAX};
+    if (disk.f_files > 0 && disk.f_favail == 0) {
+        space->free = 0; /* with no inode left, no new file can use the blocks */
+    }
     return true;
 }
 

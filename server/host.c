@@ -131,7 +131,9 @@ void fa_host_close(fa_host *host)
 bool fa_host_has_free_space(const fa_host *host, uint64_t bytes, fa_error *why_not)
 {
     fa_space disk;
-    return fa_fs_space(host->state.root.text, &disk, why_not) &&
+    /* A run's directory is gone once the run has been deleted, and then the host has no lock on it. */
+    const fa_state *state = host->state.lock ? &host->state : &host->home;
+    return fa_fs_space(state->root.text, &disk, why_not) &&
            (disk.free >= bytes ||
             fa_fail(why_not, FA_STORAGE_FAILED, "the disk is full: it has %s free, and the server needs %s",
                     fa_name_bytes(disk.free).text, fa_name_bytes(bytes).text));

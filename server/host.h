@@ -57,7 +57,7 @@ bool fa_host_move(fa_host *host, const fa_config *config, fa_error *err);
 /* Gives up the lock on the run's directory, once no run is served from it. */
 void fa_host_unlock_run(fa_host *host);
 
-/* Whether the run's disk has that many bytes free. */
+/* Whether the run's disk has that many bytes free. Only the main thread may call it. */
 bool fa_host_has_free_space(const fa_host *host, uint64_t bytes, fa_error *why_not);
 
 /* Reads any --roster, which must be enough for a round. */

@@ -21,6 +21,7 @@
 enum {
     RESIDENT_PROGRAM = 16 << 20, /* what a daemon keeps in memory with a tiny model */
     OUTPUT_THREADS = 2,          /* for a standard output and a standard error that are pipes */
+    LEAST_STACK = 256 << 10,
     BASIC_DESCRIPTORS = 32,
     DESCRIPTORS_A_THREAD = 4,
     /* What a version's header has besides its tensors, and the least that these records take. */
@@ -74,14 +75,22 @@ static bool check_threads(const fa_config *config, fa_error *err)
                                         config->threads, wanted, started);
 }
 
-static uint64_t stack_bytes(const fa_config *config)
+static uint64_t stack_size(void)
 {
     size_t each = 0;
     pthread_attr_t defaults;
     pthread_attr_init(&defaults);
     pthread_attr_getstacksize(&defaults, &each);
     pthread_attr_destroy(&defaults);
-    return (count_threads(config) + OUTPUT_THREADS) * each;
+    return each;
+}
+
+static bool check_stack(fa_error *err)
+{
+    return stack_size() >= LEAST_STACK ||
+           fa_fail(err, FA_LIMIT_EXCEEDED,
+                   "each thread needs a stack of %s, but the limit on stack size (ulimit -s) is %s",
+                   fa_name_bytes(LEAST_STACK).text, fa_name_bytes(stack_size()).text);
 }
 
 /* ---- Open files */
@@ -143,7 +152,8 @@ static bool check_memory(const fa_config *config, const fa_schema *schema, fa_er
 {
     fa_plan plan = fa_plan_make(config, schema);
     /* `ulimit` counts what is mapped, whether or not it is ever touched. */
-    uint64_t mapped = plan.memory + stack_bytes(config) + fa_ranking_address_space(config);
+    uint64_t mapped = plan.memory + (count_threads(config) + OUTPUT_THREADS) * stack_size() +
+                      fa_ranking_address_space(config);
     /* The others count what is in use. The second model is a file that the system can drop from memory, and a
      * round may not fill the staging budget. */
     uint64_t resident = RESIDENT_PROGRAM + plan.models / 2 + plan.sums + plan.algorithm + plan.clients;
@@ -218,5 +228,5 @@ bool fa_resources_prepare(const fa_config *config, fa_error *err)
         mallopt(M_ARENA_MAX, 1); /* each thread's own arena would reserve 64 MiB of the address space */
     }
 #endif
-    return fa_resources_check(config, &(fa_schema){0}, err) && check_threads(config, err);
+    return check_stack(err) && fa_resources_check(config, &(fa_schema){0}, err) && check_threads(config, err);
 }

@@ -133,14 +133,26 @@ static bool exchange(fa_run *run, fa_following *next)
     return is_in_force;
 }
 
+/* On a full disk, a relay must still learn that its parent has stopped, since it then erases its round. */
+static bool save_standing(const fa_run *run, const fa_standing *standing, fa_error *err)
+{
+    fa_path path = path_of(run);
+    if (!standing->finished) {
+        return fa_record_save(&path, run->host->state.salt, &standing->base, err);
+    }
+    fa_reserve_borrow(&run->host->reserve);
+    bool ok = fa_record_save(&path, run->host->state.salt, &standing->base, err);
+    fa_reserve_return(&run->host->reserve);
+    return ok;
+}
+
 bool fa_following_revise(fa_run *run, const fa_standing *standing, bool *is_outdated, fa_error *err)
 {
     fa_standing stored = *standing;
     stored.format = STANDING_FORMAT;
-    fa_path path = path_of(run);
     fa_following next = {fa_record_copy(&stored.base, err)};
-    bool ok = next.standing && read_terms(next.standing, &next.terms, err) &&
-              fa_record_save(&path, run->host->state.salt, &stored.base, err);
+    bool ok =
+        next.standing && read_terms(next.standing, &next.terms, err) && save_standing(run, &stored, err);
     *is_outdated = ok && !exchange(run, &next);
     fedagg__store__standing__free_unpacked(next.standing, NULL);
     fa_release_clear(&next.terms);

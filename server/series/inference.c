@@ -7,6 +7,7 @@
 #include "core/checked.h"
 #include "core/clock.h"
 #include "server/store/controls.h"
+#include "server/store/link.h"
 #include "server/store/records.h"
 #include "server/store/version.h"
 

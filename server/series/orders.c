@@ -9,6 +9,10 @@
 #include "server/series/parts.h"
 #include "server/series/remains.h"
 
+enum {
+    LEAST_TO_RECORD = 16 << 10 /* of free disk, for an audit entry and a new runs.json */
+};
+
 static bool audit(fa_series *series, const fa_series_order *order, const char *action, fa_error *err)
 {
     char detail[FA_AUDIT_DETAIL];
@@ -244,22 +248,50 @@ static bool stop(fa_series *series, fa_series_order *order, fa_error *err)
     return ok;
 }
 
-static bool erase(fa_series *series, fa_series_order *order, fa_error *err)
+/* A disk that was full when the daemon first started has no reserve, and then only the run's own files can
+ * make room for the record of their deletion. If that record fails too, the same command completes the work.
+ */
+static bool make_room_to_delete(fa_series *series, const char *name, fa_error *err)
 {
-    const fa_listing *listing = fa_series_bury(series, err) ? find(series, order, err) : NULL;
+    fa_host *host = series->service->host;
+    fa_reserve_borrow(&host->reserve);
+    fa_space disk;
+    bool is_full = fa_fs_space(series->home, &disk, err) && disk.free < LEAST_TO_RECORD;
+    fa_reserve_return(&host->reserve);
+    if (is_full) {
+        fa_log(FA_LOG_WARNING,
+               "the disk is full, so the files of run '%s' go before the deletion is recorded", name);
+    }
+    return !is_full || fa_remains_remove(series->home, name, err);
+}
+
+/* The run must not be loaded. */
+static bool unlist(fa_series *series, const fa_series_order *order, fa_error *err)
+{
+    const char *name = order->run.name;
     fa_catalog next = {0};
-    if (!listing || !require_ended(series, listing, err) || !audit(series, order, "delete_run", err) ||
+    if (!make_room_to_delete(series, name, err) || !audit(series, order, "delete_run", err) ||
         !fa_catalog_copy(&next, &series->catalog, err)) {
         return false;
     }
-    memcpy(next.doomed, listing->name, sizeof next.doomed);
-    fa_catalog_remove(&next, fa_catalog_find(&next, listing->name));
+    memcpy(next.doomed, name, sizeof next.doomed);
+    fa_catalog_remove(&next, fa_catalog_find(&next, name));
+    return fa_series_commit(series, &next, err);
+}
+
+static bool erase(fa_series *series, fa_series_order *order, fa_error *err)
+{
+    const fa_listing *listing = fa_series_bury(series, err) ? find(series, order, err) : NULL;
+    if (!listing || !require_ended(series, listing, err)) {
+        return false;
+    }
     if (listing != fa_catalog_served(&series->catalog)) {
-        return fa_series_commit(series, &next, err) && fa_series_bury(series, err);
+        return unlist(series, order, err) && fa_series_bury(series, err);
     }
     fa_service_close(series->service);
     fa_service_drop_run(series->service);
-    bool ok = fa_series_commit(series, &next, err);
+    fa_host_unlock_run(series->service->host); /* NFS cannot remove a directory while a file in it is open */
+    bool ok = unlist(series, order, err);
     fa_series_resume(series);
     fa_service_reopen(series->service);
     return ok && fa_series_bury(series, err);

@@ -5,6 +5,7 @@
 #include "core/checked.h"
 #include "server/store/moments.h"
 #include "server/store/stored_options.h"
+#include "server/store/version.h"
 
 typedef struct {
     fa_path folder;
@@ -22,6 +23,12 @@ static bool is_optimizer_state(const char *name)
 {
     uint64_t version;
     return fa_moments_parse_name(name, &version);
+}
+
+static bool is_not_model(const char *name)
+{
+    uint64_t version;
+    return !fa_version_parse_name(name, &version);
 }
 
 static bool visit_file(void *context, const char *name, fa_error *err)
@@ -46,10 +53,10 @@ static void visit_folder(walk self)
 
 bool fa_modes_make_private(const char *directory, fa_error *err)
 {
-    static const char *const names[] = {"journal",        "rounds",       "offer",        "journal.witness",
-                                        "run.json",       "run.controls", "run.standing", FA_ACCOUNT_FILE,
-                                        "runs.json",      "replica.json", "audit.log",    "fedagg.lock",
-                                        "fedagg.reserve", FA_OPTIONS_FILE};
+    static const char *const names[] = {"journal",        "rounds",        "offer",        "journal.witness",
+                                        "run.json",       "run.controls",  "run.standing", FA_ACCOUNT_FILE,
+                                        "runs.json",      "replica.json",  "audit.log",    "fedagg.lock",
+                                        "fedagg.reserve", FA_OPTIONS_FILE, "admin.token"};
     fa_error failure = {FA_OK};
     for (size_t i = 0; i < FA_COUNT(names); i++) {
         fa_fs_make_private(fa_path_of("%s/%s", directory, names[i]).text, &failure);
@@ -57,6 +64,7 @@ bool fa_modes_make_private(const char *directory, fa_error *err)
     visit_folder((walk){fa_path_of("%s/journal", directory), is_any, &failure});
     visit_folder((walk){fa_path_of("%s/rounds", directory), is_any, &failure});
     visit_folder((walk){fa_path_of("%s/models", directory), is_optimizer_state, &failure});
+    visit_folder((walk){fa_path_of("%s/offer", directory), is_not_model, &failure});
     *err = failure;
     return failure.code == FA_OK;
 }

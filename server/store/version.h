@@ -48,12 +48,6 @@ void fa_version_release(fa_version *version); /* accepts NULL */
  * gone. */
 bool fa_version_find_newest(const fa_state *state, bool *found, uint64_t *number, fa_error *err);
 
-#define FA_LATEST "latest"
-#define FA_BEST "best"
-
-/* Points models/NAME.safetensors at a version. */
-bool fa_version_link(const fa_state *state, const char *name, uint64_t number, fa_error *err);
-
 typedef struct {
     uint64_t newest, keep; /* the last `keep` versions stay; all of them if it is 0 */
     const uint64_t *spared;

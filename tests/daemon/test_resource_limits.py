@@ -64,20 +64,21 @@ def test_the_memory_that_a_refusal_asks_for_is_enough(tmp_path, flag, words, opt
         ("--fsize=600000", {"optimizer": "adam"}, ["ulimit -f", "--optimizer"]),
         ("--fsize=600000", {"clients_per_round": 2}, ["ulimit -f", "checkpoint"]),
         ("--fsize=600000", {"rounds": 100_000}, ["ulimit -f", "--rounds"]),
+        ("--stack=131072", {}, ["ulimit -s"]),
         ("--nofile=24", {}, ["ulimit -n"]),
         ("--nofile=100", {"threads": 32}, ["ulimit -n", "--threads"]),
         ("--nofile=100", {"mode": "async", "max_staleness": 100}, ["ulimit -n", "--max-staleness"]),
     ],
 )
-def test_limits_on_files_are_refused_by_name(tmp_path, limit, options, words):
+def test_other_limits_are_refused_by_name(tmp_path, limit, options, words):
     message = refusal(Daemon(tmp_path, filled(0, 100_000), **options), ["prlimit", limit])
     assert all(word in message for word in words), message
 
 
-def test_a_round_fits_in_the_fewest_open_files_that_are_accepted(tmp_path):
+def test_a_round_fits_in_the_fewest_open_files_and_the_least_stack_that_are_accepted(tmp_path):
     with Daemon(tmp_path, filled(0, 100_000), threads=2, clients_per_round=2) as server:
         needed = re.search(r"needs (\d+) open files", refusal(server, ["prlimit", "--nofile=20"]))[1]
-        server.start(["prlimit", f"--nofile={needed}"])
+        server.start(["prlimit", f"--nofile={needed}", "--stack=262144"])
         for site, value in (("a", 1), ("b", 3)):
             server.client.push(site, filled(value, 100_000))
         assert_same(server.client.pull(1), filled(2, 100_000))

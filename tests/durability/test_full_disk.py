@@ -126,6 +126,22 @@ def test_an_admin_can_steer_stop_and_delete_runs_on_a_full_disk(disk, daemon, tm
             if command == "run stop":
                 assert_same(server.client.pull(), filled(0, LARGE))
     assert not list((disk / "run").rglob("*.safetensors"))
+    assert server.get("/readyz").status == 200
+
+
+@pytest.mark.parametrize("name", ["first", "second"])
+def test_a_run_can_be_deleted_on_a_disk_that_was_full_before_it_had_a_reserve(disk, daemon, tmp_path, name):
+    server = daemon(filled(0, LARGE), state_dir=disk / "run")
+    save_model(tmp_path / "model.safetensors", filled(0, LARGE))
+    order(server, "run", "stop")
+    order(server, "run", "start", "second", "--model", tmp_path / "model.safetensors")
+    order(server, "run", "stop")
+    server.stop()
+    (disk / "run/fedagg.reserve").unlink()
+    with crowded(disk):
+        server.start()
+        order(server, "run", "delete", name)
+    assert name not in server.cli("run", "list").stdout
 
 
 def test_a_run_whose_version_does_not_fit_can_be_stopped(disk, daemon):
