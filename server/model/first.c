@@ -27,15 +27,7 @@ static bool copy_tensors(fa_model *model, const fa_model *source, const json_t *
         ok = fa_is_control_name(tensor->name) || is_copy(source, tied, tensor) ||
              fa_model_add(model, tensor, err);
     }
-    /* A pulled file leaves out withheld tensors. Only their names matter, since each site has its own shape.
-     */
-    const json_t *withheld = json_object_get(record, FA_ROLES_WITHHELD);
-    for (size_t i = 0; ok && i < json_array_size(withheld); i++) {
-        fa_tensor empty = {json_string_value(json_array_get(withheld, i)), FA_F32, FA_DENSE, 1,
-                           (const uint64_t[]){0}};
-        ok = fa_model_find(model, empty.name) || fa_model_add(model, &empty, err);
-    }
-    return ok;
+    return ok && fa_roles_add_withheld(model, record, err);
 }
 
 static bool copy_metadata(fa_model *model, const fa_model *source, fa_error *err)

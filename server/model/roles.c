@@ -53,6 +53,20 @@ json_t *fa_roles_parse(const fa_model *model, fa_error *err)
     return record;
 }
 
+bool fa_roles_add_withheld(fa_model *model, const json_t *record, fa_error *err)
+{
+    const json_t *withheld = json_object_get(record, FA_ROLES_WITHHELD);
+    const json_t *tied = json_object_get(record, FA_ROLES_TIED);
+    const uint64_t shape[] = {0};
+    bool ok = true;
+    for (size_t i = 0; ok && i < json_array_size(withheld); i++) {
+        fa_tensor empty = {json_string_value(json_array_get(withheld, i)), FA_F32, FA_DENSE, 1, shape};
+        ok = fa_model_find(model, empty.name) || json_object_get(tied, empty.name) ||
+             fa_model_add(model, &empty, err);
+    }
+    return ok;
+}
+
 static bool list_names(const fa_roles *roles, json_t *statistics, json_t *withheld)
 {
     bool ok = statistics && withheld;

@@ -39,6 +39,10 @@ typedef struct {
 /* The model's record, for json_decref. It is an empty object if there is none. */
 json_t *fa_roles_parse(const fa_model *model, fa_error *err);
 
+/* A pulled file leaves out its withheld tensors, and this adds them again. They are empty, since each site
+ * has a shape of its own. */
+bool fa_roles_add_withheld(fa_model *model, const json_t *record, fa_error *err);
+
 /* Fails if a pattern matches no name. The record may speak of tensors that the model lacks, since users cut
  * models down, and that is ignored. Call fa_roles_clear even if it fails. */
 bool fa_roles_read(fa_roles *roles, const fa_model *model, const json_t *record, const fa_schema_rules *rules,

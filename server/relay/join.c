@@ -117,6 +117,43 @@ static bool join(fa_relay *relay, const Fedagg__V1__Status *parent, fa_error *er
     return ok;
 }
 
+json_t *fa_relay_local_patterns(fa_relay *relay, fa_text_list *patterns, fa_error *err)
+{
+    fa_monitor_enter(&relay->monitor);
+    json_t *list = json_incref(relay->local_patterns);
+    fa_monitor_leave(&relay->monitor);
+    patterns->count = json_array_size(list);
+    for (size_t i = 0; i < patterns->count; i++) {
+        patterns->items[i] = json_string_value(json_array_get(list, i));
+    }
+    if (!list && fa_relay_is_in_touch(relay, err)) {
+        fa_fail(err, FA_UNAVAILABLE, "the relay has not reached its parent yet");
+    }
+    return list;
+}
+
+static bool note_local_patterns(fa_relay *relay, const Fedagg__V1__Patterns *patterns, fa_error *err)
+{
+    fa_text_list checked = {0};
+    if (patterns && !inherit_list(&checked, patterns->local, patterns->n_local, err)) {
+        return false;
+    }
+    json_t *list = json_array();
+    bool ok = list != NULL;
+    for (size_t i = 0; ok && i < checked.count; i++) {
+        ok = json_array_append_new(list, json_string(checked.items[i])) == 0;
+    }
+    json_t *unwanted = list;
+    if (ok) {
+        fa_monitor_enter(&relay->monitor);
+        unwanted = relay->local_patterns;
+        relay->local_patterns = list;
+        fa_monitor_leave(&relay->monitor);
+    }
+    json_decref(unwanted);
+    return ok || fa_fail_memory(err);
+}
+
 static bool join_if_begun(fa_relay *relay, fa_error *err)
 {
     const Fedagg__V1__Status *parent = fa_parent_status(relay->parent, err);
@@ -126,6 +163,9 @@ static bool join_if_begun(fa_relay *relay, fa_error *err)
     const Fedagg__V1__Upstream *above = parent->upstream;
     if (above && strcmp(above->parent, relay->address) == 0 && strcmp(above->name, relay->name.text) == 0) {
         return fa_fail(err, FA_INVALID, "that is this relay's own address");
+    }
+    if (!note_local_patterns(relay, parent->patterns, err)) {
+        return false;
     }
     fa_relay_set_state(relay, "awaiting_model");
     return true;

@@ -32,6 +32,7 @@ struct fa_relay {
     fa_monitor monitor;
     bool stopping, is_reopening;
     fa_model_offer *offer;
+    json_t *local_patterns; /* a list that is replaced, and never changed */
     const char *state;
     char address[300];
     fa_name name;

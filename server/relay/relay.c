@@ -252,6 +252,7 @@ void fa_relay_free(fa_relay *relay)
     if (relay->reopen) {
         event_free(relay->reopen);
     }
+    json_decref(relay->local_patterns);
     fa_fs_close(relay->stop);
     fa_fs_close(relay->news);
     free(relay);

@@ -20,6 +20,11 @@ void fa_relay_free(fa_relay *relay); /* after it */
 /* There is something for the courier to see to. */
 void fa_relay_wake(fa_relay *relay);
 
+/* The --local patterns of a parent that has no model yet, so that the client that supplies one can leave
+ * those tensors out. `patterns` borrows from the result, which is for json_decref. Fails with FA_UNAVAILABLE
+ * until the parent has answered. */
+json_t *fa_relay_local_patterns(fa_relay *relay, fa_text_list *patterns, fa_error *err);
+
 /* Offers a client's first model to the parent, and waits until the relay has joined the run that began with
  * it. Fails with FA_BUSY if the run has another's. */
 bool fa_relay_pass_model(fa_relay *relay, const fa_model *model, fa_error *err);

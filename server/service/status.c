@@ -3,6 +3,7 @@
 
 #include "rpc/aggregator.h"
 #include "server/privacy/disclosure.h"
+#include "server/relay/relay.h"
 
 typedef struct {
     fa_service *service;
@@ -28,18 +29,24 @@ static void send_status(void *context, const Fedagg__V1__Status *whole)
     const status_call *self = context;
     Fedagg__V1__Status status = *whole;
     Fedagg__V1__Patterns patterns = FEDAGG__V1__PATTERNS__INIT;
-    if (self->wants_patterns && *status.run_id) {
-        const fa_config *config = fa_run_config(self->service->run);
+    const fa_host *host = self->service->host;
+    const fa_config *config = *status.run_id ? fa_run_config(self->service->run) : host->config;
+    fa_text_list local;
+    json_t *parents = self->wants_patterns && host->relay && !*status.run_id
+                          ? fa_relay_local_patterns(host->relay, &local, &(fa_error){0})
+                          : NULL;
+    if (self->wants_patterns) {
         patterns.freeze = (char **)config->freeze.items;
         patterns.n_freeze = config->freeze.count;
-        patterns.local = (char **)config->local.items;
-        patterns.n_local = config->local.count;
+        patterns.local = (char **)(parents ? &local : &config->local)->items;
+        patterns.n_local = (parents ? &local : &config->local)->count;
         patterns.statistics = (char **)config->statistics.items;
         patterns.n_statistics = config->statistics.count;
         status.patterns = &patterns;
         status.n_evaluations = 0; /* which leaves room for them */
     }
     fa_call_send(self->call, &status.base);
+    json_decref(parents);
 }
 
 static void on_message(void *context, const ProtobufCMessage *message)

@@ -97,7 +97,8 @@ static bool assign_roles(fa_supply *supply, const fa_schema_rules *rules, fa_err
 {
     json_t *record = merge_record(supply, err);
     fa_roles *roles = &supply->roles;
-    bool ok = record && fa_roles_read(roles, supply->model, record, rules, err);
+    bool ok = record && fa_roles_add_withheld(supply->model, record, err) &&
+              fa_roles_read(roles, supply->model, record, rules, err);
     for (size_t i = 0; ok && i < fa_model_count(supply->model); i++) {
         roles->of[i].withheld |= drops_values(supply, &roles->of[i]);
         supply->size += bytes_sent(supply, i);
@@ -116,7 +117,7 @@ static bool send_admission(const fa_supply *supply, fa_call *call, fa_error *err
     size_t count = fa_model_count(supply->listed);
     Fedagg__V1__Admission admission = FEDAGG__V1__ADMISSION__INIT;
     admission.payload_bytes = supply->size;
-    admission.withheld = calloc(count, sizeof *admission.withheld);
+    admission.withheld = calloc(count + 1, sizeof *admission.withheld);
     if (!admission.withheld) {
         return fa_fail_memory(err);
     }

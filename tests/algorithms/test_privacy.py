@@ -45,14 +45,14 @@ def assert_normal(values, deviation):
 
 def test_clipped_deltas_are_summed_and_divided_by_the_fixed_size(daemon):
     random = np.random.default_rng(1)
-    model = {"w": random.normal(size=50), "bn.running_var": np.ones(3), "steps": np.array(7)}
+    model = {"w": random.normal(size=50), "norm.weight": np.ones(3), "steps": np.array(7)}
     server = daemon(model, clients_per_round=6, min_clients=5, round_timeout="1ms", **FAINT)
     for number in (1, 2, 3):
         base = server.client.pull(number - 1)
         deltas = [
-            {"w": random.normal(size=50), "bn.running_var": random.normal(size=3) * 9},
+            {"w": random.normal(size=50), "norm.weight": random.normal(size=3) * 9},
             {"w": random.normal(size=50) / 100},
-            {"bn.running_var": random.normal(size=3) * 9},
+            {"norm.weight": random.normal(size=3) * 9},
             {"w": np.eye(50)[4] * 30},
         ]
         server.client.push("full", {name: base[name] + delta for name, delta in deltas[0].items()}, 1000)

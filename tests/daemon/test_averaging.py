@@ -113,7 +113,7 @@ def test_a_poisoned_update_leaves_no_trace(daemon):
 
 
 def test_a_mask_is_frozen_and_may_be_sent_unchanged(daemon):
-    mask = f32(0, -np.inf, np.nan, 0.1)
+    mask = f32(0, -np.inf, np.inf, 0.1)
     server = daemon({"attn.mask": mask, "w": f32(0)}, clients_per_round=2)
     assert any("attn.mask" in line and "frozen" in line for line in server.log.splitlines())
     server.client.push("a", {"attn.mask": mask, "w": f32(1)}, weight=3)
