@@ -56,6 +56,7 @@ static bool open_parts(fa_cluster *self, const char *bound_address, fa_error *er
     fa_sweep(&offer, fa_is_draft, NULL);
     self->member_key = fa_key_in(FA_KEY_MEMBERS, self->badge.id.text);
     self->hold_key = fa_key_in(FA_KEY_HOLDS, self->badge.id.text);
+    self->given_key = fa_key_in(FA_KEY_GIVEN, self->badge.id.text);
     fa_etcd_options options = etcd_options(self->options, &self->prefix);
     self->etcd = fa_etcd_open(&options, err);
     self->mirror = self->etcd ? fa_mirror_open(self->etcd, FA_KEY_LIVE, wake, &self->bell, err) : NULL;
@@ -125,6 +126,7 @@ void fa_cluster_free(fa_cluster *cluster)
     fa_mirror_close(cluster->mirror);
     fa_etcd_close(cluster->etcd);
     fa_view_clear(&cluster->view);
+    fa_shared_clear(&cluster->shared);
     fedagg__v1__cluster__free_unpacked(cluster->status, NULL);
     free(cluster->stakes);
     free(cluster);

@@ -15,15 +15,6 @@ void fa_follow_stop_lending(fa_cluster *self)
     }
 }
 
-bool fa_follow_rules(fa_cluster *self, fa_error *err)
-{
-    const Fedagg__Cluster__Rules *rules = self->view.round->rules;
-    return fa_replica_set_rules(
-        self->run,
-        &(fa_round_rules){rules->rounds, rules->clients_per_round, rules->min_clients, rules->round_timeout},
-        self->view.controls, err);
-}
-
 static bool is_closing(const fa_cluster *self)
 {
     return self->run->round.ending != FA_ENDING_BY_RULES; /* only the liaison changes that */
@@ -32,7 +23,7 @@ static bool is_closing(const fa_cluster *self)
 static bool install(fa_cluster *self, fa_error *err)
 {
     fa_follow_stop_lending(self);
-    self->is_stale = !fa_follow_rules(self, err) || !fa_files_install(self, err);
+    self->is_stale = !fa_shared_follow(self, err) || !fa_files_install(self, err);
     if (self->is_stale) {
         return false;
     }
@@ -143,7 +134,7 @@ bool fa_follow(fa_cluster *self, fa_error *err)
         }
     }
     if (self->followed_revision != view->round_revision) {
-        if (!fa_follow_rules(self, err) || !fa_orders_copy_audit(self, err)) {
+        if (!fa_shared_follow(self, err) || !fa_orders_copy_audit(self, err)) {
             return false;
         }
         self->followed_revision = view->round_revision;

@@ -67,10 +67,11 @@ static bool propose(fa_cluster *self, bool *has_won, fa_error *err)
     Fedagg__Cluster__Version version = FEDAGG__CLUSTER__VERSION__INIT;
     version.digest = fa_digest_as_bytes(&values);
     version.model_file = fa_digest_as_bytes(&file);
-    Fedagg__Cluster__Rules rules = fa_lead_rules(self->host->config);
+    fa_proposal options;
+    ok = fa_proposal_make(self, &options, err) && run.manifest;
     Fedagg__Cluster__Round round = FEDAGG__CLUSTER__ROUND__INIT;
     round.newest = &version;
-    round.rules = &rules;
+    round.rules = &options.rules;
 
     fa_key key = fa_key_numbered(FA_KEY_VERSIONS, 0);
     const fa_etcd_condition conditions[] = {
@@ -78,12 +79,13 @@ static bool propose(fa_cluster *self, bool *has_won, fa_error *err)
         {FA_ETCD_MODIFIED_AT, self->member_key.text, self->member_revision}};
     const fa_etcd_change changes[] = {{FA_ETCD_PUT, FA_KEY_RUN, &run.base},
                                       {FA_ETCD_PUT, FA_KEY_ROUND, &round.base},
-                                      {FA_ETCD_PUT, key.text, &version.base}};
+                                      {FA_ETCD_PUT, key.text, &version.base},
+                                      {FA_ETCD_PUT, self->given_key.text, &options.given.base}};
     int64_t revision = 0;
-    ok = run.manifest &&
-         fa_cluster_write(self, &(fa_etcd_transaction){conditions, 2, changes, 3}, &revision, err);
+    ok = ok && fa_cluster_write(self, &(fa_etcd_transaction){conditions, 2, changes, 4}, &revision, err);
+    fa_proposal_clear(&options);
     free(run.manifest);
-    *has_won = revision > 0;
+    *has_won = self->shared.has_proposed = revision > 0;
     return ok;
 }
 
@@ -98,7 +100,7 @@ static bool found_for_client(fa_cluster *self, fa_founding *founding, fa_error *
     }
     bool ok = propose(self, &has_won, err) &&
               (!has_won ||
-               (fa_view_refresh(&self->view, self->mirror, err) &&
+               (fa_view_refresh(&self->view, self->mirror, err) && fa_shared_refresh(self, err) &&
                 fa_badge_note_joined(&self->badge, &self->host->state, err) && fa_loading_load(self, err)));
     answer_founder(
         self, founding,

@@ -14,6 +14,7 @@
 #define FA_KEY_LEADER FA_KEY_LIVE "leader"
 #define FA_KEY_CONTROLS FA_KEY_LIVE "controls"
 #define FA_KEY_MEMBERS FA_KEY_LIVE "members/"
+#define FA_KEY_GIVEN FA_KEY_LIVE "given/"
 #define FA_KEY_HOLDS FA_KEY_LIVE "holds/"
 #define FA_KEY_CLAIMS FA_KEY_LIVE "claims/"
 #define FA_KEY_JURORS FA_KEY_LIVE "jurors/"

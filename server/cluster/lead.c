@@ -10,34 +10,13 @@
  * that is behind no time ever to catch up. */
 #define STRAGGLERS_GRACE FA_SECOND
 
-Fedagg__Cluster__Rules fa_lead_rules(const fa_config *config)
-{
-    Fedagg__Cluster__Rules rules = FEDAGG__CLUSTER__RULES__INIT;
-    rules.rounds = config->rounds;
-    rules.clients_per_round = config->clients_per_round;
-    rules.min_clients = config->min_clients;
-    rules.round_timeout = config->round_timeout;
-    return rules;
-}
-
 /* ---- An open round */
-
-static bool are_same(const Fedagg__Cluster__Rules *a, const Fedagg__Cluster__Rules *b)
-{
-    return a->rounds == b->rounds && a->clients_per_round == b->clients_per_round &&
-           a->min_clients == b->min_clients && a->round_timeout == b->round_timeout;
-}
 
 static bool lead_open_round(fa_cluster *self, fa_error *err)
 {
     fa_run *run = self->run;
-    Fedagg__Cluster__Rules rules = fa_lead_rules(self->host->config);
     fa_amendment amendment;
     fa_amendment_begin(self, &amendment);
-    if (!are_same(&rules, amendment.round.rules)) {
-        amendment.round.rules = &rules;
-        return fa_amendment_make(self, &amendment, err);
-    }
     pthread_mutex_lock(&run->lock);
     amendment.round.sealed =
         fa_round_is_due(&run->round, fa_now()) ||

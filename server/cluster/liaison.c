@@ -53,7 +53,7 @@ static bool overtake_watch(fa_cluster *self, uint64_t *as_of, fa_error *err)
 static bool can_follow(const fa_cluster *self)
 {
     const Fedagg__Cluster__Version *newest = self->view.round->newest;
-    return self->run && !self->is_stale &&
+    return self->run && !self->is_stale && !fa_shared_needs_reload(self) &&
            (newest->number == self->run->newest->number ||
             fa_digest_equal(self->held, fa_version_identity(newest)));
 }
@@ -80,8 +80,9 @@ static bool conclude_evaluations(fa_cluster *self, fa_error *err)
 /* Each of these may end the step. They take turns, so that a stream of one kind holds up no other. */
 static bool act(fa_cluster *self, fa_error *err)
 {
-    static bool (*const duties[])(fa_cluster *, fa_error *) = {
-        fa_orders_obey, conclude_evaluations, lead_or_campaign, fa_reports_commit, fa_commit_offers};
+    static bool (*const duties[])(fa_cluster *, fa_error *) = {fa_shared_propose,    fa_orders_obey,
+                                                               conclude_evaluations, lead_or_campaign,
+                                                               fa_reports_commit,    fa_commit_offers};
     for (size_t i = 0; i < FA_COUNT(duties) && !self->has_acted; i++) {
         if (!duties[self->turn++ % FA_COUNT(duties)](self, err)) {
             return false;
@@ -133,7 +134,7 @@ static bool step(fa_cluster *self, fa_error *err)
         return fa_join_found(self, err);
     }
     fa_join_turn_away_founder(self, &(fa_error){FA_BUSY, "the cluster has just got its model; try again"});
-    return can_follow(self) ? serve(self, as_of, err) : catch_up(self, err);
+    return fa_shared_refresh(self, err) && (can_follow(self) ? serve(self, as_of, err) : catch_up(self, err));
 }
 
 static void endure(fa_cluster *self, const fa_error *why, fa_error *last_logged)

@@ -90,9 +90,10 @@ static bool count_own(void *context, const Fedagg__Cluster__Claim *claim, const 
 static fa_run *load_as_claimed(fa_cluster *self, census *own, fa_error *err)
 {
     const Fedagg__Cluster__Version *newest = self->view.round->newest;
-    bool ok = check_options(self, err) && fa_claims_visit(self, count_own, own, err) &&
+    fa_config config;
+    bool ok = fa_shared_configure(self, &config, err) && fa_claims_visit(self, count_own, own, err) &&
               fa_journal_trim(&self->host->state, newest->number + 1, own->claims, err);
-    fa_run *run = ok ? fa_run_load(self->host, err) : NULL;
+    fa_run *run = ok ? fa_run_load_with(self->host, &config, err) : NULL;
     *own = (census){self, run};
     if (run && fa_claims_visit(self, count_own, own, err) &&
         (fa_digest_equal(run->newest->digest, fa_digest_from_bytes(newest->digest)) ||
@@ -127,6 +128,17 @@ static void open_to_clients(fa_cluster *self)
 
 bool fa_loading_load(fa_cluster *self, fa_error *err)
 {
+    if (!check_options(self, err)) {
+        return fa_liaison_give_up(self, err);
+    }
+    /* Before the run opens, so that no client is told of an end which this start has moved. */
+    self->has_acted = false;
+    if (!fa_shared_propose(self, err)) {
+        return false;
+    }
+    if (self->has_acted) {
+        return true;
+    }
     self->has_acted = true;
     census own = {self};
     fa_run *run = load_as_claimed(self, &own, err);
@@ -150,7 +162,7 @@ bool fa_loading_load(fa_cluster *self, fa_error *err)
     self->is_stale = false;
     fa_counter_set_secret(&self->counter, self->view.run->secret);
     fa_replica_set_draining(run, self->is_draining);
-    bool ok = fa_follow_rules(self, err) && fa_claims_recount(self, err);
+    bool ok = fa_shared_follow(self, err) && fa_claims_recount(self, err);
     fa_liaison_set_trouble(self, !ok ? err : self->cut_off_until > 0 ? &self->trouble : NULL);
     open_to_clients(self);
     return ok;

@@ -27,6 +27,14 @@ typedef struct {
     bool answered, ok;
 } fa_founding;
 
+/* The cluster's options, as sets in the form of server/config/remembered.h. */
+typedef struct {
+    json_t *newest;   /* the view's, as of `revision` */
+    json_t *in_force; /* which the run borrows from; the same object while the two are equal */
+    int64_t revision, deferred_at;
+    bool has_proposed; /* etcd has what this start was given */
+} fa_shared_options;
+
 struct fa_cluster {
     fa_service *service;
     fa_host *host;
@@ -45,7 +53,7 @@ struct fa_cluster {
 
     /* membership.c */
     char address[sizeof((fa_peer *)0)->address];
-    fa_key member_key, hold_key;
+    fa_key member_key, hold_key, given_key;
     int64_t lease, member_revision;
     uint64_t abstains_until, cut_off_until;
 
@@ -63,7 +71,8 @@ struct fa_cluster {
     fa_stake *stakes;
     size_t stake_count;
 
-    fa_aggregate merged; /* offer.c */
+    fa_aggregate merged;      /* offer.c */
+    fa_shared_options shared; /* shared_options.c */
 
     /* Identities of versions, or zeros. */
     fa_digest held;     /* whose files are here, waiting to be published */
@@ -199,11 +208,36 @@ bool fa_evaluations_conclude(fa_cluster *self, fa_error *err); /* the leader's *
 /* ---- follow.c and lead.c */
 
 bool fa_follow(fa_cluster *self, fa_error *err);
-/* Puts the view's rules and controls in force. */
-bool fa_follow_rules(fa_cluster *self, fa_error *err);
 void fa_follow_stop_lending(fa_cluster *self);
 bool fa_lead(fa_cluster *self, fa_error *err);
-Fedagg__Cluster__Rules fa_lead_rules(const fa_config *config);
+
+/* ---- shared_options.c */
+
+/* Reads the options in the view's round. Call it before the rest, in each step. */
+bool fa_shared_refresh(fa_cluster *self, fa_error *err);
+/* Whether they have changed in a way that a loaded run cannot follow. */
+bool fa_shared_needs_reload(const fa_cluster *self);
+/* Gives the configuration for a run that is about to be loaded. No other run may be loaded. */
+bool fa_shared_configure(fa_cluster *self, fa_config *config, fa_error *err);
+/* Puts the view's options and controls in force in the loaded run. */
+bool fa_shared_follow(fa_cluster *self, fa_error *err);
+/* Brings what this start was given into etcd, once, which may end the step. It waits while the round is
+ * sealed. It stops the daemon if those options conflict with the cluster's others. */
+bool fa_shared_propose(fa_cluster *self, fa_error *err);
+void fa_shared_clear(fa_shared_options *shared);
+
+/* The cluster's options as this start would leave them, and the values for etcd that say so. */
+typedef struct {
+    json_t *options;
+    fa_config config;
+    Fedagg__Cluster__Rules rules;
+    Fedagg__Cluster__Given given;
+    bool is_news; /* this replica has not been started with these before */
+} fa_proposal;
+
+/* Clear it even after a failure. */
+bool fa_proposal_make(const fa_cluster *self, fa_proposal *proposal, fa_error *err);
+void fa_proposal_clear(fa_proposal *proposal);
 
 /* ---- offer.c: the leader's. It merges the partial sums, steps, writes the files and offers them. */
 bool fa_offer_make(fa_cluster *self, fa_error *err);

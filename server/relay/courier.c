@@ -42,6 +42,11 @@ static bool set_length(fa_relay *relay, uint64_t rounds, bool finished, fa_error
     bool is_same = standing.rounds == rounds && (bool)standing.finished == finished;
     standing.rounds = rounds;
     standing.finished = finished;
+    /* The updates of a round beyond the end are erased. If the run is extended, that round begins afresh. */
+    if (finished && rounds <= progress_of(relay).version) {
+        standing.sealed_round = 0;
+        relay->delivery = (fa_delivery){0};
+    }
     return is_same || revise(relay, &standing, err);
 }
 

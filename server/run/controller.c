@@ -9,6 +9,8 @@
 bool fa_controller_check(const fa_run *run, const fa_config *wanted, fa_error *err)
 {
     fa_config checked = *wanted;
+    /* A relay's run has options from its parent, such as --freeze, that could not be given to a relay. */
+    checked.upstream = (fa_upstream_options){0};
     size_t names = run->host->population.count;
     return fa_config_finish_plan(&checked, err) &&
            (!wanted->cohort.roster || names >= wanted->min_clients ||

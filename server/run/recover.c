@@ -146,7 +146,6 @@ static bool recover_evaluations(fa_run *run, fa_round_rules *rules, fa_error *er
 
 bool fa_recover(fa_run *run, fa_error *err)
 {
-    run->config = *run->host->config;
     if (!fa_fixed_restore(run->host->state.fixed, &run->config, err)) {
         return false;
     }

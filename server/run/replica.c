@@ -113,15 +113,19 @@ bool fa_replica_return_offers(fa_run *run)
 
 /* ---- Rules */
 
-bool fa_replica_set_rules(fa_run *run, const fa_round_rules *rules, const fa_controls *controls,
-                          fa_error *err)
+bool fa_replica_set_rules(fa_run *run, const fa_config *options, const fa_controls *controls, fa_error *err)
 {
     fa_config *configured = &run->controller.configured;
-    configured->rounds = rules->rounds;
-    configured->clients_per_round = rules->clients_per_round;
-    configured->min_clients = rules->min_clients;
-    configured->round_timeout = rules->timeout;
+    const fa_config before = *configured;
+    if (options) {
+        configured->rounds = options->rounds;
+        configured->clients_per_round = options->clients_per_round;
+        configured->min_clients = options->min_clients;
+        configured->round_timeout = options->round_timeout;
+        configured->settings = options->settings;
+    }
     if (!fa_controller_adopt(run, controls, err)) {
+        *configured = before;
         return false;
     }
     fa_round *round = &run->round;

@@ -24,9 +24,9 @@ void fa_replica_take_offers(fa_run *run, fa_update_queue *group,
 /* Sends all the offers back to be judged again. Returns whether no more are on their way. */
 bool fa_replica_return_offers(fa_run *run);
 
-/* Puts the cluster's rules in force, in place of this daemon's options, with its admins' changes. */
-bool fa_replica_set_rules(fa_run *run, const fa_round_rules *rules, const fa_controls *controls,
-                          fa_error *err);
+/* Puts the admins' changes in force. Unless `options` is NULL, it first takes from there the values that an
+ * admin can change, and after success the run borrows the texts of their --set. */
+bool fa_replica_set_rules(fa_run *run, const fa_config *options, const fa_controls *controls, fa_error *err);
 
 void fa_replica_hand_over(fa_run *run); /* on the fold thread */
 bool fa_replica_is_handed_over(fa_run *run);

@@ -7,12 +7,18 @@
 
 fa_run *fa_run_load(fa_host *host, fa_error *err)
 {
+    return fa_run_load_with(host, host->config, err);
+}
+
+fa_run *fa_run_load_with(fa_host *host, const fa_config *config, fa_error *err)
+{
     fa_run *run = calloc(1, sizeof *run);
     if (!run) {
         fa_fail_memory(err);
         return NULL;
     }
     run->host = host;
+    run->config = *config;
     run->staging.budget = host->budget;
     run->staging.directory = host->state.journal;
     run->staging.durable = host->config->durability == FA_DURABLE_UPDATE;

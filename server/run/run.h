@@ -24,6 +24,8 @@ bool fa_run_check(fa_host *host, const fa_model *model, bool *begun, fa_error *e
 
 /* Reads the stored run back, open round included, and checks it all. Changes no file. */
 fa_run *fa_run_load(fa_host *host, fa_error *err);
+/* The same with other adjustable options than the host's. The run borrows their texts. */
+fa_run *fa_run_load_with(fa_host *host, const fa_config *config, fa_error *err);
 /* Clears up after any crash, and starts the run's threads. */
 bool fa_run_start(fa_run *run, fa_error *err);
 /* Once no call is using it. A round that has closed is published first. Accepts NULL. */

@@ -62,6 +62,21 @@ def finishes(site, version):
     eventually(lambda: patiently(site.client.wait, "a", no_wait=True).finished.version == version)
 
 
+def train_until(client, version):
+    """Starts a stock loop that sends each round's number, and ends with a run that has reached that version."""
+
+    def take_part():
+        for run in client.runs():
+            for task in run.rounds():
+                task.push({"w": f32(task.round, task.round)}, weight=1)
+            if client.status().version >= version:
+                return
+
+    loop = threading.Thread(target=take_part, daemon=True)
+    loop.start()
+    return loop
+
+
 def assert_verified(site):
     site.stop()
     result = run_cli("verify", site.state_dir)
@@ -107,16 +122,7 @@ def test_a_site_follows_each_order_whether_or_not_it_has_an_update(tree):
 def test_a_stock_loop_at_a_site_goes_on_when_the_finished_run_is_extended(tree):
     root, site = tree(rounds=1)
     with fedagg.Client(site.address, "a") as client:
-
-        def take_part():
-            for run in client.runs():
-                for task in run.rounds():
-                    task.push({"w": f32(task.round, task.round)}, weight=1)
-                    if task.round == 3:
-                        return
-
-        loop = threading.Thread(target=take_part, daemon=True)
-        loop.start()
+        loop = train_until(client, version=3)
         reaches(site, "finished")
         order(root, "extend", "--by=2")
         eventually(lambda: not loop.is_alive())
@@ -135,22 +141,30 @@ def test_a_task_that_changes_in_an_open_round_reaches_the_site(tree):
     eventually(lambda: terms() == (1, 7, 0.5), timeout=20)
 
 
-def test_a_site_follows_an_early_stop_and_what_undoes_it(daemon, relay):
+@pytest.mark.parametrize("site_round", ["half full", "sealed"])
+def test_a_site_goes_on_when_an_early_stop_in_its_round_is_undone(daemon, relay, site_round):
     root = daemon(MODEL, keep_best="score:max", stop_after_stalled=1)
     site = relay(root, clients_per_round=2)
-    for version in 0, 1:
-        assert root.client.wait("judge", evaluates=True, after_round=9).evaluate.base_version == version
-        if version == 1:
-            send(site, "a", 2)  # round 2 is half full at the site when the run stops
-        root.client.report("judge", version, score=-version)
-        if version == 0:
-            send(root, "direct", 1)
-            assert value_of(site, 1) == 1
-    finishes(site, 1)
-    order(root, "extend", "--by=1")
+    assert root.client.wait("judge", evaluates=True, after_round=9).evaluate.base_version == 0
+    root.client.report("judge", 0, score=1)
+    send(root, "direct", 1)
     opens(site, "b", 2)
-    send(site, "b", 4)
+    order(root, "pause")
+    with fedagg.Client(site.address, "a") as client:
+        loop = train_until(client, version=2)
+        eventually(lambda: site.client.status().accepted == 1)
+        if site_round == "sealed":
+            send(site, "b", 100)
+            reaches(site, "sending")
+        root.client.report("judge", 1, score=0)
+        finishes(site, 1)
+        order(root, "extend", "--by=1")
+        order(root, "resume")
+        opens(site, "b", 2)
+        send(site, "b", 4)
+        eventually(lambda: not loop.is_alive())
     assert patiently(value_of, site, 2) == 3
+    assert outcomes(site) == [(1, "absent", 0, 0), (2, "counted", 2, 0)]
     assert_verified(site)
 
 
@@ -189,3 +203,22 @@ def test_an_empty_round_is_passed_over_whatever_the_site_is_doing(daemon, relay,
     send(site, "b", 4)
     assert value_of(site, 3) == 3
     assert_verified(site)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"freeze": "ice", "local": "own", "statistics": "w", "accumulate": "f32", "set": "lr=1"},
+        {"reproducible": True, "optimizer": "momentum"},
+    ],
+)
+def test_the_parents_options_do_not_hinder_a_sites_own_orders_or_its_restart(daemon, relay, options):
+    root = daemon(MODEL | {"ice": f32(1), "own": f32(2)}, **options)
+    site = relay(root)
+    order(site, "adjust", "--clients-per-round=3")
+    send(site, "a", 2)
+    site.restart(clients_per_round=None)
+    assert site.client.status().clients_per_round == 3
+    send(site, "b", 4)
+    order(site, "close")
+    assert value_of(site, 1) == 3

@@ -1,0 +1,344 @@
+/* The options that belong to the cluster: every adjustable one but --keep-versions, which is about one disk.
+ *
+ * They are in the round's key, as a set in the form of server/config/remembered.h, and every replica's run
+ * uses them in place of its own. A start changes only those that it is given with another value than that
+ * replica was given before. Otherwise a replica that restarts after a crash would undo a later change. */
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/checked.h"
+#include "server/cluster/parts.h"
+#include "server/config/remembered.h"
+#include "server/config/units.h"
+#include "server/run/overrides.h"
+
+static const fa_text_list no_reset;
+
+/* ---- Sets. Each function that returns one gives a new reference, or NULL with `err` set. */
+
+static bool is_shared(const char *name)
+{
+    fa_option_cursor at;
+    return fa_options_find(&fa_serve_syntax, name, &at) && at.option->scope == FA_SCOPE_ADJUSTABLE &&
+           strcmp(name, "keep-versions") != 0;
+}
+
+/* A loaded run can take a new value of these, as it does from `fedagg adjust`. */
+static bool needs_reload(const char *name)
+{
+    static const char *const live[] = {"rounds", "clients-per-round", "min-clients", "round-timeout", "set"};
+    for (size_t i = 0; i < FA_COUNT(live); i++) {
+        if (strcmp(name, live[i]) == 0) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static json_t *checked(json_t *set, bool ok, fa_error *err)
+{
+    if (set && ok) {
+        return set;
+    }
+    json_decref(set);
+    fa_fail_memory(err);
+    return NULL;
+}
+
+/* The options for which `test` gives that answer. */
+static json_t *filter(json_t *set, bool (*test)(const char *name), bool answer, fa_error *err)
+{
+    json_t *chosen = json_object();
+    bool ok = true;
+    const char *name;
+    json_t *value;
+    json_object_foreach (set, name, value) {
+        ok = ok && (test(name) != answer || json_object_set(chosen, name, value) == 0);
+    }
+    return checked(chosen, ok, err);
+}
+
+/* The options of `set` that `other` lacks, or has with another value. */
+static json_t *subtract(json_t *set, const json_t *other, fa_error *err)
+{
+    json_t *rest = json_object();
+    bool ok = true;
+    const char *name;
+    json_t *value;
+    json_object_foreach (set, name, value) {
+        ok = ok &&
+             (json_equal(value, json_object_get(other, name)) || json_object_set(rest, name, value) == 0);
+    }
+    return checked(rest, ok, err);
+}
+
+static json_t *parse(const char *text, const char *key, fa_error *err)
+{
+    json_error_t fault = {0};
+    json_t *set = json_loads(text, 0, &fault);
+    if (json_is_object(set)) {
+        return set;
+    }
+    if (!set && (json_error_code(&fault) == json_error_out_of_memory || !*fault.text)) {
+        fa_fail_memory(err);
+    } else {
+        fa_key_fail_foreign(key, err);
+    }
+    json_decref(set);
+    return NULL;
+}
+
+/* `config` borrows from the set, and from this replica's own options. */
+static bool configure(const fa_cluster *self, json_t *set, fa_config *config, fa_error *err)
+{
+    *config = *self->host->config;
+    json_t *own = filter(config->remembered.kept, is_shared, false, err);
+    json_t *all = own ? checked(own, json_object_update(own, set) == 0, err) : NULL;
+    bool ok = all && fa_remembered_apply(all, config, err) && fa_config_finish_plan(config, err);
+    json_decref(all);
+    return ok;
+}
+
+/* ---- What etcd has */
+
+static bool put_count(json_t *set, const char *name, uint64_t count)
+{
+    return json_object_set_new(set, name, json_sprintf("%" PRIu64, count)) == 0;
+}
+
+/* Rules with no options hold only four numbers, so the rest are taken from this replica. */
+static json_t *read_rules(const fa_cluster *self, const Fedagg__Cluster__Rules *rules, fa_error *err)
+{
+    if (*rules->options) {
+        return parse(rules->options, FA_KEY_ROUND, err);
+    }
+    json_t *set = filter(self->host->config->remembered.kept, is_shared, true, err);
+    json_object_del(set, "min-clients");
+    bool ok = put_count(set, "rounds", rules->rounds) &&
+              put_count(set, "clients-per-round", rules->clients_per_round) &&
+              (rules->min_clients == rules->clients_per_round ||
+               put_count(set, "min-clients", rules->min_clients)) &&
+              json_object_set_new(set, "round-timeout",
+                                  json_string(fa_spell_duration(rules->round_timeout).text)) == 0;
+    return checked(set, ok, err);
+}
+
+static json_t *read_given(const fa_cluster *self, fa_error *err)
+{
+    const fa_etcd_item *item = fa_mirror_find(self->mirror, self->given_key.text);
+    if (!item) {
+        return checked(json_object(), true, err);
+    }
+    Fedagg__Cluster__Given *given = fa_item_unpack(item, &fedagg__cluster__given__descriptor, err);
+    json_t *set = given ? parse(given->options, item->key, err) : NULL;
+    fedagg__cluster__given__free_unpacked(given, NULL);
+    return set;
+}
+
+static bool differ_at_load(json_t *a, json_t *b)
+{
+    const char *name;
+    json_t *value;
+    json_object_foreach (a, name, value) {
+        if (needs_reload(name) && !json_equal(value, json_object_get(b, name))) {
+            return true;
+        }
+    }
+    return false;
+}
+
+bool fa_shared_refresh(fa_cluster *self, fa_error *err)
+{
+    fa_shared_options *shared = &self->shared;
+    if (shared->revision == self->view.round_revision) {
+        return true;
+    }
+    json_t *set = read_rules(self, self->view.round->rules, err);
+    if (!set) {
+        return false;
+    }
+    if (!json_equal(set, shared->newest)) {
+        json_decref(shared->newest);
+        shared->newest = json_incref(set);
+    }
+    json_decref(set);
+    shared->revision = self->view.round_revision;
+    return true;
+}
+
+bool fa_shared_needs_reload(const fa_cluster *self)
+{
+    const fa_shared_options *shared = &self->shared;
+    return shared->newest != shared->in_force && (differ_at_load(shared->newest, shared->in_force) ||
+                                                  differ_at_load(shared->in_force, shared->newest));
+}
+
+/* ---- Putting them in force */
+
+static void log_each(fa_log_level level, json_t *set, const char *remark)
+{
+    const char *name;
+    json_t *value;
+    json_object_foreach (set, name, value) {
+        for (size_t i = 0; i < (json_is_array(value) ? json_array_size(value) : 1); i++) {
+            const char *text = json_string_value(json_is_array(value) ? json_array_get(value, i) : value);
+            fa_log(level, "--%s %s %s", name, text ? text : "", remark);
+        }
+    }
+}
+
+/* Says where the cluster's options are not what this replica's command says. */
+static void log_differences(const fa_cluster *self, json_t *given)
+{
+    fa_error ignored;
+    json_t *others = subtract(self->shared.newest, given, &ignored);
+    json_t *overruled = subtract(given, self->shared.newest, &ignored);
+    log_each(FA_LOG_INFO, others, "is the cluster's, from an earlier start or another replica's");
+    log_each(
+        FA_LOG_WARNING, overruled,
+        "is not in force, since another replica's start has changed it; give all replicas the same value");
+    json_decref(others);
+    json_decref(overruled);
+}
+
+static void take_newest(fa_cluster *self)
+{
+    fa_shared_options *shared = &self->shared;
+    if (shared->in_force == shared->newest) {
+        return;
+    }
+    json_decref(shared->in_force);
+    shared->in_force = json_incref(shared->newest);
+    fa_error ignored;
+    json_t *given = filter(self->host->config->remembered.given, is_shared, true, &ignored);
+    if (given && shared->has_proposed) {
+        log_differences(self, given);
+    }
+    json_decref(given);
+}
+
+bool fa_shared_configure(fa_cluster *self, fa_config *config, fa_error *err)
+{
+    take_newest(self);
+    return configure(self, self->shared.in_force, config, err) ||
+           fa_fail_within(err, "the cluster's options");
+}
+
+bool fa_shared_follow(fa_cluster *self, fa_error *err)
+{
+    fa_config config;
+    bool is_new = self->shared.newest != self->shared.in_force;
+    if ((is_new && !configure(self, self->shared.newest, &config, err)) ||
+        !fa_replica_set_rules(self->run, is_new ? &config : NULL, self->view.controls, err)) {
+        return false;
+    }
+    take_newest(self);
+    return true;
+}
+
+/* ---- Changing them */
+
+void fa_proposal_clear(fa_proposal *proposal)
+{
+    json_decref(proposal->options);
+    free(proposal->rules.options);
+    free(proposal->given.options);
+}
+
+static bool describe(fa_proposal *proposal, json_t *given, fa_error *err)
+{
+    const fa_config *config = &proposal->config;
+    proposal->rules.rounds = config->rounds;
+    proposal->rules.clients_per_round = config->clients_per_round;
+    proposal->rules.min_clients = config->min_clients;
+    proposal->rules.round_timeout = config->round_timeout;
+    proposal->rules.options = json_dumps(proposal->options, JSON_SORT_KEYS);
+    proposal->given.options = json_dumps(given, JSON_SORT_KEYS);
+    return (proposal->rules.options && proposal->given.options) || fa_fail_memory(err);
+}
+
+bool fa_proposal_make(const fa_cluster *self, fa_proposal *proposal, fa_error *err)
+{
+    const fa_config *own = self->host->config;
+    *proposal = (fa_proposal){.rules = FEDAGG__CLUSTER__RULES__INIT, .given = FEDAGG__CLUSTER__GIVEN__INIT};
+    proposal->rules.options = proposal->given.options = NULL;
+    json_t *stored = read_given(self, err);
+    json_t *now = stored ? filter(own->remembered.given, is_shared, true, err) : NULL;
+    json_t *none = now ? checked(json_object(), true, err) : NULL;
+    json_t *before = none ? fa_remembered_merge(stored, none, &own->reset, err) : NULL;
+    json_t *changes = before ? subtract(now, before, err) : NULL;
+    json_t *given = changes ? fa_remembered_merge(before, now, &no_reset, err) : NULL;
+    if (given) {
+        proposal->options = self->view.round
+                                ? fa_remembered_merge(self->shared.newest, changes, &own->reset, err)
+                                : filter(own->remembered.kept, is_shared, true, err);
+        proposal->is_news = !json_equal(given, stored) || own->reset.count > 0;
+    }
+    bool ok = proposal->options && configure(self, proposal->options, &proposal->config, err) &&
+              describe(proposal, given, err);
+    json_t *const temporaries[] = {stored, now, none, before, changes, given};
+    for (size_t i = 0; i < FA_COUNT(temporaries); i++) {
+        json_decref(temporaries[i]);
+    }
+    return ok;
+}
+
+/* An admin's change lapses for good when the value that it replaced is changed or reset. */
+static bool amend(fa_cluster *self, fa_proposal *proposal, fa_error *err)
+{
+    fa_overrides *room = malloc(sizeof *room);
+    if (!room) {
+        return fa_fail_memory(err);
+    }
+    fa_controls controls = *self->view.controls;
+    fa_config standing = proposal->config;
+    fa_overrides_reset(&controls, &self->host->config->reset);
+    fa_overrides_apply(&proposal->config, &controls, &standing);
+    fa_overrides_find(&proposal->config, &standing, room, &controls);
+
+    fa_error ignored;
+    json_t *changed = subtract(proposal->options, self->shared.newest, &ignored);
+    fa_amendment amendment;
+    fa_amendment_begin(self, &amendment);
+    amendment.round.rules = &proposal->rules;
+    fa_amendment_add(&amendment, (fa_etcd_change){FA_ETCD_PUT, self->given_key.text, &proposal->given.base});
+    fa_amendment_add(&amendment, (fa_etcd_change){FA_ETCD_PUT, FA_KEY_CONTROLS, &controls.base});
+    bool ok = fa_amendment_make(self, &amendment, err);
+    self->shared.has_proposed = amendment.is_made;
+    if (amendment.is_made) {
+        log_each(FA_LOG_INFO, changed, "is in force for the whole cluster");
+    }
+    json_decref(changed);
+    free(room);
+    return ok;
+}
+
+bool fa_shared_propose(fa_cluster *self, fa_error *err)
+{
+    fa_shared_options *shared = &self->shared;
+    if (shared->has_proposed || shared->deferred_at == self->view.round_revision) {
+        return true;
+    }
+    fa_proposal proposal;
+    bool ok = fa_proposal_make(self, &proposal, err);
+    if (!ok && err->code != FA_NO_MEMORY) {
+        fa_error_prefix(err, "with the options that cluster '%s' has", self->options->name);
+        fa_liaison_give_up(self, err);
+    }
+    if (ok && !proposal.is_news && *self->view.round->rules->options) {
+        shared->has_proposed = true;
+    } else if (ok && self->view.round->sealed) {
+        shared->deferred_at = self->view.round_revision; /* a round that is closing keeps its options */
+    } else if (ok) {
+        ok = amend(self, &proposal, err);
+    }
+    fa_proposal_clear(&proposal);
+    return ok;
+}
+
+void fa_shared_clear(fa_shared_options *shared)
+{
+    json_decref(shared->newest);
+    json_decref(shared->in_force);
+}
