@@ -85,7 +85,8 @@ fa_limits fa_cgroup_limits(const char *root)
 uint64_t fa_process_limit(int resource)
 {
     struct rlimit limit;
-    return getrlimit(resource, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY ? limit.rlim_cur : UINT64_MAX;
+    return getrlimit((unsigned)resource, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY ? limit.rlim_cur
+                                                                                         : UINT64_MAX;
 }
 
 fa_limits fa_machine_limits(void)

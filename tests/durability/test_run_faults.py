@@ -38,4 +38,11 @@ def test_every_failure_on_the_way_leaves_the_old_run_or_the_new(daemon, tmp_path
     patient.stop()
     server.start()
     assert server.client.pull(run_id=kept.run_id)["w"].tolist() == [5]
-    assert sorted(os.listdir(server.state_dir)) == ["audit.log", "runs", "runs.json"]
+    assert sorted(os.listdir(server.state_dir)) == [
+        "audit.log",
+        "fedagg.lock",
+        "fedagg.reserve",
+        "options.json",
+        "runs",
+        "runs.json",
+    ]
