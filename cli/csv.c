@@ -1,5 +1,6 @@
 #include "cli/csv.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -76,24 +77,23 @@ static bool sort_names(const fa_map *names, columns *sorted, fa_error *err)
 
 /* ---- Cells. Each begins with its comma. */
 
-/* Always quoted, since some spreadsheets also split at semicolons. */
+/* Clients choose their own names and their metrics' names, and a spreadsheet would run a cell that looks like
+ * a formula. One that splits at another separator ignores the quotes, so a cell may begin after any space or
+ * punctuation that could be one. History.to_csv in Python has the same rule. */
 static void put_text(const char *prefix, const char *text)
 {
     printf(",\"%s", prefix);
-    for (; *text; text++) {
-        if (*text == '"') {
+    for (bool may_begin_cell = !*prefix; *text; text++) {
+        unsigned char next = (unsigned char)*text;
+        if (may_begin_cell && strchr("=+-@", next)) {
+            putchar('\'');
+        } else if (next == '"') {
             putchar('"');
         }
-        putchar(*text);
+        putchar(next);
+        may_begin_cell = next == ' ' || (next < 0x80 && ispunct(next) && !strchr("=+-@._'", next));
     }
     putchar('"');
-}
-
-/* Clients choose their own names, and a spreadsheet would run one that looks like a formula. */
-static void put_client(const char *name)
-{
-    char first = name[strspn(name, " ")];
-    put_text(first && strchr("=+-@", first) ? "'" : "", name);
 }
 
 /* With as few digits as give the same number back. */
@@ -163,7 +163,7 @@ static void put_evaluation(const fa_evaluation_summary *evaluation)
 static void put_record(const fa_client_record *record)
 {
     printf("%s,%" PRIu64, record->evaluated ? "evaluated" : "trained", record->version);
-    put_client(record->client);
+    put_text("", record->client);
     putchar(',');
     put_real(record->weight);
     fputs(",,", stdout);

@@ -2,7 +2,9 @@
 
 import csv
 import io
+import itertools
 
+import fedagg
 import pytest
 
 from tests.harness import assert_same, eventually, f32, load_model, pb
@@ -84,7 +86,7 @@ def test_json_and_csv(server):
 
 
 def test_names_in_csv_are_neither_split_nor_formulas(daemon):
-    formulas, others = ["=1+1", "+1", "-1", "@SUM(A1)"], ['a,"b"', "é;=1", "site-a"]
+    formulas, others = ["=1+1", "+1", "-1", "@SUM(A1)"], ['a,"b"', "é-1", "site-a"]
     server = daemon({"w": f32(0)}, clients_per_round=7)
     for name in formulas + others:
         server.client.push(name, {"w": f32(1)}, metrics={'=a,"b"': -1})
@@ -101,3 +103,19 @@ def test_a_daemon_with_no_model(daemon, push, tmp_path):
     assert "no best version" in server.cli("pull", tmp_path / "best", "--best").stderr
     result = push(server, "a", {"w": f32(1)}, "--sparse", "--json", "--patience", "500ms")
     assert json_of(result, 3)["reason"] == "no_model"
+
+
+def test_no_separator_makes_a_formula_of_a_name_in_either_export(daemon):
+    names = ["a;=1+1;", 'b;"=1+1";', "c |@x", "d: -1", "e,+1", " =1"]
+    server = daemon({"w": f32(0)}, clients_per_round=len(names))
+    for name in names:
+        server.client.push(name, {"w": f32(1)}, metrics={name: 1})
+    server.client.pull(1)
+    with fedagg.Client(server.address, "reader") as client:
+        tables = [client.history(per_client=True).to_csv()]
+    tables.append(output_of(server.cli("history", "--per-client", "--csv")))
+    for table, separator in itertools.product(tables, ",;|: \t"):
+        cells = [cell for row in csv.reader(io.StringIO(table), delimiter=separator) for cell in row]
+        assert not [cell for cell in cells if cell.lstrip(' "').startswith(("=", "+", "-", "@"))]
+    for table in tables:
+        assert "a;'=1+1;" in [row["client"] for row in csv.DictReader(io.StringIO(table))]

@@ -6,6 +6,7 @@ import inspect
 import io
 import json
 import os
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +17,7 @@ from ._wire import Message
 T = TypeVar("T")
 
 _FIELDS = ("weight", "seconds", "payload_bytes", "timed_out", "best")  # columns of the CSV
+_FORMULA_START = re.compile(r"(?<![A-Za-z0-9=+\-@._'\x80-\U0010ffff])[=+\-@]")
 
 
 def from_message(kind: type[T], message: Message, /, **given: Any) -> T:
@@ -41,7 +43,7 @@ class DiscardedSum:
 
 @dataclass(frozen=True)
 class RoundSummary:
-    """A published round. Each training metric is averaged by weight over the clients that sent it."""
+    """A published round. Each training metric is combined over the clients that sent it."""
 
     round: int
     accepted: int
@@ -127,7 +129,7 @@ class History:
         columns += sorted({column for row in rows for column in row} - set(columns))
         text = io.StringIO()
         writer = csv.DictWriter(text, columns, lineterminator="\n")
-        writer.writeheader()
+        writer.writerow({column: _as_text(column) for column in columns})
         writer.writerows(rows)
         return _written(text.getvalue(), path)
 
@@ -143,8 +145,11 @@ def _row(
 
 
 def _as_text(name: str) -> str:
-    """Clients choose their own names, and a spreadsheet would run one that looks like a formula."""
-    return f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@")) else name
+    """Clients choose their own names, and a spreadsheet would run a cell that looks like a formula.
+
+    With another separator than the comma, a cell may begin after any space or punctuation that could be one.
+    """
+    return _FORMULA_START.sub(r"'\g<0>", name)
 
 
 def _written(text: str, path: str | os.PathLike[str] | None) -> str:
