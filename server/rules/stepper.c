@@ -1,6 +1,7 @@
 /* The state is one block, which is saved as it lies, so its layout is part of the stored format. Each tensor
  * that is optimised has, in the schema's order: its momentum, the root of its second moment if the optimiser
- * has one, and its master weights if its type has them. Each array is padded to a multiple of 64 bytes. */
+ * has one, and its master weights if its type has them. After all of those come the
+ * remainders, as f32 in the same order. Each array is padded to a multiple of 64 bytes. */
 #include "server/rules/stepper.h"
 
 #include <stdlib.h>
@@ -10,6 +11,7 @@
 #include "core/pages.h"
 #include "core/scalar.h"
 #include "server/rules/optimizer.h"
+#include "server/rules/remainder.h"
 
 enum {
     ARRAY_ALIGNMENT = 64,
@@ -23,6 +25,7 @@ typedef struct {
     const fa_kernel *kernel;
     fa_step_args args; /* but for the round's sum and totals */
     double peak;
+    float *remainders; /* if not NULL, it is averaged with these, and has no kernel */
 } stretch;
 
 struct fa_stepper {
@@ -44,6 +47,14 @@ struct fa_stepper {
 static bool is_optimised(const fa_config *config, const fa_entry *entry)
 {
     return fa_optimizer_steps(&config->optimizer) && entry->purpose == FA_PARAMETER && !entry->frozen;
+}
+
+/* An optimiser's master weights do the same job. A relay's versions are rounded by its parent. */
+static bool has_remainder(const fa_config *config, const fa_entry *entry)
+{
+    fa_dtype dtype = entry->tensor->dtype;
+    return (dtype == FA_F16 || dtype == FA_BF16) && !entry->frozen && !is_optimised(config, entry) &&
+           !fa_has_parent(&config->upstream);
 }
 
 static bool has_root(const fa_config *config)
@@ -72,18 +83,22 @@ static size_t count_stretches(const fa_config *config, const fa_schema *schema)
 {
     size_t count = 0;
     for (const fa_entry *entry = schema->entries; entry < schema->entries + schema->count; entry++) {
-        count += is_optimised(config, entry) ? fa_divide_up(entry->elements, STRETCH_ELEMENTS) : 0;
+        bool has_state = is_optimised(config, entry) || has_remainder(config, entry);
+        count += has_state ? fa_divide_up(entry->elements, STRETCH_ELEMENTS) : 0;
     }
     return count;
 }
 
 fa_moments fa_stepper_describe(const fa_config *config, const fa_schema *schema)
 {
-    fa_moments moments = {.optimizer =
-                              fa_optimizer_steps(&config->optimizer) ? config->optimizer.name : NULL};
-    for (size_t i = 0; i < schema->count; i++) {
-        moments.size += state_bytes(config, &schema->entries[i]);
+    fa_moments moments = {0};
+    for (const fa_entry *entry = schema->entries; entry < schema->entries + schema->count; entry++) {
+        uint64_t remainders = has_remainder(config, entry) ? array_bytes(entry) : 0;
+        moments.size += state_bytes(config, entry) + remainders;
+        moments.remainder_size += remainders;
     }
+    moments.optimizer =
+        fa_optimizer_steps(&config->optimizer) || moments.size > 0 ? config->optimizer.name : NULL;
     return moments;
 }
 
@@ -121,6 +136,18 @@ static bool add_stretches(fa_stepper *stepper, size_t tensor, char *state, fa_er
     return kernel != NULL;
 }
 
+static void add_remainders(fa_stepper *stepper, size_t tensor, float *remainders)
+{
+    const fa_entry *entry = &stepper->schema->entries[tensor];
+    for (uint64_t first = 0; first < entry->elements; first += STRETCH_ELEMENTS) {
+        fa_step_args args = {.count = fa_min(entry->elements - first, STRETCH_ELEMENTS),
+                             .model = stepper->schema->values + entry->offset +
+                                      first * fa_dtype_size(entry->tensor->dtype)};
+        stepper->stretches[stepper->count++] =
+            (stretch){tensor, first, .args = args, .remainders = remainders + first};
+    }
+}
+
 static bool lay_out(fa_stepper *stepper, fa_error *err)
 {
     const fa_schema *schema = stepper->schema;
@@ -133,10 +160,16 @@ static bool lay_out(fa_stepper *stepper, fa_error *err)
         ok = bytes == 0 || add_stretches(stepper, tensor, stepper->moments.data + offset, err);
         offset += bytes;
     }
+    for (size_t tensor = 0; ok && tensor < schema->count; tensor++) {
+        if (has_remainder(stepper->config, &schema->entries[tensor])) {
+            add_remainders(stepper, tensor, (void *)(stepper->moments.data + offset));
+            offset += array_bytes(&schema->entries[tensor]);
+        }
+    }
     return ok;
 }
 
-/* A run begins with moments of zero, and with masters that are the model. */
+/* A run begins with moments and remainders of zero, and with masters that are the model. */
 static bool load(const fa_stepper *stepper, uint64_t version, const char *values, fa_error *err)
 {
     if (version > 0) {
@@ -196,19 +229,27 @@ void fa_stepper_free(fa_stepper *stepper)
 
 static bool was_sent(const fa_stepper *stepper, const stretch *at)
 {
-    return stepper->aggregate->tensors[at->tensor].totals.weight > 0;
+    const fa_tensor_sum *sent = &stepper->aggregate->tensors[at->tensor];
+    return at->remainders ? sent->has_sum : sent->totals.weight > 0;
 }
 
 static bool step_stretch(void *context, size_t index, void *scratch, fa_error *err)
 {
     (void)err;
     const fa_stepper *stepper = context;
-    const stretch *at = &stepper->stretches[index];
+    stretch *at = &stepper->stretches[index];
     if (!was_sent(stepper, at)) {
         return true;
     }
     const fa_tensor_sum *sent = &stepper->aggregate->tensors[at->tensor];
-    void *sum = fa_aggregate_sum(stepper->aggregate, &stepper->schema->entries[at->tensor], at->first);
+    const fa_entry *entry = &stepper->schema->entries[at->tensor];
+    void *sum = fa_aggregate_sum(stepper->aggregate, entry, at->first);
+    if (at->remainders) {
+        fa_mean_args mean = {
+            .count = at->args.count, .sum = sum, .totals = &sent->totals, .model = at->args.model};
+        at->peak = fa_mean_with_remainder(&mean, entry->tensor->dtype, entry->sum_dtype, at->remainders);
+        return true;
+    }
     if (!sent->has_sum) { /* only empty deltas came: they are zeros, and the momentum carries on */
         memset(sum, 0, at->args.count * fa_dtype_size(stepper->config->accumulate));
     }
@@ -226,7 +267,9 @@ void fa_stepper_step(fa_stepper *stepper, fa_aggregate *aggregate, fa_team *team
         return;
     }
     stepper->aggregate = aggregate;
-    stepper->rule = fa_optimizer_rule(&stepper->config->optimizer, version - stepper->undone);
+    if (fa_optimizer_steps(&stepper->config->optimizer)) {
+        stepper->rule = fa_optimizer_rule(&stepper->config->optimizer, version - stepper->undone);
+    }
     bool worth_sharing = stepper->moments.size > STRETCH_ELEMENTS * sizeof(double);
     fa_error never;
     fa_team_run(team, step_stretch, stepper, stepper->count, worth_sharing, &never);
@@ -234,8 +277,10 @@ void fa_stepper_step(fa_stepper *stepper, fa_aggregate *aggregate, fa_team *team
         if (was_sent(stepper, at)) {
             double peak = at->first == 0 ? at->peak : fmax(at->peak, notes[at->tensor].peak);
             notes[at->tensor] = (fa_tensor_notes){.peak = peak, .changed_in = version};
-            aggregate->tensors[at->tensor].has_sum = false;
         }
+    }
+    for (const stretch *at = stepper->stretches; at < stepper->stretches + stepper->count; at++) {
+        aggregate->tensors[at->tensor].has_sum = false;
     }
 }
 

@@ -1,5 +1,6 @@
-/* The optimiser's state, and its pass over the model. It belongs to the fold thread. Under `--optimizer none`
- * it holds nothing and does nothing. */
+/* The state that one version passes to the next, and the pass over the model that uses it: the optimiser's
+ * moments, and the rounding remainders of the f16 and bf16 tensors that no optimiser steps. It belongs to the
+ * fold thread. For an f32 model under `--optimizer none` it holds nothing and does nothing. */
 #pragma once
 
 #include "server/config/config.h"
@@ -19,8 +20,8 @@ bool fa_stepper_restore(fa_stepper *stepper, uint64_t version, const char *value
 /* That version has this many steps behind it. Without a rollback the two are the same. */
 void fa_stepper_count_from(fa_stepper *stepper, uint64_t version, uint64_t steps);
 
-/* Steps each parameter that anybody sent, and brings its notes up to `version`. It takes those tensors out of
- * the aggregate, which leaves there what is only to be averaged. */
+/* Steps each of its tensors that anybody sent, and brings its notes up to `version`. It takes those tensors
+ * out of the aggregate, which leaves there what is only to be averaged. */
 void fa_stepper_step(fa_stepper *stepper, fa_aggregate *aggregate, fa_team *team, uint64_t version,
                      fa_tensor_notes *notes);
 

@@ -32,6 +32,7 @@ static bool write_records(fa_records *records, uint64_t version, const fa_moment
     head.version = version;
     head.optimizer = (char *)moments->optimizer;
     head.bytes = moments->size;
+    head.remainder_bytes = moments->remainder_size;
     bool ok = fa_records_append_message(records, &head.base, err);
     for (uint64_t at = 0; ok && at < moments->size; at += RECORD_BYTES) {
         ok = fa_records_append(records, moments->data + at, fa_min(moments->size - at, RECORD_BYTES), err);
@@ -54,7 +55,7 @@ bool fa_moments_save(const fa_state *state, uint64_t version, const fa_moments *
 
 typedef struct {
     const fa_moments *moments;
-    uint64_t version, filled;
+    uint64_t version, filled, stored;
     bool has_head;
 } loading;
 
@@ -71,9 +72,9 @@ static bool load_head(loading *self, const uint8_t *data, size_t size, fa_error 
     if (!head) {
         return false;
     }
+    self->stored = self->moments->size - (head->remainder_bytes == 0 ? self->moments->remainder_size : 0);
     self->has_head = head->format <= FA_STATE_FORMAT && head->version == self->version &&
-                     head->bytes == self->moments->size &&
-                     strcmp(head->optimizer, self->moments->optimizer) == 0;
+                     head->bytes == self->stored && strcmp(head->optimizer, self->moments->optimizer) == 0;
     fedagg__store__moments__free_unpacked(head, NULL);
     return self->has_head || fail_misfit(self, err);
 }
@@ -84,7 +85,7 @@ static bool load_record(void *context, const uint8_t *data, size_t size, fa_erro
     if (!self->has_head) {
         return load_head(self, data, size, err);
     }
-    if (size > self->moments->size - self->filled) {
+    if (size > self->stored - self->filled) {
         return fail_misfit(self, err);
     }
     if (self->moments->data) {
@@ -99,7 +100,17 @@ bool fa_moments_load(const fa_state *state, uint64_t version, const fa_moments *
     fa_path path = fa_moments_path(state, version);
     loading self = {.moments = moments, .version = version};
     fa_records_reading reading = {.salt = state->salt, .visit = load_record, .context = &self};
-    return fa_records_read(&path, &reading, err) &&
-           ((self.has_head && self.filled == moments->size) || fail_misfit(&self, err) ||
-            fa_fail_within(err, "%s", path.text));
+    if (!fa_records_read(&path, &reading, err)) {
+        bool has_only_remainders = moments->remainder_size > 0 && moments->remainder_size == moments->size;
+        if (err->code != FA_NOT_FOUND || !has_only_remainders) {
+            return false;
+        }
+    } else if (!self.has_head || self.filled < self.stored) {
+        fail_misfit(&self, err);
+        return fa_fail_within(err, "%s", path.text);
+    }
+    if (moments->data) {
+        memset(moments->data + self.filled, 0, moments->size - self.filled);
+    }
+    return true;
 }

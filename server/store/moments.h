@@ -1,5 +1,5 @@
-/* The optimiser's state as of a version: a file beside that version's. It is on disk before the version is,
- * and counts only once the version has appeared. Version 0 has none. */
+/* The optimiser's state and the rounding remainders as of a version: a file beside that version's. It is on
+ * disk before the version is, and counts only once the version has appeared. Version 0 has none. */
 #pragma once
 
 #include "server/store/state.h"
@@ -8,6 +8,7 @@ typedef struct {
     const char *optimizer;
     char *data;
     uint64_t size;
+    uint64_t remainder_size; /* the last part of `size` */
 } fa_moments;
 
 fa_path fa_moments_path(const fa_state *state, uint64_t version);
@@ -16,5 +17,6 @@ bool fa_moments_parse_name(const char *name, uint64_t *version);
 /* Atomic and durable. It replaces what an earlier attempt at that version left. */
 bool fa_moments_save(const fa_state *state, uint64_t version, const fa_moments *moments, fa_error *err);
 
-/* Fills in the data, from a file that must be of that optimiser and size. With NULL data it only checks. */
+/* Fills in the data, from a file that must be of that optimiser and size. With NULL data it only checks.
+ * A version may have been stored without remainders, and they are then zero. */
 bool fa_moments_load(const fa_state *state, uint64_t version, const fa_moments *moments, fa_error *err);
