@@ -37,20 +37,19 @@ static double middle(const double *sorted, size_t count)
     return (sorted[(count - 1) / 2] + sorted[count / 2]) / 2;
 }
 
-/* `scratch` has room for a number for each point. */
-static void set_bounds(fa_spread *spread, double *scratch)
+void fa_spread_set_bounds(fa_spread *spread, double *norms)
 {
-    qsort(spread->points, spread->count, sizeof *spread->points, compare_points);
     for (size_t i = 0; i < spread->count; i++) {
-        scratch[i] = log(clamp(spread->points[i].norm));
+        norms[i] = log(clamp(norms[i]));
     }
-    double centre = middle(scratch, spread->count);
+    qsort(norms, spread->count, sizeof *norms, compare_numbers);
+    double centre = middle(norms, spread->count);
     for (size_t i = 0; i < spread->count; i++) {
-        scratch[i] = fabs(scratch[i] - centre);
+        norms[i] = fabs(norms[i] - centre);
     }
-    qsort(scratch, spread->count, sizeof *scratch, compare_numbers);
+    qsort(norms, spread->count, sizeof *norms, compare_numbers);
     double reach =
-        fmax(USUAL_DEVIATIONS * DEVIATION_PER_MAD * middle(scratch, spread->count), log(USUAL_FACTOR));
+        fmax(USUAL_DEVIATIONS * DEVIATION_PER_MAD * middle(norms, spread->count), log(USUAL_FACTOR));
     spread->median = clamp(exp(centre));
     spread->low = exp(centre - reach);
     spread->high = clamp(exp(centre + reach));
@@ -76,11 +75,13 @@ static bool add_round(fa_spreads *spreads, const fa_board_copy *board, uint64_t 
     for (size_t i = 0; i < board->count; i++) {
         double norm = norm_in(&board->clients[i], round);
         if (!isnan(norm)) {
+            scratch[spread.count] = norm;
             spread.points[spread.count++] = (fa_spread_point){fmin(norm, DBL_MAX), &board->clients[i]};
         }
     }
     if (spread.count > 0) {
-        set_bounds(&spread, scratch);
+        qsort(spread.points, spread.count, sizeof *spread.points, compare_points);
+        fa_spread_set_bounds(&spread, scratch);
         spreads->rounds[spreads->count++] = spread;
     } else {
         free(spread.points);

@@ -29,6 +29,8 @@ typedef struct {
 bool fa_spreads_find(fa_spreads *spreads, const fa_board_copy *board, fa_error *err);
 void fa_spreads_clear(fa_spreads *spreads);
 
+/* Sets the median and the bounds from `spread->count` norms, at least one, which it overwrites. */
+void fa_spread_set_bounds(fa_spread *spread, double *norms);
 bool fa_spread_is_outlier(const fa_spread *spread, double norm);
 
 /* Of a client's newest update that can be judged. All 0 if it has none. */

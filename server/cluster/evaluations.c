@@ -56,11 +56,10 @@ static bool adopt_next(fa_cluster *self, fa_error *err)
         fedagg__store__event__free_unpacked(event, NULL);
         return fa_key_fail_foreign(key.text, err);
     }
-    fa_evaluation concluded = fa_evaluation_read(event->conclusion->summary);
-    double score;
+    fa_conclusion concluded;
+    fa_conclusion_read(event->conclusion, &run->jury.rules.goal, &concluded);
     pthread_mutex_lock(&run->lock);
-    fa_report_evaluated(event->conclusion->summary, &run->jury.rules.goal,
-                        fa_jury_score(&run->jury, &concluded, &score));
+    fa_report_evaluated(event->conclusion->summary, &run->jury.rules.goal, concluded.has_score);
     fa_jury_adopt(&run->jury, &concluded, true, fa_now());
     fa_evaluation_log_conclude(&run->evaluations, event);
     pthread_mutex_unlock(&run->lock);

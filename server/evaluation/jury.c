@@ -1,5 +1,6 @@
 #include "server/evaluation/jury.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -33,6 +34,9 @@ void fa_jury_clear(fa_jury *jury)
     LIST_INIT(&jury->jurors);
     LIST_INIT(&jury->newcomers);
     fa_map_clear(&jury->by_name);
+    for (size_t i = 0; i < jury->open_count; i++) {
+        fa_tally_clear(&jury->open[i].tally);
+    }
 }
 
 static void start_clock(const fa_jury *jury, fa_evaluation *evaluation, uint64_t now)
@@ -74,7 +78,7 @@ void fa_jury_reopen(fa_jury *jury, uint64_t version, uint64_t now)
     size_t place = place_of(jury, version);
     fa_evaluation *evaluation = &jury->open[place];
     memmove(evaluation + 1, evaluation, (jury->open_count++ - place) * sizeof *evaluation);
-    *evaluation = (fa_evaluation){.version = version};
+    *evaluation = (fa_evaluation){.version = version, .tally.guards = jury->rules.guards};
     const fa_juror *juror;
     LIST_FOREACH (juror, &jury->jurors, link) {
         await_more(jury, evaluation, juror->next <= version, now);
@@ -83,6 +87,7 @@ void fa_jury_reopen(fa_jury *jury, uint64_t version, uint64_t now)
 
 static void take_out(fa_jury *jury, size_t place)
 {
+    fa_tally_clear(&jury->open[place].tally);
     memmove(&jury->open[place], &jury->open[place + 1], (--jury->open_count - place) * sizeof *jury->open);
 }
 
@@ -192,10 +197,11 @@ bool fa_jury_count(fa_jury *jury, const fa_claim *report, uint64_t version, uint
 {
     fa_juror *juror = find(jury, report->client);
     juror = juror ? juror : enrol(jury, report->client, version, now, err);
-    if (!juror) {
+    fa_evaluation *evaluation = &jury->open[place_of(jury, version)];
+    bool needs_samples = *jury->rules.goal.metric || jury->rules.guards.rule != FA_METRIC_MEAN;
+    if (!juror || (needs_samples && !fa_tally_reserve(&evaluation->tally, 1, err))) {
         return false;
     }
-    fa_evaluation *evaluation = &jury->open[place_of(jury, version)];
     fa_tally_add(&evaluation->tally, report);
     start_clock(jury, evaluation, now);
     excuse(jury, juror, version + 1);
@@ -219,47 +225,42 @@ const fa_evaluation *fa_jury_ripe(const fa_jury *jury, uint64_t now, uint64_t *r
     return (oldest->awaited == 0 && complete) || out_of_time ? oldest : NULL;
 }
 
-bool fa_jury_score(const fa_jury *jury, const fa_evaluation *evaluation, double *score)
+static double gain(const fa_jury *jury, const fa_score *score, const fa_score *other)
 {
-    const fa_tally *tally = &evaluation->tally;
-    for (size_t i = 0; i < tally->metric_count; i++) {
-        if (strcmp(tally->metrics[i].name, jury->rules.goal.metric) == 0) {
-            *score = tally->metrics[i].sum / tally->metrics[i].weight;
-            return true;
-        }
-    }
-    return false;
+    return fa_score_gain(score, other, jury->rules.guards.rule, jury->rules.goal.maximise);
 }
 
-static bool beats(const fa_jury *jury, double score, double other, double margin)
+static bool beats_best(const fa_jury *jury, const fa_score *score)
 {
-    return (jury->rules.goal.maximise ? score - other : other - score) > margin;
+    return !jury->has_best || gain(jury, score, &jury->best) > 0;
+}
+
+bool fa_jury_has_score(const fa_jury *jury, const fa_evaluation *evaluation)
+{
+    fa_score score;
+    return fa_score_read(&evaluation->tally, jury->rules.goal.metric, &score);
 }
 
 bool fa_jury_is_best(const fa_jury *jury, const fa_evaluation *evaluation)
 {
-    double score;
-    return fa_jury_score(jury, evaluation, &score) &&
-           (!jury->has_best || beats(jury, score, jury->best_value, 0));
+    fa_score score;
+    return fa_score_read(&evaluation->tally, jury->rules.goal.metric, &score) && beats_best(jury, &score);
 }
 
-static void rank(fa_jury *jury, const fa_evaluation *evaluation, bool is_kept)
+static void rank(fa_jury *jury, uint64_t version, const fa_score *score, bool is_best)
 {
-    double score;
-    if (!fa_jury_score(jury, evaluation, &score)) {
-        return;
-    }
-    if (!jury->has_bar || beats(jury, score, jury->bar, jury->rules.min_improvement)) {
+    double improvement = jury->has_bar ? gain(jury, score, &jury->bar) : INFINITY;
+    if (improvement > jury->rules.min_improvement) {
         jury->has_bar = true;
-        jury->bar = score;
+        jury->bar = *score;
         jury->stalled = 0;
-    } else {
+    } else if (!isnan(improvement)) {
         jury->stalled++;
     }
-    if (is_kept && fa_jury_is_best(jury, evaluation)) {
+    if (is_best) {
         jury->has_best = true;
-        jury->best_version = evaluation->version;
-        jury->best_value = score;
+        jury->best_version = version;
+        jury->best = *score;
     }
 }
 
@@ -296,14 +297,34 @@ static void close_oldest(fa_jury *jury)
 
 void fa_jury_conclude(fa_jury *jury, bool is_kept)
 {
-    rank(jury, &jury->open[0], is_kept);
+    fa_score score;
+    if (fa_score_read(&jury->open[0].tally, jury->rules.goal.metric, &score)) {
+        rank(jury, jury->open[0].version, &score, is_kept && beats_best(jury, &score));
+    }
     close_oldest(jury);
 }
 
-void fa_jury_adopt(fa_jury *jury, const fa_evaluation *concluded, bool is_kept, uint64_t now)
+static void rank_recorded(fa_jury *jury, const fa_conclusion *concluded, bool is_kept)
+{
+    fa_score score;
+    if (concluded->score.site_count > 0 || !is_open(jury, concluded->version) ||
+        !fa_score_read(&jury->open[place_of(jury, concluded->version)].tally, jury->rules.goal.metric,
+                       &score)) {
+        score = concluded->score;
+    }
+    score.value = concluded->score.value;
+    bool is_decided = concluded->has_verdict && (concluded->is_best || jury->best_is_recorded);
+    rank(jury, concluded->version, &score,
+         is_kept && (is_decided ? concluded->is_best : beats_best(jury, &score)));
+    jury->best_is_recorded = is_decided && (is_kept || !concluded->is_best);
+}
+
+void fa_jury_adopt(fa_jury *jury, const fa_conclusion *concluded, bool is_kept, uint64_t now)
 {
     fa_jury_reopen(jury, concluded->version, now);
-    rank(jury, concluded, is_kept);
+    if (concluded->has_score) {
+        rank_recorded(jury, concluded, is_kept);
+    }
     while (jury->open_count > 0 && jury->open[0].version <= concluded->version) {
         close_oldest(jury);
     }

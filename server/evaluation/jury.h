@@ -12,7 +12,7 @@
 
 #include "core/map.h"
 #include "server/config/values.h"
-#include "server/round/tally.h"
+#include "server/evaluation/score.h"
 
 enum {
     FA_EVALUATION_BACKLOG = 8,
@@ -24,6 +24,7 @@ typedef struct {
     uint64_t quorum; /* reports that are enough for the newest version */
     fa_goal goal;
     double min_improvement;
+    fa_guards guards;
 } fa_jury_rules;
 
 typedef struct {
@@ -49,9 +50,10 @@ typedef struct {
 
     bool has_best;
     uint64_t best_version;
-    double best_value;
+    fa_score best;
+    bool best_is_recorded; /* a recorded conclusion chose it, under the same goal */
     bool has_bar;
-    double bar;       /* the value at the last real improvement */
+    fa_score bar;     /* the score at the last real improvement */
     uint64_t stalled; /* evaluations since */
 } fa_jury;
 
@@ -82,13 +84,24 @@ bool fa_jury_count(fa_jury *jury, const fa_claim *report, uint64_t version, uint
  */
 const fa_evaluation *fa_jury_ripe(const fa_jury *jury, uint64_t now, uint64_t *ripe_at);
 
-/* Whether that evaluation has the goal's metric, and its value. */
-bool fa_jury_score(const fa_jury *jury, const fa_evaluation *evaluation, double *score);
+bool fa_jury_has_score(const fa_jury *jury, const fa_evaluation *evaluation); /* the goal's metric */
 bool fa_jury_is_best(const fa_jury *jury, const fa_evaluation *evaluation);
 /* Concludes the oldest. Its version can become the best only if it `is_kept`. */
 void fa_jury_conclude(fa_jury *jury, bool is_kept);
-/* Concludes an evaluation as it was recorded, or by another replica, and drops those before it. */
-void fa_jury_adopt(fa_jury *jury, const fa_evaluation *concluded, bool is_kept, uint64_t now);
+
+/* As much of a concluded evaluation as it takes to rank it. */
+typedef struct {
+    uint64_t version;
+    bool has_score;
+    fa_score score;
+    /* Which version is best depends on the path, since each pair is compared on its own sites. So a verdict
+     * that was reached under the same goal stands. */
+    bool has_verdict, is_best;
+} fa_conclusion;
+
+/* Concludes an evaluation as it was recorded, or by another replica, and drops those before it. If the score
+ * has no sites, they come from the reports that this jury has counted. */
+void fa_jury_adopt(fa_jury *jury, const fa_conclusion *concluded, bool is_kept, uint64_t now);
 
 /* ---- Between replicas */
 

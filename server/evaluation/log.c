@@ -1,6 +1,6 @@
 #include "server/evaluation/log.h"
 
-#include <stdio.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "core/checked.h"
@@ -41,16 +41,21 @@ bool fa_report_read(const Fedagg__V1__ClientRecord *report, fa_claim *claim,
     return fa_metric_map_read(report->metrics, report->n_metrics, metrics, err) && fa_check_claim(claim, err);
 }
 
-fa_evaluation fa_evaluation_read(const Fedagg__V1__EvaluationSummary *summary)
+void fa_conclusion_read(const Fedagg__Store__Conclusion *stored, const fa_goal *goal, fa_conclusion *read)
 {
-    fa_evaluation read = {.version = summary->version};
-    read.tally.metric_count = fa_min(summary->n_metrics, FA_TALLY_METRICS);
-    for (size_t i = 0; i < read.tally.metric_count; i++) {
-        fa_tally_metric *metric = &read.tally.metrics[i];
-        *metric = (fa_tally_metric){.sum = summary->metrics[i]->value, .weight = 1};
-        snprintf(metric->name, sizeof metric->name, "%s", summary->metrics[i]->key);
+    const Fedagg__V1__EvaluationSummary *summary = stored->summary;
+    *read = (fa_conclusion){.version = summary->version, .is_best = summary->best};
+    for (size_t i = 0; i < summary->n_metrics; i++) {
+        if (strcmp(summary->metrics[i]->key, goal->metric) == 0) {
+            read->has_score = true;
+            read->score.value = summary->metrics[i]->value;
+        }
     }
-    return read;
+    read->has_verdict = strcmp(stored->goal, goal->metric) == 0 && (bool)stored->maximise == goal->maximise;
+    if (read->has_verdict && stored->sites.len > 0 && stored->sites.len <= sizeof read->score.sites) {
+        memcpy(read->score.sites, stored->sites.data, stored->sites.len);
+        read->score.site_count = stored->sites.len / sizeof *read->score.sites;
+    }
 }
 
 typedef struct {
@@ -81,7 +86,8 @@ static bool replay_event(void *context, const uint8_t *data, size_t size, fa_err
     const loading *self = context;
     Fedagg__Store__Event *event = fa_record_unpack(&fedagg__store__event__descriptor, data, size, err);
     if (event && event->event_case == FEDAGG__STORE__EVENT__EVENT_CONCLUSION && event->conclusion->summary) {
-        fa_evaluation concluded = fa_evaluation_read(event->conclusion->summary);
+        fa_conclusion concluded;
+        fa_conclusion_read(event->conclusion, &self->jury->rules.goal, &concluded);
         /* Under another --keep-best than before, the best of all may have been pruned. */
         fa_jury_adopt(self->jury, &concluded, is_kept(self, concluded.version), self->now);
         remember(self->log, event);
@@ -163,10 +169,21 @@ Fedagg__Store__Event *fa_evaluation_describe(const fa_jury *jury, const fa_evalu
     summary.weight = evaluation->tally.weight;
     summary.n_metrics = evaluation->tally.metric_count;
     summary.metrics = fa_metric_map_of_means(&metrics, &summary.base, &evaluation->tally);
+    const char *sole_metrics[FA_TALLY_METRICS];
+    summary.sole_client = (char *)fa_tally_sole_client(&evaluation->tally);
+    summary.n_sole_metrics = fa_tally_sole_metrics(&evaluation->tally, sole_metrics);
+    summary.sole_metrics = (char **)sole_metrics;
     summary.timed_out = evaluation->awaited > 0;
     summary.best = fa_jury_is_best(jury, evaluation);
     Fedagg__Store__Conclusion conclusion = FEDAGG__STORE__CONCLUSION__INIT;
     conclusion.summary = &summary;
+    conclusion.goal = (char *)jury->rules.goal.metric;
+    conclusion.maximise = jury->rules.goal.maximise;
+    fa_score score;
+    if (summary.best && fa_score_read(&evaluation->tally, conclusion.goal, &score)) {
+        conclusion.sites =
+            (ProtobufCBinaryData){score.site_count * sizeof *score.sites, (uint8_t *)score.sites};
+    }
     Fedagg__Store__Event event = FEDAGG__STORE__EVENT__INIT;
     event.event_case = FEDAGG__STORE__EVENT__EVENT_CONCLUSION;
     event.conclusion = &conclusion;

@@ -35,8 +35,8 @@ bool fa_evaluation_log_append(fa_evaluation_log *log, const Fedagg__Store__Event
 /* The conclusion of a ripe evaluation. */
 Fedagg__Store__Event *fa_evaluation_describe(const fa_jury *jury, const fa_evaluation *evaluation,
                                              fa_error *err);
-/* As much of an evaluation as it takes to rank it. */
-fa_evaluation fa_evaluation_read(const Fedagg__V1__EvaluationSummary *summary);
+/* What a stored conclusion, which must have a summary, means for that goal. */
+void fa_conclusion_read(const Fedagg__Store__Conclusion *stored, const fa_goal *goal, fa_conclusion *read);
 /* Takes a conclusion, and touches no file. Catch up before the next one, and before a commit. */
 void fa_evaluation_log_conclude(fa_evaluation_log *log, Fedagg__Store__Event *event);
 bool fa_evaluation_log_catch_up(fa_evaluation_log *log, fa_error *err);

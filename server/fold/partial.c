@@ -57,13 +57,13 @@ static void add_tensor(fa_partial *partial, const fa_aggregate *aggregate, size_
     add_section(partial, sums);
 }
 
-static void add_metrics(fa_partial *partial)
+static void add_metrics(fa_partial *partial, const fa_tally *tally)
 {
     size_t count = fa_min(partial->tally.metric_count, FA_MAX_METRICS);
     fa_metric means[FA_MAX_METRICS];
     for (size_t i = 0; i < count; i++) {
         fa_tally_metric *metric = &partial->tally.metrics[i];
-        double mean = metric->sum / metric->weight; /* which rounding can carry past the limit */
+        double mean = fa_tally_value(tally, i); /* which rounding can carry past the limit */
         means[i] = (fa_metric){metric->name, copysign(fmin(fabs(mean), FA_MAX_METRIC), mean)};
         fedagg__v1__partial_sum__metric_weights_entry__init(partial->weight_rows[i] = &partial->weights[i]);
         partial->weights[i].key = metric->name;
@@ -99,7 +99,7 @@ fa_partial *fa_partial_create(const fa_aggregate *aggregate, const fa_tally *tal
     partial->header.partial_sum = &partial->about;
     partial->header.weighting_case = FEDAGG__V1__PUSH_HEADER__WEIGHTING_WEIGHT;
     partial->header.weight = tally->weight;
-    add_metrics(partial);
+    add_metrics(partial, tally);
     for (size_t i = 0; i < aggregate->schema->count; i++) {
         if (aggregate->tensors[i].totals.count > 0) {
             add_tensor(partial, aggregate, i);

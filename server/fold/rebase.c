@@ -8,7 +8,9 @@
  *     a statistic's delta         x + c u           b + c u           w
  *     a statistic's full values   x + c (u - x)     b + c (u - b)     w (1 - c)
  *
- * So a parameter's step is carried over to x, and a statistic stays the value that its client had. Shares of
+ * So a parameter's step is carried over to x, and a statistic stays the value that its client had. Under
+ * --clip-norm that would let a client undo s versions by naming an old one, so its statistic goes only a part
+ * g = 1 / (1 + s) of the way from x. Its scale is then g c, and m is w g or w (g - g c). Shares of
  * one version add up, so a batch reads each version once, and all of them go through the sums together. */
 #include "server/fold/rebase.h"
 
@@ -25,6 +27,7 @@ enum {
 struct fa_rebaser {
     fa_aggregate *aggregate;
     fa_team *team;
+    bool is_clipped;
     const fa_version *bases[FA_MAX_BATCH];
     size_t base_count;
     size_t tensor;                 /* at hand */
@@ -36,7 +39,7 @@ uint64_t fa_rebaser_bytes(const fa_schema *schema)
     return sizeof(fa_rebaser) + schema->count * FA_MAX_BATCH * sizeof(double);
 }
 
-fa_rebaser *fa_rebaser_create(fa_aggregate *aggregate, fa_team *team, fa_error *err)
+fa_rebaser *fa_rebaser_create(fa_aggregate *aggregate, bool is_clipped, fa_team *team, fa_error *err)
 {
     fa_rebaser *rebaser = calloc(1, fa_rebaser_bytes(aggregate->schema));
     if (!rebaser) {
@@ -45,6 +48,7 @@ fa_rebaser *fa_rebaser_create(fa_aggregate *aggregate, fa_team *team, fa_error *
     }
     rebaser->aggregate = aggregate;
     rebaser->team = team;
+    rebaser->is_clipped = is_clipped;
     return rebaser;
 }
 
@@ -53,7 +57,7 @@ void fa_rebaser_free(fa_rebaser *rebaser)
     free(rebaser);
 }
 
-static double share_of(const fa_update *update, const fa_part *part)
+static double share_of(const fa_rebaser *rebaser, const fa_update *update, const fa_part *part)
 {
     if (!fa_part_needs_base(part)) {
         return 0;
@@ -62,7 +66,8 @@ static double share_of(const fa_update *update, const fa_part *part)
     if (part->entry->purpose == FA_PARAMETER) {
         return -term->weight * term->scale;
     }
-    return part->is_delta ? term->weight : term->weight * (1 - term->scale);
+    double reach = rebaser->is_clipped ? fa_clipped_statistic_share(&update->claim) : 1;
+    return term->weight * (part->is_delta ? reach : reach - term->scale);
 }
 
 static void gather(fa_rebaser *rebaser, const fa_update *update)
@@ -75,7 +80,7 @@ static void gather(fa_rebaser *rebaser, const fa_update *update)
         rebaser->bases[rebaser->base_count++] = update->base;
     }
     for (const fa_part *part = update->parts; part < update->parts + update->part_count; part++) {
-        rebaser->shares[part->entry - update->schema->entries][base] += share_of(update, part);
+        rebaser->shares[part->entry - update->schema->entries][base] += share_of(rebaser, update, part);
     }
 }
 

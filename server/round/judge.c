@@ -118,5 +118,9 @@ fa_verdict fa_round_judge(const fa_round *round, const fa_event *event, fa_actio
     bool too_soon =
         event->kind == FA_EVENT_KNOCK ? number > round->version + 1 : !fa_round_has_place(round, event->now);
     actions->paused = round->paused;
-    return too_soon || round->paused || (member && member->pending) ? FA_HOLD : FA_PROCEED;
+    /* It waits before its upload, which would hold room, unless its base is yet to be fixed by the knock. */
+    actions->next_round = member && fa_member_last_counted(member) > round->version &&
+                          (claim->round > 0 || claim->has_base) && round->state == FA_ROUND_OPEN;
+    return too_soon || round->paused || actions->next_round || (member && member->pending) ? FA_HOLD
+                                                                                           : FA_PROCEED;
 }

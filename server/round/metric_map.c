@@ -19,7 +19,7 @@ void *fa_metric_map_of_means(fa_metric_map *map, const ProtobufCMessage *message
 {
     fa_metric means[FA_TALLY_METRICS];
     for (size_t i = 0; i < tally->metric_count; i++) {
-        means[i] = (fa_metric){tally->metrics[i].name, tally->metrics[i].sum / tally->metrics[i].weight};
+        means[i] = (fa_metric){tally->metrics[i].name, fa_tally_value(tally, i)};
     }
     return fa_metric_map_of(map, message, means, tally->metric_count);
 }

@@ -78,22 +78,34 @@ uint64_t fa_member_last_counted(const fa_member *member)
     return (uint64_t)last->round + last->staleness;
 }
 
-void fa_roster_begin_round(fa_roster *roster, uint64_t round, uint64_t oldest_round)
+void fa_roster_begin_round(fa_roster *roster, uint64_t round, uint64_t oldest_round, uint64_t most_absent)
 {
     roster->oldest_round = oldest_round;
     TAILQ_CONCAT(&roster->others, &roster->awaited, link);
     roster->awaited_count = 0;
     for (fa_member *member = TAILQ_FIRST(&roster->others), *next; member; member = next) {
         next = TAILQ_NEXT(member, link);
+        bool was_absent = member->awaited && member->is_regular;
         member->awaited = false;
         uint64_t last = fa_member_last_counted(member);
-        if (last == 0 || (last + FA_REMEMBERED_ROUNDS < round && last < oldest_round)) {
+        if (was_absent && most_absent > 0) {
+            most_absent--;
+            fa_roster_set_awaited(roster, member, true);
+        } else if (last == 0 || (last + FA_REMEMBERED_ROUNDS < round && last < oldest_round)) {
             TAILQ_REMOVE(&roster->others, member, link);
             fa_map_remove(&roster->by_name, member->name);
             free_member(member);
         } else if (last + 1 == round) {
             fa_roster_set_awaited(roster, member, true);
         }
+    }
+}
+
+void fa_roster_miss_awaited(fa_roster *roster)
+{
+    fa_member *member;
+    TAILQ_FOREACH (member, &roster->awaited, link) {
+        member->is_regular = true;
     }
 }
 
@@ -136,6 +148,7 @@ fa_member *fa_roster_reserve(fa_roster *roster, const char *name, fa_error *err)
 
 void fa_roster_count(const fa_roster *roster, fa_member *member, const fa_claim *claim, uint64_t position)
 {
+    member->is_regular = true;
     fa_stub *spare = spare_stub(roster, member);
     if (!spare) {
         spare = &member->stubs[member->stub_count++];

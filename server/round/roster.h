@@ -23,7 +23,8 @@ typedef struct fa_member {
     fa_stub *stubs;
     uint16_t stub_count, stub_capacity;
     bool awaited;
-    bool pending; /* it holds a place while its update is being stored */
+    bool is_regular; /* it has been counted, or a round has closed short without it: it did not merely ask */
+    bool pending;    /* it holds a place while its update is being stored */
     char name[];
 } fa_member;
 
@@ -43,8 +44,11 @@ fa_member *fa_roster_find(const fa_roster *roster, const char *name);
 fa_member *fa_roster_enrol(fa_roster *roster, const char *name, fa_error *err); /* finds or adds */
 void fa_roster_set_awaited(fa_roster *roster, fa_member *member, bool awaited);
 
-/* Awaits those who were in the round before, and forgets those who have been away for too long. */
-void fa_roster_begin_round(fa_roster *roster, uint64_t round, uint64_t oldest_round);
+/* Awaits those who were in the round before, and up to `most_absent` of the regular members whom it awaited
+ * in vain, the most recently seen first. Forgets any other who has been away for too long. */
+void fa_roster_begin_round(fa_roster *roster, uint64_t round, uint64_t oldest_round, uint64_t most_absent);
+/* For a round that has closed short of updates: makes all whom it awaited regular members. */
+void fa_roster_miss_awaited(fa_roster *roster);
 
 /* Fills `names` with up to `most` of the awaited, and returns how many. They are valid until the next round
  * begins. */

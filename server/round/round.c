@@ -7,7 +7,8 @@
 
 /* Anyone can ask for a task under any name, so only so many are remembered as awaited. */
 enum {
-    SPARE_AWAITED = 1 << 16
+    SPARE_AWAITED = 1 << 16,
+    SPARE_ABSENT = 100, /* of those, how many stay awaited from one round to the next */
 };
 
 static bool is_last(const fa_round *round, uint64_t number)
@@ -19,14 +20,25 @@ static void begin(fa_round *round, uint64_t version)
 {
     if (round->ending == FA_ENDING_DISCARDED) {
         round->rules.oldest_base = version;
+    } else if (round->tally.accepted < round->rules.clients_per_round) {
+        fa_roster_miss_awaited(&round->roster);
     }
     round->ending = FA_ENDING_BY_RULES;
     round->version = version;
     round->state = is_last(round, version) ? FA_ROUND_FINISHED : FA_ROUND_OPEN;
-    round->tally = (fa_tally){0};
+    fa_tally_clear(&round->tally);
     round->ticking = round->reported_overdue = false;
     round->elapsed = round->total_staleness = round->most_staleness = 0;
-    fa_roster_begin_round(&round->roster, version + 1, fa_round_oldest_taken(round, version + 1));
+    fa_roster_begin_round(&round->roster, version + 1, fa_round_oldest_taken(round, version + 1),
+                          fa_max(round->rules.clients_per_round, SPARE_ABSENT));
+}
+
+/* Makes room for this client's update beside those that hold places, so that counting it cannot fail. */
+static fa_member *reserve(fa_round *round, const char *client, fa_error *err)
+{
+    bool has_room = round->rules.guards.rule == FA_METRIC_MEAN ||
+                    fa_tally_reserve(&round->tally, round->pending + 1, err);
+    return has_room ? fa_roster_reserve(&round->roster, client, err) : NULL;
 }
 
 static void tally(fa_round *round, const fa_claim *claim)
@@ -38,7 +50,7 @@ static void tally(fa_round *round, const fa_claim *claim)
 
 void fa_round_init(fa_round *round, const fa_round_rules *rules, uint64_t version)
 {
-    *round = (fa_round){.rules = *rules};
+    *round = (fa_round){.rules = *rules, .tally.guards = rules->guards};
     fa_roster_init(&round->roster);
     begin(round, version);
 }
@@ -46,12 +58,13 @@ void fa_round_init(fa_round *round, const fa_round_rules *rules, uint64_t versio
 void fa_round_clear(fa_round *round)
 {
     fa_roster_clear(&round->roster);
+    fa_tally_clear(&round->tally);
 }
 
 bool fa_round_recall(fa_round *round, const fa_claim *claim, uint64_t position, uint64_t elapsed,
                      fa_error *err)
 {
-    fa_member *member = fa_roster_reserve(&round->roster, claim->client, err);
+    fa_member *member = reserve(round, claim->client, err);
     if (!member) {
         return false;
     }
@@ -71,7 +84,7 @@ void fa_round_reopen(fa_round *round)
     fa_roster_uncount(&round->roster, round->version + 1);
     round->state = is_last(round, round->version) ? FA_ROUND_FINISHED : FA_ROUND_OPEN;
     round->ending = FA_ENDING_BY_RULES;
-    round->tally = (fa_tally){0};
+    fa_tally_clear(&round->tally);
 }
 
 uint64_t fa_round_next_open(const fa_round *round)
@@ -203,7 +216,7 @@ static fa_verdict offer(fa_round *round, const fa_event *event, fa_actions *acti
     if (verdict != FA_PROCEED) {
         return verdict;
     }
-    fa_member *member = fa_roster_reserve(&round->roster, event->claim->client, err);
+    fa_member *member = reserve(round, event->claim->client, err);
     if (!member) {
         return FA_REFUSE;
     }

@@ -7,7 +7,7 @@
  *
  * An update is known by its client and by the round that it was made for, the one after the version that it
  * trained on. It counts in the round that is open when it is offered. The difference is its staleness, and
- * synchronous rounds are those that allow none.
+ * synchronous rounds are those that allow none. A client has one place in a round, so a second update waits.
  *
  * While it is paused, its clock stands still and only an admin can end it. */
 #pragma once
@@ -23,6 +23,7 @@ typedef struct {
     uint64_t oldest_base; /* no update may have trained on a version before this, since those have gone */
     bool can_lose;        /* a restart loses the open round's updates */
     bool is_shared;       /* among replicas: it closes only when told to, and may open again */
+    fa_guards guards;
 } fa_round_rules;
 
 typedef enum {
@@ -103,13 +104,14 @@ typedef struct {
     uint64_t
         staleness; /* with FA_REPEAT; and of an offer that proceeds, for its claim to carry from then on */
 
-    bool counted;   /* after ASK: the client has an update for `round` already */
-    bool paused;    /* the reason for FA_HOLD */
-    bool settled;   /* a held place was filled or given up */
-    bool moved;     /* the state changed */
-    bool close;     /* fold what is left, publish, then send PUBLISHED */
-    bool overdue;   /* the timeout has just passed, below quorum */
-    uint64_t alarm; /* if not 0, send TICK after this long */
+    bool counted;    /* after ASK: the client has an update for `round` already */
+    bool paused;     /* the reason for FA_HOLD */
+    bool next_round; /* or this: the client has had its place in the open round */
+    bool settled;    /* a held place was filled or given up */
+    bool moved;      /* the state changed */
+    bool close;      /* fold what is left, publish, then send PUBLISHED */
+    bool overdue;    /* the timeout has just passed, below quorum */
+    uint64_t alarm;  /* if not 0, send TICK after this long */
 } fa_actions;
 
 /* Starts at the round after `version`, with nothing in it. Any fa_round_recall follows, then a TICK. */

@@ -1,5 +1,7 @@
 #include "server/rules/combiner.h"
 
+#include <stdlib.h>
+
 #include "server/fold/collapse.h"
 #include "server/privacy/mechanism.h"
 #include "server/privacy/options.h"
@@ -9,6 +11,10 @@ bool fa_combiner_open(fa_combiner *combiner, const fa_config *config, const fa_s
                       const fa_schema *schema, uint64_t version, fa_error *err)
 {
     *combiner = (fa_combiner){.config = config, .state = state, .schema = schema, .rule = fa_rule_of(config)};
+    combiner->outliers = calloc(1, sizeof *combiner->outliers);
+    if (!combiner->outliers) {
+        return fa_fail_memory(err);
+    }
     combiner->stepper = fa_stepper_open(config, state, schema, version, err);
     if (!combiner->stepper || !fa_aggregate_init(&combiner->aggregate, schema, err)) {
         return false;
@@ -19,13 +25,19 @@ bool fa_combiner_open(fa_combiner *combiner, const fa_config *config, const fa_s
     }
     fa_team *team = fa_engine_team(combiner->engine);
     if (config->mode == FA_MODE_ASYNC) {
-        combiner->rebaser = fa_rebaser_create(&combiner->aggregate, team, err);
+        combiner->rebaser = fa_rebaser_create(&combiner->aggregate, config->clip_norm > 0, team, err);
         if (!combiner->rebaser) {
             return false;
         }
     }
+    if (config->clip_norm > 0 && combiner->rule->has_controls) {
+        combiner->control_ruler = fa_ruler_create(schema, true, team, err);
+        if (!combiner->control_ruler) {
+            return false;
+        }
+    }
     if (config->clip_norm > 0) {
-        combiner->ruler = fa_ruler_create(schema, team, err);
+        combiner->ruler = fa_ruler_create(schema, false, team, err);
         return combiner->ruler != NULL;
     }
     return true;
@@ -36,6 +48,8 @@ void fa_combiner_close(fa_combiner *combiner)
     fa_shelf_clear(&combiner->shelf);
     fa_stepper_free(combiner->stepper);
     fa_ruler_free(combiner->ruler);
+    fa_ruler_free(combiner->control_ruler);
+    free(combiner->outliers);
     fa_rebaser_free(combiner->rebaser);
     fa_engine_free(combiner->engine);
     fa_aggregate_close(&combiner->aggregate);
@@ -86,6 +100,7 @@ void fa_combiner_begin_round(fa_combiner *combiner)
 {
     combiner->closed = combiner->noised = false;
     combiner->clipped = 0;
+    fa_outliers_end_round(combiner->outliers);
     combiner->steps = (fa_step_sums){0};
     fa_shelf_clear(&combiner->shelf);
     fa_aggregate_reset(&combiner->aggregate);

@@ -3,6 +3,7 @@
  *     weigh -> fold, or shelve -> the rule's close -> noise -> the mean, or the optimiser's step */
 #pragma once
 
+#include "server/board/outliers.h"
 #include "server/fold/engine.h"
 #include "server/fold/rebase.h"
 #include "server/rules/rule.h"
@@ -25,7 +26,9 @@ struct fa_combiner {
     fa_stepper *stepper;
     fa_rebaser *rebaser; /* under --mode async */
     fa_shelf shelf;
-    fa_ruler *ruler;  /* if updates are clipped, or measured for the page */
+    fa_ruler *ruler;         /* if updates are clipped, or measured to find outliers */
+    fa_ruler *control_ruler; /* if they are clipped, and have control variates */
+    fa_outliers *outliers;
     uint64_t clipped; /* of the round's updates */
     fa_step_sums steps;
     bool closed; /* the rule has had its say in this round */

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "core/checked.h"
+#include "kernels/element.h"
 #include "kernels/exact.h"
 #include "server/rules/drift.h"
 #include "server/rules/weigh.h"
@@ -67,6 +68,39 @@ static double in_units(fa_exact exact)
     return value;
 }
 
+/* The squared length of the step that those tensors are about to take, in units of --clip-norm. */
+static double squared_step(const fa_combiner *combiner, fa_purpose purpose)
+{
+    const fa_schema *schema = combiner->schema;
+    double squares = 0;
+    for (const fa_entry *entry = schema->entries; entry < schema->entries + schema->count; entry++) {
+        const fa_tensor_sum *sent = &combiner->aggregate.tensors[entry - schema->entries];
+        if (entry->purpose != purpose || !sent->has_sum) {
+            continue;
+        }
+        const void *sums = fa_aggregate_sum(&combiner->aggregate, entry, 0);
+        double base_share = sent->totals.delta_weight / sent->totals.weight - 1;
+        for (uint64_t i = 0; i < entry->elements; i++) {
+            double step =
+                fa_element_load(entry->sum_dtype, sums, i) / sent->totals.weight +
+                base_share * fa_element_load(entry->tensor->dtype, schema->values + entry->offset, i);
+            step /= combiner->config->clip_norm;
+            squares += step * step;
+        }
+    }
+    return squares;
+}
+
+/* Each delta has been clipped, but a client that overstates its steps lengthens everyone's. So the parameters
+ * get only as much of the clip as the statistics have left. */
+static double most_steps_within_clip(const fa_combiner *combiner)
+{
+    double per_step = squared_step(combiner, FA_PARAMETER);
+    double left = fmax(1 - squared_step(combiner, FA_STATISTIC), 0);
+    /* At one step it is a plain mean of clipped deltas, or less. */
+    return per_step > 0 ? fmax(sqrt(left / per_step), 1) : INFINITY;
+}
+
 static bool close_round(fa_combiner *combiner, const fa_tally *tally, fa_error *err)
 {
     (void)err;
@@ -74,6 +108,9 @@ static bool close_round(fa_combiner *combiner, const fa_tally *tally, fa_error *
         return true;
     }
     double steps = in_units(combiner->steps.sum) / in_units(combiner->steps.weight);
+    if (combiner->config->clip_norm > 0) {
+        steps = fmin(steps, most_steps_within_clip(combiner));
+    }
     for (size_t i = 0; i < combiner->schema->count; i++) {
         fa_totals *totals = &combiner->aggregate.tensors[i].totals;
         if (combiner->schema->entries[i].purpose == FA_PARAMETER && totals->count > 0) {

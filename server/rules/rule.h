@@ -13,6 +13,7 @@ typedef struct fa_combiner fa_combiner;
 
 /* All of the functions are optional. */
 typedef struct {
+    bool is_robust;    /* it withstands bad updates, so it believes no claimed weight or metric */
     bool shelves;      /* its updates wait on disk for the close */
     bool needs_whole;  /* each update has every unfrozen tensor, dense or in blocks */
     bool reproducible; /* it can keep the promise of --reproducible */

@@ -43,6 +43,7 @@ typedef struct {
 
 struct fa_ruler {
     const fa_schema *schema;
+    bool of_controls;
     fa_team *team;
     job (*jobs)[FA_MAX_BATCH]; /* by tensor, then by update */
     range *ranges;
@@ -65,12 +66,13 @@ typedef struct {
     double factor;
 } stretch;
 
-static bool is_measured(const fa_entry *entry)
+static bool is_measured(const fa_ruler *ruler, const fa_entry *entry)
 {
-    return !entry->frozen && (entry->purpose == FA_PARAMETER || entry->purpose == FA_STATISTIC);
+    return !entry->frozen && entry->purpose != FA_COUNTER &&
+           (entry->purpose == FA_CONTROL) == ruler->of_controls;
 }
 
-fa_ruler *fa_ruler_create(const fa_schema *schema, fa_team *team, fa_error *err)
+fa_ruler *fa_ruler_create(const fa_schema *schema, bool of_controls, fa_team *team, fa_error *err)
 {
     size_t ranges = 1;
     for (size_t i = 0; i < schema->count; i++) {
@@ -79,6 +81,7 @@ fa_ruler *fa_ruler_create(const fa_schema *schema, fa_team *team, fa_error *err)
     fa_ruler *ruler = malloc(sizeof *ruler);
     if (ruler) {
         *ruler = (fa_ruler){.schema = schema,
+                            .of_controls = of_controls,
                             .team = team,
                             .jobs = calloc(schema->count + 1, sizeof *ruler->jobs),
                             .ranges = calloc(ranges, sizeof *ruler->ranges)};
@@ -90,7 +93,8 @@ fa_ruler *fa_ruler_create(const fa_schema *schema, fa_team *team, fa_error *err)
     }
     for (size_t i = 0; i < schema->count; i++) {
         const fa_entry *entry = &schema->entries[i];
-        for (uint64_t first = 0; is_measured(entry) && first < entry->elements; first += RANGE_ELEMENTS) {
+        for (uint64_t first = 0; is_measured(ruler, entry) && first < entry->elements;
+             first += RANGE_ELEMENTS) {
             ruler->ranges[ruler->range_count++] = (range){.tensor = i, .first = first};
         }
     }
@@ -125,7 +129,7 @@ static bool assign_jobs(fa_ruler *ruler, const fa_update *update, size_t k, fa_e
 {
     for (size_t i = 0; i < update->part_count; i++) {
         const fa_part *part = &update->parts[i];
-        if (part->fold && part->layout != FA_SUM && is_measured(part->entry)) {
+        if (part->fold && part->layout != FA_SUM && is_measured(ruler, part->entry)) {
             const fa_kernel *kernel = choose_kernel(ruler->schema, part, err);
             if (!kernel) {
                 return false;

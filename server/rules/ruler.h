@@ -6,8 +6,9 @@
 
 typedef struct fa_ruler fa_ruler;
 
-/* It borrows a team whose members have FA_ENGINE_SCRATCH. */
-fa_ruler *fa_ruler_create(const fa_schema *schema, fa_team *team, fa_error *err);
+/* It borrows a team whose members have FA_ENGINE_SCRATCH. With `of_controls` it measures the control variates
+ * in place of the user's model. */
+fa_ruler *fa_ruler_create(const fa_schema *schema, bool of_controls, fa_team *team, fa_error *err);
 void fa_ruler_free(fa_ruler *ruler); /* accepts NULL */
 
 /* Sets the `norm` of up to FA_MAX_BATCH updates, which is infinite only if f64 cannot hold it. Full weights

@@ -1,6 +1,7 @@
 /* SCAFFOLD (Karimireddy et al. 2020). The server's control variate is part of the model, and must stay the
  * mean of the whole population's own. So it moves by the plain sum of their changes over the population,
- * whatever the updates' weights and clipping. */
+ * whatever the updates' weights. --clip-norm bounds each change by its own norm, and a client that
+ * applies the same bound to its own variate keeps the mean right. */
 #include <inttypes.h>
 
 #include "core/checked.h"

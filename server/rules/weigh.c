@@ -5,9 +5,23 @@
 
 #include "server/rules/staleness.h"
 
+static bool ignores_weights(const fa_config *config)
+{
+    return config->privacy.noise > 0 || fa_rule_of(config)->is_robust;
+}
+
+fa_guards fa_guards_of(const fa_config *config)
+{
+    bool has_bounds = config->clip_norm > 0 || config->max_weight > 0;
+    fa_metric_rule rule = fa_rule_of(config)->is_robust ? FA_METRIC_MEDIAN
+                          : has_bounds                  ? FA_METRIC_WINSORIZED
+                                                        : FA_METRIC_MEAN;
+    return (fa_guards){rule, config->max_weight, ignores_weights(config)};
+}
+
 double fa_counted_weight(const fa_config *config, double claimed)
 {
-    if (config->privacy.noise > 0) {
+    if (ignores_weights(config)) {
         return 1;
     }
     return config->max_weight > 0 ? fmin(claimed, config->max_weight) : claimed;
@@ -29,7 +43,7 @@ void fa_weigh_claim(fa_combiner *combiner, const fa_claim *claim)
     }
 }
 
-static void weigh(fa_combiner *combiner, fa_update *update)
+static void weigh(fa_combiner *combiner, fa_update *update, double control_norm)
 {
     const fa_config *config = combiner->config;
     double weight = fa_counted_weight(config, update->claim.weight);
@@ -46,6 +60,10 @@ static void weigh(fa_combiner *combiner, fa_update *update)
     if (combiner->rule->weigh) {
         combiner->rule->weigh(config, update);
     }
+    if (control_norm > config->clip_norm) {
+        update->terms[FA_CONTROL].scale = clipping_scale(config, control_norm, 1);
+    }
+    fa_outliers_note(combiner->outliers, update);
 }
 
 /* Each from the version that it trained on. Neighbours with the same one are measured together. */
@@ -61,13 +79,15 @@ static bool measure(fa_ruler *ruler, fa_update *const *batch, size_t count, bool
     return ok;
 }
 
-/* Norms that only the page wants. No failure to get them is a reason to stop the run. */
+/* Norms that only show outliers, on the page and in the log. No failure to get them is a reason to stop the
+ * run. */
 static void survey(fa_combiner *combiner, fa_update *const *batch, size_t count)
 {
     const fa_config *config = combiner->config;
     fa_error ignored;
-    if (!combiner->ruler && config->http && config->norms != FA_NORMS_OFF) {
-        combiner->ruler = fa_ruler_create(combiner->schema, fa_engine_team(combiner->engine), &ignored);
+    if (!combiner->ruler && config->norms != FA_NORMS_OFF) {
+        combiner->ruler =
+            fa_ruler_create(combiner->schema, false, fa_engine_team(combiner->engine), &ignored);
     }
     if (!combiner->ruler ||
         !measure(combiner->ruler, batch, count, config->norms == FA_NORMS_SAMPLED, &ignored)) {
@@ -79,6 +99,15 @@ static void survey(fa_combiner *combiner, fa_update *const *batch, size_t count)
 
 bool fa_weigh(fa_combiner *combiner, fa_update *const *batch, size_t count, fa_error *err)
 {
+    double control_norms[FA_MAX_BATCH] = {0};
+    if (combiner->control_ruler) {
+        if (!measure(combiner->control_ruler, batch, count, false, err)) {
+            return false;
+        }
+        for (size_t k = 0; k < count; k++) {
+            control_norms[k] = batch[k]->norm;
+        }
+    }
     if (combiner->config->clip_norm == 0) {
         survey(combiner, batch, count);
     } else if (!measure(combiner->ruler, batch, count, false, err)) {
@@ -86,7 +115,7 @@ bool fa_weigh(fa_combiner *combiner, fa_update *const *batch, size_t count, fa_e
     }
     for (size_t k = 0; k < count; k++) {
         if (batch[k]->claim.weight > 0) {
-            weigh(combiner, batch[k]);
+            weigh(combiner, batch[k], control_norms[k]);
         }
     }
     return true;

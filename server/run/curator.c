@@ -138,9 +138,7 @@ static bool has_rounds_to_spare(const fa_round *round)
 static void conclude(fa_run *run, Fedagg__Store__Event *event)
 {
     fa_jury *jury = &run->jury;
-    double score;
-    fa_report_evaluated(event->conclusion->summary, &jury->rules.goal,
-                        fa_jury_score(jury, jury->open, &score));
+    fa_report_evaluated(event->conclusion->summary, &jury->rules.goal, fa_jury_has_score(jury, jury->open));
     fa_jury_conclude(jury, true);
     uint64_t limit = run->config.stop_after_stalled;
     if (limit > 0 && jury->stalled >= limit && !run->stopped_early && has_rounds_to_spare(&run->round)) {

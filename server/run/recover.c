@@ -70,7 +70,7 @@ static bool recall_closed_rounds(fa_run *run, fa_error *err)
             return false;
         }
     }
-    return true;
+    return fa_history_recall_missing(&run->history, &run->round, err);
 }
 
 /* It is not among the run's bases if --max-staleness has been lowered. */
@@ -126,7 +126,7 @@ static bool recover_evaluations(fa_run *run, fa_round_rules *rules, fa_error *er
     const fa_config *config = &run->config;
     fa_jury_init(&run->jury,
                  &(fa_jury_rules){config->evaluate_every, config->evaluate_timeout, config->clients_per_round,
-                                  config->keep_best, config->min_improvement});
+                                  config->keep_best, config->min_improvement, fa_guards_of(config)});
     const fa_evaluation_log *log = &run->evaluations;
     fa_path path = fa_evaluations_path(&run->host->state);
     /* It is made before any round. */
@@ -162,6 +162,7 @@ bool fa_recover(fa_run *run, fa_error *err)
     }
     rules.max_staleness = fa_staleness_limit(config);
     rules.oldest_base = fa_max(run->bases.oldest, fa_controls_last_rollback(run->controller.controls));
+    rules.guards = fa_guards_of(config);
     rules.is_shared = run->host->liaison != NULL;
     rules.can_lose = !run->staging.durable || rules.is_shared;
     fa_round_init(&run->round, &rules, run->newest->number);

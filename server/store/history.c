@@ -33,6 +33,24 @@ const Fedagg__Store__Round *fa_history_round(const fa_history *history, uint64_t
     return event && event->round->summary->round == round ? event->round : NULL;
 }
 
+bool fa_history_recall_missing(const fa_history *history, fa_round *round, fa_error *err)
+{
+    uint64_t number = round->version;
+    const Fedagg__Store__Round *last = fa_history_round(history, number);
+    while (last && last->summary->accepted == 0) { /* such as a rollback, which names nobody */
+        last = fa_history_round(history, --number);
+    }
+    for (size_t i = 0; last && i < last->summary->n_missing; i++) {
+        fa_member *member = fa_roster_enrol(&round->roster, last->summary->missing[i], err);
+        if (!member) {
+            return false;
+        }
+        member->is_regular = true;
+        fa_roster_set_awaited(&round->roster, member, true);
+    }
+    return true;
+}
+
 typedef struct {
     fa_history *history;
     fa_version *newest;
@@ -120,6 +138,7 @@ Fedagg__Store__Event *fa_history_describe(const fa_round *round, const fa_left_o
     const fa_tally *tally = &round->tally;
     fa_metric_map metrics;
     const char *missing[FA_LISTED_MISSING];
+    const char *sole_metrics[FA_TALLY_METRICS];
     Fedagg__V1__RoundSummary summary = FEDAGG__V1__ROUND_SUMMARY__INIT;
     summary.round = round->version + 1;
     summary.accepted = tally->accepted;
@@ -129,6 +148,9 @@ Fedagg__Store__Event *fa_history_describe(const fa_round *round, const fa_left_o
     summary.weight = tally->weight;
     summary.n_metrics = tally->metric_count;
     summary.metrics = fa_metric_map_of_means(&metrics, &summary.base, tally);
+    summary.sole_client = (char *)fa_tally_sole_client(tally);
+    summary.n_sole_metrics = fa_tally_sole_metrics(tally, sole_metrics);
+    summary.sole_metrics = (char **)sole_metrics;
     summary.seconds = fa_seconds(round->elapsed);
     summary.payload_bytes = tally->payload_bytes;
     summary.timed_out = tally->accepted < round->rules.clients_per_round;

@@ -42,3 +42,6 @@ void fa_history_remember(fa_history *history, Fedagg__Store__Event *event);
 
 /* NULL unless it is one of the recent ones. */
 const Fedagg__Store__Round *fa_history_round(const fa_history *history, uint64_t round);
+
+/* After a start: has the round await those whom the last one named as missing. */
+bool fa_history_recall_missing(const fa_history *history, fa_round *round, fa_error *err);

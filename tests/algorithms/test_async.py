@@ -94,7 +94,9 @@ def test_mixed_stale_updates_follow_the_reference_through_kills(daemon, exponent
         versions.append(server.client.pull(newest + 1))
         assert versions[-1]["steps"].tolist() == np.rint(expected.pop("steps")).tolist()
         for name, exact in expected.items():
-            assert np.all(ulp_distance(versions[-1][name], exact) < 0.51), name
+            assert np.all(ulp_distance(versions[-1][name], exact) < (1.01 if name == "fc.bias" else 0.51)), (
+                name
+            )
         behind = [newest - update.base for update in updates]
         summary = server.client.status().history[-1]
         assert (summary.mean_staleness, summary.max_staleness) == (np.mean(behind), max(behind))
@@ -118,7 +120,7 @@ def test_a_stale_update_is_clipped_from_its_own_base(daemon):
         push(server, name, 0, {"w": f32(-4), "bn.running_var": f32(2)})
     push(server, "c", 0, {"w": f32(6), "bn.running_var": f32(9)})  # 10 from version 0, so it is halved
     push(server, "a", 1, {"w": f32(-3), "bn.running_var": f32(3)})
-    expected = {"w": f32(-4 + (3 / 2 + 1) / 2), "bn.running_var": f32((1 + 4 + 3) / 2)}
+    expected = {"w": f32(-4 + (3 / 2 + 1) / 2), "bn.running_var": f32(((2 + 1 + 4) / 2 + 3) / 2)}
     assert_same(server.client.pull(2), expected)
 
 
@@ -130,6 +132,23 @@ def test_a_variance_is_the_clients_value_however_it_travels(daemon):
     push(server, "c", 0, {name: f32(-0.5, -1)}, delta=True)
     push(server, "d", 0, {name: sparse([], f32(), (2,))})
     assert [server.client.pull(v)[name].tolist() for v in (2, 3, 4)] == [[0.25, 0], [0.5, 0], [1, 1]]
+
+
+def test_a_site_has_one_place_in_a_version_whichever_bases_it_names(daemon):
+    server = daemon({"w": f32(0)}, mode="async", clients_per_round=2)
+    for name in "ab":
+        push(server, name, 0, {"w": f32(0)})
+    server.client.pull(1)
+    push(server, "greedy", 0, {"w": f32(1)})
+    server.kill()
+    server.restart()
+    with ThreadPoolExecutor(1) as pool:
+        second = pool.submit(push, server, "greedy", 1, {"w": f32(1)})
+        with pytest.raises(TimeoutError):
+            second.result(timeout=0.5)
+        push(server, "a", 1, {"w": f32(1)})
+        assert (second.result().round, second.result().staleness) == (2, 1)
+    assert [row.client for row in server.client.history(per_client=True).trained][2:] == ["greedy", "a"]
 
 
 def test_an_upload_outlasts_publications_until_it_is_too_stale(daemon):

@@ -43,6 +43,17 @@ def test_a_delta_is_clipped_before_it_is_divided(daemon):
     assert server.client.pull(1)["w"].tolist() == [1 + 3 * (8 / 4 + 2 / 2) / 2]
 
 
+@pytest.mark.parametrize("delta", [False, True])
+def test_overstated_steps_do_not_take_the_step_past_the_clip(daemon, delta):
+    model = {"w": f32(1, 1), "bn.running_mean": f32(0)}
+    server = daemon(model, aggregator="fednova", clients_per_round=2, clip_norm=13)
+    start = 0 if delta else 1
+    push(server, "honest", {"w": f32(3, 4) + start, "bn.running_mean": f32(12)}, 1, 10, delta=delta)
+    push(server, "liar", {"w": f32(0, 0) + start, "bn.running_mean": f32(12)}, 1, 2**24, delta=delta)
+    result = server.client.pull(1)
+    assert (result["w"].tolist(), result["bn.running_mean"].tolist()) == ([4, 5], [12])
+
+
 def test_a_crash_after_a_checkpoint_loses_no_steps(daemon):
     random = np.random.default_rng(4)
     deltas, steps, weights = random.normal(size=(6, 50_000)), random.uniform(1, 99, 6), [1, 2, 3, 4, 4, 4]

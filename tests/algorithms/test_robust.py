@@ -16,7 +16,7 @@ def krum_order(rows, byzantine):
     return np.argsort(distances[:, 1 : 1 + max(1, len(rows) - byzantine - 2)].sum(axis=1), kind="stable")
 
 
-def reference(rule, rows, weights=None, byzantine=1):
+def reference(rule, rows, byzantine=1):
     """The result, and the rows that are left out. The rows are in order of name."""
     rows, count = np.asarray(rows, np.float64), len(rows)
     if rule == "median":
@@ -30,7 +30,7 @@ def reference(rule, rows, weights=None, byzantine=1):
         nearest = np.argsort(abs(values - np.median(values, axis=0)), axis=0, kind="stable")
         return np.take_along_axis(values, nearest[: count - 4 * byzantine], axis=0).mean(axis=0), set(left)
     kept, left = np.split(krum_order(rows, byzantine), [1 if rule == "krum" else count - byzantine])
-    return np.average(rows[kept], axis=0, weights=None if weights is None else weights[kept]), set(left)
+    return np.mean(rows[kept], axis=0), set(left)
 
 
 def name(client):
@@ -75,7 +75,7 @@ def test_rounds_of_every_encoding_agree_with_the_definition(daemon, rule):
             sent = {key: pairs[key][0] for key in "ba"} | {"none": model["none"]}
             server.client.push(name(client), sent, weights[client], delta=bool(client % 2))
             rows[client] = flat({key: pairs[key][1] for key in "ab"}, "ab")
-        expected, left_out = reference(rule, rows, weights)
+        expected, left_out = reference(rule, rows)
         model = server.client.pull(version)
         np.testing.assert_allclose(flat(model, "ab"), expected, rtol=0, atol=1e-13)
         assert model["fixed"] == 7

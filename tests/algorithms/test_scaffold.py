@@ -154,12 +154,12 @@ def test_trained_parameters_get_a_control_that_python_does_not_show(daemon, tmp_
     assert plan["payload_bytes"] == len(first.payload)
 
 
-def test_controls_are_neither_frozen_by_a_pattern_nor_clipped_nor_optimised(daemon):
+def test_controls_are_clipped_by_their_own_norm_and_neither_frozen_by_a_pattern_nor_optimised(daemon):
     options = {"freeze": "f*", "clip_norm": 1, "optimizer": "adam", "population": 4}
     server = daemon({"w": f32(0), "fixed": f32(0)}, aggregator="scaffold", **options)
     assert refusal_of(server.client.push, "a", {"w": f32(1)}).reason == "incomplete"
     server.client.push("a", {"w": f32(5), CONTROL + "w": f32(100)}, 7)
-    assert server.client.pull(1)[CONTROL + "w"].tolist() == [25]
+    assert server.client.pull(1)[CONTROL + "w"].tolist() == [1 / 4]
 
 
 def test_a_population_below_a_round_is_refused(tmp_path):

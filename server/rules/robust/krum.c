@@ -74,9 +74,6 @@ static bool settle_counters(const fa_combiner *combiner, fa_error *err)
 static bool fold_best(fa_combiner *combiner, size_t kept, fa_error *err)
 {
     fa_update **best = combiner->shelf.updates;
-    for (size_t purpose = 0; kept == 1 && purpose < FA_PURPOSES; purpose++) {
-        best[0]->terms[purpose].weight = 1; /* to multiply by its weight and then divide could round it */
-    }
     fa_aggregate_reset(&combiner->aggregate);
     for (size_t first = 0; first < kept; first += FA_MAX_BATCH) {
         if (!fa_engine_fold(combiner->engine, best + first, fa_min(FA_MAX_BATCH, kept - first), err)) {
@@ -129,6 +126,7 @@ static bool close_bulyan(fa_combiner *combiner, const fa_tally *tally, fa_error 
 }
 
 const fa_rule fa_rule_krum = {
+    .is_robust = true,
     .shelves = true,
     .needs_whole = true,
     .check_options = check_counts,
@@ -137,6 +135,7 @@ const fa_rule fa_rule_krum = {
 };
 
 const fa_rule fa_rule_multi_krum = {
+    .is_robust = true,
     .shelves = true,
     .needs_whole = true,
     .check_options = check_keep,
@@ -145,6 +144,7 @@ const fa_rule fa_rule_multi_krum = {
 };
 
 const fa_rule fa_rule_bulyan = {
+    .is_robust = true,
     .shelves = true,
     .needs_whole = true,
     .check_options = check_counts,

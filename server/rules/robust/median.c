@@ -35,6 +35,7 @@ static bool close_trimmed(fa_combiner *combiner, const fa_tally *tally, fa_error
 }
 
 const fa_rule fa_rule_median = {
+    .is_robust = true,
     .shelves = true,
     .needs_whole = true,
     .reproducible = true,
@@ -43,6 +44,7 @@ const fa_rule fa_rule_median = {
 };
 
 const fa_rule fa_rule_trimmed_mean = {
+    .is_robust = true,
     .shelves = true,
     .needs_whole = true,
     .reproducible = true,
