@@ -40,6 +40,7 @@ static void print_tables(const fa_history *history, bool redacted)
     printf("%zu round%s published", history->round_count, history->round_count == 1 ? "" : "s");
     if (redacted) {
         putchar('\n');
+        fa_table_clients(history->clients, history->client_count);
         return;
     }
     printf(", and %zu version%s evaluated\n", history->evaluation_count,
@@ -70,6 +71,10 @@ static bool show(fa_client *client, const history_settings *settings, fa_error *
         return fa_csv_print_history(history, err);
     }
     print_tables(history, fa_status_is_redacted(status));
+    if (status->others_hidden) {
+        puts("\nThe other sites' names and records are hidden, as is any figure that is one other site's "
+             "alone.");
+    }
     return fa_print_privacy_history(status, history, err);
 }
 

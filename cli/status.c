@@ -157,6 +157,9 @@ static void print_status(const fa_status *status)
         fa_print_names(status->blocked, status->blocked_listed, status->blocked_count);
         putchar('\n');
     }
+    if (status->others_hidden) {
+        puts("Hidden    the other sites' names, and any figure that is one other site's alone");
+    }
     print_cluster(status);
     print_evaluation(status);
     fa_print_privacy_status(status);

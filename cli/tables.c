@@ -26,7 +26,7 @@ void fa_print_names(const char *const *names, size_t listed, uint64_t count)
         printf("%s%s", i > 0 ? ", " : "", fa_output_plain(names[i]).text);
     }
     if (count > shown) {
-        printf(" and %" PRIu64 " more", count - shown);
+        printf(shown > 0 ? " and %" PRIu64 " more" : "%" PRIu64 " unnamed", count - shown);
     }
 }
 

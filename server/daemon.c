@@ -94,7 +94,7 @@ static bool write_metrics(void *context, const char *bearer, FILE *out, fa_error
     }
     fa_gauges_write_public(&self->service, out);
     fa_gauges_write_certificate(self->certificates.tls, out);
-    if (clearance == FA_SEES_ALL) {
+    if (clearance.level == FA_SEES_ALL) {
         fa_gauges_write_load(&self->host, fa_rpc_server_connections(self->rpc), out);
         fa_meter_write_metrics(self->host.meter, out);
     }

@@ -1,12 +1,21 @@
-/* What a private run tells those who are not its admins. Each message is built anew from the fields that are
- * known to be safe, so a field that is added later stays hidden until it is listed here. */
+/* What the status and the history tell each caller. Any thread may call these.
+ *
+ * For a private run each message is built anew from the fields that are known to be safe, so a field that is
+ * added later stays hidden until it is listed here. In any other run, an enrolled site gets everything but
+ * the other sites' names and their own figures. */
 #pragma once
 
 #include "server/service/service.h"
 
 typedef enum {
-    FA_SEES_PUBLIC, /* nothing that depends on clients' data without noise */
+    FA_SEES_PUBLIC,     /* nothing that depends on other clients' data without noise */
+    FA_SEES_AGGREGATES, /* nothing that is one other client's own */
     FA_SEES_ALL,
+} fa_clearance_level;
+
+typedef struct {
+    fa_clearance_level level;
+    char site[FA_MAX_CLIENT_NAME + 1]; /* the enrolled caller, who always sees its own records; or empty */
 } fa_clearance;
 
 /* In a private run a wrong token fails with FA_UNAUTHENTICATED, so that a slip is not taken for a run with no

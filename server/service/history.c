@@ -46,7 +46,7 @@ static bool clear_caller(history_call *self, bool per_client, fa_error *err)
 {
     const fa_service *service = self->exchange.service;
     return fa_clearance_of_call(service, self->exchange.call, &self->clearance, err) &&
-           (self->clearance == FA_SEES_ALL || !per_client ||
+           (self->clearance.level == FA_SEES_ALL || *self->clearance.site || !per_client ||
             fa_fail(err, FA_UNAUTHENTICATED,
                     "the run is private, so its clients' records are for admins; their token is in the "
                     "state directory's admin.token"));
