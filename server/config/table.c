@@ -301,7 +301,7 @@ static const fa_option report_options[] = {
     {"cost-log-limit", FA_OPTION_SIZE, FIELD(meter.log_limit), .fallback = "256MiB", .min = FA_MIB, .max = FA_MAX_BYTES,
      .help = "At this size the cost log becomes FILE.1, in place of the last such, and a new one starts."},
     {"norms", FA_OPTION_CHOICE, FIELD(norms), .fallback = "sampled", .choices = FA_REGISTRY("method", norms),
-     .help = "How each update's norm is measured for the page. A sample of each large tensor costs almost nothing, "
+     .help = "How each update's norm is measured to find outliers. A sample of each large tensor costs almost nothing, "
              "and exact reads every update once more. Under --clip-norm they are always exact."},
     {"cost-accessors", FA_OPTION_TEXT, FIELD(meter.accessors), "NAME,...", .fallback = FA_DEFAULT_ACCESSORS,
      .help = "Where bytes are charged: request, process or none."},
