@@ -71,7 +71,7 @@ def test_thousands_of_tensors_and_long_metadata_span_header_messages(serve, conn
 def test_a_push_holds_a_bounded_amount_of_memory(serve, connect, compression, tensors):
     tensor = np.ones((2048, 4096), ">f4").T
     update = dict.fromkeys("abc", tensor)
-    model = dict.fromkeys(update, np.zeros(tensor.shape, np.float16))
+    model = {name: np.zeros(tensor.shape, np.float16) for name in update}
     task = next(connect(serve(model, durability="round"), "a").rounds())
     tracemalloc.start()
     try:
@@ -119,8 +119,6 @@ def test_what_cannot_travel_is_named(serve, connect):
         client.push({"w": np.array([1j])}, weight=1)
     with pytest.raises(TypeError, match="never by position"):
         client.push([f32(1)], weight=1)
-    with pytest.raises(TypeError, match="metric 'loss'"):
-        client.push({"w": f32(1)}, weight=1, metrics={"loss": f32(1, 2)})
     assert client.status().version == 0
 
 

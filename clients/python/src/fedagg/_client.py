@@ -10,10 +10,10 @@ from . import _torch, _upload
 from ._compression import Compression, check_compression, has_feedback
 from ._connection import Connection
 from ._credentials import File
-from ._encoding import Payload, exact_part
 from ._errors import CredentialsError, Error, Refused
 from ._fingerprint import METADATA_KEY, fingerprint
 from ._history import History, read_history
+from ._initial import InitialModel
 from ._metrics import number, usable_metrics
 from ._model import Model, Snapshot
 from ._records import Receipt, Status, read_status
@@ -23,10 +23,11 @@ from ._runs import Run, runs
 from ._session import LAST_ROUND, Session
 from ._site import Offer, Site
 from ._sparse import Sparse
+from ._state_dict import named
 from ._store import Store
 from ._task import Task
-from ._tensors import Tensors, named
-from ._wire import pb
+from ._tensors import Tensors
+from ._wire import Message, pb
 
 _SETTLING_INTERVAL = 0.1
 _NAMELESS = "(nameless)"  # for calls that want a name, but count nobody
@@ -141,21 +142,23 @@ class Client:
     def init(self, tensors: Tensors, metadata: Mapping[str, str] | None = None) -> bool:
         """Supplies version 0 to a daemon that has no model, and returns True.
 
-        If it has one, returns False, or raises Refused if a name, type or shape differs.
+        If it has one, returns False, or raises Refused if a name, type or shape differs. Local tensors are
+        never sent, and may have any shape.
         """
-        session = self._session
-        payload = Payload([exact_part(name, value) for name, value in named(tensors).items()])
-        header = pb.InitHeader(
-            client=next(iter(self.names), _NAMELESS), tensors=payload.descriptions, metadata=metadata
-        )
-        if session.is_for_one_run:
-            header.run_id = session.run_id
-        if session.base:
-            header.metadata[METADATA_KEY] = session.base
-        with session.progress("sending the first model") as progress:
-            result = _upload.init(session.connection, _upload.Update(header, payload.pieces), progress)
+        session, model = self._session, InitialModel.read(tensors, metadata)
+        try:
+            result = self._send_initial(model)
+        except Refused as refused:
+            if refused.reason not in ("unknown_tensor", "size_mismatch"):
+                raise
+            renamed = model.renamed(session.roles())  # the first site may have compiled other blocks
+            session.roles().check_known(renamed.values)
+            if renamed.values.keys() == model.values.keys():
+                raise
+            result = self._send_initial(renamed)
         session.adopt(result.run_id)
         session.check_base()
+        session.keep_initial_local(model.values)
         return bool(result.supplied)
 
     def rounds(self, evaluate: Evaluate | None = None) -> Iterator[Task]:
@@ -278,6 +281,17 @@ class Client:
         request = pb.HistoryRequest(per_client=per_client)
         rows = self._session.connection.ask("GetHistory", request, pb.HistoryResponse, single=False)
         return read_history(rows)
+
+    def _send_initial(self, model: InitialModel) -> Message:
+        session, payload = self._session, model.encode()
+        header = payload.header
+        header.client, header.takes_roles = next(iter(self.names), _NAMELESS), True
+        if session.is_for_one_run:
+            header.run_id = session.run_id
+        if session.base:
+            header.metadata[METADATA_KEY] = session.base
+        with session.progress("sending the first model") as progress:
+            return _upload.init(session.connection, header, payload.pieces, progress)
 
     def _settled_status(self) -> Status:
         """The daemon bounds this wait, by --evaluate-timeout."""

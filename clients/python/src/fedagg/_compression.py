@@ -44,12 +44,6 @@ def has_feedback(compression: Compression) -> bool:
     return compression == "int8" or isinstance(compression, TopK)
 
 
-def is_statistic(name: str) -> bool:
-    """Whether it is a normalisation layer's. Those are sent exactly: a residual can overshoot, and one
-    negative variance ruins the model."""
-    return name.endswith(("running_mean", "running_var", "moving_mean", "moving_variance"))
-
-
 def take_largest(delta: Array, count: int) -> tuple[Array, Array]:
     """The indices and values of the largest entries. A NaN ranks first, for the daemon to refuse."""
     chosen: Array = np.empty(0, np.int64)

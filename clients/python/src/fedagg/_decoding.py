@@ -5,24 +5,29 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import numpy as np
 
+from ._model import Snapshot
 from ._tensors import Array, DType, dtype_from_code, is_float
 from ._wire import Message, pb
 
 
 class _Computed(Mapping[str, Array]):
-    """Makes each array when it is asked for, and keeps none."""
+    """Makes each array when it is asked for, and keeps none. A tied tensor is listed once, so that a norm
+    counts it once, but can be looked up by any of its names."""
 
-    def __init__(self, names: Iterable[str], compute: Callable[[str], Array]) -> None:
+    def __init__(
+        self, names: Iterable[str], compute: Callable[[str], Array], stored_as: Mapping[str, str]
+    ) -> None:
         self._names = dict.fromkeys(names)
+        self._stored_as = stored_as
         self._compute = compute
 
     def __getitem__(self, name: str) -> Array:
-        if name not in self._names:
+        if name not in self:
             raise KeyError(name)
-        return self._compute(name)
+        return self._compute(self._stored_as[name])
 
     def __contains__(self, name: object) -> bool:
-        return name in self._names
+        return isinstance(name, str) and self._stored_as.get(name) in self._names
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._names)
@@ -63,24 +68,26 @@ class ClientUpdate:
     each lookup. Floats come as float64. Integers and booleans keep their type, and have no delta.
     """
 
-    def __init__(self, header: Message, payload: Array, base: Mapping[str, Array]) -> None:
+    def __init__(self, header: Message, payload: Array, base: Snapshot) -> None:
         self.client: str = header.client
         self.weight: float = header.weight
         self.metrics: dict[str, float] = dict(sorted(header.metrics.items()))
         self._sent = {sent.tensor.name: sent for sent in header.tensors}
         self._payload = payload
-        self._base = base
+        self._base = base.arrays
+        self._stored_as = base.roles.stored_as
 
     def __repr__(self) -> str:
         return f"<ClientUpdate from {self.client!r}, weight {self.weight:g}, {len(self._sent)} tensors>"
 
     @property
     def weights(self) -> Mapping[str, Array]:
-        return _Computed(self._sent, self._weights_of)
+        return _Computed(self._sent, self._weights_of, self._stored_as)
 
     @property
     def delta(self) -> Mapping[str, Array]:
-        return _Computed((name for name in self._sent if is_float(self._base[name].dtype)), self._delta_of)
+        floats = (name for name in self._sent if is_float(self._base[name].dtype))
+        return _Computed(floats, self._delta_of, self._stored_as)
 
     def _weights_of(self, name: str) -> Array:
         sent, base = self._sent[name], self._base[name]

@@ -7,8 +7,9 @@ import xxhash
 
 from ._connection import Attempt, Connection, Interrupted
 from ._errors import Error, Refused
-from ._model import Snapshot
+from ._model import ROLES_KEY, Snapshot
 from ._progress import Progress
+from ._roles import Roles
 from ._tensors import Array, allocate, bytes_of, dtype_of, pieces_of
 from ._wire import Message, pb, plain_chunk
 
@@ -22,7 +23,7 @@ class _Download:
         self._start_over()
 
     def run(self) -> tuple[Message, dict[str, Array]]:
-        """The whole header, and the tensors that it lists."""
+        """The whole header, and the tensors in it that have bytes."""
         self._connection.persist(self._attempt)
         return self._header, self._arrays
 
@@ -68,7 +69,9 @@ class _Download:
         if not self._received:
             self._header = header
             listed = [] if self._request.header_only else header.tensors
-            self._arrays = {tensor.name: allocate(tensor) for tensor in listed}
+            self._arrays = {
+                tensor.name: allocate(tensor) for tensor in listed if not (tensor.tied_to or tensor.withheld)
+            }
             self._unfilled = deque(bytes_of(array) for array in self._arrays.values() if array.size)
 
     def _read_chunks(self, responses: Iterator[bytes], attempt: Attempt) -> None:
@@ -95,12 +98,12 @@ class _Download:
 
 
 def _snapshot(header: Message, arrays: dict[str, Array], since: Snapshot | None = None) -> Snapshot:
-    frozen = frozenset(tensor.name for tensor in header.tensors if tensor.frozen)
-    local = frozenset(tensor.name for tensor in header.tensors if tensor.local)
-    if since:
-        arrays, frozen, local = since.arrays | arrays, since.frozen | frozen, since.local | local
+    roles = Roles.read(header, since.roles if since else None)
+    arrays = {name: arrays[stored] for name, stored in roles.stored_as.items() if stored in arrays}
     metadata = {key: value for key, value in sorted(header.metadata.items()) if not key.startswith("fedagg.")}
-    return Snapshot(header.run_id, header.version, arrays, metadata, frozen, local)
+    return Snapshot(
+        header.run_id, header.version, arrays, metadata, roles, header.metadata.get(ROLES_KEY, "")
+    )
 
 
 def _digest(arrays: dict[str, Array]) -> bytes:
@@ -116,13 +119,16 @@ def pull(connection: Connection, request: Message, progress: Progress, since: Sn
 
     The digest covers those too. So if they have been written to, that shows, and everything is fetched.
     """
+    request.takes_roles = True
     if request.header_only:
         return _snapshot(*_Download(connection, request, progress).run())
     if since and not request.tensors:
         changes = pb.PullRequest(since_version=since.version)
         changes.MergeFrom(request)
         header, arrays = _Download(connection, changes, progress).run()
-        if header.run_id == since.run_id and _digest(since.arrays | arrays) == header.digest:
+        tied = since.roles.tied
+        arrays = {name: array for name, array in since.arrays.items() if name not in tied} | arrays
+        if header.run_id == since.run_id and _digest(arrays) == header.digest:
             return _snapshot(header, arrays, since)
         del arrays
     header, arrays = _Download(connection, request, progress).run()

@@ -2,7 +2,7 @@
 value is read, converted or compressed until its turn in the stream comes."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol
@@ -16,7 +16,6 @@ from ._compression import (
     Compression,
     TopK,
     has_feedback,
-    is_statistic,
     take_blocks,
     take_largest,
 )
@@ -43,9 +42,11 @@ class Payload:
         self._parts = sorted(parts, key=lambda part: -part.width)
         self.descriptions = [part.description for part in self._parts]
 
-    def pieces(self) -> Iterator[Buffer]:
-        for part in self._parts:
-            yield from part.pieces()
+    def pieces(self, skipped: Collection[int] = ()) -> Iterator[Buffer]:
+        """The bytes of every tensor whose place in `descriptions` is not `skipped`."""
+        for place, part in enumerate(self._parts):
+            if place not in skipped:
+                yield from part.pieces()
 
 
 class Residuals(Protocol):
@@ -83,10 +84,10 @@ class Encoder:
     compression: Compression = None
     base: Mapping[str, Array] | None = None
     residuals: Residuals | None = None  # for lossy compression
+    # These are sent exactly, since rounding or a residual can overshoot and make a variance negative.
+    statistics: Collection[str] = ()
 
     def encode(self, name: str, value: Any) -> Part:
-        if not isinstance(name, str):
-            raise TypeError(f"expected a tensor's name to be a str, got {name!r}")
         if _torch.is_sparse(value):
             value = Sparse(*_torch.sparse_entries(value), value.shape)
         if isinstance(value, Sparse):
@@ -99,7 +100,7 @@ class Encoder:
 
     def _values(self, name: str, tensor: Any) -> tuple[DType, Callable[[], Iterator[Buffer]]]:
         dtype = dtype_of(name, tensor)
-        narrow = NARROW_TYPES.get(self.compression)
+        narrow = None if name in self.statistics else NARROW_TYPES.get(self.compression)
         if narrow is not None and is_float(dtype) and narrow.itemsize < dtype.itemsize:
             return narrow, partial(_narrowed, name, tensor, narrow)
         return dtype, partial(pieces_of, tensor, dtype)
@@ -122,7 +123,12 @@ class Encoder:
     def _may_be_lossy(self, name: str, tensor: Any) -> bool:
         """A tensor that does not fit the model goes as it is, and the daemon's refusal says what is wrong."""
         fits = self.base is None or (name in self.base and self.base[name].shape == tuple(tensor.shape))
-        return fits and is_float(dtype_of(name, tensor)) and 0 not in tensor.shape and not is_statistic(name)
+        return (
+            fits
+            and is_float(dtype_of(name, tensor))
+            and 0 not in tensor.shape
+            and name not in self.statistics
+        )
 
     def _lossy(self, name: str, tensor: Any, residuals: Residuals) -> Part:
         dtype = _F64 if dtype_of(name, tensor) == _F64 else _F32

@@ -77,9 +77,9 @@ class UpdateWarning(UserWarning):
     """An update was late, not needed or unchanged, or a metric was left out. The run goes on."""
 
 
-def warn(message: str) -> None:
-    """Gives an UpdateWarning that points at the nearest caller outside this package."""
+def warn(message: str, category: type[Warning] = UpdateWarning) -> None:
+    """Gives a warning that points at the nearest caller outside this package."""
     level, frame = 1, inspect.currentframe()
     while frame and frame.f_globals.get("__package__") == __package__:
         level, frame = level + 1, frame.f_back
-    warnings.warn(message, UpdateWarning, stacklevel=level)
+    warnings.warn(message, category, stacklevel=level)

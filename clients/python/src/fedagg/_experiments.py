@@ -8,10 +8,10 @@ from typing import Any
 
 from . import _upload
 from ._connection import Connection
-from ._encoding import Payload, exact_part
 from ._history import from_message
+from ._initial import InitialModel
 from ._progress import Progress
-from ._tensors import Tensors, named
+from ._tensors import Tensors
 from ._wire import Message, pb
 
 
@@ -54,15 +54,15 @@ def start(
 ) -> str:
     if isinstance(model, str | os.PathLike):
         raise TypeError("expected the model's tensors, not a path; load the file, or use `fedagg run start`")
-    tensors = {} if model is None else named(model)
-    if model is not None and not tensors:
+    initial = InitialModel.read({} if model is None else model, metadata)
+    if model is not None and not initial.values:
         raise ValueError("the model has no tensors")
-    payload = Payload([exact_part(key, value) for key, value in tensors.items()])
+    payload = initial.encode()
     order = pb.RunOrder(name=name, options=spell_options(options), order_id=secrets.randbits(64))
-    header = pb.InitHeader(start=order, tensors=payload.descriptions, metadata=metadata)
+    payload.header.start.CopyFrom(order)
     with Progress("sending the first model", False) as progress:
-        update = _upload.Update(header, payload.pieces)
-        return str(_upload.init(connection, update, progress, method="Admin/StartRun").run_id)
+        result = _upload.init(connection, payload.header, payload.pieces, progress, method="Admin/StartRun")
+    return str(result.run_id)
 
 
 def listing(connection: Connection) -> list[RunSummary]:

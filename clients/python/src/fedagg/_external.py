@@ -16,7 +16,8 @@ from ._metrics import usable_metrics
 from ._model import Model, Snapshot
 from ._records import Receipt, read_receipt
 from ._session import Session
-from ._tensors import Array, Tensors, aliases, is_float, named
+from ._state_dict import named
+from ._tensors import Array, Tensors, is_float
 from ._wire import Message, pb, plain_chunk
 
 
@@ -91,14 +92,14 @@ class _Updates(Sequence[ClientUpdate]):
     def _fetch(self, index: int) -> ClientUpdate:
         closed = self._closed
         request = pb.UpdateRequest(run_id=closed.run_id, round=closed.round, seal=closed.seal, index=index)
-        return ClientUpdate(*_Reading(self._connection, request).run(), self._base.arrays)
+        return ClientUpdate(*_Reading(self._connection, request).run(), self._base)
 
 
 def _rounded(name: str, value: Any, like: Array | None) -> Any:
     """NumPy's arithmetic turns counters into floats, which the daemon would refuse."""
-    if like is None or is_float(like.dtype) or not isinstance(value, np.ndarray | np.generic | float):
+    if like is None or is_float(like.dtype) or not isinstance(value, np.ndarray):
         return value
-    if np.asarray(value).dtype.kind != "f":
+    if value.dtype.kind != "f":
         return value
     whole = np.rint(value)
     with np.errstate(invalid="ignore"):
@@ -136,13 +137,12 @@ class ClosedRound:
 
         If the round no longer awaits this admin, it warns, and the receipt is not `accepted`.
         """
-        closed, model, given = self._closed, self._base.arrays, named(tensors)
-        encoder, tied = Encoder(), aliases(given, model)
+        closed, model, roles = self._closed, self._base.arrays, self._base.roles
         payload = Payload(
             [
-                encoder.encode(name, _rounded(name, given[name], model.get(name)))
-                for name in given
-                if name not in tied
+                Encoder().encode(name, _rounded(name, value, model.get(name)))
+                for name, value in roles.select(named(tensors)).items()
+                if name not in roles.local
             ]
         )
         header = pb.PushHeader(

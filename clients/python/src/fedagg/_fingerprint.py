@@ -7,7 +7,8 @@ from collections.abc import Mapping
 import xxhash
 
 from ._errors import BaseMismatch
-from ._tensors import TYPE_NAMES, Tensors, dense, dtype_of, named, pieces_of
+from ._state_dict import named
+from ._tensors import TYPE_NAMES, Tensors, dense, dtype_of, pieces_of
 
 METADATA_KEY = "base_fingerprint"
 

@@ -2,51 +2,80 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from . import _loading, _safetensors, _torch
+from . import _loading, _names, _safetensors, _torch
+from ._errors import warn
+from ._roles import Roles
 from ._tensors import Array
 
 CONTROL_PREFIX = "fedagg.control."  # of the tensors that --aggregator scaffold adds
+ROLES_KEY = "fedagg.roles"  # of the metadata in which a file carries the roles into another run
 
 
 @dataclass(frozen=True)
 class Snapshot:
-    """A version as it was downloaded."""
+    """A version as it was downloaded. A tied tensor is one array under each of its names.
+
+    A local tensor that the daemon was never given has no array. `initial` holds this site's own first
+    values, which stand in for those, and for any whose shape is not this site's.
+    """
 
     run_id: str
     version: int
     arrays: dict[str, Array]
     metadata: dict[str, str]
-    frozen: frozenset[str]
-    local: frozenset[str]
+    roles: Roles
+    file_roles: str  # what the daemon has under ROLES_KEY
+    initial: Mapping[str, Array] = field(default_factory=dict)
 
     def model_arrays(self) -> dict[str, Array]:
         """The user's tensors: all but the control variates."""
-        return {name: array for name, array in self.arrays.items() if not name.startswith(CONTROL_PREFIX)}
+        found = dict(self.arrays)
+        for name, own in self.initial.items():
+            if name not in found or found[name].shape != own.shape:
+                found[name] = own
+        return {
+            name: found[name]
+            for name in self.roles.stored_as
+            if name in found and not name.startswith(CONTROL_PREFIX)
+        }
 
 
 class Model(Mapping[str, Array]):
     """A mapping from name to NumPy array. The arrays are the caller's own, to change or to keep.
 
-    `frozen` names the tensors that never change, and `local` those that each client keeps for itself.
+    `frozen` names the tensors that never change, `local` those that each client keeps for itself, and
+    `statistics` those that are only ever averaged. `tied` maps each further name of a tensor to its first.
     """
 
     def __init__(self, snapshot: Snapshot, *, shared: bool) -> None:
+        roles = snapshot.roles
         self.run_id = snapshot.run_id
         self.version = snapshot.version
         self.metadata = dict(snapshot.metadata)
-        self.frozen = snapshot.frozen
-        self.local = snapshot.local
+        self.frozen = roles.frozen
+        self.local = roles.local
+        self.statistics = frozenset(name for name in roles.statistics if not name.startswith(CONTROL_PREFIX))
+        self.tied = {name: first for name, first in roles.tied.items() if not name.startswith(CONTROL_PREFIX)}
         self._snapshot = snapshot
         self._arrays = snapshot.model_arrays()
-        # A snapshot that the client goes on using is copied from as each tensor is asked for, so that those
-        # who only call `load_into` pay for no copy.
-        self._own = {} if shared else self._arrays
+        # An array that the client goes on using is copied when it is asked for, so that those who only call
+        # `load_into` pay for no copy. Each name of a tied tensor gets a copy too: a loop that changes every
+        # array in place would otherwise change that tensor twice.
+        borrowed = {*self.tied, *self.tied.values(), *roles.local}
+        self._own = {
+            name: array for name, array in self._arrays.items() if not shared and name not in borrowed
+        }
 
     def __getitem__(self, name: str) -> Array:
+        if name in self.local and name not in self._arrays:
+            raise KeyError(
+                f"{name!r} is local, and the daemon has no values for it; take it from your own model, or "
+                "pass that model to this client's init first"
+            )
         if name not in self._own:
             self._own[name] = self._arrays[name].copy()
         return self._own[name]
@@ -70,11 +99,16 @@ class Model(Mapping[str, Array]):
     def load_into(self, target: Any, strict: bool = True) -> None:
         """Copies all but the local tensors into a torch module, or into a dict of tensors or arrays."""
         arrays = {name: array for name, array in self._current().items() if name not in self.local}
-        _loading.load(arrays, target, optional=self.local, strict=strict)
+        _loading.load(arrays, target, self._snapshot.roles, strict=strict)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a safetensors file, which records the run and the version as `fedagg pull` does."""
         origin = {"fedagg.run": self.run_id, "fedagg.version": str(self.version)}
+        if self._snapshot.file_roles:
+            origin[ROLES_KEY] = self._snapshot.file_roles
+        if absent := sorted(self.local.difference(self)):
+            message = f"the saved model lacks {_names.some(absent)}, since only the sites have local tensors"
+            warn(message, UserWarning)
         _safetensors.save(Path(path), self._current(), self.metadata | origin)
 
     def _current(self) -> dict[str, Array]:

@@ -10,13 +10,14 @@ from typing import Any, SupportsFloat
 
 import numpy as np
 
-from . import _torch
+from . import _names, _torch
 from ._compression import NARROW_TYPES
 from ._errors import Error, ModelMismatch
 from ._model import CONTROL_PREFIX
 from ._records import Receipt
+from ._state_dict import named
 from ._task import Task
-from ._tensors import Array, Tensors, named, to_numpy
+from ._tensors import Array, Tensors, identity, to_numpy
 
 _OWN_PREFIX = "fedagg.own-control."  # in the client's store
 
@@ -30,10 +31,11 @@ class Scaffold:
 
     def __init__(self, task: Task) -> None:
         self._task = task
+        self._roles = task._snapshot.roles
         self._global = {
             name.removeprefix(CONTROL_PREFIX): array
             for name, array in task._snapshot.arrays.items()
-            if name.startswith(CONTROL_PREFIX)
+            if name.startswith(CONTROL_PREFIX) and self._roles.stored_as[name] == name
         }
         if not self._global:
             raise Error("the run has no control variates; start the daemon with --aggregator scaffold")
@@ -47,12 +49,13 @@ class Scaffold:
             gradients = dict(self._gradients_of(gradients))
         elif not isinstance(gradients, MutableMapping):
             raise TypeError(f"expected a torch module or a dict of gradients, got {type(gradients).__name__}")
-        names = [name for name, gradient in gradients.items() if self._is_controlled(name, gradient)]
-        for name in names:
+        for name, given in self._controlled(gradients).items():
             if name not in self._sums:
-                self._begin(name, gradients[name])
-            self._sums[name] += gradients[name]
-            gradients[name] += self._corrections[name]
+                self._begin(name, gradients[given[0]])
+            self._sums[name] += gradients[given[0]]
+            # Tied names may have one gradient between them, which must be corrected only once.
+            for each in {identity(gradients[each]): each for each in given}.values():
+                gradients[each] += self._corrections[name]
         self._steps += 1
 
     def push(
@@ -69,7 +72,7 @@ class Scaffold:
             return task.push(tensors, weight=weight, metrics=metrics, delta=delta)
         if not self._sums:
             raise Error("no gradient has been corrected; call `correct` before each step of the optimiser")
-        sent, kept = dict(named(tensors)), {}
+        sent, kept = named(tensors), {}
         narrow = NARROW_TYPES.get(task._compression)
         for name, total in self._sums.items():
             own = self._own(name)
@@ -94,26 +97,36 @@ class Scaffold:
             )
         self._corrections[name], self._sums[name] = pair
 
-    def _is_controlled(self, name: str, gradient: Any) -> bool:
-        """Frozen and local tensors and statistics are not."""
-        held = self._task._snapshot.arrays.get(name)
-        if held is None:
-            raise ModelMismatch(f"there is a gradient for {name!r}, but the model has no such tensor")
-        if (shape := list(np.shape(gradient))) != list(held.shape):
-            raise ModelMismatch(f"tensor {name!r} has the shape {list(held.shape)}, but its gradient {shape}")
-        return name in self._global
+    def _controlled(self, gradients: Mapping[str, Any]) -> dict[str, list[str]]:
+        """For each tensor with a control variate, its names among the gradients."""
+        found: dict[str, list[str]] = {}
+        for given, name in _names.match(gradients, self._roles.stored_as).items():
+            if name not in self._roles.stored_as:
+                raise ModelMismatch(f"there is a gradient for {name!r}, but the model has no such tensor")
+            if name in self._roles.local:
+                continue
+            expected, shape = list(self._task._snapshot.arrays[name].shape), list(np.shape(gradients[given]))
+            if shape != expected:
+                raise ModelMismatch(f"tensor {name!r} has the shape {expected}, but its gradient {shape}")
+            if (stored := self._roles.stored_as[name]) in self._global:
+                found.setdefault(stored, []).append(given)
+        return found
 
     def _gradients_of(self, module: Any) -> Iterator[tuple[str, Any]]:
-        """A tied parameter comes once, under a name that the model has."""
-        seen = set()
-        known = self._task._snapshot.arrays
-        everything = module.named_parameters(remove_duplicate=False)
-        for name, parameter in sorted(everything, key=lambda item: item[0] not in known):
+        """A tied parameter comes once, under a name that the run has. A local or frozen name is preferred,
+        so that nothing is sent about such a tensor even if only this site ties it to another."""
+        roles, seen = self._roles, set()
+        parameters = dict(module.named_parameters(remove_duplicate=False))
+        names = _names.match(parameters, roles.stored_as)
+        kept = roles.local | roles.frozen
+        for given in sorted(
+            names, key=lambda given: (names[given] not in kept, names[given] not in roles.stored_as)
+        ):
+            name, parameter = names[given], parameters[given]
             if parameter.requires_grad and id(parameter) not in seen:
                 seen.add(id(parameter))
-                if (
-                    name in self._global
-                ):  # its correction is dense, and is due even if the step left it unused
+                # A correction is dense, and is due even if the step left the parameter unused.
+                if roles.stored_as.get(name) in self._global:
                     gradient = parameter.grad
                     parameter.grad = (
                         parameter.new_zeros(parameter.shape) if gradient is None else gradient.to_dense()

@@ -10,11 +10,11 @@ import weakref
 from pathlib import Path
 from typing import Any
 
-from . import _safetensors
 from ._admin import Admin
 from ._errors import ServerError
 from ._experiments import spell_options
-from ._tensors import Tensors, named
+from ._initial import InitialModel
+from ._tensors import Tensors
 
 _READY = re.compile(r"fedagg: serving gRPC on (\S+)(?: and HTTP on (\S+))?")
 _DEFAULTS = {"listen": "127.0.0.1:0", "http": "127.0.0.1:0", "clients_per_round": 1}
@@ -95,8 +95,8 @@ class Server:
         self.state_dir = self._child.scratch / "state" if state_dir is None else Path(state_dir)
         try:
             if model is not None and not isinstance(model, str | os.PathLike):
-                tensors, model = named(model), self._child.scratch / "init.safetensors"
-                _safetensors.save(model, tensors, {})
+                initial, model = InitialModel.read(model), self._child.scratch / "init.safetensors"
+                initial.save(model)
             given = {**_DEFAULTS, "model": model, "state_dir": self.state_dir, **options}
             flags = [f"--{option}" for option in spell_options(given)]
             ready = self._child.start([daemon, "serve", *flags])

@@ -1,18 +1,24 @@
 """What all of a client's names share: the connection, the run that was joined, and the versions held."""
 
 import contextlib
+import dataclasses
 import itertools
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from . import _download
 from ._connection import Attempt, Connection, Interrupted
-from ._errors import StateError
+from ._errors import Refused, StateError
 from ._fingerprint import check_base
 from ._model import Snapshot
 from ._progress import Progress
+from ._roles import Roles
 from ._store import FILE_NAME, Store
+from ._tensors import Array, dense, dtype_of, to_numpy
 from ._wire import Message, pb
 
 LAST_ROUND = 2**63  # as `after_round`, it asks for no task, so the name is never awaited
@@ -35,6 +41,8 @@ class Session:
         self._of_run: Session | None = None
         self._shows_progress = progress
         self._is_base_checked = base is None
+        self.initial_local: dict[str, Array] = {}  # this site's own first values, under the run's names
+        self._outline: Snapshot | None = None
         self._held: list[Snapshot] = []  # the last used last
         self._holding = threading.Lock()
 
@@ -151,8 +159,31 @@ class Session:
         return self._fetch(pb.PullRequest(version=version, tensors=tensors), since)
 
     def outline(self) -> Snapshot:
-        """The metadata, and which tensors are frozen or local. It may have no arrays."""
-        return self._held[-1] if self._held else self._fetch(pb.PullRequest(header_only=True), None)
+        """The metadata and the tensors' roles, which never change within a run. It may have no arrays."""
+        if self._held:
+            return self._held[-1]
+        if self._outline is None:
+            self._outline = self._fetch(pb.PullRequest(header_only=True), None)
+        return self._outline
+
+    def roles(self) -> Roles:
+        """Unlike `outline`, it does not wait for a daemon that has no model."""
+        if not self._held and self._outline is None:
+            status = self.status()
+            if status.state == "empty" and self.run_id in ("", status.run_id):
+                raise Refused("the run has no model yet; one client must supply it with init", "no_model")
+        return self.outline().roles
+
+    def keep_initial_local(self, values: Mapping[str, Any]) -> None:
+        """Copies the local tensors among `values`, unless it has their first values already."""
+        roles = self.outline().roles
+        for name, value in roles.rename(values).items():
+            if name in roles.local and (stored := roles.stored_as[name]) not in self.initial_local:
+                tensor = dense(value)
+                self.initial_local[stored] = np.array(to_numpy(tensor), dtype_of(name, tensor))
+        for name, stored in roles.tied.items():
+            if stored in self.initial_local:
+                self.initial_local[name] = self.initial_local[stored]
 
     def hold(self, version: int) -> Snapshot:
         """A version that stays here, for other names and for the next download to start from. Read-only."""
@@ -190,4 +221,4 @@ class Session:
         self.adopt(snapshot.run_id)
         if not self.store.is_closed:
             self._erase_published(snapshot.version)
-        return snapshot
+        return dataclasses.replace(snapshot, initial=self.initial_local)

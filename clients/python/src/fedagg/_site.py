@@ -20,7 +20,7 @@ from typing import Any
 
 import xxhash
 
-from . import _upload
+from . import _loading, _stripping, _upload
 from ._compression import Compression, has_feedback
 from ._connection import log
 from ._encoding import Encoder, Payload
@@ -80,7 +80,10 @@ class Site:
     # ---- Updates
 
     def push(self, offer: Offer, model: Snapshot | None, *, keep: bool) -> Receipt:
-        """`model` says what to leave out, and is the base of lossy deltas. `keep` allows for `resend`."""
+        """`model` is the base of lossy deltas; with none, frozen tensors are sent for the daemon to check.
+
+        `keep` allows for `resend`.
+        """
         self.settle(before=offer.round)
         if has_feedback(offer.compression):
             self._session.drop_undone_residuals(offer.round)
@@ -169,10 +172,14 @@ class Site:
 
     def _encode(self, offer: Offer, model: Snapshot | None) -> Update:
         upload = os.urandom(16)
+        roles = model.roles if model else self._session.roles()
+        tensors = roles.select(offer.tensors) if offer.weight else {}  # an abstention adds nothing
+        if tensors and (has_feedback(offer.compression) or (offer.compression and offer.delta)):
+            roles.check_statistics_known()
         base = model.arrays if model and not offer.delta else None
-        encoder = Encoder(offer.compression, base, _Residuals(self._store, self.name, upload))
-        left_out = model.frozen | model.local if model else frozenset()
-        tensors = offer.tensors if offer.weight else {}  # an abstention adds nothing
+        residuals = _Residuals(self._store, self.name, upload)
+        encoder = Encoder(offer.compression, base, residuals, roles.statistics)
+        left_out = roles.local | roles.frozen if model else roles.local
         payload = Payload([encoder.encode(name, tensors[name]) for name in tensors if name not in left_out])
         header = pb.PushHeader(
             client=self.name,
@@ -244,7 +251,10 @@ class Site:
     def _send_kept(self, upload: bytes, *, resume: bool) -> Receipt:
         header: Message = self._store.header(upload)
         try:
-            receipt = self._send(Update(header, partial(self._store.payload, upload)), resume=resume)
+            update = Update(header, partial(self._store.payload, upload))
+            if resume and self._store.durable:
+                update = _stripping.without(self._session.outline().roles.local, update)
+            receipt = self._send(update, resume=resume)
         except Refused as refused:
             # At the wrong address or a busy one, or with other credentials, the update may yet count.
             if refused.reason not in ("wrong_run", "unauthenticated") and refused.retry_after is None:
@@ -272,20 +282,36 @@ class Site:
 
     def save_local(self, tensors: Mapping[str, Any], model: Snapshot) -> None:
         """They are needed after a restart, when one module serves many names, and when a run comes again."""
-        session = self._session
-        if model.local and (self._store.durable or session.has_many_names or session.is_for_one_run):
+        session, roles = self._session, model.roles
+        if roles.local and (self._store.durable or session.has_many_names or session.is_for_one_run):
+            local = {
+                roles.stored_as[name]: value
+                for name, value in roles.rename(tensors).items()
+                if name in roles.local
+            }
             with self._store.transaction():
-                for name in model.local.intersection(tensors):
-                    self._store.save_tensor(self.name, "local", name, tensors[name])
+                for name, value in local.items():
+                    self._store.save_tensor(self.name, "local", name, value)
         self._user_has_local = not self._session.has_many_names
 
     def expect_new_module(self) -> None:
         """The user may have built the model again, so the next `load_into` restores the local tensors."""
         self._user_has_local = False
 
-    def local_to_restore(self, model: Snapshot) -> dict[str, Array]:
-        """A name that has saved none starts from the model's, not from another name's."""
-        if self._user_has_local or not model.local or not self._store.has_any("local"):
-            return {}
-        saved = {name: self._store.load_tensor(self.name, "local", name) for name in model.local}
-        return {name: model.arrays[name] if array is None else array for name, array in saved.items()}
+    def load(self, model: Snapshot, target: Any, *, strict: bool) -> None:
+        """Loads the model, and this name's local tensors if the target may hold others.
+
+        A name that has saved none starts from the first values, not from another name's.
+        """
+        session, roles = self._session, model.roles
+        if session.has_many_names and roles.local.difference(session.initial_local):
+            session.keep_initial_local(_loading.local_values(target, roles))
+        arrays = model.model_arrays()
+        first = {name: arrays.pop(name) for name in roles.local if name in arrays}
+        if self._user_has_local or not roles.local or not self._store.has_any("local"):
+            first = {}
+        else:
+            for name in roles.local:
+                if (saved := self._store.load_tensor(self.name, "local", roles.stored_as[name])) is not None:
+                    arrays[name] = saved
+        _loading.load(arrays, target, roles, strict=strict, initial=first)

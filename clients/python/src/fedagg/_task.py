@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 from typing import Any, SupportsFloat
 
-from . import _loading
 from ._compression import Compression, check_compression
 from ._errors import Refused, warn
 from ._metrics import number, usable_metrics
 from ._model import Model, Snapshot
 from ._records import Receipt
 from ._site import ROUTINE_REASONS, Offer, Site
-from ._tensors import Array, Tensors, aliases, named
+from ._state_dict import named
+from ._tensors import Array, Tensors
 from ._unchanged import is_unchanged
 from ._wire import Message
 
@@ -48,12 +48,7 @@ class EvaluationTask:
 
         Raises ModelMismatch, having changed nothing, if a shape differs or (when `strict`) a name does.
         """
-        snapshot = self._snapshot
-        arrays = {
-            name: array for name, array in snapshot.model_arrays().items() if name not in snapshot.local
-        }
-        arrays |= self._site.local_to_restore(snapshot)
-        _loading.load(arrays, target, optional=snapshot.local, strict=strict)
+        self._site.load(self._snapshot, target, strict=strict)
 
 
 class Task(EvaluationTask):
@@ -89,12 +84,9 @@ class Task(EvaluationTask):
         compression: Compression,
     ) -> Offer:
         check_compression(compression)
-        values = named(tensors)
-        tied = aliases(values, self._snapshot.arrays)
-        values = {name: value for name, value in values.items() if name not in tied}
         return Offer(
             self.round,
-            values,
+            named(tensors),
             number(weight),
             usable_metrics(metrics),
             delta,

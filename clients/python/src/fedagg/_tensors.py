@@ -1,7 +1,7 @@
 """Dense tensors, read in bounded memory whatever their library, device, strides and byte order."""
 
 import math
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterator, Mapping
 from typing import Any, Protocol, TypeAlias, cast
 
 import ml_dtypes
@@ -42,18 +42,6 @@ _TYPES = {
 TYPE_NAMES: dict[DType, str] = {np.dtype(of): name for name, of in _TYPES.items()}
 _BY_CODE = {getattr(pb, name): dtype for dtype, name in TYPE_NAMES.items()}
 _BY_NUMPY_NAME = {dtype.name: dtype for dtype in TYPE_NAMES}
-
-
-def named(tensors: Tensors) -> Mapping[str, Any]:
-    """A mapping as it is, or a module's tensors."""
-    if isinstance(tensors, Mapping):
-        return tensors
-    if not hasattr(tensors, "state_dict"):
-        raise TypeError(
-            f"expected a module or a mapping from names to tensors, got {type(tensors).__name__}; "
-            "tensors are matched by name, never by position"
-        )
-    return {name: value for name, value in tensors.state_dict().items() if hasattr(value, "shape")}
 
 
 def dense(value: Any) -> Any:
@@ -124,18 +112,32 @@ def pieces_of(tensor: Any, dtype: DType) -> Iterator[memoryview]:
 
 
 def identity(tensor: Any) -> Hashable:
-    """Equal for tied tensors: those that are the same memory, read in the same way."""
-    if _torch.is_tensor(tensor) and not _torch.is_sparse(tensor) and tensor.data_ptr():
-        return tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
-    if isinstance(tensor, np.ndarray):
-        return tensor.ctypes.data, tensor.dtype, tensor.shape, tensor.strides
-    return object()
+    """Equal for tied tensors: those that are the same memory, read in the same way. None is tied if empty."""
+    if isinstance(tensor, np.ndarray) and tensor.size:
+        return "cpu", tensor.ctypes.data, tensor.dtype, tensor.shape, tensor.strides
+    if _torch.is_tensor(tensor) and not _torch.why_unreadable(tensor) and not _torch.is_sparse(tensor):
+        dtype = _BY_NUMPY_NAME.get(_torch.type_name(tensor))
+        strides = tuple(stride * tensor.element_size() for stride in tensor.stride())
+        if tensor.numel() and dtype is not None and not tensor.is_neg():
+            return str(tensor.device), tensor.data_ptr(), dtype, tuple(tensor.shape), strides
+    return id(tensor) if hasattr(tensor, "assign") else object()
 
 
-def aliases(tensors: Mapping[str, Any], known: Mapping[str, Any]) -> set[str]:
-    """The unknown names that are tied to a known one. Model files often store only one of the two."""
+def aliases(tensors: Mapping[str, Any], known: Collection[str]) -> set[str]:
+    """The names that are not `known`, but are tied to one that is."""
     unknown = [name for name in tensors if name not in known]
-    if not unknown:
+    if not unknown or len(unknown) == len(tensors):
         return set()
     identities = {identity(tensor) for name, tensor in tensors.items() if name in known}
     return {name for name in unknown if identity(tensors[name]) in identities}
+
+
+def have_same_values(name: str, first: Any, second: Any) -> bool:
+    """Whether two dense tensors have the same type, shape and bits. Tied tensors are not read."""
+    if first is second or identity(first) == identity(second):
+        return True
+    dtype = dtype_of(name, first)
+    if dtype != dtype_of(name, second) or tuple(first.shape) != tuple(second.shape):
+        return False
+    pairs = zip(slabs(first, dtype), slabs(second, dtype), strict=True)
+    return all(np.array_equal(ours.view(np.uint8), theirs.view(np.uint8)) for ours, theirs in pairs)

@@ -9,6 +9,12 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
+QUANTISED = (
+    "is quantised, and cannot be averaged or loaded; federate the floating-point module and quantise it "
+    "afterwards, or pass a dict of only the floating-point tensors"
+)
+_LAZY = "belongs to a lazy module that has no shape yet; run one batch through the module first"
+
 
 def is_tensor(value: object) -> bool:
     torch = sys.modules.get("torch")
@@ -18,6 +24,46 @@ def is_tensor(value: object) -> bool:
 def is_module(value: object) -> bool:
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(value, torch.nn.Module)
+
+
+def is_state_dict(value: object) -> bool:
+    """Whether it is the very dict that a module's `state_dict` returned."""
+    return hasattr(value, "_metadata")
+
+
+def is_lazy(value: Any) -> bool:
+    return is_tensor(value) and bool(sys.modules["torch"].nn.parameter.is_lazy(value))
+
+
+def why_unreadable(tensor: Any) -> str | None:
+    """The end of a sentence about a tensor whose values NumPy cannot have, with the remedy."""
+    if is_lazy(tensor):
+        return _LAZY
+    if tensor.is_meta:
+        return "is on the meta device, and has no values; put the module on a real device, as with to_empty"
+    if tensor.is_quantized:
+        return QUANTISED
+    if tensor.is_nested:
+        return "is a nested tensor; give each of its parts a name of its own"
+    if type(tensor).__torch_dispatch__ is not sys.modules["torch"].Tensor.__torch_dispatch__:
+        return (
+            f"is a {type(tensor).__name__}, whose values are sharded or packed; use a dict of plain tensors, "
+            "as from full_tensor() or dequantize()"
+        )
+    return None
+
+
+def why_unwritable(tensor: Any, *, in_module: bool) -> str | None:
+    """As `why_unreadable`, for loading. A lazy module takes its shapes from what it is given."""
+    if is_lazy(tensor):
+        return None if in_module else _LAZY
+    if fault := why_unreadable(tensor):
+        return fault
+    if not is_sparse(tensor) and 0 in tensor.stride() and not tensor.is_contiguous():
+        axes = zip(tensor.shape, tensor.stride(), strict=True)
+        if any(size > 1 and stride == 0 for size, stride in axes):
+            return "is expanded, so its elements share memory; make it with .clone() or .repeat()"
+    return None
 
 
 def is_sparse(value: Any) -> bool:
@@ -43,6 +89,23 @@ def from_numpy(array: NDArray[Any]) -> Any:
     if array.dtype == ml_dtypes.bfloat16:
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(array)
+
+
+def in_layout_of(slot: Any, array: NDArray[Any]) -> Any:
+    """The array as a tensor that can be copied into `slot`, which may be sparse."""
+    tensor = from_numpy(array)
+    if not is_sparse(slot):
+        return tensor
+    if slot.is_sparse:
+        return tensor.to_sparse(slot.sparse_dim())
+    blocks = slot.layout in (sys.modules["torch"].sparse_bsr, sys.modules["torch"].sparse_bsc)
+    return tensor.to_sparse(layout=slot.layout, blocksize=slot.values().shape[1:3] if blocks else None)
+
+
+def copy_into(slot: Any, array: NDArray[Any]) -> None:
+    torch = sys.modules["torch"]
+    with torch.inference_mode() if slot.is_inference() else torch.no_grad():
+        slot.copy_(in_layout_of(slot, array))
 
 
 def sparse_entries(tensor: Any) -> tuple[NDArray[Any], NDArray[Any]]:

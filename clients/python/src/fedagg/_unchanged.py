@@ -32,8 +32,8 @@ def is_unchanged(tensors: Mapping[str, Any], model: Snapshot, *, delta: bool) ->
     It starts with the smallest tensor and stops at the first difference, so a trained model costs almost
     nothing.
     """
-    given = model.model_arrays()
-    names = (given.keys() & tensors.keys()) - model.frozen - model.local
+    given, tensors = model.model_arrays(), model.roles.rename(tensors)
+    names = (given.keys() & tensors.keys()) - model.roles.frozen - model.roles.local
     for name in sorted(names, key=lambda name: given[name].size):
         expected = given[name].reshape(-1)
         if delta and expected.dtype.kind not in "iub":  # integers are always sent whole

@@ -5,7 +5,7 @@ So a refusal or Ctrl-C ends the call at once, however much is still to be sent.
 """
 
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,7 +39,7 @@ class _Feed(Iterator[bytes]):
         self._update = update
         self._request_type = request_type
         self._progress = progress
-        self._admission = pb.Admission()
+        self.admission = pb.Admission()
         self._may_send = threading.Event()
         if sends_ahead:
             self._may_send.set()
@@ -48,7 +48,7 @@ class _Feed(Iterator[bytes]):
         self._requests = self._generate()
 
     def admit(self, admission: Message) -> None:
-        self._admission = admission
+        self.admission = admission
         self._may_send.set()
 
     def close(self) -> None:
@@ -75,11 +75,11 @@ class _Feed(Iterator[bytes]):
         if self._closed:
             return
         hasher = xxhash.xxh3_128()
-        sent = self._admission.offset
+        sent = self.admission.offset
         for group in gather(hashed(self._update.pieces(), hasher), skip=sent):
             yield frame_chunk(group)
             sent += sum(map(len, group))
-            self._progress.transferred(sent, self._admission.payload_bytes)
+            self._progress.transferred(sent, self.admission.payload_bytes)
         yield self._request_type(digest=hasher.digest()).SerializeToString()
 
 
@@ -145,11 +145,21 @@ def push(
     return connection.persist(work)
 
 
-def init(connection: Connection, update: Update, progress: Progress, method: str = "Initialize") -> Message:
-    """Returns the result. Most callers find a model there already, so nothing is sent ahead."""
+def init(
+    connection: Connection,
+    header: Message,
+    pieces: Callable[[Collection[int]], Iterable[Buffer]],
+    progress: Progress,
+    method: str = "Initialize",
+) -> Message:
+    """Returns the result. Nothing is sent ahead, since the admission says which tensors must stay here.
+
+    `pieces` is given their places in the header.
+    """
 
     def work(attempt: Attempt) -> Message:
-        feed = _Feed(update, pb.InitRequest, progress, sends_ahead=False)
+        update = Update(header, lambda: pieces(feed.admission.withheld))
+        feed: _Feed = _Feed(update, pb.InitRequest, progress, sends_ahead=False)
         return _exchange(connection, method, feed, pb.InitResponse, lambda _: None, attempt).result
 
     return connection.persist(work)

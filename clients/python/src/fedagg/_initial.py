@@ -1,0 +1,82 @@
+"""A run's first model, with the roles that only its owner can see: which names are tied, and which tensors
+are running statistics."""
+
+import json
+from collections.abc import Collection, Hashable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from . import _safetensors, _torch
+from ._encoding import Payload, exact_part
+from ._model import ROLES_KEY, Model
+from ._roles import Roles
+from ._state_dict import named, running_statistics
+from ._tensors import Tensors, dtype_of, have_same_values, identity, is_float
+from ._wire import Buffer, Message, pb
+
+
+@dataclass(frozen=True)
+class InitialModel:
+    values: dict[str, Any]
+    statistics: Collection[str] | None  # None if its owner cannot tell
+    metadata: dict[str, str]
+
+    @classmethod
+    def read(cls, tensors: Tensors, metadata: Mapping[str, str] | None = None) -> "InitialModel":
+        values = named(tensors)
+        statistics: Collection[str] | None = running_statistics(tensors, values)
+        # transformers and accelerate refuse a safetensors file that does not say which library it is for.
+        implied = {"format": "pt"} if any(map(_torch.is_tensor, values.values())) else {}
+        if isinstance(tensors, Model):
+            for name, stored in tensors.tied.items():
+                if name in values and have_same_values(name, values[name], values[stored]):
+                    values[name] = values[stored]
+            statistics = None if tensors._snapshot.roles.statistics_unknown else tensors.statistics
+            implied = {key: value for key, value in tensors.metadata.items() if key == "format"}
+        if statistics is not None:
+            statistics = {
+                name for name in statistics if name in values and is_float(dtype_of(name, values[name]))
+            }
+        return cls(values, statistics, implied | dict(metadata or {}))
+
+    def renamed(self, roles: Roles) -> "InitialModel":
+        """The same model under the names that a run has, to be checked against that run's."""
+        return replace(self, values=roles.rename(self.values), statistics=None)
+
+    def ties(self) -> dict[str, str]:
+        """For each further name of a tensor, its first name."""
+        first: dict[Hashable, str] = {}
+        found = {name: first.setdefault(identity(value), name) for name, value in self.values.items()}
+        return {name: stored for name, stored in found.items() if name != stored}
+
+    def encode(self) -> "InitialPayload":
+        return InitialPayload(self)
+
+    def save(self, path: Path) -> None:
+        """Writes a file from which `serve --model` takes the roles too."""
+        roles: dict[str, object] = {"tied": self.ties()}
+        if self.statistics is not None:
+            roles["statistics"] = sorted(self.statistics)
+        _safetensors.save(path, self.values, self.metadata | {ROLES_KEY: json.dumps(roles)})
+
+
+class InitialPayload:
+    """The header that describes a first model, and the bytes that follow it."""
+
+    def __init__(self, model: InitialModel) -> None:
+        self._payload = Payload([exact_part(name, value) for name, value in model.values.items()])
+        self.header: Message = pb.InitHeader(
+            tensors=self._payload.descriptions,
+            metadata=model.metadata,
+            marks_statistics=model.statistics is not None,
+        )
+        ties = model.ties()
+        for row in self.header.tensors:
+            row.tied_to = ties.get(row.name, "")
+            row.statistic = row.name in (model.statistics or ())
+
+    def pieces(self, withheld: Collection[int]) -> Iterator[Buffer]:
+        """`withheld` holds the places in the header of the tensors that the run keeps local."""
+        tied = {place for place, row in enumerate(self.header.tensors) if row.tied_to}
+        return self._payload.pieces(tied.union(withheld))
