@@ -17,7 +17,7 @@ typedef struct {
     fa_payload payload;
     bool is_admitted, is_sending;
     fa_run_id *run;
-    bool supplied;
+    bool takes_roles, supplied;
 } starting;
 
 static void send_header(fa_call *call, Fedagg__V1__InitHeader *header, bool more)
@@ -73,7 +73,7 @@ static bool begin(fa_exchange *exchange, fa_error *err)
     self->is_admitted = self->is_sending = false;
     Fedagg__V1__InitHeader header = FEDAGG__V1__INIT_HEADER__INIT;
     header.start = self->order;
-    header.takes_roles = !self->order; /* an admin's local tensors are the sites' starting values */
+    header.takes_roles = self->takes_roles;
     header.client = self->order ? header.client : (char *)exchange->client->options.name;
     send_header(exchange->call, &header, self->model != NULL);
     if (self->model) {
@@ -153,12 +153,13 @@ bool fa_admin_start_run(fa_client *client, Fedagg__V1__RunOrder *order, const fa
     return ok;
 }
 
-bool fa_client_initialize(fa_client *client, const fa_model *model, bool *supplied, fa_error *err)
+bool fa_client_initialize(fa_client *client, const fa_model *model, bool takes_roles, bool *supplied,
+                          fa_error *err)
 {
     static const fa_exchange_steps steps = {&fa_method_initialize, begin, on_message,
                                             .on_writable = send_more};
     fa_run_id run;
-    starting self = {{client, &steps}, .model = model, .run = &run};
+    starting self = {{client, &steps}, .model = model, .run = &run, .takes_roles = takes_roles};
     bool ok = fa_exchange_run(&self.exchange, err);
     fa_payload_clear(&self.payload);
     *supplied = self.supplied;

@@ -172,10 +172,10 @@ static bool join_if_begun(fa_relay *relay, fa_error *err)
 }
 
 /* What is wrong with the model is for its client to hear. For the rest, the client had better try again. */
-static bool pass_on(fa_relay *relay, const fa_model *model, fa_error *err)
+static bool pass_on(fa_relay *relay, const fa_model_offer *offer, fa_error *err)
 {
     bool supplied = false;
-    bool is_taken = fa_parent_initialize(relay->parent, model, &supplied, err);
+    bool is_taken = fa_parent_initialize(relay->parent, offer->model, offer->takes_roles, &supplied, err);
     bool ok = is_taken && join_if_begun(relay, err);
     fa_error answer = {FA_BUSY, "the parent has another client's model; try again shortly"};
     bool is_trouble = !ok && (is_taken || err->code == FA_UNAVAILABLE || err->code == FA_UNAUTHENTICATED);
@@ -189,9 +189,9 @@ static bool pass_on(fa_relay *relay, const fa_model *model, fa_error *err)
 
 bool fa_relay_join(fa_relay *relay, fa_error *err)
 {
-    const fa_model *model = fa_relay_take_offer(relay);
-    if (model) {
-        return pass_on(relay, model, err);
+    const fa_model_offer *offer = fa_relay_take_offer(relay);
+    if (offer) {
+        return pass_on(relay, offer, err);
     }
     if (!join_if_begun(relay, err)) {
         return false;

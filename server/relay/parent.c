@@ -129,9 +129,10 @@ const Fedagg__V1__WaitResponse *fa_parent_wait(fa_parent *parent, Fedagg__V1__Wa
 
 /* ---- Transfers */
 
-bool fa_parent_initialize(fa_parent *parent, const fa_model *model, bool *supplied, fa_error *err)
+bool fa_parent_initialize(fa_parent *parent, const fa_model *model, bool takes_roles, bool *supplied,
+                          fa_error *err)
 {
-    return fa_client_initialize(client_for(parent, 0, parent->stop), model, supplied, err);
+    return fa_client_initialize(client_for(parent, 0, parent->stop), model, takes_roles, supplied, err);
 }
 
 static fa_model *download(fa_parent *parent, fa_wanted wanted, fa_digest *digest, fa_error *err)

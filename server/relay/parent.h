@@ -36,7 +36,8 @@ const Fedagg__V1__Status *fa_parent_status(fa_parent *parent, fa_error *err);
 const Fedagg__V1__WaitResponse *fa_parent_wait(fa_parent *parent, Fedagg__V1__WaitRequest request,
                                                fa_error *err);
 
-bool fa_parent_initialize(fa_parent *parent, const fa_model *model, bool *supplied, fa_error *err);
+bool fa_parent_initialize(fa_parent *parent, const fa_model *model, bool takes_roles, bool *supplied,
+                          fa_error *err);
 
 /* Each gives the digest of the whole version. The last has checked it; the one before gives only the tensors
  * that may have changed since an earlier version. */

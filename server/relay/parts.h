@@ -9,6 +9,7 @@
 /* A client's first model, on its way to the parent. */
 typedef struct {
     const fa_model *model;
+    bool takes_roles;
     bool is_taken, is_answered;
     fa_error outcome;
 } fa_model_offer;
@@ -62,7 +63,7 @@ bool fa_relay_was_interrupted(fa_relay *relay, const fa_error *err);
 bool fa_relay_reopen_run(fa_relay *relay, fa_error *err);
 
 /* NULL if there is none. It stays the courier's until it is answered, with NULL for success. */
-const fa_model *fa_relay_take_offer(fa_relay *relay);
+const fa_model_offer *fa_relay_take_offer(fa_relay *relay);
 void fa_relay_answer_offer(fa_relay *relay, const fa_error *why_not);
 
 /* ---- courier.c */

@@ -102,9 +102,9 @@ bool fa_relay_rest(fa_relay *relay, uint64_t duration)
 
 /* ---- A client's first model */
 
-bool fa_relay_pass_model(fa_relay *relay, const fa_model *model, fa_error *err)
+bool fa_relay_pass_model(fa_relay *relay, const fa_model *model, bool takes_roles, fa_error *err)
 {
-    fa_model_offer offer = {model, .outcome = stopping};
+    fa_model_offer offer = {model, takes_roles, .outcome = stopping};
     fa_monitor_enter(&relay->monitor);
     relay->offer = &offer;
     fa_relay_wake(relay);
@@ -117,7 +117,7 @@ bool fa_relay_pass_model(fa_relay *relay, const fa_model *model, fa_error *err)
     return err->code == FA_OK;
 }
 
-const fa_model *fa_relay_take_offer(fa_relay *relay)
+const fa_model_offer *fa_relay_take_offer(fa_relay *relay)
 {
     fa_monitor_enter(&relay->monitor);
     fa_model_offer *offer = relay->offer && !relay->offer->is_answered ? relay->offer : NULL;
@@ -125,7 +125,7 @@ const fa_model *fa_relay_take_offer(fa_relay *relay)
         offer->is_taken = true;
     }
     fa_monitor_leave(&relay->monitor);
-    return offer ? offer->model : NULL;
+    return offer;
 }
 
 void fa_relay_answer_offer(fa_relay *relay, const fa_error *why_not)

@@ -26,8 +26,8 @@ void fa_relay_wake(fa_relay *relay);
 json_t *fa_relay_local_patterns(fa_relay *relay, fa_text_list *patterns, fa_error *err);
 
 /* Offers a client's first model to the parent, and waits until the relay has joined the run that began with
- * it. Fails with FA_BUSY if the run has another's. */
-bool fa_relay_pass_model(fa_relay *relay, const fa_model *model, fa_error *err);
+ * it. Fails with FA_BUSY if the run has another's. `takes_roles` is the client's own. */
+bool fa_relay_pass_model(fa_relay *relay, const fa_model *model, bool takes_roles, fa_error *err);
 
 bool fa_relay_is_in_touch(fa_relay *relay, fa_error *why_not);
 

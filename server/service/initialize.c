@@ -140,7 +140,6 @@ static bool describe(init_call *self, const Fedagg__V1__InitHeader *header, fa_e
     const fa_host *host = exchange->service->host;
     fa_schema_rules rules = fa_rules_for_schema(host->config, NULL);
     json_t *parents = host->relay ? fa_relay_local_patterns(host->relay, &rules.local, err) : NULL;
-    self->supply.is_from_site = true;
     bool ok =
         (!host->relay || parents) && fa_supply_describe(&self->supply, header, &rules, exchange->call, err);
     json_decref(parents);
@@ -160,7 +159,7 @@ static bool found(void *context, fa_error *err)
     fa_service *service = self->exchange.service;
     fa_host *host = service->host;
     if (host->relay) {
-        return fa_relay_pass_model(host->relay, self->supply.model, err);
+        return fa_relay_pass_model(host->relay, self->supply.model, self->supply.takes_roles, err);
     }
     bool begun;
     if (!fa_supply_check(&self->supply, host->config, host->factory, err) ||

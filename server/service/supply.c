@@ -82,15 +82,16 @@ static json_t *merge_record(const fa_supply *supply, fa_error *err)
     return record;
 }
 
-static bool drops_values(const fa_supply *supply, const fa_role_set *set)
+/* Any other client's local tensors are kept, since such clients take their starting values from the daemon.
+ */
+static bool is_withheld(const fa_supply *supply, size_t tensor)
 {
-    return set->local && (supply->is_from_site || supply->takes_roles);
+    return supply->takes_roles && supply->roles.of[tensor].local;
 }
 
 static uint64_t bytes_sent(const fa_supply *supply, size_t tensor)
 {
-    bool is_left_out = supply->takes_roles && supply->roles.of[tensor].local;
-    return is_left_out ? 0 : fa_tensor_dense_bytes(&fa_model_tensors(supply->model)[tensor]);
+    return is_withheld(supply, tensor) ? 0 : fa_tensor_dense_bytes(&fa_model_tensors(supply->model)[tensor]);
 }
 
 static bool assign_roles(fa_supply *supply, const fa_schema_rules *rules, fa_error *err)
@@ -100,7 +101,7 @@ static bool assign_roles(fa_supply *supply, const fa_schema_rules *rules, fa_err
     bool ok = record && fa_roles_add_withheld(supply->model, record, err) &&
               fa_roles_read(roles, supply->model, record, rules, err);
     for (size_t i = 0; ok && i < fa_model_count(supply->model); i++) {
-        roles->of[i].withheld |= drops_values(supply, &roles->of[i]);
+        roles->of[i].withheld |= is_withheld(supply, i);
         supply->size += bytes_sent(supply, i);
     }
     /* A pulled file has bytes under every name. Its ties are kept until the values can be compared. */
@@ -199,10 +200,8 @@ bool fa_supply_read_bulk(fa_supply *supply, const uint8_t *data, size_t size, fa
             supply->within_tensor = 0;
         }
         size_t taken = fa_min(size, bytes_sent(supply, supply->tensor) - supply->within_tensor);
-        if (!drops_values(supply, &supply->roles.of[supply->tensor])) {
-            char *values = (char *)fa_model_tensors(supply->model)[supply->tensor].values;
-            memcpy(values + supply->within_tensor, data, taken);
-        }
+        char *values = (char *)fa_model_tensors(supply->model)[supply->tensor].values;
+        memcpy(values + supply->within_tensor, data, taken);
         supply->within_tensor += taken;
         data += taken;
         size -= taken;

@@ -8,10 +8,6 @@
 
 /* Zeroed, it is empty. */
 typedef struct {
-    /* Set by the caller. A site's values of local tensors are never kept. An admin's are everyone's starting
-     * values, as those of --model are, unless the header has `takes_roles`. */
-    bool is_from_site;
-
     /* Until it has been admitted: every name in the header, and the roles that the header gives them. */
     fa_model *listed;
     json_t *tied, *statistics;

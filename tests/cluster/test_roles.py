@@ -52,6 +52,12 @@ def test_roles_pass_up_and_down_a_tree(daemon, relay):
         assert_nowhere(server.state_dir)
 
 
+def test_a_relay_passes_on_the_starting_values_of_a_client_that_takes_no_roles(daemon, relay):
+    site = relay(daemon(None, local="head"), joins=False)
+    patiently(site.client.init, "a", {"w": f32(0), "head": f32(7)})
+    assert site.client.pull()["head"].tolist() == [7]
+
+
 def test_a_relay_knows_that_the_statistics_are_unknown(daemon, relay):
     site = relay(daemon({"0": f32(1)}))
     assert site.client.pull().header.statistics_unknown

@@ -187,6 +187,12 @@ def test_an_init_leaves_out_the_bytes_of_local_tensors(daemon):
     assert (payload, header.digest) == (f32(3).tobytes(), xxhash.xxh3_128_digest(payload))
 
 
+def test_a_client_that_takes_no_roles_supplies_the_starting_values_of_local_tensors(daemon):
+    server = daemon(None, local="head")
+    server.client.init("a", {"w": f32(0), "head": f32(7)})
+    assert server.client.pull()["head"].tolist() == [7]
+
+
 @pytest.mark.parametrize("size", [1, 400_000])
 @pytest.mark.parametrize("aggregator", ["fedavg", "median"])
 def test_local_bytes_that_are_sent_anyway_never_reach_the_disk(daemon, size, aggregator):
@@ -196,7 +202,7 @@ def test_local_bytes_that_are_sent_anyway_never_reach_the_disk(daemon, size, agg
     def model(value):
         return {"head1": head, "w": np.full(size, value, np.float32), "head2": SECRET, "b": f32(value)}
 
-    server.client.init("a", model(0), chunk=[7, 100_000])
+    init_with_roles(server.client, model(0) | {"head1": SECRET})
     server.client.push("a", model(1), round=1, chunk=[7, 100_000])
     server.client.push("b", model(2))
     server.kill()
@@ -205,7 +211,7 @@ def test_local_bytes_that_are_sent_anyway_never_reach_the_disk(daemon, size, agg
     server.restart()
     assert server.client.push("a", model(1), round=1).repeated
     server.client.push("c", model(3))
-    assert_same(server.client.pull(1), model(2) | {"head1": np.zeros_like(head), "head2": f32(0, 0)})
+    assert_same(server.client.pull(1), model(2) | {"head1": f32(0, 0), "head2": f32(0, 0)})
 
 
 def test_an_upload_with_local_bytes_resumes_where_it_broke_off(daemon):
