@@ -105,7 +105,53 @@ def test_a_loop_that_is_run_again_takes_up_the_unfinished_task(serve, connect, n
     assert client.final_model()["w"].tolist() == [2]
 
 
+def test_a_loop_over_runs_that_is_run_again_still_has_its_residual(serve, connect):
+    client = connect(serve({"w": f32(0, 0)}, rounds=2), "a", compression=fedagg.TopK(0.5))
+    for delta in f32(4, 3), f32(1, 0):
+        next(next(client.runs()).rounds()).push({"w": delta}, weight=1, delta=True)
+    assert client.final_model()["w"].tolist() == [4, 3]
+
+
+def test_a_task_comes_again_if_its_update_is_lost_and_there_is_no_copy(daemon, connect):
+    server = daemon(MODEL, clients_per_round=2, durability="round")
+    client = connect(server, "a")
+    tasks = client.rounds()
+    client.push({"w": f32(1)}, weight=1, round=next(tasks).round)
+    server.kill()
+    server.start()
+    assert next(tasks).round == 1
+
+
+def test_scaffold_passes_over_a_step_that_overflowed(serve, connect):
+    tasks = connect(serve(MODEL, aggregator="scaffold", clients_per_round=1, population=2), "a").rounds()
+    scaffold = fedagg.Scaffold(next(tasks))
+    for gradient in np.inf, 2, np.nan, 4:
+        scaffold.correct({"w": f32(gradient)})
+    scaffold.push({"w": f32(1)}, weight=1)
+    gradients = {"w": f32(0)}
+    fedagg.Scaffold(next(tasks)).correct(gradients)
+    assert gradients["w"].tolist() == [3 / 2 - 3]
+
+
 # ---- The round of a plain push
+
+
+def test_a_pull_after_the_push_that_closed_a_round_gets_that_rounds_version(serve, connect):
+    client = connect(serve({"w": np.zeros(1_000_000, np.float32)}), "a")
+    for _ in range(5):
+        client.push({"w": client.pull()["w"] + 1}, weight=1)
+    assert client.pull()["w"][0] == 5
+
+
+def test_compressed_weights_from_a_version_that_has_gone_are_stale(serve, connect):
+    server = serve(MODEL, keep_versions=1)
+    slow, quick = connect(server, "slow", compression="int8"), connect(server, "quick")
+    slow.pull()
+    for _ in range(3):
+        quick.push({"w": f32(5)}, weight=1)
+    with pytest.raises(fedagg.Refused) as refused:
+        slow.push({"w": f32(1)}, weight=1)
+    assert refused.value.reason == "stale_round"
 
 
 def test_full_weights_are_for_the_round_after_the_last_pull(serve, connect):

@@ -124,6 +124,8 @@ class Client:
             names=len(self.names),
         )
         self._sites = {name: Site(self._session, name) for name in self.names}
+        self._has_pushed = False  # through `push`, since the last pull
+        self._run: Run | None = None  # the last that `runs` gave
 
     def __enter__(self) -> "Client":
         return self
@@ -207,10 +209,11 @@ class Client:
             raise ValueError(f"rounds count from 1, got {round}")
         model: Snapshot | None = None
         if has_feedback(compression) and not delta:
-            model = self._session.hold(round - 1)
+            model = self._base_of(round)
         elif compression:
             model = self._session.outline()  # a frozen tensor would not come through unchanged
         offer = Offer(round, values, number(weight), usable_metrics(metrics), delta, compression)
+        self._has_pushed = True
         try:
             return site.push(offer, model, keep=False)
         except Refused as refused:
@@ -233,7 +236,10 @@ class Client:
             raise ValueError(f"expected a list of tensors' names, or None for all, got {tensors!r}")
         self._session.check_base()
         held = None if since is None else since._snapshot
+        if version is None and self._has_pushed:
+            version = self._version_being_published()
         snapshot = self._session.pull(version, chosen, held)
+        self._has_pushed = False
         if held:
             arrays = {
                 name: array.copy() if array is held.arrays.get(name) else array
@@ -292,6 +298,26 @@ class Client:
             header.metadata[METADATA_KEY] = session.base
         with session.progress("sending the first model") as progress:
             return _upload.init(session.connection, header, payload.pieces, progress)
+
+    def _version_being_published(self) -> int | None:
+        """A pull just after the push that closed a round would get a version that is about to be stale.
+
+        A relay's version depends on other sites, so it is not waited for.
+        """
+        status = self._session.status()
+        return (
+            status.version + 1 if status.state == "publishing" and not status.HasField("upstream") else None
+        )
+
+    def _base_of(self, round: int) -> Snapshot:
+        try:
+            return self._session.hold(round - 1)
+        except Refused as refused:
+            if refused.reason != "not_found" or round > self._session.status().version:
+                raise
+            raise Refused(
+                f"round {round} has closed, and its model is no longer kept", "stale_round"
+            ) from None
 
     def _settled_status(self) -> Status:
         """The daemon bounds this wait, by --evaluate-timeout."""

@@ -51,6 +51,7 @@ class Run:
             raise Error(f"the daemon gave a malformed run id: {self.run_id!r}")
         self._client = copy.copy(client)
         self._client._session = session = client._session.for_run(self.run_id)
+        self._client._run = None  # or each run would keep all those before it in memory
         self._client._sites = {name: _SiteOfRun(session, name) for name in client.names}
 
     def _begin(self, message: Message) -> None:
@@ -110,12 +111,12 @@ def _find_end(client: "Client", run_id: str) -> int | None:
 
 
 def runs(client: "Client") -> Iterator[Run]:
-    run: Run | None = None
-    after = ""
+    """A second loop over the same client's runs goes on with what the first one had."""
+    run, after = client._run, ""
     while True:
         message = _await_run(client._session.connection, after)
         if run is None or run.run_id != message.terms.run_id:
-            run = Run(client, message)
+            run = client._run = Run(client, message)
             client._session.leave_other_runs(run.run_id, partial(_find_end, client))
         else:
             run._begin(message)

@@ -5,7 +5,7 @@ plain SGD that is the mean of the round's uncorrected gradients, which is how it
 learning rate, and stays right under a schedule or momentum.
 """
 
-from collections.abc import Iterator, Mapping, MutableMapping
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 from typing import Any, SupportsFloat
 
 import numpy as np
@@ -20,6 +20,12 @@ from ._task import Task
 from ._tensors import Array, Tensors, identity, to_numpy
 
 _OWN_PREFIX = "fedagg.own-control."  # in the client's store
+
+
+def _are_finite(gradients: Iterable[Any]) -> bool:
+    """Every check is started before any result is read, so that a GPU is waited for only once."""
+    checks = [(each.isfinite() if _torch.is_tensor(each) else np.isfinite(each)).all() for each in gradients]
+    return all(checks)
 
 
 class Scaffold:
@@ -44,12 +50,18 @@ class Scaffold:
         self._steps = 0
 
     def correct(self, gradients: Any) -> None:
-        """Adds c - c_i in place: to a torch module's gradients, or to a dict of gradients by name."""
+        """Adds c - c_i in place: to a torch module's gradients, or to a dict of gradients by name.
+
+        A step with a gradient that is not finite is passed over, as a gradient scaler passes over it.
+        """
         if _torch.is_module(gradients):
             gradients = dict(self._gradients_of(gradients))
         elif not isinstance(gradients, MutableMapping):
             raise TypeError(f"expected a torch module or a dict of gradients, got {type(gradients).__name__}")
-        for name, given in self._controlled(gradients).items():
+        controlled = self._controlled(gradients)
+        if not _are_finite(gradients[given[0]] for given in controlled.values()):
+            return
+        for name, given in controlled.items():
             if name not in self._sums:
                 self._begin(name, gradients[given[0]])
             self._sums[name] += gradients[given[0]]

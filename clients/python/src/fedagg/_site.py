@@ -72,6 +72,7 @@ class Site:
         self.given_round = 0  # the last that the user has had a task for
         self.is_in_task = False  # the user has not yet gone on from that task
         self._sent_round = 0  # the last for which this client may have had an update counted
+        self._provisional_round = 0  # of the last receipt, unless that was durable
         self._session = session
         self._store = session.store
         self._user_has_local = False
@@ -112,10 +113,13 @@ class Site:
         return self._store.load_tensor(self.name, "residual", name)
 
     def pushed_round(self) -> int:
-        """The round whose update can be sent again, or 0."""
-        return max((kept.round for kept in self._sendable() if kept.acknowledged), default=0)
+        """The last round whose update the daemon may lose, or 0."""
+        return max([self._provisional_round, *(kept.round for kept in self._sendable() if kept.acknowledged)])
 
     def resend(self, round: int) -> None:
+        """If there is no copy, or the copy is refused, the name can be given that round's task again."""
+        self._provisional_round = 0
+        self.given_round = min(self.given_round, round - 1)
         for kept in self._sendable():
             if kept.round == round and kept.acknowledged:
                 self._send_again(kept.upload)
@@ -246,6 +250,7 @@ class Site:
             receipt = read_receipt(_upload.push(self._session.connection, update, progress, resume=resume))
         self._session.adopt(receipt.run_id)
         self._expects_durable = receipt.durable
+        self._provisional_round = 0 if receipt.durable else receipt.round
         return receipt
 
     def _send_kept(self, upload: bytes, *, resume: bool) -> Receipt:
