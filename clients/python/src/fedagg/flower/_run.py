@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import json
 import random
@@ -14,7 +15,7 @@ from flwr.client import Client as FlowerClient
 from flwr.client import NumPyClient
 from flwr.clientapp import ClientApp
 
-from .. import Client, EvaluationTask, Model, Task
+from .. import Client, EvaluationTask, Model, ModelMismatch, Task
 from ._arrays import Arrays, numbered
 from ._configs import Config
 from ._differences import log
@@ -70,7 +71,9 @@ def run(
         nonlocal newest
         if on_version and model.version > newest:
             newest = model.version
-            on_version(newest, {name: model[name].copy() for name in _names_in_order(model, plan)})
+            on_version(
+                newest, {name: model[name].copy() for name in _names_in_order(model, plan) if name in model}
+            )
 
     for task in client.rounds(evaluate=evaluate):
         announce(task.model)
@@ -87,10 +90,10 @@ class _Site:
 
     def train(self, task: Task) -> None:
         config = _config(self.node.plan.train_config(task.round) or {}, task.config, task.round)
-        given = self._arrays(task.model)
+        given = self._arrays(task)
         outcome = self.node.train(given, config, task.round)
         _check_ties(task.model, given, outcome.arrays)
-        self.kept = {name: array for name, array in outcome.arrays.items() if name in task.model.local}
+        self.kept |= {name: array for name, array in outcome.arrays.items() if name in task.model.local}
         task.push(outcome.arrays, weight=outcome.weight, metrics=outcome.metrics)
 
     def evaluate(self, task: EvaluationTask) -> tuple[float, dict[str, float]]:
@@ -100,14 +103,38 @@ class _Site:
             return 0, {}
         config = _config(planned, task.config, task.version)
         try:
-            outcome = self.node.evaluate(self._arrays(task.model), config, task.version)
+            outcome = self.node.evaluate(self._arrays(task), config, task.version)
         except NotEvaluated as reason:
             log.warning("fedagg.flower: %r did not evaluate version %d: %s", task.name, task.version, reason)
             return 0, {}
         return outcome.weight, outcome.metrics
 
-    def _arrays(self, model: Model) -> Arrays:
-        return {name: self.kept.get(name, model[name]) for name in _names_in_order(model, self.node.plan)}
+    def _arrays(self, task: EvaluationTask) -> Arrays:
+        model = task.model
+        names = _names_in_order(model, self.node.plan)
+        if model.local and not self.kept:
+            self.kept = self._first_local(model, names)
+            # This restores what a state_dir has kept. Another name's values may not fit, and are not wanted.
+            with contextlib.suppress(ModelMismatch):
+                task.load_into(self.kept, strict=False)
+        return {name: self.kept[name] if name in self.kept else model[name] for name in names}
+
+    def _first_local(self, model: Model, names: list[str]) -> Arrays:
+        """The initial model's local tensors, or the node's own if those are missing or have other shapes."""
+        initial, parameters = self.node.plan.initial, list(self.node.parameters().values())
+        planned = initial if isinstance(initial, Mapping) else numbered(initial or [])
+        own = dict(zip(names, parameters, strict=True)) if len(parameters) == len(names) else {}
+        first = {}
+        for name in model.local:
+            found = [np.array(source[name]) for source in (model, planned, own) if name in source]
+            fitting = [array for array in found if name not in own or array.shape == own[name].shape]
+            if not fitting:
+                raise AppError(
+                    f"{name!r} is local, so the daemon has no values for it, and the app gives none: name "
+                    "the app's folder so that its ServerApp is read, or give the NumPyClient a get_parameters"
+                )
+            first[name] = fitting[0]
+        return first
 
 
 def _check_ties(model: Model, given: Arrays, trained: Arrays) -> None:
@@ -131,12 +158,13 @@ def _same(one: np.ndarray, other: np.ndarray) -> bool:
 
 def _names_in_order(model: Model, plan: Plan) -> list[str]:
     """The daemon matches tensors by name and keeps no order, but an app may go by position."""
-    if isinstance(plan.initial, Mapping) and plan.initial.keys() == model.keys():
+    names = [*model, *sorted(model.local.difference(model))]
+    if isinstance(plan.initial, Mapping) and plan.initial.keys() == set(names):
         return list(plan.initial)
-    if all(name.isdecimal() for name in model):
-        return sorted(model, key=int)
+    if all(name.isdecimal() for name in names):
+        return sorted(names, key=int)
     recorded = json.loads(model.metadata.get(_ORDER_KEY, "[]"))
-    return list(recorded if set(recorded) == model.keys() else model)
+    return list(recorded) if set(recorded) == set(names) else names
 
 
 def _config(planned: Config, operators: Mapping[str, Any], server_round: int) -> dict[str, Any]:
