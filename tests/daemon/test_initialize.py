@@ -153,9 +153,10 @@ def test_a_bad_model_leaves_no_trace(daemon):
         ("size_mismatch", [header, chunk, chunk]),
         ("digest_mismatch", [header, chunk, pb.InitRequest(digest=bytes(16))]),
     ]
+    before = {path.name for path in server.state_dir.iterdir()}
     found = [failure_of(server.client.send_init, messages)[1] for _, messages in calls]
     assert found == [reason for reason, _ in calls]
-    assert list(server.state_dir.iterdir()) == []
+    assert {path.name for path in server.state_dir.iterdir()} == before
     assert server.client.init("a", SMALL).supplied
 
 

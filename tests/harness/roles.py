@@ -1,6 +1,6 @@
 """An init that gives its tensors roles, and a check that local values were not stored."""
 
-from .client import init_messages
+from .client import MAX_CHUNK, init_messages
 from .stubs import pb
 from .tensors import Packed, dense, f32, pack
 
@@ -23,8 +23,9 @@ def init_with_roles(client, tensors, **options):
         response = next(upload.call)
         if response.HasField("admission"):
             for place, tensor in enumerate(tensors.values()):
-                if place not in response.admission.withheld:
-                    upload.send(pb.InitRequest(chunk=pack(tensor).payload))
+                payload = b"" if place in response.admission.withheld else pack(tensor).payload
+                for start in range(0, len(payload), MAX_CHUNK):
+                    upload.send(pb.InitRequest(chunk=payload[start : start + MAX_CHUNK]))
             upload.end()
             response = next(upload.call)
         return response.result

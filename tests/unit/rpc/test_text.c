@@ -118,7 +118,8 @@ static void json_shows_maps_enums_bytes_and_only_what_is_set(void **state)
     assert_json(&header.base, "{\"client\":\"\",\"run_id\":\"\",\"round\":0,\"weight\":0.5,\"delta\":false,"
                               "\"metrics\":{\"loss\":null},\"tensors\":[{\"name\":\"w\",\"dtype\":\"BF16\","
                               "\"shape\":[2,3],\"layout\":\"DENSE\",\"index_dtype\":\"DTYPE_UNSPECIFIED\","
-                              "\"entries\":0,\"block\":0,\"frozen\":false,\"local\":false}],\"more\":false,"
+                              "\"entries\":0,\"block\":0,\"frozen\":false,\"local\":false,"
+                              "\"statistic\":false,\"tied_to\":\"\",\"withheld\":false}],\"more\":false,"
                               "\"digest\":\"0af1\",\"upload_id\":\"\",\"resume\":false,\"seal\":0}");
 }
 
