@@ -352,10 +352,10 @@ const fa_syntax fa_serve_syntax = {
     .examples = "  # 20 rounds of 10 clients\n"
                 "  fedagg serve --model init.safetensors --state-dir run1 \\\n"
                 "      --rounds 20 --clients-per-round 10\n\n"
-                "  # On a trusted network, going on with 8 of the 10 after five minutes\n"
-                "  fedagg serve --model init.safetensors --state-dir run2 \\\n"
-                "      --clients-per-round 10 --min-clients 8 --round-timeout 5m \\\n"
-                "      --listen :7070 --insecure\n",
+                "  # For sites on other machines, with the folder that `fedagg init fed` made,\n"
+                "  # going on with 8 of the 10 after five minutes\n"
+                "  fedagg serve --config fed/fedagg.yaml --model init.safetensors \\\n"
+                "      --clients-per-round 10 --min-clients 8 --round-timeout 5m\n",
     .groups = {DAEMON_GROUPS, {"Checking", FA_REGISTRY("option", check_options)}},
     .required = {"state-dir", "clients-per-round"},
     .finish = fa_config_finish_serve,

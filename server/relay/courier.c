@@ -77,6 +77,7 @@ static bool follow(fa_relay *relay, const Fedagg__V1__Status *parent, fa_error *
         return fa_fail(err, FA_WRONG_BASE, "it is at version %" PRIu64 ", behind this relay's %" PRIu64,
                        parent->version, version);
     }
+    fa_relay_note_optimizer(relay, parent);
     relay->parent_has_cohort = may_have_cohort(parent);
     bool finished = strcmp(parent->state, "finished") == 0;
     if (!finished && parent->rounds > 0 && parent->rounds <= parent->version) {

@@ -157,8 +157,12 @@ static bool note_local_patterns(fa_relay *relay, const Fedagg__V1__Patterns *pat
 static bool join_if_begun(fa_relay *relay, fa_error *err)
 {
     const Fedagg__V1__Status *parent = fa_parent_status(relay->parent, err);
-    if (!parent || *parent->run_id) {
-        return parent && join(relay, parent, err);
+    if (!parent) {
+        return false;
+    }
+    fa_relay_note_optimizer(relay, parent);
+    if (*parent->run_id) {
+        return join(relay, parent, err);
     }
     const Fedagg__V1__Upstream *above = parent->upstream;
     if (above && strcmp(above->parent, relay->address) == 0 && strcmp(above->name, relay->name.text) == 0) {

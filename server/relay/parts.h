@@ -34,6 +34,7 @@ struct fa_relay {
     bool stopping, is_reopening;
     fa_model_offer *offer;
     json_t *local_patterns; /* a list that is replaced, and never changed */
+    fa_terms optimizer;     /* the parent's terms that describe it */
     const char *state;
     char address[300];
     fa_name name;
@@ -53,6 +54,7 @@ struct fa_relay {
 /* Reads the credentials again, since they may have been replaced. */
 bool fa_relay_reconnect(fa_relay *relay, fa_error *err);
 void fa_relay_set_state(fa_relay *relay, const char *state);
+void fa_relay_note_optimizer(fa_relay *relay, const Fedagg__V1__Status *parent);
 /* Sets `trouble` or `refusal`, or clears it with NULL. What is news goes into the log. */
 void fa_relay_note(fa_relay *relay, fa_error *slot, const fa_error *what);
 /* Until then, or until there is news. Returns false once it is time to stop. */

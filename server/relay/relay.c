@@ -69,6 +69,31 @@ Fedagg__V1__Upstream *fa_relay_describe(fa_relay *relay, fa_relay_report *report
     return message;
 }
 
+void fa_relay_note_optimizer(fa_relay *relay, const Fedagg__V1__Status *parent)
+{
+    static const char *const options[] = {"optimizer", "server-lr", "beta1",
+                                          "beta2",     "tau",       "bias-correction"};
+    fa_monitor_enter(&relay->monitor);
+    relay->optimizer.count = 0;
+    for (size_t i = 0; i < parent->n_settings; i++) {
+        for (size_t k = 0; k < FA_COUNT(options); k++) {
+            if (strcmp(parent->settings[i]->key, options[k]) == 0) {
+                fa_terms_set(&relay->optimizer, options[k], parent->settings[i]->value);
+            }
+        }
+    }
+    fa_monitor_leave(&relay->monitor);
+}
+
+void fa_relay_amend_terms(fa_relay *relay, fa_terms *terms)
+{
+    fa_monitor_enter(&relay->monitor);
+    for (size_t i = 0; i < relay->optimizer.count; i++) {
+        fa_terms_set(terms, relay->optimizer.names[i].text, relay->optimizer.values[i].text);
+    }
+    fa_monitor_leave(&relay->monitor);
+}
+
 /* ---- Waking and resting */
 
 void fa_relay_wake(fa_relay *relay)

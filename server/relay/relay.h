@@ -5,6 +5,7 @@
  * courier, makes every call to the parent, so nothing else ever waits on that network. */
 #pragma once
 
+#include "server/config/terms.h"
 #include "server/service/service.h"
 
 typedef struct fa_relay fa_relay;
@@ -30,6 +31,9 @@ json_t *fa_relay_local_patterns(fa_relay *relay, fa_text_list *patterns, fa_erro
 bool fa_relay_pass_model(fa_relay *relay, const fa_model *model, bool takes_roles, fa_error *err);
 
 bool fa_relay_is_in_touch(fa_relay *relay, fa_error *why_not);
+
+/* Puts the root's optimiser in place of the relay's own, which is none, as the parent last told it. */
+void fa_relay_amend_terms(fa_relay *relay, fa_terms *terms);
 
 typedef struct {
     Fedagg__V1__Upstream message;

@@ -152,6 +152,9 @@ void fa_service_status(const fa_service *service, fa_status_user *use, void *con
     status.sum_terms = &terms;
     fa_terms settings;
     fa_terms_describe(&settings, run ? fa_run_config(run) : config);
+    if (service->host->relay) {
+        fa_relay_amend_terms(service->host->relay, &settings);
+    }
     status.settings = settings.list;
     status.n_settings = settings.count;
     fa_relay_report report;

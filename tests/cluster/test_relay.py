@@ -19,6 +19,7 @@ from tests.harness import (
     run_cli,
     sparse,
 )
+from tests.harness.cluster import patiently
 
 from .relays import MODEL, contributors, outcomes, reaches, relay, send, trouble_of, value_of
 
@@ -302,3 +303,12 @@ def test_a_relay_does_not_join_a_run_that_it_cannot_serve(daemon, relay, above, 
     trouble_of(site, words)
     assert (site.get("/readyz").status, words in site.get("/readyz").text) == (503, True)
     assert not (site.state_dir / "run.json").exists()
+
+
+@pytest.mark.parametrize("model", [MODEL, None], ids=["begun", "empty"])
+def test_a_relay_tells_its_sites_the_roots_optimiser_and_its_own_clipping(daemon, relay, model):
+    root = daemon(model, optimizer="momentum", server_lr=0.25)
+    middle = relay(root, "middle", joins=False)
+    site = relay(middle, joins=False, clip_norm=2)
+    expected = {"optimizer": "momentum", "server-lr": "0.25", "beta1": "0.9", "clip-norm": "2"}
+    eventually(lambda: expected.items() <= dict(patiently(site.client.status).settings).items())
