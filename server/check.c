@@ -8,10 +8,13 @@
 #include "server/access/access.h"
 #include "server/access/certificates.h"
 #include "server/cluster/cluster.h"
+#include "server/privacy/options.h"
 #include "server/relay/parent.h"
 #include "server/resources.h"
+#include "server/run/overrides.h"
 #include "server/run/run.h"
 #include "server/series/catalog.h"
+#include "server/store/witness.h"
 
 static fa_path parent_of(fa_path path)
 {
@@ -63,12 +66,33 @@ static bool check_meter(fa_meter_options options, fa_error *err)
     return ok;
 }
 
+/* A daemon may be changing the journal, so this goes by the witness. */
+static bool check_private_round(const fa_config *config, const fa_state *state, fa_error *err)
+{
+    bool found;
+    uint64_t newest;
+    fa_controls *controls =
+        fa_version_find_newest(state, &found, &newest, err) ? fa_controls_load(state, err) : NULL;
+    if (!controls) {
+        return false;
+    }
+    fa_controls kept = *controls;
+    fa_config standing = *config;
+    fa_overrides_reset(&kept, &config->reset);
+    fa_overrides_apply(config, &kept, &standing);
+    bool is_open = found && (standing.rounds == 0 || newest < standing.rounds);
+    bool ok = !is_open || fa_privacy_check_size(&standing, fa_witness_count(state, newest + 1), err);
+    fa_controls_free(controls);
+    return ok;
+}
+
 static bool check_run(const fa_config *config, const fa_model *model, fa_name *outlook, fa_error *err)
 {
     fa_host host = {.config = config, .factory = fa_factory_create(config->kernel_backend, err)};
     bool begun = false;
     bool ok = host.factory && fa_state_peek(&host.state, config->state_dir, err) &&
-              fa_run_check(&host, model, &begun, err);
+              fa_run_check(&host, model, &begun, err) &&
+              (!begun || !fa_is_private(config) || check_private_round(config, &host.state, err));
     if (begun) {
         snprintf(outlook->text, sizeof outlook->text, "continue run %s", host.state.run_id.text);
     } else if (fa_has_parent(&config->upstream)) {

@@ -1,5 +1,7 @@
 #include "server/privacy/options.h"
 
+#include <inttypes.h>
+
 #include "server/privacy/accountant.h"
 
 /* Within these, neither a square nor the noise itself can overflow or vanish. */
@@ -44,4 +46,13 @@ bool fa_privacy_check_options(const fa_config *config, fa_error *err)
     }
     return check_scale("--dp-noise", config->privacy.noise, err) &&
            check_scale("--clip-norm", config->clip_norm, err) && check_budget(&config->privacy, err);
+}
+
+bool fa_privacy_check_size(const fa_config *config, uint64_t updates, fa_error *err)
+{
+    return !fa_is_private(config) || updates <= config->clients_per_round ||
+           fa_fail(err, FA_INVALID,
+                   "a private round's sum is divided by --clients-per-round, which cannot be less than the "
+                   "%" PRIu64 " updates that the open round has",
+                   updates);
 }

@@ -9,3 +9,5 @@ static inline bool fa_is_private(const fa_config *config)
 }
 
 bool fa_privacy_check_options(const fa_config *config, fa_error *err);
+/* Fails if the run is private, and a round with that many updates is larger than its size. */
+bool fa_privacy_check_size(const fa_config *config, uint64_t updates, fa_error *err);

@@ -36,10 +36,17 @@ static void weigh(const fa_config *config, fa_update *update)
     update->terms[FA_CONTROL] = (fa_term){1, 1};
 }
 
+uint64_t fa_scaffold_population(const fa_config *config)
+{
+    return config->population > 0  ? config->population
+           : config->cohort.roster ? config->known_clients
+                                   : fa_max(config->known_clients, config->clients_per_round);
+}
+
 static bool close_round(fa_combiner *combiner, const fa_tally *tally, fa_error *err)
 {
     (void)err;
-    double population = (double)fa_max(combiner->config->population, tally->accepted);
+    double population = (double)fa_max(fa_scaffold_population(combiner->config), tally->accepted);
     for (size_t i = 0; i < combiner->schema->count; i++) {
         fa_totals *totals = &combiner->aggregate.tensors[i].totals;
         if (combiner->schema->entries[i].purpose == FA_CONTROL && totals->count > 0) {

@@ -31,7 +31,7 @@ static bool check_length(const fa_run *run, const fa_config *wanted, fa_error *e
            fa_fail(err, FA_INVALID, "--exit-when-done needs --rounds: a run with no end is never done");
 }
 
-static bool check_fits_round(const fa_run *run, const fa_config *wanted, fa_error *err)
+bool fa_run_check_open_round(const fa_run *run, const fa_config *wanted, fa_error *err)
 {
     const fa_round *round = &run->round;
     const fa_cohort *cohort = &run->gate.cohort;
@@ -40,12 +40,7 @@ static bool check_fits_round(const fa_run *run, const fa_config *wanted, fa_erro
                        "the open round could never close, since its cohort has %" PRIu64 " names",
                        cohort->places);
     }
-    uint64_t updates = round->tally.accepted + round->pending;
-    return !fa_is_private(wanted) || updates <= wanted->clients_per_round ||
-           fa_fail(err, FA_INVALID,
-                   "a private round's sum is divided by --clients-per-round, which cannot be less than the "
-                   "%" PRIu64 " updates that the open round has",
-                   updates);
+    return fa_privacy_check_size(wanted, round->tally.accepted + round->pending, err);
 }
 
 /* With the lock. To extend a run that has stopped early is to overrule the option that stopped it. */
@@ -62,7 +57,8 @@ static bool make_plan(const fa_run *run, fa_order *order, plan *self, fa_error *
     }
     order->sets_length =
         wanted->rounds != run->config.rounds || wanted->stop_after_stalled != run->config.stop_after_stalled;
-    return (!order->sets_length || check_length(run, wanted, err)) && check_fits_round(run, wanted, err);
+    return (!order->sets_length || check_length(run, wanted, err)) &&
+           fa_run_check_open_round(run, wanted, err);
 }
 
 static bool adjust(fa_run *run, fa_order *order, plan *self, fa_error *err)

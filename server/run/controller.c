@@ -46,6 +46,10 @@ bool fa_controller_mend_file(fa_run *run, fa_error *err)
 
 bool fa_controller_commit(fa_run *run, fa_order *order, fa_error *err)
 {
+    /* A start finds a round closed by judging it again, and this order may change that judgement. */
+    if (run->referral.round == run->newest->number + 1) {
+        order->controls->closed_round = run->referral.round;
+    }
     fa_admin_action entry = {order->who, run->host->state.run_id.text, order->action, order->summary};
     if (!fa_audit_record(&run->host->audit, &entry, err) || !save(run, order->controls, err)) {
         return false;

@@ -92,6 +92,13 @@ bool fa_gate_is_held(const fa_run *run)
     return (run->gate.held || run->round.paused) && run->round.state == FA_ROUND_OPEN;
 }
 
+uint64_t fa_gate_clock(const fa_run *run)
+{
+    const fa_gate *gate = &run->gate;
+    uint64_t until = run->round.paused ? gate->paused_at : fa_now();
+    return gate->cohort.open ? gate->earlier + until - fa_min(gate->cohort.opened_at, until) : 0;
+}
+
 static uint64_t places_wanted(const fa_config *config)
 {
     return config->cohort.on ? fa_cohort_places(config->clients_per_round, config->cohort.over_selection) : 0;
@@ -141,6 +148,7 @@ void fa_gate_begin_round(fa_run *run)
     fa_gate *gate = &run->gate;
     fa_release_clear(&gate->release);
     fa_cohort_begin(&gate->cohort, run->round.version + 1);
+    gate->earlier = 0;
     set_rules(run);
     gate->held = run->config.hold || fa_following_lacks_task(run);
     if (!gate->held && run->round.state == FA_ROUND_OPEN) {
@@ -150,9 +158,16 @@ void fa_gate_begin_round(fa_run *run)
 
 /* ---- After a restart */
 
+typedef struct {
+    fa_gate *gate;
+    uint64_t now;
+    uint64_t latest; /* of the decisions so far, by the gate's clock */
+} recalling;
+
 static bool recall_decision(void *context, const Fedagg__Store__Decision *decision, fa_error *err)
 {
-    fa_gate *gate = context;
+    recalling *self = context;
+    fa_gate *gate = self->gate;
     if (decision->release) {
         fa_release_clear(&gate->release);
         return fa_release_read(&gate->release, decision->release, err);
@@ -161,7 +176,11 @@ static bool recall_decision(void *context, const Fedagg__Store__Decision *decisi
     if (!fa_place_is_timed(place) && place != FA_PLACE_REFUSED && place != FA_PLACE_ABANDONED) {
         return fa_fail(err, FA_CORRUPT, "it is corrupt: a record has an unknown kind of place");
     }
-    return fa_cohort_recall(&gate->cohort, decision->client, place, fa_now(), err);
+    /* After a crash the clock may be behind the log, but the places must still run out in their order. */
+    self->latest = fa_max(self->latest, decision->at);
+    uint64_t age =
+        fa_min(gate->earlier - fa_min(self->latest, gate->earlier), gate->cohort.rules.abandon_after);
+    return fa_cohort_recall(&gate->cohort, decision->client, place, self->now - age, err);
 }
 
 static bool recall_accepted(fa_run *run, fa_error *err)
@@ -205,9 +224,11 @@ bool fa_gate_recover(fa_run *run, fa_error *err)
     }
     fa_draw_shuffle(&cohort->draw, run->round.version + 1);
     fa_cohort_begin(cohort, run->round.version + 1);
-    if (!fa_cohort_log_load(&run->steward.log, cohort->round, recall_decision, gate, err)) {
+    recalling log = {gate, fa_now()};
+    if (!fa_cohort_log_load(&run->steward.log, cohort->round, recall_decision, &log, err)) {
         return false;
     }
+    gate->earlier = fa_max(gate->earlier, log.latest);
     gate->is_used = options->on || run->config.hold || gate->release.terms || run->following;
     bool under_way = gate->release.terms || run->round.tally.accepted > 0 || cohort->seating.selected > 0;
     gate->held = (run->config.hold && !under_way) || fa_following_lacks_task(run);

@@ -11,6 +11,7 @@ typedef struct {
     bool is_used;       /* fixed before the threads start; if not, there is no cohort and no release */
     bool held;          /* under --hold, until a release */
     uint64_t paused_at; /* while the round is paused */
+    uint64_t earlier;   /* how long this round's cohort had been open before this start */
     fa_release release; /* of the round at hand */
     fa_cohort cohort;
 } fa_gate;
@@ -27,6 +28,8 @@ bool fa_gate_open(fa_run *run, fa_release *release, fa_error *err);
 bool fa_gate_is_held(const fa_run *run); /* for a release, or by a pause */
 bool fa_gate_awaits_release(const fa_run *run);
 const char *fa_gate_awaited(const fa_run *run); /* what ends "held until" */
+/* How long this round's cohort has been open, not counting pauses and restarts; 0 if it is not open. */
+uint64_t fa_gate_clock(const fa_run *run);
 /* The run's options have changed. */
 void fa_gate_revise(fa_run *run);
 

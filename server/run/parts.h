@@ -11,6 +11,7 @@
 #include "server/run/gate.h"
 #include "server/run/room.h"
 #include "server/run/run.h"
+#include "server/run/timers.h"
 #include "server/store/bases.h"
 #include "server/store/history.h"
 #include "server/store/journal.h"
@@ -111,6 +112,7 @@ struct fa_run {
     fa_error stuck;
     fa_replica_part replica;
     struct event *alarm;
+    fa_timers timers;
 
     fa_committer committer;
     fa_folder folder;
@@ -127,6 +129,9 @@ struct fa_run {
 
 /* All of fa_run_start but the threads. */
 bool fa_run_resume(fa_run *run, fa_error *err);
+/* Whether the updates and the cohort that the open round has allow those options. Once the threads have
+ * started, it needs the lock. */
+bool fa_run_check_open_round(const fa_run *run, const fa_config *config, fa_error *err);
 
 void fa_coordinator_tick(evutil_socket_t unused, short what, void *context);
 /* For an admin's orders: an event that has no subject, and a change in the run's options. */

@@ -73,17 +73,42 @@ static bool recall_closed_rounds(fa_run *run, fa_error *err)
     return fa_history_recall_missing(&run->history, &run->round, err);
 }
 
-/* It is not among the run's bases if --max-staleness has been lowered. */
-static bool find_base(const fa_run *run, fa_update *update, fa_error *err)
+static bool needs_base(const fa_update *update)
 {
+    bool needs = false;
+    for (size_t i = 0; i < update->part_count; i++) {
+        needs |= fa_part_needs_base(&update->parts[i]);
+    }
+    return needs && update->claim.weight > 0;
+}
+
+/* It is not among the run's bases if --max-staleness has been lowered. `is_lost` gets whether the update
+ * cannot be folded, because the operator has removed that version. */
+static bool find_base(const fa_run *run, fa_update *update, bool *is_lost, fa_error *err)
+{
+    *is_lost = false;
     if (update->claim.staleness == 0) {
         return true;
     }
     uint64_t number = update->claim.round - 1;
     update->base = fa_bases_retain(&run->bases, number);
     update->base = update->base ? update->base : fa_base_load(&run->host->state, run->schema, number, err);
-    return update->base || fa_fail_within(err, "the update from '%s' trained on version %" PRIu64,
-                                          update->claim.client, number);
+    if (update->base || err->code == FA_NOT_FOUND) {
+        *is_lost = !update->base && needs_base(update);
+        return true;
+    }
+    return fa_fail_within(err, "the update from '%s' trained on version %" PRIu64, update->claim.client,
+                          number);
+}
+
+static bool leave_out(fa_run *run, fa_ledger_entry *entry, fa_error *err)
+{
+    fa_log(FA_LOG_WARNING,
+           "the update from '%s' trained on version %" PRIu64
+           ", which has been removed, so it counts with weight 0",
+           entry->claim.client, entry->claim.round - 1);
+    entry->claim.weight = 0;
+    return fa_journal_leave_out(&run->journal, entry->position, err);
 }
 
 static bool fold_again(void *context, const Fedagg__Store__Update *stored, const fa_ledger_entry *entry,
@@ -94,13 +119,16 @@ static bool fold_again(void *context, const Fedagg__Store__Update *stored, const
     if (!update) {
         return false;
     }
-    if (!find_base(run, update, err) || !fa_combiner_add(&run->combiner, &update, 1, err)) {
+    fa_ledger_entry counted = *entry;
+    bool is_lost;
+    if (!find_base(run, update, &is_lost, err) ||
+        !(is_lost ? leave_out(run, &counted, err) : fa_combiner_add(&run->combiner, &update, 1, err))) {
         fa_update_release(update);
         return false;
     }
     fa_payload_file file;
     return fa_combiner_retire(&run->combiner, update, &file, err) &&
-           fa_journal_keep(&run->journal, file, err) && recall(run, entry, err);
+           fa_journal_keep(&run->journal, file, err) && recall(run, &counted, err);
 }
 
 static bool load_checkpoint(fa_run *run, fa_mark *mark, fa_error *err)
@@ -149,6 +177,11 @@ bool fa_recover(fa_run *run, fa_error *err)
     if (!fa_fixed_restore(run->host->state.fixed, &run->config, err)) {
         return false;
     }
+    /* Replicas may differ in the size that they were started with, and then only the round's own may count.
+     */
+    run->config.known_clients = run->config.cohort.roster ? run->host->population.count
+                                : run->host->liaison      ? 0
+                                                          : run->config.clients_per_round;
     run->staging.files_all = fa_rule_of(&run->config)->shelves;
     const fa_config *config = &run->config;
     if (!load_newest(run, err) || !fa_controller_load(run, err)) {
@@ -174,7 +207,11 @@ bool fa_recover(fa_run *run, fa_error *err)
         run->round.state = FA_ROUND_FINISHED;
     }
     fa_coordinator_update_jury(run);
-    if (!recall_closed_rounds(run, err) || !recover_open_round(run, err) || !fa_gate_recover(run, err)) {
+    if (!recall_closed_rounds(run, err) || !recover_open_round(run, err)) {
+        return false;
+    }
+    fa_timers_recover(run);
+    if (!fa_gate_recover(run, err)) {
         return false;
     }
     fa_controller_recover(run);

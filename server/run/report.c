@@ -6,6 +6,7 @@
 #include "core/names.h"
 #include "core/text.h"
 #include "server/privacy/options.h"
+#include "server/rules/drift.h"
 #include "server/run/parts.h"
 
 enum {
@@ -110,8 +111,21 @@ void fa_report_rolled_back(const Fedagg__V1__RoundSummary *summary, const fa_run
                   summary->round, summary->restored_version, summary->discarded);
 }
 
+/* Nothing at a start shows that there are more clients than a round takes. */
+static void warn_of_population(const fa_run *run)
+{
+    uint64_t population = fa_scaffold_population(&run->config);
+    if (run->combiner.rule->has_controls && run->round.roster.by_name.count > population) {
+        fa_log_limited(FA_LOG_WARNING,
+                       "%zu clients take part, but scaffold's control variate is scaled for %" PRIu64
+                       "; restart with --population, the number of all clients",
+                       run->round.roster.by_name.count, population);
+    }
+}
+
 void fa_report_published(const Fedagg__V1__RoundSummary *summary, const fa_run *run)
 {
+    warn_of_population(run);
     const fa_round_rules *rules = &run->round.rules;
     line out = {0};
     FA_APPEND(out.text,

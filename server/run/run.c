@@ -1,6 +1,8 @@
 /* A run's beginning and end. */
+#include <inttypes.h>
 #include <stdlib.h>
 
+#include "core/checked.h"
 #include "server/relay/following.h"
 #include "server/run/parts.h"
 #include "server/store/replay.h"
@@ -69,9 +71,23 @@ bool fa_run_resume(fa_run *run, fa_error *err)
     return true;
 }
 
+/* A start may change what an admin may change, and must pass the same checks. */
+static bool check_options(const fa_run *run, fa_error *err)
+{
+    const fa_round *round = &run->round;
+    fa_config as_closed = run->config;
+    as_closed.min_clients = fa_min(round->tally.accepted, as_closed.min_clients);
+    return round->state == FA_ROUND_FINISHED ||
+           (fa_run_check_open_round(run, &run->config, err) &&
+            (round->ending != FA_ENDING_EARLY || fa_controller_check(run, &as_closed, err))) ||
+           fa_fail_within(err, "these options do not fit round %" PRIu64 ", which is under way",
+                          round->version + 1);
+}
+
 bool fa_run_start(fa_run *run, fa_error *err)
 {
-    return fa_run_check_room_to_start(run, err) && fa_run_resume(run, err) && fa_steward_start(run, err) &&
+    return check_options(run, err) && fa_run_check_room_to_start(run, err) && fa_run_resume(run, err) &&
+           fa_timers_start(run, err) && fa_steward_start(run, err) &&
            fa_thread_start(&run->folder.thread, "fedagg-fold", fa_folder_main, run, err) &&
            (run->host->liaison ||
             (fa_thread_start(&run->curator.thread, "fedagg-curate", fa_curator_main, run, err) &&
@@ -83,6 +99,7 @@ void fa_run_free(fa_run *run)
     if (!run) {
         return;
     }
+    fa_timers_stop(run);
     fa_committer_stop(&run->committer);
     fa_folder_stop(&run->folder);
     fa_curator_stop(&run->curator);

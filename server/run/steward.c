@@ -16,7 +16,7 @@
 
 struct fa_place_note {
     STAILQ_ENTRY(fa_place_note) link;
-    uint64_t round;
+    uint64_t round, at;
     fa_place place;
     char client[];
 };
@@ -60,7 +60,7 @@ void fa_steward_note(fa_run *run, const char *client, fa_place place)
     bool has_room = steward->note_count < run->gate.cohort.places + FA_SPARE_PLACE_NOTES;
     fa_place_note *note = has_room ? malloc(sizeof *note + size) : NULL;
     if (note) {
-        *note = (fa_place_note){.round = run->gate.cohort.round, .place = place};
+        *note = (fa_place_note){.round = run->gate.cohort.round, .at = fa_gate_clock(run), .place = place};
         memcpy(note->client, client, size);
         STAILQ_INSERT_TAIL(&steward->notes, note, link);
         steward->note_count++;
@@ -83,6 +83,7 @@ static bool log_notes(fa_run *run, const fa_place_notes *notes, fa_error *err)
         decision.round = note->round;
         decision.client = note->client;
         decision.place = note->place;
+        decision.at = note->at;
         bool fits = note->round != log->round || log->file.size < limit;
         any |= fits;
         if (fits && !fa_cohort_log_append(log, &decision, err)) {

@@ -11,6 +11,7 @@
 #include "core/log.h"
 #include "server/config/fixed.h"
 #include "server/rules/rule.h"
+#include "server/store/clocks.h"
 #include "server/store/erase.h"
 #include "server/store/link.h"
 
@@ -74,7 +75,8 @@ static bool remove_first(const char *home, fa_error *err)
     return empty_folder(home, "models", err) && empty_folder(home, "rounds", err) &&
            empty_folder(home, "journal", err) && remove_file(home, "journal.witness", err) &&
            remove_file(home, FA_ACCOUNT_FILE, err) && remove_file(home, "run.controls", err) &&
-           remove_file(home, "run.json", err) && fa_fs_sync_directory(home, err);
+           remove_file(home, FA_CLOCKS_FILE, err) && remove_file(home, "run.json", err) &&
+           fa_fs_sync_directory(home, err);
 }
 
 static int remove_entry(const char *path, const struct stat *unused, int kind, struct FTW *place)

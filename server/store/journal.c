@@ -52,6 +52,7 @@ void fa_journal_close(fa_journal *journal)
     fa_records_close(&journal->segment);
     fa_fs_close(journal->witness);
     free(journal->kept);
+    free(journal->left_out);
 }
 
 static void begin_segment(fa_journal *journal, uint64_t number)

@@ -37,6 +37,10 @@ typedef struct {
     /* The payloads of folded updates that no checkpoint covers yet. The fold thread's alone. */
     fa_payload_file *kept;
     size_t kept_count, kept_capacity;
+
+    /* Positions of the updates that a start could not fold, in order. Only the starting thread uses them. */
+    uint64_t *left_out;
+    size_t left_out_count;
 } fa_journal;
 
 /* The space of the journal's disk, with the journal's own files counted as free. Any thread may call it. */

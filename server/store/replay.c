@@ -71,12 +71,35 @@ bool fa_journal_replay(const fa_journal *journal, const fa_mark *from, fa_journa
            fa_witness_check(journal->state, from->round, self.at.position, err);
 }
 
+bool fa_journal_leave_out(fa_journal *journal, uint64_t position, fa_error *err)
+{
+    uint64_t *positions = realloc(journal->left_out, (journal->left_out_count + 1) * sizeof *positions);
+    if (!positions) {
+        return fa_fail_memory(err);
+    }
+    journal->left_out = positions;
+    positions[journal->left_out_count++] = position;
+    return true;
+}
+
+static bool is_left_out(const fa_journal *journal, uint64_t position)
+{
+    for (size_t i = 0; i < journal->left_out_count; i++) {
+        if (journal->left_out[i] == position) {
+            return true;
+        }
+    }
+    return false;
+}
+
 static bool enter_again(void *context, const Fedagg__Store__Update *stored, const fa_ledger_entry *entry,
                         fa_error *err)
 {
     fa_journal *journal = context;
     journal->bytes_since_cut += entry->claim.payload_bytes;
-    return fa_records_append_message(&journal->ledger, &stored->entry->base, err);
+    Fedagg__Store__Entry entered = *stored->entry;
+    entered.weight = is_left_out(journal, entry->position) ? 0 : entered.weight;
+    return fa_records_append_message(&journal->ledger, &entered.base, err);
 }
 
 static int compare_files(const void *left, const void *right)

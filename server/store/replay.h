@@ -16,3 +16,7 @@ bool fa_journal_resume(fa_journal *journal, const fa_mark *from, fa_error *err);
 /* Before a start: cuts the round's journal short after that many updates. If a checkpoint holds more than
  * that, it stays, unless none are to be kept. */
 bool fa_journal_trim(const fa_state *state, uint64_t round, uint64_t updates, fa_error *err);
+
+/* For a visitor of fa_journal_replay: fa_journal_resume will enter that update in the ledger with weight 0.
+ */
+bool fa_journal_leave_out(fa_journal *journal, uint64_t position, fa_error *err);

@@ -50,6 +50,13 @@ static bool read_testimony(const fa_state *state, testimony *said, fa_error *err
     return whole || err->code == FA_NOT_FOUND || err->code == FA_CORRUPT;
 }
 
+uint64_t fa_witness_count(const fa_state *state, uint64_t round)
+{
+    testimony said;
+    fa_error ignored;
+    return read_testimony(state, &said, &ignored) && said.round == round ? said.updates : 0;
+}
+
 bool fa_witness_check(const fa_state *state, uint64_t round, uint64_t updates, fa_error *err)
 {
     testimony said;

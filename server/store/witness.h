@@ -12,5 +12,8 @@ void fa_witness_note(int witness, const fa_state *state, uint64_t round, uint64_
 /* Durably, so that the journal may then lose updates. */
 bool fa_witness_remove(const fa_state *state, fa_error *err);
 
+/* How many updates of that round are known to have been acknowledged. A daemon may be running meanwhile. */
+uint64_t fa_witness_count(const fa_state *state, uint64_t round);
+
 /* Fails if more was acknowledged than that many updates of that round. */
 bool fa_witness_check(const fa_state *state, uint64_t round, uint64_t updates, fa_error *err);

@@ -162,6 +162,31 @@ def test_controls_are_clipped_by_their_own_norm_and_neither_frozen_by_a_pattern_
     assert server.client.pull(1)[CONTROL + "w"].tolist() == [1 / 4]
 
 
+@pytest.mark.parametrize("source", ["roster", "quorum", "adjust"])
+def test_the_population_is_all_the_clients_though_a_round_has_one(daemon, tmp_path, source):
+    (tmp_path / "roster").write_text("a\nb\nc\n")
+    options = {
+        "roster": {"roster": tmp_path / "roster", "over_select": 3},
+        "quorum": {"clients_per_round": 3, "min_clients": 1, "round_timeout": "1ms"},
+        "adjust": {"clients_per_round": 3},
+    }
+    server = daemon({"w": np.zeros(2)}, aggregator="scaffold", **options[source])
+    if source == "adjust":
+        assert server.cli("adjust", "--clients-per-round", 1).returncode == 0
+    with fedagg.Client(server.address, "a") as client:
+        train(next(client.rounds()))
+    assert_as_in_the_paper(server, ["a"], {"a": 1})
+
+
+def test_sampling_from_an_unknown_population_is_refused_or_noticed(daemon):
+    server = daemon({"w": f32(0)}, aggregator="scaffold")
+    assert "needs --population or --roster" in run_cli(*server.arguments(cohort=True, check=True)).stderr
+    for round, name in enumerate("ab", 1):
+        server.client.push(name, {"w": f32(1), CONTROL + "w": f32(1)}, round=round)
+        server.client.pull(round)
+    assert "2 clients take part, but scaffold's control variate is scaled for 1" in server.log
+
+
 def test_a_population_below_a_round_is_refused(tmp_path):
     flags = ["--aggregator", "scaffold", "--clients-per-round", 3, "--population", 2]
     result = run_cli("serve", "--state-dir", tmp_path, *flags)

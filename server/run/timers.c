@@ -1,0 +1,77 @@
+#include "server/run/timers.h"
+
+#include <string.h>
+
+#include "core/checked.h"
+#include "core/clock.h"
+#include "server/run/parts.h"
+
+#define SAVE_INTERVAL FA_SECOND
+
+static void recover_evaluation(fa_jury *jury, uint64_t version, uint64_t elapsed)
+{
+    for (fa_evaluation *open = jury->open; open < jury->open + jury->open_count; open++) {
+        if (open->version == version && open->deadline > 0) {
+            open->deadline -= fa_min(elapsed, jury->rules.timeout);
+        }
+    }
+}
+
+void fa_timers_recover(fa_run *run)
+{
+    const fa_clocks *saved = &run->timers.saved;
+    run->timers.saved = fa_clocks_load(&run->host->state);
+    if (saved->round == run->round.version + 1) {
+        run->gate.earlier = saved->cohort;
+        /* A round that has lost its updates waits for a first one again. */
+        run->round.elapsed = run->round.tally.accepted > 0 ? fa_max(run->round.elapsed, saved->elapsed) : 0;
+    }
+    for (size_t i = 0; i < FA_COUNT(saved->evaluations); i++) {
+        recover_evaluation(&run->jury, saved->evaluations[i].version, saved->evaluations[i].elapsed);
+    }
+}
+
+static fa_clocks read_clocks(fa_run *run)
+{
+    fa_clocks clocks = {0};
+    pthread_mutex_lock(&run->lock);
+    uint64_t now = fa_now();
+    clocks.elapsed = fa_round_elapsed(&run->round, now);
+    clocks.cohort = fa_gate_clock(run);
+    clocks.round = clocks.elapsed > 0 || clocks.cohort > 0 ? run->round.version + 1 : 0;
+    const fa_jury *jury = &run->jury;
+    for (size_t i = 0; i < jury->open_count; i++) {
+        if (jury->open[i].deadline > 0) {
+            clocks.evaluations[i].version = jury->open[i].version;
+            clocks.evaluations[i].elapsed = now + jury->rules.timeout - jury->open[i].deadline;
+        }
+    }
+    pthread_mutex_unlock(&run->lock);
+    return clocks;
+}
+
+static void save(evutil_socket_t unused, short what, void *context)
+{
+    (void)unused, (void)what;
+    fa_run *run = context;
+    fa_clocks clocks = read_clocks(run);
+    if (memcmp(&clocks, &run->timers.saved, sizeof clocks) != 0 &&
+        fa_clocks_save(&run->host->state, &clocks)) {
+        run->timers.saved = clocks;
+    }
+}
+
+bool fa_timers_start(fa_run *run, fa_error *err)
+{
+    struct timeval interval = fa_timeval(SAVE_INTERVAL);
+    run->timers.tick = event_new(run->host->loop, -1, EV_PERSIST, save, run);
+    return (run->timers.tick && event_add(run->timers.tick, &interval) == 0) || fa_fail_memory(err);
+}
+
+void fa_timers_stop(fa_run *run)
+{
+    if (run->timers.tick) {
+        event_free(run->timers.tick);
+        save(-1, 0, run);
+    }
+}
