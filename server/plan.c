@@ -2,14 +2,12 @@
 
 #include <inttypes.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "core/checked.h"
 #include "rpc/bounds.h"
 #include "server/board/board.h"
 #include "server/cohort/cohort.h"
 #include "server/cohort/release.h"
-#include "server/config/machine.h"
 #include "server/rules/combiner.h"
 #include "server/rules/staleness.h"
 #include "server/store/bases.h"
@@ -145,20 +143,4 @@ bool fa_plan_check_disk(const fa_config *config, const fa_schema *schema, uint64
                    config->aggregator, config->clients_per_round, fa_name_bytes(needed).text,
                    budget < free ? "--disk-budget is" : "the state directory has room for",
                    fa_name_bytes(fa_min(budget, free)).text);
-}
-
-bool fa_plan_check_fits(const fa_model *model, const fa_schema_rules *rules, fa_error *err)
-{
-    uint64_t needed = 2 * fa_model_bytes(model);
-    for (const fa_tensor *tensor = fa_model_tensors(model);
-         tensor < fa_model_tensors(model) + fa_model_count(model); tensor++) {
-        fa_operands operands = {.model = tensor, .accumulate = FA_F64, .binned = rules->binned};
-        needed += fa_tensor_elements(tensor) * fa_dtype_size(fa_fold_dtype(&operands));
-    }
-    uint64_t memory = fa_min(fa_machine_limits().memory_bytes,
-                             (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE));
-    return needed <= memory ||
-           fa_fail(err, FA_LIMIT_EXCEEDED, "a model of %s needs %s of memory, and the server has %s",
-                   fa_name_bytes(fa_model_bytes(model)).text, fa_name_bytes(needed).text,
-                   fa_name_bytes(memory).text);
 }

@@ -31,6 +31,3 @@ bool fa_plan_check_disk(const fa_config *config, const fa_schema *schema, uint64
 
 /* How much a round's journal grows before a checkpoint replaces it. */
 uint64_t fa_plan_journal_limit(const fa_schema *schema);
-
-/* Fails with FA_LIMIT_EXCEEDED if this machine could not hold the model and its sums. Reads no values. */
-bool fa_plan_check_fits(const fa_model *model, const fa_schema_rules *rules, fa_error *err);

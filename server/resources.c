@@ -216,6 +216,37 @@ bool fa_resources_check(const fa_config *config, const fa_schema *schema, fa_err
            check_descriptors(config, err);
 }
 
+/* Fills in as much of a schema as a plan reads. */
+static void sketch_entry(fa_schema *schema, const fa_tensor *tensor, const fa_role_set *set)
+{
+    bool is_parameter = fa_dtype_is_float(tensor->dtype) && !set->statistic;
+    fa_entry *entry = &schema->entries[schema->count++];
+    *entry = (fa_entry){.tensor = tensor,
+                        .elements = fa_tensor_elements(tensor),
+                        .frozen = set->frozen || set->local,
+                        .purpose = is_parameter ? FA_PARAMETER : FA_STATISTIC};
+    fa_operands operands = {
+        .model = tensor, .accumulate = schema->rules.accumulate, .binned = schema->rules.binned};
+    schema->bytes += fa_tensor_dense_bytes(tensor);
+    schema->sum_bytes += entry->frozen ? 0 : entry->elements * fa_dtype_size(fa_fold_dtype(&operands));
+}
+
+bool fa_resources_check_header(const fa_config *config, const fa_roles *roles, fa_error *err)
+{
+    size_t count = fa_model_count(roles->model);
+    fa_schema sketch = {.rules = fa_rules_for_schema(config, NULL),
+                        .entries = calloc(count + 1, sizeof(fa_entry))};
+    if (!sketch.entries) {
+        return fa_fail_memory(err);
+    }
+    for (size_t i = 0; i < count; i++) {
+        sketch_entry(&sketch, &fa_model_tensors(roles->model)[i], &roles->of[i]);
+    }
+    bool fits = fa_resources_check(config, &sketch, err);
+    free(sketch.entries);
+    return fits;
+}
+
 bool fa_resources_prepare(const fa_config *config, fa_error *err)
 {
     struct rlimit descriptors;

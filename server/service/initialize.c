@@ -140,8 +140,8 @@ static bool describe(init_call *self, const Fedagg__V1__InitHeader *header, fa_e
     const fa_host *host = exchange->service->host;
     fa_schema_rules rules = fa_rules_for_schema(host->config, NULL);
     json_t *parents = host->relay ? fa_relay_local_patterns(host->relay, &rules.local, err) : NULL;
-    bool ok =
-        (!host->relay || parents) && fa_supply_describe(&self->supply, header, &rules, exchange->call, err);
+    bool ok = (!host->relay || parents) &&
+              fa_supply_describe(&self->supply, header, host->config, &rules, exchange->call, err);
     json_decref(parents);
     if (!ok) {
         return false;

@@ -69,7 +69,7 @@ static bool review(start_call *self, fa_error *err)
 static bool describe(start_call *self, const Fedagg__V1__InitHeader *header, fa_error *err)
 {
     fa_schema_rules rules = fa_rules_for_schema(&self->setup->config, NULL);
-    return fa_supply_describe(&self->supply, header, &rules, self->exchange.call, err);
+    return fa_supply_describe(&self->supply, header, &self->setup->config, &rules, self->exchange.call, err);
 }
 
 static bool read_first_header(start_call *self, const Fedagg__V1__InitHeader *header, fa_error *err)

@@ -6,7 +6,7 @@
 
 #include "core/checked.h"
 #include "server/model/first.h"
-#include "server/plan.h"
+#include "server/resources.h"
 #include "server/rules/rule.h"
 #include "server/service/push_wire.h"
 
@@ -135,11 +135,12 @@ static bool send_admission(const fa_supply *supply, fa_call *call, fa_error *err
     return true;
 }
 
-static bool admit(fa_supply *supply, const fa_schema_rules *rules, fa_call *call, fa_error *err)
+static bool admit(fa_supply *supply, const fa_config *config, const fa_schema_rules *rules, fa_call *call,
+                  fa_error *err)
 {
     supply->model = fa_model_create(err);
     bool ok = supply->model && copy_untied(supply, supply->model, err) && assign_roles(supply, rules, err) &&
-              fa_plan_check_fits(supply->model, rules, err) && fa_model_allocate(supply->model, err);
+              fa_resources_check_header(config, &supply->roles, err) && fa_model_allocate(supply->model, err);
     supply->hasher = ok ? fa_hasher_create(err) : NULL;
     if (!supply->hasher || !send_admission(supply, call, err)) {
         fa_supply_clear(supply);
@@ -151,8 +152,8 @@ static bool admit(fa_supply *supply, const fa_schema_rules *rules, fa_call *call
     return true;
 }
 
-bool fa_supply_describe(fa_supply *supply, const Fedagg__V1__InitHeader *header, const fa_schema_rules *rules,
-                        fa_call *call, fa_error *err)
+bool fa_supply_describe(fa_supply *supply, const Fedagg__V1__InitHeader *header, const fa_config *config,
+                        const fa_schema_rules *rules, fa_call *call, fa_error *err)
 {
     if (!supply->listed) {
         supply->listed = fa_model_create(err);
@@ -168,7 +169,7 @@ bool fa_supply_describe(fa_supply *supply, const Fedagg__V1__InitHeader *header,
     for (size_t i = 0; ok && i < header->n_metadata; i++) {
         ok = fa_model_set_metadata(supply->listed, header->metadata[i]->key, header->metadata[i]->value, err);
     }
-    return ok && (header->more || admit(supply, rules, call, err));
+    return ok && (header->more || admit(supply, config, rules, call, err));
 }
 
 /* ---- The values */
@@ -229,7 +230,9 @@ bool fa_supply_check(const fa_supply *supply, const fa_config *config, const fa_
 {
     fa_schema_rules rules = fa_rules_for_schema(config, factory);
     fa_model *model = fa_first_model(supply->model, &rules, err);
-    bool fits = model && fa_plan_check_fits(model, &rules, err);
+    fa_schema *schema = model ? fa_schema_create(model, &rules, err) : NULL;
+    bool fits = schema && fa_resources_check(config, schema, err);
+    fa_schema_free(schema);
     fa_model_free(model);
     return fits;
 }

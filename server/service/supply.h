@@ -23,9 +23,9 @@ typedef struct {
     fa_digest digest;
 } fa_supply;
 
-/* After the header's last message, it is admitted if a run with those rules can take it. */
-bool fa_supply_describe(fa_supply *supply, const Fedagg__V1__InitHeader *header, const fa_schema_rules *rules,
-                        fa_call *call, fa_error *err);
+/* After the header's last message, it is admitted if a run with those options and rules can take it. */
+bool fa_supply_describe(fa_supply *supply, const Fedagg__V1__InitHeader *header, const fa_config *config,
+                        const fa_schema_rules *rules, fa_call *call, fa_error *err);
 /* Any message but a header that is still expected. */
 bool fa_supply_read_message(fa_supply *supply, const Fedagg__V1__InitRequest *request, fa_error *err);
 bool fa_supply_read_bulk(fa_supply *supply, const uint8_t *data, size_t size, fa_error *err);

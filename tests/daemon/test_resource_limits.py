@@ -8,7 +8,7 @@ import subprocess
 import numpy as np
 import pytest
 
-from tests.harness import BINARY, Daemon, assert_same, failure_of, refusal_of
+from tests.harness import BINARY, Daemon, assert_same, failure_of, init_messages, refusal_of
 
 MIB = 1 << 20
 
@@ -110,9 +110,16 @@ def test_a_control_groups_memory_is_held_against_each_option(tmp_path, options):
 def test_a_supplied_model_is_refused_if_its_optimisers_state_does_not_fit(tmp_path):
     with Daemon(tmp_path, None, optimizer="adam") as server:
         server.start(control_group(90 * MIB))
-        assert failure_of(server.client.init, "a", filled(0, 4_000_000))[1] == "limit_exceeded"
+        header = init_messages("a", filled(0, 4_000_000))[0]
+        assert failure_of(server.client.send_init, [header])[1] == "limit_exceeded"
         assert "--optimizer adam" in server.log
         assert server.client.init("a", filled(0)).supplied
+
+
+def test_a_frozen_tensor_needs_no_memory_for_sums_or_the_optimiser(tmp_path):
+    with Daemon(tmp_path, None, optimizer="adam", freeze="w") as server:
+        server.start(control_group(90 * MIB))
+        assert server.client.init("a", filled(0, 8_000_000) | {"adapter": filled(0)["w"]}).supplied
 
 
 def test_a_restart_under_a_lower_limit_is_refused(daemon):

@@ -161,3 +161,14 @@ def test_a_robust_round_that_takes_most_of_the_disk_survives_a_restart(disk, dae
             server.restart()
         server.client.push(str(site), filled(site, LARGE))
     assert_same(server.client.pull(1), filled(7, LARGE))
+
+
+def test_a_restart_that_keeps_fewer_versions_makes_room(disk, daemon):
+    server = daemon(filled(0, LARGE), state_dir=disk / "run", keep_versions=0)
+    for version in range(1, 6):
+        server.client.push("a", filled(version, LARGE))
+        server.client.pull(version)
+    with crowded(disk):
+        server.restart(keep_versions=1)
+        eventually(lambda: try_push(server.client, "a", filled(6, LARGE)))
+        assert_same(server.client.pull(6), filled(6, LARGE))

@@ -186,6 +186,21 @@ def test_an_upload_that_broke_off_is_erased_once_it_could_not_count(daemon, endi
     eventually(lambda: not holders(server))
 
 
+def test_an_early_stop_erases_an_upload_that_broke_off(daemon):
+    server = daemon(filled(0, LARGE), keep_best="score:max", stop_after_stalled=1, memory_budget="1MiB")
+    assert server.client.wait("b", evaluates=True).evaluate.base_version == 0
+    assert server.client.report("b", 0, score=0.9)
+    server.client.push("b", filled(1, LARGE))
+    server.client.pull(1)
+    messages = push_messages("a", filled(SECRET, LARGE), round=2, upload_id=b"one", chunk=100_000)
+    with server.client.upload(*messages[:-1]):
+        eventually(lambda: holders(server))
+    assert server.client.wait("b", evaluates=True).evaluate.base_version == 1
+    assert server.client.report("b", 1, score=0.1)
+    assert server.client.status().state == "finished"
+    eventually(lambda: not holders(server))
+
+
 def test_a_relay_erases_its_round_when_its_parent_is_stopped(daemon, relay):
     root = daemon(filled(0, SMALL))
     site = relay(root, clients_per_round=2)
