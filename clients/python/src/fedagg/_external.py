@@ -12,7 +12,7 @@ from ._connection import Attempt, Connection, Interrupted
 from ._decoding import ClientUpdate
 from ._encoding import Encoder, Payload
 from ._errors import Error, Refused, UpdateWarning
-from ._metrics import usable_metrics
+from ._metrics import number
 from ._model import Model, Snapshot
 from ._records import Receipt, read_receipt
 from ._session import Session
@@ -150,7 +150,7 @@ class ClosedRound:
             round=closed.round,
             seal=closed.seal,
             delta=delta,
-            metrics=usable_metrics(metrics),
+            metrics={name: number(value) for name, value in (metrics or {}).items()},
             tensors=payload.descriptions,
         )
         update = _upload.Update(header, payload.pieces)
