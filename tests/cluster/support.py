@@ -1,5 +1,7 @@
 """What the tests of this folder share."""
 
+import threading
+
 import grpc
 
 from tests.harness import Refused, assert_same, eventually, f32, load_model, run_cli
@@ -66,6 +68,21 @@ def discards(replica, number):
     eventually(lambda: replica.status().version >= number)
     summary = replica.history().round[number - 1]
     return [(each.replica, each.updates, each.reason) for each in summary.discarded_sums]
+
+
+def train_until(client, version, model):
+    """Starts a stock loop that sends `model(round)`, until the run ends at that version."""
+
+    def take_part():
+        for run in client.runs():
+            for task in run.rounds():
+                task.push(model(task.round), weight=1)
+            if client.status().version >= version:
+                return
+
+    loop = threading.Thread(target=take_part, daemon=True)
+    loop.start()
+    return loop
 
 
 def assert_verified(replica):

@@ -1,6 +1,7 @@
 """An admin's orders hold for the whole cluster, whichever replica takes them."""
 
 import json
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import fedagg
@@ -11,7 +12,7 @@ from tests.algorithms.test_optimizers import Reference
 from tests.harness import assert_same, eventually
 from tests.operate.test_control import admin_of, order
 
-from .support import ZERO, assert_everywhere, assert_unavailable, assert_verified, outcome, w
+from .support import ZERO, assert_everywhere, assert_unavailable, assert_verified, outcome, train_until, w
 
 
 def actions(replica):
@@ -161,3 +162,66 @@ def test_only_a_replica_can_be_drained(daemon):
     result = daemon(ZERO).cli("drain")
     assert result.returncode != 0
     assert "no --cluster" in result.stderr
+
+
+def test_a_finished_run_is_rolled_back_and_extended_under_a_connected_site(cluster):
+    a, b = replicas = cluster(ZERO, 2, rounds=2)
+    with fedagg.Client(a.address, "x") as client:
+        loop = train_until(client, version=5, model=w)
+        eventually(lambda: b.status().state == "finished")
+        order(b, "rollback", "--to=1")
+        assert_everywhere(replicas, 3, w(1))
+        eventually(lambda: a.status().state == "finished")
+        b.restart()
+        assert b.wait("y").finished.version == 3
+        order(b, "extend", "--by=2")
+        eventually(lambda: not loop.is_alive())
+    assert_everywhere(replicas, 5, w(5))
+    for replica in replicas:
+        assert_verified(replica)
+
+
+def test_orders_stand_when_every_replica_is_killed(cluster):
+    a, b = replicas = cluster(ZERO, 2, clients_per_round=3)
+    a.push("x", w(1))
+    for words in ("pause",), ("block", "z"), ("adjust", "--clients-per-round=2"), ("extend", "--by=5"):
+        order(b, *words)
+    for replica in replicas:
+        replica.kill()
+    for replica in replicas:
+        replica.start()
+    replicas.settle()
+    for replica in replicas:
+        status = replica.status()
+        assert (status.state, status.blocked, status.rounds) == ("paused", ["z"], 15)
+    order(a, "resume")
+    b.push("y", w(3))
+    assert_everywhere(replicas, 1, w(2))
+
+
+def test_a_rounds_timeout_outlasts_a_restart_of_every_replica(cluster):
+    a, b = replicas = cluster(ZERO, 2, clients_per_round=2, min_clients=1, round_timeout="1h")
+    a.push("x", w(1))
+    pushed = time.monotonic()
+    eventually(lambda: time.monotonic() > pushed + 3)
+    for replica in replicas:
+        replica.stop()
+    for replica in replicas:
+        replica.start()
+    replicas.settle()
+    order(b, "adjust", "--round-timeout=2500ms")
+    assert_same(b.client.pull(1, timeout=1.5), w(1))
+
+
+def test_a_pause_does_not_count_toward_the_timeout_under_another_leader(cluster):
+    replicas = cluster(ZERO, clients_per_round=2, min_clients=1, round_timeout="3s")
+    leader, b, c = replicas.by_role()
+    b.push("x", w(1))
+    order(b, "pause")
+    paused = time.monotonic()
+    leader.stop()
+    b.restart()
+    eventually(lambda: time.monotonic() > paused + 3)
+    order(c, "resume")
+    c.push("y", w(3), round=1)
+    assert_everywhere([b, c], 1, w(2))

@@ -1,7 +1,5 @@
 """A relay under each thing that its parent's admin can do, in rounds where its site sends nothing too."""
 
-import threading
-
 import fedagg
 import pytest
 
@@ -10,6 +8,7 @@ from tests.harness.cluster import patiently
 from tests.operate.test_control import order
 
 from .relays import MODEL, contributors, outcomes, reaches, relay, send, value_of
+from .support import assert_verified, train_until
 
 __all__ = ["relay"]
 
@@ -62,25 +61,8 @@ def finishes(site, version):
     eventually(lambda: patiently(site.client.wait, "a", no_wait=True).finished.version == version)
 
 
-def train_until(client, version):
-    """Starts a stock loop that sends each round's number, and ends with a run that has reached that version."""
-
-    def take_part():
-        for run in client.runs():
-            for task in run.rounds():
-                task.push({"w": f32(task.round, task.round)}, weight=1)
-            if client.status().version >= version:
-                return
-
-    loop = threading.Thread(target=take_part, daemon=True)
-    loop.start()
-    return loop
-
-
-def assert_verified(site):
-    site.stop()
-    result = run_cli("verify", site.state_dir)
-    assert result.returncode == 0, result.stdout + result.stderr
+def both(value):
+    return {"w": f32(value, value)}
 
 
 def test_a_site_follows_each_order_whether_or_not_it_has_an_update(tree):
@@ -122,7 +104,7 @@ def test_a_site_follows_each_order_whether_or_not_it_has_an_update(tree):
 def test_a_stock_loop_at_a_site_goes_on_when_the_finished_run_is_extended(tree):
     root, site = tree(rounds=1)
     with fedagg.Client(site.address, "a") as client:
-        loop = train_until(client, version=3)
+        loop = train_until(client, version=3, model=both)
         reaches(site, "finished")
         order(root, "extend", "--by=2")
         eventually(lambda: not loop.is_alive())
@@ -151,7 +133,7 @@ def test_a_site_goes_on_when_an_early_stop_in_its_round_is_undone(daemon, relay,
     opens(site, "b", 2)
     order(root, "pause")
     with fedagg.Client(site.address, "a") as client:
-        loop = train_until(client, version=2)
+        loop = train_until(client, version=2, model=both)
         eventually(lambda: site.client.status().accepted == 1)
         if site_round == "sealed":
             send(site, "b", 100)
