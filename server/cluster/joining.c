@@ -69,6 +69,8 @@ static bool propose(fa_cluster *self, bool *has_won, fa_error *err)
     version.model_file = fa_digest_as_bytes(&file);
     fa_proposal options;
     ok = fa_proposal_make(self, &options, err) && run.manifest;
+    run.founder = self->badge.id.text;
+    run.given = &options.given;
     Fedagg__Cluster__Round round = FEDAGG__CLUSTER__ROUND__INIT;
     round.newest = &version;
     round.rules = &options.rules;
@@ -79,10 +81,9 @@ static bool propose(fa_cluster *self, bool *has_won, fa_error *err)
         {FA_ETCD_MODIFIED_AT, self->member_key.text, self->member_revision}};
     const fa_etcd_change changes[] = {{FA_ETCD_PUT, FA_KEY_RUN, &run.base},
                                       {FA_ETCD_PUT, FA_KEY_ROUND, &round.base},
-                                      {FA_ETCD_PUT, key.text, &version.base},
-                                      {FA_ETCD_PUT, self->given_key.text, &options.given.base}};
+                                      {FA_ETCD_PUT, key.text, &version.base}};
     int64_t revision = 0;
-    ok = ok && fa_cluster_write(self, &(fa_etcd_transaction){conditions, 2, changes, 4}, &revision, err);
+    ok = ok && fa_cluster_write(self, &(fa_etcd_transaction){conditions, 2, changes, 3}, &revision, err);
     fa_proposal_clear(&options);
     free(run.manifest);
     *has_won = self->shared.has_proposed = revision > 0;

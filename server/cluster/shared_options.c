@@ -127,8 +127,11 @@ static json_t *read_rules(const fa_cluster *self, const Fedagg__Cluster__Rules *
 static json_t *read_given(const fa_cluster *self, fa_error *err)
 {
     const fa_etcd_item *item = fa_mirror_find(self->mirror, self->given_key.text);
+    const Fedagg__Cluster__Run *run = self->view.run;
     if (!item) {
-        return checked(json_object(), true, err);
+        return run && run->given && fa_membership_is_self(self, run->founder)
+                   ? parse(run->given->options, FA_KEY_RUN, err)
+                   : checked(json_object(), true, err);
     }
     Fedagg__Cluster__Given *given = fa_item_unpack(item, &fedagg__cluster__given__descriptor, err);
     json_t *set = given ? parse(given->options, item->key, err) : NULL;
