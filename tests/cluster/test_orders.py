@@ -203,14 +203,15 @@ def test_a_rounds_timeout_outlasts_a_restart_of_every_replica(cluster):
     a, b = replicas = cluster(ZERO, 2, clients_per_round=2, min_clients=1, round_timeout="1h")
     a.push("x", w(1))
     pushed = time.monotonic()
-    eventually(lambda: time.monotonic() > pushed + 3)
+    eventually(lambda: time.monotonic() > pushed + 2.5)
     for replica in replicas:
         replica.stop()
-    for replica in replicas:
+    for replica in b, a:  # b, which has no update of its own, leads
         replica.start()
-    replicas.settle()
-    order(b, "adjust", "--round-timeout=2500ms")
-    assert_same(b.client.pull(1, timeout=1.5), w(1))
+        replica.wait("y")
+        assert replica.status().round_seconds >= 2
+    order(b, "adjust", "--round-timeout=2s")
+    assert_everywhere(replicas, 1, w(1))
 
 
 def test_a_pause_does_not_count_toward_the_timeout_under_another_leader(cluster):
