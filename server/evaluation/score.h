@@ -17,6 +17,9 @@ typedef struct {
 bool fa_score_read(const fa_tally *tally, const char *metric, fa_score *score);
 
 /* By how much `score` is better than `other`, on the sites that they share, or else as a whole. It is
- * negative if it is worse. Under a guard, one site's word never decides against enough sites to outvote it:
- * the gain is then infinite if `other` is that one site's, and NaN, for no verdict, if `score` is. */
+ * negative if it is worse.
+ *
+ * Under a guard, one shared site decides nothing, and nor do two that disagree. If only one of the scores has
+ * enough sites to outvote a liar, that one stands: the gain is infinite if it is `score`, and NaN, for no
+ * verdict, if it is `other`. If both have, they are compared as a whole. */
 double fa_score_gain(const fa_score *score, const fa_score *other, fa_metric_rule rule, bool maximise);

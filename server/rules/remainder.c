@@ -23,27 +23,45 @@ FA_INLINE double round_to(double value, fa_dtype model)
     return copysign((value + shift) - shift, value);
 }
 
+/* For a value that the type holds exactly, which spares the cost of fa_element_store's rounding. */
+FA_INLINE uint16_t bits_of(double value, fa_dtype model)
+{
+    float narrow = (float)(model == FA_F16 ? value * 0x1p-112 : value); /* as fa_f16_widen, backwards */
+    uint32_t bits;
+    memcpy(&bits, &narrow, sizeof bits);
+    return (uint16_t)(model == FA_F16 ? (bits >> 16 & 0x8000) | (bits >> 13 & 0x7fff) : bits >> 16);
+}
+
+/* In this form the compiler needs no branch, which random signs would make slow. */
+FA_INLINE double within(double value, double limit)
+{
+    double low = value < limit ? value : limit;
+    return low > -limit ? low : -limit;
+}
+
 FA_INLINE double carry(const fa_mean_args *args, fa_dtype model, fa_dtype sum, float *remainders)
 {
     double weight = args->totals->weight;
     double base_share = args->totals->delta_weight / weight;
     double limit = fa_dtype_max(model);
+    uint16_t *values = args->model;
     double peak = 0;
     for (size_t i = 0; i < args->count; i++) {
-        double before = fa_element_load(model, args->model, i);
         double mean = fa_element_load(sum, args->sum, i) / weight;
-        mean = fa_clamp(base_share != 0 ? mean + base_share * before : mean, -limit, limit);
+        if (base_share != 0) {
+            mean += base_share * fa_element_load(model, values, i);
+        }
+        mean = within(mean, limit);
         /* A remainder from a much larger value would otherwise swamp this one. */
-        double most = ulp_at(mean, model) / 2;
-        double remainder = fa_clamp(remainders[i], -most, most);
+        double remainder = within(remainders[i], ulp_at(mean, model) / 2);
         double next = round_to(mean, model);
         if (next != (float)mean) { /* they are equal when clients agree, whatever the sum's own error */
-            double exact = fa_clamp(mean + remainder, -limit, limit);
+            double exact = within(mean + remainder, limit);
             next = round_to(exact, model);
             remainder = exact - next;
         }
         remainders[i] = (float)remainder;
-        fa_element_store(model, args->model, i, next);
+        values[i] = bits_of(next, model);
         peak = fabs(next) > peak ? fabs(next) : peak;
     }
     return peak;

@@ -79,21 +79,18 @@ def test_one_site_neither_picks_the_best_version_nor_stops_the_run(daemon, guard
     assert (status.best_version, status.stopped_early) == (3, False)
 
 
-def test_a_site_that_evaluates_alone_does_not_decide_against_the_others(daemon):
-    options = {"keep_best": "loss:min", "stop_after_stalled": 1, "evaluate_timeout": "300ms"}
-    server = daemon(MODEL, aggregator="median", **options)
-    client = server.client
-    assert client.report("liar", 0, loss=0)
-    for name in HONEST:
-        client.wait(name, evaluates=True, no_wait=True, after_round=9)
-    client.push("a", MODEL)
-    client.pull(1)
-    for name in HONEST:
-        assert client.report(name, 1, loss=2)
-    eventually(lambda: len(client.history().evaluation) == 2)
-    client.push("a", MODEL)
-    client.pull(2)
-    assert client.report("liar", 2, loss=0)
+@pytest.mark.parametrize("company", ["", "a"])
+def test_a_site_in_a_small_evaluation_does_not_decide_against_the_others(daemon, company):
+    options = {"keep_best": "loss:min", "stop_after_stalled": 1, "evaluate_timeout": "1s"}
+    client = daemon(MODEL, aggregator="median", **options).client
+    small = [{"liar": -1e100} | dict.fromkeys(company, 5), {"liar": -1e100} | dict.fromkeys(company, 3)]
+    for version, losses in enumerate([small[0], dict.fromkeys([*HONEST, "liar"], 2), small[1]]):
+        client.pull(version)
+        for name in losses:
+            assert client.wait(name, evaluates=True).HasField("evaluate")
+        for name, loss in losses.items():
+            assert client.report(name, version, loss=loss)
+        client.push("a", MODEL)
     eventually(lambda: len(client.history().evaluation) == 3)
     status = client.status()
     assert (status.best_version, status.stopped_early) == (1, False)

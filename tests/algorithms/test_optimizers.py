@@ -320,6 +320,6 @@ def test_the_plan_counts_the_state(tmp_path, optimizer, moments):
     plain, stepped = (
         json.loads(run_cli(*command, "--optimizer", name).stdout) for name in ("none", optimizer)
     )
-    state = 4 * size * (2 * moments + 1)
+    state = 4 * size * 2 * moments  # the master weights of `half` take the place of its remainders
     assert 0 <= stepped["memory"]["total"] - plain["memory"]["total"] - state < 1024
     assert stepped["disk"]["versions"] - plain["disk"]["versions"] == 3 * state

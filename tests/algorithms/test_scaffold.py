@@ -187,6 +187,16 @@ def test_sampling_from_an_unknown_population_is_refused_or_noticed(daemon):
     assert "2 clients take part, but scaffold's control variate is scaled for 1" in server.log
 
 
+def test_a_clipped_control_stays_the_mean_of_the_clients_own(daemon):
+    options = {"aggregator": "scaffold", "clients_per_round": 3, "rounds": 40, "clip_norm": 1}
+    server = daemon({"w": np.zeros(2)}, **options)
+    with fedagg.Client(server.address, names=list(SITES)) as client:
+        for task in client.rounds():
+            train(task)
+        np.testing.assert_allclose(client.final_model()["w"], OPTIMUM, atol=1e-3)
+    assert np.linalg.norm(server.client.pull(40)[CONTROL + "w"]) < 1e-2
+
+
 def test_a_population_below_a_round_is_refused(tmp_path):
     flags = ["--aggregator", "scaffold", "--clients-per-round", 3, "--population", 2]
     result = run_cli("serve", "--state-dir", tmp_path, *flags)

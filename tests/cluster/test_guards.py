@@ -1,9 +1,12 @@
-"""Guards, remainders and absent sites, through a relay and in a cluster."""
+"""Guards, remainders, absent sites and hidden records, through a relay and in a cluster."""
+
+import functools
+import json
 
 import numpy as np
 import pytest
 
-from tests.harness import BF16, eventually, f32
+from tests.harness import BF16, Client, eventually, f32, run_cli
 from tests.harness.cluster import patiently
 
 from .relays import MODEL, relay
@@ -68,3 +71,39 @@ def test_a_new_leader_has_the_remainders_the_absent_and_the_best_versions_sites(
     eventually(lambda: len(newcomer.history().evaluation) == 9)
     assert newcomer.status().best_version == 0
     assert [row.missing for row in newcomer.history().round[1:]] == [["hard"]] * 7
+
+
+def holder_of(credentials):
+    """A kind of Client that sends the token in that file with every call."""
+    metadata = [("authorization", f"Bearer {json.loads(credentials.read_text())['token']}")]
+
+    class Holder(Client):
+        def __init__(self, address):
+            super().__init__(address)
+            for name, method in vars(self.stub).items():
+                setattr(self.stub, name, functools.partial(method, metadata=metadata))
+
+    return Holder
+
+
+@pytest.mark.parametrize("topology", ["relay", "cluster"])
+def test_a_site_sees_only_its_own_records_there_too(tmp_path, daemon, relay, cluster, topology):
+    assert run_cli("init", tmp_path / "fed", "--host", "localhost").returncode == 0
+    assert run_cli("enroll", "mine", "--token", cwd=tmp_path / "fed").returncode == 0
+    as_admin, as_site = (holder_of(tmp_path / f"fed/{name}.credentials") for name in ("admin", "mine"))
+    options = {"identities": tmp_path / "fed/identities", "clients_per_round": 2}
+    if topology == "relay":
+        server = relay(daemon(MODEL), joins=False, **options)
+    else:
+        server = cluster(MODEL, replicas=2, connect=as_admin, **options)[1]
+    with as_admin(server.address) as admin, as_site(server.address) as site:
+        eventually(lambda: patiently(admin.status).state == "open")
+        for version, weights in enumerate([{"mine": 1, "other": 3}, {"mine": 0, "other": 3}], 1):
+            for name, weight in weights.items():
+                patiently(admin.wait, name)
+                patiently(admin.push, name, MODEL, weight, round=version, metrics={"loss": 4 * weight})
+            patiently(admin.pull, version)
+        history = patiently(site.history, per_client=True)
+        assert [(row.weight, dict(row.metrics)) for row in history.round] == [(4, {"loss": 10}), (0, {})]
+        assert [row.client for row in history.trained] == ["mine", "mine"]
+        assert '"other"' not in f"{history} {patiently(site.status)}"

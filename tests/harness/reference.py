@@ -93,7 +93,8 @@ def assert_mean(actual, base, updates, accumulate="f64"):
     """`actual` is what a round on the model `base` should make of a list of Update.
 
     A float may be off by its one rounding to the model's type, plus the textbook bound for a sum of that
-    many terms in the accumulator's type. Everything else is exact.
+    many terms in the accumulator's type. If `base` is a later version than 0, an f16 or bf16 value may also
+    include a remainder of half an ulp from the round before. Everything else is exact.
     """
     assert actual.keys() == base.keys()
     for name, before in base.items():
@@ -110,5 +111,6 @@ def assert_mean(actual, base, updates, accumulate="f64"):
             mean, magnitude = float_mean(name, before, senders)
             summing_error = (len(senders) + 2) * np.finfo(DTYPES[accumulate.upper()]).eps * magnitude
             distance = ulp_distance(actual[name], mean)
-            within_bound = bool(np.all(distance <= 0.5 + summing_error / _ulp(mean, before.dtype)))
+            carried = 0.5 if before.itemsize == 2 and getattr(base, "version", 0) > 0 else 0
+            within_bound = bool(np.all(distance <= 0.5 + carried + summing_error / _ulp(mean, before.dtype)))
             assert within_bound, f"{name} is off by up to {distance.max()} ulp"

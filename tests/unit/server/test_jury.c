@@ -17,7 +17,7 @@ typedef struct {
     bool is_open, is_taken;
     bool awaited[CLIENTS], reported[CLIENTS];
     uint64_t began_at; /* 0: not yet */
-    double sum, weight;
+    double values[CLIENTS], weights[CLIENTS], weight;
 } table_row;
 
 typedef struct {
@@ -27,7 +27,6 @@ typedef struct {
     bool is_juror[CLIENTS];
     uint64_t from[CLIENTS]; /* the first version that concerns a juror */
     table_row rows[LAST + 1];
-    double scores[LAST + 1];
     uint64_t scored[LAST + 1];
     size_t score_count;
 } world;
@@ -135,7 +134,8 @@ static void report(world *self, size_t client, uint64_t version)
     assert_int_equal(fa_jury_receive(&self->jury, names[client], version), FA_REPORT_REPEATED);
     table_row *row = &self->rows[version];
     row->reported[client] = row->is_taken = true;
-    row->sum += claim.weight * metric.value;
+    row->values[client] = metric.value;
+    row->weights[client] = claim.weight;
     row->weight += claim.weight;
     if (!self->is_juror[client] || self->from[client] <= version) {
         self->from[client] = version + 1;
@@ -143,16 +143,38 @@ static void report(world *self, size_t client, uint64_t version)
     self->is_juror[client] = true;
 }
 
+/* Over the clients that `other` has too, or over all if there are none. */
+static double shared_mean(const table_row *row, const table_row *other)
+{
+    bool shares_any = false;
+    for (size_t i = 0; i < CLIENTS; i++) {
+        shares_any |= row->weights[i] > 0 && other->weights[i] > 0;
+    }
+    double sum = 0;
+    double weight = 0;
+    for (size_t i = 0; i < CLIENTS; i++) {
+        if (!shares_any || other->weights[i] > 0) {
+            sum += row->weights[i] * row->values[i];
+            weight += row->weights[i];
+        }
+    }
+    return sum / weight;
+}
+
+static double gain(const world *self, size_t later, size_t earlier)
+{
+    const table_row *row = &self->rows[self->scored[later]];
+    const table_row *other = &self->rows[self->scored[earlier]];
+    return (self->jury.rules.goal.maximise ? 1 : -1) * (shared_mean(row, other) - shared_mean(other, row));
+}
+
 static void check_ranking(const world *self)
 {
-    double sign = self->jury.rules.goal.maximise ? 1 : -1;
     size_t best = 0;
     size_t improved = 0;
     for (size_t i = 1; i < self->score_count; i++) {
-        best = sign * self->scores[i] > sign * self->scores[best] ? i : best;
-        improved = sign * (self->scores[i] - self->scores[improved]) > self->jury.rules.min_improvement
-                       ? i
-                       : improved;
+        best = gain(self, i, best) > 0 ? i : best;
+        improved = gain(self, i, improved) > self->jury.rules.min_improvement ? i : improved;
     }
     assert_int_equal(self->jury.has_best, self->score_count > 0);
     if (self->score_count > 0) {
@@ -170,8 +192,7 @@ static void conclude(world *self, uint64_t version)
         self->is_juror[i] &= !row->awaited[i];
     }
     if (row->weight > 0) {
-        self->scored[self->score_count] = version;
-        self->scores[self->score_count++] = row->sum / row->weight;
+        self->scored[self->score_count++] = version;
     }
     check_ranking(self);
 }

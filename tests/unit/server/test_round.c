@@ -254,7 +254,7 @@ static void a_stale_client_goes_straight_on_unless_its_update_could_be_lost(void
     fa_round_init(&round, &rules, 4);
     const line durable[] = {
         {"offer a 4", "proceed 4 +1"}, {"stored a 4", "#1 alarm 10"}, {"ask a 4", "train 5"},
-        {"offer a 5", "hold 5"},       {"ask a 5", "hold 5"},         {0},
+        {"offer a 5", "hold 5"},       {"offer b 5", "proceed 5"},    {0},
     };
     play_on(&round, durable);
     rules.can_lose = true;

@@ -5,6 +5,7 @@ plain SGD that is the mean of the round's uncorrected gradients, which is how it
 learning rate, and stays right under a schedule or momentum.
 """
 
+import math
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 from typing import Any, SupportsFloat
 
@@ -86,14 +87,26 @@ class Scaffold:
             raise Error("no gradient has been corrected; call `correct` before each step of the optimiser")
         sent, kept = named(tensors), {}
         narrow = NARROW_TYPES.get(task._compression)
-        for name, total in self._sums.items():
+        scale = self._clipping_scale()
+        for name in self._sums:
             own = self._own(name)
             base = 0 if delta else self._global[name]
-            control = np.asarray(base + (to_numpy(total) / self._steps - own), narrow or own.dtype)
+            control = np.asarray(base + scale * self._change(name, own), narrow or own.dtype)
             sent[CONTROL_PREFIX + name] = control
             # By the change as it travels, rounding and all, so that c stays the mean of everyone's own.
             kept[_OWN_PREFIX + name] = own + (control.astype(own.dtype) - base)
         return task._push(task._offer(sent, weight, metrics, delta, None), kept)
+
+    def _change(self, name: str, own: Array) -> Array:
+        return np.asarray(to_numpy(self._sums[name]) / self._steps - own)
+
+    def _clipping_scale(self) -> float:
+        """The daemon shortens the change to --clip-norm, and c_i must move by as much as c does."""
+        bound = self._task._control_clip
+        if not bound:
+            return 1.0
+        changes = (self._change(name, self._own(name)).astype(np.float64) for name in self._sums)
+        return bound / max(math.hypot(*map(np.linalg.norm, changes)), bound)
 
     def _own(self, name: str) -> Array:
         own = self._task._site.load_carried(_OWN_PREFIX + name)

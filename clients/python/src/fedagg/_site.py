@@ -109,6 +109,10 @@ class Site:
                 self._store.save_tensor(self.name, "residual", name, array, update.header.upload_id)
         return self._send_kept(update.header.upload_id, resume=False)
 
+    def settings(self) -> Mapping[str, str]:
+        """The run's rule and privacy settings, as the daemon gives them."""
+        return dict(self._session.status().settings)
+
     def load_carried(self, name: str) -> Array | None:
         return self._store.load_tensor(self.name, "residual", name)
 

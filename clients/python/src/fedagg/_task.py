@@ -6,7 +6,7 @@ from typing import Any, SupportsFloat
 from ._compression import Compression, check_compression
 from ._errors import Refused, warn
 from ._metrics import number, usable_metrics
-from ._model import Model, Snapshot
+from ._model import CONTROL_PREFIX, Model, Snapshot
 from ._records import Receipt
 from ._site import ROUTINE_REASONS, Offer, Site
 from ._state_dict import named
@@ -58,6 +58,9 @@ class Task(EvaluationTask):
         super().__init__(site, message, snapshot)
         self.round: int = message.round
         self._compression = compression
+        # For Scaffold. It is asked for here because a push must be kept even if the daemon is away by then.
+        has_controls = any(name.startswith(CONTROL_PREFIX) for name in snapshot.arrays)
+        self._control_clip = float(site.settings().get("clip-norm", 0)) if has_controls else 0.0
 
     def push(
         self,
