@@ -122,7 +122,7 @@ static void on_done_check(evutil_socket_t unused, short what, void *context)
     self->finished_at = self->finished_at > 0 ? self->finished_at : fa_now();
     uint64_t quiet_since =
         fa_max(self->finished_at, fa_max(self->service.last_active, self->service.all_back_at));
-    if (self->service.exchanges == 0 && fa_now() >= quiet_since + DONE_QUIET &&
+    if (self->service.exchanges == self->service.standing_by && fa_now() >= quiet_since + DONE_QUIET &&
         !fa_cluster_is_needed(self->service.cluster, fa_now() - self->finished_at)) {
         fa_log(FA_LOG_INFO, "stopping, since the run has finished");
         event_base_loopbreak(self->host.loop);

@@ -87,6 +87,7 @@ void fa_relay_note_optimizer(fa_relay *relay, const Fedagg__V1__Status *parent)
 
 void fa_relay_amend_terms(fa_relay *relay, fa_terms *terms)
 {
+    fa_terms_set(terms, "optimizer", "unknown");
     fa_monitor_enter(&relay->monitor);
     for (size_t i = 0; i < relay->optimizer.count; i++) {
         fa_terms_set(terms, relay->optimizer.names[i].text, relay->optimizer.values[i].text);

@@ -32,7 +32,8 @@ bool fa_relay_pass_model(fa_relay *relay, const fa_model *model, bool takes_role
 
 bool fa_relay_is_in_touch(fa_relay *relay, fa_error *why_not);
 
-/* Puts the root's optimiser in place of the relay's own, which is none, as the parent last told it. */
+/* Puts the root's optimiser in place of the relay's own, which is none, as the parent last told it. It is
+ * "unknown" until the parent has answered. */
 void fa_relay_amend_terms(fa_relay *relay, fa_terms *terms);
 
 typedef struct {

@@ -14,6 +14,7 @@ static void destroy(fa_exchange *exchange)
     fa_request_free(fa_exchange_take_request(exchange));
     event_free(exchange->watch.event);
     event_free(exchange->job.done);
+    service->standing_by -= exchange->type->stands_by;
     free(exchange);
     if (has_entered) {
         fa_service_leave(service);
@@ -103,6 +104,7 @@ void *fa_exchange_open(const fa_exchange_type *type, fa_service *service, fa_cal
     exchange->job = (fa_job){.context = exchange, .done = done, .ok = true, .err = &exchange->job_error};
     exchange->request = fa_request_begin(service->host->meter, type->name);
     service->exchanges++;
+    service->standing_by += type->stands_by;
     fa_exchange_phase(exchange, phase);
     fa_watch_move(&exchange->watch, &service->host->moved);
     fa_watch_move(&exchange->eviction, type->spans_runs ? NULL : &service->evicted);

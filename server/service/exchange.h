@@ -25,6 +25,8 @@ typedef struct {
     void (*destroy)(fa_exchange *exchange);
     /* It goes on while the run is changed, and so must not touch the run, or the host's part for it. */
     bool spans_runs;
+    /* It only waits for a later run, so --exit-when-done does not wait for it. */
+    bool stands_by;
 } fa_exchange_type;
 
 struct fa_exchange {

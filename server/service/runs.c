@@ -77,7 +77,7 @@ static void on_await_request(void *context, const ProtobufCMessage *message)
 static void *open_await(void *service, fa_call *call, fa_error *err)
 {
     static const fa_exchange_type type = {
-        .name = "AwaitRun", .size = sizeof(await_call), .advance = advance_await};
+        .name = "AwaitRun", .size = sizeof(await_call), .advance = advance_await, .stands_by = true};
     return fa_exchange_open(&type, service, call, "Await", err);
 }
 

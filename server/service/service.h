@@ -28,6 +28,7 @@ typedef struct {
 
     /* Exchanges that are alive, and when the last one ended. Status calls are not among them. */
     atomic_size_t exchanges;
+    atomic_size_t standing_by; /* those among them that only wait for a later run */
     _Atomic uint64_t last_active;
     _Atomic uint64_t all_back_at; /* when the last client that was sent away is due */
 } fa_service;

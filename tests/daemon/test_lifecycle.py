@@ -13,6 +13,7 @@ from tests.harness import (
     f32,
     failure_of,
     load_model,
+    pb,
     push_messages,
     read_download,
     refusal_of,
@@ -71,7 +72,8 @@ def test_exit_when_done_lets_the_last_client_fetch_the_final_model(daemon):
     server = daemon(MODEL, rounds=1, exit_when_done=True)
     server.client.push("a", {"w": f32(1, 2)})
     assert server.client.pull(server.client.wait("a").finished.version)["w"].tolist() == [1, 2]
-    server.client.close()
+    next_run = server.client.stub.AwaitRun(pb.NextRunRequest())  # as a site in client.runs() waits
+    assert next(next_run).HasField("heartbeat")
     server.wait_for_exit()
     assert run_cli(*server.arguments()).returncode == 0
 
