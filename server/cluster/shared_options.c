@@ -198,9 +198,9 @@ static void log_differences(const fa_cluster *self, json_t *given)
     json_t *others = subtract(self->shared.newest, given, &ignored);
     json_t *overruled = subtract(given, self->shared.newest, &ignored);
     log_each(FA_LOG_INFO, others, "is the cluster's, from an earlier start or another replica's");
-    log_each(
-        FA_LOG_WARNING, overruled,
-        "is not in force, since another replica's start has changed it; give all replicas the same value");
+    log_each(FA_LOG_WARNING, overruled,
+             "is not in force, since another replica's start has changed it; to bring it back, start this "
+             "replica once with --reset for that option, and then with the value again");
     json_decref(others);
     json_decref(overruled);
 }

@@ -1,6 +1,7 @@
 """A cluster on an etcd as its operator set it up: with passwords, with no compaction, beside a proxy."""
 
 import contextlib
+import functools
 import json
 import os
 import subprocess
@@ -159,12 +160,20 @@ def test_the_leader_compacts_and_a_replica_that_slept_through_it_goes_on(start_e
     assert [row.round for row in asleep.history().round] == list(range(1, asleep.status().version + 1))
 
 
-@pytest.mark.parametrize("reason", ["off", "shared"])
-def test_the_history_is_left_alone_when_told_so_or_when_others_use_it(start_etcd, cluster_on, reason):
-    etcd = start_etcd()
+@pytest.mark.parametrize("reason", ["off", "shared", "forbidden"])
+def test_the_history_is_left_alone_when_told_so_or_when_others_may_use_it(
+    start_etcd, cluster_on, tmp_path, reason
+):
+    etcd = start_etcd("--bcrypt-cost=4")
+    options = {"etcd_compaction": "off"} if reason == "off" else {}
     if reason == "shared":
         etcd.put("/registry/pods", b"theirs")
-    replicas = cluster_on(etcd, etcd_compaction="off" if reason == "off" else None).grow(2)
+    elif reason == "forbidden":
+        require_password(etcd, "secret")
+        etcd.ctl = functools.partial(etcd.ctl, ROOT_LOGIN)
+        options = {"etcd_user": "fedagg", "etcd_password_file": tmp_path / "password"}
+        options["etcd_password_file"].write_text("secret")
+    replicas = cluster_on(etcd, **options).grow(2)
     first, until = etcd.revision(), time.monotonic() + 3  # the leader looks once a second
 
     def step():
