@@ -294,7 +294,7 @@ typedef struct {
     double seconds; /* from the first accepted update to the close */
     uint64_t payload_bytes;
     bool timed_out;
-    const fa_figure *metrics; /* each averaged by weight */
+    const fa_figure *metrics; /* each combined over the clients that sent it */
     size_t metric_count;
     const char *const *missing; /* the first `missing_listed` of `missing_count` names */
     size_t missing_listed;
@@ -320,7 +320,7 @@ typedef struct {
     double weight;
     bool timed_out;
     bool best;                /* so far, by `serve --keep-best` */
-    const fa_figure *metrics; /* each averaged by weight */
+    const fa_figure *metrics; /* each combined over the clients that sent it */
     size_t metric_count;
 } fa_evaluation_summary;
 

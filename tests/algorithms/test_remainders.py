@@ -1,5 +1,8 @@
 """f16 and bf16 models, whose rounding remainders are carried from round to round."""
 
+import shutil
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -98,6 +101,16 @@ def test_a_version_that_was_stored_without_remainders_goes_on(daemon):
     assert run_cli("verify", server.state_dir).returncode == 0
     server.restart()
     assert [add(server, 1)["w"].item() for _ in range(2)] == [1, 1.0078125]
+
+
+def test_an_optimisers_state_that_was_stored_without_remainders_goes_on(daemon, tmp_path):
+    """The archive is of one round of STEP from ones, by a release that kept no remainders."""
+    shutil.unpack_archive(Path(__file__).with_name("stored-without-remainders.tar.xz"), tmp_path)
+    assert run_cli("verify", tmp_path / "state").returncode == 0
+    server = daemon(None, state_dir=tmp_path / "state", optimizer="momentum", beta1=0)
+    models = [add(server, 1, names="a") for _ in range(2)]
+    assert [model["w"].item() for model in models] == [1.0078125, 1.0078125]  # its master had the first step
+    assert [model["bn.running_var"].item() for model in models] == [1, 1.0078125]
 
 
 def test_an_f32_model_stores_no_remainders(daemon):
