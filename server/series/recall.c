@@ -69,13 +69,16 @@ static bool consult_run(fa_config *config, const char *name, json_t *earlier, bo
     return ok;
 }
 
-/* Otherwise the operator would take the run to be following this start. */
-static void warn_of_overruled(const fa_config *config, const fa_listing *served)
+/* A later run's own options beat the daemon's. Without a warning, the operator would not know that they did.
+ */
+static void note_own_options(fa_config *config, const fa_listing *served)
 {
+    config->remembered.has_own_end = served->is_stopped;
     for (size_t i = 0; i < json_array_size(served->options); i++) {
         const char *own = json_string_value(json_array_get(served->options, i));
         fa_name name;
         snprintf(name.text, sizeof name.text, "%.*s", own ? (int)strcspn(own, "=") : 0, own ? own : "");
+        config->remembered.has_own_end |= strcmp(name.text, "rounds") == 0;
         if (fa_config_has(config, name.text) || fa_is_reset(&config->reset, name.text)) {
             fa_log(FA_LOG_WARNING,
                    "run '%s' keeps the --%s that `fedagg run start` gave it; this start's --%s is for later "
@@ -98,7 +101,7 @@ static json_t *load_earlier(fa_config *config, fa_error *err)
     if (ok && fa_catalog_load(&catalog, config->state_dir, err)) {
         const fa_listing *served = fa_catalog_served(&catalog);
         if (served) {
-            warn_of_overruled(config, served);
+            note_own_options(config, served);
             ok = consult_run(config, served->name, earlier, has_file, err);
         }
     } else if (ok) {
@@ -136,7 +139,8 @@ void fa_recall_log(const fa_config *config)
         return; /* a replica logs the cluster's values once it has joined */
     }
     fa_remembered_log(self->kept, self->given);
-    if (self->is_inferred && !json_object_get(self->kept, "rounds") && !fa_has_parent(&config->upstream)) {
+    if (self->is_inferred && !self->has_own_end && !json_object_get(self->kept, "rounds") &&
+        !fa_has_parent(&config->upstream)) {
         fa_log(FA_LOG_WARNING,
                "%s does not record the options of its earlier starts, and --rounds is not given, so the run "
                "has no "

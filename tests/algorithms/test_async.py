@@ -212,7 +212,7 @@ def test_the_limit_can_change_between_starts(daemon):
     eventually(lambda: server.kept_versions() == [5])
 
 
-def test_a_damaged_or_missing_base_stops_a_start(daemon):
+def test_a_damaged_base_stops_a_start_until_it_is_removed(daemon):
     server = daemon({"w": f32(0)}, mode="async")
     advance(server, 2)
     server.restart(clients_per_round=2)
@@ -220,11 +220,12 @@ def test_a_damaged_or_missing_base_stops_a_start(daemon):
     server.stop()
     assert run_cli("verify", server.state_dir).returncode == 0
     path = server.model_path(0)
-    for damage in (lambda: path.write_bytes(path.read_bytes()[:-1] + b"\1"), path.unlink):
-        damage()
-        for result in (run_cli(*server.arguments()), run_cli("verify", server.state_dir)):
-            assert result.returncode == 1
-            assert path.name in result.stderr
+    path.write_bytes(path.read_bytes()[:-1] + b"\1")
+    for result in (run_cli(*server.arguments()), run_cli("verify", server.state_dir)):
+        assert result.returncode == 1
+        assert path.name in result.stderr
+    path.unlink()
+    assert run_cli("verify", server.state_dir).returncode == 0
 
 
 def test_a_base_that_could_overflow_the_sum_is_refused(daemon):

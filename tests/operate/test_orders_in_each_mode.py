@@ -1,4 +1,4 @@
-"""Each admin command in each mode: it does what control.md says, and a crash straight after it changes nothing."""
+"""Each admin command in each mode does what control.md says, with or without a crash after it."""
 
 import fedagg
 import numpy as np

@@ -24,7 +24,7 @@ class AuditEntry:
     detail: str
 
 
-def _spell(key: str, value: Setting) -> str:
+def spell_setting(key: str, value: Setting) -> str:
     """As for --set, where quotes keep text from being read as a number."""
     if "=" in key:
         raise ValueError(f"a setting's key cannot hold '=', got {key!r}")
@@ -78,7 +78,7 @@ class Controls:
             clients_per_round=_positive("clients_per_round", clients_per_round),
             min_clients=_positive("min_clients", min_clients),
             round_timeout_ms=_positive("round_timeout", timeout_ms),
-            set=[_spell(key, value) for key, value in (config or {}).items()],
+            set=[spell_setting(key, value) for key, value in (config or {}).items()],
             unset=[unset] if isinstance(unset, str) else unset,
         )
         self._order(adjust=adjustment)

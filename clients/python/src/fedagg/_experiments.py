@@ -8,6 +8,7 @@ from typing import Any
 
 from . import _upload
 from ._connection import Connection
+from ._control import spell_setting
 from ._history import from_message
 from ._initial import InitialModel
 from ._progress import Progress
@@ -39,7 +40,7 @@ def spell_options(options: Mapping[str, Any]) -> Iterator[str]:
     """Keywords as serve's options, each NAME=VALUE."""
     for key, value in options.items():
         if key == "config":
-            yield from (f"set={name}={_spell(setting)}" for name, setting in (value or {}).items())
+            yield from (f"set={spell_setting(name, setting)}" for name, setting in (value or {}).items())
         elif value is not None:
             values = value if isinstance(value, list | tuple | set) else [value]
             yield from (f"{key.replace('_', '-')}={_spell(each)}" for each in values)

@@ -98,6 +98,8 @@ class Server:
                 initial, model = InitialModel.read(model), self._child.scratch / "init.safetensors"
                 initial.save(model)
             given = {**_DEFAULTS, "model": model, "state_dir": self.state_dir, **options}
+            if "clients_per_round" not in options and (self.state_dir / "options.json").exists():
+                del given["clients_per_round"]  # the default must not replace what the run remembers
             flags = [f"--{option}" for option in spell_options(given)]
             ready = self._child.start([daemon, "serve", *flags])
         except BaseException:
