@@ -1,8 +1,13 @@
 """Tied tensors, running statistics and local tensors, as the Python client gives and takes them."""
 
+import contextlib
+
 import fedagg
 import numpy as np
 import pytest
+from fedagg._encoding import Encoder, Payload
+from fedagg._store import Store
+from fedagg._wire import pb
 
 from tests.harness import assert_same, f32, load_model
 
@@ -141,6 +146,28 @@ def test_a_local_tensor_leaves_by_no_path(serve, connect, watched, tmp_path, nam
     task.load_into(net)
     assert_same(net, tied(SECRET, bias=2))
     assert task.push(net | {"bias": f32(3)}, weight=1).payload_bytes == 4
+
+
+def test_a_stored_update_is_sent_again_without_its_local_tensors(serve, connect, watched, tmp_path):
+    """An earlier release kept whatever `client.push` was given."""
+    first = {"rows": np.zeros((3, 2), np.float32), "head": np.zeros_like(SECRET), "w": f32(0)}
+    update = {"rows": fedagg.Sparse([2], f32(1, 2).reshape(1, 2), (3, 2)), "head": SECRET, "w": f32(3)}
+    server = serve(first, rounds=1, local="head")
+    payload = Payload([Encoder().encode(name, value) for name, value in update.items()])
+    header = pb.PushHeader(client="a", round=1, weight=1, tensors=payload.descriptions, upload_id=b"1" * 16)
+    with contextlib.closing(Store(tmp_path / "a")) as store:
+        store.add_update(header, payload.pieces())
+    client = connect(watched(server), "a", state_dir=tmp_path / "a")
+    assert list(client.rounds()) == []
+    assert_same(client.final_model(), first | {"rows": f32(0, 0, 0, 0, 1, 2).reshape(3, 2), "w": f32(3)})
+
+
+def test_a_site_has_its_own_local_values_after_a_restart_of_the_daemon(serve, connect, tmp_path):
+    with serve(state_dir=tmp_path / "run", local="head") as server:
+        connect(server).init({"body": f32(1), "head": f32(2)})
+    client = connect(serve(state_dir=tmp_path / "run"))
+    client.init({"body": f32(0), "head": f32(3, 4)})
+    assert_same(client.pull(), {"body": f32(1), "head": f32(3, 4)})
 
 
 def test_a_name_that_only_the_site_ties_to_a_local_tensor_stays_there(serve, connect, watched):

@@ -154,13 +154,14 @@ class Client:
             if refused.reason not in ("unknown_tensor", "size_mismatch"):
                 raise
             renamed = model.renamed(session.roles())  # the first site may have compiled other blocks
-            session.roles().check_known(renamed.values)
             if renamed.values.keys() == model.values.keys():
+                session.roles().add_remedy(refused, model.values)
                 raise
             result = self._send_initial(renamed)
         session.adopt(result.run_id)
         session.check_base()
-        session.keep_initial_local(model.values)
+        if session.may_have_local():
+            session.keep_initial_local(model.values)
         return bool(result.supplied)
 
     def rounds(self, evaluate: Evaluate | None = None) -> Iterator[Task]:

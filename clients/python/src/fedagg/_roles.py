@@ -49,7 +49,6 @@ class Roles:
     def select(self, values: Mapping[str, Any]) -> dict[str, Any]:
         """Each of a site's tensors once, under the name by which the run stores it."""
         values = self.rename(values)
-        self.check_known(values)
         withheld = self.tied_at_site(values, self.local) | self.tied_at_site(values, self.frozen)
         selected: dict[str, Any] = {}
         for name, value in values.items():
@@ -90,13 +89,13 @@ class Roles:
                 "invalid",
             )
 
-    def check_known(self, values: Mapping[str, Any]) -> None:
-        """The daemon would refuse an unknown name too, but only once the bytes were on their way, and they
-        may be a local tensor's under another name."""
-        if unknown := [name for name in values if name not in self.stored_as]:
-            unsent = [name for name in self.stored_as if name not in values]
-            remedy = _names.explain_wrapper(unknown, unsent, "this site's") or "leave it out"
-            raise Refused(f"the model has no tensor {unknown[0]!r}; {remedy}", "unknown_tensor", unknown[0])
+    def add_remedy(self, refused: Refused, sent: Collection[str]) -> None:
+        """Extends the daemon's refusal of these names, if a wrapper such as DataParallel explains it."""
+        unknown = [name for name in sent if name not in self.stored_as]
+        optional = {*sent, *self.tied, *self.frozen, *self.local}
+        missing = [name for name in self.stored_as if name not in optional]
+        if remedy := _names.explain_wrapper(unknown, missing, "this site's"):
+            refused.args = (f"{refused}; {remedy}",)
 
 
 def _is_equal(name: str, first: Any, second: Any) -> bool:

@@ -174,6 +174,11 @@ class Session:
                 raise Refused("the run has no model yet; one client must supply it with init", "no_model")
         return self.outline().roles
 
+    def may_have_local(self) -> bool:
+        """It asks for the run's patterns, which are far smaller than the model's header."""
+        status = self.connection.ask("GetStatus", pb.StatusRequest(patterns=True), pb.Status)[0]
+        return status.run_id != self.run_id or bool(status.patterns.local)
+
     def keep_initial_local(self, values: Mapping[str, Any]) -> None:
         """Copies the local tensors among `values`, unless it has their first values already."""
         roles = self.outline().roles

@@ -200,6 +200,9 @@ class Site:
             tensors=payload.descriptions,
             upload_id=upload,
         )
+        if any(name not in roles.stored_as for name in tensors):
+            # The daemon will refuse the header, and these may be local tensors under other names.
+            return Update(header, lambda: ())
         return Update(header, payload.pieces)
 
     def _keep(self, update: Update) -> None:
@@ -250,8 +253,15 @@ class Site:
 
     def _send(self, update: Update, *, resume: bool) -> Receipt:
         self._sent_round = max(self._sent_round, update.header.round)
-        with self._session.progress(f"pushing round {update.header.round}") as progress:
-            receipt = read_receipt(_upload.push(self._session.connection, update, progress, resume=resume))
+        try:
+            with self._session.progress(f"pushing round {update.header.round}") as progress:
+                receipt = read_receipt(
+                    _upload.push(self._session.connection, update, progress, resume=resume)
+                )
+        except Refused as refused:
+            if refused.reason == "unknown_tensor":
+                self._session.roles().add_remedy(refused, [row.name for row in update.header.tensors])
+            raise
         self._session.adopt(receipt.run_id)
         self._expects_durable = receipt.durable
         self._provisional_round = 0 if receipt.durable else receipt.round
