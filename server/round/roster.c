@@ -88,10 +88,13 @@ void fa_roster_begin_round(fa_roster *roster, uint64_t round, uint64_t oldest_ro
         bool was_absent = member->awaited && member->is_regular;
         member->awaited = false;
         uint64_t last = fa_member_last_counted(member);
+        bool is_old = last == 0 || (last + FA_REMEMBERED_ROUNDS < round && last < oldest_round);
         if (was_absent && most_absent > 0) {
             most_absent--;
+            /* Its receipts go when anyone's would, so that a restart does not change what it is told. */
+            member->stub_count = is_old ? 0 : member->stub_count;
             fa_roster_set_awaited(roster, member, true);
-        } else if (last == 0 || (last + FA_REMEMBERED_ROUNDS < round && last < oldest_round)) {
+        } else if (is_old) {
             TAILQ_REMOVE(&roster->others, member, link);
             fa_map_remove(&roster->by_name, member->name);
             free_member(member);
