@@ -1,4 +1,4 @@
-"""The robust rules against the installed Flower's functions."""
+"""The robust rules against the installed Flower's functions, whose Multi-Krum gets equal weights."""
 
 import numpy as np
 import pytest
@@ -10,7 +10,9 @@ RULES = {
     "median": flower.aggregate_median,
     "trimmed-mean": lambda results: flower.aggregate_trimmed_avg(results, 0.2),
     "krum": lambda results: flower.aggregate_krum(results, 2, to_keep=0),
-    "multi-krum": lambda results: flower.aggregate_krum(results, 2, to_keep=10),
+    "multi-krum": lambda results: flower.aggregate_krum(
+        [(arrays, 1) for arrays, _ in results], 2, to_keep=10
+    ),
     "bulyan": lambda results: flower.aggregate_bulyan(results, 2, flower.aggregate_krum, to_keep=0),
 }
 

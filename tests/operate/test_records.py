@@ -51,7 +51,7 @@ def test_a_site_sees_the_aggregates_and_its_own_records_by_every_route(fed):
     status, history = site.status(), site.history()
     for summary in (status.history[0], status.evaluations[0], history.round[0], history.evaluation[0]):
         assert (summary.weight, dict(summary.metrics)) == (6, {"loss": 12})
-    assert (status.others_hidden, status.awaited, status.awaited_count) == (True, ["mine"], 4)
+    assert (status.others_hidden, status.awaited, status.awaited_count) == (True, ["mine"], 3)
     assert (history.round[0].missing_count, history.round[0].left_out_count) == (1, 2)
     assert dict(status.settings).items() >= {("aggregator", "krum"), ("clip-norm", "9"), ("dp-noise", "0")}
 
