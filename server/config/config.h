@@ -105,10 +105,9 @@ typedef struct {
     double trim_fraction;
     uint64_t byzantine;
     uint64_t krum_keep, population; /* 0: implied */
-    uint64_t
-        known_clients; /* no option: the roster's length, or else the size that the run was started with */
-    uint64_t keep_versions; /* 0: all */
-    fa_text_list settings;  /* KEY=VALUE */
+    uint64_t known_clients;         /* no option: the roster's length, or the configured size */
+    uint64_t keep_versions;         /* 0: all */
+    fa_text_list settings;          /* KEY=VALUE */
     uint64_t evaluate_every, evaluate_timeout;
     fa_goal keep_best;
     bool hold;

@@ -100,7 +100,7 @@ static const fa_option aggregation_options[] = {
      .implied = "all but --byzantine", .min = 1, .max = 1 << 24,
      .help = "How many updates multi-krum averages."},
     {"population", FA_OPTION_COUNT, FIELD(population), .scope = FA_SCOPE_ADJUSTABLE,
-     .implied = "the round's own clients", .min = 1, .max = UINT64_C(1) << 32,
+     .implied = "the length of --roster, or else --clients-per-round", .min = 1, .max = UINT64_C(1) << 32,
      .help = "How many clients there are in all, for scaffold's control variate."},
     {"reproducible", FA_OPTION_SWITCH, FIELD(reproducible), .scope = FA_SCOPE_FIXED,
      .help = "Publish the same bytes for the same updates, whatever their order and the machine."},

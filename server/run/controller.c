@@ -24,6 +24,9 @@ static void put_in_force(fa_run *run, fa_controls *controls)
     pthread_mutex_lock(&run->lock);
     controller->controls = controls;
     fa_overrides_apply(&controller->configured, controls, &run->config);
+    /* An admin who changes the round's size does not change how many clients there are. */
+    run->config.known_clients =
+        run->config.cohort.roster ? run->host->population.count : controller->configured.clients_per_round;
     pthread_mutex_unlock(&run->lock);
     fa_controls_free(old);
 }

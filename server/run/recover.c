@@ -177,11 +177,6 @@ bool fa_recover(fa_run *run, fa_error *err)
     if (!fa_fixed_restore(run->host->state.fixed, &run->config, err)) {
         return false;
     }
-    /* Replicas may differ in the size that they were started with, and then only the round's own may count.
-     */
-    run->config.known_clients = run->config.cohort.roster ? run->host->population.count
-                                : run->host->liaison      ? 0
-                                                          : run->config.clients_per_round;
     run->staging.files_all = fa_rule_of(&run->config)->shelves;
     const fa_config *config = &run->config;
     if (!load_newest(run, err) || !fa_controller_load(run, err)) {

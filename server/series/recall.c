@@ -56,8 +56,8 @@ static bool consult_run(fa_config *config, const char *name, json_t *earlier, bo
     fa_state state;
     bool ok = fa_state_peek(&state, fa_run_directory(config->state_dir, name).text, err);
     if (ok && state.has_run && !state.is_relay && fa_has_parent(&config->upstream)) {
-        json_object_clear(
-            earlier); /* opening the run refuses it, for a better reason than its options would */
+        /* Opening the run refuses it, for a better reason than its options would. */
+        json_object_clear(earlier);
     } else if (ok && state.has_run) {
         ok = !fa_is_first_run(name) || add_fixed(earlier, &state, &config->reset, err);
         config->remembered.is_inferred = !has_file;

@@ -78,13 +78,6 @@ def test_a_python_server_remembers_its_size_and_keeps_text_as_text(tmp_path):
         assert (client.status().clients_per_round, next(client.rounds()).config) == (3, config)
 
 
-def test_a_python_server_remembers_its_size_and_keeps_text_as_text(tmp_path):
-    config = {"code": "007", "lang": "no", "lr": 0.5, "augment": False}
-    fedagg.Server(MODEL, state_dir=tmp_path, binary=BINARY, clients_per_round=3, config=config).close()
-    with fedagg.Server(state_dir=tmp_path, binary=BINARY) as server, fedagg.Client(server.address, "a") as client:
-        assert (client.status().clients_per_round, next(client.rounds()).config) == (3, config)
-
-
 def test_a_local_option_is_never_remembered(daemon):
     server = daemon(MODEL, insecure=True)
     server.stop()
