@@ -109,32 +109,19 @@ static bool is_anothers(const fa_clearance *clearance, const char *sole_client, 
     return (*sole_client || has_one_client) && strcmp(sole_client, clearance->site) != 0;
 }
 
-/* Room for the rows of a map of metrics. */
-typedef struct {
-    void *rows[FA_TALLY_METRICS];
-} metric_rows;
-
-/* Copies the rows that are not among `sole`, and returns how many. */
-static size_t keep_shared_metrics(const void *rows, size_t count, char *const *sole, size_t sole_count,
-                                  metric_rows *kept)
+/* The metrics that only one client sent come last. Returns how many rows are before them. */
+static size_t count_shared_metrics(const void *rows, size_t count, char *const *sole, size_t sole_count)
 {
-    size_t kept_count = 0;
-    for (size_t i = 0; i < fa_min(count, FA_TALLY_METRICS); i++) {
-        fa_metric_entry *entry;
-        memcpy(&entry, (const char *)rows + i * sizeof entry, sizeof entry);
-        size_t at = 0;
-        while (at < sole_count && strcmp(sole[at], entry->key) != 0) {
-            at++;
-        }
-        if (at == sole_count) {
-            kept->rows[kept_count++] = entry;
-        }
+    while (count > 0 && sole_count > 0) {
+        const fa_metric_entry *last;
+        memcpy(&last, (const char *)rows + (count - 1) * sizeof last, sizeof last);
+        count -= strcmp(last->key, sole[--sole_count]) == 0;
     }
-    return kept_count;
+    return count;
 }
 
 static Fedagg__V1__RoundSummary round_for(const fa_clearance *clearance,
-                                          const Fedagg__V1__RoundSummary *whole, metric_rows *metrics)
+                                          const Fedagg__V1__RoundSummary *whole)
 {
     if (clearance->level == FA_SEES_PUBLIC) {
         return public_round(whole);
@@ -142,9 +129,8 @@ static Fedagg__V1__RoundSummary round_for(const fa_clearance *clearance,
     Fedagg__V1__RoundSummary shown = *whole;
     keep_own_name(clearance, &shown.missing, &shown.n_missing);
     keep_own_name(clearance, &shown.left_out, &shown.n_left_out);
-    shown.metrics = (void *)metrics->rows;
-    shown.n_metrics = keep_shared_metrics(whole->metrics, whole->n_metrics, whole->sole_metrics,
-                                          whole->n_sole_metrics, metrics);
+    shown.n_metrics =
+        count_shared_metrics(whole->metrics, whole->n_metrics, whole->sole_metrics, whole->n_sole_metrics);
     shown.n_sole_metrics = 0;
     if (is_anothers(clearance, whole->sole_client, whole->accepted - whole->abstained == 1)) {
         shown.sole_client = (char *)"";
@@ -155,13 +141,11 @@ static Fedagg__V1__RoundSummary round_for(const fa_clearance *clearance,
 }
 
 static Fedagg__V1__EvaluationSummary evaluation_for(const fa_clearance *clearance,
-                                                    const Fedagg__V1__EvaluationSummary *whole,
-                                                    metric_rows *metrics)
+                                                    const Fedagg__V1__EvaluationSummary *whole)
 {
     Fedagg__V1__EvaluationSummary shown = *whole;
-    shown.metrics = (void *)metrics->rows;
-    shown.n_metrics = keep_shared_metrics(whole->metrics, whole->n_metrics, whole->sole_metrics,
-                                          whole->n_sole_metrics, metrics);
+    shown.n_metrics =
+        count_shared_metrics(whole->metrics, whole->n_metrics, whole->sole_metrics, whole->n_sole_metrics);
     shown.n_sole_metrics = 0;
     if (is_anothers(clearance, whole->sole_client, whole->clients == 1)) {
         shown.sole_client = (char *)"";
@@ -195,21 +179,19 @@ static void redact_status(void *context, const Fedagg__V1__Status *whole)
 
     Fedagg__V1__RoundSummary rounds[FA_RECENT_ROUNDS];
     Fedagg__V1__RoundSummary *history[FA_RECENT_ROUNDS];
-    metric_rows round_metrics[FA_RECENT_ROUNDS];
     shown.history = history;
     shown.n_history = fa_min(whole->n_history, FA_RECENT_ROUNDS);
     for (size_t i = 0; i < shown.n_history; i++) {
-        rounds[i] = round_for(to->clearance, whole->history[i], &round_metrics[i]);
+        rounds[i] = round_for(to->clearance, whole->history[i]);
         history[i] = &rounds[i];
     }
 
     Fedagg__V1__EvaluationSummary summaries[FA_RECENT_EVALUATIONS];
     Fedagg__V1__EvaluationSummary *evaluations[FA_RECENT_EVALUATIONS];
-    metric_rows evaluation_metrics[FA_RECENT_EVALUATIONS];
     shown.evaluations = evaluations;
     shown.n_evaluations = fa_min(shown.n_evaluations, FA_RECENT_EVALUATIONS);
     for (size_t i = 0; i < shown.n_evaluations; i++) {
-        summaries[i] = evaluation_for(to->clearance, whole->evaluations[i], &evaluation_metrics[i]);
+        summaries[i] = evaluation_for(to->clearance, whole->evaluations[i]);
         evaluations[i] = &summaries[i];
     }
     to->use(to->context, &shown);
@@ -252,12 +234,11 @@ bool fa_disclose_row(fa_call *call, fa_clearance clearance, const Fedagg__V1__Hi
     Fedagg__V1__HistoryResponse shown = *row;
     Fedagg__V1__RoundSummary round;
     Fedagg__V1__EvaluationSummary evaluation;
-    metric_rows metrics;
     if (row->row_case == FEDAGG__V1__HISTORY_RESPONSE__ROW_ROUND) {
-        round = round_for(&clearance, row->round, &metrics);
+        round = round_for(&clearance, row->round);
         shown.round = &round;
     } else if (row->row_case == FEDAGG__V1__HISTORY_RESPONSE__ROW_EVALUATION) {
-        evaluation = evaluation_for(&clearance, row->evaluation, &metrics);
+        evaluation = evaluation_for(&clearance, row->evaluation);
         shown.evaluation = &evaluation;
     }
     fa_call_send(call, &shown.base);

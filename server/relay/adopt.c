@@ -97,6 +97,11 @@ static Fedagg__Store__Event *record_of(const fa_run *run, const Fedagg__Store__E
         fedagg__v1__round_summary__init(&summary);
         summary.round = number;
         summary.discarded = updates;
+        if (number == own->round->summary->round) {
+            summary.missing = own->round->summary->missing;
+            summary.n_missing = own->round->summary->n_missing;
+            summary.missing_count = own->round->summary->missing_count;
+        }
         round.ledger_bytes = 0;
     } else { /* a start closes a sealed round as an admin would */
         summary.closed_by_admin = run->controller.controls->closed_round == number;

@@ -18,8 +18,14 @@ void *fa_metric_map_of(fa_metric_map *map, const ProtobufCMessage *message, cons
 void *fa_metric_map_of_means(fa_metric_map *map, const ProtobufCMessage *message, const fa_tally *tally)
 {
     fa_metric means[FA_TALLY_METRICS];
+    size_t shared = 0;
+    size_t sole = 0;
     for (size_t i = 0; i < tally->metric_count; i++) {
-        means[i] = (fa_metric){tally->metrics[i].name, fa_tally_value(tally, i)};
+        sole += tally->metrics[i].senders > 1;
+    }
+    for (size_t i = 0; i < tally->metric_count; i++) {
+        means[tally->metrics[i].senders > 1 ? shared++ : sole++] =
+            (fa_metric){tally->metrics[i].name, fa_tally_value(tally, i)};
     }
     return fa_metric_map_of(map, message, means, tally->metric_count);
 }

@@ -20,6 +20,7 @@ typedef struct {
 /* Each returns the rows for `message`'s field called "metrics". */
 void *fa_metric_map_of(fa_metric_map *map, const ProtobufCMessage *message, const fa_metric *metrics,
                        size_t count);
+/* The metrics that only one client sent come last, in the tally's order, so that they can be cut off. */
 void *fa_metric_map_of_means(fa_metric_map *map, const ProtobufCMessage *message, const fa_tally *tally);
 
 /* The metrics borrow their names. Fails with FA_BAD_METRIC if there are too many. */

@@ -26,7 +26,7 @@ static void begin(fa_round *round, uint64_t version)
     round->ending = FA_ENDING_BY_RULES;
     round->version = version;
     round->state = is_last(round, version) ? FA_ROUND_FINISHED : FA_ROUND_OPEN;
-    fa_tally_clear(&round->tally);
+    fa_tally_reset(&round->tally);
     round->ticking = round->reported_overdue = false;
     round->elapsed = round->total_staleness = round->most_staleness = 0;
     fa_roster_begin_round(&round->roster, version + 1, fa_round_oldest_taken(round, version + 1),
@@ -84,7 +84,7 @@ void fa_round_reopen(fa_round *round)
     fa_roster_uncount(&round->roster, round->version + 1);
     round->state = is_last(round, round->version) ? FA_ROUND_FINISHED : FA_ROUND_OPEN;
     round->ending = FA_ENDING_BY_RULES;
-    fa_tally_clear(&round->tally);
+    fa_tally_reset(&round->tally);
 }
 
 uint64_t fa_round_next_open(const fa_round *round)

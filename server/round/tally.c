@@ -115,6 +115,12 @@ double fa_tally_value(const fa_tally *tally, size_t metric)
 
 /* ---- Adding claims */
 
+void fa_tally_reset(fa_tally *tally)
+{
+    *tally = (fa_tally){
+        .guards = tally->guards, .samples = tally->samples, .sample_capacity = tally->sample_capacity};
+}
+
 void fa_tally_clear(fa_tally *tally)
 {
     free(tally->samples);

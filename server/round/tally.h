@@ -53,7 +53,9 @@ typedef struct {
     size_t sample_count, sample_capacity;
 } fa_tally;
 
-/* Frees the samples, and leaves the tally empty, with the same guards. */
+/* Empties it. It keeps its guards, and the room that has been reserved. */
+void fa_tally_reset(fa_tally *tally);
+/* The same, but it frees that room. */
 void fa_tally_clear(fa_tally *tally);
 
 /* Makes room for the samples of that many more claims. A tally with guards needs it before fa_tally_add, and

@@ -37,7 +37,8 @@ bool fa_history_recall_missing(const fa_history *history, fa_round *round, fa_er
 {
     uint64_t number = round->version;
     const Fedagg__Store__Round *last = fa_history_round(history, number);
-    while (last && last->summary->accepted == 0) { /* such as a rollback, which names nobody */
+    while (last && last->summary->accepted + last->summary->n_missing ==
+                       0) { /* such as a rollback, which names nobody */
         last = fa_history_round(history, --number);
     }
     for (size_t i = 0; last && i < last->summary->n_missing; i++) {

@@ -90,7 +90,8 @@ def test_a_site_in_a_small_evaluation_does_not_decide_against_the_others(daemon,
             assert client.wait(name, evaluates=True).HasField("evaluate")
         for name, loss in losses.items():
             assert client.report(name, version, loss=loss)
-        client.push("a", MODEL)
+        if version < 2:
+            client.push("a", MODEL)
     eventually(lambda: len(client.history().evaluation) == 3)
     status = client.status()
     assert (status.best_version, status.stopped_early) == (1, False)

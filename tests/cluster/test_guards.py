@@ -39,6 +39,17 @@ def test_a_relay_passes_on_guarded_weights_and_metrics(daemon, relay):
     assert (summary.weight, summary.metrics["loss"]) == (30, pytest.approx(5 / 3))
 
 
+def test_a_relay_names_its_absent_site_in_rounds_that_it_has_nothing_for(daemon, relay):
+    root = daemon(MODEL)
+    site = relay(root)
+    site.client.push("a", MODEL, round=1)
+    for version in (2, 3):
+        site.client.pull(version - 1)
+        root.client.push("direct", MODEL, round=version)
+    site.client.pull(3)
+    assert [row.missing for row in site.client.history().round] == [[], ["a"], ["a"]]
+
+
 def test_a_new_leader_has_the_remainders_the_absent_and_the_best_versions_sites(cluster):
     options = {
         "keep_best": "accuracy:max",

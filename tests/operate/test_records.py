@@ -11,7 +11,7 @@ from .test_identity import fed
 __all__ = ["fed"]
 
 MODEL = {"w": f32(0)}
-NAMES = ["mine", "other-1", "other-2"]
+NAMES = ["other-1", "mine", "other-2"]
 
 
 def enrolled(fed, **options):
@@ -26,13 +26,15 @@ def as_admin(fed, *arguments):
     assert result.returncode == 0, result.stderr
 
 
+def metrics_of(name, weight):
+    return ({"secret-a": 77, "secret": 77} if name == "other-1" else {}) | {"loss": 6 * weight}
+
+
 def play(admin, version, names):
     for weight, name in enumerate(names, 1):
-        metrics = {"loss": 6.0 * weight} | ({"secret": 77.0} if name == "other-1" else {})
-        assert admin.report(name, version, weight, **metrics)
+        assert admin.report(name, version, weight, **metrics_of(name, weight))
     for weight, name in enumerate(names, 1):
-        metrics = {"loss": 6.0 * weight} | ({"secret": 77.0} if name == "other-1" else {})
-        admin.push(name, {"w": f32(weight)}, weight, metrics=metrics)
+        admin.push(name, {"w": f32(weight)}, weight, metrics=metrics_of(name, weight))
 
 
 def records(client):
