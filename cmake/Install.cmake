@@ -12,7 +12,7 @@ install(FILES ${FEDAGG_CLIENT_HEADERS} DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/f
 install(DIRECTORY proto/fedagg/v1 DESTINATION ${data}/fedagg/proto/fedagg)
 install(DIRECTORY deploy/systemd DESTINATION ${data}/fedagg)
 install(DIRECTORY deploy/prometheus DESTINATION ${data}/fedagg FILES_MATCHING PATTERN alerts.yaml)
-install(FILES README.md DESTINATION ${CMAKE_INSTALL_DOCDIR})
+install(FILES README.md CHANGELOG.md DESTINATION ${CMAKE_INSTALL_DOCDIR})
 install(DIRECTORY docs DESTINATION ${CMAKE_INSTALL_DOCDIR})
 
 install(EXPORT fedagg NAMESPACE fedagg:: FILE fedagg-config.cmake
