@@ -400,6 +400,21 @@ def test_the_manuals_loop_holds_and_combines_from_any_point_of_a_run(external):
     assert [server.client.pull(version)["w"][0] for version in (1, 2, 3)] == [1, 1, 11]
 
 
+def test_the_manuals_rule_takes_a_model_with_tied_names():
+    example = {}
+    exec(example_with("fedagg.Server").partition("def train")[0], example)
+    options = {"aggregator": "external", "rounds": 1, "binary": BINARY}
+    with (
+        fedagg.Server(dict.fromkeys(["wte", "head"], f32(0)), **options) as server,
+        fedagg.Client(server.address, name="a") as client,
+        server.admin() as admin,
+    ):
+        client.push({"wte": f32(3)}, weight=1)
+        closed = next(admin.closed_rounds())
+        closed.publish(example["geometric_median"](closed.model, closed.updates()))
+        assert_same(client.pull(1), {"wte": f32(3), "head": f32(3)})
+
+
 def test_the_manuals_example_prints_what_it_says():
     example = example_with("fedagg.Server")
     environment = os.environ | {"FEDAGG_BINARY": str(BINARY)}

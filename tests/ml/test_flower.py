@@ -232,6 +232,18 @@ def test_a_client_or_a_client_fn_needs_no_app_and_numbered_arrays_come_in_order(
     assert final["10"] == 12
 
 
+def test_the_order_of_a_files_arrays_is_never_guessed():
+    model = {"layer10": np.full(1, 10, np.float32), "layer2": np.full(1, 2, np.float32)}
+    adder = Adder()
+    with pytest.raises(fedagg.flower.StrategyError, match=r"layer10, layer2 .* --accept array-order"):
+        run_here(adder, model=model)
+    assert adder.received == []
+
+    run_here(adder, model=model, rounds=1, plan=Plan(accepted=["array-order"]))
+    run_here(adder, model={"arr_10": model["layer10"], "arr_2": model["layer2"]}, rounds=1)
+    assert adder.received == [[10, 2], [2, 10]]
+
+
 def test_a_node_keeps_its_local_tensors():
     adder = Adder()
     final, _ = run_here(adder, plan=Plan(initial=[np.zeros(1), np.zeros(1)]), local=["1"])

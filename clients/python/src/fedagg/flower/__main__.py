@@ -135,7 +135,11 @@ def start_daemon(options: argparse.Namespace, plan: Plan, names: Collection[str]
 def take_part(options: argparse.Namespace) -> None:
     project = Project.load(options.app, server_app=not options.no_serverapp)
     run_config = project.run_config | dict(options.run_config)
-    plan = Plan.of(project.server_app, run_config, accept=options.accept) if project.server_app else Plan()
+    plan = (
+        Plan.of(project.server_app, run_config, accept=options.accept)
+        if project.server_app
+        else Plan(accepted=options.accept)
+    )
     nodes = node_configs(options)
     is_server = not (options.server or options.credentials)
     evaluate_fn = None if "evaluate_fn" in options.accept else plan.evaluate_fn

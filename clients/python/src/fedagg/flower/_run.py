@@ -18,7 +18,7 @@ from flwr.clientapp import ClientApp
 from .. import Client, EvaluationTask, Model, ModelMismatch, Task
 from ._arrays import Arrays, numbered
 from ._configs import Config
-from ._differences import log
+from ._differences import StrategyError, log
 from ._node import AppError, MessageNode, Node, NotEvaluated, NumPyNode
 from ._plan import Plan
 from ._settings import check_daemon
@@ -111,6 +111,8 @@ class _Site:
 
     def _arrays(self, task: EvaluationTask) -> Arrays:
         model = task.model
+        if isinstance(self.node, NumPyNode):
+            _require_order(model, self.node.plan)
         names = _names_in_order(model, self.node.plan)
         if model.local and not self.kept:
             self.kept = self._first_local(model, names)
@@ -156,15 +158,39 @@ def _same(one: np.ndarray, other: np.ndarray) -> bool:
     return one.shape == other.shape and one.flat[0] == other.flat[0] and np.array_equal(one, other)
 
 
+def _require_order(model: Model, plan: Plan) -> None:
+    """Arrays of one shape that change places would load without an error, each into the other's layer."""
+    shapes = [array.shape for array in model.values()]
+    if _known_order(model, plan) or len(set(shapes)) == len(shapes) or "array-order" in plan.accepted:
+        return
+    text = (
+        "the app takes its arrays by position, and the daemon's model does not say which array comes where. "
+        f"Its file has them as {', '.join(list(model)[:4])} and so on, which is seldom the app's order"
+    )
+    raise StrategyError(
+        f"{text}. Start the run without --model, or name the file's tensors 0, 1, 2 and so on. If that order "
+        "is right, add --accept array-order (in Python, Plan(accepted=['array-order']))",
+        {"array-order": text},
+    )
+
+
+def _names(model: Model) -> list[str]:
+    return [*model, *sorted(model.local.difference(model))]
+
+
 def _names_in_order(model: Model, plan: Plan) -> list[str]:
+    return _known_order(model, plan) or _names(model)
+
+
+def _known_order(model: Model, plan: Plan) -> list[str] | None:
     """The daemon matches tensors by name and keeps no order, but an app may go by position."""
-    names = [*model, *sorted(model.local.difference(model))]
+    names = _names(model)
     if isinstance(plan.initial, Mapping) and plan.initial.keys() == set(names):
         return list(plan.initial)
-    if all(name.isdecimal() for name in names):
-        return sorted(names, key=int)
+    if all(name.removeprefix("arr_").isdecimal() for name in names):  # numpy.savez adds that prefix
+        return sorted(names, key=lambda name: int(name.removeprefix("arr_")))
     recorded = json.loads(model.metadata.get(_ORDER_KEY, "[]"))
-    return list(recorded) if set(recorded) == set(names) else names
+    return list(recorded) if set(recorded) == set(names) else None
 
 
 def _config(planned: Config, operators: Mapping[str, Any], server_round: int) -> dict[str, Any]:
