@@ -204,7 +204,6 @@ static bool listen_on_ports(daemon_state *self, fa_error *err)
 static bool settle_in(fa_host *host, fa_error *err)
 {
     fa_lock_keep_file(host->home.lock);
-    fa_reserve_open(&host->reserve, host->daemon_config->state_dir);
     fa_reserve_borrow(&host->reserve);
     bool ok = fa_recall_store(host->daemon_config, err);
     fa_reserve_return(&host->reserve);
@@ -223,6 +222,7 @@ static bool prepare(daemon_state *self, const fa_config *config, fa_error *err)
     fa_signal_init(&self->service.evicted);
     bool ok = fa_host_open(host, config, true, err);
     host->checks_limits = true;
+    fa_reserve_open(&host->reserve, config->state_dir);
     ok = ok && watch_for_stop(self, err) && fa_certificates_open(&self->certificates, &config->access, err) &&
          listen_on_ports(self, err) &&
          fa_cluster_open(&self->service, fa_rpc_server_address(self->rpc), self->certificates.tls, err) &&

@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 
 #include "core/checked.h"
+#include "server/store/clocks.h"
 #include "server/store/moments.h"
 #include "server/store/stored_options.h"
 #include "server/store/version.h"
@@ -56,7 +57,7 @@ bool fa_modes_make_private(const char *directory, fa_error *err)
     static const char *const names[] = {"journal",        "rounds",        "offer",        "journal.witness",
                                         "run.json",       "run.controls",  "run.standing", FA_ACCOUNT_FILE,
                                         "runs.json",      "replica.json",  "audit.log",    "fedagg.lock",
-                                        "fedagg.reserve", FA_OPTIONS_FILE, "admin.token"};
+                                        "fedagg.reserve", FA_OPTIONS_FILE, FA_CLOCKS_FILE, "admin.token"};
     fa_error failure = {FA_OK};
     for (size_t i = 0; i < FA_COUNT(names); i++) {
         fa_fs_make_private(fa_path_of("%s/%s", directory, names[i]).text, &failure);

@@ -172,3 +172,11 @@ def test_a_restart_that_keeps_fewer_versions_makes_room(disk, daemon):
         server.restart(keep_versions=1)
         eventually(lambda: try_push(server.client, "a", filled(6, LARGE)))
         assert_same(server.client.pull(6), filled(6, LARGE))
+
+
+def test_a_restart_on_a_full_disk_can_replace_an_admins_change(disk, daemon):
+    server = daemon(filled(0, LARGE), state_dir=disk / "run")
+    order(server, "extend", "--rounds", 20)
+    with crowded(disk):
+        server.restart(rounds=30)
+        assert server.client.status().rounds == 30
