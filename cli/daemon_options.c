@@ -20,13 +20,22 @@ static bool may_be_remembered(const void *settings, const char *option)
     return ((const fa_config *)settings)->state_dir && fa_is_remembered(option);
 }
 
+/* A stored run goes on under the command that it began with, even if a new one could not begin with it. */
+static bool check_effects(const fa_config *config, fa_error *err)
+{
+    bool is_sound = fa_effects_check(config, err);
+    if (!is_sound && config->remembered.is_lenient) {
+        fa_log(FA_LOG_WARNING, "%s", err->message);
+    }
+    return is_sound || config->remembered.is_lenient;
+}
+
 static bool finish(const fa_syntax *syntax, fa_config *config, fa_error *err)
 {
     if (syntax == &fa_serve_syntax && config->clients_per_round == 0) {
         return fa_fail(err, FA_INVALID, "missing --clients-per-round");
     }
-    if (!fa_effects_set_aside(config, err) || !fa_effects_check(config, err) ||
-        !syntax->finish(config, err)) {
+    if (!fa_effects_set_aside(config, err) || !check_effects(config, err) || !syntax->finish(config, err)) {
         fa_remembered_explain(config->remembered.kept, config->remembered.given, err);
         return false;
     }

@@ -21,16 +21,33 @@ static bool choose_disk_budget(const fa_config *config, const fa_state *state, u
     return true;
 }
 
-static bool load_roster(const fa_config *config, fa_population *population, fa_error *err)
+static bool read_roster(const fa_config *config, fa_roster_style style, fa_population *population,
+                        fa_error *err)
 {
     const char *path = config->cohort.roster;
     return !path ||
-           (fa_population_load(population, path, err) &&
+           (fa_population_load(population, path, style, err) &&
             (population->count >= config->min_clients ||
              fa_fail(err, FA_INVALID,
                      "--roster %s has %zu distinct name%s, one to a line, but a round needs %" PRIu64
                      " clients",
                      path, population->count, population->count == 1 ? "" : "s", config->min_clients)));
+}
+
+/* A stored run may have begun with a roster whose every line was a name, and must go on with those names. */
+static bool load_roster(const fa_config *config, fa_population *population, fa_error *err)
+{
+    if (read_roster(config, FA_ROSTER_PARSED, population, err)) {
+        return true;
+    }
+    fa_population_clear(population);
+    fa_error ignored;
+    if (!config->remembered.is_lenient || err->code != FA_INVALID ||
+        !read_roster(config, FA_ROSTER_VERBATIM, population, &ignored)) {
+        return false;
+    }
+    fa_log_limited(FA_LOG_WARNING, "%s; until then, each whole line is a name", err->message);
+    return true;
 }
 
 bool fa_host_check_roster(const fa_config *config, fa_error *err)

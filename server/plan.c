@@ -88,7 +88,8 @@ static uint64_t steering_bytes(const fa_config *config)
     }
     fa_population population = {0};
     fa_error ignored;
-    if (config->cohort.roster && fa_population_load(&population, config->cohort.roster, &ignored)) {
+    if (config->cohort.roster &&
+        fa_population_load(&population, config->cohort.roster, FA_ROSTER_VERBATIM, &ignored)) {
         bytes += fa_population_bytes(&population);
     }
     fa_population_clear(&population);

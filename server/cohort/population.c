@@ -74,15 +74,18 @@ static char *end_of_line(char *line, const char *end, char **next)
     return line;
 }
 
-static bool add_line(fa_population *population, char *start, char *end, fa_error *err)
+static bool add_line(fa_population *population, fa_roster_style style, char *start, char *end, fa_error *err)
 {
     if (!fa_text_is_utf8(start, (size_t)(end - start))) {
         return fa_fail(err, FA_INVALID,
                        "it is neither UTF-8 nor UTF-16 with a byte order mark; save it as UTF-8");
     }
     *end = '\0';
-    char *name;
-    if (!fa_roster_line_read(start, population->count == 0, &name, err)) {
+    char *name = fa_roster_line_trim(start);
+    if (!*name) {
+        return true;
+    }
+    if (style == FA_ROSTER_PARSED && !fa_roster_line_read(name, population->count == 0, &name, err)) {
         return false;
     }
     if (name) {
@@ -91,7 +94,7 @@ static bool add_line(fa_population *population, char *start, char *end, fa_error
     return !name || fa_check_client_name(name, err);
 }
 
-static bool split(fa_population *population, size_t length, fa_error *err)
+static bool split(fa_population *population, fa_roster_style style, size_t length, fa_error *err)
 {
     const char *end = population->text + length;
     for (char *line = population->text; line < end; population->lines++) {
@@ -107,7 +110,7 @@ static bool split(fa_population *population, size_t length, fa_error *err)
     char *line = population->text;
     for (size_t number = 1; number <= population->lines; number++) {
         char *start = line;
-        if (!add_line(population, start, end_of_line(start, end, &line), err)) {
+        if (!add_line(population, style, start, end_of_line(start, end, &line), err)) {
             return fa_fail_within(err, "line %zu", number);
         }
     }
@@ -115,7 +118,7 @@ static bool split(fa_population *population, size_t length, fa_error *err)
     return true;
 }
 
-bool fa_population_load(fa_population *population, const char *path, fa_error *err)
+bool fa_population_load(fa_population *population, const char *path, fa_roster_style style, fa_error *err)
 {
     *population = (fa_population){0};
     fa_mapping file;
@@ -125,7 +128,7 @@ bool fa_population_load(fa_population *population, const char *path, fa_error *e
     size_t length;
     bool ok = read_text(population, &file, &length, err);
     fa_mapping_close(&file);
-    return (ok && split(population, length, err)) || fa_fail_within(err, "--roster %s", path);
+    return (ok && split(population, style, length, err)) || fa_fail_within(err, "--roster %s", path);
 }
 
 void fa_population_clear(fa_population *population)

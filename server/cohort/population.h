@@ -18,8 +18,13 @@ typedef struct {
     uint64_t file_bytes;
 } fa_population;
 
+typedef enum {
+    FA_ROSTER_PARSED,   /* with comments and quotes; a line that is unclear is refused */
+    FA_ROSTER_VERBATIM, /* each line that is not blank is a name */
+} fa_roster_style;
+
 /* Errors name the file and the line. Clear it even if this fails. */
-bool fa_population_load(fa_population *population, const char *path, fa_error *err);
+bool fa_population_load(fa_population *population, const char *path, fa_roster_style style, fa_error *err);
 void fa_population_clear(fa_population *population);
 
 bool fa_population_has(const fa_population *population, const char *name);

@@ -16,7 +16,7 @@ static bool starts_with(const char *text, const char *start)
 
 /* Empty cells are as good as blanks. The last three are a no-break space, a zero-width space, and a byte
  * order mark, of which joined files have several. */
-static char *trim(char *start)
+char *fa_roster_line_trim(char *start)
 {
     static const char *const blanks[] = {" ", "\t", ",", ";", "\xc2\xa0", "\xe2\x80\x8b", "\xef\xbb\xbf"};
     char *end = start + strlen(start);
@@ -49,7 +49,7 @@ static bool unquote(char *text, fa_error *err)
         return fa_fail(err, FA_INVALID, "the quote that opens it is not closed");
     }
     *to = '\0';
-    const char *rest = trim(from + 1);
+    const char *rest = fa_roster_line_trim(from + 1);
     return !*rest || *rest == '#' ||
            fa_fail(err, FA_INVALID, "expected one name to a line, but '%.80s' follows the name", rest);
 }
@@ -104,14 +104,14 @@ static bool check_bare(const char *text, bool is_first, fa_error *err)
 
 bool fa_roster_line_read(char *line, bool is_first, char **name, fa_error *err)
 {
-    char *text = trim(line);
+    char *text = fa_roster_line_trim(line);
     *name = NULL;
     bool is_excel_hint = is_first && strcmp(text, "sep=") == 0;
     if (!*text || *text == '#' || is_excel_hint) {
         return true;
     }
     if (*text == '"' ? !unquote(text, err)
-                     : !cut_comment(text, err) || !check_bare(trim(text), is_first, err)) {
+                     : !cut_comment(text, err) || !check_bare(fa_roster_line_trim(text), is_first, err)) {
         return false;
     }
     *name = *text ? text : NULL;

@@ -8,3 +8,6 @@
  * if the line is blank or a comment. It fails if the line could be meant in more than one way. `is_first`
  * says that no line before it had a name. */
 bool fa_roster_line_read(char *line, bool is_first, char **name, fa_error *err);
+
+/* Cuts the blanks and empty cells off both ends of a line, in place, and returns what is left. */
+char *fa_roster_line_trim(char *start);

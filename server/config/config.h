@@ -73,6 +73,7 @@ typedef struct {
     struct json_t *given; /* to this start */
     struct json_t *kept;  /* those, and the ones that the directory remembers */
     bool is_inferred;     /* the directory has a run but no options.json, so its files were consulted */
+    bool is_lenient;      /* it was begun without options.json: what a new one refuses gets a warning */
     bool has_own_end;     /* `fedagg run start` gave the run its --rounds, or it has been stopped */
 } fa_remembered_options;
 

@@ -1,5 +1,7 @@
 #include "server/config/effects.h"
 
+#include <string.h>
+
 #include "server/config/remembered.h"
 #include "server/rules/optimizer.h"
 #include "server/rules/robust/robust.h"
@@ -47,6 +49,17 @@ static dependencies dependencies_of(const fa_config *config)
     }};
 }
 
+bool fa_has_effect(const fa_config *config, const char *option)
+{
+    const dependencies all = dependencies_of(config);
+    for (const dependency *row = all.rows; row < all.rows + FA_COUNT(all.rows); row++) {
+        if (strcmp(row->option, option) == 0) {
+            return row->has_effect;
+        }
+    }
+    return true;
+}
+
 bool fa_effects_set_aside(fa_config *config, fa_error *err)
 {
     const dependencies all = dependencies_of(config);
@@ -67,8 +80,21 @@ static bool check_population(const fa_config *config, fa_error *err)
            config->population > 0 ||
            fa_fail(err, FA_INVALID,
                    "--aggregator scaffold with --cohort needs --population or --roster: the control variate "
-                   "is a mean "
-                   "over all clients, so the daemon must know how many there are");
+                   "is a mean over all clients, so the daemon must know how many there are");
+}
+
+static bool check_settings(const fa_config *config, fa_error *err)
+{
+    const fa_option_file *file = &config->file;
+    for (size_t i = 0; fa_config_has(config, "set") && i < config->settings.count; i++) {
+        const char *setting = config->settings.items[i];
+        if (!fa_setting_check(setting, err)) {
+            return file->unclear_setting && strcmp(file->unclear_setting, setting) == 0
+                       ? fa_fail_within(err, "%s, line %zu: set", file->path, file->unclear_line)
+                       : fa_fail_within(err, "--set");
+        }
+    }
+    return true;
 }
 
 bool fa_effects_check(const fa_config *config, fa_error *err)
@@ -88,5 +114,5 @@ bool fa_effects_check(const fa_config *config, fa_error *err)
         return fa_fail(err, FA_INVALID,
                        "--cohort=false has no effect with --roster, which always selects a cohort");
     }
-    return check_population(config, err);
+    return check_settings(config, err) && check_population(config, err);
 }

@@ -6,10 +6,14 @@
 
 #include "server/config/config.h"
 
+/* Whether the other options let this one have an effect. */
+bool fa_has_effect(const fa_config *config, const char *option);
+
 /* Returns each adjustable option that has no effect, and was not given, to its default. Call it before
  * fa_config_finish_serve. */
 bool fa_effects_set_aside(fa_config *config, fa_error *err);
 
-/* Fails if an option was given and has no effect, or if one that the others need is missing. It is for
- * options that a user has just given: a stored run must go on with whatever it was allowed to begin with. */
+/* Fails if an option was given and has no effect, if one that the others need is missing, or if a value of
+ * --set is unclear. It is for options that a user has just given: a stored run must go on with whatever it
+ * was allowed to begin with. */
 bool fa_effects_check(const fa_config *config, fa_error *err);

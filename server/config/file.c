@@ -28,9 +28,23 @@ static bool is_at(const reader *self, yaml_event_type_t type)
     return self->yaml.event.type == type;
 }
 
+/* Whether it is refused depends on the state directory, which is not known yet. */
+static void note_if_unclear(const reader *self, const char *setting)
+{
+    fa_option_file *file = fa_layers_file(self->layers);
+    fa_error ignored;
+    if (!file->unclear_setting && !fa_setting_check(setting, &ignored)) {
+        file->unclear_setting = setting;
+        file->unclear_line = self->yaml.line;
+    }
+}
+
 /* `held` is NULL if it could not be made. */
 static bool set(reader *self, const char *held, fa_error *err)
 {
+    if (held && self->at.option->read == fa_read_setting) {
+        note_if_unclear(self, held);
+    }
     return held && fa_layers_set(self->layers, FA_LAYER_FILE, &self->at, held, err);
 }
 

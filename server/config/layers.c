@@ -52,9 +52,6 @@ bool fa_layers_set(fa_layers *layers, fa_layer layer, const fa_option_cursor *at
     }
     const fa_option *option = at->option;
     char *settings = layers->settings + at->base;
-    if (text && option->read == fa_read_setting && !layers->is_stored && !fa_setting_check(text, err)) {
-        return false;
-    }
     uint8_t *given = &layers->given[at->number - 1];
     if (option->repeats && *given != FA_LAYER_NONE && *given < layer) {
         memset(settings + option->field, 0, sizeof(fa_text_list));
@@ -70,7 +67,7 @@ bool fa_layers_set(fa_layers *layers, fa_layer layer, const fa_option_cursor *at
 bool fa_options_apply(const fa_syntax *syntax, const fa_option_pair *pairs, size_t count, void *settings,
                       fa_error *err)
 {
-    fa_layers layers = {.syntax = syntax, .settings = settings, .is_stored = true};
+    fa_layers layers = {.syntax = syntax, .settings = settings};
     memset(layers.given, FA_LAYER_BASE, sizeof layers.given);
     for (const fa_option_pair *pair = pairs; pair < pairs + count; pair++) {
         fa_option_cursor at;

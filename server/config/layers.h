@@ -14,7 +14,6 @@ typedef enum {
 typedef struct {
     const fa_syntax *syntax;
     char *settings;
-    bool is_stored;                /* the values may be ones that a run was given earlier */
     uint8_t given[FA_MAX_OPTIONS]; /* for each option, the last fa_layer to give it */
 } fa_layers;
 

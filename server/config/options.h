@@ -71,6 +71,9 @@ typedef struct {
     struct fa_held_text *held;
     /* For each option, by its cursor's number less one: the last text that any source gave it, or NULL. */
     const char *given[FA_MAX_OPTIONS];
+    /* The file's first KEY=VALUE that fails fa_setting_check, or NULL, and the line that it is on. */
+    const char *unclear_setting;
+    size_t unclear_line;
 } fa_option_file;
 
 void fa_option_file_close(fa_option_file *file);

@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "core/checked.h"
+#include "server/config/effects.h"
 #include "server/rules/optimizer.h"
-#include "server/rules/robust/robust.h"
 
 void fa_terms_set(fa_terms *terms, const char *name, const char *value)
 {
@@ -24,44 +24,30 @@ void fa_terms_set(fa_terms *terms, const char *name, const char *value)
     terms->count = fa_max(terms->count, at + 1);
 }
 
+/* These two have no value to tell until one is given. */
+static bool is_implied(const fa_config *config, const char *option)
+{
+    return (strcmp(option, "krum-keep") == 0 && config->krum_keep == 0) ||
+           (strcmp(option, "population") == 0 && config->population == 0);
+}
+
 void fa_terms_describe(fa_terms *terms, const fa_config *config)
 {
     fa_config effective = *config;
     effective.optimizer = fa_optimizer_resolve(&config->optimizer);
-    const fa_optimizer_options *optimizer = &effective.optimizer;
-    const fa_rule *rule = fa_rule_of(config);
-    const struct {
-        const char *option;
-        bool applies;
-    } rows[] = {
-        {"aggregator", true},
-        {"trim-fraction", rule == &fa_rule_trimmed_mean},
-        {"byzantine", rule == &fa_rule_krum || rule == &fa_rule_multi_krum || rule == &fa_rule_bulyan},
-        {"krum-keep", rule == &fa_rule_multi_krum && config->krum_keep > 0},
-        {"population", rule->has_controls && config->population > 0},
-        {"clip-norm", true},
-        {"max-weight", true},
-        {"optimizer", true},
-        {"server-lr", fa_optimizer_heeds(optimizer, "server-lr")},
-        {"beta1", fa_optimizer_heeds(optimizer, "beta1")},
-        {"beta2", fa_optimizer_heeds(optimizer, "beta2")},
-        {"tau", fa_optimizer_heeds(optimizer, "tau")},
-        {"bias-correction", fa_optimizer_heeds(optimizer, "bias-correction")},
-        {"mode", true},
-        {"max-staleness", config->mode == FA_MODE_ASYNC},
-        {"staleness-exponent", config->mode == FA_MODE_ASYNC},
-        {"cohort", true},
-        {"over-select", config->cohort.on},
-        {"dp-noise", true},
-        {"dp-epsilon", config->privacy.noise > 0},
-        {"dp-delta", config->privacy.noise > 0},
-        {"evaluate-every", true},
-    };
+    static const char *const options[] = {
+        "aggregator",      "trim-fraction", "byzantine",     "krum-keep",
+        "population",      "clip-norm",     "max-weight",    "optimizer",
+        "server-lr",       "beta1",         "beta2",         "tau",
+        "bias-correction", "mode",          "max-staleness", "staleness-exponent",
+        "cohort",          "over-select",   "dp-noise",      "dp-epsilon",
+        "dp-delta",        "evaluate-every"};
     terms->count = 0;
-    for (size_t i = 0; i < FA_COUNT(rows); i++) {
+    for (size_t i = 0; i < FA_COUNT(options); i++) {
         fa_option_cursor at = {0};
-        if (rows[i].applies && fa_options_find(&fa_serve_syntax, rows[i].option, &at)) {
-            fa_terms_set(terms, rows[i].option, fa_option_spell(at.option, &effective).text);
+        if (fa_has_effect(&effective, options[i]) && !is_implied(config, options[i]) &&
+            fa_options_find(&fa_serve_syntax, options[i], &at)) {
+            fa_terms_set(terms, options[i], fa_option_spell(at.option, &effective).text);
         }
     }
 }

@@ -2,7 +2,6 @@
 
 #include <inttypes.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #include "core/checked.h"
 #include "core/clock.h"
@@ -19,16 +18,8 @@ static bool put(json_t *options, const char *name, uint64_t value, const char *u
 
 /* ---- --keep-versions */
 
-static bool is_best(const fa_state *state, uint64_t number)
-{
-    struct stat best;
-    struct stat version;
-    return stat(fa_path_of("%s/" FA_BEST ".safetensors", state->models.text).text, &best) == 0 &&
-           stat(fa_model_path(state, number).text, &version) == 0 && best.st_ino == version.st_ino;
-}
-
 typedef struct {
-    const fa_state *state;
+    uint64_t best;         /* or UINT64_MAX */
     uint64_t window;       /* the oldest version that the default would keep */
     uint64_t older, bests; /* the versions before it that are on disk, and how many of them are the best */
 } census;
@@ -40,7 +31,7 @@ static bool count_version(void *context, const char *name, fa_error *err)
     uint64_t number;
     if (fa_version_parse_name(name, &number) && number < self->window) {
         self->older++;
-        self->bests += is_best(self->state, number);
+        self->bests += number == self->best;
     }
     return true;
 }
@@ -52,7 +43,9 @@ static bool infer_retention(const fa_state *state, const fa_config *config, uint
     const char *mode = json_string_value(json_object_get(state->fixed, "mode"));
     uint64_t keep =
         fa_max(config->keep_versions, mode && strcmp(mode, "async") == 0 ? config->max_staleness + 1 : 1);
-    census seen = {state, .window = newest + 1 - fa_min(keep, newest + 1)};
+    uint64_t best;
+    census seen = {fa_link_read(state, FA_BEST, &best) ? best : UINT64_MAX,
+                   .window = newest + 1 - fa_min(keep, newest + 1)};
     if (!fa_fs_list(state->models.text, count_version, &seen, err)) {
         return false;
     }

@@ -7,6 +7,9 @@
 #include "server/series/inference.h"
 #include "server/store/stored_options.h"
 
+/* A key of options.json that is no option. It keeps a directory lenient once the file has been written. */
+#define LENIENT "lenient"
+
 /* A relay's run.json has these from its parent, and they cannot be given to a relay. */
 static bool is_parents(const char *option)
 {
@@ -108,6 +111,9 @@ static json_t *load_earlier(fa_config *config, fa_error *err)
         ok = !fa_catalog_exists(config->state_dir);
     }
     fa_catalog_clear(&catalog);
+    if (ok && !has_file && (config->remembered.is_inferred || fa_catalog_exists(config->state_dir))) {
+        ok = json_object_set_new(earlier, LENIENT, json_true()) == 0 || fa_fail_memory(err);
+    }
     if (!ok) {
         json_decref(earlier);
         return NULL;
@@ -122,6 +128,7 @@ bool fa_recall_options(fa_config *config, fa_error *err)
     json_t *earlier = self->given ? load_earlier(config, err) : NULL;
     self->kept = earlier ? fa_remembered_merge(earlier, self->given, &config->reset, err) : NULL;
     json_decref(earlier);
+    self->is_lenient = json_object_get(self->kept, LENIENT) != NULL;
     return self->kept && fa_remembered_apply(self->kept, config, err);
 }
 
@@ -143,8 +150,7 @@ void fa_recall_log(const fa_config *config)
         !fa_has_parent(&config->upstream)) {
         fa_log(FA_LOG_WARNING,
                "%s does not record the options of its earlier starts, and --rounds is not given, so the run "
-               "has no "
-               "end; if it had one, start again with the whole of its last command",
+               "has no end; if it had one, start again with the whole of its last command",
                config->state_dir);
     }
 }

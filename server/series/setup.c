@@ -39,22 +39,13 @@ static bool apply(const json_t *options, fa_config *config, fa_error *err)
     return ok;
 }
 
-/* For a new run only, since a listed one must go on with what it was allowed to begin with. */
-static bool check_given(const fa_config *config, fa_error *err)
-{
-    for (size_t i = 0; fa_config_has(config, "set") && i < config->settings.count; i++) {
-        if (!fa_setting_check(config->settings.items[i], err)) {
-            return fa_fail_within(err, "--set");
-        }
-    }
-    return fa_effects_check(config, err);
-}
-
+/* Only a new run's options are checked for effect. A listed one goes on with what it began with. */
 static bool fill(fa_setup *setup, const fa_config *daemon, bool is_new, fa_error *err)
 {
     fa_config *config = &setup->config;
     *config = *daemon;
     memset(config->file.given, 0, sizeof config->file.given);
+    config->file.unclear_setting = NULL;
     config->model = NULL;
     config->state_dir = setup->directory.text;
     /* It follows the run's size as it did the daemon's. */
@@ -63,7 +54,7 @@ static bool fill(fa_setup *setup, const fa_config *daemon, bool is_new, fa_error
     }
     return apply(setup->options, config, err) &&
            (!setup->fixed || fa_fixed_restore(setup->fixed, config, err)) &&
-           fa_effects_set_aside(config, err) && (!is_new || check_given(config, err)) &&
+           fa_effects_set_aside(config, err) && (!is_new || fa_effects_check(config, err)) &&
            fa_config_finish_serve(config, err);
 }
 

@@ -171,3 +171,30 @@ def test_a_directory_without_the_file_keeps_the_end_that_an_admin_set(daemon):
     forget(server)
     server.start(rounds=None)
     assert server.client.status().state == "finished"
+
+
+@pytest.mark.parametrize(
+    ("changes", "warning"),
+    [
+        ({"byzantine": 1}, "--byzantine has no effect"),
+        ({"cluster_name": "x"}, "--cluster-name has no effect"),
+        ({"set": ["augment=no"]}, "clients would get augment as the text 'no'"),
+        ({"cohort": True}, "needs --population or --roster"),
+        ({"roster": "roster", "over_select": 2}, "'site' looks like a heading"),
+    ],
+)
+def test_a_directory_without_the_file_goes_on_under_a_command_that_a_new_one_refuses(
+    daemon, tmp_path, monkeypatch, changes, warning
+):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "roster").write_text("site\nSmith, J\n")
+    server = daemon(MODEL, aggregator="scaffold")
+    refused = run_cli(*server.arguments(check=True, **changes))
+    assert (refused.returncode > 0, warning in refused.stderr) == (True, True)
+    forget(server)
+    server.start(**changes)
+    server.restart()
+    assert server.log.count(warning) >= 2
+    assert server.client.wait("Smith, J").task.round == 1
+    assert server.cli("run", "stop").returncode == 0
+    assert "--krum-keep has no effect" in server.cli("run", "start", "next", "--krum-keep", 1).stderr
