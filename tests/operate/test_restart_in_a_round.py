@@ -48,6 +48,15 @@ def test_time_in_which_the_daemon_is_down_or_paused_does_not_count(daemon):
     assert server.client.status().round_seconds == pytest.approx(before)
 
 
+def test_a_round_times_out_though_the_daemon_never_runs_for_that_long(daemon):
+    server = daemon(MODEL, clients_per_round=2, min_clients=1, round_timeout="2s")
+    server.client.push("a", {"w": f32(1)})
+    for _ in range(2):
+        serve_then_stop(server, "stop")
+        server.start()
+    assert eventually(lambda: server.client.status().history, 1)[0].timed_out
+
+
 def test_a_private_round_cannot_be_made_smaller_than_its_updates(daemon):
     server = daemon(MODEL, clients_per_round=4, dp_noise=1e-9, dp_epsilon=1e30, clip_norm=2)
     for name in "abc":
