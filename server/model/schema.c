@@ -307,15 +307,21 @@ void fa_schema_free(fa_schema *schema)
     free(schema);
 }
 
-const fa_tensor_name *fa_schema_find(const fa_schema *schema, const fa_tensor *wanted, fa_error *err)
+const fa_tensor_name *fa_schema_look_up(const fa_schema *schema, const char *name)
 {
-    const fa_tensor *tensor = fa_model_find(schema->model, wanted->name);
+    const fa_tensor *tensor = fa_model_find(schema->model, name);
     if (tensor) {
         return &schema->names[schema->entries[tensor - fa_model_tensors(schema->model)].first_name];
     }
-    const fa_map_slot *slot = fa_map_find(&schema->tied, wanted->name);
-    if (!slot && fa_check_tensor_name(wanted->name, err)) {
+    const fa_map_slot *slot = fa_map_find(&schema->tied, name);
+    return slot ? &schema->names[slot->index] : NULL;
+}
+
+const fa_tensor_name *fa_schema_find(const fa_schema *schema, const fa_tensor *wanted, fa_error *err)
+{
+    const fa_tensor_name *name = fa_schema_look_up(schema, wanted->name);
+    if (!name && fa_check_tensor_name(wanted->name, err)) {
         fa_hint_unknown_tensor(schema->model, wanted, err);
     }
-    return slot ? &schema->names[slot->index] : NULL;
+    return name;
 }

@@ -92,7 +92,10 @@ bool fa_schema_copy_values(fa_schema *schema, const fa_model *source, fa_error *
 bool fa_schema_replace_values(const fa_schema *schema, const fa_model *version, fa_error *err);
 void fa_schema_free(fa_schema *schema); /* accepts NULL */
 
-/* Takes any of a tensor's names. Fails with FA_UNKNOWN_TENSOR, and a hint at the name that was meant. */
+/* Takes any of a tensor's names, and returns NULL for any other. */
+const fa_tensor_name *fa_schema_look_up(const fa_schema *schema, const char *name);
+/* The same, but it fails with FA_UNKNOWN_TENSOR and a hint at the name that was meant. The hint is slow to
+ * find, so do not let a peer ask for many. */
 const fa_tensor_name *fa_schema_find(const fa_schema *schema, const fa_tensor *wanted, fa_error *err);
 
 /* Asks the op's frontend about the operands, and the factory for the kernel that matches its answer. */

@@ -36,8 +36,8 @@ typedef struct {
     /* A model file often has only one name of a tied tensor, and it may be any of them. So a name that the
      * run lacks is refused only at the header's end, if no name that the run has is tied to it. */
     bool takes_roles;
-    json_t *unknown; /* each such name, with the refusal's message */
-    json_t *tied_to; /* the names that the run's are tied to */
+    fa_model *unknown; /* the tensors with such names */
+    json_t *tied_to;   /* the names that the run's are tied to */
 } init_call;
 
 static void send_result(init_call *self)
@@ -49,14 +49,12 @@ static void send_result(init_call *self)
 
 /* ---- Later callers */
 
-/* `err` holds the refusal. */
-static bool note_unknown(init_call *self, const char *name, fa_error *err)
+static bool note_unknown(init_call *self, const fa_schema *schema, const fa_tensor *sent, fa_error *err)
 {
-    if (!self->takes_roles || err->code != FA_UNKNOWN_TENSOR ||
-        json_object_size(self->unknown) == MOST_UNKNOWN_NAMES) {
-        return false;
+    if (self->takes_roles && fa_model_count(self->unknown) < MOST_UNKNOWN_NAMES) {
+        return fa_model_add(self->unknown, sent, err);
     }
-    return json_object_set_new(self->unknown, name, json_string(err->message)) == 0 || fa_fail_memory(err);
+    return fa_schema_find(schema, sent, err) != NULL; /* for its refusal */
 }
 
 static bool note_tie(init_call *self, const fa_schema *schema, const char *tied_to, fa_error *err)
@@ -66,13 +64,12 @@ static bool note_tie(init_call *self, const fa_schema *schema, const char *tied_
             json_object_set_new(self->tied_to, tied_to, json_true()) == 0 || fa_fail_memory(err));
 }
 
-static bool check_unknown(const init_call *self, fa_error *err)
+static bool check_unknown(const init_call *self, const fa_schema *schema, fa_error *err)
 {
-    const char *name;
-    const json_t *refusal;
-    json_object_foreach (self->unknown, name, refusal) {
-        if (!json_object_get(self->tied_to, name)) {
-            return fa_fail(err, FA_UNKNOWN_TENSOR, "%s", json_string_value(refusal));
+    for (size_t i = 0; i < fa_model_count(self->unknown); i++) {
+        const fa_tensor *tensor = &fa_model_tensors(self->unknown)[i];
+        if (!json_object_get(self->tied_to, tensor->name) && !fa_schema_find(schema, tensor, err)) {
+            return false;
         }
     }
     return true;
@@ -84,9 +81,9 @@ static bool compare_tensor(init_call *self, const fa_schema *schema, const fa_te
     if (fa_is_control_name(sent->name)) { /* the founder's would have been dropped */
         return true;
     }
-    const fa_tensor_name *name = fa_schema_find(schema, sent, err);
+    const fa_tensor_name *name = fa_schema_look_up(schema, sent->name);
     if (!name) {
-        return *tied_to != '\0' || note_unknown(self, sent->name, err);
+        return *tied_to != '\0' || note_unknown(self, schema, sent, err);
     }
     if (*tied_to && !note_tie(self, schema, tied_to, err)) {
         return false;
@@ -115,7 +112,7 @@ static bool compare(init_call *self, const Fedagg__V1__InitHeader *header, fa_er
             return false;
         }
     }
-    if (!header->more && !check_unknown(self, err)) {
+    if (!header->more && !check_unknown(self, schema, err)) {
         return false;
     }
     for (size_t i = 0; !header->more && i < schema->count; i++) {
@@ -197,7 +194,7 @@ static bool take_role(init_call *self, const Fedagg__V1__InitHeader *header, fa_
     }
     if (service->run) {
         self->seen = calloc(fa_divide_up(fa_run_schema(service->run)->count, 64), sizeof *self->seen);
-        self->unknown = json_object();
+        self->unknown = fa_model_create(err);
         self->tied_to = json_object();
         return (self->seen && self->unknown && self->tied_to) || fa_fail_memory(err);
     }
@@ -301,9 +298,10 @@ static void wind_down(fa_exchange *exchange)
     fa_supply_clear(&self->supply);
     free(self->seen);
     self->seen = NULL;
-    json_decref(self->unknown);
+    fa_model_free(self->unknown);
     json_decref(self->tied_to);
-    self->unknown = self->tied_to = NULL;
+    self->unknown = NULL;
+    self->tied_to = NULL;
     if (self->is_founder && !exchange->service->run) {
         exchange->service->has_founder = false;
     }
