@@ -146,8 +146,9 @@ static bool on_message(fa_exchange *exchange, const ProtobufCMessage *message, f
 {
     upload *self = FA_OWNER(exchange, upload, exchange);
     const Fedagg__V1__PushResponse *response = (const Fedagg__V1__PushResponse *)message;
-    if (response->paused) { /* a wait that is heard from earns a full allowance when it breaks */
-        exchange->progressed = true;
+    /* A wait that is heard from earns a full allowance when it breaks. */
+    exchange->progressed |= response->answer_case == FEDAGG__V1__PUSH_RESPONSE__ANSWER__NOT_SET;
+    if (response->paused) {
         fa_client_notify(exchange->client, &(fa_error){FA_PAUSED, "an admin has paused the run"}, "waiting");
     }
     switch (response->answer_case) {

@@ -1,7 +1,7 @@
 """--mode async, against FedBuff in f64 NumPy."""
 
 import json
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any, NamedTuple
 
 import fedagg
@@ -149,6 +149,27 @@ def test_a_site_has_one_place_in_a_version_whichever_bases_it_names(daemon):
         push(server, "a", 1, {"w": f32(1)})
         assert (second.result().round, second.result().staleness) == (2, 1)
     assert [row.client for row in server.client.history(per_client=True).trained][2:] == ["greedy", "a"]
+
+
+def test_waiting_for_a_place_uses_up_no_patience(daemon, tmp_path):
+    server = daemon({"w": f32(0)}, mode="async", clients_per_round=3)
+    for name in "abc":
+        push(server, name, 0, {"w": f32(0)})
+    server.client.pull(1)
+    for name in ("python", "cli"):
+        push(server, name, 0, {"w": f32(1)})
+    save_model(tmp_path / "update.safetensors", {"w": f32(1)})
+    command = ["push", tmp_path / "update.safetensors", "--name", "cli", "--weight", 1, "--round", 2]
+    with fedagg.Client(server.address, "python", patience=8) as client, ThreadPoolExecutor(2) as pool:
+        from_python = pool.submit(client.push, {"w": f32(1)}, weight=1, round=2)
+        from_cli = pool.submit(server.cli, *command, "--patience", "8s")
+        with server.client.upload(*push_messages("cli", {"w": f32(1)}, round=2)) as later:
+            assert next(later.call).WhichOneof("answer") is None  # a heartbeat, after 10 s
+        assert not wait([from_python, from_cli], timeout=2).done
+        server.kill()
+        server.restart()
+        push(server, "a", 1, {"w": f32(1)})
+        assert (from_python.result().staleness, from_cli.result().returncode) == (1, 0)
 
 
 def test_an_upload_outlasts_publications_until_it_is_too_stale(daemon):

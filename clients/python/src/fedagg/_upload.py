@@ -100,7 +100,7 @@ def _exchange(
                     admitted(response.admission)
                 elif response.WhichOneof("answer"):
                     return response
-                elif getattr(response, "paused", False):
+                else:  # a heartbeat, so a long wait uses up none of the patience
                     attempt.progressed = True
             raise Interrupted("the daemon ended the call without an answer")
     finally:
