@@ -90,13 +90,23 @@ static bool load_base(audit *self, uint64_t index, double *value, fa_error *err)
     return true;
 }
 
+/* Only the last part of a name says what the tensor is. The rest names layers, such as a VAE's "z_mean". */
+static bool is_called_mean(const char *name)
+{
+    const char *found = strstr(name, "mean");
+    while (found && strpbrk(found, "./")) {
+        found = strstr(found + 1, "mean");
+    }
+    return found != NULL;
+}
+
 /* Nothing says which statistics are variances. One is taken for a variance if it has positive values and no
  * negative one, unless it is called a mean. */
 static bool find_if_variance(audit *self, fa_error *err)
 {
     const fa_entry *entry = self->part->entry;
     double value = 0;
-    bool is_mean = strstr(entry->tensor->name, "mean") != NULL;
+    bool is_mean = is_called_mean(entry->tensor->name);
     for (uint64_t i = 0; !is_mean && i < entry->elements && value >= 0; i++) {
         if (!load_base(self, i, &value, err)) {
             return false;

@@ -14,8 +14,7 @@ enum {
 
 typedef enum {
     FA_METRIC_MEAN,       /* by weight */
-    FA_METRIC_WINSORIZED, /* the same, once each outlier has been moved to the nearest value that is not one
-                           */
+    FA_METRIC_WINSORIZED, /* the same, with each outlier moved to the nearest other value */
     FA_METRIC_MEDIAN,     /* with no weights */
 } fa_metric_rule;
 
@@ -36,8 +35,7 @@ typedef struct {
     char name[FA_MAX_METRIC_NAME + 1];
     uint64_t senders;
     double sum, weight; /* of all the values */
-    /* Of the values that came after the samples, each held to the range of the samples that are not outliers.
-     */
+    /* The range of the samples that are not outliers, and the sum of later values, each held to it. */
     double lowest, highest, later_sum;
 } fa_tally_metric;
 

@@ -1,7 +1,7 @@
 /* The state is one block, which is saved as it lies, so its layout is part of the stored format. Each tensor
  * that is optimised has, in the schema's order: its momentum, the root of its second moment if the optimiser
- * has one, and its master weights if its type has them. After all of those come the
- * remainders, as f32 in the same order. Each array is padded to a multiple of 64 bytes. */
+ * has one, and its master weights if its type has them. After all of those come the remainders, as f32 in the
+ * same order. Each array is padded to a multiple of 64 bytes. */
 #include "server/rules/stepper.h"
 
 #include <stdlib.h>

@@ -67,6 +67,11 @@ static json_t *merge_record(const fa_supply *supply, fa_error *err)
     }
     json_t *tied = json_object_get(record, FA_ROLES_TIED);
     json_t *statistics = json_object_get(record, FA_ROLES_STATISTICS);
+    const char *name;
+    const json_t *target;
+    json_object_foreach (supply->tied, name, target) {
+        json_object_del(tied, json_string_value(target)); /* to merge it into another would strand `name` */
+    }
     int failed =
         tied ? json_object_update(tied, supply->tied) : json_object_set(record, FA_ROLES_TIED, supply->tied);
     if (supply->marks_statistics || json_array_size(supply->statistics) > 0) {

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import time
 
 import grpc
 import numpy as np
@@ -168,6 +169,28 @@ def test_a_tied_module_joins_a_run_whose_file_had_one_of_the_names(daemon, store
     server = daemon({stored: f32(1, 2), "w": f32(3)})
     assert not init_with_roles(server.client, TIED, per_header=1).supplied
     assert failure_of(init_with_roles, server.client, TIED | {"more": f32(0)})[1] == "unknown_tensor"
+
+
+def test_a_later_init_cannot_keep_the_daemon_guessing_at_unknown_names(daemon):
+    long = "layer." * 40
+    server = daemon({f"{long}{index}": f32(0) for index in range(256)})
+    further = {f"{long}tied-{index}": tied(f"{long}0", f32(0)) for index in range(5000)}
+    model = dict(server.client.pull()) | further
+    began = time.monotonic()
+    assert not init_with_roles(server.client, model, per_header=100).supplied
+    assert time.monotonic() - began < 10  # to guess at each name takes over a minute
+
+    header, _ = init_messages("a", {"other": f32(0)}, takes_roles=True)
+    header.header.more = True
+    assert failure_of(server.client.send_init, [header, header])[1] == "repeated_tensor"
+
+
+def test_a_tie_in_the_header_outranks_an_older_record(daemon):
+    server = daemon(None)
+    model = {"a": tied("b", f32(0)), "b": f32(1), "c": f32(1)}
+    init_with_roles(server.client, model, metadata={"fedagg.roles": json.dumps({"tied": {"b": "c"}})})
+    server.client.push("site", {"a": f32(2), "c": f32(3)})
+    assert_same(server.client.pull(1), {"a": f32(2), "b": f32(2), "c": f32(3)})
 
 
 # ---- Local tensors
@@ -339,6 +362,13 @@ def test_a_compressed_delta_cannot_make_a_variance_negative(daemon, delta):
     model = server.client.pull(1)
     assert model["bn.running_mean"][1] < 0
     assert model["bn.running_var"].tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("name", ["z_mean.bn.running_var", "z_mean/moving_variance:0"])
+def test_a_variance_is_guarded_in_a_layer_that_is_called_mean(daemon, name):
+    server = daemon({name: f32(1, 1)})
+    refusal = refusal_of(server.client.push, "a", {name: sparse([1], f32(-1.8), [2])}, delta=True)
+    assert refusal.reason == "out_of_range"
 
 
 def test_noise_is_refused_for_statistics_with_the_flags_to_add(daemon, tmp_path):
