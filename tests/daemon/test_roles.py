@@ -115,6 +115,16 @@ def test_a_tied_tensor_counts_and_is_clipped_once_under_any_names(daemon):
     assert server.client.pull(1)["wte"].tolist() == [1 + 3 / 3, 2 + (4 + 5) / 3]
 
 
+def test_a_tied_tensor_is_noised_once(daemon):
+    server = daemon(None, **PRIVATE)
+    zeros = np.zeros(20_000, np.float32)
+    init_with_roles(server.client, {"wte": zeros, "lm_head": tied("wte", zeros)})
+    server.client.push("a", {"wte": zeros, "lm_head": zeros})
+    model = server.client.pull(1)
+    assert model["wte"].tobytes() == model["lm_head"].tobytes()
+    assert model["wte"].std() == pytest.approx(1, abs=0.05)  # two draws would give 1.41
+
+
 def test_different_values_under_tied_names_are_refused(daemon):
     server = daemon(None)
     init_with_roles(server.client, TIED)
