@@ -313,7 +313,11 @@ static void rank_recorded(fa_jury *jury, const fa_conclusion *concluded, bool is
         score = concluded->score;
     }
     score.value = concluded->score.value;
-    bool is_decided = concluded->has_verdict && (concluded->is_best || jury->best_is_recorded);
+    /* A verdict with no goal was reached by comparing whole means. If those give it again, the goal is taken
+     * to be the same, since to overturn the verdict would delete a stored run's best version. */
+    bool has_verdict = concluded->has_verdict ||
+                       (concluded->lacks_goal && concluded->is_best == beats_best(jury, &concluded->score));
+    bool is_decided = has_verdict && (concluded->is_best || jury->best_is_recorded);
     rank(jury, concluded->version, &score,
          is_kept && (is_decided ? concluded->is_best : beats_best(jury, &score)));
     jury->best_is_recorded = is_decided && (is_kept || !concluded->is_best);

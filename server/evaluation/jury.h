@@ -97,6 +97,7 @@ typedef struct {
     /* Which version is best depends on the path, since each pair is compared on its own sites. So a verdict
      * that was reached under the same goal stands. */
     bool has_verdict, is_best;
+    bool lacks_goal; /* the record does not say under which goal `is_best` was decided */
 } fa_conclusion;
 
 /* Concludes an evaluation as it was recorded, or by another replica, and drops those before it. If the score

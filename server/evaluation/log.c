@@ -44,7 +44,8 @@ bool fa_report_read(const Fedagg__V1__ClientRecord *report, fa_claim *claim,
 void fa_conclusion_read(const Fedagg__Store__Conclusion *stored, const fa_goal *goal, fa_conclusion *read)
 {
     const Fedagg__V1__EvaluationSummary *summary = stored->summary;
-    *read = (fa_conclusion){.version = summary->version, .is_best = summary->best};
+    *read =
+        (fa_conclusion){.version = summary->version, .is_best = summary->best, .lacks_goal = !*stored->goal};
     for (size_t i = 0; i < summary->n_metrics; i++) {
         if (strcmp(summary->metrics[i]->key, goal->metric) == 0) {
             read->has_score = true;
