@@ -216,6 +216,15 @@ bool fa_resources_check(const fa_config *config, const fa_schema *schema, fa_err
            check_descriptors(config, err);
 }
 
+bool fa_resources_check_stored(const fa_config *config, const fa_schema *schema, fa_error *err)
+{
+    bool fits = fa_resources_check(config, schema, err);
+    if (!fits && config->remembered.is_lenient) {
+        fa_log_limited(FA_LOG_WARNING, "%s", err->message);
+    }
+    return fits || config->remembered.is_lenient;
+}
+
 /* Fills in as much of a schema as a plan reads. */
 static void sketch_entry(fa_schema *schema, const fa_tensor *tensor, const fa_role_set *set)
 {
@@ -259,5 +268,6 @@ bool fa_resources_prepare(const fa_config *config, fa_error *err)
         mallopt(M_ARENA_MAX, 1); /* each thread's own arena would reserve 64 MiB of the address space */
     }
 #endif
-    return check_stack(err) && fa_resources_check(config, &(fa_schema){0}, err) && check_threads(config, err);
+    return check_stack(err) && fa_resources_check_stored(config, &(fa_schema){0}, err) &&
+           check_threads(config, err);
 }

@@ -248,36 +248,36 @@ bool fa_remembered_apply(json_t *kept, fa_config *config, fa_error *err)
 
 /* ---- Telling the operator */
 
-static void flush(char line[LOG_LINE])
+static void flush(const char *heading, char line[LOG_LINE])
 {
     if (*line) {
-        fa_log(FA_LOG_INFO, "remembered from an earlier start:%s", line);
+        fa_log(FA_LOG_INFO, "%s:%s", heading, line);
     }
     *line = '\0';
 }
 
-static void add_to_line(char line[LOG_LINE], const char *name, const char *text)
+static void add_to_line(const char *heading, char line[LOG_LINE], const char *name, const char *text)
 {
     if (strlen(line) + strlen(name) + strlen(text) + sizeof " -- " > LOG_LINE) {
-        flush(line);
+        flush(heading, line);
     }
     fa_text_append(line, LOG_LINE, " --%s %s", name, text);
 }
 
-void fa_remembered_log(json_t *kept, json_t *given)
+void fa_remembered_log(const char *heading, json_t *kept, json_t *given)
 {
     char line[LOG_LINE] = "";
     for (fa_option_cursor at = {0}; next_remembered(&at);) {
         const char *name = at.option->name;
         const json_t *value = json_object_get(given, name) ? NULL : json_object_get(kept, name);
         if (json_is_string(value)) {
-            add_to_line(line, name, json_string_value(value));
+            add_to_line(heading, line, name, json_string_value(value));
         }
         for (size_t i = 0; i < json_array_size(value); i++) {
-            add_to_line(line, name, text_at(value, i));
+            add_to_line(heading, line, name, text_at(value, i));
         }
     }
-    flush(line);
+    flush(heading, line);
 }
 
 static bool mentions(const char *message, const char *option)

@@ -36,8 +36,8 @@ bool fa_remembered_apply(json_t *kept, fa_config *config, fa_error *err);
 /* Returns one of those options to its default. */
 bool fa_remembered_clear(const fa_option_cursor *at, fa_config *config, fa_error *err);
 
-/* Logs what is in `kept` but was not given. */
-void fa_remembered_log(json_t *kept, json_t *given);
+/* Logs what is in `kept` but was not given, after a heading that says where it came from. */
+void fa_remembered_log(const char *heading, json_t *kept, json_t *given);
 
 /* For each such option that the error names, adds that it was remembered, and how to clear it. */
 void fa_remembered_explain(json_t *kept, json_t *given, fa_error *err);

@@ -32,7 +32,7 @@ static bool load_newest(fa_run *run, fa_error *err)
     run->newest = fa_version_open(state, number, &model, err);
     run->schema = run->newest ? fa_schema_create(model, &rules, err) : NULL;
     bool is_checked = run->host->checks_limits && !run->host->is_run_stopped;
-    bool ok = run->schema && (!is_checked || fa_resources_check(&run->config, run->schema, err)) &&
+    bool ok = run->schema && (!is_checked || fa_resources_check_stored(&run->config, run->schema, err)) &&
               fa_schema_copy_values(run->schema, model, err);
     fa_model_free(model);
     return ok && fa_version_check(run->newest, state, run->schema->model, err) &&

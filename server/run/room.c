@@ -17,7 +17,7 @@ enum {
 
 static bool check_budget(const fa_run *run, const fa_config *config, fa_error *err)
 {
-    return fa_resources_check(config, run->schema, err) &&
+    return fa_resources_check_stored(config, run->schema, err) &&
            (config->disk_budget == 0 ||
             fa_plan_check_disk(config, run->schema, config->disk_budget, UINT64_MAX, err));
 }

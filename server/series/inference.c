@@ -55,8 +55,27 @@ static bool infer_retention(const fa_state *state, const fa_config *config, uint
 
 /* ---- What admins overrode */
 
+static uint64_t configured_count(const fa_controls *controls, const char *option, uint64_t otherwise)
+{
+    for (size_t i = 0; i < controls->n_counts; i++) {
+        if (strcmp(controls->counts[i]->option, option) == 0) {
+            return controls->counts[i]->configured;
+        }
+    }
+    return otherwise;
+}
+
+/* A quorum of the whole round was implied, and must go on following --clients-per-round. */
+static bool infer_quorum(const fa_controls *controls, const fa_config *config, json_t *options, fa_error *err)
+{
+    uint64_t size = configured_count(controls, "clients-per-round", config->clients_per_round);
+    uint64_t quorum = configured_count(controls, "min-clients", size);
+    return quorum >= size || put(options, "min-clients", quorum, "", err);
+}
+
 /* An override stands only while its option is configured as it was, and it records how that was. */
-static bool infer_overridden(const fa_controls *controls, json_t *options, fa_error *err)
+static bool infer_overridden(const fa_controls *controls, const fa_config *config, json_t *options,
+                             fa_error *err)
 {
     bool ok = true;
     for (size_t i = 0; ok && i < controls->n_counts; i++) {
@@ -68,7 +87,8 @@ static bool infer_overridden(const fa_controls *controls, json_t *options, fa_er
         }
     }
     json_t *settings = json_array();
-    ok = ok && (json_object_set(options, "set", settings) == 0 || fa_fail_memory(err));
+    ok = ok && infer_quorum(controls, config, options, err) &&
+         (json_object_set(options, "set", settings) == 0 || fa_fail_memory(err));
     for (size_t i = 0; ok && i < controls->n_settings; i++) {
         const char *configured = controls->settings[i]->configured;
         ok = !*configured || json_array_append_new(settings, json_string(configured)) == 0 ||
@@ -97,10 +117,8 @@ static bool note_stop(void *last_round, const uint8_t *data, size_t size, fa_err
 static bool infer_early_stop(const fa_state *state, const fa_controls *controls, uint64_t newest,
                              json_t *options, fa_error *err)
 {
-    for (size_t i = 0; i < controls->n_counts; i++) {
-        if (strcmp(controls->counts[i]->option, "stop-after-stalled") == 0) {
-            return true; /* an admin has extended the run */
-        }
+    if (configured_count(controls, "stop-after-stalled", 0) > 0) {
+        return true; /* an admin has extended the run */
     }
     uint64_t last_round = 0;
     fa_path path = fa_evaluations_path(state);
@@ -124,7 +142,7 @@ bool fa_infer_options(const fa_state *state, const fa_config *config, json_t *op
     }
     fa_controls *controls = fa_controls_load(state, err);
     bool ok = controls && infer_retention(state, config, newest, options, err) &&
-              infer_overridden(controls, options, err) &&
+              infer_overridden(controls, config, options, err) &&
               (fa_config_has(config, "stop-after-stalled") ||
                infer_early_stop(state, controls, newest, options, err));
     fa_controls_free(controls);

@@ -112,7 +112,11 @@ static json_t *load_earlier(fa_config *config, fa_error *err)
     }
     fa_catalog_clear(&catalog);
     if (ok && !has_file && (config->remembered.is_inferred || fa_catalog_exists(config->state_dir))) {
-        ok = json_object_set_new(earlier, LENIENT, json_true()) == 0 || fa_fail_memory(err);
+        /* With no run to consult, nothing shows that the daemon ever deleted a version. */
+        ok = (json_object_set_new(earlier, LENIENT, json_true()) == 0 &&
+              (config->remembered.is_inferred ||
+               json_object_set_new(earlier, "keep-versions", json_string("0")) == 0)) ||
+             fa_fail_memory(err);
     }
     if (!ok) {
         json_decref(earlier);
@@ -145,7 +149,8 @@ void fa_recall_log(const fa_config *config)
     if (config->cluster.endpoints) {
         return; /* a replica logs the cluster's values once it has joined */
     }
-    fa_remembered_log(self->kept, self->given);
+    fa_remembered_log(self->is_inferred ? "assumed from the run's files" : "remembered from an earlier start",
+                      self->kept, self->given);
     if (self->is_inferred && !self->has_own_end && !json_object_get(self->kept, "rounds") &&
         !fa_has_parent(&config->upstream)) {
         fa_log(FA_LOG_WARNING,

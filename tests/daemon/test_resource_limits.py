@@ -141,3 +141,14 @@ def test_a_failed_write_makes_the_daemon_unready_though_the_disk_has_room(daemon
     resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, usual)
     server.client.push("a", filled(1, 100_000))
     assert server.get("/readyz").status == 200
+
+
+def test_a_run_that_began_before_limits_were_checked_goes_on_with_a_warning(daemon):
+    server = daemon(filled(0), memory_budget="1GiB")
+    server.stop()
+    (server.state_dir / "options.json").unlink()
+    server.start(control_group(90 * MIB))
+    assert "cgroup" in server.log
+    assert server.cli("extend", "--by", 1).returncode == 0
+    server.client.push("a", filled(1))
+    assert_same(server.client.pull(1), filled(1))

@@ -170,6 +170,7 @@ def test_a_directory_without_the_file_keeps_the_end_that_an_admin_set(daemon):
     train(server, 2)
     forget(server)
     server.start(rounds=None)
+    assert "assumed from the run's files: --rounds 1 --keep-versions 0" in server.log
     assert server.client.status().state == "finished"
 
 
@@ -198,3 +199,22 @@ def test_a_directory_without_the_file_goes_on_under_a_command_that_a_new_one_ref
     assert server.client.wait("Smith, J").task.round == 1
     assert server.cli("run", "stop").returncode == 0
     assert "--krum-keep has no effect" in server.cli("run", "start", "next", "--krum-keep", 1).stderr
+
+
+def test_a_directory_without_the_file_keeps_the_quorum_that_an_admin_set(daemon):
+    server = daemon(MODEL, clients_per_round=3, min_clients=2)
+    assert server.cli("adjust", "--clients-per-round", 5, "--min-clients", 4).returncode == 0
+    forget(server)
+    server.start(min_clients=None)
+    assert (server.client.status().clients_per_round, server.client.status().min_clients) == (5, 4)
+
+
+def test_a_directory_without_the_file_keeps_the_versions_of_a_run_that_has_no_model_yet(daemon):
+    server = daemon(None, keep_versions=0)
+    assert server.cli("run", "start", "next").returncode == 0
+    forget(server)
+    server.start(keep_versions=None)
+    server.client.init("a", MODEL)
+    train(server, 7)
+    server.stop()
+    assert (server.state_dir / "runs/next/models/000000.safetensors").exists()
