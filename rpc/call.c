@@ -289,6 +289,11 @@ const char *fa_call_bearer(const fa_call *call)
     return call->heading.bearer;
 }
 
+bool fa_call_is_from_library(const fa_call *call)
+{
+    return call->heading.is_own_library;
+}
+
 unsigned fa_call_http_status(const fa_call *call)
 {
     return call->heading.has_status ? 0 : call->heading.http_status;

@@ -81,6 +81,8 @@ struct event_base *fa_call_loop(const fa_call *call);
 const char *fa_call_peer(const fa_call *call); /* "127.0.0.1:50312" */
 /* Server: the token of the call's authorization header, or "". One that is too long is cut short. */
 const char *fa_call_bearer(const fa_call *call);
+/* Server: whether the caller says that it is some version of this library, as in the command or a relay. */
+bool fa_call_is_from_library(const fa_call *call);
 /* Client: the HTTP status of an answer that has no gRPC status, as from an ingress; or 0. Valid in on_close.
  */
 unsigned fa_call_http_status(const fa_call *call);

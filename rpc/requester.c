@@ -89,7 +89,7 @@ static void submit_request(fa_call *call)
         fa_header(":authority", fa_call_peer(call)),
         fa_header("te", "trailers"),
         fa_header("content-type", "application/grpc"),
-        fa_header("user-agent", "fedagg/" FA_VERSION),
+        fa_header("user-agent", FA_RPC_AGENT FA_VERSION),
     };
     size_t count = ALWAYS_SENT;
     if (call->deadline) {

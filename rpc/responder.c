@@ -65,6 +65,8 @@ static void on_header(fa_call *call, const char *name, const char *value)
         call->heading.is_post = strcmp(value, "POST") == 0;
     } else if (strcmp(name, "content-type") == 0) {
         call->heading.is_grpc = fa_content_type_is_grpc(value);
+    } else if (strcmp(name, "user-agent") == 0) {
+        call->heading.is_own_library = strncmp(value, FA_RPC_AGENT, strlen(FA_RPC_AGENT)) == 0;
     } else if (strcmp(name, "authorization") == 0 && strncasecmp(value, BEARER, strlen(BEARER)) == 0) {
         snprintf(call->heading.bearer, sizeof call->heading.bearer, "%s", value + strlen(BEARER));
     } else if (strcmp(name, "grpc-timeout") == 0 && fa_timeout_parse(value, &timeout, &call->status)) {

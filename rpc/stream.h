@@ -17,10 +17,13 @@ typedef enum {
     FA_CALL_OVER,      /* it closes in the next flush */
 } fa_call_stage;
 
+#define FA_RPC_AGENT "fedagg/" /* how a user agent of this library begins */
+
 /* What the peer's headers have said so far. */
 typedef struct {
     size_t size; /* of the list being read */
     bool is_grpc, is_post, has_status, is_complete;
+    bool is_own_library;
     unsigned http_status; /* on the server, of the answer */
     fa_grpc_status status;
     fa_code reason;

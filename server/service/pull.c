@@ -5,10 +5,14 @@
 #include <string.h>
 
 #include "rpc/aggregator.h"
+#include "server/model/roles.h"
 #include "server/series/remains.h"
 #include "server/series/series.h"
 #include "server/service/download.h"
 #include "server/service/exchange.h"
+
+#define FLOWER_ORDER                                                                                         \
+    "flower_order" /* the metadata key that the Flower adapter gives a model of named arrays */
 
 enum {
     HASHED_AT_ONCE = 256 << 10,
@@ -26,7 +30,7 @@ typedef enum {
 typedef struct {
     fa_exchange exchange;
     pull_step step;
-    bool wants_newest, has_since, writable;
+    bool wants_newest, has_since, is_from_library, writable;
     uint64_t number, since;
     fa_version *version;
     fa_download download;
@@ -86,8 +90,38 @@ static bool leave_out_unchanged(pull_call *self, const fa_version *newest, fa_er
     return true;
 }
 
+/* A client that takes no roles gets zeros for a withheld tensor. That is harmless if it keeps its own values,
+ * as the protocol asks. But the C library hands on whatever it pulls, and a Flower site trains from it. */
+static bool would_use_zeros(const pull_call *self)
+{
+    const fa_download *download = &self->download;
+    const fa_model *model = download->schema->model;
+    return download->schema->has_withheld && !download->takes_roles && !download->header_only &&
+           (self->is_from_library || fa_has_positional_names(model) ||
+            fa_model_get_metadata(model, FLOWER_ORDER));
+}
+
+static bool check_withheld(const pull_call *self, fa_error *err)
+{
+    const fa_download *download = &self->download;
+    size_t count = would_use_zeros(self) ? download->schema->name_count : 0;
+    for (size_t i = 0; i < count; i++) {
+        const fa_tensor_name *name = &download->schema->names[i];
+        if (name->entry->withheld && !(download->left_out && download->left_out[i])) {
+            return fa_fail(err, FA_UNSUPPORTED,
+                           "only the sites have values for the local tensor '%s', and this client would take "
+                           "zeros for them; upgrade fedagg there, or begin the run with --model",
+                           name->text);
+        }
+    }
+    return true;
+}
+
 static bool close_choice(pull_call *self, fa_error *err)
 {
+    if (!check_withheld(self, err)) {
+        return false;
+    }
     self->unhashed = (fa_download){.schema = self->download.schema,
                                    .left_out = self->names_tensors ? self->download.left_out : NULL,
                                    .takes_roles = self->download.takes_roles,
@@ -279,6 +313,7 @@ static void on_message(void *context, const ProtobufCMessage *message)
     self->number = request->version;
     self->has_since = request->held_case == FEDAGG__V1__PULL_REQUEST__HELD_SINCE_VERSION;
     self->since = request->since_version;
+    self->is_from_library = fa_call_is_from_library(self->exchange.call);
     fa_error err;
     fa_run *run = fa_service_run(service, request->run_id, &err);
     self->download = (fa_download){.schema = run ? fa_run_schema(run) : NULL,
