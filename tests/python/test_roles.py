@@ -182,6 +182,38 @@ def test_a_name_that_only_the_site_ties_to_a_local_tensor_stays_there(serve, con
     assert_same(net, tied(SECRET))
 
 
+VIEWS = {
+    "transposed": lambda head: head.T,
+    "sliced": lambda head: head[1:],
+    "reversed": lambda head: head.ravel()[::-2],
+    "bytes": lambda head: head.view(np.uint8),
+}
+
+
+@pytest.mark.parametrize("view", VIEWS)
+def test_a_view_of_a_local_tensor_stays_at_the_site(serve, connect, watched, view):
+    head = SECRET.reshape(4, 2).copy()
+    net = {"head": head, "view": VIEWS[view](head), "bias": f32(1)}
+    client = connect(watched(serve(local="head")), "a")
+    with pytest.raises(fedagg.ModelMismatch, match=r"would publish 'view'.*--local for both"):
+        client.init(net)
+    assert client.init({name: np.zeros_like(array) for name, array in net.items()})
+    task = next(client.rounds())
+    with pytest.warns(UserWarning, match="'view' shares its memory with a local tensor"):
+        task.load_into(net)
+    assert_same(net | {"view": f32()}, {"head": SECRET.reshape(4, 2), "view": f32(), "bias": f32(0)})
+    with pytest.warns(UserWarning, match="'view' shares its memory with a local tensor"):
+        assert task.push(net | {"bias": f32(1)}, weight=1).payload_bytes == 4
+
+
+def test_separate_parts_of_one_buffer_have_roles_of_their_own(serve, connect):
+    grid = np.arange(12, dtype=np.float32).reshape(3, 4)
+    net = {"left": grid[:2, :2], "right": grid[:2, 2:], "below": grid[2]}
+    client = connect(serve(local="left"), "a")
+    assert client.init(net)
+    assert client.push(net, weight=1).payload_bytes == 32
+
+
 def test_a_name_that_only_the_site_ties_to_a_frozen_tensor_does_not_move_it(serve, connect):
     client = connect(serve({"wte": f32(1), "bias": f32(0), "lm_head": f32(5)}, freeze="wte"), "a")
     task, net = next(client.rounds()), tied(f32(0))

@@ -7,8 +7,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from . import _safetensors, _torch
+from . import _names, _safetensors, _torch
 from ._encoding import Payload, exact_part
+from ._errors import ModelMismatch
+from ._memory import sharing
 from ._model import ROLES_KEY, Model
 from ._roles import Roles
 from ._state_dict import named, running_statistics
@@ -65,6 +67,7 @@ class InitialPayload:
     """The header that describes a first model, and the bytes that follow it."""
 
     def __init__(self, model: InitialModel) -> None:
+        self._values = model.values
         self._payload = Payload([exact_part(name, value) for name, value in model.values.items()])
         self.header: Message = pb.InitHeader(
             tensors=self._payload.descriptions,
@@ -78,5 +81,12 @@ class InitialPayload:
 
     def pieces(self, withheld: Collection[int]) -> Iterator[Buffer]:
         """`withheld` holds the places in the header of the tensors that the run keeps local."""
-        tied = {place for place, row in enumerate(self.header.tensors) if row.tied_to}
+        rows = self.header.tensors
+        tied = {place for place, row in enumerate(rows) if row.tied_to}
+        stored = {row.name: self._values[row.name] for row in rows if not row.tied_to}
+        if views := sorted(sharing(stored, {rows[place].name for place in withheld})):
+            raise ModelMismatch(
+                f"the run would publish {_names.some(views)}, which shares memory with a local tensor, so "
+                "nothing was sent; start the run with --local for both, or give each its own copy"
+            )
         return self._payload.pieces(tied.union(withheld))

@@ -8,6 +8,7 @@ import numpy as np
 
 from . import _names, _torch
 from ._errors import ModelMismatch, Refused, warn
+from ._memory import sharing
 from ._sparse import Sparse
 from ._tensors import aliases, have_same_values
 from ._wire import Message
@@ -67,11 +68,11 @@ class Roles:
         return selected
 
     def tied_at_site(self, values: Mapping[str, Any], kept: Collection[str]) -> set[str]:
-        """The names that the run averages, but that this site has tied to one of the `kept` tensors.
+        """The names that the run averages, but that at this site share memory with one of the `kept` tensors.
 
-        That happens when the run began from a file with a copy under each name.
+        Either the run began from a file with a copy under each name, or one is a view of the other.
         """
-        names = aliases(values, kept) - self.frozen - self.local
+        names = sharing(values, kept) - self.frozen - self.local
         for name in sorted(names.intersection(self.stored_as)):
             role = "local" if kept is self.local else "frozen"
             warn(

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Hashable, Iterator, Mapping
-from typing import Any, Protocol, TypeAlias, cast
+from typing import Any, NamedTuple, Protocol, TypeAlias, cast
 
 import ml_dtypes
 import numpy as np
@@ -111,15 +111,25 @@ def pieces_of(tensor: Any, dtype: DType) -> Iterator[memoryview]:
     return map(bytes_of, slabs(tensor, dtype))
 
 
+class Layout(NamedTuple):
+    """Where a dense tensor's elements are. The strides are in bytes."""
+
+    device: str
+    address: int
+    dtype: DType
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+
 def identity(tensor: Any) -> Hashable:
     """Equal for tied tensors: those that are the same memory, read in the same way. None is tied if empty."""
     if isinstance(tensor, np.ndarray) and tensor.size:
-        return "cpu", tensor.ctypes.data, tensor.dtype, tensor.shape, tensor.strides
+        return Layout("cpu", tensor.ctypes.data, tensor.dtype, tensor.shape, tensor.strides)
     if _torch.is_tensor(tensor) and not _torch.why_unreadable(tensor) and not _torch.is_sparse(tensor):
         dtype = _BY_NUMPY_NAME.get(_torch.type_name(tensor))
         strides = tuple(stride * tensor.element_size() for stride in tensor.stride())
         if tensor.numel() and dtype is not None and not tensor.is_neg():
-            return str(tensor.device), tensor.data_ptr(), dtype, tuple(tensor.shape), strides
+            return Layout(str(tensor.device), tensor.data_ptr(), dtype, tuple(tensor.shape), strides)
     return id(tensor) if hasattr(tensor, "assign") else object()
 
 
