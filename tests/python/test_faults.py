@@ -10,6 +10,7 @@ import fedagg
 import numpy as np
 import pytest
 
+from tests.examples.scripted import Scripted
 from tests.harness import assert_same, eventually, f32
 
 from .relay import DOWN, UP
@@ -154,6 +155,19 @@ def test_another_run_at_the_same_address_is_an_error(daemon, connect, tmp_path):
     with pytest.raises(fedagg.WrongRun, match="state_dir"):
         next(connect(server, "a", state_dir=tmp_path / "a").rounds())
     assert connect(server).status().version == 0
+
+
+def test_nothing_is_sent_to_a_daemon_that_gives_no_roles(connect, closing):
+    old = closing.enter_context(Scripted())  # its status has no settings, as in the first release
+    client, net = connect(old, "a"), {"w": f32(0)}
+    for attempt in (
+        lambda: client.init(net),
+        lambda: client.push(net, weight=1),
+        lambda: next(client.rounds()),
+    ):
+        with pytest.raises(fedagg.Error, match=r"older than this package.*upgrade the daemon"):
+            attempt()
+    assert old.calls == 0
 
 
 def test_a_daemon_that_stays_away_is_given_up_on(daemon, connect):

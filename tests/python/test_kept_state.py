@@ -63,6 +63,27 @@ def test_a_control_variate_changes_only_if_its_update_counted(daemon, connect, r
     assert train("a", 0) == pytest.approx((6 + 3) / 3 - 0 if is_lost else (30 + 3) / 3 - 30)
 
 
+@pytest.mark.parametrize("delta", [False, True])
+@pytest.mark.parametrize("counted", ["a", "ab"], ids=["in the open round", "in a published round"])
+def test_a_name_that_has_lost_its_control_variate_is_not_counted_twice(daemon, connect, counted, delta):
+    server = daemon({"w": f32(0)}, aggregator="scaffold", clients_per_round=2, rounds=4)
+    gradients, corrections = {"a": 30, "b": 4}, {}
+
+    def train(task):
+        scaffold, corrected = fedagg.Scaffold(task), {"w": f32(gradients[task.name])}
+        scaffold.correct(corrected)
+        corrections[task.name] = corrected["w"][0] - gradients[task.name]
+        scaffold.push({"w": f32(task.round)}, weight=1, delta=delta)
+
+    abstain(server, "a", "b", round=1)
+    for name in counted:
+        train(next(connect(server, name).rounds()))
+    with pytest.warns(UserWarning, match="its control variate is gone") as caught:
+        list(map(train, connect(server, names=["b", "a"]).rounds()))
+    assert len(caught) == len(counted)
+    assert corrections == {"a": (30 + 4) / 2 - 30, "b": (30 + 4) / 2 - 4}
+
+
 @pytest.mark.parametrize("fate", ["lost", "rolled back"])
 def test_an_update_that_is_dropped_after_its_receipt_leaves_the_residual_as_it_was(daemon, connect, fate):
     server = daemon({"w": f32(0, 0)}, clients_per_round=2, durability="round" if fate == "lost" else "update")

@@ -148,6 +148,7 @@ class Client:
         never sent, and may have any shape.
         """
         session, model = self._session, InitialModel.read(tensors, metadata)
+        session.check_daemon()
         try:
             result = self._send_initial(model)
         except Refused as refused:
@@ -200,6 +201,7 @@ class Client:
         check_compression(compression)
         compression = compression or self._compression
         values = named(tensors)
+        self._session.check_daemon()
         self._session.check_base()
         pulled = None
         if round is None:

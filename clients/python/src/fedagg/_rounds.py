@@ -46,6 +46,7 @@ class Rounds:
         self._evaluate = evaluate
 
     def __iter__(self) -> Iterator[Task]:
+        self._session.check_daemon()
         self._session.check_base()
         for site in self._turns:
             if site.is_in_task:  # an earlier loop was left in the middle of it

@@ -13,7 +13,7 @@ import numpy as np
 
 from . import _names, _torch
 from ._compression import NARROW_TYPES
-from ._errors import Error, ModelMismatch
+from ._errors import Error, ModelMismatch, warn
 from ._model import CONTROL_PREFIX
 from ._records import Receipt
 from ._state_dict import named
@@ -49,6 +49,14 @@ class Scaffold:
         self._corrections: dict[str, Any] = {}  # c - c_i, in the gradient's library and on its device
         self._sums: dict[str, Any] = {}  # of the uncorrected gradients, likewise
         self._steps = 0
+        self._has_lost_own = task._site.has_lost_carried(task.round)
+        if self._has_lost_own:
+            warn(
+                f"{task.name!r} has trained in this run before, but its control variate is gone, so this "
+                "round's gradients stand in for it, and the result may be a little off; give the Client a "
+                "state_dir, which keeps it across a restart",
+                UserWarning,
+            )
 
     def correct(self, gradients: Any) -> None:
         """Adds c - c_i in place: to a torch module's gradients, or to a dict of gradients by name.
@@ -109,11 +117,15 @@ class Scaffold:
         return bound / max(math.hypot(*map(np.linalg.norm, changes)), bound)
 
     def _own(self, name: str) -> Array:
+        if self._has_lost_own:
+            # c still holds the lost one. Starting again from zero would count this name twice in c for good.
+            return np.asarray(to_numpy(self._sums[name]) / self._steps, self._global[name].dtype)
         own = self._task._site.load_carried(_OWN_PREFIX + name)
         return np.zeros_like(self._global[name]) if own is None else own
 
     def _begin(self, name: str, gradient: Any) -> None:
-        correction = np.asarray(self._global[name] - self._own(name))
+        control = self._global[name]
+        correction = np.asarray(control - (control if self._has_lost_own else self._own(name)))
         pair = correction, np.zeros_like(correction)
         if _torch.is_tensor(gradient):
             pair = (

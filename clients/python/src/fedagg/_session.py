@@ -12,7 +12,7 @@ import numpy as np
 
 from . import _download
 from ._connection import Attempt, Connection, Interrupted
-from ._errors import Refused, StateError
+from ._errors import Error, Refused, StateError
 from ._fingerprint import check_base
 from ._model import Snapshot
 from ._progress import Progress
@@ -36,7 +36,9 @@ class Session:
         self.is_for_one_run = False  # whose id it has had from the start
         self.pulled_version: int | None = None  # what weights that name no round were trained from
         self.final_version: int | None = None  # if the daemon's last answer was that the run has finished
-        self._is_async: bool | None = None
+        self._is_daemon_checked = False
+        self._fixed_settings: dict[str, str] | None = None
+        self._contributors: dict[int, set[str]] = {}  # by the round in which the history was read
         self._rollbacks_checked = 0  # for this round
         self._of_run: Session | None = None
         self._shows_progress = progress
@@ -96,6 +98,17 @@ class Session:
             self.store.set_run_id(run_id)
             self.run_id = run_id
 
+    def check_daemon(self) -> None:
+        """A daemon that reports no settings gives no roles, so statistics and local tensors would be sent as
+        if they were parameters."""
+        if not self._is_daemon_checked and not self.status().settings:
+            raise Error(
+                f"the daemon at {self.connection.address} is older than this package, and cannot say which "
+                "tensors are tied or are running statistics, so nothing was sent; upgrade the daemon, which "
+                "keeps its run, or install the package that came with it"
+            )
+        self._is_daemon_checked = True
+
     def check_base(self) -> None:
         if self.base and not self._is_base_checked:
             check_base(self.base, self.outline().metadata)
@@ -103,6 +116,12 @@ class Session:
 
     def status(self) -> Message:
         return self.connection.ask("GetStatus", pb.StatusRequest(), pb.Status)[0]
+
+    def fixed_setting(self, name: str) -> str | None:
+        """One of the options that cannot change once the run has a model, as it would be typed."""
+        if self._fixed_settings is None:
+            self._fixed_settings = dict(self.status().settings)
+        return self._fixed_settings.get(name)
 
     def drop_undone_residuals(self, round: int) -> None:
         """A residual is the rest of earlier updates, so it would bring back what a rollback has undone."""
@@ -115,10 +134,16 @@ class Session:
 
     def is_in_history(self, name: str, round: int) -> bool:
         """Whether that name's update for the round went into a version. It reads the whole history."""
-        request = pb.HistoryRequest(per_client=True)
-        rows = self.connection.ask("GetHistory", request, pb.HistoryResponse, single=False)
-        records = (row.trained for row in rows if row.trained.client == name)
-        return any(record.version - record.staleness == round for record in records)
+        return any(each.client == name and each.version - each.staleness == round for each in self._updates())
+
+    def earlier_contributors(self, round: int) -> set[str]:
+        """At least those names that had an update with some weight counted before this session began.
+
+        The history is read in two rounds only: the second adds the round that was open during the first.
+        """
+        if round not in self._contributors and len(self._contributors) < 2:
+            self._contributors[round] = {each.client for each in self._updates() if each.weight}
+        return self._contributors[max(self._contributors)]
 
     def wait(self, request: Message, counted: Callable[[int], None] | None = None) -> Message | None:
         """The daemon's answer, or None if it has none yet and either the request limits the wait or the wait
@@ -201,6 +226,12 @@ class Session:
             self._held = [*spare, found]
             return found
 
+    def _updates(self) -> list[Message]:
+        """The history's record of each update that this client may know of."""
+        request = pb.HistoryRequest(per_client=True)
+        rows = self.connection.ask("GetHistory", request, pb.HistoryResponse, single=False)
+        return [row.trained for row in rows if row.HasField("trained")]
+
     def _note_answer(self, response: Message) -> None:
         if response.HasField("finished"):
             if self.final_version != response.finished.version and not self.store.is_closed:
@@ -211,11 +242,7 @@ class Session:
 
     def _erase_published(self, version: int) -> None:
         """Under --mode async, an update that was lost can still count after its own round."""
-        if not self.store.has_any("payload"):
-            return
-        if self._is_async is None:
-            self._is_async = self.status().settings.get("mode") == "async"
-        if not self._is_async:
+        if self.store.has_any("payload") and self.fixed_setting("mode") != "async":
             self.store.erase_payloads(version)
 
     def _fetch(self, request: Message, since: Snapshot | None) -> Snapshot:

@@ -109,9 +109,14 @@ class Site:
                 self._store.save_tensor(self.name, "residual", name, array, update.header.upload_id)
         return self._send_kept(update.header.upload_id, resume=False)
 
-    def settings(self) -> Mapping[str, str]:
-        """The run's rule and privacy settings, as the daemon gives them."""
-        return dict(self._session.status().settings)
+    def clip_norm(self) -> float:
+        return float(self._session.fixed_setting("clip-norm") or 0)
+
+    def has_lost_carried(self, round: int) -> bool:
+        """Whether an update of this name's has counted before that round, and yet nothing is carried."""
+        if round == 1 or self._store.has_tensors(self.name, "residual"):
+            return False
+        return self.name in self._session.earlier_contributors(round)
 
     def load_carried(self, name: str) -> Array | None:
         return self._store.load_tensor(self.name, "residual", name)

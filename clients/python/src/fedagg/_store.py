@@ -230,6 +230,10 @@ class Store:
                 return array
         return None
 
+    def has_tensors(self, client: str, kind: Kind) -> bool:
+        sql = "SELECT id FROM items WHERE kind = ? AND client = ? AND +upload IS NULL LIMIT 1"
+        return bool(self._query(sql, kind, client))
+
     def has_any(self, kind: Kind) -> bool:
         return bool(self._query("SELECT id FROM items WHERE kind = ? LIMIT 1", kind))
 

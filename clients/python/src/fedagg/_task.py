@@ -60,7 +60,7 @@ class Task(EvaluationTask):
         self._compression = compression
         # For Scaffold. It is asked for here because a push must be kept even if the daemon is away by then.
         has_controls = any(name.startswith(CONTROL_PREFIX) for name in snapshot.arrays)
-        self._control_clip = float(site.settings().get("clip-norm", 0)) if has_controls else 0.0
+        self._control_clip = site.clip_norm() if has_controls else 0.0
 
     def push(
         self,
