@@ -56,7 +56,8 @@ FA_INLINE void *fa_output_at(fa_dtype dtype, void *array, size_t index)
 FA_INLINE double fa_element_load(fa_dtype dtype, const void *array, size_t index)
 {
     fa_element element;
-    memcpy(&element, fa_input_at(dtype, array, index), fa_element_size(dtype));
+    size_t size = fa_element_size(dtype);
+    memcpy(&element, fa_input_at(dtype, array, index), size < sizeof element ? size : sizeof element);
     switch (dtype) {
     case FA_F64:
         return element.f64;
