@@ -129,6 +129,15 @@ static bool add_compressed(fa_shrunk *shrunk, const fa_tensor *tensor, fa_error 
     return tensor != NULL;
 }
 
+/* The name under which the run has this tensor, which is another one if it is tied. */
+static const char *first_name(const fa_shrunk *shrunk, const char *name)
+{
+    const fa_outline *outline = shrunk->outline;
+    const fa_tensor *listed = outline ? fa_model_find(outline->model, name) : NULL;
+    const char *tied_to = listed ? outline->details[listed - fa_model_tensors(outline->model)].tied_to : NULL;
+    return tied_to ? tied_to : name;
+}
+
 /* A version in the state directory has a tied tensor under its first name only. */
 static bool find_base(const fa_shrunk *shrunk, const char *name, const fa_tensor **base, fa_error *err)
 {
@@ -136,10 +145,7 @@ static bool find_base(const fa_shrunk *shrunk, const char *name, const fa_tensor
     if (!shrunk->base || *base) {
         return true;
     }
-    const fa_outline *outline = shrunk->outline;
-    const fa_tensor *listed = outline ? fa_model_find(outline->model, name) : NULL;
-    const char *tied_to = listed ? outline->details[listed - fa_model_tensors(outline->model)].tied_to : NULL;
-    *base = tied_to ? fa_model_find(shrunk->base, tied_to) : NULL;
+    *base = fa_model_find(shrunk->base, first_name(shrunk, name));
     return *base ||
            fa_fail(err, FA_UNKNOWN_TENSOR, "--base %s has no tensor '%s'", shrunk->settings->base, name);
 }
@@ -165,15 +171,18 @@ static bool add_delta(fa_shrunk *shrunk, const fa_tensor *tensor, fa_error *err)
         return false;
     }
     fa_tensor **slot = &shrunk->made[shrunk->made_count];
+    const char *name = first_name(shrunk, tensor->name); /* tied names have one residual */
     fa_tensor *delta =
-        keep(shrunk, fa_delta_make(tensor, base, fa_residual_owed(&shrunk->residual, tensor->name), err));
+        keep(shrunk, fa_delta_make(tensor, base, fa_residual_owed(&shrunk->residual, name), err));
     if (!delta || !add_compressed(shrunk, delta, err)) {
         return false;
     }
     const fa_tensor *sent = &shrunk->tensors[shrunk->count - 1];
     if (shrunk->settings->residual) { /* which comes with --top-k or --wire, so `sent` is a copy */
         fa_delta_deduct(delta, sent);
-        return fa_residual_leave(&shrunk->residual, delta, err);
+        fa_tensor unsent = *delta;
+        unsent.name = name;
+        return fa_residual_leave(&shrunk->residual, &unsent, err);
     }
     if (sent->values != delta->values) {
         free(delta);

@@ -47,11 +47,26 @@ static fa_model *take_model(fa_client *client, fa_fetched *fetched, bool is_whol
     return model;
 }
 
+static bool check_none_withheld(const fa_fetched *fetched, fa_error *err)
+{
+    for (size_t i = 0; i < fa_model_count(fetched->listed); i++) {
+        if (fetched->details[i].withheld) {
+            return fa_fail(err, FA_NOT_FOUND, "tensor '%s' is local, and only the sites have its values",
+                           fa_model_tensors(fetched->listed)[i].name);
+        }
+    }
+    return true;
+}
+
 /* `bytes` is optional, and grows by the bytes of tensors that came. */
 static fa_model *fetch_counted(fa_client *client, const fa_wanted *wanted, uint64_t *bytes, fa_error *err)
 {
     fa_fetched fetched;
     if (!fa_client_download(client, wanted, &fetched, err)) {
+        return NULL;
+    }
+    if (wanted->name_count > 0 && !check_none_withheld(&fetched, err)) {
+        fa_fetched_clear(&fetched);
         return NULL;
     }
     if (bytes) {

@@ -121,7 +121,8 @@ fa_model *fa_client_pull_into(fa_client *client, uint64_t version, void *memory,
                               fa_error *err);
 
 /* As fa_client_pull, for the named tensors only. A version's digest is of the whole, so these are not checked
- * against it. Fails with FA_UNKNOWN_TENSOR, or with FA_INVALID if `count` is 0. */
+ * against it. Fails with FA_UNKNOWN_TENSOR, with FA_NOT_FOUND for a local tensor that the server has no
+ * values for, or with FA_INVALID if `count` is 0. */
 fa_model *fa_client_pull_tensors(fa_client *client, uint64_t version, const char *const *names, size_t count,
                                  fa_error *err);
 

@@ -41,6 +41,25 @@ def test_a_tied_tensor_travels_once_and_is_saved_under_every_name(daemon, push, 
     assert_same(load_model(tmp_path / "part"), {"lm_head": f32(5, 6)})
 
 
+def test_a_tied_tensor_has_one_residual_whichever_names_are_pushed(daemon, push, tmp_path):
+    server = daemon(None)
+    init_with_roles(server.client, {"wte": f32(0, 0, 0), "lm_head": tied("wte", f32(0, 0, 0))})
+    options = ["--delta", "--top-k", 0.3, "--residual", tmp_path / "residual", "--wait"]
+    zeros = f32(0, 0, 0)
+    for update in {"lm_head": f32(3, 2, 1)}, {"wte": zeros, "lm_head": zeros}, {"wte": zeros}:
+        result = push(server, "a", update, *options)
+        assert result.returncode == 0, result.stderr
+    assert server.client.pull(3)["wte"].tolist() == [3, 2, 1]
+
+
+def test_a_withheld_tensor_cannot_be_pulled_by_name(daemon, tmp_path):
+    server = daemon(None, local="head")
+    init_with_roles(server.client, {"w": f32(0), "head": SECRET})
+    result = server.cli("pull", tmp_path / "part", "--tensor", "w", "--tensor", "head")
+    assert (result.returncode, (tmp_path / "part").exists()) == (1, False)
+    assert "tensor 'head' is local" in result.stderr
+
+
 def test_a_run_started_from_a_pulled_file_keeps_the_roles(daemon, tmp_path):
     server = daemon(None, local="head")
     init_with_roles(server.client, TIED | {"head": SECRET, "spread": statistic(f32(1))})
