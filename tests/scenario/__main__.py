@@ -24,7 +24,7 @@ def main():
     )
     arguments = parser.parse_args()
 
-    failed, topologies, versions = [], Counter(), 0
+    failed, topologies, published, checked = [], Counter(), 0, 0
     with (
         tempfile.TemporaryDirectory(prefix="scenario-etcd-") as folder,
         Etcd(Path(folder)) as etcd,
@@ -36,14 +36,15 @@ def main():
         for done, future in enumerate(as_completed(playing), 1):
             outcome = future.result()
             topologies[outcome.story.plan.topology] += 1
-            versions += outcome.checked_versions
+            published += outcome.published_versions
+            checked += outcome.checked_versions
             if outcome.failure:
                 failed.append(outcome.story.seed)
                 print(f"\n{'=' * 100}\n{outcome.account}", flush=True)
             if done % 100 == 0:
                 print(f"{done} of {len(seeds)} played, {len(failed)} failed", flush=True)
 
-    print(f"Played {dict(topologies)}, and checked {versions} versions against the reference.")
+    print(f"Played {dict(topologies)}, and checked {checked} of {published} versions against the reference.")
     return f"These seeds failed: {sorted(failed)}" if failed else None
 
 

@@ -13,17 +13,6 @@ from .model import CONTROL, PRIVATE_VALUE
 from .plan import RELAY
 from .updates import counted_round
 
-# The reasons for which a good update may be turned away, since it came at the wrong time or is not wanted.
-_ROUTINE = {
-    "stale_round",
-    "future_round",
-    "run_finished",
-    "wrong_run",
-    "already_counted",
-    "not_selected",
-    "paused",
-}
-
 
 def check_run(scene):
     """Checks the served run, which must have ended."""
@@ -80,11 +69,29 @@ def _check_answers(scene, history, rounds):
         if update.fault:
             assert len(update.receipts) + times[update.id] == 0, f"accepted: {update}"
             continue
-        assert update.refusal in {None, *_ROUTINE}, f"a good update was refused: {update}"
+        assert not update.refusal or _may_be_refused(scene, update), f"a good update was refused: {update}"
         if update.refusal and not (update.receipts or update.unanswered):
             assert not times[update.id], f"counted, though it was refused: {update}"
         if update.receipts and update.weight and not times[update.id]:
             assert _may_be_lost(scene, history, update), f"lost, though it had a receipt: {update}"
+
+
+def _may_be_refused(scene, update):
+    """A good update is turned away only if it came at the wrong time, or is not wanted."""
+    options = scene.plan.adjustable | scene.plan.at_relay
+    is_held = "hold" in options or update.name not in scene.deployment.names_at_root
+    others = {
+        each.round for each in list(scene.updates.values()) if each.name == update.name and each is not update
+    }
+    return {
+        "stale_round": update.round < update.open_round or not update.open_round,
+        "future_round": update.round > update.open_round,
+        "run_finished": not update.open_round,
+        "wrong_run": len(scene.ledgers) > 1,
+        "already_counted": others & {0, update.round} if update.round else others,
+        "not_selected": options.keys() & {"cohort", "roster", "hold"} or update.name in scene.ledger.blocked,
+        "paused": is_held,
+    }.get(update.refusal)
 
 
 def _may_be_lost(scene, history, update):
@@ -111,6 +118,14 @@ def _check_places(ledger, history):
         cohort = ledger.cohorts.get(version)
         assert cohort is None or name in cohort, f"{name} counted in round {version}, outside its cohort"
 
+    for summary in history.round:
+        choices = ledger.options_of(summary.round)
+        assert summary.accepted <= max(each["clients_per_round"] for each in choices), f"too full: {summary}"
+        assert summary.max_staleness <= max(each.get("max_staleness", 10) for each in choices), summary
+        is_cut_short = summary.closed_by_admin or summary.HasField("restored_version")
+        if not (is_cut_short or ledger.cohorts.get(summary.round)):
+            assert summary.accepted >= min(each["min_clients"] for each in choices), f"no quorum: {summary}"
+
 
 # ---- The versions
 
@@ -123,6 +138,7 @@ def _check_versions(scene, history, rounds):
         _check_roles(ledger, model)
     assert not _differences(ledger, versions[0], {}, ledger.initial), "version 0 is not the initial model"
 
+    scene.published_versions += len(history.round)
     memories = {0: reference.Memory()}
     for summary in history.round:
         version, is_rollback = summary.round, summary.HasField("restored_version")
@@ -137,12 +153,14 @@ def _check_versions(scene, history, rounds):
                 f"version {version} restores nothing"
             )
             memories[version] = memories[before]
+            scene.checked_versions += 1
             continue
 
         counted = [
             reference.Counted(update, versions[version - 1 - staleness], staleness, guards)
             for update, staleness, guards in rounds[version]
         ]
+        differences = ["no options were in force"]
         for options in reversed(ledger.options_of(version)):
             changed, memories[version] = reference.next_version(
                 versions[before], memories[before], counted, roles, options
@@ -150,6 +168,10 @@ def _check_versions(scene, history, rounds):
             if not (differences := _differences(ledger, versions[version], changed, versions[before])):
                 break
         assert not differences, f"version {version} differs from the reference: {differences}"
+        if "dp_noise" in options:  # the noise is within the tolerance, but shows in an f64 tensor
+            assert np.abs(versions[version]["bias"] - changed["bias"]).max() > 1e-12, (
+                f"{version} has no noise"
+            )
         scene.checked_versions += 1
 
 
@@ -218,15 +240,18 @@ def _check_evaluations(scene, history, nodes):
     for record in history.evaluated:
         assert record.client not in rows[record.version], f"two reports count: {record}"
         rows[record.version][record.client] = record.weight, record.metrics["loss"]
-    if len(nodes) > 1:  # a replica has no rows for an evaluation that ended while it was away
-        return
-    for node, version, name, weight, loss in scene.ledger.reports:
+    is_whole = len(nodes) == 1  # a replica has no rows for an evaluation that ended while it was away
+    for node, version, name, weight, loss in scene.ledger.reports if is_whole else []:
         assert node not in nodes or rows[version].get(name) == (weight, loss), (
             f"{name}'s report on {version} is lost"
         )
     options = scene.plan.at_relay if nodes == [scene.relay] else scene.ledger.options
     for summary in history.evaluation:
-        if reports := list(rows[summary.version].values()):
+        reports = list(rows[summary.version].values())
+        assert len(reports) == summary.clients or not is_whole, (
+            f"{len(reports)} reports are listed: {summary}"
+        )
+        if reports and len(reports) == summary.clients:
             expected = reference.evaluation(reports, options)
             assert np.isclose(summary.metrics["loss"], expected), f"expected a loss of {expected}: {summary}"
 

@@ -105,7 +105,7 @@ class Deployment(contextlib.ExitStack):
     def __init__(self, folder, plan, model, etcd_endpoints):
         super().__init__()
         self.folder, self.plan = folder, plan
-        options = plan.options | plan.local
+        options = plan.options | plan.process
         if not plan.client_supplies_model:
             options["model"] = folder / "initial.safetensors"
             save_model(options["model"], model)
@@ -138,7 +138,7 @@ class Deployment(contextlib.ExitStack):
         )
 
     def _add_relay(self, parent):
-        options = self.plan.at_relay | self.plan.local | {"durability": None}
+        options = self.plan.at_relay | self.plan.process | {"durability": None}
         if parent.keys:
             options["upstream_credentials"] = parent.enroll(RELAY, "--relay")
         else:

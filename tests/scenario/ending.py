@@ -50,13 +50,18 @@ def _take_turns(scene, nodes):
     for site in scene.stock:
         if site.node in nodes:
             site.give_turn()
-    for group in ([node for node in scene.roots if node in nodes], [scene.relay] * (scene.relay in nodes)):
-        if group:
-            round = scene.open_round(group[0])
-            for name in group[0].names:
-                node = scene.choose(group)
-                if scene.open_round(node) == round:
-                    scene.take_task(node, name, evaluates=True, comes_back=True)
+    if roots := [node for node in nodes if node is not scene.relay]:
+        _ask_for_tasks(scene, roots)
+    if scene.relay:
+        _ask_for_tasks(scene, [scene.relay])
+
+
+def _ask_for_tasks(scene, nodes):
+    round = scene.open_round(nodes[0])
+    for name in nodes[0].names:
+        node = scene.choose(nodes)
+        if scene.open_round(node) == round:
+            scene.take_task(node, name, evaluates=True, comes_back=True)
 
 
 def _make_further_versions(scene):
@@ -94,12 +99,12 @@ def _end_the_run(scene):
         joined = [site for site in scene.stock if any(run == run_id for run, _ in list(site.newest_task))]
         if any((each.state, each.version) != ("finished", status.version) for each in others):
             return False
-        if status.history and status.history[-1].HasField("restored_version"):
-            return all(
-                run_id in site.final_version for site in joined
-            )  # they may have left before the rollback
-        is_evaluating = any(each.evaluating for each in others)
-        return not is_evaluating and all(site.final_version.get(run_id) == status.version for site in joined)
+        ends = {site.final_version.get(run_id) for site in joined}
+        if None in ends:
+            return False
+        # A site may have left at an earlier end, which a rollback or a quick extension has since moved. The last
+        # evaluation then waits for that site until its timeout.
+        return bool(ends - {status.version}) or not any(each.evaluating for each in others)
 
     for status in _work_until(scene, is_over, "the end of the run"):
         if status.state != "finished" and not 0 < status.rounds <= last:

@@ -163,7 +163,7 @@ def let_time_pass(scene):
 @event(1)
 def pause(scene):
     node = scene.choose(scene.running)
-    if scene.order(node, "pause"):
+    if scene.demand(node, "pause"):
         assert scene.status(node).paused
 
 
@@ -171,17 +171,26 @@ def pause(scene):
 def resume(scene):
     for node in scene.running:
         if scene.status(node).paused:
-            assert scene.order(node, "resume") or scene.ledger.is_stopped
+            scene.demand(node, "resume")
 
 
 @event(3)
 def close_the_round(scene):
-    scene.order(scene.choose(scene.running), "close_round")
+    node = scene.choose(scene.running)
+    before = scene.status(node)
+    if (
+        not scene.order(node, "close_round")
+        and before.state == "open"
+        and before.accepted >= before.min_clients
+    ):
+        assert scene.open_round(node) != before.open_round or len(scene.roots) > 1, (
+            "a quorum could not be closed"
+        )
 
 
 @event(4)
 def extend(scene):
-    scene.order(_a_root(scene), "extend", scene.choose([1, 3]))
+    scene.demand(_a_root(scene), "extend", scene.choose([1, 3]))
 
 
 @event(2)
@@ -199,7 +208,7 @@ def adjust_the_size(scene):
 def adjust_a_setting(scene):
     rate = scene.choose([0.125, 0.25, 0.75])
     with scene.changing_options() as options:
-        if scene.order(_a_root(scene), "adjust", config={"lr": rate}):
+        if scene.demand(_a_root(scene), "adjust", config={"lr": rate}):
             options["set"] = [f"lr={rate}"]
 
 
@@ -207,20 +216,26 @@ def adjust_a_setting(scene):
 def block(scene):
     node = scene.choose(scene.running)
     names = [*RELAY_NAMES, SOLO] if node is scene.relay else scene.deployment.names_at_root
-    scene.order(node, "block", scene.choose(names))
+    name = scene.choose(names)
+    scene.ledger.blocked.add(name)
+    scene.demand(node, "block", name)
 
 
 @event(2)
 def unblock(scene):
     for node in scene.running:
         for name in scene.status(node).blocked:
-            scene.order(node, "unblock", name)
+            scene.demand(node, "unblock", name)
 
 
 @event(3)
 def roll_back(scene):
     version = max(0, scene.ledger.newest - scene.choose([0, 1, 2]))
-    scene.order(_a_root(scene), "roll_back", version)
+    is_allowed = version == scene.ledger.newest and scene.plan.fixed["aggregator"] not in (
+        "scaffold",
+        "external",
+    )
+    (scene.demand if is_allowed else scene.order)(_a_root(scene), "roll_back", version)
 
 
 @event(8, lambda plan: "hold" in plan.adjustable)
@@ -237,9 +252,9 @@ def publish(scene):
 @event(2, topology_is("cluster"))
 def drain_a_replica(scene):
     node = _a_root(scene)
-    scene.order(node, "drain")
+    scene.demand(node, "drain")
     scene.push(scene.choose([each for each in scene.running if each is not node]), scene.make_update("a", 0))
-    scene.order(node, "drain", False)
+    scene.demand(node, "drain", False)
 
 
 @event(0.3)

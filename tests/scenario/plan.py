@@ -19,7 +19,7 @@ class Plan:
     topology: str  # "single", "relay" or "cluster"
     fixed: dict[str, Any]  # options that never change in a run
     adjustable: dict[str, Any]
-    local: dict[str, Any]  # options of each process
+    process: dict[str, Any]  # options that concern only one process
     at_relay: dict[str, Any]
     secure: bool  # TLS and enrolled sites
     shares_records: bool
@@ -54,7 +54,7 @@ def draw_plan(rng):
         topology=topology,
         fixed=fixed,
         adjustable=adjustable,
-        local=_draw_local(rng),
+        process=_draw_process(rng),
         at_relay=_draw_relay(rng) if topology == "relay" else {},
         secure=rng.random() < 0.2,
         shares_records=rng.random() < 0.3,
@@ -160,7 +160,7 @@ def _draw_evaluation(rng, topology, fixed):
     return options
 
 
-def _draw_local(rng):
+def _draw_process(rng):
     return (
         {"threads": rng.choice([1, 2, 3])}
         | maybe(rng, 0.3, durability="round")

@@ -46,7 +46,7 @@ class RawSites(contextlib.AbstractContextManager):
                 receipt = node.link.send(update.messages)
             except Refused as refused:
                 if refused.refusal.reason not in _TRY_AGAIN:
-                    update.refusal = refused.refusal.reason
+                    update.refusal, update.open_round = refused.refusal.reason, refused.refusal.open_round
                     return
             except grpc.RpcError as error:
                 if error.code() not in _NO_ANSWER:

@@ -177,7 +177,7 @@ def _by_krum_score(points, roles, faulty):
 def _robust(points, roles, options):
     rule, count, faulty = options["aggregator"], len(points), options.get("byzantine", 1)
     if rule == "trimmed-mean":
-        cut = int(options.get("trim_fraction", 0.2) * count)
+        cut = max(int(options.get("trim_fraction", 0.2) * count), 1) if count >= 3 else 0
         return _each_coordinate(points, roles.trained, lambda values: values[cut : count - cut].mean(axis=0))
     medians = _each_coordinate(points, roles.trained, _median)
     if rule == "median":

@@ -40,7 +40,7 @@ class Scene(contextlib.ExitStack):
         self.roots, self.relay = self.deployment.roots, self.deployment.relay
         self.raw = self.enter_context(RawSites())
         self.stock = []
-        self.checked_versions = 0
+        self.published_versions = self.checked_versions = 0
 
     def begin(self):
         self.deployment.start()
@@ -191,6 +191,12 @@ class Scene(contextlib.ExitStack):
         self.say(f"at {node}: {command}({words})")
         return True
 
+    def demand(self, node, command, *arguments, **keywords):
+        """As order(), for a command that only a finished run may refuse."""
+        obeyed = self.order(node, command, *arguments, **keywords)
+        assert obeyed or self.status(node).state == "finished", f"{node} refuses {command}"
+        return obeyed
+
     def release(self, cohort=None):
         """Under --hold, opens the round that is held."""
         if self.status().state != "held":
@@ -222,7 +228,7 @@ class Scene(contextlib.ExitStack):
         first_round, options = self.ledger.newest + 1, dict(self.ledger.options)
         yield options
         status = self.status()
-        options["clients_per_round"] = status.clients_per_round
+        options |= {"clients_per_round": status.clients_per_round, "min_clients": status.min_clients}
         # A replica's status can be a version behind its cluster.
         self.ledger.change(options, first_round, status.version + (2 if len(self.roots) > 1 else 1))
 

@@ -29,9 +29,10 @@ class Story:
 @dataclass(frozen=True)
 class Outcome:
     story: Story
-    checked_versions: int
     failure: str | None = None  # where it failed, which tells one failure from another
     account: str = ""
+    published_versions: int = 0
+    checked_versions: int = 0  # the others were removed before the story could download them
 
 
 def draw_story(seed):
@@ -60,8 +61,8 @@ def play(story, etcd_endpoints, patience=PATIENCE):
         except Exception as error:
             frames = traceback.extract_tb(error.__traceback__)
             ours = [frame for frame in frames if Path(frame.filename).parent == Path(__file__).parent]
-            return Outcome(story, 0, f"{ours[-1].name}:{ours[-1].lineno}", _account(story, scene, error))
-        return Outcome(story, scene.checked_versions)
+            return Outcome(story, f"{ours[-1].name}:{ours[-1].lineno}", _account(story, scene, error))
+        return Outcome(story, None, "", scene.published_versions, scene.checked_versions)
 
 
 def _ends(lines, count):

@@ -45,14 +45,16 @@ def seeds_of(topology):
 @pytest.mark.timeout(900)  # only a failure takes long, as it is shrunk
 @pytest.mark.parametrize("topology", ["single", "relay", "cluster"])
 def test_stories_end_well(topology, shared_etcd):
-    deadline, checked = time.monotonic() + SECONDS_EACH, 0
+    deadline, published, checked = time.monotonic() + SECONDS_EACH, 0, 0
     for seed in seeds_of(topology):
         outcome = play_seed(seed, shared_etcd.endpoints, shrinking_seconds=120)
         if outcome.failure:
             pytest.fail(f"{outcome.account}\nTo play it again: scripts/test-scenarios {seed}", pytrace=False)
+        published += outcome.published_versions
         checked += outcome.checked_versions
-        if checked and time.monotonic() > deadline:
+        if published >= 10 and time.monotonic() > deadline:
             break
+    assert checked >= published / 2
 
 
 def test_every_option_is_exercised_or_irrelevant(tmp_path):
@@ -86,7 +88,7 @@ def test_a_version_that_differs_from_the_reference_fails_its_story(monkeypatch):
         reference, "_mean", lambda points: weighted([each._replace(weight=1) for each in points])
     )
     story = draw_story(next(seeds_of("single")))
-    size = {"clients_per_round": 4, "rounds": 3, "set": ["lr=0.5"]}
+    size = {"clients_per_round": 4, "min_clients": 4, "rounds": 3, "set": ["lr=0.5"]}
     plan = replace(story.plan, fixed={"aggregator": "fedavg"}, adjustable=size, exits_when_done=False)
 
     outcome = play(replace(story, plan=plan, events=(("fill_the_round", 1),)), etcd_endpoints=None)
@@ -101,7 +103,7 @@ def test_a_failing_story_shrinks_to_the_events_that_matter():
 
     def attempt(shorter):
         if all(event in shorter.events for event in needed):
-            return Outcome(shorter, 0, "the failure")
-        return Outcome(shorter, 0, "another failure" if len(shorter.events) % 2 else None)
+            return Outcome(shorter, "the failure")
+        return Outcome(shorter, "another failure" if len(shorter.events) % 2 else None)
 
     assert shrink(attempt(story), attempt, seconds=60).story.events == needed

@@ -33,6 +33,7 @@ class Update:
 
     receipts: list[Any] = field(default_factory=list)  # one for each time that it was sent and accepted
     refusal: str | None = None
+    open_round: int = 0  # as that refusal gave it
     unanswered: bool = False  # some call ended with no answer, so it may have counted despite a refusal
 
     @property
