@@ -26,6 +26,13 @@ def test_multi_krum_ignores_claimed_weights(daemon):
     assert server.client.pull(1)["w"].tolist() == [3]
 
 
+def test_the_default_trimmed_mean_guards_a_round_of_four(daemon):
+    server = daemon(MODEL, aggregator="trimmed-mean", clients_per_round=4)
+    for name, value in [("a", 1), ("b", 2), ("c", 4), ("far", 1e9)]:
+        server.client.push(name, {"w": f32(value)})
+    assert server.client.pull(1)["w"].tolist() == [3]
+
+
 @pytest.mark.parametrize("guards", GUARDS)
 def test_one_sites_weight_and_metric_are_bounded_in_rounds_and_evaluations(daemon, guards):
     server = daemon(MODEL, clients_per_round=5, **guards)

@@ -22,7 +22,8 @@ def reference(rule, rows, byzantine=1):
     if rule == "median":
         return np.median(rows, axis=0), set()
     if rule == "trimmed-mean":
-        return np.sort(rows, axis=0)[count // 5 : count - count // 5].mean(axis=0), set()
+        cut = max(count // 5, 1) if count >= 3 else 0
+        return np.sort(rows, axis=0)[cut : count - cut].mean(axis=0), set()
     if rule == "bulyan":
         left = list(range(count))
         chosen = [left.pop(krum_order(rows[left], byzantine)[0]) for _ in range(count - 2 * byzantine)]

@@ -27,9 +27,14 @@ static bool close_trimmed(fa_combiner *combiner, const fa_tally *tally, fa_error
     double fraction = combiner->config->trim_fraction;
     fa_middle middle = {.kind = FA_TILES_VALUES, .count = combiner->shelf.count};
     middle.dropped = (size_t)(fraction * (double)middle.count);
-    if (middle.dropped == 0 && middle.count > 0 && fraction > 0) {
-        fa_log(FA_LOG_WARNING, "--trim-fraction %g of %zu updates drops none, so this round is a plain mean",
-               fraction, middle.count);
+    if (middle.dropped == 0 && fraction > 0) {
+        /* Otherwise one site of three or four could move the model anywhere, under the default fraction. */
+        if (middle.count >= 3) {
+            middle.dropped = 1;
+        } else if (middle.count > 0) {
+            fa_log(FA_LOG_WARNING, "a round of %zu has no middle to keep, so it is a plain mean",
+                   middle.count);
+        }
     }
     return fa_middle_take(combiner, middle, err);
 }
