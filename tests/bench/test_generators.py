@@ -41,7 +41,7 @@ def test_ingest_takes_a_models_shapes_and_type(tmp_path):
     assert push["gb_per_second"]["most"] == pytest.approx(
         push["updates_per_second"]["most"] * 422e-9, rel=0.01
     )
-    assert 0 < report["mean_error_ulps"] <= 0.5
+    assert 0 < report["mean_error_ulps"] <= 1  # half for the rounding, and half for bf16's carried remainder
     delays = {name: delay["milliseconds"]["median"] for name, delay in report["delays"].items()}
     assert set(delays) == {"publish", "memcpy", "status_p50", "status_p99", "status_p99_beside_sink"}
     assert delays["status_p50"] <= delays["status_p99"]

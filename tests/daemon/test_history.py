@@ -21,7 +21,9 @@ def test_training_and_evaluation_are_kept_apart(daemon):
     history = client.history(per_client=True)
     assert [(row.round, row.weight, row.metrics) for row in history.round] == [(1, 40, {"accuracy": 0.8})]
     assert history.evaluation == [
-        pb.EvaluationSummary(version=0, clients=2, weight=4, metrics={"accuracy": 0.625, "loss": 2})
+        pb.EvaluationSummary(
+            version=0, clients=2, weight=4, metrics={"accuracy": 0.625, "loss": 2}, sole_metrics=["loss"]
+        )
     ]
     assert history.trained == [
         pb.ClientRecord(version=1, client="a", weight=10, metrics={"accuracy": 0.5}, payload_bytes=8),
