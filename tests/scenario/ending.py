@@ -102,8 +102,8 @@ def _end_the_run(scene):
         ends = {site.final_version.get(run_id) for site in joined}
         if None in ends:
             return False
-        # A site may have left at an earlier end, which a rollback or a quick extension has since moved. The last
-        # evaluation then waits for that site until its timeout.
+        # A site may have left at an earlier end, which a rollback or a quick extension has since moved.
+        # The last evaluation then waits for that site until its timeout.
         return bool(ends - {status.version}) or not any(each.evaluating for each in others)
 
     for status in _work_until(scene, is_over, "the end of the run"):
