@@ -1,4 +1,4 @@
-# docs/docker.md shows how to run this image. The base must be Debian 12, or built on it.
+# docs/guides/docker.md shows how to run this image. The base must be Debian 12, or built on it.
 ARG BASE_IMAGE=debian:12-slim
 
 FROM ${BASE_IMAGE} AS build

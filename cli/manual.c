@@ -113,5 +113,5 @@ const fa_reference_format fa_reference_man = {
               "0 done, 1 failed, 2 wrong usage, 3 update refused.\n"
               ".SH SEE ALSO\n"
               "The guides in \\fIshare/doc/fedagg/docs\\fR, under the prefix where fedagg is installed.\n"
-              "Begin with \\fIdeploy.md\\fR.\n",
+              "Begin with \\fIREADME.md\\fR.\n",
 };

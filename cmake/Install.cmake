@@ -1,4 +1,4 @@
-# What `cmake --install` installs; docs/deploy.md lists it. No file names the prefix, so --prefix can be any.
+# What `cmake --install` installs; docs/guides/deploy.md lists it. No file names the prefix, so --prefix can be any.
 
 include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)

@@ -1,5 +1,5 @@
 # Every folder is one library, which can include only its own headers and those of the libraries it links.
-# That is how the build enforces the directions in docs/architecture.md.
+# That is how the build enforces the directions in docs/internals/architecture.md.
 
 # Lets `target` and its dependants write #include "FOLDER/file.h" for the current folder, and for no other.
 function(fedagg_expose_headers target)

@@ -1,4 +1,4 @@
-# A federation with TLS and named sites, and a Prometheus that watches it. docs/docker.md shows how to use it.
+# A federation with TLS and named sites, and a Prometheus that watches it. docs/guides/docker.md shows how to use it.
 name: federation
 
 x-fedagg: &fedagg

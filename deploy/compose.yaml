@@ -1,5 +1,5 @@
 # One daemon for this machine, with TLS and named sites. compose.federation.yaml serves other machines, and adds
-# Prometheus. docs/docker.md shows how to use both.
+# Prometheus. docs/guides/docker.md shows how to use both.
 #   MODEL=$PWD/init.safetensors docker compose --file deploy/compose.yaml up
 
 x-fedagg: &fedagg

@@ -1,4 +1,5 @@
-/* The transport's limits, other than those of a message in call.h. docs/transport.md lists them all. */
+/* The transport's limits, other than those of a message in call.h. docs/reference/transport.md lists them
+ * all. */
 #pragma once
 
 enum {

@@ -1,4 +1,4 @@
-/* The most memory and disk that a run can need. docs/limits.md explains each term. */
+/* The most memory and disk that a run can need. docs/reference/limits.md explains each term. */
 #pragma once
 
 #include "server/config/config.h"

@@ -1,4 +1,4 @@
-# Replicas of one run. docs/kubernetes.md shows how to use this folder; `./render` builds it.
+# Replicas of one run. docs/guides/kubernetes.md shows how to use this folder; `./render` builds it.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 

@@ -1,4 +1,4 @@
-# Example rules; docs/observability.md explains them, and alerts_test.yaml tests them.
+# Example rules; docs/guides/observability.md explains them, and alerts_test.yaml tests them.
 groups:
   - name: fedagg
     rules:

@@ -1,4 +1,5 @@
-/* The client library: blocking calls to a fedagg server. docs/c-client.md shows a whole training loop.
+/* The client library: blocking calls to a fedagg server. docs/reference/c-client.md shows a whole training
+ * loop.
  *
  * One thread uses a client at a time. The library starts no thread and handles no signal.
  *

@@ -1,4 +1,4 @@
-/* Kernels: what one declares, and how it is launched. docs/kernels.md shows how to add one.
+/* Kernels: what one declares, and how it is launched. docs/internals/kernels.md shows how to add one.
  *
  * A kernel allocates nothing, does no I/O and starts no thread. Its caller splits the work. */
 #pragma once

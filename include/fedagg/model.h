@@ -11,7 +11,7 @@ extern "C" {
 #define FA_META_PREFIX "fedagg."
 #define FA_META_RUN "fedagg.run"
 #define FA_META_VERSION "fedagg.version"
-#define FA_META_ROLES "fedagg.roles" /* only if there are any to record: see docs/tensor-roles.md */
+#define FA_META_ROLES "fedagg.roles" /* only if there are any to record: see docs/guides/tensor-roles.md */
 
 enum {
     FA_MAX_METADATA_ENTRIES = 4096,

@@ -1,4 +1,4 @@
-/* Mean in plain C. docs/numerics.md gives the reasoning behind the rounding of integers. */
+/* Mean in plain C. docs/reference/numerics.md gives the reasoning behind the rounding of integers. */
 #include <float.h>
 
 #include "kernels/exact.h"

@@ -1,4 +1,4 @@
-/* The board as JSON, whose size does not grow with the clients. docs/page.md describes it. */
+/* The board as JSON, whose size does not grow with the clients. docs/guides/page.md describes it. */
 #pragma once
 
 #include <jansson.h>

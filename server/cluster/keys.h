@@ -1,4 +1,5 @@
-/* The cluster's keys in etcd, under /fedagg/NAME/. docs/cluster-internals.md says what each holds. */
+/* The cluster's keys in etcd, under /fedagg/NAME/. docs/internals/cluster-internals.md says what each holds.
+ */
 #pragma once
 
 #include <stdint.h>

@@ -1,5 +1,5 @@
 /* A round's order of the roster. Each name's key is a hash of the seed, the round and that name alone, and
- * only as much of the order is worked out as is used. docs/cohorts.md promises the formula. */
+ * only as much of the order is worked out as is used. docs/guides/cohorts.md promises the formula. */
 #pragma once
 
 #include "server/cohort/heap.h"

@@ -1,5 +1,5 @@
-/* A closed round's sums as one update, which a relay pushes to its parent. docs/protocol.md has the wire
- * form.
+/* A closed round's sums as one update, which a relay pushes to its parent. docs/reference/protocol.md has the
+ * wire form.
  *
  * The relay's round must have trained on the parent's version, with plain FedAvg and no clipping, and it must
  * have frozen at least the tensors that the parent's ModelHeader calls frozen or local. */

@@ -15,7 +15,7 @@ typedef struct {
     double lowest, highest, term;
 } bounds;
 
-/* Over the relative error that docs/numerics.md allows to a sum of so many terms. */
+/* Over the relative error that docs/reference/numerics.md allows to a sum of so many terms. */
 static double slack(uint64_t count, fa_dtype sum)
 {
     return 8 * (double)(count + 2) * (sum == FA_F32 ? FLT_EPSILON : DBL_EPSILON);

@@ -1,4 +1,4 @@
-/* A relay: a daemon that is one client of another, its parent. docs/relays.md says what it promises.
+/* A relay: a daemon that is one client of another, its parent. docs/guides/relays.md says what it promises.
  *
  * Its run is an ordinary one until a round closes. Then, where another would work out the next version, it
  * sends the round's sums to its parent, and publishes the version that the parent does. One thread, the

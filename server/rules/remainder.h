@@ -7,5 +7,6 @@
 #include "fedagg/kernel.h"
 
 /* Does what the Mean op does, but first adds each element's remainder, and then stores what this rounding
- * leaves over. Returns the largest magnitude among the new values. docs/numerics.md gives the formula. */
+ * leaves over. Returns the largest magnitude among the new values. docs/reference/numerics.md gives the
+ * formula. */
 double fa_mean_with_remainder(const fa_mean_args *args, fa_dtype model, fa_dtype sum, float *remainders);

@@ -1,5 +1,5 @@
-/* The state directory: its lock, its manifest, and the names of what is in it. docs/state-directory.md has
- * the map. */
+/* The state directory: its lock, its manifest, and the names of what is in it.
+ * docs/reference/state-directory.md has the map. */
 #pragma once
 
 #include <jansson.h>

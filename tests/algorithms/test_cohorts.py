@@ -16,7 +16,9 @@ NAMES = [f"device-{number}" for number in range(12)]
 def order(names, seed, round):
     """By the code on the page."""
     scope = {}
-    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/cohorts.md").read_text(), re.DOTALL)[1], scope)
+    exec(
+        re.search(r"```python\n(.*?)```", (ROOT / "docs/guides/cohorts.md").read_text(), re.DOTALL)[1], scope
+    )
     return scope["order"](names, seed, round)
 
 

@@ -373,7 +373,9 @@ def test_the_daemons_memory_is_flat(external):
 
 
 def example_with(words):
-    examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs/external-rules.md").read_text(), re.DOTALL)
+    examples = re.findall(
+        r"```python\n(.*?)```", (ROOT / "docs/guides/external-rules.md").read_text(), re.DOTALL
+    )
     (example,) = (block for block in examples if words in block)
     return example
 

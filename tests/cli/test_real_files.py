@@ -43,7 +43,9 @@ def test_the_manual_converts_one(network, daemon, tmp_path, monkeypatch):
     import torch
 
     torch.save(network.state_dict(), tmp_path / "model.pt")
-    [snippet] = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "model-files.md").read_text(), re.DOTALL)
+    [snippet] = re.findall(
+        r"```python\n(.*?)```", (ROOT / "docs/reference/model-files.md").read_text(), re.DOTALL
+    )
     monkeypatch.chdir(tmp_path)
     exec(snippet, {})
     assert_same(daemon(tmp_path / "model.safetensors").client.pull(), arrays_of(network))

@@ -48,7 +48,7 @@ def test_help_fits_a_terminal_and_has_examples(command):
 @pytest.mark.parametrize("command", ["push", "pull", "status", "history"])
 def test_the_manual_names_every_option(command):
     options = re.findall(r"^  (--[\w-]+)", run_cli(command, "-h").stdout, re.MULTILINE)
-    manual = (ROOT / "docs" / "cli.md").read_text()
+    manual = (ROOT / "docs/reference/cli.md").read_text()
     assert len(options) > 3
     assert [option for option in options if option not in manual] == []
 

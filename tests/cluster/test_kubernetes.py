@@ -1,4 +1,4 @@
-"""deploy/kubernetes, as docs/kubernetes.md uses it. There is no Kubernetes here, so Pod plays the kubelet."""
+"""deploy/kubernetes, as its guide uses it. There is no Kubernetes here, so Pod plays the kubelet."""
 
 import base64
 import contextlib
@@ -31,7 +31,9 @@ class Deployment:
         (home / "deploy").symlink_to(ROOT / "deploy")
         for name, path in zip(("ca.pem", "client.pem", "client.key"), etcd_tls, strict=True):
             shutil.copy(path, home / name)
-        commands = re.search(r"```sh\n(.*?)```", (ROOT / "docs/kubernetes.md").read_text(), re.DOTALL)[1]
+        commands = re.search(r"```sh\n(.*?)```", (ROOT / "docs/guides/kubernetes.md").read_text(), re.DOTALL)[
+            1
+        ]
         environment = os.environ | {"PATH": f"{BUILD}:{os.environ['PATH']}", "ETCD_FILES": str(home)}
         subprocess.run(["bash", "-ec", commands], cwd=home, env=environment, check=True)
         self.folder = home / "fl"

@@ -1,4 +1,4 @@
-"""docs/protocol.md tells the truth."""
+"""docs/reference/protocol.md tells the truth."""
 
 import re
 import subprocess
@@ -10,7 +10,7 @@ import numpy as np
 from tests.harness import ROOT, f32, failure_of, init_messages, pb, pb_grpc
 from tests.harness.stubs import generate_stubs
 
-PAGE = (ROOT / "docs/protocol.md").read_text()
+PAGE = (ROOT / "docs/reference/protocol.md").read_text()
 
 
 def test_the_client_on_the_page_takes_part_in_a_whole_run(daemon, tmp_path):

@@ -1,4 +1,4 @@
-"""Partial sums as docs/protocol.md describes them, made without any of the daemon's code."""
+"""Partial sums as docs/reference/protocol.md describes them, made without any of the daemon's code."""
 
 import math
 import struct

@@ -97,7 +97,7 @@ def squid():
 def nginx(upstream, certificate, key):
     """The manual's configuration, with only its addresses and files changed. Gives its address."""
     [address] = free_addresses(1)
-    [server] = re.findall(r"```nginx\n(.*?)```", (ROOT / "docs" / "connecting.md").read_text(), re.DOTALL)
+    [server] = re.findall(r"```nginx\n(.*?)```", (ROOT / "docs/guides/connecting.md").read_text(), re.DOTALL)
     changes = {
         "127.0.0.1:7070": upstream,
         "listen 443": f"listen {address}",

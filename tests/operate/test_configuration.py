@@ -52,7 +52,9 @@ def test_flags_beat_variables_which_beat_the_file(daemon, file):
 
 
 def test_the_example_in_the_docs_is_valid_and_checking_it_writes_nothing(file):
-    file.write_text(re.search(r"```yaml\n(.*?)```", (ROOT / "docs/configuration.md").read_text(), re.S)[1])
+    file.write_text(
+        re.search(r"```yaml\n(.*?)```", (ROOT / "docs/reference/configuration.md").read_text(), re.S)[1]
+    )
     before = set(file.parent.iterdir())
     result = check(file, "--trace", file.parent / "trace", "--cost-log", file.parent / "costs")
     assert (result.returncode, result.stderr) == (0, "")

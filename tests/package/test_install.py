@@ -58,7 +58,7 @@ def libdir(prefix):
 def test_the_guide_works_word_for_word(prefix, libdir, tmp_path):
     transcript = run(
         ROOT / "tests/package/follow-guide",
-        prefix / "share/doc/fedagg/docs/deploy.md",
+        prefix / "share/doc/fedagg/docs/guides/deploy.md",
         "Start the server",
         f"{ROOT}/deploy/healthcheck",
         cwd=tmp_path,
@@ -70,7 +70,9 @@ def test_the_guide_works_word_for_word(prefix, libdir, tmp_path):
 
 
 def test_every_file_that_the_manual_lists_is_installed(prefix):
-    table = (ROOT / "docs/deploy.md").read_text().partition("| Under the prefix")[2].partition("\n\n")[0]
+    table = (
+        (ROOT / "docs/guides/deploy.md").read_text().partition("| Under the prefix")[2].partition("\n\n")[0]
+    )
     paths = [path for row in table.splitlines()[2:] for path in re.findall("`(.*?)`", row.split("|")[1])]
     assert len(paths) > 10
     assert [path for path in paths if not any(prefix.glob(re.sub("^lib/", "lib*/**/", path)))] == []

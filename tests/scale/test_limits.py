@@ -1,4 +1,4 @@
-"""The limits in docs/limits.md that a peer or a model can reach: each is allowed, and one more is refused."""
+"""The documented limits that a peer or a model can reach: each is allowed, and one more is refused."""
 
 import grpc
 import numpy as np

@@ -13,7 +13,7 @@ from .sizes import MIB, size
 
 pytestmark = pytest.mark.release
 
-CALL_BYTES = 64 << 10  # what docs/limits.md allows for each open call
+CALL_BYTES = 64 << 10  # what docs/reference/limits.md allows for each open call
 
 
 @pytest.mark.parametrize("durability", size(["update"], ["update", "round"]))

@@ -1,4 +1,4 @@
-"""Random stories, played against real daemons. docs/testing.md says how to run them and how to add to them.
+"""Random stories, played against real daemons. docs/internals/testing.md says how to run and extend them.
 
 A seed decides a plan (the topology and the options) and a list of events. The events are played one after
 another, while a ledger records what was sent and what came back. The story then ends with honest sites, which

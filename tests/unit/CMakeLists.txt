@@ -19,5 +19,5 @@ foreach(folder core kernels rpc server)
   endforeach()
 endforeach()
 
-target_compile_definitions(test_server_config_docs PRIVATE PAGE_PATH="${PROJECT_SOURCE_DIR}/docs/configuration.md")
+target_compile_definitions(test_server_config_docs PRIVATE PAGE_PATH="${PROJECT_SOURCE_DIR}/docs/reference/configuration.md")
 target_sources(test_server_peers PRIVATE rpc/mint.c)

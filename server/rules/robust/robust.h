@@ -1,4 +1,4 @@
-/* The rules that withstand some bad updates. docs/robust-rules.md defines them. */
+/* The rules that withstand some bad updates. docs/guides/robust-rules.md defines them. */
 #pragma once
 
 #include "server/rules/rule.h"

@@ -1,5 +1,5 @@
-/* The tables in docs/configuration.md are generated from the options. After changing an option, run this
- * program with --update to rewrite them. */
+/* The tables in docs/reference/configuration.md are generated from the options. After changing an option, run
+ * this program with --update to rewrite them. */
 #include "tests/unit/unit.h"
 
 #include <stdlib.h>
@@ -82,7 +82,7 @@ static void the_page_matches_the_options(void **state)
     const char *page = read_page();
     print_page(page, fmemopen(expected, sizeof expected, "w"));
     if (strcmp(page, expected) != 0) {
-        fail_msg("docs/configuration.md is out of date: run this program with --update");
+        fail_msg("docs/reference/configuration.md is out of date: run this program with --update");
     }
 }
 

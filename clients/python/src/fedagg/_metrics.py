@@ -6,7 +6,7 @@ from typing import Any, SupportsFloat
 
 from ._errors import warn
 
-# The daemon's limits, which are in docs/limits.md.
+# The daemon's limits, which are in docs/reference/limits.md.
 _MOST_METRICS = 64
 _LONGEST_NAME = 128  # bytes
 _LARGEST_VALUE = 1e100
