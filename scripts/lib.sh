@@ -33,6 +33,20 @@ usage() {
     sed -n '2,/^[^#]/s/^# \{0,1\}//p' "$0"
 }
 
+asks_for_help() {
+    [[ " $* " =~ \ (-h|--help)\  ]]
+}
+
+# show_help COMMAND...: ends a script that passes its options to that command, and installs nothing. It prints
+# the command's own help if an earlier run has installed the command, and otherwise the script's usage.
+show_help() {
+    if ! "$@" --help 2>/dev/null; then
+        usage
+        echo "After the first run, --help also lists the options."
+    fi
+    exit
+}
+
 as_root() {
     if ((EUID == 0)); then
         "$@"
