@@ -15,9 +15,8 @@ typedef struct {
 static const fa_syntax audit_syntax = {
     .command = "audit",
     .usage = "[options]",
-    .about =
-        "Show what admins have done, oldest first: when (UTC), who, in which run, and what. With --json, "
-        "each entry is a line.",
+    .about = "Show the admins' actions, oldest first, each with its time (UTC), admin and run. With --json, "
+             "print one line per entry.",
     .examples = "  fedagg audit --json | jq .action\n",
     .groups = {FA_REMOTE_GROUP(audit_settings)},
 };

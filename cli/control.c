@@ -89,8 +89,8 @@ static int run(const fa_syntax *syntax, order_maker *make, int argc, char **argv
 static const fa_syntax pause_syntax = {
     .command = "pause",
     .usage = "[options]",
-    .about =
-        "Pause the run. No task is given and no update counts, the round's clock stops, and clients wait.",
+    .about = "Pause the run. The daemon gives out no training tasks, counts no updates and stops the round's "
+             "timer. Clients wait until `fedagg resume`.",
     .examples = "  fedagg pause --server host:7070\n",
     .groups = {FA_REMOTE_GROUP(order_settings)},
 };
@@ -98,7 +98,7 @@ static const fa_syntax pause_syntax = {
 static const fa_syntax resume_syntax = {
     .command = "resume",
     .usage = "[options]",
-    .about = "Let a paused run go on.",
+    .about = "Resume a paused run.",
     .examples = "  fedagg resume --server host:7070\n",
     .groups = {FA_REMOTE_GROUP(order_settings)},
 };
@@ -129,13 +129,14 @@ int fa_command_resume(int argc, char **argv)
 
 static const fa_option close_options[] = {
     {"round", FA_OPTION_COUNT, FIELD(round), .min = 1, .implied = "the open round",
-     .help = "Close this round, and do nothing if it has closed."},
+     .help = "Close only this round. Do nothing if it has already closed."},
 };
 
 static const fa_syntax close_syntax = {
     .command = "close",
     .usage = "[options]",
-    .about = "Close the open round now, with the updates that it has, even below its quorum.",
+    .about = "Close the open round now with the updates that it has, even if they are fewer than "
+             "--min-clients.",
     .examples = "  fedagg close --round 12\n",
     .groups = {OWN_GROUP(close_options), FA_REMOTE_GROUP(order_settings)},
 };
@@ -157,7 +158,7 @@ static const fa_option extend_options[] = {
     {"by", FA_OPTION_COUNT, FIELD(more_rounds), .min = 1, .max = UINT64_C(1) << 31,
      .help = "Add this many rounds."},
     {"rounds", FA_OPTION_COUNT, FIELD(rounds), .max = UINT64_C(1) << 31,
-     .help = "The rounds in the whole run, or 0 for no end. This can shorten it too."},
+     .help = "Set the total number of rounds, or 0 for no limit. This can also shorten the run."},
 };
 
 static bool check_extend(void *context, fa_error *err)
@@ -209,13 +210,13 @@ static const fa_option adjust_options[] = {
     {"clients-per-round", FA_OPTION_COUNT, FIELD(clients_per_round), .min = 1,
      .help = "A round closes when it has this many updates."},
     {"min-clients", FA_OPTION_COUNT, FIELD(min_clients), .min = 1,
-     .help = "The fewest updates with which a round closes once its timeout has passed."},
+     .help = "After --round-timeout has passed, a round closes if it has at least this many updates."},
     {"round-timeout", FA_OPTION_DURATION, FIELD(round_timeout), .min = FA_MILLISECOND,
-     .help = "How long a round waits for the rest, from its first accepted update."},
+     .help = "How long a round waits for more updates, counted from its first accepted update."},
     {"set", FA_OPTION_CUSTOM, FIELD(set), "KEY=VALUE", .read = read_word, .repeats = true,
-     .help = "A value for the task.config of later tasks."},
+     .help = "Set a value in the task.config of later tasks."},
     {"unset", FA_OPTION_CUSTOM, FIELD(unset), "KEY", .read = read_word, .repeats = true,
-     .help = "Take a value out of it."},
+     .help = "Remove a key from task.config."},
 };
 
 static bool check_adjust(void *context, fa_error *err)
@@ -230,8 +231,8 @@ static const fa_syntax adjust_syntax = {
     .command = "adjust",
     .usage = "[options]",
     .about =
-        "Change the rounds' size, quorum or timeout, or the clients' settings, from the open round on. A "
-        "change stands until that option of `fedagg serve` is given another value.",
+        "Change the round size, quorum or timeout, or the clients' settings, starting with the open round. "
+        "A change lasts until you start `fedagg serve` with a new value for the same option.",
     .examples = "  fedagg adjust --clients-per-round 8 --min-clients 5 --round-timeout 2m\n"
                 "  fedagg adjust --set lr=0.001\n",
     .groups = {OWN_GROUP(adjust_options), FA_REMOTE_GROUP(order_settings)},
@@ -262,8 +263,8 @@ int fa_command_adjust(int argc, char **argv)
 static const fa_syntax block_syntax = {
     .command = "block",
     .usage = "NAME [options]",
-    .about =
-        "Give a client no more tasks, and take no more of its updates. One that has been counted stays so.",
+    .about = "Stop giving tasks to a client, and refuse its updates. An update that has already been counted "
+             "still counts.",
     .examples = "  fedagg block site-c\n",
     .operand = "NAME",
     .operand_field = FIELD(client),
@@ -307,13 +308,14 @@ int fa_command_unblock(int argc, char **argv)
 /* ---- rollback */
 
 static const fa_option rollback_options[] = {
-    {"to", FA_OPTION_COUNT, FIELD(version), .help = "The kept version to go back to."},
+    {"to", FA_OPTION_COUNT, FIELD(version), .help = "The version to restore. It must still be on disk."},
 };
 
 static const fa_syntax rollback_syntax = {
     .command = "rollback",
     .usage = "--to VERSION [options]",
-    .about = "Publish a kept version's values as the next version. The open round's updates are discarded.",
+    .about = "Publish a copy of an earlier version as the next version. The open round's updates are "
+             "discarded.",
     .examples = "  fedagg block site-c && fedagg rollback --to 17\n",
     .groups = {OWN_GROUP(rollback_options), FA_REMOTE_GROUP(order_settings)},
     .required = {"to"},

@@ -16,16 +16,18 @@ typedef struct {
 
 static const fa_option options[] = {
     {"no-wait", FA_OPTION_SWITCH, offsetof(drain_settings, no_wait),
-     .help = "Return at once, while the replica may still hold updates."},
-    {"undo", FA_OPTION_SWITCH, offsetof(drain_settings, undo), .help = "Let it take updates again."},
+     .help = "Return immediately, even if the replica still holds updates."},
+    {"undo", FA_OPTION_SWITCH, offsetof(drain_settings, undo),
+     .help = "Let the replica accept updates again."},
 };
 
 static const fa_syntax syntax = {
     .command = "drain",
     .usage = "--server REPLICA [options]",
     .about =
-        "Make one replica of a cluster turn updates away and give up the lead, and wait until those that it "
-        "holds have been published. Give the replica's own address, not a load balancer's.",
+        "Prepare a replica to leave its cluster. It stops accepting updates and stops being the leader. The "
+        "command waits until the updates that the replica holds are published. Give the replica's own "
+        "address, not a load balancer's.",
     .examples = "  fedagg drain --server replica-2:7070\n",
     .groups = {{"Draining", FA_REGISTRY("option", options)}, FA_REMOTE_GROUP(drain_settings)},
 };

@@ -23,22 +23,26 @@ static const fa_option enroll_options[] = {
     {"relay", FA_OPTION_SWITCH, FIELD(relay),
      .help = "Enroll a relay: a client that may send one sum for all the clients of its site."},
     {"keep-credentials", FA_OPTION_SWITCH, offsetof(settings, keep_credentials),
-     .help = "Issue nothing. Make an enrolled client a relay with --relay, or a plain client without it."},
+     .help = "Change the role of an enrolled client without issuing new credentials: to a relay with "
+             "--relay, or to a plain client without it."},
     {"token", FA_OPTION_SWITCH, FIELD(token),
-     .help = "Issue a token, not a certificate: for a browser, or where a proxy or an ingress ends TLS."},
+     .help = "Issue a token instead of a certificate: for a browser, or where a proxy or an ingress "
+             "terminates TLS."},
     {"certificate", FA_OPTION_TEXT, FIELD(certificate), "FILE",
-     .help = "Issue nothing, and know the holder by this certificate, which the daemon's --client-ca must vouch for."},
+     .help = "Enroll this existing certificate instead of issuing credentials. It must be signed by the "
+             "daemon's --client-ca."},
     {"replace", FA_OPTION_SWITCH, FIELD(replace),
-     .help = "If the name is enrolled, end its old credentials. If the file exists, overwrite it."},
-    {"out", FA_OPTION_TEXT, FIELD(out), "FILE", .implied = "NAME.credentials", .help = "The file to write."},
+     .help = "If the name is already enrolled, revoke its old credentials. If the output file exists, "
+             "overwrite it."},
+    {"out", FA_OPTION_TEXT, FIELD(out), "FILE", .implied = "NAME.credentials", .help = "The credentials file to write."},
     {"days", FA_OPTION_COUNT, FIELD(days), .fallback = FA_DEFAULT_DAYS, .min = 1, .max = FA_MOST_DAYS,
      .help = "How long the certificate lasts. A token lasts until it is revoked."},
     {"server", FA_OPTION_TEXT, FIELD(server), "HOST:PORT", .implied = "the one given to init",
-     .help = "The address that the holder connects to."},
+     .help = "The daemon's address, as the site reaches it."},
     {"ca", FA_OPTION_TEXT, FIELD(ca), "FILE|" FA_SYSTEM_CA, .implied = "the folder's ca.pem, or else system",
-     .help = "The authority that vouches for that address."},
+     .help = "The CA that the site uses to verify the server's certificate."},
     {"plaintext", FA_OPTION_SWITCH, FIELD(plaintext),
-     .help = "With --token: the holder connects without TLS, as on loopback or through a tunnel."},
+     .help = "With --token: the site connects without TLS, for example on loopback or through a tunnel."},
 };
 
 static const fa_option list_options[] = {
@@ -73,8 +77,8 @@ static const fa_syntax enroll_syntax = {
     .command = "enroll",
     .usage = "NAME [--dir DIR] [options]",
     .about =
-        "Let a site join under this name, and write the one file that it needs. A running daemon knows of "
-        "it within two seconds.",
+        "Enroll a site under this name, and write its credentials file. A running daemon accepts the new "
+        "credentials within two seconds.",
     .examples = "  fedagg enroll site-a --dir fed\n"
                 "  fedagg enroll clinic --relay --dir fed\n"
                 "  fedagg enroll alice --admin --token --dir fed\n\n"
@@ -117,8 +121,8 @@ int fa_command_enroll(int argc, char **argv)
 static const fa_syntax revoke_syntax = {
     .command = "revoke",
     .usage = "NAME [--dir DIR]",
-    .about = "End a name's credentials. Within two seconds a running daemon refuses them, and ends the calls "
-             "that are open. Updates that it has accepted still count.",
+    .about = "Revoke the credentials of NAME. Within two seconds, a running daemon refuses them and ends "
+             "their open calls. Updates that it has already accepted still count.",
     .examples = "  fedagg revoke site-a --dir fed\n",
     .operand = "NAME",
     .operand_field = FIELD(name),
@@ -182,7 +186,7 @@ static bool print_json(const fa_roll *roll, fa_error *err)
 static const fa_syntax identities_syntax = {
     .command = "identities",
     .usage = "[--dir DIR] [--json]",
-    .about = "List who is enrolled, with each one's role and when its certificate expires.",
+    .about = "List the enrolled identities, with their roles and the expiry dates of their certificates.",
     .examples = "  fedagg identities --dir fed\n",
     .groups = {{"Options", FA_REGISTRY("option", list_options)}, FA_PLACE_GROUP},
     .finish = fa_place_finish,

@@ -10,9 +10,9 @@ const fa_option fa_place_options[] = {
     {"dir", FA_OPTION_TEXT, offsetof(fa_place, dir_option), "DIR", .implied = "the current folder",
      .help = "The folder that `fedagg init` made."},
     {"config", FA_OPTION_TEXT, offsetof(fa_place, config_option), "FILE",
-     .help = "Or the daemon's configuration, in that folder."},
+     .help = "Instead of --dir: the daemon's configuration file in that folder."},
     {"identities", FA_OPTION_TEXT, offsetof(fa_place, identities_option), "DIR",
-     .implied = "as in the configuration", .help = "The daemon's --identities."},
+     .implied = "as in the configuration", .help = "The directory that the daemon uses as --identities."},
 };
 // clang-format on
 

@@ -8,11 +8,12 @@
 // clang-format off
 static const fa_option init_options[] = {
     {"host", FA_OPTION_CUSTOM, FIELD(hosts), "NAME", .read = fa_read_host, .repeats = true,
-     .help = "A name or IP address by which sites reach the server. They are told of the first."},
+     .help = "A host name or IP address at which sites reach the server. The first one goes into their "
+             "credentials files."},
     {"port", FA_OPTION_COUNT, FIELD(port), .fallback = "7070", .min = 1, .max = UINT16_MAX,
      .help = "The port for sites."},
     {"http-port", FA_OPTION_COUNT, FIELD(http_port), .fallback = "7071", .min = 1, .max = UINT16_MAX,
-     .help = "The port for the page, metrics and probes."},
+     .help = "The port for the status page, metrics and health checks."},
     {"clients-per-round", FA_OPTION_COUNT, FIELD(clients_per_round), .fallback = "2", .min = 1, .max = 1 << 24,
      .help = "A round closes when it has this many updates."},
     {"days", FA_OPTION_COUNT, FIELD(days), .fallback = FA_DEFAULT_DAYS, .min = 1, .max = FA_MOST_DAYS,
@@ -29,8 +30,9 @@ static bool check_ports(void *settings, fa_error *err)
 static const fa_syntax init_syntax = {
     .command = "init",
     .usage = "DIR --host NAME [options]",
-    .about = "Make a folder with all that a secure daemon needs: a configuration, a private certificate "
-             "authority, the server's certificate, and an admin's credentials. Nothing is ever overwritten.",
+    .about = "Create a folder with everything that a secure daemon needs: a configuration file, a private "
+             "certificate authority, the server's certificate, and an admin's credentials. No file is ever "
+             "overwritten.",
     .examples = "  fedagg init fed --host fl.example.org --host 192.0.2.7\n"
                 "  fedagg enroll site-a --dir fed\n"
                 "  fedagg serve --config fed/fedagg.yaml\n",
@@ -74,7 +76,7 @@ typedef struct {
 // clang-format off
 static const fa_option renew_options[] = {
     {"host", FA_OPTION_CUSTOM, offsetof(renew_settings, hosts), "NAME", .read = fa_read_host, .repeats = true,
-     .implied = "those of the old certificate", .help = "A name or IP address by which sites reach the server."},
+     .implied = "the hosts in the old certificate", .help = "A name or IP address by which sites reach the server."},
     {"days", FA_OPTION_COUNT, offsetof(renew_settings, days), .fallback = FA_DEFAULT_DAYS, .min = 1,
      .max = FA_MOST_DAYS, .help = "How long the certificate lasts."},
 };
@@ -83,9 +85,9 @@ static const fa_option renew_options[] = {
 static const fa_syntax renew_syntax = {
     .command = "renew",
     .usage = "[--dir DIR] [options]",
-    .about = "Give the server a new certificate from the folder's authority. A running daemon takes it up "
-             "within two seconds, and the sites' credentials stay as they are. For a new key as well, remove "
-             "server.key first.",
+    .about = "Issue a new server certificate from the folder's certificate authority. A running daemon "
+             "loads it within two seconds, and the sites' credentials stay valid. To get a new key as well, "
+             "remove server.key first.",
     .examples = "  fedagg renew --dir fed\n"
                 "  fedagg renew --dir fed --host fl.example.org --host 2001:db8::7\n",
     .groups = {{"Options", FA_REGISTRY("option", renew_options)}, FA_PLACE_GROUP},

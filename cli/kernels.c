@@ -19,7 +19,7 @@ static bool read_backend(const char *text, void *field, fa_error *err)
 /* clang-format off */
 static const fa_option options[] = {
     {"self-test", FA_OPTION_SWITCH, offsetof(kernels_settings, self_test),
-     .help = "Check each kernel that this CPU can run against its op's definition."},
+     .help = "Test each kernel that this CPU can run against the definition of its operation."},
     {"kernel-backend", FA_OPTION_CUSTOM, offsetof(kernels_settings, backend),
      .placeholder = "auto|blas|simd|reference", .fallback = "auto", .read = read_backend,
      .help = "Show what serve would select with this option."},

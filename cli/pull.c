@@ -54,8 +54,8 @@ static bool read_tensor(const char *text, void *field, fa_error *err)
 // clang-format off
 static const fa_option options[] = {
     {"version", FA_OPTION_CUSTOM, FIELD(version), "V|latest", .read = read_version, .implied = "latest",
-     .help = "The version to fetch, where 0 is the initial model. One that is still to come is waited for."},
-    {"best", FA_OPTION_SWITCH, FIELD(best), .help = "Fetch the best version so far, by serve's --keep-best."},
+     .help = "The version to fetch, where 0 is the initial model. If it is not published yet, wait for it."},
+    {"best", FA_OPTION_SWITCH, FIELD(best), .help = "Fetch the best version so far, as chosen by `fedagg serve --keep-best`."},
     {"tensor", FA_OPTION_CUSTOM, FIELD(tensors), "NAME", .read = read_tensor, .repeats = true,
      .help = "Fetch only the tensors named."},
     {"since", FA_OPTION_TEXT, FIELD(since), "OLD",
@@ -79,8 +79,8 @@ static const fa_syntax syntax = {
     .command = "pull",
     .usage = "FILE [options]",
     .about =
-        "Fetch a version of the model, and save it as safetensors. FILE appears whole or not at all. Its "
-        "metadata records the run and the version, from which `fedagg push` knows the round.",
+        "Fetch a version of the model, and save it as safetensors. FILE is written atomically. Its metadata "
+        "records the run and the version, which `fedagg push` uses to choose the round.",
     .examples = "  fedagg pull model.safetensors --server host:7070\n"
                 "  fedagg pull final.safetensors --version 20\n"
                 "  fedagg pull model.safetensors --since model.safetensors\n"

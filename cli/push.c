@@ -66,14 +66,14 @@ static bool read_metric(const char *text, void *field, fa_error *err)
 // clang-format off
 static const fa_option options[] = {
     {"name", FA_OPTION_TEXT, FIELD(name), "NAME", .implied = "the one in the credentials",
-     .help = "This client's name, which counts once a round."},
+     .help = "This client's name. Each name counts once per round."},
     {"weight", FA_OPTION_CUSTOM, FIELD(weight), "W", .read = read_real,
-     .help = "The update's weight, such as its number of examples. 0 abstains."},
+     .help = "The update's weight, such as its number of examples. Use 0 to abstain from the round."},
     {"round", FA_OPTION_COUNT, FIELD(round), "R", .min = 1,
      .implied = "the round after the version that --base or FILE was pulled as, or else the open round",
      .help = "The round that the update is for."},
     {"metric", FA_OPTION_CUSTOM, FIELD(metrics), "NAME=VALUE", .read = read_metric, .repeats = true,
-     .help = "A figure for the run's history, which averages it by weight."},
+     .help = "A metric for the run's history, where it is averaged by weight."},
     {"wait", FA_OPTION_SWITCH, FIELD(wait),
      .help = "Return only when the update's round is published, and send the update again if the server loses it."},
 };

@@ -85,7 +85,7 @@ static const fa_syntax completion_syntax = {
     .command = "completion",
     .usage = "bash|zsh|fish",
     .about = "Print a script that lets a shell complete fedagg's commands, options and their values. "
-             "Installing fedagg puts these scripts where the shells look.",
+             "Installing fedagg also installs these scripts.",
     .examples = "  source <(fedagg completion bash)\n"
                 "  fedagg completion fish > ~/.config/fish/completions/fedagg.fish\n",
     .operand = "bash|zsh|fish",

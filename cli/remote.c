@@ -23,22 +23,24 @@ static bool read_address(const char *text, void *field, fa_error *err)
 // clang-format off
 const fa_option fa_remote_options[] = {
     {"credentials", FA_OPTION_TEXT, FIELD(credentials), "FILE", .variable = true,
-     .help = "The file from `fedagg enroll`, which gives the server and says who this is."},
+     .help = "The credentials file from `fedagg enroll`, which holds the server's address and your "
+             "identity."},
     {"server", FA_OPTION_CUSTOM, FIELD(server), "HOST:PORT", .read = read_address, .variable = true,
-     .implied = "the one in the credentials, or else 127.0.0.1:7070", .help = "The server's gRPC address."},
+     .implied = "the address in the credentials, or else 127.0.0.1:7070", .help = "The server's gRPC address."},
     {"patience", FA_OPTION_DURATION, FIELD(patience), .min = FA_MILLISECOND, .max = FA_SECOND * 3600 * 24 * 365,
      .implied = "3s until it first answers, then 2m",
      .variable = true, .help = "How long to keep trying while the server is unreachable or busy."},
     {"tls", FA_OPTION_SWITCH, FIELD(tls), .help = "Without credentials: use TLS, and trust the system's CAs."},
     {"ca-file", FA_OPTION_TEXT, FIELD(ca_file), "FILE", .variable = true,
-     .help = "Use TLS, and trust these CAs besides those of the credentials, or else of the system."},
+     .help = "Use TLS, and trust these CAs in addition to those in the credentials file (or the system's "
+             "CAs, if there is no such file)."},
     {"cert-file", FA_OPTION_TEXT, FIELD(cert_file), "FILE",
      .help = "Without credentials: use TLS, and present this certificate."},
     {"key-file", FA_OPTION_TEXT, FIELD(key_file), "FILE", .help = "The private key of --cert-file."},
     {"token-file", FA_OPTION_TEXT, FIELD(token_file), "FILE", .variable = true,
      .help = "Without credentials: an enrolled token, or the state directory's admin.token."},
     {"insecure", FA_OPTION_SWITCH, FIELD(insecure),
-     .help = "Let an enrolled token travel in plain text beyond this machine."},
+     .help = "Allow sending an enrolled token to another machine without TLS."},
     {"json", FA_OPTION_SWITCH, FIELD(json), .help = "Print the result as one line of JSON."},
 };
 // clang-format on

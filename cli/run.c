@@ -88,7 +88,7 @@ static int list_runs(int argc, char **argv)
     static const action list = {
         {.command = "run list",
          .usage = "[options]",
-         .about = "List the daemon's runs, oldest first. A star marks the one that it serves.",
+         .about = "List the daemon's runs, oldest first. A star marks the run that is being served.",
          .examples = "  fedagg run list --json | jq -r '.runs[].name'\n",
          .groups = {FA_REMOTE_GROUP(run_settings)}},
         &fa_method_list_runs,
@@ -116,7 +116,7 @@ static void print_stopped(const void *answer)
 
 static const fa_option stop_options[] = {
     {"run", FA_OPTION_TEXT, offsetof(run_settings, name), "NAME", .implied = "whichever is under way",
-     .help = "Stop only this run."},
+     .help = "Stop the active run only if it has this name."},
 };
 
 static int stop_run(int argc, char **argv)
@@ -124,9 +124,8 @@ static int stop_run(int argc, char **argv)
     static const action stop = {
         {.command = "run stop",
          .usage = "[options]",
-         .about =
-             "End the run for good, with the version that it has. The open round's updates do not count. Its "
-             "clients hear that it has finished, and the daemon goes on serving its model.",
+         .about = "End the run permanently at its current version. The open round's updates are discarded. "
+                  "Clients are told that the run has finished, and the daemon continues to serve its model.",
          .examples = "  fedagg run stop --run baseline\n",
          .groups = {{"The run", FA_REGISTRY("option", stop_options)}, FA_REMOTE_GROUP(run_settings)}},
         &fa_method_stop_run,
@@ -162,8 +161,8 @@ static int delete_run(int argc, char **argv)
 static const fa_command actions[] = {
     {"start", fa_command_run_start, "Begin the next run"},
     {"list", list_runs, "List the runs"},
-    {"stop", stop_run, "End the run that is under way"},
-    {"delete", delete_run, "Remove an ended run's files"},
+    {"stop", stop_run, "End the active run"},
+    {"delete", delete_run, "Delete the files of a run that has ended"},
 };
 
 static void print_overview(FILE *out)

@@ -33,9 +33,9 @@ static bool check_name(void *settings, fa_error *err)
 static const fa_syntax bare_syntax = {
     .command = "run start",
     .usage = "NAME [--model FILE] [options]",
-    .about =
-        "Begin the next run in a daemon whose last has ended. It keeps its ports and credentials. The run's "
-        "options are serve's, and those that are not given come from the daemon's configuration.",
+    .about = "Start a new run in a daemon whose previous run has ended. The daemon keeps its ports and "
+             "credentials. The options are those of `fedagg serve`; any that you leave out come from the "
+             "daemon's configuration.",
     .examples = "  fedagg run start adam --model init.safetensors --rounds 20 --optimizer adam\n"
                 "  fedagg run start small-steps --rounds 20 --set lr=0.001\n",
     .operand = "NAME",

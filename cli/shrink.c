@@ -23,17 +23,18 @@ const fa_option fa_shrink_options[] = {
     {"delta", FA_OPTION_SWITCH, FIELD(delta),
      .help = "FILE's float tensors are differences from the round's model."},
     {"base", FA_OPTION_TEXT, FIELD(base), "FILE",
-     .help = "The round's model, as it was pulled. Send the differences from it."},
+     .help = "The round's model, as it was pulled. Send the difference between FILE and this model."},
     {"sparse", FA_OPTION_SWITCH, FIELD(sparse),
      .help = "Send only the non-zero entries of a delta. Without --base, implies --delta."},
     {"top-k", FA_OPTION_CUSTOM, FIELD(top_k), "FRACTION", .read = read_fraction,
-     .help = "Send only this share of each tensor of a delta: its largest entries."},
+     .help = "Send only this fraction of each tensor's delta, choosing the entries of largest magnitude."},
     {"rows", FA_OPTION_SWITCH, FIELD(rows),
-     .help = "Send only the non-zero rows of a delta, as suits embeddings."},
+     .help = "Send only the non-zero rows of a delta. This suits embeddings."},
     {"wire", FA_OPTION_CHOICE, FIELD(wire), .choices = FA_REGISTRY("wire type", wires),
      .help = "Round floats to this type. int8 is for deltas, with a scale for each 256 values."},
     {"residual", FA_OPTION_TEXT, FIELD(residual), "FILE",
-     .help = "Keep here what --top-k or --wire leaves unsent, and add it to the next round's delta."},
+     .help = "Error feedback: store in this file what --top-k or --wire leaves unsent, and add it to the "
+             "next round's delta."},
 };
 // clang-format on
 

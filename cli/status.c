@@ -26,18 +26,19 @@ typedef struct {
 // clang-format off
 static const fa_option watch_options[] = {
     {"watch", FA_OPTION_SWITCH, offsetof(status_settings, watch),
-     .help = "Follow the run until it has finished. A terminal is redrawn; anything else gets each change."},
+     .help = "Follow the run until it finishes. On a terminal, redraw the status; otherwise, print each "
+             "change."},
     {"interval", FA_OPTION_DURATION, offsetof(status_settings, interval),
      .fallback = "1s", .min = 10 * FA_MILLISECOND, .max = 3600 * FA_SECOND,
-     .help = "How often --watch asks."},
+     .help = "How often --watch polls the daemon."},
 };
 // clang-format on
 
 static const fa_syntax syntax = {
     .command = "status",
     .usage = "[options]",
-    .about = "Show the run: its newest version, how full the open round is and whom it awaits, and the last "
-             "rounds and evaluations with their metrics.",
+    .about = "Show the run's newest version, the progress of the open round and the clients that it is "
+             "waiting for, and the latest rounds and evaluations with their metrics.",
     .examples = "  fedagg status --server host:7070\n"
                 "  fedagg status --watch\n"
                 "  fedagg status --json | jq .version\n"

@@ -12,10 +12,8 @@ static const fa_syntax syntax = {
     .command = "verify",
     .usage = "DIR",
     .about = "Check a state directory that no daemon is using: every kept version against its digest, the "
-             "history, "
-             "and each update of the open round. Nothing is changed. What a crash leaves behind is no fault, "
-             "since "
-             "the next start clears it up.",
+             "history, and each update of the open round. Nothing is changed. Leftovers from a crash are "
+             "not errors, because the next start cleans them up.",
     .examples = "  fedagg verify run1\n",
     .operand = "DIR",
     .operand_field = offsetof(verify_settings, directory),

@@ -50,34 +50,37 @@ static bool read_relay_name(const char *text, void *field, fa_error *err)
 // clang-format off
 static const fa_option run_options[] = {
     {"config", FA_OPTION_TEXT, FIELD(file.path), "FILE", .command_only = true, .variable = true,
-     .help = "A YAML file whose keys are these options' names. Its relative paths start from its own folder."},
+     .help = "Read options from this YAML file, whose keys are the option names. Relative paths in the file "
+             "start from the file's folder."},
     {"model", FA_OPTION_TEXT, FIELD(model), "FILE", .scope = FA_SCOPE_FIXED,
-     .help = "The initial model: safetensors, .npz or a Hugging Face folder. Without it, a stored run continues, "
-             "or else the first client to call init supplies the model."},
+     .help = "The initial model: safetensors, .npz or a Hugging Face folder. If it is not given, the daemon "
+             "continues the stored run, or waits for a client to supply the model with init."},
     {"state-dir", FA_OPTION_TEXT, FIELD(state_dir), "DIR",
-     .help = "Where the run and its models are kept. If it holds a run, that run continues."},
+     .help = "The directory that stores the run and its models. If it already holds a run, the daemon "
+             "continues that run."},
     {"rounds", FA_OPTION_COUNT, FIELD(rounds), .scope = FA_SCOPE_ADJUSTABLE,
      .fallback = "0", .max = UINT64_C(1) << 31,
-     .help = "The rounds in the whole run, or 0 for no end."},
+     .help = "The total number of rounds, or 0 for no limit."},
     {"clients-per-round", FA_OPTION_COUNT, FIELD(clients_per_round), .scope = FA_SCOPE_ADJUSTABLE,
      .min = 1, .max = 1 << 24,
      .help = "A round closes when it has this many updates."},
     {"min-clients", FA_OPTION_COUNT, FIELD(min_clients), .scope = FA_SCOPE_ADJUSTABLE,
      .implied = "the same as --clients-per-round", .min = 1, .max = 1 << 24,
-     .help = "The fewest updates with which a round closes once its timeout has passed."},
+     .help = "After --round-timeout has passed, a round closes if it has at least this many updates."},
     {"round-timeout", FA_OPTION_DURATION, FIELD(round_timeout), .scope = FA_SCOPE_ADJUSTABLE,
      .fallback = "10m", .min = FA_MILLISECOND, .max = YEAR,
-     .help = "How long a round waits for the rest, from its first accepted update."},
+     .help = "How long a round waits for more updates, counted from its first accepted update."},
     {"keep-versions", FA_OPTION_COUNT, FIELD(keep_versions), .scope = FA_SCOPE_ADJUSTABLE,
      .fallback = "5", .max = UINT64_C(1) << 31,
-     .help = "How many of the newest versions stay on disk, or 0 for all."},
+     .help = "How many of the newest model versions to keep on disk, or 0 to keep all."},
     {"set", FA_OPTION_CUSTOM, FIELD(settings), "KEY=VALUE", .scope = FA_SCOPE_ADJUSTABLE,
      .read = fa_read_setting, .repeats = true,
-     .help = "A value for the clients' task.config, such as lr=0.01."},
+     .help = "A value that clients receive in task.config, such as lr=0.01."},
     {"reset", FA_OPTION_CUSTOM, FIELD(reset), "OPTION", .read = fa_read_reset, .repeats = true,
-     .help = "Forget the value that an earlier start or an admin gave this option. set.KEY forgets one key of --set."},
+     .help = "Forget the value that an earlier start or an admin gave to OPTION. Use set.KEY to forget one "
+             "key of --set."},
     {"exit-when-done", FA_OPTION_SWITCH, FIELD(exit_when_done),
-     .help = "Exit after the last round, rather than serve the final model until stopped."},
+     .help = "Exit after the last round, instead of continuing to serve the final model."},
 };
 
 static const fa_option aggregation_options[] = {
@@ -86,84 +89,90 @@ static const fa_option aggregation_options[] = {
      .help = "The rule that combines a round's updates."},
     {"clip-norm", FA_OPTION_NUMBER, FIELD(clip_norm), .scope = FA_SCOPE_FIXED,
      .fallback = "0", .read = fa_read_non_negative,
-     .help = "Shrink each update's whole delta to this L2 norm, or 0 for no limit."},
+     .help = "Clip each update's delta to this L2 norm, taken over all its tensors. 0 turns clipping off."},
     {"max-weight", FA_OPTION_NUMBER, FIELD(max_weight), .scope = FA_SCOPE_FIXED,
      .fallback = "0", .read = fa_read_non_negative,
-     .help = "Count a greater weight as this much, or 0 for no limit."},
+     .help = "Cap each update's weight at this value, or 0 for no limit."},
     {"trim-fraction", FA_OPTION_NUMBER, FIELD(trim_fraction), .scope = FA_SCOPE_ADJUSTABLE,
      .fallback = "0.2", .read = fa_read_fraction,
-     .help = "The share of the values that trimmed-mean drops from each end."},
+     .help = "The fraction of the highest values, and of the lowest, that trimmed-mean drops."},
     {"byzantine", FA_OPTION_COUNT, FIELD(byzantine), .scope = FA_SCOPE_ADJUSTABLE,
      .fallback = "1", .max = 1 << 24,
-     .help = "How many bad updates in a round krum, multi-krum and bulyan withstand."},
+     .help = "How many bad updates per round krum, multi-krum and bulyan must tolerate."},
     {"krum-keep", FA_OPTION_COUNT, FIELD(krum_keep), .scope = FA_SCOPE_ADJUSTABLE,
-     .implied = "all but --byzantine", .min = 1, .max = 1 << 24,
+     .implied = "the number of updates minus --byzantine", .min = 1, .max = 1 << 24,
      .help = "How many updates multi-krum averages."},
     {"population", FA_OPTION_COUNT, FIELD(population), .scope = FA_SCOPE_ADJUSTABLE,
      .implied = "the length of --roster, or else --clients-per-round", .min = 1, .max = UINT64_C(1) << 32,
-     .help = "How many clients there are in all, for scaffold's control variate."},
+     .help = "The total number of clients, which scaffold needs for its control variate."},
     {"reproducible", FA_OPTION_SWITCH, FIELD(reproducible), .scope = FA_SCOPE_FIXED,
-     .help = "Publish the same bytes for the same updates, whatever their order and the machine."},
+     .help = "Make each version bit-identical for the same updates, in any order of arrival and on any "
+             "machine."},
     {"accumulate", FA_OPTION_CHOICE, FIELD(accumulate), .scope = FA_SCOPE_FIXED,
      .fallback = "f64", .choices = FA_REGISTRY("type", accumulators),
-     .help = "The type that floats are summed in. f32 halves the sums' memory, and is less accurate."},
+     .help = "The type in which floats are summed. f32 needs half the memory for the sums, but is less "
+             "accurate."},
     {"freeze", FA_OPTION_CUSTOM, FIELD(freeze), "PATTERN", .scope = FA_SCOPE_FIXED,
      .read = fa_read_pattern, .repeats = true,
      .help = "Tensors that never change, by name or by a shell pattern such as 'encoder.*'."},
     {"local", FA_OPTION_CUSTOM, FIELD(local), "PATTERN", .scope = FA_SCOPE_FIXED,
      .read = fa_read_pattern, .repeats = true,
-     .help = "Tensors that each client keeps for itself, as in FedBN. They are never sent."},
+     .help = "Tensors that stay at each client and are never sent, as in FedBN."},
     {"statistics", FA_OPTION_CUSTOM, FIELD(statistics), "PATTERN", .scope = FA_SCOPE_FIXED,
      .read = fa_read_pattern, .repeats = true, .implied = "the running means and variances of PyTorch and Keras",
-     .help = "Running statistics, which are only averaged, and never optimised or compressed; or 'none'."},
+     .help = "Tensors that are running statistics, or 'none'. They are averaged, but never optimised or "
+             "compressed."},
     {"kernel-backend", FA_OPTION_CHOICE, FIELD(kernel_backend),
      .fallback = "auto", .choices = FA_REGISTRY("back end", backends),
-     .help = "The kernels to prefer, wherever that back end has one."},
+     .help = "The kernel back end to prefer. It is used for each operation that it implements."},
 };
 
 static const fa_option optimizer_options[] = {
     {"optimizer", FA_OPTION_TEXT, FIELD(optimizer.name), "NAME", .scope = FA_SCOPE_FIXED,
      .fallback = "none", .names = &fa_optimizers,
-     .help = "The server's step from the combined update to the next version."},
+     .help = "The server optimiser, which applies the combined update to the model."},
     {"server-lr", FA_OPTION_NUMBER, FIELD(optimizer.rate), .scope = FA_SCOPE_ADJUSTABLE,
      .fallback = "auto", .read = fa_read_positive_or_auto,
-     .help = "The optimiser's learning rate. Each has a default of its own."},
+     .help = "The server optimiser's learning rate. The default depends on the optimiser."},
     {"beta1", FA_OPTION_NUMBER, FIELD(optimizer.beta1), .scope = FA_SCOPE_ADJUSTABLE,
      .fallback = "auto", .read = fa_read_fraction_or_auto,
-     .help = "The decay of the momentum. Each optimiser has a default of its own."},
+     .help = "The decay rate of the momentum. The default depends on the optimiser."},
     {"beta2", FA_OPTION_NUMBER, FIELD(optimizer.beta2), .scope = FA_SCOPE_ADJUSTABLE,
      .fallback = "0.99", .read = fa_read_fraction,
-     .help = "The decay of the second moment, for adam and yogi."},
+     .help = "The decay rate of the second moment, for adam and yogi."},
     {"tau", FA_OPTION_NUMBER, FIELD(optimizer.tau), .scope = FA_SCOPE_ADJUSTABLE,
      .fallback = "0.001", .read = fa_read_non_negative,
-     .help = "What adam, yogi and adagrad add to the root of the second moment."},
+     .help = "The constant that adam, yogi and adagrad add to the square root of the second moment (often "
+             "called epsilon)."},
     {"bias-correction", FA_OPTION_SWITCH, FIELD(optimizer.bias_correction), .scope = FA_SCOPE_ADJUSTABLE,
-     .help = "Scale adam's rate by the round, as Flower's FedAdam does."},
+     .help = "Apply bias correction to adam's learning rate, as Flower's FedAdam does."},
 };
 
 static const fa_option participation_options[] = {
     {"mode", FA_OPTION_CHOICE, FIELD(mode), .scope = FA_SCOPE_FIXED,
      .fallback = "sync", .choices = FA_REGISTRY("mode", modes),
-     .help = "Under async, an update that trained on an older version counts in the open round."},
+     .help = "With sync, an update must be trained on the newest version. With async, an update trained on "
+             "an older version also counts in the open round."},
     {"max-staleness", FA_OPTION_COUNT, FIELD(max_staleness), .scope = FA_SCOPE_ADJUSTABLE,
      .fallback = "10", .max = FA_MAX_STALENESS,
-     .help = "Under async, refuse an update that is more than this many versions behind."},
+     .help = "In async mode, refuse an update that is more than this many versions behind."},
     {"staleness-exponent", FA_OPTION_NUMBER, FIELD(staleness_exponent), .scope = FA_SCOPE_FIXED,
      .fallback = "0.5", .read = fa_read_non_negative,
-     .help = "Under async, a delta that is s versions behind is divided by (1 + s) to this power."},
+     .help = "In async mode, a delta that is s versions behind is divided by (1 + s) to this power."},
     {"cohort", FA_OPTION_SWITCH, FIELD(cohort.on), .scope = FA_SCOPE_ADJUSTABLE,
      .help = "Select the clients of each round, and tell the others when to come back."},
     {"roster", FA_OPTION_TEXT, FIELD(cohort.roster), "FILE", .scope = FA_SCOPE_ADJUSTABLE,
-     .help = "Draw each cohort from these names, one to a line, rather than from those who ask first. "
-             "It implies --cohort."},
+     .help = "Draw each cohort from the names in this file, one per line, instead of taking the clients "
+             "that ask first. Implies --cohort."},
     {"seed", FA_OPTION_COUNT, FIELD(cohort.seed), .scope = FA_SCOPE_ADJUSTABLE, .fallback = "0",
-     .help = "With the round, this decides the draw from the roster."},
+     .help = "The random seed for drawing cohorts from --roster."},
     {"over-select", FA_OPTION_NUMBER, FIELD(cohort.over_selection), .scope = FA_SCOPE_ADJUSTABLE,
      .fallback = "1.3", .read = fa_read_non_negative,
-     .help = "A cohort has this many times --clients-per-round places."},
+     .help = "Select this many times --clients-per-round clients for each cohort, to allow for dropouts."},
     {"abandon-after", FA_OPTION_DURATION, FIELD(cohort.abandon_after), .scope = FA_SCOPE_ADJUSTABLE,
      .fallback = "10m", .min = FA_MILLISECOND, .max = YEAR,
-     .help = "A place in the cohort that has brought no update for this long goes to another client."},
+     .help = "If a selected client sends no update for this long, give its place in the cohort to another "
+             "client."},
     {"hold", FA_OPTION_SWITCH, FIELD(hold), .scope = FA_SCOPE_ADJUSTABLE,
      .help = "Open each round only when an admin client releases it."},
 };
@@ -171,31 +180,33 @@ static const fa_option participation_options[] = {
 static const fa_option privacy_options[] = {
     {"dp-noise", FA_OPTION_NUMBER, FIELD(privacy.noise), .scope = FA_SCOPE_FIXED,
      .fallback = "0", .read = fa_read_non_negative,
-     .help = "The noise multiplier: the sum gets Gaussian noise of this many times --clip-norm. 0 is no privacy."},
+     .help = "The noise multiplier. The sum gets Gaussian noise with a standard deviation of this value "
+             "times --clip-norm. 0 turns differential privacy off."},
     {"dp-epsilon", FA_OPTION_NUMBER, FIELD(privacy.epsilon), .scope = FA_SCOPE_ADJUSTABLE,
      .fallback = "0", .read = fa_read_non_negative,
      .help = "The privacy budget. The run ends when another round would exceed it."},
     {"dp-delta", FA_OPTION_NUMBER, FIELD(privacy.delta), .scope = FA_SCOPE_FIXED,
      .fallback = "1e-5", .read = fa_read_fraction,
-     .help = "The delta at which epsilon is stated."},
+     .help = "The delta of the (epsilon, delta) privacy guarantee."},
 };
 
 static const fa_option evaluation_options[] = {
     {"evaluate-every", FA_OPTION_COUNT, FIELD(evaluate_every), .scope = FA_SCOPE_ADJUSTABLE,
      .fallback = "1", .min = 1, .max = UINT64_C(1) << 31,
-     .help = "Clients that evaluate get every Nth version, and the first and the last."},
+     .help = "Ask clients to evaluate every Nth version, as well as the first and the last."},
     {"evaluate-timeout", FA_OPTION_DURATION, FIELD(evaluate_timeout), .scope = FA_SCOPE_ADJUSTABLE,
      .fallback = "10m", .min = FA_MILLISECOND, .max = YEAR,
-     .help = "How long an evaluation waits for its clients."},
+     .help = "How long an evaluation waits for the clients' reports."},
     {"keep-best", FA_OPTION_CUSTOM, FIELD(keep_best), "METRIC:max|min", .scope = FA_SCOPE_ADJUSTABLE,
      .read = fa_read_goal,
-     .help = "Keep the version that evaluates best, as models/best.safetensors."},
+     .help = "Keep the version with the best value of this evaluation metric, as models/best.safetensors."},
     {"stop-after-stalled", FA_OPTION_COUNT, FIELD(stop_after_stalled), .scope = FA_SCOPE_ADJUSTABLE,
      .fallback = "0", .max = UINT64_C(1) << 31,
-     .help = "End the run once this many evaluations in a row have not improved that metric, or 0 for never."},
+     .help = "Stop early after this many evaluations in a row without improvement in the --keep-best "
+             "metric. 0 turns early stopping off."},
     {"min-improvement", FA_OPTION_NUMBER, FIELD(min_improvement), .scope = FA_SCOPE_ADJUSTABLE,
      .fallback = "0", .read = fa_read_non_negative,
-     .help = "An improvement of no more than this counts as stalling."},
+     .help = "For early stopping, the metric must improve by more than this amount."},
 };
 
 static const fa_option network_options[] = {
@@ -205,7 +216,7 @@ static const fa_option network_options[] = {
      .read = read_address_or_off,
      .help = "The address for health checks, metrics and status over HTTP."},
     {"max-connections", FA_OPTION_COUNT, FIELD(max_connections), .fallback = "16384", .min = 1, .max = 1 << 24,
-     .help = "The most gRPC connections at one time."},
+     .help = "The maximum number of open gRPC connections."},
     {"idle-timeout", FA_OPTION_DURATION, FIELD(idle_timeout),
      .fallback = "60s", .min = 100 * FA_MILLISECOND, .max = YEAR,
      .help = "Give up on a transfer that makes no progress for this long."},
@@ -213,106 +224,118 @@ static const fa_option network_options[] = {
 
 static const fa_option security_options[] = {
     {"tls-cert", FA_OPTION_TEXT, FIELD(access.tls_cert), "FILE",
-     .help = "The server's certificate and its chain, in PEM. With it, both ports speak TLS."},
+     .help = "The server's certificate chain, in PEM. Turns on TLS for both ports."},
     {"tls-key", FA_OPTION_TEXT, FIELD(access.tls_key), "FILE",
-     .help = "That certificate's private key, in PEM."},
+     .help = "The private key of --tls-cert, in PEM."},
     {"client-ca", FA_OPTION_TEXT, FIELD(access.client_ca), "FILE",
-     .help = "The authorities that vouch for clients' certificates. Without --identities, each certificate that "
-             "they sign is a client, named by its common name."},
+     .help = "The CA certificates used to verify clients. Without --identities, any certificate that they "
+             "sign is accepted, and its common name is the client's name."},
     {"identities", FA_OPTION_TEXT, FIELD(access.identities), "DIR",
-     .help = "Who may call, as `fedagg enroll` and `fedagg revoke` keep it."},
+     .help = "The directory of enrolled identities, which `fedagg enroll` and `fedagg revoke` maintain. "
+             "Only these identities may call the daemon."},
     {"allow-relay", FA_OPTION_CUSTOM, FIELD(access.relays), "NAME", .read = read_relay_name, .repeats = true,
-     .help = "With --client-ca and no --identities: the common name of a relay, which may send partial sums."},
+     .help = "Accept partial sums from the relay whose certificate has this common name. For use with "
+             "--client-ca and without --identities."},
     {"metrics-token-file", FA_OPTION_TEXT, FIELD(access.metrics_token_file), "FILE",
-     .help = "A token of 32 to 64 characters, which opens /metrics and nothing else."},
+     .help = "A file with a token of 32 to 64 characters, which gives access to /metrics only."},
     {"share-records", FA_OPTION_SWITCH, FIELD(access.share_records),
      .help = "Let every enrolled site see the other sites' names, weights and metrics, as admins do."},
     {"behind-ingress", FA_OPTION_SWITCH, FIELD(access.behind_ingress),
-     .help = "Allow --identities without TLS beyond loopback, because an ingress in front ends TLS."},
+     .help = "Allow --identities without TLS on a non-loopback address, because an ingress terminates TLS "
+             "in front of the daemon."},
     {"insecure", FA_OPTION_SWITCH, FIELD(insecure),
-     .help = "Allow addresses beyond loopback without encryption or authentication."},
+     .help = "Allow listening on a non-loopback address without encryption or authentication."},
 };
 
 static const fa_option cluster_options[] = {
     {"cluster", FA_OPTION_TEXT, FIELD(cluster.endpoints), "HOST:PORT,...",
-     .help = "Be one replica of a cluster that this etcd coordinates. A cluster needs at least two."},
+     .help = "Run as a replica of a cluster, coordinated by the etcd at these endpoints. A cluster needs at "
+             "least two replicas."},
     {"cluster-name", FA_OPTION_TEXT, FIELD(cluster.name), "NAME", .fallback = "default",
      .help = "Replicas with the same name serve one run. Their keys in etcd start with /fedagg/NAME/."},
     {"advertise", FA_OPTION_TEXT, FIELD(cluster.advertise), "HOST:PORT",
-     .implied = "--listen, with this machine's name for a wildcard",
-     .help = "Where the other replicas reach this one."},
+     .implied = "--listen, with a wildcard host replaced by this machine's name",
+     .help = "The address at which the other replicas reach this replica."},
     {"cluster-lease", FA_OPTION_DURATION, FIELD(cluster.lease), .fallback = "10s", .min = FA_SECOND, .max = 600 * FA_SECOND,
-     .help = "A replica that etcd has not heard from for this long is away, and loses the lead."},
+     .help = "A replica that does not contact etcd for this long is marked as away. If it is the leader, "
+             "another replica takes over."},
     {"away-limit", FA_OPTION_DURATION, FIELD(cluster.away_limit), .fallback = "2m", .max = YEAR,
-     .help = "How long a round waits for a replica that is away. Then its clients are asked to send again."},
+     .help = "How long a round waits for a replica that is away. After that, the replica's clients are "
+             "asked to resend their updates."},
     {"etcd-ca", FA_OPTION_TEXT, FIELD(cluster.etcd_ca), "FILE",
-     .help = "The authorities that vouch for etcd's certificate, in PEM. With it, etcd is reached over TLS."},
+     .help = "The CA certificates used to verify etcd, in PEM. Turns on TLS for etcd."},
     {"etcd-cert", FA_OPTION_TEXT, FIELD(cluster.etcd_cert), "FILE",
-     .help = "The certificate to show to etcd, in PEM."},
+     .help = "The client certificate to present to etcd, in PEM."},
     {"etcd-key", FA_OPTION_TEXT, FIELD(cluster.etcd_key), "FILE",
-     .help = "That certificate's private key, in PEM."},
+     .help = "The private key of --etcd-cert, in PEM."},
     {"etcd-user", FA_OPTION_TEXT, FIELD(cluster.etcd_user), "NAME",
      .help = "The user to log in as, if etcd has password authentication."},
     {"etcd-password-file", FA_OPTION_TEXT, FIELD(cluster.etcd_password_file), "FILE",
-     .help = "The file whose first line is that user's password."},
+     .help = "A file whose first line is the password of --etcd-user."},
     {"etcd-compaction", FA_OPTION_CUSTOM, FIELD(cluster.compaction), "auto|off|SIZE", .fallback = "auto",
      .read = read_compaction,
-     .help = "The leader compacts etcd's history whenever the database has grown by this much. With auto that is "
-             "1MiB, or 256MiB if other programs have keys in that etcd."},
+     .help = "The leader compacts etcd's history whenever the database has grown by this size. auto means "
+             "1MiB, or 256MiB if other programs also have keys in etcd."},
 };
 
 static const fa_option relay_options[] = {
-    {"upstream", FA_OPTION_TEXT, FIELD(upstream.address), "HOST:PORT", .implied = "the one in any --upstream-credentials",
-     .help = "Be a relay: take the run from the daemon at this address, and send it one sum for each round."},
+    {"upstream", FA_OPTION_TEXT, FIELD(upstream.address), "HOST:PORT",
+     .implied = "the address in --upstream-credentials, if given",
+     .help = "Run as a relay: follow the run of the parent daemon at this address, and send it one partial "
+             "sum per round."},
     {"upstream-credentials", FA_OPTION_TEXT, FIELD(upstream.credentials), "FILE",
-     .help = "The file that the parent's `fedagg enroll` made for this relay."},
+     .help = "This relay's credentials file, made by `fedagg enroll` at the parent."},
     {"upstream-name", FA_OPTION_TEXT, FIELD(upstream.name), "NAME",
-     .help = "What the relay is called at its parent, if it has no credentials."},
+     .help = "The relay's client name at its parent, if it has no credentials file."},
     {"upstream-ca", FA_OPTION_TEXT, FIELD(upstream.ca), "FILE",
-     .help = "More authorities that vouch for the parent's certificate, in PEM. With it, the parent is reached over TLS."},
+     .help = "Additional CA certificates used to verify the parent, in PEM. Turns on TLS for the parent."},
 };
 
 static const fa_option resource_options[] = {
     {"durability", FA_OPTION_CHOICE, FIELD(durability),
      .fallback = "update", .choices = FA_REGISTRY("level", durabilities),
-     .help = "What a crash cannot lose: each update that got a receipt, or only each finished round."},
+     .help = "What survives a crash: every update that got a receipt (update), or only finished rounds "
+             "(round)."},
     {"memory-budget", FA_OPTION_SIZE, FIELD(memory_budget), .min = FA_LEAST_BUDGET, .max = FA_MAX_BYTES,
      .implied = "512MiB, or a quarter of the cgroup's or ulimit's memory limit if that is less",
-     .help = "Memory for updates that are arriving or waiting to be folded. The rest go to disk."},
+     .help = "Memory for updates that are arriving or waiting to be aggregated. Updates that do not fit go "
+             "to disk."},
     {"disk-budget", FA_OPTION_SIZE, FIELD(disk_budget), .min = FA_LEAST_BUDGET, .max = FA_MAX_BYTES,
      .implied = "half of the space that is free at start, or what a robust round needs",
-     .help = "Space for updates in the state directory."},
+     .help = "Disk space for updates in the state directory."},
     {"threads", FA_OPTION_COUNT, FIELD(threads), .min = 1, .max = 256,
      .implied = "the CPUs available, up to 8",
-     .help = "Worker threads."},
+     .help = "The number of worker threads."},
 };
 
 static const fa_option report_options[] = {
     {"log-level", FA_OPTION_CHOICE, FIELD(log_level),
      .fallback = "info", .choices = FA_REGISTRY("level", log_levels),
-     .help = "The least serious events to log on standard error."},
+     .help = "The lowest level of message to log on standard error."},
     {"log-format", FA_OPTION_CHOICE, FIELD(log_format),
      .fallback = "text", .choices = FA_REGISTRY("format", log_formats),
-     .help = "Lines of text, or one JSON object on each line."},
+     .help = "Log plain text, or one JSON object per line."},
     {"trace", FA_OPTION_TEXT, FIELD(meter.trace_path), "FILE",
-     .help = "Write each request's spans to this file, which Perfetto opens."},
+     .help = "Write a trace of each request to this file, for viewing in Perfetto."},
     {"cost-log", FA_OPTION_TEXT, FIELD(meter.log_path), "FILE",
      .help = "Add a line of JSON to this file for each request, with its times and bytes."},
     {"cost-log-limit", FA_OPTION_SIZE, FIELD(meter.log_limit), .fallback = "256MiB", .min = FA_MIB, .max = FA_MAX_BYTES,
-     .help = "At this size the cost log becomes FILE.1, in place of the last such, and a new one starts."},
+     .help = "Rotate the cost log at this size. The full log is renamed to FILE.1, replacing any earlier "
+             "FILE.1."},
     {"norms", FA_OPTION_CHOICE, FIELD(norms), .fallback = "sampled", .choices = FA_REGISTRY("method", norms),
-     .help = "How each update's norm is measured to find outliers. A sample of each large tensor costs almost nothing, "
-             "and exact reads every update once more. Under --clip-norm they are always exact."},
+     .help = "How to measure each update's norm, which is used to find outliers. sampled reads a sample of "
+             "each large tensor and costs almost nothing; exact reads every update once more. With "
+             "--clip-norm, norms are always exact."},
     {"cost-accessors", FA_OPTION_TEXT, FIELD(meter.accessors), "NAME,...", .fallback = FA_DEFAULT_ACCESSORS,
-     .help = "Where bytes are charged: request, process or none."},
+     .help = "Count bytes per request, for the whole process, or not at all: request, process or none."},
     {"cost-measurements", FA_OPTION_TEXT, FIELD(meter.measurements), "NAME,...", .fallback = FA_DEFAULT_MEASUREMENTS,
-     .help = "What is measured of each phase of a request: wall, cpu or queue."},
+     .help = "The times to measure for each phase of a request: wall, cpu or queue."},
 };
 
 static const fa_option check_options[] = {
     {"check", FA_OPTION_SWITCH, FIELD(check), .command_only = true,
-     .help = "Check the options, the files that they name and any stored run, and exit. Nothing is started or "
-             "written, so a daemon may be running."},
+     .help = "Check the options, the files that they name and any stored run, then exit. Nothing is started "
+             "or written, so this is safe while a daemon is running."},
 };
 
 static const fa_option plan_options[] = {
@@ -341,19 +364,17 @@ const fa_syntax fa_serve_syntax = {
     .command = "serve",
     .usage = "--state-dir DIR --clients-per-round N [options]",
     .about =
-        "Run the daemon. Each round averages the clients' updates, and publishes the next version of the "
-        "model in DIR/models. A start on the same directory continues the run, and remembers the run's "
-        "options. SIGTERM or Ctrl-C "
-        "stops it cleanly.\n\n"
-        "Each option is also a variable, such as FEDAGG_STATE_DIR, and a key in the file that --config "
-        "names. "
-        "Flags beat variables, which beat the file. A SIZE is written like 512M or 2GiB, and a DURATION like "
-        "250ms, 90s or 1h30m.",
+        "Run the daemon. In each round it averages the clients' updates, and publishes the next version of "
+        "the model in DIR/models. If you start it again on the same directory, it continues the run with "
+        "the same options. SIGTERM or Ctrl-C stops it cleanly.\n\n"
+        "You can also set each option with an environment variable, such as FEDAGG_STATE_DIR, or a key in "
+        "the --config file. Flags override variables, and variables override the file. A SIZE is written "
+        "like 512M or 2GiB, and a DURATION like 250ms, 90s or 1h30m.",
     .examples = "  # 20 rounds of 10 clients\n"
                 "  fedagg serve --model init.safetensors --state-dir run1 \\\n"
                 "      --rounds 20 --clients-per-round 10\n\n"
                 "  # For sites on other machines, with the folder that `fedagg init fed` made,\n"
-                "  # going on with 8 of the 10 after five minutes\n"
+                "  # where a round closes with 8 of the 10 after five minutes\n"
                 "  fedagg serve --config fed/fedagg.yaml --model init.safetensors \\\n"
                 "      --clients-per-round 10 --min-clients 8 --round-timeout 5m\n",
     .groups = {DAEMON_GROUPS, {"Checking", FA_REGISTRY("option", check_options)}},
