@@ -52,6 +52,6 @@ def test_the_benchmark_runs(tmp_path):
 
 
 def test_the_manuals_whole_run_prints_what_it_says(tmp_path):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/reference/python.md").read_text(), re.DOTALL)
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/guides/python.md").read_text(), re.DOTALL)
     (example,) = (block for block in blocks if "fedagg.Server" in block)
     assert run("-c", example, cwd=tmp_path) == example.rpartition("# ")[2]
