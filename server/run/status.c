@@ -71,6 +71,13 @@ static void describe_jury(const fa_run *run, uint64_t *evaluating, Fedagg__V1__S
     }
 }
 
+void fa_run_describe_settings(fa_run *run, fa_terms *settings)
+{
+    pthread_mutex_lock(&run->lock);
+    fa_terms_describe(settings, &run->config);
+    pthread_mutex_unlock(&run->lock);
+}
+
 void fa_run_status(fa_run *run, const Fedagg__V1__Status *start, fa_status_user *use, void *context)
 {
     const char *awaited[LISTED_AWAITED];

@@ -151,7 +151,11 @@ void fa_service_status(const fa_service *service, fa_status_user *use, void *con
     Fedagg__V1__SumTerms terms = sum_terms_of(run ? fa_run_config(run) : config);
     status.sum_terms = &terms;
     fa_terms settings;
-    fa_terms_describe(&settings, run ? fa_run_config(run) : config);
+    if (run) {
+        fa_run_describe_settings(run, &settings);
+    } else {
+        fa_terms_describe(&settings, config);
+    }
     if (service->host->relay) {
         fa_relay_amend_terms(service->host->relay, &settings);
     }
