@@ -104,7 +104,9 @@ def _end_the_run(scene):
             return False
         # A site may have left at an earlier end, which a rollback or a quick extension has since moved.
         # The last evaluation then waits for that site until its timeout.
-        return bool(ends - {status.version}) or not any(each.evaluating for each in others)
+        # So it does for a site that was still blocked when an admin stopped the run.
+        is_waiting = any(each.evaluating and not each.blocked for each in others)
+        return bool(ends - {status.version}) or not is_waiting
 
     for status in _work_until(scene, is_over, "the end of the run"):
         if status.state != "finished" and not 0 < status.rounds <= last:

@@ -198,10 +198,12 @@ def adjust_the_size(scene):
     node = scene.choose(scene.running)
     size = draw_size(_rng(scene), scene.plan.fixed)
     if node is scene.relay:
-        size = {"clients_per_round": min(size["clients_per_round"], len(RELAY_NAMES))}
-    with scene.changing_options():
-        if scene.order(node, "adjust", **size):
-            assert scene.status(node).clients_per_round == size["clients_per_round"]
+        scene.order(node, "adjust", clients_per_round=min(size["clients_per_round"], len(RELAY_NAMES)))
+    elif not scene.has_named_cohort():
+        with scene.changing_options():
+            obeyed = scene.order(node, "adjust", **size)
+        if obeyed and node is scene.root:  # another replica may take a moment to hear of it
+            assert scene.ledger.options["clients_per_round"] == size["clients_per_round"]
 
 
 @event(2)
@@ -339,7 +341,7 @@ def _without(options, names):
 @event(3)
 def restart_with_other_options(scene):
     rng = _rng(scene)
-    size = draw_size(rng, scene.plan.fixed) if rng.random() < 0.5 else {}
+    size = draw_size(rng, scene.plan.fixed) if rng.random() < 0.5 and not scene.has_named_cohort() else {}
     _restart_the_roots(scene, draw_tuning(rng, scene.plan.fixed) | size)
 
 

@@ -222,13 +222,22 @@ class Scene(contextlib.ExitStack):
             self.say(f"the admin publishes round {closed.round}")
             assert closed.publish(mean).accepted
 
+    def has_named_cohort(self):
+        """Such a round may be smaller than --clients-per-round, and the status gives only its own size."""
+        return any(cohort for round, cohort in self.ledger.cohorts.items() if round > self.ledger.newest)
+
     @contextlib.contextmanager
     def changing_options(self):
         """Gives the run's options, to be changed as the daemon's are changed in the block."""
         first_round, options = self.ledger.newest + 1, dict(self.ledger.options)
         yield options
         status = self.status()
-        options |= {"clients_per_round": status.clients_per_round, "min_clients": status.min_clients}
+        # Under a cohort the status gives the size of the closed round, which may predate the change.
+        while status.selected and status.state in ("publishing", "awaiting_admin"):
+            self.publish()
+            status = self.observe()
+        if not self.has_named_cohort():
+            options |= {"clients_per_round": status.clients_per_round, "min_clients": status.min_clients}
         # A replica's status can be a version behind its cluster.
         self.ledger.change(options, first_round, status.version + (2 if len(self.roots) > 1 else 1))
 
