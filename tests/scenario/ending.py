@@ -17,9 +17,15 @@ def finish(scene):
     _end_the_run(scene)
     scene.raw.wait_for_all(scene.patience)
     checks.check_run(scene)
+    # A private run that has spent its budget keeps the open round, which a larger budget would publish.
+    status = scene.status()
+    may_keep_updates = status.HasField("privacy") and not (
+        status.privacy.rounds_left or scene.ledger.is_stopped
+    )
     for node in reversed(scene.deployment.nodes):
         scene.take_down(node, signal.SIGTERM)
-        checks.check_updates_erased(node)
+        if not may_keep_updates:
+            checks.check_updates_erased(node)
     if scene.plan.exits_when_done and scene.bring_up(scene.roots[0], exit_when_done=True):
         scene.roots[0].wait_for_exit()
 

@@ -328,6 +328,8 @@ def _restart_the_roots(scene, changes, forgotten=()):
                 for name in set(forgotten) - scene.ledger.own_options:
                     options.pop(name, None)
             node.options["reset"] = None
+            while scene.plan.topology == "cluster" and scene.status(node).state == "publishing":
+                time.sleep(0.2)  # a replica's changes wait until a round that is closing has been published
 
 
 def _flag(name):
