@@ -22,8 +22,8 @@ enum {
     "# model: init.safetensors\n"                                                                            \
     "# A round closes when it has this many updates.\n"                                                      \
     "clients-per-round: %" PRIu64 "\n"                                                                       \
-    "# The rounds in the whole run, or 0 for no end.\n"                                                      \
-    "rounds: 0\n"                                                                                            \
+    "# The rounds in the whole run. If no start has given a number, it has no end.\n"                        \
+    "# rounds: 20\n"                                                                                         \
     "\n"                                                                                                     \
     "# Every interface, IPv4 and IPv6. Sites need only the first port. The second has\n"                     \
     "# the page, /metrics and the probes.\n"                                                                 \
