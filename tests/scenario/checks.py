@@ -97,8 +97,10 @@ def _may_be_refused(scene, update):
 def _may_be_lost(scene, history, update):
     receipt, ledger = update.receipts[-1], scene.ledger
     round = counted_round(receipt)
-    if update.name not in scene.deployment.names_at_root:  # its relay was late
-        return not any((record.client, record.version) == (RELAY, round) for record in history.trained)
+    if update.name not in scene.deployment.names_at_root:
+        # A relay erases its open round when its parent stops early, though the run may be extended later.
+        was_erased = round - 1 in ledger.early_ends
+        return was_erased or (RELAY, round) not in {(each.client, each.version) for each in history.trained}
     if round > len(history.round):  # a private run can spend the last of its budget in a crash
         return (
             ledger.is_stopped
@@ -261,7 +263,9 @@ def _check_evaluations(scene, history, nodes):
 
 def check_terms_kept(before, after):
     """Compares the status before a restart with the one after it."""
-    names = ["run_id", "clients_per_round", "min_clients", "round_timeout_seconds", "paused", "blocked"]
+    names = ["run_id", "min_clients", "round_timeout_seconds", "paused", "blocked"]
+    if not (before.selected or after.selected):  # under a cohort, it is the size of one round
+        names.append("clients_per_round")
     if not after.HasField("upstream"):  # a relay learns these from its parent, in its own time
         names.append("settings")
         if before.state == "finished":

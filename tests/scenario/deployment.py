@@ -9,7 +9,7 @@ import uuid
 import fedagg
 import grpc
 
-from tests.harness import Client, Daemon, pb_grpc, run_cli, save_model
+from tests.harness import Client, Daemon, Refused, pb_grpc, run_cli, save_model
 from tests.harness.etcd import reserve_port
 
 from .plan import CROWD, RELAY, RELAY_NAMES, ROOT_NAMES, SOLO
@@ -42,6 +42,14 @@ class AdminClient(Client):
         self.stub = types.SimpleNamespace(
             **{name: functools.partial(call, metadata=metadata) for name, call in calls.items()}
         )
+
+    def send(self, messages):
+        """As Client.send, but a push may wait for long, and get heartbeats meanwhile."""
+        *_, last = self.stub.Push(iter(messages), timeout=600)
+        if last.HasField("refusal"):
+            raise Refused(last.refusal)
+        assert last.HasField("receipt")
+        return last.receipt
 
 
 class Node(Daemon):

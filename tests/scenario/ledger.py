@@ -21,6 +21,7 @@ class Ledger:
         self.versions = {}  # those that were downloaded before the daemon removed them
         self.newest = -1
         self.interrupted = set()  # rounds that may have been open when a daemon stopped
+        self.early_ends = set()  # versions at which the run was seen to have stopped early
         self.blocked = set()  # at any time
         self.cohorts = {}  # the names that an admin released each round to
         self.reports = []  # (node, version, name, weight, loss) of each evaluation that counted

@@ -84,7 +84,10 @@ class Scene(contextlib.ExitStack):
         return next(node for node in self.roots if node.process)
 
     def status(self, node=None):
-        return patiently((node or self.root).link.status)
+        status = patiently((node or self.root).link.status)
+        if status.stopped_early:
+            self.ledger.early_ends.add(status.rounds)
+        return status
 
     def history(self, node):
         return patiently(node.link.history, per_client=True)
