@@ -26,7 +26,9 @@ def finish(scene):
         scene.take_down(node, signal.SIGTERM)
         if not may_keep_updates:
             checks.check_updates_erased(node)
-    if scene.plan.exits_when_done and scene.bring_up(scene.roots[0], exit_when_done=True):
+    # That switch is refused unless the run's own options, and the daemon's, give it an end.
+    if scene.plan.exits_when_done and scene.ledger.options["rounds"] and scene.daemon_options["rounds"]:
+        assert scene.bring_up(scene.roots[0], exit_when_done=True)
         scene.roots[0].wait_for_exit()
 
 
