@@ -65,6 +65,8 @@ static void save(evutil_socket_t unused, short what, void *context)
 
 bool fa_timers_start(fa_run *run, fa_error *err)
 {
+    /* The file is made now, so that it does not appear at some later tick, perhaps on a disk that is full. */
+    fa_clocks_save(&run->host->state, &run->timers.saved);
     struct timeval interval = fa_timeval(SAVE_INTERVAL);
     run->timers.tick = event_new(run->host->loop, -1, EV_PERSIST, save, run);
     return (run->timers.tick && event_add(run->timers.tick, &interval) == 0) || fa_fail_memory(err);
