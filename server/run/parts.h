@@ -90,7 +90,8 @@ typedef struct {
 
 struct fa_run {
     fa_host *host;
-    fa_config config; /* the host's, with the stored run's fixed options, and admins' changes */
+    fa_config config;  /* the host's, with the stored run's fixed options, and admins' changes */
+    fa_terms settings; /* of `config`, described once at the start, since no admin can change them */
     fa_schema *schema;
     fa_staging staging;
     fa_parking parking;

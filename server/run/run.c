@@ -86,6 +86,7 @@ static bool check_options(const fa_run *run, fa_error *err)
 
 bool fa_run_start(fa_run *run, fa_error *err)
 {
+    fa_terms_describe(&run->settings, &run->config);
     return check_options(run, err) && fa_run_check_room_to_start(run, err) && fa_run_resume(run, err) &&
            fa_timers_start(run, err) && fa_steward_start(run, err) &&
            fa_thread_start(&run->folder.thread, "fedagg-fold", fa_folder_main, run, err) &&

@@ -34,7 +34,7 @@ void fa_run_free(fa_run *run);
 
 /* Not for what an admin can change (overrides.c), which the status, the progress and the terms give. */
 const fa_config *fa_run_config(const fa_run *run);
-void fa_run_describe_settings(fa_run *run, fa_terms *settings); /* for Status.settings */
+const fa_terms *fa_run_settings(const fa_run *run); /* for Status.settings, once the run has started */
 const fa_schema *fa_run_schema(const fa_run *run);
 fa_staging *fa_run_staging(fa_run *run);
 fa_parking *fa_run_parking(fa_run *run);

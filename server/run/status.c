@@ -71,11 +71,9 @@ static void describe_jury(const fa_run *run, uint64_t *evaluating, Fedagg__V1__S
     }
 }
 
-void fa_run_describe_settings(fa_run *run, fa_terms *settings)
+const fa_terms *fa_run_settings(const fa_run *run)
 {
-    pthread_mutex_lock(&run->lock);
-    fa_terms_describe(settings, &run->config);
-    pthread_mutex_unlock(&run->lock);
+    return &run->settings;
 }
 
 void fa_run_status(fa_run *run, const Fedagg__V1__Status *start, fa_status_user *use, void *context)

@@ -135,6 +135,27 @@ static Fedagg__V1__SumTerms sum_terms_of(const fa_config *config)
     return terms;
 }
 
+/* Gives the run's own if they need no change, and otherwise builds them in `room`. */
+static const fa_terms *describe_settings(const fa_service *service, fa_terms *room)
+{
+    const fa_terms *of_run = service->run ? fa_run_settings(service->run) : NULL;
+    if (of_run && !service->host->relay) {
+        return of_run;
+    }
+    if (of_run) {
+        room->count = 0;
+        for (size_t i = 0; i < of_run->count; i++) {
+            fa_terms_set(room, of_run->names[i].text, of_run->values[i].text);
+        }
+    } else {
+        fa_terms_describe(room, service->host->config);
+    }
+    if (service->host->relay) {
+        fa_relay_amend_terms(service->host->relay, room);
+    }
+    return room;
+}
+
 void fa_service_status(const fa_service *service, fa_status_user *use, void *context)
 {
     const fa_config *config = service->host->config;
@@ -150,17 +171,10 @@ void fa_service_status(const fa_service *service, fa_status_user *use, void *con
     /* A relay's are its parent's, so only its run has them. */
     Fedagg__V1__SumTerms terms = sum_terms_of(run ? fa_run_config(run) : config);
     status.sum_terms = &terms;
-    fa_terms settings;
-    if (run) {
-        fa_run_describe_settings(run, &settings);
-    } else {
-        fa_terms_describe(&settings, config);
-    }
-    if (service->host->relay) {
-        fa_relay_amend_terms(service->host->relay, &settings);
-    }
-    status.settings = settings.list;
-    status.n_settings = settings.count;
+    fa_terms room;
+    const fa_terms *settings = describe_settings(service, &room);
+    status.settings = (Fedagg__V1__Status__SettingsEntry **)settings->list;
+    status.n_settings = settings->count;
     fa_relay_report report;
     status.upstream = service->host->relay ? fa_relay_describe(service->host->relay, &report) : NULL;
     if (run) {
