@@ -200,9 +200,9 @@ def adjust_the_size(scene):
     if node is scene.relay:
         scene.order(node, "adjust", clients_per_round=min(size["clients_per_round"], len(RELAY_NAMES)))
     elif not scene.has_named_cohort():
-        with scene.changing_options():
+        with scene.changing_options(node):
             obeyed = scene.order(node, "adjust", **size)
-        if obeyed and node is scene.root:  # another replica may take a moment to hear of it
+        if obeyed:
             assert scene.ledger.options["clients_per_round"] == size["clients_per_round"]
 
 

@@ -230,11 +230,11 @@ class Scene(contextlib.ExitStack):
         return any(cohort for round, cohort in self.ledger.cohorts.items() if round > self.ledger.newest)
 
     @contextlib.contextmanager
-    def changing_options(self):
-        """Gives the run's options, to be changed as the daemon's are changed in the block."""
+    def changing_options(self, node=None):
+        """Gives the run's options, to be changed in step with that root's. Other replicas may lag."""
         first_round, options = self.ledger.newest + 1, dict(self.ledger.options)
         yield options
-        status = self.status()
+        status = self.status(node)
         # Under a cohort the status gives the size of the closed round, which may predate the change.
         while status.selected and status.state in ("publishing", "awaiting_admin"):
             self.publish()
