@@ -253,8 +253,9 @@ def _check_evaluations(scene, history, nodes):
         assert len(reports) == summary.clients or not is_whole, (
             f"{len(reports)} reports are listed: {summary}"
         )
-        if reports and len(reports) == summary.clients:
-            expected = reference.evaluation(reports, options)
+        scored = [(weight, loss) for weight, loss in reports if weight]  # the others could not evaluate it
+        if scored and len(reports) == summary.clients:
+            expected = reference.evaluation(scored, options)
             assert np.isclose(summary.metrics["loss"], expected), f"expected a loss of {expected}: {summary}"
 
 
