@@ -220,7 +220,8 @@ def _differences(ledger, published, changed, before):
 def _check_kept_versions(scene, status):
     keep = scene.ledger.options.get("keep_versions", 5)
     wanted = list(range(max(0, status.version + 1 - keep) if keep else 0, status.version + 1))
-    wanted += [status.best_version] if status.HasField("best_version") else []
+    if status.HasField("best_version") and not status.evaluating:  # an open evaluation may yet replace it
+        wanted.append(status.best_version)
     for version in wanted:
         assert any(scene.pull(node, version) for node in scene.roots), f"version {version} is no longer kept"
 
