@@ -60,7 +60,8 @@ def test_updates_are_refused_for_now_and_downloads_go_on_even_after_a_restart(di
 @pytest.mark.parametrize("restart", [False, True])
 def test_a_version_that_does_not_fit_is_published_once_it_does(disk, daemon, restart):
     server = daemon(filled(0, LARGE), state_dir=disk / "run")
-    with crowded(disk, leaving=6 * LARGE):
+    # The update fits. The version must not, even in the 256 KiB of reserve that a start lets go of.
+    with crowded(disk, leaving=5 * LARGE):
         server.client.push("a", filled(1, LARGE))
         eventually(lambda: server.get("/readyz").status == 503)
         if restart:
