@@ -1,7 +1,7 @@
 /* The subcommands. Each gets its own name as argv[0], and returns the exit status. */
 #pragma once
 
-#include "server/config/options.h"
+#include "server/base/options/options.h"
 
 enum {
     FA_EXIT_DONE = 0,
@@ -50,7 +50,7 @@ int fa_command_verify(int argc, char **argv);
  *         return status;
  *     }
  *
- * For `plan` the syntax is fa_plan_syntax and the settings are an fa_plan_config (server/config/config.h). */
+ * For `plan` the syntax is fa_plan_syntax and the settings are an fa_plan_config (server/daemon/config/config.h). */
 bool fa_command_parse(const fa_syntax *syntax, int argc, char **argv, void *settings, int *status);
 
 /* Prints "fedagg: MESSAGE" on standard error, and returns FA_EXIT_FAILED. */

@@ -2,7 +2,7 @@
  * it remembers. */
 #pragma once
 
-#include "server/config/config.h"
+#include "server/daemon/config/config.h"
 
 /* As fa_command_parse, for a syntax whose settings begin with an fa_config. After success the caller must
  * call fa_daemon_options_close. */

@@ -6,8 +6,8 @@
 #include "cli/commands.h"
 #include "cli/federation.h"
 #include "cli/output.h"
-#include "server/access/roll.h"
-#include "server/authority/enrollment.h"
+#include "server/api/access/identity_table.h"
+#include "server/daemon/authority/enrollment.h"
 
 typedef struct {
     fa_place place;

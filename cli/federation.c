@@ -3,7 +3,7 @@
 #include <libgen.h>
 #include <string.h>
 
-#include "server/config/yaml_reader.h"
+#include "server/base/options/yaml_reader.h"
 
 // clang-format off
 const fa_option fa_place_options[] = {

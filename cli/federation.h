@@ -1,8 +1,8 @@
 /* What the commands that work on a federation's folder share. */
 #pragma once
 
-#include "server/authority/federation.h"
-#include "server/config/options.h"
+#include "server/daemon/authority/federation.h"
+#include "server/base/options/options.h"
 
 #define FA_DEFAULT_DAYS "825" /* the longest that Apple's systems take */
 

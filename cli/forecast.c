@@ -3,8 +3,8 @@
 #include <inttypes.h>
 
 #include "core/checked.h"
-#include "server/privacy/accountant.h"
-#include "server/privacy/options.h"
+#include "server/aggregate/privacy/accountant.h"
+#include "server/aggregate/privacy/options.h"
 
 typedef struct {
     uint64_t affordable, rounds;

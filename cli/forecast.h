@@ -3,7 +3,7 @@
 
 #include <jansson.h>
 
-#include "server/config/config.h"
+#include "server/daemon/config/config.h"
 
 void fa_print_privacy_plan(const fa_config *config);
 bool fa_add_privacy_plan(json_t *plan, const fa_config *config);

@@ -9,8 +9,8 @@
 #include "core/checked.h"
 #include "core/names.h"
 #include "server/model/first.h"
-#include "server/plan.h"
-#include "server/rules/rule.h"
+#include "server/daemon/plan.h"
+#include "server/aggregate/rules/rule.h"
 
 enum {
     WIDEST_NAME = 60

@@ -9,7 +9,7 @@
 #include "cli/output.h"
 #include "cli/remote.h"
 #include "core/text.h"
-#include "server/config/units.h"
+#include "server/base/options/units.h"
 
 typedef struct {
     const char **names; /* with room for every argument */

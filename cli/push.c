@@ -8,7 +8,7 @@
 #include "cli/remote.h"
 #include "cli/shrink.h"
 #include "core/clock.h"
-#include "server/config/units.h"
+#include "server/base/options/units.h"
 
 enum {
     MAX_METRICS = 256

@@ -4,7 +4,7 @@
 
 #include "cli/progress.h"
 #include "fedagg/client.h"
-#include "server/config/options.h"
+#include "server/base/options/options.h"
 
 typedef struct {
     const char *credentials, *server; /* NULL if they were not given, like the next four */

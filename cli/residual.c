@@ -9,7 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "server/config/units.h"
+#include "server/base/options/units.h"
 
 #define BEFORE "before/"
 #define AFTER "after/"

@@ -1,9 +1,9 @@
 #include "cli/commands.h"
 #include "cli/daemon_options.h"
-#include "server/check.h"
-#include "server/config/variables.h"
-#include "server/daemon.h"
-#include "server/work/output.h"
+#include "server/daemon/check.h"
+#include "server/base/options/variables.h"
+#include "server/daemon/daemon.h"
+#include "server/base/output.h"
 
 static int check(const fa_config *config)
 {

@@ -3,7 +3,7 @@
 
 #include "cli/residual.h"
 #include "fedagg/client.h"
-#include "server/config/options.h"
+#include "server/base/options/options.h"
 
 typedef struct {
     bool delta, sparse, rows;

@@ -2,7 +2,7 @@
 #include <inttypes.h>
 
 #include "cli/commands.h"
-#include "server/verify.h"
+#include "server/daemon/verify.h"
 
 typedef struct {
     const char *directory;

@@ -2,9 +2,9 @@
  * machine. This makes the calls that the daemon makes for an accepted push, and nothing else. */
 #include "core/clock.h"
 #include "kernels/op.h"
-#include "server/config/options.h"
-#include "server/cost/meter.h"
-#include "server/fold/engine.h"
+#include "server/base/options/options.h"
+#include "server/base/cost/meter.h"
+#include "server/aggregate/fold/engine.h"
 
 #define FIELD(member) offsetof(settings, member)
 
@@ -59,7 +59,7 @@ static void pack_receipt(const fa_request *request)
     }
 }
 
-/* As server/service/push.c does, with a turn for each callback. */
+/* As server/api/grpc/push.c does, with a turn for each callback. */
 static fa_request *push(fa_meter *meter, uint64_t pieces)
 {
     fa_request *request = fa_request_begin(meter, "Push");

@@ -1,7 +1,7 @@
 /* A load generator for small updates. It starts no server, so that the same load can be put on any. */
 #include "burst.h"
 #include "core/clock.h"
-#include "server/config/options.h"
+#include "server/base/options/options.h"
 
 #define FIELD(member) offsetof(settings, member)
 

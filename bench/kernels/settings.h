@@ -1,6 +1,6 @@
 #pragma once
 
-#include "server/config/options.h"
+#include "server/base/options/options.h"
 
 enum {
     MAX_REPEATS = 1000

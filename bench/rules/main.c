@@ -5,7 +5,7 @@
 
 #include "core/checked.h"
 #include "core/clock.h"
-#include "server/rules/combiner.h"
+#include "server/aggregate/combiner.h"
 
 static const char usage[] = "Usage: fedagg-bench-rules FOLDER REPEATS [the options of fedagg plan]\n\n"
                             "FOLDER holds 1.payload, 2.payload and so on up to --clients-per-round, each the "

@@ -2,8 +2,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "server/board/board.h"
-#include "server/cluster/parts.h"
+#include "server/run/activity.h"
+#include "server/cluster/internal.h"
 
 static bool visit_one(const fa_view *view, const fa_etcd_item *item, fa_claim_visitor *visit, void *context,
                       fa_error *err)

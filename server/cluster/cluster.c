@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "core/clock.h"
-#include "server/cluster/parts.h"
+#include "server/cluster/internal.h"
 
 #define LEAVING_GRACE (2 * FA_SECOND) /* to give up the lease */
 

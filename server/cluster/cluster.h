@@ -5,7 +5,7 @@
  * behind, or cut off, changes nothing. */
 #pragma once
 
-#include "server/service/service.h"
+#include "server/api/grpc/service.h"
 
 /* What a start would find wrong with the cluster's options, or with the state directory's part in one. */
 bool fa_cluster_check(const fa_config *config, fa_error *err);

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "server/cluster/parts.h"
+#include "server/cluster/internal.h"
 
 enum {
     MOST_CLAIMS = FA_ETCD_MAX_STEPS - 8,

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "core/clock.h"
-#include "server/cluster/parts.h"
+#include "server/cluster/internal.h"
 
 enum {
     MOST_SWEPT = 64 /* versions, at one conclusion */

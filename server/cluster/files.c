@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "core/checked.h"
-#include "server/cluster/parts.h"
+#include "server/cluster/internal.h"
 
 /* ---- The ledger, which is the same bytes on every replica */
 

@@ -3,7 +3,7 @@
  *     open -> sealed: lend the partial sum -> on offer: hold the files -> published: install them
  *       ^________________ a discard ___________________|                                           */
 #include "core/clock.h"
-#include "server/cluster/parts.h"
+#include "server/cluster/internal.h"
 
 #define RETRY_INTERVAL (200 * FA_MILLISECOND)
 

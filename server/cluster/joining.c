@@ -6,7 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "server/cluster/parts.h"
+#include "server/cluster/internal.h"
 
 /* `found` is false if the directory has no version. */
 static bool find_newest(const fa_state *state, bool *found, uint64_t *number, fa_error *err)

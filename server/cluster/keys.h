@@ -5,7 +5,7 @@
 #include <stdint.h>
 
 #include "fedagg/error.h"
-#include "server/round/claim.h"
+#include "server/model/update_meta.h"
 
 #define FA_KEY_ROOT "/fedagg/"
 

@@ -3,7 +3,7 @@
 
 #include "core/checked.h"
 #include "core/clock.h"
-#include "server/cluster/parts.h"
+#include "server/cluster/internal.h"
 
 #define RETRY_INTERVAL (200 * FA_MILLISECOND)
 /* Once a second replica holds a version, the rest get this long. Quick rounds would otherwise leave a replica

@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "core/clock.h"
-#include "server/cluster/parts.h"
-#include "server/store/replay.h"
+#include "server/cluster/internal.h"
+#include "server/run/journal/replay.h"
 
 /* ---- Unloading */
 

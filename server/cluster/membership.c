@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "core/clock.h"
-#include "server/cluster/parts.h"
+#include "server/cluster/internal.h"
 
 bool fa_membership_is_self(const fa_cluster *self, const char *id)
 {

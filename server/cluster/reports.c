@@ -2,7 +2,7 @@
  * comes back, and only then is it answered. */
 #include <string.h>
 
-#include "server/cluster/parts.h"
+#include "server/cluster/internal.h"
 
 enum {
     MOST_KEYS = FA_ETCD_MAX_STEPS - 8,

@@ -1,6 +1,6 @@
 /* The options that belong to the cluster: every adjustable one but --keep-versions, which is about one disk.
  *
- * They are in the round's key, as a set in the form of server/config/remembered.h, and every replica's run
+ * They are in the round's key, as a set in the form of server/daemon/config/remembered.h, and every replica's run
  * uses them in place of its own. A start changes only those that it is given with another value than that
  * replica was given before. Otherwise a replica that restarts after a crash would undo a later change. */
 #include <inttypes.h>
@@ -8,9 +8,9 @@
 #include <string.h>
 
 #include "core/checked.h"
-#include "server/cluster/parts.h"
-#include "server/config/remembered.h"
-#include "server/config/units.h"
+#include "server/cluster/internal.h"
+#include "server/daemon/config/remembered.h"
+#include "server/base/options/units.h"
 #include "server/run/overrides.h"
 
 static const fa_text_list no_reset;

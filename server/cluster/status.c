@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "server/cluster/parts.h"
+#include "server/cluster/internal.h"
 
 static int by_address(const void *left, const void *right)
 {

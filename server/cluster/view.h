@@ -6,8 +6,8 @@
 #include "fedagg/cluster/cluster.pb-c.h"
 #include "rpc/aggregator.h"
 #include "server/cluster/keys.h"
-#include "server/cluster/peer.h"
-#include "server/etcd/mirror.h"
+#include "server/cluster/peer/client.h"
+#include "server/cluster/etcd/mirror.h"
 #include "server/store/controls.h"
 
 enum {

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "core/checked.h"
-#include "server/cluster/parts.h"
+#include "server/cluster/internal.h"
 
 bool fa_cluster_write(fa_cluster *self, const fa_etcd_transaction *transaction, int64_t *revision,
                       fa_error *err)

@@ -8,7 +8,7 @@
 #include <stdint.h>
 
 #include "fedagg/error.h"
-#include "server/work/signal.h"
+#include "server/base/signal.h"
 
 enum {
     FA_INLINE_PAYLOAD =

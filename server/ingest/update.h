@@ -8,7 +8,7 @@
 #include "kernels/op.h"
 #include "server/ingest/stage.h"
 #include "server/model/schema.h"
-#include "server/round/claim.h"
+#include "server/model/update_meta.h"
 #include "server/store/version.h"
 
 /* One tensor of an update. In the staged payload it is its keys, then its values. */

@@ -2,7 +2,7 @@
  * transport. */
 #pragma once
 
-#include "server/ingest/screen.h"
+#include "server/ingest/validate_stream.h"
 #include "server/store/version.h"
 
 enum {

@@ -8,7 +8,7 @@
 #include "core/map.h"
 #include "core/names.h"
 #include "kernels/op.h"
-#include "server/config/values.h"
+#include "server/base/options/values.h"
 #include "server/model/identity.h"
 
 /* With a parameter's name after it, the name of its control variate. */

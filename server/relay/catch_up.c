@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "core/clock.h"
-#include "server/relay/parts.h"
+#include "server/relay/internal.h"
 
 /* Hashes the version that the relay would publish. The schema's values stand still until there is an arrival.
  */

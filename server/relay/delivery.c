@@ -8,8 +8,8 @@
 
 #include "core/checked.h"
 #include "core/clock.h"
-#include "server/fold/partial.h"
-#include "server/relay/parts.h"
+#include "server/aggregate/fold/partial.h"
+#include "server/relay/internal.h"
 
 #define FIRST_PAUSE FA_SECOND /* after a refusal, whose cause an admin may soon remove */
 #define LONGEST_PAUSE (30 * FA_SECOND)

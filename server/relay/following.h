@@ -2,7 +2,7 @@
  * for itself: when a round opens, how long the run is, and what the next version holds. */
 #pragma once
 
-#include "server/run/parts.h"
+#include "server/run/internal.h"
 
 typedef Fedagg__Store__Standing fa_standing;
 

@@ -7,10 +7,10 @@
 
 #include "core/checked.h"
 #include "core/clock.h"
-#include "server/config/fixed.h"
-#include "server/fold/partial.h"
-#include "server/relay/parts.h"
-#include "server/series/catalog.h"
+#include "server/daemon/config/fixed.h"
+#include "server/aggregate/fold/partial.h"
+#include "server/relay/internal.h"
+#include "server/run/table/catalog.h"
 
 #define EMPTY_INTERVAL (250 * FA_MILLISECOND) /* between looks at a parent that has no model */
 

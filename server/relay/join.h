@@ -1,7 +1,7 @@
 /* What a relay's state directory has of its parent's. */
 #pragma once
 
-#include "server/host.h"
+#include "server/run/host.h"
 
 /* A relay's directory needs a parent, and any other cannot have one. */
 bool fa_relay_check_directory(const fa_host *host, fa_error *err);

@@ -5,7 +5,7 @@
 #include <sys/eventfd.h>
 
 #include "core/clock.h"
-#include "server/relay/parts.h"
+#include "server/relay/internal.h"
 
 static const fa_error stopping = {FA_UNAVAILABLE, "the server is stopping"};
 

@@ -5,8 +5,8 @@
  * courier, makes every call to the parent, so nothing else ever waits on that network. */
 #pragma once
 
-#include "server/config/terms.h"
-#include "server/service/service.h"
+#include "server/daemon/config/public_options.h"
+#include "server/api/grpc/service.h"
 
 typedef struct fa_relay fa_relay;
 

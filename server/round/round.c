@@ -3,7 +3,7 @@
 #include <assert.h>
 
 #include "core/checked.h"
-#include "server/round/judge.h"
+#include "server/round/eligibility.h"
 
 /* Anyone can ask for a task under any name, so only so many are remembered as awaited. */
 enum {

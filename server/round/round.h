@@ -12,7 +12,7 @@
  * While it is paused, its clock stands still and only an admin can end it. */
 #pragma once
 
-#include "server/round/roster.h"
+#include "server/round/participants.h"
 #include "server/round/tally.h"
 
 typedef struct {

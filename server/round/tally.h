@@ -4,7 +4,7 @@
  * tally also keeps each client's own value, in memory that it owns. It has no lock: its owner's covers it. */
 #pragma once
 
-#include "server/round/claim.h"
+#include "server/model/update_meta.h"
 
 enum {
     FA_TALLY_METRICS = 2 * FA_MAX_METRICS, /* names beyond these are not combined */

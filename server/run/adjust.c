@@ -4,9 +4,9 @@
 #include <stdlib.h>
 
 #include "core/text.h"
-#include "server/privacy/options.h"
+#include "server/aggregate/privacy/options.h"
 #include "server/run/overrides.h"
-#include "server/run/parts.h"
+#include "server/run/internal.h"
 
 typedef struct {
     fa_config wanted;

@@ -4,7 +4,7 @@
 #include "core/checked.h"
 #include "core/clock.h"
 #include "server/run/overrides.h"
-#include "server/run/parts.h"
+#include "server/run/internal.h"
 
 bool fa_controller_check(const fa_run *run, const fa_config *wanted, fa_error *err)
 {

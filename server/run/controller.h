@@ -1,7 +1,7 @@
 /* The parts of a run that carry out an admin's orders. parts.h includes this. */
 #pragma once
 
-#include "server/run/control.h"
+#include "server/run/command.h"
 
 typedef STAILQ_HEAD(fa_orders, fa_order) fa_orders;
 

@@ -1,5 +1,5 @@
 /* What has become of an update that has a receipt, as far as the recent receipts and summaries tell. */
-#include "server/round/judge.h"
+#include "server/round/eligibility.h"
 #include "server/run/replica.h"
 
 /* A round that was rolled back, or that a relay was late with, is published with no updates. */

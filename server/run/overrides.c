@@ -6,7 +6,7 @@
 #include "core/checked.h"
 #include "core/clock.h"
 #include "core/text.h"
-#include "server/config/remembered.h"
+#include "server/daemon/config/remembered.h"
 
 typedef struct {
     const char *name;

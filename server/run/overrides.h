@@ -5,7 +5,7 @@
  * lapse. */
 #pragma once
 
-#include "server/config/config.h"
+#include "server/daemon/config/config.h"
 #include "server/store/controls.h"
 
 enum {

@@ -2,8 +2,8 @@
 #include <inttypes.h>
 
 #include "core/checked.h"
-#include "server/privacy/options.h"
-#include "server/run/parts.h"
+#include "server/aggregate/privacy/options.h"
+#include "server/run/internal.h"
 
 bool fa_privacy_recover(fa_run *run, fa_error *err)
 {

@@ -7,7 +7,7 @@
 
 #include "core/checked.h"
 #include "server/relay/following.h"
-#include "server/run/parts.h"
+#include "server/run/internal.h"
 #include "server/store/link.h"
 
 /* The tally stands still from the round's close until its version has been published. */

@@ -7,14 +7,14 @@
 
 #include "core/checked.h"
 #include "core/clock.h"
-#include "server/config/fixed.h"
+#include "server/daemon/config/fixed.h"
 #include "server/relay/following.h"
-#include "server/resources.h"
-#include "server/rules/staleness.h"
-#include "server/rules/weigh.h"
-#include "server/run/parts.h"
-#include "server/store/checkpoint.h"
-#include "server/store/replay.h"
+#include "server/daemon/resources.h"
+#include "server/aggregate/staleness.h"
+#include "server/aggregate/weigh.h"
+#include "server/run/internal.h"
+#include "server/run/journal/checkpoint.h"
+#include "server/run/journal/replay.h"
 
 static bool load_newest(fa_run *run, fa_error *err)
 {

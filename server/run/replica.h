@@ -3,7 +3,7 @@
  * hands the combiner, the journal and the newest version over to the liaison, and waits to get them back. */
 #pragma once
 
-#include "server/run/parts.h"
+#include "server/run/internal.h"
 
 #define FA_DRAINING "this replica is draining; another will take its clients"
 

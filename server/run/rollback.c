@@ -8,7 +8,7 @@
 #include <string.h>
 
 #include "core/text.h"
-#include "server/run/parts.h"
+#include "server/run/internal.h"
 
 void fa_rollback_clear(fa_rollback *rollback)
 {

@@ -4,8 +4,8 @@
 
 #include "core/checked.h"
 #include "server/relay/following.h"
-#include "server/run/parts.h"
-#include "server/store/replay.h"
+#include "server/run/internal.h"
+#include "server/run/journal/replay.h"
 
 fa_run *fa_run_load(fa_host *host, fa_error *err)
 {

@@ -6,13 +6,13 @@
 #pragma once
 
 #include "fedagg/v1/fedagg.pb-c.h"
-#include "server/cohort/release.h"
-#include "server/config/terms.h"
-#include "server/host.h"
-#include "server/ingest/parking.h"
+#include "server/round/cohort/release.h"
+#include "server/daemon/config/public_options.h"
+#include "server/run/host.h"
+#include "server/ingest/resumable_uploads.h"
 
 #include "server/round/round.h"
-#include "server/store/chronicle.h"
+#include "server/store/history_reader.h"
 #include "server/store/version.h"
 
 typedef struct fa_run fa_run;

@@ -1,6 +1,6 @@
 #include "core/checked.h"
 #include "core/clock.h"
-#include "server/run/parts.h"
+#include "server/run/internal.h"
 
 enum {
     LISTED_AWAITED = 100,

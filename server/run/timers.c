@@ -4,7 +4,7 @@
 
 #include "core/checked.h"
 #include "core/clock.h"
-#include "server/run/parts.h"
+#include "server/run/internal.h"
 
 #define SAVE_INTERVAL FA_SECOND
 

@@ -4,7 +4,7 @@
  * longer, so no failure here is an error. One thread at a time may write it. */
 #pragma once
 
-#include "server/evaluation/jury.h"
+#include "server/round/evaluation/evaluations.h"
 #include "server/store/state.h"
 
 #define FA_CLOCKS_FILE "run.clocks"

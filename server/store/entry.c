@@ -6,7 +6,7 @@
 
 #include "core/checked.h"
 #include "rpc/aggregator.h"
-#include "server/ingest/screen.h"
+#include "server/ingest/validate_stream.h"
 
 enum {
     PART_INDEX,

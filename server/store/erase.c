@@ -7,7 +7,7 @@
 
 #include "core/checked.h"
 #include "server/store/version.h"
-#include "server/store/witness.h"
+#include "server/store/high_water_mark.h"
 
 typedef struct {
     uint64_t round;

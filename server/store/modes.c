@@ -4,7 +4,7 @@
 
 #include "core/checked.h"
 #include "server/store/clocks.h"
-#include "server/store/moments.h"
+#include "server/store/optimizer_state.h"
 #include "server/store/stored_options.h"
 #include "server/store/version.h"
 

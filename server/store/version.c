@@ -10,7 +10,7 @@
 
 #include "core/files/safetensors.h"
 #include "server/store/link.h"
-#include "server/store/moments.h"
+#include "server/store/optimizer_state.h"
 
 #define META_DIGEST FA_META_PREFIX "digest"
 #define META_HEADER FA_META_PREFIX "header"

@@ -2,7 +2,7 @@
 #include <sys/mman.h>
 
 #include "core/fs.h"
-#include "server/config/config.h"
+#include "server/daemon/config/config.h"
 #include "tests/fuzz/support/input.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

@@ -8,8 +8,8 @@
 #include <unistd.h>
 
 #include "core/checked.h"
-#include "server/store/checkpoint.h"
-#include "server/store/replay.h"
+#include "server/run/journal/checkpoint.h"
+#include "server/run/journal/replay.h"
 #include "tests/fuzz/support/input.h"
 #include "tests/fuzz/support/site.h"
 

@@ -89,7 +89,7 @@ def test_the_page_loads_nothing_and_cannot_be_given_markup(server):
     assert "default-src 'none'" in policy
     assert "require-trusted-types-for 'script'" in policy
     assert "unsafe" not in policy
-    for source in (ROOT / "server/http/page").iterdir():
+    for source in (ROOT / "server/api/http/page").iterdir():
         text = server.get(f"/{source.name}").text
         assert text == source.read_text()
         text = text.replace("http://www.w3.org/2000/svg", "")  # a name, which nothing fetches

@@ -14,7 +14,7 @@
 #include "core/checked.h"
 #include "core/clock.h"
 #include "kernels/factory.h"
-#include "server/work/workers.h"
+#include "server/base/disk_workers.h"
 #include "story.h"
 
 #define WRAPPED(function) __typeof__(function) __real_##function, __wrap_##function

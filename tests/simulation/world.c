@@ -6,8 +6,8 @@
 #include "core/clock.h"
 #include "machine.h"
 #include "push.h"
-#include "server/run/parts.h"
-#include "server/verify.h"
+#include "server/run/internal.h"
+#include "server/daemon/verify.h"
 #include "story.h"
 
 enum {

@@ -6,7 +6,7 @@
 
 #include "core/checked.h"
 #include "core/scalar.h"
-#include "server/fold/collapse.h"
+#include "server/aggregate/fold/collapse.h"
 #include "tests/fuzz/support/input.h"
 
 #define SHAPE(...)                                                                                           \

@@ -2,7 +2,7 @@
  * kind, with values at the edges of their types; seeds.py has the same list. */
 #pragma once
 
-#include "server/fold/engine.h"
+#include "server/aggregate/fold/engine.h"
 
 typedef struct {
     fa_factory *factory;

@@ -1,7 +1,7 @@
 /* A meter as Prometheus sees it. */
 #pragma once
 
-#include "server/cost/meter.h"
+#include "server/base/cost/meter.h"
 
 /* NULL for either list gives the default. */
 fa_meter *meter_with(const char *accessors, const char *measurements);

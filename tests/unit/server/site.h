@@ -1,7 +1,7 @@
 /* A small model, and aggregates of it: two that share a round's updates, and one that has them all. */
 #pragma once
 
-#include "server/fold/aggregate.h"
+#include "server/aggregate/fold/aggregate.h"
 
 enum {
     CLIENTS = 6,

@@ -5,8 +5,8 @@
 
 #include "core/checked.h"
 #include "kernels/totals.h"
-#include "server/fold/collapse.h"
-#include "server/fold/merge.h"
+#include "server/aggregate/fold/collapse.h"
+#include "server/aggregate/fold/merge.h"
 #include "tests/unit/server/site.h"
 
 static void fold_apart_and_merge(site *self, const double *weights, size_t split)

@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "server/board/board.h"
+#include "server/run/activity.h"
 #include "tests/unit/unit.h"
 
 static void note(fa_board *board, int number, uint64_t round)

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "core/clock.h"
-#include "server/cohort/cohort.h"
+#include "server/round/cohort/cohort.h"
 
 enum {
     CLIENTS = 12,

@@ -1,7 +1,7 @@
 #include "tests/unit/unit.h"
 
 #include "core/clock.h"
-#include "server/config/config.h"
+#include "server/daemon/config/config.h"
 
 #define LEAST "--state-dir run --clients-per-round 10 "
 

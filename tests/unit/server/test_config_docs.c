@@ -4,9 +4,9 @@
 
 #include <stdlib.h>
 
-#include "server/config/config.h"
+#include "server/daemon/config/config.h"
 
-#define BEGIN "<!-- Generated from server/config/table.c by: unit/test_server_config_docs --update -->\n"
+#define BEGIN "<!-- Generated from server/daemon/config/table.c by: unit/test_server_config_docs --update -->\n"
 #define END "<!-- End of the generated tables. -->\n"
 
 enum {

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 
 #include "core/fs.h"
-#include "server/config/machine.h"
+#include "server/base/machine.h"
 
 static int make_root(void **state)
 {

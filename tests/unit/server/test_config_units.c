@@ -1,7 +1,7 @@
 #include "tests/unit/unit.h"
 
 #include "core/checked.h"
-#include "server/config/units.h"
+#include "server/base/options/units.h"
 
 typedef bool parser(const char *text, uint64_t *number, fa_error *err);
 

@@ -4,8 +4,8 @@
 #include "core/checked.h"
 #include "core/clock.h"
 #include "scrape.h"
-#include "server/cost/exposition.h"
-#include "server/cost/op_stack.h"
+#include "server/base/cost/exposition.h"
+#include "server/base/cost/op_stack.h"
 #include "tests/unit/unit.h"
 
 #define assert_sample(meter, prefix, value) assert_int_equal((int64_t)scrape(meter, prefix), value)

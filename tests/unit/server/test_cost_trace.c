@@ -6,8 +6,8 @@
 #include <unistd.h>
 
 #include "core/fs.h"
-#include "server/cost/meter.h"
-#include "server/cost/trace_file.h"
+#include "server/base/cost/meter.h"
+#include "server/base/cost/trace_file.h"
 #include "tests/unit/unit.h"
 
 static const fa_trace_event slice = {.name = "Push", .track = 1};

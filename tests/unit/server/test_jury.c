@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-#include "server/evaluation/jury.h"
+#include "server/round/evaluation/evaluations.h"
 
 enum {
     CLIENTS = 5,

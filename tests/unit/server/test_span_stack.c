@@ -1,5 +1,5 @@
 /* The op stack alone, on a clock that the test turns. */
-#include "server/cost/op_stack.h"
+#include "server/base/cost/op_stack.h"
 
 #include <stdlib.h>
 

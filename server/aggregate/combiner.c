@@ -1,0 +1,107 @@
+#include "server/aggregate/combiner.h"
+
+#include <stdlib.h>
+
+#include "server/aggregate/fold/collapse.h"
+#include "server/aggregate/privacy/mechanism.h"
+#include "server/aggregate/privacy/options.h"
+#include "server/aggregate/weigh.h"
+
+bool fa_combiner_open(fa_combiner *combiner, const fa_config *config, const fa_state *state,
+                      const fa_schema *schema, uint64_t version, fa_error *err)
+{
+    *combiner = (fa_combiner){.config = config, .state = state, .schema = schema, .rule = fa_rule_of(config)};
+    combiner->outliers = calloc(1, sizeof *combiner->outliers);
+    if (!combiner->outliers) {
+        return fa_fail_memory(err);
+    }
+    combiner->stepper = fa_stepper_open(config, state, schema, version, err);
+    if (!combiner->stepper || !fa_aggregate_init(&combiner->aggregate, schema, err)) {
+        return false;
+    }
+    combiner->engine = fa_engine_create(&combiner->aggregate, config->threads, err);
+    if (!combiner->engine) {
+        return false;
+    }
+    fa_team *team = fa_engine_team(combiner->engine);
+    if (config->mode == FA_MODE_ASYNC) {
+        combiner->rebaser = fa_rebaser_create(&combiner->aggregate, config->clip_norm > 0, team, err);
+        if (!combiner->rebaser) {
+            return false;
+        }
+    }
+    if (config->clip_norm > 0 && combiner->rule->has_controls) {
+        combiner->control_ruler = fa_ruler_create(schema, true, team, err);
+        if (!combiner->control_ruler) {
+            return false;
+        }
+    }
+    if (config->clip_norm > 0) {
+        combiner->ruler = fa_ruler_create(schema, false, team, err);
+        return combiner->ruler != NULL;
+    }
+    return true;
+}
+
+void fa_combiner_close(fa_combiner *combiner)
+{
+    fa_shelf_clear(&combiner->shelf);
+    fa_stepper_free(combiner->stepper);
+    fa_ruler_free(combiner->ruler);
+    fa_ruler_free(combiner->control_ruler);
+    free(combiner->outliers);
+    fa_rebaser_free(combiner->rebaser);
+    fa_engine_free(combiner->engine);
+    fa_aggregate_close(&combiner->aggregate);
+}
+
+bool fa_combiner_add(fa_combiner *combiner, fa_update *const *batch, size_t count, fa_error *err)
+{
+    return fa_weigh(combiner, batch, count, err) &&
+           (combiner->rule->shelves || fa_engine_fold(combiner->engine, batch, count, err)) &&
+           (!combiner->rebaser || fa_rebase(combiner->rebaser, batch, count, err));
+}
+
+bool fa_combiner_retire(fa_combiner *combiner, fa_update *update, fa_payload_file *file, fa_error *err)
+{
+    *file = update->stage.file;
+    bool wanted = combiner->rule->shelves && update->claim.weight > 0;
+    if (wanted && fa_shelf_add(&combiner->shelf, update, err)) {
+        return true;
+    }
+    fa_update_release(update);
+    return !wanted;
+}
+
+static bool add_noise(fa_combiner *combiner, fa_error *err)
+{
+    combiner->noised =
+        combiner->noised || !fa_is_private(combiner->config) ||
+        fa_mechanism_apply(combiner->config, &combiner->aggregate, fa_engine_team(combiner->engine), err);
+    return combiner->noised;
+}
+
+bool fa_combiner_finish(fa_combiner *combiner, const fa_tally *tally, uint64_t version,
+                        fa_tensor_notes *notes, fa_error *err)
+{
+    const fa_rule *rule = combiner->rule;
+    fa_aggregate_collapse(&combiner->aggregate, fa_engine_team(combiner->engine));
+    combiner->closed = combiner->closed || !rule->close || rule->close(combiner, tally, err);
+    if (!combiner->closed || !add_noise(combiner, err)) {
+        return false;
+    }
+    fa_stepper_step(combiner->stepper, &combiner->aggregate, fa_engine_team(combiner->engine), version,
+                    notes);
+    fa_engine_finish(combiner->engine, version, notes);
+    return true;
+}
+
+void fa_combiner_begin_round(fa_combiner *combiner)
+{
+    combiner->closed = combiner->noised = false;
+    combiner->clipped = 0;
+    fa_outliers_end_round(combiner->outliers);
+    combiner->steps = (fa_step_sums){0};
+    fa_shelf_clear(&combiner->shelf);
+    fa_aggregate_reset(&combiner->aggregate);
+}

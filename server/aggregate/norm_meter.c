@@ -1,0 +1,287 @@
+/* The model is cut into ranges once. Threads take ranges as they come, but each has its own sums, and those
+ * are added in the model's order: so neither the threads, the batch nor the order of an update's tensors
+ * shows. A batch goes through each piece of the base together, while that is in cache.
+ *
+ * Squares can leave the range of f64 where the norm does not. An update whose sum shows that is measured
+ * again in other units.
+ *
+ * An estimate cuts each range into strata, reads one short stretch of each, and scales it up. One long
+ * stretch would not do: the first rows of a layer can be nothing like the rest. The stretches are the same
+ * for all updates, so that their estimates err alike and can be compared. */
+#include "server/aggregate/norm_meter.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/checked.h"
+#include "kernels/norm/norm.h"
+
+#define SCATTER UINT64_C(0x9e3779b97f4a7c15) /* its multiples' high bits keep step with no row length */
+#define FAR_UNIT 0x1p600
+#define LEAST_SOUND_SQUARES 0x1p-900 /* from here up, all that underflowed is below the last bit */
+
+enum {
+    RANGE_PIECES = 8,
+    RANGE_ELEMENTS = RANGE_PIECES * FA_PIECE_VALUES,
+    RANGE_STRATA = 16,
+    STRETCH_VALUES = 256, /* a power of two, so it is whole blocks or lies within one */
+    SAMPLE_VALUES = RANGE_STRATA * STRETCH_VALUES,
+    WORTH_SHARING = 1 << 17, /* elements */
+};
+
+typedef struct {
+    const fa_part *part; /* NULL where there is nothing to measure */
+    const fa_kernel *kernel;
+} job;
+
+typedef struct {
+    size_t tensor;
+    uint64_t first; /* among each part's values, of which there are at most the tensor's elements */
+    double squares[FA_MAX_BATCH];
+} range;
+
+struct fa_ruler {
+    const fa_schema *schema;
+    bool of_controls;
+    fa_team *team;
+    job (*jobs)[FA_MAX_BATCH]; /* by tensor, then by update */
+    range *ranges;
+    size_t range_count;
+};
+
+typedef struct {
+    fa_ruler *ruler;
+    fa_update *const *batch;
+    size_t count;
+    const fa_version *base;
+    bool samples;
+    double unit;
+} pass;
+
+/* Some of a part's values, and how many times they count. */
+typedef struct {
+    uint64_t first;
+    size_t count;
+    double factor;
+} stretch;
+
+static bool is_measured(const fa_ruler *ruler, const fa_entry *entry)
+{
+    return !entry->frozen && entry->purpose != FA_COUNTER &&
+           (entry->purpose == FA_CONTROL) == ruler->of_controls;
+}
+
+fa_ruler *fa_ruler_create(const fa_schema *schema, bool of_controls, fa_team *team, fa_error *err)
+{
+    size_t ranges = 1;
+    for (size_t i = 0; i < schema->count; i++) {
+        ranges += fa_divide_up(schema->entries[i].elements, RANGE_ELEMENTS);
+    }
+    fa_ruler *ruler = malloc(sizeof *ruler);
+    if (ruler) {
+        *ruler = (fa_ruler){.schema = schema,
+                            .of_controls = of_controls,
+                            .team = team,
+                            .jobs = calloc(schema->count + 1, sizeof *ruler->jobs),
+                            .ranges = calloc(ranges, sizeof *ruler->ranges)};
+    }
+    if (!ruler || !ruler->jobs || !ruler->ranges) {
+        fa_ruler_free(ruler);
+        fa_fail_memory(err);
+        return NULL;
+    }
+    for (size_t i = 0; i < schema->count; i++) {
+        const fa_entry *entry = &schema->entries[i];
+        for (uint64_t first = 0; is_measured(ruler, entry) && first < entry->elements;
+             first += RANGE_ELEMENTS) {
+            ruler->ranges[ruler->range_count++] = (range){.tensor = i, .first = first};
+        }
+    }
+    return ruler;
+}
+
+void fa_ruler_free(fa_ruler *ruler)
+{
+    if (ruler) {
+        free(ruler->jobs);
+        free(ruler->ranges);
+        free(ruler);
+    }
+}
+
+static const fa_kernel *choose_kernel(const fa_schema *schema, const fa_part *part, fa_error *err)
+{
+    fa_tensor sent = *part->entry->tensor;
+    sent.dtype = part->dtype;
+    sent.layout = part->layout;
+    sent.block = part->block;
+    if (fa_part_is_indexed(part)) {
+        sent.index_dtype = part->key_dtype;
+        sent.entries = part->key_count;
+    }
+    fa_operands operands = {.model = part->entry->tensor, .sent = &sent, .delta = part->is_delta};
+    fa_abstract abstract;
+    return fa_schema_match(schema, fa_op_find(FA_OP_NORM), &operands, &abstract, err);
+}
+
+static bool assign_jobs(fa_ruler *ruler, const fa_update *update, size_t k, fa_error *err)
+{
+    for (size_t i = 0; i < update->part_count; i++) {
+        const fa_part *part = &update->parts[i];
+        if (part->fold && part->layout != FA_SUM && is_measured(ruler, part->entry)) {
+            const fa_kernel *kernel = choose_kernel(ruler->schema, part, err);
+            if (!kernel) {
+                return false;
+            }
+            ruler->jobs[part->entry - ruler->schema->entries][k] = (job){part, kernel};
+        }
+    }
+    return true;
+}
+
+static const void *read_base(const pass *self, const fa_entry *entry, uint64_t first, size_t count,
+                             void *scratch, fa_error *err)
+{
+    size_t size = fa_dtype_size(entry->tensor->dtype);
+    uint64_t offset = entry->offset + first * size;
+    if (!self->base) {
+        return self->ruler->schema->values + offset;
+    }
+    return fa_fs_read(self->base->fd, scratch, count * size, self->base->data_offset + offset, err) ? scratch
+                                                                                                    : NULL;
+}
+
+/* Indices do not matter here, so they are not read. */
+static bool read_values(const fa_update *update, const fa_part *part, uint64_t first, char *scratch,
+                        fa_norm_args *args, fa_error *err)
+{
+    size_t size = fa_dtype_size(part->dtype);
+    args->values = fa_stage_view(&update->stage, part->offset + fa_part_key_bytes(part) + first * size,
+                                 args->count * size, size, scratch, err);
+    if (!args->values || part->layout != FA_BLOCKS) {
+        return args->values != NULL;
+    }
+    args->block = part->block;
+    args->scales =
+        fa_piece_read_keys(update, part, first / part->block, fa_divide_up(args->count, part->block),
+                           scratch + FA_PIECE_SCRATCH / 2, err);
+    return args->scales != NULL;
+}
+
+static bool is_sampled(const pass *self, uint64_t values)
+{
+    return self->samples && values > SAMPLE_VALUES;
+}
+
+static stretch sample_stratum(const range *at, uint64_t values, size_t index)
+{
+    uint64_t places = values / STRETCH_VALUES;
+    uint64_t first = index * places / RANGE_STRATA;
+    uint64_t count = (index + 1) * places / RANGE_STRATA - first;
+    uint64_t chosen = first + ((at->tensor + at->first + index + 1) * SCATTER >> 32) % count;
+    return (stretch){at->first + chosen * STRETCH_VALUES, STRETCH_VALUES,
+                     (double)(count * values) / (double)(places * STRETCH_VALUES)};
+}
+
+/* It is empty if the part has no more in this range. */
+static stretch choose_stretch(const pass *self, const range *at, const fa_part *part, size_t index)
+{
+    uint64_t values = fa_min(part->value_count - fa_min(at->first, part->value_count), RANGE_ELEMENTS);
+    if (is_sampled(self, values)) {
+        return sample_stratum(at, values, index);
+    }
+    uint64_t skipped = fa_min(index * FA_PIECE_VALUES, values);
+    return (stretch){at->first + skipped, fa_min(values - skipped, FA_PIECE_VALUES), 1};
+}
+
+/* Parts that hold full weights are dense, so they all have the same stretch, and share its base. */
+static bool measure_stretch(const pass *self, range *at, size_t index, char *scratch, fa_error *err)
+{
+    const void *base = NULL;
+    for (size_t k = 0; k < self->count; k++) {
+        const job *next = &self->ruler->jobs[at->tensor][k];
+        stretch read = next->part ? choose_stretch(self, at, next->part, index) : (stretch){0};
+        if (read.count == 0) {
+            continue;
+        }
+        double squares = 0;
+        fa_norm_args args = {.count = read.count, .unit = self->unit, .squares = &squares};
+        if (!read_values(self->batch[k], next->part, read.first, scratch, &args, err)) {
+            return false;
+        }
+        if (!next->part->is_delta) {
+            base = base ? base
+                        : read_base(self, next->part->entry, read.first, read.count,
+                                    scratch + FA_PIECE_SCRATCH, err);
+            if (!base) {
+                return false;
+            }
+            args.base = base;
+        }
+        next->kernel->launch(&(fa_launch){.norm = &args, .workspace = scratch + 2 * FA_PIECE_SCRATCH});
+        at->squares[k] += squares * read.factor;
+    }
+    return true;
+}
+
+static bool measure_range(void *context, size_t index, void *scratch, fa_error *err)
+{
+    const pass *self = context;
+    range *at = &self->ruler->ranges[index];
+    memset(at->squares, 0, sizeof at->squares);
+    uint64_t values = fa_min(self->ruler->schema->entries[at->tensor].elements - at->first, RANGE_ELEMENTS);
+    size_t stretches = is_sampled(self, values) ? RANGE_STRATA : fa_divide_up(values, FA_PIECE_VALUES);
+    for (size_t i = 0; i < stretches; i++) {
+        if (!measure_stretch(self, at, i, scratch, err)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+/* Gives each update's sum of squares, in the pass's unit. */
+static bool run(pass *self, double *squares, fa_error *err)
+{
+    fa_ruler *ruler = self->ruler;
+    memset(ruler->jobs, 0, ruler->schema->count * sizeof *ruler->jobs);
+    uint64_t elements = 0;
+    for (size_t k = 0; k < self->count; k++) {
+        if (!assign_jobs(ruler, self->batch[k], k, err)) {
+            return false;
+        }
+        elements += self->batch[k]->elements;
+    }
+    elements /= self->samples ? RANGE_ELEMENTS / SAMPLE_VALUES : 1;
+    if (!fa_team_run(ruler->team, measure_range, self, ruler->range_count, elements >= WORTH_SHARING, err)) {
+        return false;
+    }
+    for (size_t k = 0; k < self->count; k++) {
+        squares[k] = 0;
+        for (size_t i = 0; i < ruler->range_count; i++) {
+            squares[k] += ruler->ranges[i].squares[k];
+        }
+    }
+    return true;
+}
+
+bool fa_ruler_measure(fa_ruler *ruler, fa_update *const *batch, size_t count, const fa_version *base,
+                      bool samples, fa_error *err)
+{
+    double squares[FA_MAX_BATCH] = {0};
+    if (!run(&(pass){ruler, batch, count, base, samples, 1}, squares, err)) {
+        return false;
+    }
+    for (size_t k = 0; k < count; k++) {
+        if (batch[k]->claim.relayed > 0) {
+            batch[k]->norm = NAN; /* a mean of many could not be compared with one client's */
+            continue;
+        }
+        double unit = isinf(squares[k]) ? 1 / FAR_UNIT : squares[k] < LEAST_SOUND_SQUARES ? FAR_UNIT : 1;
+        if (unit != 1 && !run(&(pass){ruler, batch + k, 1, base, samples, unit}, squares + k, err)) {
+            return false;
+        }
+        batch[k]->norm = sqrt(squares[k]) / unit;
+    }
+    return true;
+}

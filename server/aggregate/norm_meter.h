@@ -1,0 +1,18 @@
+/* Measures the L2 norm of an update's whole delta: over the unfrozen floats of the user's model, with what
+ * was not sent as zero. The bits depend only on the update and its base. */
+#pragma once
+
+#include "server/aggregate/fold/engine.h"
+
+typedef struct fa_ruler fa_ruler;
+
+/* It borrows a team whose members have FA_ENGINE_SCRATCH. With `of_controls` it measures the control variates
+ * in place of the user's model. */
+fa_ruler *fa_ruler_create(const fa_schema *schema, bool of_controls, fa_team *team, fa_error *err);
+void fa_ruler_free(fa_ruler *ruler); /* accepts NULL */
+
+/* Sets the `norm` of up to FA_MAX_BATCH updates, which is infinite only if f64 cannot hold it. Full weights
+ * are measured from `base`, or if that is NULL from the schema's values. If it `samples`, it estimates them
+ * from as little as a 64th of a large tensor. Fails if a file cannot be read. */
+bool fa_ruler_measure(fa_ruler *ruler, fa_update *const *batch, size_t count, const fa_version *base,
+                      bool samples, fa_error *err);

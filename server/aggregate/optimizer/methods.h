@@ -1,0 +1,24 @@
+/* Server optimisers (Reddi et al., "Adaptive Federated Optimization"): what each makes of the options.
+ * stepper.h carries them out. */
+#pragma once
+
+#include "core/registry.h"
+#include "kernels/step/step.h"
+#include "server/daemon/config/config.h"
+
+extern const fa_registry fa_optimizers;
+
+/* False for `none`. */
+bool fa_optimizer_steps(const fa_optimizer_options *options);
+
+/* Whether the optimiser has a use for the option with this name, such as "beta2". */
+bool fa_optimizer_heeds(const fa_optimizer_options *options, const char *option);
+
+/* The same options, with the optimiser's own defaults in place of `auto`. */
+fa_optimizer_options fa_optimizer_resolve(const fa_optimizer_options *options);
+
+/* Refuses an option that the optimiser has no use for, or cannot work with. */
+bool fa_optimizer_check_options(const fa_optimizer_options *options, fa_error *err);
+
+/* The step that makes `version`. Its form is the same for all of them. */
+fa_step_rule fa_optimizer_rule(const fa_optimizer_options *options, uint64_t version);

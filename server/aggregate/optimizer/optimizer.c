@@ -1,0 +1,290 @@
+/* The state is one block, which is saved as it lies, so its layout is part of the stored format. Each tensor
+ * that is optimised has, in the schema's order: its momentum, the root of its second moment if the optimiser
+ * has one, and its master weights if its type has them. After all of those come the remainders, as f32 in the
+ * same order. Each array is padded to a multiple of 64 bytes. */
+#include "server/aggregate/optimizer/optimizer.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/checked.h"
+#include "core/pages.h"
+#include "core/scalar.h"
+#include "server/aggregate/optimizer/methods.h"
+#include "server/aggregate/optimizer/remainder.h"
+
+enum {
+    ARRAY_ALIGNMENT = 64,
+    STRETCH_ELEMENTS = 1 << 17, /* enough to be worth a second thread's waking */
+};
+
+/* One launch's share of a tensor. */
+typedef struct {
+    size_t tensor;
+    uint64_t first;
+    const fa_kernel *kernel;
+    fa_step_args args; /* but for the round's sum and totals */
+    double peak;
+    float *remainders; /* if not NULL, it is averaged with these, and has no kernel */
+} stretch;
+
+struct fa_stepper {
+    const fa_config *config;
+    const fa_state *state;
+    const fa_schema *schema;
+    fa_moments moments;
+    stretch *stretches;
+    size_t count;
+    uint64_t undone; /* versions that are not steps behind the state */
+
+    /* During a step. */
+    const fa_aggregate *aggregate;
+    fa_step_rule rule;
+};
+
+/* ---- The layout */
+
+static bool is_optimised(const fa_config *config, const fa_entry *entry)
+{
+    return fa_optimizer_steps(&config->optimizer) && entry->purpose == FA_PARAMETER && !entry->frozen;
+}
+
+/* An optimiser's master weights do the same job. A relay's versions are rounded by its parent. */
+static bool has_remainder(const fa_config *config, const fa_entry *entry)
+{
+    fa_dtype dtype = entry->tensor->dtype;
+    return (dtype == FA_F16 || dtype == FA_BF16) && !entry->frozen && !is_optimised(config, entry) &&
+           !fa_has_parent(&config->upstream);
+}
+
+static bool has_root(const fa_config *config)
+{
+    return fa_optimizer_rule(&config->optimizer, 0).form != FA_STEP_PLAIN;
+}
+
+static size_t state_size(const fa_entry *entry)
+{
+    return fa_dtype_size(fa_step_state_dtype(entry->tensor->dtype));
+}
+
+static uint64_t array_bytes(const fa_entry *entry)
+{
+    return fa_round_up(entry->elements * state_size(entry), ARRAY_ALIGNMENT);
+}
+
+static uint64_t state_bytes(const fa_config *config, const fa_entry *entry)
+{
+    return is_optimised(config, entry)
+               ? (1U + has_root(config) + fa_step_has_master(entry->tensor->dtype)) * array_bytes(entry)
+               : 0;
+}
+
+static size_t count_stretches(const fa_config *config, const fa_schema *schema)
+{
+    size_t count = 0;
+    for (const fa_entry *entry = schema->entries; entry < schema->entries + schema->count; entry++) {
+        bool has_state = is_optimised(config, entry) || has_remainder(config, entry);
+        count += has_state ? fa_divide_up(entry->elements, STRETCH_ELEMENTS) : 0;
+    }
+    return count;
+}
+
+fa_moments fa_stepper_describe(const fa_config *config, const fa_schema *schema)
+{
+    fa_moments moments = {0};
+    for (const fa_entry *entry = schema->entries; entry < schema->entries + schema->count; entry++) {
+        uint64_t remainders = has_remainder(config, entry) ? array_bytes(entry) : 0;
+        moments.size += state_bytes(config, entry) + remainders;
+        moments.remainder_size += remainders;
+    }
+    moments.optimizer =
+        fa_optimizer_steps(&config->optimizer) || moments.size > 0 ? config->optimizer.name : NULL;
+    return moments;
+}
+
+uint64_t fa_stepper_bytes(const fa_config *config, const fa_schema *schema)
+{
+    return fa_stepper_describe(config, schema).size + count_stretches(config, schema) * sizeof(stretch);
+}
+
+/* ---- Opening */
+
+static bool add_stretches(fa_stepper *stepper, size_t tensor, char *state, fa_error *err)
+{
+    const fa_entry *entry = &stepper->schema->entries[tensor];
+    fa_dtype dtype = entry->tensor->dtype;
+    fa_operands operands = {
+        .model = entry->tensor, .sent = entry->tensor, .accumulate = stepper->config->accumulate};
+    fa_abstract abstract;
+    const fa_kernel *kernel =
+        fa_schema_match(stepper->schema, fa_op_find(FA_OP_STEP), &operands, &abstract, err);
+    size_t moments = has_root(stepper->config) ? 2 : 1;
+    for (uint64_t first = 0; kernel && first < entry->elements; first += STRETCH_ELEMENTS) {
+        stretch *added = &stepper->stretches[stepper->count++];
+        char *momentum = state + first * state_size(entry);
+        fa_step_args args = {
+            .count = fa_min(entry->elements - first, STRETCH_ELEMENTS),
+            .rule = &stepper->rule,
+            .model = stepper->schema->values + entry->offset + first * fa_dtype_size(dtype),
+            .momentum = momentum,
+            .root = moments > 1 ? momentum + array_bytes(entry) : NULL,
+            .master = fa_step_has_master(dtype) ? momentum + moments * array_bytes(entry) : NULL,
+            .peak = &added->peak,
+        };
+        *added = (stretch){tensor, first, kernel, args};
+    }
+    return kernel != NULL;
+}
+
+static void add_remainders(fa_stepper *stepper, size_t tensor, float *remainders)
+{
+    const fa_entry *entry = &stepper->schema->entries[tensor];
+    for (uint64_t first = 0; first < entry->elements; first += STRETCH_ELEMENTS) {
+        fa_step_args args = {.count = fa_min(entry->elements - first, STRETCH_ELEMENTS),
+                             .model = stepper->schema->values + entry->offset +
+                                      first * fa_dtype_size(entry->tensor->dtype)};
+        stepper->stretches[stepper->count++] =
+            (stretch){tensor, first, .args = args, .remainders = remainders + first};
+    }
+}
+
+static bool lay_out(fa_stepper *stepper, fa_error *err)
+{
+    const fa_schema *schema = stepper->schema;
+    stepper->moments.data = fa_pages_map(stepper->moments.size, err);
+    stepper->stretches = calloc(count_stretches(stepper->config, schema) + 1, sizeof *stepper->stretches);
+    bool ok = stepper->moments.data && (stepper->stretches || fa_fail_memory(err));
+    uint64_t offset = 0;
+    for (size_t tensor = 0; ok && tensor < schema->count; tensor++) {
+        uint64_t bytes = state_bytes(stepper->config, &schema->entries[tensor]);
+        ok = bytes == 0 || add_stretches(stepper, tensor, stepper->moments.data + offset, err);
+        offset += bytes;
+    }
+    for (size_t tensor = 0; ok && tensor < schema->count; tensor++) {
+        if (has_remainder(stepper->config, &schema->entries[tensor])) {
+            add_remainders(stepper, tensor, (void *)(stepper->moments.data + offset));
+            offset += array_bytes(&schema->entries[tensor]);
+        }
+    }
+    return ok;
+}
+
+/* A run begins with moments and remainders of zero, and with masters that are the model. */
+static bool load(const fa_stepper *stepper, uint64_t version, const char *values, fa_error *err)
+{
+    if (version > 0) {
+        return fa_moments_load(stepper->state, version, &stepper->moments, err);
+    }
+    for (const stretch *at = stepper->stretches; at < stepper->stretches + stepper->count; at++) {
+        fa_dtype dtype = stepper->schema->entries[at->tensor].tensor->dtype;
+        const char *model = values + ((const char *)at->args.model - stepper->schema->values);
+        float *master = at->args.master;
+        for (size_t i = 0; master && i < at->args.count; i++) {
+            master[i] = (float)fa_scalar_load(dtype, model, i);
+        }
+    }
+    return true;
+}
+
+fa_stepper *fa_stepper_open(const fa_config *config, const fa_state *state, const fa_schema *schema,
+                            uint64_t version, fa_error *err)
+{
+    fa_stepper *stepper = malloc(sizeof *stepper);
+    if (!stepper) {
+        fa_fail_memory(err);
+        return NULL;
+    }
+    *stepper = (fa_stepper){config, state, schema, fa_stepper_describe(config, schema)};
+    if (stepper->moments.optimizer &&
+        !(lay_out(stepper, err) && load(stepper, version, schema->values, err))) {
+        fa_stepper_free(stepper);
+        return NULL;
+    }
+    return stepper;
+}
+
+bool fa_stepper_restore(fa_stepper *stepper, uint64_t version, const char *values, fa_error *err)
+{
+    if (version == 0 && stepper->moments.size > 0) {
+        memset(stepper->moments.data, 0, stepper->moments.size);
+    }
+    return !stepper->moments.optimizer || load(stepper, version, values, err);
+}
+
+void fa_stepper_count_from(fa_stepper *stepper, uint64_t version, uint64_t steps)
+{
+    stepper->undone = version - steps;
+}
+
+void fa_stepper_free(fa_stepper *stepper)
+{
+    if (stepper) {
+        fa_pages_unmap(stepper->moments.data, stepper->moments.size);
+        free(stepper->stretches);
+        free(stepper);
+    }
+}
+
+/* ---- Stepping */
+
+static bool was_sent(const fa_stepper *stepper, const stretch *at)
+{
+    const fa_tensor_sum *sent = &stepper->aggregate->tensors[at->tensor];
+    return at->remainders ? sent->has_sum : sent->totals.weight > 0;
+}
+
+static bool step_stretch(void *context, size_t index, void *scratch, fa_error *err)
+{
+    (void)err;
+    const fa_stepper *stepper = context;
+    stretch *at = &stepper->stretches[index];
+    if (!was_sent(stepper, at)) {
+        return true;
+    }
+    const fa_tensor_sum *sent = &stepper->aggregate->tensors[at->tensor];
+    const fa_entry *entry = &stepper->schema->entries[at->tensor];
+    void *sum = fa_aggregate_sum(stepper->aggregate, entry, at->first);
+    if (at->remainders) {
+        fa_mean_args mean = {
+            .count = at->args.count, .sum = sum, .totals = &sent->totals, .model = at->args.model};
+        at->peak = fa_mean_with_remainder(&mean, entry->tensor->dtype, entry->sum_dtype, at->remainders);
+        return true;
+    }
+    if (!sent->has_sum) { /* only empty deltas came: they are zeros, and the momentum carries on */
+        memset(sum, 0, at->args.count * fa_dtype_size(stepper->config->accumulate));
+    }
+    fa_step_args args = at->args;
+    args.sum = sum;
+    args.totals = &sent->totals;
+    at->kernel->launch(&(fa_launch){.step = &args, .workspace = scratch});
+    return true;
+}
+
+void fa_stepper_step(fa_stepper *stepper, fa_aggregate *aggregate, fa_team *team, uint64_t version,
+                     fa_tensor_notes *notes)
+{
+    if (stepper->count == 0) {
+        return;
+    }
+    stepper->aggregate = aggregate;
+    if (fa_optimizer_steps(&stepper->config->optimizer)) {
+        stepper->rule = fa_optimizer_rule(&stepper->config->optimizer, version - stepper->undone);
+    }
+    bool worth_sharing = stepper->moments.size > STRETCH_ELEMENTS * sizeof(double);
+    fa_error never;
+    fa_team_run(team, step_stretch, stepper, stepper->count, worth_sharing, &never);
+    for (const stretch *at = stepper->stretches; at < stepper->stretches + stepper->count; at++) {
+        if (was_sent(stepper, at)) {
+            double peak = at->first == 0 ? at->peak : fmax(at->peak, notes[at->tensor].peak);
+            notes[at->tensor] = (fa_tensor_notes){.peak = peak, .changed_in = version};
+        }
+    }
+    for (const stretch *at = stepper->stretches; at < stepper->stretches + stepper->count; at++) {
+        aggregate->tensors[at->tensor].has_sum = false;
+    }
+}
+
+bool fa_stepper_save(const fa_stepper *stepper, uint64_t version, fa_error *err)
+{
+    return !stepper->moments.optimizer || fa_moments_save(stepper->state, version, &stepper->moments, err);
+}

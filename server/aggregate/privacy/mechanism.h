@@ -1,0 +1,14 @@
+/* The Gaussian mechanism, on a closed round's sums. */
+#pragma once
+
+#include "server/daemon/config/config.h"
+#include "server/aggregate/fold/aggregate.h"
+#include "server/base/team.h"
+
+/* Leaves every unfrozen tensor, whether or not anybody sent it, with the mean
+ *
+ *     x + (the sum of the clipped deltas + noise) / --clients-per-round
+ *
+ * Charge the account first. It fails if the system gives no random bytes, and must then be called again: some
+ * values get noise twice, and none goes without. The team's members have FA_ENGINE_SCRATCH bytes. */
+bool fa_mechanism_apply(const fa_config *config, fa_aggregate *aggregate, fa_team *team, fa_error *err);

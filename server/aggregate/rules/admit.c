@@ -1,0 +1,92 @@
+/* What a rule asks of the run's tensors, and of each update's header. */
+#include <stdio.h>
+#include <string.h>
+
+#include "core/checked.h"
+#include "server/aggregate/optimizer/methods.h"
+#include "server/aggregate/rules/rule.h"
+
+/* Under each of these, a parameter's next value can lie outside the range of the values that clients sent. */
+static fa_name option_needing_statistics(const fa_config *config)
+{
+    fa_name option = {0};
+    if (fa_optimizer_steps(&config->optimizer)) {
+        snprintf(option.text, sizeof option.text, "--optimizer %s", config->optimizer.name);
+    } else if (fa_rule_of(config)->extrapolates) {
+        snprintf(option.text, sizeof option.text, "--aggregator %s", config->aggregator);
+    } else if (config->mode == FA_MODE_ASYNC) {
+        strcpy(option.text, "--mode async");
+    } else if (config->privacy.noise > 0) {
+        strcpy(option.text, "--dp-noise");
+    }
+    return option;
+}
+
+fa_schema_rules fa_rules_for_schema(const fa_config *config, const fa_factory *factory)
+{
+    return (fa_schema_rules){.factory = factory,
+                             .accumulate = config->accumulate,
+                             .binned = config->reproducible && !fa_rule_of(config)->shelves,
+                             .freeze = config->freeze,
+                             .local = config->local,
+                             .statistics = config->statistics,
+                             .takes_stale = config->mode == FA_MODE_ASYNC,
+                             .has_controls = fa_rule_of(config)->has_controls,
+                             .freeze_counters = config->privacy.noise > 0,
+                             .adds_noise = config->privacy.noise > 0,
+                             .needs_statistics = option_needing_statistics(config)};
+}
+
+const char *fa_rules_refuse_sums(const fa_config *config)
+{
+    const struct {
+        bool applies;
+        const char *reason;
+    } rows[] = {
+        {!fa_rule_of(config)->takes_sums,
+         "its --aggregator needs each client's own update; only fedavg does not"},
+        {config->privacy.noise > 0, "--dp-noise needs a bound on each client's own update"},
+        {config->clip_norm > 0, "--clip-norm needs each client's own delta"},
+        {config->max_weight > 0, "--max-weight needs each client's own weight"},
+        {config->mode == FA_MODE_ASYNC, "--mode async discounts each client's own update by its age"},
+    };
+    for (size_t i = 0; i < FA_COUNT(rows); i++) {
+        if (rows[i].applies) {
+            return rows[i].reason;
+        }
+    }
+    return NULL;
+}
+
+static bool check_whole(const char *rule, const fa_update *update, const fa_entry **at_fault, fa_error *err)
+{
+    for (const fa_part *part = update->parts; part < update->parts + update->part_count; part++) {
+        if (fa_part_is_indexed(part) && !part->entry->frozen) {
+            *at_fault = part->entry;
+            return fa_fail(err, FA_INCOMPLETE, "tensor '%s' came sparse, but %s needs every value",
+                           part->entry->tensor->name, rule);
+        }
+    }
+    const fa_schema *schema = update->schema;
+    for (size_t i = 0; i < schema->count; i++) {
+        if (!schema->entries[i].frozen && !(update->seen[i / 64] >> i % 64 & 1)) {
+            *at_fault = &schema->entries[i];
+            return fa_fail(err, FA_INCOMPLETE,
+                           "tensor '%s' is missing, but %s needs every tensor that is not frozen",
+                           schema->entries[i].tensor->name, rule);
+        }
+    }
+    return true;
+}
+
+bool fa_rule_admit(const fa_config *config, const fa_update *update, const fa_entry **at_fault, fa_error *err)
+{
+    const fa_rule *rule = fa_rule_of(config);
+    const char *refusal = update->claim.relayed > 0 ? fa_rules_refuse_sums(config) : NULL;
+    if (refusal) {
+        return fa_fail(err, FA_INCOMPLETE, "this server takes no partial sums: %s", refusal);
+    }
+    return update->claim.weight == 0 ||
+           ((!rule->needs_whole || check_whole(config->aggregator, update, at_fault, err)) &&
+            (!rule->admit || rule->admit(update, err)));
+}

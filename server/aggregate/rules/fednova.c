@@ -1,0 +1,128 @@
+/* FedNova (Wang et al. 2020). Each delta is divided by its client's local steps, and their mean is multiplied
+ * by the round's mean steps. */
+#include <math.h>
+#include <string.h>
+
+#include "core/checked.h"
+#include "kernels/element.h"
+#include "kernels/exact.h"
+#include "server/aggregate/rules/drift.h"
+#include "server/aggregate/weigh.h"
+
+#define STEPS_METRIC "local_steps"
+
+/* With at least one step no term grows, and screening leaves room for a mean to grow this much. */
+#define MOST_STEPS 0x1p24
+
+static const fa_metric *find_steps(const fa_claim *claim)
+{
+    for (size_t i = 0; i < claim->metric_count; i++) {
+        if (strcmp(claim->metrics[i].name, STEPS_METRIC) == 0) {
+            return &claim->metrics[i];
+        }
+    }
+    return NULL;
+}
+
+static bool admit(const fa_update *update, fa_error *err)
+{
+    const fa_metric *steps = find_steps(&update->claim);
+    if (!steps) {
+        return fa_fail(err, FA_INCOMPLETE,
+                       "fednova needs the metric '" STEPS_METRIC
+                       "': how many optimiser steps this update took");
+    }
+    return (steps->value >= 1 && steps->value <= MOST_STEPS) ||
+           fa_fail(err, FA_BAD_METRIC, "metric '" STEPS_METRIC "': expected 1 to 2^24, got %.9g",
+                   steps->value);
+}
+
+/* Stored updates are not admitted again, so this relies on nothing. */
+static double steps_of(const fa_claim *claim)
+{
+    const fa_metric *steps = find_steps(claim);
+    return steps ? fmin(fmax(steps->value, 1), MOST_STEPS) : 1;
+}
+
+static void weigh(const fa_config *config, fa_update *update)
+{
+    (void)config;
+    update->terms[FA_PARAMETER].scale /= steps_of(&update->claim);
+}
+
+/* Exactly, so that the order does not show. */
+static void count(fa_combiner *combiner, const fa_claim *claim)
+{
+    double weight = fa_counted_weight(combiner->config, claim->weight);
+    fa_step_sums *steps = &combiner->steps;
+    steps->weight = fa_exact_add(steps->weight, fa_exact_of_weight(weight));
+    steps->sum = fa_exact_add(steps->sum, fa_exact_of_weight(weight * steps_of(claim)));
+}
+
+static double in_units(fa_exact exact)
+{
+    double value = 0;
+    for (size_t i = FA_COUNT(exact.limbs); i-- > 0;) {
+        value = value * 0x1p64 + (double)exact.limbs[i];
+    }
+    return value;
+}
+
+/* The squared length of the step that those tensors are about to take, in units of --clip-norm. */
+static double squared_step(const fa_combiner *combiner, fa_purpose purpose)
+{
+    const fa_schema *schema = combiner->schema;
+    double squares = 0;
+    for (const fa_entry *entry = schema->entries; entry < schema->entries + schema->count; entry++) {
+        const fa_tensor_sum *sent = &combiner->aggregate.tensors[entry - schema->entries];
+        if (entry->purpose != purpose || !sent->has_sum) {
+            continue;
+        }
+        const void *sums = fa_aggregate_sum(&combiner->aggregate, entry, 0);
+        double base_share = sent->totals.delta_weight / sent->totals.weight - 1;
+        for (uint64_t i = 0; i < entry->elements; i++) {
+            double step =
+                fa_element_load(entry->sum_dtype, sums, i) / sent->totals.weight +
+                base_share * fa_element_load(entry->tensor->dtype, schema->values + entry->offset, i);
+            step /= combiner->config->clip_norm;
+            squares += step * step;
+        }
+    }
+    return squares;
+}
+
+/* Each delta has been clipped, but a client that overstates its steps lengthens everyone's. So the parameters
+ * get only as much of the clip as the statistics have left. */
+static double most_steps_within_clip(const fa_combiner *combiner)
+{
+    double per_step = squared_step(combiner, FA_PARAMETER);
+    double left = fmax(1 - squared_step(combiner, FA_STATISTIC), 0);
+    /* At one step it is a plain mean of clipped deltas, or less. */
+    return per_step > 0 ? fmax(sqrt(left / per_step), 1) : INFINITY;
+}
+
+static bool close_round(fa_combiner *combiner, const fa_tally *tally, fa_error *err)
+{
+    (void)err;
+    if (tally->weight == 0) {
+        return true;
+    }
+    double steps = in_units(combiner->steps.sum) / in_units(combiner->steps.weight);
+    if (combiner->config->clip_norm > 0) {
+        steps = fmin(steps, most_steps_within_clip(combiner));
+    }
+    for (size_t i = 0; i < combiner->schema->count; i++) {
+        fa_totals *totals = &combiner->aggregate.tensors[i].totals;
+        if (combiner->schema->entries[i].purpose == FA_PARAMETER && totals->count > 0) {
+            fa_totals_divide_by(totals, totals->weight / steps);
+        }
+    }
+    return true;
+}
+
+const fa_rule fa_rule_fednova = {.reproducible = true,
+                                 .extrapolates = true,
+                                 .admit = admit,
+                                 .weigh = weigh,
+                                 .count = count,
+                                 .close = close_round};

@@ -1,0 +1,153 @@
+/* Krum, Multi-Krum and Bulyan, which rank whole updates and leave out the worst.
+ *
+ * The ranking looks only at floats, since a counter of batches would outweigh them all. An update could thus
+ * rank well and lie in its integers, so those take the median of the whole round. */
+#include <inttypes.h>
+
+#include "core/checked.h"
+#include "core/log.h"
+#include "server/aggregate/rules/robust/middle.h"
+#include "server/aggregate/rules/robust/ranking.h"
+#include "server/aggregate/rules/robust/robust.h"
+
+/* ---- Conditions */
+
+static uint64_t fewest_updates(const fa_config *config)
+{
+    return (fa_rule_of(config) == &fa_rule_bulyan ? 4 : 2) * config->byzantine + 3;
+}
+
+static bool check_counts(const fa_config *config, fa_error *err)
+{
+    if (config->clients_per_round > FA_MAX_RANKED) {
+        return fa_fail(
+            err, FA_INVALID,
+            "--aggregator %s compares every pair of updates, so --clients-per-round can be at most %d",
+            config->aggregator, FA_MAX_RANKED);
+    }
+    return config->min_clients == 0 || config->min_clients >= fewest_updates(config) ||
+           fa_fail(err, FA_INVALID,
+                   "--aggregator %s needs %" PRIu64 " updates to withstand --byzantine %" PRIu64
+                   ", but a round can close with %" PRIu64 "; raise %s, or lower --byzantine",
+                   config->aggregator, fewest_updates(config), config->byzantine, config->min_clients,
+                   config->min_clients < config->clients_per_round ? "--min-clients" : "--clients-per-round");
+}
+
+static bool check_keep(const fa_config *config, fa_error *err)
+{
+    return check_counts(config, err) &&
+           (config->min_clients == 0 || config->krum_keep + config->byzantine <= config->min_clients ||
+            fa_fail(err, FA_INVALID,
+                    "--krum-keep %" PRIu64 " could keep a bad update: a round can close with %" PRIu64
+                    " updates (--min-clients), and --byzantine is %" PRIu64,
+                    config->krum_keep, config->min_clients, config->byzantine));
+}
+
+static uint64_t memory(const fa_config *config, const fa_schema *schema)
+{
+    (void)schema;
+    return fa_ranking_bytes(config);
+}
+
+/* ---- The close */
+
+/* Abstentions can leave too few to rank. A median is still safe while the good updates are a majority. */
+static bool close_short(fa_combiner *combiner, fa_error *err)
+{
+    const fa_config *config = combiner->config;
+    fa_shelf *shelf = &combiner->shelf;
+    bool has_majority = shelf->count > 2 * config->byzantine;
+    if (shelf->count > 0) {
+        fa_log(FA_LOG_WARNING, "%s needs %" PRIu64 " updates, and abstentions have left %zu, so %s",
+               config->aggregator, fewest_updates(config), shelf->count,
+               has_majority ? "this round takes their median" : "the model is unchanged");
+    }
+    shelf->left_out = has_majority ? 0 : shelf->count;
+    return !has_majority || fa_middle_take(combiner, fa_median_of(FA_TILES_VALUES, shelf->count), err);
+}
+
+static bool settle_counters(const fa_combiner *combiner, fa_error *err)
+{
+    return fa_middle_take(combiner, fa_median_of(FA_TILES_COUNTERS, combiner->shelf.count), err);
+}
+
+static bool fold_best(fa_combiner *combiner, size_t kept, fa_error *err)
+{
+    fa_update **best = combiner->shelf.updates;
+    fa_aggregate_reset(&combiner->aggregate);
+    for (size_t first = 0; first < kept; first += FA_MAX_BATCH) {
+        if (!fa_engine_fold(combiner->engine, best + first, fa_min(FA_MAX_BATCH, kept - first), err)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static bool keep_best(fa_combiner *combiner, uint64_t most, fa_error *err)
+{
+    fa_shelf *shelf = &combiner->shelf;
+    if (shelf->count < fewest_updates(combiner->config)) {
+        return close_short(combiner, err);
+    }
+    size_t kept = fa_min(most, shelf->count - combiner->config->byzantine);
+    shelf->left_out = shelf->count - kept;
+    return fa_rank_shelf(combiner, 1, err) && fold_best(combiner, kept, err) &&
+           settle_counters(combiner, err);
+}
+
+static bool close_krum(fa_combiner *combiner, const fa_tally *tally, fa_error *err)
+{
+    (void)tally;
+    return keep_best(combiner, 1, err);
+}
+
+static bool close_multi_krum(fa_combiner *combiner, const fa_tally *tally, fa_error *err)
+{
+    (void)tally;
+    uint64_t asked = combiner->config->krum_keep;
+    return keep_best(combiner, asked > 0 ? asked : UINT64_MAX, err);
+}
+
+static bool close_bulyan(fa_combiner *combiner, const fa_tally *tally, fa_error *err)
+{
+    (void)tally;
+    fa_shelf *shelf = &combiner->shelf;
+    if (shelf->count < fewest_updates(combiner->config)) {
+        return close_short(combiner, err);
+    }
+    size_t byzantine = combiner->config->byzantine;
+    shelf->left_out = 2 * byzantine;
+    fa_middle middle = {.kind = FA_TILES_VALUES,
+                        .count = shelf->count - shelf->left_out,
+                        .dropped = byzantine,
+                        .nearest = true};
+    return fa_rank_shelf(combiner, middle.count, err) && fa_middle_take(combiner, middle, err) &&
+           settle_counters(combiner, err);
+}
+
+const fa_rule fa_rule_krum = {
+    .is_robust = true,
+    .shelves = true,
+    .needs_whole = true,
+    .check_options = check_counts,
+    .memory = memory,
+    .close = close_krum,
+};
+
+const fa_rule fa_rule_multi_krum = {
+    .is_robust = true,
+    .shelves = true,
+    .needs_whole = true,
+    .check_options = check_keep,
+    .memory = memory,
+    .close = close_multi_krum,
+};
+
+const fa_rule fa_rule_bulyan = {
+    .is_robust = true,
+    .shelves = true,
+    .needs_whole = true,
+    .check_options = check_counts,
+    .memory = memory,
+    .close = close_bulyan,
+};

@@ -1,0 +1,33 @@
+/* Every aggregation rule. */
+#include "server/aggregate/rules/drift.h"
+#include "server/aggregate/rules/external.h"
+#include "server/aggregate/rules/robust/robust.h"
+#include "server/aggregate/rules/rule.h"
+
+/* The weighted mean is what folding gives by itself. */
+static const fa_rule fedavg = {.reproducible = true, .takes_stale = true, .takes_sums = true};
+
+typedef struct {
+    const char *name;
+    const fa_rule *rule;
+} row;
+
+static const row rows[] = {
+    {"fedavg", &fedavg},
+    {"median", &fa_rule_median},
+    {"trimmed-mean", &fa_rule_trimmed_mean},
+    {"krum", &fa_rule_krum},
+    {"multi-krum", &fa_rule_multi_krum},
+    {"bulyan", &fa_rule_bulyan},
+    {"external", &fa_rule_external},
+    {"scaffold", &fa_rule_scaffold},
+    {"fednova", &fa_rule_fednova},
+};
+
+const fa_registry fa_rules = FA_REGISTRY("aggregator", rows);
+
+const fa_rule *fa_rule_of(const fa_config *config)
+{
+    const row *found = fa_registry_find(&fa_rules, config->aggregator);
+    return found->rule;
+}

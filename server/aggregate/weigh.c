@@ -1,0 +1,122 @@
+#include "server/aggregate/weigh.h"
+
+#include <float.h>
+#include <math.h>
+
+#include "server/aggregate/staleness.h"
+
+static bool ignores_weights(const fa_config *config)
+{
+    return config->privacy.noise > 0 || fa_rule_of(config)->is_robust;
+}
+
+fa_guards fa_guards_of(const fa_config *config)
+{
+    bool has_bounds = config->clip_norm > 0 || config->max_weight > 0;
+    fa_metric_rule rule = fa_rule_of(config)->is_robust ? FA_METRIC_MEDIAN
+                          : has_bounds                  ? FA_METRIC_WINSORIZED
+                                                        : FA_METRIC_MEAN;
+    return (fa_guards){rule, config->max_weight, ignores_weights(config)};
+}
+
+double fa_counted_weight(const fa_config *config, double claimed)
+{
+    if (ignores_weights(config)) {
+        return 1;
+    }
+    return config->max_weight > 0 ? fmin(claimed, config->max_weight) : claimed;
+}
+
+/* A factor below the normal range has so few bits that rounding could carry the delta well past the bound. It
+ * is dropped instead. */
+static double clipping_scale(const fa_config *config, double norm, double weight)
+{
+    double scale = config->clip_norm / norm;
+    double least = config->accumulate == FA_F32 ? FLT_MIN : DBL_MIN;
+    return scale * fmin(weight, 1) < least ? 0 : scale;
+}
+
+void fa_weigh_claim(fa_combiner *combiner, const fa_claim *claim)
+{
+    if (combiner->rule->count && claim->weight > 0) {
+        combiner->rule->count(combiner, claim);
+    }
+}
+
+static void weigh(fa_combiner *combiner, fa_update *update, double control_norm)
+{
+    const fa_config *config = combiner->config;
+    double weight = fa_counted_weight(config, update->claim.weight);
+    for (size_t purpose = 0; purpose < FA_PURPOSES; purpose++) {
+        update->terms[purpose].weight = weight;
+    }
+    if (config->clip_norm > 0 && update->norm > config->clip_norm) {
+        update->terms[FA_PARAMETER].scale = update->terms[FA_STATISTIC].scale =
+            clipping_scale(config, update->norm, weight);
+        combiner->clipped++;
+    }
+    fa_staleness_discount(config, update);
+    fa_weigh_claim(combiner, &update->claim);
+    if (combiner->rule->weigh) {
+        combiner->rule->weigh(config, update);
+    }
+    if (control_norm > config->clip_norm) {
+        update->terms[FA_CONTROL].scale = clipping_scale(config, control_norm, 1);
+    }
+    fa_outliers_note(combiner->outliers, update);
+}
+
+/* Each from the version that it trained on. Neighbours with the same one are measured together. */
+static bool measure(fa_ruler *ruler, fa_update *const *batch, size_t count, bool samples, fa_error *err)
+{
+    bool ok = true;
+    for (size_t first = 0, end = 0; ok && first < count; first = end) {
+        while (end < count && batch[end]->base == batch[first]->base) {
+            end++;
+        }
+        ok = fa_ruler_measure(ruler, batch + first, end - first, batch[first]->base, samples, err);
+    }
+    return ok;
+}
+
+/* Norms that only show outliers, on the page and in the log. No failure to get them is a reason to stop the
+ * run. */
+static void survey(fa_combiner *combiner, fa_update *const *batch, size_t count)
+{
+    const fa_config *config = combiner->config;
+    fa_error ignored;
+    if (!combiner->ruler && config->norms != FA_NORMS_OFF) {
+        combiner->ruler =
+            fa_ruler_create(combiner->schema, false, fa_engine_team(combiner->engine), &ignored);
+    }
+    if (!combiner->ruler ||
+        !measure(combiner->ruler, batch, count, config->norms == FA_NORMS_SAMPLED, &ignored)) {
+        for (size_t k = 0; k < count; k++) {
+            batch[k]->norm = NAN;
+        }
+    }
+}
+
+bool fa_weigh(fa_combiner *combiner, fa_update *const *batch, size_t count, fa_error *err)
+{
+    double control_norms[FA_MAX_BATCH] = {0};
+    if (combiner->control_ruler) {
+        if (!measure(combiner->control_ruler, batch, count, false, err)) {
+            return false;
+        }
+        for (size_t k = 0; k < count; k++) {
+            control_norms[k] = batch[k]->norm;
+        }
+    }
+    if (combiner->config->clip_norm == 0) {
+        survey(combiner, batch, count);
+    } else if (!measure(combiner->ruler, batch, count, false, err)) {
+        return false;
+    }
+    for (size_t k = 0; k < count; k++) {
+        if (batch[k]->claim.weight > 0) {
+            weigh(combiner, batch[k], control_norms[k]);
+        }
+    }
+    return true;
+}

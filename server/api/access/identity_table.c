@@ -1,0 +1,115 @@
+#include "server/api/access/identity_table.h"
+
+#include <openssl/crypto.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/checked.h"
+#include "core/log.h"
+
+enum {
+    MOST_IDENTITIES = 1 << 20,
+    /* A search goes by this many of a hash's first bytes, and the whole is then compared in constant time. */
+    INDEX_BYTES = 12
+};
+
+bool fa_roll_add(fa_roll *roll, const fa_identity *identity, fa_error *err)
+{
+    if (roll->count == MOST_IDENTITIES) {
+        return fa_fail(err, FA_LIMIT_EXCEEDED, "there are more than %d identities", MOST_IDENTITIES);
+    }
+    if (roll->count == roll->capacity) {
+        size_t capacity = fa_max(2 * roll->capacity, 8);
+        fa_identity *grown = reallocarray(roll->identities, capacity, sizeof *grown);
+        if (!grown) {
+            return fa_fail_memory(err);
+        }
+        roll->identities = grown;
+        roll->capacity = capacity;
+    }
+    roll->identities[roll->count++] = *identity;
+    return true;
+}
+
+static bool is_identity(const char *file)
+{
+    const char *suffix = strrchr(file, '.');
+    return suffix && strcmp(suffix, FA_IDENTITY_SUFFIX) == 0;
+}
+
+typedef struct {
+    const char *folder;
+    fa_roll *roll;
+    bool warn;
+    uint64_t stamp;
+} visit;
+
+static bool add_file(void *context, const char *file, fa_error *err)
+{
+    visit *at = context;
+    fa_identity identity;
+    fa_error fault;
+    if (!is_identity(file)) {
+        return true;
+    }
+    if (fa_identity_load(at->folder, file, &identity, &fault)) {
+        return fa_roll_add(at->roll, &identity, err);
+    }
+    at->roll->incomplete |= fault.code == FA_IO || fault.code == FA_NO_MEMORY;
+    if (at->warn) {
+        fa_log_limited(FA_LOG_WARNING, "an identity is left out: %s", fault.message);
+    }
+    return true;
+}
+
+bool fa_roll_add_folder(fa_roll *roll, const char *folder, bool warn, fa_error *err)
+{
+    return fa_fs_list(folder, add_file, &(visit){folder, roll, warn}, err);
+}
+
+static bool stamp_file(void *context, const char *file, fa_error *err)
+{
+    (void)err;
+    visit *at = context;
+    if (is_identity(file)) {
+        fa_stamp_add(&at->stamp, fa_path_of("%s/%s", at->folder, file).text);
+    }
+    return true;
+}
+
+void fa_roll_stamp(uint64_t *stamp, const char *folder)
+{
+    visit at = {.folder = folder};
+    fa_error ignored;
+    fa_stamp_add(stamp, folder);
+    if (folder && fa_fs_list(folder, stamp_file, &at, &ignored)) {
+        *stamp += at.stamp;
+    }
+}
+
+static int by_proof(const void *a, const void *b)
+{
+    return memcmp(((const fa_identity *)a)->proof.bytes, ((const fa_identity *)b)->proof.bytes, INDEX_BYTES);
+}
+
+void fa_roll_sort(fa_roll *roll)
+{
+    if (roll->count > 0) {
+        qsort(roll->identities, roll->count, sizeof *roll->identities, by_proof);
+    }
+}
+
+const fa_identity *fa_roll_find(const fa_roll *roll, fa_proof_kind kind, const fa_proof *proof)
+{
+    const fa_identity wanted = {.proof = *proof};
+    const fa_identity *found =
+        roll->count > 0 ? bsearch(&wanted, roll->identities, roll->count, sizeof wanted, by_proof) : NULL;
+    return found && found->kind == kind && CRYPTO_memcmp(&found->proof, proof, sizeof *proof) == 0 ? found
+                                                                                                   : NULL;
+}
+
+void fa_roll_clear(fa_roll *roll)
+{
+    free(roll->identities);
+    *roll = (fa_roll){0};
+}

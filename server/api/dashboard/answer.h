@@ -1,0 +1,11 @@
+/* The board as JSON, whose size does not grow with the clients. docs/guides/page.md describes it. */
+#pragma once
+
+#include <jansson.h>
+
+#include "server/api/dashboard/listing.h"
+#include "server/daemon/config/config.h"
+
+/* With a NULL board, it has only what the configuration says, and is marked as redacted. Fails with
+ * FA_INVALID for a query that makes no sense. */
+json_t *fa_board_answer(fa_board *board, const fa_config *config, const fa_board_query *query, fa_error *err);

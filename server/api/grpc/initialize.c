@@ -1,0 +1,322 @@
+/* Initialize: the first caller founds the run with its model, and later ones have theirs compared with it.
+ * Only the founder's tensors are ever held, so a second caller meanwhile is told to come back. */
+#include <stdlib.h>
+
+#include "core/checked.h"
+#include "core/names.h"
+#include "server/cluster/cluster.h"
+#include "server/relay/relay.h"
+#include "server/aggregate/rules/rule.h"
+#include "server/api/grpc/exchange.h"
+#include "server/api/grpc/model_upload.h"
+
+enum {
+    /* A founder that is on course to take more of them than this gives way to another. */
+    FOUNDING_IDLE_LIMITS = 60,
+    MOST_UNKNOWN_NAMES = 32,
+};
+
+typedef enum {
+    UNASKED,
+    DESCRIBE,
+    RECEIVE,
+    FOUND
+} init_step;
+
+typedef struct {
+    fa_exchange exchange;
+    init_step step;
+    char client[FA_MAX_CLIENT_NAME + 1];
+
+    bool is_founder;
+    fa_supply supply;
+    uint64_t began_at;
+
+    uint64_t *seen; /* if not the founder: a bit for each of the run's tensors */
+    /* A model file often has only one name of a tied tensor, and it may be any of them. So a name that the
+     * run lacks is refused only at the header's end, if no name that the run has is tied to it. */
+    bool takes_roles;
+    fa_model *unknown; /* the tensors with such names */
+    json_t *tied_to;   /* the names that the run's are tied to */
+} init_call;
+
+static void send_result(init_call *self)
+{
+    fa_supply_send_result(self->exchange.call, self->exchange.service->host->state.run_id.text,
+                          self->is_founder);
+    fa_exchange_finish(&self->exchange, NULL);
+}
+
+/* ---- Later callers */
+
+static bool note_unknown(init_call *self, const fa_schema *schema, const fa_tensor *sent, fa_error *err)
+{
+    if (self->takes_roles && fa_model_count(self->unknown) < MOST_UNKNOWN_NAMES) {
+        return fa_model_add(self->unknown, sent, err);
+    }
+    return fa_schema_find(schema, sent, err) != NULL; /* for its refusal */
+}
+
+static bool note_tie(init_call *self, const fa_schema *schema, const char *tied_to, fa_error *err)
+{
+    return fa_check_tensor_name(tied_to, err) &&
+           (fa_model_find(schema->model, tied_to) || json_object_size(self->tied_to) == MOST_UNKNOWN_NAMES ||
+            json_object_set_new(self->tied_to, tied_to, json_true()) == 0 || fa_fail_memory(err));
+}
+
+static bool check_unknown(const init_call *self, const fa_schema *schema, fa_error *err)
+{
+    for (size_t i = 0; i < fa_model_count(self->unknown); i++) {
+        const fa_tensor *tensor = &fa_model_tensors(self->unknown)[i];
+        if (!json_object_get(self->tied_to, tensor->name) && !fa_schema_find(schema, tensor, err)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static bool compare_tensor(init_call *self, const fa_schema *schema, const fa_tensor *sent,
+                           const char *tied_to, fa_error *err)
+{
+    if (fa_is_control_name(sent->name)) { /* the founder's would have been dropped */
+        return true;
+    }
+    const fa_tensor_name *name = fa_schema_look_up(schema, sent->name);
+    if (!name) {
+        return *tied_to != '\0' || note_unknown(self, schema, sent, err);
+    }
+    if (*tied_to && !note_tie(self, schema, tied_to, err)) {
+        return false;
+    }
+    const fa_entry *entry = name->entry;
+    size_t index = (size_t)(entry - schema->entries);
+    self->seen[index / 64] |= UINT64_C(1) << index % 64;
+    const fa_tensor *held = entry->tensor;
+    if (!entry->local && !fa_tensor_same_shape(held, sent)) {
+        return fa_fail(err, FA_SHAPE_MISMATCH, "tensor '%s': the run's model has shape %s, and this one %s",
+                       sent->name, fa_name_shape(held->shape, held->rank).text,
+                       fa_name_shape(sent->shape, sent->rank).text);
+    }
+    return entry->local || held->dtype == sent->dtype ||
+           fa_fail(err, FA_TYPE_MISMATCH, "tensor '%s': the run's model has type %s, and this one %s",
+                   sent->name, fa_name_dtype(held->dtype), fa_name_dtype(sent->dtype));
+}
+
+static bool compare(init_call *self, const Fedagg__V1__InitHeader *header, fa_error *err)
+{
+    const fa_schema *schema = fa_run_schema(self->exchange.service->run);
+    self->takes_roles |= header->takes_roles;
+    for (size_t i = 0; i < header->n_tensors; i++) {
+        fa_tensor sent = fa_tensor_from_wire(header->tensors[i]);
+        if (!compare_tensor(self, schema, &sent, header->tensors[i]->tied_to, err)) {
+            return false;
+        }
+    }
+    if (!header->more && !check_unknown(self, schema, err)) {
+        return false;
+    }
+    for (size_t i = 0; !header->more && i < schema->count; i++) {
+        const fa_entry *entry = &schema->entries[i];
+        if (!(self->seen[i / 64] >> i % 64 & 1) && !entry->local &&
+            !fa_is_control_name(entry->tensor->name)) {
+            return fa_fail(err, FA_SIZE_MISMATCH, "the run's model has tensor '%s', and this one does not",
+                           entry->tensor->name);
+        }
+    }
+    if (!header->more) {
+        send_result(self);
+    }
+    return true;
+}
+
+/* ---- The founder */
+
+static bool describe(init_call *self, const Fedagg__V1__InitHeader *header, fa_error *err)
+{
+    fa_exchange *exchange = &self->exchange;
+    const fa_host *host = exchange->service->host;
+    fa_schema_rules rules = fa_rules_for_schema(host->config, NULL);
+    json_t *parents = host->relay ? fa_relay_local_patterns(host->relay, &rules.local, err) : NULL;
+    bool ok = (!host->relay || parents) &&
+              fa_supply_describe(&self->supply, header, host->config, &rules, exchange->call, err);
+    json_decref(parents);
+    if (!ok) {
+        return false;
+    }
+    if (!header->more) {
+        self->step = RECEIVE;
+        fa_exchange_phase(exchange, "Receive");
+    }
+    return true;
+}
+
+static bool found(void *context, fa_error *err)
+{
+    init_call *self = context;
+    fa_service *service = self->exchange.service;
+    fa_host *host = service->host;
+    if (host->relay) {
+        return fa_relay_pass_model(host->relay, self->supply.model, self->supply.takes_roles, err);
+    }
+    bool begun;
+    if (!fa_supply_check(&self->supply, host->config, host->factory, err) ||
+        !(service->cluster ? fa_cluster_found(service->cluster, self->supply.model, err)
+                           : fa_run_prepare(host, self->supply.model, &begun, err))) {
+        err->code = err->code == FA_IO ? FA_STORAGE_FAILED : err->code;
+        return false;
+    }
+    fa_supply_clear(&self->supply);
+    fa_log(FA_LOG_INFO, "'%s' has supplied the model", self->client);
+    if (service->cluster || fa_service_start_run(service, err)) {
+        return true;
+    }
+    if (host->config == host->daemon_config) {
+        fa_host_fail(host, err);
+    } else {
+        fa_service_break(service, err); /* a run that an admin started must not take the daemon with it */
+    }
+    return false;
+}
+
+/* ---- The call */
+
+static bool take_role(init_call *self, const Fedagg__V1__InitHeader *header, fa_error *err)
+{
+    fa_service *service = self->exchange.service;
+    fa_name name;
+    if (!fa_exchange_name(&self->exchange, header->client, &name, err)) {
+        return false;
+    }
+    snprintf(self->client, sizeof self->client, "%.*s", FA_MAX_CLIENT_NAME, name.text);
+    self->step = DESCRIBE;
+    if (!fa_service_run(service, header->run_id, err) && (err->code != FA_NO_MODEL || service->is_vacant)) {
+        return false;
+    }
+    if (service->run) {
+        self->seen = calloc(fa_divide_up(fa_run_schema(service->run)->count, 64), sizeof *self->seen);
+        self->unknown = fa_model_create(err);
+        self->tied_to = json_object();
+        return (self->seen && self->unknown && self->tied_to) || fa_fail_memory(err);
+    }
+    self->is_founder = !atomic_exchange(&service->has_founder, true);
+    service->has_rival = !self->is_founder;
+    self->began_at = fa_now();
+    return self->is_founder ||
+           fa_fail(err, FA_BUSY, "another client is supplying the model; try again shortly");
+}
+
+static bool read_message(init_call *self, const Fedagg__V1__InitRequest *request, fa_error *err)
+{
+    if (request->part_case == FEDAGG__V1__INIT_REQUEST__PART_HEADER && self->step <= DESCRIBE) {
+        return (self->step == DESCRIBE || take_role(self, request->header, err)) &&
+               (self->is_founder ? describe(self, request->header, err)
+                                 : compare(self, request->header, err));
+    }
+    return fa_supply_read_message(&self->supply, request, err);
+}
+
+static bool read_end(init_call *self, fa_error *err)
+{
+    if (!fa_supply_read_end(&self->supply, err)) {
+        return false;
+    }
+    self->step = FOUND;
+    fa_exchange_phase(&self->exchange, "Commit");
+    fa_exchange_dispatch(&self->exchange, found);
+    return true;
+}
+
+static void refuse(init_call *self, const fa_error *why)
+{
+    if (why->code != FA_BUSY) {
+        fa_log_limited(FA_LOG_WARNING, "refused a model from '%s' (%s): %s", self->client,
+                       fa_code_name(why->code), why->message);
+    }
+    fa_exchange_finish(&self->exchange, why);
+}
+
+static void leave(init_call *self, bool ok, const fa_error *err)
+{
+    if (!ok) {
+        refuse(self, err);
+    }
+    fa_exchange_leave(&self->exchange);
+}
+
+static void on_message(void *context, const ProtobufCMessage *message)
+{
+    fa_error err;
+    fa_exchange_enter(context);
+    leave(context, read_message(context, (const Fedagg__V1__InitRequest *)message, &err), &err);
+}
+
+static void on_bulk(void *context, const uint8_t *data, size_t size)
+{
+    fa_error err;
+    fa_exchange_enter(context);
+    leave(context, fa_supply_read_bulk(&((init_call *)context)->supply, data, size, &err), &err);
+}
+
+static void on_end(void *context)
+{
+    fa_error err;
+    fa_exchange_enter(context);
+    leave(context, read_end(context, &err), &err);
+}
+
+static bool is_in_the_way(const init_call *self)
+{
+    const fa_service *service = self->exchange.service;
+    if (!self->is_founder || !service->has_rival) {
+        return false;
+    }
+    double done =
+        self->step == RECEIVE ? (double)self->supply.received / (double)fa_max(self->supply.size, 1) : 0;
+    double limits = (double)(fa_now() - self->began_at) / (double)service->host->config->idle_timeout;
+    return limits > 1 && limits > done * FOUNDING_IDLE_LIMITS;
+}
+
+static void advance(fa_exchange *exchange)
+{
+    init_call *self = (init_call *)exchange;
+    if (self->step != FOUND) {
+        if (!fa_exchange_stop_if_asked(exchange) && is_in_the_way(self)) {
+            refuse(self,
+                   &(fa_error){FA_BUSY,
+                               "the upload is barely moving, and another client has a model to supply"});
+        }
+    } else if (!exchange->away && exchange->job.ok) {
+        send_result(self);
+    } else if (!exchange->away) {
+        refuse(self, &exchange->job_error);
+    }
+}
+
+static void wind_down(fa_exchange *exchange)
+{
+    init_call *self = (init_call *)exchange;
+    fa_supply_clear(&self->supply);
+    free(self->seen);
+    self->seen = NULL;
+    fa_model_free(self->unknown);
+    json_decref(self->tied_to);
+    self->unknown = NULL;
+    self->tied_to = NULL;
+    if (self->is_founder && !exchange->service->run) {
+        exchange->service->has_founder = false;
+    }
+    self->is_founder = false;
+}
+
+static void *open_initialize(void *service, fa_call *call, fa_error *err)
+{
+    static const fa_exchange_type type = {
+        .name = "Initialize", .size = sizeof(init_call), .advance = advance, .wind_down = wind_down};
+    fa_call_allow(call, 1); /* so that a chunk out of place is seen */
+    return fa_exchange_open(&type, service, call, "Admit", err);
+}
+
+static const fa_call_handler handler = {
+    .on_message = on_message, .on_bulk = on_bulk, .on_end = on_end, .on_close = fa_exchange_closed};
+
+const fa_route fa_route_initialize = {&fa_method_initialize, &handler, open_initialize};

@@ -1,0 +1,279 @@
+#include "server/api/grpc/intake.h"
+
+#include "server/ingest/validate_staged.h"
+
+#define RECHECK_INTERVAL (200 * FA_MILLISECOND)
+#define HANDOVER_INTERVAL (10 * FA_MILLISECOND)
+
+void fa_intake_refuse(fa_intake *self, const fa_error *why)
+{
+    const fa_upload *upload = &self->upload;
+    self->refused = true;
+    fa_push_send_refusal(&self->exchange, upload->update ? upload->update->claim.client : "",
+                         upload->at_fault ? upload->at_fault->tensor->name : NULL, why);
+}
+
+static void go_to(fa_intake *self, fa_intake_step step, const char *phase)
+{
+    self->step = step;
+    fa_exchange_phase(&self->exchange, phase);
+}
+
+/* Acts on the verdicts that a knock and an offer share. Returns whether the update goes on. */
+static bool heed(fa_intake *self, const fa_actions *actions, fa_error *err)
+{
+    fa_exchange *exchange = &self->exchange;
+    if (actions->verdict == FA_PROCEED || actions->verdict == FA_COMPARE) {
+        return true;
+    }
+    if (actions->verdict == FA_REPEAT) {
+        self->upload.update->claim.round = actions->round;
+        self->upload.update->claim.staleness = actions->staleness;
+        fa_push_send_receipt(exchange, &self->upload.update->claim, actions->position, true, self->durable);
+    } else if (actions->verdict == FA_REFUSE || fa_run_is_stuck(exchange->service->run, err)) {
+        fa_intake_refuse(self, err);
+    } else {
+        fa_exchange_wait(exchange, &exchange->service->host->settled, RECHECK_INTERVAL);
+    }
+    return false;
+}
+
+/* ---- The steps. Each goes on to the next, ends the call, or waits. */
+
+static void knock(fa_intake *self)
+{
+    fa_claim *claim = &self->upload.update->claim;
+    claim->digest = self->digest;
+    fa_error err;
+    fa_actions actions = self->door->knock(self, self->has_digest, &self->upload.base, &err);
+    if (heed(self, &actions, &err)) {
+        claim->round = actions.round;
+        self->queued_at = fa_now();
+        go_to(self, FA_INTAKE_RESUME, "Queue");
+    }
+}
+
+static void allow_more(fa_intake *self)
+{
+    const fa_upload *upload = &self->upload;
+    uint64_t allowance = fa_upload_allowance(upload);
+    fa_call_allow(self->exchange.call,
+                  allowance - upload->resumed_from + (allowance == upload->update->claim.payload_bytes));
+}
+
+static void admit(fa_intake *self)
+{
+    fa_exchange *exchange = &self->exchange;
+    fa_error err;
+    if ((!self->upload.hasher && !fa_upload_begin(&self->upload, &err)) ||
+        (self->has_early_byte && !fa_upload_add(&self->upload, &self->early_byte, 1, &err))) {
+        fa_intake_refuse(self, &err);
+        return;
+    }
+    go_to(self, FA_INTAKE_RECEIVE, "Receive");
+    fa_push_send_admission(exchange, &self->upload.update->claim, self->upload.resumed_from);
+    fa_call_expect_input(exchange->call, !self->ended);
+    fa_exchange_wait(exchange, &exchange->service->host->moved, 0);
+    allow_more(self);
+}
+
+static void resume(fa_intake *self)
+{
+    fa_exchange *exchange = &self->exchange;
+    fa_upload *upload = &self->upload;
+    bool may_resume = self->resume && !self->has_early_byte;
+    fa_spot_answer answer = fa_parking_enter(fa_run_parking(exchange->service->run), upload, &self->id,
+                                             may_resume, exchange->watch.event, &self->spot);
+    if (answer == FA_SPOT_NEW) {
+        self->step = FA_INTAKE_QUEUE;
+    } else if (answer == FA_SPOT_RESUMED) {
+        upload->resumed_from = upload->received;
+        self->charged_disk = upload->update->stage.written;
+        admit(self);
+    } else {
+        fa_exchange_wait(exchange, &exchange->service->host->moved, HANDOVER_INTERVAL);
+    }
+}
+
+static void queue(fa_intake *self)
+{
+    fa_update *update = self->upload.update;
+    fa_service *service = self->exchange.service;
+    fa_error err;
+    fa_room_answer answer =
+        fa_upload_needs_stage(&self->upload)
+            ? fa_stage_reserve(&update->stage, fa_update_staged_bytes(update), self->queued_at, &err)
+            : FA_ROOM_GRANTED;
+    if (answer == FA_ROOM_GRANTED) {
+        admit(self);
+    } else if (answer == FA_ROOM_SOON) {
+        fa_run_want_memory(service->run);
+        fa_exchange_wait(&self->exchange, fa_budget_signal(service->host->budget), RECHECK_INTERVAL);
+    } else {
+        fa_intake_refuse(self, &err);
+    }
+}
+
+static bool write_stage(void *context, fa_error *err)
+{
+    return fa_stage_write(&((fa_intake *)context)->upload.update->stage, err);
+}
+
+static void write_behind(fa_intake *self)
+{
+    if (!self->exchange.away && fa_stage_plan_write(&self->upload.update->stage)) {
+        fa_exchange_dispatch(&self->exchange, write_stage);
+    }
+}
+
+static void receive(fa_intake *self)
+{
+    fa_error err;
+    if (!self->ended) {
+        write_behind(self);
+    } else if (fa_upload_end(&self->upload, self->has_digest ? &self->digest : NULL, &err)) {
+        go_to(self, FA_INTAKE_CHECK, "Check");
+    } else {
+        fa_intake_refuse(self, &err);
+    }
+}
+
+static bool audit(void *context, fa_error *err)
+{
+    fa_upload *upload = &((fa_intake *)context)->upload;
+    return fa_audit(upload->update, upload->base, &upload->at_fault, err);
+}
+
+static void check(fa_intake *self)
+{
+    write_behind(self);
+    if (self->exchange.away) {
+        return;
+    }
+    if (!self->audited && fa_audit_is_needed(self->upload.update)) {
+        self->audited = true;
+        fa_exchange_dispatch(&self->exchange, audit);
+    } else {
+        go_to(self, FA_INTAKE_OFFER, "Commit");
+    }
+}
+
+static void offer(fa_intake *self)
+{
+    fa_exchange *exchange = &self->exchange;
+    fa_update *update = self->upload.update;
+    update->settled = exchange->job.done;
+    update->why_lost = &exchange->job_error;
+    fa_error err;
+    fa_actions actions = self->door->offer(self, &err);
+    if (heed(self, &actions, &err)) {
+        self->step = FA_INTAKE_COMMIT;
+        exchange->away = true;
+    }
+}
+
+/* Only in a crowd does slowness cost an upload its room. */
+static bool is_dawdling(fa_intake *self)
+{
+    const fa_service *service = self->exchange.service;
+    if (!self->upload.update || !fa_run_is_crowded(service->run)) {
+        return false;
+    }
+    uint64_t limit = service->host->config->idle_timeout;
+    return self->step == FA_INTAKE_DESCRIBE
+               ? fa_now() - self->opened_at >= limit
+               : self->step == FA_INTAKE_RECEIVE && fa_upload_is_dawdling(&self->upload, limit);
+}
+
+/* Something has changed elsewhere, which may be a reason for the client to send no more. */
+static void reconsider(fa_intake *self)
+{
+    fa_error err;
+    if (is_dawdling(self)) {
+        fa_fail(&err, FA_BUSY, "the upload is barely moving, and others need its room");
+        fa_intake_refuse(self, &err);
+    } else if (self->step >= FA_INTAKE_RESUME &&
+               self->door->knock(self, false, NULL, &err).verdict == FA_REFUSE) {
+        fa_intake_refuse(self, &err);
+    } else if (fa_spot_is_wanted(self->spot)) {
+        fa_fail(&err, FA_CANCELLED, "another call has taken over this upload");
+        fa_exchange_finish(&self->exchange, &err);
+    }
+}
+
+void fa_intake_advance(fa_exchange *exchange)
+{
+    static void (*const steps[])(fa_intake *) = {
+        [FA_INTAKE_KNOCK] = knock,     [FA_INTAKE_RESUME] = resume, [FA_INTAKE_QUEUE] = queue,
+        [FA_INTAKE_RECEIVE] = receive, [FA_INTAKE_CHECK] = check,   [FA_INTAKE_OFFER] = offer};
+    fa_intake *self = (fa_intake *)exchange;
+    if (self->step == FA_INTAKE_COMMIT || fa_exchange_stop_if_asked(exchange)) {
+        return;
+    }
+    if (exchange->woken && self->step <= FA_INTAKE_RECEIVE) {
+        reconsider(self);
+    }
+    exchange->woken = false;
+    for (fa_intake_step before = FA_INTAKE_DESCRIBE;
+         !exchange->over && self->step != before && self->step != FA_INTAKE_COMMIT;) {
+        before = self->step;
+        steps[before](self);
+    }
+}
+
+/* ---- Back from other threads */
+
+void fa_intake_returned(fa_exchange *exchange)
+{
+    fa_intake *self = (fa_intake *)exchange;
+    fa_update *update = self->upload.update;
+    if (!update) {
+        return;
+    }
+    fa_charge_bytes(FA_BYTES_DISK_WRITTEN, update->stage.written - self->charged_disk);
+    self->charged_disk = update->stage.written;
+    if (self->step == FA_INTAKE_COMMIT && update->position > 0) {
+        fa_push_send_receipt(exchange, &update->claim, update->position, false, self->durable);
+    } else if (exchange->over) {
+        return;
+    } else if (self->step == FA_INTAKE_COMMIT && exchange->job_error.code == FA_OK) {
+        self->step = FA_INTAKE_OFFER;
+    } else if (self->step == FA_INTAKE_COMMIT || !exchange->job.ok) {
+        fa_intake_refuse(self, &exchange->job_error);
+    } else {
+        allow_more(self);
+    }
+}
+
+static bool discard(void *context, fa_error *err)
+{
+    (void)err;
+    fa_upload_clear(&((fa_intake *)context)->upload);
+    return true;
+}
+
+void fa_intake_wind_down(fa_exchange *exchange)
+{
+    fa_intake *self = (fa_intake *)exchange;
+    if (self->spot) {
+        bool broke_off = self->step >= FA_INTAKE_RECEIVE && self->step < FA_INTAKE_COMMIT &&
+                         exchange->outcome != FA_OK && !self->refused && exchange->job.ok &&
+                         self->upload.received > 0;
+        fa_parking_leave(fa_run_parking(exchange->service->run), self->spot, &self->upload, broke_off);
+        self->spot = NULL;
+    }
+    fa_update *update = self->upload.update;
+    fa_request *request = fa_exchange_take_request(exchange);
+    if (update && update->position > 0) {
+        self->upload.update = NULL;
+        update->request = request;
+        sem_post(&update->released);
+    } else {
+        fa_request_free(request);
+    }
+    if (self->upload.update && self->upload.update->stage.file.number > 0) {
+        fa_exchange_dispatch(exchange, discard);
+    } else {
+        fa_upload_clear(&self->upload);
+    }
+}

@@ -1,0 +1,82 @@
+/* A call that takes in one update, through these steps. Any of them can end in a refusal, and none before the
+ * last leaves a trace.
+ *
+ *     DESCRIBE  the header's messages are matched to the model and to kernels
+ *     KNOCK     the run says whether it wants the update
+ *     RESUME    it takes over what an earlier call left, if there is any
+ *     QUEUE     or else the budget finds it room
+ *     RECEIVE   the payload comes, as fast as its stage can take it
+ *     CHECK     its file is completed, and the audit runs
+ *     OFFER     the run gives it a place
+ *     COMMIT    another thread stores it, and the receipt follows
+ *
+ * intake.c takes the steps, and intake_input.c reads the client's messages. What the update is for is up to
+ * the call's door. */
+#pragma once
+
+#include "server/ingest/upload.h"
+#include "server/api/grpc/push_wire.h"
+
+typedef enum {
+    FA_INTAKE_DESCRIBE,
+    FA_INTAKE_KNOCK,
+    FA_INTAKE_RESUME,
+    FA_INTAKE_QUEUE,
+    FA_INTAKE_RECEIVE,
+    FA_INTAKE_CHECK,
+    FA_INTAKE_OFFER,
+    FA_INTAKE_COMMIT,
+} fa_intake_step;
+
+typedef struct fa_intake fa_intake;
+
+typedef struct {
+    fa_exchange_type exchange; /* from FA_INTAKE_EXCHANGE */
+    /* Makes upload.update from the first header message, but for its tensors. */
+    bool (*begin)(fa_intake *intake, const Fedagg__V1__PushHeader *header, fa_error *err);
+    /* Optional: may refuse the whole header. */
+    bool (*admit)(fa_intake *intake, fa_error *err);
+    /* These two keep the contracts of fa_run_knock and fa_run_offer. */
+    fa_actions (*knock)(fa_intake *intake, bool knows_digest, fa_version **base, fa_error *err);
+    fa_actions (*offer)(fa_intake *intake, fa_error *err);
+} fa_intake_door;
+
+/* It is the first member of the call's own struct, if there is one. */
+struct fa_intake {
+    fa_exchange exchange;
+    const fa_intake_door *door;
+    fa_intake_step step;
+    fa_upload upload;
+    fa_upload_id id; /* an upload without one cannot be resumed */
+    fa_spot *spot;
+    bool resume, refused;
+    bool durable; /* what its receipt will say */
+    uint64_t opened_at, queued_at;
+    uint64_t charged_disk;
+    bool ended, audited;
+
+    bool has_digest;
+    fa_digest digest;
+
+    /* The transport may always deliver one byte more than there is room for, so that a chunk out of place is
+     * seen and refused, and does not wait for ever. This is that byte, if it came before the admission. */
+    bool has_early_byte;
+    uint8_t early_byte;
+};
+
+void fa_intake_advance(fa_exchange *exchange);
+void fa_intake_returned(fa_exchange *exchange);
+void fa_intake_wind_down(fa_exchange *exchange);
+
+#define FA_INTAKE_EXCHANGE(call_name, call_struct)                                                           \
+    {                                                                                                        \
+        .name = (call_name), .size = sizeof(call_struct), .advance = fa_intake_advance,                      \
+        .returned = fa_intake_returned, .wind_down = fa_intake_wind_down                                     \
+    }
+
+/* A route's `open` and handler. */
+void *fa_intake_open(const fa_intake_door *door, fa_service *service, fa_call *call, fa_error *err);
+extern const fa_call_handler fa_intake_handler;
+
+/* Ends the call. */
+void fa_intake_refuse(fa_intake *self, const fa_error *why);

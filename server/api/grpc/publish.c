@@ -1,0 +1,50 @@
+/* Publish: an intake whose update is an admin's ruling on a closed round. */
+#include "rpc/aggregator.h"
+#include "server/run/external_request.h"
+#include "server/api/grpc/intake.h"
+
+typedef struct {
+    fa_intake intake;
+    uint64_t seal;
+} publish_call;
+
+static bool begin(fa_intake *intake, const Fedagg__V1__PushHeader *header, fa_error *err)
+{
+    const fa_service *service = intake->exchange.service;
+    const fa_run *run = fa_service_run(service, header->run_id, err);
+    if (!run || !fa_run_check_refers(run, err)) {
+        return false;
+    }
+    Fedagg__V1__PushHeader ruling = *header;
+    ruling.client = "admin";
+    ruling.partial_sum = NULL;
+    ruling.weighting_case = FEDAGG__V1__PUSH_HEADER__WEIGHTING_WEIGHT;
+    ruling.weight = header->n_tensors > 0 || header->more ? 1 : 0; /* with no tensors, the model stays */
+    ((publish_call *)intake)->seal = header->seal;
+    intake->durable = true;
+    intake->upload.update = fa_push_read_claim(service, &ruling, err);
+    return intake->upload.update != NULL;
+}
+
+static fa_actions knock(fa_intake *intake, bool knows_digest, fa_version **base, fa_error *err)
+{
+    return fa_run_knock_ruling(intake->exchange.service->run, &intake->upload.update->claim,
+                               ((publish_call *)intake)->seal, knows_digest, base, err);
+}
+
+static fa_actions offer(fa_intake *intake, fa_error *err)
+{
+    return fa_run_offer_ruling(intake->exchange.service->run, intake->upload.update,
+                               ((publish_call *)intake)->seal, err);
+}
+
+static void *open_publish(void *service, fa_call *call, fa_error *err)
+{
+    static const fa_intake_door door = {.exchange = FA_INTAKE_EXCHANGE("Publish", publish_call),
+                                        .begin = begin,
+                                        .knock = knock,
+                                        .offer = offer};
+    return fa_intake_open(&door, service, call, err);
+}
+
+const fa_route fa_route_publish = {&fa_method_publish, &fa_intake_handler, open_publish};

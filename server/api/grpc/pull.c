@@ -1,0 +1,365 @@
+/* Pull: waits for the version if it is still to come, opens it if it is an old one, hashes the tensors if
+ * the version's own digest does not cover what is sent, and sends them. */
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "rpc/aggregator.h"
+#include "server/model/roles.h"
+#include "server/run/table/archive.h"
+#include "server/run/table/table.h"
+#include "server/api/grpc/download.h"
+#include "server/api/grpc/exchange.h"
+
+#define FLOWER_ORDER                                                                                         \
+    "flower_order" /* the metadata key that the Flower adapter gives a model of named arrays */
+
+enum {
+    HASHED_AT_ONCE = 256 << 10,
+    READS_A_JOB = 64, /* so that a large pull takes turns at the workers, and stops if it is cancelled */
+};
+
+typedef enum {
+    UNASKED,
+    AWAITING,
+    OPENING,
+
+    SENDING
+} pull_step;
+
+typedef struct {
+    fa_exchange exchange;
+    pull_step step;
+    bool wants_newest, has_since, is_from_library, writable;
+    uint64_t number, since;
+    fa_version *version;
+    fa_download download;
+
+    bool names_tensors;
+    fa_hasher *hasher;    /* once the digest is being worked out */
+    fa_download unhashed; /* a walk over the bytes that it covers */
+
+    /* If the run has ended, and another is served. */
+    fa_listing ended;
+    Fedagg__V1__PullRequest *request;
+    fa_relic relic;
+} pull_call;
+
+static bool make_choice(fa_download *download, bool left_out, fa_error *err)
+{
+    if (!download->left_out) {
+        download->left_out = malloc(download->schema->name_count);
+        if (!download->left_out) {
+            return fa_fail_memory(err);
+        }
+        memset(download->left_out, left_out, download->schema->name_count);
+    }
+    return true;
+}
+
+static bool choose_named(pull_call *self, char *const *names, size_t count, fa_error *err)
+{
+    fa_download *download = &self->download;
+    for (size_t i = 0; i < count; i++) {
+        const fa_tensor_name *name = fa_schema_find(download->schema, &(fa_tensor){.name = names[i]}, err);
+        if (!name || !make_choice(download, true, err)) {
+            return false;
+        }
+        download->left_out[name - download->schema->names] = false;
+    }
+    self->names_tensors = count > 0;
+    return true;
+}
+
+/* Only the newest version knows when its tensors changed. Its answer holds for an older one too, but would
+ * vary from one attempt to the next, which is why a download that continues must name its tensors instead. */
+static bool leave_out_unchanged(pull_call *self, const fa_version *newest, fa_error *err)
+{
+    if (!self->has_since || self->since > self->number) {
+        return true;
+    }
+    if (!make_choice(&self->download, false, err)) {
+        return false;
+    }
+    const fa_schema *schema = self->download.schema;
+    for (size_t i = 0; i < schema->name_count; i++) {
+        self->download.left_out[i] |=
+            self->since == self->number ||
+            newest->notes[schema->names[i].entry - schema->entries].changed_in <= self->since;
+    }
+    return true;
+}
+
+/* A client that takes no roles gets zeros for a withheld tensor. That is harmless if it keeps its own values,
+ * as the protocol asks. But the C library hands on whatever it pulls, and a Flower site trains from it. */
+static bool would_use_zeros(const pull_call *self)
+{
+    const fa_download *download = &self->download;
+    const fa_model *model = download->schema->model;
+    return download->schema->has_withheld && !download->takes_roles && !download->header_only &&
+           (self->is_from_library || fa_has_positional_names(model) ||
+            fa_model_get_metadata(model, FLOWER_ORDER));
+}
+
+static bool check_withheld(const pull_call *self, fa_error *err)
+{
+    const fa_download *download = &self->download;
+    size_t count = would_use_zeros(self) ? download->schema->name_count : 0;
+    for (size_t i = 0; i < count; i++) {
+        const fa_tensor_name *name = &download->schema->names[i];
+        if (name->entry->withheld && !(download->left_out && download->left_out[i])) {
+            return fa_fail(err, FA_UNSUPPORTED,
+                           "only the sites have values for the local tensor '%s', and this client would take "
+                           "zeros for them; upgrade fedagg there, or begin the run with --model",
+                           name->text);
+        }
+    }
+    return true;
+}
+
+static bool close_choice(pull_call *self, fa_error *err)
+{
+    if (!check_withheld(self, err)) {
+        return false;
+    }
+    self->unhashed = (fa_download){.schema = self->download.schema,
+                                   .left_out = self->names_tensors ? self->download.left_out : NULL,
+                                   .takes_roles = self->download.takes_roles,
+                                   .as_stored = self->download.as_stored};
+    uint64_t bytes = fa_download_bytes(&self->download);
+    return self->download.skip <= bytes ||
+           fa_fail(err, FA_INVALID, "offset %" PRIu64 " is past the download's end, at %" PRIu64,
+                   self->download.skip, bytes);
+}
+
+/* Nothing says any more when its tensors changed, so none is left out. */
+static bool open_ended_run(void *context, fa_error *err)
+{
+    pull_call *self = context;
+    const fa_host *host = self->exchange.service->host;
+    if (!fa_relic_open(&self->relic, host->home.root.text, &self->ended, self->number, host->factory, err)) {
+        return false;
+    }
+    self->version = fa_version_retain(self->relic.version);
+    self->download.schema = self->relic.schema;
+    return choose_named(self, self->request->tensors, self->request->n_tensors, err) &&
+           close_choice(self, err);
+}
+
+static void turn_to_ended_run(pull_call *self, const Fedagg__V1__PullRequest *request)
+{
+    uint8_t *packed = malloc(fedagg__v1__pull_request__get_packed_size(request));
+    self->request =
+        packed
+            ? fedagg__v1__pull_request__unpack(NULL, fedagg__v1__pull_request__pack(request, packed), packed)
+            : NULL;
+    free(packed);
+    if (!self->request) {
+        fa_exchange_finish(&self->exchange, &(fa_error){FA_NO_MEMORY, "out of memory"});
+        return;
+    }
+    self->number = self->wants_newest ? self->ended.version : self->number;
+    self->download.run_id = self->ended.id.text;
+    self->step = OPENING;
+    fa_exchange_phase(&self->exchange, "Open");
+    fa_exchange_dispatch(&self->exchange, open_ended_run);
+}
+
+static bool open_old_version(void *context, fa_error *err)
+{
+    pull_call *self = context;
+    self->version =
+        fa_version_reopen(&self->exchange.service->host->state, self->download.schema, self->number, err);
+    if (!self->version && err->code == FA_NOT_FOUND) {
+        return fa_fail(err, FA_NOT_FOUND, "version %" PRIu64 " is no longer kept; see --keep-versions",
+                       self->number);
+    }
+    return self->version != NULL;
+}
+
+static bool hash_some(void *context, fa_error *err)
+{
+    pull_call *self = context;
+    self->hasher = self->hasher ? self->hasher : fa_hasher_create(err);
+    void *buffer = malloc(HASHED_AT_ONCE);
+    bool ok = (self->hasher && buffer) || fa_fail_memory(err);
+    uint64_t offset;
+    uint64_t size;
+    for (size_t i = 0;
+         ok && i < READS_A_JOB && fa_download_next_range(&self->unhashed, HASHED_AT_ONCE, &offset, &size);
+         i++) {
+        ok = fa_fs_read(self->version->fd, buffer, size, self->version->data_offset + offset, err);
+        fa_hasher_add(self->hasher, buffer, ok ? size : 0);
+    }
+    free(buffer);
+    return ok || fa_fail_within(err, "version %" PRIu64, self->number);
+}
+
+static void send_heartbeat(const fa_exchange *exchange)
+{
+    Fedagg__V1__Heartbeat heartbeat = fa_service_heartbeat(exchange->service);
+    Fedagg__V1__PullResponse response = FEDAGG__V1__PULL_RESPONSE__INIT;
+    response.part_case = FEDAGG__V1__PULL_RESPONSE__PART_HEARTBEAT;
+    response.heartbeat = &heartbeat;
+    fa_call_send(exchange->call, &response.base);
+}
+
+static bool wait_for_version(pull_call *self, fa_error *err)
+{
+    uint64_t rounds = fa_service_progress(self->exchange.service).rounds;
+    if (rounds > 0 && !self->wants_newest && self->number > rounds) {
+        return fa_fail(err, FA_NOT_FOUND,
+                       "there will be no version %" PRIu64 ": the run ends with version %" PRIu64,
+                       self->number, rounds);
+    }
+    if (fa_exchange_idle(&self->exchange)) {
+        send_heartbeat(&self->exchange);
+    }
+    return true;
+}
+
+static bool choose_version(pull_call *self, fa_version *newest, fa_error *err)
+{
+    self->number = self->wants_newest ? newest->number : self->number;
+    if (self->number > newest->number) {
+        return wait_for_version(self, err);
+    }
+    if (!leave_out_unchanged(self, newest, err) || !close_choice(self, err)) {
+        return false;
+    }
+    self->step = OPENING;
+    fa_watch_move(&self->exchange.watch, NULL);
+    if (self->number == newest->number) {
+        self->version = fa_version_retain(newest);
+    } else {
+        fa_exchange_phase(&self->exchange, "Open");
+        fa_exchange_dispatch(&self->exchange, open_old_version);
+    }
+    return true;
+}
+
+static void await(pull_call *self)
+{
+    const fa_service *service = self->exchange.service;
+    fa_run *run = service->run;
+    fa_version *newest = run ? fa_run_newest(run) : NULL;
+    self->download.schema = run ? fa_run_schema(run) : NULL;
+    fa_error err;
+    if (!(newest ? choose_version(self, newest, &err) : wait_for_version(self, &err))) {
+        fa_exchange_finish(&self->exchange, &err);
+    }
+    fa_version_release(newest);
+}
+
+/* Returns false if there is more to hash first. */
+static bool find_digest(pull_call *self, fa_digest *digest)
+{
+    fa_download_digest *shared = &self->version->download_digests[self->download.takes_roles];
+    bool is_as_stored = fa_download_is_as_stored(&self->download);
+    if (!self->names_tensors && (is_as_stored || shared->is_ready)) {
+        *digest = is_as_stored ? self->version->digest : shared->digest;
+        return true;
+    }
+    if (self->unhashed.next_name < self->unhashed.schema->name_count) {
+        return false;
+    }
+    *digest = fa_hasher_digest(self->hasher);
+    if (!self->names_tensors && !atomic_exchange(&shared->is_claimed, true)) {
+        shared->digest = *digest;
+        shared->is_ready = true;
+    }
+    return true;
+}
+
+static void prepare(pull_call *self)
+{
+    fa_exchange *exchange = &self->exchange;
+    if (!exchange->job.ok) {
+        fa_exchange_finish(exchange, &exchange->job_error);
+    } else if (!find_digest(self, &self->download.digest)) {
+        fa_exchange_dispatch(exchange, hash_some);
+    } else {
+        fa_exchange_phase(exchange, "Send");
+        self->download.version = self->version;
+        self->step = SENDING;
+        self->writable = true;
+    }
+}
+
+static void advance(fa_exchange *exchange)
+{
+    pull_call *self = (pull_call *)exchange;
+    if (self->step <= AWAITING && !fa_exchange_stop_if_asked(exchange) && self->step == AWAITING) {
+        await(self);
+    }
+    if (self->step == OPENING && !exchange->away) {
+        prepare(self);
+    }
+    if (self->step == SENDING && self->writable) {
+        self->writable = false;
+        if (!fa_download_continue(&self->download, exchange->call)) {
+            fa_exchange_finish(exchange, NULL);
+        }
+    }
+}
+
+static void on_message(void *context, const ProtobufCMessage *message)
+{
+    pull_call *self = context;
+    const Fedagg__V1__PullRequest *request = (const Fedagg__V1__PullRequest *)message;
+    fa_service *service = self->exchange.service;
+    fa_exchange_enter(&self->exchange);
+    self->wants_newest = request->wanted_case != FEDAGG__V1__PULL_REQUEST__WANTED_VERSION;
+    self->number = request->version;
+    self->has_since = request->held_case == FEDAGG__V1__PULL_REQUEST__HELD_SINCE_VERSION;
+    self->since = request->since_version;
+    self->is_from_library = fa_call_is_from_library(self->exchange.call);
+    fa_error err;
+    fa_run *run = fa_service_run(service, request->run_id, &err);
+    self->download = (fa_download){.schema = run ? fa_run_schema(run) : NULL,
+                                   .run_id = service->host->state.run_id.text,
+                                   .takes_roles = request->takes_roles,
+                                   .as_stored = request->as_stored,
+                                   .skip = request->offset,
+                                   .header_only = request->header_only};
+    /* A pull can wait for there to be a model, unless it names tensors. */
+    if (run ? choose_named(self, request->tensors, request->n_tensors, &err)
+            : err.code == FA_NO_MODEL && request->n_tensors == 0) {
+        self->step = AWAITING;
+    } else if (err.code == FA_WRONG_RUN &&
+               fa_series_find_ended(service->series, request->run_id, &self->ended)) {
+        turn_to_ended_run(self, request);
+    } else {
+        fa_exchange_finish(&self->exchange, &err);
+    }
+    fa_exchange_leave(&self->exchange);
+}
+
+static void on_writable(void *context)
+{
+    pull_call *self = context;
+    self->writable = true;
+    fa_exchange_resume(self);
+}
+
+static void destroy(fa_exchange *exchange)
+{
+    pull_call *self = (pull_call *)exchange;
+    fa_version_release(self->version);
+    fa_hasher_free(self->hasher);
+    free(self->download.left_out);
+    fa_relic_close(&self->relic);
+    fedagg__v1__pull_request__free_unpacked(self->request, NULL);
+}
+
+static void *open_pull(void *service, fa_call *call, fa_error *err)
+{
+    static const fa_exchange_type type = {
+        .name = "Pull", .size = sizeof(pull_call), .advance = advance, .destroy = destroy};
+    return fa_exchange_open(&type, service, call, "Await", err);
+}
+
+static const fa_call_handler handler = {
+    .on_message = on_message, .on_writable = on_writable, .on_close = fa_exchange_closed};
+
+const fa_route fa_route_pull = {&fa_method_pull, &handler, open_pull};

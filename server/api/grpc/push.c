@@ -1,0 +1,81 @@
+/* Push: an intake whose update is a client's, for the open round. */
+#include "rpc/aggregator.h"
+#include "server/aggregate/rules/rule.h"
+#include "server/api/grpc/intake.h"
+#include "server/api/grpc/pause.h"
+
+static void label(const fa_intake *self)
+{
+    const fa_update *update = self->upload.update;
+    if (update) {
+        fa_request_label(self->exchange.request, update->claim.client, update->claim.round);
+    }
+}
+
+static bool begin(fa_intake *self, const Fedagg__V1__PushHeader *header, fa_error *err)
+{
+    const fa_service *service = self->exchange.service;
+    self->resume = header->resume;
+    self->durable = service->host->config->durability == FA_DURABLE_UPDATE && !service->cluster;
+    fa_name name;
+    Fedagg__V1__PushHeader named = *header;
+    named.client = name.text;
+    bool may = fa_exchange_name(&self->exchange, header->client, &name, err);
+    self->upload.update = may ? fa_push_read_claim(service, &named, err) : NULL;
+    label(self);
+    return self->upload.update && fa_push_read_id(header, &self->id, err) &&
+           (!header->partial_sum || fa_access_may_relay(&service->access, self->exchange.call, err));
+}
+
+static bool admit(fa_intake *self, fa_error *err)
+{
+    return fa_rule_admit(fa_run_config(self->exchange.service->run), self->upload.update,
+                         &self->upload.at_fault, err);
+}
+
+static fa_actions knock(fa_intake *self, bool knows_digest, fa_version **base, fa_error *err)
+{
+    fa_run *run = self->exchange.service->run;
+    bool is_current = fa_run_is_current(run, self->opened_at);
+    fa_actions actions = fa_run_knock(run, &self->upload.update->claim, knows_digest, base, err);
+    if (!is_current && actions.verdict == FA_REFUSE &&
+        (err->code == FA_FUTURE_ROUND || err->code == FA_WRONG_BASE || err->code == FA_RUN_FINISHED ||
+         err->code == FA_NOT_SELECTED)) {
+        fa_run_make_current(run);
+        actions.verdict = FA_HOLD;
+    }
+    return fa_push_mind_pause(&self->exchange, actions);
+}
+
+/* A payload that has only been hashed cannot count, even if the update that it repeats no longer does. */
+static fa_actions compare(fa_run *run, const fa_claim *claim, fa_error *err)
+{
+    fa_actions actions = fa_run_knock(run, claim, true, NULL, err);
+    if (actions.verdict == FA_PROCEED) {
+        actions.verdict = FA_REFUSE;
+        fa_fail(err, FA_UNAVAILABLE,
+                "the update that this repeats has just been discarded, so send it again");
+    }
+    return actions;
+}
+
+static fa_actions offer(fa_intake *self, fa_error *err)
+{
+    label(self); /* by now the round is known */
+    fa_run *run = self->exchange.service->run;
+    fa_update *update = self->upload.update;
+    return fa_push_mind_pause(&self->exchange, self->upload.base ? fa_run_offer(run, update, err)
+                                                                 : compare(run, &update->claim, err));
+}
+
+static void *open_push(void *service, fa_call *call, fa_error *err)
+{
+    static const fa_intake_door door = {.exchange = FA_INTAKE_EXCHANGE("Push", fa_intake),
+                                        .begin = begin,
+                                        .admit = admit,
+                                        .knock = knock,
+                                        .offer = offer};
+    return fa_intake_open(&door, service, call, err);
+}
+
+const fa_route fa_route_push = {&fa_method_push, &fa_intake_handler, open_push};

@@ -1,0 +1,146 @@
+#include "server/api/grpc/push_wire.h"
+
+#include <string.h>
+
+#include "rpc/aggregator.h"
+#include "server/run/activity.h"
+#include "server/aggregate/fold/partial.h"
+#include "server/round/metric_map.h"
+
+enum {
+    RETRY_AFTER_MS = 1000
+};
+
+fa_update *fa_push_read_claim(const fa_service *service, const Fedagg__V1__PushHeader *header, fa_error *err)
+{
+    fa_run *run = fa_service_run(service, header->run_id, err);
+    if (!run) {
+        return NULL;
+    }
+    if (header->weighting_case != FEDAGG__V1__PUSH_HEADER__WEIGHTING_WEIGHT) {
+        fa_fail(err, FA_BAD_WEIGHT, "the update has no weight; give one, such as the number of examples");
+        return NULL;
+    }
+    fa_metric metrics[FA_MAX_METRICS];
+    if (!fa_metric_map_read(header->metrics, header->n_metrics, metrics, err)) {
+        return NULL;
+    }
+    fa_claim claim = {.client = header->client,
+                      .round = header->round,
+                      .has_base = header->base_case == FEDAGG__V1__PUSH_HEADER__BASE_BASE_VERSION,
+                      .base_version = header->base_version,
+                      .weight = header->weight,
+                      .metrics = metrics,
+                      .metric_count = header->n_metrics};
+    if (!fa_partial_read(header->partial_sum, &claim, metrics, err)) {
+        return NULL;
+    }
+    return fa_update_create(fa_run_schema(run), fa_run_staging(run), &claim, header->delta, err);
+}
+
+bool fa_push_read_digest(ProtobufCBinaryData bytes, fa_digest *digest, fa_error *err)
+{
+    if (bytes.len != sizeof digest->bytes) {
+        return fa_fail(err, FA_MALFORMED, "expected a digest of %zu bytes, got %zu", sizeof digest->bytes,
+                       bytes.len);
+    }
+    memcpy(digest->bytes, bytes.data, bytes.len);
+    return true;
+}
+
+bool fa_push_read_id(const Fedagg__V1__PushHeader *header, fa_upload_id *id, fa_error *err)
+{
+    if (header->upload_id.len > sizeof id->bytes) {
+        return fa_fail(err, FA_MALFORMED, "expected an upload_id of at most %zu bytes, got %zu",
+                       sizeof id->bytes, header->upload_id.len);
+    }
+    id->size = header->upload_id.len;
+    if (id->size > 0) {
+        memcpy(id->bytes, header->upload_id.data, id->size);
+    }
+    return true;
+}
+
+void fa_push_send_admission(const fa_exchange *exchange, const fa_claim *claim, uint64_t offset)
+{
+    Fedagg__V1__Admission admission = FEDAGG__V1__ADMISSION__INIT;
+    admission.round = claim->round;
+    admission.payload_bytes = claim->payload_bytes;
+    admission.offset = offset;
+    Fedagg__V1__PushResponse response = FEDAGG__V1__PUSH_RESPONSE__INIT;
+    response.answer_case = FEDAGG__V1__PUSH_RESPONSE__ANSWER_ADMISSION;
+    response.admission = &admission;
+    fa_call_send(exchange->call, &response.base);
+}
+
+/* `cost` is the answer's field for it. */
+static void send_answer(fa_exchange *exchange, const Fedagg__V1__PushResponse *response,
+                        Fedagg__V1__Cost **cost)
+{
+    if (exchange->call) {
+        fa_cost_report report;
+        fa_exchange_charge(exchange);
+        fa_request_report(exchange->request, &report);
+        *cost = &report.message;
+        fa_call_send(exchange->call, &response->base);
+        *cost = NULL;
+    }
+    fa_exchange_finish(exchange, NULL);
+}
+
+void fa_push_send_receipt(fa_exchange *exchange, const fa_claim *claim, uint64_t position, bool repeated,
+                          bool durable)
+{
+    Fedagg__V1__Receipt receipt = FEDAGG__V1__RECEIPT__INIT;
+    receipt.run_id = exchange->service->host->state.run_id.text;
+    receipt.round = claim->round;
+    receipt.staleness = claim->staleness;
+    receipt.client = (char *)claim->client;
+    receipt.weight = claim->weight;
+    receipt.digest = fa_digest_as_bytes(&claim->digest);
+    receipt.position = position;
+    receipt.payload_bytes = claim->payload_bytes;
+    receipt.repeated = repeated;
+    receipt.durable = durable;
+    Fedagg__V1__PushResponse response = FEDAGG__V1__PUSH_RESPONSE__INIT;
+    response.answer_case = FEDAGG__V1__PUSH_RESPONSE__ANSWER_RECEIPT;
+    response.receipt = &receipt;
+    if (!repeated && strcmp(exchange->type->name, "Push") == 0) { /* an admin's result is no update */
+        fa_exchange_charge(exchange);
+        fa_board_note_receipt(exchange->service->host->board, claim, exchange->request);
+    }
+    exchange->outcome = FA_OK; /* it counts, even if the client has gone */
+    send_answer(exchange, &response, &receipt.cost);
+}
+
+static bool is_passing(fa_code code)
+{
+    return code == FA_BUSY || code == FA_STORAGE_FAILED || code == FA_NO_MEMORY || code == FA_PAUSED ||
+           code == FA_UNAVAILABLE;
+}
+
+void fa_push_send_refusal(fa_exchange *exchange, const char *client, const char *tensor, const fa_error *why)
+{
+    fa_log_limited(why->code == FA_BUSY || why->code == FA_PAUSED ? FA_LOG_INFO : FA_LOG_WARNING,
+                   "refused an update from '%.128s' (%s): %s", client, fa_code_name(why->code), why->message);
+    if (why->code == FA_BUSY || why->code == FA_STORAGE_FAILED) {
+        fa_run_want_room(exchange->service->run);
+    }
+    if (exchange->service->run) {
+        fa_run_note_refusal(exchange->service->run, client, why->code);
+    }
+    fa_board_note_refusal(exchange->service->host->board, client, why);
+    Fedagg__V1__Refusal refusal = FEDAGG__V1__REFUSAL__INIT;
+    refusal.reason = (char *)fa_code_name(why->code);
+    refusal.message = (char *)why->message;
+    refusal.open_round = fa_service_progress(exchange->service).open_round;
+    refusal.retry_after_ms = is_passing(why->code) ? RETRY_AFTER_MS : 0;
+    if (tensor && strlen(tensor) <= FA_MAX_TENSOR_NAME) {
+        refusal.tensor = (char *)tensor;
+    }
+    Fedagg__V1__PushResponse response = FEDAGG__V1__PUSH_RESPONSE__INIT;
+    response.answer_case = FEDAGG__V1__PUSH_RESPONSE__ANSWER_REFUSAL;
+    response.refusal = &refusal;
+    exchange->outcome = why->code;
+    send_answer(exchange, &response, &refusal.cost);
+}

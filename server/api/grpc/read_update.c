@@ -1,0 +1,228 @@
+/* ReadUpdate: describes one update of a closed round, and sends its payload as it came, straight from its
+ * file.
+ *
+ * The call keeps no pointer to the update, which goes when the round is published: it looks it up again for
+ * each header message. The file was written around the page cache, so a worker reads each stretch in before
+ * the loop sends it. */
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/checked.h"
+#include "rpc/aggregator.h"
+#include "server/round/metric_map.h"
+#include "server/run/external_request.h"
+#include "server/api/grpc/exchange.h"
+
+enum {
+    HEADER_ROWS = 256,
+    ROW_OVERHEAD = 64, /* bytes, beyond a row's name and shape */
+    STRETCH_BYTES = 4 << 20,
+    READ_AT_ONCE = 32 << 10,
+};
+
+typedef struct {
+    fa_exchange exchange;
+    fa_docket docket;
+    uint64_t index;
+    bool writable, started, described;
+    size_t next_part;
+
+    uint64_t file, size;
+    int fd;
+    uint64_t sent, cached; /* offsets into the payload; the second is the worker's while it is away */
+} read_call;
+
+typedef struct {
+    Fedagg__V1__UpdateHeader message;
+    fa_metric_map metrics;
+    Fedagg__V1__Tensor tensors[HEADER_ROWS];
+    Fedagg__V1__SentTensor sent[HEADER_ROWS], *rows[HEADER_ROWS];
+} header;
+
+static void introduce(const fa_update *update, header *out)
+{
+    const fa_claim *claim = &update->claim;
+    Fedagg__V1__UpdateHeader *message = &out->message;
+    message->client = (char *)claim->client;
+    message->weight = update->terms[FA_PARAMETER].weight;
+    message->metrics = fa_metric_map_of(&out->metrics, &message->base, claim->metrics, claim->metric_count);
+    message->n_metrics = claim->metric_count;
+    message->payload_bytes = fa_update_staged_bytes(update);
+    message->digest = fa_digest_as_bytes(fa_update_staged_digest(update));
+}
+
+/* Returns about how many bytes the row takes. */
+static size_t add_row(const fa_update *update, const fa_part *part, header *out)
+{
+    fa_tensor tensor = *part->entry->tensor;
+    tensor.dtype = part->dtype;
+    tensor.layout = part->layout;
+    tensor.block = part->block;
+    if (fa_part_is_indexed(part)) {
+        tensor.index_dtype = part->key_dtype;
+        tensor.entries = part->key_count;
+    }
+    size_t row = out->message.n_tensors++;
+    out->tensors[row] = fa_tensor_to_wire(&tensor);
+    Fedagg__V1__SentTensor *sent = out->rows[row] = &out->sent[row];
+    fedagg__v1__sent_tensor__init(sent);
+    sent->tensor = &out->tensors[row];
+    sent->offset = part->offset;
+    sent->delta = part->is_delta;
+    sent->scale = update->terms[part->entry->purpose].scale;
+    return ROW_OVERHEAD + strlen(tensor.name) + tensor.rank * sizeof(uint64_t);
+}
+
+static void send_header(void *context, const fa_update *update)
+{
+    read_call *self = context;
+    header out;
+    fedagg__v1__update_header__init(&out.message);
+    out.message.tensors = out.rows;
+    if (!self->started) {
+        introduce(update, &out);
+        self->started = true;
+        self->file = update->stage.file.number;
+        self->size = fa_update_staged_bytes(update);
+    }
+    for (size_t bytes = 0; self->next_part < update->part_count && out.message.n_tensors < HEADER_ROWS &&
+                           bytes < FA_RPC_SMALL_MESSAGE;) {
+        const fa_part *part = &update->parts[self->next_part++];
+        bytes += part->entry->frozen ? 0 : add_row(update, part, &out);
+    }
+    self->described = self->next_part == update->part_count;
+    out.message.more = !self->described;
+    Fedagg__V1__UpdateResponse response = FEDAGG__V1__UPDATE_RESPONSE__INIT;
+    response.part_case = FEDAGG__V1__UPDATE_RESPONSE__PART_HEADER;
+    response.header = &out.message;
+    fa_call_send(self->exchange.call, &response.base);
+    self->writable = false;
+}
+
+static void send_heartbeat(const fa_exchange *exchange)
+{
+    Fedagg__V1__Heartbeat heartbeat = fa_service_heartbeat(exchange->service);
+    Fedagg__V1__UpdateResponse response = FEDAGG__V1__UPDATE_RESPONSE__INIT;
+    response.part_case = FEDAGG__V1__UPDATE_RESPONSE__PART_HEARTBEAT;
+    response.heartbeat = &heartbeat;
+    fa_call_send(exchange->call, &response.base);
+}
+
+static void describe(read_call *self)
+{
+    fa_exchange *exchange = &self->exchange;
+    fa_error err;
+    fa_verdict verdict =
+        fa_run_show_shelved(exchange->service->run, &self->docket, self->index, send_header, self, &err);
+    if (verdict == FA_HOLD) {
+        if (fa_exchange_idle(exchange)) {
+            send_heartbeat(exchange);
+        }
+    } else if (verdict == FA_REFUSE) {
+        fa_exchange_finish(exchange, &err);
+    } else if (self->sent > self->size) {
+        fa_fail(&err, FA_INVALID, "offset %" PRIu64 " is past the payload's end, at %" PRIu64, self->sent,
+                self->size);
+        fa_exchange_finish(exchange, &err);
+    } else if (self->described) {
+        fa_exchange_phase(exchange, "Send");
+    }
+}
+
+/* If the file has gone with its round, the next attempt is told so. */
+static bool cache_stretch(void *context, fa_error *err)
+{
+    read_call *self = context;
+    if (self->fd < 0) {
+        const fa_path *directory = &fa_run_staging(self->exchange.service->run)->directory;
+        self->fd = fa_fs_open(fa_payload_path(directory->text, self->file).text, O_RDONLY, err);
+    }
+    bool ok = self->fd >= 0;
+    char scratch[READ_AT_ONCE];
+    for (uint64_t end = fa_min(self->size, self->cached + STRETCH_BYTES); ok && self->cached < end;) {
+        size_t size = fa_min(end - self->cached, sizeof scratch);
+        ok = fa_fs_read(self->fd, scratch, size, self->cached, err);
+        self->cached += size;
+    }
+    return ok || fa_fail(err, FA_STORAGE_FAILED, "the server could not read the update: %s", err->message);
+}
+
+static void send_payload(read_call *self)
+{
+    fa_exchange *exchange = &self->exchange;
+    if (!exchange->job.ok) {
+        fa_exchange_finish(exchange, &exchange->job_error);
+        return;
+    }
+    if (self->writable && self->sent < self->cached) {
+        fa_call_send_bulk_file(exchange->call, self->fd, self->sent, self->cached - self->sent);
+        fa_charge_bytes(FA_BYTES_DISK_READ, self->cached - self->sent);
+        self->sent = self->cached;
+        self->writable = false;
+    }
+    if (self->sent == self->size) {
+        fa_exchange_finish(exchange, NULL);
+    } else if (self->sent == self->cached) {
+        fa_exchange_dispatch(exchange, cache_stretch);
+    }
+}
+
+static void advance(fa_exchange *exchange)
+{
+    read_call *self = (read_call *)exchange;
+    if (fa_exchange_stop_if_asked(exchange) || exchange->away) {
+        return;
+    }
+    if (!self->described && self->writable) {
+        describe(self);
+    }
+    if (self->described && !exchange->over) {
+        send_payload(self);
+    }
+}
+
+static void on_message(void *context, const ProtobufCMessage *message)
+{
+    read_call *self = context;
+    const Fedagg__V1__UpdateRequest *request = (const Fedagg__V1__UpdateRequest *)message;
+    fa_exchange_enter(&self->exchange);
+    self->docket = (fa_docket){request->round, request->seal};
+    self->index = request->index;
+    self->sent = self->cached = request->offset;
+    fa_error err;
+    const fa_run *run = fa_service_run(self->exchange.service, request->run_id, &err);
+    self->writable = run && fa_run_check_refers(run, &err);
+    if (!self->writable) {
+        fa_exchange_finish(&self->exchange, &err);
+    }
+    fa_exchange_leave(&self->exchange);
+}
+
+static void on_writable(void *context)
+{
+    ((read_call *)context)->writable = true;
+    fa_exchange_resume(context);
+}
+
+static void destroy(fa_exchange *exchange)
+{
+    fa_fs_close(((read_call *)exchange)->fd);
+}
+
+static void *open_read(void *service, fa_call *call, fa_error *err)
+{
+    static const fa_exchange_type type = {
+        .name = "ReadUpdate", .size = sizeof(read_call), .advance = advance, .destroy = destroy};
+    read_call *self = fa_exchange_open(&type, service, call, "Await", err);
+    if (self) {
+        self->fd = -1;
+    }
+    return self;
+}
+
+static const fa_call_handler handler = {
+    .on_message = on_message, .on_writable = on_writable, .on_close = fa_exchange_closed};
+
+const fa_route fa_route_read_update = {&fa_method_read_update, &handler, open_read};

@@ -1,0 +1,84 @@
+/* GetStatus, which never waits. */
+#include <stdlib.h>
+
+#include "rpc/aggregator.h"
+#include "server/api/disclosure.h"
+#include "server/relay/relay.h"
+
+typedef struct {
+    fa_service *service;
+    fa_call *call;
+    fa_request *request;
+    bool wants_patterns;
+} status_call;
+
+static void *open_status(void *service, fa_call *call, fa_error *err)
+{
+    status_call *self = malloc(sizeof *self);
+    if (!self) {
+        fa_fail_memory(err);
+        return NULL;
+    }
+    *self = (status_call){.service = service, .call = call};
+    self->request = fa_request_begin(self->service->host->meter, "Status");
+    return self;
+}
+
+static void send_status(void *context, const Fedagg__V1__Status *whole)
+{
+    const status_call *self = context;
+    Fedagg__V1__Status status = *whole;
+    Fedagg__V1__Patterns patterns = FEDAGG__V1__PATTERNS__INIT;
+    const fa_host *host = self->service->host;
+    const fa_config *config = *status.run_id ? fa_run_config(self->service->run) : host->config;
+    fa_text_list local;
+    json_t *parents = self->wants_patterns && host->relay && !*status.run_id
+                          ? fa_relay_local_patterns(host->relay, &local, &(fa_error){0})
+                          : NULL;
+    if (self->wants_patterns) {
+        patterns.freeze = (char **)config->freeze.items;
+        patterns.n_freeze = config->freeze.count;
+        patterns.local = (char **)(parents ? &local : &config->local)->items;
+        patterns.n_local = (parents ? &local : &config->local)->count;
+        patterns.statistics = (char **)config->statistics.items;
+        patterns.n_statistics = config->statistics.count;
+        status.patterns = &patterns;
+        status.n_evaluations = 0; /* which leaves room for them */
+    }
+    fa_call_send(self->call, &status.base);
+    json_decref(parents);
+}
+
+static void on_message(void *context, const ProtobufCMessage *message)
+{
+    status_call *self = context;
+    self->wants_patterns = ((const Fedagg__V1__StatusRequest *)message)->patterns;
+    fa_clearance clearance;
+    fa_error err;
+    if (!fa_service_enter(self->service, &err)) {
+        fa_call_finish(self->call, &err);
+        return;
+    }
+    bool ok = fa_clearance_of_call(self->service, self->call, &clearance, &err);
+    if (ok) {
+        fa_disclose_status(self->service, clearance, send_status, self);
+    }
+    fa_service_leave(self->service);
+    fa_call_finish(self->call, ok ? NULL : &err);
+}
+
+static void on_close(void *context, const fa_error *outcome)
+{
+    status_call *self = context;
+    fa_turn_begin(self->request, 0);
+    fa_charge_bytes(FA_BYTES_IN, fa_call_bytes_in(self->call));
+    fa_charge_bytes(FA_BYTES_OUT, fa_call_bytes_out(self->call));
+    fa_turn_end();
+    fa_request_end(self->request, fa_code_name(outcome->code));
+    fa_request_free(self->request);
+    free(self);
+}
+
+static const fa_call_handler handler = {.on_message = on_message, .on_close = on_close};
+
+const fa_route fa_route_status = {&fa_method_status, &handler, open_status};

@@ -1,0 +1,9 @@
+/* GET /board: who may see the board, and what they ask of it. */
+#pragma once
+
+#include <jansson.h>
+
+#include "server/api/grpc/service.h"
+
+/* `query` is what follows the URL's "?", or NULL. Fails with FA_INVALID or FA_UNAUTHENTICATED. */
+json_t *fa_board_route(const fa_service *service, const char *bearer, const char *query, fa_error *err);

@@ -1,0 +1,37 @@
+#include "core/clock.h"
+#include "server/base/cost/instruments.h"
+
+static uint64_t elapsed(uint64_t from, uint64_t to)
+{
+    return to > from ? to - from : 0;
+}
+
+static uint64_t thread_cpu(void)
+{
+    return fa_clock_read(CLOCK_THREAD_CPUTIME_ID);
+}
+
+static uint64_t shared_wall(const fa_shared_work *work)
+{
+    return work->wall;
+}
+
+static uint64_t shared_cpu(const fa_shared_work *work)
+{
+    return work->cpu;
+}
+
+const fa_measurement fa_measurements[FA_MEASUREMENTS] = {
+    [FA_WALL] = {"wall", "Time from the start of a phase to its end.", .of_span = elapsed,
+                 .of_shared = shared_wall},
+    [FA_CPU] = {"cpu", "Processor time that a phase used.", .turn_clock = thread_cpu,
+                .of_shared = shared_cpu},
+    [FA_QUEUE] = {"queue", "Time that the work of a phase waited for a thread.", .of_wait = elapsed},
+};
+
+const fa_registry fa_measurement_registry = FA_REGISTRY("measurement", fa_measurements);
+
+const fa_measurement *fa_measurement_named(const char *name)
+{
+    return fa_registry_find(&fa_measurement_registry, name);
+}

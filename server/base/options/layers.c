@@ -1,0 +1,117 @@
+#include "server/base/options/layers.h"
+
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/text.h"
+#include "server/base/options/values.h"
+
+struct fa_held_text {
+    struct fa_held_text *next;
+    char text[];
+};
+
+bool fa_options_find(const fa_syntax *syntax, const char *name, fa_option_cursor *at)
+{
+    for (*at = (fa_option_cursor){0}; fa_options_next(syntax, at);) {
+        if (strcmp(at->option->name, name) == 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
+size_t fa_options_distance(const char *typed, const char *name)
+{
+    const char *part = strstr(name, typed);
+    if (part && (part == name || part[-1] == '-')) {
+        return strcmp(name, typed) == 0 ? 0 : part == name ? 1 : 2;
+    }
+    return 2 + fa_text_distance(typed, name);
+}
+
+const char *fa_options_nearest_key(const fa_syntax *syntax, const char *typed)
+{
+    const char *nearest = NULL;
+    for (fa_option_cursor at = {0}; fa_options_next(syntax, &at);) {
+        const char *name = at.option->name;
+        if (!at.option->command_only &&
+            (!nearest || fa_options_distance(typed, name) < fa_options_distance(typed, nearest))) {
+            nearest = name;
+        }
+    }
+    return nearest ? nearest : "";
+}
+
+bool fa_layers_set(fa_layers *layers, fa_layer layer, const fa_option_cursor *at, const char *text,
+                   fa_error *err)
+{
+    if (at->number > FA_MAX_OPTIONS) {
+        return fa_fail(err, FA_LIMIT_EXCEEDED, "a command can have %d options", FA_MAX_OPTIONS);
+    }
+    const fa_option *option = at->option;
+    char *settings = layers->settings + at->base;
+    uint8_t *given = &layers->given[at->number - 1];
+    if (option->repeats && *given != FA_LAYER_NONE && *given < layer) {
+        memset(settings + option->field, 0, sizeof(fa_text_list));
+    }
+    *given = (uint8_t)layer;
+    fa_option_file *file = fa_layers_file(layers);
+    if (file) {
+        file->given[at->number - 1] = text ? text : "";
+    }
+    return (option->repeats && !text) || fa_option_set(option, text ? text : "", settings, err);
+}
+
+bool fa_options_apply(const fa_syntax *syntax, const fa_option_pair *pairs, size_t count, void *settings,
+                      fa_error *err)
+{
+    fa_layers layers = {.syntax = syntax, .settings = settings};
+    memset(layers.given, FA_LAYER_BASE, sizeof layers.given);
+    for (const fa_option_pair *pair = pairs; pair < pairs + count; pair++) {
+        fa_option_cursor at;
+        if (!fa_options_find(syntax, pair->name, &at) || at.option->command_only) {
+            return fa_fail(err, FA_INVALID, "unknown option --%.80s; the nearest is --%s", pair->name,
+                           fa_options_nearest_key(syntax, pair->name));
+        }
+        if (!fa_layers_set(&layers, FA_LAYER_FLAGS, &at, pair->text, err)) {
+            return fa_fail_within(err, "--%s", pair->name);
+        }
+    }
+    return true;
+}
+
+fa_option_file *fa_layers_file(const fa_layers *layers)
+{
+    return layers->syntax->configurable ? (void *)(layers->settings + layers->syntax->file_field) : NULL;
+}
+
+const char *fa_layers_hold(const fa_layers *layers, fa_error *err, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    int length = vsnprintf(NULL, 0, format, arguments);
+    va_end(arguments);
+    struct fa_held_text *held = length < 0 ? NULL : malloc(sizeof *held + (size_t)length + 1);
+    if (!held) {
+        fa_fail_memory(err);
+        return NULL;
+    }
+    va_start(arguments, format);
+    vsnprintf(held->text, (size_t)length + 1, format, arguments);
+    va_end(arguments);
+    fa_option_file *file = fa_layers_file(layers);
+    held->next = file->held;
+    file->held = held;
+    return held->text;
+}
+
+void fa_option_file_close(fa_option_file *file)
+{
+    while (file->held) {
+        struct fa_held_text *next = file->held->next;
+        free(file->held);
+        file->held = next;
+    }
+}

@@ -1,0 +1,32 @@
+/* The sources of options, which are applied from the weakest to the strongest. Private to this folder. */
+#pragma once
+
+#include "server/base/options/options.h"
+
+typedef enum {
+    FA_LAYER_NONE,
+    FA_LAYER_BASE, /* whatever the settings held */
+    FA_LAYER_FILE,
+    FA_LAYER_VARIABLES,
+    FA_LAYER_FLAGS,
+} fa_layer;
+
+typedef struct {
+    const fa_syntax *syntax;
+    char *settings;
+    uint8_t given[FA_MAX_OPTIONS]; /* for each option, the last fa_layer to give it */
+} fa_layers;
+
+/* A list loses what a weaker layer gave it, and NULL adds nothing to it. Errors do not name the option. */
+bool fa_layers_set(fa_layers *layers, fa_layer layer, const fa_option_cursor *at, const char *text,
+                   fa_error *err);
+
+/* NULL unless the syntax is configurable. */
+fa_option_file *fa_layers_file(const fa_layers *layers);
+
+/* Text that lasts until the file is closed. */
+__attribute__((format(printf, 3, 4))) const char *fa_layers_hold(const fa_layers *layers, fa_error *err,
+                                                                 const char *format, ...);
+
+bool fa_layers_read_file(fa_layers *layers, const char *path, fa_error *err);
+bool fa_layers_read_variables(fa_layers *layers, fa_error *err);

@@ -1,0 +1,286 @@
+/* The inside of a replica, for the files of this folder. All of it is the liaison's, but for what the monitor
+ * guards.
+ *
+ * The liaison works in steps. Each begins with a fresh view, and ends with the first thing that blocks: a
+ * write to etcd, or a transfer. So nothing is ever decided on two different views. */
+#pragma once
+
+#include "server/cluster/replica_id.h"
+#include "server/cluster/cluster.h"
+#include "server/cluster/peer/export.h"
+#include "server/cluster/view.h"
+#include "server/cluster/etcd/compactor.h"
+#include "server/run/replica.h"
+
+/* The updates of the round at hand that one replica has. */
+typedef struct {
+    fa_digest_text id;
+    char address[sizeof((fa_peer *)0)->address];
+    uint64_t updates;
+    uint64_t missing_since; /* when it was first seen to be away, or failed the leader; or 0 */
+} fa_stake;
+
+/* A client's model for version 0, from its offer until it is answered. */
+typedef struct {
+    const fa_model *model;
+    fa_error *err;
+    bool answered, ok;
+} fa_founding;
+
+/* The cluster's options, as sets in the form of server/daemon/config/remembered.h. */
+typedef struct {
+    json_t *newest;   /* the view's, as of `revision` */
+    json_t *in_force; /* which the run borrows from; the same object while the two are equal */
+    int64_t revision, deferred_at;
+    bool has_proposed; /* etcd has what this start was given */
+} fa_shared_options;
+
+struct fa_cluster {
+    fa_service *service;
+    fa_host *host;
+    const fa_cluster_options *options;
+    fa_tls *tls;
+    fa_badge badge;
+    fa_counter counter;
+    fa_name prefix;
+    fa_etcd *etcd;
+    fa_mirror *mirror;
+    fa_view view;
+    fa_compactor compactor;
+
+    fa_thread thread;
+    fa_bell bell;
+
+    /* membership.c */
+    char address[sizeof((fa_peer *)0)->address];
+    fa_key member_key, hold_key, given_key;
+    int64_t lease, member_revision;
+    uint64_t abstains_until, cut_off_until;
+
+    /* loading.c */
+    struct event *unloader;
+    fa_run *run;    /* the service's, or NULL */
+    bool is_stale;  /* its files may differ from what etcd has, so it must be loaded again */
+    bool is_behind; /* it knows that what it has is not the cluster's newest */
+    bool has_checked_options, has_tried_stale;
+
+    /* claims.c: what the run's round has been told. */
+    uint32_t generation;
+    int64_t counted_to; /* a revision */
+    uint64_t reopenings;
+    fa_stake *stakes;
+    size_t stake_count;
+
+    fa_aggregate merged;      /* offer.c */
+    fa_shared_options shared; /* shared_options.c */
+
+    /* Identities of versions, or zeros. */
+    fa_digest held;     /* whose files are here, waiting to be published */
+    fa_digest in_model; /* whose values the schema has */
+    fa_digest in_state; /* whose state the optimiser has */
+
+    uint64_t backfilled_to; /* files.c: the oldest version that it has made sure of */
+    size_t source;    /* files.c: the replica that served last, since one that is silent costs a lease */
+    int64_t heard_to; /* evaluations.c: a revision */
+    fa_report_queue reports;
+    fa_orders orders;
+    bool is_order_made; /* the first, which is yet to be answered */
+    atomic_bool is_draining;
+
+    unsigned turn;  /* liaison.c: the duty that is next */
+    bool has_acted; /* the step is over, and the next one need not wait */
+
+    /* follow.c and lead.c */
+    bool is_lending;
+    int64_t followed_revision;
+    uint64_t round_changed_at, seconded_at, retry_at;
+    fa_error obstacle; /* what keeps a sealed round from being published, as far as this replica knows */
+
+    fa_monitor monitor;
+    fa_error trouble; /* why it takes no updates, unless this is FA_OK */
+    Fedagg__V1__Cluster *status;
+    fa_founding *founding;
+    bool is_ready, has_stopped;
+    atomic_bool stopping, is_unloaded, has_straggler;
+};
+
+/* ---- liaison.c */
+
+void *fa_liaison_main(void *context);
+/* For what no retry can mend: stops the daemon. Returns false. */
+bool fa_liaison_give_up(fa_cluster *self, const fa_error *why);
+/* Turns clients away with this, or no longer if it is NULL. */
+void fa_liaison_set_trouble(fa_cluster *self, const fa_error *why);
+
+/* ---- writes.c */
+
+/* Ends the step. If the conditions hold, `revision` gets the changes', and the mirror has them; or else 0. */
+bool fa_cluster_write(fa_cluster *self, const fa_etcd_transaction *transaction, int64_t *revision,
+                      fa_error *err);
+
+/* The message under a key that is not mirrored, to be freed by the caller. */
+void *fa_cluster_read(fa_cluster *self, const char *key, const ProtobufCMessageDescriptor *type,
+                      fa_error *err);
+
+/* A change of the round's key, with whatever goes with it. */
+typedef struct {
+    Fedagg__Cluster__Round round;
+    fa_etcd_condition conditions[6];
+    fa_etcd_change changes[4];
+    size_t condition_count, change_count;
+    bool is_made; /* afterwards */
+} fa_amendment;
+
+/* Starts from the view's round, on condition that this is still so, and that this replica is still what it
+ * is: a member, and perhaps the leader. */
+void fa_amendment_begin(const fa_cluster *self, fa_amendment *amendment);
+void fa_amendment_require(fa_amendment *amendment, const char *key, int64_t revision);
+void fa_amendment_add(fa_amendment *amendment, fa_etcd_change change);
+bool fa_amendment_make(fa_cluster *self, fa_amendment *amendment, fa_error *err);
+
+/* Voids a replica's claims, and opens the round again. */
+bool fa_cluster_discard(fa_cluster *self, const fa_stake *stake, const char *reason, fa_error *err);
+
+/* ---- membership.c */
+
+/* Makes sure that the view has this replica as it is now. */
+bool fa_membership_keep(fa_cluster *self, fa_error *err);
+/* Once this succeeds, no earlier write of this replica's can still take effect, and the mirror has those that
+ * did. */
+bool fa_membership_renew(fa_cluster *self, fa_error *err);
+bool fa_membership_is_leader(const fa_cluster *self);
+bool fa_membership_campaign(fa_cluster *self, fa_error *err);
+/* Whether it drains, while another does not. */
+bool fa_membership_should_yield(const fa_cluster *self);
+bool fa_membership_resign(fa_cluster *self, const char *reason, fa_error *err);
+bool fa_membership_is_self(const fa_cluster *self, const char *id);
+/* A replica whose sum has been discarded as FA_UNREACHABLE counts as cut off for a lease, and then until the
+ * leader answers it. If it took those clients' updates again, the round might never close. */
+#define FA_UNREACHABLE "unreachable"
+void fa_membership_note_discard(fa_cluster *self);
+bool fa_membership_is_cut_off(fa_cluster *self);
+
+/* A call to it lasts while it is a member, and, if `is_for_this_round`, while the round's key stays as it is.
+ */
+typedef struct {
+    fa_peer peer;
+    fa_cluster *cluster;
+    const fa_replica *replica;
+    bool is_for_this_round;
+} fa_contact;
+
+const fa_peer *fa_contact_make(fa_contact *contact, fa_cluster *self, const fa_replica *replica,
+                               bool is_for_this_round);
+
+/* ---- claims.c */
+
+typedef bool fa_claim_visitor(void *context, const Fedagg__Cluster__Claim *claim,
+                              const fa_ledger_entry *entry, fa_error *err);
+
+/* Visits the round's claims that count, in order. */
+bool fa_claims_visit(const fa_cluster *self, fa_claim_visitor *visit, void *context, fa_error *err);
+/* Tells the run of the claims before a revision that it has not heard of, or of all of them afresh. */
+bool fa_claims_count(fa_cluster *self, int64_t before, fa_error *err);
+bool fa_claims_recount(fa_cluster *self, fa_error *err);
+/* Adds one if there is none. */
+fa_stake *fa_claims_stake(fa_cluster *self, const char *id, const char *address, fa_error *err);
+uint64_t fa_claims_of(const fa_cluster *self, const char *id);
+
+/* ---- commit.c */
+
+/* Stores and claims a group of the updates that have been offered, if there are any. */
+bool fa_commit_offers(fa_cluster *self, fa_error *err);
+
+/* ---- orders.c */
+
+/* Takes the oldest order a step further. */
+bool fa_orders_obey(fa_cluster *self, fa_error *err);
+void fa_orders_turn_away(fa_cluster *self, const fa_error *why);
+bool fa_orders_copy_audit(fa_cluster *self, fa_error *err);
+
+/* ---- reports.c and evaluations.c */
+
+bool fa_reports_commit(fa_cluster *self, fa_error *err);
+void fa_reports_turn_away(fa_cluster *self, const fa_error *why);
+bool fa_evaluations_follow(fa_cluster *self, fa_error *err);
+bool fa_evaluations_conclude(fa_cluster *self, fa_error *err); /* the leader's */
+
+/* ---- follow.c and lead.c */
+
+bool fa_follow(fa_cluster *self, fa_error *err);
+void fa_follow_stop_lending(fa_cluster *self);
+bool fa_lead(fa_cluster *self, fa_error *err);
+
+/* ---- shared_options.c */
+
+/* Reads the options in the view's round. Call it before the rest, in each step. */
+bool fa_shared_refresh(fa_cluster *self, fa_error *err);
+/* Whether they have changed in a way that a loaded run cannot follow. */
+bool fa_shared_needs_reload(const fa_cluster *self);
+/* Gives the configuration for a run that is about to be loaded. No other run may be loaded. */
+bool fa_shared_configure(fa_cluster *self, fa_config *config, fa_error *err);
+/* Puts the view's options and controls in force in the loaded run. */
+bool fa_shared_follow(fa_cluster *self, fa_error *err);
+/* Brings what this start was given into etcd, once, which may end the step. It waits while the round is
+ * sealed. It stops the daemon if those options conflict with the cluster's others. */
+bool fa_shared_propose(fa_cluster *self, fa_error *err);
+void fa_shared_clear(fa_shared_options *shared);
+
+/* The cluster's options as this start would leave them, and the values for etcd that say so. */
+typedef struct {
+    json_t *options;
+    fa_config config;
+    Fedagg__Cluster__Rules rules;
+    Fedagg__Cluster__Given given;
+    bool is_news; /* this replica has not been started with these before */
+} fa_proposal;
+
+/* Clear it even after a failure. */
+bool fa_proposal_make(const fa_cluster *self, fa_proposal *proposal, fa_error *err);
+void fa_proposal_clear(fa_proposal *proposal);
+
+/* ---- offer.c: the leader's. It merges the partial sums, steps, writes the files and offers them. */
+bool fa_offer_make(fa_cluster *self, fa_error *err);
+/* Its sums are kept for the next round, since fresh pages cost more than the merge, until this frees them. */
+void fa_offer_drop_sums(fa_cluster *self);
+
+/* ---- files.c: a version's, on their way into the state directory. */
+
+/* Writes the round's ledger from its claims, beside the offer's model. */
+bool fa_files_write_ledger(const fa_cluster *self, uint64_t *size, fa_error *err);
+/* These get from other replicas what is not here already. */
+bool fa_files_gather_ledger(fa_cluster *self, const Fedagg__Cluster__Version *version, fa_error *err);
+bool fa_files_gather_model(fa_cluster *self, const Fedagg__Cluster__Version *version, fa_error *err);
+/* Puts the offer's ledger in its place. It stays in the offer too until the version is in: a start before
+ * that takes the other for the open round's and cuts it short, and that can befall every holder at once. */
+bool fa_files_copy_ledger(const fa_state *state, uint64_t number, fa_error *err);
+/* An older version, straight into STATE/models. */
+bool fa_files_gather_kept(fa_cluster *self, uint64_t number, fa_error *err);
+/* Gathers one that this replica would have kept, had it been there at the time. */
+void fa_files_backfill(fa_cluster *self);
+/* Publishes the version that is held, in the run that has been handed over. */
+bool fa_files_install(fa_cluster *self, fa_error *err);
+/* Gives the schema the values of the newest version again, if an offer has replaced them. */
+bool fa_files_restore_model(fa_cluster *self, fa_error *err);
+
+/* ---- joining.c: brings the state directory into the cluster's run, and up to its newest version. */
+
+bool fa_join_found(fa_cluster *self, fa_error *err);
+void fa_join_turn_away_founder(fa_cluster *self, const fa_error *why);
+bool fa_join_catch_up(fa_cluster *self, fa_error *err);
+
+/* ---- loading.c */
+
+void fa_loading_on_unload(evutil_socket_t unused, short what, void *context);
+/* Refuses clients with `why`, and returns once no update is between its offer and its answer. */
+void fa_loading_quiesce(fa_cluster *self, const fa_error *why);
+/* Ends the calls that use the run, and frees it. Calls are turned away until it is loaded again. */
+bool fa_loading_unload(fa_cluster *self, fa_error *err);
+/* The state directory must be at the view's newest version. */
+bool fa_loading_load(fa_cluster *self, fa_error *err);
+/* Loads whatever is there, if anything, only to serve downloads. */
+void fa_loading_load_stale(fa_cluster *self);
+
+/* ---- status.c */
+
+void fa_status_refresh(fa_cluster *self);

@@ -1,0 +1,39 @@
+/* What a replica has for other replicas to fetch, and the token that they must show. The liaison puts things
+ * on the counter, and the calls of the Peer service, on any event loop, take them from it. */
+#pragma once
+
+#include "server/cluster/peer/client.h"
+#include "server/store/state.h"
+#include "server/base/signal.h"
+#include "server/base/thread.h"
+
+typedef struct fa_counter {
+    fa_monitor monitor;
+    char secret[65]; /* empty until it is known */
+
+    const fa_aggregate *sum; /* or NULL */
+    fa_sum_label label;
+    size_t borrowers;
+    fa_signal changed;
+} fa_counter;
+
+void fa_counter_init(fa_counter *counter);
+void fa_counter_set_secret(fa_counter *counter, const char *secret);
+
+/* The sum must not change until it has been withdrawn. */
+void fa_counter_lend(fa_counter *counter, const fa_aggregate *sum, const fa_sum_label *label);
+/* Ends the calls that are reading it, and returns once they have let go. It is harmless if there is none. */
+void fa_counter_withdraw(fa_counter *counter);
+
+/* For the calls. A counter that is NULL admits nobody. */
+bool fa_counter_admit(fa_counter *counter, const char *bearer, fa_error *err);
+/* The sum with the label's round and discards, and the rest of its label; or NULL if that is not on the
+ * counter. A borrower watches `changed`, and gives the sum back as soon as it is no longer lent. */
+const fa_aggregate *fa_counter_borrow(fa_counter *counter, fa_sum_label *label);
+bool fa_counter_is_lending(fa_counter *counter);
+void fa_counter_give_back(fa_counter *counter);
+
+/* Where a replica keeps the model and the ledger of a version until it knows that version to be published:
+ * the same state, but with `models` and `rounds` both STATE/offer. The optimiser's state needs no such place,
+ * since it counts only once its version has appeared. */
+fa_state fa_offer_state(const fa_state *state);

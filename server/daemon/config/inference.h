@@ -1,0 +1,9 @@
+/* Works out what a run's own files say of the options that it ran with, for a directory with no options.json:
+ * one from an earlier release, or a copy of runs/NAME. It only reads. */
+#pragma once
+
+#include "server/daemon/config/config.h"
+#include "server/store/state.h"
+
+/* Adds to `options`, a set as in server/daemon/config/remembered.h. `config` has what this start was given. */
+bool fa_infer_options(const fa_state *state, const fa_config *config, json_t *options, fa_error *err);

@@ -1,0 +1,53 @@
+#include "server/daemon/config/public_options.h"
+
+#include <string.h>
+
+#include "core/checked.h"
+#include "server/daemon/config/effects.h"
+#include "server/aggregate/optimizer/methods.h"
+
+void fa_terms_set(fa_terms *terms, const char *name, const char *value)
+{
+    size_t at = 0;
+    while (at < terms->count && strcmp(terms->names[at].text, name) != 0) {
+        at++;
+    }
+    if (at == FA_MAX_TERMS) {
+        return;
+    }
+    snprintf(terms->names[at].text, sizeof terms->names[at].text, "%s", name);
+    snprintf(terms->values[at].text, sizeof terms->values[at].text, "%s", value);
+    terms->entries[at] = (Fedagg__V1__Status__SettingsEntry)FEDAGG__V1__STATUS__SETTINGS_ENTRY__INIT;
+    terms->entries[at].key = terms->names[at].text;
+    terms->entries[at].value = terms->values[at].text;
+    terms->list[at] = &terms->entries[at];
+    terms->count = fa_max(terms->count, at + 1);
+}
+
+/* These two have no value to tell until one is given. */
+static bool is_implied(const fa_config *config, const char *option)
+{
+    return (strcmp(option, "krum-keep") == 0 && config->krum_keep == 0) ||
+           (strcmp(option, "population") == 0 && config->population == 0);
+}
+
+void fa_terms_describe(fa_terms *terms, const fa_config *config)
+{
+    fa_config effective = *config;
+    effective.optimizer = fa_optimizer_resolve(&config->optimizer);
+    static const char *const options[] = {
+        "aggregator",      "trim-fraction", "byzantine",     "krum-keep",
+        "population",      "clip-norm",     "max-weight",    "optimizer",
+        "server-lr",       "beta1",         "beta2",         "tau",
+        "bias-correction", "mode",          "max-staleness", "staleness-exponent",
+        "cohort",          "over-select",   "dp-noise",      "dp-epsilon",
+        "dp-delta",        "evaluate-every"};
+    terms->count = 0;
+    for (size_t i = 0; i < FA_COUNT(options); i++) {
+        fa_option_cursor at = {0};
+        if (fa_has_effect(&effective, options[i]) && !is_implied(config, options[i]) &&
+            fa_options_find(&fa_serve_syntax, options[i], &at)) {
+            fa_terms_set(terms, options[i], fa_option_spell(at.option, &effective).text);
+        }
+    }
+}

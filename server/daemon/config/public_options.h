@@ -1,0 +1,26 @@
+/* The run's terms: the options that say how updates become a version and how private they are. Status tells
+ * them to every caller, so that a site can check what it takes part in. No path or secret is among them.
+ *
+ * An fa_terms points into itself, so it must not be copied. Any thread may fill one of its own. */
+#pragma once
+
+#include "rpc/aggregator.h"
+#include "server/daemon/config/config.h"
+
+enum {
+    FA_MAX_TERMS = 32
+};
+
+typedef struct {
+    size_t count;
+    Fedagg__V1__Status__SettingsEntry *list[FA_MAX_TERMS]; /* for Status.settings */
+    Fedagg__V1__Status__SettingsEntry entries[FA_MAX_TERMS];
+    fa_name names[FA_MAX_TERMS], values[FA_MAX_TERMS];
+} fa_terms;
+
+/* Gives each option its effective value, as it would be typed. It leaves out the parameters of a rule,
+ * optimiser or mode that is not in use. */
+void fa_terms_describe(fa_terms *terms, const fa_config *config);
+
+/* Adds a term or replaces its value, and copies both texts. A term beyond FA_MAX_TERMS is dropped. */
+void fa_terms_set(fa_terms *terms, const char *name, const char *value);

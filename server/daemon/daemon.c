@@ -1,0 +1,300 @@
+#include "server/daemon/daemon.h"
+
+#include <signal.h>
+#include <unistd.h>
+
+#include "core/checked.h"
+#include "core/clock.h"
+#include "rpc/json.h"
+#include "server/api/access/certificates.h"
+#include "server/cluster/cluster.h"
+#include "server/api/http/gauges.h"
+#include "server/api/http/dashboard_route.h"
+#include "server/api/http/http.h"
+#include "server/api/disclosure.h"
+#include "server/aggregate/privacy/options.h"
+#include "server/relay/relay.h"
+#include "server/daemon/resources.h"
+#include "server/aggregate/staleness.h"
+#include "server/run/capacity.h"
+#include "server/daemon/config/restore.h"
+#include "server/run/table/table.h"
+#include "server/base/output.h"
+
+#define LEAST_FOR_A_RUN (64 * FA_KIB) /* of free disk */
+#define DRAIN_GRACE (2 * FA_SECOND)
+#define CREDENTIALS_INTERVAL FA_SECOND
+#define DONE_CHECK_INTERVAL (100 * FA_MILLISECOND)
+/* Under --exit-when-done, clients get this long after the last call to come for the final model. */
+#define DONE_QUIET (3 * FA_SECOND)
+
+typedef struct {
+    fa_service service;
+    fa_host host;
+    fa_route routes[FA_SERVICE_ROUTES];
+    fa_certificates certificates;
+    struct event *credentials_check;
+    fa_rpc_server *rpc;
+    fa_http *http;
+    struct event *events[3];
+    uint64_t finished_at;
+} daemon_state;
+
+/* ---- What the HTTP port reports */
+
+static bool is_ready(void *context, fa_error *why_not)
+{
+    const fa_service *service = &((daemon_state *)context)->service;
+    if (service->is_broken) {
+        return fa_fail(why_not, FA_UNAVAILABLE, "the run cannot be opened; the log says why");
+    }
+    if (service->cluster && !fa_cluster_is_ready(service->cluster, why_not)) {
+        return false;
+    }
+    fa_run *run = service->run;
+    if (run) {
+        return !fa_run_is_stuck(run, why_not) && fa_run_has_room_for_update(run, why_not);
+    }
+    return (!service->host->relay || fa_relay_is_in_touch(service->host->relay, why_not)) &&
+           fa_host_has_free_space(service->host, LEAST_FOR_A_RUN, why_not);
+}
+
+static void convert_status(void *json, const Fedagg__V1__Status *status)
+{
+    *(json_t **)json = fa_message_to_json(&status->base);
+}
+
+static json_t *status_json(void *context, const char *bearer, fa_error *err)
+{
+    const fa_service *service = &((daemon_state *)context)->service;
+    fa_clearance clearance;
+    if (!fa_clearance_of(service, bearer, &clearance, err)) {
+        return NULL;
+    }
+    json_t *json = NULL;
+    fa_disclose_status(service, clearance, convert_status, &json);
+    if (!json) {
+        fa_fail_memory(err);
+    }
+    return json;
+}
+
+static json_t *board_json(void *context, const char *bearer, const char *query, fa_error *err)
+{
+    return fa_board_route(&((daemon_state *)context)->service, bearer, query, err);
+}
+
+/* The sizes, timings and refusals of requests all depend on what clients send. */
+static bool write_metrics(void *context, const char *bearer, FILE *out, fa_error *err)
+{
+    daemon_state *self = context;
+    fa_clearance clearance;
+    if (!fa_clearance_of(&self->service, bearer, &clearance, err)) {
+        return false;
+    }
+    fa_gauges_write_public(&self->service, out);
+    fa_gauges_write_certificate(self->certificates.tls, out);
+    if (clearance.level == FA_SEES_ALL) {
+        fa_gauges_write_load(&self->host, fa_rpc_server_connections(self->rpc), out);
+        fa_meter_write_metrics(self->host.meter, out);
+    }
+    return true;
+}
+
+/* ---- Reasons to stop */
+
+static void on_signal(evutil_socket_t number, short what, void *context)
+{
+    (void)what;
+    fa_log(FA_LOG_INFO, "stopping on %s", number == SIGINT ? "SIGINT" : "SIGTERM");
+    event_base_loopbreak(((daemon_state *)context)->host.loop);
+}
+
+static void on_done_check(evutil_socket_t unused, short what, void *context)
+{
+    (void)unused, (void)what;
+    daemon_state *self = context;
+    fa_progress progress = fa_service_progress(&self->service);
+    if (!progress.finished || progress.evaluating) {
+        self->finished_at = 0;
+        return;
+    }
+    self->finished_at = self->finished_at > 0 ? self->finished_at : fa_now();
+    uint64_t quiet_since =
+        fa_max(self->finished_at, fa_max(self->service.last_active, self->service.all_back_at));
+    if (self->service.exchanges == self->service.standing_by && fa_now() >= quiet_since + DONE_QUIET &&
+        !fa_cluster_is_needed(self->service.cluster, fa_now() - self->finished_at)) {
+        fa_log(FA_LOG_INFO, "stopping, since the run has finished");
+        event_base_loopbreak(self->host.loop);
+    }
+}
+
+static bool watch_for_stop(daemon_state *self, fa_error *err)
+{
+    struct event_base *loop = self->host.loop;
+    struct event **events = self->events;
+    struct timeval interval = fa_timeval(DONE_CHECK_INTERVAL);
+    events[0] = evsignal_new(loop, SIGTERM, on_signal, self);
+    events[1] = evsignal_new(loop, SIGINT, on_signal, self);
+    events[2] = event_new(loop, -1, EV_PERSIST, on_done_check, self);
+    return (events[0] && events[1] && events[2] && event_add(events[0], NULL) == 0 &&
+            event_add(events[1], NULL) == 0 &&
+            (!self->host.config->exit_when_done || event_add(events[2], &interval) == 0)) ||
+           fa_fail_memory(err);
+}
+
+/* ---- Credentials that change, and other upkeep */
+
+static void on_credentials_check(evutil_socket_t unused, short what, void *context)
+{
+    (void)unused, (void)what;
+    daemon_state *self = context;
+    fa_reserve_top_up(&self->host.reserve);
+    fa_certificates_refresh(&self->certificates);
+    if (fa_access_refresh(&self->service.access)) {
+        fa_rpc_server_review(self->rpc);
+    }
+}
+
+static bool watch_credentials(daemon_state *self, fa_error *err)
+{
+    struct timeval interval = fa_timeval(CREDENTIALS_INTERVAL);
+    self->credentials_check = event_new(self->host.loop, -1, EV_PERSIST, on_credentials_check, self);
+    return (self->credentials_check && event_add(self->credentials_check, &interval) == 0) ||
+           fa_fail_memory(err);
+}
+
+/* ---- Start and stop */
+
+static void prepare_process(const fa_config *config)
+{
+    fa_log_set_level(config->log_level);
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN); /* a limit on file size is then an error like a full disk */
+}
+
+static bool listen_on_ports(daemon_state *self, fa_error *err)
+{
+    const fa_config *config = self->host.config;
+    fa_service_routes(self->routes);
+    self->rpc = fa_rpc_server_create(&(fa_rpc_server_options){.listen = config->listen,
+                                                              .loops = config->threads,
+                                                              .max_connections = config->max_connections,
+                                                              .held_descriptors = fa_staleness_limit(config),
+                                                              .idle_timeout = config->idle_timeout,
+                                                              .routes = self->routes,
+                                                              .route_count = FA_SERVICE_ROUTES,
+                                                              .admit = fa_service_admit,
+                                                              .service = &self->service,
+                                                              .tls = self->certificates.tls},
+                                     err);
+    if (!self->rpc) {
+        return fa_fail_within(err, "--listen");
+    }
+    fa_http_source source = {is_ready, status_json, board_json, write_metrics, self};
+    fa_http_options http = {config->http, self->certificates.tls, &self->service.access,
+                            .local_only = !config->insecure && !self->certificates.tls &&
+                                          !fa_access_is_guarded(&config->access)};
+    self->http = config->http ? fa_http_create(self->host.loop, &http, &source, err) : NULL;
+    return self->http || !config->http || fa_fail_within(err, "--http");
+}
+
+/* These writes come last, so that a refused start changes nothing. A restart on a full disk may bring new
+ * options, such as a lower --keep-versions, so those are stored with the reserve's space. */
+static bool settle_in(fa_host *host, fa_error *err)
+{
+    fa_lock_keep_file(host->home.lock);
+    fa_reserve_borrow(&host->reserve);
+    bool ok = fa_recall_store(host->daemon_config, err);
+    fa_reserve_return(&host->reserve);
+    return ok;
+}
+
+/* What is most likely to be wrong is tried first, before the state directory gets a run. */
+static bool prepare(daemon_state *self, const fa_config *config, fa_error *err)
+{
+    bool wants_model = config->model && !fa_catalog_exists(config->state_dir); /* it is the first run's */
+    fa_model *model = wants_model ? fa_model_load(config->model, err) : NULL;
+    if (wants_model && !model) {
+        return false;
+    }
+    fa_host *host = self->service.host = &self->host;
+    fa_signal_init(&self->service.evicted);
+    bool ok = fa_host_open(host, config, true, err);
+    host->checks_limits = true;
+    fa_reserve_open(&host->reserve, config->state_dir);
+    ok = ok && watch_for_stop(self, err) && fa_certificates_open(&self->certificates, &config->access, err) &&
+         listen_on_ports(self, err) &&
+         fa_cluster_open(&self->service, fa_rpc_server_address(self->rpc), self->certificates.tls, err) &&
+         fa_relay_open(&self->service, err) && fa_series_open(&self->service, model, err);
+    fa_model_free(model);
+    host->is_reset_done = true;
+    return ok &&
+           fa_access_open(&self->service.access, config, fa_is_private(host->config), &host->home, err) &&
+           watch_credentials(self, err) && settle_in(host, err);
+}
+
+static bool serve(daemon_state *self, fa_error *err)
+{
+    if (!fa_rpc_server_start(self->rpc, err) || !fa_cluster_start(self->service.cluster, err) ||
+        !fa_relay_start(self->host.relay, err)) {
+        return false;
+    }
+    char line[1024];
+    snprintf(line, sizeof line, "fedagg: serving gRPC on %s%s%s", fa_rpc_server_address(self->rpc),
+             self->http ? " and HTTP on " : "", self->http ? fa_http_address(self->http) : "");
+    fa_output_print(STDOUT_FILENO, line);
+    event_base_dispatch(self->host.loop);
+    return true;
+}
+
+static void stop_serving(daemon_state *self)
+{
+    self->host.stopping = true;
+    fa_host_announce(&self->host);
+    fa_relay_stop(self->host.relay);
+    fa_http_free(self->http);
+    fa_cluster_stop(self->service.cluster);
+    if (self->rpc) {
+        fa_rpc_server_drain(self->rpc, DRAIN_GRACE);
+    }
+    /* Some exchanges outlive their calls, until a worker or the commit thread has done with them. */
+    while (self->service.exchanges > 0) {
+        fa_series_turn_away(self->service.series);
+        nanosleep(&(struct timespec){.tv_nsec = FA_MILLISECOND}, NULL);
+    }
+    fa_run_free(self->service.run);
+    fa_workers_free(self->host.workers); /* before the loops that they wake */
+    self->host.workers = NULL;
+    fa_rpc_server_free(self->rpc);
+    fa_cluster_free(self->service.cluster);
+    fa_relay_free(self->host.relay);
+    fa_series_free(self->service.series);
+    fa_access_close(&self->service.access);
+    fa_certificates_close(&self->certificates);
+    if (self->credentials_check) {
+        event_free(self->credentials_check);
+    }
+    for (size_t i = 0; i < FA_COUNT(self->events); i++) {
+        if (self->events[i]) {
+            event_free(self->events[i]);
+        }
+    }
+}
+
+bool fa_daemon_run(const fa_config *config, fa_error *err)
+{
+    prepare_process(config);
+    daemon_state self = {0};
+    bool ok = fa_resources_prepare(config, err) && prepare(&self, config, err) && serve(&self, err);
+    if (!self.service.host) {
+        return false;
+    }
+    stop_serving(&self);
+    if (ok && self.host.failed) {
+        *err = self.host.failure;
+        ok = false;
+    }
+    fa_host_close(&self.host);
+    return ok;
+}

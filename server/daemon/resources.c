@@ -1,0 +1,273 @@
+#include "server/daemon/resources.h"
+
+#include <inttypes.h>
+#include <link.h>
+#include <malloc.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <sys/sysinfo.h>
+
+#include "core/checked.h"
+#include "server/base/machine.h"
+#include "server/daemon/plan.h"
+#include "server/aggregate/rules/robust/ranking.h"
+#include "server/aggregate/staleness.h"
+#include "server/aggregate/optimizer/optimizer.h"
+#include "server/run/journal/checkpoint.h"
+#include "server/base/thread.h"
+#include "server/base/disk_workers.h"
+
+enum {
+    RESIDENT_PROGRAM = 16 << 20, /* what a daemon keeps in memory with a tiny model */
+    OUTPUT_THREADS = 2,          /* for a standard output and a standard error that are pipes */
+    LEAST_STACK = 256 << 10,
+    BASIC_DESCRIPTORS = 32,
+    DESCRIPTORS_A_THREAD = 4,
+    /* What a version's header has besides its tensors, and the least that these records take. */
+    VERSION_METADATA = 1024,
+    LEDGER_ENTRY = 80,
+    HISTORY_RECORD = 96,
+};
+
+/* ---- Threads */
+
+/* Besides the main thread and those of the outputs. A replica's liaison and etcd threads replace the commit
+ * thread and the curator. One is counted for the steward, which a later run may need. */
+static uint64_t count_threads(const fa_config *config)
+{
+    return 2 * config->threads + FA_WORKERS + 3 + fa_has_parent(&config->upstream) +
+           (config->meter.trace_path != NULL) + (config->meter.log_path != NULL);
+}
+
+static void *wait_for_unlock(void *gate)
+{
+    pthread_mutex_lock(gate);
+    pthread_mutex_unlock(gate);
+    return NULL;
+}
+
+/* The limit on processes is shared with the user's other programs, so only a trial can tell what is left of
+ * it. A run's own threads would find out too late, since they start when a client supplies the model. */
+static bool check_threads(const fa_config *config, fa_error *err)
+{
+    uint64_t wanted = count_threads(config);
+    pthread_t *threads = calloc(wanted, sizeof *threads);
+    if (!threads) {
+        return fa_fail_memory(err);
+    }
+    pthread_mutex_t gate = PTHREAD_MUTEX_INITIALIZER;
+    pthread_mutex_lock(&gate);
+    uint64_t started = 0;
+    while (started < wanted && pthread_create(&threads[started], NULL, wait_for_unlock, &gate) == 0) {
+        started++;
+    }
+    pthread_mutex_unlock(&gate);
+    for (uint64_t i = 0; i < started; i++) {
+        pthread_join(threads[i], NULL);
+    }
+    free(threads);
+    return started == wanted || fa_fail(err, FA_LIMIT_EXCEEDED,
+                                        "with --threads %" PRIu64 " the server needs %" PRIu64
+                                        " more threads, but can start only %" PRIu64
+                                        "; raise the limit on processes (ulimit -u, or the control group's "
+                                        "pids.max), or lower --threads",
+                                        config->threads, wanted, started);
+}
+
+static uint64_t stack_size(void)
+{
+    size_t each = 0;
+    pthread_attr_t defaults;
+    pthread_attr_init(&defaults);
+    pthread_attr_getstacksize(&defaults, &each);
+    pthread_attr_destroy(&defaults);
+    return each;
+}
+
+static bool check_stack(fa_error *err)
+{
+    return stack_size() >= LEAST_STACK ||
+           fa_fail(err, FA_LIMIT_EXCEEDED,
+                   "each thread needs a stack of %s, but the limit on stack size (ulimit -s) is %s",
+                   fa_name_bytes(LEAST_STACK).text, fa_name_bytes(stack_size()).text);
+}
+
+/* ---- Open files */
+
+/* Connections may take half of the limit, so each file that an old version keeps open counts twice. */
+static bool check_descriptors(const fa_config *config, fa_error *err)
+{
+    uint64_t bases = fa_staleness_limit(config);
+    uint64_t needed = BASIC_DESCRIPTORS + DESCRIPTORS_A_THREAD * config->threads + 2 * bases;
+    uint64_t limit = fa_process_limit(RLIMIT_NOFILE);
+    return needed <= limit || fa_fail(err, FA_LIMIT_EXCEEDED,
+                                      "the server needs %" PRIu64
+                                      " open files, but the limit on open files (ulimit -n) is %" PRIu64
+                                      "; raise it, or lower --threads%s",
+                                      needed, limit, bases > 0 ? " or --max-staleness" : "");
+}
+
+/* ---- Memory */
+
+static int add_image(struct dl_phdr_info *image, size_t size, void *bytes)
+{
+    (void)size;
+    for (size_t i = 0; i < image->dlpi_phnum; i++) {
+        *(uint64_t *)bytes += image->dlpi_phdr[i].p_type == PT_LOAD ? image->dlpi_phdr[i].p_memsz : 0;
+    }
+    return 0;
+}
+
+/* The program and its libraries. */
+static uint64_t image_bytes(void)
+{
+    uint64_t bytes = 0;
+    dl_iterate_phdr(add_image, &bytes);
+    return bytes;
+}
+
+static uint64_t machine_bytes(void)
+{
+    struct sysinfo machine;
+    return sysinfo(&machine) == 0 ? (machine.totalram + machine.totalswap) * machine.mem_unit : UINT64_MAX;
+}
+
+static bool fail_memory(const fa_config *config, const fa_schema *schema, uint64_t needed,
+                        const char *limit_name, uint64_t limit, fa_error *err)
+{
+    fa_name subject = {"the server"};
+    if (schema->bytes > 0) {
+        snprintf(subject.text, sizeof subject.text, "a model of %.32s", fa_name_bytes(schema->bytes).text);
+    }
+    return fa_fail(
+        err, FA_LIMIT_EXCEEDED,
+        "%s needs %s of memory, and the server has %s, which is %s. That need is with --aggregator %s, "
+        "--optimizer %s, --threads %" PRIu64 " and a --memory-budget of %s",
+        subject.text, fa_name_bytes(needed).text, fa_name_bytes(limit).text, limit_name, config->aggregator,
+        config->optimizer.name, config->threads, fa_name_bytes(config->memory_budget).text);
+}
+
+static bool check_memory(const fa_config *config, const fa_schema *schema, fa_error *err)
+{
+    fa_plan plan = fa_plan_make(config, schema);
+    /* `ulimit` counts what is mapped, whether or not it is ever touched. */
+    uint64_t mapped = plan.memory + (count_threads(config) + OUTPUT_THREADS) * stack_size() +
+                      fa_ranking_address_space(config);
+    /* The others count what is in use. The second model is a file that the system can drop from memory, and a
+     * round may not fill the staging budget. */
+    uint64_t resident = RESIDENT_PROGRAM + plan.models / 2 + plan.sums + plan.algorithm + plan.clients;
+    uint64_t clients = fa_max(config->clients_per_round, 1);
+    uint64_t staged = schema->bytes <= plan.staging / clients ? clients * schema->bytes : plan.staging;
+    uint64_t group = fa_cgroup_limits("").memory_bytes;
+    bool is_budget_ample =
+        plan.staging > group / 4; /* more than any default, so the operator expects its use */
+    const struct {
+        const char *name;
+        uint64_t limit, needed;
+    } limits[] = {
+        {"the machine's memory and swap", machine_bytes(), resident + staged},
+        {"its control group's limit (cgroup memory.max)", group,
+         resident + (is_budget_ample ? plan.staging : staged)},
+        {"its limit on address space (ulimit -v)", fa_process_limit(RLIMIT_AS), mapped + image_bytes()},
+        {"its limit on data size (ulimit -d)", fa_process_limit(RLIMIT_DATA), mapped},
+    };
+    for (size_t i = 0; i < FA_COUNT(limits); i++) {
+        if (limits[i].needed > limits[i].limit) {
+            return fail_memory(config, schema, limits[i].needed, limits[i].name, limits[i].limit, err);
+        }
+    }
+    return true;
+}
+
+/* ---- File sizes */
+
+static bool check_file_sizes(const fa_config *config, const fa_schema *schema, fa_error *err)
+{
+    bool takes_checkpoints = config->durability == FA_DURABLE_UPDATE && !fa_rule_of(config)->shelves &&
+                             config->clients_per_round > 1 && schema->count > 0;
+    const struct {
+        const char *name;
+        uint64_t size;
+    } files[] = {
+        {"a version of the model",
+         schema->bytes + (schema->listing ? strlen(schema->listing) : 0) + VERSION_METADATA},
+        {"the state of the --optimizer", fa_stepper_describe(config, schema).size + VERSION_METADATA},
+        {"a checkpoint of the round's sums", takes_checkpoints ? fa_checkpoint_bytes(schema) : 0},
+        {"the ledger of --clients-per-round updates", config->clients_per_round * LEDGER_ENTRY},
+        {"the history of --rounds rounds", config->rounds * HISTORY_RECORD},
+        {"a cost log of --cost-log-limit", config->meter.log_path ? config->meter.log_limit : 0},
+    };
+    size_t largest = 0;
+    for (size_t i = 0; i < FA_COUNT(files); i++) {
+        largest = files[i].size > files[largest].size ? i : largest;
+    }
+    uint64_t limit = fa_process_limit(RLIMIT_FSIZE);
+    return files[largest].size <= limit ||
+           fa_fail(err, FA_LIMIT_EXCEEDED, "%s takes %s, but the limit on file size (ulimit -f) is %s",
+                   files[largest].name, fa_name_bytes(files[largest].size).text, fa_name_bytes(limit).text);
+}
+
+/* ---- All of them */
+
+bool fa_resources_check(const fa_config *config, const fa_schema *schema, fa_error *err)
+{
+    return check_memory(config, schema, err) && check_file_sizes(config, schema, err) &&
+           check_descriptors(config, err);
+}
+
+bool fa_resources_check_stored(const fa_config *config, const fa_schema *schema, fa_error *err)
+{
+    bool fits = fa_resources_check(config, schema, err);
+    if (!fits && config->remembered.is_lenient) {
+        fa_log_limited(FA_LOG_WARNING, "%s", err->message);
+    }
+    return fits || config->remembered.is_lenient;
+}
+
+/* Fills in as much of a schema as a plan reads. */
+static void sketch_entry(fa_schema *schema, const fa_tensor *tensor, const fa_role_set *set)
+{
+    bool is_parameter = fa_dtype_is_float(tensor->dtype) && !set->statistic;
+    fa_entry *entry = &schema->entries[schema->count++];
+    *entry = (fa_entry){.tensor = tensor,
+                        .elements = fa_tensor_elements(tensor),
+                        .frozen = set->frozen || set->local,
+                        .purpose = is_parameter ? FA_PARAMETER : FA_STATISTIC};
+    fa_operands operands = {
+        .model = tensor, .accumulate = schema->rules.accumulate, .binned = schema->rules.binned};
+    schema->bytes += fa_tensor_dense_bytes(tensor);
+    schema->sum_bytes += entry->frozen ? 0 : entry->elements * fa_dtype_size(fa_fold_dtype(&operands));
+}
+
+bool fa_resources_check_header(const fa_config *config, const fa_roles *roles, fa_error *err)
+{
+    size_t count = fa_model_count(roles->model);
+    fa_schema sketch = {.rules = fa_rules_for_schema(config, NULL),
+                        .entries = calloc(count + 1, sizeof(fa_entry))};
+    if (!sketch.entries) {
+        return fa_fail_memory(err);
+    }
+    for (size_t i = 0; i < count; i++) {
+        sketch_entry(&sketch, &fa_model_tensors(roles->model)[i], &roles->of[i]);
+    }
+    bool fits = fa_resources_check(config, &sketch, err);
+    free(sketch.entries);
+    return fits;
+}
+
+bool fa_resources_prepare(const fa_config *config, fa_error *err)
+{
+    struct rlimit descriptors;
+    if (getrlimit(RLIMIT_NOFILE, &descriptors) == 0) {
+        descriptors.rlim_cur = descriptors.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &descriptors);
+    }
+#ifdef __GLIBC__
+    if (fa_process_limit(RLIMIT_AS) != UINT64_MAX) {
+        mallopt(M_ARENA_MAX, 1); /* each thread's own arena would reserve 64 MiB of the address space */
+    }
+#endif
+    return check_stack(err) && fa_resources_check_stored(config, &(fa_schema){0}, err) &&
+           check_threads(config, err);
+}

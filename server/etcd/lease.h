@@ -1,9 +1,0 @@
-/* The part of an fa_etcd that keeps its lease alive. */
-#pragma once
-
-#include "server/etcd/etcd.h"
-
-typedef struct fa_lease fa_lease;
-
-fa_lease *fa_lease_create(fa_etcd *etcd); /* NULL if memory has run out */
-void fa_lease_free(fa_lease *lease);      /* after the channels; accepts NULL */

@@ -1,9 +1,0 @@
-/* The end of a round's binned sums. */
-#pragma once
-
-#include "server/fold/aggregate.h"
-#include "server/work/team.h"
-
-/* Rounds them, and their totals, to plain f64 in place. Until it is reset, the aggregate then takes no more
- * updates. It does nothing to one that is plain already. */
-void fa_aggregate_collapse(fa_aggregate *aggregate, fa_team *team);

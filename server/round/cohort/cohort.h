@@ -1,0 +1,84 @@
+/* Who has a place in the round at hand. Like the round and the jury, it is pure: time is passed in.
+ *
+ *     reserved --> training --> sending --> storing --> accepted
+ *         '------------'-----------'--> abandoned or refused, and the place goes to another
+ *
+ * Places are reserved for the names that an admin gives, or else in the roster's order for that round. Those
+ * who ask and get none wait in a line. A place with nobody to reserve it for is kept briefly for the head of
+ * the line, or goes to whoever comes. With no roster every place is like that, and the line lasts from round
+ * to round, so that clients take turns however fast they ask. */
+#pragma once
+
+#include "server/round/cohort/draw.h"
+#include "server/round/cohort/places.h"
+
+typedef struct {
+    uint64_t places; /* 0: no cohort, unless an admin names one */
+    uint64_t abandon_after;
+    /* Hears of each change of place while the round is open. */
+    void (*observe)(void *context, const char *name, fa_place place);
+    void *context;
+    bool (*is_barred)(void *context, const char *name); /* optional: from the draw */
+} fa_cohort_rules;
+
+typedef enum {
+    FA_COHORT_NONE, /* everyone takes part */
+    FA_COHORT_ASKERS,
+    FA_COHORT_DRAWN,
+    FA_COHORT_NAMED,
+} fa_cohort_kind;
+
+typedef struct {
+    fa_cohort_rules rules;
+    fa_draw draw; /* not touched while the cohort is closed, so another thread may shuffle it then */
+    fa_seating seating;
+    fa_cohort_kind kind;
+    bool open;
+    uint64_t round, places;
+    uint64_t opened_at, last_length; /* of the round before */
+    uint64_t turned_away;            /* ever */
+} fa_cohort;
+
+typedef struct {
+    uint64_t selected; /* the sum of the others */
+    uint64_t accepted, refused, abandoned, outstanding;
+} fa_cohort_counts;
+
+/* How many places that over-selection gives. */
+uint64_t fa_cohort_places(uint64_t clients_per_round, double over_selection);
+/* The most memory that a cohort of that many places takes, besides its roster. */
+uint64_t fa_cohort_bytes(uint64_t places);
+
+/* Then initialise its draw. */
+void fa_cohort_init(fa_cohort *cohort, const fa_cohort_rules *rules);
+void fa_cohort_clear(fa_cohort *cohort);
+
+/* A round goes through these in order: begin, recall (after a restart), open, close. Shuffle the draw before
+ * it opens. `names` are an admin's choice, each given once, and `count` is 0 if there is none. */
+void fa_cohort_begin(fa_cohort *cohort, uint64_t round);
+bool fa_cohort_recall(fa_cohort *cohort, const char *name, fa_place place, uint64_t now, fa_error *err);
+bool fa_cohort_open(fa_cohort *cohort, char *const *names, size_t count, uint64_t now, fa_error *err);
+/* Places that are still out count as abandoned. */
+void fa_cohort_close(fa_cohort *cohort, uint64_t now);
+
+/* For this round too, unless an admin named its cohort. Nobody loses a place. */
+void fa_cohort_resize(fa_cohort *cohort, uint64_t places, uint64_t now);
+/* After a pause, in which it has had no tick: the time since then does not count against anyone. */
+void fa_cohort_forgive(fa_cohort *cohort, uint64_t since, uint64_t now);
+
+/* A client wants a task. Returns 0 if it has a place, and otherwise how long it should stay away. One that
+ * `stays` on its call asks again whenever a place may have come free, and at every heartbeat. */
+uint64_t fa_cohort_ask(fa_cohort *cohort, const char *name, bool stays, uint64_t now);
+/* The same client is waiting for a round to open, and so keeps its position in the line. */
+void fa_cohort_keep_waiting(fa_cohort *cohort, const char *name, uint64_t now);
+/* A client brings an update. Fails with FA_NOT_SELECTED unless it has a place, or can have one. */
+bool fa_cohort_admit(fa_cohort *cohort, const char *name, uint64_t now, fa_error *err);
+/* An admitted update is STORING, and then ACCEPTED or, if the disk failed, SENDING again. */
+void fa_cohort_follow(fa_cohort *cohort, const char *name, fa_place place, uint64_t now);
+
+/* These two return whether a place has come free. `next` gets when to tick again, or UINT64_MAX. */
+bool fa_cohort_refuse(fa_cohort *cohort, const char *name, uint64_t now);
+bool fa_cohort_tick(fa_cohort *cohort, uint64_t now, uint64_t *next);
+
+bool fa_cohort_is_stranger(const fa_cohort *cohort, const char *name); /* to the roster that is drawn from */
+fa_cohort_counts fa_cohort_count(const fa_cohort *cohort);

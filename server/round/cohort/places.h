@@ -1,0 +1,72 @@
+/* The cohort's books: who has which place, who is in line for one, and the counts. cohort.c has the policy.
+ *
+ * Every change of place goes through fa_seating_move, which is why the counts always add up. */
+#pragma once
+
+#include <sys/queue.h>
+
+#include "core/map.h"
+#include "server/round/cohort/heap.h"
+
+enum {
+    FA_LONGEST_LINE = 1 << 16,
+    FA_REMEMBERED_LOSERS = 1 << 16, /* of places, in one round */
+};
+
+/* These numbers are stored. */
+typedef enum {
+    FA_PLACE_NONE,
+    FA_PLACE_RESERVED, /* for a name that has not come yet */
+    FA_PLACE_TRAINING,
+    FA_PLACE_SENDING,
+    FA_PLACE_STORING,
+    FA_PLACE_ACCEPTED,
+    FA_PLACE_REFUSED,
+    FA_PLACE_ABANDONED,
+    FA_PLACE_KINDS
+} fa_place;
+
+typedef struct fa_candidate {
+    LIST_ENTRY(fa_candidate) known;
+    TAILQ_ENTRY(fa_candidate) link; /* among the timed, or the invited */
+    uint64_t deadline;              /* of its place or its invitation */
+    uint64_t key;                   /* its position in the line */
+    uint64_t back_at;               /* when it last asked, or was told to come back */
+    fa_place place;
+    uint8_t no_shows; /* names in a row that did not come for this place, before this one */
+    bool in_line, invited;
+    char name[];
+} fa_candidate;
+
+typedef TAILQ_HEAD(fa_candidate_queue, fa_candidate) fa_candidate_queue;
+
+typedef struct {
+    fa_map by_name;
+    LIST_HEAD(, fa_candidate) known;
+    fa_candidate_queue timed; /* places that can be abandoned, the soonest first */
+    fa_heap line;
+    fa_candidate_queue invited; /* from the head of the line: a place is being kept for each */
+    uint64_t invited_count;
+    uint64_t selected, counts[FA_PLACE_KINDS];
+} fa_seating;
+
+void fa_seating_init(fa_seating *seating);
+void fa_seating_clear(fa_seating *seating);
+/* Forgets every place. With `keep_line`, those who were in line or invited stay in line. */
+void fa_seating_reset(fa_seating *seating, bool keep_line);
+
+fa_candidate *fa_seating_find(const fa_seating *seating, const char *name);
+fa_candidate *fa_seating_enrol(fa_seating *seating, const char *name, fa_error *err); /* finds or adds */
+/* Frees a candidate, unless it holds a place or is waiting for one. */
+void fa_seating_forget(fa_seating *seating, fa_candidate *candidate);
+
+bool fa_place_is_held(fa_place place);  /* from RESERVED to ACCEPTED */
+bool fa_place_is_timed(fa_place place); /* from RESERVED to SENDING */
+uint64_t fa_seating_held(const fa_seating *seating);
+/* A candidate that held no place counts as selected once more. Deadlines must never decrease. */
+void fa_seating_move(fa_seating *seating, fa_candidate *candidate, fa_place place, uint64_t deadline);
+
+/* Returns false if the line is full. */
+bool fa_seating_line_up(fa_seating *seating, fa_candidate *candidate, uint64_t key);
+fa_candidate *fa_seating_call_next(fa_seating *seating); /* takes it out of the line; NULL if that is empty */
+void fa_seating_set_invited(fa_seating *seating, fa_candidate *candidate, bool invited);

@@ -1,0 +1,126 @@
+#include "server/round/eligibility.h"
+
+#include <inttypes.h>
+
+#include "core/checked.h"
+#include "kernels/totals.h"
+
+uint64_t fa_round_oldest_taken(const fa_round *round, uint64_t open)
+{
+    return fa_max(open - fa_min(open, round->rules.max_staleness), round->rules.oldest_base + 1);
+}
+
+static uint64_t intended_round(const fa_round *round, const fa_claim *claim)
+{
+    if (claim->round > 0) {
+        return claim->round;
+    }
+    if (claim->has_base) {
+        return fa_min(claim->base_version, round->version + (round->state == FA_ROUND_PUBLISHING)) + 1;
+    }
+    uint64_t open = fa_round_next_open(round);
+    return open > 0 ? open : round->version + (round->state == FA_ROUND_PUBLISHING);
+}
+
+bool fa_round_takes(const fa_round *round, uint64_t number)
+{
+    uint64_t open = fa_round_next_open(round);
+    return number <= open && number >= fa_round_oldest_taken(round, open);
+}
+
+static fa_verdict refuse_closed(const fa_round *round, uint64_t number, fa_error *err)
+{
+    uint64_t open = fa_round_next_open(round);
+    if (open == 0) {
+        fa_fail(err, FA_RUN_FINISHED, "the run has finished, and takes no more updates");
+    } else if (number < open && round->rules.max_staleness > 0) {
+        fa_fail(err, FA_STALE_ROUND,
+                "version %" PRIu64 " is too stale to have trained on; round %" PRIu64
+                " is open, and takes updates from versions %" PRIu64 " to %" PRIu64,
+                number - 1, open, fa_round_oldest_taken(round, open) - 1, open - 1);
+    } else if (number < open) {
+        fa_fail(err, FA_STALE_ROUND,
+                "round %" PRIu64 " has closed; round %" PRIu64 " is open, and trains on version %" PRIu64,
+                number, open, open - 1);
+    } else {
+        fa_fail(err, FA_FUTURE_ROUND, "round %" PRIu64 " has not begun; round %" PRIu64 " is open", number,
+                open);
+    }
+    return FA_REFUSE;
+}
+
+static fa_verdict judge_counted(const fa_round *round, const fa_event *event, const fa_stub *stub,
+                                fa_error *err)
+{
+    const fa_claim *claim = event->claim;
+    if (fa_stub_has_header(stub, claim)) {
+        if (event->kind == FA_EVENT_KNOCK && !event->knows_digest) {
+            return FA_COMPARE;
+        }
+        if (fa_digest_equal(stub->digest, claim->digest)) {
+            return FA_REPEAT;
+        }
+    }
+    if (claim->round == 0 && fa_round_next_open(round) == 0) {
+        return refuse_closed(round, stub->round, err);
+    }
+    if (stub->staleness > 0) {
+        fa_fail(err, FA_ALREADY_COUNTED,
+                "'%s' has been counted in round %" PRIu32 " with a different update from version %" PRIu32,
+                claim->client, stub->round + stub->staleness, stub->round - 1);
+    } else {
+        fa_fail(err, FA_ALREADY_COUNTED, "'%s' has been counted in round %" PRIu32 " with a different update",
+                claim->client, stub->round);
+    }
+    return FA_REFUSE;
+}
+
+/* The sums have room for so many clients. Each place gets an equal share, so that no relay can crowd out
+ * another; the second bound matters only if an admin has added places since the round began. */
+static bool check_room(const fa_round *round, const fa_claim *claim, fa_error *err)
+{
+    uint64_t taken = round->state == FA_ROUND_OPEN ? fa_tally_clients(&round->tally) : 0;
+    uint64_t room = fa_min(FA_MAX_ROUND_CLIENTS / round->rules.clients_per_round,
+                           FA_MAX_ROUND_CLIENTS - fa_min(taken, FA_MAX_ROUND_CLIENTS));
+    return claim->relayed <= room ||
+           fa_fail(err, FA_LIMIT_EXCEEDED,
+                   "a round holds 2^24 clients, which leaves %" PRIu64 " for this partial sum, not %" PRIu64,
+                   room, claim->relayed);
+}
+
+fa_verdict fa_round_judge(const fa_round *round, const fa_event *event, fa_actions *actions, fa_error *err)
+{
+    const fa_claim *claim = event->claim;
+    uint64_t number = actions->round = intended_round(round, claim);
+    if (claim->has_base && claim->base_version != number - 1) {
+        fa_fail(err, FA_WRONG_BASE,
+                "round %" PRIu64 " trains on version %" PRIu64 ", not on version %" PRIu64, number,
+                number - 1, claim->base_version);
+        return FA_REFUSE;
+    }
+    const fa_member *member = fa_roster_find(&round->roster, claim->client);
+    const fa_stub *stub = fa_member_stub(member, number);
+    if (stub) {
+        actions->position = stub->position;
+        actions->staleness = stub->staleness;
+        return judge_counted(round, event, stub, err);
+    }
+    if (round->rules.is_shared && round->state == FA_ROUND_PUBLISHING && number == round->version + 1) {
+        return FA_HOLD; /* the round may yet open again */
+    }
+    if (!fa_round_takes(round, number)) {
+        return refuse_closed(round, number, err);
+    }
+    if (claim->relayed > 0 && !check_room(round, claim, err)) {
+        return FA_REFUSE;
+    }
+    /* An upload can begin once its base exists, but has to wait for a round with a place in it. */
+    bool too_soon =
+        event->kind == FA_EVENT_KNOCK ? number > round->version + 1 : !fa_round_has_place(round, event->now);
+    actions->paused = round->paused;
+    /* It waits before its upload, which would hold room, unless its base is yet to be fixed by the knock. */
+    actions->next_round = member && fa_member_last_counted(member) > round->version &&
+                          (claim->round > 0 || claim->has_base) && round->state == FA_ROUND_OPEN;
+    return too_soon || round->paused || actions->next_round || (member && member->pending) ? FA_HOLD
+                                                                                           : FA_PROCEED;
+}

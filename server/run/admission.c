@@ -1,0 +1,344 @@
+/* The gate in front of the round: it is shut while the run is held or paused, and otherwise lets the cohort
+ * through, but for those who are blocked. The coordinator consults it with the lock, and the round hears only
+ * of those who pass. */
+#include <inttypes.h>
+
+#include "core/checked.h"
+#include "core/clock.h"
+#include "server/relay/following.h"
+#include "server/run/internal.h"
+
+#define BLOCKED_ABSENCE (2 * FA_SECOND)
+
+enum {
+    MANY_MEMBERS = 1 << 16,
+    LISTED_BLOCKED = 100,
+};
+
+/* ---- The round awaits those who have a place */
+
+static void observe(void *context, const char *name, fa_place place)
+{
+    fa_run *run = context;
+    fa_roster *roster = &run->round.roster;
+    fa_error ignored; /* the list is only for people to read */
+    bool has_room = roster->by_name.count < FA_REMEMBERED_ROUNDS * run->gate.cohort.places + MANY_MEMBERS;
+    fa_member *member = has_room && fa_place_is_held(place) ? fa_roster_enrol(roster, name, &ignored)
+                                                            : fa_roster_find(roster, name);
+    /* The round bounds its members by how many it awaits, so a multitude has to stay awaited. */
+    if (member && (has_room || fa_place_is_held(place))) {
+        fa_roster_set_awaited(roster, member, fa_place_is_held(place) && place != FA_PLACE_ACCEPTED);
+    }
+    if (place != FA_PLACE_STORING && place != FA_PLACE_ACCEPTED) { /* the journal knows those best */
+        fa_steward_note(run, name, place);
+    }
+}
+
+static void await_only_cohort(fa_run *run)
+{
+    fa_roster *roster = &run->round.roster;
+    while (!TAILQ_EMPTY(&roster->awaited)) {
+        fa_roster_set_awaited(roster, TAILQ_FIRST(&roster->awaited), false);
+    }
+    const fa_candidate *candidate;
+    TAILQ_FOREACH (candidate, &run->gate.cohort.seating.timed, link) {
+        fa_error ignored;
+        fa_member *member = fa_roster_enrol(roster, candidate->name, &ignored);
+        if (member) {
+            fa_roster_set_awaited(roster, member, true);
+        }
+    }
+}
+
+/* ---- Those who are blocked */
+
+bool fa_gate_is_blocked(const fa_run *run, const char *client)
+{
+    size_t place;
+    return fa_controls_find_blocked(run->controller.controls, client, &place);
+}
+
+static bool is_barred(void *run, const char *client)
+{
+    return fa_gate_is_blocked(run, client);
+}
+
+void fa_gate_turn_out_blocked(fa_run *run)
+{
+    const fa_controls *controls = run->controller.controls;
+    for (size_t i = 0; i < controls->n_blocked; i++) {
+        fa_cohort_refuse(&run->gate.cohort, controls->blocked[i], fa_now());
+        fa_member *member = fa_roster_find(&run->round.roster, controls->blocked[i]);
+        if (member) {
+            fa_roster_set_awaited(&run->round.roster, member, false);
+        }
+    }
+}
+
+/* ---- Opening and shutting */
+
+bool fa_gate_awaits_release(const fa_run *run)
+{
+    return run->gate.held && run->round.state == FA_ROUND_OPEN;
+}
+
+const char *fa_gate_awaited(const fa_run *run)
+{
+    return run->following ? "the parent gives this relay its task" : "an admin releases it";
+}
+
+bool fa_gate_is_held(const fa_run *run)
+{
+    return (run->gate.held || run->round.paused) && run->round.state == FA_ROUND_OPEN;
+}
+
+uint64_t fa_gate_clock(const fa_run *run)
+{
+    const fa_gate *gate = &run->gate;
+    uint64_t until = run->round.paused ? gate->paused_at : fa_now();
+    return gate->cohort.open ? gate->earlier + until - fa_min(gate->cohort.opened_at, until) : 0;
+}
+
+static uint64_t places_wanted(const fa_config *config)
+{
+    return config->cohort.on ? fa_cohort_places(config->clients_per_round, config->cohort.over_selection) : 0;
+}
+
+/* Nobody can come but those whom an admin has named. */
+static void set_rules(fa_run *run)
+{
+    const fa_config *config = &run->config;
+    const fa_cohort *cohort = &run->gate.cohort;
+    uint64_t most = cohort->kind == FA_COHORT_NAMED ? cohort->places : UINT64_MAX;
+    run->round.rules.clients_per_round = fa_max(fa_min(most, config->clients_per_round), config->min_clients);
+    run->round.rules.min_clients = config->min_clients;
+    run->round.rules.timeout = config->round_timeout;
+}
+
+void fa_gate_revise(fa_run *run)
+{
+    fa_cohort_resize(&run->gate.cohort, places_wanted(&run->config), fa_now());
+    if (run->round.state != FA_ROUND_PUBLISHING) {
+        set_rules(run);
+    }
+}
+
+bool fa_gate_open(fa_run *run, fa_release *release, fa_error *err)
+{
+    fa_gate *gate = &run->gate;
+    size_t named = release->terms ? release->terms->n_cohort : 0;
+    if (!fa_cohort_open(&gate->cohort, named > 0 ? release->terms->cohort : NULL, named, fa_now(), err)) {
+        return false;
+    }
+    gate->held = false;
+    fa_release taken = *release; /* which may be the gate's own, after a restart */
+    *release = (fa_release){0};
+    gate->release = taken;
+    set_rules(run);
+    if (gate->cohort.open) {
+        await_only_cohort(run);
+        fa_steward_wake(&run->steward);
+    }
+    fa_gate_turn_out_blocked(run);
+    return true;
+}
+
+void fa_gate_begin_round(fa_run *run)
+{
+    fa_gate *gate = &run->gate;
+    fa_release_clear(&gate->release);
+    fa_cohort_begin(&gate->cohort, run->round.version + 1);
+    gate->earlier = 0;
+    set_rules(run);
+    gate->held = run->config.hold || fa_following_lacks_task(run);
+    if (!gate->held && run->round.state == FA_ROUND_OPEN) {
+        fa_gate_open(run, &(fa_release){0}, NULL); /* only names can make it fail */
+    }
+}
+
+/* ---- After a restart */
+
+typedef struct {
+    fa_gate *gate;
+    uint64_t now;
+    uint64_t latest; /* of the decisions so far, by the gate's clock */
+} recalling;
+
+static bool recall_decision(void *context, const Fedagg__Store__Decision *decision, fa_error *err)
+{
+    recalling *self = context;
+    fa_gate *gate = self->gate;
+    if (decision->release) {
+        fa_release_clear(&gate->release);
+        return fa_release_read(&gate->release, decision->release, err);
+    }
+    fa_place place = decision->place;
+    if (!fa_place_is_timed(place) && place != FA_PLACE_REFUSED && place != FA_PLACE_ABANDONED) {
+        return fa_fail(err, FA_CORRUPT, "it is corrupt: a record has an unknown kind of place");
+    }
+    /* After a crash the clock may be behind the log, but the places must still run out in their order. */
+    self->latest = fa_max(self->latest, decision->at);
+    uint64_t age =
+        fa_min(gate->earlier - fa_min(self->latest, gate->earlier), gate->cohort.rules.abandon_after);
+    return fa_cohort_recall(&gate->cohort, decision->client, place, self->now - age, err);
+}
+
+static bool recall_accepted(fa_run *run, fa_error *err)
+{
+    fa_cohort *cohort = &run->gate.cohort;
+    const Fedagg__V1__ReleaseRequest *terms = run->gate.release.terms;
+    if (cohort->rules.places == 0 && !(terms && terms->n_cohort > 0)) {
+        return true;
+    }
+    const fa_member *member;
+    TAILQ_FOREACH (member, &run->round.roster.others, link) {
+        if (fa_member_stub(member, cohort->round) &&
+            !fa_cohort_recall(cohort, member->name, FA_PLACE_ACCEPTED, fa_now(), err)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+void fa_gate_init(fa_run *run)
+{
+    fa_cohort_init(&run->gate.cohort,
+                   &(fa_cohort_rules){.observe = observe, .context = run, .is_barred = is_barred});
+}
+
+void fa_gate_clear(fa_gate *gate)
+{
+    fa_release_clear(&gate->release);
+    fa_cohort_clear(&gate->cohort);
+}
+
+bool fa_gate_recover(fa_run *run, fa_error *err)
+{
+    const fa_cohort_options *options = &run->config.cohort;
+    fa_gate *gate = &run->gate;
+    fa_cohort *cohort = &gate->cohort;
+    cohort->rules.abandon_after = options->abandon_after;
+    cohort->rules.places = places_wanted(&run->config);
+    if (!fa_draw_init(&cohort->draw, options->roster ? &run->host->population : NULL, options->seed, err)) {
+        return false;
+    }
+    fa_draw_shuffle(&cohort->draw, run->round.version + 1);
+    fa_cohort_begin(cohort, run->round.version + 1);
+    recalling log = {gate, fa_now()};
+    if (!fa_cohort_log_load(&run->steward.log, cohort->round, recall_decision, &log, err)) {
+        return false;
+    }
+    gate->earlier = fa_max(gate->earlier, log.latest);
+    gate->is_used = options->on || run->config.hold || gate->release.terms || run->following;
+    bool under_way = gate->release.terms || run->round.tally.accepted > 0 || cohort->seating.selected > 0;
+    gate->held = (run->config.hold && !under_way) || fa_following_lacks_task(run);
+    if (!gate->is_used || gate->held || run->round.state != FA_ROUND_OPEN) {
+        return true;
+    }
+    return recall_accepted(run, err) && fa_gate_open(run, &gate->release, err);
+}
+
+/* ---- Clients */
+
+bool fa_gate_admit(fa_run *run, const fa_claim *claim, fa_error *err)
+{
+    if (fa_gate_is_blocked(run, claim->client)) {
+        return fa_fail(err, FA_NOT_SELECTED, "'%s' has been blocked by an admin", claim->client);
+    }
+    if (fa_gate_awaits_release(run)) {
+        return fa_fail(err, FA_PAUSED, "round %" PRIu64 " is held until %s", run->round.version + 1,
+                       fa_gate_awaited(run));
+    }
+    return fa_cohort_admit(&run->gate.cohort, claim->client, fa_now(), err);
+}
+
+bool fa_gate_lets_ask(fa_run *run, const fa_question *question, bool stays, uint64_t *absence)
+{
+    fa_cohort *cohort = &run->gate.cohort;
+    uint64_t number = run->round.version + 1;
+    if (run->round.state != FA_ROUND_FINISHED && fa_gate_is_blocked(run, question->client)) {
+        *absence = BLOCKED_ABSENCE; /* a process with many names must not wait under this one */
+        return false;
+    }
+    if (!cohort->open || fa_gate_is_held(run)) {
+        fa_cohort_keep_waiting(cohort, question->client, fa_now());
+        return !fa_gate_is_held(run);
+    }
+    if (run->round.state != FA_ROUND_OPEN ||
+        (number <= question->after_round && number != question->pushed_round)) {
+        return true; /* the round has no task for it anyway */
+    }
+    *absence = fa_cohort_ask(cohort, question->client, stays, fa_now());
+    if (*absence > 0 && fa_cohort_is_stranger(cohort, question->client)) {
+        fa_log_limited(FA_LOG_WARNING, "'%s' asks for a task, but is not on the roster", question->client);
+    }
+    return *absence == 0;
+}
+
+/* Whether the update itself was wrong, rather than its timing or the server. */
+static bool is_clients_fault(fa_code code)
+{
+    return code == FA_MALFORMED || code == FA_LIMIT_EXCEEDED || code == FA_INVALID || code == FA_INCOMPLETE ||
+           (code >= FA_BAD_WEIGHT && code <= FA_DIGEST_MISMATCH);
+}
+
+void fa_run_note_refusal(fa_run *run, const char *client, fa_code code)
+{
+    if (!run->gate.is_used || !is_clients_fault(code)) {
+        return;
+    }
+    pthread_mutex_lock(&run->lock);
+    bool freed = fa_cohort_refuse(&run->gate.cohort, client, fa_now());
+    pthread_mutex_unlock(&run->lock);
+    if (freed) {
+        fa_host_announce(run->host);
+    }
+}
+
+void fa_run_terms(fa_run *run, uint64_t round, fa_terms_user *use, void *context)
+{
+    pthread_mutex_lock(&run->lock);
+    const fa_release *release = &run->gate.release;
+    release = release->terms && release->terms->round == round ? release : NULL;
+    use(context, run->following ? fa_following_terms(run) : release, &run->config.settings);
+    pthread_mutex_unlock(&run->lock);
+}
+
+/* ---- Reports */
+
+void fa_gate_describe(const fa_run *run, Fedagg__V1__Status *status)
+{
+    const fa_controls *controls = run->controller.controls;
+    status->clients_per_round = run->config.clients_per_round;
+    status->min_clients = run->config.min_clients;
+    status->round_timeout_seconds = fa_seconds(run->config.round_timeout);
+    status->paused = controls->paused;
+    status->blocked = controls->blocked;
+    status->n_blocked = fa_min(controls->n_blocked, LISTED_BLOCKED);
+    status->blocked_count = controls->n_blocked;
+    if (fa_gate_awaits_release(run)) {
+        status->state = (char *)"held";
+        status->n_awaited = status->awaited_count = 0;
+    }
+    if (controls->paused && run->round.state == FA_ROUND_OPEN) {
+        status->state = (char *)"paused";
+    }
+    if (run->gate.cohort.kind != FA_COHORT_NONE && run->round.state != FA_ROUND_FINISHED) {
+        fa_cohort_counts counts = fa_cohort_count(&run->gate.cohort);
+        status->clients_per_round = run->round.rules.clients_per_round;
+        status->selected = counts.selected;
+        status->refused = counts.refused;
+        status->abandoned = counts.abandoned;
+        status->outstanding = counts.outstanding;
+    }
+}
+
+void fa_gate_summarize(const fa_gate *gate, Fedagg__V1__RoundSummary *summary)
+{
+    if (gate->cohort.kind != FA_COHORT_NONE) {
+        fa_cohort_counts counts = fa_cohort_count(&gate->cohort);
+        summary->selected = counts.selected;
+        summary->refused = counts.refused;
+        summary->abandoned = counts.abandoned;
+    }
+}

@@ -1,0 +1,86 @@
+#include "server/run/capacity.h"
+
+#include "core/checked.h"
+#include "core/clock.h"
+#include "server/daemon/plan.h"
+#include "server/daemon/resources.h"
+#include "server/run/internal.h"
+#include "server/run/journal/checkpoint.h"
+
+/* A quota does not show as free space, so a failed write counts as a full disk for this long. It must expire,
+ * since a load balancer sends no update to a daemon that is not ready. */
+#define FAILURE_COUNTS_FOR (5 * FA_SECOND)
+
+enum {
+    RECORDS_MARGIN = 16 << 10 /* for an update's entries in the ledger and the journal */
+};
+
+static bool check_budget(const fa_run *run, const fa_config *config, fa_error *err)
+{
+    return fa_resources_check_stored(config, run->schema, err) &&
+           (config->disk_budget == 0 ||
+            fa_plan_check_disk(config, run->schema, config->disk_budget, UINT64_MAX, err));
+}
+
+/* What the open round has on disk already counts as room for it. */
+static bool check_free_space(const fa_run *run, const fa_config *config, fa_error *err)
+{
+    fa_space disk;
+    return fa_journal_space(&run->host->state, &disk, err) &&
+           fa_plan_check_disk(config, run->schema, UINT64_MAX, disk.free, err);
+}
+
+static void fit_budget(const fa_run *run, const fa_config *config)
+{
+    if (config->disk_budget == 0) {
+        fa_budget_raise_disk_limit(run->host->budget, fa_plan_shelved_bytes(config, run->schema));
+    }
+}
+
+bool fa_run_check_disk(const fa_run *run, const fa_config *config, fa_error *err)
+{
+    bool ok = check_budget(run, config, err) && check_free_space(run, config, err);
+    if (ok) {
+        fit_budget(run, config);
+    }
+    return ok;
+}
+
+bool fa_run_check_room_to_start(fa_run *run, fa_error *err)
+{
+    fa_progress progress = fa_run_progress(run);
+    fit_budget(run, &run->config);
+    if (progress.finished) {
+        return true;
+    }
+    if (!check_budget(run, &run->config, err)) {
+        return false;
+    }
+    if (check_free_space(run, &run->config, err)) {
+        return true;
+    }
+    /* A run that is under way must come up even so, to serve its versions and to take an admin's commands. */
+    bool is_under_way = progress.version > run->host->state.first_version || progress.accepted > 0;
+    if (is_under_way) {
+        fa_log(FA_LOG_WARNING, "%s; the round waits until there is room", err->message);
+    }
+    return is_under_way;
+}
+
+bool fa_run_has_room_for_update(fa_run *run, fa_error *why_not)
+{
+    if (fa_run_progress(run).finished) {
+        return true;
+    }
+    uint64_t needed = run->schema->bytes + RECORDS_MARGIN;
+    if (fa_run_takes_checkpoints(run) && !fa_coordinator_would_fill(run, 1)) {
+        needed += fa_checkpoint_bytes(run->schema);
+    }
+    if (!fa_host_has_free_space(run->host, needed, why_not)) {
+        run->staging.failed_at = 0; /* the free space explains any failure, and will show when it is over */
+        return false;
+    }
+    uint64_t failed_at = run->staging.failed_at;
+    return failed_at == 0 || fa_now() - failed_at > FAILURE_COUNTS_FOR ||
+           fa_fail(why_not, FA_STORAGE_FAILED, "the disk has refused the last update; the log says why");
+}

@@ -1,0 +1,224 @@
+/* The inside of a run, for the files of this folder.
+ *
+ * The commit and fold threads each wait for work and then take a step. A step never waits for another
+ * thread's step, so a simulation can take them itself, in any order. */
+#pragma once
+
+#include "server/store/evaluation_log.h"
+#include "server/aggregate/privacy/account.h"
+#include "server/aggregate/combiner.h"
+#include "server/run/controller.h"
+#include "server/run/admission.h"
+#include "server/run/capacity.h"
+#include "server/run/run.h"
+#include "server/run/timers.h"
+#include "server/store/bases.h"
+#include "server/store/history.h"
+#include "server/run/journal/journal.h"
+#include "server/base/thread.h"
+
+/* committer.c: stores whatever has been offered since its last sync, as one group. */
+typedef struct {
+    fa_thread thread;
+    fa_monitor monitor;
+    fa_update_queue offered;
+    bool room_wanted, stopping;
+} fa_committer;
+
+/* folder.c: folds stored updates in batches, saves checkpoints, publishes, and obeys admins. */
+typedef struct {
+    fa_thread thread;
+    fa_monitor monitor;
+    fa_update_queue stored;
+    size_t count;
+    uint64_t memory;   /* that the queue holds */
+    uint64_t since;    /* when its oldest came */
+    uint64_t position; /* in the journal, of the last update taken from it */
+    fa_mark mark;      /* where a checkpoint is wanted, if `has_mark` */
+    uint64_t retry_at; /* when to try publishing again; the thread's own */
+    fa_orders orders;
+    bool orders_wait; /* for the round to be published; the thread's own */
+    bool has_mark, hurried, closing, stopping;
+    bool is_handed_over; /* see replica.h */
+} fa_folder;
+
+/* publish.c: what has been achieved so far, which another attempt does not repeat. */
+typedef struct {
+    uint64_t number;
+    bool combined, has_moments, recorded;
+    fa_tensor_notes *notes;
+    Fedagg__Store__Event *record;
+    fa_version *version;
+} fa_publication;
+
+typedef enum {
+    FA_RULING_AWAITED,
+    FA_RULING_OFFERED,
+    FA_RULING_ADOPTED,
+} fa_ruling_stage;
+
+/* referral.c and ruling.c: the last round that was referred to an admin, if `round` is not 0. */
+typedef struct {
+    uint64_t round, seal;
+    fa_ruling_stage stage;
+    fa_update *ruling; /* from its offer until it is settled */
+
+    /* What the round's record keeps of an adopted ruling. The fold thread's. */
+    uint64_t header_hash;
+    fa_digest digest;
+    fa_tally metrics;
+} fa_referral;
+
+typedef STAILQ_HEAD(fa_report_queue, fa_report) fa_report_queue;
+
+/* curator.c: evaluations, and the versions that they keep alive. */
+typedef struct {
+    fa_thread thread;
+    fa_monitor monitor;
+    fa_report_queue reports;
+    bool woken, stopping;
+} fa_curator;
+
+/* replica.c, under the run's lock but for what is atomic. */
+typedef struct {
+    fa_error trouble; /* why it has nothing for anybody but downloads, unless this is FA_OK */
+    bool is_draining;
+    fa_orders orders;
+    fa_report_queue reports;
+    _Atomic uint64_t current_as_of, wanted_as_of; /* for fa_run_is_current */
+} fa_replica_part;
+
+struct fa_run {
+    fa_host *host;
+    fa_config config;  /* the host's, with the stored run's fixed options, and admins' changes */
+    fa_terms settings; /* of `config`, described once at the start, since no admin can change them */
+    fa_schema *schema;
+    fa_staging staging;
+    fa_parking parking;
+    _Atomic uint64_t crowded_at;
+    fa_journal journal;
+
+    /* coordinator.c. The lock is taken before any thread's monitor. */
+    pthread_mutex_t lock;
+    fa_round round;
+    fa_version *newest; /* replaced only by the fold thread, which may read it unlocked */
+    fa_bases bases;
+    fa_history history;
+    fa_jury jury;
+    fa_gate gate;
+    struct fa_following *following; /* NULL unless the run is a relay's */
+    fa_evaluation_log evaluations;  /* its file is the curator's */
+    atomic_bool stopped_early;
+    fa_referral referral;
+    fa_error stuck;
+    fa_replica_part replica;
+    struct event *alarm;
+    fa_timers timers;
+
+    fa_committer committer;
+    fa_folder folder;
+    fa_curator curator;
+    fa_steward steward;
+
+    /* The fold thread's. */
+    fa_controller controller;
+    fa_combiner combiner;
+    fa_account account;
+    fa_mark checkpointed; /* what the checkpoint on disk covers */
+    fa_publication publication;
+};
+
+/* All of fa_run_start but the threads. */
+bool fa_run_resume(fa_run *run, fa_error *err);
+/* Whether the updates and the cohort that the open round has allow those options. Once the threads have
+ * started, it needs the lock. */
+bool fa_run_check_open_round(const fa_run *run, const fa_config *config, fa_error *err);
+
+void fa_coordinator_tick(evutil_socket_t unused, short what, void *context);
+/* For an admin's orders: an event that has no subject, and a change in the run's options. */
+void fa_coordinator_send(fa_run *run, fa_event_kind kind);
+void fa_coordinator_revise(fa_run *run, bool sets_length);
+/* Whether the open round would be complete with that many more updates. */
+bool fa_coordinator_would_fill(fa_run *run, uint64_t count);
+/* Tells the round, and then each push, how a group fared: `why_lost` is NULL if it was stored, and has
+ * the code FA_OK if each is to be offered again. */
+void fa_coordinator_settle(fa_run *run, fa_update_queue *group, const fa_error *why_lost);
+/* Takes the version and the round's record. */
+void fa_coordinator_publish(fa_run *run, fa_version *version, Fedagg__Store__Event *record);
+
+/* With the lock; announce it afterwards. Returns the run's last round, or 0 if it had finished anyway. */
+uint64_t fa_coordinator_stop_early(fa_run *run);
+/* With the lock: tells the jury how far the run has come. */
+void fa_coordinator_update_jury(fa_run *run);
+
+bool fa_run_takes_checkpoints(const fa_run *run);
+void *fa_committer_main(void *context);
+void fa_committer_step(fa_run *run);
+/* The parts of a step. */
+bool fa_committer_store(fa_run *run, fa_update_queue *group, fa_error *err);
+void fa_committer_make_room(fa_run *run);
+void fa_committer_submit(fa_committer *committer, fa_update *update);
+void fa_committer_stop(fa_committer *committer);
+
+void *fa_folder_main(void *context);
+bool fa_folder_step(fa_run *run); /* returns whether anything was due */
+void fa_folder_submit(fa_folder *folder, fa_update *update);
+bool fa_folder_has_mark(fa_folder *folder);
+void fa_folder_mark(fa_folder *folder, const fa_mark *mark);
+void fa_folder_close_round(fa_folder *folder);
+void fa_folder_stop(fa_folder *folder);
+
+void *fa_curator_main(void *context);
+void fa_curator_wake(fa_curator *curator);
+void fa_curator_stop(fa_curator *curator);
+/* These take the place of that thread in a replica, where the leader concludes evaluations. */
+void fa_curator_tidy(fa_run *run);
+bool fa_curator_commit(fa_run *run, fa_error *err);
+/* With the lock. The oldest evaluation that is ripe and had begun, or NULL with `ripe_at` set. */
+const fa_evaluation *fa_curator_next_ripe(fa_jury *jury, uint64_t *ripe_at);
+
+/* publish.c: turns the sums into the next version. After a failure, call it again. */
+bool fa_publish(fa_run *run, fa_error *err);
+bool fa_publish_describe(fa_run *run, fa_publication *next, fa_error *err); /* makes its record */
+/* Parts of that. `bits` has room for FA_MAX_TENSORS, and gets one for each tensor that the version changed.
+ */
+ProtobufCBinaryData fa_publish_changes(const fa_run *run, const fa_tensor_notes *notes, uint64_t number,
+                                       uint8_t *bits);
+/* Takes a version whose file has appeared, with its notes, and its round's record. */
+void fa_publish_conclude(fa_run *run, fa_version *version, Fedagg__Store__Event *record);
+void fa_publication_clear(fa_publication *publication);
+void fa_publish_link(const fa_run *run, uint64_t newest);
+
+/* referral.c, with the lock. */
+bool fa_referral_is_awaited(const fa_run *run);
+/* ruling.c: whether the closed round has any ruling that it needs. If not, an admin's offer closes it again.
+ */
+bool fa_ruling_is_in(fa_run *run);
+/* Tells the call that offered a ruling, if one waits, how publishing it fared. */
+void fa_ruling_settle(fa_run *run, const fa_error *why_lost);
+/* Takes a round's record, or NULL, and returns it with any ruling's metrics and identity. */
+Fedagg__Store__Event *fa_ruling_annotate(fa_referral *referral, Fedagg__Store__Event *event, fa_error *err);
+
+/* privacy.c. The first ends the run where its budget does, once the round has been set up. */
+bool fa_privacy_recover(fa_run *run, fa_error *err);
+uint64_t fa_privacy_last_round(const fa_run *run,
+                               uint64_t version); /* by --rounds and the budget, from there */
+void fa_privacy_record(const fa_run *run, Fedagg__Store__Round *record);
+void fa_privacy_report(const fa_run *run);
+void fa_privacy_review_knock(const fa_run *run, bool knows_digest, fa_actions *actions, fa_error *err);
+
+/* rest.c: for the fold thread, each time that it has had nothing to do for this long. */
+#define FA_REST_AFTER (5 * FA_SECOND)
+void fa_run_rest(fa_run *run);
+/* Erases the uploads that broke off, and whose round takes no more updates. Call it without the lock. */
+void fa_run_drop_stale_uploads(fa_run *run);
+
+/* recover.c */
+bool fa_recover(fa_run *run, fa_error *err);
+
+/* report.c: the log's lines about rounds. The first needs the lock. */
+void fa_report_overdue(const fa_round *round);
+void fa_report_published(const Fedagg__V1__RoundSummary *summary, const fa_run *run);
+void fa_report_rolled_back(const Fedagg__V1__RoundSummary *summary, const fa_run *run);
+void fa_report_evaluated(const Fedagg__V1__EvaluationSummary *summary, const fa_goal *goal, bool has_score);
+void fa_report_start(const fa_run *run);

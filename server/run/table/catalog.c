@@ -1,0 +1,216 @@
+#include "server/run/table/catalog.h"
+
+#include <ctype.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-"
+
+enum {
+    CATALOG_FORMAT = 1
+};
+
+bool fa_check_run_name(const char *name, fa_error *err)
+{
+    size_t length = strspn(name, NAME_CHARACTERS);
+    return (isalnum((unsigned char)*name) && !name[length] && length <= FA_MAX_RUN_NAME) ||
+           fa_fail(
+               err, FA_BAD_NAME,
+               "a run's name has up to %d letters, digits, dots, hyphens and underscores, and begins with "
+               "a letter or digit; got '%.80s'",
+               FA_MAX_RUN_NAME, name);
+}
+
+bool fa_is_first_run(const char *name)
+{
+    return strcmp(name, FA_FIRST_RUN) == 0;
+}
+
+fa_path fa_run_directory(const char *home, const char *name)
+{
+    return fa_is_first_run(name) ? fa_path_of("%s", home) : fa_path_of("%s/runs/%s", home, name);
+}
+
+/* ---- In memory */
+
+static bool make_room(fa_catalog *catalog, size_t count, fa_error *err)
+{
+    catalog->count = 0;
+    catalog->runs = calloc(count + 1, sizeof *catalog->runs);
+    return catalog->runs || fa_fail_memory(err);
+}
+
+void fa_catalog_append(fa_catalog *catalog, const fa_listing *listing)
+{
+    catalog->runs[catalog->count++] = *listing;
+    json_incref(listing->options);
+    catalog->serves_last = true;
+}
+
+bool fa_catalog_copy(fa_catalog *copy, const fa_catalog *catalog, fa_error *err)
+{
+    *copy = *catalog;
+    if (!make_room(copy, catalog->count, err)) {
+        return false;
+    }
+    for (size_t i = 0; i < catalog->count; i++) {
+        fa_catalog_append(copy, &catalog->runs[i]);
+    }
+    copy->serves_last = catalog->serves_last;
+    return true;
+}
+
+void fa_catalog_clear(fa_catalog *catalog)
+{
+    for (size_t i = 0; i < catalog->count; i++) {
+        json_decref(catalog->runs[i].options);
+    }
+    free(catalog->runs);
+    *catalog = (fa_catalog){0};
+}
+
+fa_listing *fa_catalog_find(const fa_catalog *catalog, const char *name)
+{
+    for (size_t i = 0; i < catalog->count; i++) {
+        if (strcmp(catalog->runs[i].name, name) == 0) {
+            return &catalog->runs[i];
+        }
+    }
+    return NULL;
+}
+
+fa_listing *fa_catalog_served(const fa_catalog *catalog)
+{
+    return catalog->serves_last ? &catalog->runs[catalog->count - 1] : NULL;
+}
+
+void fa_catalog_remove(fa_catalog *catalog, fa_listing *listing)
+{
+    size_t later = (size_t)(&catalog->runs[--catalog->count] - listing);
+    catalog->serves_last &= later > 0;
+    json_decref(listing->options);
+    memmove(listing, listing + 1, later * sizeof *listing);
+}
+
+/* ---- On disk */
+
+static fa_path catalog_path(const char *home)
+{
+    return fa_path_of("%s/runs.json", home);
+}
+
+bool fa_catalog_exists(const char *home)
+{
+    return access(catalog_path(home).text, F_OK) == 0;
+}
+
+static bool fail_field(fa_error *err)
+{
+    return fa_fail(err, FA_CORRUPT, "it is corrupt: a field is missing or wrong");
+}
+
+static bool parse_listing(fa_catalog *catalog, json_t *row, fa_error *err)
+{
+    fa_listing listing = {0};
+    const char *name;
+    const char *id;
+    json_int_t order_id;
+    json_int_t version;
+    int is_stopped;
+    int has_model;
+    if (json_unpack(row, "{s:s, s:s, s?o, s:I, s:b, s:b, s:I}", "name", &name, "id", &id, "options",
+                    &listing.options, "order", &order_id, "stopped", &is_stopped, "has_model", &has_model,
+                    "version", &version) != 0 ||
+        !fa_check_run_name(name, err) || fa_catalog_find(catalog, name) ||
+        (strlen(id) != sizeof listing.id.text - 1 && (*id || !fa_is_first_run(name)))) {
+        return fail_field(err);
+    }
+    snprintf(listing.name, sizeof listing.name, "%s", name);
+    snprintf(listing.id.text, sizeof listing.id.text, "%s", id);
+    listing.order_id = (uint64_t)order_id;
+    listing.is_stopped = is_stopped;
+    listing.has_model = has_model;
+    listing.version = (uint64_t)version;
+    fa_catalog_append(catalog, &listing);
+    return true;
+}
+
+static bool parse(fa_catalog *catalog, json_t *document, fa_error *err)
+{
+    json_int_t format = json_integer_value(json_object_get(document, "format"));
+    if (format > CATALOG_FORMAT) {
+        return fa_fail(err, FA_UNSUPPORTED, "it is in format %lld, from a newer fedagg", format);
+    }
+    json_t *rows;
+    int serves_last;
+    const char *doomed;
+    if (format < 1 ||
+        json_unpack(document, "{s:o, s:b, s:s}", "runs", &rows, "serves_last", &serves_last, "doomed",
+                    &doomed) != 0 ||
+        !json_is_array(rows) || json_array_size(rows) > FA_MAX_RUNS) {
+        return fail_field(err);
+    }
+    bool ok = make_room(catalog, json_array_size(rows), err);
+    for (size_t i = 0; ok && i < json_array_size(rows); i++) {
+        ok = parse_listing(catalog, json_array_get(rows, i), err);
+    }
+    catalog->serves_last &= serves_last != 0;
+    snprintf(catalog->doomed, sizeof catalog->doomed, "%s", doomed);
+    return ok && (!*doomed || (fa_check_run_name(doomed, err) && !fa_catalog_find(catalog, doomed)) ||
+                  fail_field(err));
+}
+
+bool fa_catalog_load(fa_catalog *catalog, const char *home, fa_error *err)
+{
+    *catalog = (fa_catalog){0};
+    fa_path path = catalog_path(home);
+    int fd = fa_fs_open(path.text, O_RDONLY, err);
+    if (fd < 0) {
+        bool ok = err->code == FA_NOT_FOUND && make_room(catalog, 0, err);
+        if (ok) {
+            fa_catalog_append(catalog, &(fa_listing){.name = FA_FIRST_RUN});
+        }
+        return ok;
+    }
+    json_error_t problem;
+    json_t *document = json_loadfd(fd, JSON_REJECT_DUPLICATES, &problem);
+    fa_fs_close(fd);
+    bool ok = document ? parse(catalog, document, err)
+                       : fa_fail(err, FA_CORRUPT, "it is corrupt: %s", problem.text);
+    json_decref(document);
+    return ok || fa_fail_within(err, "%s", path.text);
+}
+
+static json_t *describe(const fa_listing *listing)
+{
+    return json_pack("{s:s, s:s, s:O*, s:I, s:b, s:b, s:I}", "name", listing->name, "id", listing->id.text,
+                     "options", listing->options, "order", (json_int_t)listing->order_id, "stopped",
+                     listing->is_stopped, "has_model", listing->has_model, "version",
+                     (json_int_t)listing->version);
+}
+
+static char *spell(const fa_catalog *catalog)
+{
+    json_t *document = json_pack("{s:i, s:b, s:s, s:[]}", "format", CATALOG_FORMAT, "serves_last",
+                                 catalog->serves_last, "doomed", catalog->doomed, "runs");
+    bool ok = document != NULL;
+    for (size_t i = 0; ok && i < catalog->count; i++) {
+        ok = json_array_append_new(json_object_get(document, "runs"), describe(&catalog->runs[i])) == 0;
+    }
+    char *text = ok ? json_dumps(document, JSON_INDENT(2)) : NULL;
+    json_decref(document);
+    return text;
+}
+
+bool fa_catalog_save(const fa_catalog *catalog, const char *home, fa_error *err)
+{
+    char *text = spell(catalog);
+    if (!text) {
+        return fa_fail_memory(err);
+    }
+    bool ok = fa_draft_text(catalog_path(home).text, text, err);
+    free(text);
+    return ok;
+}

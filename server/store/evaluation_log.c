@@ -1,0 +1,192 @@
+#include "server/store/evaluation_log.h"
+
+#include <string.h>
+#include <unistd.h>
+
+#include "core/checked.h"
+#include "server/round/metric_map.h"
+#include "server/store/version.h"
+
+void fa_evaluation_log_init(fa_evaluation_log *log, const fa_state *state)
+{
+    *log = (fa_evaluation_log){.state = state, .file = FA_RECORDS_CLOSED};
+}
+
+void fa_evaluation_log_close(fa_evaluation_log *log)
+{
+    fa_records_close(&log->file);
+    for (size_t i = 0; i < FA_RECENT_EVALUATIONS; i++) {
+        fedagg__store__event__free_unpacked(log->recent[i], NULL);
+    }
+}
+
+static void remember(fa_evaluation_log *log, Fedagg__Store__Event *event)
+{
+    if (event->conclusion->last_round > 0) {
+        log->last_round = event->conclusion->last_round;
+        log->stalled_limit = event->conclusion->stalled_limit;
+    }
+    Fedagg__Store__Event **slot = &log->recent[log->conclusions++ % FA_RECENT_EVALUATIONS];
+    fedagg__store__event__free_unpacked(*slot, NULL);
+    *slot = event;
+}
+
+bool fa_report_read(const Fedagg__V1__ClientRecord *report, fa_claim *claim,
+                    fa_metric metrics[FA_MAX_METRICS], fa_error *err)
+{
+    *claim = (fa_claim){.client = report->client,
+                        .weight = report->weight,
+                        .metrics = metrics,
+                        .metric_count = report->n_metrics};
+    return fa_metric_map_read(report->metrics, report->n_metrics, metrics, err) && fa_check_claim(claim, err);
+}
+
+void fa_conclusion_read(const Fedagg__Store__Conclusion *stored, const fa_goal *goal, fa_conclusion *read)
+{
+    const Fedagg__V1__EvaluationSummary *summary = stored->summary;
+    *read =
+        (fa_conclusion){.version = summary->version, .is_best = summary->best, .lacks_goal = !*stored->goal};
+    for (size_t i = 0; i < summary->n_metrics; i++) {
+        if (strcmp(summary->metrics[i]->key, goal->metric) == 0) {
+            read->has_score = true;
+            read->score.value = summary->metrics[i]->value;
+        }
+    }
+    read->has_verdict = strcmp(stored->goal, goal->metric) == 0 && (bool)stored->maximise == goal->maximise;
+    if (read->has_verdict && stored->sites.len > 0 && stored->sites.len <= sizeof read->score.sites) {
+        memcpy(read->score.sites, stored->sites.data, stored->sites.len);
+        read->score.site_count = stored->sites.len / sizeof *read->score.sites;
+    }
+}
+
+typedef struct {
+    fa_evaluation_log *log;
+    fa_jury *jury;
+    uint64_t now;
+} loading;
+
+static bool replay_report(const loading *self, const Fedagg__V1__ClientRecord *report, fa_error *err)
+{
+    fa_claim claim;
+    fa_metric metrics[FA_MAX_METRICS];
+    if (!fa_report_read(report, &claim, metrics, err)) {
+        return false;
+    }
+    fa_jury_reopen(self->jury, report->version, self->now);
+    return fa_jury_receive(self->jury, claim.client, report->version) != FA_REPORT_WANTED ||
+           fa_jury_count(self->jury, &claim, report->version, self->now, err);
+}
+
+static bool is_kept(const loading *self, uint64_t version)
+{
+    return access(fa_model_path(self->log->state, version).text, F_OK) == 0;
+}
+
+static bool replay_event(void *context, const uint8_t *data, size_t size, fa_error *err)
+{
+    const loading *self = context;
+    Fedagg__Store__Event *event = fa_record_unpack(&fedagg__store__event__descriptor, data, size, err);
+    if (event && event->event_case == FEDAGG__STORE__EVENT__EVENT_CONCLUSION && event->conclusion->summary) {
+        fa_conclusion concluded;
+        fa_conclusion_read(event->conclusion, &self->jury->rules.goal, &concluded);
+        /* Under another --keep-best than before, the best of all may have been pruned. */
+        fa_jury_adopt(self->jury, &concluded, is_kept(self, concluded.version), self->now);
+        remember(self->log, event);
+        return true;
+    }
+    bool ok = event && (event->event_case != FEDAGG__STORE__EVENT__EVENT_REPORT ||
+                        replay_report(self, event->report, err));
+    fedagg__store__event__free_unpacked(event, NULL);
+    return ok;
+}
+
+/* The log is silent on evaluations that had no report yet, but their versions were kept for them. */
+static void reopen_unreported(const loading *self, uint64_t newest)
+{
+    for (uint64_t version = self->jury->concluded; !LIST_EMPTY(&self->jury->jurors) && version < newest;
+         version++) {
+        if (is_kept(self, version)) {
+            fa_jury_follow(self->jury, version, false, self->now);
+        }
+    }
+}
+
+bool fa_evaluation_log_load(fa_evaluation_log *log, fa_jury *jury, uint64_t now, fa_error *err)
+{
+    fa_path path = fa_evaluations_path(log->state);
+    loading self = {log, jury, now};
+    fa_records_reading reading = {.salt = log->state->salt, .visit = replay_event, .context = &self};
+    if (!fa_records_read(&path, &reading, err)) {
+        return err->code == FA_NOT_FOUND;
+    }
+    log->intact_bytes = reading.size;
+    bool found;
+    uint64_t newest;
+    if (!fa_version_find_newest(log->state, &found, &newest, err)) {
+        return false;
+    }
+    reopen_unreported(&self, newest);
+    return true;
+}
+
+bool fa_evaluation_log_resume(fa_evaluation_log *log, fa_error *err)
+{
+    fa_path path = fa_evaluations_path(log->state);
+    return fa_records_resume(&log->file, &path, log->state->salt, log->intact_bytes, err);
+}
+
+bool fa_evaluation_log_append(fa_evaluation_log *log, const Fedagg__Store__Event *event, fa_error *err)
+{
+    uint64_t size = log->file.size;
+    if (!fa_records_append_message(&log->file, &event->base, err)) {
+        fa_records_rewind(&log->file, size);
+        return false;
+    }
+    return true;
+}
+
+void fa_evaluation_log_conclude(fa_evaluation_log *log, Fedagg__Store__Event *event)
+{
+    remember(log, event);
+    log->unappended = event;
+    log->is_behind = true;
+}
+
+bool fa_evaluation_log_catch_up(fa_evaluation_log *log, fa_error *err)
+{
+    if (log->unappended && fa_evaluation_log_append(log, log->unappended, err)) {
+        log->unappended = NULL;
+    }
+    return !log->unappended;
+}
+
+Fedagg__Store__Event *fa_evaluation_describe(const fa_jury *jury, const fa_evaluation *evaluation,
+                                             fa_error *err)
+{
+    fa_metric_map metrics;
+    Fedagg__V1__EvaluationSummary summary = FEDAGG__V1__EVALUATION_SUMMARY__INIT;
+    summary.version = evaluation->version;
+    summary.clients = evaluation->tally.accepted;
+    summary.weight = evaluation->tally.weight;
+    summary.n_metrics = evaluation->tally.metric_count;
+    summary.metrics = fa_metric_map_of_means(&metrics, &summary.base, &evaluation->tally);
+    const char *sole_metrics[FA_TALLY_METRICS];
+    summary.sole_client = (char *)fa_tally_sole_client(&evaluation->tally);
+    summary.n_sole_metrics = fa_tally_sole_metrics(&evaluation->tally, sole_metrics);
+    summary.sole_metrics = (char **)sole_metrics;
+    summary.timed_out = evaluation->awaited > 0;
+    summary.best = fa_jury_is_best(jury, evaluation);
+    Fedagg__Store__Conclusion conclusion = FEDAGG__STORE__CONCLUSION__INIT;
+    conclusion.summary = &summary;
+    conclusion.goal = (char *)jury->rules.goal.metric;
+    conclusion.maximise = jury->rules.goal.maximise;
+    fa_score score;
+    if (summary.best && fa_score_read(&evaluation->tally, conclusion.goal, &score)) {
+        conclusion.sites =
+            (ProtobufCBinaryData){score.site_count * sizeof *score.sites, (uint8_t *)score.sites};
+    }
+    Fedagg__Store__Event event = FEDAGG__STORE__EVENT__INIT;
+    event.event_case = FEDAGG__STORE__EVENT__EVENT_CONCLUSION;
+    event.conclusion = &conclusion;
+    return fa_record_copy(&event.base, err);
+}

@@ -1,0 +1,75 @@
+#include "server/store/high_water_mark.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+
+typedef struct {
+    uint64_t round, updates;
+    fa_digest check;
+} testimony;
+
+static fa_path witness_path(const fa_state *state)
+{
+    return fa_path_of("%s/journal.witness", state->root.text);
+}
+
+static fa_digest check_of(const fa_state *state, uint64_t round, uint64_t updates)
+{
+    uint64_t words[] = {round, updates, state->salt};
+    return fa_digest_of(words, sizeof words);
+}
+
+int fa_witness_open(const fa_state *state, fa_error *err)
+{
+    return fa_fs_open(witness_path(state).text, O_WRONLY | O_CREAT, err);
+}
+
+void fa_witness_note(int witness, const fa_state *state, uint64_t round, uint64_t updates)
+{
+    testimony said = {round, updates, check_of(state, round, updates)};
+    fa_error ignored;
+    fa_fs_write(witness, &said, sizeof said, 0, &ignored);
+}
+
+bool fa_witness_remove(const fa_state *state, fa_error *err)
+{
+    return fa_fs_remove(witness_path(state).text, err) && fa_fs_sync_directory(state->root.text, err);
+}
+
+/* Leaves it empty if the file is missing or torn. */
+static bool read_testimony(const fa_state *state, testimony *said, fa_error *err)
+{
+    fa_path path = witness_path(state);
+    int fd = fa_fs_open(path.text, O_RDONLY, err);
+    bool whole =
+        fd >= 0 && (fa_fs_read(fd, said, sizeof *said, 0, err) || fa_fail_within(err, "%s", path.text));
+    fa_fs_close(fd);
+    if (!whole || !fa_digest_equal(said->check, check_of(state, said->round, said->updates))) {
+        *said = (testimony){0};
+    }
+    return whole || err->code == FA_NOT_FOUND || err->code == FA_CORRUPT;
+}
+
+uint64_t fa_witness_count(const fa_state *state, uint64_t round)
+{
+    testimony said;
+    fa_error ignored;
+    return read_testimony(state, &said, &ignored) && said.round == round ? said.updates : 0;
+}
+
+bool fa_witness_check(const fa_state *state, uint64_t round, uint64_t updates, fa_error *err)
+{
+    testimony said;
+    if (!read_testimony(state, &said, err)) {
+        return false;
+    }
+    if (said.round > round) {
+        return fa_fail(err, FA_CORRUPT, "%s is missing, though round %" PRIu64 " has had updates",
+                       fa_model_path(state, said.round - 1).text, said.round);
+    }
+    return said.round < round || said.updates <= updates ||
+           fa_fail(err, FA_CORRUPT,
+                   "%s is corrupt: it holds %" PRIu64 " of the %" PRIu64 " updates that round %" PRIu64
+                   " acknowledged, so a file there is missing or cut short",
+                   state->journal.text, updates, said.updates, round);
+}
