@@ -3,10 +3,10 @@
 #include <unistd.h>
 
 #include "cli/commands.h"
+#include "server/base/output.h"
 #include "server/daemon/config/effects.h"
 #include "server/daemon/config/remembered.h"
 #include "server/daemon/config/restore.h"
-#include "server/base/output.h"
 
 void fa_daemon_options_close(fa_config *config)
 {

@@ -10,7 +10,7 @@
 #include "server/daemon/authority/enrollment.h"
 
 typedef struct {
-    fa_place place;
+    fa_federation_place place;
     fa_enrollment terms;
     bool json, keep_credentials;
 } settings;
@@ -157,7 +157,7 @@ static const char *proof_name(const fa_identity *identity)
     return identity->kind == FA_BY_TOKEN ? "token" : "certificate";
 }
 
-static void print_table(const fa_roll *roll)
+static void print_table(const fa_identity_table *roll)
 {
     printf("%-7s %-12s %-11s %s\n", "role", "known by", "expires", "name");
     for (size_t i = 0; i < roll->count; i++) {
@@ -167,7 +167,7 @@ static void print_table(const fa_roll *roll)
     }
 }
 
-static bool print_json(const fa_roll *roll, fa_error *err)
+static bool print_json(const fa_identity_table *roll, fa_error *err)
 {
     json_t *list = json_array();
     bool ok = list != NULL;
@@ -199,9 +199,9 @@ int fa_command_identities(int argc, char **argv)
     if (!fa_command_parse(&identities_syntax, argc, argv, &given, &status)) {
         return status;
     }
-    fa_roll roll = {0};
+    fa_identity_table roll = {0};
     fa_error err;
-    bool ok = fa_roll_add_folder(&roll, given.place.identities.text, true, &err);
+    bool ok = fa_identity_table_add_folder(&roll, given.place.identities.text, true, &err);
     if (roll.count > 0) {
         qsort(roll.identities, roll.count, sizeof *roll.identities, by_name);
     }
@@ -209,6 +209,6 @@ int fa_command_identities(int argc, char **argv)
         print_table(&roll);
     }
     ok = ok && (!given.json || print_json(&roll, &err));
-    fa_roll_clear(&roll);
+    fa_identity_table_clear(&roll);
     return ok ? FA_EXIT_DONE : fa_command_fail(&err);
 }

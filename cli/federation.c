@@ -7,11 +7,11 @@
 
 // clang-format off
 const fa_option fa_place_options[] = {
-    {"dir", FA_OPTION_TEXT, offsetof(fa_place, dir_option), "DIR", .implied = "the current folder",
+    {"dir", FA_OPTION_TEXT, offsetof(fa_federation_place, dir_option), "DIR", .implied = "the current folder",
      .help = "The folder that `fedagg init` made."},
-    {"config", FA_OPTION_TEXT, offsetof(fa_place, config_option), "FILE",
+    {"config", FA_OPTION_TEXT, offsetof(fa_federation_place, config_option), "FILE",
      .help = "Instead of --dir: the daemon's configuration file in that folder."},
-    {"identities", FA_OPTION_TEXT, offsetof(fa_place, identities_option), "DIR",
+    {"identities", FA_OPTION_TEXT, offsetof(fa_federation_place, identities_option), "DIR",
      .implied = "as in the configuration", .help = "The directory that the daemon uses as --identities."},
 };
 // clang-format on
@@ -32,7 +32,7 @@ static bool next_node(fa_yaml *yaml, fa_error *err)
 }
 
 /* Leaves `identities` alone unless the file has that key. The rest of the file is serve's to judge. */
-static bool find_identities(fa_yaml *yaml, fa_place *place, fa_error *err)
+static bool find_identities(fa_yaml *yaml, fa_federation_place *place, fa_error *err)
 {
     bool ok = true;
     while (ok && yaml->event.type != YAML_MAPPING_START_EVENT && yaml->event.type != YAML_STREAM_END_EVENT) {
@@ -52,7 +52,7 @@ static bool find_identities(fa_yaml *yaml, fa_place *place, fa_error *err)
     return ok;
 }
 
-static bool read_config(const char *path, fa_place *place, fa_error *err)
+static bool read_config(const char *path, fa_federation_place *place, fa_error *err)
 {
     fa_yaml yaml;
     bool ok = fa_yaml_open(&yaml, path, err) &&
@@ -63,7 +63,7 @@ static bool read_config(const char *path, fa_place *place, fa_error *err)
 
 bool fa_place_finish(void *settings, fa_error *err)
 {
-    fa_place *place = settings;
+    fa_federation_place *place = settings;
     const char *config = place->config_option;
     if (config && place->dir_option) {
         return fa_fail(err, FA_INVALID, "give --dir or --config, not both");

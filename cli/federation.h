@@ -1,8 +1,8 @@
 /* What the commands that work on a federation's folder share. */
 #pragma once
 
-#include "server/daemon/authority/federation.h"
 #include "server/base/options/options.h"
+#include "server/daemon/authority/federation.h"
 
 #define FA_DEFAULT_DAYS "825" /* the longest that Apple's systems take */
 
@@ -14,7 +14,7 @@ enum {
 typedef struct {
     const char *dir_option, *config_option, *identities_option;
     fa_path folder, identities;
-} fa_place;
+} fa_federation_place;
 
 extern const fa_option fa_place_options[3];
 #define FA_PLACE_GROUP                                                                                       \

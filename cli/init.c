@@ -68,7 +68,7 @@ int fa_command_init(int argc, char **argv)
 }
 
 typedef struct {
-    fa_place place;
+    fa_federation_place place;
     fa_text_list hosts;
     uint64_t days;
 } renew_settings;

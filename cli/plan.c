@@ -8,9 +8,9 @@
 #include "cli/forecast.h"
 #include "core/checked.h"
 #include "core/names.h"
-#include "server/model/first.h"
-#include "server/daemon/plan.h"
 #include "server/aggregate/rules/rule.h"
+#include "server/daemon/plan.h"
+#include "server/model/first.h"
 
 enum {
     WIDEST_NAME = 60

@@ -9,8 +9,8 @@
 #include "cli/output.h"
 #include "cli/remote.h"
 #include "clients/c/start_run.h"
-#include "server/run/table/catalog.h"
 #include "server/daemon/config/scope.h"
+#include "server/run/table/catalog.h"
 
 typedef struct {
     const char *name, *model;

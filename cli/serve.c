@@ -1,9 +1,9 @@
 #include "cli/commands.h"
 #include "cli/daemon_options.h"
-#include "server/daemon/check.h"
 #include "server/base/options/variables.h"
-#include "server/daemon/daemon.h"
 #include "server/base/output.h"
+#include "server/daemon/check.h"
+#include "server/daemon/daemon.h"
 
 static int check(const fa_config *config)
 {

@@ -221,27 +221,27 @@ bool fa_fs_list(const char *path, bool (*visit)(void *context, const char *name,
     return ok;
 }
 
-static bool begin_draft(fa_draft *draft, const char *path, mode_t mode, fa_error *err)
+static bool begin_draft(fa_temp_file *draft, const char *path, mode_t mode, fa_error *err)
 {
     draft->size = 0;
     draft->path = fa_path_of("%s", path);
     /* The process id keeps two programs that save to one name out of each other's draft. */
-    draft->draft_path = fa_path_of("%s.%d" FA_DRAFT_SUFFIX, path, getpid());
+    draft->draft_path = fa_path_of("%s.%d" FA_TEMP_FILE_SUFFIX, path, getpid());
     draft->fd = open(draft->draft_path.text, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, mode);
     return draft->fd >= 0 || fa_fail_errno(err, "cannot create %s", path);
 }
 
-bool fa_draft_begin(fa_draft *draft, const char *path, fa_error *err)
+bool fa_temp_file_begin(fa_temp_file *draft, const char *path, fa_error *err)
 {
     return begin_draft(draft, path, 0600, err);
 }
 
-bool fa_draft_begin_shared(fa_draft *draft, const char *path, fa_error *err)
+bool fa_temp_file_begin_shared(fa_temp_file *draft, const char *path, fa_error *err)
 {
     return begin_draft(draft, path, 0666, err);
 }
 
-bool fa_draft_append(fa_draft *draft, const void *data, size_t size, fa_error *err)
+bool fa_temp_file_append(fa_temp_file *draft, const void *data, size_t size, fa_error *err)
 {
     if (!fa_fs_write(draft->fd, data, size, draft->size, err)) {
         return fa_fail_within(err, "%s", draft->path.text);
@@ -252,15 +252,15 @@ bool fa_draft_append(fa_draft *draft, const void *data, size_t size, fa_error *e
 
 static bool append_piece(void *draft, const void *data, size_t size, fa_error *err)
 {
-    return fa_draft_append(draft, data, size, err);
+    return fa_temp_file_append(draft, data, size, err);
 }
 
-bool fa_draft_append_file(fa_draft *draft, const char *path, fa_error *err)
+bool fa_temp_file_append_file(fa_temp_file *draft, const char *path, fa_error *err)
 {
     return fa_fs_scan(path, append_piece, draft, err);
 }
 
-bool fa_draft_end(fa_draft *draft, bool keep, fa_error *err)
+bool fa_temp_file_end(fa_temp_file *draft, bool keep, fa_error *err)
 {
     keep = keep && (fa_fs_sync(draft->fd, err) || fa_fail_within(err, "%s", draft->path.text));
     close(draft->fd);
@@ -273,12 +273,13 @@ bool fa_draft_end(fa_draft *draft, bool keep, fa_error *err)
     return sync_parent(draft->path.text, err);
 }
 
-bool fa_draft_text(const char *path, const char *text, fa_error *err)
+bool fa_temp_file_text(const char *path, const char *text, fa_error *err)
 {
-    fa_draft draft;
-    if (!fa_draft_begin(&draft, path, err)) {
+    fa_temp_file draft;
+    if (!fa_temp_file_begin(&draft, path, err)) {
         return false;
     }
-    bool ok = fa_draft_append(&draft, text, strlen(text), err) && fa_draft_append(&draft, "\n", 1, err);
-    return fa_draft_end(&draft, ok, err);
+    bool ok =
+        fa_temp_file_append(&draft, text, strlen(text), err) && fa_temp_file_append(&draft, "\n", 1, err);
+    return fa_temp_file_end(&draft, ok, err);
 }

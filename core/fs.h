@@ -56,21 +56,21 @@ bool fa_fs_remove(const char *path, fa_error *err);
 bool fa_fs_move(const char *from, const char *to, fa_error *err);
 
 /* A file that appears whole and synced under its name, or not at all. Until then its name ends in this: */
-#define FA_DRAFT_SUFFIX ".draft"
+#define FA_TEMP_FILE_SUFFIX ".draft"
 
 typedef struct {
     int fd;
     uint64_t size;
     fa_path path, draft_path;
-} fa_draft;
+} fa_temp_file;
 
 /* The first makes a file for its owner only. The second leaves the mode to the umask, and is for models. */
-bool fa_draft_begin(fa_draft *draft, const char *path, fa_error *err);
-bool fa_draft_begin_shared(fa_draft *draft, const char *path, fa_error *err);
-bool fa_draft_append(fa_draft *draft, const void *data, size_t size, fa_error *err);
-bool fa_draft_append_file(fa_draft *draft, const char *path, fa_error *err);
+bool fa_temp_file_begin(fa_temp_file *draft, const char *path, fa_error *err);
+bool fa_temp_file_begin_shared(fa_temp_file *draft, const char *path, fa_error *err);
+bool fa_temp_file_append(fa_temp_file *draft, const void *data, size_t size, fa_error *err);
+bool fa_temp_file_append_file(fa_temp_file *draft, const char *path, fa_error *err);
 /* Ends a draft that was begun: publishes it if `keep`, and otherwise removes it. Returns whether it is
  * published. */
-bool fa_draft_end(fa_draft *draft, bool keep, fa_error *err);
+bool fa_temp_file_end(fa_temp_file *draft, bool keep, fa_error *err);
 /* Publishes a file of that text and a newline, through a draft. */
-bool fa_draft_text(const char *path, const char *text, fa_error *err);
+bool fa_temp_file_text(const char *path, const char *text, fa_error *err);

@@ -54,10 +54,10 @@ bool fa_address_check(const char *address, fa_error *err)
     return split(address, &parts, err);
 }
 
-fa_host fa_address_host(const char *address)
+fa_host_name fa_address_host(const char *address)
 {
     host_and_port parts;
-    fa_host host = {""};
+    fa_host_name host = {""};
     fa_error err;
     if (split(address, &parts, &err)) {
         size_t length = strcspn(parts.host, "%");
@@ -131,7 +131,7 @@ static bool is_loopback(const struct sockaddr *address)
 
 bool fa_address_names_loopback(const char *address)
 {
-    fa_host host = fa_address_host(address);
+    fa_host_name host = fa_address_host(address);
     struct in_addr v4;
     struct in6_addr v6;
     return strcasecmp(host.text, "localhost") == 0 ||

@@ -11,10 +11,10 @@ bool fa_address_check(const char *address, fa_error *err);
 
 typedef struct {
     char text[256];
-} fa_host;
+} fa_host_name;
 
 /* With no brackets, zone or final dot. Empty if the address has none, or cannot be understood. */
-fa_host fa_address_host(const char *address);
+fa_host_name fa_address_host(const char *address);
 
 /* Whether everything that the address resolves to is loopback. Fails with FA_INVALID if it cannot be
  * understood. */

@@ -19,7 +19,7 @@ struct fa_cipher {
     const uint8_t *input;
     size_t input_size;
     fa_buffer *sealed;
-    fa_host host; /* that a client expects */
+    fa_host_name host; /* that a client expects */
     bool established, broken;
     fa_code verdict; /* on the peer's certificate */
     fa_certificate certificate;

@@ -27,11 +27,11 @@ typedef struct {
     void (*on_reset)(fa_call *call, uint32_t http2_error);
     /* Submits the headers, trailers or reset that the call's stage asks for, if any. */
     void (*submit)(fa_call *call);
-} fa_role;
+} fa_endpoint_role;
 
 /* What the connections of one server loop, or of one channel, share. Its owner fills in the first part. */
 typedef struct fa_endpoint {
-    const fa_role *role;
+    const fa_endpoint_role *role;
     struct event_base *loop;
     uint64_t idle_timeout;
     fa_tls *tls;                          /* NULL for plain text */
@@ -105,7 +105,7 @@ static inline bool fa_connection_has_failed(const fa_connection *connection)
     return connection->failure.code != FA_OK;
 }
 
-static inline const fa_role *fa_connection_role(const fa_connection *connection)
+static inline const fa_endpoint_role *fa_connection_role(const fa_connection *connection)
 {
     return connection->endpoint->role;
 }

@@ -47,7 +47,8 @@ static const ProtobufCBinaryData *bulk_of(const ProtobufCMessage *message, uint3
     return (const ProtobufCBinaryData *)(base + field->offset);
 }
 
-static bool unpack(fa_deframer *deframer, const uint8_t *data, size_t size, fa_piece *piece, fa_error *err)
+static bool unpack(fa_deframer *deframer, const uint8_t *data, size_t size, fa_frame_piece *piece,
+                   fa_error *err)
 {
     const ProtobufCMessage *message = fa_unpack(deframer->options.type, data, size, &piece->arena, err);
     if (!message) {
@@ -67,7 +68,8 @@ static bool unpack(fa_deframer *deframer, const uint8_t *data, size_t size, fa_p
     return check_chunk(bulk->len, err) && fa_buffer_append(&deframer->body, bulk->data, bulk->len, err);
 }
 
-static bool collect(fa_deframer *deframer, const uint8_t *data, size_t size, fa_piece *piece, fa_error *err)
+static bool collect(fa_deframer *deframer, const uint8_t *data, size_t size, fa_frame_piece *piece,
+                    fa_error *err)
 {
     size = fa_min(size, deframer->left);
     piece->consumed += size;
@@ -150,7 +152,7 @@ static bool examine_prefix(fa_deframer *deframer, fa_error *err)
     }
 }
 
-static void give_bulk(fa_deframer *deframer, const uint8_t *data, uint64_t most, fa_piece *piece)
+static void give_bulk(fa_deframer *deframer, const uint8_t *data, uint64_t most, fa_frame_piece *piece)
 {
     piece->bulk = data;
     piece->bulk_size = fa_min(most, deframer->left);
@@ -161,9 +163,9 @@ static void give_bulk(fa_deframer *deframer, const uint8_t *data, uint64_t most,
 }
 
 bool fa_deframer_next(fa_deframer *deframer, const uint8_t *data, size_t size, uint64_t bulk_room,
-                      fa_piece *piece, fa_error *err)
+                      fa_frame_piece *piece, fa_error *err)
 {
-    *piece = (fa_piece){0};
+    *piece = (fa_frame_piece){0};
     while (deframer->state == FA_DEFRAMER_PREFIX && size > 0) {
         deframer->prefix[deframer->prefix_size++] = *data++;
         size--;
@@ -189,9 +191,9 @@ bool fa_deframer_next(fa_deframer *deframer, const uint8_t *data, size_t size, u
     }
 }
 
-bool fa_deframer_end(fa_deframer *deframer, fa_piece *piece, fa_error *err)
+bool fa_deframer_end(fa_deframer *deframer, fa_frame_piece *piece, fa_error *err)
 {
-    *piece = (fa_piece){0};
+    *piece = (fa_frame_piece){0};
     if (deframer->state == FA_DEFRAMER_COMPLETE) {
         return unpack(deframer, deframer->body.data, deframer->body.size, piece, err);
     }
@@ -202,7 +204,7 @@ bool fa_deframer_end(fa_deframer *deframer, fa_piece *piece, fa_error *err)
            fa_fail(err, FA_MALFORMED, "the method takes one request, and none came");
 }
 
-void fa_deframer_release(fa_deframer *deframer, fa_piece *piece)
+void fa_deframer_release(fa_deframer *deframer, fa_frame_piece *piece)
 {
     fa_arena_clear(&piece->arena);
     if (deframer->state == FA_DEFRAMER_PREFIX && deframer->body.data) {

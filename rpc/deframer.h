@@ -40,7 +40,7 @@ typedef struct {
     const uint8_t *bulk;
     size_t bulk_size;
     fa_arena arena;
-} fa_piece;
+} fa_frame_piece;
 
 void fa_deframer_init(fa_deframer *deframer, const fa_deframer_options *options);
 void fa_deframer_clear(fa_deframer *deframer);
@@ -48,11 +48,11 @@ void fa_deframer_clear(fa_deframer *deframer);
 /* Takes one step, which gives at most `bulk_room` bytes of bulk. A piece that is empty and consumed nothing
  * means that more input or more room is needed. After a failure the deframer can only be cleared. */
 bool fa_deframer_next(fa_deframer *deframer, const uint8_t *data, size_t size, uint64_t bulk_room,
-                      fa_piece *piece, fa_error *err);
+                      fa_frame_piece *piece, fa_error *err);
 /* For the end of the stream, once no bulk waits. Fails if a message is cut short. Gives the single message.
  */
-bool fa_deframer_end(fa_deframer *deframer, fa_piece *piece, fa_error *err);
-void fa_deframer_release(fa_deframer *deframer, fa_piece *piece);
+bool fa_deframer_end(fa_deframer *deframer, fa_frame_piece *piece, fa_error *err);
+void fa_deframer_release(fa_deframer *deframer, fa_frame_piece *piece);
 
 /* Whether bulk waits here for room, with no need of input. */
 bool fa_deframer_holds_bulk(const fa_deframer *deframer);

@@ -35,7 +35,7 @@ static bool is_backed_up(const fa_call *call)
            fa_outbox_pending(&call->outbox) > FA_RPC_LOW_WATER;
 }
 
-static void hand_over(fa_call *call, const fa_piece *piece)
+static void hand_over(fa_call *call, const fa_frame_piece *piece)
 {
     if (piece->message) {
         call->input_ticks = 0;
@@ -53,7 +53,7 @@ static size_t deliver(fa_call *call, const uint8_t *data, size_t size)
     size_t used = 0;
     bool moving = true;
     while (moving && call->stage == FA_CALL_OPEN && !is_backed_up(call)) {
-        fa_piece piece;
+        fa_frame_piece piece;
         fa_error err;
         if (fa_deframer_next(&inbox->deframer, used < size ? data + used : NULL, size - used,
                              inbox->allowed - inbox->delivered, &piece, &err)) {
@@ -90,7 +90,7 @@ static void deliver_end(fa_call *call)
         return;
     }
     inbox->drained = true;
-    fa_piece piece;
+    fa_frame_piece piece;
     fa_error err;
     if (fa_deframer_end(&inbox->deframer, &piece, &err)) {
         hand_over(call, &piece);

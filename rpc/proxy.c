@@ -52,7 +52,7 @@ static bool is_under(const char *host, const char *domain)
 
 static bool is_exempt(const char *server)
 {
-    fa_host host = fa_address_host(server);
+    fa_host_name host = fa_address_host(server);
     bool exempt = !*host.text || fa_address_names_loopback(server);
     const char *list = variable("no_proxy", "NO_PROXY");
     while (!exempt && *list) {

@@ -123,7 +123,7 @@ static void submit(fa_call *call)
     }
 }
 
-const fa_role fa_requester_role = {
+const fa_endpoint_role fa_requester_role = {
     .ticks_to_ping = FA_TICKS_A_TIMEOUT / 2,
     .ticks_to_answer = FA_TICKS_A_TIMEOUT,
     .on_header = on_header,

@@ -3,4 +3,4 @@
 
 #include "rpc/connection.h"
 
-extern const fa_role fa_requester_role;
+extern const fa_endpoint_role fa_requester_role;

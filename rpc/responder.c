@@ -208,7 +208,7 @@ static void submit(fa_call *call)
 }
 
 /* Keepalive is slow here: a client that is training may not run its transport at all. */
-const fa_role fa_responder_role = {
+const fa_endpoint_role fa_responder_role = {
     .is_server = true,
     .ticks_to_ping = 4 * FA_TICKS_A_TIMEOUT,
     .ticks_to_answer = 4 * FA_TICKS_A_TIMEOUT,

@@ -15,4 +15,4 @@ typedef struct {
 void fa_responder_review(fa_responder *responder);
 
 /* Only for the endpoint of an fa_responder. */
-extern const fa_role fa_responder_role;
+extern const fa_endpoint_role fa_responder_role;

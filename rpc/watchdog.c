@@ -68,7 +68,7 @@ static void check_call(fa_call *call, taken bytes)
 
 static bool keep_alive(fa_connection *connection, taken bytes, fa_error *err)
 {
-    const fa_role *role = fa_connection_role(connection);
+    const fa_endpoint_role *role = fa_connection_role(connection);
     unsigned *silent = &connection->watchdog.silent_ticks;
     if (!role->is_server && connection->call_count == 0) {
         *silent = 0;

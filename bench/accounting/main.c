@@ -2,9 +2,9 @@
  * machine. This makes the calls that the daemon makes for an accepted push, and nothing else. */
 #include "core/clock.h"
 #include "kernels/op.h"
-#include "server/base/options/options.h"
-#include "server/base/cost/meter.h"
 #include "server/aggregate/fold/engine.h"
+#include "server/base/cost/meter.h"
+#include "server/base/options/options.h"
 
 #define FIELD(member) offsetof(settings, member)
 

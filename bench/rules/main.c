@@ -24,7 +24,7 @@ typedef struct {
     fa_tensor_notes *notes;
 } bench;
 
-static bool describe_update(bench *self, fa_update *update, uint64_t number, fa_error *err)
+static bool describe_update(bench *self, fa_staged_update *update, uint64_t number, fa_error *err)
 {
     for (size_t i = 0; i < self->schema->count; i++) {
         if (!fa_update_add(update, self->schema->entries[i].tensor, err)) {
@@ -38,8 +38,8 @@ static bool shelve(bench *self, uint64_t number, fa_error *err)
 {
     char name[32];
     snprintf(name, sizeof name, "client-%05" PRIu64, number);
-    fa_update *update =
-        fa_update_create(self->schema, &self->staging, &(fa_claim){.client = name, .weight = 1}, false, err);
+    fa_staged_update *update = fa_update_create(self->schema, &self->staging,
+                                                &(fa_update_meta){.client = name, .weight = 1}, false, err);
     if (!update) {
         return false;
     }
@@ -73,7 +73,7 @@ static bool close_round(bench *self, bool is_timed, fa_error *err)
 static bool prepare(bench *self, fa_error *err)
 {
     const fa_config *config = &self->settings.config;
-    if (!fa_rule_of(config)->shelves) {
+    if (!fa_rule_of(config)->buffers_updates) {
         return fa_fail(err, FA_INVALID, "--aggregator %s folds as it goes; bench/run-kernels times that",
                        config->aggregator);
     }

@@ -4,12 +4,12 @@
 #include "core/checked.h"
 
 typedef struct {
-    fa_exchange exchange;
+    fa_client_call exchange;
     const ProtobufCMessage *request;
     fa_kept *answer;
 } admin_call;
 
-static bool begin(fa_exchange *exchange, fa_error *err)
+static bool begin(fa_client_call *exchange, fa_error *err)
 {
     (void)err;
     fa_call_send(exchange->call, FA_OWNER(exchange, admin_call, exchange)->request);
@@ -17,7 +17,7 @@ static bool begin(fa_exchange *exchange, fa_error *err)
     return true;
 }
 
-static bool on_message(fa_exchange *exchange, const ProtobufCMessage *message, fa_error *err)
+static bool on_message(fa_client_call *exchange, const ProtobufCMessage *message, fa_error *err)
 {
     exchange->answered = fa_keep_message(FA_OWNER(exchange, admin_call, exchange)->answer, message) != NULL;
     return exchange->answered || fa_fail_memory(err);
@@ -26,7 +26,7 @@ static bool on_message(fa_exchange *exchange, const ProtobufCMessage *message, f
 void *fa_admin_call(fa_client *client, const fa_method *method, const ProtobufCMessage *request,
                     fa_kept *answer, fa_error *err)
 {
-    const fa_exchange_steps steps = {method, begin, on_message};
+    const fa_client_call_steps steps = {method, begin, on_message};
     admin_call self = {{client, &steps}, request, answer};
-    return fa_exchange_run(&self.exchange, err) ? answer->message : NULL;
+    return fa_client_call_run(&self.exchange, err) ? answer->message : NULL;
 }

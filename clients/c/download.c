@@ -19,7 +19,7 @@ enum {
 };
 
 typedef struct {
-    fa_exchange exchange;
+    fa_client_call exchange;
     const fa_wanted *wanted;
     fa_fetched *result; /* its version is FA_NEWEST until a header has come */
     size_t role_capacity;
@@ -56,7 +56,7 @@ static void send_request(const download *self)
     fa_call_end(self->exchange.call);
 }
 
-static bool begin(fa_exchange *exchange, fa_error *err)
+static bool begin(fa_client_call *exchange, fa_error *err)
 {
     download *self = FA_OWNER(exchange, download, exchange);
     self->header_messages = 0;
@@ -258,7 +258,7 @@ static bool on_header(download *self, const Fedagg__V1__ModelHeader *header, fa_
     return header->more || advance(self, err);
 }
 
-static bool on_message(fa_exchange *exchange, const ProtobufCMessage *message, fa_error *err)
+static bool on_message(fa_client_call *exchange, const ProtobufCMessage *message, fa_error *err)
 {
     const Fedagg__V1__PullResponse *response = (const Fedagg__V1__PullResponse *)message;
     if (response->part_case == FEDAGG__V1__PULL_RESPONSE__PART_HEADER) {
@@ -268,7 +268,7 @@ static bool on_message(fa_exchange *exchange, const ProtobufCMessage *message, f
     return true;
 }
 
-static bool on_bulk(fa_exchange *exchange, const uint8_t *data, size_t size, fa_error *err)
+static bool on_bulk(fa_client_call *exchange, const uint8_t *data, size_t size, fa_error *err)
 {
     download *self = FA_OWNER(exchange, download, exchange);
     if (!self->header_ended) {
@@ -296,12 +296,12 @@ static bool on_bulk(fa_exchange *exchange, const uint8_t *data, size_t size, fa_
 
 bool fa_client_download(fa_client *client, const fa_wanted *wanted, fa_fetched *result, fa_error *err)
 {
-    static const fa_exchange_steps steps = {&fa_method_pull, begin, on_message, on_bulk};
+    static const fa_client_call_steps steps = {&fa_method_pull, begin, on_message, on_bulk};
     *result = (fa_fetched){.run = *wanted->run, .version = wanted->version};
     download self = {.exchange = {client, &steps}, .wanted = wanted, .result = result};
     bool checked = !wanted->has_since && !wanted->header_only;
     self.hasher = checked ? fa_hasher_create(err) : NULL;
-    bool ok = (self.hasher || !checked) && fa_exchange_run(&self.exchange, err);
+    bool ok = (self.hasher || !checked) && fa_client_call_run(&self.exchange, err);
     fa_hasher_free(self.hasher);
     if (!ok) {
         fa_fetched_clear(result);

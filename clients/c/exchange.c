@@ -22,7 +22,7 @@
 #define LINGER FA_SECOND
 
 typedef struct {
-    fa_exchange *exchange;
+    fa_client_call *exchange;
     struct event *watchdog, *bell;
     bool abandoned; /* by this end, for the reason in `outcome` */
     fa_error outcome;
@@ -30,7 +30,7 @@ typedef struct {
 
 static const fa_error interrupted = {FA_CANCELLED, "the call was interrupted"};
 
-static uint64_t silence_limit(const fa_exchange *exchange)
+static uint64_t silence_limit(const fa_client_call *exchange)
 {
     return exchange->answered ? LINGER : fa_max(exchange->client->patience, LEAST_SILENCE_LIMIT);
 }
@@ -137,7 +137,7 @@ static void run_attempt(attempt *self)
 {
     static const fa_call_handler handler = {
         .on_message = on_message, .on_bulk = on_bulk, .on_writable = on_writable, .on_close = on_close};
-    fa_exchange *exchange = self->exchange;
+    fa_client_call *exchange = self->exchange;
     fa_client *client = exchange->client;
 
     self->abandoned = false;
@@ -208,7 +208,7 @@ static void give_up(attempt *self)
 
 static void persist(attempt *self)
 {
-    fa_exchange *exchange = self->exchange;
+    fa_client_call *exchange = self->exchange;
     uint64_t deadline = fa_now() + exchange->client->patience;
     uint64_t backoff = FIRST_BACKOFF;
     for (run_attempt(self); !exchange->answered && may_pass(self); run_attempt(self)) {
@@ -229,7 +229,7 @@ static void persist(attempt *self)
     }
 }
 
-bool fa_exchange_run(fa_exchange *exchange, fa_error *err)
+bool fa_client_call_run(fa_client_call *exchange, fa_error *err)
 {
     if (exchange->client->route.withholds_token && !fa_client_release_token(exchange->client, err)) {
         return false;

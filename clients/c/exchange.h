@@ -3,23 +3,23 @@
 
 #include "clients/c/client.h"
 
-typedef struct fa_exchange fa_exchange;
+typedef struct fa_client_call fa_client_call;
 
 /* What differs between methods. A step that fails ends the exchange, unless it has set `retry_after`. */
 typedef struct {
     const fa_method *method;
-    bool (*begin)(fa_exchange *exchange, fa_error *err); /* of each attempt: sends its first messages */
-    bool (*on_message)(fa_exchange *exchange, const ProtobufCMessage *message, fa_error *err);
+    bool (*begin)(fa_client_call *exchange, fa_error *err); /* of each attempt: sends its first messages */
+    bool (*on_message)(fa_client_call *exchange, const ProtobufCMessage *message, fa_error *err);
     /* Optional. */
-    bool (*on_bulk)(fa_exchange *exchange, const uint8_t *data, size_t size, fa_error *err);
-    void (*on_writable)(fa_exchange *exchange);
+    bool (*on_bulk)(fa_client_call *exchange, const uint8_t *data, size_t size, fa_error *err);
+    void (*on_writable)(fa_client_call *exchange);
     bool ends_with_call; /* no message marks the answer's end: it is whole if the call ends well */
-} fa_exchange_steps;
+} fa_client_call_steps;
 
 /* It lives inside the method's own state, which the steps find with FA_OWNER. */
-struct fa_exchange {
+struct fa_client_call {
     fa_client *client;
-    const fa_exchange_steps *steps;
+    const fa_client_call_steps *steps;
     fa_call *call; /* of the current attempt */
 
     /* For the steps to set. */
@@ -28,4 +28,4 @@ struct fa_exchange {
     uint64_t retry_after; /* nanoseconds */
 };
 
-bool fa_exchange_run(fa_exchange *exchange, fa_error *err);
+bool fa_client_call_run(fa_client_call *exchange, fa_error *err);

@@ -3,14 +3,14 @@
 #include "core/checked.h"
 
 typedef struct {
-    fa_exchange exchange;
+    fa_client_call exchange;
     fa_run_id run;
     uint64_t round;
     bool waits;
     fa_fate *fate;
 } inquiry;
 
-static bool begin(fa_exchange *exchange, fa_error *err)
+static bool begin(fa_client_call *exchange, fa_error *err)
 {
     (void)err;
     inquiry *self = FA_OWNER(exchange, inquiry, exchange);
@@ -42,7 +42,7 @@ static fa_fate_kind kind_of(Fedagg__V1__Fate__State state)
     }
 }
 
-static bool on_message(fa_exchange *exchange, const ProtobufCMessage *message, fa_error *err)
+static bool on_message(fa_client_call *exchange, const ProtobufCMessage *message, fa_error *err)
 {
     (void)err;
     inquiry *self = FA_OWNER(exchange, inquiry, exchange);
@@ -62,9 +62,9 @@ static bool on_message(fa_exchange *exchange, const ProtobufCMessage *message, f
 bool fa_client_fate(fa_client *client, const char *run_id, uint64_t round, bool wait, fa_fate *fate,
                     fa_error *err)
 {
-    static const fa_exchange_steps steps = {&fa_method_wait, begin, on_message};
+    static const fa_client_call_steps steps = {&fa_method_wait, begin, on_message};
     inquiry self = {{client, &steps}, .round = round, .waits = wait, .fate = fate};
     return fa_client_require_name(client, err) &&
            fa_run_id_set(&self.run, run_id ? run_id : client->run.text, err) &&
-           fa_exchange_run(&self.exchange, err);
+           fa_client_call_run(&self.exchange, err);
 }

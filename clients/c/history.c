@@ -14,7 +14,7 @@ enum {
 };
 
 typedef struct {
-    fa_exchange exchange;
+    fa_client_call exchange;
     bool per_client;
     uint64_t bytes;   /* of this attempt */
     size_t most_rows; /* of any attempt */
@@ -30,7 +30,7 @@ void fa_kept_history_clear(fa_kept_history *history)
     *history = (fa_kept_history){0};
 }
 
-static bool begin(fa_exchange *exchange, fa_error *err)
+static bool begin(fa_client_call *exchange, fa_error *err)
 {
     (void)err;
     inquiry *self = FA_OWNER(exchange, inquiry, exchange);
@@ -58,7 +58,7 @@ static bool keep_row(fa_kept_history *history, const ProtobufCMessage *message)
     return fa_keep_message(row, message) != NULL;
 }
 
-static bool on_message(fa_exchange *exchange, const ProtobufCMessage *message, fa_error *err)
+static bool on_message(fa_client_call *exchange, const ProtobufCMessage *message, fa_error *err)
 {
     inquiry *self = FA_OWNER(exchange, inquiry, exchange);
     fa_kept_history *history = &exchange->client->history;
@@ -112,9 +112,9 @@ static bool make_view(fa_kept_history *history)
 
 const fa_history *fa_client_history(fa_client *client, bool per_client, fa_error *err)
 {
-    static const fa_exchange_steps steps = {&fa_method_history, begin, on_message, .ends_with_call = true};
+    static const fa_client_call_steps steps = {&fa_method_history, begin, on_message, .ends_with_call = true};
     inquiry self = {.exchange = {client, &steps}, .per_client = per_client};
-    if (fa_exchange_run(&self.exchange, err) && (make_view(&client->history) || fa_fail_memory(err))) {
+    if (fa_client_call_run(&self.exchange, err) && (make_view(&client->history) || fa_fail_memory(err))) {
         return &client->history.view;
     }
     fa_kept_history_clear(&client->history);

@@ -22,7 +22,7 @@ typedef enum {
 } stage;
 
 typedef struct {
-    fa_exchange exchange;
+    fa_client_call exchange;
     fa_run_id run;
     fa_tensor *chosen; /* the tensors that travel */
     fa_payload payload;
@@ -34,7 +34,7 @@ typedef struct {
     stage stage;
 } upload;
 
-static bool begin(fa_exchange *exchange, fa_error *err)
+static bool begin(fa_client_call *exchange, fa_error *err)
 {
     (void)err;
     upload *self = FA_OWNER(exchange, upload, exchange);
@@ -62,7 +62,7 @@ static void end_payload(upload *self)
     self->stage = AWAITING_RECEIPT;
 }
 
-static void send_more(fa_exchange *exchange)
+static void send_more(fa_client_call *exchange)
 {
     upload *self = FA_OWNER(exchange, upload, exchange);
     fa_payload *payload = &self->payload;
@@ -127,7 +127,7 @@ static bool on_receipt(upload *self, const Fedagg__V1__Receipt *receipt, fa_erro
     return true;
 }
 
-static bool on_refusal(fa_exchange *exchange, const Fedagg__V1__Refusal *message, fa_error *err)
+static bool on_refusal(fa_client_call *exchange, const Fedagg__V1__Refusal *message, fa_error *err)
 {
     fa_kept_refusal *refusal = &exchange->client->refusal;
     if (!fa_keep_refusal(refusal, message, err)) {
@@ -142,7 +142,7 @@ static bool on_refusal(fa_exchange *exchange, const Fedagg__V1__Refusal *message
     return fa_fail(err, refusal->view.code, "%s", refusal->view.message);
 }
 
-static bool on_message(fa_exchange *exchange, const ProtobufCMessage *message, fa_error *err)
+static bool on_message(fa_client_call *exchange, const ProtobufCMessage *message, fa_error *err)
 {
     upload *self = FA_OWNER(exchange, upload, exchange);
     const Fedagg__V1__PushResponse *response = (const Fedagg__V1__PushResponse *)message;
@@ -246,7 +246,7 @@ static bool identify(upload *self, bool hash_first, fa_error *err)
     return true;
 }
 
-static const fa_exchange_steps steps = {&fa_method_push, begin, on_message, .on_writable = send_more};
+static const fa_client_call_steps steps = {&fa_method_push, begin, on_message, .on_writable = send_more};
 
 const fa_receipt *fa_client_push_described(fa_client *client, const Fedagg__V1__PushHeader *header,
                                            const ProtobufCBinaryData *runs, size_t count, fa_error *err)
@@ -256,7 +256,7 @@ const fa_receipt *fa_client_push_described(fa_client *client, const Fedagg__V1__
     self.header.whole.run_id = self.run.text;
     fa_kept_clear(&client->refusal.kept);
     bool counted = fa_payload_init_runs(&self.payload, runs, count, err) && identify(&self, true, err) &&
-                   fa_exchange_run(&self.exchange, err);
+                   fa_client_call_run(&self.exchange, err);
     fa_payload_clear(&self.payload);
     return counted ? &client->receipt.view : NULL;
 }
@@ -266,7 +266,7 @@ static bool push(fa_client *client, const fa_update *update, fa_error *err)
     upload self = {.exchange = {client, &steps}};
     fa_kept_clear(&client->refusal.kept);
     bool counted = prepare(&self, update, err) && identify(&self, update->hash_first, err) &&
-                   fa_exchange_run(&self.exchange, err);
+                   fa_client_call_run(&self.exchange, err);
     fa_push_header_clear(&self.header);
     free(self.chosen);
     fa_payload_clear(&self.payload);

@@ -11,7 +11,7 @@ enum {
 };
 
 typedef struct {
-    fa_exchange exchange;
+    fa_client_call exchange;
     Fedagg__V1__RunOrder *order;
     const fa_model *model;
     fa_payload payload;
@@ -62,7 +62,7 @@ static void send_tensors(fa_call *call, const fa_payload *payload)
 }
 
 /* An admission may have taken tensors out of the last attempt's payload. */
-static bool begin(fa_exchange *exchange, fa_error *err)
+static bool begin(fa_client_call *exchange, fa_error *err)
 {
     starting *self = FA_OWNER(exchange, starting, exchange);
     fa_payload_clear(&self->payload);
@@ -85,7 +85,7 @@ static bool begin(fa_exchange *exchange, fa_error *err)
     return true;
 }
 
-static void send_more(fa_exchange *exchange)
+static void send_more(fa_client_call *exchange)
 {
     starting *self = FA_OWNER(exchange, starting, exchange);
     fa_payload *payload = &self->payload;
@@ -118,7 +118,7 @@ static bool withhold(fa_payload *payload, const Fedagg__V1__Admission *admission
     return true;
 }
 
-static bool on_message(fa_exchange *exchange, const ProtobufCMessage *message, fa_error *err)
+static bool on_message(fa_client_call *exchange, const ProtobufCMessage *message, fa_error *err)
 {
     starting *self = FA_OWNER(exchange, starting, exchange);
     const Fedagg__V1__InitResponse *response = (const Fedagg__V1__InitResponse *)message;
@@ -145,10 +145,10 @@ static bool on_message(fa_exchange *exchange, const ProtobufCMessage *message, f
 bool fa_admin_start_run(fa_client *client, Fedagg__V1__RunOrder *order, const fa_model *model, fa_run_id *run,
                         fa_error *err)
 {
-    static const fa_exchange_steps steps = {&fa_method_start_run, begin, on_message,
-                                            .on_writable = send_more};
+    static const fa_client_call_steps steps = {&fa_method_start_run, begin, on_message,
+                                               .on_writable = send_more};
     starting self = {{client, &steps}, order, model, .run = run};
-    bool ok = fa_exchange_run(&self.exchange, err);
+    bool ok = fa_client_call_run(&self.exchange, err);
     fa_payload_clear(&self.payload);
     return ok;
 }
@@ -156,11 +156,11 @@ bool fa_admin_start_run(fa_client *client, Fedagg__V1__RunOrder *order, const fa
 bool fa_client_initialize(fa_client *client, const fa_model *model, bool takes_roles, bool *supplied,
                           fa_error *err)
 {
-    static const fa_exchange_steps steps = {&fa_method_initialize, begin, on_message,
-                                            .on_writable = send_more};
+    static const fa_client_call_steps steps = {&fa_method_initialize, begin, on_message,
+                                               .on_writable = send_more};
     fa_run_id run;
     starting self = {{client, &steps}, .model = model, .run = &run, .takes_roles = takes_roles};
-    bool ok = fa_exchange_run(&self.exchange, err);
+    bool ok = fa_client_call_run(&self.exchange, err);
     fa_payload_clear(&self.payload);
     *supplied = self.supplied;
     return ok;

@@ -7,11 +7,11 @@
 #include "core/clock.h"
 
 typedef struct {
-    fa_exchange exchange;
+    fa_client_call exchange;
     uint64_t back_at; /* if the answer is to come back later */
 } waiting;
 
-static bool begin(fa_exchange *exchange, fa_error *err)
+static bool begin(fa_client_call *exchange, fa_error *err)
 {
     (void)err;
     fa_client *client = exchange->client;
@@ -26,7 +26,7 @@ static bool begin(fa_exchange *exchange, fa_error *err)
     return true;
 }
 
-static bool answer(fa_exchange *exchange, fa_task_kind kind, const Fedagg__V1__Task *wire, fa_error *err)
+static bool answer(fa_client_call *exchange, fa_task_kind kind, const Fedagg__V1__Task *wire, fa_error *err)
 {
     fa_client *client = exchange->client;
     if (!fa_run_id_adopt(&client->run, wire->run_id, err) || !fa_keep_task(&client->task, wire, err)) {
@@ -38,7 +38,7 @@ static bool answer(fa_exchange *exchange, fa_task_kind kind, const Fedagg__V1__T
     return true;
 }
 
-static bool on_task(fa_exchange *exchange, const Fedagg__V1__Task *wire, fa_error *err)
+static bool on_task(fa_client_call *exchange, const Fedagg__V1__Task *wire, fa_error *err)
 {
     fa_client *client = exchange->client;
     if (wire->round <= client->given_round) {
@@ -52,7 +52,7 @@ static bool on_task(fa_exchange *exchange, const Fedagg__V1__Task *wire, fa_erro
     return true;
 }
 
-static bool on_resend(fa_exchange *exchange, const Fedagg__V1__Task *wire, fa_error *err)
+static bool on_resend(fa_client_call *exchange, const Fedagg__V1__Task *wire, fa_error *err)
 {
     fa_client *client = exchange->client;
     if (client->pushed_round == 0 || wire->round != client->pushed_round) {
@@ -64,7 +64,7 @@ static bool on_resend(fa_exchange *exchange, const Fedagg__V1__Task *wire, fa_er
     return answer(exchange, FA_TASK_RESEND, wire, err);
 }
 
-static bool on_finished(fa_exchange *exchange, const Fedagg__V1__Finished *wire, fa_error *err)
+static bool on_finished(fa_client_call *exchange, const Fedagg__V1__Finished *wire, fa_error *err)
 {
     Fedagg__V1__Task task = FEDAGG__V1__TASK__INIT;
     task.run_id = wire->run_id;
@@ -74,7 +74,7 @@ static bool on_finished(fa_exchange *exchange, const Fedagg__V1__Finished *wire,
     return answer(exchange, FA_TASK_FINISHED, &task, err);
 }
 
-static bool on_later(fa_exchange *exchange, const Fedagg__V1__Later *wire, fa_error *err)
+static bool on_later(fa_client_call *exchange, const Fedagg__V1__Later *wire, fa_error *err)
 {
     FA_OWNER(exchange, waiting, exchange)->back_at =
         fa_now() + fa_max(wire->come_back_ms, 1) * FA_MILLISECOND;
@@ -96,7 +96,7 @@ static void note_counted(fa_client *client, uint64_t round)
     }
 }
 
-static bool on_message(fa_exchange *exchange, const ProtobufCMessage *message, fa_error *err)
+static bool on_message(fa_client_call *exchange, const ProtobufCMessage *message, fa_error *err)
 {
     const Fedagg__V1__WaitResponse *response = (const Fedagg__V1__WaitResponse *)message;
     switch (response->answer_case) {
@@ -120,13 +120,13 @@ static bool on_message(fa_exchange *exchange, const ProtobufCMessage *message, f
 
 const fa_task *fa_client_next_task(fa_client *client, fa_error *err)
 {
-    static const fa_exchange_steps steps = {&fa_method_wait, begin, on_message};
+    static const fa_client_call_steps steps = {&fa_method_wait, begin, on_message};
     if (!fa_client_require_name(client, err)) {
         return NULL;
     }
     for (;;) {
         waiting self = {{client, &steps}};
-        if (!fa_exchange_run(&self.exchange, err)) {
+        if (!fa_client_call_run(&self.exchange, err)) {
             return NULL;
         }
         if (self.back_at == 0) {

@@ -71,7 +71,7 @@ char *fa_safetensors_list(const fa_model *model, fa_error *err)
     return members_of(header, list_tensors(header, model), err);
 }
 
-static bool write_padded(fa_draft *draft, const char *text, fa_error *err)
+static bool write_padded(fa_temp_file *draft, const char *text, fa_error *err)
 {
     size_t length = strlen(text);
     uint64_t padded = fa_round_up(FA_SAFETENSORS_PREFIX + length, DATA_ALIGNMENT) - FA_SAFETENSORS_PREFIX;
@@ -84,11 +84,12 @@ static bool write_padded(fa_draft *draft, const char *text, fa_error *err)
     }
     char spaces[DATA_ALIGNMENT];
     memset(spaces, ' ', sizeof spaces);
-    return fa_draft_append(draft, &padded, sizeof padded, err) && fa_draft_append(draft, text, length, err) &&
-           fa_draft_append(draft, spaces, padded - length, err);
+    return fa_temp_file_append(draft, &padded, sizeof padded, err) &&
+           fa_temp_file_append(draft, text, length, err) &&
+           fa_temp_file_append(draft, spaces, padded - length, err);
 }
 
-static bool write_header(fa_draft *draft, const fa_model *annotated, const char *listing, fa_error *err)
+static bool write_header(fa_temp_file *draft, const fa_model *annotated, const char *listing, fa_error *err)
 {
     json_t *header = json_object();
     char *metadata = members_of(header, list_metadata(header, annotated), err);
@@ -107,7 +108,7 @@ static bool write_header(fa_draft *draft, const fa_model *annotated, const char 
 }
 
 /* Tensors that are next to each other in memory go out in one write. */
-static bool write_data(fa_draft *draft, const fa_model *model, fa_error *err)
+static bool write_data(fa_temp_file *draft, const fa_model *model, fa_error *err)
 {
     const char *run = NULL;
     size_t run_bytes = 0;
@@ -118,7 +119,7 @@ static bool write_data(fa_draft *draft, const fa_model *model, fa_error *err)
             return fa_fail(err, FA_INVALID, "tensor '%s' has no values to save", tensor->name);
         }
         if (bytes > 0 && (!run || run + run_bytes != tensor->values)) {
-            if (!fa_draft_append(draft, run, run_bytes, err)) {
+            if (!fa_temp_file_append(draft, run, run_bytes, err)) {
                 return false;
             }
             run = tensor->values;
@@ -126,18 +127,18 @@ static bool write_data(fa_draft *draft, const fa_model *model, fa_error *err)
         }
         run_bytes += bytes;
     }
-    return fa_draft_append(draft, run, run_bytes, err);
+    return fa_temp_file_append(draft, run, run_bytes, err);
 }
 
 bool fa_safetensors_save(const fa_model *model, const char *listing, const fa_model *annotated,
                          const char *path, fa_error *err)
 {
-    fa_draft draft;
-    if (!fa_draft_begin_shared(&draft, path, err)) {
+    fa_temp_file draft;
+    if (!fa_temp_file_begin_shared(&draft, path, err)) {
         return false;
     }
     bool written = write_header(&draft, annotated, listing, err) && write_data(&draft, model, err);
-    return fa_draft_end(&draft, written, err);
+    return fa_temp_file_end(&draft, written, err);
 }
 
 bool fa_model_save(const fa_model *model, const char *path, fa_error *err)

@@ -15,8 +15,8 @@ bool fa_combiner_open(fa_combiner *combiner, const fa_config *config, const fa_s
     if (!combiner->outliers) {
         return fa_fail_memory(err);
     }
-    combiner->stepper = fa_stepper_open(config, state, schema, version, err);
-    if (!combiner->stepper || !fa_aggregate_init(&combiner->aggregate, schema, err)) {
+    combiner->optimizer = fa_optimizer_open(config, state, schema, version, err);
+    if (!combiner->optimizer || !fa_aggregate_init(&combiner->aggregate, schema, err)) {
         return false;
     }
     combiner->engine = fa_engine_create(&combiner->aggregate, config->threads, err);
@@ -31,42 +31,42 @@ bool fa_combiner_open(fa_combiner *combiner, const fa_config *config, const fa_s
         }
     }
     if (config->clip_norm > 0 && combiner->rule->has_controls) {
-        combiner->control_ruler = fa_ruler_create(schema, true, team, err);
-        if (!combiner->control_ruler) {
+        combiner->control_norm_meter = fa_norm_meter_create(schema, true, team, err);
+        if (!combiner->control_norm_meter) {
             return false;
         }
     }
     if (config->clip_norm > 0) {
-        combiner->ruler = fa_ruler_create(schema, false, team, err);
-        return combiner->ruler != NULL;
+        combiner->norm_meter = fa_norm_meter_create(schema, false, team, err);
+        return combiner->norm_meter != NULL;
     }
     return true;
 }
 
 void fa_combiner_close(fa_combiner *combiner)
 {
-    fa_shelf_clear(&combiner->shelf);
-    fa_stepper_free(combiner->stepper);
-    fa_ruler_free(combiner->ruler);
-    fa_ruler_free(combiner->control_ruler);
+    fa_update_buffer_clear(&combiner->update_buffer);
+    fa_optimizer_free(combiner->optimizer);
+    fa_norm_meter_free(combiner->norm_meter);
+    fa_norm_meter_free(combiner->control_norm_meter);
     free(combiner->outliers);
     fa_rebaser_free(combiner->rebaser);
     fa_engine_free(combiner->engine);
     fa_aggregate_close(&combiner->aggregate);
 }
 
-bool fa_combiner_add(fa_combiner *combiner, fa_update *const *batch, size_t count, fa_error *err)
+bool fa_combiner_add(fa_combiner *combiner, fa_staged_update *const *batch, size_t count, fa_error *err)
 {
     return fa_weigh(combiner, batch, count, err) &&
-           (combiner->rule->shelves || fa_engine_fold(combiner->engine, batch, count, err)) &&
+           (combiner->rule->buffers_updates || fa_engine_fold(combiner->engine, batch, count, err)) &&
            (!combiner->rebaser || fa_rebase(combiner->rebaser, batch, count, err));
 }
 
-bool fa_combiner_retire(fa_combiner *combiner, fa_update *update, fa_payload_file *file, fa_error *err)
+bool fa_combiner_retire(fa_combiner *combiner, fa_staged_update *update, fa_payload_file *file, fa_error *err)
 {
     *file = update->stage.file;
-    bool wanted = combiner->rule->shelves && update->claim.weight > 0;
-    if (wanted && fa_shelf_add(&combiner->shelf, update, err)) {
+    bool wanted = combiner->rule->buffers_updates && update->meta.weight > 0;
+    if (wanted && fa_update_buffer_add(&combiner->update_buffer, update, err)) {
         return true;
     }
     fa_update_release(update);
@@ -90,8 +90,8 @@ bool fa_combiner_finish(fa_combiner *combiner, const fa_tally *tally, uint64_t v
     if (!combiner->closed || !add_noise(combiner, err)) {
         return false;
     }
-    fa_stepper_step(combiner->stepper, &combiner->aggregate, fa_engine_team(combiner->engine), version,
-                    notes);
+    fa_optimizer_step(combiner->optimizer, &combiner->aggregate, fa_engine_team(combiner->engine), version,
+                      notes);
     fa_engine_finish(combiner->engine, version, notes);
     return true;
 }
@@ -102,6 +102,6 @@ void fa_combiner_begin_round(fa_combiner *combiner)
     combiner->clipped = 0;
     fa_outliers_end_round(combiner->outliers);
     combiner->steps = (fa_step_sums){0};
-    fa_shelf_clear(&combiner->shelf);
+    fa_update_buffer_clear(&combiner->update_buffer);
     fa_aggregate_reset(&combiner->aggregate);
 }

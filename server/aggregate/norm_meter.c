@@ -41,7 +41,7 @@ typedef struct {
     double squares[FA_MAX_BATCH];
 } range;
 
-struct fa_ruler {
+struct fa_norm_meter {
     const fa_schema *schema;
     bool of_controls;
     fa_team *team;
@@ -51,8 +51,8 @@ struct fa_ruler {
 };
 
 typedef struct {
-    fa_ruler *ruler;
-    fa_update *const *batch;
+    fa_norm_meter *norm_meter;
+    fa_staged_update *const *batch;
     size_t count;
     const fa_version *base;
     bool samples;
@@ -66,47 +66,47 @@ typedef struct {
     double factor;
 } stretch;
 
-static bool is_measured(const fa_ruler *ruler, const fa_entry *entry)
+static bool is_measured(const fa_norm_meter *norm_meter, const fa_entry *entry)
 {
     return !entry->frozen && entry->purpose != FA_COUNTER &&
-           (entry->purpose == FA_CONTROL) == ruler->of_controls;
+           (entry->purpose == FA_CONTROL) == norm_meter->of_controls;
 }
 
-fa_ruler *fa_ruler_create(const fa_schema *schema, bool of_controls, fa_team *team, fa_error *err)
+fa_norm_meter *fa_norm_meter_create(const fa_schema *schema, bool of_controls, fa_team *team, fa_error *err)
 {
     size_t ranges = 1;
     for (size_t i = 0; i < schema->count; i++) {
         ranges += fa_divide_up(schema->entries[i].elements, RANGE_ELEMENTS);
     }
-    fa_ruler *ruler = malloc(sizeof *ruler);
-    if (ruler) {
-        *ruler = (fa_ruler){.schema = schema,
-                            .of_controls = of_controls,
-                            .team = team,
-                            .jobs = calloc(schema->count + 1, sizeof *ruler->jobs),
-                            .ranges = calloc(ranges, sizeof *ruler->ranges)};
+    fa_norm_meter *norm_meter = malloc(sizeof *norm_meter);
+    if (norm_meter) {
+        *norm_meter = (fa_norm_meter){.schema = schema,
+                                      .of_controls = of_controls,
+                                      .team = team,
+                                      .jobs = calloc(schema->count + 1, sizeof *norm_meter->jobs),
+                                      .ranges = calloc(ranges, sizeof *norm_meter->ranges)};
     }
-    if (!ruler || !ruler->jobs || !ruler->ranges) {
-        fa_ruler_free(ruler);
+    if (!norm_meter || !norm_meter->jobs || !norm_meter->ranges) {
+        fa_norm_meter_free(norm_meter);
         fa_fail_memory(err);
         return NULL;
     }
     for (size_t i = 0; i < schema->count; i++) {
         const fa_entry *entry = &schema->entries[i];
-        for (uint64_t first = 0; is_measured(ruler, entry) && first < entry->elements;
+        for (uint64_t first = 0; is_measured(norm_meter, entry) && first < entry->elements;
              first += RANGE_ELEMENTS) {
-            ruler->ranges[ruler->range_count++] = (range){.tensor = i, .first = first};
+            norm_meter->ranges[norm_meter->range_count++] = (range){.tensor = i, .first = first};
         }
     }
-    return ruler;
+    return norm_meter;
 }
 
-void fa_ruler_free(fa_ruler *ruler)
+void fa_norm_meter_free(fa_norm_meter *norm_meter)
 {
-    if (ruler) {
-        free(ruler->jobs);
-        free(ruler->ranges);
-        free(ruler);
+    if (norm_meter) {
+        free(norm_meter->jobs);
+        free(norm_meter->ranges);
+        free(norm_meter);
     }
 }
 
@@ -125,16 +125,16 @@ static const fa_kernel *choose_kernel(const fa_schema *schema, const fa_part *pa
     return fa_schema_match(schema, fa_op_find(FA_OP_NORM), &operands, &abstract, err);
 }
 
-static bool assign_jobs(fa_ruler *ruler, const fa_update *update, size_t k, fa_error *err)
+static bool assign_jobs(fa_norm_meter *norm_meter, const fa_staged_update *update, size_t k, fa_error *err)
 {
     for (size_t i = 0; i < update->part_count; i++) {
         const fa_part *part = &update->parts[i];
-        if (part->fold && part->layout != FA_SUM && is_measured(ruler, part->entry)) {
-            const fa_kernel *kernel = choose_kernel(ruler->schema, part, err);
+        if (part->fold && part->layout != FA_SUM && is_measured(norm_meter, part->entry)) {
+            const fa_kernel *kernel = choose_kernel(norm_meter->schema, part, err);
             if (!kernel) {
                 return false;
             }
-            ruler->jobs[part->entry - ruler->schema->entries][k] = (job){part, kernel};
+            norm_meter->jobs[part->entry - norm_meter->schema->entries][k] = (job){part, kernel};
         }
     }
     return true;
@@ -146,14 +146,14 @@ static const void *read_base(const pass *self, const fa_entry *entry, uint64_t f
     size_t size = fa_dtype_size(entry->tensor->dtype);
     uint64_t offset = entry->offset + first * size;
     if (!self->base) {
-        return self->ruler->schema->values + offset;
+        return self->norm_meter->schema->values + offset;
     }
     return fa_fs_read(self->base->fd, scratch, count * size, self->base->data_offset + offset, err) ? scratch
                                                                                                     : NULL;
 }
 
 /* Indices do not matter here, so they are not read. */
-static bool read_values(const fa_update *update, const fa_part *part, uint64_t first, char *scratch,
+static bool read_values(const fa_staged_update *update, const fa_part *part, uint64_t first, char *scratch,
                         fa_norm_args *args, fa_error *err)
 {
     size_t size = fa_dtype_size(part->dtype);
@@ -200,7 +200,7 @@ static bool measure_stretch(const pass *self, range *at, size_t index, char *scr
 {
     const void *base = NULL;
     for (size_t k = 0; k < self->count; k++) {
-        const job *next = &self->ruler->jobs[at->tensor][k];
+        const job *next = &self->norm_meter->jobs[at->tensor][k];
         stretch read = next->part ? choose_stretch(self, at, next->part, index) : (stretch){0};
         if (read.count == 0) {
             continue;
@@ -228,9 +228,10 @@ static bool measure_stretch(const pass *self, range *at, size_t index, char *scr
 static bool measure_range(void *context, size_t index, void *scratch, fa_error *err)
 {
     const pass *self = context;
-    range *at = &self->ruler->ranges[index];
+    range *at = &self->norm_meter->ranges[index];
     memset(at->squares, 0, sizeof at->squares);
-    uint64_t values = fa_min(self->ruler->schema->entries[at->tensor].elements - at->first, RANGE_ELEMENTS);
+    uint64_t values =
+        fa_min(self->norm_meter->schema->entries[at->tensor].elements - at->first, RANGE_ELEMENTS);
     size_t stretches = is_sampled(self, values) ? RANGE_STRATA : fa_divide_up(values, FA_PIECE_VALUES);
     for (size_t i = 0; i < stretches; i++) {
         if (!measure_stretch(self, at, i, scratch, err)) {
@@ -243,42 +244,43 @@ static bool measure_range(void *context, size_t index, void *scratch, fa_error *
 /* Gives each update's sum of squares, in the pass's unit. */
 static bool run(pass *self, double *squares, fa_error *err)
 {
-    fa_ruler *ruler = self->ruler;
-    memset(ruler->jobs, 0, ruler->schema->count * sizeof *ruler->jobs);
+    fa_norm_meter *norm_meter = self->norm_meter;
+    memset(norm_meter->jobs, 0, norm_meter->schema->count * sizeof *norm_meter->jobs);
     uint64_t elements = 0;
     for (size_t k = 0; k < self->count; k++) {
-        if (!assign_jobs(ruler, self->batch[k], k, err)) {
+        if (!assign_jobs(norm_meter, self->batch[k], k, err)) {
             return false;
         }
         elements += self->batch[k]->elements;
     }
     elements /= self->samples ? RANGE_ELEMENTS / SAMPLE_VALUES : 1;
-    if (!fa_team_run(ruler->team, measure_range, self, ruler->range_count, elements >= WORTH_SHARING, err)) {
+    if (!fa_team_run(norm_meter->team, measure_range, self, norm_meter->range_count,
+                     elements >= WORTH_SHARING, err)) {
         return false;
     }
     for (size_t k = 0; k < self->count; k++) {
         squares[k] = 0;
-        for (size_t i = 0; i < ruler->range_count; i++) {
-            squares[k] += ruler->ranges[i].squares[k];
+        for (size_t i = 0; i < norm_meter->range_count; i++) {
+            squares[k] += norm_meter->ranges[i].squares[k];
         }
     }
     return true;
 }
 
-bool fa_ruler_measure(fa_ruler *ruler, fa_update *const *batch, size_t count, const fa_version *base,
-                      bool samples, fa_error *err)
+bool fa_norm_meter_measure(fa_norm_meter *norm_meter, fa_staged_update *const *batch, size_t count,
+                           const fa_version *base, bool samples, fa_error *err)
 {
     double squares[FA_MAX_BATCH] = {0};
-    if (!run(&(pass){ruler, batch, count, base, samples, 1}, squares, err)) {
+    if (!run(&(pass){norm_meter, batch, count, base, samples, 1}, squares, err)) {
         return false;
     }
     for (size_t k = 0; k < count; k++) {
-        if (batch[k]->claim.relayed > 0) {
+        if (batch[k]->meta.relayed > 0) {
             batch[k]->norm = NAN; /* a mean of many could not be compared with one client's */
             continue;
         }
         double unit = isinf(squares[k]) ? 1 / FAR_UNIT : squares[k] < LEAST_SOUND_SQUARES ? FAR_UNIT : 1;
-        if (unit != 1 && !run(&(pass){ruler, batch + k, 1, base, samples, unit}, squares + k, err)) {
+        if (unit != 1 && !run(&(pass){norm_meter, batch + k, 1, base, samples, unit}, squares + k, err)) {
             return false;
         }
         batch[k]->norm = sqrt(squares[k]) / unit;

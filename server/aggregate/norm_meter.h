@@ -4,15 +4,15 @@
 
 #include "server/aggregate/fold/engine.h"
 
-typedef struct fa_ruler fa_ruler;
+typedef struct fa_norm_meter fa_norm_meter;
 
 /* It borrows a team whose members have FA_ENGINE_SCRATCH. With `of_controls` it measures the control variates
  * in place of the user's model. */
-fa_ruler *fa_ruler_create(const fa_schema *schema, bool of_controls, fa_team *team, fa_error *err);
-void fa_ruler_free(fa_ruler *ruler); /* accepts NULL */
+fa_norm_meter *fa_norm_meter_create(const fa_schema *schema, bool of_controls, fa_team *team, fa_error *err);
+void fa_norm_meter_free(fa_norm_meter *norm_meter); /* accepts NULL */
 
 /* Sets the `norm` of up to FA_MAX_BATCH updates, which is infinite only if f64 cannot hold it. Full weights
  * are measured from `base`, or if that is NULL from the schema's values. If it `samples`, it estimates them
  * from as little as a 64th of a large tensor. Fails if a file cannot be read. */
-bool fa_ruler_measure(fa_ruler *ruler, fa_update *const *batch, size_t count, const fa_version *base,
-                      bool samples, fa_error *err);
+bool fa_norm_meter_measure(fa_norm_meter *norm_meter, fa_staged_update *const *batch, size_t count,
+                           const fa_version *base, bool samples, fa_error *err);

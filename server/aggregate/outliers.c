@@ -11,7 +11,7 @@
 #include "server/aggregate/spread.h"
 
 /* `list` has `count` entries in descending order of `sign` times their norms. */
-static void rank(fa_named_norm *list, size_t count, double sign, const fa_update *update)
+static void rank(fa_named_norm *list, size_t count, double sign, const fa_staged_update *update)
 {
     size_t place = fa_min(count, FA_NAMED_OUTLIERS);
     for (; place > 0 && sign * update->norm > sign * list[place - 1].norm; place--) {
@@ -21,14 +21,14 @@ static void rank(fa_named_norm *list, size_t count, double sign, const fa_update
     }
     if (place < FA_NAMED_OUTLIERS) {
         list[place].norm = update->norm;
-        snprintf(list[place].client, sizeof list[place].client, "%s", update->claim.client);
+        snprintf(list[place].client, sizeof list[place].client, "%s", update->meta.client);
     }
 }
 
-void fa_outliers_note(fa_outliers *outliers, const fa_update *update)
+void fa_outliers_note(fa_outliers *outliers, const fa_staged_update *update)
 {
     if (!isnan(update->norm) && outliers->count < FA_COUNT(outliers->norms)) {
-        outliers->round = update->claim.round + update->claim.staleness;
+        outliers->round = update->meta.round + update->meta.staleness;
         rank(outliers->longest, outliers->count, 1, update);
         rank(outliers->shortest, outliers->count, -1, update);
         outliers->norms[outliers->count++] = update->norm;

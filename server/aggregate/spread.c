@@ -56,9 +56,9 @@ void fa_spread_set_bounds(fa_spread *spread, double *norms)
     spread->is_judged = spread->count >= FEWEST_JUDGED;
 }
 
-static double norm_in(const fa_board_client *client, uint64_t round)
+static double norm_in(const fa_activity_client *client, uint64_t round)
 {
-    for (size_t i = 0; i < FA_BOARD_ROUNDS; i++) {
+    for (size_t i = 0; i < FA_ACTIVITY_ROUNDS; i++) {
         if (client->norms[i].round == round) {
             return client->norms[i].norm;
         }
@@ -66,17 +66,17 @@ static double norm_in(const fa_board_client *client, uint64_t round)
     return NAN;
 }
 
-static bool add_round(fa_spreads *spreads, const fa_board_copy *board, uint64_t round, double *scratch)
+static bool add_round(fa_spreads *spreads, const fa_activity_copy *activity, uint64_t round, double *scratch)
 {
-    fa_spread spread = {.round = round, .points = calloc(board->count + 1, sizeof *spread.points)};
+    fa_spread spread = {.round = round, .points = calloc(activity->count + 1, sizeof *spread.points)};
     if (!spread.points) {
         return false;
     }
-    for (size_t i = 0; i < board->count; i++) {
-        double norm = norm_in(&board->clients[i], round);
+    for (size_t i = 0; i < activity->count; i++) {
+        double norm = norm_in(&activity->clients[i], round);
         if (!isnan(norm)) {
             scratch[spread.count] = norm;
-            spread.points[spread.count++] = (fa_spread_point){fmin(norm, DBL_MAX), &board->clients[i]};
+            spread.points[spread.count++] = (fa_spread_point){fmin(norm, DBL_MAX), &activity->clients[i]};
         }
     }
     if (spread.count > 0) {
@@ -89,17 +89,17 @@ static bool add_round(fa_spreads *spreads, const fa_board_copy *board, uint64_t 
     return true;
 }
 
-bool fa_spreads_find(fa_spreads *spreads, const fa_board_copy *board, fa_error *err)
+bool fa_spreads_find(fa_spreads *spreads, const fa_activity_copy *activity, fa_error *err)
 {
     *spreads = (fa_spreads){0};
     uint64_t newest = 0;
-    for (size_t i = 0; i < board->count; i++) {
-        newest = fa_max(newest, board->clients[i].norms[0].round);
+    for (size_t i = 0; i < activity->count; i++) {
+        newest = fa_max(newest, activity->clients[i].norms[0].round);
     }
-    double *scratch = calloc(board->count + 1, sizeof *scratch);
+    double *scratch = calloc(activity->count + 1, sizeof *scratch);
     bool ok = scratch != NULL;
-    for (uint64_t back = 0; ok && back < fa_min(newest, FA_BOARD_ROUNDS); back++) {
-        ok = add_round(spreads, board, newest - back, scratch);
+    for (uint64_t back = 0; ok && back < fa_min(newest, FA_ACTIVITY_ROUNDS); back++) {
+        ok = add_round(spreads, activity, newest - back, scratch);
     }
     free(scratch);
     return ok || fa_fail_memory(err);
@@ -118,14 +118,14 @@ bool fa_spread_is_outlier(const fa_spread *spread, double norm)
     return spread->is_judged && (clamp(norm) < spread->low || clamp(norm) > spread->high);
 }
 
-fa_standing fa_spreads_judge(const fa_spreads *spreads, const fa_board_client *client)
+fa_norm_rank fa_spreads_judge(const fa_spreads *spreads, const fa_activity_client *client)
 {
     for (const fa_spread *spread = spreads->rounds; spread < spreads->rounds + spreads->count; spread++) {
         double norm = norm_in(client, spread->round);
         if (spread->is_judged && !isnan(norm)) {
-            return (fa_standing){spread->round, clamp(clamp(norm) / spread->median),
-                                 fa_spread_is_outlier(spread, norm)};
+            return (fa_norm_rank){spread->round, clamp(clamp(norm) / spread->median),
+                                  fa_spread_is_outlier(spread, norm)};
         }
     }
-    return (fa_standing){0};
+    return (fa_norm_rank){0};
 }

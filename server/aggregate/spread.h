@@ -9,7 +9,7 @@
 
 typedef struct {
     double norm;
-    const fa_board_client *client;
+    const fa_activity_client *client;
 } fa_spread_point;
 
 typedef struct {
@@ -21,12 +21,12 @@ typedef struct {
 } fa_spread;
 
 typedef struct {
-    fa_spread rounds[FA_BOARD_ROUNDS]; /* from the newest; those that have a norm */
+    fa_spread rounds[FA_ACTIVITY_ROUNDS]; /* from the newest; those that have a norm */
     size_t count;
 } fa_spreads;
 
 /* It borrows from the copy. Clear it even if this fails. */
-bool fa_spreads_find(fa_spreads *spreads, const fa_board_copy *board, fa_error *err);
+bool fa_spreads_find(fa_spreads *spreads, const fa_activity_copy *activity, fa_error *err);
 void fa_spreads_clear(fa_spreads *spreads);
 
 /* Sets the median and the bounds from `spread->count` norms, at least one, which it overwrites. */
@@ -38,6 +38,6 @@ typedef struct {
     uint64_t round;
     double ratio; /* to that round's median */
     bool is_outlier;
-} fa_standing;
+} fa_norm_rank;
 
-fa_standing fa_spreads_judge(const fa_spreads *spreads, const fa_board_client *client);
+fa_norm_rank fa_spreads_judge(const fa_spreads *spreads, const fa_activity_client *client);

@@ -8,4 +8,4 @@
 uint64_t fa_staleness_limit(const fa_config *config);
 
 /* Shortens the step of its parameters. Statistics and counters are values, and take no step. */
-void fa_staleness_discount(const fa_config *config, fa_update *update);
+void fa_staleness_discount(const fa_config *config, fa_staged_update *update);

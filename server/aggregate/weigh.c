@@ -36,17 +36,17 @@ static double clipping_scale(const fa_config *config, double norm, double weight
     return scale * fmin(weight, 1) < least ? 0 : scale;
 }
 
-void fa_weigh_claim(fa_combiner *combiner, const fa_claim *claim)
+void fa_weigh_meta(fa_combiner *combiner, const fa_update_meta *meta)
 {
-    if (combiner->rule->count && claim->weight > 0) {
-        combiner->rule->count(combiner, claim);
+    if (combiner->rule->count && meta->weight > 0) {
+        combiner->rule->count(combiner, meta);
     }
 }
 
-static void weigh(fa_combiner *combiner, fa_update *update, double control_norm)
+static void weigh(fa_combiner *combiner, fa_staged_update *update, double control_norm)
 {
     const fa_config *config = combiner->config;
-    double weight = fa_counted_weight(config, update->claim.weight);
+    double weight = fa_counted_weight(config, update->meta.weight);
     for (size_t purpose = 0; purpose < FA_PURPOSES; purpose++) {
         update->terms[purpose].weight = weight;
     }
@@ -56,7 +56,7 @@ static void weigh(fa_combiner *combiner, fa_update *update, double control_norm)
         combiner->clipped++;
     }
     fa_staleness_discount(config, update);
-    fa_weigh_claim(combiner, &update->claim);
+    fa_weigh_meta(combiner, &update->meta);
     if (combiner->rule->weigh) {
         combiner->rule->weigh(config, update);
     }
@@ -67,41 +67,42 @@ static void weigh(fa_combiner *combiner, fa_update *update, double control_norm)
 }
 
 /* Each from the version that it trained on. Neighbours with the same one are measured together. */
-static bool measure(fa_ruler *ruler, fa_update *const *batch, size_t count, bool samples, fa_error *err)
+static bool measure(fa_norm_meter *norm_meter, fa_staged_update *const *batch, size_t count, bool samples,
+                    fa_error *err)
 {
     bool ok = true;
     for (size_t first = 0, end = 0; ok && first < count; first = end) {
         while (end < count && batch[end]->base == batch[first]->base) {
             end++;
         }
-        ok = fa_ruler_measure(ruler, batch + first, end - first, batch[first]->base, samples, err);
+        ok = fa_norm_meter_measure(norm_meter, batch + first, end - first, batch[first]->base, samples, err);
     }
     return ok;
 }
 
 /* Norms that only show outliers, on the page and in the log. No failure to get them is a reason to stop the
  * run. */
-static void survey(fa_combiner *combiner, fa_update *const *batch, size_t count)
+static void survey(fa_combiner *combiner, fa_staged_update *const *batch, size_t count)
 {
     const fa_config *config = combiner->config;
     fa_error ignored;
-    if (!combiner->ruler && config->norms != FA_NORMS_OFF) {
-        combiner->ruler =
-            fa_ruler_create(combiner->schema, false, fa_engine_team(combiner->engine), &ignored);
+    if (!combiner->norm_meter && config->norms != FA_NORMS_OFF) {
+        combiner->norm_meter =
+            fa_norm_meter_create(combiner->schema, false, fa_engine_team(combiner->engine), &ignored);
     }
-    if (!combiner->ruler ||
-        !measure(combiner->ruler, batch, count, config->norms == FA_NORMS_SAMPLED, &ignored)) {
+    if (!combiner->norm_meter ||
+        !measure(combiner->norm_meter, batch, count, config->norms == FA_NORMS_SAMPLED, &ignored)) {
         for (size_t k = 0; k < count; k++) {
             batch[k]->norm = NAN;
         }
     }
 }
 
-bool fa_weigh(fa_combiner *combiner, fa_update *const *batch, size_t count, fa_error *err)
+bool fa_weigh(fa_combiner *combiner, fa_staged_update *const *batch, size_t count, fa_error *err)
 {
     double control_norms[FA_MAX_BATCH] = {0};
-    if (combiner->control_ruler) {
-        if (!measure(combiner->control_ruler, batch, count, false, err)) {
+    if (combiner->control_norm_meter) {
+        if (!measure(combiner->control_norm_meter, batch, count, false, err)) {
             return false;
         }
         for (size_t k = 0; k < count; k++) {
@@ -110,11 +111,11 @@ bool fa_weigh(fa_combiner *combiner, fa_update *const *batch, size_t count, fa_e
     }
     if (combiner->config->clip_norm == 0) {
         survey(combiner, batch, count);
-    } else if (!measure(combiner->ruler, batch, count, false, err)) {
+    } else if (!measure(combiner->norm_meter, batch, count, false, err)) {
         return false;
     }
     for (size_t k = 0; k < count; k++) {
-        if (batch[k]->claim.weight > 0) {
+        if (batch[k]->meta.weight > 0) {
             weigh(combiner, batch[k], control_norms[k]);
         }
     }

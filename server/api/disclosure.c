@@ -3,9 +3,9 @@
 #include <string.h>
 
 #include "core/checked.h"
-#include "server/store/evaluation_log.h"
 #include "server/aggregate/privacy/options.h"
 #include "server/round/metric_map.h"
+#include "server/store/evaluation_log.h"
 #include "server/store/history.h"
 
 static bool has_secrets(const fa_service *service)

@@ -2,8 +2,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "server/run/activity.h"
 #include "server/cluster/internal.h"
+#include "server/run/activity.h"
 
 static bool visit_one(const fa_view *view, const fa_etcd_item *item, fa_claim_visitor *visit, void *context,
                       fa_error *err)
@@ -37,11 +37,11 @@ bool fa_claims_visit(const fa_cluster *self, fa_claim_visitor *visit, void *cont
 
 /* ---- Whose they are */
 
-static fa_stake *find_stake(const fa_cluster *self, const char *id)
+static fa_replica_share *find_share(const fa_cluster *self, const char *id)
 {
-    for (size_t i = 0; i < self->stake_count; i++) {
-        if (strcmp(self->stakes[i].id.text, id) == 0) {
-            return &self->stakes[i];
+    for (size_t i = 0; i < self->share_count; i++) {
+        if (strcmp(self->shares[i].id.text, id) == 0) {
+            return &self->shares[i];
         }
     }
     return NULL;
@@ -49,27 +49,27 @@ static fa_stake *find_stake(const fa_cluster *self, const char *id)
 
 uint64_t fa_claims_of(const fa_cluster *self, const char *id)
 {
-    const fa_stake *stake = find_stake(self, id);
-    return stake ? stake->updates : 0;
+    const fa_replica_share *share = find_share(self, id);
+    return share ? share->updates : 0;
 }
 
-fa_stake *fa_claims_stake(fa_cluster *self, const char *id, const char *address, fa_error *err)
+fa_replica_share *fa_claims_share(fa_cluster *self, const char *id, const char *address, fa_error *err)
 {
-    fa_stake *stake = find_stake(self, id);
-    if (stake) {
-        return stake;
+    fa_replica_share *share = find_share(self, id);
+    if (share) {
+        return share;
     }
-    fa_stake *stakes = realloc(self->stakes, (self->stake_count + 1) * sizeof *stakes);
-    if (!stakes) {
+    fa_replica_share *shares = realloc(self->shares, (self->share_count + 1) * sizeof *shares);
+    if (!shares) {
         fa_fail_memory(err);
         return NULL;
     }
-    self->stakes = stakes;
-    stake = &stakes[self->stake_count++];
-    *stake = (fa_stake){0};
-    snprintf(stake->id.text, sizeof stake->id.text, "%.32s", id);
-    snprintf(stake->address, sizeof stake->address, "%s", address);
-    return stake;
+    self->shares = shares;
+    share = &shares[self->share_count++];
+    *share = (fa_replica_share){0};
+    snprintf(share->id.text, sizeof share->id.text, "%.32s", id);
+    snprintf(share->address, sizeof share->address, "%s", address);
+    return share;
 }
 
 /* ---- Counting, with the run's lock */
@@ -79,14 +79,14 @@ static bool count_one(void *context, const Fedagg__Cluster__Claim *claim, const 
 {
     fa_cluster *self = context;
     fa_round *round = &self->run->round;
-    fa_stake *stake = fa_claims_stake(self, claim->replica, claim->address, err);
+    fa_replica_share *share = fa_claims_share(self, claim->replica, claim->address, err);
     uint64_t elapsed =
         round->ticking ? 0 : entry->elapsed; /* a clock that runs has counted that time itself */
-    if (!stake || !fa_round_recall(round, &entry->claim, round->tally.accepted + 1, elapsed, err)) {
+    if (!share || !fa_round_recall(round, &entry->meta, round->tally.accepted + 1, elapsed, err)) {
         return false;
     }
-    stake->updates++;
-    fa_board_note_claim(self->host->board, &entry->claim);
+    share->updates++;
+    fa_activity_note_meta(self->host->activity, &entry->meta);
     return true;
 }
 
@@ -113,12 +113,12 @@ bool fa_claims_count(fa_cluster *self, int64_t before, fa_error *err)
 
 bool fa_claims_recount(fa_cluster *self, fa_error *err)
 {
-    for (size_t i = 0; i < self->stake_count; i++) {
-        self->stakes[i].updates = 0;
+    for (size_t i = 0; i < self->share_count; i++) {
+        self->shares[i].updates = 0;
     }
     self->counted_to = 0;
     self->reopenings = fa_view_reopenings(&self->view);
-    self->generation = fa_view_generation(&self->view, self->badge.id.text);
+    self->generation = fa_view_generation(&self->view, self->replica_id.id.text);
     pthread_mutex_lock(&self->run->lock);
     fa_round_reopen(&self->run->round);
     bool ok = count_and_unlock(self, self->view.revision + 1, err);

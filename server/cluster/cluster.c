@@ -21,7 +21,7 @@ bool fa_cluster_check(const fa_config *config, fa_error *err)
     bool is_replica = config->cluster.endpoints != NULL;
     fa_name prefix;
     fa_etcd_options etcd = etcd_options(&config->cluster, &prefix);
-    return fa_badge_check(config->state_dir, is_replica, err) &&
+    return fa_replica_id_check(config->state_dir, is_replica, err) &&
            (!is_replica || fa_etcd_check(&etcd, err) || fa_fail_within(err, "--cluster"));
 }
 
@@ -49,14 +49,14 @@ static bool open_parts(fa_cluster *self, const char *bound_address, fa_error *er
 {
     fa_host *host = self->host;
     fa_path offer = fa_offer_state(&host->state).models;
-    if (!choose_address(self, bound_address, err) || !fa_badge_open(&self->badge, &host->state, err) ||
-        !fa_fs_make_directory(offer.text, err)) {
+    if (!choose_address(self, bound_address, err) ||
+        !fa_replica_id_open(&self->replica_id, &host->state, err) || !fa_fs_make_directory(offer.text, err)) {
         return false;
     }
-    fa_sweep(&offer, fa_is_draft, NULL);
-    self->member_key = fa_key_in(FA_KEY_MEMBERS, self->badge.id.text);
-    self->hold_key = fa_key_in(FA_KEY_HOLDS, self->badge.id.text);
-    self->given_key = fa_key_in(FA_KEY_GIVEN, self->badge.id.text);
+    fa_sweep(&offer, fa_is_temp_file, NULL);
+    self->member_key = fa_key_in(FA_KEY_MEMBERS, self->replica_id.id.text);
+    self->hold_key = fa_key_in(FA_KEY_HOLDS, self->replica_id.id.text);
+    self->given_key = fa_key_in(FA_KEY_GIVEN, self->replica_id.id.text);
     fa_etcd_options options = etcd_options(self->options, &self->prefix);
     self->etcd = fa_etcd_open(&options, err);
     self->mirror = self->etcd ? fa_mirror_open(self->etcd, FA_KEY_LIVE, wake, &self->bell, err) : NULL;
@@ -83,18 +83,19 @@ bool fa_cluster_open(fa_service *service, const char *bound_address, fa_tls *tls
     self->tls = tls;
     self->compactor = (fa_compactor){self->options->compaction.growth, FA_KEY_ROOT};
     self->trouble = (fa_error){FA_UNAVAILABLE, "this replica has not joined its cluster yet"};
-    STAILQ_INIT(&self->orders);
+    STAILQ_INIT(&self->commands);
     STAILQ_INIT(&self->reports);
     fa_monitor_init(&self->monitor);
-    fa_bell_init(host->liaison = &self->bell);
-    fa_counter_init(host->counter = &self->counter);
+    fa_bell_init(host->cluster_worker = &self->bell);
+    fa_peer_export_init(host->export = &self->export);
     service->is_closed = true;
     return open_parts(self, bound_address, err);
 }
 
 bool fa_cluster_start(fa_cluster *cluster, fa_error *err)
 {
-    return !cluster || fa_thread_start(&cluster->thread, "fedagg-liaison", fa_liaison_main, cluster, err);
+    return !cluster ||
+           fa_thread_start(&cluster->thread, "fedagg-cluster", fa_cluster_worker_main, cluster, err);
 }
 
 void fa_cluster_stop(fa_cluster *cluster)
@@ -128,7 +129,7 @@ void fa_cluster_free(fa_cluster *cluster)
     fa_view_clear(&cluster->view);
     fa_shared_clear(&cluster->shared);
     fedagg__v1__cluster__free_unpacked(cluster->status, NULL);
-    free(cluster->stakes);
+    free(cluster->shares);
     free(cluster);
 }
 

@@ -1,8 +1,8 @@
 /* This daemon as one replica of a cluster. docs/internals/cluster-internals.md explains the whole.
  *
- * etcd holds every fact that replicas must agree on. Each replica mirrors those, and one thread, the liaison,
- * makes the local run follow them. Every write is conditional on what the writer last saw, so one that is
- * behind, or cut off, changes nothing. */
+ * etcd holds every fact that replicas must agree on. Each replica mirrors those, and one thread, the cluster
+ * worker, makes the local run follow them. Every write is conditional on what the writer last saw, so one
+ * that is behind, or cut off, changes nothing. */
 #pragma once
 
 #include "server/api/grpc/service.h"

@@ -1,4 +1,4 @@
-/* An admin's orders, which any replica takes. It judges one as a single daemon would, and puts the new
+/* An admin's commands, which any replica takes. It judges one as a single daemon would, and puts the new
  * controls in etcd with the round's key, so no claim that was judged under the old ones can follow. The order
  * takes effect here as it does everywhere: when the replica follows that change. */
 #include <inttypes.h>
@@ -8,32 +8,32 @@
 
 static void answer(fa_cluster *self, const fa_error *why_not)
 {
-    fa_order *order = STAILQ_FIRST(&self->orders);
-    STAILQ_REMOVE_HEAD(&self->orders, link);
+    fa_admin_command *command = STAILQ_FIRST(&self->commands);
+    STAILQ_REMOVE_HEAD(&self->commands, link);
     self->is_order_made = false;
     self->has_acted = true;
     fa_status_refresh(self);
-    fa_order_answer(order, why_not);
+    fa_admin_answer(command, why_not);
 }
 
-void fa_orders_turn_away(fa_cluster *self, const fa_error *why)
+void fa_cluster_refuse_commands(fa_cluster *self, const fa_error *why)
 {
-    while (!STAILQ_EMPTY(&self->orders)) {
+    while (!STAILQ_EMPTY(&self->commands)) {
         answer(self, why);
     }
 }
 
 /* ---- Draining, which concerns this replica alone, and ends with its process */
 
-static void drain(fa_cluster *self, fa_order *order)
+static void drain(fa_cluster *self, fa_admin_command *command)
 {
-    bool wanted = order->request->draining;
-    order->repeated = wanted == self->is_draining;
-    FA_APPEND(order->summary, "%s is %s", self->address, wanted ? "draining" : "taking updates");
-    fa_admin_action action = {order->who, self->host->state.run_id.text, wanted ? "drain" : "undrain",
-                              order->summary};
+    bool wanted = command->request->draining;
+    command->repeated = wanted == self->is_draining;
+    FA_APPEND(command->summary, "%s is %s", self->address, wanted ? "draining" : "taking updates");
+    fa_admin_action action = {command->who, self->host->state.run_id.text, wanted ? "drain" : "undrain",
+                              command->summary};
     fa_error err;
-    if (!order->repeated && !fa_audit_record(&self->host->audit, &action, &err)) {
+    if (!command->repeated && !fa_audit_record(&self->host->audit, &action, &err)) {
         answer(self, &err);
         return;
     }
@@ -44,81 +44,82 @@ static void drain(fa_cluster *self, fa_order *order)
 
 /* ---- The rest */
 
-static bool make(fa_cluster *self, const fa_order *order, fa_error *err)
+static bool make(fa_cluster *self, const fa_admin_command *command, fa_error *err)
 {
     fa_audit_draft draft;
     fa_audit_describe(
-        &(fa_admin_action){order->who, self->host->state.run_id.text, order->action, order->summary}, &draft);
+        &(fa_admin_action){command->who, self->host->state.run_id.text, command->action, command->summary},
+        &draft);
     draft.record.order = self->view.round->orders + 1;
     fa_key key = fa_key_numbered(FA_KEY_ORDERS, draft.record.order);
 
     fa_amendment amendment;
     fa_amendment_begin(self, &amendment);
     amendment.round.orders++;
-    fa_amendment_add(&amendment, (fa_etcd_change){FA_ETCD_PUT, FA_KEY_CONTROLS, &order->controls->base});
+    fa_amendment_add(&amendment, (fa_etcd_change){FA_ETCD_PUT, FA_KEY_CONTROLS, &command->controls->base});
     fa_amendment_add(&amendment, (fa_etcd_change){FA_ETCD_PUT, key.text, &draft.record.base});
-    if (order->request->order_case == FEDAGG__V1__CONTROL_REQUEST__ORDER_ROLL_BACK) {
-        amendment.round.rollback = order->request->roll_back;
+    if (command->request->order_case == FEDAGG__V1__CONTROL_REQUEST__ORDER_ROLL_BACK) {
+        amendment.round.rollback = command->request->roll_back;
         amendment.round.rollback_changes++;
         amendment.round.offer = NULL;
         amendment.round.sealed = true;
     }
-    amendment.round.sealed |= order->request->order_case == FEDAGG__V1__CONTROL_REQUEST__ORDER_CLOSE_ROUND;
+    amendment.round.sealed |= command->request->order_case == FEDAGG__V1__CONTROL_REQUEST__ORDER_CLOSE_ROUND;
     bool ok = fa_amendment_make(self, &amendment, err);
     self->is_order_made = amendment.is_made;
     return ok;
 }
 
 /* If the round's key has changed meanwhile, the next step judges the order afresh. */
-static bool attempt(fa_cluster *self, fa_order *order, fa_error *err)
+static bool attempt(fa_cluster *self, fa_admin_command *command, fa_error *err)
 {
     fa_error why_not;
-    *order->summary = '\0';
-    bool is_sound = fa_order_decide(self->run, order, &why_not);
+    *command->summary = '\0';
+    bool is_sound = fa_admin_decide(self->run, command, &why_not);
     fa_rollback_clear(&self->run->controller.rollback);
-    if (!is_sound || order->repeated) {
+    if (!is_sound || command->repeated) {
         answer(self, is_sound ? NULL : &why_not);
         return true;
     }
-    bool ok = make(self, order, err);
-    fa_controls_free(order->controls);
-    order->controls = NULL;
+    bool ok = make(self, command, err);
+    fa_controls_free(command->controls);
+    command->controls = NULL;
     return ok;
 }
 
-static void conclude(fa_cluster *self, const fa_order *order)
+static void conclude(fa_cluster *self, const fa_admin_command *command)
 {
-    bool is_given_up = order->request->order_case == FEDAGG__V1__CONTROL_REQUEST__ORDER_ROLL_BACK &&
-                       fa_controls_last_rollback(self->view.controls) < order->round;
+    bool is_given_up = command->request->order_case == FEDAGG__V1__CONTROL_REQUEST__ORDER_ROLL_BACK &&
+                       fa_controls_last_rollback(self->view.controls) < command->round;
     answer(self, is_given_up
                      ? &(fa_error){FA_NOT_FOUND, "the leader could not get that version, so the round "
                                                  "goes on; its log says why"}
                      : NULL);
 }
 
-bool fa_orders_obey(fa_cluster *self, fa_error *err)
+bool fa_cluster_apply_command(fa_cluster *self, fa_error *err)
 {
-    fa_order *order = STAILQ_FIRST(&self->orders);
-    if (!order) {
+    fa_admin_command *command = STAILQ_FIRST(&self->commands);
+    if (!command) {
         return true;
     }
-    bool is_drain = order->request->order_case == FEDAGG__V1__CONTROL_REQUEST__ORDER_DRAINING;
+    bool is_drain = command->request->order_case == FEDAGG__V1__CONTROL_REQUEST__ORDER_DRAINING;
     if (self->view.round->rollback && !is_drain) {
         return true;
     }
     if (self->is_order_made) {
-        conclude(self, order);
+        conclude(self, command);
     } else if (is_drain) {
-        drain(self, order);
-    } else if (!fa_run_is_current(self->run, order->given_at)) {
+        drain(self, command);
+    } else if (!fa_run_is_current(self->run, command->given_at)) {
         fa_run_make_current(self->run);
     } else {
-        return attempt(self, order, err);
+        return attempt(self, command, err);
     }
     return true;
 }
 
-bool fa_orders_copy_audit(fa_cluster *self, fa_error *err)
+bool fa_cluster_copy_audit(fa_cluster *self, fa_error *err)
 {
     uint64_t count = 0;
     bool ok = self->view.round->orders == 0 || fa_audit_count_orders(&self->host->audit, &count, err);

@@ -12,32 +12,33 @@ enum {
 
 typedef struct {
     fa_update_queue queue;
-    fa_update *updates[MOST_CLAIMS];
+    fa_staged_update *updates[MOST_CLAIMS];
     size_t count, metric_count;
 } group;
 
-static bool fits(void *context, const fa_update *update)
+static bool fits(void *context, const fa_staged_update *update)
 {
     group *taken = context;
     if (taken->count == MOST_CLAIMS || taken->metric_count > MOST_METRICS) {
         return false;
     }
-    taken->updates[taken->count++] = (fa_update *)update;
-    taken->metric_count += update->claim.metric_count;
+    taken->updates[taken->count++] = (fa_staged_update *)update;
+    taken->metric_count += update->meta.metric_count;
     return true;
 }
 
 static int by_name(const void *left, const void *right)
 {
-    return strcmp((*(fa_update *const *)left)->claim.client, (*(fa_update *const *)right)->claim.client);
+    return strcmp((*(fa_staged_update *const *)left)->meta.client,
+                  (*(fa_staged_update *const *)right)->meta.client);
 }
 
 /* In the order in which every replica will count them. */
 static void take(fa_run *run, group *taken)
 {
     *taken = (group){STAILQ_HEAD_INITIALIZER(taken->queue)};
-    fa_replica_take_offers(run, &taken->queue, fits, taken);
-    qsort(taken->updates, taken->count, sizeof(fa_update *), by_name);
+    fa_replica_take_submitted(run, &taken->queue, fits, taken);
+    qsort(taken->updates, taken->count, sizeof(fa_staged_update *), by_name);
     STAILQ_INIT(&taken->queue);
     for (size_t i = 0; i < taken->count; i++) {
         STAILQ_INSERT_TAIL(&taken->queue, taken->updates[i], link);
@@ -63,9 +64,10 @@ static bool is_eligible(const fa_cluster *self, const group *taken, uint64_t *sp
                     round->state == FA_ROUND_OPEN && !round->paused && !self->is_draining &&
                     total <= round->rules.clients_per_round;
     for (size_t i = 0; eligible && i < taken->count; i++) {
-        const fa_claim *claim = &taken->updates[i]->claim;
-        eligible = !fa_member_stub(fa_roster_find(&round->roster, claim->client), claim->round) &&
-                   !fa_gate_is_blocked(run, claim->client);
+        const fa_update_meta *claim = &taken->updates[i]->meta;
+        eligible =
+            !fa_participant_receipt(fa_participants_find(&round->roster, claim->client), claim->round) &&
+            !fa_admission_is_blocked(run, claim->client);
     }
     *spare = round->rules.clients_per_round - total;
     pthread_mutex_unlock(&run->lock);
@@ -80,13 +82,13 @@ typedef struct {
     Fedagg__Cluster__Claim message;
 } bid;
 
-static void describe(fa_cluster *self, const fa_update *update, bid *described)
+static void describe(fa_cluster *self, const fa_staged_update *update, bid *described)
 {
-    described->key = fa_key_in(FA_KEY_CLAIMS, update->claim.client);
-    fa_entry_describe(&update->claim, update->elapsed, &described->entry);
+    described->key = fa_key_in(FA_KEY_CLAIMS, update->meta.client);
+    fa_entry_describe(&update->meta, update->elapsed, &described->entry);
     fedagg__cluster__claim__init(&described->message);
     described->message.entry = &described->entry.message;
-    described->message.replica = self->badge.id.text;
+    described->message.replica = self->replica_id.id.text;
     described->message.address = self->address;
     described->message.generation = self->generation;
 }
@@ -141,7 +143,7 @@ static bool claim_if_eligible(fa_cluster *self, const group *taken, bid *bids, i
     uint64_t spare;
     *revision = 0;
     while (*revision == 0 && refusal->code == FA_OK && !self->stopping && is_eligible(self, taken, &spare) &&
-           fa_view_replica(&self->view, self->badge.id.text)) {
+           fa_view_replica(&self->view, self->replica_id.id.text)) {
         if (!claim(self, taken, bids, spare, revision, err)) {
             if (err->code != FA_UNAVAILABLE && err->code != FA_TIMEOUT) { /* it would only fail again */
                 fa_fail(refusal, FA_UNAVAILABLE, "the update could not be counted: %s", err->message);
@@ -176,7 +178,7 @@ static bool commit(fa_cluster *self, group *taken, bid *bids, fa_error *err)
         return false;
     }
     if (revision > 0) {
-        fa_claims_stake(self, self->badge.id.text, self->address, err)->updates += taken->count;
+        fa_claims_share(self, self->replica_id.id.text, self->address, err)->updates += taken->count;
         self->counted_to = revision;
         fa_coordinator_settle(run, &taken->queue, NULL);
     } else if (fa_journal_retract(&run->journal, &taken->queue)) {
@@ -192,10 +194,10 @@ static bool commit(fa_cluster *self, group *taken, bid *bids, fa_error *err)
     return true;
 }
 
-bool fa_commit_offers(fa_cluster *self, fa_error *err)
+bool fa_commit_submitted(fa_cluster *self, fa_error *err)
 {
     fa_run *run = self->run;
-    fa_committer_make_room(run);
+    fa_commit_worker_make_room(run);
     group taken;
     take(run, &taken);
     if (taken.count == 0) {
@@ -206,8 +208,8 @@ bool fa_commit_offers(fa_cluster *self, fa_error *err)
     fa_error why_not = {FA_OK};
     bid *bids = calloc(taken.count, sizeof *bids);
     bool is_stored = is_eligible(self, &taken, &spare) && (bids || fa_fail_memory(&why_not)) &&
-                     fa_claims_stake(self, self->badge.id.text, self->address, &why_not) &&
-                     fa_committer_store(run, &taken.queue, &why_not);
+                     fa_claims_share(self, self->replica_id.id.text, self->address, &why_not) &&
+                     fa_commit_worker_store(run, &taken.queue, &why_not);
     if (!is_stored) {
         fa_coordinator_settle(run, &taken.queue, &why_not);
     }

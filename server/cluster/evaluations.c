@@ -1,5 +1,5 @@
-/* Every replica's jury hears all the reports, and the leader's concludes for them all. Conclusions stay in
- * etcd; a version's reports go with the conclusion after its own. */
+/* Every replica's evaluation scheduler hears all the reports, and the leader's concludes for them all.
+ * Conclusions stay in etcd; a version's reports go with the conclusion after its own. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -14,26 +14,27 @@ enum {
 
 static bool count(fa_run *run, Fedagg__V1__ClientRecord *record, fa_error *err)
 {
-    fa_claim claim;
+    fa_update_meta claim;
     fa_metric metrics[FA_MAX_METRICS];
     if (!fa_report_read(record, &claim, metrics, err)) {
         return false;
     }
     pthread_mutex_lock(&run->lock);
-    fa_jury_reopen(&run->jury, record->version, fa_now());
-    bool is_new = fa_jury_receive(&run->jury, claim.client, record->version) == FA_REPORT_WANTED;
-    bool ok = !is_new || fa_jury_count(&run->jury, &claim, record->version, fa_now(), err);
+    fa_evaluations_reopen(&run->evaluations, record->version, fa_now());
+    bool is_new =
+        fa_evaluations_receive(&run->evaluations, claim.client, record->version) == FA_REPORT_WANTED;
+    bool ok = !is_new || fa_evaluations_count(&run->evaluations, &claim, record->version, fa_now(), err);
     pthread_mutex_unlock(&run->lock);
     Fedagg__Store__Event event = FEDAGG__STORE__EVENT__INIT;
     event.event_case = FEDAGG__STORE__EVENT__EVENT_REPORT;
     event.report = record;
-    return ok && (!is_new || fa_evaluation_log_append(&run->evaluations, &event, err));
+    return ok && (!is_new || fa_evaluation_log_append(&run->evaluation_log, &event, err));
 }
 
 static bool hear(fa_run *run, const fa_etcd_item *item, uint64_t version, const char *client, fa_error *err)
 {
     pthread_mutex_lock(&run->lock);
-    fa_jury_hear(&run->jury, client, version, fa_now());
+    fa_evaluations_hear(&run->evaluations, client, version, fa_now());
     pthread_mutex_unlock(&run->lock);
     if (item->size == 0) {
         return true;
@@ -47,7 +48,7 @@ static bool hear(fa_run *run, const fa_etcd_item *item, uint64_t version, const 
 static bool adopt_next(fa_cluster *self, fa_error *err)
 {
     fa_run *run = self->run;
-    fa_key key = fa_key_numbered(FA_KEY_CONCLUSIONS, run->evaluations.conclusions + 1);
+    fa_key key = fa_key_numbered(FA_KEY_CONCLUSIONS, run->evaluation_log.conclusions + 1);
     Fedagg__Store__Event *event = fa_cluster_read(self, key.text, &fedagg__store__event__descriptor, err);
     if (!event) {
         return false;
@@ -57,24 +58,24 @@ static bool adopt_next(fa_cluster *self, fa_error *err)
         return fa_key_fail_foreign(key.text, err);
     }
     fa_conclusion concluded;
-    fa_conclusion_read(event->conclusion, &run->jury.rules.goal, &concluded);
+    fa_conclusion_read(event->conclusion, &run->evaluations.rules.goal, &concluded);
     pthread_mutex_lock(&run->lock);
-    fa_report_evaluated(event->conclusion->summary, &run->jury.rules.goal, concluded.has_score);
-    fa_jury_adopt(&run->jury, &concluded, true, fa_now());
-    fa_evaluation_log_conclude(&run->evaluations, event);
+    fa_report_evaluated(event->conclusion->summary, &run->evaluations.rules.goal, concluded.has_score);
+    fa_evaluations_adopt(&run->evaluations, &concluded, true, fa_now());
+    fa_evaluation_log_conclude(&run->evaluation_log, event);
     pthread_mutex_unlock(&run->lock);
-    fa_curator_wake(&run->curator);
-    return fa_evaluation_log_catch_up(&run->evaluations, err);
+    fa_evaluation_worker_wake(&run->evaluation_worker);
+    return fa_evaluation_log_catch_up(&run->evaluation_log, err);
 }
 
 static bool follow(fa_cluster *self, fa_error *err)
 {
-    fa_evaluation_log *log = &self->run->evaluations;
+    fa_evaluation_log *log = &self->run->evaluation_log;
     uint64_t size = log->file.size;
     for (const fa_etcd_item *item = fa_mirror_since(self->mirror, self->heard_to); item;
          item = fa_mirror_next(item)) {
         uint64_t version;
-        const char *client = fa_key_read_juror(item->key, &version);
+        const char *client = fa_key_read_evaluator(item->key, &version);
         if (client && !hear(self->run, item, version, client, err)) {
             return false;
         }
@@ -85,14 +86,14 @@ static bool follow(fa_cluster *self, fa_error *err)
             return false;
         }
     }
-    return log->file.size == size || fa_curator_commit(self->run, err);
+    return log->file.size == size || fa_evaluation_worker_commit(self->run, err);
 }
 
-bool fa_evaluations_follow(fa_cluster *self, fa_error *err)
+bool fa_cluster_follow_evaluations(fa_cluster *self, fa_error *err)
 {
     self->is_stale = !follow(self, err);
     if (!self->is_stale) {
-        fa_curator_tidy(self->run);
+        fa_evaluation_worker_tidy(self->run);
     }
     return !self->is_stale;
 }
@@ -106,7 +107,7 @@ static size_t find_spent(const fa_cluster *self, uint64_t before, fa_key *folder
     size_t count = 0;
     for (const fa_etcd_item *item = fa_mirror_since(self->mirror, 0); item && count < MOST_SWEPT;
          item = fa_mirror_next(item)) {
-        if (!fa_key_read_juror(item->key, &versions[count]) || versions[count] >= before) {
+        if (!fa_key_read_evaluator(item->key, &versions[count]) || versions[count] >= before) {
             continue;
         }
         size_t first = 0;
@@ -114,7 +115,7 @@ static size_t find_spent(const fa_cluster *self, uint64_t before, fa_key *folder
             first++;
         }
         if (first == count) {
-            folders[count] = fa_key_of_juror(versions[count], "", "");
+            folders[count] = fa_key_of_evaluator(versions[count], "", "");
             count++;
         }
     }
@@ -140,13 +141,13 @@ static bool record(fa_cluster *self, const Fedagg__Store__Event *event, fa_error
     return fa_cluster_write(self, &(fa_etcd_transaction){conditions, 3, changes, 2 + spent}, &revision, err);
 }
 
-bool fa_evaluations_conclude(fa_cluster *self, fa_error *err)
+bool fa_cluster_conclude_evaluations(fa_cluster *self, fa_error *err)
 {
     fa_run *run = self->run;
     uint64_t ripe_at;
     pthread_mutex_lock(&run->lock);
-    const fa_evaluation *ripe = fa_curator_next_ripe(&run->jury, &ripe_at);
-    Fedagg__Store__Event *event = ripe ? fa_evaluation_describe(&run->jury, ripe, err) : NULL;
+    const fa_evaluation *ripe = fa_evaluation_worker_next_ripe(&run->evaluations, &ripe_at);
+    Fedagg__Store__Event *event = ripe ? fa_evaluation_describe(&run->evaluations, ripe, err) : NULL;
     pthread_mutex_unlock(&run->lock);
     bool ok = !ripe || (event && record(self, event, err));
     fedagg__store__event__free_unpacked(event, NULL);

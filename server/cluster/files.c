@@ -27,8 +27,8 @@ static bool enter(void *context, const Fedagg__Cluster__Claim *claim, const fa_l
 bool fa_files_write_ledger(const fa_cluster *self, uint64_t *size, fa_error *err)
 {
     fa_state offer = fa_offer_state(&self->host->state);
-    fa_draft draft;
-    if (!fa_draft_begin(&draft, fa_ledger_path(&offer, self->view.round->newest->number + 1).text, err)) {
+    fa_temp_file draft;
+    if (!fa_temp_file_begin(&draft, fa_ledger_path(&offer, self->view.round->newest->number + 1).text, err)) {
         return false;
     }
     ledger writing = {FA_RECORDS_CLOSED};
@@ -37,7 +37,7 @@ bool fa_files_write_ledger(const fa_cluster *self, uint64_t *size, fa_error *err
               fa_records_flush(&writing.records, err);
     *size = writing.records.size;
     fa_records_close(&writing.records);
-    return fa_draft_end(&draft, ok, err);
+    return fa_temp_file_end(&draft, ok, err);
 }
 
 /* ---- Fetching */
@@ -81,7 +81,7 @@ bool fa_files_gather_model(fa_cluster *self, const Fedagg__Cluster__Version *ver
     return gather(self, FEDAGG__CLUSTER__FILE_REQUEST__KIND__MODEL, number, version->model_file,
                   fa_model_path(&offer, number), err) &&
            gather(self, FEDAGG__CLUSTER__FILE_REQUEST__KIND__OPTIMIZER, number, version->optimizer_file,
-                  fa_moments_path(state, number), err);
+                  fa_optimizer_state_path(state, number), err);
 }
 
 /* ---- Older versions */
@@ -102,7 +102,7 @@ bool fa_files_gather_kept(fa_cluster *self, uint64_t number, fa_error *err)
                                                         &fedagg__cluster__version__descriptor, err);
     bool ok = version &&
               gather(self, FEDAGG__CLUSTER__FILE_REQUEST__KIND__OPTIMIZER, number, version->optimizer_file,
-                     fa_moments_path(state, number), err) &&
+                     fa_optimizer_state_path(state, number), err) &&
               gather(self, FEDAGG__CLUSTER__FILE_REQUEST__KIND__MODEL, number, version->model_file,
                      fa_model_path(state, number), err);
     fedagg__cluster__version__free_unpacked(version, NULL);
@@ -112,15 +112,15 @@ bool fa_files_gather_kept(fa_cluster *self, uint64_t number, fa_error *err)
 /* The newest that is wanted and has not been looked at. */
 static bool next_to_backfill(const fa_cluster *self, uint64_t *number)
 {
-    const fa_jury *jury = &self->run->jury;
+    const fa_evaluations *evaluations = &self->run->evaluations;
     uint64_t keep = self->host->config->keep_versions;
     if (self->backfilled_to > 0 &&
         (keep == 0 || self->backfilled_to + keep > self->run->newest->number + 1)) {
         *number = self->backfilled_to - 1;
         return true;
     }
-    *number = jury->best_version;
-    return jury->has_best && jury->best_version < self->backfilled_to;
+    *number = evaluations->best_version;
+    return evaluations->has_best && evaluations->best_version < self->backfilled_to;
 }
 
 void fa_files_backfill(fa_cluster *self)
@@ -165,19 +165,19 @@ bool fa_files_restore_model(fa_cluster *self, fa_error *err)
 
 static bool append(void *draft, const void *data, size_t size, fa_error *err)
 {
-    return fa_draft_append(draft, data, size, err);
+    return fa_temp_file_append(draft, data, size, err);
 }
 
 bool fa_files_copy_ledger(const fa_state *state, uint64_t number, fa_error *err)
 {
     fa_state offer = fa_offer_state(state);
     fa_path source = fa_ledger_path(&offer, number);
-    fa_draft draft;
-    if (!fa_draft_begin(&draft, source.text, err)) { /* where a start sweeps up drafts */
+    fa_temp_file draft;
+    if (!fa_temp_file_begin(&draft, source.text, err)) { /* where a start sweeps up drafts */
         return false;
     }
     draft.path = fa_ledger_path(state, number);
-    return fa_draft_end(&draft, fa_fs_scan(source.text, append, &draft, err), err);
+    return fa_temp_file_end(&draft, fa_fs_scan(source.text, append, &draft, err), err);
 }
 
 /* In the order of a single daemon's publication: the version's rename comes last. */

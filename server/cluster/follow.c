@@ -10,14 +10,14 @@
 void fa_follow_stop_lending(fa_cluster *self)
 {
     if (self->is_lending) {
-        fa_counter_withdraw(&self->counter);
+        fa_peer_export_withdraw(&self->export);
         self->is_lending = false;
     }
 }
 
 static bool is_closing(const fa_cluster *self)
 {
-    return self->run->round.ending != FA_ENDING_BY_RULES; /* only the liaison changes that */
+    return self->run->round.ending != FA_ENDING_BY_RULES; /* only the cluster worker changes that */
 }
 
 static bool install(fa_cluster *self, fa_error *err)
@@ -29,7 +29,7 @@ static bool install(fa_cluster *self, fa_error *err)
     }
     fa_replica_hand_back(self->run);
     self->held = (fa_digest){0};
-    self->stake_count = self->reopenings = self->generation = 0;
+    self->share_count = self->reopenings = self->generation = 0;
     self->counted_to = 0;
     return true;
 }
@@ -37,7 +37,7 @@ static bool install(fa_cluster *self, fa_error *err)
 /* Its own partial sum cannot be taken apart, so if that is what has been discarded, it starts afresh. */
 static bool reopen(fa_cluster *self, fa_error *err)
 {
-    const char *id = self->badge.id.text;
+    const char *id = self->replica_id.id.text;
     if (fa_view_generation(&self->view, id) != self->generation) {
         fa_log(FA_LOG_WARNING, "the round has gone on without this replica's updates");
         fa_membership_note_discard(self);
@@ -57,10 +57,10 @@ static bool reopen(fa_cluster *self, fa_error *err)
 static void lend(fa_cluster *self)
 {
     const fa_run *run = self->run;
-    fa_sum_label label = {run->newest->number + 1, self->reopenings, fa_claims_of(self, self->badge.id.text),
-                          run->combiner.clipped};
-    label.replica = fa_digest_of(self->badge.id.text, sizeof self->badge.id.text - 1);
-    fa_counter_lend(&self->counter, &run->combiner.aggregate, &label);
+    fa_sum_label label = {run->newest->number + 1, self->reopenings,
+                          fa_claims_of(self, self->replica_id.id.text), run->combiner.clipped};
+    label.replica = fa_digest_of(self->replica_id.id.text, sizeof self->replica_id.id.text - 1);
+    fa_peer_export_lend(&self->export, &run->combiner.aggregate, &label);
     self->is_lending = true;
 }
 
@@ -90,7 +90,7 @@ static bool hold(fa_cluster *self, const Fedagg__Cluster__Version *offer, fa_err
     fa_etcd_condition stands = {FA_ETCD_MODIFIED_AT, FA_KEY_ROUND, self->view.round_revision};
     fa_etcd_change put = {FA_ETCD_PUT, self->hold_key.text, NULL, self->lease};
     int64_t revision;
-    return fa_view_replica(&self->view, self->badge.id.text)->hold > 0 ||
+    return fa_view_replica(&self->view, self->replica_id.id.text)->hold > 0 ||
            fa_cluster_write(self, &(fa_etcd_transaction){&stands, 1, &put, 1}, &revision, err);
 }
 
@@ -110,11 +110,11 @@ static bool follow_seal(fa_cluster *self, fa_error *err)
 
 static void note_absences(fa_cluster *self)
 {
-    for (fa_stake *stake = self->stakes; stake < self->stakes + self->stake_count; stake++) {
-        if (stake->updates > 0 && !fa_view_replica(&self->view, stake->id.text)) {
-            stake->missing_since = stake->missing_since > 0 ? stake->missing_since : fa_now();
-        } else if (stake->updates == 0 || !self->view.round->sealed) {
-            stake->missing_since = 0;
+    for (fa_replica_share *share = self->shares; share < self->shares + self->share_count; share++) {
+        if (share->updates > 0 && !fa_view_replica(&self->view, share->id.text)) {
+            share->missing_since = share->missing_since > 0 ? share->missing_since : fa_now();
+        } else if (share->updates == 0 || !self->view.round->sealed) {
+            share->missing_since = 0;
         }
     }
 }
@@ -134,7 +134,7 @@ bool fa_follow(fa_cluster *self, fa_error *err)
         }
     }
     if (self->followed_revision != view->round_revision) {
-        if (!fa_shared_follow(self, err) || !fa_orders_copy_audit(self, err)) {
+        if (!fa_shared_follow(self, err) || !fa_cluster_copy_audit(self, err)) {
             return false;
         }
         self->followed_revision = view->round_revision;
@@ -142,7 +142,7 @@ bool fa_follow(fa_cluster *self, fa_error *err)
         self->seconded_at = self->retry_at = 0;
         self->obstacle = (fa_error){0};
     }
-    if (!fa_claims_count(self, view->revision + 1, err) || !fa_evaluations_follow(self, err)) {
+    if (!fa_claims_count(self, view->revision + 1, err) || !fa_cluster_follow_evaluations(self, err)) {
         return false;
     }
     note_absences(self);

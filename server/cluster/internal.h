@@ -1,15 +1,15 @@
-/* The inside of a replica, for the files of this folder. All of it is the liaison's, but for what the monitor
- * guards.
+/* The inside of a replica, for the files of this folder. All of it is the cluster worker's, but for what the
+ * monitor guards.
  *
- * The liaison works in steps. Each begins with a fresh view, and ends with the first thing that blocks: a
- * write to etcd, or a transfer. So nothing is ever decided on two different views. */
+ * The cluster worker works in steps. Each begins with a fresh view, and ends with the first thing that
+ * blocks: a write to etcd, or a transfer. So nothing is ever decided on two different views. */
 #pragma once
 
-#include "server/cluster/replica_id.h"
 #include "server/cluster/cluster.h"
-#include "server/cluster/peer/export.h"
-#include "server/cluster/view.h"
 #include "server/cluster/etcd/compactor.h"
+#include "server/cluster/peer/export.h"
+#include "server/cluster/replica_id.h"
+#include "server/cluster/view.h"
 #include "server/run/replica.h"
 
 /* The updates of the round at hand that one replica has. */
@@ -18,7 +18,7 @@ typedef struct {
     char address[sizeof((fa_peer *)0)->address];
     uint64_t updates;
     uint64_t missing_since; /* when it was first seen to be away, or failed the leader; or 0 */
-} fa_stake;
+} fa_replica_share;
 
 /* A client's model for version 0, from its offer until it is answered. */
 typedef struct {
@@ -40,8 +40,8 @@ struct fa_cluster {
     fa_host *host;
     const fa_cluster_options *options;
     fa_tls *tls;
-    fa_badge badge;
-    fa_counter counter;
+    fa_replica_id replica_id;
+    fa_peer_export export;
     fa_name prefix;
     fa_etcd *etcd;
     fa_mirror *mirror;
@@ -68,10 +68,10 @@ struct fa_cluster {
     uint32_t generation;
     int64_t counted_to; /* a revision */
     uint64_t reopenings;
-    fa_stake *stakes;
-    size_t stake_count;
+    fa_replica_share *shares;
+    size_t share_count;
 
-    fa_aggregate merged;      /* offer.c */
+    fa_aggregate merged;      /* proposal.c */
     fa_shared_options shared; /* shared_options.c */
 
     /* Identities of versions, or zeros. */
@@ -83,11 +83,11 @@ struct fa_cluster {
     size_t source;    /* files.c: the replica that served last, since one that is silent costs a lease */
     int64_t heard_to; /* evaluations.c: a revision */
     fa_report_queue reports;
-    fa_orders orders;
+    fa_admin_commands commands;
     bool is_order_made; /* the first, which is yet to be answered */
     atomic_bool is_draining;
 
-    unsigned turn;  /* liaison.c: the duty that is next */
+    unsigned turn;  /* worker.c: the duty that is next */
     bool has_acted; /* the step is over, and the next one need not wait */
 
     /* follow.c and lead.c */
@@ -104,13 +104,13 @@ struct fa_cluster {
     atomic_bool stopping, is_unloaded, has_straggler;
 };
 
-/* ---- liaison.c */
+/* ---- worker.c */
 
-void *fa_liaison_main(void *context);
+void *fa_cluster_worker_main(void *context);
 /* For what no retry can mend: stops the daemon. Returns false. */
-bool fa_liaison_give_up(fa_cluster *self, const fa_error *why);
+bool fa_cluster_worker_give_up(fa_cluster *self, const fa_error *why);
 /* Turns clients away with this, or no longer if it is NULL. */
-void fa_liaison_set_trouble(fa_cluster *self, const fa_error *why);
+void fa_cluster_worker_set_trouble(fa_cluster *self, const fa_error *why);
 
 /* ---- writes.c */
 
@@ -139,7 +139,7 @@ void fa_amendment_add(fa_amendment *amendment, fa_etcd_change change);
 bool fa_amendment_make(fa_cluster *self, fa_amendment *amendment, fa_error *err);
 
 /* Voids a replica's claims, and opens the round again. */
-bool fa_cluster_discard(fa_cluster *self, const fa_stake *stake, const char *reason, fa_error *err);
+bool fa_cluster_discard(fa_cluster *self, const fa_replica_share *share, const char *reason, fa_error *err);
 
 /* ---- membership.c */
 
@@ -183,27 +183,27 @@ bool fa_claims_visit(const fa_cluster *self, fa_claim_visitor *visit, void *cont
 bool fa_claims_count(fa_cluster *self, int64_t before, fa_error *err);
 bool fa_claims_recount(fa_cluster *self, fa_error *err);
 /* Adds one if there is none. */
-fa_stake *fa_claims_stake(fa_cluster *self, const char *id, const char *address, fa_error *err);
+fa_replica_share *fa_claims_share(fa_cluster *self, const char *id, const char *address, fa_error *err);
 uint64_t fa_claims_of(const fa_cluster *self, const char *id);
 
 /* ---- commit.c */
 
 /* Stores and claims a group of the updates that have been offered, if there are any. */
-bool fa_commit_offers(fa_cluster *self, fa_error *err);
+bool fa_commit_submitted(fa_cluster *self, fa_error *err);
 
-/* ---- orders.c */
+/* ---- commands.c */
 
 /* Takes the oldest order a step further. */
-bool fa_orders_obey(fa_cluster *self, fa_error *err);
-void fa_orders_turn_away(fa_cluster *self, const fa_error *why);
-bool fa_orders_copy_audit(fa_cluster *self, fa_error *err);
+bool fa_cluster_apply_command(fa_cluster *self, fa_error *err);
+void fa_cluster_refuse_commands(fa_cluster *self, const fa_error *why);
+bool fa_cluster_copy_audit(fa_cluster *self, fa_error *err);
 
 /* ---- reports.c and evaluations.c */
 
 bool fa_reports_commit(fa_cluster *self, fa_error *err);
 void fa_reports_turn_away(fa_cluster *self, const fa_error *why);
-bool fa_evaluations_follow(fa_cluster *self, fa_error *err);
-bool fa_evaluations_conclude(fa_cluster *self, fa_error *err); /* the leader's */
+bool fa_cluster_follow_evaluations(fa_cluster *self, fa_error *err);
+bool fa_cluster_conclude_evaluations(fa_cluster *self, fa_error *err); /* the leader's */
 
 /* ---- follow.c and lead.c */
 
@@ -239,7 +239,7 @@ typedef struct {
 bool fa_proposal_make(const fa_cluster *self, fa_proposal *proposal, fa_error *err);
 void fa_proposal_clear(fa_proposal *proposal);
 
-/* ---- offer.c: the leader's. It merges the partial sums, steps, writes the files and offers them. */
+/* ---- proposal.c: the leader's. It merges the partial sums, steps, writes the files and offers them. */
 bool fa_offer_make(fa_cluster *self, fa_error *err);
 /* Its sums are kept for the next round, since fresh pages cost more than the merge, until this frees them. */
 void fa_offer_drop_sums(fa_cluster *self);

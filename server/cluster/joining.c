@@ -57,7 +57,7 @@ static bool propose(fa_cluster *self, bool *has_won, fa_error *err)
     fa_version_release(opened);
     fa_model_free(model);
 
-    char secret[sizeof self->counter.secret];
+    char secret[sizeof self->export.secret];
     snprintf(secret, sizeof secret, "%s%s", fa_digest_hex(fa_digest_random()).text,
              fa_digest_hex(fa_digest_random()).text);
     Fedagg__Cluster__Run run = FEDAGG__CLUSTER__RUN__INIT;
@@ -69,7 +69,7 @@ static bool propose(fa_cluster *self, bool *has_won, fa_error *err)
     version.model_file = fa_digest_as_bytes(&file);
     fa_proposal options;
     ok = fa_proposal_make(self, &options, err) && run.manifest;
-    run.founder = self->badge.id.text;
+    run.founder = self->replica_id.id.text;
     run.given = &options.given;
     Fedagg__Cluster__Round round = FEDAGG__CLUSTER__ROUND__INIT;
     round.newest = &version;
@@ -100,9 +100,9 @@ static bool found_for_client(fa_cluster *self, fa_founding *founding, fa_error *
         return true;
     }
     bool ok = propose(self, &has_won, err) &&
-              (!has_won ||
-               (fa_view_refresh(&self->view, self->mirror, err) && fa_shared_refresh(self, err) &&
-                fa_badge_note_joined(&self->badge, &self->host->state, err) && fa_loading_load(self, err)));
+              (!has_won || (fa_view_refresh(&self->view, self->mirror, err) && fa_shared_refresh(self, err) &&
+                            fa_replica_id_note_joined(&self->replica_id, &self->host->state, err) &&
+                            fa_loading_load(self, err)));
     answer_founder(
         self, founding,
         ok && has_won ? NULL : &(fa_error){FA_BUSY, "the cluster is getting its model; try again shortly"});
@@ -115,17 +115,17 @@ static bool begin_from_option(fa_cluster *self, fa_error *err)
     bool begun;
     bool ok = model && fa_run_prepare(self->host, model, &begun, err);
     fa_model_free(model);
-    return ok || fa_liaison_give_up(self, err);
+    return ok || fa_cluster_worker_give_up(self, err);
 }
 
 bool fa_join_found(fa_cluster *self, fa_error *err)
 {
-    if (self->badge.has_joined) {
+    if (self->replica_id.has_joined) {
         fa_fail(err, FA_CORRUPT,
                 "etcd has no run under --cluster-name %s, but %s holds a cluster's; check --cluster and "
                 "--cluster-name",
                 self->options->name, self->host->state.root.text);
-        return fa_liaison_give_up(self, err);
+        return fa_cluster_worker_give_up(self, err);
     }
     bool has_candidate;
     uint64_t number;
@@ -136,7 +136,7 @@ bool fa_join_found(fa_cluster *self, fa_error *err)
         bool has_won;
         return (has_candidate || begin_from_option(self, err)) && propose(self, &has_won, err);
     }
-    fa_liaison_set_trouble(self, NULL);
+    fa_cluster_worker_set_trouble(self, NULL);
     fa_service_reopen(self->service);
     fa_founding *founding = waiting_founder(self);
     return !founding || found_for_client(self, founding, err);
@@ -157,22 +157,22 @@ static bool enter_run(fa_cluster *self, fa_error *err)
 {
     fa_state *state = &self->host->state;
     if (is_clusters_run(self)) {
-        return fa_badge_note_joined(&self->badge, state, err);
+        return fa_replica_id_note_joined(&self->replica_id, state, err);
     }
-    if (self->badge.has_joined) {
+    if (self->replica_id.has_joined) {
         fa_fail(err, FA_WRONG_RUN,
                 "%s holds run %s, which is not the run of cluster '%s'; use another --state-dir or "
                 "--cluster-name",
                 state->root.text, state->run_id.text, self->options->name);
-        return fa_liaison_give_up(self, err);
+        return fa_cluster_worker_give_up(self, err);
     }
     if (!fa_loading_unload(self, err)) {
         return false;
     }
     return ((!state->has_run || fa_state_forget_run(state, err)) &&
             fa_state_import_run(state, self->view.run->manifest, err) &&
-            fa_badge_note_joined(&self->badge, state, err)) ||
-           fa_liaison_give_up(self, err);
+            fa_replica_id_note_joined(&self->replica_id, state, err)) ||
+           fa_cluster_worker_give_up(self, err);
 }
 
 typedef struct {
@@ -272,7 +272,7 @@ bool fa_join_catch_up(fa_cluster *self, fa_error *err)
                 "%s has version %" PRIu64 ", but etcd knows of none after %" PRIu64
                 "; has etcd been restored from a backup?",
                 state->root.text, local, wanted);
-        return fa_liaison_give_up(self, err);
+        return fa_cluster_worker_give_up(self, err);
     }
     if (found && local == wanted) {
         return fa_loading_unload(self, err) && fa_loading_load(self, err);

@@ -19,20 +19,20 @@ fa_key fa_key_numbered(const char *folder, uint64_t number)
     return key;
 }
 
-fa_key fa_key_of_juror(uint64_t version, const char *kind, const char *client)
+fa_key fa_key_of_evaluator(uint64_t version, const char *kind, const char *client)
 {
     fa_key key;
-    snprintf(key.text, sizeof key.text, FA_KEY_JURORS "%" PRIu64 "/%s%s", version, kind, client);
+    snprintf(key.text, sizeof key.text, FA_KEY_EVALUATORS "%" PRIu64 "/%s%s", version, kind, client);
     return key;
 }
 
-const char *fa_key_read_juror(const char *key, uint64_t *version)
+const char *fa_key_read_evaluator(const char *key, uint64_t *version)
 {
-    if (strncmp(key, FA_KEY_JURORS, strlen(FA_KEY_JURORS)) != 0) {
+    if (strncmp(key, FA_KEY_EVALUATORS, strlen(FA_KEY_EVALUATORS)) != 0) {
         return NULL;
     }
     char *rest;
-    *version = strtoull(key + strlen(FA_KEY_JURORS), &rest, 10);
+    *version = strtoull(key + strlen(FA_KEY_EVALUATORS), &rest, 10);
     size_t skipped = strlen("/" FA_KEY_AWAITED);
     return strlen(rest) > skipped ? rest + skipped : NULL;
 }

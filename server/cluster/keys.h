@@ -18,7 +18,7 @@
 #define FA_KEY_GIVEN FA_KEY_LIVE "given/"
 #define FA_KEY_HOLDS FA_KEY_LIVE "holds/"
 #define FA_KEY_CLAIMS FA_KEY_LIVE "claims/"
-#define FA_KEY_JURORS FA_KEY_LIVE "jurors/"
+#define FA_KEY_EVALUATORS FA_KEY_LIVE "jurors/"
 
 /* Whatever a client could learn of changes one of these four, so one read shows whether a mirror is behind.
  * The last three are empty, and their versions count the transactions of a kind. */
@@ -32,7 +32,7 @@
 #define FA_KEY_ORDERS "orders/"
 #define FA_KEY_CONCLUSIONS "conclusions/"
 
-/* The kinds of a juror's key. */
+/* The kinds of an evaluator's key. */
 #define FA_KEY_AWAITED "a/"
 #define FA_KEY_REPORTED "r/"
 
@@ -42,8 +42,8 @@ typedef struct {
 
 fa_key fa_key_in(const char *folder, const char *name);
 fa_key fa_key_numbered(const char *folder, uint64_t number);
-fa_key fa_key_of_juror(uint64_t version, const char *kind, const char *client);
+fa_key fa_key_of_evaluator(uint64_t version, const char *kind, const char *client);
 /* Returns the client's name, or NULL for any other key. */
-const char *fa_key_read_juror(const char *key, uint64_t *version);
+const char *fa_key_read_evaluator(const char *key, uint64_t *version);
 
 bool fa_key_fail_foreign(const char *key, fa_error *err);

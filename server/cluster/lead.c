@@ -41,23 +41,23 @@ static bool has_company(fa_cluster *self)
     return false;
 }
 
-static const fa_stake *find_overdue(const fa_cluster *self)
+static const fa_replica_share *find_overdue(const fa_cluster *self)
 {
-    for (const fa_stake *stake = self->stakes; stake < self->stakes + self->stake_count; stake++) {
-        if (stake->missing_since > 0 && fa_now() - stake->missing_since >= self->options->away_limit) {
-            return stake;
+    for (const fa_replica_share *share = self->shares; share < self->shares + self->share_count; share++) {
+        if (share->missing_since > 0 && fa_now() - share->missing_since >= self->options->away_limit) {
+            return share;
         }
     }
     return NULL;
 }
 
 /* A leader that can reach no other member is more likely to be the one that is cut off. */
-static bool go_on_without(fa_cluster *self, const fa_stake *stake, fa_error *err)
+static bool go_on_without(fa_cluster *self, const fa_replica_share *share, fa_error *err)
 {
-    if (!fa_view_replica(&self->view, stake->id.text)) {
-        return fa_cluster_discard(self, stake, "away", err);
+    if (!fa_view_replica(&self->view, share->id.text)) {
+        return fa_cluster_discard(self, share, "away", err);
     }
-    return has_company(self) ? fa_cluster_discard(self, stake, FA_UNREACHABLE, err)
+    return has_company(self) ? fa_cluster_discard(self, share, FA_UNREACHABLE, err)
                              : fa_membership_resign(self, "no other replica answers", err);
 }
 
@@ -71,11 +71,11 @@ static bool is_long_since_change(const fa_cluster *self, uint64_t duration)
 /* The limit for a replica that is back counts from its first failure after that. */
 static bool are_all_here(fa_cluster *self)
 {
-    for (const fa_stake *stake = self->stakes; stake < self->stakes + self->stake_count; stake++) {
-        if (stake->updates > 0 && !fa_view_replica(&self->view, stake->id.text)) {
+    for (const fa_replica_share *share = self->shares; share < self->shares + self->share_count; share++) {
+        if (share->updates > 0 && !fa_view_replica(&self->view, share->id.text)) {
             return fa_fail(&self->obstacle, FA_UNAVAILABLE,
-                           "%s is away with %" PRIu64 " of the round's updates", stake->address,
-                           stake->updates);
+                           "%s is away with %" PRIu64 " of the round's updates", share->address,
+                           share->updates);
         }
     }
     return true;
@@ -149,7 +149,7 @@ static bool await_second(fa_cluster *self, fa_error *err)
 {
     const fa_view *view = &self->view;
     uint64_t lease = self->options->lease;
-    if (fa_view_replica(view, self->badge.id.text)->hold == 0) {
+    if (fa_view_replica(view, self->replica_id.id.text)->hold == 0) {
         if (fa_view_holders(view) > 0 && !is_long_since_change(self, lease)) {
             return true;
         }
@@ -189,7 +189,7 @@ bool fa_lead(fa_cluster *self, fa_error *err)
         return fa_membership_resign(self, "it is draining", err);
     }
     const Fedagg__Cluster__Round *round = self->view.round;
-    const fa_stake *overdue = round->offer || round->rollback ? NULL : find_overdue(self);
+    const fa_replica_share *overdue = round->offer || round->rollback ? NULL : find_overdue(self);
     if (overdue && (!fa_view_replica(&self->view, overdue->id.text) || self->obstacle.code != FA_OK)) {
         return go_on_without(self, overdue, err);
     }

@@ -11,13 +11,13 @@
 
 void fa_loading_quiesce(fa_cluster *self, const fa_error *why)
 {
-    fa_liaison_set_trouble(self, why);
+    fa_cluster_worker_set_trouble(self, why);
     if (self->run) {
-        fa_replica_collect(self->run, &self->orders, &self->reports);
+        fa_replica_collect(self->run, &self->commands, &self->reports);
     }
-    fa_orders_turn_away(self, why);
+    fa_cluster_refuse_commands(self, why);
     fa_reports_turn_away(self, why);
-    while (self->run && !fa_replica_return_offers(self->run)) {
+    while (self->run && !fa_replica_return_submitted(self->run)) {
         nanosleep(&(struct timespec){.tv_nsec = FA_MILLISECOND}, NULL);
     }
 }
@@ -77,12 +77,12 @@ static bool count_own(void *context, const Fedagg__Cluster__Claim *claim, const 
     (void)err;
     census *own = context;
     if (fa_membership_is_self(own->cluster, claim->replica)) {
-        const fa_member *member =
-            own->run ? fa_roster_find(&own->run->round.roster, entry->claim.client) : NULL;
-        const fa_stub *stub = fa_member_stub(member, entry->claim.round);
+        const fa_participant *member =
+            own->run ? fa_participants_find(&own->run->round.roster, entry->meta.client) : NULL;
+        const fa_receipt_stub *stub = fa_participant_receipt(member, entry->meta.round);
         own->claims++;
-        own->held += stub && fa_stub_has_header(stub, &entry->claim) &&
-                     fa_digest_equal(stub->digest, entry->claim.digest);
+        own->held += stub && fa_receipt_stub_has_header(stub, &entry->meta) &&
+                     fa_digest_equal(stub->digest, entry->meta.digest);
     }
     return true;
 }
@@ -109,10 +109,10 @@ static bool start(fa_cluster *self, fa_run *run, fa_error *err)
 {
     if (!fa_run_start(run, err)) {
         fa_run_free(run);
-        return fa_liaison_give_up(self, err);
+        return fa_cluster_worker_give_up(self, err);
     }
     self->run = run;
-    self->stake_count = 0;
+    self->share_count = 0;
     self->followed_revision = self->heard_to = 0;
     self->backfilled_to = run->newest->number;
     self->held = (fa_digest){0};
@@ -129,7 +129,7 @@ static void open_to_clients(fa_cluster *self)
 bool fa_loading_load(fa_cluster *self, fa_error *err)
 {
     if (!check_options(self, err)) {
-        return fa_liaison_give_up(self, err);
+        return fa_cluster_worker_give_up(self, err);
     }
     /* Before the run opens, so that no client is told of an end which this start has moved. */
     self->has_acted = false;
@@ -143,15 +143,15 @@ bool fa_loading_load(fa_cluster *self, fa_error *err)
     census own = {self};
     fa_run *run = load_as_claimed(self, &own, err);
     if (!run) {
-        return fa_liaison_give_up(self, err);
+        return fa_cluster_worker_give_up(self, err);
     }
     if (own.held != own.claims || run->round.tally.accepted != own.claims) {
         fa_run_free(run);
         if (own.claims == 0) { /* a discard would mend nothing, and each one opens the round again */
             fa_fail(err, FA_IO, "cannot empty %s", self->host->state.journal.text);
-            return fa_liaison_give_up(self, err);
+            return fa_cluster_worker_give_up(self, err);
         }
-        fa_stake lost = {.id = self->badge.id, .updates = own.claims};
+        fa_replica_share lost = {.id = self->replica_id.id, .updates = own.claims};
         memcpy(lost.address, self->address, sizeof lost.address);
         return fa_cluster_discard(self, &lost, "lost", err);
     }
@@ -160,10 +160,10 @@ bool fa_loading_load(fa_cluster *self, fa_error *err)
     }
     self->in_model = self->in_state = fa_version_identity(self->view.round->newest);
     self->is_stale = false;
-    fa_counter_set_secret(&self->counter, self->view.run->secret);
+    fa_peer_export_set_secret(&self->export, self->view.run->secret);
     fa_replica_set_draining(run, self->is_draining);
     bool ok = fa_shared_follow(self, err) && fa_claims_recount(self, err);
-    fa_liaison_set_trouble(self, !ok ? err : self->cut_off_until > 0 ? &self->trouble : NULL);
+    fa_cluster_worker_set_trouble(self, !ok ? err : self->cut_off_until > 0 ? &self->trouble : NULL);
     open_to_clients(self);
     return ok;
 }
@@ -173,7 +173,7 @@ void fa_loading_load_stale(fa_cluster *self)
     bool found = false;
     uint64_t number;
     fa_error err;
-    if (self->has_tried_stale || !self->badge.has_joined ||
+    if (self->has_tried_stale || !self->replica_id.has_joined ||
         !fa_version_find_newest(&self->host->state, &found, &number, &err) || !found) {
         return;
     }

@@ -6,7 +6,7 @@
 
 bool fa_membership_is_self(const fa_cluster *self, const char *id)
 {
-    return strcmp(id, self->badge.id.text) == 0;
+    return strcmp(id, self->replica_id.id.text) == 0;
 }
 
 static Fedagg__Cluster__Member describe(fa_cluster *self, fa_certificate *certificate)
@@ -14,7 +14,7 @@ static Fedagg__Cluster__Member describe(fa_cluster *self, fa_certificate *certif
     Fedagg__Cluster__Member member = FEDAGG__CLUSTER__MEMBER__INIT;
     member.address = self->address;
     member.draining = self->is_draining;
-    member.finished = self->run && !self->is_stale && fa_run_progress(self->run).finished;
+    member.finished = self->run && !self->is_stale && fa_run_summarize(self->run).finished;
     if (self->tls && fa_tls_own_certificate(self->tls, certificate)) {
         member.certificate = (ProtobufCBinaryData){sizeof certificate->sha256, certificate->sha256};
     }
@@ -77,7 +77,7 @@ static bool is_up_to_date(fa_cluster *self, const fa_replica *listed)
 
 bool fa_membership_keep(fa_cluster *self, fa_error *err)
 {
-    const fa_replica *listed = fa_view_replica(&self->view, self->badge.id.text);
+    const fa_replica *listed = fa_view_replica(&self->view, self->replica_id.id.text);
     if (!listed) {
         return join(self, err);
     }

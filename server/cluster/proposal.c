@@ -6,9 +6,9 @@
 
 #include "core/checked.h"
 #include "core/clock.h"
-#include "server/cluster/internal.h"
 #include "server/aggregate/fold/merge.h"
 #include "server/aggregate/weigh.h"
+#include "server/cluster/internal.h"
 
 enum {
     LISTED_DISCARDS = 100
@@ -49,7 +49,7 @@ static bool weigh(void *combiner, const Fedagg__Cluster__Claim *claim, const fa_
                   fa_error *err)
 {
     (void)claim, (void)err;
-    fa_weigh_claim(combiner, &entry->claim);
+    fa_weigh_meta(combiner, &entry->meta);
     return true;
 }
 
@@ -68,35 +68,35 @@ static bool prepare(fa_cluster *self, draft *next, fa_error *err)
            fail_own(err);
 }
 
-static bool check_label(const fa_sum_label *label, const fa_stake *stake, fa_error *err)
+static bool check_label(const fa_sum_label *label, const fa_replica_share *share, fa_error *err)
 {
-    if (!fa_digest_equal(label->replica, fa_digest_of(stake->id.text, sizeof stake->id.text - 1))) {
+    if (!fa_digest_equal(label->replica, fa_digest_of(share->id.text, sizeof share->id.text - 1))) {
         return fa_fail(err, FA_UNAVAILABLE, "another replica now answers at that address");
     }
-    return label->updates == stake->updates ||
+    return label->updates == share->updates ||
            fa_fail(err, FA_CORRUPT, "it has %" PRIu64 " updates for %" PRIu64 " claims", label->updates,
-                   stake->updates);
+                   share->updates);
 }
 
-static bool merge_other(fa_cluster *self, fa_stake *stake, draft *next, fa_error *err)
+static bool merge_other(fa_cluster *self, fa_replica_share *share, draft *next, fa_error *err)
 {
     fa_contact contact;
     fa_sum_label label = {next->number, self->reopenings};
-    const fa_peer *peer = fa_contact_make(&contact, self, fa_view_replica(&self->view, stake->id.text), true);
-    if (!fa_peer_merge_sum(peer, &label, &self->merged, err) || !check_label(&label, stake, err)) {
-        stake->missing_since = stake->missing_since > 0 ? stake->missing_since : fa_now();
+    const fa_peer *peer = fa_contact_make(&contact, self, fa_view_replica(&self->view, share->id.text), true);
+    if (!fa_peer_merge_sum(peer, &label, &self->merged, err) || !check_label(&label, share, err)) {
+        share->missing_since = share->missing_since > 0 ? share->missing_since : fa_now();
         return fa_fail(err, FA_UNAVAILABLE, "no partial sum from %s: %s", peer->address, err->message);
     }
-    stake->missing_since = 0;
+    share->missing_since = 0;
     next->clipped += label.clipped;
     return true;
 }
 
 static bool merge_all(fa_cluster *self, draft *next, fa_error *err)
 {
-    for (fa_stake *stake = self->stakes; stake < self->stakes + self->stake_count; stake++) {
-        if (stake->updates > 0 && !fa_membership_is_self(self, stake->id.text) &&
-            !merge_other(self, stake, next, err)) {
+    for (fa_replica_share *share = self->shares; share < self->shares + self->share_count; share++) {
+        if (share->updates > 0 && !fa_membership_is_self(self, share->id.text) &&
+            !merge_other(self, share, next, err)) {
             return false;
         }
     }
@@ -113,9 +113,9 @@ static bool restore(fa_cluster *self, fa_error *err)
     bool has_state = fa_digest_equal(self->in_state, fa_version_identity(self->view.round->newest));
     self->in_state = (fa_digest){0};
     uint64_t newest = run->newest->number;
-    fa_stepper_count_from(run->combiner.stepper, newest, fa_controls_steps(self->view.controls, newest));
+    fa_optimizer_count_from(run->combiner.optimizer, newest, fa_controls_steps(self->view.controls, newest));
     return fa_files_restore_model(self, err) &&
-           (has_state || fa_stepper_restore(run->combiner.stepper, newest, run->schema->values, err));
+           (has_state || fa_optimizer_restore(run->combiner.optimizer, newest, run->schema->values, err));
 }
 
 static bool step(fa_cluster *self, draft *next, fa_error *err)
@@ -159,7 +159,7 @@ static bool save(fa_cluster *self, draft *next, fa_error *err)
     fa_run *run = self->run;
     const fa_state *state = &self->host->state;
     fa_state offer = fa_offer_state(state);
-    fa_version *version = fa_stepper_save(run->combiner.stepper, next->number, err)
+    fa_version *version = fa_optimizer_save(run->combiner.optimizer, next->number, err)
                               ? fa_version_save(&offer, run->schema, next->number, err)
                               : NULL;
     if (!version) {
@@ -169,8 +169,8 @@ static bool save(fa_cluster *self, draft *next, fa_error *err)
     fa_version_release(version);
     return fa_file_digest(fa_model_path(&offer, next->number).text, &next->model_file, err) &&
            fa_file_digest(fa_ledger_path(&offer, next->number).text, &next->ledger_file, err) &&
-           (!fa_stepper_describe(&run->config, run->schema).optimizer ||
-            fa_file_digest(fa_moments_path(state, next->number).text, &next->optimizer_file, err));
+           (!fa_optimizer_describe(&run->config, run->schema).optimizer ||
+            fa_file_digest(fa_optimizer_state_path(state, next->number).text, &next->optimizer_file, err));
 }
 
 static bool describe(fa_run *run, draft *next, fa_error *err)

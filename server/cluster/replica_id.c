@@ -4,10 +4,10 @@
 #include <unistd.h>
 
 enum {
-    BADGE_FORMAT = 1
+    REPLICA_ID_FORMAT = 1
 };
 
-static fa_path badge_path(const char *state_dir)
+static fa_path replica_id_path(const char *state_dir)
 {
     return fa_path_of("%s/replica.json", state_dir);
 }
@@ -17,9 +17,9 @@ static bool holds(const char *state_dir, const char *name)
     return access(fa_path_of("%s/%s", state_dir, name).text, F_OK) == 0;
 }
 
-bool fa_badge_check(const char *state_dir, bool is_replica, fa_error *err)
+bool fa_replica_id_check(const char *state_dir, bool is_replica, fa_error *err)
 {
-    fa_path path = badge_path(state_dir);
+    fa_path path = replica_id_path(state_dir);
     if (access(path.text, F_OK) == 0) {
         return is_replica ||
                fa_fail(err, FA_INVALID,
@@ -34,17 +34,17 @@ bool fa_badge_check(const char *state_dir, bool is_replica, fa_error *err)
                state_dir);
 }
 
-static bool save(const fa_badge *badge, const fa_state *state, fa_error *err)
+static bool save(const fa_replica_id *replica_id, const fa_state *state, fa_error *err)
 {
     char text[128];
-    snprintf(text, sizeof text, "{\"format\": %d, \"id\": \"%s\", \"joined\": %s}", BADGE_FORMAT,
-             badge->id.text, badge->has_joined ? "true" : "false");
-    return fa_draft_text(badge_path(state->root.text).text, text, err);
+    snprintf(text, sizeof text, "{\"format\": %d, \"id\": \"%s\", \"joined\": %s}", REPLICA_ID_FORMAT,
+             replica_id->id.text, replica_id->has_joined ? "true" : "false");
+    return fa_temp_file_text(replica_id_path(state->root.text).text, text, err);
 }
 
-static bool parse(fa_badge *badge, json_t *json, fa_error *err)
+static bool parse(fa_replica_id *replica_id, json_t *json, fa_error *err)
 {
-    if (json_integer_value(json_object_get(json, "format")) > BADGE_FORMAT) {
+    if (json_integer_value(json_object_get(json, "format")) > REPLICA_ID_FORMAT) {
         return fa_fail(err, FA_UNSUPPORTED, "it is from a newer fedagg");
     }
     const char *text;
@@ -54,25 +54,26 @@ static bool parse(fa_badge *badge, json_t *json, fa_error *err)
         !fa_digest_parse(text, &id)) {
         return fa_fail(err, FA_CORRUPT, "it is corrupt, or cannot be read");
     }
-    *badge = (fa_badge){fa_digest_hex(id), has_joined};
+    *replica_id = (fa_replica_id){fa_digest_hex(id), has_joined};
     return true;
 }
 
-bool fa_badge_open(fa_badge *badge, const fa_state *state, fa_error *err)
+bool fa_replica_id_open(fa_replica_id *replica_id, const fa_state *state, fa_error *err)
 {
-    fa_path path = badge_path(state->root.text);
+    fa_path path = replica_id_path(state->root.text);
     if (access(path.text, F_OK) != 0) {
-        *badge = (fa_badge){fa_digest_hex(fa_digest_random())};
-        return save(badge, state, err);
+        *replica_id = (fa_replica_id){fa_digest_hex(fa_digest_random())};
+        return save(replica_id, state, err);
     }
     json_t *json = json_load_file(path.text, JSON_REJECT_DUPLICATES, NULL);
-    bool ok = parse(badge, json, err) || fa_fail_within(err, "%s", path.text);
+    bool ok = parse(replica_id, json, err) || fa_fail_within(err, "%s", path.text);
     json_decref(json);
     return ok;
 }
 
-bool fa_badge_note_joined(fa_badge *badge, const fa_state *state, fa_error *err)
+bool fa_replica_id_note_joined(fa_replica_id *replica_id, const fa_state *state, fa_error *err)
 {
-    badge->has_joined = badge->has_joined || save(&(fa_badge){badge->id, true}, state, err);
-    return badge->has_joined;
+    replica_id->has_joined =
+        replica_id->has_joined || save(&(fa_replica_id){replica_id->id, true}, state, err);
+    return replica_id->has_joined;
 }

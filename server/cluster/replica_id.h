@@ -9,10 +9,10 @@ typedef struct {
     /* Until it has joined, a run in the directory is only a candidate, which may lose to another replica's.
      */
     bool has_joined;
-} fa_badge;
+} fa_replica_id;
 
 /* Refuses a replica's directory for a daemon on its own, and the other way round. */
-bool fa_badge_check(const char *state_dir, bool is_replica, fa_error *err);
+bool fa_replica_id_check(const char *state_dir, bool is_replica, fa_error *err);
 /* Makes one if there is none. */
-bool fa_badge_open(fa_badge *badge, const fa_state *state, fa_error *err);
-bool fa_badge_note_joined(fa_badge *badge, const fa_state *state, fa_error *err);
+bool fa_replica_id_open(fa_replica_id *replica_id, const fa_state *state, fa_error *err);
+bool fa_replica_id_note_joined(fa_replica_id *replica_id, const fa_state *state, fa_error *err);

@@ -48,9 +48,9 @@ static fa_report_need judge(fa_cluster *self, const Fedagg__V1__ClientRecord *re
     }
     fa_run *run = self->run;
     pthread_mutex_lock(&run->lock);
-    fa_report_need need = fa_gate_is_blocked(run, record->client)
+    fa_report_need need = fa_admission_is_blocked(run, record->client)
                               ? FA_REPORT_UNWANTED
-                              : fa_jury_receive(&run->jury, record->client, record->version);
+                              : fa_evaluations_receive(&run->evaluations, record->client, record->version);
     pthread_mutex_unlock(&run->lock);
     return need;
 }
@@ -62,7 +62,7 @@ static void add_reports(fa_cluster *self, batch *next)
                             (report = STAILQ_FIRST(&self->reports));) {
         STAILQ_REMOVE_HEAD(&self->reports, link);
         const Fedagg__V1__ClientRecord *record = report->record;
-        fa_key key = fa_key_of_juror(record->version, FA_KEY_REPORTED, record->client);
+        fa_key key = fa_key_of_evaluator(record->version, FA_KEY_REPORTED, record->client);
         fa_report_need need = judge(self, record, &key);
         if (need == FA_REPORT_WANTED) {
             add(next, key, &record->base);
@@ -85,8 +85,8 @@ static void add_newcomers(fa_cluster *self, batch *next)
     pthread_mutex_lock(&self->run->lock);
     uint64_t from;
     for (const char *name;
-         next->count < MOST_KEYS && (name = fa_jury_take_newcomer(&self->run->jury, &from));) {
-        add(next, fa_key_of_juror(from, FA_KEY_AWAITED, name), NULL);
+         next->count < MOST_KEYS && (name = fa_evaluations_take_newcomer(&self->run->evaluations, &from));) {
+        add(next, fa_key_of_evaluator(from, FA_KEY_AWAITED, name), NULL);
     }
     pthread_mutex_unlock(&self->run->lock);
 }

@@ -1,16 +1,16 @@
 /* The options that belong to the cluster: every adjustable one but --keep-versions, which is about one disk.
  *
- * They are in the round's key, as a set in the form of server/daemon/config/remembered.h, and every replica's run
- * uses them in place of its own. A start changes only those that it is given with another value than that
+ * They are in the round's key, as a set in the form of server/daemon/config/remembered.h, and every replica's
+ * run uses them in place of its own. A start changes only those that it is given with another value than that
  * replica was given before. Otherwise a replica that restarts after a crash would undo a later change. */
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "core/checked.h"
+#include "server/base/options/units.h"
 #include "server/cluster/internal.h"
 #include "server/daemon/config/remembered.h"
-#include "server/base/options/units.h"
 #include "server/run/overrides.h"
 
 static const fa_text_list no_reset;
@@ -327,7 +327,7 @@ bool fa_shared_propose(fa_cluster *self, fa_error *err)
     bool ok = fa_proposal_make(self, &proposal, err);
     if (!ok && err->code != FA_NO_MEMORY) {
         fa_error_prefix(err, "with the options that cluster '%s' has", self->options->name);
-        fa_liaison_give_up(self, err);
+        fa_cluster_worker_give_up(self, err);
     }
     if (ok && !proposal.is_news && *self->view.round->rules->options) {
         shared->has_proposed = true;

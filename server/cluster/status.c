@@ -1,4 +1,4 @@
-/* What other threads can learn of the cluster. The liaison describes it after each step. */
+/* What other threads can learn of the cluster. The cluster worker describes it after each step. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -29,14 +29,14 @@ static Fedagg__V1__Cluster *describe(fa_cluster *self)
     for (; count < self->view.replica_count; count++) {
         rows[count] = describe_member(self, &self->view.replicas[count]);
     }
-    for (fa_stake *stake = self->stakes; stake < self->stakes + self->stake_count && count < FA_MAX_REPLICAS;
-         stake++) {
-        if (stake->updates > 0 && !fa_view_replica(&self->view, stake->id.text)) {
+    for (fa_replica_share *share = self->shares;
+         share < self->shares + self->share_count && count < FA_MAX_REPLICAS; share++) {
+        if (share->updates > 0 && !fa_view_replica(&self->view, share->id.text)) {
             Fedagg__V1__Replica *row = &rows[count++];
             fedagg__v1__replica__init(row);
-            row->address = stake->address;
+            row->address = share->address;
             row->away = true;
-            row->updates = stake->updates;
+            row->updates = share->updates;
         }
     }
     for (size_t i = 0; i < count; i++) {

@@ -1,13 +1,13 @@
-/* The cluster as etcd had it at one revision: the mirror's keys, but for claims and jurors, unpacked. */
+/* The cluster as etcd had it at one revision: the mirror's keys, but for claims and evaluators, unpacked. */
 #pragma once
 
 #include <stdio.h>
 
 #include "fedagg/cluster/cluster.pb-c.h"
 #include "rpc/aggregator.h"
+#include "server/cluster/etcd/mirror.h"
 #include "server/cluster/keys.h"
 #include "server/cluster/peer/client.h"
-#include "server/cluster/etcd/mirror.h"
 #include "server/store/controls.h"
 
 enum {

@@ -1,4 +1,4 @@
-/* The liaison's thread: one step after another, each from whatever etcd now holds. */
+/* The cluster worker: one step after another, each from whatever etcd now holds. */
 #include <string.h>
 
 #include "core/checked.h"
@@ -7,13 +7,13 @@
 
 #define TICK (100 * FA_MILLISECOND)
 
-bool fa_liaison_give_up(fa_cluster *self, const fa_error *why)
+bool fa_cluster_worker_give_up(fa_cluster *self, const fa_error *why)
 {
     fa_host_fail(self->host, why);
     return false;
 }
 
-void fa_liaison_set_trouble(fa_cluster *self, const fa_error *why)
+void fa_cluster_worker_set_trouble(fa_cluster *self, const fa_error *why)
 {
     if (why || self->trouble.code != FA_OK) {
         fa_monitor_enter(&self->monitor);
@@ -30,7 +30,7 @@ static bool look(fa_cluster *self, fa_error *err)
     if (fa_mirror_update(self->mirror, err) && fa_view_refresh(&self->view, self->mirror, err)) {
         return true;
     }
-    return (err->code == FA_CORRUPT || err->code == FA_UNSUPPORTED) && fa_liaison_give_up(self, err);
+    return (err->code == FA_CORRUPT || err->code == FA_UNSUPPORTED) && fa_cluster_worker_give_up(self, err);
 }
 
 static bool note_revision(void *latest, const fa_etcd_item *item, fa_error *err)
@@ -74,15 +74,15 @@ static bool lead_or_campaign(fa_cluster *self, fa_error *err)
 
 static bool conclude_evaluations(fa_cluster *self, fa_error *err)
 {
-    return !fa_membership_is_leader(self) || fa_evaluations_conclude(self, err);
+    return !fa_membership_is_leader(self) || fa_cluster_conclude_evaluations(self, err);
 }
 
 /* Each of these may end the step. They take turns, so that a stream of one kind holds up no other. */
 static bool act(fa_cluster *self, fa_error *err)
 {
-    static bool (*const duties[])(fa_cluster *, fa_error *) = {fa_shared_propose,    fa_orders_obey,
+    static bool (*const duties[])(fa_cluster *, fa_error *) = {fa_shared_propose,    fa_cluster_apply_command,
                                                                conclude_evaluations, lead_or_campaign,
-                                                               fa_reports_commit,    fa_commit_offers};
+                                                               fa_reports_commit,    fa_commit_submitted};
     for (size_t i = 0; i < FA_COUNT(duties) && !self->has_acted; i++) {
         if (!duties[self->turn++ % FA_COUNT(duties)](self, err)) {
             return false;
@@ -101,7 +101,7 @@ static bool serve(fa_cluster *self, uint64_t as_of, fa_error *err)
         return false;
     }
     if (self->is_stale || self->followed_revision != self->view.round_revision) {
-        fa_replica_return_offers(run);
+        fa_replica_return_submitted(run);
         return true;
     }
     self->has_tried_stale = false;
@@ -111,12 +111,12 @@ static bool serve(fa_cluster *self, uint64_t as_of, fa_error *err)
                            &(fa_error){FA_UNAVAILABLE, "the cluster's leader cannot reach this replica"});
         return true;
     }
-    fa_liaison_set_trouble(self, NULL);
+    fa_cluster_worker_set_trouble(self, NULL);
     if (as_of > 0) {
         run->replica.current_as_of = as_of;
         fa_signal_raise(&self->host->settled);
     }
-    fa_replica_collect(run, &self->orders, &self->reports);
+    fa_replica_collect(run, &self->commands, &self->reports);
     return act(self, err);
 }
 
@@ -167,7 +167,7 @@ static void leave(fa_cluster *self)
     fa_monitor_set(&self->monitor, &self->has_stopped);
 }
 
-void *fa_liaison_main(void *context)
+void *fa_cluster_worker_main(void *context)
 {
     fa_cluster *self = context;
     fa_error logged = {0};

@@ -75,14 +75,14 @@ bool fa_amendment_make(fa_cluster *self, fa_amendment *amendment, fa_error *err)
     return ok;
 }
 
-bool fa_cluster_discard(fa_cluster *self, const fa_stake *stake, const char *reason, fa_error *err)
+bool fa_cluster_discard(fa_cluster *self, const fa_replica_share *share, const char *reason, fa_error *err)
 {
     Fedagg__V1__DiscardedSum summary = FEDAGG__V1__DISCARDED_SUM__INIT;
-    summary.replica = (char *)stake->address;
-    summary.updates = stake->updates;
+    summary.replica = (char *)share->address;
+    summary.updates = share->updates;
     summary.reason = (char *)reason;
     Fedagg__Cluster__Discard added = FEDAGG__CLUSTER__DISCARD__INIT;
-    added.replica = (char *)stake->id.text;
+    added.replica = (char *)share->id.text;
     added.summary = &summary;
 
     fa_amendment amendment;
@@ -106,7 +106,7 @@ bool fa_cluster_discard(fa_cluster *self, const fa_stake *stake, const char *rea
         fa_log(FA_LOG_WARNING,
                "round %" PRIu64
                " goes on without the partial sum of %s (%s); updates to be sent again: %" PRIu64,
-               round->newest->number + 1, stake->address, reason, stake->updates);
+               round->newest->number + 1, share->address, reason, share->updates);
     }
     return ok;
 }

@@ -5,12 +5,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "server/aggregate/privacy/options.h"
 #include "server/api/access/access.h"
 #include "server/api/access/certificates.h"
 #include "server/cluster/cluster.h"
-#include "server/aggregate/privacy/options.h"
-#include "server/relay/parent.h"
 #include "server/daemon/resources.h"
+#include "server/relay/parent.h"
 #include "server/run/overrides.h"
 #include "server/run/run.h"
 #include "server/run/table/catalog.h"
@@ -66,7 +66,7 @@ static bool check_meter(fa_meter_options options, fa_error *err)
     return ok;
 }
 
-/* A daemon may be changing the journal, so this goes by the witness. */
+/* A daemon may be changing the journal, so this goes by the high-water mark. */
 static bool check_private_round(const fa_config *config, const fa_state *state, fa_error *err)
 {
     bool found;
@@ -81,7 +81,7 @@ static bool check_private_round(const fa_config *config, const fa_state *state, 
     fa_overrides_reset(&kept, &config->reset);
     fa_overrides_apply(config, &kept, &standing);
     bool is_open = found && (standing.rounds == 0 || newest < standing.rounds);
-    bool ok = !is_open || fa_privacy_check_size(&standing, fa_witness_count(state, newest + 1), err);
+    bool ok = !is_open || fa_privacy_check_size(&standing, fa_high_water_mark_count(state, newest + 1), err);
     fa_controls_free(controls);
     return ok;
 }
@@ -120,7 +120,7 @@ static bool check_runs(const fa_config *config, fa_name *outlook, fa_error *err)
 {
     fa_catalog catalog = {0};
     bool ok = fa_catalog_load(&catalog, config->state_dir, err);
-    const fa_listing *served = ok ? fa_catalog_served(&catalog) : NULL;
+    const fa_run_entry *served = ok ? fa_catalog_served(&catalog) : NULL;
     if (!served) {
         *outlook = (fa_name){"wait for `fedagg run start`"};
     } else if (fa_is_first_run(served->name)) {

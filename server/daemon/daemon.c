@@ -6,20 +6,20 @@
 #include "core/checked.h"
 #include "core/clock.h"
 #include "rpc/json.h"
-#include "server/api/access/certificates.h"
-#include "server/cluster/cluster.h"
-#include "server/api/http/gauges.h"
-#include "server/api/http/dashboard_route.h"
-#include "server/api/http/http.h"
-#include "server/api/disclosure.h"
 #include "server/aggregate/privacy/options.h"
-#include "server/relay/relay.h"
-#include "server/daemon/resources.h"
 #include "server/aggregate/staleness.h"
-#include "server/run/capacity.h"
-#include "server/daemon/config/restore.h"
-#include "server/run/table/table.h"
+#include "server/api/access/certificates.h"
+#include "server/api/disclosure.h"
+#include "server/api/http/dashboard_route.h"
+#include "server/api/http/gauges.h"
+#include "server/api/http/http.h"
 #include "server/base/output.h"
+#include "server/cluster/cluster.h"
+#include "server/daemon/config/restore.h"
+#include "server/daemon/resources.h"
+#include "server/relay/relay.h"
+#include "server/run/capacity.h"
+#include "server/run/table/table.h"
 
 #define LEAST_FOR_A_RUN (64 * FA_KIB) /* of free disk */
 #define DRAIN_GRACE (2 * FA_SECOND)
@@ -81,7 +81,7 @@ static json_t *status_json(void *context, const char *bearer, fa_error *err)
 
 static json_t *board_json(void *context, const char *bearer, const char *query, fa_error *err)
 {
-    return fa_board_route(&((daemon_state *)context)->service, bearer, query, err);
+    return fa_dashboard_route(&((daemon_state *)context)->service, bearer, query, err);
 }
 
 /* The sizes, timings and refusals of requests all depend on what clients send. */
@@ -114,7 +114,7 @@ static void on_done_check(evutil_socket_t unused, short what, void *context)
 {
     (void)unused, (void)what;
     daemon_state *self = context;
-    fa_progress progress = fa_service_progress(&self->service);
+    fa_run_summary progress = fa_service_progress(&self->service);
     if (!progress.finished || progress.evaluating) {
         self->finished_at = 0;
         return;
@@ -226,7 +226,7 @@ static bool prepare(daemon_state *self, const fa_config *config, fa_error *err)
     ok = ok && watch_for_stop(self, err) && fa_certificates_open(&self->certificates, &config->access, err) &&
          listen_on_ports(self, err) &&
          fa_cluster_open(&self->service, fa_rpc_server_address(self->rpc), self->certificates.tls, err) &&
-         fa_relay_open(&self->service, err) && fa_series_open(&self->service, model, err);
+         fa_relay_open(&self->service, err) && fa_run_table_open(&self->service, model, err);
     fa_model_free(model);
     host->is_reset_done = true;
     return ok &&
@@ -258,9 +258,9 @@ static void stop_serving(daemon_state *self)
     if (self->rpc) {
         fa_rpc_server_drain(self->rpc, DRAIN_GRACE);
     }
-    /* Some exchanges outlive their calls, until a worker or the commit thread has done with them. */
+    /* Some exchanges outlive their calls, until a worker or the commit worker has done with them. */
     while (self->service.exchanges > 0) {
-        fa_series_turn_away(self->service.series);
+        fa_run_table_turn_away(self->service.run_table);
         nanosleep(&(struct timespec){.tv_nsec = FA_MILLISECOND}, NULL);
     }
     fa_run_free(self->service.run);
@@ -269,7 +269,7 @@ static void stop_serving(daemon_state *self)
     fa_rpc_server_free(self->rpc);
     fa_cluster_free(self->service.cluster);
     fa_relay_free(self->host.relay);
-    fa_series_free(self->service.series);
+    fa_run_table_free(self->service.run_table);
     fa_access_close(&self->service.access);
     fa_certificates_close(&self->certificates);
     if (self->credentials_check) {

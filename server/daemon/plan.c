@@ -5,11 +5,11 @@
 
 #include "core/checked.h"
 #include "rpc/bounds.h"
-#include "server/run/activity.h"
-#include "server/round/cohort/cohort.h"
-#include "server/round/cohort/release.h"
 #include "server/aggregate/combiner.h"
 #include "server/aggregate/staleness.h"
+#include "server/round/cohort/cohort.h"
+#include "server/round/cohort/release.h"
+#include "server/run/activity.h"
 #include "server/store/bases.h"
 #include "server/store/cohort_log.h"
 
@@ -60,16 +60,16 @@ static uint64_t async_bytes(const fa_config *config, const fa_schema *schema)
 static uint64_t algorithm_bytes(const fa_config *config, const fa_schema *schema)
 {
     const fa_rule *rule = fa_rule_of(config);
-    return (rule->shelves ? fa_shelf_bytes(schema, config->clients_per_round) : 0) +
+    return (rule->buffers_updates ? fa_update_buffer_bytes(schema, config->clients_per_round) : 0) +
            (config->mode == FA_MODE_ASYNC ? async_bytes(config, schema) : 0) +
-           (rule->memory ? rule->memory(config, schema) : 0) + fa_stepper_bytes(config, schema);
+           (rule->memory ? rule->memory(config, schema) : 0) + fa_optimizer_bytes(config, schema);
 }
 
-uint64_t fa_plan_shelved_bytes(const fa_config *config, const fa_schema *schema)
+uint64_t fa_plan_buffered_bytes(const fa_config *config, const fa_schema *schema)
 {
     const fa_rule *rule = fa_rule_of(config);
     uint64_t clients = fa_max(config->clients_per_round, 1);
-    return rule->shelves ? clients * schema->bytes + (rule->disk ? rule->disk(schema) : 0) : 0;
+    return rule->buffers_updates ? clients * schema->bytes + (rule->disk ? rule->disk(schema) : 0) : 0;
 }
 
 static uint64_t cohort_places(const fa_config *config)
@@ -82,7 +82,7 @@ static uint64_t steering_bytes(const fa_config *config)
 {
     uint64_t bytes = config->hold ? FA_RELEASE_BYTES : 0;
     if (config->cohort.on) {
-        /* Each place is also a client of the round, and a note in each of the steward's two queues. */
+        /* Each place is also a client of the round, and a note in each of the cohort worker's two queues. */
         uint64_t places = cohort_places(config);
         bytes += fa_cohort_bytes(places) + 3 * (places + FA_SPARE_PLACE_NOTES) * CLIENT_BYTES;
     }
@@ -105,7 +105,7 @@ fa_plan fa_plan_make(const fa_config *config, const fa_schema *schema)
         .algorithm = algorithm_bytes(config, schema) + steering_bytes(config),
         .staging = config->memory_budget,
         .overhead = PROGRAM_BYTES + beyond(config->threads, THREADS_IN_PROGRAM) * FA_ENGINE_SCRATCH +
-                    beyond(table_bytes(schema), TABLES_IN_PROGRAM) + (config->http ? fa_board_bytes() : 0),
+                    beyond(table_bytes(schema), TABLES_IN_PROGRAM) + (config->http ? fa_activity_bytes() : 0),
         .connections = fa_min(clients, config->max_connections) *
                        (uint64_t)(CONNECTION_BYTES + (config->access.tls_cert ? FA_RPC_TLS_A_CONNECTION : 0)),
         .clients = clients * (uint64_t)(CLIENT_BYTES + (config->cluster.endpoints ? MIRRORED_BYTES : 0)),
@@ -120,11 +120,11 @@ fa_plan fa_plan_make(const fa_config *config, const fa_schema *schema)
     uint64_t kept = fa_max(config->keep_versions, fa_staleness_limit(config) + 1) + 1 +
                     (*config->keep_best.metric != '\0'); /* one is being written */
     versions = config->keep_versions > 0 ? fa_min(versions, kept) : versions;
-    if (!fa_multiply(versions, schema->bytes + fa_stepper_describe(config, schema).size, &plan.versions)) {
+    if (!fa_multiply(versions, schema->bytes + fa_optimizer_describe(config, schema).size, &plan.versions)) {
         plan.versions = UINT64_MAX;
     }
-    if (fa_rule_of(config)->shelves) {
-        plan.journal = fa_plan_shelved_bytes(config, schema);
+    if (fa_rule_of(config)->buffers_updates) {
+        plan.journal = fa_plan_buffered_bytes(config, schema);
     } else if (config->durability == FA_DURABLE_UPDATE) {
         uint64_t limit = fa_plan_journal_limit(schema);
         bool fits = schema->bytes <= limit / clients;
@@ -137,7 +137,7 @@ fa_plan fa_plan_make(const fa_config *config, const fa_schema *schema)
 bool fa_plan_check_disk(const fa_config *config, const fa_schema *schema, uint64_t budget, uint64_t free,
                         fa_error *err)
 {
-    uint64_t needed = fa_plan_shelved_bytes(config, schema);
+    uint64_t needed = fa_plan_buffered_bytes(config, schema);
     return needed <= fa_min(budget, free) ||
            fa_fail(err, FA_LIMIT_EXCEEDED,
                    "--aggregator %s keeps a round's %" PRIu64 " updates on disk, which takes %s, but %s %s",

@@ -9,14 +9,14 @@
 #include <sys/sysinfo.h>
 
 #include "core/checked.h"
-#include "server/base/machine.h"
-#include "server/daemon/plan.h"
+#include "server/aggregate/optimizer/optimizer.h"
 #include "server/aggregate/rules/robust/ranking.h"
 #include "server/aggregate/staleness.h"
-#include "server/aggregate/optimizer/optimizer.h"
-#include "server/run/journal/checkpoint.h"
-#include "server/base/thread.h"
 #include "server/base/disk_workers.h"
+#include "server/base/machine.h"
+#include "server/base/thread.h"
+#include "server/daemon/plan.h"
+#include "server/run/journal/checkpoint.h"
 
 enum {
     RESIDENT_PROGRAM = 16 << 20, /* what a daemon keeps in memory with a tiny model */
@@ -32,8 +32,9 @@ enum {
 
 /* ---- Threads */
 
-/* Besides the main thread and those of the outputs. A replica's liaison and etcd threads replace the commit
- * thread and the curator. One is counted for the steward, which a later run may need. */
+/* Besides the main thread and those of the outputs. A replica's cluster worker and etcd threads replace the
+ * commit thread and the evaluation worker. One is counted for the cohort worker, which a later run may need.
+ */
 static uint64_t count_threads(const fa_config *config)
 {
     return 2 * config->threads + FA_WORKERS + 3 + fa_has_parent(&config->upstream) +
@@ -184,15 +185,16 @@ static bool check_memory(const fa_config *config, const fa_schema *schema, fa_er
 
 static bool check_file_sizes(const fa_config *config, const fa_schema *schema, fa_error *err)
 {
-    bool takes_checkpoints = config->durability == FA_DURABLE_UPDATE && !fa_rule_of(config)->shelves &&
-                             config->clients_per_round > 1 && schema->count > 0;
+    bool takes_checkpoints = config->durability == FA_DURABLE_UPDATE &&
+                             !fa_rule_of(config)->buffers_updates && config->clients_per_round > 1 &&
+                             schema->count > 0;
     const struct {
         const char *name;
         uint64_t size;
     } files[] = {
         {"a version of the model",
          schema->bytes + (schema->listing ? strlen(schema->listing) : 0) + VERSION_METADATA},
-        {"the state of the --optimizer", fa_stepper_describe(config, schema).size + VERSION_METADATA},
+        {"the state of the --optimizer", fa_optimizer_describe(config, schema).size + VERSION_METADATA},
         {"a checkpoint of the round's sums", takes_checkpoints ? fa_checkpoint_bytes(schema) : 0},
         {"the ledger of --clients-per-round updates", config->clients_per_round * LEDGER_ENTRY},
         {"the history of --rounds rounds", config->rounds * HISTORY_RECORD},

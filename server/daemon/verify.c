@@ -8,7 +8,7 @@
 typedef struct {
     const fa_state *state;
     fa_findings *findings;
-    fa_moments moments;
+    fa_optimizer_state moments;
 } checking;
 
 static bool check_version(void *context, const char *name, fa_error *err)
@@ -24,19 +24,19 @@ static bool check_version(void *context, const char *name, fa_error *err)
     self->findings->versions++;
     fa_version_release(version);
     fa_model_free(model);
-    bool has_moments = self->moments.optimizer && number > 0;
-    return ok && (!has_moments || fa_moments_load(self->state, number, &self->moments, err));
+    bool has_optimizer_state = self->moments.optimizer && number > 0;
+    return ok && (!has_optimizer_state || fa_optimizer_state_load(self->state, number, &self->moments, err));
 }
 
 static bool check_history(fa_run *run, fa_findings *findings, fa_error *err)
 {
-    fa_chronicle chronicle = fa_run_chronicle(run);
-    chronicle.per_client = true;
+    fa_history_reader history_reader = fa_run_history_reader(run);
+    history_reader.per_client = true;
     bool ok = true;
-    while (ok && fa_chronicle_has_more(&chronicle)) {
-        ok = fa_chronicle_read(&chronicle, err);
-        findings->records += chronicle.page_rows;
-        fa_chronicle_clear_page(&chronicle);
+    while (ok && fa_history_reader_has_more(&history_reader)) {
+        ok = fa_history_reader_read(&history_reader, err);
+        findings->records += history_reader.page_rows;
+        fa_history_reader_clear_page(&history_reader);
     }
     return ok;
 }
@@ -62,13 +62,13 @@ static bool check_run(fa_host *host, fa_findings *findings, fa_error *err)
     if (!run) {
         return false;
     }
-    fa_progress progress = fa_run_progress(run);
+    fa_run_summary progress = fa_run_summarize(run);
     *findings = (fa_findings){.run_id = state->run_id,
                               .newest = progress.version,
                               .open_updates = progress.accepted,
                               .is_relay = state->is_relay,
                               .first_version = state->first_version};
-    checking versions = {state, findings, fa_stepper_describe(fa_run_config(run), fa_run_schema(run))};
+    checking versions = {state, findings, fa_optimizer_describe(fa_run_options_of(run), fa_run_schema(run))};
     bool ok = check_history(run, findings, err);
     fa_run_free(run);
     return ok && fa_fs_list(state->models.text, check_version, &versions, err);

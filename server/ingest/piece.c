@@ -4,14 +4,15 @@
 
 #include "core/checked.h"
 
-const void *fa_piece_read_keys(const fa_update *update, const fa_part *part, uint64_t first, size_t count,
-                               void *scratch, fa_error *err)
+const void *fa_piece_read_keys(const fa_staged_update *update, const fa_part *part, uint64_t first,
+                               size_t count, void *scratch, fa_error *err)
 {
     size_t size = fa_dtype_size(part->key_dtype);
     return fa_stage_view(&update->stage, part->offset + first * size, count * size, size, scratch, err);
 }
 
-bool fa_piece_read_totals(const fa_update *update, const fa_part *part, fa_sum_keys *keys, fa_error *err)
+bool fa_piece_read_totals(const fa_staged_update *update, const fa_part *part, fa_sum_keys *keys,
+                          fa_error *err)
 {
     const void *found = fa_piece_read_keys(update, part, 0, FA_SUM_KEYS, keys, err);
     if (found) {
@@ -33,15 +34,16 @@ static fa_piece outline(const fa_part *part, uint64_t first)
     return piece;
 }
 
-static const void *view_values(const fa_update *update, const fa_part *part, uint64_t first, size_t count,
-                               void *scratch, fa_error *err)
+static const void *view_values(const fa_staged_update *update, const fa_part *part, uint64_t first,
+                               size_t count, void *scratch, fa_error *err)
 {
     size_t size = fa_dtype_size(part->dtype);
     return fa_stage_view(&update->stage, part->offset + fa_part_key_bytes(part) + first * size, count * size,
                          fa_min(size, sizeof(uint64_t)), scratch, err);
 }
 
-static bool fill(const fa_update *update, const fa_part *part, void *scratch, fa_piece *piece, fa_error *err)
+static bool fill(const fa_staged_update *update, const fa_part *part, void *scratch, fa_piece *piece,
+                 fa_error *err)
 {
     uint64_t first = piece->first;
     piece->values = view_values(update, part, first, piece->count * piece->width, scratch, err);
@@ -58,21 +60,22 @@ static bool fill(const fa_update *update, const fa_part *part, void *scratch, fa
     return piece->keys != NULL;
 }
 
-bool fa_piece_read(const fa_update *update, const fa_part *part, uint64_t first, void *scratch,
+bool fa_piece_read(const fa_staged_update *update, const fa_part *part, uint64_t first, void *scratch,
                    fa_piece *piece, fa_error *err)
 {
     *piece = outline(part, first);
     return fill(update, part, scratch, piece, err);
 }
 
-bool fa_piece_read_run(const fa_update *update, const fa_part *part, void *scratch, fa_piece *piece,
+bool fa_piece_read_run(const fa_staged_update *update, const fa_part *part, void *scratch, fa_piece *piece,
                        fa_error *err)
 {
     piece->width = piece->stride = 1;
     return fill(update, part, scratch, piece, err);
 }
 
-bool fa_piece_copy(const fa_update *update, const fa_part *part, const fa_piece *run, void *to, fa_error *err)
+bool fa_piece_copy(const fa_staged_update *update, const fa_part *part, const fa_piece *run, void *to,
+                   fa_error *err)
 {
     const void *values = view_values(update, part, run->first, run->count, to, err);
     if (values && values != to) {

@@ -19,16 +19,16 @@ typedef struct {
 
 /* The piece that starts at value `first`: 0, or where an earlier piece ended, or for dense values, blocks and
  * sums any multiple of FA_PIECE_VALUES. It may point into `scratch`, which has FA_PIECE_SCRATCH bytes. */
-bool fa_piece_read(const fa_update *update, const fa_part *part, uint64_t first, void *scratch,
+bool fa_piece_read(const fa_staged_update *update, const fa_part *part, uint64_t first, void *scratch,
                    fa_piece *piece, fa_error *err);
 
 /* For dense values and blocks, the run that the caller has put in `piece->first` and `piece->count`. It is at
  * most FA_PIECE_VALUES long, and it starts on a block's boundary or lies within one block. */
-bool fa_piece_read_run(const fa_update *update, const fa_part *part, void *scratch, fa_piece *piece,
+bool fa_piece_read_run(const fa_staged_update *update, const fa_part *part, void *scratch, fa_piece *piece,
                        fa_error *err);
 
 /* Such a run of dense values, straight into `to`, which is aligned for them. */
-bool fa_piece_copy(const fa_update *update, const fa_part *part, const fa_piece *run, void *to,
+bool fa_piece_copy(const fa_staged_update *update, const fa_part *part, const fa_piece *run, void *to,
                    fa_error *err);
 
 static inline uint64_t fa_piece_end(const fa_piece *piece)
@@ -37,7 +37,8 @@ static inline uint64_t fa_piece_end(const fa_piece *piece)
 }
 
 /* Keys `first` to `first + count`, at most FA_PIECE_VALUES of them. */
-const void *fa_piece_read_keys(const fa_update *update, const fa_part *part, uint64_t first, size_t count,
-                               void *scratch, fa_error *err);
+const void *fa_piece_read_keys(const fa_staged_update *update, const fa_part *part, uint64_t first,
+                               size_t count, void *scratch, fa_error *err);
 /* All the keys of a sum. */
-bool fa_piece_read_totals(const fa_update *update, const fa_part *part, fa_sum_keys *keys, fa_error *err);
+bool fa_piece_read_totals(const fa_staged_update *update, const fa_part *part, fa_sum_keys *keys,
+                          fa_error *err);

@@ -5,141 +5,143 @@
 
 #include "core/clock.h"
 
-struct fa_spot {
+struct fa_upload_slot {
     fa_digest_text key;
     struct event *owner; /* NULL while it is parked */
     atomic_bool wanted;
     fa_upload upload;
     uint64_t parked_at;
-    TAILQ_ENTRY(fa_spot) link;
+    TAILQ_ENTRY(fa_upload_slot) link;
 };
 
-void fa_parking_init(fa_parking *parking)
+void fa_resumable_init(fa_resumable_uploads *uploads)
 {
-    *parking = (fa_parking){0};
-    pthread_mutex_init(&parking->lock, NULL);
-    TAILQ_INIT(&parking->parked);
+    *uploads = (fa_resumable_uploads){0};
+    pthread_mutex_init(&uploads->lock, NULL);
+    TAILQ_INIT(&uploads->parked);
 }
 
-void fa_parking_close(fa_parking *parking)
+void fa_resumable_close(fa_resumable_uploads *uploads)
 {
-    fa_parking_evict(parking, UINT64_MAX, 0);
-    fa_map_clear(&parking->by_key);
+    fa_resumable_evict(uploads, UINT64_MAX, 0);
+    fa_map_clear(&uploads->by_key);
 }
 
-static fa_digest_text key_of(const fa_claim *claim, const fa_upload_id *id)
+static fa_digest_text key_of(const fa_update_meta *meta, const fa_upload_id *id)
 {
     struct {
         fa_digest client, id;
         uint64_t round, header_hash;
-    } key = {fa_digest_of(claim->client, strlen(claim->client)), fa_digest_of(id->bytes, id->size),
-             claim->round, claim->header_hash};
+    } key = {fa_digest_of(meta->client, strlen(meta->client)), fa_digest_of(id->bytes, id->size), meta->round,
+             meta->header_hash};
     return fa_digest_hex(fa_digest_of(&key, sizeof key));
 }
 
-static fa_spot *add_spot(fa_parking *parking, const fa_digest_text *key, struct event *owner)
+static fa_upload_slot *add_slot(fa_resumable_uploads *uploads, const fa_digest_text *key, struct event *owner)
 {
-    fa_spot *spot = calloc(1, sizeof *spot);
-    if (!spot) {
+    fa_upload_slot *slot = calloc(1, sizeof *slot);
+    if (!slot) {
         return NULL;
     }
-    spot->key = *key;
-    spot->owner = owner;
+    slot->key = *key;
+    slot->owner = owner;
     fa_error ignored;
-    fa_map_slot *slot = fa_map_add(&parking->by_key, spot->key.text, &ignored);
-    if (!slot) {
-        free(spot);
+    fa_map_slot *entry = fa_map_add(&uploads->by_key, slot->key.text, &ignored);
+    if (!entry) {
+        free(slot);
         return NULL;
     }
-    slot->pointer = spot;
-    return spot;
+    entry->pointer = slot;
+    return slot;
 }
 
-static void unpark(fa_parking *parking, fa_spot *spot)
+static void unpark(fa_resumable_uploads *uploads, fa_upload_slot *slot)
 {
-    TAILQ_REMOVE(&parking->parked, spot, link);
-    parking->parked_count--;
+    TAILQ_REMOVE(&uploads->parked, slot, link);
+    uploads->parked_count--;
 }
 
-static fa_spot_answer take_spot(fa_parking *parking, fa_spot *spot, fa_upload *upload, struct event *owner)
+static fa_upload_slot_answer take_slot(fa_resumable_uploads *uploads, fa_upload_slot *slot, fa_upload *upload,
+                                       struct event *owner)
 {
-    if (spot->owner) {
-        spot->wanted = true;
-        event_active(spot->owner, 0, 0);
-        return FA_SPOT_TAKEN;
+    if (slot->owner) {
+        slot->wanted = true;
+        event_active(slot->owner, 0, 0);
+        return FA_UPLOAD_SLOT_TAKEN;
     }
-    unpark(parking, spot);
-    spot->owner = owner;
-    spot->wanted = false;
+    unpark(uploads, slot);
+    slot->owner = owner;
+    slot->wanted = false;
     fa_upload_clear(upload); /* only a header so far */
-    *upload = spot->upload;
-    return FA_SPOT_RESUMED;
+    *upload = slot->upload;
+    return FA_UPLOAD_SLOT_RESUMED;
 }
 
-fa_spot_answer fa_parking_enter(fa_parking *parking, fa_upload *upload, const fa_upload_id *id, bool resume,
-                                struct event *owner, fa_spot **spot)
+fa_upload_slot_answer fa_resumable_enter(fa_resumable_uploads *uploads, fa_upload *upload,
+                                         const fa_upload_id *id, bool resume, struct event *owner,
+                                         fa_upload_slot **slot)
 {
-    *spot = NULL;
-    const fa_claim *claim = &upload->update->claim;
-    if (id->size == 0 || claim->payload_bytes < FA_WORTH_RESUMING) {
-        return FA_SPOT_NEW;
+    *slot = NULL;
+    const fa_update_meta *meta = &upload->update->meta;
+    if (id->size == 0 || meta->payload_bytes < FA_WORTH_RESUMING) {
+        return FA_UPLOAD_SLOT_NEW;
     }
-    fa_digest_text key = key_of(claim, id);
-    fa_spot_answer answer = FA_SPOT_NEW;
-    pthread_mutex_lock(&parking->lock);
-    const fa_map_slot *slot = fa_map_find(&parking->by_key, key.text);
-    if (!slot) {
-        *spot = add_spot(parking, &key, owner);
+    fa_digest_text key = key_of(meta, id);
+    fa_upload_slot_answer answer = FA_UPLOAD_SLOT_NEW;
+    pthread_mutex_lock(&uploads->lock);
+    const fa_map_slot *entry = fa_map_find(&uploads->by_key, key.text);
+    if (!entry) {
+        *slot = add_slot(uploads, &key, owner);
     } else if (resume) {
-        answer = take_spot(parking, slot->pointer, upload, owner);
-        *spot = answer == FA_SPOT_RESUMED ? slot->pointer : NULL;
+        answer = take_slot(uploads, entry->pointer, upload, owner);
+        *slot = answer == FA_UPLOAD_SLOT_RESUMED ? entry->pointer : NULL;
     }
-    pthread_mutex_unlock(&parking->lock);
+    pthread_mutex_unlock(&uploads->lock);
     return answer;
 }
 
-bool fa_spot_is_wanted(const fa_spot *spot)
+bool fa_upload_slot_is_wanted(const fa_upload_slot *slot)
 {
-    return spot && spot->wanted;
+    return slot && slot->wanted;
 }
 
-void fa_parking_leave(fa_parking *parking, fa_spot *spot, fa_upload *upload, bool park)
+void fa_resumable_leave(fa_resumable_uploads *uploads, fa_upload_slot *slot, fa_upload *upload, bool park)
 {
-    if (!spot) {
+    if (!slot) {
         return;
     }
     park = park && fa_update_charge_ring(upload->update);
-    pthread_mutex_lock(&parking->lock);
-    if (park && parking->parked_count < FA_MAX_PARKED) {
-        spot->owner = NULL;
-        spot->upload = *upload;
-        spot->parked_at = fa_now();
+    pthread_mutex_lock(&uploads->lock);
+    if (park && uploads->parked_count < FA_MAX_PARKED) {
+        slot->owner = NULL;
+        slot->upload = *upload;
+        slot->parked_at = fa_now();
         *upload = (fa_upload){0};
-        TAILQ_INSERT_TAIL(&parking->parked, spot, link);
-        parking->parked_count++;
+        TAILQ_INSERT_TAIL(&uploads->parked, slot, link);
+        uploads->parked_count++;
     } else {
-        fa_map_remove(&parking->by_key, spot->key.text);
-        free(spot);
+        fa_map_remove(&uploads->by_key, slot->key.text);
+        free(slot);
     }
-    pthread_mutex_unlock(&parking->lock);
+    pthread_mutex_unlock(&uploads->lock);
 }
 
-void fa_parking_evict(fa_parking *parking, uint64_t before_time, uint64_t before_round)
+void fa_resumable_evict(fa_resumable_uploads *uploads, uint64_t before_time, uint64_t before_round)
 {
-    struct fa_spot_queue evicted = TAILQ_HEAD_INITIALIZER(evicted);
-    pthread_mutex_lock(&parking->lock);
-    for (fa_spot *spot = TAILQ_FIRST(&parking->parked), *next; spot; spot = next) {
-        next = TAILQ_NEXT(spot, link);
-        if (spot->parked_at < before_time || spot->upload.update->claim.round < before_round) {
-            unpark(parking, spot);
-            fa_map_remove(&parking->by_key, spot->key.text);
-            TAILQ_INSERT_TAIL(&evicted, spot, link);
+    struct fa_upload_slot_queue evicted = TAILQ_HEAD_INITIALIZER(evicted);
+    pthread_mutex_lock(&uploads->lock);
+    for (fa_upload_slot *slot = TAILQ_FIRST(&uploads->parked), *next; slot; slot = next) {
+        next = TAILQ_NEXT(slot, link);
+        if (slot->parked_at < before_time || slot->upload.update->meta.round < before_round) {
+            unpark(uploads, slot);
+            fa_map_remove(&uploads->by_key, slot->key.text);
+            TAILQ_INSERT_TAIL(&evicted, slot, link);
         }
     }
-    pthread_mutex_unlock(&parking->lock);
-    for (fa_spot *spot = TAILQ_FIRST(&evicted), *next; spot; spot = next) {
-        next = TAILQ_NEXT(spot, link);
-        fa_upload_clear(&spot->upload);
-        free(spot);
+    pthread_mutex_unlock(&uploads->lock);
+    for (fa_upload_slot *slot = TAILQ_FIRST(&evicted), *next; slot; slot = next) {
+        next = TAILQ_NEXT(slot, link);
+        fa_upload_clear(&slot->upload);
+        free(slot);
     }
 }

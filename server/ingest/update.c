@@ -27,19 +27,19 @@ static uint64_t hash_named(const char *name, double value)
 }
 
 /* A sum, since a map's entries come in any order. The factors keep a name's two numbers apart. */
-static uint64_t hash_claim(const fa_claim *claim)
+static uint64_t hash_meta(const fa_update_meta *meta)
 {
-    uint64_t hash = hash_named("", claim->weight);
-    for (size_t i = 0; i < claim->metric_count; i++) {
-        hash += hash_named(claim->metrics[i].name, claim->metrics[i].value);
-        hash += claim->relayed > 0 ? 3 * hash_named(claim->metrics[i].name, claim->metrics[i].weight) : 0;
+    uint64_t hash = hash_named("", meta->weight);
+    for (size_t i = 0; i < meta->metric_count; i++) {
+        hash += hash_named(meta->metrics[i].name, meta->metrics[i].value);
+        hash += meta->relayed > 0 ? 3 * hash_named(meta->metrics[i].name, meta->metrics[i].weight) : 0;
     }
-    return hash + (claim->relayed > 0 ? 3 * hash_named("", (double)claim->relayed) : 0);
+    return hash + (meta->relayed > 0 ? 3 * hash_named("", (double)meta->relayed) : 0);
 }
 
-static uint64_t hash_part(const fa_update *update, const fa_part *part)
+static uint64_t hash_part(const fa_staged_update *update, const fa_part *part)
 {
-    uint64_t words[] = {update->claim.header_hash,
+    uint64_t words[] = {update->meta.header_hash,
                         (uint64_t)(part->entry - update->schema->entries),
                         part->dtype,
                         part->key_dtype,
@@ -50,7 +50,7 @@ static uint64_t hash_part(const fa_update *update, const fa_part *part)
     return hash_of(words, sizeof words);
 }
 
-static bool charge(fa_update *update, uint64_t bytes, fa_error *err)
+static bool charge(fa_staged_update *update, uint64_t bytes, fa_error *err)
 {
     if (!fa_budget_charge_header(update->stage.staging->budget, bytes, err)) {
         return false;
@@ -59,38 +59,38 @@ static bool charge(fa_update *update, uint64_t bytes, fa_error *err)
     return true;
 }
 
-static size_t claim_bytes(const fa_claim *claim)
+static size_t claim_bytes(const fa_update_meta *meta)
 {
-    size_t bytes = strlen(claim->client) + 1;
-    for (size_t i = 0; i < claim->metric_count; i++) {
-        bytes += sizeof(fa_metric) + strlen(claim->metrics[i].name) + 1;
+    size_t bytes = strlen(meta->client) + 1;
+    for (size_t i = 0; i < meta->metric_count; i++) {
+        bytes += sizeof(fa_metric) + strlen(meta->metrics[i].name) + 1;
     }
     return bytes;
 }
 
 /* Copies what the claim points to into `memory`, which has claim_bytes. */
-static void own_claim(fa_claim *claim, void *memory)
+static void own_claim(fa_update_meta *meta, void *memory)
 {
     fa_metric *metrics = memory;
-    char *text = (char *)(metrics + claim->metric_count);
-    for (size_t i = 0; i < claim->metric_count; i++) {
-        metrics[i] = claim->metrics[i];
+    char *text = (char *)(metrics + meta->metric_count);
+    for (size_t i = 0; i < meta->metric_count; i++) {
+        metrics[i] = meta->metrics[i];
         metrics[i].name = text;
-        text = stpcpy(text, claim->metrics[i].name) + 1;
+        text = stpcpy(text, meta->metrics[i].name) + 1;
     }
-    claim->metrics = metrics;
-    claim->client = memcpy(text, claim->client, strlen(claim->client) + 1);
+    meta->metrics = metrics;
+    meta->client = memcpy(text, meta->client, strlen(meta->client) + 1);
 }
 
-fa_update *fa_update_create(const fa_schema *schema, fa_staging *staging, const fa_claim *claim, bool delta,
-                            fa_error *err)
+fa_staged_update *fa_update_create(const fa_schema *schema, fa_staging *staging, const fa_update_meta *meta,
+                                   bool delta, fa_error *err)
 {
-    if (!fa_check_claim(claim, err)) {
+    if (!fa_check_update_meta(meta, err)) {
         return NULL;
     }
     size_t seen_words = fa_divide_up(schema->count + schema->name_count, 64);
-    size_t bytes = sizeof(fa_update) + seen_words * sizeof(uint64_t) + claim_bytes(claim);
-    fa_update *update = calloc(1, bytes);
+    size_t bytes = sizeof(fa_staged_update) + seen_words * sizeof(uint64_t) + claim_bytes(meta);
+    fa_staged_update *update = calloc(1, bytes);
     if (!update) {
         fa_fail_memory(err);
         return NULL;
@@ -98,13 +98,13 @@ fa_update *fa_update_create(const fa_schema *schema, fa_staging *staging, const 
     update->schema = schema;
     update->delta = delta;
     for (size_t purpose = 0; purpose < FA_PURPOSES; purpose++) {
-        update->terms[purpose] = (fa_term){claim->weight, 1};
+        update->terms[purpose] = (fa_term){meta->weight, 1};
     }
     update->seen = (uint64_t *)(update + 1);
-    update->claim = *claim;
-    update->claim.payload_bytes = 0;
-    update->claim.header_hash = hash_claim(claim);
-    own_claim(&update->claim, update->seen + seen_words);
+    update->meta = *meta;
+    update->meta.payload_bytes = 0;
+    update->meta.header_hash = hash_meta(meta);
+    own_claim(&update->meta, update->seen + seen_words);
     fa_stage_init(&update->stage, staging);
     sem_init(&update->released, 0, 0);
     if (!charge(update, bytes, err)) {
@@ -115,7 +115,7 @@ fa_update *fa_update_create(const fa_schema *schema, fa_staging *staging, const 
 }
 
 /* Returns whether the bit was set already. */
-static bool mark_seen(fa_update *update, size_t index)
+static bool mark_seen(fa_staged_update *update, size_t index)
 {
     uint64_t bit = UINT64_C(1) << index % 64;
     bool was_seen = update->seen[index / 64] & bit;
@@ -123,7 +123,7 @@ static bool mark_seen(fa_update *update, size_t index)
     return was_seen;
 }
 
-static bool make_room_for_part(fa_update *update, fa_error *err)
+static bool make_room_for_part(fa_staged_update *update, fa_error *err)
 {
     if (update->part_count < update->part_capacity) {
         return true;
@@ -168,7 +168,7 @@ static void describe_layout(const fa_tensor *sent, const fa_extent *extent, fa_p
     part->value_count = extent->value_count;
 }
 
-static bool describe_part(const fa_update *update, const fa_tensor *sent, fa_part *part, fa_error *err)
+static bool describe_part(const fa_staged_update *update, const fa_tensor *sent, fa_part *part, fa_error *err)
 {
     const fa_schema *schema = update->schema;
     fa_operands operands = {
@@ -176,11 +176,11 @@ static bool describe_part(const fa_update *update, const fa_tensor *sent, fa_par
         .sent = sent,
         .accumulate = schema->rules.accumulate,
         .binned = schema->rules.binned,
-        .weight = part->entry->local ? 0 : update->claim.weight, /* ignored, as an abstention is */
+        .weight = part->entry->local ? 0 : update->meta.weight, /* ignored, as an abstention is */
         .delta = update->delta,
         .frozen = part->entry->frozen && !part->entry->local};
     fa_abstract abstract;
-    const fa_kernel *fold = update->claim.relayed > 0
+    const fa_kernel *fold = update->meta.relayed > 0
                                 ? fa_schema_match(schema, fa_op_find(FA_OP_MERGE), &operands, &abstract, err)
                                 : fa_schema_match_fold(schema, part->entry, &operands, &abstract, err);
     if (!fold) {
@@ -194,7 +194,8 @@ static bool describe_part(const fa_update *update, const fa_tensor *sent, fa_par
 }
 
 /* A local tensor's type and shape are its site's own business. */
-static bool describe_local(const fa_update *update, const fa_tensor *sent, fa_part *part, fa_error *err)
+static bool describe_local(const fa_staged_update *update, const fa_tensor *sent, fa_part *part,
+                           fa_error *err)
 {
     fa_extent extent;
     if (!fa_tensor_measure(sent, &extent, err)) {
@@ -206,7 +207,7 @@ static bool describe_local(const fa_update *update, const fa_tensor *sent, fa_pa
 }
 
 /* Clients leave statistics uncompressed, if they know which they are. For any other, the audit has a look. */
-static bool check_compression(const fa_update *update, fa_part *part, fa_error *err)
+static bool check_compression(const fa_staged_update *update, fa_part *part, fa_error *err)
 {
     const fa_entry *entry = part->entry;
     bool is_unknown = update->schema->statistics_unknown;
@@ -224,7 +225,7 @@ static bool check_compression(const fa_update *update, fa_part *part, fa_error *
 }
 
 /* Most updates keep the model's order, and a look at the next entry is cheaper than a search. */
-static const fa_tensor_name *find_name(const fa_update *update, const fa_tensor *sent, fa_error *err)
+static const fa_tensor_name *find_name(const fa_staged_update *update, const fa_tensor *sent, fa_error *err)
 {
     const fa_schema *schema = update->schema;
     const fa_entry *next =
@@ -238,15 +239,15 @@ static uint64_t bytes_of(const fa_part *part)
     return fa_part_key_bytes(part) + part->value_count * fa_dtype_size(part->dtype);
 }
 
-static bool add_span(fa_update *update, const fa_part *part, bool is_skipped, fa_error *err)
+static bool add_span(fa_staged_update *update, const fa_part *part, bool is_skipped, fa_error *err)
 {
     const fa_schema *schema = update->schema;
     if (update->span_count == update->span_capacity) {
         size_t capacity = fa_min(schema->name_count, fa_max(4 * update->span_capacity, 16));
-        if (!charge(update, (capacity - update->span_capacity) * sizeof(fa_span), err)) {
+        if (!charge(update, (capacity - update->span_capacity) * sizeof(fa_payload_range), err)) {
             return false;
         }
-        fa_span *spans = realloc(update->spans, capacity * sizeof *spans);
+        fa_payload_range *spans = realloc(update->spans, capacity * sizeof *spans);
         if (!spans) {
             return fa_fail_memory(err);
         }
@@ -255,7 +256,7 @@ static bool add_span(fa_update *update, const fa_part *part, bool is_skipped, fa
     }
     uint64_t bytes = bytes_of(part);
     update->spans[update->span_count++] =
-        (fa_span){part->entry, update->claim.payload_bytes, bytes, is_skipped};
+        (fa_payload_range){part->entry, update->meta.payload_bytes, bytes, is_skipped};
     update->skipped_bytes += is_skipped ? bytes : 0;
     update->local_bytes += part->entry->local ? bytes : 0;
     return update->local_bytes <= schema->bytes + SPARE_LOCAL_BYTES ||
@@ -264,7 +265,7 @@ static bool add_span(fa_update *update, const fa_part *part, bool is_skipped, fa
                    fa_name_bytes(SPARE_LOCAL_BYTES).text);
 }
 
-static bool add(fa_update *update, const fa_tensor *sent, bool is_stored, fa_error *err)
+static bool add(fa_staged_update *update, const fa_tensor *sent, bool is_stored, fa_error *err)
 {
     const fa_schema *schema = update->schema;
     const fa_tensor_name *name = find_name(update, sent, err);
@@ -290,30 +291,30 @@ static bool add(fa_update *update, const fa_tensor *sent, bool is_stored, fa_err
         update->elements += part.fold ? part.value_count : 0;
     }
     update->repeats_tied |= is_repeat && !is_local;
-    update->claim.header_hash = hash_part(update, &part);
-    update->claim.payload_bytes += bytes_of(&part);
+    update->meta.header_hash = hash_part(update, &part);
+    update->meta.payload_bytes += bytes_of(&part);
     return true;
 }
 
-bool fa_update_add(fa_update *update, const fa_tensor *sent, fa_error *err)
+bool fa_update_add(fa_staged_update *update, const fa_tensor *sent, fa_error *err)
 {
     return add(update, sent, false, err);
 }
 
-bool fa_update_add_stored(fa_update *update, const fa_tensor *sent, fa_error *err)
+bool fa_update_add_stored(fa_staged_update *update, const fa_tensor *sent, fa_error *err)
 {
     return add(update, sent, true, err);
 }
 
 /* A partial sum has weight and no tensors if its clients sent only frozen or local ones. */
-bool fa_update_end_header(fa_update *update, fa_error *err)
+bool fa_update_end_header(fa_staged_update *update, fa_error *err)
 {
-    return update->part_count + update->span_count > 0 || update->claim.weight == 0 ||
-           update->claim.relayed > 0 ||
+    return update->part_count + update->span_count > 0 || update->meta.weight == 0 ||
+           update->meta.relayed > 0 ||
            fa_fail(err, FA_SIZE_MISMATCH, "the update has no tensors; to abstain, give it a weight of 0");
 }
 
-bool fa_update_charge_ring(fa_update *update)
+bool fa_update_charge_ring(fa_staged_update *update)
 {
     const fa_room *room = &update->stage.room;
     if (!room->is_ring || room->capacity != FA_SMALLEST_RING) {
@@ -324,14 +325,14 @@ bool fa_update_charge_ring(fa_update *update)
     return update->ring_is_charged;
 }
 
-void fa_update_rest(fa_update *update)
+void fa_update_rest(fa_staged_update *update)
 {
     fa_stage_rest(&update->stage);
     fa_budget_return_header(update->stage.staging->budget, update->charged);
     update->charged = 0;
 }
 
-fa_payload_file fa_update_release(fa_update *update)
+fa_payload_file fa_update_release(fa_staged_update *update)
 {
     fa_payload_file file = fa_stage_release(&update->stage);
     fa_budget_return_header(update->stage.staging->budget, update->charged);
@@ -343,7 +344,7 @@ fa_payload_file fa_update_release(fa_update *update)
     return file;
 }
 
-void fa_update_free(fa_update *update)
+void fa_update_free(fa_staged_update *update)
 {
     if (update) {
         fa_staging *staging = update->stage.staging;

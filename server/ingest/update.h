@@ -35,7 +35,7 @@ typedef struct {
     uint64_t start, bytes;
     bool is_skipped;
     fa_digest digest; /* of its bytes, once they have come, if it is to be compared */
-} fa_span;
+} fa_payload_range;
 
 /* How an update counts: with this weight, and as if its delta from the round's model were multiplied by
  * `scale`. */
@@ -43,15 +43,15 @@ typedef struct {
     double weight, scale;
 } fa_term;
 
-typedef struct fa_update {
+typedef struct fa_staged_update {
     const fa_schema *schema;
-    fa_claim claim;
+    fa_update_meta meta;
     bool delta;
-    fa_term terms[FA_PURPOSES]; /* the claim's weight and 1, until the fold thread weighs it */
-    double norm;                /* of its whole delta, once weighed, if the combiner has a ruler */
+    fa_term terms[FA_PURPOSES]; /* the claim's weight and 1, until the fold worker weighs it */
+    double norm;                /* of its whole delta, once weighed, if the combiner has a norm meter */
     fa_part *parts;
     size_t part_count, part_capacity;
-    fa_span *spans; /* in the payload's order, until it has all come */
+    fa_payload_range *spans; /* in the payload's order, until it has all come */
     size_t span_count, span_capacity;
     uint64_t skipped_bytes;  /* of the claim's `payload_bytes` */
     uint64_t local_bytes;    /* of those */
@@ -63,9 +63,9 @@ typedef struct fa_update {
     bool ring_is_charged;
     fa_stage stage;
 
-    /* From the offer on, the journal and then the fold thread read the update, and the last of them frees it.
+    /* From the offer on, the journal and then the fold worker read the update, and the last of them frees it.
      */
-    STAILQ_ENTRY(fa_update) link;
+    STAILQ_ENTRY(fa_staged_update) link;
     fa_version *base;      /* what it trained on, if it is stale; else NULL */
     uint64_t elapsed;      /* on the round's clock */
     uint64_t position;     /* 0 if it could not be stored */
@@ -73,45 +73,45 @@ typedef struct fa_update {
     fa_error *why_lost;
     fa_request *request;
     sem_t released; /* posted once the push has done with the update and its request */
-} fa_update;
+} fa_staged_update;
 
-typedef STAILQ_HEAD(fa_update_queue, fa_update) fa_update_queue;
+typedef STAILQ_HEAD(fa_update_queue, fa_staged_update) fa_update_queue;
 
 /* Checks and copies the claim's name, weight and metrics. */
-fa_update *fa_update_create(const fa_schema *schema, fa_staging *staging, const fa_claim *claim, bool delta,
-                            fa_error *err);
+fa_staged_update *fa_update_create(const fa_schema *schema, fa_staging *staging, const fa_update_meta *meta,
+                                   bool delta, fa_error *err);
 /* Adds the header's next tensor, or refuses it. */
-bool fa_update_add(fa_update *update, const fa_tensor *sent, fa_error *err);
+bool fa_update_add(fa_staged_update *update, const fa_tensor *sent, fa_error *err);
 /* The same for a tensor in the journal, whose bytes are there even if it is local. */
-bool fa_update_add_stored(fa_update *update, const fa_tensor *sent, fa_error *err);
-bool fa_update_end_header(fa_update *update, fa_error *err);
+bool fa_update_add_stored(fa_staged_update *update, const fa_tensor *sent, fa_error *err);
+bool fa_update_end_header(fa_staged_update *update, fa_error *err);
 
 /* The smallest ring comes with a call. For an update that outlives its call, this charges the budget instead,
  * and returns whether there was room. */
-bool fa_update_charge_ring(fa_update *update);
+bool fa_update_charge_ring(fa_staged_update *update);
 
 /* For an update that waits on disk for its round's close: gives back its memory and its share of the budget
  * for that. */
-void fa_update_rest(fa_update *update);
+void fa_update_rest(fa_staged_update *update);
 
 /* Frees all but the payload's file, which it returns. */
-fa_payload_file fa_update_release(fa_update *update);
+fa_payload_file fa_update_release(fa_staged_update *update);
 /* Frees all, which waits on the disk if there is a file. Accepts NULL. */
-void fa_update_free(fa_update *update);
+void fa_update_free(fa_staged_update *update);
 
 /* The size and the digest of the payload as it is staged. The claim has those of the payload as it came. */
-static inline uint64_t fa_update_staged_bytes(const fa_update *update)
+static inline uint64_t fa_update_staged_bytes(const fa_staged_update *update)
 {
-    return update->claim.payload_bytes - update->skipped_bytes;
+    return update->meta.payload_bytes - update->skipped_bytes;
 }
 
-static inline const fa_digest *fa_update_staged_digest(const fa_update *update)
+static inline const fa_digest *fa_update_staged_digest(const fa_staged_update *update)
 {
-    return update->skipped_bytes > 0 ? &update->staged_digest : &update->claim.digest;
+    return update->skipped_bytes > 0 ? &update->staged_digest : &update->meta.digest;
 }
 
 /* What the part's values are multiplied by as they are folded. */
-static inline double fa_part_factor(const fa_update *update, const fa_part *part)
+static inline double fa_part_factor(const fa_staged_update *update, const fa_part *part)
 {
     const fa_term *term = &update->terms[part->entry->purpose];
     return term->weight * term->scale;

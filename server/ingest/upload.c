@@ -13,14 +13,14 @@ enum {
 
 bool fa_upload_needs_stage(const fa_upload *upload)
 {
-    const fa_update *update = upload->update;
-    return upload->base && update->claim.weight > 0 && fa_update_staged_bytes(update) > 0;
+    const fa_staged_update *update = upload->update;
+    return upload->base && update->meta.weight > 0 && fa_update_staged_bytes(update) > 0;
 }
 
 bool fa_upload_begin(fa_upload *upload, fa_error *err)
 {
-    fa_screen_init(&upload->screen, upload->update, upload->base ? upload->base->notes : NULL);
-    if (!fa_screen_base(&upload->screen, &upload->at_fault, err)) {
+    fa_validator_init(&upload->validator, upload->update, upload->base ? upload->base->notes : NULL);
+    if (!fa_validator_base(&upload->validator, &upload->at_fault, err)) {
         return false;
     }
     upload->paced_at = fa_now();
@@ -38,9 +38,9 @@ bool fa_upload_begin(fa_upload *upload, fa_error *err)
 /* Skipped bytes need no room. */
 uint64_t fa_upload_allowance(const fa_upload *upload)
 {
-    const fa_update *update = upload->update;
-    if (!fa_upload_needs_stage(upload) || upload->received == update->claim.payload_bytes) {
-        return update->claim.payload_bytes;
+    const fa_staged_update *update = upload->update;
+    if (!fa_upload_needs_stage(upload) || upload->received == update->meta.payload_bytes) {
+        return update->meta.payload_bytes;
     }
     uint64_t allowance = fa_stage_allowance(&update->stage);
     for (size_t i = 0; i < update->span_count && update->spans[i].start <= allowance; i++) {
@@ -51,12 +51,12 @@ uint64_t fa_upload_allowance(const fa_upload *upload)
 
 static bool take(fa_upload *upload, const uint8_t *data, size_t size, fa_error *err)
 {
-    fa_update *update = upload->update;
+    fa_staged_update *update = upload->update;
     bool staged = fa_upload_needs_stage(upload);
     for (size_t at = 0; at < size; at += SLICE_BYTES) {
         size_t slice = fa_min(size - at, SLICE_BYTES);
-        if (upload->base && !fa_screen_feed(&upload->screen, data + at, slice, err)) {
-            upload->at_fault = update->parts[upload->screen.part].entry;
+        if (upload->base && !fa_validator_feed(&upload->validator, data + at, slice, err)) {
+            upload->at_fault = update->parts[upload->validator.part].entry;
             return false;
         }
         fa_hasher_add(upload->hasher, data + at, slice);
@@ -69,11 +69,11 @@ static bool take(fa_upload *upload, const uint8_t *data, size_t size, fa_error *
 }
 
 /* The first span that has bytes still to come, or NULL. */
-static fa_span *next_span(fa_upload *upload)
+static fa_payload_range *next_span(fa_upload *upload)
 {
-    const fa_update *update = upload->update;
+    const fa_staged_update *update = upload->update;
     for (; upload->span < update->span_count; upload->span++) {
-        fa_span *span = &update->spans[upload->span];
+        fa_payload_range *span = &update->spans[upload->span];
         if (upload->received < span->start + span->bytes) {
             return span;
         }
@@ -81,7 +81,7 @@ static fa_span *next_span(fa_upload *upload)
     return NULL;
 }
 
-static void hash_span(fa_upload *upload, fa_span *span, const uint8_t *data, size_t size)
+static void hash_span(fa_upload *upload, fa_payload_range *span, const uint8_t *data, size_t size)
 {
     fa_hasher_add(upload->span_hasher, data, size);
     if (upload->received + size == span->start + span->bytes) {
@@ -93,7 +93,7 @@ static void hash_span(fa_upload *upload, fa_span *span, const uint8_t *data, siz
 static bool take_around_spans(fa_upload *upload, const uint8_t *data, size_t size, fa_error *err)
 {
     while (size > 0) {
-        fa_span *span = next_span(upload);
+        fa_payload_range *span = next_span(upload);
         bool is_within = span && upload->received >= span->start;
         size_t piece =
             span ? fa_min(size, span->start + (is_within ? span->bytes : 0) - upload->received) : size;
@@ -117,15 +117,15 @@ static bool take_around_spans(fa_upload *upload, const uint8_t *data, size_t siz
 
 bool fa_upload_add(fa_upload *upload, const uint8_t *data, size_t size, fa_error *err)
 {
-    const fa_update *update = upload->update;
-    if (size > update->claim.payload_bytes - upload->received) {
+    const fa_staged_update *update = upload->update;
+    if (size > update->meta.payload_bytes - upload->received) {
         return fa_fail(err, FA_SIZE_MISMATCH, "the header's tensors take %" PRIu64 " bytes, but more came",
-                       update->claim.payload_bytes);
+                       update->meta.payload_bytes);
     }
     return (update->skipped_bytes > 0 ? take_around_spans : take)(upload, data, size, err);
 }
 
-bool fa_upload_is_dawdling(fa_upload *upload, uint64_t period)
+bool fa_upload_is_stalled(fa_upload *upload, uint64_t period)
 {
     uint64_t now = fa_now();
     double periods = (double)(now - upload->paced_at) / (double)period;
@@ -133,7 +133,7 @@ bool fa_upload_is_dawdling(fa_upload *upload, uint64_t period)
         return false;
     }
     double moved = (double)(upload->received - upload->paced_bytes);
-    if (moved * FA_SLOWEST_UPLOAD <= periods * (double)upload->update->claim.payload_bytes) {
+    if (moved * FA_SLOWEST_UPLOAD <= periods * (double)upload->update->meta.payload_bytes) {
         return true;
     }
     upload->paced_at = now;
@@ -143,11 +143,11 @@ bool fa_upload_is_dawdling(fa_upload *upload, uint64_t period)
 
 static const fa_entry *entry_under_way(fa_upload *upload)
 {
-    const fa_span *span = next_span(upload);
+    const fa_payload_range *span = next_span(upload);
     if (span && upload->received >= span->start) {
         return span->entry;
     }
-    const fa_update *update = upload->update;
+    const fa_staged_update *update = upload->update;
     size_t part = update->part_count - 1;
     while (update->parts[part].offset > upload->received - upload->skipped) {
         part--;
@@ -161,22 +161,23 @@ static bool fail_short(fa_upload *upload, fa_error *err)
     return fa_fail(err, FA_SIZE_MISMATCH,
                    "the header's tensors take %" PRIu64 " bytes, but only %" PRIu64
                    " came, which ends in tensor '%s'",
-                   upload->update->claim.payload_bytes, upload->received, upload->at_fault->tensor->name);
+                   upload->update->meta.payload_bytes, upload->received, upload->at_fault->tensor->name);
 }
 
 static int compare_entries(const void *left, const void *right)
 {
-    const fa_entry *a = ((const fa_span *)left)->entry;
-    const fa_entry *b = ((const fa_span *)right)->entry;
+    const fa_entry *a = ((const fa_payload_range *)left)->entry;
+    const fa_entry *b = ((const fa_payload_range *)right)->entry;
     return (a > b) - (a < b);
 }
 
 /* A site whose model is not tied would otherwise lose its training under all but one name, unnoticed. */
 static bool check_repeats_agree(fa_upload *upload, fa_error *err)
 {
-    const fa_update *update = upload->update;
+    const fa_staged_update *update = upload->update;
     qsort(update->spans, update->span_count, sizeof *update->spans, compare_entries);
-    for (const fa_span *span = update->spans + 1; span < update->spans + update->span_count; span++) {
+    for (const fa_payload_range *span = update->spans + 1; span < update->spans + update->span_count;
+         span++) {
         if (span->entry == span[-1].entry && !fa_digest_equal(span->digest, span[-1].digest)) {
             const fa_tensor_name *names = &update->schema->names[span->entry->first_name];
             upload->at_fault = span->entry;
@@ -191,15 +192,15 @@ static bool check_repeats_agree(fa_upload *upload, fa_error *err)
 
 bool fa_upload_end(fa_upload *upload, const fa_digest *expected, fa_error *err)
 {
-    fa_update *update = upload->update;
-    fa_claim *claim = &update->claim;
-    if (upload->received < claim->payload_bytes) {
+    fa_staged_update *update = upload->update;
+    fa_update_meta *meta = &update->meta;
+    if (upload->received < meta->payload_bytes) {
         return fail_short(upload, err);
     }
-    claim->digest = fa_hasher_digest(upload->hasher);
-    if (expected && !fa_digest_equal(*expected, claim->digest)) {
+    meta->digest = fa_hasher_digest(upload->hasher);
+    if (expected && !fa_digest_equal(*expected, meta->digest)) {
         return fa_fail(err, FA_DIGEST_MISMATCH, "the client's digest is %s, but the bytes that came have %s",
-                       fa_digest_hex(*expected).text, fa_digest_hex(claim->digest).text);
+                       fa_digest_hex(*expected).text, fa_digest_hex(meta->digest).text);
     }
     if (update->skipped_bytes == 0) {
         return true;

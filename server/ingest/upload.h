@@ -10,13 +10,13 @@ enum {
 };
 
 typedef struct {
-    fa_update *update;
+    fa_staged_update *update;
     fa_version *base; /* NULL if the payload is only hashed, to be compared with one that has counted */
     fa_hasher *hasher;
     fa_hasher *staged_hasher, *span_hasher; /* only if the update has bytes to skip */
     size_t span;                            /* the first that has not all come */
     uint64_t skipped;                       /* of `received` */
-    fa_screen screen;
+    fa_validator validator;
     uint64_t received, resumed_from;
     uint64_t paced_at, paced_bytes; /* when its pace was last judged, and what had come by then */
     const fa_entry *at_fault;       /* after a refusal, if it concerns one tensor */
@@ -34,7 +34,7 @@ bool fa_upload_add(fa_upload *upload, const uint8_t *data, size_t size, fa_error
 
 /* Whether its recent pace would need more than FA_SLOWEST_UPLOAD periods for the whole payload. That is
  * measured since this last said no, and over one `period` at least, so a quick start excuses no crawl. */
-bool fa_upload_is_dawdling(fa_upload *upload, uint64_t period);
+bool fa_upload_is_stalled(fa_upload *upload, uint64_t period);
 
 /* Checks that the payload is whole, and has the digest `expected` unless that is NULL. Completes the claim.
  */

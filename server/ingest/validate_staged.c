@@ -22,7 +22,7 @@ typedef struct {
 } scratch;
 
 typedef struct {
-    const fa_update *update;
+    const fa_staged_update *update;
     const fa_part *part;
     const fa_version *base;
     scratch *memory;
@@ -191,7 +191,7 @@ static bool check_range(audit *self, fa_error *err)
     return true;
 }
 
-bool fa_audit_is_needed(const fa_update *update)
+bool fa_validate_staged_is_needed(const fa_staged_update *update)
 {
     for (size_t i = 0; update->stage.size > 0 && i < update->part_count; i++) {
         const fa_part *part = &update->parts[i];
@@ -202,7 +202,8 @@ bool fa_audit_is_needed(const fa_update *update)
     return false;
 }
 
-bool fa_audit(const fa_update *update, const fa_version *base, const fa_entry **at_fault, fa_error *err)
+bool fa_validate_staged(const fa_staged_update *update, const fa_version *base, const fa_entry **at_fault,
+                        fa_error *err)
 {
     scratch *memory = fa_pages_map(sizeof *memory, err);
     bool ok = memory != NULL;

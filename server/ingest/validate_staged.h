@@ -4,7 +4,8 @@
 #include "server/ingest/update.h"
 #include "server/store/version.h"
 
-bool fa_audit_is_needed(const fa_update *update);
+bool fa_validate_staged_is_needed(const fa_staged_update *update);
 
 /* After a refusal, `at_fault` is the tensor. */
-bool fa_audit(const fa_update *update, const fa_version *base, const fa_entry **at_fault, fa_error *err);
+bool fa_validate_staged(const fa_staged_update *update, const fa_version *base, const fa_entry **at_fault,
+                        fa_error *err);

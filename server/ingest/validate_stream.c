@@ -59,21 +59,21 @@ static bool refuse_value(const stretch *at, double limit, fa_error *err)
 }
 
 /* `reach` is the most that one of these numbers is multiplied by to give a value. */
-static bool check_floats(const fa_screen *screen, const stretch *at, double reach, fa_error *err)
+static bool check_floats(const fa_validator *validator, const stretch *at, double reach, fa_error *err)
 {
     fa_part *part = at->part;
     const fa_entry *entry = part->entry;
-    double weight = screen->update->claim.weight;
+    double weight = validator->update->meta.weight;
     double model_max = fa_dtype_max(entry->tensor->dtype);
     double limit = fmin(sum_limit(entry->sum_dtype, weight), part->is_delta ? INFINITY : model_max) / reach;
     double peak = fa_peak_of(part->peak, at->data, at->count);
     if (peak > limit) {
         return refuse_value(at, limit, err);
     }
-    if (!part->is_delta || !screen->base) {
+    if (!part->is_delta || !validator->base) {
         return true;
     }
-    double base_peak = screen->base[entry - screen->update->schema->entries].peak;
+    double base_peak = validator->base[entry - validator->update->schema->entries].peak;
     if (base_peak > sum_limit(FA_F64, weight)) {
         return fa_fail(err, FA_OUT_OF_RANGE,
                        "tensor '%s': a delta from values as large as %g could overflow the sum",
@@ -83,11 +83,11 @@ static bool check_floats(const fa_screen *screen, const stretch *at, double reac
     return true;
 }
 
-static bool check_indices(fa_screen *screen, const stretch *at, fa_error *err)
+static bool check_indices(fa_validator *validator, const stretch *at, fa_error *err)
 {
     fa_part *part = at->part;
     uint64_t places = fa_part_places(part);
-    int64_t last = at->first > 0 ? screen->last_index : -1;
+    int64_t last = at->first > 0 ? validator->last_index : -1;
     bool unsorted = false;
     for (size_t i = 0; i < at->count; i++) {
         int64_t index = fa_index_load(part->key_dtype, at->data, i);
@@ -100,7 +100,7 @@ static bool check_indices(fa_screen *screen, const stretch *at, fa_error *err)
         unsorted |= index <= last;
         last = index;
     }
-    screen->last_index = last;
+    validator->last_index = last;
     part->unsorted |= unsorted;
     return true;
 }
@@ -145,35 +145,36 @@ static bool check_frozen(const stretch *at, fa_error *err)
     return true;
 }
 
-static bool check_sums(fa_screen *screen, const stretch *at, fa_error *err)
+static bool check_sums(fa_validator *validator, const stretch *at, fa_error *err)
 {
     fa_part *part = at->part;
-    fa_sent_sum sum = {part, &screen->keys};
-    if (!screen->in_values) {
-        memcpy((char *)&screen->keys + at->first * sizeof(uint64_t), at->data, at->count * sizeof(uint64_t));
-        return at->first + at->count < FA_SUM_KEYS || fa_sum_check_keys(sum, screen->update, err);
+    fa_sent_sum sum = {part, &validator->keys};
+    if (!validator->in_values) {
+        memcpy((char *)&validator->keys + at->first * sizeof(uint64_t), at->data,
+               at->count * sizeof(uint64_t));
+        return at->first + at->count < FA_SUM_KEYS || fa_sum_check_keys(sum, validator->update, err);
     }
     double peak;
     if (!fa_sum_check_values(sum, at->data, at->first, at->count, &peak, err)) {
         return false;
     }
-    const fa_totals *totals = &screen->keys.totals;
-    if (screen->base && totals->delta_weight > 0) {
-        double base_peak = screen->base[part->entry - screen->update->schema->entries].peak;
+    const fa_totals *totals = &validator->keys.totals;
+    if (validator->base && totals->delta_weight > 0) {
+        double base_peak = validator->base[part->entry - validator->update->schema->entries].peak;
         part->near_overflow |= peak / totals->weight + base_peak > fa_dtype_max(part->entry->tensor->dtype);
     }
     return true;
 }
 
-static bool check_stretch(fa_screen *screen, const stretch *at, fa_error *err)
+static bool check_stretch(fa_validator *validator, const stretch *at, fa_error *err)
 {
     const fa_part *part = at->part;
     if (part->layout == FA_SUM) {
-        return check_sums(screen, at, err);
+        return check_sums(validator, at, err);
     }
-    if (!screen->in_values) {
-        return part->layout == FA_BLOCKS ? check_floats(screen, at, LARGEST_I8, err)
-                                         : check_indices(screen, at, err);
+    if (!validator->in_values) {
+        return part->layout == FA_BLOCKS ? check_floats(validator, at, LARGEST_I8, err)
+                                         : check_indices(validator, at, err);
     }
     if (part->entry->frozen) {
         return check_frozen(at, err);
@@ -181,38 +182,38 @@ static bool check_stretch(fa_screen *screen, const stretch *at, fa_error *err)
     if (part->dtype == FA_BOOL) {
         return fa_peak_of(part->peak, at->data, at->count) <= 1 || refuse_value(at, 1, err);
     }
-    return !fa_dtype_is_float(part->dtype) || check_floats(screen, at, 1, err);
+    return !fa_dtype_is_float(part->dtype) || check_floats(validator, at, 1, err);
 }
 
 /* Moves on to the keys or values that the next byte belongs to, and returns how many of them are left. */
-static uint64_t seek(fa_screen *screen)
+static uint64_t seek(fa_validator *validator)
 {
     for (;;) {
-        const fa_part *part = &screen->update->parts[screen->part];
-        uint64_t left = (screen->in_values ? part->value_count : part->key_count) - screen->done;
+        const fa_part *part = &validator->update->parts[validator->part];
+        uint64_t left = (validator->in_values ? part->value_count : part->key_count) - validator->done;
         if (left > 0) {
             return left;
         }
-        screen->part += screen->in_values;
-        screen->in_values = !screen->in_values;
-        screen->done = 0;
+        validator->part += validator->in_values;
+        validator->in_values = !validator->in_values;
+        validator->done = 0;
     }
 }
 
-void fa_screen_init(fa_screen *screen, fa_update *update, const fa_tensor_notes *base)
+void fa_validator_init(fa_validator *validator, fa_staged_update *update, const fa_tensor_notes *base)
 {
-    *screen = (fa_screen){.update = update, .base = base};
+    *validator = (fa_validator){.update = update, .base = base};
 }
 
-bool fa_screen_base(const fa_screen *screen, const fa_entry **at_fault, fa_error *err)
+bool fa_validator_base(const fa_validator *validator, const fa_entry **at_fault, fa_error *err)
 {
-    const fa_update *update = screen->update;
-    if (!screen->base || !update->schema->rules.takes_stale) {
+    const fa_staged_update *update = validator->update;
+    if (!validator->base || !update->schema->rules.takes_stale) {
         return true;
     }
     for (const fa_part *part = update->parts; part < update->parts + update->part_count; part++) {
-        double peak = screen->base[part->entry - update->schema->entries].peak;
-        if (fa_part_needs_base(part) && peak > sum_limit(part->entry->sum_dtype, update->claim.weight)) {
+        double peak = validator->base[part->entry - update->schema->entries].peak;
+        if (fa_part_needs_base(part) && peak > sum_limit(part->entry->sum_dtype, update->meta.weight)) {
             *at_fault = part->entry;
             return fa_fail(err, FA_OUT_OF_RANGE,
                            "tensor '%s': an update from values as large as %g could overflow the sum",
@@ -222,44 +223,45 @@ bool fa_screen_base(const fa_screen *screen, const fa_entry **at_fault, fa_error
     return true;
 }
 
-bool fa_screen_feed(fa_screen *screen, const uint8_t *data, size_t size, fa_error *err)
+bool fa_validator_feed(fa_validator *validator, const uint8_t *data, size_t size, fa_error *err)
 {
     while (size > 0) {
-        uint64_t left = seek(screen);
-        stretch at = {.part = &screen->update->parts[screen->part], .data = data, .first = screen->done};
-        size_t width = fa_dtype_size(screen->in_values ? at.part->dtype : at.part->key_dtype);
+        uint64_t left = seek(validator);
+        stretch at = {
+            .part = &validator->update->parts[validator->part], .data = data, .first = validator->done};
+        size_t width = fa_dtype_size(validator->in_values ? at.part->dtype : at.part->key_dtype);
         size_t taken;
-        if (screen->carried > 0 || size < width) {
-            taken = fa_min(size, width - screen->carried);
-            memcpy(screen->carry + screen->carried, data, taken);
-            screen->carried = (screen->carried + taken) % width;
-            at.data = screen->carry;
-            at.count = screen->carried == 0;
+        if (validator->carried > 0 || size < width) {
+            taken = fa_min(size, width - validator->carried);
+            memcpy(validator->carry + validator->carried, data, taken);
+            validator->carried = (validator->carried + taken) % width;
+            at.data = validator->carry;
+            at.count = validator->carried == 0;
         } else {
             at.count = fa_min(left, size / width);
             taken = at.count * width;
         }
-        if (at.count > 0 && !at.part->entry->local && !check_stretch(screen, &at, err)) {
+        if (at.count > 0 && !at.part->entry->local && !check_stretch(validator, &at, err)) {
             return false;
         }
-        screen->done += at.count;
+        validator->done += at.count;
         data += taken;
         size -= taken;
     }
     return true;
 }
 
-bool fa_screen_staged(fa_update *update, fa_error *err)
+bool fa_validator_staged(fa_staged_update *update, fa_error *err)
 {
     const fa_stage *stage = &update->stage;
-    fa_screen screen;
-    fa_screen_init(&screen, update, NULL);
+    fa_validator validator;
+    fa_validator_init(&validator, update, NULL);
     void *scratch = malloc(fa_min(stage->size + 1, STAGED_AT_ONCE));
     bool ok = scratch || fa_fail_memory(err);
     for (uint64_t at = 0; ok && at < stage->size; at += STAGED_AT_ONCE) {
         size_t size = fa_min(stage->size - at, STAGED_AT_ONCE);
         const uint8_t *data = fa_stage_view(stage, at, size, 1, scratch, err);
-        ok = data && (fa_screen_feed(&screen, data, size, err) ||
+        ok = data && (fa_validator_feed(&validator, data, size, err) ||
                       fa_fail(err, FA_CORRUPT, "it is corrupt: %s", err->message));
     }
     free(scratch);

@@ -8,7 +8,7 @@
 #include "server/store/version.h"
 
 typedef struct {
-    fa_update *update;
+    fa_staged_update *update;
     const fa_tensor_notes *base; /* of the round's model; if NULL, deltas are not checked against it */
 
     size_t part;
@@ -18,15 +18,15 @@ typedef struct {
     fa_sum_keys keys;                /* of the sum at hand */
     uint8_t carry[sizeof(fa_exact)]; /* an element that was cut in two */
     size_t carried;
-} fa_screen;
+} fa_validator;
 
-void fa_screen_init(fa_screen *screen, fa_update *update, const fa_tensor_notes *base);
+void fa_validator_init(fa_validator *validator, fa_staged_update *update, const fa_tensor_notes *base);
 /* Any update may be stale by the time it is whole, so the sums must have room for its base's values too. */
-bool fa_screen_base(const fa_screen *screen, const fa_entry **at_fault, fa_error *err);
+bool fa_validator_base(const fa_validator *validator, const fa_entry **at_fault, fa_error *err);
 
 /* The bytes must not go past the payload's end. After a refusal, `part` is the tensor at fault. */
-bool fa_screen_feed(fa_screen *screen, const uint8_t *data, size_t size, fa_error *err);
+bool fa_validator_feed(fa_validator *validator, const uint8_t *data, size_t size, fa_error *err);
 
 /* For a whole payload that comes back from disk: checksums show accidents, but the kernels trust every index.
  * What would have been refused is FA_CORRUPT. */
-bool fa_screen_staged(fa_update *update, fa_error *err);
+bool fa_validator_staged(fa_staged_update *update, fa_error *err);

@@ -61,20 +61,20 @@ static bool check_other_forms(fa_sent_sum sum, bool binned, fa_error *err)
            refuse_totals(sum, "binned weights that agree with the others, as --reproducible gives them", err);
 }
 
-bool fa_sum_check_keys(fa_sent_sum sum, const fa_update *update, fa_error *err)
+bool fa_sum_check_keys(fa_sent_sum sum, const fa_staged_update *update, fa_error *err)
 {
-    const fa_claim *claim = &update->claim;
+    const fa_update_meta *meta = &update->meta;
     const fa_entry *entry = sum.part->entry;
     const fa_totals *totals = &sum.keys->totals;
     double weight = totals->weight;
-    if (totals->count == 0 || totals->count > claim->relayed) {
+    if (totals->count == 0 || totals->count > meta->relayed) {
         return refuse_totals(sum, "a count from 1 to the partial sum's clients", err);
     }
     if (!(weight >= (double)totals->count * FA_MIN_WEIGHT &&
           weight <= (double)totals->count * FA_MAX_WEIGHT)) {
         return refuse_totals(sum, "a weight from 2^-32 to 2^53 for each client", err);
     }
-    if (weight > claim->weight * (1 + slack(claim->relayed, FA_F64))) {
+    if (weight > meta->weight * (1 + slack(meta->relayed, FA_F64))) {
         return refuse_totals(sum, "a weight of at most the update's", err);
     }
     if (!(totals->delta_weight >= 0 && totals->delta_weight <= weight)) {

@@ -10,7 +10,7 @@ typedef struct {
     const fa_sum_keys *keys;
 } fa_sent_sum;
 
-bool fa_sum_check_keys(fa_sent_sum sum, const fa_update *update, fa_error *err);
+bool fa_sum_check_keys(fa_sent_sum sum, const fa_staged_update *update, fa_error *err);
 
 /* For keys that have passed. `values` are `count` of its sums from number `first`, at any alignment. For
  * floats, `peak` gets their largest magnitude. */

@@ -1,7 +1,7 @@
 /* The run's model, and what is fixed about each of its tensors.
  *
  * Tensors are ordered widest type first, so that every one is aligned with no padding, in memory and in
- * files. All is constant once built, but for the values of unfrozen tensors: those belong to the fold thread,
+ * files. All is constant once built, but for the values of unfrozen tensors: those belong to the fold worker,
  * which turns each version into the next in place. */
 #pragma once
 

@@ -20,24 +20,24 @@ bool fa_check_client_name(const char *name, fa_error *err)
                    FA_MAX_CLIENT_NAME, name);
 }
 
-static bool check_weight(const fa_claim *claim, fa_error *err)
+static bool check_weight(const fa_update_meta *meta, fa_error *err)
 {
-    double weight = claim->weight;
+    double weight = meta->weight;
     return weight == 0 ||
-           (weight >= FA_MIN_WEIGHT && weight <= FA_MAX_WEIGHT * fmax((double)claim->relayed, 1)) ||
+           (weight >= FA_MIN_WEIGHT && weight <= FA_MAX_WEIGHT * fmax((double)meta->relayed, 1)) ||
            fa_fail(err, FA_BAD_WEIGHT, "expected a weight from 2^-32 to 2^53%s, or 0 to abstain, got %g",
-                   claim->relayed > 0 ? " for each client" : "", weight);
+                   meta->relayed > 0 ? " for each client" : "", weight);
 }
 
-static bool check_relayed(const fa_claim *claim, fa_error *err)
+static bool check_relayed(const fa_update_meta *meta, fa_error *err)
 {
-    if (claim->relayed > FA_MAX_ROUND_CLIENTS) {
+    if (meta->relayed > FA_MAX_ROUND_CLIENTS) {
         return fa_fail(err, FA_LIMIT_EXCEEDED, "expected a partial sum of at most 2^24 clients, got %" PRIu64,
-                       claim->relayed);
+                       meta->relayed);
     }
-    for (size_t i = 0; i < claim->metric_count; i++) {
-        const fa_metric *metric = &claim->metrics[i];
-        if (metric->weight != 0 && !(metric->weight >= FA_MIN_WEIGHT && metric->weight <= claim->weight)) {
+    for (size_t i = 0; i < meta->metric_count; i++) {
+        const fa_metric *metric = &meta->metrics[i];
+        if (metric->weight != 0 && !(metric->weight >= FA_MIN_WEIGHT && metric->weight <= meta->weight)) {
             return fa_fail(err, FA_BAD_METRIC,
                            "metric '%s': expected a weight from 2^-32 to the update's, got %g", metric->name,
                            metric->weight);
@@ -68,8 +68,8 @@ static bool check_metrics(const fa_metric *metrics, size_t count, fa_error *err)
     return true;
 }
 
-bool fa_check_claim(const fa_claim *claim, fa_error *err)
+bool fa_check_update_meta(const fa_update_meta *meta, fa_error *err)
 {
-    return fa_check_client_name(claim->client, err) && check_weight(claim, err) &&
-           check_metrics(claim->metrics, claim->metric_count, err) && check_relayed(claim, err);
+    return fa_check_client_name(meta->client, err) && check_weight(meta, err) &&
+           check_metrics(meta->metrics, meta->metric_count, err) && check_relayed(meta, err);
 }

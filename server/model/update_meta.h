@@ -33,8 +33,8 @@ typedef struct {
     /* Two updates are the same if both of these are. */
     uint64_t header_hash;
     fa_digest digest;
-} fa_claim;
+} fa_update_meta;
 
 bool fa_check_client_name(const char *name, fa_error *err);
 /* Checks its name, weight, metrics and clients. */
-bool fa_check_claim(const fa_claim *claim, fa_error *err);
+bool fa_check_update_meta(const fa_update_meta *meta, fa_error *err);

@@ -37,7 +37,7 @@ void fa_following_deliver(fa_run *run, fa_arrival *arrival)
     pthread_mutex_lock(&run->lock);
     run->following->arrival = arrival;
     if (run->following->is_folded) {
-        fa_folder_close_round(&run->folder);
+        fa_fold_worker_close_round(&run->fold_worker);
     } else if (run->round.state == FA_ROUND_OPEN) {
         run->round.ending = FA_ENDING_DISCARDED;
     }
@@ -184,7 +184,7 @@ void fa_following_advance(fa_run *run, const Fedagg__Store__Event *record)
     }
     arrival->earlier_count = 0;
     if (is_dropped(arrival->outcome)) {
-        fa_roster_uncount(&round->roster, round->version + 1);
+        fa_participants_uncount(&round->roster, round->version + 1);
     }
     round->version = arrival->number - 1;
     fa_arrival_free(arrival);

@@ -35,7 +35,7 @@ static bool fetch(fa_relay *relay, fa_arrival *arrival, fa_error *err)
     fa_run *run = relay->service->run;
     fa_digest digest;
     arrival->changes =
-        fa_parent_pull_since(relay->parent, arrival->number, fa_run_progress(run).version, &digest, err);
+        fa_parent_pull_since(relay->parent, arrival->number, fa_run_summarize(run).version, &digest, err);
     if (!arrival->changes || check(run->schema, arrival, digest, err)) {
         return arrival->changes != NULL;
     }
@@ -60,7 +60,7 @@ bool fa_catch_up(fa_relay *relay, const Fedagg__V1__Status *parent, fa_error *er
     fa_following_deliver(run, arrival);
     relay->delivery = (fa_delivery){0};
     fa_relay_note(relay, &relay->refusal, NULL);
-    while (fa_run_progress(run).version < parent->version) {
+    while (fa_run_summarize(run).version < parent->version) {
         if (!fa_relay_rest(relay, FA_SECOND)) {
             return fa_fail(err, FA_CANCELLED, "the relay is stopping");
         }

@@ -17,7 +17,7 @@
 
 static uint64_t round_at_hand(fa_run *run)
 {
-    return fa_run_progress(run).version + 1;
+    return fa_run_summarize(run).version + 1;
 }
 
 static bool is_sealed(fa_run *run)

@@ -113,8 +113,8 @@ static bool put_in_force(fa_run *run)
         return false;
     }
     round->rules.rounds = standing->rounds;
-    if (fa_gate_awaits_release(run) && !fa_following_lacks_task(run)) {
-        fa_gate_open(run, &(fa_release){0}, NULL); /* only names can make it fail */
+    if (fa_admission_awaits_release(run) && !fa_following_lacks_task(run)) {
+        fa_admission_open(run, &(fa_release){0}, NULL); /* only names can make it fail */
     }
     return true;
 }

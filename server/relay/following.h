@@ -14,18 +14,18 @@ typedef enum {
     FA_OUTCOME_DISCARDED, /* with the parent's whole round */
 } fa_outcome;
 
-/* A version of the parent's, for the fold thread to publish. */
+/* A version of the parent's, for the fold worker to publish. */
 typedef struct {
     uint64_t number;
     fa_model *changes;  /* checked: with the newest version's other tensors, they are that version */
     fa_outcome outcome; /* of the round at hand */
 
-    /* The fold thread's: the records of the rounds before the last, and how many are on disk. */
+    /* The fold worker's: the records of the rounds before the last, and how many are on disk. */
     Fedagg__Store__Event *earlier[FA_RECENT_ROUNDS];
     size_t earlier_count, recorded;
 } fa_arrival;
 
-/* Under the run's lock. Only the courier replaces the first two, so it may read them without. */
+/* Under the run's lock. Only the upstream worker replaces the first two, so it may read them without. */
 typedef struct fa_following {
     fa_standing *standing;
     fa_release terms; /* the standing's task */
@@ -45,7 +45,7 @@ const fa_release *fa_following_terms(const fa_run *run);
 /* Refuses the orders that are the parent's to take. */
 bool fa_following_allows(const Fedagg__V1__ControlRequest *request, fa_error *err);
 
-/* ---- For the fold thread: adopt.c */
+/* ---- For the fold worker: adopt.c */
 
 /* For a round that has closed and been folded. If not, fa_following_deliver closes it again. */
 bool fa_following_has_version(fa_run *run);
@@ -54,7 +54,7 @@ bool fa_following_prepare(fa_run *run, fa_error *err);
 /* With the lock, just before the round machine hears that the version with this record is published. */
 void fa_following_advance(fa_run *run, const Fedagg__Store__Event *record);
 
-/* ---- For the courier */
+/* ---- For the upstream worker */
 
 /* Stores the standing, and puts a copy in force. A run that has finished, or is to finish where it is, has to
  * be loaded again for that: then it `is_outdated`. */

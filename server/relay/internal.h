@@ -1,10 +1,10 @@
 /* The inside of a relay, for the files of this folder. */
 #pragma once
 
+#include "server/base/thread.h"
 #include "server/relay/following.h"
 #include "server/relay/parent.h"
 #include "server/relay/relay.h"
-#include "server/base/thread.h"
 
 /* A client's first model, on its way to the parent. */
 typedef struct {
@@ -26,15 +26,15 @@ typedef struct {
 struct fa_relay {
     fa_service *service;
     fa_host *host;
-    fa_thread courier;
+    fa_thread upstream_worker;
     int stop, news;       /* event descriptors; stopping is also news */
     struct event *reopen; /* on the main loop */
 
     fa_monitor monitor;
     bool stopping, is_reopening;
     fa_model_offer *offer;
-    json_t *local_patterns; /* a list that is replaced, and never changed */
-    fa_terms optimizer;     /* the parent's terms that describe it */
+    json_t *local_patterns;      /* a list that is replaced, and never changed */
+    fa_public_options optimizer; /* the parent's terms that describe it */
     const char *state;
     char address[300];
     fa_name name;
@@ -42,14 +42,14 @@ struct fa_relay {
     fa_error refusal; /* of this round's sum */
     uint64_t troubled_since;
 
-    /* The courier's. */
+    /* The upstream worker's. */
     fa_parent *parent;
     bool is_greeted; /* the parent has been checked since the last failure */
     bool parent_has_cohort;
     fa_delivery delivery;
 };
 
-/* ---- relay.c, for the courier */
+/* ---- relay.c, for the upstream worker */
 
 /* Reads the credentials again, since they may have been replaced. */
 bool fa_relay_reconnect(fa_relay *relay, fa_error *err);
@@ -64,13 +64,13 @@ bool fa_relay_was_interrupted(fa_relay *relay, const fa_error *err);
 /* Has the main thread load the run again. Clients take that for a very short restart. */
 bool fa_relay_reopen_run(fa_relay *relay, fa_error *err);
 
-/* NULL if there is none. It stays the courier's until it is answered, with NULL for success. */
+/* NULL if there is none. It stays the upstream worker's until it is answered, with NULL for success. */
 const fa_model_offer *fa_relay_take_offer(fa_relay *relay);
 void fa_relay_answer_offer(fa_relay *relay, const fa_error *why_not);
 
-/* ---- courier.c */
+/* ---- worker.c */
 
-void *fa_courier_main(void *context);
+void *fa_upstream_worker_main(void *context);
 
 /* ---- join.c */
 

@@ -7,8 +7,8 @@
 
 #include "core/checked.h"
 #include "core/clock.h"
-#include "server/daemon/config/fixed.h"
 #include "server/aggregate/fold/partial.h"
+#include "server/daemon/config/fixed.h"
 #include "server/relay/internal.h"
 #include "server/run/table/catalog.h"
 

@@ -96,12 +96,12 @@ const Fedagg__V1__Status *fa_parent_status(fa_parent *parent, fa_error *err)
 /* ---- Wait, with the heartbeats that fa_client_next_task keeps to itself */
 
 typedef struct {
-    fa_exchange exchange;
+    fa_client_call exchange;
     Fedagg__V1__WaitRequest request;
     fa_kept *answer;
 } waiting;
 
-static bool ask(fa_exchange *exchange, fa_error *err)
+static bool ask(fa_client_call *exchange, fa_error *err)
 {
     (void)err;
     fa_call_send(exchange->call, &FA_OWNER(exchange, waiting, exchange)->request.base);
@@ -109,7 +109,7 @@ static bool ask(fa_exchange *exchange, fa_error *err)
     return true;
 }
 
-static bool keep_answer(fa_exchange *exchange, const ProtobufCMessage *message, fa_error *err)
+static bool keep_answer(fa_client_call *exchange, const ProtobufCMessage *message, fa_error *err)
 {
     return fa_keep_message(FA_OWNER(exchange, waiting, exchange)->answer, message) || fa_fail_memory(err);
 }
@@ -117,12 +117,12 @@ static bool keep_answer(fa_exchange *exchange, const ProtobufCMessage *message, 
 const Fedagg__V1__WaitResponse *fa_parent_wait(fa_parent *parent, Fedagg__V1__WaitRequest request,
                                                fa_error *err)
 {
-    static const fa_exchange_steps steps = {&fa_method_wait, ask, keep_answer, .ends_with_call = true};
+    static const fa_client_call_steps steps = {&fa_method_wait, ask, keep_answer, .ends_with_call = true};
     waiting self = {{client_for(parent, 0, parent->news), &steps}, request, &parent->answer};
     self.request.client = (char *)fa_parent_name(parent);
     self.request.run_id = parent->client->run.text;
     fa_kept_clear(&parent->answer);
-    bool ok = fa_exchange_run(&self.exchange, err) &&
+    bool ok = fa_client_call_run(&self.exchange, err) &&
               (parent->answer.message || fa_fail(err, FA_MALFORMED, "it ended a call with no answer"));
     return ok ? (const Fedagg__V1__WaitResponse *)parent->answer.message : NULL;
 }

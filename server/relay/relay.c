@@ -1,4 +1,4 @@
-/* A relay's beginning and end, and what the courier shares with other threads. */
+/* A relay's beginning and end, and what the upstream worker shares with other threads. */
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
@@ -78,19 +78,19 @@ void fa_relay_note_optimizer(fa_relay *relay, const Fedagg__V1__Status *parent)
     for (size_t i = 0; i < parent->n_settings; i++) {
         for (size_t k = 0; k < FA_COUNT(options); k++) {
             if (strcmp(parent->settings[i]->key, options[k]) == 0) {
-                fa_terms_set(&relay->optimizer, options[k], parent->settings[i]->value);
+                fa_public_options_set(&relay->optimizer, options[k], parent->settings[i]->value);
             }
         }
     }
     fa_monitor_leave(&relay->monitor);
 }
 
-void fa_relay_amend_terms(fa_relay *relay, fa_terms *terms)
+void fa_relay_amend_options(fa_relay *relay, fa_public_options *terms)
 {
-    fa_terms_set(terms, "optimizer", "unknown");
+    fa_public_options_set(terms, "optimizer", "unknown");
     fa_monitor_enter(&relay->monitor);
     for (size_t i = 0; i < relay->optimizer.count; i++) {
-        fa_terms_set(terms, relay->optimizer.names[i].text, relay->optimizer.values[i].text);
+        fa_public_options_set(terms, relay->optimizer.names[i].text, relay->optimizer.values[i].text);
     }
     fa_monitor_leave(&relay->monitor);
 }
@@ -256,7 +256,7 @@ bool fa_relay_start(fa_relay *relay, fa_error *err)
         return true;
     }
     fa_log(FA_LOG_INFO, "relaying to %s as '%s'", relay->address, relay->name.text);
-    return fa_thread_start(&relay->courier, "fedagg-courier", fa_courier_main, relay, err);
+    return fa_thread_start(&relay->upstream_worker, "fedagg-upstream", fa_upstream_worker_main, relay, err);
 }
 
 void fa_relay_stop(fa_relay *relay)
@@ -265,7 +265,7 @@ void fa_relay_stop(fa_relay *relay)
         fa_monitor_set(&relay->monitor, &relay->stopping);
         eventfd_write(relay->stop, 1);
         fa_relay_wake(relay);
-        fa_thread_join(&relay->courier);
+        fa_thread_join(&relay->upstream_worker);
     }
 }
 

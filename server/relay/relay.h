@@ -2,11 +2,11 @@
  *
  * Its run is an ordinary one until a round closes. Then, where another would work out the next version, it
  * sends the round's sums to its parent, and publishes the version that the parent does. One thread, the
- * courier, makes every call to the parent, so nothing else ever waits on that network. */
+ * upstream worker, makes every call to the parent, so nothing else ever waits on that network. */
 #pragma once
 
-#include "server/daemon/config/public_options.h"
 #include "server/api/grpc/service.h"
+#include "server/daemon/config/public_options.h"
 
 typedef struct fa_relay fa_relay;
 
@@ -18,7 +18,7 @@ void fa_relay_free(fa_relay *relay); /* after it */
 
 /* ---- From any thread */
 
-/* There is something for the courier to see to. */
+/* There is something for the upstream worker to see to. */
 void fa_relay_wake(fa_relay *relay);
 
 /* The --local patterns of a parent that has no model yet, so that the client that supplies one can leave
@@ -34,7 +34,7 @@ bool fa_relay_is_in_touch(fa_relay *relay, fa_error *why_not);
 
 /* Puts the root's optimiser in place of the relay's own, which is none, as the parent last told it. It is
  * "unknown" until the parent has answered. */
-void fa_relay_amend_terms(fa_relay *relay, fa_terms *terms);
+void fa_relay_amend_options(fa_relay *relay, fa_public_options *terms);
 
 typedef struct {
     Fedagg__V1__Upstream message;

@@ -1,4 +1,4 @@
-/* The courier thread. Each turn it does the one thing that is due: join the run, send the sum, or ask the
+/* The upstream worker. Each turn it does the one thing that is due: join the run, send the sum, or ask the
  * parent what is new. After any failure it pauses, and begins again by checking who the parent is and how far
  * it has come. So no failure needs a remedy of its own. */
 #include <inttypes.h>
@@ -14,9 +14,9 @@
 /* Wait tells of a new version only with a task, so a relay that may get none has to look for itself. */
 #define LOOK_INTERVAL FA_SECOND
 
-static fa_progress progress_of(const fa_relay *relay)
+static fa_run_summary progress_of(const fa_relay *relay)
 {
-    return fa_run_progress(relay->service->run);
+    return fa_run_summarize(relay->service->run);
 }
 
 static fa_standing standing_of(const fa_relay *relay)
@@ -70,7 +70,7 @@ static bool may_have_cohort(const Fedagg__V1__Status *parent)
 static bool follow(fa_relay *relay, const Fedagg__V1__Status *parent, fa_error *err)
 {
     uint64_t version = progress_of(relay).version;
-    if (!fa_relay_check_parent(parent, fa_run_config(relay->service->run), err)) {
+    if (!fa_relay_check_parent(parent, fa_run_options_of(relay->service->run), err)) {
         return false;
     }
     if (parent->version < version) {
@@ -293,7 +293,7 @@ static uint64_t recover(fa_relay *relay, const fa_error *err, uint64_t backoff)
     return fa_min(2 * backoff, LONGEST_BACKOFF);
 }
 
-void *fa_courier_main(void *context)
+void *fa_upstream_worker_main(void *context)
 {
     fa_relay *relay = context;
     relay->delivery.was_sent_before =

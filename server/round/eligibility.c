@@ -10,13 +10,13 @@ uint64_t fa_round_oldest_taken(const fa_round *round, uint64_t open)
     return fa_max(open - fa_min(open, round->rules.max_staleness), round->rules.oldest_base + 1);
 }
 
-static uint64_t intended_round(const fa_round *round, const fa_claim *claim)
+static uint64_t intended_round(const fa_round *round, const fa_update_meta *meta)
 {
-    if (claim->round > 0) {
-        return claim->round;
+    if (meta->round > 0) {
+        return meta->round;
     }
-    if (claim->has_base) {
-        return fa_min(claim->base_version, round->version + (round->state == FA_ROUND_PUBLISHING)) + 1;
+    if (meta->has_base) {
+        return fa_min(meta->base_version, round->version + (round->state == FA_ROUND_PUBLISHING)) + 1;
     }
     uint64_t open = fa_round_next_open(round);
     return open > 0 ? open : round->version + (round->state == FA_ROUND_PUBLISHING);
@@ -49,57 +49,57 @@ static fa_verdict refuse_closed(const fa_round *round, uint64_t number, fa_error
     return FA_REFUSE;
 }
 
-static fa_verdict judge_counted(const fa_round *round, const fa_event *event, const fa_stub *stub,
+static fa_verdict judge_counted(const fa_round *round, const fa_event *event, const fa_receipt_stub *stub,
                                 fa_error *err)
 {
-    const fa_claim *claim = event->claim;
-    if (fa_stub_has_header(stub, claim)) {
-        if (event->kind == FA_EVENT_KNOCK && !event->knows_digest) {
+    const fa_update_meta *meta = event->meta;
+    if (fa_receipt_stub_has_header(stub, meta)) {
+        if (event->kind == FA_EVENT_PRECHECK && !event->knows_digest) {
             return FA_COMPARE;
         }
-        if (fa_digest_equal(stub->digest, claim->digest)) {
+        if (fa_digest_equal(stub->digest, meta->digest)) {
             return FA_REPEAT;
         }
     }
-    if (claim->round == 0 && fa_round_next_open(round) == 0) {
+    if (meta->round == 0 && fa_round_next_open(round) == 0) {
         return refuse_closed(round, stub->round, err);
     }
     if (stub->staleness > 0) {
         fa_fail(err, FA_ALREADY_COUNTED,
                 "'%s' has been counted in round %" PRIu32 " with a different update from version %" PRIu32,
-                claim->client, stub->round + stub->staleness, stub->round - 1);
+                meta->client, stub->round + stub->staleness, stub->round - 1);
     } else {
         fa_fail(err, FA_ALREADY_COUNTED, "'%s' has been counted in round %" PRIu32 " with a different update",
-                claim->client, stub->round);
+                meta->client, stub->round);
     }
     return FA_REFUSE;
 }
 
 /* The sums have room for so many clients. Each place gets an equal share, so that no relay can crowd out
  * another; the second bound matters only if an admin has added places since the round began. */
-static bool check_room(const fa_round *round, const fa_claim *claim, fa_error *err)
+static bool check_room(const fa_round *round, const fa_update_meta *meta, fa_error *err)
 {
     uint64_t taken = round->state == FA_ROUND_OPEN ? fa_tally_clients(&round->tally) : 0;
     uint64_t room = fa_min(FA_MAX_ROUND_CLIENTS / round->rules.clients_per_round,
                            FA_MAX_ROUND_CLIENTS - fa_min(taken, FA_MAX_ROUND_CLIENTS));
-    return claim->relayed <= room ||
+    return meta->relayed <= room ||
            fa_fail(err, FA_LIMIT_EXCEEDED,
                    "a round holds 2^24 clients, which leaves %" PRIu64 " for this partial sum, not %" PRIu64,
-                   room, claim->relayed);
+                   room, meta->relayed);
 }
 
 fa_verdict fa_round_judge(const fa_round *round, const fa_event *event, fa_actions *actions, fa_error *err)
 {
-    const fa_claim *claim = event->claim;
-    uint64_t number = actions->round = intended_round(round, claim);
-    if (claim->has_base && claim->base_version != number - 1) {
+    const fa_update_meta *meta = event->meta;
+    uint64_t number = actions->round = intended_round(round, meta);
+    if (meta->has_base && meta->base_version != number - 1) {
         fa_fail(err, FA_WRONG_BASE,
                 "round %" PRIu64 " trains on version %" PRIu64 ", not on version %" PRIu64, number,
-                number - 1, claim->base_version);
+                number - 1, meta->base_version);
         return FA_REFUSE;
     }
-    const fa_member *member = fa_roster_find(&round->roster, claim->client);
-    const fa_stub *stub = fa_member_stub(member, number);
+    const fa_participant *member = fa_participants_find(&round->roster, meta->client);
+    const fa_receipt_stub *stub = fa_participant_receipt(member, number);
     if (stub) {
         actions->position = stub->position;
         actions->staleness = stub->staleness;
@@ -111,16 +111,17 @@ fa_verdict fa_round_judge(const fa_round *round, const fa_event *event, fa_actio
     if (!fa_round_takes(round, number)) {
         return refuse_closed(round, number, err);
     }
-    if (claim->relayed > 0 && !check_room(round, claim, err)) {
+    if (meta->relayed > 0 && !check_room(round, meta, err)) {
         return FA_REFUSE;
     }
     /* An upload can begin once its base exists, but has to wait for a round with a place in it. */
-    bool too_soon =
-        event->kind == FA_EVENT_KNOCK ? number > round->version + 1 : !fa_round_has_place(round, event->now);
+    bool too_soon = event->kind == FA_EVENT_PRECHECK ? number > round->version + 1
+                                                     : !fa_round_has_place(round, event->now);
     actions->paused = round->paused;
-    /* It waits before its upload, which would hold room, unless its base is yet to be fixed by the knock. */
-    actions->next_round = member && fa_member_last_counted(member) > round->version &&
-                          (claim->round > 0 || claim->has_base) && round->state == FA_ROUND_OPEN;
+    /* It waits before its upload, which would hold room, unless its base is yet to be fixed by the precheck.
+     */
+    actions->next_round = member && fa_participant_last_counted(member) > round->version &&
+                          (meta->round > 0 || meta->has_base) && round->state == FA_ROUND_OPEN;
     return too_soon || round->paused || actions->next_round || (member && member->pending) ? FA_HOLD
                                                                                            : FA_PROCEED;
 }

@@ -3,7 +3,7 @@
 
 #include "server/round/round.h"
 
-/* The verdict on a KNOCK or an OFFER. It also fills in what `actions` says about that verdict. */
+/* The verdict on a PRECHECK or an OFFER. It also fills in what `actions` says about that verdict. */
 fa_verdict fa_round_judge(const fa_round *round, const fa_event *event, fa_actions *actions, fa_error *err);
 
 /* The earliest round whose updates can count in round `open`. */

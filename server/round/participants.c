@@ -3,39 +3,39 @@
 #include <stdlib.h>
 #include <string.h>
 
-void fa_roster_init(fa_roster *roster)
+void fa_participants_init(fa_participants *roster)
 {
-    *roster = (fa_roster){0};
+    *roster = (fa_participants){0};
     TAILQ_INIT(&roster->awaited);
     TAILQ_INIT(&roster->others);
 }
 
-static void free_member(fa_member *member)
+static void free_member(fa_participant *member)
 {
     free(member->stubs);
     free(member);
 }
 
-void fa_roster_clear(fa_roster *roster)
+void fa_participants_clear(fa_participants *roster)
 {
     TAILQ_CONCAT(&roster->others, &roster->awaited, link);
-    for (fa_member *member = TAILQ_FIRST(&roster->others), *next; member; member = next) {
+    for (fa_participant *member = TAILQ_FIRST(&roster->others), *next; member; member = next) {
         next = TAILQ_NEXT(member, link);
         free_member(member);
     }
     fa_map_clear(&roster->by_name);
-    fa_roster_init(roster);
+    fa_participants_init(roster);
 }
 
-fa_member *fa_roster_find(const fa_roster *roster, const char *name)
+fa_participant *fa_participants_find(const fa_participants *roster, const char *name)
 {
     fa_map_slot *slot = fa_map_find(&roster->by_name, name);
     return slot ? slot->pointer : NULL;
 }
 
-fa_member *fa_roster_enrol(fa_roster *roster, const char *name, fa_error *err)
+fa_participant *fa_participants_enrol(fa_participants *roster, const char *name, fa_error *err)
 {
-    fa_member *member = fa_roster_find(roster, name);
+    fa_participant *member = fa_participants_find(roster, name);
     if (member) {
         return member;
     }
@@ -56,66 +56,67 @@ fa_member *fa_roster_enrol(fa_roster *roster, const char *name, fa_error *err)
     return member;
 }
 
-void fa_roster_set_awaited(fa_roster *roster, fa_member *member, bool awaited)
+void fa_participants_set_awaited(fa_participants *roster, fa_participant *member, bool awaited)
 {
     if (member->awaited == awaited) {
         return;
     }
-    fa_member_list *from = awaited ? &roster->others : &roster->awaited;
-    fa_member_list *to = awaited ? &roster->awaited : &roster->others;
+    fa_participant_list *from = awaited ? &roster->others : &roster->awaited;
+    fa_participant_list *to = awaited ? &roster->awaited : &roster->others;
     TAILQ_REMOVE(from, member, link);
     TAILQ_INSERT_TAIL(to, member, link);
     member->awaited = awaited;
     roster->awaited_count = awaited ? roster->awaited_count + 1 : roster->awaited_count - 1;
 }
 
-uint64_t fa_member_last_counted(const fa_member *member)
+uint64_t fa_participant_last_counted(const fa_participant *member)
 {
     if (member->stub_count == 0) {
         return 0;
     }
-    const fa_stub *last = &member->stubs[member->stub_count - 1];
+    const fa_receipt_stub *last = &member->stubs[member->stub_count - 1];
     return (uint64_t)last->round + last->staleness;
 }
 
-void fa_roster_begin_round(fa_roster *roster, uint64_t round, uint64_t oldest_round, uint64_t most_absent)
+void fa_participants_begin_round(fa_participants *roster, uint64_t round, uint64_t oldest_round,
+                                 uint64_t most_absent)
 {
     roster->oldest_round = oldest_round;
     TAILQ_CONCAT(&roster->others, &roster->awaited, link);
     roster->awaited_count = 0;
-    for (fa_member *member = TAILQ_FIRST(&roster->others), *next; member; member = next) {
+    for (fa_participant *member = TAILQ_FIRST(&roster->others), *next; member; member = next) {
         next = TAILQ_NEXT(member, link);
         bool was_absent = member->awaited && member->is_regular;
         member->awaited = false;
-        uint64_t last = fa_member_last_counted(member);
+        uint64_t last = fa_participant_last_counted(member);
         bool is_old = last == 0 || (last + FA_REMEMBERED_ROUNDS < round && last < oldest_round);
         if (was_absent && most_absent > 0) {
             most_absent--;
             /* Its receipts go when anyone's would, so that a restart does not change what it is told. */
             member->stub_count = is_old ? 0 : member->stub_count;
-            fa_roster_set_awaited(roster, member, true);
+            fa_participants_set_awaited(roster, member, true);
         } else if (is_old) {
             TAILQ_REMOVE(&roster->others, member, link);
             fa_map_remove(&roster->by_name, member->name);
             free_member(member);
         } else if (last + 1 == round) {
-            fa_roster_set_awaited(roster, member, true);
+            fa_participants_set_awaited(roster, member, true);
         }
     }
 }
 
-void fa_roster_miss_awaited(fa_roster *roster)
+void fa_participants_miss_awaited(fa_participants *roster)
 {
-    fa_member *member;
+    fa_participant *member;
     TAILQ_FOREACH (member, &roster->awaited, link) {
         member->is_regular = true;
     }
 }
 
-size_t fa_roster_list_awaited(const fa_roster *roster, const char **names, size_t most)
+size_t fa_participants_list_awaited(const fa_participants *roster, const char **names, size_t most)
 {
     size_t count = 0;
-    for (fa_member *member = TAILQ_FIRST(&roster->awaited); member && count < most;
+    for (fa_participant *member = TAILQ_FIRST(&roster->awaited); member && count < most;
          member = TAILQ_NEXT(member, link)) {
         names[count++] = member->name;
     }
@@ -123,7 +124,7 @@ size_t fa_roster_list_awaited(const fa_roster *roster, const char **names, size_
 }
 
 /* The stub that would make way for a new one, or NULL if all are needed. */
-static fa_stub *spare_stub(const fa_roster *roster, const fa_member *member)
+static fa_receipt_stub *spare_stub(const fa_participants *roster, const fa_participant *member)
 {
     for (size_t i = 0; i + FA_REMEMBERED_ROUNDS <= member->stub_count; i++) {
         if (member->stubs[i].round < roster->oldest_round) {
@@ -133,13 +134,13 @@ static fa_stub *spare_stub(const fa_roster *roster, const fa_member *member)
     return NULL;
 }
 
-fa_member *fa_roster_reserve(fa_roster *roster, const char *name, fa_error *err)
+fa_participant *fa_participants_reserve(fa_participants *roster, const char *name, fa_error *err)
 {
-    fa_member *member = fa_roster_enrol(roster, name, err);
+    fa_participant *member = fa_participants_enrol(roster, name, err);
     if (!member || member->stub_count < member->stub_capacity || spare_stub(roster, member)) {
         return member;
     }
-    fa_stub *stubs = realloc(member->stubs, (member->stub_count + 1U) * sizeof *stubs);
+    fa_receipt_stub *stubs = realloc(member->stubs, (member->stub_count + 1U) * sizeof *stubs);
     if (!stubs) {
         fa_fail_memory(err);
         return NULL;
@@ -149,45 +150,46 @@ fa_member *fa_roster_reserve(fa_roster *roster, const char *name, fa_error *err)
     return member;
 }
 
-void fa_roster_count(const fa_roster *roster, fa_member *member, const fa_claim *claim, uint64_t position)
+void fa_participants_count(const fa_participants *roster, fa_participant *member, const fa_update_meta *meta,
+                           uint64_t position)
 {
     member->is_regular = true;
-    fa_stub *spare = spare_stub(roster, member);
+    fa_receipt_stub *spare = spare_stub(roster, member);
     if (!spare) {
         spare = &member->stubs[member->stub_count++];
     }
-    fa_stub *last = &member->stubs[member->stub_count - 1];
+    fa_receipt_stub *last = &member->stubs[member->stub_count - 1];
     memmove(spare, spare + 1, (size_t)(last - spare) * sizeof *spare);
-    *last = (fa_stub){(uint32_t)claim->round, (uint32_t)claim->staleness, (uint32_t)position,
-                      .digest = claim->digest};
-    memcpy(last->header_hash, &claim->header_hash, sizeof last->header_hash);
+    *last = (fa_receipt_stub){(uint32_t)meta->round, (uint32_t)meta->staleness, (uint32_t)position,
+                              .digest = meta->digest};
+    memcpy(last->header_hash, &meta->header_hash, sizeof last->header_hash);
 }
 
-void fa_roster_await_counted(fa_roster *roster, uint64_t round)
+void fa_participants_await_counted(fa_participants *roster, uint64_t round)
 {
-    for (fa_member *member = TAILQ_FIRST(&roster->others), *next; member; member = next) {
+    for (fa_participant *member = TAILQ_FIRST(&roster->others), *next; member; member = next) {
         next = TAILQ_NEXT(member, link);
-        fa_roster_set_awaited(roster, member, fa_member_last_counted(member) == round);
+        fa_participants_set_awaited(roster, member, fa_participant_last_counted(member) == round);
     }
 }
 
-static void uncount_all(const fa_member_list *members, uint64_t round)
+static void uncount_all(const fa_participant_list *members, uint64_t round)
 {
-    fa_member *member;
+    fa_participant *member;
     TAILQ_FOREACH (member, members, link) {
-        while (fa_member_last_counted(member) == round) {
+        while (fa_participant_last_counted(member) == round) {
             member->stub_count--;
         }
     }
 }
 
-void fa_roster_uncount(fa_roster *roster, uint64_t round)
+void fa_participants_uncount(fa_participants *roster, uint64_t round)
 {
     uncount_all(&roster->awaited, round);
     uncount_all(&roster->others, round);
 }
 
-const fa_stub *fa_member_stub(const fa_member *member, uint64_t round)
+const fa_receipt_stub *fa_participant_receipt(const fa_participant *member, uint64_t round)
 {
     for (size_t i = 0; member && i < member->stub_count; i++) {
         if (member->stubs[i].round == round) {
@@ -197,7 +199,7 @@ const fa_stub *fa_member_stub(const fa_member *member, uint64_t round)
     return NULL;
 }
 
-bool fa_stub_has_header(const fa_stub *stub, const fa_claim *claim)
+bool fa_receipt_stub_has_header(const fa_receipt_stub *stub, const fa_update_meta *meta)
 {
-    return memcmp(stub->header_hash, &claim->header_hash, sizeof stub->header_hash) == 0;
+    return memcmp(stub->header_hash, &meta->header_hash, sizeof stub->header_hash) == 0;
 }

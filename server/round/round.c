@@ -21,7 +21,7 @@ static void begin(fa_round *round, uint64_t version)
     if (round->ending == FA_ENDING_DISCARDED) {
         round->rules.oldest_base = version;
     } else if (round->tally.accepted < round->rules.clients_per_round) {
-        fa_roster_miss_awaited(&round->roster);
+        fa_participants_miss_awaited(&round->roster);
     }
     round->ending = FA_ENDING_BY_RULES;
     round->version = version;
@@ -29,50 +29,50 @@ static void begin(fa_round *round, uint64_t version)
     fa_tally_reset(&round->tally);
     round->ticking = round->reported_overdue = false;
     round->elapsed = round->total_staleness = round->most_staleness = 0;
-    fa_roster_begin_round(&round->roster, version + 1, fa_round_oldest_taken(round, version + 1),
-                          fa_max(round->rules.clients_per_round, SPARE_ABSENT));
+    fa_participants_begin_round(&round->roster, version + 1, fa_round_oldest_taken(round, version + 1),
+                                fa_max(round->rules.clients_per_round, SPARE_ABSENT));
 }
 
 /* Makes room for this client's update beside those that hold places, so that counting it cannot fail. */
-static fa_member *reserve(fa_round *round, const char *client, fa_error *err)
+static fa_participant *reserve(fa_round *round, const char *client, fa_error *err)
 {
     bool has_room = round->rules.guards.rule == FA_METRIC_MEAN ||
                     fa_tally_reserve(&round->tally, round->pending + 1, err);
-    return has_room ? fa_roster_reserve(&round->roster, client, err) : NULL;
+    return has_room ? fa_participants_reserve(&round->roster, client, err) : NULL;
 }
 
-static void tally(fa_round *round, const fa_claim *claim)
+static void tally(fa_round *round, const fa_update_meta *meta)
 {
-    fa_tally_add(&round->tally, claim);
-    round->total_staleness += claim->staleness;
-    round->most_staleness = fa_max(round->most_staleness, claim->staleness);
+    fa_tally_add(&round->tally, meta);
+    round->total_staleness += meta->staleness;
+    round->most_staleness = fa_max(round->most_staleness, meta->staleness);
 }
 
 void fa_round_init(fa_round *round, const fa_round_rules *rules, uint64_t version)
 {
     *round = (fa_round){.rules = *rules, .tally.guards = rules->guards};
-    fa_roster_init(&round->roster);
+    fa_participants_init(&round->roster);
     begin(round, version);
 }
 
 void fa_round_clear(fa_round *round)
 {
-    fa_roster_clear(&round->roster);
+    fa_participants_clear(&round->roster);
     fa_tally_clear(&round->tally);
 }
 
-bool fa_round_recall(fa_round *round, const fa_claim *claim, uint64_t position, uint64_t elapsed,
+bool fa_round_recall(fa_round *round, const fa_update_meta *meta, uint64_t position, uint64_t elapsed,
                      fa_error *err)
 {
-    fa_member *member = reserve(round, claim->client, err);
+    fa_participant *member = reserve(round, meta->client, err);
     if (!member) {
         return false;
     }
-    fa_roster_count(&round->roster, member, claim, position);
-    uint64_t counted_in = claim->round + claim->staleness;
-    fa_roster_set_awaited(&round->roster, member, counted_in == round->version);
+    fa_participants_count(&round->roster, member, meta, position);
+    uint64_t counted_in = meta->round + meta->staleness;
+    fa_participants_set_awaited(&round->roster, member, counted_in == round->version);
     if (counted_in > round->version) {
-        tally(round, claim);
+        tally(round, meta);
         round->elapsed = fa_max(round->elapsed, elapsed);
     }
     return true;
@@ -80,8 +80,8 @@ bool fa_round_recall(fa_round *round, const fa_claim *claim, uint64_t position, 
 
 void fa_round_reopen(fa_round *round)
 {
-    fa_roster_await_counted(&round->roster, round->version + 1);
-    fa_roster_uncount(&round->roster, round->version + 1);
+    fa_participants_await_counted(&round->roster, round->version + 1);
+    fa_participants_uncount(&round->roster, round->version + 1);
     round->state = is_last(round, round->version) ? FA_ROUND_FINISHED : FA_ROUND_OPEN;
     round->ending = FA_ENDING_BY_RULES;
     fa_tally_reset(&round->tally);
@@ -141,7 +141,7 @@ static void close_round(fa_round *round, uint64_t now, fa_actions *actions)
     round->state = FA_ROUND_PUBLISHING;
     actions->close = actions->moved = true;
     if (round->ending == FA_ENDING_DISCARDED) {
-        fa_roster_uncount(&round->roster, round->version + 1);
+        fa_participants_uncount(&round->roster, round->version + 1);
     }
 }
 
@@ -180,7 +180,7 @@ static void stop(fa_round *round, fa_actions *actions)
     }
 }
 
-static void obey(fa_round *round, const fa_event *event, fa_actions *actions)
+static void apply_command(fa_round *round, const fa_event *event, fa_actions *actions)
 {
     if (event->kind == FA_EVENT_PAUSE) {
         round->paused = true;
@@ -216,7 +216,7 @@ static fa_verdict offer(fa_round *round, const fa_event *event, fa_actions *acti
     if (verdict != FA_PROCEED) {
         return verdict;
     }
-    fa_member *member = reserve(round, event->claim->client, err);
+    fa_participant *member = reserve(round, event->meta->client, err);
     if (!member) {
         return FA_REFUSE;
     }
@@ -228,17 +228,17 @@ static fa_verdict offer(fa_round *round, const fa_event *event, fa_actions *acti
 
 static void settle(fa_round *round, const fa_event *event, fa_actions *actions)
 {
-    fa_member *member = fa_roster_find(&round->roster, event->claim->client);
+    fa_participant *member = fa_participants_find(&round->roster, event->meta->client);
     bool is_cut_short = round->rules.is_shared && round->state == FA_ROUND_FINISHED; /* by new rules */
     assert(member && member->pending &&
            (round->state == FA_ROUND_OPEN || (is_cut_short && event->kind == FA_EVENT_LOST)));
     member->pending = false;
     round->pending--;
     if (event->kind == FA_EVENT_STORED) {
-        tally(round, event->claim);
+        tally(round, event->meta);
         actions->position = round->tally.accepted;
-        fa_roster_count(&round->roster, member, event->claim, actions->position);
-        fa_roster_set_awaited(&round->roster, member, false);
+        fa_participants_count(&round->roster, member, event->meta, actions->position);
+        fa_participants_set_awaited(&round->roster, member, false);
     }
     actions->settled = true;
     review(round, event->now, actions);
@@ -247,10 +247,10 @@ static void settle(fa_round *round, const fa_event *event, fa_actions *actions)
 /* ---- Waiting clients */
 
 /* A client can send only its last update again, so it gets no further task while that one could be lost. */
-static bool is_busy(const fa_round *round, const fa_member *member)
+static bool is_busy(const fa_round *round, const fa_participant *member)
 {
-    return member && (member->pending || fa_member_stub(member, round->version + 1) ||
-                      (round->rules.can_lose && fa_member_last_counted(member) > round->version));
+    return member && (member->pending || fa_participant_receipt(member, round->version + 1) ||
+                      (round->rules.can_lose && fa_participant_last_counted(member) > round->version));
 }
 
 static fa_verdict answer(fa_round *round, const fa_question *question, fa_actions *actions, fa_error *err)
@@ -260,20 +260,20 @@ static fa_verdict answer(fa_round *round, const fa_question *question, fa_action
         return FA_FINISH;
     }
     uint64_t number = actions->round = round->version + 1;
-    fa_member *member = fa_roster_find(&round->roster, question->client);
-    actions->counted = fa_member_stub(member, number) != NULL;
-    bool lost =
-        fa_round_takes(round, question->pushed_round) && !fa_member_stub(member, question->pushed_round);
+    fa_participant *member = fa_participants_find(&round->roster, question->client);
+    actions->counted = fa_participant_receipt(member, number) != NULL;
+    bool lost = fa_round_takes(round, question->pushed_round) &&
+                !fa_participant_receipt(member, question->pushed_round);
     if (round->state != FA_ROUND_OPEN || is_busy(round, member) ||
         (!lost && number <= question->after_round)) {
         return FA_HOLD;
     }
     if (member || round->roster.awaited_count < round->rules.clients_per_round + SPARE_AWAITED) {
-        member = fa_roster_enrol(&round->roster, question->client, err);
+        member = fa_participants_enrol(&round->roster, question->client, err);
         if (!member) {
             return FA_REFUSE;
         }
-        fa_roster_set_awaited(&round->roster, member, true);
+        fa_participants_set_awaited(&round->roster, member, true);
     }
     actions->round = lost ? question->pushed_round : number;
     return lost ? FA_RESEND : FA_TRAIN;
@@ -283,10 +283,10 @@ fa_actions fa_round_step(fa_round *round, const fa_event *event, fa_error *err)
 {
     fa_actions actions = {0};
     switch (event->kind) {
-    case FA_EVENT_KNOCK:
+    case FA_EVENT_PRECHECK:
         actions.verdict = fa_round_judge(round, event, &actions, err);
         break;
-    case FA_EVENT_OFFER:
+    case FA_EVENT_SUBMIT:
         actions.verdict = offer(round, event, &actions, err);
         break;
     case FA_EVENT_STORED:
@@ -307,7 +307,7 @@ fa_actions fa_round_step(fa_round *round, const fa_event *event, fa_error *err)
     case FA_EVENT_CLOSE:
     case FA_EVENT_DISCARD:
     case FA_EVENT_EXTENDED:
-        obey(round, event, &actions);
+        apply_command(round, event, &actions);
         break;
     case FA_EVENT_PUBLISHED:
         assert(round->state == FA_ROUND_PUBLISHING);

@@ -44,7 +44,7 @@ typedef struct {
     fa_round_ending ending;
     bool paused;
     uint64_t version; /* the newest published, so the round at hand is version + 1 */
-    fa_roster roster;
+    fa_participants roster;
     fa_tally tally;
     uint64_t pending;                         /* places held */
     uint64_t total_staleness, most_staleness; /* of the tally's updates */
@@ -56,8 +56,8 @@ typedef struct {
 } fa_round;
 
 typedef enum {
-    FA_EVENT_KNOCK,
-    FA_EVENT_OFFER,
+    FA_EVENT_PRECHECK,
+    FA_EVENT_SUBMIT,
     FA_EVENT_STORED,
     FA_EVENT_LOST,
     FA_EVENT_ASK, /* a client waits for something to do */
@@ -74,14 +74,14 @@ typedef enum {
 typedef struct {
     const char *client;
     uint64_t after_round, pushed_round;
-    bool evaluates; /* the jury's concern, not the round's */
+    bool evaluates; /* the evaluation scheduler's concern, not the round's */
 } fa_question;
 
 typedef struct {
     fa_event_kind kind;
     uint64_t now;
-    const fa_claim *claim;       /* KNOCK, OFFER, STORED and LOST */
-    bool knows_digest;           /* KNOCK: the header vouched for the claim's digest */
+    const fa_update_meta *meta;  /* PRECHECK, OFFER, STORED and LOST */
+    bool knows_digest;           /* PRECHECK: the header vouched for the claim's digest */
     const fa_question *question; /* ASK */
 } fa_event;
 
@@ -94,7 +94,7 @@ typedef enum {
     FA_TRAIN,
     FA_RESEND,
     FA_FINISH,
-    FA_EVALUATE, /* from the jury */
+    FA_EVALUATE, /* from the evaluation scheduler */
 } fa_verdict;
 
 typedef struct {
@@ -119,7 +119,7 @@ void fa_round_init(fa_round *round, const fa_round_rules *rules, uint64_t versio
 void fa_round_clear(fa_round *round);
 
 /* Brings back an update that was accepted before a restart, in this round or a closed one. Oldest first. */
-bool fa_round_recall(fa_round *round, const fa_claim *claim, uint64_t position, uint64_t elapsed,
+bool fa_round_recall(fa_round *round, const fa_update_meta *meta, uint64_t position, uint64_t elapsed,
                      fa_error *err);
 
 fa_actions fa_round_step(fa_round *round, const fa_event *event, fa_error *err);

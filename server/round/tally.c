@@ -178,18 +178,18 @@ static double limited(const fa_guards *guards, double weight)
     return guards->max_weight > 0 ? fmin(weight, guards->max_weight) : weight;
 }
 
-static void add_metrics(fa_tally *tally, const fa_claim *claim)
+static void add_metrics(fa_tally *tally, const fa_update_meta *meta)
 {
     fa_client_value sent = {0};
     if (tally->samples) {
-        memcpy(&sent.client, fa_digest_of(claim->client, strlen(claim->client)).bytes, sizeof sent.client);
+        memcpy(&sent.client, fa_digest_of(meta->client, strlen(meta->client)).bytes, sizeof sent.client);
     }
-    for (const fa_metric *given = claim->metrics; given < claim->metrics + claim->metric_count; given++) {
+    for (const fa_metric *given = meta->metrics; given < meta->metrics + meta->metric_count; given++) {
         fa_tally_metric *metric = metric_named(tally, given->name);
         if (!metric) {
             continue;
         }
-        double claimed = given->weight > 0 ? given->weight : claim->weight;
+        double claimed = given->weight > 0 ? given->weight : meta->weight;
         sent.weight = tally->guards.ignores_weights ? 1 : limited(&tally->guards, claimed);
         sent.value = given->value;
         metric->senders++;
@@ -201,22 +201,22 @@ static void add_metrics(fa_tally *tally, const fa_claim *claim)
     }
 }
 
-void fa_tally_add(fa_tally *tally, const fa_claim *claim)
+void fa_tally_add(fa_tally *tally, const fa_update_meta *meta)
 {
     tally->accepted++;
-    tally->payload_bytes += claim->payload_bytes;
-    tally->relays += claim->relayed > 0;
-    tally->relayed += claim->relayed;
-    if (claim->weight == 0) {
+    tally->payload_bytes += meta->payload_bytes;
+    tally->relays += meta->relayed > 0;
+    tally->relayed += meta->relayed;
+    if (meta->weight == 0) {
         tally->abstained++;
         return;
     }
     if (tally->weight == 0) {
-        snprintf(tally->first_client, sizeof tally->first_client, "%s", claim->client);
+        snprintf(tally->first_client, sizeof tally->first_client, "%s", meta->client);
     }
-    tally->weight += limited(&tally->guards, claim->weight);
-    if (claim->metric_count > 0) {
-        add_metrics(tally, claim);
+    tally->weight += limited(&tally->guards, meta->weight);
+    if (meta->metric_count > 0) {
+        add_metrics(tally, meta);
     }
 }
 

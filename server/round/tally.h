@@ -59,7 +59,7 @@ void fa_tally_clear(fa_tally *tally);
 /* Makes room for the samples of that many more claims. A tally with guards needs it before fa_tally_add, and
  * one without keeps samples only if it has been given room. */
 bool fa_tally_reserve(fa_tally *tally, size_t claims, fa_error *err);
-void fa_tally_add(fa_tally *tally, const fa_claim *claim);
+void fa_tally_add(fa_tally *tally, const fa_update_meta *meta);
 
 /* The combined value of the metric at that index. */
 double fa_tally_value(const fa_tally *tally, size_t metric);

@@ -1,12 +1,13 @@
-/* An admin's order to change the run's length, its rounds' size, quorum or timeout, or its clients' settings.
+/* An admin's command to change the run's length, its rounds' size, quorum or timeout, or its clients'
+ * settings.
  */
 #include <inttypes.h>
 #include <stdlib.h>
 
 #include "core/text.h"
 #include "server/aggregate/privacy/options.h"
-#include "server/run/overrides.h"
 #include "server/run/internal.h"
+#include "server/run/overrides.h"
 
 typedef struct {
     fa_config wanted;
@@ -34,7 +35,7 @@ static bool check_length(const fa_run *run, const fa_config *wanted, fa_error *e
 bool fa_run_check_open_round(const fa_run *run, const fa_config *wanted, fa_error *err)
 {
     const fa_round *round = &run->round;
-    const fa_cohort *cohort = &run->gate.cohort;
+    const fa_cohort *cohort = &run->admission.cohort;
     if (cohort->open && cohort->kind == FA_COHORT_NAMED && cohort->places < wanted->min_clients) {
         return fa_fail(err, FA_INVALID,
                        "the open round could never close, since its cohort has %" PRIu64 " names",
@@ -44,9 +45,9 @@ bool fa_run_check_open_round(const fa_run *run, const fa_config *wanted, fa_erro
 }
 
 /* With the lock. To extend a run that has stopped early is to overrule the option that stopped it. */
-static bool make_plan(const fa_run *run, fa_order *order, plan *self, fa_error *err)
+static bool make_plan(const fa_run *run, fa_admin_command *command, plan *self, fa_error *err)
 {
-    const Fedagg__V1__Adjustment *adjustment = order->request->adjust;
+    const Fedagg__V1__Adjustment *adjustment = command->request->adjust;
     fa_config *wanted = &self->wanted;
     *wanted = run->config;
     if (!fa_overrides_adjust(wanted, adjustment, err)) {
@@ -55,38 +56,38 @@ static bool make_plan(const fa_run *run, fa_order *order, plan *self, fa_error *
     if (adjustment->length_case == FEDAGG__V1__ADJUSTMENT__LENGTH_ROUNDS && run->stopped_early) {
         wanted->stop_after_stalled = 0;
     }
-    order->sets_length =
+    command->sets_length =
         wanted->rounds != run->config.rounds || wanted->stop_after_stalled != run->config.stop_after_stalled;
-    return (!order->sets_length || check_length(run, wanted, err)) &&
+    return (!command->sets_length || check_length(run, wanted, err)) &&
            fa_run_check_open_round(run, wanted, err);
 }
 
-static bool adjust(fa_run *run, fa_order *order, plan *self, fa_error *err)
+static bool adjust(fa_run *run, fa_admin_command *command, plan *self, fa_error *err)
 {
     pthread_mutex_lock(&run->lock);
-    bool ok = make_plan(run, order, self, err);
+    bool ok = make_plan(run, command, self, err);
     pthread_mutex_unlock(&run->lock);
     if (!ok) {
         return false;
     }
     fa_controls next = *run->controller.controls;
-    order->repeated = fa_overrides_find(&run->config, &self->wanted, &self->room, &next) == 0;
-    if (order->repeated) {
-        FA_APPEND(order->summary, "the run has those values");
+    command->repeated = fa_overrides_find(&run->config, &self->wanted, &self->room, &next) == 0;
+    if (command->repeated) {
+        FA_APPEND(command->summary, "the run has those values");
         return true;
     }
-    fa_overrides_describe(&next, order->summary, sizeof order->summary);
+    fa_overrides_describe(&next, command->summary, sizeof command->summary);
     bool grows = self->wanted.clients_per_round > run->config.clients_per_round;
     fa_overrides_find(&run->controller.configured, &self->wanted, &self->room, &next);
     return fa_controller_check(run, &self->wanted, err) &&
            (!grows || fa_run_check_disk(run, &self->wanted, err)) &&
-           fa_order_propose(order, order->sets_length ? "extend" : "adjust", &next, err);
+           fa_admin_propose(command, command->sets_length ? "extend" : "adjust", &next, err);
 }
 
-bool fa_order_adjust(fa_run *run, fa_order *order, fa_error *err)
+bool fa_admin_adjust(fa_run *run, fa_admin_command *command, fa_error *err)
 {
     plan *self = malloc(sizeof *self);
-    bool ok = self ? adjust(run, order, self, err) : fa_fail_memory(err);
+    bool ok = self ? adjust(run, command, self, err) : fa_fail_memory(err);
     free(self);
     return ok;
 }

@@ -20,39 +20,41 @@ enum {
 static void observe(void *context, const char *name, fa_place place)
 {
     fa_run *run = context;
-    fa_roster *roster = &run->round.roster;
+    fa_participants *roster = &run->round.roster;
     fa_error ignored; /* the list is only for people to read */
-    bool has_room = roster->by_name.count < FA_REMEMBERED_ROUNDS * run->gate.cohort.places + MANY_MEMBERS;
-    fa_member *member = has_room && fa_place_is_held(place) ? fa_roster_enrol(roster, name, &ignored)
-                                                            : fa_roster_find(roster, name);
+    bool has_room =
+        roster->by_name.count < FA_REMEMBERED_ROUNDS * run->admission.cohort.places + MANY_MEMBERS;
+    fa_participant *member = has_room && fa_place_is_held(place)
+                                 ? fa_participants_enrol(roster, name, &ignored)
+                                 : fa_participants_find(roster, name);
     /* The round bounds its members by how many it awaits, so a multitude has to stay awaited. */
     if (member && (has_room || fa_place_is_held(place))) {
-        fa_roster_set_awaited(roster, member, fa_place_is_held(place) && place != FA_PLACE_ACCEPTED);
+        fa_participants_set_awaited(roster, member, fa_place_is_held(place) && place != FA_PLACE_ACCEPTED);
     }
     if (place != FA_PLACE_STORING && place != FA_PLACE_ACCEPTED) { /* the journal knows those best */
-        fa_steward_note(run, name, place);
+        fa_cohort_worker_note(run, name, place);
     }
 }
 
 static void await_only_cohort(fa_run *run)
 {
-    fa_roster *roster = &run->round.roster;
+    fa_participants *roster = &run->round.roster;
     while (!TAILQ_EMPTY(&roster->awaited)) {
-        fa_roster_set_awaited(roster, TAILQ_FIRST(&roster->awaited), false);
+        fa_participants_set_awaited(roster, TAILQ_FIRST(&roster->awaited), false);
     }
     const fa_candidate *candidate;
-    TAILQ_FOREACH (candidate, &run->gate.cohort.seating.timed, link) {
+    TAILQ_FOREACH (candidate, &run->admission.cohort.table.timed, link) {
         fa_error ignored;
-        fa_member *member = fa_roster_enrol(roster, candidate->name, &ignored);
+        fa_participant *member = fa_participants_enrol(roster, candidate->name, &ignored);
         if (member) {
-            fa_roster_set_awaited(roster, member, true);
+            fa_participants_set_awaited(roster, member, true);
         }
     }
 }
 
 /* ---- Those who are blocked */
 
-bool fa_gate_is_blocked(const fa_run *run, const char *client)
+bool fa_admission_is_blocked(const fa_run *run, const char *client)
 {
     size_t place;
     return fa_controls_find_blocked(run->controller.controls, client, &place);
@@ -60,43 +62,44 @@ bool fa_gate_is_blocked(const fa_run *run, const char *client)
 
 static bool is_barred(void *run, const char *client)
 {
-    return fa_gate_is_blocked(run, client);
+    return fa_admission_is_blocked(run, client);
 }
 
-void fa_gate_turn_out_blocked(fa_run *run)
+void fa_admission_turn_out_blocked(fa_run *run)
 {
     const fa_controls *controls = run->controller.controls;
     for (size_t i = 0; i < controls->n_blocked; i++) {
-        fa_cohort_refuse(&run->gate.cohort, controls->blocked[i], fa_now());
-        fa_member *member = fa_roster_find(&run->round.roster, controls->blocked[i]);
+        fa_cohort_refuse(&run->admission.cohort, controls->blocked[i], fa_now());
+        fa_participant *member = fa_participants_find(&run->round.roster, controls->blocked[i]);
         if (member) {
-            fa_roster_set_awaited(&run->round.roster, member, false);
+            fa_participants_set_awaited(&run->round.roster, member, false);
         }
     }
 }
 
 /* ---- Opening and shutting */
 
-bool fa_gate_awaits_release(const fa_run *run)
+bool fa_admission_awaits_release(const fa_run *run)
 {
-    return run->gate.held && run->round.state == FA_ROUND_OPEN;
+    return run->admission.held && run->round.state == FA_ROUND_OPEN;
 }
 
-const char *fa_gate_awaited(const fa_run *run)
+const char *fa_admission_awaited(const fa_run *run)
 {
     return run->following ? "the parent gives this relay its task" : "an admin releases it";
 }
 
-bool fa_gate_is_held(const fa_run *run)
+bool fa_admission_is_held(const fa_run *run)
 {
-    return (run->gate.held || run->round.paused) && run->round.state == FA_ROUND_OPEN;
+    return (run->admission.held || run->round.paused) && run->round.state == FA_ROUND_OPEN;
 }
 
-uint64_t fa_gate_clock(const fa_run *run)
+uint64_t fa_admission_clock(const fa_run *run)
 {
-    const fa_gate *gate = &run->gate;
-    uint64_t until = run->round.paused ? gate->paused_at : fa_now();
-    return gate->cohort.open ? gate->earlier + until - fa_min(gate->cohort.opened_at, until) : 0;
+    const fa_admission *admission = &run->admission;
+    uint64_t until = run->round.paused ? admission->paused_at : fa_now();
+    return admission->cohort.open ? admission->earlier + until - fa_min(admission->cohort.opened_at, until)
+                                  : 0;
 }
 
 static uint64_t places_wanted(const fa_config *config)
@@ -108,58 +111,59 @@ static uint64_t places_wanted(const fa_config *config)
 static void set_rules(fa_run *run)
 {
     const fa_config *config = &run->config;
-    const fa_cohort *cohort = &run->gate.cohort;
+    const fa_cohort *cohort = &run->admission.cohort;
     uint64_t most = cohort->kind == FA_COHORT_NAMED ? cohort->places : UINT64_MAX;
     run->round.rules.clients_per_round = fa_max(fa_min(most, config->clients_per_round), config->min_clients);
     run->round.rules.min_clients = config->min_clients;
     run->round.rules.timeout = config->round_timeout;
 }
 
-void fa_gate_revise(fa_run *run)
+void fa_admission_revise(fa_run *run)
 {
-    fa_cohort_resize(&run->gate.cohort, places_wanted(&run->config), fa_now());
+    fa_cohort_resize(&run->admission.cohort, places_wanted(&run->config), fa_now());
     if (run->round.state != FA_ROUND_PUBLISHING) {
         set_rules(run);
     }
 }
 
-bool fa_gate_open(fa_run *run, fa_release *release, fa_error *err)
+bool fa_admission_open(fa_run *run, fa_release *release, fa_error *err)
 {
-    fa_gate *gate = &run->gate;
+    fa_admission *admission = &run->admission;
     size_t named = release->terms ? release->terms->n_cohort : 0;
-    if (!fa_cohort_open(&gate->cohort, named > 0 ? release->terms->cohort : NULL, named, fa_now(), err)) {
+    if (!fa_cohort_open(&admission->cohort, named > 0 ? release->terms->cohort : NULL, named, fa_now(),
+                        err)) {
         return false;
     }
-    gate->held = false;
+    admission->held = false;
     fa_release taken = *release; /* which may be the gate's own, after a restart */
     *release = (fa_release){0};
-    gate->release = taken;
+    admission->release = taken;
     set_rules(run);
-    if (gate->cohort.open) {
+    if (admission->cohort.open) {
         await_only_cohort(run);
-        fa_steward_wake(&run->steward);
+        fa_cohort_worker_wake(&run->cohort_worker);
     }
-    fa_gate_turn_out_blocked(run);
+    fa_admission_turn_out_blocked(run);
     return true;
 }
 
-void fa_gate_begin_round(fa_run *run)
+void fa_admission_begin_round(fa_run *run)
 {
-    fa_gate *gate = &run->gate;
-    fa_release_clear(&gate->release);
-    fa_cohort_begin(&gate->cohort, run->round.version + 1);
-    gate->earlier = 0;
+    fa_admission *admission = &run->admission;
+    fa_release_clear(&admission->release);
+    fa_cohort_begin(&admission->cohort, run->round.version + 1);
+    admission->earlier = 0;
     set_rules(run);
-    gate->held = run->config.hold || fa_following_lacks_task(run);
-    if (!gate->held && run->round.state == FA_ROUND_OPEN) {
-        fa_gate_open(run, &(fa_release){0}, NULL); /* only names can make it fail */
+    admission->held = run->config.hold || fa_following_lacks_task(run);
+    if (!admission->held && run->round.state == FA_ROUND_OPEN) {
+        fa_admission_open(run, &(fa_release){0}, NULL); /* only names can make it fail */
     }
 }
 
 /* ---- After a restart */
 
 typedef struct {
-    fa_gate *gate;
+    fa_admission *admission;
     uint64_t now;
     uint64_t latest; /* of the decisions so far, by the gate's clock */
 } recalling;
@@ -167,10 +171,10 @@ typedef struct {
 static bool recall_decision(void *context, const Fedagg__Store__Decision *decision, fa_error *err)
 {
     recalling *self = context;
-    fa_gate *gate = self->gate;
+    fa_admission *admission = self->admission;
     if (decision->release) {
-        fa_release_clear(&gate->release);
-        return fa_release_read(&gate->release, decision->release, err);
+        fa_release_clear(&admission->release);
+        return fa_release_read(&admission->release, decision->release, err);
     }
     fa_place place = decision->place;
     if (!fa_place_is_timed(place) && place != FA_PLACE_REFUSED && place != FA_PLACE_ABANDONED) {
@@ -178,21 +182,21 @@ static bool recall_decision(void *context, const Fedagg__Store__Decision *decisi
     }
     /* After a crash the clock may be behind the log, but the places must still run out in their order. */
     self->latest = fa_max(self->latest, decision->at);
-    uint64_t age =
-        fa_min(gate->earlier - fa_min(self->latest, gate->earlier), gate->cohort.rules.abandon_after);
-    return fa_cohort_recall(&gate->cohort, decision->client, place, self->now - age, err);
+    uint64_t age = fa_min(admission->earlier - fa_min(self->latest, admission->earlier),
+                          admission->cohort.rules.abandon_after);
+    return fa_cohort_recall(&admission->cohort, decision->client, place, self->now - age, err);
 }
 
 static bool recall_accepted(fa_run *run, fa_error *err)
 {
-    fa_cohort *cohort = &run->gate.cohort;
-    const Fedagg__V1__ReleaseRequest *terms = run->gate.release.terms;
+    fa_cohort *cohort = &run->admission.cohort;
+    const Fedagg__V1__ReleaseRequest *terms = run->admission.release.terms;
     if (cohort->rules.places == 0 && !(terms && terms->n_cohort > 0)) {
         return true;
     }
-    const fa_member *member;
+    const fa_participant *member;
     TAILQ_FOREACH (member, &run->round.roster.others, link) {
-        if (fa_member_stub(member, cohort->round) &&
+        if (fa_participant_receipt(member, cohort->round) &&
             !fa_cohort_recall(cohort, member->name, FA_PLACE_ACCEPTED, fa_now(), err)) {
             return false;
         }
@@ -200,23 +204,23 @@ static bool recall_accepted(fa_run *run, fa_error *err)
     return true;
 }
 
-void fa_gate_init(fa_run *run)
+void fa_admission_init(fa_run *run)
 {
-    fa_cohort_init(&run->gate.cohort,
+    fa_cohort_init(&run->admission.cohort,
                    &(fa_cohort_rules){.observe = observe, .context = run, .is_barred = is_barred});
 }
 
-void fa_gate_clear(fa_gate *gate)
+void fa_admission_clear(fa_admission *admission)
 {
-    fa_release_clear(&gate->release);
-    fa_cohort_clear(&gate->cohort);
+    fa_release_clear(&admission->release);
+    fa_cohort_clear(&admission->cohort);
 }
 
-bool fa_gate_recover(fa_run *run, fa_error *err)
+bool fa_admission_recover(fa_run *run, fa_error *err)
 {
     const fa_cohort_options *options = &run->config.cohort;
-    fa_gate *gate = &run->gate;
-    fa_cohort *cohort = &gate->cohort;
+    fa_admission *admission = &run->admission;
+    fa_cohort *cohort = &admission->cohort;
     cohort->rules.abandon_after = options->abandon_after;
     cohort->rules.places = places_wanted(&run->config);
     if (!fa_draw_init(&cohort->draw, options->roster ? &run->host->population : NULL, options->seed, err)) {
@@ -224,45 +228,45 @@ bool fa_gate_recover(fa_run *run, fa_error *err)
     }
     fa_draw_shuffle(&cohort->draw, run->round.version + 1);
     fa_cohort_begin(cohort, run->round.version + 1);
-    recalling log = {gate, fa_now()};
-    if (!fa_cohort_log_load(&run->steward.log, cohort->round, recall_decision, &log, err)) {
+    recalling log = {admission, fa_now()};
+    if (!fa_cohort_log_load(&run->cohort_worker.log, cohort->round, recall_decision, &log, err)) {
         return false;
     }
-    gate->earlier = fa_max(gate->earlier, log.latest);
-    gate->is_used = options->on || run->config.hold || gate->release.terms || run->following;
-    bool under_way = gate->release.terms || run->round.tally.accepted > 0 || cohort->seating.selected > 0;
-    gate->held = (run->config.hold && !under_way) || fa_following_lacks_task(run);
-    if (!gate->is_used || gate->held || run->round.state != FA_ROUND_OPEN) {
+    admission->earlier = fa_max(admission->earlier, log.latest);
+    admission->is_used = options->on || run->config.hold || admission->release.terms || run->following;
+    bool under_way = admission->release.terms || run->round.tally.accepted > 0 || cohort->table.selected > 0;
+    admission->held = (run->config.hold && !under_way) || fa_following_lacks_task(run);
+    if (!admission->is_used || admission->held || run->round.state != FA_ROUND_OPEN) {
         return true;
     }
-    return recall_accepted(run, err) && fa_gate_open(run, &gate->release, err);
+    return recall_accepted(run, err) && fa_admission_open(run, &admission->release, err);
 }
 
 /* ---- Clients */
 
-bool fa_gate_admit(fa_run *run, const fa_claim *claim, fa_error *err)
+bool fa_admission_admit(fa_run *run, const fa_update_meta *meta, fa_error *err)
 {
-    if (fa_gate_is_blocked(run, claim->client)) {
-        return fa_fail(err, FA_NOT_SELECTED, "'%s' has been blocked by an admin", claim->client);
+    if (fa_admission_is_blocked(run, meta->client)) {
+        return fa_fail(err, FA_NOT_SELECTED, "'%s' has been blocked by an admin", meta->client);
     }
-    if (fa_gate_awaits_release(run)) {
+    if (fa_admission_awaits_release(run)) {
         return fa_fail(err, FA_PAUSED, "round %" PRIu64 " is held until %s", run->round.version + 1,
-                       fa_gate_awaited(run));
+                       fa_admission_awaited(run));
     }
-    return fa_cohort_admit(&run->gate.cohort, claim->client, fa_now(), err);
+    return fa_cohort_admit(&run->admission.cohort, meta->client, fa_now(), err);
 }
 
-bool fa_gate_lets_ask(fa_run *run, const fa_question *question, bool stays, uint64_t *absence)
+bool fa_admission_lets_ask(fa_run *run, const fa_question *question, bool stays, uint64_t *absence)
 {
-    fa_cohort *cohort = &run->gate.cohort;
+    fa_cohort *cohort = &run->admission.cohort;
     uint64_t number = run->round.version + 1;
-    if (run->round.state != FA_ROUND_FINISHED && fa_gate_is_blocked(run, question->client)) {
+    if (run->round.state != FA_ROUND_FINISHED && fa_admission_is_blocked(run, question->client)) {
         *absence = BLOCKED_ABSENCE; /* a process with many names must not wait under this one */
         return false;
     }
-    if (!cohort->open || fa_gate_is_held(run)) {
+    if (!cohort->open || fa_admission_is_held(run)) {
         fa_cohort_keep_waiting(cohort, question->client, fa_now());
-        return !fa_gate_is_held(run);
+        return !fa_admission_is_held(run);
     }
     if (run->round.state != FA_ROUND_OPEN ||
         (number <= question->after_round && number != question->pushed_round)) {
@@ -284,11 +288,11 @@ static bool is_clients_fault(fa_code code)
 
 void fa_run_note_refusal(fa_run *run, const char *client, fa_code code)
 {
-    if (!run->gate.is_used || !is_clients_fault(code)) {
+    if (!run->admission.is_used || !is_clients_fault(code)) {
         return;
     }
     pthread_mutex_lock(&run->lock);
-    bool freed = fa_cohort_refuse(&run->gate.cohort, client, fa_now());
+    bool freed = fa_cohort_refuse(&run->admission.cohort, client, fa_now());
     pthread_mutex_unlock(&run->lock);
     if (freed) {
         fa_host_announce(run->host);
@@ -298,7 +302,7 @@ void fa_run_note_refusal(fa_run *run, const char *client, fa_code code)
 void fa_run_terms(fa_run *run, uint64_t round, fa_terms_user *use, void *context)
 {
     pthread_mutex_lock(&run->lock);
-    const fa_release *release = &run->gate.release;
+    const fa_release *release = &run->admission.release;
     release = release->terms && release->terms->round == round ? release : NULL;
     use(context, run->following ? fa_following_terms(run) : release, &run->config.settings);
     pthread_mutex_unlock(&run->lock);
@@ -306,7 +310,7 @@ void fa_run_terms(fa_run *run, uint64_t round, fa_terms_user *use, void *context
 
 /* ---- Reports */
 
-void fa_gate_describe(const fa_run *run, Fedagg__V1__Status *status)
+void fa_admission_describe(const fa_run *run, Fedagg__V1__Status *status)
 {
     const fa_controls *controls = run->controller.controls;
     status->clients_per_round = run->config.clients_per_round;
@@ -316,15 +320,15 @@ void fa_gate_describe(const fa_run *run, Fedagg__V1__Status *status)
     status->blocked = controls->blocked;
     status->n_blocked = fa_min(controls->n_blocked, LISTED_BLOCKED);
     status->blocked_count = controls->n_blocked;
-    if (fa_gate_awaits_release(run)) {
+    if (fa_admission_awaits_release(run)) {
         status->state = (char *)"held";
         status->n_awaited = status->awaited_count = 0;
     }
     if (controls->paused && run->round.state == FA_ROUND_OPEN) {
         status->state = (char *)"paused";
     }
-    if (run->gate.cohort.kind != FA_COHORT_NONE && run->round.state != FA_ROUND_FINISHED) {
-        fa_cohort_counts counts = fa_cohort_count(&run->gate.cohort);
+    if (run->admission.cohort.kind != FA_COHORT_NONE && run->round.state != FA_ROUND_FINISHED) {
+        fa_cohort_counts counts = fa_cohort_count(&run->admission.cohort);
         status->clients_per_round = run->round.rules.clients_per_round;
         status->selected = counts.selected;
         status->refused = counts.refused;
@@ -333,10 +337,10 @@ void fa_gate_describe(const fa_run *run, Fedagg__V1__Status *status)
     }
 }
 
-void fa_gate_summarize(const fa_gate *gate, Fedagg__V1__RoundSummary *summary)
+void fa_admission_summarize(const fa_admission *admission, Fedagg__V1__RoundSummary *summary)
 {
-    if (gate->cohort.kind != FA_COHORT_NONE) {
-        fa_cohort_counts counts = fa_cohort_count(&gate->cohort);
+    if (admission->cohort.kind != FA_COHORT_NONE) {
+        fa_cohort_counts counts = fa_cohort_count(&admission->cohort);
         summary->selected = counts.selected;
         summary->refused = counts.refused;
         summary->abandoned = counts.abandoned;

@@ -33,7 +33,7 @@ static bool check_free_space(const fa_run *run, const fa_config *config, fa_erro
 static void fit_budget(const fa_run *run, const fa_config *config)
 {
     if (config->disk_budget == 0) {
-        fa_budget_raise_disk_limit(run->host->budget, fa_plan_shelved_bytes(config, run->schema));
+        fa_budget_raise_disk_limit(run->host->budget, fa_plan_buffered_bytes(config, run->schema));
     }
 }
 
@@ -48,7 +48,7 @@ bool fa_run_check_disk(const fa_run *run, const fa_config *config, fa_error *err
 
 bool fa_run_check_room_to_start(fa_run *run, fa_error *err)
 {
-    fa_progress progress = fa_run_progress(run);
+    fa_run_summary progress = fa_run_summarize(run);
     fit_budget(run, &run->config);
     if (progress.finished) {
         return true;
@@ -69,7 +69,7 @@ bool fa_run_check_room_to_start(fa_run *run, fa_error *err)
 
 bool fa_run_has_room_for_update(fa_run *run, fa_error *why_not)
 {
-    if (fa_run_progress(run).finished) {
+    if (fa_run_summarize(run).finished) {
         return true;
     }
     uint64_t needed = run->schema->bytes + RECORDS_MARGIN;

@@ -4,7 +4,7 @@
 #include "server/run/run.h"
 
 /* Both fail with FA_LIMIT_EXCEEDED if a round could not be completed, and both raise a default --disk-budget
- * to what a round needs. The first is for a run that is about to start. The second is for the fold thread,
+ * to what a round needs. The first is for a run that is about to start. The second is for the fold worker,
  * before it puts an admin's options in force. */
 bool fa_run_check_room_to_start(fa_run *run, fa_error *err);
 bool fa_run_check_disk(const fa_run *run, const fa_config *config, fa_error *err);

@@ -1,4 +1,4 @@
-/* An admin's orders to a live run. */
+/* An admin's commands to a live run. */
 #pragma once
 
 #include "server/run/run.h"
@@ -10,7 +10,7 @@ enum {
 };
 
 /* Leave it alone until its job is done, with `ok` or an error. */
-typedef struct fa_order {
+typedef struct fa_admin_command {
     const Fedagg__V1__ControlRequest *request;
     const char *who;
     fa_job *job;
@@ -27,7 +27,7 @@ typedef struct fa_order {
     uint64_t round;
     char summary[FA_AUDIT_DETAIL];
 
-    STAILQ_ENTRY(fa_order) link;
-} fa_order;
+    STAILQ_ENTRY(fa_admin_command) link;
+} fa_admin_command;
 
-void fa_run_control(fa_run *run, fa_order *order);
+void fa_run_control(fa_run *run, fa_admin_command *command);

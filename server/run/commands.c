@@ -1,6 +1,6 @@
-/* An admin's orders. The fold thread takes them one at a time, so none meets another or a half-made version.
- * The round is paused while each is carried out, so what it has checked stays true while it waits for the
- * disk.
+/* An admin's commands. The fold worker takes them one at a time, so none meets another or a half-made
+ * version. The round is paused while each is carried out, so what it has checked stays true while it waits
+ * for the disk.
  *
  *     check -> audit log -> run.controls -> in force -> answer
  *
@@ -14,49 +14,50 @@
 #include "server/relay/following.h"
 #include "server/run/internal.h"
 
-bool fa_order_propose(fa_order *order, const char *action, const fa_controls *controls, fa_error *err)
+bool fa_admin_propose(fa_admin_command *command, const char *action, const fa_controls *controls,
+                      fa_error *err)
 {
-    order->action = action;
-    order->controls = fa_record_copy(&controls->base, err);
-    return order->controls != NULL;
+    command->action = action;
+    command->controls = fa_record_copy(&controls->base, err);
+    return command->controls != NULL;
 }
 
-static bool set_paused(fa_run *run, fa_order *order, fa_error *err)
+static bool set_paused(fa_run *run, fa_admin_command *command, fa_error *err)
 {
     fa_controls next = *run->controller.controls;
-    bool paused = order->request->paused;
-    order->repeated = paused == (bool)next.paused;
+    bool paused = command->request->paused;
+    command->repeated = paused == (bool)next.paused;
     next.paused = paused;
-    FA_APPEND(order->summary, "the run is %s at version %" PRIu64, paused ? "paused" : "going on",
+    FA_APPEND(command->summary, "the run is %s at version %" PRIu64, paused ? "paused" : "going on",
               run->newest->number);
-    return order->repeated || fa_order_propose(order, paused ? "pause" : "resume", &next, err);
+    return command->repeated || fa_admin_propose(command, paused ? "pause" : "resume", &next, err);
 }
 
 /* ---- Closing the round */
 
 /* With the lock. */
-static bool judge_close(const fa_run *run, fa_order *order, fa_error *err)
+static bool judge_close(const fa_run *run, fa_admin_command *command, fa_error *err)
 {
     const fa_round *round = &run->round;
     uint64_t at_hand = round->version + 1;
-    order->round = order->request->close_round > 0 ? order->request->close_round : at_hand;
-    order->repeated =
-        order->round < at_hand || (order->round == at_hand && round->state == FA_ROUND_PUBLISHING);
-    FA_APPEND(order->summary, "round %" PRIu64 " has closed", order->round);
-    if (order->repeated) {
+    command->round = command->request->close_round > 0 ? command->request->close_round : at_hand;
+    command->repeated =
+        command->round < at_hand || (command->round == at_hand && round->state == FA_ROUND_PUBLISHING);
+    FA_APPEND(command->summary, "round %" PRIu64 " has closed", command->round);
+    if (command->repeated) {
         return true;
     }
     if (round->state == FA_ROUND_FINISHED) {
         return fa_fail(err, FA_RUN_FINISHED, "the run has finished, and has no round to close");
     }
-    if (order->round > at_hand) {
-        return fa_fail(err, FA_FUTURE_ROUND, "round %" PRIu64 " has not begun", order->round);
+    if (command->round > at_hand) {
+        return fa_fail(err, FA_FUTURE_ROUND, "round %" PRIu64 " has not begun", command->round);
     }
     if (round->tally.accepted == 0) {
         return fa_fail(err, FA_INVALID, "round %" PRIu64 " has no update yet, so there is nothing to publish",
                        at_hand);
     }
-    FA_APPEND(order->summary, ", with %" PRIu64 " of %" PRIu64 " updates", round->tally.accepted,
+    FA_APPEND(command->summary, ", with %" PRIu64 " of %" PRIu64 " updates", round->tally.accepted,
               round->rules.clients_per_round);
     fa_config as_closed = run->config;
     as_closed.min_clients = fa_min(round->tally.accepted, as_closed.min_clients);
@@ -65,31 +66,31 @@ static bool judge_close(const fa_run *run, fa_order *order, fa_error *err)
                           round->tally.accepted);
 }
 
-static bool close_round(fa_run *run, fa_order *order, fa_error *err)
+static bool close_round(fa_run *run, fa_admin_command *command, fa_error *err)
 {
     pthread_mutex_lock(&run->lock);
-    bool ok = judge_close(run, order, err);
+    bool ok = judge_close(run, command, err);
     pthread_mutex_unlock(&run->lock);
-    if (!ok || order->repeated) {
+    if (!ok || command->repeated) {
         return ok;
     }
     fa_controls next = *run->controller.controls;
-    next.closed_round = order->round;
-    return fa_order_propose(order, "close-round", &next, err);
+    next.closed_round = command->round;
+    return fa_admin_propose(command, "close-round", &next, err);
 }
 
 /* ---- Blocking */
 
-static bool set_blocked(fa_run *run, fa_order *order, const char *name, bool blocked, fa_error *err)
+static bool set_blocked(fa_run *run, fa_admin_command *command, const char *name, bool blocked, fa_error *err)
 {
     if (!fa_check_client_name(name, err)) {
         return false;
     }
     const fa_controls *now = run->controller.controls;
     size_t place;
-    FA_APPEND(order->summary, "'%s' is %s", name, blocked ? "blocked" : "not blocked");
-    order->repeated = fa_controls_find_blocked(now, name, &place) == blocked;
-    if (order->repeated) {
+    FA_APPEND(command->summary, "'%s' is %s", name, blocked ? "blocked" : "not blocked");
+    command->repeated = fa_controls_find_blocked(now, name, &place) == blocked;
+    if (command->repeated) {
         return true;
     }
     if (blocked && now->n_blocked >= FA_MAX_BLOCKED) {
@@ -109,32 +110,32 @@ static bool set_blocked(fa_run *run, fa_order *order, const char *name, bool blo
             next.blocked[next.n_blocked++] = now->blocked[i];
         }
     }
-    bool ok = fa_order_propose(order, blocked ? "block" : "unblock", &next, err);
+    bool ok = fa_admin_propose(command, blocked ? "block" : "unblock", &next, err);
     free(next.blocked);
     return ok;
 }
 
 /* ---- Any order */
 
-bool fa_order_decide(fa_run *run, fa_order *order, fa_error *err)
+bool fa_admin_decide(fa_run *run, fa_admin_command *command, fa_error *err)
 {
-    const Fedagg__V1__ControlRequest *request = order->request;
+    const Fedagg__V1__ControlRequest *request = command->request;
     if (run->following && !fa_following_allows(request, err)) {
         return false;
     }
     switch (request->order_case) {
     case FEDAGG__V1__CONTROL_REQUEST__ORDER_PAUSED:
-        return set_paused(run, order, err);
+        return set_paused(run, command, err);
     case FEDAGG__V1__CONTROL_REQUEST__ORDER_CLOSE_ROUND:
-        return close_round(run, order, err);
+        return close_round(run, command, err);
     case FEDAGG__V1__CONTROL_REQUEST__ORDER_ADJUST:
-        return fa_order_adjust(run, order, err);
+        return fa_admin_adjust(run, command, err);
     case FEDAGG__V1__CONTROL_REQUEST__ORDER_BLOCK:
-        return set_blocked(run, order, request->block, true, err);
+        return set_blocked(run, command, request->block, true, err);
     case FEDAGG__V1__CONTROL_REQUEST__ORDER_UNBLOCK:
-        return set_blocked(run, order, request->unblock, false, err);
+        return set_blocked(run, command, request->unblock, false, err);
     case FEDAGG__V1__CONTROL_REQUEST__ORDER_ROLL_BACK:
-        return fa_order_roll_back(run, order, err);
+        return fa_admin_roll_back(run, command, err);
     case FEDAGG__V1__CONTROL_REQUEST__ORDER_DRAINING:
         return fa_fail(err, FA_UNSUPPORTED,
                        "only a replica can be drained, and this daemon has no --cluster");
@@ -143,22 +144,22 @@ bool fa_order_decide(fa_run *run, fa_order *order, fa_error *err)
     }
 }
 
-static bool enact(fa_run *run, fa_order *order, fa_error *err)
+static bool enact(fa_run *run, fa_admin_command *command, fa_error *err)
 {
-    Fedagg__V1__ControlRequest__OrderCase kind = order->request->order_case;
+    Fedagg__V1__ControlRequest__OrderCase kind = command->request->order_case;
     if (kind == FEDAGG__V1__CONTROL_REQUEST__ORDER_ROLL_BACK) {
-        return fa_rollback_begin(run, order, err);
+        return fa_rollback_begin(run, command, err);
     }
-    if (!fa_controller_commit(run, order, err)) {
+    if (!fa_controller_commit(run, command, err)) {
         return false;
     }
     if (kind == FEDAGG__V1__CONTROL_REQUEST__ORDER_CLOSE_ROUND) {
         fa_coordinator_send(run, FA_EVENT_CLOSE);
     } else if (kind == FEDAGG__V1__CONTROL_REQUEST__ORDER_ADJUST) {
-        fa_coordinator_revise(run, order->sets_length);
+        fa_coordinator_revise(run, command->sets_length);
     } else if (kind == FEDAGG__V1__CONTROL_REQUEST__ORDER_BLOCK) {
         pthread_mutex_lock(&run->lock);
-        fa_gate_turn_out_blocked(run);
+        fa_admission_turn_out_blocked(run);
         pthread_mutex_unlock(&run->lock);
     }
     return true;
@@ -172,31 +173,32 @@ static void end_own_pause(fa_run *run)
 }
 
 /* A round that is stuck, or awaits a ruling or a parent, may stay so for long, and holds up no order. */
-bool fa_order_can_begin(fa_run *run)
+bool fa_admin_can_begin(fa_run *run)
 {
     fa_coordinator_send(run, FA_EVENT_PAUSE);
     const fa_round *round = &run->round;
     pthread_mutex_lock(&run->lock);
     bool is_ending = round->state == FA_ROUND_PUBLISHING || round->ending != FA_ENDING_BY_RULES;
-    bool is_delayed = run->stuck.code != FA_OK || run->referral.round == round->version + 1 || run->following;
+    bool is_delayed =
+        run->stuck.code != FA_OK || run->external_request.round == round->version + 1 || run->following;
     pthread_mutex_unlock(&run->lock);
     return !is_ending || is_delayed || run->host->failed;
 }
 
-void fa_order_answer(fa_order *order, const fa_error *why_not)
+void fa_admin_answer(fa_admin_command *command, const fa_error *why_not)
 {
-    fa_controls_free(order->controls);
-    order->controls = NULL;
-    fa_job_answer(order->job, why_not);
+    fa_controls_free(command->controls);
+    command->controls = NULL;
+    fa_job_answer(command->job, why_not);
 }
 
-void fa_order_carry_out(fa_run *run, fa_order *order)
+void fa_admin_apply(fa_run *run, fa_admin_command *command)
 {
     fa_error err = {FA_UNAVAILABLE, "the server has failed, and is stopping"};
-    bool ok = !run->host->failed && fa_controller_mend_file(run, &err) && fa_order_decide(run, order, &err) &&
-              (order->repeated || enact(run, order, &err));
+    bool ok = !run->host->failed && fa_controller_mend_file(run, &err) &&
+              fa_admin_decide(run, command, &err) && (command->repeated || enact(run, command, &err));
     end_own_pause(run);
-    if (run->controller.rollback.order != order) {
-        fa_order_answer(order, ok ? NULL : &err);
+    if (run->controller.rollback.command != command) {
+        fa_admin_answer(command, ok ? NULL : &err);
     }
 }

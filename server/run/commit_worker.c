@@ -10,11 +10,11 @@
 #define CROWDED_INTERVAL (500 * FA_MILLISECOND)
 #define PARKED_GRACE (2 * FA_SECOND) /* for a client that is reconnecting, even in a crowd */
 
-void fa_committer_submit(fa_committer *committer, fa_update *update)
+void fa_commit_worker_submit(fa_commit_worker *commit_worker, fa_staged_update *update)
 {
-    fa_monitor_enter(&committer->monitor);
-    STAILQ_INSERT_TAIL(&committer->offered, update, link);
-    fa_monitor_leave_changed(&committer->monitor);
+    fa_monitor_enter(&commit_worker->monitor);
+    STAILQ_INSERT_TAIL(&commit_worker->submitted, update, link);
+    fa_monitor_leave_changed(&commit_worker->monitor);
 }
 
 void fa_run_want_room(fa_run *run)
@@ -22,7 +22,7 @@ void fa_run_want_room(fa_run *run)
     uint64_t now = fa_now();
     uint64_t last = run->crowded_at;
     if (now - last >= CROWDED_INTERVAL && atomic_compare_exchange_strong(&run->crowded_at, &last, now)) {
-        fa_monitor_set(&run->committer.monitor, &run->committer.room_wanted);
+        fa_monitor_set(&run->commit_worker.monitor, &run->commit_worker.room_wanted);
         fa_run_want_memory(run);
         fa_signal_raise(&run->host->moved);
     }
@@ -34,15 +34,15 @@ bool fa_run_is_crowded(const fa_run *run)
     return last > 0 && fa_now() - last < 2 * CROWDED_INTERVAL;
 }
 
-void fa_committer_stop(fa_committer *committer)
+void fa_commit_worker_stop(fa_commit_worker *commit_worker)
 {
-    fa_monitor_set(&committer->monitor, &committer->stopping);
-    fa_thread_join(&committer->thread);
+    fa_monitor_set(&commit_worker->monitor, &commit_worker->stopping);
+    fa_thread_join(&commit_worker->thread);
 }
 
 bool fa_run_takes_checkpoints(const fa_run *run)
 {
-    return run->staging.durable && !run->combiner.rule->shelves;
+    return run->staging.durable && !run->combiner.rule->buffers_updates;
 }
 
 /* Updates can arrive faster than a checkpoint is written. If they took the room that it needs, nothing could
@@ -55,7 +55,7 @@ static bool spare_room_for_checkpoint(fa_run *run, const fa_update_queue *group,
     }
     uint64_t needed = fa_checkpoint_bytes(run->schema);
     uint64_t count = 0;
-    const fa_update *update;
+    const fa_staged_update *update;
     STAILQ_FOREACH(update, group, link)
     {
         needed += update->stage.file.bytes > 0 ? 0 : update->stage.size; /* a file has its room already */
@@ -66,7 +66,7 @@ static bool spare_room_for_checkpoint(fa_run *run, const fa_update_queue *group,
                    fa_name_bytes(disk.free).text);
 }
 
-bool fa_committer_store(fa_run *run, fa_update_queue *group, fa_error *err)
+bool fa_commit_worker_store(fa_run *run, fa_update_queue *group, fa_error *err)
 {
     bool ok = spare_room_for_checkpoint(run, group, err) && fa_journal_append(&run->journal, group, err);
     atomic_store_explicit(&run->staging.failed_at, ok ? 0 : fa_now(), memory_order_relaxed);
@@ -88,57 +88,58 @@ static uint64_t journal_limit(const fa_run *run)
 static void consider_checkpoint(fa_run *run, bool room_wanted)
 {
     fa_mark mark;
-    if (fa_run_takes_checkpoints(run) && !fa_folder_has_mark(&run->folder) &&
+    if (fa_run_takes_checkpoints(run) && !fa_fold_worker_has_mark(&run->fold_worker) &&
         fa_journal_cut(&run->journal, journal_limit(run), room_wanted, &mark)) {
-        fa_folder_mark(&run->folder, &mark);
+        fa_fold_worker_mark(&run->fold_worker, &mark);
     }
 }
 
-void fa_committer_make_room(fa_run *run)
+void fa_commit_worker_make_room(fa_run *run)
 {
-    fa_committer *committer = &run->committer;
-    fa_monitor_enter(&committer->monitor);
-    bool room_wanted = committer->room_wanted;
-    committer->room_wanted = false;
-    fa_monitor_leave(&committer->monitor);
+    fa_commit_worker *commit_worker = &run->commit_worker;
+    fa_monitor_enter(&commit_worker->monitor);
+    bool room_wanted = commit_worker->room_wanted;
+    commit_worker->room_wanted = false;
+    fa_monitor_leave(&commit_worker->monitor);
 
     if (room_wanted) {
-        fa_parking_evict(&run->parking, fa_now() - PARKED_GRACE, 0);
+        fa_resumable_evict(&run->resumable_uploads, fa_now() - PARKED_GRACE, 0);
     }
     consider_checkpoint(run, room_wanted);
 }
 
-void fa_committer_step(fa_run *run)
+void fa_commit_worker_step(fa_run *run)
 {
     fa_update_queue group = STAILQ_HEAD_INITIALIZER(group);
-    fa_monitor_enter(&run->committer.monitor);
-    STAILQ_CONCAT(&group, &run->committer.offered);
-    fa_monitor_leave(&run->committer.monitor);
+    fa_monitor_enter(&run->commit_worker.monitor);
+    STAILQ_CONCAT(&group, &run->commit_worker.submitted);
+    fa_monitor_leave(&run->commit_worker.monitor);
 
     fa_error err;
     if (!STAILQ_EMPTY(&group)) {
-        fa_coordinator_settle(run, &group, fa_committer_store(run, &group, &err) ? NULL : &err);
+        fa_coordinator_settle(run, &group, fa_commit_worker_store(run, &group, &err) ? NULL : &err);
     }
-    fa_committer_make_room(run);
+    fa_commit_worker_make_room(run);
 }
 
 /* Returns false once it is time to stop. */
-static bool await_work(fa_committer *committer)
+static bool await_work(fa_commit_worker *commit_worker)
 {
-    fa_monitor_enter(&committer->monitor);
-    while (STAILQ_EMPTY(&committer->offered) && !committer->room_wanted && !committer->stopping) {
-        fa_monitor_wait(&committer->monitor);
+    fa_monitor_enter(&commit_worker->monitor);
+    while (STAILQ_EMPTY(&commit_worker->submitted) && !commit_worker->room_wanted &&
+           !commit_worker->stopping) {
+        fa_monitor_wait(&commit_worker->monitor);
     }
-    bool going_on = !committer->stopping || !STAILQ_EMPTY(&committer->offered);
-    fa_monitor_leave(&committer->monitor);
+    bool going_on = !commit_worker->stopping || !STAILQ_EMPTY(&commit_worker->submitted);
+    fa_monitor_leave(&commit_worker->monitor);
     return going_on;
 }
 
-void *fa_committer_main(void *context)
+void *fa_commit_worker_main(void *context)
 {
     fa_run *run = context;
-    while (await_work(&run->committer)) {
-        fa_committer_step(run);
+    while (await_work(&run->commit_worker)) {
+        fa_commit_worker_step(run);
     }
     return NULL;
 }

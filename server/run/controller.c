@@ -3,8 +3,8 @@
 
 #include "core/checked.h"
 #include "core/clock.h"
-#include "server/run/overrides.h"
 #include "server/run/internal.h"
+#include "server/run/overrides.h"
 
 bool fa_controller_check(const fa_run *run, const fa_config *wanted, fa_error *err)
 {
@@ -47,18 +47,18 @@ bool fa_controller_mend_file(fa_run *run, fa_error *err)
     return !run->controller.file_differs || save(run, run->controller.controls, err);
 }
 
-bool fa_controller_commit(fa_run *run, fa_order *order, fa_error *err)
+bool fa_controller_commit(fa_run *run, fa_admin_command *command, fa_error *err)
 {
     /* A start finds a round closed by judging it again, and this order may change that judgement. */
-    if (run->referral.round == run->newest->number + 1) {
-        order->controls->closed_round = run->referral.round;
+    if (run->external_request.round == run->newest->number + 1) {
+        command->controls->closed_round = run->external_request.round;
     }
-    fa_admin_action entry = {order->who, run->host->state.run_id.text, order->action, order->summary};
-    if (!fa_audit_record(&run->host->audit, &entry, err) || !save(run, order->controls, err)) {
+    fa_admin_action entry = {command->who, run->host->state.run_id.text, command->action, command->summary};
+    if (!fa_audit_record(&run->host->audit, &entry, err) || !save(run, command->controls, err)) {
         return false;
     }
-    put_in_force(run, order->controls);
-    order->controls = NULL;
+    put_in_force(run, command->controls);
+    command->controls = NULL;
     return true;
 }
 
@@ -127,7 +127,7 @@ void fa_controller_recover(fa_run *run)
     fa_controls *controls = run->controller.controls;
     fa_round *round = &run->round;
     round->paused = controls->paused;
-    run->gate.paused_at = fa_now();
+    run->admission.paused_at = fa_now();
     if (controls->closed_round == round->version + 1 && round->state == FA_ROUND_OPEN &&
         round->tally.accepted > 0) {
         round->ending = FA_ENDING_EARLY;
@@ -135,8 +135,9 @@ void fa_controller_recover(fa_run *run)
         controls->closed_round = 0;
         run->controller.file_differs = true;
     }
-    fa_stepper_count_from(run->combiner.stepper, round->version, fa_controls_steps(controls, round->version));
-    fa_gate_turn_out_blocked(run);
+    fa_optimizer_count_from(run->combiner.optimizer, round->version,
+                            fa_controls_steps(controls, round->version));
+    fa_admission_turn_out_blocked(run);
 }
 
 bool fa_controller_resume(fa_run *run, fa_error *err)

@@ -1,18 +1,18 @@
-/* The parts of a run that carry out an admin's orders. parts.h includes this. */
+/* The parts of a run that carry out an admin's commands. internal.h includes this. */
 #pragma once
 
 #include "server/run/command.h"
 
-typedef STAILQ_HEAD(fa_orders, fa_order) fa_orders;
+typedef STAILQ_HEAD(fa_admin_commands, fa_admin_command) fa_admin_commands;
 
 /* From a rollback's order until its version has been published. */
 typedef struct {
-    fa_version *source; /* NULL if there is none under way */
-    fa_model *model;    /* the source's values */
-    fa_order *order;    /* until it has been answered */
+    fa_version *source;        /* NULL if there is none under way */
+    fa_model *model;           /* the source's values */
+    fa_admin_command *command; /* until it has been answered */
 } fa_rollback;
 
-/* Only the fold thread changes it, or a replica's liaison, and `controls` only with the run's lock. */
+/* Only the fold worker changes it, or a replica's cluster worker, and `controls` only with the run's lock. */
 typedef struct {
     fa_config configured;
     fa_controls *controls;
@@ -35,34 +35,35 @@ void fa_controller_clear(fa_controller *controller);
 /* The checks of a start, on options that an admin wants. */
 bool fa_controller_check(const fa_run *run, const fa_config *wanted, fa_error *err);
 /* Records the order in the audit log; then stores its controls, and puts them in force. */
-bool fa_controller_commit(fa_run *run, fa_order *order, fa_error *err);
+bool fa_controller_commit(fa_run *run, fa_admin_command *command, fa_error *err);
 /* Puts a copy in force, less whatever has lapsed. */
 bool fa_controller_adopt(fa_run *run, const fa_controls *controls, fa_error *err);
 
-/* ---- orders.c */
+/* ---- commands.c */
 
 /* Checks an order, and gives it its answer and its controls. It changes nothing, but reads a rollback's
  * source.
  */
-bool fa_order_decide(fa_run *run, fa_order *order, fa_error *err);
-bool fa_order_propose(fa_order *order, const char *action, const fa_controls *controls, fa_error *err);
+bool fa_admin_decide(fa_run *run, fa_admin_command *command, fa_error *err);
+bool fa_admin_propose(fa_admin_command *command, const char *action, const fa_controls *controls,
+                      fa_error *err);
 /* Pauses the round, for the order that is next. Returns false if that has to wait until it is published. */
-bool fa_order_can_begin(fa_run *run);
-void fa_order_carry_out(fa_run *run, fa_order *order);
-void fa_order_answer(fa_order *order, const fa_error *why_not);
+bool fa_admin_can_begin(fa_run *run);
+void fa_admin_apply(fa_run *run, fa_admin_command *command);
+void fa_admin_answer(fa_admin_command *command, const fa_error *why_not);
 
 /* ---- adjust.c */
 
-bool fa_order_adjust(fa_run *run, fa_order *order, fa_error *err);
+bool fa_admin_adjust(fa_run *run, fa_admin_command *command, fa_error *err);
 
 /* ---- rollback.c */
 
-bool fa_order_roll_back(fa_run *run, fa_order *order, fa_error *err);
+bool fa_admin_roll_back(fa_run *run, fa_admin_command *command, fa_error *err);
 bool fa_rollback_read_source(fa_run *run, uint64_t version, fa_error *err);
 /* Gives the optimiser the source's state, as that of the next version under those controls. */
 bool fa_rollback_restore_optimizer(fa_run *run, const fa_controls *controls, fa_error *err);
 /* If this succeeds, the order is answered by fa_rollback_settle. */
-bool fa_rollback_begin(fa_run *run, fa_order *order, fa_error *err);
+bool fa_rollback_begin(fa_run *run, fa_admin_command *command, fa_error *err);
 /* These two take the place of combining the round's updates, and of describing it. */
 void fa_rollback_restore(fa_run *run, uint64_t number, fa_tensor_notes *notes);
 Fedagg__Store__Event *fa_rollback_describe(fa_run *run, ProtobufCBinaryData changed, fa_error *err);

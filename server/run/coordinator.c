@@ -18,31 +18,31 @@ static fa_actions step(fa_run *run, fa_event event, fa_error *err)
         fa_report_overdue(&run->round);
     }
     if (actions.close) {
-        fa_cohort_close(&run->gate.cohort, event.now);
+        fa_cohort_close(&run->admission.cohort, event.now);
     }
     return actions;
 }
 
-/* A knock changes nothing in the round, so the gate can still turn the update away. */
-static fa_actions knock(fa_run *run, const fa_claim *claim, bool knows_digest, fa_error *err)
+/* A precheck changes nothing in the round, so the gate can still turn the update away. */
+static fa_actions precheck(fa_run *run, const fa_update_meta *meta, bool knows_digest, fa_error *err)
 {
     fa_actions actions =
-        step(run, (fa_event){FA_EVENT_KNOCK, .claim = claim, .knows_digest = knows_digest}, err);
-    if (actions.verdict == FA_PROCEED && !fa_gate_admit(run, claim, err)) {
+        step(run, (fa_event){FA_EVENT_PRECHECK, .meta = meta, .knows_digest = knows_digest}, err);
+    if (actions.verdict == FA_PROCEED && !fa_admission_admit(run, meta, err)) {
         actions.verdict = FA_REFUSE;
     }
     return actions;
 }
 
-static fa_actions offer(fa_run *run, const fa_claim *claim, fa_error *err)
+static fa_actions offer(fa_run *run, const fa_update_meta *meta, fa_error *err)
 {
-    bool is_gated = run->gate.is_used || fa_gate_is_blocked(run, claim->client);
-    fa_actions actions = is_gated ? knock(run, claim, true, err) : (fa_actions){FA_PROCEED};
+    bool is_gated = run->admission.is_used || fa_admission_is_blocked(run, meta->client);
+    fa_actions actions = is_gated ? precheck(run, meta, true, err) : (fa_actions){FA_PROCEED};
     if (actions.verdict == FA_PROCEED) {
-        actions = step(run, (fa_event){FA_EVENT_OFFER, .claim = claim}, err);
+        actions = step(run, (fa_event){FA_EVENT_SUBMIT, .meta = meta}, err);
     }
     if (actions.verdict == FA_PROCEED) {
-        fa_cohort_follow(&run->gate.cohort, claim->client, FA_PLACE_STORING, fa_now());
+        fa_cohort_follow(&run->admission.cohort, meta->client, FA_PLACE_STORING, fa_now());
     }
     return actions;
 }
@@ -51,7 +51,7 @@ static fa_actions offer(fa_run *run, const fa_claim *claim, fa_error *err)
 static void act_and_unlock(fa_run *run, const fa_actions *actions)
 {
     if (actions->close) {
-        fa_folder_close_round(&run->folder);
+        fa_fold_worker_close_round(&run->fold_worker);
         event_del_noblock(run->alarm);
     } else if (actions->alarm > 0 && !evtimer_pending(run->alarm, NULL)) {
         struct timeval delay = fa_timeval(actions->alarm + FA_MILLISECOND);
@@ -65,13 +65,13 @@ static void act_and_unlock(fa_run *run, const fa_actions *actions)
     }
 }
 
-fa_actions fa_run_knock(fa_run *run, const fa_claim *claim, bool knows_digest, fa_version **base,
-                        fa_error *err)
+fa_actions fa_run_precheck(fa_run *run, const fa_update_meta *meta, bool knows_digest, fa_version **base,
+                           fa_error *err)
 {
     lock(run);
     fa_actions actions = base && fa_replica_is_refusing(run, err) ? (fa_actions){FA_REFUSE}
-                                                                  : knock(run, claim, knows_digest, err);
-    fa_privacy_review_knock(run, knows_digest, &actions, err);
+                                                                  : precheck(run, meta, knows_digest, err);
+    fa_privacy_review_precheck(run, knows_digest, &actions, err);
     if (base && actions.verdict == FA_PROCEED) {
         *base = actions.round > run->newest->number ? fa_version_retain(run->newest)
                                                     : fa_bases_retain(&run->bases, actions.round - 1);
@@ -80,27 +80,27 @@ fa_actions fa_run_knock(fa_run *run, const fa_claim *claim, bool knows_digest, f
     return actions;
 }
 
-fa_actions fa_run_offer(fa_run *run, fa_update *update, fa_error *err)
+fa_actions fa_run_submit(fa_run *run, fa_staged_update *update, fa_error *err)
 {
     lock(run);
     fa_actions actions =
-        fa_replica_is_refusing(run, err) ? (fa_actions){FA_REFUSE} : offer(run, &update->claim, err);
+        fa_replica_is_refusing(run, err) ? (fa_actions){FA_REFUSE} : offer(run, &update->meta, err);
     if (actions.verdict == FA_PROCEED) {
-        update->claim.staleness = actions.staleness;
+        update->meta.staleness = actions.staleness;
         update->base = fa_bases_retain(&run->bases, actions.round - 1);
     }
-    bool is_unchanged = actions.verdict == FA_PROCEED && update->claim.weight > 0 && !update->delta &&
-                        fa_digest_equal(update->claim.digest, run->newest->digest);
+    bool is_unchanged = actions.verdict == FA_PROCEED && update->meta.weight > 0 && !update->delta &&
+                        fa_digest_equal(update->meta.digest, run->newest->digest);
     update->elapsed = fa_round_elapsed(&run->round, fa_now());
     act_and_unlock(run, &actions);
     if (is_unchanged) {
         fa_log_limited(FA_LOG_WARNING,
                        "'%s' sent the model back unchanged; check that it pushes what it trains",
-                       update->claim.client);
+                       update->meta.client);
     }
     if (actions.verdict == FA_PROCEED) {
-        fa_committer_submit(&run->committer, update);
-        fa_bell_ring(run->host->liaison);
+        fa_commit_worker_submit(&run->commit_worker, update);
+        fa_bell_ring(run->host->cluster_worker);
     }
     return actions;
 }
@@ -111,11 +111,11 @@ fa_actions fa_run_ask(fa_run *run, const fa_question *question, bool stays, uint
     fa_actions actions = {.verdict = FA_EVALUATE};
     if (run->round.state != FA_ROUND_FINISHED && fa_replica_is_refusing(run, err)) {
         actions.verdict = FA_REFUSE;
-    } else if (question->evaluates && !fa_gate_is_blocked(run, question->client) &&
-               fa_jury_ask(&run->jury, question->client, fa_now(), &actions.round)) {
+    } else if (question->evaluates && !fa_admission_is_blocked(run, question->client) &&
+               fa_evaluations_ask(&run->evaluations, question->client, fa_now(), &actions.round)) {
         actions.round++;
-        fa_curator_wake(&run->curator); /* the evaluation's clock may just have started */
-    } else if (fa_gate_lets_ask(run, question, stays, absence)) {
+        fa_evaluation_worker_wake(&run->evaluation_worker); /* the evaluation's clock may just have started */
+    } else if (fa_admission_lets_ask(run, question, stays, absence)) {
         actions = step(run, (fa_event){FA_EVENT_ASK, .question = question}, err);
     } else {
         actions = (fa_actions){.verdict = FA_HOLD, .round = run->round.version + 1};
@@ -136,11 +136,11 @@ void fa_coordinator_send(fa_run *run, fa_event_kind kind)
 {
     lock(run);
     if (kind == FA_EVENT_PAUSE && !run->round.paused) {
-        run->gate.paused_at = fa_now();
+        run->admission.paused_at = fa_now();
         event_del_noblock(run->alarm); /* the timeout may be another by the time that it resumes */
     } else if (kind == FA_EVENT_RESUME) {
-        fa_cohort_forgive(&run->gate.cohort, run->gate.paused_at, fa_now());
-        fa_steward_wake(&run->steward);
+        fa_cohort_forgive(&run->admission.cohort, run->admission.paused_at, fa_now());
+        fa_cohort_worker_wake(&run->cohort_worker);
     }
     fa_actions actions = step(run, (fa_event){kind}, NULL);
     act_and_unlock(run, &actions);
@@ -150,18 +150,18 @@ void fa_coordinator_revise(fa_run *run, bool sets_length)
 {
     lock(run);
     fa_actions actions = {0};
-    run->jury.rules.quorum = run->config.clients_per_round;
-    fa_gate_revise(run);
+    run->evaluations.rules.quorum = run->config.clients_per_round;
+    fa_admission_revise(run);
     run->stopped_early = run->stopped_early && run->config.stop_after_stalled > 0;
     if (sets_length && !run->stopped_early) {
         run->round.rules.rounds = fa_privacy_last_round(run, run->round.version);
         if (run->round.state == FA_ROUND_FINISHED) {
             actions = step(run, (fa_event){FA_EVENT_EXTENDED}, NULL);
-            fa_draw_shuffle(&run->gate.cohort.draw, run->round.version + 1);
-            fa_gate_begin_round(run);
+            fa_draw_shuffle(&run->admission.cohort.draw, run->round.version + 1);
+            fa_admission_begin_round(run);
         }
     }
-    fa_coordinator_update_jury(run);
+    fa_coordinator_update_evaluations(run);
     act_and_unlock(run, &actions);
 }
 
@@ -178,27 +178,28 @@ void fa_coordinator_settle(fa_run *run, fa_update_queue *group, const fa_error *
     /* No place is given up in between, so only the last event can close the round. */
     fa_actions actions = {0};
     lock(run);
-    for (fa_update *update; (update = STAILQ_FIRST(group));) {
+    for (fa_staged_update *update; (update = STAILQ_FIRST(group));) {
         STAILQ_REMOVE_HEAD(group, link);
-        fa_cohort_follow(&run->gate.cohort, update->claim.client,
+        fa_cohort_follow(&run->admission.cohort, update->meta.client,
                          why_lost ? FA_PLACE_SENDING : FA_PLACE_ACCEPTED, fa_now());
         actions =
-            step(run, (fa_event){why_lost ? FA_EVENT_LOST : FA_EVENT_STORED, .claim = &update->claim}, NULL);
+            step(run, (fa_event){why_lost ? FA_EVENT_LOST : FA_EVENT_STORED, .meta = &update->meta}, NULL);
         update->position = actions.position;
         if (why_lost) {
             *update->why_lost = *why_lost;
         } else {
-            fa_folder_submit(&run->folder, update);
+            fa_fold_worker_submit(&run->fold_worker, update);
         }
         event_active(update->settled, 0, 0);
     }
     act_and_unlock(run, &actions);
 }
 
-void fa_coordinator_update_jury(fa_run *run)
+void fa_coordinator_update_evaluations(fa_run *run)
 {
-    fa_jury_follow(&run->jury, run->round.version, run->round.state == FA_ROUND_FINISHED, fa_now());
-    fa_curator_wake(&run->curator);
+    fa_evaluations_follow(&run->evaluations, run->round.version, run->round.state == FA_ROUND_FINISHED,
+                          fa_now());
+    fa_evaluation_worker_wake(&run->evaluation_worker);
 }
 
 uint64_t fa_coordinator_stop_early(fa_run *run)
@@ -208,17 +209,17 @@ uint64_t fa_coordinator_stop_early(fa_run *run)
     }
     run->stopped_early = true;
     if (run->round.state == FA_ROUND_FINISHED) {
-        fa_cohort_close(&run->gate.cohort, fa_now());
+        fa_cohort_close(&run->admission.cohort, fa_now());
     }
-    fa_log(FA_LOG_INFO, "%s has stalled, so the run ends with version %" PRIu64, run->jury.rules.goal.metric,
-           run->round.rules.rounds);
-    fa_coordinator_update_jury(run);
+    fa_log(FA_LOG_INFO, "%s has stalled, so the run ends with version %" PRIu64,
+           run->evaluations.rules.goal.metric, run->round.rules.rounds);
+    fa_coordinator_update_evaluations(run);
     return run->round.rules.rounds;
 }
 
 void fa_coordinator_publish(fa_run *run, fa_version *version, Fedagg__Store__Event *record)
 {
-    fa_draw_shuffle(&run->gate.cohort.draw, version->number + 1);
+    fa_draw_shuffle(&run->admission.cohort.draw, version->number + 1);
     lock(run);
     fa_version *spent = fa_bases_add(&run->bases, run->newest);
     run->newest = version;
@@ -236,8 +237,8 @@ void fa_coordinator_publish(fa_run *run, fa_version *version, Fedagg__Store__Eve
     }
     fa_history_remember(&run->history, record);
     fa_actions actions = step(run, (fa_event){FA_EVENT_PUBLISHED}, NULL);
-    fa_gate_begin_round(run);
-    fa_coordinator_update_jury(run);
+    fa_admission_begin_round(run);
+    fa_coordinator_update_evaluations(run);
     act_and_unlock(run, &actions);
     fa_version_release(spent);
 }

@@ -1,93 +1,96 @@
-/* The fold thread's side of a referral: it refers the round, folds the ruling, and answers its call. */
+/* The fold worker's side of a referral: it refers the round, folds the ruling, and answers its call. */
 #include <errno.h>
 #include <inttypes.h>
 #include <string.h>
 
 #include "rpc/aggregator.h"
-#include "server/round/metric_map.h"
 #include "server/aggregate/rules/external.h"
+#include "server/round/metric_map.h"
 #include "server/run/internal.h"
 
 static void refer(fa_run *run, uint64_t round)
 {
-    const fa_shelf *shelf = &run->combiner.shelf;
-    uint64_t seal = fa_external_seal(shelf);
+    const fa_update_buffer *update_buffer = &run->combiner.update_buffer;
+    uint64_t seal = fa_external_seal(update_buffer);
     fa_log(FA_LOG_INFO, "round %" PRIu64 " has closed with %zu update%s, and awaits an admin to publish it",
-           round, shelf->count, shelf->count == 1 ? "" : "s");
+           round, update_buffer->count, update_buffer->count == 1 ? "" : "s");
     pthread_mutex_lock(&run->lock);
-    run->referral = (fa_referral){.round = round, .seal = seal, .stage = FA_RULING_AWAITED};
+    run->external_request =
+        (fa_external_request){.round = round, .seal = seal, .stage = FA_EXTERNAL_RESULT_AWAITED};
     pthread_mutex_unlock(&run->lock);
     fa_host_announce(run->host);
 }
 
-static void adopt(fa_run *run, fa_update *ruling)
+static void adopt(fa_run *run, fa_staged_update *result)
 {
-    fa_referral *referral = &run->referral;
+    fa_external_request *external_request = &run->external_request;
     fa_error err;
-    if (!fa_external_adopt(&run->combiner, ruling, &err)) {
-        fa_ruling_settle(run, &err);
+    if (!fa_external_adopt(&run->combiner, result, &err)) {
+        fa_external_result_settle(run, &err);
         return;
     }
-    referral->header_hash = ruling->claim.header_hash;
-    referral->digest = ruling->claim.digest;
-    fa_claim metrics = ruling->claim;
+    external_request->header_hash = result->meta.header_hash;
+    external_request->digest = result->meta.digest;
+    fa_update_meta metrics = result->meta;
     metrics.weight = 1; /* even if it has no tensors */
-    fa_tally_add(&referral->metrics, &metrics);
+    fa_tally_add(&external_request->metrics, &metrics);
     pthread_mutex_lock(&run->lock);
-    referral->stage = FA_RULING_ADOPTED;
+    external_request->stage = FA_EXTERNAL_RESULT_ADOPTED;
     pthread_mutex_unlock(&run->lock);
 }
 
-static fa_ruling_stage stage_of(fa_run *run)
+static fa_external_result_stage stage_of(fa_run *run)
 {
     pthread_mutex_lock(&run->lock);
-    fa_ruling_stage stage = run->referral.stage;
+    fa_external_result_stage stage = run->external_request.stage;
     pthread_mutex_unlock(&run->lock);
     return stage;
 }
 
-bool fa_ruling_is_in(fa_run *run)
+bool fa_external_result_is_in(fa_run *run)
 {
     uint64_t round = run->newest->number + 1;
-    if (run->combiner.rule != &fa_rule_external || run->combiner.shelf.count == 0) {
+    if (run->combiner.rule != &fa_rule_external || run->combiner.update_buffer.count == 0) {
         return true; /* if all have abstained there is nothing to rule on */
     }
     if (run->controller.rollback.source) {
         return true;
     }
-    if (run->referral.round != round) {
+    if (run->external_request.round != round) {
         refer(run, round);
         return false;
     }
-    if (stage_of(run) == FA_RULING_OFFERED) {
-        adopt(run, run->referral.ruling);
+    if (stage_of(run) == FA_EXTERNAL_RESULT_SUBMITTED) {
+        adopt(run, run->external_request.result);
     }
-    return stage_of(run) == FA_RULING_ADOPTED;
+    return stage_of(run) == FA_EXTERNAL_RESULT_ADOPTED;
 }
 
-void fa_ruling_settle(fa_run *run, const fa_error *why_lost)
+void fa_external_result_settle(fa_run *run, const fa_error *why_lost)
 {
-    fa_referral *referral = &run->referral;
+    fa_external_request *external_request = &run->external_request;
     pthread_mutex_lock(&run->lock);
-    fa_update *ruling = referral->ruling;
-    referral->ruling = NULL;
-    referral->stage = referral->stage == FA_RULING_OFFERED ? FA_RULING_AWAITED : referral->stage;
+    fa_staged_update *result = external_request->result;
+    external_request->result = NULL;
+    external_request->stage = external_request->stage == FA_EXTERNAL_RESULT_SUBMITTED
+                                  ? FA_EXTERNAL_RESULT_AWAITED
+                                  : external_request->stage;
     pthread_mutex_unlock(&run->lock);
-    if (!ruling) {
+    if (!result) {
         return;
     }
     if (why_lost) {
-        *ruling->why_lost = *why_lost;
-        event_active(ruling->settled, 0, 0);
+        *result->why_lost = *why_lost;
+        event_active(result->settled, 0, 0);
         fa_host_announce(run->host);
         return;
     }
-    ruling->position = 1;
-    event_active(ruling->settled, 0, 0);
-    while (sem_wait(&ruling->released) != 0 && errno == EINTR) {
+    result->position = 1;
+    event_active(result->settled, 0, 0);
+    while (sem_wait(&result->released) != 0 && errno == EINTR) {
     }
-    fa_request_free(ruling->request);
-    fa_update_free(ruling);
+    fa_request_free(result->request);
+    fa_update_free(result);
 }
 
 /* The ruling's metrics come first, and replace the clients' means of the same names. */
@@ -108,18 +111,19 @@ static void merge_metrics(const fa_tally *ruled, Fedagg__V1__RoundSummary *summa
     summary->n_metrics = count;
 }
 
-Fedagg__Store__Event *fa_ruling_annotate(fa_referral *referral, Fedagg__Store__Event *event, fa_error *err)
+Fedagg__Store__Event *fa_external_result_annotate(fa_external_request *external_request,
+                                                  Fedagg__Store__Event *event, fa_error *err)
 {
-    if (!event || event->round->summary->round != referral->round) {
+    if (!event || event->round->summary->round != external_request->round) {
         return event;
     }
     fa_metric_map metrics;
     Fedagg__V1__RoundSummary summary = *event->round->summary;
-    merge_metrics(&referral->metrics, &summary, &metrics);
+    merge_metrics(&external_request->metrics, &summary, &metrics);
     Fedagg__Store__Round record = *event->round;
     record.summary = &summary;
-    record.ruling_hash = referral->header_hash;
-    record.ruling_digest = fa_digest_as_bytes(&referral->digest);
+    record.ruling_hash = external_request->header_hash;
+    record.ruling_digest = fa_digest_as_bytes(&external_request->digest);
     Fedagg__Store__Event annotated = *event;
     annotated.round = &record;
     Fedagg__Store__Event *copy = fa_record_copy(&annotated.base, err);

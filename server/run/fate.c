@@ -44,7 +44,8 @@ bool fa_run_fate(fa_run *run, const char *client, uint64_t pushed_round, Fedagg_
     fedagg__v1__fate__init(fate);
     fate->run_id = run->host->state.run_id.text;
     pthread_mutex_lock(&run->lock);
-    const fa_stub *stub = fa_member_stub(fa_roster_find(&run->round.roster, client), pushed_round);
+    const fa_receipt_stub *stub =
+        fa_participant_receipt(fa_participants_find(&run->round.roster, client), pushed_round);
     fate->version = pushed_round + (stub ? stub->staleness : 0);
     fate->state = state_of(run, fate->version, stub != NULL);
     bool ok = run->round.state == FA_ROUND_FINISHED || !fa_replica_is_refusing(run, err);

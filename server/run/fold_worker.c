@@ -1,12 +1,12 @@
-/* The fold thread. A larger batch means fewer passes over the sums, so it waits for one: until the batch is
+/* The fold worker. A larger batch means fewer passes over the sums, so it waits for one: until the batch is
  * full, the memory budget could not hold another like it, the round closes, or it has lingered. */
 #include <errno.h>
 
 #include "core/clock.h"
-#include "server/run/activity.h"
 #include "server/relay/following.h"
-#include "server/run/replica.h"
+#include "server/run/activity.h"
 #include "server/run/journal/checkpoint.h"
+#include "server/run/replica.h"
 
 #define LINGER (2 * FA_SECOND)
 #define HURRIED_LINGER (100 * FA_MILLISECOND) /* while others wait for the room */
@@ -17,13 +17,13 @@ typedef enum {
     FOLD,
     CHECKPOINT,
     PUBLISH,
-    OBEY,
+    APPLY_COMMAND,
     STOP
 } duty_kind;
 
 typedef struct {
     duty_kind kind;
-    fa_update *batch[FA_MAX_BATCH];
+    fa_staged_update *batch[FA_MAX_BATCH];
     size_t count;
     fa_mark mark;
     bool is_last_chance;
@@ -31,126 +31,130 @@ typedef struct {
 
 /* ---- From other threads */
 
-void fa_folder_submit(fa_folder *folder, fa_update *update)
+void fa_fold_worker_submit(fa_fold_worker *fold_worker, fa_staged_update *update)
 {
-    fa_monitor_enter(&folder->monitor);
-    STAILQ_INSERT_TAIL(&folder->stored, update, link);
-    folder->memory += update->stage.room.capacity;
-    if (folder->count++ == 0) {
-        folder->since = fa_now();
+    fa_monitor_enter(&fold_worker->monitor);
+    STAILQ_INSERT_TAIL(&fold_worker->stored, update, link);
+    fold_worker->memory += update->stage.room.capacity;
+    if (fold_worker->count++ == 0) {
+        fold_worker->since = fa_now();
     }
     /* A small update that neither starts nor fills a batch changes nothing that the thread waits for. */
-    if (folder->count == 1 || folder->count == FA_MAX_BATCH || update->stage.size > FA_SMALLEST_RING) {
-        fa_monitor_leave_changed(&folder->monitor);
+    if (fold_worker->count == 1 || fold_worker->count == FA_MAX_BATCH ||
+        update->stage.size > FA_SMALLEST_RING) {
+        fa_monitor_leave_changed(&fold_worker->monitor);
     } else {
-        fa_monitor_leave(&folder->monitor);
+        fa_monitor_leave(&fold_worker->monitor);
     }
 }
 
 void fa_run_want_memory(fa_run *run)
 {
-    fa_monitor_set(&run->folder.monitor, &run->folder.hurried);
+    fa_monitor_set(&run->fold_worker.monitor, &run->fold_worker.hurried);
 }
 
-void fa_run_control(fa_run *run, fa_order *order)
+void fa_run_control(fa_run *run, fa_admin_command *command)
 {
-    if (run->host->liaison) {
-        fa_replica_post_order(run, order);
+    if (run->host->cluster_worker) {
+        fa_replica_post_command(run, command);
         return;
     }
-    fa_monitor_enter(&run->folder.monitor);
-    STAILQ_INSERT_TAIL(&run->folder.orders, order, link);
-    fa_monitor_leave_changed(&run->folder.monitor);
+    fa_monitor_enter(&run->fold_worker.monitor);
+    STAILQ_INSERT_TAIL(&run->fold_worker.commands, command, link);
+    fa_monitor_leave_changed(&run->fold_worker.monitor);
 }
 
-void fa_folder_close_round(fa_folder *folder)
+void fa_fold_worker_close_round(fa_fold_worker *fold_worker)
 {
-    fa_monitor_set(&folder->monitor, &folder->closing);
+    fa_monitor_set(&fold_worker->monitor, &fold_worker->closing);
 }
 
-void fa_folder_stop(fa_folder *folder)
+void fa_fold_worker_stop(fa_fold_worker *fold_worker)
 {
-    fa_monitor_set(&folder->monitor, &folder->stopping);
-    fa_thread_join(&folder->thread);
+    fa_monitor_set(&fold_worker->monitor, &fold_worker->stopping);
+    fa_thread_join(&fold_worker->thread);
 }
 
-bool fa_folder_has_mark(fa_folder *folder)
+bool fa_fold_worker_has_mark(fa_fold_worker *fold_worker)
 {
-    fa_monitor_enter(&folder->monitor);
-    bool has_mark = folder->has_mark;
-    fa_monitor_leave(&folder->monitor);
+    fa_monitor_enter(&fold_worker->monitor);
+    bool has_mark = fold_worker->has_mark;
+    fa_monitor_leave(&fold_worker->monitor);
     return has_mark;
 }
 
-void fa_folder_mark(fa_folder *folder, const fa_mark *mark)
+void fa_fold_worker_mark(fa_fold_worker *fold_worker, const fa_mark *mark)
 {
-    fa_monitor_enter(&folder->monitor);
-    folder->mark = *mark;
-    folder->has_mark = true;
-    fa_monitor_leave_changed(&folder->monitor);
+    fa_monitor_enter(&fold_worker->monitor);
+    fold_worker->mark = *mark;
+    fold_worker->has_mark = true;
+    fa_monitor_leave_changed(&fold_worker->monitor);
 }
 
 /* ---- Choosing what to do */
 
-static uint64_t batch_deadline(const fa_folder *folder)
+static uint64_t batch_deadline(const fa_fold_worker *fold_worker)
 {
-    return folder->since + (folder->hurried ? HURRIED_LINGER : LINGER);
+    return fold_worker->since + (fold_worker->hurried ? HURRIED_LINGER : LINGER);
 }
 
 static bool is_batch_due(const fa_run *run)
 {
-    const fa_folder *folder = &run->folder;
-    return folder->count >= FA_MAX_BATCH || folder->closing || folder->has_mark || folder->stopping ||
-           folder->memory + folder->memory / folder->count > fa_budget_whole_limit(run->host->budget) ||
-           fa_now() >= batch_deadline(folder);
+    const fa_fold_worker *fold_worker = &run->fold_worker;
+    return fold_worker->count >= FA_MAX_BATCH || fold_worker->closing || fold_worker->has_mark ||
+           fold_worker->stopping ||
+           fold_worker->memory + fold_worker->memory / fold_worker->count >
+               fa_budget_whole_limit(run->host->budget) ||
+           fa_now() >= batch_deadline(fold_worker);
 }
 
 static duty_kind choose(fa_run *run)
 {
-    fa_folder *folder = &run->folder;
-    if (folder->closing || folder->mark.round != run->newest->number + 1) {
-        folder->has_mark = false; /* the version itself covers it */
+    fa_fold_worker *fold_worker = &run->fold_worker;
+    if (fold_worker->closing || fold_worker->mark.round != run->newest->number + 1) {
+        fold_worker->has_mark = false; /* the version itself covers it */
     }
-    if (!STAILQ_EMPTY(&folder->orders) && !folder->orders_wait) {
-        return OBEY;
+    if (!STAILQ_EMPTY(&fold_worker->commands) && !fold_worker->commands_wait) {
+        return APPLY_COMMAND;
     }
-    if (folder->has_mark && folder->position == folder->mark.position) {
+    if (fold_worker->has_mark && fold_worker->position == fold_worker->mark.position) {
         return CHECKPOINT;
     }
-    if (folder->count > 0) {
+    if (fold_worker->count > 0) {
         return is_batch_due(run) ? FOLD : WAIT;
     }
-    if (folder->closing) {
-        return folder->stopping || fa_now() >= folder->retry_at ? PUBLISH : WAIT;
+    if (fold_worker->closing) {
+        return fold_worker->stopping || fa_now() >= fold_worker->retry_at ? PUBLISH : WAIT;
     }
-    return folder->stopping ? STOP : WAIT;
+    return fold_worker->stopping ? STOP : WAIT;
 }
 
-static void take_batch(fa_folder *folder, duty *next)
+static void take_batch(fa_fold_worker *fold_worker, duty *next)
 {
-    while (folder->count > 0 && next->count < FA_MAX_BATCH &&
-           !(folder->has_mark && folder->position == folder->mark.position)) {
-        fa_update *update = next->batch[next->count++] = STAILQ_FIRST(&folder->stored);
-        STAILQ_REMOVE_HEAD(&folder->stored, link);
-        folder->count--;
-        folder->memory -= update->stage.room.capacity;
-        folder->position++;
+    while (fold_worker->count > 0 && next->count < FA_MAX_BATCH &&
+           !(fold_worker->has_mark && fold_worker->position == fold_worker->mark.position)) {
+        fa_staged_update *update = next->batch[next->count++] = STAILQ_FIRST(&fold_worker->stored);
+        STAILQ_REMOVE_HEAD(&fold_worker->stored, link);
+        fold_worker->count--;
+        fold_worker->memory -= update->stage.room.capacity;
+        fold_worker->position++;
     }
-    folder->hurried = folder->hurried && folder->count > 0;
+    fold_worker->hurried = fold_worker->hurried && fold_worker->count > 0;
 }
 
 /* Returns false once it is time to stop. */
 static bool await_duty(fa_run *run)
 {
-    fa_folder *folder = &run->folder;
+    fa_fold_worker *fold_worker = &run->fold_worker;
     uint64_t rest_at = fa_now() + FA_REST_AFTER;
-    fa_monitor_enter(&folder->monitor);
+    fa_monitor_enter(&fold_worker->monitor);
     duty_kind kind;
     while ((kind = choose(run)) == WAIT && fa_now() < rest_at) {
-        uint64_t deadline = folder->closing ? folder->retry_at : rest_at;
-        fa_monitor_wait_until(&folder->monitor, folder->count > 0 ? batch_deadline(folder) : deadline);
+        uint64_t deadline = fold_worker->closing ? fold_worker->retry_at : rest_at;
+        fa_monitor_wait_until(&fold_worker->monitor,
+                              fold_worker->count > 0 ? batch_deadline(fold_worker) : deadline);
     }
-    fa_monitor_leave(&folder->monitor);
+    fa_monitor_leave(&fold_worker->monitor);
     if (kind == WAIT) {
         fa_run_rest(run);
     }
@@ -159,26 +163,26 @@ static bool await_duty(fa_run *run)
 
 static duty take_duty(fa_run *run)
 {
-    fa_folder *folder = &run->folder;
-    fa_monitor_enter(&folder->monitor);
+    fa_fold_worker *fold_worker = &run->fold_worker;
+    fa_monitor_enter(&fold_worker->monitor);
     duty next = {.kind = choose(run)};
     if (next.kind == FOLD) {
-        take_batch(folder, &next);
+        take_batch(fold_worker, &next);
     } else if (next.kind == CHECKPOINT) {
-        next.mark = folder->mark;
-        folder->has_mark = false;
+        next.mark = fold_worker->mark;
+        fold_worker->has_mark = false;
     } else if (next.kind == PUBLISH) {
-        next.is_last_chance = folder->stopping;
-        folder->closing = folder->orders_wait = false;
-        folder->position = 0;
+        next.is_last_chance = fold_worker->stopping;
+        fold_worker->closing = fold_worker->commands_wait = false;
+        fold_worker->position = 0;
     }
-    fa_monitor_leave(&folder->monitor);
+    fa_monitor_leave(&fold_worker->monitor);
     return next;
 }
 
 /* ---- Doing it */
 
-static void retire(fa_run *run, fa_update *update)
+static void retire(fa_run *run, fa_staged_update *update)
 {
     fa_request_free(update->request);
     fa_payload_file file;
@@ -186,7 +190,7 @@ static void retire(fa_run *run, fa_update *update)
     if (!fa_combiner_retire(&run->combiner, update, &file, &err)) {
         fa_host_fail(run->host, &err);
     }
-    if (!run->staging.durable && !run->combiner.rule->shelves) {
+    if (!run->staging.durable && !run->combiner.rule->buffers_updates) {
         fa_payload_remove(&run->staging, file);
     } else if (!fa_journal_keep(&run->journal, file, &err)) {
         fa_budget_return_disk(run->host->budget, file.bytes); /* the next start removes it */
@@ -217,7 +221,7 @@ static void fold(fa_run *run, const duty *next)
     }
     fa_charge_shared(&work, shares, next->count);
     if (!run->host->failed) {
-        fa_board_note_fold(run->host->board, next->batch, next->count, work.wall);
+        fa_activity_note_fold(run->host->activity, next->batch, next->count, work.wall);
     }
     for (size_t k = 0; k < next->count; k++) {
         retire(run, next->batch[k]);
@@ -240,41 +244,41 @@ static void checkpoint(fa_run *run, const fa_mark *mark)
 
 static void publish(fa_run *run, bool is_last_chance)
 {
-    if (run->host->liaison) {
+    if (run->host->cluster_worker) {
         fa_replica_hand_over(run);
         return;
     }
-    if (!fa_ruling_is_in(run) || (run->following && !fa_following_has_version(run))) {
+    if (!fa_external_result_is_in(run) || (run->following && !fa_following_has_version(run))) {
         return;
     }
     fa_error err;
     bool published = fa_publish(run, &err);
-    fa_ruling_settle(run, published ? NULL : &err);
+    fa_external_result_settle(run, published ? NULL : &err);
     fa_rollback_settle(run, published ? NULL : &err);
     if (published) {
-        run->folder.retry_at = 0;
+        run->fold_worker.retry_at = 0;
     } else if (!is_last_chance) {
-        run->folder.retry_at = fa_now() + RETRY_INTERVAL;
-        fa_folder_close_round(&run->folder);
+        run->fold_worker.retry_at = fa_now() + RETRY_INTERVAL;
+        fa_fold_worker_close_round(&run->fold_worker);
     } else if (run->host->stopping) { /* a daemon that only lets go of its run, as for `run stop`, goes on */
         fa_host_fail(run->host, &err);
     }
 }
 
-static void obey(fa_run *run)
+static void apply_command(fa_run *run)
 {
-    fa_folder *folder = &run->folder;
-    folder->orders_wait = !fa_order_can_begin(run);
-    if (!folder->orders_wait) {
-        fa_monitor_enter(&folder->monitor);
-        fa_order *order = STAILQ_FIRST(&folder->orders);
-        STAILQ_REMOVE_HEAD(&folder->orders, link);
-        fa_monitor_leave(&folder->monitor);
-        fa_order_carry_out(run, order);
+    fa_fold_worker *fold_worker = &run->fold_worker;
+    fold_worker->commands_wait = !fa_admin_can_begin(run);
+    if (!fold_worker->commands_wait) {
+        fa_monitor_enter(&fold_worker->monitor);
+        fa_admin_command *command = STAILQ_FIRST(&fold_worker->commands);
+        STAILQ_REMOVE_HEAD(&fold_worker->commands, link);
+        fa_monitor_leave(&fold_worker->monitor);
+        fa_admin_apply(run, command);
     }
 }
 
-bool fa_folder_step(fa_run *run)
+bool fa_fold_worker_step(fa_run *run)
 {
     duty next = take_duty(run);
     bool sums_are_sound = !run->host->failed;
@@ -287,18 +291,18 @@ bool fa_folder_step(fa_run *run)
         publish(run, next.is_last_chance);
     } else if (next.kind == PUBLISH) {
         const fa_error failed = {FA_STORAGE_FAILED, "the server has failed, and is stopping"};
-        fa_ruling_settle(run, &failed);
+        fa_external_result_settle(run, &failed);
         fa_rollback_settle(run, &failed);
-    } else if (next.kind == OBEY) {
-        obey(run);
+    } else if (next.kind == APPLY_COMMAND) {
+        apply_command(run);
     }
     return next.kind != WAIT && next.kind != STOP;
 }
 
-void *fa_folder_main(void *context)
+void *fa_fold_worker_main(void *context)
 {
     while (await_duty(context)) {
-        fa_folder_step(context);
+        fa_fold_worker_step(context);
     }
     return NULL;
 }

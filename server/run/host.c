@@ -92,16 +92,16 @@ bool fa_host_move(fa_host *host, const fa_config *config, fa_error *err)
     fa_usage limit = {.memory = config->memory_budget};
     bool ok = load_roster(config, &population, err) && open_state(host, config->state_dir, &state, err) &&
               choose_disk_budget(config, &state, &limit.disk, err);
-    fa_board *board = ok && config->http ? fa_board_create(err) : NULL;
-    fa_budget *budget = ok && (board || !config->http) ? fa_budget_create(limit, err) : NULL;
+    fa_activity *activity = ok && config->http ? fa_activity_create(err) : NULL;
+    fa_budget *budget = ok && (activity || !config->http) ? fa_budget_create(limit, err) : NULL;
     if (!budget) {
-        fa_board_free(board);
+        fa_activity_free(activity);
         release_run(NULL, &state, &population);
         return false;
     }
     release_run(host->budget, &host->state, &host->population);
-    fa_board_free(host->board);
-    host->board = board;
+    fa_activity_free(host->activity);
+    host->activity = activity;
     host->config = config;
     host->state = state;
     host->population = population;
@@ -135,7 +135,7 @@ void fa_host_close(fa_host *host)
 {
     fa_workers_free(host->workers);
     release_run(host->budget, &host->state, &host->population);
-    fa_board_free(host->board);
+    fa_activity_free(host->activity);
     fa_audit_log_close(&host->audit);
     fa_state_close(&host->home);
     fa_factory_free(host->factory);

@@ -5,12 +5,12 @@
 #include <stdatomic.h>
 
 #include "kernels/factory.h"
-#include "server/round/cohort/population.h"
+#include "server/base/disk_workers.h"
 #include "server/daemon/config/config.h"
 #include "server/ingest/budget.h"
+#include "server/round/cohort/population.h"
 #include "server/store/audit_log.h"
 #include "server/store/state.h"
-#include "server/base/disk_workers.h"
 
 typedef struct {
     /* The run's. They change only in fa_host_move, on the main thread, while no call is using them. */
@@ -18,8 +18,8 @@ typedef struct {
     fa_state state;
     fa_population population; /* of --roster */
     fa_budget *budget;
-    struct fa_board *board; /* NULL if there is no HTTP port to show it */
-    bool is_run_stopped;    /* by an admin, so it is loaded as one that has finished */
+    struct fa_activity *activity; /* NULL if there is no HTTP port to show it */
+    bool is_run_stopped;          /* by an admin, so it is loaded as one that has finished */
 
     /* The rest is the daemon's. */
     const fa_config *daemon_config;
@@ -32,8 +32,8 @@ typedef struct {
     fa_meter *meter;
     fa_workers *workers;
     /* Both NULL unless this is a replica. */
-    struct fa_counter *counter;
-    struct fa_bell *liaison;
+    struct fa_peer_export *export;
+    struct fa_bell *cluster_worker;
     struct fa_relay *relay;  /* NULL unless this is a relay */
     struct event_base *loop; /* the main thread's */
 

@@ -24,7 +24,7 @@ void fa_run_drop_stale_uploads(fa_run *run)
     uint64_t oldest =
         round->state == FA_ROUND_FINISHED ? UINT64_MAX : fa_round_oldest_taken(round, round->version + 1);
     pthread_mutex_unlock(&run->lock);
-    fa_parking_evict(&run->parking, 0, oldest);
+    fa_resumable_evict(&run->resumable_uploads, 0, oldest);
 }
 
 void fa_run_rest(fa_run *run)

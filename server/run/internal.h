@@ -4,28 +4,28 @@
  * thread's step, so a simulation can take them itself, in any order. */
 #pragma once
 
-#include "server/store/evaluation_log.h"
-#include "server/aggregate/privacy/account.h"
 #include "server/aggregate/combiner.h"
-#include "server/run/controller.h"
+#include "server/aggregate/privacy/account.h"
+#include "server/base/thread.h"
 #include "server/run/admission.h"
 #include "server/run/capacity.h"
+#include "server/run/controller.h"
+#include "server/run/journal/journal.h"
 #include "server/run/run.h"
 #include "server/run/timers.h"
 #include "server/store/bases.h"
+#include "server/store/evaluation_log.h"
 #include "server/store/history.h"
-#include "server/run/journal/journal.h"
-#include "server/base/thread.h"
 
-/* committer.c: stores whatever has been offered since its last sync, as one group. */
+/* commit_worker.c: stores whatever has been offered since its last sync, as one group. */
 typedef struct {
     fa_thread thread;
     fa_monitor monitor;
-    fa_update_queue offered;
+    fa_update_queue submitted;
     bool room_wanted, stopping;
-} fa_committer;
+} fa_commit_worker;
 
-/* folder.c: folds stored updates in batches, saves checkpoints, publishes, and obeys admins. */
+/* fold_worker.c: folds stored updates in batches, saves checkpoints, publishes, and obeys admins. */
 typedef struct {
     fa_thread thread;
     fa_monitor monitor;
@@ -36,91 +36,92 @@ typedef struct {
     uint64_t position; /* in the journal, of the last update taken from it */
     fa_mark mark;      /* where a checkpoint is wanted, if `has_mark` */
     uint64_t retry_at; /* when to try publishing again; the thread's own */
-    fa_orders orders;
-    bool orders_wait; /* for the round to be published; the thread's own */
+    fa_admin_commands commands;
+    bool commands_wait; /* for the round to be published; the thread's own */
     bool has_mark, hurried, closing, stopping;
     bool is_handed_over; /* see replica.h */
-} fa_folder;
+} fa_fold_worker;
 
 /* publish.c: what has been achieved so far, which another attempt does not repeat. */
 typedef struct {
     uint64_t number;
-    bool combined, has_moments, recorded;
+    bool combined, has_optimizer_state, recorded;
     fa_tensor_notes *notes;
     Fedagg__Store__Event *record;
     fa_version *version;
 } fa_publication;
 
 typedef enum {
-    FA_RULING_AWAITED,
-    FA_RULING_OFFERED,
-    FA_RULING_ADOPTED,
-} fa_ruling_stage;
+    FA_EXTERNAL_RESULT_AWAITED,
+    FA_EXTERNAL_RESULT_SUBMITTED,
+    FA_EXTERNAL_RESULT_ADOPTED,
+} fa_external_result_stage;
 
-/* referral.c and ruling.c: the last round that was referred to an admin, if `round` is not 0. */
+/* external_request.c and external_result.c: the last round that was referred to an admin, if `round` is not
+ * 0. */
 typedef struct {
     uint64_t round, seal;
-    fa_ruling_stage stage;
-    fa_update *ruling; /* from its offer until it is settled */
+    fa_external_result_stage stage;
+    fa_staged_update *result; /* from its offer until it is settled */
 
-    /* What the round's record keeps of an adopted ruling. The fold thread's. */
+    /* What the round's record keeps of an adopted ruling. The fold worker's. */
     uint64_t header_hash;
     fa_digest digest;
     fa_tally metrics;
-} fa_referral;
+} fa_external_request;
 
 typedef STAILQ_HEAD(fa_report_queue, fa_report) fa_report_queue;
 
-/* curator.c: evaluations, and the versions that they keep alive. */
+/* evaluation_worker.c: evaluations, and the versions that they keep alive. */
 typedef struct {
     fa_thread thread;
     fa_monitor monitor;
     fa_report_queue reports;
     bool woken, stopping;
-} fa_curator;
+} fa_evaluation_worker;
 
 /* replica.c, under the run's lock but for what is atomic. */
 typedef struct {
     fa_error trouble; /* why it has nothing for anybody but downloads, unless this is FA_OK */
     bool is_draining;
-    fa_orders orders;
+    fa_admin_commands commands;
     fa_report_queue reports;
     _Atomic uint64_t current_as_of, wanted_as_of; /* for fa_run_is_current */
 } fa_replica_part;
 
 struct fa_run {
     fa_host *host;
-    fa_config config;  /* the host's, with the stored run's fixed options, and admins' changes */
-    fa_terms settings; /* of `config`, described once at the start, since no admin can change them */
+    fa_config config;           /* the host's, with the stored run's fixed options, and admins' changes */
+    fa_public_options settings; /* of `config`, described once at the start, since no admin can change them */
     fa_schema *schema;
     fa_staging staging;
-    fa_parking parking;
+    fa_resumable_uploads resumable_uploads;
     _Atomic uint64_t crowded_at;
     fa_journal journal;
 
     /* coordinator.c. The lock is taken before any thread's monitor. */
     pthread_mutex_t lock;
     fa_round round;
-    fa_version *newest; /* replaced only by the fold thread, which may read it unlocked */
+    fa_version *newest; /* replaced only by the fold worker, which may read it unlocked */
     fa_bases bases;
-    fa_history history;
-    fa_jury jury;
-    fa_gate gate;
-    struct fa_following *following; /* NULL unless the run is a relay's */
-    fa_evaluation_log evaluations;  /* its file is the curator's */
+    fa_history_log history;
+    fa_evaluations evaluations;
+    fa_admission admission;
+    struct fa_following *following;   /* NULL unless the run is a relay's */
+    fa_evaluation_log evaluation_log; /* its file is the evaluation worker's */
     atomic_bool stopped_early;
-    fa_referral referral;
+    fa_external_request external_request;
     fa_error stuck;
     fa_replica_part replica;
     struct event *alarm;
     fa_timers timers;
 
-    fa_committer committer;
-    fa_folder folder;
-    fa_curator curator;
-    fa_steward steward;
+    fa_commit_worker commit_worker;
+    fa_fold_worker fold_worker;
+    fa_evaluation_worker evaluation_worker;
+    fa_cohort_worker cohort_worker;
 
-    /* The fold thread's. */
+    /* The fold worker's. */
     fa_controller controller;
     fa_combiner combiner;
     fa_account account;
@@ -135,7 +136,7 @@ bool fa_run_resume(fa_run *run, fa_error *err);
 bool fa_run_check_open_round(const fa_run *run, const fa_config *config, fa_error *err);
 
 void fa_coordinator_tick(evutil_socket_t unused, short what, void *context);
-/* For an admin's orders: an event that has no subject, and a change in the run's options. */
+/* For an admin's commands: an event that has no subject, and a change in the run's options. */
 void fa_coordinator_send(fa_run *run, fa_event_kind kind);
 void fa_coordinator_revise(fa_run *run, bool sets_length);
 /* Whether the open round would be complete with that many more updates. */
@@ -148,34 +149,34 @@ void fa_coordinator_publish(fa_run *run, fa_version *version, Fedagg__Store__Eve
 
 /* With the lock; announce it afterwards. Returns the run's last round, or 0 if it had finished anyway. */
 uint64_t fa_coordinator_stop_early(fa_run *run);
-/* With the lock: tells the jury how far the run has come. */
-void fa_coordinator_update_jury(fa_run *run);
+/* With the lock: tells the evaluation scheduler how far the run has come. */
+void fa_coordinator_update_evaluations(fa_run *run);
 
 bool fa_run_takes_checkpoints(const fa_run *run);
-void *fa_committer_main(void *context);
-void fa_committer_step(fa_run *run);
+void *fa_commit_worker_main(void *context);
+void fa_commit_worker_step(fa_run *run);
 /* The parts of a step. */
-bool fa_committer_store(fa_run *run, fa_update_queue *group, fa_error *err);
-void fa_committer_make_room(fa_run *run);
-void fa_committer_submit(fa_committer *committer, fa_update *update);
-void fa_committer_stop(fa_committer *committer);
+bool fa_commit_worker_store(fa_run *run, fa_update_queue *group, fa_error *err);
+void fa_commit_worker_make_room(fa_run *run);
+void fa_commit_worker_submit(fa_commit_worker *commit_worker, fa_staged_update *update);
+void fa_commit_worker_stop(fa_commit_worker *commit_worker);
 
-void *fa_folder_main(void *context);
-bool fa_folder_step(fa_run *run); /* returns whether anything was due */
-void fa_folder_submit(fa_folder *folder, fa_update *update);
-bool fa_folder_has_mark(fa_folder *folder);
-void fa_folder_mark(fa_folder *folder, const fa_mark *mark);
-void fa_folder_close_round(fa_folder *folder);
-void fa_folder_stop(fa_folder *folder);
+void *fa_fold_worker_main(void *context);
+bool fa_fold_worker_step(fa_run *run); /* returns whether anything was due */
+void fa_fold_worker_submit(fa_fold_worker *fold_worker, fa_staged_update *update);
+bool fa_fold_worker_has_mark(fa_fold_worker *fold_worker);
+void fa_fold_worker_mark(fa_fold_worker *fold_worker, const fa_mark *mark);
+void fa_fold_worker_close_round(fa_fold_worker *fold_worker);
+void fa_fold_worker_stop(fa_fold_worker *fold_worker);
 
-void *fa_curator_main(void *context);
-void fa_curator_wake(fa_curator *curator);
-void fa_curator_stop(fa_curator *curator);
+void *fa_evaluation_worker_main(void *context);
+void fa_evaluation_worker_wake(fa_evaluation_worker *evaluation_worker);
+void fa_evaluation_worker_stop(fa_evaluation_worker *evaluation_worker);
 /* These take the place of that thread in a replica, where the leader concludes evaluations. */
-void fa_curator_tidy(fa_run *run);
-bool fa_curator_commit(fa_run *run, fa_error *err);
+void fa_evaluation_worker_tidy(fa_run *run);
+bool fa_evaluation_worker_commit(fa_run *run, fa_error *err);
 /* With the lock. The oldest evaluation that is ripe and had begun, or NULL with `ripe_at` set. */
-const fa_evaluation *fa_curator_next_ripe(fa_jury *jury, uint64_t *ripe_at);
+const fa_evaluation *fa_evaluation_worker_next_ripe(fa_evaluations *evaluations, uint64_t *ripe_at);
 
 /* publish.c: turns the sums into the next version. After a failure, call it again. */
 bool fa_publish(fa_run *run, fa_error *err);
@@ -189,15 +190,17 @@ void fa_publish_conclude(fa_run *run, fa_version *version, Fedagg__Store__Event 
 void fa_publication_clear(fa_publication *publication);
 void fa_publish_link(const fa_run *run, uint64_t newest);
 
-/* referral.c, with the lock. */
-bool fa_referral_is_awaited(const fa_run *run);
-/* ruling.c: whether the closed round has any ruling that it needs. If not, an admin's offer closes it again.
+/* external_request.c, with the lock. */
+bool fa_external_is_awaited(const fa_run *run);
+/* external_result.c: whether the closed round has any ruling that it needs. If not, an admin's offer closes
+ * it again.
  */
-bool fa_ruling_is_in(fa_run *run);
+bool fa_external_result_is_in(fa_run *run);
 /* Tells the call that offered a ruling, if one waits, how publishing it fared. */
-void fa_ruling_settle(fa_run *run, const fa_error *why_lost);
+void fa_external_result_settle(fa_run *run, const fa_error *why_lost);
 /* Takes a round's record, or NULL, and returns it with any ruling's metrics and identity. */
-Fedagg__Store__Event *fa_ruling_annotate(fa_referral *referral, Fedagg__Store__Event *event, fa_error *err);
+Fedagg__Store__Event *fa_external_result_annotate(fa_external_request *external_request,
+                                                  Fedagg__Store__Event *event, fa_error *err);
 
 /* privacy.c. The first ends the run where its budget does, once the round has been set up. */
 bool fa_privacy_recover(fa_run *run, fa_error *err);
@@ -205,9 +208,9 @@ uint64_t fa_privacy_last_round(const fa_run *run,
                                uint64_t version); /* by --rounds and the budget, from there */
 void fa_privacy_record(const fa_run *run, Fedagg__Store__Round *record);
 void fa_privacy_report(const fa_run *run);
-void fa_privacy_review_knock(const fa_run *run, bool knows_digest, fa_actions *actions, fa_error *err);
+void fa_privacy_review_precheck(const fa_run *run, bool knows_digest, fa_actions *actions, fa_error *err);
 
-/* rest.c: for the fold thread, each time that it has had nothing to do for this long. */
+/* idle.c: for the fold worker, each time that it has had nothing to do for this long. */
 #define FA_REST_AFTER (5 * FA_SECOND)
 void fa_run_rest(fa_run *run);
 /* Erases the uploads that broke off, and whose round takes no more updates. Call it without the lock. */

@@ -92,7 +92,7 @@ static void append_names(line *out, const char *label, const char *const *names,
 void fa_report_overdue(const fa_round *round)
 {
     const char *names[FA_LISTED_MISSING];
-    size_t listed = fa_roster_list_awaited(&round->roster, names, FA_COUNT(names));
+    size_t listed = fa_participants_list_awaited(&round->roster, names, FA_COUNT(names));
     line out = {0};
     FA_APPEND(out.text,
               "round %" PRIu64 " is past its timeout with %" PRIu64 " of the %" PRIu64
@@ -215,8 +215,9 @@ void fa_report_start(const fa_run *run)
     } else if (round->state == FA_ROUND_FINISHED) {
         FA_APPEND(out.text, ", and has finished; raise %s to go on",
                   fa_account_rounds_left(&run->account) == 0 ? "--dp-epsilon" : "--rounds");
-    } else if (fa_gate_awaits_release(run)) {
-        FA_APPEND(out.text, "; round %" PRIu64 " is held until %s", round->version + 1, fa_gate_awaited(run));
+    } else if (fa_admission_awaits_release(run)) {
+        FA_APPEND(out.text, "; round %" PRIu64 " is held until %s", round->version + 1,
+                  fa_admission_awaited(run));
     } else {
         FA_APPEND(out.text, "; round %" PRIu64 " is open, with %" PRIu64 " of %" PRIu64 " updates",
                   round->version + 1, round->tally.accepted, round->rules.clients_per_round);

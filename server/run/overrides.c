@@ -33,7 +33,7 @@ static uint64_t count_of(const fa_config *config, const count_option *option)
 static size_t place_of_key(const fa_text_list *list, const char *key)
 {
     size_t place = 0;
-    fa_setting setting;
+    fa_key_value setting;
     fa_error never;
     while (place < list->count &&
            !(fa_setting_parse(list->items[place], &setting, &never) && strcmp(setting.key, key) == 0)) {
@@ -44,7 +44,7 @@ static size_t place_of_key(const fa_text_list *list, const char *key)
 
 static size_t place_of(const fa_text_list *list, const char *text)
 {
-    fa_setting setting;
+    fa_key_value setting;
     fa_error ignored;
     return fa_setting_parse(text, &setting, &ignored) ? place_of_key(list, setting.key) : list->count;
 }

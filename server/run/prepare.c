@@ -4,12 +4,12 @@
 #include <unistd.h>
 
 #include "core/names.h"
-#include "server/daemon/config/fixed.h"
-#include "server/model/first.h"
 #include "server/aggregate/privacy/account.h"
-#include "server/relay/join.h"
-#include "server/daemon/resources.h"
 #include "server/aggregate/rules/rule.h"
+#include "server/daemon/config/fixed.h"
+#include "server/daemon/resources.h"
+#include "server/model/first.h"
+#include "server/relay/join.h"
 #include "server/run/run.h"
 
 /* The model and the patterns are left out if they were not given, and a stored run then has its own. */

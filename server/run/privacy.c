@@ -51,15 +51,16 @@ void fa_privacy_report(const fa_run *run)
     }
 }
 
-void fa_privacy_review_knock(const fa_run *run, bool knows_digest, fa_actions *actions, fa_error *err)
+void fa_privacy_review_precheck(const fa_run *run, bool knows_digest, fa_actions *actions, fa_error *err)
 {
     if (!fa_is_private(&run->config)) {
         return;
     }
     bool was_counted = actions->position > 0;
     if (was_counted && !knows_digest) {
-        /* Anybody may knock under another's name. If a header that differs from the counted one were refused
-         * sooner than one that matches, a guess at that client's weight or metrics could be tested. */
+        /* Anybody may precheck under another's name. If a header that differs from the counted one were
+         * refused sooner than one that matches, a guess at that client's weight or metrics could be tested.
+         */
         actions->verdict = FA_COMPARE;
     } else if (!was_counted && run->round.state == FA_ROUND_FINISHED) {
         /* Only a spent budget can end a run at version 0, where the round has no last round to name. */

@@ -52,8 +52,9 @@ bool fa_publish_describe(fa_run *run, fa_publication *next, fa_error *err)
     if (!fa_journal_end_round(&run->journal, &ledger_bytes, err)) {
         return false;
     }
-    fa_left_out left_out = {.count = run->combiner.shelf.left_out};
-    left_out.listed = fa_shelf_list_left_out(&run->combiner.shelf, left_out.names, FA_COUNT(left_out.names));
+    fa_left_out left_out = {.count = run->combiner.update_buffer.left_out};
+    left_out.listed = fa_update_buffer_list_left_out(&run->combiner.update_buffer, left_out.names,
+                                                     FA_COUNT(left_out.names));
     pthread_mutex_lock(&run->lock);
     next->record = fa_history_describe(&run->round, &left_out, ledger_bytes, bits, err);
     if (next->record) {
@@ -63,10 +64,10 @@ bool fa_publish_describe(fa_run *run, fa_publication *next, fa_error *err)
             next->record->round->summary->timed_out = false;
         }
         fa_privacy_record(run, next->record->round);
-        fa_gate_summarize(&run->gate, next->record->round->summary);
+        fa_admission_summarize(&run->admission, next->record->round->summary);
     }
     pthread_mutex_unlock(&run->lock);
-    next->record = fa_ruling_annotate(&run->referral, next->record, err);
+    next->record = fa_external_result_annotate(&run->external_request, next->record, err);
     return next->record != NULL;
 }
 
@@ -76,8 +77,9 @@ static bool attempt(fa_run *run, fa_publication *next, fa_error *err)
         (!next->record && !fa_publish_describe(run, next, err))) {
         return false;
     }
-    next->has_moments = next->has_moments || fa_stepper_save(run->combiner.stepper, next->number, err);
-    if (!next->has_moments) {
+    next->has_optimizer_state =
+        next->has_optimizer_state || fa_optimizer_save(run->combiner.optimizer, next->number, err);
+    if (!next->has_optimizer_state) {
         return false;
     }
     next->recorded = next->recorded || fa_history_append(&run->history, next->record, err);

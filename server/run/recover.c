@@ -7,11 +7,11 @@
 
 #include "core/checked.h"
 #include "core/clock.h"
-#include "server/daemon/config/fixed.h"
-#include "server/relay/following.h"
-#include "server/daemon/resources.h"
 #include "server/aggregate/staleness.h"
 #include "server/aggregate/weigh.h"
+#include "server/daemon/config/fixed.h"
+#include "server/daemon/resources.h"
+#include "server/relay/following.h"
 #include "server/run/internal.h"
 #include "server/run/journal/checkpoint.h"
 #include "server/run/journal/replay.h"
@@ -43,13 +43,13 @@ static bool load_newest(fa_run *run, fa_error *err)
 static bool recall(void *context, const fa_ledger_entry *entry, fa_error *err)
 {
     fa_run *run = context;
-    return fa_round_recall(&run->round, &entry->claim, entry->position, entry->elapsed, err);
+    return fa_round_recall(&run->round, &entry->meta, entry->position, entry->elapsed, err);
 }
 
 static bool recall_checkpointed(void *context, const fa_ledger_entry *entry, fa_error *err)
 {
     fa_run *run = context;
-    fa_weigh_claim(&run->combiner, &entry->claim);
+    fa_weigh_meta(&run->combiner, &entry->meta);
     return recall(run, entry, err);
 }
 
@@ -73,31 +73,31 @@ static bool recall_closed_rounds(fa_run *run, fa_error *err)
     return fa_history_recall_missing(&run->history, &run->round, err);
 }
 
-static bool needs_base(const fa_update *update)
+static bool needs_base(const fa_staged_update *update)
 {
     bool needs = false;
     for (size_t i = 0; i < update->part_count; i++) {
         needs |= fa_part_needs_base(&update->parts[i]);
     }
-    return needs && update->claim.weight > 0;
+    return needs && update->meta.weight > 0;
 }
 
 /* It is not among the run's bases if --max-staleness has been lowered. `is_lost` gets whether the update
  * cannot be folded, because the operator has removed that version. */
-static bool find_base(const fa_run *run, fa_update *update, bool *is_lost, fa_error *err)
+static bool find_base(const fa_run *run, fa_staged_update *update, bool *is_lost, fa_error *err)
 {
     *is_lost = false;
-    if (update->claim.staleness == 0) {
+    if (update->meta.staleness == 0) {
         return true;
     }
-    uint64_t number = update->claim.round - 1;
+    uint64_t number = update->meta.round - 1;
     update->base = fa_bases_retain(&run->bases, number);
     update->base = update->base ? update->base : fa_base_load(&run->host->state, run->schema, number, err);
     if (update->base || err->code == FA_NOT_FOUND) {
         *is_lost = !update->base && needs_base(update);
         return true;
     }
-    return fa_fail_within(err, "the update from '%s' trained on version %" PRIu64, update->claim.client,
+    return fa_fail_within(err, "the update from '%s' trained on version %" PRIu64, update->meta.client,
                           number);
 }
 
@@ -106,8 +106,8 @@ static bool leave_out(fa_run *run, fa_ledger_entry *entry, fa_error *err)
     fa_log(FA_LOG_WARNING,
            "the update from '%s' trained on version %" PRIu64
            ", which has been removed, so it counts with weight 0",
-           entry->claim.client, entry->claim.round - 1);
-    entry->claim.weight = 0;
+           entry->meta.client, entry->meta.round - 1);
+    entry->meta.weight = 0;
     return fa_journal_leave_out(&run->journal, entry->position, err);
 }
 
@@ -115,7 +115,7 @@ static bool fold_again(void *context, const Fedagg__Store__Update *stored, const
                        fa_error *err)
 {
     fa_run *run = context;
-    fa_update *update = fa_update_read(stored, entry, run->schema, &run->staging, err);
+    fa_staged_update *update = fa_update_read(stored, entry, run->schema, &run->staging, err);
     if (!update) {
         return false;
     }
@@ -152,16 +152,17 @@ static bool recover_open_round(fa_run *run, fa_error *err)
 static bool recover_evaluations(fa_run *run, fa_round_rules *rules, fa_error *err)
 {
     const fa_config *config = &run->config;
-    fa_jury_init(&run->jury,
-                 &(fa_jury_rules){config->evaluate_every, config->evaluate_timeout, config->clients_per_round,
-                                  config->keep_best, config->min_improvement, fa_guards_of(config)});
-    const fa_evaluation_log *log = &run->evaluations;
+    fa_evaluations_init(&run->evaluations,
+                        &(fa_evaluations_rules){config->evaluate_every, config->evaluate_timeout,
+                                                config->clients_per_round, config->keep_best,
+                                                config->min_improvement, fa_guards_of(config)});
+    const fa_evaluation_log *log = &run->evaluation_log;
     fa_path path = fa_evaluations_path(&run->host->state);
     /* It is made before any round. */
     if (run->newest->number > run->host->state.first_version && access(path.text, F_OK) != 0) {
         return fa_fail_errno(err, "cannot open %s", path.text);
     }
-    if (!fa_evaluation_log_load(&run->evaluations, &run->jury, fa_now(), err)) {
+    if (!fa_evaluation_log_load(&run->evaluation_log, &run->evaluations, fa_now(), err)) {
         return false;
     }
     run->stopped_early =
@@ -177,7 +178,7 @@ bool fa_recover(fa_run *run, fa_error *err)
     if (!fa_fixed_restore(run->host->state.fixed, &run->config, err)) {
         return false;
     }
-    run->staging.files_all = fa_rule_of(&run->config)->shelves;
+    run->staging.files_all = fa_rule_of(&run->config)->buffers_updates;
     const fa_config *config = &run->config;
     if (!load_newest(run, err) || !fa_controller_load(run, err)) {
         return false;
@@ -191,7 +192,7 @@ bool fa_recover(fa_run *run, fa_error *err)
     rules.max_staleness = fa_staleness_limit(config);
     rules.oldest_base = fa_max(run->bases.oldest, fa_controls_last_rollback(run->controller.controls));
     rules.guards = fa_guards_of(config);
-    rules.is_shared = run->host->liaison != NULL;
+    rules.is_shared = run->host->cluster_worker != NULL;
     rules.can_lose = !run->staging.durable || rules.is_shared;
     fa_round_init(&run->round, &rules, run->newest->number);
     if (!fa_privacy_recover(run, err) || (run->host->state.is_relay && !fa_following_load(run, err))) {
@@ -201,12 +202,12 @@ bool fa_recover(fa_run *run, fa_error *err)
         run->round.rules.rounds = run->round.version;
         run->round.state = FA_ROUND_FINISHED;
     }
-    fa_coordinator_update_jury(run);
+    fa_coordinator_update_evaluations(run);
     if (!recall_closed_rounds(run, err) || !recover_open_round(run, err)) {
         return false;
     }
     fa_timers_recover(run);
-    if (!fa_gate_recover(run, err)) {
+    if (!fa_admission_recover(run, err)) {
         return false;
     }
     fa_controller_recover(run);

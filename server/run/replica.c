@@ -4,7 +4,7 @@
 
 bool fa_run_is_current(const fa_run *run, uint64_t since)
 {
-    return !run->host->liaison || run->replica.current_as_of >= since;
+    return !run->host->cluster_worker || run->replica.current_as_of >= since;
 }
 
 void fa_run_make_current(fa_run *run)
@@ -13,7 +13,7 @@ void fa_run_make_current(fa_run *run)
     for (uint64_t wanted = run->replica.wanted_as_of;
          wanted < now && !atomic_compare_exchange_weak(&run->replica.wanted_as_of, &wanted, now);) {
     }
-    fa_bell_ring(run->host->liaison);
+    fa_bell_ring(run->host->cluster_worker);
 }
 
 /* ---- Refusing */
@@ -53,16 +53,16 @@ bool fa_replica_is_refusing(const fa_run *run, fa_error *why)
 
 /* ---- Orders and reports */
 
-void fa_replica_post_order(fa_run *run, fa_order *order)
+void fa_replica_post_command(fa_run *run, fa_admin_command *command)
 {
     pthread_mutex_lock(&run->lock);
     if (run->replica.trouble.code == FA_OK) {
-        STAILQ_INSERT_TAIL(&run->replica.orders, order, link);
+        STAILQ_INSERT_TAIL(&run->replica.commands, command, link);
     } else {
-        fa_order_answer(order, &run->replica.trouble);
+        fa_admin_answer(command, &run->replica.trouble);
     }
     pthread_mutex_unlock(&run->lock);
-    fa_bell_ring(run->host->liaison);
+    fa_bell_ring(run->host->cluster_worker);
 }
 
 void fa_replica_post_report(fa_run *run, fa_report *report)
@@ -74,36 +74,36 @@ void fa_replica_post_report(fa_run *run, fa_report *report)
         fa_job_answer(report->job, &run->replica.trouble);
     }
     pthread_mutex_unlock(&run->lock);
-    fa_bell_ring(run->host->liaison);
+    fa_bell_ring(run->host->cluster_worker);
 }
 
-void fa_replica_collect(fa_run *run, fa_orders *orders, fa_report_queue *reports)
+void fa_replica_collect(fa_run *run, fa_admin_commands *commands, fa_report_queue *reports)
 {
     pthread_mutex_lock(&run->lock);
-    STAILQ_CONCAT(orders, &run->replica.orders);
+    STAILQ_CONCAT(commands, &run->replica.commands);
     STAILQ_CONCAT(reports, &run->replica.reports);
     pthread_mutex_unlock(&run->lock);
 }
 
 /* ---- Offers */
 
-void fa_replica_take_offers(fa_run *run, fa_update_queue *group,
-                            bool (*fits)(void *context, const fa_update *update), void *context)
+void fa_replica_take_submitted(fa_run *run, fa_update_queue *group,
+                               bool (*fits)(void *context, const fa_staged_update *update), void *context)
 {
-    fa_committer *committer = &run->committer;
-    fa_monitor_enter(&committer->monitor);
-    for (fa_update *update;
-         (update = STAILQ_FIRST(&committer->offered)) && (!fits || fits(context, update));) {
-        STAILQ_REMOVE_HEAD(&committer->offered, link);
+    fa_commit_worker *commit_worker = &run->commit_worker;
+    fa_monitor_enter(&commit_worker->monitor);
+    for (fa_staged_update *update;
+         (update = STAILQ_FIRST(&commit_worker->submitted)) && (!fits || fits(context, update));) {
+        STAILQ_REMOVE_HEAD(&commit_worker->submitted, link);
         STAILQ_INSERT_TAIL(group, update, link);
     }
-    fa_monitor_leave(&committer->monitor);
+    fa_monitor_leave(&commit_worker->monitor);
 }
 
-bool fa_replica_return_offers(fa_run *run)
+bool fa_replica_return_submitted(fa_run *run)
 {
     fa_update_queue group = STAILQ_HEAD_INITIALIZER(group);
-    fa_replica_take_offers(run, &group, NULL, NULL);
+    fa_replica_take_submitted(run, &group, NULL, NULL);
     fa_coordinator_settle(run, &group, &(fa_error){FA_OK});
     pthread_mutex_lock(&run->lock);
     bool is_clear = run->round.pending == 0;
@@ -132,13 +132,13 @@ bool fa_replica_set_rules(fa_run *run, const fa_config *options, const fa_contro
     uint64_t rounds = run->config.rounds;
     pthread_mutex_lock(&run->lock);
     round->rules.rounds = rounds;
-    run->jury.rules.quorum = run->config.clients_per_round;
-    fa_gate_revise(run);
+    run->evaluations.rules.quorum = run->config.clients_per_round;
+    fa_admission_revise(run);
     if (round->ending == FA_ENDING_BY_RULES) {
         round->state = rounds > 0 && round->version >= rounds ? FA_ROUND_FINISHED : FA_ROUND_OPEN;
     }
-    fa_gate_turn_out_blocked(run);
-    fa_coordinator_update_jury(run);
+    fa_admission_turn_out_blocked(run);
+    fa_coordinator_update_evaluations(run);
     bool was_paused = round->paused;
     pthread_mutex_unlock(&run->lock);
     if (was_paused != (bool)controls->paused) {
@@ -148,32 +148,32 @@ bool fa_replica_set_rules(fa_run *run, const fa_config *options, const fa_contro
     return true;
 }
 
-/* ---- The fold thread's part */
+/* ---- The fold worker's part */
 
 void fa_replica_hand_over(fa_run *run)
 {
-    fa_folder *folder = &run->folder;
-    fa_monitor_enter(&folder->monitor);
-    folder->is_handed_over = true;
-    fa_bell_ring(run->host->liaison);
-    while (folder->is_handed_over && !folder->stopping) {
-        fa_monitor_wait(&folder->monitor);
+    fa_fold_worker *fold_worker = &run->fold_worker;
+    fa_monitor_enter(&fold_worker->monitor);
+    fold_worker->is_handed_over = true;
+    fa_bell_ring(run->host->cluster_worker);
+    while (fold_worker->is_handed_over && !fold_worker->stopping) {
+        fa_monitor_wait(&fold_worker->monitor);
     }
-    fa_monitor_leave(&folder->monitor);
+    fa_monitor_leave(&fold_worker->monitor);
 }
 
 bool fa_replica_is_handed_over(fa_run *run)
 {
-    fa_monitor_enter(&run->folder.monitor);
-    bool is_handed_over = run->folder.is_handed_over;
-    fa_monitor_leave(&run->folder.monitor);
+    fa_monitor_enter(&run->fold_worker.monitor);
+    bool is_handed_over = run->fold_worker.is_handed_over;
+    fa_monitor_leave(&run->fold_worker.monitor);
     return is_handed_over;
 }
 
 void fa_replica_hand_back(fa_run *run)
 {
-    fa_monitor_enter(&run->folder.monitor);
-    run->folder.position = run->journal.position;
-    run->folder.is_handed_over = false;
-    fa_monitor_leave_changed(&run->folder.monitor);
+    fa_monitor_enter(&run->fold_worker.monitor);
+    run->fold_worker.position = run->journal.position;
+    run->fold_worker.is_handed_over = false;
+    fa_monitor_leave_changed(&run->fold_worker.monitor);
 }

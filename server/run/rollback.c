@@ -42,7 +42,7 @@ static bool check_possible(fa_run *run, uint64_t version, fa_error *err)
         return fa_fail(err, FA_NOT_FOUND, "there is no version %" PRIu64 "; the newest is %" PRIu64, version,
                        newest);
     }
-    if (run->referral.round == newest + 1) {
+    if (run->external_request.round == newest + 1) {
         return fa_fail(err, FA_INVALID,
                        "round %" PRIu64
                        " has closed and awaits an admin's rule; publish it, and then roll back",
@@ -75,13 +75,13 @@ bool fa_rollback_read_source(fa_run *run, uint64_t version, fa_error *err)
            fa_base_note_peaks(rollback->source, run->schema, values_of(rollback), err);
 }
 
-static bool propose(fa_run *run, fa_order *order, fa_error *err)
+static bool propose(fa_run *run, fa_admin_command *command, fa_error *err)
 {
     const fa_controls *now = run->controller.controls;
     Fedagg__Store__RolledBack added = FEDAGG__STORE__ROLLED_BACK__INIT;
-    added.version = order->round;
-    added.steps = fa_controls_steps(now, order->request->roll_back->version);
-    added.order_id = order->request->roll_back->order_id;
+    added.version = command->round;
+    added.steps = fa_controls_steps(now, command->request->roll_back->version);
+    added.order_id = command->request->roll_back->order_id;
     fa_controls next = *now;
     next.rollbacks = calloc(++next.n_rollbacks, sizeof(Fedagg__Store__RolledBack *));
     if (!next.rollbacks) {
@@ -90,24 +90,24 @@ static bool propose(fa_run *run, fa_order *order, fa_error *err)
     for (size_t i = 0; i < next.n_rollbacks; i++) {
         next.rollbacks[i] = i < now->n_rollbacks ? now->rollbacks[i] : &added;
     }
-    bool ok = fa_order_propose(order, "rollback", &next, err);
+    bool ok = fa_admin_propose(command, "rollback", &next, err);
     free(next.rollbacks);
     return ok;
 }
 
-bool fa_order_roll_back(fa_run *run, fa_order *order, fa_error *err)
+bool fa_admin_roll_back(fa_run *run, fa_admin_command *command, fa_error *err)
 {
-    const Fedagg__V1__Rollback *request = order->request->roll_back;
+    const Fedagg__V1__Rollback *request = command->request->roll_back;
     fa_rollback *rollback = &run->controller.rollback;
     uint64_t earlier = earlier_attempt(run->controller.controls, request->order_id);
-    order->repeated = earlier > 0 && earlier <= run->newest->number;
-    order->round = order->repeated ? earlier : run->newest->number + 1;
-    FA_APPEND(order->summary, "version %" PRIu64 " has the values of version %" PRIu64, order->round,
+    command->repeated = earlier > 0 && earlier <= run->newest->number;
+    command->round = command->repeated ? earlier : run->newest->number + 1;
+    FA_APPEND(command->summary, "version %" PRIu64 " has the values of version %" PRIu64, command->round,
               request->version);
-    if (order->repeated || !check_possible(run, request->version, err)) {
-        return order->repeated;
+    if (command->repeated || !check_possible(run, request->version, err)) {
+        return command->repeated;
     }
-    if (!fa_rollback_read_source(run, request->version, err) || !propose(run, order, err)) {
+    if (!fa_rollback_read_source(run, request->version, err) || !propose(run, command, err)) {
         fa_rollback_clear(rollback);
         return false;
     }
@@ -119,21 +119,23 @@ bool fa_rollback_restore_optimizer(fa_run *run, const fa_controls *controls, fa_
 {
     const fa_rollback *rollback = &run->controller.rollback;
     uint64_t number = run->newest->number + 1;
-    fa_stepper_count_from(run->combiner.stepper, number, fa_controls_steps(controls, number));
-    return fa_stepper_restore(run->combiner.stepper, rollback->source->number, values_of(rollback), err);
+    fa_optimizer_count_from(run->combiner.optimizer, number, fa_controls_steps(controls, number));
+    return fa_optimizer_restore(run->combiner.optimizer, rollback->source->number, values_of(rollback), err);
 }
 
 static bool undo_optimizer(fa_run *run, fa_error *err)
 {
     uint64_t newest = run->newest->number;
-    fa_stepper_count_from(run->combiner.stepper, newest, fa_controls_steps(run->controller.controls, newest));
-    return fa_stepper_restore(run->combiner.stepper, newest, run->schema->values, err);
+    fa_optimizer_count_from(run->combiner.optimizer, newest,
+                            fa_controls_steps(run->controller.controls, newest));
+    return fa_optimizer_restore(run->combiner.optimizer, newest, run->schema->values, err);
 }
 
-bool fa_rollback_begin(fa_run *run, fa_order *order, fa_error *err)
+bool fa_rollback_begin(fa_run *run, fa_admin_command *command, fa_error *err)
 {
-    if (fa_rollback_restore_optimizer(run, order->controls, err) && fa_controller_commit(run, order, err)) {
-        run->controller.rollback.order = order;
+    if (fa_rollback_restore_optimizer(run, command->controls, err) &&
+        fa_controller_commit(run, command, err)) {
+        run->controller.rollback.command = command;
         fa_coordinator_send(run, FA_EVENT_DISCARD);
         return true;
     }
@@ -182,9 +184,9 @@ Fedagg__Store__Event *fa_rollback_describe(fa_run *run, ProtobufCBinaryData chan
 void fa_rollback_settle(fa_run *run, const fa_error *why_not)
 {
     fa_rollback *rollback = &run->controller.rollback;
-    if (rollback->order) {
-        fa_order_answer(rollback->order, why_not);
-        rollback->order = NULL;
+    if (rollback->command) {
+        fa_admin_answer(rollback->command, why_not);
+        rollback->command = NULL;
     }
     if (!why_not) {
         fa_rollback_clear(rollback);

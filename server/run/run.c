@@ -25,22 +25,22 @@ fa_run *fa_run_load_with(fa_host *host, const fa_config *config, fa_error *err)
     run->staging.directory = host->state.journal;
     run->staging.durable = host->config->durability == FA_DURABLE_UPDATE;
     pthread_mutex_init(&run->lock, NULL);
-    fa_roster_init(&run->round.roster);
+    fa_participants_init(&run->round.roster);
     fa_journal_init(&run->journal, &host->state, &run->staging);
-    run->journal.needs_witness = !host->liaison; /* a replica has etcd for that */
+    run->journal.needs_high_water_mark = !host->cluster_worker; /* a replica has etcd for that */
     fa_history_init(&run->history, &host->state);
-    fa_evaluation_log_init(&run->evaluations, &host->state);
-    fa_parking_init(&run->parking);
-    fa_gate_init(run);
-    fa_steward_init(&run->steward, &host->state);
-    fa_monitor_init(&run->committer.monitor);
-    fa_monitor_init(&run->folder.monitor);
-    fa_monitor_init(&run->curator.monitor);
-    STAILQ_INIT(&run->committer.offered);
-    STAILQ_INIT(&run->folder.stored);
-    STAILQ_INIT(&run->folder.orders);
-    STAILQ_INIT(&run->curator.reports);
-    STAILQ_INIT(&run->replica.orders);
+    fa_evaluation_log_init(&run->evaluation_log, &host->state);
+    fa_resumable_init(&run->resumable_uploads);
+    fa_admission_init(run);
+    fa_cohort_worker_init(&run->cohort_worker, &host->state);
+    fa_monitor_init(&run->commit_worker.monitor);
+    fa_monitor_init(&run->fold_worker.monitor);
+    fa_monitor_init(&run->evaluation_worker.monitor);
+    STAILQ_INIT(&run->commit_worker.submitted);
+    STAILQ_INIT(&run->fold_worker.stored);
+    STAILQ_INIT(&run->fold_worker.commands);
+    STAILQ_INIT(&run->evaluation_worker.reports);
+    STAILQ_INIT(&run->replica.commands);
     STAILQ_INIT(&run->replica.reports);
     if (!fa_recover(run, err)) {
         fa_run_free(run);
@@ -57,16 +57,16 @@ bool fa_run_resume(fa_run *run, fa_error *err)
         return fa_fail_memory(err);
     }
     /* A killed process may have left the newest version's name in memory only. */
-    if (!fa_fs_sync_directory(state->models.text, err) || !fa_evaluation_log_resume(&run->evaluations, err) ||
-        !fa_history_resume(&run->history, err) || !fa_controller_resume(run, err) ||
-        !fa_journal_resume(&run->journal, &run->checkpointed, err)) {
+    if (!fa_fs_sync_directory(state->models.text, err) ||
+        !fa_evaluation_log_resume(&run->evaluation_log, err) || !fa_history_resume(&run->history, err) ||
+        !fa_controller_resume(run, err) || !fa_journal_resume(&run->journal, &run->checkpointed, err)) {
         return false;
     }
-    fa_sweep(&state->root, fa_is_draft, NULL);
-    fa_sweep(&state->models, fa_is_draft, NULL);
+    fa_sweep(&state->root, fa_is_temp_file, NULL);
+    fa_sweep(&state->models, fa_is_temp_file, NULL);
     fa_publish_link(run, run->newest->number);
     fa_report_start(run);
-    run->folder.position = run->journal.position;
+    run->fold_worker.position = run->journal.position;
     fa_coordinator_tick(-1, 0, run);
     return true;
 }
@@ -86,13 +86,14 @@ static bool check_options(const fa_run *run, fa_error *err)
 
 bool fa_run_start(fa_run *run, fa_error *err)
 {
-    fa_terms_describe(&run->settings, &run->config);
+    fa_public_options_describe(&run->settings, &run->config);
     return check_options(run, err) && fa_run_check_room_to_start(run, err) && fa_run_resume(run, err) &&
-           fa_timers_start(run, err) && fa_steward_start(run, err) &&
-           fa_thread_start(&run->folder.thread, "fedagg-fold", fa_folder_main, run, err) &&
-           (run->host->liaison ||
-            (fa_thread_start(&run->curator.thread, "fedagg-curate", fa_curator_main, run, err) &&
-             fa_thread_start(&run->committer.thread, "fedagg-commit", fa_committer_main, run, err)));
+           fa_timers_start(run, err) && fa_cohort_worker_start(run, err) &&
+           fa_thread_start(&run->fold_worker.thread, "fedagg-fold", fa_fold_worker_main, run, err) &&
+           (run->host->cluster_worker ||
+            (fa_thread_start(&run->evaluation_worker.thread, "fedagg-evaluate", fa_evaluation_worker_main,
+                             run, err) &&
+             fa_thread_start(&run->commit_worker.thread, "fedagg-commit", fa_commit_worker_main, run, err)));
 }
 
 void fa_run_free(fa_run *run)
@@ -101,11 +102,11 @@ void fa_run_free(fa_run *run)
         return;
     }
     fa_timers_stop(run);
-    fa_committer_stop(&run->committer);
-    fa_folder_stop(&run->folder);
-    fa_curator_stop(&run->curator);
-    fa_steward_stop(&run->steward);
-    fa_parking_close(&run->parking);
+    fa_commit_worker_stop(&run->commit_worker);
+    fa_fold_worker_stop(&run->fold_worker);
+    fa_evaluation_worker_stop(&run->evaluation_worker);
+    fa_cohort_worker_stop(&run->cohort_worker);
+    fa_resumable_close(&run->resumable_uploads);
     if (run->alarm) {
         event_free(run->alarm);
     }
@@ -114,9 +115,9 @@ void fa_run_free(fa_run *run)
     fa_controller_clear(&run->controller);
     fa_combiner_close(&run->combiner);
     fa_history_close(&run->history);
-    fa_evaluation_log_close(&run->evaluations);
-    fa_jury_clear(&run->jury);
-    fa_gate_clear(&run->gate);
+    fa_evaluation_log_close(&run->evaluation_log);
+    fa_evaluations_clear(&run->evaluations);
+    fa_admission_clear(&run->admission);
     fa_journal_close(&run->journal);
     fa_bases_close(&run->bases);
     fa_version_release(run->newest);
@@ -125,7 +126,7 @@ void fa_run_free(fa_run *run)
     free(run);
 }
 
-const fa_config *fa_run_config(const fa_run *run)
+const fa_config *fa_run_options_of(const fa_run *run)
 {
     return &run->config;
 }
@@ -140,7 +141,7 @@ fa_staging *fa_run_staging(fa_run *run)
     return &run->staging;
 }
 
-fa_parking *fa_run_parking(fa_run *run)
+fa_resumable_uploads *fa_run_resumable_uploads(fa_run *run)
 {
-    return &run->parking;
+    return &run->resumable_uploads;
 }

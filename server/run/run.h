@@ -1,15 +1,15 @@
 /* A run: the round machine, with the threads and files that carry out its actions.
  *
- *     event loops --offer--> commit thread --stored--> fold thread --published--> curator thread
+ *     event loops --offer--> commit worker --stored--> fold worker --published--> evaluation worker
  *
  * Once it has started, any thread may call these. */
 #pragma once
 
 #include "fedagg/v1/fedagg.pb-c.h"
-#include "server/round/cohort/release.h"
 #include "server/daemon/config/public_options.h"
-#include "server/run/host.h"
 #include "server/ingest/resumable_uploads.h"
+#include "server/round/cohort/release.h"
+#include "server/run/host.h"
 
 #include "server/round/round.h"
 #include "server/store/history_reader.h"
@@ -33,20 +33,21 @@ bool fa_run_start(fa_run *run, fa_error *err);
 void fa_run_free(fa_run *run);
 
 /* Not for what an admin can change (overrides.c), which the status, the progress and the terms give. */
-const fa_config *fa_run_config(const fa_run *run);
-const fa_terms *fa_run_settings(const fa_run *run); /* for Status.settings, once the run has started */
+const fa_config *fa_run_options_of(const fa_run *run);
+const fa_public_options *
+fa_run_settings(const fa_run *run); /* for Status.settings, once the run has started */
 const fa_schema *fa_run_schema(const fa_run *run);
 fa_staging *fa_run_staging(fa_run *run);
-fa_parking *fa_run_parking(fa_run *run);
+fa_resumable_uploads *fa_run_resumable_uploads(fa_run *run);
 
 /* The round's answer to an update's header. If `base` is given, it gets a reference to the version
  * that the update trained on. */
-fa_actions fa_run_knock(fa_run *run, const fa_claim *claim, bool knows_digest, fa_version **base,
-                        fa_error *err);
+fa_actions fa_run_precheck(fa_run *run, const fa_update_meta *meta, bool knows_digest, fa_version **base,
+                           fa_error *err);
 
 /* Its answer to the whole update. After FA_PROCEED, leave the update alone until its `settled` event. Then,
  * if it has a position, post its `released` and forget it; if not, it is yours again. */
-fa_actions fa_run_offer(fa_run *run, fa_update *update, fa_error *err);
+fa_actions fa_run_submit(fa_run *run, fa_staged_update *update, fa_error *err);
 
 /* A replica learns of other replicas' doings a moment late. This says whether it knows all that had happened
  * by that time, or all that it can know. If not, it can be told to find out, and the host's `settled` is
@@ -72,14 +73,14 @@ typedef void fa_terms_user(void *context, const fa_release *release, const fa_te
 void fa_run_terms(fa_run *run, uint64_t round, fa_terms_user *use, void *context);
 
 /* An admin's release, only under --hold. Leave it alone until its job is done, and then clear its release. */
-typedef struct fa_release_order {
+typedef struct fa_release_command {
     fa_release release;
     fa_job *job;
     bool repeated;
-    STAILQ_ENTRY(fa_release_order) link;
-} fa_release_order;
+    STAILQ_ENTRY(fa_release_command) link;
+} fa_release_command;
 
-void fa_run_release(fa_run *run, fa_release_order *order);
+void fa_run_release(fa_run *run, fa_release_command *command);
 
 /* An evaluation's report. Leave it alone until its job is done, with `ok` or an error. */
 typedef struct fa_report {
@@ -102,11 +103,11 @@ bool fa_run_is_crowded(const fa_run *run);
 typedef struct {
     bool held, finished, evaluating;
     uint64_t version, open_round, rounds, accepted, clients_per_round;
-} fa_progress;
+} fa_run_summary;
 
-fa_progress fa_run_progress(fa_run *run);
-fa_chronicle fa_run_chronicle(fa_run *run); /* at the start of the history as it stands */
-fa_version *fa_run_newest(fa_run *run);     /* a reference, for the caller to release */
+fa_run_summary fa_run_summarize(fa_run *run);
+fa_history_reader fa_run_history_reader(fa_run *run); /* at the start of the history as it stands */
+fa_version *fa_run_newest(fa_run *run);               /* a reference, for the caller to release */
 
 /* Whether the last attempt to publish failed, and so the next round cannot open yet. */
 bool fa_run_is_stuck(fa_run *run, fa_error *why);

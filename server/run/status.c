@@ -44,34 +44,34 @@ static void describe_round(const fa_round *round, const char **awaited, Fedagg__
     status->accepted = round->tally.accepted;
     status->round_seconds = fa_seconds(fa_round_elapsed(round, fa_now()));
     if (round->state != FA_ROUND_FINISHED) {
-        status->n_awaited = fa_roster_list_awaited(&round->roster, awaited, LISTED_AWAITED);
+        status->n_awaited = fa_participants_list_awaited(&round->roster, awaited, LISTED_AWAITED);
         status->awaited = (char **)awaited;
         status->awaited_count = round->roster.awaited_count;
     }
 }
 
 /* A version is listed until its conclusion is in the history, so that a client can wait for that. */
-static void describe_jury(const fa_run *run, uint64_t *evaluating, Fedagg__V1__Status *status)
+static void describe_evaluations(const fa_run *run, uint64_t *evaluating, Fedagg__V1__Status *status)
 {
-    const fa_jury *jury = &run->jury;
-    const fa_evaluation_log *log = &run->evaluations;
+    const fa_evaluations *evaluations = &run->evaluations;
+    const fa_evaluation_log *log = &run->evaluation_log;
     status->evaluating = evaluating;
     if (log->is_behind) {
         evaluating[status->n_evaluating++] =
             log->recent[(log->conclusions - 1) % FA_RECENT_EVALUATIONS]->conclusion->summary->version;
     }
-    for (size_t i = 0; i < jury->open_count; i++) {
-        if (jury->open[i].deadline > 0) {
-            evaluating[status->n_evaluating++] = jury->open[i].version;
+    for (size_t i = 0; i < evaluations->open_count; i++) {
+        if (evaluations->open[i].deadline > 0) {
+            evaluating[status->n_evaluating++] = evaluations->open[i].version;
         }
     }
-    if (jury->has_best) {
+    if (evaluations->has_best) {
         status->best_case = FEDAGG__V1__STATUS__BEST_BEST_VERSION;
-        status->best_version = jury->best_version;
+        status->best_version = evaluations->best_version;
     }
 }
 
-const fa_terms *fa_run_settings(const fa_run *run)
+const fa_public_options *fa_run_settings(const fa_run *run)
 {
     return &run->settings;
 }
@@ -91,42 +91,42 @@ void fa_run_status(fa_run *run, const Fedagg__V1__Status *start, fa_status_user 
 
     pthread_mutex_lock(&run->lock);
     describe_round(&run->round, awaited, &status);
-    status.state = fa_referral_is_awaited(run) ? "awaiting_admin" : status.state;
-    describe_jury(run, evaluating, &status);
-    fa_gate_describe(run, &status);
+    status.state = fa_external_is_awaited(run) ? "awaiting_admin" : status.state;
+    describe_evaluations(run, evaluating, &status);
+    fa_admission_describe(run, &status);
     status.stopped_early = run->stopped_early;
     status.n_history = list_rounds(run, rounds);
     status.history = rounds + FA_RECENT_ROUNDS - status.n_history;
-    status.n_evaluations = list_evaluations(&run->evaluations, evaluations);
+    status.n_evaluations = list_evaluations(&run->evaluation_log, evaluations);
     status.evaluations = evaluations + FA_RECENT_EVALUATIONS - status.n_evaluations;
     use(context, &status);
     pthread_mutex_unlock(&run->lock);
 }
 
-fa_progress fa_run_progress(fa_run *run)
+fa_run_summary fa_run_summarize(fa_run *run)
 {
     const fa_round *round = &run->round;
-    const fa_jury *jury = &run->jury;
+    const fa_evaluations *evaluations = &run->evaluations;
     pthread_mutex_lock(&run->lock);
-    fa_progress progress = {.held = fa_gate_awaits_release(run),
-                            .finished = round->state == FA_ROUND_FINISHED,
-                            .evaluating =
-                                jury->open_count > 0 && jury->open[jury->open_count - 1].deadline > 0,
-                            .version = round->version,
-                            .open_round = fa_round_next_open(round),
-                            .rounds = round->rules.rounds,
-                            .accepted = round->tally.accepted,
-                            .clients_per_round = run->config.clients_per_round};
+    fa_run_summary progress = {.held = fa_admission_awaits_release(run),
+                               .finished = round->state == FA_ROUND_FINISHED,
+                               .evaluating = evaluations->open_count > 0 &&
+                                             evaluations->open[evaluations->open_count - 1].deadline > 0,
+                               .version = round->version,
+                               .open_round = fa_round_next_open(round),
+                               .rounds = round->rules.rounds,
+                               .accepted = round->tally.accepted,
+                               .clients_per_round = run->config.clients_per_round};
     pthread_mutex_unlock(&run->lock);
     return progress;
 }
 
-fa_chronicle fa_run_chronicle(fa_run *run)
+fa_history_reader fa_run_history_reader(fa_run *run)
 {
     pthread_mutex_lock(&run->lock);
-    fa_chronicle chronicle = {.state = &run->host->state,
-                              .rounds.to = run->history.intact_bytes,
-                              .evaluations.to = run->evaluations.intact_bytes};
+    fa_history_reader history_reader = {.state = &run->host->state,
+                                        .rounds.to = run->history.intact_bytes,
+                                        .evaluations.to = run->evaluation_log.intact_bytes};
     pthread_mutex_unlock(&run->lock);
-    return chronicle;
+    return history_reader;
 }

@@ -8,11 +8,12 @@
 
 #define SAVE_INTERVAL FA_SECOND
 
-static void recover_evaluation(fa_jury *jury, uint64_t version, uint64_t elapsed)
+static void recover_evaluation(fa_evaluations *evaluations, uint64_t version, uint64_t elapsed)
 {
-    for (fa_evaluation *open = jury->open; open < jury->open + jury->open_count; open++) {
+    for (fa_evaluation *open = evaluations->open; open < evaluations->open + evaluations->open_count;
+         open++) {
         if (open->version == version && open->deadline > 0) {
-            open->deadline -= fa_min(elapsed, jury->rules.timeout);
+            open->deadline -= fa_min(elapsed, evaluations->rules.timeout);
         }
     }
 }
@@ -22,14 +23,14 @@ void fa_timers_recover(fa_run *run)
     const fa_clocks *saved = &run->timers.saved;
     run->timers.saved = fa_clocks_load(&run->host->state);
     if (saved->round == run->round.version + 1) {
-        run->gate.earlier = saved->cohort;
+        run->admission.earlier = saved->cohort;
         /* A round that has lost its updates waits for a first one again. A replica has yet to count the
          * others'. */
-        bool has_begun = run->round.tally.accepted > 0 || run->host->liaison;
+        bool has_begun = run->round.tally.accepted > 0 || run->host->cluster_worker;
         run->round.elapsed = has_begun ? fa_max(run->round.elapsed, saved->elapsed) : 0;
     }
     for (size_t i = 0; i < FA_COUNT(saved->evaluations); i++) {
-        recover_evaluation(&run->jury, saved->evaluations[i].version, saved->evaluations[i].elapsed);
+        recover_evaluation(&run->evaluations, saved->evaluations[i].version, saved->evaluations[i].elapsed);
     }
 }
 
@@ -39,13 +40,13 @@ static fa_clocks read_clocks(fa_run *run)
     pthread_mutex_lock(&run->lock);
     uint64_t now = fa_now();
     clocks.elapsed = fa_round_elapsed(&run->round, now);
-    clocks.cohort = fa_gate_clock(run);
+    clocks.cohort = fa_admission_clock(run);
     clocks.round = clocks.elapsed > 0 || clocks.cohort > 0 ? run->round.version + 1 : 0;
-    const fa_jury *jury = &run->jury;
-    for (size_t i = 0; i < jury->open_count; i++) {
-        if (jury->open[i].deadline > 0) {
-            clocks.evaluations[i].version = jury->open[i].version;
-            clocks.evaluations[i].elapsed = now + jury->rules.timeout - jury->open[i].deadline;
+    const fa_evaluations *evaluations = &run->evaluations;
+    for (size_t i = 0; i < evaluations->open_count; i++) {
+        if (evaluations->open[i].deadline > 0) {
+            clocks.evaluations[i].version = evaluations->open[i].version;
+            clocks.evaluations[i].elapsed = now + evaluations->rules.timeout - evaluations->open[i].deadline;
         }
     }
     pthread_mutex_unlock(&run->lock);

@@ -24,7 +24,7 @@ enum {
 
 /* ---- Writing */
 
-static bool write_to_segment(const fa_update *update, Fedagg__Store__Entry *entry, fa_records *segment,
+static bool write_to_segment(const fa_staged_update *update, Fedagg__Store__Entry *entry, fa_records *segment,
                              fa_error *err)
 {
     Fedagg__Store__Update stored = FEDAGG__STORE__UPDATE__INIT;
@@ -57,33 +57,33 @@ static bool write_to_segment(const fa_update *update, Fedagg__Store__Entry *entr
     return ok;
 }
 
-void fa_entry_describe(const fa_claim *claim, uint64_t elapsed, fa_stored_entry *stored)
+void fa_entry_describe(const fa_update_meta *meta, uint64_t elapsed, fa_stored_entry *stored)
 {
-    for (size_t i = 0; i < claim->metric_count; i++) {
+    for (size_t i = 0; i < meta->metric_count; i++) {
         fedagg__store__metric__init(stored->metric_rows[i] = &stored->metrics[i]);
-        stored->metrics[i].name = (char *)claim->metrics[i].name;
-        stored->metrics[i].value = claim->metrics[i].value;
-        stored->metrics[i].weight = claim->metrics[i].weight;
+        stored->metrics[i].name = (char *)meta->metrics[i].name;
+        stored->metrics[i].value = meta->metrics[i].value;
+        stored->metrics[i].weight = meta->metrics[i].weight;
     }
     Fedagg__Store__Entry *entry = &stored->message;
     fedagg__store__entry__init(entry);
-    entry->client = (char *)claim->client;
-    entry->weight = claim->weight;
-    entry->header_hash = claim->header_hash;
-    entry->digest = (ProtobufCBinaryData){sizeof claim->digest.bytes, (uint8_t *)claim->digest.bytes};
-    entry->payload_bytes = claim->payload_bytes;
-    entry->n_metrics = claim->metric_count;
+    entry->client = (char *)meta->client;
+    entry->weight = meta->weight;
+    entry->header_hash = meta->header_hash;
+    entry->digest = (ProtobufCBinaryData){sizeof meta->digest.bytes, (uint8_t *)meta->digest.bytes};
+    entry->payload_bytes = meta->payload_bytes;
+    entry->n_metrics = meta->metric_count;
     entry->metrics = stored->metric_rows;
     entry->elapsed = elapsed;
-    entry->staleness = claim->staleness;
-    entry->relayed = claim->relayed;
+    entry->staleness = meta->staleness;
+    entry->relayed = meta->relayed;
 }
 
-bool fa_update_write(const fa_update *update, uint64_t position, fa_records *ledger, fa_records *segment,
-                     fa_error *err)
+bool fa_update_write(const fa_staged_update *update, uint64_t position, fa_records *ledger,
+                     fa_records *segment, fa_error *err)
 {
     fa_stored_entry entry;
-    fa_entry_describe(&update->claim, update->elapsed, &entry);
+    fa_entry_describe(&update->meta, update->elapsed, &entry);
     entry.message.position = position;
     return fa_records_append_message(ledger, &entry.message.base, err) &&
            (!segment || write_to_segment(update, &entry.message, segment, err));
@@ -99,16 +99,16 @@ bool fa_entry_read(const Fedagg__Store__Entry *stored, uint64_t round, fa_ledger
     }
     entry->position = stored->position;
     entry->elapsed = stored->elapsed;
-    entry->claim = (fa_claim){.client = stored->client,
-                              .round = round - stored->staleness,
-                              .staleness = stored->staleness,
-                              .weight = stored->weight,
-                              .metrics = entry->metrics,
-                              .metric_count = stored->n_metrics,
-                              .payload_bytes = stored->payload_bytes,
-                              .relayed = stored->relayed,
-                              .header_hash = stored->header_hash};
-    memcpy(entry->claim.digest.bytes, stored->digest.data, sizeof(fa_digest));
+    entry->meta = (fa_update_meta){.client = stored->client,
+                                   .round = round - stored->staleness,
+                                   .staleness = stored->staleness,
+                                   .weight = stored->weight,
+                                   .metrics = entry->metrics,
+                                   .metric_count = stored->n_metrics,
+                                   .payload_bytes = stored->payload_bytes,
+                                   .relayed = stored->relayed,
+                                   .header_hash = stored->header_hash};
+    memcpy(entry->meta.digest.bytes, stored->digest.data, sizeof(fa_digest));
     for (size_t i = 0; i < stored->n_metrics; i++) {
         entry->metrics[i] =
             (fa_metric){stored->metrics[i]->name, stored->metrics[i]->value, stored->metrics[i]->weight};
@@ -142,7 +142,7 @@ bool fa_ledger_read(const fa_path *path, uint64_t salt, uint64_t round, uint64_t
     return size == 0 || fa_records_read(path, &reading, err);
 }
 
-static bool read_parts(fa_update *update, const Fedagg__Store__Update *stored, fa_error *err)
+static bool read_parts(fa_staged_update *update, const Fedagg__Store__Update *stored, fa_error *err)
 {
     for (size_t i = 0; i + PART_FIELDS <= stored->n_parts; i += PART_FIELDS) {
         const uint64_t *fields = stored->parts + i;
@@ -163,20 +163,19 @@ static bool read_parts(fa_update *update, const Fedagg__Store__Update *stored, f
 }
 
 /* The parts alone add up to less than the client claimed, and to another header. */
-static bool read_skipped(fa_update *update, const Fedagg__Store__Update *stored, const fa_claim *claim,
-                         fa_error *err)
+static bool read_skipped(fa_staged_update *update, const Fedagg__Store__Update *stored,
+                         const fa_update_meta *meta, fa_error *err)
 {
     if (stored->staged_digest.len == 0) {
         return true;
     }
-    if (stored->staged_digest.len != sizeof(fa_digest) ||
-        claim->payload_bytes <= update->claim.payload_bytes) {
+    if (stored->staged_digest.len != sizeof(fa_digest) || meta->payload_bytes <= update->meta.payload_bytes) {
         return fa_fail(err, FA_CORRUPT, "it is corrupt: an update is malformed");
     }
     memcpy(update->staged_digest.bytes, stored->staged_digest.data, sizeof(fa_digest));
-    update->skipped_bytes = claim->payload_bytes - update->claim.payload_bytes;
-    update->claim.payload_bytes = claim->payload_bytes;
-    update->claim.header_hash = claim->header_hash;
+    update->skipped_bytes = meta->payload_bytes - update->meta.payload_bytes;
+    update->meta.payload_bytes = meta->payload_bytes;
+    update->meta.header_hash = meta->header_hash;
     return true;
 }
 
@@ -199,11 +198,11 @@ static bool hash_payload(const fa_stage *stage, fa_digest *digest, fa_error *err
     return ok;
 }
 
-static bool read_payload(fa_update *update, const Fedagg__Store__Update *stored, fa_error *err)
+static bool read_payload(fa_staged_update *update, const Fedagg__Store__Update *stored, fa_error *err)
 {
     fa_stage *stage = &update->stage;
     uint64_t size = fa_update_staged_bytes(update);
-    if (size == 0 || update->claim.weight == 0) {
+    if (size == 0 || update->meta.weight == 0) {
         return true;
     }
     bool adopted = stored->file > 0
@@ -219,18 +218,18 @@ static bool read_payload(fa_update *update, const Fedagg__Store__Update *stored,
                                     : "it");
 }
 
-fa_update *fa_update_read(const Fedagg__Store__Update *stored, const fa_ledger_entry *entry,
-                          const fa_schema *schema, fa_staging *staging, fa_error *err)
+fa_staged_update *fa_update_read(const Fedagg__Store__Update *stored, const fa_ledger_entry *entry,
+                                 const fa_schema *schema, fa_staging *staging, fa_error *err)
 {
-    fa_update *update = fa_update_create(schema, staging, &entry->claim, stored->delta, err);
-    if (update && read_parts(update, stored, err) && read_skipped(update, stored, &entry->claim, err) &&
-        read_payload(update, stored, err) && fa_screen_staged(update, err)) {
+    fa_staged_update *update = fa_update_create(schema, staging, &entry->meta, stored->delta, err);
+    if (update && read_parts(update, stored, err) && read_skipped(update, stored, &entry->meta, err) &&
+        read_payload(update, stored, err) && fa_validator_staged(update, err)) {
         update->position = entry->position;
         return update;
     }
     if (update) {
         fa_update_release(update);
     }
-    fa_fail_within(err, "the update from '%s'", entry->claim.client);
+    fa_fail_within(err, "the update from '%s'", entry->meta.client);
     return NULL;
 }

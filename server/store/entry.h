@@ -8,7 +8,7 @@
 /* An accepted update, as a ledger has it. The claim points into this, and into the message that it was read
  * from. */
 typedef struct {
-    fa_claim claim;
+    fa_update_meta meta;
     uint64_t position, elapsed;
     fa_metric metrics[FA_MAX_METRICS];
 } fa_ledger_entry;
@@ -27,12 +27,12 @@ typedef struct {
     Fedagg__Store__Metric metrics[FA_MAX_METRICS], *metric_rows[FA_MAX_METRICS];
 } fa_stored_entry;
 
-void fa_entry_describe(const fa_claim *claim, uint64_t elapsed, fa_stored_entry *stored);
+void fa_entry_describe(const fa_update_meta *meta, uint64_t elapsed, fa_stored_entry *stored);
 
 /* Appends to the ledger, and to the journal's segment unless that is NULL. */
-bool fa_update_write(const fa_update *update, uint64_t position, fa_records *ledger, fa_records *segment,
-                     fa_error *err);
+bool fa_update_write(const fa_staged_update *update, uint64_t position, fa_records *ledger,
+                     fa_records *segment, fa_error *err);
 
 /* Rebuilds an update, and checks its payload against its digest. The caller must not remove its file. */
-fa_update *fa_update_read(const Fedagg__Store__Update *stored, const fa_ledger_entry *entry,
-                          const fa_schema *schema, fa_staging *staging, fa_error *err);
+fa_staged_update *fa_update_read(const Fedagg__Store__Update *stored, const fa_ledger_entry *entry,
+                                 const fa_schema *schema, fa_staging *staging, fa_error *err);

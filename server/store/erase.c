@@ -6,8 +6,8 @@
 #include <unistd.h>
 
 #include "core/checked.h"
-#include "server/store/version.h"
 #include "server/store/high_water_mark.h"
+#include "server/store/version.h"
 
 typedef struct {
     uint64_t round;
@@ -43,7 +43,7 @@ static bool remove_numbered(void *directory, const char *name, fa_error *err)
 static bool empty_journal(const fa_state *state, const contents *found, fa_error *err)
 {
     fa_path journal = state->journal;
-    bool ok = fa_witness_remove(state, err);
+    bool ok = fa_high_water_mark_remove(state, err);
     for (uint64_t segment = found->segment_end; ok && segment > found->first_segment; segment--) {
         ok = remove_durably(&journal, fa_segment_path(state, found->round, segment - 1), err);
     }

@@ -31,14 +31,15 @@ static void remember(fa_evaluation_log *log, Fedagg__Store__Event *event)
     *slot = event;
 }
 
-bool fa_report_read(const Fedagg__V1__ClientRecord *report, fa_claim *claim,
+bool fa_report_read(const Fedagg__V1__ClientRecord *report, fa_update_meta *meta,
                     fa_metric metrics[FA_MAX_METRICS], fa_error *err)
 {
-    *claim = (fa_claim){.client = report->client,
-                        .weight = report->weight,
-                        .metrics = metrics,
-                        .metric_count = report->n_metrics};
-    return fa_metric_map_read(report->metrics, report->n_metrics, metrics, err) && fa_check_claim(claim, err);
+    *meta = (fa_update_meta){.client = report->client,
+                             .weight = report->weight,
+                             .metrics = metrics,
+                             .metric_count = report->n_metrics};
+    return fa_metric_map_read(report->metrics, report->n_metrics, metrics, err) &&
+           fa_check_update_meta(meta, err);
 }
 
 void fa_conclusion_read(const Fedagg__Store__Conclusion *stored, const fa_goal *goal, fa_conclusion *read)
@@ -61,20 +62,20 @@ void fa_conclusion_read(const Fedagg__Store__Conclusion *stored, const fa_goal *
 
 typedef struct {
     fa_evaluation_log *log;
-    fa_jury *jury;
+    fa_evaluations *evaluations;
     uint64_t now;
 } loading;
 
 static bool replay_report(const loading *self, const Fedagg__V1__ClientRecord *report, fa_error *err)
 {
-    fa_claim claim;
+    fa_update_meta meta;
     fa_metric metrics[FA_MAX_METRICS];
-    if (!fa_report_read(report, &claim, metrics, err)) {
+    if (!fa_report_read(report, &meta, metrics, err)) {
         return false;
     }
-    fa_jury_reopen(self->jury, report->version, self->now);
-    return fa_jury_receive(self->jury, claim.client, report->version) != FA_REPORT_WANTED ||
-           fa_jury_count(self->jury, &claim, report->version, self->now, err);
+    fa_evaluations_reopen(self->evaluations, report->version, self->now);
+    return fa_evaluations_receive(self->evaluations, meta.client, report->version) != FA_REPORT_WANTED ||
+           fa_evaluations_count(self->evaluations, &meta, report->version, self->now, err);
 }
 
 static bool is_kept(const loading *self, uint64_t version)
@@ -88,9 +89,9 @@ static bool replay_event(void *context, const uint8_t *data, size_t size, fa_err
     Fedagg__Store__Event *event = fa_record_unpack(&fedagg__store__event__descriptor, data, size, err);
     if (event && event->event_case == FEDAGG__STORE__EVENT__EVENT_CONCLUSION && event->conclusion->summary) {
         fa_conclusion concluded;
-        fa_conclusion_read(event->conclusion, &self->jury->rules.goal, &concluded);
+        fa_conclusion_read(event->conclusion, &self->evaluations->rules.goal, &concluded);
         /* Under another --keep-best than before, the best of all may have been pruned. */
-        fa_jury_adopt(self->jury, &concluded, is_kept(self, concluded.version), self->now);
+        fa_evaluations_adopt(self->evaluations, &concluded, is_kept(self, concluded.version), self->now);
         remember(self->log, event);
         return true;
     }
@@ -103,18 +104,18 @@ static bool replay_event(void *context, const uint8_t *data, size_t size, fa_err
 /* The log is silent on evaluations that had no report yet, but their versions were kept for them. */
 static void reopen_unreported(const loading *self, uint64_t newest)
 {
-    for (uint64_t version = self->jury->concluded; !LIST_EMPTY(&self->jury->jurors) && version < newest;
-         version++) {
+    for (uint64_t version = self->evaluations->concluded;
+         !LIST_EMPTY(&self->evaluations->evaluators) && version < newest; version++) {
         if (is_kept(self, version)) {
-            fa_jury_follow(self->jury, version, false, self->now);
+            fa_evaluations_follow(self->evaluations, version, false, self->now);
         }
     }
 }
 
-bool fa_evaluation_log_load(fa_evaluation_log *log, fa_jury *jury, uint64_t now, fa_error *err)
+bool fa_evaluation_log_load(fa_evaluation_log *log, fa_evaluations *evaluations, uint64_t now, fa_error *err)
 {
     fa_path path = fa_evaluations_path(log->state);
-    loading self = {log, jury, now};
+    loading self = {log, evaluations, now};
     fa_records_reading reading = {.salt = log->state->salt, .visit = replay_event, .context = &self};
     if (!fa_records_read(&path, &reading, err)) {
         return err->code == FA_NOT_FOUND;
@@ -160,8 +161,8 @@ bool fa_evaluation_log_catch_up(fa_evaluation_log *log, fa_error *err)
     return !log->unappended;
 }
 
-Fedagg__Store__Event *fa_evaluation_describe(const fa_jury *jury, const fa_evaluation *evaluation,
-                                             fa_error *err)
+Fedagg__Store__Event *fa_evaluation_describe(const fa_evaluations *evaluations,
+                                             const fa_evaluation *evaluation, fa_error *err)
 {
     fa_metric_map metrics;
     Fedagg__V1__EvaluationSummary summary = FEDAGG__V1__EVALUATION_SUMMARY__INIT;
@@ -175,11 +176,11 @@ Fedagg__Store__Event *fa_evaluation_describe(const fa_jury *jury, const fa_evalu
     summary.n_sole_metrics = fa_tally_sole_metrics(&evaluation->tally, sole_metrics);
     summary.sole_metrics = (char **)sole_metrics;
     summary.timed_out = evaluation->awaited > 0;
-    summary.best = fa_jury_is_best(jury, evaluation);
+    summary.best = fa_evaluations_is_best(evaluations, evaluation);
     Fedagg__Store__Conclusion conclusion = FEDAGG__STORE__CONCLUSION__INIT;
     conclusion.summary = &summary;
-    conclusion.goal = (char *)jury->rules.goal.metric;
-    conclusion.maximise = jury->rules.goal.maximise;
+    conclusion.goal = (char *)evaluations->rules.goal.metric;
+    conclusion.maximise = evaluations->rules.goal.maximise;
     fa_score score;
     if (summary.best && fa_score_read(&evaluation->tally, conclusion.goal, &score)) {
         conclusion.sites =

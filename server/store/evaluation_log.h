@@ -1,5 +1,5 @@
-/* Evaluations on disk: each report as it counts, and each conclusion. A restart plays them through the jury
- * again. */
+/* Evaluations on disk: each report as it counts, and each conclusion. A restart plays them through the
+ * evaluation scheduler again. */
 #pragma once
 
 #include "fedagg/store/store.pb-c.h"
@@ -26,15 +26,15 @@ void fa_evaluation_log_init(fa_evaluation_log *log, const fa_state *state);
 void fa_evaluation_log_close(fa_evaluation_log *log);
 
 /* Changes no file. */
-bool fa_evaluation_log_load(fa_evaluation_log *log, fa_jury *jury, uint64_t now, fa_error *err);
+bool fa_evaluation_log_load(fa_evaluation_log *log, fa_evaluations *evaluations, uint64_t now, fa_error *err);
 bool fa_evaluation_log_resume(fa_evaluation_log *log, fa_error *err);
 
 /* Appends the whole record or none of it. It is durable after fa_records_commit. */
 bool fa_evaluation_log_append(fa_evaluation_log *log, const Fedagg__Store__Event *event, fa_error *err);
 
 /* The conclusion of a ripe evaluation. */
-Fedagg__Store__Event *fa_evaluation_describe(const fa_jury *jury, const fa_evaluation *evaluation,
-                                             fa_error *err);
+Fedagg__Store__Event *fa_evaluation_describe(const fa_evaluations *evaluations,
+                                             const fa_evaluation *evaluation, fa_error *err);
 /* What a stored conclusion, which must have a summary, means for that goal. */
 void fa_conclusion_read(const Fedagg__Store__Conclusion *stored, const fa_goal *goal, fa_conclusion *read);
 /* Takes a conclusion, and touches no file. Catch up before the next one, and before a commit. */
@@ -42,5 +42,5 @@ void fa_evaluation_log_conclude(fa_evaluation_log *log, Fedagg__Store__Event *ev
 bool fa_evaluation_log_catch_up(fa_evaluation_log *log, fa_error *err);
 
 /* Checks a report, and reads it as a claim that borrows from it and from `metrics`. */
-bool fa_report_read(const Fedagg__V1__ClientRecord *report, fa_claim *claim,
+bool fa_report_read(const Fedagg__V1__ClientRecord *report, fa_update_meta *meta,
                     fa_metric metrics[FA_MAX_METRICS], fa_error *err);

@@ -8,7 +8,7 @@ typedef struct {
     fa_digest check;
 } testimony;
 
-static fa_path witness_path(const fa_state *state)
+static fa_path high_water_mark_path(const fa_state *state)
 {
     return fa_path_of("%s/journal.witness", state->root.text);
 }
@@ -19,27 +19,27 @@ static fa_digest check_of(const fa_state *state, uint64_t round, uint64_t update
     return fa_digest_of(words, sizeof words);
 }
 
-int fa_witness_open(const fa_state *state, fa_error *err)
+int fa_high_water_mark_open(const fa_state *state, fa_error *err)
 {
-    return fa_fs_open(witness_path(state).text, O_WRONLY | O_CREAT, err);
+    return fa_fs_open(high_water_mark_path(state).text, O_WRONLY | O_CREAT, err);
 }
 
-void fa_witness_note(int witness, const fa_state *state, uint64_t round, uint64_t updates)
+void fa_high_water_mark_note(int high_water_mark, const fa_state *state, uint64_t round, uint64_t updates)
 {
     testimony said = {round, updates, check_of(state, round, updates)};
     fa_error ignored;
-    fa_fs_write(witness, &said, sizeof said, 0, &ignored);
+    fa_fs_write(high_water_mark, &said, sizeof said, 0, &ignored);
 }
 
-bool fa_witness_remove(const fa_state *state, fa_error *err)
+bool fa_high_water_mark_remove(const fa_state *state, fa_error *err)
 {
-    return fa_fs_remove(witness_path(state).text, err) && fa_fs_sync_directory(state->root.text, err);
+    return fa_fs_remove(high_water_mark_path(state).text, err) && fa_fs_sync_directory(state->root.text, err);
 }
 
 /* Leaves it empty if the file is missing or torn. */
 static bool read_testimony(const fa_state *state, testimony *said, fa_error *err)
 {
-    fa_path path = witness_path(state);
+    fa_path path = high_water_mark_path(state);
     int fd = fa_fs_open(path.text, O_RDONLY, err);
     bool whole =
         fd >= 0 && (fa_fs_read(fd, said, sizeof *said, 0, err) || fa_fail_within(err, "%s", path.text));
@@ -50,14 +50,14 @@ static bool read_testimony(const fa_state *state, testimony *said, fa_error *err
     return whole || err->code == FA_NOT_FOUND || err->code == FA_CORRUPT;
 }
 
-uint64_t fa_witness_count(const fa_state *state, uint64_t round)
+uint64_t fa_high_water_mark_count(const fa_state *state, uint64_t round)
 {
     testimony said;
     fa_error ignored;
     return read_testimony(state, &said, &ignored) && said.round == round ? said.updates : 0;
 }
 
-bool fa_witness_check(const fa_state *state, uint64_t round, uint64_t updates, fa_error *err)
+bool fa_high_water_mark_check(const fa_state *state, uint64_t round, uint64_t updates, fa_error *err)
 {
     testimony said;
     if (!read_testimony(state, &said, err)) {

@@ -6,12 +6,12 @@
 #include "core/clock.h"
 #include "server/round/metric_map.h"
 
-void fa_history_init(fa_history *history, const fa_state *state)
+void fa_history_init(fa_history_log *history, const fa_state *state)
 {
-    *history = (fa_history){.state = state, .file = FA_RECORDS_CLOSED};
+    *history = (fa_history_log){.state = state, .file = FA_RECORDS_CLOSED};
 }
 
-void fa_history_close(fa_history *history)
+void fa_history_close(fa_history_log *history)
 {
     fa_records_close(&history->file);
     for (size_t i = 0; i < FA_RECENT_ROUNDS; i++) {
@@ -19,7 +19,7 @@ void fa_history_close(fa_history *history)
     }
 }
 
-void fa_history_remember(fa_history *history, Fedagg__Store__Event *event)
+void fa_history_remember(fa_history_log *history, Fedagg__Store__Event *event)
 {
     Fedagg__Store__Event **slot = &history->recent[event->round->summary->round % FA_RECENT_ROUNDS];
     fedagg__store__event__free_unpacked(*slot, NULL);
@@ -27,13 +27,13 @@ void fa_history_remember(fa_history *history, Fedagg__Store__Event *event)
     history->ledger_bytes[event->round->summary->round % FA_MAX_STALENESS] = event->round->ledger_bytes;
 }
 
-const Fedagg__Store__Round *fa_history_round(const fa_history *history, uint64_t round)
+const Fedagg__Store__Round *fa_history_round(const fa_history_log *history, uint64_t round)
 {
     const Fedagg__Store__Event *event = history->recent[round % FA_RECENT_ROUNDS];
     return event && event->round->summary->round == round ? event->round : NULL;
 }
 
-bool fa_history_recall_missing(const fa_history *history, fa_round *round, fa_error *err)
+bool fa_history_recall_missing(const fa_history_log *history, fa_round *round, fa_error *err)
 {
     uint64_t number = round->version;
     const Fedagg__Store__Round *last = fa_history_round(history, number);
@@ -42,18 +42,18 @@ bool fa_history_recall_missing(const fa_history *history, fa_round *round, fa_er
         last = fa_history_round(history, --number);
     }
     for (size_t i = 0; last && i < last->summary->n_missing; i++) {
-        fa_member *member = fa_roster_enrol(&round->roster, last->summary->missing[i], err);
+        fa_participant *member = fa_participants_enrol(&round->roster, last->summary->missing[i], err);
         if (!member) {
             return false;
         }
         member->is_regular = true;
-        fa_roster_set_awaited(&round->roster, member, true);
+        fa_participants_set_awaited(&round->roster, member, true);
     }
     return true;
 }
 
 typedef struct {
-    fa_history *history;
+    fa_history_log *history;
     fa_version *newest;
     size_t tensors;
     fa_records_reading reading;
@@ -96,7 +96,7 @@ static bool load_event(void *context, const uint8_t *data, size_t size, fa_error
     return ok;
 }
 
-bool fa_history_load(fa_history *history, fa_version *newest, size_t tensors, fa_error *err)
+bool fa_history_load(fa_history_log *history, fa_version *newest, size_t tensors, fa_error *err)
 {
     fa_path path = fa_history_path(history->state);
     loading self = {
@@ -115,14 +115,14 @@ bool fa_history_load(fa_history *history, fa_version *newest, size_t tensors, fa
                    newest->number);
 }
 
-bool fa_history_resume(fa_history *history, fa_error *err)
+bool fa_history_resume(fa_history_log *history, fa_error *err)
 {
     fa_path path = fa_history_path(history->state);
     return fa_records_resume(&history->file, &path, history->state->salt, history->intact_bytes, err) &&
            fa_fs_sync_directory(history->state->rounds.text, err);
 }
 
-bool fa_history_append(fa_history *history, const Fedagg__Store__Event *event, fa_error *err)
+bool fa_history_append(fa_history_log *history, const Fedagg__Store__Event *event, fa_error *err)
 {
     uint64_t size = history->file.size;
     if (fa_records_append_message(&history->file, &event->base, err) &&
@@ -155,7 +155,7 @@ Fedagg__Store__Event *fa_history_describe(const fa_round *round, const fa_left_o
     summary.seconds = fa_seconds(round->elapsed);
     summary.payload_bytes = tally->payload_bytes;
     summary.timed_out = tally->accepted < round->rules.clients_per_round;
-    summary.n_missing = fa_roster_list_awaited(&round->roster, missing, FA_LISTED_MISSING);
+    summary.n_missing = fa_participants_list_awaited(&round->roster, missing, FA_LISTED_MISSING);
     summary.missing = (char **)missing;
     summary.missing_count = round->roster.awaited_count;
     summary.n_left_out = left_out->listed;

@@ -17,15 +17,15 @@ typedef struct {
     uint64_t intact_bytes;                          /* up to the last published round */
     Fedagg__Store__Event *recent[FA_RECENT_ROUNDS]; /* round r is at r % FA_RECENT_ROUNDS */
     uint64_t ledger_bytes[FA_MAX_STALENESS];        /* likewise, for as far back as receipts can be needed */
-} fa_history;
+} fa_history_log;
 
-void fa_history_init(fa_history *history, const fa_state *state);
-void fa_history_close(fa_history *history);
+void fa_history_init(fa_history_log *history, const fa_state *state);
+void fa_history_close(fa_history_log *history);
 
 /* Reads the rounds up to `newest`, and notes in it when each tensor last changed. Changes no file. */
-bool fa_history_load(fa_history *history, fa_version *newest, size_t tensors, fa_error *err);
+bool fa_history_load(fa_history_log *history, fa_version *newest, size_t tensors, fa_error *err);
 /* Drops a torn tail and any round that was not published, and gets ready to append. */
-bool fa_history_resume(fa_history *history, fa_error *err);
+bool fa_history_resume(fa_history_log *history, fa_error *err);
 
 /* The clients whose updates were accepted, but which the rule made no use of. */
 typedef struct {
@@ -36,12 +36,12 @@ typedef struct {
 /* The record of a round that has closed. `changed` has a bit for each tensor. */
 Fedagg__Store__Event *fa_history_describe(const fa_round *round, const fa_left_out *left_out,
                                           uint64_t ledger_bytes, ProtobufCBinaryData changed, fa_error *err);
-bool fa_history_append(fa_history *history, const Fedagg__Store__Event *event, fa_error *err);
+bool fa_history_append(fa_history_log *history, const Fedagg__Store__Event *event, fa_error *err);
 /* Takes the event, once its version has been published. */
-void fa_history_remember(fa_history *history, Fedagg__Store__Event *event);
+void fa_history_remember(fa_history_log *history, Fedagg__Store__Event *event);
 
 /* NULL unless it is one of the recent ones. */
-const Fedagg__Store__Round *fa_history_round(const fa_history *history, uint64_t round);
+const Fedagg__Store__Round *fa_history_round(const fa_history_log *history, uint64_t round);
 
 /* After a start: has the round await those whom the last one named as missing. */
-bool fa_history_recall_missing(const fa_history *history, fa_round *round, fa_error *err);
+bool fa_history_recall_missing(const fa_history_log *history, fa_round *round, fa_error *err);

@@ -23,9 +23,9 @@ typedef struct {
     fa_stretch ledger;
     Fedagg__V1__HistoryResponse *page[FA_PAGE_ROWS];
     size_t page_rows;
-} fa_chronicle;
+} fa_history_reader;
 
-bool fa_chronicle_has_more(const fa_chronicle *chronicle);
+bool fa_history_reader_has_more(const fa_history_reader *history_reader);
 /* Fills the page, which may come out empty before the end. Waits on the disk. */
-bool fa_chronicle_read(fa_chronicle *chronicle, fa_error *err);
-void fa_chronicle_clear_page(fa_chronicle *chronicle);
+bool fa_history_reader_read(fa_history_reader *history_reader, fa_error *err);
+void fa_history_reader_clear_page(fa_history_reader *history_reader);

@@ -50,16 +50,16 @@ static bool is_disk_failure(int number)
 
 static bool copy(const fa_path *target, const fa_path *path, fa_error *err)
 {
-    fa_draft draft;
-    return fa_draft_begin_shared(&draft, path->text, err) &&
-           fa_draft_end(&draft, fa_draft_append_file(&draft, target->text, err), err);
+    fa_temp_file draft;
+    return fa_temp_file_begin_shared(&draft, path->text, err) &&
+           fa_temp_file_end(&draft, fa_temp_file_append_file(&draft, target->text, err), err);
 }
 
 bool fa_link_set(const fa_state *state, const char *name, uint64_t version, fa_error *err)
 {
     fa_path target = fa_model_path(state, version);
     fa_path path = link_path(state, name);
-    fa_path draft = fa_path_of("%s" FA_DRAFT_SUFFIX, path.text);
+    fa_path draft = fa_path_of("%s" FA_TEMP_FILE_SUFFIX, path.text);
     unlink(draft.text);
     bool is_made = symlink(strrchr(target.text, '/') + 1, draft.text) == 0;
     if (!is_made && !is_disk_failure(errno)) {

@@ -23,7 +23,7 @@ static bool is_any(const char *name)
 static bool is_optimizer_state(const char *name)
 {
     uint64_t version;
-    return fa_moments_parse_name(name, &version);
+    return fa_optimizer_state_parse_name(name, &version);
 }
 
 static bool is_not_model(const char *name)

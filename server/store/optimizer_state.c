@@ -15,17 +15,18 @@ enum {
     RECORD_BYTES = 4 << 20
 };
 
-fa_path fa_moments_path(const fa_state *state, uint64_t version)
+fa_path fa_optimizer_state_path(const fa_state *state, uint64_t version)
 {
     return fa_path_of("%s/%06" PRIu64 SUFFIX, state->models.text, version);
 }
 
-bool fa_moments_parse_name(const char *name, uint64_t *version)
+bool fa_optimizer_state_parse_name(const char *name, uint64_t *version)
 {
     return strcmp(fa_parse_file_number(name, version), SUFFIX) == 0;
 }
 
-static bool write_records(fa_records *records, uint64_t version, const fa_moments *moments, fa_error *err)
+static bool write_records(fa_records *records, uint64_t version, const fa_optimizer_state *moments,
+                          fa_error *err)
 {
     Fedagg__Store__Moments head = FEDAGG__STORE__MOMENTS__INIT;
     head.format = FA_STATE_FORMAT;
@@ -40,21 +41,22 @@ static bool write_records(fa_records *records, uint64_t version, const fa_moment
     return ok && fa_records_flush(records, err);
 }
 
-bool fa_moments_save(const fa_state *state, uint64_t version, const fa_moments *moments, fa_error *err)
+bool fa_optimizer_state_save(const fa_state *state, uint64_t version, const fa_optimizer_state *moments,
+                             fa_error *err)
 {
-    fa_draft draft;
-    if (!fa_draft_begin(&draft, fa_moments_path(state, version).text, err)) {
+    fa_temp_file draft;
+    if (!fa_temp_file_begin(&draft, fa_optimizer_state_path(state, version).text, err)) {
         return false;
     }
     fa_records records;
     bool ok = fa_records_open(&records, &draft.draft_path, state->salt, 0, err) &&
               write_records(&records, version, moments, err);
     fa_records_close(&records);
-    return fa_draft_end(&draft, ok, err);
+    return fa_temp_file_end(&draft, ok, err);
 }
 
 typedef struct {
-    const fa_moments *moments;
+    const fa_optimizer_state *moments;
     uint64_t version, filled, stored;
     bool has_head;
 } loading;
@@ -95,9 +97,10 @@ static bool load_record(void *context, const uint8_t *data, size_t size, fa_erro
     return true;
 }
 
-bool fa_moments_load(const fa_state *state, uint64_t version, const fa_moments *moments, fa_error *err)
+bool fa_optimizer_state_load(const fa_state *state, uint64_t version, const fa_optimizer_state *moments,
+                             fa_error *err)
 {
-    fa_path path = fa_moments_path(state, version);
+    fa_path path = fa_optimizer_state_path(state, version);
     loading self = {.moments = moments, .version = version};
     fa_records_reading reading = {.salt = state->salt, .visit = load_record, .context = &self};
     if (!fa_records_read(&path, &reading, err)) {

@@ -9,14 +9,16 @@ typedef struct {
     char *data;
     uint64_t size;
     uint64_t remainder_size; /* the last part of `size` */
-} fa_moments;
+} fa_optimizer_state;
 
-fa_path fa_moments_path(const fa_state *state, uint64_t version);
-bool fa_moments_parse_name(const char *name, uint64_t *version);
+fa_path fa_optimizer_state_path(const fa_state *state, uint64_t version);
+bool fa_optimizer_state_parse_name(const char *name, uint64_t *version);
 
 /* Atomic and durable. It replaces what an earlier attempt at that version left. */
-bool fa_moments_save(const fa_state *state, uint64_t version, const fa_moments *moments, fa_error *err);
+bool fa_optimizer_state_save(const fa_state *state, uint64_t version, const fa_optimizer_state *moments,
+                             fa_error *err);
 
 /* Fills in the data, from a file that must be of that optimiser and size. With NULL data it only checks.
  * A version may have been stored without remainders, and they are then zero. */
-bool fa_moments_load(const fa_state *state, uint64_t version, const fa_moments *moments, fa_error *err);
+bool fa_optimizer_state_load(const fa_state *state, uint64_t version, const fa_optimizer_state *moments,
+                             fa_error *err);

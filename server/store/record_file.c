@@ -3,15 +3,15 @@
 
 bool fa_record_save(const fa_path *path, uint64_t salt, const ProtobufCMessage *message, fa_error *err)
 {
-    fa_draft draft;
-    if (!fa_draft_begin(&draft, path->text, err)) {
+    fa_temp_file draft;
+    if (!fa_temp_file_begin(&draft, path->text, err)) {
         return false;
     }
     fa_records records;
     bool ok = fa_records_open(&records, &draft.draft_path, salt, 0, err) &&
               fa_records_append_message(&records, message, err) && fa_records_flush(&records, err);
     fa_records_close(&records);
-    return fa_draft_end(&draft, ok, err);
+    return fa_temp_file_end(&draft, ok, err);
 }
 
 typedef struct {

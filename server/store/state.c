@@ -171,7 +171,7 @@ void fa_state_close(fa_state *state)
 /* Numbered files are taken for the run's own, and could be overwritten or pruned. */
 static bool refuse_numbered(void *directory, const char *name, fa_error *err)
 {
-    return !isdigit((unsigned char)*name) || fa_is_draft(NULL, name) ||
+    return !isdigit((unsigned char)*name) || fa_is_temp_file(NULL, name) ||
            fa_fail(err, FA_CORRUPT,
                    "%s/%s is there, but no run.json: restore that, or use another --state-dir",
                    (const char *)directory, name);
@@ -200,7 +200,7 @@ static bool write_manifest(const fa_state *state, json_t *manifest, fa_error *er
     if (!text) {
         return fa_fail_memory(err);
     }
-    bool ok = fa_draft_text(manifest_path(state).text, text, err);
+    bool ok = fa_temp_file_text(manifest_path(state).text, text, err);
     free(text);
     return ok;
 }
@@ -297,7 +297,7 @@ void fa_sweep(const fa_path *directory, bool (*is_waste)(const void *context, co
     fa_fs_list(directory->text, sweep_one, &(sweep){directory, is_waste, context}, &ignored);
 }
 
-bool fa_is_draft(const void *unused, const char *name)
+bool fa_is_temp_file(const void *unused, const char *name)
 {
     (void)unused;
     const char *suffix = strrchr(name, '.');
@@ -308,5 +308,5 @@ bool fa_is_draft(const void *unused, const char *name)
                 strncmp(name, "latest.safetensors.", strlen("latest.safetensors.")) == 0 ||
                 strncmp(name, "best.safetensors.", strlen("best.safetensors.")) == 0 ||
                 strncmp(name, FA_ACCOUNT_FILE, strlen(FA_ACCOUNT_FILE)) == 0;
-    return ours && suffix && strcmp(suffix, FA_DRAFT_SUFFIX) == 0;
+    return ours && suffix && strcmp(suffix, FA_TEMP_FILE_SUFFIX) == 0;
 }

@@ -61,4 +61,4 @@ bool fa_parse_segment_name(const char *name, uint64_t *round, uint64_t *segment)
 /* Removes the files of a directory that `is_waste` picks. What cannot be removed is left for next time. */
 void fa_sweep(const fa_path *directory, bool (*is_waste)(const void *context, const char *name),
               const void *context);
-bool fa_is_draft(const void *unused, const char *name);
+bool fa_is_temp_file(const void *unused, const char *name);

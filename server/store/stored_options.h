@@ -1,5 +1,5 @@
-/* STATE/options.json: the options that the daemon remembers, as server/daemon/config/remembered.h describes them.
- * The file belongs to the daemon rather than to one run, and is replaced whole. */
+/* STATE/options.json: the options that the daemon remembers, as server/daemon/config/remembered.h describes
+ * them. The file belongs to the daemon rather than to one run, and is replaced whole. */
 #pragma once
 
 #include <jansson.h>

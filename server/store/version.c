@@ -229,7 +229,7 @@ static bool is_orphan(const void *context, const char *name)
 {
     const pruning *self = context;
     uint64_t number;
-    return fa_moments_parse_name(name, &number) && number < self->newest &&
+    return fa_optimizer_state_parse_name(name, &number) && number < self->newest &&
            access(fa_model_path(self->state, number).text, F_OK) != 0 && errno == ENOENT;
 }
 

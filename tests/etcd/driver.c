@@ -14,8 +14,8 @@
 #include "core/checked.h"
 #include "core/clock.h"
 #include "etcd/mvcc.pb-c.h"
-#include "server/cluster/etcd/mirror.h"
 #include "server/base/thread.h"
+#include "server/cluster/etcd/mirror.h"
 
 static fa_etcd *etcd;
 static fa_mirror *mirror;

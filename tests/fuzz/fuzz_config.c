@@ -16,7 +16,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (fa_options_parse(&fa_plan_syntax, FA_COUNT(arguments), arguments, &settings, &err)) {
         const fa_text_list *list = &settings.config.settings;
         for (size_t i = 0; i < list->count; i++) {
-            fa_setting setting;
+            fa_key_value setting;
             fuzz_require(fa_setting_parse(list->items[i], &setting, &err), "a setting can be read back");
         }
         fa_option_file_close(&settings.config.file);

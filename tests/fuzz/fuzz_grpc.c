@@ -29,7 +29,7 @@ static void append(ProtobufCBuffer *buffer, size_t size, const uint8_t *data)
 }
 
 /* Returns whether the piece held or consumed anything. */
-static bool note(transcript *seen, fa_deframer *deframer, fa_piece *piece)
+static bool note(transcript *seen, fa_deframer *deframer, fa_frame_piece *piece)
 {
     bool moved = piece->consumed > 0 || piece->bulk_size > 0 || piece->message;
     if (piece->message) {
@@ -44,7 +44,7 @@ static bool note(transcript *seen, fa_deframer *deframer, fa_piece *piece)
 static bool feed(transcript *seen, fa_deframer *deframer, fuzz_input read, uint64_t room, fa_error *err)
 {
     while (read.size > 0 || fa_deframer_holds_bulk(deframer)) {
-        fa_piece piece;
+        fa_frame_piece piece;
         if (!fa_deframer_next(deframer, read.data, read.size, room, &piece, err)) {
             fa_deframer_release(deframer, &piece);
             return false;
@@ -67,7 +67,7 @@ static fa_digest transcribe(const fa_deframer_options *options, fuzz_input strea
     while (ok && stream.size > 0) {
         ok = feed(&seen, &deframer, fuzz_take(&stream, cut), room, &err);
     }
-    fa_piece last = {0};
+    fa_frame_piece last = {0};
     if (!ok || !fa_deframer_end(&deframer, &last, &err)) {
         fuzz_check_refusal(&err);
         fa_hasher_add(seen.hasher, err.message, strlen(err.message));

@@ -72,8 +72,8 @@ static bool fold_again(void *context, const Fedagg__Store__Update *stored, const
 {
     fuzz_site *site = context;
     fa_ledger_entry vouched = *entry;
-    vouched.claim.digest = fa_digest_of(stored->payload.data, stored->payload.len);
-    fa_update *update = fa_update_read(stored, &vouched, site->schema, &site->staging, err);
+    vouched.meta.digest = fa_digest_of(stored->payload.data, stored->payload.len);
+    fa_staged_update *update = fa_update_read(stored, &vouched, site->schema, &site->staging, err);
     if (update) {
         fuzz_site_fold(site, &update, 1);
         fa_update_release(update);
@@ -99,7 +99,7 @@ static void test_segment(fuzz_site *site, fuzz_input input)
 static bool check_entry(void *context, const fa_ledger_entry *entry, fa_error *err)
 {
     (void)context;
-    return fa_check_claim(&entry->claim, err);
+    return fa_check_update_meta(&entry->meta, err);
 }
 
 static void test_ledger(fuzz_site *site, fuzz_input input)

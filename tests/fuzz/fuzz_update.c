@@ -11,8 +11,8 @@
 #include "rpc/aggregator.h"
 #include "rpc/unpack.h"
 #include "server/aggregate/fold/partial.h"
-#include "server/ingest/validate_staged.h"
 #include "server/ingest/upload.h"
+#include "server/ingest/validate_staged.h"
 #include "server/round/metric_map.h"
 #include "tests/fuzz/support/input.h"
 #include "tests/fuzz/support/site.h"
@@ -25,15 +25,15 @@ static bool read_header(fuzz_site *site, const Fedagg__V1__PushHeader *header, f
                         fa_error *err)
 {
     fa_metric metrics[FA_MAX_METRICS];
-    fa_claim claim = {.client = header->client,
-                      .weight = header->weight,
-                      .metrics = metrics,
-                      .metric_count = header->n_metrics};
+    fa_update_meta meta = {.client = header->client,
+                           .weight = header->weight,
+                           .metrics = metrics,
+                           .metric_count = header->n_metrics};
     if (!fa_metric_map_read(header->metrics, header->n_metrics, metrics, err) ||
-        !fa_partial_read(header->partial_sum, &claim, metrics, err)) {
+        !fa_partial_read(header->partial_sum, &meta, metrics, err)) {
         return false;
     }
-    upload->update = fa_update_create(site->schema, &site->staging, &claim, header->delta, err);
+    upload->update = fa_update_create(site->schema, &site->staging, &meta, header->delta, err);
     bool ok = upload->update != NULL;
     for (size_t i = 0; ok && i < header->n_tensors; i++) {
         fa_tensor sent = fa_tensor_from_wire(header->tensors[i]);
@@ -55,7 +55,7 @@ static bool unpack_header(fuzz_site *site, fuzz_input packed, fa_upload *upload,
 static bool admit(fuzz_site *site, fa_upload *upload, fa_error *err)
 {
     upload->base = fa_version_retain(&site->base);
-    fa_update *update = upload->update;
+    fa_staged_update *update = upload->update;
     /* Asked for at time 0, so it has no patience left, and takes the disk rather than wait for memory. */
     fuzz_require(!fa_upload_needs_stage(upload) ||
                      fa_stage_reserve(&update->stage, fa_update_staged_bytes(update), 0, err) ==
@@ -66,8 +66,8 @@ static bool admit(fuzz_site *site, fa_upload *upload, fa_error *err)
 
 static bool receive(fa_upload *upload, fuzz_input pattern, size_t cut, fa_error *err)
 {
-    fa_update *update = upload->update;
-    while (pattern.size > 0 && upload->received < update->claim.payload_bytes) {
+    fa_staged_update *update = upload->update;
+    while (pattern.size > 0 && upload->received < update->meta.payload_bytes) {
         uint8_t bytes[LARGEST_CUT];
         size_t size = fa_min(upload->received < LARGEST_CUT ? cut : LARGEST_CUT,
                              fa_upload_allowance(upload) - upload->received);
@@ -83,18 +83,19 @@ static bool receive(fa_upload *upload, fuzz_input pattern, size_t cut, fa_error 
         }
     }
     return fa_upload_end(upload, NULL, err) &&
-           (!fa_audit_is_needed(update) || fa_audit(update, upload->base, &upload->at_fault, err));
+           (!fa_validate_staged_is_needed(update) ||
+            fa_validate_staged(update, upload->base, &upload->at_fault, err));
 }
 
 /* Gives NULL for one that is refused. */
-static fa_update *take_update(fuzz_site *site, fuzz_input *input)
+static fa_staged_update *take_update(fuzz_site *site, fuzz_input *input)
 {
     size_t cut = (size_t)fuzz_take_byte(input) + 1;
     fuzz_input header = fuzz_take_blob(input);
     fuzz_input pattern = fuzz_take_blob(input);
     fa_upload upload = {0};
     fa_error err = {0};
-    fa_update *accepted = NULL;
+    fa_staged_update *accepted = NULL;
     if (unpack_header(site, header, &upload, &err) && admit(site, &upload, &err) &&
         receive(&upload, pattern, cut, &err)) {
         accepted = upload.update;
@@ -108,7 +109,7 @@ static fa_update *take_update(fuzz_site *site, fuzz_input *input)
 
 static void fold_batch(fuzz_site *site, fuzz_input *input, fa_tally *tally)
 {
-    fa_update *batch[FA_MAX_BATCH];
+    fa_staged_update *batch[FA_MAX_BATCH];
     size_t count = 0;
     for (size_t i = 0; i < FA_MAX_BATCH && input->size > 0; i++) {
         batch[count] = take_update(site, input);
@@ -116,7 +117,7 @@ static void fold_batch(fuzz_site *site, fuzz_input *input, fa_tally *tally)
     }
     fuzz_site_fold(site, batch, count);
     for (size_t i = 0; i < count; i++) {
-        fa_tally_add(tally, &batch[i]->claim);
+        fa_tally_add(tally, &batch[i]->meta);
         fa_update_free(batch[i]);
     }
 }

@@ -43,9 +43,10 @@ static bool heed(push *self, const push_target *target, const fa_actions *answer
 static bool describe(push *self, fa_run *run, fa_error *err)
 {
     const fa_schema *schema = fa_run_schema(run);
-    fa_claim claim = {
+    fa_update_meta meta = {
         .client = update_client(self->id), .round = self->id.round, .weight = update_weight(self->id)};
-    fa_update *update = fa_update_create(schema, fa_run_staging(run), &claim, update_is_delta(self->id), err);
+    fa_staged_update *update =
+        fa_update_create(schema, fa_run_staging(run), &meta, update_is_delta(self->id), err);
     self->upload.update = update;
     return update && fa_update_add(update, fa_model_find(schema->model, "weight"), err) &&
            (!update_has_bias(self->id) || fa_update_add(update, fa_model_find(schema->model, "bias"), err));
@@ -53,11 +54,11 @@ static bool describe(push *self, fa_run *run, fa_error *err)
 
 static void admit(push *self, const push_target *target)
 {
-    fa_update *update = self->upload.update;
+    fa_staged_update *update = self->upload.update;
     fa_error err;
     fa_room_answer room =
         fa_upload_needs_stage(&self->upload)
-            ? fa_stage_reserve(&update->stage, update->claim.payload_bytes, the_machine()->now, &err)
+            ? fa_stage_reserve(&update->stage, update->meta.payload_bytes, the_machine()->now, &err)
             : FA_ROOM_GRANTED;
     if (room == FA_ROOM_SOON) {
         fa_run_want_memory(target->run);
@@ -79,7 +80,7 @@ void push_begin(push *self, const push_target *target, update_id id)
         return;
     }
     fa_actions answer =
-        fa_run_knock(target->run, &self->upload.update->claim, false, &self->upload.base, &err);
+        fa_run_precheck(target->run, &self->upload.update->meta, false, &self->upload.base, &err);
     if (heed(self, target, &answer, &err)) {
         admit(self, target);
     } else if (answer.verdict == FA_HOLD) {
@@ -104,7 +105,7 @@ static void send_some(push *self)
 
 static void receive(push *self, const push_target *target)
 {
-    fa_update *update = self->upload.update;
+    fa_staged_update *update = self->upload.update;
     fa_error err;
     do {
         send_some(self);
@@ -112,7 +113,7 @@ static void receive(push *self, const push_target *target)
             refuse_for_now(self, target, &err);
             return;
         }
-        if (self->upload.received == update->claim.payload_bytes) {
+        if (self->upload.received == update->meta.payload_bytes) {
             EXPECT(fa_upload_end(&self->upload, NULL, &err), "%s", err.message);
             self->step = OFFERING;
         }
@@ -121,14 +122,14 @@ static void receive(push *self, const push_target *target)
 
 static void offer(push *self, const push_target *target)
 {
-    fa_update *update = self->upload.update;
+    fa_staged_update *update = self->upload.update;
     update->settled = target->settled;
     update->why_lost = &self->why_lost;
     fa_error err;
-    fa_actions answer = fa_run_offer(target->run, update, &err);
+    fa_actions answer = fa_run_submit(target->run, update, &err);
     if (heed(self, target, &answer, &err)) {
         tell(self, "offered");
-        referee_note_offer(target->referee, self->id, &update->claim);
+        referee_note_offer(target->referee, self->id, &update->meta);
         self->step = COMMITTING;
     }
 }
@@ -151,7 +152,7 @@ void push_drop(push *self)
 
 void push_settle(push *self, const push_target *target, bool in_doubt)
 {
-    fa_update *update = self->upload.update;
+    fa_staged_update *update = self->upload.update;
     uint64_t position = update->position;
     if (position > 0 && !the_machine()->dead) {
         referee_check_receipt(target->referee, self->id, position, fa_run_staging(target->run)->durable);

@@ -61,7 +61,7 @@ static fate *fate_of(referee *self, update_id id)
 /* Where it was last offered a place, or 0. */
 static uint64_t placed_in(const fate *known)
 {
-    return known->claim.round + known->claim.staleness;
+    return known->meta.round + known->meta.staleness;
 }
 
 /* `ids` has room for UPDATES. Returns how many have counted in that round. */
@@ -106,7 +106,7 @@ void referee_check_answer(referee *self, update_id id, const fa_actions *answer,
     uint64_t last_chance = fa_min(id.round + self->max_staleness, ROUNDS);
     if (verdict == FA_REPEAT) {
         EXPECT(known->state == COUNTED && known->position == answer->position &&
-                   known->claim.staleness == answer->staleness,
+                   known->meta.staleness == answer->staleness,
                ID " gets a receipt that it never had", ID_OF(id));
     } else if (verdict == FA_COMPARE) {
         EXPECT(has_counted(self, id), ID " is compared with nothing", ID_OF(id));
@@ -122,14 +122,14 @@ void referee_check_answer(referee *self, update_id id, const fa_actions *answer,
     }
 }
 
-void referee_note_offer(referee *self, update_id id, const fa_claim *claim)
+void referee_note_offer(referee *self, update_id id, const fa_update_meta *meta)
 {
-    EXPECT(id.round + claim->staleness == self->newest + 1, ID " has the wrong staleness", ID_OF(id));
-    fate_of(self, id)->claim = (fa_claim){.client = update_client(id),
-                                          .round = id.round,
-                                          .staleness = claim->staleness,
-                                          .header_hash = claim->header_hash,
-                                          .digest = claim->digest};
+    EXPECT(id.round + meta->staleness == self->newest + 1, ID " has the wrong staleness", ID_OF(id));
+    fate_of(self, id)->meta = (fa_update_meta){.client = update_client(id),
+                                               .round = id.round,
+                                               .staleness = meta->staleness,
+                                               .header_hash = meta->header_hash,
+                                               .digest = meta->digest};
 }
 
 void referee_note_doubt(referee *self, update_id id)
@@ -143,7 +143,7 @@ void referee_check_receipt(referee *self, update_id id, uint64_t position, bool 
     EXPECT(position == count_round(self, self->newest + 1) + 1, ID " has position %" PRIu64, ID_OF(id),
            position);
     fate *known = fate_of(self, id);
-    *known = (fate){COUNTED, durable, position, known->claim};
+    *known = (fate){COUNTED, durable, position, known->meta};
 }
 
 /* ---- Versions */
@@ -231,14 +231,14 @@ static void check_unchanged(referee *self, const fa_state *state, uint64_t versi
 static void ask_again(referee *self, fa_run *run, update_id id)
 {
     fate *known = fate_of(self, id);
-    if (!known->claim.client) {
+    if (!known->meta.client) {
         return;
     }
     fa_error err;
-    fa_actions answer = fa_run_knock(run, &known->claim, true, NULL, &err);
+    fa_actions answer = fa_run_precheck(run, &known->meta, true, NULL, &err);
     if (known->state == IN_DOUBT || (known->state == COUNTED && !known->durable)) {
         *known =
-            (fate){answer.verdict == FA_REPEAT ? COUNTED : NOT_COUNTED, true, answer.position, known->claim};
+            (fate){answer.verdict == FA_REPEAT ? COUNTED : NOT_COUNTED, true, answer.position, known->meta};
     }
     EXPECT(known->state != COUNTED || (answer.verdict == FA_REPEAT && answer.position == known->position),
            ID " was acknowledged, and is lost", ID_OF(id));
@@ -247,7 +247,7 @@ static void ask_again(referee *self, fa_run *run, update_id id)
 
 void referee_check_start(referee *self, fa_run *run, const fa_state *state)
 {
-    fa_progress progress = fa_run_progress(run);
+    fa_run_summary progress = fa_run_summarize(run);
     EXPECT(progress.version == self->newest || progress.version == self->newest + 1,
            "version %" PRIu64 " was published, and the run is at %" PRIu64, self->newest, progress.version);
     for (uint64_t version = 0; version <= self->newest; version++) {

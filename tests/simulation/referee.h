@@ -32,7 +32,7 @@ typedef struct {
     } state;
     bool durable;
     uint64_t position;
-    fa_claim claim; /* once it has been offered */
+    fa_update_meta meta; /* once it has been offered */
 } fate;
 
 typedef struct {
@@ -46,9 +46,9 @@ typedef struct {
 
 void referee_clear(referee *self);
 
-/* The answer to a knock or an offer. */
+/* The answer to a precheck or an offer. */
 void referee_check_answer(referee *self, update_id id, const fa_actions *answer, const fa_error *err);
-void referee_note_offer(referee *self, update_id id, const fa_claim *claim);
+void referee_note_offer(referee *self, update_id id, const fa_update_meta *meta);
 void referee_note_doubt(referee *self, update_id id);
 void referee_check_receipt(referee *self, update_id id, uint64_t position, bool durable);
 

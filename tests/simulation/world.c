@@ -6,8 +6,8 @@
 #include "core/clock.h"
 #include "machine.h"
 #include "push.h"
-#include "server/run/internal.h"
 #include "server/daemon/verify.h"
+#include "server/run/internal.h"
 #include "story.h"
 
 enum {
@@ -39,7 +39,7 @@ static uint64_t pick(chance *dice, const uint64_t choices[4])
 
 /* Small models go into the journal, or into files when memory is short. The rare large one always has files.
  */
-static void choose_run(world *self, const char *folder)
+static void choose_run(world *self, const char *fold_worker)
 {
     chance *dice = self->dice;
     referee *rules = &self->referee;
@@ -49,7 +49,7 @@ static void choose_run(world *self, const char *folder)
     rules->min_clients = chance_between(dice, 1, rules->clients_per_round);
     rules->max_staleness = chance_one_in(dice, 3) ? chance_between(dice, 1, 3) : 0;
     self->mixes_durability = chance_one_in(dice, 4);
-    self->config = (fa_config){.state_dir = folder,
+    self->config = (fa_config){.state_dir = fold_worker,
                                .aggregator = "fedavg",
                                .optimizer.name = "none",
                                .accumulate = FA_F64,
@@ -96,8 +96,8 @@ static void choose_start(world *self)
 static void commit(world *self)
 {
     uint64_t faults = self->machine->faults;
-    self->totals->commits += !STAILQ_EMPTY(&self->target.run->committer.offered);
-    fa_committer_step(self->target.run);
+    self->totals->commits += !STAILQ_EMPTY(&self->target.run->commit_worker.submitted);
+    fa_commit_worker_step(self->target.run);
     bool in_doubt = self->machine->dead || self->machine->faults > faults + 1;
     for (uint64_t position = 0; position <= 2 * CLIENTS; position++) {
         for (push *each = self->pushes; each < self->pushes + PUSHES; each++) {
@@ -112,12 +112,12 @@ static bool fold(world *self)
 {
     fa_run *run = self->target.run;
     fa_mark before = run->checkpointed;
-    bool was_due = fa_folder_step(run);
+    bool was_due = fa_fold_worker_step(run);
     if (run->checkpointed.position != before.position || run->checkpointed.round != before.round) {
         story_tell("checkpoint at update %" PRIu64, run->checkpointed.position);
         self->totals->checkpoints++;
     }
-    if (!self->machine->dead && fa_run_progress(run).version > self->referee.newest) {
+    if (!self->machine->dead && fa_run_summarize(run).version > self->referee.newest) {
         self->machine->watching = false;
         referee_check_published(&self->referee, run, &self->host.state);
         self->machine->watching = true;
@@ -146,7 +146,7 @@ static void stop(world *self)
             push_drop(&self->pushes[i]);
         }
         commit(self);
-        run->folder.stopping = true;
+        run->fold_worker.stopping = true;
         while (fold(self)) {
         }
         fa_run_free(run);
@@ -277,13 +277,13 @@ static void recover(world *self)
     verify(self);
 }
 
-void world_run(uint64_t seed, const char *folder, world_totals *totals)
+void world_run(uint64_t seed, const char *fold_worker, world_totals *totals)
 {
     machine *system = the_machine();
     *system = (machine){.dice = {seed}, .now = 1000 * FA_SECOND};
-    system->disk = platter_create(folder, &system->dice);
+    system->disk = platter_create(fold_worker, &system->dice);
     world self = {.machine = system, .dice = &system->dice, .totals = totals};
-    choose_run(&self, folder);
+    choose_run(&self, fold_worker);
     for (size_t steps = 0; steps < STORMY_STEPS && self.referee.newest < ROUNDS; steps++) {
         step(&self);
     }

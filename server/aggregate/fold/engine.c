@@ -35,7 +35,7 @@ struct fa_engine {
     const fa_schema *schema;
     fa_team *team;
 
-    fa_update *const *batch;
+    fa_staged_update *const *batch;
     size_t batch_count;
     gathering *gathered; /* by tensor */
     size_t *touched;
@@ -143,7 +143,7 @@ static bool load_launch(const fa_engine *engine, const fa_part **parts, size_t l
 }
 
 /* For a tensor of a partial sum. Its elements are wide, so it may take more than one read. */
-static bool merge_piece(const fa_update *update, const fa_part *part, uint64_t first,
+static bool merge_piece(const fa_staged_update *update, const fa_part *part, uint64_t first,
                         const fa_fold_args *into, void *scratch, fa_error *err)
 {
     size_t size = fa_dtype_size(part->dtype);
@@ -224,7 +224,7 @@ static bool scatter_tensor(void *context, size_t index, void *scratch, fa_error 
 }
 
 /* Adds an update's weight to its tensors. */
-static bool count_update(const fa_engine *engine, const fa_update *update, fa_error *err)
+static bool count_update(const fa_engine *engine, const fa_staged_update *update, fa_error *err)
 {
     fa_totals totals[FA_PURPOSES][2]; /* of full weights, and of a delta */
     for (size_t purpose = 0; purpose < FA_PURPOSES; purpose++) {
@@ -253,7 +253,7 @@ static bool count_update(const fa_engine *engine, const fa_update *update, fa_er
 /* Sorts an update's parts by tensor. Returns how many values it scatters. */
 static uint64_t gather(fa_engine *engine, size_t k)
 {
-    const fa_update *update = engine->batch[k];
+    const fa_staged_update *update = engine->batch[k];
     uint64_t scattered = 0;
     for (size_t i = 0; i < update->part_count; i++) {
         const fa_part *part = &update->parts[i];
@@ -272,10 +272,10 @@ static uint64_t gather(fa_engine *engine, size_t k)
     return scattered;
 }
 
-bool fa_engine_fold(fa_engine *engine, fa_update *const *batch, size_t count, fa_error *err)
+bool fa_engine_fold(fa_engine *engine, fa_staged_update *const *batch, size_t count, fa_error *err)
 {
     for (size_t k = 0; k < count; k++) {
-        if (batch[k]->claim.weight > 0 && !count_update(engine, batch[k], err)) {
+        if (batch[k]->meta.weight > 0 && !count_update(engine, batch[k], err)) {
             return false;
         }
     }

@@ -2,9 +2,9 @@
 #pragma once
 
 #include "server/aggregate/fold/aggregate.h"
+#include "server/base/team.h"
 #include "server/ingest/piece.h"
 #include "server/store/version.h"
-#include "server/base/team.h"
 
 enum {
     /* For each thread: a piece of each update in a batch, and a kernel's workspace. */
@@ -18,7 +18,7 @@ void fa_engine_free(fa_engine *engine); /* accepts NULL */
 
 /* Folds up to FA_MAX_BATCH updates in one pass over the sums. It fails only if a staged file cannot be read,
  * and the sums are then of no use. */
-bool fa_engine_fold(fa_engine *engine, fa_update *const *batch, size_t count, fa_error *err);
+bool fa_engine_fold(fa_engine *engine, fa_staged_update *const *batch, size_t count, fa_error *err);
 
 /* Turns the schema's values into the mean, and brings the notes of each tensor that has a sum up to
  * `version`. */

@@ -135,7 +135,8 @@ uint64_t fa_partial_bytes(const fa_partial *partial)
     return partial->bytes;
 }
 
-bool fa_partial_read(const Fedagg__V1__PartialSum *about, fa_claim *claim, fa_metric *metrics, fa_error *err)
+bool fa_partial_read(const Fedagg__V1__PartialSum *about, fa_update_meta *meta, fa_metric *metrics,
+                     fa_error *err)
 {
     if (!about) {
         return true;
@@ -143,17 +144,17 @@ bool fa_partial_read(const Fedagg__V1__PartialSum *about, fa_claim *claim, fa_me
     if (about->clients == 0) {
         return fa_fail(err, FA_MALFORMED, "a partial sum must say how many clients are behind it");
     }
-    claim->relayed = about->clients;
+    meta->relayed = about->clients;
     fa_metric weights[FA_MAX_METRICS];
     if (!fa_metric_map_read(about->metric_weights, about->n_metric_weights, weights, err)) {
         return false;
     }
     for (size_t k = 0; k < about->n_metric_weights; k++) {
         size_t i = 0;
-        while (i < claim->metric_count && strcmp(metrics[i].name, weights[k].name) != 0) {
+        while (i < meta->metric_count && strcmp(metrics[i].name, weights[k].name) != 0) {
             i++;
         }
-        if (i == claim->metric_count) {
+        if (i == meta->metric_count) {
             return fa_fail(err, FA_BAD_METRIC, "metric '%.200s' has a weight, but no value", weights[k].name);
         }
         metrics[i].weight = weights[k].value;

@@ -26,7 +26,8 @@ uint64_t fa_partial_bytes(const fa_partial *partial);
 
 /* The parent's side: adds what a header's `partial_sum`, which may be NULL, says to the claim and its
  * metrics. */
-bool fa_partial_read(const Fedagg__V1__PartialSum *about, fa_claim *claim, fa_metric *metrics, fa_error *err);
+bool fa_partial_read(const Fedagg__V1__PartialSum *about, fa_update_meta *meta, fa_metric *metrics,
+                     fa_error *err);
 
 /* Whether the daemon that gave this status would take sums that were made under these rules. If not, it fails
  * with FA_INVALID, and says what to change. */

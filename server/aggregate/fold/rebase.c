@@ -57,7 +57,7 @@ void fa_rebaser_free(fa_rebaser *rebaser)
     free(rebaser);
 }
 
-static double share_of(const fa_rebaser *rebaser, const fa_update *update, const fa_part *part)
+static double share_of(const fa_rebaser *rebaser, const fa_staged_update *update, const fa_part *part)
 {
     if (!fa_part_needs_base(part)) {
         return 0;
@@ -66,11 +66,11 @@ static double share_of(const fa_rebaser *rebaser, const fa_update *update, const
     if (part->entry->purpose == FA_PARAMETER) {
         return -term->weight * term->scale;
     }
-    double reach = rebaser->is_clipped ? fa_clipped_statistic_share(&update->claim) : 1;
+    double reach = rebaser->is_clipped ? fa_clipped_statistic_share(&update->meta) : 1;
     return term->weight * (part->is_delta ? reach : reach - term->scale);
 }
 
-static void gather(fa_rebaser *rebaser, const fa_update *update)
+static void gather(fa_rebaser *rebaser, const fa_staged_update *update)
 {
     size_t base = 0;
     while (base < rebaser->base_count && rebaser->bases[base]->number != update->base->number) {
@@ -132,7 +132,7 @@ static bool rebase_tensor(fa_rebaser *rebaser, size_t tensor, fa_error *err)
     return ok;
 }
 
-bool fa_rebase(fa_rebaser *rebaser, fa_update *const *batch, size_t count, fa_error *err)
+bool fa_rebase(fa_rebaser *rebaser, fa_staged_update *const *batch, size_t count, fa_error *err)
 {
     rebaser->base_count = 0;
     for (size_t k = 0; k < count; k++) {

@@ -11,11 +11,11 @@ uint64_t fa_rebaser_bytes(const fa_schema *schema);
 
 /* For a batch that has just been folded. It fails only if a version's file cannot be read, and the sums are
  * then of no use. */
-bool fa_rebase(fa_rebaser *rebaser, fa_update *const *batch, size_t count, fa_error *err);
+bool fa_rebase(fa_rebaser *rebaser, fa_staged_update *const *batch, size_t count, fa_error *err);
 
 /* Under --clip-norm, how much of the way a statistic goes from the round's model to a stale client's value.
  */
-static inline double fa_clipped_statistic_share(const fa_claim *claim)
+static inline double fa_clipped_statistic_share(const fa_update_meta *meta)
 {
-    return 1 / (1 + (double)claim->staleness);
+    return 1 / (1 + (double)meta->staleness);
 }

@@ -4,7 +4,7 @@
 #include "server/ingest/piece.h"
 
 typedef struct {
-    const fa_update *updates[FA_MAX_BATCH];
+    const fa_staged_update *updates[FA_MAX_BATCH];
     const fa_part *parts[FA_MAX_BATCH];
     size_t count;
     char *sum;     /* the tensor's first element */

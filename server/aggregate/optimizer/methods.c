@@ -59,7 +59,7 @@ bool fa_optimizer_steps(const fa_optimizer_options *options)
     return row_of(options)->rule != NULL;
 }
 
-bool fa_optimizer_heeds(const fa_optimizer_options *options, const char *option)
+bool fa_optimizer_uses_option(const fa_optimizer_options *options, const char *option)
 {
     const char *const *name = row_of(options)->heeds;
     while (*name && strcmp(*name, option) != 0) {
@@ -93,7 +93,7 @@ bool fa_optimizer_check_options(const fa_optimizer_options *options, fa_error *e
         {options->bias_correction, "bias-correction", "adam"},
     };
     for (size_t i = 0; i < FA_COUNT(uses); i++) {
-        if (uses[i].given && !fa_optimizer_heeds(options, uses[i].name)) {
+        if (uses[i].given && !fa_optimizer_uses_option(options, uses[i].name)) {
             return fa_fail(err, FA_INVALID, "--%s means nothing to --optimizer %s: it is for %s",
                            uses[i].name, options->name, uses[i].users);
         }

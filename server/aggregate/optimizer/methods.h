@@ -1,5 +1,5 @@
 /* Server optimisers (Reddi et al., "Adaptive Federated Optimization"): what each makes of the options.
- * stepper.h carries them out. */
+ * optimizer.h carries them out. */
 #pragma once
 
 #include "core/registry.h"
@@ -12,7 +12,7 @@ extern const fa_registry fa_optimizers;
 bool fa_optimizer_steps(const fa_optimizer_options *options);
 
 /* Whether the optimiser has a use for the option with this name, such as "beta2". */
-bool fa_optimizer_heeds(const fa_optimizer_options *options, const char *option);
+bool fa_optimizer_uses_option(const fa_optimizer_options *options, const char *option);
 
 /* The same options, with the optimiser's own defaults in place of `auto`. */
 fa_optimizer_options fa_optimizer_resolve(const fa_optimizer_options *options);

@@ -28,11 +28,11 @@ typedef struct {
     float *remainders; /* if not NULL, it is averaged with these, and has no kernel */
 } stretch;
 
-struct fa_stepper {
+struct fa_optimizer {
     const fa_config *config;
     const fa_state *state;
     const fa_schema *schema;
-    fa_moments moments;
+    fa_optimizer_state moments;
     stretch *stretches;
     size_t count;
     uint64_t undone; /* versions that are not steps behind the state */
@@ -89,9 +89,9 @@ static size_t count_stretches(const fa_config *config, const fa_schema *schema)
     return count;
 }
 
-fa_moments fa_stepper_describe(const fa_config *config, const fa_schema *schema)
+fa_optimizer_state fa_optimizer_describe(const fa_config *config, const fa_schema *schema)
 {
-    fa_moments moments = {0};
+    fa_optimizer_state moments = {0};
     for (const fa_entry *entry = schema->entries; entry < schema->entries + schema->count; entry++) {
         uint64_t remainders = has_remainder(config, entry) ? array_bytes(entry) : 0;
         moments.size += state_bytes(config, entry) + remainders;
@@ -102,30 +102,30 @@ fa_moments fa_stepper_describe(const fa_config *config, const fa_schema *schema)
     return moments;
 }
 
-uint64_t fa_stepper_bytes(const fa_config *config, const fa_schema *schema)
+uint64_t fa_optimizer_bytes(const fa_config *config, const fa_schema *schema)
 {
-    return fa_stepper_describe(config, schema).size + count_stretches(config, schema) * sizeof(stretch);
+    return fa_optimizer_describe(config, schema).size + count_stretches(config, schema) * sizeof(stretch);
 }
 
 /* ---- Opening */
 
-static bool add_stretches(fa_stepper *stepper, size_t tensor, char *state, fa_error *err)
+static bool add_stretches(fa_optimizer *optimizer, size_t tensor, char *state, fa_error *err)
 {
-    const fa_entry *entry = &stepper->schema->entries[tensor];
+    const fa_entry *entry = &optimizer->schema->entries[tensor];
     fa_dtype dtype = entry->tensor->dtype;
     fa_operands operands = {
-        .model = entry->tensor, .sent = entry->tensor, .accumulate = stepper->config->accumulate};
+        .model = entry->tensor, .sent = entry->tensor, .accumulate = optimizer->config->accumulate};
     fa_abstract abstract;
     const fa_kernel *kernel =
-        fa_schema_match(stepper->schema, fa_op_find(FA_OP_STEP), &operands, &abstract, err);
-    size_t moments = has_root(stepper->config) ? 2 : 1;
+        fa_schema_match(optimizer->schema, fa_op_find(FA_OP_STEP), &operands, &abstract, err);
+    size_t moments = has_root(optimizer->config) ? 2 : 1;
     for (uint64_t first = 0; kernel && first < entry->elements; first += STRETCH_ELEMENTS) {
-        stretch *added = &stepper->stretches[stepper->count++];
+        stretch *added = &optimizer->stretches[optimizer->count++];
         char *momentum = state + first * state_size(entry);
         fa_step_args args = {
             .count = fa_min(entry->elements - first, STRETCH_ELEMENTS),
-            .rule = &stepper->rule,
-            .model = stepper->schema->values + entry->offset + first * fa_dtype_size(dtype),
+            .rule = &optimizer->rule,
+            .model = optimizer->schema->values + entry->offset + first * fa_dtype_size(dtype),
             .momentum = momentum,
             .root = moments > 1 ? momentum + array_bytes(entry) : NULL,
             .master = fa_step_has_master(dtype) ? momentum + moments * array_bytes(entry) : NULL,
@@ -136,33 +136,34 @@ static bool add_stretches(fa_stepper *stepper, size_t tensor, char *state, fa_er
     return kernel != NULL;
 }
 
-static void add_remainders(fa_stepper *stepper, size_t tensor, float *remainders)
+static void add_remainders(fa_optimizer *optimizer, size_t tensor, float *remainders)
 {
-    const fa_entry *entry = &stepper->schema->entries[tensor];
+    const fa_entry *entry = &optimizer->schema->entries[tensor];
     for (uint64_t first = 0; first < entry->elements; first += STRETCH_ELEMENTS) {
         fa_step_args args = {.count = fa_min(entry->elements - first, STRETCH_ELEMENTS),
-                             .model = stepper->schema->values + entry->offset +
+                             .model = optimizer->schema->values + entry->offset +
                                       first * fa_dtype_size(entry->tensor->dtype)};
-        stepper->stretches[stepper->count++] =
+        optimizer->stretches[optimizer->count++] =
             (stretch){tensor, first, .args = args, .remainders = remainders + first};
     }
 }
 
-static bool lay_out(fa_stepper *stepper, fa_error *err)
+static bool lay_out(fa_optimizer *optimizer, fa_error *err)
 {
-    const fa_schema *schema = stepper->schema;
-    stepper->moments.data = fa_pages_map(stepper->moments.size, err);
-    stepper->stretches = calloc(count_stretches(stepper->config, schema) + 1, sizeof *stepper->stretches);
-    bool ok = stepper->moments.data && (stepper->stretches || fa_fail_memory(err));
+    const fa_schema *schema = optimizer->schema;
+    optimizer->moments.data = fa_pages_map(optimizer->moments.size, err);
+    optimizer->stretches =
+        calloc(count_stretches(optimizer->config, schema) + 1, sizeof *optimizer->stretches);
+    bool ok = optimizer->moments.data && (optimizer->stretches || fa_fail_memory(err));
     uint64_t offset = 0;
     for (size_t tensor = 0; ok && tensor < schema->count; tensor++) {
-        uint64_t bytes = state_bytes(stepper->config, &schema->entries[tensor]);
-        ok = bytes == 0 || add_stretches(stepper, tensor, stepper->moments.data + offset, err);
+        uint64_t bytes = state_bytes(optimizer->config, &schema->entries[tensor]);
+        ok = bytes == 0 || add_stretches(optimizer, tensor, optimizer->moments.data + offset, err);
         offset += bytes;
     }
     for (size_t tensor = 0; ok && tensor < schema->count; tensor++) {
-        if (has_remainder(stepper->config, &schema->entries[tensor])) {
-            add_remainders(stepper, tensor, (void *)(stepper->moments.data + offset));
+        if (has_remainder(optimizer->config, &schema->entries[tensor])) {
+            add_remainders(optimizer, tensor, (void *)(optimizer->moments.data + offset));
             offset += array_bytes(&schema->entries[tensor]);
         }
     }
@@ -170,14 +171,14 @@ static bool lay_out(fa_stepper *stepper, fa_error *err)
 }
 
 /* A run begins with moments and remainders of zero, and with masters that are the model. */
-static bool load(const fa_stepper *stepper, uint64_t version, const char *values, fa_error *err)
+static bool load(const fa_optimizer *optimizer, uint64_t version, const char *values, fa_error *err)
 {
     if (version > 0) {
-        return fa_moments_load(stepper->state, version, &stepper->moments, err);
+        return fa_optimizer_state_load(optimizer->state, version, &optimizer->moments, err);
     }
-    for (const stretch *at = stepper->stretches; at < stepper->stretches + stepper->count; at++) {
-        fa_dtype dtype = stepper->schema->entries[at->tensor].tensor->dtype;
-        const char *model = values + ((const char *)at->args.model - stepper->schema->values);
+    for (const stretch *at = optimizer->stretches; at < optimizer->stretches + optimizer->count; at++) {
+        fa_dtype dtype = optimizer->schema->entries[at->tensor].tensor->dtype;
+        const char *model = values + ((const char *)at->args.model - optimizer->schema->values);
         float *master = at->args.master;
         for (size_t i = 0; master && i < at->args.count; i++) {
             master[i] = (float)fa_scalar_load(dtype, model, i);
@@ -186,64 +187,64 @@ static bool load(const fa_stepper *stepper, uint64_t version, const char *values
     return true;
 }
 
-fa_stepper *fa_stepper_open(const fa_config *config, const fa_state *state, const fa_schema *schema,
-                            uint64_t version, fa_error *err)
+fa_optimizer *fa_optimizer_open(const fa_config *config, const fa_state *state, const fa_schema *schema,
+                                uint64_t version, fa_error *err)
 {
-    fa_stepper *stepper = malloc(sizeof *stepper);
-    if (!stepper) {
+    fa_optimizer *optimizer = malloc(sizeof *optimizer);
+    if (!optimizer) {
         fa_fail_memory(err);
         return NULL;
     }
-    *stepper = (fa_stepper){config, state, schema, fa_stepper_describe(config, schema)};
-    if (stepper->moments.optimizer &&
-        !(lay_out(stepper, err) && load(stepper, version, schema->values, err))) {
-        fa_stepper_free(stepper);
+    *optimizer = (fa_optimizer){config, state, schema, fa_optimizer_describe(config, schema)};
+    if (optimizer->moments.optimizer &&
+        !(lay_out(optimizer, err) && load(optimizer, version, schema->values, err))) {
+        fa_optimizer_free(optimizer);
         return NULL;
     }
-    return stepper;
+    return optimizer;
 }
 
-bool fa_stepper_restore(fa_stepper *stepper, uint64_t version, const char *values, fa_error *err)
+bool fa_optimizer_restore(fa_optimizer *optimizer, uint64_t version, const char *values, fa_error *err)
 {
-    if (version == 0 && stepper->moments.size > 0) {
-        memset(stepper->moments.data, 0, stepper->moments.size);
+    if (version == 0 && optimizer->moments.size > 0) {
+        memset(optimizer->moments.data, 0, optimizer->moments.size);
     }
-    return !stepper->moments.optimizer || load(stepper, version, values, err);
+    return !optimizer->moments.optimizer || load(optimizer, version, values, err);
 }
 
-void fa_stepper_count_from(fa_stepper *stepper, uint64_t version, uint64_t steps)
+void fa_optimizer_count_from(fa_optimizer *optimizer, uint64_t version, uint64_t steps)
 {
-    stepper->undone = version - steps;
+    optimizer->undone = version - steps;
 }
 
-void fa_stepper_free(fa_stepper *stepper)
+void fa_optimizer_free(fa_optimizer *optimizer)
 {
-    if (stepper) {
-        fa_pages_unmap(stepper->moments.data, stepper->moments.size);
-        free(stepper->stretches);
-        free(stepper);
+    if (optimizer) {
+        fa_pages_unmap(optimizer->moments.data, optimizer->moments.size);
+        free(optimizer->stretches);
+        free(optimizer);
     }
 }
 
 /* ---- Stepping */
 
-static bool was_sent(const fa_stepper *stepper, const stretch *at)
+static bool was_sent(const fa_optimizer *optimizer, const stretch *at)
 {
-    const fa_tensor_sum *sent = &stepper->aggregate->tensors[at->tensor];
+    const fa_tensor_sum *sent = &optimizer->aggregate->tensors[at->tensor];
     return at->remainders ? sent->has_sum : sent->totals.weight > 0;
 }
 
 static bool step_stretch(void *context, size_t index, void *scratch, fa_error *err)
 {
     (void)err;
-    const fa_stepper *stepper = context;
-    stretch *at = &stepper->stretches[index];
-    if (!was_sent(stepper, at)) {
+    const fa_optimizer *optimizer = context;
+    stretch *at = &optimizer->stretches[index];
+    if (!was_sent(optimizer, at)) {
         return true;
     }
-    const fa_tensor_sum *sent = &stepper->aggregate->tensors[at->tensor];
-    const fa_entry *entry = &stepper->schema->entries[at->tensor];
-    void *sum = fa_aggregate_sum(stepper->aggregate, entry, at->first);
+    const fa_tensor_sum *sent = &optimizer->aggregate->tensors[at->tensor];
+    const fa_entry *entry = &optimizer->schema->entries[at->tensor];
+    void *sum = fa_aggregate_sum(optimizer->aggregate, entry, at->first);
     if (at->remainders) {
         fa_mean_args mean = {
             .count = at->args.count, .sum = sum, .totals = &sent->totals, .model = at->args.model};
@@ -251,7 +252,7 @@ static bool step_stretch(void *context, size_t index, void *scratch, fa_error *e
         return true;
     }
     if (!sent->has_sum) { /* only empty deltas came: they are zeros, and the momentum carries on */
-        memset(sum, 0, at->args.count * fa_dtype_size(stepper->config->accumulate));
+        memset(sum, 0, at->args.count * fa_dtype_size(optimizer->config->accumulate));
     }
     fa_step_args args = at->args;
     args.sum = sum;
@@ -260,31 +261,32 @@ static bool step_stretch(void *context, size_t index, void *scratch, fa_error *e
     return true;
 }
 
-void fa_stepper_step(fa_stepper *stepper, fa_aggregate *aggregate, fa_team *team, uint64_t version,
-                     fa_tensor_notes *notes)
+void fa_optimizer_step(fa_optimizer *optimizer, fa_aggregate *aggregate, fa_team *team, uint64_t version,
+                       fa_tensor_notes *notes)
 {
-    if (stepper->count == 0) {
+    if (optimizer->count == 0) {
         return;
     }
-    stepper->aggregate = aggregate;
-    if (fa_optimizer_steps(&stepper->config->optimizer)) {
-        stepper->rule = fa_optimizer_rule(&stepper->config->optimizer, version - stepper->undone);
+    optimizer->aggregate = aggregate;
+    if (fa_optimizer_steps(&optimizer->config->optimizer)) {
+        optimizer->rule = fa_optimizer_rule(&optimizer->config->optimizer, version - optimizer->undone);
     }
-    bool worth_sharing = stepper->moments.size > STRETCH_ELEMENTS * sizeof(double);
+    bool worth_sharing = optimizer->moments.size > STRETCH_ELEMENTS * sizeof(double);
     fa_error never;
-    fa_team_run(team, step_stretch, stepper, stepper->count, worth_sharing, &never);
-    for (const stretch *at = stepper->stretches; at < stepper->stretches + stepper->count; at++) {
-        if (was_sent(stepper, at)) {
+    fa_team_run(team, step_stretch, optimizer, optimizer->count, worth_sharing, &never);
+    for (const stretch *at = optimizer->stretches; at < optimizer->stretches + optimizer->count; at++) {
+        if (was_sent(optimizer, at)) {
             double peak = at->first == 0 ? at->peak : fmax(at->peak, notes[at->tensor].peak);
             notes[at->tensor] = (fa_tensor_notes){.peak = peak, .changed_in = version};
         }
     }
-    for (const stretch *at = stepper->stretches; at < stepper->stretches + stepper->count; at++) {
+    for (const stretch *at = optimizer->stretches; at < optimizer->stretches + optimizer->count; at++) {
         aggregate->tensors[at->tensor].has_sum = false;
     }
 }
 
-bool fa_stepper_save(const fa_stepper *stepper, uint64_t version, fa_error *err)
+bool fa_optimizer_save(const fa_optimizer *optimizer, uint64_t version, fa_error *err)
 {
-    return !stepper->moments.optimizer || fa_moments_save(stepper->state, version, &stepper->moments, err);
+    return !optimizer->moments.optimizer ||
+           fa_optimizer_state_save(optimizer->state, version, &optimizer->moments, err);
 }

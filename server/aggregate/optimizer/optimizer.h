@@ -1,35 +1,35 @@
 /* The state that one version passes to the next, and the pass over the model that uses it: the optimiser's
  * moments, and the rounding remainders of the f16 and bf16 tensors that no optimiser steps. It belongs to the
- * fold thread. For an f32 model under `--optimizer none` it holds nothing and does nothing. */
+ * fold worker. For an f32 model under `--optimizer none` it holds nothing and does nothing. */
 #pragma once
 
-#include "server/daemon/config/config.h"
 #include "server/aggregate/fold/engine.h"
+#include "server/daemon/config/config.h"
 #include "server/store/optimizer_state.h"
 
-typedef struct fa_stepper fa_stepper;
+typedef struct fa_optimizer fa_optimizer;
 
 /* With the state as of `version`, whose values the schema has. It changes no file. */
-fa_stepper *fa_stepper_open(const fa_config *config, const fa_state *state, const fa_schema *schema,
-                            uint64_t version, fa_error *err);
-void fa_stepper_free(fa_stepper *stepper); /* accepts NULL */
+fa_optimizer *fa_optimizer_open(const fa_config *config, const fa_state *state, const fa_schema *schema,
+                                uint64_t version, fa_error *err);
+void fa_optimizer_free(fa_optimizer *optimizer); /* accepts NULL */
 
 /* Replaces the state with that of `version`, whose values lie as the schema's do. After a failure the state
  * is of no use. */
-bool fa_stepper_restore(fa_stepper *stepper, uint64_t version, const char *values, fa_error *err);
+bool fa_optimizer_restore(fa_optimizer *optimizer, uint64_t version, const char *values, fa_error *err);
 /* That version has this many steps behind it. Without a rollback the two are the same. */
-void fa_stepper_count_from(fa_stepper *stepper, uint64_t version, uint64_t steps);
+void fa_optimizer_count_from(fa_optimizer *optimizer, uint64_t version, uint64_t steps);
 
 /* Steps each of its tensors that anybody sent, and brings its notes up to `version`. It takes those tensors
  * out of the aggregate, which leaves there what is only to be averaged. */
-void fa_stepper_step(fa_stepper *stepper, fa_aggregate *aggregate, fa_team *team, uint64_t version,
-                     fa_tensor_notes *notes);
+void fa_optimizer_step(fa_optimizer *optimizer, fa_aggregate *aggregate, fa_team *team, uint64_t version,
+                       fa_tensor_notes *notes);
 
 /* After the step, and before that version's own file is written. After a failure, call it again. */
-bool fa_stepper_save(const fa_stepper *stepper, uint64_t version, fa_error *err);
+bool fa_optimizer_save(const fa_optimizer *optimizer, uint64_t version, fa_error *err);
 
 /* What each version's state must be like, with no data. Its optimiser is NULL if there is no state. */
-fa_moments fa_stepper_describe(const fa_config *config, const fa_schema *schema);
+fa_optimizer_state fa_optimizer_describe(const fa_config *config, const fa_schema *schema);
 
 /* All of its memory. */
-uint64_t fa_stepper_bytes(const fa_config *config, const fa_schema *schema);
+uint64_t fa_optimizer_bytes(const fa_config *config, const fa_schema *schema);

@@ -1,9 +1,9 @@
 /* The Gaussian mechanism, on a closed round's sums. */
 #pragma once
 
-#include "server/daemon/config/config.h"
 #include "server/aggregate/fold/aggregate.h"
 #include "server/base/team.h"
+#include "server/daemon/config/config.h"
 
 /* Leaves every unfrozen tensor, whether or not anybody sent it, with the mean
  *

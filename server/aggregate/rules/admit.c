@@ -26,7 +26,7 @@ fa_schema_rules fa_rules_for_schema(const fa_config *config, const fa_factory *f
 {
     return (fa_schema_rules){.factory = factory,
                              .accumulate = config->accumulate,
-                             .binned = config->reproducible && !fa_rule_of(config)->shelves,
+                             .binned = config->reproducible && !fa_rule_of(config)->buffers_updates,
                              .freeze = config->freeze,
                              .local = config->local,
                              .statistics = config->statistics,
@@ -58,7 +58,8 @@ const char *fa_rules_refuse_sums(const fa_config *config)
     return NULL;
 }
 
-static bool check_whole(const char *rule, const fa_update *update, const fa_entry **at_fault, fa_error *err)
+static bool check_whole(const char *rule, const fa_staged_update *update, const fa_entry **at_fault,
+                        fa_error *err)
 {
     for (const fa_part *part = update->parts; part < update->parts + update->part_count; part++) {
         if (fa_part_is_indexed(part) && !part->entry->frozen) {
@@ -79,14 +80,15 @@ static bool check_whole(const char *rule, const fa_update *update, const fa_entr
     return true;
 }
 
-bool fa_rule_admit(const fa_config *config, const fa_update *update, const fa_entry **at_fault, fa_error *err)
+bool fa_rule_admit(const fa_config *config, const fa_staged_update *update, const fa_entry **at_fault,
+                   fa_error *err)
 {
     const fa_rule *rule = fa_rule_of(config);
-    const char *refusal = update->claim.relayed > 0 ? fa_rules_refuse_sums(config) : NULL;
+    const char *refusal = update->meta.relayed > 0 ? fa_rules_refuse_sums(config) : NULL;
     if (refusal) {
         return fa_fail(err, FA_INCOMPLETE, "this server takes no partial sums: %s", refusal);
     }
-    return update->claim.weight == 0 ||
+    return update->meta.weight == 0 ||
            ((!rule->needs_whole || check_whole(config->aggregator, update, at_fault, err)) &&
             (!rule->admit || rule->admit(update, err)));
 }

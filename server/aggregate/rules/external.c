@@ -2,14 +2,14 @@
 
 #include <string.h>
 
-uint64_t fa_external_seal(const fa_shelf *shelf)
+uint64_t fa_external_seal(const fa_update_buffer *update_buffer)
 {
     fa_digest chain = {0};
-    for (size_t i = 0; i < shelf->count; i++) {
-        const fa_update *update = shelf->updates[i];
-        const fa_claim *claim = &update->claim;
-        fa_digest link[] = {chain, fa_digest_of(claim->client, strlen(claim->client)),
-                            fa_digest_of(&claim->header_hash, sizeof claim->header_hash), claim->digest,
+    for (size_t i = 0; i < update_buffer->count; i++) {
+        const fa_staged_update *update = update_buffer->updates[i];
+        const fa_update_meta *meta = &update->meta;
+        fa_digest link[] = {chain, fa_digest_of(meta->client, strlen(meta->client)),
+                            fa_digest_of(&meta->header_hash, sizeof meta->header_hash), meta->digest,
                             fa_digest_of(update->terms, sizeof update->terms)};
         chain = fa_digest_of(link, sizeof link);
     }
@@ -18,10 +18,10 @@ uint64_t fa_external_seal(const fa_shelf *shelf)
     return seal | 1;
 }
 
-bool fa_external_adopt(fa_combiner *combiner, fa_update *ruling, fa_error *err)
+bool fa_external_adopt(fa_combiner *combiner, fa_staged_update *result, fa_error *err)
 {
     fa_aggregate_reset(&combiner->aggregate);
-    return fa_engine_fold(combiner->engine, &ruling, 1, err);
+    return fa_engine_fold(combiner->engine, &result, 1, err);
 }
 
 /* A ruling is staged like any update, and usually comes as f64. */
@@ -34,4 +34,4 @@ static uint64_t ruling_bytes(const fa_schema *schema)
     return bytes;
 }
 
-const fa_rule fa_rule_external = {.shelves = true, .disk = ruling_bytes};
+const fa_rule fa_rule_external = {.buffers_updates = true, .disk = ruling_bytes};

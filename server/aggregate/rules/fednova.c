@@ -14,19 +14,19 @@
 /* With at least one step no term grows, and screening leaves room for a mean to grow this much. */
 #define MOST_STEPS 0x1p24
 
-static const fa_metric *find_steps(const fa_claim *claim)
+static const fa_metric *find_steps(const fa_update_meta *meta)
 {
-    for (size_t i = 0; i < claim->metric_count; i++) {
-        if (strcmp(claim->metrics[i].name, STEPS_METRIC) == 0) {
-            return &claim->metrics[i];
+    for (size_t i = 0; i < meta->metric_count; i++) {
+        if (strcmp(meta->metrics[i].name, STEPS_METRIC) == 0) {
+            return &meta->metrics[i];
         }
     }
     return NULL;
 }
 
-static bool admit(const fa_update *update, fa_error *err)
+static bool admit(const fa_staged_update *update, fa_error *err)
 {
-    const fa_metric *steps = find_steps(&update->claim);
+    const fa_metric *steps = find_steps(&update->meta);
     if (!steps) {
         return fa_fail(err, FA_INCOMPLETE,
                        "fednova needs the metric '" STEPS_METRIC
@@ -38,25 +38,25 @@ static bool admit(const fa_update *update, fa_error *err)
 }
 
 /* Stored updates are not admitted again, so this relies on nothing. */
-static double steps_of(const fa_claim *claim)
+static double steps_of(const fa_update_meta *meta)
 {
-    const fa_metric *steps = find_steps(claim);
+    const fa_metric *steps = find_steps(meta);
     return steps ? fmin(fmax(steps->value, 1), MOST_STEPS) : 1;
 }
 
-static void weigh(const fa_config *config, fa_update *update)
+static void weigh(const fa_config *config, fa_staged_update *update)
 {
     (void)config;
-    update->terms[FA_PARAMETER].scale /= steps_of(&update->claim);
+    update->terms[FA_PARAMETER].scale /= steps_of(&update->meta);
 }
 
 /* Exactly, so that the order does not show. */
-static void count(fa_combiner *combiner, const fa_claim *claim)
+static void count(fa_combiner *combiner, const fa_update_meta *meta)
 {
-    double weight = fa_counted_weight(combiner->config, claim->weight);
+    double weight = fa_counted_weight(combiner->config, meta->weight);
     fa_step_sums *steps = &combiner->steps;
     steps->weight = fa_exact_add(steps->weight, fa_exact_of_weight(weight));
-    steps->sum = fa_exact_add(steps->sum, fa_exact_of_weight(weight * steps_of(claim)));
+    steps->sum = fa_exact_add(steps->sum, fa_exact_of_weight(weight * steps_of(meta)));
 }
 
 static double in_units(fa_exact exact)

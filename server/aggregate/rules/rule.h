@@ -13,14 +13,14 @@ typedef struct fa_combiner fa_combiner;
 
 /* All of the functions are optional. */
 typedef struct {
-    bool is_robust;    /* it withstands bad updates, so it believes no claimed weight or metric */
-    bool shelves;      /* its updates wait on disk for the close */
-    bool needs_whole;  /* each update has every unfrozen tensor, dense or in blocks */
-    bool reproducible; /* it can keep the promise of --reproducible */
-    bool takes_stale;  /* it makes sense under --mode async */
-    bool takes_sums;   /* it needs nothing of an update that a relay's partial sum has lost */
-    bool extrapolates; /* a parameter can end outside the range of the values that clients sent */
-    bool has_controls; /* the model gets a control variate for each parameter */
+    bool is_robust;       /* it withstands bad updates, so it believes no claimed weight or metric */
+    bool buffers_updates; /* its updates wait on disk for the close */
+    bool needs_whole;     /* each update has every unfrozen tensor, dense or in blocks */
+    bool reproducible;    /* it can keep the promise of --reproducible */
+    bool takes_stale;     /* it makes sense under --mode async */
+    bool takes_sums;      /* it needs nothing of an update that a relay's partial sum has lost */
+    bool extrapolates;    /* a parameter can end outside the range of the values that clients sent */
+    bool has_controls;    /* the model gets a control variate for each parameter */
 
     /* At start. The counts of clients are 0 for a plan that was given none. */
     bool (*check_options)(const fa_config *config, fa_error *err);
@@ -29,13 +29,13 @@ typedef struct {
     /* The disk that it needs beside the round's updates, at most. */
     uint64_t (*disk)(const fa_schema *schema);
     /* On an event loop: may refuse an update from its header. Abstentions are not shown. */
-    bool (*admit)(const fa_update *update, fa_error *err);
-    /* On the fold thread: changes the update's terms, after --max-weight and --clip-norm have. */
-    void (*weigh)(const fa_config *config, fa_update *update);
-    /* On the fold thread: sees each claim of the round once, also those that a start finds in a checkpoint.
+    bool (*admit)(const fa_staged_update *update, fa_error *err);
+    /* On the fold worker: changes the update's terms, after --max-weight and --clip-norm have. */
+    void (*weigh)(const fa_config *config, fa_staged_update *update);
+    /* On the fold worker: sees each claim of the round once, also those that a start finds in a checkpoint.
      */
-    void (*count)(fa_combiner *combiner, const fa_claim *claim);
-    /* On the fold thread, once the round has closed. If it fails it is called again, and must start afresh.
+    void (*count)(fa_combiner *combiner, const fa_update_meta *meta);
+    /* On the fold worker, once the round has closed. If it fails it is called again, and must start afresh.
      */
     bool (*close)(fa_combiner *combiner, const fa_tally *tally, fa_error *err);
 } fa_rule;
@@ -55,5 +55,5 @@ fa_schema_rules fa_rules_for_schema(const fa_config *config, const fa_factory *f
 const char *fa_rules_refuse_sums(const fa_config *config);
 
 /* Whether the rule can use an update with this header. */
-bool fa_rule_admit(const fa_config *config, const fa_update *update, const fa_entry **at_fault,
+bool fa_rule_admit(const fa_config *config, const fa_staged_update *update, const fa_entry **at_fault,
                    fa_error *err);

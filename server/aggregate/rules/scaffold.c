@@ -18,7 +18,7 @@ static bool check_options(const fa_config *config, fa_error *err)
 }
 
 /* A client that forgot its part would otherwise turn the run into FedAvg, unnoticed. */
-static bool admit(const fa_update *update, fa_error *err)
+static bool admit(const fa_staged_update *update, fa_error *err)
 {
     bool has[FA_PURPOSES] = {0};
     for (size_t i = 0; i < update->part_count; i++) {
@@ -30,7 +30,7 @@ static bool admit(const fa_update *update, fa_error *err)
                    "NAME', and the update has none; in Python, train and push with fedagg.Scaffold(task)");
 }
 
-static void weigh(const fa_config *config, fa_update *update)
+static void weigh(const fa_config *config, fa_staged_update *update)
 {
     (void)config;
     update->terms[FA_CONTROL] = (fa_term){1, 1};

@@ -5,29 +5,30 @@
 #include "server/ingest/update.h"
 
 enum {
-    FA_MAX_SHELVED = 1 << 14
+    FA_MAX_BUFFERED = 1 << 14
 };
 
 /* A zeroed shelf is empty. Abstentions are never on it. */
 typedef struct {
-    fa_update **updates; /* in the order of their positions, until a rule ranks them */
+    fa_staged_update **updates; /* in the order of their positions, until a rule ranks them */
     size_t count, capacity;
     size_t left_out; /* the rule made no use of this many, which it put last */
-} fa_shelf;
+} fa_update_buffer;
 
 /* Takes the update, unless it fails. */
-bool fa_shelf_add(fa_shelf *shelf, fa_update *update, fa_error *err);
-void fa_shelf_clear(fa_shelf *shelf);
+bool fa_update_buffer_add(fa_update_buffer *update_buffer, fa_staged_update *update, fa_error *err);
+void fa_update_buffer_clear(fa_update_buffer *update_buffer);
 
 /* That tensor of a shelved update, or NULL if it was not sent. */
-const fa_part *fa_shelved_part(const fa_update *update, const fa_entry *entry);
+const fa_part *fa_buffered_part(const fa_staged_update *update, const fa_entry *entry);
 
 /* For a pass of many short reads: opens as many of the files as the process can spare descriptors for. */
-void fa_shelf_wake(const fa_shelf *shelf);
-void fa_shelf_rest(const fa_shelf *shelf);
+void fa_update_buffer_wake(const fa_update_buffer *update_buffer);
+void fa_update_buffer_rest(const fa_update_buffer *update_buffer);
 
 /* The clients that were left out, last first. Returns how many names it has stored. */
-size_t fa_shelf_list_left_out(const fa_shelf *shelf, const char **names, size_t capacity);
+size_t fa_update_buffer_list_left_out(const fa_update_buffer *update_buffer, const char **names,
+                                      size_t capacity);
 
 /* The memory that this many updates take. */
-uint64_t fa_shelf_bytes(const fa_schema *schema, uint64_t updates);
+uint64_t fa_update_buffer_bytes(const fa_schema *schema, uint64_t updates);

@@ -10,7 +10,7 @@ static bool look_up(const fa_access *access, fa_proof_kind kind, const fa_proof 
                     fa_error *err)
 {
     pthread_rwlock_rdlock(access->lock);
-    const fa_identity *found = fa_roll_find(&access->roll, kind, proof);
+    const fa_identity *found = fa_identity_table_find(&access->table, kind, proof);
     if (found) {
         *caller = found->caller;
     }

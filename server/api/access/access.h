@@ -14,8 +14,8 @@ typedef struct {
     fa_path admin_token;
 
     /* Only the main thread changes these. */
-    pthread_rwlock_t *lock; /* over `roll` and `unreadable` */
-    fa_roll roll;
+    pthread_rwlock_t *lock; /* over `table` and `unreadable` */
+    fa_identity_table table;
     bool unreadable; /* the folder of identities is, so a stranger may be no stranger */
     uint64_t stamp;
 } fa_access;

@@ -13,21 +13,21 @@ enum {
     INDEX_BYTES = 12
 };
 
-bool fa_roll_add(fa_roll *roll, const fa_identity *identity, fa_error *err)
+bool fa_identity_table_add(fa_identity_table *table, const fa_identity *identity, fa_error *err)
 {
-    if (roll->count == MOST_IDENTITIES) {
+    if (table->count == MOST_IDENTITIES) {
         return fa_fail(err, FA_LIMIT_EXCEEDED, "there are more than %d identities", MOST_IDENTITIES);
     }
-    if (roll->count == roll->capacity) {
-        size_t capacity = fa_max(2 * roll->capacity, 8);
-        fa_identity *grown = reallocarray(roll->identities, capacity, sizeof *grown);
+    if (table->count == table->capacity) {
+        size_t capacity = fa_max(2 * table->capacity, 8);
+        fa_identity *grown = reallocarray(table->identities, capacity, sizeof *grown);
         if (!grown) {
             return fa_fail_memory(err);
         }
-        roll->identities = grown;
-        roll->capacity = capacity;
+        table->identities = grown;
+        table->capacity = capacity;
     }
-    roll->identities[roll->count++] = *identity;
+    table->identities[table->count++] = *identity;
     return true;
 }
 
@@ -39,7 +39,7 @@ static bool is_identity(const char *file)
 
 typedef struct {
     const char *folder;
-    fa_roll *roll;
+    fa_identity_table *table;
     bool warn;
     uint64_t stamp;
 } visit;
@@ -53,18 +53,18 @@ static bool add_file(void *context, const char *file, fa_error *err)
         return true;
     }
     if (fa_identity_load(at->folder, file, &identity, &fault)) {
-        return fa_roll_add(at->roll, &identity, err);
+        return fa_identity_table_add(at->table, &identity, err);
     }
-    at->roll->incomplete |= fault.code == FA_IO || fault.code == FA_NO_MEMORY;
+    at->table->incomplete |= fault.code == FA_IO || fault.code == FA_NO_MEMORY;
     if (at->warn) {
         fa_log_limited(FA_LOG_WARNING, "an identity is left out: %s", fault.message);
     }
     return true;
 }
 
-bool fa_roll_add_folder(fa_roll *roll, const char *folder, bool warn, fa_error *err)
+bool fa_identity_table_add_folder(fa_identity_table *table, const char *folder, bool warn, fa_error *err)
 {
-    return fa_fs_list(folder, add_file, &(visit){folder, roll, warn}, err);
+    return fa_fs_list(folder, add_file, &(visit){folder, table, warn}, err);
 }
 
 static bool stamp_file(void *context, const char *file, fa_error *err)
@@ -77,7 +77,7 @@ static bool stamp_file(void *context, const char *file, fa_error *err)
     return true;
 }
 
-void fa_roll_stamp(uint64_t *stamp, const char *folder)
+void fa_identity_table_stamp(uint64_t *stamp, const char *folder)
 {
     visit at = {.folder = folder};
     fa_error ignored;
@@ -92,24 +92,25 @@ static int by_proof(const void *a, const void *b)
     return memcmp(((const fa_identity *)a)->proof.bytes, ((const fa_identity *)b)->proof.bytes, INDEX_BYTES);
 }
 
-void fa_roll_sort(fa_roll *roll)
+void fa_identity_table_sort(fa_identity_table *table)
 {
-    if (roll->count > 0) {
-        qsort(roll->identities, roll->count, sizeof *roll->identities, by_proof);
+    if (table->count > 0) {
+        qsort(table->identities, table->count, sizeof *table->identities, by_proof);
     }
 }
 
-const fa_identity *fa_roll_find(const fa_roll *roll, fa_proof_kind kind, const fa_proof *proof)
+const fa_identity *fa_identity_table_find(const fa_identity_table *table, fa_proof_kind kind,
+                                          const fa_proof *proof)
 {
     const fa_identity wanted = {.proof = *proof};
     const fa_identity *found =
-        roll->count > 0 ? bsearch(&wanted, roll->identities, roll->count, sizeof wanted, by_proof) : NULL;
+        table->count > 0 ? bsearch(&wanted, table->identities, table->count, sizeof wanted, by_proof) : NULL;
     return found && found->kind == kind && CRYPTO_memcmp(&found->proof, proof, sizeof *proof) == 0 ? found
                                                                                                    : NULL;
 }
 
-void fa_roll_clear(fa_roll *roll)
+void fa_identity_table_clear(fa_identity_table *table)
 {
-    free(roll->identities);
-    *roll = (fa_roll){0};
+    free(table->identities);
+    *table = (fa_identity_table){0};
 }

@@ -115,13 +115,13 @@ void fa_secret_warn_if_exposed(const char *path)
 
 static bool save(const char *path, const char *text, mode_t mode, fa_error *err)
 {
-    fa_draft draft;
-    return fa_draft_begin(&draft, path, err) &&
-           fa_draft_end(&draft,
-                        (fchmod(draft.fd, mode) == 0 || fa_fs_is_unsupported(errno) ||
-                         fa_fail_errno(err, "cannot set the mode of %s", path)) &&
-                            fa_draft_append(&draft, text, strlen(text), err),
-                        err);
+    fa_temp_file draft;
+    return fa_temp_file_begin(&draft, path, err) &&
+           fa_temp_file_end(&draft,
+                            (fchmod(draft.fd, mode) == 0 || fa_fs_is_unsupported(errno) ||
+                             fa_fail_errno(err, "cannot set the mode of %s", path)) &&
+                                fa_temp_file_append(&draft, text, strlen(text), err),
+                            err);
 }
 
 bool fa_secret_save(const char *path, const char *text, fa_error *err)

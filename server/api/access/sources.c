@@ -8,7 +8,7 @@
 #include "server/api/access/access.h"
 
 typedef struct {
-    fa_roll roll;
+    fa_identity_table table;
     bool warn;
     fa_error fault; /* the last one */
 } reading;
@@ -17,7 +17,7 @@ static bool note(reading *into, const char *source, const fa_error *fault)
 {
     into->fault = *fault;
     fa_error_prefix(&into->fault, "%s", source);
-    into->roll.incomplete |= fault->code == FA_IO || fault->code == FA_NO_MEMORY;
+    into->table.incomplete |= fault->code == FA_IO || fault->code == FA_NO_MEMORY;
     if (into->warn) {
         fa_log(FA_LOG_WARNING, "%s; it lets nobody in until it is mended", into->fault.message);
     }
@@ -31,7 +31,7 @@ static bool read_token(reading *into, const char *source, const char *path, cons
     fa_error fault;
     return !path ||
            (fa_token_load(path, &token, &fault) && fa_token_proof(token.text, &identity.proof, &fault) &&
-            fa_roll_add(&into->roll, &identity, &fault)) ||
+            fa_identity_table_add(&into->table, &identity, &fault)) ||
            note(into, source, &fault);
 }
 
@@ -45,7 +45,7 @@ static void read_tokens(reading *into, const char *admin, const char *metrics)
 static bool read_folder(reading *into, const char *folder, bool warn_of_files)
 {
     fa_error fault;
-    return !folder || fa_roll_add_folder(&into->roll, folder, warn_of_files, &fault) ||
+    return !folder || fa_identity_table_add_folder(&into->table, folder, warn_of_files, &fault) ||
            note(into, "--identities", &fault);
 }
 
@@ -59,7 +59,7 @@ static uint64_t stamp_of(const fa_access *access)
     uint64_t stamp = 0;
     fa_stamp_add(&stamp, admin_token_of(access));
     fa_stamp_add(&stamp, access->options->metrics_token_file);
-    fa_roll_stamp(&stamp, access->options->identities);
+    fa_identity_table_stamp(&stamp, access->options->identities);
     return stamp;
 }
 
@@ -67,13 +67,13 @@ static void reload(fa_access *access, reading *fresh, bool warn_of_files)
 {
     bool readable = read_folder(fresh, access->options->identities, warn_of_files);
     read_tokens(fresh, admin_token_of(access), access->options->metrics_token_file);
-    fa_roll_sort(&fresh->roll);
-    fa_roll old = access->roll;
+    fa_identity_table_sort(&fresh->table);
+    fa_identity_table old = access->table;
     pthread_rwlock_wrlock(access->lock);
-    access->roll = fresh->roll;
+    access->table = fresh->table;
     access->unreadable = !readable;
     pthread_rwlock_unlock(access->lock);
-    fa_roll_clear(&old);
+    fa_identity_table_clear(&old);
 }
 
 /* The stamp is taken before the reading, so that a change during it is seen next time. */
@@ -81,13 +81,13 @@ bool fa_access_refresh(fa_access *access)
 {
     uint64_t stamp = stamp_of(access);
     bool changed = stamp != access->stamp;
-    if (!changed && !access->roll.incomplete) {
+    if (!changed && !access->table.incomplete) {
         return false;
     }
     access->stamp = stamp;
     reload(access, &(reading){.warn = changed}, changed);
     if (changed) {
-        fa_log(FA_LOG_INFO, "the credentials have changed: %zu are valid", access->roll.count);
+        fa_log(FA_LOG_INFO, "the credentials have changed: %zu are valid", access->table.count);
     }
     return true;
 }
@@ -102,7 +102,7 @@ bool fa_access_check(const fa_access_options *options, fa_error *err)
     reading trial = {0};
     read_folder(&trial, options->identities, true);
     read_tokens(&trial, NULL, options->metrics_token_file);
-    fa_roll_clear(&trial.roll);
+    fa_identity_table_clear(&trial.table);
     return was_sound(&trial, err);
 }
 
@@ -145,5 +145,5 @@ void fa_access_close(fa_access *access)
         pthread_rwlock_destroy(access->lock);
     }
     free(access->lock);
-    fa_roll_clear(&access->roll);
+    fa_identity_table_clear(&access->table);
 }

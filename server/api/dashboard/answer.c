@@ -38,11 +38,11 @@ static json_t *real_or_null(double value)
 
 /* ---- Clients */
 
-static json_t *describe_phases(const fa_board_client *client)
+static json_t *describe_phases(const fa_activity_client *client)
 {
     json_t *phases = json_object();
-    for (size_t i = 0; i < FA_BOARD_PHASES; i++) {
-        if (json_object_set_new(phases, fa_board_phases[i], json_real(client->seconds[i])) != 0) {
+    for (size_t i = 0; i < FA_ACTIVITY_PHASES; i++) {
+        if (json_object_set_new(phases, fa_activity_phases[i], json_real(client->seconds[i])) != 0) {
             json_decref(phases);
             return NULL;
         }
@@ -50,18 +50,18 @@ static json_t *describe_phases(const fa_board_client *client)
     return phases;
 }
 
-static json_t *describe_standing(const fa_standing *standing)
+static json_t *describe_standing(const fa_norm_rank *standing)
 {
     return standing->round == 0 ? json_null()
                                 : json_pack("{so sf sb}", "round", whole(standing->round), "ratio",
                                             standing->ratio, "outlier", standing->is_outlier);
 }
 
-static json_t *describe_rows(const fa_listing *listing, size_t first, size_t most, uint64_t now)
+static json_t *describe_rows(const fa_client_listing *listing, size_t first, size_t most, uint64_t now)
 {
     json_t *rows = json_array();
     for (size_t i = first; i < fa_min(first + most, listing->count); i++) {
-        const fa_board_client *client = listing->rows[i].client;
+        const fa_activity_client *client = listing->rows[i].client;
         // clang-format off
         rows = append(rows, json_pack("{ss so sf sf so so sf so so so}",
             "name", client->name,
@@ -70,7 +70,7 @@ static json_t *describe_rows(const fa_listing *listing, size_t first, size_t mos
             "weight", client->weight,
             "received_bytes", whole(client->received),
             "written_bytes", whole(client->written),
-            "latency_seconds", fa_board_latency(client),
+            "latency_seconds", fa_activity_latency(client),
             "seconds", describe_phases(client),
             "norm", real_or_null(client->norms[0].norm),
             "standing", describe_standing(&listing->rows[i].standing)));
@@ -80,20 +80,21 @@ static json_t *describe_rows(const fa_listing *listing, size_t first, size_t mos
 }
 
 /* The list can shrink under a reader, so a page that is not there gives the nearest that is. */
-static json_t *describe_page(const fa_board_copy *board, const fa_listing *listing, const char *wanted)
+static json_t *describe_page(const fa_activity_copy *activity, const fa_client_listing *listing,
+                             const char *wanted)
 {
     uint64_t pages = fa_max(fa_divide_up(listing->count, PAGE_ROWS), 1);
     uint64_t page = fa_min(fa_max(wanted ? strtoull(wanted, NULL, 10) : 1, 1), pages);
-    return json_pack("{so so so so so so}", "count", whole(board->count), "forgotten",
-                     whole(board->events.forgotten), "matching", whole(listing->count), "page", whole(page),
-                     "pages", whole(pages), "rows",
-                     describe_rows(listing, (page - 1) * PAGE_ROWS, PAGE_ROWS, board->taken));
+    return json_pack("{so so so so so so}", "count", whole(activity->count), "forgotten",
+                     whole(activity->events.forgotten), "matching", whole(listing->count), "page",
+                     whole(page), "pages", whole(pages), "rows",
+                     describe_rows(listing, (page - 1) * PAGE_ROWS, PAGE_ROWS, activity->taken));
 }
 
-static json_t *describe_outliers(const fa_board_copy *board, const fa_listing *outliers)
+static json_t *describe_outliers(const fa_activity_copy *activity, const fa_client_listing *outliers)
 {
     return json_pack("{so so}", "count", whole(outliers->count), "rows",
-                     describe_rows(outliers, 0, PINNED_OUTLIERS, board->taken));
+                     describe_rows(outliers, 0, PINNED_OUTLIERS, activity->taken));
 }
 
 /* ---- Norms */
@@ -128,11 +129,11 @@ static json_t *describe_spreads(const fa_spreads *spreads)
 
 /* ---- Traffic and refusals */
 
-static json_t *describe_bar(const fa_board_events *events, uint64_t first, uint64_t seconds)
+static json_t *describe_bar(const fa_activity_events *events, uint64_t first, uint64_t seconds)
 {
-    fa_board_tick sum = {0};
+    fa_activity_tick sum = {0};
     for (uint64_t second = first; second < first + seconds; second++) {
-        const fa_board_tick *tick = &events->ticks[second % FA_BOARD_SECONDS];
+        const fa_activity_tick *tick = &events->ticks[second % FA_ACTIVITY_SECONDS];
         sum.bytes += tick->second == second ? tick->bytes : 0;
         sum.updates += tick->second == second ? tick->updates : 0;
     }
@@ -140,41 +141,42 @@ static json_t *describe_bar(const fa_board_events *events, uint64_t first, uint6
 }
 
 /* The bars widen as the daemon ages, until they cover the whole ring. The last is still filling. */
-static json_t *describe_traffic(const fa_board_copy *board)
+static json_t *describe_traffic(const fa_activity_copy *activity)
 {
-    uint64_t now = (board->taken - board->events.began) / FA_SECOND;
-    uint64_t width = fa_min(now / TRAFFIC_BARS + 1, FA_BOARD_SECONDS / TRAFFIC_BARS);
+    uint64_t now = (activity->taken - activity->events.began) / FA_SECOND;
+    uint64_t width = fa_min(now / TRAFFIC_BARS + 1, FA_ACTIVITY_SECONDS / TRAFFIC_BARS);
     uint64_t end = now / width + 1;
     json_t *bars = json_array();
     for (uint64_t bar = end - fa_min(end, TRAFFIC_BARS); bar < end; bar++) {
-        bars = append(bars, describe_bar(&board->events, bar * width, width));
+        bars = append(bars, describe_bar(&activity->events, bar * width, width));
     }
     return json_pack("{so so}", "bar_seconds", whole(width), "bars", bars);
 }
 
 static int compare_newest_first(const void *a, const void *b)
 {
-    uint64_t x = ((const fa_board_refusal *)a)->at;
-    uint64_t y = ((const fa_board_refusal *)b)->at;
+    uint64_t x = ((const fa_activity_refusal *)a)->at;
+    uint64_t y = ((const fa_activity_refusal *)b)->at;
     return (x < y) - (x > y);
 }
 
-static json_t *describe_refusals(fa_board_copy *board)
+static json_t *describe_refusals(fa_activity_copy *activity)
 {
-    fa_board_refusal *lines = board->events.refusals;
-    qsort(lines, FA_BOARD_REFUSALS, sizeof *lines, compare_newest_first);
+    fa_activity_refusal *lines = activity->events.refusals;
+    qsort(lines, FA_ACTIVITY_REFUSALS, sizeof *lines, compare_newest_first);
     json_t *recent = json_array();
-    for (const fa_board_refusal *line = lines; line < lines + FA_BOARD_REFUSALS && line->count > 0; line++) {
-        recent =
-            append(recent, json_pack("{ss ss ss so sf}", "name", line->client, "reason",
-                                     fa_code_name(line->why.code), "message", line->why.message, "count",
-                                     whole(line->count), "age_seconds", fa_seconds(board->taken - line->at)));
+    for (const fa_activity_refusal *line = lines; line < lines + FA_ACTIVITY_REFUSALS && line->count > 0;
+         line++) {
+        recent = append(recent,
+                        json_pack("{ss ss ss so sf}", "name", line->client, "reason",
+                                  fa_code_name(line->why.code), "message", line->why.message, "count",
+                                  whole(line->count), "age_seconds", fa_seconds(activity->taken - line->at)));
     }
     json_t *totals = json_array();
     for (size_t code = 0; code < FA_CODE_COUNT; code++) {
-        if (board->events.refused[code] > 0) {
+        if (activity->events.refused[code] > 0) {
             totals = append(totals, json_pack("{ss so}", "reason", fa_code_name((fa_code)code), "count",
-                                              whole(board->events.refused[code])));
+                                              whole(activity->events.refused[code])));
         }
     }
     return json_pack("{so so}", "totals", totals, "recent", recent);
@@ -200,25 +202,26 @@ static json_t *or_fail(json_t *answer, fa_error *err)
     return answer;
 }
 
-static json_t *describe(fa_board_copy *board, const fa_config *config, const fa_board_query *query,
+static json_t *describe(fa_activity_copy *activity, const fa_config *config, const fa_dashboard_query *query,
                         fa_error *err)
 {
-    static const fa_board_query worst_first = {.sort = "-oddness", .only = "outliers"};
+    static const fa_dashboard_query worst_first = {.sort = "-oddness", .only = "outliers"};
     fa_spreads spreads;
-    fa_listing listing = {0};
-    fa_listing outliers = {0};
+    fa_client_listing listing = {0};
+    fa_client_listing outliers = {0};
     json_t *answer = NULL;
-    if (fa_spreads_find(&spreads, board, err) && fa_listing_make(&listing, board, &spreads, query, err) &&
-        fa_listing_make(&outliers, board, &spreads, &worst_first, err)) {
+    if (fa_spreads_find(&spreads, activity, err) &&
+        fa_client_listing_make(&listing, activity, &spreads, query, err) &&
+        fa_client_listing_make(&outliers, activity, &spreads, &worst_first, err)) {
         // clang-format off
         answer = or_fail(json_pack("{sb so so so so so so}",
             "redacted", false,
             "rule", describe_rule(config),
-            "clients", describe_page(board, &listing, query->page),
-            "outliers", describe_outliers(board, &outliers),
+            "clients", describe_page(activity, &listing, query->page),
+            "outliers", describe_outliers(activity, &outliers),
             "norms", describe_spreads(&spreads),
-            "traffic", describe_traffic(board),
-            "refusals", describe_refusals(board)), err);
+            "traffic", describe_traffic(activity),
+            "refusals", describe_refusals(activity)), err);
         // clang-format on
     }
     free(outliers.rows);
@@ -227,12 +230,13 @@ static json_t *describe(fa_board_copy *board, const fa_config *config, const fa_
     return answer;
 }
 
-json_t *fa_board_answer(fa_board *board, const fa_config *config, const fa_board_query *query, fa_error *err)
+json_t *fa_dashboard_answer(fa_activity *activity, const fa_config *config, const fa_dashboard_query *query,
+                            fa_error *err)
 {
-    if (!board) {
+    if (!activity) {
         return or_fail(json_pack("{sb so}", "redacted", true, "rule", describe_rule(config)), err);
     }
-    fa_board_copy *copy = fa_board_read(board, err);
+    fa_activity_copy *copy = fa_activity_read(activity, err);
     json_t *answer = copy ? describe(copy, config, query, err) : NULL;
     free(copy);
     return answer;

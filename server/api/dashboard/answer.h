@@ -8,4 +8,5 @@
 
 /* With a NULL board, it has only what the configuration says, and is marked as redacted. Fails with
  * FA_INVALID for a query that makes no sense. */
-json_t *fa_board_answer(fa_board *board, const fa_config *config, const fa_board_query *query, fa_error *err);
+json_t *fa_dashboard_answer(fa_activity *activity, const fa_config *config, const fa_dashboard_query *query,
+                            fa_error *err);

@@ -11,10 +11,10 @@ typedef struct {
     double (*of)(const fa_listed *row); /* NULL for the name itself */
 } sort_key;
 
-double fa_board_latency(const fa_board_client *client)
+double fa_activity_latency(const fa_activity_client *client)
 {
     double seconds = 0;
-    for (size_t i = 0; i < FA_BOARD_CALL_PHASES; i++) {
+    for (size_t i = 0; i < FA_ACTIVITY_CALL_PHASES; i++) {
         seconds += client->seconds[i];
     }
     return seconds;
@@ -37,7 +37,7 @@ static double bytes_of(const fa_listed *row)
 
 static double latency_of(const fa_listed *row)
 {
-    return fa_board_latency(row->client);
+    return fa_activity_latency(row->client);
 }
 
 static double norm_of(const fa_listed *row)
@@ -74,7 +74,7 @@ static int compare_backwards(const void *a, const void *b)
 }
 
 /* Those that have no value come last either way. */
-static void sort(fa_listing *listing, const sort_key *key, bool descending)
+static void sort(fa_client_listing *listing, const sort_key *key, bool descending)
 {
     double last = descending ? -INFINITY : INFINITY;
     for (fa_listed *row = listing->rows; key->of && row < listing->rows + listing->count; row++) {
@@ -85,10 +85,10 @@ static void sort(fa_listing *listing, const sort_key *key, bool descending)
           descending ? compare_backwards : compare_rows);
 }
 
-bool fa_listing_make(fa_listing *listing, const fa_board_copy *board, const fa_spreads *spreads,
-                     const fa_board_query *query, fa_error *err)
+bool fa_client_listing_make(fa_client_listing *listing, const fa_activity_copy *activity,
+                            const fa_spreads *spreads, const fa_dashboard_query *query, fa_error *err)
 {
-    *listing = (fa_listing){0};
+    *listing = (fa_client_listing){0};
     const char *order = query->sort ? query->sort : "name";
     bool descending = *order == '-';
     const sort_key *key = find_key(order + descending, err);
@@ -98,11 +98,12 @@ bool fa_listing_make(fa_listing *listing, const fa_board_copy *board, const fa_s
     if (query->only && strcmp(query->only, "outliers") != 0) {
         return fa_fail(err, FA_INVALID, "expected only=outliers");
     }
-    listing->rows = calloc(board->count + 1, sizeof *listing->rows);
+    listing->rows = calloc(activity->count + 1, sizeof *listing->rows);
     if (!listing->rows) {
         return fa_fail_memory(err);
     }
-    for (const fa_board_client *client = board->clients; client < board->clients + board->count; client++) {
+    for (const fa_activity_client *client = activity->clients; client < activity->clients + activity->count;
+         client++) {
         fa_listed row = {.client = client, .standing = fa_spreads_judge(spreads, client)};
         if ((!query->only || row.standing.is_outlier) &&
             (!query->search || strcasestr(client->name, query->search))) {

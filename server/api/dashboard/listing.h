@@ -9,22 +9,22 @@ typedef struct {
     const char *sort;   /* a key, after "-" for the largest first */
     const char *only;   /* "outliers" */
     const char *page;   /* from 1 */
-} fa_board_query;
+} fa_dashboard_query;
 
 typedef struct {
-    const fa_board_client *client;
-    fa_standing standing;
+    const fa_activity_client *client;
+    fa_norm_rank standing;
     double key;
 } fa_listed;
 
 typedef struct {
     fa_listed *rows; /* the caller frees them */
     size_t count;
-} fa_listing;
+} fa_client_listing;
 
 /* All that match, whatever the page. Fails with FA_INVALID for a query that makes no sense. */
-bool fa_listing_make(fa_listing *listing, const fa_board_copy *board, const fa_spreads *spreads,
-                     const fa_board_query *query, fa_error *err);
+bool fa_client_listing_make(fa_client_listing *listing, const fa_activity_copy *activity,
+                            const fa_spreads *spreads, const fa_dashboard_query *query, fa_error *err);
 
 /* From the start of the push to its receipt, in seconds. */
-double fa_board_latency(const fa_board_client *client);
+double fa_activity_latency(const fa_activity_client *client);

@@ -1,7 +1,7 @@
 /* AwaitClose: heartbeats, until a round awaits an admin's ruling or the run has finished. */
 #include "rpc/aggregator.h"
-#include "server/run/external_request.h"
 #include "server/api/grpc/exchange.h"
+#include "server/run/external_request.h"
 
 typedef struct {
     fa_exchange exchange;
@@ -25,8 +25,8 @@ static bool answer(const await_call *self, fa_run *run)
     Fedagg__V1__ClosedRound closed = FEDAGG__V1__CLOSED_ROUND__INIT;
     Fedagg__V1__Finished finished = FEDAGG__V1__FINISHED__INIT;
     closed.run_id = finished.run_id = exchange->service->host->state.run_id.text;
-    fa_progress progress = fa_run_progress(run);
-    fa_docket docket;
+    fa_run_summary progress = fa_run_summarize(run);
+    fa_external_round docket;
     if (progress.finished) {
         finished.version = progress.version;
         response.answer_case = FEDAGG__V1__CLOSE_RESPONSE__ANSWER_FINISHED;

@@ -1,15 +1,15 @@
-/* Control: an admin's order goes to the fold thread, and is answered once it is on disk. */
-#include "server/run/command.h"
+/* Control: an admin's command goes to the fold worker, and is answered once it is on disk. */
 #include "core/clock.h"
 #include "core/text.h"
 #include "rpc/aggregator.h"
 #include "server/api/grpc/exchange.h"
+#include "server/run/command.h"
 
 typedef struct {
     fa_exchange exchange;
     fa_caller caller;
     Fedagg__V1__ControlRequest *request; /* once it has been handed over */
-    fa_order order;
+    fa_admin_command command;
 } control_call;
 
 static void advance(fa_exchange *exchange)
@@ -20,10 +20,10 @@ static void advance(fa_exchange *exchange)
     }
     if (exchange->job.ok) {
         Fedagg__V1__ControlResponse response = FEDAGG__V1__CONTROL_RESPONSE__INIT;
-        fa_text_scrub(self->order.summary);
-        response.repeated = self->order.repeated;
-        response.round = self->order.round;
-        response.summary = self->order.summary;
+        fa_text_scrub(self->command.summary);
+        response.repeated = self->command.repeated;
+        response.round = self->command.round;
+        response.summary = self->command.summary;
         fa_call_send(exchange->call, &response.base);
     }
     fa_exchange_finish(exchange, exchange->job.ok ? NULL : &exchange->job_error);
@@ -43,9 +43,9 @@ static bool hand_over(control_call *self, const Fedagg__V1__ControlRequest *requ
         return false;
     }
     self->caller = fa_access_caller(&service->access, exchange->call);
-    self->order = (fa_order){self->request, self->caller.name, &exchange->job, fa_now()};
+    self->command = (fa_admin_command){self->request, self->caller.name, &exchange->job, fa_now()};
     exchange->away = true;
-    fa_run_control(run, &self->order);
+    fa_run_control(run, &self->command);
     return true;
 }
 

@@ -1,5 +1,5 @@
 /* An admin's calls under --hold. AwaitTurn: heartbeats, until a round is held or the run is over. Release:
- * goes to the steward, and is answered once it is on disk. */
+ * goes to the cohort worker, and is answered once it is on disk. */
 #include "rpc/aggregator.h"
 #include "server/api/grpc/exchange.h"
 #include "server/api/grpc/task.h"
@@ -23,7 +23,7 @@ static void advance_turn(fa_exchange *exchange)
         return;
     }
     fa_service *service = exchange->service;
-    fa_progress progress = fa_service_progress(service);
+    fa_run_summary progress = fa_service_progress(service);
     Fedagg__V1__TurnResponse response = FEDAGG__V1__TURN_RESPONSE__INIT;
     if (progress.held) {
         Fedagg__V1__Task task = fa_service_task(service, progress.open_round);
@@ -75,17 +75,17 @@ const fa_route fa_route_turn = {&fa_method_turn, &turn_handler, open_turn};
 
 typedef struct {
     fa_exchange exchange;
-    fa_release_order order; /* it has a job once it has been handed over */
+    fa_release_command command; /* it has a job once it has been handed over */
 } release_call;
 
 static void advance_release(fa_exchange *exchange)
 {
     release_call *self = (release_call *)exchange;
-    if (!self->order.job || exchange->away) {
+    if (!self->command.job || exchange->away) {
         return;
     }
     Fedagg__V1__ReleaseResponse response = FEDAGG__V1__RELEASE_RESPONSE__INIT;
-    response.repeated = self->order.repeated;
+    response.repeated = self->command.repeated;
     if (exchange->job.ok) {
         fa_call_send(exchange->call, &response.base);
     }
@@ -101,10 +101,10 @@ static void on_release_request(void *context, const ProtobufCMessage *message)
     fa_error err;
     fa_run *run =
         check_holding(exchange, &err) ? fa_service_run(exchange->service, request->run_id, &err) : NULL;
-    if (run && fa_release_read(&self->order.release, request, &err)) {
-        self->order.job = &exchange->job;
+    if (run && fa_release_read(&self->command.release, request, &err)) {
+        self->command.job = &exchange->job;
         exchange->away = true;
-        fa_run_release(run, &self->order);
+        fa_run_release(run, &self->command);
     } else {
         fa_exchange_finish(exchange, &err);
     }
@@ -113,7 +113,7 @@ static void on_release_request(void *context, const ProtobufCMessage *message)
 
 static void destroy_release(fa_exchange *exchange)
 {
-    fa_release_clear(&((release_call *)exchange)->order.release);
+    fa_release_clear(&((release_call *)exchange)->command.release);
 }
 
 static void *open_release(void *service, fa_call *call, fa_error *err)

@@ -6,14 +6,14 @@
 
 typedef struct {
     fa_exchange exchange;
-    fa_chronicle chronicle;
+    fa_history_reader history_reader;
     fa_clearance clearance;
     bool writable;
 } history_call;
 
 static bool read_page(void *context, fa_error *err)
 {
-    return fa_chronicle_read(&((history_call *)context)->chronicle, err);
+    return fa_history_reader_read(&((history_call *)context)->history_reader, err);
 }
 
 static void advance(fa_exchange *exchange)
@@ -22,14 +22,14 @@ static void advance(fa_exchange *exchange)
     if (exchange->away || !self->writable) {
         return;
     }
-    fa_chronicle *chronicle = &self->chronicle;
-    for (size_t i = 0; i < chronicle->page_rows; i++) {
-        if (fa_disclose_row(exchange->call, self->clearance, chronicle->page[i])) {
+    fa_history_reader *history_reader = &self->history_reader;
+    for (size_t i = 0; i < history_reader->page_rows; i++) {
+        if (fa_disclose_row(exchange->call, self->clearance, history_reader->page[i])) {
             self->writable = false;
         }
     }
-    fa_chronicle_clear_page(chronicle);
-    if (!exchange->job.ok || !fa_chronicle_has_more(chronicle)) {
+    fa_history_reader_clear_page(history_reader);
+    if (!exchange->job.ok || !fa_history_reader_has_more(history_reader)) {
         fa_exchange_finish(exchange, exchange->job.ok ? NULL : &exchange->job_error);
     } else if (self->writable) {
         fa_exchange_dispatch(exchange, read_page);
@@ -65,15 +65,15 @@ static void on_message(void *context, const ProtobufCMessage *message)
     }
     fa_run *run = self->exchange.service->run;
     if (run) {
-        self->chronicle = fa_run_chronicle(run);
-        self->chronicle.per_client = per_client;
+        self->history_reader = fa_run_history_reader(run);
+        self->history_reader.per_client = per_client;
     }
     on_writable(self);
 }
 
 static void destroy(fa_exchange *exchange)
 {
-    fa_chronicle_clear_page(&((history_call *)exchange)->chronicle);
+    fa_history_reader_clear_page(&((history_call *)exchange)->history_reader);
 }
 
 static void *open_history(void *service, fa_call *call, fa_error *err)

@@ -4,11 +4,11 @@
 
 #include "core/checked.h"
 #include "core/names.h"
-#include "server/cluster/cluster.h"
-#include "server/relay/relay.h"
 #include "server/aggregate/rules/rule.h"
 #include "server/api/grpc/exchange.h"
 #include "server/api/grpc/model_upload.h"
+#include "server/cluster/cluster.h"
+#include "server/relay/relay.h"
 
 enum {
     /* A founder that is on course to take more of them than this gives way to another. */
@@ -29,7 +29,7 @@ typedef struct {
     char client[FA_MAX_CLIENT_NAME + 1];
 
     bool is_founder;
-    fa_supply supply;
+    fa_model_upload upload;
     uint64_t began_at;
 
     uint64_t *seen; /* if not the founder: a bit for each of the run's tensors */
@@ -42,8 +42,8 @@ typedef struct {
 
 static void send_result(init_call *self)
 {
-    fa_supply_send_result(self->exchange.call, self->exchange.service->host->state.run_id.text,
-                          self->is_founder);
+    fa_model_upload_send_result(self->exchange.call, self->exchange.service->host->state.run_id.text,
+                                self->is_founder);
     fa_exchange_finish(&self->exchange, NULL);
 }
 
@@ -138,7 +138,7 @@ static bool describe(init_call *self, const Fedagg__V1__InitHeader *header, fa_e
     fa_schema_rules rules = fa_rules_for_schema(host->config, NULL);
     json_t *parents = host->relay ? fa_relay_local_patterns(host->relay, &rules.local, err) : NULL;
     bool ok = (!host->relay || parents) &&
-              fa_supply_describe(&self->supply, header, host->config, &rules, exchange->call, err);
+              fa_model_upload_describe(&self->upload, header, host->config, &rules, exchange->call, err);
     json_decref(parents);
     if (!ok) {
         return false;
@@ -156,16 +156,16 @@ static bool found(void *context, fa_error *err)
     fa_service *service = self->exchange.service;
     fa_host *host = service->host;
     if (host->relay) {
-        return fa_relay_pass_model(host->relay, self->supply.model, self->supply.takes_roles, err);
+        return fa_relay_pass_model(host->relay, self->upload.model, self->upload.takes_roles, err);
     }
     bool begun;
-    if (!fa_supply_check(&self->supply, host->config, host->factory, err) ||
-        !(service->cluster ? fa_cluster_found(service->cluster, self->supply.model, err)
-                           : fa_run_prepare(host, self->supply.model, &begun, err))) {
+    if (!fa_model_upload_check(&self->upload, host->config, host->factory, err) ||
+        !(service->cluster ? fa_cluster_found(service->cluster, self->upload.model, err)
+                           : fa_run_prepare(host, self->upload.model, &begun, err))) {
         err->code = err->code == FA_IO ? FA_STORAGE_FAILED : err->code;
         return false;
     }
-    fa_supply_clear(&self->supply);
+    fa_model_upload_clear(&self->upload);
     fa_log(FA_LOG_INFO, "'%s' has supplied the model", self->client);
     if (service->cluster || fa_service_start_run(service, err)) {
         return true;
@@ -212,12 +212,12 @@ static bool read_message(init_call *self, const Fedagg__V1__InitRequest *request
                (self->is_founder ? describe(self, request->header, err)
                                  : compare(self, request->header, err));
     }
-    return fa_supply_read_message(&self->supply, request, err);
+    return fa_model_upload_read_message(&self->upload, request, err);
 }
 
 static bool read_end(init_call *self, fa_error *err)
 {
-    if (!fa_supply_read_end(&self->supply, err)) {
+    if (!fa_model_upload_read_end(&self->upload, err)) {
         return false;
     }
     self->step = FOUND;
@@ -254,7 +254,7 @@ static void on_bulk(void *context, const uint8_t *data, size_t size)
 {
     fa_error err;
     fa_exchange_enter(context);
-    leave(context, fa_supply_read_bulk(&((init_call *)context)->supply, data, size, &err), &err);
+    leave(context, fa_model_upload_read_bulk(&((init_call *)context)->upload, data, size, &err), &err);
 }
 
 static void on_end(void *context)
@@ -271,7 +271,7 @@ static bool is_in_the_way(const init_call *self)
         return false;
     }
     double done =
-        self->step == RECEIVE ? (double)self->supply.received / (double)fa_max(self->supply.size, 1) : 0;
+        self->step == RECEIVE ? (double)self->upload.received / (double)fa_max(self->upload.size, 1) : 0;
     double limits = (double)(fa_now() - self->began_at) / (double)service->host->config->idle_timeout;
     return limits > 1 && limits > done * FOUNDING_IDLE_LIMITS;
 }
@@ -295,7 +295,7 @@ static void advance(fa_exchange *exchange)
 static void wind_down(fa_exchange *exchange)
 {
     init_call *self = (init_call *)exchange;
-    fa_supply_clear(&self->supply);
+    fa_model_upload_clear(&self->upload);
     free(self->seen);
     self->seen = NULL;
     fa_model_free(self->unknown);

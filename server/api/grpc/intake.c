@@ -9,7 +9,7 @@ void fa_intake_refuse(fa_intake *self, const fa_error *why)
 {
     const fa_upload *upload = &self->upload;
     self->refused = true;
-    fa_push_send_refusal(&self->exchange, upload->update ? upload->update->claim.client : "",
+    fa_push_send_refusal(&self->exchange, upload->update ? upload->update->meta.client : "",
                          upload->at_fault ? upload->at_fault->tensor->name : NULL, why);
 }
 
@@ -19,7 +19,7 @@ static void go_to(fa_intake *self, fa_intake_step step, const char *phase)
     fa_exchange_phase(&self->exchange, phase);
 }
 
-/* Acts on the verdicts that a knock and an offer share. Returns whether the update goes on. */
+/* Acts on the verdicts that a precheck and an offer share. Returns whether the update goes on. */
 static bool heed(fa_intake *self, const fa_actions *actions, fa_error *err)
 {
     fa_exchange *exchange = &self->exchange;
@@ -27,9 +27,9 @@ static bool heed(fa_intake *self, const fa_actions *actions, fa_error *err)
         return true;
     }
     if (actions->verdict == FA_REPEAT) {
-        self->upload.update->claim.round = actions->round;
-        self->upload.update->claim.staleness = actions->staleness;
-        fa_push_send_receipt(exchange, &self->upload.update->claim, actions->position, true, self->durable);
+        self->upload.update->meta.round = actions->round;
+        self->upload.update->meta.staleness = actions->staleness;
+        fa_push_send_receipt(exchange, &self->upload.update->meta, actions->position, true, self->durable);
     } else if (actions->verdict == FA_REFUSE || fa_run_is_stuck(exchange->service->run, err)) {
         fa_intake_refuse(self, err);
     } else {
@@ -40,14 +40,14 @@ static bool heed(fa_intake *self, const fa_actions *actions, fa_error *err)
 
 /* ---- The steps. Each goes on to the next, ends the call, or waits. */
 
-static void knock(fa_intake *self)
+static void precheck(fa_intake *self)
 {
-    fa_claim *claim = &self->upload.update->claim;
-    claim->digest = self->digest;
+    fa_update_meta *meta = &self->upload.update->meta;
+    meta->digest = self->digest;
     fa_error err;
-    fa_actions actions = self->door->knock(self, self->has_digest, &self->upload.base, &err);
+    fa_actions actions = self->door->precheck(self, self->has_digest, &self->upload.base, &err);
     if (heed(self, &actions, &err)) {
-        claim->round = actions.round;
+        meta->round = actions.round;
         self->queued_at = fa_now();
         go_to(self, FA_INTAKE_RESUME, "Queue");
     }
@@ -58,7 +58,7 @@ static void allow_more(fa_intake *self)
     const fa_upload *upload = &self->upload;
     uint64_t allowance = fa_upload_allowance(upload);
     fa_call_allow(self->exchange.call,
-                  allowance - upload->resumed_from + (allowance == upload->update->claim.payload_bytes));
+                  allowance - upload->resumed_from + (allowance == upload->update->meta.payload_bytes));
 }
 
 static void admit(fa_intake *self)
@@ -71,7 +71,7 @@ static void admit(fa_intake *self)
         return;
     }
     go_to(self, FA_INTAKE_RECEIVE, "Receive");
-    fa_push_send_admission(exchange, &self->upload.update->claim, self->upload.resumed_from);
+    fa_push_send_admission(exchange, &self->upload.update->meta, self->upload.resumed_from);
     fa_call_expect_input(exchange->call, !self->ended);
     fa_exchange_wait(exchange, &exchange->service->host->moved, 0);
     allow_more(self);
@@ -82,11 +82,12 @@ static void resume(fa_intake *self)
     fa_exchange *exchange = &self->exchange;
     fa_upload *upload = &self->upload;
     bool may_resume = self->resume && !self->has_early_byte;
-    fa_spot_answer answer = fa_parking_enter(fa_run_parking(exchange->service->run), upload, &self->id,
-                                             may_resume, exchange->watch.event, &self->spot);
-    if (answer == FA_SPOT_NEW) {
+    fa_upload_slot_answer answer =
+        fa_resumable_enter(fa_run_resumable_uploads(exchange->service->run), upload, &self->id, may_resume,
+                           exchange->watch.event, &self->slot);
+    if (answer == FA_UPLOAD_SLOT_NEW) {
         self->step = FA_INTAKE_QUEUE;
-    } else if (answer == FA_SPOT_RESUMED) {
+    } else if (answer == FA_UPLOAD_SLOT_RESUMED) {
         upload->resumed_from = upload->received;
         self->charged_disk = upload->update->stage.written;
         admit(self);
@@ -97,7 +98,7 @@ static void resume(fa_intake *self)
 
 static void queue(fa_intake *self)
 {
-    fa_update *update = self->upload.update;
+    fa_staged_update *update = self->upload.update;
     fa_service *service = self->exchange.service;
     fa_error err;
     fa_room_answer answer =
@@ -141,7 +142,7 @@ static void receive(fa_intake *self)
 static bool audit(void *context, fa_error *err)
 {
     fa_upload *upload = &((fa_intake *)context)->upload;
-    return fa_audit(upload->update, upload->base, &upload->at_fault, err);
+    return fa_validate_staged(upload->update, upload->base, &upload->at_fault, err);
 }
 
 static void check(fa_intake *self)
@@ -150,18 +151,18 @@ static void check(fa_intake *self)
     if (self->exchange.away) {
         return;
     }
-    if (!self->audited && fa_audit_is_needed(self->upload.update)) {
+    if (!self->audited && fa_validate_staged_is_needed(self->upload.update)) {
         self->audited = true;
         fa_exchange_dispatch(&self->exchange, audit);
     } else {
-        go_to(self, FA_INTAKE_OFFER, "Commit");
+        go_to(self, FA_INTAKE_SUBMIT, "Commit");
     }
 }
 
 static void offer(fa_intake *self)
 {
     fa_exchange *exchange = &self->exchange;
-    fa_update *update = self->upload.update;
+    fa_staged_update *update = self->upload.update;
     update->settled = exchange->job.done;
     update->why_lost = &exchange->job_error;
     fa_error err;
@@ -173,7 +174,7 @@ static void offer(fa_intake *self)
 }
 
 /* Only in a crowd does slowness cost an upload its room. */
-static bool is_dawdling(fa_intake *self)
+static bool is_stalled(fa_intake *self)
 {
     const fa_service *service = self->exchange.service;
     if (!self->upload.update || !fa_run_is_crowded(service->run)) {
@@ -182,20 +183,20 @@ static bool is_dawdling(fa_intake *self)
     uint64_t limit = service->host->config->idle_timeout;
     return self->step == FA_INTAKE_DESCRIBE
                ? fa_now() - self->opened_at >= limit
-               : self->step == FA_INTAKE_RECEIVE && fa_upload_is_dawdling(&self->upload, limit);
+               : self->step == FA_INTAKE_RECEIVE && fa_upload_is_stalled(&self->upload, limit);
 }
 
 /* Something has changed elsewhere, which may be a reason for the client to send no more. */
 static void reconsider(fa_intake *self)
 {
     fa_error err;
-    if (is_dawdling(self)) {
+    if (is_stalled(self)) {
         fa_fail(&err, FA_BUSY, "the upload is barely moving, and others need its room");
         fa_intake_refuse(self, &err);
     } else if (self->step >= FA_INTAKE_RESUME &&
-               self->door->knock(self, false, NULL, &err).verdict == FA_REFUSE) {
+               self->door->precheck(self, false, NULL, &err).verdict == FA_REFUSE) {
         fa_intake_refuse(self, &err);
-    } else if (fa_spot_is_wanted(self->spot)) {
+    } else if (fa_upload_slot_is_wanted(self->slot)) {
         fa_fail(&err, FA_CANCELLED, "another call has taken over this upload");
         fa_exchange_finish(&self->exchange, &err);
     }
@@ -204,8 +205,8 @@ static void reconsider(fa_intake *self)
 void fa_intake_advance(fa_exchange *exchange)
 {
     static void (*const steps[])(fa_intake *) = {
-        [FA_INTAKE_KNOCK] = knock,     [FA_INTAKE_RESUME] = resume, [FA_INTAKE_QUEUE] = queue,
-        [FA_INTAKE_RECEIVE] = receive, [FA_INTAKE_CHECK] = check,   [FA_INTAKE_OFFER] = offer};
+        [FA_INTAKE_PRECHECK] = precheck, [FA_INTAKE_RESUME] = resume, [FA_INTAKE_QUEUE] = queue,
+        [FA_INTAKE_RECEIVE] = receive,   [FA_INTAKE_CHECK] = check,   [FA_INTAKE_SUBMIT] = offer};
     fa_intake *self = (fa_intake *)exchange;
     if (self->step == FA_INTAKE_COMMIT || fa_exchange_stop_if_asked(exchange)) {
         return;
@@ -226,18 +227,18 @@ void fa_intake_advance(fa_exchange *exchange)
 void fa_intake_returned(fa_exchange *exchange)
 {
     fa_intake *self = (fa_intake *)exchange;
-    fa_update *update = self->upload.update;
+    fa_staged_update *update = self->upload.update;
     if (!update) {
         return;
     }
     fa_charge_bytes(FA_BYTES_DISK_WRITTEN, update->stage.written - self->charged_disk);
     self->charged_disk = update->stage.written;
     if (self->step == FA_INTAKE_COMMIT && update->position > 0) {
-        fa_push_send_receipt(exchange, &update->claim, update->position, false, self->durable);
+        fa_push_send_receipt(exchange, &update->meta, update->position, false, self->durable);
     } else if (exchange->over) {
         return;
     } else if (self->step == FA_INTAKE_COMMIT && exchange->job_error.code == FA_OK) {
-        self->step = FA_INTAKE_OFFER;
+        self->step = FA_INTAKE_SUBMIT;
     } else if (self->step == FA_INTAKE_COMMIT || !exchange->job.ok) {
         fa_intake_refuse(self, &exchange->job_error);
     } else {
@@ -255,14 +256,15 @@ static bool discard(void *context, fa_error *err)
 void fa_intake_wind_down(fa_exchange *exchange)
 {
     fa_intake *self = (fa_intake *)exchange;
-    if (self->spot) {
+    if (self->slot) {
         bool broke_off = self->step >= FA_INTAKE_RECEIVE && self->step < FA_INTAKE_COMMIT &&
                          exchange->outcome != FA_OK && !self->refused && exchange->job.ok &&
                          self->upload.received > 0;
-        fa_parking_leave(fa_run_parking(exchange->service->run), self->spot, &self->upload, broke_off);
-        self->spot = NULL;
+        fa_resumable_leave(fa_run_resumable_uploads(exchange->service->run), self->slot, &self->upload,
+                           broke_off);
+        self->slot = NULL;
     }
-    fa_update *update = self->upload.update;
+    fa_staged_update *update = self->upload.update;
     fa_request *request = fa_exchange_take_request(exchange);
     if (update && update->position > 0) {
         self->upload.update = NULL;

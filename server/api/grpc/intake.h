@@ -2,7 +2,7 @@
  * last leaves a trace.
  *
  *     DESCRIBE  the header's messages are matched to the model and to kernels
- *     KNOCK     the run says whether it wants the update
+ *     PRECHECK     the run says whether it wants the update
  *     RESUME    it takes over what an earlier call left, if there is any
  *     QUEUE     or else the budget finds it room
  *     RECEIVE   the payload comes, as fast as its stage can take it
@@ -14,17 +14,17 @@
  * the call's door. */
 #pragma once
 
-#include "server/ingest/upload.h"
 #include "server/api/grpc/push_wire.h"
+#include "server/ingest/upload.h"
 
 typedef enum {
     FA_INTAKE_DESCRIBE,
-    FA_INTAKE_KNOCK,
+    FA_INTAKE_PRECHECK,
     FA_INTAKE_RESUME,
     FA_INTAKE_QUEUE,
     FA_INTAKE_RECEIVE,
     FA_INTAKE_CHECK,
-    FA_INTAKE_OFFER,
+    FA_INTAKE_SUBMIT,
     FA_INTAKE_COMMIT,
 } fa_intake_step;
 
@@ -36,8 +36,8 @@ typedef struct {
     bool (*begin)(fa_intake *intake, const Fedagg__V1__PushHeader *header, fa_error *err);
     /* Optional: may refuse the whole header. */
     bool (*admit)(fa_intake *intake, fa_error *err);
-    /* These two keep the contracts of fa_run_knock and fa_run_offer. */
-    fa_actions (*knock)(fa_intake *intake, bool knows_digest, fa_version **base, fa_error *err);
+    /* These two keep the contracts of fa_run_precheck and fa_run_submit. */
+    fa_actions (*precheck)(fa_intake *intake, bool knows_digest, fa_version **base, fa_error *err);
     fa_actions (*offer)(fa_intake *intake, fa_error *err);
 } fa_intake_door;
 
@@ -48,7 +48,7 @@ struct fa_intake {
     fa_intake_step step;
     fa_upload upload;
     fa_upload_id id; /* an upload without one cannot be resumed */
-    fa_spot *spot;
+    fa_upload_slot *slot;
     bool resume, refused;
     bool durable; /* what its receipt will say */
     uint64_t opened_at, queued_at;

@@ -27,11 +27,11 @@ static void read_header(fa_intake *self, const Fedagg__V1__PushHeader *header)
             return;
         }
     }
-    fa_update *update = self->upload.update;
+    fa_staged_update *update = self->upload.update;
     for (size_t i = 0; i < header->n_tensors; i++) {
         fa_tensor sent = fa_tensor_from_wire(header->tensors[i]);
         if (!fa_update_add(update, &sent, &err)) {
-            fa_push_send_refusal(&self->exchange, update->claim.client, sent.name, &err);
+            fa_push_send_refusal(&self->exchange, update->meta.client, sent.name, &err);
             return;
         }
     }
@@ -42,7 +42,7 @@ static void read_header(fa_intake *self, const Fedagg__V1__PushHeader *header)
         fa_intake_refuse(self, &err);
         return;
     }
-    self->step = FA_INTAKE_KNOCK;
+    self->step = FA_INTAKE_PRECHECK;
     fa_call_expect_input(self->exchange.call, false);
 }
 

@@ -21,20 +21,22 @@ typedef struct {
     fa_hasher *hasher;
     bool has_digest;
     fa_digest digest;
-} fa_supply;
+} fa_model_upload;
 
 /* After the header's last message, it is admitted if a run with those options and rules can take it. */
-bool fa_supply_describe(fa_supply *supply, const Fedagg__V1__InitHeader *header, const fa_config *config,
-                        const fa_schema_rules *rules, fa_call *call, fa_error *err);
+bool fa_model_upload_describe(fa_model_upload *upload, const Fedagg__V1__InitHeader *header,
+                              const fa_config *config, const fa_schema_rules *rules, fa_call *call,
+                              fa_error *err);
 /* Any message but a header that is still expected. */
-bool fa_supply_read_message(fa_supply *supply, const Fedagg__V1__InitRequest *request, fa_error *err);
-bool fa_supply_read_bulk(fa_supply *supply, const uint8_t *data, size_t size, fa_error *err);
-bool fa_supply_read_end(const fa_supply *supply, fa_error *err);
+bool fa_model_upload_read_message(fa_model_upload *upload, const Fedagg__V1__InitRequest *request,
+                                  fa_error *err);
+bool fa_model_upload_read_bulk(fa_model_upload *upload, const uint8_t *data, size_t size, fa_error *err);
+bool fa_model_upload_read_end(const fa_model_upload *upload, fa_error *err);
 
 /* The checks that read the values, so not for an event loop. */
-bool fa_supply_check(const fa_supply *supply, const fa_config *config, const fa_factory *factory,
-                     fa_error *err);
-void fa_supply_clear(fa_supply *supply);
+bool fa_model_upload_check(const fa_model_upload *upload, const fa_config *config, const fa_factory *factory,
+                           fa_error *err);
+void fa_model_upload_clear(fa_model_upload *upload);
 
 /* The call's last message. */
-void fa_supply_send_result(fa_call *call, const char *run_id, bool supplied);
+void fa_model_upload_send_result(fa_call *call, const char *run_id, bool supplied);

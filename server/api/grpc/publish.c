@@ -1,7 +1,7 @@
 /* Publish: an intake whose update is an admin's ruling on a closed round. */
 #include "rpc/aggregator.h"
-#include "server/run/external_request.h"
 #include "server/api/grpc/intake.h"
+#include "server/run/external_request.h"
 
 typedef struct {
     fa_intake intake;
@@ -15,34 +15,34 @@ static bool begin(fa_intake *intake, const Fedagg__V1__PushHeader *header, fa_er
     if (!run || !fa_run_check_refers(run, err)) {
         return false;
     }
-    Fedagg__V1__PushHeader ruling = *header;
-    ruling.client = "admin";
-    ruling.partial_sum = NULL;
-    ruling.weighting_case = FEDAGG__V1__PUSH_HEADER__WEIGHTING_WEIGHT;
-    ruling.weight = header->n_tensors > 0 || header->more ? 1 : 0; /* with no tensors, the model stays */
+    Fedagg__V1__PushHeader result = *header;
+    result.client = "admin";
+    result.partial_sum = NULL;
+    result.weighting_case = FEDAGG__V1__PUSH_HEADER__WEIGHTING_WEIGHT;
+    result.weight = header->n_tensors > 0 || header->more ? 1 : 0; /* with no tensors, the model stays */
     ((publish_call *)intake)->seal = header->seal;
     intake->durable = true;
-    intake->upload.update = fa_push_read_claim(service, &ruling, err);
+    intake->upload.update = fa_push_read_meta(service, &result, err);
     return intake->upload.update != NULL;
 }
 
-static fa_actions knock(fa_intake *intake, bool knows_digest, fa_version **base, fa_error *err)
+static fa_actions precheck(fa_intake *intake, bool knows_digest, fa_version **base, fa_error *err)
 {
-    return fa_run_knock_ruling(intake->exchange.service->run, &intake->upload.update->claim,
-                               ((publish_call *)intake)->seal, knows_digest, base, err);
+    return fa_run_precheck_result(intake->exchange.service->run, &intake->upload.update->meta,
+                                  ((publish_call *)intake)->seal, knows_digest, base, err);
 }
 
 static fa_actions offer(fa_intake *intake, fa_error *err)
 {
-    return fa_run_offer_ruling(intake->exchange.service->run, intake->upload.update,
-                               ((publish_call *)intake)->seal, err);
+    return fa_run_submit_result(intake->exchange.service->run, intake->upload.update,
+                                ((publish_call *)intake)->seal, err);
 }
 
 static void *open_publish(void *service, fa_call *call, fa_error *err)
 {
     static const fa_intake_door door = {.exchange = FA_INTAKE_EXCHANGE("Publish", publish_call),
                                         .begin = begin,
-                                        .knock = knock,
+                                        .precheck = precheck,
                                         .offer = offer};
     return fa_intake_open(&door, service, call, err);
 }

@@ -5,11 +5,11 @@
 #include <string.h>
 
 #include "rpc/aggregator.h"
+#include "server/api/grpc/download.h"
+#include "server/api/grpc/exchange.h"
 #include "server/model/roles.h"
 #include "server/run/table/archive.h"
 #include "server/run/table/table.h"
-#include "server/api/grpc/download.h"
-#include "server/api/grpc/exchange.h"
 
 #define FLOWER_ORDER                                                                                         \
     "flower_order" /* the metadata key that the Flower adapter gives a model of named arrays */
@@ -40,9 +40,9 @@ typedef struct {
     fa_download unhashed; /* a walk over the bytes that it covers */
 
     /* If the run has ended, and another is served. */
-    fa_listing ended;
+    fa_run_entry ended;
     Fedagg__V1__PullRequest *request;
-    fa_relic relic;
+    fa_archived_version archived;
 } pull_call;
 
 static bool make_choice(fa_download *download, bool left_out, fa_error *err)
@@ -137,11 +137,12 @@ static bool open_ended_run(void *context, fa_error *err)
 {
     pull_call *self = context;
     const fa_host *host = self->exchange.service->host;
-    if (!fa_relic_open(&self->relic, host->home.root.text, &self->ended, self->number, host->factory, err)) {
+    if (!fa_archived_version_open(&self->archived, host->home.root.text, &self->ended, self->number,
+                                  host->factory, err)) {
         return false;
     }
-    self->version = fa_version_retain(self->relic.version);
-    self->download.schema = self->relic.schema;
+    self->version = fa_version_retain(self->archived.version);
+    self->download.schema = self->archived.schema;
     return choose_named(self, self->request->tensors, self->request->n_tensors, err) &&
            close_choice(self, err);
 }
@@ -327,7 +328,7 @@ static void on_message(void *context, const ProtobufCMessage *message)
             : err.code == FA_NO_MODEL && request->n_tensors == 0) {
         self->step = AWAITING;
     } else if (err.code == FA_WRONG_RUN &&
-               fa_series_find_ended(service->series, request->run_id, &self->ended)) {
+               fa_run_table_find_ended(service->run_table, request->run_id, &self->ended)) {
         turn_to_ended_run(self, request);
     } else {
         fa_exchange_finish(&self->exchange, &err);
@@ -348,7 +349,7 @@ static void destroy(fa_exchange *exchange)
     fa_version_release(self->version);
     fa_hasher_free(self->hasher);
     free(self->download.left_out);
-    fa_relic_close(&self->relic);
+    fa_archived_version_close(&self->archived);
     fedagg__v1__pull_request__free_unpacked(self->request, NULL);
 }
 

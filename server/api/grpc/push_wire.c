@@ -3,15 +3,16 @@
 #include <string.h>
 
 #include "rpc/aggregator.h"
-#include "server/run/activity.h"
 #include "server/aggregate/fold/partial.h"
 #include "server/round/metric_map.h"
+#include "server/run/activity.h"
 
 enum {
     RETRY_AFTER_MS = 1000
 };
 
-fa_update *fa_push_read_claim(const fa_service *service, const Fedagg__V1__PushHeader *header, fa_error *err)
+fa_staged_update *fa_push_read_meta(const fa_service *service, const Fedagg__V1__PushHeader *header,
+                                    fa_error *err)
 {
     fa_run *run = fa_service_run(service, header->run_id, err);
     if (!run) {
@@ -25,17 +26,17 @@ fa_update *fa_push_read_claim(const fa_service *service, const Fedagg__V1__PushH
     if (!fa_metric_map_read(header->metrics, header->n_metrics, metrics, err)) {
         return NULL;
     }
-    fa_claim claim = {.client = header->client,
-                      .round = header->round,
-                      .has_base = header->base_case == FEDAGG__V1__PUSH_HEADER__BASE_BASE_VERSION,
-                      .base_version = header->base_version,
-                      .weight = header->weight,
-                      .metrics = metrics,
-                      .metric_count = header->n_metrics};
-    if (!fa_partial_read(header->partial_sum, &claim, metrics, err)) {
+    fa_update_meta meta = {.client = header->client,
+                           .round = header->round,
+                           .has_base = header->base_case == FEDAGG__V1__PUSH_HEADER__BASE_BASE_VERSION,
+                           .base_version = header->base_version,
+                           .weight = header->weight,
+                           .metrics = metrics,
+                           .metric_count = header->n_metrics};
+    if (!fa_partial_read(header->partial_sum, &meta, metrics, err)) {
         return NULL;
     }
-    return fa_update_create(fa_run_schema(run), fa_run_staging(run), &claim, header->delta, err);
+    return fa_update_create(fa_run_schema(run), fa_run_staging(run), &meta, header->delta, err);
 }
 
 bool fa_push_read_digest(ProtobufCBinaryData bytes, fa_digest *digest, fa_error *err)
@@ -61,11 +62,11 @@ bool fa_push_read_id(const Fedagg__V1__PushHeader *header, fa_upload_id *id, fa_
     return true;
 }
 
-void fa_push_send_admission(const fa_exchange *exchange, const fa_claim *claim, uint64_t offset)
+void fa_push_send_admission(const fa_exchange *exchange, const fa_update_meta *meta, uint64_t offset)
 {
     Fedagg__V1__Admission admission = FEDAGG__V1__ADMISSION__INIT;
-    admission.round = claim->round;
-    admission.payload_bytes = claim->payload_bytes;
+    admission.round = meta->round;
+    admission.payload_bytes = meta->payload_bytes;
     admission.offset = offset;
     Fedagg__V1__PushResponse response = FEDAGG__V1__PUSH_RESPONSE__INIT;
     response.answer_case = FEDAGG__V1__PUSH_RESPONSE__ANSWER_ADMISSION;
@@ -88,18 +89,18 @@ static void send_answer(fa_exchange *exchange, const Fedagg__V1__PushResponse *r
     fa_exchange_finish(exchange, NULL);
 }
 
-void fa_push_send_receipt(fa_exchange *exchange, const fa_claim *claim, uint64_t position, bool repeated,
+void fa_push_send_receipt(fa_exchange *exchange, const fa_update_meta *meta, uint64_t position, bool repeated,
                           bool durable)
 {
     Fedagg__V1__Receipt receipt = FEDAGG__V1__RECEIPT__INIT;
     receipt.run_id = exchange->service->host->state.run_id.text;
-    receipt.round = claim->round;
-    receipt.staleness = claim->staleness;
-    receipt.client = (char *)claim->client;
-    receipt.weight = claim->weight;
-    receipt.digest = fa_digest_as_bytes(&claim->digest);
+    receipt.round = meta->round;
+    receipt.staleness = meta->staleness;
+    receipt.client = (char *)meta->client;
+    receipt.weight = meta->weight;
+    receipt.digest = fa_digest_as_bytes(&meta->digest);
     receipt.position = position;
-    receipt.payload_bytes = claim->payload_bytes;
+    receipt.payload_bytes = meta->payload_bytes;
     receipt.repeated = repeated;
     receipt.durable = durable;
     Fedagg__V1__PushResponse response = FEDAGG__V1__PUSH_RESPONSE__INIT;
@@ -107,7 +108,7 @@ void fa_push_send_receipt(fa_exchange *exchange, const fa_claim *claim, uint64_t
     response.receipt = &receipt;
     if (!repeated && strcmp(exchange->type->name, "Push") == 0) { /* an admin's result is no update */
         fa_exchange_charge(exchange);
-        fa_board_note_receipt(exchange->service->host->board, claim, exchange->request);
+        fa_activity_note_receipt(exchange->service->host->activity, meta, exchange->request);
     }
     exchange->outcome = FA_OK; /* it counts, even if the client has gone */
     send_answer(exchange, &response, &receipt.cost);
@@ -129,7 +130,7 @@ void fa_push_send_refusal(fa_exchange *exchange, const char *client, const char 
     if (exchange->service->run) {
         fa_run_note_refusal(exchange->service->run, client, why->code);
     }
-    fa_board_note_refusal(exchange->service->host->board, client, why);
+    fa_activity_note_refusal(exchange->service->host->activity, client, why);
     Fedagg__V1__Refusal refusal = FEDAGG__V1__REFUSAL__INIT;
     refusal.reason = (char *)fa_code_name(why->code);
     refusal.message = (char *)why->message;

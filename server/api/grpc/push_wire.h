@@ -1,17 +1,18 @@
 /* The messages of a push, to and from the server's own terms. */
 #pragma once
 
-#include "server/ingest/update.h"
 #include "server/api/grpc/exchange.h"
+#include "server/ingest/update.h"
 
 /* From the first header message, but for its tensors. */
-fa_update *fa_push_read_claim(const fa_service *service, const Fedagg__V1__PushHeader *header, fa_error *err);
+fa_staged_update *fa_push_read_meta(const fa_service *service, const Fedagg__V1__PushHeader *header,
+                                    fa_error *err);
 
 bool fa_push_read_id(const Fedagg__V1__PushHeader *header, fa_upload_id *id, fa_error *err);
 bool fa_push_read_digest(ProtobufCBinaryData bytes, fa_digest *digest, fa_error *err);
 
-void fa_push_send_admission(const fa_exchange *exchange, const fa_claim *claim, uint64_t offset);
+void fa_push_send_admission(const fa_exchange *exchange, const fa_update_meta *meta, uint64_t offset);
 /* These two end the call. */
-void fa_push_send_receipt(fa_exchange *exchange, const fa_claim *claim, uint64_t position, bool repeated,
+void fa_push_send_receipt(fa_exchange *exchange, const fa_update_meta *meta, uint64_t position, bool repeated,
                           bool durable);
 void fa_push_send_refusal(fa_exchange *exchange, const char *client, const char *tensor, const fa_error *why);

@@ -11,9 +11,9 @@
 
 #include "core/checked.h"
 #include "rpc/aggregator.h"
+#include "server/api/grpc/exchange.h"
 #include "server/round/metric_map.h"
 #include "server/run/external_request.h"
-#include "server/api/grpc/exchange.h"
 
 enum {
     HEADER_ROWS = 256,
@@ -24,7 +24,7 @@ enum {
 
 typedef struct {
     fa_exchange exchange;
-    fa_docket docket;
+    fa_external_round docket;
     uint64_t index;
     bool writable, started, described;
     size_t next_part;
@@ -41,20 +41,20 @@ typedef struct {
     Fedagg__V1__SentTensor sent[HEADER_ROWS], *rows[HEADER_ROWS];
 } header;
 
-static void introduce(const fa_update *update, header *out)
+static void introduce(const fa_staged_update *update, header *out)
 {
-    const fa_claim *claim = &update->claim;
+    const fa_update_meta *meta = &update->meta;
     Fedagg__V1__UpdateHeader *message = &out->message;
-    message->client = (char *)claim->client;
+    message->client = (char *)meta->client;
     message->weight = update->terms[FA_PARAMETER].weight;
-    message->metrics = fa_metric_map_of(&out->metrics, &message->base, claim->metrics, claim->metric_count);
-    message->n_metrics = claim->metric_count;
+    message->metrics = fa_metric_map_of(&out->metrics, &message->base, meta->metrics, meta->metric_count);
+    message->n_metrics = meta->metric_count;
     message->payload_bytes = fa_update_staged_bytes(update);
     message->digest = fa_digest_as_bytes(fa_update_staged_digest(update));
 }
 
 /* Returns about how many bytes the row takes. */
-static size_t add_row(const fa_update *update, const fa_part *part, header *out)
+static size_t add_row(const fa_staged_update *update, const fa_part *part, header *out)
 {
     fa_tensor tensor = *part->entry->tensor;
     tensor.dtype = part->dtype;
@@ -75,7 +75,7 @@ static size_t add_row(const fa_update *update, const fa_part *part, header *out)
     return ROW_OVERHEAD + strlen(tensor.name) + tensor.rank * sizeof(uint64_t);
 }
 
-static void send_header(void *context, const fa_update *update)
+static void send_header(void *context, const fa_staged_update *update)
 {
     read_call *self = context;
     header out;
@@ -115,7 +115,7 @@ static void describe(read_call *self)
     fa_exchange *exchange = &self->exchange;
     fa_error err;
     fa_verdict verdict =
-        fa_run_show_shelved(exchange->service->run, &self->docket, self->index, send_header, self, &err);
+        fa_run_show_buffered(exchange->service->run, &self->docket, self->index, send_header, self, &err);
     if (verdict == FA_HOLD) {
         if (fa_exchange_idle(exchange)) {
             send_heartbeat(exchange);
@@ -188,7 +188,7 @@ static void on_message(void *context, const ProtobufCMessage *message)
     read_call *self = context;
     const Fedagg__V1__UpdateRequest *request = (const Fedagg__V1__UpdateRequest *)message;
     fa_exchange_enter(&self->exchange);
-    self->docket = (fa_docket){request->round, request->seal};
+    self->docket = (fa_external_round){request->round, request->seal};
     self->index = request->index;
     self->sent = self->cached = request->offset;
     fa_error err;

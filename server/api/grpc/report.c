@@ -1,8 +1,9 @@
-/* Report: one client's evaluation of one version goes to the curator, and is answered once it is on disk. */
+/* Report: one client's evaluation of one version goes to the evaluation worker, and is answered once it is on
+ * disk. */
 #include "core/clock.h"
 #include "rpc/aggregator.h"
-#include "server/store/evaluation_log.h"
 #include "server/api/grpc/exchange.h"
+#include "server/store/evaluation_log.h"
 
 typedef struct {
     fa_exchange exchange;
@@ -36,9 +37,9 @@ static Fedagg__V1__ClientRecord *read_request(const fa_exchange *exchange,
     record.weight = request->weight;
     record.n_metrics = request->n_metrics;
     record.metrics = (void *)request->metrics; /* packed alike, whichever map's entries they are */
-    fa_claim claim;
+    fa_update_meta meta;
     fa_metric metrics[FA_MAX_METRICS];
-    return fa_report_read(&record, &claim, metrics, err) ? fa_record_copy(&record.base, err) : NULL;
+    return fa_report_read(&record, &meta, metrics, err) ? fa_record_copy(&record.base, err) : NULL;
 }
 
 static void on_message(void *context, const ProtobufCMessage *message)

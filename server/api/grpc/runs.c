@@ -4,9 +4,9 @@
 #include <string.h>
 
 #include "rpc/aggregator.h"
-#include "server/run/table/table.h"
 #include "server/api/grpc/exchange.h"
 #include "server/api/grpc/task.h"
+#include "server/run/table/table.h"
 
 /* ---- AwaitRun */
 
@@ -17,11 +17,11 @@ typedef struct {
 } await_call;
 
 /* The first run has no id until it has a model. */
-static bool find_next(const await_call *self, fa_listing *served)
+static bool find_next(const await_call *self, fa_run_entry *served)
 {
     const fa_service *service = self->exchange.service;
     const fa_state *state = &service->host->state;
-    if (service->is_broken || !fa_series_find_served(service->series, served) ||
+    if (service->is_broken || !fa_run_table_find_served(service->run_table, served) ||
         (!service->run && !state->is_id_promised)) {
         return false;
     }
@@ -29,7 +29,7 @@ static bool find_next(const await_call *self, fa_listing *served)
     return !fa_service_progress(service).finished && strcmp(served->id.text, self->after.text) != 0;
 }
 
-static void send_next(fa_exchange *exchange, fa_listing *served)
+static void send_next(fa_exchange *exchange, fa_run_entry *served)
 {
     fa_service *service = exchange->service;
     Fedagg__V1__Task terms = FEDAGG__V1__TASK__INIT;
@@ -53,7 +53,7 @@ static void advance_await(fa_exchange *exchange)
     if (fa_exchange_stop_if_asked(exchange) || !self->asked) {
         return;
     }
-    fa_listing served;
+    fa_run_entry served;
     if (find_next(self, &served)) {
         send_next(exchange, &served);
     } else if (fa_exchange_idle(exchange)) {
@@ -87,7 +87,7 @@ const fa_route fa_route_await_run = {&fa_method_await_run, &await_handler, open_
 
 /* ---- ListRuns */
 
-static Fedagg__V1__RunSummary summarize(fa_listing *listing)
+static Fedagg__V1__RunSummary summarize(fa_run_entry *listing)
 {
     Fedagg__V1__RunSummary summary = FEDAGG__V1__RUN_SUMMARY__INIT;
     summary.name = listing->name;
@@ -107,7 +107,7 @@ static void update_served(const fa_service *service, Fedagg__V1__RunSummary *sum
         return;
     }
     summary->has_model = service->run != NULL;
-    fa_progress progress = fa_service_progress(service);
+    fa_run_summary progress = fa_service_progress(service);
     summary->run_id = summary->has_model ? service->host->state.run_id.text : summary->run_id;
     summary->version = progress.version;
     if (!is_stopped && (!progress.finished || progress.evaluating)) {
@@ -144,8 +144,8 @@ static void on_list_request(void *context, const ProtobufCMessage *message)
     fa_exchange_enter(exchange);
     fa_catalog catalog;
     fa_error err;
-    bool ok =
-        fa_series_list(exchange->service->series, &catalog, &err) && send_list(exchange, &catalog, &err);
+    bool ok = fa_run_table_list(exchange->service->run_table, &catalog, &err) &&
+              send_list(exchange, &catalog, &err);
     fa_catalog_clear(&catalog);
     fa_exchange_finish(exchange, ok ? NULL : &err);
     fa_exchange_leave(exchange);
@@ -172,19 +172,19 @@ const fa_route fa_route_list_runs = {&fa_method_list_runs, &list_handler, open_l
 
 typedef struct {
     fa_exchange exchange;
-    fa_series_order order; /* it has a job once it has been handed over */
+    fa_table_command command; /* it has a job once it has been handed over */
 } order_call;
 
 static void advance_order(fa_exchange *exchange)
 {
     order_call *self = (order_call *)exchange;
-    if (!self->order.job || exchange->away) {
+    if (!self->command.job || exchange->away) {
         return;
     }
-    Fedagg__V1__RunSummary summary = summarize(&self->order.run);
+    Fedagg__V1__RunSummary summary = summarize(&self->command.run);
     Fedagg__V1__RunResponse response = FEDAGG__V1__RUN_RESPONSE__INIT;
     response.run = &summary;
-    response.repeated = self->order.repeated;
+    response.repeated = self->command.repeated;
     if (exchange->job.ok) {
         fa_call_send(exchange->call, &response.base);
     }
@@ -198,23 +198,23 @@ static void on_order(void *context, const ProtobufCMessage *message)
     const char *name = ((const Fedagg__V1__RunRequest *)message)->name;
     fa_exchange_enter(exchange);
     fa_error err;
-    if ((!*name && self->order.verb == FA_ORDER_STOP) || fa_check_run_name(name, &err)) {
-        snprintf(self->order.run.name, sizeof self->order.run.name, "%s", name);
-        self->order.job = &exchange->job;
+    if ((!*name && self->command.verb == FA_STOP_RUN) || fa_check_run_name(name, &err)) {
+        snprintf(self->command.run.name, sizeof self->command.run.name, "%s", name);
+        self->command.job = &exchange->job;
         exchange->away = true;
-        fa_series_submit(exchange->service->series, &self->order);
+        fa_run_table_submit(exchange->service->run_table, &self->command);
     } else {
         fa_exchange_finish(exchange, &err);
     }
     fa_exchange_leave(exchange);
 }
 
-static void *open_order(const fa_exchange_type *type, fa_series_verb verb, fa_service *service, fa_call *call,
+static void *open_order(const fa_exchange_type *type, fa_table_verb verb, fa_service *service, fa_call *call,
                         fa_error *err)
 {
     order_call *self = fa_exchange_open(type, service, call, "Commit", err);
     if (self) {
-        self->order = (fa_series_order){verb, fa_access_caller(&service->access, call)};
+        self->command = (fa_table_command){verb, fa_access_caller(&service->access, call)};
     }
     return self;
 }
@@ -223,14 +223,14 @@ static void *open_stop(void *service, fa_call *call, fa_error *err)
 {
     static const fa_exchange_type type = {
         .name = "StopRun", .size = sizeof(order_call), .advance = advance_order, .spans_runs = true};
-    return open_order(&type, FA_ORDER_STOP, service, call, err);
+    return open_order(&type, FA_STOP_RUN, service, call, err);
 }
 
 static void *open_delete(void *service, fa_call *call, fa_error *err)
 {
     static const fa_exchange_type type = {
         .name = "DeleteRun", .size = sizeof(order_call), .advance = advance_order, .spans_runs = true};
-    return open_order(&type, FA_ORDER_DELETE, service, call, err);
+    return open_order(&type, FA_DELETE_RUN, service, call, err);
 }
 
 static const fa_call_handler order_handler = {.on_message = on_order, .on_close = fa_exchange_closed};

@@ -3,13 +3,13 @@
 #include <string.h>
 
 #include "core/clock.h"
+#include "server/aggregate/privacy/account.h"
+#include "server/aggregate/rules/rule.h"
 #include "server/cluster/cluster.h"
 #include "server/cluster/peer/export.h"
 #include "server/cluster/peer/methods.h"
 #include "server/daemon/config/public_options.h"
-#include "server/aggregate/privacy/account.h"
 #include "server/relay/relay.h"
-#include "server/aggregate/rules/rule.h"
 #include "server/store/erase.h"
 
 void fa_service_routes(fa_route routes[FA_SERVICE_ROUTES])
@@ -28,7 +28,7 @@ bool fa_service_admit(void *service, const fa_call *call, const char *path, fa_e
 {
     const fa_service *self = service;
     bool admitted = strncmp(path, FA_PEER_SERVICE, strlen(FA_PEER_SERVICE)) == 0
-                        ? fa_counter_admit(self->host->counter, fa_call_bearer(call), err)
+                        ? fa_peer_export_admit(self->host->export, fa_call_bearer(call), err)
                         : fa_access_admit(&self->access, call, path, err);
     if (!admitted) {
         fa_log_limited(FA_LOG_WARNING, "refused %s from %s: %s", path, fa_call_peer(call), err->message);
@@ -40,7 +40,7 @@ bool fa_service_admit(void *service, const fa_call *call, const char *path, fa_e
 static fa_run *load_run(fa_host *host, fa_error *err)
 {
     fa_run *run = fa_run_load(host, err);
-    fa_progress progress = run && host->relay ? fa_run_progress(run) : (fa_progress){0};
+    fa_run_summary progress = run && host->relay ? fa_run_summarize(run) : (fa_run_summary){0};
     if (!progress.finished || progress.accepted == 0) {
         return run;
     }
@@ -107,17 +107,17 @@ fa_run *fa_service_run_for_peer(const fa_service *service, fa_error *err)
     return run;
 }
 
-fa_progress fa_service_progress(const fa_service *service)
+fa_run_summary fa_service_progress(const fa_service *service)
 {
     fa_run *run = service->run;
     const fa_config *config = service->host->config;
-    return run ? fa_run_progress(run)
-               : (fa_progress){.rounds = config->rounds, .clients_per_round = config->clients_per_round};
+    return run ? fa_run_summarize(run)
+               : (fa_run_summary){.rounds = config->rounds, .clients_per_round = config->clients_per_round};
 }
 
 Fedagg__V1__Heartbeat fa_service_heartbeat(const fa_service *service)
 {
-    fa_progress progress = fa_service_progress(service);
+    fa_run_summary progress = fa_service_progress(service);
     Fedagg__V1__Heartbeat heartbeat = FEDAGG__V1__HEARTBEAT__INIT;
     heartbeat.open_round = progress.open_round;
     heartbeat.accepted = progress.accepted;
@@ -136,22 +136,22 @@ static Fedagg__V1__SumTerms sum_terms_of(const fa_config *config)
 }
 
 /* Gives the run's own if they need no change, and otherwise builds them in `room`. */
-static const fa_terms *describe_settings(const fa_service *service, fa_terms *room)
+static const fa_public_options *describe_settings(const fa_service *service, fa_public_options *room)
 {
-    const fa_terms *of_run = service->run ? fa_run_settings(service->run) : NULL;
+    const fa_public_options *of_run = service->run ? fa_run_settings(service->run) : NULL;
     if (of_run && !service->host->relay) {
         return of_run;
     }
     if (of_run) {
         room->count = 0;
         for (size_t i = 0; i < of_run->count; i++) {
-            fa_terms_set(room, of_run->names[i].text, of_run->values[i].text);
+            fa_public_options_set(room, of_run->names[i].text, of_run->values[i].text);
         }
     } else {
-        fa_terms_describe(room, service->host->config);
+        fa_public_options_describe(room, service->host->config);
     }
     if (service->host->relay) {
-        fa_relay_amend_terms(service->host->relay, room);
+        fa_relay_amend_options(service->host->relay, room);
     }
     return room;
 }
@@ -169,10 +169,10 @@ void fa_service_status(const fa_service *service, fa_status_user *use, void *con
     status.cluster = service->cluster ? fa_cluster_describe(service->cluster) : NULL;
     fa_run *run = service->run;
     /* A relay's are its parent's, so only its run has them. */
-    Fedagg__V1__SumTerms terms = sum_terms_of(run ? fa_run_config(run) : config);
+    Fedagg__V1__SumTerms terms = sum_terms_of(run ? fa_run_options_of(run) : config);
     status.sum_terms = &terms;
-    fa_terms room;
-    const fa_terms *settings = describe_settings(service, &room);
+    fa_public_options room;
+    const fa_public_options *settings = describe_settings(service, &room);
     status.settings = (Fedagg__V1__Status__SettingsEntry **)settings->list;
     status.n_settings = settings->count;
     fa_relay_report report;

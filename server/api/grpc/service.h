@@ -5,12 +5,12 @@
 #include "server/api/access/access.h"
 #include "server/run/run.h"
 
-typedef struct fa_series fa_series;
+typedef struct fa_run_table fa_run_table;
 typedef struct fa_cluster fa_cluster;
 
 typedef struct {
     fa_host *host;
-    fa_series *series;
+    fa_run_table *run_table;
     fa_cluster *cluster; /* NULL unless this is a replica */
     fa_access access;
     _Atomic(fa_run *) run;   /* NULL until there is a model; the state's run id may be read only after that */
@@ -21,7 +21,7 @@ typedef struct {
     fa_error breakage;
     bool has_been_private; /* what the daemon has measured may be a private run's, whichever it serves now */
 
-    /* door.c */
+    /* call_guard.c */
     atomic_size_t callers;
     atomic_bool is_closed, is_evicting;
     fa_signal evicted;
@@ -65,7 +65,7 @@ fa_run *fa_service_run(const fa_service *service, const char *run_id, fa_error *
 fa_run *fa_service_run_for_peer(const fa_service *service, fa_error *err);
 
 /* These three answer before there is a model, too. */
-fa_progress fa_service_progress(const fa_service *service);
+fa_run_summary fa_service_progress(const fa_service *service);
 Fedagg__V1__Heartbeat fa_service_heartbeat(const fa_service *service);
 void fa_service_status(const fa_service *service, fa_status_user *use, void *context);
 

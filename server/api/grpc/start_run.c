@@ -2,10 +2,10 @@
 #include <string.h>
 
 #include "server/aggregate/rules/rule.h"
-#include "server/run/table/table.h"
-#include "server/daemon/config/run_config.h"
 #include "server/api/grpc/exchange.h"
 #include "server/api/grpc/model_upload.h"
+#include "server/daemon/config/run_config.h"
+#include "server/run/table/table.h"
 
 enum {
     MOST_OPTION_BYTES = 16 << 10
@@ -21,33 +21,33 @@ typedef enum {
 typedef struct {
     fa_exchange exchange;
     start_step step;
-    fa_series_order order;
-    fa_setup *setup;
-    fa_supply supply;
+    fa_table_command command;
+    fa_run_config *setup;
+    fa_model_upload upload;
 } start_call;
 
 static void send_result(start_call *self)
 {
-    fa_supply_send_result(self->exchange.call, self->order.run.id.text,
-                          !self->order.repeated && self->order.model);
+    fa_model_upload_send_result(self->exchange.call, self->command.run.id.text,
+                                !self->command.repeated && self->command.model);
     fa_exchange_finish(&self->exchange, NULL);
 }
 
-static bool copy_order(fa_listing *run, const Fedagg__V1__RunOrder *order, fa_error *err)
+static bool copy_order(fa_run_entry *run, const Fedagg__V1__RunOrder *command, fa_error *err)
 {
-    if (!fa_check_run_name(order ? order->name : "", err) || !order) {
+    if (!fa_check_run_name(command ? command->name : "", err) || !command) {
         return false;
     }
-    if (fedagg__v1__run_order__get_packed_size(order) > MOST_OPTION_BYTES) {
+    if (fedagg__v1__run_order__get_packed_size(command) > MOST_OPTION_BYTES) {
         return fa_fail(err, FA_LIMIT_EXCEEDED, "a run's options take at most %s",
                        fa_name_bytes(MOST_OPTION_BYTES).text);
     }
-    snprintf(run->name, sizeof run->name, "%s", order->name);
-    run->order_id = order->order_id;
+    snprintf(run->name, sizeof run->name, "%s", command->name);
+    run->order_id = command->order_id;
     run->options = json_array();
     bool ok = run->options != NULL;
-    for (size_t i = 0; ok && i < order->n_options; i++) {
-        ok = json_array_append_new(run->options, json_string(order->options[i])) == 0;
+    for (size_t i = 0; ok && i < command->n_options; i++) {
+        ok = json_array_append_new(run->options, json_string(command->options[i])) == 0;
     }
     return ok || fa_fail_memory(err);
 }
@@ -56,12 +56,12 @@ static bool copy_order(fa_listing *run, const Fedagg__V1__RunOrder *order, fa_er
 static bool review(start_call *self, fa_error *err)
 {
     fa_service *service = self->exchange.service;
-    const fa_listing *run = &self->order.run;
-    self->setup = fa_setup_create(service->host->daemon_config, run->name, run->options, err);
+    const fa_run_entry *run = &self->command.run;
+    self->setup = fa_run_config_create(service->host->daemon_config, run->name, run->options, err);
     if (!self->setup || !fa_service_enter(service, err)) {
         return false;
     }
-    bool ok = fa_series_review_start(service->series, &self->order, err);
+    bool ok = fa_run_table_review_start(service->run_table, &self->command, err);
     fa_service_leave(service);
     return ok;
 }
@@ -69,16 +69,17 @@ static bool review(start_call *self, fa_error *err)
 static bool describe(start_call *self, const Fedagg__V1__InitHeader *header, fa_error *err)
 {
     fa_schema_rules rules = fa_rules_for_schema(&self->setup->config, NULL);
-    return fa_supply_describe(&self->supply, header, &self->setup->config, &rules, self->exchange.call, err);
+    return fa_model_upload_describe(&self->upload, header, &self->setup->config, &rules, self->exchange.call,
+                                    err);
 }
 
 static bool read_first_header(start_call *self, const Fedagg__V1__InitHeader *header, fa_error *err)
 {
     self->step = RECEIVING;
-    if (!copy_order(&self->order.run, header->start, err) || !review(self, err)) {
+    if (!copy_order(&self->command.run, header->start, err) || !review(self, err)) {
         return false;
     }
-    if (self->order.repeated) {
+    if (self->command.repeated) {
         send_result(self);
     } else if (header->n_tensors == 0 && header->n_metadata == 0 && !header->more) {
         self->step = CHECKING;
@@ -93,8 +94,8 @@ static bool read_first_header(start_call *self, const Fedagg__V1__InitHeader *he
 static bool read_message(start_call *self, const Fedagg__V1__InitRequest *request, fa_error *err)
 {
     if (request->part_case != FEDAGG__V1__INIT_REQUEST__PART_HEADER || self->step > RECEIVING ||
-        self->supply.model) {
-        return fa_supply_read_message(&self->supply, request, err);
+        self->upload.model) {
+        return fa_model_upload_read_message(&self->upload, request, err);
     }
     return self->step == UNASKED ? read_first_header(self, request->header, err)
                                  : describe(self, request->header, err);
@@ -103,7 +104,8 @@ static bool read_message(start_call *self, const Fedagg__V1__InitRequest *reques
 static bool check_model(void *context, fa_error *err)
 {
     const start_call *self = context;
-    return fa_supply_check(&self->supply, &self->setup->config, self->exchange.service->host->factory, err);
+    return fa_model_upload_check(&self->upload, &self->setup->config, self->exchange.service->host->factory,
+                                 err);
 }
 
 static bool read_end(start_call *self, fa_error *err)
@@ -111,7 +113,7 @@ static bool read_end(start_call *self, fa_error *err)
     if (self->step > RECEIVING) {
         return true;
     }
-    if (!fa_supply_read_end(&self->supply, err)) {
+    if (!fa_model_upload_read_end(&self->upload, err)) {
         return false;
     }
     self->step = CHECKING;
@@ -131,10 +133,10 @@ static void advance(fa_exchange *exchange)
         send_result(self);
     } else if (self->step == CHECKING) {
         self->step = STARTING;
-        self->order.model = self->supply.model;
+        self->command.model = self->upload.model;
         exchange->away = true;
         fa_exchange_phase(exchange, "Commit");
-        fa_series_submit(exchange->service->series, &self->order);
+        fa_run_table_submit(exchange->service->run_table, &self->command);
     }
 }
 
@@ -157,7 +159,7 @@ static void on_bulk(void *context, const uint8_t *data, size_t size)
 {
     fa_error err;
     fa_exchange_enter(context);
-    leave(context, fa_supply_read_bulk(&((start_call *)context)->supply, data, size, &err), &err);
+    leave(context, fa_model_upload_read_bulk(&((start_call *)context)->upload, data, size, &err), &err);
 }
 
 static void on_end(void *context)
@@ -170,9 +172,9 @@ static void on_end(void *context)
 static void destroy(fa_exchange *exchange)
 {
     start_call *self = (start_call *)exchange;
-    fa_supply_clear(&self->supply);
-    fa_setup_free(self->setup);
-    json_decref(self->order.run.options);
+    fa_model_upload_clear(&self->upload);
+    fa_run_config_free(self->setup);
+    json_decref(self->command.run.options);
 }
 
 static void *open_start(void *context, fa_call *call, fa_error *err)
@@ -185,8 +187,8 @@ static void *open_start(void *context, fa_call *call, fa_error *err)
     fa_service *service = context;
     start_call *self = fa_exchange_open(&type, service, call, "Admit", err);
     if (self) {
-        self->order = (fa_series_order){FA_ORDER_START, fa_access_caller(&service->access, call),
-                                        .job = &self->exchange.job};
+        self->command = (fa_table_command){FA_START_RUN, fa_access_caller(&service->access, call),
+                                           .job = &self->exchange.job};
         fa_call_allow(call, 1); /* so that a chunk out of place is seen */
     }
     return self;

@@ -30,7 +30,7 @@ static void send_status(void *context, const Fedagg__V1__Status *whole)
     Fedagg__V1__Status status = *whole;
     Fedagg__V1__Patterns patterns = FEDAGG__V1__PATTERNS__INIT;
     const fa_host *host = self->service->host;
-    const fa_config *config = *status.run_id ? fa_run_config(self->service->run) : host->config;
+    const fa_config *config = *status.run_id ? fa_run_options_of(self->service->run) : host->config;
     fa_text_list local;
     json_t *parents = self->wants_patterns && host->relay && !*status.run_id
                           ? fa_relay_local_patterns(host->relay, &local, &(fa_error){0})

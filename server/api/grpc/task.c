@@ -22,14 +22,14 @@ Fedagg__V1__Finished fa_service_finished(const fa_service *service, uint64_t ver
 
 /* One entry of a task's config, with all that it points to. */
 typedef struct {
-    fa_setting parsed;
+    fa_key_value parsed;
     Fedagg__V1__Setting value;
     Fedagg__V1__Task__ConfigEntry entry;
 } setting_row;
 
 static Fedagg__V1__Task__ConfigEntry *fill_setting(setting_row *row)
 {
-    const fa_setting *setting = &row->parsed;
+    const fa_key_value *setting = &row->parsed;
     Fedagg__V1__Setting *value = &row->value;
     fedagg__v1__setting__init(value);
     if (setting->kind == FA_SETTING_TEXT) {
@@ -86,7 +86,7 @@ static void send_on_terms(void *context, const fa_release *release, const fa_tex
     Fedagg__V1__Task *task = self->task;
     task->config = entries;
     for (size_t i = 0; i < settings->count; i++) {
-        fa_setting *parsed = &rows[i].parsed;
+        fa_key_value *parsed = &rows[i].parsed;
         fa_error never; /* each was checked when it was set */
         if (fa_setting_parse(settings->items[i], parsed, &never) && !fa_config_has_key(shared, parsed->key) &&
             !fa_config_has_key(own, parsed->key)) {

@@ -2,9 +2,9 @@
  * `fate_only`, until it is known what has become of the client's update. */
 #include "core/checked.h"
 #include "rpc/aggregator.h"
-#include "server/run/table/table.h"
 #include "server/api/grpc/exchange.h"
 #include "server/api/grpc/task.h"
+#include "server/run/table/table.h"
 
 typedef struct {
     fa_exchange exchange;
@@ -143,8 +143,8 @@ static void advance(fa_exchange *exchange)
 /* For a client that was busy or away when its run gave way to another. */
 static bool tell_of_end(fa_exchange *exchange, const char *run_id)
 {
-    fa_listing ended;
-    if (!fa_series_find_ended(exchange->service->series, run_id, &ended)) {
+    fa_run_entry ended;
+    if (!fa_run_table_find_ended(exchange->service->run_table, run_id, &ended)) {
         return false;
     }
     Fedagg__V1__Finished finished = fa_service_finished(exchange->service, ended.version);

@@ -5,7 +5,7 @@
 
 #include "server/api/dashboard/answer.h"
 
-json_t *fa_board_route(const fa_service *service, const char *bearer, const char *query, fa_error *err)
+json_t *fa_dashboard_route(const fa_service *service, const char *bearer, const char *query, fa_error *err)
 {
     fa_error why_not;
     bool sees_all = fa_access_require_admin(&service->access, bearer, &why_not);
@@ -14,13 +14,13 @@ json_t *fa_board_route(const fa_service *service, const char *bearer, const char
         fa_fail(err, FA_INVALID, "expected a query like search=site&sort=-norm&page=2");
         return NULL;
     }
-    fa_board_query asked = {.search = evhttp_find_header(&fields, "search"),
-                            .sort = evhttp_find_header(&fields, "sort"),
-                            .only = evhttp_find_header(&fields, "only"),
-                            .page = evhttp_find_header(&fields, "page")};
+    fa_dashboard_query asked = {.search = evhttp_find_header(&fields, "search"),
+                                .sort = evhttp_find_header(&fields, "sort"),
+                                .only = evhttp_find_header(&fields, "only"),
+                                .page = evhttp_find_header(&fields, "page")};
     const fa_run *run = service->run;
-    json_t *answer = fa_board_answer(sees_all ? service->host->board : NULL,
-                                     run ? fa_run_config(run) : service->host->config, &asked, err);
+    json_t *answer = fa_dashboard_answer(sees_all ? service->host->activity : NULL,
+                                         run ? fa_run_options_of(run) : service->host->config, &asked, err);
     evhttp_clear_headers(&fields);
     return answer;
 }

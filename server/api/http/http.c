@@ -4,8 +4,8 @@
 
 #include "core/fs.h"
 #include "rpc/address.h"
-#include "server/api/http/connections.h"
 #include "server/api/http/authorize.h"
+#include "server/api/http/connections.h"
 #include "server/api/http/routes.h"
 
 enum {

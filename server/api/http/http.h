@@ -13,7 +13,7 @@ typedef struct {
     bool (*is_ready)(void *context, fa_error *why_not);
     /* These three fail with FA_UNAUTHENTICATED for a wrong token. The first gives a fedagg.v1.Status. */
     json_t *(*status)(void *context, const char *bearer, fa_error *err);
-    json_t *(*board)(void *context, const char *bearer, const char *query, fa_error *err);
+    json_t *(*activity)(void *context, const char *bearer, const char *query, fa_error *err);
     bool (*write_metrics)(void *context, const char *bearer, FILE *out, fa_error *err);
     void *context;
 } fa_http_source;

@@ -85,8 +85,8 @@ static int write_status(const inquiry *asked, FILE *body)
 static int write_board(const inquiry *asked, FILE *body)
 {
     fa_error err;
-    json_t *board = asked->source->board(asked->source->context, asked->bearer, asked->query, &err);
-    return write_json(board, JSON_COMPACT | JSON_REAL_PRECISION(9), &err, body);
+    json_t *activity = asked->source->activity(asked->source->context, asked->bearer, asked->query, &err);
+    return write_json(activity, JSON_COMPACT | JSON_REAL_PRECISION(9), &err, body);
 }
 
 static int write_not_found(const inquiry *asked, FILE *body)

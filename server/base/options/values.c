@@ -42,7 +42,7 @@ static bool parse_number(const char *text, double *number)
     return end > text && !*end && strspn(text, "0123456789+-.eE") == strlen(text) && isfinite(*number);
 }
 
-static void classify(fa_setting *setting)
+static void classify(fa_key_value *setting)
 {
     char *text = setting->text;
     size_t length = strlen(text);
@@ -72,7 +72,7 @@ static size_t trim(const char **start, const char *end)
     return (size_t)(end - *start);
 }
 
-bool fa_setting_parse(const char *text, fa_setting *setting, fa_error *err)
+bool fa_setting_parse(const char *text, fa_key_value *setting, fa_error *err)
 {
     const char *equals = strchr(text, '=');
     const char *key = text;
@@ -86,7 +86,7 @@ bool fa_setting_parse(const char *text, fa_setting *setting, fa_error *err)
         return fa_fail(err, FA_INVALID, "a key can have %d bytes and a value %d", FA_MAX_SETTING_KEY,
                        FA_MAX_SETTING_TEXT);
     }
-    *setting = (fa_setting){.kind = FA_SETTING_TEXT};
+    *setting = (fa_key_value){.kind = FA_SETTING_TEXT};
     memcpy(setting->key, key, key_length);
     memcpy(setting->text, value, value_length);
     classify(setting);
@@ -120,7 +120,7 @@ static bool resembles_number(const char *text)
 
 bool fa_setting_check(const char *text, fa_error *err)
 {
-    fa_setting setting;
+    fa_key_value setting;
     if (!fa_setting_parse(text, &setting, err)) {
         return false;
     }
@@ -144,12 +144,12 @@ bool fa_setting_check(const char *text, fa_error *err)
 bool fa_read_setting(const char *text, void *field, fa_error *err)
 {
     fa_text_list *list = field;
-    fa_setting setting;
+    fa_key_value setting;
     if (!fa_setting_parse(text, &setting, err)) {
         return false;
     }
     for (size_t i = 0; i < list->count; i++) {
-        fa_setting earlier;
+        fa_key_value earlier;
         if (fa_setting_parse(list->items[i], &earlier, err) && strcmp(earlier.key, setting.key) == 0) {
             list->items[i] = text;
             return true;

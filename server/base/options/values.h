@@ -33,9 +33,9 @@ typedef struct {
     char text[FA_MAX_SETTING_TEXT + 1];
     int64_t integer; /* and the flag */
     double number;
-} fa_setting;
+} fa_key_value;
 
-bool fa_setting_parse(const char *text, fa_setting *setting, fa_error *err);
+bool fa_setting_parse(const char *text, fa_key_value *setting, fa_error *err);
 /* Fails, too, if clients would get as text what may have been meant as a flag or a number, such as `no` or
  * `0,01`. It is for what a user has just given, and not for what is stored. */
 bool fa_setting_check(const char *text, fa_error *err);

@@ -45,7 +45,7 @@ static const struct {
     {"deadline", FA_TIMEOUT, ": it may be down, or have no quorum"},
 };
 
-void fa_exchange_explain(const fa_exchange *exchange, fa_error *err)
+void fa_etcd_call_explain(const fa_etcd_call *exchange, fa_error *err)
 {
     /* After these, as after any other that comes without a known cause, a write may yet take effect. */
     if (err->code == FA_IO || err->code == FA_CANCELLED || err->code == FA_MALFORMED) {
@@ -78,7 +78,7 @@ static const Etcdserverpb__ResponseHeader *header_of(const ProtobufCMessage *res
     return *(const Etcdserverpb__ResponseHeader *const *)(const void *)((const char *)response + offset);
 }
 
-static bool check_header(const fa_exchange *exchange, const Etcdserverpb__ResponseHeader *header,
+static bool check_header(const fa_etcd_call *exchange, const Etcdserverpb__ResponseHeader *header,
                          fa_error *err)
 {
     fa_etcd *etcd = exchange->etcd;
@@ -107,7 +107,7 @@ static bool check_header(const fa_exchange *exchange, const Etcdserverpb__Respon
 
 static void on_message(void *context, const ProtobufCMessage *response)
 {
-    fa_exchange *exchange = context;
+    fa_etcd_call *exchange = context;
     if (exchange->answered && !exchange->method->endless) {
         return;
     }
@@ -124,7 +124,7 @@ static void on_message(void *context, const ProtobufCMessage *response)
     }
 }
 
-static fa_error outcome_of(const fa_exchange *exchange, const fa_error *status)
+static fa_error outcome_of(const fa_etcd_call *exchange, const fa_error *status)
 {
     if (exchange->failure.code != FA_OK) {
         return exchange->failure;
@@ -134,11 +134,11 @@ static fa_error outcome_of(const fa_exchange *exchange, const fa_error *status)
     }
     fa_error outcome =
         status->code == FA_OK ? (fa_error){FA_UNAVAILABLE, "it ended the call early"} : *status;
-    fa_exchange_explain(exchange, &outcome);
+    fa_etcd_call_explain(exchange, &outcome);
     return outcome;
 }
 
-static void conclude_exchange(fa_exchange *exchange, const fa_error *outcome)
+static void conclude_exchange(fa_etcd_call *exchange, const fa_error *outcome)
 {
     protobuf_c_message_free_unpacked(exchange->request, NULL);
     exchange->request = NULL;
@@ -149,7 +149,7 @@ static void conclude_exchange(fa_exchange *exchange, const fa_error *outcome)
 }
 
 /* Concludes the exchange if the call cannot be started. */
-static void place_call(fa_exchange *exchange, const fa_etcd_method *method, const fa_call_handler *handler,
+static void place_call(fa_etcd_call *exchange, const fa_etcd_method *method, const fa_call_handler *handler,
                        const ProtobufCMessage *request, uint64_t timeout)
 {
     fa_channel *channel = exchange->etcd->endpoints.channels[exchange->endpoint];
@@ -164,7 +164,7 @@ static void place_call(fa_exchange *exchange, const fa_etcd_method *method, cons
     if (!exchange->call) {
         fa_secret_free(exchange->token);
         exchange->token = NULL;
-        fa_exchange_explain(exchange, &err);
+        fa_etcd_call_explain(exchange, &err);
         conclude_exchange(exchange, &err);
         return;
     }
@@ -184,7 +184,7 @@ static void on_close(void *context, const fa_error *status);
 static const fa_call_handler request_handler = {.on_message = on_message, .on_close = on_close};
 
 /* The copy goes with it, so a request is sent again only once. */
-static void send_again(fa_exchange *exchange)
+static void send_again(fa_etcd_call *exchange)
 {
     ProtobufCMessage *request = exchange->request;
     exchange->request = NULL;
@@ -194,14 +194,14 @@ static void send_again(fa_exchange *exchange)
 
 static void on_token(void *context, const ProtobufCMessage *response)
 {
-    fa_exchange *exchange = context;
+    fa_etcd_call *exchange = context;
     const char *token = ((const Etcdserverpb__AuthenticateResponse *)response)->token;
     fa_login_set_token(&exchange->etcd->login, token, &exchange->failure);
 }
 
 static void on_login_close(void *context, const fa_error *status)
 {
-    fa_exchange *exchange = context;
+    fa_etcd_call *exchange = context;
     fa_login *login = &exchange->etcd->login;
     exchange->call = NULL;
     bool needs_none = strstr(status->message, "authentication is not enabled") != NULL;
@@ -219,7 +219,7 @@ static void on_login_close(void *context, const fa_error *status)
     conclude_exchange(exchange, &outcome);
 }
 
-static void log_in(fa_exchange *exchange)
+static void log_in(fa_etcd_call *exchange)
 {
     static const fa_call_handler handler = {.on_message = on_token, .on_close = on_login_close};
     const fa_etcd *etcd = exchange->etcd;
@@ -239,7 +239,7 @@ static void log_in(fa_exchange *exchange)
 
 static void on_close(void *context, const fa_error *status)
 {
-    fa_exchange *exchange = context;
+    fa_etcd_call *exchange = context;
     bool needs_token = exchange->request && exchange->failure.code == FA_OK && !exchange->answered &&
                        fa_login_can_help(status, exchange->token != NULL);
     exchange->sent = !needs_token && fa_call_bytes_out(exchange->call) > 0;
@@ -256,8 +256,8 @@ static void on_close(void *context, const fa_error *status)
     }
 }
 
-void fa_exchange_start(fa_exchange *exchange, size_t endpoint, const ProtobufCMessage *request,
-                       uint64_t timeout)
+void fa_etcd_call_start(fa_etcd_call *exchange, size_t endpoint, const ProtobufCMessage *request,
+                        uint64_t timeout)
 {
     const fa_etcd *etcd = exchange->etcd;
     exchange->endpoint = endpoint;
@@ -274,7 +274,7 @@ void fa_exchange_start(fa_exchange *exchange, size_t endpoint, const ProtobufCMe
     }
 }
 
-void fa_exchange_cancel(fa_exchange *exchange)
+void fa_etcd_call_cancel(fa_etcd_call *exchange)
 {
     if (exchange->call && exchange->failure.code == FA_OK) {
         exchange->failure = (fa_error){FA_CANCELLED, "the call to etcd was cancelled"};
@@ -287,7 +287,7 @@ void fa_exchange_cancel(fa_exchange *exchange)
 typedef struct {
     fa_etcd_job job;
     fa_etcd_listener listener;
-    fa_exchange exchange;
+    fa_etcd_call exchange;
     const ProtobufCMessage *request;
     fa_etcd_taker *take;
     void *context;
@@ -306,7 +306,7 @@ static void try_current(question *self)
 {
     fa_etcd *etcd = self->exchange.etcd;
     self->tries++;
-    fa_exchange_start(&self->exchange, etcd->current, self->request, etcd->timeout);
+    fa_etcd_call_start(&self->exchange, etcd->current, self->request, etcd->timeout);
 }
 
 static bool take_answer(void *context, const ProtobufCMessage *response, fa_error *err)
@@ -318,7 +318,7 @@ static bool take_answer(void *context, const ProtobufCMessage *response, fa_erro
 static void end_try(void *context, const fa_error *outcome)
 {
     question *self = context;
-    const fa_exchange *exchange = &self->exchange;
+    const fa_etcd_call *exchange = &self->exchange;
     fa_etcd *etcd = exchange->etcd;
     if (outcome->code != FA_OK && etcd->halt.code != FA_OK) {
         conclude(self, &etcd->halt);
@@ -341,7 +341,7 @@ static void hear(fa_etcd_listener *listener)
 {
     question *self = FA_OWNER(listener, question, listener);
     if (self->exchange.etcd->halt.code != FA_OK) {
-        fa_exchange_cancel(&self->exchange);
+        fa_etcd_call_cancel(&self->exchange);
     }
 }
 

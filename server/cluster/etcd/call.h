@@ -45,18 +45,18 @@ typedef struct {
     uint64_t timeout;
     char *token;         /* a copy of the one that the call carries, or NULL */
     uint64_t generation; /* of that token */
-} fa_exchange;
+} fa_etcd_call;
 
 /* For the loop. A timeout of 0 is none. `end` may run before it returns. */
-void fa_exchange_start(fa_exchange *exchange, size_t endpoint, const ProtobufCMessage *request,
-                       uint64_t timeout);
+void fa_etcd_call_start(fa_etcd_call *exchange, size_t endpoint, const ProtobufCMessage *request,
+                        uint64_t timeout);
 /* If it is under way, `end` soon gets FA_CANCELLED. */
-void fa_exchange_cancel(fa_exchange *exchange);
+void fa_etcd_call_cancel(fa_etcd_call *exchange);
 
 /* Whether another member might do better. */
 bool fa_etcd_blames_endpoint(const fa_error *outcome);
 /* Gives one of etcd's own errors its code, and says where it came from. */
-void fa_exchange_explain(const fa_exchange *exchange, fa_error *err);
+void fa_etcd_call_explain(const fa_etcd_call *exchange, fa_error *err);
 
 /* For other threads: makes a call to the current endpoint, and waits for its end. */
 bool fa_etcd_ask(fa_etcd *etcd, const fa_etcd_method *method, const ProtobufCMessage *request,

@@ -4,9 +4,9 @@
 #include <stdatomic.h>
 #include <sys/queue.h>
 
+#include "server/base/thread.h"
 #include "server/cluster/etcd/endpoints.h"
 #include "server/cluster/etcd/login.h"
-#include "server/base/thread.h"
 
 /* Hears, on the loop, that the current endpoint or the lease's state has changed, or that all has halted. */
 typedef struct fa_etcd_listener {

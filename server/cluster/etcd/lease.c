@@ -21,7 +21,7 @@ static const uint64_t long_ago = 1;
 static const int64_t longest_life = 9000000000; /* seconds: etcd's own limit */
 
 typedef struct {
-    fa_exchange exchange;
+    fa_etcd_call exchange;
     fa_lease *lease;
     int64_t id; /* which may since have been replaced */
 } renewal;
@@ -130,7 +130,7 @@ static void renew(fa_lease *lease, renewal *self)
     };
     Etcdserverpb__LeaseKeepAliveRequest request = ETCDSERVERPB__LEASE_KEEP_ALIVE_REQUEST__INIT;
     request.id = lease->id;
-    fa_exchange_start(&self->exchange, lease->endpoint, &request.base, BEATS * lease->beat);
+    fa_etcd_call_start(&self->exchange, lease->endpoint, &request.base, BEATS * lease->beat);
 }
 
 static void on_beat(evutil_socket_t fd, short what, void *context)

@@ -21,7 +21,7 @@ typedef struct {
 
 struct fa_mirror {
     fa_etcd *etcd;
-    fa_watch *watch;
+    fa_etcd_watch *watch;
     contents *held;
     char start[];
 };
@@ -202,10 +202,10 @@ static bool read_everything(fa_mirror *mirror, fa_error *err)
     if (!fresh || !fa_etcd_read_pages(mirror->etcd, mirror->start, take_page, fresh, &fresh->revision, err) ||
         !sort_entries(fresh, err)) {
         free_contents(fresh);
-        fa_watch_give_up(mirror->watch, err);
+        fa_etcd_watch_give_up(mirror->watch, err);
         return false;
     }
-    fa_watch_follow(mirror->watch, fresh->revision);
+    fa_etcd_watch_follow(mirror->watch, fresh->revision);
     free_contents(mirror->held);
     mirror->held = fresh;
     return true;
@@ -222,7 +222,7 @@ static bool apply_all(fa_mirror *mirror, fa_etcd_entries *changes, fa_error *err
         int64_t revision = change->item.modified;
         if (!apply(held, change, err)) {
             fa_etcd_entries_clear(changes);
-            fa_watch_give_up(mirror->watch, err);
+            fa_etcd_watch_give_up(mirror->watch, err);
             return false;
         }
         if (TAILQ_EMPTY(changes) || TAILQ_FIRST(changes)->item.modified != revision) {
@@ -236,7 +236,7 @@ bool fa_mirror_update(fa_mirror *mirror, fa_error *err)
 {
     fa_etcd_entries changes = TAILQ_HEAD_INITIALIZER(changes);
     bool lost;
-    bool following = fa_watch_take(mirror->watch, &changes, &lost, err);
+    bool following = fa_etcd_watch_take(mirror->watch, &changes, &lost, err);
     return apply_all(mirror, &changes, err) && following && (!lost || read_everything(mirror, err));
 }
 
@@ -257,7 +257,7 @@ bool fa_mirror_await(fa_mirror *mirror, int64_t revision, fa_error *err)
         if (is_late) {
             return fa_fail(err, FA_TIMEOUT, "etcd's revision %" PRId64 " did not come in time", revision);
         }
-        fa_watch_wait(mirror->watch, deadline);
+        fa_etcd_watch_wait(mirror->watch, deadline);
     }
 }
 
@@ -272,7 +272,7 @@ fa_mirror *fa_mirror_open(fa_etcd *etcd, const char *start, void (*wake)(void *c
     memcpy(mirror->start, start, strlen(start) + 1);
     mirror->etcd = etcd;
     mirror->held = create_contents(err);
-    mirror->watch = mirror->held ? fa_watch_open(etcd, start, wake, context, err) : NULL;
+    mirror->watch = mirror->held ? fa_etcd_watch_open(etcd, start, wake, context, err) : NULL;
     if (!mirror->watch) {
         fa_mirror_close(mirror);
         return NULL;
@@ -283,7 +283,7 @@ fa_mirror *fa_mirror_open(fa_etcd *etcd, const char *start, void (*wake)(void *c
 void fa_mirror_close(fa_mirror *mirror)
 {
     if (mirror) {
-        fa_watch_close(mirror->watch);
+        fa_etcd_watch_close(mirror->watch);
         free_contents(mirror->held);
         free(mirror);
     }

@@ -21,7 +21,7 @@ enum {
 static const uint64_t failover_delay = 5 * FA_MILLISECOND;
 static const uint64_t retry_delay = 100 * FA_MILLISECOND; /* once every endpoint has failed */
 
-struct fa_watch {
+struct fa_etcd_watch {
     fa_etcd *etcd;
     fa_etcd_range range;
     void (*wake)(void *context);
@@ -30,7 +30,7 @@ struct fa_watch {
     /* The loop's own. */
     struct event *timer;
     fa_etcd_listener listener;
-    fa_exchange probe, stream;
+    fa_etcd_call probe, stream;
     int64_t revision;     /* all up to this has been queued */
     bool oversized;       /* that revision may be too large to take */
     size_t failures;      /* in a row */
@@ -45,7 +45,7 @@ struct fa_watch {
     fa_error trouble;
 };
 
-static void leave_with_news(fa_watch *watch)
+static void leave_with_news(fa_etcd_watch *watch)
 {
     watch->has_news = true;
     fa_monitor_leave_changed(&watch->monitor);
@@ -54,7 +54,7 @@ static void leave_with_news(fa_watch *watch)
     }
 }
 
-static void set_trouble(fa_watch *watch, const fa_error *trouble)
+static void set_trouble(fa_etcd_watch *watch, const fa_error *trouble)
 {
     fa_monitor_enter(&watch->monitor);
     bool is_news = trouble->code != watch->trouble.code;
@@ -66,7 +66,7 @@ static void set_trouble(fa_watch *watch, const fa_error *trouble)
     }
 }
 
-static void note_success(fa_watch *watch)
+static void note_success(fa_etcd_watch *watch)
 {
     watch->failures = 0;
     watch->answered_at = fa_now();
@@ -74,7 +74,7 @@ static void note_success(fa_watch *watch)
 }
 
 /* One member's failure is no trouble, if another takes over soon enough. */
-static void note_failure(fa_watch *watch, size_t endpoint, const fa_error *why)
+static void note_failure(fa_etcd_watch *watch, size_t endpoint, const fa_error *why)
 {
     fa_etcd *etcd = watch->etcd;
     bool all_tried = ++watch->failures > etcd->endpoints.count;
@@ -87,14 +87,14 @@ static void note_failure(fa_watch *watch, size_t endpoint, const fa_error *why)
     fa_etcd_schedule(watch->timer, all_tried ? retry_delay : failover_delay);
 }
 
-static void lose_place(fa_watch *watch)
+static void lose_place(fa_etcd_watch *watch)
 {
     fa_monitor_enter(&watch->monitor);
     watch->lost = true;
     leave_with_news(watch);
 }
 
-static bool is_full(fa_watch *watch)
+static bool is_full(fa_etcd_watch *watch)
 {
     fa_monitor_enter(&watch->monitor);
     bool full = watch->queued > LARGEST_QUEUE;
@@ -103,7 +103,7 @@ static bool is_full(fa_watch *watch)
 }
 
 /* Whether it is to do no more. The watch may be gone when this returns true. */
-static bool has_ended(fa_watch *watch)
+static bool has_ended(fa_etcd_watch *watch)
 {
     if (watch->closer && !watch->probe.call && !watch->stream.call) {
         event_del(watch->timer);
@@ -115,7 +115,7 @@ static bool has_ended(fa_watch *watch)
 
 /* ---- The stream */
 
-static bool queue_events(fa_watch *watch, const Etcdserverpb__WatchResponse *response, fa_error *err)
+static bool queue_events(fa_etcd_watch *watch, const Etcdserverpb__WatchResponse *response, fa_error *err)
 {
     fa_etcd_entries changes = TAILQ_HEAD_INITIALIZER(changes);
     size_t size = 0;
@@ -144,14 +144,14 @@ static bool queue_events(fa_watch *watch, const Etcdserverpb__WatchResponse *res
 
 static bool take_events(void *context, const ProtobufCMessage *message, fa_error *err)
 {
-    fa_watch *watch = context;
+    fa_etcd_watch *watch = context;
     const Etcdserverpb__WatchResponse *response = (const Etcdserverpb__WatchResponse *)message;
     if (response->compact_revision) {
         return fa_fail(err, FA_OUT_OF_RANGE, "the changes have been compacted");
     }
     if (response->canceled) {
         fa_error_set(err, FA_UNAVAILABLE, "it ended the watch: %s", response->cancel_reason);
-        fa_exchange_explain(&watch->stream, err);
+        fa_etcd_call_explain(&watch->stream, err);
         return false;
     }
     if (response->created) {
@@ -164,7 +164,7 @@ static bool take_events(void *context, const ProtobufCMessage *message, fa_error
 
 static void end_stream(void *context, const fa_error *outcome)
 {
-    fa_watch *watch = context;
+    fa_etcd_watch *watch = context;
     watch->created = false;
     if (has_ended(watch)) {
         return;
@@ -179,7 +179,7 @@ static void end_stream(void *context, const fa_error *outcome)
     }
 }
 
-static void open_stream(fa_watch *watch, size_t endpoint)
+static void open_stream(fa_etcd_watch *watch, size_t endpoint)
 {
     Etcdserverpb__WatchCreateRequest create = ETCDSERVERPB__WATCH_CREATE_REQUEST__INIT;
     create.key = watch->range.first;
@@ -189,14 +189,14 @@ static void open_stream(fa_watch *watch, size_t endpoint)
     create.start_revision = watch->revision + watch->oversized;
     Etcdserverpb__WatchRequest request = ETCDSERVERPB__WATCH_REQUEST__INIT;
     request.create_request = &create;
-    fa_exchange_start(&watch->stream, endpoint, &request.base, 0);
+    fa_etcd_call_start(&watch->stream, endpoint, &request.base, 0);
 }
 
 /* ---- The probe */
 
 static void end_probe(void *context, const fa_error *outcome)
 {
-    fa_watch *watch = context;
+    fa_etcd_watch *watch = context;
     size_t endpoint = watch->probe.endpoint;
     if (has_ended(watch)) {
         return;
@@ -213,11 +213,11 @@ static void end_probe(void *context, const fa_error *outcome)
     if (!watch->stream.call && !watch->lost && !is_full(watch)) {
         open_stream(watch, endpoint);
     } else if (watch->stream.call && watch->stream.endpoint != endpoint) {
-        fa_exchange_cancel(&watch->stream);
+        fa_etcd_call_cancel(&watch->stream);
     } else if (watch->created || !watch->stream.call) {
         note_success(watch);
     } else if (fa_now() - watch->stream.started_at > watch->etcd->timeout) {
-        fa_exchange_cancel(&watch->stream);
+        fa_etcd_call_cancel(&watch->stream);
         note_failure(watch, endpoint,
                      &(fa_error){FA_TIMEOUT, "etcd answers reads, but does not begin a watch"});
     }
@@ -227,26 +227,26 @@ static void send_probe(evutil_socket_t fd, short what, void *context)
 {
     (void)fd;
     (void)what;
-    fa_watch *watch = context;
+    fa_etcd_watch *watch = context;
     fa_etcd *etcd = watch->etcd;
     if (!watch->probe.call && !watch->closer && etcd->halt.code == FA_OK) {
         Etcdserverpb__RangeRequest request = ETCDSERVERPB__RANGE_REQUEST__INIT;
         request.key = watch->range.first;
         request.count_only = true;
-        fa_exchange_start(&watch->probe, etcd->current, &request.base, etcd->timeout / 2);
+        fa_etcd_call_start(&watch->probe, etcd->current, &request.base, etcd->timeout / 2);
     }
 }
 
 static void hear(fa_etcd_listener *listener)
 {
-    fa_watch *watch = FA_OWNER(listener, fa_watch, listener);
+    fa_etcd_watch *watch = FA_OWNER(listener, fa_etcd_watch, listener);
     const fa_etcd *etcd = watch->etcd;
     if (etcd->halt.code != FA_OK) {
-        fa_exchange_cancel(&watch->probe);
-        fa_exchange_cancel(&watch->stream);
+        fa_etcd_call_cancel(&watch->probe);
+        fa_etcd_call_cancel(&watch->stream);
         set_trouble(watch, &etcd->halt);
     } else if (watch->probe.endpoint != etcd->current) {
-        fa_exchange_cancel(&watch->probe);
+        fa_etcd_call_cancel(&watch->probe);
         fa_etcd_schedule(watch->timer, 0);
     }
     fa_monitor_enter(&watch->monitor);
@@ -257,21 +257,21 @@ static void hear(fa_etcd_listener *listener)
 
 typedef struct {
     fa_etcd_job job;
-    fa_watch *watch;
+    fa_etcd_watch *watch;
     int64_t revision;
     const fa_error *trouble;
-} order;
+} command;
 
 static void restart(fa_etcd_job *job)
 {
-    const order *self = FA_OWNER(job, order, job);
-    fa_watch *watch = self->watch;
+    const command *self = FA_OWNER(job, command, job);
+    fa_etcd_watch *watch = self->watch;
     fa_etcd *etcd = watch->etcd;
     if (!watch->listening) {
         watch->listening = true;
         LIST_INSERT_HEAD(&etcd->listeners, &watch->listener, link);
     }
-    fa_exchange_cancel(&watch->stream);
+    fa_etcd_call_cancel(&watch->stream);
     watch->revision = self->revision;
     watch->answered_at = fa_now();
     fa_monitor_enter(&watch->monitor);
@@ -284,19 +284,19 @@ static void restart(fa_etcd_job *job)
     fa_etcd_finish(etcd, job);
 }
 
-void fa_watch_follow(fa_watch *watch, int64_t revision)
+void fa_etcd_watch_follow(fa_etcd_watch *watch, int64_t revision)
 {
-    order self = {{.start = restart}, watch, revision, &(fa_error){FA_OK}};
+    command self = {{.start = restart}, watch, revision, &(fa_error){FA_OK}};
     fa_etcd_run(watch->etcd, &self.job);
 }
 
-void fa_watch_give_up(fa_watch *watch, const fa_error *why)
+void fa_etcd_watch_give_up(fa_etcd_watch *watch, const fa_error *why)
 {
-    order self = {{.start = restart}, watch, 0, why};
+    command self = {{.start = restart}, watch, 0, why};
     fa_etcd_run(watch->etcd, &self.job);
 }
 
-bool fa_watch_take(fa_watch *watch, fa_etcd_entries *changes, bool *lost, fa_error *err)
+bool fa_etcd_watch_take(fa_etcd_watch *watch, fa_etcd_entries *changes, bool *lost, fa_error *err)
 {
     fa_monitor_enter(&watch->monitor);
     bool was_full = watch->queued > LARGEST_QUEUE;
@@ -315,7 +315,7 @@ bool fa_watch_take(fa_watch *watch, fa_etcd_entries *changes, bool *lost, fa_err
     return ok;
 }
 
-void fa_watch_wait(fa_watch *watch, uint64_t deadline)
+void fa_etcd_watch_wait(fa_etcd_watch *watch, uint64_t deadline)
 {
     fa_monitor_enter(&watch->monitor);
     if (!watch->has_news) {
@@ -324,15 +324,15 @@ void fa_watch_wait(fa_watch *watch, uint64_t deadline)
     fa_monitor_leave(&watch->monitor);
 }
 
-fa_watch *fa_watch_open(fa_etcd *etcd, const char *start, void (*wake)(void *context), void *context,
-                        fa_error *err)
+fa_etcd_watch *fa_etcd_watch_open(fa_etcd *etcd, const char *start, void (*wake)(void *context),
+                                  void *context, fa_error *err)
 {
-    fa_watch *watch = malloc(sizeof *watch);
+    fa_etcd_watch *watch = malloc(sizeof *watch);
     if (!watch) {
         fa_fail_memory(err);
         return NULL;
     }
-    *watch = (fa_watch){
+    *watch = (fa_etcd_watch){
         .etcd = etcd,
         .wake = wake,
         .context = context,
@@ -345,7 +345,7 @@ fa_watch *fa_watch_open(fa_etcd *etcd, const char *start, void (*wake)(void *con
     };
     fa_monitor_init(&watch->monitor);
     if (!(watch->timer || fa_fail_memory(err)) || !fa_etcd_range_init(&watch->range, etcd, start, err)) {
-        fa_watch_close(watch);
+        fa_etcd_watch_close(watch);
         return NULL;
     }
     return watch;
@@ -353,21 +353,21 @@ fa_watch *fa_watch_open(fa_etcd *etcd, const char *start, void (*wake)(void *con
 
 static void stop(fa_etcd_job *job)
 {
-    fa_watch *watch = FA_OWNER(job, order, job)->watch;
+    fa_etcd_watch *watch = FA_OWNER(job, command, job)->watch;
     LIST_REMOVE(&watch->listener, link);
     watch->closer = job;
-    fa_exchange_cancel(&watch->probe);
-    fa_exchange_cancel(&watch->stream);
+    fa_etcd_call_cancel(&watch->probe);
+    fa_etcd_call_cancel(&watch->stream);
     has_ended(watch);
 }
 
-void fa_watch_close(fa_watch *watch)
+void fa_etcd_watch_close(fa_etcd_watch *watch)
 {
     if (!watch) {
         return;
     }
     if (watch->listening) {
-        order self = {{.start = stop}, watch};
+        command self = {{.start = stop}, watch};
         fa_etcd_run(watch->etcd, &self.job);
     }
     if (watch->timer) {

@@ -1,4 +1,5 @@
-/* What the calls of peer.h have in common: one request on a connection of its own, and a wait for the end. */
+/* What the calls of client.h have in common: one request on a connection of its own, and a wait for the end.
+ */
 #pragma once
 
 #include "server/cluster/peer/client.h"

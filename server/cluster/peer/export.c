@@ -4,52 +4,52 @@
 #include <stdio.h>
 #include <string.h>
 
-void fa_counter_init(fa_counter *counter)
+void fa_peer_export_init(fa_peer_export *export)
 {
-    *counter = (fa_counter){0};
-    fa_monitor_init(&counter->monitor);
-    fa_signal_init(&counter->changed);
+    *export = (fa_peer_export){0};
+    fa_monitor_init(&export->monitor);
+    fa_signal_init(&export->changed);
 }
 
-void fa_counter_set_secret(fa_counter *counter, const char *secret)
+void fa_peer_export_set_secret(fa_peer_export *export, const char *secret)
 {
-    fa_monitor_enter(&counter->monitor);
-    snprintf(counter->secret, sizeof counter->secret, "%s", secret);
-    fa_monitor_leave(&counter->monitor);
+    fa_monitor_enter(&export->monitor);
+    snprintf(export->secret, sizeof export->secret, "%s", secret);
+    fa_monitor_leave(&export->monitor);
 }
 
-void fa_counter_lend(fa_counter *counter, const fa_aggregate *sum, const fa_sum_label *label)
+void fa_peer_export_lend(fa_peer_export *export, const fa_aggregate *sum, const fa_sum_label *label)
 {
-    fa_monitor_enter(&counter->monitor);
-    counter->sum = sum;
-    counter->label = *label;
-    fa_monitor_leave(&counter->monitor);
-    fa_signal_raise(&counter->changed);
+    fa_monitor_enter(&export->monitor);
+    export->sum = sum;
+    export->label = *label;
+    fa_monitor_leave(&export->monitor);
+    fa_signal_raise(&export->changed);
 }
 
-void fa_counter_withdraw(fa_counter *counter)
+void fa_peer_export_withdraw(fa_peer_export *export)
 {
-    fa_monitor_enter(&counter->monitor);
-    counter->sum = NULL;
-    fa_monitor_leave(&counter->monitor);
-    fa_signal_raise(&counter->changed);
-    fa_monitor_enter(&counter->monitor);
-    while (counter->borrowers > 0) {
-        fa_monitor_wait(&counter->monitor);
+    fa_monitor_enter(&export->monitor);
+    export->sum = NULL;
+    fa_monitor_leave(&export->monitor);
+    fa_signal_raise(&export->changed);
+    fa_monitor_enter(&export->monitor);
+    while (export->borrowers > 0) {
+        fa_monitor_wait(&export->monitor);
     }
-    fa_monitor_leave(&counter->monitor);
+    fa_monitor_leave(&export->monitor);
 }
 
-bool fa_counter_admit(fa_counter *counter, const char *bearer, fa_error *err)
+bool fa_peer_export_admit(fa_peer_export *export, const char *bearer, fa_error *err)
 {
-    if (!counter) {
+    if (!export) {
         return fa_fail(err, FA_UNAUTHENTICATED,
                        "this call is for replicas, and this server is in no cluster");
     }
-    fa_monitor_enter(&counter->monitor);
-    size_t length = strlen(counter->secret);
-    bool matches = strlen(bearer) == length && CRYPTO_memcmp(bearer, counter->secret, length) == 0;
-    fa_monitor_leave(&counter->monitor);
+    fa_monitor_enter(&export->monitor);
+    size_t length = strlen(export->secret);
+    bool matches = strlen(bearer) == length && CRYPTO_memcmp(bearer, export->secret, length) == 0;
+    fa_monitor_leave(&export->monitor);
     if (length == 0) {
         return fa_fail(err, FA_UNAVAILABLE, "this replica has yet to join its cluster's run");
     }
@@ -57,32 +57,32 @@ bool fa_counter_admit(fa_counter *counter, const char *bearer, fa_error *err)
            fa_fail(err, FA_UNAUTHENTICATED, "this call is for replicas, and it lacks the cluster's secret");
 }
 
-const fa_aggregate *fa_counter_borrow(fa_counter *counter, fa_sum_label *label)
+const fa_aggregate *fa_peer_export_borrow(fa_peer_export *export, fa_sum_label *label)
 {
-    fa_monitor_enter(&counter->monitor);
-    bool fits = counter->label.round == label->round && counter->label.discards == label->discards;
-    const fa_aggregate *sum = fits ? counter->sum : NULL;
+    fa_monitor_enter(&export->monitor);
+    bool fits = export->label.round == label->round && export->label.discards == label->discards;
+    const fa_aggregate *sum = fits ? export->sum : NULL;
     if (sum) {
-        *label = counter->label;
-        counter->borrowers++;
+        *label = export->label;
+        export->borrowers++;
     }
-    fa_monitor_leave(&counter->monitor);
+    fa_monitor_leave(&export->monitor);
     return sum;
 }
 
-bool fa_counter_is_lending(fa_counter *counter)
+bool fa_peer_export_is_lending(fa_peer_export *export)
 {
-    fa_monitor_enter(&counter->monitor);
-    bool is_lending = counter->sum != NULL;
-    fa_monitor_leave(&counter->monitor);
+    fa_monitor_enter(&export->monitor);
+    bool is_lending = export->sum != NULL;
+    fa_monitor_leave(&export->monitor);
     return is_lending;
 }
 
-void fa_counter_give_back(fa_counter *counter)
+void fa_peer_export_give_back(fa_peer_export *export)
 {
-    fa_monitor_enter(&counter->monitor);
-    counter->borrowers--;
-    fa_monitor_leave_changed(&counter->monitor);
+    fa_monitor_enter(&export->monitor);
+    export->borrowers--;
+    fa_monitor_leave_changed(&export->monitor);
 }
 
 fa_state fa_offer_state(const fa_state *state)

@@ -5,7 +5,7 @@
 #include "server/cluster/peer/call.h"
 
 typedef struct {
-    fa_draft draft;
+    fa_temp_file draft;
     fa_hasher *hasher;
     bool has_size;
     uint64_t size;
@@ -30,7 +30,7 @@ static bool read_bulk(void *context, const uint8_t *data, size_t size, fa_error 
         return fa_fail(err, FA_SIZE_MISMATCH, "more came than the %" PRIu64 " bytes announced", self->size);
     }
     fa_hasher_add(self->hasher, data, size);
-    return fa_draft_append(&self->draft, data, size, err);
+    return fa_temp_file_append(&self->draft, data, size, err);
 }
 
 bool fa_peer_fetch_file(const fa_peer *peer, Fedagg__Cluster__FileRequest__Kind kind, uint64_t version,
@@ -41,13 +41,14 @@ bool fa_peer_fetch_file(const fa_peer *peer, Fedagg__Cluster__FileRequest__Kind 
     request.version = version;
     fetching self = {.hasher = fa_hasher_create(err)};
     bool is_model = kind == FEDAGG__CLUSTER__FILE_REQUEST__KIND__MODEL;
-    bool ok = self.hasher && (is_model ? fa_draft_begin_shared : fa_draft_begin)(&self.draft, path, err);
+    bool ok =
+        self.hasher && (is_model ? fa_temp_file_begin_shared : fa_temp_file_begin)(&self.draft, path, err);
     if (ok) {
         fa_peer_reader reader = {read_message, read_bulk, &self};
         ok = fa_peer_call(peer, &fa_method_read_file, &request.base, &reader, err) &&
              (fa_digest_equal(fa_hasher_digest(self.hasher), digest) ||
               fa_fail(err, FA_DIGEST_MISMATCH, "its file does not have the digest that the cluster gives"));
-        ok = fa_draft_end(&self.draft, ok, err);
+        ok = fa_temp_file_end(&self.draft, ok, err);
     }
     fa_hasher_free(self.hasher);
     return ok || fa_fail_within(err, "cannot fetch %s from the replica at %s", path, peer->address);

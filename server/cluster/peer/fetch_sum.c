@@ -1,9 +1,9 @@
 /* The caller's end of ReadSum. */
 #include <string.h>
 
+#include "server/aggregate/fold/merge.h"
 #include "server/cluster/peer/call.h"
 #include "server/cluster/view.h"
-#include "server/aggregate/fold/merge.h"
 
 typedef struct {
     fa_sum_label *label;

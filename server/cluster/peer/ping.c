@@ -1,6 +1,6 @@
 /* Ping: tells another replica that this one can be reached, and has the run. */
-#include "server/cluster/peer/methods.h"
 #include "server/api/grpc/exchange.h"
+#include "server/cluster/peer/methods.h"
 
 static void advance(fa_exchange *exchange)
 {

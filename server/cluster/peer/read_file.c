@@ -3,9 +3,9 @@
 #include <inttypes.h>
 
 #include "core/checked.h"
+#include "server/api/grpc/exchange.h"
 #include "server/cluster/peer/export.h"
 #include "server/cluster/peer/methods.h"
-#include "server/api/grpc/exchange.h"
 #include "server/store/optimizer_state.h"
 
 enum {
@@ -21,7 +21,7 @@ typedef struct {
 
 static const file_kind kinds[] = {
     [FEDAGG__CLUSTER__FILE_REQUEST__KIND__MODEL] = {"model", fa_model_path, .is_offered = true},
-    [FEDAGG__CLUSTER__FILE_REQUEST__KIND__OPTIMIZER] = {"optimiser's state", fa_moments_path},
+    [FEDAGG__CLUSTER__FILE_REQUEST__KIND__OPTIMIZER] = {"optimiser's state", fa_optimizer_state_path},
     [FEDAGG__CLUSTER__FILE_REQUEST__KIND__LEDGER] = {"ledger", fa_ledger_path, .is_offered = true,
                                                      .has_forerunner = true},
 };
@@ -37,7 +37,7 @@ typedef struct {
 
 static bool is_published(const file_call *self)
 {
-    return self->version <= fa_run_progress(self->exchange.service->run).version;
+    return self->version <= fa_run_summarize(self->exchange.service->run).version;
 }
 
 /* Returns whether to look elsewhere. */

@@ -4,10 +4,10 @@
  * bytes in the cache when it copies them. */
 #include "core/checked.h"
 #include "rpc/aggregator.h"
-#include "server/cluster/peer/export.h"
-#include "server/cluster/peer/methods.h"
 #include "server/aggregate/fold/merge.h"
 #include "server/api/grpc/exchange.h"
+#include "server/cluster/peer/export.h"
+#include "server/cluster/peer/methods.h"
 
 #define HEARTBEAT_INTERVAL (200 * FA_MILLISECOND)
 
@@ -18,7 +18,7 @@ enum {
 
 typedef struct {
     fa_exchange exchange;
-    fa_counter *counter;
+    fa_peer_export *export;
     fa_sum_label label;
     bool writable;
 
@@ -64,7 +64,7 @@ static void send_digest(const sum_call *self)
 static void await_sum(sum_call *self)
 {
     fa_exchange *exchange = &self->exchange;
-    self->sum = fa_counter_borrow(self->counter, &self->label);
+    self->sum = fa_peer_export_borrow(self->export, &self->label);
     uint64_t now = fa_now();
     if (self->sum) {
         fa_exchange_phase(exchange, "Send");
@@ -73,7 +73,7 @@ static void await_sum(sum_call *self)
         exchange->heartbeat_at = now + HEARTBEAT_INTERVAL;
         send_heartbeat(self);
     }
-    fa_exchange_wait(exchange, &self->counter->changed,
+    fa_exchange_wait(exchange, &self->export->changed,
                      self->sum ? 0 : exchange->heartbeat_at - now + FA_MILLISECOND);
 }
 
@@ -108,7 +108,7 @@ static void send_stretch(sum_call *self)
 static void cancel_if_withdrawn(fa_exchange *exchange)
 {
     const sum_call *self = (sum_call *)exchange;
-    if (self->sum && exchange->call && !fa_counter_is_lending(self->counter)) {
+    if (self->sum && exchange->call && !fa_peer_export_is_lending(self->export)) {
         exchange->over = true;
         exchange->outcome = FA_CANCELLED;
         fa_call_cancel(exchange->call);
@@ -135,7 +135,7 @@ static void on_message(void *context, const ProtobufCMessage *message)
     sum_call *self = context;
     const Fedagg__Cluster__SumRequest *request = (const Fedagg__Cluster__SumRequest *)message;
     fa_exchange_enter(&self->exchange);
-    self->counter = self->exchange.service->host->counter;
+    self->export = self->exchange.service->host->export;
     self->label = (fa_sum_label){request->round, request->discards};
     self->writable = true;
     fa_error err;
@@ -157,7 +157,7 @@ static void destroy(fa_exchange *exchange)
     const sum_call *self = (sum_call *)exchange;
     fa_hasher_free(self->hasher);
     if (self->sum) {
-        fa_counter_give_back(self->counter);
+        fa_peer_export_give_back(self->export);
     }
 }
 

@@ -16,10 +16,10 @@ typedef enum {
     FA_FOR_AUTHORITY,
     FA_FOR_SERVER,
     FA_FOR_CLIENT, /* and so useless for posing as the server */
-} fa_purpose;
+} fa_certificate_purpose;
 
 typedef struct {
-    fa_purpose purpose;
+    fa_certificate_purpose purpose;
     const char *name;
     uint64_t days;
     const fa_text_list *hosts; /* a server's names and addresses, besides those of loopback */

@@ -5,8 +5,8 @@
 #include <string.h>
 
 #include "rpc/address.h"
-#include "server/base/machine.h"
 #include "server/aggregate/rules/rule.h"
+#include "server/base/machine.h"
 
 #define DEFAULT_MEMORY_BUDGET (512 * FA_MIB)
 

@@ -3,10 +3,10 @@
 
 #include "core/log.h"
 #include "fedagg/kernel.h"
-#include "server/base/options/options.h"
-#include "server/daemon/config/upstream.h"
-#include "server/base/options/values.h"
 #include "server/base/cost/meter.h"
+#include "server/base/options/options.h"
+#include "server/base/options/values.h"
+#include "server/daemon/config/upstream.h"
 
 #define FA_LEAST_BUDGET FA_MIB
 
@@ -68,7 +68,8 @@ typedef struct {
     uint64_t lease, away_limit;
 } fa_cluster_options;
 
-/* Sets of options, as server/daemon/config/remembered.h describes them. Both are NULL without a state directory. */
+/* Sets of options, as server/daemon/config/remembered.h describes them. Both are NULL without a state
+ * directory. */
 typedef struct {
     struct json_t *given; /* to this start */
     struct json_t *kept;  /* those, and the ones that the directory remembers */

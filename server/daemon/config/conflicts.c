@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "kernels/totals.h"
-#include "server/aggregate/privacy/options.h"
 #include "server/aggregate/optimizer/methods.h"
+#include "server/aggregate/privacy/options.h"
 #include "server/aggregate/rules/rule.h"
 #include "server/aggregate/rules/update_buffer.h"
 
@@ -66,7 +66,7 @@ static bool check_private(const fa_config *config, const char *rule, fa_error *e
 static bool check_cluster(const fa_config *config, const char *rule, fa_error *err)
 {
     const conflict rows[] = {
-        {fa_rule_of(config)->shelves, rule,
+        {fa_rule_of(config)->buffers_updates, rule,
          "that rule needs every update in one place, and replicas exchange only sums"},
         {config->mode == FA_MODE_ASYNC, "--mode async",
          "replicas agree on one round at a time, and keep no older bases"},
@@ -94,7 +94,7 @@ static bool check_relay(const fa_config *config, const char *rule, fa_error *err
         {config->hold, "--hold", "each round opens when the parent gives the relay its task"},
         {strcmp(config->optimizer.name, "none") != 0, "--optimizer",
          "the root takes that step, once for all"},
-        {fa_rule_of(config)->shelves, rule, "that rule needs every update in one place"},
+        {fa_rule_of(config)->buffers_updates, rule, "that rule needs every update in one place"},
         {strcmp(config->aggregator, "fedavg") != 0, rule, "a relay passes on plain weighted sums"},
         {config->mode == FA_MODE_ASYNC, "--mode async", "a sum is of updates that trained on one version"},
         {config->privacy.noise > 0, "--dp-noise", "a relay publishes nothing of its own to add noise to"},
@@ -115,10 +115,10 @@ static bool check_numbers(const fa_config *config, fa_error *err)
         return fa_fail(err, FA_INVALID,
                        "--max-weight is below 2^-32, the least weight that an update can have");
     }
-    if (fa_rule_of(config)->shelves && config->clients_per_round > FA_MAX_SHELVED) {
+    if (fa_rule_of(config)->buffers_updates && config->clients_per_round > FA_MAX_BUFFERED) {
         return fa_fail(err, FA_INVALID,
                        "--aggregator %s keeps a whole round, so --clients-per-round can be at most %d",
-                       config->aggregator, FA_MAX_SHELVED);
+                       config->aggregator, FA_MAX_BUFFERED);
     }
     return true;
 }

@@ -2,9 +2,9 @@
 
 #include <string.h>
 
-#include "server/daemon/config/remembered.h"
 #include "server/aggregate/optimizer/methods.h"
 #include "server/aggregate/rules/robust/robust.h"
+#include "server/daemon/config/remembered.h"
 
 typedef struct {
     const char *option;
@@ -29,11 +29,11 @@ static dependencies dependencies_of(const fa_config *config)
          "--aggregator krum, multi-krum or bulyan"},
         {"krum-keep", rule == &fa_rule_multi_krum, "--aggregator multi-krum"},
         {"population", rule->has_controls, "--aggregator scaffold"},
-        {"server-lr", fa_optimizer_heeds(optimizer, "server-lr")},
-        {"beta1", fa_optimizer_heeds(optimizer, "beta1")},
-        {"beta2", fa_optimizer_heeds(optimizer, "beta2")},
-        {"tau", fa_optimizer_heeds(optimizer, "tau")},
-        {"bias-correction", fa_optimizer_heeds(optimizer, "bias-correction")},
+        {"server-lr", fa_optimizer_uses_option(optimizer, "server-lr")},
+        {"beta1", fa_optimizer_uses_option(optimizer, "beta1")},
+        {"beta2", fa_optimizer_uses_option(optimizer, "beta2")},
+        {"tau", fa_optimizer_uses_option(optimizer, "tau")},
+        {"bias-correction", fa_optimizer_uses_option(optimizer, "bias-correction")},
         {"max-staleness", is_async, "--mode async"},
         {"staleness-exponent", is_async, "--mode async"},
         {"seed", config->cohort.roster != NULL, "--roster"},

@@ -3,10 +3,10 @@
 #include <string.h>
 
 #include "core/checked.h"
-#include "server/daemon/config/effects.h"
 #include "server/aggregate/optimizer/methods.h"
+#include "server/daemon/config/effects.h"
 
-void fa_terms_set(fa_terms *terms, const char *name, const char *value)
+void fa_public_options_set(fa_public_options *terms, const char *name, const char *value)
 {
     size_t at = 0;
     while (at < terms->count && strcmp(terms->names[at].text, name) != 0) {
@@ -31,7 +31,7 @@ static bool is_implied(const fa_config *config, const char *option)
            (strcmp(option, "population") == 0 && config->population == 0);
 }
 
-void fa_terms_describe(fa_terms *terms, const fa_config *config)
+void fa_public_options_describe(fa_public_options *terms, const fa_config *config)
 {
     fa_config effective = *config;
     effective.optimizer = fa_optimizer_resolve(&config->optimizer);
@@ -47,7 +47,7 @@ void fa_terms_describe(fa_terms *terms, const fa_config *config)
         fa_option_cursor at = {0};
         if (fa_has_effect(&effective, options[i]) && !is_implied(config, options[i]) &&
             fa_options_find(&fa_serve_syntax, options[i], &at)) {
-            fa_terms_set(terms, options[i], fa_option_spell(at.option, &effective).text);
+            fa_public_options_set(terms, options[i], fa_option_spell(at.option, &effective).text);
         }
     }
 }

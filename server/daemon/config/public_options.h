@@ -1,7 +1,7 @@
 /* The run's terms: the options that say how updates become a version and how private they are. Status tells
  * them to every caller, so that a site can check what it takes part in. No path or secret is among them.
  *
- * An fa_terms points into itself, so it must not be copied. Any thread may fill one of its own. */
+ * An fa_public_options points into itself, so it must not be copied. Any thread may fill one of its own. */
 #pragma once
 
 #include "rpc/aggregator.h"
@@ -16,11 +16,11 @@ typedef struct {
     Fedagg__V1__Status__SettingsEntry *list[FA_MAX_TERMS]; /* for Status.settings */
     Fedagg__V1__Status__SettingsEntry entries[FA_MAX_TERMS];
     fa_name names[FA_MAX_TERMS], values[FA_MAX_TERMS];
-} fa_terms;
+} fa_public_options;
 
 /* Gives each option its effective value, as it would be typed. It leaves out the parameters of a rule,
  * optimiser or mode that is not in use. */
-void fa_terms_describe(fa_terms *terms, const fa_config *config);
+void fa_public_options_describe(fa_public_options *terms, const fa_config *config);
 
 /* Adds a term or replaces its value, and copies both texts. A term beyond FA_MAX_TERMS is dropped. */
-void fa_terms_set(fa_terms *terms, const char *name, const char *value);
+void fa_public_options_set(fa_public_options *terms, const char *name, const char *value);

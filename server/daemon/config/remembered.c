@@ -70,7 +70,7 @@ bool fa_is_reset(const fa_text_list *reset, const char *option)
 
 static bool is_key_reset(const fa_text_list *reset, const char *text)
 {
-    fa_setting setting;
+    fa_key_value setting;
     fa_error ignored;
     if (!fa_setting_parse(text, &setting, &ignored)) {
         return false;

@@ -2,9 +2,9 @@
 
 #include <string.h>
 
+#include "server/daemon/config/inference.h"
 #include "server/daemon/config/remembered.h"
 #include "server/run/table/catalog.h"
-#include "server/daemon/config/inference.h"
 #include "server/store/stored_options.h"
 
 /* A key of options.json that is no option. It keeps a directory lenient once the file has been written. */
@@ -74,7 +74,7 @@ static bool consult_run(fa_config *config, const char *name, json_t *earlier, bo
 
 /* A later run's own options beat the daemon's. Without a warning, the operator would not know that they did.
  */
-static void note_own_options(fa_config *config, const fa_listing *served)
+static void note_own_options(fa_config *config, const fa_run_entry *served)
 {
     config->remembered.has_own_end = served->is_stopped;
     for (size_t i = 0; i < json_array_size(served->options); i++) {
@@ -102,7 +102,7 @@ static json_t *load_earlier(fa_config *config, fa_error *err)
     fa_catalog catalog = {0};
     bool ok = earlier || fa_fail_memory(err);
     if (ok && fa_catalog_load(&catalog, config->state_dir, err)) {
-        const fa_listing *served = fa_catalog_served(&catalog);
+        const fa_run_entry *served = fa_catalog_served(&catalog);
         if (served) {
             note_own_options(config, served);
             ok = consult_run(config, served->name, earlier, has_file, err);

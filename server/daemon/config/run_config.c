@@ -40,7 +40,7 @@ static bool apply(const json_t *options, fa_config *config, fa_error *err)
 }
 
 /* Only a new run's options are checked for effect. A listed one goes on with what it began with. */
-static bool fill(fa_setup *setup, const fa_config *daemon, bool is_new, fa_error *err)
+static bool fill(fa_run_config *setup, const fa_config *daemon, bool is_new, fa_error *err)
 {
     fa_config *config = &setup->config;
     *config = *daemon;
@@ -58,10 +58,10 @@ static bool fill(fa_setup *setup, const fa_config *daemon, bool is_new, fa_error
            fa_config_finish_serve(config, err);
 }
 
-static fa_setup *create(const fa_config *daemon, const char *name, json_t *options, const fa_state *stored,
-                        fa_error *err)
+static fa_run_config *create(const fa_config *daemon, const char *name, json_t *options,
+                             const fa_state *stored, fa_error *err)
 {
-    fa_setup *setup = malloc(sizeof *setup);
+    fa_run_config *setup = malloc(sizeof *setup);
     if (!setup) {
         fa_fail_memory(err);
         return NULL;
@@ -70,28 +70,28 @@ static fa_setup *create(const fa_config *daemon, const char *name, json_t *optio
     setup->options = json_incref(options);
     setup->fixed = stored ? json_incref(stored->fixed) : NULL;
     if (!fill(setup, daemon, !stored, err)) {
-        fa_setup_free(setup);
+        fa_run_config_free(setup);
         return NULL;
     }
     return setup;
 }
 
-fa_setup *fa_setup_create(const fa_config *daemon, const char *name, json_t *options, fa_error *err)
+fa_run_config *fa_run_config_create(const fa_config *daemon, const char *name, json_t *options, fa_error *err)
 {
     return create(daemon, name, options, NULL, err);
 }
 
-fa_setup *fa_setup_restore(const fa_config *daemon, const fa_listing *listing, fa_error *err)
+fa_run_config *fa_run_config_restore(const fa_config *daemon, const fa_run_entry *listing, fa_error *err)
 {
     fa_state state;
-    fa_setup *setup = fa_state_peek(&state, fa_run_directory(daemon->state_dir, listing->name).text, err)
-                          ? create(daemon, listing->name, listing->options, &state, err)
-                          : NULL;
+    fa_run_config *setup = fa_state_peek(&state, fa_run_directory(daemon->state_dir, listing->name).text, err)
+                               ? create(daemon, listing->name, listing->options, &state, err)
+                               : NULL;
     fa_state_close(&state);
     return setup;
 }
 
-void fa_setup_free(fa_setup *setup)
+void fa_run_config_free(fa_run_config *setup)
 {
     if (setup) {
         json_decref(setup->options);

@@ -4,11 +4,11 @@
 #include <string.h>
 
 #include "core/clock.h"
-#include "server/daemon/config/remembered.h"
-#include "server/base/options/units.h"
-#include "server/model/update_meta.h"
 #include "server/aggregate/optimizer/methods.h"
 #include "server/aggregate/rules/rule.h"
+#include "server/base/options/units.h"
+#include "server/daemon/config/remembered.h"
+#include "server/model/update_meta.h"
 
 #define FIELD(member) offsetof(fa_config, member)
 #define YEAR (FA_SECOND * 3600 * 24 * 365)

@@ -33,19 +33,19 @@ uint64_t fa_cohort_bytes(uint64_t places)
 void fa_cohort_init(fa_cohort *cohort, const fa_cohort_rules *rules)
 {
     *cohort = (fa_cohort){.rules = *rules};
-    fa_seating_init(&cohort->seating);
+    fa_places_init(&cohort->table);
 }
 
 void fa_cohort_clear(fa_cohort *cohort)
 {
-    fa_seating_clear(&cohort->seating);
+    fa_places_clear(&cohort->table);
     fa_draw_clear(&cohort->draw);
 }
 
 fa_cohort_counts fa_cohort_count(const fa_cohort *cohort)
 {
-    const uint64_t *counts = cohort->seating.counts;
-    return (fa_cohort_counts){cohort->seating.selected, counts[FA_PLACE_ACCEPTED], counts[FA_PLACE_REFUSED],
+    const uint64_t *counts = cohort->table.counts;
+    return (fa_cohort_counts){cohort->table.selected, counts[FA_PLACE_ACCEPTED], counts[FA_PLACE_REFUSED],
                               counts[FA_PLACE_ABANDONED],
                               counts[FA_PLACE_RESERVED] + counts[FA_PLACE_TRAINING] +
                                   counts[FA_PLACE_SENDING] + counts[FA_PLACE_STORING]};
@@ -55,7 +55,7 @@ fa_cohort_counts fa_cohort_count(const fa_cohort *cohort)
 
 static void move(fa_cohort *cohort, fa_candidate *candidate, fa_place place, uint64_t now)
 {
-    fa_seating_move(&cohort->seating, candidate, place, now + cohort->rules.abandon_after);
+    fa_places_move(&cohort->table, candidate, place, now + cohort->rules.abandon_after);
     if (cohort->open) {
         cohort->rules.observe(cohort->rules.context, candidate->name, place);
     }
@@ -64,16 +64,16 @@ static void move(fa_cohort *cohort, fa_candidate *candidate, fa_place place, uin
 /* One that has lost its place is remembered, within reason, in case it comes late. */
 static void let_go(fa_cohort *cohort, fa_candidate *candidate)
 {
-    const uint64_t *counts = cohort->seating.counts;
+    const uint64_t *counts = cohort->table.counts;
     bool too_many = counts[FA_PLACE_REFUSED] + counts[FA_PLACE_ABANDONED] > FA_REMEMBERED_LOSERS;
     if (candidate->place == FA_PLACE_NONE || (too_many && cohort->kind != FA_COHORT_NAMED)) {
-        fa_seating_forget(&cohort->seating, candidate);
+        fa_places_forget(&cohort->table, candidate);
     }
 }
 
 static bool has_vacancy(const fa_cohort *cohort)
 {
-    return fa_seating_held(&cohort->seating) + cohort->seating.invited_count < cohort->places;
+    return fa_places_held(&cohort->table) + cohort->table.invited_count < cohort->places;
 }
 
 /* With no memory for it, the place stays vacant. */
@@ -84,7 +84,7 @@ static bool reserve_next(fa_cohort *cohort, uint8_t no_shows, uint64_t now)
             continue;
         }
         fa_error ignored;
-        fa_candidate *candidate = fa_seating_enrol(&cohort->seating, name, &ignored);
+        fa_candidate *candidate = fa_places_enrol(&cohort->table, name, &ignored);
         if (!candidate) {
             return false;
         }
@@ -99,11 +99,11 @@ static bool reserve_next(fa_cohort *cohort, uint8_t no_shows, uint64_t now)
 
 static bool invite_next(fa_cohort *cohort, uint64_t now)
 {
-    for (fa_candidate *candidate; (candidate = fa_seating_call_next(&cohort->seating));) {
+    for (fa_candidate *candidate; (candidate = fa_places_call_next(&cohort->table));) {
         if (!fa_place_is_held(candidate->place) && now < candidate->back_at + GONE_AFTER) {
             candidate->deadline =
                 fa_max(now, candidate->back_at) + fa_min(GRACE, cohort->rules.abandon_after);
-            fa_seating_set_invited(&cohort->seating, candidate, true);
+            fa_places_set_invited(&cohort->table, candidate, true);
             return true;
         }
         let_go(cohort, candidate);
@@ -133,14 +133,14 @@ static void take_away(fa_cohort *cohort, fa_candidate *candidate, fa_place fate,
 void fa_cohort_begin(fa_cohort *cohort, uint64_t round)
 {
     assert(!cohort->open);
-    fa_seating_reset(&cohort->seating, !cohort->draw.population);
+    fa_places_reset(&cohort->table, !cohort->draw.population);
     cohort->round = round;
     cohort->kind = FA_COHORT_NONE;
 }
 
 bool fa_cohort_recall(fa_cohort *cohort, const char *name, fa_place place, uint64_t now, fa_error *err)
 {
-    fa_candidate *candidate = fa_seating_enrol(&cohort->seating, name, err);
+    fa_candidate *candidate = fa_places_enrol(&cohort->table, name, err);
     if (candidate) {
         move(cohort, candidate, place, now);
         let_go(cohort, candidate);
@@ -151,7 +151,7 @@ bool fa_cohort_recall(fa_cohort *cohort, const char *name, fa_place place, uint6
 bool fa_cohort_open(fa_cohort *cohort, char *const *names, size_t count, uint64_t now, fa_error *err)
 {
     for (size_t i = 0; i < count; i++) { /* first, so that a failure leaves it closed */
-        if (!fa_seating_enrol(&cohort->seating, names[i], err)) {
+        if (!fa_places_enrol(&cohort->table, names[i], err)) {
             return false;
         }
     }
@@ -163,7 +163,7 @@ bool fa_cohort_open(fa_cohort *cohort, char *const *names, size_t count, uint64_
     cohort->open = cohort->kind != FA_COHORT_NONE;
     cohort->opened_at = now;
     for (size_t i = 0; i < count; i++) {
-        fa_candidate *candidate = fa_seating_find(&cohort->seating, names[i]);
+        fa_candidate *candidate = fa_places_find(&cohort->table, names[i]);
         if (candidate->place == FA_PLACE_NONE) {
             move(cohort, candidate, FA_PLACE_RESERVED, now);
         }
@@ -176,7 +176,7 @@ void fa_cohort_close(fa_cohort *cohort, uint64_t now)
 {
     cohort->last_length = cohort->open ? now - cohort->opened_at : cohort->last_length;
     cohort->open = false;
-    for (fa_candidate *candidate; (candidate = TAILQ_FIRST(&cohort->seating.timed));) {
+    for (fa_candidate *candidate; (candidate = TAILQ_FIRST(&cohort->table.timed));) {
         move(cohort, candidate, FA_PLACE_ABANDONED, now);
     }
 }
@@ -193,7 +193,7 @@ void fa_cohort_resize(fa_cohort *cohort, uint64_t places, uint64_t now)
 void fa_cohort_forgive(fa_cohort *cohort, uint64_t since, uint64_t now)
 {
     fa_candidate *candidate;
-    TAILQ_FOREACH (candidate, &cohort->seating.timed, link) {
+    TAILQ_FOREACH (candidate, &cohort->table.timed, link) {
         candidate->deadline = fa_min(candidate->deadline + (now - since), now + cohort->rules.abandon_after);
     }
     cohort->opened_at = fa_min(cohort->opened_at + (now - since), now);
@@ -202,11 +202,10 @@ void fa_cohort_forgive(fa_cohort *cohort, uint64_t since, uint64_t now)
 static bool end_invitations(fa_cohort *cohort, uint64_t now)
 {
     bool any = false;
-    for (fa_candidate *candidate = TAILQ_FIRST(&cohort->seating.invited), *next; candidate;
-         candidate = next) {
+    for (fa_candidate *candidate = TAILQ_FIRST(&cohort->table.invited), *next; candidate; candidate = next) {
         next = TAILQ_NEXT(candidate, link);
         if (candidate->deadline <= now) {
-            fa_seating_set_invited(&cohort->seating, candidate, false);
+            fa_places_set_invited(&cohort->table, candidate, false);
             let_go(cohort, candidate);
             any = true;
         }
@@ -225,12 +224,12 @@ bool fa_cohort_tick(fa_cohort *cohort, uint64_t now, uint64_t *next)
     }
     bool freed = end_invitations(cohort, now);
     fa_candidate *candidate;
-    while ((candidate = TAILQ_FIRST(&cohort->seating.timed)) && candidate->deadline <= now) {
+    while ((candidate = TAILQ_FIRST(&cohort->table.timed)) && candidate->deadline <= now) {
         take_away(cohort, candidate, FA_PLACE_ABANDONED, now);
         freed = true;
     }
     *next = candidate ? candidate->deadline : *next;
-    TAILQ_FOREACH (candidate, &cohort->seating.invited, link) {
+    TAILQ_FOREACH (candidate, &cohort->table.invited, link) {
         *next = fa_min(*next, candidate->deadline);
     }
     return freed;
@@ -258,7 +257,7 @@ static bool may_sit(const fa_cohort *cohort, const fa_candidate *candidate, cons
 /* Seats a client that may sit. A place's time starts again with each step forward, and only then. */
 static bool advance(fa_cohort *cohort, const char *name, fa_place place, uint64_t now, fa_error *err)
 {
-    fa_candidate *candidate = fa_seating_enrol(&cohort->seating, name, err);
+    fa_candidate *candidate = fa_places_enrol(&cohort->table, name, err);
     if (candidate && (!fa_place_is_held(candidate->place) || candidate->place < place)) {
         move(cohort, candidate, place, now);
     }
@@ -279,21 +278,21 @@ static uint64_t choose_absence(fa_cohort *cohort, uint64_t now)
 static void line_up(fa_cohort *cohort, const char *name, uint64_t back_at)
 {
     fa_error ignored;
-    fa_candidate *candidate = fa_seating_enrol(&cohort->seating, name, &ignored);
+    fa_candidate *candidate = fa_places_enrol(&cohort->table, name, &ignored);
     if (!candidate) {
         return;
     }
     candidate->back_at = back_at;
     bool by_draw = cohort->kind == FA_COHORT_DRAWN && candidate->place == FA_PLACE_NONE;
     uint64_t key = by_draw ? fa_draw_key(&cohort->draw, name) / 2 : UINT64_MAX / 2 + cohort->turned_away;
-    if (!candidate->in_line && !fa_seating_line_up(&cohort->seating, candidate, key)) {
+    if (!candidate->in_line && !fa_places_line_up(&cohort->table, candidate, key)) {
         let_go(cohort, candidate);
     }
 }
 
 uint64_t fa_cohort_ask(fa_cohort *cohort, const char *name, bool stays, uint64_t now)
 {
-    const fa_candidate *candidate = fa_seating_find(&cohort->seating, name);
+    const fa_candidate *candidate = fa_places_find(&cohort->table, name);
     fa_error ignored;
     if (!cohort->open ||
         (may_sit(cohort, candidate, name) && advance(cohort, name, FA_PLACE_TRAINING, now, &ignored))) {
@@ -308,7 +307,7 @@ uint64_t fa_cohort_ask(fa_cohort *cohort, const char *name, bool stays, uint64_t
 
 void fa_cohort_keep_waiting(fa_cohort *cohort, const char *name, uint64_t now)
 {
-    fa_candidate *candidate = fa_seating_find(&cohort->seating, name);
+    fa_candidate *candidate = fa_places_find(&cohort->table, name);
     if (candidate) {
         candidate->back_at = now;
     }
@@ -319,11 +318,11 @@ bool fa_cohort_admit(fa_cohort *cohort, const char *name, uint64_t now, fa_error
     if (!cohort->open) {
         return true;
     }
-    const fa_seating *seating = &cohort->seating;
-    const fa_candidate *candidate = fa_seating_find(seating, name);
+    const fa_places *table = &cohort->table;
+    const fa_candidate *candidate = fa_places_find(table, name);
     bool had_place = candidate && candidate->place != FA_PLACE_NONE;
     /* An update in hand is worth more than a successor who has not even come. */
-    bool is_needed = fa_seating_held(seating) - seating->counts[FA_PLACE_RESERVED] < cohort->places;
+    bool is_needed = fa_places_held(table) - table->counts[FA_PLACE_RESERVED] < cohort->places;
     if (may_sit(cohort, candidate, name) || (had_place && is_needed)) {
         return advance(cohort, name, FA_PLACE_SENDING, now, err);
     }
@@ -336,7 +335,7 @@ bool fa_cohort_admit(fa_cohort *cohort, const char *name, uint64_t now, fa_error
 void fa_cohort_follow(fa_cohort *cohort, const char *name, fa_place place, uint64_t now)
 {
     if (cohort->open) {
-        fa_candidate *candidate = fa_seating_find(&cohort->seating, name);
+        fa_candidate *candidate = fa_places_find(&cohort->table, name);
         assert(candidate && fa_place_is_held(candidate->place));
         move(cohort, candidate, place, now);
     }
@@ -344,7 +343,7 @@ void fa_cohort_follow(fa_cohort *cohort, const char *name, fa_place place, uint6
 
 bool fa_cohort_refuse(fa_cohort *cohort, const char *name, uint64_t now)
 {
-    fa_candidate *candidate = fa_seating_find(&cohort->seating, name);
+    fa_candidate *candidate = fa_places_find(&cohort->table, name);
     bool is_out = cohort->open && candidate && fa_place_is_timed(candidate->place);
     if (is_out) {
         take_away(cohort, candidate, FA_PLACE_REFUSED, now);

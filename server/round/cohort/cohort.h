@@ -1,4 +1,5 @@
-/* Who has a place in the round at hand. Like the round and the jury, it is pure: time is passed in.
+/* Who has a place in the round at hand. Like the round and the evaluation scheduler, it is pure: time is
+ * passed in.
  *
  *     reserved --> training --> sending --> storing --> accepted
  *         '------------'-----------'--> abandoned or refused, and the place goes to another
@@ -31,7 +32,7 @@ typedef enum {
 typedef struct {
     fa_cohort_rules rules;
     fa_draw draw; /* not touched while the cohort is closed, so another thread may shuffle it then */
-    fa_seating seating;
+    fa_places table;
     fa_cohort_kind kind;
     bool open;
     uint64_t round, places;

@@ -1,6 +1,6 @@
 /* The cohort's books: who has which place, who is in line for one, and the counts. cohort.c has the policy.
  *
- * Every change of place goes through fa_seating_move, which is why the counts always add up. */
+ * Every change of place goes through fa_places_move, which is why the counts always add up. */
 #pragma once
 
 #include <sys/queue.h>
@@ -48,25 +48,25 @@ typedef struct {
     fa_candidate_queue invited; /* from the head of the line: a place is being kept for each */
     uint64_t invited_count;
     uint64_t selected, counts[FA_PLACE_KINDS];
-} fa_seating;
+} fa_places;
 
-void fa_seating_init(fa_seating *seating);
-void fa_seating_clear(fa_seating *seating);
+void fa_places_init(fa_places *table);
+void fa_places_clear(fa_places *table);
 /* Forgets every place. With `keep_line`, those who were in line or invited stay in line. */
-void fa_seating_reset(fa_seating *seating, bool keep_line);
+void fa_places_reset(fa_places *table, bool keep_line);
 
-fa_candidate *fa_seating_find(const fa_seating *seating, const char *name);
-fa_candidate *fa_seating_enrol(fa_seating *seating, const char *name, fa_error *err); /* finds or adds */
+fa_candidate *fa_places_find(const fa_places *table, const char *name);
+fa_candidate *fa_places_enrol(fa_places *table, const char *name, fa_error *err); /* finds or adds */
 /* Frees a candidate, unless it holds a place or is waiting for one. */
-void fa_seating_forget(fa_seating *seating, fa_candidate *candidate);
+void fa_places_forget(fa_places *table, fa_candidate *candidate);
 
 bool fa_place_is_held(fa_place place);  /* from RESERVED to ACCEPTED */
 bool fa_place_is_timed(fa_place place); /* from RESERVED to SENDING */
-uint64_t fa_seating_held(const fa_seating *seating);
+uint64_t fa_places_held(const fa_places *table);
 /* A candidate that held no place counts as selected once more. Deadlines must never decrease. */
-void fa_seating_move(fa_seating *seating, fa_candidate *candidate, fa_place place, uint64_t deadline);
+void fa_places_move(fa_places *table, fa_candidate *candidate, fa_place place, uint64_t deadline);
 
 /* Returns false if the line is full. */
-bool fa_seating_line_up(fa_seating *seating, fa_candidate *candidate, uint64_t key);
-fa_candidate *fa_seating_call_next(fa_seating *seating); /* takes it out of the line; NULL if that is empty */
-void fa_seating_set_invited(fa_seating *seating, fa_candidate *candidate, bool invited);
+bool fa_places_line_up(fa_places *table, fa_candidate *candidate, uint64_t key);
+fa_candidate *fa_places_call_next(fa_places *table); /* takes it out of the line; NULL if that is empty */
+void fa_places_set_invited(fa_places *table, fa_candidate *candidate, bool invited);

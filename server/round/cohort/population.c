@@ -7,9 +7,9 @@
 #include "core/checked.h"
 #include "core/files/mapping.h"
 #include "core/text.h"
+#include "server/model/update_meta.h"
 #include "server/round/cohort/heap.h"
 #include "server/round/cohort/roster_line.h"
-#include "server/model/update_meta.h"
 
 /* ---- From bytes to text */
 

@@ -4,9 +4,9 @@
 #include <string.h>
 
 #include "core/text.h"
-#include "server/round/cohort/population.h"
 #include "server/base/options/values.h"
 #include "server/model/update_meta.h"
+#include "server/round/cohort/population.h"
 #include "server/store/records.h"
 
 typedef Fedagg__V1__Config__ValuesEntry value_entry;

@@ -8,358 +8,367 @@
 
 /* Anyone can say that it evaluates, under any name. */
 enum {
-    SPARE_JURORS = 1 << 18
+    SPARE_EVALUATORS = 1 << 18
 };
 
-struct fa_juror {
+struct fa_evaluator {
     uint64_t next;     /* it is awaited for this version and later ones */
     uint64_t reported; /* one past the last version that it reported on */
-    LIST_ENTRY(fa_juror) link, among_newcomers;
+    LIST_ENTRY(fa_evaluator) link, among_newcomers;
     bool is_newcomer;
     char name[];
 };
 
-void fa_jury_init(fa_jury *jury, const fa_jury_rules *rules)
+void fa_evaluations_init(fa_evaluations *evaluations, const fa_evaluations_rules *rules)
 {
-    memset(jury, 0, sizeof *jury);
-    jury->rules = *rules;
+    memset(evaluations, 0, sizeof *evaluations);
+    evaluations->rules = *rules;
 }
 
-void fa_jury_clear(fa_jury *jury)
+void fa_evaluations_clear(fa_evaluations *evaluations)
 {
-    for (fa_juror *juror = LIST_FIRST(&jury->jurors), *next; juror; juror = next) {
-        next = LIST_NEXT(juror, link);
-        free(juror);
+    for (fa_evaluator *evaluator = LIST_FIRST(&evaluations->evaluators), *next; evaluator; evaluator = next) {
+        next = LIST_NEXT(evaluator, link);
+        free(evaluator);
     }
-    LIST_INIT(&jury->jurors);
-    LIST_INIT(&jury->newcomers);
-    fa_map_clear(&jury->by_name);
-    for (size_t i = 0; i < jury->open_count; i++) {
-        fa_tally_clear(&jury->open[i].tally);
+    LIST_INIT(&evaluations->evaluators);
+    LIST_INIT(&evaluations->newcomers);
+    fa_map_clear(&evaluations->by_name);
+    for (size_t i = 0; i < evaluations->open_count; i++) {
+        fa_tally_clear(&evaluations->open[i].tally);
     }
 }
 
-static void start_clock(const fa_jury *jury, fa_evaluation *evaluation, uint64_t now)
+static void start_clock(const fa_evaluations *evaluations, fa_evaluation *evaluation, uint64_t now)
 {
     if (evaluation->deadline == 0) {
-        evaluation->deadline = now + jury->rules.timeout;
+        evaluation->deadline = now + evaluations->rules.timeout;
     }
 }
 
-static void await_more(const fa_jury *jury, fa_evaluation *evaluation, uint64_t jurors, uint64_t now)
+static void await_more(const fa_evaluations *evaluations, fa_evaluation *evaluation, uint64_t evaluators,
+                       uint64_t now)
 {
-    evaluation->awaited += jurors;
-    if (jurors > 0) {
-        start_clock(jury, evaluation, now);
+    evaluation->awaited += evaluators;
+    if (evaluators > 0) {
+        start_clock(evaluations, evaluation, now);
     }
 }
 
 /* Where that version's evaluation is, or would go. */
-static size_t place_of(const fa_jury *jury, uint64_t version)
+static size_t place_of(const fa_evaluations *evaluations, uint64_t version)
 {
     size_t place = 0;
-    while (place < jury->open_count && jury->open[place].version < version) {
+    while (place < evaluations->open_count && evaluations->open[place].version < version) {
         place++;
     }
     return place;
 }
 
-static bool is_open(const fa_jury *jury, uint64_t version)
+static bool is_open(const fa_evaluations *evaluations, uint64_t version)
 {
-    size_t place = place_of(jury, version);
-    return place < jury->open_count && jury->open[place].version == version;
+    size_t place = place_of(evaluations, version);
+    return place < evaluations->open_count && evaluations->open[place].version == version;
 }
 
-void fa_jury_reopen(fa_jury *jury, uint64_t version, uint64_t now)
+void fa_evaluations_reopen(fa_evaluations *evaluations, uint64_t version, uint64_t now)
 {
-    if (version < jury->concluded || is_open(jury, version) || jury->open_count == FA_OPEN_EVALUATIONS) {
+    if (version < evaluations->concluded || is_open(evaluations, version) ||
+        evaluations->open_count == FA_OPEN_EVALUATIONS) {
         return;
     }
-    size_t place = place_of(jury, version);
-    fa_evaluation *evaluation = &jury->open[place];
-    memmove(evaluation + 1, evaluation, (jury->open_count++ - place) * sizeof *evaluation);
-    *evaluation = (fa_evaluation){.version = version, .tally.guards = jury->rules.guards};
-    const fa_juror *juror;
-    LIST_FOREACH (juror, &jury->jurors, link) {
-        await_more(jury, evaluation, juror->next <= version, now);
+    size_t place = place_of(evaluations, version);
+    fa_evaluation *evaluation = &evaluations->open[place];
+    memmove(evaluation + 1, evaluation, (evaluations->open_count++ - place) * sizeof *evaluation);
+    *evaluation = (fa_evaluation){.version = version, .tally.guards = evaluations->rules.guards};
+    const fa_evaluator *evaluator;
+    LIST_FOREACH (evaluator, &evaluations->evaluators, link) {
+        await_more(evaluations, evaluation, evaluator->next <= version, now);
     }
 }
 
-static void take_out(fa_jury *jury, size_t place)
+static void take_out(fa_evaluations *evaluations, size_t place)
 {
-    fa_tally_clear(&jury->open[place].tally);
-    memmove(&jury->open[place], &jury->open[place + 1], (--jury->open_count - place) * sizeof *jury->open);
+    fa_tally_clear(&evaluations->open[place].tally);
+    memmove(&evaluations->open[place], &evaluations->open[place + 1],
+            (--evaluations->open_count - place) * sizeof *evaluations->open);
 }
 
 /* The oldest stays, since its deadline is what finds out the dead, and so does the newest. */
-static void skip_one(fa_jury *jury)
+static void skip_one(fa_evaluations *evaluations)
 {
-    for (size_t place = 1; place + 1 < jury->open_count; place++) {
-        if (!jury->open[place].taken) {
-            take_out(jury, place);
+    for (size_t place = 1; place + 1 < evaluations->open_count; place++) {
+        if (!evaluations->open[place].taken) {
+            take_out(evaluations, place);
             return;
         }
     }
 }
 
-void fa_jury_follow(fa_jury *jury, uint64_t newest, bool finished, uint64_t now)
+void fa_evaluations_follow(fa_evaluations *evaluations, uint64_t newest, bool finished, uint64_t now)
 {
-    jury->newest = newest;
-    jury->finished = finished;
-    if (finished || newest % jury->rules.every == 0) {
-        fa_jury_reopen(jury, newest, now);
+    evaluations->newest = newest;
+    evaluations->finished = finished;
+    if (finished || newest % evaluations->rules.every == 0) {
+        fa_evaluations_reopen(evaluations, newest, now);
     }
-    if (jury->open_count > FA_EVALUATION_BACKLOG && jury->open[0].tally.accepted == 0) {
-        skip_one(jury);
+    if (evaluations->open_count > FA_EVALUATION_BACKLOG && evaluations->open[0].tally.accepted == 0) {
+        skip_one(evaluations);
     }
 }
 
-static fa_juror *find(const fa_jury *jury, const char *name)
+static fa_evaluator *find(const fa_evaluations *evaluations, const char *name)
 {
-    fa_map_slot *slot = fa_map_find(&jury->by_name, name);
+    fa_map_slot *slot = fa_map_find(&evaluations->by_name, name);
     return slot ? slot->pointer : NULL;
 }
 
-static fa_juror *enrol(fa_jury *jury, const char *name, uint64_t from, uint64_t now, fa_error *err)
+static fa_evaluator *enrol(fa_evaluations *evaluations, const char *name, uint64_t from, uint64_t now,
+                           fa_error *err)
 {
     size_t size = strlen(name) + 1;
-    fa_juror *juror = calloc(1, sizeof *juror + size);
-    fa_map_slot *slot = juror ? fa_map_add(&jury->by_name, memcpy(juror->name, name, size), err) : NULL;
+    fa_evaluator *evaluator = calloc(1, sizeof *evaluator + size);
+    fa_map_slot *slot =
+        evaluator ? fa_map_add(&evaluations->by_name, memcpy(evaluator->name, name, size), err) : NULL;
     if (!slot) {
-        free(juror);
+        free(evaluator);
         fa_fail_memory(err);
         return NULL;
     }
-    slot->pointer = juror;
-    juror->next = from;
-    LIST_INSERT_HEAD(&jury->jurors, juror, link);
-    for (size_t i = 0; i < jury->open_count; i++) {
-        await_more(jury, &jury->open[i], jury->open[i].version >= from, now);
+    slot->pointer = evaluator;
+    evaluator->next = from;
+    LIST_INSERT_HEAD(&evaluations->evaluators, evaluator, link);
+    for (size_t i = 0; i < evaluations->open_count; i++) {
+        await_more(evaluations, &evaluations->open[i], evaluations->open[i].version >= from, now);
     }
-    return juror;
+    return evaluator;
 }
 
 /* It is no longer awaited for the versions before `next`. One that was up to it alone has not begun after
  * all. */
-static void excuse(fa_jury *jury, fa_juror *juror, uint64_t next)
+static void excuse(fa_evaluations *evaluations, fa_evaluator *evaluator, uint64_t next)
 {
-    for (size_t i = 0; i < jury->open_count; i++) {
-        fa_evaluation *evaluation = &jury->open[i];
-        evaluation->awaited -= evaluation->version >= juror->next && evaluation->version < next;
+    for (size_t i = 0; i < evaluations->open_count; i++) {
+        fa_evaluation *evaluation = &evaluations->open[i];
+        evaluation->awaited -= evaluation->version >= evaluator->next && evaluation->version < next;
         if (evaluation->awaited == 0 && evaluation->tally.accepted == 0) {
             evaluation->deadline = 0;
         }
     }
-    juror->next = fa_max(juror->next, next);
+    evaluator->next = fa_max(evaluator->next, next);
 }
 
-static bool has_room(const fa_jury *jury)
+static bool has_room(const fa_evaluations *evaluations)
 {
-    return jury->by_name.count < jury->rules.quorum + SPARE_JURORS;
+    return evaluations->by_name.count < evaluations->rules.quorum + SPARE_EVALUATORS;
 }
 
-bool fa_jury_ask(fa_jury *jury, const char *client, uint64_t now, uint64_t *version)
+bool fa_evaluations_ask(fa_evaluations *evaluations, const char *client, uint64_t now, uint64_t *version)
 {
-    fa_juror *juror = find(jury, client);
-    if (!juror && has_room(jury)) {
+    fa_evaluator *evaluator = find(evaluations, client);
+    if (!evaluator && has_room(evaluations)) {
         fa_error ignored; /* it trains all the same, and asks again */
-        juror = enrol(jury, client, jury->newest, now, &ignored);
-        if (juror) {
-            juror->is_newcomer = true;
-            LIST_INSERT_HEAD(&jury->newcomers, juror, among_newcomers);
+        evaluator = enrol(evaluations, client, evaluations->newest, now, &ignored);
+        if (evaluator) {
+            evaluator->is_newcomer = true;
+            LIST_INSERT_HEAD(&evaluations->newcomers, evaluator, among_newcomers);
         }
     }
-    for (size_t i = 0; juror && i < jury->open_count; i++) {
-        if (jury->open[i].version >= juror->next) {
-            jury->open[i].taken = true;
-            *version = jury->open[i].version;
+    for (size_t i = 0; evaluator && i < evaluations->open_count; i++) {
+        if (evaluations->open[i].version >= evaluator->next) {
+            evaluations->open[i].taken = true;
+            *version = evaluations->open[i].version;
             return true;
         }
     }
     return false;
 }
 
-fa_report_need fa_jury_receive(fa_jury *jury, const char *client, uint64_t version)
+fa_report_need fa_evaluations_receive(fa_evaluations *evaluations, const char *client, uint64_t version)
 {
-    const fa_juror *juror = find(jury, client);
-    if (juror && juror->reported > 0 && juror->reported - 1 == version) {
+    const fa_evaluator *evaluator = find(evaluations, client);
+    if (evaluator && evaluator->reported > 0 && evaluator->reported - 1 == version) {
         return FA_REPORT_REPEATED;
     }
-    bool may_report = juror ? juror->reported <= version : has_room(jury);
-    if (!may_report || !is_open(jury, version)) {
+    bool may_report = evaluator ? evaluator->reported <= version : has_room(evaluations);
+    if (!may_report || !is_open(evaluations, version)) {
         return FA_REPORT_UNWANTED;
     }
-    jury->open[place_of(jury, version)].taken = true;
+    evaluations->open[place_of(evaluations, version)].taken = true;
     return FA_REPORT_WANTED;
 }
 
-bool fa_jury_count(fa_jury *jury, const fa_claim *report, uint64_t version, uint64_t now, fa_error *err)
+bool fa_evaluations_count(fa_evaluations *evaluations, const fa_update_meta *report, uint64_t version,
+                          uint64_t now, fa_error *err)
 {
-    fa_juror *juror = find(jury, report->client);
-    juror = juror ? juror : enrol(jury, report->client, version, now, err);
-    fa_evaluation *evaluation = &jury->open[place_of(jury, version)];
-    bool needs_samples = *jury->rules.goal.metric || jury->rules.guards.rule != FA_METRIC_MEAN;
-    if (!juror || (needs_samples && !fa_tally_reserve(&evaluation->tally, 1, err))) {
+    fa_evaluator *evaluator = find(evaluations, report->client);
+    evaluator = evaluator ? evaluator : enrol(evaluations, report->client, version, now, err);
+    fa_evaluation *evaluation = &evaluations->open[place_of(evaluations, version)];
+    bool needs_samples = *evaluations->rules.goal.metric || evaluations->rules.guards.rule != FA_METRIC_MEAN;
+    if (!evaluator || (needs_samples && !fa_tally_reserve(&evaluation->tally, 1, err))) {
         return false;
     }
     fa_tally_add(&evaluation->tally, report);
-    start_clock(jury, evaluation, now);
-    excuse(jury, juror, version + 1);
-    juror->reported = version + 1;
+    start_clock(evaluations, evaluation, now);
+    excuse(evaluations, evaluator, version + 1);
+    evaluator->reported = version + 1;
     return true;
 }
 
-const fa_evaluation *fa_jury_ripe(const fa_jury *jury, uint64_t now, uint64_t *ripe_at)
+const fa_evaluation *fa_evaluations_ripe(const fa_evaluations *evaluations, uint64_t now, uint64_t *ripe_at)
 {
     *ripe_at = UINT64_MAX;
-    if (jury->open_count == 0) {
+    if (evaluations->open_count == 0) {
         return NULL;
     }
-    const fa_evaluation *oldest = &jury->open[0];
+    const fa_evaluation *oldest = &evaluations->open[0];
     uint64_t reports = oldest->tally.accepted;
     /* While a version is the newest, clients may still be joining. */
-    bool complete =
-        oldest->version < jury->newest || reports >= jury->rules.quorum || (jury->finished && reports > 0);
+    bool complete = oldest->version < evaluations->newest || reports >= evaluations->rules.quorum ||
+                    (evaluations->finished && reports > 0);
     *ripe_at = oldest->deadline > 0 ? oldest->deadline : UINT64_MAX;
-    bool out_of_time = now >= *ripe_at || jury->open_count > FA_EVALUATION_BACKLOG;
+    bool out_of_time = now >= *ripe_at || evaluations->open_count > FA_EVALUATION_BACKLOG;
     return (oldest->awaited == 0 && complete) || out_of_time ? oldest : NULL;
 }
 
-static double gain(const fa_jury *jury, const fa_score *score, const fa_score *other)
+static double gain(const fa_evaluations *evaluations, const fa_score *score, const fa_score *other)
 {
-    return fa_score_gain(score, other, jury->rules.guards.rule, jury->rules.goal.maximise);
+    return fa_score_gain(score, other, evaluations->rules.guards.rule, evaluations->rules.goal.maximise);
 }
 
-static bool beats_best(const fa_jury *jury, const fa_score *score)
+static bool beats_best(const fa_evaluations *evaluations, const fa_score *score)
 {
-    return !jury->has_best || gain(jury, score, &jury->best) > 0;
+    return !evaluations->has_best || gain(evaluations, score, &evaluations->best) > 0;
 }
 
-bool fa_jury_has_score(const fa_jury *jury, const fa_evaluation *evaluation)
+bool fa_evaluations_has_score(const fa_evaluations *evaluations, const fa_evaluation *evaluation)
 {
     fa_score score;
-    return fa_score_read(&evaluation->tally, jury->rules.goal.metric, &score);
+    return fa_score_read(&evaluation->tally, evaluations->rules.goal.metric, &score);
 }
 
-bool fa_jury_is_best(const fa_jury *jury, const fa_evaluation *evaluation)
+bool fa_evaluations_is_best(const fa_evaluations *evaluations, const fa_evaluation *evaluation)
 {
     fa_score score;
-    return fa_score_read(&evaluation->tally, jury->rules.goal.metric, &score) && beats_best(jury, &score);
+    return fa_score_read(&evaluation->tally, evaluations->rules.goal.metric, &score) &&
+           beats_best(evaluations, &score);
 }
 
-static void rank(fa_jury *jury, uint64_t version, const fa_score *score, bool is_best)
+static void rank(fa_evaluations *evaluations, uint64_t version, const fa_score *score, bool is_best)
 {
-    double improvement = jury->has_bar ? gain(jury, score, &jury->bar) : INFINITY;
-    if (improvement > jury->rules.min_improvement) {
-        jury->has_bar = true;
-        jury->bar = *score;
-        jury->stalled = 0;
+    double improvement = evaluations->has_bar ? gain(evaluations, score, &evaluations->bar) : INFINITY;
+    if (improvement > evaluations->rules.min_improvement) {
+        evaluations->has_bar = true;
+        evaluations->bar = *score;
+        evaluations->stalled = 0;
     } else if (!isnan(improvement)) {
-        jury->stalled++;
+        evaluations->stalled++;
     }
     if (is_best) {
-        jury->has_best = true;
-        jury->best_version = version;
-        jury->best = *score;
+        evaluations->has_best = true;
+        evaluations->best_version = version;
+        evaluations->best = *score;
     }
 }
 
-static void make_known(fa_juror *juror)
+static void make_known(fa_evaluator *evaluator)
 {
-    if (juror->is_newcomer) {
-        juror->is_newcomer = false;
-        LIST_REMOVE(juror, among_newcomers);
+    if (evaluator->is_newcomer) {
+        evaluator->is_newcomer = false;
+        LIST_REMOVE(evaluator, among_newcomers);
     }
 }
 
-static void drop_absent(fa_jury *jury, uint64_t version)
+static void drop_absent(fa_evaluations *evaluations, uint64_t version)
 {
-    for (fa_juror *juror = LIST_FIRST(&jury->jurors), *next; juror; juror = next) {
-        next = LIST_NEXT(juror, link);
-        if (juror->next <= version) {
-            excuse(jury, juror, UINT64_MAX);
-            make_known(juror);
-            LIST_REMOVE(juror, link);
-            fa_map_remove(&jury->by_name, juror->name);
-            free(juror);
+    for (fa_evaluator *evaluator = LIST_FIRST(&evaluations->evaluators), *next; evaluator; evaluator = next) {
+        next = LIST_NEXT(evaluator, link);
+        if (evaluator->next <= version) {
+            excuse(evaluations, evaluator, UINT64_MAX);
+            make_known(evaluator);
+            LIST_REMOVE(evaluator, link);
+            fa_map_remove(&evaluations->by_name, evaluator->name);
+            free(evaluator);
         }
     }
 }
 
-static void close_oldest(fa_jury *jury)
+static void close_oldest(fa_evaluations *evaluations)
 {
-    jury->concluded = jury->open[0].version + 1;
-    if (jury->open[0].awaited > 0) {
-        drop_absent(jury, jury->open[0].version);
+    evaluations->concluded = evaluations->open[0].version + 1;
+    if (evaluations->open[0].awaited > 0) {
+        drop_absent(evaluations, evaluations->open[0].version);
     }
-    take_out(jury, 0);
+    take_out(evaluations, 0);
 }
 
-void fa_jury_conclude(fa_jury *jury, bool is_kept)
+void fa_evaluations_conclude(fa_evaluations *evaluations, bool is_kept)
 {
     fa_score score;
-    if (fa_score_read(&jury->open[0].tally, jury->rules.goal.metric, &score)) {
-        rank(jury, jury->open[0].version, &score, is_kept && beats_best(jury, &score));
+    if (fa_score_read(&evaluations->open[0].tally, evaluations->rules.goal.metric, &score)) {
+        rank(evaluations, evaluations->open[0].version, &score, is_kept && beats_best(evaluations, &score));
     }
-    close_oldest(jury);
+    close_oldest(evaluations);
 }
 
-static void rank_recorded(fa_jury *jury, const fa_conclusion *concluded, bool is_kept)
+static void rank_recorded(fa_evaluations *evaluations, const fa_conclusion *concluded, bool is_kept)
 {
     fa_score score;
-    if (concluded->score.site_count > 0 || !is_open(jury, concluded->version) ||
-        !fa_score_read(&jury->open[place_of(jury, concluded->version)].tally, jury->rules.goal.metric,
-                       &score)) {
+    if (concluded->score.site_count > 0 || !is_open(evaluations, concluded->version) ||
+        !fa_score_read(&evaluations->open[place_of(evaluations, concluded->version)].tally,
+                       evaluations->rules.goal.metric, &score)) {
         score = concluded->score;
     }
     score.value = concluded->score.value;
     /* A verdict with no goal was reached by comparing whole means. If those give it again, the goal is taken
      * to be the same, since to overturn the verdict would delete a stored run's best version. */
-    bool has_verdict = concluded->has_verdict ||
-                       (concluded->lacks_goal && concluded->is_best == beats_best(jury, &concluded->score));
-    bool is_decided = has_verdict && (concluded->is_best || jury->best_is_recorded);
-    rank(jury, concluded->version, &score,
-         is_kept && (is_decided ? concluded->is_best : beats_best(jury, &score)));
-    jury->best_is_recorded = is_decided && (is_kept || !concluded->is_best);
+    bool has_verdict =
+        concluded->has_verdict ||
+        (concluded->lacks_goal && concluded->is_best == beats_best(evaluations, &concluded->score));
+    bool is_decided = has_verdict && (concluded->is_best || evaluations->best_is_recorded);
+    rank(evaluations, concluded->version, &score,
+         is_kept && (is_decided ? concluded->is_best : beats_best(evaluations, &score)));
+    evaluations->best_is_recorded = is_decided && (is_kept || !concluded->is_best);
 }
 
-void fa_jury_adopt(fa_jury *jury, const fa_conclusion *concluded, bool is_kept, uint64_t now)
+void fa_evaluations_adopt(fa_evaluations *evaluations, const fa_conclusion *concluded, bool is_kept,
+                          uint64_t now)
 {
-    fa_jury_reopen(jury, concluded->version, now);
+    fa_evaluations_reopen(evaluations, concluded->version, now);
     if (concluded->has_score) {
-        rank_recorded(jury, concluded, is_kept);
+        rank_recorded(evaluations, concluded, is_kept);
     }
-    while (jury->open_count > 0 && jury->open[0].version <= concluded->version) {
-        close_oldest(jury);
+    while (evaluations->open_count > 0 && evaluations->open[0].version <= concluded->version) {
+        close_oldest(evaluations);
     }
-    jury->adopted = concluded->version + 1;
-    jury->concluded = fa_max(jury->concluded, jury->adopted);
+    evaluations->adopted = concluded->version + 1;
+    evaluations->concluded = fa_max(evaluations->concluded, evaluations->adopted);
 }
 
-const char *fa_jury_take_newcomer(fa_jury *jury, uint64_t *from)
+const char *fa_evaluations_take_newcomer(fa_evaluations *evaluations, uint64_t *from)
 {
-    fa_juror *juror = LIST_FIRST(&jury->newcomers);
-    if (!juror) {
+    fa_evaluator *evaluator = LIST_FIRST(&evaluations->newcomers);
+    if (!evaluator) {
         return NULL;
     }
-    make_known(juror);
-    *from = fa_max(juror->next, jury->adopted);
-    return juror->name;
+    make_known(evaluator);
+    *from = fa_max(evaluator->next, evaluations->adopted);
+    return evaluator->name;
 }
 
-void fa_jury_hear(fa_jury *jury, const char *client, uint64_t version, uint64_t now)
+void fa_evaluations_hear(fa_evaluations *evaluations, const char *client, uint64_t version, uint64_t now)
 {
-    if (version < jury->adopted) {
+    if (version < evaluations->adopted) {
         return;
     }
-    if (version < jury->concluded) {
-        jury->concluded = version;
-        if (version % jury->rules.every == 0) {
-            fa_jury_reopen(jury, version, now);
+    if (version < evaluations->concluded) {
+        evaluations->concluded = version;
+        if (version % evaluations->rules.every == 0) {
+            fa_evaluations_reopen(evaluations, version, now);
         }
     }
     fa_error ignored; /* it is enrolled by its first report, if not now */
-    if (!find(jury, client) && has_room(jury)) {
-        enrol(jury, client, version, now, &ignored);
+    if (!find(evaluations, client) && has_room(evaluations)) {
+        enrol(evaluations, client, version, now, &ignored);
     }
 }

@@ -1,8 +1,9 @@
 /* Who is to evaluate which version, and what they found. Like the round, it is pure: time is passed in.
  *
- * A client becomes a juror by saying that it evaluates, and takes the open evaluations in order. An
- * evaluation is ripe when no juror is awaited and no more can be expected, or when its time is up; jurors who
- * missed it are then dropped, so the dead delay nothing twice. Evaluations conclude oldest first.
+ * A client becomes an evaluator by saying that it evaluates, and takes the open evaluations in order. An
+ * evaluation is ripe when no evaluator is awaited and no more can be expected, or when its time is up;
+ * evaluators who missed it are then dropped, so the dead delay nothing twice. Evaluations conclude oldest
+ * first.
  *
  * Each open evaluation keeps a version on disk, so few may be open. When rounds outrun them and nobody has
  * reported on the oldest, a version that nobody has taken is skipped. Otherwise the oldest is out of time. */
@@ -25,7 +26,7 @@ typedef struct {
     fa_goal goal;
     double min_improvement;
     fa_guards guards;
-} fa_jury_rules;
+} fa_evaluations_rules;
 
 typedef struct {
     uint64_t version;
@@ -35,16 +36,16 @@ typedef struct {
     fa_tally tally;
 } fa_evaluation;
 
-typedef struct fa_juror fa_juror;
+typedef struct fa_evaluator fa_evaluator;
 
 typedef struct {
-    fa_jury_rules rules;
+    fa_evaluations_rules rules;
     fa_map by_name;
-    LIST_HEAD(, fa_juror) jurors, newcomers;
+    LIST_HEAD(, fa_evaluator) evaluators, newcomers;
     fa_evaluation open[FA_OPEN_EVALUATIONS]; /* oldest first */
     size_t open_count;
     uint64_t concluded; /* one past the last version that has been */
-    uint64_t adopted;   /* the same, for fa_jury_adopt */
+    uint64_t adopted;   /* the same, for fa_evaluations_adopt */
     uint64_t newest;
     bool finished;
 
@@ -55,18 +56,18 @@ typedef struct {
     bool has_bar;
     fa_score bar;     /* the score at the last real improvement */
     uint64_t stalled; /* evaluations since */
-} fa_jury;
+} fa_evaluations;
 
-void fa_jury_init(fa_jury *jury, const fa_jury_rules *rules);
-void fa_jury_clear(fa_jury *jury);
+void fa_evaluations_init(fa_evaluations *evaluations, const fa_evaluations_rules *rules);
+void fa_evaluations_clear(fa_evaluations *evaluations);
 
 /* After a restart: opens the evaluation of a version that the log speaks of, unless it is open. */
-void fa_jury_reopen(fa_jury *jury, uint64_t version, uint64_t now);
+void fa_evaluations_reopen(fa_evaluations *evaluations, uint64_t version, uint64_t now);
 /* The run has come this far: opens that version's evaluation if it is due. */
-void fa_jury_follow(fa_jury *jury, uint64_t newest, bool finished, uint64_t now);
+void fa_evaluations_follow(fa_evaluations *evaluations, uint64_t newest, bool finished, uint64_t now);
 
 /* Returns whether there is a version for this client to evaluate. */
-bool fa_jury_ask(fa_jury *jury, const char *client, uint64_t now, uint64_t *version);
+bool fa_evaluations_ask(fa_evaluations *evaluations, const char *client, uint64_t now, uint64_t *version);
 
 typedef enum {
     FA_REPORT_WANTED,
@@ -75,19 +76,21 @@ typedef enum {
 } fa_report_need;
 
 /* If the report is wanted, its version will not be skipped. */
-fa_report_need fa_jury_receive(fa_jury *jury, const char *client, uint64_t version);
+fa_report_need fa_evaluations_receive(fa_evaluations *evaluations, const char *client, uint64_t version);
 /* Counts a report that has been received as wanted since the last conclusion: a claim's client, weight and
  * metrics. */
-bool fa_jury_count(fa_jury *jury, const fa_claim *report, uint64_t version, uint64_t now, fa_error *err);
+bool fa_evaluations_count(fa_evaluations *evaluations, const fa_update_meta *report, uint64_t version,
+                          uint64_t now, fa_error *err);
 
 /* The oldest evaluation, if it is ripe. If not, `ripe_at` gets when it will be at the latest, or UINT64_MAX.
  */
-const fa_evaluation *fa_jury_ripe(const fa_jury *jury, uint64_t now, uint64_t *ripe_at);
+const fa_evaluation *fa_evaluations_ripe(const fa_evaluations *evaluations, uint64_t now, uint64_t *ripe_at);
 
-bool fa_jury_has_score(const fa_jury *jury, const fa_evaluation *evaluation); /* the goal's metric */
-bool fa_jury_is_best(const fa_jury *jury, const fa_evaluation *evaluation);
+bool fa_evaluations_has_score(const fa_evaluations *evaluations,
+                              const fa_evaluation *evaluation); /* the goal's metric */
+bool fa_evaluations_is_best(const fa_evaluations *evaluations, const fa_evaluation *evaluation);
 /* Concludes the oldest. Its version can become the best only if it `is_kept`. */
-void fa_jury_conclude(fa_jury *jury, bool is_kept);
+void fa_evaluations_conclude(fa_evaluations *evaluations, bool is_kept);
 
 /* As much of a concluded evaluation as it takes to rank it. */
 typedef struct {
@@ -101,14 +104,16 @@ typedef struct {
 } fa_conclusion;
 
 /* Concludes an evaluation as it was recorded, or by another replica, and drops those before it. If the score
- * has no sites, they come from the reports that this jury has counted. */
-void fa_jury_adopt(fa_jury *jury, const fa_conclusion *concluded, bool is_kept, uint64_t now);
+ * has no sites, they come from the reports that this evaluation scheduler has counted. */
+void fa_evaluations_adopt(fa_evaluations *evaluations, const fa_conclusion *concluded, bool is_kept,
+                          uint64_t now);
 
 /* ---- Between replicas */
 
-/* A juror that has only asked, here, and of which this has not told before. Its name is valid until the next
- * conclusion. Returns NULL if there is none. */
-const char *fa_jury_take_newcomer(fa_jury *jury, uint64_t *from);
-/* Some replica has a juror or a report for that version, so it was wrong to think that nobody evaluates it.
+/* An evaluator that has only asked, here, and of which this has not told before. Its name is valid until the
+ * next conclusion. Returns NULL if there is none. */
+const char *fa_evaluations_take_newcomer(fa_evaluations *evaluations, uint64_t *from);
+/* Some replica has an evaluator or a report for that version, so it was wrong to think that nobody evaluates
+ * it.
  */
-void fa_jury_hear(fa_jury *jury, const char *client, uint64_t version, uint64_t now);
+void fa_evaluations_hear(fa_evaluations *evaluations, const char *client, uint64_t version, uint64_t now);

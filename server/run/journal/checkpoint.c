@@ -39,15 +39,15 @@ static bool write_records(fa_records *records, const fa_aggregate *aggregate, co
 bool fa_checkpoint_save(const fa_state *state, const fa_aggregate *aggregate, const fa_mark *mark,
                         fa_error *err)
 {
-    fa_draft draft;
-    if (!fa_draft_begin(&draft, fa_checkpoint_path(state, mark->round).text, err)) {
+    fa_temp_file draft;
+    if (!fa_temp_file_begin(&draft, fa_checkpoint_path(state, mark->round).text, err)) {
         return false;
     }
     fa_records records;
     bool ok = fa_records_open(&records, &draft.draft_path, state->salt, 0, err) &&
               write_records(&records, aggregate, mark, err);
     fa_records_close(&records);
-    return fa_draft_end(&draft, ok, err);
+    return fa_temp_file_end(&draft, ok, err);
 }
 
 typedef struct {

@@ -41,8 +41,8 @@ void fa_journal_init(fa_journal *journal, const fa_state *state, fa_staging *sta
                             .staging = staging,
                             .ledger = FA_RECORDS_CLOSED,
                             .segment = FA_RECORDS_CLOSED,
-                            .needs_witness = true,
-                            .witness = -1};
+                            .needs_high_water_mark = true,
+                            .high_water_mark = -1};
     pthread_mutex_init(&journal->lock, NULL);
 }
 
@@ -50,7 +50,7 @@ void fa_journal_close(fa_journal *journal)
 {
     fa_records_close(&journal->ledger);
     fa_records_close(&journal->segment);
-    fa_fs_close(journal->witness);
+    fa_fs_close(journal->high_water_mark);
     free(journal->kept);
     free(journal->left_out);
 }
@@ -104,7 +104,7 @@ static bool write_group(fa_journal *journal, fa_update_queue *group, fa_error *e
 {
     fa_records *segment = journal->staging->durable ? &journal->segment : NULL;
     uint64_t file_bytes = 0;
-    fa_update *update;
+    fa_staged_update *update;
     STAILQ_FOREACH(update, group, link)
     {
         file_bytes += update->stage.file.bytes;
@@ -124,8 +124,8 @@ static bool write_group(fa_journal *journal, fa_update_queue *group, fa_error *e
         if (!fa_records_commit(segment, err)) {
             return false;
         }
-        if (journal->needs_witness) {
-            fa_witness_note(journal->witness, journal->state, journal->round, position);
+        if (journal->needs_high_water_mark) {
+            fa_high_water_mark_note(journal->high_water_mark, journal->state, journal->round, position);
         }
     }
     journal->position = position;
@@ -135,7 +135,7 @@ static bool write_group(fa_journal *journal, fa_update_queue *group, fa_error *e
 
 void fa_journal_abandon(fa_journal *journal, fa_update_queue *group)
 {
-    fa_update *update;
+    fa_staged_update *update;
     STAILQ_FOREACH(update, group, link)
     {
         fa_budget_return_disk(journal->staging->budget, update->stage.file.bytes);

@@ -6,7 +6,7 @@
  * segments: a checkpoint of the sums covers the segments before a cut, and they and their payloads can then
  * go.
  *
- * The commit thread appends and cuts. The fold thread calls the rest. */
+ * The commit worker appends and cuts. The fold worker calls the rest. */
 #pragma once
 
 #include "server/store/entry.h"
@@ -17,7 +17,7 @@ typedef struct {
     uint64_t round, position;
     uint64_t ledger_bytes;
     uint64_t segment; /* the first that holds later updates */
-    uint64_t clipped; /* of the updates so far; the fold thread fills it in for a checkpoint */
+    uint64_t clipped; /* of the updates so far; the fold worker fills it in for a checkpoint */
 } fa_mark;
 
 typedef struct {
@@ -28,13 +28,13 @@ typedef struct {
     fa_records ledger, segment;
     bool ledger_is_listed, segment_is_listed; /* the directory has been synced since the file was made */
     uint64_t bytes_since_cut;
-    bool needs_witness;
-    int witness;
+    bool needs_high_water_mark;
+    int high_water_mark;
     struct {
         uint64_t position, ledger_size, segment_size, bytes_since_cut;
     } before; /* the last group */
 
-    /* The payloads of folded updates that no checkpoint covers yet. The fold thread's alone. */
+    /* The payloads of folded updates that no checkpoint covers yet. The fold worker's alone. */
     fa_payload_file *kept;
     size_t kept_count, kept_capacity;
 

@@ -68,7 +68,7 @@ bool fa_journal_replay(const fa_journal *journal, const fa_mark *from, fa_journa
 {
     replay self = {.at = *from, .visit = visit, .context = context};
     return replay_segments(journal->state, &self, err) &&
-           fa_witness_check(journal->state, from->round, self.at.position, err);
+           fa_high_water_mark_check(journal->state, from->round, self.at.position, err);
 }
 
 bool fa_journal_leave_out(fa_journal *journal, uint64_t position, fa_error *err)
@@ -96,7 +96,7 @@ static bool enter_again(void *context, const Fedagg__Store__Update *stored, cons
                         fa_error *err)
 {
     fa_journal *journal = context;
-    journal->bytes_since_cut += entry->claim.payload_bytes;
+    journal->bytes_since_cut += entry->meta.payload_bytes;
     Fedagg__Store__Entry entered = *stored->entry;
     entered.weight = is_left_out(journal, entry->position) ? 0 : entered.weight;
     return fa_records_append_message(&journal->ledger, &entered.base, err);
@@ -114,7 +114,7 @@ static bool is_stray(const void *context, const char *name)
     const fa_journal *journal = context;
     fa_payload_file file = {0};
     if (strcmp(fa_parse_file_number(name, &file.number), FA_PAYLOAD_SUFFIX) != 0) {
-        return fa_is_draft(NULL, name);
+        return fa_is_temp_file(NULL, name);
     }
     return journal->kept_count == 0 ||
            !bsearch(&file, journal->kept, journal->kept_count, sizeof file, compare_files);
@@ -159,8 +159,8 @@ bool fa_journal_resume(fa_journal *journal, const fa_mark *from, fa_error *err)
         !fa_fs_sync_directory(state->journal.text, err)) {
         return false;
     }
-    journal->witness = journal->needs_witness ? fa_witness_open(state, err) : -1;
-    if (journal->needs_witness && journal->witness < 0) {
+    journal->high_water_mark = journal->needs_high_water_mark ? fa_high_water_mark_open(state, err) : -1;
+    if (journal->needs_high_water_mark && journal->high_water_mark < 0) {
         return false;
     }
     remove_strays(journal, from);

@@ -9,8 +9,8 @@
 
 #include "core/checked.h"
 #include "core/log.h"
-#include "server/daemon/config/fixed.h"
 #include "server/aggregate/rules/rule.h"
+#include "server/daemon/config/fixed.h"
 #include "server/store/clocks.h"
 #include "server/store/erase.h"
 #include "server/store/link.h"
@@ -19,7 +19,7 @@ enum {
     OPEN_DIRECTORIES = 4
 };
 
-bool fa_remains_survey(const char *home, fa_listing *listing, fa_error *err)
+bool fa_archive_survey(const char *home, fa_run_entry *listing, fa_error *err)
 {
     fa_state state;
     bool ok = fa_state_peek(&state, fa_run_directory(home, listing->name).text, err) &&
@@ -33,7 +33,7 @@ bool fa_remains_survey(const char *home, fa_listing *listing, fa_error *err)
 
 /* ---- Removal */
 
-void fa_remains_erase_updates(const char *home, const char *name)
+void fa_archive_erase_updates(const char *home, const char *name)
 {
     fa_state state;
     fa_error err;
@@ -85,7 +85,7 @@ static int remove_entry(const char *path, const struct stat *unused, int kind, s
     return remove(path);
 }
 
-bool fa_remains_remove(const char *home, const char *name, fa_error *err)
+bool fa_archive_remove(const char *home, const char *name, fa_error *err)
 {
     if (fa_is_first_run(name)) {
         return remove_first(home, err);
@@ -100,8 +100,8 @@ bool fa_remains_remove(const char *home, const char *name, fa_error *err)
 
 /* ---- Downloads */
 
-static bool open_version(fa_relic *relic, const fa_state *state, uint64_t number, const fa_factory *factory,
-                         fa_error *err)
+static bool open_version(fa_archived_version *archived, const fa_state *state, uint64_t number,
+                         const fa_factory *factory, fa_error *err)
 {
     fa_config config = {0};
     if (!fa_fixed_restore(state->fixed, &config, err)) {
@@ -109,21 +109,21 @@ static bool open_version(fa_relic *relic, const fa_state *state, uint64_t number
     }
     fa_schema_rules rules = fa_rules_for_schema(&config, factory);
     fa_model *model = NULL;
-    relic->fixed = json_incref(state->fixed); /* the schema borrows its patterns */
-    relic->version = fa_version_open(state, number, &model, err);
-    relic->schema = relic->version ? fa_schema_create(model, &rules, err) : NULL;
+    archived->fixed = json_incref(state->fixed); /* the schema borrows its patterns */
+    archived->version = fa_version_open(state, number, &model, err);
+    archived->schema = archived->version ? fa_schema_create(model, &rules, err) : NULL;
     fa_model_free(model);
-    return relic->schema != NULL;
+    return archived->schema != NULL;
 }
 
-bool fa_relic_open(fa_relic *relic, const char *home, const fa_listing *listing, uint64_t number,
-                   const fa_factory *factory, fa_error *err)
+bool fa_archived_version_open(fa_archived_version *archived, const char *home, const fa_run_entry *listing,
+                              uint64_t number, const fa_factory *factory, fa_error *err)
 {
     fa_state state;
     bool ok =
         fa_state_peek(&state, fa_run_directory(home, listing->name).text, err) &&
         (strcmp(state.run_id.text, listing->id.text) == 0 || fa_fail(err, FA_NOT_FOUND, "it has gone")) &&
-        open_version(relic, &state, number, factory, err);
+        open_version(archived, &state, number, factory, err);
     fa_state_close(&state);
     if (!ok && err->code == FA_NOT_FOUND) {
         return fa_fail(err, FA_NOT_FOUND, "run '%s' has ended, and keeps no version %" PRIu64, listing->name,
@@ -132,9 +132,9 @@ bool fa_relic_open(fa_relic *relic, const char *home, const fa_listing *listing,
     return ok;
 }
 
-void fa_relic_close(fa_relic *relic)
+void fa_archived_version_close(fa_archived_version *archived)
 {
-    fa_version_release(relic->version);
-    fa_schema_free(relic->schema);
-    json_decref(relic->fixed);
+    fa_version_release(archived->version);
+    fa_schema_free(archived->schema);
+    json_decref(archived->fixed);
 }

@@ -5,23 +5,23 @@
 #include "server/store/version.h"
 
 /* Gives the listing its run's id and last version. */
-bool fa_remains_survey(const char *home, fa_listing *listing, fa_error *err);
+bool fa_archive_survey(const char *home, fa_run_entry *listing, fa_error *err);
 
 /* Erases the updates of its open round, which can no longer count. A failure is logged, and the next start
  * tries again. */
-void fa_remains_erase_updates(const char *home, const char *name);
+void fa_archive_erase_updates(const char *home, const char *name);
 
 /* Removes them durably. Some or all may have gone already. */
-bool fa_remains_remove(const char *home, const char *name, fa_error *err);
+bool fa_archive_remove(const char *home, const char *name, fa_error *err);
 
 /* All that a download of one version needs. Zeroed, it is closed. */
 typedef struct {
     json_t *fixed;
     fa_schema *schema; /* with no values */
     fa_version *version;
-} fa_relic;
+} fa_archived_version;
 
 /* Close it even if this fails. */
-bool fa_relic_open(fa_relic *relic, const char *home, const fa_listing *listing, uint64_t number,
-                   const fa_factory *factory, fa_error *err);
-void fa_relic_close(fa_relic *relic);
+bool fa_archived_version_open(fa_archived_version *archived, const char *home, const fa_run_entry *listing,
+                              uint64_t number, const fa_factory *factory, fa_error *err);
+void fa_archived_version_close(fa_archived_version *archived);

@@ -42,7 +42,7 @@ static bool make_room(fa_catalog *catalog, size_t count, fa_error *err)
     return catalog->runs || fa_fail_memory(err);
 }
 
-void fa_catalog_append(fa_catalog *catalog, const fa_listing *listing)
+void fa_catalog_append(fa_catalog *catalog, const fa_run_entry *listing)
 {
     catalog->runs[catalog->count++] = *listing;
     json_incref(listing->options);
@@ -71,7 +71,7 @@ void fa_catalog_clear(fa_catalog *catalog)
     *catalog = (fa_catalog){0};
 }
 
-fa_listing *fa_catalog_find(const fa_catalog *catalog, const char *name)
+fa_run_entry *fa_catalog_find(const fa_catalog *catalog, const char *name)
 {
     for (size_t i = 0; i < catalog->count; i++) {
         if (strcmp(catalog->runs[i].name, name) == 0) {
@@ -81,12 +81,12 @@ fa_listing *fa_catalog_find(const fa_catalog *catalog, const char *name)
     return NULL;
 }
 
-fa_listing *fa_catalog_served(const fa_catalog *catalog)
+fa_run_entry *fa_catalog_served(const fa_catalog *catalog)
 {
     return catalog->serves_last ? &catalog->runs[catalog->count - 1] : NULL;
 }
 
-void fa_catalog_remove(fa_catalog *catalog, fa_listing *listing)
+void fa_catalog_remove(fa_catalog *catalog, fa_run_entry *listing)
 {
     size_t later = (size_t)(&catalog->runs[--catalog->count] - listing);
     catalog->serves_last &= later > 0;
@@ -113,7 +113,7 @@ static bool fail_field(fa_error *err)
 
 static bool parse_listing(fa_catalog *catalog, json_t *row, fa_error *err)
 {
-    fa_listing listing = {0};
+    fa_run_entry listing = {0};
     const char *name;
     const char *id;
     json_int_t order_id;
@@ -145,10 +145,10 @@ static bool parse(fa_catalog *catalog, json_t *document, fa_error *err)
     }
     json_t *rows;
     int serves_last;
-    const char *doomed;
+    const char *to_delete;
     if (format < 1 ||
         json_unpack(document, "{s:o, s:b, s:s}", "runs", &rows, "serves_last", &serves_last, "doomed",
-                    &doomed) != 0 ||
+                    &to_delete) != 0 ||
         !json_is_array(rows) || json_array_size(rows) > FA_MAX_RUNS) {
         return fail_field(err);
     }
@@ -157,9 +157,10 @@ static bool parse(fa_catalog *catalog, json_t *document, fa_error *err)
         ok = parse_listing(catalog, json_array_get(rows, i), err);
     }
     catalog->serves_last &= serves_last != 0;
-    snprintf(catalog->doomed, sizeof catalog->doomed, "%s", doomed);
-    return ok && (!*doomed || (fa_check_run_name(doomed, err) && !fa_catalog_find(catalog, doomed)) ||
-                  fail_field(err));
+    snprintf(catalog->to_delete, sizeof catalog->to_delete, "%s", to_delete);
+    return ok &&
+           (!*to_delete || (fa_check_run_name(to_delete, err) && !fa_catalog_find(catalog, to_delete)) ||
+            fail_field(err));
 }
 
 bool fa_catalog_load(fa_catalog *catalog, const char *home, fa_error *err)
@@ -170,7 +171,7 @@ bool fa_catalog_load(fa_catalog *catalog, const char *home, fa_error *err)
     if (fd < 0) {
         bool ok = err->code == FA_NOT_FOUND && make_room(catalog, 0, err);
         if (ok) {
-            fa_catalog_append(catalog, &(fa_listing){.name = FA_FIRST_RUN});
+            fa_catalog_append(catalog, &(fa_run_entry){.name = FA_FIRST_RUN});
         }
         return ok;
     }
@@ -183,7 +184,7 @@ bool fa_catalog_load(fa_catalog *catalog, const char *home, fa_error *err)
     return ok || fa_fail_within(err, "%s", path.text);
 }
 
-static json_t *describe(const fa_listing *listing)
+static json_t *describe(const fa_run_entry *listing)
 {
     return json_pack("{s:s, s:s, s:O*, s:I, s:b, s:b, s:I}", "name", listing->name, "id", listing->id.text,
                      "options", listing->options, "order", (json_int_t)listing->order_id, "stopped",
@@ -194,7 +195,7 @@ static json_t *describe(const fa_listing *listing)
 static char *spell(const fa_catalog *catalog)
 {
     json_t *document = json_pack("{s:i, s:b, s:s, s:[]}", "format", CATALOG_FORMAT, "serves_last",
-                                 catalog->serves_last, "doomed", catalog->doomed, "runs");
+                                 catalog->serves_last, "doomed", catalog->to_delete, "runs");
     bool ok = document != NULL;
     for (size_t i = 0; ok && i < catalog->count; i++) {
         ok = json_array_append_new(json_object_get(document, "runs"), describe(&catalog->runs[i])) == 0;
@@ -210,7 +211,7 @@ bool fa_catalog_save(const fa_catalog *catalog, const char *home, fa_error *err)
     if (!text) {
         return fa_fail_memory(err);
     }
-    bool ok = fa_draft_text(catalog_path(home).text, text, err);
+    bool ok = fa_temp_file_text(catalog_path(home).text, text, err);
     free(text);
     return ok;
 }

@@ -21,14 +21,14 @@ typedef struct {
     /* Once it has been stopped, or another run has followed it. */
     bool has_model;
     uint64_t version;
-} fa_listing;
+} fa_run_entry;
 
 typedef struct {
-    fa_listing *runs;
+    fa_run_entry *runs;
     size_t count;
     bool serves_last; /* otherwise no run is being served */
     /* A run that is not listed, and whose files are to go: half begun, or half deleted. Or empty. */
-    char doomed[FA_MAX_RUN_NAME + 1];
+    char to_delete[FA_MAX_RUN_NAME + 1];
 } fa_catalog;
 
 /* A name that passes is safe as one part of a path. */
@@ -44,9 +44,9 @@ bool fa_catalog_save(const fa_catalog *catalog, const char *home, fa_error *err)
 void fa_catalog_clear(fa_catalog *catalog);
 
 /* Each gives NULL if there is none. */
-fa_listing *fa_catalog_find(const fa_catalog *catalog, const char *name);
-fa_listing *fa_catalog_served(const fa_catalog *catalog);
+fa_run_entry *fa_catalog_find(const fa_catalog *catalog, const char *name);
+fa_run_entry *fa_catalog_served(const fa_catalog *catalog);
 
 /* To a fresh copy, as the run that is served. */
-void fa_catalog_append(fa_catalog *catalog, const fa_listing *listing);
-void fa_catalog_remove(fa_catalog *catalog, fa_listing *listing);
+void fa_catalog_append(fa_catalog *catalog, const fa_run_entry *listing);
+void fa_catalog_remove(fa_catalog *catalog, fa_run_entry *listing);

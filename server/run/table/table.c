@@ -3,84 +3,84 @@
 #include <string.h>
 
 #include "server/aggregate/privacy/options.h"
-#include "server/run/table/internal.h"
 #include "server/run/table/archive.h"
+#include "server/run/table/internal.h"
 #include "server/store/modes.h"
 
 /* ---- The catalog */
 
-bool fa_series_commit(fa_series *series, fa_catalog *next, fa_error *err)
+bool fa_run_table_commit(fa_run_table *run_table, fa_catalog *next, fa_error *err)
 {
-    fa_reserve_borrow(&series->service->host->reserve);
-    bool saved = fa_catalog_save(next, series->home, err);
+    fa_reserve_borrow(&run_table->service->host->reserve);
+    bool saved = fa_catalog_save(next, run_table->home, err);
     if (saved) {
-        pthread_mutex_lock(&series->lock);
-        fa_catalog last = series->catalog;
-        series->catalog = *next;
+        pthread_mutex_lock(&run_table->lock);
+        fa_catalog last = run_table->catalog;
+        run_table->catalog = *next;
         *next = last;
-        pthread_mutex_unlock(&series->lock);
+        pthread_mutex_unlock(&run_table->lock);
     } else {
         fa_error ignored; /* the new file may have got its name before the failure */
-        fa_catalog_save(&series->catalog, series->home, &ignored);
+        fa_catalog_save(&run_table->catalog, run_table->home, &ignored);
     }
-    fa_reserve_return(&series->service->host->reserve);
+    fa_reserve_return(&run_table->service->host->reserve);
     fa_catalog_clear(next);
     return saved;
 }
 
-bool fa_series_bury(fa_series *series, fa_error *err)
+bool fa_run_table_finish_delete(fa_run_table *run_table, fa_error *err)
 {
-    if (!*series->catalog.doomed) {
+    if (!*run_table->catalog.to_delete) {
         return true;
     }
     fa_catalog next = {0};
-    if (!fa_remains_remove(series->home, series->catalog.doomed, err) ||
-        !fa_catalog_copy(&next, &series->catalog, err)) {
+    if (!fa_archive_remove(run_table->home, run_table->catalog.to_delete, err) ||
+        !fa_catalog_copy(&next, &run_table->catalog, err)) {
         return false;
     }
-    *next.doomed = '\0';
-    return fa_series_commit(series, &next, err);
+    *next.to_delete = '\0';
+    return fa_run_table_commit(run_table, &next, err);
 }
 
-static bool copy_and_unlock(fa_series *series, const fa_listing *found, fa_listing *copy)
+static bool copy_and_unlock(fa_run_table *run_table, const fa_run_entry *found, fa_run_entry *copy)
 {
     if (found) {
         *copy = *found;
         copy->options = NULL;
     }
-    pthread_mutex_unlock(&series->lock);
+    pthread_mutex_unlock(&run_table->lock);
     return found != NULL;
 }
 
-bool fa_series_find_served(fa_series *series, fa_listing *copy)
+bool fa_run_table_find_served(fa_run_table *run_table, fa_run_entry *copy)
 {
-    pthread_mutex_lock(&series->lock);
-    return copy_and_unlock(series, fa_catalog_served(&series->catalog), copy);
+    pthread_mutex_lock(&run_table->lock);
+    return copy_and_unlock(run_table, fa_catalog_served(&run_table->catalog), copy);
 }
 
-bool fa_series_find_ended(fa_series *series, const char *run_id, fa_listing *copy)
+bool fa_run_table_find_ended(fa_run_table *run_table, const char *run_id, fa_run_entry *copy)
 {
-    pthread_mutex_lock(&series->lock);
-    const fa_catalog *catalog = &series->catalog;
-    const fa_listing *found = NULL;
+    pthread_mutex_lock(&run_table->lock);
+    const fa_catalog *catalog = &run_table->catalog;
+    const fa_run_entry *found = NULL;
     for (size_t i = 0; *run_id && i + catalog->serves_last < catalog->count; i++) {
         found = strcmp(catalog->runs[i].id.text, run_id) == 0 ? &catalog->runs[i] : found;
     }
-    return copy_and_unlock(series, found, copy);
+    return copy_and_unlock(run_table, found, copy);
 }
 
-bool fa_series_list(fa_series *series, fa_catalog *copy, fa_error *err)
+bool fa_run_table_list(fa_run_table *run_table, fa_catalog *copy, fa_error *err)
 {
-    pthread_mutex_lock(&series->lock);
-    bool ok = fa_catalog_copy(copy, &series->catalog, err);
-    pthread_mutex_unlock(&series->lock);
+    pthread_mutex_lock(&run_table->lock);
+    bool ok = fa_catalog_copy(copy, &run_table->catalog, err);
+    pthread_mutex_unlock(&run_table->lock);
     return ok;
 }
 
 /* ---- The run that is served */
 
 /* Its clients learn its id before it has a model, so that they cannot take the next run for it. */
-static bool promise_id(fa_state *state, const fa_listing *listing, fa_error *err)
+static bool promise_id(fa_state *state, const fa_run_entry *listing, fa_error *err)
 {
     if (state->has_run && strcmp(state->run_id.text, listing->id.text) != 0) {
         return fa_fail(err, FA_CORRUPT, "%s holds run %s, not run %s", state->root.text, state->run_id.text,
@@ -91,17 +91,17 @@ static bool promise_id(fa_state *state, const fa_listing *listing, fa_error *err
     return true;
 }
 
-bool fa_series_serve(fa_series *series, const fa_listing *listing, fa_setup *setup, const fa_model *model,
-                     fa_error *err)
+bool fa_run_table_serve(fa_run_table *run_table, const fa_run_entry *listing, fa_run_config *setup,
+                        const fa_model *model, fa_error *err)
 {
-    fa_service *service = series->service;
+    fa_service *service = run_table->service;
     fa_host *host = service->host;
     if (!fa_host_move(host, setup ? &setup->config : host->daemon_config, err)) {
-        fa_setup_free(setup);
+        fa_run_config_free(setup);
         return false;
     }
-    fa_setup_free(series->setup);
-    series->setup = setup;
+    fa_run_config_free(run_table->setup);
+    run_table->setup = setup;
     host->is_run_stopped = listing->is_stopped;
     service->is_vacant = false;
     bool begun = false;
@@ -114,10 +114,10 @@ bool fa_series_serve(fa_series *series, const fa_listing *listing, fa_setup *set
     return ok;
 }
 
-void fa_series_resume(fa_series *series)
+void fa_run_table_resume(fa_run_table *run_table)
 {
-    fa_service *service = series->service;
-    const fa_listing *listing = fa_catalog_served(&series->catalog);
+    fa_service *service = run_table->service;
+    const fa_run_entry *listing = fa_catalog_served(&run_table->catalog);
     service->is_vacant = !listing;
     if (!listing) {
         fa_host_unlock_run(service->host); /* NFS cannot remove a directory while a file in it is open */
@@ -127,39 +127,40 @@ void fa_series_resume(fa_series *series)
     fa_error err;
     bool is_first = fa_is_first_run(listing->name);
     fa_log(FA_LOG_INFO, "serving run '%s'", listing->name);
-    fa_setup *setup = is_first ? NULL : fa_setup_restore(service->host->daemon_config, listing, &err);
-    if ((!setup && !is_first) || !fa_series_serve(series, listing, setup, NULL, &err)) {
+    fa_run_config *setup =
+        is_first ? NULL : fa_run_config_restore(service->host->daemon_config, listing, &err);
+    if ((!setup && !is_first) || !fa_run_table_serve(run_table, listing, setup, NULL, &err)) {
         fa_service_break(service, &err);
     }
 }
 
 /* ---- Orders */
 
-void fa_series_submit(fa_series *series, fa_series_order *order)
+void fa_run_table_submit(fa_run_table *run_table, fa_table_command *command)
 {
-    pthread_mutex_lock(&series->lock);
-    STAILQ_INSERT_TAIL(&series->orders, order, link);
-    pthread_mutex_unlock(&series->lock);
-    event_active(series->bell, 0, 0);
+    pthread_mutex_lock(&run_table->lock);
+    STAILQ_INSERT_TAIL(&run_table->commands, command, link);
+    pthread_mutex_unlock(&run_table->lock);
+    event_active(run_table->bell, 0, 0);
 }
 
-static fa_series_order *take_order(fa_series *series)
+static fa_table_command *take_order(fa_run_table *run_table)
 {
-    pthread_mutex_lock(&series->lock);
-    fa_series_order *order = STAILQ_FIRST(&series->orders);
-    if (order) {
-        STAILQ_REMOVE_HEAD(&series->orders, link);
+    pthread_mutex_lock(&run_table->lock);
+    fa_table_command *command = STAILQ_FIRST(&run_table->commands);
+    if (command) {
+        STAILQ_REMOVE_HEAD(&run_table->commands, link);
     }
-    pthread_mutex_unlock(&series->lock);
-    return order;
+    pthread_mutex_unlock(&run_table->lock);
+    return command;
 }
 
-static void on_bell(evutil_socket_t unused, short what, void *series)
+static void on_bell(evutil_socket_t unused, short what, void *run_table)
 {
     (void)unused, (void)what;
-    for (fa_series_order *order; (order = take_order(series));) {
-        fa_job *job = order->job;
-        job->ok = fa_series_obey(series, order, job->err);
+    for (fa_table_command *command; (command = take_order(run_table));) {
+        fa_job *job = command->job;
+        job->ok = fa_run_table_apply(run_table, command, job->err);
         if (!job->ok && job->err->code == FA_IO) {
             job->err->code = FA_STORAGE_FAILED;
         }
@@ -167,36 +168,36 @@ static void on_bell(evutil_socket_t unused, short what, void *series)
     }
 }
 
-void fa_series_turn_away(fa_series *series)
+void fa_run_table_turn_away(fa_run_table *run_table)
 {
-    for (fa_series_order *order; (order = take_order(series));) {
-        order->job->ok = fa_fail(order->job->err, FA_UNAVAILABLE, "the server is stopping");
-        event_active(order->job->done, 0, 0);
+    for (fa_table_command *command; (command = take_order(run_table));) {
+        command->job->ok = fa_fail(command->job->err, FA_UNAVAILABLE, "the server is stopping");
+        event_active(command->job->done, 0, 0);
     }
 }
 
 /* ---- Beginning and end */
 
 /* A crash may have come between the end of a run and the erasure. */
-static void erase_ended_rounds(const fa_series *series)
+static void erase_ended_rounds(const fa_run_table *run_table)
 {
-    const fa_catalog *catalog = &series->catalog;
-    for (const fa_listing *listing = catalog->runs; listing < catalog->runs + catalog->count; listing++) {
+    const fa_catalog *catalog = &run_table->catalog;
+    for (const fa_run_entry *listing = catalog->runs; listing < catalog->runs + catalog->count; listing++) {
         if (listing->is_stopped || listing != fa_catalog_served(catalog)) {
-            fa_remains_erase_updates(series->home, listing->name);
+            fa_archive_erase_updates(run_table->home, listing->name);
         }
     }
 }
 
-static void make_files_private(const fa_series *series)
+static void make_files_private(const fa_run_table *run_table)
 {
     fa_error err;
-    bool ok = fa_modes_make_private(series->home, &err);
-    for (size_t i = 0; i < series->catalog.count; i++) {
-        const char *name = series->catalog.runs[i].name;
+    bool ok = fa_modes_make_private(run_table->home, &err);
+    for (size_t i = 0; i < run_table->catalog.count; i++) {
+        const char *name = run_table->catalog.runs[i].name;
         fa_error later;
         if (!fa_is_first_run(name) &&
-            !fa_modes_make_private(fa_run_directory(series->home, name).text, &later)) {
+            !fa_modes_make_private(fa_run_directory(run_table->home, name).text, &later)) {
             ok = false;
             err = later;
         }
@@ -207,49 +208,50 @@ static void make_files_private(const fa_series *series)
     }
 }
 
-static bool serve_at_start(fa_series *series, const fa_model *model, fa_error *err)
+static bool serve_at_start(fa_run_table *run_table, const fa_model *model, fa_error *err)
 {
     fa_error trouble;
-    if (!fa_series_bury(series, &trouble)) {
+    if (!fa_run_table_finish_delete(run_table, &trouble)) {
         fa_log(FA_LOG_WARNING, "%s", trouble.message);
     }
-    erase_ended_rounds(series);
-    const fa_listing *listing = fa_catalog_served(&series->catalog);
+    erase_ended_rounds(run_table);
+    const fa_run_entry *listing = fa_catalog_served(&run_table->catalog);
     if (listing && fa_is_first_run(listing->name)) {
-        return fa_series_serve(series, listing, NULL, model, err);
+        return fa_run_table_serve(run_table, listing, NULL, model, err);
     }
-    fa_series_resume(series);
+    fa_run_table_resume(run_table);
     return true;
 }
 
-bool fa_series_open(fa_service *service, const fa_model *model, fa_error *err)
+bool fa_run_table_open(fa_service *service, const fa_model *model, fa_error *err)
 {
-    fa_series *series = service->series = calloc(1, sizeof *series);
-    if (!series) {
+    fa_run_table *run_table = service->run_table = calloc(1, sizeof *run_table);
+    if (!run_table) {
         return fa_fail_memory(err);
     }
-    series->service = service;
-    series->home = service->host->daemon_config->state_dir;
-    pthread_mutex_init(&series->lock, NULL);
-    STAILQ_INIT(&series->orders);
-    series->bell = evtimer_new(service->host->loop, on_bell, series);
-    bool ok = (series->bell || fa_fail_memory(err)) && fa_catalog_load(&series->catalog, series->home, err) &&
-              (service->cluster || serve_at_start(series, model, err));
+    run_table->service = service;
+    run_table->home = service->host->daemon_config->state_dir;
+    pthread_mutex_init(&run_table->lock, NULL);
+    STAILQ_INIT(&run_table->commands);
+    run_table->bell = evtimer_new(service->host->loop, on_bell, run_table);
+    bool ok = (run_table->bell || fa_fail_memory(err)) &&
+              fa_catalog_load(&run_table->catalog, run_table->home, err) &&
+              (service->cluster || serve_at_start(run_table, model, err));
     if (ok) {
-        make_files_private(series);
+        make_files_private(run_table);
     }
     return ok;
 }
 
-void fa_series_free(fa_series *series)
+void fa_run_table_free(fa_run_table *run_table)
 {
-    if (!series) {
+    if (!run_table) {
         return;
     }
-    if (series->bell) {
-        event_free(series->bell);
+    if (run_table->bell) {
+        event_free(run_table->bell);
     }
-    fa_catalog_clear(&series->catalog);
-    fa_setup_free(series->setup);
-    free(series);
+    fa_catalog_clear(&run_table->catalog);
+    fa_run_config_free(run_table->setup);
+    free(run_table);
 }

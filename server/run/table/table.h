@@ -6,45 +6,45 @@
  * the new. */
 #pragma once
 
-#include "server/run/table/catalog.h"
 #include "server/api/grpc/service.h"
+#include "server/run/table/catalog.h"
 
 /* Serves the run that the catalog names. `model` is for the first, and may be NULL. Only the first run's
  * failure is the daemon's: without a later one it goes on, so that an admin can deal with that. */
-bool fa_series_open(fa_service *service, const fa_model *model, fa_error *err);
+bool fa_run_table_open(fa_service *service, const fa_model *model, fa_error *err);
 /* Once the main loop has ended: fails the orders that wait. */
-void fa_series_turn_away(fa_series *series);
-void fa_series_free(fa_series *series); /* after the run; accepts NULL */
+void fa_run_table_turn_away(fa_run_table *run_table);
+void fa_run_table_free(fa_run_table *run_table); /* after the run; accepts NULL */
 
 /* ---- From any thread */
 
 typedef enum {
-    FA_ORDER_START,
-    FA_ORDER_STOP,
-    FA_ORDER_DELETE,
-} fa_series_verb;
+    FA_START_RUN,
+    FA_STOP_RUN,
+    FA_DELETE_RUN,
+} fa_table_verb;
 
 /* Leave it alone until its job is done. */
-typedef struct fa_series_order {
-    fa_series_verb verb;
+typedef struct fa_table_command {
+    fa_table_verb verb;
     fa_caller caller;
-    fa_listing run;        /* its name, with a start's options and order id; the rest comes back */
+    fa_run_entry run;      /* its name, with a start's options and order id; the rest comes back */
     const fa_model *model; /* of a start, or NULL */
     bool repeated;
     fa_job *job;
-    STAILQ_ENTRY(fa_series_order) link;
-} fa_series_order;
+    STAILQ_ENTRY(fa_table_command) link;
+} fa_table_command;
 
-void fa_series_submit(fa_series *series, fa_series_order *order);
+void fa_run_table_submit(fa_run_table *run_table, fa_table_command *command);
 
 /* ---- From a call that has entered the service */
 
 /* What can be told of a start before its model has come. It may turn out to be `repeated`. */
-bool fa_series_review_start(fa_series *series, fa_series_order *order, fa_error *err);
+bool fa_run_table_review_start(fa_run_table *run_table, fa_table_command *command, fa_error *err);
 
 /* Each returns whether there is such a run. The copy has no options. */
-bool fa_series_find_served(fa_series *series, fa_listing *copy);
-bool fa_series_find_ended(fa_series *series, const char *run_id, fa_listing *copy);
+bool fa_run_table_find_served(fa_run_table *run_table, fa_run_entry *copy);
+bool fa_run_table_find_ended(fa_run_table *run_table, const char *run_id, fa_run_entry *copy);
 
 /* Clear the copy even if this fails. */
-bool fa_series_list(fa_series *series, fa_catalog *copy, fa_error *err);
+bool fa_run_table_list(fa_run_table *run_table, fa_catalog *copy, fa_error *err);

@@ -123,7 +123,7 @@ fuzz_site *fuzz_site_for(uint8_t choice)
     return site;
 }
 
-void fuzz_site_fold(fuzz_site *site, fa_update *const *batch, size_t count)
+void fuzz_site_fold(fuzz_site *site, fa_staged_update *const *batch, size_t count)
 {
     fa_error err = {0};
     fuzz_require_ok(fa_engine_fold(site->engine, batch, count, &err), &err);

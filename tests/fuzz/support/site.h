@@ -17,7 +17,7 @@ typedef struct {
 /* `choice` picks the kernels and the type of the sums. A site is made on first use, and lasts until exit. */
 fuzz_site *fuzz_site_for(uint8_t choice);
 
-void fuzz_site_fold(fuzz_site *site, fa_update *const *batch, size_t count);
+void fuzz_site_fold(fuzz_site *site, fa_staged_update *const *batch, size_t count);
 
 /* Takes the mean of what has been folded, requires it to be finite, and goes back to the first model. */
 void fuzz_site_publish(fuzz_site *site);

@@ -53,11 +53,11 @@ static void assert_file_holds(const char *path, const char *expected)
     close(fd);
 }
 
-static void begin_with(fa_draft *draft, const char *path, const char *text)
+static void begin_with(fa_temp_file *draft, const char *path, const char *text)
 {
     fa_error err;
-    assert_true(fa_draft_begin(draft, path, &err));
-    assert_true(fa_draft_append(draft, text, strlen(text), &err));
+    assert_true(fa_temp_file_begin(draft, path, &err));
+    assert_true(fa_temp_file_append(draft, text, strlen(text), &err));
 }
 
 static void reads_and_writes_are_whole_and_at_their_offsets(void **state)
@@ -98,13 +98,13 @@ static void a_path_that_is_too_long_is_never_cut_to_another(void **state)
 {
     (void)state;
     fa_error err;
-    fa_draft draft;
+    fa_temp_file draft;
     assert_int_equal(strlen(fa_path_of("%0*d", PATH_MAX - 1, 0).text), PATH_MAX - 1);
     fa_path path = fa_path_of("%0*d", PATH_MAX, 0);
     assert_string_equal(path.text, "");
     assert_int_equal(fa_fs_open(path.text, O_WRONLY | O_CREAT, &err), -1);
     assert_false(fa_fs_make_directory(path.text, &err));
-    assert_false(fa_draft_begin(&draft, path.text, &err) && fa_draft_end(&draft, true, &err));
+    assert_false(fa_temp_file_begin(&draft, path.text, &err) && fa_temp_file_end(&draft, true, &err));
     assert_int_equal(entries_in("."), 0);
 }
 
@@ -139,20 +139,20 @@ static void a_draft_replaces_its_file_only_when_kept(void **state)
 {
     (void)state;
     fa_error err = {0};
-    fa_draft draft;
+    fa_temp_file draft;
     begin_with(&draft, "file", "first");
     assert_int_equal(access("file", F_OK), -1);
-    assert_true(fa_draft_end(&draft, true, &err));
+    assert_true(fa_temp_file_end(&draft, true, &err));
 
     begin_with(&draft, "file", "dropped");
-    assert_false(fa_draft_end(&draft, false, &err));
+    assert_false(fa_temp_file_end(&draft, false, &err));
     assert_int_equal(err.code, FA_OK);
     assert_int_equal(entries_in("."), 1);
 
     begin_with(&draft, "file", "sec");
-    assert_true(fa_draft_append(&draft, "ond", 3, &err));
+    assert_true(fa_temp_file_append(&draft, "ond", 3, &err));
     assert_file_holds("file", "first");
-    assert_true(fa_draft_end(&draft, true, &err));
+    assert_true(fa_temp_file_end(&draft, true, &err));
     assert_file_holds("file", "second");
 }
 
@@ -160,10 +160,10 @@ static void a_draft_that_cannot_be_published_is_removed(void **state)
 {
     (void)state;
     fa_error err;
-    fa_draft draft;
+    fa_temp_file draft;
     begin_with(&draft, "taken", "text");
     assert_true(fa_fs_make_directory("taken", &err));
-    assert_false(fa_draft_end(&draft, true, &err));
+    assert_false(fa_temp_file_end(&draft, true, &err));
     assert_contains(err.message, "taken");
     assert_int_equal(entries_in("."), 1);
 }

@@ -33,7 +33,7 @@ static reader *reader_for(reader *self, bool single, fa_quota *quota)
     return self;
 }
 
-static void note(reader *self, const fa_piece *piece)
+static void note(reader *self, const fa_frame_piece *piece)
 {
     const Fedagg__V1__PushRequest *request = (const void *)piece->message;
     if (request) {
@@ -55,7 +55,7 @@ static bool feed(reader *self, const void *bytes, size_t size, uint64_t room)
     size_t used = 0;
     bool ok = true;
     for (bool moving = true; ok && moving;) {
-        fa_piece piece;
+        fa_frame_piece piece;
         ok = fa_deframer_next(&self->deframer, input + used, size - used, room, &piece, &self->err);
         assert_true(piece.bulk_size <= room);
         note(self, &piece);
@@ -70,7 +70,7 @@ static bool feed(reader *self, const void *bytes, size_t size, uint64_t room)
 
 static fa_code finish(reader *self)
 {
-    fa_piece piece = {0};
+    fa_frame_piece piece = {0};
     if (self->err.code == FA_OK && fa_deframer_end(&self->deframer, &piece, &self->err)) {
         note(self, &piece);
     }
@@ -120,7 +120,7 @@ static void plain_bulk_is_not_copied_and_waits_for_room(void **state)
     static const uint8_t input[] = "\0\0\0\0\5\x12\3ghi";
     reader self;
     fa_deframer *deframer = &reader_for(&self, false, NULL)->deframer;
-    fa_piece piece;
+    fa_frame_piece piece;
     assert_true(fa_deframer_next(deframer, input, 10, 0, &piece, &self.err));
     assert_int_equal(piece.consumed, 7);
     assert_int_equal(piece.bulk_size, 0);

@@ -6,7 +6,8 @@
 
 #include "server/daemon/config/config.h"
 
-#define BEGIN "<!-- Generated from server/daemon/config/table.c by: unit/test_server_config_docs --update -->\n"
+#define BEGIN                                                                                                \
+    "<!-- Generated from server/daemon/config/table.c by: unit/test_server_config_docs --update -->\n"
 #define END "<!-- End of the generated tables. -->\n"
 
 enum {

@@ -1,4 +1,5 @@
-/* The jury under random traffic, beside a model that keeps a plain table of who has done what. */
+/* The evaluation scheduler under random traffic, beside a model that keeps a plain table of who has done
+ * what. */
 #include "tests/unit/unit.h"
 
 #include <stdlib.h>
@@ -22,10 +23,10 @@ typedef struct {
 
 typedef struct {
     unsigned seed;
-    fa_jury jury;
+    fa_evaluations evaluations;
     uint64_t now, newest;
-    bool is_juror[CLIENTS];
-    uint64_t from[CLIENTS]; /* the first version that concerns a juror */
+    bool is_evaluator[CLIENTS];
+    uint64_t from[CLIENTS]; /* the first version that concerns an evaluator */
     table_row rows[LAST + 1];
     uint64_t scored[LAST + 1];
     size_t score_count;
@@ -64,7 +65,7 @@ static void review(world *self)
     for (uint64_t version = 0; version <= LAST; version++) {
         table_row *row = &self->rows[version];
         for (size_t i = 0; i < CLIENTS; i++) {
-            row->awaited[i] = row->is_open && self->is_juror[i] && self->from[i] <= version;
+            row->awaited[i] = row->is_open && self->is_evaluator[i] && self->from[i] <= version;
         }
         if (count_true(row->awaited) + count_true(row->reported) == 0) {
             row->began_at = 0;
@@ -77,8 +78,8 @@ static void review(world *self)
 static void reach(world *self, uint64_t version)
 {
     self->newest = version;
-    fa_jury_follow(&self->jury, version, version == LAST, self->now);
-    self->rows[version].is_open = version == LAST || version % self->jury.rules.every == 0;
+    fa_evaluations_follow(&self->evaluations, version, version == LAST, self->now);
+    self->rows[version].is_open = version == LAST || version % self->evaluations.rules.every == 0;
     uint64_t open[LAST + 1];
     size_t count = list_open(self, open);
     if (count <= FA_EVALUATION_BACKLOG || count_true(self->rows[open[0]].reported) > 0) {
@@ -95,8 +96,8 @@ static void reach(world *self, uint64_t version)
 /* Returns the version to evaluate, or one past the last. */
 static uint64_t ask(world *self, size_t client)
 {
-    if (!self->is_juror[client]) {
-        self->is_juror[client] = true;
+    if (!self->is_evaluator[client]) {
+        self->is_evaluator[client] = true;
         self->from[client] = self->newest;
         review(self);
     }
@@ -105,7 +106,8 @@ static uint64_t ask(world *self, size_t client)
         expected++;
     }
     uint64_t given = LAST + 1;
-    assert_int_equal(fa_jury_ask(&self->jury, names[client], self->now, &given), expected <= LAST);
+    assert_int_equal(fa_evaluations_ask(&self->evaluations, names[client], self->now, &given),
+                     expected <= LAST);
     assert_int_equal(given, expected);
     if (expected <= LAST) {
         self->rows[expected].is_taken = true;
@@ -120,27 +122,27 @@ static void report(world *self, size_t client, uint64_t version)
         has_reported |= self->rows[later].reported[client];
     }
     bool is_wanted = version <= LAST && self->rows[version].is_open && !has_reported;
-    fa_report_need need = fa_jury_receive(&self->jury, names[client], version);
+    fa_report_need need = fa_evaluations_receive(&self->evaluations, names[client], version);
     assert_int_equal(need == FA_REPORT_WANTED, is_wanted);
     assert_true(need != FA_REPORT_REPEATED || self->rows[version].reported[client]);
     if (!is_wanted) {
         return;
     }
     fa_metric metric = {"score", draw(self, 20)};
-    fa_claim claim = {
+    fa_update_meta meta = {
         .client = names[client], .weight = draw(self, 4), .metrics = &metric, .metric_count = 1};
     fa_error err;
-    assert_true(fa_jury_count(&self->jury, &claim, version, self->now, &err));
-    assert_int_equal(fa_jury_receive(&self->jury, names[client], version), FA_REPORT_REPEATED);
+    assert_true(fa_evaluations_count(&self->evaluations, &meta, version, self->now, &err));
+    assert_int_equal(fa_evaluations_receive(&self->evaluations, names[client], version), FA_REPORT_REPEATED);
     table_row *row = &self->rows[version];
     row->reported[client] = row->is_taken = true;
     row->values[client] = metric.value;
-    row->weights[client] = claim.weight;
-    row->weight += claim.weight;
-    if (!self->is_juror[client] || self->from[client] <= version) {
+    row->weights[client] = meta.weight;
+    row->weight += meta.weight;
+    if (!self->is_evaluator[client] || self->from[client] <= version) {
         self->from[client] = version + 1;
     }
-    self->is_juror[client] = true;
+    self->is_evaluator[client] = true;
 }
 
 /* Over the clients that `other` has too, or over all if there are none. */
@@ -165,7 +167,8 @@ static double gain(const world *self, size_t later, size_t earlier)
 {
     const table_row *row = &self->rows[self->scored[later]];
     const table_row *other = &self->rows[self->scored[earlier]];
-    return (self->jury.rules.goal.maximise ? 1 : -1) * (shared_mean(row, other) - shared_mean(other, row));
+    return (self->evaluations.rules.goal.maximise ? 1 : -1) *
+           (shared_mean(row, other) - shared_mean(other, row));
 }
 
 static void check_ranking(const world *self)
@@ -174,22 +177,22 @@ static void check_ranking(const world *self)
     size_t improved = 0;
     for (size_t i = 1; i < self->score_count; i++) {
         best = gain(self, i, best) > 0 ? i : best;
-        improved = gain(self, i, improved) > self->jury.rules.min_improvement ? i : improved;
+        improved = gain(self, i, improved) > self->evaluations.rules.min_improvement ? i : improved;
     }
-    assert_int_equal(self->jury.has_best, self->score_count > 0);
+    assert_int_equal(self->evaluations.has_best, self->score_count > 0);
     if (self->score_count > 0) {
-        assert_int_equal(self->jury.best_version, self->scored[best]);
-        assert_int_equal(self->jury.stalled, self->score_count - 1 - improved);
+        assert_int_equal(self->evaluations.best_version, self->scored[best]);
+        assert_int_equal(self->evaluations.stalled, self->score_count - 1 - improved);
     }
 }
 
 static void conclude(world *self, uint64_t version)
 {
-    fa_jury_conclude(&self->jury, true);
+    fa_evaluations_conclude(&self->evaluations, true);
     table_row *row = &self->rows[version];
     row->is_open = false;
     for (size_t i = 0; i < CLIENTS; i++) {
-        self->is_juror[i] &= !row->awaited[i];
+        self->is_evaluator[i] &= !row->awaited[i];
     }
     if (row->weight > 0) {
         self->scored[self->score_count++] = version;
@@ -201,28 +204,30 @@ static bool is_ripe(const world *self, uint64_t version, size_t open_count)
 {
     const table_row *row = &self->rows[version];
     size_t reports = count_true(row->reported);
-    size_t enough = version < self->newest ? 0 : version == LAST ? 1 : self->jury.rules.quorum;
+    size_t enough = version < self->newest ? 0 : version == LAST ? 1 : self->evaluations.rules.quorum;
     return (count_true(row->awaited) == 0 && reports >= enough) || open_count > FA_EVALUATION_BACKLOG ||
            (row->began_at > 0 && self->now >= row->began_at + TIMEOUT);
 }
 
-/* Compares the two, and concludes what is ripe, as the curator would. Returns when to look again. */
+/* Compares the two, and concludes what is ripe, as the evaluation worker would. Returns when to look again.
+ */
 static uint64_t settle(world *self)
 {
     for (;;) {
         review(self);
         uint64_t open[LAST + 1];
         size_t count = list_open(self, open);
-        assert_int_equal(self->jury.open_count, count);
+        assert_int_equal(self->evaluations.open_count, count);
         for (size_t i = 0; i < count; i++) {
             const table_row *row = &self->rows[open[i]];
-            assert_int_equal(self->jury.open[i].version, open[i]);
-            assert_int_equal(self->jury.open[i].awaited, count_true(row->awaited));
-            assert_int_equal(self->jury.open[i].tally.accepted, count_true(row->reported));
-            assert_int_equal(self->jury.open[i].deadline, row->began_at > 0 ? row->began_at + TIMEOUT : 0);
+            assert_int_equal(self->evaluations.open[i].version, open[i]);
+            assert_int_equal(self->evaluations.open[i].awaited, count_true(row->awaited));
+            assert_int_equal(self->evaluations.open[i].tally.accepted, count_true(row->reported));
+            assert_int_equal(self->evaluations.open[i].deadline,
+                             row->began_at > 0 ? row->began_at + TIMEOUT : 0);
         }
         uint64_t ripe_at;
-        bool ripe = fa_jury_ripe(&self->jury, self->now, &ripe_at) != NULL;
+        bool ripe = fa_evaluations_ripe(&self->evaluations, self->now, &ripe_at) != NULL;
         assert_int_equal(ripe, count > 0 && is_ripe(self, open[0], count));
         if (!ripe) {
             assert_true(ripe_at > self->now && count <= FA_EVALUATION_BACKLOG);
@@ -252,12 +257,12 @@ static void take_step(world *self, unsigned pace, unsigned alive)
 static void check_seed(unsigned seed)
 {
     world self = {.seed = seed, .now = 1};
-    fa_jury_rules rules = {.every = 1 + seed % 3,
-                           .timeout = TIMEOUT,
-                           .quorum = 1 + draw(&self, CLIENTS),
-                           .goal = {"score", seed % 2 == 0},
-                           .min_improvement = draw(&self, 3)};
-    fa_jury_init(&self.jury, &rules);
+    fa_evaluations_rules rules = {.every = 1 + seed % 3,
+                                  .timeout = TIMEOUT,
+                                  .quorum = 1 + draw(&self, CLIENTS),
+                                  .goal = {"score", seed % 2 == 0},
+                                  .min_improvement = draw(&self, 3)};
+    fa_evaluations_init(&self.evaluations, &rules);
     reach(&self, 0);
     unsigned pace = 1 + draw(&self, 12);
     unsigned alive = CLIENTS;
@@ -272,8 +277,9 @@ static void check_seed(unsigned seed)
     for (uint64_t ripe_at; (ripe_at = settle(&self)) != UINT64_MAX; self.now = ripe_at) {
         assert_true(ripe_at <= limit);
     }
-    assert_true(self.jury.open_count == 0 || (self.jury.open_count == 1 && self.jury.open[0].deadline == 0));
-    fa_jury_clear(&self.jury);
+    assert_true(self.evaluations.open_count == 0 ||
+                (self.evaluations.open_count == 1 && self.evaluations.open[0].deadline == 0));
+    fa_evaluations_clear(&self.evaluations);
 }
 
 static void it_agrees_with_the_table(void **state)

@@ -13,10 +13,10 @@
 #include "rpc/aggregator.h"
 #include "rpc/bounds.h"
 #include "rpc/channel.h"
-#include "server/cluster/peer/export.h"
-#include "server/cluster/peer/call.h"
 #include "server/aggregate/fold/merge.h"
 #include "server/api/grpc/service.h"
+#include "server/cluster/peer/call.h"
+#include "server/cluster/peer/export.h"
 #include "server/store/optimizer_state.h"
 #include "tests/unit/rpc/mint.h"
 #include "tests/unit/server/scrape.h"
@@ -45,7 +45,7 @@ typedef struct {
     fa_config config;
     site site;
     fa_host host;
-    fa_counter counter;
+    fa_peer_export export;
     fa_service service;
     fa_route routes[FA_SERVICE_ROUTES];
     fa_tls *tls;
@@ -108,9 +108,9 @@ static int start(void **state)
                 fa_service_start_run(&self->service, &err) &&
                 fa_access_open(&self->service.access, &self->config, true, &self->host.home, &err) &&
                 fa_fs_make_directory(fa_offer_state(&self->host.state).models.text, &err));
-    fa_counter_init(&self->counter);
-    fa_counter_set_secret(&self->counter, SECRET);
-    self->host.counter = &self->counter;
+    fa_peer_export_init(&self->export);
+    fa_peer_export_set_secret(&self->export, SECRET);
+    self->host.export = &self->export;
     fa_service_routes(self->routes);
     self->server = serve((fa_rpc_server_options){.routes = self->routes,
                                                  .route_count = FA_SERVICE_ROUTES,
@@ -139,7 +139,7 @@ static int stop(void **state)
 {
     replica *self = *state;
     await_exchanges(self, 0);
-    assert_int_equal(self->counter.borrowers, 0);
+    assert_int_equal(self->export.borrowers, 0);
     fa_run_free(self->service.run);
     fa_workers_free(self->host.workers);
     self->host.workers = NULL;
@@ -204,10 +204,10 @@ static void a_server_that_is_not_ready_says_why(void **state)
                  "has not loaded the run");
     assert_fails(fa_peer_fetch_file(&self->peer, MODEL, 0, (fa_digest){0}, self->fetched.text, &err),
                  FA_UNAVAILABLE, "has not loaded the run");
-    fa_counter_set_secret(&self->counter, "");
+    fa_peer_export_set_secret(&self->export, "");
     self->peer.secret = "";
     assert_fails(fa_peer_ping(&self->peer, &err), FA_UNAVAILABLE, "has yet to join");
-    assert_fails(fa_counter_admit(NULL, SECRET, &err), FA_UNAUTHENTICATED, "in no cluster");
+    assert_fails(fa_peer_export_admit(NULL, SECRET, &err), FA_UNAUTHENTICATED, "in no cluster");
 }
 
 static void only_the_pinned_certificate_is_trusted(void **state)
@@ -231,9 +231,9 @@ static void merged_sums_are_those_folded_in_one_place(void **state)
             fold_apart(&sums, whole_weights, split);
             fa_sum_label lent = {7, split, CLIENTS - split, 1, fa_digest_random()};
             fa_sum_label label = {7, split};
-            fa_counter_lend(&self->counter, &sums.right, &lent);
+            fa_peer_export_lend(&self->export, &sums.right, &lent);
             assert_true(fa_peer_merge_sum(&self->peer, &label, &sums.left, &err));
-            fa_counter_withdraw(&self->counter);
+            fa_peer_export_withdraw(&self->export);
             assert_memory_equal(&label, &lent, sizeof label);
             assert_same_state(&sums.whole, &sums.left, 0);
             for (size_t i = 0; i < fa_aggregate_section_count(&sums.right); i++) {
@@ -251,10 +251,10 @@ static void a_sum_of_another_type_is_refused(void **state)
 {
     replica *self = *state;
     site other = open_site(FA_F32, false, TENSORS);
-    fa_counter_lend(&self->counter, &other.right, &(fa_sum_label){1});
+    fa_peer_export_lend(&self->export, &other.right, &(fa_sum_label){1});
     assert_fails(fa_peer_merge_sum(&self->peer, &(fa_sum_label){1}, &self->site.left, &err), FA_INVALID,
                  "not summed in the same way");
-    fa_counter_withdraw(&self->counter);
+    fa_peer_export_withdraw(&self->export);
     close_site(&other);
 }
 
@@ -267,12 +267,13 @@ typedef struct {
 static bool lend_late(void *context)
 {
     waiting *self = context;
-    fa_counter *counter = &self->replica->counter;
+    fa_peer_export *export = &self->replica->export;
     const site *sums = &self->replica->site;
     if (++self->ticks % 6 == 1 && self->ticks <= 13) {
-        fa_counter_withdraw(counter);
+        fa_peer_export_withdraw(export);
         fa_sum_label labels[] = {{2, 1}, {3, 0}, {3, 1}};
-        fa_counter_lend(counter, self->ticks == 13 ? &sums->right : &sums->whole, &labels[self->ticks / 6]);
+        fa_peer_export_lend(export, self->ticks == 13 ? &sums->right : &sums->whole,
+                            &labels[self->ticks / 6]);
     }
     return true;
 }
@@ -337,7 +338,7 @@ static fa_code stall_and_withdraw(replica *self, uint64_t elements)
     fa_aggregate sum;
     assert_true(fa_aggregate_init(&sum, schema, &err));
     sum.tensors[0].has_sum = true;
-    fa_counter_lend(&self->counter, &sum, &(fa_sum_label){0});
+    fa_peer_export_lend(&self->export, &sum, &(fa_sum_label){0});
 
     static const fa_call_handler handler = {.on_message = ignore_message, .on_close = on_stalled_close};
     struct event_base *loop = event_base_new();
@@ -350,8 +351,8 @@ static fa_code stall_and_withdraw(replica *self, uint64_t elements)
     fa_call_end(call);
     stall(call);
 
-    assert_int_equal(self->counter.borrowers, 1);
-    fa_counter_withdraw(&self->counter);
+    assert_int_equal(self->export.borrowers, 1);
+    fa_peer_export_withdraw(&self->export);
     fa_aggregate_close(&sum);
     fa_schema_free(schema);
     fa_model_free(model);
@@ -396,7 +397,7 @@ static bool fetch(const replica *self, Fedagg__Cluster__FileRequest__Kind kind, 
     fa_error why;
     assert_true(fa_file_digest(self->fetched.text, &found, &why) ? ok && fa_digest_equal(found, digest)
                                                                  : !ok && why.code == FA_NOT_FOUND);
-    assert_int_equal(access(fa_path_of("%s" FA_DRAFT_SUFFIX, self->fetched.text).text, F_OK), -1);
+    assert_int_equal(access(fa_path_of("%s" FA_TEMP_FILE_SUFFIX, self->fetched.text).text, F_OK), -1);
     return ok;
 }
 
@@ -407,7 +408,7 @@ static void files_come_whole_or_not_at_all(void **state)
     const size_t sizes[] = {0, 1, 4 << 20, (4 << 20) + 70001};
     double least_sent = 0;
     for (size_t i = 0; i < FA_COUNT(sizes); i++) {
-        assert_true(fetch(self, OPTIMIZER, i, write_file(fa_moments_path(own, i), sizes[i], 0)));
+        assert_true(fetch(self, OPTIMIZER, i, write_file(fa_optimizer_state_path(own, i), sizes[i], 0)));
         least_sent += (double)sizes[i];
     }
     await_exchanges(self, 0);

@@ -36,7 +36,7 @@ static words describe(const fa_event *event, const fa_actions *actions, const fa
     static const char *const verdicts[] = {"proceed", "hold",  "refuse", "compare",
                                            "repeat",  "train", "resend", "finish"};
     bool is_question =
-        event->kind == FA_EVENT_KNOCK || event->kind == FA_EVENT_OFFER || event->kind == FA_EVENT_ASK;
+        event->kind == FA_EVENT_PRECHECK || event->kind == FA_EVENT_SUBMIT || event->kind == FA_EVENT_ASK;
     bool refused = actions->verdict == FA_REFUSE;
     words out = {""};
     say(&out, refused, " %s", fa_code_name(err->code));
@@ -69,12 +69,12 @@ static void play_line(fa_round *round, const line *step, uint64_t *now)
     char client[16] = "";
     char number[16] = "";
     sscanf(step->event, "%15s %15s %15s", verb, client, number);
-    fa_claim claim = {
+    fa_update_meta meta = {
         .client = client, .round = strtoull(number, NULL, 10), .weight = 1, .digest = {{(uint8_t)*client}}};
     *client = (char)tolower(*client);
-    fa_question question = {.client = client, .after_round = claim.round, .pushed_round = claim.round};
-    fa_event event = {kind_of(verb), .claim = &claim, .question = &question};
-    claim.staleness = event.kind == FA_EVENT_STORED ? round->version + 1 - claim.round : 0;
+    fa_question question = {.client = client, .after_round = meta.round, .pushed_round = meta.round};
+    fa_event event = {kind_of(verb), .meta = &meta, .question = &question};
+    meta.staleness = event.kind == FA_EVENT_STORED ? round->version + 1 - meta.round : 0;
     event.now = *now = event.kind == FA_EVENT_TICK ? strtoull(client, NULL, 10) : *now;
 
     fa_error err = {0};
@@ -203,8 +203,10 @@ static void a_restart_brings_back_receipts_and_the_clock(void **state)
     fa_round round;
     fa_error err;
     fa_round_init(&round, &(fa_round_rules){.clients_per_round = 3, .min_clients = 1, .timeout = 10}, 4);
-    assert_true(fa_round_recall(&round, &(fa_claim){"b", 4, .weight = 1, .digest = {{'b'}}}, 2, 9, &err));
-    assert_true(fa_round_recall(&round, &(fa_claim){"a", 5, .weight = 1, .digest = {{'a'}}}, 1, 6, &err));
+    assert_true(
+        fa_round_recall(&round, &(fa_update_meta){"b", 4, .weight = 1, .digest = {{'b'}}}, 2, 9, &err));
+    assert_true(
+        fa_round_recall(&round, &(fa_update_meta){"a", 5, .weight = 1, .digest = {{'a'}}}, 1, 6, &err));
     const line trace[] = {
         {"tick 1000", "alarm 4"},
         {"offer b 4", "repeat 4 #2"},
@@ -269,10 +271,10 @@ static void a_stale_client_goes_straight_on_unless_its_update_could_be_lost(void
 static void count(fa_round *round, const char *client, uint64_t number)
 {
     fa_error err;
-    fa_claim claim = {client, number, round->version + 1 - number, .digest = {{(uint8_t)*client}}};
-    assert_int_equal(fa_round_step(round, &(fa_event){FA_EVENT_OFFER, .claim = &claim}, &err).verdict,
+    fa_update_meta meta = {client, number, round->version + 1 - number, .digest = {{(uint8_t)*client}}};
+    assert_int_equal(fa_round_step(round, &(fa_event){FA_EVENT_SUBMIT, .meta = &meta}, &err).verdict,
                      FA_PROCEED);
-    assert_true(fa_round_step(round, &(fa_event){FA_EVENT_STORED, .claim = &claim}, &err).close);
+    assert_true(fa_round_step(round, &(fa_event){FA_EVENT_STORED, .meta = &meta}, &err).close);
     fa_round_step(round, &(fa_event){FA_EVENT_PUBLISHED}, &err);
 }
 
@@ -284,7 +286,7 @@ static void receipts_last_as_long_as_their_updates_could_count(void **state)
     for (uint64_t number = 1; number <= 30; number++) {
         count(&round, number == 22 || number == 23 ? "b" : "a", number);
     }
-    assert_in_range(fa_roster_find(&round.roster, "a")->stub_count, 7, 9);
+    assert_in_range(fa_participants_find(&round.roster, "a")->stub_count, 7, 9);
     assert_int_equal(fa_round_oldest_base(&round), 22);
     const line trace[] = {
         {"offer b 23", "repeat 23 #1"},
@@ -305,7 +307,8 @@ static void a_changed_limit_neither_needs_a_lost_version_nor_loses_a_needed_one(
     play_on(&round, (const line[]){{"knock a 7", "stale_round"}, {"knock a 8", "proceed 8"}, {0}});
 
     fa_round_init(&round, &(fa_round_rules){.clients_per_round = 2, .max_staleness = 1}, 8);
-    assert_true(fa_round_recall(&round, &(fa_claim){"a", 4, 5, .weight = 1, .digest = {{'a'}}}, 1, 0, &err));
+    assert_true(
+        fa_round_recall(&round, &(fa_update_meta){"a", 4, 5, .weight = 1, .digest = {{'a'}}}, 1, 0, &err));
     assert_int_equal(fa_round_oldest_base(&round), 3);
     play_on(&round, (const line[]){{"offer a 4", "repeat 4 +5 #1"}, {"offer b 4", "stale_round"}, {0}});
 }

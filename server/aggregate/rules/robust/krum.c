@@ -55,25 +55,26 @@ static uint64_t memory(const fa_config *config, const fa_schema *schema)
 static bool close_short(fa_combiner *combiner, fa_error *err)
 {
     const fa_config *config = combiner->config;
-    fa_shelf *shelf = &combiner->shelf;
-    bool has_majority = shelf->count > 2 * config->byzantine;
-    if (shelf->count > 0) {
+    fa_update_buffer *update_buffer = &combiner->update_buffer;
+    bool has_majority = update_buffer->count > 2 * config->byzantine;
+    if (update_buffer->count > 0) {
         fa_log(FA_LOG_WARNING, "%s needs %" PRIu64 " updates, and abstentions have left %zu, so %s",
-               config->aggregator, fewest_updates(config), shelf->count,
+               config->aggregator, fewest_updates(config), update_buffer->count,
                has_majority ? "this round takes their median" : "the model is unchanged");
     }
-    shelf->left_out = has_majority ? 0 : shelf->count;
-    return !has_majority || fa_middle_take(combiner, fa_median_of(FA_TILES_VALUES, shelf->count), err);
+    update_buffer->left_out = has_majority ? 0 : update_buffer->count;
+    return !has_majority ||
+           fa_middle_take(combiner, fa_median_of(FA_TILES_VALUES, update_buffer->count), err);
 }
 
 static bool settle_counters(const fa_combiner *combiner, fa_error *err)
 {
-    return fa_middle_take(combiner, fa_median_of(FA_TILES_COUNTERS, combiner->shelf.count), err);
+    return fa_middle_take(combiner, fa_median_of(FA_TILES_COUNTERS, combiner->update_buffer.count), err);
 }
 
 static bool fold_best(fa_combiner *combiner, size_t kept, fa_error *err)
 {
-    fa_update **best = combiner->shelf.updates;
+    fa_staged_update **best = combiner->update_buffer.updates;
     fa_aggregate_reset(&combiner->aggregate);
     for (size_t first = 0; first < kept; first += FA_MAX_BATCH) {
         if (!fa_engine_fold(combiner->engine, best + first, fa_min(FA_MAX_BATCH, kept - first), err)) {
@@ -85,13 +86,13 @@ static bool fold_best(fa_combiner *combiner, size_t kept, fa_error *err)
 
 static bool keep_best(fa_combiner *combiner, uint64_t most, fa_error *err)
 {
-    fa_shelf *shelf = &combiner->shelf;
-    if (shelf->count < fewest_updates(combiner->config)) {
+    fa_update_buffer *update_buffer = &combiner->update_buffer;
+    if (update_buffer->count < fewest_updates(combiner->config)) {
         return close_short(combiner, err);
     }
-    size_t kept = fa_min(most, shelf->count - combiner->config->byzantine);
-    shelf->left_out = shelf->count - kept;
-    return fa_rank_shelf(combiner, 1, err) && fold_best(combiner, kept, err) &&
+    size_t kept = fa_min(most, update_buffer->count - combiner->config->byzantine);
+    update_buffer->left_out = update_buffer->count - kept;
+    return fa_rank_update_buffer(combiner, 1, err) && fold_best(combiner, kept, err) &&
            settle_counters(combiner, err);
 }
 
@@ -111,23 +112,23 @@ static bool close_multi_krum(fa_combiner *combiner, const fa_tally *tally, fa_er
 static bool close_bulyan(fa_combiner *combiner, const fa_tally *tally, fa_error *err)
 {
     (void)tally;
-    fa_shelf *shelf = &combiner->shelf;
-    if (shelf->count < fewest_updates(combiner->config)) {
+    fa_update_buffer *update_buffer = &combiner->update_buffer;
+    if (update_buffer->count < fewest_updates(combiner->config)) {
         return close_short(combiner, err);
     }
     size_t byzantine = combiner->config->byzantine;
-    shelf->left_out = 2 * byzantine;
+    update_buffer->left_out = 2 * byzantine;
     fa_middle middle = {.kind = FA_TILES_VALUES,
-                        .count = shelf->count - shelf->left_out,
+                        .count = update_buffer->count - update_buffer->left_out,
                         .dropped = byzantine,
                         .nearest = true};
-    return fa_rank_shelf(combiner, middle.count, err) && fa_middle_take(combiner, middle, err) &&
+    return fa_rank_update_buffer(combiner, middle.count, err) && fa_middle_take(combiner, middle, err) &&
            settle_counters(combiner, err);
 }
 
 const fa_rule fa_rule_krum = {
     .is_robust = true,
-    .shelves = true,
+    .buffers_updates = true,
     .needs_whole = true,
     .check_options = check_counts,
     .memory = memory,
@@ -136,7 +137,7 @@ const fa_rule fa_rule_krum = {
 
 const fa_rule fa_rule_multi_krum = {
     .is_robust = true,
-    .shelves = true,
+    .buffers_updates = true,
     .needs_whole = true,
     .check_options = check_keep,
     .memory = memory,
@@ -145,7 +146,7 @@ const fa_rule fa_rule_multi_krum = {
 
 const fa_rule fa_rule_bulyan = {
     .is_robust = true,
-    .shelves = true,
+    .buffers_updates = true,
     .needs_whole = true,
     .check_options = check_counts,
     .memory = memory,

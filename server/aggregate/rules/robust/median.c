@@ -12,7 +12,7 @@ static uint64_t memory(const fa_config *config, const fa_schema *schema)
 static bool close_median(fa_combiner *combiner, const fa_tally *tally, fa_error *err)
 {
     (void)tally;
-    return fa_middle_take(combiner, fa_median_of(FA_TILES_VALUES, combiner->shelf.count), err);
+    return fa_middle_take(combiner, fa_median_of(FA_TILES_VALUES, combiner->update_buffer.count), err);
 }
 
 static bool check_trim(const fa_config *config, fa_error *err)
@@ -25,7 +25,7 @@ static bool close_trimmed(fa_combiner *combiner, const fa_tally *tally, fa_error
 {
     (void)tally;
     double fraction = combiner->config->trim_fraction;
-    fa_middle middle = {.kind = FA_TILES_VALUES, .count = combiner->shelf.count};
+    fa_middle middle = {.kind = FA_TILES_VALUES, .count = combiner->update_buffer.count};
     middle.dropped = (size_t)(fraction * (double)middle.count);
     if (middle.dropped == 0 && fraction > 0) {
         /* Otherwise one site of three or four could move the model anywhere, under the default fraction. */
@@ -41,7 +41,7 @@ static bool close_trimmed(fa_combiner *combiner, const fa_tally *tally, fa_error
 
 const fa_rule fa_rule_median = {
     .is_robust = true,
-    .shelves = true,
+    .buffers_updates = true,
     .needs_whole = true,
     .reproducible = true,
     .memory = memory,
@@ -50,7 +50,7 @@ const fa_rule fa_rule_median = {
 
 const fa_rule fa_rule_trimmed_mean = {
     .is_robust = true,
-    .shelves = true,
+    .buffers_updates = true,
     .needs_whole = true,
     .reproducible = true,
     .check_options = check_trim,

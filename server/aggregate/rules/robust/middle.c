@@ -53,7 +53,7 @@ static bool take_tile(const void *context, const fa_tile *tile, fa_error *err)
 bool fa_middle_take(const fa_combiner *combiner, fa_middle middle, fa_error *err)
 {
     fa_tile_walk walk = {.kind = middle.kind,
-                         .updates = combiner->shelf.updates,
+                         .updates = combiner->update_buffer.updates,
                          .count = middle.count,
                          .op = FA_OP_ORDER,
                          .visit = take_tile,

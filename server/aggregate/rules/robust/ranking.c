@@ -29,7 +29,7 @@ typedef struct {
 typedef struct {
     double score;
     size_t index; /* by name */
-    fa_update *update;
+    fa_staged_update *update;
 } candidate;
 
 typedef struct {
@@ -61,7 +61,8 @@ uint64_t fa_ranking_address_space(const fa_config *config)
 
 static int compare_names(const void *left, const void *right)
 {
-    return strcmp((*(fa_update *const *)left)->claim.client, (*(fa_update *const *)right)->claim.client);
+    return strcmp((*(fa_staged_update *const *)left)->meta.client,
+                  (*(fa_staged_update *const *)right)->meta.client);
 }
 
 static int compare_neighbours(const void *left, const void *right)
@@ -137,7 +138,7 @@ static void rank_from(const ranking *self, size_t first, size_t byzantine)
     qsort(self->candidates + first, left, sizeof *self->candidates, compare_candidates);
 }
 
-static void rank(const ranking *self, fa_update **updates, size_t byzantine, size_t one_by_one)
+static void rank(const ranking *self, fa_staged_update **updates, size_t byzantine, size_t one_by_one)
 {
     for (size_t i = 0; i < self->count; i++) {
         list_neighbours(self, i);
@@ -152,10 +153,10 @@ static void rank(const ranking *self, fa_update **updates, size_t byzantine, siz
     }
 }
 
-bool fa_rank_shelf(fa_combiner *combiner, size_t one_by_one, fa_error *err)
+bool fa_rank_update_buffer(fa_combiner *combiner, size_t one_by_one, fa_error *err)
 {
-    const fa_shelf *shelf = &combiner->shelf;
-    size_t count = shelf->count;
+    const fa_update_buffer *update_buffer = &combiner->update_buffer;
+    size_t count = update_buffer->count;
     ranking self = {.count = count, .lanes = combiner->config->threads};
     self.products = fa_pages_map(table_bytes(count, self.lanes), err);
     if (!self.products) {
@@ -165,16 +166,16 @@ bool fa_rank_shelf(fa_combiner *combiner, size_t one_by_one, fa_error *err)
     self.candidates = (candidate *)(self.neighbours + count * count);
     self.placed = (bool *)(self.candidates + count);
 
-    qsort(shelf->updates, count, sizeof(fa_update *), compare_names);
+    qsort(update_buffer->updates, count, sizeof(fa_staged_update *), compare_names);
     fa_tile_walk walk = {.kind = FA_TILES_DELTAS,
-                         .updates = shelf->updates,
+                         .updates = update_buffer->updates,
                          .count = count,
                          .op = FA_OP_GRAM,
                          .visit = multiply_tile,
                          .context = &self};
     bool ok = fa_tiles_walk(combiner, &walk, err);
     if (ok) {
-        rank(&self, shelf->updates, combiner->config->byzantine, one_by_one);
+        rank(&self, update_buffer->updates, combiner->config->byzantine, one_by_one);
     }
     fa_pages_unmap(self.products, table_bytes(count, self.lanes));
     return ok;

@@ -10,7 +10,7 @@ enum {
 /* Puts the shelf, of 3 to FA_MAX_RANKED updates, in order of score, and of client name where scores are
  * equal. The first `one_by_one` places, at least 1, are filled in turn, each by scoring anew those that have
  * none yet. */
-bool fa_rank_shelf(fa_combiner *combiner, size_t one_by_one, fa_error *err);
+bool fa_rank_update_buffer(fa_combiner *combiner, size_t one_by_one, fa_error *err);
 
 /* Its memory for a full round. */
 uint64_t fa_ranking_bytes(const fa_config *config);

@@ -88,7 +88,7 @@ static void find_parts(lane *self)
     fa_tile *tile = &self->tile;
     bool all_deltas = true;
     for (size_t k = 0; k < tile->rows; k++) {
-        self->sources[k].part = fa_shelved_part(self->walk->updates[k], tile->entry);
+        self->sources[k].part = fa_buffered_part(self->walk->updates[k], tile->entry);
         all_deltas = all_deltas && self->sources[k].part->is_delta;
     }
     tile->are_deltas = all_deltas || self->walk->kind == FA_TILES_DELTAS;
@@ -281,8 +281,8 @@ bool fa_tiles_walk(const fa_combiner *combiner, const fa_tile_walk *walk, fa_err
     if (all.elements == 0) {
         return true;
     }
-    fa_shelf_wake(&combiner->shelf);
+    fa_update_buffer_wake(&combiner->update_buffer);
     bool ok = fa_team_run(fa_engine_team(combiner->engine), walk_lane, &all, all.lanes, true, err);
-    fa_shelf_rest(&combiner->shelf);
+    fa_update_buffer_rest(&combiner->update_buffer);
     return ok;
 }

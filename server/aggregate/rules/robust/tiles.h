@@ -32,7 +32,7 @@ typedef struct {
 
 typedef struct {
     fa_tiles_kind kind;
-    fa_update *const *updates; /* at least one */
+    fa_staged_update *const *updates; /* at least one */
     size_t count;
     const char *op;
     /* Called from several threads at once, but never twice at once for one lane. */
