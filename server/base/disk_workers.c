@@ -2,12 +2,11 @@
 
 #include <stdlib.h>
 
-#include "server/base/thread.h"
+#include "server/base/queue.h"
 
 struct fa_workers {
-    fa_monitor monitor;
-    STAILQ_HEAD(, fa_job) queue;
-    bool stopping;
+    fa_worker pool; /* its own thread is not started: all of `threads` take from the one queue */
+    fa_queue jobs;
     fa_thread threads[FA_WORKERS];
 };
 
@@ -20,23 +19,9 @@ void fa_job_answer(fa_job *job, const fa_error *why_not)
     event_active(job->done, 0, 0);
 }
 
-static fa_job *take(fa_workers *workers)
+static void *work(void *jobs)
 {
-    fa_monitor_enter(&workers->monitor);
-    while (STAILQ_EMPTY(&workers->queue) && !workers->stopping) {
-        fa_monitor_wait(&workers->monitor);
-    }
-    fa_job *job = STAILQ_FIRST(&workers->queue);
-    if (job) {
-        STAILQ_REMOVE_HEAD(&workers->queue, link);
-    }
-    fa_monitor_leave(&workers->monitor);
-    return job;
-}
-
-static void *work(void *argument)
-{
-    for (fa_job *job; (job = take(argument));) {
+    for (fa_job *job; (job = fa_queue_wait_for_item(jobs));) {
         job->ok = job->run(job->context, job->err);
         event_active(job->done, 0, 0);
     }
@@ -50,10 +35,10 @@ fa_workers *fa_workers_create(fa_error *err)
         fa_fail_memory(err);
         return NULL;
     }
-    fa_monitor_init(&workers->monitor);
-    STAILQ_INIT(&workers->queue);
+    fa_worker_init(&workers->pool);
+    workers->jobs = FA_QUEUE_OF(fa_job, &workers->pool);
     for (size_t i = 0; i < FA_WORKERS; i++) {
-        if (!fa_thread_start(&workers->threads[i], "fedagg-disk", work, workers, err)) {
+        if (!fa_thread_start(&workers->threads[i], "fedagg-disk", work, &workers->jobs, err)) {
             fa_workers_free(workers);
             return NULL;
         }
@@ -66,9 +51,7 @@ void fa_workers_free(fa_workers *workers)
     if (!workers) {
         return;
     }
-    fa_monitor_enter(&workers->monitor);
-    workers->stopping = true;
-    fa_monitor_leave_changed(&workers->monitor);
+    fa_worker_stop(&workers->pool);
     for (size_t i = 0; i < FA_WORKERS; i++) {
         fa_thread_join(&workers->threads[i]);
     }
@@ -77,7 +60,5 @@ void fa_workers_free(fa_workers *workers)
 
 void fa_workers_submit(fa_workers *workers, fa_job *job)
 {
-    fa_monitor_enter(&workers->monitor);
-    STAILQ_INSERT_TAIL(&workers->queue, job, link);
-    fa_monitor_leave_changed(&workers->monitor);
+    fa_queue_push(&workers->jobs, job);
 }
