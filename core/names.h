@@ -4,6 +4,10 @@
 
 #include "fedagg/tensor.h"
 
+enum {
+    FA_MAX_CLIENT_NAME = 128 /* bytes */
+};
+
 /* Returned by value, so `fa_name_x(...).text` can be an argument. A name that is too long is cut short. */
 typedef struct {
     char text[160];

@@ -1,14 +1,71 @@
 #include "server/aggregate/outliers.h"
 
+#include <float.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "core/checked.h"
 #include "core/log.h"
 #include "core/text.h"
-#include "server/aggregate/spread.h"
+
+#define DEVIATION_PER_MAD 1.4826 /* in a normal distribution */
+#define USUAL_DEVIATIONS 3.5
+#define USUAL_FACTOR 2.0 /* at least, or a round of near twins would make an outlier of any difference */
+
+enum {
+    FEWEST_JUDGED = 3
+};
+
+/* Zero and infinity become the ends of the range, so that all that follows is finite. */
+static double clamp(double value)
+{
+    return fmin(fmax(value, DBL_MIN), DBL_MAX);
+}
+
+static int compare_numbers(const void *a, const void *b)
+{
+    double x = *(const double *)a;
+    double y = *(const double *)b;
+    return (x > y) - (x < y);
+}
+
+static double middle(const double *sorted, size_t count)
+{
+    return (sorted[(count - 1) / 2] + sorted[count / 2]) / 2;
+}
+
+fa_norm_bounds fa_norm_bounds_of(double *norms, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        norms[i] = log(clamp(norms[i]));
+    }
+    qsort(norms, count, sizeof *norms, compare_numbers);
+    double centre = middle(norms, count);
+    for (size_t i = 0; i < count; i++) {
+        norms[i] = fabs(norms[i] - centre);
+    }
+    qsort(norms, count, sizeof *norms, compare_numbers);
+    double reach = fmax(USUAL_DEVIATIONS * DEVIATION_PER_MAD * middle(norms, count), log(USUAL_FACTOR));
+    return (fa_norm_bounds){.is_judged = count >= FEWEST_JUDGED,
+                            .median = clamp(exp(centre)),
+                            .low = exp(centre - reach),
+                            .high = clamp(exp(centre + reach))};
+}
+
+bool fa_norm_is_outlier(const fa_norm_bounds *bounds, double norm)
+{
+    return bounds->is_judged && (clamp(norm) < bounds->low || clamp(norm) > bounds->high);
+}
+
+double fa_norm_ratio(const fa_norm_bounds *bounds, double norm)
+{
+    return clamp(clamp(norm) / bounds->median);
+}
+
+/* ---- The warning in the log */
 
 /* `list` has `count` entries in descending order of `sign` times their norms. */
 static void rank(fa_named_norm *list, size_t count, double sign, const fa_staged_update *update)
@@ -47,11 +104,11 @@ static void add_name(name_list *names, const fa_named_norm *outlier)
 
 static void report(fa_outliers *outliers)
 {
-    fa_spread spread = {.count = outliers->count};
-    fa_spread_set_bounds(&spread, memcpy(outliers->scratch, outliers->norms, spread.count * sizeof(double)));
+    memcpy(outliers->scratch, outliers->norms, outliers->count * sizeof(double));
+    fa_norm_bounds bounds = fa_norm_bounds_of(outliers->scratch, outliers->count);
     size_t total = 0;
-    for (size_t i = 0; i < spread.count; i++) {
-        total += fa_spread_is_outlier(&spread, outliers->norms[i]);
+    for (size_t i = 0; i < outliers->count; i++) {
+        total += fa_norm_is_outlier(&bounds, outliers->norms[i]);
     }
     if (total == 0) {
         return;
@@ -60,10 +117,10 @@ static void report(fa_outliers *outliers)
     for (size_t i = 0; i < fa_min(outliers->count, FA_NAMED_OUTLIERS); i++) {
         const fa_named_norm *longer = &outliers->longest[i];
         const fa_named_norm *shorter = &outliers->shortest[i];
-        if (longer->norm > spread.median && fa_spread_is_outlier(&spread, longer->norm)) {
+        if (longer->norm > bounds.median && fa_norm_is_outlier(&bounds, longer->norm)) {
             add_name(&names, longer);
         }
-        if (shorter->norm < spread.median && fa_spread_is_outlier(&spread, shorter->norm)) {
+        if (shorter->norm < bounds.median && fa_norm_is_outlier(&bounds, shorter->norm)) {
             add_name(&names, shorter);
         }
     }
@@ -71,7 +128,7 @@ static void report(fa_outliers *outliers)
         {"event", .text = "outliers"}, {"round", (double)outliers->round}, {"outliers", (double)total}};
     fa_log_fields(FA_LOG_WARNING, fields, FA_COUNT(fields),
                   "round %" PRIu64 " has %zu outlier%s: the median norm of its updates is %.3g, but %s",
-                  outliers->round, total, total == 1 ? "" : "s", spread.median, names.text);
+                  outliers->round, total, total == 1 ? "" : "s", bounds.median, names.text);
 }
 
 void fa_outliers_end_round(fa_outliers *outliers)

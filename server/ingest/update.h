@@ -9,7 +9,7 @@
 #include "server/ingest/stage.h"
 #include "server/model/schema.h"
 #include "server/model/update_meta.h"
-#include "server/store/version.h"
+#include "server/model/version.h"
 
 /* One tensor of an update. In the staged payload it is its keys, then its values. */
 typedef struct {

@@ -3,7 +3,6 @@
 #pragma once
 
 #include "server/ingest/validate_stream.h"
-#include "server/store/version.h"
 
 enum {
     FA_SLOWEST_UPLOAD = 60

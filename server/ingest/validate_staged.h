@@ -2,7 +2,6 @@
 #pragma once
 
 #include "server/ingest/update.h"
-#include "server/store/version.h"
 
 bool fa_validate_staged_is_needed(const fa_staged_update *update);
 

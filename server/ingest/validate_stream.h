@@ -5,7 +5,6 @@
 #pragma once
 
 #include "server/ingest/update.h"
-#include "server/store/version.h"
 
 typedef struct {
     fa_staged_update *update;

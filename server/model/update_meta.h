@@ -2,11 +2,11 @@
 #pragma once
 
 #include "core/digest.h"
+#include "core/names.h"
 
 enum {
-    FA_MAX_CLIENT_NAME = 128, /* bytes */
-    FA_MAX_METRIC_NAME = 128,
-    FA_MAX_METRICS = 64, /* in one update */
+    FA_MAX_METRIC_NAME = 128, /* bytes */
+    FA_MAX_METRICS = 64,      /* in one update */
     FA_MAX_STALENESS = 1000,
 };
 

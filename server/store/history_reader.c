@@ -1,7 +1,7 @@
 #include "server/store/history_reader.h"
 
 #include "server/round/metric_map.h"
-#include "server/store/entry.h"
+#include "server/store/ledger.h"
 
 static bool is_left(fa_stretch stretch)
 {

@@ -47,13 +47,6 @@ static fa_version *open_file(const fa_state *state, uint64_t number, uint64_t da
     return version;
 }
 
-static void destroy(fa_version *version)
-{
-    fa_fs_close(version->fd);
-    free(version->notes);
-    free(version);
-}
-
 /* Downloads read the schema's model meanwhile, so a version's metadata goes on a model of its own. */
 static bool annotate(fa_model *annotated, const fa_model *model, const fa_text_pair *extra, fa_error *err)
 {
@@ -120,7 +113,7 @@ fa_version *fa_version_reopen(const fa_state *state, const fa_schema *schema, ui
 {
     fa_version *version = open_file(state, number, schema->bytes, (fa_digest){0}, err);
     if (version && !identify(state, version, err)) {
-        destroy(version);
+        fa_version_release(version);
         return NULL;
     }
     return version;
@@ -158,19 +151,6 @@ bool fa_version_check(const fa_version *version, const fa_state *state, const fa
                            version->digest) ||
            fa_fail(err, FA_CORRUPT, "%s is corrupt: its tensors do not match its digest",
                    fa_model_path(state, version->number).text);
-}
-
-fa_version *fa_version_retain(fa_version *version)
-{
-    version->references++;
-    return version;
-}
-
-void fa_version_release(fa_version *version)
-{
-    if (version && --version->references == 0) {
-        destroy(version);
-    }
 }
 
 bool fa_version_parse_name(const char *name, uint64_t *number)

@@ -4,7 +4,6 @@
 #include "server/aggregate/fold/aggregate.h"
 #include "server/base/team.h"
 #include "server/ingest/piece.h"
-#include "server/store/version.h"
 
 enum {
     /* For each thread: a piece of each update in a batch, and a kernel's workspace. */

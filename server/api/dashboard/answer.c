@@ -107,7 +107,7 @@ static json_t *describe_points(const fa_spread *spread)
         const fa_spread_point *point = &spread->points[i];
         if (i % stride == 0 || i < DRAWN_EXTREMES || i + DRAWN_EXTREMES >= spread->count) {
             points = append(points, json_pack("{ss sf sb}", "name", point->client->name, "norm", point->norm,
-                                              "outlier", fa_spread_is_outlier(spread, point->norm)));
+                                              "outlier", fa_norm_is_outlier(&spread->bounds, point->norm)));
         }
     }
     return points;
@@ -118,11 +118,12 @@ static json_t *describe_spreads(const fa_spreads *spreads)
     json_t *rounds = json_array();
     for (size_t i = spreads->count; i-- > 0;) {
         const fa_spread *spread = &spreads->rounds[i];
-        rounds = append(rounds, json_pack("{so so sf so so so}", "round", whole(spread->round), "count",
-                                          whole(spread->count), "median", spread->median, "low",
-                                          real_or_null(spread->is_judged ? spread->low : NAN), "high",
-                                          real_or_null(spread->is_judged ? spread->high : NAN), "points",
-                                          describe_points(spread)));
+        rounds = append(rounds,
+                        json_pack("{so so sf so so so}", "round", whole(spread->round), "count",
+                                  whole(spread->count), "median", spread->bounds.median, "low",
+                                  real_or_null(spread->bounds.is_judged ? spread->bounds.low : NAN), "high",
+                                  real_or_null(spread->bounds.is_judged ? spread->bounds.high : NAN),
+                                  "points", describe_points(spread)));
     }
     return rounds;
 }

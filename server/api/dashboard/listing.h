@@ -1,7 +1,7 @@
 /* The clients that a reader asks for, in the order that it asks for. */
 #pragma once
 
-#include "server/aggregate/spread.h"
+#include "server/api/dashboard/spread.h"
 
 /* As in a URL: each is NULL if it was not given. */
 typedef struct {

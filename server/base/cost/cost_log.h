@@ -1,8 +1,8 @@
 /* --cost-log: a line of JSON for each request. Any thread may add one, and none waits for the disk. */
 #pragma once
 
+#include "core/names.h"
 #include "server/base/cost/record.h"
-#include "server/model/update_meta.h"
 
 typedef struct fa_cost_log fa_cost_log;
 

@@ -9,7 +9,7 @@
  * The commit worker appends and cuts. The fold worker calls the rest. */
 #pragma once
 
-#include "server/store/entry.h"
+#include "server/run/journal/stored_update.h"
 #include "server/store/state.h"
 
 /* A point in a round. */

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "server/aggregate/fold/engine.h"
+#include "server/store/state.h"
 
 typedef struct {
     fa_factory *factory;

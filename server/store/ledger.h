@@ -1,11 +1,13 @@
-/* Updates to and from their stored form. */
+/* A round's ledger lists the updates that the round accepted, with their metadata but without their tensors.
+ * This module converts entries to and from their stored form. It keeps no state, so any thread may call it.
+ */
 #pragma once
 
 #include "fedagg/store/store.pb-c.h"
-#include "server/ingest/update.h"
+#include "server/model/update_meta.h"
 #include "server/store/records.h"
 
-/* An accepted update, as a ledger has it. The claim points into this, and into the message that it was read
+/* An accepted update, as a ledger has it. `meta` points into this, and into the message that it was read
  * from. */
 typedef struct {
     fa_update_meta meta;
@@ -21,18 +23,10 @@ typedef bool fa_entry_visitor(void *context, const fa_ledger_entry *entry, fa_er
 bool fa_ledger_read(const fa_path *path, uint64_t salt, uint64_t round, uint64_t size,
                     fa_entry_visitor *visit, void *context, fa_error *err);
 
-/* An entry with no position yet. It borrows from the claim. */
+/* An entry with no position yet. It borrows from the metadata that it describes. */
 typedef struct {
     Fedagg__Store__Entry message;
     Fedagg__Store__Metric metrics[FA_MAX_METRICS], *metric_rows[FA_MAX_METRICS];
 } fa_stored_entry;
 
 void fa_entry_describe(const fa_update_meta *meta, uint64_t elapsed, fa_stored_entry *stored);
-
-/* Appends to the ledger, and to the journal's segment unless that is NULL. */
-bool fa_update_write(const fa_staged_update *update, uint64_t position, fa_records *ledger,
-                     fa_records *segment, fa_error *err);
-
-/* Rebuilds an update, and checks its payload against its digest. The caller must not remove its file. */
-fa_staged_update *fa_update_read(const Fedagg__Store__Update *stored, const fa_ledger_entry *entry,
-                                 const fa_schema *schema, fa_staging *staging, fa_error *err);

@@ -1,0 +1,37 @@
+/* A published version of the model, held open for downloads and for the updates that trained on it.
+ * store/version.h creates and opens the files.
+ *
+ * A version is counted by references, which any thread may take and release. Once it has been published,
+ * nothing in it changes except its download digests. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "core/digest.h"
+
+/* What is known about one tensor of a version without reading it. */
+typedef struct {
+    double peak;         /* its largest magnitude, if it is an unfrozen float */
+    uint64_t changed_in; /* the last version that changed it */
+} fa_tensor_notes;
+
+/* The digest of a download that is not the version's data as it is stored. Any thread may work it out. The
+ * first to set `is_claimed` stores it, and then sets `is_ready`. */
+typedef struct {
+    atomic_bool is_claimed, is_ready;
+    fa_digest digest;
+} fa_download_digest;
+
+/* An open version. Downloads share its descriptor, so it outlives the pruning of its file. */
+typedef struct {
+    atomic_size_t references;
+    uint64_t number;
+    int fd;
+    uint64_t data_offset;
+    fa_digest digest;                       /* of its tensors' bytes */
+    fa_tensor_notes *notes;                 /* one for each tensor, if an update may train on it; else NULL */
+    fa_download_digest download_digests[2]; /* for clients that do not take roles, and for those that do */
+} fa_version;
+
+fa_version *fa_version_retain(fa_version *version);
+void fa_version_release(fa_version *version); /* accepts NULL */
