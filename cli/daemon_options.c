@@ -5,8 +5,8 @@
 #include "cli/commands.h"
 #include "server/base/output.h"
 #include "server/daemon/config/effects.h"
-#include "server/daemon/config/remembered.h"
 #include "server/daemon/config/restore.h"
+#include "server/run/options/remembered.h"
 
 void fa_daemon_options_close(fa_config *config)
 {
@@ -17,26 +17,26 @@ void fa_daemon_options_close(fa_config *config)
 /* Without a state directory, the parser names all that is missing at once. */
 static bool may_be_remembered(const void *settings, const char *option)
 {
-    return ((const fa_config *)settings)->state_dir && fa_is_remembered(option);
+    return ((const fa_config *)settings)->run.state_dir && fa_is_remembered(option);
 }
 
 /* A stored run goes on under the command that it began with, even if a new one could not begin with it. */
 static bool check_effects(const fa_config *config, fa_error *err)
 {
     bool is_sound = fa_effects_check(config, err);
-    if (!is_sound && config->remembered.is_lenient) {
+    if (!is_sound && config->run.remembered.is_lenient) {
         fa_log(FA_LOG_WARNING, "%s", err->message);
     }
-    return is_sound || config->remembered.is_lenient;
+    return is_sound || config->run.remembered.is_lenient;
 }
 
 static bool finish(const fa_syntax *syntax, fa_config *config, fa_error *err)
 {
-    if (syntax == &fa_serve_syntax && config->clients_per_round == 0) {
+    if (syntax == &fa_serve_syntax && config->run.aggregate.clients_per_round == 0) {
         return fa_fail(err, FA_INVALID, "missing --clients-per-round");
     }
     if (!fa_effects_set_aside(config, err) || !check_effects(config, err) || !syntax->finish(config, err)) {
-        fa_remembered_explain(config->remembered.kept, config->remembered.given, err);
+        fa_remembered_explain(config->run.remembered.kept, config->run.remembered.given, err);
         return false;
     }
     return true;
@@ -53,7 +53,7 @@ bool fa_daemon_options_parse(const fa_syntax *syntax, int argc, char **argv, fa_
     fa_log_set_level(config->log_level);
     fa_log_set_format(config->log_format);
     fa_error err;
-    bool is_recalled = !config->state_dir || fa_recall_options(config, &err);
+    bool is_recalled = !config->run.state_dir || fa_recall_options(config, &err);
     if (is_recalled && finish(syntax, config, &err)) {
         fa_recall_log(config);
         return true;
@@ -66,7 +66,7 @@ bool fa_daemon_options_parse(const fa_syntax *syntax, int argc, char **argv, fa_
 
 int fa_daemon_options_fail(const fa_config *config, fa_error *err)
 {
-    fa_remembered_explain(config->remembered.kept, config->remembered.given, err);
+    fa_remembered_explain(config->run.remembered.kept, config->run.remembered.given, err);
     if (config->log_format == FA_LOG_TEXT) {
         char line[sizeof "fedagg: " + sizeof err->message];
         snprintf(line, sizeof line, "fedagg: %s", err->message);

@@ -14,25 +14,26 @@ typedef struct {
 
 static forecast forecast_of(const fa_config *config)
 {
-    forecast plan = {.affordable = fa_affordable_releases(&config->privacy)};
-    plan.rounds = config->rounds > 0 ? fa_min(config->rounds, plan.affordable) : plan.affordable;
-    plan.epsilon = fa_epsilon_of(&config->privacy, plan.rounds);
-    if (config->clients_per_round > 0) {
-        plan.deviation = config->privacy.noise * config->clip_norm / (double)config->clients_per_round;
+    forecast plan = {.affordable = fa_affordable_releases(&config->run.aggregate.privacy)};
+    plan.rounds = config->run.rounds > 0 ? fa_min(config->run.rounds, plan.affordable) : plan.affordable;
+    plan.epsilon = fa_epsilon_of(&config->run.aggregate.privacy, plan.rounds);
+    if (config->run.aggregate.clients_per_round > 0) {
+        plan.deviation = config->run.aggregate.privacy.noise * config->run.aggregate.clip_norm /
+                         (double)config->run.aggregate.clients_per_round;
     }
     return plan;
 }
 
 void fa_print_privacy_plan(const fa_config *config)
 {
-    if (!fa_is_private(config)) {
+    if (!fa_is_private(&config->run.aggregate.privacy)) {
         return;
     }
     forecast plan = forecast_of(config);
     printf("\nPrivacy\n  %10" PRIu64 "  rounds that --dp-epsilon %g covers\n", plan.affordable,
-           config->privacy.epsilon);
+           config->run.aggregate.privacy.epsilon);
     printf("  %10.4g  epsilon after round %" PRIu64 ", the last, at delta %g\n", plan.epsilon, plan.rounds,
-           config->privacy.delta);
+           config->run.aggregate.privacy.delta);
     if (plan.deviation > 0) {
         printf("  %10.4g  standard deviation of each round's noise, in each value\n", plan.deviation);
     }
@@ -40,13 +41,13 @@ void fa_print_privacy_plan(const fa_config *config)
 
 bool fa_add_privacy_plan(json_t *json, const fa_config *config)
 {
-    if (!fa_is_private(config)) {
+    if (!fa_is_private(&config->run.aggregate.privacy)) {
         return true;
     }
     forecast plan = forecast_of(config);
-    json_t *privacy =
-        json_pack("{s:I, s:I, s:f, s:f, s:o}", "affordable_rounds", (json_int_t)plan.affordable, "rounds",
-                  (json_int_t)plan.rounds, "epsilon", plan.epsilon, "delta", config->privacy.delta,
-                  "deviation", plan.deviation > 0 ? json_real(plan.deviation) : json_null());
+    json_t *privacy = json_pack("{s:I, s:I, s:f, s:f, s:o}", "affordable_rounds", (json_int_t)plan.affordable,
+                                "rounds", (json_int_t)plan.rounds, "epsilon", plan.epsilon, "delta",
+                                config->run.aggregate.privacy.delta, "deviation",
+                                plan.deviation > 0 ? json_real(plan.deviation) : json_null());
     return json_object_set_new(json, "privacy", privacy) == 0;
 }

@@ -143,9 +143,9 @@ int fa_command_plan(int argc, char **argv)
     }
     const fa_config *config = &settings.config;
     fa_error err;
-    fa_factory *factory = fa_factory_create(config->kernel_backend, &err);
-    fa_model *given = factory ? fa_model_load(config->model, &err) : NULL;
-    fa_schema_rules rules = fa_rules_for_schema(config, factory);
+    fa_factory *factory = fa_factory_create(config->run.aggregate.kernel_backend, &err);
+    fa_model *given = factory ? fa_model_load(config->run.model, &err) : NULL;
+    fa_schema_rules rules = fa_rules_for_schema(&config->run.aggregate, factory);
     fa_model *model = given ? fa_first_model(given, &rules, &err) : NULL;
     fa_schema *schema = model ? fa_schema_create(model, &rules, &err) : NULL;
     bool ok = schema && print_plan(&settings, schema, &err);

@@ -6,6 +6,7 @@
 #include "core/checked.h"
 #include "core/clock.h"
 #include "server/aggregate/combiner.h"
+#include "server/daemon/config/config.h"
 
 static const char usage[] = "Usage: fedagg-bench-rules FOLDER REPEATS [the options of fedagg plan]\n\n"
                             "FOLDER holds 1.payload, 2.payload and so on up to --clients-per-round, each the "
@@ -53,7 +54,7 @@ static bool shelve(bench *self, uint64_t number, fa_error *err)
 
 static bool close_round(bench *self, bool is_timed, fa_error *err)
 {
-    fa_tally tally = {.accepted = self->settings.config.clients_per_round};
+    fa_tally tally = {.accepted = self->settings.config.run.aggregate.clients_per_round};
     for (uint64_t number = 1; number <= tally.accepted; number++) {
         if (!shelve(self, number, err)) {
             return false;
@@ -73,13 +74,13 @@ static bool close_round(bench *self, bool is_timed, fa_error *err)
 static bool prepare(bench *self, fa_error *err)
 {
     const fa_config *config = &self->settings.config;
-    if (!fa_rule_of(config)->buffers_updates) {
+    if (!fa_rule_of(&config->run.aggregate)->buffers_updates) {
         return fa_fail(err, FA_INVALID, "--aggregator %s folds as it goes; bench/run-kernels times that",
-                       config->aggregator);
+                       config->run.aggregate.aggregator);
     }
-    self->factory = fa_factory_create(config->kernel_backend, err);
-    fa_model *model = self->factory ? fa_model_load(config->model, err) : NULL;
-    fa_schema_rules rules = fa_rules_for_schema(config, self->factory);
+    self->factory = fa_factory_create(config->run.aggregate.kernel_backend, err);
+    fa_model *model = self->factory ? fa_model_load(config->run.model, err) : NULL;
+    fa_schema_rules rules = fa_rules_for_schema(&config->run.aggregate, self->factory);
     self->schema = model ? fa_schema_create(model, &rules, err) : NULL;
     bool ok = self->schema && fa_schema_copy_values(self->schema, model, err);
     fa_model_free(model);
@@ -87,9 +88,9 @@ static bool prepare(bench *self, fa_error *err)
         return false;
     }
     self->notes = calloc(self->schema->count, sizeof *self->notes);
-    self->staging.budget = fa_budget_create((fa_usage){config->memory_budget, UINT64_MAX}, err);
+    self->staging.budget = fa_budget_create((fa_usage){config->run.memory_budget, UINT64_MAX}, err);
     return self->staging.budget && (self->notes || fa_fail_memory(err)) &&
-           fa_combiner_open(&self->combiner, config, &self->state, self->schema, 0, err);
+           fa_combiner_open(&self->combiner, &config->run.aggregate, &self->state, self->schema, 0, err);
 }
 
 static bool run(bench *self, const char *folder, uint64_t repeats, fa_error *err)

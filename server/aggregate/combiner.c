@@ -7,36 +7,37 @@
 #include "server/aggregate/privacy/options.h"
 #include "server/aggregate/weigh.h"
 
-bool fa_combiner_open(fa_combiner *combiner, const fa_config *config, const fa_state *state,
+bool fa_combiner_open(fa_combiner *combiner, const fa_aggregate_options *options, const fa_state *state,
                       const fa_schema *schema, uint64_t version, fa_error *err)
 {
-    *combiner = (fa_combiner){.config = config, .state = state, .schema = schema, .rule = fa_rule_of(config)};
+    *combiner =
+        (fa_combiner){.options = options, .state = state, .schema = schema, .rule = fa_rule_of(options)};
     combiner->outliers = calloc(1, sizeof *combiner->outliers);
     if (!combiner->outliers) {
         return fa_fail_memory(err);
     }
-    combiner->optimizer = fa_optimizer_open(config, state, schema, version, err);
+    combiner->optimizer = fa_optimizer_open(&options->optimizer, state, schema, version, err);
     if (!combiner->optimizer || !fa_aggregate_init(&combiner->aggregate, schema, err)) {
         return false;
     }
-    combiner->engine = fa_engine_create(&combiner->aggregate, config->threads, err);
+    combiner->engine = fa_engine_create(&combiner->aggregate, options->threads, err);
     if (!combiner->engine) {
         return false;
     }
     fa_team *team = fa_engine_team(combiner->engine);
-    if (config->mode == FA_MODE_ASYNC) {
-        combiner->rebaser = fa_rebaser_create(&combiner->aggregate, config->clip_norm > 0, team, err);
+    if (options->mode == FA_MODE_ASYNC) {
+        combiner->rebaser = fa_rebaser_create(&combiner->aggregate, options->clip_norm > 0, team, err);
         if (!combiner->rebaser) {
             return false;
         }
     }
-    if (config->clip_norm > 0 && combiner->rule->has_controls) {
+    if (options->clip_norm > 0 && combiner->rule->has_controls) {
         combiner->control_norm_meter = fa_norm_meter_create(schema, true, team, err);
         if (!combiner->control_norm_meter) {
             return false;
         }
     }
-    if (config->clip_norm > 0) {
+    if (options->clip_norm > 0) {
         combiner->norm_meter = fa_norm_meter_create(schema, false, team, err);
         return combiner->norm_meter != NULL;
     }
@@ -75,9 +76,10 @@ bool fa_combiner_retire(fa_combiner *combiner, fa_staged_update *update, fa_payl
 
 static bool add_noise(fa_combiner *combiner, fa_error *err)
 {
-    combiner->noised =
-        combiner->noised || !fa_is_private(combiner->config) ||
-        fa_mechanism_apply(combiner->config, &combiner->aggregate, fa_engine_team(combiner->engine), err);
+    combiner->noised = combiner->noised || !fa_is_private(&combiner->options->privacy) ||
+                       fa_mechanism_apply(&combiner->options->privacy, combiner->options->clip_norm,
+                                          combiner->options->clients_per_round, &combiner->aggregate,
+                                          fa_engine_team(combiner->engine), err);
     return combiner->noised;
 }
 

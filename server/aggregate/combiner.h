@@ -17,7 +17,7 @@ typedef struct {
 } fa_step_sums;
 
 struct fa_combiner {
-    const fa_config *config;
+    const fa_aggregate_options *options;
     const fa_state *state;
     const fa_schema *schema; /* its values are the round's model, until fa_combiner_finish */
     const fa_rule *rule;
@@ -36,7 +36,7 @@ struct fa_combiner {
 };
 
 /* For the round after `version`. It changes no file. Close it even if this fails. */
-bool fa_combiner_open(fa_combiner *combiner, const fa_config *config, const fa_state *state,
+bool fa_combiner_open(fa_combiner *combiner, const fa_aggregate_options *options, const fa_state *state,
                       const fa_schema *schema, uint64_t version, fa_error *err);
 void fa_combiner_close(fa_combiner *combiner); /* accepts a zeroed one */
 

@@ -11,7 +11,7 @@ bool fa_weigh(fa_combiner *combiner, fa_staged_update *const *batch, size_t coun
 void fa_weigh_meta(fa_combiner *combiner, const fa_update_meta *meta);
 
 /* A claimed weight, after --max-weight, a robust rule and privacy have had their say. */
-double fa_counted_weight(const fa_config *config, double claimed);
+double fa_counted_weight(const fa_aggregate_options *options, double claimed);
 
 /* The same guards, as they apply to training metrics and evaluations. */
-fa_guards fa_guards_of(const fa_config *config);
+fa_guards fa_guards_of(const fa_aggregate_options *options);

@@ -10,7 +10,7 @@
 
 static bool has_secrets(const fa_service *service)
 {
-    return fa_is_private(service->host->config) || service->has_been_private;
+    return fa_is_private(&service->host->config->aggregate.privacy) || service->has_been_private;
 }
 
 /* Where nobody is enrolled, any caller can take any name, so there is no site to tell from the others. */

@@ -16,12 +16,12 @@ static fa_etcd_options etcd_options(const fa_cluster_options *options, fa_name *
         options->etcd_key,  options->lease, options->etcd_user, options->etcd_password_file};
 }
 
-bool fa_cluster_check(const fa_config *config, fa_error *err)
+bool fa_cluster_check(const fa_cluster_options *options, const char *state_dir, fa_error *err)
 {
-    bool is_replica = config->cluster.endpoints != NULL;
+    bool is_replica = options->endpoints != NULL;
     fa_name prefix;
-    fa_etcd_options etcd = etcd_options(&config->cluster, &prefix);
-    return fa_replica_id_check(config->state_dir, is_replica, err) &&
+    fa_etcd_options etcd = etcd_options(options, &prefix);
+    return fa_replica_id_check(state_dir, is_replica, err) &&
            (!is_replica || fa_etcd_check(&etcd, err) || fa_fail_within(err, "--cluster"));
 }
 
@@ -64,13 +64,14 @@ static bool open_parts(fa_cluster *self, const char *bound_address, fa_error *er
     return self->mirror && (self->unloader || fa_fail_memory(err));
 }
 
-bool fa_cluster_open(fa_service *service, const char *bound_address, fa_tls *tls, fa_error *err)
+bool fa_cluster_open(fa_service *service, const fa_cluster_options *options, const char *bound_address,
+                     fa_tls *tls, fa_error *err)
 {
     fa_host *host = service->host;
-    if (!fa_cluster_check(host->daemon_config, err)) {
+    if (!fa_cluster_check(options, host->daemon_config->state_dir, err)) {
         return false;
     }
-    if (!host->daemon_config->cluster.endpoints) {
+    if (!options->endpoints) {
         return true;
     }
     fa_cluster *self = service->cluster = calloc(1, sizeof *self);
@@ -79,7 +80,7 @@ bool fa_cluster_open(fa_service *service, const char *bound_address, fa_tls *tls
     }
     self->service = service;
     self->host = host;
-    self->options = &host->daemon_config->cluster;
+    self->options = options;
     self->tls = tls;
     self->compactor = (fa_compactor){self->options->compaction.growth, FA_KEY_ROOT};
     self->trouble = (fa_error){FA_UNAVAILABLE, "this replica has not joined its cluster yet"};

@@ -6,12 +6,14 @@
 #pragma once
 
 #include "server/api/grpc/service.h"
+#include "server/cluster/options.h"
 
 /* What a start would find wrong with the cluster's options, or with the state directory's part in one. */
-bool fa_cluster_check(const fa_config *config, fa_error *err);
+bool fa_cluster_check(const fa_cluster_options *options, const char *state_dir, fa_error *err);
 
 /* Sets the service's `cluster`, if the options ask for one. `tls` may be NULL. */
-bool fa_cluster_open(fa_service *service, const char *bound_address, fa_tls *tls, fa_error *err);
+bool fa_cluster_open(fa_service *service, const fa_cluster_options *options, const char *bound_address,
+                     fa_tls *tls, fa_error *err);
 /* These three accept NULL. Stop it while the event loops still run, and free it after the run. */
 bool fa_cluster_start(fa_cluster *cluster, fa_error *err);
 void fa_cluster_stop(fa_cluster *cluster);

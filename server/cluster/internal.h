@@ -27,7 +27,7 @@ typedef struct {
     bool answered, ok;
 } fa_founding;
 
-/* The cluster's options, as sets in the form of server/daemon/config/remembered.h. */
+/* The cluster's options, as sets in the form of server/run/options/remembered.h. */
 typedef struct {
     json_t *newest;   /* the view's, as of `revision` */
     json_t *in_force; /* which the run borrows from; the same object while the two are equal */
@@ -218,7 +218,7 @@ bool fa_shared_refresh(fa_cluster *self, fa_error *err);
 /* Whether they have changed in a way that a loaded run cannot follow. */
 bool fa_shared_needs_reload(const fa_cluster *self);
 /* Gives the configuration for a run that is about to be loaded. No other run may be loaded. */
-bool fa_shared_configure(fa_cluster *self, fa_config *config, fa_error *err);
+bool fa_shared_configure(fa_cluster *self, fa_run_options *config, fa_error *err);
 /* Puts the view's options and controls in force in the loaded run. */
 bool fa_shared_follow(fa_cluster *self, fa_error *err);
 /* Brings what this start was given into etcd, once, which may end the step. It waits while the round is
@@ -229,7 +229,7 @@ void fa_shared_clear(fa_shared_options *shared);
 /* The cluster's options as this start would leave them, and the values for etcd that say so. */
 typedef struct {
     json_t *options;
-    fa_config config;
+    fa_run_options config;
     Fedagg__Cluster__Rules rules;
     Fedagg__Cluster__Given given;
     bool is_news; /* this replica has not been started with these before */

@@ -90,7 +90,7 @@ static bool count_own(void *context, const Fedagg__Cluster__Claim *claim, const 
 static fa_run *load_as_claimed(fa_cluster *self, census *own, fa_error *err)
 {
     const Fedagg__Cluster__Version *newest = self->view.round->newest;
-    fa_config config;
+    fa_run_options config;
     bool ok = fa_shared_configure(self, &config, err) && fa_claims_visit(self, count_own, own, err) &&
               fa_journal_trim(&self->host->state, newest->number + 1, own->claims, err);
     fa_run *run = ok ? fa_run_load_with(self->host, &config, err) : NULL;

@@ -169,7 +169,7 @@ static bool save(fa_cluster *self, draft *next, fa_error *err)
     fa_version_release(version);
     return fa_file_digest(fa_model_path(&offer, next->number).text, &next->model_file, err) &&
            fa_file_digest(fa_ledger_path(&offer, next->number).text, &next->ledger_file, err) &&
-           (!fa_optimizer_describe(&run->config, run->schema).optimizer ||
+           (!fa_optimizer_describe(&run->config.aggregate.optimizer, run->schema).optimizer ||
             fa_file_digest(fa_optimizer_state_path(state, next->number).text, &next->optimizer_file, err));
 }
 

@@ -1,6 +1,6 @@
 /* The options that belong to the cluster: every adjustable one but --keep-versions, which is about one disk.
  *
- * They are in the round's key, as a set in the form of server/daemon/config/remembered.h, and every replica's
+ * They are in the round's key, as a set in the form of server/run/options/remembered.h, and every replica's
  * run uses them in place of its own. A start changes only those that it is given with another value than that
  * replica was given before. Otherwise a replica that restarts after a crash would undo a later change. */
 #include <inttypes.h>
@@ -9,8 +9,10 @@
 
 #include "core/checked.h"
 #include "server/base/options/units.h"
+#include "server/cluster/conflicts.h"
 #include "server/cluster/internal.h"
-#include "server/daemon/config/remembered.h"
+#include "server/daemon/config/config.h"
+#include "server/run/options/remembered.h"
 #include "server/run/overrides.h"
 
 static const fa_text_list no_reset;
@@ -90,12 +92,13 @@ static json_t *parse(const char *text, const char *key, fa_error *err)
 }
 
 /* `config` borrows from the set, and from this replica's own options. */
-static bool configure(const fa_cluster *self, json_t *set, fa_config *config, fa_error *err)
+static bool configure(const fa_cluster *self, json_t *set, fa_run_options *config, fa_error *err)
 {
     *config = *self->host->config;
     json_t *own = filter(config->remembered.kept, is_shared, false, err);
     json_t *all = own ? checked(own, json_object_update(own, set) == 0, err) : NULL;
-    bool ok = all && fa_remembered_apply(all, config, err) && fa_config_finish_plan(config, err);
+    bool ok = all && fa_remembered_apply(all, config, err) && fa_cluster_check_conflicts(config, err) &&
+              fa_run_options_finish(config, err);
     json_decref(all);
     return ok;
 }
@@ -221,7 +224,7 @@ static void take_newest(fa_cluster *self)
     json_decref(given);
 }
 
-bool fa_shared_configure(fa_cluster *self, fa_config *config, fa_error *err)
+bool fa_shared_configure(fa_cluster *self, fa_run_options *config, fa_error *err)
 {
     take_newest(self);
     return configure(self, self->shared.in_force, config, err) ||
@@ -230,7 +233,7 @@ bool fa_shared_configure(fa_cluster *self, fa_config *config, fa_error *err)
 
 bool fa_shared_follow(fa_cluster *self, fa_error *err)
 {
-    fa_config config;
+    fa_run_options config;
     bool is_new = self->shared.newest != self->shared.in_force;
     if ((is_new && !configure(self, self->shared.newest, &config, err)) ||
         !fa_replica_set_rules(self->run, is_new ? &config : NULL, self->view.controls, err)) {
@@ -251,10 +254,10 @@ void fa_proposal_clear(fa_proposal *proposal)
 
 static bool describe(fa_proposal *proposal, json_t *given, fa_error *err)
 {
-    const fa_config *config = &proposal->config;
+    const fa_run_options *config = &proposal->config;
     proposal->rules.rounds = config->rounds;
-    proposal->rules.clients_per_round = config->clients_per_round;
-    proposal->rules.min_clients = config->min_clients;
+    proposal->rules.clients_per_round = config->aggregate.clients_per_round;
+    proposal->rules.min_clients = config->aggregate.min_clients;
     proposal->rules.round_timeout = config->round_timeout;
     proposal->rules.options = json_dumps(proposal->options, JSON_SORT_KEYS);
     proposal->given.options = json_dumps(given, JSON_SORT_KEYS);
@@ -263,7 +266,7 @@ static bool describe(fa_proposal *proposal, json_t *given, fa_error *err)
 
 bool fa_proposal_make(const fa_cluster *self, fa_proposal *proposal, fa_error *err)
 {
-    const fa_config *own = self->host->config;
+    const fa_run_options *own = self->host->config;
     *proposal = (fa_proposal){.rules = FEDAGG__CLUSTER__RULES__INIT, .given = FEDAGG__CLUSTER__GIVEN__INIT};
     proposal->rules.options = proposal->given.options = NULL;
     json_t *stored = read_given(self, err);
@@ -295,7 +298,7 @@ static bool amend(fa_cluster *self, fa_proposal *proposal, fa_error *err)
         return fa_fail_memory(err);
     }
     fa_controls controls = *self->view.controls;
-    fa_config standing = proposal->config;
+    fa_run_options standing = proposal->config;
     fa_overrides_reset(&controls, &self->host->config->reset);
     fa_overrides_apply(&proposal->config, &controls, &standing);
     fa_overrides_find(&proposal->config, &standing, room, &controls);

@@ -10,6 +10,7 @@
 #include "server/api/access/certificates.h"
 #include "server/cluster/cluster.h"
 #include "server/daemon/resources.h"
+#include "server/relay/join.h"
 #include "server/relay/parent.h"
 #include "server/run/overrides.h"
 #include "server/run/run.h"
@@ -77,22 +78,27 @@ static bool check_private_round(const fa_config *config, const fa_state *state, 
         return false;
     }
     fa_controls kept = *controls;
-    fa_config standing = *config;
-    fa_overrides_reset(&kept, &config->reset);
-    fa_overrides_apply(config, &kept, &standing);
-    bool is_open = found && (standing.rounds == 0 || newest < standing.rounds);
-    bool ok = !is_open || fa_privacy_check_size(&standing, fa_high_water_mark_count(state, newest + 1), err);
+    fa_run_options in_force = config->run;
+    fa_overrides_reset(&kept, &config->run.reset);
+    fa_overrides_apply(&config->run, &kept, &in_force);
+    bool is_open = found && (in_force.rounds == 0 || newest < in_force.rounds);
+    bool ok =
+        !is_open || fa_privacy_check_size(&in_force.aggregate.privacy, in_force.aggregate.clients_per_round,
+                                          fa_high_water_mark_count(state, newest + 1), err);
     fa_controls_free(controls);
     return ok;
 }
 
 static bool check_run(const fa_config *config, const fa_model *model, fa_name *outlook, fa_error *err)
 {
-    fa_host host = {.config = config, .factory = fa_factory_create(config->kernel_backend, err)};
+    fa_host host = {.config = &config->run,
+                    .factory = fa_factory_create(config->run.aggregate.kernel_backend, err)};
     bool begun = false;
-    bool ok = host.factory && fa_state_peek(&host.state, config->state_dir, err) &&
+    bool ok = host.factory && fa_state_peek(&host.state, config->run.state_dir, err) &&
+              fa_relay_check_directory(&host.state, &config->upstream, err) &&
               fa_run_check(&host, model, &begun, err) &&
-              (!begun || !fa_is_private(config) || check_private_round(config, &host.state, err));
+              (!begun || !fa_is_private(&config->run.aggregate.privacy) ||
+               check_private_round(config, &host.state, err));
     if (begun) {
         snprintf(outlook->text, sizeof outlook->text, "continue run %s", host.state.run_id.text);
     } else if (fa_has_parent(&config->upstream)) {
@@ -108,8 +114,8 @@ static bool check_run(const fa_config *config, const fa_model *model, fa_name *o
 /* Once an admin has started or stopped a run, --model has had its day. */
 static bool check_first_run(const fa_config *config, fa_name *outlook, fa_error *err)
 {
-    bool wants_model = config->model && !fa_catalog_exists(config->state_dir);
-    fa_model *model = wants_model ? fa_model_load(config->model, err) : NULL;
+    bool wants_model = config->run.model && !fa_catalog_exists(config->run.state_dir);
+    fa_model *model = wants_model ? fa_model_load(config->run.model, err) : NULL;
     bool ok = (model || !wants_model) && check_run(config, model, outlook, err);
     fa_model_free(model);
     return ok;
@@ -119,7 +125,7 @@ static bool check_first_run(const fa_config *config, fa_name *outlook, fa_error 
 static bool check_runs(const fa_config *config, fa_name *outlook, fa_error *err)
 {
     fa_catalog catalog = {0};
-    bool ok = fa_catalog_load(&catalog, config->state_dir, err);
+    bool ok = fa_catalog_load(&catalog, config->run.state_dir, err);
     const fa_run_entry *served = ok ? fa_catalog_served(&catalog) : NULL;
     if (!served) {
         *outlook = (fa_name){"wait for `fedagg run start`"};
@@ -153,8 +159,9 @@ static bool check_parent(const fa_config *config, fa_error *err)
 
 bool fa_check_start(const fa_config *config, fa_name *outlook, fa_error *err)
 {
-    return fa_resources_prepare(config, err) && check_state_directory(config->state_dir, err) &&
-           check_meter(config->meter, err) && fa_host_check_roster(config, err) &&
-           check_credentials(&config->access, err) && fa_cluster_check(config, err) &&
-           check_parent(config, err) && check_runs(config, outlook, err);
+    return fa_resources_prepare(config, err) && check_state_directory(config->run.state_dir, err) &&
+           check_meter(config->meter, err) && fa_host_check_roster(&config->run, err) &&
+           check_credentials(&config->access, err) &&
+           fa_cluster_check(&config->cluster, config->run.state_dir, err) && check_parent(config, err) &&
+           check_runs(config, outlook, err);
 }

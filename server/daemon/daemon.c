@@ -29,6 +29,7 @@
 #define DONE_QUIET (3 * FA_SECOND)
 
 typedef struct {
+    const fa_config *config;
     fa_service service;
     fa_host host;
     fa_route routes[FA_SERVICE_ROUTES];
@@ -139,7 +140,7 @@ static bool watch_for_stop(daemon_state *self, fa_error *err)
     events[2] = event_new(loop, -1, EV_PERSIST, on_done_check, self);
     return (events[0] && events[1] && events[2] && event_add(events[0], NULL) == 0 &&
             event_add(events[1], NULL) == 0 &&
-            (!self->host.config->exit_when_done || event_add(events[2], &interval) == 0)) ||
+            (!self->config->run.exit_when_done || event_add(events[2], &interval) == 0)) ||
            fa_fail_memory(err);
 }
 
@@ -175,19 +176,20 @@ static void prepare_process(const fa_config *config)
 
 static bool listen_on_ports(daemon_state *self, fa_error *err)
 {
-    const fa_config *config = self->host.config;
+    const fa_config *config = self->config;
     fa_service_routes(self->routes);
-    self->rpc = fa_rpc_server_create(&(fa_rpc_server_options){.listen = config->listen,
-                                                              .loops = config->threads,
-                                                              .max_connections = config->max_connections,
-                                                              .held_descriptors = fa_staleness_limit(config),
-                                                              .idle_timeout = config->idle_timeout,
-                                                              .routes = self->routes,
-                                                              .route_count = FA_SERVICE_ROUTES,
-                                                              .admit = fa_service_admit,
-                                                              .service = &self->service,
-                                                              .tls = self->certificates.tls},
-                                     err);
+    self->rpc = fa_rpc_server_create(
+        &(fa_rpc_server_options){.listen = config->listen,
+                                 .loops = config->run.aggregate.threads,
+                                 .max_connections = config->max_connections,
+                                 .held_descriptors = fa_staleness_limit(&config->run.aggregate),
+                                 .idle_timeout = config->idle_timeout,
+                                 .routes = self->routes,
+                                 .route_count = FA_SERVICE_ROUTES,
+                                 .admit = fa_service_admit,
+                                 .service = &self->service,
+                                 .tls = self->certificates.tls},
+        err);
     if (!self->rpc) {
         return fa_fail_within(err, "--listen");
     }
@@ -201,11 +203,11 @@ static bool listen_on_ports(daemon_state *self, fa_error *err)
 
 /* These writes come last, so that a refused start changes nothing. A restart on a full disk may bring new
  * options, such as a lower --keep-versions, so those are stored with the reserve's space. */
-static bool settle_in(fa_host *host, fa_error *err)
+static bool settle_in(const fa_config *config, fa_host *host, fa_error *err)
 {
     fa_lock_keep_file(host->home.lock);
     fa_reserve_borrow(&host->reserve);
-    bool ok = fa_recall_store(host->daemon_config, err);
+    bool ok = fa_recall_store(config, err);
     fa_reserve_return(&host->reserve);
     return ok;
 }
@@ -213,25 +215,30 @@ static bool settle_in(fa_host *host, fa_error *err)
 /* What is most likely to be wrong is tried first, before the state directory gets a run. */
 static bool prepare(daemon_state *self, const fa_config *config, fa_error *err)
 {
-    bool wants_model = config->model && !fa_catalog_exists(config->state_dir); /* it is the first run's */
-    fa_model *model = wants_model ? fa_model_load(config->model, err) : NULL;
+    bool wants_model =
+        config->run.model && !fa_catalog_exists(config->run.state_dir); /* it is the first run's */
+    fa_model *model = wants_model ? fa_model_load(config->run.model, err) : NULL;
     if (wants_model && !model) {
         return false;
     }
     fa_host *host = self->service.host = &self->host;
     fa_signal_init(&self->service.evicted);
-    bool ok = fa_host_open(host, config, true, err);
-    host->checks_limits = true;
-    fa_reserve_open(&host->reserve, config->state_dir);
+    bool ok = fa_host_open(host, &config->run, &config->meter, true, err);
+    fa_reserve_open(&host->reserve, config->run.state_dir);
     ok = ok && watch_for_stop(self, err) && fa_certificates_open(&self->certificates, &config->access, err) &&
          listen_on_ports(self, err) &&
-         fa_cluster_open(&self->service, fa_rpc_server_address(self->rpc), self->certificates.tls, err) &&
-         fa_relay_open(&self->service, err) && fa_run_table_open(&self->service, model, err);
+         fa_cluster_open(&self->service, &config->cluster, fa_rpc_server_address(self->rpc),
+                         self->certificates.tls, err) &&
+         fa_relay_open(&self->service, &config->upstream, config->insecure, err) &&
+         fa_run_table_open(&self->service, model, err);
     fa_model_free(model);
     host->is_reset_done = true;
+    bool is_private =
+        fa_is_private(&config->run.aggregate.privacy) || fa_is_private(&host->config->aggregate.privacy);
     return ok &&
-           fa_access_open(&self->service.access, config, fa_is_private(host->config), &host->home, err) &&
-           watch_credentials(self, err) && settle_in(host, err);
+           fa_access_open(&self->service.access, &config->access, config->listen, is_private, &host->home,
+                          err) &&
+           watch_credentials(self, err) && settle_in(config, host, err);
 }
 
 static bool serve(daemon_state *self, fa_error *err)
@@ -285,7 +292,7 @@ static void stop_serving(daemon_state *self)
 bool fa_daemon_run(const fa_config *config, fa_error *err)
 {
     prepare_process(config);
-    daemon_state self = {0};
+    daemon_state self = {.config = config, .service.idle_timeout = config->idle_timeout};
     bool ok = fa_resources_prepare(config, err) && prepare(&self, config, err) && serve(&self, err);
     if (!self.service.host) {
         return false;

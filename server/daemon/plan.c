@@ -10,6 +10,7 @@
 #include "server/round/cohort/cohort.h"
 #include "server/round/cohort/release.h"
 #include "server/run/activity.h"
+#include "server/run/options/limits.h"
 #include "server/store/bases.h"
 #include "server/store/cohort_log.h"
 
@@ -24,9 +25,6 @@ enum {
     CONNECTION_BYTES = 64 << 10,
     CLIENT_BYTES = 256,
     MIRRORED_BYTES = 2048, /* a replica's copy of what etcd has on a client: a claim, and two reports */
-    /* A checkpoint is worth its writing once the journal is this many times its size, and not tiny. */
-    JOURNAL_PER_CHECKPOINT = 8,
-    SMALLEST_JOURNAL = 64 << 20,
 };
 
 static uint64_t beyond(uint64_t count, uint64_t covered)
@@ -45,51 +43,43 @@ static uint64_t table_bytes(const fa_schema *schema)
     return 2 * bytes;
 }
 
-uint64_t fa_plan_journal_limit(const fa_schema *schema)
-{
-    return fa_max(SMALLEST_JOURNAL, JOURNAL_PER_CHECKPOINT * schema->sum_bytes);
-}
-
 /* A receipt is remembered for as long as its update could count again. */
 static uint64_t async_bytes(const fa_config *config, const fa_schema *schema)
 {
-    return fa_rebaser_bytes(schema) + fa_bases_bytes(schema, config->max_staleness) +
-           config->max_staleness * config->clients_per_round * CLIENT_BYTES;
+    return fa_rebaser_bytes(schema) + fa_bases_bytes(schema, config->run.aggregate.max_staleness) +
+           config->run.aggregate.max_staleness * config->run.aggregate.clients_per_round * CLIENT_BYTES;
 }
 
 static uint64_t algorithm_bytes(const fa_config *config, const fa_schema *schema)
 {
-    const fa_rule *rule = fa_rule_of(config);
-    return (rule->buffers_updates ? fa_update_buffer_bytes(schema, config->clients_per_round) : 0) +
-           (config->mode == FA_MODE_ASYNC ? async_bytes(config, schema) : 0) +
-           (rule->memory ? rule->memory(config, schema) : 0) + fa_optimizer_bytes(config, schema);
-}
-
-uint64_t fa_plan_buffered_bytes(const fa_config *config, const fa_schema *schema)
-{
-    const fa_rule *rule = fa_rule_of(config);
-    uint64_t clients = fa_max(config->clients_per_round, 1);
-    return rule->buffers_updates ? clients * schema->bytes + (rule->disk ? rule->disk(schema) : 0) : 0;
+    const fa_rule *rule = fa_rule_of(&config->run.aggregate);
+    return (rule->buffers_updates ? fa_update_buffer_bytes(schema, config->run.aggregate.clients_per_round)
+                                  : 0) +
+           (config->run.aggregate.mode == FA_MODE_ASYNC ? async_bytes(config, schema) : 0) +
+           (rule->memory ? rule->memory(&config->run.aggregate, schema) : 0) +
+           fa_optimizer_bytes(&config->run.aggregate.optimizer, schema);
 }
 
 static uint64_t cohort_places(const fa_config *config)
 {
-    return config->cohort.on ? fa_cohort_places(config->clients_per_round, config->cohort.over_selection) : 0;
+    return config->run.cohort.on
+               ? fa_cohort_places(config->run.aggregate.clients_per_round, config->run.cohort.over_selection)
+               : 0;
 }
 
 /* A roster that cannot be read takes none, since the daemon does not start. */
 static uint64_t steering_bytes(const fa_config *config)
 {
-    uint64_t bytes = config->hold ? FA_RELEASE_BYTES : 0;
-    if (config->cohort.on) {
+    uint64_t bytes = config->run.hold ? FA_RELEASE_BYTES : 0;
+    if (config->run.cohort.on) {
         /* Each place is also a client of the round, and a note in each of the cohort worker's two queues. */
         uint64_t places = cohort_places(config);
         bytes += fa_cohort_bytes(places) + 3 * (places + FA_SPARE_PLACE_NOTES) * CLIENT_BYTES;
     }
     fa_population population = {0};
     fa_error ignored;
-    if (config->cohort.roster &&
-        fa_population_load(&population, config->cohort.roster, FA_ROSTER_VERBATIM, &ignored)) {
+    if (config->run.cohort.roster &&
+        fa_population_load(&population, config->run.cohort.roster, FA_ROSTER_VERBATIM, &ignored)) {
         bytes += fa_population_bytes(&population);
     }
     fa_population_clear(&population);
@@ -98,50 +88,42 @@ static uint64_t steering_bytes(const fa_config *config)
 
 fa_plan fa_plan_make(const fa_config *config, const fa_schema *schema)
 {
-    uint64_t clients = fa_max(config->clients_per_round, 1);
+    uint64_t clients = fa_max(config->run.aggregate.clients_per_round, 1);
     fa_plan plan = {
         .models = 2 * schema->bytes,
         .sums = schema->sum_bytes * (config->cluster.endpoints ? 2 : 1), /* a leader merges into its second */
         .algorithm = algorithm_bytes(config, schema) + steering_bytes(config),
-        .staging = config->memory_budget,
-        .overhead = PROGRAM_BYTES + beyond(config->threads, THREADS_IN_PROGRAM) * FA_ENGINE_SCRATCH +
+        .staging = config->run.memory_budget,
+        .overhead = PROGRAM_BYTES +
+                    beyond(config->run.aggregate.threads, THREADS_IN_PROGRAM) * FA_ENGINE_SCRATCH +
                     beyond(table_bytes(schema), TABLES_IN_PROGRAM) + (config->http ? fa_activity_bytes() : 0),
         .connections = fa_min(clients, config->max_connections) *
                        (uint64_t)(CONNECTION_BYTES + (config->access.tls_cert ? FA_RPC_TLS_A_CONNECTION : 0)),
         .clients = clients * (uint64_t)(CLIENT_BYTES + (config->cluster.endpoints ? MIRRORED_BYTES : 0)),
         .quotas = FA_HEADER_OVERDRAFT + FA_RPC_MESSAGE_QUOTA + FA_RPC_HELD_QUOTA +
-                  config->threads * FA_RPC_MAX_UNPACKED,
+                  config->run.aggregate.threads * FA_RPC_MAX_UNPACKED,
         .upload = schema->bytes,
     };
     plan.memory = plan.models + plan.sums + plan.algorithm + plan.staging + plan.overhead + plan.connections +
                   plan.clients;
 
-    uint64_t versions = config->rounds > 0 ? config->rounds + 1 : UINT64_MAX;
-    uint64_t kept = fa_max(config->keep_versions, fa_staleness_limit(config) + 1) + 1 +
-                    (*config->keep_best.metric != '\0'); /* one is being written */
-    versions = config->keep_versions > 0 ? fa_min(versions, kept) : versions;
-    if (!fa_multiply(versions, schema->bytes + fa_optimizer_describe(config, schema).size, &plan.versions)) {
+    uint64_t versions = config->run.rounds > 0 ? config->run.rounds + 1 : UINT64_MAX;
+    uint64_t kept = fa_max(config->run.keep_versions, fa_staleness_limit(&config->run.aggregate) + 1) + 1 +
+                    (*config->run.keep_best.metric != '\0'); /* one is being written */
+    versions = config->run.keep_versions > 0 ? fa_min(versions, kept) : versions;
+    if (!fa_multiply(versions,
+                     schema->bytes + fa_optimizer_describe(&config->run.aggregate.optimizer, schema).size,
+                     &plan.versions)) {
         plan.versions = UINT64_MAX;
     }
-    if (fa_rule_of(config)->buffers_updates) {
-        plan.journal = fa_plan_buffered_bytes(config, schema);
-    } else if (config->durability == FA_DURABLE_UPDATE) {
-        uint64_t limit = fa_plan_journal_limit(schema);
+    if (fa_rule_of(&config->run.aggregate)->buffers_updates) {
+        plan.journal = fa_buffered_round_bytes(&config->run, schema);
+    } else if (config->run.durability == FA_DURABLE_UPDATE) {
+        uint64_t limit = fa_journal_size_limit(schema);
         bool fits = schema->bytes <= limit / clients;
         plan.journal = fits ? clients * schema->bytes : limit + schema->bytes + 2 * schema->sum_bytes;
     }
-    plan.journal += config->cohort.on || config->hold ? fa_cohort_log_limit(cohort_places(config)) : 0;
+    plan.journal +=
+        config->run.cohort.on || config->run.hold ? fa_cohort_log_limit(cohort_places(config)) : 0;
     return plan;
-}
-
-bool fa_plan_check_disk(const fa_config *config, const fa_schema *schema, uint64_t budget, uint64_t free,
-                        fa_error *err)
-{
-    uint64_t needed = fa_plan_buffered_bytes(config, schema);
-    return needed <= fa_min(budget, free) ||
-           fa_fail(err, FA_LIMIT_EXCEEDED,
-                   "--aggregator %s keeps a round's %" PRIu64 " updates on disk, which takes %s, but %s %s",
-                   config->aggregator, config->clients_per_round, fa_name_bytes(needed).text,
-                   budget < free ? "--disk-budget is" : "the state directory has room for",
-                   fa_name_bytes(fa_min(budget, free)).text);
 }

@@ -21,13 +21,3 @@ typedef struct {
 
 /* It assumes a connection for each client of a round. */
 fa_plan fa_plan_make(const fa_config *config, const fa_schema *schema);
-
-/* The disk that a round takes under a rule that keeps all its updates, and 0 under any other rule. */
-uint64_t fa_plan_buffered_bytes(const fa_config *config, const fa_schema *schema);
-
-/* Fails with FA_LIMIT_EXCEEDED if the rule keeps a round's updates on disk, and they might not fit. */
-bool fa_plan_check_disk(const fa_config *config, const fa_schema *schema, uint64_t budget, uint64_t free,
-                        fa_error *err);
-
-/* How much a round's journal grows before a checkpoint replaces it. */
-uint64_t fa_plan_journal_limit(const fa_schema *schema);

@@ -17,6 +17,7 @@
 #include "server/base/thread.h"
 #include "server/daemon/plan.h"
 #include "server/run/journal/checkpoint.h"
+#include "server/run/options/limits.h"
 
 enum {
     RESIDENT_PROGRAM = 16 << 20, /* what a daemon keeps in memory with a tiny model */
@@ -37,7 +38,7 @@ enum {
  */
 static uint64_t count_threads(const fa_config *config)
 {
-    return 2 * config->threads + FA_WORKERS + 3 + fa_has_parent(&config->upstream) +
+    return 2 * config->run.aggregate.threads + FA_WORKERS + 3 + fa_has_parent(&config->upstream) +
            (config->meter.trace_path != NULL) + (config->meter.log_path != NULL);
 }
 
@@ -73,7 +74,7 @@ static bool check_threads(const fa_config *config, fa_error *err)
                                         " more threads, but can start only %" PRIu64
                                         "; raise the limit on processes (ulimit -u, or the control group's "
                                         "pids.max), or lower --threads",
-                                        config->threads, wanted, started);
+                                        config->run.aggregate.threads, wanted, started);
 }
 
 static uint64_t stack_size(void)
@@ -99,8 +100,8 @@ static bool check_stack(fa_error *err)
 /* Connections may take half of the limit, so each file that an old version keeps open counts twice. */
 static bool check_descriptors(const fa_config *config, fa_error *err)
 {
-    uint64_t bases = fa_staleness_limit(config);
-    uint64_t needed = BASIC_DESCRIPTORS + DESCRIPTORS_A_THREAD * config->threads + 2 * bases;
+    uint64_t bases = fa_staleness_limit(&config->run.aggregate);
+    uint64_t needed = BASIC_DESCRIPTORS + DESCRIPTORS_A_THREAD * config->run.aggregate.threads + 2 * bases;
     uint64_t limit = fa_process_limit(RLIMIT_NOFILE);
     return needed <= limit || fa_fail(err, FA_LIMIT_EXCEEDED,
                                       "the server needs %" PRIu64
@@ -145,8 +146,9 @@ static bool fail_memory(const fa_config *config, const fa_schema *schema, uint64
         err, FA_LIMIT_EXCEEDED,
         "%s needs %s of memory, and the server has %s, which is %s. That need is with --aggregator %s, "
         "--optimizer %s, --threads %" PRIu64 " and a --memory-budget of %s",
-        subject.text, fa_name_bytes(needed).text, fa_name_bytes(limit).text, limit_name, config->aggregator,
-        config->optimizer.name, config->threads, fa_name_bytes(config->memory_budget).text);
+        subject.text, fa_name_bytes(needed).text, fa_name_bytes(limit).text, limit_name,
+        config->run.aggregate.aggregator, config->run.aggregate.optimizer.name, config->run.aggregate.threads,
+        fa_name_bytes(config->run.memory_budget).text);
 }
 
 static bool check_memory(const fa_config *config, const fa_schema *schema, fa_error *err)
@@ -154,11 +156,11 @@ static bool check_memory(const fa_config *config, const fa_schema *schema, fa_er
     fa_plan plan = fa_plan_make(config, schema);
     /* `ulimit` counts what is mapped, whether or not it is ever touched. */
     uint64_t mapped = plan.memory + (count_threads(config) + OUTPUT_THREADS) * stack_size() +
-                      fa_ranking_address_space(config);
+                      fa_ranking_address_space(&config->run.aggregate);
     /* The others count what is in use. The second model is a file that the system can drop from memory, and a
      * round may not fill the staging budget. */
     uint64_t resident = RESIDENT_PROGRAM + plan.models / 2 + plan.sums + plan.algorithm + plan.clients;
-    uint64_t clients = fa_max(config->clients_per_round, 1);
+    uint64_t clients = fa_max(config->run.aggregate.clients_per_round, 1);
     uint64_t staged = schema->bytes <= plan.staging / clients ? clients * schema->bytes : plan.staging;
     uint64_t group = fa_cgroup_limits("").memory_bytes;
     bool is_budget_ample =
@@ -185,19 +187,20 @@ static bool check_memory(const fa_config *config, const fa_schema *schema, fa_er
 
 static bool check_file_sizes(const fa_config *config, const fa_schema *schema, fa_error *err)
 {
-    bool takes_checkpoints = config->durability == FA_DURABLE_UPDATE &&
-                             !fa_rule_of(config)->buffers_updates && config->clients_per_round > 1 &&
-                             schema->count > 0;
+    bool takes_checkpoints = config->run.durability == FA_DURABLE_UPDATE &&
+                             !fa_rule_of(&config->run.aggregate)->buffers_updates &&
+                             config->run.aggregate.clients_per_round > 1 && schema->count > 0;
     const struct {
         const char *name;
         uint64_t size;
     } files[] = {
         {"a version of the model",
          schema->bytes + (schema->listing ? strlen(schema->listing) : 0) + VERSION_METADATA},
-        {"the state of the --optimizer", fa_optimizer_describe(config, schema).size + VERSION_METADATA},
+        {"the state of the --optimizer",
+         fa_optimizer_describe(&config->run.aggregate.optimizer, schema).size + VERSION_METADATA},
         {"a checkpoint of the round's sums", takes_checkpoints ? fa_checkpoint_bytes(schema) : 0},
-        {"the ledger of --clients-per-round updates", config->clients_per_round * LEDGER_ENTRY},
-        {"the history of --rounds rounds", config->rounds * HISTORY_RECORD},
+        {"the ledger of --clients-per-round updates", config->run.aggregate.clients_per_round * LEDGER_ENTRY},
+        {"the history of --rounds rounds", config->run.rounds * HISTORY_RECORD},
         {"a cost log of --cost-log-limit", config->meter.log_path ? config->meter.log_limit : 0},
     };
     size_t largest = 0;
@@ -218,46 +221,6 @@ bool fa_resources_check(const fa_config *config, const fa_schema *schema, fa_err
            check_descriptors(config, err);
 }
 
-bool fa_resources_check_stored(const fa_config *config, const fa_schema *schema, fa_error *err)
-{
-    bool fits = fa_resources_check(config, schema, err);
-    if (!fits && config->remembered.is_lenient) {
-        fa_log_limited(FA_LOG_WARNING, "%s", err->message);
-    }
-    return fits || config->remembered.is_lenient;
-}
-
-/* Fills in as much of a schema as a plan reads. */
-static void sketch_entry(fa_schema *schema, const fa_tensor *tensor, const fa_role_set *set)
-{
-    bool is_parameter = fa_dtype_is_float(tensor->dtype) && !set->statistic;
-    fa_entry *entry = &schema->entries[schema->count++];
-    *entry = (fa_entry){.tensor = tensor,
-                        .elements = fa_tensor_elements(tensor),
-                        .frozen = set->frozen || set->local,
-                        .purpose = is_parameter ? FA_PARAMETER : FA_STATISTIC};
-    fa_operands operands = {
-        .model = tensor, .accumulate = schema->rules.accumulate, .binned = schema->rules.binned};
-    schema->bytes += fa_tensor_dense_bytes(tensor);
-    schema->sum_bytes += entry->frozen ? 0 : entry->elements * fa_dtype_size(fa_fold_dtype(&operands));
-}
-
-bool fa_resources_check_header(const fa_config *config, const fa_roles *roles, fa_error *err)
-{
-    size_t count = fa_model_count(roles->model);
-    fa_schema sketch = {.rules = fa_rules_for_schema(config, NULL),
-                        .entries = calloc(count + 1, sizeof(fa_entry))};
-    if (!sketch.entries) {
-        return fa_fail_memory(err);
-    }
-    for (size_t i = 0; i < count; i++) {
-        sketch_entry(&sketch, &fa_model_tensors(roles->model)[i], &roles->of[i]);
-    }
-    bool fits = fa_resources_check(config, &sketch, err);
-    free(sketch.entries);
-    return fits;
-}
-
 bool fa_resources_prepare(const fa_config *config, fa_error *err)
 {
     struct rlimit descriptors;
@@ -270,6 +233,6 @@ bool fa_resources_prepare(const fa_config *config, fa_error *err)
         mallopt(M_ARENA_MAX, 1); /* each thread's own arena would reserve 64 MiB of the address space */
     }
 #endif
-    return check_stack(err) && fa_resources_check_stored(config, &(fa_schema){0}, err) &&
+    return check_stack(err) && fa_limits_check_stored(&config->run, &(fa_schema){0}, err) &&
            check_threads(config, err);
 }

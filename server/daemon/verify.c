@@ -2,6 +2,7 @@
 
 #include "core/checked.h"
 #include "server/aggregate/optimizer/optimizer.h"
+#include "server/daemon/config/config.h"
 #include "server/run/run.h"
 #include "server/run/table/catalog.h"
 
@@ -68,7 +69,9 @@ static bool check_run(fa_host *host, fa_findings *findings, fa_error *err)
                               .open_updates = progress.accepted,
                               .is_relay = state->is_relay,
                               .first_version = state->first_version};
-    checking versions = {state, findings, fa_optimizer_describe(fa_run_options_of(run), fa_run_schema(run))};
+    checking versions = {
+        state, findings,
+        fa_optimizer_describe(&fa_run_options_of(run)->aggregate.optimizer, fa_run_schema(run))};
     bool ok = check_history(run, findings, err);
     fa_run_free(run);
     return ok && fa_fs_list(state->models.text, check_version, &versions, err);
@@ -76,12 +79,12 @@ static bool check_run(fa_host *host, fa_findings *findings, fa_error *err)
 
 bool fa_verify(const char *directory, fa_findings *findings, fa_error *err)
 {
-    fa_config config = {.state_dir = directory, .memory_budget = FA_MIB, .threads = 1};
+    fa_config config = {.run = {.state_dir = directory, .memory_budget = FA_MIB, .aggregate.threads = 1}};
     if (!fa_options_set_defaults(&fa_serve_syntax, &config, err)) {
         return false;
     }
     fa_host host;
-    bool ok = fa_host_open(&host, &config, false, err) && check_run(&host, findings, err);
+    bool ok = fa_host_open(&host, &config.run, &config.meter, false, err) && check_run(&host, findings, err);
     fa_host_close(&host);
     return ok;
 }

@@ -105,7 +105,7 @@ static Fedagg__Store__Event *record_of(const fa_run *run, const Fedagg__Store__E
         round.ledger_bytes = 0;
     } else { /* a start closes a sealed round as an admin would */
         summary.closed_by_admin = run->controller.controls->closed_round == number;
-        summary.timed_out = !summary.closed_by_admin && updates < run->config.clients_per_round;
+        summary.timed_out = !summary.closed_by_admin && updates < run->config.aggregate.clients_per_round;
     }
     summary.upstream = (char *)(updates > 0 ? outcome_names[outcome] : ABSENT);
     round.summary = &summary;

@@ -26,6 +26,8 @@ typedef struct {
 struct fa_relay {
     fa_service *service;
     fa_host *host;
+    const fa_upstream_options *options;
+    bool insecure;
     fa_thread upstream_worker;
     int stop, news;       /* event descriptors; stopping is also news */
     struct event *reopen; /* on the main loop */
@@ -75,7 +77,7 @@ void *fa_upstream_worker_main(void *context);
 /* ---- join.c */
 
 /* Whether that parent can take the sums of a run with these options. */
-bool fa_relay_check_parent(const Fedagg__V1__Status *parent, const fa_config *config, fa_error *err);
+bool fa_relay_check_parent(const Fedagg__V1__Status *parent, const fa_run_options *config, fa_error *err);
 /* For a relay with no run: starts it at the parent's newest version, if there is one yet. */
 bool fa_relay_join(fa_relay *relay, fa_error *err);
 

@@ -8,16 +8,15 @@
 #include "core/checked.h"
 #include "core/clock.h"
 #include "server/aggregate/fold/partial.h"
-#include "server/daemon/config/fixed.h"
 #include "server/relay/internal.h"
+#include "server/run/options/fixed.h"
 #include "server/run/table/catalog.h"
 
 #define EMPTY_INTERVAL (250 * FA_MILLISECOND) /* between looks at a parent that has no model */
 
-bool fa_relay_check_directory(const fa_host *host, fa_error *err)
+bool fa_relay_check_directory(const fa_state *state, const fa_upstream_options *upstream, fa_error *err)
 {
-    const fa_state *state = &host->state;
-    if (!fa_has_parent(&host->config->upstream)) {
+    if (!fa_has_parent(upstream)) {
         return !state->is_relay ||
                fa_fail(err, FA_INVALID, "%s is a relay's, and its run is its parent's: give --upstream",
                        state->root.text);
@@ -28,20 +27,12 @@ bool fa_relay_check_directory(const fa_host *host, fa_error *err)
                    state->root.text);
 }
 
-void fa_relay_omit_inherited(json_t *fixed, const fa_config *config)
-{
-    json_object_del(fixed, "accumulate");
-    if (!config->reproducible) {
-        json_object_del(fixed, "reproducible");
-    }
-}
-
-bool fa_relay_check_parent(const Fedagg__V1__Status *parent, const fa_config *config, fa_error *err)
+bool fa_relay_check_parent(const Fedagg__V1__Status *parent, const fa_run_options *config, fa_error *err)
 {
     if (parent->version > INT32_MAX) {
         return fa_fail(err, FA_MALFORMED, "it claims to have version %" PRIu64, parent->version);
     }
-    fa_schema_rules rules = fa_rules_for_schema(config, NULL);
+    fa_schema_rules rules = fa_rules_for_schema(&config->aggregate, NULL);
     return fa_partial_check_parent(parent, &rules, err);
 }
 
@@ -55,16 +46,16 @@ static bool inherit_list(fa_text_list *list, char *const *patterns, size_t count
 }
 
 /* The options then borrow from the status. */
-static bool inherit(fa_config *config, const Fedagg__V1__Status *parent, fa_error *err)
+static bool inherit(fa_run_options *config, const Fedagg__V1__Status *parent, fa_error *err)
 {
     const Fedagg__V1__SumTerms *terms = parent->sum_terms;
-    if (terms && config->reproducible && !terms->reproducible) {
+    if (terms && config->aggregate.reproducible && !terms->reproducible) {
         return fa_fail(
             err, FA_INVALID,
             "its run is not --reproducible, so this relay cannot be; start the relay without that");
     }
-    config->reproducible = terms && terms->reproducible;
-    config->accumulate = terms && terms->accumulate == FEDAGG__V1__DTYPE__F32 ? FA_F32 : FA_F64;
+    config->aggregate.reproducible = terms && terms->reproducible;
+    config->aggregate.accumulate = terms && terms->accumulate == FEDAGG__V1__DTYPE__F32 ? FA_F32 : FA_F64;
     if (!fa_relay_check_parent(parent, config, err)) {
         return false;
     }
@@ -73,16 +64,16 @@ static bool inherit(fa_config *config, const Fedagg__V1__Status *parent, fa_erro
     if (!patterns || !fa_digest_parse(parent->run_id, &id)) {
         return fa_fail(err, FA_MALFORMED, "its status does not describe its run");
     }
-    return inherit_list(&config->freeze, patterns->freeze, patterns->n_freeze, err) &&
-           inherit_list(&config->local, patterns->local, patterns->n_local, err) &&
-           inherit_list(&config->statistics, patterns->statistics, patterns->n_statistics, err);
+    return inherit_list(&config->aggregate.freeze, patterns->freeze, patterns->n_freeze, err) &&
+           inherit_list(&config->aggregate.local, patterns->local, patterns->n_local, err) &&
+           inherit_list(&config->aggregate.statistics, patterns->statistics, patterns->n_statistics, err);
 }
 
 /* The manifest comes first. If the version does not follow, the relay joins anew. */
-static bool store(fa_host *host, const fa_config *config, const Fedagg__V1__Status *parent,
+static bool store(fa_host *host, const fa_run_options *config, const Fedagg__V1__Status *parent,
                   const fa_model *model, fa_digest digest, fa_error *err)
 {
-    fa_schema_rules rules = fa_rules_for_schema(config, host->factory);
+    fa_schema_rules rules = fa_rules_for_schema(&config->aggregate, host->factory);
     fa_schema *schema = fa_schema_create(model, &rules, err);
     json_t *fixed =
         schema && fa_schema_copy_values(schema, model, err) ? fa_fixed_options(config, err) : NULL;
@@ -101,7 +92,7 @@ static bool store(fa_host *host, const fa_config *config, const Fedagg__V1__Stat
 static bool join(fa_relay *relay, const Fedagg__V1__Status *parent, fa_error *err)
 {
     fa_host *host = relay->host;
-    fa_config config = *host->config;
+    fa_run_options config = *host->config;
     if (!inherit(&config, parent, err) || !fa_parent_expect_run(relay->parent, parent->run_id, err)) {
         return false;
     }

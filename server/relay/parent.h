@@ -7,7 +7,7 @@
 #include "core/digest.h"
 #include "fedagg/model.h"
 #include "fedagg/v1/fedagg.pb-c.h"
-#include "server/daemon/config/upstream.h"
+#include "server/relay/options.h"
 
 typedef struct fa_parent fa_parent;
 

@@ -6,6 +6,7 @@
 
 #include "core/clock.h"
 #include "server/relay/internal.h"
+#include "server/relay/join.h"
 
 static const fa_error stopping = {FA_UNAVAILABLE, "the server is stopping"};
 
@@ -211,9 +212,8 @@ static void on_notice(void *context, const char *text)
 
 bool fa_relay_reconnect(fa_relay *relay, fa_error *err)
 {
-    const fa_config *config = relay->host->daemon_config;
-    fa_parent_options options = {config->upstream, config->insecure, relay->stop,
-                                 relay->news,      on_notice,        relay};
+    fa_parent_options options = {*relay->options, relay->insecure, relay->stop,
+                                 relay->news,     on_notice,       relay};
     fa_parent *parent = fa_parent_open(&options, err);
     if (!parent) {
         return false;
@@ -227,10 +227,13 @@ bool fa_relay_reconnect(fa_relay *relay, fa_error *err)
     return fa_check_client_name(fa_parent_name(parent), err) || fa_fail_within(err, "--upstream-name");
 }
 
-bool fa_relay_open(fa_service *service, fa_error *err)
+bool fa_relay_open(fa_service *service, const fa_upstream_options *upstream, bool insecure, fa_error *err)
 {
     fa_host *host = service->host;
-    if (!fa_has_parent(&host->daemon_config->upstream)) {
+    if (!fa_relay_check_directory(&host->state, upstream, err)) {
+        return false;
+    }
+    if (!fa_has_parent(upstream)) {
         return true;
     }
     fa_relay *relay = host->relay = malloc(sizeof *relay);
@@ -239,6 +242,8 @@ bool fa_relay_open(fa_service *service, fa_error *err)
     }
     *relay = (fa_relay){.service = service,
                         .host = host,
+                        .options = upstream,
+                        .insecure = insecure,
                         .stop = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
                         .news = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
                         .reopen = evtimer_new(host->loop, reopen, relay),

@@ -6,12 +6,13 @@
 #pragma once
 
 #include "server/api/grpc/service.h"
-#include "server/daemon/config/public_options.h"
+#include "server/relay/options.h"
+#include "server/run/options/public_options.h"
 
 typedef struct fa_relay fa_relay;
 
 /* Gives the host its `relay` if there is a parent. The other three accept NULL. */
-bool fa_relay_open(fa_service *service, fa_error *err);
+bool fa_relay_open(fa_service *service, const fa_upstream_options *upstream, bool insecure, fa_error *err);
 bool fa_relay_start(fa_relay *relay, fa_error *err);
 void fa_relay_stop(fa_relay *relay); /* before the run is freed */
 void fa_relay_free(fa_relay *relay); /* after it */

@@ -10,11 +10,11 @@
 #include "server/run/overrides.h"
 
 typedef struct {
-    fa_config wanted;
+    fa_run_options wanted;
     fa_overrides room;
 } plan;
 
-static bool check_length(const fa_run *run, const fa_config *wanted, fa_error *err)
+static bool check_length(const fa_run *run, const fa_run_options *wanted, fa_error *err)
 {
     uint64_t version = run->round.version;
     if (wanted->rounds > 0 && wanted->rounds <= version) {
@@ -28,27 +28,28 @@ static bool check_length(const fa_run *run, const fa_config *wanted, fa_error *e
                        "the privacy budget is spent; only a start with a higher --dp-epsilon can go on");
     }
     return !wanted->exit_when_done || wanted->rounds > 0 || wanted->stop_after_stalled > 0 ||
-           fa_is_private(wanted) ||
+           fa_is_private(&wanted->aggregate.privacy) ||
            fa_fail(err, FA_INVALID, "--exit-when-done needs --rounds: a run with no end is never done");
 }
 
-bool fa_run_check_open_round(const fa_run *run, const fa_config *wanted, fa_error *err)
+bool fa_run_check_open_round(const fa_run *run, const fa_run_options *wanted, fa_error *err)
 {
     const fa_round *round = &run->round;
     const fa_cohort *cohort = &run->admission.cohort;
-    if (cohort->open && cohort->kind == FA_COHORT_NAMED && cohort->places < wanted->min_clients) {
+    if (cohort->open && cohort->kind == FA_COHORT_NAMED && cohort->places < wanted->aggregate.min_clients) {
         return fa_fail(err, FA_INVALID,
                        "the open round could never close, since its cohort has %" PRIu64 " names",
                        cohort->places);
     }
-    return fa_privacy_check_size(wanted, round->tally.accepted + round->pending, err);
+    return fa_privacy_check_size(&wanted->aggregate.privacy, wanted->aggregate.clients_per_round,
+                                 round->tally.accepted + round->pending, err);
 }
 
 /* With the lock. To extend a run that has stopped early is to overrule the option that stopped it. */
 static bool make_plan(const fa_run *run, fa_admin_command *command, plan *self, fa_error *err)
 {
     const Fedagg__V1__Adjustment *adjustment = command->request->adjust;
-    fa_config *wanted = &self->wanted;
+    fa_run_options *wanted = &self->wanted;
     *wanted = run->config;
     if (!fa_overrides_adjust(wanted, adjustment, err)) {
         return false;
@@ -77,7 +78,7 @@ static bool adjust(fa_run *run, fa_admin_command *command, plan *self, fa_error 
         return true;
     }
     fa_overrides_describe(&next, command->summary, sizeof command->summary);
-    bool grows = self->wanted.clients_per_round > run->config.clients_per_round;
+    bool grows = self->wanted.aggregate.clients_per_round > run->config.aggregate.clients_per_round;
     fa_overrides_find(&run->controller.configured, &self->wanted, &self->room, &next);
     return fa_controller_check(run, &self->wanted, err) &&
            (!grows || fa_run_check_disk(run, &self->wanted, err)) &&

@@ -102,19 +102,22 @@ uint64_t fa_admission_clock(const fa_run *run)
                                   : 0;
 }
 
-static uint64_t places_wanted(const fa_config *config)
+static uint64_t places_wanted(const fa_run_options *config)
 {
-    return config->cohort.on ? fa_cohort_places(config->clients_per_round, config->cohort.over_selection) : 0;
+    return config->cohort.on
+               ? fa_cohort_places(config->aggregate.clients_per_round, config->cohort.over_selection)
+               : 0;
 }
 
 /* Nobody can come but those whom an admin has named. */
 static void set_rules(fa_run *run)
 {
-    const fa_config *config = &run->config;
+    const fa_run_options *config = &run->config;
     const fa_cohort *cohort = &run->admission.cohort;
     uint64_t most = cohort->kind == FA_COHORT_NAMED ? cohort->places : UINT64_MAX;
-    run->round.rules.clients_per_round = fa_max(fa_min(most, config->clients_per_round), config->min_clients);
-    run->round.rules.min_clients = config->min_clients;
+    run->round.rules.clients_per_round =
+        fa_max(fa_min(most, config->aggregate.clients_per_round), config->aggregate.min_clients);
+    run->round.rules.min_clients = config->aggregate.min_clients;
     run->round.rules.timeout = config->round_timeout;
 }
 
@@ -313,8 +316,8 @@ void fa_run_terms(fa_run *run, uint64_t round, fa_terms_user *use, void *context
 void fa_admission_describe(const fa_run *run, Fedagg__V1__Status *status)
 {
     const fa_controls *controls = run->controller.controls;
-    status->clients_per_round = run->config.clients_per_round;
-    status->min_clients = run->config.min_clients;
+    status->clients_per_round = run->config.aggregate.clients_per_round;
+    status->min_clients = run->config.aggregate.min_clients;
     status->round_timeout_seconds = fa_seconds(run->config.round_timeout);
     status->paused = controls->paused;
     status->blocked = controls->blocked;

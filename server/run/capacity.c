@@ -2,10 +2,9 @@
 
 #include "core/checked.h"
 #include "core/clock.h"
-#include "server/daemon/plan.h"
-#include "server/daemon/resources.h"
 #include "server/run/internal.h"
 #include "server/run/journal/checkpoint.h"
+#include "server/run/options/limits.h"
 
 /* A quota does not show as free space, so a failed write counts as a full disk for this long. It must expire,
  * since a load balancer sends no update to a daemon that is not ready. */
@@ -15,29 +14,29 @@ enum {
     RECORDS_MARGIN = 16 << 10 /* for an update's entries in the ledger and the journal */
 };
 
-static bool check_budget(const fa_run *run, const fa_config *config, fa_error *err)
+static bool check_budget(const fa_run *run, const fa_run_options *config, fa_error *err)
 {
-    return fa_resources_check_stored(config, run->schema, err) &&
+    return fa_limits_check_stored(config, run->schema, err) &&
            (config->disk_budget == 0 ||
-            fa_plan_check_disk(config, run->schema, config->disk_budget, UINT64_MAX, err));
+            fa_limits_check_disk(config, run->schema, config->disk_budget, UINT64_MAX, err));
 }
 
 /* What the open round has on disk already counts as room for it. */
-static bool check_free_space(const fa_run *run, const fa_config *config, fa_error *err)
+static bool check_free_space(const fa_run *run, const fa_run_options *config, fa_error *err)
 {
     fa_space disk;
     return fa_journal_space(&run->host->state, &disk, err) &&
-           fa_plan_check_disk(config, run->schema, UINT64_MAX, disk.free, err);
+           fa_limits_check_disk(config, run->schema, UINT64_MAX, disk.free, err);
 }
 
-static void fit_budget(const fa_run *run, const fa_config *config)
+static void fit_budget(const fa_run *run, const fa_run_options *config)
 {
     if (config->disk_budget == 0) {
-        fa_budget_raise_disk_limit(run->host->budget, fa_plan_buffered_bytes(config, run->schema));
+        fa_budget_raise_disk_limit(run->host->budget, fa_buffered_round_bytes(config, run->schema));
     }
 }
 
-bool fa_run_check_disk(const fa_run *run, const fa_config *config, fa_error *err)
+bool fa_run_check_disk(const fa_run *run, const fa_run_options *config, fa_error *err)
 {
     bool ok = check_budget(run, config, err) && check_free_space(run, config, err);
     if (ok) {

@@ -146,10 +146,10 @@ static bool judge(const fa_run *run, fa_release_command *command, fa_error *err)
                fa_fail(err, FA_STALE_ROUND, "round %" PRIu64 " has been opened already, on other terms",
                        at_hand);
     }
-    return terms->n_cohort == 0 || terms->n_cohort >= run->config.min_clients ||
+    return terms->n_cohort == 0 || terms->n_cohort >= run->config.aggregate.min_clients ||
            fa_fail(err, FA_INVALID,
                    "a cohort of %zu could never close the round, since --min-clients is %" PRIu64,
-                   terms->n_cohort, run->config.min_clients);
+                   terms->n_cohort, run->config.aggregate.min_clients);
 }
 
 static bool release(fa_run *run, fa_release_command *command, fa_error *err)

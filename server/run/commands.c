@@ -59,8 +59,8 @@ static bool judge_close(const fa_run *run, fa_admin_command *command, fa_error *
     }
     FA_APPEND(command->summary, ", with %" PRIu64 " of %" PRIu64 " updates", round->tally.accepted,
               round->rules.clients_per_round);
-    fa_config as_closed = run->config;
-    as_closed.min_clients = fa_min(round->tally.accepted, as_closed.min_clients);
+    fa_run_options as_closed = run->config;
+    as_closed.aggregate.min_clients = fa_min(round->tally.accepted, as_closed.aggregate.min_clients);
     return fa_controller_check(run, &as_closed, err) ||
            fa_fail_within(err, "round %" PRIu64 " cannot close with only %" PRIu64, at_hand,
                           round->tally.accepted);

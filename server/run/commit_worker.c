@@ -3,9 +3,9 @@
 #include "core/checked.h"
 #include "core/clock.h"
 #include "core/names.h"
-#include "server/daemon/plan.h"
 #include "server/run/internal.h"
 #include "server/run/journal/checkpoint.h"
+#include "server/run/options/limits.h"
 
 #define CROWDED_INTERVAL (500 * FA_MILLISECOND)
 #define PARKED_GRACE (2 * FA_SECOND) /* for a client that is reconnecting, even in a crowd */
@@ -77,7 +77,7 @@ bool fa_commit_worker_store(fa_run *run, fa_update_queue *group, fa_error *err)
  * leaves. */
 static uint64_t journal_limit(const fa_run *run)
 {
-    uint64_t limit = fa_min(fa_plan_journal_limit(run->schema), fa_budget_limit(run->host->budget).disk / 2);
+    uint64_t limit = fa_min(fa_journal_size_limit(run->schema), fa_budget_limit(run->host->budget).disk / 2);
     fa_space disk;
     fa_error ignored;
     return fa_fs_space(run->host->state.journal.text, &disk, &ignored)

@@ -6,14 +6,12 @@
 #include "server/run/internal.h"
 #include "server/run/overrides.h"
 
-bool fa_controller_check(const fa_run *run, const fa_config *wanted, fa_error *err)
+bool fa_controller_check(const fa_run *run, const fa_run_options *wanted, fa_error *err)
 {
-    fa_config checked = *wanted;
-    /* A relay's run has options from its parent, such as --freeze, that could not be given to a relay. */
-    checked.upstream = (fa_upstream_options){0};
+    fa_run_options checked = *wanted;
     size_t names = run->host->population.count;
-    return fa_config_finish_plan(&checked, err) &&
-           (!wanted->cohort.roster || names >= wanted->min_clients ||
+    return fa_run_options_finish(&checked, err) &&
+           (!wanted->cohort.roster || names >= wanted->aggregate.min_clients ||
             fa_fail(err, FA_INVALID, "a round could never close, since --roster has only %zu names", names));
 }
 
@@ -24,9 +22,11 @@ static void put_in_force(fa_run *run, fa_controls *controls)
     pthread_mutex_lock(&run->lock);
     controller->controls = controls;
     fa_overrides_apply(&controller->configured, controls, &run->config);
-    /* An admin who changes the round's size does not change how many clients there are. */
-    run->config.known_clients =
-        run->config.cohort.roster ? run->host->population.count : controller->configured.clients_per_round;
+    /* An admin who makes rounds smaller does not change how many clients there are. */
+    run->config.aggregate.known_clients = run->config.cohort.roster
+                                              ? run->host->population.count
+                                              : fa_max(controller->configured.aggregate.clients_per_round,
+                                                       run->config.aggregate.clients_per_round);
     pthread_mutex_unlock(&run->lock);
     fa_controls_free(old);
 }
@@ -65,15 +65,15 @@ bool fa_controller_commit(fa_run *run, fa_admin_command *command, fa_error *err)
 /* ---- At a start */
 
 /* An admin's size or quorum may not fit the options that have changed around it. */
-static fa_config standing_options(const fa_run *run, const fa_controls *stored)
+static fa_run_options standing_options(const fa_run *run, const fa_controls *stored)
 {
-    const fa_config *configured = &run->controller.configured;
-    fa_config standing = *configured;
+    const fa_run_options *configured = &run->controller.configured;
+    fa_run_options standing = *configured;
     fa_overrides_apply(configured, stored, &standing);
     fa_error ignored;
     if (stored->n_counts > 0 && !fa_controller_check(run, &standing, &ignored)) {
-        standing.clients_per_round = configured->clients_per_round;
-        standing.min_clients = configured->min_clients;
+        standing.aggregate.clients_per_round = configured->aggregate.clients_per_round;
+        standing.aggregate.min_clients = configured->aggregate.min_clients;
     }
     return standing;
 }
@@ -81,7 +81,7 @@ static fa_config standing_options(const fa_run *run, const fa_controls *stored)
 static bool keep_what_stands(fa_run *run, const fa_controls *stored, fa_overrides *room, fa_error *err)
 {
     fa_controller *controller = &run->controller;
-    fa_config standing = standing_options(run, stored);
+    fa_run_options standing = standing_options(run, stored);
     fa_controls kept = *stored;
     size_t overrides = fa_overrides_find(&controller->configured, &standing, room, &kept);
     /* A rollback counts only once its version has appeared. */

@@ -14,7 +14,7 @@ typedef struct {
 
 /* Only the fold worker changes it, or a replica's cluster worker, and `controls` only with the run's lock. */
 typedef struct {
-    fa_config configured;
+    fa_run_options configured;
     fa_controls *controls;
     bool file_differs; /* it may say what has lapsed, or what a failed order wanted */
     fa_rollback rollback;
@@ -33,7 +33,7 @@ bool fa_controller_mend_file(fa_run *run, fa_error *err);
 void fa_controller_clear(fa_controller *controller);
 
 /* The checks of a start, on options that an admin wants. */
-bool fa_controller_check(const fa_run *run, const fa_config *wanted, fa_error *err);
+bool fa_controller_check(const fa_run *run, const fa_run_options *wanted, fa_error *err);
 /* Records the order in the audit log; then stores its controls, and puts them in force. */
 bool fa_controller_commit(fa_run *run, fa_admin_command *command, fa_error *err);
 /* Puts a copy in force, less whatever has lapsed. */

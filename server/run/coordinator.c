@@ -150,7 +150,7 @@ void fa_coordinator_revise(fa_run *run, bool sets_length)
 {
     lock(run);
     fa_actions actions = {0};
-    run->evaluations.rules.quorum = run->config.clients_per_round;
+    run->evaluations.rules.quorum = run->config.aggregate.clients_per_round;
     fa_admission_revise(run);
     run->stopped_early = run->stopped_early && run->config.stop_after_stalled > 0;
     if (sets_length && !run->stopped_early) {

@@ -17,7 +17,7 @@ bool fa_run_check_refers(const fa_run *run, fa_error *err)
 {
     return run->combiner.rule == &fa_rule_external ||
            fa_fail(err, FA_INVALID, "this call needs a run with --aggregator external, and this one has %s",
-                   run->config.aggregator);
+                   run->config.aggregate.aggregator);
 }
 
 static bool is_at_hand(const fa_run *run)

@@ -8,7 +8,7 @@
 #include "server/run/activity.h"
 #include "server/run/journal/journal.h"
 
-static bool choose_disk_budget(const fa_config *config, const fa_state *state, uint64_t *budget,
+static bool choose_disk_budget(const fa_run_options *config, const fa_state *state, uint64_t *budget,
                                fa_error *err)
 {
     fa_space disk;
@@ -21,21 +21,21 @@ static bool choose_disk_budget(const fa_config *config, const fa_state *state, u
     return true;
 }
 
-static bool read_roster(const fa_config *config, fa_roster_style style, fa_population *population,
+static bool read_roster(const fa_run_options *config, fa_roster_style style, fa_population *population,
                         fa_error *err)
 {
     const char *path = config->cohort.roster;
     return !path ||
            (fa_population_load(population, path, style, err) &&
-            (population->count >= config->min_clients ||
-             fa_fail(err, FA_INVALID,
-                     "--roster %s has %zu distinct name%s, one to a line, but a round needs %" PRIu64
-                     " clients",
-                     path, population->count, population->count == 1 ? "" : "s", config->min_clients)));
+            (population->count >= config->aggregate.min_clients ||
+             fa_fail(
+                 err, FA_INVALID,
+                 "--roster %s has %zu distinct name%s, one to a line, but a round needs %" PRIu64 " clients",
+                 path, population->count, population->count == 1 ? "" : "s", config->aggregate.min_clients)));
 }
 
 /* A stored run may have begun with a roster whose every line was a name, and must go on with those names. */
-static bool load_roster(const fa_config *config, fa_population *population, fa_error *err)
+static bool load_roster(const fa_run_options *config, fa_population *population, fa_error *err)
 {
     if (read_roster(config, FA_ROSTER_PARSED, population, err)) {
         return true;
@@ -50,7 +50,7 @@ static bool load_roster(const fa_config *config, fa_population *population, fa_e
     return true;
 }
 
-bool fa_host_check_roster(const fa_config *config, fa_error *err)
+bool fa_host_check_roster(const fa_run_options *config, fa_error *err)
 {
     fa_population population = {0};
     bool ok = load_roster(config, &population, err);
@@ -84,7 +84,7 @@ void fa_host_unlock_run(fa_host *host)
     host->state.lock = NULL;
 }
 
-bool fa_host_move(fa_host *host, const fa_config *config, fa_error *err)
+bool fa_host_move(fa_host *host, const fa_run_options *config, fa_error *err)
 {
     fa_host_unlock_run(host); /* it may be the same directory again */
     fa_state state = {0};
@@ -92,8 +92,8 @@ bool fa_host_move(fa_host *host, const fa_config *config, fa_error *err)
     fa_usage limit = {.memory = config->memory_budget};
     bool ok = load_roster(config, &population, err) && open_state(host, config->state_dir, &state, err) &&
               choose_disk_budget(config, &state, &limit.disk, err);
-    fa_activity *activity = ok && config->http ? fa_activity_create(err) : NULL;
-    fa_budget *budget = ok && (activity || !config->http) ? fa_budget_create(limit, err) : NULL;
+    fa_activity *activity = ok && config->keeps_activity ? fa_activity_create(err) : NULL;
+    fa_budget *budget = ok && (activity || !config->keeps_activity) ? fa_budget_create(limit, err) : NULL;
     if (!budget) {
         fa_activity_free(activity);
         release_run(NULL, &state, &population);
@@ -109,7 +109,8 @@ bool fa_host_move(fa_host *host, const fa_config *config, fa_error *err)
     return true;
 }
 
-bool fa_host_open(fa_host *host, const fa_config *config, bool create, fa_error *err)
+bool fa_host_open(fa_host *host, const fa_run_options *config, const fa_meter_options *meter, bool create,
+                  fa_error *err)
 {
     *host = (fa_host){.config = config, .daemon_config = config};
     fa_reserve_init(&host->reserve);
@@ -120,8 +121,8 @@ bool fa_host_open(fa_host *host, const fa_config *config, bool create, fa_error 
     if (!host->loop) {
         return fa_fail_errno(err, "cannot make an event loop");
     }
-    host->meter = fa_meter_create(&config->meter, err);
-    host->factory = host->meter ? fa_factory_create(config->kernel_backend, err) : NULL;
+    host->meter = fa_meter_create(meter, err);
+    host->factory = host->meter ? fa_factory_create(config->aggregate.kernel_backend, err) : NULL;
     bool ok =
         host->factory && fa_host_check_roster(config, err) &&
         (!create || fa_fs_make_directory(config->state_dir, err)) &&

@@ -91,7 +91,7 @@ typedef struct {
 
 struct fa_run {
     fa_host *host;
-    fa_config config;           /* the host's, with the stored run's fixed options, and admins' changes */
+    fa_run_options config;      /* the host's, with the stored run's fixed options, and admins' changes */
     fa_public_options settings; /* of `config`, described once at the start, since no admin can change them */
     fa_schema *schema;
     fa_staging staging;
@@ -133,7 +133,7 @@ struct fa_run {
 bool fa_run_resume(fa_run *run, fa_error *err);
 /* Whether the updates and the cohort that the open round has allow those options. Once the threads have
  * started, it needs the lock. */
-bool fa_run_check_open_round(const fa_run *run, const fa_config *config, fa_error *err);
+bool fa_run_check_open_round(const fa_run *run, const fa_run_options *config, fa_error *err);
 
 void fa_coordinator_tick(evutil_socket_t unused, short what, void *context);
 /* For an admin's commands: an event that has no subject, and a change in the run's options. */

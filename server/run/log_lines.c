@@ -54,10 +54,10 @@ static figures round_figures(const Fedagg__V1__RoundSummary *summary, const fa_r
     add(&out, (fa_log_field){"weight", summary->weight});
     add(&out, (fa_log_field){"bytes", (double)summary->payload_bytes});
     add(&out, (fa_log_field){"seconds", summary->seconds});
-    if (run->config.mode == FA_MODE_ASYNC) {
+    if (run->config.aggregate.mode == FA_MODE_ASYNC) {
         add(&out, (fa_log_field){"mean_staleness", summary->mean_staleness});
     }
-    if (fa_is_private(&run->config)) {
+    if (fa_is_private(&run->config.aggregate.privacy)) {
         add(&out, (fa_log_field){"epsilon", summary->epsilon});
     }
     for (size_t i = 0; i < summary->n_metrics; i++) {
@@ -114,7 +114,7 @@ void fa_report_rolled_back(const Fedagg__V1__RoundSummary *summary, const fa_run
 /* Nothing at a start shows that there are more clients than a round takes. */
 static void warn_of_population(const fa_run *run)
 {
-    uint64_t population = fa_scaffold_population(&run->config);
+    uint64_t population = fa_scaffold_population(&run->config.aggregate);
     if (run->combiner.rule->has_controls && run->round.roster.by_name.count > population) {
         fa_log_limited(FA_LOG_WARNING,
                        "%zu clients take part, but scaffold's control variate is scaled for %" PRIu64
@@ -153,7 +153,7 @@ void fa_report_published(const Fedagg__V1__RoundSummary *summary, const fa_run *
         append_names(&out, ", missing ", (const char *const *)summary->missing, summary->n_missing,
                      summary->missing_count);
     }
-    bool unchanged = summary->weight == 0 && !fa_is_private(&run->config);
+    bool unchanged = summary->weight == 0 && !fa_is_private(&run->config.aggregate.privacy);
     if (unchanged) {
         FA_APPEND(out.text, "; the model is unchanged, since every client abstained with weight 0");
     }

@@ -6,7 +6,8 @@
 #include "core/checked.h"
 #include "core/clock.h"
 #include "core/text.h"
-#include "server/daemon/config/remembered.h"
+#include "server/daemon/config/config.h"
+#include "server/run/options/remembered.h"
 
 typedef struct {
     const char *name;
@@ -14,14 +15,14 @@ typedef struct {
 } count_option;
 
 static const count_option count_options[FA_OVERRIDDEN_COUNTS] = {
-    {"rounds", offsetof(fa_config, rounds)},
-    {"clients-per-round", offsetof(fa_config, clients_per_round)},
-    {"min-clients", offsetof(fa_config, min_clients)},
-    {"round-timeout", offsetof(fa_config, round_timeout)},
-    {"stop-after-stalled", offsetof(fa_config, stop_after_stalled)},
+    {"rounds", offsetof(fa_run_options, rounds)},
+    {"clients-per-round", offsetof(fa_run_options, aggregate.clients_per_round)},
+    {"min-clients", offsetof(fa_run_options, aggregate.min_clients)},
+    {"round-timeout", offsetof(fa_run_options, round_timeout)},
+    {"stop-after-stalled", offsetof(fa_run_options, stop_after_stalled)},
 };
 
-static uint64_t count_of(const fa_config *config, const count_option *option)
+static uint64_t count_of(const fa_run_options *config, const count_option *option)
 {
     uint64_t value;
     memcpy(&value, (const char *)config + option->field, sizeof value);
@@ -66,7 +67,8 @@ static void take_out(fa_text_list *list, size_t place)
 /* ---- An admin's changes */
 
 /* By way of the option's own row, so that its range is the one that a start would apply. */
-static bool set_count(fa_config *config, const char *name, uint64_t value, const char *unit, fa_error *err)
+static bool set_count(fa_run_options *config, const char *name, uint64_t value, const char *unit,
+                      fa_error *err)
 {
     fa_name text;
     snprintf(text.text, sizeof text.text, "%" PRIu64 "%s", value, unit);
@@ -77,15 +79,15 @@ static bool set_count(fa_config *config, const char *name, uint64_t value, const
            fa_fail_within(err, "--%s", name);
 }
 
-static bool adjust_counts(fa_config *config, const Fedagg__V1__Adjustment *wish, fa_error *err)
+static bool adjust_counts(fa_run_options *config, const Fedagg__V1__Adjustment *wish, fa_error *err)
 {
-    bool needs_all = config->min_clients == config->clients_per_round;
+    bool needs_all = config->aggregate.min_clients == config->aggregate.clients_per_round;
     if (wish->clients_per_round > 0 &&
         !set_count(config, "clients-per-round", wish->clients_per_round, "", err)) {
         return false;
     }
-    if (needs_all || config->min_clients > config->clients_per_round) {
-        config->min_clients = config->clients_per_round;
+    if (needs_all || config->aggregate.min_clients > config->aggregate.clients_per_round) {
+        config->aggregate.min_clients = config->aggregate.clients_per_round;
     }
     return (wish->min_clients == 0 || set_count(config, "min-clients", wish->min_clients, "", err)) &&
            (wish->round_timeout_ms == 0 ||
@@ -94,7 +96,7 @@ static bool adjust_counts(fa_config *config, const Fedagg__V1__Adjustment *wish,
             set_count(config, "rounds", wish->rounds, "", err));
 }
 
-bool fa_overrides_adjust(fa_config *config, const Fedagg__V1__Adjustment *adjustment, fa_error *err)
+bool fa_overrides_adjust(fa_run_options *config, const Fedagg__V1__Adjustment *adjustment, fa_error *err)
 {
     if (adjustment->n_set > FA_MAX_REPEATS || adjustment->n_unset > FA_MAX_REPEATS) {
         return fa_fail(err, FA_LIMIT_EXCEEDED, "a run can have %d settings", FA_MAX_REPEATS);
@@ -138,7 +140,7 @@ static void find_settings(const fa_text_list *configured, const fa_text_list *wa
     }
 }
 
-size_t fa_overrides_find(const fa_config *configured, const fa_config *wanted, fa_overrides *room,
+size_t fa_overrides_find(const fa_run_options *configured, const fa_run_options *wanted, fa_overrides *room,
                          fa_controls *controls)
 {
     controls->counts = room->count_list;
@@ -168,7 +170,7 @@ static uint64_t standing_count(const fa_controls *controls, const char *name, ui
     return configured;
 }
 
-void fa_overrides_apply(const fa_config *configured, const fa_controls *controls, fa_config *config)
+void fa_overrides_apply(const fa_run_options *configured, const fa_controls *controls, fa_run_options *config)
 {
     for (const count_option *at = count_options; at < count_options + FA_COUNT(count_options); at++) {
         uint64_t value = standing_count(controls, at->name, count_of(configured, at));

@@ -5,7 +5,7 @@
  * lapse. */
 #pragma once
 
-#include "server/daemon/config/config.h"
+#include "server/run/options/options.h"
 #include "server/store/controls.h"
 
 enum {
@@ -20,15 +20,16 @@ typedef struct {
 } fa_overrides;
 
 /* Makes an admin's changes in `config`, which borrows their text. It checks each alone. */
-bool fa_overrides_adjust(fa_config *config, const Fedagg__V1__Adjustment *adjustment, fa_error *err);
+bool fa_overrides_adjust(fa_run_options *config, const Fedagg__V1__Adjustment *adjustment, fa_error *err);
 
 /* Gives `controls` the differences of `wanted` from `configured`. Returns how many there are. */
-size_t fa_overrides_find(const fa_config *configured, const fa_config *wanted, fa_overrides *room,
+size_t fa_overrides_find(const fa_run_options *configured, const fa_run_options *wanted, fa_overrides *room,
                          fa_controls *controls);
 
 /* Sets those options of `config` to the configured values, and then to the overrides that still stand, whose
  * text it borrows. */
-void fa_overrides_apply(const fa_config *configured, const fa_controls *controls, fa_config *config);
+void fa_overrides_apply(const fa_run_options *configured, const fa_controls *controls,
+                        fa_run_options *config);
 
 /* Takes out of `controls` the overrides that --reset names. It frees nothing, and only reorders the rows, so
  * `controls` must be a shallow copy. */

@@ -6,14 +6,13 @@
 #include "core/names.h"
 #include "server/aggregate/privacy/account.h"
 #include "server/aggregate/rules/rule.h"
-#include "server/daemon/config/fixed.h"
-#include "server/daemon/resources.h"
 #include "server/model/first.h"
-#include "server/relay/join.h"
+#include "server/run/options/fixed.h"
+#include "server/run/options/limits.h"
 #include "server/run/run.h"
 
 /* The model and the patterns are left out if they were not given, and a stored run then has its own. */
-static json_t *fixed_options(const fa_config *config, const fa_model *model, fa_error *err)
+static json_t *fixed_options(const fa_run_options *config, const fa_model *model, fa_error *err)
 {
     fa_digest fingerprint = {0};
     if (model && !fa_model_fingerprint(model, &fingerprint, err)) {
@@ -21,8 +20,11 @@ static json_t *fixed_options(const fa_config *config, const fa_model *model, fa_
     }
     fa_digest_text hex = fa_digest_hex(fingerprint);
     json_t *fixed = fa_fixed_options(config, err);
-    if (fixed && fa_has_parent(&config->upstream)) {
-        fa_relay_omit_inherited(fixed, config);
+    for (size_t i = 0; config->inherited && i < config->inherited->count; i++) {
+        const char *name = config->inherited->items[i];
+        if (fa_fixed_is_default(name, json_object_get(fixed, name))) {
+            json_object_del(fixed, name);
+        }
     }
     if (fixed && model && json_object_set_new(fixed, "model", json_string(hex.text)) != 0) {
         json_decref(fixed);
@@ -56,7 +58,7 @@ static bool fail_conflict(const fa_state *state, const char *option, const json_
 /* With a default for each option that the run is too old to have stored. */
 static json_t *stored_options(const fa_host *host, fa_error *err)
 {
-    fa_config config = *host->config;
+    fa_run_options config = *host->config;
     json_t *stored =
         fa_fixed_restore(host->state.fixed, &config, err) ? fa_fixed_options(&config, err) : NULL;
     if (stored && json_object_update_missing(stored, host->state.fixed) != 0) {
@@ -85,12 +87,12 @@ static bool check_fixed(const fa_host *host, json_t *fixed, fa_error *err)
  * anew. */
 static bool begin(fa_host *host, const fa_model *given, json_t *fixed, fa_error *err)
 {
-    fa_schema_rules rules = fa_rules_for_schema(host->config, host->factory);
+    fa_schema_rules rules = fa_rules_for_schema(&host->config->aggregate, host->factory);
     fa_model *model = fa_first_model(given, &rules, err);
     fa_schema *schema = model ? fa_schema_create(model, &rules, err) : NULL;
-    bool ok = schema && fa_resources_check(host->config, schema, err) &&
+    bool ok = schema && fa_limits_check(host->config, schema, err) &&
               fa_schema_copy_values(schema, model, err) && fa_state_begin_run(&host->state, fixed, err) &&
-              fa_account_create(host->config, &host->state, err);
+              fa_account_create(&host->config->aggregate.privacy, &host->state, err);
     fa_version *version = ok ? fa_version_save(&host->state, schema, 0, err) : NULL;
     fa_version_release(version);
     fa_schema_free(schema);
@@ -109,7 +111,7 @@ static bool has_begun(const fa_state *state, bool *begun, fa_error *err)
 bool fa_run_prepare(fa_host *host, const fa_model *model, bool *begun, fa_error *err)
 {
     json_t *fixed = fixed_options(host->config, model, err);
-    bool ok = fixed && fa_relay_check_directory(host, err) && has_begun(&host->state, begun, err);
+    bool ok = fixed && has_begun(&host->state, begun, err);
     if (ok && *begun) {
         ok = check_fixed(host, fixed, err);
     } else if (ok) {
@@ -122,11 +124,11 @@ bool fa_run_prepare(fa_host *host, const fa_model *model, bool *begun, fa_error 
 
 static bool check_first(const fa_host *host, const fa_model *given, fa_error *err)
 {
-    fa_schema_rules rules = fa_rules_for_schema(host->config, host->factory);
+    fa_schema_rules rules = fa_rules_for_schema(&host->config->aggregate, host->factory);
     fa_model *model = fa_first_model(given, &rules, err);
     fa_schema *schema = model ? fa_schema_create(model, &rules, err) : NULL;
     bool ok =
-        schema && fa_resources_check(host->config, schema, err) && fa_schema_copy_values(schema, model, err);
+        schema && fa_limits_check(host->config, schema, err) && fa_schema_copy_values(schema, model, err);
     fa_schema_free(schema);
     fa_model_free(model);
     return ok;
@@ -136,7 +138,7 @@ bool fa_run_check(fa_host *host, const fa_model *model, bool *begun, fa_error *e
 {
     json_t *fixed = fixed_options(host->config, model, err);
     bool ok =
-        fixed && fa_relay_check_directory(host, err) && has_begun(&host->state, begun, err) &&
+        fixed && has_begun(&host->state, begun, err) &&
         (*begun ? check_fixed(host, fixed, err)
                 : fa_state_check_unused(&host->state, err) && (!model || check_first(host, model, err)));
     json_decref(fixed);

@@ -9,10 +9,11 @@ bool fa_privacy_recover(fa_run *run, fa_error *err)
 {
     fa_round *round = &run->round;
     const Fedagg__Store__Round *newest = fa_history_round(&run->history, round->version);
-    if (!fa_account_load(&run->account, &run->config, &run->host->state, newest ? newest->charges : 0, err)) {
+    if (!fa_account_load(&run->account, &run->config.aggregate.privacy, &run->host->state,
+                         newest ? newest->charges : 0, err)) {
         return false;
     }
-    if (!fa_is_private(&run->config)) {
+    if (!fa_is_private(&run->config.aggregate.privacy)) {
         return true;
     }
     /* A round that a crash cut off after its charge must be paid for again, if it still can be. */
@@ -27,7 +28,7 @@ bool fa_privacy_recover(fa_run *run, fa_error *err)
 uint64_t fa_privacy_last_round(const fa_run *run, uint64_t version)
 {
     uint64_t rounds = run->config.rounds;
-    if (!fa_is_private(&run->config)) {
+    if (!fa_is_private(&run->config.aggregate.privacy)) {
         return rounds;
     }
     uint64_t last = fa_max(version, run->account.paid_version) + fa_account_rounds_left(&run->account);
@@ -43,7 +44,7 @@ void fa_privacy_record(const fa_run *run, Fedagg__Store__Round *record)
 void fa_privacy_report(const fa_run *run)
 {
     Fedagg__V1__Privacy spent;
-    if (fa_account_describe(&run->account, &spent)) {
+    if (fa_account_describe(&run->account, run->config.aggregate.clip_norm, &spent)) {
         fa_log(
             FA_LOG_INFO,
             "privacy: epsilon %.4g of %g is spent, at delta %g; the budget covers %" PRIu64 " more round%s",
@@ -53,7 +54,7 @@ void fa_privacy_report(const fa_run *run)
 
 void fa_privacy_review_precheck(const fa_run *run, bool knows_digest, fa_actions *actions, fa_error *err)
 {
-    if (!fa_is_private(&run->config)) {
+    if (!fa_is_private(&run->config.aggregate.privacy)) {
         return;
     }
     bool was_counted = actions->position > 0;

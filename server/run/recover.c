@@ -9,12 +9,12 @@
 #include "core/clock.h"
 #include "server/aggregate/staleness.h"
 #include "server/aggregate/weigh.h"
-#include "server/daemon/config/fixed.h"
-#include "server/daemon/resources.h"
 #include "server/relay/following.h"
 #include "server/run/internal.h"
 #include "server/run/journal/checkpoint.h"
 #include "server/run/journal/replay.h"
+#include "server/run/options/fixed.h"
+#include "server/run/options/limits.h"
 
 static bool load_newest(fa_run *run, fa_error *err)
 {
@@ -28,16 +28,17 @@ static bool load_newest(fa_run *run, fa_error *err)
         return fa_fail(err, FA_CORRUPT, "%s holds no version of the model", state->models.text);
     }
     fa_model *model = NULL;
-    fa_schema_rules rules = fa_rules_for_schema(&run->config, run->host->factory);
+    fa_schema_rules rules = fa_rules_for_schema(&run->config.aggregate, run->host->factory);
     run->newest = fa_version_open(state, number, &model, err);
     run->schema = run->newest ? fa_schema_create(model, &rules, err) : NULL;
-    bool is_checked = run->host->checks_limits && !run->host->is_run_stopped;
-    bool ok = run->schema && (!is_checked || fa_resources_check_stored(&run->config, run->schema, err)) &&
+    bool ok = run->schema &&
+              (run->host->is_run_stopped || fa_limits_check_stored(&run->config, run->schema, err)) &&
               fa_schema_copy_values(run->schema, model, err);
     fa_model_free(model);
     return ok && fa_version_check(run->newest, state, run->schema->model, err) &&
            fa_base_note_peaks(run->newest, run->schema, run->schema->values, err) &&
-           fa_bases_load(&run->bases, state, run->schema, number, fa_staleness_limit(&run->config), err);
+           fa_bases_load(&run->bases, state, run->schema, number, fa_staleness_limit(&run->config.aggregate),
+                         err);
 }
 
 static bool recall(void *context, const fa_ledger_entry *entry, fa_error *err)
@@ -142,8 +143,8 @@ static bool recover_open_round(fa_run *run, fa_error *err)
 {
     fa_mark *mark = &run->checkpointed;
     mark->round = run->newest->number + 1;
-    return fa_combiner_open(&run->combiner, &run->config, &run->host->state, run->schema, run->newest->number,
-                            err) &&
+    return fa_combiner_open(&run->combiner, &run->config.aggregate, &run->host->state, run->schema,
+                            run->newest->number, err) &&
            load_checkpoint(run, mark, err) && recall_ledger(run, mark->round, mark->ledger_bytes, err) &&
            fa_journal_replay(&run->journal, mark, fold_again, run, err);
 }
@@ -151,11 +152,11 @@ static bool recover_open_round(fa_run *run, fa_error *err)
 /* An early stop stands until the option that caused it is changed. A rollback does not undo it. */
 static bool recover_evaluations(fa_run *run, fa_round_rules *rules, fa_error *err)
 {
-    const fa_config *config = &run->config;
+    const fa_run_options *config = &run->config;
     fa_evaluations_init(&run->evaluations,
                         &(fa_evaluations_rules){config->evaluate_every, config->evaluate_timeout,
-                                                config->clients_per_round, config->keep_best,
-                                                config->min_improvement, fa_guards_of(config)});
+                                                config->aggregate.clients_per_round, config->keep_best,
+                                                config->min_improvement, fa_guards_of(&config->aggregate)});
     const fa_evaluation_log *log = &run->evaluation_log;
     fa_path path = fa_evaluations_path(&run->host->state);
     /* It is made before any round. */
@@ -178,20 +179,20 @@ bool fa_recover(fa_run *run, fa_error *err)
     if (!fa_fixed_restore(run->host->state.fixed, &run->config, err)) {
         return false;
     }
-    run->staging.files_all = fa_rule_of(&run->config)->buffers_updates;
-    const fa_config *config = &run->config;
+    run->staging.files_all = fa_rule_of(&run->config.aggregate)->buffers_updates;
+    const fa_run_options *config = &run->config;
     if (!load_newest(run, err) || !fa_controller_load(run, err)) {
         return false;
     }
-    fa_round_rules rules = {config->rounds, config->clients_per_round, config->min_clients,
-                            config->round_timeout};
+    fa_round_rules rules = {config->rounds, config->aggregate.clients_per_round,
+                            config->aggregate.min_clients, config->round_timeout};
     if (!fa_history_load(&run->history, run->newest, run->schema->count, err) ||
         !recover_evaluations(run, &rules, err)) {
         return false;
     }
-    rules.max_staleness = fa_staleness_limit(config);
+    rules.max_staleness = fa_staleness_limit(&config->aggregate);
     rules.oldest_base = fa_max(run->bases.oldest, fa_controls_last_rollback(run->controller.controls));
-    rules.guards = fa_guards_of(config);
+    rules.guards = fa_guards_of(&config->aggregate);
     rules.is_shared = run->host->cluster_worker != NULL;
     rules.can_lose = !run->staging.durable || rules.is_shared;
     fa_round_init(&run->round, &rules, run->newest->number);

@@ -113,14 +113,15 @@ bool fa_replica_return_submitted(fa_run *run)
 
 /* ---- Rules */
 
-bool fa_replica_set_rules(fa_run *run, const fa_config *options, const fa_controls *controls, fa_error *err)
+bool fa_replica_set_rules(fa_run *run, const fa_run_options *options, const fa_controls *controls,
+                          fa_error *err)
 {
-    fa_config *configured = &run->controller.configured;
-    const fa_config before = *configured;
+    fa_run_options *configured = &run->controller.configured;
+    const fa_run_options before = *configured;
     if (options) {
         configured->rounds = options->rounds;
-        configured->clients_per_round = options->clients_per_round;
-        configured->min_clients = options->min_clients;
+        configured->aggregate.clients_per_round = options->aggregate.clients_per_round;
+        configured->aggregate.min_clients = options->aggregate.min_clients;
         configured->round_timeout = options->round_timeout;
         configured->settings = options->settings;
     }
@@ -132,7 +133,7 @@ bool fa_replica_set_rules(fa_run *run, const fa_config *options, const fa_contro
     uint64_t rounds = run->config.rounds;
     pthread_mutex_lock(&run->lock);
     round->rules.rounds = rounds;
-    run->evaluations.rules.quorum = run->config.clients_per_round;
+    run->evaluations.rules.quorum = run->config.aggregate.clients_per_round;
     fa_admission_revise(run);
     if (round->ending == FA_ENDING_BY_RULES) {
         round->state = rounds > 0 && round->version >= rounds ? FA_ROUND_FINISHED : FA_ROUND_OPEN;

@@ -27,7 +27,8 @@ bool fa_replica_return_submitted(fa_run *run);
 
 /* Puts the admins' changes in force. Unless `options` is NULL, it first takes from there the values that an
  * admin can change, and after success the run borrows the texts of their --set. */
-bool fa_replica_set_rules(fa_run *run, const fa_config *options, const fa_controls *controls, fa_error *err);
+bool fa_replica_set_rules(fa_run *run, const fa_run_options *options, const fa_controls *controls,
+                          fa_error *err);
 
 void fa_replica_hand_over(fa_run *run); /* on the fold worker */
 bool fa_replica_is_handed_over(fa_run *run);

@@ -12,7 +12,7 @@ fa_run *fa_run_load(fa_host *host, fa_error *err)
     return fa_run_load_with(host, host->config, err);
 }
 
-fa_run *fa_run_load_with(fa_host *host, const fa_config *config, fa_error *err)
+fa_run *fa_run_load_with(fa_host *host, const fa_run_options *config, fa_error *err)
 {
     fa_run *run = calloc(1, sizeof *run);
     if (!run) {
@@ -75,8 +75,8 @@ bool fa_run_resume(fa_run *run, fa_error *err)
 static bool check_options(const fa_run *run, fa_error *err)
 {
     const fa_round *round = &run->round;
-    fa_config as_closed = run->config;
-    as_closed.min_clients = fa_min(round->tally.accepted, as_closed.min_clients);
+    fa_run_options as_closed = run->config;
+    as_closed.aggregate.min_clients = fa_min(round->tally.accepted, as_closed.aggregate.min_clients);
     return round->state == FA_ROUND_FINISHED ||
            (fa_run_check_open_round(run, &run->config, err) &&
             (round->ending != FA_ENDING_EARLY || fa_controller_check(run, &as_closed, err))) ||
@@ -126,7 +126,7 @@ void fa_run_free(fa_run *run)
     free(run);
 }
 
-const fa_config *fa_run_options_of(const fa_run *run)
+const fa_run_options *fa_run_options_of(const fa_run *run)
 {
     return &run->config;
 }

@@ -6,10 +6,10 @@
 #pragma once
 
 #include "fedagg/v1/fedagg.pb-c.h"
-#include "server/daemon/config/public_options.h"
 #include "server/ingest/resumable_uploads.h"
 #include "server/round/cohort/release.h"
 #include "server/run/host.h"
+#include "server/run/options/public_options.h"
 
 #include "server/round/round.h"
 #include "server/store/history_reader.h"
@@ -26,14 +26,14 @@ bool fa_run_check(fa_host *host, const fa_model *model, bool *begun, fa_error *e
 /* Reads the stored run back, open round included, and checks it all. Changes no file. */
 fa_run *fa_run_load(fa_host *host, fa_error *err);
 /* The same with other adjustable options than the host's. The run borrows their texts. */
-fa_run *fa_run_load_with(fa_host *host, const fa_config *config, fa_error *err);
+fa_run *fa_run_load_with(fa_host *host, const fa_run_options *config, fa_error *err);
 /* Clears up after any crash, and starts the run's threads. */
 bool fa_run_start(fa_run *run, fa_error *err);
 /* Once no call is using it. A round that has closed is published first. Accepts NULL. */
 void fa_run_free(fa_run *run);
 
 /* Not for what an admin can change (overrides.c), which the status, the progress and the terms give. */
-const fa_config *fa_run_options_of(const fa_run *run);
+const fa_run_options *fa_run_options_of(const fa_run *run);
 const fa_public_options *
 fa_run_settings(const fa_run *run); /* for Status.settings, once the run has started */
 const fa_schema *fa_run_schema(const fa_run *run);

@@ -85,7 +85,7 @@ void fa_run_status(fa_run *run, const Fedagg__V1__Status *start, fa_status_user 
     Fedagg__V1__Status status = *start;
     status.run_id = run->host->state.run_id.text;
     Fedagg__V1__Privacy privacy;
-    status.privacy = fa_account_describe(&run->account, &privacy);
+    status.privacy = fa_account_describe(&run->account, run->config.aggregate.clip_norm, &privacy);
     status.tensors = run->schema->count;
     status.model_bytes = run->schema->bytes;
 
@@ -116,7 +116,7 @@ fa_run_summary fa_run_summarize(fa_run *run)
                                .open_round = fa_round_next_open(round),
                                .rounds = round->rules.rounds,
                                .accepted = round->tally.accepted,
-                               .clients_per_round = run->config.clients_per_round};
+                               .clients_per_round = run->config.aggregate.clients_per_round};
     pthread_mutex_unlock(&run->lock);
     return progress;
 }

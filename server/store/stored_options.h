@@ -1,4 +1,4 @@
-/* STATE/options.json: the options that the daemon remembers, as server/daemon/config/remembered.h describes
+/* STATE/options.json: the options that the daemon remembers, as server/run/options/remembered.h describes
  * them. The file belongs to the daemon rather than to one run, and is replaced whole. */
 #pragma once
 

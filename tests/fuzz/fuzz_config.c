@@ -14,7 +14,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     char *arguments[] = {"plan", "--config", path.text};
     fa_plan_config settings = {0};
     if (fa_options_parse(&fa_plan_syntax, FA_COUNT(arguments), arguments, &settings, &err)) {
-        const fa_text_list *list = &settings.config.settings;
+        const fa_text_list *list = &settings.config.run.settings;
         for (size_t i = 0; i < list->count; i++) {
             fa_key_value setting;
             fuzz_require(fa_setting_parse(list->items[i], &setting, &err), "a setting can be read back");

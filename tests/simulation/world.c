@@ -20,7 +20,7 @@ typedef struct {
     machine *machine;
     chance *dice;
     world_totals *totals;
-    fa_config config;
+    fa_run_options config;
     fa_model *model;
     bool mixes_durability, calm;
 
@@ -49,19 +49,19 @@ static void choose_run(world *self, const char *fold_worker)
     rules->min_clients = chance_between(dice, 1, rules->clients_per_round);
     rules->max_staleness = chance_one_in(dice, 3) ? chance_between(dice, 1, 3) : 0;
     self->mixes_durability = chance_one_in(dice, 4);
-    self->config = (fa_config){.state_dir = fold_worker,
-                               .aggregator = "fedavg",
-                               .optimizer.name = "none",
-                               .accumulate = FA_F64,
-                               .rounds = ROUNDS,
-                               .mode = rules->max_staleness > 0 ? FA_MODE_ASYNC : FA_MODE_SYNC,
-                               .max_staleness = rules->max_staleness,
-                               .staleness_exponent = 1,
-                               .clients_per_round = rules->clients_per_round,
-                               .min_clients = rules->min_clients,
-                               .round_timeout = chance_between(dice, 1, 20) * FA_SECOND,
-                               .evaluate_every = 1,
-                               .threads = 1};
+    self->config = (fa_run_options){.state_dir = fold_worker,
+                                    .aggregate.aggregator = "fedavg",
+                                    .aggregate.optimizer.name = "none",
+                                    .aggregate.accumulate = FA_F64,
+                                    .rounds = ROUNDS,
+                                    .aggregate.mode = rules->max_staleness > 0 ? FA_MODE_ASYNC : FA_MODE_SYNC,
+                                    .aggregate.max_staleness = rules->max_staleness,
+                                    .aggregate.staleness_exponent = 1,
+                                    .aggregate.clients_per_round = rules->clients_per_round,
+                                    .aggregate.min_clients = rules->min_clients,
+                                    .round_timeout = chance_between(dice, 1, 20) * FA_SECOND,
+                                    .evaluate_every = 1,
+                                    .aggregate.threads = 1};
     fa_error err;
     uint64_t shapes[TENSORS] = {rules->elements, BIAS_ELEMENTS};
     self->model = fa_model_create(&err);
@@ -169,7 +169,7 @@ static void stop(world *self)
 static fa_run *open_run(world *self, fa_error *err)
 {
     bool begun;
-    fa_run *run = fa_host_open(&self->host, &self->config, true, err) &&
+    fa_run *run = fa_host_open(&self->host, &self->config, &(fa_meter_options){0}, true, err) &&
                           fa_run_prepare(&self->host, self->model, &begun, err)
                       ? fa_run_load(&self->host, err)
                       : NULL;

@@ -78,18 +78,14 @@ fa_optimizer_options fa_optimizer_resolve(const fa_optimizer_options *options)
 
 bool fa_optimizer_check_options(const fa_optimizer_options *options, fa_error *err)
 {
-    fa_config defaults = {0};
-    if (!fa_options_set_defaults(&fa_serve_syntax, &defaults, err)) {
-        return false;
-    }
     const struct {
         bool given;
         const char *name, *users;
     } uses[] = {
         {!isnan(options->rate), "server-lr", "momentum, adam, yogi or adagrad"},
         {!isnan(options->beta1), "beta1", "momentum, adam, yogi or adagrad"},
-        {options->beta2 != defaults.optimizer.beta2, "beta2", "adam or yogi"},
-        {options->tau != defaults.optimizer.tau, "tau", "adam, yogi or adagrad"},
+        {options->beta2 != FA_DEFAULT_BETA2, "beta2", "adam or yogi"},
+        {options->tau != FA_DEFAULT_TAU, "tau", "adam, yogi or adagrad"},
         {options->bias_correction, "bias-correction", "adam"},
     };
     for (size_t i = 0; i < FA_COUNT(uses); i++) {

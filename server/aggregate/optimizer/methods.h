@@ -4,7 +4,16 @@
 
 #include "core/registry.h"
 #include "kernels/step/step.h"
-#include "server/daemon/config/config.h"
+
+#define FA_DEFAULT_BETA2 0.99
+#define FA_DEFAULT_TAU 0.001
+
+typedef struct {
+    const char *name;
+    double rate, beta1, beta2, tau; /* the first two are NaN where the optimiser has its own default */
+    bool bias_correction;
+    bool drops_remainders; /* versions are rounded elsewhere, so no rounding remainders are kept */
+} fa_optimizer_options;
 
 extern const fa_registry fa_optimizers;
 

@@ -29,7 +29,7 @@ typedef struct {
 } stretch;
 
 struct fa_optimizer {
-    const fa_config *config;
+    const fa_optimizer_options *options;
     const fa_state *state;
     const fa_schema *schema;
     fa_optimizer_state moments;
@@ -44,22 +44,22 @@ struct fa_optimizer {
 
 /* ---- The layout */
 
-static bool is_optimised(const fa_config *config, const fa_entry *entry)
+static bool is_optimised(const fa_optimizer_options *options, const fa_entry *entry)
 {
-    return fa_optimizer_steps(&config->optimizer) && entry->purpose == FA_PARAMETER && !entry->frozen;
+    return fa_optimizer_steps(options) && entry->purpose == FA_PARAMETER && !entry->frozen;
 }
 
-/* An optimiser's master weights do the same job. A relay's versions are rounded by its parent. */
-static bool has_remainder(const fa_config *config, const fa_entry *entry)
+/* An optimiser's master weights do the same job. */
+static bool has_remainder(const fa_optimizer_options *options, const fa_entry *entry)
 {
     fa_dtype dtype = entry->tensor->dtype;
-    return (dtype == FA_F16 || dtype == FA_BF16) && !entry->frozen && !is_optimised(config, entry) &&
-           !fa_has_parent(&config->upstream);
+    return (dtype == FA_F16 || dtype == FA_BF16) && !entry->frozen && !is_optimised(options, entry) &&
+           !options->drops_remainders;
 }
 
-static bool has_root(const fa_config *config)
+static bool has_root(const fa_optimizer_options *options)
 {
-    return fa_optimizer_rule(&config->optimizer, 0).form != FA_STEP_PLAIN;
+    return fa_optimizer_rule(options, 0).form != FA_STEP_PLAIN;
 }
 
 static size_t state_size(const fa_entry *entry)
@@ -72,39 +72,38 @@ static uint64_t array_bytes(const fa_entry *entry)
     return fa_round_up(entry->elements * state_size(entry), ARRAY_ALIGNMENT);
 }
 
-static uint64_t state_bytes(const fa_config *config, const fa_entry *entry)
+static uint64_t state_bytes(const fa_optimizer_options *options, const fa_entry *entry)
 {
-    return is_optimised(config, entry)
-               ? (1U + has_root(config) + fa_step_has_master(entry->tensor->dtype)) * array_bytes(entry)
+    return is_optimised(options, entry)
+               ? (1U + has_root(options) + fa_step_has_master(entry->tensor->dtype)) * array_bytes(entry)
                : 0;
 }
 
-static size_t count_stretches(const fa_config *config, const fa_schema *schema)
+static size_t count_stretches(const fa_optimizer_options *options, const fa_schema *schema)
 {
     size_t count = 0;
     for (const fa_entry *entry = schema->entries; entry < schema->entries + schema->count; entry++) {
-        bool has_state = is_optimised(config, entry) || has_remainder(config, entry);
+        bool has_state = is_optimised(options, entry) || has_remainder(options, entry);
         count += has_state ? fa_divide_up(entry->elements, STRETCH_ELEMENTS) : 0;
     }
     return count;
 }
 
-fa_optimizer_state fa_optimizer_describe(const fa_config *config, const fa_schema *schema)
+fa_optimizer_state fa_optimizer_describe(const fa_optimizer_options *options, const fa_schema *schema)
 {
     fa_optimizer_state moments = {0};
     for (const fa_entry *entry = schema->entries; entry < schema->entries + schema->count; entry++) {
-        uint64_t remainders = has_remainder(config, entry) ? array_bytes(entry) : 0;
-        moments.size += state_bytes(config, entry) + remainders;
+        uint64_t remainders = has_remainder(options, entry) ? array_bytes(entry) : 0;
+        moments.size += state_bytes(options, entry) + remainders;
         moments.remainder_size += remainders;
     }
-    moments.optimizer =
-        fa_optimizer_steps(&config->optimizer) || moments.size > 0 ? config->optimizer.name : NULL;
+    moments.optimizer = fa_optimizer_steps(options) || moments.size > 0 ? options->name : NULL;
     return moments;
 }
 
-uint64_t fa_optimizer_bytes(const fa_config *config, const fa_schema *schema)
+uint64_t fa_optimizer_bytes(const fa_optimizer_options *options, const fa_schema *schema)
 {
-    return fa_optimizer_describe(config, schema).size + count_stretches(config, schema) * sizeof(stretch);
+    return fa_optimizer_describe(options, schema).size + count_stretches(options, schema) * sizeof(stretch);
 }
 
 /* ---- Opening */
@@ -114,11 +113,11 @@ static bool add_stretches(fa_optimizer *optimizer, size_t tensor, char *state, f
     const fa_entry *entry = &optimizer->schema->entries[tensor];
     fa_dtype dtype = entry->tensor->dtype;
     fa_operands operands = {
-        .model = entry->tensor, .sent = entry->tensor, .accumulate = optimizer->config->accumulate};
+        .model = entry->tensor, .sent = entry->tensor, .accumulate = optimizer->schema->rules.accumulate};
     fa_abstract abstract;
     const fa_kernel *kernel =
         fa_schema_match(optimizer->schema, fa_op_find(FA_OP_STEP), &operands, &abstract, err);
-    size_t moments = has_root(optimizer->config) ? 2 : 1;
+    size_t moments = has_root(optimizer->options) ? 2 : 1;
     for (uint64_t first = 0; kernel && first < entry->elements; first += STRETCH_ELEMENTS) {
         stretch *added = &optimizer->stretches[optimizer->count++];
         char *momentum = state + first * state_size(entry);
@@ -153,16 +152,16 @@ static bool lay_out(fa_optimizer *optimizer, fa_error *err)
     const fa_schema *schema = optimizer->schema;
     optimizer->moments.data = fa_pages_map(optimizer->moments.size, err);
     optimizer->stretches =
-        calloc(count_stretches(optimizer->config, schema) + 1, sizeof *optimizer->stretches);
+        calloc(count_stretches(optimizer->options, schema) + 1, sizeof *optimizer->stretches);
     bool ok = optimizer->moments.data && (optimizer->stretches || fa_fail_memory(err));
     uint64_t offset = 0;
     for (size_t tensor = 0; ok && tensor < schema->count; tensor++) {
-        uint64_t bytes = state_bytes(optimizer->config, &schema->entries[tensor]);
+        uint64_t bytes = state_bytes(optimizer->options, &schema->entries[tensor]);
         ok = bytes == 0 || add_stretches(optimizer, tensor, optimizer->moments.data + offset, err);
         offset += bytes;
     }
     for (size_t tensor = 0; ok && tensor < schema->count; tensor++) {
-        if (has_remainder(optimizer->config, &schema->entries[tensor])) {
+        if (has_remainder(optimizer->options, &schema->entries[tensor])) {
             add_remainders(optimizer, tensor, (void *)(optimizer->moments.data + offset));
             offset += array_bytes(&schema->entries[tensor]);
         }
@@ -187,15 +186,15 @@ static bool load(const fa_optimizer *optimizer, uint64_t version, const char *va
     return true;
 }
 
-fa_optimizer *fa_optimizer_open(const fa_config *config, const fa_state *state, const fa_schema *schema,
-                                uint64_t version, fa_error *err)
+fa_optimizer *fa_optimizer_open(const fa_optimizer_options *options, const fa_state *state,
+                                const fa_schema *schema, uint64_t version, fa_error *err)
 {
     fa_optimizer *optimizer = malloc(sizeof *optimizer);
     if (!optimizer) {
         fa_fail_memory(err);
         return NULL;
     }
-    *optimizer = (fa_optimizer){config, state, schema, fa_optimizer_describe(config, schema)};
+    *optimizer = (fa_optimizer){options, state, schema, fa_optimizer_describe(options, schema)};
     if (optimizer->moments.optimizer &&
         !(lay_out(optimizer, err) && load(optimizer, version, schema->values, err))) {
         fa_optimizer_free(optimizer);
@@ -252,7 +251,7 @@ static bool step_stretch(void *context, size_t index, void *scratch, fa_error *e
         return true;
     }
     if (!sent->has_sum) { /* only empty deltas came: they are zeros, and the momentum carries on */
-        memset(sum, 0, at->args.count * fa_dtype_size(optimizer->config->accumulate));
+        memset(sum, 0, at->args.count * fa_dtype_size(optimizer->schema->rules.accumulate));
     }
     fa_step_args args = at->args;
     args.sum = sum;
@@ -268,8 +267,8 @@ void fa_optimizer_step(fa_optimizer *optimizer, fa_aggregate *aggregate, fa_team
         return;
     }
     optimizer->aggregate = aggregate;
-    if (fa_optimizer_steps(&optimizer->config->optimizer)) {
-        optimizer->rule = fa_optimizer_rule(&optimizer->config->optimizer, version - optimizer->undone);
+    if (fa_optimizer_steps(optimizer->options)) {
+        optimizer->rule = fa_optimizer_rule(optimizer->options, version - optimizer->undone);
     }
     bool worth_sharing = optimizer->moments.size > STRETCH_ELEMENTS * sizeof(double);
     fa_error never;

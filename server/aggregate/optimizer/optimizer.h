@@ -4,14 +4,14 @@
 #pragma once
 
 #include "server/aggregate/fold/engine.h"
-#include "server/daemon/config/config.h"
+#include "server/aggregate/optimizer/methods.h"
 #include "server/store/optimizer_state.h"
 
 typedef struct fa_optimizer fa_optimizer;
 
 /* With the state as of `version`, whose values the schema has. It changes no file. */
-fa_optimizer *fa_optimizer_open(const fa_config *config, const fa_state *state, const fa_schema *schema,
-                                uint64_t version, fa_error *err);
+fa_optimizer *fa_optimizer_open(const fa_optimizer_options *options, const fa_state *state,
+                                const fa_schema *schema, uint64_t version, fa_error *err);
 void fa_optimizer_free(fa_optimizer *optimizer); /* accepts NULL */
 
 /* Replaces the state with that of `version`, whose values lie as the schema's do. After a failure the state
@@ -29,7 +29,7 @@ void fa_optimizer_step(fa_optimizer *optimizer, fa_aggregate *aggregate, fa_team
 bool fa_optimizer_save(const fa_optimizer *optimizer, uint64_t version, fa_error *err);
 
 /* What each version's state must be like, with no data. Its optimiser is NULL if there is no state. */
-fa_optimizer_state fa_optimizer_describe(const fa_config *config, const fa_schema *schema);
+fa_optimizer_state fa_optimizer_describe(const fa_optimizer_options *options, const fa_schema *schema);
 
 /* All of its memory. */
-uint64_t fa_optimizer_bytes(const fa_config *config, const fa_schema *schema);
+uint64_t fa_optimizer_bytes(const fa_optimizer_options *options, const fa_schema *schema);

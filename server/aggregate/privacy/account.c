@@ -45,24 +45,24 @@ static bool read_balance(const fa_state *state, balance *stored, fa_error *err)
     return ok || fa_fail_within(err, "%s", path.text);
 }
 
-bool fa_account_create(const fa_config *config, const fa_state *state, fa_error *err)
+bool fa_account_create(const fa_privacy_options *options, const fa_state *state, fa_error *err)
 {
-    return !fa_is_private(config) || write_balance(state, 0, err);
+    return !fa_is_private(options) || write_balance(state, 0, err);
 }
 
-void fa_account_init(fa_account *account, const fa_config *config)
+void fa_account_init(fa_account *account, const fa_privacy_options *options)
 {
-    *account = (fa_account){
-        .config = config, .affordable = fa_is_private(config) ? fa_affordable_releases(&config->privacy) : 0};
+    *account = (fa_account){.options = options,
+                            .affordable = fa_is_private(options) ? fa_affordable_releases(options) : 0};
 }
 
-bool fa_account_load(fa_account *account, const fa_config *config, const fa_state *state, uint64_t witnessed,
-                     fa_error *err)
+bool fa_account_load(fa_account *account, const fa_privacy_options *options, const fa_state *state,
+                     uint64_t witnessed, fa_error *err)
 {
-    fa_account_init(account, config);
+    fa_account_init(account, options);
     account->state = state;
     balance stored = {0};
-    if (fa_is_private(config) && !read_balance(state, &stored, err)) {
+    if (fa_is_private(options) && !read_balance(state, &stored, err)) {
         return fa_fail_within(err, "the privacy budget that the run has spent is unknown");
     }
     account->charges = stored.charges;
@@ -75,7 +75,7 @@ bool fa_account_load(fa_account *account, const fa_config *config, const fa_stat
 /* A write that fails may still reach the disk. No noise is drawn on it, so the next try writes the same. */
 bool fa_account_charge(fa_account *account, uint64_t version, fa_error *err)
 {
-    if (!fa_is_private(account->config) || account->paid_version == version) {
+    if (!fa_is_private(account->options) || account->paid_version == version) {
         return true;
     }
     if (fa_account_rounds_left(account) == 0) {
@@ -96,27 +96,28 @@ static uint64_t left_after(const fa_account *account, uint64_t charges)
 
 uint64_t fa_account_rounds_left(const fa_account *account)
 {
-    return fa_is_private(account->config) ? left_after(account, account->charges) : UINT64_MAX;
+    return fa_is_private(account->options) ? left_after(account, account->charges) : UINT64_MAX;
 }
 
 double fa_account_epsilon(const fa_account *account)
 {
-    return fa_epsilon_of(&account->config->privacy, account->charges);
+    return fa_epsilon_of(account->options, account->charges);
 }
 
-Fedagg__V1__Privacy *fa_account_describe(const fa_account *account, Fedagg__V1__Privacy *message)
+Fedagg__V1__Privacy *fa_account_describe(const fa_account *account, double clip_norm,
+                                         Fedagg__V1__Privacy *message)
 {
-    const fa_config *config = account->config;
-    if (!fa_is_private(config)) {
+    const fa_privacy_options *options = account->options;
+    if (!fa_is_private(options)) {
         return NULL;
     }
     fedagg__v1__privacy__init(message);
     message->charges = account->charges;
-    message->epsilon = fa_epsilon_of(&config->privacy, message->charges);
+    message->epsilon = fa_epsilon_of(options, message->charges);
     message->rounds_left = left_after(account, message->charges);
-    message->budget = config->privacy.epsilon;
-    message->delta = config->privacy.delta;
-    message->noise = config->privacy.noise;
-    message->clip_norm = config->clip_norm;
+    message->budget = options->epsilon;
+    message->delta = options->delta;
+    message->noise = options->noise;
+    message->clip_norm = clip_norm;
     return message;
 }

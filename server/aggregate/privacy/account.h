@@ -8,12 +8,12 @@
 #include <stdatomic.h>
 
 #include "fedagg/v1/fedagg.pb-c.h"
-#include "server/daemon/config/config.h"
+#include "server/aggregate/privacy/options.h"
 #include "server/store/state.h"
 
 /* In a run that is not private it has no file, charges nothing and limits nothing. */
 typedef struct {
-    const fa_config *config;
+    const fa_privacy_options *options;
     const fa_state *state;
     uint64_t affordable;      /* charges, in the whole run */
     _Atomic uint64_t charges; /* any thread may read it */
@@ -21,11 +21,11 @@ typedef struct {
 } fa_account;
 
 /* For a new run, after its manifest and before its version 0. */
-bool fa_account_create(const fa_config *config, const fa_state *state, fa_error *err);
+bool fa_account_create(const fa_privacy_options *options, const fa_state *state, fa_error *err);
 
 /* Fails if the file is missing or damaged, or has fewer charges than the history has `witnessed`. */
-bool fa_account_load(fa_account *account, const fa_config *config, const fa_state *state, uint64_t witnessed,
-                     fa_error *err);
+bool fa_account_load(fa_account *account, const fa_privacy_options *options, const fa_state *state,
+                     uint64_t witnessed, fa_error *err);
 
 /* Pays, durably, for one draw of that version's noise. Asking again for the same version costs nothing more,
  * until a restart. Fails with FA_LIMIT_EXCEEDED if the budget is spent. */
@@ -35,7 +35,8 @@ uint64_t fa_account_rounds_left(const fa_account *account); /* UINT64_MAX if the
 double fa_account_epsilon(const fa_account *account);
 
 /* An account with nothing spent and no file, for a run that has not begun. */
-void fa_account_init(fa_account *account, const fa_config *config);
+void fa_account_init(fa_account *account, const fa_privacy_options *options);
 
 /* Fills in `message` and returns it, or returns NULL if the run is not private. */
-Fedagg__V1__Privacy *fa_account_describe(const fa_account *account, Fedagg__V1__Privacy *message);
+Fedagg__V1__Privacy *fa_account_describe(const fa_account *account, double clip_norm,
+                                         Fedagg__V1__Privacy *message);

@@ -2,7 +2,7 @@
  * may be in every release, so it claims no amplification by sampling. */
 #pragma once
 
-#include "server/daemon/config/config.h"
+#include "server/aggregate/privacy/options.h"
 
 #define FA_MOST_RELEASES (UINT64_C(1) << 31) /* as many as a run can have rounds */
 

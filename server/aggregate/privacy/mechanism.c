@@ -72,10 +72,11 @@ static bool draw_piece(void *context, size_t index, void *scratch, fa_error *err
     return true;
 }
 
-bool fa_mechanism_apply(const fa_config *config, fa_aggregate *aggregate, fa_team *team, fa_error *err)
+bool fa_mechanism_apply(const fa_privacy_options *options, double clip_norm, uint64_t clients_per_round,
+                        fa_aggregate *aggregate, fa_team *team, fa_error *err)
 {
     const fa_schema *schema = aggregate->schema;
-    drawing self = {.deviation = config->privacy.noise * config->clip_norm,
+    drawing self = {.deviation = options->noise * clip_norm,
                     .sums = (double *)aggregate->sums,
                     .count = schema->sum_bytes / sizeof(double)};
     if (!match_kernel(schema, &self, err)) {
@@ -83,7 +84,7 @@ bool fa_mechanism_apply(const fa_config *config, fa_aggregate *aggregate, fa_tea
     }
     for (size_t i = 0; i < schema->count; i++) {
         if (!schema->entries[i].frozen) {
-            fill_round(aggregate, i, config->clients_per_round);
+            fill_round(aggregate, i, clients_per_round);
         }
     }
     size_t pieces = self.kernel ? fa_divide_up(self.count, PIECE_VALUES) : 0;

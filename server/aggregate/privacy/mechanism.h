@@ -2,8 +2,8 @@
 #pragma once
 
 #include "server/aggregate/fold/aggregate.h"
+#include "server/aggregate/privacy/options.h"
 #include "server/base/team.h"
-#include "server/daemon/config/config.h"
 
 /* Leaves every unfrozen tensor, whether or not anybody sent it, with the mean
  *
@@ -11,4 +11,5 @@
  *
  * Charge the account first. It fails if the system gives no random bytes, and must then be called again: some
  * values get noise twice, and none goes without. The team's members have FA_ENGINE_SCRATCH bytes. */
-bool fa_mechanism_apply(const fa_config *config, fa_aggregate *aggregate, fa_team *team, fa_error *err);
+bool fa_mechanism_apply(const fa_privacy_options *options, double clip_norm, uint64_t clients_per_round,
+                        fa_aggregate *aggregate, fa_team *team, fa_error *err);

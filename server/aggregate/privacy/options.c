@@ -34,23 +34,24 @@ static bool check_budget(const fa_privacy_options *privacy, fa_error *err)
                    privacy->epsilon, first, privacy->noise, privacy->delta);
 }
 
-bool fa_privacy_check_options(const fa_config *config, fa_error *err)
+bool fa_privacy_check_options(const fa_privacy_options *options, double clip_norm, fa_error *err)
 {
-    if (!fa_is_private(config)) {
-        return config->privacy.epsilon == 0 ||
+    if (!fa_is_private(options)) {
+        return options->epsilon == 0 ||
                fa_fail(err, FA_INVALID, "--dp-epsilon needs --dp-noise: without noise nothing is private");
     }
-    if (config->clip_norm == 0) {
+    if (clip_norm == 0) {
         return fa_fail(err, FA_INVALID,
                        "--dp-noise needs --clip-norm: no noise can hide a client whose delta has no bound");
     }
-    return check_scale("--dp-noise", config->privacy.noise, err) &&
-           check_scale("--clip-norm", config->clip_norm, err) && check_budget(&config->privacy, err);
+    return check_scale("--dp-noise", options->noise, err) && check_scale("--clip-norm", clip_norm, err) &&
+           check_budget(options, err);
 }
 
-bool fa_privacy_check_size(const fa_config *config, uint64_t updates, fa_error *err)
+bool fa_privacy_check_size(const fa_privacy_options *options, uint64_t clients_per_round, uint64_t updates,
+                           fa_error *err)
 {
-    return !fa_is_private(config) || updates <= config->clients_per_round ||
+    return !fa_is_private(options) || updates <= clients_per_round ||
            fa_fail(err, FA_INVALID,
                    "a private round's sum is divided by --clients-per-round, which cannot be less than the "
                    "%" PRIu64 " updates that the open round has",

@@ -1,13 +1,22 @@
-/* What a private run asks of its options. Those that it cannot be combined with are in rules/conflicts.c. */
+/* What a private run asks of its options. Those that it cannot be combined with are in
+ * run/options/conflicts.c. */
 #pragma once
 
-#include "server/daemon/config/config.h"
+#include <stdint.h>
 
-static inline bool fa_is_private(const fa_config *config)
+#include "fedagg/error.h"
+
+typedef struct {
+    double noise; /* 0: the run is not private */
+    double epsilon, delta;
+} fa_privacy_options;
+
+static inline bool fa_is_private(const fa_privacy_options *options)
 {
-    return config->privacy.noise > 0;
+    return options->noise > 0;
 }
 
-bool fa_privacy_check_options(const fa_config *config, fa_error *err);
+bool fa_privacy_check_options(const fa_privacy_options *options, double clip_norm, fa_error *err);
 /* Fails if the run is private, and a round with that many updates is larger than its size. */
-bool fa_privacy_check_size(const fa_config *config, uint64_t updates, fa_error *err);
+bool fa_privacy_check_size(const fa_privacy_options *options, uint64_t clients_per_round, uint64_t updates,
+                           fa_error *err);

@@ -7,48 +7,48 @@
 #include "server/aggregate/rules/rule.h"
 
 /* Under each of these, a parameter's next value can lie outside the range of the values that clients sent. */
-static fa_name option_needing_statistics(const fa_config *config)
+static fa_name option_needing_statistics(const fa_aggregate_options *options)
 {
     fa_name option = {0};
-    if (fa_optimizer_steps(&config->optimizer)) {
-        snprintf(option.text, sizeof option.text, "--optimizer %s", config->optimizer.name);
-    } else if (fa_rule_of(config)->extrapolates) {
-        snprintf(option.text, sizeof option.text, "--aggregator %s", config->aggregator);
-    } else if (config->mode == FA_MODE_ASYNC) {
+    if (fa_optimizer_steps(&options->optimizer)) {
+        snprintf(option.text, sizeof option.text, "--optimizer %s", options->optimizer.name);
+    } else if (fa_rule_of(options)->extrapolates) {
+        snprintf(option.text, sizeof option.text, "--aggregator %s", options->aggregator);
+    } else if (options->mode == FA_MODE_ASYNC) {
         strcpy(option.text, "--mode async");
-    } else if (config->privacy.noise > 0) {
+    } else if (options->privacy.noise > 0) {
         strcpy(option.text, "--dp-noise");
     }
     return option;
 }
 
-fa_schema_rules fa_rules_for_schema(const fa_config *config, const fa_factory *factory)
+fa_schema_rules fa_rules_for_schema(const fa_aggregate_options *options, const fa_factory *factory)
 {
     return (fa_schema_rules){.factory = factory,
-                             .accumulate = config->accumulate,
-                             .binned = config->reproducible && !fa_rule_of(config)->buffers_updates,
-                             .freeze = config->freeze,
-                             .local = config->local,
-                             .statistics = config->statistics,
-                             .takes_stale = config->mode == FA_MODE_ASYNC,
-                             .has_controls = fa_rule_of(config)->has_controls,
-                             .freeze_counters = config->privacy.noise > 0,
-                             .adds_noise = config->privacy.noise > 0,
-                             .needs_statistics = option_needing_statistics(config)};
+                             .accumulate = options->accumulate,
+                             .binned = options->reproducible && !fa_rule_of(options)->buffers_updates,
+                             .freeze = options->freeze,
+                             .local = options->local,
+                             .statistics = options->statistics,
+                             .takes_stale = options->mode == FA_MODE_ASYNC,
+                             .has_controls = fa_rule_of(options)->has_controls,
+                             .freeze_counters = options->privacy.noise > 0,
+                             .adds_noise = options->privacy.noise > 0,
+                             .needs_statistics = option_needing_statistics(options)};
 }
 
-const char *fa_rules_refuse_sums(const fa_config *config)
+const char *fa_rules_refuse_sums(const fa_aggregate_options *options)
 {
     const struct {
         bool applies;
         const char *reason;
     } rows[] = {
-        {!fa_rule_of(config)->takes_sums,
+        {!fa_rule_of(options)->takes_sums,
          "its --aggregator needs each client's own update; only fedavg does not"},
-        {config->privacy.noise > 0, "--dp-noise needs a bound on each client's own update"},
-        {config->clip_norm > 0, "--clip-norm needs each client's own delta"},
-        {config->max_weight > 0, "--max-weight needs each client's own weight"},
-        {config->mode == FA_MODE_ASYNC, "--mode async discounts each client's own update by its age"},
+        {options->privacy.noise > 0, "--dp-noise needs a bound on each client's own update"},
+        {options->clip_norm > 0, "--clip-norm needs each client's own delta"},
+        {options->max_weight > 0, "--max-weight needs each client's own weight"},
+        {options->mode == FA_MODE_ASYNC, "--mode async discounts each client's own update by its age"},
     };
     for (size_t i = 0; i < FA_COUNT(rows); i++) {
         if (rows[i].applies) {
@@ -80,15 +80,15 @@ static bool check_whole(const char *rule, const fa_staged_update *update, const 
     return true;
 }
 
-bool fa_rule_admit(const fa_config *config, const fa_staged_update *update, const fa_entry **at_fault,
-                   fa_error *err)
+bool fa_rule_admit(const fa_aggregate_options *options, const fa_staged_update *update,
+                   const fa_entry **at_fault, fa_error *err)
 {
-    const fa_rule *rule = fa_rule_of(config);
-    const char *refusal = update->meta.relayed > 0 ? fa_rules_refuse_sums(config) : NULL;
+    const fa_rule *rule = fa_rule_of(options);
+    const char *refusal = update->meta.relayed > 0 ? fa_rules_refuse_sums(options) : NULL;
     if (refusal) {
         return fa_fail(err, FA_INCOMPLETE, "this server takes no partial sums: %s", refusal);
     }
     return update->meta.weight == 0 ||
-           ((!rule->needs_whole || check_whole(config->aggregator, update, at_fault, err)) &&
+           ((!rule->needs_whole || check_whole(options->aggregator, update, at_fault, err)) &&
             (!rule->admit || rule->admit(update, err)));
 }

@@ -7,7 +7,7 @@
 extern const fa_rule fa_rule_fednova, fa_rule_scaffold;
 
 /* The number of clients that SCAFFOLD's control variate is the mean of. */
-uint64_t fa_scaffold_population(const fa_config *config);
+uint64_t fa_scaffold_population(const fa_aggregate_options *options);
 
 /* Has a tensor's summed deltas divided by `weight` in place of their own. The sum need not change, since the
  * mean is x + (S + (Wd - W) x) / W. */

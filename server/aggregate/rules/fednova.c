@@ -44,16 +44,16 @@ static double steps_of(const fa_update_meta *meta)
     return steps ? fmin(fmax(steps->value, 1), MOST_STEPS) : 1;
 }
 
-static void weigh(const fa_config *config, fa_staged_update *update)
+static void weigh(const fa_aggregate_options *options, fa_staged_update *update)
 {
-    (void)config;
+    (void)options;
     update->terms[FA_PARAMETER].scale /= steps_of(&update->meta);
 }
 
 /* Exactly, so that the order does not show. */
 static void count(fa_combiner *combiner, const fa_update_meta *meta)
 {
-    double weight = fa_counted_weight(combiner->config, meta->weight);
+    double weight = fa_counted_weight(combiner->options, meta->weight);
     fa_step_sums *steps = &combiner->steps;
     steps->weight = fa_exact_add(steps->weight, fa_exact_of_weight(weight));
     steps->sum = fa_exact_add(steps->sum, fa_exact_of_weight(weight * steps_of(meta)));
@@ -84,7 +84,7 @@ static double squared_step(const fa_combiner *combiner, fa_purpose purpose)
             double step =
                 fa_element_load(entry->sum_dtype, sums, i) / sent->totals.weight +
                 base_share * fa_element_load(entry->tensor->dtype, schema->values + entry->offset, i);
-            step /= combiner->config->clip_norm;
+            step /= combiner->options->clip_norm;
             squares += step * step;
         }
     }
@@ -108,7 +108,7 @@ static bool close_round(fa_combiner *combiner, const fa_tally *tally, fa_error *
         return true;
     }
     double steps = in_units(combiner->steps.sum) / in_units(combiner->steps.weight);
-    if (combiner->config->clip_norm > 0) {
+    if (combiner->options->clip_norm > 0) {
         steps = fmin(steps, most_steps_within_clip(combiner));
     }
     for (size_t i = 0; i < combiner->schema->count; i++) {

@@ -5,7 +5,7 @@
  * has them all shelved and reads them when the round closes. */
 #pragma once
 
-#include "server/daemon/config/config.h"
+#include "server/aggregate/options.h"
 #include "server/ingest/update.h"
 #include "server/round/tally.h"
 
@@ -23,15 +23,15 @@ typedef struct {
     bool has_controls;    /* the model gets a control variate for each parameter */
 
     /* At start. The counts of clients are 0 for a plan that was given none. */
-    bool (*check_options)(const fa_config *config, fa_error *err);
+    bool (*check_options)(const fa_aggregate_options *options, fa_error *err);
     /* Its own memory, at most. */
-    uint64_t (*memory)(const fa_config *config, const fa_schema *schema);
+    uint64_t (*memory)(const fa_aggregate_options *options, const fa_schema *schema);
     /* The disk that it needs beside the round's updates, at most. */
     uint64_t (*disk)(const fa_schema *schema);
     /* On an event loop: may refuse an update from its header. Abstentions are not shown. */
     bool (*admit)(const fa_staged_update *update, fa_error *err);
     /* On the fold worker: changes the update's terms, after --max-weight and --clip-norm have. */
-    void (*weigh)(const fa_config *config, fa_staged_update *update);
+    void (*weigh)(const fa_aggregate_options *options, fa_staged_update *update);
     /* On the fold worker: sees each claim of the round once, also those that a start finds in a checkpoint.
      */
     void (*count)(fa_combiner *combiner, const fa_update_meta *meta);
@@ -43,17 +43,14 @@ typedef struct {
 extern const fa_registry fa_rules;
 
 /* The configured rule, whose name the options table has checked. */
-const fa_rule *fa_rule_of(const fa_config *config);
-
-/* Refuses options that cannot be combined, with the reason. */
-bool fa_rules_check_options(const fa_config *config, fa_error *err);
+const fa_rule *fa_rule_of(const fa_aggregate_options *options);
 
 /* What the options mean for the run's tensors. It borrows their patterns. */
-fa_schema_rules fa_rules_for_schema(const fa_config *config, const fa_factory *factory);
+fa_schema_rules fa_rules_for_schema(const fa_aggregate_options *options, const fa_factory *factory);
 
 /* Why these options cannot honour a relay's partial sum, or NULL if they can. */
-const char *fa_rules_refuse_sums(const fa_config *config);
+const char *fa_rules_refuse_sums(const fa_aggregate_options *options);
 
 /* Whether the rule can use an update with this header. */
-bool fa_rule_admit(const fa_config *config, const fa_staged_update *update, const fa_entry **at_fault,
-                   fa_error *err);
+bool fa_rule_admit(const fa_aggregate_options *options, const fa_staged_update *update,
+                   const fa_entry **at_fault, fa_error *err);

@@ -8,13 +8,13 @@
 #include "server/aggregate/combiner.h"
 #include "server/aggregate/rules/drift.h"
 
-static bool check_options(const fa_config *config, fa_error *err)
+static bool check_options(const fa_aggregate_options *options, fa_error *err)
 {
-    return config->population == 0 || config->population >= config->clients_per_round ||
+    return options->population == 0 || options->population >= options->clients_per_round ||
            fa_fail(
                err, FA_INVALID,
                "--population counts all of the clients, so it cannot be below --clients-per-round, %" PRIu64,
-               config->clients_per_round);
+               options->clients_per_round);
 }
 
 /* A client that forgot its part would otherwise turn the run into FedAvg, unnoticed. */
@@ -30,23 +30,21 @@ static bool admit(const fa_staged_update *update, fa_error *err)
                    "NAME', and the update has none; in Python, train and push with fedagg.Scaffold(task)");
 }
 
-static void weigh(const fa_config *config, fa_staged_update *update)
+static void weigh(const fa_aggregate_options *options, fa_staged_update *update)
 {
-    (void)config;
+    (void)options;
     update->terms[FA_CONTROL] = (fa_term){1, 1};
 }
 
-uint64_t fa_scaffold_population(const fa_config *config)
+uint64_t fa_scaffold_population(const fa_aggregate_options *options)
 {
-    return config->population > 0  ? config->population
-           : config->cohort.roster ? config->known_clients
-                                   : fa_max(config->known_clients, config->clients_per_round);
+    return options->population > 0 ? options->population : options->known_clients;
 }
 
 static bool close_round(fa_combiner *combiner, const fa_tally *tally, fa_error *err)
 {
     (void)err;
-    double population = (double)fa_max(fa_scaffold_population(combiner->config), tally->accepted);
+    double population = (double)fa_max(fa_scaffold_population(combiner->options), tally->accepted);
     for (size_t i = 0; i < combiner->schema->count; i++) {
         fa_totals *totals = &combiner->aggregate.tensors[i].totals;
         if (combiner->schema->entries[i].purpose == FA_CONTROL && totals->count > 0) {

@@ -26,8 +26,8 @@ static const row rows[] = {
 
 const fa_registry fa_rules = FA_REGISTRY("aggregator", rows);
 
-const fa_rule *fa_rule_of(const fa_config *config)
+const fa_rule *fa_rule_of(const fa_aggregate_options *options)
 {
-    const row *found = fa_registry_find(&fa_rules, config->aggregator);
+    const row *found = fa_registry_find(&fa_rules, options->aggregator);
     return found->rule;
 }

@@ -5,7 +5,7 @@
 
 #include "rpc/call.h"
 #include "server/api/access/identity_table.h"
-#include "server/daemon/config/config.h"
+#include "server/api/access/options.h"
 #include "server/store/state.h"
 
 typedef struct {
@@ -23,8 +23,8 @@ typedef struct {
 /* With no credentials configured, a daemon that only this machine can reach trusts every caller, unless the
  * run keeps secrets from its own clients. Any other reads STATE/admin.token, and makes it if it is not there.
  * Close it even if this fails. */
-bool fa_access_open(fa_access *access, const fa_config *config, bool private_run, const fa_state *state,
-                    fa_error *err);
+bool fa_access_open(fa_access *access, const fa_access_options *options, const char *listen, bool private_run,
+                    const fa_state *state, fa_error *err);
 void fa_access_close(fa_access *access);
 /* Reads the files again if they have changed, and returns whether it did. */
 bool fa_access_refresh(fa_access *access);

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <time.h>
 
+#include "core/log.h"
 #include "server/api/access/secret.h"
 
 enum {

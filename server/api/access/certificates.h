@@ -2,7 +2,7 @@
 #pragma once
 
 #include "rpc/tls.h"
-#include "server/daemon/config/config.h"
+#include "server/api/access/options.h"
 
 typedef struct {
     const fa_access_options *options;

@@ -4,6 +4,7 @@
  */
 #include <stdlib.h>
 
+#include "core/log.h"
 #include "rpc/address.h"
 #include "server/api/access/access.h"
 
@@ -112,17 +113,16 @@ static bool provide_token(const char *path, fa_error *err)
     return fa_path_is_taken(path) || (fa_token_make(&token, err) && fa_secret_save(path, token.text, err));
 }
 
-bool fa_access_open(fa_access *access, const fa_config *config, bool private_run, const fa_state *state,
-                    fa_error *err)
+bool fa_access_open(fa_access *access, const fa_access_options *options, const char *listen, bool private_run,
+                    const fa_state *state, fa_error *err)
 {
     bool loopback;
-    if (!fa_address_is_loopback(config->listen, &loopback, err)) {
+    if (!fa_address_is_loopback(listen, &loopback, err)) {
         return false;
     }
     *access = (fa_access){
-        .options = &config->access,
-        .all_are_admins =
-            loopback && config->privacy.noise == 0 && !private_run && !fa_access_is_guarded(&config->access),
+        .options = options,
+        .all_are_admins = loopback && !private_run && !fa_access_is_guarded(options),
         .admin_token = fa_path_of("%s/admin.token", state->root.text),
         .lock = malloc(sizeof *access->lock),
     };

@@ -185,14 +185,14 @@ static json_t *describe_refusals(fa_activity_copy *activity)
 
 /* ---- The whole */
 
-static json_t *describe_rule(const fa_config *config)
+static json_t *describe_rule(const fa_run_options *config)
 {
     static const char *const norms[] = {
         [FA_NORMS_OFF] = "off", [FA_NORMS_SAMPLED] = "sampled", [FA_NORMS_EXACT] = "exact"};
-    return json_pack("{ss ss sb sf ss}", "aggregator", config->aggregator, "optimizer",
-                     config->optimizer.name, "async", config->mode == FA_MODE_ASYNC, "clip_norm",
-                     config->clip_norm, "norms",
-                     norms[config->clip_norm > 0 ? FA_NORMS_EXACT : config->norms]);
+    return json_pack("{ss ss sb sf ss}", "aggregator", config->aggregate.aggregator, "optimizer",
+                     config->aggregate.optimizer.name, "async", config->aggregate.mode == FA_MODE_ASYNC,
+                     "clip_norm", config->aggregate.clip_norm, "norms",
+                     norms[config->aggregate.clip_norm > 0 ? FA_NORMS_EXACT : config->aggregate.norms]);
 }
 
 static json_t *or_fail(json_t *answer, fa_error *err)
@@ -203,8 +203,8 @@ static json_t *or_fail(json_t *answer, fa_error *err)
     return answer;
 }
 
-static json_t *describe(fa_activity_copy *activity, const fa_config *config, const fa_dashboard_query *query,
-                        fa_error *err)
+static json_t *describe(fa_activity_copy *activity, const fa_run_options *config,
+                        const fa_dashboard_query *query, fa_error *err)
 {
     static const fa_dashboard_query worst_first = {.sort = "-oddness", .only = "outliers"};
     fa_spreads spreads;
@@ -231,8 +231,8 @@ static json_t *describe(fa_activity_copy *activity, const fa_config *config, con
     return answer;
 }
 
-json_t *fa_dashboard_answer(fa_activity *activity, const fa_config *config, const fa_dashboard_query *query,
-                            fa_error *err)
+json_t *fa_dashboard_answer(fa_activity *activity, const fa_run_options *config,
+                            const fa_dashboard_query *query, fa_error *err)
 {
     if (!activity) {
         return or_fail(json_pack("{sb so}", "redacted", true, "rule", describe_rule(config)), err);

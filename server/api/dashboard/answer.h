@@ -4,9 +4,9 @@
 #include <jansson.h>
 
 #include "server/api/dashboard/listing.h"
-#include "server/daemon/config/config.h"
+#include "server/run/options/options.h"
 
 /* With a NULL board, it has only what the configuration says, and is marked as redacted. Fails with
  * FA_INVALID for a query that makes no sense. */
-json_t *fa_dashboard_answer(fa_activity *activity, const fa_config *config, const fa_dashboard_query *query,
-                            fa_error *err);
+json_t *fa_dashboard_answer(fa_activity *activity, const fa_run_options *config,
+                            const fa_dashboard_query *query, fa_error *err);

@@ -135,7 +135,7 @@ static bool describe(init_call *self, const Fedagg__V1__InitHeader *header, fa_e
 {
     fa_exchange *exchange = &self->exchange;
     const fa_host *host = exchange->service->host;
-    fa_schema_rules rules = fa_rules_for_schema(host->config, NULL);
+    fa_schema_rules rules = fa_rules_for_schema(&host->config->aggregate, NULL);
     json_t *parents = host->relay ? fa_relay_local_patterns(host->relay, &rules.local, err) : NULL;
     bool ok = (!host->relay || parents) &&
               fa_model_upload_describe(&self->upload, header, host->config, &rules, exchange->call, err);
@@ -272,7 +272,7 @@ static bool is_in_the_way(const init_call *self)
     }
     double done =
         self->step == RECEIVE ? (double)self->upload.received / (double)fa_max(self->upload.size, 1) : 0;
-    double limits = (double)(fa_now() - self->began_at) / (double)service->host->config->idle_timeout;
+    double limits = (double)(fa_now() - self->began_at) / (double)service->idle_timeout;
     return limits > 1 && limits > done * FOUNDING_IDLE_LIMITS;
 }
 

@@ -180,7 +180,7 @@ static bool is_stalled(fa_intake *self)
     if (!self->upload.update || !fa_run_is_crowded(service->run)) {
         return false;
     }
-    uint64_t limit = service->host->config->idle_timeout;
+    uint64_t limit = service->idle_timeout;
     return self->step == FA_INTAKE_DESCRIBE
                ? fa_now() - self->opened_at >= limit
                : self->step == FA_INTAKE_RECEIVE && fa_upload_is_stalled(&self->upload, limit);

@@ -7,8 +7,8 @@
 #include "core/checked.h"
 #include "server/aggregate/rules/rule.h"
 #include "server/api/grpc/push_wire.h"
-#include "server/daemon/resources.h"
 #include "server/model/first.h"
+#include "server/run/options/limits.h"
 
 /* ---- The header */
 
@@ -141,12 +141,12 @@ static bool send_admission(const fa_model_upload *upload, fa_call *call, fa_erro
     return true;
 }
 
-static bool admit(fa_model_upload *upload, const fa_config *config, const fa_schema_rules *rules,
+static bool admit(fa_model_upload *upload, const fa_run_options *config, const fa_schema_rules *rules,
                   fa_call *call, fa_error *err)
 {
     upload->model = fa_model_create(err);
     bool ok = upload->model && copy_untied(upload, upload->model, err) && assign_roles(upload, rules, err) &&
-              fa_resources_check_header(config, &upload->roles, err) && fa_model_allocate(upload->model, err);
+              fa_limits_check_header(config, &upload->roles, err) && fa_model_allocate(upload->model, err);
     upload->hasher = ok ? fa_hasher_create(err) : NULL;
     if (!upload->hasher || !send_admission(upload, call, err)) {
         fa_model_upload_clear(upload);
@@ -159,7 +159,7 @@ static bool admit(fa_model_upload *upload, const fa_config *config, const fa_sch
 }
 
 bool fa_model_upload_describe(fa_model_upload *upload, const Fedagg__V1__InitHeader *header,
-                              const fa_config *config, const fa_schema_rules *rules, fa_call *call,
+                              const fa_run_options *config, const fa_schema_rules *rules, fa_call *call,
                               fa_error *err)
 {
     if (!upload->listed) {
@@ -233,13 +233,13 @@ bool fa_model_upload_read_end(const fa_model_upload *upload, fa_error *err)
 }
 
 /* Which tensors get a control variate depends on their values, so the header could not show that they fit. */
-bool fa_model_upload_check(const fa_model_upload *upload, const fa_config *config, const fa_factory *factory,
-                           fa_error *err)
+bool fa_model_upload_check(const fa_model_upload *upload, const fa_run_options *config,
+                           const fa_factory *factory, fa_error *err)
 {
-    fa_schema_rules rules = fa_rules_for_schema(config, factory);
+    fa_schema_rules rules = fa_rules_for_schema(&config->aggregate, factory);
     fa_model *model = fa_first_model(upload->model, &rules, err);
     fa_schema *schema = model ? fa_schema_create(model, &rules, err) : NULL;
-    bool fits = schema && fa_resources_check(config, schema, err);
+    bool fits = schema && fa_limits_check(config, schema, err);
     fa_schema_free(schema);
     fa_model_free(model);
     return fits;

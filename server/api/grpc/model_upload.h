@@ -3,8 +3,8 @@
 #pragma once
 
 #include "rpc/aggregator.h"
-#include "server/daemon/config/config.h"
 #include "server/model/roles.h"
+#include "server/run/options/options.h"
 
 /* Zeroed, it is empty. */
 typedef struct {
@@ -25,7 +25,7 @@ typedef struct {
 
 /* After the header's last message, it is admitted if a run with those options and rules can take it. */
 bool fa_model_upload_describe(fa_model_upload *upload, const Fedagg__V1__InitHeader *header,
-                              const fa_config *config, const fa_schema_rules *rules, fa_call *call,
+                              const fa_run_options *config, const fa_schema_rules *rules, fa_call *call,
                               fa_error *err);
 /* Any message but a header that is still expected. */
 bool fa_model_upload_read_message(fa_model_upload *upload, const Fedagg__V1__InitRequest *request,
@@ -34,8 +34,8 @@ bool fa_model_upload_read_bulk(fa_model_upload *upload, const uint8_t *data, siz
 bool fa_model_upload_read_end(const fa_model_upload *upload, fa_error *err);
 
 /* The checks that read the values, so not for an event loop. */
-bool fa_model_upload_check(const fa_model_upload *upload, const fa_config *config, const fa_factory *factory,
-                           fa_error *err);
+bool fa_model_upload_check(const fa_model_upload *upload, const fa_run_options *config,
+                           const fa_factory *factory, fa_error *err);
 void fa_model_upload_clear(fa_model_upload *upload);
 
 /* The call's last message. */

@@ -29,7 +29,7 @@ static bool begin(fa_intake *self, const Fedagg__V1__PushHeader *header, fa_erro
 
 static bool admit(fa_intake *self, fa_error *err)
 {
-    return fa_rule_admit(fa_run_options_of(self->exchange.service->run), self->upload.update,
+    return fa_rule_admit(&fa_run_options_of(self->exchange.service->run)->aggregate, self->upload.update,
                          &self->upload.at_fault, err);
 }
 

@@ -8,8 +8,8 @@
 #include "server/cluster/cluster.h"
 #include "server/cluster/peer/export.h"
 #include "server/cluster/peer/methods.h"
-#include "server/daemon/config/public_options.h"
 #include "server/relay/relay.h"
+#include "server/run/options/public_options.h"
 #include "server/store/erase.h"
 
 void fa_service_routes(fa_route routes[FA_SERVICE_ROUTES])
@@ -110,9 +110,10 @@ fa_run *fa_service_run_for_peer(const fa_service *service, fa_error *err)
 fa_run_summary fa_service_progress(const fa_service *service)
 {
     fa_run *run = service->run;
-    const fa_config *config = service->host->config;
+    const fa_run_options *config = service->host->config;
     return run ? fa_run_summarize(run)
-               : (fa_run_summary){.rounds = config->rounds, .clients_per_round = config->clients_per_round};
+               : (fa_run_summary){.rounds = config->rounds,
+                                  .clients_per_round = config->aggregate.clients_per_round};
 }
 
 Fedagg__V1__Heartbeat fa_service_heartbeat(const fa_service *service)
@@ -125,13 +126,13 @@ Fedagg__V1__Heartbeat fa_service_heartbeat(const fa_service *service)
     return heartbeat;
 }
 
-static Fedagg__V1__SumTerms sum_terms_of(const fa_config *config)
+static Fedagg__V1__SumTerms sum_terms_of(const fa_run_options *config)
 {
-    const char *refusal = fa_rules_refuse_sums(config);
+    const char *refusal = fa_rules_refuse_sums(&config->aggregate);
     Fedagg__V1__SumTerms terms = FEDAGG__V1__SUM_TERMS__INIT;
     terms.refusal = (char *)(refusal ? refusal : "");
-    terms.reproducible = config->reproducible;
-    terms.accumulate = (Fedagg__V1__DType)config->accumulate;
+    terms.reproducible = config->aggregate.reproducible;
+    terms.accumulate = (Fedagg__V1__DType)config->aggregate.accumulate;
     return terms;
 }
 
@@ -158,12 +159,12 @@ static const fa_public_options *describe_settings(const fa_service *service, fa_
 
 void fa_service_status(const fa_service *service, fa_status_user *use, void *context)
 {
-    const fa_config *config = service->host->config;
+    const fa_run_options *config = service->host->config;
     Fedagg__V1__Status status = FEDAGG__V1__STATUS__INIT;
     status.state = "empty";
     status.rounds = config->rounds;
-    status.clients_per_round = config->clients_per_round;
-    status.min_clients = config->min_clients;
+    status.clients_per_round = config->aggregate.clients_per_round;
+    status.min_clients = config->aggregate.min_clients;
     status.round_timeout_seconds = fa_seconds(config->round_timeout);
     status.server_version = FA_VERSION;
     status.cluster = service->cluster ? fa_cluster_describe(service->cluster) : NULL;
@@ -181,9 +182,9 @@ void fa_service_status(const fa_service *service, fa_status_user *use, void *con
         fa_run_status(run, &status, use, context);
     } else {
         fa_account unspent;
-        fa_account_init(&unspent, config);
+        fa_account_init(&unspent, &config->aggregate.privacy);
         Fedagg__V1__Privacy privacy;
-        status.privacy = fa_account_describe(&unspent, &privacy);
+        status.privacy = fa_account_describe(&unspent, config->aggregate.clip_norm, &privacy);
         use(context, &status);
     }
     fedagg__v1__cluster__free_unpacked(status.cluster, NULL);

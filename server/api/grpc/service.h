@@ -13,6 +13,7 @@ typedef struct {
     fa_run_table *run_table;
     fa_cluster *cluster; /* NULL unless this is a replica */
     fa_access access;
+    uint64_t idle_timeout;
     _Atomic(fa_run *) run;   /* NULL until there is a model; the state's run id may be read only after that */
     atomic_bool has_founder; /* a client is supplying the model, or has done */
     atomic_bool has_rival;   /* and another has been turned away meanwhile */

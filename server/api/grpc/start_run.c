@@ -4,7 +4,7 @@
 #include "server/aggregate/rules/rule.h"
 #include "server/api/grpc/exchange.h"
 #include "server/api/grpc/model_upload.h"
-#include "server/daemon/config/run_config.h"
+#include "server/run/table/run_config.h"
 #include "server/run/table/table.h"
 
 enum {
@@ -68,7 +68,7 @@ static bool review(start_call *self, fa_error *err)
 
 static bool describe(start_call *self, const Fedagg__V1__InitHeader *header, fa_error *err)
 {
-    fa_schema_rules rules = fa_rules_for_schema(&self->setup->config, NULL);
+    fa_schema_rules rules = fa_rules_for_schema(&self->setup->config.aggregate, NULL);
     return fa_model_upload_describe(&self->upload, header, &self->setup->config, &rules, self->exchange.call,
                                     err);
 }

@@ -30,18 +30,18 @@ static void send_status(void *context, const Fedagg__V1__Status *whole)
     Fedagg__V1__Status status = *whole;
     Fedagg__V1__Patterns patterns = FEDAGG__V1__PATTERNS__INIT;
     const fa_host *host = self->service->host;
-    const fa_config *config = *status.run_id ? fa_run_options_of(self->service->run) : host->config;
+    const fa_run_options *config = *status.run_id ? fa_run_options_of(self->service->run) : host->config;
     fa_text_list local;
     json_t *parents = self->wants_patterns && host->relay && !*status.run_id
                           ? fa_relay_local_patterns(host->relay, &local, &(fa_error){0})
                           : NULL;
     if (self->wants_patterns) {
-        patterns.freeze = (char **)config->freeze.items;
-        patterns.n_freeze = config->freeze.count;
-        patterns.local = (char **)(parents ? &local : &config->local)->items;
-        patterns.n_local = (parents ? &local : &config->local)->count;
-        patterns.statistics = (char **)config->statistics.items;
-        patterns.n_statistics = config->statistics.count;
+        patterns.freeze = (char **)config->aggregate.freeze.items;
+        patterns.n_freeze = config->aggregate.freeze.count;
+        patterns.local = (char **)(parents ? &local : &config->aggregate.local)->items;
+        patterns.n_local = (parents ? &local : &config->aggregate.local)->count;
+        patterns.statistics = (char **)config->aggregate.statistics.items;
+        patterns.n_statistics = config->aggregate.statistics.count;
         status.patterns = &patterns;
         status.n_evaluations = 0; /* which leaves room for them */
     }

@@ -5,8 +5,11 @@
 #include <string.h>
 
 #include "rpc/address.h"
-#include "server/aggregate/rules/rule.h"
 #include "server/base/machine.h"
+#include "server/cluster/conflicts.h"
+#include "server/daemon/resources.h"
+#include "server/relay/conflicts.h"
+#include "server/run/options/conflicts.h"
 
 #define DEFAULT_MEMORY_BUDGET (512 * FA_MIB)
 
@@ -21,18 +24,30 @@ bool fa_config_has(const fa_config *config, const char *option)
     return fa_options_find(&fa_serve_syntax, option, &at) && config->file.given[at.number - 1];
 }
 
+static bool check_resources(const void *daemon, const fa_run_options *options, const fa_schema *schema,
+                            fa_error *err)
+{
+    fa_config config = *(const fa_config *)daemon;
+    config.run = *options;
+    return fa_resources_check(&config, schema, err);
+}
+
 static void fill_implied(fa_config *config)
 {
     fa_limits limits = fa_machine_limits();
-    config->cohort.on |= config->cohort.roster != NULL;
-    if (config->min_clients == 0) {
-        config->min_clients = config->clients_per_round;
+    config->run.keeps_activity = config->http != NULL;
+    if (fa_has_parent(&config->upstream)) {
+        config->run.aggregate.optimizer.drops_remainders = true;
+        config->run.inherited = &fa_relay_inherited;
     }
-    if (config->threads == 0) {
-        config->threads = fa_min(limits.cpus, MOST_DEFAULT_THREADS);
+    if (!config->run.daemon.context) { /* a copy goes on pointing to the daemon's own configuration */
+        config->run.daemon = (fa_daemon_hooks){check_resources, fa_config_apply_for_run, config};
     }
-    if (config->memory_budget == 0) {
-        config->memory_budget =
+    if (config->run.aggregate.threads == 0) {
+        config->run.aggregate.threads = fa_min(limits.cpus, MOST_DEFAULT_THREADS);
+    }
+    if (config->run.memory_budget == 0) {
+        config->run.memory_budget =
             fa_max(fa_min(DEFAULT_MEMORY_BUDGET, limits.memory_bytes / 4), FA_LEAST_BUDGET);
     }
 }
@@ -41,13 +56,12 @@ bool fa_config_finish_plan(void *settings, fa_error *err)
 {
     fa_config *config = settings;
     fill_implied(config);
-    if (config->clients_per_round > 0 && config->min_clients > config->clients_per_round) {
-        return fa_fail(err, FA_INVALID,
-                       "--min-clients (%" PRIu64 ") cannot be more than --clients-per-round (%" PRIu64
-                       "), at which a round closes",
-                       config->min_clients, config->clients_per_round);
-    }
-    return fa_rules_check_options(config, err);
+    const fa_conflict with_cluster = {config->cluster.endpoints != NULL, "--cluster",
+                                      "a relay's sum is made on one machine"};
+    return (!fa_has_parent(&config->upstream) || (fa_relay_check_conflicts(&config->run, err) &&
+                                                  fa_conflicts_check("--upstream", &with_cluster, 1, err))) &&
+           (!config->cluster.endpoints || fa_cluster_check_conflicts(&config->run, err)) &&
+           fa_run_options_finish(&config->run, err);
 }
 
 static bool check_upstream(const fa_upstream_options *upstream, fa_error *err)
@@ -140,11 +154,11 @@ static bool check_cluster(const fa_cluster_options *cluster, fa_error *err)
 bool fa_config_finish_serve(void *settings, fa_error *err)
 {
     const fa_config *config = settings;
-    if (config->stop_after_stalled > 0 && !*config->keep_best.metric) {
+    if (config->run.stop_after_stalled > 0 && !*config->run.keep_best.metric) {
         return fa_fail(err, FA_INVALID, "--stop-after-stalled needs --keep-best, to say which metric");
     }
-    if (config->exit_when_done && config->rounds == 0 && config->stop_after_stalled == 0 &&
-        config->privacy.noise == 0 && !fa_has_parent(&config->upstream)) {
+    if (config->run.exit_when_done && config->run.rounds == 0 && config->run.stop_after_stalled == 0 &&
+        config->run.aggregate.privacy.noise == 0 && !fa_has_parent(&config->upstream)) {
         return fa_fail(err, FA_INVALID, "--exit-when-done needs --rounds: a run with no end is never done");
     }
     return fa_config_finish_plan(settings, err) && check_access(&config->access, err) &&

@@ -4,7 +4,7 @@
 
 #include "server/aggregate/optimizer/methods.h"
 #include "server/aggregate/rules/robust/robust.h"
-#include "server/daemon/config/remembered.h"
+#include "server/run/options/remembered.h"
 
 typedef struct {
     const char *option;
@@ -18,10 +18,10 @@ typedef struct {
 
 static dependencies dependencies_of(const fa_config *config)
 {
-    const fa_rule *rule = fa_rule_of(config);
-    const fa_optimizer_options *optimizer = &config->optimizer;
-    bool is_async = config->mode == FA_MODE_ASYNC;
-    bool has_cohort = config->cohort.on || config->cohort.roster;
+    const fa_rule *rule = fa_rule_of(&config->run.aggregate);
+    const fa_optimizer_options *optimizer = &config->run.aggregate.optimizer;
+    bool is_async = config->run.aggregate.mode == FA_MODE_ASYNC;
+    bool has_cohort = config->run.cohort.on || config->run.cohort.roster;
     bool is_replica = config->cluster.endpoints != NULL;
     return (dependencies){{
         {"trim-fraction", rule == &fa_rule_trimmed_mean, "--aggregator trimmed-mean"},
@@ -36,12 +36,12 @@ static dependencies dependencies_of(const fa_config *config)
         {"bias-correction", fa_optimizer_uses_option(optimizer, "bias-correction")},
         {"max-staleness", is_async, "--mode async"},
         {"staleness-exponent", is_async, "--mode async"},
-        {"seed", config->cohort.roster != NULL, "--roster"},
+        {"seed", config->run.cohort.roster != NULL, "--roster"},
         {"over-select", has_cohort, "--cohort or --roster"},
-        {"abandon-after", has_cohort || config->hold, "--cohort, --roster or --hold"},
-        {"dp-epsilon", config->privacy.noise > 0},
-        {"dp-delta", config->privacy.noise > 0, "--dp-noise"},
-        {"min-improvement", config->stop_after_stalled > 0 || config->min_improvement == 0,
+        {"abandon-after", has_cohort || config->run.hold, "--cohort, --roster or --hold"},
+        {"dp-epsilon", config->run.aggregate.privacy.noise > 0},
+        {"dp-delta", config->run.aggregate.privacy.noise > 0, "--dp-noise"},
+        {"min-improvement", config->run.stop_after_stalled > 0 || config->run.min_improvement == 0,
          "--stop-after-stalled"},
         {"cluster-name", is_replica, "--cluster"},
         {"cluster-lease", is_replica, "--cluster"},
@@ -68,7 +68,7 @@ bool fa_effects_set_aside(fa_config *config, fa_error *err)
         fa_option_cursor at;
         if (!row->has_effect && !fa_config_has(config, row->option) &&
             fa_options_find(&fa_serve_syntax, row->option, &at) && at.option->scope == FA_SCOPE_ADJUSTABLE) {
-            ok = fa_remembered_clear(&at, config, err);
+            ok = fa_remembered_clear(&at, &config->run, err);
         }
     }
     return ok;
@@ -76,8 +76,8 @@ bool fa_effects_set_aside(fa_config *config, fa_error *err)
 
 static bool check_population(const fa_config *config, fa_error *err)
 {
-    return !fa_rule_of(config)->has_controls || !config->cohort.on || config->cohort.roster ||
-           config->population > 0 ||
+    return !fa_rule_of(&config->run.aggregate)->has_controls || !config->run.cohort.on ||
+           config->run.cohort.roster || config->run.aggregate.population > 0 ||
            fa_fail(err, FA_INVALID,
                    "--aggregator scaffold with --cohort needs --population or --roster: the control variate "
                    "is a mean over all clients, so the daemon must know how many there are");
@@ -86,8 +86,8 @@ static bool check_population(const fa_config *config, fa_error *err)
 static bool check_settings(const fa_config *config, fa_error *err)
 {
     const fa_option_file *file = &config->file;
-    for (size_t i = 0; fa_config_has(config, "set") && i < config->settings.count; i++) {
-        const char *setting = config->settings.items[i];
+    for (size_t i = 0; fa_config_has(config, "set") && i < config->run.settings.count; i++) {
+        const char *setting = config->run.settings.items[i];
         if (!fa_setting_check(setting, err)) {
             return file->unclear_setting && strcmp(file->unclear_setting, setting) == 0
                        ? fa_fail_within(err, "%s, line %zu: set", file->path, file->unclear_line)
@@ -110,7 +110,7 @@ bool fa_effects_check(const fa_config *config, fa_error *err)
         return fa_fail(err, FA_INVALID,
                        "--cost-log-limit has no effect without --cost-log; add that, or leave it out");
     }
-    if (fa_config_has(config, "cohort") && !config->cohort.on && config->cohort.roster) {
+    if (fa_config_has(config, "cohort") && !config->run.cohort.on && config->run.cohort.roster) {
         return fa_fail(err, FA_INVALID,
                        "--cohort=false has no effect with --roster, which always selects a cohort");
     }

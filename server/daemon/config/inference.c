@@ -41,8 +41,8 @@ static bool infer_retention(const fa_state *state, const fa_config *config, uint
                             fa_error *err)
 {
     const char *mode = json_string_value(json_object_get(state->fixed, "mode"));
-    uint64_t keep =
-        fa_max(config->keep_versions, mode && strcmp(mode, "async") == 0 ? config->max_staleness + 1 : 1);
+    uint64_t keep = fa_max(config->run.keep_versions,
+                           mode && strcmp(mode, "async") == 0 ? config->run.aggregate.max_staleness + 1 : 1);
     uint64_t best;
     census seen = {fa_link_read(state, FA_BEST, &best) ? best : UINT64_MAX,
                    .window = newest + 1 - fa_min(keep, newest + 1)};
@@ -68,7 +68,7 @@ static uint64_t configured_count(const fa_controls *controls, const char *option
 /* A quorum of the whole round was implied, and must go on following --clients-per-round. */
 static bool infer_quorum(const fa_controls *controls, const fa_config *config, json_t *options, fa_error *err)
 {
-    uint64_t size = configured_count(controls, "clients-per-round", config->clients_per_round);
+    uint64_t size = configured_count(controls, "clients-per-round", config->run.aggregate.clients_per_round);
     uint64_t quorum = configured_count(controls, "min-clients", size);
     return quorum >= size || put(options, "min-clients", quorum, "", err);
 }

@@ -5,6 +5,6 @@
 #include "server/daemon/config/config.h"
 #include "server/store/state.h"
 
-/* Adds to `options`, a set as in server/daemon/config/remembered.h. `config` has what this start was given.
+/* Adds to `options`, a set as in server/run/options/remembered.h. `config` has what this start was given.
  */
 bool fa_infer_options(const fa_state *state, const fa_config *config, json_t *options, fa_error *err);

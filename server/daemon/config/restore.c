@@ -3,33 +3,14 @@
 #include <string.h>
 
 #include "server/daemon/config/inference.h"
-#include "server/daemon/config/remembered.h"
+#include "server/relay/conflicts.h"
+#include "server/run/options/fixed.h"
+#include "server/run/options/remembered.h"
 #include "server/run/table/catalog.h"
 #include "server/store/stored_options.h"
 
 /* A key of options.json that is no option. It keeps a directory lenient once the file has been written. */
 #define LENIENT "lenient"
-
-/* A relay's run.json has these from its parent, and they cannot be given to a relay. */
-static bool is_parents(const char *option)
-{
-    static const char *const inherited[] = {"freeze", "local", "statistics", "accumulate", "reproducible"};
-    for (size_t i = 0; i < FA_COUNT(inherited); i++) {
-        if (strcmp(option, inherited[i]) == 0) {
-            return true;
-        }
-    }
-    return false;
-}
-
-static bool is_default(const fa_option *option, const json_t *value)
-{
-    fa_config defaults = {0};
-    fa_error never;
-    return json_is_string(value) &&
-           (!option->fallback || fa_option_set(option, option->fallback, &defaults, &never)) &&
-           strcmp(json_string_value(value), fa_option_spell(option, &defaults).text) == 0;
-}
 
 /* The run that `serve` describes has the last word on its fixed options. */
 static bool add_fixed(json_t *earlier, const fa_state *state, const fa_text_list *reset, fa_error *err)
@@ -38,7 +19,7 @@ static bool add_fixed(json_t *earlier, const fa_state *state, const fa_text_list
         const char *name = at.option->name;
         json_t *value = json_object_get(state->fixed, name);
         if (at.option->scope != FA_SCOPE_FIXED || !value || !fa_is_remembered(name) ||
-            is_default(at.option, value) || (state->is_relay && is_parents(name))) {
+            fa_fixed_is_default(name, value) || (state->is_relay && fa_is_reset(&fa_relay_inherited, name))) {
             continue;
         }
         if (fa_is_reset(reset, name)) {
@@ -57,13 +38,13 @@ static bool add_fixed(json_t *earlier, const fa_state *state, const fa_text_list
 static bool consult_run(fa_config *config, const char *name, json_t *earlier, bool has_file, fa_error *err)
 {
     fa_state state;
-    bool ok = fa_state_peek(&state, fa_run_directory(config->state_dir, name).text, err);
+    bool ok = fa_state_peek(&state, fa_run_directory(config->run.state_dir, name).text, err);
     if (ok && state.has_run && !state.is_relay && fa_has_parent(&config->upstream)) {
         /* Opening the run refuses it, for a better reason than its options would. */
         json_object_clear(earlier);
     } else if (ok && state.has_run) {
-        ok = !fa_is_first_run(name) || add_fixed(earlier, &state, &config->reset, err);
-        config->remembered.is_inferred = !has_file;
+        ok = !fa_is_first_run(name) || add_fixed(earlier, &state, &config->run.reset, err);
+        config->run.remembered.is_inferred = !has_file;
         ok = ok && (has_file || fa_infer_options(&state, config, earlier, err));
     } else if (!ok) {
         ok = err->code != FA_CORRUPT || !fa_is_first_run(name); /* opening the run reports it */
@@ -76,13 +57,13 @@ static bool consult_run(fa_config *config, const char *name, json_t *earlier, bo
  */
 static void note_own_options(fa_config *config, const fa_run_entry *served)
 {
-    config->remembered.has_own_end = served->is_stopped;
+    config->run.remembered.has_own_end = served->is_stopped;
     for (size_t i = 0; i < json_array_size(served->options); i++) {
         const char *own = json_string_value(json_array_get(served->options, i));
         fa_name name;
         snprintf(name.text, sizeof name.text, "%.*s", own ? (int)strcspn(own, "=") : 0, own ? own : "");
-        config->remembered.has_own_end |= strcmp(name.text, "rounds") == 0;
-        if (fa_config_has(config, name.text) || fa_is_reset(&config->reset, name.text)) {
+        config->run.remembered.has_own_end |= strcmp(name.text, "rounds") == 0;
+        if (fa_config_has(config, name.text) || fa_is_reset(&config->run.reset, name.text)) {
             fa_log(FA_LOG_WARNING,
                    "run '%s' keeps the --%s that `fedagg run start` gave it; this start's --%s is for later "
                    "runs",
@@ -93,7 +74,7 @@ static void note_own_options(fa_config *config, const fa_run_entry *served)
 
 static json_t *load_earlier(fa_config *config, fa_error *err)
 {
-    json_t *earlier = fa_stored_options_load(config->state_dir, err);
+    json_t *earlier = fa_stored_options_load(config->run.state_dir, err);
     bool has_file = earlier != NULL;
     if (!has_file && err->code != FA_NOT_FOUND) {
         return NULL;
@@ -101,20 +82,20 @@ static json_t *load_earlier(fa_config *config, fa_error *err)
     earlier = has_file ? earlier : json_object();
     fa_catalog catalog = {0};
     bool ok = earlier || fa_fail_memory(err);
-    if (ok && fa_catalog_load(&catalog, config->state_dir, err)) {
+    if (ok && fa_catalog_load(&catalog, config->run.state_dir, err)) {
         const fa_run_entry *served = fa_catalog_served(&catalog);
         if (served) {
             note_own_options(config, served);
             ok = consult_run(config, served->name, earlier, has_file, err);
         }
     } else if (ok) {
-        ok = !fa_catalog_exists(config->state_dir);
+        ok = !fa_catalog_exists(config->run.state_dir);
     }
     fa_catalog_clear(&catalog);
-    if (ok && !has_file && (config->remembered.is_inferred || fa_catalog_exists(config->state_dir))) {
+    if (ok && !has_file && (config->run.remembered.is_inferred || fa_catalog_exists(config->run.state_dir))) {
         /* With no run to consult, nothing shows that the daemon ever deleted a version. */
         ok = (json_object_set_new(earlier, LENIENT, json_true()) == 0 &&
-              (config->remembered.is_inferred ||
+              (config->run.remembered.is_inferred ||
                json_object_set_new(earlier, "keep-versions", json_string("0")) == 0)) ||
              fa_fail_memory(err);
     }
@@ -127,25 +108,25 @@ static json_t *load_earlier(fa_config *config, fa_error *err)
 
 bool fa_recall_options(fa_config *config, fa_error *err)
 {
-    fa_remembered_options *self = &config->remembered;
-    self->given = fa_remembered_given(config, err);
+    fa_remembered_options *self = &config->run.remembered;
+    self->given = fa_remembered_given(&config->run, &config->file, err);
     json_t *earlier = self->given ? load_earlier(config, err) : NULL;
-    self->kept = earlier ? fa_remembered_merge(earlier, self->given, &config->reset, err) : NULL;
+    self->kept = earlier ? fa_remembered_merge(earlier, self->given, &config->run.reset, err) : NULL;
     json_decref(earlier);
     self->is_lenient = json_object_get(self->kept, LENIENT) != NULL;
-    return self->kept && fa_remembered_apply(self->kept, config, err);
+    return self->kept && fa_remembered_apply(self->kept, &config->run, err);
 }
 
 void fa_recall_release(fa_config *config)
 {
-    json_decref(config->remembered.given);
-    json_decref(config->remembered.kept);
-    config->remembered = (fa_remembered_options){0};
+    json_decref(config->run.remembered.given);
+    json_decref(config->run.remembered.kept);
+    config->run.remembered = (fa_remembered_options){0};
 }
 
 void fa_recall_log(const fa_config *config)
 {
-    const fa_remembered_options *self = &config->remembered;
+    const fa_remembered_options *self = &config->run.remembered;
     if (config->cluster.endpoints) {
         return; /* a replica logs the cluster's values once it has joined */
     }
@@ -156,22 +137,22 @@ void fa_recall_log(const fa_config *config)
         fa_log(FA_LOG_WARNING,
                "%s does not record the options of its earlier starts, and --rounds is not given, so the run "
                "has no end; if it had one, start again with the whole of its last command",
-               config->state_dir);
+               config->run.state_dir);
     }
 }
 
 bool fa_recall_store(const fa_config *config, fa_error *err)
 {
-    json_t *kept = config->remembered.kept;
-    json_t *stored = kept ? fa_stored_options_load(config->state_dir, err) : NULL;
+    json_t *kept = config->run.remembered.kept;
+    json_t *stored = kept ? fa_stored_options_load(config->run.state_dir, err) : NULL;
     bool is_same = !kept || json_equal(stored, kept);
     json_decref(stored);
-    if (is_same || fa_stored_options_save(config->state_dir, kept, err)) {
+    if (is_same || fa_stored_options_save(config->run.state_dir, kept, err)) {
         return true;
     }
     /* With no file, the next start cannot take stale values from it. So a full disk need not stop this one.
      */
-    if (config->remembered.is_inferred) {
+    if (config->run.remembered.is_inferred) {
         fa_log(FA_LOG_WARNING, "the options cannot be remembered, so give them again at the next start: %s",
                err->message);
         return true;

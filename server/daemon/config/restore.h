@@ -4,7 +4,7 @@
 
 #include "server/daemon/config/config.h"
 
-/* Fills in each option that was not given, and sets `config->remembered`. It takes no lock and writes
+/* Fills in each option that was not given, and sets `config->run.remembered`. It takes no lock and writes
  * nothing. Call it once, after parsing and before fa_config_finish_serve. Call fa_recall_release even if it
  * fails. */
 bool fa_recall_options(fa_config *config, fa_error *err);

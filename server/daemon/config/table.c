@@ -7,10 +7,12 @@
 #include "server/aggregate/optimizer/methods.h"
 #include "server/aggregate/rules/rule.h"
 #include "server/base/options/units.h"
-#include "server/daemon/config/remembered.h"
 #include "server/model/update_meta.h"
+#include "server/run/options/remembered.h"
 
 #define FIELD(member) offsetof(fa_config, member)
+#define QUOTE(text) #text
+#define SPELL(number) QUOTE(number)
 #define YEAR (FA_SECOND * 3600 * 24 * 365)
 
 static const fa_choice modes[] = {{"sync", FA_MODE_SYNC}, {"async", FA_MODE_ASYNC}};
@@ -52,159 +54,159 @@ static const fa_option run_options[] = {
     {"config", FA_OPTION_TEXT, FIELD(file.path), "FILE", .command_only = true, .variable = true,
      .help = "Read options from this YAML file, whose keys are the option names. Relative paths in the file "
              "start from the file's folder."},
-    {"model", FA_OPTION_TEXT, FIELD(model), "FILE", .scope = FA_SCOPE_FIXED,
+    {"model", FA_OPTION_TEXT, FIELD(run.model), "FILE", .scope = FA_SCOPE_FIXED,
      .help = "The initial model: safetensors, .npz or a Hugging Face folder. If it is not given, the daemon "
              "continues the stored run, or waits for a client to supply the model with init."},
-    {"state-dir", FA_OPTION_TEXT, FIELD(state_dir), "DIR",
+    {"state-dir", FA_OPTION_TEXT, FIELD(run.state_dir), "DIR",
      .help = "The directory that stores the run and its models. If it already holds a run, the daemon "
              "continues that run."},
-    {"rounds", FA_OPTION_COUNT, FIELD(rounds), .scope = FA_SCOPE_ADJUSTABLE,
+    {"rounds", FA_OPTION_COUNT, FIELD(run.rounds), .scope = FA_SCOPE_ADJUSTABLE,
      .fallback = "0", .max = UINT64_C(1) << 31,
      .help = "The total number of rounds, or 0 for no limit."},
-    {"clients-per-round", FA_OPTION_COUNT, FIELD(clients_per_round), .scope = FA_SCOPE_ADJUSTABLE,
+    {"clients-per-round", FA_OPTION_COUNT, FIELD(run.aggregate.clients_per_round), .scope = FA_SCOPE_ADJUSTABLE,
      .min = 1, .max = 1 << 24,
      .help = "A round closes when it has this many updates."},
-    {"min-clients", FA_OPTION_COUNT, FIELD(min_clients), .scope = FA_SCOPE_ADJUSTABLE,
+    {"min-clients", FA_OPTION_COUNT, FIELD(run.aggregate.min_clients), .scope = FA_SCOPE_ADJUSTABLE,
      .implied = "the same as --clients-per-round", .min = 1, .max = 1 << 24,
      .help = "After --round-timeout has passed, a round closes if it has at least this many updates."},
-    {"round-timeout", FA_OPTION_DURATION, FIELD(round_timeout), .scope = FA_SCOPE_ADJUSTABLE,
+    {"round-timeout", FA_OPTION_DURATION, FIELD(run.round_timeout), .scope = FA_SCOPE_ADJUSTABLE,
      .fallback = "10m", .min = FA_MILLISECOND, .max = YEAR,
      .help = "How long a round waits for more updates, counted from its first accepted update."},
-    {"keep-versions", FA_OPTION_COUNT, FIELD(keep_versions), .scope = FA_SCOPE_ADJUSTABLE,
+    {"keep-versions", FA_OPTION_COUNT, FIELD(run.keep_versions), .scope = FA_SCOPE_ADJUSTABLE,
      .fallback = "5", .max = UINT64_C(1) << 31,
      .help = "How many of the newest model versions to keep on disk, or 0 to keep all."},
-    {"set", FA_OPTION_CUSTOM, FIELD(settings), "KEY=VALUE", .scope = FA_SCOPE_ADJUSTABLE,
+    {"set", FA_OPTION_CUSTOM, FIELD(run.settings), "KEY=VALUE", .scope = FA_SCOPE_ADJUSTABLE,
      .read = fa_read_setting, .repeats = true,
      .help = "A value that clients receive in task.config, such as lr=0.01."},
-    {"reset", FA_OPTION_CUSTOM, FIELD(reset), "OPTION", .read = fa_read_reset, .repeats = true,
+    {"reset", FA_OPTION_CUSTOM, FIELD(run.reset), "OPTION", .read = fa_read_reset, .repeats = true,
      .help = "Forget the value that an earlier start or an admin gave to OPTION. Use set.KEY to forget one "
              "key of --set."},
-    {"exit-when-done", FA_OPTION_SWITCH, FIELD(exit_when_done),
+    {"exit-when-done", FA_OPTION_SWITCH, FIELD(run.exit_when_done),
      .help = "Exit after the last round, instead of continuing to serve the final model."},
 };
 
 static const fa_option aggregation_options[] = {
-    {"aggregator", FA_OPTION_TEXT, FIELD(aggregator), "RULE", .scope = FA_SCOPE_FIXED,
+    {"aggregator", FA_OPTION_TEXT, FIELD(run.aggregate.aggregator), "RULE", .scope = FA_SCOPE_FIXED,
      .fallback = "fedavg", .names = &fa_rules,
      .help = "The rule that combines a round's updates."},
-    {"clip-norm", FA_OPTION_NUMBER, FIELD(clip_norm), .scope = FA_SCOPE_FIXED,
+    {"clip-norm", FA_OPTION_NUMBER, FIELD(run.aggregate.clip_norm), .scope = FA_SCOPE_FIXED,
      .fallback = "0", .read = fa_read_non_negative,
      .help = "Clip each update's delta to this L2 norm, taken over all its tensors. 0 turns clipping off."},
-    {"max-weight", FA_OPTION_NUMBER, FIELD(max_weight), .scope = FA_SCOPE_FIXED,
+    {"max-weight", FA_OPTION_NUMBER, FIELD(run.aggregate.max_weight), .scope = FA_SCOPE_FIXED,
      .fallback = "0", .read = fa_read_non_negative,
      .help = "Cap each update's weight at this value, or 0 for no limit."},
-    {"trim-fraction", FA_OPTION_NUMBER, FIELD(trim_fraction), .scope = FA_SCOPE_ADJUSTABLE,
+    {"trim-fraction", FA_OPTION_NUMBER, FIELD(run.aggregate.trim_fraction), .scope = FA_SCOPE_ADJUSTABLE,
      .fallback = "0.2", .read = fa_read_fraction,
      .help = "The fraction of the highest values, and of the lowest, that trimmed-mean drops."},
-    {"byzantine", FA_OPTION_COUNT, FIELD(byzantine), .scope = FA_SCOPE_ADJUSTABLE,
+    {"byzantine", FA_OPTION_COUNT, FIELD(run.aggregate.byzantine), .scope = FA_SCOPE_ADJUSTABLE,
      .fallback = "1", .max = 1 << 24,
      .help = "How many bad updates per round krum, multi-krum and bulyan must tolerate."},
-    {"krum-keep", FA_OPTION_COUNT, FIELD(krum_keep), .scope = FA_SCOPE_ADJUSTABLE,
+    {"krum-keep", FA_OPTION_COUNT, FIELD(run.aggregate.krum_keep), .scope = FA_SCOPE_ADJUSTABLE,
      .implied = "the number of updates minus --byzantine", .min = 1, .max = 1 << 24,
      .help = "How many updates multi-krum averages."},
-    {"population", FA_OPTION_COUNT, FIELD(population), .scope = FA_SCOPE_ADJUSTABLE,
+    {"population", FA_OPTION_COUNT, FIELD(run.aggregate.population), .scope = FA_SCOPE_ADJUSTABLE,
      .implied = "the length of --roster, or else --clients-per-round", .min = 1, .max = UINT64_C(1) << 32,
      .help = "The total number of clients, which scaffold needs for its control variate."},
-    {"reproducible", FA_OPTION_SWITCH, FIELD(reproducible), .scope = FA_SCOPE_FIXED,
+    {"reproducible", FA_OPTION_SWITCH, FIELD(run.aggregate.reproducible), .scope = FA_SCOPE_FIXED,
      .help = "Make each version bit-identical for the same updates, in any order of arrival and on any "
              "machine."},
-    {"accumulate", FA_OPTION_CHOICE, FIELD(accumulate), .scope = FA_SCOPE_FIXED,
+    {"accumulate", FA_OPTION_CHOICE, FIELD(run.aggregate.accumulate), .scope = FA_SCOPE_FIXED,
      .fallback = "f64", .choices = FA_REGISTRY("type", accumulators),
      .help = "The type in which floats are summed. f32 needs half the memory for the sums, but is less "
              "accurate."},
-    {"freeze", FA_OPTION_CUSTOM, FIELD(freeze), "PATTERN", .scope = FA_SCOPE_FIXED,
+    {"freeze", FA_OPTION_CUSTOM, FIELD(run.aggregate.freeze), "PATTERN", .scope = FA_SCOPE_FIXED,
      .read = fa_read_pattern, .repeats = true,
      .help = "Tensors that never change, by name or by a shell pattern such as 'encoder.*'."},
-    {"local", FA_OPTION_CUSTOM, FIELD(local), "PATTERN", .scope = FA_SCOPE_FIXED,
+    {"local", FA_OPTION_CUSTOM, FIELD(run.aggregate.local), "PATTERN", .scope = FA_SCOPE_FIXED,
      .read = fa_read_pattern, .repeats = true,
      .help = "Tensors that stay at each client and are never sent, as in FedBN."},
-    {"statistics", FA_OPTION_CUSTOM, FIELD(statistics), "PATTERN", .scope = FA_SCOPE_FIXED,
+    {"statistics", FA_OPTION_CUSTOM, FIELD(run.aggregate.statistics), "PATTERN", .scope = FA_SCOPE_FIXED,
      .read = fa_read_pattern, .repeats = true, .implied = "the running means and variances of PyTorch and Keras",
      .help = "Tensors that are running statistics, or 'none'. They are averaged, but never optimised or "
              "compressed."},
-    {"kernel-backend", FA_OPTION_CHOICE, FIELD(kernel_backend),
+    {"kernel-backend", FA_OPTION_CHOICE, FIELD(run.aggregate.kernel_backend),
      .fallback = "auto", .choices = FA_REGISTRY("back end", backends),
      .help = "The kernel back end to prefer. It is used for each operation that it implements."},
 };
 
 static const fa_option optimizer_options[] = {
-    {"optimizer", FA_OPTION_TEXT, FIELD(optimizer.name), "NAME", .scope = FA_SCOPE_FIXED,
+    {"optimizer", FA_OPTION_TEXT, FIELD(run.aggregate.optimizer.name), "NAME", .scope = FA_SCOPE_FIXED,
      .fallback = "none", .names = &fa_optimizers,
      .help = "The server optimiser, which applies the combined update to the model."},
-    {"server-lr", FA_OPTION_NUMBER, FIELD(optimizer.rate), .scope = FA_SCOPE_ADJUSTABLE,
+    {"server-lr", FA_OPTION_NUMBER, FIELD(run.aggregate.optimizer.rate), .scope = FA_SCOPE_ADJUSTABLE,
      .fallback = "auto", .read = fa_read_positive_or_auto,
      .help = "The server optimiser's learning rate. The default depends on the optimiser."},
-    {"beta1", FA_OPTION_NUMBER, FIELD(optimizer.beta1), .scope = FA_SCOPE_ADJUSTABLE,
+    {"beta1", FA_OPTION_NUMBER, FIELD(run.aggregate.optimizer.beta1), .scope = FA_SCOPE_ADJUSTABLE,
      .fallback = "auto", .read = fa_read_fraction_or_auto,
      .help = "The decay rate of the momentum. The default depends on the optimiser."},
-    {"beta2", FA_OPTION_NUMBER, FIELD(optimizer.beta2), .scope = FA_SCOPE_ADJUSTABLE,
-     .fallback = "0.99", .read = fa_read_fraction,
+    {"beta2", FA_OPTION_NUMBER, FIELD(run.aggregate.optimizer.beta2), .scope = FA_SCOPE_ADJUSTABLE,
+     .fallback = SPELL(FA_DEFAULT_BETA2), .read = fa_read_fraction,
      .help = "The decay rate of the second moment, for adam and yogi."},
-    {"tau", FA_OPTION_NUMBER, FIELD(optimizer.tau), .scope = FA_SCOPE_ADJUSTABLE,
-     .fallback = "0.001", .read = fa_read_non_negative,
+    {"tau", FA_OPTION_NUMBER, FIELD(run.aggregate.optimizer.tau), .scope = FA_SCOPE_ADJUSTABLE,
+     .fallback = SPELL(FA_DEFAULT_TAU), .read = fa_read_non_negative,
      .help = "The constant that adam, yogi and adagrad add to the square root of the second moment (often "
              "called epsilon)."},
-    {"bias-correction", FA_OPTION_SWITCH, FIELD(optimizer.bias_correction), .scope = FA_SCOPE_ADJUSTABLE,
+    {"bias-correction", FA_OPTION_SWITCH, FIELD(run.aggregate.optimizer.bias_correction), .scope = FA_SCOPE_ADJUSTABLE,
      .help = "Apply bias correction to adam's learning rate, as Flower's FedAdam does."},
 };
 
 static const fa_option participation_options[] = {
-    {"mode", FA_OPTION_CHOICE, FIELD(mode), .scope = FA_SCOPE_FIXED,
+    {"mode", FA_OPTION_CHOICE, FIELD(run.aggregate.mode), .scope = FA_SCOPE_FIXED,
      .fallback = "sync", .choices = FA_REGISTRY("mode", modes),
      .help = "With sync, an update must be trained on the newest version. With async, an update trained on "
              "an older version also counts in the open round."},
-    {"max-staleness", FA_OPTION_COUNT, FIELD(max_staleness), .scope = FA_SCOPE_ADJUSTABLE,
+    {"max-staleness", FA_OPTION_COUNT, FIELD(run.aggregate.max_staleness), .scope = FA_SCOPE_ADJUSTABLE,
      .fallback = "10", .max = FA_MAX_STALENESS,
      .help = "In async mode, refuse an update that is more than this many versions behind."},
-    {"staleness-exponent", FA_OPTION_NUMBER, FIELD(staleness_exponent), .scope = FA_SCOPE_FIXED,
+    {"staleness-exponent", FA_OPTION_NUMBER, FIELD(run.aggregate.staleness_exponent), .scope = FA_SCOPE_FIXED,
      .fallback = "0.5", .read = fa_read_non_negative,
      .help = "In async mode, a delta that is s versions behind is divided by (1 + s) to this power."},
-    {"cohort", FA_OPTION_SWITCH, FIELD(cohort.on), .scope = FA_SCOPE_ADJUSTABLE,
+    {"cohort", FA_OPTION_SWITCH, FIELD(run.cohort.on), .scope = FA_SCOPE_ADJUSTABLE,
      .help = "Select the clients of each round, and tell the others when to come back."},
-    {"roster", FA_OPTION_TEXT, FIELD(cohort.roster), "FILE", .scope = FA_SCOPE_ADJUSTABLE,
+    {"roster", FA_OPTION_TEXT, FIELD(run.cohort.roster), "FILE", .scope = FA_SCOPE_ADJUSTABLE,
      .help = "Draw each cohort from the names in this file, one per line, instead of taking the clients "
              "that ask first. Implies --cohort."},
-    {"seed", FA_OPTION_COUNT, FIELD(cohort.seed), .scope = FA_SCOPE_ADJUSTABLE, .fallback = "0",
+    {"seed", FA_OPTION_COUNT, FIELD(run.cohort.seed), .scope = FA_SCOPE_ADJUSTABLE, .fallback = "0",
      .help = "The random seed for drawing cohorts from --roster."},
-    {"over-select", FA_OPTION_NUMBER, FIELD(cohort.over_selection), .scope = FA_SCOPE_ADJUSTABLE,
+    {"over-select", FA_OPTION_NUMBER, FIELD(run.cohort.over_selection), .scope = FA_SCOPE_ADJUSTABLE,
      .fallback = "1.3", .read = fa_read_non_negative,
      .help = "Select this many times --clients-per-round clients for each cohort, to allow for dropouts."},
-    {"abandon-after", FA_OPTION_DURATION, FIELD(cohort.abandon_after), .scope = FA_SCOPE_ADJUSTABLE,
+    {"abandon-after", FA_OPTION_DURATION, FIELD(run.cohort.abandon_after), .scope = FA_SCOPE_ADJUSTABLE,
      .fallback = "10m", .min = FA_MILLISECOND, .max = YEAR,
      .help = "If a selected client sends no update for this long, give its place in the cohort to another "
              "client."},
-    {"hold", FA_OPTION_SWITCH, FIELD(hold), .scope = FA_SCOPE_ADJUSTABLE,
+    {"hold", FA_OPTION_SWITCH, FIELD(run.hold), .scope = FA_SCOPE_ADJUSTABLE,
      .help = "Open each round only when an admin client releases it."},
 };
 
 static const fa_option privacy_options[] = {
-    {"dp-noise", FA_OPTION_NUMBER, FIELD(privacy.noise), .scope = FA_SCOPE_FIXED,
+    {"dp-noise", FA_OPTION_NUMBER, FIELD(run.aggregate.privacy.noise), .scope = FA_SCOPE_FIXED,
      .fallback = "0", .read = fa_read_non_negative,
      .help = "The noise multiplier. The sum gets Gaussian noise with a standard deviation of this value "
              "times --clip-norm. 0 turns differential privacy off."},
-    {"dp-epsilon", FA_OPTION_NUMBER, FIELD(privacy.epsilon), .scope = FA_SCOPE_ADJUSTABLE,
+    {"dp-epsilon", FA_OPTION_NUMBER, FIELD(run.aggregate.privacy.epsilon), .scope = FA_SCOPE_ADJUSTABLE,
      .fallback = "0", .read = fa_read_non_negative,
      .help = "The privacy budget. The run ends when another round would exceed it."},
-    {"dp-delta", FA_OPTION_NUMBER, FIELD(privacy.delta), .scope = FA_SCOPE_FIXED,
+    {"dp-delta", FA_OPTION_NUMBER, FIELD(run.aggregate.privacy.delta), .scope = FA_SCOPE_FIXED,
      .fallback = "1e-5", .read = fa_read_fraction,
      .help = "The delta of the (epsilon, delta) privacy guarantee."},
 };
 
 static const fa_option evaluation_options[] = {
-    {"evaluate-every", FA_OPTION_COUNT, FIELD(evaluate_every), .scope = FA_SCOPE_ADJUSTABLE,
+    {"evaluate-every", FA_OPTION_COUNT, FIELD(run.evaluate_every), .scope = FA_SCOPE_ADJUSTABLE,
      .fallback = "1", .min = 1, .max = UINT64_C(1) << 31,
      .help = "Ask clients to evaluate every Nth version, as well as the first and the last."},
-    {"evaluate-timeout", FA_OPTION_DURATION, FIELD(evaluate_timeout), .scope = FA_SCOPE_ADJUSTABLE,
+    {"evaluate-timeout", FA_OPTION_DURATION, FIELD(run.evaluate_timeout), .scope = FA_SCOPE_ADJUSTABLE,
      .fallback = "10m", .min = FA_MILLISECOND, .max = YEAR,
      .help = "How long an evaluation waits for the clients' reports."},
-    {"keep-best", FA_OPTION_CUSTOM, FIELD(keep_best), "METRIC:max|min", .scope = FA_SCOPE_ADJUSTABLE,
+    {"keep-best", FA_OPTION_CUSTOM, FIELD(run.keep_best), "METRIC:max|min", .scope = FA_SCOPE_ADJUSTABLE,
      .read = fa_read_goal,
      .help = "Keep the version with the best value of this evaluation metric, as models/best.safetensors."},
-    {"stop-after-stalled", FA_OPTION_COUNT, FIELD(stop_after_stalled), .scope = FA_SCOPE_ADJUSTABLE,
+    {"stop-after-stalled", FA_OPTION_COUNT, FIELD(run.stop_after_stalled), .scope = FA_SCOPE_ADJUSTABLE,
      .fallback = "0", .max = UINT64_C(1) << 31,
      .help = "Stop early after this many evaluations in a row without improvement in the --keep-best "
              "metric. 0 turns early stopping off."},
-    {"min-improvement", FA_OPTION_NUMBER, FIELD(min_improvement), .scope = FA_SCOPE_ADJUSTABLE,
+    {"min-improvement", FA_OPTION_NUMBER, FIELD(run.min_improvement), .scope = FA_SCOPE_ADJUSTABLE,
      .fallback = "0", .read = fa_read_non_negative,
      .help = "For early stopping, the metric must improve by more than this amount."},
 };
@@ -292,18 +294,18 @@ static const fa_option relay_options[] = {
 };
 
 static const fa_option resource_options[] = {
-    {"durability", FA_OPTION_CHOICE, FIELD(durability),
+    {"durability", FA_OPTION_CHOICE, FIELD(run.durability),
      .fallback = "update", .choices = FA_REGISTRY("level", durabilities),
      .help = "What survives a crash: every update that got a receipt (update), or only finished rounds "
              "(round)."},
-    {"memory-budget", FA_OPTION_SIZE, FIELD(memory_budget), .min = FA_LEAST_BUDGET, .max = FA_MAX_BYTES,
+    {"memory-budget", FA_OPTION_SIZE, FIELD(run.memory_budget), .min = FA_LEAST_BUDGET, .max = FA_MAX_BYTES,
      .implied = "512MiB, or a quarter of the cgroup's or ulimit's memory limit if that is less",
      .help = "Memory for updates that are arriving or waiting to be aggregated. Updates that do not fit go "
              "to disk."},
-    {"disk-budget", FA_OPTION_SIZE, FIELD(disk_budget), .min = FA_LEAST_BUDGET, .max = FA_MAX_BYTES,
+    {"disk-budget", FA_OPTION_SIZE, FIELD(run.disk_budget), .min = FA_LEAST_BUDGET, .max = FA_MAX_BYTES,
      .implied = "half of the space that is free at start, or what a robust round needs",
      .help = "Disk space for updates in the state directory."},
-    {"threads", FA_OPTION_COUNT, FIELD(threads), .min = 1, .max = 256,
+    {"threads", FA_OPTION_COUNT, FIELD(run.aggregate.threads), .min = 1, .max = 256,
      .implied = "the CPUs available, up to 8",
      .help = "The number of worker threads."},
 };
@@ -322,7 +324,7 @@ static const fa_option report_options[] = {
     {"cost-log-limit", FA_OPTION_SIZE, FIELD(meter.log_limit), .fallback = "256MiB", .min = FA_MIB, .max = FA_MAX_BYTES,
      .help = "Rotate the cost log at this size. The full log is renamed to FILE.1, replacing any earlier "
              "FILE.1."},
-    {"norms", FA_OPTION_CHOICE, FIELD(norms), .fallback = "sampled", .choices = FA_REGISTRY("method", norms),
+    {"norms", FA_OPTION_CHOICE, FIELD(run.aggregate.norms), .fallback = "sampled", .choices = FA_REGISTRY("method", norms),
      .help = "How to measure each update's norm, which is used to find outliers. sampled reads a sample of "
              "each large tensor and costs almost nothing; exact reads every update once more. With "
              "--clip-norm, norms are always exact."},
@@ -358,6 +360,7 @@ static const fa_option plan_options[] = {
     {"Reporting", FA_REGISTRY("option", report_options)}
 // clang-format on
 
+_Static_assert(offsetof(fa_config, run) == 0, "the rows of a run's options fill an fa_run_options too");
 _Static_assert(offsetof(fa_plan_config, config) == 0, "the daemon's tables fill both kinds of settings");
 
 const fa_syntax fa_serve_syntax = {

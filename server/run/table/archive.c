@@ -10,7 +10,7 @@
 #include "core/checked.h"
 #include "core/log.h"
 #include "server/aggregate/rules/rule.h"
-#include "server/daemon/config/fixed.h"
+#include "server/run/options/fixed.h"
 #include "server/store/clocks.h"
 #include "server/store/erase.h"
 #include "server/store/link.h"
@@ -103,11 +103,11 @@ bool fa_archive_remove(const char *home, const char *name, fa_error *err)
 static bool open_version(fa_archived_version *archived, const fa_state *state, uint64_t number,
                          const fa_factory *factory, fa_error *err)
 {
-    fa_config config = {0};
+    fa_run_options config = {0};
     if (!fa_fixed_restore(state->fixed, &config, err)) {
         return false;
     }
-    fa_schema_rules rules = fa_rules_for_schema(&config, factory);
+    fa_schema_rules rules = fa_rules_for_schema(&config.aggregate, factory);
     fa_model *model = NULL;
     archived->fixed = json_incref(state->fixed); /* the schema borrows its patterns */
     archived->version = fa_version_open(state, number, &model, err);

@@ -99,9 +99,9 @@ bool fa_run_table_review_start(fa_run_table *run_table, fa_table_command *comman
     return ok;
 }
 
-static bool check_secrecy(const fa_run_table *run_table, const fa_config *config, fa_error *err)
+static bool check_secrecy(const fa_run_table *run_table, const fa_run_options *config, fa_error *err)
 {
-    return !fa_is_private(config) || !run_table->service->access.all_are_admins ||
+    return !fa_is_private(&config->aggregate.privacy) || !run_table->service->access.all_are_admins ||
            fa_fail(err, FA_INVALID,
                    "a private run keeps secrets from its clients, but this daemon takes every caller for an "
                    "admin; serve with --identities, or with --dp-noise");

@@ -1,7 +1,7 @@
 /* The inside of a series, for the files of this folder. */
 #pragma once
 
-#include "server/daemon/config/run_config.h"
+#include "server/run/table/run_config.h"
 #include "server/run/table/table.h"
 
 struct fa_run_table {

@@ -107,7 +107,7 @@ bool fa_run_table_serve(fa_run_table *run_table, const fa_run_entry *listing, fa
     bool begun = false;
     bool ok = (!setup || promise_id(&host->state, listing, err)) &&
               fa_run_prepare(host, model, &begun, err) && (!begun || fa_service_start_run(service, err));
-    service->has_been_private |= ok && fa_is_private(host->config);
+    service->has_been_private |= ok && fa_is_private(&host->config->aggregate.privacy);
     if (ok && !begun && !host->relay) {
         fa_log(FA_LOG_INFO, "there is no model yet: waiting for a client to supply one");
     }

@@ -32,21 +32,21 @@ static void defaults(void **state)
 {
     (void)state;
     fa_config config = serve(LEAST);
-    assert_null(config.model);
+    assert_null(config.run.model);
     assert_string_equal(config.listen, "127.0.0.1:7070");
     assert_string_equal(config.http, "127.0.0.1:7071");
-    assert_string_equal(config.aggregator, "fedavg");
-    assert_int_equal(config.rounds, 0);
-    assert_int_equal(config.min_clients, 10);
-    assert_int_equal(config.round_timeout, 600 * FA_SECOND);
-    assert_int_equal(config.keep_versions, 5);
-    assert_int_equal(config.accumulate, FA_F64);
-    assert_int_equal(config.durability, FA_DURABLE_UPDATE);
+    assert_string_equal(config.run.aggregate.aggregator, "fedavg");
+    assert_int_equal(config.run.rounds, 0);
+    assert_int_equal(config.run.aggregate.min_clients, 10);
+    assert_int_equal(config.run.round_timeout, 600 * FA_SECOND);
+    assert_int_equal(config.run.keep_versions, 5);
+    assert_int_equal(config.run.aggregate.accumulate, FA_F64);
+    assert_int_equal(config.run.durability, FA_DURABLE_UPDATE);
     assert_int_equal(config.log_level, FA_LOG_INFO);
-    assert_int_equal(config.disk_budget, 0);
-    assert_in_range(config.threads, 1, 8);
-    assert_in_range(config.memory_budget, FA_MIB, 512 * FA_MIB);
-    assert_false(config.insecure || config.exit_when_done);
+    assert_int_equal(config.run.disk_budget, 0);
+    assert_in_range(config.run.aggregate.threads, 1, 8);
+    assert_in_range(config.run.memory_budget, FA_MIB, 512 * FA_MIB);
+    assert_false(config.insecure || config.run.exit_when_done);
 }
 
 static void each_kind_of_value(void **state)
@@ -56,13 +56,13 @@ static void each_kind_of_value(void **state)
         serve(LEAST "--model=a=b --rounds 3 --rounds=4 --memory-budget 2G --round-timeout=1h30m "
                     "--accumulate f32 --kernel-backend blas --exit-when-done --insecure "
                     "--insecure=false --http off --trace t.json");
-    assert_string_equal(config.model, "a=b");
-    assert_int_equal(config.rounds, 4);
-    assert_int_equal(config.memory_budget, 2 * FA_GIB);
-    assert_int_equal(config.round_timeout, 5400 * FA_SECOND);
-    assert_int_equal(config.accumulate, FA_F32);
-    assert_int_equal(config.kernel_backend, FA_BACKEND_BLAS);
-    assert_true(config.exit_when_done);
+    assert_string_equal(config.run.model, "a=b");
+    assert_int_equal(config.run.rounds, 4);
+    assert_int_equal(config.run.memory_budget, 2 * FA_GIB);
+    assert_int_equal(config.run.round_timeout, 5400 * FA_SECOND);
+    assert_int_equal(config.run.aggregate.accumulate, FA_F32);
+    assert_int_equal(config.run.aggregate.kernel_backend, FA_BACKEND_BLAS);
+    assert_true(config.run.exit_when_done);
     assert_false(config.insecure);
     assert_null(config.http);
     assert_string_equal(config.meter.trace_path, "t.json");
@@ -117,8 +117,8 @@ static void a_plan_needs_only_a_model(void **state)
     fa_plan_config plan = {0};
     assert_true(parse(&fa_plan_syntax, "--model m --listen :7070 --threads 3 --json", &plan));
     assert_true(plan.json);
-    assert_int_equal(plan.config.threads, 3);
-    assert_true(plan.config.memory_budget > 0);
+    assert_int_equal(plan.config.run.aggregate.threads, 3);
+    assert_true(plan.config.run.memory_budget > 0);
     assert_false(parse(&fa_plan_syntax, "", &(fa_plan_config){0}));
     assert_string_equal(err.message, "missing --model");
 }

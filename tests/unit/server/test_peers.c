@@ -42,7 +42,8 @@ static fa_error err;
 typedef struct {
     char folder[32];
     fa_path fetched;
-    fa_config config;
+    fa_run_options config;
+    fa_access_options access;
     site site;
     fa_host host;
     fa_peer_export export;
@@ -76,7 +77,7 @@ static void add_tls(replica *self)
     assert_true(self->tls && fa_tls_own_certificate(self->tls, &certificate));
     self->peer.has_certificate = true;
     memcpy(self->peer.certificate, certificate.sha256, sizeof certificate.sha256);
-    self->config.access.client_ca = "given";
+    self->access.client_ca = "given";
 }
 
 /* The state comes as whether to use TLS. */
@@ -84,18 +85,17 @@ static int start(void **state)
 {
     replica *self = calloc(1, sizeof *self);
     *self = (replica){.folder = "/tmp/fedagg-peers-XXXXXX", .site = open_site(FA_F64, false, TENSORS)};
-    self->config = (fa_config){.state_dir = mkdtemp(self->folder),
-                               .listen = "127.0.0.1:0",
-                               .aggregator = "fedavg",
-                               .optimizer.name = "none",
-                               .accumulate = FA_F64,
-                               .rounds = 2,
-                               .clients_per_round = 2,
-                               .min_clients = 2,
-                               .evaluate_every = 1,
-                               .memory_budget = 8 << 20,
-                               .disk_budget = 8 << 20,
-                               .threads = 1};
+    self->config = (fa_run_options){.state_dir = mkdtemp(self->folder),
+                                    .aggregate.aggregator = "fedavg",
+                                    .aggregate.optimizer.name = "none",
+                                    .aggregate.accumulate = FA_F64,
+                                    .rounds = 2,
+                                    .aggregate.clients_per_round = 2,
+                                    .aggregate.min_clients = 2,
+                                    .evaluate_every = 1,
+                                    .memory_budget = 8 << 20,
+                                    .disk_budget = 8 << 20,
+                                    .aggregate.threads = 1};
     self->fetched = fa_path_of("%s/fetched", self->folder);
     if (*state) {
         add_tls(self);
@@ -103,11 +103,12 @@ static int start(void **state)
     bool begun;
     self->service.host = &self->host;
     fa_signal_init(&self->service.evicted);
-    assert_true(fa_host_open(&self->host, &self->config, true, &err) &&
-                fa_run_prepare(&self->host, self->site.model, &begun, &err) &&
-                fa_service_start_run(&self->service, &err) &&
-                fa_access_open(&self->service.access, &self->config, true, &self->host.home, &err) &&
-                fa_fs_make_directory(fa_offer_state(&self->host.state).models.text, &err));
+    assert_true(
+        fa_host_open(&self->host, &self->config, &(fa_meter_options){0}, true, &err) &&
+        fa_run_prepare(&self->host, self->site.model, &begun, &err) &&
+        fa_service_start_run(&self->service, &err) &&
+        fa_access_open(&self->service.access, &self->access, "127.0.0.1:0", true, &self->host.home, &err) &&
+        fa_fs_make_directory(fa_offer_state(&self->host.state).models.text, &err));
     fa_peer_export_init(&self->export);
     fa_peer_export_set_secret(&self->export, SECRET);
     self->host.export = &self->export;

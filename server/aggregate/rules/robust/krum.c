@@ -12,41 +12,42 @@
 
 /* ---- Conditions */
 
-static uint64_t fewest_updates(const fa_config *config)
+static uint64_t fewest_updates(const fa_aggregate_options *options)
 {
-    return (fa_rule_of(config) == &fa_rule_bulyan ? 4 : 2) * config->byzantine + 3;
+    return (fa_rule_of(options) == &fa_rule_bulyan ? 4 : 2) * options->byzantine + 3;
 }
 
-static bool check_counts(const fa_config *config, fa_error *err)
+static bool check_counts(const fa_aggregate_options *options, fa_error *err)
 {
-    if (config->clients_per_round > FA_MAX_RANKED) {
+    if (options->clients_per_round > FA_MAX_RANKED) {
         return fa_fail(
             err, FA_INVALID,
             "--aggregator %s compares every pair of updates, so --clients-per-round can be at most %d",
-            config->aggregator, FA_MAX_RANKED);
+            options->aggregator, FA_MAX_RANKED);
     }
-    return config->min_clients == 0 || config->min_clients >= fewest_updates(config) ||
+    return options->min_clients == 0 || options->min_clients >= fewest_updates(options) ||
            fa_fail(err, FA_INVALID,
                    "--aggregator %s needs %" PRIu64 " updates to withstand --byzantine %" PRIu64
                    ", but a round can close with %" PRIu64 "; raise %s, or lower --byzantine",
-                   config->aggregator, fewest_updates(config), config->byzantine, config->min_clients,
-                   config->min_clients < config->clients_per_round ? "--min-clients" : "--clients-per-round");
+                   options->aggregator, fewest_updates(options), options->byzantine, options->min_clients,
+                   options->min_clients < options->clients_per_round ? "--min-clients"
+                                                                     : "--clients-per-round");
 }
 
-static bool check_keep(const fa_config *config, fa_error *err)
+static bool check_keep(const fa_aggregate_options *options, fa_error *err)
 {
-    return check_counts(config, err) &&
-           (config->min_clients == 0 || config->krum_keep + config->byzantine <= config->min_clients ||
+    return check_counts(options, err) &&
+           (options->min_clients == 0 || options->krum_keep + options->byzantine <= options->min_clients ||
             fa_fail(err, FA_INVALID,
                     "--krum-keep %" PRIu64 " could keep a bad update: a round can close with %" PRIu64
                     " updates (--min-clients), and --byzantine is %" PRIu64,
-                    config->krum_keep, config->min_clients, config->byzantine));
+                    options->krum_keep, options->min_clients, options->byzantine));
 }
 
-static uint64_t memory(const fa_config *config, const fa_schema *schema)
+static uint64_t memory(const fa_aggregate_options *options, const fa_schema *schema)
 {
     (void)schema;
-    return fa_ranking_bytes(config);
+    return fa_ranking_bytes(options);
 }
 
 /* ---- The close */
@@ -54,12 +55,12 @@ static uint64_t memory(const fa_config *config, const fa_schema *schema)
 /* Abstentions can leave too few to rank. A median is still safe while the good updates are a majority. */
 static bool close_short(fa_combiner *combiner, fa_error *err)
 {
-    const fa_config *config = combiner->config;
+    const fa_aggregate_options *options = combiner->options;
     fa_update_buffer *update_buffer = &combiner->update_buffer;
-    bool has_majority = update_buffer->count > 2 * config->byzantine;
+    bool has_majority = update_buffer->count > 2 * options->byzantine;
     if (update_buffer->count > 0) {
         fa_log(FA_LOG_WARNING, "%s needs %" PRIu64 " updates, and abstentions have left %zu, so %s",
-               config->aggregator, fewest_updates(config), update_buffer->count,
+               options->aggregator, fewest_updates(options), update_buffer->count,
                has_majority ? "this round takes their median" : "the model is unchanged");
     }
     update_buffer->left_out = has_majority ? 0 : update_buffer->count;
@@ -87,10 +88,10 @@ static bool fold_best(fa_combiner *combiner, size_t kept, fa_error *err)
 static bool keep_best(fa_combiner *combiner, uint64_t most, fa_error *err)
 {
     fa_update_buffer *update_buffer = &combiner->update_buffer;
-    if (update_buffer->count < fewest_updates(combiner->config)) {
+    if (update_buffer->count < fewest_updates(combiner->options)) {
         return close_short(combiner, err);
     }
-    size_t kept = fa_min(most, update_buffer->count - combiner->config->byzantine);
+    size_t kept = fa_min(most, update_buffer->count - combiner->options->byzantine);
     update_buffer->left_out = update_buffer->count - kept;
     return fa_rank_update_buffer(combiner, 1, err) && fold_best(combiner, kept, err) &&
            settle_counters(combiner, err);
@@ -105,7 +106,7 @@ static bool close_krum(fa_combiner *combiner, const fa_tally *tally, fa_error *e
 static bool close_multi_krum(fa_combiner *combiner, const fa_tally *tally, fa_error *err)
 {
     (void)tally;
-    uint64_t asked = combiner->config->krum_keep;
+    uint64_t asked = combiner->options->krum_keep;
     return keep_best(combiner, asked > 0 ? asked : UINT64_MAX, err);
 }
 
@@ -113,10 +114,10 @@ static bool close_bulyan(fa_combiner *combiner, const fa_tally *tally, fa_error 
 {
     (void)tally;
     fa_update_buffer *update_buffer = &combiner->update_buffer;
-    if (update_buffer->count < fewest_updates(combiner->config)) {
+    if (update_buffer->count < fewest_updates(combiner->options)) {
         return close_short(combiner, err);
     }
-    size_t byzantine = combiner->config->byzantine;
+    size_t byzantine = combiner->options->byzantine;
     update_buffer->left_out = 2 * byzantine;
     fa_middle middle = {.kind = FA_TILES_VALUES,
                         .count = update_buffer->count - update_buffer->left_out,

@@ -3,10 +3,10 @@
 #include "server/aggregate/rules/robust/middle.h"
 #include "server/aggregate/rules/robust/robust.h"
 
-static uint64_t memory(const fa_config *config, const fa_schema *schema)
+static uint64_t memory(const fa_aggregate_options *options, const fa_schema *schema)
 {
     (void)schema;
-    return fa_tiles_bytes(config);
+    return fa_tiles_bytes(options);
 }
 
 static bool close_median(fa_combiner *combiner, const fa_tally *tally, fa_error *err)
@@ -15,16 +15,16 @@ static bool close_median(fa_combiner *combiner, const fa_tally *tally, fa_error 
     return fa_middle_take(combiner, fa_median_of(FA_TILES_VALUES, combiner->update_buffer.count), err);
 }
 
-static bool check_trim(const fa_config *config, fa_error *err)
+static bool check_trim(const fa_aggregate_options *options, fa_error *err)
 {
-    return config->trim_fraction < 0.5 ||
+    return options->trim_fraction < 0.5 ||
            fa_fail(err, FA_INVALID, "--trim-fraction must be below 0.5, since it is dropped from each end");
 }
 
 static bool close_trimmed(fa_combiner *combiner, const fa_tally *tally, fa_error *err)
 {
     (void)tally;
-    double fraction = combiner->config->trim_fraction;
+    double fraction = combiner->options->trim_fraction;
     fa_middle middle = {.kind = FA_TILES_VALUES, .count = combiner->update_buffer.count};
     middle.dropped = (size_t)(fraction * (double)middle.count);
     if (middle.dropped == 0 && fraction > 0) {

@@ -45,18 +45,18 @@ static uint64_t table_bytes(size_t count, size_t lanes)
     return count * (count * (lanes * sizeof(double) + sizeof(neighbour)) + sizeof(candidate) + sizeof(bool));
 }
 
-uint64_t fa_ranking_bytes(const fa_config *config)
+uint64_t fa_ranking_bytes(const fa_aggregate_options *options)
 {
-    return table_bytes(config->clients_per_round, config->threads) + fa_tiles_bytes(config) +
-           config->threads * BLAS_BUFFER;
+    return table_bytes(options->clients_per_round, options->threads) + fa_tiles_bytes(options) +
+           options->threads * BLAS_BUFFER;
 }
 
-uint64_t fa_ranking_address_space(const fa_config *config)
+uint64_t fa_ranking_address_space(const fa_aggregate_options *options)
 {
-    const fa_rule *rule = fa_rule_of(config);
+    const fa_rule *rule = fa_rule_of(options);
     bool ranks = rule == &fa_rule_krum || rule == &fa_rule_multi_krum || rule == &fa_rule_bulyan;
-    bool uses_blas = ranks && config->kernel_backend != FA_BACKEND_REFERENCE;
-    return uses_blas ? config->threads * (BLAS_MAPPING - BLAS_BUFFER) : 0;
+    bool uses_blas = ranks && options->kernel_backend != FA_BACKEND_REFERENCE;
+    return uses_blas ? options->threads * (BLAS_MAPPING - BLAS_BUFFER) : 0;
 }
 
 static int compare_names(const void *left, const void *right)
@@ -157,7 +157,7 @@ bool fa_rank_update_buffer(fa_combiner *combiner, size_t one_by_one, fa_error *e
 {
     const fa_update_buffer *update_buffer = &combiner->update_buffer;
     size_t count = update_buffer->count;
-    ranking self = {.count = count, .lanes = combiner->config->threads};
+    ranking self = {.count = count, .lanes = combiner->options->threads};
     self.products = fa_pages_map(table_bytes(count, self.lanes), err);
     if (!self.products) {
         return false;
@@ -175,7 +175,7 @@ bool fa_rank_update_buffer(fa_combiner *combiner, size_t one_by_one, fa_error *e
                          .context = &self};
     bool ok = fa_tiles_walk(combiner, &walk, err);
     if (ok) {
-        rank(&self, update_buffer->updates, combiner->config->byzantine, one_by_one);
+        rank(&self, update_buffer->updates, combiner->options->byzantine, one_by_one);
     }
     fa_pages_unmap(self.products, table_bytes(count, self.lanes));
     return ok;

@@ -13,7 +13,7 @@ enum {
 bool fa_rank_update_buffer(fa_combiner *combiner, size_t one_by_one, fa_error *err);
 
 /* Its memory for a full round. */
-uint64_t fa_ranking_bytes(const fa_config *config);
+uint64_t fa_ranking_bytes(const fa_aggregate_options *options);
 /* What it maps beside that and never touches, which counts only under `ulimit`. 0 if the rule does not rank.
  */
-uint64_t fa_ranking_address_space(const fa_config *config);
+uint64_t fa_ranking_address_space(const fa_aggregate_options *options);

@@ -63,9 +63,9 @@ static uint64_t lane_bytes(size_t rows)
            rows * sizeof(source);
 }
 
-uint64_t fa_tiles_bytes(const fa_config *config)
+uint64_t fa_tiles_bytes(const fa_aggregate_options *options)
 {
-    return config->threads * lane_bytes(config->clients_per_round);
+    return options->threads * lane_bytes(options->clients_per_round);
 }
 
 /* ---- Getting ready for a tensor */
@@ -277,7 +277,7 @@ bool fa_tiles_walk(const fa_combiner *combiner, const fa_tile_walk *walk, fa_err
     for (size_t i = 0; i < combiner->schema->count; i++) {
         all.elements += elements_walked(walk, &combiner->schema->entries[i]);
     }
-    all.lanes = all.elements * walk->count >= WORTH_SHARING ? combiner->config->threads : 1;
+    all.lanes = all.elements * walk->count >= WORTH_SHARING ? combiner->options->threads : 1;
     if (all.elements == 0) {
         return true;
     }

@@ -44,7 +44,7 @@ typedef struct {
 bool fa_tiles_walk(const fa_combiner *combiner, const fa_tile_walk *walk, fa_error *err);
 
 /* The memory of a walk over a full round. */
-uint64_t fa_tiles_bytes(const fa_config *config);
+uint64_t fa_tiles_bytes(const fa_aggregate_options *options);
 
 /* The Convert kernel for dense values. */
 const fa_kernel *fa_tiles_match_convert(const fa_schema *schema, fa_dtype from, fa_dtype to, fa_error *err);

@@ -1,4 +1,4 @@
-#include "server/daemon/config/public_options.h"
+#include "server/run/options/public_options.h"
 
 #include <string.h>
 
@@ -25,16 +25,16 @@ void fa_public_options_set(fa_public_options *terms, const char *name, const cha
 }
 
 /* These two have no value to tell until one is given. */
-static bool is_implied(const fa_config *config, const char *option)
+static bool is_implied(const fa_run_options *config, const char *option)
 {
-    return (strcmp(option, "krum-keep") == 0 && config->krum_keep == 0) ||
-           (strcmp(option, "population") == 0 && config->population == 0);
+    return (strcmp(option, "krum-keep") == 0 && config->aggregate.krum_keep == 0) ||
+           (strcmp(option, "population") == 0 && config->aggregate.population == 0);
 }
 
-void fa_public_options_describe(fa_public_options *terms, const fa_config *config)
+void fa_public_options_describe(fa_public_options *terms, const fa_run_options *config)
 {
-    fa_config effective = *config;
-    effective.optimizer = fa_optimizer_resolve(&config->optimizer);
+    fa_run_options effective = *config;
+    effective.aggregate.optimizer = fa_optimizer_resolve(&config->aggregate.optimizer);
     static const char *const options[] = {
         "aggregator",      "trim-fraction", "byzantine",     "krum-keep",
         "population",      "clip-norm",     "max-weight",    "optimizer",
@@ -45,7 +45,7 @@ void fa_public_options_describe(fa_public_options *terms, const fa_config *confi
     terms->count = 0;
     for (size_t i = 0; i < FA_COUNT(options); i++) {
         fa_option_cursor at = {0};
-        if (fa_has_effect(&effective, options[i]) && !is_implied(config, options[i]) &&
+        if (fa_has_effect(&(fa_config){.run = effective}, options[i]) && !is_implied(config, options[i]) &&
             fa_options_find(&fa_serve_syntax, options[i], &at)) {
             fa_public_options_set(terms, options[i], fa_option_spell(at.option, &effective).text);
         }

@@ -1,19 +1,20 @@
 /* The configuration of a run that an admin started: the daemon's, with the admin's options over it. */
 #pragma once
 
-#include "server/daemon/config/config.h"
+#include "server/run/options/options.h"
 #include "server/run/table/catalog.h"
 
 typedef struct {
-    fa_config config; /* it borrows from the rest */
+    fa_run_options config; /* it borrows from the rest */
     fa_path directory;
     json_t *options, *fixed;
 } fa_run_config;
 
 /* `options` are texts of the form NAME=VALUE, which are checked as `serve` checks its flags. */
-fa_run_config *fa_run_config_create(const fa_config *daemon, const char *name, json_t *options,
+fa_run_config *fa_run_config_create(const fa_run_options *daemon, const char *name, json_t *options,
                                     fa_error *err);
 /* The same for a listed run, which keeps the fixed options that it began with, whatever the daemon's are now.
  */
-fa_run_config *fa_run_config_restore(const fa_config *daemon, const fa_run_entry *listing, fa_error *err);
+fa_run_config *fa_run_config_restore(const fa_run_options *daemon, const fa_run_entry *listing,
+                                     fa_error *err);
 void fa_run_config_free(fa_run_config *setup); /* accepts NULL */

@@ -1,6 +1,8 @@
-#include "server/daemon/config/fixed.h"
+#include "server/run/options/fixed.h"
 
 #include <string.h>
+
+#include "server/daemon/config/config.h"
 
 /* The model is stored as its fingerprint, which cannot be typed. */
 static bool next_fixed(fa_option_cursor *at)
@@ -25,7 +27,7 @@ static bool store_list(json_t *fixed, const char *option, const fa_text_list *it
     return ok;
 }
 
-static bool store(json_t *fixed, const fa_option *option, const fa_config *config)
+static bool store(json_t *fixed, const fa_option *option, const fa_run_options *config)
 {
     if (option->repeats) {
         return store_list(fixed, option->name, (const void *)((const char *)config + option->field));
@@ -33,7 +35,7 @@ static bool store(json_t *fixed, const fa_option *option, const fa_config *confi
     return json_object_set_new(fixed, option->name, json_string(fa_option_spell(option, config).text)) == 0;
 }
 
-json_t *fa_fixed_options(const fa_config *config, fa_error *err)
+json_t *fa_fixed_options(const fa_run_options *config, fa_error *err)
 {
     json_t *fixed = json_object();
     bool ok = fixed != NULL;
@@ -48,13 +50,13 @@ json_t *fa_fixed_options(const fa_config *config, fa_error *err)
     return fixed;
 }
 
-static bool set(const fa_option *option, const json_t *value, fa_config *config, fa_error *err)
+static bool set(const fa_option *option, const json_t *value, fa_run_options *config, fa_error *err)
 {
     return json_is_string(value) ? fa_option_set(option, json_string_value(value), config, err)
                                  : fa_fail(err, FA_CORRUPT, "it is not text");
 }
 
-static bool restore(const fa_option *option, const json_t *value, fa_config *config, fa_error *err)
+static bool restore(const fa_option *option, const json_t *value, fa_run_options *config, fa_error *err)
 {
     if (!option->repeats) {
         return value ? set(option, value, config, err)
@@ -69,7 +71,7 @@ static bool restore(const fa_option *option, const json_t *value, fa_config *con
     return true;
 }
 
-bool fa_fixed_restore(const json_t *stored, fa_config *config, fa_error *err)
+bool fa_fixed_restore(const json_t *stored, fa_run_options *config, fa_error *err)
 {
     for (fa_option_cursor at = {0}; next_fixed(&at);) {
         if (!restore(at.option, json_object_get(stored, at.option->name), config, err)) {
@@ -77,4 +79,14 @@ bool fa_fixed_restore(const json_t *stored, fa_config *config, fa_error *err)
         }
     }
     return true;
+}
+
+bool fa_fixed_is_default(const char *name, const json_t *value)
+{
+    fa_run_options defaults = {0};
+    fa_option_cursor at;
+    fa_error never;
+    return json_is_string(value) && fa_options_find(&fa_serve_syntax, name, &at) &&
+           (!at.option->fallback || fa_option_set(at.option, at.option->fallback, &defaults, &never)) &&
+           strcmp(json_string_value(value), fa_option_spell(at.option, &defaults).text) == 0;
 }

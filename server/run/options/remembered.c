@@ -1,11 +1,13 @@
-#include "server/daemon/config/remembered.h"
+#include "server/run/options/remembered.h"
 
 #include <assert.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "core/fs.h"
+#include "core/log.h"
 #include "core/text.h"
+#include "server/daemon/config/config.h"
 
 #define SETTING_PREFIX "set."
 
@@ -108,7 +110,7 @@ static json_t *absolute(const char *path)
                : json_string_nocheck(fa_path_of("%s/%s", folder.text, path).text);
 }
 
-static json_t *value_of(const fa_option *option, const char *text, const fa_config *config)
+static json_t *value_of(const fa_option *option, const char *text, const fa_run_options *config)
 {
     if (option->repeats) {
         return array_of((const void *)((const char *)config + option->field));
@@ -118,12 +120,12 @@ static json_t *value_of(const fa_option *option, const char *text, const fa_conf
 }
 
 /* A list may be both reset and given, which replaces it whole. */
-static bool check_not_both(const fa_config *config, fa_error *err)
+static bool check_not_both(const fa_run_options *config, const fa_option_file *file, fa_error *err)
 {
     const char *both = NULL;
     for (fa_option_cursor at = {0}; next_remembered(&at);) {
         const char *name = at.option->name;
-        if (!at.option->repeats && config->file.given[at.number - 1] && fa_is_reset(&config->reset, name)) {
+        if (!at.option->repeats && file->given[at.number - 1] && fa_is_reset(&config->reset, name)) {
             both = name;
         }
     }
@@ -136,15 +138,15 @@ static bool check_not_both(const fa_config *config, fa_error *err)
                             both);
 }
 
-json_t *fa_remembered_given(const fa_config *config, fa_error *err)
+json_t *fa_remembered_given(const fa_run_options *config, const fa_option_file *file, fa_error *err)
 {
-    if (!check_not_both(config, err)) {
+    if (!check_not_both(config, file, err)) {
         return NULL;
     }
     json_t *given = json_object();
     bool ok = given != NULL;
     for (fa_option_cursor at = {0}; ok && next_remembered(&at);) {
-        const char *text = config->file.given[at.number - 1];
+        const char *text = file->given[at.number - 1];
         ok = !text || json_object_set_new(given, at.option->name, value_of(at.option, text, config)) == 0;
     }
     if (!ok) {
@@ -215,7 +217,7 @@ static size_t size_of_field(const fa_option *option)
     }
 }
 
-bool fa_remembered_clear(const fa_option_cursor *at, fa_config *config, fa_error *err)
+bool fa_remembered_clear(const fa_option_cursor *at, fa_run_options *config, fa_error *err)
 {
     const fa_option *option = at->option;
     if (option->fallback) {
@@ -225,7 +227,7 @@ bool fa_remembered_clear(const fa_option_cursor *at, fa_config *config, fa_error
     return true;
 }
 
-static bool apply(const fa_option_cursor *at, const json_t *value, fa_config *config, fa_error *err)
+static bool apply(const fa_option_cursor *at, const json_t *value, fa_run_options *config, fa_error *err)
 {
     bool ok = fa_remembered_clear(at, config, err);
     size_t count = json_is_array(value) ? json_array_size(value) : value != NULL;
@@ -236,7 +238,7 @@ static bool apply(const fa_option_cursor *at, const json_t *value, fa_config *co
     return ok;
 }
 
-bool fa_remembered_apply(json_t *kept, fa_config *config, fa_error *err)
+bool fa_remembered_apply(json_t *kept, fa_run_options *config, fa_error *err)
 {
     for (fa_option_cursor at = {0}; next_remembered(&at);) {
         if (!apply(&at, json_object_get(kept, at.option->name), config, err)) {

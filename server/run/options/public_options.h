@@ -5,7 +5,7 @@
 #pragma once
 
 #include "rpc/aggregator.h"
-#include "server/daemon/config/config.h"
+#include "server/run/options/options.h"
 
 enum {
     FA_MAX_TERMS = 32
@@ -20,7 +20,7 @@ typedef struct {
 
 /* Gives each option its effective value, as it would be typed. It leaves out the parameters of a rule,
  * optimiser or mode that is not in use. */
-void fa_public_options_describe(fa_public_options *terms, const fa_config *config);
+void fa_public_options_describe(fa_public_options *terms, const fa_run_options *config);
 
 /* Adds a term or replaces its value, and copies both texts. A term beyond FA_MAX_TERMS is dropped. */
 void fa_public_options_set(fa_public_options *terms, const char *name, const char *value);

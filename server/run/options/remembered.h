@@ -11,7 +11,7 @@
 
 #include <jansson.h>
 
-#include "server/daemon/config/config.h"
+#include "server/run/options/options.h"
 
 bool fa_is_remembered(const char *option);
 
@@ -23,7 +23,7 @@ bool fa_is_setting_reset(const fa_text_list *reset, const char *setting);
 
 /* What the flags, the variables and the file gave, with each path made absolute. It fails if an option is
  * both given and reset. */
-json_t *fa_remembered_given(const fa_config *config, fa_error *err);
+json_t *fa_remembered_given(const fa_run_options *config, const fa_option_file *file, fa_error *err);
 
 /* `earlier`, which may be NULL, without what is reset and with what is given. A list that is given replaces
  * the earlier one whole. */
@@ -31,10 +31,10 @@ json_t *fa_remembered_merge(json_t *earlier, json_t *given, const fa_text_list *
 
 /* Gives each option that can be remembered its value in `kept`, or else its default. `config` borrows the
  * texts, so `kept` must outlive it. */
-bool fa_remembered_apply(json_t *kept, fa_config *config, fa_error *err);
+bool fa_remembered_apply(json_t *kept, fa_run_options *config, fa_error *err);
 
 /* Returns one of those options to its default. */
-bool fa_remembered_clear(const fa_option_cursor *at, fa_config *config, fa_error *err);
+bool fa_remembered_clear(const fa_option_cursor *at, fa_run_options *config, fa_error *err);
 
 /* Logs what is in `kept` but was not given, after a heading that says where it came from. */
 void fa_remembered_log(const char *heading, json_t *kept, json_t *given);

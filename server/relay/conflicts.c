@@ -1,0 +1,40 @@
+#include "server/relay/conflicts.h"
+
+#include <string.h>
+
+#include "server/aggregate/rules/rule.h"
+#include "server/run/options/conflicts.h"
+
+const fa_text_list fa_relay_inherited = {
+    .items = {"freeze", "local", "statistics", "accumulate", "reproducible"}, .count = 5};
+
+bool fa_relay_check_conflicts(const fa_run_options *config, fa_error *err)
+{
+    fa_name rule;
+    snprintf(rule.text, sizeof rule.text, "--aggregator %s", config->aggregate.aggregator);
+    const char *parents = "the parent decides that for the whole tree, and a relay follows it";
+    const fa_conflict rows[] = {
+        {config->model != NULL, "--model", "a relay takes its model from its parent"},
+        {config->rounds > 0, "--rounds", parents},
+        {config->settings.count > 0, "--set", parents},
+        {config->aggregate.freeze.count + config->aggregate.local.count + config->aggregate.statistics.count >
+             0,
+         "--freeze, --local or --statistics", parents},
+        {config->aggregate.accumulate == FA_F32, "--accumulate f32", parents},
+        {config->stop_after_stalled > 0, "--stop-after-stalled", parents},
+        {config->hold, "--hold", "each round opens when the parent gives the relay its task"},
+        {strcmp(config->aggregate.optimizer.name, "none") != 0, "--optimizer",
+         "the root takes that step, once for all"},
+        {fa_rule_of(&config->aggregate)->buffers_updates, rule.text,
+         "that rule needs every update in one place"},
+        {strcmp(config->aggregate.aggregator, "fedavg") != 0, rule.text,
+         "a relay passes on plain weighted sums"},
+        {config->aggregate.mode == FA_MODE_ASYNC, "--mode async",
+         "a sum is of updates that trained on one version"},
+        {config->aggregate.privacy.noise > 0, "--dp-noise",
+         "a relay publishes nothing of its own to add noise to"},
+        {config->durability == FA_DURABLE_ROUND, "--durability round",
+         "after a crash it could not tell whose updates its parent had counted"},
+    };
+    return fa_conflicts_check("--upstream", rows, FA_COUNT(rows), err);
+}

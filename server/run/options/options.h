@@ -1,0 +1,75 @@
+/* The options of one run. Durations are in nanoseconds, and sizes in bytes.
+ *
+ * The daemon fills them in, and each run works on a copy of its own. Every copy borrows its texts, from the
+ * daemon's configuration or from the run's stored options. The functions here keep no state, so any thread
+ * may call them. */
+#pragma once
+
+#include <jansson.h>
+
+#include "server/aggregate/options.h"
+#include "server/base/options/options.h"
+#include "server/model/schema.h"
+#include "server/round/cohort/options.h"
+
+typedef enum {
+    FA_DURABLE_UPDATE, /* a receipt means that the update is on disk */
+    FA_DURABLE_ROUND,  /* only published versions are */
+} fa_durability;
+
+/* Sets of options, as remembered.h describes them. Both are NULL without a state directory. */
+typedef struct {
+    json_t *given;    /* to this start */
+    json_t *kept;     /* those, and the ones that the directory remembers */
+    bool is_inferred; /* the directory has a run but no options.json, so its files were consulted */
+    bool is_lenient;  /* it was begun without options.json: what a new one refuses gets a warning */
+    bool has_own_end; /* `fedagg run start` gave the run its --rounds, or it has been stopped */
+} fa_remembered_options;
+
+typedef struct fa_run_options fa_run_options;
+
+/* The two jobs for which a run needs all of the daemon's options, and not only its own. The daemon
+ * implements them, and any thread may call them. */
+typedef struct {
+    /* Fails with FA_LIMIT_EXCEEDED if the limits of the process are too low for a run of that model. It is
+     * NULL where no run will be served, as in `fedagg verify`. */
+    bool (*check_resources)(const void *context, const fa_run_options *options, const fa_schema *schema,
+                            fa_error *err);
+    /* Lays an admin's NAME=VALUE texts over `options`, and checks the result as `serve` checks its flags.
+     * `fixed` has the fixed options of a run that has begun, and is NULL for a new run. */
+    bool (*apply)(const void *context, const json_t *texts, const json_t *fixed, fa_run_options *options,
+                  fa_error *err);
+    const void *context;
+} fa_daemon_hooks;
+
+struct fa_run_options {
+    const char *model; /* NULL to continue a stored run, or to wait for a client to supply one */
+    const char *state_dir;
+    fa_aggregate_options aggregate;
+    fa_cohort_options cohort;
+    bool hold;
+    uint64_t rounds; /* 0: no end */
+    bool exit_when_done;
+    uint64_t round_timeout;
+    uint64_t keep_versions; /* 0: all */
+    fa_text_list settings;  /* KEY=VALUE */
+
+    uint64_t evaluate_every, evaluate_timeout;
+    fa_goal keep_best;
+    uint64_t stop_after_stalled; /* 0: never */
+    double min_improvement;
+
+    fa_durability durability;
+    uint64_t memory_budget;
+    uint64_t disk_budget; /* 0: half of the space that is free at start */
+    fa_text_list reset;
+
+    /* No flag gives these. The daemon works them out. */
+    bool keeps_activity;           /* there is a dashboard to show it */
+    const fa_text_list *inherited; /* the fixed options that the run may have from elsewhere, or NULL */
+    fa_remembered_options remembered;
+    fa_daemon_hooks daemon;
+};
+
+/* Works out the implied defaults, and checks the options against each other. */
+bool fa_run_options_finish(fa_run_options *options, fa_error *err);
