@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "server/cluster/internal.h"
-#include "server/run/activity.h"
 
 static bool visit_one(const fa_view *view, const fa_etcd_item *item, fa_claim_visitor *visit, void *context,
                       fa_error *err)
@@ -72,43 +71,38 @@ fa_replica_share *fa_claims_share(fa_cluster *self, const char *id, const char *
     return share;
 }
 
-/* ---- Counting, with the run's lock */
+/* ---- Counting */
+
+typedef struct {
+    fa_cluster *cluster;
+    int64_t before; /* a revision */
+} counting;
 
 static bool count_one(void *context, const Fedagg__Cluster__Claim *claim, const fa_ledger_entry *entry,
                       fa_error *err)
 {
     fa_cluster *self = context;
-    fa_round *round = &self->run->round;
     fa_replica_share *share = fa_claims_share(self, claim->replica, claim->address, err);
-    uint64_t elapsed =
-        round->ticking ? 0 : entry->elapsed; /* a clock that runs has counted that time itself */
-    if (!share || !fa_round_recall(round, &entry->meta, round->tally.accepted + 1, elapsed, err)) {
+    if (!share || !fa_run_count_update(self->run, entry, err)) {
         return false;
     }
     share->updates++;
-    fa_activity_note_meta(self->host->activity, &entry->meta);
     return true;
 }
 
-static bool count_and_unlock(fa_cluster *self, int64_t before, fa_error *err)
+static bool count_new(void *context, fa_error *err)
 {
-    fa_run *run = self->run;
-    uint64_t accepted = run->round.tally.accepted;
-    bool ok = visit_between(self, self->counted_to, before, count_one, self, err);
-    bool has_grown = run->round.tally.accepted > accepted;
-    pthread_mutex_unlock(&run->lock);
-    self->counted_to = before - 1;
+    const counting *range = context;
+    fa_cluster *self = range->cluster;
+    bool ok = visit_between(self, self->counted_to, range->before, count_one, self, err);
+    self->counted_to = range->before - 1;
     self->is_stale |= !ok;
-    if (has_grown) {
-        fa_coordinator_send(run, FA_EVENT_TICK);
-    }
     return ok;
 }
 
 bool fa_claims_count(fa_cluster *self, int64_t before, fa_error *err)
 {
-    pthread_mutex_lock(&self->run->lock);
-    return count_and_unlock(self, before, err);
+    return fa_run_count_updates(self->run, false, count_new, &(counting){self, before}, err);
 }
 
 bool fa_claims_recount(fa_cluster *self, fa_error *err)
@@ -119,9 +113,5 @@ bool fa_claims_recount(fa_cluster *self, fa_error *err)
     self->counted_to = 0;
     self->reopenings = fa_view_reopenings(&self->view);
     self->generation = fa_view_generation(&self->view, self->replica_id.id.text);
-    pthread_mutex_lock(&self->run->lock);
-    fa_round_reopen(&self->run->round);
-    bool ok = count_and_unlock(self, self->view.revision + 1, err);
-    fa_host_announce(self->host);
-    return ok;
+    return fa_run_count_updates(self->run, true, count_new, &(counting){self, self->view.revision + 1}, err);
 }

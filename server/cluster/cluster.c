@@ -40,9 +40,9 @@ static bool choose_address(fa_cluster *self, const char *bound, fa_error *err)
     return true;
 }
 
-static void wake(void *bell)
+static void wake(void *worker)
 {
-    fa_bell_ring(bell);
+    fa_worker_wake(worker);
 }
 
 static bool open_parts(fa_cluster *self, const char *bound_address, fa_error *err)
@@ -59,7 +59,7 @@ static bool open_parts(fa_cluster *self, const char *bound_address, fa_error *er
     self->given_key = fa_key_in(FA_KEY_GIVEN, self->replica_id.id.text);
     fa_etcd_options options = etcd_options(self->options, &self->prefix);
     self->etcd = fa_etcd_open(&options, err);
-    self->mirror = self->etcd ? fa_mirror_open(self->etcd, FA_KEY_LIVE, wake, &self->bell, err) : NULL;
+    self->mirror = self->etcd ? fa_mirror_open(self->etcd, FA_KEY_LIVE, wake, &self->worker, err) : NULL;
     self->unloader = self->mirror ? evtimer_new(host->loop, fa_loading_on_unload, self) : NULL;
     return self->mirror && (self->unloader || fa_fail_memory(err));
 }
@@ -84,10 +84,14 @@ bool fa_cluster_open(fa_service *service, const fa_cluster_options *options, con
     self->tls = tls;
     self->compactor = (fa_compactor){self->options->compaction.growth, FA_KEY_ROOT};
     self->trouble = (fa_error){FA_UNAVAILABLE, "this replica has not joined its cluster yet"};
-    STAILQ_INIT(&self->commands);
-    STAILQ_INIT(&self->reports);
-    fa_monitor_init(&self->monitor);
-    fa_bell_init(host->cluster_worker = &self->bell);
+    self->is_troubled = true;
+    fa_worker_init(&self->worker);
+    self->submitted = FA_QUEUE_OF(fa_staged_update, &self->worker);
+    self->commands = FA_QUEUE_OF(fa_admin_command, &self->worker);
+    self->reports = FA_QUEUE_OF(fa_report, &self->worker);
+    STAILQ_INIT(&self->waiting_reports);
+    host->topology = &fa_cluster_topology;
+    host->topology_context = self;
     fa_peer_export_init(host->export = &self->export);
     service->is_closed = true;
     return open_parts(self, bound_address, err);
@@ -96,24 +100,24 @@ bool fa_cluster_open(fa_service *service, const fa_cluster_options *options, con
 bool fa_cluster_start(fa_cluster *cluster, fa_error *err)
 {
     return !cluster ||
-           fa_thread_start(&cluster->thread, "fedagg-cluster", fa_cluster_worker_main, cluster, err);
+           fa_thread_start(&cluster->worker.thread, "fedagg-cluster", fa_cluster_worker_main, cluster, err);
 }
 
 void fa_cluster_stop(fa_cluster *cluster)
 {
-    if (!cluster || !cluster->thread.started) {
+    if (!cluster || !cluster->worker.thread.started) {
         return;
     }
     uint64_t deadline = fa_now() + LEAVING_GRACE;
-    fa_monitor_enter(&cluster->monitor);
     cluster->stopping = true;
-    fa_bell_ring(&cluster->bell);
+    fa_worker_wake(&cluster->worker);
+    fa_monitor_enter(&cluster->worker.monitor);
     while (!cluster->has_stopped && fa_now() < deadline) {
-        fa_monitor_wait_until(&cluster->monitor, deadline);
+        fa_monitor_wait_until(&cluster->worker.monitor, deadline);
     }
-    fa_monitor_leave(&cluster->monitor);
+    fa_monitor_leave(&cluster->worker.monitor);
     fa_etcd_interrupt(cluster->etcd);
-    fa_thread_join(&cluster->thread);
+    fa_thread_join(&cluster->worker.thread);
     fa_join_turn_away_founder(cluster, &cluster->trouble);
 }
 
@@ -137,16 +141,18 @@ void fa_cluster_free(fa_cluster *cluster)
 bool fa_cluster_found(fa_cluster *cluster, const fa_model *model, fa_error *err)
 {
     fa_founding founding = {model, err};
-    fa_monitor_enter(&cluster->monitor);
+    fa_monitor_enter(&cluster->worker.monitor);
     if (cluster->stopping) {
         founding.answered = !fa_fail(err, FA_UNAVAILABLE, "the server is stopping");
     } else {
         cluster->founding = &founding;
-        fa_bell_ring(&cluster->bell);
+        cluster->worker.woken = true;
     }
+    fa_monitor_leave_changed(&cluster->worker.monitor);
+    fa_monitor_enter(&cluster->worker.monitor);
     while (!founding.answered) {
-        fa_monitor_wait(&cluster->monitor);
+        fa_monitor_wait(&cluster->worker.monitor);
     }
-    fa_monitor_leave(&cluster->monitor);
+    fa_monitor_leave(&cluster->worker.monitor);
     return founding.ok;
 }

@@ -6,19 +6,25 @@
 #include "core/text.h"
 #include "server/cluster/internal.h"
 
+/* Returns the command that is under way, or else takes the next. */
+static fa_admin_command *current_command(fa_cluster *self)
+{
+    self->command = self->command ? self->command : fa_queue_take(&self->commands);
+    return self->command;
+}
+
 static void answer(fa_cluster *self, const fa_error *why_not)
 {
-    fa_admin_command *command = STAILQ_FIRST(&self->commands);
-    STAILQ_REMOVE_HEAD(&self->commands, link);
-    self->is_order_made = false;
+    self->is_command_committed = false;
     self->has_acted = true;
     fa_status_refresh(self);
-    fa_admin_answer(command, why_not);
+    fa_admin_answer(self->command, why_not);
+    self->command = NULL;
 }
 
 void fa_cluster_refuse_commands(fa_cluster *self, const fa_error *why)
 {
-    while (!STAILQ_EMPTY(&self->commands)) {
+    while (current_command(self)) {
         answer(self, why);
     }
 }
@@ -38,8 +44,8 @@ static void drain(fa_cluster *self, fa_admin_command *command)
         return;
     }
     self->is_draining = wanted;
-    fa_replica_set_draining(self->run, wanted);
-    self->is_order_made = self->has_acted = true; /* it is answered once the member's key says so */
+    fa_host_announce(self->host);
+    self->is_command_committed = self->has_acted = true; /* it is answered once the member's key says so */
 }
 
 /* ---- The rest */
@@ -66,7 +72,7 @@ static bool make(fa_cluster *self, const fa_admin_command *command, fa_error *er
     }
     amendment.round.sealed |= command->request->order_case == FEDAGG__V1__CONTROL_REQUEST__ORDER_CLOSE_ROUND;
     bool ok = fa_amendment_make(self, &amendment, err);
-    self->is_order_made = amendment.is_made;
+    self->is_command_committed = amendment.is_made;
     return ok;
 }
 
@@ -74,9 +80,7 @@ static bool make(fa_cluster *self, const fa_admin_command *command, fa_error *er
 static bool attempt(fa_cluster *self, fa_admin_command *command, fa_error *err)
 {
     fa_error why_not;
-    *command->summary = '\0';
-    bool is_sound = fa_admin_decide(self->run, command, &why_not);
-    fa_rollback_clear(&self->run->controller.rollback);
+    bool is_sound = fa_run_judge_command(self->run, command, &why_not);
     if (!is_sound || command->repeated) {
         answer(self, is_sound ? NULL : &why_not);
         return true;
@@ -99,7 +103,7 @@ static void conclude(fa_cluster *self, const fa_admin_command *command)
 
 bool fa_cluster_apply_command(fa_cluster *self, fa_error *err)
 {
-    fa_admin_command *command = STAILQ_FIRST(&self->commands);
+    fa_admin_command *command = current_command(self);
     if (!command) {
         return true;
     }
@@ -107,7 +111,7 @@ bool fa_cluster_apply_command(fa_cluster *self, fa_error *err)
     if (self->view.round->rollback && !is_drain) {
         return true;
     }
-    if (self->is_order_made) {
+    if (self->is_command_committed) {
         conclude(self, command);
     } else if (is_drain) {
         drain(self, command);

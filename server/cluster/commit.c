@@ -13,19 +13,8 @@ enum {
 typedef struct {
     fa_update_queue queue;
     fa_staged_update *updates[MOST_CLAIMS];
-    size_t count, metric_count;
+    size_t count;
 } group;
-
-static bool fits(void *context, const fa_staged_update *update)
-{
-    group *taken = context;
-    if (taken->count == MOST_CLAIMS || taken->metric_count > MOST_METRICS) {
-        return false;
-    }
-    taken->updates[taken->count++] = (fa_staged_update *)update;
-    taken->metric_count += update->meta.metric_count;
-    return true;
-}
 
 static int by_name(const void *left, const void *right)
 {
@@ -34,44 +23,42 @@ static int by_name(const void *left, const void *right)
 }
 
 /* In the order in which every replica will count them. */
-static void take(fa_run *run, group *taken)
+static void take(fa_cluster *self, group *taken)
 {
     *taken = (group){STAILQ_HEAD_INITIALIZER(taken->queue)};
-    fa_replica_take_submitted(run, &taken->queue, fits, taken);
+    fa_monitor_enter(&self->worker.monitor);
+    for (size_t metrics = 0;
+         self->submitted.length > 0 && taken->count < MOST_CLAIMS && metrics <= MOST_METRICS;) {
+        fa_staged_update *update = taken->updates[taken->count++] = fa_queue_take_locked(&self->submitted);
+        metrics += update->meta.metric_count;
+    }
+    fa_monitor_leave(&self->worker.monitor);
     qsort(taken->updates, taken->count, sizeof(fa_staged_update *), by_name);
-    STAILQ_INIT(&taken->queue);
     for (size_t i = 0; i < taken->count; i++) {
         STAILQ_INSERT_TAIL(&taken->queue, taken->updates[i], link);
     }
+}
+
+void fa_commit_return_submitted(fa_cluster *self)
+{
+    fa_update_queue returned = STAILQ_HEAD_INITIALIZER(returned);
+    FA_QUEUE_MOVE_ALL(&self->submitted, &returned)
+    fa_run_settle_updates(self->run, &returned, &(fa_error){FA_OK});
 }
 
 /* Whether the view's round is the one that the run has been counting. */
 static bool is_same_round(const fa_cluster *self)
 {
     const Fedagg__Cluster__Round *round = self->view.round;
-    return round && round->newest->number == self->run->newest->number &&
+    return round && round->newest->number == self->version &&
            fa_view_reopenings(&self->view) == self->reopenings;
 }
 
 /* Returns whether the round can take the whole group, and how many places it would then have left. */
 static bool is_eligible(const fa_cluster *self, const group *taken, uint64_t *spare)
 {
-    fa_run *run = self->run;
-    const fa_round *round = &run->round;
-    pthread_mutex_lock(&run->lock);
-    uint64_t total = round->tally.accepted + taken->count;
-    bool eligible = self->view.round_revision == self->followed_revision && !self->view.round->sealed &&
-                    round->state == FA_ROUND_OPEN && !round->paused && !self->is_draining &&
-                    total <= round->rules.clients_per_round;
-    for (size_t i = 0; eligible && i < taken->count; i++) {
-        const fa_update_meta *claim = &taken->updates[i]->meta;
-        eligible =
-            !fa_participant_receipt(fa_participants_find(&round->roster, claim->client), claim->round) &&
-            !fa_admission_is_blocked(run, claim->client);
-    }
-    *spare = round->rules.clients_per_round - total;
-    pthread_mutex_unlock(&run->lock);
-    return eligible;
+    return self->view.round_revision == self->followed_revision && !self->view.round->sealed &&
+           !self->is_draining && fa_run_can_take_updates(self->run, &taken->queue, spare);
 }
 
 /* ---- The transaction */
@@ -170,25 +157,25 @@ static bool commit(fa_cluster *self, group *taken, bid *bids, fa_error *err)
     fa_error refusal = {FA_OK}; /* which has them judged again */
     if (!claim_if_eligible(self, taken, bids, &revision, &refusal, err)) {
         self->is_stale = true;
-        fa_journal_abandon(&run->journal, &taken->queue);
+        fa_run_abandon_updates(run, &taken->queue);
         fa_error why = *err;
         fa_fail(&why, FA_UNAVAILABLE, "the update may not have been counted, so send it again: %s",
                 err->message);
-        fa_coordinator_settle(run, &taken->queue, &why);
+        fa_run_settle_updates(run, &taken->queue, &why);
         return false;
     }
     if (revision > 0) {
         fa_claims_share(self, self->replica_id.id.text, self->address, err)->updates += taken->count;
         self->counted_to = revision;
-        fa_coordinator_settle(run, &taken->queue, NULL);
-    } else if (fa_journal_retract(&run->journal, &taken->queue)) {
+        fa_run_settle_updates(run, &taken->queue, NULL);
+    } else if (fa_run_retract_updates(run, &taken->queue)) {
         if (refusal.code != FA_OK) {
             fa_log_limited(FA_LOG_WARNING, "%s", refusal.message);
         }
-        fa_coordinator_settle(run, &taken->queue, &refusal);
+        fa_run_settle_updates(run, &taken->queue, &refusal);
     } else {
         self->is_stale = true;
-        fa_coordinator_settle(run, &taken->queue,
+        fa_run_settle_updates(run, &taken->queue,
                               &(fa_error){FA_STORAGE_FAILED, "the server's journal is failing"});
     }
     return true;
@@ -197,9 +184,9 @@ static bool commit(fa_cluster *self, group *taken, bid *bids, fa_error *err)
 bool fa_commit_submitted(fa_cluster *self, fa_error *err)
 {
     fa_run *run = self->run;
-    fa_commit_worker_make_room(run);
+    fa_run_make_room(run);
     group taken;
-    take(run, &taken);
+    take(self, &taken);
     if (taken.count == 0) {
         return true;
     }
@@ -209,9 +196,9 @@ bool fa_commit_submitted(fa_cluster *self, fa_error *err)
     bid *bids = calloc(taken.count, sizeof *bids);
     bool is_stored = is_eligible(self, &taken, &spare) && (bids || fa_fail_memory(&why_not)) &&
                      fa_claims_share(self, self->replica_id.id.text, self->address, &why_not) &&
-                     fa_commit_worker_store(run, &taken.queue, &why_not);
+                     fa_run_store_updates(run, &taken.queue, &why_not);
     if (!is_stored) {
-        fa_coordinator_settle(run, &taken.queue, &why_not);
+        fa_run_settle_updates(run, &taken.queue, &why_not);
     }
     bool ok = !is_stored || commit(self, &taken, bids, err);
     free(bids);

@@ -6,6 +6,7 @@
 
 #include "core/checked.h"
 #include "server/cluster/internal.h"
+#include "server/run/internal.h"
 
 /* ---- The ledger, which is the same bytes on every replica */
 

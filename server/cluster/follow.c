@@ -15,11 +15,6 @@ void fa_follow_stop_lending(fa_cluster *self)
     }
 }
 
-static bool is_closing(const fa_cluster *self)
-{
-    return self->run->round.ending != FA_ENDING_BY_RULES; /* only the cluster worker changes that */
-}
-
 static bool install(fa_cluster *self, fa_error *err)
 {
     fa_follow_stop_lending(self);
@@ -27,7 +22,8 @@ static bool install(fa_cluster *self, fa_error *err)
     if (self->is_stale) {
         return false;
     }
-    fa_replica_hand_back(self->run);
+    self->version = self->view.round->newest->number;
+    fa_run_hand_back(self->run);
     self->held = (fa_digest){0};
     self->share_count = self->reopenings = self->generation = 0;
     self->counted_to = 0;
@@ -44,23 +40,22 @@ static bool reopen(fa_cluster *self, fa_error *err)
         self->is_stale = self->has_acted = true;
         return true;
     }
-    bool was_closing = is_closing(self);
+    bool was_closing = fa_run_summarize(self->run).closing;
     fa_follow_stop_lending(self);
     self->held = (fa_digest){0};
     self->is_stale = (was_closing && !fa_files_restore_model(self, err)) || !fa_claims_recount(self, err);
     if (was_closing) {
-        fa_replica_hand_back(self->run);
+        fa_run_hand_back(self->run);
     }
     return !self->is_stale;
 }
 
 static void lend(fa_cluster *self)
 {
-    const fa_run *run = self->run;
-    fa_sum_label label = {run->newest->number + 1, self->reopenings,
-                          fa_claims_of(self, self->replica_id.id.text), run->combiner.clipped};
+    fa_sum_label label = {self->version + 1, self->reopenings, fa_claims_of(self, self->replica_id.id.text)};
+    const fa_aggregate *sums = fa_run_sums(self->run, &label.clipped);
     label.replica = fa_digest_of(self->replica_id.id.text, sizeof self->replica_id.id.text - 1);
-    fa_peer_export_lend(&self->export, &run->combiner.aggregate, &label);
+    fa_peer_export_lend(&self->export, sums, &label);
     self->is_lending = true;
 }
 
@@ -96,10 +91,10 @@ static bool hold(fa_cluster *self, const Fedagg__Cluster__Version *offer, fa_err
 
 static bool follow_seal(fa_cluster *self, fa_error *err)
 {
-    if (!is_closing(self)) {
-        fa_coordinator_send(self->run, self->view.round->rollback ? FA_EVENT_DISCARD : FA_EVENT_CLOSE);
+    if (!fa_run_summarize(self->run).closing) {
+        fa_run_close_round(self->run, self->view.round->rollback != NULL);
     }
-    if (!fa_replica_is_handed_over(self->run)) {
+    if (!fa_run_is_handed_over(self->run)) {
         return true;
     }
     if (!self->is_lending) {
@@ -122,12 +117,12 @@ static void note_absences(fa_cluster *self)
 bool fa_follow(fa_cluster *self, fa_error *err)
 {
     const fa_view *view = &self->view;
-    if (view->round->newest->number > self->run->newest->number && !install(self, err)) {
+    if (view->round->newest->number > self->version && !install(self, err)) {
         return false;
     }
     if (fa_view_reopenings(view) != self->reopenings) {
-        if (is_closing(self) && !fa_replica_is_handed_over(self->run)) {
-            return true; /* it will ring */
+        if (fa_run_summarize(self->run).closing && !fa_run_is_handed_over(self->run)) {
+            return true; /* the fold worker will wake this thread */
         }
         if (!reopen(self, err) || self->is_stale) {
             return self->has_acted;

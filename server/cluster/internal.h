@@ -10,7 +10,9 @@
 #include "server/cluster/peer/export.h"
 #include "server/cluster/replica_id.h"
 #include "server/cluster/view.h"
-#include "server/run/replica.h"
+#include "server/run/operations.h"
+
+#define FA_DRAINING "this replica is draining; another will take its clients"
 
 /* The updates of the round at hand that one replica has. */
 typedef struct {
@@ -48,8 +50,10 @@ struct fa_cluster {
     fa_view view;
     fa_compactor compactor;
 
-    fa_thread thread;
-    fa_bell bell;
+    fa_worker worker;
+    fa_queue submitted, commands, reports;
+    /* These are times on fa_now's clock, for fa_run_is_current and fa_run_make_current. */
+    _Atomic uint64_t current_as_of, wanted_as_of;
 
     /* membership.c */
     char address[sizeof((fa_peer *)0)->address];
@@ -59,9 +63,10 @@ struct fa_cluster {
 
     /* loading.c */
     struct event *unloader;
-    fa_run *run;    /* the service's, or NULL */
-    bool is_stale;  /* its files may differ from what etcd has, so it must be loaded again */
-    bool is_behind; /* it knows that what it has is not the cluster's newest */
+    fa_run *run;      /* the service's, or NULL */
+    uint64_t version; /* the run's newest */
+    bool is_stale;    /* its files may differ from what etcd has, so it must be loaded again */
+    bool is_behind;   /* it knows that what it has is not the cluster's newest */
     bool has_checked_options, has_tried_stale;
 
     /* claims.c: what the run's round has been told. */
@@ -82,9 +87,9 @@ struct fa_cluster {
     uint64_t backfilled_to; /* files.c: the oldest version that it has made sure of */
     size_t source;    /* files.c: the replica that served last, since one that is silent costs a lease */
     int64_t heard_to; /* evaluations.c: a revision */
-    fa_report_queue reports;
-    fa_admin_commands commands;
-    bool is_order_made; /* the first, which is yet to be answered */
+    STAILQ_HEAD(fa_waiting_reports, fa_report) waiting_reports; /* reports.c: taken, but not yet answered */
+    fa_admin_command *command; /* commands.c: taken, but not yet answered; or NULL */
+    bool is_command_committed;
     atomic_bool is_draining;
 
     unsigned turn;  /* worker.c: the duty that is next */
@@ -96,13 +101,17 @@ struct fa_cluster {
     uint64_t round_changed_at, seconded_at, retry_at;
     fa_error obstacle; /* what keeps a sealed round from being published, as far as this replica knows */
 
-    fa_monitor monitor;
+    /* The worker's monitor guards these, except what is atomic. */
     fa_error trouble; /* why it takes no updates, unless this is FA_OK */
     Fedagg__V1__Cluster *status;
     fa_founding *founding;
     bool is_ready, has_stopped;
-    atomic_bool stopping, is_unloaded, has_straggler;
+    atomic_bool is_troubled, stopping, is_unloaded, has_straggler;
 };
+
+/* ---- topology.c */
+
+extern const fa_topology fa_cluster_topology;
 
 /* ---- worker.c */
 
@@ -190,6 +199,8 @@ uint64_t fa_claims_of(const fa_cluster *self, const char *id);
 
 /* Stores and claims a group of the updates that have been offered, if there are any. */
 bool fa_commit_submitted(fa_cluster *self, fa_error *err);
+/* Sends them all back, to be judged again. */
+void fa_commit_return_submitted(fa_cluster *self);
 
 /* ---- commands.c */
 

@@ -19,21 +19,21 @@ static bool find_newest(const fa_state *state, bool *found, uint64_t *number, fa
 
 static void answer_founder(fa_cluster *self, fa_founding *founding, const fa_error *why_not)
 {
-    fa_monitor_enter(&self->monitor);
+    fa_monitor_enter(&self->worker.monitor);
     founding->ok = !why_not;
     if (why_not) {
         *founding->err = *why_not;
     }
     founding->answered = true;
     self->founding = NULL;
-    fa_monitor_leave_changed(&self->monitor);
+    fa_monitor_leave_changed(&self->worker.monitor);
 }
 
 static fa_founding *waiting_founder(fa_cluster *self)
 {
-    fa_monitor_enter(&self->monitor);
+    fa_monitor_enter(&self->worker.monitor);
     fa_founding *founding = self->founding;
-    fa_monitor_leave(&self->monitor);
+    fa_monitor_leave(&self->worker.monitor);
     return founding;
 }
 

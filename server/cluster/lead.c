@@ -14,14 +14,11 @@
 
 static bool lead_open_round(fa_cluster *self, fa_error *err)
 {
-    fa_run *run = self->run;
+    fa_run_summary round = fa_run_summarize(self->run);
     fa_amendment amendment;
     fa_amendment_begin(self, &amendment);
-    pthread_mutex_lock(&run->lock);
     amendment.round.sealed =
-        fa_round_is_due(&run->round, fa_now()) ||
-        (run->round.tally.accepted > 0 && self->view.controls->closed_round == run->round.version + 1);
-    pthread_mutex_unlock(&run->lock);
+        round.due || (round.accepted > 0 && self->view.controls->closed_round == round.version + 1);
     return !amendment.round.sealed || fa_amendment_make(self, &amendment, err);
 }
 

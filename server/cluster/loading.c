@@ -12,12 +12,13 @@
 void fa_loading_quiesce(fa_cluster *self, const fa_error *why)
 {
     fa_cluster_worker_set_trouble(self, why);
-    if (self->run) {
-        fa_replica_collect(self->run, &self->commands, &self->reports);
-    }
     fa_cluster_refuse_commands(self, why);
     fa_reports_turn_away(self, why);
-    while (self->run && !fa_replica_return_submitted(self->run)) {
+    while (self->run) {
+        fa_commit_return_submitted(self);
+        if (fa_run_summarize(self->run).pending == 0) {
+            break;
+        }
         nanosleep(&(struct timespec){.tv_nsec = FA_MILLISECOND}, NULL);
     }
 }
@@ -30,7 +31,7 @@ void fa_loading_on_unload(evutil_socket_t unused, short what, void *context)
     fa_service_close(self->service);
     fa_service_drop_run(self->service);
     self->is_unloaded = true;
-    fa_bell_ring(&self->bell);
+    fa_worker_wake(&self->worker);
 }
 
 bool fa_loading_unload(fa_cluster *self, fa_error *err)
@@ -47,7 +48,7 @@ bool fa_loading_unload(fa_cluster *self, fa_error *err)
     event_active(self->unloader, 0, 0);
     while (!self->is_unloaded && !self->stopping) {
         fa_join_turn_away_founder(self, &why);
-        fa_bell_await(&self->bell, fa_now() + FA_SECOND);
+        fa_worker_wait(&self->worker, fa_now() + FA_SECOND);
     }
     return !self->stopping || fa_fail(err, FA_CANCELLED, "the server is stopping");
 }
@@ -67,7 +68,7 @@ static bool check_options(fa_cluster *self, fa_error *err)
 
 typedef struct {
     const fa_cluster *cluster;
-    const fa_run *run; /* or NULL, only to count */
+    fa_run *run; /* or NULL, only to count */
     uint64_t claims, held;
 } census;
 
@@ -77,12 +78,8 @@ static bool count_own(void *context, const Fedagg__Cluster__Claim *claim, const 
     (void)err;
     census *own = context;
     if (fa_membership_is_self(own->cluster, claim->replica)) {
-        const fa_participant *member =
-            own->run ? fa_participants_find(&own->run->round.roster, entry->meta.client) : NULL;
-        const fa_receipt_stub *stub = fa_participant_receipt(member, entry->meta.round);
         own->claims++;
-        own->held += stub && fa_receipt_stub_has_header(stub, &entry->meta) &&
-                     fa_digest_equal(stub->digest, entry->meta.digest);
+        own->held += own->run && fa_run_has_update(own->run, &entry->meta);
     }
     return true;
 }
@@ -95,10 +92,13 @@ static fa_run *load_as_claimed(fa_cluster *self, census *own, fa_error *err)
               fa_journal_trim(&self->host->state, newest->number + 1, own->claims, err);
     fa_run *run = ok ? fa_run_load_with(self->host, &config, err) : NULL;
     *own = (census){self, run};
-    if (run && fa_claims_visit(self, count_own, own, err) &&
-        (fa_digest_equal(run->newest->digest, fa_digest_from_bytes(newest->digest)) ||
-         fa_fail(err, FA_CORRUPT, "%s is not the version that the cluster published",
-                 fa_model_path(&self->host->state, newest->number).text))) {
+    fa_version *loaded = run ? fa_run_newest(run) : NULL;
+    ok = loaded && fa_claims_visit(self, count_own, own, err) &&
+         (fa_digest_equal(loaded->digest, fa_digest_from_bytes(newest->digest)) ||
+          fa_fail(err, FA_CORRUPT, "%s is not the version that the cluster published",
+                  fa_model_path(&self->host->state, newest->number).text));
+    fa_version_release(loaded);
+    if (ok) {
         return run;
     }
     fa_run_free(run);
@@ -114,7 +114,7 @@ static bool start(fa_cluster *self, fa_run *run, fa_error *err)
     self->run = run;
     self->share_count = 0;
     self->followed_revision = self->heard_to = 0;
-    self->backfilled_to = run->newest->number;
+    self->version = self->backfilled_to = fa_run_summarize(run).version;
     self->held = (fa_digest){0};
     return true;
 }
@@ -145,7 +145,7 @@ bool fa_loading_load(fa_cluster *self, fa_error *err)
     if (!run) {
         return fa_cluster_worker_give_up(self, err);
     }
-    if (own.held != own.claims || run->round.tally.accepted != own.claims) {
+    if (own.held != own.claims || fa_run_summarize(run).accepted != own.claims) {
         fa_run_free(run);
         if (own.claims == 0) { /* a discard would mend nothing, and each one opens the round again */
             fa_fail(err, FA_IO, "cannot empty %s", self->host->state.journal.text);
@@ -161,7 +161,6 @@ bool fa_loading_load(fa_cluster *self, fa_error *err)
     self->in_model = self->in_state = fa_version_identity(self->view.round->newest);
     self->is_stale = false;
     fa_peer_export_set_secret(&self->export, self->view.run->secret);
-    fa_replica_set_draining(run, self->is_draining);
     bool ok = fa_shared_follow(self, err) && fa_claims_recount(self, err);
     fa_cluster_worker_set_trouble(self, !ok ? err : self->cut_off_until > 0 ? &self->trouble : NULL);
     open_to_clients(self);
@@ -183,7 +182,6 @@ void fa_loading_load_stale(fa_cluster *self)
         fa_log(FA_LOG_WARNING, "cannot serve downloads meanwhile: %s", err.message);
     } else if (start(self, run, &err)) {
         self->is_stale = true;
-        fa_replica_refuse(run, &self->trouble);
         open_to_clients(self);
     }
 }

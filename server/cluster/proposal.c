@@ -9,6 +9,7 @@
 #include "server/aggregate/fold/merge.h"
 #include "server/aggregate/weigh.h"
 #include "server/cluster/internal.h"
+#include "server/run/internal.h"
 
 enum {
     LISTED_DISCARDS = 100

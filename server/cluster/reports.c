@@ -19,8 +19,9 @@ typedef struct {
 
 void fa_reports_turn_away(fa_cluster *self, const fa_error *why)
 {
-    for (fa_report *report; (report = STAILQ_FIRST(&self->reports));) {
-        STAILQ_REMOVE_HEAD(&self->reports, link);
+    FA_QUEUE_MOVE_ALL(&self->reports, &self->waiting_reports)
+    for (fa_report *report; (report = STAILQ_FIRST(&self->waiting_reports));) {
+        STAILQ_REMOVE_HEAD(&self->waiting_reports, link);
         fa_job_answer(report->job, why);
     }
 }
@@ -41,29 +42,17 @@ static void add(batch *next, fa_key key, const ProtobufCMessage *value)
     }
 }
 
-static fa_report_need judge(fa_cluster *self, const Fedagg__V1__ClientRecord *record, const fa_key *key)
-{
-    if (fa_mirror_find(self->mirror, key->text)) {
-        return FA_REPORT_REPEATED;
-    }
-    fa_run *run = self->run;
-    pthread_mutex_lock(&run->lock);
-    fa_report_need need = fa_admission_is_blocked(run, record->client)
-                              ? FA_REPORT_UNWANTED
-                              : fa_evaluations_receive(&run->evaluations, record->client, record->version);
-    pthread_mutex_unlock(&run->lock);
-    return need;
-}
-
 static void add_reports(fa_cluster *self, batch *next)
 {
-    fa_report_queue waiting = STAILQ_HEAD_INITIALIZER(waiting);
+    FA_QUEUE_MOVE_ALL(&self->reports, &self->waiting_reports)
+    struct fa_waiting_reports waiting = STAILQ_HEAD_INITIALIZER(waiting);
     for (fa_report *report; next->count < MOST_KEYS && next->metric_count < MOST_METRICS &&
-                            (report = STAILQ_FIRST(&self->reports));) {
-        STAILQ_REMOVE_HEAD(&self->reports, link);
+                            (report = STAILQ_FIRST(&self->waiting_reports));) {
+        STAILQ_REMOVE_HEAD(&self->waiting_reports, link);
         const Fedagg__V1__ClientRecord *record = report->record;
         fa_key key = fa_key_of_evaluator(record->version, FA_KEY_REPORTED, record->client);
-        fa_report_need need = judge(self, record, &key);
+        fa_report_need need = fa_mirror_find(self->mirror, key.text) ? FA_REPORT_REPEATED
+                                                                     : fa_run_judge_report(self->run, record);
         if (need == FA_REPORT_WANTED) {
             add(next, key, &record->base);
             next->metric_count += record->n_metrics;
@@ -76,19 +65,17 @@ static void add_reports(fa_cluster *self, batch *next)
         }
         STAILQ_INSERT_TAIL(&waiting, report, link);
     }
-    STAILQ_CONCAT(&waiting, &self->reports);
-    STAILQ_CONCAT(&self->reports, &waiting);
+    STAILQ_CONCAT(&waiting, &self->waiting_reports);
+    STAILQ_CONCAT(&self->waiting_reports, &waiting);
 }
 
-static void add_newcomers(fa_cluster *self, batch *next)
+static void add_evaluators(fa_cluster *self, batch *next)
 {
-    pthread_mutex_lock(&self->run->lock);
+    char name[FA_MAX_CLIENT_NAME + 1];
     uint64_t from;
-    for (const char *name;
-         next->count < MOST_KEYS && (name = fa_evaluations_take_newcomer(&self->run->evaluations, &from));) {
+    while (next->count < MOST_KEYS && fa_run_take_evaluator(self->run, name, &from)) {
         add(next, fa_key_of_evaluator(from, FA_KEY_AWAITED, name), NULL);
     }
-    pthread_mutex_unlock(&self->run->lock);
 }
 
 bool fa_reports_commit(fa_cluster *self, fa_error *err)
@@ -97,7 +84,7 @@ bool fa_reports_commit(fa_cluster *self, fa_error *err)
     next.count = next.metric_count = 0;
     next.changes[0] = (fa_etcd_change){FA_ETCD_PUT, FA_KEY_REPORT_TALLY};
     next.transaction = (fa_etcd_transaction){next.conditions, 0, next.changes, 1};
-    add_newcomers(self, &next); /* on no condition, since they are taken only once */
+    add_evaluators(self, &next); /* on no condition, since they are taken only once */
     if (next.count == 0) {
         next.conditions[next.transaction.condition_count++] =
             (fa_etcd_condition){FA_ETCD_VERSION_BELOW, FA_KEY_CONCLUDED, self->view.conclusions + 1};

@@ -236,7 +236,7 @@ bool fa_shared_follow(fa_cluster *self, fa_error *err)
     fa_run_options config;
     bool is_new = self->shared.newest != self->shared.in_force;
     if ((is_new && !configure(self, self->shared.newest, &config, err)) ||
-        !fa_replica_set_rules(self->run, is_new ? &config : NULL, self->view.controls, err)) {
+        !fa_run_set_controls(self->run, is_new ? &config : NULL, self->view.controls, err)) {
         return false;
     }
     take_newest(self);

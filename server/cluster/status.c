@@ -59,11 +59,11 @@ void fa_status_refresh(fa_cluster *self)
     }
     self->has_straggler = has_straggler;
     Fedagg__V1__Cluster *status = describe(self);
-    fa_monitor_enter(&self->monitor);
+    fa_monitor_enter(&self->worker.monitor);
     Fedagg__V1__Cluster *old = self->status;
     self->status = status;
     self->is_ready = !self->is_draining && (self->trouble.code == FA_OK || (self->run && !self->is_behind));
-    fa_monitor_leave(&self->monitor);
+    fa_monitor_leave(&self->worker.monitor);
     fedagg__v1__cluster__free_unpacked(old, NULL);
 }
 
@@ -75,29 +75,29 @@ bool fa_cluster_is_needed(const fa_cluster *cluster, uint64_t finished_for)
 Fedagg__V1__Cluster *fa_cluster_describe(fa_cluster *cluster)
 {
     fa_error ignored;
-    fa_monitor_enter(&cluster->monitor);
+    fa_monitor_enter(&cluster->worker.monitor);
     Fedagg__V1__Cluster *copy = cluster->status ? fa_record_copy(&cluster->status->base, &ignored) : NULL;
-    fa_monitor_leave(&cluster->monitor);
+    fa_monitor_leave(&cluster->worker.monitor);
     return copy;
 }
 
 bool fa_cluster_is_untroubled(fa_cluster *cluster, fa_error *why_not)
 {
-    fa_monitor_enter(&cluster->monitor);
+    fa_monitor_enter(&cluster->worker.monitor);
     bool ok = cluster->trouble.code == FA_OK;
     if (!ok) {
         *why_not = cluster->trouble;
     }
-    fa_monitor_leave(&cluster->monitor);
+    fa_monitor_leave(&cluster->worker.monitor);
     return ok;
 }
 
 bool fa_cluster_is_ready(fa_cluster *cluster, fa_error *why_not)
 {
-    fa_monitor_enter(&cluster->monitor);
+    fa_monitor_enter(&cluster->worker.monitor);
     bool is_ready = cluster->is_ready;
     bool is_draining = cluster->is_draining;
-    fa_monitor_leave(&cluster->monitor);
+    fa_monitor_leave(&cluster->worker.monitor);
     return is_ready || (is_draining ? fa_fail(why_not, FA_UNAVAILABLE, FA_DRAINING)
                                     : fa_cluster_is_untroubled(cluster, why_not));
 }

@@ -15,13 +15,15 @@ bool fa_cluster_worker_give_up(fa_cluster *self, const fa_error *why)
 
 void fa_cluster_worker_set_trouble(fa_cluster *self, const fa_error *why)
 {
-    if (why || self->trouble.code != FA_OK) {
-        fa_monitor_enter(&self->monitor);
-        self->trouble = why ? *why : (fa_error){0};
-        fa_monitor_leave(&self->monitor);
+    if (!why && !self->is_troubled) {
+        return;
     }
-    if (self->run) {
-        fa_replica_refuse(self->run, why);
+    fa_monitor_enter(&self->worker.monitor);
+    self->trouble = why ? *why : (fa_error){0};
+    fa_monitor_leave(&self->worker.monitor);
+    self->current_as_of = 0;
+    if (!atomic_exchange(&self->is_troubled, why != NULL)) {
+        fa_host_announce(self->host);
     }
 }
 
@@ -43,8 +45,7 @@ static bool note_revision(void *latest, const fa_etcd_item *item, fa_error *err)
 /* If a call is waiting to know all that has happened, this gets when etcd was asked; or else 0. */
 static bool overtake_watch(fa_cluster *self, uint64_t *as_of, fa_error *err)
 {
-    const fa_run *run = self->run;
-    *as_of = run && !self->is_stale && run->replica.wanted_as_of > run->replica.current_as_of ? fa_now() : 0;
+    *as_of = self->run && !self->is_stale && !fa_run_is_current(self->run, self->wanted_as_of) ? fa_now() : 0;
     int64_t latest = 0;
     return *as_of == 0 || (fa_etcd_list(self->etcd, FA_KEY_ROUND, note_revision, &latest, err) &&
                            fa_mirror_await(self->mirror, latest, err));
@@ -54,8 +55,7 @@ static bool can_follow(const fa_cluster *self)
 {
     const Fedagg__Cluster__Version *newest = self->view.round->newest;
     return self->run && !self->is_stale && !fa_shared_needs_reload(self) &&
-           (newest->number == self->run->newest->number ||
-            fa_digest_equal(self->held, fa_version_identity(newest)));
+           (newest->number == self->version || fa_digest_equal(self->held, fa_version_identity(newest)));
 }
 
 static bool catch_up(fa_cluster *self, fa_error *err)
@@ -96,12 +96,11 @@ static bool act(fa_cluster *self, fa_error *err)
 
 static bool serve(fa_cluster *self, uint64_t as_of, fa_error *err)
 {
-    fa_run *run = self->run;
     if (!fa_follow(self, err)) {
         return false;
     }
     if (self->is_stale || self->followed_revision != self->view.round_revision) {
-        fa_replica_return_submitted(run);
+        fa_commit_return_submitted(self);
         return true;
     }
     self->has_tried_stale = false;
@@ -113,10 +112,9 @@ static bool serve(fa_cluster *self, uint64_t as_of, fa_error *err)
     }
     fa_cluster_worker_set_trouble(self, NULL);
     if (as_of > 0) {
-        run->replica.current_as_of = as_of;
+        self->current_as_of = as_of;
         fa_signal_raise(&self->host->settled);
     }
-    fa_replica_collect(run, &self->commands, &self->reports);
     return act(self, err);
 }
 
@@ -164,7 +162,7 @@ static void leave(fa_cluster *self)
     if (self->lease != 0) {
         fa_etcd_revoke(self->etcd, self->lease, &ignored);
     }
-    fa_monitor_set(&self->monitor, &self->has_stopped);
+    fa_monitor_set(&self->worker.monitor, &self->has_stopped);
 }
 
 void *fa_cluster_worker_main(void *context)
@@ -194,7 +192,7 @@ void *fa_cluster_worker_main(void *context)
         if (!ok) {
             nanosleep(&(struct timespec){.tv_nsec = TICK}, NULL);
         } else if (!self->has_acted) {
-            fa_bell_await(&self->bell, fa_now() + TICK);
+            fa_worker_wait(&self->worker, fa_now() + TICK);
         }
     }
     leave(self);

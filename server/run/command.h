@@ -31,3 +31,5 @@ typedef struct fa_admin_command {
 } fa_admin_command;
 
 void fa_run_control(fa_run *run, fa_admin_command *command);
+/* For a topology: frees the controls, and ends the job. `why_not` is NULL after success. */
+void fa_admin_answer(fa_admin_command *command, const fa_error *why_not);

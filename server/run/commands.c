@@ -144,6 +144,14 @@ bool fa_admin_decide(fa_run *run, fa_admin_command *command, fa_error *err)
     }
 }
 
+bool fa_run_judge_command(fa_run *run, fa_admin_command *command, fa_error *err)
+{
+    *command->summary = '\0';
+    bool ok = fa_admin_decide(run, command, err);
+    fa_rollback_clear(&run->controller.rollback);
+    return ok;
+}
+
 static bool enact(fa_run *run, fa_admin_command *command, fa_error *err)
 {
     Fedagg__V1__ControlRequest__OrderCase kind = command->request->order_case;

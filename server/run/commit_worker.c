@@ -10,19 +10,13 @@
 #define CROWDED_INTERVAL (500 * FA_MILLISECOND)
 #define PARKED_GRACE (2 * FA_SECOND) /* for a client that is reconnecting, even in a crowd */
 
-void fa_commit_worker_submit(fa_commit_worker *commit_worker, fa_staged_update *update)
-{
-    fa_monitor_enter(&commit_worker->monitor);
-    STAILQ_INSERT_TAIL(&commit_worker->submitted, update, link);
-    fa_monitor_leave_changed(&commit_worker->monitor);
-}
-
 void fa_run_want_room(fa_run *run)
 {
     uint64_t now = fa_now();
     uint64_t last = run->crowded_at;
     if (now - last >= CROWDED_INTERVAL && atomic_compare_exchange_strong(&run->crowded_at, &last, now)) {
-        fa_monitor_set(&run->commit_worker.monitor, &run->commit_worker.room_wanted);
+        run->commit_worker.room_wanted = true;
+        fa_worker_wake(&run->commit_worker.worker);
         fa_run_want_memory(run);
         fa_signal_raise(&run->host->moved);
     }
@@ -32,12 +26,6 @@ bool fa_run_is_crowded(const fa_run *run)
 {
     uint64_t last = run->crowded_at;
     return last > 0 && fa_now() - last < 2 * CROWDED_INTERVAL;
-}
-
-void fa_commit_worker_stop(fa_commit_worker *commit_worker)
-{
-    fa_monitor_set(&commit_worker->monitor, &commit_worker->stopping);
-    fa_thread_join(&commit_worker->thread);
 }
 
 bool fa_run_takes_checkpoints(const fa_run *run)
@@ -66,7 +54,7 @@ static bool spare_room_for_checkpoint(fa_run *run, const fa_update_queue *group,
                    fa_name_bytes(disk.free).text);
 }
 
-bool fa_commit_worker_store(fa_run *run, fa_update_queue *group, fa_error *err)
+bool fa_run_store_updates(fa_run *run, fa_update_queue *group, fa_error *err)
 {
     bool ok = spare_room_for_checkpoint(run, group, err) && fa_journal_append(&run->journal, group, err);
     atomic_store_explicit(&run->staging.failed_at, ok ? 0 : fa_now(), memory_order_relaxed);
@@ -85,8 +73,12 @@ static uint64_t journal_limit(const fa_run *run)
                : limit;
 }
 
-static void consider_checkpoint(fa_run *run, bool room_wanted)
+void fa_run_make_room(fa_run *run)
 {
+    bool room_wanted = atomic_exchange(&run->commit_worker.room_wanted, false);
+    if (room_wanted) {
+        fa_resumable_evict(&run->resumable_uploads, fa_now() - PARKED_GRACE, 0);
+    }
     fa_mark mark;
     if (fa_run_takes_checkpoints(run) && !fa_fold_worker_has_mark(&run->fold_worker) &&
         fa_journal_cut(&run->journal, journal_limit(run), room_wanted, &mark)) {
@@ -94,52 +86,18 @@ static void consider_checkpoint(fa_run *run, bool room_wanted)
     }
 }
 
-void fa_commit_worker_make_room(fa_run *run)
-{
-    fa_commit_worker *commit_worker = &run->commit_worker;
-    fa_monitor_enter(&commit_worker->monitor);
-    bool room_wanted = commit_worker->room_wanted;
-    commit_worker->room_wanted = false;
-    fa_monitor_leave(&commit_worker->monitor);
-
-    if (room_wanted) {
-        fa_resumable_evict(&run->resumable_uploads, fa_now() - PARKED_GRACE, 0);
-    }
-    consider_checkpoint(run, room_wanted);
-}
-
-void fa_commit_worker_step(fa_run *run)
-{
-    fa_update_queue group = STAILQ_HEAD_INITIALIZER(group);
-    fa_monitor_enter(&run->commit_worker.monitor);
-    STAILQ_CONCAT(&group, &run->commit_worker.submitted);
-    fa_monitor_leave(&run->commit_worker.monitor);
-
-    fa_error err;
-    if (!STAILQ_EMPTY(&group)) {
-        fa_coordinator_settle(run, &group, fa_commit_worker_store(run, &group, &err) ? NULL : &err);
-    }
-    fa_commit_worker_make_room(run);
-}
-
-/* Returns false once it is time to stop. */
-static bool await_work(fa_commit_worker *commit_worker)
-{
-    fa_monitor_enter(&commit_worker->monitor);
-    while (STAILQ_EMPTY(&commit_worker->submitted) && !commit_worker->room_wanted &&
-           !commit_worker->stopping) {
-        fa_monitor_wait(&commit_worker->monitor);
-    }
-    bool going_on = !commit_worker->stopping || !STAILQ_EMPTY(&commit_worker->submitted);
-    fa_monitor_leave(&commit_worker->monitor);
-    return going_on;
-}
-
-void *fa_commit_worker_main(void *context)
+uint64_t fa_commit_worker_step(void *context)
 {
     fa_run *run = context;
-    while (await_work(&run->commit_worker)) {
-        fa_commit_worker_step(run);
+    fa_update_queue group = STAILQ_HEAD_INITIALIZER(group);
+    FA_QUEUE_MOVE_ALL(&run->commit_worker.submitted, &group)
+    bool has_group = !STAILQ_EMPTY(&group);
+    if (has_group) {
+        fa_error err;
+        fa_run_settle_updates(run, &group, fa_run_store_updates(run, &group, &err) ? NULL : &err);
     }
-    return NULL;
+    if (has_group || run->commit_worker.room_wanted) {
+        fa_run_make_room(run);
+    }
+    return FA_NO_DEADLINE;
 }

@@ -3,8 +3,6 @@
 
 #include "server/run/command.h"
 
-typedef STAILQ_HEAD(fa_admin_commands, fa_admin_command) fa_admin_commands;
-
 /* From a rollback's order until its version has been published. */
 typedef struct {
     fa_version *source;        /* NULL if there is none under way */
@@ -50,7 +48,6 @@ bool fa_admin_propose(fa_admin_command *command, const char *action, const fa_co
 /* Pauses the round, for the order that is next. Returns false if that has to wait until it is published. */
 bool fa_admin_can_begin(fa_run *run);
 void fa_admin_apply(fa_run *run, fa_admin_command *command);
-void fa_admin_answer(fa_admin_command *command, const fa_error *why_not);
 
 /* ---- adjust.c */
 

@@ -3,7 +3,7 @@
 
 #include "core/clock.h"
 #include "server/relay/following.h"
-#include "server/run/replica.h"
+#include "server/run/internal.h"
 
 static void lock(fa_run *run)
 {
@@ -69,8 +69,8 @@ fa_actions fa_run_precheck(fa_run *run, const fa_update_meta *meta, bool knows_d
                            fa_error *err)
 {
     lock(run);
-    fa_actions actions = base && fa_replica_is_refusing(run, err) ? (fa_actions){FA_REFUSE}
-                                                                  : precheck(run, meta, knows_digest, err);
+    fa_actions actions =
+        base && !fa_run_admits(run, err) ? (fa_actions){FA_REFUSE} : precheck(run, meta, knows_digest, err);
     fa_privacy_review_precheck(run, knows_digest, &actions, err);
     if (base && actions.verdict == FA_PROCEED) {
         *base = actions.round > run->newest->number ? fa_version_retain(run->newest)
@@ -83,8 +83,7 @@ fa_actions fa_run_precheck(fa_run *run, const fa_update_meta *meta, bool knows_d
 fa_actions fa_run_submit(fa_run *run, fa_staged_update *update, fa_error *err)
 {
     lock(run);
-    fa_actions actions =
-        fa_replica_is_refusing(run, err) ? (fa_actions){FA_REFUSE} : offer(run, &update->meta, err);
+    fa_actions actions = !fa_run_admits(run, err) ? (fa_actions){FA_REFUSE} : offer(run, &update->meta, err);
     if (actions.verdict == FA_PROCEED) {
         update->meta.staleness = actions.staleness;
         update->base = fa_bases_retain(&run->bases, actions.round - 1);
@@ -99,8 +98,7 @@ fa_actions fa_run_submit(fa_run *run, fa_staged_update *update, fa_error *err)
                        update->meta.client);
     }
     if (actions.verdict == FA_PROCEED) {
-        fa_commit_worker_submit(&run->commit_worker, update);
-        fa_bell_ring(run->host->cluster_worker);
+        run->topology->commit_update(run, update);
     }
     return actions;
 }
@@ -109,7 +107,7 @@ fa_actions fa_run_ask(fa_run *run, const fa_question *question, bool stays, uint
 {
     lock(run);
     fa_actions actions = {.verdict = FA_EVALUATE};
-    if (run->round.state != FA_ROUND_FINISHED && fa_replica_is_refusing(run, err)) {
+    if (run->round.state != FA_ROUND_FINISHED && !fa_run_admits(run, err)) {
         actions.verdict = FA_REFUSE;
     } else if (question->evaluates && !fa_admission_is_blocked(run, question->client) &&
                fa_evaluations_ask(&run->evaluations, question->client, fa_now(), &actions.round)) {
@@ -173,7 +171,7 @@ bool fa_coordinator_would_fill(fa_run *run, uint64_t count)
     return fills;
 }
 
-void fa_coordinator_settle(fa_run *run, fa_update_queue *group, const fa_error *why_lost)
+void fa_run_settle_updates(fa_run *run, fa_update_queue *group, const fa_error *why_lost)
 {
     /* No place is given up in between, so only the last event can close the round. */
     fa_actions actions = {0};

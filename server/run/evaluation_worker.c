@@ -2,17 +2,13 @@
  * which versions stay on disk. One thread does all four, since each depends on the one before. */
 #include "core/checked.h"
 #include "core/clock.h"
-#include "server/run/replica.h"
+#include "server/run/internal.h"
 #include "server/store/link.h"
 
 #define RETRY_INTERVAL FA_SECOND
 
-void fa_run_report(fa_run *run, fa_report *report)
+void fa_evaluation_worker_submit(fa_run *run, fa_report *report)
 {
-    if (run->host->cluster_worker) {
-        fa_replica_post_report(run, report);
-        return;
-    }
     fa_monitor_enter(&run->evaluation_worker.monitor);
     STAILQ_INSERT_TAIL(&run->evaluation_worker.reports, report, link);
     fa_monitor_leave_changed(&run->evaluation_worker.monitor);
@@ -60,6 +56,16 @@ bool fa_evaluation_worker_commit(fa_run *run, fa_error *err)
 
 /* ---- Reports */
 
+fa_report_need fa_run_judge_report(fa_run *run, const Fedagg__V1__ClientRecord *record)
+{
+    pthread_mutex_lock(&run->lock);
+    fa_report_need need = fa_admission_is_blocked(run, record->client)
+                              ? FA_REPORT_UNWANTED
+                              : fa_evaluations_receive(&run->evaluations, record->client, record->version);
+    pthread_mutex_unlock(&run->lock);
+    return need;
+}
+
 static bool record(fa_run *run, fa_report *report, fa_error *err)
 {
     Fedagg__Store__Event event = FEDAGG__STORE__EVENT__INIT;
@@ -70,12 +76,7 @@ static bool record(fa_run *run, fa_report *report, fa_error *err)
     if (!fa_report_read(report->record, &meta, metrics, err)) {
         return false;
     }
-    pthread_mutex_lock(&run->lock);
-    fa_report_need need =
-        fa_admission_is_blocked(run, meta.client)
-            ? FA_REPORT_UNWANTED
-            : fa_evaluations_receive(&run->evaluations, meta.client, report->record->version);
-    pthread_mutex_unlock(&run->lock);
+    fa_report_need need = fa_run_judge_report(run, report->record);
     report->counted = need != FA_REPORT_UNWANTED;
     if (need != FA_REPORT_WANTED) {
         return true;

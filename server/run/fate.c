@@ -1,6 +1,6 @@
 /* What has become of an update that has a receipt, as far as the recent receipts and summaries tell. */
 #include "server/round/eligibility.h"
-#include "server/run/replica.h"
+#include "server/run/internal.h"
 
 /* A round that was rolled back, or that a relay was late with, is published with no updates. */
 static bool was_emptied(const fa_run *run, uint64_t number)
@@ -48,7 +48,7 @@ bool fa_run_fate(fa_run *run, const char *client, uint64_t pushed_round, Fedagg_
         fa_participant_receipt(fa_participants_find(&run->round.roster, client), pushed_round);
     fate->version = pushed_round + (stub ? stub->staleness : 0);
     fate->state = state_of(run, fate->version, stub != NULL);
-    bool ok = run->round.state == FA_ROUND_FINISHED || !fa_replica_is_refusing(run, err);
+    bool ok = run->round.state == FA_ROUND_FINISHED || fa_run_admits(run, err);
     pthread_mutex_unlock(&run->lock);
     return ok;
 }

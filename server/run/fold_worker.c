@@ -3,10 +3,9 @@
 #include <errno.h>
 
 #include "core/clock.h"
-#include "server/relay/following.h"
 #include "server/run/activity.h"
+#include "server/run/internal.h"
 #include "server/run/journal/checkpoint.h"
-#include "server/run/replica.h"
 
 #define LINGER (2 * FA_SECOND)
 #define HURRIED_LINGER (100 * FA_MILLISECOND) /* while others wait for the room */
@@ -33,62 +32,75 @@ typedef struct {
 
 void fa_fold_worker_submit(fa_fold_worker *fold_worker, fa_staged_update *update)
 {
-    fa_monitor_enter(&fold_worker->monitor);
-    STAILQ_INSERT_TAIL(&fold_worker->stored, update, link);
+    fa_monitor_enter(&fold_worker->worker.monitor);
+    fa_queue_push_locked(&fold_worker->stored, update);
     fold_worker->memory += update->stage.room.capacity;
-    if (fold_worker->count++ == 0) {
+    if (fold_worker->stored.length == 1) {
         fold_worker->since = fa_now();
     }
     /* A small update that neither starts nor fills a batch changes nothing that the thread waits for. */
-    if (fold_worker->count == 1 || fold_worker->count == FA_MAX_BATCH ||
+    if (fold_worker->stored.length == 1 || fold_worker->stored.length == FA_MAX_BATCH ||
         update->stage.size > FA_SMALLEST_RING) {
-        fa_monitor_leave_changed(&fold_worker->monitor);
+        fa_monitor_leave_changed(&fold_worker->worker.monitor);
     } else {
-        fa_monitor_leave(&fold_worker->monitor);
+        fa_monitor_leave(&fold_worker->worker.monitor);
     }
 }
 
 void fa_run_want_memory(fa_run *run)
 {
-    fa_monitor_set(&run->fold_worker.monitor, &run->fold_worker.hurried);
-}
-
-void fa_run_control(fa_run *run, fa_admin_command *command)
-{
-    if (run->host->cluster_worker) {
-        fa_replica_post_command(run, command);
-        return;
-    }
-    fa_monitor_enter(&run->fold_worker.monitor);
-    STAILQ_INSERT_TAIL(&run->fold_worker.commands, command, link);
-    fa_monitor_leave_changed(&run->fold_worker.monitor);
+    fa_monitor_set(&run->fold_worker.worker.monitor, &run->fold_worker.hurried);
 }
 
 void fa_fold_worker_close_round(fa_fold_worker *fold_worker)
 {
-    fa_monitor_set(&fold_worker->monitor, &fold_worker->closing);
-}
-
-void fa_fold_worker_stop(fa_fold_worker *fold_worker)
-{
-    fa_monitor_set(&fold_worker->monitor, &fold_worker->stopping);
-    fa_thread_join(&fold_worker->thread);
+    fa_monitor_set(&fold_worker->worker.monitor, &fold_worker->closing);
 }
 
 bool fa_fold_worker_has_mark(fa_fold_worker *fold_worker)
 {
-    fa_monitor_enter(&fold_worker->monitor);
+    fa_monitor_enter(&fold_worker->worker.monitor);
     bool has_mark = fold_worker->has_mark;
-    fa_monitor_leave(&fold_worker->monitor);
+    fa_monitor_leave(&fold_worker->worker.monitor);
     return has_mark;
 }
 
 void fa_fold_worker_mark(fa_fold_worker *fold_worker, const fa_mark *mark)
 {
-    fa_monitor_enter(&fold_worker->monitor);
+    fa_monitor_enter(&fold_worker->worker.monitor);
     fold_worker->mark = *mark;
     fold_worker->has_mark = true;
-    fa_monitor_leave_changed(&fold_worker->monitor);
+    fa_monitor_leave_changed(&fold_worker->worker.monitor);
+}
+
+/* ---- Handing a closed round to another thread */
+
+void fa_run_hand_over(fa_run *run, fa_worker *worker)
+{
+    fa_fold_worker *fold_worker = &run->fold_worker;
+    fa_monitor_enter(&fold_worker->worker.monitor);
+    fold_worker->is_handed_over = true;
+    fa_worker_wake(worker);
+    while (fold_worker->is_handed_over && !fold_worker->worker.stopping) {
+        fa_monitor_wait(&fold_worker->worker.monitor);
+    }
+    fa_monitor_leave(&fold_worker->worker.monitor);
+}
+
+bool fa_run_is_handed_over(fa_run *run)
+{
+    fa_monitor_enter(&run->fold_worker.worker.monitor);
+    bool is_handed_over = run->fold_worker.is_handed_over;
+    fa_monitor_leave(&run->fold_worker.worker.monitor);
+    return is_handed_over;
+}
+
+void fa_run_hand_back(fa_run *run)
+{
+    fa_monitor_enter(&run->fold_worker.worker.monitor);
+    run->fold_worker.position = run->journal.position;
+    run->fold_worker.is_handed_over = false;
+    fa_monitor_leave_changed(&run->fold_worker.worker.monitor);
 }
 
 /* ---- Choosing what to do */
@@ -101,9 +113,9 @@ static uint64_t batch_deadline(const fa_fold_worker *fold_worker)
 static bool is_batch_due(const fa_run *run)
 {
     const fa_fold_worker *fold_worker = &run->fold_worker;
-    return fold_worker->count >= FA_MAX_BATCH || fold_worker->closing || fold_worker->has_mark ||
-           fold_worker->stopping ||
-           fold_worker->memory + fold_worker->memory / fold_worker->count >
+    return fold_worker->stored.length >= FA_MAX_BATCH || fold_worker->closing || fold_worker->has_mark ||
+           fold_worker->worker.stopping ||
+           fold_worker->memory + fold_worker->memory / fold_worker->stored.length >
                fa_budget_whole_limit(run->host->budget) ||
            fa_now() >= batch_deadline(fold_worker);
 }
@@ -114,32 +126,30 @@ static duty_kind choose(fa_run *run)
     if (fold_worker->closing || fold_worker->mark.round != run->newest->number + 1) {
         fold_worker->has_mark = false; /* the version itself covers it */
     }
-    if (!STAILQ_EMPTY(&fold_worker->commands) && !fold_worker->commands_wait) {
+    if (fold_worker->commands.length > 0 && !fold_worker->commands_wait) {
         return APPLY_COMMAND;
     }
     if (fold_worker->has_mark && fold_worker->position == fold_worker->mark.position) {
         return CHECKPOINT;
     }
-    if (fold_worker->count > 0) {
+    if (fold_worker->stored.length > 0) {
         return is_batch_due(run) ? FOLD : WAIT;
     }
     if (fold_worker->closing) {
-        return fold_worker->stopping || fa_now() >= fold_worker->retry_at ? PUBLISH : WAIT;
+        return fold_worker->worker.stopping || fa_now() >= fold_worker->retry_at ? PUBLISH : WAIT;
     }
-    return fold_worker->stopping ? STOP : WAIT;
+    return fold_worker->worker.stopping ? STOP : WAIT;
 }
 
 static void take_batch(fa_fold_worker *fold_worker, duty *next)
 {
-    while (fold_worker->count > 0 && next->count < FA_MAX_BATCH &&
+    while (fold_worker->stored.length > 0 && next->count < FA_MAX_BATCH &&
            !(fold_worker->has_mark && fold_worker->position == fold_worker->mark.position)) {
-        fa_staged_update *update = next->batch[next->count++] = STAILQ_FIRST(&fold_worker->stored);
-        STAILQ_REMOVE_HEAD(&fold_worker->stored, link);
-        fold_worker->count--;
+        fa_staged_update *update = next->batch[next->count++] = fa_queue_take_locked(&fold_worker->stored);
         fold_worker->memory -= update->stage.room.capacity;
         fold_worker->position++;
     }
-    fold_worker->hurried = fold_worker->hurried && fold_worker->count > 0;
+    fold_worker->hurried = fold_worker->hurried && fold_worker->stored.length > 0;
 }
 
 /* Returns false once it is time to stop. */
@@ -147,14 +157,14 @@ static bool await_duty(fa_run *run)
 {
     fa_fold_worker *fold_worker = &run->fold_worker;
     uint64_t rest_at = fa_now() + FA_REST_AFTER;
-    fa_monitor_enter(&fold_worker->monitor);
+    fa_monitor_enter(&fold_worker->worker.monitor);
     duty_kind kind;
     while ((kind = choose(run)) == WAIT && fa_now() < rest_at) {
         uint64_t deadline = fold_worker->closing ? fold_worker->retry_at : rest_at;
-        fa_monitor_wait_until(&fold_worker->monitor,
-                              fold_worker->count > 0 ? batch_deadline(fold_worker) : deadline);
+        fa_monitor_wait_until(&fold_worker->worker.monitor,
+                              fold_worker->stored.length > 0 ? batch_deadline(fold_worker) : deadline);
     }
-    fa_monitor_leave(&fold_worker->monitor);
+    fa_monitor_leave(&fold_worker->worker.monitor);
     if (kind == WAIT) {
         fa_run_rest(run);
     }
@@ -164,7 +174,7 @@ static bool await_duty(fa_run *run)
 static duty take_duty(fa_run *run)
 {
     fa_fold_worker *fold_worker = &run->fold_worker;
-    fa_monitor_enter(&fold_worker->monitor);
+    fa_monitor_enter(&fold_worker->worker.monitor);
     duty next = {.kind = choose(run)};
     if (next.kind == FOLD) {
         take_batch(fold_worker, &next);
@@ -172,11 +182,11 @@ static duty take_duty(fa_run *run)
         next.mark = fold_worker->mark;
         fold_worker->has_mark = false;
     } else if (next.kind == PUBLISH) {
-        next.is_last_chance = fold_worker->stopping;
+        next.is_last_chance = fold_worker->worker.stopping;
         fold_worker->closing = fold_worker->commands_wait = false;
         fold_worker->position = 0;
     }
-    fa_monitor_leave(&fold_worker->monitor);
+    fa_monitor_leave(&fold_worker->worker.monitor);
     return next;
 }
 
@@ -244,18 +254,8 @@ static void checkpoint(fa_run *run, const fa_mark *mark)
 
 static void publish(fa_run *run, bool is_last_chance)
 {
-    if (run->host->cluster_worker) {
-        fa_replica_hand_over(run);
-        return;
-    }
-    if (!fa_external_result_is_in(run) || (run->following && !fa_following_has_version(run))) {
-        return;
-    }
     fa_error err;
-    bool published = fa_publish(run, &err);
-    fa_external_result_settle(run, published ? NULL : &err);
-    fa_rollback_settle(run, published ? NULL : &err);
-    if (published) {
+    if (run->topology->take_round(run, &err)) {
         run->fold_worker.retry_at = 0;
     } else if (!is_last_chance) {
         run->fold_worker.retry_at = fa_now() + RETRY_INTERVAL;
@@ -270,11 +270,7 @@ static void apply_command(fa_run *run)
     fa_fold_worker *fold_worker = &run->fold_worker;
     fold_worker->commands_wait = !fa_admin_can_begin(run);
     if (!fold_worker->commands_wait) {
-        fa_monitor_enter(&fold_worker->monitor);
-        fa_admin_command *command = STAILQ_FIRST(&fold_worker->commands);
-        STAILQ_REMOVE_HEAD(&fold_worker->commands, link);
-        fa_monitor_leave(&fold_worker->monitor);
-        fa_admin_apply(run, command);
+        fa_admin_apply(run, fa_queue_take(&fold_worker->commands));
     }
 }
 

@@ -7,6 +7,7 @@
 #include "core/checked.h"
 #include "server/run/activity.h"
 #include "server/run/journal/journal.h"
+#include "server/run/topology.h"
 
 static bool choose_disk_budget(const fa_run_options *config, const fa_state *state, uint64_t *budget,
                                fa_error *err)
@@ -112,7 +113,7 @@ bool fa_host_move(fa_host *host, const fa_run_options *config, fa_error *err)
 bool fa_host_open(fa_host *host, const fa_run_options *config, const fa_meter_options *meter, bool create,
                   fa_error *err)
 {
-    *host = (fa_host){.config = config, .daemon_config = config};
+    *host = (fa_host){.config = config, .daemon_config = config, .topology = &fa_standalone};
     fa_reserve_init(&host->reserve);
     fa_audit_log_init(&host->audit, config->state_dir, &host->reserve);
     fa_signal_init(&host->moved);

@@ -32,9 +32,9 @@ typedef struct {
     fa_factory *factory;
     fa_meter *meter;
     fa_workers *workers;
-    /* Both NULL unless this is a replica. */
+    const struct fa_topology *topology; /* standalone, unless the daemon sets another */
+    void *topology_context;
     struct fa_peer_export *export;
-    struct fa_bell *cluster_worker;
     struct fa_relay *relay;  /* NULL unless this is a relay */
     struct event_base *loop; /* the main thread's */
 

@@ -6,40 +6,35 @@
 
 #include "server/aggregate/combiner.h"
 #include "server/aggregate/privacy/account.h"
-#include "server/base/thread.h"
 #include "server/run/admission.h"
 #include "server/run/capacity.h"
 #include "server/run/controller.h"
 #include "server/run/journal/journal.h"
-#include "server/run/run.h"
+#include "server/run/operations.h"
 #include "server/run/timers.h"
 #include "server/store/bases.h"
 #include "server/store/evaluation_log.h"
 #include "server/store/history.h"
 
-/* commit_worker.c: stores whatever has been offered since its last sync, as one group. */
+/* commit_worker.c: stores all the updates that have been submitted since its last sync, as one group. */
 typedef struct {
-    fa_thread thread;
-    fa_monitor monitor;
-    fa_update_queue submitted;
-    bool room_wanted, stopping;
+    fa_worker worker;
+    fa_queue submitted;
+    atomic_bool room_wanted;
 } fa_commit_worker;
 
-/* fold_worker.c: folds stored updates in batches, saves checkpoints, publishes, and obeys admins. */
+/* fold_worker.c: folds stored updates in batches, saves checkpoints, and gives closed rounds to the topology.
+ * The worker's monitor guards these fields, except the last two, which only the worker uses. */
 typedef struct {
-    fa_thread thread;
-    fa_monitor monitor;
-    fa_update_queue stored;
-    size_t count;
-    uint64_t memory;   /* that the queue holds */
-    uint64_t since;    /* when its oldest came */
-    uint64_t position; /* in the journal, of the last update taken from it */
+    fa_worker worker;
+    fa_queue stored, commands;
+    uint64_t memory;   /* the bytes that the updates in `stored` occupy */
+    uint64_t since;    /* when the oldest of them was queued */
+    uint64_t position; /* in the journal, of the last update that was taken */
     fa_mark mark;      /* where a checkpoint is wanted, if `has_mark` */
-    uint64_t retry_at; /* when to try publishing again; the thread's own */
-    fa_admin_commands commands;
-    bool commands_wait; /* for the round to be published; the thread's own */
-    bool has_mark, hurried, closing, stopping;
-    bool is_handed_over; /* see replica.h */
+    bool has_mark, hurried, closing, is_handed_over;
+    uint64_t retry_at;  /* when to try publishing again */
+    bool commands_wait; /* until the round has been published */
 } fa_fold_worker;
 
 /* publish.c: what has been achieved so far, which another attempt does not repeat. */
@@ -80,17 +75,10 @@ typedef struct {
     bool woken, stopping;
 } fa_evaluation_worker;
 
-/* replica.c, under the run's lock but for what is atomic. */
-typedef struct {
-    fa_error trouble; /* why it has nothing for anybody but downloads, unless this is FA_OK */
-    bool is_draining;
-    fa_admin_commands commands;
-    fa_report_queue reports;
-    _Atomic uint64_t current_as_of, wanted_as_of; /* for fa_run_is_current */
-} fa_replica_part;
-
 struct fa_run {
     fa_host *host;
+    const fa_topology *topology;
+    void *topology_context;
     fa_run_options config;      /* the host's, with the stored run's fixed options, and admins' changes */
     fa_public_options settings; /* of `config`, described once at the start, since no admin can change them */
     fa_schema *schema;
@@ -112,7 +100,6 @@ struct fa_run {
     atomic_bool stopped_early;
     fa_external_request external_request;
     fa_error stuck;
-    fa_replica_part replica;
     struct event *alarm;
     fa_timers timers;
 
@@ -135,15 +122,15 @@ bool fa_run_resume(fa_run *run, fa_error *err);
  * started, it needs the lock. */
 bool fa_run_check_open_round(const fa_run *run, const fa_run_options *config, fa_error *err);
 
+/* Whether the topology lets the run answer clients. It needs the lock. */
+bool fa_run_admits(fa_run *run, fa_error *why_not);
+
 void fa_coordinator_tick(evutil_socket_t unused, short what, void *context);
 /* For an admin's commands: an event that has no subject, and a change in the run's options. */
 void fa_coordinator_send(fa_run *run, fa_event_kind kind);
 void fa_coordinator_revise(fa_run *run, bool sets_length);
 /* Whether the open round would be complete with that many more updates. */
 bool fa_coordinator_would_fill(fa_run *run, uint64_t count);
-/* Tells the round, and then each push, how a group fared: `why_lost` is NULL if it was stored, and has
- * the code FA_OK if each is to be offered again. */
-void fa_coordinator_settle(fa_run *run, fa_update_queue *group, const fa_error *why_lost);
 /* Takes the version and the round's record. */
 void fa_coordinator_publish(fa_run *run, fa_version *version, Fedagg__Store__Event *record);
 
@@ -153,13 +140,7 @@ uint64_t fa_coordinator_stop_early(fa_run *run);
 void fa_coordinator_update_evaluations(fa_run *run);
 
 bool fa_run_takes_checkpoints(const fa_run *run);
-void *fa_commit_worker_main(void *context);
-void fa_commit_worker_step(fa_run *run);
-/* The parts of a step. */
-bool fa_commit_worker_store(fa_run *run, fa_update_queue *group, fa_error *err);
-void fa_commit_worker_make_room(fa_run *run);
-void fa_commit_worker_submit(fa_commit_worker *commit_worker, fa_staged_update *update);
-void fa_commit_worker_stop(fa_commit_worker *commit_worker);
+uint64_t fa_commit_worker_step(void *context);
 
 void *fa_fold_worker_main(void *context);
 bool fa_fold_worker_step(fa_run *run); /* returns whether anything was due */
@@ -167,9 +148,9 @@ void fa_fold_worker_submit(fa_fold_worker *fold_worker, fa_staged_update *update
 bool fa_fold_worker_has_mark(fa_fold_worker *fold_worker);
 void fa_fold_worker_mark(fa_fold_worker *fold_worker, const fa_mark *mark);
 void fa_fold_worker_close_round(fa_fold_worker *fold_worker);
-void fa_fold_worker_stop(fa_fold_worker *fold_worker);
 
 void *fa_evaluation_worker_main(void *context);
+void fa_evaluation_worker_submit(fa_run *run, fa_report *report);
 void fa_evaluation_worker_wake(fa_evaluation_worker *evaluation_worker);
 void fa_evaluation_worker_stop(fa_evaluation_worker *evaluation_worker);
 /* These take the place of that thread in a replica, where the leader concludes evaluations. */
@@ -210,8 +191,7 @@ void fa_privacy_record(const fa_run *run, Fedagg__Store__Round *record);
 void fa_privacy_report(const fa_run *run);
 void fa_privacy_review_precheck(const fa_run *run, bool knows_digest, fa_actions *actions, fa_error *err);
 
-/* idle.c: for the fold worker, each time that it has had nothing to do for this long. */
-#define FA_REST_AFTER (5 * FA_SECOND)
+/* idle.c: for the fold worker, each time that it has had nothing to do for FA_REST_AFTER. */
 void fa_run_rest(fa_run *run);
 /* Erases the uploads that broke off, and whose round takes no more updates. Call it without the lock. */
 void fa_run_drop_stale_uploads(fa_run *run);

@@ -193,8 +193,11 @@ bool fa_recover(fa_run *run, fa_error *err)
     rules.max_staleness = fa_staleness_limit(&config->aggregate);
     rules.oldest_base = fa_max(run->bases.oldest, fa_controls_last_rollback(run->controller.controls));
     rules.guards = fa_guards_of(&config->aggregate);
-    rules.is_shared = run->host->cluster_worker != NULL;
+    if (run->topology->load && !run->topology->load(run, &rules, &run->topology_context, err)) {
+        return false;
+    }
     rules.can_lose = !run->staging.durable || rules.is_shared;
+    run->journal.needs_high_water_mark = !rules.is_shared; /* others know how many updates it must have */
     fa_round_init(&run->round, &rules, run->newest->number);
     if (!fa_privacy_recover(run, err) || (run->host->state.is_relay && !fa_following_load(run, err))) {
         return false;

@@ -20,6 +20,8 @@ fa_run *fa_run_load_with(fa_host *host, const fa_run_options *config, fa_error *
         return NULL;
     }
     run->host = host;
+    run->topology = host->topology;
+    run->topology_context = host->topology_context;
     run->config = *config;
     run->staging.budget = host->budget;
     run->staging.directory = host->state.journal;
@@ -27,21 +29,18 @@ fa_run *fa_run_load_with(fa_host *host, const fa_run_options *config, fa_error *
     pthread_mutex_init(&run->lock, NULL);
     fa_participants_init(&run->round.roster);
     fa_journal_init(&run->journal, &host->state, &run->staging);
-    run->journal.needs_high_water_mark = !host->cluster_worker; /* a replica has etcd for that */
     fa_history_init(&run->history, &host->state);
     fa_evaluation_log_init(&run->evaluation_log, &host->state);
     fa_resumable_init(&run->resumable_uploads);
     fa_admission_init(run);
     fa_cohort_worker_init(&run->cohort_worker, &host->state);
-    fa_monitor_init(&run->commit_worker.monitor);
-    fa_monitor_init(&run->fold_worker.monitor);
+    fa_worker_init(&run->commit_worker.worker);
+    fa_worker_init(&run->fold_worker.worker);
     fa_monitor_init(&run->evaluation_worker.monitor);
-    STAILQ_INIT(&run->commit_worker.submitted);
-    STAILQ_INIT(&run->fold_worker.stored);
-    STAILQ_INIT(&run->fold_worker.commands);
+    run->commit_worker.submitted = FA_QUEUE_OF(fa_staged_update, &run->commit_worker.worker);
+    run->fold_worker.stored = FA_QUEUE_OF(fa_staged_update, &run->fold_worker.worker);
+    run->fold_worker.commands = FA_QUEUE_OF(fa_admin_command, &run->fold_worker.worker);
     STAILQ_INIT(&run->evaluation_worker.reports);
-    STAILQ_INIT(&run->replica.commands);
-    STAILQ_INIT(&run->replica.reports);
     if (!fa_recover(run, err)) {
         fa_run_free(run);
         return NULL;
@@ -89,11 +88,8 @@ bool fa_run_start(fa_run *run, fa_error *err)
     fa_public_options_describe(&run->settings, &run->config);
     return check_options(run, err) && fa_run_check_room_to_start(run, err) && fa_run_resume(run, err) &&
            fa_timers_start(run, err) && fa_cohort_worker_start(run, err) &&
-           fa_thread_start(&run->fold_worker.thread, "fedagg-fold", fa_fold_worker_main, run, err) &&
-           (run->host->cluster_worker ||
-            (fa_thread_start(&run->evaluation_worker.thread, "fedagg-evaluate", fa_evaluation_worker_main,
-                             run, err) &&
-             fa_thread_start(&run->commit_worker.thread, "fedagg-commit", fa_commit_worker_main, run, err)));
+           fa_thread_start(&run->fold_worker.worker.thread, "fedagg-fold", fa_fold_worker_main, run, err) &&
+           (!run->topology->start || run->topology->start(run, err));
 }
 
 void fa_run_free(fa_run *run)
@@ -102,8 +98,8 @@ void fa_run_free(fa_run *run)
         return;
     }
     fa_timers_stop(run);
-    fa_commit_worker_stop(&run->commit_worker);
-    fa_fold_worker_stop(&run->fold_worker);
+    fa_worker_stop(&run->commit_worker.worker);
+    fa_worker_stop(&run->fold_worker.worker);
     fa_evaluation_worker_stop(&run->evaluation_worker);
     fa_cohort_worker_stop(&run->cohort_worker);
     fa_resumable_close(&run->resumable_uploads);
@@ -112,6 +108,9 @@ void fa_run_free(fa_run *run)
     }
     fa_publication_clear(&run->publication);
     fa_following_free(run->following);
+    if (run->topology->unload) {
+        run->topology->unload(run);
+    }
     fa_controller_clear(&run->controller);
     fa_combiner_close(&run->combiner);
     fa_history_close(&run->history);

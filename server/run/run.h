@@ -102,7 +102,10 @@ bool fa_run_is_crowded(const fa_run *run);
 
 typedef struct {
     bool held, finished, evaluating;
+    bool due;     /* the round's rules say that it should close */
+    bool closing; /* it has been told to close, whatever its rules say */
     uint64_t version, open_round, rounds, accepted, clients_per_round;
+    uint64_t pending; /* updates that have been submitted, and not yet settled */
 } fa_run_summary;
 
 fa_run_summary fa_run_summarize(fa_run *run);

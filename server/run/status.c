@@ -112,6 +112,9 @@ fa_run_summary fa_run_summarize(fa_run *run)
                                .finished = round->state == FA_ROUND_FINISHED,
                                .evaluating = evaluations->open_count > 0 &&
                                              evaluations->open[evaluations->open_count - 1].deadline > 0,
+                               .due = fa_round_is_due(round, fa_now()),
+                               .closing = round->ending != FA_ENDING_BY_RULES,
+                               .pending = round->pending,
                                .version = round->version,
                                .open_round = fa_round_next_open(round),
                                .rounds = round->rules.rounds,

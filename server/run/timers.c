@@ -24,9 +24,9 @@ void fa_timers_recover(fa_run *run)
     run->timers.saved = fa_clocks_load(&run->host->state);
     if (saved->round == run->round.version + 1) {
         run->admission.earlier = saved->cohort;
-        /* A round that has lost its updates waits for a first one again. A replica has yet to count the
-         * others'. */
-        bool has_begun = run->round.tally.accepted > 0 || run->host->cluster_worker;
+        /* A round that has lost its updates waits for a first one again. A shared round has yet to count
+         * the updates that are stored elsewhere. */
+        bool has_begun = run->round.tally.accepted > 0 || run->round.rules.is_shared;
         run->round.elapsed = has_begun ? fa_max(run->round.elapsed, saved->elapsed) : 0;
     }
     for (size_t i = 0; i < FA_COUNT(saved->evaluations); i++) {

@@ -39,7 +39,7 @@ static uint64_t pick(chance *dice, const uint64_t choices[4])
 
 /* Small models go into the journal, or into files when memory is short. The rare large one always has files.
  */
-static void choose_run(world *self, const char *fold_worker)
+static void choose_run(world *self, const char *folder)
 {
     chance *dice = self->dice;
     referee *rules = &self->referee;
@@ -49,7 +49,7 @@ static void choose_run(world *self, const char *fold_worker)
     rules->min_clients = chance_between(dice, 1, rules->clients_per_round);
     rules->max_staleness = chance_one_in(dice, 3) ? chance_between(dice, 1, 3) : 0;
     self->mixes_durability = chance_one_in(dice, 4);
-    self->config = (fa_run_options){.state_dir = fold_worker,
+    self->config = (fa_run_options){.state_dir = folder,
                                     .aggregate.aggregator = "fedavg",
                                     .aggregate.optimizer.name = "none",
                                     .aggregate.accumulate = FA_F64,
@@ -96,7 +96,7 @@ static void choose_start(world *self)
 static void commit(world *self)
 {
     uint64_t faults = self->machine->faults;
-    self->totals->commits += !STAILQ_EMPTY(&self->target.run->commit_worker.submitted);
+    self->totals->commits += self->target.run->commit_worker.submitted.length > 0;
     fa_commit_worker_step(self->target.run);
     bool in_doubt = self->machine->dead || self->machine->faults > faults + 1;
     for (uint64_t position = 0; position <= 2 * CLIENTS; position++) {
@@ -146,7 +146,7 @@ static void stop(world *self)
             push_drop(&self->pushes[i]);
         }
         commit(self);
-        run->fold_worker.stopping = true;
+        run->fold_worker.worker.stopping = true;
         while (fold(self)) {
         }
         fa_run_free(run);
@@ -277,13 +277,13 @@ static void recover(world *self)
     verify(self);
 }
 
-void world_run(uint64_t seed, const char *fold_worker, world_totals *totals)
+void world_run(uint64_t seed, const char *folder, world_totals *totals)
 {
     machine *system = the_machine();
     *system = (machine){.dice = {seed}, .now = 1000 * FA_SECOND};
-    system->disk = platter_create(fold_worker, &system->dice);
+    system->disk = platter_create(folder, &system->dice);
     world self = {.machine = system, .dice = &system->dice, .totals = totals};
-    choose_run(&self, fold_worker);
+    choose_run(&self, folder);
     for (size_t steps = 0; steps < STORMY_STEPS && self.referee.newest < ROUNDS; steps++) {
         step(&self);
     }

@@ -10,4 +10,4 @@ typedef struct {
 } world_totals;
 
 /* Adds to the totals. The folder is empty before and after. */
-void world_run(uint64_t seed, const char *fold_worker, world_totals *totals);
+void world_run(uint64_t seed, const char *folder, world_totals *totals);

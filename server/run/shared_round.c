@@ -1,0 +1,123 @@
+/* A round for a topology that decides elsewhere which updates count, and then tells the run of them. */
+#include "server/run/activity.h"
+#include "server/run/internal.h"
+
+static const fa_receipt_stub *find_receipt(const fa_run *run, const fa_update_meta *meta)
+{
+    return fa_participant_receipt(fa_participants_find(&run->round.roster, meta->client), meta->round);
+}
+
+bool fa_run_has_update(fa_run *run, const fa_update_meta *meta)
+{
+    pthread_mutex_lock(&run->lock);
+    const fa_receipt_stub *stub = find_receipt(run, meta);
+    bool has = stub && fa_receipt_stub_has_header(stub, meta) && fa_digest_equal(stub->digest, meta->digest);
+    pthread_mutex_unlock(&run->lock);
+    return has;
+}
+
+bool fa_run_can_take_updates(fa_run *run, const fa_update_queue *group, uint64_t *spare)
+{
+    const fa_round *round = &run->round;
+    pthread_mutex_lock(&run->lock);
+    bool can = round->state == FA_ROUND_OPEN && !round->paused;
+    uint64_t total = round->tally.accepted;
+    const fa_staged_update *update;
+    STAILQ_FOREACH(update, group, link)
+    {
+        can = can && !find_receipt(run, &update->meta) && !fa_admission_is_blocked(run, update->meta.client);
+        total++;
+    }
+    can = can && total <= round->rules.clients_per_round;
+    *spare = round->rules.clients_per_round - total;
+    pthread_mutex_unlock(&run->lock);
+    return can;
+}
+
+bool fa_run_retract_updates(fa_run *run, fa_update_queue *group)
+{
+    return fa_journal_retract(&run->journal, group);
+}
+
+void fa_run_abandon_updates(fa_run *run, fa_update_queue *group)
+{
+    fa_journal_abandon(&run->journal, group);
+}
+
+bool fa_run_count_update(fa_run *run, const fa_ledger_entry *entry, fa_error *err)
+{
+    fa_round *round = &run->round;
+    uint64_t elapsed = round->ticking ? 0 : entry->elapsed; /* a running clock has counted that time itself */
+    if (!fa_round_recall(round, &entry->meta, round->tally.accepted + 1, elapsed, err)) {
+        return false;
+    }
+    fa_activity_note_meta(run->host->activity, &entry->meta);
+    return true;
+}
+
+bool fa_run_count_updates(fa_run *run, bool afresh, bool (*feed)(void *context, fa_error *err), void *context,
+                          fa_error *err)
+{
+    pthread_mutex_lock(&run->lock);
+    if (afresh) {
+        fa_round_reopen(&run->round);
+    }
+    uint64_t accepted = run->round.tally.accepted;
+    bool ok = feed(context, err);
+    bool has_grown = run->round.tally.accepted > accepted;
+    pthread_mutex_unlock(&run->lock);
+    if (has_grown) {
+        fa_coordinator_send(run, FA_EVENT_TICK);
+    }
+    if (afresh) {
+        fa_host_announce(run->host);
+    }
+    return ok;
+}
+
+void fa_run_close_round(fa_run *run, bool discards)
+{
+    fa_coordinator_send(run, discards ? FA_EVENT_DISCARD : FA_EVENT_CLOSE);
+}
+
+const fa_aggregate *fa_run_sums(const fa_run *run, uint64_t *clipped)
+{
+    *clipped = run->combiner.clipped;
+    return &run->combiner.aggregate;
+}
+
+bool fa_run_set_controls(fa_run *run, const fa_run_options *options, const fa_controls *controls,
+                         fa_error *err)
+{
+    fa_run_options *configured = &run->controller.configured;
+    const fa_run_options before = *configured;
+    if (options) {
+        configured->rounds = options->rounds;
+        configured->aggregate.clients_per_round = options->aggregate.clients_per_round;
+        configured->aggregate.min_clients = options->aggregate.min_clients;
+        configured->round_timeout = options->round_timeout;
+        configured->settings = options->settings;
+    }
+    if (!fa_controller_adopt(run, controls, err)) {
+        *configured = before;
+        return false;
+    }
+    fa_round *round = &run->round;
+    uint64_t rounds = run->config.rounds;
+    pthread_mutex_lock(&run->lock);
+    round->rules.rounds = rounds;
+    run->evaluations.rules.quorum = run->config.aggregate.clients_per_round;
+    fa_admission_revise(run);
+    if (round->ending == FA_ENDING_BY_RULES) {
+        round->state = rounds > 0 && round->version >= rounds ? FA_ROUND_FINISHED : FA_ROUND_OPEN;
+    }
+    fa_admission_turn_out_blocked(run);
+    fa_coordinator_update_evaluations(run);
+    bool was_paused = round->paused;
+    pthread_mutex_unlock(&run->lock);
+    if (was_paused != (bool)controls->paused) {
+        fa_coordinator_send(run, was_paused ? FA_EVENT_RESUME : FA_EVENT_PAUSE);
+    }
+    fa_host_announce(run->host);
+    return true;
+}

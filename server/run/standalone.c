@@ -1,0 +1,38 @@
+/* The standalone topology. The commit worker stores updates, the evaluation worker stores reports, and the
+ * fold worker carries out admins' commands and publishes each round. */
+#include "server/relay/following.h"
+#include "server/run/internal.h"
+
+static bool start(fa_run *run, fa_error *err)
+{
+    return fa_thread_start(&run->evaluation_worker.thread, "fedagg-evaluate", fa_evaluation_worker_main, run,
+                           err) &&
+           fa_worker_start(&run->commit_worker.worker, "fedagg-commit", fa_commit_worker_step, run, err);
+}
+
+static void commit_update(fa_run *run, fa_staged_update *update)
+{
+    fa_queue_push(&run->commit_worker.submitted, update);
+}
+
+static void commit_command(fa_run *run, fa_admin_command *command)
+{
+    fa_queue_push(&run->fold_worker.commands, command);
+}
+
+static bool take_round(fa_run *run, fa_error *err)
+{
+    if (!fa_external_result_is_in(run) || (run->following && !fa_following_has_version(run))) {
+        return true;
+    }
+    bool published = fa_publish(run, err);
+    fa_external_result_settle(run, published ? NULL : err);
+    fa_rollback_settle(run, published ? NULL : err);
+    return published;
+}
+
+const fa_topology fa_standalone = {.start = start,
+                                   .commit_update = commit_update,
+                                   .commit_command = commit_command,
+                                   .commit_report = fa_evaluation_worker_submit,
+                                   .take_round = take_round};

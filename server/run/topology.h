@@ -1,0 +1,48 @@
+/* A topology decides where a run's decisions become durable: on this disk (standalone), in etcd (a cluster),
+ * or partly at a parent (a relay). The run calls this table, and never asks which topology it has.
+ *
+ * The daemon sets the host's `topology` and `topology_context` before a run is loaded, and both outlive the
+ * run. run/operations.h has what a topology may do to its run in return. */
+#pragma once
+
+#include "server/run/command.h"
+
+typedef struct fa_topology {
+    /* ---- The run's life, on the thread that loads or frees it. Each of these may be NULL. */
+
+    /* Called before the open round is read back, and may change its rules. It must write nothing. It may
+     * replace `context` with one for this run alone. */
+    bool (*load)(fa_run *run, fa_round_rules *rules, void **context, fa_error *err);
+    /* Starts the threads that commit, once the fold worker is running. */
+    bool (*start)(fa_run *run, fa_error *err);
+    /* Called once the threads have stopped, even if loading failed before it reached `load`. */
+    void (*unload)(fa_run *run);
+
+    /* ---- Readiness, on any thread. If these are NULL, the run is always ready and current. */
+
+    /* Whether the run may answer clients and admit their updates. The run's lock is held. */
+    bool (*admit)(fa_run *run, fa_error *why_not);
+    /* See fa_run_is_current and fa_run_make_current. */
+    bool (*is_current)(const fa_run *run, uint64_t since);
+    void (*make_current)(fa_run *run);
+
+    /* ---- Committing, on an event loop and without the run's lock. These only queue the work. */
+
+    /* The round has reserved a place for the update. Store it, and then call fa_run_settle_updates. */
+    void (*commit_update)(fa_run *run, fa_staged_update *update);
+    /* These two end by answering the item's job. */
+    void (*commit_command)(fa_run *run, fa_admin_command *command);
+    void (*commit_report)(fa_run *run, fa_report *report);
+
+    /* ---- The end of a round, on the fold worker */
+
+    /* The round has closed, and all its updates have been folded. Publish the next version, or arrange for
+     * that to happen later. After a failure, the fold worker calls this again in a second. */
+    bool (*take_round)(fa_run *run, fa_error *err);
+} fa_topology;
+
+/* Commits to the local disk, and publishes each round itself. Other topologies may copy or call its slots. */
+extern const fa_topology fa_standalone;
+
+/* The host's `topology_context`, or what `load` has replaced it with. */
+void *fa_run_topology_context(const fa_run *run);
