@@ -1,7 +1,6 @@
 /* The log outlives any one run, so its checksums have no salt. */
 #include "server/store/audit_log.h"
 
-#include <inttypes.h>
 #include <stdio.h>
 
 #include "core/checked.h"
@@ -31,42 +30,26 @@ void fa_audit_log_close(fa_audit_log *log)
 
 /* ---- Writing */
 
-static bool note_order(void *context, const uint8_t *data, size_t size, fa_error *err)
+static bool note_order(void *context, void **message, fa_error *err)
 {
+    (void)err;
     fa_audit_log *log = context;
-    Fedagg__Store__Action *action = fa_record_unpack(&fedagg__store__action__descriptor, data, size, err);
-    if (!action) {
-        return false;
-    }
+    const Fedagg__Store__Action *action = *message;
     log->orders = fa_max(log->orders, action->order);
-    fedagg__store__action__free_unpacked(action, NULL);
     return true;
 }
 
 static bool open_file(fa_audit_log *log, fa_error *err)
 {
     fa_path path = log_path(log);
-    fa_records_reading reading = {.visit = note_order, .context = log};
+    fa_records_reading reading = {
+        .type = &fedagg__store__action__descriptor, .visit_message = note_order, .context = log};
     if ((fa_records_read(&path, &reading, err) || err->code == FA_NOT_FOUND) &&
         fa_records_resume(&log->file, &path, 0, reading.size, err) &&
         fa_fs_sync_directory(log->directory, err)) {
         return true;
     }
     fa_records_close(&log->file);
-    return false;
-}
-
-static bool append(fa_audit_log *log, const Fedagg__Store__Action *record, fa_error *err)
-{
-    if (log->file.fd < 0 && !open_file(log, err)) {
-        return false;
-    }
-    uint64_t size = log->file.size;
-    if (fa_records_append_message(&log->file, &record->base, err) && fa_records_commit(&log->file, err)) {
-        log->orders = fa_max(log->orders, record->order);
-        return true;
-    }
-    fa_records_rewind(&log->file, size);
     return false;
 }
 
@@ -90,7 +73,9 @@ bool fa_audit_append(fa_audit_log *log, const Fedagg__Store__Action *record, fa_
 {
     pthread_mutex_lock(&log->lock);
     fa_reserve_borrow(log->reserve);
-    bool ok = append(log, record, err);
+    bool ok =
+        (log->file.fd >= 0 || open_file(log, err)) && fa_records_add(&log->file, &record->base, true, err);
+    log->orders = fa_max(log->orders, ok ? record->order : 0);
     fa_reserve_return(log->reserve);
     pthread_mutex_unlock(&log->lock);
     if (!ok) {
@@ -120,26 +105,23 @@ bool fa_audit_count_orders(fa_audit_log *log, uint64_t *count, fa_error *err)
 
 /* ---- Reading */
 
-static bool add_to_page(void *context, const uint8_t *data, size_t size, fa_error *err)
+static bool add_to_page(void *context, void **message, fa_error *err)
 {
     fa_audit_page *page = context;
-    Fedagg__Store__Action *action = fa_record_unpack(&fedagg__store__action__descriptor, data, size, err);
-    if (!action) {
-        return false;
-    }
-    page->actions[page->count++] = action;
-    if (action->format > AUDIT_FORMAT) {
-        return fa_fail(err, FA_UNSUPPORTED, "it is in format %" PRIu32 ", from a newer fedagg",
-                       action->format);
-    }
-    return action->entry || fa_fail(err, FA_CORRUPT, "it is corrupt: a record has no entry");
+    const Fedagg__Store__Action *action = page->actions[page->count++] = *message;
+    *message = NULL;
+    return fa_check_format(action->format, AUDIT_FORMAT, err) &&
+           (action->entry || fa_fail(err, FA_CORRUPT, "it is corrupt: a record has no entry"));
 }
 
 bool fa_audit_log_read(fa_audit_log *log, uint64_t offset, fa_audit_page *page, fa_error *err)
 {
     fa_path path = log_path(log);
-    fa_records_reading reading = {
-        .offset = offset, .most = FA_AUDIT_PAGE, .visit = add_to_page, .context = page};
+    fa_records_reading reading = {.offset = offset,
+                                  .most = FA_AUDIT_PAGE,
+                                  .type = &fedagg__store__action__descriptor,
+                                  .visit_message = add_to_page,
+                                  .context = page};
     pthread_mutex_lock(&log->lock);
     bool ok = fa_records_read(&path, &reading, err) || err->code == FA_NOT_FOUND;
     pthread_mutex_unlock(&log->lock);

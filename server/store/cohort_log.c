@@ -31,11 +31,12 @@ typedef struct {
     void *context;
 } loading;
 
-static bool load_decision(const loading *self, const Fedagg__Store__Decision *decision, fa_error *err)
+static bool load_decision(void *context, void **message, fa_error *err)
 {
-    if (decision->format > FA_STATE_FORMAT) {
-        return fa_fail(err, FA_UNSUPPORTED, "it is in format %" PRIu32 ", from a newer fedagg",
-                       decision->format);
+    const loading *self = context;
+    const Fedagg__Store__Decision *decision = *message;
+    if (!fa_check_format(decision->format, FA_STATE_FORMAT, err)) {
+        return false;
     }
     if (decision->round > self->round) {
         return fa_fail(err, FA_CORRUPT, "it records round %" PRIu64 ", but %s is missing", decision->round,
@@ -45,21 +46,14 @@ static bool load_decision(const loading *self, const Fedagg__Store__Decision *de
     return decision->round < self->round || self->visit(self->context, decision, err);
 }
 
-static bool load_record(void *context, const uint8_t *data, size_t size, fa_error *err)
-{
-    Fedagg__Store__Decision *decision =
-        fa_record_unpack(&fedagg__store__decision__descriptor, data, size, err);
-    bool ok = decision && load_decision(context, decision, err);
-    fedagg__store__decision__free_unpacked(decision, NULL);
-    return ok;
-}
-
 bool fa_cohort_log_load(fa_cohort_log *log, uint64_t round, fa_decision_visitor *visit, void *context,
                         fa_error *err)
 {
     fa_path path = log_path(log->state);
-    fa_records_reading reading = {
-        .salt = log->state->salt, .visit = load_record, .context = &(loading){log, round, visit, context}};
+    fa_records_reading reading = {.salt = log->state->salt,
+                                  .type = &fedagg__store__decision__descriptor,
+                                  .visit_message = load_decision,
+                                  .context = &(loading){log, round, visit, context}};
     if (!fa_records_read(&path, &reading, err)) {
         return err->code == FA_NOT_FOUND;
     }
@@ -84,12 +78,7 @@ bool fa_cohort_log_append(fa_cohort_log *log, Fedagg__Store__Decision *decision,
         log->round = decision->round;
     }
     decision->format = FA_STATE_FORMAT;
-    uint64_t size = log->file.size;
-    if (!fa_records_append_message(&log->file, &decision->base, err)) {
-        fa_records_rewind(&log->file, size);
-        return false;
-    }
-    return true;
+    return fa_records_add(&log->file, &decision->base, false, err);
 }
 
 bool fa_cohort_log_store(fa_cohort_log *log, Fedagg__Store__Decision *decision, fa_error *err)

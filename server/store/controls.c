@@ -1,6 +1,5 @@
 #include "server/store/controls.h"
 
-#include <inttypes.h>
 #include <string.h>
 
 #include "server/store/records.h"
@@ -27,9 +26,8 @@ fa_controls *fa_controls_load(const fa_state *state, fa_error *err)
         const fa_controls none = FEDAGG__STORE__CONTROLS__INIT;
         return err->code == FA_NOT_FOUND ? fa_record_copy(&none.base, err) : NULL;
     }
-    if (controls->format > CONTROLS_FORMAT) {
-        fa_fail(err, FA_UNSUPPORTED, "%s: it is in format %" PRIu32 ", from a newer fedagg", path.text,
-                controls->format);
+    if (!fa_check_format(controls->format, CONTROLS_FORMAT, err)) {
+        fa_fail_within(err, "%s", path.text);
         fa_controls_free(controls);
         return NULL;
     }

@@ -29,11 +29,6 @@ static bool survey(void *context, const char *name, fa_error *err)
     return true;
 }
 
-static bool remove_durably(const fa_path *directory, fa_path path, fa_error *err)
-{
-    return fa_fs_remove(path.text, err) && fa_fs_sync_directory(directory->text, err);
-}
-
 static bool remove_numbered(void *directory, const char *name, fa_error *err)
 {
     return !isdigit((unsigned char)*name) ||
@@ -45,9 +40,9 @@ static bool empty_journal(const fa_state *state, const contents *found, fa_error
     fa_path journal = state->journal;
     bool ok = fa_high_water_mark_remove(state, err);
     for (uint64_t segment = found->segment_end; ok && segment > found->first_segment; segment--) {
-        ok = remove_durably(&journal, fa_segment_path(state, found->round, segment - 1), err);
+        ok = fa_remove_durably(&journal, fa_segment_path(state, found->round, segment - 1), err);
     }
-    return ok && remove_durably(&journal, fa_checkpoint_path(state, found->round), err) &&
+    return ok && fa_remove_durably(&journal, fa_checkpoint_path(state, found->round), err) &&
            fa_fs_list(journal.text, remove_numbered, journal.text, err) &&
            fa_fs_sync_directory(journal.text, err);
 }
@@ -63,5 +58,5 @@ bool fa_erase_open_round(const fa_state *state, fa_error *err)
     fa_path ledger = fa_ledger_path(state, found.round);
     return fa_fs_list(state->journal.text, survey, &found, err) &&
            (!found.has_files || empty_journal(state, &found, err)) &&
-           (access(ledger.text, F_OK) != 0 || remove_durably(&state->rounds, ledger, err));
+           (access(ledger.text, F_OK) != 0 || fa_remove_durably(&state->rounds, ledger, err));
 }

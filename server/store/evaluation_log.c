@@ -83,22 +83,19 @@ static bool is_kept(const loading *self, uint64_t version)
     return access(fa_model_path(self->log->state, version).text, F_OK) == 0;
 }
 
-static bool replay_event(void *context, const uint8_t *data, size_t size, fa_error *err)
+static bool replay_event(void *context, void **message, fa_error *err)
 {
     const loading *self = context;
-    Fedagg__Store__Event *event = fa_record_unpack(&fedagg__store__event__descriptor, data, size, err);
-    if (event && event->event_case == FEDAGG__STORE__EVENT__EVENT_CONCLUSION && event->conclusion->summary) {
+    Fedagg__Store__Event *event = *message;
+    if (event->event_case == FEDAGG__STORE__EVENT__EVENT_CONCLUSION && event->conclusion->summary) {
         fa_conclusion concluded;
         fa_conclusion_read(event->conclusion, &self->evaluations->rules.goal, &concluded);
         /* Under another --keep-best than before, the best of all may have been pruned. */
         fa_evaluations_adopt(self->evaluations, &concluded, is_kept(self, concluded.version), self->now);
         remember(self->log, event);
-        return true;
+        *message = NULL;
     }
-    bool ok = event && (event->event_case != FEDAGG__STORE__EVENT__EVENT_REPORT ||
-                        replay_report(self, event->report, err));
-    fedagg__store__event__free_unpacked(event, NULL);
-    return ok;
+    return event->event_case != FEDAGG__STORE__EVENT__EVENT_REPORT || replay_report(self, event->report, err);
 }
 
 /* The log is silent on evaluations that had no report yet, but their versions were kept for them. */
@@ -116,7 +113,10 @@ bool fa_evaluation_log_load(fa_evaluation_log *log, fa_evaluations *evaluations,
 {
     fa_path path = fa_evaluations_path(log->state);
     loading self = {log, evaluations, now};
-    fa_records_reading reading = {.salt = log->state->salt, .visit = replay_event, .context = &self};
+    fa_records_reading reading = {.salt = log->state->salt,
+                                  .type = &fedagg__store__event__descriptor,
+                                  .visit_message = replay_event,
+                                  .context = &self};
     if (!fa_records_read(&path, &reading, err)) {
         return err->code == FA_NOT_FOUND;
     }
@@ -138,12 +138,7 @@ bool fa_evaluation_log_resume(fa_evaluation_log *log, fa_error *err)
 
 bool fa_evaluation_log_append(fa_evaluation_log *log, const Fedagg__Store__Event *event, fa_error *err)
 {
-    uint64_t size = log->file.size;
-    if (!fa_records_append_message(&log->file, &event->base, err)) {
-        fa_records_rewind(&log->file, size);
-        return false;
-    }
-    return true;
+    return fa_records_add(&log->file, &event->base, false, err);
 }
 
 void fa_evaluation_log_conclude(fa_evaluation_log *log, Fedagg__Store__Event *event)

@@ -6,7 +6,7 @@
 typedef struct {
     uint64_t round, updates;
     fa_digest check;
-} testimony;
+} stored_mark;
 
 static fa_path high_water_mark_path(const fa_state *state)
 {
@@ -26,50 +26,50 @@ int fa_high_water_mark_open(const fa_state *state, fa_error *err)
 
 void fa_high_water_mark_note(int high_water_mark, const fa_state *state, uint64_t round, uint64_t updates)
 {
-    testimony said = {round, updates, check_of(state, round, updates)};
+    stored_mark mark = {round, updates, check_of(state, round, updates)};
     fa_error ignored;
-    fa_fs_write(high_water_mark, &said, sizeof said, 0, &ignored);
+    fa_fs_write(high_water_mark, &mark, sizeof mark, 0, &ignored);
 }
 
 bool fa_high_water_mark_remove(const fa_state *state, fa_error *err)
 {
-    return fa_fs_remove(high_water_mark_path(state).text, err) && fa_fs_sync_directory(state->root.text, err);
+    return fa_remove_durably(&state->root, high_water_mark_path(state), err);
 }
 
 /* Leaves it empty if the file is missing or torn. */
-static bool read_testimony(const fa_state *state, testimony *said, fa_error *err)
+static bool read_mark(const fa_state *state, stored_mark *mark, fa_error *err)
 {
     fa_path path = high_water_mark_path(state);
     int fd = fa_fs_open(path.text, O_RDONLY, err);
     bool whole =
-        fd >= 0 && (fa_fs_read(fd, said, sizeof *said, 0, err) || fa_fail_within(err, "%s", path.text));
+        fd >= 0 && (fa_fs_read(fd, mark, sizeof *mark, 0, err) || fa_fail_within(err, "%s", path.text));
     fa_fs_close(fd);
-    if (!whole || !fa_digest_equal(said->check, check_of(state, said->round, said->updates))) {
-        *said = (testimony){0};
+    if (!whole || !fa_digest_equal(mark->check, check_of(state, mark->round, mark->updates))) {
+        *mark = (stored_mark){0};
     }
     return whole || err->code == FA_NOT_FOUND || err->code == FA_CORRUPT;
 }
 
 uint64_t fa_high_water_mark_count(const fa_state *state, uint64_t round)
 {
-    testimony said;
+    stored_mark mark;
     fa_error ignored;
-    return read_testimony(state, &said, &ignored) && said.round == round ? said.updates : 0;
+    return read_mark(state, &mark, &ignored) && mark.round == round ? mark.updates : 0;
 }
 
 bool fa_high_water_mark_check(const fa_state *state, uint64_t round, uint64_t updates, fa_error *err)
 {
-    testimony said;
-    if (!read_testimony(state, &said, err)) {
+    stored_mark mark;
+    if (!read_mark(state, &mark, err)) {
         return false;
     }
-    if (said.round > round) {
+    if (mark.round > round) {
         return fa_fail(err, FA_CORRUPT, "%s is missing, though round %" PRIu64 " has had updates",
-                       fa_model_path(state, said.round - 1).text, said.round);
+                       fa_model_path(state, mark.round - 1).text, mark.round);
     }
-    return said.round < round || said.updates <= updates ||
+    return mark.round < round || mark.updates <= updates ||
            fa_fail(err, FA_CORRUPT,
                    "%s is corrupt: it holds %" PRIu64 " of the %" PRIu64 " updates that round %" PRIu64
                    " acknowledged, so a file there is missing or cut short",
-                   state->journal.text, updates, said.updates, round);
+                   state->journal.text, updates, mark.updates, round);
 }

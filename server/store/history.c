@@ -62,9 +62,14 @@ typedef struct {
 
 /* A round is recorded just before its version appears, so a crash can leave one record too many; or several,
  * at a relay that was catching up. */
-static bool load_round(loading *self, Fedagg__Store__Event **event, fa_error *err)
+static bool load_round(void *context, void **message, fa_error *err)
 {
-    const Fedagg__Store__Round *round = (*event)->round;
+    loading *self = context;
+    Fedagg__Store__Event *event = *message;
+    if (event->event_case != FEDAGG__STORE__EVENT__EVENT_ROUND) {
+        return true;
+    }
+    const Fedagg__Store__Round *round = event->round;
     if (!round->summary || round->changed.len * 8 < self->tensors) {
         return fa_fail(err, FA_CORRUPT, "it is corrupt: a round's record does not fit the model");
     }
@@ -81,27 +86,20 @@ static bool load_round(loading *self, Fedagg__Store__Event **event, fa_error *er
                 self->newest->notes[i].changed_in = number;
             }
         }
-        fa_history_remember(self->history, *event);
-        *event = NULL;
+        fa_history_remember(self->history, event);
+        *message = NULL;
     }
     return true;
-}
-
-static bool load_event(void *context, const uint8_t *data, size_t size, fa_error *err)
-{
-    Fedagg__Store__Event *event = fa_record_unpack(&fedagg__store__event__descriptor, data, size, err);
-    bool ok =
-        event && (event->event_case != FEDAGG__STORE__EVENT__EVENT_ROUND || load_round(context, &event, err));
-    fedagg__store__event__free_unpacked(event, NULL);
-    return ok;
 }
 
 bool fa_history_load(fa_history_log *history, fa_version *newest, size_t tensors, fa_error *err)
 {
     fa_path path = fa_history_path(history->state);
-    loading self = {
-        history, newest, tensors, {.salt = history->state->salt, .visit = load_event}, UINT64_MAX};
-    self.reading.context = &self;
+    loading self = {history, newest, tensors, .unpublished_at = UINT64_MAX};
+    self.reading = (fa_records_reading){.salt = history->state->salt,
+                                        .type = &fedagg__store__event__descriptor,
+                                        .visit_message = load_round,
+                                        .context = &self};
     uint64_t first = history->state->first_version;
     for (size_t i = 0; i < tensors; i++) {
         newest->notes[i].changed_in = first;
@@ -124,13 +122,7 @@ bool fa_history_resume(fa_history_log *history, fa_error *err)
 
 bool fa_history_append(fa_history_log *history, const Fedagg__Store__Event *event, fa_error *err)
 {
-    uint64_t size = history->file.size;
-    if (fa_records_append_message(&history->file, &event->base, err) &&
-        fa_records_commit(&history->file, err)) {
-        return true;
-    }
-    fa_records_rewind(&history->file, size);
-    return false;
+    return fa_records_add(&history->file, &event->base, true, err);
 }
 
 Fedagg__Store__Event *fa_history_describe(const fa_round *round, const fa_left_out *left_out,

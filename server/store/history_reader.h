@@ -25,7 +25,7 @@ typedef struct {
     size_t page_rows;
 } fa_history_reader;
 
-bool fa_history_reader_has_more(const fa_history_reader *history_reader);
+bool fa_history_reader_has_more(const fa_history_reader *reader);
 /* Fills the page, which may come out empty before the end. Waits on the disk. */
-bool fa_history_reader_read(fa_history_reader *history_reader, fa_error *err);
-void fa_history_reader_clear_page(fa_history_reader *history_reader);
+bool fa_history_reader_read(fa_history_reader *reader, fa_error *err);
+void fa_history_reader_clear_page(fa_history_reader *reader);

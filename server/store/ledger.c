@@ -55,22 +55,23 @@ typedef struct {
     void *context;
 } ledger_reading;
 
-static bool visit_entry(void *context, const uint8_t *data, size_t size, fa_error *err)
+static bool visit_entry(void *context, void **message, fa_error *err)
 {
     const ledger_reading *reading = context;
-    Fedagg__Store__Entry *stored = fa_record_unpack(&fedagg__store__entry__descriptor, data, size, err);
     fa_ledger_entry entry;
-    bool ok = stored && fa_entry_read(stored, reading->round, &entry, err) &&
-              reading->visit(reading->context, &entry, err);
-    fedagg__store__entry__free_unpacked(stored, NULL);
-    return ok;
+    return fa_entry_read(*message, reading->round, &entry, err) &&
+           reading->visit(reading->context, &entry, err);
 }
 
 bool fa_ledger_read(const fa_path *path, uint64_t salt, uint64_t round, uint64_t size,
                     fa_entry_visitor *visit, void *context, fa_error *err)
 {
     ledger_reading inner = {round, visit, context};
-    fa_records_reading reading = {
-        .salt = salt, .size = size, .exact = true, .visit = visit_entry, .context = &inner};
+    fa_records_reading reading = {.salt = salt,
+                                  .size = size,
+                                  .exact = true,
+                                  .type = &fedagg__store__entry__descriptor,
+                                  .visit_message = visit_entry,
+                                  .context = &inner};
     return size == 0 || fa_records_read(path, &reading, err);
 }

@@ -138,6 +138,25 @@ bool fa_records_append_message(fa_records *records, const ProtobufCMessage *mess
     return ok;
 }
 
+bool fa_records_append_array(fa_records *records, const char *data, uint64_t size, fa_error *err)
+{
+    bool ok = true;
+    for (uint64_t at = 0; ok && at < size; at += FA_RAW_RECORD_BYTES) {
+        ok = fa_records_append(records, data + at, fa_min(size - at, FA_RAW_RECORD_BYTES), err);
+    }
+    return ok;
+}
+
+bool fa_records_add(fa_records *records, const ProtobufCMessage *message, bool commits, fa_error *err)
+{
+    uint64_t size = records->size;
+    if (fa_records_append_message(records, message, err) && (!commits || fa_records_commit(records, err))) {
+        return true;
+    }
+    fa_records_rewind(records, size);
+    return false;
+}
+
 /* Linux marks pages clean when it fails to write them, so a second sync would succeed and write nothing. */
 static bool dirty_again(fa_records *records, fa_error *err)
 {
@@ -169,7 +188,7 @@ bool fa_records_commit(fa_records *records, fa_error *err)
     if (!fa_records_sync(records, err)) {
         return false;
     }
-    fa_error ignored; /* the seal stays in the buffer, and goes out with the next record */
+    fa_error ignored; /* the empty record stays in the buffer, and goes out with the next record */
     if (fa_records_append(records, "", 0, &ignored)) {
         fa_records_flush(records, &ignored);
     }
@@ -254,6 +273,24 @@ static bool check_tail_is_torn(reader *self, uint64_t tail, fa_error *err)
     return true;
 }
 
+static bool visit(const fa_records_reading *reading, bool is_first, const uint8_t *data, size_t size,
+                  fa_error *err)
+{
+    if (!reading->visit_message || (reading->visit_bytes && !is_first)) {
+        return !reading->visit_bytes || reading->visit_bytes(reading->context, data, size, err);
+    }
+    errno = 0;
+    void *message = protobuf_c_message_unpack(reading->type, NULL, size, data);
+    if (!message) {
+        return errno == ENOMEM
+                   ? fa_fail_memory(err)
+                   : fa_fail(err, FA_CORRUPT, "a record cannot be read as %s", reading->type->name);
+    }
+    bool ok = reading->visit_message(reading->context, &message, err);
+    protobuf_c_message_free_unpacked(message, NULL);
+    return ok;
+}
+
 /* Stops at the first record that is not intact, or when it has had enough. */
 static bool visit_intact(reader *self, fa_records_reading *reading, bool *had_enough, fa_error *err)
 {
@@ -273,7 +310,7 @@ static bool visit_intact(reader *self, fa_records_reading *reading, bool *had_en
         }
         visited += head.size > 0;
         reading->synced = fa_max(reading->synced, head.synced);
-        if (head.size > 0 && reading->visit && !reading->visit(reading->context, body, head.size, err)) {
+        if (head.size > 0 && !visit(reading, visited == 1, body, head.size, err)) {
             return false;
         }
     }
@@ -309,19 +346,6 @@ bool fa_records_read(const fa_path *path, fa_records_reading *reading, fa_error 
     return ok;
 }
 
-void *fa_record_unpack(const ProtobufCMessageDescriptor *type, const uint8_t *data, size_t size,
-                       fa_error *err)
-{
-    errno = 0;
-    ProtobufCMessage *message = protobuf_c_message_unpack(type, NULL, size, data);
-    if (!message && errno == ENOMEM) {
-        fa_fail_memory(err);
-    } else if (!message) {
-        fa_fail(err, FA_CORRUPT, "a record cannot be read as %s", type->name);
-    }
-    return message;
-}
-
 void *fa_record_copy(const ProtobufCMessage *message, fa_error *err)
 {
     uint8_t *packed = malloc(protobuf_c_message_get_packed_size(message) + 1);
@@ -334,4 +358,10 @@ void *fa_record_copy(const ProtobufCMessage *message, fa_error *err)
         fa_fail_memory(err);
     }
     return copy;
+}
+
+bool fa_check_format(int64_t format, int newest, fa_error *err)
+{
+    return format <= newest ||
+           fa_fail(err, FA_UNSUPPORTED, "it is in format %" PRId64 ", from a newer fedagg", format);
 }

@@ -1,4 +1,5 @@
-/* A file of checksummed records, which is only appended to.
+/* A file of checksummed records, which is only appended to. One thread at a time may use an fa_records, and
+ * any thread may read a file.
  *
  * Each record says how much of the file had been synced when it was written. So a reader that meets a bad
  * record can tell a torn tail, which nobody was promised, from damage to something that was on disk. */
@@ -7,6 +8,10 @@
 #include <protobuf-c/protobuf-c.h>
 
 #include "core/fs.h"
+
+enum {
+    FA_RAW_RECORD_BYTES = 4 << 20
+};
 
 typedef struct {
     int fd; /* -1 when closed */
@@ -31,6 +36,11 @@ void fa_records_close(fa_records *records); /* drops what is buffered */
 /* After one of these fails, rewind to the end of a record, or close. */
 bool fa_records_append(fa_records *records, const void *data, size_t size, fa_error *err);
 bool fa_records_append_message(fa_records *records, const ProtobufCMessage *message, fa_error *err);
+/* Appends an array of any size, cut into records of at most FA_RAW_RECORD_BYTES. */
+bool fa_records_append_array(fa_records *records, const char *data, uint64_t size, fa_error *err);
+
+/* Appends a message, and commits it if `commits`. After a failure it takes the message back. */
+bool fa_records_add(fa_records *records, const ProtobufCMessage *message, bool commits, fa_error *err);
 
 bool fa_records_flush(fa_records *records, fa_error *err);
 bool fa_records_sync(fa_records *records, fa_error *err);
@@ -52,19 +62,31 @@ typedef struct {
                         from */
     uint64_t synced; /* gets the most that any record read says had been synced */
     size_t most;     /* if not 0, stop after that many records */
-    bool (*visit)(void *context, const uint8_t *data, size_t size, fa_error *err); /* or NULL */
+
+    /* Records are unpacked as `type`, and freed after the visit unless it sets `*message` to NULL to keep
+     * one. `visit_bytes` gets them as they are. If both visitors are given, only the first record is a
+     * message. */
+    const ProtobufCMessageDescriptor *type;
+    bool (*visit_message)(void *context, void **message, fa_error *err);
+    bool (*visit_bytes)(void *context, const uint8_t *data, size_t size, fa_error *err);
     void *context;
 } fa_records_reading;
 
 /* Visits each record but the empty ones. Errors name the file. */
 bool fa_records_read(const fa_path *path, fa_records_reading *reading, fa_error *err);
 
-/* A file of one record, which is replaced atomically. Loading fails with FA_NOT_FOUND if there is none. */
+/* Replaces a file atomically with a message and the records that `append_rest`, unless it is NULL, adds. */
+bool fa_records_replace(const fa_path *path, uint64_t salt, const ProtobufCMessage *first,
+                        bool (*append_rest)(fa_records *records, const void *context, fa_error *err),
+                        const void *context, fa_error *err);
+
+/* These are for a file of one record. Loading fails with FA_NOT_FOUND if there is no file. */
 bool fa_record_save(const fa_path *path, uint64_t salt, const ProtobufCMessage *message, fa_error *err);
 void *fa_record_load(const fa_path *path, uint64_t salt, const ProtobufCMessageDescriptor *type,
                      fa_error *err);
 
-/* For visitors. Free the result with protobuf_c_message_free_unpacked. */
-void *fa_record_unpack(const ProtobufCMessageDescriptor *type, const uint8_t *data, size_t size,
-                       fa_error *err);
+/* Free the copy with protobuf_c_message_free_unpacked. */
 void *fa_record_copy(const ProtobufCMessage *message, fa_error *err);
+
+/* Fails with FA_UNSUPPORTED if a file or a record is in a later format than `newest`. */
+bool fa_check_format(int64_t format, int newest, fa_error *err);

@@ -7,6 +7,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "core/checked.h"
+
 enum {
     LONGEST_ROOT = PATH_MAX - 128
 };
@@ -260,17 +262,15 @@ bool fa_state_import_run(fa_state *state, const char *text, fa_error *err)
     return ok;
 }
 
-static bool remove_durably(const fa_path *directory, const fa_path *path, fa_error *err)
+bool fa_remove_durably(const fa_path *directory, fa_path path, fa_error *err)
 {
-    return fa_fs_remove(path->text, err) && fa_fs_sync_directory(directory->text, err);
+    return fa_fs_remove(path.text, err) && fa_fs_sync_directory(directory->text, err);
 }
 
 bool fa_state_forget_run(fa_state *state, fa_error *err)
 {
-    fa_path model = fa_model_path(state, 0);
-    fa_path manifest = manifest_path(state);
-    state->has_run =
-        !remove_durably(&state->models, &model, err) || !remove_durably(&state->root, &manifest, err);
+    state->has_run = !fa_remove_durably(&state->models, fa_model_path(state, 0), err) ||
+                     !fa_remove_durably(&state->root, manifest_path(state), err);
     return !state->has_run;
 }
 
@@ -300,13 +300,13 @@ void fa_sweep(const fa_path *directory, bool (*is_waste)(const void *context, co
 bool fa_is_temp_file(const void *unused, const char *name)
 {
     (void)unused;
+    static const char *const prefixes[] = {"run.json.",     "options.json.",       "run.controls.",
+                                           "run.standing.", "latest.safetensors.", "best.safetensors.",
+                                           FA_ACCOUNT_FILE};
+    bool ours = isdigit((unsigned char)*name);
+    for (size_t i = 0; i < FA_COUNT(prefixes); i++) {
+        ours |= strncmp(name, prefixes[i], strlen(prefixes[i])) == 0;
+    }
     const char *suffix = strrchr(name, '.');
-    bool ours = isdigit((unsigned char)*name) || strncmp(name, "run.json.", strlen("run.json.")) == 0 ||
-                strncmp(name, "options.json.", strlen("options.json.")) == 0 ||
-                strncmp(name, "run.controls.", strlen("run.controls.")) == 0 ||
-                strncmp(name, "run.standing.", strlen("run.standing.")) == 0 ||
-                strncmp(name, "latest.safetensors.", strlen("latest.safetensors.")) == 0 ||
-                strncmp(name, "best.safetensors.", strlen("best.safetensors.")) == 0 ||
-                strncmp(name, FA_ACCOUNT_FILE, strlen(FA_ACCOUNT_FILE)) == 0;
     return ours && suffix && strcmp(suffix, FA_TEMP_FILE_SUFFIX) == 0;
 }

@@ -58,6 +58,8 @@ fa_path fa_checkpoint_path(const fa_state *state, uint64_t round);
 const char *fa_parse_file_number(const char *name, uint64_t *number);
 bool fa_parse_segment_name(const char *name, uint64_t *round, uint64_t *segment);
 
+/* Removes a file, which need not exist, and syncs the directory that held it. */
+bool fa_remove_durably(const fa_path *directory, fa_path path, fa_error *err);
 /* Removes the files of a directory that `is_waste` picks. What cannot be removed is left for next time. */
 void fa_sweep(const fa_path *directory, bool (*is_waste)(const void *context, const char *name),
               const void *context);

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "core/digest.h"
+#include "server/store/records.h"
 
 enum {
     OPTIONS_FORMAT = 1
@@ -32,8 +33,7 @@ static bool digest(const json_t *options, fa_digest_text *hex, fa_error *err)
 static json_t *parse(const json_t *document, fa_error *err)
 {
     json_int_t format = json_integer_value(json_object_get(document, "format"));
-    if (format > OPTIONS_FORMAT) {
-        fa_fail(err, FA_UNSUPPORTED, "it is in format %lld, from a newer fedagg", format);
+    if (!fa_check_format(format, OPTIONS_FORMAT, err)) {
         return NULL;
     }
     json_t *options = json_object_get(document, "options");

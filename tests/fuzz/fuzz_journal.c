@@ -58,7 +58,8 @@ static void test_damage(fuzz_site *site, fuzz_input input)
     fa_fs_close(fd);
 
     bool last_survives = damage.size > 0 && offset + damage.size <= last;
-    fa_records_reading reading = {.salt = site->state.salt, .visit = expect_next_blob, .context = &input};
+    fa_records_reading reading = {
+        .salt = site->state.salt, .visit_bytes = expect_next_blob, .context = &input};
     if (fa_records_read(&path, &reading, &err)) {
         fuzz_require(!last_survives || reading.size > last, "damage to what was synced is no torn tail");
     } else {

@@ -100,16 +100,13 @@ static bool infer_overridden(const fa_controls *controls, const fa_config *confi
 
 /* ---- An early stop */
 
-static bool note_stop(void *last_round, const uint8_t *data, size_t size, fa_error *err)
+static bool note_stop(void *last_round, void **message, fa_error *err)
 {
-    Fedagg__Store__Event *event = fa_record_unpack(&fedagg__store__event__descriptor, data, size, err);
-    if (!event) {
-        return false;
-    }
+    (void)err;
+    const Fedagg__Store__Event *event = *message;
     if (event->event_case == FEDAGG__STORE__EVENT__EVENT_CONCLUSION && event->conclusion->last_round > 0) {
         *(uint64_t *)last_round = event->conclusion->last_round;
     }
-    fedagg__store__event__free_unpacked(event, NULL);
     return true;
 }
 
@@ -122,7 +119,10 @@ static bool infer_early_stop(const fa_state *state, const fa_controls *controls,
     }
     uint64_t last_round = 0;
     fa_path path = fa_evaluations_path(state);
-    fa_records_reading reading = {.salt = state->salt, .visit = note_stop, .context = &last_round};
+    fa_records_reading reading = {.salt = state->salt,
+                                  .type = &fedagg__store__event__descriptor,
+                                  .visit_message = note_stop,
+                                  .context = &last_round};
     if (!fa_records_read(&path, &reading, err)) {
         return err->code == FA_NOT_FOUND;
     }

@@ -3,22 +3,29 @@
 
 #include <string.h>
 
-#include "core/checked.h"
-
 enum {
-    RECORD_BYTES = 4 << 20,
     RECORD_EXTRA = 192, /* its frame, and what is noted of a tensor beside its sum */
     MARGIN = 64 << 10,
 };
 
 uint64_t fa_checkpoint_bytes(const fa_schema *schema)
 {
-    uint64_t records = schema->count + schema->sum_bytes / RECORD_BYTES;
+    uint64_t records = schema->count + schema->sum_bytes / FA_RAW_RECORD_BYTES;
     return schema->sum_bytes + records * RECORD_EXTRA + MARGIN;
 }
 
-static bool write_records(fa_records *records, const fa_aggregate *aggregate, const fa_mark *mark,
-                          fa_error *err)
+static bool append_sections(fa_records *records, const void *aggregate, fa_error *err)
+{
+    bool ok = true;
+    for (size_t i = 0; ok && i < fa_aggregate_section_count(aggregate); i++) {
+        fa_section section = fa_aggregate_section(aggregate, i);
+        ok = fa_records_append_array(records, section.data, section.size, err);
+    }
+    return ok;
+}
+
+bool fa_checkpoint_save(const fa_state *state, const fa_aggregate *aggregate, const fa_mark *mark,
+                        fa_error *err)
 {
     Fedagg__Store__Checkpoint head = FEDAGG__STORE__CHECKPOINT__INIT;
     head.round = mark->round;
@@ -26,28 +33,8 @@ static bool write_records(fa_records *records, const fa_aggregate *aggregate, co
     head.ledger_bytes = mark->ledger_bytes;
     head.segment = mark->segment;
     head.clipped = mark->clipped;
-    bool ok = fa_records_append_message(records, &head.base, err);
-    for (size_t i = 0; ok && i < fa_aggregate_section_count(aggregate); i++) {
-        fa_section section = fa_aggregate_section(aggregate, i);
-        for (uint64_t at = 0; ok && at < section.size; at += RECORD_BYTES) {
-            ok = fa_records_append(records, section.data + at, fa_min(section.size - at, RECORD_BYTES), err);
-        }
-    }
-    return ok && fa_records_flush(records, err);
-}
-
-bool fa_checkpoint_save(const fa_state *state, const fa_aggregate *aggregate, const fa_mark *mark,
-                        fa_error *err)
-{
-    fa_temp_file draft;
-    if (!fa_temp_file_begin(&draft, fa_checkpoint_path(state, mark->round).text, err)) {
-        return false;
-    }
-    fa_records records;
-    bool ok = fa_records_open(&records, &draft.draft_path, state->salt, 0, err) &&
-              write_records(&records, aggregate, mark, err);
-    fa_records_close(&records);
-    return fa_temp_file_end(&draft, ok, err);
+    fa_path path = fa_checkpoint_path(state, mark->round);
+    return fa_records_replace(&path, state->salt, &head.base, append_sections, aggregate, err);
 }
 
 typedef struct {
@@ -72,25 +59,21 @@ static bool seek_unfilled(loading *self)
     return self->rest.size > 0;
 }
 
-static bool load_head(loading *self, const uint8_t *data, size_t size, fa_error *err)
+static bool load_head(void *context, void **message, fa_error *err)
 {
-    Fedagg__Store__Checkpoint *head =
-        fa_record_unpack(&fedagg__store__checkpoint__descriptor, data, size, err);
-    self->has_head = head && (head->round == self->mark->round || fail_misfit(err));
+    loading *self = context;
+    const Fedagg__Store__Checkpoint *head = *message;
+    self->has_head = head->round == self->mark->round || fail_misfit(err);
     if (self->has_head) {
         *self->mark =
             (fa_mark){head->round, head->position, head->ledger_bytes, head->segment, head->clipped};
     }
-    fedagg__store__checkpoint__free_unpacked(head, NULL);
     return self->has_head;
 }
 
 static bool load_record(void *context, const uint8_t *data, size_t size, fa_error *err)
 {
     loading *self = context;
-    if (!self->has_head) {
-        return load_head(self, data, size, err);
-    }
     if (!seek_unfilled(self) || size > self->rest.size) {
         return fail_misfit(err);
     }
@@ -104,7 +87,11 @@ bool fa_checkpoint_load(const fa_state *state, fa_aggregate *aggregate, fa_mark 
     *mark = (fa_mark){.round = mark->round};
     fa_path path = fa_checkpoint_path(state, mark->round);
     loading self = {.aggregate = aggregate, .mark = mark};
-    fa_records_reading reading = {.salt = state->salt, .visit = load_record, .context = &self};
+    fa_records_reading reading = {.salt = state->salt,
+                                  .type = &fedagg__store__checkpoint__descriptor,
+                                  .visit_message = load_head,
+                                  .visit_bytes = load_record,
+                                  .context = &self};
     if (!fa_records_read(&path, &reading, err)) {
         return err->code == FA_NOT_FOUND;
     }

@@ -16,19 +16,16 @@ typedef struct {
     void *context;
 } replay;
 
-static bool visit_update(void *context, const uint8_t *data, size_t size, fa_error *err)
+static bool visit_update(void *context, void **message, fa_error *err)
 {
     replay *self = context;
-    Fedagg__Store__Update *stored = fa_record_unpack(&fedagg__store__update__descriptor, data, size, err);
+    const Fedagg__Store__Update *stored = *message;
     fa_ledger_entry entry;
-    bool ok = stored && fa_entry_read(stored->entry, self->at.round, &entry, err);
-    if (ok && entry.position != ++self->at.position) {
-        ok = fa_fail(err, FA_CORRUPT, "the journal is corrupt: update %" PRIu64 " of the round is missing",
-                     self->at.position);
-    }
-    ok = ok && self->visit(self->context, stored, &entry, err);
-    fedagg__store__update__free_unpacked(stored, NULL);
-    return ok;
+    return fa_entry_read(stored->entry, self->at.round, &entry, err) &&
+           (entry.position == ++self->at.position ||
+            fa_fail(err, FA_CORRUPT, "the journal is corrupt: update %" PRIu64 " of the round is missing",
+                    self->at.position)) &&
+           self->visit(self->context, stored, &entry, err);
 }
 
 /* Finds one past the number of the round's last segment. */
@@ -52,7 +49,10 @@ static bool replay_segments(const fa_state *state, replay *self, fa_error *err)
     }
     for (uint64_t segment = self->at.segment; segment < end.segment; segment++) {
         fa_path path = fa_segment_path(state, self->at.round, segment);
-        fa_records_reading reading = {.salt = state->salt, .visit = visit_update, .context = self};
+        fa_records_reading reading = {.salt = state->salt,
+                                      .type = &fedagg__store__update__descriptor,
+                                      .visit_message = visit_update,
+                                      .context = self};
         if (!fa_records_read(&path, &reading, err)) {
             return false;
         }
@@ -177,21 +177,26 @@ typedef struct {
     uint64_t updates, cut_at;
 } trimming;
 
-static bool find_cut(void *context, const uint8_t *data, size_t size, fa_error *err)
+static bool find_cut(void *context, void **message, fa_error *err)
 {
+    (void)err;
     trimming *self = context;
-    Fedagg__Store__Update *stored = fa_record_unpack(&fedagg__store__update__descriptor, data, size, err);
-    if (stored && stored->entry && stored->entry->position > self->updates) {
+    const Fedagg__Store__Update *stored = *message;
+    if (stored->entry && stored->entry->position > self->updates) {
         self->cut_at = fa_min(self->cut_at, self->reading.offset);
     }
-    fedagg__store__update__free_unpacked(stored, NULL);
-    return stored != NULL;
+    return true;
 }
 
 /* What is to go is never more than the last group, and so lies in the last segment. */
 static bool trim_segment(const fa_state *state, const fa_path *path, uint64_t updates, fa_error *err)
 {
-    trimming self = {{.salt = state->salt, .visit = find_cut, .context = &self}, updates, UINT64_MAX};
+    trimming self = {{.salt = state->salt,
+                      .type = &fedagg__store__update__descriptor,
+                      .visit_message = find_cut,
+                      .context = &self},
+                     updates,
+                     UINT64_MAX};
     if (!fa_records_read(path, &self.reading, err)) {
         return false;
     }

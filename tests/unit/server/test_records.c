@@ -57,7 +57,7 @@ static bool note(void *context, const uint8_t *data, size_t size, fa_error *err)
 
 static bool read_with(fixture *self, fa_records_reading *reading)
 {
-    reading->visit = note;
+    reading->visit_bytes = note;
     reading->context = self;
     *self->seen = '\0';
     return fa_records_read(&self->path, reading, &self->err);
