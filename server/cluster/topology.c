@@ -7,7 +7,7 @@
 static bool load(fa_run *run, fa_round_rules *rules, void **context, fa_error *err)
 {
     (void)run, (void)context, (void)err;
-    rules->is_shared = true;
+    rules->closes_when_told = true;
     return true;
 }
 

@@ -38,8 +38,8 @@ void fa_following_deliver(fa_run *run, fa_arrival *arrival)
     run->following->arrival = arrival;
     if (run->following->is_folded) {
         fa_fold_worker_close_round(&run->fold_worker);
-    } else if (run->round.state == FA_ROUND_OPEN) {
-        run->round.ending = FA_ENDING_DISCARDED;
+    } else {
+        fa_coordinator_step(run, (fa_event){FA_EVENT_SET_ENDING, .ending = FA_ENDING_DISCARDED}, NULL);
     }
     pthread_mutex_unlock(&run->lock);
     fa_coordinator_tick(-1, 0, run);
@@ -173,22 +173,19 @@ static void report(const fa_run *run, const fa_arrival *arrival, const Fedagg__V
     }
 }
 
-void fa_following_advance(fa_run *run, const Fedagg__Store__Event *record)
+bool fa_following_advance(fa_run *run, const Fedagg__Store__Event *record)
 {
     fa_following *following = run->following;
     fa_arrival *arrival = following->arrival;
-    fa_round *round = &run->round;
     report(run, arrival, (arrival->earlier_count > 0 ? arrival->earlier[0] : record)->round->summary);
     for (size_t i = 0; i < arrival->earlier_count; i++) {
         fa_history_remember(&run->history, arrival->earlier[i]);
     }
     arrival->earlier_count = 0;
-    if (is_dropped(arrival->outcome)) {
-        fa_participants_uncount(&round->roster, round->version + 1);
-    }
-    round->version = arrival->number - 1;
+    bool drops_updates = is_dropped(arrival->outcome);
     fa_arrival_free(arrival);
     following->arrival = NULL;
     following->is_folded = false;
     fa_relay_wake(run->host->relay);
+    return drops_updates;
 }

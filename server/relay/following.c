@@ -19,6 +19,13 @@ static bool is_over(const fa_standing *standing, uint64_t version)
     return (standing->finished || standing->rounds > 0) && version >= standing->rounds;
 }
 
+static void set_length(fa_run *run, const fa_standing *standing)
+{
+    bool over = is_over(standing, run->round.version);
+    fa_coordinator_step(run, (fa_event){FA_EVENT_SET_LENGTH, .rounds = standing->rounds, .is_over = over},
+                        NULL);
+}
+
 static bool read_terms(const fa_standing *standing, fa_release *terms, fa_error *err)
 {
     *terms = (fa_release){.is_standing = true};
@@ -53,16 +60,14 @@ bool fa_following_load(fa_run *run, fa_error *err)
     if (!standing || !read_terms(standing, &following->terms, err)) {
         return false;
     }
-    run->round.rules.rounds = standing->rounds;
-    run->round.state = is_over(standing, run->round.version) ? FA_ROUND_FINISHED : FA_ROUND_OPEN;
+    set_length(run, standing);
     return true;
 }
 
 void fa_following_recover(fa_run *run)
 {
-    fa_round *round = &run->round;
-    if (run->following->standing->sealed_round == round->version + 1 && round->state == FA_ROUND_OPEN) {
-        round->ending = FA_ENDING_EARLY;
+    if (run->following->standing->sealed_round == run->round.version + 1) {
+        fa_coordinator_step(run, (fa_event){FA_EVENT_SET_ENDING, .ending = FA_ENDING_EARLY}, NULL);
     }
 }
 
@@ -107,12 +112,12 @@ bool fa_following_allows(const Fedagg__V1__ControlRequest *request, fa_error *er
 /* With the lock. Returns whether that could be done. */
 static bool put_in_force(fa_run *run)
 {
-    fa_round *round = &run->round;
+    const fa_round *round = &run->round;
     const fa_standing *standing = run->following->standing;
     if (is_over(standing, round->version) != (round->state == FA_ROUND_FINISHED)) {
         return false;
     }
-    round->rules.rounds = standing->rounds;
+    set_length(run, standing);
     if (fa_admission_awaits_release(run) && !fa_following_lacks_task(run)) {
         fa_admission_open(run, &(fa_release){0}, NULL); /* only names can make it fail */
     }

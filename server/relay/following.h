@@ -51,8 +51,9 @@ bool fa_following_allows(const Fedagg__V1__ControlRequest *request, fa_error *er
 bool fa_following_has_version(fa_run *run);
 /* Takes the place of combining the round's updates, and of describing it. After a failure, call it again. */
 bool fa_following_prepare(fa_run *run, fa_error *err);
-/* With the lock, just before the round machine hears that the version with this record is published. */
-void fa_following_advance(fa_run *run, const Fedagg__Store__Event *record);
+/* With the lock, just before the round machine hears that the version with this record is published. Returns
+ * whether the version was made without the round's updates. */
+bool fa_following_advance(fa_run *run, const Fedagg__Store__Event *record);
 
 /* ---- For the upstream worker */
 

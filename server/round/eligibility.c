@@ -98,14 +98,15 @@ fa_verdict fa_round_judge(const fa_round *round, const fa_event *event, fa_actio
                 number - 1, meta->base_version);
         return FA_REFUSE;
     }
-    const fa_participant *member = fa_participants_find(&round->roster, meta->client);
+    const fa_participant *member = fa_participants_find(&round->participants, meta->client);
     const fa_receipt_stub *stub = fa_participant_receipt(member, number);
     if (stub) {
         actions->position = stub->position;
         actions->staleness = stub->staleness;
         return judge_counted(round, event, stub, err);
     }
-    if (round->rules.is_shared && round->state == FA_ROUND_PUBLISHING && number == round->version + 1) {
+    if (round->rules.closes_when_told && round->state == FA_ROUND_PUBLISHING &&
+        number == round->version + 1) {
         return FA_HOLD; /* the round may yet open again */
     }
     if (!fa_round_takes(round, number)) {

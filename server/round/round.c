@@ -21,7 +21,7 @@ static void begin(fa_round *round, uint64_t version)
     if (round->ending == FA_ENDING_DISCARDED) {
         round->rules.oldest_base = version;
     } else if (round->tally.accepted < round->rules.clients_per_round) {
-        fa_participants_miss_awaited(&round->roster);
+        fa_participants_miss_awaited(&round->participants);
     }
     round->ending = FA_ENDING_BY_RULES;
     round->version = version;
@@ -29,16 +29,16 @@ static void begin(fa_round *round, uint64_t version)
     fa_tally_reset(&round->tally);
     round->ticking = round->reported_overdue = false;
     round->elapsed = round->total_staleness = round->most_staleness = 0;
-    fa_participants_begin_round(&round->roster, version + 1, fa_round_oldest_taken(round, version + 1),
+    fa_participants_begin_round(&round->participants, version + 1, fa_round_oldest_taken(round, version + 1),
                                 fa_max(round->rules.clients_per_round, SPARE_ABSENT));
 }
 
-/* Makes room for this client's update beside those that hold places, so that counting it cannot fail. */
+/* Makes room for this client's update beside the pending ones, so that counting it cannot fail. */
 static fa_participant *reserve(fa_round *round, const char *client, fa_error *err)
 {
     bool has_room = round->rules.guards.rule == FA_METRIC_MEAN ||
                     fa_tally_reserve(&round->tally, round->pending + 1, err);
-    return has_room ? fa_participants_reserve(&round->roster, client, err) : NULL;
+    return has_room ? fa_participants_reserve(&round->participants, client, err) : NULL;
 }
 
 static void tally(fa_round *round, const fa_update_meta *meta)
@@ -51,40 +51,19 @@ static void tally(fa_round *round, const fa_update_meta *meta)
 void fa_round_init(fa_round *round, const fa_round_rules *rules, uint64_t version)
 {
     *round = (fa_round){.rules = *rules, .tally.guards = rules->guards};
-    fa_participants_init(&round->roster);
+    fa_participants_init(&round->participants);
     begin(round, version);
 }
 
 void fa_round_clear(fa_round *round)
 {
-    fa_participants_clear(&round->roster);
+    fa_participants_clear(&round->participants);
     fa_tally_clear(&round->tally);
 }
 
-bool fa_round_recall(fa_round *round, const fa_update_meta *meta, uint64_t position, uint64_t elapsed,
-                     fa_error *err)
+const fa_receipt_stub *fa_round_receipt(const fa_round *round, const char *client, uint64_t number)
 {
-    fa_participant *member = reserve(round, meta->client, err);
-    if (!member) {
-        return false;
-    }
-    fa_participants_count(&round->roster, member, meta, position);
-    uint64_t counted_in = meta->round + meta->staleness;
-    fa_participants_set_awaited(&round->roster, member, counted_in == round->version);
-    if (counted_in > round->version) {
-        tally(round, meta);
-        round->elapsed = fa_max(round->elapsed, elapsed);
-    }
-    return true;
-}
-
-void fa_round_reopen(fa_round *round)
-{
-    fa_participants_await_counted(&round->roster, round->version + 1);
-    fa_participants_uncount(&round->roster, round->version + 1);
-    round->state = is_last(round, round->version) ? FA_ROUND_FINISHED : FA_ROUND_OPEN;
-    round->ending = FA_ENDING_BY_RULES;
-    fa_tally_reset(&round->tally);
+    return fa_participant_receipt(fa_participants_find(&round->participants, client), number);
 }
 
 uint64_t fa_round_next_open(const fa_round *round)
@@ -93,7 +72,7 @@ uint64_t fa_round_next_open(const fa_round *round)
     return round->state == FA_ROUND_FINISHED || is_last(round, last_closed) ? 0 : last_closed + 1;
 }
 
-/* An update that was recalled may be beyond the limit, if that has been lowered since. */
+/* An update that was restored may be beyond the limit, if that has been lowered since. */
 uint64_t fa_round_oldest_base(const fa_round *round)
 {
     return fa_min(fa_round_oldest_taken(round, round->version + 1) - 1,
@@ -141,7 +120,7 @@ static void close_round(fa_round *round, uint64_t now, fa_actions *actions)
     round->state = FA_ROUND_PUBLISHING;
     actions->close = actions->moved = true;
     if (round->ending == FA_ENDING_DISCARDED) {
-        fa_participants_uncount(&round->roster, round->version + 1);
+        fa_participants_uncount(&round->participants, round->version + 1);
     }
 }
 
@@ -159,7 +138,7 @@ static void review(fa_round *round, uint64_t now, fa_actions *actions)
         round->ticking = true;
         round->elapsed_at = now;
     }
-    if (round->pending == 0 && !round->rules.is_shared && fa_round_is_due(round, now)) {
+    if (round->pending == 0 && !round->rules.closes_when_told && fa_round_is_due(round, now)) {
         close_round(round, now, actions);
     } else if (!is_overdue(round, now)) {
         actions->alarm = round->rules.timeout - fa_round_elapsed(round, now);
@@ -180,13 +159,18 @@ static void stop(fa_round *round, fa_actions *actions)
     }
 }
 
+static void set_length(fa_round *round, const fa_event *event, fa_actions *actions)
+{
+    round->rules.rounds = event->rounds;
+    if (round->state != FA_ROUND_PUBLISHING && round->ending == FA_ENDING_BY_RULES) {
+        fa_round_state before = round->state;
+        round->state = event->is_over || is_last(round, round->version) ? FA_ROUND_FINISHED : FA_ROUND_OPEN;
+        actions->moved = round->state != before;
+    }
+}
+
 static void apply_command(fa_round *round, const fa_event *event, fa_actions *actions)
 {
-    if (event->kind == FA_EVENT_PAUSE) {
-        round->paused = true;
-        stop_clock(round, event->now);
-        return;
-    }
     if (event->kind == FA_EVENT_RESUME) {
         round->paused = false;
     } else if (event->kind == FA_EVENT_CLOSE) {
@@ -194,10 +178,29 @@ static void apply_command(fa_round *round, const fa_event *event, fa_actions *ac
     } else {
         assert(round->state != FA_ROUND_PUBLISHING);
         round->state = FA_ROUND_OPEN;
-        round->ending = event->kind == FA_EVENT_DISCARD ? FA_ENDING_DISCARDED : round->ending;
+        round->ending = FA_ENDING_DISCARDED;
     }
     actions->moved = true;
     review(round, event->now, actions);
+}
+
+static void advance(fa_round *round, const fa_event *event, fa_actions *actions)
+{
+    assert(round->state == FA_ROUND_PUBLISHING && event->version > round->version);
+    if (event->drops_updates) {
+        fa_participants_uncount(&round->participants, round->version + 1);
+    }
+    begin(round, event->version);
+    actions->moved = true;
+}
+
+static void reopen(fa_round *round)
+{
+    fa_participants_await_counted(&round->participants, round->version + 1);
+    fa_participants_uncount(&round->participants, round->version + 1);
+    round->state = is_last(round, round->version) ? FA_ROUND_FINISHED : FA_ROUND_OPEN;
+    round->ending = FA_ENDING_BY_RULES;
+    fa_tally_reset(&round->tally);
 }
 
 /* ---- Updates */
@@ -205,12 +208,12 @@ static void apply_command(fa_round *round, const fa_event *event, fa_actions *ac
 bool fa_round_has_place(const fa_round *round, uint64_t now)
 {
     uint64_t taken = round->tally.accepted + round->pending;
-    bool has_room = round->rules.is_shared ? taken < round->rules.clients_per_round
-                                           : round->pending == 0 || !is_enough(round, taken, now);
+    bool has_room = round->rules.closes_when_told ? taken < round->rules.clients_per_round
+                                                  : round->pending == 0 || !is_enough(round, taken, now);
     return round->state == FA_ROUND_OPEN && !round->paused && round->ending == FA_ENDING_BY_RULES && has_room;
 }
 
-static fa_verdict offer(fa_round *round, const fa_event *event, fa_actions *actions, fa_error *err)
+static fa_verdict submit(fa_round *round, const fa_event *event, fa_actions *actions, fa_error *err)
 {
     fa_verdict verdict = fa_round_judge(round, event, actions, err);
     if (verdict != FA_PROCEED) {
@@ -228,8 +231,8 @@ static fa_verdict offer(fa_round *round, const fa_event *event, fa_actions *acti
 
 static void settle(fa_round *round, const fa_event *event, fa_actions *actions)
 {
-    fa_participant *member = fa_participants_find(&round->roster, event->meta->client);
-    bool is_cut_short = round->rules.is_shared && round->state == FA_ROUND_FINISHED; /* by new rules */
+    fa_participant *member = fa_participants_find(&round->participants, event->meta->client);
+    bool is_cut_short = round->rules.closes_when_told && round->state == FA_ROUND_FINISHED; /* by new rules */
     assert(member && member->pending &&
            (round->state == FA_ROUND_OPEN || (is_cut_short && event->kind == FA_EVENT_LOST)));
     member->pending = false;
@@ -237,14 +240,63 @@ static void settle(fa_round *round, const fa_event *event, fa_actions *actions)
     if (event->kind == FA_EVENT_STORED) {
         tally(round, event->meta);
         actions->position = round->tally.accepted;
-        fa_participants_count(&round->roster, member, event->meta, actions->position);
-        fa_participants_set_awaited(&round->roster, member, false);
+        fa_participants_count(&round->participants, member, event->meta, actions->position);
+        fa_participants_set_awaited(&round->participants, member, false);
     }
     actions->settled = true;
     review(round, event->now, actions);
 }
 
+static fa_verdict restore_update(fa_round *round, const fa_event *event, fa_error *err)
+{
+    const fa_update_meta *meta = event->meta;
+    fa_participant *member = reserve(round, meta->client, err);
+    if (!member) {
+        return FA_REFUSE;
+    }
+    fa_participants_count(&round->participants, member, meta, event->position);
+    uint64_t counted_in = meta->round + meta->staleness;
+    fa_participants_set_awaited(&round->participants, member, counted_in == round->version);
+    if (counted_in > round->version) {
+        tally(round, meta);
+        /* A clock that runs has counted that time itself. */
+        round->elapsed = fa_max(round->elapsed, round->ticking ? 0 : event->elapsed);
+    }
+    return FA_PROCEED;
+}
+
+/* A round that has lost its updates waits for a first one again. One that can be reopened may have updates
+ * that are yet to be restored. */
+static void restore_clock(fa_round *round, uint64_t elapsed)
+{
+    if (round->tally.accepted > 0 || round->rules.closes_when_told) {
+        round->elapsed = fa_max(round->elapsed, elapsed);
+    }
+}
+
 /* ---- Waiting clients */
+
+static fa_verdict await(fa_round *round, const char *client, bool is_regular, fa_error *err)
+{
+    fa_participant *member = fa_participants_enrol(&round->participants, client, err);
+    if (!member) {
+        return FA_REFUSE;
+    }
+    member->is_regular |= is_regular;
+    fa_participants_set_awaited(&round->participants, member, true);
+    return FA_PROCEED;
+}
+
+static void excuse(fa_participants *participants, const char *client)
+{
+    fa_participant *member = client ? fa_participants_find(participants, client) : NULL;
+    if (member) {
+        fa_participants_set_awaited(participants, member, false);
+    }
+    while (!client && !TAILQ_EMPTY(&participants->awaited)) {
+        fa_participants_set_awaited(participants, TAILQ_FIRST(&participants->awaited), false);
+    }
+}
 
 /* A client can send only its last update again, so it gets no further task while that one could be lost. */
 static bool is_busy(const fa_round *round, const fa_participant *member)
@@ -260,7 +312,7 @@ static fa_verdict answer(fa_round *round, const fa_question *question, fa_action
         return FA_FINISH;
     }
     uint64_t number = actions->round = round->version + 1;
-    fa_participant *member = fa_participants_find(&round->roster, question->client);
+    fa_participant *member = fa_participants_find(&round->participants, question->client);
     actions->counted = fa_participant_receipt(member, number) != NULL;
     bool lost = fa_round_takes(round, question->pushed_round) &&
                 !fa_participant_receipt(member, question->pushed_round);
@@ -268,12 +320,10 @@ static fa_verdict answer(fa_round *round, const fa_question *question, fa_action
         (!lost && number <= question->after_round)) {
         return FA_HOLD;
     }
-    if (member || round->roster.awaited_count < round->rules.clients_per_round + SPARE_AWAITED) {
-        member = fa_participants_enrol(&round->roster, question->client, err);
-        if (!member) {
-            return FA_REFUSE;
-        }
-        fa_participants_set_awaited(&round->roster, member, true);
+    bool has_room =
+        member || round->participants.awaited_count < round->rules.clients_per_round + SPARE_AWAITED;
+    if (has_room && await(round, question->client, false, err) == FA_REFUSE) {
+        return FA_REFUSE;
     }
     actions->round = lost ? question->pushed_round : number;
     return lost ? FA_RESEND : FA_TRAIN;
@@ -287,7 +337,7 @@ fa_actions fa_round_step(fa_round *round, const fa_event *event, fa_error *err)
         actions.verdict = fa_round_judge(round, event, &actions, err);
         break;
     case FA_EVENT_SUBMIT:
-        actions.verdict = offer(round, event, &actions, err);
+        actions.verdict = submit(round, event, &actions, err);
         break;
     case FA_EVENT_STORED:
     case FA_EVENT_LOST:
@@ -302,17 +352,44 @@ fa_actions fa_round_step(fa_round *round, const fa_event *event, fa_error *err)
     case FA_EVENT_STOP:
         stop(round, &actions);
         break;
+    case FA_EVENT_PUBLISHED:
+        advance(round, event, &actions);
+        break;
     case FA_EVENT_PAUSE:
+        round->paused = true;
+        stop_clock(round, event->now);
+        break;
     case FA_EVENT_RESUME:
     case FA_EVENT_CLOSE:
     case FA_EVENT_DISCARD:
-    case FA_EVENT_EXTENDED:
         apply_command(round, event, &actions);
         break;
-    case FA_EVENT_PUBLISHED:
-        assert(round->state == FA_ROUND_PUBLISHING);
-        begin(round, round->version + 1);
-        actions.moved = true;
+    case FA_EVENT_CONFIGURE:
+        round->rules.clients_per_round = event->clients_per_round;
+        round->rules.min_clients = event->min_clients;
+        round->rules.timeout = event->timeout;
+        break;
+    case FA_EVENT_SET_LENGTH:
+        set_length(round, event, &actions);
+        break;
+    case FA_EVENT_SET_ENDING:
+        round->ending = round->state == FA_ROUND_OPEN ? event->ending : round->ending;
+        break;
+    case FA_EVENT_AWAIT:
+    case FA_EVENT_RESTORE_MISSING:
+        actions.verdict = await(round, event->client, event->kind == FA_EVENT_RESTORE_MISSING, err);
+        break;
+    case FA_EVENT_EXCUSE:
+        excuse(&round->participants, event->client);
+        break;
+    case FA_EVENT_REOPEN:
+        reopen(round);
+        break;
+    case FA_EVENT_RESTORE_UPDATE:
+        actions.verdict = restore_update(round, event, err);
+        break;
+    case FA_EVENT_RESTORE_CLOCK:
+        restore_clock(round, event->elapsed);
         break;
     }
     return actions;

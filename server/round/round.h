@@ -2,14 +2,17 @@
  *
  *     open --(enough updates, or quorum and timeout)--> publishing --(PUBLISHED)--> open or finished
  *
- * An update KNOCKs with its header, and is OFFERed once it is whole. An offer that proceeds holds a place
- * until it is STORED, and counts, or is LOST. A round closes only when no place is held.
+ * An update gets a PRECHECK with its header, and a SUBMIT once it is whole. A submitted update that proceeds
+ * has a pending place until it is STORED, and counts, or is LOST. A round closes only when no place is
+ * pending.
  *
  * An update is known by its client and by the round that it was made for, the one after the version that it
- * trained on. It counts in the round that is open when it is offered. The difference is its staleness, and
+ * trained on. It counts in the round that is open when it is submitted. The difference is its staleness, and
  * synchronous rounds are those that allow none. A client has one place in a round, so a second update waits.
+ * While the round is paused, its clock stands still and only an admin can end it.
  *
- * While it is paused, its clock stands still and only an admin can end it. */
+ * Code outside this folder may read a round's fields, but only fa_round_step changes them. The round has no
+ * lock, so its owner must keep other threads away during each call. */
 #pragma once
 
 #include "server/round/participants.h"
@@ -20,9 +23,9 @@ typedef struct {
     uint64_t clients_per_round, min_clients;
     uint64_t timeout;
     uint64_t max_staleness;
-    uint64_t oldest_base; /* no update may have trained on a version before this, since those have gone */
-    bool can_lose;        /* a restart loses the open round's updates */
-    bool is_shared;       /* among replicas: it closes only when told to, and may open again */
+    uint64_t oldest_base;  /* no update may have trained on a version before this, since those have gone */
+    bool can_lose;         /* a restart loses the open round's updates */
+    bool closes_when_told; /* only CLOSE or DISCARD closes a round, and REOPEN can undo that */
     fa_guards guards;
 } fa_round_rules;
 
@@ -44,9 +47,9 @@ typedef struct {
     fa_round_ending ending;
     bool paused;
     uint64_t version; /* the newest published, so the round at hand is version + 1 */
-    fa_participants roster;
+    fa_participants participants;
     fa_tally tally;
-    uint64_t pending;                         /* places held */
+    uint64_t pending; /* updates that were submitted, and are not yet stored or lost */
     uint64_t total_staleness, most_staleness; /* of the tally's updates */
 
     /* The round's clock starts with its first accepted update, and stands still while the daemon is down. */
@@ -55,34 +58,58 @@ typedef struct {
     bool reported_overdue;
 } fa_round;
 
+/* The comments name the fields of the event that each kind uses. */
 typedef enum {
-    FA_EVENT_PRECHECK,
-    FA_EVENT_SUBMIT,
-    FA_EVENT_STORED,
-    FA_EVENT_LOST,
-    FA_EVENT_ASK, /* a client waits for something to do */
+    /* From clients. */
+    FA_EVENT_PRECHECK, /* `meta`, `knows_digest` */
+    FA_EVENT_SUBMIT,   /* `meta` */
+    FA_EVENT_STORED,   /* `meta` */
+    FA_EVENT_LOST,     /* `meta` */
+    FA_EVENT_ASK,      /* `question`: a client waits for something to do */
+
+    /* From the run and its admins. */
     FA_EVENT_TICK,
-    FA_EVENT_PUBLISHED,
-    FA_EVENT_STOP, /* end the run with the round at hand, or at once if that is empty */
+    FA_EVENT_PUBLISHED, /* `version`, which may skip numbers, and `drops_updates` */
+    FA_EVENT_STOP,      /* end the run with the current round, or at once if that is empty */
     FA_EVENT_PAUSE,
     FA_EVENT_RESUME,
-    FA_EVENT_CLOSE,    /* an open round that has updates, as soon as no place is held */
-    FA_EVENT_DISCARD,  /* the same for one that is open or finished, with any number */
-    FA_EVENT_EXTENDED, /* the rules now allow another round */
+    FA_EVENT_CLOSE,   /* close an open round that has updates, as soon as no place is pending */
+    FA_EVENT_DISCARD, /* the same for a round that is open or finished, with any number of updates */
+
+    /* The events below never close a round or start its clock. Send a TICK after them if they might. */
+    FA_EVENT_CONFIGURE,  /* `clients_per_round`, `min_clients`, `timeout` */
+    FA_EVENT_SET_LENGTH, /* `rounds`, `is_over`: may finish the run, or open a finished one again */
+    FA_EVENT_SET_ENDING, /* `ending`: how the round is to close, if it is open */
+    FA_EVENT_AWAIT,      /* `client`: list it as awaited */
+    FA_EVENT_EXCUSE,     /* `client`, or NULL for all: stop listing it */
+    FA_EVENT_REOPEN, /* forget the round's updates and await their clients; restore those that still count */
+    /* `meta`, `position`, `elapsed`: an update that was accepted before a restart or by another daemon, in
+     * this round or a closed one. Send the oldest first. */
+    FA_EVENT_RESTORE_UPDATE,
+    FA_EVENT_RESTORE_MISSING, /* `client`: the last round closed without it */
+    FA_EVENT_RESTORE_CLOCK,   /* `elapsed`: send it after the updates */
 } fa_event_kind;
 
 typedef struct {
     const char *client;
     uint64_t after_round, pushed_round;
-    bool evaluates; /* the evaluation scheduler's concern, not the round's */
+    bool evaluates; /* only the evaluations look at this */
 } fa_question;
 
 typedef struct {
     fa_event_kind kind;
     uint64_t now;
-    const fa_update_meta *meta;  /* PRECHECK, OFFER, STORED and LOST */
-    bool knows_digest;           /* PRECHECK: the header vouched for the claim's digest */
-    const fa_question *question; /* ASK */
+    const fa_update_meta *meta;
+    bool knows_digest; /* the update's header gave the digest of its payload */
+    const fa_question *question;
+    const char *client;
+    uint64_t position, elapsed;
+    uint64_t version;
+    bool drops_updates; /* the version was made without the round's updates, so their receipts are void */
+    uint64_t clients_per_round, min_clients, timeout;
+    uint64_t rounds;
+    bool is_over; /* the run has finished even if `rounds` is 0, as one that ends at version 0 has */
+    fa_round_ending ending;
 } fa_event;
 
 typedef enum {
@@ -94,39 +121,37 @@ typedef enum {
     FA_TRAIN,
     FA_RESEND,
     FA_FINISH,
-    FA_EVALUATE, /* from the evaluation scheduler */
+    FA_EVALUATE, /* only the evaluations give this */
 } fa_verdict;
 
 typedef struct {
     fa_verdict verdict;
-    uint64_t round;    /* that the verdict is about */
-    uint64_t position; /* after STORED, and with FA_REPEAT */
-    uint64_t
-        staleness; /* with FA_REPEAT; and of an offer that proceeds, for its claim to carry from then on */
+    uint64_t round;     /* that the verdict is about */
+    uint64_t position;  /* after STORED, and with FA_REPEAT */
+    uint64_t staleness; /* with FA_REPEAT, and after a SUBMIT that proceeds, to be kept in its `meta` */
 
     bool counted;    /* after ASK: the client has an update for `round` already */
     bool paused;     /* the reason for FA_HOLD */
     bool next_round; /* or this: the client has had its place in the open round */
-    bool settled;    /* a held place was filled or given up */
+    bool settled;    /* a pending place was filled or given up */
     bool moved;      /* the state changed */
     bool close;      /* fold what is left, publish, then send PUBLISHED */
     bool overdue;    /* the timeout has just passed, below quorum */
     uint64_t alarm;  /* if not 0, send TICK after this long */
 } fa_actions;
 
-/* Starts at the round after `version`, with nothing in it. Any fa_round_recall follows, then a TICK. */
+/* Starts at the round after `version`, with nothing in it. Any RESTORE events follow, and then a TICK. */
 void fa_round_init(fa_round *round, const fa_round_rules *rules, uint64_t version);
+/* Also accepts a round that is all zeros. */
 void fa_round_clear(fa_round *round);
 
-/* Brings back an update that was accepted before a restart, in this round or a closed one. Oldest first. */
-bool fa_round_recall(fa_round *round, const fa_update_meta *meta, uint64_t position, uint64_t elapsed,
-                     fa_error *err);
-
+/* The verdict FA_REFUSE comes with an error. `err` may be NULL unless the event is a PRECHECK, SUBMIT, ASK,
+ * AWAIT, RESTORE_UPDATE or RESTORE_MISSING. */
 fa_actions fa_round_step(fa_round *round, const fa_event *event, fa_error *err);
 
-/* Forgets the updates of a shared round, which is open afterwards, and awaits their clients. Those that still
- * count are then recalled. */
-void fa_round_reopen(fa_round *round);
+/* What is remembered of that client's update for round `number`, or NULL. It is valid until the next event.
+ */
+const fa_receipt_stub *fa_round_receipt(const fa_round *round, const char *client, uint64_t number);
 
 /* Whether it is open, and has what the rules ask for its close. */
 bool fa_round_is_due(const fa_round *round, uint64_t now);

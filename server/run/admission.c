@@ -20,16 +20,15 @@ enum {
 static void observe(void *context, const char *name, fa_place place)
 {
     fa_run *run = context;
-    fa_participants *roster = &run->round.roster;
+    const fa_participants *known = &run->round.participants;
+    bool has_room = known->by_name.count < FA_REMEMBERED_ROUNDS * run->admission.cohort.places + MANY_MEMBERS;
+    bool is_out = fa_place_is_held(place) && place != FA_PLACE_ACCEPTED;
     fa_error ignored; /* the list is only for people to read */
-    bool has_room =
-        roster->by_name.count < FA_REMEMBERED_ROUNDS * run->admission.cohort.places + MANY_MEMBERS;
-    fa_participant *member = has_room && fa_place_is_held(place)
-                                 ? fa_participants_enrol(roster, name, &ignored)
-                                 : fa_participants_find(roster, name);
-    /* The round bounds its members by how many it awaits, so a multitude has to stay awaited. */
-    if (member && (has_room || fa_place_is_held(place))) {
-        fa_participants_set_awaited(roster, member, fa_place_is_held(place) && place != FA_PLACE_ACCEPTED);
+    /* The round bounds its participants by how many it awaits, so when there are too many they stay awaited.
+     */
+    if (has_room || (fa_place_is_held(place) && fa_participants_find(known, name))) {
+        fa_coordinator_step(run, (fa_event){is_out ? FA_EVENT_AWAIT : FA_EVENT_EXCUSE, .client = name},
+                            &ignored);
     }
     if (place != FA_PLACE_STORING && place != FA_PLACE_ACCEPTED) { /* the journal knows those best */
         fa_cohort_worker_note(run, name, place);
@@ -38,17 +37,11 @@ static void observe(void *context, const char *name, fa_place place)
 
 static void await_only_cohort(fa_run *run)
 {
-    fa_participants *roster = &run->round.roster;
-    while (!TAILQ_EMPTY(&roster->awaited)) {
-        fa_participants_set_awaited(roster, TAILQ_FIRST(&roster->awaited), false);
-    }
+    fa_coordinator_step(run, (fa_event){FA_EVENT_EXCUSE}, NULL);
     const fa_candidate *candidate;
     TAILQ_FOREACH (candidate, &run->admission.cohort.table.timed, link) {
         fa_error ignored;
-        fa_participant *member = fa_participants_enrol(roster, candidate->name, &ignored);
-        if (member) {
-            fa_participants_set_awaited(roster, member, true);
-        }
+        fa_coordinator_step(run, (fa_event){FA_EVENT_AWAIT, .client = candidate->name}, &ignored);
     }
 }
 
@@ -70,10 +63,7 @@ void fa_admission_turn_out_blocked(fa_run *run)
     const fa_controls *controls = run->controller.controls;
     for (size_t i = 0; i < controls->n_blocked; i++) {
         fa_cohort_refuse(&run->admission.cohort, controls->blocked[i], fa_now());
-        fa_participant *member = fa_participants_find(&run->round.roster, controls->blocked[i]);
-        if (member) {
-            fa_participants_set_awaited(&run->round.roster, member, false);
-        }
+        fa_coordinator_step(run, (fa_event){FA_EVENT_EXCUSE, .client = controls->blocked[i]}, NULL);
     }
 }
 
@@ -115,10 +105,11 @@ static void set_rules(fa_run *run)
     const fa_run_options *config = &run->config;
     const fa_cohort *cohort = &run->admission.cohort;
     uint64_t most = cohort->kind == FA_COHORT_NAMED ? cohort->places : UINT64_MAX;
-    run->round.rules.clients_per_round =
-        fa_max(fa_min(most, config->aggregate.clients_per_round), config->aggregate.min_clients);
-    run->round.rules.min_clients = config->aggregate.min_clients;
-    run->round.rules.timeout = config->round_timeout;
+    fa_event configure = {FA_EVENT_CONFIGURE,
+                          .clients_per_round = fa_max(fa_min(most, config->aggregate.clients_per_round),
+                                                      config->aggregate.min_clients),
+                          .min_clients = config->aggregate.min_clients, .timeout = config->round_timeout};
+    fa_coordinator_step(run, configure, NULL);
 }
 
 void fa_admission_revise(fa_run *run)
@@ -198,19 +189,13 @@ static bool recall_accepted(fa_run *run, fa_error *err)
         return true;
     }
     const fa_participant *member;
-    TAILQ_FOREACH (member, &run->round.roster.others, link) {
+    TAILQ_FOREACH (member, &run->round.participants.others, link) {
         if (fa_participant_receipt(member, cohort->round) &&
             !fa_cohort_recall(cohort, member->name, FA_PLACE_ACCEPTED, fa_now(), err)) {
             return false;
         }
     }
     return true;
-}
-
-void fa_admission_init(fa_run *run)
-{
-    fa_cohort_init(&run->admission.cohort,
-                   &(fa_cohort_rules){.observe = observe, .context = run, .is_barred = is_barred});
 }
 
 void fa_admission_clear(fa_admission *admission)
@@ -224,9 +209,14 @@ bool fa_admission_recover(fa_run *run, fa_error *err)
     const fa_cohort_options *options = &run->config.cohort;
     fa_admission *admission = &run->admission;
     fa_cohort *cohort = &admission->cohort;
-    cohort->rules.abandon_after = options->abandon_after;
-    cohort->rules.places = places_wanted(&run->config);
-    if (!fa_draw_init(&cohort->draw, options->roster ? &run->host->population : NULL, options->seed, err)) {
+    fa_cohort_rules rules = {places_wanted(&run->config),
+                             options->abandon_after,
+                             options->roster ? &run->host->population : NULL,
+                             options->seed,
+                             observe,
+                             run,
+                             is_barred};
+    if (!fa_cohort_init(cohort, &rules, err)) {
         return false;
     }
     fa_draw_shuffle(&cohort->draw, run->round.version + 1);

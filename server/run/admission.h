@@ -16,7 +16,6 @@ typedef struct {
     fa_cohort cohort;
 } fa_admission;
 
-void fa_admission_init(fa_run *run);
 void fa_admission_clear(fa_admission *admission);
 /* Once the round at hand has been recovered. */
 bool fa_admission_recover(fa_run *run, fa_error *err);

@@ -125,12 +125,14 @@ bool fa_controller_load(fa_run *run, fa_error *err)
 void fa_controller_recover(fa_run *run)
 {
     fa_controls *controls = run->controller.controls;
-    fa_round *round = &run->round;
-    round->paused = controls->paused;
+    const fa_round *round = &run->round;
+    if (controls->paused) {
+        fa_coordinator_step(run, (fa_event){FA_EVENT_PAUSE}, NULL);
+    }
     run->admission.paused_at = fa_now();
     if (controls->closed_round == round->version + 1 && round->state == FA_ROUND_OPEN &&
         round->tally.accepted > 0) {
-        round->ending = FA_ENDING_EARLY;
+        fa_coordinator_step(run, (fa_event){FA_EVENT_SET_ENDING, .ending = FA_ENDING_EARLY}, NULL);
     } else if (controls->closed_round == round->version + 1) { /* it is lost, or beyond --rounds now */
         controls->closed_round = 0;
         run->controller.file_differs = true;

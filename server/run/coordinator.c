@@ -10,10 +10,10 @@ static void lock(fa_run *run)
     pthread_mutex_lock(&run->lock);
 }
 
-static fa_actions step(fa_run *run, fa_event event, fa_error *err)
+fa_actions fa_coordinator_step(fa_run *run, fa_event event, fa_error *err)
 {
     event.now = fa_now();
-    fa_actions actions = fa_round_step(&run->round, &event, err);
+    fa_actions actions = fa_round_step(&run->writable_round, &event, err);
     if (actions.overdue) {
         fa_report_overdue(&run->round);
     }
@@ -26,8 +26,8 @@ static fa_actions step(fa_run *run, fa_event event, fa_error *err)
 /* A precheck changes nothing in the round, so the gate can still turn the update away. */
 static fa_actions precheck(fa_run *run, const fa_update_meta *meta, bool knows_digest, fa_error *err)
 {
-    fa_actions actions =
-        step(run, (fa_event){FA_EVENT_PRECHECK, .meta = meta, .knows_digest = knows_digest}, err);
+    fa_actions actions = fa_coordinator_step(
+        run, (fa_event){FA_EVENT_PRECHECK, .meta = meta, .knows_digest = knows_digest}, err);
     if (actions.verdict == FA_PROCEED && !fa_admission_admit(run, meta, err)) {
         actions.verdict = FA_REFUSE;
     }
@@ -39,7 +39,7 @@ static fa_actions offer(fa_run *run, const fa_update_meta *meta, fa_error *err)
     bool is_gated = run->admission.is_used || fa_admission_is_blocked(run, meta->client);
     fa_actions actions = is_gated ? precheck(run, meta, true, err) : (fa_actions){FA_PROCEED};
     if (actions.verdict == FA_PROCEED) {
-        actions = step(run, (fa_event){FA_EVENT_SUBMIT, .meta = meta}, err);
+        actions = fa_coordinator_step(run, (fa_event){FA_EVENT_SUBMIT, .meta = meta}, err);
     }
     if (actions.verdict == FA_PROCEED) {
         fa_cohort_follow(&run->admission.cohort, meta->client, FA_PLACE_STORING, fa_now());
@@ -114,7 +114,7 @@ fa_actions fa_run_ask(fa_run *run, const fa_question *question, bool stays, uint
         actions.round++;
         fa_evaluation_worker_wake(&run->evaluation_worker); /* the evaluation's clock may just have started */
     } else if (fa_admission_lets_ask(run, question, stays, absence)) {
-        actions = step(run, (fa_event){FA_EVENT_ASK, .question = question}, err);
+        actions = fa_coordinator_step(run, (fa_event){FA_EVENT_ASK, .question = question}, err);
     } else {
         actions = (fa_actions){.verdict = FA_HOLD, .round = run->round.version + 1};
     }
@@ -126,7 +126,7 @@ void fa_coordinator_tick(evutil_socket_t unused, short what, void *context)
 {
     (void)unused, (void)what;
     lock(context);
-    fa_actions actions = step(context, (fa_event){FA_EVENT_TICK}, NULL);
+    fa_actions actions = fa_coordinator_step(context, (fa_event){FA_EVENT_TICK}, NULL);
     act_and_unlock(context, &actions);
 }
 
@@ -140,7 +140,7 @@ void fa_coordinator_send(fa_run *run, fa_event_kind kind)
         fa_cohort_forgive(&run->admission.cohort, run->admission.paused_at, fa_now());
         fa_cohort_worker_wake(&run->cohort_worker);
     }
-    fa_actions actions = step(run, (fa_event){kind}, NULL);
+    fa_actions actions = fa_coordinator_step(run, (fa_event){kind}, NULL);
     act_and_unlock(run, &actions);
 }
 
@@ -148,13 +148,14 @@ void fa_coordinator_revise(fa_run *run, bool sets_length)
 {
     lock(run);
     fa_actions actions = {0};
-    run->evaluations.rules.quorum = run->config.aggregate.clients_per_round;
+    fa_evaluations_set_quorum(&run->evaluations, run->config.aggregate.clients_per_round);
     fa_admission_revise(run);
     run->stopped_early = run->stopped_early && run->config.stop_after_stalled > 0;
     if (sets_length && !run->stopped_early) {
-        run->round.rules.rounds = fa_privacy_last_round(run, run->round.version);
-        if (run->round.state == FA_ROUND_FINISHED) {
-            actions = step(run, (fa_event){FA_EVENT_EXTENDED}, NULL);
+        uint64_t rounds = fa_privacy_last_round(run, run->round.version);
+        if (fa_coordinator_step(run, (fa_event){FA_EVENT_SET_LENGTH, .rounds = rounds}, NULL).moved) {
+            actions = fa_coordinator_step(run, (fa_event){FA_EVENT_TICK}, NULL);
+            actions.moved = true;
             fa_draw_shuffle(&run->admission.cohort.draw, run->round.version + 1);
             fa_admission_begin_round(run);
         }
@@ -180,8 +181,8 @@ void fa_run_settle_updates(fa_run *run, fa_update_queue *group, const fa_error *
         STAILQ_REMOVE_HEAD(group, link);
         fa_cohort_follow(&run->admission.cohort, update->meta.client,
                          why_lost ? FA_PLACE_SENDING : FA_PLACE_ACCEPTED, fa_now());
-        actions =
-            step(run, (fa_event){why_lost ? FA_EVENT_LOST : FA_EVENT_STORED, .meta = &update->meta}, NULL);
+        actions = fa_coordinator_step(
+            run, (fa_event){why_lost ? FA_EVENT_LOST : FA_EVENT_STORED, .meta = &update->meta}, NULL);
         update->position = actions.position;
         if (why_lost) {
             *update->why_lost = *why_lost;
@@ -202,7 +203,7 @@ void fa_coordinator_update_evaluations(fa_run *run)
 
 uint64_t fa_coordinator_stop_early(fa_run *run)
 {
-    if (!step(run, (fa_event){FA_EVENT_STOP}, NULL).moved) {
+    if (!fa_coordinator_step(run, (fa_event){FA_EVENT_STOP}, NULL).moved) {
         return 0;
     }
     run->stopped_early = true;
@@ -223,18 +224,20 @@ void fa_coordinator_publish(fa_run *run, fa_version *version, Fedagg__Store__Eve
     run->newest = version;
     run->stuck = (fa_error){0};
     run->history.intact_bytes = run->history.file.synced;
+    fa_event published = {FA_EVENT_PUBLISHED, .version = version->number};
     if (run->following) {
-        fa_following_advance(run, record);
+        published.drops_updates = fa_following_advance(run, record);
     } else if (run->round.ending != FA_ENDING_DISCARDED) {
         fa_report_published(record->round->summary, run);
     } else {
         fa_report_rolled_back(record->round->summary, run);
         if (!run->stopped_early) { /* it has used a number, and none of the budget */
-            run->round.rules.rounds = fa_privacy_last_round(run, version->number);
+            uint64_t rounds = fa_privacy_last_round(run, version->number);
+            fa_coordinator_step(run, (fa_event){FA_EVENT_SET_LENGTH, .rounds = rounds}, NULL);
         }
     }
     fa_history_remember(&run->history, record);
-    fa_actions actions = step(run, (fa_event){FA_EVENT_PUBLISHED}, NULL);
+    fa_actions actions = fa_coordinator_step(run, published, NULL);
     fa_admission_begin_round(run);
     fa_coordinator_update_evaluations(run);
     act_and_unlock(run, &actions);

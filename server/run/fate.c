@@ -12,7 +12,7 @@ static bool was_emptied(const fa_run *run, uint64_t number)
 /* Whether every receipt for that round is still here. A replica that has just joined has only the newest. */
 static bool is_remembered(const fa_round *round, uint64_t number)
 {
-    uint64_t rounds = round->rules.is_shared ? 1 : FA_REMEMBERED_ROUNDS - 1;
+    uint64_t rounds = round->rules.closes_when_told ? 1 : FA_REMEMBERED_ROUNDS - 1;
     return number > round->version || round->version - number < rounds;
 }
 
@@ -44,8 +44,7 @@ bool fa_run_fate(fa_run *run, const char *client, uint64_t pushed_round, Fedagg_
     fedagg__v1__fate__init(fate);
     fate->run_id = run->host->state.run_id.text;
     pthread_mutex_lock(&run->lock);
-    const fa_receipt_stub *stub =
-        fa_participant_receipt(fa_participants_find(&run->round.roster, client), pushed_round);
+    const fa_receipt_stub *stub = fa_round_receipt(&run->round, client, pushed_round);
     fate->version = pushed_round + (stub ? stub->staleness : 0);
     fate->state = state_of(run, fate->version, stub != NULL);
     bool ok = run->round.state == FA_ROUND_FINISHED || fa_run_admits(run, err);

@@ -89,7 +89,10 @@ struct fa_run {
 
     /* coordinator.c. The lock is taken before any thread's monitor. */
     pthread_mutex_t lock;
-    fa_round round;
+    union {
+        const fa_round round;    /* everybody reads the round through this */
+        fa_round writable_round; /* only for fa_round_init, fa_round_clear and fa_coordinator_step */
+    };
     fa_version *newest; /* replaced only by the fold worker, which may read it unlocked */
     fa_bases bases;
     fa_history_log history;
@@ -125,6 +128,9 @@ bool fa_run_check_open_round(const fa_run *run, const fa_run_options *config, fa
 /* Whether the topology lets the run answer clients. It needs the lock. */
 bool fa_run_admits(fa_run *run, fa_error *why_not);
 
+/* The only way to change the round. It needs the lock once the threads have started, and fills in the time.
+ * The caller carries out the actions, of which the events from FA_EVENT_CONFIGURE on give only `moved`. */
+fa_actions fa_coordinator_step(fa_run *run, fa_event event, fa_error *err);
 void fa_coordinator_tick(evutil_socket_t unused, short what, void *context);
 /* For an admin's commands: an event that has no subject, and a change in the run's options. */
 void fa_coordinator_send(fa_run *run, fa_event_kind kind);

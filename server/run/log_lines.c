@@ -92,13 +92,13 @@ static void append_names(line *out, const char *label, const char *const *names,
 void fa_report_overdue(const fa_round *round)
 {
     const char *names[FA_LISTED_MISSING];
-    size_t listed = fa_participants_list_awaited(&round->roster, names, FA_COUNT(names));
+    size_t listed = fa_participants_list_awaited(&round->participants, names, FA_COUNT(names));
     line out = {0};
     FA_APPEND(out.text,
               "round %" PRIu64 " is past its timeout with %" PRIu64 " of the %" PRIu64
               " updates it needs, and stays open",
               round->version + 1, round->tally.accepted, round->rules.min_clients);
-    append_names(&out, "; awaiting ", names, listed, round->roster.awaited_count);
+    append_names(&out, "; awaiting ", names, listed, round->participants.awaited_count);
     fa_log(FA_LOG_WARNING, "%s", out.text);
 }
 
@@ -115,11 +115,11 @@ void fa_report_rolled_back(const Fedagg__V1__RoundSummary *summary, const fa_run
 static void warn_of_population(const fa_run *run)
 {
     uint64_t population = fa_scaffold_population(&run->config.aggregate);
-    if (run->combiner.rule->has_controls && run->round.roster.by_name.count > population) {
+    if (run->combiner.rule->has_controls && run->round.participants.by_name.count > population) {
         fa_log_limited(FA_LOG_WARNING,
                        "%zu clients take part, but scaffold's control variate is scaled for %" PRIu64
                        "; restart with --population, the number of all clients",
-                       run->round.roster.by_name.count, population);
+                       run->round.participants.by_name.count, population);
     }
 }
 

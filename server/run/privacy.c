@@ -7,7 +7,7 @@
 
 bool fa_privacy_recover(fa_run *run, fa_error *err)
 {
-    fa_round *round = &run->round;
+    const fa_round *round = &run->round;
     const Fedagg__Store__Round *newest = fa_history_round(&run->history, round->version);
     if (!fa_account_load(&run->account, &run->config.aggregate.privacy, &run->host->state,
                          newest ? newest->charges : 0, err)) {
@@ -19,8 +19,8 @@ bool fa_privacy_recover(fa_run *run, fa_error *err)
     /* A round that a crash cut off after its charge must be paid for again, if it still can be. */
     uint64_t last = round->version + fa_account_rounds_left(&run->account);
     if (round->rules.rounds == 0 || last < round->rules.rounds) {
-        round->rules.rounds = last;
-        round->state = last == round->version ? FA_ROUND_FINISHED : round->state;
+        fa_coordinator_step(
+            run, (fa_event){FA_EVENT_SET_LENGTH, .rounds = last, .is_over = last == round->version}, NULL);
     }
     return true;
 }

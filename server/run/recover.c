@@ -44,7 +44,9 @@ static bool load_newest(fa_run *run, fa_error *err)
 static bool recall(void *context, const fa_ledger_entry *entry, fa_error *err)
 {
     fa_run *run = context;
-    return fa_round_recall(&run->round, &entry->meta, entry->position, entry->elapsed, err);
+    fa_event restore = {FA_EVENT_RESTORE_UPDATE, .meta = &entry->meta, .position = entry->position,
+                        .elapsed = entry->elapsed};
+    return fa_coordinator_step(run, restore, err).verdict != FA_REFUSE;
 }
 
 static bool recall_checkpointed(void *context, const fa_ledger_entry *entry, fa_error *err)
@@ -71,7 +73,14 @@ static bool recall_closed_rounds(fa_run *run, fa_error *err)
             return false;
         }
     }
-    return fa_history_recall_missing(&run->history, &run->round, err);
+    const Fedagg__V1__RoundSummary *last = fa_history_last_attended(&run->history, newest);
+    for (size_t i = 0; last && i < last->n_missing; i++) {
+        fa_event restore = {FA_EVENT_RESTORE_MISSING, .client = last->missing[i]};
+        if (fa_coordinator_step(run, restore, err).verdict == FA_REFUSE) {
+            return false;
+        }
+    }
+    return true;
 }
 
 static bool needs_base(const fa_staged_update *update)
@@ -196,15 +205,16 @@ bool fa_recover(fa_run *run, fa_error *err)
     if (run->topology->load && !run->topology->load(run, &rules, &run->topology_context, err)) {
         return false;
     }
-    rules.can_lose = !run->staging.durable || rules.is_shared;
-    run->journal.needs_high_water_mark = !rules.is_shared; /* others know how many updates it must have */
-    fa_round_init(&run->round, &rules, run->newest->number);
+    rules.can_lose = !run->staging.durable || rules.closes_when_told;
+    run->journal.needs_high_water_mark =
+        !rules.closes_when_told; /* others know how many updates it must have */
+    fa_round_init(&run->writable_round, &rules, run->newest->number);
     if (!fa_privacy_recover(run, err) || (run->host->state.is_relay && !fa_following_load(run, err))) {
         return false;
     }
     if (run->host->is_run_stopped) {
-        run->round.rules.rounds = run->round.version;
-        run->round.state = FA_ROUND_FINISHED;
+        fa_coordinator_step(
+            run, (fa_event){FA_EVENT_SET_LENGTH, .rounds = run->round.version, .is_over = true}, NULL);
     }
     fa_coordinator_update_evaluations(run);
     if (!recall_closed_rounds(run, err) || !recover_open_round(run, err)) {

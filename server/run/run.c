@@ -27,12 +27,10 @@ fa_run *fa_run_load_with(fa_host *host, const fa_run_options *config, fa_error *
     run->staging.directory = host->state.journal;
     run->staging.durable = host->config->durability == FA_DURABLE_UPDATE;
     pthread_mutex_init(&run->lock, NULL);
-    fa_participants_init(&run->round.roster);
     fa_journal_init(&run->journal, &host->state, &run->staging);
     fa_history_init(&run->history, &host->state);
     fa_evaluation_log_init(&run->evaluation_log, &host->state);
     fa_resumable_init(&run->resumable_uploads);
-    fa_admission_init(run);
     fa_cohort_worker_init(&run->cohort_worker, &host->state);
     fa_worker_init(&run->commit_worker.worker);
     fa_worker_init(&run->fold_worker.worker);
@@ -120,7 +118,7 @@ void fa_run_free(fa_run *run)
     fa_journal_close(&run->journal);
     fa_bases_close(&run->bases);
     fa_version_release(run->newest);
-    fa_round_clear(&run->round);
+    fa_round_clear(&run->writable_round);
     fa_schema_free(run->schema);
     free(run);
 }

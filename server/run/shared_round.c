@@ -2,15 +2,10 @@
 #include "server/run/activity.h"
 #include "server/run/internal.h"
 
-static const fa_receipt_stub *find_receipt(const fa_run *run, const fa_update_meta *meta)
-{
-    return fa_participant_receipt(fa_participants_find(&run->round.roster, meta->client), meta->round);
-}
-
 bool fa_run_has_update(fa_run *run, const fa_update_meta *meta)
 {
     pthread_mutex_lock(&run->lock);
-    const fa_receipt_stub *stub = find_receipt(run, meta);
+    const fa_receipt_stub *stub = fa_round_receipt(&run->round, meta->client, meta->round);
     bool has = stub && fa_receipt_stub_has_header(stub, meta) && fa_digest_equal(stub->digest, meta->digest);
     pthread_mutex_unlock(&run->lock);
     return has;
@@ -25,7 +20,8 @@ bool fa_run_can_take_updates(fa_run *run, const fa_update_queue *group, uint64_t
     const fa_staged_update *update;
     STAILQ_FOREACH(update, group, link)
     {
-        can = can && !find_receipt(run, &update->meta) && !fa_admission_is_blocked(run, update->meta.client);
+        can = can && !fa_round_receipt(round, update->meta.client, update->meta.round) &&
+              !fa_admission_is_blocked(run, update->meta.client);
         total++;
     }
     can = can && total <= round->rules.clients_per_round;
@@ -46,9 +42,9 @@ void fa_run_abandon_updates(fa_run *run, fa_update_queue *group)
 
 bool fa_run_count_update(fa_run *run, const fa_ledger_entry *entry, fa_error *err)
 {
-    fa_round *round = &run->round;
-    uint64_t elapsed = round->ticking ? 0 : entry->elapsed; /* a running clock has counted that time itself */
-    if (!fa_round_recall(round, &entry->meta, round->tally.accepted + 1, elapsed, err)) {
+    fa_event restore = {FA_EVENT_RESTORE_UPDATE, .meta = &entry->meta,
+                        .position = run->round.tally.accepted + 1, .elapsed = entry->elapsed};
+    if (fa_coordinator_step(run, restore, err).verdict == FA_REFUSE) {
         return false;
     }
     fa_activity_note_meta(run->host->activity, &entry->meta);
@@ -60,7 +56,7 @@ bool fa_run_count_updates(fa_run *run, bool afresh, bool (*feed)(void *context, 
 {
     pthread_mutex_lock(&run->lock);
     if (afresh) {
-        fa_round_reopen(&run->round);
+        fa_coordinator_step(run, (fa_event){FA_EVENT_REOPEN}, NULL);
     }
     uint64_t accepted = run->round.tally.accepted;
     bool ok = feed(context, err);
@@ -102,18 +98,13 @@ bool fa_run_set_controls(fa_run *run, const fa_run_options *options, const fa_co
         *configured = before;
         return false;
     }
-    fa_round *round = &run->round;
-    uint64_t rounds = run->config.rounds;
     pthread_mutex_lock(&run->lock);
-    round->rules.rounds = rounds;
-    run->evaluations.rules.quorum = run->config.aggregate.clients_per_round;
+    fa_evaluations_set_quorum(&run->evaluations, run->config.aggregate.clients_per_round);
     fa_admission_revise(run);
-    if (round->ending == FA_ENDING_BY_RULES) {
-        round->state = rounds > 0 && round->version >= rounds ? FA_ROUND_FINISHED : FA_ROUND_OPEN;
-    }
+    fa_coordinator_step(run, (fa_event){FA_EVENT_SET_LENGTH, .rounds = run->config.rounds}, NULL);
     fa_admission_turn_out_blocked(run);
     fa_coordinator_update_evaluations(run);
-    bool was_paused = round->paused;
+    bool was_paused = run->round.paused;
     pthread_mutex_unlock(&run->lock);
     if (was_paused != (bool)controls->paused) {
         fa_coordinator_send(run, was_paused ? FA_EVENT_RESUME : FA_EVENT_PAUSE);

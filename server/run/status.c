@@ -44,9 +44,9 @@ static void describe_round(const fa_round *round, const char **awaited, Fedagg__
     status->accepted = round->tally.accepted;
     status->round_seconds = fa_seconds(fa_round_elapsed(round, fa_now()));
     if (round->state != FA_ROUND_FINISHED) {
-        status->n_awaited = fa_participants_list_awaited(&round->roster, awaited, LISTED_AWAITED);
+        status->n_awaited = fa_participants_list_awaited(&round->participants, awaited, LISTED_AWAITED);
         status->awaited = (char **)awaited;
-        status->awaited_count = round->roster.awaited_count;
+        status->awaited_count = round->participants.awaited_count;
     }
 }
 

@@ -8,29 +8,17 @@
 
 #define SAVE_INTERVAL FA_SECOND
 
-static void recover_evaluation(fa_evaluations *evaluations, uint64_t version, uint64_t elapsed)
-{
-    for (fa_evaluation *open = evaluations->open; open < evaluations->open + evaluations->open_count;
-         open++) {
-        if (open->version == version && open->deadline > 0) {
-            open->deadline -= fa_min(elapsed, evaluations->rules.timeout);
-        }
-    }
-}
-
 void fa_timers_recover(fa_run *run)
 {
     const fa_clocks *saved = &run->timers.saved;
     run->timers.saved = fa_clocks_load(&run->host->state);
     if (saved->round == run->round.version + 1) {
         run->admission.earlier = saved->cohort;
-        /* A round that has lost its updates waits for a first one again. A shared round has yet to count
-         * the updates that are stored elsewhere. */
-        bool has_begun = run->round.tally.accepted > 0 || run->round.rules.is_shared;
-        run->round.elapsed = has_begun ? fa_max(run->round.elapsed, saved->elapsed) : 0;
+        fa_coordinator_step(run, (fa_event){FA_EVENT_RESTORE_CLOCK, .elapsed = saved->elapsed}, NULL);
     }
     for (size_t i = 0; i < FA_COUNT(saved->evaluations); i++) {
-        recover_evaluation(&run->evaluations, saved->evaluations[i].version, saved->evaluations[i].elapsed);
+        fa_evaluations_restore_clock(&run->evaluations, saved->evaluations[i].version,
+                                     saved->evaluations[i].elapsed);
     }
 }
 

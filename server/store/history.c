@@ -33,23 +33,13 @@ const Fedagg__Store__Round *fa_history_round(const fa_history_log *history, uint
     return event && event->round->summary->round == round ? event->round : NULL;
 }
 
-bool fa_history_recall_missing(const fa_history_log *history, fa_round *round, fa_error *err)
+const Fedagg__V1__RoundSummary *fa_history_last_attended(const fa_history_log *history, uint64_t newest)
 {
-    uint64_t number = round->version;
-    const Fedagg__Store__Round *last = fa_history_round(history, number);
-    while (last && last->summary->accepted + last->summary->n_missing ==
-                       0) { /* such as a rollback, which names nobody */
-        last = fa_history_round(history, --number);
+    const Fedagg__Store__Round *last = fa_history_round(history, newest);
+    while (last && last->summary->accepted + last->summary->n_missing == 0) {
+        last = fa_history_round(history, --newest);
     }
-    for (size_t i = 0; last && i < last->summary->n_missing; i++) {
-        fa_participant *member = fa_participants_enrol(&round->roster, last->summary->missing[i], err);
-        if (!member) {
-            return false;
-        }
-        member->is_regular = true;
-        fa_participants_set_awaited(&round->roster, member, true);
-    }
-    return true;
+    return last ? last->summary : NULL;
 }
 
 typedef struct {
@@ -147,9 +137,9 @@ Fedagg__Store__Event *fa_history_describe(const fa_round *round, const fa_left_o
     summary.seconds = fa_seconds(round->elapsed);
     summary.payload_bytes = tally->payload_bytes;
     summary.timed_out = tally->accepted < round->rules.clients_per_round;
-    summary.n_missing = fa_participants_list_awaited(&round->roster, missing, FA_LISTED_MISSING);
+    summary.n_missing = fa_participants_list_awaited(&round->participants, missing, FA_LISTED_MISSING);
     summary.missing = (char **)missing;
-    summary.missing_count = round->roster.awaited_count;
+    summary.missing_count = round->participants.awaited_count;
     summary.n_left_out = left_out->listed;
     summary.left_out = (char **)left_out->names;
     summary.left_out_count = left_out->count;

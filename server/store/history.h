@@ -43,5 +43,6 @@ void fa_history_remember(fa_history_log *history, Fedagg__Store__Event *event);
 /* NULL unless it is one of the recent ones. */
 const Fedagg__Store__Round *fa_history_round(const fa_history_log *history, uint64_t round);
 
-/* After a start: has the round await those whom the last one named as missing. */
-bool fa_history_recall_missing(const fa_history_log *history, fa_round *round, fa_error *err);
+/* The latest of the recent rounds up to `newest` that counted or missed any client, or NULL. A rollback does
+ * neither. */
+const Fedagg__V1__RoundSummary *fa_history_last_attended(const fa_history_log *history, uint64_t newest);

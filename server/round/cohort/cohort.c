@@ -30,10 +30,11 @@ uint64_t fa_cohort_bytes(uint64_t places)
     return (2 * places + FA_LONGEST_LINE + FA_REMEMBERED_LOSERS) * CANDIDATE_BYTES;
 }
 
-void fa_cohort_init(fa_cohort *cohort, const fa_cohort_rules *rules)
+bool fa_cohort_init(fa_cohort *cohort, const fa_cohort_rules *rules, fa_error *err)
 {
     *cohort = (fa_cohort){.rules = *rules};
     fa_places_init(&cohort->table);
+    return fa_draw_init(&cohort->draw, rules->population, rules->seed, err);
 }
 
 void fa_cohort_clear(fa_cohort *cohort)

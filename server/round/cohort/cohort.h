@@ -16,6 +16,8 @@
 typedef struct {
     uint64_t places; /* 0: no cohort, unless an admin names one */
     uint64_t abandon_after;
+    const fa_population *population; /* the roster to draw from, or NULL; it must outlive the cohort */
+    uint64_t seed;
     /* Hears of each change of place while the round is open. */
     void (*observe)(void *context, const char *name, fa_place place);
     void *context;
@@ -50,8 +52,8 @@ uint64_t fa_cohort_places(uint64_t clients_per_round, double over_selection);
 /* The most memory that a cohort of that many places takes, besides its roster. */
 uint64_t fa_cohort_bytes(uint64_t places);
 
-/* Then initialise its draw. */
-void fa_cohort_init(fa_cohort *cohort, const fa_cohort_rules *rules);
+/* Clear it even if this fails. fa_cohort_clear also accepts a cohort that is all zeros. */
+bool fa_cohort_init(fa_cohort *cohort, const fa_cohort_rules *rules, fa_error *err);
 void fa_cohort_clear(fa_cohort *cohort);
 
 /* A round goes through these in order: begin, recall (after a restart), open, close. Shuffle the draw before

@@ -87,6 +87,19 @@ void fa_evaluations_reopen(fa_evaluations *evaluations, uint64_t version, uint64
     }
 }
 
+void fa_evaluations_restore_clock(fa_evaluations *evaluations, uint64_t version, uint64_t elapsed)
+{
+    fa_evaluation *evaluation = &evaluations->open[place_of(evaluations, version)];
+    if (is_open(evaluations, version) && evaluation->deadline > 0) {
+        evaluation->deadline -= fa_min(elapsed, evaluations->rules.timeout);
+    }
+}
+
+void fa_evaluations_set_quorum(fa_evaluations *evaluations, uint64_t quorum)
+{
+    evaluations->rules.quorum = quorum;
+}
+
 static void take_out(fa_evaluations *evaluations, size_t place)
 {
     fa_tally_clear(&evaluations->open[place].tally);

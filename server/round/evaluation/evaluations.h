@@ -63,6 +63,9 @@ void fa_evaluations_clear(fa_evaluations *evaluations);
 
 /* After a restart: opens the evaluation of a version that the log speaks of, unless it is open. */
 void fa_evaluations_reopen(fa_evaluations *evaluations, uint64_t version, uint64_t now);
+/* After a restart: that version's evaluation had already used `elapsed` of its time. */
+void fa_evaluations_restore_clock(fa_evaluations *evaluations, uint64_t version, uint64_t elapsed);
+void fa_evaluations_set_quorum(fa_evaluations *evaluations, uint64_t quorum);
 /* The run has come this far: opens that version's evaluation if it is due. */
 void fa_evaluations_follow(fa_evaluations *evaluations, uint64_t newest, bool finished, uint64_t now);
 

@@ -74,8 +74,8 @@ static void start(world *self, unsigned seed, bool has_roster)
 {
     *self = (world){.seed = seed, .now = 1};
     fa_error err;
-    fa_cohort_init(&self->cohort, &(fa_cohort_rules){PLACES, ABANDON_AFTER, observe, self});
-    assert_true(fa_draw_init(&self->cohort.draw, has_roster ? &population : NULL, seed, &err));
+    fa_cohort_rules rules = {PLACES, ABANDON_AFTER, has_roster ? &population : NULL, seed, observe, self};
+    assert_true(fa_cohort_init(&self->cohort, &rules, &err));
     open_round(self, 1);
 }
 
