@@ -5,6 +5,7 @@
 
 #include "core/clock.h"
 #include "server/cluster/internal.h"
+#include "server/cluster/peer/routes.h"
 
 #define LEAVING_GRACE (2 * FA_SECOND) /* to give up the lease */
 
@@ -45,8 +46,10 @@ static void wake(void *worker)
     fa_worker_wake(worker);
 }
 
-static bool open_parts(fa_cluster *self, const char *bound_address, fa_error *err)
+static bool open_cluster(void *context, const char *bound_address, fa_tls *tls, fa_error *err)
 {
+    fa_cluster *self = context;
+    self->tls = tls;
     fa_host *host = self->host;
     fa_path offer = fa_offer_state(&host->state).models;
     if (!choose_address(self, bound_address, err) ||
@@ -64,48 +67,16 @@ static bool open_parts(fa_cluster *self, const char *bound_address, fa_error *er
     return self->mirror && (self->unloader || fa_fail_memory(err));
 }
 
-bool fa_cluster_open(fa_service *service, const fa_cluster_options *options, const char *bound_address,
-                     fa_tls *tls, fa_error *err)
+static bool start(void *context, fa_error *err)
 {
-    fa_host *host = service->host;
-    if (!fa_cluster_check(options, host->daemon_config->state_dir, err)) {
-        return false;
-    }
-    if (!options->endpoints) {
-        return true;
-    }
-    fa_cluster *self = service->cluster = calloc(1, sizeof *self);
-    if (!self) {
-        return fa_fail_memory(err);
-    }
-    self->service = service;
-    self->host = host;
-    self->options = options;
-    self->tls = tls;
-    self->compactor = (fa_compactor){self->options->compaction.growth, FA_KEY_ROOT};
-    self->trouble = (fa_error){FA_UNAVAILABLE, "this replica has not joined its cluster yet"};
-    self->is_troubled = true;
-    fa_worker_init(&self->worker);
-    self->submitted = FA_QUEUE_OF(fa_staged_update, &self->worker);
-    self->commands = FA_QUEUE_OF(fa_admin_command, &self->worker);
-    self->reports = FA_QUEUE_OF(fa_report, &self->worker);
-    STAILQ_INIT(&self->waiting_reports);
-    host->topology = &fa_cluster_topology;
-    host->topology_context = self;
-    fa_peer_export_init(host->export = &self->export);
-    service->is_closed = true;
-    return open_parts(self, bound_address, err);
+    fa_cluster *cluster = context;
+    return fa_thread_start(&cluster->worker.thread, "fedagg-cluster", fa_cluster_worker_main, cluster, err);
 }
 
-bool fa_cluster_start(fa_cluster *cluster, fa_error *err)
+static void stop(void *context)
 {
-    return !cluster ||
-           fa_thread_start(&cluster->worker.thread, "fedagg-cluster", fa_cluster_worker_main, cluster, err);
-}
-
-void fa_cluster_stop(fa_cluster *cluster)
-{
-    if (!cluster || !cluster->worker.thread.started) {
+    fa_cluster *cluster = context;
+    if (!cluster->worker.thread.started) {
         return;
     }
     uint64_t deadline = fa_now() + LEAVING_GRACE;
@@ -121,11 +92,9 @@ void fa_cluster_stop(fa_cluster *cluster)
     fa_join_turn_away_founder(cluster, &cluster->trouble);
 }
 
-void fa_cluster_free(fa_cluster *cluster)
+static void free_cluster(void *context)
 {
-    if (!cluster) {
-        return;
-    }
+    fa_cluster *cluster = context;
     if (cluster->unloader) {
         event_free(cluster->unloader);
     }
@@ -138,8 +107,9 @@ void fa_cluster_free(fa_cluster *cluster)
     free(cluster);
 }
 
-bool fa_cluster_found(fa_cluster *cluster, const fa_model *model, fa_error *err)
+static bool submit_model(fa_service *service, const fa_model *model, fa_error *err)
 {
+    fa_cluster *cluster = service->topology_context;
     fa_founding founding = {model, err};
     fa_monitor_enter(&cluster->worker.monitor);
     if (cluster->stopping) {
@@ -155,4 +125,54 @@ bool fa_cluster_found(fa_cluster *cluster, const fa_model *model, fa_error *err)
     }
     fa_monitor_leave(&cluster->worker.monitor);
     return founding.ok;
+}
+
+static bool take_first_model(fa_service *service, fa_model_upload *upload, const char *client, fa_error *err)
+{
+    return fa_first_model_accept(service, upload, client, submit_model, err);
+}
+
+static const fa_service_topology topology = {
+    .open = open_cluster,
+    .start = start,
+    .stop = stop,
+    .free = free_cluster,
+    .is_needed = fa_cluster_is_needed,
+    .run_commands_refusal =
+        "a cluster serves one run; for another, start replicas with a new --cluster-name and --state-dir",
+    .run_not_loaded = "this replica does not have the cluster's run yet",
+    .has_provisional_receipts = true,
+    .retires_connections = true,
+    .is_ready = fa_cluster_is_ready,
+    .is_available = fa_cluster_is_untroubled,
+    .extend_status = fa_cluster_extend_status,
+    .take_first_model = take_first_model,
+    .routes = fa_peer_routes,
+    .admit = fa_peer_admit,
+};
+
+bool fa_cluster_create(fa_service *service, const fa_cluster_options *options, fa_error *err)
+{
+    fa_host *host = service->host;
+    fa_cluster *self = service->topology_context = calloc(1, sizeof *self);
+    if (!self) {
+        return fa_fail_memory(err);
+    }
+    service->topology = &topology;
+    self->service = service;
+    self->host = host;
+    self->options = options;
+    self->compactor = (fa_compactor){self->options->compaction.growth, FA_KEY_ROOT};
+    self->trouble = (fa_error){FA_UNAVAILABLE, "this replica has not joined its cluster yet"};
+    self->is_troubled = true;
+    fa_worker_init(&self->worker);
+    self->submitted = FA_QUEUE_OF(fa_staged_update, &self->worker);
+    self->commands = FA_QUEUE_OF(fa_admin_command, &self->worker);
+    self->reports = FA_QUEUE_OF(fa_report, &self->worker);
+    STAILQ_INIT(&self->waiting_reports);
+    host->topology = &fa_cluster_topology;
+    host->topology_context = self;
+    fa_peer_export_init(service->route_context = &self->export);
+    service->is_closed = true;
+    return true;
 }

@@ -14,6 +14,8 @@
 
 #define FA_DRAINING "this replica is draining; another will take its clients"
 
+typedef struct fa_cluster fa_cluster;
+
 /* The updates of the round at hand that one replica has. */
 typedef struct {
     fa_digest_text id;
@@ -295,3 +297,10 @@ void fa_loading_load_stale(fa_cluster *self);
 /* ---- status.c */
 
 void fa_status_refresh(fa_cluster *self);
+/* For the topology's table. A replica is untroubled if it takes updates. It is ready even without etcd,
+ * because it still serves downloads. It is needed while a member has yet to fetch the last version. */
+bool fa_cluster_is_untroubled(void *context, fa_error *why_not);
+bool fa_cluster_is_ready(void *context, fa_error *why_not);
+bool fa_cluster_is_needed(void *context, uint64_t finished_for);
+void fa_cluster_extend_status(void *context, Fedagg__V1__Status *status, fa_status_user *use,
+                              void *use_context);

@@ -67,22 +67,27 @@ void fa_status_refresh(fa_cluster *self)
     fedagg__v1__cluster__free_unpacked(old, NULL);
 }
 
-bool fa_cluster_is_needed(const fa_cluster *cluster, uint64_t finished_for)
+bool fa_cluster_is_needed(void *context, uint64_t finished_for)
 {
-    return cluster && cluster->has_straggler && finished_for < cluster->options->away_limit;
+    const fa_cluster *cluster = context;
+    return cluster->has_straggler && finished_for < cluster->options->away_limit;
 }
 
-Fedagg__V1__Cluster *fa_cluster_describe(fa_cluster *cluster)
+void fa_cluster_extend_status(void *context, Fedagg__V1__Status *status, fa_status_user *use,
+                              void *use_context)
 {
+    fa_cluster *cluster = context;
     fa_error ignored;
     fa_monitor_enter(&cluster->worker.monitor);
-    Fedagg__V1__Cluster *copy = cluster->status ? fa_record_copy(&cluster->status->base, &ignored) : NULL;
+    status->cluster = cluster->status ? fa_record_copy(&cluster->status->base, &ignored) : NULL;
     fa_monitor_leave(&cluster->worker.monitor);
-    return copy;
+    use(use_context, status);
+    fedagg__v1__cluster__free_unpacked(status->cluster, NULL);
 }
 
-bool fa_cluster_is_untroubled(fa_cluster *cluster, fa_error *why_not)
+bool fa_cluster_is_untroubled(void *context, fa_error *why_not)
 {
+    fa_cluster *cluster = context;
     fa_monitor_enter(&cluster->worker.monitor);
     bool ok = cluster->trouble.code == FA_OK;
     if (!ok) {
@@ -92,8 +97,9 @@ bool fa_cluster_is_untroubled(fa_cluster *cluster, fa_error *why_not)
     return ok;
 }
 
-bool fa_cluster_is_ready(fa_cluster *cluster, fa_error *why_not)
+bool fa_cluster_is_ready(void *context, fa_error *why_not)
 {
+    fa_cluster *cluster = context;
     fa_monitor_enter(&cluster->worker.monitor);
     bool is_ready = cluster->is_ready;
     bool is_draining = cluster->is_draining;

@@ -3,15 +3,6 @@
 #include <inttypes.h>
 #include <string.h>
 
-fa_digest fa_digest_from_bytes(ProtobufCBinaryData bytes)
-{
-    fa_digest digest = {0};
-    if (bytes.len == sizeof digest.bytes) {
-        memcpy(digest.bytes, bytes.data, bytes.len);
-    }
-    return digest;
-}
-
 fa_digest fa_version_identity(const Fedagg__Cluster__Version *version)
 {
     const fa_digest files[] = {fa_digest_from_bytes(version->model_file),

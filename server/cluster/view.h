@@ -49,6 +49,5 @@ uint32_t fa_view_generation(const fa_view *view, const char *id);
 void *fa_item_unpack(const fa_etcd_item *item, const ProtobufCMessageDescriptor *type, fa_error *err);
 bool fa_version_is_sound(const Fedagg__Cluster__Version *version);
 
-fa_digest fa_digest_from_bytes(ProtobufCBinaryData bytes); /* zeros, unless it has a digest's size */
 /* It stands for all of a version's files. */
 fa_digest fa_version_identity(const Fedagg__Cluster__Version *version);

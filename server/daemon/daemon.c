@@ -1,6 +1,7 @@
 #include "server/daemon/daemon.h"
 
 #include <signal.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "core/checked.h"
@@ -17,6 +18,7 @@
 #include "server/cluster/cluster.h"
 #include "server/daemon/config/restore.h"
 #include "server/daemon/resources.h"
+#include "server/relay/join.h"
 #include "server/relay/relay.h"
 #include "server/run/capacity.h"
 #include "server/run/table/table.h"
@@ -32,7 +34,7 @@ typedef struct {
     const fa_config *config;
     fa_service service;
     fa_host host;
-    fa_route routes[FA_SERVICE_ROUTES];
+    fa_route *routes;
     fa_certificates certificates;
     struct event *credentials_check;
     fa_rpc_server *rpc;
@@ -49,15 +51,14 @@ static bool is_ready(void *context, fa_error *why_not)
     if (service->is_broken) {
         return fa_fail(why_not, FA_UNAVAILABLE, "the run cannot be opened; the log says why");
     }
-    if (service->cluster && !fa_cluster_is_ready(service->cluster, why_not)) {
+    if (service->topology->is_ready && !service->topology->is_ready(service->topology_context, why_not)) {
         return false;
     }
     fa_run *run = service->run;
     if (run) {
         return !fa_run_is_stuck(run, why_not) && fa_run_has_room_for_update(run, why_not);
     }
-    return (!service->host->relay || fa_relay_is_in_touch(service->host->relay, why_not)) &&
-           fa_host_has_free_space(service->host, LEAST_FOR_A_RUN, why_not);
+    return fa_host_has_free_space(service->host, LEAST_FOR_A_RUN, why_not);
 }
 
 static void convert_status(void *json, const Fedagg__V1__Status *status)
@@ -123,8 +124,10 @@ static void on_done_check(evutil_socket_t unused, short what, void *context)
     self->finished_at = self->finished_at > 0 ? self->finished_at : fa_now();
     uint64_t quiet_since =
         fa_max(self->finished_at, fa_max(self->service.last_active, self->service.all_back_at));
+    const fa_service_topology *topology = self->service.topology;
     if (self->service.exchanges == self->service.standing_by && fa_now() >= quiet_since + DONE_QUIET &&
-        !fa_cluster_is_needed(self->service.cluster, fa_now() - self->finished_at)) {
+        !(topology->is_needed &&
+          topology->is_needed(self->service.topology_context, fa_now() - self->finished_at))) {
         fa_log(FA_LOG_INFO, "stopping, since the run has finished");
         event_base_loopbreak(self->host.loop);
     }
@@ -177,7 +180,11 @@ static void prepare_process(const fa_config *config)
 static bool listen_on_ports(daemon_state *self, fa_error *err)
 {
     const fa_config *config = self->config;
-    fa_service_routes(self->routes);
+    size_t route_count;
+    self->routes = fa_service_routes(&self->service, &route_count, err);
+    if (!self->routes) {
+        return false;
+    }
     self->rpc = fa_rpc_server_create(
         &(fa_rpc_server_options){.listen = config->listen,
                                  .loops = config->run.aggregate.threads,
@@ -185,7 +192,7 @@ static bool listen_on_ports(daemon_state *self, fa_error *err)
                                  .held_descriptors = fa_staleness_limit(&config->run.aggregate),
                                  .idle_timeout = config->idle_timeout,
                                  .routes = self->routes,
-                                 .route_count = FA_SERVICE_ROUTES,
+                                 .route_count = route_count,
                                  .admit = fa_service_admit,
                                  .service = &self->service,
                                  .tls = self->certificates.tls},
@@ -212,6 +219,25 @@ static bool settle_in(const fa_config *config, fa_host *host, fa_error *err)
     return ok;
 }
 
+static bool choose_topology(fa_service *service, const fa_config *config, fa_error *err)
+{
+    service->topology = &fa_standalone_service;
+    if (config->cluster.endpoints) {
+        return fa_cluster_create(service, &config->cluster, err);
+    }
+    return !fa_has_parent(&config->upstream) ||
+           fa_relay_create(service, &config->upstream, config->insecure, err);
+}
+
+static bool open_topology(daemon_state *self, const fa_config *config, fa_error *err)
+{
+    void *context = self->service.topology_context;
+    return fa_cluster_check(&config->cluster, config->run.state_dir, err) &&
+           fa_relay_check_directory(&self->host.state, &config->upstream, err) &&
+           (!context || self->service.topology->open(context, fa_rpc_server_address(self->rpc),
+                                                     self->certificates.tls, err));
+}
+
 /* What is most likely to be wrong is tried first, before the state directory gets a run. */
 static bool prepare(daemon_state *self, const fa_config *config, fa_error *err)
 {
@@ -226,11 +252,8 @@ static bool prepare(daemon_state *self, const fa_config *config, fa_error *err)
     bool ok = fa_host_open(host, &config->run, &config->meter, true, err);
     fa_reserve_open(&host->reserve, config->run.state_dir);
     ok = ok && watch_for_stop(self, err) && fa_certificates_open(&self->certificates, &config->access, err) &&
-         listen_on_ports(self, err) &&
-         fa_cluster_open(&self->service, &config->cluster, fa_rpc_server_address(self->rpc),
-                         self->certificates.tls, err) &&
-         fa_relay_open(&self->service, &config->upstream, config->insecure, err) &&
-         fa_run_table_open(&self->service, model, err);
+         choose_topology(&self->service, config, err) && listen_on_ports(self, err) &&
+         open_topology(self, config, err) && fa_run_table_open(&self->service, model, err);
     fa_model_free(model);
     host->is_reset_done = true;
     bool is_private =
@@ -243,8 +266,8 @@ static bool prepare(daemon_state *self, const fa_config *config, fa_error *err)
 
 static bool serve(daemon_state *self, fa_error *err)
 {
-    if (!fa_rpc_server_start(self->rpc, err) || !fa_cluster_start(self->service.cluster, err) ||
-        !fa_relay_start(self->host.relay, err)) {
+    void *context = self->service.topology_context;
+    if (!fa_rpc_server_start(self->rpc, err) || (context && !self->service.topology->start(context, err))) {
         return false;
     }
     char line[1024];
@@ -257,11 +280,13 @@ static bool serve(daemon_state *self, fa_error *err)
 
 static void stop_serving(daemon_state *self)
 {
+    void *context = self->service.topology_context;
     self->host.stopping = true;
     fa_host_announce(&self->host);
-    fa_relay_stop(self->host.relay);
     fa_http_free(self->http);
-    fa_cluster_stop(self->service.cluster);
+    if (context) {
+        self->service.topology->stop(context);
+    }
     if (self->rpc) {
         fa_rpc_server_drain(self->rpc, DRAIN_GRACE);
     }
@@ -274,8 +299,10 @@ static void stop_serving(daemon_state *self)
     fa_workers_free(self->host.workers); /* before the loops that they wake */
     self->host.workers = NULL;
     fa_rpc_server_free(self->rpc);
-    fa_cluster_free(self->service.cluster);
-    fa_relay_free(self->host.relay);
+    free(self->routes);
+    if (context) {
+        self->service.topology->free(context);
+    }
     fa_run_table_free(self->service.run_table);
     fa_access_close(&self->service.access);
     fa_certificates_close(&self->certificates);

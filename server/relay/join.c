@@ -108,21 +108,6 @@ static bool join(fa_relay *relay, const Fedagg__V1__Status *parent, fa_error *er
     return ok;
 }
 
-json_t *fa_relay_local_patterns(fa_relay *relay, fa_text_list *patterns, fa_error *err)
-{
-    fa_monitor_enter(&relay->monitor);
-    json_t *list = json_incref(relay->local_patterns);
-    fa_monitor_leave(&relay->monitor);
-    patterns->count = json_array_size(list);
-    for (size_t i = 0; i < patterns->count; i++) {
-        patterns->items[i] = json_string_value(json_array_get(list, i));
-    }
-    if (!list && fa_relay_is_in_touch(relay, err)) {
-        fa_fail(err, FA_UNAVAILABLE, "the relay has not reached its parent yet");
-    }
-    return list;
-}
-
 static bool note_local_patterns(fa_relay *relay, const Fedagg__V1__Patterns *patterns, fa_error *err)
 {
     fa_text_list checked = {0};

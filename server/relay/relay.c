@@ -7,6 +7,7 @@
 #include "core/clock.h"
 #include "server/relay/internal.h"
 #include "server/relay/join.h"
+#include "server/store/erase.h"
 
 static const fa_error stopping = {FA_UNAVAILABLE, "the server is stopping"};
 
@@ -40,7 +41,7 @@ void fa_relay_note(fa_relay *relay, fa_error *slot, const fa_error *what)
     }
 }
 
-bool fa_relay_is_in_touch(fa_relay *relay, fa_error *why_not)
+static bool can_take_model(fa_relay *relay, fa_error *why_not)
 {
     fa_monitor_enter(&relay->monitor);
     bool ok = relay->trouble.code == FA_OK ||
@@ -53,21 +54,65 @@ bool fa_relay_is_in_touch(fa_relay *relay, fa_error *why_not)
     return ok;
 }
 
-Fedagg__V1__Upstream *fa_relay_describe(fa_relay *relay, fa_relay_report *report)
+static bool is_ready(void *context, fa_error *why_not)
 {
-    Fedagg__V1__Upstream *message = &report->message;
-    fedagg__v1__upstream__init(message);
+    fa_relay *relay = context;
+    return relay->service->run || can_take_model(relay, why_not);
+}
+
+static json_t *local_patterns(void *context, fa_text_list *patterns, fa_error *err)
+{
+    fa_relay *relay = context;
     fa_monitor_enter(&relay->monitor);
-    message->parent = memcpy(report->parent, relay->address, sizeof report->parent);
-    report->name = relay->name;
-    report->trouble = *worst(relay);
-    message->state = (char *)relay->state;
-    message->trouble_seconds =
-        report->trouble.code == FA_OK ? 0 : fa_seconds(fa_now() - relay->troubled_since);
+    json_t *list = json_incref(relay->local_patterns);
     fa_monitor_leave(&relay->monitor);
-    message->name = report->name.text;
-    message->trouble = report->trouble.message;
-    return message;
+    if (!list) {
+        if (can_take_model(relay, err)) {
+            fa_fail(err, FA_UNAVAILABLE, "the relay has not reached its parent yet");
+        }
+        return NULL;
+    }
+    patterns->count = json_array_size(list);
+    for (size_t i = 0; i < patterns->count; i++) {
+        patterns->items[i] = json_string_value(json_array_get(list, i));
+    }
+    return list;
+}
+
+/* Shows the root's optimiser in place of the relay's own, which is none. `list` is room for the result. */
+static void replace_optimizer(const fa_relay *relay, Fedagg__V1__Status *status,
+                              Fedagg__V1__Status__SettingsEntry *list[FA_MAX_TERMS])
+{
+    memcpy(list, status->settings, status->n_settings * sizeof(void *));
+    status->settings = list;
+    for (size_t i = 0; i < relay->optimizer.count; i++) {
+        size_t at = 0;
+        while (at < status->n_settings && strcmp(list[at]->key, relay->optimizer.list[i]->key) != 0) {
+            at++;
+        }
+        if (at < FA_MAX_TERMS) {
+            list[at] = relay->optimizer.list[i];
+            status->n_settings += at == status->n_settings;
+        }
+    }
+}
+
+/* The status points into the relay, so the monitor stays entered while it is used. */
+static void extend_status(void *context, Fedagg__V1__Status *status, fa_status_user *use, void *use_context)
+{
+    fa_relay *relay = context;
+    Fedagg__V1__Status__SettingsEntry *settings[FA_MAX_TERMS];
+    Fedagg__V1__Upstream upstream = FEDAGG__V1__UPSTREAM__INIT;
+    fa_monitor_enter(&relay->monitor);
+    upstream.parent = relay->address;
+    upstream.name = relay->name.text;
+    upstream.state = (char *)relay->state;
+    upstream.trouble = (char *)worst(relay)->message;
+    upstream.trouble_seconds = worst(relay)->code == FA_OK ? 0 : fa_seconds(fa_now() - relay->troubled_since);
+    status->upstream = &upstream;
+    replace_optimizer(relay, status, settings);
+    use(use_context, status);
+    fa_monitor_leave(&relay->monitor);
 }
 
 void fa_relay_note_optimizer(fa_relay *relay, const Fedagg__V1__Status *parent)
@@ -76,22 +121,13 @@ void fa_relay_note_optimizer(fa_relay *relay, const Fedagg__V1__Status *parent)
                                           "beta2",     "tau",       "bias-correction"};
     fa_monitor_enter(&relay->monitor);
     relay->optimizer.count = 0;
+    fa_public_options_set(&relay->optimizer, "optimizer", "unknown");
     for (size_t i = 0; i < parent->n_settings; i++) {
         for (size_t k = 0; k < FA_COUNT(options); k++) {
             if (strcmp(parent->settings[i]->key, options[k]) == 0) {
                 fa_public_options_set(&relay->optimizer, options[k], parent->settings[i]->value);
             }
         }
-    }
-    fa_monitor_leave(&relay->monitor);
-}
-
-void fa_relay_amend_options(fa_relay *relay, fa_public_options *terms)
-{
-    fa_public_options_set(terms, "optimizer", "unknown");
-    fa_monitor_enter(&relay->monitor);
-    for (size_t i = 0; i < relay->optimizer.count; i++) {
-        fa_public_options_set(terms, relay->optimizer.names[i].text, relay->optimizer.values[i].text);
     }
     fa_monitor_leave(&relay->monitor);
 }
@@ -129,9 +165,11 @@ bool fa_relay_rest(fa_relay *relay, uint64_t duration)
 
 /* ---- A client's first model */
 
-bool fa_relay_pass_model(fa_relay *relay, const fa_model *model, bool takes_roles, fa_error *err)
+static bool take_first_model(fa_service *service, fa_model_upload *upload, const char *client, fa_error *err)
 {
-    fa_model_offer offer = {model, takes_roles, .outcome = stopping};
+    (void)client;
+    fa_relay *relay = service->topology_context;
+    fa_model_offer offer = {upload->model, upload->takes_roles, .outcome = stopping};
     fa_monitor_enter(&relay->monitor);
     relay->offer = &offer;
     fa_relay_wake(relay);
@@ -164,6 +202,21 @@ void fa_relay_answer_offer(fa_relay *relay, const fa_error *why_not)
 }
 
 /* ---- Loading the run again */
+
+/* A relay has updates in a finished run if its parent was stopped in the middle of a round. */
+static fa_run *load_run(fa_host *host, fa_error *err)
+{
+    fa_run *run = fa_run_load(host, err);
+    fa_run_summary progress = run ? fa_run_summarize(run) : (fa_run_summary){0};
+    if (!progress.finished || progress.accepted == 0) {
+        return run;
+    }
+    fa_run_free(run);
+    if (!fa_erase_open_round(&host->state, err)) {
+        fa_log(FA_LOG_WARNING, "cannot erase the run's last updates: %s", err->message);
+    }
+    return fa_run_load(host, err);
+}
 
 static void reopen(evutil_socket_t unused, short what, void *context)
 {
@@ -227,16 +280,59 @@ bool fa_relay_reconnect(fa_relay *relay, fa_error *err)
     return fa_check_client_name(fa_parent_name(parent), err) || fa_fail_within(err, "--upstream-name");
 }
 
-bool fa_relay_open(fa_service *service, const fa_upstream_options *upstream, bool insecure, fa_error *err)
+static bool open_relay(void *context, const char *address, fa_tls *tls, fa_error *err)
+{
+    (void)address, (void)tls;
+    return fa_relay_reconnect(context, err);
+}
+
+static bool start(void *context, fa_error *err)
+{
+    fa_relay *relay = context;
+    fa_log(FA_LOG_INFO, "relaying to %s as '%s'", relay->address, relay->name.text);
+    return fa_thread_start(&relay->upstream_worker, "fedagg-upstream", fa_upstream_worker_main, relay, err);
+}
+
+static void stop(void *context)
+{
+    fa_relay *relay = context;
+    fa_monitor_set(&relay->monitor, &relay->stopping);
+    eventfd_write(relay->stop, 1);
+    fa_relay_wake(relay);
+    fa_thread_join(&relay->upstream_worker);
+}
+
+static void free_relay(void *context)
+{
+    fa_relay *relay = context;
+    fa_parent_close(relay->parent);
+    if (relay->reopen) {
+        event_free(relay->reopen);
+    }
+    json_decref(relay->local_patterns);
+    fa_fs_close(relay->stop);
+    fa_fs_close(relay->news);
+    free(relay);
+}
+
+static const fa_service_topology topology = {
+    .open = open_relay,
+    .start = start,
+    .stop = stop,
+    .free = free_relay,
+    .run_commands_refusal =
+        "this is a relay, which has its parent's run: start, stop and delete runs at the root",
+    .load_run = load_run,
+    .is_ready = is_ready,
+    .extend_status = extend_status,
+    .local_patterns = local_patterns,
+    .take_first_model = take_first_model,
+};
+
+bool fa_relay_create(fa_service *service, const fa_upstream_options *upstream, bool insecure, fa_error *err)
 {
     fa_host *host = service->host;
-    if (!fa_relay_check_directory(&host->state, upstream, err)) {
-        return false;
-    }
-    if (!fa_has_parent(upstream)) {
-        return true;
-    }
-    fa_relay *relay = host->relay = malloc(sizeof *relay);
+    fa_relay *relay = service->topology_context = host->relay = malloc(sizeof *relay);
     if (!relay) {
         return fa_fail_memory(err);
     }
@@ -248,43 +344,9 @@ bool fa_relay_open(fa_service *service, const fa_upstream_options *upstream, boo
                         .news = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
                         .reopen = evtimer_new(host->loop, reopen, relay),
                         .state = "connecting"};
+    service->topology = &topology;
     fa_monitor_init(&relay->monitor);
-    if (relay->stop < 0 || relay->news < 0 || !relay->reopen) {
-        return fa_fail_errno(err, "cannot make the relay's events");
-    }
-    return fa_relay_reconnect(relay, err);
-}
-
-bool fa_relay_start(fa_relay *relay, fa_error *err)
-{
-    if (!relay) {
-        return true;
-    }
-    fa_log(FA_LOG_INFO, "relaying to %s as '%s'", relay->address, relay->name.text);
-    return fa_thread_start(&relay->upstream_worker, "fedagg-upstream", fa_upstream_worker_main, relay, err);
-}
-
-void fa_relay_stop(fa_relay *relay)
-{
-    if (relay) {
-        fa_monitor_set(&relay->monitor, &relay->stopping);
-        eventfd_write(relay->stop, 1);
-        fa_relay_wake(relay);
-        fa_thread_join(&relay->upstream_worker);
-    }
-}
-
-void fa_relay_free(fa_relay *relay)
-{
-    if (!relay) {
-        return;
-    }
-    fa_parent_close(relay->parent);
-    if (relay->reopen) {
-        event_free(relay->reopen);
-    }
-    json_decref(relay->local_patterns);
-    fa_fs_close(relay->stop);
-    fa_fs_close(relay->news);
-    free(relay);
+    fa_public_options_set(&relay->optimizer, "optimizer", "unknown");
+    return (relay->stop >= 0 && relay->news >= 0 && relay->reopen) ||
+           fa_fail_errno(err, "cannot make the relay's events");
 }

@@ -1,7 +1,7 @@
 /* Keeps calls away from a run while it is replaced. A caller counts itself in and then looks whether the door
  * is closed; the main thread closes it and then looks at the count. So one of them always sees the other. */
 #include "core/clock.h"
-#include "server/cluster/cluster.h"
+#include "server/api/grpc/topology.h"
 
 /* For calls to end by themselves. The clients of those that are cut off go on where they were. */
 #define GRACE (200 * FA_MILLISECOND)
@@ -11,7 +11,8 @@ bool fa_service_enter(fa_service *service, fa_error *err)
     service->callers++;
     if (service->is_closed) {
         fa_service_leave(service);
-        return (!service->cluster || fa_cluster_is_untroubled(service->cluster, err)) &&
+        const fa_service_topology *topology = service->topology;
+        return (!topology->is_available || topology->is_available(service->topology_context, err)) &&
                fa_fail(err, FA_UNAVAILABLE, "the server is changing its run");
     }
     return true;

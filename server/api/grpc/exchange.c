@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "server/api/grpc/topology.h"
+
 static void destroy(fa_exchange *exchange)
 {
     fa_service *service = exchange->service;
@@ -92,7 +94,7 @@ void *fa_exchange_open(const fa_exchange_type *type, fa_service *service, fa_cal
             event_free(wake);
         }
         free(exchange);
-        if (service->cluster) {
+        if (service->topology->retires_connections) {
             fa_call_retire_connection(call);
         }
         return NULL;
@@ -190,7 +192,7 @@ void fa_exchange_finish(fa_exchange *exchange, const fa_error *outcome)
         return;
     }
     /* A balancer that passes whole connections on can then choose another replica. */
-    if (exchange->service->cluster && exchange->outcome == FA_UNAVAILABLE) {
+    if (exchange->service->topology->retires_connections && exchange->outcome == FA_UNAVAILABLE) {
         fa_call_retire_connection(exchange->call);
     }
     fa_call_finish(exchange->call, outcome);

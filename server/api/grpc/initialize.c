@@ -7,8 +7,7 @@
 #include "server/aggregate/rules/rule.h"
 #include "server/api/grpc/exchange.h"
 #include "server/api/grpc/model_upload.h"
-#include "server/cluster/cluster.h"
-#include "server/relay/relay.h"
+#include "server/api/grpc/topology.h"
 
 enum {
     /* A founder that is on course to take more of them than this gives way to another. */
@@ -136,10 +135,13 @@ static bool describe(init_call *self, const Fedagg__V1__InitHeader *header, fa_e
     fa_exchange *exchange = &self->exchange;
     const fa_host *host = exchange->service->host;
     fa_schema_rules rules = fa_rules_for_schema(&host->config->aggregate, NULL);
-    json_t *parents = host->relay ? fa_relay_local_patterns(host->relay, &rules.local, err) : NULL;
-    bool ok = (!host->relay || parents) &&
+    const fa_service_topology *topology = exchange->service->topology;
+    json_t *patterns = topology->local_patterns
+                           ? topology->local_patterns(exchange->service->topology_context, &rules.local, err)
+                           : NULL;
+    bool ok = (!topology->local_patterns || patterns) &&
               fa_model_upload_describe(&self->upload, header, host->config, &rules, exchange->call, err);
-    json_decref(parents);
+    json_decref(patterns);
     if (!ok) {
         return false;
     }
@@ -154,28 +156,7 @@ static bool found(void *context, fa_error *err)
 {
     init_call *self = context;
     fa_service *service = self->exchange.service;
-    fa_host *host = service->host;
-    if (host->relay) {
-        return fa_relay_pass_model(host->relay, self->upload.model, self->upload.takes_roles, err);
-    }
-    bool begun;
-    if (!fa_model_upload_check(&self->upload, host->config, host->factory, err) ||
-        !(service->cluster ? fa_cluster_found(service->cluster, self->upload.model, err)
-                           : fa_run_prepare(host, self->upload.model, &begun, err))) {
-        err->code = err->code == FA_IO ? FA_STORAGE_FAILED : err->code;
-        return false;
-    }
-    fa_model_upload_clear(&self->upload);
-    fa_log(FA_LOG_INFO, "'%s' has supplied the model", self->client);
-    if (service->cluster || fa_service_start_run(service, err)) {
-        return true;
-    }
-    if (host->config == host->daemon_config) {
-        fa_host_fail(host, err);
-    } else {
-        fa_service_break(service, err); /* a run that an admin started must not take the daemon with it */
-    }
-    return false;
+    return service->topology->take_first_model(service, &self->upload, self->client, err);
 }
 
 /* ---- The call */

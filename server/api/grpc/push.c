@@ -3,6 +3,7 @@
 #include "server/aggregate/rules/rule.h"
 #include "server/api/grpc/intake.h"
 #include "server/api/grpc/pause.h"
+#include "server/api/grpc/topology.h"
 
 static void label(const fa_intake *self)
 {
@@ -16,7 +17,8 @@ static bool begin(fa_intake *self, const Fedagg__V1__PushHeader *header, fa_erro
 {
     const fa_service *service = self->exchange.service;
     self->resume = header->resume;
-    self->durable = service->host->config->durability == FA_DURABLE_UPDATE && !service->cluster;
+    self->durable = service->host->config->durability == FA_DURABLE_UPDATE &&
+                    !service->topology->has_provisional_receipts;
     fa_name name;
     Fedagg__V1__PushHeader named = *header;
     named.client = name.text;

@@ -1,59 +1,62 @@
 #include "server/api/grpc/service.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "core/clock.h"
 #include "server/aggregate/privacy/account.h"
 #include "server/aggregate/rules/rule.h"
-#include "server/cluster/cluster.h"
-#include "server/cluster/peer/export.h"
-#include "server/cluster/peer/methods.h"
-#include "server/relay/relay.h"
+#include "server/api/grpc/topology.h"
 #include "server/run/options/public_options.h"
-#include "server/store/erase.h"
 
-void fa_service_routes(fa_route routes[FA_SERVICE_ROUTES])
+static const fa_route *const own_routes[] = {
+    &fa_route_push,        &fa_route_pull,      &fa_route_wait,      &fa_route_status,
+    &fa_route_initialize,  &fa_route_report,    &fa_route_history,   &fa_route_await_close,
+    &fa_route_read_update, &fa_route_publish,   &fa_route_turn,      &fa_route_release,
+    &fa_route_await_run,   &fa_route_start_run, &fa_route_list_runs, &fa_route_stop_run,
+    &fa_route_delete_run,  &fa_route_control,   &fa_route_read_audit};
+
+fa_route *fa_service_routes(const fa_service *service, size_t *count, fa_error *err)
 {
-    const fa_route all[FA_SERVICE_ROUTES] = {
-        fa_route_push,        fa_route_pull,      fa_route_wait,       fa_route_status,
-        fa_route_initialize,  fa_route_report,    fa_route_history,    fa_route_await_close,
-        fa_route_read_update, fa_route_publish,   fa_route_turn,       fa_route_release,
-        fa_route_await_run,   fa_route_start_run, fa_route_list_runs,  fa_route_stop_run,
-        fa_route_delete_run,  fa_route_control,   fa_route_read_audit, fa_route_ping,
-        fa_route_read_sum,    fa_route_read_file};
-    memcpy(routes, all, sizeof all);
+    const fa_route *const *more = service->topology->routes;
+    *count = FA_COUNT(own_routes);
+    for (size_t i = 0; more && more[i]; i++) {
+        ++*count;
+    }
+    fa_route *routes = calloc(*count, sizeof *routes);
+    if (!routes) {
+        fa_fail_memory(err);
+        return NULL;
+    }
+    for (size_t i = 0; i < *count; i++) {
+        routes[i] = i < FA_COUNT(own_routes) ? *own_routes[i] : *more[i - FA_COUNT(own_routes)];
+    }
+    return routes;
+}
+
+static bool is_among(const fa_route *const *routes, const char *path)
+{
+    while (routes && *routes && strcmp((*routes)->method->path, path) != 0) {
+        routes++;
+    }
+    return routes && *routes;
 }
 
 bool fa_service_admit(void *service, const fa_call *call, const char *path, fa_error *err)
 {
     const fa_service *self = service;
-    bool admitted = strncmp(path, FA_PEER_SERVICE, strlen(FA_PEER_SERVICE)) == 0
-                        ? fa_peer_export_admit(self->host->export, fa_call_bearer(call), err)
-                        : fa_access_admit(&self->access, call, path, err);
+    bool admitted = is_among(self->topology->routes, path) ? self->topology->admit(self, call, err)
+                                                           : fa_access_admit(&self->access, call, path, err);
     if (!admitted) {
         fa_log_limited(FA_LOG_WARNING, "refused %s from %s: %s", path, fa_call_peer(call), err->message);
     }
     return admitted;
 }
 
-/* A relay has updates in a finished run if its parent was stopped in the middle of a round. */
-static fa_run *load_run(fa_host *host, fa_error *err)
-{
-    fa_run *run = fa_run_load(host, err);
-    fa_run_summary progress = run && host->relay ? fa_run_summarize(run) : (fa_run_summary){0};
-    if (!progress.finished || progress.accepted == 0) {
-        return run;
-    }
-    fa_run_free(run);
-    if (!fa_erase_open_round(&host->state, err)) {
-        fa_log(FA_LOG_WARNING, "cannot erase the run's last updates: %s", err->message);
-    }
-    return fa_run_load(host, err);
-}
-
 bool fa_service_start_run(fa_service *service, fa_error *err)
 {
-    fa_run *run = load_run(service->host, err);
+    fa_run *run =
+        (service->topology->load_run ? service->topology->load_run : fa_run_load)(service->host, err);
     if (!run || !fa_run_start(run, err)) {
         fa_run_free(run);
         return false;
@@ -78,8 +81,8 @@ fa_run *fa_service_run(const fa_service *service, const char *run_id, fa_error *
         return NULL;
     }
     fa_run *run = service->run;
-    if (!run && *run_id && service->cluster) {
-        fa_fail(err, FA_UNAVAILABLE, "this replica does not have the cluster's run yet");
+    if (!run && *run_id && service->topology->run_not_loaded) {
+        fa_fail(err, FA_UNAVAILABLE, "%s", service->topology->run_not_loaded);
         return NULL;
     }
     const fa_state *state = &service->host->state;
@@ -94,15 +97,6 @@ fa_run *fa_service_run(const fa_service *service, const char *run_id, fa_error *
                 service->is_vacant
                     ? "the server has no run; an admin can start one with `fedagg run start`"
                     : "the server has no model yet; a client must supply one, or start it with --model");
-    }
-    return run;
-}
-
-fa_run *fa_service_run_for_peer(const fa_service *service, fa_error *err)
-{
-    fa_run *run = service->run;
-    if (!run) {
-        fa_fail(err, FA_UNAVAILABLE, "this replica has not loaded the run");
     }
     return run;
 }
@@ -136,25 +130,26 @@ static Fedagg__V1__SumTerms sum_terms_of(const fa_run_options *config)
     return terms;
 }
 
-/* Gives the run's own if they need no change, and otherwise builds them in `room`. */
-static const fa_public_options *describe_settings(const fa_service *service, fa_public_options *room)
+typedef struct {
+    const fa_run_options *config;
+    fa_run *run; /* or NULL */
+    fa_status_user *use;
+    void *context;
+} status_request;
+
+static void add_run_status(void *context, const Fedagg__V1__Status *start)
 {
-    const fa_public_options *of_run = service->run ? fa_run_settings(service->run) : NULL;
-    if (of_run && !service->host->relay) {
-        return of_run;
+    const status_request *request = context;
+    if (request->run) {
+        fa_run_status(request->run, start, request->use, request->context);
+        return;
     }
-    if (of_run) {
-        room->count = 0;
-        for (size_t i = 0; i < of_run->count; i++) {
-            fa_public_options_set(room, of_run->names[i].text, of_run->values[i].text);
-        }
-    } else {
-        fa_public_options_describe(room, service->host->config);
-    }
-    if (service->host->relay) {
-        fa_relay_amend_options(service->host->relay, room);
-    }
-    return room;
+    Fedagg__V1__Status status = *start;
+    fa_account unspent;
+    fa_account_init(&unspent, &request->config->aggregate.privacy);
+    Fedagg__V1__Privacy privacy;
+    status.privacy = fa_account_describe(&unspent, request->config->aggregate.clip_norm, &privacy);
+    request->use(request->context, &status);
 }
 
 void fa_service_status(const fa_service *service, fa_status_user *use, void *context)
@@ -167,25 +162,20 @@ void fa_service_status(const fa_service *service, fa_status_user *use, void *con
     status.min_clients = config->aggregate.min_clients;
     status.round_timeout_seconds = fa_seconds(config->round_timeout);
     status.server_version = FA_VERSION;
-    status.cluster = service->cluster ? fa_cluster_describe(service->cluster) : NULL;
     fa_run *run = service->run;
-    /* A relay's are its parent's, so only its run has them. */
     Fedagg__V1__SumTerms terms = sum_terms_of(run ? fa_run_options_of(run) : config);
     status.sum_terms = &terms;
-    fa_public_options room;
-    const fa_public_options *settings = describe_settings(service, &room);
+    fa_public_options configured;
+    if (!run) {
+        fa_public_options_describe(&configured, config);
+    }
+    const fa_public_options *settings = run ? fa_run_settings(run) : &configured;
     status.settings = (Fedagg__V1__Status__SettingsEntry **)settings->list;
     status.n_settings = settings->count;
-    fa_relay_report report;
-    status.upstream = service->host->relay ? fa_relay_describe(service->host->relay, &report) : NULL;
-    if (run) {
-        fa_run_status(run, &status, use, context);
+    status_request request = {config, run, use, context};
+    if (service->topology->extend_status) {
+        service->topology->extend_status(service->topology_context, &status, add_run_status, &request);
     } else {
-        fa_account unspent;
-        fa_account_init(&unspent, &config->aggregate.privacy);
-        Fedagg__V1__Privacy privacy;
-        status.privacy = fa_account_describe(&unspent, config->aggregate.clip_norm, &privacy);
-        use(context, &status);
+        add_run_status(&request, &status);
     }
-    fedagg__v1__cluster__free_unpacked(status.cluster, NULL);
 }

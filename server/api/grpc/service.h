@@ -6,12 +6,13 @@
 #include "server/run/run.h"
 
 typedef struct fa_run_table fa_run_table;
-typedef struct fa_cluster fa_cluster;
+typedef struct fa_service_topology fa_service_topology;
 
 typedef struct {
     fa_host *host;
     fa_run_table *run_table;
-    fa_cluster *cluster; /* NULL unless this is a replica */
+    const fa_service_topology *topology;
+    void *topology_context, *route_context; /* see topology.h */
     fa_access access;
     uint64_t idle_timeout;
     _Atomic(fa_run *) run;   /* NULL until there is a model; the state's run id may be read only after that */
@@ -34,11 +35,8 @@ typedef struct {
     _Atomic uint64_t all_back_at; /* when the last client that was sent away is due */
 } fa_service;
 
-enum {
-    FA_SERVICE_ROUTES = 22
-};
-
-void fa_service_routes(fa_route routes[FA_SERVICE_ROUTES]);
+/* The service's routes and its topology's, for the caller to free. */
+fa_route *fa_service_routes(const fa_service *service, size_t *count, fa_error *err);
 
 /* For fa_rpc_server_options: who may make which call. */
 bool fa_service_admit(void *service, const fa_call *call, const char *path, fa_error *err);
@@ -62,9 +60,6 @@ void fa_service_break(fa_service *service, const fa_error *why);
 /* The run, if the id is empty or its own. Fails with FA_WRONG_RUN, or for an empty id with FA_NO_MODEL. */
 fa_run *fa_service_run(const fa_service *service, const char *run_id, fa_error *err);
 
-/* The run, for a call from another replica. Fails with FA_UNAVAILABLE. */
-fa_run *fa_service_run_for_peer(const fa_service *service, fa_error *err);
-
 /* These three answer before there is a model, too. */
 fa_run_summary fa_service_progress(const fa_service *service);
 Fedagg__V1__Heartbeat fa_service_heartbeat(const fa_service *service);
@@ -77,4 +72,3 @@ extern const fa_route fa_route_await_close, fa_route_read_update, fa_route_publi
 extern const fa_route fa_route_await_run, fa_route_start_run, fa_route_list_runs, fa_route_stop_run,
     fa_route_delete_run;
 extern const fa_route fa_route_control, fa_route_read_audit;
-extern const fa_route fa_route_ping, fa_route_read_sum, fa_route_read_file;

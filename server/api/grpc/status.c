@@ -3,13 +3,14 @@
 
 #include "rpc/aggregator.h"
 #include "server/api/disclosure.h"
-#include "server/relay/relay.h"
+#include "server/api/grpc/topology.h"
 
 typedef struct {
     fa_service *service;
     fa_call *call;
     fa_request *request;
     bool wants_patterns;
+    const fa_text_list *local; /* the topology's patterns for a first model, or NULL */
 } status_call;
 
 static void *open_status(void *service, fa_call *call, fa_error *err)
@@ -31,22 +32,31 @@ static void send_status(void *context, const Fedagg__V1__Status *whole)
     Fedagg__V1__Patterns patterns = FEDAGG__V1__PATTERNS__INIT;
     const fa_host *host = self->service->host;
     const fa_run_options *config = *status.run_id ? fa_run_options_of(self->service->run) : host->config;
-    fa_text_list local;
-    json_t *parents = self->wants_patterns && host->relay && !*status.run_id
-                          ? fa_relay_local_patterns(host->relay, &local, &(fa_error){0})
-                          : NULL;
+    const fa_text_list *local = self->local && !*status.run_id ? self->local : &config->aggregate.local;
     if (self->wants_patterns) {
         patterns.freeze = (char **)config->aggregate.freeze.items;
         patterns.n_freeze = config->aggregate.freeze.count;
-        patterns.local = (char **)(parents ? &local : &config->aggregate.local)->items;
-        patterns.n_local = (parents ? &local : &config->aggregate.local)->count;
+        patterns.local = (char **)local->items;
+        patterns.n_local = local->count;
         patterns.statistics = (char **)config->aggregate.statistics.items;
         patterns.n_statistics = config->aggregate.statistics.count;
         status.patterns = &patterns;
         status.n_evaluations = 0; /* which leaves room for them */
     }
     fa_call_send(self->call, &status.base);
-    json_decref(parents);
+}
+
+static void answer(status_call *self, fa_clearance clearance)
+{
+    const fa_service *service = self->service;
+    fa_text_list local;
+    json_t *owner = self->wants_patterns && service->topology->local_patterns
+                        ? service->topology->local_patterns(service->topology_context, &local, &(fa_error){0})
+                        : NULL;
+    self->local = owner ? &local : NULL;
+    fa_disclose_status(service, clearance, send_status, self);
+    self->local = NULL;
+    json_decref(owner);
 }
 
 static void on_message(void *context, const ProtobufCMessage *message)
@@ -61,7 +71,7 @@ static void on_message(void *context, const ProtobufCMessage *message)
     }
     bool ok = fa_clearance_of_call(self->service, self->call, &clearance, &err);
     if (ok) {
-        fa_disclose_status(self->service, clearance, send_status, self);
+        answer(self, clearance);
     }
     fa_service_leave(self->service);
     fa_call_finish(self->call, ok ? NULL : &err);

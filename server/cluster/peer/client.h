@@ -25,6 +25,9 @@ bool fa_peer_fetch_file(const fa_peer *peer, Fedagg__Cluster__FileRequest__Kind 
 /* That digest: of all the file's bytes. Fails with FA_NOT_FOUND if there is no such file. */
 bool fa_file_digest(const char *path, fa_digest *digest, fa_error *err);
 
+/* Returns zeros unless the bytes have a digest's size. */
+fa_digest fa_digest_from_bytes(ProtobufCBinaryData bytes);
+
 /* What goes with a partial sum. */
 typedef struct {
     uint64_t round, discards; /* as in a SumRequest */

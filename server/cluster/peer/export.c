@@ -1,8 +1,6 @@
 #include "server/cluster/peer/export.h"
 
-#include <openssl/crypto.h>
 #include <stdio.h>
-#include <string.h>
 
 void fa_peer_export_init(fa_peer_export *export)
 {
@@ -38,23 +36,6 @@ void fa_peer_export_withdraw(fa_peer_export *export)
         fa_monitor_wait(&export->monitor);
     }
     fa_monitor_leave(&export->monitor);
-}
-
-bool fa_peer_export_admit(fa_peer_export *export, const char *bearer, fa_error *err)
-{
-    if (!export) {
-        return fa_fail(err, FA_UNAUTHENTICATED,
-                       "this call is for replicas, and this server is in no cluster");
-    }
-    fa_monitor_enter(&export->monitor);
-    size_t length = strlen(export->secret);
-    bool matches = strlen(bearer) == length && CRYPTO_memcmp(bearer, export->secret, length) == 0;
-    fa_monitor_leave(&export->monitor);
-    if (length == 0) {
-        return fa_fail(err, FA_UNAVAILABLE, "this replica has yet to join its cluster's run");
-    }
-    return matches ||
-           fa_fail(err, FA_UNAUTHENTICATED, "this call is for replicas, and it lacks the cluster's secret");
 }
 
 const fa_aggregate *fa_peer_export_borrow(fa_peer_export *export, fa_sum_label *label)

@@ -25,8 +25,6 @@ void fa_peer_export_lend(fa_peer_export *export, const fa_aggregate *sum, const 
 /* Ends the calls that are reading it, and returns once they have let go. It is harmless if there is none. */
 void fa_peer_export_withdraw(fa_peer_export *export);
 
-/* For the calls. A counter that is NULL admits nobody. */
-bool fa_peer_export_admit(fa_peer_export *export, const char *bearer, fa_error *err);
 /* The sum with the label's round and discards, and the rest of its label; or NULL if that is not on the
  * counter. A borrower watches `changed`, and gives the sum back as soon as it is no longer lent. */
 const fa_aggregate *fa_peer_export_borrow(fa_peer_export *export, fa_sum_label *label);

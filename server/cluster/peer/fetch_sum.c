@@ -3,7 +3,15 @@
 
 #include "server/aggregate/fold/merge.h"
 #include "server/cluster/peer/call.h"
-#include "server/cluster/view.h"
+
+fa_digest fa_digest_from_bytes(ProtobufCBinaryData bytes)
+{
+    fa_digest digest = {0};
+    if (bytes.len == sizeof digest.bytes) {
+        memcpy(digest.bytes, bytes.data, bytes.len);
+    }
+    return digest;
+}
 
 typedef struct {
     fa_sum_label *label;

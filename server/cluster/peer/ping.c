@@ -1,6 +1,5 @@
 /* Ping: tells another replica that this one can be reached, and has the run. */
-#include "server/api/grpc/exchange.h"
-#include "server/cluster/peer/methods.h"
+#include "server/cluster/peer/routes.h"
 
 static void advance(fa_exchange *exchange)
 {
@@ -15,7 +14,7 @@ static void on_message(void *context, const ProtobufCMessage *message)
     if (!fa_exchange_stop_if_asked(exchange)) {
         Fedagg__Cluster__PingResponse response = FEDAGG__CLUSTER__PING_RESPONSE__INIT;
         fa_error err;
-        bool has_run = fa_service_run_for_peer(exchange->service, &err);
+        bool has_run = fa_peer_require_run(exchange, &err);
         if (has_run) {
             fa_call_send(exchange->call, &response.base);
         }

@@ -3,9 +3,7 @@
 #include <inttypes.h>
 
 #include "core/checked.h"
-#include "server/api/grpc/exchange.h"
-#include "server/cluster/peer/export.h"
-#include "server/cluster/peer/methods.h"
+#include "server/cluster/peer/routes.h"
 #include "server/store/optimizer_state.h"
 
 enum {
@@ -111,7 +109,7 @@ static void on_message(void *context, const ProtobufCMessage *message)
     fa_error err;
     if (((size_t)request->kind < FA_COUNT(kinds) ||
          fa_fail(&err, FA_INVALID, "there is no file of kind %d", (int)request->kind)) &&
-        fa_service_run_for_peer(self->exchange.service, &err)) {
+        fa_peer_require_run(&self->exchange, &err)) {
         self->kind = &kinds[request->kind];
         self->version = request->version;
         fa_exchange_dispatch(&self->exchange, open_file);

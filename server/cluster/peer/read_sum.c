@@ -5,9 +5,7 @@
 #include "core/checked.h"
 #include "rpc/aggregator.h"
 #include "server/aggregate/fold/merge.h"
-#include "server/api/grpc/exchange.h"
-#include "server/cluster/peer/export.h"
-#include "server/cluster/peer/methods.h"
+#include "server/cluster/peer/routes.h"
 
 #define HEARTBEAT_INTERVAL (200 * FA_MILLISECOND)
 
@@ -135,11 +133,11 @@ static void on_message(void *context, const ProtobufCMessage *message)
     sum_call *self = context;
     const Fedagg__Cluster__SumRequest *request = (const Fedagg__Cluster__SumRequest *)message;
     fa_exchange_enter(&self->exchange);
-    self->export = self->exchange.service->host->export;
+    self->export = self->exchange.service->route_context;
     self->label = (fa_sum_label){request->round, request->discards};
     self->writable = true;
     fa_error err;
-    self->hasher = fa_service_run_for_peer(self->exchange.service, &err) ? fa_hasher_create(&err) : NULL;
+    self->hasher = fa_peer_require_run(&self->exchange, &err) ? fa_hasher_create(&err) : NULL;
     if (!self->hasher) {
         fa_exchange_finish(&self->exchange, &err);
     }

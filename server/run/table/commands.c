@@ -72,11 +72,10 @@ static bool check_name_is_free(const fa_run_table *run_table, const char *name, 
            fa_fail(err, FA_LIMIT_EXCEEDED, "the daemon keeps at most %d runs; delete some", FA_MAX_RUNS);
 }
 
-static bool check_not_relay(const fa_run_table *run_table, fa_error *err)
+static bool check_takes_commands(const fa_run_table *run_table, fa_error *err)
 {
-    return !run_table->service->host->relay ||
-           fa_fail(err, FA_UNSUPPORTED,
-                   "this is a relay, which has its parent's run: start, stop and delete runs at the root");
+    const char *refusal = run_table->service->topology->run_commands_refusal;
+    return !refusal || fa_fail(err, FA_UNSUPPORTED, "%s", refusal);
 }
 
 static bool review_start(const fa_run_table *run_table, fa_table_command *command, fa_error *err)
@@ -94,7 +93,7 @@ static bool review_start(const fa_run_table *run_table, fa_table_command *comman
 bool fa_run_table_review_start(fa_run_table *run_table, fa_table_command *command, fa_error *err)
 {
     pthread_mutex_lock(&run_table->lock);
-    bool ok = check_not_relay(run_table, err) && review_start(run_table, command, err);
+    bool ok = check_takes_commands(run_table, err) && review_start(run_table, command, err);
     pthread_mutex_unlock(&run_table->lock);
     return ok;
 }
@@ -305,12 +304,7 @@ static bool erase(fa_run_table *run_table, fa_table_command *command, fa_error *
 
 bool fa_run_table_apply(fa_run_table *run_table, fa_table_command *command, fa_error *err)
 {
-    if (run_table->service->cluster) {
-        return fa_fail(err, FA_UNSUPPORTED,
-                       "a cluster serves one run; for another, start replicas with a new --cluster-name and "
-                       "--state-dir");
-    }
-    if (!check_not_relay(run_table, err)) {
+    if (!check_takes_commands(run_table, err)) {
         return false;
     }
     switch (command->verb) {

@@ -108,7 +108,7 @@ bool fa_run_table_serve(fa_run_table *run_table, const fa_run_entry *listing, fa
     bool ok = (!setup || promise_id(&host->state, listing, err)) &&
               fa_run_prepare(host, model, &begun, err) && (!begun || fa_service_start_run(service, err));
     service->has_been_private |= ok && fa_is_private(&host->config->aggregate.privacy);
-    if (ok && !begun && !host->relay) {
+    if (ok && !begun && !service->topology->run_commands_refusal) {
         fa_log(FA_LOG_INFO, "there is no model yet: waiting for a client to supply one");
     }
     return ok;
@@ -236,7 +236,7 @@ bool fa_run_table_open(fa_service *service, const fa_model *model, fa_error *err
     run_table->bell = evtimer_new(service->host->loop, on_bell, run_table);
     bool ok = (run_table->bell || fa_fail_memory(err)) &&
               fa_catalog_load(&run_table->catalog, run_table->home, err) &&
-              (service->cluster || serve_at_start(run_table, model, err));
+              (service->topology->run_not_loaded || serve_at_start(run_table, model, err));
     if (ok) {
         make_files_private(run_table);
     }

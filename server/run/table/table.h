@@ -6,7 +6,7 @@
  * the new. */
 #pragma once
 
-#include "server/api/grpc/service.h"
+#include "server/api/grpc/topology.h"
 #include "server/run/table/catalog.h"
 
 /* Serves the run that the catalog names. `model` is for the first, and may be NULL. Only the first run's

@@ -15,8 +15,10 @@
 #include "rpc/channel.h"
 #include "server/aggregate/fold/merge.h"
 #include "server/api/grpc/service.h"
+#include "server/api/grpc/topology.h"
 #include "server/cluster/peer/call.h"
 #include "server/cluster/peer/export.h"
+#include "server/cluster/peer/routes.h"
 #include "server/store/optimizer_state.h"
 #include "tests/unit/rpc/mint.h"
 #include "tests/unit/server/scrape.h"
@@ -48,7 +50,7 @@ typedef struct {
     fa_host host;
     fa_peer_export export;
     fa_service service;
-    fa_route routes[FA_SERVICE_ROUTES];
+    fa_route *routes;
     fa_tls *tls;
     fa_rpc_server *server;
     fa_peer peer;
@@ -101,7 +103,9 @@ static int start(void **state)
         add_tls(self);
     }
     bool begun;
+    static const fa_service_topology topology = {.routes = fa_peer_routes, .admit = fa_peer_admit};
     self->service.host = &self->host;
+    self->service.topology = &topology;
     fa_signal_init(&self->service.evicted);
     assert_true(
         fa_host_open(&self->host, &self->config, &(fa_meter_options){0}, true, &err) &&
@@ -111,10 +115,11 @@ static int start(void **state)
         fa_fs_make_directory(fa_offer_state(&self->host.state).models.text, &err));
     fa_peer_export_init(&self->export);
     fa_peer_export_set_secret(&self->export, SECRET);
-    self->host.export = &self->export;
-    fa_service_routes(self->routes);
+    self->service.route_context = &self->export;
+    size_t route_count;
+    self->routes = fa_service_routes(&self->service, &route_count, &err);
     self->server = serve((fa_rpc_server_options){.routes = self->routes,
-                                                 .route_count = FA_SERVICE_ROUTES,
+                                                 .route_count = route_count,
                                                  .admit = fa_service_admit,
                                                  .service = &self->service,
                                                  .tls = self->tls},
@@ -145,6 +150,7 @@ static int stop(void **state)
     fa_workers_free(self->host.workers);
     self->host.workers = NULL;
     fa_rpc_server_free(self->server);
+    free(self->routes);
     fa_access_close(&self->service.access);
     fa_host_close(&self->host);
     fa_tls_free(self->tls);
@@ -208,7 +214,20 @@ static void a_server_that_is_not_ready_says_why(void **state)
     fa_peer_export_set_secret(&self->export, "");
     self->peer.secret = "";
     assert_fails(fa_peer_ping(&self->peer, &err), FA_UNAVAILABLE, "has yet to join");
-    assert_fails(fa_peer_export_admit(NULL, SECRET, &err), FA_UNAUTHENTICATED, "in no cluster");
+}
+
+static void a_server_in_no_cluster_has_no_peer_service(void **state)
+{
+    (void)state;
+    fa_service service = {.topology = &fa_standalone_service};
+    fa_rpc_server_options options = {.admit = fa_service_admit, .service = &service};
+    fa_route *routes = fa_service_routes(&service, &options.route_count, &err);
+    options.routes = routes;
+    fa_peer peer = {0};
+    fa_rpc_server *server = serve(options, &peer);
+    assert_fails(fa_peer_ping(&peer, &err), FA_UNSUPPORTED, "Ping");
+    fa_rpc_server_free(server);
+    free(routes);
 }
 
 static void only_the_pinned_certificate_is_trusted(void **state)
@@ -542,6 +561,7 @@ int main(void)
         OVER_TLS(only_the_secret_opens_the_service),
         OVER_TLS(the_secret_opens_nothing_else),
         PLAIN(a_server_that_is_not_ready_says_why),
+        cmocka_unit_test(a_server_in_no_cluster_has_no_peer_service),
         OVER_TLS(only_the_pinned_certificate_is_trusted),
         PLAIN(merged_sums_are_those_folded_in_one_place),
         OVER_TLS(merged_sums_are_those_folded_in_one_place),
