@@ -112,14 +112,7 @@ void fa_norm_meter_free(fa_norm_meter *norm_meter)
 
 static const fa_kernel *choose_kernel(const fa_schema *schema, const fa_part *part, fa_error *err)
 {
-    fa_tensor sent = *part->entry->tensor;
-    sent.dtype = part->dtype;
-    sent.layout = part->layout;
-    sent.block = part->block;
-    if (fa_part_is_indexed(part)) {
-        sent.index_dtype = part->key_dtype;
-        sent.entries = part->key_count;
-    }
+    fa_tensor sent = fa_part_as_sent(part);
     fa_operands operands = {.model = part->entry->tensor, .sent = &sent, .delta = part->is_delta};
     fa_abstract abstract;
     return fa_schema_match(schema, fa_op_find(FA_OP_NORM), &operands, &abstract, err);
@@ -140,33 +133,13 @@ static bool assign_jobs(fa_norm_meter *norm_meter, const fa_staged_update *updat
     return true;
 }
 
-static const void *read_base(const pass *self, const fa_entry *entry, uint64_t first, size_t count,
-                             void *scratch, fa_error *err)
+static const void *read_base(const pass *self, const fa_entry *entry, stretch read, void *scratch,
+                             fa_error *err)
 {
-    size_t size = fa_dtype_size(entry->tensor->dtype);
-    uint64_t offset = entry->offset + first * size;
-    if (!self->base) {
-        return self->norm_meter->schema->values + offset;
+    if (self->base) {
+        return fa_version_read(self->base, entry, read.first, read.count, scratch, err) ? scratch : NULL;
     }
-    return fa_fs_read(self->base->fd, scratch, count * size, self->base->data_offset + offset, err) ? scratch
-                                                                                                    : NULL;
-}
-
-/* Indices do not matter here, so they are not read. */
-static bool read_values(const fa_staged_update *update, const fa_part *part, uint64_t first, char *scratch,
-                        fa_norm_args *args, fa_error *err)
-{
-    size_t size = fa_dtype_size(part->dtype);
-    args->values = fa_stage_view(&update->stage, part->offset + fa_part_key_bytes(part) + first * size,
-                                 args->count * size, size, scratch, err);
-    if (!args->values || part->layout != FA_BLOCKS) {
-        return args->values != NULL;
-    }
-    args->block = part->block;
-    args->scales =
-        fa_piece_read_keys(update, part, first / part->block, fa_divide_up(args->count, part->block),
-                           scratch + FA_PIECE_SCRATCH / 2, err);
-    return args->scales != NULL;
+    return fa_schema_values(self->norm_meter->schema, entry, read.first);
 }
 
 static bool is_sampled(const pass *self, uint64_t values)
@@ -205,15 +178,19 @@ static bool measure_stretch(const pass *self, range *at, size_t index, char *scr
         if (read.count == 0) {
             continue;
         }
-        double squares = 0;
-        fa_norm_args args = {.count = read.count, .unit = self->unit, .squares = &squares};
-        if (!read_values(self->batch[k], next->part, read.first, scratch, &args, err)) {
+        fa_piece piece = {.first = read.first, .count = read.count};
+        if (!fa_piece_read_run(self->batch[k], next->part, scratch, &piece, err)) {
             return false;
         }
+        double squares = 0;
+        fa_norm_args args = {.count = read.count,
+                             .values = piece.values,
+                             .scales = piece.keys,
+                             .block = next->part->block,
+                             .unit = self->unit,
+                             .squares = &squares};
         if (!next->part->is_delta) {
-            base = base ? base
-                        : read_base(self, next->part->entry, read.first, read.count,
-                                    scratch + FA_PIECE_SCRATCH, err);
+            base = base ? base : read_base(self, next->part->entry, read, scratch + FA_PIECE_SCRATCH, err);
             if (!base) {
                 return false;
             }

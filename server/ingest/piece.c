@@ -42,12 +42,12 @@ static const void *view_values(const fa_staged_update *update, const fa_part *pa
                          fa_min(size, sizeof(uint64_t)), scratch, err);
 }
 
-static bool fill(const fa_staged_update *update, const fa_part *part, void *scratch, fa_piece *piece,
-                 fa_error *err)
+static bool fill(const fa_staged_update *update, const fa_part *part, bool reads_indices, void *scratch,
+                 fa_piece *piece, fa_error *err)
 {
     uint64_t first = piece->first;
     piece->values = view_values(update, part, first, piece->count * piece->width, scratch, err);
-    if (!piece->values || part->layout == FA_DENSE || part->layout == FA_SUM) {
+    if (!piece->values || !(part->layout == FA_BLOCKS || reads_indices)) {
         return piece->values != NULL;
     }
     void *key_scratch = (char *)scratch + FA_PIECE_SCRATCH / 2;
@@ -64,14 +64,14 @@ bool fa_piece_read(const fa_staged_update *update, const fa_part *part, uint64_t
                    fa_piece *piece, fa_error *err)
 {
     *piece = outline(part, first);
-    return fill(update, part, scratch, piece, err);
+    return fill(update, part, fa_part_is_indexed(part), scratch, piece, err);
 }
 
 bool fa_piece_read_run(const fa_staged_update *update, const fa_part *part, void *scratch, fa_piece *piece,
                        fa_error *err)
 {
     piece->width = piece->stride = 1;
-    return fill(update, part, scratch, piece, err);
+    return fill(update, part, false, scratch, piece, err);
 }
 
 bool fa_piece_copy(const fa_staged_update *update, const fa_part *part, const fa_piece *run, void *to,

@@ -22,8 +22,9 @@ typedef struct {
 bool fa_piece_read(const fa_staged_update *update, const fa_part *part, uint64_t first, void *scratch,
                    fa_piece *piece, fa_error *err);
 
-/* For dense values and blocks, the run that the caller has put in `piece->first` and `piece->count`. It is at
- * most FA_PIECE_VALUES long, and it starts on a block's boundary or lies within one block. */
+/* Reads the values that the caller has named in `piece->first` and `piece->count`, with their scales but
+ * without any indices. There are at most FA_PIECE_VALUES, and they start on a block's boundary or lie within
+ * one block. */
 bool fa_piece_read_run(const fa_staged_update *update, const fa_part *part, void *scratch, fa_piece *piece,
                        fa_error *err);
 

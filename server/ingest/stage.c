@@ -33,6 +33,11 @@ void fa_payload_remove(fa_staging *staging, fa_payload_file file)
     }
 }
 
+static fa_path path_of(const fa_stage *stage)
+{
+    return fa_payload_path(stage->staging->directory.text, stage->file.number);
+}
+
 void fa_stage_init(fa_stage *stage, fa_staging *staging)
 {
     *stage = (fa_stage){.staging = staging, .fd = -1};
@@ -112,8 +117,8 @@ bool fa_stage_plan_write(fa_stage *stage)
  * Where all are filed, though, all are read back when the round closes. */
 static bool open_file(fa_stage *stage, fa_error *err)
 {
-    fa_path path = fa_payload_path(stage->staging->directory.text, stage->file.number);
-    stage->fd = fa_fs_open(path.text, stage->written > 0 ? O_RDWR : O_RDWR | O_CREAT | O_TRUNC, err);
+    stage->fd =
+        fa_fs_open(path_of(stage).text, stage->written > 0 ? O_RDWR : O_RDWR | O_CREAT | O_TRUNC, err);
     if (stage->fd < 0) {
         return false;
     }
@@ -191,8 +196,7 @@ bool fa_stage_wake(fa_stage *stage)
         return true;
     }
     fa_error ignored;
-    stage->fd = fa_fs_open(fa_payload_path(stage->staging->directory.text, stage->file.number).text, O_RDONLY,
-                           &ignored);
+    stage->fd = fa_fs_open(path_of(stage).text, O_RDONLY, &ignored);
     return stage->fd >= 0;
 }
 
@@ -201,8 +205,7 @@ static bool read_file(const fa_stage *stage, void *data, size_t size, uint64_t o
     if (stage->fd >= 0) {
         return fa_fs_read(stage->fd, data, size, offset, err);
     }
-    int fd =
-        fa_fs_open(fa_payload_path(stage->staging->directory.text, stage->file.number).text, O_RDONLY, err);
+    int fd = fa_fs_open(path_of(stage).text, O_RDONLY, err);
     bool ok = fd >= 0 && fa_fs_read(fd, data, size, offset, err);
     fa_fs_close(fd);
     return ok;
@@ -216,8 +219,7 @@ const void *fa_stage_view(const fa_stage *stage, uint64_t offset, size_t size, s
         return offset % alignment == 0 ? data : memcpy(scratch, data, size);
     }
     if (!read_file(stage, scratch, size, offset, err)) {
-        fa_fail(err, FA_STORAGE_FAILED, "%s: %s",
-                fa_payload_path(stage->staging->directory.text, stage->file.number).text, err->message);
+        fa_fail(err, FA_STORAGE_FAILED, "%s: %s", path_of(stage).text, err->message);
         return NULL;
     }
     fa_charge_bytes(FA_BYTES_DISK_READ, size);

@@ -59,7 +59,7 @@ static bool charge(fa_staged_update *update, uint64_t bytes, fa_error *err)
     return true;
 }
 
-static size_t claim_bytes(const fa_update_meta *meta)
+static size_t meta_bytes(const fa_update_meta *meta)
 {
     size_t bytes = strlen(meta->client) + 1;
     for (size_t i = 0; i < meta->metric_count; i++) {
@@ -68,8 +68,8 @@ static size_t claim_bytes(const fa_update_meta *meta)
     return bytes;
 }
 
-/* Copies what the claim points to into `memory`, which has claim_bytes. */
-static void own_claim(fa_update_meta *meta, void *memory)
+/* Copies what the metadata points to into `memory`, which has meta_bytes. */
+static void copy_meta_into(fa_update_meta *meta, void *memory)
 {
     fa_metric *metrics = memory;
     char *text = (char *)(metrics + meta->metric_count);
@@ -89,7 +89,7 @@ fa_staged_update *fa_update_create(const fa_schema *schema, fa_staging *staging,
         return NULL;
     }
     size_t seen_words = fa_divide_up(schema->count + schema->name_count, 64);
-    size_t bytes = sizeof(fa_staged_update) + seen_words * sizeof(uint64_t) + claim_bytes(meta);
+    size_t bytes = sizeof(fa_staged_update) + seen_words * sizeof(uint64_t) + meta_bytes(meta);
     fa_staged_update *update = calloc(1, bytes);
     if (!update) {
         fa_fail_memory(err);
@@ -104,7 +104,7 @@ fa_staged_update *fa_update_create(const fa_schema *schema, fa_staging *staging,
     update->meta = *meta;
     update->meta.payload_bytes = 0;
     update->meta.header_hash = hash_meta(meta);
-    own_claim(&update->meta, update->seen + seen_words);
+    copy_meta_into(&update->meta, update->seen + seen_words);
     fa_stage_init(&update->stage, staging);
     sem_init(&update->released, 0, 0);
     if (!charge(update, bytes, err)) {
@@ -123,22 +123,37 @@ static bool mark_seen(fa_staged_update *update, size_t index)
     return was_seen;
 }
 
-static bool make_room_for_part(fa_staged_update *update, fa_error *err)
+/* Returns the array with room for one item beyond `count`, or NULL. It grows to at least `least` items, but
+ * never beyond `most`. */
+static void *make_room(fa_staged_update *update, void *array, size_t size, size_t count, size_t *capacity,
+                       size_t least, size_t most, fa_error *err)
 {
-    if (update->part_count < update->part_capacity) {
-        return true;
+    if (count < *capacity) {
+        return array;
     }
-    size_t capacity = fa_min(update->schema->count, fa_max(4 * update->part_capacity, 256));
-    if (!charge(update, (capacity - update->part_capacity) * sizeof(fa_part), err)) {
-        return false;
+    size_t wanted = fa_min(most, fa_max(4 * count, least));
+    if (!charge(update, (wanted - count) * size, err)) {
+        return NULL;
     }
-    fa_part *parts = realloc(update->parts, capacity * sizeof *parts);
-    if (!parts) {
-        return fa_fail_memory(err);
+    void *grown = realloc(array, wanted * size);
+    if (!grown) {
+        fa_fail_memory(err);
+        return NULL;
     }
-    update->parts = parts;
-    update->part_capacity = capacity;
-    return true;
+    *capacity = wanted;
+    return grown;
+}
+
+static bool add_part(fa_staged_update *update, const fa_part *part, fa_error *err)
+{
+    fa_part *parts = make_room(update, update->parts, sizeof *parts, update->part_count,
+                               &update->part_capacity, 256, update->schema->count, err);
+    if (parts) {
+        update->parts = parts;
+        parts[update->part_count++] = *part;
+        update->elements += part->fold ? part->value_count : 0;
+    }
+    return parts != NULL;
 }
 
 static bool choose_peak(const fa_schema *schema, fa_part *part, fa_error *err)
@@ -206,7 +221,8 @@ static bool describe_local(const fa_staged_update *update, const fa_tensor *sent
     return true;
 }
 
-/* Clients leave statistics uncompressed, if they know which they are. For any other, the audit has a look. */
+/* Clients leave statistics uncompressed, if they know which they are. For any other client,
+ * fa_validate_staged looks at the values. */
 static bool check_compression(const fa_staged_update *update, fa_part *part, fa_error *err)
 {
     const fa_entry *entry = part->entry;
@@ -242,18 +258,12 @@ static uint64_t bytes_of(const fa_part *part)
 static bool add_span(fa_staged_update *update, const fa_part *part, bool is_skipped, fa_error *err)
 {
     const fa_schema *schema = update->schema;
-    if (update->span_count == update->span_capacity) {
-        size_t capacity = fa_min(schema->name_count, fa_max(4 * update->span_capacity, 16));
-        if (!charge(update, (capacity - update->span_capacity) * sizeof(fa_payload_range), err)) {
-            return false;
-        }
-        fa_payload_range *spans = realloc(update->spans, capacity * sizeof *spans);
-        if (!spans) {
-            return fa_fail_memory(err);
-        }
-        update->spans = spans;
-        update->span_capacity = capacity;
+    fa_payload_range *spans = make_room(update, update->spans, sizeof *spans, update->span_count,
+                                        &update->span_capacity, 16, schema->name_count, err);
+    if (!spans) {
+        return false;
     }
+    update->spans = spans;
     uint64_t bytes = bytes_of(part);
     update->spans[update->span_count++] =
         (fa_payload_range){part->entry, update->meta.payload_bytes, bytes, is_skipped};
@@ -283,12 +293,8 @@ static bool add(fa_staged_update *update, const fa_tensor *sent, bool is_stored,
     if (!(is_local ? describe_local : describe_part)(update, sent, &part, err) ||
         (!is_stored && !check_compression(update, &part, err)) ||
         (has_span && !add_span(update, &part, is_skipped, err)) ||
-        (!is_skipped && !make_room_for_part(update, err))) {
+        (!is_skipped && !add_part(update, &part, err))) {
         return false;
-    }
-    if (!is_skipped) {
-        update->parts[update->part_count++] = part;
-        update->elements += part.fold ? part.value_count : 0;
     }
     update->repeats_tied |= is_repeat && !is_local;
     update->meta.header_hash = hash_part(update, &part);

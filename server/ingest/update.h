@@ -136,6 +136,18 @@ static inline uint64_t fa_part_entries(const fa_part *part)
     return part->layout == FA_SUM ? part->value_count : part->key_count;
 }
 
+/* Describes the part as a tensor of the model's shape, in the type and layout in which it was sent. */
+static inline fa_tensor fa_part_as_sent(const fa_part *part)
+{
+    fa_tensor sent = *part->entry->tensor;
+    sent.dtype = part->dtype;
+    sent.layout = part->layout;
+    sent.index_dtype = part->key_dtype;
+    sent.entries = fa_part_entries(part);
+    sent.block = part->block;
+    return sent;
+}
+
 static inline bool fa_part_is_indexed(const fa_part *part)
 {
     return part->layout == FA_SPARSE || part->layout == FA_ROWS;

@@ -28,12 +28,12 @@ typedef struct {
     scratch *memory;
     bool is_variance;
     uint64_t base_first, base_count; /* the elements that memory->base holds */
-} audit;
+} inspection;
 
 /* Flips the mark of each index in the window from `low`. Going once sets them and finds any repeat, and going
  * again clears them, so the work follows the entries and not the tensor. `next` gets the least index beyond
  * the window. */
-static bool flip_marks(const audit *self, uint64_t low, bool setting, uint64_t *next, fa_error *err)
+static bool flip_marks(const inspection *self, uint64_t low, bool setting, uint64_t *next, fa_error *err)
 {
     const fa_part *part = self->part;
     *next = UINT64_MAX;
@@ -62,7 +62,7 @@ static bool flip_marks(const audit *self, uint64_t low, bool setting, uint64_t *
     return true;
 }
 
-static bool check_repeats(const audit *self, fa_error *err)
+static bool check_repeats(const inspection *self, fa_error *err)
 {
     for (uint64_t low = 0, next; low != UINT64_MAX; low = next) {
         if (!flip_marks(self, low, true, &next, err) || !flip_marks(self, low, false, &next, err)) {
@@ -73,16 +73,14 @@ static bool check_repeats(const audit *self, fa_error *err)
 }
 
 /* From the version's file, since the model in memory may be turning into the next one. */
-static bool load_base(audit *self, uint64_t index, double *value, fa_error *err)
+static bool load_base(inspection *self, uint64_t index, double *value, fa_error *err)
 {
     const fa_entry *entry = self->part->entry;
-    size_t size = fa_dtype_size(entry->tensor->dtype);
     if (index - self->base_first >= self->base_count) {
-        size_t wanted = self->part->unsorted ? 64 : BASE_BYTES / size;
+        size_t wanted = self->part->unsorted ? 64 : BASE_BYTES / fa_dtype_size(entry->tensor->dtype);
         self->base_first = index;
         self->base_count = fa_min(entry->elements - index, wanted);
-        if (!fa_fs_read(self->base->fd, self->memory->base, self->base_count * size,
-                        self->base->data_offset + entry->offset + index * size, err)) {
+        if (!fa_version_read(self->base, entry, index, self->base_count, self->memory->base, err)) {
             return fa_fail(err, FA_STORAGE_FAILED, "the server could not read its model: %s", err->message);
         }
     }
@@ -102,7 +100,7 @@ static bool is_called_mean(const char *name)
 
 /* Nothing says which statistics are variances. One is taken for a variance if it has positive values and no
  * negative one, unless it is called a mean. */
-static bool find_if_variance(audit *self, fa_error *err)
+static bool find_if_variance(inspection *self, fa_error *err)
 {
     const fa_entry *entry = self->part->entry;
     double value = 0;
@@ -116,7 +114,7 @@ static bool find_if_variance(audit *self, fa_error *err)
     return true;
 }
 
-static bool refuse_negative(const audit *self, uint64_t index, double base, double delta, fa_error *err)
+static bool refuse_negative(const inspection *self, uint64_t index, double base, double delta, fa_error *err)
 {
     return fa_fail(err, FA_OUT_OF_RANGE,
                    "tensor '%s': a compressed delta of %g from %g at index %" PRIu64
@@ -125,7 +123,7 @@ static bool refuse_negative(const audit *self, uint64_t index, double base, doub
                    self->update->schema->statistics_unknown ? ", and start the run with --statistics" : "");
 }
 
-static bool check_piece_range(audit *self, const fa_piece *piece, fa_error *err)
+static bool check_piece_range(inspection *self, const fa_piece *piece, fa_error *err)
 {
     const fa_part *part = self->part;
     const fa_tensor *model = part->entry->tensor;
@@ -155,7 +153,7 @@ static bool check_piece_range(audit *self, const fa_piece *piece, fa_error *err)
     return true;
 }
 
-static bool check_piece_means(audit *self, const fa_piece *piece, fa_error *err)
+static bool check_piece_means(inspection *self, const fa_piece *piece, fa_error *err)
 {
     fa_sum_keys keys;
     if (!fa_piece_read_totals(self->update, self->part, &keys, err)) {
@@ -179,7 +177,7 @@ static bool check_piece_means(audit *self, const fa_piece *piece, fa_error *err)
     return true;
 }
 
-static bool check_range(audit *self, fa_error *err)
+static bool check_range(inspection *self, fa_error *err)
 {
     fa_piece piece;
     for (uint64_t first = 0; first < self->part->value_count; first = fa_piece_end(&piece)) {
@@ -209,7 +207,7 @@ bool fa_validate_staged(const fa_staged_update *update, const fa_version *base, 
     bool ok = memory != NULL;
     for (size_t i = 0; ok && i < update->part_count; i++) {
         const fa_part *part = &update->parts[i];
-        audit self = {.update = update, .part = part, .base = base, .memory = memory};
+        inspection self = {.update = update, .part = part, .base = base, .memory = memory};
         ok = (!part->unsorted || check_repeats(&self, err)) &&
              (!part->may_spoil_variance || find_if_variance(&self, err)) &&
              (!(part->near_overflow || self.is_variance) || check_range(&self, err));

@@ -1,7 +1,6 @@
 #include "server/ingest/validate_stream.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 
 #include "core/checked.h"
 #include "core/names.h"
@@ -10,10 +9,6 @@
 #include "server/ingest/validate_sums.h"
 
 #define LARGEST_I8 128.0
-
-enum {
-    STAGED_AT_ONCE = 256 << 10
-};
 
 /* Whole elements of one part, from number `first` among its keys or its values. */
 typedef struct {
@@ -249,21 +244,4 @@ bool fa_validator_feed(fa_validator *validator, const uint8_t *data, size_t size
         size -= taken;
     }
     return true;
-}
-
-bool fa_validator_staged(fa_staged_update *update, fa_error *err)
-{
-    const fa_stage *stage = &update->stage;
-    fa_validator validator;
-    fa_validator_init(&validator, update, NULL);
-    void *scratch = malloc(fa_min(stage->size + 1, STAGED_AT_ONCE));
-    bool ok = scratch || fa_fail_memory(err);
-    for (uint64_t at = 0; ok && at < stage->size; at += STAGED_AT_ONCE) {
-        size_t size = fa_min(stage->size - at, STAGED_AT_ONCE);
-        const uint8_t *data = fa_stage_view(stage, at, size, 1, scratch, err);
-        ok = data && (fa_validator_feed(&validator, data, size, err) ||
-                      fa_fail(err, FA_CORRUPT, "it is corrupt: %s", err->message));
-    }
-    free(scratch);
-    return ok;
 }

@@ -25,7 +25,3 @@ bool fa_validator_base(const fa_validator *validator, const fa_entry **at_fault,
 
 /* The bytes must not go past the payload's end. After a refusal, `part` is the tensor at fault. */
 bool fa_validator_feed(fa_validator *validator, const uint8_t *data, size_t size, fa_error *err);
-
-/* For a whole payload that comes back from disk: checksums show accidents, but the kernels trust every index.
- * What would have been refused is FA_CORRUPT. */
-bool fa_validator_staged(fa_staged_update *update, fa_error *err);

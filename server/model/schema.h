@@ -92,6 +92,12 @@ bool fa_schema_copy_values(fa_schema *schema, const fa_model *source, fa_error *
 bool fa_schema_replace_values(const fa_schema *schema, const fa_model *version, fa_error *err);
 void fa_schema_free(fa_schema *schema); /* accepts NULL */
 
+/* Returns where an element of a tensor is among the schema's values. */
+static inline char *fa_schema_values(const fa_schema *schema, const fa_entry *entry, uint64_t element)
+{
+    return schema->values + entry->offset + element * fa_dtype_size(entry->tensor->dtype);
+}
+
 /* Takes any of a tensor's names, and returns NULL for any other. */
 const fa_tensor_name *fa_schema_look_up(const fa_schema *schema, const char *name);
 /* The same, but it fails with FA_UNKNOWN_TENSOR and a hint at the name that was meant. The hint is slow to

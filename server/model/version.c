@@ -18,3 +18,11 @@ void fa_version_release(fa_version *version)
         free(version);
     }
 }
+
+bool fa_version_read(const fa_version *version, const fa_entry *entry, uint64_t first, size_t count, void *to,
+                     fa_error *err)
+{
+    size_t size = fa_dtype_size(entry->tensor->dtype);
+    return fa_fs_read(version->fd, to, count * size, version->data_offset + entry->offset + first * size,
+                      err);
+}

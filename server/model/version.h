@@ -7,7 +7,7 @@
 
 #include <stdatomic.h>
 
-#include "core/digest.h"
+#include "server/model/schema.h"
 
 /* What is known about one tensor of a version without reading it. */
 typedef struct {
@@ -35,3 +35,7 @@ typedef struct {
 
 fa_version *fa_version_retain(fa_version *version);
 void fa_version_release(fa_version *version); /* accepts NULL */
+
+/* Reads `count` elements of a tensor from the version's file, starting at element `first`. */
+bool fa_version_read(const fa_version *version, const fa_entry *entry, uint64_t first, size_t count, void *to,
+                     fa_error *err);

@@ -315,8 +315,7 @@ static bool finish_range(void *context, size_t index, void *scratch, fa_error *e
         fa_mean_args mean = {.count = fa_min(end - first, FA_PIECE_VALUES),
                              .sum = fa_aggregate_sum(engine->aggregate, entry, first),
                              .totals = &engine->aggregate->tensors[at->tensor].totals,
-                             .model = engine->schema->values + entry->offset +
-                                      first * fa_dtype_size(entry->tensor->dtype)};
+                             .model = fa_schema_values(engine->schema, entry, first)};
         entry->mean->launch(&(fa_launch){.mean = mean, .workspace = workspace_in(scratch)});
         if (entry->peak) {
             at->peak = fmax(at->peak, fa_peak_of(entry->peak, mean.model, mean.count));

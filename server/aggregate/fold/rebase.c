@@ -90,7 +90,6 @@ static bool rebase_piece(void *context, size_t index, void *scratch, fa_error *e
     const fa_aggregate *aggregate = rebaser->aggregate;
     const fa_entry *entry = &aggregate->schema->entries[rebaser->tensor];
     const double *shares = rebaser->shares[rebaser->tensor];
-    size_t size = fa_dtype_size(entry->tensor->dtype);
     uint64_t first = (uint64_t)index * FA_PIECE_VALUES;
     fa_fold_args fold = {.count = fa_min(entry->elements - first, FA_PIECE_VALUES),
                          .overwrite = !aggregate->tensors[rebaser->tensor].has_sum,
@@ -101,8 +100,7 @@ static bool rebase_piece(void *context, size_t index, void *scratch, fa_error *e
         }
         const fa_version *base = rebaser->bases[k];
         void *values = (char *)scratch + fold.batch * FA_PIECE_SCRATCH;
-        if (!fa_fs_read(base->fd, values, fold.count * size, base->data_offset + entry->offset + first * size,
-                        err)) {
+        if (!fa_version_read(base, entry, first, fold.count, values, err)) {
             return fa_fail_within(err, "version %" PRIu64, base->number);
         }
         fold.values[fold.batch] = values;

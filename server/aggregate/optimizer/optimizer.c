@@ -124,7 +124,7 @@ static bool add_stretches(fa_optimizer *optimizer, size_t tensor, char *state, f
         fa_step_args args = {
             .count = fa_min(entry->elements - first, STRETCH_ELEMENTS),
             .rule = &optimizer->rule,
-            .model = optimizer->schema->values + entry->offset + first * fa_dtype_size(dtype),
+            .model = fa_schema_values(optimizer->schema, entry, first),
             .momentum = momentum,
             .root = moments > 1 ? momentum + array_bytes(entry) : NULL,
             .master = fa_step_has_master(dtype) ? momentum + moments * array_bytes(entry) : NULL,
@@ -140,8 +140,7 @@ static void add_remainders(fa_optimizer *optimizer, size_t tensor, float *remain
     const fa_entry *entry = &optimizer->schema->entries[tensor];
     for (uint64_t first = 0; first < entry->elements; first += STRETCH_ELEMENTS) {
         fa_step_args args = {.count = fa_min(entry->elements - first, STRETCH_ELEMENTS),
-                             .model = optimizer->schema->values + entry->offset +
-                                      first * fa_dtype_size(entry->tensor->dtype)};
+                             .model = fa_schema_values(optimizer->schema, entry, first)};
         optimizer->stretches[optimizer->count++] =
             (stretch){tensor, first, .args = args, .remainders = remainders + first};
     }

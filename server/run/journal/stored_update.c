@@ -105,16 +105,23 @@ static bool read_skipped(fa_staged_update *update, const Fedagg__Store__Update *
     return true;
 }
 
-static bool hash_payload(const fa_stage *stage, fa_digest *digest, fa_error *err)
+/* Hashes the payload, and also validates it, because the kernels trust every index. A failure to validate
+ * goes to `invalid`, since a digest that does not match explains more. */
+static bool scan_payload(fa_staged_update *update, fa_digest *digest, fa_error *invalid, fa_error *err)
 {
+    const fa_stage *stage = &update->stage;
+    fa_validator validator;
+    fa_validator_init(&validator, update, NULL);
     fa_hasher *hasher = fa_hasher_create(err);
     void *scratch = malloc(CHECKED_AT_ONCE);
     bool ok = (hasher && scratch) || fa_fail_memory(err);
+    bool is_valid = stage->size == fa_update_staged_bytes(update);
     for (uint64_t at = 0; ok && at < stage->size; at += CHECKED_AT_ONCE) {
         size_t size = fa_min(stage->size - at, CHECKED_AT_ONCE);
         const void *data = fa_stage_view(stage, at, size, 1, scratch, err);
         ok = data != NULL;
         fa_hasher_add(hasher, data, ok ? size : 0);
+        is_valid = is_valid && ok && fa_validator_feed(&validator, data, size, invalid);
     }
     if (ok) {
         *digest = fa_hasher_digest(hasher);
@@ -135,13 +142,16 @@ static bool read_payload(fa_staged_update *update, const Fedagg__Store__Update *
                        ? fa_stage_adopt_file(stage, (fa_payload_file){stored->file, size}, err)
                        : fa_stage_adopt_bytes(stage, stored->payload.data, stored->payload.len, err);
     fa_digest digest;
-    if (!adopted || !hash_payload(stage, &digest, err)) {
+    fa_error invalid = {FA_OK};
+    if (!adopted || !scan_payload(update, &digest, &invalid, err)) {
         return false;
     }
-    return (stage->size == size && fa_digest_equal(digest, *fa_update_staged_digest(update))) ||
-           fa_fail(err, FA_CORRUPT, "%s is corrupt: it does not match its digest",
-                   stored->file > 0 ? fa_payload_path(stage->staging->directory.text, stored->file).text
-                                    : "it");
+    if (stage->size != size || !fa_digest_equal(digest, *fa_update_staged_digest(update))) {
+        return fa_fail(err, FA_CORRUPT, "%s is corrupt: it does not match its digest",
+                       stored->file > 0 ? fa_payload_path(stage->staging->directory.text, stored->file).text
+                                        : "it");
+    }
+    return invalid.code == FA_OK || fa_fail(err, FA_CORRUPT, "it is corrupt: %s", invalid.message);
 }
 
 fa_staged_update *fa_update_read(const Fedagg__Store__Update *stored, const fa_ledger_entry *entry,
@@ -149,7 +159,7 @@ fa_staged_update *fa_update_read(const Fedagg__Store__Update *stored, const fa_l
 {
     fa_staged_update *update = fa_update_create(schema, staging, &entry->meta, stored->delta, err);
     if (update && read_parts(update, stored, err) && read_skipped(update, stored, &entry->meta, err) &&
-        read_payload(update, stored, err) && fa_validator_staged(update, err)) {
+        read_payload(update, stored, err)) {
         update->position = entry->position;
         return update;
     }

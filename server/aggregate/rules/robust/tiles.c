@@ -128,10 +128,7 @@ static bool match_source(const lane *self, source *from, fa_error *err)
         self->walk->kind != FA_TILES_DELTAS) {
         return true;
     }
-    fa_tensor sent = *self->tile.entry->tensor;
-    sent.dtype = from->part->dtype;
-    sent.layout = from->part->layout;
-    sent.block = from->part->block;
+    fa_tensor sent = fa_part_as_sent(from->part);
     from->convert = match(self->schema, FA_OP_CONVERT, &sent, self->tile.dtype, err);
     return from->convert != NULL;
 }
@@ -162,9 +159,8 @@ static bool begin_tensor(lane *self, const fa_entry *entry, fa_error *err)
 static void read_model(const lane *self)
 {
     const fa_tile *tile = &self->tile;
-    size_t size = fa_dtype_size(tile->entry->tensor->dtype);
     fa_convert_args args = {.count = tile->columns,
-                            .values = self->schema->values + tile->entry->offset + tile->first * size,
+                            .values = fa_schema_values(self->schema, tile->entry, tile->first),
                             .scale = 1,
                             .limit = fa_dtype_max(FA_F64),
                             .row = tile->spare};
