@@ -1,12 +1,10 @@
 #include <string.h>
 #include <time.h>
 
-#include "cli/commands.h"
 #include "cli/output.h"
 #include "cli/remote.h"
-#include "clients/c/admin.h"
+#include "clients/c/client.h"
 #include "core/text.h"
-#include "rpc/json.h"
 
 typedef struct {
     fa_remote_settings remote;
@@ -24,7 +22,7 @@ static const fa_syntax audit_syntax = {
 static bool print_entry(Fedagg__V1__AuditEntry *entry, bool json, fa_error *err)
 {
     if (json) {
-        return fa_output_json(fa_json_line(fa_message_to_json(&entry->base), err));
+        return fa_output_message(&entry->base, err);
     }
     char when[32] = "";
     struct tm parts;
@@ -38,36 +36,25 @@ static bool print_entry(Fedagg__V1__AuditEntry *entry, bool json, fa_error *err)
     return true;
 }
 
-static bool show(fa_client *client, bool json, fa_error *err)
+static bool show(fa_client *client, void *context, fa_error *err)
 {
+    const audit_settings *settings = context;
     Fedagg__V1__AuditRequest request = FEDAGG__V1__AUDIT_REQUEST__INIT;
-    fa_kept kept = {0};
     bool ok = true;
     for (bool more = true; more;) {
         const Fedagg__V1__AuditResponse *page =
-            fa_admin_call(client, &fa_method_read_audit, &request.base, &kept, err);
+            fa_client_ask(client, &fa_method_read_audit, &request.base, err);
         ok = page != NULL;
         for (size_t i = 0; ok && i < page->n_entries; i++) {
-            ok = print_entry(page->entries[i], json, err);
+            ok = print_entry(page->entries[i], settings->remote.json, err);
         }
         more = ok && page->next_offset > request.offset;
         request.offset = more ? page->next_offset : 0;
     }
-    fa_kept_clear(&kept);
     return ok;
 }
 
 int fa_command_audit(int argc, char **argv)
 {
-    audit_settings settings = {0};
-    int status;
-    if (!fa_command_parse(&audit_syntax, argc, argv, &settings, &status)) {
-        return status;
-    }
-    fa_error err;
-    fa_remote remote;
-    bool ok = fa_remote_open(&remote, &settings.remote, NULL, &err) &&
-              show(remote.client, settings.remote.json, &err);
-    fa_remote_close(&remote);
-    return ok ? FA_EXIT_DONE : fa_command_fail(&err);
+    return fa_remote_command(&audit_syntax, argc, argv, &(audit_settings){0}, show);
 }

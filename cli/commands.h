@@ -1,4 +1,5 @@
-/* The subcommands. Each gets its own name as argv[0], and returns the exit status. */
+/* The subcommands. Each gets its own name as argv[0], and returns the exit status. All the code in this
+ * folder runs on the main thread. */
 #pragma once
 
 #include "server/base/options/options.h"
@@ -28,6 +29,7 @@ int fa_command_pull(int argc, char **argv);
 int fa_command_status(int argc, char **argv);
 int fa_command_history(int argc, char **argv);
 int fa_command_run(int argc, char **argv);
+int fa_command_run_start(int argc, char **argv);
 int fa_command_pause(int argc, char **argv);
 int fa_command_resume(int argc, char **argv);
 int fa_command_close(int argc, char **argv);

@@ -12,27 +12,29 @@ typedef struct {
         FOLDERS
     } kind;
     char words[1024]; /* each after a space; none if there is nothing to suggest */
-} offer;
+} suggestion;
 
 /* Capitals stand for something else, so "HOST:PORT|off" offers only "off", and "METRIC:max|min" nothing. */
-static offer offer_for_placeholder(const char *placeholder)
+static suggestion suggest_for_placeholder(const char *placeholder)
 {
-    offer result = {strcmp(placeholder, "DIR") == 0 ? FOLDERS : strstr(placeholder, "FILE") ? FILES : WORDS};
+    suggestion result = {strcmp(placeholder, "DIR") == 0 ? FOLDERS
+                         : strstr(placeholder, "FILE")   ? FILES
+                                                         : WORDS};
     for (const char *part = placeholder; *part; part += strspn(part, "|")) {
         size_t length = strcspn(part, "|");
         if (strspn(part, "abcdefghijklmnopqrstuvwxyz0123456789-_") == length) {
             FA_APPEND(result.words, " %.*s", (int)length, part);
         } else if (strcspn(part, "abcdefghijklmnopqrstuvwxyz") < length) {
-            return (offer){WORDS};
+            return (suggestion){WORDS};
         }
         part += length;
     }
     return result;
 }
 
-static offer offer_for_option(const fa_option *option)
+static suggestion suggest_for_option(const fa_option *option)
 {
-    offer result = offer_for_placeholder(fa_option_placeholder(option).text);
+    suggestion result = suggest_for_placeholder(fa_option_placeholder(option).text);
     for (size_t i = 0; option->names && i < option->names->count; i++) {
         FA_APPEND(result.words, " %s", *(const char *const *)fa_registry_at(option->names, i));
     }
@@ -53,10 +55,10 @@ static void print_description(const char *text, const char *special)
 
 /* ---- bash: a table from "COMMAND:PLACE" to compgen's arguments, and a function that reads it. */
 
-static void bash_row(const char *command, const char *place, const offer *offered)
+static void bash_row(const char *command, const char *place, const suggestion *suggested)
 {
     const char *paths[] = {[WORDS] = "", [FILES] = " -f", [FOLDERS] = " -d"};
-    printf("    '%s:%s') offer=(-W '%s'%s) ;;\n", command, place, offered->words, paths[offered->kind]);
+    printf("    '%s:%s') offer=(-W '%s'%s) ;;\n", command, place, suggested->words, paths[suggested->kind]);
 }
 
 static void bash_begin(const fa_registry *commands)
@@ -86,15 +88,14 @@ static void bash_syntax(const fa_syntax *syntax)
     puts("--help') ;;");
     for (fa_option_cursor at = {0}; fa_options_next(syntax, &at);) {
         if (at.option->type != FA_OPTION_SWITCH) {
-            fa_name flag;
-            snprintf(flag.text, sizeof flag.text, "--%s", at.option->name);
-            offer offered = offer_for_option(at.option);
-            bash_row(syntax->command, flag.text, &offered);
+            fa_name flag = fa_name_of("--%s", at.option->name);
+            suggestion suggested = suggest_for_option(at.option);
+            bash_row(syntax->command, flag.text, &suggested);
         }
     }
     if (syntax->operand) {
-        offer offered = offer_for_placeholder(syntax->operand);
-        bash_row(syntax->command, "operand", &offered);
+        suggestion suggested = suggest_for_placeholder(syntax->operand);
+        bash_row(syntax->command, "operand", &suggested);
     }
 }
 
@@ -125,14 +126,14 @@ const fa_reference_format fa_reference_bash = {
 
 /* ---- zsh: a call of _arguments for each command. */
 
-static void zsh_value(const char *placeholder, const offer *offered)
+static void zsh_value(const char *placeholder, const suggestion *suggested)
 {
     putchar(':');
     print_description(placeholder, ":");
-    if (offered->kind != WORDS) {
-        fputs(offered->kind == FILES ? ":_files" : ":_files -/", stdout);
+    if (suggested->kind != WORDS) {
+        fputs(suggested->kind == FILES ? ":_files" : ":_files -/", stdout);
     } else {
-        printf(*offered->words ? ":(%s )" : ": %s", offered->words);
+        printf(*suggested->words ? ":(%s )" : ": %s", suggested->words);
     }
 }
 
@@ -177,15 +178,15 @@ static void zsh_syntax(const fa_syntax *syntax)
         print_description(at.option->help, "[]\\");
         putchar(']');
         if (takes_value) {
-            offer offered = offer_for_option(at.option);
-            zsh_value(fa_option_placeholder(at.option).text, &offered);
+            suggestion suggested = suggest_for_option(at.option);
+            zsh_value(fa_option_placeholder(at.option).text, &suggested);
         }
         putchar('\'');
     }
     if (syntax->operand) {
-        offer offered = offer_for_placeholder(syntax->operand);
+        suggestion suggested = suggest_for_placeholder(syntax->operand);
         fputs(" \\\n        '", stdout);
-        zsh_value(syntax->operand, &offered);
+        zsh_value(syntax->operand, &suggested);
         putchar('\'');
     }
     puts(" ;;");
@@ -203,12 +204,13 @@ const fa_reference_format fa_reference_zsh = {
 
 /* ---- fish: a line for each thing offered, with the condition for it. */
 
-static void fish_value(const offer *offered)
+static void fish_value(const suggestion *suggested)
 {
-    if (offered->kind == FILES) {
+    if (suggested->kind == FILES) {
         fputs(" -F", stdout);
     } else {
-        printf(" -f -a '%s'", offered->kind == FOLDERS ? "(__fish_complete_directories)" : offered->words);
+        printf(" -f -a '%s'",
+               suggested->kind == FOLDERS ? "(__fish_complete_directories)" : suggested->words);
     }
 }
 
@@ -249,16 +251,16 @@ static void fish_syntax(const fa_syntax *syntax)
     for (fa_option_cursor at = {0}; fa_options_next(syntax, &at);) {
         printf("complete -c fedagg -n '__fedagg_in %s' -l %s", syntax->command, at.option->name);
         if (at.option->type != FA_OPTION_SWITCH) {
-            offer offered = offer_for_option(at.option);
+            suggestion suggested = suggest_for_option(at.option);
             fputs(" -r", stdout);
-            fish_value(&offered);
+            fish_value(&suggested);
         }
         fish_description(at.option->help);
     }
     if (syntax->operand) {
-        offer offered = offer_for_placeholder(syntax->operand);
+        suggestion suggested = suggest_for_placeholder(syntax->operand);
         printf("complete -c fedagg -n '__fedagg_in %s'", syntax->command);
-        fish_value(&offered);
+        fish_value(&suggested);
         putchar('\n');
     }
 }

@@ -1,4 +1,4 @@
-/* The run's history as one CSV table on standard output. docs/reference/cli.md gives its columns. */
+/* Prints the run's history as one CSV table on standard output. docs/reference/cli.md gives its columns. */
 #pragma once
 
 #include "fedagg/client.h"

@@ -1,10 +1,9 @@
 /* fedagg drain: gets a replica ready to be taken away for good. */
 #include <inttypes.h>
 
-#include "cli/commands.h"
 #include "cli/output.h"
 #include "cli/remote.h"
-#include "clients/c/admin.h"
+#include "clients/c/client.h"
 #include "core/clock.h"
 
 #define POLL_INTERVAL (200 * FA_MILLISECOND)
@@ -41,17 +40,6 @@ static const fa_replica_status *find_answering(const fa_status *status, fa_error
     }
     fa_fail(err, FA_UNAVAILABLE, "the server is not a member of its cluster: %s", status->cluster_trouble);
     return NULL;
-}
-
-static bool give_order(fa_client *client, bool draining, fa_error *err)
-{
-    Fedagg__V1__ControlRequest order = FEDAGG__V1__CONTROL_REQUEST__INIT;
-    order.order_case = FEDAGG__V1__CONTROL_REQUEST__ORDER_DRAINING;
-    order.draining = draining;
-    fa_kept kept = {0};
-    bool ok = fa_admin_call(client, &fa_method_control, &order.base, &kept, err) != NULL;
-    fa_kept_clear(&kept);
-    return ok;
 }
 
 static void describe(const fa_replica_status *replica, uint64_t round)
@@ -91,17 +79,16 @@ static bool follow(fa_client *client, const drain_settings *settings, fa_error *
     }
 }
 
+static bool drain(fa_client *client, void *context, fa_error *err)
+{
+    const drain_settings *settings = context;
+    Fedagg__V1__ControlRequest request = FEDAGG__V1__CONTROL_REQUEST__INIT;
+    request.order_case = FEDAGG__V1__CONTROL_REQUEST__ORDER_DRAINING;
+    request.draining = !settings->undo;
+    return fa_client_ask(client, &fa_method_control, &request.base, err) && follow(client, settings, err);
+}
+
 int fa_command_drain(int argc, char **argv)
 {
-    drain_settings settings = {0};
-    int status;
-    if (!fa_command_parse(&syntax, argc, argv, &settings, &status)) {
-        return status;
-    }
-    fa_error err;
-    fa_remote remote;
-    bool ok = fa_remote_open(&remote, &settings.remote, NULL, &err) &&
-              give_order(remote.client, !settings.undo, &err) && follow(remote.client, &settings, &err);
-    fa_remote_close(&remote);
-    return ok ? FA_EXIT_DONE : fa_command_fail(&err);
+    return fa_remote_command(&syntax, argc, argv, &(drain_settings){0}, drain);
 }

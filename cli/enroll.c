@@ -157,22 +157,22 @@ static const char *proof_name(const fa_identity *identity)
     return identity->kind == FA_BY_TOKEN ? "token" : "certificate";
 }
 
-static void print_table(const fa_identity_table *roll)
+static void print_table(const fa_identity_table *table)
 {
     printf("%-7s %-12s %-11s %s\n", "role", "known by", "expires", "name");
-    for (size_t i = 0; i < roll->count; i++) {
-        const fa_identity *each = &roll->identities[i];
+    for (size_t i = 0; i < table->count; i++) {
+        const fa_identity *each = &table->identities[i];
         printf("%-7s %-12s %-11s %s\n", fa_caller_kind(&each->caller), proof_name(each),
                each->expires ? fa_name_date(each->expires).text : "never", each->caller.name);
     }
 }
 
-static bool print_json(const fa_identity_table *roll, fa_error *err)
+static bool print_json(const fa_identity_table *table, fa_error *err)
 {
     json_t *list = json_array();
     bool ok = list != NULL;
-    for (size_t i = 0; ok && i < roll->count; i++) {
-        const fa_identity *each = &roll->identities[i];
+    for (size_t i = 0; ok && i < table->count; i++) {
+        const fa_identity *each = &table->identities[i];
         json_t *row = json_pack("{ss ss ss ss?}", "name", each->caller.name, "role",
                                 fa_caller_kind(&each->caller), "known_by", proof_name(each), "expires",
                                 each->expires ? fa_name_date(each->expires).text : NULL);
@@ -199,16 +199,16 @@ int fa_command_identities(int argc, char **argv)
     if (!fa_command_parse(&identities_syntax, argc, argv, &given, &status)) {
         return status;
     }
-    fa_identity_table roll = {0};
+    fa_identity_table table = {0};
     fa_error err;
-    bool ok = fa_identity_table_add_folder(&roll, given.place.identities.text, true, &err);
-    if (roll.count > 0) {
-        qsort(roll.identities, roll.count, sizeof *roll.identities, by_name);
+    bool ok = fa_identity_table_add_folder(&table, given.place.identities.text, true, &err);
+    if (table.count > 0) {
+        qsort(table.identities, table.count, sizeof *table.identities, by_name);
     }
     if (ok && !given.json) {
-        print_table(&roll);
+        print_table(&table);
     }
-    ok = ok && (!given.json || print_json(&roll, &err));
-    fa_identity_table_clear(&roll);
+    ok = ok && (!given.json || print_json(&table, &err));
+    fa_identity_table_clear(&table);
     return ok ? FA_EXIT_DONE : fa_command_fail(&err);
 }

@@ -1,4 +1,4 @@
-/* What the commands that work on a federation's folder share. */
+/* The options and paths that are shared by the commands that work on a federation's folder. */
 #pragma once
 
 #include "server/base/options/options.h"

@@ -1,4 +1,3 @@
-#include "cli/commands.h"
 #include "cli/csv.h"
 #include "cli/output.h"
 #include "cli/privacy.h"
@@ -6,8 +5,8 @@
 #include "cli/tables.h"
 
 typedef struct {
-    bool per_client, csv;
     fa_remote_settings remote;
+    bool per_client, csv;
 } history_settings;
 
 static const fa_option options[] = {
@@ -50,8 +49,9 @@ static void print_tables(const fa_history *history, bool redacted)
     fa_table_clients(history->clients, history->client_count);
 }
 
-static bool show(fa_client *client, const history_settings *settings, fa_error *err)
+static bool show(fa_client *client, void *context, fa_error *err)
 {
+    const history_settings *settings = context;
     const fa_history *history = fa_client_history(client, settings->per_client, err);
     if (!history) {
         return false;
@@ -80,14 +80,5 @@ static bool show(fa_client *client, const history_settings *settings, fa_error *
 
 int fa_command_history(int argc, char **argv)
 {
-    history_settings settings = {0};
-    int status;
-    if (!fa_command_parse(&syntax, argc, argv, &settings, &status)) {
-        return status;
-    }
-    fa_error err;
-    fa_remote remote;
-    bool ok = fa_remote_open(&remote, &settings.remote, NULL, &err) && show(remote.client, &settings, &err);
-    fa_remote_close(&remote);
-    return ok ? FA_EXIT_DONE : fa_command_fail(&err);
+    return fa_remote_command(&syntax, argc, argv, &(history_settings){0}, show);
 }

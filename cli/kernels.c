@@ -39,11 +39,9 @@ static const fa_syntax syntax = {
 /* "simd/avx2", or "blas" for a kernel that runs on any CPU. */
 static fa_name name_variant(const fa_kernel *kernel)
 {
-    fa_name name;
     bool portable = kernel->isa == FA_ISA_ANY;
-    snprintf(name.text, sizeof name.text, "%s%s%s", fa_backend_name(kernel->backend), portable ? "" : "/",
-             portable ? "" : fa_isa_name(kernel->isa));
-    return name;
+    return fa_name_of("%s%s%s", fa_backend_name(kernel->backend), portable ? "" : "/",
+                      portable ? "" : fa_isa_name(kernel->isa));
 }
 
 static void print_row(const fa_factory *factory, const fa_kernel *shown)

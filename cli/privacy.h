@@ -1,4 +1,5 @@
-/* What `status` and `history` print of a private run. Each prints nothing for any other. */
+/* Prints the part of `status` and `history` that describes a private run. For any other run it prints
+ * nothing. */
 #pragma once
 
 #include "fedagg/client.h"

@@ -20,10 +20,10 @@ enum {
     WIDEST_BAR = 40
 };
 
-fa_progress fa_progress_make(void)
+bool fa_can_redraw(int fd)
 {
     const char *terminal = getenv("TERM");
-    return (fa_progress){.enabled = isatty(STDERR_FILENO) && !(terminal && strcmp(terminal, "dumb") == 0)};
+    return isatty(fd) && !(terminal && strcmp(terminal, "dumb") == 0);
 }
 
 /* One less than there are: writing in the last column can wrap the line. */

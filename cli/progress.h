@@ -11,7 +11,8 @@ typedef struct {
     uint64_t started_from, done; /* bytes */
 } fa_progress;
 
-fa_progress fa_progress_make(void);
+/* Whether the descriptor is a terminal that understands the codes for erasing text. */
+bool fa_can_redraw(int fd);
 void fa_progress_update(fa_progress *progress, uint64_t done, uint64_t total);
 /* Leaves the line empty, for a message. The next update draws the bar again. */
 void fa_progress_clear(fa_progress *progress);

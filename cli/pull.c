@@ -4,7 +4,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "cli/commands.h"
 #include "cli/destination.h"
 #include "cli/output.h"
 #include "cli/remote.h"
@@ -202,9 +201,7 @@ static bool print_result(const pull_settings *settings, const pulled *got, fa_er
     json_t *result = json_pack("{s:s, s:s, s:I, s:I, s:I, s:I}", "file", file.text, "run_id", run.text,
                                "version", (json_int_t)version, "tensors", (json_int_t)tensors, "model_bytes",
                                (json_int_t)fa_model_bytes(model), "fetched_bytes", (json_int_t)got->fetched);
-    bool ok = fa_output_json(json_dumps(result, JSON_COMPACT)) || fa_fail_memory(err);
-    json_decref(result);
-    return ok;
+    return fa_output_value(result, JSON_COMPACT, err);
 }
 
 static int pull(const pull_settings *settings)

@@ -3,7 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cli/commands.h"
 #include "cli/output.h"
 #include "cli/remote.h"
 #include "cli/shrink.h"
@@ -197,9 +196,8 @@ static int print_dropped(const push_settings *settings, uint64_t round)
                  round);
     fa_command_fail(&err);
     if (settings->remote.json) {
-        json_t *result = json_pack("{s:s, s:s}", "reason", "dropped", "message", err.message);
-        fa_output_json(json_dumps(result, JSON_COMPACT));
-        json_decref(result);
+        fa_output_value(json_pack("{s:s, s:s}", "reason", "dropped", "message", err.message), JSON_COMPACT,
+                        &err);
     }
     return FA_EXIT_REFUSED;
 }

@@ -23,9 +23,9 @@ const fa_reference_format *fa_reference_wanted(int argc, char **argv)
 
 static int print_command(const fa_reference_format *format, const fa_command *command)
 {
-    fa_name name, action, ask;
-    snprintf(name.text, sizeof name.text, "%s", command->name);
-    snprintf(ask.text, sizeof ask.text, ASK "%s", format->name);
+    fa_name name = fa_name_of("%s", command->name);
+    fa_name ask = fa_name_of(ASK "%s", format->name);
+    fa_name action;
     if (!command->actions) {
         return command->run(2, (char *[]){name.text, ask.text, NULL});
     }

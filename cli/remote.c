@@ -4,6 +4,7 @@
 #include "cli/remote.h"
 
 #include <string.h>
+#include <unistd.h>
 
 #include "clients/c/client.h"
 #include "clients/c/credentials.h"
@@ -99,7 +100,7 @@ static char *read_token(const char *path, fa_error *err)
 
 bool fa_remote_open(fa_remote *remote, const fa_remote_settings *settings, const char *name, fa_error *err)
 {
-    *remote = (fa_remote){.progress = fa_progress_make()};
+    *remote = (fa_remote){.progress.enabled = fa_can_redraw(STDERR_FILENO)};
     char *token = settings->token_file ? read_token(settings->token_file, err) : NULL;
     if (settings->token_file && !token) {
         return false;
@@ -131,4 +132,17 @@ void fa_remote_close(fa_remote *remote)
 {
     fa_progress_clear(&remote->progress);
     fa_client_close(remote->client);
+}
+
+int fa_remote_command(const fa_syntax *syntax, int argc, char **argv, void *settings, fa_remote_action *act)
+{
+    int status;
+    if (!fa_command_parse(syntax, argc, argv, settings, &status)) {
+        return status;
+    }
+    fa_error err;
+    fa_remote remote;
+    bool ok = fa_remote_open(&remote, settings, NULL, &err) && act(remote.client, settings, &err);
+    fa_remote_close(&remote);
+    return ok ? FA_EXIT_DONE : fa_command_fail(&err);
 }

@@ -1,10 +1,10 @@
-/* What the commands that call a server share: their options, the client, and what they show while it works.
- */
+/* The options and the connection that are shared by the commands that call a server. An fa_remote owns its
+ * client, and shows progress and notices while the client works. */
 #pragma once
 
+#include "cli/commands.h"
 #include "cli/progress.h"
 #include "fedagg/client.h"
-#include "server/base/options/options.h"
 
 typedef struct {
     const char *credentials, *server; /* NULL if they were not given, like the next four */
@@ -32,3 +32,9 @@ typedef struct {
 /* Opens a client, which needs no `name` unless it is to push, once the server has answered. */
 bool fa_remote_open(fa_remote *remote, const fa_remote_settings *settings, const char *name, fa_error *err);
 void fa_remote_close(fa_remote *remote);
+
+typedef bool fa_remote_action(fa_client *client, void *settings, fa_error *err);
+
+/* Runs a whole command: parses its options, connects, calls `act`, and returns the exit status. The first
+ * member of `settings` must be its fa_remote_settings. */
+int fa_remote_command(const fa_syntax *syntax, int argc, char **argv, void *settings, fa_remote_action *act);

@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "core/names.h"
 #include "server/base/options/units.h"
 
 #define BEFORE "before/"
@@ -59,12 +60,11 @@ static bool choose_owed(fa_residual *residual, const fa_residual_owner *owner, f
 
 static bool begin_next(fa_residual *residual, const fa_residual_owner *owner, fa_error *err)
 {
-    char round[24];
-    snprintf(round, sizeof round, "%" PRIu64, owner->round);
+    fa_name round = fa_name_of("%" PRIu64, owner->round);
     fa_model *next = residual->next = fa_model_create(err);
     return next && fa_model_set_metadata(next, META_RUN, owner->run_id, err) &&
            fa_model_set_metadata(next, META_CLIENT, owner->client, err) &&
-           fa_model_set_metadata(next, META_ROUND, round, err);
+           fa_model_set_metadata(next, META_ROUND, round.text, err);
 }
 
 bool fa_residual_open(fa_residual *residual, const char *file, const fa_residual_owner *owner, fa_error *err)

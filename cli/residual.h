@@ -1,4 +1,5 @@
-/* The file of `push --residual`: what compression has left unsent, for the next round's update to carry. */
+/* The file of `push --residual`, which holds what compression has left unsent, so that the next round's
+ * update can carry it. */
 #pragma once
 
 #include "cli/destination.h"

@@ -2,49 +2,31 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "cli/commands.h"
 #include "cli/output.h"
 #include "cli/remote.h"
-#include "cli/run_start.h"
-#include "clients/c/admin.h"
+#include "clients/c/client.h"
 #include "rpc/aggregator.h"
-#include "rpc/json.h"
 
 typedef struct {
-    const char *name;
     fa_remote_settings remote;
-} run_settings;
-
-typedef struct {
-    fa_syntax syntax;
+    const char *name;
     const fa_method *method;
     void (*print)(const void *answer);
-} action;
+} run_settings;
 
-static int perform(const action *self, int argc, char **argv)
+static bool perform(fa_client *client, void *context, fa_error *err)
 {
-    run_settings settings = {.name = ""};
-    int status;
-    if (!fa_command_parse(&self->syntax, argc, argv, &settings, &status)) {
-        return status;
-    }
+    const run_settings *settings = context;
     Fedagg__V1__RunListRequest all = FEDAGG__V1__RUN_LIST_REQUEST__INIT;
     Fedagg__V1__RunRequest one = FEDAGG__V1__RUN_REQUEST__INIT;
-    one.name = (char *)settings.name;
-    const ProtobufCMessage *request = self->method == &fa_method_list_runs ? &all.base : &one.base;
-    fa_error err;
-    fa_remote remote;
-    fa_kept answer = {0};
-    bool ok = fa_remote_open(&remote, &settings.remote, NULL, &err) &&
-              fa_admin_call(remote.client, self->method, request, &answer, &err);
-    fa_remote_close(&remote);
-    if (ok && settings.remote.json) {
-        ok = fa_output_json(fa_json_line(fa_message_to_json(answer.message), &err));
-    } else if (ok) {
-        self->print(answer.message);
+    one.name = (char *)settings->name;
+    const ProtobufCMessage *request = settings->method == &fa_method_list_runs ? &all.base : &one.base;
+    const ProtobufCMessage *answer = fa_client_ask(client, settings->method, request, err);
+    if (answer && !settings->remote.json) {
+        settings->print(answer);
+        return true;
     }
-    fa_kept_clear(&answer);
-    return ok ? FA_EXIT_DONE : fa_command_fail(&err);
+    return answer && fa_output_message(answer, err);
 }
 
 /* ---- list */
@@ -85,16 +67,15 @@ static void print_list(const void *answer)
 
 static int list_runs(int argc, char **argv)
 {
-    static const action list = {
-        {.command = "run list",
-         .usage = "[options]",
-         .about = "List the daemon's runs, oldest first. A star marks the run that is being served.",
-         .examples = "  fedagg run list --json | jq -r '.runs[].name'\n",
-         .groups = {FA_REMOTE_GROUP(run_settings)}},
-        &fa_method_list_runs,
-        print_list,
+    static const fa_syntax syntax = {
+        .command = "run list",
+        .usage = "[options]",
+        .about = "List the daemon's runs, oldest first. A star marks the run that is being served.",
+        .examples = "  fedagg run list --json | jq -r '.runs[].name'\n",
+        .groups = {FA_REMOTE_GROUP(run_settings)},
     };
-    return perform(&list, argc, argv);
+    run_settings settings = {.name = "", .method = &fa_method_list_runs, .print = print_list};
+    return fa_remote_command(&syntax, argc, argv, &settings, perform);
 }
 
 /* ---- stop and delete */
@@ -121,17 +102,16 @@ static const fa_option stop_options[] = {
 
 static int stop_run(int argc, char **argv)
 {
-    static const action stop = {
-        {.command = "run stop",
-         .usage = "[options]",
-         .about = "End the run permanently at its current version. The open round's updates are discarded. "
-                  "Clients are told that the run has finished, and the daemon continues to serve its model.",
-         .examples = "  fedagg run stop --run baseline\n",
-         .groups = {{"The run", FA_REGISTRY("option", stop_options)}, FA_REMOTE_GROUP(run_settings)}},
-        &fa_method_stop_run,
-        print_stopped,
+    static const fa_syntax syntax = {
+        .command = "run stop",
+        .usage = "[options]",
+        .about = "End the run permanently at its current version. The open round's updates are discarded. "
+                 "Clients are told that the run has finished, and the daemon continues to serve its model.",
+        .examples = "  fedagg run stop --run baseline\n",
+        .groups = {{"The run", FA_REGISTRY("option", stop_options)}, FA_REMOTE_GROUP(run_settings)},
     };
-    return perform(&stop, argc, argv);
+    run_settings settings = {.name = "", .method = &fa_method_stop_run, .print = print_stopped};
+    return fa_remote_command(&syntax, argc, argv, &settings, perform);
 }
 
 static void print_deleted(const void *answer)
@@ -142,18 +122,17 @@ static void print_deleted(const void *answer)
 
 static int delete_run(int argc, char **argv)
 {
-    static const action erase = {
-        {.command = "run delete",
-         .usage = "NAME [options]",
-         .about = "Remove a run that has ended from the server's disk, with all its models and its history.",
-         .examples = "  fedagg run delete baseline\n",
-         .operand = "NAME",
-         .operand_field = offsetof(run_settings, name),
-         .groups = {FA_REMOTE_GROUP(run_settings)}},
-        &fa_method_delete_run,
-        print_deleted,
+    static const fa_syntax syntax = {
+        .command = "run delete",
+        .usage = "NAME [options]",
+        .about = "Remove a run that has ended from the server's disk, with all its models and its history.",
+        .examples = "  fedagg run delete baseline\n",
+        .operand = "NAME",
+        .operand_field = offsetof(run_settings, name),
+        .groups = {FA_REMOTE_GROUP(run_settings)},
     };
-    return perform(&erase, argc, argv);
+    run_settings settings = {.name = "", .method = &fa_method_delete_run, .print = print_deleted};
+    return fa_remote_command(&syntax, argc, argv, &settings, perform);
 }
 
 /* ---- The command */

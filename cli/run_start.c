@@ -1,11 +1,9 @@
 /* The run's options are rows of serve's table, less their defaults, which are the daemon's to fill in. They
  * are parsed here to catch a slip early, and travel as they were typed. */
-#include "cli/run_start.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-#include "cli/commands.h"
 #include "cli/output.h"
 #include "cli/remote.h"
 #include "clients/c/start_run.h"
@@ -68,25 +66,25 @@ static fa_syntax make_syntax(const fa_syntax *serve, fa_option rows[FA_MAX_OPTIO
 }
 
 /* The arguments have been parsed, so they are known to be well formed. */
-static bool collect_options(const fa_syntax *syntax, char **argv, Fedagg__V1__RunOrder *order, fa_error *err)
+static bool collect_options(const fa_syntax *syntax, char **argv, Fedagg__V1__RunOrder *command,
+                            fa_error *err)
 {
     for (char **next = argv + 1; *next && strcmp(*next, "--") != 0; next++) {
         if (strncmp(*next, "--", 2) != 0) {
             continue;
         }
         const char *equals = strchr(*next, '=');
-        fa_name name;
-        snprintf(name.text, sizeof name.text, "%.*s", (int)strcspn(*next + 2, "="), *next + 2);
+        fa_name name = fa_name_of("%.*s", (int)strcspn(*next + 2, "="), *next + 2);
         fa_option_cursor at;
         if (!fa_options_find(syntax, name.text, &at)) {
             continue;
         }
         const char *value = equals ? equals + 1 : at.option->type == FA_OPTION_SWITCH ? "true" : *++next;
         if (fa_is_run_option(at.option)) {
-            if (asprintf(&order->options[order->n_options], "%s=%s", name.text, value) < 0) {
+            if (asprintf(&command->options[command->n_options], "%s=%s", name.text, value) < 0) {
                 return fa_fail_memory(err);
             }
-            order->n_options++;
+            command->n_options++;
         }
     }
     return true;
@@ -104,36 +102,36 @@ static bool report(const start_settings *settings, const fa_run_id *run, fa_erro
     return true;
 }
 
-static bool start(const start_settings *settings, Fedagg__V1__RunOrder *order, fa_error *err)
+static bool start(const start_settings *settings, Fedagg__V1__RunOrder *command, fa_error *err)
 {
     const char *path = settings->model;
     fa_model *model = path ? fa_model_load(path, err) : NULL;
     if (path && !model) {
         return false;
     }
-    order->name = (char *)settings->name;
+    command->name = (char *)settings->name;
     fa_digest random = fa_digest_random();
-    memcpy(&order->order_id, random.bytes, sizeof order->order_id);
+    memcpy(&command->order_id, random.bytes, sizeof command->order_id);
     fa_remote remote;
     fa_run_id run;
     bool ok = fa_remote_open(&remote, &settings->remote, NULL, err) &&
-              fa_admin_start_run(remote.client, order, model, &run, err);
+              fa_admin_start_run(remote.client, command, model, &run, err);
     fa_remote_close(&remote);
     fa_model_free(model);
     return ok && report(settings, &run, err);
 }
 
-static bool send_order(const fa_syntax *syntax, const start_settings *settings, int argc, char **argv,
-                       fa_error *err)
+static bool send_command(const fa_syntax *syntax, const start_settings *settings, int argc, char **argv,
+                         fa_error *err)
 {
-    Fedagg__V1__RunOrder order = FEDAGG__V1__RUN_ORDER__INIT;
-    order.options = calloc((size_t)argc, sizeof *order.options);
-    bool ok = (order.options || fa_fail_memory(err)) && collect_options(syntax, argv, &order, err) &&
-              start(settings, &order, err);
-    for (size_t i = 0; i < order.n_options; i++) {
-        free(order.options[i]);
+    Fedagg__V1__RunOrder command = FEDAGG__V1__RUN_ORDER__INIT;
+    command.options = calloc((size_t)argc, sizeof *command.options);
+    bool ok = (command.options || fa_fail_memory(err)) && collect_options(syntax, argv, &command, err) &&
+              start(settings, &command, err);
+    for (size_t i = 0; i < command.n_options; i++) {
+        free(command.options[i]);
     }
-    free(order.options);
+    free(command.options);
     return ok;
 }
 
@@ -149,7 +147,7 @@ int fa_command_run_start(int argc, char **argv)
     int status;
     if (fa_command_parse(&syntax, argc, argv, settings, &status)) {
         fa_error err;
-        status = send_order(&syntax, settings, argc, argv, &err) ? FA_EXIT_DONE : fa_command_fail(&err);
+        status = send_command(&syntax, settings, argc, argv, &err) ? FA_EXIT_DONE : fa_command_fail(&err);
     }
     free(settings);
     return status;

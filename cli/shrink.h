@@ -1,4 +1,5 @@
-/* How `push` sends less: its options for that, and the tensors that go in place of the file's. */
+/* The options with which `push` sends less, and the compressed tensors that it sends in place of the file's.
+ * An fa_shrunk owns the tensors that it makes, and borrows the others. */
 #pragma once
 
 #include "cli/residual.h"

@@ -3,7 +3,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "cli/commands.h"
 #include "cli/output.h"
 #include "cli/privacy.h"
 #include "cli/remote.h"
@@ -182,12 +181,6 @@ static bool show(const fa_status *status, bool json, fa_error *err)
     return true;
 }
 
-static bool show_once(fa_client *client, bool json, fa_error *err)
-{
-    const fa_status *status = fa_client_status(client, err);
-    return status && show(status, json, err);
-}
-
 /* Whatever changes, apart from the passing of time. */
 static fa_name gist_of(const fa_status *status)
 {
@@ -199,22 +192,14 @@ static fa_name gist_of(const fa_status *status)
                                 status->selected,         status->outstanding,
                                 status->replica_count,    *status->cluster_trouble != 0,
                                 status->evaluating_count, evaluated};
-    fa_name gist;
-    snprintf(gist.text, sizeof gist.text, "%.40s %.40s %s %.40s", status->run_id, status->state,
-             fa_digest_hex(fa_digest_of(figures, sizeof figures)).text, status->parent_trouble);
-    return gist;
-}
-
-static bool can_redraw(void)
-{
-    const char *terminal = getenv("TERM");
-    return isatty(STDOUT_FILENO) && !(terminal && strcmp(terminal, "dumb") == 0);
+    return fa_name_of("%.40s %.40s %s %.40s", status->run_id, status->state,
+                      fa_digest_hex(fa_digest_of(figures, sizeof figures)).text, status->parent_trouble);
 }
 
 static bool watch(fa_client *client, const status_settings *settings, fa_error *err)
 {
     bool json = settings->remote.json;
-    bool redraws = !json && can_redraw();
+    bool redraws = !json && fa_can_redraw(STDOUT_FILENO);
     struct timespec interval = fa_timespec(settings->interval);
     fa_name shown = {""};
     for (const fa_status *status; (status = fa_client_status(client, err)); nanosleep(&interval, NULL)) {
@@ -234,18 +219,17 @@ static bool watch(fa_client *client, const status_settings *settings, fa_error *
     return false;
 }
 
+static bool show_or_watch(fa_client *client, void *context, fa_error *err)
+{
+    const status_settings *settings = context;
+    if (settings->watch) {
+        return watch(client, settings, err);
+    }
+    const fa_status *status = fa_client_status(client, err);
+    return status && show(status, settings->remote.json, err);
+}
+
 int fa_command_status(int argc, char **argv)
 {
-    status_settings settings = {0};
-    int status;
-    if (!fa_command_parse(&syntax, argc, argv, &settings, &status)) {
-        return status;
-    }
-    fa_error err;
-    fa_remote remote;
-    bool ok = fa_remote_open(&remote, &settings.remote, NULL, &err) &&
-              (settings.watch ? watch(remote.client, &settings, &err)
-                              : show_once(remote.client, settings.remote.json, &err));
-    fa_remote_close(&remote);
-    return ok ? FA_EXIT_DONE : fa_command_fail(&err);
+    return fa_remote_command(&syntax, argc, argv, &(status_settings){0}, show_or_watch);
 }

@@ -1,4 +1,4 @@
-/* Arithmetic on sizes. The checked forms return false on overflow. */
+/* Arithmetic on sizes, and a few general macros. The checked functions return false on overflow. */
 #pragma once
 
 #include <stdbool.h>

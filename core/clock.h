@@ -1,4 +1,4 @@
-/* Time, in nanoseconds. */
+/* Clocks, and conversions of times. Every time and duration is a number of nanoseconds. */
 #pragma once
 
 #include <stdint.h>

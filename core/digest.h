@@ -1,4 +1,5 @@
-/* XXH3-128, in its canonical big-endian form: fast, and no defence against forgery. */
+/* Digests of data with XXH3-128, in its canonical big-endian form. They are fast, but are no defence against
+ * forgery. Any thread may call these functions, and one thread at a time may use a hasher. */
 #pragma once
 
 #include <stddef.h>

@@ -155,7 +155,7 @@ static bool make_one_directory(const char *path, mode_t mode, fa_error *err)
     return sync_parent(path, err);
 }
 
-static bool make_parents(const char *path, fa_error *err)
+static bool make_with_parents(const char *path, mode_t mode, fa_error *err)
 {
     for (const char *slash = strchr(path, '/'); slash; slash = strchr(slash + 1, '/')) {
         if (slash > path &&
@@ -163,17 +163,17 @@ static bool make_parents(const char *path, fa_error *err)
             return false;
         }
     }
-    return true;
+    return make_one_directory(path, mode, err);
 }
 
 bool fa_fs_make_directory(const char *path, fa_error *err)
 {
-    return make_parents(path, err) && make_one_directory(path, 0777, err);
+    return make_with_parents(path, 0777, err);
 }
 
 bool fa_fs_make_private_directory(const char *path, fa_error *err)
 {
-    return make_parents(path, err) && make_one_directory(path, 0700, err);
+    return make_with_parents(path, 0700, err);
 }
 
 bool fa_fs_make_private(const char *path, fa_error *err)
@@ -221,65 +221,64 @@ bool fa_fs_list(const char *path, bool (*visit)(void *context, const char *name,
     return ok;
 }
 
-static bool begin_draft(fa_temp_file *draft, const char *path, mode_t mode, fa_error *err)
+static bool begin(fa_temp_file *file, const char *path, mode_t mode, fa_error *err)
 {
-    draft->size = 0;
-    draft->path = fa_path_of("%s", path);
-    /* The process id keeps two programs that save to one name out of each other's draft. */
-    draft->draft_path = fa_path_of("%s.%d" FA_TEMP_FILE_SUFFIX, path, getpid());
-    draft->fd = open(draft->draft_path.text, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, mode);
-    return draft->fd >= 0 || fa_fail_errno(err, "cannot create %s", path);
+    file->size = 0;
+    file->path = fa_path_of("%s", path);
+    /* The process id keeps two programs that save to one name out of each other's temporary file. */
+    file->draft_path = fa_path_of("%s.%d" FA_TEMP_FILE_SUFFIX, path, getpid());
+    file->fd = open(file->draft_path.text, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, mode);
+    return file->fd >= 0 || fa_fail_errno(err, "cannot create %s", path);
 }
 
-bool fa_temp_file_begin(fa_temp_file *draft, const char *path, fa_error *err)
+bool fa_temp_file_begin(fa_temp_file *file, const char *path, fa_error *err)
 {
-    return begin_draft(draft, path, 0600, err);
+    return begin(file, path, 0600, err);
 }
 
-bool fa_temp_file_begin_shared(fa_temp_file *draft, const char *path, fa_error *err)
+bool fa_temp_file_begin_shared(fa_temp_file *file, const char *path, fa_error *err)
 {
-    return begin_draft(draft, path, 0666, err);
+    return begin(file, path, 0666, err);
 }
 
-bool fa_temp_file_append(fa_temp_file *draft, const void *data, size_t size, fa_error *err)
+bool fa_temp_file_append(fa_temp_file *file, const void *data, size_t size, fa_error *err)
 {
-    if (!fa_fs_write(draft->fd, data, size, draft->size, err)) {
-        return fa_fail_within(err, "%s", draft->path.text);
+    if (!fa_fs_write(file->fd, data, size, file->size, err)) {
+        return fa_fail_within(err, "%s", file->path.text);
     }
-    draft->size += size;
+    file->size += size;
     return true;
 }
 
-static bool append_piece(void *draft, const void *data, size_t size, fa_error *err)
+static bool append_piece(void *file, const void *data, size_t size, fa_error *err)
 {
-    return fa_temp_file_append(draft, data, size, err);
+    return fa_temp_file_append(file, data, size, err);
 }
 
-bool fa_temp_file_append_file(fa_temp_file *draft, const char *path, fa_error *err)
+bool fa_temp_file_append_file(fa_temp_file *file, const char *path, fa_error *err)
 {
-    return fa_fs_scan(path, append_piece, draft, err);
+    return fa_fs_scan(path, append_piece, file, err);
 }
 
-bool fa_temp_file_end(fa_temp_file *draft, bool keep, fa_error *err)
+bool fa_temp_file_end(fa_temp_file *file, bool keep, fa_error *err)
 {
-    keep = keep && (fa_fs_sync(draft->fd, err) || fa_fail_within(err, "%s", draft->path.text));
-    close(draft->fd);
-    keep = keep && (rename(draft->draft_path.text, draft->path.text) == 0 ||
-                    fa_fail_errno(err, "cannot create %s", draft->path.text));
+    keep = keep && (fa_fs_sync(file->fd, err) || fa_fail_within(err, "%s", file->path.text));
+    close(file->fd);
+    keep = keep && (rename(file->draft_path.text, file->path.text) == 0 ||
+                    fa_fail_errno(err, "cannot create %s", file->path.text));
     if (!keep) {
-        unlink(draft->draft_path.text);
+        unlink(file->draft_path.text);
         return false;
     }
-    return sync_parent(draft->path.text, err);
+    return sync_parent(file->path.text, err);
 }
 
 bool fa_temp_file_text(const char *path, const char *text, fa_error *err)
 {
-    fa_temp_file draft;
-    if (!fa_temp_file_begin(&draft, path, err)) {
+    fa_temp_file file;
+    if (!fa_temp_file_begin(&file, path, err)) {
         return false;
     }
-    bool ok =
-        fa_temp_file_append(&draft, text, strlen(text), err) && fa_temp_file_append(&draft, "\n", 1, err);
-    return fa_temp_file_end(&draft, ok, err);
+    bool ok = fa_temp_file_append(&file, text, strlen(text), err) && fa_temp_file_append(&file, "\n", 1, err);
+    return fa_temp_file_end(&file, ok, err);
 }

@@ -1,4 +1,5 @@
-/* File operations that finish or say why not. All that the daemon stores goes through these. */
+/* File operations that either finish or say why they did not. The daemon stores everything through them. Any
+ * thread may call them, and they block. The caller owns each descriptor and temporary file. */
 #pragma once
 
 #include <limits.h>
@@ -65,12 +66,11 @@ typedef struct {
 } fa_temp_file;
 
 /* The first makes a file for its owner only. The second leaves the mode to the umask, and is for models. */
-bool fa_temp_file_begin(fa_temp_file *draft, const char *path, fa_error *err);
-bool fa_temp_file_begin_shared(fa_temp_file *draft, const char *path, fa_error *err);
-bool fa_temp_file_append(fa_temp_file *draft, const void *data, size_t size, fa_error *err);
-bool fa_temp_file_append_file(fa_temp_file *draft, const char *path, fa_error *err);
-/* Ends a draft that was begun: publishes it if `keep`, and otherwise removes it. Returns whether it is
- * published. */
-bool fa_temp_file_end(fa_temp_file *draft, bool keep, fa_error *err);
-/* Publishes a file of that text and a newline, through a draft. */
+bool fa_temp_file_begin(fa_temp_file *file, const char *path, fa_error *err);
+bool fa_temp_file_begin_shared(fa_temp_file *file, const char *path, fa_error *err);
+bool fa_temp_file_append(fa_temp_file *file, const void *data, size_t size, fa_error *err);
+bool fa_temp_file_append_file(fa_temp_file *file, const char *path, fa_error *err);
+/* Gives the file its name if `keep`, and otherwise removes it. Returns whether it has its name. */
+bool fa_temp_file_end(fa_temp_file *file, bool keep, fa_error *err);
+/* Writes that text and a newline in the same way. */
 bool fa_temp_file_text(const char *path, const char *text, fa_error *err);

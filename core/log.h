@@ -1,4 +1,5 @@
-/* One line on standard error for each event. Whatever the arguments hold, it stays one line of plain text. */
+/* The log, which has one line on standard error for each event. Whatever the arguments hold, the line is
+ * plain text. Any thread may write to the log. */
 #pragma once
 
 #include <stddef.h>

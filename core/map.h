@@ -1,5 +1,6 @@
-/* A hash table from text to a number or pointer. It borrows its keys. A zeroed map is empty.
- * Its hash is seeded at random, so that peers cannot choose keys that collide. */
+/* A hash table from text to a number or pointer. It borrows its keys. A zeroed map is empty. Its hash is
+ * seeded at random, so that peers cannot choose keys that collide. It has no lock, so its owner decides which
+ * thread may use it. */
 #pragma once
 
 #include <stddef.h>

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "core/checked.h"
+#include "core/grow.h"
 #include "core/map.h"
 #include "core/names.h"
 #include "core/pages.h"
@@ -64,20 +65,6 @@ void fa_model_free(fa_model *model)
     free(model);
 }
 
-/* Returns an array with room for one more row, or NULL, which leaves the old one as it was. */
-static void *with_room(void *rows, size_t count, size_t *capacity, size_t row_size)
-{
-    if (count < *capacity) {
-        return rows;
-    }
-    size_t larger = fa_max(2 * count, 8);
-    void *moved = reallocarray(rows, larger, row_size);
-    if (moved) {
-        *capacity = larger;
-    }
-    return moved;
-}
-
 static bool check_addition(const fa_model *model, const fa_tensor *tensor, fa_error *err)
 {
     fa_extent extent;
@@ -103,15 +90,10 @@ static bool check_addition(const fa_model *model, const fa_tensor *tensor, fa_er
 
 bool fa_model_add(fa_model *model, const fa_tensor *tensor, fa_error *err)
 {
-    if (!check_addition(model, tensor, err)) {
+    size_t count = fa_model_count(model);
+    if (!check_addition(model, tensor, err) || !FA_GROW(model->tensors, count, model->tensor_capacity, err)) {
         return false;
     }
-    size_t count = fa_model_count(model);
-    fa_tensor *tensors = with_room(model->tensors, count, &model->tensor_capacity, sizeof *tensors);
-    if (!tensors) {
-        return fa_fail_memory(err);
-    }
-    model->tensors = tensors;
 
     size_t name_size = strlen(tensor->name) + 1;
     uint64_t *shape = malloc(tensor->rank * sizeof *shape + name_size);
@@ -128,7 +110,7 @@ bool fa_model_add(fa_model *model, const fa_tensor *tensor, fa_error *err)
         return false;
     }
     slot->index = count;
-    tensors[count] = (fa_tensor){name, tensor->dtype, FA_DENSE, tensor->rank, shape, tensor->values};
+    model->tensors[count] = (fa_tensor){name, tensor->dtype, FA_DENSE, tensor->rank, shape, tensor->values};
     model->bytes += fa_tensor_dense_bytes(tensor);
     return true;
 }
@@ -213,11 +195,7 @@ static fa_text_pair *entry_for(fa_model *model, const char *key, fa_error *err)
         return &model->metadata[slot->index];
     }
     size_t count = model->metadata_index.count;
-    fa_text_pair *entries = with_room(model->metadata, count, &model->metadata_capacity, sizeof *entries);
-    if (entries) {
-        model->metadata = entries;
-    }
-    char *copy = entries ? strdup(key) : NULL;
+    char *copy = FA_GROW(model->metadata, count, model->metadata_capacity, err) ? strdup(key) : NULL;
     slot = copy ? fa_map_add(&model->metadata_index, copy, err) : NULL;
     if (!slot) {
         free(copy);
@@ -225,8 +203,8 @@ static fa_text_pair *entry_for(fa_model *model, const char *key, fa_error *err)
         return NULL;
     }
     slot->index = count;
-    entries[count] = (fa_text_pair){.key = copy};
-    return &entries[count];
+    model->metadata[count] = (fa_text_pair){.key = copy};
+    return &model->metadata[count];
 }
 
 bool fa_model_set_metadata(fa_model *model, const char *key, const char *value, fa_error *err)

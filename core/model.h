@@ -1,4 +1,4 @@
-/* What the readers of model files need beyond the public interface. */
+/* The parts of fa_model that the readers of model files need, and that the public header leaves out. */
 #pragma once
 
 #include "fedagg/model.h"

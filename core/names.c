@@ -1,6 +1,8 @@
 #include "core/names.h"
 
 #include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
 
 #include "core/checked.h"
 #include "core/clock.h"
@@ -39,20 +41,19 @@ const char *fa_name_layout(fa_layout layout)
     return (unsigned)layout < FA_LAYOUT_COUNT ? names[layout] : "unknown";
 }
 
-fa_name fa_name_op(const char *op, unsigned version)
+fa_name fa_name_of(const char *format, ...)
 {
-    fa_name name = {0};
-    FA_APPEND(name.text, "%s", op);
-    if (version > 1) {
-        FA_APPEND(name.text, "V%u", version);
-    }
+    fa_name name;
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(name.text, sizeof name.text, format, arguments);
+    va_end(arguments);
     return name;
 }
 
 fa_name fa_name_call(const char *op, const char *const *arguments, size_t count)
 {
-    fa_name name = {0};
-    FA_APPEND(name.text, "%s(", op);
+    fa_name name = fa_name_of("%s(", op);
     for (size_t i = 0; i < count; i++) {
         FA_APPEND(name.text, "%s%s", i > 0 ? ", " : "", arguments[i]);
     }
@@ -62,9 +63,7 @@ fa_name fa_name_call(const char *op, const char *const *arguments, size_t count)
 
 fa_name fa_name_path(const char *parent, const char *child)
 {
-    fa_name name = {0};
-    FA_APPEND(name.text, "%s%s%s", parent, *parent ? "::" : "", child);
-    return name;
+    return fa_name_of("%s%s%s", parent, *parent ? "::" : "", child);
 }
 
 fa_name fa_name_shape(const uint64_t *shape, size_t rank)
@@ -86,9 +85,7 @@ fa_name fa_name_bytes(uint64_t bytes)
         amount /= 1024;
         unit++;
     }
-    fa_name name = {0};
-    FA_APPEND(name.text, "%.*f %s", unit > 0, amount, units[unit]);
-    return name;
+    return fa_name_of("%.*f %s", unit > 0, amount, units[unit]);
 }
 
 fa_name fa_name_duration(uint64_t nanoseconds)
@@ -103,7 +100,5 @@ fa_name fa_name_duration(uint64_t nanoseconds)
     while (unit + 1 < FA_COUNT(units) && seconds < units[unit].used_from) {
         unit++;
     }
-    fa_name name = {0};
-    FA_APPEND(name.text, "%.3g %s", seconds / units[unit].seconds, units[unit].name);
-    return name;
+    return fa_name_of("%.3g %s", seconds / units[unit].seconds, units[unit].name);
 }

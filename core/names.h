@@ -1,5 +1,5 @@
 /* The one place where names are spelled, so that errors, logs, metric labels, traces and saved state agree.
- */
+ * Any thread may call these functions. */
 #pragma once
 
 #include "fedagg/tensor.h"
@@ -16,7 +16,8 @@ typedef struct {
 const char *fa_name_dtype(fa_dtype dtype);    /* "f32"; "unknown" outside the enum */
 const char *fa_name_layout(fa_layout layout); /* "sparse" */
 
-fa_name fa_name_op(const char *op, unsigned version);                             /* FedAvg, FedAvgV2 */
+fa_name fa_name_of(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
 fa_name fa_name_call(const char *op, const char *const *arguments, size_t count); /* FedAvg(f32, sparse) */
 fa_name fa_name_path(const char *parent, const char *child); /* Push::Fold; the child alone under "" */
 fa_name fa_name_shape(const uint64_t *shape, size_t rank);   /* [2, 3] */

@@ -1,4 +1,5 @@
-/* Large zeroed buffers straight from the system, in huge pages where it has them. */
+/* Large zeroed buffers that come straight from the system, in huge pages where it has them. The caller owns
+ * each buffer, and must remember its size. Any thread may call these functions. */
 #pragma once
 
 #include <stddef.h>

@@ -1,5 +1,5 @@
-/* A registry is an explicit, constant table of rows that are found by name.
- * A row is any struct whose first member is its `const char *name`. */
+/* A registry is an explicit, constant table of rows that are found by name. A row is any struct whose first
+ * member is its `const char *name`. Any thread may read a registry. */
 #pragma once
 
 #include <stddef.h>

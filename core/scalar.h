@@ -1,4 +1,5 @@
-/* One element at a time, at any alignment: for references, tails and messages. */
+/* Reads and writes one tensor element at a time, at any alignment. These functions keep no state. They serve
+ * reference code and messages, where speed does not matter. */
 #pragma once
 
 #include <math.h>

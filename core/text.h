@@ -1,4 +1,5 @@
-/* Checking text from outside, and building text for people. */
+/* Checks text that comes from outside, and builds text for people. These functions allocate nothing and keep
+ * no state. */
 #pragma once
 
 #include <stdbool.h>

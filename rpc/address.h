@@ -1,5 +1,5 @@
-/* Addresses as people write them: "host:7070", "127.0.0.1:0", "[::1]:7070", or ":7070" for every interface.
- */
+/* Parses and resolves addresses as people write them: "host:7070", "127.0.0.1:0", "[::1]:7070", or ":7070"
+ * for every interface. Any thread may call these functions. Those that resolve a name may block. */
 #pragma once
 
 #include <netdb.h>

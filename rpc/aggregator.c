@@ -10,129 +10,32 @@ enum {
     LARGEST_NUMBER = 1 + FA_VARINT_MAX, /* with its tag */
 };
 
-const fa_method fa_method_push = {
-    .path = "/fedagg.v1.Aggregator/Push",
-    .request = &fedagg__v1__push_request__descriptor,
-    .response = &fedagg__v1__push_response__descriptor,
-    .streams_requests = true,
-    .request_bulk = CHUNK_FIELD,
-};
+#define METHOD(name, request, response) FA_METHOD("/fedagg.v1." name, fedagg__v1, request, response)
+#define UPLOADS .streams_requests = true, .request_bulk = CHUNK_FIELD
+#define DOWNLOADS .response_bulk = CHUNK_FIELD
 
-const fa_method fa_method_pull = {
-    .path = "/fedagg.v1.Aggregator/Pull",
-    .request = &fedagg__v1__pull_request__descriptor,
-    .response = &fedagg__v1__pull_response__descriptor,
-    .response_bulk = CHUNK_FIELD,
-};
+const fa_method fa_method_push = {METHOD("Aggregator/Push", push_request, push_response), UPLOADS};
+const fa_method fa_method_pull = {METHOD("Aggregator/Pull", pull_request, pull_response), DOWNLOADS};
+const fa_method fa_method_wait = {METHOD("Aggregator/Wait", wait_request, wait_response)};
+const fa_method fa_method_status = {METHOD("Aggregator/GetStatus", status_request, status)};
+const fa_method fa_method_initialize = {METHOD("Aggregator/Initialize", init_request, init_response),
+                                        UPLOADS};
+const fa_method fa_method_await_run = {METHOD("Aggregator/AwaitRun", next_run_request, next_run_response)};
+const fa_method fa_method_report = {METHOD("Aggregator/Report", report_request, report_response)};
+const fa_method fa_method_history = {METHOD("Aggregator/GetHistory", history_request, history_response)};
 
-const fa_method fa_method_wait = {
-    .path = "/fedagg.v1.Aggregator/Wait",
-    .request = &fedagg__v1__wait_request__descriptor,
-    .response = &fedagg__v1__wait_response__descriptor,
-};
-
-const fa_method fa_method_status = {
-    .path = "/fedagg.v1.Aggregator/GetStatus",
-    .request = &fedagg__v1__status_request__descriptor,
-    .response = &fedagg__v1__status__descriptor,
-};
-
-const fa_method fa_method_turn = {
-    .path = "/fedagg.v1.Admin/AwaitTurn",
-    .request = &fedagg__v1__turn_request__descriptor,
-    .response = &fedagg__v1__turn_response__descriptor,
-};
-
-const fa_method fa_method_release = {
-    .path = "/fedagg.v1.Admin/Release",
-    .request = &fedagg__v1__release_request__descriptor,
-    .response = &fedagg__v1__release_response__descriptor,
-};
-
-const fa_method fa_method_control = {
-    .path = "/fedagg.v1.Admin/Control",
-    .request = &fedagg__v1__control_request__descriptor,
-    .response = &fedagg__v1__control_response__descriptor,
-};
-
-const fa_method fa_method_read_audit = {
-    .path = "/fedagg.v1.Admin/ReadAudit",
-    .request = &fedagg__v1__audit_request__descriptor,
-    .response = &fedagg__v1__audit_response__descriptor,
-};
-
-const fa_method fa_method_initialize = {
-    .path = "/fedagg.v1.Aggregator/Initialize",
-    .request = &fedagg__v1__init_request__descriptor,
-    .response = &fedagg__v1__init_response__descriptor,
-    .streams_requests = true,
-    .request_bulk = CHUNK_FIELD,
-};
-
-const fa_method fa_method_await_run = {
-    .path = "/fedagg.v1.Aggregator/AwaitRun",
-    .request = &fedagg__v1__next_run_request__descriptor,
-    .response = &fedagg__v1__next_run_response__descriptor,
-};
-
-const fa_method fa_method_start_run = {
-    .path = "/fedagg.v1.Admin/StartRun",
-    .request = &fedagg__v1__init_request__descriptor,
-    .response = &fedagg__v1__init_response__descriptor,
-    .streams_requests = true,
-    .request_bulk = CHUNK_FIELD,
-};
-
-const fa_method fa_method_list_runs = {
-    .path = "/fedagg.v1.Admin/ListRuns",
-    .request = &fedagg__v1__run_list_request__descriptor,
-    .response = &fedagg__v1__run_list__descriptor,
-};
-
-const fa_method fa_method_stop_run = {
-    .path = "/fedagg.v1.Admin/StopRun",
-    .request = &fedagg__v1__run_request__descriptor,
-    .response = &fedagg__v1__run_response__descriptor,
-};
-
-const fa_method fa_method_delete_run = {
-    .path = "/fedagg.v1.Admin/DeleteRun",
-    .request = &fedagg__v1__run_request__descriptor,
-    .response = &fedagg__v1__run_response__descriptor,
-};
-
-const fa_method fa_method_report = {
-    .path = "/fedagg.v1.Aggregator/Report",
-    .request = &fedagg__v1__report_request__descriptor,
-    .response = &fedagg__v1__report_response__descriptor,
-};
-
-const fa_method fa_method_history = {
-    .path = "/fedagg.v1.Aggregator/GetHistory",
-    .request = &fedagg__v1__history_request__descriptor,
-    .response = &fedagg__v1__history_response__descriptor,
-};
-
-const fa_method fa_method_await_close = {
-    .path = "/fedagg.v1.Admin/AwaitClose",
-    .request = &fedagg__v1__close_request__descriptor,
-    .response = &fedagg__v1__close_response__descriptor,
-};
-
-const fa_method fa_method_read_update = {
-    .path = "/fedagg.v1.Admin/ReadUpdate",
-    .request = &fedagg__v1__update_request__descriptor,
-    .response = &fedagg__v1__update_response__descriptor,
-    .response_bulk = CHUNK_FIELD,
-};
-
-const fa_method fa_method_publish = {
-    .path = "/fedagg.v1.Admin/Publish",
-    .request = &fedagg__v1__push_request__descriptor,
-    .response = &fedagg__v1__push_response__descriptor,
-    .streams_requests = true,
-    .request_bulk = CHUNK_FIELD,
-};
+const fa_method fa_method_turn = {METHOD("Admin/AwaitTurn", turn_request, turn_response)};
+const fa_method fa_method_release = {METHOD("Admin/Release", release_request, release_response)};
+const fa_method fa_method_control = {METHOD("Admin/Control", control_request, control_response)};
+const fa_method fa_method_read_audit = {METHOD("Admin/ReadAudit", audit_request, audit_response)};
+const fa_method fa_method_start_run = {METHOD("Admin/StartRun", init_request, init_response), UPLOADS};
+const fa_method fa_method_list_runs = {METHOD("Admin/ListRuns", run_list_request, run_list)};
+const fa_method fa_method_stop_run = {METHOD("Admin/StopRun", run_request, run_response)};
+const fa_method fa_method_delete_run = {METHOD("Admin/DeleteRun", run_request, run_response)};
+const fa_method fa_method_await_close = {METHOD("Admin/AwaitClose", close_request, close_response)};
+const fa_method fa_method_read_update = {METHOD("Admin/ReadUpdate", update_request, update_response),
+                                         DOWNLOADS};
+const fa_method fa_method_publish = {METHOD("Admin/Publish", push_request, push_response), UPLOADS};
 
 fa_tensor fa_tensor_from_wire(const Fedagg__V1__Tensor *wire)
 {

@@ -1,4 +1,5 @@
-/* The fedagg.v1.Aggregator service, as both ends need it. */
+/* The methods of the services in fedagg.proto, and the conversions that both ends need. The methods are
+ * constants, which any thread may use. */
 #pragma once
 
 #include "core/digest.h"

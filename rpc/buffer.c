@@ -46,7 +46,7 @@ uint8_t *fa_buffer_extend(fa_buffer *buffer, size_t size, fa_error *err)
 {
     uint64_t needed;
     if (!fa_add(buffer->size, size, &needed) || needed > INT32_MAX) {
-        fa_error_set(err, FA_NO_MEMORY, "out of memory");
+        fa_fail_memory(err);
         return NULL;
     }
     if (needed > buffer->capacity && !grow(buffer, needed, err)) {

@@ -1,4 +1,5 @@
-/* A buffer that grows with what is put in it, and may draw on a quota that many threads share. */
+/* A buffer that grows with what is put in it, and may draw on a quota that many threads share. One thread at
+ * a time uses a buffer, and the quota must outlive it. */
 #pragma once
 
 #include <stdatomic.h>

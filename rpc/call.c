@@ -17,7 +17,7 @@ fa_call *fa_call_create(fa_connection *connection, fa_error *err)
 {
     fa_call *call = calloc(1, sizeof *call);
     if (!call) {
-        fa_error_set(err, FA_NO_MEMORY, "out of memory");
+        fa_fail_memory(err);
         return NULL;
     }
     call->connection = connection;
@@ -195,32 +195,28 @@ void fa_call_send(fa_call *call, const ProtobufCMessage *message)
     }
 }
 
-static void lend(fa_call *call, fa_span bulk)
+static void send_span(fa_call *call, fa_span bulk, bool copy)
 {
     fa_error err;
     if (can_send(call)) {
         call->sent_bulk = true;
-        after_queueing(call, fa_outbox_add_bulk(&call->outbox, bulk, &err), &err);
+        after_queueing(call, fa_outbox_add_bulk(&call->outbox, bulk, copy, &err), &err);
     }
 }
 
 void fa_call_send_bulk(fa_call *call, const void *data, uint64_t size)
 {
-    lend(call, (fa_span){.data = data, .fd = -1, .size = size});
+    send_span(call, (fa_span){.data = data, .fd = -1, .size = size}, false);
 }
 
 void fa_call_send_bulk_file(fa_call *call, int fd, uint64_t offset, uint64_t size)
 {
-    lend(call, (fa_span){.fd = fd, .offset = offset, .size = size});
+    send_span(call, (fa_span){.fd = fd, .offset = offset, .size = size}, false);
 }
 
 void fa_call_send_bulk_copy(fa_call *call, const void *data, size_t size)
 {
-    fa_error err;
-    if (can_send(call)) {
-        call->sent_bulk = true;
-        after_queueing(call, fa_outbox_add_bulk_copy(&call->outbox, data, size, &err), &err);
-    }
+    send_span(call, (fa_span){.data = data, .fd = -1, .size = size}, true);
 }
 
 void fa_call_allow(fa_call *call, uint64_t bulk_bytes)

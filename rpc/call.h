@@ -30,7 +30,7 @@ typedef struct {
     void (*on_end)(void *context);
     /* Optional: what was queued is nearly all written, so it is time to queue more. */
     void (*on_writable)(void *context);
-    /* Always comes, once and last; the call is then gone, and so are its references to lent memory.
+    /* Always comes, once and last; the call is then gone, and so are its references to borrowed memory.
      * On the server: FA_OK if the handler finished the call (with any status), or else why it ended:
      * FA_CANCELLED, FA_TIMEOUT, FA_UNAVAILABLE, FA_MALFORMED... On the client: the server's status, or why
      * there is none. */
@@ -45,14 +45,19 @@ typedef struct {
     uint32_t largest_response;            /* that a client takes, if more than FA_RPC_MAX_MESSAGE */
 } fa_method;
 
+/* The first three members of an fa_method, from protobuf-c's names for the package and the two messages. */
+#define FA_METHOD(full_path, package, input, output)                                                         \
+    .path = (full_path), .request = &package##__##input##__descriptor,                                       \
+    .response = &package##__##output##__descriptor
+
 /* Sending only queues. If memory runs out the call ends, and on_close says so. After the call has been
  * finished or cancelled, these do nothing. Bulk is split into messages of at most FA_RPC_MAX_CHUNK as it is
  * written. */
 void fa_call_send(fa_call *call, const ProtobufCMessage *message);
-void fa_call_send_bulk(fa_call *call, const void *data, uint64_t size); /* lends `data` until on_close */
+void fa_call_send_bulk(fa_call *call, const void *data, uint64_t size); /* borrows `data` until on_close */
 void fa_call_send_bulk_copy(fa_call *call, const void *data, size_t size);
 void fa_call_send_bulk_file(fa_call *call, int fd, uint64_t offset,
-                            uint64_t size); /* lends `fd` until on_close */
+                            uint64_t size); /* borrows `fd` until on_close */
 
 /* Backpressure. Bulk is delivered only up to this many bytes from the call's start, and the peer's window
  * follows: it can get no more than a small base window ahead, which waits here in order with whatever comes

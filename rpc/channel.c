@@ -143,7 +143,7 @@ fa_channel *fa_channel_create(struct event_base *loop, const fa_channel_options 
     }
     fa_channel *channel = calloc(1, sizeof *channel);
     if (!channel) {
-        fa_error_set(err, FA_NO_MEMORY, "out of memory");
+        fa_fail_memory(err);
         return NULL;
     }
     channel->endpoint = (fa_endpoint){.role = &fa_requester_role,

@@ -1,5 +1,6 @@
 /* The client's end: one connection to a server, on the caller's event loop, made when a call needs it and
- * made again after it is lost. It honours HTTPS_PROXY and NO_PROXY, and never raises SIGPIPE. */
+ * made again after it is lost. It honours HTTPS_PROXY and NO_PROXY, and never raises SIGPIPE. Only that
+ * loop's thread may use the channel. */
 #pragma once
 
 #include "rpc/call.h"

@@ -11,6 +11,7 @@
 #include "core/checked.h"
 #include "core/clock.h"
 #include "core/log.h"
+#include "rpc/event.h"
 #include "rpc/session.h"
 #include "rpc/stream.h"
 #include "rpc/watchdog.h"
@@ -95,13 +96,11 @@ void fa_connection_dismiss(fa_connection *connection)
 
 static void free_connection(fa_connection *connection)
 {
-    struct event *events[] = {connection->readable, connection->writable, connection->nudge,
-                              connection->watchdog.tick, connection->watchdog.alarm};
-    for (size_t i = 0; i < FA_COUNT(events); i++) {
-        if (events[i]) {
-            event_free(events[i]);
-        }
-    }
+    fa_event_free(connection->readable);
+    fa_event_free(connection->writable);
+    fa_event_free(connection->nudge);
+    fa_event_free(connection->watchdog.tick);
+    fa_event_free(connection->watchdog.alarm);
     nghttp2_session_del(connection->session);
     fa_wire_close(&connection->wire);
     free(connection);
@@ -318,7 +317,7 @@ fa_connection *fa_connection_create(fa_endpoint *endpoint, const char *peer, fa_
 {
     fa_connection *connection = calloc(1, sizeof *connection);
     if (!connection) {
-        fa_error_set(err, FA_NO_MEMORY, "out of memory");
+        fa_fail_memory(err);
         return NULL;
     }
     connection->endpoint = endpoint;

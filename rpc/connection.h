@@ -1,4 +1,5 @@
-/* The core that both ends share: an HTTP/2 connection on one event loop. Internal to the transport.
+/* The HTTP/2 connection that both ends share. It is internal to the transport. An endpoint owns its
+ * connections, and only the thread of its event loop may use them.
  *
  *     socket <-> wire <-> nghttp2 (session.c) -> inbox -> deframer -> handler
  *              (cipher)                       <- outbox <- handler

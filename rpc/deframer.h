@@ -1,4 +1,5 @@
-/* Turns the bytes of a gRPC stream, cut anywhere, into messages and bulk. It does no I/O. */
+/* Turns the bytes of a gRPC stream, cut anywhere, into messages and bulk. It does no I/O. A call's inbox owns
+ * it. */
 #pragma once
 
 #include "rpc/buffer.h"

@@ -9,6 +9,7 @@
 #include "core/clock.h"
 #include "core/fs.h"
 #include "rpc/address.h"
+#include "rpc/event.h"
 
 struct fa_dialer {
     const char *server;
@@ -47,9 +48,8 @@ static int attempt(fa_dialer *dialer, event_callback_fn on_outcome)
         (connect(dialer->fd, address->ai_addr, address->ai_addrlen) != 0 && errno != EINPROGRESS)) {
         return errno;
     }
-    struct timeval timeout = fa_timeval(dialer->timeout);
     event_assign(dialer->event, event_get_base(dialer->event), dialer->fd, EV_WRITE, on_outcome, dialer);
-    return event_add(dialer->event, &timeout) == 0 ? 0 : ENOMEM;
+    return fa_event_add_after(dialer->event, dialer->timeout) ? 0 : ENOMEM;
 }
 
 static bool resolve(fa_dialer *dialer)
@@ -113,7 +113,7 @@ fa_dialer *fa_dialer_create(struct event_base *loop, const char *server, uint64_
     }
     if (!dialer || !dialer->event || event_add(dialer->event, &(struct timeval){0}) != 0) {
         fa_dialer_free(dialer);
-        fa_error_set(err, FA_NO_MEMORY, "out of memory");
+        fa_fail_memory(err);
         return NULL;
     }
     return dialer;
@@ -124,9 +124,7 @@ void fa_dialer_free(fa_dialer *dialer)
     if (!dialer) {
         return;
     }
-    if (dialer->event) {
-        event_free(dialer->event);
-    }
+    fa_event_free(dialer->event);
     if (dialer->addresses) {
         freeaddrinfo(dialer->addresses);
     }

@@ -1,4 +1,5 @@
-/* Makes a TCP connection, trying each address that a name resolves to. */
+/* Makes a TCP connection, trying each address that a name resolves to. The caller owns the dialer, and uses
+ * it only on the thread of its event loop. */
 #pragma once
 
 #include <event2/event.h>

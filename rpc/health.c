@@ -82,7 +82,7 @@ static void *open_call(void *service, fa_call *call, fa_error *err)
 {
     fa_health_call *self = malloc(sizeof *self);
     if (!self) {
-        fa_error_set(err, FA_NO_MEMORY, "out of memory");
+        fa_fail_memory(err);
         return NULL;
     }
     *self = (fa_health_call){.health = service, .call = call};
@@ -101,18 +101,11 @@ void fa_health_stop(fa_health *health)
     }
 }
 
-static const fa_method check = {
-    .path = "/grpc.health.v1.Health/Check",
-    .request = &grpc__health__v1__health_check_request__descriptor,
-    .response = &grpc__health__v1__health_check_response__descriptor,
-};
+#define METHOD(name)                                                                                         \
+    FA_METHOD("/grpc.health.v1.Health/" name, grpc__health__v1, health_check_request, health_check_response)
 
-static const fa_method watch = {
-    .path = "/grpc.health.v1.Health/Watch",
-    .request = &grpc__health__v1__health_check_request__descriptor,
-    .response = &grpc__health__v1__health_check_response__descriptor,
-};
-
+static const fa_method check = {METHOD("Check")};
+static const fa_method watch = {METHOD("Watch")};
 static const fa_call_handler check_handler = {.on_message = on_check, .on_close = on_close};
 static const fa_call_handler watch_handler = {.on_message = on_watch, .on_close = on_close};
 

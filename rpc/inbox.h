@@ -1,4 +1,5 @@
-/* The receiving side of a call: delivery to the handler, and the flow control that paces it. */
+/* The receiving side of a call, which delivers input to the handler and paces the peer with flow control. The
+ * call owns its inbox, and only the call's event loop uses it. */
 #pragma once
 
 #include "rpc/call.h"

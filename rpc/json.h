@@ -1,4 +1,4 @@
-/* Messages as JSON, for people and scripts. */
+/* Converts protobuf messages to JSON, for people and scripts. The caller owns the result. */
 #pragma once
 
 #include <jansson.h>

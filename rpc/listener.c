@@ -10,6 +10,7 @@
 #include "core/clock.h"
 #include "core/fs.h"
 #include "rpc/address.h"
+#include "rpc/event.h"
 
 enum {
     ACCEPTS_A_TURN = 64
@@ -35,8 +36,7 @@ static size_t count_waiting(const fa_listener *listener)
 /* The socket stays readable while anyone waits, so watching it would spin. */
 static void pause_accepting(fa_listener *listener)
 {
-    struct timeval delay = fa_timeval(pause_length);
-    if (event_add(listener->resume, &delay) == 0) {
+    if (fa_event_add_after(listener->resume, pause_length)) {
         event_del(listener->ready);
     }
     listener->handler->on_crowd(listener->context, count_waiting(listener));
@@ -97,7 +97,7 @@ fa_listener *fa_listener_create(struct event_base *loop, const char *address,
 {
     fa_listener *listener = malloc(sizeof *listener);
     if (!listener) {
-        fa_error_set(err, FA_NO_MEMORY, "out of memory");
+        fa_fail_memory(err);
         return NULL;
     }
     *listener =
@@ -114,12 +114,8 @@ void fa_listener_free(fa_listener *listener)
     if (!listener) {
         return;
     }
-    if (listener->ready) {
-        event_free(listener->ready);
-    }
-    if (listener->resume) {
-        event_free(listener->resume);
-    }
+    fa_event_free(listener->ready);
+    fa_event_free(listener->resume);
     fa_fs_close(listener->fd);
     free(listener);
 }

@@ -1,4 +1,5 @@
-/* Accepts connections while there is room for them. Without room they wait in the system's backlog. */
+/* Accepts connections while there is room for them. Without room they wait in the system's backlog. The
+ * handler's callbacks run on the listener's event loop. */
 #pragma once
 
 #include <event2/event.h>

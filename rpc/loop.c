@@ -9,17 +9,18 @@
 #include "core/checked.h"
 #include "core/clock.h"
 #include "core/log.h"
+#include "rpc/event.h"
 #include "rpc/responder.h"
 #include "rpc/shed.h"
 
 /* Events that keep activating one another cannot hold off the sockets for longer than this. */
 static const uint64_t longest_turn = 5 * FA_MILLISECOND;
 
-typedef struct arrival {
-    struct arrival *next;
+typedef struct accepted_socket {
+    struct accepted_socket *next;
     int fd;
     fa_name peer;
-} arrival;
+} accepted_socket;
 
 struct fa_loop {
     fa_responder responder;
@@ -27,9 +28,9 @@ struct fa_loop {
     pthread_t thread;
     bool started;
 
-    /* From other threads, which then activate `mail`. */
-    struct event *mail;
-    _Atomic(arrival *) arrivals;
+    /* From other threads, which then activate `wake`. */
+    struct event *wake;
+    _Atomic(accepted_socket *) accepted;
     _Atomic size_t to_shed;
     atomic_bool to_review;
     _Atomic fa_loop_phase phase;
@@ -48,38 +49,38 @@ static void on_gone(fa_endpoint *endpoint, fa_connection *connection)
     count_gone(FA_OWNER(endpoint, fa_loop, responder.endpoint));
 }
 
-static void turn_away(fa_loop *loop, int fd, const char *peer)
+static void drop_socket(fa_loop *loop, int fd, const char *peer)
 {
     fa_log_limited(FA_LOG_WARNING, "no memory for a connection from %s", peer);
     close(fd);
     count_gone(loop);
 }
 
-static void adopt_arrivals(fa_loop *loop)
+static void adopt_accepted(fa_loop *loop)
 {
-    arrival *next = atomic_exchange(&loop->arrivals, NULL);
+    accepted_socket *next = atomic_exchange(&loop->accepted, NULL);
     while (next) {
-        arrival *current = next;
+        accepted_socket *current = next;
         next = current->next;
         fa_error err;
         fa_connection *connection = fa_connection_create(&loop->responder.endpoint, current->peer.text, &err);
         if (connection) {
             fa_connection_attach(connection, current->fd, NULL);
         } else {
-            turn_away(loop, current->fd, current->peer.text);
+            drop_socket(loop, current->fd, current->peer.text);
         }
         free(current);
     }
 }
 
-static void on_mail(evutil_socket_t fd, short what, void *context)
+static void on_wake(evutil_socket_t fd, short what, void *context)
 {
     (void)fd;
     (void)what;
     fa_loop *loop = context;
     fa_endpoint *endpoint = &loop->responder.endpoint;
     fa_loop_phase phase = loop->phase;
-    adopt_arrivals(loop);
+    adopt_accepted(loop);
     fa_shed(endpoint, atomic_exchange(&loop->to_shed, 0));
     if (atomic_exchange(&loop->to_review, false)) {
         fa_responder_review(&loop->responder);
@@ -102,35 +103,35 @@ static void on_mail(evutil_socket_t fd, short what, void *context)
 void fa_loop_give(fa_loop *loop, int fd, const char *peer)
 {
     loop->connections++;
-    arrival *item = malloc(sizeof *item);
+    accepted_socket *item = malloc(sizeof *item);
     if (!item) {
-        turn_away(loop, fd, peer);
+        drop_socket(loop, fd, peer);
         return;
     }
     item->fd = fd;
     snprintf(item->peer.text, sizeof item->peer.text, "%s", peer);
-    item->next = loop->arrivals;
-    while (!atomic_compare_exchange_weak(&loop->arrivals, &item->next, item)) {
+    item->next = loop->accepted;
+    while (!atomic_compare_exchange_weak(&loop->accepted, &item->next, item)) {
     }
-    event_active(loop->mail, 0, 0);
+    event_active(loop->wake, 0, 0);
 }
 
 void fa_loop_shed(fa_loop *loop, size_t count)
 {
     loop->to_shed = count;
-    event_active(loop->mail, 0, 0);
+    event_active(loop->wake, 0, 0);
 }
 
 void fa_loop_review(fa_loop *loop)
 {
     loop->to_review = true;
-    event_active(loop->mail, 0, 0);
+    event_active(loop->wake, 0, 0);
 }
 
 void fa_loop_enter(fa_loop *loop, fa_loop_phase phase)
 {
     loop->phase = phase;
-    event_active(loop->mail, 0, 0);
+    event_active(loop->wake, 0, 0);
 }
 
 struct event_base *fa_loop_base(const fa_loop *loop)
@@ -174,7 +175,7 @@ fa_loop *fa_loop_create(const fa_loop_options *options, fa_error *err)
 {
     fa_loop *loop = calloc(1, sizeof *loop);
     if (!loop) {
-        fa_error_set(err, FA_NO_MEMORY, "out of memory");
+        fa_fail_memory(err);
         return NULL;
     }
     loop->options = *options;
@@ -189,8 +190,8 @@ fa_loop *fa_loop_create(const fa_loop_options *options, fa_error *err)
         .held_quota = options->held_quota,
         .on_gone = on_gone,
     };
-    loop->mail = endpoint->loop ? event_new(endpoint->loop, -1, 0, on_mail, loop) : NULL;
-    if (!(loop->mail || fa_fail_errno(err, "cannot make an event loop")) ||
+    loop->wake = endpoint->loop ? event_new(endpoint->loop, -1, 0, on_wake, loop) : NULL;
+    if (!(loop->wake || fa_fail_errno(err, "cannot make an event loop")) ||
         !fa_endpoint_init(endpoint, err)) {
         fa_loop_free(loop);
         return NULL;
@@ -207,12 +208,8 @@ void fa_loop_free(fa_loop *loop)
         fa_loop_enter(loop, FA_LOOP_EXITED);
         pthread_join(loop->thread, NULL);
     }
-    if (loop->mail) {
-        event_free(loop->mail);
-    }
-    if (fa_loop_base(loop)) {
-        event_base_free(fa_loop_base(loop));
-    }
+    fa_event_free(loop->wake);
+    fa_event_base_free(fa_loop_base(loop));
     fa_endpoint_clear(&loop->responder.endpoint);
     free(loop);
 }

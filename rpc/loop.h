@@ -1,5 +1,5 @@
 /* One of a server's event loops, on a thread of its own. Other threads reach it only through these functions.
- */
+ * The server owns it. */
 #pragma once
 
 #include "rpc/buffer.h"

@@ -79,7 +79,7 @@ static fa_parcel *add(fa_outbox *outbox, bool is_bulk, uint64_t size, bool owned
     }
     fa_parcel *parcel = malloc(sizeof *parcel + (owned ? size : 0));
     if (!parcel) {
-        fa_error_set(err, FA_NO_MEMORY, "out of memory");
+        fa_fail_memory(err);
         return NULL;
     }
     outbox->queued += size + (is_bulk ? framing_of_bulk(outbox->bulk_field, size) : FA_MESSAGE_PREFIX);
@@ -101,26 +101,16 @@ bool fa_outbox_add_message(fa_outbox *outbox, const ProtobufCMessage *message, f
     return parcel != NULL;
 }
 
-bool fa_outbox_add_bulk(fa_outbox *outbox, fa_span bulk, fa_error *err)
+bool fa_outbox_add_bulk(fa_outbox *outbox, fa_span bulk, bool copy, fa_error *err)
 {
     if (bulk.size == 0) {
         return true;
     }
-    fa_parcel *parcel = add(outbox, true, bulk.size, false, err);
-    if (parcel) {
+    fa_parcel *parcel = add(outbox, true, bulk.size, copy, err);
+    if (parcel && copy) {
+        memcpy(parcel->bytes, bulk.data, bulk.size);
+    } else if (parcel) {
         parcel->rest = bulk;
-    }
-    return parcel != NULL;
-}
-
-bool fa_outbox_add_bulk_copy(fa_outbox *outbox, const void *data, size_t size, fa_error *err)
-{
-    if (size == 0) {
-        return true;
-    }
-    fa_parcel *parcel = add(outbox, true, size, true, err);
-    if (parcel) {
-        memcpy(parcel->bytes, data, size);
     }
     return parcel != NULL;
 }

@@ -1,5 +1,6 @@
 /* What a call has queued to send, read back as a gRPC stream. Bulk gets its framing as it is read, so a queue
- * of any length costs only its list. It does no I/O. */
+ * of any length costs only its list. It does no I/O. The call owns its outbox, and only the call's event loop
+ * uses it. */
 #pragma once
 
 #include <sys/queue.h>
@@ -22,8 +23,8 @@ void fa_outbox_init(fa_outbox *outbox, uint32_t bulk_field);
 void fa_outbox_clear(fa_outbox *outbox);
 
 bool fa_outbox_add_message(fa_outbox *outbox, const ProtobufCMessage *message, fa_error *err);
-bool fa_outbox_add_bulk(fa_outbox *outbox, fa_span bulk, fa_error *err); /* borrows what the span names */
-bool fa_outbox_add_bulk_copy(fa_outbox *outbox, const void *data, size_t size, fa_error *err);
+/* Borrows what the span names, or with `copy` keeps a copy of a span in memory. */
+bool fa_outbox_add_bulk(fa_outbox *outbox, fa_span bulk, bool copy, fa_error *err);
 
 static inline uint64_t fa_outbox_pending(const fa_outbox *outbox)
 {

@@ -1,4 +1,5 @@
-/* Which proxy a client goes through, by HTTPS_PROXY and NO_PROXY. The Python client has the same rules. */
+/* Chooses the proxy that a client goes through, from HTTPS_PROXY and NO_PROXY. The Python client has the same
+ * rules. */
 #pragma once
 
 #include "core/names.h"

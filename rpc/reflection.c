@@ -232,20 +232,12 @@ static void *open_call(void *service, fa_call *call, fa_error *err)
     return call;
 }
 
-static const fa_method v1 = {
-    .path = "/grpc.reflection.v1.ServerReflection/ServerReflectionInfo",
-    .request = &grpc__reflection__v1__server_reflection_request__descriptor,
-    .response = &grpc__reflection__v1__server_reflection_response__descriptor,
-    .streams_requests = true,
-};
+#define METHOD(version)                                                                                      \
+    FA_METHOD("/grpc.reflection." version ".ServerReflection/ServerReflectionInfo", grpc__reflection__v1,    \
+              server_reflection_request, server_reflection_response)
 
-static const fa_method v1alpha = {
-    .path = "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo",
-    .request = &grpc__reflection__v1__server_reflection_request__descriptor,
-    .response = &grpc__reflection__v1__server_reflection_response__descriptor,
-    .streams_requests = true,
-};
-
+static const fa_method v1 = {METHOD("v1"), .streams_requests = true};
+static const fa_method v1alpha = {METHOD("v1alpha"), .streams_requests = true};
 static const fa_call_handler handler = {.on_message = on_message, .on_end = on_end, .on_close = on_close};
 
 const fa_route fa_reflection_routes[] = {

@@ -1,4 +1,5 @@
-/* The client's role: from a call to its request's headers, and from the answer's headers to its outcome. */
+/* The client's role in a connection. It turns a call into request headers, and the answer's headers into the
+ * call's outcome. It runs on the connection's event loop. */
 #pragma once
 
 #include "rpc/connection.h"

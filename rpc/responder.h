@@ -1,4 +1,5 @@
-/* The server's role: from a request's headers to a route, and from a call's outcome to its trailers. */
+/* The server's role in a connection. It finds the route from a request's headers, and turns a call's outcome
+ * into trailers. Each event loop owns one responder, and no other thread uses it. */
 #pragma once
 
 #include "rpc/connection.h"

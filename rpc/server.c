@@ -10,6 +10,7 @@
 #include "core/clock.h"
 #include "core/log.h"
 #include "rpc/bounds.h"
+#include "rpc/event.h"
 #include "rpc/listener.h"
 #include "rpc/loop.h"
 
@@ -163,7 +164,7 @@ fa_rpc_server *fa_rpc_server_create(const fa_rpc_server_options *options, fa_err
     size_t loops = fa_min(fa_max(options->loops, 1), FA_RPC_MAX_LOOPS);
     fa_rpc_server *server = calloc(1, sizeof *server + loops * sizeof server->loops[0]);
     if (!server) {
-        fa_error_set(err, FA_NO_MEMORY, "out of memory");
+        fa_fail_memory(err);
         return NULL;
     }
     server->options = *options;
@@ -244,9 +245,7 @@ void fa_rpc_server_free(fa_rpc_server *server)
         return;
     }
     fa_rpc_server_drain(server, 0);
-    if (server->stop_listening) {
-        event_free(server->stop_listening);
-    }
+    fa_event_free(server->stop_listening);
     for (size_t i = 0; i < server->options.loops; i++) {
         fa_loop_free(server->loops[i]);
     }

@@ -1,5 +1,6 @@
 /* A gRPC server: a listener, and event loops on threads of their own. It answers health checks and reflection
- * itself. The program must have called evthread_use_pthreads, and must ignore SIGPIPE. */
+ * itself. The program must have called evthread_use_pthreads, and must ignore SIGPIPE. One thread creates,
+ * drains and frees the server. The routes' callbacks run on the loops. */
 #pragma once
 
 #include "rpc/call.h"

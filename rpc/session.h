@@ -1,4 +1,5 @@
-/* A connection's nghttp2 session: its settings, and the callbacks that tie its streams to calls. */
+/* A connection's nghttp2 session: its settings, and the callbacks that tie its streams to calls. The
+ * connection owns the session, and only its event loop calls these functions. */
 #pragma once
 
 #include "rpc/connection.h"

@@ -1,4 +1,5 @@
-/* Making room at a full server, by closing the connections that lose least by it. */
+/* Makes room at a full server, by closing the connections that lose least by it. It runs on the endpoint's
+ * event loop. */
 #pragma once
 
 #include "rpc/connection.h"

@@ -1,4 +1,4 @@
-/* How gRPC spells a call's status and deadline in headers. */
+/* Converts a call's status and deadline to and from gRPC's headers. These functions keep no state. */
 #pragma once
 
 #include <stddef.h>

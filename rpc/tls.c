@@ -187,7 +187,7 @@ static fa_tls *allocate(bool is_server, fa_error *err)
 {
     fa_tls *tls = calloc(1, sizeof *tls);
     if (!tls) {
-        fa_error_set(err, FA_NO_MEMORY, "out of memory");
+        fa_fail_memory(err);
         return NULL;
     }
     tls->is_server = is_server;

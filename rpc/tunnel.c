@@ -11,6 +11,7 @@
 #include "core/clock.h"
 #include "core/fs.h"
 #include "rpc/bounds.h"
+#include "rpc/event.h"
 
 enum {
     HTTP_OK = 200,
@@ -112,12 +113,11 @@ static void on_dialled(void *context, int fd, const fa_error *err)
         give_up(tunnel, err->code, err->message);
         return;
     }
-    struct timeval timeout = fa_timeval(tunnel->timeout);
     tunnel->fd = fd;
     tunnel->readable =
         event_new(event_get_base(tunnel->overdue), fd, EV_READ | EV_PERSIST, on_readable, tunnel);
     if (!tunnel->readable || event_add(tunnel->readable, NULL) != 0 ||
-        event_add(tunnel->overdue, &timeout) != 0) {
+        !fa_event_add_after(tunnel->overdue, tunnel->timeout)) {
         give_up(tunnel, FA_NO_MEMORY, "out of memory");
     } else if (!send_request(tunnel)) {
         give_up(tunnel, FA_UNAVAILABLE, "it closed the connection");
@@ -135,7 +135,7 @@ fa_tunnel *fa_tunnel_create(struct event_base *loop, const fa_proxy *proxy, cons
     }
     if (!tunnel || !tunnel->overdue || !tunnel->dialer) {
         fa_tunnel_free(tunnel);
-        fa_error_set(err, FA_NO_MEMORY, "out of memory");
+        fa_fail_memory(err);
         return NULL;
     }
     return tunnel;
@@ -146,12 +146,8 @@ void fa_tunnel_free(fa_tunnel *tunnel)
     if (!tunnel) {
         return;
     }
-    if (tunnel->readable) {
-        event_free(tunnel->readable);
-    }
-    if (tunnel->overdue) {
-        event_free(tunnel->overdue);
-    }
+    fa_event_free(tunnel->readable);
+    fa_event_free(tunnel->overdue);
     fa_dialer_free(tunnel->dialer);
     fa_fs_close(tunnel->fd);
     free(tunnel);

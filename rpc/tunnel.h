@@ -1,4 +1,5 @@
-/* Makes a connection to a server through a proxy. */
+/* Makes a connection to a server through a proxy. The caller owns the tunnel, and uses it only on the thread
+ * of its event loop. */
 #pragma once
 
 #include "rpc/dialer.h"

@@ -171,7 +171,7 @@ ProtobufCMessage *fa_unpack(const ProtobufCMessageDescriptor *type, const uint8_
                      "a %s would unpack to more than the limit of %s: send it in parts", type->name,
                      fa_name_bytes(FA_RPC_MAX_UNPACKED).text);
     } else if (state.refusal == FA_NO_MEMORY) {
-        fa_error_set(err, FA_NO_MEMORY, "out of memory");
+        fa_fail_memory(err);
     } else {
         fail_to_parse(type, err);
     }

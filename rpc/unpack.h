@@ -1,4 +1,5 @@
-/* Unpacking a message from a peer, with the checks that protobuf-c leaves out. */
+/* Unpacks a message from a peer, with the checks that protobuf-c leaves out. The message lives in an arena,
+ * which the caller owns. */
 #pragma once
 
 #include <protobuf-c/protobuf-c.h>

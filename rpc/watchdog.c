@@ -9,6 +9,7 @@
 #include "core/checked.h"
 #include "core/clock.h"
 #include "rpc/bounds.h"
+#include "rpc/event.h"
 #include "rpc/session.h"
 #include "rpc/stream.h"
 
@@ -141,9 +142,8 @@ void fa_watchdog_wake_by(fa_connection *connection, uint64_t time)
         return;
     }
     uint64_t now = fa_now();
-    struct timeval delay = fa_timeval(time > now ? time - now : 0);
     connection->watchdog.alarm_at = time;
-    if (event_add(connection->watchdog.alarm, &delay) != 0) {
+    if (!fa_event_add_after(connection->watchdog.alarm, time > now ? time - now : 0)) {
         fa_connection_fail(connection, &(fa_error){FA_NO_MEMORY, "out of memory"});
     }
 }
@@ -159,6 +159,5 @@ bool fa_watchdog_create(fa_connection *connection, fa_error *err)
 bool fa_watchdog_start(fa_connection *connection)
 {
     uint64_t period = connection->endpoint->idle_timeout / FA_TICKS_A_TIMEOUT;
-    struct timeval interval = fa_timeval(fa_max(period, FA_MILLISECOND));
-    return event_add(connection->watchdog.tick, &interval) == 0;
+    return fa_event_add_after(connection->watchdog.tick, fa_max(period, FA_MILLISECOND));
 }

@@ -1,4 +1,5 @@
-/* A connection's clocks: deadlines, the idle limit, the handshake and keepalive. */
+/* A connection's timers, which enforce deadlines, the idle limit, the handshake's time limit and keepalive.
+ * The connection owns them, and they run on its event loop. */
 #pragma once
 
 #include "rpc/connection.h"

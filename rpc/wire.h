@@ -1,5 +1,6 @@
 /* A connection's socket, and the batch of bytes on its way into it. Nothing else reads or writes a
- * connection's socket. It never raises SIGPIPE. */
+ * connection's socket. It never raises SIGPIPE. The connection owns its wire, and only its event loop uses
+ * it. */
 #pragma once
 
 #include <sys/types.h>

@@ -5,6 +5,7 @@
 
 #include "core/text.h"
 #include "rpc/json.h"
+#include "rpc/message.h"
 
 struct fa_kept_array {
     struct fa_kept_array *next;
@@ -24,16 +25,10 @@ void fa_kept_clear(fa_kept *kept)
     kept->message = NULL;
 }
 
-/* protobuf-c copies a message only by way of its packed form. */
-void *fa_keep_message(fa_kept *kept, const ProtobufCMessage *message)
+void *fa_keep_message(fa_kept *kept, const ProtobufCMessage *message, fa_error *err)
 {
     fa_kept_clear(kept);
-    uint8_t *packed = malloc(protobuf_c_message_get_packed_size(message) + 1);
-    if (packed) {
-        size_t size = protobuf_c_message_pack(message, packed);
-        kept->message = protobuf_c_message_unpack(message->descriptor, NULL, size, packed);
-        free(packed);
-    }
+    kept->message = fa_message_copy(message, err);
     return kept->message;
 }
 
@@ -93,9 +88,9 @@ static bool view_cost(fa_kept *kept, const Fedagg__V1__Cost *wire, fa_cost *cost
 
 bool fa_keep_receipt(fa_kept_receipt *receipt, const Fedagg__V1__Receipt *message, fa_error *err)
 {
-    const Fedagg__V1__Receipt *wire = fa_keep_message(&receipt->kept, &message->base);
+    const Fedagg__V1__Receipt *wire = fa_keep_message(&receipt->kept, &message->base, err);
     if (!wire) {
-        return fa_fail_memory(err);
+        return false;
     }
     receipt->view = (fa_receipt){
         .run_id = plain(wire->run_id),
@@ -115,9 +110,9 @@ bool fa_keep_receipt(fa_kept_receipt *receipt, const Fedagg__V1__Receipt *messag
 
 bool fa_keep_refusal(fa_kept_refusal *refusal, const Fedagg__V1__Refusal *message, fa_error *err)
 {
-    const Fedagg__V1__Refusal *wire = fa_keep_message(&refusal->kept, &message->base);
+    const Fedagg__V1__Refusal *wire = fa_keep_message(&refusal->kept, &message->base, err);
     if (!wire) {
-        return fa_fail_memory(err);
+        return false;
     }
     fa_code code = fa_code_from_name(wire->reason, FA_INVALID);
     refusal->view = (fa_refusal){
@@ -273,9 +268,9 @@ static bool view_terms(fa_kept_status *status, const Fedagg__V1__Status *wire)
 
 bool fa_keep_status(fa_kept_status *status, const Fedagg__V1__Status *message, fa_error *err)
 {
-    const Fedagg__V1__Status *wire = fa_keep_message(&status->kept, &message->base);
+    const Fedagg__V1__Status *wire = fa_keep_message(&status->kept, &message->base, err);
     if (!wire) {
-        return fa_fail_memory(err);
+        return false;
     }
     static const Fedagg__V1__Upstream none = FEDAGG__V1__UPSTREAM__INIT;
     const Fedagg__V1__Upstream *upstream = wire->upstream ? wire->upstream : &none;
@@ -343,7 +338,7 @@ static fa_setting view_setting(const char *name, const Fedagg__V1__Setting *wire
 
 bool fa_keep_task(fa_kept_task *task, const Fedagg__V1__Task *message, fa_error *err)
 {
-    const Fedagg__V1__Task *wire = fa_keep_message(&task->kept, &message->base);
+    const Fedagg__V1__Task *wire = fa_keep_message(&task->kept, &message->base, err);
     fa_setting *config = wire ? fa_keep_array(&task->kept, wire->n_config, sizeof *config) : NULL;
     if (!config) {
         return discard(&task->kept, err);

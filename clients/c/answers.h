@@ -1,4 +1,5 @@
-/* The server's answers in their public form. Each is a view into a kept copy of its message. */
+/* Turns the server's answers into the structs of the public header. Each struct points into a copy of its
+ * message, which an fa_kept owns. Only the thread that is using the client may use them. */
 #pragma once
 
 #include <jansson.h>
@@ -14,7 +15,7 @@ typedef struct {
 
 void fa_kept_clear(fa_kept *kept);
 /* Replaces what was kept with a copy of the message, and returns that. Here and below, NULL is no memory. */
-void *fa_keep_message(fa_kept *kept, const ProtobufCMessage *message);
+void *fa_keep_message(fa_kept *kept, const ProtobufCMessage *message, fa_error *err);
 /* Memory that lasts as long as the message. */
 void *fa_keep_array(fa_kept *kept, size_t count, size_t item_size);
 /* One line, for free(). It takes over `json`, which is NULL if making it failed. */

@@ -7,6 +7,7 @@
 #include "core/checked.h"
 #include "core/clock.h"
 #include "core/text.h"
+#include "rpc/event.h"
 
 #define DEFAULT_PATIENCE 120.0
 #define LONGEST_PATIENCE 1e9 /* seconds: as good as endless, and safe to add to a time */
@@ -117,7 +118,7 @@ fa_client *fa_client_open(const fa_client_options *options, fa_error *err)
         fa_fail_memory(err);
         return NULL;
     }
-    client->bell = -1;
+    client->interrupt_fd = -1;
     if (!adopt_options(client, options, err) || !open_loop(client, err) ||
         !open_channel(client, !client->route.withholds_token, err)) {
         fa_client_close(client);
@@ -132,13 +133,12 @@ void fa_client_close(fa_client *client)
         return;
     }
     fa_channel_free(client->channel);
-    if (client->loop) {
-        event_base_free(client->loop);
-    }
+    fa_event_base_free(client->loop);
     fa_kept_clear(&client->receipt.kept);
     fa_kept_clear(&client->refusal.kept);
     fa_kept_clear(&client->status.kept);
     fa_kept_clear(&client->task.kept);
+    fa_kept_clear(&client->answer);
     fa_kept_history_clear(&client->history);
     fa_fetched_clear(&client->outlined);
     fa_fetched_clear(&client->known);

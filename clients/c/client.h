@@ -1,4 +1,5 @@
-/* What the library's files share. */
+/* The inside of an fa_client, for the library's files, the commands and the relay. One thread uses a client
+ * at a time. The client owns the answers that it returns, unless a function says otherwise. */
 #pragma once
 
 #include "clients/c/answers.h"
@@ -38,7 +39,7 @@ struct fa_client {
     uint64_t patience; /* nanoseconds; 0 for a single attempt */
     struct event_base *loop;
     fa_channel *channel;
-    int bell; /* if not -1: while this descriptor is readable, calls fail at once with FA_CANCELLED */
+    int interrupt_fd; /* unless it is -1, calls fail at once with FA_CANCELLED while it is readable */
 
     fa_run_id run;
     uint64_t given_round;  /* of the last task */
@@ -52,6 +53,7 @@ struct fa_client {
     fa_kept_refusal refusal;
     fa_kept_status status;
     fa_kept_history history;
+    fa_kept answer; /* of fa_client_ask */
     fa_outline outline;
     fa_fetched outlined; /* what `outline` points into */
     fa_fetched known;    /* the names and roles of the last run that was pulled whole or pushed to */
@@ -74,6 +76,10 @@ void fa_client_notify(const fa_client *client, const fa_error *trouble, const ch
  */
 void fa_client_keep_roles(fa_client *client, fa_fetched *fetched);
 
+/* Sends one request, and returns its one answer, which the client keeps until the next such call. The request
+ * must be safe to repeat. The answer's text is as the server sent it, so scrub it before printing. */
+void *fa_client_ask(fa_client *client, const fa_method *method, const ProtobufCMessage *request,
+                    fa_error *err);
 /* As fa_client_status, into a place of the caller's. */
 bool fa_client_fetch_status(fa_client *client, fa_kept_status *status, fa_error *err);
 /* The same, with the run's patterns in its message. */

@@ -10,6 +10,8 @@
 #include "clients/c/exchange.h"
 #include "core/checked.h"
 #include "core/clock.h"
+#include "core/grow.h"
+#include "core/names.h"
 #include "core/pages.h"
 
 enum {
@@ -22,7 +24,7 @@ typedef struct {
     fa_client_call exchange;
     const fa_wanted *wanted;
     fa_fetched *result; /* its version is FA_NEWEST until a header has come */
-    size_t role_capacity;
+    size_t role_capacity, detail_capacity;
 
     bool described; /* a whole header has come */
     uint64_t size, received;
@@ -119,23 +121,6 @@ static bool pin(download *self, const Fedagg__V1__ModelHeader *header, fa_error 
     return true;
 }
 
-static bool make_room_for_role(download *self, size_t index, fa_error *err)
-{
-    fa_fetched *result = self->result;
-    if (index < self->role_capacity) {
-        return true;
-    }
-    fa_tensor_role *roles = reallocarray(result->roles, 2 * index + 1, sizeof *roles);
-    result->roles = roles ? roles : result->roles;
-    fa_tensor_details *details = roles ? reallocarray(result->details, 2 * index + 1, sizeof *details) : NULL;
-    if (!details) {
-        return fa_fail_memory(err);
-    }
-    result->details = details;
-    self->role_capacity = 2 * index + 1;
-    return true;
-}
-
 static bool add_tensor(download *self, const Fedagg__V1__Tensor *wire, fa_error *err)
 {
     fa_fetched *result = self->result;
@@ -148,7 +133,8 @@ static bool add_tensor(download *self, const Fedagg__V1__Tensor *wire, fa_error 
         return fa_fail(err, FA_MALFORMED, "tensor '%s' is tied to none that came before it", tensor.name);
     }
     size_t index = fa_model_count(result->listed);
-    if (!make_room_for_role(self, index, err)) {
+    if (!FA_GROW(result->roles, index, self->role_capacity, err) ||
+        !FA_GROW(result->details, index, self->detail_capacity, err)) {
         return false;
     }
     result->roles[index] = (fa_tensor_role){wire->frozen, wire->local};
@@ -192,10 +178,9 @@ static bool describe(download *self, const Fedagg__V1__ModelHeader *header, fa_e
 /* Callers rely on these two entries, so they are not left to the server. */
 static bool label(fa_model *model, const fa_fetched *result, fa_error *err)
 {
-    char version[24];
-    snprintf(version, sizeof version, "%" PRIu64, result->version);
+    fa_name version = fa_name_of("%" PRIu64, result->version);
     return fa_model_set_metadata(model, FA_META_RUN, result->run.text, err) &&
-           fa_model_set_metadata(model, FA_META_VERSION, version, err);
+           fa_model_set_metadata(model, FA_META_VERSION, version.text, err);
 }
 
 static bool allocate(download *self, fa_error *err)

@@ -1,4 +1,5 @@
-/* One Pull, through as many attempts as it takes. */
+/* Downloads one version, through as many Pull calls as it takes. It blocks the thread that is using the
+ * client, and the caller owns the result. */
 #pragma once
 
 #include "clients/c/client.h"

@@ -13,6 +13,7 @@
 #include "core/clock.h"
 #include "core/digest.h"
 #include "core/names.h"
+#include "rpc/event.h"
 
 #define FIRST_BACKOFF (50 * FA_MILLISECOND)
 #define LONGEST_BACKOFF (4 * FA_SECOND)
@@ -23,7 +24,7 @@
 
 typedef struct {
     fa_client_call *exchange;
-    struct event *watchdog, *bell;
+    struct event *watchdog, *interrupt;
     bool abandoned; /* by this end, for the reason in `outcome` */
     fa_error outcome;
 } attempt;
@@ -43,8 +44,7 @@ static void abandon(attempt *self)
 
 static void after_step(attempt *self, bool succeeded)
 {
-    struct timeval limit = fa_timeval(silence_limit(self->exchange));
-    if (succeeded && evtimer_add(self->watchdog, &limit) != 0) {
+    if (succeeded && !fa_event_add_after(self->watchdog, silence_limit(self->exchange))) {
         succeeded = fa_fail_memory(&self->outcome);
     }
     if (!succeeded) {
@@ -121,7 +121,7 @@ static void on_silence(evutil_socket_t fd, short events, void *context)
     }
 }
 
-static void on_bell(evutil_socket_t fd, short events, void *context)
+static void on_interrupt(evutil_socket_t fd, short events, void *context)
 {
     (void)fd;
     (void)events;
@@ -149,9 +149,14 @@ static void run_attempt(attempt *self)
         self->abandoned = true;
         return;
     }
-    after_step(self, exchange->steps->begin(exchange, &self->outcome));
-    if (self->bell) {
-        event_add(self->bell, NULL);
+    bool begun = !exchange->steps->begin || exchange->steps->begin(exchange, &self->outcome);
+    if (begun && exchange->request) {
+        fa_call_send(exchange->call, exchange->request);
+        fa_call_end(exchange->call);
+    }
+    after_step(self, begun);
+    if (self->interrupt) {
+        event_add(self->interrupt, NULL);
     }
     while (exchange->call) {
         event_base_loop(client->loop, EVLOOP_ONCE);
@@ -179,17 +184,17 @@ static uint64_t jitter(uint64_t duration)
     return duration - random % (duration / 2 + 1);
 }
 
-/* Returns false if the bell cut it short. */
+/* Returns false if an interruption cut it short. */
 static bool pause_after(const attempt *self, uint64_t duration)
 {
     fa_client_notify(self->exchange->client, &self->outcome, "trying again");
-    struct pollfd bell = {self->exchange->client->bell, POLLIN};
+    struct pollfd interrupt = {self->exchange->client->interrupt_fd, POLLIN};
     uint64_t until = fa_now() + duration;
-    for (uint64_t now; bell.revents == 0 && (now = fa_now()) < until;) {
+    for (uint64_t now; interrupt.revents == 0 && (now = fa_now()) < until;) {
         struct timespec left = fa_timespec(until - now);
-        ppoll(&bell, 1, &left, NULL);
+        ppoll(&interrupt, 1, &left, NULL);
     }
-    return bell.revents == 0;
+    return interrupt.revents == 0;
 }
 
 /* A refusal keeps its own code and words. */
@@ -239,15 +244,14 @@ bool fa_client_call_run(fa_client_call *exchange, fa_error *err)
     if (!self.watchdog) {
         return fa_fail_memory(err);
     }
-    int bell = exchange->client->bell;
-    self.bell = bell >= 0 ? event_new(exchange->client->loop, bell, EV_READ, on_bell, &self) : NULL;
-    if (self.bell || bell < 0 || fa_fail_memory(&self.outcome)) {
+    int interrupt = exchange->client->interrupt_fd;
+    self.interrupt =
+        interrupt >= 0 ? event_new(exchange->client->loop, interrupt, EV_READ, on_interrupt, &self) : NULL;
+    if (self.interrupt || interrupt < 0 || fa_fail_memory(&self.outcome)) {
         persist(&self);
     }
     event_free(self.watchdog);
-    if (self.bell) {
-        event_free(self.bell);
-    }
+    fa_event_free(self.interrupt);
     if (!exchange->answered) {
         *err = self.outcome;
     }

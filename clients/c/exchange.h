@@ -1,4 +1,5 @@
-/* An exchange is one blocking call of the library: gRPC calls, one after another, until one is answered. */
+/* Runs one blocking call of the library, which is a series of gRPC calls (attempts) until one is answered.
+ * The caller owns the fa_client_call, and all its steps run on the caller's thread. */
 #pragma once
 
 #include "clients/c/client.h"
@@ -8,7 +9,8 @@ typedef struct fa_client_call fa_client_call;
 /* What differs between methods. A step that fails ends the exchange, unless it has set `retry_after`. */
 typedef struct {
     const fa_method *method;
-    bool (*begin)(fa_client_call *exchange, fa_error *err); /* of each attempt: sends its first messages */
+    /* Optional. It runs at the start of each attempt, and may send its first messages. */
+    bool (*begin)(fa_client_call *exchange, fa_error *err);
     bool (*on_message)(fa_client_call *exchange, const ProtobufCMessage *message, fa_error *err);
     /* Optional. */
     bool (*on_bulk)(fa_client_call *exchange, const uint8_t *data, size_t size, fa_error *err);
@@ -20,7 +22,8 @@ typedef struct {
 struct fa_client_call {
     fa_client *client;
     const fa_client_call_steps *steps;
-    fa_call *call; /* of the current attempt */
+    const ProtobufCMessage *request; /* if not NULL, each attempt sends only this, after `begin` */
+    fa_call *call;                   /* of the current attempt */
 
     /* For the steps to set. */
     bool answered;        /* it has succeeded, however the call then ends */

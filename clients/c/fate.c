@@ -4,27 +4,10 @@
 
 typedef struct {
     fa_client_call exchange;
-    fa_run_id run;
     uint64_t round;
     bool waits;
     fa_fate *fate;
-} inquiry;
-
-static bool begin(fa_client_call *exchange, fa_error *err)
-{
-    (void)err;
-    inquiry *self = FA_OWNER(exchange, inquiry, exchange);
-    Fedagg__V1__WaitRequest request = FEDAGG__V1__WAIT_REQUEST__INIT;
-    request.client = (char *)exchange->client->options.name;
-    request.run_id = self->run.text;
-    request.after_round = UINT64_MAX;
-    request.pushed_round = self->round;
-    request.fate_only = true;
-    request.no_wait = !self->waits;
-    fa_call_send(exchange->call, &request.base);
-    fa_call_end(exchange->call);
-    return true;
-}
+} fate_call;
 
 static fa_fate_kind kind_of(Fedagg__V1__Fate__State state)
 {
@@ -45,7 +28,7 @@ static fa_fate_kind kind_of(Fedagg__V1__Fate__State state)
 static bool on_message(fa_client_call *exchange, const ProtobufCMessage *message, fa_error *err)
 {
     (void)err;
-    inquiry *self = FA_OWNER(exchange, inquiry, exchange);
+    fate_call *self = FA_OWNER(exchange, fate_call, exchange);
     const Fedagg__V1__WaitResponse *response = (const Fedagg__V1__WaitResponse *)message;
     *self->fate = (fa_fate){FA_FATE_PENDING, self->round};
     if (response->answer_case == FEDAGG__V1__WAIT_RESPONSE__ANSWER_FATE) {
@@ -62,9 +45,17 @@ static bool on_message(fa_client_call *exchange, const ProtobufCMessage *message
 bool fa_client_fate(fa_client *client, const char *run_id, uint64_t round, bool wait, fa_fate *fate,
                     fa_error *err)
 {
-    static const fa_client_call_steps steps = {&fa_method_wait, begin, on_message};
-    inquiry self = {{client, &steps}, .round = round, .waits = wait, .fate = fate};
+    static const fa_client_call_steps steps = {&fa_method_wait, .on_message = on_message};
+    fa_run_id run;
+    Fedagg__V1__WaitRequest request = FEDAGG__V1__WAIT_REQUEST__INIT;
+    request.client = (char *)client->options.name;
+    request.run_id = run.text;
+    request.after_round = UINT64_MAX;
+    request.pushed_round = round;
+    request.fate_only = true;
+    request.no_wait = !wait;
+    fate_call self = {{client, &steps, &request.base}, round, wait, fate};
     return fa_client_require_name(client, err) &&
-           fa_run_id_set(&self.run, run_id ? run_id : client->run.text, err) &&
+           fa_run_id_set(&run, run_id ? run_id : client->run.text, err) &&
            fa_client_call_run(&self.exchange, err);
 }

@@ -1,4 +1,4 @@
-/* What the ways of sending less share: float arrays, and tensors that own their data. */
+/* Helpers that the compression functions share: access to float arrays, and tensors that own their data. */
 #pragma once
 
 #include "core/scalar.h"

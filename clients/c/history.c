@@ -4,6 +4,7 @@
 
 #include "clients/c/exchange.h"
 #include "core/checked.h"
+#include "core/grow.h"
 #include "core/names.h"
 #include "rpc/json.h"
 
@@ -15,10 +16,9 @@ enum {
 
 typedef struct {
     fa_client_call exchange;
-    bool per_client;
     uint64_t bytes;   /* of this attempt */
     size_t most_rows; /* of any attempt */
-} inquiry;
+} history_call;
 
 void fa_kept_history_clear(fa_kept_history *history)
 {
@@ -33,34 +33,15 @@ void fa_kept_history_clear(fa_kept_history *history)
 static bool begin(fa_client_call *exchange, fa_error *err)
 {
     (void)err;
-    inquiry *self = FA_OWNER(exchange, inquiry, exchange);
+    history_call *self = FA_OWNER(exchange, history_call, exchange);
     fa_kept_history_clear(&exchange->client->history);
     self->bytes = 0;
-    Fedagg__V1__HistoryRequest request = FEDAGG__V1__HISTORY_REQUEST__INIT;
-    request.per_client = self->per_client;
-    fa_call_send(exchange->call, &request.base);
-    fa_call_end(exchange->call);
     return true;
-}
-
-static bool keep_row(fa_kept_history *history, const ProtobufCMessage *message)
-{
-    if (history->count == history->capacity) {
-        fa_kept *rows = reallocarray(history->rows, 2 * history->count + 1, sizeof *rows);
-        if (!rows) {
-            return false;
-        }
-        history->rows = rows;
-        history->capacity = 2 * history->count + 1;
-    }
-    fa_kept *row = &history->rows[history->count++];
-    *row = (fa_kept){0};
-    return fa_keep_message(row, message) != NULL;
 }
 
 static bool on_message(fa_client_call *exchange, const ProtobufCMessage *message, fa_error *err)
 {
-    inquiry *self = FA_OWNER(exchange, inquiry, exchange);
+    history_call *self = FA_OWNER(exchange, history_call, exchange);
     fa_kept_history *history = &exchange->client->history;
     self->bytes += ROW_OVERHEAD + protobuf_c_message_get_packed_size(message);
     if (self->bytes > MAX_HISTORY_BYTES) {
@@ -71,7 +52,12 @@ static bool on_message(fa_client_call *exchange, const ProtobufCMessage *message
         self->most_rows++;
         exchange->progressed = true;
     }
-    return keep_row(history, message) || fa_fail_memory(err);
+    if (!FA_GROW(history->rows, history->count, history->capacity, err)) {
+        return false;
+    }
+    fa_kept *row = &history->rows[history->count++];
+    *row = (fa_kept){0};
+    return fa_keep_message(row, message, err) != NULL;
 }
 
 static const Fedagg__V1__HistoryResponse *row_at(const fa_kept_history *history, size_t index)
@@ -113,7 +99,9 @@ static bool make_view(fa_kept_history *history)
 const fa_history *fa_client_history(fa_client *client, bool per_client, fa_error *err)
 {
     static const fa_client_call_steps steps = {&fa_method_history, begin, on_message, .ends_with_call = true};
-    inquiry self = {.exchange = {client, &steps}, .per_client = per_client};
+    Fedagg__V1__HistoryRequest request = FEDAGG__V1__HISTORY_REQUEST__INIT;
+    request.per_client = per_client;
+    history_call self = {{client, &steps, &request.base}};
     if (fa_client_call_run(&self.exchange, err) && (make_view(&client->history) || fa_fail_memory(err))) {
         return &client->history.view;
     }

@@ -1,4 +1,5 @@
-/* An update's bytes, in the order in which they travel, read from where the caller has them. */
+/* Reads an update's bytes in the order in which they are sent. A payload borrows the caller's tensors, and
+ * belongs to one upload. */
 #pragma once
 
 #include "core/digest.h"

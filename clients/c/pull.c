@@ -59,7 +59,7 @@ static bool check_none_withheld(const fa_fetched *fetched, fa_error *err)
 }
 
 /* `bytes` is optional, and grows by the bytes of tensors that came. */
-static fa_model *fetch_counted(fa_client *client, const fa_wanted *wanted, uint64_t *bytes, fa_error *err)
+static fa_model *fetch_model(fa_client *client, const fa_wanted *wanted, uint64_t *bytes, fa_error *err)
 {
     fa_fetched fetched;
     if (!fa_client_download(client, wanted, &fetched, err)) {
@@ -75,14 +75,9 @@ static fa_model *fetch_counted(fa_client *client, const fa_wanted *wanted, uint6
     return take_model(client, &fetched, wanted->name_count == 0 && !wanted->has_since, err);
 }
 
-static fa_model *fetch_model(fa_client *client, const fa_wanted *wanted, fa_error *err)
-{
-    return fetch_counted(client, wanted, NULL, err);
-}
-
 fa_model *fa_client_pull(fa_client *client, uint64_t version, fa_error *err)
 {
-    return fetch_model(client, &(fa_wanted){&client->run, version}, err);
+    return fetch_model(client, &(fa_wanted){&client->run, version}, NULL, err);
 }
 
 fa_model *fa_client_pull_into(fa_client *client, uint64_t version, void *memory, uint64_t capacity,
@@ -93,7 +88,7 @@ fa_model *fa_client_pull_into(fa_client *client, uint64_t version, void *memory,
         return NULL;
     }
     return fetch_model(client, &(fa_wanted){&client->run, version, .memory = memory, .capacity = capacity},
-                       err);
+                       NULL, err);
 }
 
 fa_model *fa_client_pull_tensors(fa_client *client, uint64_t version, const char *const *names, size_t count,
@@ -103,7 +98,7 @@ fa_model *fa_client_pull_tensors(fa_client *client, uint64_t version, const char
         fa_fail(err, FA_INVALID, "no tensor is named");
         return NULL;
     }
-    return fetch_model(client, &(fa_wanted){&client->run, version, names, count}, err);
+    return fetch_model(client, &(fa_wanted){&client->run, version, names, count}, NULL, err);
 }
 
 /* ---- The outline */
@@ -193,7 +188,7 @@ static bool catch_up(fa_client *client, fa_fetched *outline, const fa_model *hel
 {
     fa_wanted wanted = {&outline->run, outline->version, .has_since = true};
     fa_model *changes = find_held_version(held, &outline->run, &wanted.since, err)
-                            ? fetch_counted(client, &wanted, fetched, err)
+                            ? fetch_model(client, &wanted, fetched, err)
                             : NULL;
     bool ok = changes && assemble(outline, changes, held, err);
     fa_model_free(changes);
@@ -223,5 +218,5 @@ fa_model *fa_client_pull_since(fa_client *client, uint64_t version, const fa_mod
         return NULL;
     }
     fa_client_notify(client, &trouble, "fetching the whole version");
-    return fetch_counted(client, &whole, fetched, err);
+    return fetch_model(client, &whole, fetched, err);
 }

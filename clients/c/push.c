@@ -14,6 +14,7 @@
 #include "core/checked.h"
 #include "core/clock.h"
 #include "rpc/aggregator.h"
+#include "rpc/message.h"
 
 typedef enum {
     AWAITING_ADMISSION,
@@ -235,7 +236,7 @@ static bool identify(upload *self, bool hash_first, fa_error *err)
 {
     if (hash_first) {
         note_digest(self);
-        if (!fa_push_header_digest(&self->header, &self->id, err)) {
+        if (!fa_message_digest(&self->header.whole.base, &self->id, err)) {
             return false;
         }
     } else {

@@ -72,14 +72,3 @@ void fa_push_header_clear(fa_push_header *header)
     free(header->metrics);
     *header = (fa_push_header){0};
 }
-
-bool fa_push_header_digest(const fa_push_header *header, fa_digest *digest, fa_error *err)
-{
-    uint8_t *packed = malloc(protobuf_c_message_get_packed_size(&header->whole.base));
-    if (!packed) {
-        return fa_fail_memory(err);
-    }
-    *digest = fa_digest_of(packed, protobuf_c_message_pack(&header->whole.base, packed));
-    free(packed);
-    return true;
-}

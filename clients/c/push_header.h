@@ -1,4 +1,4 @@
-/* An update's header in its wire form, built once for all attempts. */
+/* Builds an update's header in its wire form, once for all attempts. The upload owns it. */
 #pragma once
 
 #include "clients/c/payload.h"
@@ -15,8 +15,6 @@ typedef struct {
 bool fa_push_header_init(fa_push_header *header, const fa_update *update, const fa_payload *payload,
                          fa_error *err);
 void fa_push_header_clear(fa_push_header *header);
-
-bool fa_push_header_digest(const fa_push_header *header, fa_digest *digest, fa_error *err);
 
 /* A header leaves out a metric for whose value the server would refuse the whole update, such as a NaN. */
 bool fa_push_header_takes(const fa_figure *metric);

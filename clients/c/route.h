@@ -1,4 +1,5 @@
-/* The way to the server, worked out from a client's options: its address, TLS, and who the caller is. */
+/* Works out from a client's options how to reach the server: its address, TLS, and who the caller is. The
+ * client owns its route. */
 #pragma once
 
 #include "fedagg/client.h"

@@ -1,4 +1,4 @@
-/* Which entries or rows of a dense float tensor are worth sending. */
+/* Chooses which entries or rows of a dense float tensor are worth sending. A selection borrows the tensor. */
 #pragma once
 
 #include "fedagg/tensor.h"

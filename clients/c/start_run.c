@@ -12,7 +12,7 @@ enum {
 
 typedef struct {
     fa_client_call exchange;
-    Fedagg__V1__RunOrder *order;
+    Fedagg__V1__RunOrder *command;
     const fa_model *model;
     fa_payload payload;
     bool is_admitted, is_sending;
@@ -72,9 +72,9 @@ static bool begin(fa_client_call *exchange, fa_error *err)
     }
     self->is_admitted = self->is_sending = false;
     Fedagg__V1__InitHeader header = FEDAGG__V1__INIT_HEADER__INIT;
-    header.start = self->order;
+    header.start = self->command;
     header.takes_roles = self->takes_roles;
-    header.client = self->order ? header.client : (char *)exchange->client->options.name;
+    header.client = self->command ? header.client : (char *)exchange->client->options.name;
     send_header(exchange->call, &header, self->model != NULL);
     if (self->model) {
         send_metadata(exchange->call, self->model);
@@ -142,12 +142,12 @@ static bool on_message(fa_client_call *exchange, const ProtobufCMessage *message
     return true;
 }
 
-bool fa_admin_start_run(fa_client *client, Fedagg__V1__RunOrder *order, const fa_model *model, fa_run_id *run,
-                        fa_error *err)
+bool fa_admin_start_run(fa_client *client, Fedagg__V1__RunOrder *command, const fa_model *model,
+                        fa_run_id *run, fa_error *err)
 {
     static const fa_client_call_steps steps = {&fa_method_start_run, begin, on_message,
                                                .on_writable = send_more};
-    starting self = {{client, &steps}, order, model, .run = run};
+    starting self = {{client, &steps}, command, model, .run = run};
     bool ok = fa_client_call_run(&self.exchange, err);
     fa_payload_clear(&self.payload);
     return ok;

@@ -11,21 +11,6 @@ typedef struct {
     uint64_t back_at; /* if the answer is to come back later */
 } waiting;
 
-static bool begin(fa_client_call *exchange, fa_error *err)
-{
-    (void)err;
-    fa_client *client = exchange->client;
-    Fedagg__V1__WaitRequest request = FEDAGG__V1__WAIT_REQUEST__INIT;
-    request.client = (char *)client->options.name;
-    request.run_id = client->run.text;
-    request.after_round = client->given_round;
-    request.pushed_round = client->pushed_round;
-    request.comes_back = true;
-    fa_call_send(exchange->call, &request.base);
-    fa_call_end(exchange->call);
-    return true;
-}
-
 static bool answer(fa_client_call *exchange, fa_task_kind kind, const Fedagg__V1__Task *wire, fa_error *err)
 {
     fa_client *client = exchange->client;
@@ -120,12 +105,18 @@ static bool on_message(fa_client_call *exchange, const ProtobufCMessage *message
 
 const fa_task *fa_client_next_task(fa_client *client, fa_error *err)
 {
-    static const fa_client_call_steps steps = {&fa_method_wait, begin, on_message};
+    static const fa_client_call_steps steps = {&fa_method_wait, .on_message = on_message};
     if (!fa_client_require_name(client, err)) {
         return NULL;
     }
+    Fedagg__V1__WaitRequest request = FEDAGG__V1__WAIT_REQUEST__INIT;
+    request.client = (char *)client->options.name;
+    request.run_id = client->run.text;
+    request.after_round = client->given_round;
+    request.pushed_round = client->pushed_round;
+    request.comes_back = true;
     for (;;) {
-        waiting self = {{client, &steps}};
+        waiting self = {{client, &steps, &request.base}};
         if (!fa_client_call_run(&self.exchange, err)) {
             return NULL;
         }

@@ -1,4 +1,4 @@
-/* A model's folder, as Hugging Face libraries save and download it. */
+/* Finds the model in a folder that a Hugging Face library has saved or downloaded. */
 #pragma once
 
 #include "core/fs.h"

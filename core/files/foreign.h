@@ -1,4 +1,4 @@
-/* Files that people mistake for a model that can be loaded. */
+/* Recognises files that people mistake for a model, such as pickles, so that the error can give advice. */
 #pragma once
 
 #include <stddef.h>

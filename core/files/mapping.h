@@ -1,4 +1,4 @@
-/* A whole file, mapped read-only. */
+/* Maps a whole file read-only. The caller owns the mapping until it closes it or gives it to a model. */
 #pragma once
 
 #include "core/model.h"

@@ -1,4 +1,4 @@
-/* NumPy's .npz: a zip archive with a member NAME.npy for each array. */
+/* Reads NumPy's .npz format, which is a zip archive with a member NAME.npy for each array. */
 #pragma once
 
 #include "core/model.h"

@@ -71,25 +71,25 @@ char *fa_safetensors_list(const fa_model *model, fa_error *err)
     return members_of(header, list_tensors(header, model), err);
 }
 
-static bool write_padded(fa_temp_file *draft, const char *text, fa_error *err)
+static bool write_padded(fa_temp_file *file, const char *text, fa_error *err)
 {
     size_t length = strlen(text);
     uint64_t padded = fa_round_up(FA_SAFETENSORS_PREFIX + length, DATA_ALIGNMENT) - FA_SAFETENSORS_PREFIX;
     if (padded > FA_SAFETENSORS_MAX_HEADER) {
         return fa_fail(err, FA_LIMIT_EXCEEDED,
-                       "%s: its header would be over the 100 MB that safetensors allows", draft->path.text);
+                       "%s: its header would be over the 100 MB that safetensors allows", file->path.text);
     }
     if (!fa_json_check_budget(text, length, err)) { /* or the file could not be read back */
-        return fa_fail_within(err, "%s", draft->path.text);
+        return fa_fail_within(err, "%s", file->path.text);
     }
     char spaces[DATA_ALIGNMENT];
     memset(spaces, ' ', sizeof spaces);
-    return fa_temp_file_append(draft, &padded, sizeof padded, err) &&
-           fa_temp_file_append(draft, text, length, err) &&
-           fa_temp_file_append(draft, spaces, padded - length, err);
+    return fa_temp_file_append(file, &padded, sizeof padded, err) &&
+           fa_temp_file_append(file, text, length, err) &&
+           fa_temp_file_append(file, spaces, padded - length, err);
 }
 
-static bool write_header(fa_temp_file *draft, const fa_model *annotated, const char *listing, fa_error *err)
+static bool write_header(fa_temp_file *file, const fa_model *annotated, const char *listing, fa_error *err)
 {
     json_t *header = json_object();
     char *metadata = members_of(header, list_metadata(header, annotated), err);
@@ -102,13 +102,13 @@ static bool write_header(fa_temp_file *draft, const fa_model *annotated, const c
     if (!joined) {
         return fa_fail_memory(err);
     }
-    bool written = write_padded(draft, text, err);
+    bool written = write_padded(file, text, err);
     free(text);
     return written;
 }
 
 /* Tensors that are next to each other in memory go out in one write. */
-static bool write_data(fa_temp_file *draft, const fa_model *model, fa_error *err)
+static bool write_data(fa_temp_file *file, const fa_model *model, fa_error *err)
 {
     const char *run = NULL;
     size_t run_bytes = 0;
@@ -119,7 +119,7 @@ static bool write_data(fa_temp_file *draft, const fa_model *model, fa_error *err
             return fa_fail(err, FA_INVALID, "tensor '%s' has no values to save", tensor->name);
         }
         if (bytes > 0 && (!run || run + run_bytes != tensor->values)) {
-            if (!fa_temp_file_append(draft, run, run_bytes, err)) {
+            if (!fa_temp_file_append(file, run, run_bytes, err)) {
                 return false;
             }
             run = tensor->values;
@@ -127,18 +127,18 @@ static bool write_data(fa_temp_file *draft, const fa_model *model, fa_error *err
         }
         run_bytes += bytes;
     }
-    return fa_temp_file_append(draft, run, run_bytes, err);
+    return fa_temp_file_append(file, run, run_bytes, err);
 }
 
 bool fa_safetensors_save(const fa_model *model, const char *listing, const fa_model *annotated,
                          const char *path, fa_error *err)
 {
-    fa_temp_file draft;
-    if (!fa_temp_file_begin_shared(&draft, path, err)) {
+    fa_temp_file file;
+    if (!fa_temp_file_begin_shared(&file, path, err)) {
         return false;
     }
-    bool written = write_header(&draft, annotated, listing, err) && write_data(&draft, model, err);
-    return fa_temp_file_end(&draft, written, err);
+    bool written = write_header(&file, annotated, listing, err) && write_data(&file, model, err);
+    return fa_temp_file_end(&file, written, err);
 }
 
 bool fa_model_save(const fa_model *model, const char *path, fa_error *err)

@@ -82,7 +82,7 @@ bool fa_parent_expect_run(fa_parent *parent, const char *run_id, fa_error *err)
 static fa_client *client_for(fa_parent *parent, uint64_t patience, int bell)
 {
     parent->client->patience = patience;
-    parent->client->bell = bell;
+    parent->client->interrupt_fd = bell;
     return parent->client;
 }
 
@@ -97,30 +97,22 @@ const Fedagg__V1__Status *fa_parent_status(fa_parent *parent, fa_error *err)
 
 typedef struct {
     fa_client_call exchange;
-    Fedagg__V1__WaitRequest request;
     fa_kept *answer;
 } waiting;
 
-static bool ask(fa_client_call *exchange, fa_error *err)
-{
-    (void)err;
-    fa_call_send(exchange->call, &FA_OWNER(exchange, waiting, exchange)->request.base);
-    fa_call_end(exchange->call);
-    return true;
-}
-
 static bool keep_answer(fa_client_call *exchange, const ProtobufCMessage *message, fa_error *err)
 {
-    return fa_keep_message(FA_OWNER(exchange, waiting, exchange)->answer, message) || fa_fail_memory(err);
+    return fa_keep_message(FA_OWNER(exchange, waiting, exchange)->answer, message, err) != NULL;
 }
 
 const Fedagg__V1__WaitResponse *fa_parent_wait(fa_parent *parent, Fedagg__V1__WaitRequest request,
                                                fa_error *err)
 {
-    static const fa_client_call_steps steps = {&fa_method_wait, ask, keep_answer, .ends_with_call = true};
-    waiting self = {{client_for(parent, 0, parent->news), &steps}, request, &parent->answer};
-    self.request.client = (char *)fa_parent_name(parent);
-    self.request.run_id = parent->client->run.text;
+    static const fa_client_call_steps steps = {&fa_method_wait, .on_message = keep_answer,
+                                               .ends_with_call = true};
+    waiting self = {{client_for(parent, 0, parent->news), &steps, &request.base}, &parent->answer};
+    request.client = (char *)fa_parent_name(parent);
+    request.run_id = parent->client->run.text;
     fa_kept_clear(&parent->answer);
     bool ok = fa_client_call_run(&self.exchange, err) &&
               (parent->answer.message || fa_fail(err, FA_MALFORMED, "it ended a call with no answer"));

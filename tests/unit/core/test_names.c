@@ -6,8 +6,7 @@ static void ops_calls_and_paths_compose(void **state)
 {
     (void)state;
     const char *const arguments[] = {fa_name_dtype(FA_F32), fa_name_layout(FA_SPARSE)};
-    assert_string_equal(fa_name_op("FedAvg", 1).text, "FedAvg");
-    assert_string_equal(fa_name_op("FedAvg", 2).text, "FedAvgV2");
+    assert_string_equal(fa_name_of("%sV%d", "FedAvg", 2).text, "FedAvgV2");
     assert_string_equal(fa_name_call("FedAvg", arguments, 2).text, "FedAvg(f32, sparse)");
     assert_string_equal(fa_name_call("FedAvg", NULL, 0).text, "FedAvg()");
     assert_string_equal(fa_name_path("", "Push").text, "Push");
