@@ -50,10 +50,7 @@ int fa_command_verify(int argc, char **argv);
  *     int status;
  *     if (!fa_command_parse(&syntax, argc, argv, &settings, &status)) {
  *         return status;
- *     }
- *
- * For `plan` the syntax is fa_plan_syntax and the settings are an fa_plan_config
- * (server/daemon/config/config.h). */
+ *     } */
 bool fa_command_parse(const fa_syntax *syntax, int argc, char **argv, void *settings, int *status);
 
 /* Prints "fedagg: MESSAGE" on standard error, and returns FA_EXIT_FAILED. */

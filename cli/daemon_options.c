@@ -5,7 +5,8 @@
 #include "cli/commands.h"
 #include "server/base/output.h"
 #include "server/daemon/config/effects.h"
-#include "server/daemon/config/restore.h"
+#include "server/daemon/config/recall.h"
+#include "server/daemon/hooks.h"
 #include "server/run/options/remembered.h"
 
 void fa_daemon_options_close(fa_config *config)
@@ -17,7 +18,9 @@ void fa_daemon_options_close(fa_config *config)
 /* Without a state directory, the parser names all that is missing at once. */
 static bool may_be_remembered(const void *settings, const char *option)
 {
-    return ((const fa_config *)settings)->run.state_dir && fa_is_remembered(option);
+    fa_option_cursor at;
+    return ((const fa_config *)settings)->run.state_dir && fa_options_find(&fa_serve_syntax, option, &at) &&
+           fa_is_remembered(at.option);
 }
 
 /* A stored run goes on under the command that it began with, even if a new one could not begin with it. */
@@ -36,7 +39,7 @@ static bool finish(const fa_syntax *syntax, fa_config *config, fa_error *err)
         return fa_fail(err, FA_INVALID, "missing --clients-per-round");
     }
     if (!fa_effects_set_aside(config, err) || !check_effects(config, err) || !syntax->finish(config, err)) {
-        fa_remembered_explain(config->run.remembered.kept, config->run.remembered.given, err);
+        fa_recall_explain(config, err);
         return false;
     }
     return true;
@@ -52,6 +55,7 @@ bool fa_daemon_options_parse(const fa_syntax *syntax, int argc, char **argv, fa_
     }
     fa_log_set_level(config->log_level);
     fa_log_set_format(config->log_format);
+    config->run.daemon = fa_hooks_for(config);
     fa_error err;
     bool is_recalled = !config->run.state_dir || fa_recall_options(config, &err);
     if (is_recalled && finish(syntax, config, &err)) {
@@ -66,7 +70,7 @@ bool fa_daemon_options_parse(const fa_syntax *syntax, int argc, char **argv, fa_
 
 int fa_daemon_options_fail(const fa_config *config, fa_error *err)
 {
-    fa_remembered_explain(config->run.remembered.kept, config->run.remembered.given, err);
+    fa_recall_explain(config, err);
     if (config->log_format == FA_LOG_TEXT) {
         char line[sizeof "fedagg: " + sizeof err->message];
         snprintf(line, sizeof line, "fedagg: %s", err->message);

@@ -120,39 +120,38 @@ static bool print_json(const fa_config *config, const fa_schema *schema, const n
     return ok || fa_fail_errno(err, "cannot print the plan");
 }
 
-static bool print_plan(const fa_plan_config *settings, const fa_schema *schema, fa_error *err)
+static bool print_plan(const fa_config *config, const fa_schema *schema, fa_error *err)
 {
-    fa_plan plan = fa_plan_make(&settings->config, schema);
+    fa_plan plan = fa_plan_make(config, schema);
     needs all = list_needs(&plan);
-    if (settings->json) {
-        return print_json(&settings->config, schema, &all, err);
+    if (config->json) {
+        return print_json(config, schema, &all, err);
     }
     print_tensors(schema);
     print_needs("Memory", all.memory, FA_COUNT(all.memory));
     print_needs("Disk", all.disk, FA_COUNT(all.disk));
-    fa_print_privacy_plan(&settings->config);
+    fa_print_privacy_plan(config);
     return true;
 }
 
 int fa_command_plan(int argc, char **argv)
 {
-    fa_plan_config settings = {0};
+    fa_config config = {0};
     int status;
-    if (!fa_daemon_options_parse(&fa_plan_syntax, argc, argv, &settings.config, &status)) {
+    if (!fa_daemon_options_parse(&fa_plan_syntax, argc, argv, &config, &status)) {
         return status;
     }
-    const fa_config *config = &settings.config;
     fa_error err;
-    fa_factory *factory = fa_factory_create(config->run.aggregate.kernel_backend, &err);
-    fa_model *given = factory ? fa_model_load(config->run.model, &err) : NULL;
-    fa_schema_rules rules = fa_rules_for_schema(&config->run.aggregate, factory);
+    fa_factory *factory = fa_factory_create(config.run.aggregate.kernel_backend, &err);
+    fa_model *given = factory ? fa_model_load(config.run.model, &err) : NULL;
+    fa_schema_rules rules = fa_rules_for_schema(&config.run.aggregate, factory);
     fa_model *model = given ? fa_first_model(given, &rules, &err) : NULL;
     fa_schema *schema = model ? fa_schema_create(model, &rules, &err) : NULL;
-    bool ok = schema && print_plan(&settings, schema, &err);
+    bool ok = schema && print_plan(&config, schema, &err);
     fa_schema_free(schema);
     fa_model_free(model);
     fa_model_free(given);
     fa_factory_free(factory);
-    fa_daemon_options_close(&settings.config);
+    fa_daemon_options_close(&config);
     return ok ? FA_EXIT_DONE : fa_command_fail(&err);
 }

@@ -7,13 +7,13 @@
 #include "cli/output.h"
 #include "cli/remote.h"
 #include "clients/c/start_run.h"
-#include "server/daemon/config/scope.h"
+#include "server/daemon/config/config.h"
 #include "server/run/table/catalog.h"
 
 typedef struct {
     const char *name, *model;
     fa_remote_settings remote;
-    max_align_t parsed[]; /* what serve's rows fill */
+    fa_run_options parsed; /* what serve's rows fill */
 } start_settings;
 
 static const fa_option model_option[] = {
@@ -138,17 +138,12 @@ static bool send_command(const fa_syntax *syntax, const start_settings *settings
 int fa_command_run_start(int argc, char **argv)
 {
     fa_option rows[FA_MAX_OPTIONS];
-    size_t parsed_size;
-    fa_syntax syntax = make_syntax(fa_run_option_source(&parsed_size), rows);
-    start_settings *settings = calloc(1, sizeof *settings + parsed_size);
-    if (!settings) {
-        return fa_command_fail(&(fa_error){FA_NO_MEMORY, "out of memory"});
-    }
+    fa_syntax syntax = make_syntax(&fa_serve_syntax, rows);
+    start_settings settings = {0};
     int status;
-    if (fa_command_parse(&syntax, argc, argv, settings, &status)) {
+    if (fa_command_parse(&syntax, argc, argv, &settings, &status)) {
         fa_error err;
-        status = send_command(&syntax, settings, argc, argv, &err) ? FA_EXIT_DONE : fa_command_fail(&err);
+        status = send_command(&syntax, &settings, argc, argv, &err) ? FA_EXIT_DONE : fa_command_fail(&err);
     }
-    free(settings);
     return status;
 }

@@ -1,6 +1,5 @@
 #include "cli/commands.h"
 #include "cli/daemon_options.h"
-#include "server/base/options/variables.h"
 #include "server/base/output.h"
 #include "server/daemon/check.h"
 #include "server/daemon/daemon.h"

@@ -16,7 +16,7 @@ static const char usage[] = "Usage: fedagg-bench-rules FOLDER REPEATS [the optio
                             "the result in FOLDER/result.safetensors.\n";
 
 typedef struct {
-    fa_plan_config settings;
+    fa_config settings;
     fa_factory *factory;
     fa_schema *schema;
     fa_staging staging;
@@ -54,7 +54,7 @@ static bool shelve(bench *self, uint64_t number, fa_error *err)
 
 static bool close_round(bench *self, bool is_timed, fa_error *err)
 {
-    fa_tally tally = {.accepted = self->settings.config.run.aggregate.clients_per_round};
+    fa_tally tally = {.accepted = self->settings.run.aggregate.clients_per_round};
     for (uint64_t number = 1; number <= tally.accepted; number++) {
         if (!shelve(self, number, err)) {
             return false;
@@ -73,7 +73,7 @@ static bool close_round(bench *self, bool is_timed, fa_error *err)
 
 static bool prepare(bench *self, fa_error *err)
 {
-    const fa_config *config = &self->settings.config;
+    const fa_config *config = &self->settings;
     if (!fa_rule_of(&config->run.aggregate)->buffers_updates) {
         return fa_fail(err, FA_INVALID, "--aggregator %s folds as it goes; bench/run-kernels times that",
                        config->run.aggregate.aggregator);

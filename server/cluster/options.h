@@ -2,8 +2,9 @@
  * daemon has started, so any thread may read them. Durations are in nanoseconds. */
 #pragma once
 
-#include <stdbool.h>
-#include <stdint.h>
+#include "server/base/options/values.h"
+
+struct fa_run_options;
 
 /* When a cluster's leader compacts etcd's history. */
 typedef struct {
@@ -19,3 +20,9 @@ typedef struct {
     fa_compaction compaction;
     uint64_t lease, away_limit;
 } fa_cluster_options;
+
+/* Checks these options against each other. */
+bool fa_cluster_check_options(const fa_cluster_options *cluster, fa_error *err);
+
+/* Refuses the options of a run that a cluster cannot support. */
+bool fa_cluster_check_conflicts(const struct fa_run_options *config, fa_error *err);

@@ -9,34 +9,13 @@
 
 #include "core/checked.h"
 #include "server/base/options/units.h"
-#include "server/cluster/conflicts.h"
 #include "server/cluster/internal.h"
-#include "server/daemon/config/config.h"
 #include "server/run/options/remembered.h"
 #include "server/run/overrides.h"
 
 static const fa_text_list no_reset;
 
 /* ---- Sets. Each function that returns one gives a new reference, or NULL with `err` set. */
-
-static bool is_shared(const char *name)
-{
-    fa_option_cursor at;
-    return fa_options_find(&fa_serve_syntax, name, &at) && at.option->scope == FA_SCOPE_ADJUSTABLE &&
-           strcmp(name, "keep-versions") != 0;
-}
-
-/* A loaded run can take a new value of these, as it does from `fedagg adjust`. */
-static bool needs_reload(const char *name)
-{
-    static const char *const live[] = {"rounds", "clients-per-round", "min-clients", "round-timeout", "set"};
-    for (size_t i = 0; i < FA_COUNT(live); i++) {
-        if (strcmp(name, live[i]) == 0) {
-            return false;
-        }
-    }
-    return true;
-}
 
 static json_t *checked(json_t *set, bool ok, fa_error *err)
 {
@@ -48,15 +27,16 @@ static json_t *checked(json_t *set, bool ok, fa_error *err)
     return NULL;
 }
 
-/* The options for which `test` gives that answer. */
-static json_t *filter(json_t *set, bool (*test)(const char *name), bool answer, fa_error *err)
+/* The options of `set` that belong to the cluster if `shared`, and otherwise the rest. */
+static json_t *filter(const fa_cluster *self, json_t *set, bool shared, fa_error *err)
 {
     json_t *chosen = json_object();
     bool ok = true;
-    const char *name;
-    json_t *value;
-    json_object_foreach (set, name, value) {
-        ok = ok && (test(name) != answer || json_object_set(chosen, name, value) == 0);
+    for (fa_option_cursor at = {0}; ok && fa_options_next(self->host->config->daemon.syntax, &at);) {
+        const char *name = at.option->name;
+        json_t *value = json_object_get(set, name);
+        bool is_shared = at.option->scope == FA_SCOPE_ADJUSTABLE && strcmp(name, "keep-versions") != 0;
+        ok = !value || is_shared != shared || json_object_set(chosen, name, value) == 0;
     }
     return checked(chosen, ok, err);
 }
@@ -95,7 +75,7 @@ static json_t *parse(const char *text, const char *key, fa_error *err)
 static bool configure(const fa_cluster *self, json_t *set, fa_run_options *config, fa_error *err)
 {
     *config = *self->host->config;
-    json_t *own = filter(config->remembered.kept, is_shared, false, err);
+    json_t *own = filter(self, config->remembered.kept, false, err);
     json_t *all = own ? checked(own, json_object_update(own, set) == 0, err) : NULL;
     bool ok = all && fa_remembered_apply(all, config, err) && fa_cluster_check_conflicts(config, err) &&
               fa_run_options_finish(config, err);
@@ -116,7 +96,7 @@ static json_t *read_rules(const fa_cluster *self, const Fedagg__Cluster__Rules *
     if (*rules->options) {
         return parse(rules->options, FA_KEY_ROUND, err);
     }
-    json_t *set = filter(self->host->config->remembered.kept, is_shared, true, err);
+    json_t *set = filter(self, self->host->config->remembered.kept, true, err);
     json_object_del(set, "min-clients");
     bool ok = put_count(set, "rounds", rules->rounds) &&
               put_count(set, "clients-per-round", rules->clients_per_round) &&
@@ -147,7 +127,7 @@ static bool differ_at_load(json_t *a, json_t *b)
     const char *name;
     json_t *value;
     json_object_foreach (a, name, value) {
-        if (needs_reload(name) && !json_equal(value, json_object_get(b, name))) {
+        if (!fa_can_override(name) && !json_equal(value, json_object_get(b, name))) {
             return true;
         }
     }
@@ -217,7 +197,7 @@ static void take_newest(fa_cluster *self)
     json_decref(shared->in_force);
     shared->in_force = json_incref(shared->newest);
     fa_error ignored;
-    json_t *given = filter(self->host->config->remembered.given, is_shared, true, &ignored);
+    json_t *given = filter(self, self->host->config->remembered.given, true, &ignored);
     if (given && shared->has_proposed) {
         log_differences(self, given);
     }
@@ -270,20 +250,19 @@ bool fa_proposal_make(const fa_cluster *self, fa_proposal *proposal, fa_error *e
     *proposal = (fa_proposal){.rules = FEDAGG__CLUSTER__RULES__INIT, .given = FEDAGG__CLUSTER__GIVEN__INIT};
     proposal->rules.options = proposal->given.options = NULL;
     json_t *stored = read_given(self, err);
-    json_t *now = stored ? filter(own->remembered.given, is_shared, true, err) : NULL;
-    json_t *none = now ? checked(json_object(), true, err) : NULL;
-    json_t *before = none ? fa_remembered_merge(stored, none, &own->reset, err) : NULL;
+    json_t *now = stored ? filter(self, own->remembered.given, true, err) : NULL;
+    json_t *before = now ? fa_remembered_merge(stored, NULL, &own->reset, err) : NULL;
     json_t *changes = before ? subtract(now, before, err) : NULL;
     json_t *given = changes ? fa_remembered_merge(before, now, &no_reset, err) : NULL;
     if (given) {
         proposal->options = self->view.round
                                 ? fa_remembered_merge(self->shared.newest, changes, &own->reset, err)
-                                : filter(own->remembered.kept, is_shared, true, err);
+                                : filter(self, own->remembered.kept, true, err);
         proposal->is_news = !json_equal(given, stored) || own->reset.count > 0;
     }
     bool ok = proposal->options && configure(self, proposal->options, &proposal->config, err) &&
               describe(proposal, given, err);
-    json_t *const temporaries[] = {stored, now, none, before, changes, given};
+    json_t *const temporaries[] = {stored, now, before, changes, given};
     for (size_t i = 0; i < FA_COUNT(temporaries); i++) {
         json_decref(temporaries[i]);
     }

@@ -16,7 +16,7 @@
 #include "server/api/http/http.h"
 #include "server/base/output.h"
 #include "server/cluster/cluster.h"
-#include "server/daemon/config/restore.h"
+#include "server/daemon/config/recall.h"
 #include "server/daemon/resources.h"
 #include "server/relay/join.h"
 #include "server/relay/relay.h"

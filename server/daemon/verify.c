@@ -80,6 +80,7 @@ static bool check_run(fa_host *host, fa_findings *findings, fa_error *err)
 bool fa_verify(const char *directory, fa_findings *findings, fa_error *err)
 {
     fa_config config = {.run = {.state_dir = directory, .memory_budget = FA_MIB, .aggregate.threads = 1}};
+    config.run.daemon.syntax = &fa_serve_syntax;
     if (!fa_options_set_defaults(&fa_serve_syntax, &config, err)) {
         return false;
     }

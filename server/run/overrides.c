@@ -6,7 +6,6 @@
 #include "core/checked.h"
 #include "core/clock.h"
 #include "core/text.h"
-#include "server/daemon/config/config.h"
 #include "server/run/options/remembered.h"
 
 typedef struct {
@@ -27,6 +26,12 @@ static uint64_t count_of(const fa_run_options *config, const count_option *optio
     uint64_t value;
     memcpy(&value, (const char *)config + option->field, sizeof value);
     return value;
+}
+
+bool fa_can_override(const char *option)
+{
+    return strcmp(option, "set") == 0 ||
+           fa_registry_find(&(fa_registry)FA_REGISTRY("option", count_options), option);
 }
 
 /* ---- Settings, each as KEY=VALUE, or "" for none */
@@ -72,10 +77,9 @@ static bool set_count(fa_run_options *config, const char *name, uint64_t value, 
 {
     fa_name text;
     snprintf(text.text, sizeof text.text, "%" PRIu64 "%s", value, unit);
-    fa_option_cursor at = {0};
-    while (fa_options_next(&fa_serve_syntax, &at) && strcmp(at.option->name, name) != 0) {
-    }
-    return fa_option_set(at.option, text.text, (char *)config + at.base, err) ||
+    fa_option_cursor at;
+    return (fa_options_find(config->daemon.syntax, name, &at) &&
+            fa_option_set(at.option, text.text, config, err)) ||
            fa_fail_within(err, "--%s", name);
 }
 
@@ -194,7 +198,7 @@ void fa_overrides_reset(fa_controls *controls, const fa_text_list *reset)
 {
     for (size_t i = controls->n_counts; i-- > 0;) {
         Fedagg__Store__CountOverride *row = controls->counts[i];
-        if (fa_is_reset(reset, row->option)) {
+        if (fa_text_list_has(reset, row->option)) {
             controls->counts[i] = controls->counts[--controls->n_counts];
             controls->counts[controls->n_counts] = row;
         }

@@ -19,6 +19,9 @@ typedef struct {
     Fedagg__Store__SettingOverride settings[FA_OVERRIDDEN_SETTINGS], *setting_list[FA_OVERRIDDEN_SETTINGS];
 } fa_overrides;
 
+/* Whether a loaded run can take a new value of the option with this name. */
+bool fa_can_override(const char *option);
+
 /* Makes an admin's changes in `config`, which borrows their text. It checks each alone. */
 bool fa_overrides_adjust(fa_run_options *config, const Fedagg__V1__Adjustment *adjustment, fa_error *err);
 

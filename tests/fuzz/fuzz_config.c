@@ -12,14 +12,14 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     fuzz_require_ok(fa_fs_write(fd, data, size, 0, &err), &err);
     fa_path path = fa_path_of("/proc/self/fd/%d", fd);
     char *arguments[] = {"plan", "--config", path.text};
-    fa_plan_config settings = {0};
+    fa_config settings = {0};
     if (fa_options_parse(&fa_plan_syntax, FA_COUNT(arguments), arguments, &settings, &err)) {
-        const fa_text_list *list = &settings.config.run.settings;
+        const fa_text_list *list = &settings.run.settings;
         for (size_t i = 0; i < list->count; i++) {
             fa_key_value setting;
             fuzz_require(fa_setting_parse(list->items[i], &setting, &err), "a setting can be read back");
         }
-        fa_option_file_close(&settings.config.file);
+        fa_option_file_close(&settings.file);
     } else {
         fuzz_check_refusal(&err);
     }

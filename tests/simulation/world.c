@@ -6,6 +6,7 @@
 #include "core/clock.h"
 #include "machine.h"
 #include "push.h"
+#include "server/daemon/config/config.h"
 #include "server/daemon/verify.h"
 #include "server/run/internal.h"
 #include "story.h"
@@ -61,7 +62,8 @@ static void choose_run(world *self, const char *folder)
                                     .aggregate.min_clients = rules->min_clients,
                                     .round_timeout = chance_between(dice, 1, 20) * FA_SECOND,
                                     .evaluate_every = 1,
-                                    .aggregate.threads = 1};
+                                    .aggregate.threads = 1,
+                                    .daemon.syntax = &fa_serve_syntax};
     fa_error err;
     uint64_t shapes[TENSORS] = {rules->elements, BIAS_ELEMENTS};
     self->model = fa_model_create(&err);

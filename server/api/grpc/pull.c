@@ -138,7 +138,7 @@ static bool open_ended_run(void *context, fa_error *err)
     pull_call *self = context;
     const fa_host *host = self->exchange.service->host;
     if (!fa_archived_version_open(&self->archived, host->home.root.text, &self->ended, self->number,
-                                  host->factory, err)) {
+                                  host->daemon_config, host->factory, err)) {
         return false;
     }
     self->version = fa_version_retain(self->archived.version);

@@ -32,13 +32,13 @@ static Fedagg__V1__Task__ConfigEntry *fill_setting(setting_row *row)
     const fa_key_value *setting = &row->parsed;
     Fedagg__V1__Setting *value = &row->value;
     fedagg__v1__setting__init(value);
-    if (setting->kind == FA_SETTING_TEXT) {
+    if (setting->kind == FA_VALUE_TEXT) {
         value->value_case = FEDAGG__V1__SETTING__VALUE_TEXT;
         value->text = row->parsed.text;
-    } else if (setting->kind == FA_SETTING_INTEGER) {
+    } else if (setting->kind == FA_VALUE_INTEGER) {
         value->value_case = FEDAGG__V1__SETTING__VALUE_INTEGER;
         value->integer = setting->integer;
-    } else if (setting->kind == FA_SETTING_NUMBER) {
+    } else if (setting->kind == FA_VALUE_NUMBER) {
         value->value_case = FEDAGG__V1__SETTING__VALUE_NUMBER;
         value->number = setting->number;
     } else {

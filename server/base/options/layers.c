@@ -59,27 +59,9 @@ bool fa_layers_set(fa_layers *layers, fa_layer layer, const fa_option_cursor *at
     *given = (uint8_t)layer;
     fa_option_file *file = fa_layers_file(layers);
     if (file) {
-        file->given[at->number - 1] = text ? text : "";
+        file->given[at->number - 1] = text;
     }
-    return (option->repeats && !text) || fa_option_set(option, text ? text : "", settings, err);
-}
-
-bool fa_options_apply(const fa_syntax *syntax, const fa_option_pair *pairs, size_t count, void *settings,
-                      fa_error *err)
-{
-    fa_layers layers = {.syntax = syntax, .settings = settings};
-    memset(layers.given, FA_LAYER_BASE, sizeof layers.given);
-    for (const fa_option_pair *pair = pairs; pair < pairs + count; pair++) {
-        fa_option_cursor at;
-        if (!fa_options_find(syntax, pair->name, &at) || at.option->command_only) {
-            return fa_fail(err, FA_INVALID, "unknown option --%.80s; the nearest is --%s", pair->name,
-                           fa_options_nearest_key(syntax, pair->name));
-        }
-        if (!fa_layers_set(&layers, FA_LAYER_FLAGS, &at, pair->text, err)) {
-            return fa_fail_within(err, "--%s", pair->name);
-        }
-    }
-    return true;
+    return fa_option_set(option, text, settings, err);
 }
 
 fa_option_file *fa_layers_file(const fa_layers *layers)

@@ -5,7 +5,6 @@
 
 typedef enum {
     FA_LAYER_NONE,
-    FA_LAYER_BASE, /* whatever the settings held */
     FA_LAYER_FILE,
     FA_LAYER_VARIABLES,
     FA_LAYER_FLAGS,
@@ -17,7 +16,7 @@ typedef struct {
     uint8_t given[FA_MAX_OPTIONS]; /* for each option, the last fa_layer to give it */
 } fa_layers;
 
-/* A list loses what a weaker layer gave it, and NULL adds nothing to it. Errors do not name the option. */
+/* A list loses what a weaker layer gave it. Errors do not name the option. */
 bool fa_layers_set(fa_layers *layers, fa_layer layer, const fa_option_cursor *at, const char *text,
                    fa_error *err);
 

@@ -1,6 +1,7 @@
 /* One option's value, from text. */
 #include "server/base/options/options.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
@@ -9,6 +10,7 @@
 
 #include "core/text.h"
 #include "server/base/options/units.h"
+#include "server/base/options/values.h"
 
 static const fa_choice truths[] = {{"true", 1}, {"false", 0}, {"yes", 1}, {"no", 0},
                                    {"on", 1},   {"off", 0},   {"1", 1},   {"0", 0}};
@@ -125,6 +127,35 @@ bool fa_option_set(const fa_option *option, const char *text, void *settings, fa
     default:
         return set_number(option, text, field, err);
     }
+}
+
+static size_t size_of_field(const fa_option *option)
+{
+    if (option->repeats) {
+        return sizeof(fa_text_list);
+    }
+    switch (option->type) {
+    case FA_OPTION_SWITCH:
+        return sizeof(bool);
+    case FA_OPTION_TEXT:
+        return sizeof(const char *);
+    case FA_OPTION_CHOICE:
+        return sizeof(int);
+    case FA_OPTION_CUSTOM:
+        assert(option->read == fa_read_goal);
+        return sizeof(fa_goal);
+    default:
+        return sizeof(uint64_t);
+    }
+}
+
+bool fa_option_clear(const fa_option *option, void *settings, fa_error *err)
+{
+    if (option->fallback) {
+        return fa_option_set(option, option->fallback, settings, err);
+    }
+    memset((char *)settings + option->field, 0, size_of_field(option));
+    return true;
 }
 
 /* With the fewest digits that give it back. */

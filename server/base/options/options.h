@@ -100,6 +100,9 @@ typedef struct {
 /* `settings` is the struct that the option's own table describes. Errors do not name the option. */
 bool fa_option_set(const fa_option *option, const char *text, void *settings, fa_error *err);
 
+/* Returns the option to its default, or to zero if it has none. A list becomes empty. */
+bool fa_option_clear(const fa_option *option, void *settings, fa_error *err);
+
 /* The value of a switch, text, count, choice or number, as it would be typed. */
 fa_name fa_option_spell(const fa_option *option, const void *settings);
 
@@ -135,14 +138,7 @@ bool fa_options_want_help(int argc, char **argv);
  * success with a configurable syntax, the caller closes its fa_option_file. */
 bool fa_options_parse(const fa_syntax *syntax, int argc, char **argv, void *settings, fa_error *err);
 
-typedef struct {
-    const char *name; /* "clients-per-round" */
-    const char *text; /* as it would be typed; NULL for a list with nothing in it */
-} fa_option_pair;
-
-/* Lays pairs over the settings of a configurable syntax, which then borrow the texts. The pairs for a list
- * replace what it held. The syntax's `finish` is left to the caller. */
-bool fa_options_apply(const fa_syntax *syntax, const fa_option_pair *pairs, size_t count, void *settings,
-                      fa_error *err);
+/* Logs a warning for each FEDAGG_* variable whose name is one letter away from an option's. */
+void fa_options_warn_of_variables(const fa_syntax *syntax);
 
 void fa_options_print_help(const fa_syntax *syntax, FILE *out);

@@ -11,6 +11,16 @@
 #include "core/registry.h"
 #include "core/text.h"
 
+bool fa_text_list_has(const fa_text_list *list, const char *text)
+{
+    for (size_t i = 0; i < list->count; i++) {
+        if (strcmp(list->items[i], text) == 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
 static bool insert(fa_text_list *list, size_t at, const char *text, fa_error *err)
 {
     if (list->count == FA_MAX_REPEATS) {
@@ -50,13 +60,13 @@ static void classify(fa_key_value *setting)
         memmove(text, text + 1, length - 2);
         text[length - 2] = '\0';
     } else if (strcasecmp(text, "true") == 0 || strcasecmp(text, "false") == 0) {
-        setting->kind = FA_SETTING_FLAG;
+        setting->kind = FA_VALUE_FLAG;
         setting->integer = strcasecmp(text, "true") == 0;
     } else if (parse_number(text, &setting->number)) {
         char *end;
         errno = 0;
         setting->integer = strtoll(text, &end, 10);
-        setting->kind = *end ? FA_SETTING_NUMBER : errno == 0 ? FA_SETTING_INTEGER : FA_SETTING_TEXT;
+        setting->kind = *end ? FA_VALUE_NUMBER : errno == 0 ? FA_VALUE_INTEGER : FA_VALUE_TEXT;
     }
 }
 
@@ -86,7 +96,7 @@ bool fa_setting_parse(const char *text, fa_key_value *setting, fa_error *err)
         return fa_fail(err, FA_INVALID, "a key can have %d bytes and a value %d", FA_MAX_SETTING_KEY,
                        FA_MAX_SETTING_TEXT);
     }
-    *setting = (fa_key_value){.kind = FA_SETTING_TEXT};
+    *setting = (fa_key_value){.kind = FA_VALUE_TEXT};
     memcpy(setting->key, key, key_length);
     memcpy(setting->text, value, value_length);
     classify(setting);
@@ -126,7 +136,7 @@ bool fa_setting_check(const char *text, fa_error *err)
     }
     const char *value = strchr(text, '=') + 1;
     trim(&value, value + strlen(value));
-    if (setting.kind != FA_SETTING_TEXT || *value == '"') {
+    if (setting.kind != FA_VALUE_TEXT || *value == '"') {
         return true;
     }
     bool is_yes = strcasecmp(setting.text, "yes") == 0 || strcasecmp(setting.text, "on") == 0;

@@ -17,6 +17,8 @@ typedef struct {
     size_t count;
 } fa_text_list;
 
+bool fa_text_list_has(const fa_text_list *list, const char *text);
+
 /* Adds to an fa_text_list, which it keeps sorted and free of repeats. */
 bool fa_read_pattern(const char *text, void *field, fa_error *err);
 
@@ -25,10 +27,10 @@ bool fa_read_pattern(const char *text, void *field, fa_error *err);
 typedef struct {
     char key[FA_MAX_SETTING_KEY + 1];
     enum {
-        FA_SETTING_TEXT,
-        FA_SETTING_INTEGER,
-        FA_SETTING_NUMBER,
-        FA_SETTING_FLAG
+        FA_VALUE_TEXT,
+        FA_VALUE_INTEGER,
+        FA_VALUE_NUMBER,
+        FA_VALUE_FLAG
     } kind;
     char text[FA_MAX_SETTING_TEXT + 1];
     int64_t integer; /* and the flag */

@@ -1,6 +1,6 @@
 /* Options from FEDAGG_* variables. Other variables with that prefix are none of our business: the scripts
  * have their own, and Kubernetes makes some for any service that is called fedagg. */
-#include "server/base/options/variables.h"
+#include "server/base/options/layers.h"
 
 #include <ctype.h>
 #include <stdlib.h>
@@ -9,7 +9,6 @@
 
 #include "core/log.h"
 #include "core/text.h"
-#include "server/base/options/layers.h"
 
 fa_name fa_option_variable(const fa_syntax *syntax, const fa_option *option)
 {

@@ -60,16 +60,6 @@ static bool add_host(GENERAL_NAMES *names, const char *host)
     return false;
 }
 
-static bool is_listed(const fa_text_list *hosts, const char *host)
-{
-    for (size_t i = 0; i < hosts->count; i++) {
-        if (strcmp(hosts->items[i], host) == 0) {
-            return true;
-        }
-    }
-    return false;
-}
-
 static bool add_hosts(X509 *certificate, const fa_certificate_terms *terms)
 {
     static const char *const loopback[] = {"localhost", "127.0.0.1", "::1"};
@@ -83,7 +73,7 @@ static bool add_hosts(X509 *certificate, const fa_certificate_terms *terms)
         ok = add_host(names, terms->hosts->items[i]);
     }
     for (size_t i = 0; ok && i < FA_COUNT(loopback); i++) {
-        ok = is_listed(terms->hosts, loopback[i]) || add_host(names, loopback[i]);
+        ok = fa_text_list_has(terms->hosts, loopback[i]) || add_host(names, loopback[i]);
     }
     ok = ok && X509_add1_ext_i2d(certificate, NID_subject_alt_name, names, 0, X509V3_ADD_DEFAULT) == 1;
     GENERAL_NAMES_free(names);

@@ -6,16 +6,12 @@
 
 #include "rpc/address.h"
 #include "server/base/machine.h"
-#include "server/cluster/conflicts.h"
-#include "server/daemon/resources.h"
-#include "server/relay/conflicts.h"
 #include "server/run/options/conflicts.h"
 
 #define DEFAULT_MEMORY_BUDGET (512 * FA_MIB)
 
 enum {
     MOST_DEFAULT_THREADS = 8,
-    LONGEST_CLUSTER_NAME = 63,
 };
 
 bool fa_config_has(const fa_config *config, const char *option)
@@ -24,12 +20,10 @@ bool fa_config_has(const fa_config *config, const char *option)
     return fa_options_find(&fa_serve_syntax, option, &at) && config->file.given[at.number - 1];
 }
 
-static bool check_resources(const void *daemon, const fa_run_options *options, const fa_schema *schema,
-                            fa_error *err)
+bool fa_is_run_option(const fa_option *option)
 {
-    fa_config config = *(const fa_config *)daemon;
-    config.run = *options;
-    return fa_resources_check(&config, schema, err);
+    const char *takes = option->placeholder ? option->placeholder : "";
+    return option->scope != FA_SCOPE_LOCAL && strcmp(takes, "FILE") != 0 && strcmp(takes, "DIR") != 0;
 }
 
 static void fill_implied(fa_config *config)
@@ -39,9 +33,6 @@ static void fill_implied(fa_config *config)
     if (fa_has_parent(&config->upstream)) {
         config->run.aggregate.optimizer.drops_remainders = true;
         config->run.inherited = &fa_relay_inherited;
-    }
-    if (!config->run.daemon.context) { /* a copy goes on pointing to the daemon's own configuration */
-        config->run.daemon = (fa_daemon_hooks){check_resources, fa_config_apply_for_run, config};
     }
     if (config->run.aggregate.threads == 0) {
         config->run.aggregate.threads = fa_min(limits.cpus, MOST_DEFAULT_THREADS);
@@ -62,21 +53,6 @@ bool fa_config_finish_plan(void *settings, fa_error *err)
                                                   fa_conflicts_check("--upstream", &with_cluster, 1, err))) &&
            (!config->cluster.endpoints || fa_cluster_check_conflicts(&config->run, err)) &&
            fa_run_options_finish(&config->run, err);
-}
-
-static bool check_upstream(const fa_upstream_options *upstream, fa_error *err)
-{
-    if (!fa_has_parent(upstream)) {
-        return !(upstream->name || upstream->ca) ||
-               fa_fail(err, FA_INVALID, "--upstream-name and --upstream-ca need --upstream");
-    }
-    if (upstream->address && !fa_address_check(upstream->address, err)) {
-        return fa_fail_within(err, "--upstream");
-    }
-    return upstream->credentials || upstream->name ||
-           fa_fail(err, FA_INVALID,
-                   "--upstream needs --upstream-credentials or --upstream-name: a relay is a client of its "
-                   "parent, and a client is its name");
 }
 
 static bool check_access(const fa_access_options *access, fa_error *err)
@@ -123,34 +99,6 @@ static bool check_address(const char *option, const char *address, const fa_conf
                    option, address, lack);
 }
 
-static bool check_cluster(const fa_cluster_options *cluster, fa_error *err)
-{
-    if (!cluster->endpoints) {
-        return !(cluster->advertise || cluster->etcd_ca || cluster->etcd_cert || cluster->etcd_key ||
-                 cluster->etcd_user || cluster->etcd_password_file) ||
-               fa_fail(err, FA_INVALID, "--advertise and the --etcd options need --cluster");
-    }
-    size_t length =
-        strspn(cluster->name, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-");
-    if (cluster->name[length] || length > LONGEST_CLUSTER_NAME) {
-        return fa_fail(err, FA_INVALID,
-                       "--cluster-name is up to %d letters, digits, dots, dashes and underscores",
-                       LONGEST_CLUSTER_NAME);
-    }
-    if (!cluster->etcd_cert != !cluster->etcd_key) {
-        return fa_fail(err, FA_INVALID, "--etcd-cert and --etcd-key go together");
-    }
-    if (cluster->etcd_user && strchr(cluster->etcd_user, ':') && !cluster->etcd_password_file) {
-        return fa_fail(err, FA_INVALID,
-                       "--etcd-user takes only the name; put the password in --etcd-password-file");
-    }
-    if (!cluster->etcd_user != !cluster->etcd_password_file) {
-        return fa_fail(err, FA_INVALID, "--etcd-user and --etcd-password-file go together");
-    }
-    return !cluster->advertise || fa_address_check(cluster->advertise, err) ||
-           fa_fail_within(err, "--advertise");
-}
-
 bool fa_config_finish_serve(void *settings, fa_error *err)
 {
     const fa_config *config = settings;
@@ -162,7 +110,8 @@ bool fa_config_finish_serve(void *settings, fa_error *err)
         return fa_fail(err, FA_INVALID, "--exit-when-done needs --rounds: a run with no end is never done");
     }
     return fa_config_finish_plan(settings, err) && check_access(&config->access, err) &&
-           check_cluster(&config->cluster, err) && check_upstream(&config->upstream, err) &&
+           fa_cluster_check_options(&config->cluster, err) &&
+           fa_relay_check_options(&config->upstream, err) &&
            check_address("listen", config->listen, config, err) &&
            (!config->http || check_address("http", config->http, config, err));
 }

@@ -17,31 +17,31 @@ typedef struct {
     fa_access_options access;
     fa_cluster_options cluster;
     fa_upstream_options upstream;
-    bool insecure, check;
+    bool insecure;
+    bool check; /* only for `serve` */
+    bool json;  /* only for `plan` */
     uint64_t max_connections;
     uint64_t idle_timeout;
     fa_meter_options meter;
     fa_log_level log_level;
     fa_log_format log_format;
     fa_option_file file;
+
+    /* No flag gives these. fa_recall_options finds them in the state directory. */
+    bool is_inferred; /* it has a run but no options.json, so the run's files were consulted */
+    bool has_own_end; /* `fedagg run start` gave the run its --rounds, or the run has been stopped */
 } fa_config;
 
-/* What `fedagg plan` was told: serve's options, of which only the model is required. */
-typedef struct {
-    fa_config config; /* `state_dir` may be NULL, and the client counts 0 */
-    bool json;
-} fa_plan_config;
-
-/* These fill in a zeroed fa_config and a zeroed fa_plan_config. */
+/* Both fill in a zeroed fa_config. `plan` requires only the model, so it may leave `state_dir` NULL and the
+ * counts of clients 0. */
 extern const fa_syntax fa_serve_syntax, fa_plan_syntax;
 
 /* Whether a flag, a variable or the file gave that option. One that is only remembered was not given. */
 bool fa_config_has(const fa_config *config, const char *option);
 
+/* Whether `fedagg run start` takes the option: it concerns the run, and names no file on the server. */
+bool fa_is_run_option(const fa_option *option);
+
 /* The last step of parsing each: they work out implied defaults, and check the options against each other. */
 bool fa_config_finish_serve(void *settings, fa_error *err);
 bool fa_config_finish_plan(void *settings, fa_error *err);
-
-/* The `apply` of fa_daemon_hooks, whose context is the daemon's fa_config. */
-bool fa_config_apply_for_run(const void *daemon, const json_t *texts, const json_t *fixed,
-                             fa_run_options *options, fa_error *err);

@@ -2,73 +2,16 @@
 
 #include <string.h>
 
-#include "server/aggregate/optimizer/methods.h"
-#include "server/aggregate/rules/robust/robust.h"
-#include "server/run/options/remembered.h"
-
-typedef struct {
-    const char *option;
-    bool has_effect;
-    const char *needs; /* NULL if the option's own module refuses it, with more detail */
-} dependency;
-
-typedef struct {
-    dependency rows[20];
-} dependencies;
-
-static dependencies dependencies_of(const fa_config *config)
-{
-    const fa_rule *rule = fa_rule_of(&config->run.aggregate);
-    const fa_optimizer_options *optimizer = &config->run.aggregate.optimizer;
-    bool is_async = config->run.aggregate.mode == FA_MODE_ASYNC;
-    bool has_cohort = config->run.cohort.on || config->run.cohort.roster;
-    bool is_replica = config->cluster.endpoints != NULL;
-    return (dependencies){{
-        {"trim-fraction", rule == &fa_rule_trimmed_mean, "--aggregator trimmed-mean"},
-        {"byzantine", rule == &fa_rule_krum || rule == &fa_rule_multi_krum || rule == &fa_rule_bulyan,
-         "--aggregator krum, multi-krum or bulyan"},
-        {"krum-keep", rule == &fa_rule_multi_krum, "--aggregator multi-krum"},
-        {"population", rule->has_controls, "--aggregator scaffold"},
-        {"server-lr", fa_optimizer_uses_option(optimizer, "server-lr")},
-        {"beta1", fa_optimizer_uses_option(optimizer, "beta1")},
-        {"beta2", fa_optimizer_uses_option(optimizer, "beta2")},
-        {"tau", fa_optimizer_uses_option(optimizer, "tau")},
-        {"bias-correction", fa_optimizer_uses_option(optimizer, "bias-correction")},
-        {"max-staleness", is_async, "--mode async"},
-        {"staleness-exponent", is_async, "--mode async"},
-        {"seed", config->run.cohort.roster != NULL, "--roster"},
-        {"over-select", has_cohort, "--cohort or --roster"},
-        {"abandon-after", has_cohort || config->run.hold, "--cohort, --roster or --hold"},
-        {"dp-epsilon", config->run.aggregate.privacy.noise > 0},
-        {"dp-delta", config->run.aggregate.privacy.noise > 0, "--dp-noise"},
-        {"min-improvement", config->run.stop_after_stalled > 0 || config->run.min_improvement == 0,
-         "--stop-after-stalled"},
-        {"cluster-name", is_replica, "--cluster"},
-        {"cluster-lease", is_replica, "--cluster"},
-        {"away-limit", is_replica, "--cluster"},
-    }};
-}
-
-bool fa_has_effect(const fa_config *config, const char *option)
-{
-    const dependencies all = dependencies_of(config);
-    for (const dependency *row = all.rows; row < all.rows + FA_COUNT(all.rows); row++) {
-        if (strcmp(row->option, option) == 0) {
-            return row->has_effect;
-        }
-    }
-    return true;
-}
+#include "server/aggregate/rules/rule.h"
 
 bool fa_effects_set_aside(fa_config *config, fa_error *err)
 {
-    const dependencies all = dependencies_of(config);
     bool ok = true;
-    for (const dependency *row = all.rows; ok && row < all.rows + FA_COUNT(all.rows); row++) {
-        fa_option_cursor at;
-        if (!row->has_effect && !fa_config_has(config, row->option) &&
-            fa_options_find(&fa_serve_syntax, row->option, &at) && at.option->scope == FA_SCOPE_ADJUSTABLE) {
-            ok = fa_remembered_clear(&at, &config->run, err);
+    for (fa_option_cursor at = {0}; ok && fa_options_next(&fa_serve_syntax, &at);) {
+        const char *name = at.option->name;
+        if (at.option->scope == FA_SCOPE_ADJUSTABLE && !fa_dependency_of(&config->run, name).has_effect &&
+            !fa_config_has(config, name)) {
+            ok = fa_option_clear(at.option, config, err);
         }
     }
     return ok;
@@ -99,16 +42,21 @@ static bool check_settings(const fa_config *config, fa_error *err)
 
 bool fa_effects_check(const fa_config *config, fa_error *err)
 {
-    const dependencies all = dependencies_of(config);
-    for (const dependency *row = all.rows; row < all.rows + FA_COUNT(all.rows); row++) {
-        if (!row->has_effect && row->needs && fa_config_has(config, row->option)) {
+    bool is_replica = config->cluster.endpoints != NULL;
+    const fa_dependency rows[] = {
+        {"cluster-name", is_replica, "--cluster"},
+        {"cluster-lease", is_replica, "--cluster"},
+        {"away-limit", is_replica, "--cluster"},
+        {"cost-log-limit", config->meter.log_path != NULL, "--cost-log"},
+    };
+    for (fa_option_cursor at = {0}; fa_options_next(&fa_serve_syntax, &at);) {
+        const fa_dependency *local =
+            fa_registry_find(&(fa_registry)FA_REGISTRY("option", rows), at.option->name);
+        fa_dependency row = local ? *local : fa_dependency_of(&config->run, at.option->name);
+        if (!row.has_effect && row.needs && fa_config_has(config, row.option)) {
             return fa_fail(err, FA_INVALID, "--%s has no effect without %s; add that, or leave it out",
-                           row->option, row->needs);
+                           row.option, row.needs);
         }
-    }
-    if (fa_config_has(config, "cost-log-limit") && !config->meter.log_path) {
-        return fa_fail(err, FA_INVALID,
-                       "--cost-log-limit has no effect without --cost-log; add that, or leave it out");
     }
     if (fa_config_has(config, "cohort") && !config->run.cohort.on && config->run.cohort.roster) {
         return fa_fail(err, FA_INVALID,

@@ -6,9 +6,6 @@
 
 #include "server/daemon/config/config.h"
 
-/* Whether the other options let this one have an effect. */
-bool fa_has_effect(const fa_config *config, const char *option);
-
 /* Returns each adjustable option that has no effect, and was not given, to its default. Call it before
  * fa_config_finish_serve. */
 bool fa_effects_set_aside(fa_config *config, fa_error *err);

@@ -44,6 +44,23 @@ static bool read_compaction(const char *text, void *field, fa_error *err)
            fa_fail(err, FA_INVALID, "expected auto, off or a size such as 64MiB");
 }
 
+static bool read_reset(const char *text, void *field, fa_error *err)
+{
+    text += strspn(text, "-");
+    size_t prefix = strlen(FA_SETTING_PREFIX);
+    if (strncmp(text, FA_SETTING_PREFIX, prefix) == 0 && text[prefix]) {
+        return fa_read_pattern(text, field, err);
+    }
+    fa_option_cursor at;
+    if (!fa_options_find(&fa_serve_syntax, text, &at)) {
+        return fa_fail(err, FA_INVALID, "there is no option '%.80s'; the nearest is '%s'", text,
+                       fa_options_nearest_key(&fa_serve_syntax, text));
+    }
+    return fa_is_remembered(at.option)
+               ? fa_read_pattern(text, field, err)
+               : fa_fail(err, FA_INVALID, "--%s is never remembered, so it is enough to leave it out", text);
+}
+
 static bool read_relay_name(const char *text, void *field, fa_error *err)
 {
     return fa_check_client_name(text, err) && fa_read_pattern(text, field, err);
@@ -78,7 +95,7 @@ static const fa_option run_options[] = {
     {"set", FA_OPTION_CUSTOM, FIELD(run.settings), "KEY=VALUE", .scope = FA_SCOPE_ADJUSTABLE,
      .read = fa_read_setting, .repeats = true,
      .help = "A value that clients receive in task.config, such as lr=0.01."},
-    {"reset", FA_OPTION_CUSTOM, FIELD(run.reset), "OPTION", .read = fa_read_reset, .repeats = true,
+    {"reset", FA_OPTION_CUSTOM, FIELD(run.reset), "OPTION", .read = read_reset, .repeats = true,
      .help = "Forget the value that an earlier start or an admin gave to OPTION. Use set.KEY to forget one "
              "key of --set."},
     {"exit-when-done", FA_OPTION_SWITCH, FIELD(run.exit_when_done),
@@ -341,7 +358,7 @@ static const fa_option check_options[] = {
 };
 
 static const fa_option plan_options[] = {
-    {"json", FA_OPTION_SWITCH, offsetof(fa_plan_config, json), .command_only = true,
+    {"json", FA_OPTION_SWITCH, FIELD(json), .command_only = true,
      .help = "Print the plan as JSON."},
 };
 
@@ -361,7 +378,6 @@ static const fa_option plan_options[] = {
 // clang-format on
 
 _Static_assert(offsetof(fa_config, run) == 0, "the rows of a run's options fill an fa_run_options too");
-_Static_assert(offsetof(fa_plan_config, config) == 0, "the daemon's tables fill both kinds of settings");
 
 const fa_syntax fa_serve_syntax = {
     .command = "serve",

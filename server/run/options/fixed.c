@@ -1,92 +1,115 @@
 #include "server/run/options/fixed.h"
 
+#include <stdlib.h>
 #include <string.h>
 
-#include "server/daemon/config/config.h"
+#include "server/run/options/remembered.h"
 
-/* The model is stored as its fingerprint, which cannot be typed. */
-static bool next_fixed(fa_option_cursor *at)
+static bool next_fixed(const fa_run_options *options, fa_option_cursor *at)
 {
-    while (fa_options_next(&fa_serve_syntax, at)) {
-        if (at->option->scope == FA_SCOPE_FIXED && strcmp(at->option->name, "model") != 0) {
+    while (fa_options_next(options->daemon.syntax, at)) {
+        if (at->option->scope == FA_SCOPE_FIXED && fa_is_remembered(at->option)) {
             return true;
         }
     }
     return false;
 }
 
-static bool store_list(json_t *fixed, const char *option, const fa_text_list *items)
+static json_t *complete(json_t *fixed, bool ok, fa_error *err)
 {
-    json_t *list = json_array();
-    bool ok = list != NULL;
-    for (size_t i = 0; ok && i < items->count; i++) {
-        ok = json_array_append_new(list, json_string(items->items[i])) == 0;
-    }
-    ok = ok && (items->count == 0 || json_object_set(fixed, option, list) == 0);
-    json_decref(list);
-    return ok;
-}
-
-static bool store(json_t *fixed, const fa_option *option, const fa_run_options *config)
-{
-    if (option->repeats) {
-        return store_list(fixed, option->name, (const void *)((const char *)config + option->field));
-    }
-    return json_object_set_new(fixed, option->name, json_string(fa_option_spell(option, config).text)) == 0;
-}
-
-json_t *fa_fixed_options(const fa_run_options *config, fa_error *err)
-{
-    json_t *fixed = json_object();
-    bool ok = fixed != NULL;
-    for (fa_option_cursor at = {0}; ok && next_fixed(&at);) {
-        ok = store(fixed, at.option, config);
-    }
     if (!ok) {
         json_decref(fixed);
         fa_fail_memory(err);
-        return NULL;
     }
-    return fixed;
+    return ok ? fixed : NULL;
 }
 
-static bool set(const fa_option *option, const json_t *value, fa_run_options *config, fa_error *err)
+json_t *fa_fixed_options(const fa_run_options *options, fa_error *err)
 {
-    return json_is_string(value) ? fa_option_set(option, json_string_value(value), config, err)
-                                 : fa_fail(err, FA_CORRUPT, "it is not text");
-}
-
-static bool restore(const fa_option *option, const json_t *value, fa_run_options *config, fa_error *err)
-{
-    if (!option->repeats) {
-        return value ? set(option, value, config, err)
-                     : fa_option_set(option, option->fallback ? option->fallback : "false", config, err);
-    }
-    memset((char *)config + option->field, 0, sizeof(fa_text_list));
-    for (size_t i = 0; i < json_array_size(value); i++) {
-        if (!set(option, json_array_get(value, i), config, err)) {
-            return false;
+    json_t *fixed = json_object();
+    bool ok = fixed != NULL;
+    for (fa_option_cursor at = {0}; ok && next_fixed(options, &at);) {
+        const fa_text_list *list =
+            at.option->repeats ? (const void *)((const char *)options + at.option->field) : NULL;
+        if (!list || list->count > 0) {
+            json_t *value =
+                list ? fa_text_list_to_json(list) : json_string(fa_option_spell(at.option, options).text);
+            ok = json_object_set_new(fixed, at.option->name, value) == 0;
         }
     }
-    return true;
+    return complete(fixed, ok, err);
 }
 
-bool fa_fixed_restore(const json_t *stored, fa_run_options *config, fa_error *err)
+bool fa_fixed_is_default(const fa_option *option, const json_t *value)
 {
-    for (fa_option_cursor at = {0}; next_fixed(&at);) {
-        if (!restore(at.option, json_object_get(stored, at.option->name), config, err)) {
+    fa_run_options defaults;
+    fa_error never;
+    return json_is_string(value) && fa_option_clear(option, &defaults, &never) &&
+           strcmp(json_string_value(value), fa_option_spell(option, &defaults).text) == 0;
+}
+
+json_t *fa_fixed_asked_for(const fa_run_options *options, const fa_model *model, fa_error *err)
+{
+    fa_digest fingerprint;
+    json_t *fixed =
+        !model || fa_model_fingerprint(model, &fingerprint, err) ? fa_fixed_options(options, err) : NULL;
+    for (fa_option_cursor at = {0}; options->inherited && next_fixed(options, &at);) {
+        const char *name = at.option->name;
+        if (fa_text_list_has(options->inherited, name) &&
+            fa_fixed_is_default(at.option, json_object_get(fixed, name))) {
+            json_object_del(fixed, name);
+        }
+    }
+    if (!fixed || !model) {
+        return fixed;
+    }
+    return complete(
+        fixed, json_object_set_new(fixed, "model", json_string(fa_digest_hex(fingerprint).text)) == 0, err);
+}
+
+bool fa_fixed_restore(const json_t *stored, fa_run_options *options, fa_error *err)
+{
+    for (fa_option_cursor at = {0}; next_fixed(options, &at);) {
+        if (!fa_option_set_json(at.option, json_object_get(stored, at.option->name), options, err)) {
             return fa_fail_within(err, "the stored run's --%s", at.option->name);
         }
     }
     return true;
 }
 
-bool fa_fixed_is_default(const char *name, const json_t *value)
+static bool fail_conflict(const fa_state *state, const char *option, const json_t *given,
+                          const json_t *stored, fa_error *err)
 {
-    fa_run_options defaults = {0};
-    fa_option_cursor at;
-    fa_error never;
-    return json_is_string(value) && fa_options_find(&fa_serve_syntax, name, &at) &&
-           (!at.option->fallback || fa_option_set(at.option, at.option->fallback, &defaults, &never)) &&
-           strcmp(json_string_value(value), fa_option_spell(at.option, &defaults).text) == 0;
+    if (strcmp(option, "model") == 0) {
+        return fa_fail(
+            err, FA_INVALID,
+            "--model is not the model that the run in %s began with; leave it out to continue that run, "
+            "or use another --state-dir for a new one",
+            state->root.text);
+    }
+    char *now = json_dumps(given, JSON_ENCODE_ANY);
+    char *then = json_dumps(stored, JSON_ENCODE_ANY);
+    fa_fail(err, FA_INVALID,
+            "--%s is %.200s, but the run in %s began with %.200s, and that cannot change; give what it began "
+            "with to continue it, or use another --state-dir for a new run",
+            option, now ? now : "given", state->root.text, then ? then : "none");
+    free(now);
+    free(then);
+    return false;
+}
+
+bool fa_fixed_check(json_t *asked, const fa_run_options *options, const fa_state *state, fa_error *err)
+{
+    /* Reading the stored options back gives a default to each that the run is too old to have. */
+    fa_run_options restored = *options;
+    json_t *stored = fa_fixed_restore(state->fixed, &restored, err) ? fa_fixed_options(&restored, err) : NULL;
+    bool ok = stored && (json_object_update_missing(stored, state->fixed) == 0 || fa_fail_memory(err));
+    const char *option;
+    json_t *given;
+    json_object_foreach (asked, option, given) {
+        const json_t *value = json_object_get(stored, option);
+        ok = ok && (json_equal(given, value) || fail_conflict(state, option, given, value, err));
+    }
+    json_decref(stored);
+    return ok;
 }

@@ -19,18 +19,17 @@ typedef enum {
 
 /* Sets of options, as remembered.h describes them. Both are NULL without a state directory. */
 typedef struct {
-    json_t *given;    /* to this start */
-    json_t *kept;     /* those, and the ones that the directory remembers */
-    bool is_inferred; /* the directory has a run but no options.json, so its files were consulted */
-    bool is_lenient;  /* it was begun without options.json: what a new one refuses gets a warning */
-    bool has_own_end; /* `fedagg run start` gave the run its --rounds, or it has been stopped */
+    json_t *given;   /* what this start was given */
+    json_t *kept;    /* the same, with what the directory remembers */
+    bool is_lenient; /* the directory was begun without options.json, so some refusals are only warnings */
 } fa_remembered_options;
 
 typedef struct fa_run_options fa_run_options;
 
-/* The two jobs for which a run needs all of the daemon's options, and not only its own. The daemon
- * implements them, and any thread may call them. */
+/* What a run needs from the daemon, which alone knows all the options. Any thread may use it. */
 typedef struct {
+    /* The table of options. Each row that is fixed or adjustable fills a field of an fa_run_options. */
+    const fa_syntax *syntax;
     /* Fails with FA_LIMIT_EXCEEDED if the limits of the process are too low for a run of that model. It is
      * NULL where no run will be served, as in `fedagg verify`. */
     bool (*check_resources)(const void *context, const fa_run_options *options, const fa_schema *schema,
@@ -73,3 +72,12 @@ struct fa_run_options {
 
 /* Works out the implied defaults, and checks the options against each other. */
 bool fa_run_options_finish(fa_run_options *options, fa_error *err);
+
+/* Some options have an effect only together with certain others, such as --byzantine with a Krum rule. */
+typedef struct {
+    const char *option;
+    bool has_effect;
+    const char *needs; /* those others, or NULL if the option's own module refuses it, with more detail */
+} fa_dependency;
+
+fa_dependency fa_dependency_of(const fa_run_options *options, const char *option);

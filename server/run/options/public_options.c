@@ -3,8 +3,6 @@
 #include <string.h>
 
 #include "core/checked.h"
-#include "server/aggregate/optimizer/methods.h"
-#include "server/daemon/config/effects.h"
 
 void fa_public_options_set(fa_public_options *terms, const char *name, const char *value)
 {
@@ -24,13 +22,6 @@ void fa_public_options_set(fa_public_options *terms, const char *name, const cha
     terms->count = fa_max(terms->count, at + 1);
 }
 
-/* These two have no value to tell until one is given. */
-static bool is_implied(const fa_run_options *config, const char *option)
-{
-    return (strcmp(option, "krum-keep") == 0 && config->aggregate.krum_keep == 0) ||
-           (strcmp(option, "population") == 0 && config->aggregate.population == 0);
-}
-
 void fa_public_options_describe(fa_public_options *terms, const fa_run_options *config)
 {
     fa_run_options effective = *config;
@@ -44,10 +35,15 @@ void fa_public_options_describe(fa_public_options *terms, const fa_run_options *
         "dp-delta",        "evaluate-every"};
     terms->count = 0;
     for (size_t i = 0; i < FA_COUNT(options); i++) {
-        fa_option_cursor at = {0};
-        if (fa_has_effect(&(fa_config){.run = effective}, options[i]) && !is_implied(config, options[i]) &&
-            fa_options_find(&fa_serve_syntax, options[i], &at)) {
-            fa_public_options_set(terms, options[i], fa_option_spell(at.option, &effective).text);
+        fa_option_cursor at;
+        if (!fa_dependency_of(&effective, options[i]).has_effect ||
+            !fa_options_find(config->daemon.syntax, options[i], &at)) {
+            continue;
+        }
+        /* An option whose default is implied, such as --krum-keep, has no value to tell until it is given. */
+        fa_name value = fa_option_spell(at.option, &effective);
+        if (!at.option->implied || strcmp(value.text, "0") != 0) {
+            fa_public_options_set(terms, options[i], value.text);
         }
     }
 }

@@ -101,9 +101,9 @@ bool fa_archive_remove(const char *home, const char *name, fa_error *err)
 /* ---- Downloads */
 
 static bool open_version(fa_archived_version *archived, const fa_state *state, uint64_t number,
-                         const fa_factory *factory, fa_error *err)
+                         const fa_run_options *defaults, const fa_factory *factory, fa_error *err)
 {
-    fa_run_options config = {0};
+    fa_run_options config = *defaults;
     if (!fa_fixed_restore(state->fixed, &config, err)) {
         return false;
     }
@@ -117,13 +117,14 @@ static bool open_version(fa_archived_version *archived, const fa_state *state, u
 }
 
 bool fa_archived_version_open(fa_archived_version *archived, const char *home, const fa_run_entry *listing,
-                              uint64_t number, const fa_factory *factory, fa_error *err)
+                              uint64_t number, const fa_run_options *defaults, const fa_factory *factory,
+                              fa_error *err)
 {
     fa_state state;
     bool ok =
         fa_state_peek(&state, fa_run_directory(home, listing->name).text, err) &&
         (strcmp(state.run_id.text, listing->id.text) == 0 || fa_fail(err, FA_NOT_FOUND, "it has gone")) &&
-        open_version(archived, &state, number, factory, err);
+        open_version(archived, &state, number, defaults, factory, err);
     fa_state_close(&state);
     if (!ok && err->code == FA_NOT_FOUND) {
         return fa_fail(err, FA_NOT_FOUND, "run '%s' has ended, and keeps no version %" PRIu64, listing->name,

@@ -1,6 +1,7 @@
 /* The files of a run that is not being served. `home` is the daemon's state directory. */
 #pragma once
 
+#include "server/run/options/options.h"
 #include "server/run/table/catalog.h"
 #include "server/store/version.h"
 
@@ -23,5 +24,6 @@ typedef struct {
 
 /* Close it even if this fails. */
 bool fa_archived_version_open(fa_archived_version *archived, const char *home, const fa_run_entry *listing,
-                              uint64_t number, const fa_factory *factory, fa_error *err);
+                              uint64_t number, const fa_run_options *defaults, const fa_factory *factory,
+                              fa_error *err);
 void fa_archived_version_close(fa_archived_version *archived);

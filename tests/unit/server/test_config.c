@@ -114,12 +114,12 @@ static void insecure_allows_any_address(void **state)
 static void a_plan_needs_only_a_model(void **state)
 {
     (void)state;
-    fa_plan_config plan = {0};
+    fa_config plan = {0};
     assert_true(parse(&fa_plan_syntax, "--model m --listen :7070 --threads 3 --json", &plan));
     assert_true(plan.json);
-    assert_int_equal(plan.config.run.aggregate.threads, 3);
-    assert_true(plan.config.run.memory_budget > 0);
-    assert_false(parse(&fa_plan_syntax, "", &(fa_plan_config){0}));
+    assert_int_equal(plan.run.aggregate.threads, 3);
+    assert_true(plan.run.memory_budget > 0);
+    assert_false(parse(&fa_plan_syntax, "", &(fa_config){0}));
     assert_string_equal(err.message, "missing --model");
 }
 

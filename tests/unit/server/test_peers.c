@@ -19,6 +19,7 @@
 #include "server/cluster/peer/call.h"
 #include "server/cluster/peer/export.h"
 #include "server/cluster/peer/routes.h"
+#include "server/daemon/config/config.h"
 #include "server/store/optimizer_state.h"
 #include "tests/unit/rpc/mint.h"
 #include "tests/unit/server/scrape.h"
@@ -97,7 +98,8 @@ static int start(void **state)
                                     .evaluate_every = 1,
                                     .memory_budget = 8 << 20,
                                     .disk_budget = 8 << 20,
-                                    .aggregate.threads = 1};
+                                    .aggregate.threads = 1,
+                                    .daemon.syntax = &fa_serve_syntax};
     self->fetched = fa_path_of("%s/fetched", self->folder);
     if (*state) {
         add_tls(self);

@@ -13,6 +13,9 @@ void fa_recall_release(fa_config *config);
 /* Logs the options that are in force although they were not given. */
 void fa_recall_log(const fa_config *config);
 
+/* For each remembered option that the error names, adds that it was remembered, and how to clear it. */
+void fa_recall_explain(const fa_config *config, fa_error *err);
+
 /* Stores the options, unless the directory has the same already. Call it once the start has passed every
  * check, so that options which were refused are not remembered. It needs the directory's lock. */
 bool fa_recall_store(const fa_config *config, fa_error *err);

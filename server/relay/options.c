@@ -1,12 +1,29 @@
-#include "server/relay/conflicts.h"
+#include "server/relay/options.h"
 
 #include <string.h>
 
+#include "rpc/address.h"
 #include "server/aggregate/rules/rule.h"
 #include "server/run/options/conflicts.h"
+#include "server/run/options/options.h"
 
 const fa_text_list fa_relay_inherited = {
     .items = {"freeze", "local", "statistics", "accumulate", "reproducible"}, .count = 5};
+
+bool fa_relay_check_options(const fa_upstream_options *upstream, fa_error *err)
+{
+    if (!fa_has_parent(upstream)) {
+        return !(upstream->name || upstream->ca) ||
+               fa_fail(err, FA_INVALID, "--upstream-name and --upstream-ca need --upstream");
+    }
+    if (upstream->address && !fa_address_check(upstream->address, err)) {
+        return fa_fail_within(err, "--upstream");
+    }
+    return upstream->credentials || upstream->name ||
+           fa_fail(err, FA_INVALID,
+                   "--upstream needs --upstream-credentials or --upstream-name: a relay is a client of its "
+                   "parent, and a client is its name");
+}
 
 bool fa_relay_check_conflicts(const fa_run_options *config, fa_error *err)
 {
