@@ -98,6 +98,17 @@ bool fa_combiner_finish(fa_combiner *combiner, const fa_tally *tally, uint64_t v
     return true;
 }
 
+bool fa_combiner_finish_merged(fa_combiner *combiner, fa_aggregate *sums, const fa_tally *tally,
+                               uint64_t version, fa_tensor_notes *notes, fa_error *err)
+{
+    fa_aggregate own = combiner->aggregate;
+    combiner->aggregate = *sums;
+    bool ok = fa_combiner_finish(combiner, tally, version, notes, err);
+    combiner->aggregate = own;
+    combiner->closed = combiner->noised = false;
+    return ok;
+}
+
 void fa_combiner_begin_round(fa_combiner *combiner)
 {
     combiner->closed = combiner->noised = false;

@@ -54,5 +54,9 @@ bool fa_combiner_retire(fa_combiner *combiner, fa_staged_update *update, fa_payl
 bool fa_combiner_finish(fa_combiner *combiner, const fa_tally *tally, uint64_t version,
                         fa_tensor_notes *notes, fa_error *err);
 
+/* The same from `sums` instead of its own, which stay as they are. Each call needs fresh sums. */
+bool fa_combiner_finish_merged(fa_combiner *combiner, fa_aggregate *sums, const fa_tally *tally,
+                               uint64_t version, fa_tensor_notes *notes, fa_error *err);
+
 /* Once that version has been published. */
 void fa_combiner_begin_round(fa_combiner *combiner);

@@ -4,9 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "core/checked.h"
 #include "server/cluster/internal.h"
-#include "server/run/internal.h"
 
 /* ---- The ledger, which is the same bytes on every replica */
 
@@ -110,18 +108,14 @@ bool fa_files_gather_kept(fa_cluster *self, uint64_t number, fa_error *err)
     return ok;
 }
 
-/* The newest that is wanted and has not been looked at. */
+/* Finds the newest version that this replica should keep, and has not looked for yet. */
 static bool next_to_backfill(const fa_cluster *self, uint64_t *number)
 {
-    const fa_evaluations *evaluations = &self->run->evaluations;
+    fa_run_summary run = fa_run_summarize(self->run);
     uint64_t keep = self->host->config->keep_versions;
-    if (self->backfilled_to > 0 &&
-        (keep == 0 || self->backfilled_to + keep > self->run->newest->number + 1)) {
-        *number = self->backfilled_to - 1;
-        return true;
-    }
-    *number = evaluations->best_version;
-    return evaluations->has_best && evaluations->best_version < self->backfilled_to;
+    bool is_recent = self->backfilled_to > 0 && (keep == 0 || self->backfilled_to + keep > run.version + 1);
+    *number = is_recent ? self->backfilled_to - 1 : run.best_version;
+    return *number < self->backfilled_to;
 }
 
 void fa_files_backfill(fa_cluster *self)
@@ -141,89 +135,10 @@ void fa_files_backfill(fa_cluster *self)
 
 /* ---- Installing */
 
-/* Frozen tensors are the same in every version, and other threads read them. */
-static bool read_values(const fa_cluster *self, uint64_t number, fa_error *err)
-{
-    const fa_schema *schema = self->run->schema;
-    fa_model *model = NULL;
-    fa_version *version = fa_version_open(&self->host->state, number, &model, err);
-    bool ok = version && fa_schema_replace_values(schema, model, err);
-    fa_version_release(version);
-    fa_model_free(model);
-    return ok;
-}
-
-bool fa_files_restore_model(fa_cluster *self, fa_error *err)
-{
-    const Fedagg__Cluster__Version *newest = self->view.round->newest;
-    if (!fa_digest_equal(self->in_model, fa_version_identity(newest)) &&
-        !read_values(self, newest->number, err)) {
-        return false;
-    }
-    self->in_model = fa_version_identity(newest);
-    return true;
-}
-
-static bool append(void *draft, const void *data, size_t size, fa_error *err)
-{
-    return fa_temp_file_append(draft, data, size, err);
-}
-
-bool fa_files_copy_ledger(const fa_state *state, uint64_t number, fa_error *err)
-{
-    fa_state offer = fa_offer_state(state);
-    fa_path source = fa_ledger_path(&offer, number);
-    fa_temp_file draft;
-    if (!fa_temp_file_begin(&draft, source.text, err)) { /* where a start sweeps up drafts */
-        return false;
-    }
-    draft.path = fa_ledger_path(state, number);
-    return fa_temp_file_end(&draft, fa_fs_scan(source.text, append, &draft, err), err);
-}
-
-/* In the order of a single daemon's publication: the version's rename comes last. */
-static bool move_in(fa_run *run, uint64_t number, const Fedagg__Store__Event *event, fa_error *err)
-{
-    const fa_state *state = &run->host->state;
-    fa_state offer = fa_offer_state(state);
-    bool ok = fa_files_copy_ledger(state, number, err) && fa_history_append(&run->history, event, err) &&
-              fa_fs_move(fa_model_path(&offer, number).text, fa_model_path(state, number).text, err) &&
-              fa_fs_sync_directory(state->models.text, err);
-    if (ok) {
-        unlink(fa_ledger_path(&offer, number).text);
-    }
-    return ok;
-}
-
-static bool take_notes(const fa_run *run, fa_version *version, ProtobufCBinaryData changed, fa_error *err)
-{
-    if (!fa_base_note_peaks(version, run->schema, run->schema->values, err)) {
-        return false;
-    }
-    for (size_t i = 0; i < run->schema->count; i++) {
-        bool has_changed = i / 8 >= changed.len || changed.data[i / 8] >> i % 8 & 1;
-        version->notes[i].changed_in = has_changed ? version->number : run->newest->notes[i].changed_in;
-    }
-    return true;
-}
-
 bool fa_files_install(fa_cluster *self, fa_error *err)
 {
-    fa_run *run = self->run;
     const Fedagg__Cluster__Version *published = self->view.round->newest;
-    Fedagg__Store__Event event = FEDAGG__STORE__EVENT__INIT;
-    event.event_case = FEDAGG__STORE__EVENT__EVENT_ROUND;
-    event.round = published->record;
-    bool ok = move_in(run, published->number, &event, err) && fa_files_restore_model(self, err);
-    fa_version *version =
-        ok ? fa_version_reopen(&self->host->state, run->schema, published->number, err) : NULL;
-    Fedagg__Store__Event *record = version && take_notes(run, version, published->record->changed, err)
-                                       ? fa_record_copy(&event.base, err)
-                                       : NULL;
-    if (!record) {
-        fa_version_release(version);
-        return fa_fail_within(err, "cannot install version %" PRIu64, published->number);
-    }
-    fa_publish_conclude(run, version, record);
-    return true;
+    fa_state offer = fa_offer_state(&self->host->state);
+    return fa_publisher_install(self->run, &(fa_staged_version){&offer, published->number, published->record},
+                                err);
 }

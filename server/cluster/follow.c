@@ -43,7 +43,8 @@ static bool reopen(fa_cluster *self, fa_error *err)
     bool was_closing = fa_run_summarize(self->run).closing;
     fa_follow_stop_lending(self);
     self->held = (fa_digest){0};
-    self->is_stale = (was_closing && !fa_files_restore_model(self, err)) || !fa_claims_recount(self, err);
+    self->is_stale =
+        (was_closing && !fa_publisher_restore_values(self->run, err)) || !fa_claims_recount(self, err);
     if (was_closing) {
         fa_run_hand_back(self->run);
     }
@@ -52,10 +53,11 @@ static bool reopen(fa_cluster *self, fa_error *err)
 
 static void lend(fa_cluster *self)
 {
-    fa_sum_label label = {self->version + 1, self->reopenings, fa_claims_of(self, self->replica_id.id.text)};
-    const fa_aggregate *sums = fa_run_sums(self->run, &label.clipped);
+    const fa_combiner *own = fa_run_combiner(self->run);
+    fa_sum_label label = {self->version + 1, self->reopenings, fa_claims_of(self, self->replica_id.id.text),
+                          own->clipped};
     label.replica = fa_digest_of(self->replica_id.id.text, sizeof self->replica_id.id.text - 1);
-    fa_peer_export_lend(&self->export, sums, &label);
+    fa_peer_export_lend(&self->export, &own->aggregate, &label);
     self->is_lending = true;
 }
 

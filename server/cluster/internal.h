@@ -11,6 +11,7 @@
 #include "server/cluster/replica_id.h"
 #include "server/cluster/view.h"
 #include "server/run/operations.h"
+#include "server/run/publisher.h"
 
 #define FA_DRAINING "this replica is draining; another will take its clients"
 
@@ -83,7 +84,6 @@ struct fa_cluster {
 
     /* Identities of versions, or zeros. */
     fa_digest held;     /* whose files are here, waiting to be published */
-    fa_digest in_model; /* whose values the schema has */
     fa_digest in_state; /* whose state the optimiser has */
 
     uint64_t backfilled_to; /* files.c: the oldest version that it has made sure of */
@@ -264,17 +264,12 @@ bool fa_files_write_ledger(const fa_cluster *self, uint64_t *size, fa_error *err
 /* These get from other replicas what is not here already. */
 bool fa_files_gather_ledger(fa_cluster *self, const Fedagg__Cluster__Version *version, fa_error *err);
 bool fa_files_gather_model(fa_cluster *self, const Fedagg__Cluster__Version *version, fa_error *err);
-/* Puts the offer's ledger in its place. It stays in the offer too until the version is in: a start before
- * that takes the other for the open round's and cuts it short, and that can befall every holder at once. */
-bool fa_files_copy_ledger(const fa_state *state, uint64_t number, fa_error *err);
 /* An older version, straight into STATE/models. */
 bool fa_files_gather_kept(fa_cluster *self, uint64_t number, fa_error *err);
 /* Gathers one that this replica would have kept, had it been there at the time. */
 void fa_files_backfill(fa_cluster *self);
 /* Publishes the version that is held, in the run that has been handed over. */
 bool fa_files_install(fa_cluster *self, fa_error *err);
-/* Gives the schema the values of the newest version again, if an offer has replaced them. */
-bool fa_files_restore_model(fa_cluster *self, fa_error *err);
 
 /* ---- joining.c: brings the state directory into the cluster's run, and up to its newest version. */
 

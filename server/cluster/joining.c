@@ -231,7 +231,7 @@ static bool move_in(const copying *copy, fa_error *err)
     }
     int evaluations = fa_fs_open(fa_evaluations_path(state).text, O_WRONLY | O_CREAT, err);
     fa_fs_close(evaluations);
-    return evaluations >= 0 && (copy->last == 0 || fa_files_copy_ledger(state, copy->last, err)) &&
+    return evaluations >= 0 && (copy->last == 0 || fa_ledger_copy(&offer, state, copy->last, err)) &&
            fa_fs_move(fa_history_path(&offer).text, fa_history_path(state).text, err) &&
            fa_fs_sync_directory(state->rounds.text, err) &&
            fa_fs_move(fa_model_path(&offer, copy->last).text, fa_model_path(state, copy->last).text, err) &&

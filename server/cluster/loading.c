@@ -158,7 +158,7 @@ bool fa_loading_load(fa_cluster *self, fa_error *err)
     if (!start(self, run, err)) {
         return false;
     }
-    self->in_model = self->in_state = fa_version_identity(self->view.round->newest);
+    self->in_state = fa_version_identity(self->view.round->newest);
     self->is_stale = false;
     fa_peer_export_set_secret(&self->export, self->view.run->secret);
     bool ok = fa_shared_follow(self, err) && fa_claims_recount(self, err);

@@ -7,9 +7,9 @@
 #include "core/clock.h"
 #include "server/relay/internal.h"
 
-/* Hashes the version that the relay would publish. The schema's values stand still until there is an arrival.
- */
-static bool check(const fa_schema *schema, const fa_arrival *arrival, fa_digest digest, fa_error *err)
+/* Hashes the version that the relay would publish. The schema's values do not change until it is supplied. */
+static bool check(const fa_schema *schema, const fa_upstream_version *version, fa_digest digest,
+                  fa_error *err)
 {
     fa_hasher *hasher = fa_hasher_create(err);
     if (!hasher) {
@@ -18,7 +18,7 @@ static bool check(const fa_schema *schema, const fa_arrival *arrival, fa_digest 
     bool fits = true;
     for (const fa_entry *entry = schema->entries; fits && entry < schema->entries + schema->count; entry++) {
         const fa_tensor *changed =
-            entry->frozen ? NULL : fa_model_find(arrival->changes, entry->tensor->name);
+            entry->frozen ? NULL : fa_model_find(version->changes, entry->tensor->name);
         fits = !changed || fa_tensor_dense_bytes(changed) == entry->bytes;
         if (fits && entry->bytes > 0) {
             fa_hasher_add(hasher, changed ? changed->values : schema->values + entry->offset, entry->bytes);
@@ -27,37 +27,37 @@ static bool check(const fa_schema *schema, const fa_arrival *arrival, fa_digest 
     fits = fits && fa_digest_equal(fa_hasher_digest(hasher), digest);
     fa_hasher_free(hasher);
     return fits || fa_fail(err, FA_DIGEST_MISMATCH, "its version %" PRIu64 " does not fit this relay's model",
-                           arrival->number);
+                           version->number);
 }
 
-static bool fetch(fa_relay *relay, fa_arrival *arrival, fa_error *err)
+static bool fetch(fa_relay *relay, fa_upstream_version *version, fa_error *err)
 {
     fa_run *run = relay->service->run;
     fa_digest digest;
-    arrival->changes =
-        fa_parent_pull_since(relay->parent, arrival->number, fa_run_summarize(run).version, &digest, err);
-    if (!arrival->changes || check(run->schema, arrival, digest, err)) {
-        return arrival->changes != NULL;
+    version->changes =
+        fa_parent_pull_since(relay->parent, version->number, fa_run_summarize(run).version, &digest, err);
+    if (!version->changes || check(run->schema, version, digest, err)) {
+        return version->changes != NULL;
     }
-    fa_model_free(arrival->changes); /* a parent that was restored from a backup has another past */
-    arrival->changes = fa_parent_pull(relay->parent, arrival->number, &digest, err);
-    return arrival->changes && check(run->schema, arrival, digest, err);
+    fa_model_free(version->changes); /* a parent that was restored from a backup has another past */
+    version->changes = fa_parent_pull(relay->parent, version->number, &digest, err);
+    return version->changes && check(run->schema, version, digest, err);
 }
 
 bool fa_catch_up(fa_relay *relay, const Fedagg__V1__Status *parent, fa_error *err)
 {
     fa_run *run = relay->service->run;
     fa_relay_set_state(relay, "fetching");
-    fa_arrival *arrival = calloc(1, sizeof *arrival);
-    if (!arrival) {
+    fa_upstream_version *version = calloc(1, sizeof *version);
+    if (!version) {
         return fa_fail_memory(err);
     }
-    arrival->number = parent->version;
-    if (!fa_delivery_conclude(relay, parent, &arrival->outcome, err) || !fetch(relay, arrival, err)) {
-        fa_arrival_free(arrival);
+    version->number = parent->version;
+    if (!fa_delivery_conclude(relay, parent, &version->outcome, err) || !fetch(relay, version, err)) {
+        fa_upstream_version_free(version);
         return false;
     }
-    fa_following_deliver(run, arrival);
+    fa_publisher_supply(run, fa_upstream_source(version));
     relay->delivery = (fa_delivery){0};
     fa_relay_note(relay, &relay->refusal, NULL);
     while (fa_run_summarize(run).version < parent->version) {

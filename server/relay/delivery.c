@@ -67,7 +67,7 @@ static fa_sum_fate push(fa_relay *relay, fa_error *err)
 bool fa_delivery_is_due(const fa_relay *relay)
 {
     return relay->delivery.fate < FA_SUM_COUNTED && fa_now() >= relay->delivery.retry_at &&
-           fa_following_is_folded(relay->service->run);
+           fa_publisher_has_round(relay->service->run);
 }
 
 static void take_refusal(fa_relay *relay, fa_error *why)
@@ -117,7 +117,7 @@ static bool counted_nobody(const Fedagg__V1__Status *parent, uint64_t round)
 /* The round has been published, so a push can only be recognised or refused, and its payload stays here. */
 static bool ask_again(fa_relay *relay, uint64_t rounds_since, fa_outcome *outcome, fa_error *err)
 {
-    while (!fa_following_is_folded(relay->service->run)) { /* a start is still closing it */
+    while (!fa_publisher_has_round(relay->service->run)) { /* a start is still closing it */
         if (!fa_relay_rest(relay, FA_SECOND)) {
             return fa_fail(err, FA_CANCELLED, "the relay is stopping");
         }

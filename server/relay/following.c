@@ -76,7 +76,6 @@ void fa_following_free(fa_following *following)
     if (following) {
         fedagg__store__standing__free_unpacked(following->standing, NULL);
         fa_release_clear(&following->terms);
-        fa_arrival_free(following->arrival);
         free(following);
     }
 }
@@ -162,12 +161,4 @@ bool fa_following_revise(fa_run *run, const fa_standing *standing, bool *is_outd
     fedagg__store__standing__free_unpacked(next.standing, NULL);
     fa_release_clear(&next.terms);
     return ok;
-}
-
-bool fa_following_is_folded(fa_run *run)
-{
-    pthread_mutex_lock(&run->lock);
-    bool is_folded = run->following->is_folded;
-    pthread_mutex_unlock(&run->lock);
-    return is_folded;
 }

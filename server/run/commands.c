@@ -180,15 +180,14 @@ static void end_own_pause(fa_run *run)
     }
 }
 
-/* A round that is stuck, or awaits a ruling or a parent, may stay so for long, and holds up no order. */
+/* A round that the publisher has and could not publish may stay so for long, so no command waits for it. */
 bool fa_admin_can_begin(fa_run *run)
 {
     fa_coordinator_send(run, FA_EVENT_PAUSE);
     const fa_round *round = &run->round;
     pthread_mutex_lock(&run->lock);
     bool is_ending = round->state == FA_ROUND_PUBLISHING || round->ending != FA_ENDING_BY_RULES;
-    bool is_delayed =
-        run->stuck.code != FA_OK || run->external_request.round == round->version + 1 || run->following;
+    bool is_delayed = run->publisher.has_round;
     pthread_mutex_unlock(&run->lock);
     return !is_ending || is_delayed || run->host->failed;
 }

@@ -158,6 +158,5 @@ bool fa_controller_resume(fa_run *run, fa_error *err)
 
 void fa_controller_clear(fa_controller *controller)
 {
-    fa_rollback_clear(&controller->rollback);
     fa_controls_free(controller->controls);
 }

@@ -3,11 +3,11 @@
 
 #include "server/run/command.h"
 
-/* From a rollback's order until its version has been published. */
+/* A rollback, from when its command is checked until its version has been published. */
 typedef struct {
-    fa_version *source;        /* NULL if there is none under way */
-    fa_model *model;           /* the source's values */
-    fa_admin_command *command; /* until it has been answered */
+    fa_version *restored;      /* The older version, or NULL if no rollback is under way. */
+    fa_model *model;           /* That version's values. */
+    fa_admin_command *command; /* This is NULL once the command has been answered. */
 } fa_rollback;
 
 /* Only the fold worker changes it, or a replica's cluster worker, and `controls` only with the run's lock. */
@@ -53,17 +53,9 @@ void fa_admin_apply(fa_run *run, fa_admin_command *command);
 
 bool fa_admin_adjust(fa_run *run, fa_admin_command *command, fa_error *err);
 
-/* ---- rollback.c */
+/* ---- rollback_source.c */
 
 bool fa_admin_roll_back(fa_run *run, fa_admin_command *command, fa_error *err);
-bool fa_rollback_read_source(fa_run *run, uint64_t version, fa_error *err);
-/* Gives the optimiser the source's state, as that of the next version under those controls. */
-bool fa_rollback_restore_optimizer(fa_run *run, const fa_controls *controls, fa_error *err);
-/* If this succeeds, the order is answered by fa_rollback_settle. */
+/* If this succeeds, the command is answered after the first attempt to publish its version. */
 bool fa_rollback_begin(fa_run *run, fa_admin_command *command, fa_error *err);
-/* These two take the place of combining the round's updates, and of describing it. */
-void fa_rollback_restore(fa_run *run, uint64_t number, fa_tensor_notes *notes);
-Fedagg__Store__Event *fa_rollback_describe(fa_run *run, ProtobufCBinaryData changed, fa_error *err);
-/* After each attempt to publish. */
-void fa_rollback_settle(fa_run *run, const fa_error *why_not);
 void fa_rollback_clear(fa_rollback *rollback);

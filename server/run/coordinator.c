@@ -2,7 +2,6 @@
 #include <inttypes.h>
 
 #include "core/clock.h"
-#include "server/relay/following.h"
 #include "server/run/internal.h"
 
 static void lock(fa_run *run)
@@ -216,32 +215,22 @@ uint64_t fa_coordinator_stop_early(fa_run *run)
     return run->round.rules.rounds;
 }
 
-void fa_coordinator_publish(fa_run *run, fa_version *version, Fedagg__Store__Event *record)
+void fa_coordinator_advance_and_unlock(fa_run *run, uint64_t version, bool drops_updates)
 {
-    fa_draw_shuffle(&run->admission.cohort.draw, version->number + 1);
-    lock(run);
-    fa_version *spent = fa_bases_add(&run->bases, run->newest);
-    run->newest = version;
-    run->stuck = (fa_error){0};
-    run->history.intact_bytes = run->history.file.synced;
-    fa_event published = {FA_EVENT_PUBLISHED, .version = version->number};
-    if (run->following) {
-        published.drops_updates = fa_following_advance(run, record);
-    } else if (run->round.ending != FA_ENDING_DISCARDED) {
-        fa_report_published(record->round->summary, run);
-    } else {
-        fa_report_rolled_back(record->round->summary, run);
-        if (!run->stopped_early) { /* it has used a number, and none of the budget */
-            uint64_t rounds = fa_privacy_last_round(run, version->number);
-            fa_coordinator_step(run, (fa_event){FA_EVENT_SET_LENGTH, .rounds = rounds}, NULL);
-        }
-    }
-    fa_history_remember(&run->history, record);
+    fa_event published = {FA_EVENT_PUBLISHED, .version = version, .drops_updates = drops_updates};
     fa_actions actions = fa_coordinator_step(run, published, NULL);
     fa_admission_begin_round(run);
     fa_coordinator_update_evaluations(run);
     act_and_unlock(run, &actions);
-    fa_version_release(spent);
+}
+
+void fa_coordinator_discard_and_unlock(fa_run *run)
+{
+    fa_actions actions = {0};
+    if (run->round.state != FA_ROUND_PUBLISHING) {
+        actions = fa_coordinator_step(run, (fa_event){FA_EVENT_DISCARD}, NULL);
+    }
+    act_and_unlock(run, &actions);
 }
 
 fa_version *fa_run_newest(fa_run *run)
@@ -250,15 +239,4 @@ fa_version *fa_run_newest(fa_run *run)
     fa_version *version = fa_version_retain(run->newest);
     pthread_mutex_unlock(&run->lock);
     return version;
-}
-
-bool fa_run_is_stuck(fa_run *run, fa_error *why)
-{
-    lock(run);
-    bool stuck = run->stuck.code != FA_OK;
-    if (stuck) {
-        *why = run->stuck;
-    }
-    pthread_mutex_unlock(&run->lock);
-    return stuck;
 }

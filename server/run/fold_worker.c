@@ -286,9 +286,7 @@ bool fa_fold_worker_step(fa_run *run)
     } else if (next.kind == PUBLISH && sums_are_sound) {
         publish(run, next.is_last_chance);
     } else if (next.kind == PUBLISH) {
-        const fa_error failed = {FA_STORAGE_FAILED, "the server has failed, and is stopping"};
-        fa_external_result_settle(run, &failed);
-        fa_rollback_settle(run, &failed);
+        fa_publisher_refuse(run, &(fa_error){FA_STORAGE_FAILED, "the server has failed, and is stopping"});
     } else if (next.kind == APPLY_COMMAND) {
         apply_command(run);
     }

@@ -11,6 +11,7 @@
 #include "server/run/controller.h"
 #include "server/run/journal/journal.h"
 #include "server/run/operations.h"
+#include "server/run/publisher.h"
 #include "server/run/timers.h"
 #include "server/store/bases.h"
 #include "server/store/evaluation_log.h"
@@ -37,14 +38,25 @@ typedef struct {
     bool commands_wait; /* until the round has been published */
 } fa_fold_worker;
 
-/* publish.c: what has been achieved so far, which another attempt does not repeat. */
+/* What has been achieved towards the next version. Another attempt does not repeat it. */
 typedef struct {
-    uint64_t number;
-    bool combined, has_optimizer_state, recorded;
-    fa_tensor_notes *notes;
-    Fedagg__Store__Event *record;
-    fa_version *version;
+    fa_version_source source;
+    fa_next_version next;
+    bool has_values, has_optimizer_state;
+    size_t records_written;
 } fa_publication;
+
+/* publisher.c */
+typedef struct {
+    /* Only the thread that publishes uses these. */
+    fa_publication attempt;
+    fa_digest values_digest; /* The digest of the schema's values, or zeros if it is not known. */
+
+    /* The run's lock guards these. */
+    bool has_round;
+    fa_version_source supplied;
+    fa_error stuck;
+} fa_publisher;
 
 typedef enum {
     FA_EXTERNAL_RESULT_AWAITED,
@@ -52,14 +64,14 @@ typedef enum {
     FA_EXTERNAL_RESULT_ADOPTED,
 } fa_external_result_stage;
 
-/* external_request.c and external_result.c: the last round that was referred to an admin, if `round` is not
- * 0. */
+/* external_request.c and external_source.c: the last round whose result was requested from an admin, if
+ * `round` is not 0. */
 typedef struct {
     uint64_t round, seal;
     fa_external_result_stage stage;
-    fa_staged_update *result; /* from its offer until it is settled */
+    fa_staged_update *result; /* It is kept from its submission until its call is answered. */
 
-    /* What the round's record keeps of an adopted ruling. The fold worker's. */
+    /* The round's record keeps these of an adopted result. Only the fold worker uses them. */
     uint64_t header_hash;
     fa_digest digest;
     fa_tally metrics;
@@ -102,7 +114,6 @@ struct fa_run {
     fa_evaluation_log evaluation_log; /* its file is the evaluation worker's */
     atomic_bool stopped_early;
     fa_external_request external_request;
-    fa_error stuck;
     struct event *alarm;
     fa_timers timers;
 
@@ -116,7 +127,7 @@ struct fa_run {
     fa_combiner combiner;
     fa_account account;
     fa_mark checkpointed; /* what the checkpoint on disk covers */
-    fa_publication publication;
+    fa_publisher publisher;
 };
 
 /* All of fa_run_start but the threads. */
@@ -137,8 +148,10 @@ void fa_coordinator_send(fa_run *run, fa_event_kind kind);
 void fa_coordinator_revise(fa_run *run, bool sets_length);
 /* Whether the open round would be complete with that many more updates. */
 bool fa_coordinator_would_fill(fa_run *run, uint64_t count);
-/* Takes the version and the round's record. */
-void fa_coordinator_publish(fa_run *run, fa_version *version, Fedagg__Store__Event *record);
+/* These two need the lock, and release it. The first opens the round after that version. The second discards
+ * the round, unless it has closed already. */
+void fa_coordinator_advance_and_unlock(fa_run *run, uint64_t version, bool drops_updates);
+void fa_coordinator_discard_and_unlock(fa_run *run);
 
 /* With the lock; announce it afterwards. Returns the run's last round, or 0 if it had finished anyway. */
 uint64_t fa_coordinator_stop_early(fa_run *run);
@@ -165,29 +178,12 @@ bool fa_evaluation_worker_commit(fa_run *run, fa_error *err);
 /* With the lock. The oldest evaluation that is ripe and had begun, or NULL with `ripe_at` set. */
 const fa_evaluation *fa_evaluation_worker_next_ripe(fa_evaluations *evaluations, uint64_t *ripe_at);
 
-/* publish.c: turns the sums into the next version. After a failure, call it again. */
-bool fa_publish(fa_run *run, fa_error *err);
-bool fa_publish_describe(fa_run *run, fa_publication *next, fa_error *err); /* makes its record */
-/* Parts of that. `bits` has room for FA_MAX_TENSORS, and gets one for each tensor that the version changed.
- */
-ProtobufCBinaryData fa_publish_changes(const fa_run *run, const fa_tensor_notes *notes, uint64_t number,
-                                       uint8_t *bits);
-/* Takes a version whose file has appeared, with its notes, and its round's record. */
-void fa_publish_conclude(fa_run *run, fa_version *version, Fedagg__Store__Event *record);
-void fa_publication_clear(fa_publication *publication);
-void fa_publish_link(const fa_run *run, uint64_t newest);
+/* publisher.c. Call the first before the run's threads start, and the second after they have stopped. */
+void fa_publisher_start(fa_run *run);
+void fa_publisher_close(fa_run *run);
 
 /* external_request.c, with the lock. */
 bool fa_external_is_awaited(const fa_run *run);
-/* external_result.c: whether the closed round has any ruling that it needs. If not, an admin's offer closes
- * it again.
- */
-bool fa_external_result_is_in(fa_run *run);
-/* Tells the call that offered a ruling, if one waits, how publishing it fared. */
-void fa_external_result_settle(fa_run *run, const fa_error *why_lost);
-/* Takes a round's record, or NULL, and returns it with any ruling's metrics and identity. */
-Fedagg__Store__Event *fa_external_result_annotate(fa_external_request *external_request,
-                                                  Fedagg__Store__Event *event, fa_error *err);
 
 /* privacy.c. The first ends the run where its budget does, once the round has been set up. */
 bool fa_privacy_recover(fa_run *run, fa_error *err);
@@ -207,7 +203,5 @@ bool fa_recover(fa_run *run, fa_error *err);
 
 /* report.c: the log's lines about rounds. The first needs the lock. */
 void fa_report_overdue(const fa_round *round);
-void fa_report_published(const Fedagg__V1__RoundSummary *summary, const fa_run *run);
-void fa_report_rolled_back(const Fedagg__V1__RoundSummary *summary, const fa_run *run);
 void fa_report_evaluated(const Fedagg__V1__EvaluationSummary *summary, const fa_goal *goal, bool has_score);
 void fa_report_start(const fa_run *run);

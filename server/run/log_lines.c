@@ -102,7 +102,7 @@ void fa_report_overdue(const fa_round *round)
     fa_log(FA_LOG_WARNING, "%s", out.text);
 }
 
-void fa_report_rolled_back(const Fedagg__V1__RoundSummary *summary, const fa_run *run)
+static void report_rollback(const Fedagg__V1__RoundSummary *summary, const fa_run *run)
 {
     figures fields = round_figures(summary, run);
     fa_log_fields(FA_LOG_INFO, fields.all, fields.count,
@@ -123,8 +123,12 @@ static void warn_of_population(const fa_run *run)
     }
 }
 
-void fa_report_published(const Fedagg__V1__RoundSummary *summary, const fa_run *run)
+void fa_report_version(const Fedagg__V1__RoundSummary *summary, const fa_run *run)
 {
+    if (summary->rollback_case != FEDAGG__V1__ROUND_SUMMARY__ROLLBACK__NOT_SET) {
+        report_rollback(summary, run);
+        return;
+    }
     warn_of_population(run);
     const fa_round_rules *rules = &run->round.rules;
     line out = {0};

@@ -3,7 +3,7 @@
  * work for the topology. */
 #pragma once
 
-#include "server/aggregate/fold/aggregate.h"
+#include "server/aggregate/combiner.h"
 #include "server/base/queue.h"
 #include "server/round/evaluation/evaluations.h"
 #include "server/run/topology.h"
@@ -47,8 +47,8 @@ void fa_run_close_round(fa_run *run, bool discards);
 void fa_run_hand_over(fa_run *run, fa_worker *worker);
 bool fa_run_is_handed_over(fa_run *run);
 void fa_run_hand_back(fa_run *run);
-/* The sums of a round that has been handed over. `clipped` gets how many of their updates were clipped. */
-const fa_aggregate *fa_run_sums(const fa_run *run, uint64_t *clipped);
+/* The combiner has the round's sums. Use it only while the round is handed over. */
+fa_combiner *fa_run_combiner(fa_run *run);
 
 /* ---- Admins' commands */
 

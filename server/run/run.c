@@ -61,7 +61,7 @@ bool fa_run_resume(fa_run *run, fa_error *err)
     }
     fa_sweep(&state->root, fa_is_temp_file, NULL);
     fa_sweep(&state->models, fa_is_temp_file, NULL);
-    fa_publish_link(run, run->newest->number);
+    fa_publisher_start(run);
     fa_report_start(run);
     run->fold_worker.position = run->journal.position;
     fa_coordinator_tick(-1, 0, run);
@@ -104,7 +104,7 @@ void fa_run_free(fa_run *run)
     if (run->alarm) {
         event_free(run->alarm);
     }
-    fa_publication_clear(&run->publication);
+    fa_publisher_close(run);
     fa_following_free(run->following);
     if (run->topology->unload) {
         run->topology->unload(run);

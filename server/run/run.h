@@ -105,7 +105,8 @@ typedef struct {
     bool due;     /* the round's rules say that it should close */
     bool closing; /* it has been told to close, whatever its rules say */
     uint64_t version, open_round, rounds, accepted, clients_per_round;
-    uint64_t pending; /* updates that have been submitted, and not yet settled */
+    uint64_t pending;      /* updates that have been submitted, and not yet settled */
+    uint64_t best_version; /* UINT64_MAX if there is none */
 } fa_run_summary;
 
 fa_run_summary fa_run_summarize(fa_run *run);

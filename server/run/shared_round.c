@@ -76,10 +76,9 @@ void fa_run_close_round(fa_run *run, bool discards)
     fa_coordinator_send(run, discards ? FA_EVENT_DISCARD : FA_EVENT_CLOSE);
 }
 
-const fa_aggregate *fa_run_sums(const fa_run *run, uint64_t *clipped)
+fa_combiner *fa_run_combiner(fa_run *run)
 {
-    *clipped = run->combiner.clipped;
-    return &run->combiner.aggregate;
+    return &run->combiner;
 }
 
 bool fa_run_set_controls(fa_run *run, const fa_run_options *options, const fa_controls *controls,

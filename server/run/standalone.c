@@ -1,6 +1,6 @@
 /* The standalone topology. The commit worker stores updates, the evaluation worker stores reports, and the
  * fold worker carries out admins' commands and publishes each round. */
-#include "server/relay/following.h"
+#include "server/relay/relay.h"
 #include "server/run/internal.h"
 
 static bool start(fa_run *run, fa_error *err)
@@ -22,13 +22,12 @@ static void commit_command(fa_run *run, fa_admin_command *command)
 
 static bool take_round(fa_run *run, fa_error *err)
 {
-    if (!fa_external_result_is_in(run) || (run->following && !fa_following_has_version(run))) {
-        return true;
+    if (run->following) {
+        bool ok = fa_publish(run, FA_NO_SOURCE, err);
+        fa_relay_wake(run->host->relay);
+        return ok;
     }
-    bool published = fa_publish(run, err);
-    fa_external_result_settle(run, published ? NULL : err);
-    fa_rollback_settle(run, published ? NULL : err);
-    return published;
+    return fa_publish(run, fa_run_own_source(run), err);
 }
 
 const fa_topology fa_standalone = {.start = start,

@@ -115,6 +115,7 @@ fa_run_summary fa_run_summarize(fa_run *run)
                                .due = fa_round_is_due(round, fa_now()),
                                .closing = round->ending != FA_ENDING_BY_RULES,
                                .pending = round->pending,
+                               .best_version = evaluations->has_best ? evaluations->best_version : UINT64_MAX,
                                .version = round->version,
                                .open_round = fa_round_next_open(round),
                                .rounds = round->rules.rounds,

@@ -116,7 +116,7 @@ bool fa_history_append(fa_history_log *history, const Fedagg__Store__Event *even
 }
 
 Fedagg__Store__Event *fa_history_describe(const fa_round *round, const fa_left_out *left_out,
-                                          uint64_t ledger_bytes, ProtobufCBinaryData changed, fa_error *err)
+                                          uint64_t ledger_bytes, fa_error *err)
 {
     const fa_tally *tally = &round->tally;
     fa_metric_map metrics;
@@ -149,7 +149,6 @@ Fedagg__Store__Event *fa_history_describe(const fa_round *round, const fa_left_o
     Fedagg__Store__Round record = FEDAGG__STORE__ROUND__INIT;
     record.summary = &summary;
     record.ledger_bytes = ledger_bytes;
-    record.changed = changed;
     Fedagg__Store__Event event = FEDAGG__STORE__EVENT__INIT;
     event.event_case = FEDAGG__STORE__EVENT__EVENT_ROUND;
     event.round = &record;

@@ -33,9 +33,9 @@ typedef struct {
     size_t listed, count;
 } fa_left_out;
 
-/* The record of a round that has closed. `changed` has a bit for each tensor. */
+/* The record of a round that has closed. */
 Fedagg__Store__Event *fa_history_describe(const fa_round *round, const fa_left_out *left_out,
-                                          uint64_t ledger_bytes, ProtobufCBinaryData changed, fa_error *err);
+                                          uint64_t ledger_bytes, fa_error *err);
 bool fa_history_append(fa_history_log *history, const Fedagg__Store__Event *event, fa_error *err);
 /* Takes the event, once its version has been published. */
 void fa_history_remember(fa_history_log *history, Fedagg__Store__Event *event);

@@ -75,3 +75,20 @@ bool fa_ledger_read(const fa_path *path, uint64_t salt, uint64_t round, uint64_t
                                   .context = &inner};
     return size == 0 || fa_records_read(path, &reading, err);
 }
+
+static bool append(void *copy, const void *data, size_t size, fa_error *err)
+{
+    return fa_temp_file_append(copy, data, size, err);
+}
+
+/* The temporary file lies beside the original, where a start removes such files. */
+bool fa_ledger_copy(const fa_state *from, const fa_state *to, uint64_t round, fa_error *err)
+{
+    fa_path original = fa_ledger_path(from, round);
+    fa_temp_file copy;
+    if (!fa_temp_file_begin(&copy, original.text, err)) {
+        return false;
+    }
+    copy.path = fa_ledger_path(to, round);
+    return fa_temp_file_end(&copy, fa_fs_scan(original.text, append, &copy, err), err);
+}

@@ -6,6 +6,7 @@
 #include "fedagg/store/store.pb-c.h"
 #include "server/model/update_meta.h"
 #include "server/store/records.h"
+#include "server/store/state.h"
 
 /* An accepted update, as a ledger has it. `meta` points into this, and into the message that it was read
  * from. */
@@ -22,6 +23,9 @@ typedef bool fa_entry_visitor(void *context, const fa_ledger_entry *entry, fa_er
 /* Visits the entries in a ledger's first `size` bytes. */
 bool fa_ledger_read(const fa_path *path, uint64_t salt, uint64_t round, uint64_t size,
                     fa_entry_visitor *visit, void *context, fa_error *err);
+
+/* Copies a round's ledger from one directory to another, atomically and durably. */
+bool fa_ledger_copy(const fa_state *from, const fa_state *to, uint64_t round, fa_error *err);
 
 /* An entry with no position yet. It borrows from the metadata that it describes. */
 typedef struct {

@@ -1,0 +1,116 @@
+/* A relay may skip versions of its parent's. So the history gets one record for the relay's current round,
+ * and one for each round that it has missed since. */
+#include "server/relay/upstream_source.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/checked.h"
+
+static const char *const outcome_names[] = {[FA_OUTCOME_COUNTED] = "counted",
+                                            [FA_OUTCOME_UNCONFIRMED] = "unconfirmed",
+                                            [FA_OUTCOME_LATE] = "late",
+                                            [FA_OUTCOME_DISCARDED] = "discarded"};
+
+static bool is_dropped(fa_outcome outcome)
+{
+    return outcome == FA_OUTCOME_LATE || outcome == FA_OUTCOME_DISCARDED;
+}
+
+static bool produce(void *context, fa_next_version *next, fa_error *err)
+{
+    (void)err;
+    fa_upstream_version *version = context;
+    const fa_schema *schema = next->schema;
+    for (size_t i = 0; i < schema->count; i++) {
+        const fa_entry *entry = &schema->entries[i];
+        const fa_tensor *tensor = fa_model_find(version->changes, entry->tensor->name);
+        if (tensor && !entry->frozen && entry->bytes > 0) {
+            const void *values = memcpy(schema->values + entry->offset, tensor->values, entry->bytes);
+            next->notes[i] =
+                (fa_tensor_notes){entry->peak ? fa_peak_of(entry->peak, values, entry->elements) : 0,
+                                  .changed_in = next->number};
+        }
+    }
+    fa_model_free(version->changes);
+    version->changes = NULL;
+    return true;
+}
+
+/* `own` is what a standalone daemon would record of the current round. A round that did not count has no
+ * ledger, as after a rollback. */
+static bool add_record(fa_next_version *next, const Fedagg__Store__Round *own, uint64_t number,
+                       fa_outcome outcome, fa_error *err)
+{
+    Fedagg__Store__Round record = *own;
+    Fedagg__V1__RoundSummary summary = *own->summary;
+    uint64_t updates = number == next->round ? summary.accepted : 0;
+    if (updates == 0 || is_dropped(outcome)) {
+        fedagg__v1__round_summary__init(&summary);
+        summary.round = number;
+        summary.discarded = updates;
+        if (number == next->round) {
+            summary.missing = own->summary->missing;
+            summary.n_missing = own->summary->n_missing;
+            summary.missing_count = own->summary->missing_count;
+        }
+        record.ledger_bytes = 0;
+    } else {
+        summary.timed_out =
+            !summary.closed_by_admin && updates < fa_run_options_of(next->run)->aggregate.clients_per_round;
+    }
+    summary.upstream = (char *)(updates > 0 ? outcome_names[outcome] : "absent");
+    record.summary = &summary;
+    return fa_next_version_add_record(next, &record, err);
+}
+
+/* After a long absence, only the last of the missed rounds are recorded. */
+static bool describe(void *context, fa_next_version *next, fa_error *err)
+{
+    const fa_upstream_version *version = context;
+    Fedagg__Store__Event *own = fa_aggregate_source_describe(next, err);
+    uint64_t missed = fa_min(next->number - next->round, FA_COUNT(next->records) - 1);
+    bool ok = own && add_record(next, own->round, next->round, version->outcome, err);
+    for (uint64_t number = next->number - missed + 1; ok && number <= next->number; number++) {
+        ok = add_record(next, own->round, number, version->outcome, err);
+    }
+    fedagg__store__event__free_unpacked(own, NULL);
+    return ok;
+}
+
+static void announce(void *context, const fa_next_version *next)
+{
+    fa_outcome outcome = ((const fa_upstream_version *)context)->outcome;
+    const Fedagg__V1__RoundSummary *own = next->records[0]->round->summary;
+    if (own->accepted > 0 && outcome == FA_OUTCOME_UNCONFIRMED) {
+        fa_log(FA_LOG_WARNING, "the parent no longer knows whether it counted round %" PRIu64, own->round);
+    } else if (own->discarded > 0) {
+        fa_log(FA_LOG_WARNING,
+               "the parent %s, so this site's %" PRIu64 " update%s for round %" PRIu64 " did not count",
+               outcome == FA_OUTCOME_LATE ? "went on without this relay" : "discarded its round",
+               own->discarded, own->discarded == 1 ? "" : "s", own->round);
+    }
+    if (own->accepted > 0 && own->round == next->number) {
+        fa_report_version(own, next->run);
+    } else {
+        fa_log(FA_LOG_INFO, "caught up with the parent's version %" PRIu64, next->number);
+    }
+}
+
+void fa_upstream_version_free(void *version)
+{
+    fa_model_free(((fa_upstream_version *)version)->changes);
+    free(version);
+}
+
+fa_version_source fa_upstream_source(fa_upstream_version *version)
+{
+    return (fa_version_source){.context = version,
+                               .number = version->number,
+                               .drops_updates = is_dropped(version->outcome),
+                               .produce = produce,
+                               .describe = describe,
+                               .announce = announce,
+                               .release = fa_upstream_version_free};
+}

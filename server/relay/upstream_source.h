@@ -1,0 +1,23 @@
+/* The source of a relay's versions, which are those of its parent. The upstream worker fetches a version and
+ * supplies it to the publisher, which owns it from then on. */
+#pragma once
+
+#include "server/run/version_source.h"
+
+/* What became of the sum that the relay made of a round. */
+typedef enum {
+    FA_OUTCOME_COUNTED,
+    FA_OUTCOME_UNCONFIRMED, /* The parent is so far ahead that it has forgotten the round. */
+    FA_OUTCOME_LATE,
+    FA_OUTCOME_DISCARDED, /* The parent discarded its whole round. */
+} fa_outcome;
+
+typedef struct {
+    uint64_t number;
+    fa_model *changes;  /* The tensors that differ from the relay's newest version. They have been checked. */
+    fa_outcome outcome; /* This is about the relay's current round. */
+} fa_upstream_version;
+
+/* The source takes the version, which must come from malloc. */
+fa_version_source fa_upstream_source(fa_upstream_version *version);
+void fa_upstream_version_free(void *version);

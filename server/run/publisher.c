@@ -1,0 +1,338 @@
+/* One step commits a version: the rename of its file into STATE/models. The ledger, the optimiser's state and
+ * the history go to disk before that, and the journal is removed after it, so a crash on either side leaves a
+ * whole round. */
+#include "server/run/publisher.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "core/checked.h"
+#include "server/run/internal.h"
+#include "server/store/ledger.h"
+#include "server/store/link.h"
+
+static bool add_event(fa_next_version *next, const Fedagg__Store__Round *record, fa_error *err)
+{
+    Fedagg__Store__Event event = FEDAGG__STORE__EVENT__INIT;
+    event.event_case = FEDAGG__STORE__EVENT__EVENT_ROUND;
+    event.round = (Fedagg__Store__Round *)record;
+    Fedagg__Store__Event *copy = next->records[next->record_count] = fa_record_copy(&event.base, err);
+    next->record_count += copy != NULL;
+    return copy != NULL;
+}
+
+static void drop_records(fa_next_version *next)
+{
+    while (next->record_count > 0) {
+        fedagg__store__event__free_unpacked(next->records[--next->record_count], NULL);
+    }
+}
+
+static void begin(fa_run *run, uint64_t number)
+{
+    fa_next_version *next = &run->publisher.attempt.next;
+    next->run = run;
+    next->schema = run->schema;
+    next->round = run->newest->number + 1;
+    next->number = number > 0 ? number : next->round;
+}
+
+void fa_publisher_clear(fa_run *run)
+{
+    fa_publication *attempt = &run->publisher.attempt;
+    if (attempt->source.release) {
+        attempt->source.release(attempt->source.context);
+    }
+    drop_records(&attempt->next);
+    free(attempt->next.notes);
+    fa_version_release(attempt->next.file);
+    *attempt = (fa_publication){0};
+}
+
+/* ---- Build */
+
+bool fa_next_version_add_record(fa_next_version *next, const Fedagg__Store__Round *record, fa_error *err)
+{
+    uint8_t changed[FA_MAX_TENSORS / 8];
+    Fedagg__Store__Round whole = *record;
+    whole.changed = (ProtobufCBinaryData){fa_divide_up(next->schema->count, 8), changed};
+    memset(changed, 0, whole.changed.len);
+    for (size_t i = 0; i < next->schema->count; i++) {
+        changed[i / 8] |= (uint8_t)((next->notes[i].changed_in == next->number) << i % 8);
+    }
+    return add_event(next, &whole, err);
+}
+
+static bool produce(fa_run *run, fa_publication *attempt, fa_error *err)
+{
+    fa_next_version *next = &attempt->next;
+    size_t size = run->schema->count * sizeof *next->notes;
+    next->notes = next->notes ? next->notes : malloc(size);
+    if (!next->notes) {
+        return fa_fail_memory(err);
+    }
+    memcpy(next->notes, run->newest->notes, size);
+    run->publisher.values_digest = (fa_digest){0};
+    return attempt->source.produce(attempt->source.context, next, err);
+}
+
+const fa_next_version *fa_publisher_build(fa_run *run, fa_version_source source, fa_error *err)
+{
+    fa_publication *attempt = &run->publisher.attempt;
+    fa_next_version *next = &attempt->next;
+    attempt->source = source;
+    begin(run, source.number);
+    attempt->has_values = attempt->has_values || produce(run, attempt, err);
+    if (attempt->has_values && next->record_count == 0 && !source.describe(source.context, next, err)) {
+        drop_records(next);
+    }
+    return next->record_count > 0 ? next : NULL;
+}
+
+/* ---- Stage */
+
+static bool write_records(fa_run *run, fa_publication *attempt, fa_error *err)
+{
+    for (; attempt->records_written < attempt->next.record_count; attempt->records_written++) {
+        if (!fa_history_append(&run->history, attempt->next.records[attempt->records_written], err)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+bool fa_publisher_stage(fa_run *run, const fa_state *directory, fa_error *err)
+{
+    fa_publication *attempt = &run->publisher.attempt;
+    fa_next_version *next = &attempt->next;
+    bool commits = directory == &run->host->state;
+    attempt->has_optimizer_state =
+        attempt->has_optimizer_state || fa_optimizer_save(run->combiner.optimizer, next->number, err);
+    if (!attempt->has_optimizer_state || (commits && !write_records(run, attempt, err))) {
+        return false;
+    }
+    next->file = fa_version_save(directory, run->schema, next->number, err);
+    if (next->file) {
+        run->publisher.values_digest = next->file->digest;
+    }
+    return next->file != NULL;
+}
+
+/* ---- Install */
+
+static bool load_values(fa_run *run, const fa_version *wanted, fa_error *err)
+{
+    if (fa_digest_equal(run->publisher.values_digest, wanted->digest)) {
+        return true;
+    }
+    fa_model *model = NULL;
+    fa_version *version = fa_version_open(&run->host->state, wanted->number, &model, err);
+    bool ok = version && fa_schema_replace_values(run->schema, model, err);
+    if (ok) {
+        run->publisher.values_digest = wanted->digest;
+    }
+    fa_version_release(version);
+    fa_model_free(model);
+    return ok;
+}
+
+/* The staged ledger is copied, and is removed only once the version is in. A start before that takes the copy
+ * for the open round's ledger and cuts it short, which can happen to every replica at once. */
+static bool move_in(fa_run *run, const fa_state *directory, fa_error *err)
+{
+    const fa_state *state = &run->host->state;
+    uint64_t number = run->publisher.attempt.next.number;
+    bool ok = fa_ledger_copy(directory, state, number, err) &&
+              write_records(run, &run->publisher.attempt, err) &&
+              fa_fs_move(fa_model_path(directory, number).text, fa_model_path(state, number).text, err) &&
+              fa_fs_sync_directory(state->models.text, err);
+    if (ok) {
+        unlink(fa_ledger_path(directory, number).text);
+    }
+    return ok;
+}
+
+/* Gives the run the values and the notes that it would have if it had built the version itself. */
+static bool read_back(fa_run *run, fa_next_version *next, ProtobufCBinaryData changed, fa_error *err)
+{
+    fa_version *file = next->file = fa_version_reopen(&run->host->state, run->schema, next->number, err);
+    if (!file || !load_values(run, file, err) ||
+        !fa_base_note_peaks(file, run->schema, run->schema->values, err)) {
+        return false;
+    }
+    for (size_t i = 0; i < run->schema->count; i++) {
+        bool has_changed = i / 8 >= changed.len || changed.data[i / 8] >> i % 8 & 1;
+        file->notes[i].changed_in = has_changed ? next->number : run->newest->notes[i].changed_in;
+    }
+    return true;
+}
+
+static void link_latest(const fa_run *run, uint64_t number)
+{
+    fa_error err;
+    if (!fa_link_set(&run->host->state, FA_LATEST, number, &err)) {
+        fa_log(FA_LOG_WARNING, "%s", err.message);
+    }
+}
+
+/* The run takes the version's file and its records. */
+static void make_newest(fa_run *run, const fa_version_source *source, fa_next_version *next)
+{
+    fa_draw_shuffle(&run->admission.cohort.draw, next->number + 1);
+    pthread_mutex_lock(&run->lock);
+    fa_version *spent = fa_bases_add(&run->bases, run->newest);
+    run->newest = next->file;
+    run->publisher.has_round = false;
+    run->publisher.supplied = FA_NO_SOURCE;
+    run->publisher.stuck = (fa_error){0};
+    run->history.intact_bytes = run->history.file.synced;
+    if (source->announce) {
+        source->announce(source->context, next);
+    } else {
+        fa_report_version(next->records[0]->round->summary, run);
+    }
+    for (size_t i = 0; i < next->record_count; i++) {
+        fa_history_remember(&run->history, next->records[i]);
+    }
+    next->record_count = 0;
+    next->file = NULL;
+    fa_coordinator_advance_and_unlock(run, next->number, source->drops_updates);
+    fa_version_release(spent);
+}
+
+bool fa_publisher_install(fa_run *run, const fa_staged_version *staged, fa_error *err)
+{
+    fa_publication *attempt = &run->publisher.attempt;
+    fa_next_version *next = &attempt->next;
+    if (!staged) {
+        next->file->notes = next->notes;
+        next->notes = NULL;
+    } else {
+        fa_publisher_clear(run);
+        begin(run, staged->number);
+        if (!add_event(next, staged->record, err) || !move_in(run, staged->directory, err) ||
+            !read_back(run, next, staged->record->changed, err)) {
+            return fa_fail_within(err, "cannot install version %" PRIu64, staged->number);
+        }
+    }
+    link_latest(run, next->number);
+    fa_combiner_begin_round(&run->combiner);
+    fa_journal_begin_round(&run->journal, next->number + 1);
+    make_newest(run, &attempt->source, next);
+
+    /* The next round is open, so no client waits for the rest. */
+    fa_journal_discard(&run->journal, next->number + 1, 0);
+    fa_run_drop_stale_uploads(run);
+    if (attempt->source.settle) {
+        attempt->source.settle(attempt->source.context, NULL);
+    }
+    fa_publisher_clear(run);
+    return true;
+}
+
+/* ---- The three steps in turn */
+
+static fa_version_source choose_source(fa_run *run, fa_version_source usual)
+{
+    fa_publisher *publisher = &run->publisher;
+    pthread_mutex_lock(&run->lock);
+    publisher->has_round = true;
+    publisher->attempt.source = publisher->supplied.produce ? publisher->supplied : usual;
+    pthread_mutex_unlock(&run->lock);
+    return publisher->attempt.source;
+}
+
+static void note_stuck(fa_run *run, fa_error *err)
+{
+    fa_fail(err, FA_STORAGE_FAILED, "the server cannot publish version %" PRIu64 ": %s",
+            run->publisher.attempt.next.number, err->message);
+    pthread_mutex_lock(&run->lock);
+    bool is_news = strcmp(run->publisher.stuck.message, err->message) != 0;
+    run->publisher.stuck = *err;
+    pthread_mutex_unlock(&run->lock);
+    if (is_news) {
+        fa_log(FA_LOG_ERROR, "%s; it keeps trying", err->message);
+    }
+}
+
+bool fa_publish(fa_run *run, fa_version_source source, fa_error *err)
+{
+    source = choose_source(run, source);
+    if (!source.produce || (source.is_ready && !source.is_ready(source.context))) {
+        return true;
+    }
+    begin(run, source.number);
+    if (fa_controller_mend_file(run, err) && fa_publisher_build(run, source, err) &&
+        fa_publisher_stage(run, &run->host->state, err)) {
+        return fa_publisher_install(run, NULL, err);
+    }
+    note_stuck(run, err);
+    fa_publisher_refuse(run, err);
+    return false;
+}
+
+void fa_publisher_refuse(fa_run *run, const fa_error *why)
+{
+    fa_version_source source = choose_source(run, run->publisher.attempt.source);
+    if (source.settle) {
+        source.settle(source.context, why);
+    }
+}
+
+void fa_publisher_supply(fa_run *run, fa_version_source source)
+{
+    pthread_mutex_lock(&run->lock);
+    run->publisher.supplied = source;
+    if (run->publisher.has_round) {
+        fa_fold_worker_close_round(&run->fold_worker);
+    }
+    fa_coordinator_discard_and_unlock(run);
+}
+
+bool fa_publisher_has_round(fa_run *run)
+{
+    pthread_mutex_lock(&run->lock);
+    bool has_round = run->publisher.has_round;
+    pthread_mutex_unlock(&run->lock);
+    return has_round;
+}
+
+bool fa_run_is_stuck(fa_run *run, fa_error *why)
+{
+    pthread_mutex_lock(&run->lock);
+    bool is_stuck = run->publisher.stuck.code != FA_OK;
+    if (is_stuck) {
+        *why = run->publisher.stuck;
+    }
+    pthread_mutex_unlock(&run->lock);
+    return is_stuck;
+}
+
+/* ---- Starting, undoing and stopping */
+
+void fa_publisher_start(fa_run *run)
+{
+    run->publisher.values_digest = run->newest->digest;
+    link_latest(run, run->newest->number);
+}
+
+bool fa_publisher_restore_values(fa_run *run, fa_error *err)
+{
+    return load_values(run, run->newest, err);
+}
+
+bool fa_publisher_restore_optimizer(fa_run *run, bool is_stale, fa_error *err)
+{
+    fa_optimizer *optimizer = run->combiner.optimizer;
+    uint64_t newest = run->newest->number;
+    fa_optimizer_count_from(optimizer, newest, fa_controls_steps(run->controller.controls, newest));
+    return !is_stale || fa_optimizer_restore(optimizer, newest, run->schema->values, err);
+}
+
+void fa_publisher_close(fa_run *run)
+{
+    choose_source(run, run->publisher.attempt.source);
+    fa_publisher_clear(run);
+}

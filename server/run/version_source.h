@@ -1,0 +1,76 @@
+/* A version source produces the values of a run's next version, and describes the round that led to it. The
+ * publisher (publisher.h) does all the rest. There are four sources:
+ *
+ *     aggregate_source.c        the round's updates, combined by the run's rule
+ *     external_source.c         the result that an admin sends under --aggregator external
+ *     rollback_source.c         an older version
+ *     relay/upstream_source.c   a version from a relay's parent
+ *
+ * Only the thread that publishes calls a source's functions. */
+#pragma once
+
+#include "server/aggregate/fold/aggregate.h"
+#include "server/run/run.h"
+#include "server/store/history.h"
+
+/* The version that is being made. The publisher owns it, and all that it points to. */
+typedef struct {
+    fa_run *run;
+    const fa_schema *schema; /* Its values become those of this version. */
+    uint64_t round;          /* The round that has closed. */
+    uint64_t number;         /* The same as `round`, unless the source skips versions. */
+    fa_tensor_notes *notes;  /* One for each tensor. They start as those of the newest version. */
+
+    /* The history's new records, oldest first. The last one is this version's. */
+    Fedagg__Store__Event *records[FA_RECENT_ROUNDS + 1];
+    size_t record_count;
+
+    fa_version *file; /* This is NULL until the version has been staged. */
+} fa_next_version;
+
+/* Only `produce` and `describe` are required. After a failure they are called again, but never after they
+ * have succeeded. */
+typedef struct {
+    void *context;      /* The first argument of each function. */
+    uint64_t number;    /* The version's number, or 0 for the one after the newest. */
+    bool drops_updates; /* The version lacks the round's updates, so their receipts are void. */
+
+    /* Whether the source has all that it needs. If not, it must wake the fold worker once it has. */
+    bool (*is_ready)(void *context);
+    /* Overwrites the schema's values, and updates the notes of each tensor that changes. */
+    bool (*produce)(void *context, fa_next_version *next, fa_error *err);
+    /* Adds the round's record with fa_next_version_add_record. */
+    bool (*describe)(void *context, fa_next_version *next, fa_error *err);
+    /* Is called with the run's lock, just before the next round opens. It replaces fa_report_version. */
+    void (*announce)(void *context, const fa_next_version *next);
+    /* Hears the outcome of each attempt of fa_publish. `why_not` is NULL after success. */
+    void (*settle)(void *context, const fa_error *why_not);
+    /* Frees the context, once the version has been published or given up. */
+    void (*release)(void *context);
+} fa_version_source;
+
+/* Adds a copy of the record, which also says which tensors the version has changed. */
+bool fa_next_version_add_record(fa_next_version *next, const Fedagg__Store__Round *record, fa_error *err);
+/* Writes the log's line about a new version. Call it only from `announce`. */
+void fa_report_version(const Fedagg__V1__RoundSummary *summary, const fa_run *run);
+
+/* ---- The sources that any topology can use */
+
+/* A round whose updates were folded in several places. */
+typedef struct {
+    fa_aggregate *sums;
+    uint64_t clipped, ledger_bytes;
+} fa_merged_round;
+
+/* Combines the run's own sums, or those of `merged` if it is not NULL. The source borrows `merged`. */
+fa_version_source fa_aggregate_source(fa_merged_round *merged);
+/* The record that this source would add for the run's own sums, for another source to amend. The caller frees
+ * it. */
+Fedagg__Store__Event *fa_aggregate_source_describe(const fa_next_version *next, fa_error *err);
+
+/* The external source under --aggregator external, and otherwise the aggregate source. */
+fa_version_source fa_run_own_source(fa_run *run);
+
+/* Reads a kept version and its optimiser's state, to be published again with this many steps behind it. */
+bool fa_rollback_source_open(fa_run *run, uint64_t version, uint64_t steps, fa_version_source *source,
+                             fa_error *err);
