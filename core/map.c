@@ -57,6 +57,25 @@ fa_map_slot *fa_map_add(fa_map *map, const char *key, fa_error *err)
     return slot;
 }
 
+void *fa_map_get(const fa_map *map, const char *key)
+{
+    const fa_map_slot *slot = fa_map_find(map, key);
+    return slot ? slot->pointer : NULL;
+}
+
+void *fa_map_add_named(fa_map *map, const char *key, size_t size, size_t name_offset, fa_error *err)
+{
+    size_t key_size = strlen(key) + 1;
+    char *item = calloc(1, size + key_size);
+    fa_map_slot *slot = item ? fa_map_add(map, memcpy(item + name_offset, key, key_size), err) : NULL;
+    if (!slot) {
+        free(item);
+        fa_fail_memory(err);
+        return NULL;
+    }
+    return slot->pointer = item;
+}
+
 void fa_map_remove(fa_map *map, const char *key)
 {
     fa_map_slot *slot = fa_map_find(map, key);

@@ -8,11 +8,12 @@
 #include "server/aggregate/combiner.h"
 #include "server/aggregate/staleness.h"
 #include "server/round/cohort/cohort.h"
-#include "server/round/cohort/release.h"
 #include "server/run/activity.h"
 #include "server/run/options/limits.h"
+#include "server/run/release.h"
 #include "server/store/bases.h"
 #include "server/store/cohort_log.h"
+#include "server/store/roster_file.h"
 
 enum {
     PROGRAM_BYTES = 64 << 20,
@@ -76,13 +77,13 @@ static uint64_t steering_bytes(const fa_config *config)
         uint64_t places = cohort_places(config);
         bytes += fa_cohort_bytes(places) + 3 * (places + FA_SPARE_PLACE_NOTES) * CLIENT_BYTES;
     }
-    fa_population population = {0};
+    fa_roster roster = {0};
     fa_error ignored;
     if (config->run.cohort.roster &&
-        fa_population_load(&population, config->run.cohort.roster, FA_ROSTER_VERBATIM, &ignored)) {
-        bytes += fa_population_bytes(&population);
+        fa_roster_load(&roster, config->run.cohort.roster, FA_ROSTER_VERBATIM, &ignored)) {
+        bytes += fa_roster_bytes(&roster);
     }
-    fa_population_clear(&population);
+    fa_roster_clear(&roster);
     return bytes;
 }
 

@@ -49,28 +49,28 @@ static fa_verdict refuse_closed(const fa_round *round, uint64_t number, fa_error
     return FA_REFUSE;
 }
 
-static fa_verdict judge_counted(const fa_round *round, const fa_event *event, const fa_receipt_stub *stub,
+static fa_verdict check_counted(const fa_round *round, const fa_event *event, const fa_receipt_stub *receipt,
                                 fa_error *err)
 {
     const fa_update_meta *meta = event->meta;
-    if (fa_receipt_stub_has_header(stub, meta)) {
+    if (fa_receipt_stub_has_header(receipt, meta)) {
         if (event->kind == FA_EVENT_PRECHECK && !event->knows_digest) {
             return FA_COMPARE;
         }
-        if (fa_digest_equal(stub->digest, meta->digest)) {
+        if (fa_digest_equal(receipt->digest, meta->digest)) {
             return FA_REPEAT;
         }
     }
     if (meta->round == 0 && fa_round_next_open(round) == 0) {
-        return refuse_closed(round, stub->round, err);
+        return refuse_closed(round, receipt->round, err);
     }
-    if (stub->staleness > 0) {
+    if (receipt->staleness > 0) {
         fa_fail(err, FA_ALREADY_COUNTED,
                 "'%s' has been counted in round %" PRIu32 " with a different update from version %" PRIu32,
-                meta->client, stub->round + stub->staleness, stub->round - 1);
+                meta->client, receipt->round + receipt->staleness, receipt->round - 1);
     } else {
         fa_fail(err, FA_ALREADY_COUNTED, "'%s' has been counted in round %" PRIu32 " with a different update",
-                meta->client, stub->round);
+                meta->client, receipt->round);
     }
     return FA_REFUSE;
 }
@@ -88,7 +88,8 @@ static bool check_room(const fa_round *round, const fa_update_meta *meta, fa_err
                    room, meta->relayed);
 }
 
-fa_verdict fa_round_judge(const fa_round *round, const fa_event *event, fa_actions *actions, fa_error *err)
+fa_verdict fa_round_check_update(const fa_round *round, const fa_event *event, fa_actions *actions,
+                                 fa_error *err)
 {
     const fa_update_meta *meta = event->meta;
     uint64_t number = actions->round = intended_round(round, meta);
@@ -98,12 +99,12 @@ fa_verdict fa_round_judge(const fa_round *round, const fa_event *event, fa_actio
                 number - 1, meta->base_version);
         return FA_REFUSE;
     }
-    const fa_participant *member = fa_participants_find(&round->participants, meta->client);
-    const fa_receipt_stub *stub = fa_participant_receipt(member, number);
-    if (stub) {
-        actions->position = stub->position;
-        actions->staleness = stub->staleness;
-        return judge_counted(round, event, stub, err);
+    const fa_participant *participant = fa_participants_find(&round->participants, meta->client);
+    const fa_receipt_stub *receipt = fa_participant_receipt(participant, number);
+    if (receipt) {
+        actions->position = receipt->position;
+        actions->staleness = receipt->staleness;
+        return check_counted(round, event, receipt, err);
     }
     if (round->rules.closes_when_told && round->state == FA_ROUND_PUBLISHING &&
         number == round->version + 1) {
@@ -119,10 +120,12 @@ fa_verdict fa_round_judge(const fa_round *round, const fa_event *event, fa_actio
     bool too_soon = event->kind == FA_EVENT_PRECHECK ? number > round->version + 1
                                                      : !fa_round_has_place(round, event->now);
     actions->paused = round->paused;
-    /* It waits before its upload, which would hold room, unless its base is yet to be fixed by the precheck.
+    /* It waits before its upload, which would take up room, unless its base is yet to be fixed by the
+     * precheck.
      */
-    actions->next_round = member && fa_participant_last_counted(member) > round->version &&
+    actions->next_round = participant && fa_participant_last_counted(participant) > round->version &&
                           (meta->round > 0 || meta->has_base) && round->state == FA_ROUND_OPEN;
-    return too_soon || round->paused || actions->next_round || (member && member->pending) ? FA_HOLD
-                                                                                           : FA_PROCEED;
+    return too_soon || round->paused || actions->next_round || (participant && participant->pending)
+               ? FA_HOLD
+               : FA_PROCEED;
 }

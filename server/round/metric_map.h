@@ -1,5 +1,6 @@
 /* Metrics to and from a message's map<string, double>. protobuf-c gives each such map an entry type of its
- * own, all with one layout, so the rows pass as `void *`. */
+ * own, all with one layout, so the rows pass as `void *`. Nothing is allocated, and any thread may call
+ * these. */
 #pragma once
 
 #include <protobuf-c/protobuf-c.h>

@@ -3,203 +3,194 @@
 #include <stdlib.h>
 #include <string.h>
 
-void fa_participants_init(fa_participants *roster)
+void fa_participants_init(fa_participants *participants)
 {
-    *roster = (fa_participants){0};
-    TAILQ_INIT(&roster->awaited);
-    TAILQ_INIT(&roster->others);
+    *participants = (fa_participants){0};
+    TAILQ_INIT(&participants->awaited);
+    TAILQ_INIT(&participants->others);
 }
 
-static void free_member(fa_participant *member)
+static void free_participant(fa_participant *participant)
 {
-    free(member->stubs);
-    free(member);
+    free(participant->receipts);
+    free(participant);
 }
 
-void fa_participants_clear(fa_participants *roster)
+void fa_participants_clear(fa_participants *participants)
 {
-    TAILQ_CONCAT(&roster->others, &roster->awaited, link);
-    for (fa_participant *member = TAILQ_FIRST(&roster->others), *next; member; member = next) {
-        next = TAILQ_NEXT(member, link);
-        free_member(member);
+    TAILQ_CONCAT(&participants->others, &participants->awaited, link);
+    for (fa_participant *participant = TAILQ_FIRST(&participants->others), *next; participant;
+         participant = next) {
+        next = TAILQ_NEXT(participant, link);
+        free_participant(participant);
     }
-    fa_map_clear(&roster->by_name);
-    fa_participants_init(roster);
+    fa_map_clear(&participants->by_name);
+    fa_participants_init(participants);
 }
 
-fa_participant *fa_participants_find(const fa_participants *roster, const char *name)
+fa_participant *fa_participants_find(const fa_participants *participants, const char *name)
 {
-    fa_map_slot *slot = fa_map_find(&roster->by_name, name);
-    return slot ? slot->pointer : NULL;
+    return fa_map_get(&participants->by_name, name);
 }
 
-fa_participant *fa_participants_enrol(fa_participants *roster, const char *name, fa_error *err)
+fa_participant *fa_participants_add(fa_participants *participants, const char *name, fa_error *err)
 {
-    fa_participant *member = fa_participants_find(roster, name);
-    if (member) {
-        return member;
+    fa_participant *participant = fa_participants_find(participants, name);
+    if (!participant && (participant = FA_MAP_ADD_NAMED(&participants->by_name, fa_participant, name, err))) {
+        TAILQ_INSERT_TAIL(&participants->others, participant, link);
     }
-    size_t size = strlen(name) + 1;
-    member = calloc(1, sizeof *member + size);
-    if (!member) {
-        fa_fail_memory(err);
-        return NULL;
-    }
-    memcpy(member->name, name, size);
-    fa_map_slot *slot = fa_map_add(&roster->by_name, member->name, err);
-    if (!slot) {
-        free(member);
-        return NULL;
-    }
-    slot->pointer = member;
-    TAILQ_INSERT_TAIL(&roster->others, member, link);
-    return member;
+    return participant;
 }
 
-void fa_participants_set_awaited(fa_participants *roster, fa_participant *member, bool awaited)
+void fa_participants_set_awaited(fa_participants *participants, fa_participant *participant, bool awaited)
 {
-    if (member->awaited == awaited) {
+    if (participant->awaited == awaited) {
         return;
     }
-    fa_participant_list *from = awaited ? &roster->others : &roster->awaited;
-    fa_participant_list *to = awaited ? &roster->awaited : &roster->others;
-    TAILQ_REMOVE(from, member, link);
-    TAILQ_INSERT_TAIL(to, member, link);
-    member->awaited = awaited;
-    roster->awaited_count = awaited ? roster->awaited_count + 1 : roster->awaited_count - 1;
+    fa_participant_list *from = awaited ? &participants->others : &participants->awaited;
+    fa_participant_list *to = awaited ? &participants->awaited : &participants->others;
+    TAILQ_REMOVE(from, participant, link);
+    TAILQ_INSERT_TAIL(to, participant, link);
+    participant->awaited = awaited;
+    participants->awaited_count = awaited ? participants->awaited_count + 1 : participants->awaited_count - 1;
 }
 
-uint64_t fa_participant_last_counted(const fa_participant *member)
+uint64_t fa_participant_last_counted(const fa_participant *participant)
 {
-    if (member->stub_count == 0) {
+    if (participant->receipt_count == 0) {
         return 0;
     }
-    const fa_receipt_stub *last = &member->stubs[member->stub_count - 1];
+    const fa_receipt_stub *last = &participant->receipts[participant->receipt_count - 1];
     return (uint64_t)last->round + last->staleness;
 }
 
-void fa_participants_begin_round(fa_participants *roster, uint64_t round, uint64_t oldest_round,
+void fa_participants_begin_round(fa_participants *participants, uint64_t round, uint64_t oldest_round,
                                  uint64_t most_absent)
 {
-    roster->oldest_round = oldest_round;
-    TAILQ_CONCAT(&roster->others, &roster->awaited, link);
-    roster->awaited_count = 0;
-    for (fa_participant *member = TAILQ_FIRST(&roster->others), *next; member; member = next) {
-        next = TAILQ_NEXT(member, link);
-        bool was_absent = member->awaited && member->is_regular;
-        member->awaited = false;
-        uint64_t last = fa_participant_last_counted(member);
+    participants->oldest_round = oldest_round;
+    TAILQ_CONCAT(&participants->others, &participants->awaited, link);
+    participants->awaited_count = 0;
+    for (fa_participant *participant = TAILQ_FIRST(&participants->others), *next; participant;
+         participant = next) {
+        next = TAILQ_NEXT(participant, link);
+        bool was_absent = participant->awaited && participant->is_regular;
+        participant->awaited = false;
+        uint64_t last = fa_participant_last_counted(participant);
         bool is_old = last == 0 || (last + FA_REMEMBERED_ROUNDS < round && last < oldest_round);
         if (was_absent && most_absent > 0) {
             most_absent--;
             /* Its receipts go when anyone's would, so that a restart does not change what it is told. */
-            member->stub_count = is_old ? 0 : member->stub_count;
-            fa_participants_set_awaited(roster, member, true);
+            participant->receipt_count = is_old ? 0 : participant->receipt_count;
+            fa_participants_set_awaited(participants, participant, true);
         } else if (is_old) {
-            TAILQ_REMOVE(&roster->others, member, link);
-            fa_map_remove(&roster->by_name, member->name);
-            free_member(member);
+            TAILQ_REMOVE(&participants->others, participant, link);
+            fa_map_remove(&participants->by_name, participant->name);
+            free_participant(participant);
         } else if (last + 1 == round) {
-            fa_participants_set_awaited(roster, member, true);
+            fa_participants_set_awaited(participants, participant, true);
         }
     }
 }
 
-void fa_participants_miss_awaited(fa_participants *roster)
+void fa_participants_miss_awaited(fa_participants *participants)
 {
-    fa_participant *member;
-    TAILQ_FOREACH (member, &roster->awaited, link) {
-        member->is_regular = true;
+    fa_participant *participant;
+    TAILQ_FOREACH (participant, &participants->awaited, link) {
+        participant->is_regular = true;
     }
 }
 
-size_t fa_participants_list_awaited(const fa_participants *roster, const char **names, size_t most)
+size_t fa_participants_list_awaited(const fa_participants *participants, const char **names, size_t most)
 {
     size_t count = 0;
-    for (fa_participant *member = TAILQ_FIRST(&roster->awaited); member && count < most;
-         member = TAILQ_NEXT(member, link)) {
-        names[count++] = member->name;
+    for (fa_participant *participant = TAILQ_FIRST(&participants->awaited); participant && count < most;
+         participant = TAILQ_NEXT(participant, link)) {
+        names[count++] = participant->name;
     }
     return count;
 }
 
-/* The stub that would make way for a new one, or NULL if all are needed. */
-static fa_receipt_stub *spare_stub(const fa_participants *roster, const fa_participant *member)
+/* The receipt that a new one can replace, or NULL if all are needed. */
+static fa_receipt_stub *spare_receipt(const fa_participants *participants, const fa_participant *participant)
 {
-    for (size_t i = 0; i + FA_REMEMBERED_ROUNDS <= member->stub_count; i++) {
-        if (member->stubs[i].round < roster->oldest_round) {
-            return &member->stubs[i];
+    for (size_t i = 0; i + FA_REMEMBERED_ROUNDS <= participant->receipt_count; i++) {
+        if (participant->receipts[i].round < participants->oldest_round) {
+            return &participant->receipts[i];
         }
     }
     return NULL;
 }
 
-fa_participant *fa_participants_reserve(fa_participants *roster, const char *name, fa_error *err)
+fa_participant *fa_participants_reserve(fa_participants *participants, const char *name, fa_error *err)
 {
-    fa_participant *member = fa_participants_enrol(roster, name, err);
-    if (!member || member->stub_count < member->stub_capacity || spare_stub(roster, member)) {
-        return member;
+    fa_participant *participant = fa_participants_add(participants, name, err);
+    if (!participant || participant->receipt_count < participant->receipt_capacity ||
+        spare_receipt(participants, participant)) {
+        return participant;
     }
-    fa_receipt_stub *stubs = realloc(member->stubs, (member->stub_count + 1U) * sizeof *stubs);
-    if (!stubs) {
+    fa_receipt_stub *receipts =
+        realloc(participant->receipts, (participant->receipt_count + 1U) * sizeof *receipts);
+    if (!receipts) {
         fa_fail_memory(err);
         return NULL;
     }
-    member->stubs = stubs;
-    member->stub_capacity++;
-    return member;
+    participant->receipts = receipts;
+    participant->receipt_capacity++;
+    return participant;
 }
 
-void fa_participants_count(const fa_participants *roster, fa_participant *member, const fa_update_meta *meta,
-                           uint64_t position)
+void fa_participants_count(const fa_participants *participants, fa_participant *participant,
+                           const fa_update_meta *meta, uint64_t position)
 {
-    member->is_regular = true;
-    fa_receipt_stub *spare = spare_stub(roster, member);
+    participant->is_regular = true;
+    fa_receipt_stub *spare = spare_receipt(participants, participant);
     if (!spare) {
-        spare = &member->stubs[member->stub_count++];
+        spare = &participant->receipts[participant->receipt_count++];
     }
-    fa_receipt_stub *last = &member->stubs[member->stub_count - 1];
+    fa_receipt_stub *last = &participant->receipts[participant->receipt_count - 1];
     memmove(spare, spare + 1, (size_t)(last - spare) * sizeof *spare);
     *last = (fa_receipt_stub){(uint32_t)meta->round, (uint32_t)meta->staleness, (uint32_t)position,
                               .digest = meta->digest};
     memcpy(last->header_hash, &meta->header_hash, sizeof last->header_hash);
 }
 
-void fa_participants_await_counted(fa_participants *roster, uint64_t round)
+void fa_participants_await_counted(fa_participants *participants, uint64_t round)
 {
-    for (fa_participant *member = TAILQ_FIRST(&roster->others), *next; member; member = next) {
-        next = TAILQ_NEXT(member, link);
-        fa_participants_set_awaited(roster, member, fa_participant_last_counted(member) == round);
+    for (fa_participant *participant = TAILQ_FIRST(&participants->others), *next; participant;
+         participant = next) {
+        next = TAILQ_NEXT(participant, link);
+        fa_participants_set_awaited(participants, participant,
+                                    fa_participant_last_counted(participant) == round);
     }
 }
 
-static void uncount_all(const fa_participant_list *members, uint64_t round)
+static void uncount_all(const fa_participant_list *list, uint64_t round)
 {
-    fa_participant *member;
-    TAILQ_FOREACH (member, members, link) {
-        while (fa_participant_last_counted(member) == round) {
-            member->stub_count--;
+    fa_participant *participant;
+    TAILQ_FOREACH (participant, list, link) {
+        while (fa_participant_last_counted(participant) == round) {
+            participant->receipt_count--;
         }
     }
 }
 
-void fa_participants_uncount(fa_participants *roster, uint64_t round)
+void fa_participants_uncount(fa_participants *participants, uint64_t round)
 {
-    uncount_all(&roster->awaited, round);
-    uncount_all(&roster->others, round);
+    uncount_all(&participants->awaited, round);
+    uncount_all(&participants->others, round);
 }
 
-const fa_receipt_stub *fa_participant_receipt(const fa_participant *member, uint64_t round)
+const fa_receipt_stub *fa_participant_receipt(const fa_participant *participant, uint64_t round)
 {
-    for (size_t i = 0; member && i < member->stub_count; i++) {
-        if (member->stubs[i].round == round) {
-            return &member->stubs[i];
+    for (size_t i = 0; participant && i < participant->receipt_count; i++) {
+        if (participant->receipts[i].round == round) {
+            return &participant->receipts[i];
         }
     }
     return NULL;
 }
 
-bool fa_receipt_stub_has_header(const fa_receipt_stub *stub, const fa_update_meta *meta)
+bool fa_receipt_stub_has_header(const fa_receipt_stub *receipt, const fa_update_meta *meta)
 {
-    return memcmp(stub->header_hash, &meta->header_hash, sizeof stub->header_hash) == 0;
+    return memcmp(receipt->header_hash, &meta->header_hash, sizeof receipt->header_hash) == 0;
 }

@@ -127,11 +127,11 @@ static void close_round(fa_round *round, uint64_t now, fa_actions *actions)
 /* Follows any event that brings the close nearer. */
 static void review(fa_round *round, uint64_t now, fa_actions *actions)
 {
-    bool is_ordered = round->ending != FA_ENDING_BY_RULES;
-    if (round->state == FA_ROUND_OPEN && is_ordered && round->pending == 0) {
+    bool is_told_to_close = round->ending != FA_ENDING_BY_RULES;
+    if (round->state == FA_ROUND_OPEN && is_told_to_close && round->pending == 0) {
         close_round(round, now, actions);
     }
-    if (round->state != FA_ROUND_OPEN || is_ordered || round->paused || round->tally.accepted == 0) {
+    if (round->state != FA_ROUND_OPEN || is_told_to_close || round->paused || round->tally.accepted == 0) {
         return;
     }
     if (!round->ticking) {
@@ -215,15 +215,15 @@ bool fa_round_has_place(const fa_round *round, uint64_t now)
 
 static fa_verdict submit(fa_round *round, const fa_event *event, fa_actions *actions, fa_error *err)
 {
-    fa_verdict verdict = fa_round_judge(round, event, actions, err);
+    fa_verdict verdict = fa_round_check_update(round, event, actions, err);
     if (verdict != FA_PROCEED) {
         return verdict;
     }
-    fa_participant *member = reserve(round, event->meta->client, err);
-    if (!member) {
+    fa_participant *participant = reserve(round, event->meta->client, err);
+    if (!participant) {
         return FA_REFUSE;
     }
-    member->pending = true;
+    participant->pending = true;
     round->pending++;
     actions->staleness = round->version + 1 - actions->round;
     return FA_PROCEED;
@@ -231,17 +231,17 @@ static fa_verdict submit(fa_round *round, const fa_event *event, fa_actions *act
 
 static void settle(fa_round *round, const fa_event *event, fa_actions *actions)
 {
-    fa_participant *member = fa_participants_find(&round->participants, event->meta->client);
+    fa_participant *participant = fa_participants_find(&round->participants, event->meta->client);
     bool is_cut_short = round->rules.closes_when_told && round->state == FA_ROUND_FINISHED; /* by new rules */
-    assert(member && member->pending &&
+    assert(participant && participant->pending &&
            (round->state == FA_ROUND_OPEN || (is_cut_short && event->kind == FA_EVENT_LOST)));
-    member->pending = false;
+    participant->pending = false;
     round->pending--;
     if (event->kind == FA_EVENT_STORED) {
         tally(round, event->meta);
         actions->position = round->tally.accepted;
-        fa_participants_count(&round->participants, member, event->meta, actions->position);
-        fa_participants_set_awaited(&round->participants, member, false);
+        fa_participants_count(&round->participants, participant, event->meta, actions->position);
+        fa_participants_set_awaited(&round->participants, participant, false);
     }
     actions->settled = true;
     review(round, event->now, actions);
@@ -250,13 +250,13 @@ static void settle(fa_round *round, const fa_event *event, fa_actions *actions)
 static fa_verdict restore_update(fa_round *round, const fa_event *event, fa_error *err)
 {
     const fa_update_meta *meta = event->meta;
-    fa_participant *member = reserve(round, meta->client, err);
-    if (!member) {
+    fa_participant *participant = reserve(round, meta->client, err);
+    if (!participant) {
         return FA_REFUSE;
     }
-    fa_participants_count(&round->participants, member, meta, event->position);
+    fa_participants_count(&round->participants, participant, meta, event->position);
     uint64_t counted_in = meta->round + meta->staleness;
-    fa_participants_set_awaited(&round->participants, member, counted_in == round->version);
+    fa_participants_set_awaited(&round->participants, participant, counted_in == round->version);
     if (counted_in > round->version) {
         tally(round, meta);
         /* A clock that runs has counted that time itself. */
@@ -278,20 +278,20 @@ static void restore_clock(fa_round *round, uint64_t elapsed)
 
 static fa_verdict await(fa_round *round, const char *client, bool is_regular, fa_error *err)
 {
-    fa_participant *member = fa_participants_enrol(&round->participants, client, err);
-    if (!member) {
+    fa_participant *participant = fa_participants_add(&round->participants, client, err);
+    if (!participant) {
         return FA_REFUSE;
     }
-    member->is_regular |= is_regular;
-    fa_participants_set_awaited(&round->participants, member, true);
+    participant->is_regular |= is_regular;
+    fa_participants_set_awaited(&round->participants, participant, true);
     return FA_PROCEED;
 }
 
 static void excuse(fa_participants *participants, const char *client)
 {
-    fa_participant *member = client ? fa_participants_find(participants, client) : NULL;
-    if (member) {
-        fa_participants_set_awaited(participants, member, false);
+    fa_participant *participant = client ? fa_participants_find(participants, client) : NULL;
+    if (participant) {
+        fa_participants_set_awaited(participants, participant, false);
     }
     while (!client && !TAILQ_EMPTY(&participants->awaited)) {
         fa_participants_set_awaited(participants, TAILQ_FIRST(&participants->awaited), false);
@@ -299,10 +299,11 @@ static void excuse(fa_participants *participants, const char *client)
 }
 
 /* A client can send only its last update again, so it gets no further task while that one could be lost. */
-static bool is_busy(const fa_round *round, const fa_participant *member)
+static bool is_busy(const fa_round *round, const fa_participant *participant)
 {
-    return member && (member->pending || fa_participant_receipt(member, round->version + 1) ||
-                      (round->rules.can_lose && fa_participant_last_counted(member) > round->version));
+    return participant &&
+           (participant->pending || fa_participant_receipt(participant, round->version + 1) ||
+            (round->rules.can_lose && fa_participant_last_counted(participant) > round->version));
 }
 
 static fa_verdict answer(fa_round *round, const fa_question *question, fa_actions *actions, fa_error *err)
@@ -312,16 +313,16 @@ static fa_verdict answer(fa_round *round, const fa_question *question, fa_action
         return FA_FINISH;
     }
     uint64_t number = actions->round = round->version + 1;
-    fa_participant *member = fa_participants_find(&round->participants, question->client);
-    actions->counted = fa_participant_receipt(member, number) != NULL;
+    fa_participant *participant = fa_participants_find(&round->participants, question->client);
+    actions->counted = fa_participant_receipt(participant, number) != NULL;
     bool lost = fa_round_takes(round, question->pushed_round) &&
-                !fa_participant_receipt(member, question->pushed_round);
-    if (round->state != FA_ROUND_OPEN || is_busy(round, member) ||
+                !fa_participant_receipt(participant, question->pushed_round);
+    if (round->state != FA_ROUND_OPEN || is_busy(round, participant) ||
         (!lost && number <= question->after_round)) {
         return FA_HOLD;
     }
     bool has_room =
-        member || round->participants.awaited_count < round->rules.clients_per_round + SPARE_AWAITED;
+        participant || round->participants.awaited_count < round->rules.clients_per_round + SPARE_AWAITED;
     if (has_room && await(round, question->client, false, err) == FA_REFUSE) {
         return FA_REFUSE;
     }
@@ -334,7 +335,7 @@ fa_actions fa_round_step(fa_round *round, const fa_event *event, fa_error *err)
     fa_actions actions = {0};
     switch (event->kind) {
     case FA_EVENT_PRECHECK:
-        actions.verdict = fa_round_judge(round, event, &actions, err);
+        actions.verdict = fa_round_check_update(round, event, &actions, err);
         break;
     case FA_EVENT_SUBMIT:
         actions.verdict = submit(round, event, &actions, err);

@@ -46,7 +46,7 @@ typedef struct {
     fa_round_state state;
     fa_round_ending ending;
     bool paused;
-    uint64_t version; /* the newest published, so the round at hand is version + 1 */
+    uint64_t version; /* the newest published, so the current round is version + 1 */
     fa_participants participants;
     fa_tally tally;
     uint64_t pending; /* updates that were submitted, and are not yet stored or lost */
@@ -157,7 +157,7 @@ const fa_receipt_stub *fa_round_receipt(const fa_round *round, const char *clien
 bool fa_round_is_due(const fa_round *round, uint64_t now);
 /* The round that an update sent now would go to, or 0 if there will be none. */
 uint64_t fa_round_next_open(const fa_round *round);
-/* The oldest version that an update in the round at hand, or one still to come, may have trained on. */
+/* The oldest version that an update in the current round, or one still to come, may have trained on. */
 uint64_t fa_round_oldest_base(const fa_round *round);
 uint64_t fa_round_elapsed(const fa_round *round, uint64_t now);
 const char *fa_round_state_name(fa_round_state state);

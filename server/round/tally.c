@@ -23,7 +23,7 @@ static int compare_numbers(const void *left, const void *right)
     return (x > y) - (x < y);
 }
 
-/* Equal values go by weight, so that the order of arrival does not show in a sum. */
+/* Equal values go by weight, so that the order of the updates does not show in a sum. */
 static int compare_samples(const void *left, const void *right)
 {
     const fa_client_value *x = left;
@@ -113,7 +113,7 @@ double fa_tally_value(const fa_tally *tally, size_t metric)
     return (weighted_sum(rule, samples, count, &weight) + totals->later_sum) / totals->weight;
 }
 
-/* ---- Adding claims */
+/* ---- Adding updates */
 
 void fa_tally_reset(fa_tally *tally)
 {
@@ -127,10 +127,10 @@ void fa_tally_clear(fa_tally *tally)
     *tally = (fa_tally){.guards = tally->guards};
 }
 
-bool fa_tally_reserve(fa_tally *tally, size_t claims, fa_error *err)
+bool fa_tally_reserve(fa_tally *tally, size_t updates, fa_error *err)
 {
     size_t most = (size_t)FA_TALLY_METRICS * FA_TALLY_SAMPLES;
-    size_t needed = fa_min(tally->sample_count + claims * FA_MAX_METRICS, most);
+    size_t needed = fa_min(tally->sample_count + updates * FA_MAX_METRICS, most);
     if (needed <= tally->sample_capacity) {
         return true;
     }
@@ -189,8 +189,8 @@ static void add_metrics(fa_tally *tally, const fa_update_meta *meta)
         if (!metric) {
             continue;
         }
-        double claimed = given->weight > 0 ? given->weight : meta->weight;
-        sent.weight = tally->guards.ignores_weights ? 1 : limited(&tally->guards, claimed);
+        double weight = given->weight > 0 ? given->weight : meta->weight;
+        sent.weight = tally->guards.ignores_weights ? 1 : limited(&tally->guards, weight);
         sent.value = given->value;
         metric->senders++;
         metric->sum += sent.weight * sent.value;

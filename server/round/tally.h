@@ -1,4 +1,4 @@
-/* The running totals of a round's claims, or of an evaluation's reports, and each metric's combined value.
+/* The running totals of a round's updates, or of an evaluation's reports, and each metric's combined value.
  *
  * A zeroed tally is empty and has no guards. Under a guard a metric cannot be summed as it comes, so the
  * tally also keeps each client's own value, in memory that it owns. It has no lock: its owner's covers it. */
@@ -18,7 +18,7 @@ typedef enum {
     FA_METRIC_MEDIAN,     /* with no weights */
 } fa_metric_rule;
 
-/* What the run's guards mean for claimed weights and metrics. */
+/* What the run's guards mean for the weights and metrics that clients send. */
 typedef struct {
     fa_metric_rule rule;
     double max_weight; /* 0: no limit */
@@ -35,7 +35,7 @@ typedef struct {
     char name[FA_MAX_METRIC_NAME + 1];
     uint64_t senders;
     double sum, weight; /* of all the values */
-    /* The range of the samples that are not outliers, and the sum of later values, each held to it. */
+    /* The range of the samples that are not outliers, and the sum of later values, each clamped to it. */
     double lowest, highest, later_sum;
 } fa_tally_metric;
 
@@ -56,9 +56,9 @@ void fa_tally_reset(fa_tally *tally);
 /* The same, but it frees that room. */
 void fa_tally_clear(fa_tally *tally);
 
-/* Makes room for the samples of that many more claims. A tally with guards needs it before fa_tally_add, and
+/* Makes room for the samples of that many more updates. A tally with guards needs it before fa_tally_add, and
  * one without keeps samples only if it has been given room. */
-bool fa_tally_reserve(fa_tally *tally, size_t claims, fa_error *err);
+bool fa_tally_reserve(fa_tally *tally, size_t updates, fa_error *err);
 void fa_tally_add(fa_tally *tally, const fa_update_meta *meta);
 
 /* The combined value of the metric at that index. */

@@ -211,7 +211,7 @@ bool fa_admission_recover(fa_run *run, fa_error *err)
     fa_cohort *cohort = &admission->cohort;
     fa_cohort_rules rules = {places_wanted(&run->config),
                              options->abandon_after,
-                             options->roster ? &run->host->population : NULL,
+                             options->roster ? &run->host->roster : NULL,
                              options->seed,
                              observe,
                              run,

@@ -9,7 +9,7 @@
 bool fa_controller_check(const fa_run *run, const fa_run_options *wanted, fa_error *err)
 {
     fa_run_options checked = *wanted;
-    size_t names = run->host->population.count;
+    size_t names = run->host->roster.count;
     return fa_run_options_finish(&checked, err) &&
            (!wanted->cohort.roster || names >= wanted->aggregate.min_clients ||
             fa_fail(err, FA_INVALID, "a round could never close, since --roster has only %zu names", names));
@@ -24,7 +24,7 @@ static void put_in_force(fa_run *run, fa_controls *controls)
     fa_overrides_apply(&controller->configured, controls, &run->config);
     /* An admin who makes rounds smaller does not change how many clients there are. */
     run->config.aggregate.known_clients = run->config.cohort.roster
-                                              ? run->host->population.count
+                                              ? run->host->roster.count
                                               : fa_max(controller->configured.aggregate.clients_per_round,
                                                        run->config.aggregate.clients_per_round);
     pthread_mutex_unlock(&run->lock);

@@ -125,7 +125,7 @@ const fa_evaluation *fa_evaluation_worker_next_ripe(fa_evaluations *evaluations,
 {
     const fa_evaluation *ripe;
     while ((ripe = fa_evaluations_ripe(evaluations, fa_now(), ripe_at)) && ripe->deadline == 0) {
-        fa_evaluations_conclude(evaluations, true); /* nobody evaluates, so there is nothing to say */
+        fa_evaluations_conclude(evaluations); /* nobody evaluates, so there is nothing to say */
     }
     return ripe;
 }
@@ -143,7 +143,7 @@ static void conclude(fa_run *run, Fedagg__Store__Event *event)
     fa_evaluations *evaluations = &run->evaluations;
     fa_report_evaluated(event->conclusion->summary, &evaluations->rules.goal,
                         fa_evaluations_has_score(evaluations, evaluations->open));
-    fa_evaluations_conclude(evaluations, true);
+    fa_evaluations_conclude(evaluations);
     uint64_t limit = run->config.stop_after_stalled;
     if (limit > 0 && evaluations->stalled >= limit && !run->stopped_early &&
         has_rounds_to_spare(&run->round)) {

@@ -8,6 +8,7 @@
 #include "server/run/activity.h"
 #include "server/run/journal/journal.h"
 #include "server/run/topology.h"
+#include "server/store/roster_file.h"
 
 static bool choose_disk_budget(const fa_run_options *config, const fa_state *state, uint64_t *budget,
                                fa_error *err)
@@ -22,29 +23,28 @@ static bool choose_disk_budget(const fa_run_options *config, const fa_state *sta
     return true;
 }
 
-static bool read_roster(const fa_run_options *config, fa_roster_style style, fa_population *population,
-                        fa_error *err)
+static bool read_roster(const fa_run_options *config, fa_roster_style style, fa_roster *roster, fa_error *err)
 {
     const char *path = config->cohort.roster;
     return !path ||
-           (fa_population_load(population, path, style, err) &&
-            (population->count >= config->aggregate.min_clients ||
-             fa_fail(
-                 err, FA_INVALID,
-                 "--roster %s has %zu distinct name%s, one to a line, but a round needs %" PRIu64 " clients",
-                 path, population->count, population->count == 1 ? "" : "s", config->aggregate.min_clients)));
+           (fa_roster_load(roster, path, style, err) &&
+            (roster->count >= config->aggregate.min_clients ||
+             fa_fail(err, FA_INVALID,
+                     "--roster %s has %zu distinct name%s, one to a line, but a round needs %" PRIu64
+                     " clients",
+                     path, roster->count, roster->count == 1 ? "" : "s", config->aggregate.min_clients)));
 }
 
 /* A stored run may have begun with a roster whose every line was a name, and must go on with those names. */
-static bool load_roster(const fa_run_options *config, fa_population *population, fa_error *err)
+static bool load_roster(const fa_run_options *config, fa_roster *roster, fa_error *err)
 {
-    if (read_roster(config, FA_ROSTER_PARSED, population, err)) {
+    if (read_roster(config, FA_ROSTER_PARSED, roster, err)) {
         return true;
     }
-    fa_population_clear(population);
+    fa_roster_clear(roster);
     fa_error ignored;
     if (!config->remembered.is_lenient || err->code != FA_INVALID ||
-        !read_roster(config, FA_ROSTER_VERBATIM, population, &ignored)) {
+        !read_roster(config, FA_ROSTER_VERBATIM, roster, &ignored)) {
         return false;
     }
     fa_log_limited(FA_LOG_WARNING, "%s; until then, each whole line is a name", err->message);
@@ -53,17 +53,17 @@ static bool load_roster(const fa_run_options *config, fa_population *population,
 
 bool fa_host_check_roster(const fa_run_options *config, fa_error *err)
 {
-    fa_population population = {0};
-    bool ok = load_roster(config, &population, err);
-    fa_population_clear(&population);
+    fa_roster roster = {0};
+    bool ok = load_roster(config, &roster, err);
+    fa_roster_clear(&roster);
     return ok;
 }
 
-static void release_run(fa_budget *budget, fa_state *state, fa_population *population)
+static void release_run(fa_budget *budget, fa_state *state, fa_roster *roster)
 {
     fa_budget_free(budget);
     fa_state_close(state);
-    fa_population_clear(population);
+    fa_roster_clear(roster);
 }
 
 /* The daemon has the lock on its own directory already. */
@@ -89,23 +89,23 @@ bool fa_host_move(fa_host *host, const fa_run_options *config, fa_error *err)
 {
     fa_host_unlock_run(host); /* it may be the same directory again */
     fa_state state = {0};
-    fa_population population = {0};
+    fa_roster roster = {0};
     fa_usage limit = {.memory = config->memory_budget};
-    bool ok = load_roster(config, &population, err) && open_state(host, config->state_dir, &state, err) &&
+    bool ok = load_roster(config, &roster, err) && open_state(host, config->state_dir, &state, err) &&
               choose_disk_budget(config, &state, &limit.disk, err);
     fa_activity *activity = ok && config->keeps_activity ? fa_activity_create(err) : NULL;
     fa_budget *budget = ok && (activity || !config->keeps_activity) ? fa_budget_create(limit, err) : NULL;
     if (!budget) {
         fa_activity_free(activity);
-        release_run(NULL, &state, &population);
+        release_run(NULL, &state, &roster);
         return false;
     }
-    release_run(host->budget, &host->state, &host->population);
+    release_run(host->budget, &host->state, &host->roster);
     fa_activity_free(host->activity);
     host->activity = activity;
     host->config = config;
     host->state = state;
-    host->population = population;
+    host->roster = roster;
     host->budget = budget;
     return true;
 }
@@ -136,7 +136,7 @@ bool fa_host_open(fa_host *host, const fa_run_options *config, const fa_meter_op
 void fa_host_close(fa_host *host)
 {
     fa_workers_free(host->workers);
-    release_run(host->budget, &host->state, &host->population);
+    release_run(host->budget, &host->state, &host->roster);
     fa_activity_free(host->activity);
     fa_audit_log_close(&host->audit);
     fa_state_close(&host->home);

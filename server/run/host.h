@@ -9,7 +9,7 @@
 #include "server/base/cost/meter.h"
 #include "server/base/disk_workers.h"
 #include "server/ingest/budget.h"
-#include "server/round/cohort/population.h"
+#include "server/round/cohort/roster.h"
 #include "server/run/options/options.h"
 #include "server/store/audit_log.h"
 #include "server/store/state.h"
@@ -18,7 +18,7 @@ typedef struct {
     /* The run's. They change only in fa_host_move, on the main thread, while no call is using them. */
     const fa_run_options *config;
     fa_state state;
-    fa_population population; /* of --roster */
+    fa_roster roster; /* of --roster */
     fa_budget *budget;
     struct fa_activity *activity; /* NULL if there is no HTTP port to show it */
     bool is_run_stopped;          /* by an admin, so it is loaded as one that has finished */

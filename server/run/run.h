@@ -7,9 +7,9 @@
 
 #include "fedagg/v1/fedagg.pb-c.h"
 #include "server/ingest/resumable_uploads.h"
-#include "server/round/cohort/release.h"
 #include "server/run/host.h"
 #include "server/run/options/public_options.h"
+#include "server/run/release.h"
 
 #include "server/round/round.h"
 #include "server/store/history_reader.h"

@@ -24,12 +24,9 @@ bool fa_run_count_report(fa_run *run, const char *client, uint64_t version, Feda
     }
     pthread_mutex_lock(&run->lock);
     fa_evaluations_hear(evaluations, client, version, fa_now());
-    if (report) {
-        fa_evaluations_reopen(evaluations, report->version, fa_now());
-    }
-    bool is_new =
-        report && fa_evaluations_receive(evaluations, meta.client, report->version) == FA_REPORT_WANTED;
-    bool ok = !is_new || fa_evaluations_count(evaluations, &meta, report->version, fa_now(), err);
+    bool is_new = false;
+    bool ok =
+        !report || fa_evaluations_restore_report(evaluations, &meta, report->version, fa_now(), &is_new, err);
     pthread_mutex_unlock(&run->lock);
     Fedagg__Store__Event event = FEDAGG__STORE__EVENT__INIT;
     event.event_case = FEDAGG__STORE__EVENT__EVENT_REPORT;

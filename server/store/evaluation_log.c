@@ -70,12 +70,9 @@ static bool replay_report(const loading *self, const Fedagg__V1__ClientRecord *r
 {
     fa_update_meta meta;
     fa_metric metrics[FA_MAX_METRICS];
-    if (!fa_report_read(report, &meta, metrics, err)) {
-        return false;
-    }
-    fa_evaluations_reopen(self->evaluations, report->version, self->now);
-    return fa_evaluations_receive(self->evaluations, meta.client, report->version) != FA_REPORT_WANTED ||
-           fa_evaluations_count(self->evaluations, &meta, report->version, self->now, err);
+    bool is_new;
+    return fa_report_read(report, &meta, metrics, err) &&
+           fa_evaluations_restore_report(self->evaluations, &meta, report->version, self->now, &is_new, err);
 }
 
 static bool is_kept(const loading *self, uint64_t version)

@@ -27,14 +27,14 @@ uint64_t fa_cohort_places(uint64_t clients_per_round, double over_selection)
 uint64_t fa_cohort_bytes(uint64_t places)
 {
     /* Those who come late can double the places that are held. */
-    return (2 * places + FA_LONGEST_LINE + FA_REMEMBERED_LOSERS) * CANDIDATE_BYTES;
+    return (2 * places + FA_LONGEST_LINE + FA_REMEMBERED_LOST_PLACES) * CANDIDATE_BYTES;
 }
 
 bool fa_cohort_init(fa_cohort *cohort, const fa_cohort_rules *rules, fa_error *err)
 {
     *cohort = (fa_cohort){.rules = *rules};
     fa_places_init(&cohort->table);
-    return fa_draw_init(&cohort->draw, rules->population, rules->seed, err);
+    return fa_draw_init(&cohort->draw, rules->roster, rules->seed, err);
 }
 
 void fa_cohort_clear(fa_cohort *cohort)
@@ -62,11 +62,11 @@ static void move(fa_cohort *cohort, fa_candidate *candidate, fa_place place, uin
     }
 }
 
-/* One that has lost its place is remembered, within reason, in case it comes late. */
-static void let_go(fa_cohort *cohort, fa_candidate *candidate)
+/* A client that has lost its place is remembered, within reason, in case it comes late. */
+static void forget_if_unneeded(fa_cohort *cohort, fa_candidate *candidate)
 {
     const uint64_t *counts = cohort->table.counts;
-    bool too_many = counts[FA_PLACE_REFUSED] + counts[FA_PLACE_ABANDONED] > FA_REMEMBERED_LOSERS;
+    bool too_many = counts[FA_PLACE_REFUSED] + counts[FA_PLACE_ABANDONED] > FA_REMEMBERED_LOST_PLACES;
     if (candidate->place == FA_PLACE_NONE || (too_many && cohort->kind != FA_COHORT_NAMED)) {
         fa_places_forget(&cohort->table, candidate);
     }
@@ -74,18 +74,18 @@ static void let_go(fa_cohort *cohort, fa_candidate *candidate)
 
 static bool has_vacancy(const fa_cohort *cohort)
 {
-    return fa_places_held(&cohort->table) + cohort->table.invited_count < cohort->places;
+    return fa_places_taken(&cohort->table) + cohort->table.invited_count < cohort->places;
 }
 
 /* With no memory for it, the place stays vacant. */
 static bool reserve_next(fa_cohort *cohort, uint8_t no_shows, uint64_t now)
 {
     for (const char *name; (name = fa_draw_next(&cohort->draw));) {
-        if (cohort->rules.is_barred && cohort->rules.is_barred(cohort->rules.context, name)) {
+        if (cohort->rules.is_blocked && cohort->rules.is_blocked(cohort->rules.context, name)) {
             continue;
         }
         fa_error ignored;
-        fa_candidate *candidate = fa_places_enrol(&cohort->table, name, &ignored);
+        fa_candidate *candidate = fa_places_add(&cohort->table, name, &ignored);
         if (!candidate) {
             return false;
         }
@@ -107,7 +107,7 @@ static bool invite_next(fa_cohort *cohort, uint64_t now)
             fa_places_set_invited(&cohort->table, candidate, true);
             return true;
         }
-        let_go(cohort, candidate);
+        forget_if_unneeded(cohort, candidate);
     }
     return false;
 }
@@ -125,7 +125,7 @@ static void take_away(fa_cohort *cohort, fa_candidate *candidate, fa_place fate,
     bool never_came = candidate->place == FA_PLACE_RESERVED && fate == FA_PLACE_ABANDONED;
     uint8_t no_shows = never_came ? (uint8_t)fa_min(candidate->no_shows + 1U, MOST_NO_SHOWS) : 0;
     move(cohort, candidate, fate, now);
-    let_go(cohort, candidate);
+    forget_if_unneeded(cohort, candidate);
     fill(cohort, no_shows, now);
 }
 
@@ -134,17 +134,17 @@ static void take_away(fa_cohort *cohort, fa_candidate *candidate, fa_place fate,
 void fa_cohort_begin(fa_cohort *cohort, uint64_t round)
 {
     assert(!cohort->open);
-    fa_places_reset(&cohort->table, !cohort->draw.population);
+    fa_places_reset(&cohort->table, !cohort->draw.roster);
     cohort->round = round;
     cohort->kind = FA_COHORT_NONE;
 }
 
 bool fa_cohort_recall(fa_cohort *cohort, const char *name, fa_place place, uint64_t now, fa_error *err)
 {
-    fa_candidate *candidate = fa_places_enrol(&cohort->table, name, err);
+    fa_candidate *candidate = fa_places_add(&cohort->table, name, err);
     if (candidate) {
         move(cohort, candidate, place, now);
-        let_go(cohort, candidate);
+        forget_if_unneeded(cohort, candidate);
     }
     return candidate != NULL;
 }
@@ -152,15 +152,15 @@ bool fa_cohort_recall(fa_cohort *cohort, const char *name, fa_place place, uint6
 bool fa_cohort_open(fa_cohort *cohort, char *const *names, size_t count, uint64_t now, fa_error *err)
 {
     for (size_t i = 0; i < count; i++) { /* first, so that a failure leaves it closed */
-        if (!fa_places_enrol(&cohort->table, names[i], err)) {
+        if (!fa_places_add(&cohort->table, names[i], err)) {
             return false;
         }
     }
     cohort->places = count > 0 ? count : cohort->rules.places;
-    cohort->kind = count > 0                 ? FA_COHORT_NAMED
-                   : cohort->places == 0     ? FA_COHORT_NONE
-                   : cohort->draw.population ? FA_COHORT_DRAWN
-                                             : FA_COHORT_ASKERS;
+    cohort->kind = count > 0             ? FA_COHORT_NAMED
+                   : cohort->places == 0 ? FA_COHORT_NONE
+                   : cohort->draw.roster ? FA_COHORT_DRAWN
+                                         : FA_COHORT_ASKERS;
     cohort->open = cohort->kind != FA_COHORT_NONE;
     cohort->opened_at = now;
     for (size_t i = 0; i < count; i++) {
@@ -207,7 +207,7 @@ static bool end_invitations(fa_cohort *cohort, uint64_t now)
         next = TAILQ_NEXT(candidate, link);
         if (candidate->deadline <= now) {
             fa_places_set_invited(&cohort->table, candidate, false);
-            let_go(cohort, candidate);
+            forget_if_unneeded(cohort, candidate);
             any = true;
         }
     }
@@ -240,7 +240,7 @@ bool fa_cohort_tick(fa_cohort *cohort, uint64_t now, uint64_t *next)
 
 bool fa_cohort_is_stranger(const fa_cohort *cohort, const char *name)
 {
-    return cohort->kind == FA_COHORT_DRAWN && !fa_population_has(cohort->draw.population, name);
+    return cohort->kind == FA_COHORT_DRAWN && !fa_roster_has(cohort->draw.roster, name);
 }
 
 static bool is_eligible(const fa_cohort *cohort, const fa_candidate *candidate, const char *name)
@@ -249,16 +249,17 @@ static bool is_eligible(const fa_cohort *cohort, const fa_candidate *candidate, 
                                            : !fa_cohort_is_stranger(cohort, name);
 }
 
-static bool may_sit(const fa_cohort *cohort, const fa_candidate *candidate, const char *name)
+static bool may_take_place(const fa_cohort *cohort, const fa_candidate *candidate, const char *name)
 {
     return (candidate && (fa_place_is_held(candidate->place) || candidate->invited)) ||
            (has_vacancy(cohort) && is_eligible(cohort, candidate, name));
 }
 
-/* Seats a client that may sit. A place's time starts again with each step forward, and only then. */
+/* Gives a place to a client that may take one. A place's time starts again with each step forward, and only
+ * then. */
 static bool advance(fa_cohort *cohort, const char *name, fa_place place, uint64_t now, fa_error *err)
 {
-    fa_candidate *candidate = fa_places_enrol(&cohort->table, name, err);
+    fa_candidate *candidate = fa_places_add(&cohort->table, name, err);
     if (candidate && (!fa_place_is_held(candidate->place) || candidate->place < place)) {
         move(cohort, candidate, place, now);
     }
@@ -271,23 +272,24 @@ static uint64_t choose_absence(fa_cohort *cohort, uint64_t now)
     uint64_t length = fa_max(now - cohort->opened_at, cohort->last_length);
     uint64_t longest = fa_min(cohort->rules.abandon_after / 4, LONGEST_ABSENCE);
     uint64_t absence = fa_min(fa_max(length / 4, SHORTEST_ABSENCE), longest);
-    uint64_t spread = cohort->turned_away++ * 157 % 256;
+    uint64_t spread = cohort->denials++ * 157 % 256;
     return fa_max(absence - absence / 512 * spread, FA_MILLISECOND);
 }
 
-/* By arrival. With a roster, those who have had no place yet come first, in its order. */
+/* The line is first come, first served. With a roster, those who have had no place yet come first, in its
+ * order. */
 static void line_up(fa_cohort *cohort, const char *name, uint64_t back_at)
 {
     fa_error ignored;
-    fa_candidate *candidate = fa_places_enrol(&cohort->table, name, &ignored);
+    fa_candidate *candidate = fa_places_add(&cohort->table, name, &ignored);
     if (!candidate) {
         return;
     }
     candidate->back_at = back_at;
     bool by_draw = cohort->kind == FA_COHORT_DRAWN && candidate->place == FA_PLACE_NONE;
-    uint64_t key = by_draw ? fa_draw_key(&cohort->draw, name) / 2 : UINT64_MAX / 2 + cohort->turned_away;
+    uint64_t key = by_draw ? fa_draw_key(&cohort->draw, name) / 2 : UINT64_MAX / 2 + cohort->denials;
     if (!candidate->in_line && !fa_places_line_up(&cohort->table, candidate, key)) {
-        let_go(cohort, candidate);
+        forget_if_unneeded(cohort, candidate);
     }
 }
 
@@ -295,8 +297,8 @@ uint64_t fa_cohort_ask(fa_cohort *cohort, const char *name, bool stays, uint64_t
 {
     const fa_candidate *candidate = fa_places_find(&cohort->table, name);
     fa_error ignored;
-    if (!cohort->open ||
-        (may_sit(cohort, candidate, name) && advance(cohort, name, FA_PLACE_TRAINING, now, &ignored))) {
+    if (!cohort->open || (may_take_place(cohort, candidate, name) &&
+                          advance(cohort, name, FA_PLACE_TRAINING, now, &ignored))) {
         return 0;
     }
     uint64_t absence = choose_absence(cohort, now);
@@ -323,8 +325,8 @@ bool fa_cohort_admit(fa_cohort *cohort, const char *name, uint64_t now, fa_error
     const fa_candidate *candidate = fa_places_find(table, name);
     bool had_place = candidate && candidate->place != FA_PLACE_NONE;
     /* An update in hand is worth more than a successor who has not even come. */
-    bool is_needed = fa_places_held(table) - table->counts[FA_PLACE_RESERVED] < cohort->places;
-    if (may_sit(cohort, candidate, name) || (had_place && is_needed)) {
+    bool is_needed = fa_places_taken(table) - table->counts[FA_PLACE_RESERVED] < cohort->places;
+    if (may_take_place(cohort, candidate, name) || (had_place && is_needed)) {
         return advance(cohort, name, FA_PLACE_SENDING, now, err);
     }
     return fa_fail(err, FA_NOT_SELECTED, "'%s' has no place in round %" PRIu64 ": %s", name, cohort->round,

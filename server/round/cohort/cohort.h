@@ -1,5 +1,5 @@
-/* Who has a place in the round at hand. Like the round and the evaluation scheduler, it is pure: time is
- * passed in.
+/* Decides which clients have a place in the current round. Like the round, this is a pure state machine: the
+ * time is passed in, only these functions change it, and its owner's lock covers it.
  *
  *     reserved --> training --> sending --> storing --> accepted
  *         '------------'-----------'--> abandoned or refused, and the place goes to another
@@ -16,19 +16,19 @@
 typedef struct {
     uint64_t places; /* 0: no cohort, unless an admin names one */
     uint64_t abandon_after;
-    const fa_population *population; /* the roster to draw from, or NULL; it must outlive the cohort */
+    const fa_roster *roster; /* the roster to draw from, or NULL; it must outlive the cohort */
     uint64_t seed;
-    /* Hears of each change of place while the round is open. */
+    /* This is called for each change of place while the round is open. */
     void (*observe)(void *context, const char *name, fa_place place);
     void *context;
-    bool (*is_barred)(void *context, const char *name); /* optional: from the draw */
+    bool (*is_blocked)(void *context, const char *name); /* whom the draw skips; may be NULL */
 } fa_cohort_rules;
 
 typedef enum {
-    FA_COHORT_NONE, /* everyone takes part */
-    FA_COHORT_ASKERS,
-    FA_COHORT_DRAWN,
-    FA_COHORT_NAMED,
+    FA_COHORT_NONE,   /* everyone takes part */
+    FA_COHORT_ASKERS, /* those who ask first */
+    FA_COHORT_DRAWN,  /* from the roster */
+    FA_COHORT_NAMED,  /* by an admin */
 } fa_cohort_kind;
 
 typedef struct {
@@ -38,8 +38,9 @@ typedef struct {
     fa_cohort_kind kind;
     bool open;
     uint64_t round, places;
-    uint64_t opened_at, last_length; /* of the round before */
-    uint64_t turned_away;            /* ever */
+    uint64_t opened_at;
+    uint64_t last_length; /* how long the round before was open */
+    uint64_t denials;     /* how many requests for a task have got no place, in any round */
 } fa_cohort;
 
 typedef struct {
@@ -56,17 +57,17 @@ uint64_t fa_cohort_bytes(uint64_t places);
 bool fa_cohort_init(fa_cohort *cohort, const fa_cohort_rules *rules, fa_error *err);
 void fa_cohort_clear(fa_cohort *cohort);
 
-/* A round goes through these in order: begin, recall (after a restart), open, close. Shuffle the draw before
- * it opens. `names` are an admin's choice, each given once, and `count` is 0 if there is none. */
+/* A round goes through these in order: begin, restore (for stored places), open, close. Shuffle the draw
+ * before it opens. `names` are an admin's choice, each given once, and `count` is 0 if there is none. */
 void fa_cohort_begin(fa_cohort *cohort, uint64_t round);
 bool fa_cohort_recall(fa_cohort *cohort, const char *name, fa_place place, uint64_t now, fa_error *err);
 bool fa_cohort_open(fa_cohort *cohort, char *const *names, size_t count, uint64_t now, fa_error *err);
 /* Places that are still out count as abandoned. */
 void fa_cohort_close(fa_cohort *cohort, uint64_t now);
 
-/* For this round too, unless an admin named its cohort. Nobody loses a place. */
+/* Changes the number of places, for this round too unless an admin named its cohort. Nobody loses a place. */
 void fa_cohort_resize(fa_cohort *cohort, uint64_t places, uint64_t now);
-/* After a pause, in which it has had no tick: the time since then does not count against anyone. */
+/* Ends a pause, in which there was no tick. The time since it began does not count against anyone. */
 void fa_cohort_forgive(fa_cohort *cohort, uint64_t since, uint64_t now);
 
 /* A client wants a task. Returns 0 if it has a place, and otherwise how long it should stay away. One that
@@ -83,5 +84,6 @@ void fa_cohort_follow(fa_cohort *cohort, const char *name, fa_place place, uint6
 bool fa_cohort_refuse(fa_cohort *cohort, const char *name, uint64_t now);
 bool fa_cohort_tick(fa_cohort *cohort, uint64_t now, uint64_t *next);
 
-bool fa_cohort_is_stranger(const fa_cohort *cohort, const char *name); /* to the roster that is drawn from */
+/* Whether the cohort is drawn from a roster that lacks this name. */
+bool fa_cohort_is_stranger(const fa_cohort *cohort, const char *name);
 fa_cohort_counts fa_cohort_count(const fa_cohort *cohort);

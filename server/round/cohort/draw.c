@@ -4,10 +4,10 @@
 #include <string.h>
 #include <xxhash.h>
 
-bool fa_draw_init(fa_draw *draw, const fa_population *population, uint64_t seed, fa_error *err)
+bool fa_draw_init(fa_draw *draw, const fa_roster *roster, uint64_t seed, fa_error *err)
 {
-    *draw = (fa_draw){.population = population, .seed = seed};
-    return !population || fa_heap_reserve(&draw->rest, population->count, err);
+    *draw = (fa_draw){.roster = roster, .seed = seed};
+    return !roster || fa_heap_reserve(&draw->rest, roster->count, err);
 }
 
 void fa_draw_clear(fa_draw *draw)
@@ -17,15 +17,15 @@ void fa_draw_clear(fa_draw *draw)
 
 void fa_draw_shuffle(fa_draw *draw, uint64_t round)
 {
-    if (!draw->population) {
+    if (!draw->roster) {
         return;
     }
     uint64_t words[] = {htole64(draw->seed), htole64(round)};
     draw->round_seed = XXH3_64bits(words, sizeof words);
-    draw->rest.count = draw->population->count;
+    draw->rest.count = draw->roster->count;
     for (size_t i = 0; i < draw->rest.count; i++) {
-        const char *name = draw->population->names[i];
-        draw->rest.tickets[i] = (fa_ticket){fa_draw_key(draw, name), name};
+        const char *name = draw->roster->names[i];
+        draw->rest.entries[i] = (fa_heap_entry){fa_draw_key(draw, name), name};
     }
     fa_heap_arrange(&draw->rest);
 }

@@ -1,17 +1,18 @@
 /* A round's order of the roster. Each name's key is a hash of the seed, the round and that name alone, and
- * only as much of the order is worked out as is used. docs/guides/cohorts.md promises the formula. */
+ * only as much of the order is worked out as is used. docs/guides/cohorts.md promises the formula. The draw
+ * borrows the roster, and one thread at a time may use it. */
 #pragma once
 
 #include "server/round/cohort/heap.h"
-#include "server/round/cohort/population.h"
+#include "server/round/cohort/roster.h"
 
 typedef struct {
-    const fa_population *population; /* NULL if there is no roster */
+    const fa_roster *roster; /* NULL if there is no roster */
     uint64_t seed, round_seed;
     fa_heap rest; /* those not drawn yet */
 } fa_draw;
 
-bool fa_draw_init(fa_draw *draw, const fa_population *population, uint64_t seed, fa_error *err);
+bool fa_draw_init(fa_draw *draw, const fa_roster *roster, uint64_t seed, fa_error *err);
 void fa_draw_clear(fa_draw *draw);
 
 /* Starts that round's order. It takes time in proportion to the roster. */

@@ -9,54 +9,54 @@ bool fa_heap_reserve(fa_heap *heap, size_t capacity, fa_error *err)
     if (capacity <= heap->capacity) {
         return true;
     }
-    fa_ticket *tickets = reallocarray(heap->tickets, capacity, sizeof *tickets);
-    if (!tickets) {
+    fa_heap_entry *entries = reallocarray(heap->entries, capacity, sizeof *entries);
+    if (!entries) {
         return fa_fail_memory(err);
     }
-    heap->tickets = tickets;
+    heap->entries = entries;
     heap->capacity = capacity;
     return true;
 }
 
 void fa_heap_clear(fa_heap *heap)
 {
-    free(heap->tickets);
+    free(heap->entries);
     *heap = (fa_heap){0};
 }
 
-static bool precedes(fa_ticket a, fa_ticket b)
+static bool precedes(fa_heap_entry a, fa_heap_entry b)
 {
     return a.key != b.key ? a.key < b.key : strcmp(a.name, b.name) < 0;
 }
 
-static void sink(fa_heap *heap, size_t at, fa_ticket ticket)
+static void sink(fa_heap *heap, size_t at, fa_heap_entry entry)
 {
-    fa_ticket *tickets = heap->tickets;
+    fa_heap_entry *entries = heap->entries;
     for (size_t child; (child = 2 * at + 1) < heap->count; at = child) {
-        child += child + 1 < heap->count && precedes(tickets[child + 1], tickets[child]);
-        if (!precedes(tickets[child], ticket)) {
+        child += child + 1 < heap->count && precedes(entries[child + 1], entries[child]);
+        if (!precedes(entries[child], entry)) {
             break;
         }
-        tickets[at] = tickets[child];
+        entries[at] = entries[child];
     }
-    tickets[at] = ticket;
+    entries[at] = entry;
 }
 
 void fa_heap_arrange(fa_heap *heap)
 {
     for (size_t at = heap->count / 2; at-- > 0;) {
-        sink(heap, at, heap->tickets[at]);
+        sink(heap, at, heap->entries[at]);
     }
 }
 
-void fa_heap_push(fa_heap *heap, fa_ticket ticket)
+void fa_heap_push(fa_heap *heap, fa_heap_entry entry)
 {
     assert(heap->count < heap->capacity);
     size_t at = heap->count++;
-    for (; at > 0 && precedes(ticket, heap->tickets[(at - 1) / 2]); at = (at - 1) / 2) {
-        heap->tickets[at] = heap->tickets[(at - 1) / 2];
+    for (; at > 0 && precedes(entry, heap->entries[(at - 1) / 2]); at = (at - 1) / 2) {
+        heap->entries[at] = heap->entries[(at - 1) / 2];
     }
-    heap->tickets[at] = ticket;
+    heap->entries[at] = entry;
 }
 
 const char *fa_heap_pop(fa_heap *heap)
@@ -64,8 +64,8 @@ const char *fa_heap_pop(fa_heap *heap)
     if (heap->count == 0) {
         return NULL;
     }
-    const char *first = heap->tickets[0].name;
+    const char *first = heap->entries[0].name;
     heap->count--;
-    sink(heap, 0, heap->tickets[heap->count]);
+    sink(heap, 0, heap->entries[heap->count]);
     return first;
 }

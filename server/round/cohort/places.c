@@ -41,30 +41,15 @@ void fa_places_reset(fa_places *table, bool keep_line)
 
 fa_candidate *fa_places_find(const fa_places *table, const char *name)
 {
-    fa_map_slot *slot = fa_map_find(&table->by_name, name);
-    return slot ? slot->pointer : NULL;
+    return fa_map_get(&table->by_name, name);
 }
 
-fa_candidate *fa_places_enrol(fa_places *table, const char *name, fa_error *err)
+fa_candidate *fa_places_add(fa_places *table, const char *name, fa_error *err)
 {
     fa_candidate *candidate = fa_places_find(table, name);
-    if (candidate) {
-        return candidate;
+    if (!candidate && (candidate = FA_MAP_ADD_NAMED(&table->by_name, fa_candidate, name, err))) {
+        LIST_INSERT_HEAD(&table->known, candidate, known);
     }
-    size_t size = strlen(name) + 1;
-    candidate = calloc(1, sizeof *candidate + size);
-    if (!candidate) {
-        fa_fail_memory(err);
-        return NULL;
-    }
-    memcpy(candidate->name, name, size);
-    fa_map_slot *slot = fa_map_add(&table->by_name, candidate->name, err);
-    if (!slot) {
-        free(candidate);
-        return NULL;
-    }
-    slot->pointer = candidate;
-    LIST_INSERT_HEAD(&table->known, candidate, known);
     return candidate;
 }
 
@@ -89,7 +74,7 @@ bool fa_place_is_timed(fa_place place)
     return place >= FA_PLACE_RESERVED && place <= FA_PLACE_SENDING;
 }
 
-uint64_t fa_places_held(const fa_places *table)
+uint64_t fa_places_taken(const fa_places *table)
 {
     return table->selected - table->counts[FA_PLACE_REFUSED] - table->counts[FA_PLACE_ABANDONED];
 }
@@ -124,7 +109,7 @@ bool fa_places_line_up(fa_places *table, fa_candidate *candidate, uint64_t key)
     }
     candidate->key = key;
     candidate->in_line = true;
-    fa_heap_push(&table->line, (fa_ticket){key, candidate->name});
+    fa_heap_push(&table->line, (fa_heap_entry){key, candidate->name});
     return true;
 }
 

@@ -1,4 +1,5 @@
-/* The cohort's books: who has which place, who is in line for one, and the counts. cohort.c has the policy.
+/* The cohort's table: who has which place, who is in line for one, and the counts. cohort.c has the policy.
+ * The table owns its candidates, and only the cohort changes it.
  *
  * Every change of place goes through fa_places_move, which is why the counts always add up. */
 #pragma once
@@ -10,7 +11,7 @@
 
 enum {
     FA_LONGEST_LINE = 1 << 16,
-    FA_REMEMBERED_LOSERS = 1 << 16, /* of places, in one round */
+    FA_REMEMBERED_LOST_PLACES = 1 << 16, /* clients that have lost a place, in one round */
 };
 
 /* These numbers are stored. */
@@ -56,14 +57,14 @@ void fa_places_clear(fa_places *table);
 void fa_places_reset(fa_places *table, bool keep_line);
 
 fa_candidate *fa_places_find(const fa_places *table, const char *name);
-fa_candidate *fa_places_enrol(fa_places *table, const char *name, fa_error *err); /* finds or adds */
-/* Frees a candidate, unless it holds a place or is waiting for one. */
+fa_candidate *fa_places_add(fa_places *table, const char *name, fa_error *err); /* finds or adds */
+/* Frees a candidate, unless it has a place or is waiting for one. */
 void fa_places_forget(fa_places *table, fa_candidate *candidate);
 
 bool fa_place_is_held(fa_place place);  /* from RESERVED to ACCEPTED */
 bool fa_place_is_timed(fa_place place); /* from RESERVED to SENDING */
-uint64_t fa_places_held(const fa_places *table);
-/* A candidate that held no place counts as selected once more. Deadlines must never decrease. */
+uint64_t fa_places_taken(const fa_places *table);
+/* A candidate that had no place counts as selected once more. Deadlines must never decrease. */
 void fa_places_move(fa_places *table, fa_candidate *candidate, fa_place place, uint64_t deadline);
 
 /* Returns false if the line is full. */

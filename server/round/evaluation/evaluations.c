@@ -14,8 +14,8 @@ enum {
 struct fa_evaluator {
     uint64_t next;     /* it is awaited for this version and later ones */
     uint64_t reported; /* one past the last version that it reported on */
-    LIST_ENTRY(fa_evaluator) link, among_newcomers;
-    bool is_newcomer;
+    LIST_ENTRY(fa_evaluator) link, among_unannounced;
+    bool is_unannounced;
     char name[];
 };
 
@@ -32,7 +32,7 @@ void fa_evaluations_clear(fa_evaluations *evaluations)
         free(evaluator);
     }
     LIST_INIT(&evaluations->evaluators);
-    LIST_INIT(&evaluations->newcomers);
+    LIST_INIT(&evaluations->unannounced);
     fa_map_clear(&evaluations->by_name);
     for (size_t i = 0; i < evaluations->open_count; i++) {
         fa_tally_clear(&evaluations->open[i].tally);
@@ -46,11 +46,11 @@ static void start_clock(const fa_evaluations *evaluations, fa_evaluation *evalua
     }
 }
 
-static void await_more(const fa_evaluations *evaluations, fa_evaluation *evaluation, uint64_t evaluators,
-                       uint64_t now)
+static void await_one(const fa_evaluations *evaluations, fa_evaluation *evaluation,
+                      const fa_evaluator *evaluator, uint64_t now)
 {
-    evaluation->awaited += evaluators;
-    if (evaluators > 0) {
+    if (evaluator->next <= evaluation->version) {
+        evaluation->awaited++;
         start_clock(evaluations, evaluation, now);
     }
 }
@@ -71,7 +71,8 @@ static bool is_open(const fa_evaluations *evaluations, uint64_t version)
     return place < evaluations->open_count && evaluations->open[place].version == version;
 }
 
-void fa_evaluations_reopen(fa_evaluations *evaluations, uint64_t version, uint64_t now)
+/* Does nothing if that evaluation is open or concluded, or if there is no room. */
+static void open_evaluation(fa_evaluations *evaluations, uint64_t version, uint64_t now)
 {
     if (version < evaluations->concluded || is_open(evaluations, version) ||
         evaluations->open_count == FA_OPEN_EVALUATIONS) {
@@ -83,7 +84,7 @@ void fa_evaluations_reopen(fa_evaluations *evaluations, uint64_t version, uint64
     *evaluation = (fa_evaluation){.version = version, .tally.guards = evaluations->rules.guards};
     const fa_evaluator *evaluator;
     LIST_FOREACH (evaluator, &evaluations->evaluators, link) {
-        await_more(evaluations, evaluation, evaluator->next <= version, now);
+        await_one(evaluations, evaluation, evaluator, now);
     }
 }
 
@@ -107,7 +108,7 @@ static void take_out(fa_evaluations *evaluations, size_t place)
             (--evaluations->open_count - place) * sizeof *evaluations->open);
 }
 
-/* The oldest stays, since its deadline is what finds out the dead, and so does the newest. */
+/* The oldest stays, since its deadline is what shows which evaluators have gone, and so does the newest. */
 static void skip_one(fa_evaluations *evaluations)
 {
     for (size_t place = 1; place + 1 < evaluations->open_count; place++) {
@@ -123,42 +124,30 @@ void fa_evaluations_follow(fa_evaluations *evaluations, uint64_t newest, bool fi
     evaluations->newest = newest;
     evaluations->finished = finished;
     if (finished || newest % evaluations->rules.every == 0) {
-        fa_evaluations_reopen(evaluations, newest, now);
+        open_evaluation(evaluations, newest, now);
     }
     if (evaluations->open_count > FA_EVALUATION_BACKLOG && evaluations->open[0].tally.accepted == 0) {
         skip_one(evaluations);
     }
 }
 
-static fa_evaluator *find(const fa_evaluations *evaluations, const char *name)
+static fa_evaluator *add_evaluator(fa_evaluations *evaluations, const char *name, uint64_t from, uint64_t now,
+                                   fa_error *err)
 {
-    fa_map_slot *slot = fa_map_find(&evaluations->by_name, name);
-    return slot ? slot->pointer : NULL;
-}
-
-static fa_evaluator *enrol(fa_evaluations *evaluations, const char *name, uint64_t from, uint64_t now,
-                           fa_error *err)
-{
-    size_t size = strlen(name) + 1;
-    fa_evaluator *evaluator = calloc(1, sizeof *evaluator + size);
-    fa_map_slot *slot =
-        evaluator ? fa_map_add(&evaluations->by_name, memcpy(evaluator->name, name, size), err) : NULL;
-    if (!slot) {
-        free(evaluator);
-        fa_fail_memory(err);
+    fa_evaluator *evaluator = FA_MAP_ADD_NAMED(&evaluations->by_name, fa_evaluator, name, err);
+    if (!evaluator) {
         return NULL;
     }
-    slot->pointer = evaluator;
     evaluator->next = from;
     LIST_INSERT_HEAD(&evaluations->evaluators, evaluator, link);
     for (size_t i = 0; i < evaluations->open_count; i++) {
-        await_more(evaluations, &evaluations->open[i], evaluations->open[i].version >= from, now);
+        await_one(evaluations, &evaluations->open[i], evaluator, now);
     }
     return evaluator;
 }
 
-/* It is no longer awaited for the versions before `next`. One that was up to it alone has not begun after
- * all. */
+/* Stops awaiting the evaluator for the versions before `next`. An evaluation that awaited nobody else, and
+ * has no report, counts as not begun. */
 static void excuse(fa_evaluations *evaluations, fa_evaluator *evaluator, uint64_t next)
 {
     for (size_t i = 0; i < evaluations->open_count; i++) {
@@ -178,13 +167,13 @@ static bool has_room(const fa_evaluations *evaluations)
 
 bool fa_evaluations_ask(fa_evaluations *evaluations, const char *client, uint64_t now, uint64_t *version)
 {
-    fa_evaluator *evaluator = find(evaluations, client);
+    fa_evaluator *evaluator = fa_map_get(&evaluations->by_name, client);
     if (!evaluator && has_room(evaluations)) {
         fa_error ignored; /* it trains all the same, and asks again */
-        evaluator = enrol(evaluations, client, evaluations->newest, now, &ignored);
+        evaluator = add_evaluator(evaluations, client, evaluations->newest, now, &ignored);
         if (evaluator) {
-            evaluator->is_newcomer = true;
-            LIST_INSERT_HEAD(&evaluations->newcomers, evaluator, among_newcomers);
+            evaluator->is_unannounced = true;
+            LIST_INSERT_HEAD(&evaluations->unannounced, evaluator, among_unannounced);
         }
     }
     for (size_t i = 0; evaluator && i < evaluations->open_count; i++) {
@@ -199,7 +188,7 @@ bool fa_evaluations_ask(fa_evaluations *evaluations, const char *client, uint64_
 
 fa_report_need fa_evaluations_receive(fa_evaluations *evaluations, const char *client, uint64_t version)
 {
-    const fa_evaluator *evaluator = find(evaluations, client);
+    const fa_evaluator *evaluator = fa_map_get(&evaluations->by_name, client);
     if (evaluator && evaluator->reported > 0 && evaluator->reported - 1 == version) {
         return FA_REPORT_REPEATED;
     }
@@ -214,8 +203,8 @@ fa_report_need fa_evaluations_receive(fa_evaluations *evaluations, const char *c
 bool fa_evaluations_count(fa_evaluations *evaluations, const fa_update_meta *report, uint64_t version,
                           uint64_t now, fa_error *err)
 {
-    fa_evaluator *evaluator = find(evaluations, report->client);
-    evaluator = evaluator ? evaluator : enrol(evaluations, report->client, version, now, err);
+    fa_evaluator *evaluator = fa_map_get(&evaluations->by_name, report->client);
+    evaluator = evaluator ? evaluator : add_evaluator(evaluations, report->client, version, now, err);
     fa_evaluation *evaluation = &evaluations->open[place_of(evaluations, version)];
     bool needs_samples = *evaluations->rules.goal.metric || evaluations->rules.guards.rule != FA_METRIC_MEAN;
     if (!evaluator || (needs_samples && !fa_tally_reserve(&evaluation->tally, 1, err))) {
@@ -228,9 +217,17 @@ bool fa_evaluations_count(fa_evaluations *evaluations, const fa_update_meta *rep
     return true;
 }
 
-const fa_evaluation *fa_evaluations_ripe(const fa_evaluations *evaluations, uint64_t now, uint64_t *ripe_at)
+bool fa_evaluations_restore_report(fa_evaluations *evaluations, const fa_update_meta *report,
+                                   uint64_t version, uint64_t now, bool *is_new, fa_error *err)
 {
-    *ripe_at = UINT64_MAX;
+    open_evaluation(evaluations, version, now);
+    *is_new = fa_evaluations_receive(evaluations, report->client, version) == FA_REPORT_WANTED;
+    return !*is_new || fa_evaluations_count(evaluations, report, version, now, err);
+}
+
+const fa_evaluation *fa_evaluations_ripe(const fa_evaluations *evaluations, uint64_t now, uint64_t *due_at)
+{
+    *due_at = UINT64_MAX;
     if (evaluations->open_count == 0) {
         return NULL;
     }
@@ -239,8 +236,8 @@ const fa_evaluation *fa_evaluations_ripe(const fa_evaluations *evaluations, uint
     /* While a version is the newest, clients may still be joining. */
     bool complete = oldest->version < evaluations->newest || reports >= evaluations->rules.quorum ||
                     (evaluations->finished && reports > 0);
-    *ripe_at = oldest->deadline > 0 ? oldest->deadline : UINT64_MAX;
-    bool out_of_time = now >= *ripe_at || evaluations->open_count > FA_EVALUATION_BACKLOG;
+    *due_at = oldest->deadline > 0 ? oldest->deadline : UINT64_MAX;
+    bool out_of_time = now >= *due_at || evaluations->open_count > FA_EVALUATION_BACKLOG;
     return (oldest->awaited == 0 && complete) || out_of_time ? oldest : NULL;
 }
 
@@ -269,10 +266,11 @@ bool fa_evaluations_is_best(const fa_evaluations *evaluations, const fa_evaluati
 
 static void rank(fa_evaluations *evaluations, uint64_t version, const fa_score *score, bool is_best)
 {
-    double improvement = evaluations->has_bar ? gain(evaluations, score, &evaluations->bar) : INFINITY;
+    double improvement =
+        evaluations->has_baseline ? gain(evaluations, score, &evaluations->baseline) : INFINITY;
     if (improvement > evaluations->rules.min_improvement) {
-        evaluations->has_bar = true;
-        evaluations->bar = *score;
+        evaluations->has_baseline = true;
+        evaluations->baseline = *score;
         evaluations->stalled = 0;
     } else if (!isnan(improvement)) {
         evaluations->stalled++;
@@ -284,11 +282,11 @@ static void rank(fa_evaluations *evaluations, uint64_t version, const fa_score *
     }
 }
 
-static void make_known(fa_evaluator *evaluator)
+static void mark_announced(fa_evaluator *evaluator)
 {
-    if (evaluator->is_newcomer) {
-        evaluator->is_newcomer = false;
-        LIST_REMOVE(evaluator, among_newcomers);
+    if (evaluator->is_unannounced) {
+        evaluator->is_unannounced = false;
+        LIST_REMOVE(evaluator, among_unannounced);
     }
 }
 
@@ -298,7 +296,7 @@ static void drop_absent(fa_evaluations *evaluations, uint64_t version)
         next = LIST_NEXT(evaluator, link);
         if (evaluator->next <= version) {
             excuse(evaluations, evaluator, UINT64_MAX);
-            make_known(evaluator);
+            mark_announced(evaluator);
             LIST_REMOVE(evaluator, link);
             fa_map_remove(&evaluations->by_name, evaluator->name);
             free(evaluator);
@@ -315,11 +313,11 @@ static void close_oldest(fa_evaluations *evaluations)
     take_out(evaluations, 0);
 }
 
-void fa_evaluations_conclude(fa_evaluations *evaluations, bool is_kept)
+void fa_evaluations_conclude(fa_evaluations *evaluations)
 {
     fa_score score;
     if (fa_score_read(&evaluations->open[0].tally, evaluations->rules.goal.metric, &score)) {
-        rank(evaluations, evaluations->open[0].version, &score, is_kept && beats_best(evaluations, &score));
+        rank(evaluations, evaluations->open[0].version, &score, beats_best(evaluations, &score));
     }
     close_oldest(evaluations);
 }
@@ -347,7 +345,7 @@ static void rank_recorded(fa_evaluations *evaluations, const fa_conclusion *conc
 void fa_evaluations_adopt(fa_evaluations *evaluations, const fa_conclusion *concluded, bool is_kept,
                           uint64_t now)
 {
-    fa_evaluations_reopen(evaluations, concluded->version, now);
+    open_evaluation(evaluations, concluded->version, now);
     if (concluded->has_score) {
         rank_recorded(evaluations, concluded, is_kept);
     }
@@ -360,11 +358,11 @@ void fa_evaluations_adopt(fa_evaluations *evaluations, const fa_conclusion *conc
 
 const char *fa_evaluations_take_newcomer(fa_evaluations *evaluations, uint64_t *from)
 {
-    fa_evaluator *evaluator = LIST_FIRST(&evaluations->newcomers);
+    fa_evaluator *evaluator = LIST_FIRST(&evaluations->unannounced);
     if (!evaluator) {
         return NULL;
     }
-    make_known(evaluator);
+    mark_announced(evaluator);
     *from = fa_max(evaluator->next, evaluations->adopted);
     return evaluator->name;
 }
@@ -377,11 +375,11 @@ void fa_evaluations_hear(fa_evaluations *evaluations, const char *client, uint64
     if (version < evaluations->concluded) {
         evaluations->concluded = version;
         if (version % evaluations->rules.every == 0) {
-            fa_evaluations_reopen(evaluations, version, now);
+            open_evaluation(evaluations, version, now);
         }
     }
-    fa_error ignored; /* it is enrolled by its first report, if not now */
-    if (!find(evaluations, client) && has_room(evaluations)) {
-        enrol(evaluations, client, version, now, &ignored);
+    fa_error ignored; /* its first report adds it, if this cannot */
+    if (!fa_map_get(&evaluations->by_name, client) && has_room(evaluations)) {
+        add_evaluator(evaluations, client, version, now, &ignored);
     }
 }

@@ -1,12 +1,13 @@
-/* Who is to evaluate which version, and what they found. Like the round, it is pure: time is passed in.
+/* Decides which client evaluates which version, and ranks the results. Like the round, this is a pure state
+ * machine: the time is passed in, only these functions change it, and its owner's lock covers it.
  *
  * A client becomes an evaluator by saying that it evaluates, and takes the open evaluations in order. An
- * evaluation is ripe when no evaluator is awaited and no more can be expected, or when its time is up;
- * evaluators who missed it are then dropped, so the dead delay nothing twice. Evaluations conclude oldest
- * first.
+ * evaluation is due when no evaluator is awaited and no more can be expected, or when its time is up.
+ * Evaluators who missed it are then dropped, so a client that has gone delays only one evaluation.
+ * Evaluations conclude oldest first.
  *
- * Each open evaluation keeps a version on disk, so few may be open. When rounds outrun them and nobody has
- * reported on the oldest, a version that nobody has taken is skipped. Otherwise the oldest is out of time. */
+ * Each open evaluation keeps a version on disk, so few may be open. When the rounds are faster and nobody has
+ * reported on the oldest, a version that nobody has taken is skipped. Otherwise the oldest is due at once. */
 #pragma once
 
 #include <sys/queue.h>
@@ -41,10 +42,10 @@ typedef struct fa_evaluator fa_evaluator;
 typedef struct {
     fa_evaluations_rules rules;
     fa_map by_name;
-    LIST_HEAD(, fa_evaluator) evaluators, newcomers;
+    LIST_HEAD(, fa_evaluator) evaluators, unannounced;
     fa_evaluation open[FA_OPEN_EVALUATIONS]; /* oldest first */
     size_t open_count;
-    uint64_t concluded; /* one past the last version that has been */
+    uint64_t concluded; /* one past the last version whose evaluation has concluded */
     uint64_t adopted;   /* the same, for fa_evaluations_adopt */
     uint64_t newest;
     bool finished;
@@ -53,16 +54,14 @@ typedef struct {
     uint64_t best_version;
     fa_score best;
     bool best_is_recorded; /* a recorded conclusion chose it, under the same goal */
-    bool has_bar;
-    fa_score bar;     /* the score at the last real improvement */
-    uint64_t stalled; /* evaluations since */
+    bool has_baseline;
+    fa_score baseline; /* the score at the last real improvement */
+    uint64_t stalled;  /* the number of evaluations since then */
 } fa_evaluations;
 
 void fa_evaluations_init(fa_evaluations *evaluations, const fa_evaluations_rules *rules);
 void fa_evaluations_clear(fa_evaluations *evaluations);
 
-/* After a restart: opens the evaluation of a version that the log speaks of, unless it is open. */
-void fa_evaluations_reopen(fa_evaluations *evaluations, uint64_t version, uint64_t now);
 /* After a restart: that version's evaluation had already used `elapsed` of its time. */
 void fa_evaluations_restore_clock(fa_evaluations *evaluations, uint64_t version, uint64_t elapsed);
 void fa_evaluations_set_quorum(fa_evaluations *evaluations, uint64_t quorum);
@@ -80,20 +79,24 @@ typedef enum {
 
 /* If the report is wanted, its version will not be skipped. */
 fa_report_need fa_evaluations_receive(fa_evaluations *evaluations, const char *client, uint64_t version);
-/* Counts a report that has been received as wanted since the last conclusion: a claim's client, weight and
- * metrics. */
+/* Counts a report that has been received as wanted since the last conclusion. It uses the client, the weight
+ * and the metrics. */
 bool fa_evaluations_count(fa_evaluations *evaluations, const fa_update_meta *report, uint64_t version,
                           uint64_t now, fa_error *err);
+/* Counts a report that is already stored, unless it is a repeat or too late. It opens the evaluation if
+ * necessary. */
+bool fa_evaluations_restore_report(fa_evaluations *evaluations, const fa_update_meta *report,
+                                   uint64_t version, uint64_t now, bool *is_new, fa_error *err);
 
-/* The oldest evaluation, if it is ripe. If not, `ripe_at` gets when it will be at the latest, or UINT64_MAX.
+/* The oldest evaluation, if it is due. If not, `due_at` gets when it will be at the latest, or UINT64_MAX.
  */
-const fa_evaluation *fa_evaluations_ripe(const fa_evaluations *evaluations, uint64_t now, uint64_t *ripe_at);
+const fa_evaluation *fa_evaluations_ripe(const fa_evaluations *evaluations, uint64_t now, uint64_t *due_at);
 
-bool fa_evaluations_has_score(const fa_evaluations *evaluations,
-                              const fa_evaluation *evaluation); /* the goal's metric */
+/* Whether any report had the goal's metric. */
+bool fa_evaluations_has_score(const fa_evaluations *evaluations, const fa_evaluation *evaluation);
 bool fa_evaluations_is_best(const fa_evaluations *evaluations, const fa_evaluation *evaluation);
-/* Concludes the oldest. Its version can become the best only if it `is_kept`. */
-void fa_evaluations_conclude(fa_evaluations *evaluations, bool is_kept);
+/* Concludes the oldest evaluation. */
+void fa_evaluations_conclude(fa_evaluations *evaluations);
 
 /* As much of a concluded evaluation as it takes to rank it. */
 typedef struct {
@@ -107,16 +110,16 @@ typedef struct {
 } fa_conclusion;
 
 /* Concludes an evaluation as it was recorded, or by another replica, and drops those before it. If the score
- * has no sites, they come from the reports that this evaluation scheduler has counted. */
+ * has no sites, they come from the reports that were counted here. The version can become the best only if it
+ * `is_kept` on disk. */
 void fa_evaluations_adopt(fa_evaluations *evaluations, const fa_conclusion *concluded, bool is_kept,
                           uint64_t now);
 
 /* ---- Between replicas */
 
-/* An evaluator that has only asked, here, and of which this has not told before. Its name is valid until the
- * next conclusion. Returns NULL if there is none. */
+/* Returns each evaluator that was added by fa_evaluations_ask once, so that other replicas can be told of it,
+ * and then NULL. The name is valid until the next conclusion. */
 const char *fa_evaluations_take_newcomer(fa_evaluations *evaluations, uint64_t *from);
-/* Some replica has an evaluator or a report for that version, so it was wrong to think that nobody evaluates
- * it.
- */
+/* Another replica has an evaluator or a report for that version. If the version was passed over here because
+ * nobody evaluated it, its evaluation opens again. */
 void fa_evaluations_hear(fa_evaluations *evaluations, const char *client, uint64_t version, uint64_t now);

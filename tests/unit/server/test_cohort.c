@@ -17,7 +17,7 @@ enum {
 #define ABANDON_AFTER (60 * FA_SECOND)
 
 static char *const names[CLIENTS] = {"a", "b", "c", "d", "e", "f", "g", "h", "i", "j", "k", "l"};
-static const fa_population population = {.names = (char **)names, .count = CLIENTS};
+static const fa_roster roster = {.names = (char **)names, .count = CLIENTS};
 
 typedef struct {
     unsigned seed;
@@ -74,7 +74,7 @@ static void start(world *self, unsigned seed, bool has_roster)
 {
     *self = (world){.seed = seed, .now = 1};
     fa_error err;
-    fa_cohort_rules rules = {PLACES, ABANDON_AFTER, has_roster ? &population : NULL, seed, observe, self};
+    fa_cohort_rules rules = {PLACES, ABANDON_AFTER, has_roster ? &roster : NULL, seed, observe, self};
     assert_true(fa_cohort_init(&self->cohort, &rules, &err));
     open_round(self, 1);
 }

@@ -188,7 +188,7 @@ static void check_ranking(const world *self)
 
 static void conclude(world *self, uint64_t version)
 {
-    fa_evaluations_conclude(&self->evaluations, true);
+    fa_evaluations_conclude(&self->evaluations);
     table_row *row = &self->rows[version];
     row->is_open = false;
     for (size_t i = 0; i < CLIENTS; i++) {

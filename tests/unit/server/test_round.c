@@ -326,7 +326,7 @@ static void receipts_last_as_long_as_their_updates_could_count(void **state)
     for (uint64_t number = 1; number <= 30; number++) {
         count(&round, number == 22 || number == 23 ? "b" : "a", number);
     }
-    assert_in_range(fa_participants_find(&round.participants, "a")->stub_count, 7, 9);
+    assert_in_range(fa_participants_find(&round.participants, "a")->receipt_count, 7, 9);
     assert_int_equal(fa_round_oldest_base(&round), 22);
     const line trace[] = {
         {"submit b 23", "repeat 23 #1"},

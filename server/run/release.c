@@ -1,4 +1,4 @@
-#include "server/round/cohort/release.h"
+#include "server/run/release.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -6,7 +6,7 @@
 #include "core/text.h"
 #include "server/base/options/values.h"
 #include "server/model/update_meta.h"
-#include "server/round/cohort/population.h"
+#include "server/round/cohort/roster.h"
 #include "server/store/records.h"
 
 typedef Fedagg__V1__Config__ValuesEntry value_entry;

@@ -1,4 +1,5 @@
-/* The terms on which an admin opens a round: its cohort, and values for its clients. */
+/* The terms on which an admin opens a round under --hold: its cohort, and settings for its clients. A release
+ * owns its copy of the request and does not change once it has been read, so any thread may read it. */
 #pragma once
 
 #include "core/digest.h"
@@ -12,7 +13,7 @@ enum {
 typedef struct {
     Fedagg__V1__ReleaseRequest *terms; /* with every list sorted; NULL if there is no release */
     fa_digest digest;                  /* equal for equal terms, in whatever order they came */
-    bool is_standing;                  /* its values stand for --set, so evaluations get them too */
+    bool is_standing;                  /* its values replace those of --set, so evaluations get them too */
 } fa_release;
 
 /* Checks and copies a request. Clear the release even if this fails. */

@@ -1,0 +1,38 @@
+#include "server/round/cohort/roster.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+void fa_roster_clear(fa_roster *roster)
+{
+    free(roster->names);
+    free(roster->text);
+    *roster = (fa_roster){0};
+}
+
+static int compare_names(const void *a, const void *b)
+{
+    return strcmp(*(char *const *)a, *(char *const *)b);
+}
+
+size_t fa_sort_names(char **names, size_t count)
+{
+    if (count == 0) {
+        return 0;
+    }
+    qsort(names, count, sizeof *names, compare_names);
+    size_t kept = 1;
+    for (size_t i = 1; i < count; i++) {
+        if (strcmp(names[i], names[kept - 1]) != 0) { /* swapped, so that whoever owns them can free all */
+            char *repeat = names[kept];
+            names[kept++] = names[i];
+            names[i] = repeat;
+        }
+    }
+    return kept;
+}
+
+bool fa_roster_has(const fa_roster *roster, const char *name)
+{
+    return bsearch(&name, roster->names, roster->count, sizeof name, compare_names) != NULL;
+}
