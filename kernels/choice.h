@@ -1,4 +1,4 @@
-/* Which of several kernels for one params-info should run. */
+/* Decides which of several kernels for one params-info should run. */
 #pragma once
 
 #include "fedagg/kernel.h"

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/text.h"
 #include "kernels/choice.h"
 #include "kernels/params.h"
 #include "kernels/register.h"
@@ -170,9 +171,7 @@ static void explain_no_match(const fa_factory *factory, const char *op, const fa
             const fa_kernel *kernel = &factory->entries[i].kernel;
             if (strcmp(kernel->op, op) == 0 && fa_params_distance(&kernel->params, params) == distance &&
                 fa_factory_selects(factory, kernel)) {
-                size_t used = strlen(nearest);
-                snprintf(nearest + used, sizeof nearest - used, "%s%s", listed++ > 0 ? ", " : "",
-                         kernel->name);
+                FA_APPEND(nearest, "%s%s", listed++ > 0 ? ", " : "", kernel->name);
             }
         }
     }

@@ -1,4 +1,5 @@
-/* The kernel factory: from an op and a params-info to the kernel that should run here. */
+/* The kernel factory, which finds the kernel that should run on this CPU for an op and a params-info. It owns
+ * its kernels. It never changes once it is created, so any thread may use it. */
 #pragma once
 
 #include "fedagg/kernel.h"

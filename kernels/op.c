@@ -29,7 +29,7 @@ static const fa_op ops[] = {
      fa_collapse_evaluate_reference, fa_collapse_evaluate_kernel},
     {FA_OP_MEAN, fa_mean_infer_abstract, fa_mean_infer_value, fa_mean_make_sample, fa_mean_evaluate_reference,
      fa_mean_evaluate_kernel},
-    {FA_OP_NOISE, fa_noise_infer_abstract, fa_noise_infer_value, fa_noise_make_sample,
+    {FA_OP_NOISE, fa_noise_infer_abstract, fa_mean_infer_value, fa_noise_make_sample,
      fa_noise_evaluate_reference, fa_noise_evaluate_kernel},
     {FA_OP_PEAK, fa_peak_infer_abstract, fa_peak_infer_value, fa_peak_make_sample, fa_peak_evaluate_reference,
      fa_peak_evaluate_kernel},

@@ -1,4 +1,5 @@
-/* Op frontends: what can be known of an op from a header alone, before any payload or kernel. */
+/* The frontend of each op, which says what can be known from a header alone, before any payload or kernel.
+ * Frontends are constant and keep no state, so any thread may call them. */
 #pragma once
 
 #include "kernels/factory.h"

@@ -1,4 +1,5 @@
-/* Comparing and naming params-infos. Unless a function says otherwise, it ignores workspace slots. */
+/* Compares and names params-infos, which are the signatures of kernels. Unless a function says otherwise, it
+ * ignores workspace slots. */
 #pragma once
 
 #include "core/names.h"

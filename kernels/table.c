@@ -1,40 +1,37 @@
 /* Every family of kernels. A row here is all it takes for one to be matched, tested and benchmarked. */
-#include "kernels/binned/families.h"
-#include "kernels/convert/convert.h"
-#include "kernels/gram/gram.h"
-#include "kernels/noise/noise.h"
-#include "kernels/norm/norm.h"
-#include "kernels/order/order.h"
 #include "kernels/register.h"
-#include "kernels/step/step.h"
 
-#define PORTABLE_FAMILIES(X)                                                                                 \
-    X(fa_dense_reference)                                                                                    \
-    X(fa_integer_reference)                                                                                  \
-    X(fa_exact_reference)                                                                                    \
-    X(fa_blocks_reference)                                                                                   \
-    X(fa_sparse_f64_reference)                                                                               \
-    X(fa_sparse_f32_reference)                                                                               \
-    X(fa_rows_f64_reference)                                                                                 \
-    X(fa_rows_f32_reference)                                                                                 \
-    X(fa_sparse_f64_scatter)                                                                                 \
-    X(fa_sparse_f32_scatter)                                                                                 \
-    X(fa_mean_reference)                                                                                     \
-    X(fa_mean_integer_reference)                                                                             \
-    X(fa_mean_exact_reference)                                                                               \
-    FA_NORM_FAMILIES(X, reference)                                                                           \
-    X(fa_peak_reference)
-
-/* Those of kernels/simd, which every instruction set has. */
 /* clang-format off */
+#define PORTABLE_FAMILIES(X) \
+    X(fa_dense_reference) X(fa_integer_reference) X(fa_exact_reference) X(fa_blocks_reference) \
+    X(fa_sparse_f64_reference) X(fa_sparse_f32_reference) X(fa_rows_f64_reference) \
+    X(fa_rows_f32_reference) X(fa_sparse_f64_scatter) X(fa_sparse_f32_scatter) \
+    X(fa_mean_reference) X(fa_mean_integer_reference) X(fa_mean_exact_reference) \
+    X(fa_delta_norm_reference) X(fa_weights_norm_reference) X(fa_blocks_norm_reference) \
+    X(fa_peak_reference) \
+    X(fa_binned_dense_reference) X(fa_binned_blocks_reference) X(fa_binned_rows_reference) \
+    X(fa_collapse_reference) \
+    X(fa_merge_reference) \
+    X(fa_binned_sparse_reference) X(fa_binned_sparse_scatter) \
+    X(fa_convert_reference) X(fa_convert_integer_reference) X(fa_convert_blocks_reference) \
+    X(fa_noise_reference) \
+    X(fa_order_reference) X(fa_order_exact_reference) \
+    X(fa_gram_reference) \
+    X(fa_step_reference)
+
+/* Every instruction set has these. */
 #define SIMD_FAMILIES(X, isa) \
-    X(fa_dense_##isa) \
-    X(fa_blocks_##isa) \
-    X(fa_rows_f64_##isa) \
-    X(fa_rows_f32_##isa) \
+    X(fa_dense_##isa) X(fa_blocks_##isa) X(fa_rows_f64_##isa) X(fa_rows_f32_##isa) \
     X(fa_mean_##isa) \
-    FA_NORM_FAMILIES(X, isa) \
-    X(fa_peak_##isa)
+    X(fa_delta_norm_##isa) X(fa_weights_norm_##isa) X(fa_blocks_norm_##isa) \
+    X(fa_peak_##isa) \
+    X(fa_binned_dense_##isa) X(fa_binned_blocks_##isa) X(fa_binned_rows_##isa) \
+    X(fa_collapse_##isa) \
+    X(fa_merge_##isa) \
+    X(fa_convert_##isa) X(fa_convert_blocks_##isa) \
+    X(fa_noise_##isa) \
+    X(fa_order_##isa) \
+    X(fa_step_##isa)
 /* clang-format on */
 
 #if defined(__x86_64__)
@@ -49,21 +46,10 @@
 #if defined(FA_WITHOUT_BLAS)
 #define BLAS_FAMILIES(X)
 #else
-#define BLAS_FAMILIES(X) X(fa_axpy_blas) X(fa_gemv_blas)
+#define BLAS_FAMILIES(X) X(fa_axpy_blas) X(fa_gemv_blas) X(fa_gram_blas)
 #endif
 
-/* clang-format off */
-#define FAMILIES(X) \
-    PORTABLE_FAMILIES(X) \
-    BLAS_FAMILIES(X) \
-    FA_BINNED_FAMILIES(X) \
-    FA_CONVERT_FAMILIES(X) \
-    FA_NOISE_FAMILIES(X) \
-    FA_ORDER_FAMILIES(X) \
-    FA_GRAM_FAMILIES(X) \
-    FA_STEP_FAMILIES(X) \
-    NATIVE_FAMILIES(X)
-/* clang-format on */
+#define FAMILIES(X) PORTABLE_FAMILIES(X) BLAS_FAMILIES(X) NATIVE_FAMILIES(X)
 
 #define DECLARE(family) extern const fa_family family;
 #define ADDRESS(family) &(family),

@@ -58,15 +58,4 @@ FA_SIMD void fa_bins_store(fa_binned *sums, fa_bins bins, bool stream)
     }
 }
 
-FA_REGISTER_1(fa_binned_dense_neon, FA_OP_FEDAVG, FA_DENSE_INTO_BINNED, FA_FLOATS_AND_SMALL_INTEGERS, SIMD,
-              NEON, fa_create_plain, binned_dense);
-FA_REGISTER_1(fa_binned_blocks_neon, FA_OP_FEDAVG, FA_BLOCKS_FOLD, FA_BINNED_ALONE, SIMD, NEON,
-              fa_create_plain, binned_blocks);
-FA_REGISTER_2(fa_binned_rows_neon, FA_OP_FEDAVG, FA_ROWS_INTO_BINNED, FA_FLOATS_AND_INDICES, SIMD, NEON,
-              fa_create_plain, binned_rows);
-FA_REGISTER_1(fa_collapse_neon, FA_OP_COLLAPSE, FA_COLLAPSE_PARAMS, FA_BINNED_ALONE, SIMD, NEON,
-              fa_create_plain, collapse);
-FA_REGISTER_1(fa_merge_neon, FA_OP_MERGE, FA_MERGE_PARAMS, FA_SUMS_AND_BINNED, SIMD, NEON, fa_create_plain,
-              merge);
-
 #endif

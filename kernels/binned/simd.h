@@ -189,3 +189,8 @@ FA_SIMD void binned_rows(const fa_launch *launch, fa_dtype wire, fa_dtype index)
         fa_binned_fold_singly(row, at, args.width, wire);
     }
 }
+
+FA_REGISTER_SIMD_1(fa_binned_dense, FA_OP_FEDAVG, FA_DENSE_INTO_BINNED, FA_FLOATS_AND_SMALL_INTEGERS,
+                   binned_dense);
+FA_REGISTER_SIMD_1(fa_binned_blocks, FA_OP_FEDAVG, FA_BLOCKS_FOLD, FA_BINNED_ALONE, binned_blocks);
+FA_REGISTER_SIMD_2(fa_binned_rows, FA_OP_FEDAVG, FA_ROWS_INTO_BINNED, FA_FLOATS_AND_INDICES, binned_rows);

@@ -64,3 +64,5 @@ FA_SIMD void collapse(const fa_launch *launch, fa_dtype binned)
     }
     fa_collapse_from(&args, at);
 }
+
+FA_REGISTER_SIMD_1(fa_collapse, FA_OP_COLLAPSE, FA_COLLAPSE_PARAMS, FA_BINNED_ALONE, collapse);

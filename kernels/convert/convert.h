@@ -26,18 +26,6 @@ typedef struct fa_convert_args {
 #define FA_I8_INTO_F64(X, ...) X(FA_I8, FA_F64, __VA_ARGS__)
 /* clang-format on */
 
-#define FA_CONVERT_PORTABLE(X)                                                                               \
-    X(fa_convert_reference) X(fa_convert_integer_reference) X(fa_convert_blocks_reference)
-#if defined(__x86_64__)
-#define FA_CONVERT_FAMILIES(X)                                                                               \
-    FA_CONVERT_PORTABLE(X)                                                                                   \
-    X(fa_convert_avx2) X(fa_convert_blocks_avx2) X(fa_convert_avx512) X(fa_convert_blocks_avx512)
-#elif defined(__aarch64__)
-#define FA_CONVERT_FAMILIES(X) FA_CONVERT_PORTABLE(X) X(fa_convert_neon) X(fa_convert_blocks_neon)
-#else
-#define FA_CONVERT_FAMILIES(X) FA_CONVERT_PORTABLE(X)
-#endif
-
 /* `accumulate` is the type of the row. */
 bool fa_convert_infer_abstract(const fa_operands *operands, fa_abstract *abstract, fa_error *err);
 

@@ -27,3 +27,6 @@ FA_SIMD void convert_vectors(const fa_launch *launch, fa_dtype wire, fa_dtype ro
     }
     fa_convert_from(&args, i, wire, wire == FA_I8, row);
 }
+
+FA_REGISTER_SIMD_2(fa_convert, FA_OP_CONVERT, FA_CONVERT_DENSE, FA_FLOATS_AND_SUMS, convert_vectors);
+FA_REGISTER_SIMD_2(fa_convert_blocks, FA_OP_CONVERT, FA_CONVERT_BLOCKS, FA_I8_INTO_F64, convert_vectors);

@@ -154,3 +154,8 @@ FA_SIMD void rows_into_f32(const fa_launch *launch, fa_dtype wire, fa_dtype inde
 {
     fold_rows(&launch->fold, wire, index, FA_F32);
 }
+
+FA_REGISTER_SIMD_2(fa_dense, FA_OP_FEDAVG, FA_DENSE_FOLD, FA_FLOATS_AND_SUMS, fold_dense);
+FA_REGISTER_SIMD_1(fa_blocks, FA_OP_FEDAVG, FA_BLOCKS_FOLD, FA_SUMS, fold_blocks);
+FA_REGISTER_SIMD_2(fa_rows_f64, FA_OP_FEDAVG, FA_ROWS_INTO_F64, FA_FLOATS_AND_INDICES, rows_into_f64);
+FA_REGISTER_SIMD_2(fa_rows_f32, FA_OP_FEDAVG, FA_ROWS_INTO_F32, FA_FLOATS_AND_INDICES, rows_into_f32);

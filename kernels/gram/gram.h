@@ -19,12 +19,6 @@ typedef struct fa_gram_args {
 #define FA_GRAM_TYPES(X, ...) X(FA_F64, __VA_ARGS__)
 /* clang-format on */
 
-#if defined(FA_WITHOUT_BLAS)
-#define FA_GRAM_FAMILIES(X) X(fa_gram_reference)
-#else
-#define FA_GRAM_FAMILIES(X) X(fa_gram_reference) X(fa_gram_blas)
-#endif
-
 /* `sent` has the type of the rows. */
 bool fa_gram_infer_abstract(const fa_operands *operands, fa_abstract *abstract, fa_error *err);
 

@@ -46,3 +46,5 @@ FA_SIMD void mean_floats(const fa_launch *launch, fa_dtype model, fa_dtype sum)
     }
     fa_mean_from(&args, MEAN_STRIPES * stripe, model, sum);
 }
+
+FA_REGISTER_SIMD_2(fa_mean, FA_OP_MEAN, FA_MEAN_PARAMS, FA_FLOATS_AND_SUMS, mean_floats);

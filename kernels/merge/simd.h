@@ -37,3 +37,5 @@ FA_SIMD void merge(const fa_launch *launch, fa_dtype dtype)
     }
     fa_merge_from(&args, at, dtype);
 }
+
+FA_REGISTER_SIMD_1(fa_merge, FA_OP_MERGE, FA_MERGE_PARAMS, FA_SUMS_AND_BINNED, merge);

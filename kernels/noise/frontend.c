@@ -20,8 +20,3 @@ bool fa_noise_infer_abstract(const fa_operands *operands, fa_abstract *abstract,
     };
     return true;
 }
-
-fa_known_value fa_noise_infer_value(const fa_operands *operands, const fa_abstract *abstract)
-{
-    return operands->frozen || abstract->extent.elements == 0 ? FA_VALUE_UNCHANGED : FA_VALUE_UNKNOWN;
-}

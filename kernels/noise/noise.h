@@ -20,14 +20,6 @@
 #define FA_NOISE_SUMS(X, ...) X(FA_F64, __VA_ARGS__)
 /* clang-format on */
 
-#if defined(__x86_64__)
-#define FA_NOISE_FAMILIES(X) X(fa_noise_reference) X(fa_noise_avx2) X(fa_noise_avx512)
-#elif defined(__aarch64__)
-#define FA_NOISE_FAMILIES(X) X(fa_noise_reference) X(fa_noise_neon)
-#else
-#define FA_NOISE_FAMILIES(X) X(fa_noise_reference)
-#endif
-
 /* `random` has every pair's a, then every b, then every c. Pair i goes to sum[i] and to sum[pairs + i], and
  * the last has no second place if the count is odd. */
 typedef struct fa_noise_args {
@@ -48,7 +40,6 @@ static inline size_t fa_noise_words(size_t count)
 }
 
 bool fa_noise_infer_abstract(const fa_operands *operands, fa_abstract *abstract, fa_error *err);
-fa_known_value fa_noise_infer_value(const fa_operands *operands, const fa_abstract *abstract);
 
 bool fa_noise_make_sample(fa_sample *sample, fa_error *err);
 void fa_noise_evaluate_reference(fa_sample *sample);

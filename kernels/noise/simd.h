@@ -126,3 +126,5 @@ FA_SIMD void add_noise(const fa_launch *launch, fa_dtype sum)
     }
     fa_noise_from(&args, whole);
 }
+
+FA_REGISTER_SIMD_1(fa_noise, FA_OP_NOISE, FA_NOISE_PARAMS, FA_NOISE_SUMS, add_noise);

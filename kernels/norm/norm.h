@@ -35,16 +35,6 @@ typedef struct fa_norm_args fa_norm_args;
     FA_FLOATS_AND_SUMS(X, __VA_ARGS__) FA_FLOATS(X, FA_F16, __VA_ARGS__) FA_FLOATS(X, FA_BF16, __VA_ARGS__)
 #define FA_NORM_STEPS(X, ...) X(FA_I8, __VA_ARGS__)
 
-/* One back end's three families, from bodies named norm_of_delta and norm_of_weights. */
-#define FA_REGISTER_NORMS(suffix, BACKEND, ISA) \
-    FA_REGISTER_1(fa_delta_norm_##suffix, FA_OP_NORM, FA_DELTA_NORM, FA_FLOATS, BACKEND, ISA, \
-                  fa_create_plain, norm_of_delta); \
-    FA_REGISTER_2(fa_weights_norm_##suffix, FA_OP_NORM, FA_WEIGHTS_NORM, FA_NORM_PAIRS, BACKEND, ISA, \
-                  fa_create_plain, norm_of_weights); \
-    FA_REGISTER_1(fa_blocks_norm_##suffix, FA_OP_NORM, FA_BLOCKS_NORM, FA_NORM_STEPS, BACKEND, ISA, \
-                  fa_create_plain, norm_of_delta)
-#define FA_NORM_FAMILIES(X, suffix) \
-    X(fa_delta_norm_##suffix) X(fa_weights_norm_##suffix) X(fa_blocks_norm_##suffix)
 /* clang-format on */
 
 bool fa_norm_infer_abstract(const fa_operands *operands, fa_abstract *abstract, fa_error *err);

@@ -54,3 +54,7 @@ FA_SIMD void norm_of_delta(const fa_launch *launch, fa_dtype wire)
 {
     norm_of_weights(launch, wire, FA_NO_BASE);
 }
+
+FA_REGISTER_SIMD_1(fa_delta_norm, FA_OP_NORM, FA_DELTA_NORM, FA_FLOATS, norm_of_delta);
+FA_REGISTER_SIMD_2(fa_weights_norm, FA_OP_NORM, FA_WEIGHTS_NORM, FA_NORM_PAIRS, norm_of_weights);
+FA_REGISTER_SIMD_1(fa_blocks_norm, FA_OP_NORM, FA_BLOCKS_NORM, FA_NORM_STEPS, norm_of_delta);

@@ -34,15 +34,6 @@ static inline size_t fa_order_room(size_t rows)
 #define FA_ORDER_FLOATS(X, ...) FA_SUMS(X, FA_F64, __VA_ARGS__)
 /* clang-format on */
 
-#define FA_ORDER_PORTABLE(X) X(fa_order_reference) X(fa_order_exact_reference)
-#if defined(__x86_64__)
-#define FA_ORDER_FAMILIES(X) FA_ORDER_PORTABLE(X) X(fa_order_avx2) X(fa_order_avx512)
-#elif defined(__aarch64__)
-#define FA_ORDER_FAMILIES(X) FA_ORDER_PORTABLE(X) X(fa_order_neon)
-#else
-#define FA_ORDER_FAMILIES(X) FA_ORDER_PORTABLE(X)
-#endif
-
 /* `sent` has the type of the matrix. */
 bool fa_order_infer_abstract(const fa_operands *operands, fa_abstract *abstract, fa_error *err);
 

@@ -210,3 +210,5 @@ FA_SIMD void order_columns(const fa_launch *launch, fa_dtype type, fa_dtype sum)
         }
     }
 }
+
+FA_REGISTER_SIMD_2(fa_order, FA_OP_ORDER, FA_ORDER_PARAMS, FA_ORDER_FLOATS, order_columns);

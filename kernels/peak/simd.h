@@ -49,3 +49,5 @@ FA_SIMD void find_peak(const fa_launch *launch, fa_dtype wire)
         *args->peak = fa_peak_of(wire, &lanes, sizeof lanes / size);
     }
 }
+
+FA_REGISTER_SIMD_1(fa_peak, FA_OP_PEAK, FA_PEAK_PARAMS, FA_FLOATS_AND_BOOL, find_peak);

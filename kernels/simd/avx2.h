@@ -6,6 +6,8 @@
 #include "kernels/simd/vector.h"
 
 #define FA_SIMD FA_TARGET_AVX2 FA_INLINE
+#define FA_SIMD_ISA AVX2
+#define FA_SIMD_FAMILY(name) name##_avx2
 
 enum {
     FA_LANES = 4

@@ -6,6 +6,8 @@
 #include "kernels/simd/vector.h"
 
 #define FA_SIMD FA_TARGET_AVX512 FA_INLINE
+#define FA_SIMD_ISA AVX512
+#define FA_SIMD_FAMILY(name) name##_avx512
 
 enum {
     FA_LANES = 8

@@ -1,22 +1,32 @@
+/* Compiles the kernels of ops.h for NEON. */
 #if defined(__aarch64__)
 
 #include "kernels/simd/neon.h"
 
-#include "kernels/fedavg/simd.h"
-#include "kernels/mean/simd.h"
-#include "kernels/peak/simd.h"
+FA_SIMD fa_vector lesser(fa_dtype type, fa_vector a, fa_vector b)
+{
+    if (type == FA_F64) {
+        return (fa_vector){vminq_f64(a.low, b.low), vminq_f64(a.high, b.high)};
+    }
+    return (fa_vector){(float64x2_t)vminq_f32((float32x4_t)a.low, (float32x4_t)b.low),
+                       (float64x2_t)vminq_f32((float32x4_t)a.high, (float32x4_t)b.high)};
+}
 
-FA_REGISTER_2(fa_dense_neon, FA_OP_FEDAVG, FA_DENSE_FOLD, FA_FLOATS_AND_SUMS, SIMD, NEON, fa_create_plain,
-              fold_dense);
-FA_REGISTER_1(fa_blocks_neon, FA_OP_FEDAVG, FA_BLOCKS_FOLD, FA_SUMS, SIMD, NEON, fa_create_plain,
-              fold_blocks);
-FA_REGISTER_2(fa_rows_f64_neon, FA_OP_FEDAVG, FA_ROWS_INTO_F64, FA_FLOATS_AND_INDICES, SIMD, NEON,
-              fa_create_plain, rows_into_f64);
-FA_REGISTER_2(fa_rows_f32_neon, FA_OP_FEDAVG, FA_ROWS_INTO_F32, FA_FLOATS_AND_INDICES, SIMD, NEON,
-              fa_create_plain, rows_into_f32);
-FA_REGISTER_2(fa_mean_neon, FA_OP_MEAN, FA_MEAN_PARAMS, FA_FLOATS_AND_SUMS, SIMD, NEON, fa_create_plain,
-              mean_floats);
-FA_REGISTER_1(fa_peak_neon, FA_OP_PEAK, FA_PEAK_PARAMS, FA_FLOATS_AND_BOOL, SIMD, NEON, fa_create_plain,
-              find_peak);
+FA_SIMD fa_vector greater(fa_dtype type, fa_vector a, fa_vector b)
+{
+    if (type == FA_F64) {
+        return (fa_vector){vmaxq_f64(a.low, b.low), vmaxq_f64(a.high, b.high)};
+    }
+    return (fa_vector){(float64x2_t)vmaxq_f32((float32x4_t)a.low, (float32x4_t)b.low),
+                       (float64x2_t)vmaxq_f32((float32x4_t)a.high, (float32x4_t)b.high)};
+}
+
+FA_SIMD fa_vector choose_if_above(fa_vector a, fa_vector b, fa_vector then, fa_vector otherwise)
+{
+    return (fa_vector){vbslq_f64(vcgtq_f64(a.low, b.low), then.low, otherwise.low),
+                       vbslq_f64(vcgtq_f64(a.high, b.high), then.high, otherwise.high)};
+}
+
+#include "kernels/simd/ops.h"
 
 #endif

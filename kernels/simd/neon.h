@@ -7,6 +7,8 @@
 #include "kernels/simd/vector.h"
 
 #define FA_SIMD FA_TARGET_NEON FA_INLINE
+#define FA_SIMD_ISA NEON
+#define FA_SIMD_FAMILY(name) name##_neon
 
 enum {
     FA_LANES = 4

@@ -1,5 +1,5 @@
 /* The SIMD kernels are written once, over the few operations below. Each instruction set's header defines
- * them, and its C file then includes the kernels' bodies and registers them.
+ * them, and its C file then includes the kernels, which register themselves for that instruction set.
  *
  * Arithmetic is in f64 whatever the types in memory, so every instruction set gives the same bits.
  * Addresses may have any alignment, except for streaming.
@@ -20,6 +20,14 @@
 #pragma once
 
 #include "kernels/element.h"
+
+/* As FA_REGISTER_1 and FA_REGISTER_2, for the instruction set being compiled, whose name ends the family's.
+ */
+#define FA_REGISTER_SIMD_1(...) FA_REGISTER_SIMD(FA_REGISTER_1, __VA_ARGS__)
+#define FA_REGISTER_SIMD_2(...) FA_REGISTER_SIMD(FA_REGISTER_2, __VA_ARGS__)
+#define FA_REGISTER_SIMD(REGISTER, family, op, PARAMS, TYPES, body)                                          \
+    FA_EXPAND(REGISTER, FA_SIMD_FAMILY(family), op, PARAMS, TYPES, SIMD, FA_SIMD_ISA, fa_create_plain, body)
+#define FA_EXPAND(MACRO, ...) MACRO(__VA_ARGS__)
 
 enum {
     FA_CACHE_LINE = 64

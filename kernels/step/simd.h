@@ -70,3 +70,5 @@ FA_SIMD void step(const fa_launch *launch, fa_dtype model, fa_dtype sum)
     fa_vector_store(FA_F64, lanes, peak);
     fa_step_from(&args, done, fa_peak_of(FA_F64, lanes, FA_LANES), model, sum);
 }
+
+FA_REGISTER_SIMD_2(fa_step, FA_OP_STEP, FA_STEP_PARAMS, FA_FLOATS_AND_SUMS, step);

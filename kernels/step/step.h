@@ -18,14 +18,6 @@
 #define FA_STEP_PARAMS(model, sum) {FA_DENSE, {{"sum", FA_INPUT, sum}, {"model", FA_OUTPUT, model}}}
 /* clang-format on */
 
-#if defined(__x86_64__)
-#define FA_STEP_FAMILIES(X) X(fa_step_reference) X(fa_step_avx2) X(fa_step_avx512)
-#elif defined(__aarch64__)
-#define FA_STEP_FAMILIES(X) X(fa_step_reference) X(fa_step_neon)
-#else
-#define FA_STEP_FAMILIES(X) X(fa_step_reference)
-#endif
-
 /* D and the moments are held to this, so that their squares can be added in f64. */
 #define FA_STEP_LIMIT 0x1p500
 
