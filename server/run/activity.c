@@ -9,7 +9,7 @@
 #include "core/clock.h"
 #include "core/map.h"
 #include "core/text.h"
-#include "server/base/cost/reading.h"
+#include "server/base/cost/meter.h"
 
 enum {
     COPIED_AT_ONCE = 256, /* clients, so that a reader holds up a push for microseconds at most */

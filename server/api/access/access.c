@@ -1,5 +1,5 @@
 /* A caller is looked up anew for each question, so nothing that a connection or a call remembers can outlive
- * a revocation. The roll itself is kept in sources.c. */
+ * a revocation. The table itself is kept in sources.c. */
 #include "server/api/access/access.h"
 
 #include <string.h>
@@ -76,7 +76,7 @@ static bool identify(const fa_access *access, const fa_call *call, fa_caller *ca
     return *caller->name != '\0';
 }
 
-/* Where nobody is enrolled, a stranger is a client with no name. */
+/* Where nobody is enrolled, an unknown caller is a client with no name. */
 static bool identify_client(const fa_access *access, const fa_call *call, fa_caller *caller, fa_error *err)
 {
     fa_error why;
@@ -128,7 +128,7 @@ fa_caller fa_access_caller(const fa_access *access, const fa_call *call)
     return caller;
 }
 
-bool fa_access_acting_name(const fa_access *access, const fa_call *call, const char *claimed, fa_name *name,
+bool fa_access_acting_name(const fa_access *access, const fa_call *call, const char *requested, fa_name *name,
                            fa_error *err)
 {
     fa_caller caller;
@@ -136,7 +136,7 @@ bool fa_access_acting_name(const fa_access *access, const fa_call *call, const c
         return false;
     }
     bool guarded = fa_access_is_guarded(access->options);
-    const char *chosen = *claimed || !guarded ? claimed : caller.name;
+    const char *chosen = *requested || !guarded ? requested : caller.name;
     if (!fa_check_client_name(chosen, err)) {
         return false;
     }

@@ -1,4 +1,5 @@
-/* Who a caller is, and so what it may do. Any thread may ask. */
+/* Identifies each caller, and decides what it may do. The daemon owns one fa_access. The main thread opens,
+ * refreshes and closes it, and any thread may ask about a caller. */
 #pragma once
 
 #include <pthread.h>
@@ -16,7 +17,7 @@ typedef struct {
     /* Only the main thread changes these. */
     pthread_rwlock_t *lock; /* over `table` and `unreadable` */
     fa_identity_table table;
-    bool unreadable; /* the folder of identities is, so a stranger may be no stranger */
+    bool unreadable; /* the folder of identities cannot be read, so an unknown caller may be enrolled */
     uint64_t stamp;
 } fa_access;
 
@@ -38,12 +39,12 @@ bool fa_access_admit(const fa_access *access, const fa_call *call, const char *p
 /* Who made a call that is open. Use it on the call's loop, and keep the copy. */
 fa_caller fa_access_caller(const fa_access *access, const fa_call *call);
 
-/* The name under which the call acts: the one that it claims, or its own if that is empty. An enrolled client
- * that claims another's fails with FA_BAD_NAME. */
-bool fa_access_acting_name(const fa_access *access, const fa_call *call, const char *claimed, fa_name *name,
+/* The name under which the call acts: the one that it asks for, or its own if that is empty. An enrolled
+ * client that asks for another's fails with FA_BAD_NAME. */
+bool fa_access_acting_name(const fa_access *access, const fa_call *call, const char *requested, fa_name *name,
                            fa_error *err);
 
-/* Whether the caller may send a partial sum, which claims to stand for many clients. Where callers need
+/* Whether the caller may send a partial sum, which stands for many clients. Where callers need
  * credentials, only relays and admins may. The error says how to make the caller a relay. */
 bool fa_access_may_relay(const fa_access *access, const fa_call *call, fa_error *err);
 

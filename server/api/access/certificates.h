@@ -1,4 +1,5 @@
-/* The daemon's TLS, kept in step with the files that --tls-cert, --tls-key and --client-ca name. */
+/* Keeps the daemon's TLS up to date with the files that --tls-cert, --tls-key and --client-ca name. Only the
+ * main thread calls these functions. Any thread may use the fa_tls, which this struct owns. */
 #pragma once
 
 #include "rpc/tls.h"

@@ -12,7 +12,7 @@
 
 enum {
     FORMAT = 1,
-    LONGEST_LIKENESS = 64
+    LONGEST_PREFIX = 64
 };
 
 const char *fa_role_name(fa_caller_role role)
@@ -33,18 +33,15 @@ static bool is_harmless(char letter, size_t place)
 
 fa_name fa_identity_stem(const char *name)
 {
-    char likeness[FA_MAX_CLIENT_NAME + 1] = {0};
+    char safe[FA_MAX_CLIENT_NAME + 1] = {0};
     for (size_t i = 0; name[i] && i < FA_MAX_CLIENT_NAME; i++) {
-        likeness[i] = (char)(is_harmless(name[i], i) ? name[i] : '_');
+        safe[i] = (char)(is_harmless(name[i], i) ? name[i] : '_');
     }
-    fa_name stem;
-    if (strcmp(likeness, name) == 0) {
-        snprintf(stem.text, sizeof stem.text, "%s", likeness);
-    } else {
-        snprintf(stem.text, sizeof stem.text, "%.*s-%.16s", LONGEST_LIKENESS, likeness,
-                 fa_digest_hex(fa_digest_of(name, strlen(name))).text);
+    if (strcmp(safe, name) == 0) {
+        return fa_name_of("%s", name);
     }
-    return stem;
+    return fa_name_of("%.*s-%.16s", LONGEST_PREFIX, safe,
+                      fa_digest_hex(fa_digest_of(name, strlen(name))).text);
 }
 
 fa_path fa_identity_path(const char *folder, const char *name)

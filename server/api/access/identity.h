@@ -1,4 +1,5 @@
-/* One enrolled name. Each is a small JSON file in the folder that --identities names, and holds no secret. */
+/* Reads and writes the identity of one enrolled name. Each is a small JSON file in the folder that
+ * --identities names, and holds no secret. These functions keep no state. */
 #pragma once
 
 #include <time.h>
@@ -38,7 +39,8 @@ const char *fa_role_name(fa_caller_role role);
 /* The role's name, or "relay". */
 const char *fa_caller_kind(const fa_caller *caller);
 
-/* What a name's files are called: the name itself if it is harmless, and otherwise a likeness with a digest.
+/* What a name's files are called: the name itself if it is harmless, and otherwise a safe form of it with a
+ * digest.
  */
 fa_name fa_identity_stem(const char *name);
 fa_path fa_identity_path(const char *folder, const char *name);

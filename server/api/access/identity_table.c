@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/checked.h"
+#include "core/grow.h"
 #include "core/log.h"
 
 enum {
@@ -18,14 +18,8 @@ bool fa_identity_table_add(fa_identity_table *table, const fa_identity *identity
     if (table->count == MOST_IDENTITIES) {
         return fa_fail(err, FA_LIMIT_EXCEEDED, "there are more than %d identities", MOST_IDENTITIES);
     }
-    if (table->count == table->capacity) {
-        size_t capacity = fa_max(2 * table->capacity, 8);
-        fa_identity *grown = reallocarray(table->identities, capacity, sizeof *grown);
-        if (!grown) {
-            return fa_fail_memory(err);
-        }
-        table->identities = grown;
-        table->capacity = capacity;
+    if (!FA_GROW(table->identities, table->count, table->capacity, err)) {
+        return false;
     }
     table->identities[table->count++] = *identity;
     return true;

@@ -1,4 +1,5 @@
-/* Everyone whom the daemon knows at one moment, found by proof. A zeroed roll is empty. */
+/* All the identities that the daemon knows at one moment, found by the hash of a token or certificate. A
+ * zeroed table is empty. It has no lock, so its owner must guard it. */
 #pragma once
 
 #include "server/api/access/identity.h"

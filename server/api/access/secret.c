@@ -115,12 +115,12 @@ void fa_secret_warn_if_exposed(const char *path)
 
 static bool save(const char *path, const char *text, mode_t mode, fa_error *err)
 {
-    fa_temp_file draft;
-    return fa_temp_file_begin(&draft, path, err) &&
-           fa_temp_file_end(&draft,
-                            (fchmod(draft.fd, mode) == 0 || fa_fs_is_unsupported(errno) ||
+    fa_temp_file file;
+    return fa_temp_file_begin(&file, path, err) &&
+           fa_temp_file_end(&file,
+                            (fchmod(file.fd, mode) == 0 || fa_fs_is_unsupported(errno) ||
                              fa_fail_errno(err, "cannot set the mode of %s", path)) &&
-                                fa_temp_file_append(&draft, text, strlen(text), err),
+                                fa_temp_file_append(&file, text, strlen(text), err),
                             err);
 }
 

@@ -1,4 +1,5 @@
-/* Tokens, and the small files that hold secrets. No error from here quotes one. */
+/* Makes tokens, and reads and writes the small files that hold secrets. No error from here quotes a secret.
+ * Any thread may call these functions. */
 #pragma once
 
 #include <stdint.h>

@@ -1,6 +1,7 @@
-/* The roll comes from three sources: the folder of identities, admin.token and the metrics token. When any of
- * them changes, a new roll is read and takes the old one's place. A start refuses a source that is broken.
- * Later on, that source's holders are shut out until it is mended: what cannot be read may have been revoked.
+/* The table comes from three sources: the folder of identities, admin.token and the metrics token. When any
+ * of them changes, a new table is read and takes the old one's place. A start refuses a source that is
+ * broken. Later on, that source's holders are shut out until it is mended: what cannot be read may have been
+ * revoked.
  */
 #include <stdlib.h>
 

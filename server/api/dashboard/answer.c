@@ -50,11 +50,11 @@ static json_t *describe_phases(const fa_activity_client *client)
     return phases;
 }
 
-static json_t *describe_standing(const fa_norm_rank *standing)
+static json_t *describe_rank(const fa_norm_rank *rank)
 {
-    return standing->round == 0 ? json_null()
-                                : json_pack("{so sf sb}", "round", whole(standing->round), "ratio",
-                                            standing->ratio, "outlier", standing->is_outlier);
+    return rank->round == 0 ? json_null()
+                            : json_pack("{so sf sb}", "round", whole(rank->round), "ratio", rank->ratio,
+                                        "outlier", rank->is_outlier);
 }
 
 static json_t *describe_rows(const fa_client_listing *listing, size_t first, size_t most, uint64_t now)
@@ -73,7 +73,7 @@ static json_t *describe_rows(const fa_client_listing *listing, size_t first, siz
             "latency_seconds", fa_activity_latency(client),
             "seconds", describe_phases(client),
             "norm", real_or_null(client->norms[0].norm),
-            "standing", describe_standing(&listing->rows[i].standing)));
+            "standing", describe_rank(&listing->rows[i].rank)));
         // clang-format on
     }
     return rows;

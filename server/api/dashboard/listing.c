@@ -47,7 +47,7 @@ static double norm_of(const fa_listed *row)
 
 static double oddness_of(const fa_listed *row)
 {
-    return row->standing.round > 0 ? fabs(log(row->standing.ratio)) : NAN;
+    return row->rank.round > 0 ? fabs(log(row->rank.ratio)) : NAN;
 }
 
 static const sort_key *find_key(const char *name, fa_error *err)
@@ -104,8 +104,8 @@ bool fa_client_listing_make(fa_client_listing *listing, const fa_activity_copy *
     }
     for (const fa_activity_client *client = activity->clients; client < activity->clients + activity->count;
          client++) {
-        fa_listed row = {.client = client, .standing = fa_spreads_judge(spreads, client)};
-        if ((!query->only || row.standing.is_outlier) &&
+        fa_listed row = {.client = client, .rank = fa_spreads_judge(spreads, client)};
+        if ((!query->only || row.rank.is_outlier) &&
             (!query->search || strcasestr(client->name, query->search))) {
             listing->rows[listing->count++] = row;
         }

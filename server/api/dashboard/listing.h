@@ -1,4 +1,5 @@
-/* The clients that a reader asks for, in the order that it asks for. */
+/* Filters and sorts the clients that the dashboard lists. The rows point into a copy of the activity, which
+ * must outlive them. */
 #pragma once
 
 #include "server/api/dashboard/spread.h"
@@ -13,7 +14,7 @@ typedef struct {
 
 typedef struct {
     const fa_activity_client *client;
-    fa_norm_rank standing;
+    fa_norm_rank rank;
     double key;
 } fa_listed;
 

@@ -1,4 +1,4 @@
-/* The files of page/, which are built into the program. */
+/* The dashboard's files from page/, which are built into the program. They are constants. */
 #pragma once
 
 #include <stddef.h>

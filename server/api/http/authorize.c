@@ -15,17 +15,13 @@ enum {
     LONGEST_BASIC = 1024
 };
 
-typedef struct {
-    char header[sizeof BEARER + FA_RPC_MAX_BEARER];
-} authorization;
-
 static const char *after(const char *scheme, const char *value)
 {
     return value && strncasecmp(value, scheme, strlen(scheme)) == 0 ? value + strlen(scheme) : NULL;
 }
 
 /* A browser can send a token only as a password. The user's name is ignored. */
-static authorization read_authorization(const char *value)
+static void read_token(const char *value, fa_http_token *found)
 {
     char pair[LONGEST_BASIC] = {0};
     const char *token = after(BEARER, value);
@@ -35,9 +31,7 @@ static authorization read_authorization(const char *value)
         const char *colon = strchr(pair, ':');
         token = colon ? colon + 1 : NULL;
     }
-    authorization found;
-    snprintf(found.header, sizeof found.header, BEARER "%s", token ? token : "");
-    return found;
+    snprintf(found->text, sizeof found->text, "%s", token ? token : "");
 }
 
 static bool is_host(const char *host, const char *name, size_t length)
@@ -107,22 +101,19 @@ static void refuse(struct evhttp_request *request, const fa_error *why)
     evhttp_send_reply(request, status, status == MISDIRECTED ? "Misdirected Request" : NULL, NULL);
 }
 
-bool fa_http_admit(const fa_http_options *options, struct evhttp_request *request)
+bool fa_http_admit(const fa_http_options *options, struct evhttp_request *request, fa_http_token *token)
 {
     const char *path = evhttp_uri_get_path(evhttp_request_get_evhttp_uri(request));
     path = path ? path : "";
     if (strcmp(path, "/healthz") == 0 || strcmp(path, "/readyz") == 0) {
         return true;
     }
-    struct evkeyvalq *headers = evhttp_request_get_input_headers(request);
-    authorization given = read_authorization(evhttp_find_header(headers, "Authorization"));
-    while (evhttp_remove_header(headers, "Authorization") == 0) {
-    }
+    read_token(evhttp_find_header(evhttp_request_get_input_headers(request), "Authorization"), token);
     fa_error err;
-    bool ok = check_encrypted(options, request, &err) && check_host(options, request, &err) &&
-              check_token(options->access, path, given.header + strlen(BEARER), &err) &&
-              (evhttp_add_header(headers, "Authorization", given.header) == 0 ||
-               fa_fail(&err, FA_UNAUTHENTICATED, "the token cannot be read"));
+    bool ok =
+        check_encrypted(options, request, &err) && check_host(options, request, &err) &&
+        check_token(options->access, path, token->text, &err) &&
+        (!strpbrk(token->text, "\r\n") || fa_fail(&err, FA_UNAUTHENTICATED, "the token cannot be read"));
     if (!ok) {
         refuse(request, &err);
     }

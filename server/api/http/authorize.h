@@ -1,10 +1,14 @@
-/* The one check in front of the HTTP port's routes. */
+/* The access check that comes before every route of the HTTP port. It runs on the port's event loop. */
 #pragma once
 
 #include <event2/http.h>
 
 #include "server/api/http/http.h"
 
-/* Returns whether the request may go on; if not, it has been answered. A token that came as a password is a
- * bearer token from here on. */
-bool fa_http_admit(const fa_http_options *options, struct evhttp_request *request);
+typedef struct {
+    char text[FA_RPC_MAX_BEARER + 1];
+} fa_http_token;
+
+/* Returns whether the request may go on. If it may not, it has been answered. `token` starts empty, and gets
+ * the request's bearer token or password. */
+bool fa_http_admit(const fa_http_options *options, struct evhttp_request *request, fa_http_token *token);

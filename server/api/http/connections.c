@@ -10,7 +10,6 @@
 #include <event2/buffer.h>
 #include <event2/bufferevent.h>
 #include <event2/bufferevent_ssl.h>
-#include <event2/event.h>
 #include <openssl/ssl.h>
 #include <stdlib.h>
 #include <string.h>
@@ -18,6 +17,7 @@
 #include "core/checked.h"
 #include "core/clock.h"
 #include "core/log.h"
+#include "rpc/event.h"
 
 #define MAX_UNREAD_BYTES (32 * FA_KIB)
 #define SWEEP_INTERVAL (500 * FA_MILLISECOND)
@@ -182,12 +182,12 @@ fa_http_connections *fa_http_connections_watch(struct evhttp *server, struct evc
         return NULL;
     }
     struct event_base *loop = evconnlistener_get_base(listener);
-    struct timeval interval = fa_timeval(SWEEP_INTERVAL);
     connections->listener = listener;
     connections->tls = tls;
     connections->adopter = event_new(loop, -1, 0, adopt_all, connections);
     connections->sweeper = event_new(loop, -1, EV_PERSIST, sweep, connections);
-    if (!connections->adopter || !connections->sweeper || event_add(connections->sweeper, &interval) != 0) {
+    if (!connections->adopter || !connections->sweeper ||
+        !fa_event_add_after(connections->sweeper, SWEEP_INTERVAL)) {
         fa_http_connections_free(connections);
         fa_fail_memory(err);
         return NULL;
@@ -204,11 +204,7 @@ void fa_http_connections_free(fa_http_connections *connections)
     }
     adopt_all(-1, 0, connections);
     close_opened_before(connections, UINT64_MAX);
-    if (connections->adopter) {
-        event_free(connections->adopter);
-    }
-    if (connections->sweeper) {
-        event_free(connections->sweeper);
-    }
+    fa_event_free(connections->adopter);
+    fa_event_free(connections->sweeper);
     free(connections);
 }

@@ -1,5 +1,5 @@
-/* The limits on connections that evhttp lacks: how many there are, how long each lasts, and what it buffers.
- */
+/* Adds the limits on connections that evhttp lacks: how many there are, how long each lasts, and how much
+ * each buffers. The fa_http owns this state, and only its event loop uses it. */
 #pragma once
 
 #include <event2/http.h>

@@ -26,8 +26,9 @@ struct fa_http {
 static void on_request(struct evhttp_request *request, void *context)
 {
     const fa_http *http = context;
-    if (fa_http_admit(&http->options, request)) {
-        fa_http_answer(&http->source, request);
+    fa_http_token token = {""};
+    if (fa_http_admit(&http->options, request, &token)) {
+        fa_http_answer(&http->source, request, token.text);
     }
 }
 

@@ -1,4 +1,6 @@
-/* The HTTP port: /healthz, /readyz, /metrics, /status and a page at /. */
+/* The HTTP port, which serves /healthz, /readyz, /metrics, /status, /board and the dashboard at /. It runs on
+ * the event loop that it is given, and only that loop's thread may use it. It borrows what its options point
+ * to. */
 #pragma once
 
 #include <event2/event.h>

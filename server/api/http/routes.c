@@ -8,7 +8,6 @@
 #include "server/api/http/assets.h"
 
 #define PLAIN_TEXT "text/plain; charset=utf-8"
-#define BEARER "Bearer "
 
 enum {
     UNAUTHORIZED = 401
@@ -19,28 +18,28 @@ typedef struct {
     const char *bearer;
     const char *query;     /* or NULL */
     const fa_asset *asset; /* if the path is a file's */
-} inquiry;
+} route_request;
 
 typedef struct {
-    const char *name;                               /* its path */
-    const char *content_type;                       /* NULL for the asset's own */
-    int (*write)(const inquiry *asked, FILE *body); /* gives the status code */
+    const char *name;                                     /* its path */
+    const char *content_type;                             /* NULL for the asset's own */
+    int (*write)(const route_request *asked, FILE *body); /* gives the status code */
 } route;
 
-static int write_asset(const inquiry *asked, FILE *body)
+static int write_asset(const route_request *asked, FILE *body)
 {
     fwrite(asked->asset->bytes, 1, asked->asset->size, body);
     return HTTP_OK;
 }
 
-static int write_health(const inquiry *asked, FILE *body)
+static int write_health(const route_request *asked, FILE *body)
 {
     (void)asked;
     fputs("ok\n", body);
     return HTTP_OK;
 }
 
-static int write_readiness(const inquiry *asked, FILE *body)
+static int write_readiness(const route_request *asked, FILE *body)
 {
     fa_error why_not = {0};
     bool ready = asked->source->is_ready(asked->source->context, &why_not);
@@ -56,7 +55,7 @@ static int write_failure(const fa_error *err, FILE *body)
                                            : HTTP_INTERNAL;
 }
 
-static int write_metrics(const inquiry *asked, FILE *body)
+static int write_metrics(const route_request *asked, FILE *body)
 {
     fa_error err;
     bool ok = asked->source->write_metrics(asked->source->context, asked->bearer, body, &err);
@@ -75,42 +74,42 @@ static int write_json(json_t *json, size_t flags, const fa_error *err, FILE *bod
     return written ? HTTP_OK : HTTP_INTERNAL;
 }
 
-static int write_status(const inquiry *asked, FILE *body)
+static int write_status(const route_request *asked, FILE *body)
 {
     fa_error err;
     json_t *status = asked->source->status(asked->source->context, asked->bearer, &err);
     return write_json(status, JSON_INDENT(2), &err, body);
 }
 
-static int write_board(const inquiry *asked, FILE *body)
+static int write_dashboard(const route_request *asked, FILE *body)
 {
     fa_error err;
     json_t *activity = asked->source->activity(asked->source->context, asked->bearer, asked->query, &err);
     return write_json(activity, JSON_COMPACT | JSON_REAL_PRECISION(9), &err, body);
 }
 
-static int write_not_found(const inquiry *asked, FILE *body)
+static int write_not_found(const route_request *asked, FILE *body)
 {
     (void)asked;
     fputs("not found; try /, /status, /board, /metrics, /healthz or /readyz\n", body);
     return HTTP_NOTFOUND;
 }
 
-static int write_wrong_method(const inquiry *asked, FILE *body)
+static int write_wrong_method(const route_request *asked, FILE *body)
 {
     (void)asked;
     fputs("this port is read-only: use GET or HEAD\n", body);
     return HTTP_BADMETHOD;
 }
 
-static const route *route_of(const struct evhttp_request *request, inquiry *asked)
+static const route *route_of(const struct evhttp_request *request, route_request *asked)
 {
     static const route routes[] = {
         {"/healthz", PLAIN_TEXT, write_health},
         {"/readyz", PLAIN_TEXT, write_readiness},
         {"/metrics", "text/plain; version=0.0.4; charset=utf-8", write_metrics},
         {"/status", "application/json", write_status},
-        {"/board", "application/json", write_board},
+        {"/board", "application/json", write_dashboard},
     };
     static const fa_registry registry = FA_REGISTRY("path", routes);
     static const route asset = {NULL, NULL, write_asset};
@@ -131,11 +130,10 @@ static const route *route_of(const struct evhttp_request *request, inquiry *aske
 
 static bool add_headers(struct evhttp_request *request, const char *content_type, size_t size)
 {
-    char length[24];
-    snprintf(length, sizeof length, "%zu", size);
+    fa_name length = fa_name_of("%zu", size);
     const char *const headers[][2] = {
         {"Content-Type", content_type},
-        {"Content-Length", length},
+        {"Content-Length", length.text},
         {"Allow", "GET, HEAD"},
         {"WWW-Authenticate", "Bearer"},
         /* One request for each connection, so that a limit on its life is a limit on the request's. */
@@ -167,7 +165,7 @@ static bool add_body(struct evhttp_request *request, const char *text, size_t si
 }
 
 /* Gives the status code. The caller frees `*text`. */
-static int render(const route *chosen, const inquiry *asked, char **text, size_t *size)
+static int render(const route *chosen, const route_request *asked, char **text, size_t *size)
 {
     FILE *body = open_memstream(text, size);
     if (!body) {
@@ -178,15 +176,9 @@ static int render(const route *chosen, const inquiry *asked, char **text, size_t
     return fclose(body) == 0 && whole ? status : HTTP_INTERNAL;
 }
 
-static const char *bearer_of(struct evhttp_request *request)
+void fa_http_answer(const fa_http_source *source, struct evhttp_request *request, const char *bearer)
 {
-    const char *value = evhttp_find_header(evhttp_request_get_input_headers(request), "Authorization");
-    return value && strncasecmp(value, BEARER, strlen(BEARER)) == 0 ? value + strlen(BEARER) : "";
-}
-
-void fa_http_answer(const fa_http_source *source, struct evhttp_request *request)
-{
-    inquiry asked = {.source = source, .bearer = bearer_of(request)};
+    route_request asked = {.source = source, .bearer = bearer};
     const route *chosen = route_of(request, &asked);
     char *text = NULL;
     size_t size = 0;

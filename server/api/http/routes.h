@@ -1,9 +1,8 @@
-/* What the HTTP port answers. */
+/* Finds the route for an HTTP request, and sends the answer. It runs on the port's event loop. */
 #pragma once
 
 #include <event2/http.h>
 
 #include "server/api/http/http.h"
 
-/* The source's context must begin with the fa_service. */
-void fa_http_answer(const fa_http_source *source, struct evhttp_request *request);
+void fa_http_answer(const fa_http_source *source, struct evhttp_request *request, const char *bearer);

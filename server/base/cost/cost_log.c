@@ -38,8 +38,7 @@ static bool add_times(const fa_cost_log *log, const fa_record *record, size_t me
 static bool add_measurement(const fa_cost_log *log, const fa_cost_line *line, size_t measurement,
                             json_t *json)
 {
-    fa_name key;
-    snprintf(key.text, sizeof key.text, "%s_seconds", fa_measurements[measurement].name);
+    fa_name key = fa_name_of("%s_seconds", fa_measurements[measurement].name);
     json_t *times = json_object();
     bool ok = add_times(log, &line->during, measurement, times) &&
               add_times(log, &line->after, measurement, times) &&

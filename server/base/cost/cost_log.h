@@ -1,4 +1,5 @@
-/* --cost-log: a line of JSON for each request. Any thread may add one, and none waits for the disk. */
+/* The log of --cost-log, which has a line of JSON for each request. The meter owns it. Any thread may add a
+ * line, and none waits for the disk. */
 #pragma once
 
 #include "core/names.h"

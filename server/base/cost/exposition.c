@@ -112,7 +112,7 @@ void fa_exposition_write(const fa_phase_totals *totals, const fa_phase *phases, 
     write_sizes(&from);
 }
 
-void fa_exposition_write_bytes(const uint64_t bytes[FA_BYTES_KINDS], FILE *out)
+void fa_exposition_write_bytes(const _Atomic uint64_t *bytes, FILE *out)
 {
     const char *name = "fedagg_bytes_total";
     write_heading(out, name, "counter", "Bytes moved for requests, including those still running.");

@@ -1,4 +1,5 @@
-/* What the metrics hold, and how it is written out. Private to this folder. */
+/* The totals that the metrics keep, and their form in Prometheus's text format. It is private to this folder.
+ * The caller passes a copy of the totals, so no lock is held while they are written. */
 #pragma once
 
 #include "server/base/cost/histogram.h"
@@ -29,4 +30,4 @@ typedef struct {
 
 /* `totals` has a row for each of the first `count` phases. */
 void fa_exposition_write(const fa_phase_totals *totals, const fa_phase *phases, size_t count, FILE *out);
-void fa_exposition_write_bytes(const uint64_t bytes[FA_BYTES_KINDS], FILE *out);
+void fa_exposition_write_bytes(const _Atomic uint64_t *bytes, FILE *out);

@@ -1,4 +1,5 @@
-/* Histograms with fixed buckets, and their lines in Prometheus's text format. */
+/* Histograms with fixed buckets, and their lines in Prometheus's text format. A histogram has no lock, so its
+ * owner must guard it. */
 #pragma once
 
 #include <stdint.h>

@@ -1,4 +1,5 @@
-/* Accessors and measurements: the parts of accounting that the configuration chooses by name. */
+/* Accessors and measurements, which are the parts of accounting that the options choose by name. An accessor
+ * decides where bytes are counted, and a measurement what kind of time is taken. All are constants. */
 #pragma once
 
 #include "core/registry.h"

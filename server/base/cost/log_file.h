@@ -1,4 +1,5 @@
-/* A file of lines that is only added to, and that anyone may rotate: by moving, removing or emptying it. */
+/* A file of lines that is only appended to, and that anyone may rotate by moving, removing or emptying it.
+ * The cost log owns it, and only that log's writer thread appends. */
 #pragma once
 
 #include "core/fs.h"

@@ -1,4 +1,5 @@
-/* The daemon's side of cost accounting. */
+/* The daemon's side of cost accounting; fedagg/cost.h has the side of the requests. The daemon owns one
+ * meter, which any thread may use. Only one thread at a time uses a request. */
 #pragma once
 
 #include <stdio.h>
@@ -29,6 +30,11 @@ void fa_meter_write_metrics(fa_meter *meter, FILE *out);
 
 /* Says whose request it is, for the cost log. The name is copied, and the round may be 0. */
 void fa_request_label(fa_request *request, const char *client, uint64_t round);
+
+/* These two read the record of a call that is still open. They give 0 for a NULL request, and for whatever is
+ * not being measured. The phase, such as "Receive", must have ended or be the innermost. */
+uint64_t fa_request_time_in(const fa_request *request, const char *phase, uint64_t now);
+uint64_t fa_request_bytes(const fa_request *request, fa_bytes_kind kind);
 
 enum {
     FA_COST_ENTRIES = 16,

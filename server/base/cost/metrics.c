@@ -115,19 +115,10 @@ void fa_metrics_add_bytes(fa_metrics *metrics, fa_bytes_kind kind, uint64_t byte
     atomic_fetch_add_explicit(&metrics->bytes[kind], bytes, memory_order_relaxed);
 }
 
-static void write_live_bytes(fa_metrics *metrics, FILE *out)
-{
-    uint64_t bytes[FA_BYTES_KINDS];
-    for (size_t kind = 0; kind < FA_BYTES_KINDS; kind++) {
-        bytes[kind] = metrics->bytes[kind];
-    }
-    fa_exposition_write_bytes(bytes, out);
-}
-
 void fa_metrics_write(fa_metrics *metrics, FILE *out)
 {
     if (fa_row_set_has(metrics->accessors, FA_ACCESSOR_PROCESS)) {
-        write_live_bytes(metrics, out);
+        fa_exposition_write_bytes(metrics->bytes, out);
     }
     size_t count = metrics->phases->count;
     fa_phase_totals *copy = count > 0 ? malloc(count * sizeof *copy) : NULL;

@@ -1,4 +1,5 @@
-/* Totals over all requests, for /metrics. Any thread may call these. */
+/* The totals over all requests, for /metrics. The meter owns them, and any thread may call these
+ * functions. */
 #pragma once
 
 #include <stdio.h>

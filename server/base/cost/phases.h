@@ -1,5 +1,6 @@
 /* The phases that have been seen, as a tree. Each path, such as "Push::Receive", is spelled once, and from
- * then on a request holds only its index. The tree only grows, so finding a phase takes no lock. */
+ * then on a request holds only its index. The tree only grows, so finding a phase takes no lock. The meter
+ * owns the tree. */
 #pragma once
 
 #include <pthread.h>

@@ -1,4 +1,4 @@
-/* A cost record: one request's times by phase, and its bytes. */
+/* A cost record, which has one request's times by phase and its bytes. The request owns its record. */
 #pragma once
 
 #include "server/base/cost/instruments.h"

@@ -3,6 +3,7 @@
 #include "server/base/cost/request.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "core/clock.h"
 #include "core/text.h"
@@ -19,9 +20,7 @@ static void trace_span(const fa_request *request, const fa_ended_span *span, con
     };
     if (cost->phase == request->call->index) {
         event.outcome = request->outcome;
-        for (size_t kind = 0; kind < FA_BYTES_KINDS; kind++) {
-            event.bytes[kind] = request->record.bytes[kind];
-        }
+        memcpy(event.bytes, request->record.bytes, sizeof event.bytes);
     }
     fa_trace_add(request->meter->trace, &event);
 }
@@ -150,4 +149,21 @@ void fa_span_pop(fa_request *request, fa_span_id id)
         fa_turn_settle(request);
         fa_op_stack_pop(&request->stack, id, fa_now(), record_span, request);
     }
+}
+
+uint64_t fa_request_time_in(const fa_request *request, const char *phase, uint64_t now)
+{
+    for (size_t row = 0; request && row < request->record.count; row++) {
+        const fa_phase_cost *cost = &request->record.phases[row];
+        if (strcmp(request->meter->phases.all[cost->phase].name, phase) == 0) {
+            const fa_frame *top = fa_op_stack_top(&request->stack);
+            return cost->times[FA_WALL] + (top && top->tag == row ? now - top->started : 0);
+        }
+    }
+    return 0;
+}
+
+uint64_t fa_request_bytes(const fa_request *request, fa_bytes_kind kind)
+{
+    return request ? request->record.bytes[kind] : 0;
 }

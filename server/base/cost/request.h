@@ -1,4 +1,5 @@
-/* What a meter and a request hold. Private to this folder. */
+/* The inside of a meter and of a request, for the files of this folder. Only one thread at a time uses a
+ * request. */
 #pragma once
 
 #include "server/base/cost/cost_log.h"

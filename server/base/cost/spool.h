@@ -1,5 +1,6 @@
-/* Items of one size, on their way from any thread to a writer with a thread of its own. Nobody waits for the
- * writer: what it cannot keep up with is dropped, with a warning. */
+/* Carries items of one size from any thread to a writer that has a thread of its own. Nobody waits for the
+ * writer: what it cannot keep up with is dropped, with a warning. Items are copied, so unlike an fa_queue it
+ * needs no memory of the sender's. */
 #pragma once
 
 #include <stddef.h>

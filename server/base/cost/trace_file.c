@@ -23,9 +23,8 @@ static double microseconds(const fa_trace_file *file, uint64_t time)
 
 static bool set_amount(json_t *arguments, const char *name, const char *unit, uint64_t amount)
 {
-    char key[64];
-    snprintf(key, sizeof key, "%s_%s", name, unit);
-    return json_object_set_new(arguments, key, json_integer((json_int_t)amount)) == 0;
+    return json_object_set_new(arguments, fa_name_of("%s_%s", name, unit).text,
+                               json_integer((json_int_t)amount)) == 0;
 }
 
 static json_t *arguments_of(const fa_trace_event *event)

@@ -1,4 +1,5 @@
-/* The trace on disk. It is a whole JSON array after every write, so it outlives a killed daemon. */
+/* The trace on disk. It is a whole JSON array after every write, so it outlives a killed daemon. Only the
+ * trace's writer thread appends to it. */
 #pragma once
 
 #include "server/base/cost/trace.h"

@@ -5,13 +5,13 @@
 
 #include "core/checked.h"
 #include "core/clock.h"
+#include "rpc/message.h"
 #include "server/api/access/secret.h"
-#include "server/store/records.h"
 
 #define METHOD(name, stem)                                                                                   \
     {                                                                                                        \
-        .path = "/etcdserverpb." name, .request = &etcdserverpb__##stem##_request__descriptor,               \
-        .response = &etcdserverpb__##stem##_response__descriptor, .largest_response = FA_ETCD_MAX_RESPONSE   \
+        FA_METHOD("/etcdserverpb." name, etcdserverpb, stem##_request, stem##_response),                     \
+            .largest_response = FA_ETCD_MAX_RESPONSE                                                         \
     }
 
 const fa_etcd_method fa_etcd_method_range = {METHOD("KV/Range", range), .linearizable = true,
@@ -45,7 +45,7 @@ static const struct {
     {"deadline", FA_TIMEOUT, ": it may be down, or have no quorum"},
 };
 
-void fa_etcd_call_explain(const fa_etcd_call *exchange, fa_error *err)
+void fa_etcd_call_explain(const fa_etcd_call *call, fa_error *err)
 {
     /* After these, as after any other that comes without a known cause, a write may yet take effect. */
     if (err->code == FA_IO || err->code == FA_CANCELLED || err->code == FA_MALFORMED) {
@@ -57,7 +57,7 @@ void fa_etcd_call_explain(const fa_etcd_call *exchange, fa_error *err)
             break;
         }
     }
-    const char *address = exchange->etcd->endpoints.addresses[exchange->endpoint];
+    const char *address = call->etcd->endpoints.addresses[call->endpoint];
     if (strstr(err->message, address)) {
         fa_error_prefix(err, "etcd");
     } else {
@@ -78,11 +78,10 @@ static const Etcdserverpb__ResponseHeader *header_of(const ProtobufCMessage *res
     return *(const Etcdserverpb__ResponseHeader *const *)(const void *)((const char *)response + offset);
 }
 
-static bool check_header(const fa_etcd_call *exchange, const Etcdserverpb__ResponseHeader *header,
-                         fa_error *err)
+static bool check_header(const fa_etcd_call *call, const Etcdserverpb__ResponseHeader *header, fa_error *err)
 {
-    fa_etcd *etcd = exchange->etcd;
-    const char *address = etcd->endpoints.addresses[exchange->endpoint];
+    fa_etcd *etcd = call->etcd;
+    const char *address = etcd->endpoints.addresses[call->endpoint];
     if (!header) {
         return fa_fail(err, FA_UNAVAILABLE, "etcd at %s gave an answer with no header", address);
     }
@@ -92,11 +91,11 @@ static bool check_header(const fa_etcd_call *exchange, const Etcdserverpb__Respo
                        ": it has been replaced, or the endpoints are of different clusters",
                        address, header->cluster_id, etcd->cluster_id);
     }
-    if (exchange->method->linearizable && header->revision < exchange->floor) {
+    if (call->method->linearizable && header->revision < call->floor) {
         return fa_fail(err, FA_CORRUPT,
                        "etcd at %s has gone back from revision %" PRId64 " to %" PRId64
                        ": it has lost data, or been restored from a backup",
-                       address, exchange->floor, header->revision);
+                       address, call->floor, header->revision);
     }
     etcd->cluster_id = header->cluster_id;
     if (header->revision > etcd->revision) {
@@ -107,73 +106,73 @@ static bool check_header(const fa_etcd_call *exchange, const Etcdserverpb__Respo
 
 static void on_message(void *context, const ProtobufCMessage *response)
 {
-    fa_etcd_call *exchange = context;
-    if (exchange->answered && !exchange->method->endless) {
+    fa_etcd_call *call = context;
+    if (call->answered && !call->method->endless) {
         return;
     }
-    exchange->answered = true;
+    call->answered = true;
     fa_error err;
-    if (check_header(exchange, header_of(response), &err) &&
-        (!exchange->take || exchange->take(exchange->context, response, &err))) {
+    if (check_header(call, header_of(response), &err) &&
+        (!call->take || call->take(call->context, response, &err))) {
         return;
     }
-    exchange->failure = err;
-    fa_call_cancel(exchange->call);
+    call->failure = err;
+    fa_call_cancel(call->rpc);
     if (err.code == FA_CORRUPT) {
-        fa_etcd_halt(exchange->etcd, &err);
+        fa_etcd_halt(call->etcd, &err);
     }
 }
 
-static fa_error outcome_of(const fa_etcd_call *exchange, const fa_error *status)
+static fa_error outcome_of(const fa_etcd_call *call, const fa_error *status)
 {
-    if (exchange->failure.code != FA_OK) {
-        return exchange->failure;
+    if (call->failure.code != FA_OK) {
+        return call->failure;
     }
-    if (exchange->answered && !exchange->method->endless) {
+    if (call->answered && !call->method->endless) {
         return (fa_error){FA_OK};
     }
     fa_error outcome =
         status->code == FA_OK ? (fa_error){FA_UNAVAILABLE, "it ended the call early"} : *status;
-    fa_etcd_call_explain(exchange, &outcome);
+    fa_etcd_call_explain(call, &outcome);
     return outcome;
 }
 
-static void conclude_exchange(fa_etcd_call *exchange, const fa_error *outcome)
+static void conclude_call(fa_etcd_call *call, const fa_error *outcome)
 {
-    protobuf_c_message_free_unpacked(exchange->request, NULL);
-    exchange->request = NULL;
+    protobuf_c_message_free_unpacked(call->request, NULL);
+    call->request = NULL;
     if (fa_etcd_blames_endpoint(outcome)) {
-        fa_etcd_endpoints_refresh(&exchange->etcd->endpoints);
+        fa_etcd_endpoints_refresh(&call->etcd->endpoints);
     }
-    exchange->end(exchange->context, outcome);
+    call->end(call->context, outcome);
 }
 
-/* Concludes the exchange if the call cannot be started. */
-static void place_call(fa_etcd_call *exchange, const fa_etcd_method *method, const fa_call_handler *handler,
-                       const ProtobufCMessage *request, uint64_t timeout)
+/* Concludes the call if the call cannot be started. */
+static void send_request(fa_etcd_call *call, const fa_etcd_method *method, const fa_call_handler *handler,
+                         const ProtobufCMessage *request, uint64_t timeout)
 {
-    fa_channel *channel = exchange->etcd->endpoints.channels[exchange->endpoint];
-    const fa_login *login = &exchange->etcd->login;
+    fa_channel *channel = call->etcd->endpoints.channels[call->endpoint];
+    const fa_login *login = &call->etcd->login;
     const char *token = method == &method_authenticate ? NULL : login->token;
     fa_error err;
-    exchange->generation = login->generation;
-    exchange->token = token ? strdup(token) : NULL;
-    exchange->call = !token || exchange->token || fa_fail_memory(&err)
-                         ? fa_channel_call(channel, &method->rpc, handler, exchange, timeout, &err)
-                         : NULL;
-    if (!exchange->call) {
-        fa_secret_free(exchange->token);
-        exchange->token = NULL;
-        fa_etcd_call_explain(exchange, &err);
-        conclude_exchange(exchange, &err);
+    call->generation = login->generation;
+    call->token = token ? strdup(token) : NULL;
+    call->rpc = !token || call->token || fa_fail_memory(&err)
+                    ? fa_channel_call(channel, &method->rpc, handler, call, timeout, &err)
+                    : NULL;
+    if (!call->rpc) {
+        fa_secret_free(call->token);
+        call->token = NULL;
+        fa_etcd_call_explain(call, &err);
+        conclude_call(call, &err);
         return;
     }
     if (token) {
-        fa_call_set_metadata(exchange->call, "token", exchange->token);
+        fa_call_set_metadata(call->rpc, "token", call->token);
     }
-    fa_call_send(exchange->call, request);
+    fa_call_send(call->rpc, request);
     if (!method->endless) {
-        fa_call_end(exchange->call);
+        fa_call_end(call->rpc);
     }
 }
 
@@ -184,53 +183,53 @@ static void on_close(void *context, const fa_error *status);
 static const fa_call_handler request_handler = {.on_message = on_message, .on_close = on_close};
 
 /* The copy goes with it, so a request is sent again only once. */
-static void send_again(fa_etcd_call *exchange)
+static void send_again(fa_etcd_call *call)
 {
-    ProtobufCMessage *request = exchange->request;
-    exchange->request = NULL;
-    place_call(exchange, exchange->method, &request_handler, request, exchange->timeout);
+    ProtobufCMessage *request = call->request;
+    call->request = NULL;
+    send_request(call, call->method, &request_handler, request, call->timeout);
     protobuf_c_message_free_unpacked(request, NULL);
 }
 
 static void on_token(void *context, const ProtobufCMessage *response)
 {
-    fa_etcd_call *exchange = context;
+    fa_etcd_call *call = context;
     const char *token = ((const Etcdserverpb__AuthenticateResponse *)response)->token;
-    fa_login_set_token(&exchange->etcd->login, token, &exchange->failure);
+    fa_login_set_token(&call->etcd->login, token, &call->failure);
 }
 
 static void on_login_close(void *context, const fa_error *status)
 {
-    fa_etcd_call *exchange = context;
-    fa_login *login = &exchange->etcd->login;
-    exchange->call = NULL;
+    fa_etcd_call *call = context;
+    fa_login *login = &call->etcd->login;
+    call->rpc = NULL;
     bool needs_none = strstr(status->message, "authentication is not enabled") != NULL;
     if (needs_none) {
-        fa_login_set_token(login, NULL, &exchange->failure);
+        fa_login_set_token(login, NULL, &call->failure);
     }
-    if (exchange->failure.code == FA_OK && (status->code == FA_OK || needs_none)) {
-        send_again(exchange);
+    if (call->failure.code == FA_OK && (status->code == FA_OK || needs_none)) {
+        send_again(call);
         return;
     }
-    fa_error outcome = outcome_of(exchange, status);
+    fa_error outcome = outcome_of(call, status);
     if (outcome.code == FA_UNAUTHENTICATED) {
         fa_login_note_refusal(login, &outcome);
     }
-    conclude_exchange(exchange, &outcome);
+    conclude_call(call, &outcome);
 }
 
-static void log_in(fa_etcd_call *exchange)
+static void log_in(fa_etcd_call *call)
 {
     static const fa_call_handler handler = {.on_message = on_token, .on_close = on_login_close};
-    const fa_etcd *etcd = exchange->etcd;
+    const fa_etcd *etcd = call->etcd;
     fa_error err;
     Etcdserverpb__AuthenticateRequest request = ETCDSERVERPB__AUTHENTICATE_REQUEST__INIT;
-    request.name = etcd->login.user;
+    request.name = (char *)etcd->login.user;
     request.password = fa_login_password(&etcd->login, &err);
     if (request.password) {
-        place_call(exchange, &method_authenticate, &handler, &request.base, etcd->timeout);
+        send_request(call, &method_authenticate, &handler, &request.base, etcd->timeout);
     } else {
-        conclude_exchange(exchange, &err);
+        conclude_call(call, &err);
     }
     fa_secret_free(request.password);
 }
@@ -239,46 +238,46 @@ static void log_in(fa_etcd_call *exchange)
 
 static void on_close(void *context, const fa_error *status)
 {
-    fa_etcd_call *exchange = context;
-    bool needs_token = exchange->request && exchange->failure.code == FA_OK && !exchange->answered &&
-                       fa_login_can_help(status, exchange->token != NULL);
-    exchange->sent = !needs_token && fa_call_bytes_out(exchange->call) > 0;
-    exchange->call = NULL;
-    fa_secret_free(exchange->token);
-    exchange->token = NULL;
+    fa_etcd_call *call = context;
+    bool needs_token = call->request && call->failure.code == FA_OK && !call->answered &&
+                       fa_login_can_help(status, call->token != NULL);
+    call->sent = !needs_token && fa_call_bytes_out(call->rpc) > 0;
+    call->rpc = NULL;
+    fa_secret_free(call->token);
+    call->token = NULL;
     if (!needs_token) {
-        fa_error outcome = outcome_of(exchange, status);
-        conclude_exchange(exchange, &outcome);
-    } else if (exchange->generation == exchange->etcd->login.generation) {
-        log_in(exchange);
+        fa_error outcome = outcome_of(call, status);
+        conclude_call(call, &outcome);
+    } else if (call->generation == call->etcd->login.generation) {
+        log_in(call);
     } else {
-        send_again(exchange); /* another exchange has logged in meanwhile */
+        send_again(call); /* another call has logged in meanwhile */
     }
 }
 
-void fa_etcd_call_start(fa_etcd_call *exchange, size_t endpoint, const ProtobufCMessage *request,
+void fa_etcd_call_start(fa_etcd_call *call, size_t endpoint, const ProtobufCMessage *request,
                         uint64_t timeout)
 {
-    const fa_etcd *etcd = exchange->etcd;
-    exchange->endpoint = endpoint;
-    exchange->timeout = timeout;
-    exchange->started_at = fa_now();
-    exchange->floor = etcd->revision;
-    exchange->sent = exchange->answered = false;
-    exchange->failure.code = FA_OK;
+    const fa_etcd *etcd = call->etcd;
+    call->endpoint = endpoint;
+    call->timeout = timeout;
+    call->started_at = fa_now();
+    call->floor = etcd->revision;
+    call->sent = call->answered = false;
+    call->failure.code = FA_OK;
     fa_error err;
-    if (etcd->login.user && !(exchange->request = fa_record_copy(request, &err))) {
-        conclude_exchange(exchange, &err);
+    if (etcd->login.user && !(call->request = fa_message_copy(request, &err))) {
+        conclude_call(call, &err);
     } else {
-        place_call(exchange, exchange->method, &request_handler, request, timeout);
+        send_request(call, call->method, &request_handler, request, timeout);
     }
 }
 
-void fa_etcd_call_cancel(fa_etcd_call *exchange)
+void fa_etcd_call_cancel(fa_etcd_call *call)
 {
-    if (exchange->call && exchange->failure.code == FA_OK) {
-        exchange->failure = (fa_error){FA_CANCELLED, "the call to etcd was cancelled"};
-        fa_call_cancel(exchange->call);
+    if (call->rpc && call->failure.code == FA_OK) {
+        call->failure = (fa_error){FA_CANCELLED, "the call to etcd was cancelled"};
+        fa_call_cancel(call->rpc);
     }
 }
 
@@ -287,49 +286,49 @@ void fa_etcd_call_cancel(fa_etcd_call *exchange)
 typedef struct {
     fa_etcd_job job;
     fa_etcd_listener listener;
-    fa_etcd_call exchange;
+    fa_etcd_call call;
     const ProtobufCMessage *request;
     fa_etcd_taker *take;
     void *context;
     size_t tries;
     fa_error outcome;
-} question;
+} blocking_call;
 
-static void conclude(question *self, const fa_error *outcome)
+static void conclude(blocking_call *self, const fa_error *outcome)
 {
     self->outcome = *outcome;
     LIST_REMOVE(&self->listener, link);
-    fa_etcd_finish(self->exchange.etcd, &self->job);
+    fa_etcd_finish(self->call.etcd, &self->job);
 }
 
-static void try_current(question *self)
+static void try_current(blocking_call *self)
 {
-    fa_etcd *etcd = self->exchange.etcd;
+    fa_etcd *etcd = self->call.etcd;
     self->tries++;
-    fa_etcd_call_start(&self->exchange, etcd->current, self->request, etcd->timeout);
+    fa_etcd_call_start(&self->call, etcd->current, self->request, etcd->timeout);
 }
 
 static bool take_answer(void *context, const ProtobufCMessage *response, fa_error *err)
 {
-    const question *self = context;
+    const blocking_call *self = context;
     return !self->take || self->take(self->context, response, err);
 }
 
-static void end_try(void *context, const fa_error *outcome)
+static void end_attempt(void *context, const fa_error *outcome)
 {
-    question *self = context;
-    const fa_etcd_call *exchange = &self->exchange;
-    fa_etcd *etcd = exchange->etcd;
+    blocking_call *self = context;
+    const fa_etcd_call *call = &self->call;
+    fa_etcd *etcd = call->etcd;
     if (outcome->code != FA_OK && etcd->halt.code != FA_OK) {
         conclude(self, &etcd->halt);
         return;
     }
     if (fa_etcd_blames_endpoint(outcome)) {
-        if (etcd->current == exchange->endpoint) {
-            fa_etcd_prefer(etcd, fa_etcd_endpoint_after(etcd, exchange->endpoint));
+        if (etcd->current == call->endpoint) {
+            fa_etcd_prefer(etcd, fa_etcd_endpoint_after(etcd, call->endpoint));
         }
-        if (self->tries < etcd->endpoints.count && !exchange->answered &&
-            (exchange->method->only_reads || !exchange->sent)) {
+        if (self->tries < etcd->endpoints.count && !call->answered &&
+            (call->method->only_reads || !call->sent)) {
             try_current(self);
             return;
         }
@@ -337,18 +336,18 @@ static void end_try(void *context, const fa_error *outcome)
     conclude(self, outcome);
 }
 
-static void hear(fa_etcd_listener *listener)
+static void on_change(fa_etcd_listener *listener)
 {
-    question *self = FA_OWNER(listener, question, listener);
-    if (self->exchange.etcd->halt.code != FA_OK) {
-        fa_etcd_call_cancel(&self->exchange);
+    blocking_call *self = FA_OWNER(listener, blocking_call, listener);
+    if (self->call.etcd->halt.code != FA_OK) {
+        fa_etcd_call_cancel(&self->call);
     }
 }
 
-static void start_question(fa_etcd_job *job)
+static void start_blocking_call(fa_etcd_job *job)
 {
-    question *self = FA_OWNER(job, question, job);
-    fa_etcd *etcd = self->exchange.etcd;
+    blocking_call *self = FA_OWNER(job, blocking_call, job);
+    fa_etcd *etcd = self->call.etcd;
     LIST_INSERT_HEAD(&etcd->listeners, &self->listener, link);
     if (etcd->halt.code != FA_OK) {
         conclude(self, &etcd->halt);
@@ -360,10 +359,10 @@ static void start_question(fa_etcd_job *job)
 bool fa_etcd_ask(fa_etcd *etcd, const fa_etcd_method *method, const ProtobufCMessage *request,
                  fa_etcd_taker *take, void *context, fa_error *err)
 {
-    question self = {
-        .job = {.start = start_question},
-        .listener = {.hear = hear},
-        .exchange = {.etcd = etcd, .method = method, .take = take_answer, .end = end_try, .context = &self},
+    blocking_call self = {
+        .job = {.start = start_blocking_call},
+        .listener = {.on_change = on_change},
+        .call = {.etcd = etcd, .method = method, .take = take_answer, .end = end_attempt, .context = &self},
         .request = request,
         .take = take,
         .context = context,

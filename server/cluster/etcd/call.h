@@ -1,5 +1,5 @@
 /* One call to etcd. Every answer passes through here, and is checked to come from the same cluster and the
- * same history as those before it. If etcd asks for a token, the exchange logs in and sends its request
+ * same history as those before it. If etcd asks for a token, the call logs in and sends its request
  * again, and its owner hears only the final answer. */
 #pragma once
 
@@ -33,7 +33,7 @@ typedef struct {
     void (*end)(void *context, const fa_error *outcome);
     void *context;
 
-    fa_call *call; /* NULL unless it is under way */
+    fa_call *rpc; /* NULL unless it is under way */
     size_t endpoint;
     uint64_t started_at;
     int64_t floor; /* the highest revision that had been shown by then */
@@ -47,17 +47,17 @@ typedef struct {
     uint64_t generation; /* of that token */
 } fa_etcd_call;
 
-/* For the loop. A timeout of 0 is none. `end` may run before it returns. */
-void fa_etcd_call_start(fa_etcd_call *exchange, size_t endpoint, const ProtobufCMessage *request,
+/* Only the loop's thread may call this. A timeout of 0 is none. `end` may run before it returns. */
+void fa_etcd_call_start(fa_etcd_call *call, size_t endpoint, const ProtobufCMessage *request,
                         uint64_t timeout);
 /* If it is under way, `end` soon gets FA_CANCELLED. */
-void fa_etcd_call_cancel(fa_etcd_call *exchange);
+void fa_etcd_call_cancel(fa_etcd_call *call);
 
 /* Whether another member might do better. */
 bool fa_etcd_blames_endpoint(const fa_error *outcome);
 /* Gives one of etcd's own errors its code, and says where it came from. */
-void fa_etcd_call_explain(const fa_etcd_call *exchange, fa_error *err);
+void fa_etcd_call_explain(const fa_etcd_call *call, fa_error *err);
 
-/* For other threads: makes a call to the current endpoint, and waits for its end. */
+/* Any other thread may call this. It makes a call to the current endpoint, and waits for its end. */
 bool fa_etcd_ask(fa_etcd *etcd, const fa_etcd_method *method, const ProtobufCMessage *request,
                  fa_etcd_taker *take, void *context, fa_error *err);

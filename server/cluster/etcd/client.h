@@ -1,17 +1,19 @@
-/* The inside of an fa_etcd: its thread, and how other threads have things done there. */
+/* The inside of an fa_etcd, for the files of this folder. It has one thread, which runs an event loop and
+ * makes every call. Other threads give that thread jobs, and wait until each is done. */
 #pragma once
 
 #include <stdatomic.h>
 #include <sys/queue.h>
 
-#include "server/base/thread.h"
+#include "server/base/queue.h"
 #include "server/cluster/etcd/endpoints.h"
 #include "server/cluster/etcd/login.h"
 
-/* Hears, on the loop, that the current endpoint or the lease's state has changed, or that all has halted. */
+/* Is told, on the loop, that the current endpoint or the lease's state has changed, or that all has halted.
+ */
 typedef struct fa_etcd_listener {
     LIST_ENTRY(fa_etcd_listener) link;
-    void (*hear)(struct fa_etcd_listener *listener);
+    void (*on_change)(struct fa_etcd_listener *listener);
 } fa_etcd_listener;
 
 /* Work for the loop, which another thread waits for. */
@@ -25,10 +27,9 @@ struct fa_etcd {
     char *prefix;
     uint64_t timeout;
     struct event_base *loop;
-    fa_thread thread;
     struct fa_lease *lease;
 
-    /* The loop's own. */
+    /* Only the loop's thread uses these fields. */
     fa_etcd_endpoints endpoints;
     fa_login login;
     size_t current;      /* the endpoint to try first */
@@ -37,18 +38,20 @@ struct fa_etcd {
     fa_error halt;       /* why all calls fail from now on, or FA_OK */
     LIST_HEAD(, fa_etcd_listener) listeners;
 
-    fa_monitor monitor; /* guards `jobs`, and their `done` */
-    STAILQ_HEAD(, fa_etcd_job) jobs;
+    /* The thread sleeps in its event loop, not on the worker's monitor, so it is woken by activating `wake`.
+     */
+    fa_worker worker; /* its monitor also guards each job's `done` */
+    fa_queue jobs;
     atomic_bool interrupted, closing;
-    struct event *mail; /* activated after a change to those three */
+    struct event *wake;
 };
 
 /* Has the job started on the loop, and waits until the loop has finished it. */
 void fa_etcd_run(fa_etcd *etcd, fa_etcd_job *job);
 
-/* The rest are for the loop. */
+/* Only the loop's thread may call the rest. */
 void fa_etcd_finish(fa_etcd *etcd, fa_etcd_job *job);
-void fa_etcd_announce(fa_etcd *etcd);
+void fa_etcd_notify(fa_etcd *etcd);
 void fa_etcd_halt(fa_etcd *etcd, const fa_error *why);
 void fa_etcd_prefer(fa_etcd *etcd, size_t endpoint);
 size_t fa_etcd_endpoint_after(const fa_etcd *etcd, size_t endpoint);

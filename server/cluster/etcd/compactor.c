@@ -43,8 +43,7 @@ static bool find_any(fa_etcd *etcd, const char *first, const char *end, bool *fo
 /* A user who may not read the other keys has to assume that there are some. */
 static bool look_for_others(fa_compactor *self, fa_etcd *etcd, fa_error *err)
 {
-    fa_name after;
-    snprintf(after.text, sizeof after.text, "%s", self->family);
+    fa_name after = fa_name_of("%s", self->family);
     after.text[strlen(after.text) - 1]++;
     bool ok = find_any(etcd, "", self->family, &self->is_shared, err) &&
               find_any(etcd, after.text, "", &self->is_shared, err);

@@ -86,18 +86,13 @@ static bool load_tls(fa_etcd_endpoints *endpoints, fa_error *err)
     return ok || fa_fail_within(err, "TLS for etcd");
 }
 
-static bool keep_path(const char *path, char **copy, fa_error *err)
-{
-    return !path || (*copy = strdup(path)) != NULL || fa_fail_memory(err);
-}
-
 bool fa_etcd_endpoints_read(fa_etcd_endpoints *endpoints, const fa_etcd_options *options, fa_error *err)
 {
     bool secure = options->ca || options->certificate || options->key;
-    return parse(endpoints, options->endpoints, &secure, err) &&
-           keep_path(options->ca, &endpoints->ca, err) &&
-           keep_path(options->certificate, &endpoints->certificate, err) &&
-           keep_path(options->key, &endpoints->key, err) && (!secure || load_tls(endpoints, err));
+    endpoints->ca = options->ca;
+    endpoints->certificate = options->certificate;
+    endpoints->key = options->key;
+    return parse(endpoints, options->endpoints, &secure, err) && (!secure || load_tls(endpoints, err));
 }
 
 bool fa_etcd_endpoints_attach(fa_etcd_endpoints *endpoints, struct event_base *loop, uint64_t timeout,
@@ -131,7 +126,4 @@ void fa_etcd_endpoints_clear(fa_etcd_endpoints *endpoints)
         free(endpoints->addresses[i]);
     }
     fa_tls_free(endpoints->tls);
-    free(endpoints->ca);
-    free(endpoints->certificate);
-    free(endpoints->key);
 }

@@ -1,4 +1,5 @@
-/* The ways to etcd: a channel to each of its members, and the TLS that they share. */
+/* The channels to etcd's members, and the TLS that they share. The fa_etcd owns them. Once its thread has
+ * started, only that thread may use them. */
 #pragma once
 
 #include "rpc/channel.h"
@@ -12,9 +13,9 @@ typedef struct {
     size_t count;
     char *addresses[FA_ETCD_MAX_ENDPOINTS];
     fa_channel *channels[FA_ETCD_MAX_ENDPOINTS];
-    fa_tls *tls;                  /* NULL for plain text */
-    char *ca, *certificate, *key; /* paths, or NULL */
-    uint64_t stamp;               /* of those files, as they were read */
+    fa_tls *tls;                        /* NULL for plain text */
+    const char *ca, *certificate, *key; /* paths, or NULL */
+    uint64_t stamp;                     /* of those files, as they were read */
 } fa_etcd_endpoints;
 
 /* Fills a zeroed struct from the options and their files. Clear it even after a failure. */

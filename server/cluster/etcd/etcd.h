@@ -28,7 +28,7 @@ typedef struct fa_etcd fa_etcd;
 
 /* What can be told without connecting: the endpoints' form, and the files. */
 bool fa_etcd_check(const fa_etcd_options *options, fa_error *err);
-/* Connects only once a call needs it. */
+/* Connects only once a call needs it. It borrows the paths and the user's name until it is closed. */
 fa_etcd *fa_etcd_open(const fa_etcd_options *options, fa_error *err);
 /* Fails the calls that are waiting, and all later ones, with FA_CANCELLED. */
 void fa_etcd_interrupt(fa_etcd *etcd);

@@ -1,4 +1,5 @@
-/* Keys as they go to etcd, and items as they come back. */
+/* Converts keys to etcd's form, and copies the items that come back. Whoever has a list of entries owns them,
+ * and no list has a lock. */
 #pragma once
 
 #include "etcd/mvcc.pb-c.h"

@@ -21,7 +21,7 @@ static const uint64_t long_ago = 1;
 static const int64_t longest_life = 9000000000; /* seconds: etcd's own limit */
 
 typedef struct {
-    fa_etcd_call exchange;
+    fa_etcd_call call;
     fa_lease *lease;
     int64_t id; /* which may since have been replaced */
 } renewal;
@@ -38,7 +38,7 @@ struct fa_lease {
     size_t tries;        /* since then */
     size_t failures;     /* of those */
     size_t endpoint;     /* of the last of those */
-    fa_lease_state announced;
+    fa_lease_state notified;
     renewal renewals[RENEWALS];
 };
 
@@ -48,15 +48,15 @@ fa_lease_state fa_etcd_lease_state(fa_etcd *etcd)
     return until == 0 ? FA_LEASE_NONE : fa_now() < until ? FA_LEASE_ALIVE : FA_LEASE_DOUBTFUL;
 }
 
-static void announce(fa_lease *lease, uint64_t trusted_until)
+static void set_trusted_until(fa_lease *lease, uint64_t trusted_until)
 {
-    /* A doubt that arose since the last beat may have been seen, and so its end is news too. */
+    /* A doubt that arose since the last beat may have been seen, and so listeners are told of its end too. */
     fa_lease_state before = fa_etcd_lease_state(lease->etcd);
     lease->trusted_until = trusted_until;
     fa_lease_state state = fa_etcd_lease_state(lease->etcd);
-    if (state != lease->announced || state != before) {
-        lease->announced = state;
-        fa_etcd_announce(lease->etcd);
+    if (state != lease->notified || state != before) {
+        lease->notified = state;
+        fa_etcd_notify(lease->etcd);
     }
 }
 
@@ -64,7 +64,7 @@ static void drop(fa_lease *lease)
 {
     lease->id = 0;
     event_del(lease->timer);
-    announce(lease, 0);
+    set_trusted_until(lease, 0);
 }
 
 static void confirm(fa_lease *lease, uint64_t sent_at)
@@ -73,12 +73,12 @@ static void confirm(fa_lease *lease, uint64_t sent_at)
     lease->renewed_at = sent_at;
     lease->tries = lease->failures = 0;
     fa_etcd_schedule(lease->timer, due - fa_min(due, fa_now()));
-    announce(lease, sent_at + BEATS_OF_TRUST * lease->beat);
+    set_trusted_until(lease, sent_at + BEATS_OF_TRUST * lease->beat);
 }
 
-static bool is_news(const renewal *self)
+static bool is_newer(const renewal *self)
 {
-    return self->id == self->lease->id && self->exchange.started_at > self->lease->renewed_at;
+    return self->id == self->lease->id && self->call.started_at > self->lease->renewed_at;
 }
 
 static bool take_renewal(void *context, const ProtobufCMessage *response, fa_error *err)
@@ -86,7 +86,7 @@ static bool take_renewal(void *context, const ProtobufCMessage *response, fa_err
     (void)err;
     const renewal *self = context;
     fa_lease *lease = self->lease;
-    if (!is_news(self)) {
+    if (!is_newer(self)) {
         return true;
     }
     if (((const Etcdserverpb__LeaseKeepAliveResponse *)response)->ttl <= 0) {
@@ -94,9 +94,9 @@ static bool take_renewal(void *context, const ProtobufCMessage *response, fa_err
         return true;
     }
     if (lease->tries > 1) {
-        fa_etcd_prefer(lease->etcd, self->exchange.endpoint);
+        fa_etcd_prefer(lease->etcd, self->call.endpoint);
     }
-    confirm(lease, self->exchange.started_at);
+    confirm(lease, self->call.started_at);
     return true;
 }
 
@@ -104,12 +104,12 @@ static void end_renewal(void *context, const fa_error *outcome)
 {
     const renewal *self = context;
     fa_lease *lease = self->lease;
-    if (outcome->code == FA_OK || !is_news(self)) {
+    if (outcome->code == FA_OK || !is_newer(self)) {
         return;
     }
     size_t count = lease->etcd->endpoints.count;
     if (++lease->failures > count) {
-        announce(lease, long_ago);
+        set_trusted_until(lease, long_ago);
     } else if (outcome->code != FA_TIMEOUT) {
         fa_etcd_schedule(lease->timer, retry_delay);
     }
@@ -130,7 +130,7 @@ static void renew(fa_lease *lease, renewal *self)
     };
     Etcdserverpb__LeaseKeepAliveRequest request = ETCDSERVERPB__LEASE_KEEP_ALIVE_REQUEST__INIT;
     request.id = lease->id;
-    fa_etcd_call_start(&self->exchange, lease->endpoint, &request.base, BEATS * lease->beat);
+    fa_etcd_call_start(&self->call, lease->endpoint, &request.base, BEATS * lease->beat);
 }
 
 static void on_beat(evutil_socket_t fd, short what, void *context)
@@ -142,10 +142,10 @@ static void on_beat(evutil_socket_t fd, short what, void *context)
         drop(lease);
         return;
     }
-    announce(lease, lease->trusted_until);
+    set_trusted_until(lease, lease->trusted_until);
     fa_etcd_schedule(lease->timer, lease->beat);
     for (size_t i = 0; i < RENEWALS; i++) {
-        if (!lease->renewals[i].exchange.call) {
+        if (!lease->renewals[i].call.rpc) {
             renew(lease, &lease->renewals[i]);
             return;
         }

@@ -1,4 +1,4 @@
-/* The part of an fa_etcd that keeps its lease alive. */
+/* Keeps the lease of an fa_etcd alive. The fa_etcd owns this state, and the renewals run on its thread. */
 #pragma once
 
 #include "server/cluster/etcd/etcd.h"

@@ -44,22 +44,12 @@ bool fa_login_init(fa_login *login, const fa_etcd_options *options, fa_error *er
     if (!options->user) {
         return true;
     }
-    login->user = strdup(options->user);
-    login->password_file = strdup(options->password_file);
-    if (!login->user || !login->password_file) {
-        return fa_fail_memory(err);
-    }
+    login->user = options->user;
+    login->password_file = options->password_file;
     char *password = fa_login_password(login, err);
     bool ok = password != NULL;
     fa_secret_free(password);
     return ok;
-}
-
-void fa_login_clear(fa_login *login)
-{
-    free(login->user);
-    free(login->password_file);
-    fa_secret_free(login->token);
 }
 
 bool fa_login_can_help(const fa_error *status, bool had_token)

@@ -22,7 +22,7 @@ typedef struct {
 struct fa_mirror {
     fa_etcd *etcd;
     fa_etcd_watch *watch;
-    contents *held;
+    contents *copy;
     char start[];
 };
 
@@ -206,8 +206,8 @@ static bool read_everything(fa_mirror *mirror, fa_error *err)
         return false;
     }
     fa_etcd_watch_follow(mirror->watch, fresh->revision);
-    free_contents(mirror->held);
-    mirror->held = fresh;
+    free_contents(mirror->copy);
+    mirror->copy = fresh;
     return true;
 }
 
@@ -217,16 +217,16 @@ static bool read_everything(fa_mirror *mirror, fa_error *err)
  * again. */
 static bool apply_all(fa_mirror *mirror, fa_etcd_entries *changes, fa_error *err)
 {
-    contents *held = mirror->held;
+    contents *copy = mirror->copy;
     for (fa_etcd_entry *change; (change = fa_etcd_entries_pop(changes));) {
         int64_t revision = change->item.modified;
-        if (!apply(held, change, err)) {
+        if (!apply(copy, change, err)) {
             fa_etcd_entries_clear(changes);
             fa_etcd_watch_give_up(mirror->watch, err);
             return false;
         }
         if (TAILQ_EMPTY(changes) || TAILQ_FIRST(changes)->item.modified != revision) {
-            held->revision = revision;
+            copy->revision = revision;
         }
     }
     return true;
@@ -246,7 +246,7 @@ bool fa_mirror_await(fa_mirror *mirror, int64_t revision, fa_error *err)
     for (;;) {
         fa_error failure;
         bool following = fa_mirror_update(mirror, &failure);
-        if (mirror->held->revision >= revision) {
+        if (mirror->copy->revision >= revision) {
             return true;
         }
         bool is_late = fa_now() >= deadline;
@@ -271,8 +271,8 @@ fa_mirror *fa_mirror_open(fa_etcd *etcd, const char *start, void (*wake)(void *c
     }
     memcpy(mirror->start, start, strlen(start) + 1);
     mirror->etcd = etcd;
-    mirror->held = create_contents(err);
-    mirror->watch = mirror->held ? fa_etcd_watch_open(etcd, start, wake, context, err) : NULL;
+    mirror->copy = create_contents(err);
+    mirror->watch = mirror->copy ? fa_etcd_watch_open(etcd, start, wake, context, err) : NULL;
     if (!mirror->watch) {
         fa_mirror_close(mirror);
         return NULL;
@@ -284,7 +284,7 @@ void fa_mirror_close(fa_mirror *mirror)
 {
     if (mirror) {
         fa_etcd_watch_close(mirror->watch);
-        free_contents(mirror->held);
+        free_contents(mirror->copy);
         free(mirror);
     }
 }
@@ -298,12 +298,12 @@ static const fa_etcd_item *item_of(const fa_etcd_entry *entry)
 
 int64_t fa_mirror_revision(const fa_mirror *mirror)
 {
-    return mirror->held->revision;
+    return mirror->copy->revision;
 }
 
 const fa_etcd_item *fa_mirror_find(const fa_mirror *mirror, const char *key)
 {
-    const fa_map_slot *slot = fa_map_find(&mirror->held->keys, key);
+    const fa_map_slot *slot = fa_map_find(&mirror->copy->keys, key);
     return slot ? item_of(slot->pointer) : NULL;
 }
 
@@ -311,7 +311,7 @@ const fa_etcd_item *fa_mirror_since(const fa_mirror *mirror, int64_t revision)
 {
     const fa_etcd_entry *first = NULL;
     const fa_etcd_entry *entry;
-    TAILQ_FOREACH_REVERSE(entry, &mirror->held->entries, fa_etcd_entries, link)
+    TAILQ_FOREACH_REVERSE(entry, &mirror->copy->entries, fa_etcd_entries, link)
     {
         if (entry->item.modified <= revision) {
             break;
@@ -328,7 +328,7 @@ const fa_etcd_item *fa_mirror_next(const fa_etcd_item *item)
 
 const fa_etcd_item *fa_mirror_first_in(const fa_mirror *mirror, const char *folder)
 {
-    const fa_map_slot *slot = fa_map_find(&mirror->held->folders, folder);
+    const fa_map_slot *slot = fa_map_find(&mirror->copy->folders, folder);
     return slot ? item_of(LIST_FIRST(&((const key_folder *)slot->pointer)->entries)) : NULL;
 }
 

@@ -11,6 +11,7 @@
 
 #include "core/checked.h"
 #include "core/clock.h"
+#include "rpc/event.h"
 #include "server/cluster/etcd/call.h"
 
 enum {
@@ -27,7 +28,7 @@ struct fa_etcd_watch {
     void (*wake)(void *context);
     void *context;
 
-    /* The loop's own. */
+    /* Only the loop's thread uses these fields. */
     struct event *timer;
     fa_etcd_listener listener;
     fa_etcd_call probe, stream;
@@ -41,26 +42,26 @@ struct fa_etcd_watch {
     fa_monitor monitor; /* guards the rest, which only the loop changes, but for taking the queue */
     fa_etcd_entries queue;
     size_t queued;
-    bool lost, has_news;
-    fa_error trouble;
+    bool lost, has_changed;
+    fa_error failure;
 };
 
-static void leave_with_news(fa_etcd_watch *watch)
+static void notify_and_unlock(fa_etcd_watch *watch)
 {
-    watch->has_news = true;
+    watch->has_changed = true;
     fa_monitor_leave_changed(&watch->monitor);
     if (watch->wake) {
         watch->wake(watch->context);
     }
 }
 
-static void set_trouble(fa_etcd_watch *watch, const fa_error *trouble)
+static void set_failure(fa_etcd_watch *watch, const fa_error *failure)
 {
     fa_monitor_enter(&watch->monitor);
-    bool is_news = trouble->code != watch->trouble.code;
-    watch->trouble = *trouble;
-    if (is_news) {
-        leave_with_news(watch);
+    bool has_changed = failure->code != watch->failure.code;
+    watch->failure = *failure;
+    if (has_changed) {
+        notify_and_unlock(watch);
     } else {
         fa_monitor_leave(&watch->monitor);
     }
@@ -70,16 +71,16 @@ static void note_success(fa_etcd_watch *watch)
 {
     watch->failures = 0;
     watch->answered_at = fa_now();
-    set_trouble(watch, &(fa_error){FA_OK});
+    set_failure(watch, &(fa_error){FA_OK});
 }
 
-/* One member's failure is no trouble, if another takes over soon enough. */
+/* One member's failure is not reported, if another takes over soon enough. */
 static void note_failure(fa_etcd_watch *watch, size_t endpoint, const fa_error *why)
 {
     fa_etcd *etcd = watch->etcd;
     bool all_tried = ++watch->failures > etcd->endpoints.count;
     if (all_tried || fa_now() - watch->answered_at > etcd->timeout) {
-        set_trouble(watch, why);
+        set_failure(watch, why);
     }
     if (endpoint == etcd->current) {
         fa_etcd_prefer(etcd, fa_etcd_endpoint_after(etcd, endpoint));
@@ -87,11 +88,11 @@ static void note_failure(fa_etcd_watch *watch, size_t endpoint, const fa_error *
     fa_etcd_schedule(watch->timer, all_tried ? retry_delay : failover_delay);
 }
 
-static void lose_place(fa_etcd_watch *watch)
+static void mark_lost(fa_etcd_watch *watch)
 {
     fa_monitor_enter(&watch->monitor);
     watch->lost = true;
-    leave_with_news(watch);
+    notify_and_unlock(watch);
 }
 
 static bool is_full(fa_etcd_watch *watch)
@@ -105,7 +106,7 @@ static bool is_full(fa_etcd_watch *watch)
 /* Whether it is to do no more. The watch may be gone when this returns true. */
 static bool has_ended(fa_etcd_watch *watch)
 {
-    if (watch->closer && !watch->probe.call && !watch->stream.call) {
+    if (watch->closer && !watch->probe.rpc && !watch->stream.rpc) {
         event_del(watch->timer);
         fa_etcd_finish(watch->etcd, watch->closer);
         return true;
@@ -137,7 +138,7 @@ static bool queue_events(fa_etcd_watch *watch, const Etcdserverpb__WatchResponse
         fa_monitor_enter(&watch->monitor);
         TAILQ_CONCAT(&watch->queue, &changes, link);
         watch->queued += size;
-        leave_with_news(watch);
+        notify_and_unlock(watch);
     }
     return true;
 }
@@ -173,7 +174,7 @@ static void end_stream(void *context, const fa_error *outcome)
         fa_etcd_schedule(watch->timer, 0);
     } else if (!fa_etcd_blames_endpoint(outcome)) {
         watch->oversized = outcome->code == FA_LIMIT_EXCEEDED;
-        lose_place(watch);
+        mark_lost(watch);
     } else {
         note_failure(watch, watch->stream.endpoint, outcome);
     }
@@ -210,11 +211,11 @@ static void end_probe(void *context, const fa_error *outcome)
         return;
     }
     fa_etcd_schedule(watch->timer, watch->etcd->timeout / PROBES_A_TIMEOUT);
-    if (!watch->stream.call && !watch->lost && !is_full(watch)) {
+    if (!watch->stream.rpc && !watch->lost && !is_full(watch)) {
         open_stream(watch, endpoint);
-    } else if (watch->stream.call && watch->stream.endpoint != endpoint) {
+    } else if (watch->stream.rpc && watch->stream.endpoint != endpoint) {
         fa_etcd_call_cancel(&watch->stream);
-    } else if (watch->created || !watch->stream.call) {
+    } else if (watch->created || !watch->stream.rpc) {
         note_success(watch);
     } else if (fa_now() - watch->stream.started_at > watch->etcd->timeout) {
         fa_etcd_call_cancel(&watch->stream);
@@ -229,7 +230,7 @@ static void send_probe(evutil_socket_t fd, short what, void *context)
     (void)what;
     fa_etcd_watch *watch = context;
     fa_etcd *etcd = watch->etcd;
-    if (!watch->probe.call && !watch->closer && etcd->halt.code == FA_OK) {
+    if (!watch->probe.rpc && !watch->closer && etcd->halt.code == FA_OK) {
         Etcdserverpb__RangeRequest request = ETCDSERVERPB__RANGE_REQUEST__INIT;
         request.key = watch->range.first;
         request.count_only = true;
@@ -237,20 +238,20 @@ static void send_probe(evutil_socket_t fd, short what, void *context)
     }
 }
 
-static void hear(fa_etcd_listener *listener)
+static void on_change(fa_etcd_listener *listener)
 {
     fa_etcd_watch *watch = FA_OWNER(listener, fa_etcd_watch, listener);
     const fa_etcd *etcd = watch->etcd;
     if (etcd->halt.code != FA_OK) {
         fa_etcd_call_cancel(&watch->probe);
         fa_etcd_call_cancel(&watch->stream);
-        set_trouble(watch, &etcd->halt);
+        set_failure(watch, &etcd->halt);
     } else if (watch->probe.endpoint != etcd->current) {
         fa_etcd_call_cancel(&watch->probe);
         fa_etcd_schedule(watch->timer, 0);
     }
     fa_monitor_enter(&watch->monitor);
-    leave_with_news(watch);
+    notify_and_unlock(watch);
 }
 
 /* ---- The owner's side */
@@ -259,7 +260,7 @@ typedef struct {
     fa_etcd_job job;
     fa_etcd_watch *watch;
     int64_t revision;
-    const fa_error *trouble;
+    const fa_error *failure;
 } command;
 
 static void restart(fa_etcd_job *job)
@@ -278,7 +279,7 @@ static void restart(fa_etcd_job *job)
     fa_etcd_entries_clear(&watch->queue);
     watch->queued = 0;
     watch->lost = self->revision == 0;
-    watch->trouble = etcd->halt.code != FA_OK ? etcd->halt : *self->trouble;
+    watch->failure = etcd->halt.code != FA_OK ? etcd->halt : *self->failure;
     fa_monitor_leave(&watch->monitor);
     fa_etcd_schedule(watch->timer, watch->lost ? retry_delay : 0);
     fa_etcd_finish(etcd, job);
@@ -302,11 +303,11 @@ bool fa_etcd_watch_take(fa_etcd_watch *watch, fa_etcd_entries *changes, bool *lo
     bool was_full = watch->queued > LARGEST_QUEUE;
     TAILQ_CONCAT(changes, &watch->queue, link);
     watch->queued = 0;
-    watch->has_news = false;
+    watch->has_changed = false;
     *lost = watch->lost;
-    bool ok = watch->trouble.code == FA_OK;
+    bool ok = watch->failure.code == FA_OK;
     if (!ok) {
-        *err = watch->trouble;
+        *err = watch->failure;
     }
     fa_monitor_leave(&watch->monitor);
     if (was_full) {
@@ -318,7 +319,7 @@ bool fa_etcd_watch_take(fa_etcd_watch *watch, fa_etcd_entries *changes, bool *lo
 void fa_etcd_watch_wait(fa_etcd_watch *watch, uint64_t deadline)
 {
     fa_monitor_enter(&watch->monitor);
-    if (!watch->has_news) {
+    if (!watch->has_changed) {
         fa_monitor_wait_until(&watch->monitor, deadline);
     }
     fa_monitor_leave(&watch->monitor);
@@ -337,7 +338,7 @@ fa_etcd_watch *fa_etcd_watch_open(fa_etcd *etcd, const char *start, void (*wake)
         .wake = wake,
         .context = context,
         .timer = evtimer_new(etcd->loop, send_probe, watch),
-        .listener = {.hear = hear},
+        .listener = {.on_change = on_change},
         .probe = {etcd, &fa_etcd_method_range, NULL, end_probe, watch},
         .stream = {etcd, &fa_etcd_method_watch, take_events, end_stream, watch},
         .queue = TAILQ_HEAD_INITIALIZER(watch->queue),
@@ -370,9 +371,7 @@ void fa_etcd_watch_close(fa_etcd_watch *watch)
         command self = {{.start = stop}, watch};
         fa_etcd_run(watch->etcd, &self.job);
     }
-    if (watch->timer) {
-        event_free(watch->timer);
-    }
+    fa_event_free(watch->timer);
     fa_etcd_entries_clear(&watch->queue);
     fa_etcd_range_clear(&watch->range);
     free(watch);

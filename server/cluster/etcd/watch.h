@@ -1,5 +1,5 @@
 /* Follows the changes to a range of keys from etcd's thread, through any member that has a quorum, and queues
- * them for one other thread. */
+ * them for one other thread. That thread owns the watch, and is the only one that calls these functions. */
 #pragma once
 
 #include "server/cluster/etcd/keys.h"

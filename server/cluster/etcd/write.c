@@ -1,5 +1,6 @@
 #include <stdlib.h>
 
+#include "rpc/message.h"
 #include "server/cluster/etcd/call.h"
 #include "server/cluster/etcd/keys.h"
 
@@ -16,9 +17,10 @@ typedef struct {
     Etcdserverpb__Compare compares[FA_ETCD_MAX_STEPS], *compare_list[FA_ETCD_MAX_STEPS];
     step steps[FA_ETCD_MAX_STEPS];
     Etcdserverpb__RequestOp *op_list[FA_ETCD_MAX_STEPS];
-} draft;
+} txn_request;
 
-static bool add_condition(draft *self, const fa_etcd *etcd, const fa_etcd_condition *condition, fa_error *err)
+static bool add_condition(txn_request *self, const fa_etcd *etcd, const fa_etcd_condition *condition,
+                          fa_error *err)
 {
     size_t index = self->request.n_compare++;
     Etcdserverpb__Compare *compare = self->compare_list[index] = &self->compares[index];
@@ -38,17 +40,7 @@ static bool add_condition(draft *self, const fa_etcd *etcd, const fa_etcd_condit
     return compare->key.data || fa_fail_memory(err);
 }
 
-static bool pack(const ProtobufCMessage *message, ProtobufCBinaryData *bytes, fa_error *err)
-{
-    bytes->data = malloc(protobuf_c_message_get_packed_size(message) + 1);
-    if (!bytes->data) {
-        return fa_fail_memory(err);
-    }
-    bytes->len = protobuf_c_message_pack(message, bytes->data);
-    return true;
-}
-
-static bool add_change(draft *self, const fa_etcd *etcd, const fa_etcd_change *change, fa_error *err)
+static bool add_change(txn_request *self, const fa_etcd *etcd, const fa_etcd_change *change, fa_error *err)
 {
     size_t index = self->request.n_success++;
     step *next = &self->steps[index];
@@ -63,7 +55,7 @@ static bool add_change(draft *self, const fa_etcd *etcd, const fa_etcd_change *c
         next->op.request_put = &next->put;
         next->put.key = next->range.first;
         next->put.lease = change->lease;
-        return !change->value || pack(change->value, &next->put.value, err);
+        return !change->value || fa_message_pack(change->value, &next->put.value, err);
     }
     next->op.request_case = ETCDSERVERPB__REQUEST_OP__REQUEST_REQUEST_DELETE_RANGE;
     next->op.request_delete_range = &next->removal;
@@ -74,7 +66,8 @@ static bool add_change(draft *self, const fa_etcd *etcd, const fa_etcd_change *c
     return true;
 }
 
-static bool fill(draft *self, const fa_etcd *etcd, const fa_etcd_transaction *transaction, fa_error *err)
+static bool fill(txn_request *self, const fa_etcd *etcd, const fa_etcd_transaction *transaction,
+                 fa_error *err)
 {
     etcdserverpb__txn_request__init(&self->request);
     self->request.compare = self->compare_list;
@@ -89,7 +82,7 @@ static bool fill(draft *self, const fa_etcd *etcd, const fa_etcd_transaction *tr
     return ok;
 }
 
-static void free_draft(draft *self)
+static void free_request(txn_request *self)
 {
     for (size_t i = 0; i < self->request.n_compare; i++) {
         free(self->compares[i].key.data);
@@ -116,13 +109,13 @@ bool fa_etcd_transact(fa_etcd *etcd, const fa_etcd_transaction *transaction, int
                        "a transaction of etcd has at most %d conditions and %d changes", FA_ETCD_MAX_STEPS,
                        FA_ETCD_MAX_STEPS);
     }
-    draft *self = malloc(sizeof *self);
+    txn_request *self = malloc(sizeof *self);
     if (!self) {
         return fa_fail_memory(err);
     }
     bool ok = fill(self, etcd, transaction, err) &&
               fa_etcd_ask(etcd, &fa_etcd_method_txn, &self->request.base, take_revision, revision, err);
-    free_draft(self);
+    free_request(self);
     return ok;
 }
 

@@ -140,13 +140,13 @@ static bool check_new(const fa_enrollment *terms, fa_error *err)
 /* Under two names, a certificate would outlive the revocation of one. */
 static bool check_unshared(const char *identities, const fa_identity *identity, fa_error *err)
 {
-    fa_identity_table roll = {0};
-    bool ok = fa_identity_table_add_folder(&roll, identities, false, err);
-    fa_identity_table_sort(&roll);
-    const fa_identity *twin = fa_identity_table_find(&roll, identity->kind, &identity->proof);
+    fa_identity_table table = {0};
+    bool ok = fa_identity_table_add_folder(&table, identities, false, err);
+    fa_identity_table_sort(&table);
+    const fa_identity *twin = fa_identity_table_find(&table, identity->kind, &identity->proof);
     ok = ok && (!twin || strcmp(twin->caller.name, identity->caller.name) == 0 ||
                 fa_fail(err, FA_INVALID, "that certificate is enrolled as '%s'", twin->caller.name));
-    fa_identity_table_clear(&roll);
+    fa_identity_table_clear(&table);
     return ok;
 }
 

@@ -150,8 +150,7 @@ bool fa_federation_renew(const char *folder, const fa_text_list *hosts, uint64_t
 /* Its name is its own, so that a machine can trust the authorities of two federations. */
 static bool create_authority(const char *folder, fa_error *err)
 {
-    fa_name name;
-    snprintf(name.text, sizeof name.text, "fedagg authority %.8s", fa_digest_hex(fa_digest_random()).text);
+    fa_name name = fa_name_of("fedagg authority %.8s", fa_digest_hex(fa_digest_random()).text);
     fa_keypair authority = {0};
     bool ok = fa_keypair_certify(&authority, &authority,
                                  &(fa_certificate_terms){FA_FOR_AUTHORITY, name.text, AUTHORITY_DAYS}, err) &&
