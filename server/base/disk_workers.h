@@ -1,4 +1,5 @@
-/* A few threads that wait on the disk, so that event loops do not. */
+/* A few threads that wait for the disk, so that the event loops do not have to. Any thread may submit a job.
+ * The job belongs to whoever submitted it, and its `done` event tells that event loop when it has ended. */
 #pragma once
 
 #include <event2/event.h>

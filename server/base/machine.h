@@ -1,4 +1,5 @@
-/* How much of the machine this process may use. In a container that is less than it can see. */
+/* How much of the machine this process may use. In a container that is less than it can see. Any thread may
+ * call these. */
 #pragma once
 
 #include <stdint.h>
@@ -15,6 +16,6 @@ fa_limits fa_cgroup_limits(const char *root);
 /* The soft limit on a resource such as RLIMIT_AS, or UINT64_MAX if there is none. */
 uint64_t fa_process_limit(int resource);
 
-/* The control groups' limits, with `cpus` also held to the CPUs that the process may run on, and
+/* Returns the control groups' limits, with `cpus` also limited to the CPUs that the process may run on, and
  * `memory_bytes` to `ulimit -v` and `ulimit -d`. */
 fa_limits fa_machine_limits(void);

@@ -1,4 +1,5 @@
-/* Wakes handlers on their own event loops when something that they wait for may have changed. */
+/* Wakes handlers on their own event loops when something that they wait for may have changed. Each handler
+ * owns its fa_watch, and moves it only from its own event loop. Any thread may raise a signal. */
 #pragma once
 
 #include <event2/event.h>

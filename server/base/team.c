@@ -95,9 +95,7 @@ void fa_team_free(fa_team *team)
     if (!team) {
         return;
     }
-    fa_monitor_enter(&team->monitor);
-    team->stopping = true;
-    fa_monitor_leave_changed(&team->monitor);
+    fa_monitor_set(&team->monitor, &team->stopping);
     for (size_t i = 0; i < team->count; i++) {
         fa_thread_join(&team->members[i].thread);
         fa_pages_unmap(team->members[i].scratch, team->scratch_bytes);

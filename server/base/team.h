@@ -1,4 +1,5 @@
-/* A parallel loop: one thread calls, and the team's other members help until every task is done. */
+/* A parallel loop: one thread calls, and the team's other members help until every task is done. The team
+ * owns its threads and their scratch memory. Only one thread at a time may call it. */
 #pragma once
 
 #include <stddef.h>
@@ -18,6 +19,5 @@ void fa_team_free(fa_team *team); /* accepts NULL */
 bool fa_team_run(fa_team *team, fa_team_task *task, void *context, size_t count, bool parallel,
                  fa_error *err);
 
-/* CPU time that the other members have spent on tasks so far, in nanoseconds. For the calling thread, between
- * runs. */
+/* Returns the CPU time that the other members have spent on tasks so far, in nanoseconds. */
 uint64_t fa_team_cpu(const fa_team *team);

@@ -81,26 +81,3 @@ void fa_monitor_wait_until(fa_monitor *monitor, uint64_t deadline)
     struct timespec until = fa_timespec(deadline);
     pthread_cond_timedwait(&monitor->changed, &monitor->lock, &until);
 }
-
-void fa_bell_init(fa_bell *bell)
-{
-    fa_monitor_init(&bell->monitor);
-    bell->rung = false;
-}
-
-void fa_bell_ring(fa_bell *bell)
-{
-    if (bell) {
-        fa_monitor_set(&bell->monitor, &bell->rung);
-    }
-}
-
-void fa_bell_await(fa_bell *bell, uint64_t deadline)
-{
-    fa_monitor_enter(&bell->monitor);
-    while (!bell->rung && fa_now() < deadline) {
-        fa_monitor_wait_until(&bell->monitor, deadline);
-    }
-    bell->rung = false;
-    fa_monitor_leave(&bell->monitor);
-}

@@ -1,4 +1,5 @@
-/* Threads, and the monitor that each of the daemon's queues is built on. */
+/* Threads, and the monitor (a lock with a condition variable) that base/queue.h is built on. The thread that
+ * starts an fa_thread also joins it. Any thread may enter a monitor, and must have entered it to wait. */
 #pragma once
 
 #include <pthread.h>
@@ -32,14 +33,3 @@ void fa_monitor_leave_changed(fa_monitor *monitor);
 void fa_monitor_set(fa_monitor *monitor, bool *flag);
 void fa_monitor_wait(fa_monitor *monitor);
 void fa_monitor_wait_until(fa_monitor *monitor, uint64_t deadline); /* on fa_now's clock */
-
-/* Wakes one thread, which then looks for itself at whatever may have changed. */
-typedef struct fa_bell {
-    fa_monitor monitor;
-    bool rung;
-} fa_bell;
-
-void fa_bell_init(fa_bell *bell);
-void fa_bell_ring(fa_bell *bell); /* accepts NULL */
-/* Returns once it has been rung since the last time, or at the deadline. */
-void fa_bell_await(fa_bell *bell, uint64_t deadline);

@@ -1,4 +1,5 @@
-/* Reads a staged tensor a piece at a time, in the form that kernels take, wherever it lies. */
+/* Reads a staged tensor a piece at a time, in the form that kernels take, wherever it lies. Several threads
+ * may read a complete update at once, each with its own scratch memory. */
 #pragma once
 
 #include "server/ingest/update.h"

@@ -7,10 +7,10 @@
 
 struct fa_upload_slot {
     fa_digest_text key;
-    struct event *owner; /* NULL while it is parked */
+    struct event *owner; /* NULL while it is suspended */
     atomic_bool wanted;
     fa_upload upload;
-    uint64_t parked_at;
+    uint64_t suspended_at;
     TAILQ_ENTRY(fa_upload_slot) link;
 };
 
@@ -18,7 +18,7 @@ void fa_resumable_init(fa_resumable_uploads *uploads)
 {
     *uploads = (fa_resumable_uploads){0};
     pthread_mutex_init(&uploads->lock, NULL);
-    TAILQ_INIT(&uploads->parked);
+    TAILQ_INIT(&uploads->suspended);
 }
 
 void fa_resumable_close(fa_resumable_uploads *uploads)
@@ -55,10 +55,10 @@ static fa_upload_slot *add_slot(fa_resumable_uploads *uploads, const fa_digest_t
     return slot;
 }
 
-static void unpark(fa_resumable_uploads *uploads, fa_upload_slot *slot)
+static void remove_suspended(fa_resumable_uploads *uploads, fa_upload_slot *slot)
 {
-    TAILQ_REMOVE(&uploads->parked, slot, link);
-    uploads->parked_count--;
+    TAILQ_REMOVE(&uploads->suspended, slot, link);
+    uploads->suspended_count--;
 }
 
 static fa_upload_slot_answer take_slot(fa_resumable_uploads *uploads, fa_upload_slot *slot, fa_upload *upload,
@@ -69,7 +69,7 @@ static fa_upload_slot_answer take_slot(fa_resumable_uploads *uploads, fa_upload_
         event_active(slot->owner, 0, 0);
         return FA_UPLOAD_SLOT_TAKEN;
     }
-    unpark(uploads, slot);
+    remove_suspended(uploads, slot);
     slot->owner = owner;
     slot->wanted = false;
     fa_upload_clear(upload); /* only a header so far */
@@ -105,20 +105,20 @@ bool fa_upload_slot_is_wanted(const fa_upload_slot *slot)
     return slot && slot->wanted;
 }
 
-void fa_resumable_leave(fa_resumable_uploads *uploads, fa_upload_slot *slot, fa_upload *upload, bool park)
+void fa_resumable_leave(fa_resumable_uploads *uploads, fa_upload_slot *slot, fa_upload *upload, bool suspend)
 {
     if (!slot) {
         return;
     }
-    park = park && fa_update_charge_ring(upload->update);
+    suspend = suspend && fa_update_charge_ring(upload->update);
     pthread_mutex_lock(&uploads->lock);
-    if (park && uploads->parked_count < FA_MAX_PARKED) {
+    if (suspend && uploads->suspended_count < FA_MAX_SUSPENDED) {
         slot->owner = NULL;
         slot->upload = *upload;
-        slot->parked_at = fa_now();
+        slot->suspended_at = fa_now();
         *upload = (fa_upload){0};
-        TAILQ_INSERT_TAIL(&uploads->parked, slot, link);
-        uploads->parked_count++;
+        TAILQ_INSERT_TAIL(&uploads->suspended, slot, link);
+        uploads->suspended_count++;
     } else {
         fa_map_remove(&uploads->by_key, slot->key.text);
         free(slot);
@@ -130,10 +130,10 @@ void fa_resumable_evict(fa_resumable_uploads *uploads, uint64_t before_time, uin
 {
     struct fa_upload_slot_queue evicted = TAILQ_HEAD_INITIALIZER(evicted);
     pthread_mutex_lock(&uploads->lock);
-    for (fa_upload_slot *slot = TAILQ_FIRST(&uploads->parked), *next; slot; slot = next) {
+    for (fa_upload_slot *slot = TAILQ_FIRST(&uploads->suspended), *next; slot; slot = next) {
         next = TAILQ_NEXT(slot, link);
-        if (slot->parked_at < before_time || slot->upload.update->meta.round < before_round) {
-            unpark(uploads, slot);
+        if (slot->suspended_at < before_time || slot->upload.update->meta.round < before_round) {
+            remove_suspended(uploads, slot);
             fa_map_remove(&uploads->by_key, slot->key.text);
             TAILQ_INSERT_TAIL(&evicted, slot, link);
         }

@@ -1,8 +1,8 @@
 /* Where an update's payload waits, byte for byte as it came, until it has been folded.
  *
- * It is in memory, in a file, or both. An event loop appends to the memory while a worker writes behind it to
- * the file: the loop calls fa_stage_plan_write, and makes no further plan until the worker's fa_stage_write
- * is done. */
+ * It is in memory, in a file, or both. An event loop appends to the memory while a disk worker writes behind
+ * it to the file: the loop calls fa_stage_plan_write, and makes no further plan until the worker's
+ * fa_stage_write is done. */
 #pragma once
 
 #include <stdatomic.h>
@@ -35,8 +35,8 @@ typedef struct {
     int fd;
     bool direct; /* the file is written around the page cache */
     uint64_t size;
-    uint64_t received;         /* the loop's */
-    uint64_t written, planned; /* the worker's, while it writes */
+    uint64_t received;         /* only the event loop changes this */
+    uint64_t written, planned; /* the disk worker owns these while it writes */
 } fa_stage;
 
 void fa_stage_init(fa_stage *stage, fa_staging *staging);

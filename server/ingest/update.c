@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "core/checked.h"
+#include "core/grow.h"
 #include "core/names.h"
 
 /* A site's local tensors may be larger than the model's, but skipping them must come to an end. */
@@ -123,37 +124,28 @@ static bool mark_seen(fa_staged_update *update, size_t index)
     return was_seen;
 }
 
-/* Returns the array with room for one item beyond `count`, or NULL. It grows to at least `least` items, but
- * never beyond `most`. */
-static void *make_room(fa_staged_update *update, void *array, size_t size, size_t count, size_t *capacity,
-                       size_t least, size_t most, fa_error *err)
+/* Grows an array that is full to four times its size, within `least` and `most` items, and charges the
+ * budget. */
+static bool grow(fa_staged_update *update, void *array_variable, size_t item_size, size_t *capacity,
+                 size_t least, size_t most, fa_error *err)
 {
-    if (count < *capacity) {
-        return array;
-    }
-    size_t wanted = fa_min(most, fa_max(4 * count, least));
-    if (!charge(update, (wanted - count) * size, err)) {
-        return NULL;
-    }
-    void *grown = realloc(array, wanted * size);
-    if (!grown) {
-        fa_fail_memory(err);
-        return NULL;
-    }
-    *capacity = wanted;
-    return grown;
+    size_t wanted = fa_min(most, fa_max(4 * *capacity, least));
+    bool ok = charge(update, (wanted - *capacity) * item_size, err) &&
+              fa_resize(array_variable, wanted, item_size, err);
+    *capacity = ok ? wanted : *capacity;
+    return ok;
 }
 
 static bool add_part(fa_staged_update *update, const fa_part *part, fa_error *err)
 {
-    fa_part *parts = make_room(update, update->parts, sizeof *parts, update->part_count,
-                               &update->part_capacity, 256, update->schema->count, err);
-    if (parts) {
-        update->parts = parts;
-        parts[update->part_count++] = *part;
-        update->elements += part->fold ? part->value_count : 0;
+    if (update->part_count == update->part_capacity &&
+        !grow(update, &update->parts, sizeof *part, &update->part_capacity, 256, update->schema->count,
+              err)) {
+        return false;
     }
-    return parts != NULL;
+    update->parts[update->part_count++] = *part;
+    update->elements += part->fold ? part->value_count : 0;
+    return true;
 }
 
 static bool choose_peak(const fa_schema *schema, fa_part *part, fa_error *err)
@@ -166,10 +158,10 @@ static bool choose_peak(const fa_schema *schema, fa_part *part, fa_error *err)
         part->peak = part->entry->peak;
         return true;
     }
-    fa_tensor screened = {.name = part->entry->tensor->name, .dtype = dtype};
+    fa_tensor checked = {.name = part->entry->tensor->name, .dtype = dtype};
     fa_abstract abstract;
     part->peak =
-        fa_schema_match(schema, fa_op_find(FA_OP_PEAK), &(fa_operands){.sent = &screened}, &abstract, err);
+        fa_schema_match(schema, fa_op_find(FA_OP_PEAK), &(fa_operands){.sent = &checked}, &abstract, err);
     return part->peak != NULL;
 }
 
@@ -183,11 +175,29 @@ static void describe_layout(const fa_tensor *sent, const fa_extent *extent, fa_p
     part->value_count = extent->value_count;
 }
 
+/* Whether the rule allows the tensor's shape in place of the model's. A shorter tensor must come
+ * as dense values, since a delta would have nothing of its own shape to start from. */
+static bool has_allowed_shape(const fa_staged_update *update, const fa_entry *entry, const fa_tensor *sent)
+{
+    const fa_tensor *model = entry->tensor;
+    bool fits =
+        entry->may_be_shorter && sent->layout == FA_DENSE && !update->delta && sent->rank == model->rank;
+    for (size_t i = 0; fits && i < model->rank; i++) {
+        fits = sent->shape[i] == model->shape[i] ||
+               (i == entry->short_axis && sent->shape[i] > 0 && sent->shape[i] < model->shape[i]);
+    }
+    return fits;
+}
+
 static bool describe_part(const fa_staged_update *update, const fa_tensor *sent, fa_part *part, fa_error *err)
 {
     const fa_schema *schema = update->schema;
+    fa_tensor expected = *part->entry->tensor;
+    if (has_allowed_shape(update, part->entry, sent)) {
+        expected.shape = sent->shape;
+    }
     fa_operands operands = {
-        .model = part->entry->tensor,
+        .model = &expected,
         .sent = sent,
         .accumulate = schema->rules.accumulate,
         .binned = schema->rules.binned,
@@ -258,12 +268,11 @@ static uint64_t bytes_of(const fa_part *part)
 static bool add_span(fa_staged_update *update, const fa_part *part, bool is_skipped, fa_error *err)
 {
     const fa_schema *schema = update->schema;
-    fa_payload_range *spans = make_room(update, update->spans, sizeof *spans, update->span_count,
-                                        &update->span_capacity, 16, schema->name_count, err);
-    if (!spans) {
+    if (update->span_count == update->span_capacity &&
+        !grow(update, &update->spans, sizeof *update->spans, &update->span_capacity, 16, schema->name_count,
+              err)) {
         return false;
     }
-    update->spans = spans;
     uint64_t bytes = bytes_of(part);
     update->spans[update->span_count++] =
         (fa_payload_range){part->entry, update->meta.payload_bytes, bytes, is_skipped};

@@ -1,4 +1,7 @@
-/* An update: its claim, each of its tensors matched to the model and to a kernel, and its staged payload. */
+/* A staged update: its metadata, each of its tensors matched to the model and to a kernel, and its payload.
+ *
+ * The push that receives an update owns it, and works on it from its event loop or through a disk worker.
+ * Once the push has submitted it, the run's threads read it, and the fold worker frees it. */
 #pragma once
 
 #include <event2/event.h>
@@ -22,7 +25,7 @@ typedef struct {
     fa_layout layout;
     fa_known_value known;
     bool is_delta;
-    /* What could not be settled as the bytes went by, and is left for the audit. */
+    /* These mark what could not be checked as the bytes went by, and is left for fa_validate_staged. */
     bool unsorted, near_overflow;
     bool may_spoil_variance; /* it is a compressed delta of what may be a running statistic */
 } fa_part;
@@ -47,14 +50,14 @@ typedef struct fa_staged_update {
     const fa_schema *schema;
     fa_update_meta meta;
     bool delta;
-    fa_term terms[FA_PURPOSES]; /* the claim's weight and 1, until the fold worker weighs it */
+    fa_term terms[FA_PURPOSES]; /* the weight that was sent and 1, until the fold worker weighs it */
     double norm;                /* of its whole delta, once weighed, if the combiner has a norm meter */
     fa_part *parts;
     size_t part_count, part_capacity;
     fa_payload_range *spans; /* in the payload's order, until it has all come */
     size_t span_count, span_capacity;
-    uint64_t skipped_bytes;  /* of the claim's `payload_bytes` */
-    uint64_t local_bytes;    /* of those */
+    uint64_t skipped_bytes;  /* part of `meta.payload_bytes` */
+    uint64_t local_bytes;    /* part of `skipped_bytes` */
     fa_digest staged_digest; /* of the bytes that were not skipped, if any were */
     bool repeats_tied;       /* some tensor comes under more than one name */
     uint64_t *seen;          /* a bit for each of the model's tensors, and then one for each of their names */
@@ -63,8 +66,7 @@ typedef struct fa_staged_update {
     bool ring_is_charged;
     fa_stage stage;
 
-    /* From the offer on, the journal and then the fold worker read the update, and the last of them frees it.
-     */
+    /* These fields are used from the moment that the update is submitted. */
     STAILQ_ENTRY(fa_staged_update) link;
     fa_version *base;      /* what it trained on, if it is stale; else NULL */
     uint64_t elapsed;      /* on the round's clock */
@@ -77,12 +79,12 @@ typedef struct fa_staged_update {
 
 typedef STAILQ_HEAD(fa_update_queue, fa_staged_update) fa_update_queue;
 
-/* Checks and copies the claim's name, weight and metrics. */
+/* Checks and copies the client's name, weight and metrics. */
 fa_staged_update *fa_update_create(const fa_schema *schema, fa_staging *staging, const fa_update_meta *meta,
                                    bool delta, fa_error *err);
 /* Adds the header's next tensor, or refuses it. */
 bool fa_update_add(fa_staged_update *update, const fa_tensor *sent, fa_error *err);
-/* The same for a tensor in the journal, whose bytes are there even if it is local. */
+/* Does the same for a tensor in the journal, whose bytes are there even if it is local. */
 bool fa_update_add_stored(fa_staged_update *update, const fa_tensor *sent, fa_error *err);
 bool fa_update_end_header(fa_staged_update *update, fa_error *err);
 
@@ -90,8 +92,8 @@ bool fa_update_end_header(fa_staged_update *update, fa_error *err);
  * and returns whether there was room. */
 bool fa_update_charge_ring(fa_staged_update *update);
 
-/* For an update that waits on disk for its round's close: gives back its memory and its share of the budget
- * for that. */
+/* Gives back the memory, and its share of the budget, of an update that waits on disk for its round's close.
+ */
 void fa_update_rest(fa_staged_update *update);
 
 /* Frees all but the payload's file, which it returns. */
@@ -99,7 +101,8 @@ fa_payload_file fa_update_release(fa_staged_update *update);
 /* Frees all, which waits on the disk if there is a file. Accepts NULL. */
 void fa_update_free(fa_staged_update *update);
 
-/* The size and the digest of the payload as it is staged. The claim has those of the payload as it came. */
+/* These return the size and the digest of the payload as it is staged. `meta` has those of the payload as it
+ * came. */
 static inline uint64_t fa_update_staged_bytes(const fa_staged_update *update)
 {
     return update->meta.payload_bytes - update->skipped_bytes;
@@ -130,10 +133,13 @@ static inline uint64_t fa_part_key_bytes(const fa_part *part)
     return part->key_count * fa_dtype_size(part->key_dtype);
 }
 
-/* As its header gave them. */
+/* Returns the number of entries that the journal records for this part. That is 0 for dense values, unless
+ * they are shorter than the model's. */
 static inline uint64_t fa_part_entries(const fa_part *part)
 {
-    return part->layout == FA_SUM ? part->value_count : part->key_count;
+    bool is_shorter =
+        part->entry->may_be_shorter && part->layout == FA_DENSE && part->value_count < part->entry->elements;
+    return part->layout == FA_SUM || is_shorter ? part->value_count : part->key_count;
 }
 
 /* Describes the part as a tensor of the model's shape, in the type and layout in which it was sent. */

@@ -1,11 +1,11 @@
-/* An update on its way in: each byte is screened, hashed and staged as it comes. It knows nothing of the
- * transport. */
+/* An update on its way in: each byte is validated, hashed and staged as it comes. It knows nothing of the
+ * transport. The call that receives it owns it, and only that call's event loop may add to it. */
 #pragma once
 
 #include "server/ingest/validate_stream.h"
 
 enum {
-    FA_SLOWEST_UPLOAD = 60
+    FA_SLOWEST_UPLOAD = 60 /* periods; see fa_upload_is_stalled */
 };
 
 typedef struct {
@@ -24,7 +24,7 @@ typedef struct {
 /* Whether the payload has to be kept: not if it is empty, an abstention's, or only to be compared. */
 bool fa_upload_needs_stage(const fa_upload *upload);
 
-/* Once the update has its room, if it needs any. */
+/* Call this once the update has its room, if it needs any. */
 bool fa_upload_begin(fa_upload *upload, fa_error *err);
 
 /* How many of the payload's bytes may have been added. Not while the stage is being written. */
@@ -35,7 +35,8 @@ bool fa_upload_add(fa_upload *upload, const uint8_t *data, size_t size, fa_error
  * measured since this last said no, and over one `period` at least, so a quick start excuses no crawl. */
 bool fa_upload_is_stalled(fa_upload *upload, uint64_t period);
 
-/* Checks that the payload is whole, and has the digest `expected` unless that is NULL. Completes the claim.
+/* Checks that the payload is whole, and has the digest `expected` unless that is NULL. Completes the update's
+ * metadata.
  */
 bool fa_upload_end(fa_upload *upload, const fa_digest *expected, fa_error *err);
 

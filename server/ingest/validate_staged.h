@@ -1,4 +1,5 @@
-/* The checks that need a whole staged tensor, for the parts that the screen marked. They run on a worker. */
+/* The checks that need a whole staged tensor, for the parts that validate_stream.h has marked. They may read
+ * files, so a disk worker runs them while the push waits. */
 #pragma once
 
 #include "server/ingest/update.h"

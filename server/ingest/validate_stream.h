@@ -1,7 +1,8 @@
-/* Checks a payload as its bytes go by, while they are in cache, however they are cut up.
+/* Checks a payload as its bytes go by, while they are in cache, however they are cut up. A validator belongs
+ * to the thread that receives the payload.
  *
- * Two questions need more than one look, and are left marked on the part for the audit: whether unsorted
- * indices repeat, and whether a large delta takes its own element out of range. */
+ * Two questions need more than one look: whether unsorted indices repeat, and whether a large delta takes its
+ * own element out of range. The validator marks those parts for fa_validate_staged. */
 #pragma once
 
 #include "server/ingest/update.h"

@@ -1,5 +1,5 @@
-/* What a tensor of a partial sum must be: something that its number of clients could have sent between them.
- * That keeps every bound on which the accumulators rely. */
+/* Checks that a tensor of a relay's partial sum is something that its number of clients could have sent
+ * between them. That keeps every bound on which the accumulators rely. Any thread may call these. */
 #pragma once
 
 #include "server/ingest/update.h"

@@ -1,4 +1,5 @@
-/* What to tell someone who names a tensor that the model does not have. */
+/* Suggests the name that was meant when someone names a tensor that the model does not have. Any thread may
+ * call this. */
 #pragma once
 
 #include "fedagg/model.h"

@@ -167,6 +167,8 @@ static bool add_entry(fa_schema *schema, const fa_tensor *tensor, const fa_role_
     entry->non_finite =
         !entry->frozen && entry->peak && isinf(fa_peak_of(entry->peak, tensor->values, entry->elements));
     entry->frozen |= entry->non_finite;
+    entry->may_be_shorter = !entry->frozen && entry->elements > 0 && schema->rules.may_be_shorter &&
+                            schema->rules.may_be_shorter(tensor, &entry->short_axis);
     schema->bytes += entry->bytes;
     if (!entry->frozen) {
         schema->sum_bytes += fa_round_up(entry->elements * fa_dtype_size(entry->fold_dtype), SUM_ALIGNMENT);

@@ -31,6 +31,8 @@ typedef struct {
     bool local;             /* each client keeps its own */
     bool non_finite;        /* it holds a value that could not be averaged, as a mask does */
     bool withheld;          /* it is local, and its values are zeros, since no site's own are stored */
+    bool may_be_shorter;    /* an update may send less of it than the model has, along `short_axis` */
+    uint8_t short_axis;
     fa_purpose purpose;
     size_t first_name, name_count; /* among the schema's names; the first is the tensor's own */
     fa_dtype sum_dtype;
@@ -60,6 +62,8 @@ typedef struct {
     bool adds_noise;
     /* The option, if any, under which a statistic that was taken for a parameter could be corrupted. */
     fa_name needs_statistics;
+    /* The aggregation rule's function of the same name, or NULL if every shape must be the model's. */
+    bool (*may_be_shorter)(const fa_tensor *model, uint8_t *axis);
 } fa_schema_rules;
 
 typedef struct {

@@ -1,4 +1,6 @@
-/* What an update says of itself: all that the round needs to know. */
+/* An update's metadata: who sent it, for which round, and with what weight and metrics. This is all that the
+ * round needs to know of an update. The struct borrows its names and metrics. Any thread may call the checks.
+ */
 #pragma once
 
 #include "core/digest.h"
@@ -15,7 +17,7 @@ enum {
 typedef struct {
     const char *name;
     double value;
-    double weight; /* in a partial sum, of the clients that sent it; 0 is the claim's */
+    double weight; /* in a partial sum, of the clients that sent it; 0 means the update's weight */
 } fa_metric;
 
 typedef struct {

@@ -75,12 +75,18 @@ static bool read_parts(fa_staged_update *update, const Fedagg__Store__Update *st
         if (fields[PART_INDEX] >= update->schema->count) {
             return fa_fail(err, FA_CORRUPT, "it is corrupt: an update has a tensor that the model does not");
         }
-        fa_tensor sent = *update->schema->entries[fields[PART_INDEX]].tensor;
+        const fa_entry *entry = &update->schema->entries[fields[PART_INDEX]];
+        fa_tensor sent = *entry->tensor;
         sent.dtype = (fa_dtype)fields[PART_DTYPE];
         sent.layout = (fa_layout)fields[PART_LAYOUT];
         sent.index_dtype = (fa_dtype)fields[PART_KEY_DTYPE];
         sent.entries = fields[PART_ENTRIES];
         sent.block = (uint32_t)fields[PART_BLOCK];
+        uint64_t shape[FA_MAX_RANK];
+        if (entry->may_be_shorter && sent.layout == FA_DENSE && sent.entries > 0) {
+            sent.shape = memcpy(shape, sent.shape, sent.rank * sizeof *shape);
+            shape[entry->short_axis] = sent.entries / (entry->elements / shape[entry->short_axis]);
+        }
         if (!fa_update_add_stored(update, &sent, err)) {
             return false;
         }
@@ -88,7 +94,7 @@ static bool read_parts(fa_staged_update *update, const Fedagg__Store__Update *st
     return true;
 }
 
-/* The parts alone add up to less than the client claimed, and to another header. */
+/* The parts alone add up to less than the client sent, and to another header. */
 static bool read_skipped(fa_staged_update *update, const Fedagg__Store__Update *stored,
                          const fa_update_meta *meta, fa_error *err)
 {
