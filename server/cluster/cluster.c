@@ -80,6 +80,7 @@ static void stop(void *context)
         return;
     }
     uint64_t deadline = fa_now() + LEAVING_GRACE;
+    fa_queue_set_closed(&cluster->first_models, true);
     cluster->stopping = true;
     fa_worker_wake(&cluster->worker);
     fa_monitor_enter(&cluster->worker.monitor);
@@ -89,7 +90,7 @@ static void stop(void *context)
     fa_monitor_leave(&cluster->worker.monitor);
     fa_etcd_interrupt(cluster->etcd);
     fa_thread_join(&cluster->worker.thread);
-    fa_join_turn_away_founder(cluster, &cluster->trouble);
+    fa_model_requests_refuse(&cluster->first_models, &cluster->trouble);
 }
 
 static void free_cluster(void *context)
@@ -110,21 +111,9 @@ static void free_cluster(void *context)
 static bool submit_model(fa_service *service, const fa_model *model, fa_error *err)
 {
     fa_cluster *cluster = service->topology_context;
-    fa_founding founding = {model, err};
-    fa_monitor_enter(&cluster->worker.monitor);
-    if (cluster->stopping) {
-        founding.answered = !fa_fail(err, FA_UNAVAILABLE, "the server is stopping");
-    } else {
-        cluster->founding = &founding;
-        cluster->worker.woken = true;
-    }
-    fa_monitor_leave_changed(&cluster->worker.monitor);
-    fa_monitor_enter(&cluster->worker.monitor);
-    while (!founding.answered) {
-        fa_monitor_wait(&cluster->worker.monitor);
-    }
-    fa_monitor_leave(&cluster->worker.monitor);
-    return founding.ok;
+    fa_model_request request = {model};
+    fa_model_request_submit(&cluster->first_models, &request);
+    return fa_model_request_await(&cluster->first_models, &request, err);
 }
 
 static bool take_first_model(fa_service *service, fa_model_upload *upload, const char *client, fa_error *err)
@@ -168,6 +157,7 @@ bool fa_cluster_create(fa_service *service, const fa_cluster_options *options, f
     fa_worker_init(&self->worker);
     self->submitted = FA_QUEUE_OF(fa_staged_update, &self->worker);
     self->commands = FA_QUEUE_OF(fa_admin_command, &self->worker);
+    self->first_models = FA_QUEUE_OF(fa_model_request, &self->worker);
     self->reports = FA_QUEUE_OF(fa_report, &self->worker);
     STAILQ_INIT(&self->waiting_reports);
     host->topology = &fa_cluster_topology;

@@ -25,13 +25,6 @@ typedef struct {
     uint64_t missing_since; /* when it was first seen to be away, or failed the leader; or 0 */
 } fa_replica_share;
 
-/* A client's model for version 0, from its offer until it is answered. */
-typedef struct {
-    const fa_model *model;
-    fa_error *err;
-    bool answered, ok;
-} fa_founding;
-
 /* The cluster's options, as sets in the form of server/run/options/remembered.h. */
 typedef struct {
     json_t *newest;   /* the view's, as of `revision` */
@@ -106,7 +99,7 @@ struct fa_cluster {
     /* The worker's monitor guards these, except what is atomic. */
     fa_error trouble; /* why it takes no updates, unless this is FA_OK */
     Fedagg__V1__Cluster *status;
-    fa_founding *founding;
+    fa_queue first_models; /* of fa_model_request */
     bool is_ready, has_stopped;
     atomic_bool is_troubled, stopping, is_unloaded, has_straggler;
 };
@@ -274,7 +267,6 @@ bool fa_files_install(fa_cluster *self, fa_error *err);
 /* ---- joining.c: brings the state directory into the cluster's run, and up to its newest version. */
 
 bool fa_join_found(fa_cluster *self, fa_error *err);
-void fa_join_turn_away_founder(fa_cluster *self, const fa_error *why);
 bool fa_join_catch_up(fa_cluster *self, fa_error *err);
 
 /* ---- loading.c */

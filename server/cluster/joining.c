@@ -17,34 +17,6 @@ static bool find_newest(const fa_state *state, bool *found, uint64_t *number, fa
 
 /* ---- Founding */
 
-static void answer_founder(fa_cluster *self, fa_founding *founding, const fa_error *why_not)
-{
-    fa_monitor_enter(&self->worker.monitor);
-    founding->ok = !why_not;
-    if (why_not) {
-        *founding->err = *why_not;
-    }
-    founding->answered = true;
-    self->founding = NULL;
-    fa_monitor_leave_changed(&self->worker.monitor);
-}
-
-static fa_founding *waiting_founder(fa_cluster *self)
-{
-    fa_monitor_enter(&self->worker.monitor);
-    fa_founding *founding = self->founding;
-    fa_monitor_leave(&self->worker.monitor);
-    return founding;
-}
-
-void fa_join_turn_away_founder(fa_cluster *self, const fa_error *why)
-{
-    fa_founding *founding = waiting_founder(self);
-    if (founding) {
-        answer_founder(self, founding, why);
-    }
-}
-
 /* Offers the directory's candidate to the cluster. */
 static bool propose(fa_cluster *self, bool *has_won, fa_error *err)
 {
@@ -91,20 +63,20 @@ static bool propose(fa_cluster *self, bool *has_won, fa_error *err)
 }
 
 /* The founder's call is still open, so the run is loaded with no unloading first. */
-static bool found_for_client(fa_cluster *self, fa_founding *founding, fa_error *err)
+static bool found_for_client(fa_cluster *self, fa_model_request *request, fa_error *err)
 {
     bool begun;
     bool has_won = false;
-    if (!fa_run_prepare(self->host, founding->model, &begun, err)) {
-        answer_founder(self, founding, err);
+    if (!fa_run_prepare(self->host, request->model, &begun, err)) {
+        fa_model_request_answer(&self->first_models, request, err);
         return true;
     }
     bool ok = propose(self, &has_won, err) &&
               (!has_won || (fa_view_refresh(&self->view, self->mirror, err) && fa_shared_refresh(self, err) &&
                             fa_replica_id_note_joined(&self->replica_id, &self->host->state, err) &&
                             fa_loading_load(self, err)));
-    answer_founder(
-        self, founding,
+    fa_model_request_answer(
+        &self->first_models, request,
         ok && has_won ? NULL : &(fa_error){FA_BUSY, "the cluster is getting its model; try again shortly"});
     return ok;
 }
@@ -138,8 +110,8 @@ bool fa_join_found(fa_cluster *self, fa_error *err)
     }
     fa_cluster_worker_set_trouble(self, NULL);
     fa_service_reopen(self->service);
-    fa_founding *founding = waiting_founder(self);
-    return !founding || found_for_client(self, founding, err);
+    fa_model_request *request = fa_queue_take(&self->first_models);
+    return !request || found_for_client(self, request, err);
 }
 
 /* ---- Copying */

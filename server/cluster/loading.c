@@ -47,7 +47,7 @@ bool fa_loading_unload(fa_cluster *self, fa_error *err)
     self->is_unloaded = false;
     event_active(self->unloader, 0, 0);
     while (!self->is_unloaded && !self->stopping) {
-        fa_join_turn_away_founder(self, &why);
+        fa_model_requests_refuse(&self->first_models, &why);
         fa_worker_wait(&self->worker, fa_now() + FA_SECOND);
     }
     return !self->stopping || fa_fail(err, FA_CANCELLED, "the server is stopping");

@@ -131,7 +131,8 @@ static bool step(fa_cluster *self, fa_error *err)
         self->is_behind = false;
         return fa_join_found(self, err);
     }
-    fa_join_turn_away_founder(self, &(fa_error){FA_BUSY, "the cluster has just got its model; try again"});
+    fa_model_requests_refuse(&self->first_models,
+                             &(fa_error){FA_BUSY, "the cluster has just got its model; try again"});
     return fa_shared_refresh(self, err) && (can_follow(self) ? serve(self, as_of, err) : catch_up(self, err));
 }
 
@@ -144,7 +145,7 @@ static void endure(fa_cluster *self, const fa_error *why, fa_error *last_logged)
         *last_logged = trouble;
     }
     fa_loading_quiesce(self, &trouble);
-    fa_join_turn_away_founder(self, &trouble);
+    fa_model_requests_refuse(&self->first_models, &trouble);
     if (!self->run) {
         fa_loading_load_stale(self);
     }
@@ -155,7 +156,7 @@ static void leave(fa_cluster *self)
 {
     const fa_error why = {FA_UNAVAILABLE, "the server is stopping"};
     fa_loading_quiesce(self, &why);
-    fa_join_turn_away_founder(self, &why);
+    fa_model_requests_refuse(&self->first_models, &why);
     fa_follow_stop_lending(self);
     fa_offer_drop_sums(self);
     fa_error ignored;

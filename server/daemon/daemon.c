@@ -18,7 +18,6 @@
 #include "server/cluster/cluster.h"
 #include "server/daemon/config/recall.h"
 #include "server/daemon/resources.h"
-#include "server/relay/join.h"
 #include "server/relay/relay.h"
 #include "server/run/capacity.h"
 #include "server/run/table/table.h"

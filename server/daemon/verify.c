@@ -3,6 +3,7 @@
 #include "core/checked.h"
 #include "server/aggregate/optimizer/optimizer.h"
 #include "server/daemon/config/config.h"
+#include "server/relay/relay.h"
 #include "server/run/run.h"
 #include "server/run/table/catalog.h"
 
@@ -59,6 +60,8 @@ static bool check_run(fa_host *host, fa_findings *findings, fa_error *err)
     if (!check_catalog(state, err)) {
         return false;
     }
+    fa_topology topology = state->is_relay ? fa_relay_topology() : fa_standalone;
+    host->topology = &topology;
     fa_run *run = fa_run_load(host, err);
     if (!run) {
         return false;

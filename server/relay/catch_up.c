@@ -36,12 +36,12 @@ static bool fetch(fa_relay *relay, fa_upstream_version *version, fa_error *err)
     fa_digest digest;
     version->changes =
         fa_parent_pull_since(relay->parent, version->number, fa_run_summarize(run).version, &digest, err);
-    if (!version->changes || check(run->schema, version, digest, err)) {
+    if (!version->changes || check(fa_run_schema(run), version, digest, err)) {
         return version->changes != NULL;
     }
     fa_model_free(version->changes); /* a parent that was restored from a backup has another past */
     version->changes = fa_parent_pull(relay->parent, version->number, &digest, err);
-    return version->changes && check(run->schema, version, digest, err);
+    return version->changes && check(fa_run_schema(run), version, digest, err);
 }
 
 bool fa_catch_up(fa_relay *relay, const Fedagg__V1__Status *parent, fa_error *err)
@@ -59,9 +59,9 @@ bool fa_catch_up(fa_relay *relay, const Fedagg__V1__Status *parent, fa_error *er
     }
     fa_publisher_supply(run, fa_upstream_source(version));
     relay->delivery = (fa_delivery){0};
-    fa_relay_note(relay, &relay->refusal, NULL);
+    fa_relay_note_error(relay, &relay->refusal, NULL);
     while (fa_run_summarize(run).version < parent->version) {
-        if (!fa_relay_rest(relay, FA_SECOND)) {
+        if (!fa_relay_sleep(relay, FA_SECOND)) {
             return fa_fail(err, FA_CANCELLED, "the relay is stopping");
         }
     }

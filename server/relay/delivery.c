@@ -1,6 +1,6 @@
-/* A round's sum on its way to the parent.
+/* Sends a round's sum to the parent.
  *
- * The round is sealed on disk before the first byte leaves. So whatever the parent has counted under this
+ * The round is stored as closed before the first byte leaves. So whatever the parent has counted under this
  * relay's name is a sum of exactly the updates in the ledger, even if a restart has since folded them in
  * other batches, to other bytes. */
 #include <inttypes.h>
@@ -11,26 +11,25 @@
 #include "server/aggregate/fold/partial.h"
 #include "server/relay/internal.h"
 
-#define FIRST_PAUSE FA_SECOND /* after a refusal, whose cause an admin may soon remove */
-#define LONGEST_PAUSE (30 * FA_SECOND)
+#define FIRST_BACKOFF FA_SECOND /* after a refusal, whose cause an admin may soon remove */
+#define LONGEST_BACKOFF (30 * FA_SECOND)
 #define CLOSED_INTERVAL (5 * FA_SECOND) /* a round that has closed can open again, until it is published */
 
-static uint64_t round_at_hand(fa_run *run)
+static uint64_t current_round(fa_run *run)
 {
     return fa_run_summarize(run).version + 1;
 }
 
-static bool is_sealed(fa_run *run)
+static bool may_have_sent(const fa_relay *relay)
 {
-    return run->following->standing->sealed_round == round_at_hand(run);
+    return relay->schedule->sealed_round == current_round(relay->service->run);
 }
 
-static bool seal(fa_run *run, fa_error *err)
+static bool store_as_closed(fa_relay *relay, fa_error *err)
 {
-    fa_standing standing = *run->following->standing;
-    standing.sealed_round = round_at_hand(run);
-    bool never;
-    return is_sealed(run) || fa_following_revise(run, &standing, &never, err);
+    fa_stored_schedule schedule = *relay->schedule;
+    schedule.sealed_round = current_round(relay->service->run);
+    return may_have_sent(relay) || fa_relay_set_schedule(relay, schedule, err);
 }
 
 static fa_sum_fate push_partial(fa_parent *parent, const fa_partial *partial, uint64_t round, fa_error *err)
@@ -55,9 +54,9 @@ static fa_sum_fate push_partial(fa_parent *parent, const fa_partial *partial, ui
 static fa_sum_fate push(fa_relay *relay, fa_error *err)
 {
     fa_run *run = relay->service->run;
-    fa_partial *partial = fa_partial_create(&run->combiner.aggregate, &run->round.tally, err);
+    fa_partial *partial = fa_partial_create(&fa_run_combiner(run)->aggregate, fa_run_tally(run), err);
     fa_sum_fate fate =
-        partial ? push_partial(relay->parent, partial, round_at_hand(run), err) : FA_SUM_UNANSWERED;
+        partial ? push_partial(relay->parent, partial, current_round(run), err) : FA_SUM_UNANSWERED;
     fa_partial_free(partial);
     bool is_earlier_copy =
         fate == FA_SUM_REFUSED && err->code == FA_ALREADY_COUNTED && relay->delivery.was_sent_before;
@@ -74,22 +73,22 @@ static void take_refusal(fa_relay *relay, fa_error *why)
 {
     fa_delivery *delivery = &relay->delivery;
     bool has_closed = why->code == FA_STALE_ROUND || why->code == FA_RUN_FINISHED;
-    delivery->pause = fa_min(fa_max(2 * delivery->pause, FIRST_PAUSE), LONGEST_PAUSE);
-    delivery->retry_at = fa_now() + (has_closed ? CLOSED_INTERVAL : delivery->pause);
+    delivery->backoff = fa_min(fa_max(2 * delivery->backoff, FIRST_BACKOFF), LONGEST_BACKOFF);
+    delivery->retry_at = fa_now() + (has_closed ? CLOSED_INTERVAL : delivery->backoff);
     delivery->needs_place = why->code == FA_NOT_SELECTED;
     if (why->code == FA_ALREADY_COUNTED) {
         fa_error_prefix(why, "another relay or client has this relay's name");
     }
     if (!has_closed) {
-        fa_error_prefix(why, "it refused the sum of round %" PRIu64, round_at_hand(relay->service->run));
-        fa_relay_note(relay, &relay->refusal, why);
+        fa_error_prefix(why, "it refused the sum of round %" PRIu64, current_round(relay->service->run));
+        fa_relay_note_error(relay, &relay->refusal, why);
     }
 }
 
 bool fa_delivery_send(fa_relay *relay, fa_error *err)
 {
     fa_relay_set_state(relay, "sending");
-    if (!seal(relay->service->run, err)) {
+    if (!store_as_closed(relay, err)) {
         return false;
     }
     fa_sum_fate fate = relay->delivery.fate = push(relay, err);
@@ -97,8 +96,8 @@ bool fa_delivery_send(fa_relay *relay, fa_error *err)
         take_refusal(relay, err);
     } else if (fate != FA_SUM_UNANSWERED) {
         relay->delivery.needs_place = false;
-        fa_relay_note(relay, &relay->refusal, NULL);
-        fa_log(FA_LOG_INFO, "the parent has the sum of round %" PRIu64, round_at_hand(relay->service->run));
+        fa_relay_note_error(relay, &relay->refusal, NULL);
+        fa_log(FA_LOG_INFO, "the parent has the sum of round %" PRIu64, current_round(relay->service->run));
     }
     return fate != FA_SUM_UNANSWERED;
 }
@@ -118,7 +117,7 @@ static bool counted_nobody(const Fedagg__V1__Status *parent, uint64_t round)
 static bool ask_again(fa_relay *relay, uint64_t rounds_since, fa_outcome *outcome, fa_error *err)
 {
     while (!fa_publisher_has_round(relay->service->run)) { /* a start is still closing it */
-        if (!fa_relay_rest(relay, FA_SECOND)) {
+        if (!fa_relay_sleep(relay, FA_SECOND)) {
             return fa_fail(err, FA_CANCELLED, "the relay is stopping");
         }
     }
@@ -134,10 +133,10 @@ bool fa_delivery_conclude(fa_relay *relay, const Fedagg__V1__Status *parent, fa_
                           fa_error *err)
 {
     fa_run *run = relay->service->run;
-    uint64_t round = round_at_hand(run);
+    uint64_t round = current_round(run);
     if (counted_nobody(parent, round)) {
         *outcome = FA_OUTCOME_DISCARDED;
-    } else if (!is_sealed(run)) {
+    } else if (!may_have_sent(relay)) {
         *outcome = FA_OUTCOME_LATE;
     } else if (relay->delivery.fate == FA_SUM_DURABLE) {
         *outcome = FA_OUTCOME_COUNTED;

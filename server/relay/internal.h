@@ -1,74 +1,89 @@
-/* The inside of a relay, for the files of this folder. */
+/* The inside of a relay, for the files of this folder. Only the upstream worker calls these functions, unless
+ * a comment says otherwise. The service owns the relay, and frees it after the run. */
 #pragma once
 
-#include "server/base/thread.h"
-#include "server/relay/following.h"
 #include "server/relay/parent.h"
 #include "server/relay/relay.h"
+#include "server/relay/upstream_source.h"
+#include "server/run/operations.h"
+#include "server/run/publisher.h"
 
-/* A client's first model, on its way to the parent. */
-typedef struct {
-    const fa_model *model;
-    bool takes_roles;
-    bool is_taken, is_answered;
-    fa_error outcome;
-} fa_model_offer;
+/* What the relay last heard from its parent, and which round's sum it may have sent (`sealed_round`). */
+typedef Fedagg__Store__Standing fa_stored_schedule;
 
-/* delivery.c: how the sum of the round at hand has fared. Zeroed, it has not been sent. */
+/* What has happened to the current round's sum. It is all zeros until the sum is sent. */
 typedef struct {
     fa_sum_fate fate;
-    bool was_sent_before; /* perhaps, by an earlier process, and with other bytes */
-    bool needs_place;     /* in the parent's cohort */
+    bool was_sent_before; /* The run may have sent it before it was last loaded, and with other bytes. */
+    bool needs_place;     /* The parent refused it because the relay is not in its cohort. */
     uint64_t retry_at;
-    uint64_t pause; /* after the last refusal */
+    uint64_t backoff; /* This was the pause after the last refusal. */
 } fa_delivery;
 
-struct fa_relay {
+typedef struct {
     fa_service *service;
     fa_host *host;
     const fa_upstream_options *options;
     bool insecure;
-    fa_thread upstream_worker;
-    int stop, news;       /* event descriptors; stopping is also news */
-    struct event *reopen; /* on the main loop */
+    fa_topology run_topology;
 
-    fa_monitor monitor;
-    bool stopping, is_reopening;
-    fa_model_offer *offer;
-    json_t *local_patterns;      /* a list that is replaced, and never changed */
-    fa_public_options optimizer; /* the parent's terms that describe it */
+    /* The upstream worker also waits inside calls to the parent, so two event descriptors wake it. */
+    fa_worker worker;
+    int stop_fd, wake_fd;
+    fa_queue first_models; /* of fa_model_request */
+    struct event *reload;  /* on the main loop */
+    bool is_reloading, erases_round;
+
+    /* The upstream worker writes these under its monitor, and other threads read them under it. */
+    json_t *local_patterns;      /* This list is replaced, and never changed. */
+    fa_public_options optimizer; /* These are the parent's settings that describe the root's optimiser. */
     const char *state;
     char address[300];
     fa_name name;
-    fa_error trouble; /* with the parent as a whole */
-    fa_error refusal; /* of this round's sum */
+    fa_error trouble; /* This is about the parent as a whole. */
+    fa_error refusal; /* This is about the current round's sum. */
     uint64_t troubled_since;
 
-    /* The upstream worker's. */
+    /* Only the upstream worker uses these, and whichever thread loads the run while that worker waits. */
     fa_parent *parent;
-    bool is_greeted; /* the parent has been checked since the last failure */
+    fa_stored_schedule *schedule;
+    bool is_parent_checked; /* Each failure clears this. */
     bool parent_has_cohort;
     fa_delivery delivery;
-};
+} fa_relay;
 
-/* ---- relay.c, for the upstream worker */
+/* ---- relay.c */
 
-/* Reads the credentials again, since they may have been replaced. */
+/* Reads the credentials again, because they may have been replaced. */
 bool fa_relay_reconnect(fa_relay *relay, fa_error *err);
-void fa_relay_set_state(fa_relay *relay, const char *state);
-void fa_relay_note_optimizer(fa_relay *relay, const Fedagg__V1__Status *parent);
-/* Sets `trouble` or `refusal`, or clears it with NULL. What is news goes into the log. */
-void fa_relay_note(fa_relay *relay, fa_error *slot, const fa_error *what);
-/* Until then, or until there is news. Returns false once it is time to stop. */
-bool fa_relay_rest(fa_relay *relay, uint64_t duration);
-/* Whether a call failed only because there is news, or it is time to stop. */
+/* Ends the upstream worker's sleep, or its Wait call. Any thread may call it. */
+void fa_relay_wake(fa_relay *relay);
+/* Sleeps for that long, or until it is woken. Returns false once it is time to stop. */
+bool fa_relay_sleep(fa_relay *relay, uint64_t duration);
+/* Whether a call failed only because the worker was woken, or must stop. */
 bool fa_relay_was_interrupted(fa_relay *relay, const fa_error *err);
-/* Has the main thread load the run again. Clients take that for a very short restart. */
-bool fa_relay_reopen_run(fa_relay *relay, fa_error *err);
+/* Loads the run again, which clients see as a very short restart. If the parent has ended the run in the
+ * middle of a round, `erases_round` removes that round's updates. */
+bool fa_relay_reload_run(fa_relay *relay, bool erases_round, fa_error *err);
 
-/* NULL if there is none. It stays the upstream worker's until it is answered, with NULL for success. */
-const fa_model_offer *fa_relay_take_offer(fa_relay *relay);
-void fa_relay_answer_offer(fa_relay *relay, const fa_error *why_not);
+/* ---- topology.c */
+
+/* Stores a copy of the schedule, and puts it in force. This may load the run again. */
+bool fa_relay_set_schedule(fa_relay *relay, fa_stored_schedule next, fa_error *err);
+
+/* ---- status.c */
+
+void fa_relay_set_state(fa_relay *relay, const char *state);
+/* Copies the optimiser's settings from the parent's status. With NULL, the optimiser is "unknown". */
+void fa_relay_note_optimizer(fa_relay *relay, const Fedagg__V1__Status *parent);
+/* Sets `trouble` or `refusal`, or clears it with NULL. Each change goes into the log. */
+void fa_relay_note_error(fa_relay *relay, fa_error *slot, const fa_error *what);
+
+/* These three are for the topology's table, so any thread may call them. */
+bool fa_relay_is_ready(void *context, fa_error *why_not);
+json_t *fa_relay_local_patterns(void *context, fa_text_list *patterns, fa_error *err);
+void fa_relay_extend_status(void *context, Fedagg__V1__Status *status, fa_status_user *use,
+                            void *use_context);
 
 /* ---- worker.c */
 
@@ -78,15 +93,15 @@ void *fa_upstream_worker_main(void *context);
 
 /* Whether that parent can take the sums of a run with these options. */
 bool fa_relay_check_parent(const Fedagg__V1__Status *parent, const fa_run_options *config, fa_error *err);
-/* For a relay with no run: starts it at the parent's newest version, if there is one yet. */
+/* Starts the relay's run at the parent's newest version, if there is one yet. */
 bool fa_relay_join(fa_relay *relay, fa_error *err);
 
 /* ---- delivery.c */
 
 bool fa_delivery_is_due(const fa_relay *relay);
-/* Succeeds if the parent gave an answer, whichever. */
+/* Sends the round's sum. It succeeds if the parent answers, even with a refusal. */
 bool fa_delivery_send(fa_relay *relay, fa_error *err);
-/* Finds out what became of the round at hand, once the parent has published it. */
+/* Finds out what became of the current round's sum, once the parent has published that round. */
 bool fa_delivery_conclude(fa_relay *relay, const Fedagg__V1__Status *parent, fa_outcome *outcome,
                           fa_error *err);
 

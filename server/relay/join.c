@@ -1,7 +1,5 @@
 /* Joining the parent's run. The relay stores the options that decide how tensors are summed as its own fixed
  * options, so from then on its run loads like any other. */
-#include "server/relay/join.h"
-
 #include <inttypes.h>
 #include <string.h>
 
@@ -121,10 +119,10 @@ static bool note_local_patterns(fa_relay *relay, const Fedagg__V1__Patterns *pat
     }
     json_t *unwanted = list;
     if (ok) {
-        fa_monitor_enter(&relay->monitor);
+        fa_monitor_enter(&relay->worker.monitor);
         unwanted = relay->local_patterns;
         relay->local_patterns = list;
-        fa_monitor_leave(&relay->monitor);
+        fa_monitor_leave(&relay->worker.monitor);
     }
     json_decref(unwanted);
     return ok || fa_fail_memory(err);
@@ -151,11 +149,11 @@ static bool join_if_begun(fa_relay *relay, fa_error *err)
     return true;
 }
 
-/* What is wrong with the model is for its client to hear. For the rest, the client had better try again. */
-static bool pass_on(fa_relay *relay, const fa_model_offer *offer, fa_error *err)
+/* The client hears what the parent finds wrong with its model. After any other failure, it should retry. */
+static bool forward_model(fa_relay *relay, fa_model_request *request, fa_error *err)
 {
     bool supplied = false;
-    bool is_taken = fa_parent_initialize(relay->parent, offer->model, offer->takes_roles, &supplied, err);
+    bool is_taken = fa_parent_initialize(relay->parent, request->model, request->takes_roles, &supplied, err);
     bool ok = is_taken && join_if_begun(relay, err);
     fa_error answer = {FA_BUSY, "the parent has another client's model; try again shortly"};
     bool is_trouble = !ok && (is_taken || err->code == FA_UNAVAILABLE || err->code == FA_UNAUTHENTICATED);
@@ -163,21 +161,22 @@ static bool pass_on(fa_relay *relay, const fa_model_offer *offer, fa_error *err)
         fa_error_set(&answer, is_trouble ? FA_UNAVAILABLE : err->code, "the relay's parent: %s",
                      err->message);
     }
-    fa_relay_answer_offer(relay, ok && supplied && relay->service->run ? NULL : &answer);
+    fa_model_request_answer(&relay->first_models, request,
+                            ok && supplied && relay->service->run ? NULL : &answer);
     return !is_trouble;
 }
 
 bool fa_relay_join(fa_relay *relay, fa_error *err)
 {
-    const fa_model_offer *offer = fa_relay_take_offer(relay);
-    if (offer) {
-        return pass_on(relay, offer, err);
+    fa_model_request *request = fa_queue_take(&relay->first_models);
+    if (request) {
+        return forward_model(relay, request, err);
     }
     if (!join_if_begun(relay, err)) {
         return false;
     }
     if (!relay->service->run) {
-        fa_relay_rest(relay, EMPTY_INTERVAL);
+        fa_relay_sleep(relay, EMPTY_INTERVAL);
     }
     return true;
 }

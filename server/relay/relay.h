@@ -1,17 +1,19 @@
-/* A relay: a daemon that is one client of another, its parent. docs/guides/relays.md says what it promises.
+/* A relay is a daemon that is one client of another daemon, its parent. docs/guides/relays.md describes it.
  *
- * Its run is an ordinary one until a round closes. Then, where another would work out the next version, it
- * sends the round's sums to its parent, and publishes the version that the parent does. One thread, the
- * upstream worker, makes every call to the parent, so nothing else ever waits on that network. */
+ * Its run works like a standalone one until a round closes. Then the relay sends the round's sums to its
+ * parent, and publishes the version that the parent makes. One thread, the upstream worker, makes every call
+ * to the parent, so no other thread waits on that network. Only the main thread calls these functions. */
 #pragma once
 
 #include "server/api/grpc/topology.h"
 #include "server/relay/options.h"
+#include "server/run/topology.h"
 
-typedef struct fa_relay fa_relay;
-
-/* Gives the service the relay's topology. */
+/* Gives the service and its host the relay's topology. */
 bool fa_relay_create(fa_service *service, const fa_upstream_options *options, bool insecure, fa_error *err);
 
-/* There is something for the upstream worker to see to. */
-void fa_relay_wake(fa_relay *relay);
+/* Checks that a relay's directory is given a parent, and that no other directory is. */
+bool fa_relay_check_directory(const fa_state *state, const fa_upstream_options *upstream, fa_error *err);
+
+/* With no context, this table can load a relay's run to read it, but cannot start it. */
+fa_topology fa_relay_topology(void);

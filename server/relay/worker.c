@@ -1,6 +1,6 @@
-/* The upstream worker. Each turn it does the one thing that is due: join the run, send the sum, or ask the
- * parent what is new. After any failure it pauses, and begins again by checking who the parent is and how far
- * it has come. So no failure needs a remedy of its own. */
+/* The upstream worker. Each step does the one thing that is due: it joins the run, sends the sum, or asks the
+ * parent what is new. After any failure it pauses, and then checks again which run the parent serves and how
+ * far that has come. So no failure needs its own recovery. */
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,43 +11,26 @@
 
 #define FIRST_BACKOFF (50 * FA_MILLISECOND)
 #define LONGEST_BACKOFF (4 * FA_SECOND)
-/* Wait tells of a new version only with a task, so a relay that may get none has to look for itself. */
-#define LOOK_INTERVAL FA_SECOND
+/* Wait tells of a new version only with a task, so a relay that may get none has to poll the status. */
+#define POLL_INTERVAL FA_SECOND
 
 static fa_run_summary progress_of(const fa_relay *relay)
 {
     return fa_run_summarize(relay->service->run);
 }
 
-static fa_standing standing_of(const fa_relay *relay)
-{
-    const fa_run *run = relay->service->run;
-    return *run->following->standing;
-}
-
-static bool revise(fa_relay *relay, const fa_standing *standing, fa_error *err)
-{
-    bool is_outdated;
-    if (!fa_following_revise(relay->service->run, standing, &is_outdated, err)) {
-        return false;
-    }
-    relay->delivery.was_sent_before |=
-        is_outdated && standing_of(relay).sealed_round > progress_of(relay).version;
-    return !is_outdated || fa_relay_reopen_run(relay, err);
-}
-
 static bool set_length(fa_relay *relay, uint64_t rounds, bool finished, fa_error *err)
 {
-    fa_standing standing = standing_of(relay);
-    bool is_same = standing.rounds == rounds && (bool)standing.finished == finished;
-    standing.rounds = rounds;
-    standing.finished = finished;
+    fa_stored_schedule schedule = *relay->schedule;
+    bool is_same = schedule.rounds == rounds && (bool)schedule.finished == finished;
+    schedule.rounds = rounds;
+    schedule.finished = finished;
     /* The updates of a round beyond the end are erased. If the run is extended, that round begins afresh. */
     if (finished && rounds <= progress_of(relay).version) {
-        standing.sealed_round = 0;
+        schedule.sealed_round = 0;
         relay->delivery = (fa_delivery){0};
     }
-    return is_same || revise(relay, &standing, err);
+    return is_same || fa_relay_set_schedule(relay, schedule, err);
 }
 
 /* ---- What the parent's status says */
@@ -108,7 +91,7 @@ static bool follow_to_end(fa_relay *relay, fa_error *err)
            (ended.version <= progress_of(relay).version || fa_catch_up(relay, &ended, err));
 }
 
-static bool look(fa_relay *relay, fa_error *err)
+static bool follow_status(fa_relay *relay, fa_error *err)
 {
     const Fedagg__V1__Status *parent = fa_parent_status(relay->parent, err);
     return parent && (is_same_run(relay, parent) ? follow(relay, parent, err) : follow_to_end(relay, err));
@@ -127,22 +110,22 @@ static bool check_base(fa_relay *relay, fa_error *err)
     return ok;
 }
 
-static bool greet(fa_relay *relay, fa_error *err)
+static bool check_parent(fa_relay *relay, fa_error *err)
 {
-    relay->is_greeted = fa_parent_expect_run(relay->parent, relay->host->state.run_id.text, err) &&
-                        look(relay, err) && check_base(relay, err);
-    return relay->is_greeted;
+    relay->is_parent_checked = fa_parent_expect_run(relay->parent, relay->host->state.run_id.text, err) &&
+                               follow_status(relay, err) && check_base(relay, err);
+    return relay->is_parent_checked;
 }
 
 /* ---- What Wait says */
 
 /* Behind a balancer, the status may come from a replica that has not heard yet. */
-static bool look_for_news(fa_relay *relay, fa_error *err)
+static bool follow_new_status(fa_relay *relay, fa_error *err)
 {
     uint64_t version = progress_of(relay).version;
-    bool ok = look(relay, err);
+    bool ok = follow_status(relay, err);
     if (ok && progress_of(relay).version == version) {
-        fa_relay_rest(relay, FIRST_BACKOFF);
+        fa_relay_sleep(relay, FIRST_BACKOFF);
     }
     return ok;
 }
@@ -167,13 +150,13 @@ static bool store_task(fa_relay *relay, const Fedagg__V1__Task *task, fa_error *
     Fedagg__V1__ReleaseRequest terms = FEDAGG__V1__RELEASE_REQUEST__INIT;
     terms.round = task->round;
     terms.config = &config;
-    fa_standing standing = standing_of(relay);
-    bool is_same = standing.task && standing.rounds == task->rounds && !standing.finished &&
-                   is_same_message(&standing.task->base, &terms.base);
-    standing.task = &terms;
-    standing.rounds = task->rounds;
-    standing.finished = false;
-    return is_same || revise(relay, &standing, err);
+    fa_stored_schedule schedule = *relay->schedule;
+    bool is_same = schedule.task && schedule.rounds == task->rounds && !schedule.finished &&
+                   is_same_message(&schedule.task->base, &terms.base);
+    schedule.task = &terms;
+    schedule.rounds = task->rounds;
+    schedule.finished = false;
+    return is_same || fa_relay_set_schedule(relay, schedule, err);
 }
 
 /* An admin can change --set or --rounds in an open round, and the site's next client must get what a client
@@ -198,10 +181,10 @@ static bool take_task(fa_relay *relay, const Fedagg__V1__Task *task, fa_error *e
 {
     if (relay->delivery.needs_place) {
         relay->delivery.needs_place = false;
-        relay->delivery.retry_at = fa_now() + LOOK_INTERVAL;
+        relay->delivery.retry_at = fa_now() + POLL_INTERVAL;
     }
     return store_task(relay, task, err) &&
-           (task->round == progress_of(relay).version + 1 || look_for_news(relay, err));
+           (task->round == progress_of(relay).version + 1 || follow_new_status(relay, err));
 }
 
 static bool take_answer(fa_relay *relay, const Fedagg__V1__WaitRequest *request,
@@ -221,18 +204,18 @@ static bool take_answer(fa_relay *relay, const Fedagg__V1__WaitRequest *request,
         return true;
     case FEDAGG__V1__WAIT_RESPONSE__ANSWER_HEARTBEAT:
         if (answer->heartbeat->open_round != round) {
-            return look_for_news(relay, err);
+            return follow_new_status(relay, err);
         }
         return request->after_round < round || request->pushed_round > 0 || refresh_task(relay, round, err);
     default:
-        return look_for_news(relay, err);
+        return follow_new_status(relay, err);
     }
 }
 
-static bool ask(fa_relay *relay, fa_error *err)
+static bool wait_for_parent(fa_relay *relay, fa_error *err)
 {
     uint64_t round = progress_of(relay).version + 1;
-    const Fedagg__V1__ReleaseRequest *task = standing_of(relay).task;
+    const Fedagg__V1__ReleaseRequest *task = relay->schedule->task;
     bool has_task = task && task->round >= round && !relay->delivery.needs_place;
     bool is_counted = relay->delivery.fate >= FA_SUM_COUNTED;
     fa_relay_set_state(relay, is_counted                               ? "awaiting_version"
@@ -242,52 +225,52 @@ static bool ask(fa_relay *relay, fa_error *err)
     Fedagg__V1__WaitRequest request = FEDAGG__V1__WAIT_REQUEST__INIT;
     request.after_round = has_task ? round : round - 1;
     request.pushed_round = is_counted ? round : 0;
-    request.at_most_ms = LOOK_INTERVAL / FA_MILLISECOND;
+    request.at_most_ms = POLL_INTERVAL / FA_MILLISECOND;
     const Fedagg__V1__WaitResponse *answer = fa_parent_wait(relay->parent, request, err);
     return answer && take_answer(relay, &request, answer, err);
 }
 
-/* ---- Turn by turn */
+/* ---- The loop */
 
 /* An admin may yet extend the run. Only its status is asked for, which lets a parent exit when it is done. */
-static bool linger(fa_relay *relay, fa_error *err)
+static bool poll_finished_parent(fa_relay *relay, fa_error *err)
 {
     fa_relay_set_state(relay, "finished");
-    fa_relay_note(relay, &relay->refusal, NULL);
-    fa_error unheeded;
+    fa_relay_note_error(relay, &relay->refusal, NULL);
+    fa_error ignored;
     const Fedagg__V1__Status *parent =
-        fa_relay_rest(relay, LOOK_INTERVAL) ? fa_parent_status(relay->parent, &unheeded) : NULL;
+        fa_relay_sleep(relay, POLL_INTERVAL) ? fa_parent_status(relay->parent, &ignored) : NULL;
     return !parent || !is_same_run(relay, parent) || follow(relay, parent, err);
 }
 
-static bool take_turn(fa_relay *relay, fa_error *err)
+static bool step(fa_relay *relay, fa_error *err)
 {
     if (!relay->service->run) {
         return fa_relay_join(relay, err);
     }
-    if (fa_relay_take_offer(relay)) {
-        fa_relay_answer_offer(relay, &(fa_error){FA_BUSY, "the relay has just got a model; try again"});
-    }
+    fa_model_requests_refuse(&relay->first_models,
+                             &(fa_error){FA_BUSY, "the relay has just got a model; try again"});
     if (progress_of(relay).finished) {
-        return fa_parent_expect_run(relay->parent, relay->host->state.run_id.text, err) && linger(relay, err);
+        return fa_parent_expect_run(relay->parent, relay->host->state.run_id.text, err) &&
+               poll_finished_parent(relay, err);
     }
-    if (!relay->is_greeted && !greet(relay, err)) {
+    if (!relay->is_parent_checked && !check_parent(relay, err)) {
         return false;
     }
     if (progress_of(relay).finished) {
         return true;
     }
-    return fa_delivery_is_due(relay) ? fa_delivery_send(relay, err) : ask(relay, err);
+    return fa_delivery_is_due(relay) ? fa_delivery_send(relay, err) : wait_for_parent(relay, err);
 }
 
 /* Returns the next pause. */
-static uint64_t recover(fa_relay *relay, const fa_error *err, uint64_t backoff)
+static uint64_t back_off(fa_relay *relay, const fa_error *err, uint64_t backoff)
 {
-    fa_relay_note(relay, &relay->trouble, err);
+    fa_relay_note_error(relay, &relay->trouble, err);
     fa_relay_set_state(relay, "connecting");
-    relay->is_greeted = false;
+    relay->is_parent_checked = false;
     fa_error unread;
-    if (fa_relay_rest(relay, backoff) && !fa_relay_reconnect(relay, &unread)) {
+    if (fa_relay_sleep(relay, backoff) && !fa_relay_reconnect(relay, &unread)) {
         fa_log_limited(FA_LOG_WARNING, "%s", unread.message);
     }
     return fa_min(2 * backoff, LONGEST_BACKOFF);
@@ -297,14 +280,14 @@ void *fa_upstream_worker_main(void *context)
 {
     fa_relay *relay = context;
     relay->delivery.was_sent_before =
-        relay->service->run && standing_of(relay).sealed_round > progress_of(relay).version;
-    for (uint64_t backoff = FIRST_BACKOFF; fa_relay_rest(relay, 0);) {
+        relay->service->run && relay->schedule->sealed_round > progress_of(relay).version;
+    for (uint64_t backoff = FIRST_BACKOFF; fa_relay_sleep(relay, 0);) {
         fa_error err;
-        if (take_turn(relay, &err)) {
-            fa_relay_note(relay, &relay->trouble, NULL);
+        if (step(relay, &err)) {
+            fa_relay_note_error(relay, &relay->trouble, NULL);
             backoff = FIRST_BACKOFF;
         } else if (!fa_relay_was_interrupted(relay, &err)) {
-            backoff = recover(relay, &err, backoff);
+            backoff = back_off(relay, &err, backoff);
         }
     }
     return NULL;

@@ -5,7 +5,6 @@
 
 #include "core/checked.h"
 #include "core/clock.h"
-#include "server/relay/following.h"
 #include "server/run/internal.h"
 
 #define BLOCKED_ABSENCE (2 * FA_SECOND)
@@ -76,7 +75,7 @@ bool fa_admission_awaits_release(const fa_run *run)
 
 const char *fa_admission_awaited(const fa_run *run)
 {
-    return run->following ? "the parent gives this relay its task" : "an admin releases it";
+    return run->topology->task_source ? run->topology->task_source : "an admin releases it";
 }
 
 bool fa_admission_is_held(const fa_run *run)
@@ -148,7 +147,7 @@ void fa_admission_begin_round(fa_run *run)
     fa_cohort_begin(&admission->cohort, run->round.version + 1);
     admission->earlier = 0;
     set_rules(run);
-    admission->held = run->config.hold || fa_following_lacks_task(run);
+    admission->held = run->config.hold || fa_schedule_holds_round(run);
     if (!admission->held && run->round.state == FA_ROUND_OPEN) {
         fa_admission_open(run, &(fa_release){0}, NULL); /* only names can make it fail */
     }
@@ -226,9 +225,10 @@ bool fa_admission_recover(fa_run *run, fa_error *err)
         return false;
     }
     admission->earlier = fa_max(admission->earlier, log.latest);
-    admission->is_used = options->on || run->config.hold || admission->release.terms || run->following;
+    admission->is_used =
+        options->on || run->config.hold || admission->release.terms || run->topology->load_schedule;
     bool under_way = admission->release.terms || run->round.tally.accepted > 0 || cohort->table.selected > 0;
-    admission->held = (run->config.hold && !under_way) || fa_following_lacks_task(run);
+    admission->held = (run->config.hold && !under_way) || fa_schedule_holds_round(run);
     if (!admission->is_used || admission->held || run->round.state != FA_ROUND_OPEN) {
         return true;
     }
@@ -297,7 +297,7 @@ void fa_run_terms(fa_run *run, uint64_t round, fa_terms_user *use, void *context
     pthread_mutex_lock(&run->lock);
     const fa_release *release = &run->admission.release;
     release = release->terms && release->terms->round == round ? release : NULL;
-    use(context, run->following ? fa_following_terms(run) : release, &run->config.settings);
+    use(context, run->schedule.task.terms ? &run->schedule.task : release, &run->config.settings);
     pthread_mutex_unlock(&run->lock);
 }
 

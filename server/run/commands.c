@@ -11,7 +11,6 @@
 
 #include "core/checked.h"
 #include "core/text.h"
-#include "server/relay/following.h"
 #include "server/run/internal.h"
 
 bool fa_admin_propose(fa_admin_command *command, const char *action, const fa_controls *controls,
@@ -120,9 +119,6 @@ static bool set_blocked(fa_run *run, fa_admin_command *command, const char *name
 bool fa_admin_decide(fa_run *run, fa_admin_command *command, fa_error *err)
 {
     const Fedagg__V1__ControlRequest *request = command->request;
-    if (run->following && !fa_following_allows(request, err)) {
-        return false;
-    }
     switch (request->order_case) {
     case FEDAGG__V1__CONTROL_REQUEST__ORDER_PAUSED:
         return set_paused(run, command, err);

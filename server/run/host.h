@@ -34,7 +34,6 @@ typedef struct {
     fa_workers *workers;
     const struct fa_topology *topology; /* standalone, unless the daemon sets another */
     void *topology_context;
-    struct fa_relay *relay;  /* NULL unless this is a relay */
     struct event_base *loop; /* the main thread's */
 
     fa_signal moved;   /* a round closed or opened, a place came free, or the daemon is stopping */

@@ -110,7 +110,7 @@ struct fa_run {
     fa_history_log history;
     fa_evaluations evaluations;
     fa_admission admission;
-    struct fa_following *following;   /* NULL unless the run is a relay's */
+    fa_schedule schedule;             /* It is empty unless the topology has one. */
     fa_evaluation_log evaluation_log; /* its file is the evaluation worker's */
     atomic_bool stopped_early;
     fa_external_request external_request;
@@ -205,3 +205,10 @@ bool fa_recover(fa_run *run, fa_error *err);
 void fa_report_overdue(const fa_round *round);
 void fa_report_evaluated(const Fedagg__V1__EvaluationSummary *summary, const fa_goal *goal, bool has_score);
 void fa_report_start(const fa_run *run);
+
+/* ---- schedule.c. Both do nothing unless the topology has a schedule. */
+
+/* Loads the schedule, once the round machine has been set up. */
+bool fa_schedule_recover(fa_run *run, fa_error *err);
+/* Whether the current round lacks its task. The caller holds the run's lock. */
+bool fa_schedule_holds_round(const fa_run *run);

@@ -214,7 +214,7 @@ void fa_report_start(const fa_run *run)
               round->version, run->schema->count, fa_name_bytes(run->schema->bytes).text);
     if (run->host->is_run_stopped) {
         FA_APPEND(out.text, ", and has been stopped");
-    } else if (round->state == FA_ROUND_FINISHED && run->following) {
+    } else if (round->state == FA_ROUND_FINISHED && run->topology->load_schedule) {
         FA_APPEND(out.text, ", and has finished");
     } else if (round->state == FA_ROUND_FINISHED) {
         FA_APPEND(out.text, ", and has finished; raise %s to go on",

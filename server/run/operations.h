@@ -47,8 +47,17 @@ void fa_run_close_round(fa_run *run, bool discards);
 void fa_run_hand_over(fa_run *run, fa_worker *worker);
 bool fa_run_is_handed_over(fa_run *run);
 void fa_run_hand_back(fa_run *run);
-/* The combiner has the round's sums. Use it only while the round is handed over. */
+/* The round's sums and totals. Use them only while the round is handed over, or waits for a version source.
+ */
 fa_combiner *fa_run_combiner(fa_run *run);
+const fa_tally *fa_run_tally(const fa_run *run);
+
+/* ---- Following a schedule */
+
+bool fa_schedule_is_over(const fa_schedule *schedule, uint64_t version);
+/* Puts a schedule in force, and takes its task. Returns false if that would finish the run where it is, or
+ * extend one that has finished: then the run must be loaded again. */
+bool fa_run_set_schedule(fa_run *run, fa_schedule schedule);
 
 /* ---- Admins' commands */
 

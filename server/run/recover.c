@@ -9,7 +9,6 @@
 #include "core/clock.h"
 #include "server/aggregate/staleness.h"
 #include "server/aggregate/weigh.h"
-#include "server/relay/following.h"
 #include "server/run/internal.h"
 #include "server/run/journal/checkpoint.h"
 #include "server/run/journal/replay.h"
@@ -209,7 +208,7 @@ bool fa_recover(fa_run *run, fa_error *err)
     run->journal.needs_high_water_mark =
         !rules.closes_when_told; /* others know how many updates it must have */
     fa_round_init(&run->writable_round, &rules, run->newest->number);
-    if (!fa_privacy_recover(run, err) || (run->host->state.is_relay && !fa_following_load(run, err))) {
+    if (!fa_privacy_recover(run, err) || !fa_schedule_recover(run, err)) {
         return false;
     }
     if (run->host->is_run_stopped) {
@@ -225,8 +224,8 @@ bool fa_recover(fa_run *run, fa_error *err)
         return false;
     }
     fa_controller_recover(run);
-    if (run->following) {
-        fa_following_recover(run);
+    if (run->schedule.closed_round == run->round.version + 1) {
+        fa_coordinator_step(run, (fa_event){FA_EVENT_SET_ENDING, .ending = FA_ENDING_EARLY}, NULL);
     }
     return true;
 }

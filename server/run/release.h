@@ -13,7 +13,7 @@ enum {
 typedef struct {
     Fedagg__V1__ReleaseRequest *terms; /* with every list sorted; NULL if there is no release */
     fa_digest digest;                  /* equal for equal terms, in whatever order they came */
-    bool is_standing;                  /* its values replace those of --set, so evaluations get them too */
+    bool replaces_set;                 /* Its values take the place of --set, so evaluations get them too. */
 } fa_release;
 
 /* Checks and copies a request. Clear the release even if this fails. */

@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "core/checked.h"
-#include "server/relay/following.h"
 #include "server/run/internal.h"
 #include "server/run/journal/replay.h"
 
@@ -105,7 +104,7 @@ void fa_run_free(fa_run *run)
         event_free(run->alarm);
     }
     fa_publisher_close(run);
-    fa_following_free(run->following);
+    fa_release_clear(&run->schedule.task);
     if (run->topology->unload) {
         run->topology->unload(run);
     }

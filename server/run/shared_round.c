@@ -81,6 +81,11 @@ fa_combiner *fa_run_combiner(fa_run *run)
     return &run->combiner;
 }
 
+const fa_tally *fa_run_tally(const fa_run *run)
+{
+    return &run->round.tally;
+}
+
 bool fa_run_set_controls(fa_run *run, const fa_run_options *options, const fa_controls *controls,
                          fa_error *err)
 {

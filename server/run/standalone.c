@@ -1,6 +1,5 @@
 /* The standalone topology. The commit worker stores updates, the evaluation worker stores reports, and the
  * fold worker carries out admins' commands and publishes each round. */
-#include "server/relay/relay.h"
 #include "server/run/internal.h"
 
 static bool start(fa_run *run, fa_error *err)
@@ -22,11 +21,6 @@ static void commit_command(fa_run *run, fa_admin_command *command)
 
 static bool take_round(fa_run *run, fa_error *err)
 {
-    if (run->following) {
-        bool ok = fa_publish(run, FA_NO_SOURCE, err);
-        fa_relay_wake(run->host->relay);
-        return ok;
-    }
     return fa_publish(run, fa_run_own_source(run), err);
 }
 

@@ -7,6 +7,15 @@
 
 #include "server/run/command.h"
 
+/* When rounds open and when the run ends, if that is decided outside the run. */
+typedef struct {
+    /* Only this task's round may open. Its values take the place of --set, in every round. */
+    fa_release task;
+    uint64_t rounds;       /* The last round, or 0 if there is none yet. */
+    bool has_ended;        /* The run ends with version `rounds`, even if that is 0. */
+    uint64_t closed_round; /* This round closes again as soon as the run is loaded. */
+} fa_schedule;
+
 typedef struct fa_topology {
     /* ---- The run's life, on the thread that loads or frees it. Each of these may be NULL. */
 
@@ -17,6 +26,13 @@ typedef struct fa_topology {
     bool (*start)(fa_run *run, fa_error *err);
     /* Called once the threads have stopped, even if loading failed before it reached `load`. */
     void (*unload)(fa_run *run);
+
+    /* ---- A schedule. If these are NULL, the run's own options decide its rounds. */
+
+    /* Reads the schedule while the run is loaded. The run frees the task, even if this fails. */
+    bool (*load_schedule)(fa_run *run, const fa_state *state, fa_schedule *schedule, fa_error *err);
+    /* Completes the sentence "round 3 is held until ..." for a round that has no task. */
+    const char *task_source;
 
     /* ---- Readiness, on any thread. If these are NULL, the run is always ready and current. */
 

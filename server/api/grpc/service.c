@@ -55,8 +55,7 @@ bool fa_service_admit(void *service, const fa_call *call, const char *path, fa_e
 
 bool fa_service_start_run(fa_service *service, fa_error *err)
 {
-    fa_run *run =
-        (service->topology->load_run ? service->topology->load_run : fa_run_load)(service->host, err);
+    fa_run *run = fa_run_load(service->host, err);
     if (!run || !fa_run_start(run, err)) {
         fa_run_free(run);
         return false;

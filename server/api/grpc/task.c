@@ -79,7 +79,7 @@ static void send_on_terms(void *context, const fa_release *release, const fa_tex
         return;
     }
     const Fedagg__V1__Config *shared =
-        release && (self->client || release->is_standing) ? release->terms->config : NULL;
+        release && (self->client || release->replaces_set) ? release->terms->config : NULL;
     const Fedagg__V1__Config *own =
         release && self->client ? fa_release_config_of(release, self->client) : NULL;
     Fedagg__V1__Task__ConfigEntry *entries[3 * FA_MAX_REPEATS];

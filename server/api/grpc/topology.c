@@ -14,6 +14,37 @@ bool fa_first_model_accept(fa_service *service, fa_model_upload *upload, const c
     return true;
 }
 
+void fa_model_request_submit(fa_queue *queue, fa_model_request *request)
+{
+    if (!fa_queue_push(queue, request)) {
+        fa_model_request_answer(queue, request, &(fa_error){FA_UNAVAILABLE, "the server is stopping"});
+    }
+}
+
+bool fa_model_request_await(fa_queue *queue, fa_model_request *request, fa_error *err)
+{
+    fa_monitor_enter(&queue->worker->monitor);
+    while (!request->is_answered) {
+        fa_monitor_wait(&queue->worker->monitor);
+    }
+    fa_monitor_leave(&queue->worker->monitor);
+    *err = request->outcome;
+    return err->code == FA_OK;
+}
+
+void fa_model_request_answer(fa_queue *queue, fa_model_request *request, const fa_error *why_not)
+{
+    request->outcome = why_not ? *why_not : (fa_error){0};
+    fa_monitor_set(&queue->worker->monitor, &request->is_answered);
+}
+
+void fa_model_requests_refuse(fa_queue *queue, const fa_error *why)
+{
+    for (fa_model_request *request; (request = fa_queue_take(queue));) {
+        fa_model_request_answer(queue, request, why);
+    }
+}
+
 /* ---- The standalone topology */
 
 static bool store_locally(fa_service *service, const fa_model *model, fa_error *err)

@@ -8,6 +8,7 @@
 
 #include "server/api/grpc/model_upload.h"
 #include "server/api/grpc/service.h"
+#include "server/base/queue.h"
 
 struct fa_service_topology {
     /* ---- Start and stop, on the main thread */
@@ -28,8 +29,6 @@ struct fa_service_topology {
     const char *run_commands_refusal;
     /* If the topology loads the run itself, this is the error for a call that names a run before then. */
     const char *run_not_loaded;
-    /* Takes the place of fa_run_load. */
-    fa_run *(*load_run)(fa_host *host, fa_error *err);
 
     /* ---- Calls, on any thread */
 
@@ -64,3 +63,20 @@ extern const fa_service_topology fa_standalone_service;
 bool fa_first_model_accept(fa_service *service, fa_model_upload *upload, const char *client,
                            bool (*store)(fa_service *service, const fa_model *model, fa_error *err),
                            fa_error *err);
+
+/* A client's first model, on its way to a topology's own thread. It belongs to the thread that waits for it.
+ */
+typedef struct fa_model_request {
+    const fa_model *model;
+    bool takes_roles;
+    bool is_answered;
+    fa_error outcome;
+    STAILQ_ENTRY(fa_model_request) link;
+} fa_model_request;
+
+/* A queue that has been closed answers the request at once, as "the server is stopping". */
+void fa_model_request_submit(fa_queue *queue, fa_model_request *request);
+bool fa_model_request_await(fa_queue *queue, fa_model_request *request, fa_error *err);
+/* The queue's worker calls this for a request that it has taken. `why_not` is NULL after success. */
+void fa_model_request_answer(fa_queue *queue, fa_model_request *request, const fa_error *why_not);
+void fa_model_requests_refuse(fa_queue *queue, const fa_error *why);
