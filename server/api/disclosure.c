@@ -8,13 +8,14 @@
 #include "server/store/evaluation_log.h"
 #include "server/store/history.h"
 
-static bool has_secrets(const fa_service *service)
+static bool has_secrets(const fa_service *service, const fa_run_slot *slot)
 {
-    return fa_is_private(&service->host->config->aggregate.privacy) || service->has_been_private;
+    const fa_run_options *config = slot ? slot->config : service->host->daemon_config;
+    return fa_is_private(&config->aggregate.privacy) || service->host->has_been_private;
 }
 
 /* Where nobody is enrolled, any caller can take any name, so there is no site to tell from the others. */
-static fa_clearance clearance_for(const fa_service *service, const fa_caller *caller)
+static fa_clearance clearance_for(const fa_service *service, const fa_run_slot *slot, const fa_caller *caller)
 {
     const fa_access_options *options = service->access.options;
     fa_clearance clearance = {FA_SEES_ALL};
@@ -22,7 +23,7 @@ static fa_clearance clearance_for(const fa_service *service, const fa_caller *ca
         return clearance;
     }
     bool is_enrolled = fa_access_is_guarded(options);
-    clearance.level = has_secrets(service)                     ? FA_SEES_PUBLIC
+    clearance.level = has_secrets(service, slot)               ? FA_SEES_PUBLIC
                       : is_enrolled && !options->share_records ? FA_SEES_AGGREGATES
                                                                : FA_SEES_ALL;
     if (is_enrolled) {
@@ -32,19 +33,20 @@ static fa_clearance clearance_for(const fa_service *service, const fa_caller *ca
 }
 
 /* The metrics token is the operator's, and the ports let it in only for /metrics. */
-bool fa_clearance_of(const fa_service *service, const char *bearer, fa_clearance *clearance, fa_error *err)
+bool fa_clearance_of(const fa_service *service, const fa_run_slot *slot, const char *bearer,
+                     fa_clearance *clearance, fa_error *err)
 {
     fa_caller caller = {.role = FA_ROLE_CLIENT};
     bool is_known = !*bearer || fa_access_bearer(&service->access, bearer, &caller, err);
-    *clearance = clearance_for(service, &caller);
+    *clearance = clearance_for(service, slot, &caller);
     return is_known || clearance->level == FA_SEES_ALL;
 }
 
-bool fa_clearance_of_call(const fa_service *service, const fa_call *call, fa_clearance *clearance,
-                          fa_error *err)
+bool fa_clearance_of_call(const fa_service *service, const fa_run_slot *slot, const fa_call *call,
+                          fa_clearance *clearance, fa_error *err)
 {
     fa_caller caller = fa_access_caller(&service->access, call);
-    *clearance = clearance_for(service, &caller);
+    *clearance = clearance_for(service, slot, &caller);
     const char *bearer = fa_call_bearer(call);
     return clearance->level == FA_SEES_ALL || !*bearer ||
            fa_access_bearer(&service->access, bearer, &caller, err);
@@ -197,12 +199,13 @@ static void redact_status(void *context, const Fedagg__V1__Status *whole)
     to->use(to->context, &shown);
 }
 
-void fa_disclose_status(const fa_service *service, fa_clearance clearance, fa_status_user *use, void *context)
+void fa_disclose_status(const fa_service *service, const fa_run_slot *slot, fa_clearance clearance,
+                        fa_status_user *use, void *context)
 {
     if (clearance.level == FA_SEES_ALL) {
-        fa_service_status(service, use, context);
+        fa_service_status(service, slot, use, context);
     } else {
-        fa_service_status(service, redact_status, &(reader){&clearance, use, context});
+        fa_service_status(service, slot, redact_status, &(reader){&clearance, use, context});
     }
 }
 

@@ -19,16 +19,17 @@ typedef struct {
 } fa_clearance;
 
 /* In a private run a wrong token fails with FA_UNAUTHENTICATED, so that a slip is not taken for a run with no
- * metrics. */
-bool fa_clearance_of(const fa_service *service, const char *bearer, fa_clearance *clearance, fa_error *err);
+ * metrics. The slot is NULL while the run is being changed. */
+bool fa_clearance_of(const fa_service *service, const fa_run_slot *slot, const char *bearer,
+                     fa_clearance *clearance, fa_error *err);
 
 /* The same for a call, whose caller may be known by a certificate. */
-bool fa_clearance_of_call(const fa_service *service, const fa_call *call, fa_clearance *clearance,
-                          fa_error *err);
+bool fa_clearance_of_call(const fa_service *service, const fa_run_slot *slot, const fa_call *call,
+                          fa_clearance *clearance, fa_error *err);
 
 /* As fa_service_status. */
-void fa_disclose_status(const fa_service *service, fa_clearance clearance, fa_status_user *use,
-                        void *context);
+void fa_disclose_status(const fa_service *service, const fa_run_slot *slot, fa_clearance clearance,
+                        fa_status_user *use, void *context);
 
 /* Sends as much of a row of the history as may be seen. Returns whether that was anything. */
 bool fa_disclose_row(fa_call *call, fa_clearance clearance, const Fedagg__V1__HistoryResponse *row);

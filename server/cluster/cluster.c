@@ -50,10 +50,10 @@ static bool open_cluster(void *context, const char *bound_address, fa_tls *tls, 
 {
     fa_cluster *self = context;
     self->tls = tls;
-    fa_host *host = self->host;
-    fa_path offer = fa_offer_state(&host->state).models;
+    fa_run_slot *slot = self->slot;
+    fa_path offer = fa_offer_state(&slot->state).models;
     if (!choose_address(self, bound_address, err) ||
-        !fa_replica_id_open(&self->replica_id, &host->state, err) || !fa_fs_make_directory(offer.text, err)) {
+        !fa_replica_id_open(&self->replica_id, &slot->state, err) || !fa_fs_make_directory(offer.text, err)) {
         return false;
     }
     fa_sweep(&offer, fa_is_temp_file, NULL);
@@ -63,8 +63,7 @@ static bool open_cluster(void *context, const char *bound_address, fa_tls *tls, 
     fa_etcd_options options = etcd_options(self->options, &self->prefix);
     self->etcd = fa_etcd_open(&options, err);
     self->mirror = self->etcd ? fa_mirror_open(self->etcd, FA_KEY_LIVE, wake, &self->worker, err) : NULL;
-    self->unloader = self->mirror ? evtimer_new(host->loop, fa_loading_on_unload, self) : NULL;
-    return self->mirror && (self->unloader || fa_fail_memory(err));
+    return self->mirror != NULL;
 }
 
 static bool start(void *context, fa_error *err)
@@ -80,7 +79,7 @@ static void stop(void *context)
         return;
     }
     uint64_t deadline = fa_now() + LEAVING_GRACE;
-    fa_queue_set_closed(&cluster->first_models, true);
+
     cluster->stopping = true;
     fa_worker_wake(&cluster->worker);
     fa_monitor_enter(&cluster->worker.monitor);
@@ -90,15 +89,14 @@ static void stop(void *context)
     fa_monitor_leave(&cluster->worker.monitor);
     fa_etcd_interrupt(cluster->etcd);
     fa_thread_join(&cluster->worker.thread);
+    fa_queue_set_closed(&cluster->first_models, true);
     fa_model_requests_refuse(&cluster->first_models, &cluster->trouble);
 }
 
 static void free_cluster(void *context)
 {
     fa_cluster *cluster = context;
-    if (cluster->unloader) {
-        event_free(cluster->unloader);
-    }
+
     fa_mirror_close(cluster->mirror);
     fa_etcd_close(cluster->etcd);
     fa_view_clear(&cluster->view);
@@ -108,17 +106,19 @@ static void free_cluster(void *context)
     free(cluster);
 }
 
-static bool submit_model(fa_service *service, const fa_model *model, fa_error *err)
+static bool submit_model(fa_run_slot *slot, const fa_model *model, fa_error *err)
 {
-    fa_cluster *cluster = service->topology_context;
+    fa_cluster *cluster = slot->host->topology_context;
     fa_model_request request = {model};
     fa_model_request_submit(&cluster->first_models, &request);
     return fa_model_request_await(&cluster->first_models, &request, err);
 }
 
-static bool take_first_model(fa_service *service, fa_model_upload *upload, const char *client, fa_error *err)
+static bool take_first_model(fa_service *service, fa_run_slot *slot, fa_model_upload *upload,
+                             const char *client, fa_error *err)
 {
-    return fa_first_model_accept(service, upload, client, submit_model, err);
+    (void)service;
+    return fa_first_model_accept(slot, upload, client, submit_model, err);
 }
 
 static const fa_service_topology topology = {
@@ -127,9 +127,7 @@ static const fa_service_topology topology = {
     .stop = stop,
     .free = free_cluster,
     .is_needed = fa_cluster_is_needed,
-    .run_commands_refusal =
-        "a cluster serves one run; for another, start replicas with a new --cluster-name and --state-dir",
-    .run_not_loaded = "this replica does not have the cluster's run yet",
+
     .has_provisional_receipts = true,
     .retires_connections = true,
     .is_ready = fa_cluster_is_ready,
@@ -148,7 +146,10 @@ bool fa_cluster_create(fa_service *service, const fa_cluster_options *options, f
         return fa_fail_memory(err);
     }
     service->topology = &topology;
-    self->service = service;
+    self->slot = fa_run_table_cede(
+        service->run_table,
+        "a cluster serves one run; for another, start replicas with a new --cluster-name and --state-dir");
+    self->slot->not_loaded = "this replica does not have the cluster's run yet";
     self->host = host;
     self->options = options;
     self->compactor = (fa_compactor){self->options->compaction.growth, FA_KEY_ROOT};
@@ -163,6 +164,6 @@ bool fa_cluster_create(fa_service *service, const fa_cluster_options *options, f
     host->topology = &fa_cluster_topology;
     host->topology_context = self;
     fa_peer_export_init(service->route_context = &self->export);
-    service->is_closed = true;
+    fa_slot_unload(self->slot);
     return true;
 }

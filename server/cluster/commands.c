@@ -36,7 +36,7 @@ static void drain(fa_cluster *self, fa_admin_command *command)
     bool wanted = command->request->draining;
     command->repeated = wanted == self->is_draining;
     FA_APPEND(command->summary, "%s is %s", self->address, wanted ? "draining" : "taking updates");
-    fa_admin_action action = {command->who, self->host->state.run_id.text, wanted ? "drain" : "undrain",
+    fa_admin_action action = {command->who, self->slot->state.run_id.text, wanted ? "drain" : "undrain",
                               command->summary};
     fa_error err;
     if (!command->repeated && !fa_audit_record(&self->host->audit, &action, &err)) {
@@ -44,7 +44,7 @@ static void drain(fa_cluster *self, fa_admin_command *command)
         return;
     }
     self->is_draining = wanted;
-    fa_host_announce(self->host);
+    fa_slot_announce(self->slot);
     self->is_command_committed = self->has_acted = true; /* it is answered once the member's key says so */
 }
 
@@ -54,7 +54,7 @@ static bool make(fa_cluster *self, const fa_admin_command *command, fa_error *er
 {
     fa_audit_draft draft;
     fa_audit_describe(
-        &(fa_admin_action){command->who, self->host->state.run_id.text, command->action, command->summary},
+        &(fa_admin_action){command->who, self->slot->state.run_id.text, command->action, command->summary},
         &draft);
     draft.record.order = self->view.round->orders + 1;
     fa_key key = fa_key_numbered(FA_KEY_ORDERS, draft.record.order);

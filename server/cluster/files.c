@@ -25,7 +25,7 @@ static bool enter(void *context, const Fedagg__Cluster__Claim *claim, const fa_l
 
 bool fa_files_write_ledger(const fa_cluster *self, uint64_t *size, fa_error *err)
 {
-    fa_state offer = fa_offer_state(&self->host->state);
+    fa_state offer = fa_offer_state(&self->slot->state);
     fa_temp_file draft;
     if (!fa_temp_file_begin(&draft, fa_ledger_path(&offer, self->view.round->newest->number + 1).text, err)) {
         return false;
@@ -67,14 +67,14 @@ static bool gather(fa_cluster *self, Fedagg__Cluster__FileRequest__Kind kind, ui
 
 bool fa_files_gather_ledger(fa_cluster *self, const Fedagg__Cluster__Version *version, fa_error *err)
 {
-    fa_state offer = fa_offer_state(&self->host->state);
+    fa_state offer = fa_offer_state(&self->slot->state);
     return gather(self, FEDAGG__CLUSTER__FILE_REQUEST__KIND__LEDGER, version->number, version->ledger_file,
                   fa_ledger_path(&offer, version->number), err);
 }
 
 bool fa_files_gather_model(fa_cluster *self, const Fedagg__Cluster__Version *version, fa_error *err)
 {
-    const fa_state *state = &self->host->state;
+    const fa_state *state = &self->slot->state;
     fa_state offer = fa_offer_state(state);
     uint64_t number = version->number;
     return gather(self, FEDAGG__CLUSTER__FILE_REQUEST__KIND__MODEL, number, version->model_file,
@@ -87,7 +87,7 @@ bool fa_files_gather_model(fa_cluster *self, const Fedagg__Cluster__Version *ver
 
 static bool is_kept(const fa_cluster *self, uint64_t number)
 {
-    return access(fa_model_path(&self->host->state, number).text, F_OK) == 0;
+    return access(fa_model_path(&self->slot->state, number).text, F_OK) == 0;
 }
 
 /* The optimiser's state comes first, since a version must never be without it. */
@@ -96,7 +96,7 @@ bool fa_files_gather_kept(fa_cluster *self, uint64_t number, fa_error *err)
     if (is_kept(self, number)) {
         return true;
     }
-    const fa_state *state = &self->host->state;
+    const fa_state *state = &self->slot->state;
     Fedagg__Cluster__Version *version = fa_cluster_read(self, fa_key_numbered(FA_KEY_VERSIONS, number).text,
                                                         &fedagg__cluster__version__descriptor, err);
     bool ok = version &&
@@ -112,7 +112,7 @@ bool fa_files_gather_kept(fa_cluster *self, uint64_t number, fa_error *err)
 static bool next_to_backfill(const fa_cluster *self, uint64_t *number)
 {
     fa_run_summary run = fa_run_summarize(self->run);
-    uint64_t keep = self->host->config->keep_versions;
+    uint64_t keep = self->slot->config->keep_versions;
     bool is_recent = self->backfilled_to > 0 && (keep == 0 || self->backfilled_to + keep > run.version + 1);
     *number = is_recent ? self->backfilled_to - 1 : run.best_version;
     return *number < self->backfilled_to;
@@ -138,7 +138,7 @@ void fa_files_backfill(fa_cluster *self)
 bool fa_files_install(fa_cluster *self, fa_error *err)
 {
     const Fedagg__Cluster__Version *published = self->view.round->newest;
-    fa_state offer = fa_offer_state(&self->host->state);
+    fa_state offer = fa_offer_state(&self->slot->state);
     return fa_publisher_install(self->run, &(fa_staged_version){&offer, published->number, published->record},
                                 err);
 }

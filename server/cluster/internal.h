@@ -34,7 +34,7 @@ typedef struct {
 } fa_shared_options;
 
 struct fa_cluster {
-    fa_service *service;
+    fa_run_slot *slot; /* only the cluster worker changes it */
     fa_host *host;
     const fa_cluster_options *options;
     fa_tls *tls;
@@ -58,7 +58,7 @@ struct fa_cluster {
     uint64_t abstains_until, cut_off_until;
 
     /* loading.c */
-    struct event *unloader;
+
     fa_run *run;      /* the service's, or NULL */
     uint64_t version; /* the run's newest */
     bool is_stale;    /* its files may differ from what etcd has, so it must be loaded again */
@@ -101,7 +101,7 @@ struct fa_cluster {
     Fedagg__V1__Cluster *status;
     fa_queue first_models; /* of fa_model_request */
     bool is_ready, has_stopped;
-    atomic_bool is_troubled, stopping, is_unloaded, has_straggler;
+    atomic_bool is_troubled, stopping, has_straggler;
 };
 
 /* ---- topology.c */
@@ -271,7 +271,6 @@ bool fa_join_catch_up(fa_cluster *self, fa_error *err);
 
 /* ---- loading.c */
 
-void fa_loading_on_unload(evutil_socket_t unused, short what, void *context);
 /* Refuses clients with `why`, and returns once no update is between its offer and its answer. */
 void fa_loading_quiesce(fa_cluster *self, const fa_error *why);
 /* Ends the calls that use the run, and frees it. Calls are turned away until it is loaded again. */

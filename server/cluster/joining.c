@@ -20,7 +20,7 @@ static bool find_newest(const fa_state *state, bool *found, uint64_t *number, fa
 /* Offers the directory's candidate to the cluster. */
 static bool propose(fa_cluster *self, bool *has_won, fa_error *err)
 {
-    const fa_state *state = &self->host->state;
+    const fa_state *state = &self->slot->state;
     fa_model *model = NULL;
     fa_version *opened = fa_version_open(state, 0, &model, err);
     fa_digest values = opened ? opened->digest : (fa_digest){0};
@@ -67,13 +67,13 @@ static bool found_for_client(fa_cluster *self, fa_model_request *request, fa_err
 {
     bool begun;
     bool has_won = false;
-    if (!fa_run_prepare(self->host, request->model, &begun, err)) {
+    if (!fa_run_prepare(self->slot, request->model, &begun, err)) {
         fa_model_request_answer(&self->first_models, request, err);
         return true;
     }
     bool ok = propose(self, &has_won, err) &&
               (!has_won || (fa_view_refresh(&self->view, self->mirror, err) && fa_shared_refresh(self, err) &&
-                            fa_replica_id_note_joined(&self->replica_id, &self->host->state, err) &&
+                            fa_replica_id_note_joined(&self->replica_id, &self->slot->state, err) &&
                             fa_loading_load(self, err)));
     fa_model_request_answer(
         &self->first_models, request,
@@ -83,9 +83,9 @@ static bool found_for_client(fa_cluster *self, fa_model_request *request, fa_err
 
 static bool begin_from_option(fa_cluster *self, fa_error *err)
 {
-    fa_model *model = fa_model_load(self->host->config->model, err);
+    fa_model *model = fa_model_load(self->slot->config->model, err);
     bool begun;
-    bool ok = model && fa_run_prepare(self->host, model, &begun, err);
+    bool ok = model && fa_run_prepare(self->slot, model, &begun, err);
     fa_model_free(model);
     return ok || fa_cluster_worker_give_up(self, err);
 }
@@ -96,20 +96,20 @@ bool fa_join_found(fa_cluster *self, fa_error *err)
         fa_fail(err, FA_CORRUPT,
                 "etcd has no run under --cluster-name %s, but %s holds a cluster's; check --cluster and "
                 "--cluster-name",
-                self->options->name, self->host->state.root.text);
+                self->options->name, self->slot->state.root.text);
         return fa_cluster_worker_give_up(self, err);
     }
     bool has_candidate;
     uint64_t number;
-    if (!find_newest(&self->host->state, &has_candidate, &number, err)) {
+    if (!find_newest(&self->slot->state, &has_candidate, &number, err)) {
         return false;
     }
-    if (has_candidate || self->host->config->model) {
+    if (has_candidate || self->slot->config->model) {
         bool has_won;
         return (has_candidate || begin_from_option(self, err)) && propose(self, &has_won, err);
     }
     fa_cluster_worker_set_trouble(self, NULL);
-    fa_service_reopen(self->service);
+    fa_slot_reopen(self->slot);
     fa_model_request *request = fa_queue_take(&self->first_models);
     return !request || found_for_client(self, request, err);
 }
@@ -120,14 +120,14 @@ static bool is_clusters_run(const fa_cluster *self)
 {
     json_t *manifest = json_loads(self->view.run->manifest, 0, NULL);
     const char *id = json_string_value(json_object_get(manifest, "run"));
-    bool is_same = id && self->host->state.has_run && strcmp(id, self->host->state.run_id.text) == 0;
+    bool is_same = id && self->slot->state.has_run && strcmp(id, self->slot->state.run_id.text) == 0;
     json_decref(manifest);
     return is_same;
 }
 
 static bool enter_run(fa_cluster *self, fa_error *err)
 {
-    fa_state *state = &self->host->state;
+    fa_state *state = &self->slot->state;
     if (is_clusters_run(self)) {
         return fa_replica_id_note_joined(&self->replica_id, state, err);
     }
@@ -179,7 +179,7 @@ static bool copy_round(void *context, const fa_etcd_item *item, fa_error *err)
 static bool gather(copying *copy, fa_error *err)
 {
     fa_cluster *self = copy->cluster;
-    fa_state offer = fa_offer_state(&self->host->state);
+    fa_state offer = fa_offer_state(&self->slot->state);
     fa_path path = fa_history_path(&offer);
     bool ok = fa_records_open(&copy->history, &path, offer.salt, 0, err) &&
               fa_etcd_list(self->etcd, FA_KEY_VERSIONS, copy_round, copy, err) &&
@@ -193,7 +193,7 @@ static bool gather(copying *copy, fa_error *err)
 /* The version comes last, so after a crash the directory is still behind, and is brought up to date again. */
 static bool move_in(const copying *copy, fa_error *err)
 {
-    const fa_state *state = &copy->cluster->host->state;
+    const fa_state *state = &copy->cluster->slot->state;
     fa_state offer = fa_offer_state(state);
     for (uint64_t round = copy->first; round < copy->last; round++) {
         if (!fa_fs_move(fa_ledger_path(&offer, round).text, fa_ledger_path(state, round).text, err) &&
@@ -224,7 +224,7 @@ static bool copy_versions(fa_cluster *self, uint64_t first, fa_error *err)
     if (!gather(&copy, err) || !fa_loading_unload(self, err) || !move_in(&copy, err)) {
         return false;
     }
-    fa_state offer = fa_offer_state(&self->host->state);
+    fa_state offer = fa_offer_state(&self->slot->state);
     fa_sweep(&offer.models, is_any, NULL);
     fa_log(FA_LOG_INFO, "copied version %" PRIu64 " from another replica", copy.last);
     return true;
@@ -232,7 +232,7 @@ static bool copy_versions(fa_cluster *self, uint64_t first, fa_error *err)
 
 bool fa_join_catch_up(fa_cluster *self, fa_error *err)
 {
-    const fa_state *state = &self->host->state;
+    const fa_state *state = &self->slot->state;
     uint64_t wanted = self->view.round->newest->number;
     bool found;
     uint64_t local = 0;

@@ -23,20 +23,9 @@ void fa_loading_quiesce(fa_cluster *self, const fa_error *why)
     }
 }
 
-/* On the main thread, whose HTTP routes use the run with no other guard. */
-void fa_loading_on_unload(evutil_socket_t unused, short what, void *context)
-{
-    (void)unused, (void)what;
-    fa_cluster *self = context;
-    fa_service_close(self->service);
-    fa_service_drop_run(self->service);
-    self->is_unloaded = true;
-    fa_worker_wake(&self->worker);
-}
-
 bool fa_loading_unload(fa_cluster *self, fa_error *err)
 {
-    if (!self->run && self->service->is_closed) {
+    if (!self->run && self->slot->phase != FA_SLOT_OPEN) {
         return true;
     }
     const fa_error why = {FA_UNAVAILABLE, "this replica is catching up with the cluster"};
@@ -44,12 +33,11 @@ bool fa_loading_unload(fa_cluster *self, fa_error *err)
     fa_follow_stop_lending(self);
     fa_offer_drop_sums(self);
     self->run = NULL;
-    self->is_unloaded = false;
-    event_active(self->unloader, 0, 0);
-    while (!self->is_unloaded && !self->stopping) {
-        fa_model_requests_refuse(&self->first_models, &why);
-        fa_worker_wait(&self->worker, fa_now() + FA_SECOND);
-    }
+    /* A client's model that waits for this thread would never release the slot. */
+    fa_queue_set_closed(&self->first_models, true);
+    fa_model_requests_refuse(&self->first_models, &why);
+    fa_slot_unload(self->slot);
+    fa_queue_set_closed(&self->first_models, false);
     return !self->stopping || fa_fail(err, FA_CANCELLED, "the server is stopping");
 }
 
@@ -57,11 +45,11 @@ bool fa_loading_unload(fa_cluster *self, fa_error *err)
 
 static bool check_options(fa_cluster *self, fa_error *err)
 {
-    const char *path = self->host->config->model;
+    const char *path = self->slot->config->model;
     fa_model *model = path && !self->has_checked_options ? fa_model_load(path, err) : NULL;
     bool begun;
     self->has_checked_options =
-        self->has_checked_options || ((model || !path) && fa_run_prepare(self->host, model, &begun, err));
+        self->has_checked_options || ((model || !path) && fa_run_prepare(self->slot, model, &begun, err));
     fa_model_free(model);
     return self->has_checked_options;
 }
@@ -89,14 +77,14 @@ static fa_run *load_as_claimed(fa_cluster *self, census *own, fa_error *err)
     const Fedagg__Cluster__Version *newest = self->view.round->newest;
     fa_run_options config;
     bool ok = fa_shared_configure(self, &config, err) && fa_claims_visit(self, count_own, own, err) &&
-              fa_journal_trim(&self->host->state, newest->number + 1, own->claims, err);
-    fa_run *run = ok ? fa_run_load_with(self->host, &config, err) : NULL;
+              fa_journal_trim(&self->slot->state, newest->number + 1, own->claims, err);
+    fa_run *run = ok ? fa_run_load_with(self->slot, &config, err) : NULL;
     *own = (census){self, run};
     fa_version *loaded = run ? fa_run_newest(run) : NULL;
     ok = loaded && fa_claims_visit(self, count_own, own, err) &&
          (fa_digest_equal(loaded->digest, fa_digest_from_bytes(newest->digest)) ||
           fa_fail(err, FA_CORRUPT, "%s is not the version that the cluster published",
-                  fa_model_path(&self->host->state, newest->number).text));
+                  fa_model_path(&self->slot->state, newest->number).text));
     fa_version_release(loaded);
     if (ok) {
         return run;
@@ -121,9 +109,9 @@ static bool start(fa_cluster *self, fa_run *run, fa_error *err)
 
 static void open_to_clients(fa_cluster *self)
 {
-    self->service->run = self->run;
-    fa_service_reopen(self->service);
-    fa_host_announce(self->host);
+    self->slot->run = self->run;
+    fa_slot_reopen(self->slot);
+    fa_slot_announce(self->slot);
 }
 
 bool fa_loading_load(fa_cluster *self, fa_error *err)
@@ -148,7 +136,7 @@ bool fa_loading_load(fa_cluster *self, fa_error *err)
     if (own.held != own.claims || fa_run_summarize(run).accepted != own.claims) {
         fa_run_free(run);
         if (own.claims == 0) { /* a discard would mend nothing, and each one opens the round again */
-            fa_fail(err, FA_IO, "cannot empty %s", self->host->state.journal.text);
+            fa_fail(err, FA_IO, "cannot empty %s", self->slot->state.journal.text);
             return fa_cluster_worker_give_up(self, err);
         }
         fa_replica_share lost = {.id = self->replica_id.id, .updates = own.claims};
@@ -173,11 +161,11 @@ void fa_loading_load_stale(fa_cluster *self)
     uint64_t number;
     fa_error err;
     if (self->has_tried_stale || !self->replica_id.has_joined ||
-        !fa_version_find_newest(&self->host->state, &found, &number, &err) || !found) {
+        !fa_version_find_newest(&self->slot->state, &found, &number, &err) || !found) {
         return;
     }
     self->has_tried_stale = true;
-    fa_run *run = fa_run_load(self->host, &err);
+    fa_run *run = fa_run_load(self->slot, &err);
     if (!run) {
         fa_log(FA_LOG_WARNING, "cannot serve downloads meanwhile: %s", err.message);
     } else if (start(self, run, &err)) {

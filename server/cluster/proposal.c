@@ -133,7 +133,7 @@ typedef struct {
 
 static bool stage(fa_cluster *self, const fa_next_version *next, file_digests *files, fa_error *err)
 {
-    const fa_state *state = &self->host->state;
+    const fa_state *state = &self->slot->state;
     fa_state offer = fa_offer_state(state);
     return fa_publisher_stage(self->run, &offer, err) &&
            fa_file_digest(fa_model_path(&offer, next->number).text, &files->model, err) &&

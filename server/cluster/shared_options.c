@@ -32,7 +32,7 @@ static json_t *filter(const fa_cluster *self, json_t *set, bool shared, fa_error
 {
     json_t *chosen = json_object();
     bool ok = true;
-    for (fa_option_cursor at = {0}; ok && fa_options_next(self->host->config->daemon.syntax, &at);) {
+    for (fa_option_cursor at = {0}; ok && fa_options_next(self->slot->config->daemon.syntax, &at);) {
         const char *name = at.option->name;
         json_t *value = json_object_get(set, name);
         bool is_shared = at.option->scope == FA_SCOPE_ADJUSTABLE && strcmp(name, "keep-versions") != 0;
@@ -74,7 +74,7 @@ static json_t *parse(const char *text, const char *key, fa_error *err)
 /* `config` borrows from the set, and from this replica's own options. */
 static bool configure(const fa_cluster *self, json_t *set, fa_run_options *config, fa_error *err)
 {
-    *config = *self->host->config;
+    *config = *self->slot->config;
     json_t *own = filter(self, config->remembered.kept, false, err);
     json_t *all = own ? checked(own, json_object_update(own, set) == 0, err) : NULL;
     bool ok = all && fa_remembered_apply(all, config, err) && fa_cluster_check_conflicts(config, err) &&
@@ -96,7 +96,7 @@ static json_t *read_rules(const fa_cluster *self, const Fedagg__Cluster__Rules *
     if (*rules->options) {
         return parse(rules->options, FA_KEY_ROUND, err);
     }
-    json_t *set = filter(self, self->host->config->remembered.kept, true, err);
+    json_t *set = filter(self, self->slot->config->remembered.kept, true, err);
     json_object_del(set, "min-clients");
     bool ok = put_count(set, "rounds", rules->rounds) &&
               put_count(set, "clients-per-round", rules->clients_per_round) &&
@@ -197,7 +197,7 @@ static void take_newest(fa_cluster *self)
     json_decref(shared->in_force);
     shared->in_force = json_incref(shared->newest);
     fa_error ignored;
-    json_t *given = filter(self, self->host->config->remembered.given, true, &ignored);
+    json_t *given = filter(self, self->slot->config->remembered.given, true, &ignored);
     if (given && shared->has_proposed) {
         log_differences(self, given);
     }
@@ -246,7 +246,7 @@ static bool describe(fa_proposal *proposal, json_t *given, fa_error *err)
 
 bool fa_proposal_make(const fa_cluster *self, fa_proposal *proposal, fa_error *err)
 {
-    const fa_run_options *own = self->host->config;
+    const fa_run_options *own = self->slot->config;
     *proposal = (fa_proposal){.rules = FEDAGG__CLUSTER__RULES__INIT, .given = FEDAGG__CLUSTER__GIVEN__INIT};
     proposal->rules.options = proposal->given.options = NULL;
     json_t *stored = read_given(self, err);
@@ -278,7 +278,7 @@ static bool amend(fa_cluster *self, fa_proposal *proposal, fa_error *err)
     }
     fa_controls controls = *self->view.controls;
     fa_run_options standing = proposal->config;
-    fa_overrides_reset(&controls, &self->host->config->reset);
+    fa_overrides_reset(&controls, &self->slot->config->reset);
     fa_overrides_apply(&proposal->config, &controls, &standing);
     fa_overrides_find(&proposal->config, &standing, room, &controls);
 

@@ -23,7 +23,7 @@ void fa_cluster_worker_set_trouble(fa_cluster *self, const fa_error *why)
     fa_monitor_leave(&self->worker.monitor);
     self->current_as_of = 0;
     if (!atomic_exchange(&self->is_troubled, why != NULL)) {
-        fa_host_announce(self->host);
+        fa_slot_announce(self->slot);
     }
 }
 
@@ -113,7 +113,7 @@ static bool serve(fa_cluster *self, uint64_t as_of, fa_error *err)
     fa_cluster_worker_set_trouble(self, NULL);
     if (as_of > 0) {
         self->current_as_of = as_of;
-        fa_signal_raise(&self->host->settled);
+        fa_signal_raise(&self->slot->settled);
     }
     return act(self, err);
 }

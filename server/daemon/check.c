@@ -14,6 +14,7 @@
 #include "server/relay/relay.h"
 #include "server/run/overrides.h"
 #include "server/run/run.h"
+#include "server/run/slot.h"
 #include "server/run/table/catalog.h"
 #include "server/store/high_water_mark.h"
 
@@ -91,22 +92,22 @@ static bool check_private_round(const fa_config *config, const fa_state *state, 
 
 static bool check_run(const fa_config *config, const fa_model *model, fa_name *outlook, fa_error *err)
 {
-    fa_host host = {.config = &config->run,
-                    .factory = fa_factory_create(config->run.aggregate.kernel_backend, err)};
+    fa_host host = {.factory = fa_factory_create(config->run.aggregate.kernel_backend, err)};
+    fa_run_slot slot = {.host = &host, .config = &config->run};
     bool begun = false;
-    bool ok = host.factory && fa_state_peek(&host.state, config->run.state_dir, err) &&
-              fa_relay_check_directory(&host.state, &config->upstream, err) &&
-              fa_run_check(&host, model, &begun, err) &&
+    bool ok = host.factory && fa_state_peek(&slot.state, config->run.state_dir, err) &&
+              fa_relay_check_directory(&slot.state, &config->upstream, err) &&
+              fa_run_check(&slot, model, &begun, err) &&
               (!begun || !fa_is_private(&config->run.aggregate.privacy) ||
-               check_private_round(config, &host.state, err));
+               check_private_round(config, &slot.state, err));
     if (begun) {
-        snprintf(outlook->text, sizeof outlook->text, "continue run %s", host.state.run_id.text);
+        snprintf(outlook->text, sizeof outlook->text, "continue run %s", slot.state.run_id.text);
     } else if (fa_has_parent(&config->upstream)) {
         *outlook = (fa_name){"join its parent's run"};
     } else {
         *outlook = model ? (fa_name){"begin a new run"} : (fa_name){"wait for a client to supply a model"};
     }
-    fa_state_close(&host.state);
+    fa_state_close(&slot.state);
     fa_factory_free(host.factory);
     return ok;
 }
@@ -160,7 +161,7 @@ static bool check_parent(const fa_config *config, fa_error *err)
 bool fa_check_start(const fa_config *config, fa_name *outlook, fa_error *err)
 {
     return fa_resources_prepare(config, err) && check_state_directory(config->run.state_dir, err) &&
-           check_meter(config->meter, err) && fa_host_check_roster(&config->run, err) &&
+           check_meter(config->meter, err) && fa_slot_check_roster(&config->run, err) &&
            check_credentials(&config->access, err) &&
            fa_cluster_check(&config->cluster, config->run.state_dir, err) && check_parent(config, err) &&
            check_runs(config, outlook, err);

@@ -44,20 +44,34 @@ typedef struct {
 
 /* ---- What the HTTP port reports */
 
-static bool is_ready(void *context, fa_error *why_not)
+static fa_run_slot *acquire_briefly(const daemon_state *self, fa_error *err)
 {
-    const fa_service *service = &((daemon_state *)context)->service;
-    if (service->is_broken) {
+    return fa_service_acquire(&self->service, (fa_run_query){.is_brief = true}, err);
+}
+
+static bool takes_updates(const fa_service *service, const fa_run_slot *slot, fa_error *why_not)
+{
+    if (slot->is_broken) {
         return fa_fail(why_not, FA_UNAVAILABLE, "the run cannot be opened; the log says why");
     }
     if (service->topology->is_ready && !service->topology->is_ready(service->topology_context, why_not)) {
         return false;
     }
-    fa_run *run = service->run;
-    if (run) {
-        return !fa_run_is_stuck(run, why_not) && fa_run_has_room_for_update(run, why_not);
+    if (slot->phase != FA_SLOT_OPEN) {
+        return fa_fail(why_not, FA_UNAVAILABLE, FA_RUN_IS_CHANGING);
     }
-    return fa_host_has_free_space(service->host, LEAST_FOR_A_RUN, why_not);
+    fa_run *run = slot->run;
+    return run ? !fa_run_is_stuck(run, why_not) && fa_run_has_room_for_update(run, why_not)
+               : fa_slot_has_free_space(slot, LEAST_FOR_A_RUN, why_not);
+}
+
+static bool is_ready(void *context, fa_error *why_not)
+{
+    const daemon_state *self = context;
+    fa_run_slot *slot = acquire_briefly(self, why_not);
+    bool ok = slot && takes_updates(&self->service, slot, why_not);
+    fa_slot_release(slot);
+    return ok;
 }
 
 static void convert_status(void *json, const Fedagg__V1__Status *status)
@@ -67,39 +81,46 @@ static void convert_status(void *json, const Fedagg__V1__Status *status)
 
 static json_t *status_json(void *context, const char *bearer, fa_error *err)
 {
-    const fa_service *service = &((daemon_state *)context)->service;
+    const daemon_state *self = context;
+    fa_run_slot *slot = acquire_briefly(self, err);
     fa_clearance clearance;
-    if (!fa_clearance_of(service, bearer, &clearance, err)) {
-        return NULL;
-    }
     json_t *json = NULL;
-    fa_disclose_status(service, clearance, convert_status, &json);
-    if (!json) {
-        fa_fail_memory(err);
+    if (slot && fa_clearance_of(&self->service, slot, bearer, &clearance, err)) {
+        fa_disclose_status(&self->service, slot, clearance, convert_status, &json);
+        if (!json) {
+            fa_fail_memory(err);
+        }
     }
+    fa_slot_release(slot);
     return json;
 }
 
 static json_t *board_json(void *context, const char *bearer, const char *query, fa_error *err)
 {
-    return fa_dashboard_route(&((daemon_state *)context)->service, bearer, query, err);
+    const daemon_state *self = context;
+    fa_run_slot *slot = acquire_briefly(self, err);
+    json_t *json = slot ? fa_dashboard_route(&self->service, slot, bearer, query, err) : NULL;
+    fa_slot_release(slot);
+    return json;
 }
 
 /* The sizes, timings and refusals of requests all depend on what clients send. */
 static bool write_metrics(void *context, const char *bearer, FILE *out, fa_error *err)
 {
     daemon_state *self = context;
+    fa_run_slot *slot = acquire_briefly(self, err);
     fa_clearance clearance;
-    if (!fa_clearance_of(&self->service, bearer, &clearance, err)) {
-        return false;
+    bool ok = fa_clearance_of(&self->service, slot, bearer, &clearance, err);
+    if (ok) {
+        fa_gauges_write_public(&self->service, slot, out);
+        fa_gauges_write_certificate(self->certificates.tls, out);
     }
-    fa_gauges_write_public(&self->service, out);
-    fa_gauges_write_certificate(self->certificates.tls, out);
-    if (clearance.level == FA_SEES_ALL) {
-        fa_gauges_write_load(&self->host, fa_rpc_server_connections(self->rpc), out);
+    if (ok && clearance.level == FA_SEES_ALL) {
+        fa_gauges_write_load(&self->host, slot, fa_rpc_server_connections(self->rpc), out);
         fa_meter_write_metrics(self->host.meter, out);
     }
-    return true;
+    fa_slot_release(slot);
+    return ok;
 }
 
 /* ---- Reasons to stop */
@@ -115,7 +136,9 @@ static void on_done_check(evutil_socket_t unused, short what, void *context)
 {
     (void)unused, (void)what;
     daemon_state *self = context;
-    fa_run_summary progress = fa_service_progress(&self->service);
+    fa_run_slot *slot = acquire_briefly(self, &(fa_error){0});
+    fa_run_summary progress = slot ? fa_slot_summarize(slot) : (fa_run_summary){0};
+    fa_slot_release(slot);
     if (!progress.finished || progress.evaluating) {
         self->finished_at = 0;
         return;
@@ -146,13 +169,13 @@ static bool watch_for_stop(daemon_state *self, fa_error *err)
            fa_fail_memory(err);
 }
 
-/* ---- Credentials that change, and other upkeep */
+/* ---- Credentials that change */
 
 static void on_credentials_check(evutil_socket_t unused, short what, void *context)
 {
     (void)unused, (void)what;
     daemon_state *self = context;
-    fa_reserve_top_up(&self->host.reserve);
+
     fa_certificates_refresh(&self->certificates);
     if (fa_access_refresh(&self->service.access)) {
         fa_rpc_server_review(self->rpc);
@@ -232,9 +255,18 @@ static bool open_topology(daemon_state *self, const fa_config *config, fa_error 
 {
     void *context = self->service.topology_context;
     return fa_cluster_check(&config->cluster, config->run.state_dir, err) &&
-           fa_relay_check_directory(&self->host.state, &config->upstream, err) &&
+           fa_relay_check_directory(&self->host.home, &config->upstream, err) &&
            (!context || self->service.topology->open(context, fa_rpc_server_address(self->rpc),
                                                      self->certificates.tls, err));
+}
+
+/* A run that an admin started may be private although the daemon's own options are not. */
+static bool serves_private_run(const daemon_state *self)
+{
+    fa_run_slot *slot = acquire_briefly(self, &(fa_error){0});
+    bool is_private = slot && fa_is_private(&slot->config->aggregate.privacy);
+    fa_slot_release(slot);
+    return is_private;
 }
 
 /* What is most likely to be wrong is tried first, before the state directory gets a run. */
@@ -243,20 +275,22 @@ static bool prepare(daemon_state *self, const fa_config *config, fa_error *err)
     bool wants_model =
         config->run.model && !fa_catalog_exists(config->run.state_dir); /* it is the first run's */
     fa_model *model = wants_model ? fa_model_load(config->run.model, err) : NULL;
-    if (wants_model && !model) {
+    if ((wants_model && !model) || !fa_slot_check_roster(&config->run, err)) {
+        fa_model_free(model);
         return false;
     }
     fa_host *host = self->service.host = &self->host;
-    fa_signal_init(&self->service.evicted);
+
     bool ok = fa_host_open(host, &config->run, &config->meter, true, err);
     fa_reserve_open(&host->reserve, config->run.state_dir);
-    ok = ok && watch_for_stop(self, err) && fa_certificates_open(&self->certificates, &config->access, err) &&
+    self->service.run_table = ok ? fa_run_table_create(host, err) : NULL;
+    ok = self->service.run_table && watch_for_stop(self, err) &&
+         fa_certificates_open(&self->certificates, &config->access, err) &&
          choose_topology(&self->service, config, err) && listen_on_ports(self, err) &&
-         open_topology(self, config, err) && fa_run_table_open(&self->service, model, err);
+         open_topology(self, config, err) && fa_run_table_open(self->service.run_table, model, err);
     fa_model_free(model);
     host->is_reset_done = true;
-    bool is_private =
-        fa_is_private(&config->run.aggregate.privacy) || fa_is_private(&host->config->aggregate.privacy);
+    bool is_private = fa_is_private(&config->run.aggregate.privacy) || (ok && serves_private_run(self));
     return ok &&
            fa_access_open(&self->service.access, &config->access, config->listen, is_private, &host->home,
                           err) &&
@@ -266,7 +300,8 @@ static bool prepare(daemon_state *self, const fa_config *config, fa_error *err)
 static bool serve(daemon_state *self, fa_error *err)
 {
     void *context = self->service.topology_context;
-    if (!fa_rpc_server_start(self->rpc, err) || (context && !self->service.topology->start(context, err))) {
+    if (!fa_run_table_start(self->service.run_table, err) || !fa_rpc_server_start(self->rpc, err) ||
+        (context && !self->service.topology->start(context, err))) {
         return false;
     }
     char line[1024];
@@ -281,7 +316,7 @@ static void stop_serving(daemon_state *self)
 {
     void *context = self->service.topology_context;
     self->host.stopping = true;
-    fa_host_announce(&self->host);
+    fa_signal_raise(&self->host.interrupted);
     fa_http_free(self->http);
     if (context) {
         self->service.topology->stop(context);
@@ -289,12 +324,12 @@ static void stop_serving(daemon_state *self)
     if (self->rpc) {
         fa_rpc_server_drain(self->rpc, DRAIN_GRACE);
     }
-    /* Some exchanges outlive their calls, until a worker or the commit worker has done with them. */
+    /* Some exchanges outlive their calls, until another thread has done with them. */
     while (self->service.exchanges > 0) {
-        fa_run_table_turn_away(self->service.run_table);
+
         nanosleep(&(struct timespec){.tv_nsec = FA_MILLISECOND}, NULL);
     }
-    fa_run_free(self->service.run);
+    fa_run_table_stop(self->service.run_table);
     fa_workers_free(self->host.workers); /* before the loops that they wake */
     self->host.workers = NULL;
     fa_rpc_server_free(self->rpc);

@@ -5,6 +5,7 @@
 #include "server/daemon/config/config.h"
 #include "server/relay/relay.h"
 #include "server/run/run.h"
+#include "server/run/slot.h"
 #include "server/run/table/catalog.h"
 
 typedef struct {
@@ -54,15 +55,15 @@ static bool check_catalog(const fa_state *state, fa_error *err)
                     fa_catalog_exists(state->root.text) ? "; its later runs are each in runs/NAME" : ""));
 }
 
-static bool check_run(fa_host *host, fa_findings *findings, fa_error *err)
+static bool check_run(fa_run_slot *slot, fa_findings *findings, fa_error *err)
 {
-    const fa_state *state = &host->state;
+    const fa_state *state = &slot->state;
     if (!check_catalog(state, err)) {
         return false;
     }
     fa_topology topology = state->is_relay ? fa_relay_topology() : fa_standalone;
-    host->topology = &topology;
-    fa_run *run = fa_run_load(host, err);
+    slot->host->topology = &topology;
+    fa_run *run = fa_run_load(slot, err);
     if (!run) {
         return false;
     }
@@ -88,7 +89,10 @@ bool fa_verify(const char *directory, fa_findings *findings, fa_error *err)
         return false;
     }
     fa_host host;
-    bool ok = fa_host_open(&host, &config.run, &config.meter, false, err) && check_run(&host, findings, err);
+    fa_run_slot slot = {0};
+    bool ok = fa_host_open(&host, &config.run, &config.meter, false, err) &&
+              fa_slot_init(&slot, &host, err) && check_run(&slot, findings, err);
+    fa_slot_clear(&slot);
     fa_host_close(&host);
     return ok;
 }

@@ -32,7 +32,7 @@ static bool check(const fa_schema *schema, const fa_upstream_version *version, f
 
 static bool fetch(fa_relay *relay, fa_upstream_version *version, fa_error *err)
 {
-    fa_run *run = relay->service->run;
+    fa_run *run = relay->slot->run;
     fa_digest digest;
     version->changes =
         fa_parent_pull_since(relay->parent, version->number, fa_run_summarize(run).version, &digest, err);
@@ -46,7 +46,7 @@ static bool fetch(fa_relay *relay, fa_upstream_version *version, fa_error *err)
 
 bool fa_catch_up(fa_relay *relay, const Fedagg__V1__Status *parent, fa_error *err)
 {
-    fa_run *run = relay->service->run;
+    fa_run *run = relay->slot->run;
     fa_relay_set_state(relay, "fetching");
     fa_upstream_version *version = calloc(1, sizeof *version);
     if (!version) {

@@ -22,13 +22,13 @@ static uint64_t current_round(fa_run *run)
 
 static bool may_have_sent(const fa_relay *relay)
 {
-    return relay->schedule->sealed_round == current_round(relay->service->run);
+    return relay->schedule->sealed_round == current_round(relay->slot->run);
 }
 
 static bool store_as_closed(fa_relay *relay, fa_error *err)
 {
     fa_stored_schedule schedule = *relay->schedule;
-    schedule.sealed_round = current_round(relay->service->run);
+    schedule.sealed_round = current_round(relay->slot->run);
     return may_have_sent(relay) || fa_relay_set_schedule(relay, schedule, err);
 }
 
@@ -53,7 +53,7 @@ static fa_sum_fate push_partial(fa_parent *parent, const fa_partial *partial, ui
 
 static fa_sum_fate push(fa_relay *relay, fa_error *err)
 {
-    fa_run *run = relay->service->run;
+    fa_run *run = relay->slot->run;
     fa_partial *partial = fa_partial_create(&fa_run_combiner(run)->aggregate, fa_run_tally(run), err);
     fa_sum_fate fate =
         partial ? push_partial(relay->parent, partial, current_round(run), err) : FA_SUM_UNANSWERED;
@@ -66,7 +66,7 @@ static fa_sum_fate push(fa_relay *relay, fa_error *err)
 bool fa_delivery_is_due(const fa_relay *relay)
 {
     return relay->delivery.fate < FA_SUM_COUNTED && fa_now() >= relay->delivery.retry_at &&
-           fa_publisher_has_round(relay->service->run);
+           fa_publisher_has_round(relay->slot->run);
 }
 
 static void take_refusal(fa_relay *relay, fa_error *why)
@@ -80,7 +80,7 @@ static void take_refusal(fa_relay *relay, fa_error *why)
         fa_error_prefix(why, "another relay or client has this relay's name");
     }
     if (!has_closed) {
-        fa_error_prefix(why, "it refused the sum of round %" PRIu64, current_round(relay->service->run));
+        fa_error_prefix(why, "it refused the sum of round %" PRIu64, current_round(relay->slot->run));
         fa_relay_note_error(relay, &relay->refusal, why);
     }
 }
@@ -97,7 +97,7 @@ bool fa_delivery_send(fa_relay *relay, fa_error *err)
     } else if (fate != FA_SUM_UNANSWERED) {
         relay->delivery.needs_place = false;
         fa_relay_note_error(relay, &relay->refusal, NULL);
-        fa_log(FA_LOG_INFO, "the parent has the sum of round %" PRIu64, current_round(relay->service->run));
+        fa_log(FA_LOG_INFO, "the parent has the sum of round %" PRIu64, current_round(relay->slot->run));
     }
     return fate != FA_SUM_UNANSWERED;
 }
@@ -116,7 +116,7 @@ static bool counted_nobody(const Fedagg__V1__Status *parent, uint64_t round)
 /* The round has been published, so a push can only be recognised or refused, and its payload stays here. */
 static bool ask_again(fa_relay *relay, uint64_t rounds_since, fa_outcome *outcome, fa_error *err)
 {
-    while (!fa_publisher_has_round(relay->service->run)) { /* a start is still closing it */
+    while (!fa_publisher_has_round(relay->slot->run)) { /* a start is still closing it */
         if (!fa_relay_sleep(relay, FA_SECOND)) {
             return fa_fail(err, FA_CANCELLED, "the relay is stopping");
         }
@@ -132,7 +132,7 @@ static bool ask_again(fa_relay *relay, uint64_t rounds_since, fa_outcome *outcom
 bool fa_delivery_conclude(fa_relay *relay, const Fedagg__V1__Status *parent, fa_outcome *outcome,
                           fa_error *err)
 {
-    fa_run *run = relay->service->run;
+    fa_run *run = relay->slot->run;
     uint64_t round = current_round(run);
     if (counted_nobody(parent, round)) {
         *outcome = FA_OUTCOME_DISCARDED;

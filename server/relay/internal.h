@@ -21,7 +21,7 @@ typedef struct {
 } fa_delivery;
 
 typedef struct {
-    fa_service *service;
+    fa_run_slot *slot; /* only the upstream worker changes it */
     fa_host *host;
     const fa_upstream_options *options;
     bool insecure;
@@ -31,8 +31,6 @@ typedef struct {
     fa_worker worker;
     int stop_fd, wake_fd;
     fa_queue first_models; /* of fa_model_request */
-    struct event *reload;  /* on the main loop */
-    bool is_reloading, erases_round;
 
     /* The upstream worker writes these under its monitor, and other threads read them under it. */
     json_t *local_patterns;      /* This list is replaced, and never changed. */
@@ -44,7 +42,7 @@ typedef struct {
     fa_error refusal; /* This is about the current round's sum. */
     uint64_t troubled_since;
 
-    /* Only the upstream worker uses these, and whichever thread loads the run while that worker waits. */
+    /* Only the upstream worker uses these, and the main thread before that worker starts. */
     fa_parent *parent;
     fa_stored_schedule *schedule;
     bool is_parent_checked; /* Each failure clears this. */

@@ -68,18 +68,18 @@ static bool inherit(fa_run_options *config, const Fedagg__V1__Status *parent, fa
 }
 
 /* The manifest comes first. If the version does not follow, the relay joins anew. */
-static bool store(fa_host *host, const fa_run_options *config, const Fedagg__V1__Status *parent,
+static bool store(fa_run_slot *slot, const fa_run_options *config, const Fedagg__V1__Status *parent,
                   const fa_model *model, fa_digest digest, fa_error *err)
 {
-    fa_schema_rules rules = fa_rules_for_schema(&config->aggregate, host->factory);
+    fa_schema_rules rules = fa_rules_for_schema(&config->aggregate, slot->host->factory);
     fa_schema *schema = fa_schema_create(model, &rules, err);
     json_t *fixed =
         schema && fa_schema_copy_values(schema, model, err) ? fa_fixed_options(config, err) : NULL;
     bool ok = fixed &&
               (fa_digest_equal(fa_digest_of(schema->values, schema->bytes), digest) ||
                fa_fail(err, FA_MALFORMED, "its tensors are not in a daemon's order")) &&
-              fa_state_join_run(&host->state, fixed, parent->run_id, parent->version, err);
-    fa_version *version = ok ? fa_version_save(&host->state, schema, parent->version, err) : NULL;
+              fa_state_join_run(&slot->state, fixed, parent->run_id, parent->version, err);
+    fa_version *version = ok ? fa_version_save(&slot->state, schema, parent->version, err) : NULL;
     ok = version != NULL;
     fa_version_release(version);
     json_decref(fixed);
@@ -89,18 +89,18 @@ static bool store(fa_host *host, const fa_run_options *config, const Fedagg__V1_
 
 static bool join(fa_relay *relay, const Fedagg__V1__Status *parent, fa_error *err)
 {
-    fa_host *host = relay->host;
-    fa_run_options config = *host->config;
+    fa_run_slot *slot = relay->slot;
+    fa_run_options config = *slot->config;
     if (!inherit(&config, parent, err) || !fa_parent_expect_run(relay->parent, parent->run_id, err)) {
         return false;
     }
     fa_relay_set_state(relay, "fetching");
     fa_digest digest;
     fa_model *model = fa_parent_pull(relay->parent, parent->version, &digest, err);
-    bool ok = model && store(host, &config, parent, model, digest, err);
+    bool ok = model && store(slot, &config, parent, model, digest, err);
     fa_model_free(model);
-    if (ok && !fa_service_start_run(relay->service, err)) {
-        fa_host_fail(host, err);
+    if (ok && !fa_slot_load(relay->slot, err)) {
+        fa_host_fail(relay->host, err);
         return false;
     }
     return ok;
@@ -162,7 +162,7 @@ static bool forward_model(fa_relay *relay, fa_model_request *request, fa_error *
                      err->message);
     }
     fa_model_request_answer(&relay->first_models, request,
-                            ok && supplied && relay->service->run ? NULL : &answer);
+                            ok && supplied && relay->slot->run ? NULL : &answer);
     return !is_trouble;
 }
 
@@ -175,7 +175,7 @@ bool fa_relay_join(fa_relay *relay, fa_error *err)
     if (!join_if_begun(relay, err)) {
         return false;
     }
-    if (!relay->service->run) {
+    if (!relay->slot->run) {
         fa_relay_sleep(relay, EMPTY_INTERVAL);
     }
     return true;

@@ -43,9 +43,10 @@ bool fa_relay_sleep(fa_relay *relay, uint64_t duration)
 
 /* ---- A client's first model */
 
-static bool take_first_model(fa_service *service, fa_model_upload *upload, const char *client, fa_error *err)
+static bool take_first_model(fa_service *service, fa_run_slot *slot, fa_model_upload *upload,
+                             const char *client, fa_error *err)
 {
-    (void)client;
+    (void)slot, (void)client;
     fa_relay *relay = service->topology_context;
     fa_model_request request = {upload->model, upload->takes_roles};
     fa_model_request_submit(&relay->first_models, &request);
@@ -61,46 +62,31 @@ static bool take_first_model(fa_service *service, fa_model_upload *upload, const
 
 static bool reload(fa_relay *relay, bool erases_round, fa_error *err)
 {
-    fa_service_close(relay->service);
-    fa_service_drop_run(relay->service);
-    relay->service->has_founder = true;
-    if (erases_round && !fa_erase_open_round(&relay->host->state, err)) {
+    /* A client's model that waits for this thread would never release the slot. */
+    fa_queue_set_closed(&relay->first_models, true);
+    fa_model_requests_refuse(&relay->first_models,
+                             &(fa_error){FA_BUSY, "the relay has just got a model; try again"});
+    fa_slot_close(relay->slot);
+    fa_slot_drop_run(relay->slot);
+    if (erases_round && !fa_erase_open_round(&relay->slot->state, err)) {
         fa_log(FA_LOG_WARNING, "cannot erase the run's last updates: %s", err->message);
     }
-    if (!fa_host_move(relay->host, relay->host->config, err) || !fa_service_start_run(relay->service, err)) {
+    if (!fa_slot_move(relay->slot, relay->slot->config, err) || !fa_slot_load(relay->slot, err)) {
         return false;
     }
-    fa_service_reopen(relay->service);
+    fa_slot_reopen(relay->slot);
     return true;
-}
-
-static void on_reload(evutil_socket_t unused, short what, void *context)
-{
-    (void)unused, (void)what;
-    fa_relay *relay = context;
-    fa_error err;
-    if (!reload(relay, relay->erases_round, &err)) {
-        fa_host_fail(relay->host, &err);
-        return;
-    }
-    fa_monitor_enter(&relay->worker.monitor);
-    relay->is_reloading = false;
-    fa_monitor_leave_changed(&relay->worker.monitor);
 }
 
 bool fa_relay_reload_run(fa_relay *relay, bool erases_round, fa_error *err)
 {
-    fa_monitor_enter(&relay->worker.monitor);
-    relay->is_reloading = true;
-    relay->erases_round = erases_round;
-    event_active(relay->reload, 0, 0);
-    while (relay->is_reloading && !relay->worker.stopping) {
-        fa_monitor_wait(&relay->worker.monitor);
+    if (reload(relay, erases_round, err)) {
+        return true;
     }
-    bool ok = !relay->is_reloading;
-    fa_monitor_leave(&relay->worker.monitor);
+    fa_host_fail(relay->host, err);
+    fa_monitor_set(&relay->worker.monitor, &relay->worker.stopping); /* it cannot go on without a run */
     *err = stopping;
-    return ok;
+    return false;
 }
 
 /* ---- Start and stop */
@@ -141,7 +127,7 @@ static bool open_relay(void *context, const char *address, fa_tls *tls, fa_error
 static bool start(void *context, fa_error *err)
 {
     fa_relay *relay = context;
-    fa_run_summary progress = fa_service_progress(relay->service);
+    fa_run_summary progress = fa_slot_summarize(relay->slot);
     /* A crash may have come between the end of the run and the erasure of its open round. */
     if (progress.finished && progress.accepted > 0 && !reload(relay, true, err)) {
         return false;
@@ -165,9 +151,7 @@ static void free_relay(void *context)
 {
     fa_relay *relay = context;
     fa_parent_close(relay->parent);
-    if (relay->reload) {
-        event_free(relay->reload);
-    }
+
     fedagg__store__standing__free_unpacked(relay->schedule, NULL);
     json_decref(relay->local_patterns);
     fa_fs_close(relay->stop_fd);
@@ -180,8 +164,7 @@ static const fa_service_topology topology = {
     .start = start,
     .stop = stop,
     .free = free_relay,
-    .run_commands_refusal =
-        "this is a relay, which has its parent's run: start, stop and delete runs at the root",
+
     .is_ready = fa_relay_is_ready,
     .extend_status = fa_relay_extend_status,
     .local_patterns = fa_relay_local_patterns,
@@ -195,21 +178,25 @@ bool fa_relay_create(fa_service *service, const fa_upstream_options *upstream, b
     if (!relay) {
         return fa_fail_memory(err);
     }
-    *relay = (fa_relay){.service = service,
-                        .host = host,
-                        .options = upstream,
-                        .insecure = insecure,
-                        .run_topology = fa_relay_topology(),
-                        .stop_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
-                        .wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
-                        .reload = evtimer_new(host->loop, on_reload, relay),
-                        .state = "connecting"};
+    *relay = (fa_relay){
+        .slot = fa_run_table_cede(
+            service->run_table,
+            "this is a relay, which has its parent's run: start, stop and delete runs at the root"),
+        .host = host,
+        .options = upstream,
+        .insecure = insecure,
+        .run_topology = fa_relay_topology(),
+        .stop_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
+        .wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
+
+        .state = "connecting"};
+
     service->topology = &topology;
     host->topology = &relay->run_topology;
     host->topology_context = relay;
     fa_worker_init(&relay->worker);
     relay->first_models = FA_QUEUE_OF(fa_model_request, &relay->worker);
     fa_relay_note_optimizer(relay, NULL);
-    return (relay->stop_fd >= 0 && relay->wake_fd >= 0 && relay->reload) ||
+    return (relay->stop_fd >= 0 && relay->wake_fd >= 0) ||
            fa_fail_errno(err, "cannot make the relay's events");
 }

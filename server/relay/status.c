@@ -48,7 +48,7 @@ static bool can_take_model(fa_relay *relay, fa_error *why_not)
 bool fa_relay_is_ready(void *context, fa_error *why_not)
 {
     fa_relay *relay = context;
-    return relay->service->run || can_take_model(relay, why_not);
+    return relay->slot->run || can_take_model(relay, why_not);
 }
 
 json_t *fa_relay_local_patterns(void *context, fa_text_list *patterns, fa_error *err)

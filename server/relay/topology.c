@@ -32,15 +32,15 @@ static fa_stored_schedule *read_stored(const fa_state *state, fa_error *err)
 }
 
 /* On a full disk, a relay must still learn that its parent has stopped, because it then erases its round. */
-static bool write_stored(fa_host *host, const fa_stored_schedule *stored, fa_error *err)
+static bool write_stored(const fa_relay *relay, const fa_stored_schedule *stored, fa_error *err)
 {
-    fa_path path = schedule_path(&host->state);
+    fa_path path = schedule_path(&relay->slot->state);
     if (!stored->finished) {
-        return fa_record_save(&path, host->state.salt, &stored->base, err);
+        return fa_record_save(&path, relay->slot->state.salt, &stored->base, err);
     }
-    fa_reserve_borrow(&host->reserve);
-    bool ok = fa_record_save(&path, host->state.salt, &stored->base, err);
-    fa_reserve_return(&host->reserve);
+    fa_reserve_borrow(&relay->host->reserve);
+    bool ok = fa_record_save(&path, relay->slot->state.salt, &stored->base, err);
+    fa_reserve_return(&relay->host->reserve);
     return ok;
 }
 
@@ -70,11 +70,11 @@ static bool load_schedule(fa_run *run, const fa_state *state, fa_schedule *sched
 
 bool fa_relay_set_schedule(fa_relay *relay, fa_stored_schedule next, fa_error *err)
 {
-    fa_run *run = relay->service->run;
+    fa_run *run = relay->slot->run;
     next.format = SCHEDULE_FORMAT;
     fa_stored_schedule *stored = fa_record_copy(&next.base, err);
     fa_schedule schedule = {0};
-    if (!stored || !to_schedule(stored, &schedule, err) || !write_stored(relay->host, stored, err)) {
+    if (!stored || !to_schedule(stored, &schedule, err) || !write_stored(relay, stored, err)) {
         fa_release_clear(&schedule.task);
         fedagg__store__standing__free_unpacked(stored, NULL);
         return false;

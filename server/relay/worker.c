@@ -16,7 +16,7 @@
 
 static fa_run_summary progress_of(const fa_relay *relay)
 {
-    return fa_run_summarize(relay->service->run);
+    return fa_run_summarize(relay->slot->run);
 }
 
 static bool set_length(fa_relay *relay, uint64_t rounds, bool finished, fa_error *err)
@@ -37,7 +37,7 @@ static bool set_length(fa_relay *relay, uint64_t rounds, bool finished, fa_error
 
 static bool is_same_run(const fa_relay *relay, const Fedagg__V1__Status *parent)
 {
-    return strcmp(parent->run_id, relay->host->state.run_id.text) == 0;
+    return strcmp(parent->run_id, relay->slot->state.run_id.text) == 0;
 }
 
 static bool may_have_cohort(const Fedagg__V1__Status *parent)
@@ -53,7 +53,7 @@ static bool may_have_cohort(const Fedagg__V1__Status *parent)
 static bool follow(fa_relay *relay, const Fedagg__V1__Status *parent, fa_error *err)
 {
     uint64_t version = progress_of(relay).version;
-    if (!fa_relay_check_parent(parent, fa_run_options_of(relay->service->run), err)) {
+    if (!fa_relay_check_parent(parent, fa_run_options_of(relay->slot->run), err)) {
         return false;
     }
     if (parent->version < version) {
@@ -83,7 +83,7 @@ static bool follow_to_end(fa_relay *relay, fa_error *err)
         return fa_fail(err, FA_WRONG_RUN,
                        "it does not serve run %s, which this relay has joined; correct --upstream, or use "
                        "another --state-dir to join the run that it does serve",
-                       relay->host->state.run_id.text);
+                       relay->slot->state.run_id.text);
     }
     Fedagg__V1__Status ended = FEDAGG__V1__STATUS__INIT;
     ended.version = fa_min(answer->finished->version, INT32_MAX);
@@ -100,7 +100,7 @@ static bool follow_status(fa_relay *relay, fa_error *err)
 /* Sums are partly differences from the version, so the parent's must be the very same. */
 static bool check_base(fa_relay *relay, fa_error *err)
 {
-    fa_version *own = fa_run_newest(relay->service->run);
+    fa_version *own = fa_run_newest(relay->slot->run);
     fa_digest digest;
     bool ok = fa_parent_digest(relay->parent, own->number, &digest, err) &&
               (fa_digest_equal(digest, own->digest) ||
@@ -112,7 +112,7 @@ static bool check_base(fa_relay *relay, fa_error *err)
 
 static bool check_parent(fa_relay *relay, fa_error *err)
 {
-    relay->is_parent_checked = fa_parent_expect_run(relay->parent, relay->host->state.run_id.text, err) &&
+    relay->is_parent_checked = fa_parent_expect_run(relay->parent, relay->slot->state.run_id.text, err) &&
                                follow_status(relay, err) && check_base(relay, err);
     return relay->is_parent_checked;
 }
@@ -245,13 +245,13 @@ static bool poll_finished_parent(fa_relay *relay, fa_error *err)
 
 static bool step(fa_relay *relay, fa_error *err)
 {
-    if (!relay->service->run) {
+    if (!relay->slot->run) {
         return fa_relay_join(relay, err);
     }
     fa_model_requests_refuse(&relay->first_models,
                              &(fa_error){FA_BUSY, "the relay has just got a model; try again"});
     if (progress_of(relay).finished) {
-        return fa_parent_expect_run(relay->parent, relay->host->state.run_id.text, err) &&
+        return fa_parent_expect_run(relay->parent, relay->slot->state.run_id.text, err) &&
                poll_finished_parent(relay, err);
     }
     if (!relay->is_parent_checked && !check_parent(relay, err)) {
@@ -280,7 +280,7 @@ void *fa_upstream_worker_main(void *context)
 {
     fa_relay *relay = context;
     relay->delivery.was_sent_before =
-        relay->service->run && relay->schedule->sealed_round > progress_of(relay).version;
+        relay->slot->run && relay->schedule->sealed_round > progress_of(relay).version;
     for (uint64_t backoff = FIRST_BACKOFF; fa_relay_sleep(relay, 0);) {
         fa_error err;
         if (step(relay, &err)) {

@@ -210,7 +210,7 @@ bool fa_admission_recover(fa_run *run, fa_error *err)
     fa_cohort *cohort = &admission->cohort;
     fa_cohort_rules rules = {places_wanted(&run->config),
                              options->abandon_after,
-                             options->roster ? &run->host->roster : NULL,
+                             options->roster ? &run->slot->roster : NULL,
                              options->seed,
                              observe,
                              run,
@@ -288,7 +288,7 @@ void fa_run_note_refusal(fa_run *run, const char *client, fa_code code)
     bool freed = fa_cohort_refuse(&run->admission.cohort, client, fa_now());
     pthread_mutex_unlock(&run->lock);
     if (freed) {
-        fa_host_announce(run->host);
+        fa_slot_announce(run->slot);
     }
 }
 

@@ -25,14 +25,14 @@ static bool check_budget(const fa_run *run, const fa_run_options *config, fa_err
 static bool check_free_space(const fa_run *run, const fa_run_options *config, fa_error *err)
 {
     fa_space disk;
-    return fa_journal_space(&run->host->state, &disk, err) &&
+    return fa_journal_space(&run->slot->state, &disk, err) &&
            fa_limits_check_disk(config, run->schema, UINT64_MAX, disk.free, err);
 }
 
 static void fit_budget(const fa_run *run, const fa_run_options *config)
 {
     if (config->disk_budget == 0) {
-        fa_budget_raise_disk_limit(run->host->budget, fa_buffered_round_bytes(config, run->schema));
+        fa_budget_raise_disk_limit(run->slot->budget, fa_buffered_round_bytes(config, run->schema));
     }
 }
 
@@ -59,7 +59,7 @@ bool fa_run_check_room_to_start(fa_run *run, fa_error *err)
         return true;
     }
     /* A run that is under way must come up even so, to serve its versions and to take an admin's commands. */
-    bool is_under_way = progress.version > run->host->state.first_version || progress.accepted > 0;
+    bool is_under_way = progress.version > run->slot->state.first_version || progress.accepted > 0;
     if (is_under_way) {
         fa_log(FA_LOG_WARNING, "%s; the round waits until there is room", err->message);
     }
@@ -75,7 +75,7 @@ bool fa_run_has_room_for_update(fa_run *run, fa_error *why_not)
     if (fa_run_takes_checkpoints(run) && !fa_coordinator_would_fill(run, 1)) {
         needed += fa_checkpoint_bytes(run->schema);
     }
-    if (!fa_host_has_free_space(run->host, needed, why_not)) {
+    if (!fa_slot_has_free_space(run->slot, needed, why_not)) {
         run->staging.failed_at = 0; /* the free space explains any failure, and will show when it is over */
         return false;
     }

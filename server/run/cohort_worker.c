@@ -110,7 +110,7 @@ static uint64_t take_back_places(fa_run *run)
                        abandoned, fa_name_duration(run->config.cohort.abandon_after).text);
     }
     if (freed) {
-        fa_host_announce(run->host);
+        fa_slot_announce(run->slot);
     }
     return fa_max(next, fa_now() + SHORTEST_TICK);
 }
@@ -172,7 +172,7 @@ static bool release(fa_run *run, fa_release_command *command, fa_error *err)
     pthread_mutex_unlock(&run->lock);
     if (ok) {
         fa_log(FA_LOG_INFO, "an admin has released round %" PRIu64, decision.round);
-        fa_host_announce(run->host);
+        fa_slot_announce(run->slot);
     }
     return ok;
 }

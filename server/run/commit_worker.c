@@ -18,7 +18,7 @@ void fa_run_want_room(fa_run *run)
         run->commit_worker.room_wanted = true;
         fa_worker_wake(&run->commit_worker.worker);
         fa_run_want_memory(run);
-        fa_signal_raise(&run->host->moved);
+        fa_signal_raise(&run->slot->moved);
     }
 }
 
@@ -38,7 +38,7 @@ bool fa_run_takes_checkpoints(const fa_run *run)
 static bool spare_room_for_checkpoint(fa_run *run, const fa_update_queue *group, fa_error *err)
 {
     fa_space disk;
-    if (!fa_run_takes_checkpoints(run) || !fa_fs_space(run->host->state.journal.text, &disk, err)) {
+    if (!fa_run_takes_checkpoints(run) || !fa_fs_space(run->slot->state.journal.text, &disk, err)) {
         return true;
     }
     uint64_t needed = fa_checkpoint_bytes(run->schema);
@@ -65,10 +65,10 @@ bool fa_run_store_updates(fa_run *run, fa_update_queue *group, fa_error *err)
  * leaves. */
 static uint64_t journal_limit(const fa_run *run)
 {
-    uint64_t limit = fa_min(fa_journal_size_limit(run->schema), fa_budget_limit(run->host->budget).disk / 2);
+    uint64_t limit = fa_min(fa_journal_size_limit(run->schema), fa_budget_limit(run->slot->budget).disk / 2);
     fa_space disk;
     fa_error ignored;
-    return fa_fs_space(run->host->state.journal.text, &disk, &ignored)
+    return fa_fs_space(run->slot->state.journal.text, &disk, &ignored)
                ? fa_min(limit, fa_max(disk.free, run->schema->sum_bytes))
                : limit;
 }

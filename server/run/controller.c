@@ -9,7 +9,7 @@
 bool fa_controller_check(const fa_run *run, const fa_run_options *wanted, fa_error *err)
 {
     fa_run_options checked = *wanted;
-    size_t names = run->host->roster.count;
+    size_t names = run->slot->roster.count;
     return fa_run_options_finish(&checked, err) &&
            (!wanted->cohort.roster || names >= wanted->aggregate.min_clients ||
             fa_fail(err, FA_INVALID, "a round could never close, since --roster has only %zu names", names));
@@ -24,7 +24,7 @@ static void put_in_force(fa_run *run, fa_controls *controls)
     fa_overrides_apply(&controller->configured, controls, &run->config);
     /* An admin who makes rounds smaller does not change how many clients there are. */
     run->config.aggregate.known_clients = run->config.cohort.roster
-                                              ? run->host->roster.count
+                                              ? run->slot->roster.count
                                               : fa_max(controller->configured.aggregate.clients_per_round,
                                                        run->config.aggregate.clients_per_round);
     pthread_mutex_unlock(&run->lock);
@@ -35,7 +35,7 @@ static void put_in_force(fa_run *run, fa_controls *controls)
 static bool save(fa_run *run, const fa_controls *controls, fa_error *err)
 {
     fa_reserve_borrow(&run->host->reserve);
-    run->controller.file_differs = !fa_controls_save(&run->host->state, controls, err);
+    run->controller.file_differs = !fa_controls_save(&run->slot->state, controls, err);
     fa_reserve_return(&run->host->reserve);
     return !run->controller.file_differs ||
            fa_fail(err, FA_STORAGE_FAILED, "the server could not store the admins' changes: %s",
@@ -53,7 +53,7 @@ bool fa_controller_commit(fa_run *run, fa_admin_command *command, fa_error *err)
     if (run->external_request.round == run->newest->number + 1) {
         command->controls->closed_round = run->external_request.round;
     }
-    fa_admin_action entry = {command->who, run->host->state.run_id.text, command->action, command->summary};
+    fa_admin_action entry = {command->who, run->slot->state.run_id.text, command->action, command->summary};
     if (!fa_audit_record(&run->host->audit, &entry, err) || !save(run, command->controls, err)) {
         return false;
     }
@@ -108,7 +108,7 @@ bool fa_controller_adopt(fa_run *run, const fa_controls *controls, fa_error *err
 bool fa_controller_load(fa_run *run, fa_error *err)
 {
     run->controller.configured = run->config;
-    fa_controls *stored = fa_controls_load(&run->host->state, err);
+    fa_controls *stored = fa_controls_load(&run->slot->state, err);
     if (!stored) {
         return false;
     }

@@ -46,21 +46,28 @@ static fa_actions offer(fa_run *run, const fa_update_meta *meta, fa_error *err)
     return actions;
 }
 
+static void cancel_alarm(fa_run *run)
+{
+    if (run->alarm) {
+        event_del_noblock(run->alarm);
+    }
+}
+
 /* Unlocks, after the actions that must keep their order and before those that need not. */
 static void act_and_unlock(fa_run *run, const fa_actions *actions)
 {
     if (actions->close) {
         fa_fold_worker_close_round(&run->fold_worker);
-        event_del_noblock(run->alarm);
-    } else if (actions->alarm > 0 && !evtimer_pending(run->alarm, NULL)) {
+        cancel_alarm(run);
+    } else if (actions->alarm > 0 && run->alarm && !evtimer_pending(run->alarm, NULL)) {
         struct timeval delay = fa_timeval(actions->alarm + FA_MILLISECOND);
         evtimer_add(run->alarm, &delay);
     }
     pthread_mutex_unlock(&run->lock);
     if (actions->moved) {
-        fa_host_announce(run->host);
+        fa_slot_announce(run->slot);
     } else if (actions->settled) {
-        fa_signal_raise(&run->host->settled);
+        fa_signal_raise(&run->slot->settled);
     }
 }
 
@@ -134,7 +141,7 @@ void fa_coordinator_send(fa_run *run, fa_event_kind kind)
     lock(run);
     if (kind == FA_EVENT_PAUSE && !run->round.paused) {
         run->admission.paused_at = fa_now();
-        event_del_noblock(run->alarm); /* the timeout may be another by the time that it resumes */
+        cancel_alarm(run); /* the timeout may be another by the time that it resumes */
     } else if (kind == FA_EVENT_RESUME) {
         fa_cohort_forgive(&run->admission.cohort, run->admission.paused_at, fa_now());
         fa_cohort_worker_wake(&run->cohort_worker);

@@ -183,7 +183,7 @@ static uint64_t settle_evaluations(fa_run *run)
         next_look = fa_now() + RETRY_INTERVAL;
     }
     if (run->stopped_early != had_stopped) {
-        fa_host_announce(run->host);
+        fa_slot_announce(run->slot);
         fa_run_drop_stale_uploads(run);
     }
     return next_look;
@@ -196,7 +196,7 @@ static uint64_t settle_evaluations(fa_run *run)
 static bool link_best(const fa_run *run, uint64_t *linked)
 {
     const fa_evaluations *evaluations = &run->evaluations; /* only this thread changes which is best */
-    const fa_state *state = &run->host->state;
+    const fa_state *state = &run->slot->state;
     bool has_link = fa_link_read(state, FA_BEST, linked);
     if (!evaluations->has_best || run->evaluation_log.is_behind ||
         (has_link && *linked == evaluations->best_version)) {
@@ -215,7 +215,7 @@ static void keep_versions(fa_run *run)
 {
     const fa_evaluations *evaluations = &run->evaluations;
     uint64_t spared[FA_OPEN_EVALUATIONS + 2];
-    fa_retention retention = {.keep = run->host->config->keep_versions, .spared = spared};
+    fa_retention retention = {.keep = run->slot->config->keep_versions, .spared = spared};
     retention.spared_count = link_best(run, &spared[0]);
     pthread_mutex_lock(&run->lock);
     retention.newest = evaluations->newest;
@@ -229,7 +229,7 @@ static void keep_versions(fa_run *run)
         spared[retention.spared_count++] = evaluations->best_version;
     }
     pthread_mutex_unlock(&run->lock);
-    fa_version_prune(&run->host->state, &retention);
+    fa_version_prune(&run->slot->state, &retention);
 }
 
 void fa_evaluation_worker_tidy(fa_run *run)

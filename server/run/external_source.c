@@ -20,7 +20,7 @@ static void request_result(fa_run *run, uint64_t round)
     run->external_request =
         (fa_external_request){.round = round, .seal = seal, .stage = FA_EXTERNAL_RESULT_AWAITED};
     pthread_mutex_unlock(&run->lock);
-    fa_host_announce(run->host);
+    fa_slot_announce(run->slot);
 }
 
 /* Answers the call that submitted a result, if one is waiting. */
@@ -41,7 +41,7 @@ static void settle(void *context, const fa_error *why_not)
     if (why_not) {
         *result->why_lost = *why_not;
         event_active(result->settled, 0, 0);
-        fa_host_announce(run->host);
+        fa_slot_announce(run->slot);
         return;
     }
     result->position = 1;

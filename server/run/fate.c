@@ -42,7 +42,7 @@ bool fa_run_fate(fa_run *run, const char *client, uint64_t pushed_round, Fedagg_
                  fa_error *err)
 {
     fedagg__v1__fate__init(fate);
-    fate->run_id = run->host->state.run_id.text;
+    fate->run_id = run->slot->state.run_id.text;
     pthread_mutex_lock(&run->lock);
     const fa_receipt_stub *stub = fa_round_receipt(&run->round, client, pushed_round);
     fate->version = pushed_round + (stub ? stub->staleness : 0);

@@ -116,7 +116,7 @@ static bool is_batch_due(const fa_run *run)
     return fold_worker->stored.length >= FA_MAX_BATCH || fold_worker->closing || fold_worker->has_mark ||
            fold_worker->worker.stopping ||
            fold_worker->memory + fold_worker->memory / fold_worker->stored.length >
-               fa_budget_whole_limit(run->host->budget) ||
+               fa_budget_whole_limit(run->slot->budget) ||
            fa_now() >= batch_deadline(fold_worker);
 }
 
@@ -203,7 +203,7 @@ static void retire(fa_run *run, fa_staged_update *update)
     if (!run->staging.durable && !run->combiner.rule->buffers_updates) {
         fa_payload_remove(&run->staging, file);
     } else if (!fa_journal_keep(&run->journal, file, &err)) {
-        fa_budget_return_disk(run->host->budget, file.bytes); /* the next start removes it */
+        fa_budget_return_disk(run->slot->budget, file.bytes); /* the next start removes it */
     }
 }
 
@@ -231,7 +231,7 @@ static void fold(fa_run *run, const duty *next)
     }
     fa_charge_shared(&work, shares, next->count);
     if (!run->host->failed) {
-        fa_activity_note_fold(run->host->activity, next->batch, next->count, work.wall);
+        fa_activity_note_fold(run->slot->activity, next->batch, next->count, work.wall);
     }
     for (size_t k = 0; k < next->count; k++) {
         retire(run, next->batch[k]);
@@ -244,7 +244,7 @@ static void checkpoint(fa_run *run, const fa_mark *mark)
         return;
     }
     fa_error err;
-    if (fa_checkpoint_save(&run->host->state, &run->combiner.aggregate, mark, &err)) {
+    if (fa_checkpoint_save(&run->slot->state, &run->combiner.aggregate, mark, &err)) {
         run->checkpointed = *mark;
         fa_journal_discard(&run->journal, mark->round, mark->segment);
     } else {

@@ -1,5 +1,7 @@
-/* What the daemon provides to the run and to the calls that it serves. It outlives them all, and stays at one
- * address while one run follows another. */
+/* The host has what all of a daemon's runs and calls share: the state directory, the audit log, the kernels,
+ * the disk workers and the main loop. What belongs to one run is in its slot (run/slot.h).
+ *
+ * The daemon owns the host, which outlives every run and call. Any thread may use it once it is open. */
 #pragma once
 
 #include <stdatomic.h>
@@ -8,22 +10,13 @@
 #include "kernels/factory.h"
 #include "server/base/cost/meter.h"
 #include "server/base/disk_workers.h"
-#include "server/ingest/budget.h"
-#include "server/round/cohort/roster.h"
+#include "server/base/signal.h"
 #include "server/run/options/options.h"
 #include "server/store/audit_log.h"
 #include "server/store/state.h"
 
 typedef struct {
-    /* The run's. They change only in fa_host_move, on the main thread, while no call is using them. */
-    const fa_run_options *config;
-    fa_state state;
-    fa_roster roster; /* of --roster */
-    fa_budget *budget;
-    struct fa_activity *activity; /* NULL if there is no HTTP port to show it */
-    bool is_run_stopped;          /* by an admin, so it is loaded as one that has finished */
 
-    /* The rest is the daemon's. */
     const fa_run_options *daemon_config;
     bool is_reset_done; /* --reset concerns the run as the start finds it, and no later loading of a run */
     fa_state home;      /* --state-dir itself, for the lock and for files that belong to no run */
@@ -36,9 +29,12 @@ typedef struct {
     void *topology_context;
     struct event_base *loop; /* the main thread's */
 
-    fa_signal moved;   /* a round closed or opened, a place came free, or the daemon is stopping */
-    fa_signal settled; /* any of those, or an update was stored or lost */
+    /* A private run has been served, so what the daemon has measured may be secret, whatever it serves later.
+     */
+    atomic_bool has_been_private;
+
     atomic_bool stopping;
+    fa_signal interrupted; /* the daemon is stopping, or a slot is evicting its holders */
 
     atomic_bool failed;
     fa_error failure;
@@ -49,22 +45,6 @@ typedef struct {
 bool fa_host_open(fa_host *host, const fa_run_options *config, const fa_meter_options *meter, bool create,
                   fa_error *err);
 void fa_host_close(fa_host *host);
-
-/* Turns to the run in that configuration's directory, which must exist. After a failure the host still has
- * what it had. */
-bool fa_host_move(fa_host *host, const fa_run_options *config, fa_error *err);
-
-/* Gives up the lock on the run's directory, once no run is served from it. */
-void fa_host_unlock_run(fa_host *host);
-
-/* Whether the run's disk has that many bytes free. Only the main thread may call it. */
-bool fa_host_has_free_space(const fa_host *host, uint64_t bytes, fa_error *why_not);
-
-/* Reads any --roster, which must be enough for a round. */
-bool fa_host_check_roster(const fa_run_options *config, fa_error *err);
-
-/* Raises both signals. */
-void fa_host_announce(fa_host *host);
 
 /* Stops the daemon with that error, from any thread. The first failure is the one reported. */
 void fa_host_fail(fa_host *host, const fa_error *err);

@@ -34,7 +34,7 @@ void fa_run_rest(fa_run *run)
     if (!run->publisher.attempt.next.number && !holds_a_sum(aggregate)) {
         madvise(aggregate->sums, aggregate->schema->sum_bytes, MADV_DONTNEED);
     }
-    fa_budget_drop_spares(run->host->budget, FA_REST_AFTER);
+    fa_budget_drop_spares(run->slot->budget, FA_REST_AFTER);
 #ifdef __GLIBC__
     malloc_trim(0);
 #endif

@@ -12,6 +12,7 @@
 #include "server/run/journal/journal.h"
 #include "server/run/operations.h"
 #include "server/run/publisher.h"
+#include "server/run/slot.h"
 #include "server/run/timers.h"
 #include "server/store/bases.h"
 #include "server/store/evaluation_log.h"
@@ -89,6 +90,7 @@ typedef struct {
 
 struct fa_run {
     fa_host *host;
+    fa_run_slot *slot;
     const fa_topology *topology;
     void *topology_context;
     fa_run_options config;      /* the host's, with the stored run's fixed options, and admins' changes */

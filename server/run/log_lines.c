@@ -43,7 +43,7 @@ static figures round_figures(const Fedagg__V1__RoundSummary *summary, const fa_r
 {
     figures out = {0};
     add(&out, (fa_log_field){"event", .text = "round"});
-    add(&out, (fa_log_field){"run", .text = run->host->state.run_id.text});
+    add(&out, (fa_log_field){"run", .text = run->slot->state.run_id.text});
     add(&out, (fa_log_field){"round", (double)summary->round});
     add(&out, (fa_log_field){"closed_by", .text = closed_by(summary)});
     add(&out, (fa_log_field){"accepted", (double)summary->accepted});
@@ -210,9 +210,9 @@ void fa_report_start(const fa_run *run)
 {
     const fa_round *round = &run->round;
     line out = {0};
-    FA_APPEND(out.text, "run %s is at version %" PRIu64 " (%zu tensors, %s)", run->host->state.run_id.text,
+    FA_APPEND(out.text, "run %s is at version %" PRIu64 " (%zu tensors, %s)", run->slot->state.run_id.text,
               round->version, run->schema->count, fa_name_bytes(run->schema->bytes).text);
-    if (run->host->is_run_stopped) {
+    if (run->slot->is_stopped) {
         FA_APPEND(out.text, ", and has been stopped");
     } else if (round->state == FA_ROUND_FINISHED && run->topology->load_schedule) {
         FA_APPEND(out.text, ", and has finished");

@@ -9,7 +9,7 @@ bool fa_privacy_recover(fa_run *run, fa_error *err)
 {
     const fa_round *round = &run->round;
     const Fedagg__Store__Round *newest = fa_history_round(&run->history, round->version);
-    if (!fa_account_load(&run->account, &run->config.aggregate.privacy, &run->host->state,
+    if (!fa_account_load(&run->account, &run->config.aggregate.privacy, &run->slot->state,
                          newest ? newest->charges : 0, err)) {
         return false;
     }

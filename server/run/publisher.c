@@ -107,7 +107,7 @@ bool fa_publisher_stage(fa_run *run, const fa_state *directory, fa_error *err)
 {
     fa_publication *attempt = &run->publisher.attempt;
     fa_next_version *next = &attempt->next;
-    bool commits = directory == &run->host->state;
+    bool commits = directory == &run->slot->state;
     attempt->has_optimizer_state =
         attempt->has_optimizer_state || fa_optimizer_save(run->combiner.optimizer, next->number, err);
     if (!attempt->has_optimizer_state || (commits && !write_records(run, attempt, err))) {
@@ -128,7 +128,7 @@ static bool load_values(fa_run *run, const fa_version *wanted, fa_error *err)
         return true;
     }
     fa_model *model = NULL;
-    fa_version *version = fa_version_open(&run->host->state, wanted->number, &model, err);
+    fa_version *version = fa_version_open(&run->slot->state, wanted->number, &model, err);
     bool ok = version && fa_schema_replace_values(run->schema, model, err);
     if (ok) {
         run->publisher.values_digest = wanted->digest;
@@ -142,7 +142,7 @@ static bool load_values(fa_run *run, const fa_version *wanted, fa_error *err)
  * for the open round's ledger and cuts it short, which can happen to every replica at once. */
 static bool move_in(fa_run *run, const fa_state *directory, fa_error *err)
 {
-    const fa_state *state = &run->host->state;
+    const fa_state *state = &run->slot->state;
     uint64_t number = run->publisher.attempt.next.number;
     bool ok = fa_ledger_copy(directory, state, number, err) &&
               write_records(run, &run->publisher.attempt, err) &&
@@ -157,7 +157,7 @@ static bool move_in(fa_run *run, const fa_state *directory, fa_error *err)
 /* Gives the run the values and the notes that it would have if it had built the version itself. */
 static bool read_back(fa_run *run, fa_next_version *next, ProtobufCBinaryData changed, fa_error *err)
 {
-    fa_version *file = next->file = fa_version_reopen(&run->host->state, run->schema, next->number, err);
+    fa_version *file = next->file = fa_version_reopen(&run->slot->state, run->schema, next->number, err);
     if (!file || !load_values(run, file, err) ||
         !fa_base_note_peaks(file, run->schema, run->schema->values, err)) {
         return false;
@@ -172,7 +172,7 @@ static bool read_back(fa_run *run, fa_next_version *next, ProtobufCBinaryData ch
 static void link_latest(const fa_run *run, uint64_t number)
 {
     fa_error err;
-    if (!fa_link_set(&run->host->state, FA_LATEST, number, &err)) {
+    if (!fa_link_set(&run->slot->state, FA_LATEST, number, &err)) {
         fa_log(FA_LOG_WARNING, "%s", err.message);
     }
 }
@@ -265,7 +265,7 @@ bool fa_publish(fa_run *run, fa_version_source source, fa_error *err)
     }
     begin(run, source.number);
     if (fa_controller_mend_file(run, err) && fa_publisher_build(run, source, err) &&
-        fa_publisher_stage(run, &run->host->state, err)) {
+        fa_publisher_stage(run, &run->slot->state, err)) {
         return fa_publisher_install(run, NULL, err);
     }
     note_stuck(run, err);

@@ -17,7 +17,7 @@
 
 static bool load_newest(fa_run *run, fa_error *err)
 {
-    const fa_state *state = &run->host->state;
+    const fa_state *state = &run->slot->state;
     bool found;
     uint64_t number;
     if (!fa_version_find_newest(state, &found, &number, err)) {
@@ -31,7 +31,7 @@ static bool load_newest(fa_run *run, fa_error *err)
     run->newest = fa_version_open(state, number, &model, err);
     run->schema = run->newest ? fa_schema_create(model, &rules, err) : NULL;
     bool ok = run->schema &&
-              (run->host->is_run_stopped || fa_limits_check_stored(&run->config, run->schema, err)) &&
+              (run->slot->is_stopped || fa_limits_check_stored(&run->config, run->schema, err)) &&
               fa_schema_copy_values(run->schema, model, err);
     fa_model_free(model);
     return ok && fa_version_check(run->newest, state, run->schema->model, err) &&
@@ -57,9 +57,9 @@ static bool recall_checkpointed(void *context, const fa_ledger_entry *entry, fa_
 
 static bool recall_ledger(fa_run *run, uint64_t round, uint64_t bytes, fa_error *err)
 {
-    fa_path path = fa_ledger_path(&run->host->state, round);
+    fa_path path = fa_ledger_path(&run->slot->state, round);
     bool is_open = round > run->newest->number;
-    return fa_ledger_read(&path, run->host->state.salt, round, bytes, is_open ? recall_checkpointed : recall,
+    return fa_ledger_read(&path, run->slot->state.salt, round, bytes, is_open ? recall_checkpointed : recall,
                           run, err);
 }
 
@@ -101,7 +101,7 @@ static bool find_base(const fa_run *run, fa_staged_update *update, bool *is_lost
     }
     uint64_t number = update->meta.round - 1;
     update->base = fa_bases_retain(&run->bases, number);
-    update->base = update->base ? update->base : fa_base_load(&run->host->state, run->schema, number, err);
+    update->base = update->base ? update->base : fa_base_load(&run->slot->state, run->schema, number, err);
     if (update->base || err->code == FA_NOT_FOUND) {
         *is_lost = !update->base && needs_base(update);
         return true;
@@ -142,7 +142,7 @@ static bool fold_again(void *context, const Fedagg__Store__Update *stored, const
 
 static bool load_checkpoint(fa_run *run, fa_mark *mark, fa_error *err)
 {
-    bool ok = fa_checkpoint_load(&run->host->state, &run->combiner.aggregate, mark, err);
+    bool ok = fa_checkpoint_load(&run->slot->state, &run->combiner.aggregate, mark, err);
     run->combiner.clipped = mark->clipped;
     return ok;
 }
@@ -151,7 +151,7 @@ static bool recover_open_round(fa_run *run, fa_error *err)
 {
     fa_mark *mark = &run->checkpointed;
     mark->round = run->newest->number + 1;
-    return fa_combiner_open(&run->combiner, &run->config.aggregate, &run->host->state, run->schema,
+    return fa_combiner_open(&run->combiner, &run->config.aggregate, &run->slot->state, run->schema,
                             run->newest->number, err) &&
            load_checkpoint(run, mark, err) && recall_ledger(run, mark->round, mark->ledger_bytes, err) &&
            fa_journal_replay(&run->journal, mark, fold_again, run, err);
@@ -166,9 +166,9 @@ static bool recover_evaluations(fa_run *run, fa_round_rules *rules, fa_error *er
                                                 config->aggregate.clients_per_round, config->keep_best,
                                                 config->min_improvement, fa_guards_of(&config->aggregate)});
     const fa_evaluation_log *log = &run->evaluation_log;
-    fa_path path = fa_evaluations_path(&run->host->state);
+    fa_path path = fa_evaluations_path(&run->slot->state);
     /* It is made before any round. */
-    if (run->newest->number > run->host->state.first_version && access(path.text, F_OK) != 0) {
+    if (run->newest->number > run->slot->state.first_version && access(path.text, F_OK) != 0) {
         return fa_fail_errno(err, "cannot open %s", path.text);
     }
     if (!fa_evaluation_log_load(&run->evaluation_log, &run->evaluations, fa_now(), err)) {
@@ -184,7 +184,7 @@ static bool recover_evaluations(fa_run *run, fa_round_rules *rules, fa_error *er
 
 bool fa_recover(fa_run *run, fa_error *err)
 {
-    if (!fa_fixed_restore(run->host->state.fixed, &run->config, err)) {
+    if (!fa_fixed_restore(run->slot->state.fixed, &run->config, err)) {
         return false;
     }
     run->staging.files_all = fa_rule_of(&run->config.aggregate)->buffers_updates;
@@ -211,7 +211,7 @@ bool fa_recover(fa_run *run, fa_error *err)
     if (!fa_privacy_recover(run, err) || !fa_schedule_recover(run, err)) {
         return false;
     }
-    if (run->host->is_run_stopped) {
+    if (run->slot->is_stopped) {
         fa_coordinator_step(
             run, (fa_event){FA_EVENT_SET_LENGTH, .rounds = run->round.version, .is_over = true}, NULL);
     }

@@ -26,7 +26,7 @@ static const char *values_of(const fa_rollback *rollback)
 
 static bool read_version(fa_run *run, uint64_t version, fa_error *err)
 {
-    const fa_state *state = &run->host->state;
+    const fa_state *state = &run->slot->state;
     fa_rollback *rollback = &run->controller.rollback;
     rollback->restored = fa_version_open(state, version, &rollback->model, err);
     if (!rollback->restored) {

@@ -6,31 +6,32 @@
 #include "server/run/internal.h"
 #include "server/run/journal/replay.h"
 
-fa_run *fa_run_load(fa_host *host, fa_error *err)
+fa_run *fa_run_load(fa_run_slot *slot, fa_error *err)
 {
-    return fa_run_load_with(host, host->config, err);
+    return fa_run_load_with(slot, slot->config, err);
 }
 
-fa_run *fa_run_load_with(fa_host *host, const fa_run_options *config, fa_error *err)
+fa_run *fa_run_load_with(fa_run_slot *slot, const fa_run_options *config, fa_error *err)
 {
     fa_run *run = calloc(1, sizeof *run);
     if (!run) {
         fa_fail_memory(err);
         return NULL;
     }
-    run->host = host;
-    run->topology = host->topology;
-    run->topology_context = host->topology_context;
+    run->slot = slot;
+    run->host = slot->host;
+    run->topology = slot->host->topology;
+    run->topology_context = slot->host->topology_context;
     run->config = *config;
-    run->staging.budget = host->budget;
-    run->staging.directory = host->state.journal;
-    run->staging.durable = host->config->durability == FA_DURABLE_UPDATE;
+    run->staging.budget = slot->budget;
+    run->staging.directory = slot->state.journal;
+    run->staging.durable = slot->config->durability == FA_DURABLE_UPDATE;
     pthread_mutex_init(&run->lock, NULL);
-    fa_journal_init(&run->journal, &host->state, &run->staging);
-    fa_history_init(&run->history, &host->state);
-    fa_evaluation_log_init(&run->evaluation_log, &host->state);
+    fa_journal_init(&run->journal, &slot->state, &run->staging);
+    fa_history_init(&run->history, &slot->state);
+    fa_evaluation_log_init(&run->evaluation_log, &slot->state);
     fa_resumable_init(&run->resumable_uploads);
-    fa_cohort_worker_init(&run->cohort_worker, &host->state);
+    fa_cohort_worker_init(&run->cohort_worker, &slot->state);
     fa_worker_init(&run->commit_worker.worker);
     fa_worker_init(&run->fold_worker.worker);
     fa_monitor_init(&run->evaluation_worker.monitor);
@@ -47,7 +48,7 @@ fa_run *fa_run_load_with(fa_host *host, const fa_run_options *config, fa_error *
 
 bool fa_run_resume(fa_run *run, fa_error *err)
 {
-    const fa_state *state = &run->host->state;
+    const fa_state *state = &run->slot->state;
     run->alarm = evtimer_new(run->host->loop, fa_coordinator_tick, run);
     if (!run->alarm) {
         return fa_fail_memory(err);
@@ -89,20 +90,32 @@ bool fa_run_start(fa_run *run, fa_error *err)
            (!run->topology->start || run->topology->start(run, err));
 }
 
+/* The main thread may be inside the alarm's callback. event_free waits for that, and the callback must not
+ * set the alarm again meanwhile. */
+static void free_alarm(fa_run *run)
+{
+    pthread_mutex_lock(&run->lock);
+    struct event *alarm = run->alarm;
+    run->alarm = NULL;
+    pthread_mutex_unlock(&run->lock);
+    if (alarm) {
+        event_free(alarm);
+    }
+}
+
 void fa_run_free(fa_run *run)
 {
     if (!run) {
         return;
     }
+    free_alarm(run);
     fa_timers_stop(run);
     fa_worker_stop(&run->commit_worker.worker);
     fa_worker_stop(&run->fold_worker.worker);
     fa_evaluation_worker_stop(&run->evaluation_worker);
     fa_cohort_worker_stop(&run->cohort_worker);
     fa_resumable_close(&run->resumable_uploads);
-    if (run->alarm) {
-        event_free(run->alarm);
-    }
+
     fa_publisher_close(run);
     fa_release_clear(&run->schedule.task);
     if (run->topology->unload) {

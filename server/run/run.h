@@ -16,17 +16,19 @@
 #include "server/store/version.h"
 
 typedef struct fa_run fa_run;
+typedef struct fa_run_slot fa_run_slot;
 
 /* Checks the stored run against the fixed options, and against `model` if there is one. If no run is stored,
  * begins one with `model` as version 0; `begun` is false if there is neither. */
-bool fa_run_prepare(fa_host *host, const fa_model *model, bool *begun, fa_error *err);
-/* Finds what that would, but writes nothing. Of the host it needs only `config`, `state` and `factory`. */
-bool fa_run_check(fa_host *host, const fa_model *model, bool *begun, fa_error *err);
+bool fa_run_prepare(fa_run_slot *slot, const fa_model *model, bool *begun, fa_error *err);
+/* Finds what that would, but writes nothing. It needs only the slot's `config` and `state`, and the host's
+ * `factory`. */
+bool fa_run_check(fa_run_slot *slot, const fa_model *model, bool *begun, fa_error *err);
 
 /* Reads the stored run back, open round included, and checks it all. Changes no file. */
-fa_run *fa_run_load(fa_host *host, fa_error *err);
-/* The same with other adjustable options than the host's. The run borrows their texts. */
-fa_run *fa_run_load_with(fa_host *host, const fa_run_options *config, fa_error *err);
+fa_run *fa_run_load(fa_run_slot *slot, fa_error *err);
+/* The same with other adjustable options than the slot's. The run borrows their texts. */
+fa_run *fa_run_load_with(fa_run_slot *slot, const fa_run_options *config, fa_error *err);
 /* Clears up after any crash, and starts the run's threads. */
 bool fa_run_start(fa_run *run, fa_error *err);
 /* Once no call is using it. A round that has closed is published first. Accepts NULL. */
@@ -50,7 +52,7 @@ fa_actions fa_run_precheck(fa_run *run, const fa_update_meta *meta, bool knows_d
 fa_actions fa_run_submit(fa_run *run, fa_staged_update *update, fa_error *err);
 
 /* A replica learns of other replicas' doings a moment late. This says whether it knows all that had happened
- * by that time, or all that it can know. If not, it can be told to find out, and the host's `settled` is
+ * by that time, or all that it can know. If not, it can be told to find out, and the slot's `settled` is
  * raised once it has. */
 bool fa_run_is_current(const fa_run *run, uint64_t since);
 void fa_run_make_current(fa_run *run);
@@ -59,7 +61,7 @@ void fa_run_make_current(fa_run *run);
 void fa_run_note_refusal(fa_run *run, const char *client, fa_code code);
 
 /* With FA_HOLD for want of a place in the cohort, `absence` gets how long the client should stay away. One
- * that `stays` asks again whenever the host's `moved` is raised. */
+ * that `stays` asks again whenever the slot's `moved` is raised. */
 fa_actions fa_run_ask(fa_run *run, const fa_question *question, bool stays, uint64_t *absence, fa_error *err);
 
 /* Says what has become of the update that a client pushed for a round. It changes nothing, so the client
@@ -96,7 +98,7 @@ void fa_run_report(fa_run *run, fa_report *report);
 /* An update is waiting for memory, which folding would free. */
 void fa_run_want_memory(fa_run *run);
 /* An update has been turned away for want of room. That brings on a checkpoint, frees parked uploads, and
- * raises the host's `moved` so that uploads which are barely moving see that the run is crowded. */
+ * raises the slot's `moved` so that uploads which are barely moving see that the run is crowded. */
 void fa_run_want_room(fa_run *run);
 bool fa_run_is_crowded(const fa_run *run);
 

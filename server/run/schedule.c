@@ -19,7 +19,7 @@ bool fa_schedule_recover(fa_run *run, fa_error *err)
     if (!run->topology->load_schedule) {
         return true;
     }
-    if (!run->topology->load_schedule(run, &run->host->state, &run->schedule, err)) {
+    if (!run->topology->load_schedule(run, &run->slot->state, &run->schedule, err)) {
         return false;
     }
     set_length(run);
@@ -46,7 +46,7 @@ bool fa_run_set_schedule(fa_run *run, fa_schedule schedule)
         fa_admission_open(run, &(fa_release){0}, NULL); /* It cannot fail without a list of names. */
     }
     pthread_mutex_unlock(&run->lock);
-    fa_host_announce(run->host);
+    fa_slot_announce(run->slot);
     fa_release_clear(&replaced);
     return fits;
 }

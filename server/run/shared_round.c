@@ -47,7 +47,7 @@ bool fa_run_count_update(fa_run *run, const fa_ledger_entry *entry, fa_error *er
     if (fa_coordinator_step(run, restore, err).verdict == FA_REFUSE) {
         return false;
     }
-    fa_activity_note_meta(run->host->activity, &entry->meta);
+    fa_activity_note_meta(run->slot->activity, &entry->meta);
     return true;
 }
 
@@ -66,7 +66,7 @@ bool fa_run_count_updates(fa_run *run, bool afresh, bool (*feed)(void *context, 
         fa_coordinator_send(run, FA_EVENT_TICK);
     }
     if (afresh) {
-        fa_host_announce(run->host);
+        fa_slot_announce(run->slot);
     }
     return ok;
 }
@@ -113,6 +113,6 @@ bool fa_run_set_controls(fa_run *run, const fa_run_options *options, const fa_co
     if (was_paused != (bool)controls->paused) {
         fa_coordinator_send(run, was_paused ? FA_EVENT_RESUME : FA_EVENT_PAUSE);
     }
-    fa_host_announce(run->host);
+    fa_slot_announce(run->slot);
     return true;
 }

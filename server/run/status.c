@@ -83,7 +83,7 @@ void fa_run_status(fa_run *run, const Fedagg__V1__Status *start, fa_status_user 
     Fedagg__V1__RoundSummary *rounds[FA_RECENT_ROUNDS];
     Fedagg__V1__EvaluationSummary *evaluations[FA_RECENT_EVALUATIONS];
     Fedagg__V1__Status status = *start;
-    status.run_id = run->host->state.run_id.text;
+    status.run_id = run->slot->state.run_id.text;
     Fedagg__V1__Privacy privacy;
     status.privacy = fa_account_describe(&run->account, run->config.aggregate.clip_norm, &privacy);
     status.tensors = run->schema->count;
@@ -128,7 +128,7 @@ fa_run_summary fa_run_summarize(fa_run *run)
 fa_history_reader fa_run_history_reader(fa_run *run)
 {
     pthread_mutex_lock(&run->lock);
-    fa_history_reader history_reader = {.state = &run->host->state,
+    fa_history_reader history_reader = {.state = &run->slot->state,
                                         .rounds.to = run->history.intact_bytes,
                                         .evaluations.to = run->evaluation_log.intact_bytes};
     pthread_mutex_unlock(&run->lock);

@@ -11,7 +11,7 @@
 void fa_timers_recover(fa_run *run)
 {
     const fa_clocks *saved = &run->timers.saved;
-    run->timers.saved = fa_clocks_load(&run->host->state);
+    run->timers.saved = fa_clocks_load(&run->slot->state);
     if (saved->round == run->round.version + 1) {
         run->admission.earlier = saved->cohort;
         fa_coordinator_step(run, (fa_event){FA_EVENT_RESTORE_CLOCK, .elapsed = saved->elapsed}, NULL);
@@ -47,7 +47,7 @@ static void save(evutil_socket_t unused, short what, void *context)
     fa_run *run = context;
     fa_clocks clocks = read_clocks(run);
     if (memcmp(&clocks, &run->timers.saved, sizeof clocks) != 0 &&
-        fa_clocks_save(&run->host->state, &clocks)) {
+        fa_clocks_save(&run->slot->state, &clocks)) {
         run->timers.saved = clocks;
     }
 }
@@ -55,7 +55,7 @@ static void save(evutil_socket_t unused, short what, void *context)
 bool fa_timers_start(fa_run *run, fa_error *err)
 {
     /* The file is made now, so that it does not appear at some later tick, perhaps on a disk that is full. */
-    fa_clocks_save(&run->host->state, &run->timers.saved);
+    fa_clocks_save(&run->slot->state, &run->timers.saved);
     struct timeval interval = fa_timeval(SAVE_INTERVAL);
     run->timers.tick = event_new(run->host->loop, -1, EV_PERSIST, save, run);
     return (run->timers.tick && event_add(run->timers.tick, &interval) == 0) || fa_fail_memory(err);

@@ -9,6 +9,7 @@
 #include "server/daemon/config/config.h"
 #include "server/daemon/verify.h"
 #include "server/run/internal.h"
+#include "server/run/slot.h"
 #include "story.h"
 
 enum {
@@ -26,6 +27,7 @@ typedef struct {
     bool mixes_durability, calm;
 
     fa_host host;
+    fa_run_slot slot;
     push_target target; /* its run is NULL while the daemon is down */
     referee referee;
     push pushes[PUSHES];
@@ -121,10 +123,10 @@ static bool fold(world *self)
     }
     if (!self->machine->dead && fa_run_summarize(run).version > self->referee.newest) {
         self->machine->watching = false;
-        referee_check_published(&self->referee, run, &self->host.state);
+        referee_check_published(&self->referee, run, &self->slot.state);
         self->machine->watching = true;
         uint64_t keep = fa_max(2, self->referee.newest + 1 - fa_round_oldest_base(&run->round));
-        fa_version_prune(&self->host.state, &(fa_retention){.newest = self->referee.newest, .keep = keep});
+        fa_version_prune(&self->slot.state, &(fa_retention){.newest = self->referee.newest, .keep = keep});
     }
     return was_due;
 }
@@ -155,6 +157,8 @@ static void stop(world *self)
         event_free(self->target.settled);
         self->target.run = NULL;
     }
+    fa_slot_clear(&self->slot);
+    self->slot = (fa_run_slot){0};
     fa_host_close(&self->host);
     self->machine->watching = false;
     self->totals->kills += self->machine->dead;
@@ -172,8 +176,9 @@ static fa_run *open_run(world *self, fa_error *err)
 {
     bool begun;
     fa_run *run = fa_host_open(&self->host, &self->config, &(fa_meter_options){0}, true, err) &&
-                          fa_run_prepare(&self->host, self->model, &begun, err)
-                      ? fa_run_load(&self->host, err)
+                          fa_slot_init(&self->slot, &self->host, err) &&
+                          fa_run_prepare(&self->slot, self->model, &begun, err)
+                      ? fa_run_load(&self->slot, err)
                       : NULL;
     if (run && (!fa_run_resume(run, err) || self->machine->dead)) {
         fa_run_free(run);
@@ -199,7 +204,7 @@ static void start(world *self)
     }
     self->target = (push_target){run, &self->referee, event_new(self->host.loop, -1, 0, NULL, NULL)};
     self->machine->watching = false;
-    referee_check_start(&self->referee, run, &self->host.state);
+    referee_check_start(&self->referee, run, &self->slot.state);
     self->machine->watching = true;
 }
 
@@ -272,7 +277,7 @@ static void recover(world *self)
     for (size_t i = 0; i < PUSHES; i++) {
         push_drop(&self->pushes[i]);
     }
-    fa_usage left = fa_budget_usage(self->host.budget);
+    fa_usage left = fa_budget_usage(self->slot.budget);
     EXPECT(left.memory == 0 && left.disk == 0,
            "%" PRIu64 " bytes of memory and %" PRIu64 " of disk are still charged", left.memory, left.disk);
     stop(self);

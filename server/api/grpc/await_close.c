@@ -10,7 +10,7 @@ typedef struct {
 
 static void send_heartbeat(const fa_exchange *exchange)
 {
-    Fedagg__V1__Heartbeat heartbeat = fa_service_heartbeat(exchange->service);
+    Fedagg__V1__Heartbeat heartbeat = fa_slot_heartbeat(exchange->slot);
     Fedagg__V1__CloseResponse response = FEDAGG__V1__CLOSE_RESPONSE__INIT;
     response.answer_case = FEDAGG__V1__CLOSE_RESPONSE__ANSWER_HEARTBEAT;
     response.heartbeat = &heartbeat;
@@ -24,7 +24,7 @@ static bool answer(const await_call *self, fa_run *run)
     Fedagg__V1__CloseResponse response = FEDAGG__V1__CLOSE_RESPONSE__INIT;
     Fedagg__V1__ClosedRound closed = FEDAGG__V1__CLOSED_ROUND__INIT;
     Fedagg__V1__Finished finished = FEDAGG__V1__FINISHED__INIT;
-    closed.run_id = finished.run_id = exchange->service->host->state.run_id.text;
+    closed.run_id = finished.run_id = exchange->slot->state.run_id.text;
     fa_run_summary progress = fa_run_summarize(run);
     fa_external_round docket;
     if (progress.finished) {
@@ -53,7 +53,7 @@ static void advance(fa_exchange *exchange)
         return;
     }
     fa_error err;
-    fa_run *run = exchange->service->run;
+    fa_run *run = exchange->slot->run;
     if (run && !fa_run_check_refers(run, &err)) {
         fa_exchange_finish(exchange, &err);
     } else if (run && answer(self, run)) {
@@ -70,7 +70,7 @@ static void on_message(void *context, const ProtobufCMessage *message)
     fa_exchange_enter(&self->exchange);
     fa_error err;
     self->until_held = request->until_held;
-    self->asked = fa_service_run(self->exchange.service, request->run_id, &err) || err.code == FA_NO_MODEL;
+    self->asked = fa_slot_find_run(self->exchange.slot, request->run_id, &err) || err.code == FA_NO_MODEL;
     if (!self->asked) {
         fa_exchange_finish(&self->exchange, &err);
     }

@@ -32,9 +32,9 @@ static void advance(fa_exchange *exchange)
 static bool hand_over(control_call *self, const Fedagg__V1__ControlRequest *request, fa_error *err)
 {
     fa_exchange *exchange = &self->exchange;
-    const fa_service *service = exchange->service;
-    fa_run *run = fa_service_run(service, request->run_id, err);
-    if (run && service->host->is_run_stopped) {
+    const fa_run_slot *slot = exchange->slot;
+    fa_run *run = fa_slot_find_run(slot, request->run_id, err);
+    if (run && slot->is_stopped) {
         return fa_fail(err, FA_RUN_FINISHED,
                        "the run has been stopped for good; `fedagg run start` begins another");
     }
@@ -42,7 +42,7 @@ static bool hand_over(control_call *self, const Fedagg__V1__ControlRequest *requ
     if (!self->request) {
         return false;
     }
-    self->caller = fa_access_caller(&service->access, exchange->call);
+    self->caller = fa_access_caller(&exchange->service->access, exchange->call);
     self->command = (fa_admin_command){self->request, self->caller.name, &exchange->job, fa_now()};
     exchange->away = true;
     fa_run_control(run, &self->command);

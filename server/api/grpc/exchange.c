@@ -7,7 +7,7 @@
 static void destroy(fa_exchange *exchange)
 {
     fa_service *service = exchange->service;
-    bool has_entered = !exchange->type->spans_runs;
+    fa_run_slot *slot = exchange->slot;
     fa_watch_move(&exchange->watch, NULL);
     fa_watch_move(&exchange->eviction, NULL);
     if (exchange->type->destroy) {
@@ -18,8 +18,8 @@ static void destroy(fa_exchange *exchange)
     event_free(exchange->job.done);
     service->standing_by -= exchange->type->stands_by;
     free(exchange);
-    if (has_entered) {
-        fa_service_leave(service);
+    if (slot) {
+        fa_slot_release(slot);
     }
     service->last_active = fa_now();
     service->exchanges--;
@@ -61,7 +61,7 @@ static void on_wake(evutil_socket_t unused, short what, void *context)
     (void)unused, (void)what;
     fa_exchange *exchange = context;
     exchange->woken = true;
-    if (exchange->service->is_evicting && exchange->eviction.signal && exchange->call) {
+    if (exchange->slot && exchange->slot->is_evicting && exchange->call) {
         exchange->over = true;
         fa_call_cancel(exchange->call);
     }
@@ -86,7 +86,9 @@ void *fa_exchange_open(const fa_exchange_type *type, fa_service *service, fa_cal
     fa_exchange *exchange = calloc(1, type->size);
     struct event *wake = exchange ? evtimer_new(fa_call_loop(call), on_wake, exchange) : NULL;
     struct event *done = wake ? evtimer_new(fa_call_loop(call), on_return, exchange) : NULL;
-    if (!(done || fa_fail_memory(err)) || !(type->spans_runs || fa_service_enter(service, err))) {
+    fa_run_slot *slot =
+        done && !type->spans_runs ? fa_service_acquire(service, (fa_run_query){0}, err) : NULL;
+    if (!(done || fa_fail_memory(err)) || !(type->spans_runs || slot)) {
         if (done) {
             event_free(done);
         }
@@ -101,6 +103,7 @@ void *fa_exchange_open(const fa_exchange_type *type, fa_service *service, fa_cal
     }
     exchange->type = type;
     exchange->service = service;
+    exchange->slot = slot;
     exchange->call = call;
     exchange->watch.event = exchange->eviction.event = wake;
     exchange->job = (fa_job){.context = exchange, .done = done, .ok = true, .err = &exchange->job_error};
@@ -108,8 +111,11 @@ void *fa_exchange_open(const fa_exchange_type *type, fa_service *service, fa_cal
     service->exchanges++;
     service->standing_by += type->stands_by;
     fa_exchange_phase(exchange, phase);
-    fa_watch_move(&exchange->watch, &service->host->moved);
-    fa_watch_move(&exchange->eviction, type->spans_runs ? NULL : &service->evicted);
+    fa_watch_move(&exchange->watch, slot ? &slot->moved : NULL);
+    fa_watch_move(&exchange->eviction, &service->host->interrupted);
+    if (slot && slot->is_evicting) {
+        event_active(wake, 0, 0);
+    }
     return exchange;
 }
 
@@ -170,8 +176,7 @@ bool fa_exchange_idle(fa_exchange *exchange)
     if (due) {
         exchange->heartbeat_at = now + FA_HEARTBEAT_INTERVAL;
     }
-    fa_exchange_wait(exchange, &exchange->service->host->moved,
-                     exchange->heartbeat_at - now + FA_MILLISECOND);
+    fa_exchange_wait(exchange, &exchange->slot->moved, exchange->heartbeat_at - now + FA_MILLISECOND);
     return due;
 }
 
@@ -204,9 +209,9 @@ bool fa_exchange_stop_if_asked(fa_exchange *exchange)
     if (stopping) {
         fa_exchange_finish(exchange, &(fa_error){FA_UNAVAILABLE, "the server is stopping"});
     }
-    bool changing = !stopping && exchange->service->is_closed && !exchange->type->spans_runs;
+    bool changing = !stopping && exchange->slot && exchange->slot->phase != FA_SLOT_OPEN;
     if (changing) {
-        fa_exchange_finish(exchange, &(fa_error){FA_UNAVAILABLE, "the server is changing its run"});
+        fa_exchange_finish(exchange, &(fa_error){FA_UNAVAILABLE, FA_RUN_IS_CHANGING});
     }
     return stopping || changing;
 }

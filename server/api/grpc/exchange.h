@@ -32,10 +32,11 @@ typedef struct {
 struct fa_exchange {
     const fa_exchange_type *type;
     fa_service *service;
-    fa_call *call; /* NULL once it has closed */
-    bool over;     /* answered, or closed */
-    bool away;     /* another thread has a part of it, until job.done */
-    bool woken;    /* by a signal or the timer, since `advance` last cleared this */
+    fa_run_slot *slot; /* held until the exchange ends, or NULL */
+    fa_call *call;     /* NULL once it has closed */
+    bool over;         /* answered, or closed */
+    bool away;         /* another thread has a part of it, until job.done */
+    bool woken;        /* by a signal or the timer, since `advance` last cleared this */
     fa_code outcome;
     fa_watch watch, eviction; /* with one event */
     fa_job job;
@@ -47,7 +48,7 @@ struct fa_exchange {
     uint64_t charged_in, charged_out;
 };
 
-/* Returns the zeroed struct of that type, in its first phase, watching the host's `moved`. */
+/* Returns the zeroed struct of that type, in its first phase, watching the slot's `moved`. */
 void *fa_exchange_open(const fa_exchange_type *type, fa_service *service, fa_call *call, const char *phase,
                        fa_error *err);
 /* The handler's on_close and on_writable. */
@@ -68,7 +69,7 @@ void fa_exchange_charge(fa_exchange *exchange);
 
 /* Advances again when the signal is raised, or after `timeout` if that is not 0. */
 void fa_exchange_wait(fa_exchange *exchange, fa_signal *signal, uint64_t timeout);
-/* Waits on the host's `moved`. Returns whether it is time for a heartbeat. */
+/* Waits on the slot's `moved`. Returns whether it is time for a heartbeat. */
 bool fa_exchange_idle(fa_exchange *exchange);
 /* Runs `run(exchange)` on a worker. It must not touch the request, which the loop goes on using. */
 void fa_exchange_dispatch(fa_exchange *exchange, bool (*run)(void *context, fa_error *err));

@@ -6,7 +6,7 @@
 
 static bool check_holding(const fa_exchange *exchange, fa_error *err)
 {
-    return exchange->service->host->config->hold ||
+    return exchange->slot->config->hold ||
            fa_fail(err, FA_UNSUPPORTED, "this daemon opens its rounds by itself; start it with --hold");
 }
 
@@ -22,24 +22,24 @@ static void advance_turn(fa_exchange *exchange)
     if (fa_exchange_stop_if_asked(exchange) || !((turn_call *)exchange)->asked) {
         return;
     }
-    fa_service *service = exchange->service;
-    fa_run_summary progress = fa_service_progress(service);
+    const fa_run_slot *slot = exchange->slot;
+    fa_run_summary progress = fa_slot_summarize(slot);
     Fedagg__V1__TurnResponse response = FEDAGG__V1__TURN_RESPONSE__INIT;
     if (progress.held) {
-        Fedagg__V1__Task task = fa_service_task(service, progress.open_round);
+        Fedagg__V1__Task task = fa_slot_task(slot, progress.open_round);
         response.answer_case = FEDAGG__V1__TURN_RESPONSE__ANSWER_HELD;
         response.held = &task;
         fa_error err;
-        bool sent = fa_send_configured(service, exchange->call, &response.base, &task, NULL, &err);
+        bool sent = fa_send_configured(slot, exchange->call, &response.base, &task, NULL, &err);
         fa_exchange_finish(exchange, sent ? NULL : &err);
     } else if (progress.finished) {
-        Fedagg__V1__Finished finished = fa_service_finished(service, progress.version);
+        Fedagg__V1__Finished finished = fa_slot_finished(slot, progress.version);
         response.answer_case = FEDAGG__V1__TURN_RESPONSE__ANSWER_FINISHED;
         response.finished = &finished;
         fa_call_send(exchange->call, &response.base);
         fa_exchange_finish(exchange, NULL);
     } else if (fa_exchange_idle(exchange)) {
-        Fedagg__V1__Heartbeat heartbeat = fa_service_heartbeat(service);
+        Fedagg__V1__Heartbeat heartbeat = fa_slot_heartbeat(slot);
         response.answer_case = FEDAGG__V1__TURN_RESPONSE__ANSWER_HEARTBEAT;
         response.heartbeat = &heartbeat;
         fa_call_send(exchange->call, &response.base);
@@ -53,7 +53,7 @@ static void on_turn_request(void *context, const ProtobufCMessage *message)
     fa_exchange_enter(&self->exchange);
     fa_error err;
     self->asked = check_holding(&self->exchange, &err) &&
-                  (fa_service_run(self->exchange.service, request->run_id, &err) || err.code == FA_NO_MODEL);
+                  (fa_slot_find_run(self->exchange.slot, request->run_id, &err) || err.code == FA_NO_MODEL);
     if (!self->asked) {
         fa_exchange_finish(&self->exchange, &err);
     }
@@ -100,7 +100,7 @@ static void on_release_request(void *context, const ProtobufCMessage *message)
     fa_exchange_enter(exchange);
     fa_error err;
     fa_run *run =
-        check_holding(exchange, &err) ? fa_service_run(exchange->service, request->run_id, &err) : NULL;
+        check_holding(exchange, &err) ? fa_slot_find_run(exchange->slot, request->run_id, &err) : NULL;
     if (run && fa_release_read(&self->command.release, request, &err)) {
         self->command.job = &exchange->job;
         exchange->away = true;

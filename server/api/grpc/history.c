@@ -44,8 +44,9 @@ static void on_writable(void *context)
 
 static bool clear_caller(history_call *self, bool per_client, fa_error *err)
 {
-    const fa_service *service = self->exchange.service;
-    return fa_clearance_of_call(service, self->exchange.call, &self->clearance, err) &&
+
+    return fa_clearance_of_call(self->exchange.service, self->exchange.slot, self->exchange.call,
+                                &self->clearance, err) &&
            (self->clearance.level == FA_SEES_ALL || *self->clearance.site || !per_client ||
             fa_fail(err, FA_UNAUTHENTICATED,
                     "the run is private, so its clients' records are for admins; their token is in the "
@@ -63,7 +64,7 @@ static void on_message(void *context, const ProtobufCMessage *message)
         fa_exchange_leave(&self->exchange);
         return;
     }
-    fa_run *run = self->exchange.service->run;
+    fa_run *run = self->exchange.slot->run;
     if (run) {
         self->history_reader = fa_run_history_reader(run);
         self->history_reader.per_client = per_client;

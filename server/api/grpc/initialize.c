@@ -41,7 +41,7 @@ typedef struct {
 
 static void send_result(init_call *self)
 {
-    fa_model_upload_send_result(self->exchange.call, self->exchange.service->host->state.run_id.text,
+    fa_model_upload_send_result(self->exchange.call, self->exchange.slot->state.run_id.text,
                                 self->is_founder);
     fa_exchange_finish(&self->exchange, NULL);
 }
@@ -103,7 +103,7 @@ static bool compare_tensor(init_call *self, const fa_schema *schema, const fa_te
 
 static bool compare(init_call *self, const Fedagg__V1__InitHeader *header, fa_error *err)
 {
-    const fa_schema *schema = fa_run_schema(self->exchange.service->run);
+    const fa_schema *schema = fa_run_schema(self->exchange.slot->run);
     self->takes_roles |= header->takes_roles;
     for (size_t i = 0; i < header->n_tensors; i++) {
         fa_tensor sent = fa_tensor_from_wire(header->tensors[i]);
@@ -133,14 +133,14 @@ static bool compare(init_call *self, const Fedagg__V1__InitHeader *header, fa_er
 static bool describe(init_call *self, const Fedagg__V1__InitHeader *header, fa_error *err)
 {
     fa_exchange *exchange = &self->exchange;
-    const fa_host *host = exchange->service->host;
-    fa_schema_rules rules = fa_rules_for_schema(&host->config->aggregate, NULL);
+    const fa_run_slot *slot = exchange->slot;
+    fa_schema_rules rules = fa_rules_for_schema(&slot->config->aggregate, NULL);
     const fa_service_topology *topology = exchange->service->topology;
     json_t *patterns = topology->local_patterns
                            ? topology->local_patterns(exchange->service->topology_context, &rules.local, err)
                            : NULL;
     bool ok = (!topology->local_patterns || patterns) &&
-              fa_model_upload_describe(&self->upload, header, host->config, &rules, exchange->call, err);
+              fa_model_upload_describe(&self->upload, header, slot->config, &rules, exchange->call, err);
     json_decref(patterns);
     if (!ok) {
         return false;
@@ -156,31 +156,32 @@ static bool found(void *context, fa_error *err)
 {
     init_call *self = context;
     fa_service *service = self->exchange.service;
-    return service->topology->take_first_model(service, &self->upload, self->client, err);
+    return service->topology->take_first_model(service, self->exchange.slot, &self->upload, self->client,
+                                               err);
 }
 
 /* ---- The call */
 
 static bool take_role(init_call *self, const Fedagg__V1__InitHeader *header, fa_error *err)
 {
-    fa_service *service = self->exchange.service;
+    fa_run_slot *slot = self->exchange.slot;
     fa_name name;
     if (!fa_exchange_name(&self->exchange, header->client, &name, err)) {
         return false;
     }
     snprintf(self->client, sizeof self->client, "%.*s", FA_MAX_CLIENT_NAME, name.text);
     self->step = DESCRIBE;
-    if (!fa_service_run(service, header->run_id, err) && (err->code != FA_NO_MODEL || service->is_vacant)) {
+    if (!fa_slot_find_run(slot, header->run_id, err) && (err->code != FA_NO_MODEL || slot->is_vacant)) {
         return false;
     }
-    if (service->run) {
-        self->seen = calloc(fa_divide_up(fa_run_schema(service->run)->count, 64), sizeof *self->seen);
+    if (slot->run) {
+        self->seen = calloc(fa_divide_up(fa_run_schema(slot->run)->count, 64), sizeof *self->seen);
         self->unknown = fa_model_create(err);
         self->tied_to = json_object();
         return (self->seen && self->unknown && self->tied_to) || fa_fail_memory(err);
     }
-    self->is_founder = !atomic_exchange(&service->has_founder, true);
-    service->has_rival = !self->is_founder;
+    self->is_founder = !atomic_exchange(&slot->has_supplier, true);
+    slot->has_rival = !self->is_founder;
     self->began_at = fa_now();
     return self->is_founder ||
            fa_fail(err, FA_BUSY, "another client is supplying the model; try again shortly");
@@ -247,13 +248,13 @@ static void on_end(void *context)
 
 static bool is_in_the_way(const init_call *self)
 {
-    const fa_service *service = self->exchange.service;
-    if (!self->is_founder || !service->has_rival) {
+    const fa_run_slot *slot = self->exchange.slot;
+    if (!self->is_founder || !slot->has_rival) {
         return false;
     }
     double done =
         self->step == RECEIVE ? (double)self->upload.received / (double)fa_max(self->upload.size, 1) : 0;
-    double limits = (double)(fa_now() - self->began_at) / (double)service->idle_timeout;
+    double limits = (double)(fa_now() - self->began_at) / (double)self->exchange.service->idle_timeout;
     return limits > 1 && limits > done * FOUNDING_IDLE_LIMITS;
 }
 
@@ -283,8 +284,8 @@ static void wind_down(fa_exchange *exchange)
     json_decref(self->tied_to);
     self->unknown = NULL;
     self->tied_to = NULL;
-    if (self->is_founder && !exchange->service->run) {
-        exchange->service->has_founder = false;
+    if (self->is_founder && !exchange->slot->run) {
+        exchange->slot->has_supplier = false;
     }
     self->is_founder = false;
 }

@@ -30,10 +30,10 @@ static bool heed(fa_intake *self, const fa_actions *actions, fa_error *err)
         self->upload.update->meta.round = actions->round;
         self->upload.update->meta.staleness = actions->staleness;
         fa_push_send_receipt(exchange, &self->upload.update->meta, actions->position, true, self->durable);
-    } else if (actions->verdict == FA_REFUSE || fa_run_is_stuck(exchange->service->run, err)) {
+    } else if (actions->verdict == FA_REFUSE || fa_run_is_stuck(exchange->slot->run, err)) {
         fa_intake_refuse(self, err);
     } else {
-        fa_exchange_wait(exchange, &exchange->service->host->settled, RECHECK_INTERVAL);
+        fa_exchange_wait(exchange, &exchange->slot->settled, RECHECK_INTERVAL);
     }
     return false;
 }
@@ -73,7 +73,7 @@ static void admit(fa_intake *self)
     go_to(self, FA_INTAKE_RECEIVE, "Receive");
     fa_push_send_admission(exchange, &self->upload.update->meta, self->upload.resumed_from);
     fa_call_expect_input(exchange->call, !self->ended);
-    fa_exchange_wait(exchange, &exchange->service->host->moved, 0);
+    fa_exchange_wait(exchange, &exchange->slot->moved, 0);
     allow_more(self);
 }
 
@@ -83,8 +83,8 @@ static void resume(fa_intake *self)
     fa_upload *upload = &self->upload;
     bool may_resume = self->resume && !self->has_early_byte;
     fa_upload_slot_answer answer =
-        fa_resumable_enter(fa_run_resumable_uploads(exchange->service->run), upload, &self->id, may_resume,
-                           exchange->watch.event, &self->slot);
+        fa_resumable_enter(fa_run_resumable_uploads(exchange->slot->run), upload, &self->id, may_resume,
+                           exchange->watch.event, &self->upload_slot);
     if (answer == FA_UPLOAD_SLOT_NEW) {
         self->step = FA_INTAKE_QUEUE;
     } else if (answer == FA_UPLOAD_SLOT_RESUMED) {
@@ -92,14 +92,14 @@ static void resume(fa_intake *self)
         self->charged_disk = upload->update->stage.written;
         admit(self);
     } else {
-        fa_exchange_wait(exchange, &exchange->service->host->moved, HANDOVER_INTERVAL);
+        fa_exchange_wait(exchange, &exchange->slot->moved, HANDOVER_INTERVAL);
     }
 }
 
 static void queue(fa_intake *self)
 {
     fa_staged_update *update = self->upload.update;
-    fa_service *service = self->exchange.service;
+    const fa_run_slot *slot = self->exchange.slot;
     fa_error err;
     fa_room_answer answer =
         fa_upload_needs_stage(&self->upload)
@@ -108,8 +108,8 @@ static void queue(fa_intake *self)
     if (answer == FA_ROOM_GRANTED) {
         admit(self);
     } else if (answer == FA_ROOM_SOON) {
-        fa_run_want_memory(service->run);
-        fa_exchange_wait(&self->exchange, fa_budget_signal(service->host->budget), RECHECK_INTERVAL);
+        fa_run_want_memory(slot->run);
+        fa_exchange_wait(&self->exchange, fa_budget_signal(slot->budget), RECHECK_INTERVAL);
     } else {
         fa_intake_refuse(self, &err);
     }
@@ -176,11 +176,11 @@ static void offer(fa_intake *self)
 /* Only in a crowd does slowness cost an upload its room. */
 static bool is_stalled(fa_intake *self)
 {
-    const fa_service *service = self->exchange.service;
-    if (!self->upload.update || !fa_run_is_crowded(service->run)) {
+    const fa_run_slot *slot = self->exchange.slot;
+    if (!self->upload.update || !fa_run_is_crowded(slot->run)) {
         return false;
     }
-    uint64_t limit = service->idle_timeout;
+    uint64_t limit = self->exchange.service->idle_timeout;
     return self->step == FA_INTAKE_DESCRIBE
                ? fa_now() - self->opened_at >= limit
                : self->step == FA_INTAKE_RECEIVE && fa_upload_is_stalled(&self->upload, limit);
@@ -196,7 +196,7 @@ static void reconsider(fa_intake *self)
     } else if (self->step >= FA_INTAKE_RESUME &&
                self->door->precheck(self, false, NULL, &err).verdict == FA_REFUSE) {
         fa_intake_refuse(self, &err);
-    } else if (fa_upload_slot_is_wanted(self->slot)) {
+    } else if (fa_upload_slot_is_wanted(self->upload_slot)) {
         fa_fail(&err, FA_CANCELLED, "another call has taken over this upload");
         fa_exchange_finish(&self->exchange, &err);
     }
@@ -256,13 +256,13 @@ static bool discard(void *context, fa_error *err)
 void fa_intake_wind_down(fa_exchange *exchange)
 {
     fa_intake *self = (fa_intake *)exchange;
-    if (self->slot) {
+    if (self->upload_slot) {
         bool broke_off = self->step >= FA_INTAKE_RECEIVE && self->step < FA_INTAKE_COMMIT &&
                          exchange->outcome != FA_OK && !self->refused && exchange->job.ok &&
                          self->upload.received > 0;
-        fa_resumable_leave(fa_run_resumable_uploads(exchange->service->run), self->slot, &self->upload,
+        fa_resumable_leave(fa_run_resumable_uploads(exchange->slot->run), self->upload_slot, &self->upload,
                            broke_off);
-        self->slot = NULL;
+        self->upload_slot = NULL;
     }
     fa_staged_update *update = self->upload.update;
     fa_request *request = fa_exchange_take_request(exchange);

@@ -48,7 +48,7 @@ struct fa_intake {
     fa_intake_step step;
     fa_upload upload;
     fa_upload_id id; /* an upload without one cannot be resumed */
-    fa_upload_slot *slot;
+    fa_upload_slot *upload_slot;
     bool resume, refused;
     bool durable; /* what its receipt will say */
     uint64_t opened_at, queued_at;

@@ -10,8 +10,8 @@ typedef struct {
 
 static bool begin(fa_intake *intake, const Fedagg__V1__PushHeader *header, fa_error *err)
 {
-    const fa_service *service = intake->exchange.service;
-    const fa_run *run = fa_service_run(service, header->run_id, err);
+    const fa_run_slot *slot = intake->exchange.slot;
+    const fa_run *run = fa_slot_find_run(slot, header->run_id, err);
     if (!run || !fa_run_check_refers(run, err)) {
         return false;
     }
@@ -22,19 +22,19 @@ static bool begin(fa_intake *intake, const Fedagg__V1__PushHeader *header, fa_er
     result.weight = header->n_tensors > 0 || header->more ? 1 : 0; /* with no tensors, the model stays */
     ((publish_call *)intake)->seal = header->seal;
     intake->durable = true;
-    intake->upload.update = fa_push_read_meta(service, &result, err);
+    intake->upload.update = fa_push_read_meta(slot, &result, err);
     return intake->upload.update != NULL;
 }
 
 static fa_actions precheck(fa_intake *intake, bool knows_digest, fa_version **base, fa_error *err)
 {
-    return fa_run_precheck_result(intake->exchange.service->run, &intake->upload.update->meta,
+    return fa_run_precheck_result(intake->exchange.slot->run, &intake->upload.update->meta,
                                   ((publish_call *)intake)->seal, knows_digest, base, err);
 }
 
 static fa_actions offer(fa_intake *intake, fa_error *err)
 {
-    return fa_run_submit_result(intake->exchange.service->run, intake->upload.update,
+    return fa_run_submit_result(intake->exchange.slot->run, intake->upload.update,
                                 ((publish_call *)intake)->seal, err);
 }
 

@@ -169,8 +169,7 @@ static void turn_to_ended_run(pull_call *self, const Fedagg__V1__PullRequest *re
 static bool open_old_version(void *context, fa_error *err)
 {
     pull_call *self = context;
-    self->version =
-        fa_version_reopen(&self->exchange.service->host->state, self->download.schema, self->number, err);
+    self->version = fa_version_reopen(&self->exchange.slot->state, self->download.schema, self->number, err);
     if (!self->version && err->code == FA_NOT_FOUND) {
         return fa_fail(err, FA_NOT_FOUND, "version %" PRIu64 " is no longer kept; see --keep-versions",
                        self->number);
@@ -198,7 +197,7 @@ static bool hash_some(void *context, fa_error *err)
 
 static void send_heartbeat(const fa_exchange *exchange)
 {
-    Fedagg__V1__Heartbeat heartbeat = fa_service_heartbeat(exchange->service);
+    Fedagg__V1__Heartbeat heartbeat = fa_slot_heartbeat(exchange->slot);
     Fedagg__V1__PullResponse response = FEDAGG__V1__PULL_RESPONSE__INIT;
     response.part_case = FEDAGG__V1__PULL_RESPONSE__PART_HEARTBEAT;
     response.heartbeat = &heartbeat;
@@ -207,7 +206,7 @@ static void send_heartbeat(const fa_exchange *exchange)
 
 static bool wait_for_version(pull_call *self, fa_error *err)
 {
-    uint64_t rounds = fa_service_progress(self->exchange.service).rounds;
+    uint64_t rounds = fa_slot_summarize(self->exchange.slot).rounds;
     if (rounds > 0 && !self->wants_newest && self->number > rounds) {
         return fa_fail(err, FA_NOT_FOUND,
                        "there will be no version %" PRIu64 ": the run ends with version %" PRIu64,
@@ -241,8 +240,8 @@ static bool choose_version(pull_call *self, fa_version *newest, fa_error *err)
 
 static void await(pull_call *self)
 {
-    const fa_service *service = self->exchange.service;
-    fa_run *run = service->run;
+    const fa_run_slot *slot = self->exchange.slot;
+    fa_run *run = slot->run;
     fa_version *newest = run ? fa_run_newest(run) : NULL;
     self->download.schema = run ? fa_run_schema(run) : NULL;
     fa_error err;
@@ -308,7 +307,7 @@ static void on_message(void *context, const ProtobufCMessage *message)
 {
     pull_call *self = context;
     const Fedagg__V1__PullRequest *request = (const Fedagg__V1__PullRequest *)message;
-    fa_service *service = self->exchange.service;
+    const fa_run_slot *slot = self->exchange.slot;
     fa_exchange_enter(&self->exchange);
     self->wants_newest = request->wanted_case != FEDAGG__V1__PULL_REQUEST__WANTED_VERSION;
     self->number = request->version;
@@ -316,9 +315,9 @@ static void on_message(void *context, const ProtobufCMessage *message)
     self->since = request->since_version;
     self->is_from_library = fa_call_is_from_library(self->exchange.call);
     fa_error err;
-    fa_run *run = fa_service_run(service, request->run_id, &err);
+    fa_run *run = fa_slot_find_run(slot, request->run_id, &err);
     self->download = (fa_download){.schema = run ? fa_run_schema(run) : NULL,
-                                   .run_id = service->host->state.run_id.text,
+                                   .run_id = slot->state.run_id.text,
                                    .takes_roles = request->takes_roles,
                                    .as_stored = request->as_stored,
                                    .skip = request->offset,
@@ -328,7 +327,7 @@ static void on_message(void *context, const ProtobufCMessage *message)
             : err.code == FA_NO_MODEL && request->n_tensors == 0) {
         self->step = AWAITING;
     } else if (err.code == FA_WRONG_RUN &&
-               fa_run_table_find_ended(service->run_table, request->run_id, &self->ended)) {
+               fa_run_table_find_ended(self->exchange.service->run_table, request->run_id, &self->ended)) {
         turn_to_ended_run(self, request);
     } else {
         fa_exchange_finish(&self->exchange, &err);

@@ -16,14 +16,15 @@ static void label(const fa_intake *self)
 static bool begin(fa_intake *self, const Fedagg__V1__PushHeader *header, fa_error *err)
 {
     const fa_service *service = self->exchange.service;
+    const fa_run_slot *slot = self->exchange.slot;
     self->resume = header->resume;
-    self->durable = service->host->config->durability == FA_DURABLE_UPDATE &&
-                    !service->topology->has_provisional_receipts;
+    self->durable =
+        slot->config->durability == FA_DURABLE_UPDATE && !service->topology->has_provisional_receipts;
     fa_name name;
     Fedagg__V1__PushHeader named = *header;
     named.client = name.text;
     bool may = fa_exchange_name(&self->exchange, header->client, &name, err);
-    self->upload.update = may ? fa_push_read_meta(service, &named, err) : NULL;
+    self->upload.update = may ? fa_push_read_meta(slot, &named, err) : NULL;
     label(self);
     return self->upload.update && fa_push_read_id(header, &self->id, err) &&
            (!header->partial_sum || fa_access_may_relay(&service->access, self->exchange.call, err));
@@ -31,13 +32,13 @@ static bool begin(fa_intake *self, const Fedagg__V1__PushHeader *header, fa_erro
 
 static bool admit(fa_intake *self, fa_error *err)
 {
-    return fa_rule_admit(&fa_run_options_of(self->exchange.service->run)->aggregate, self->upload.update,
+    return fa_rule_admit(&fa_run_options_of(self->exchange.slot->run)->aggregate, self->upload.update,
                          &self->upload.at_fault, err);
 }
 
 static fa_actions precheck(fa_intake *self, bool knows_digest, fa_version **base, fa_error *err)
 {
-    fa_run *run = self->exchange.service->run;
+    fa_run *run = self->exchange.slot->run;
     bool is_current = fa_run_is_current(run, self->opened_at);
     fa_actions actions = fa_run_precheck(run, &self->upload.update->meta, knows_digest, base, err);
     if (!is_current && actions.verdict == FA_REFUSE &&
@@ -64,7 +65,7 @@ static fa_actions compare(fa_run *run, const fa_update_meta *meta, fa_error *err
 static fa_actions offer(fa_intake *self, fa_error *err)
 {
     label(self); /* by now the round is known */
-    fa_run *run = self->exchange.service->run;
+    fa_run *run = self->exchange.slot->run;
     fa_staged_update *update = self->upload.update;
     return fa_push_mind_pause(&self->exchange, self->upload.base ? fa_run_submit(run, update, err)
                                                                  : compare(run, &update->meta, err));

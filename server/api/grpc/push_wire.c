@@ -11,10 +11,10 @@ enum {
     RETRY_AFTER_MS = 1000
 };
 
-fa_staged_update *fa_push_read_meta(const fa_service *service, const Fedagg__V1__PushHeader *header,
+fa_staged_update *fa_push_read_meta(const fa_run_slot *slot, const Fedagg__V1__PushHeader *header,
                                     fa_error *err)
 {
-    fa_run *run = fa_service_run(service, header->run_id, err);
+    fa_run *run = fa_slot_find_run(slot, header->run_id, err);
     if (!run) {
         return NULL;
     }
@@ -93,7 +93,7 @@ void fa_push_send_receipt(fa_exchange *exchange, const fa_update_meta *meta, uin
                           bool durable)
 {
     Fedagg__V1__Receipt receipt = FEDAGG__V1__RECEIPT__INIT;
-    receipt.run_id = exchange->service->host->state.run_id.text;
+    receipt.run_id = exchange->slot->state.run_id.text;
     receipt.round = meta->round;
     receipt.staleness = meta->staleness;
     receipt.client = (char *)meta->client;
@@ -108,7 +108,7 @@ void fa_push_send_receipt(fa_exchange *exchange, const fa_update_meta *meta, uin
     response.receipt = &receipt;
     if (!repeated && strcmp(exchange->type->name, "Push") == 0) { /* an admin's result is no update */
         fa_exchange_charge(exchange);
-        fa_activity_note_receipt(exchange->service->host->activity, meta, exchange->request);
+        fa_activity_note_receipt(exchange->slot->activity, meta, exchange->request);
     }
     exchange->outcome = FA_OK; /* it counts, even if the client has gone */
     send_answer(exchange, &response, &receipt.cost);
@@ -125,16 +125,16 @@ void fa_push_send_refusal(fa_exchange *exchange, const char *client, const char 
     fa_log_limited(why->code == FA_BUSY || why->code == FA_PAUSED ? FA_LOG_INFO : FA_LOG_WARNING,
                    "refused an update from '%.128s' (%s): %s", client, fa_code_name(why->code), why->message);
     if (why->code == FA_BUSY || why->code == FA_STORAGE_FAILED) {
-        fa_run_want_room(exchange->service->run);
+        fa_run_want_room(exchange->slot->run);
     }
-    if (exchange->service->run) {
-        fa_run_note_refusal(exchange->service->run, client, why->code);
+    if (exchange->slot->run) {
+        fa_run_note_refusal(exchange->slot->run, client, why->code);
     }
-    fa_activity_note_refusal(exchange->service->host->activity, client, why);
+    fa_activity_note_refusal(exchange->slot->activity, client, why);
     Fedagg__V1__Refusal refusal = FEDAGG__V1__REFUSAL__INIT;
     refusal.reason = (char *)fa_code_name(why->code);
     refusal.message = (char *)why->message;
-    refusal.open_round = fa_service_progress(exchange->service).open_round;
+    refusal.open_round = fa_slot_summarize(exchange->slot).open_round;
     refusal.retry_after_ms = is_passing(why->code) ? RETRY_AFTER_MS : 0;
     if (tensor && strlen(tensor) <= FA_MAX_TENSOR_NAME) {
         refusal.tensor = (char *)tensor;

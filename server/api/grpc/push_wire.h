@@ -5,7 +5,7 @@
 #include "server/ingest/update.h"
 
 /* From the first header message, but for its tensors. */
-fa_staged_update *fa_push_read_meta(const fa_service *service, const Fedagg__V1__PushHeader *header,
+fa_staged_update *fa_push_read_meta(const fa_run_slot *slot, const Fedagg__V1__PushHeader *header,
                                     fa_error *err);
 
 bool fa_push_read_id(const Fedagg__V1__PushHeader *header, fa_upload_id *id, fa_error *err);

@@ -103,7 +103,7 @@ static void send_header(void *context, const fa_staged_update *update)
 
 static void send_heartbeat(const fa_exchange *exchange)
 {
-    Fedagg__V1__Heartbeat heartbeat = fa_service_heartbeat(exchange->service);
+    Fedagg__V1__Heartbeat heartbeat = fa_slot_heartbeat(exchange->slot);
     Fedagg__V1__UpdateResponse response = FEDAGG__V1__UPDATE_RESPONSE__INIT;
     response.part_case = FEDAGG__V1__UPDATE_RESPONSE__PART_HEARTBEAT;
     response.heartbeat = &heartbeat;
@@ -115,7 +115,7 @@ static void describe(read_call *self)
     fa_exchange *exchange = &self->exchange;
     fa_error err;
     fa_verdict verdict =
-        fa_run_show_buffered(exchange->service->run, &self->docket, self->index, send_header, self, &err);
+        fa_run_show_buffered(exchange->slot->run, &self->docket, self->index, send_header, self, &err);
     if (verdict == FA_HOLD) {
         if (fa_exchange_idle(exchange)) {
             send_heartbeat(exchange);
@@ -136,7 +136,7 @@ static bool cache_stretch(void *context, fa_error *err)
 {
     read_call *self = context;
     if (self->fd < 0) {
-        const fa_path *directory = &fa_run_staging(self->exchange.service->run)->directory;
+        const fa_path *directory = &fa_run_staging(self->exchange.slot->run)->directory;
         self->fd = fa_fs_open(fa_payload_path(directory->text, self->file).text, O_RDONLY, err);
     }
     bool ok = self->fd >= 0;
@@ -192,7 +192,7 @@ static void on_message(void *context, const ProtobufCMessage *message)
     self->index = request->index;
     self->sent = self->cached = request->offset;
     fa_error err;
-    const fa_run *run = fa_service_run(self->exchange.service, request->run_id, &err);
+    const fa_run *run = fa_slot_find_run(self->exchange.slot, request->run_id, &err);
     self->writable = run && fa_run_check_refers(run, &err);
     if (!self->writable) {
         fa_exchange_finish(&self->exchange, &err);

@@ -49,7 +49,7 @@ static void on_message(void *context, const ProtobufCMessage *message)
     fa_exchange *exchange = &self->exchange;
     fa_exchange_enter(exchange);
     fa_error err;
-    fa_run *run = fa_service_run(exchange->service, request->run_id, &err);
+    fa_run *run = fa_slot_find_run(exchange->slot, request->run_id, &err);
     self->report = (fa_report){.record = run ? read_request(exchange, request, &err) : NULL,
                                .job = &exchange->job,
                                .given_at = fa_now()};

@@ -19,31 +19,31 @@ typedef struct {
 /* The first run has no id until it has a model. */
 static bool find_next(const await_call *self, fa_run_entry *served)
 {
-    const fa_service *service = self->exchange.service;
-    const fa_state *state = &service->host->state;
-    if (service->is_broken || !fa_run_table_find_served(service->run_table, served) ||
-        (!service->run && !state->is_id_promised)) {
+    const fa_run_slot *slot = self->exchange.slot;
+    const fa_state *state = &slot->state;
+    if (slot->is_broken || !fa_run_table_find_served(self->exchange.service->run_table, served) ||
+        (!slot->run && !state->is_id_promised)) {
         return false;
     }
     served->id = fa_is_first_run(served->name) ? state->run_id : served->id;
-    return !fa_service_progress(service).finished && strcmp(served->id.text, self->after.text) != 0;
+    return !fa_slot_summarize(slot).finished && strcmp(served->id.text, self->after.text) != 0;
 }
 
 static void send_next(fa_exchange *exchange, fa_run_entry *served)
 {
-    fa_service *service = exchange->service;
+    const fa_run_slot *slot = exchange->slot;
     Fedagg__V1__Task terms = FEDAGG__V1__TASK__INIT;
     terms.run_id = served->id.text;
-    terms.rounds = fa_service_progress(service).rounds;
+    terms.rounds = fa_slot_summarize(slot).rounds;
     Fedagg__V1__NextRun next = FEDAGG__V1__NEXT_RUN__INIT;
     next.name = served->name;
-    next.has_model = service->run != NULL;
+    next.has_model = slot->run != NULL;
     next.terms = &terms;
     Fedagg__V1__NextRunResponse response = FEDAGG__V1__NEXT_RUN_RESPONSE__INIT;
     response.answer_case = FEDAGG__V1__NEXT_RUN_RESPONSE__ANSWER_RUN;
     response.run = &next;
     fa_error err;
-    bool sent = fa_send_configured(service, exchange->call, &response.base, &terms, NULL, &err);
+    bool sent = fa_send_configured(slot, exchange->call, &response.base, &terms, NULL, &err);
     fa_exchange_finish(exchange, sent ? NULL : &err);
 }
 
@@ -98,17 +98,17 @@ static Fedagg__V1__RunSummary summarize(fa_run_entry *listing)
     return summary;
 }
 
-static void update_served(const fa_service *service, Fedagg__V1__RunSummary *summary, bool is_stopped)
+static void update_served(fa_run_slot *slot, Fedagg__V1__RunSummary *summary, bool is_stopped)
 {
     summary->served = true;
-    if (service->is_broken) {
+    if (slot->is_broken) {
         summary->state = "failed";
-        summary->failure = (char *)service->breakage.message;
+        summary->failure = slot->breakage.message;
         return;
     }
-    summary->has_model = service->run != NULL;
-    fa_run_summary progress = fa_service_progress(service);
-    summary->run_id = summary->has_model ? service->host->state.run_id.text : summary->run_id;
+    summary->has_model = slot->run != NULL;
+    fa_run_summary progress = fa_slot_summarize(slot);
+    summary->run_id = summary->has_model ? slot->state.run_id.text : summary->run_id;
     summary->version = progress.version;
     if (!is_stopped && (!progress.finished || progress.evaluating)) {
         summary->state = summary->has_model ? "running" : "empty";
@@ -127,7 +127,7 @@ static bool send_list(const fa_exchange *exchange, const fa_catalog *catalog, fa
     for (size_t i = 0; i < catalog->count; i++) {
         summaries[i] = summarize(&catalog->runs[i]);
         if (&catalog->runs[i] == fa_catalog_served(catalog)) {
-            update_served(exchange->service, &summaries[i], catalog->runs[i].is_stopped);
+            update_served(exchange->slot, &summaries[i], catalog->runs[i].is_stopped);
         }
         rows[list.n_runs] = &summaries[i];
         list.n_runs += *summaries[i].run_id || summaries[i].failure[0]; /* a first run may not have begun */
@@ -214,7 +214,7 @@ static void *open_order(const fa_exchange_type *type, fa_table_verb verb, fa_ser
 {
     order_call *self = fa_exchange_open(type, service, call, "Commit", err);
     if (self) {
-        self->command = (fa_table_command){verb, fa_access_caller(&service->access, call)};
+        self->command = fa_service_command(service, call, verb);
     }
     return self;
 }

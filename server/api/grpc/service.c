@@ -53,65 +53,24 @@ bool fa_service_admit(void *service, const fa_call *call, const char *path, fa_e
     return admitted;
 }
 
-bool fa_service_start_run(fa_service *service, fa_error *err)
+fa_run_slot *fa_service_acquire(const fa_service *service, fa_run_query query, fa_error *err)
 {
-    fa_run *run = fa_run_load(service->host, err);
-    if (!run || !fa_run_start(run, err)) {
-        fa_run_free(run);
-        return false;
+    fa_run_slot *slot = fa_run_table_acquire(service->run_table, query, err);
+    if (!slot && err->code == FA_UNAVAILABLE && service->topology->is_available) {
+        service->topology->is_available(service->topology_context, err); /* it may know a better reason */
     }
-    service->run = run;
-    fa_host_announce(service->host);
-    return true;
+    return slot;
 }
 
-void fa_service_break(fa_service *service, const fa_error *why)
+fa_table_command fa_service_command(const fa_service *service, const fa_call *call, fa_table_verb verb)
 {
-    fa_log(FA_LOG_ERROR, "the run cannot be opened: %s; mend that and restart, or use `fedagg run stop`",
-           why->message);
-    service->breakage = *why;
-    service->is_broken = true;
+    return (fa_table_command){verb, fa_name_of("%s", fa_access_caller(&service->access, call).name),
+                              service->access.all_are_admins};
 }
 
-fa_run *fa_service_run(const fa_service *service, const char *run_id, fa_error *err)
+Fedagg__V1__Heartbeat fa_slot_heartbeat(const fa_run_slot *slot)
 {
-    if (service->is_broken) {
-        fa_fail(err, FA_UNAVAILABLE, "the server cannot open its run; its log says why");
-        return NULL;
-    }
-    fa_run *run = service->run;
-    if (!run && *run_id && service->topology->run_not_loaded) {
-        fa_fail(err, FA_UNAVAILABLE, "%s", service->topology->run_not_loaded);
-        return NULL;
-    }
-    const fa_state *state = &service->host->state;
-    const char *served = run || (state->is_id_promised && !service->is_vacant) ? state->run_id.text : "";
-    if (*run_id && strcmp(run_id, served) != 0) {
-        fa_fail(err, FA_WRONG_RUN, "this server has %s%s, not run %.64s; start again from its model",
-                *served ? "run " : "a new run", served, run_id);
-        return NULL;
-    }
-    if (!run) {
-        fa_fail(err, FA_NO_MODEL, "%s",
-                service->is_vacant
-                    ? "the server has no run; an admin can start one with `fedagg run start`"
-                    : "the server has no model yet; a client must supply one, or start it with --model");
-    }
-    return run;
-}
-
-fa_run_summary fa_service_progress(const fa_service *service)
-{
-    fa_run *run = service->run;
-    const fa_run_options *config = service->host->config;
-    return run ? fa_run_summarize(run)
-               : (fa_run_summary){.rounds = config->rounds,
-                                  .clients_per_round = config->aggregate.clients_per_round};
-}
-
-Fedagg__V1__Heartbeat fa_service_heartbeat(const fa_service *service)
-{
-    fa_run_summary progress = fa_service_progress(service);
+    fa_run_summary progress = fa_slot_summarize(slot);
     Fedagg__V1__Heartbeat heartbeat = FEDAGG__V1__HEARTBEAT__INIT;
     heartbeat.open_round = progress.open_round;
     heartbeat.accepted = progress.accepted;
@@ -151,9 +110,9 @@ static void add_run_status(void *context, const Fedagg__V1__Status *start)
     request->use(request->context, &status);
 }
 
-void fa_service_status(const fa_service *service, fa_status_user *use, void *context)
+void fa_service_status(const fa_service *service, const fa_run_slot *slot, fa_status_user *use, void *context)
 {
-    const fa_run_options *config = service->host->config;
+    const fa_run_options *config = slot->config;
     Fedagg__V1__Status status = FEDAGG__V1__STATUS__INIT;
     status.state = "empty";
     status.rounds = config->rounds;
@@ -161,7 +120,7 @@ void fa_service_status(const fa_service *service, fa_status_user *use, void *con
     status.min_clients = config->aggregate.min_clients;
     status.round_timeout_seconds = fa_seconds(config->round_timeout);
     status.server_version = FA_VERSION;
-    fa_run *run = service->run;
+    fa_run *run = slot->run;
     Fedagg__V1__SumTerms terms = sum_terms_of(run ? fa_run_options_of(run) : config);
     status.sum_terms = &terms;
     fa_public_options configured;

@@ -58,12 +58,7 @@ static bool review(start_call *self, fa_error *err)
     fa_service *service = self->exchange.service;
     const fa_run_entry *run = &self->command.run;
     self->setup = fa_run_config_create(service->host->daemon_config, run->name, run->options, err);
-    if (!self->setup || !fa_service_enter(service, err)) {
-        return false;
-    }
-    bool ok = fa_run_table_review_start(service->run_table, &self->command, err);
-    fa_service_leave(service);
-    return ok;
+    return self->setup && fa_run_table_review_start(service->run_table, &self->command, err);
 }
 
 static bool describe(start_call *self, const Fedagg__V1__InitHeader *header, fa_error *err)
@@ -187,8 +182,8 @@ static void *open_start(void *context, fa_call *call, fa_error *err)
     fa_service *service = context;
     start_call *self = fa_exchange_open(&type, service, call, "Admit", err);
     if (self) {
-        self->command = (fa_table_command){FA_START_RUN, fa_access_caller(&service->access, call),
-                                           .job = &self->exchange.job};
+        self->command = fa_service_command(service, call, FA_START_RUN);
+        self->command.job = &self->exchange.job;
         fa_call_allow(call, 1); /* so that a chunk out of place is seen */
     }
     return self;

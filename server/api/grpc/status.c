@@ -7,6 +7,7 @@
 
 typedef struct {
     fa_service *service;
+    fa_run_slot *slot; /* held while the answer is made */
     fa_call *call;
     fa_request *request;
     bool wants_patterns;
@@ -30,8 +31,8 @@ static void send_status(void *context, const Fedagg__V1__Status *whole)
     const status_call *self = context;
     Fedagg__V1__Status status = *whole;
     Fedagg__V1__Patterns patterns = FEDAGG__V1__PATTERNS__INIT;
-    const fa_host *host = self->service->host;
-    const fa_run_options *config = *status.run_id ? fa_run_options_of(self->service->run) : host->config;
+
+    const fa_run_options *config = *status.run_id ? fa_run_options_of(self->slot->run) : self->slot->config;
     const fa_text_list *local = self->local && !*status.run_id ? self->local : &config->aggregate.local;
     if (self->wants_patterns) {
         patterns.freeze = (char **)config->aggregate.freeze.items;
@@ -54,7 +55,7 @@ static void answer(status_call *self, fa_clearance clearance)
                         ? service->topology->local_patterns(service->topology_context, &local, &(fa_error){0})
                         : NULL;
     self->local = owner ? &local : NULL;
-    fa_disclose_status(service, clearance, send_status, self);
+    fa_disclose_status(service, self->slot, clearance, send_status, self);
     self->local = NULL;
     json_decref(owner);
 }
@@ -65,15 +66,16 @@ static void on_message(void *context, const ProtobufCMessage *message)
     self->wants_patterns = ((const Fedagg__V1__StatusRequest *)message)->patterns;
     fa_clearance clearance;
     fa_error err;
-    if (!fa_service_enter(self->service, &err)) {
+    self->slot = fa_service_acquire(self->service, (fa_run_query){0}, &err);
+    if (!self->slot) {
         fa_call_finish(self->call, &err);
         return;
     }
-    bool ok = fa_clearance_of_call(self->service, self->call, &clearance, &err);
+    bool ok = fa_clearance_of_call(self->service, self->slot, self->call, &clearance, &err);
     if (ok) {
         answer(self, clearance);
     }
-    fa_service_leave(self->service);
+    fa_slot_release(self->slot);
     fa_call_finish(self->call, ok ? NULL : &err);
 }
 

@@ -2,20 +2,20 @@
 
 #include <stdlib.h>
 
-Fedagg__V1__Task fa_service_task(const fa_service *service, uint64_t round)
+Fedagg__V1__Task fa_slot_task(const fa_run_slot *slot, uint64_t round)
 {
     Fedagg__V1__Task task = FEDAGG__V1__TASK__INIT;
-    task.run_id = service->host->state.run_id.text;
+    task.run_id = (char *)slot->state.run_id.text;
     task.round = round;
     task.base_version = round - 1;
-    task.rounds = fa_service_progress(service).rounds;
+    task.rounds = fa_slot_summarize(slot).rounds;
     return task;
 }
 
-Fedagg__V1__Finished fa_service_finished(const fa_service *service, uint64_t version)
+Fedagg__V1__Finished fa_slot_finished(const fa_run_slot *slot, uint64_t version)
 {
     Fedagg__V1__Finished finished = FEDAGG__V1__FINISHED__INIT;
-    finished.run_id = service->host->state.run_id.text;
+    finished.run_id = (char *)slot->state.run_id.text;
     finished.version = version;
     return finished;
 }
@@ -102,15 +102,15 @@ static void send_on_terms(void *context, const fa_release *release, const fa_tex
     free(rows);
 }
 
-bool fa_send_configured(fa_service *service, fa_call *call, const ProtobufCMessage *response,
+bool fa_send_configured(const fa_run_slot *slot, fa_call *call, const ProtobufCMessage *response,
                         Fedagg__V1__Task *task, const char *client, fa_error *err)
 {
     sending self = {call, response, task, client};
-    fa_run *run = service->run;
+    fa_run *run = slot->run;
     if (run) {
         fa_run_terms(run, task->round, send_on_terms, &self);
     } else {
-        send_on_terms(&self, NULL, &service->host->config->settings);
+        send_on_terms(&self, NULL, &slot->config->settings);
     }
     return self.sent || fa_fail_memory(err);
 }

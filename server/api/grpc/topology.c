@@ -1,11 +1,11 @@
 #include "server/api/grpc/topology.h"
 
-bool fa_first_model_accept(fa_service *service, fa_model_upload *upload, const char *client,
-                           bool (*store)(fa_service *service, const fa_model *model, fa_error *err),
+bool fa_first_model_accept(fa_run_slot *slot, fa_model_upload *upload, const char *client,
+                           bool (*store)(fa_run_slot *slot, const fa_model *model, fa_error *err),
                            fa_error *err)
 {
-    if (!fa_model_upload_check(upload, service->host->config, service->host->factory, err) ||
-        !store(service, upload->model, err)) {
+    if (!fa_model_upload_check(upload, slot->config, slot->host->factory, err) ||
+        !store(slot, upload->model, err)) {
         err->code = err->code == FA_IO ? FA_STORAGE_FAILED : err->code;
         return false;
     }
@@ -17,7 +17,8 @@ bool fa_first_model_accept(fa_service *service, fa_model_upload *upload, const c
 void fa_model_request_submit(fa_queue *queue, fa_model_request *request)
 {
     if (!fa_queue_push(queue, request)) {
-        fa_model_request_answer(queue, request, &(fa_error){FA_UNAVAILABLE, "the server is stopping"});
+        fa_model_request_answer(queue, request,
+                                &(fa_error){FA_UNAVAILABLE, "the server is stopping, or changing its run"});
     }
 }
 
@@ -47,25 +48,26 @@ void fa_model_requests_refuse(fa_queue *queue, const fa_error *why)
 
 /* ---- The standalone topology */
 
-static bool store_locally(fa_service *service, const fa_model *model, fa_error *err)
+static bool store_locally(fa_run_slot *slot, const fa_model *model, fa_error *err)
 {
     bool begun;
-    return fa_run_prepare(service->host, model, &begun, err);
+    return fa_run_prepare(slot, model, &begun, err);
 }
 
-static bool take_first_model(fa_service *service, fa_model_upload *upload, const char *client, fa_error *err)
+static bool take_first_model(fa_service *service, fa_run_slot *slot, fa_model_upload *upload,
+                             const char *client, fa_error *err)
 {
-    fa_host *host = service->host;
-    if (!fa_first_model_accept(service, upload, client, store_locally, err)) {
+
+    if (!fa_first_model_accept(slot, upload, client, store_locally, err)) {
         return false;
     }
-    if (fa_service_start_run(service, err)) {
+    if (fa_slot_load(slot, err)) {
         return true;
     }
-    if (host->config == host->daemon_config) {
-        fa_host_fail(host, err);
+    if (slot->config == service->host->daemon_config) {
+        fa_host_fail(service->host, err);
     } else {
-        fa_service_break(service, err); /* a run that an admin started must not take the daemon with it */
+        fa_slot_break(slot, err); /* a run that an admin started must not take the daemon with it */
     }
     return false;
 }

@@ -23,13 +23,6 @@ struct fa_service_topology {
     /* Whether --exit-when-done must wait, although the run finished that many nanoseconds ago. */
     bool (*is_needed)(void *context, uint64_t finished_for);
 
-    /* ---- The run */
-
-    /* If the topology decides which run is served, this is the error for `run start`, `stop` and `delete`. */
-    const char *run_commands_refusal;
-    /* If the topology loads the run itself, this is the error for a call that names a run before then. */
-    const char *run_not_loaded;
-
     /* ---- Calls, on any thread */
 
     /* An update can still be lost after its receipt, whatever --durability says. */
@@ -40,7 +33,7 @@ struct fa_service_topology {
 
     /* Whether a load balancer should send clients here. */
     bool (*is_ready)(void *context, fa_error *why_not);
-    /* Asked while the service is closed, in case the topology can give a better reason. */
+    /* Asked while the slot is closed, in case the topology can give a better reason. */
     bool (*is_available)(void *context, fa_error *why_not);
     /* Adds the topology's fields, and passes the status on to `use`. */
     void (*extend_status)(void *context, Fedagg__V1__Status *status, fa_status_user *use, void *use_context);
@@ -49,7 +42,8 @@ struct fa_service_topology {
     json_t *(*local_patterns)(void *context, fa_text_list *patterns, fa_error *err);
     /* Begins the run with a client's model, and returns once the run is served. Fails with FA_BUSY if another
      * client's model came first. It blocks, so a disk worker calls it. */
-    bool (*take_first_model)(fa_service *service, fa_model_upload *upload, const char *client, fa_error *err);
+    bool (*take_first_model)(fa_service *service, fa_run_slot *slot, fa_model_upload *upload,
+                             const char *client, fa_error *err);
 
     /* More calls to serve, as a list that ends with NULL. `admit` decides who may make them, in place of the
      * daemon's access control. They find their state in the service's `route_context`. */
@@ -60,8 +54,8 @@ struct fa_service_topology {
 extern const fa_service_topology fa_standalone_service;
 
 /* For `take_first_model`. Checks the model's values, has `store` make it version 0, and frees the upload. */
-bool fa_first_model_accept(fa_service *service, fa_model_upload *upload, const char *client,
-                           bool (*store)(fa_service *service, const fa_model *model, fa_error *err),
+bool fa_first_model_accept(fa_run_slot *slot, fa_model_upload *upload, const char *client,
+                           bool (*store)(fa_run_slot *slot, const fa_model *model, fa_error *err),
                            fa_error *err);
 
 /* A client's first model, on its way to a topology's own thread. It belongs to the thread that waits for it.

@@ -17,7 +17,7 @@ typedef struct {
 
 static void send_heartbeat(const fa_exchange *exchange, uint64_t counted_round)
 {
-    Fedagg__V1__Heartbeat heartbeat = fa_service_heartbeat(exchange->service);
+    Fedagg__V1__Heartbeat heartbeat = fa_slot_heartbeat(exchange->slot);
     heartbeat.counted_round = counted_round;
     Fedagg__V1__WaitResponse response = FEDAGG__V1__WAIT_RESPONSE__INIT;
     response.answer_case = FEDAGG__V1__WAIT_RESPONSE__ANSWER_HEARTBEAT;
@@ -28,13 +28,13 @@ static void send_heartbeat(const fa_exchange *exchange, uint64_t counted_round)
 static bool send_task(const wait_call *self, const fa_actions *actions, fa_error *err)
 {
     const fa_exchange *exchange = &self->exchange;
-    Fedagg__V1__Task task = fa_service_task(exchange->service, actions->round);
+    Fedagg__V1__Task task = fa_slot_task(exchange->slot, actions->round);
     Fedagg__V1__WaitResponse response = FEDAGG__V1__WAIT_RESPONSE__INIT;
     response.answer_case = actions->verdict == FA_RESEND     ? FEDAGG__V1__WAIT_RESPONSE__ANSWER_RESEND
                            : actions->verdict == FA_EVALUATE ? FEDAGG__V1__WAIT_RESPONSE__ANSWER_EVALUATE
                                                              : FEDAGG__V1__WAIT_RESPONSE__ANSWER_TASK;
     response.task = &task; /* all three share this place */
-    return fa_send_configured(exchange->service, exchange->call, &response.base, &task,
+    return fa_send_configured(exchange->slot, exchange->call, &response.base, &task,
                               actions->verdict == FA_EVALUATE ? NULL : self->client, err);
 }
 
@@ -54,7 +54,7 @@ static void send_away(const fa_exchange *exchange, uint64_t round, uint64_t abse
          latest < back_at && !atomic_compare_exchange_weak(&service->all_back_at, &latest, back_at);) {
     }
     Fedagg__V1__Later later = FEDAGG__V1__LATER__INIT;
-    later.run_id = service->host->state.run_id.text;
+    later.run_id = exchange->slot->state.run_id.text;
     later.round = round;
     later.come_back_ms = (uint32_t)fa_divide_up(absence, FA_MILLISECOND);
     Fedagg__V1__WaitResponse response = FEDAGG__V1__WAIT_RESPONSE__INIT;
@@ -72,7 +72,7 @@ static bool linger(wait_call *self, uint64_t counted_round)
     }
     uint64_t now = fa_now();
     if (now < self->ends_at && self->ends_at < exchange->heartbeat_at) {
-        fa_exchange_wait(exchange, &exchange->service->host->moved, self->ends_at - now + FA_MILLISECOND);
+        fa_exchange_wait(exchange, &exchange->slot->moved, self->ends_at - now + FA_MILLISECOND);
     }
     return now < self->ends_at;
 }
@@ -80,8 +80,8 @@ static bool linger(wait_call *self, uint64_t counted_round)
 /* Another replica may just have counted the update or the report, or have extended the run. */
 static void catch_up(fa_exchange *exchange)
 {
-    fa_run_make_current(exchange->service->run);
-    fa_exchange_wait(exchange, &exchange->service->host->settled, FA_SECOND);
+    fa_run_make_current(exchange->slot->run);
+    fa_exchange_wait(exchange, &exchange->slot->settled, FA_SECOND);
 }
 
 static void tell_fate(wait_call *self, bool is_current)
@@ -89,7 +89,7 @@ static void tell_fate(wait_call *self, bool is_current)
     fa_exchange *exchange = &self->exchange;
     fa_error err;
     Fedagg__V1__Fate fate;
-    if (!fa_run_fate(exchange->service->run, self->client, self->question.pushed_round, &fate, &err)) {
+    if (!fa_run_fate(exchange->slot->run, self->client, self->question.pushed_round, &fate, &err)) {
         fa_exchange_finish(exchange, &err);
     } else if (!is_current) {
         catch_up(exchange);
@@ -111,7 +111,7 @@ static void advance(fa_exchange *exchange)
         return;
     }
     fa_error err;
-    fa_run *run = exchange->service->run;
+    fa_run *run = exchange->slot->run;
     uint64_t absence = 0;
     bool is_current = !run || fa_run_is_current(run, self->asked_at);
     if (run && self->fate_only) {
@@ -133,7 +133,7 @@ static void advance(fa_exchange *exchange)
             return;
         }
     } else if (actions.verdict == FA_FINISH) {
-        send_finished(exchange, fa_service_finished(exchange->service, actions.round));
+        send_finished(exchange, fa_slot_finished(exchange->slot, actions.round));
     } else if (ok) {
         ok = send_task(self, &actions, &err);
     }
@@ -147,7 +147,7 @@ static bool tell_of_end(fa_exchange *exchange, const char *run_id)
     if (!fa_run_table_find_ended(exchange->service->run_table, run_id, &ended)) {
         return false;
     }
-    Fedagg__V1__Finished finished = fa_service_finished(exchange->service, ended.version);
+    Fedagg__V1__Finished finished = fa_slot_finished(exchange->slot, ended.version);
     finished.run_id = ended.id.text;
     send_finished(exchange, finished);
     return true;
@@ -160,7 +160,7 @@ static void on_message(void *context, const ProtobufCMessage *message)
     fa_exchange_enter(&self->exchange);
     fa_name name;
     fa_error err;
-    if ((fa_service_run(self->exchange.service, request->run_id, &err) || err.code == FA_NO_MODEL) &&
+    if ((fa_slot_find_run(self->exchange.slot, request->run_id, &err) || err.code == FA_NO_MODEL) &&
         fa_exchange_name(&self->exchange, request->client, &name, &err)) {
         snprintf(self->client, sizeof self->client, "%.*s", FA_MAX_CLIENT_NAME, name.text);
         fa_request_label(self->exchange.request, self->client, 0);

@@ -5,7 +5,8 @@
 
 #include "server/api/dashboard/answer.h"
 
-json_t *fa_dashboard_route(const fa_service *service, const char *bearer, const char *query, fa_error *err)
+json_t *fa_dashboard_route(const fa_service *service, const fa_run_slot *slot, const char *bearer,
+                           const char *query, fa_error *err)
 {
     fa_error why_not;
     bool sees_all = fa_access_require_admin(&service->access, bearer, &why_not);
@@ -18,9 +19,9 @@ json_t *fa_dashboard_route(const fa_service *service, const char *bearer, const 
                                 .sort = evhttp_find_header(&fields, "sort"),
                                 .only = evhttp_find_header(&fields, "only"),
                                 .page = evhttp_find_header(&fields, "page")};
-    const fa_run *run = service->run;
-    json_t *answer = fa_dashboard_answer(sees_all ? service->host->activity : NULL,
-                                         run ? fa_run_options_of(run) : service->host->config, &asked, err);
+    const fa_run *run = slot->run;
+    json_t *answer = fa_dashboard_answer(sees_all ? slot->activity : NULL,
+                                         run ? fa_run_options_of(run) : slot->config, &asked, err);
     evhttp_clear_headers(&fields);
     return answer;
 }

@@ -81,12 +81,14 @@ static void write_status(void *out, const Fedagg__V1__Status *status)
     }
 }
 
-void fa_gauges_write_public(const fa_service *service, FILE *out)
+void fa_gauges_write_public(const fa_service *service, const fa_run_slot *slot, FILE *out)
 {
     fputs("# HELP fedagg_build_info Always 1, with the daemon's version.\n# TYPE fedagg_build_info gauge\n"
           "fedagg_build_info{version=\"" FA_VERSION "\"} 1\n",
           out);
-    fa_service_status(service, write_status, out);
+    if (slot) {
+        fa_service_status(service, slot, write_status, out);
+    }
 }
 
 static void write_disk(const fa_host *host, FILE *out)
@@ -102,18 +104,25 @@ static void write_disk(const fa_host *host, FILE *out)
     }
 }
 
-void fa_gauges_write_load(const fa_host *host, size_t connections, FILE *out)
+static void write_staging(fa_budget *budget, FILE *out)
 {
-    fa_usage usage = fa_budget_usage(host->budget);
-    fa_usage limit = fa_budget_limit(host->budget);
+    fa_usage usage = fa_budget_usage(budget);
+    fa_usage limit = fa_budget_limit(budget);
     const gauge gauges[] = {
-        {"connections", "Open gRPC connections.", (double)connections},
         {"staging_memory_bytes", "Memory that updates hold until they are folded.", (double)usage.memory},
         {"staging_memory_limit_bytes", "The memory budget.", (double)limit.memory},
         {"staging_disk_bytes", "Disk that updates' own files hold.", (double)usage.disk},
         {"staging_disk_limit_bytes", "The disk budget.", (double)limit.disk},
     };
     write_all(gauges, FA_COUNT(gauges), out);
+}
+
+void fa_gauges_write_load(const fa_host *host, const fa_run_slot *slot, size_t connections, FILE *out)
+{
+    write_all(&(gauge){"connections", "Open gRPC connections.", (double)connections}, 1, out);
+    if (slot) {
+        write_staging(slot->budget, out);
+    }
     write_disk(host, out);
 }
 

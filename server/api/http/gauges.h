@@ -4,7 +4,8 @@
 #include "rpc/tls.h"
 #include "server/api/grpc/service.h"
 
-/* Those that even a private run shows to anybody. */
-void fa_gauges_write_public(const fa_service *service, FILE *out);
-void fa_gauges_write_load(const fa_host *host, size_t connections, FILE *out);
+/* Even a private run shows the first function's gauges to anybody. While the run is being changed, the slot
+ * is NULL, and both functions leave out the run's gauges. */
+void fa_gauges_write_public(const fa_service *service, const fa_run_slot *slot, FILE *out);
+void fa_gauges_write_load(const fa_host *host, const fa_run_slot *slot, size_t connections, FILE *out);
 void fa_gauges_write_certificate(fa_tls *tls, FILE *out); /* nothing for NULL */

@@ -52,6 +52,7 @@ static int write_failure(const fa_error *err, FILE *body)
     fprintf(body, "%s\n", err->message);
     return err->code == FA_UNAUTHENTICATED ? UNAUTHORIZED
            : err->code == FA_INVALID       ? HTTP_BADREQUEST
+           : err->code == FA_UNAVAILABLE   ? HTTP_SERVUNAVAIL
                                            : HTTP_INTERNAL;
 }
 

@@ -35,7 +35,7 @@ typedef struct {
 
 static bool is_published(const file_call *self)
 {
-    return self->version <= fa_run_summarize(self->exchange.service->run).version;
+    return self->version <= fa_run_summarize(self->exchange.slot->run).version;
 }
 
 /* Returns whether to look elsewhere. */
@@ -48,7 +48,7 @@ static bool is_missing_from(file_call *self, const fa_state *state, fa_error *er
 /* A file may move from the offer to its own place at any moment, so that is always the last place to look. */
 static bool is_missing(file_call *self, fa_error *err)
 {
-    const fa_state *own = &self->exchange.service->host->state;
+    const fa_state *own = &self->exchange.slot->state;
     if (!self->kind->is_offered) {
         return is_missing_from(self, own, err);
     }

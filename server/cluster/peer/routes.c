@@ -22,5 +22,5 @@ bool fa_peer_admit(const fa_service *service, const fa_call *call, fa_error *err
 
 bool fa_peer_require_run(const fa_exchange *exchange, fa_error *err)
 {
-    return exchange->service->run || fa_fail(err, FA_UNAVAILABLE, "this replica has not loaded the run");
+    return exchange->slot->run || fa_fail(err, FA_UNAVAILABLE, "this replica has not loaded the run");
 }

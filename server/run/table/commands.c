@@ -13,306 +13,306 @@ enum {
     LEAST_TO_RECORD = 16 << 10 /* of free disk, for an audit entry and a new runs.json */
 };
 
-static bool audit(fa_run_table *run_table, const fa_table_command *command, const char *action, fa_error *err)
+static bool audit(fa_run_table *table, const fa_table_command *command, const char *action, fa_error *err)
 {
     char detail[FA_AUDIT_DETAIL];
     snprintf(detail, sizeof detail, "%s", command->run.name);
     for (size_t i = 0; command->verb == FA_START_RUN && i < json_array_size(command->run.options); i++) {
         FA_APPEND(detail, " --%s", json_string_value(json_array_get(command->run.options, i)));
     }
-    return fa_audit_record(&run_table->service->host->audit,
-                           &(fa_admin_action){command->caller.name, command->run.id.text, action, detail},
+    return fa_audit_record(&table->host->audit,
+                           &(fa_admin_action){command->admin.text, command->run.id.text, action, detail},
                            err);
 }
 
 /* A daemon that was given no model has no first run until a client brings one. */
-static bool is_unborn(const fa_run_table *run_table, const fa_run_entry *listing)
+static bool is_unborn(const fa_run_table *table, const fa_run_entry *entry)
 {
-    const fa_service *service = run_table->service;
-    return listing == fa_catalog_served(&run_table->catalog) && fa_is_first_run(listing->name) &&
-           !service->run && !service->is_broken;
+    const fa_run_slot *slot = &table->slot;
+    return entry == fa_catalog_served(&table->catalog) && fa_is_first_run(entry->name) && !slot->run &&
+           !slot->is_broken;
 }
 
-static bool is_under_way(const fa_run_table *run_table, const fa_run_entry *listing)
+static bool is_under_way(const fa_run_table *table, const fa_run_entry *entry)
 {
-    if (listing != fa_catalog_served(&run_table->catalog) || is_unborn(run_table, listing)) {
+    if (entry != fa_catalog_served(&table->catalog) || is_unborn(table, entry)) {
         return false;
     }
-    fa_run_summary progress = fa_service_progress(run_table->service);
-    return run_table->service->is_broken ||
-           (!listing->is_stopped && (!progress.finished || progress.evaluating));
+    fa_run_summary progress = fa_slot_summarize(&table->slot);
+    return table->slot.is_broken || (!entry->is_stopped && (!progress.finished || progress.evaluating));
 }
 
-static bool require_ended(const fa_run_table *run_table, const fa_run_entry *listing, fa_error *err)
+static bool require_ended(const fa_run_table *table, const fa_run_entry *entry, fa_error *err)
 {
-    return !listing || !is_under_way(run_table, listing) ||
-           fa_fail(err, FA_INVALID, "run '%s' %s; %send it with `fedagg run stop`", listing->name,
-                   run_table->service->is_broken ? "has failed" : "is under way",
-                   run_table->service->is_broken ? "" : "wait for it to finish, or ");
+    return !entry || !is_under_way(table, entry) ||
+           fa_fail(err, FA_INVALID, "run '%s' %s; %send it with `fedagg run stop`", entry->name,
+                   table->slot.is_broken ? "has failed" : "is under way",
+                   table->slot.is_broken ? "" : "wait for it to finish, or ");
 }
 
 /* Once the run has been let go of. One that is broken keeps whatever can still be found. */
-static bool note_end(const fa_run_table *run_table, fa_run_entry *listing, bool was_broken, fa_error *err)
+static bool note_end(const fa_run_table *table, fa_run_entry *entry, bool was_broken, fa_error *err)
 {
-    return fa_archive_survey(run_table->home, listing, err) || was_broken;
+    return fa_archive_survey(table->home, entry, err) || was_broken;
 }
 
 /* ---- Start */
 
-static bool check_name_is_free(const fa_run_table *run_table, const char *name, fa_error *err)
+static bool check_name_is_free(const fa_run_table *table, const char *name, fa_error *err)
 {
     if (fa_is_first_run(name)) {
         return fa_fail(err, FA_BAD_NAME, "'%s' is the name of the run that `fedagg serve` begins", name);
     }
-    if (fa_catalog_find(&run_table->catalog, name)) {
+    if (fa_catalog_find(&table->catalog, name)) {
         return fa_fail(err, FA_BAD_NAME, "there is a run '%s' already; delete it, or choose another name",
                        name);
     }
-    return run_table->catalog.count < FA_MAX_RUNS ||
+    return table->catalog.count < FA_MAX_RUNS ||
            fa_fail(err, FA_LIMIT_EXCEEDED, "the daemon keeps at most %d runs; delete some", FA_MAX_RUNS);
 }
 
-static bool check_takes_commands(const fa_run_table *run_table, fa_error *err)
+static bool check_takes_commands(const fa_run_table *table, fa_error *err)
 {
-    const char *refusal = run_table->service->topology->run_commands_refusal;
+    const char *refusal = table->commands_refusal;
     return !refusal || fa_fail(err, FA_UNSUPPORTED, "%s", refusal);
 }
 
-static bool review_start(const fa_run_table *run_table, fa_table_command *command, fa_error *err)
+static bool review_start(const fa_run_table *table, fa_table_command *command, fa_error *err)
 {
-    const fa_run_entry *same = fa_catalog_find(&run_table->catalog, command->run.name);
+    const fa_run_entry *same = fa_catalog_find(&table->catalog, command->run.name);
     command->repeated = same && same->order_id != 0 && same->order_id == command->run.order_id;
     if (command->repeated) {
         command->run.id = same->id;
         return true;
     }
-    return check_name_is_free(run_table, command->run.name, err) &&
-           require_ended(run_table, fa_catalog_served(&run_table->catalog), err);
+    return check_name_is_free(table, command->run.name, err) &&
+           require_ended(table, fa_catalog_served(&table->catalog), err);
 }
 
-bool fa_run_table_review_start(fa_run_table *run_table, fa_table_command *command, fa_error *err)
+bool fa_run_table_review_start(fa_run_table *table, fa_table_command *command, fa_error *err)
 {
-    pthread_mutex_lock(&run_table->lock);
-    bool ok = check_takes_commands(run_table, err) && review_start(run_table, command, err);
-    pthread_mutex_unlock(&run_table->lock);
+    if (!fa_run_table_acquire(table, (fa_run_query){0}, err)) {
+        return false;
+    }
+    pthread_mutex_lock(&table->lock);
+    bool ok = check_takes_commands(table, err) && review_start(table, command, err);
+    pthread_mutex_unlock(&table->lock);
+    fa_slot_release(&table->slot);
     return ok;
 }
 
-static bool check_secrecy(const fa_run_table *run_table, const fa_run_options *config, fa_error *err)
+static bool check_secrecy(const fa_table_command *command, const fa_run_options *config, fa_error *err)
 {
-    return !fa_is_private(&config->aggregate.privacy) || !run_table->service->access.all_are_admins ||
+    return !fa_is_private(&config->aggregate.privacy) || !command->all_are_admins ||
            fa_fail(err, FA_INVALID,
                    "a private run keeps secrets from its clients, but this daemon takes every caller for an "
                    "admin; serve with --identities, or with --dp-noise");
 }
 
-static bool make_directory(fa_run_table *run_table, const fa_table_command *command, const fa_path *path,
+static bool make_directory(fa_run_table *table, const fa_table_command *command, const fa_path *path,
                            fa_error *err)
 {
     if (access(path->text, F_OK) == 0) {
         return fa_fail(err, FA_BAD_NAME, "%s is there already, and is no run of this daemon's", path->text);
     }
     fa_catalog next = {0};
-    if (!audit(run_table, command, "start_run", err) || !fa_catalog_copy(&next, &run_table->catalog, err)) {
+    if (!audit(table, command, "start_run", err) || !fa_catalog_copy(&next, &table->catalog, err)) {
         return false;
     }
     memcpy(next.to_delete, command->run.name, sizeof next.to_delete);
-    return fa_run_table_commit(run_table, &next, err) && fa_fs_make_directory(path->text, err);
+    return fa_run_table_commit(table, &next, err) && fa_fs_make_directory(path->text, err);
 }
 
-/* The catalog as it is to be. The service has been closed, but still has its run. */
-static bool draft_start(const fa_run_table *run_table, const fa_run_entry *listing, fa_catalog *next,
-                        fa_error *err)
+/* The catalog as it is to be. The slot has been closed, but still has its run. */
+static bool draft_start(const fa_run_table *table, const fa_run_entry *entry, fa_catalog *next, fa_error *err)
 {
-    const fa_run_entry *served = fa_catalog_served(&run_table->catalog);
-    if (!require_ended(run_table, served, err) || !fa_catalog_copy(next, &run_table->catalog, err)) {
+    const fa_run_entry *served = fa_catalog_served(&table->catalog);
+    if (!require_ended(table, served, err) || !fa_catalog_copy(next, &table->catalog, err)) {
         return false;
     }
-    if (served && is_unborn(run_table, served)) {
+    if (served && is_unborn(table, served)) {
         fa_catalog_remove(next, fa_catalog_served(next));
-    } else if (served && !note_end(run_table, fa_catalog_served(next), run_table->service->is_broken, err)) {
+    } else if (served && !note_end(table, fa_catalog_served(next), table->slot.is_broken, err)) {
         return false;
     }
-    fa_catalog_append(next, listing);
+    fa_catalog_append(next, entry);
     *next->to_delete = '\0';
     return true;
 }
 
 /* Takes the setup. */
-static bool change_over(fa_run_table *run_table, const fa_table_command *command, fa_run_config *setup,
+static bool change_over(fa_run_table *table, const fa_table_command *command, fa_run_config *setup,
                         fa_error *err)
 {
-    fa_service *service = run_table->service;
+    fa_run_slot *slot = &table->slot;
     fa_catalog next = {0};
-    fa_service_close(service);
-    bool ok = draft_start(run_table, &command->run, &next, err);
-    fa_service_drop_run(service);
+    fa_slot_close(slot);
+    bool ok = draft_start(table, &command->run, &next, err);
+    fa_slot_drop_run(slot);
     if (!ok) {
         fa_run_config_free(setup);
     }
-    ok = ok && fa_run_table_serve(run_table, &command->run, setup, command->model, err) &&
-         fa_run_table_commit(run_table, &next, err);
+    ok = ok && fa_run_table_serve(table, &command->run, setup, command->model, err) &&
+         fa_run_table_commit(table, &next, err);
     if (!ok) {
-        fa_service_drop_run(service);
-        fa_run_table_resume(run_table);
-    } else if (run_table->catalog.count > 1) {
-        fa_archive_erase_updates(run_table->home, run_table->catalog.runs[run_table->catalog.count - 2].name);
+        fa_slot_drop_run(slot);
+        fa_run_table_resume(table);
+    } else if (table->catalog.count > 1) {
+        fa_archive_erase_updates(table->home, table->catalog.runs[table->catalog.count - 2].name);
     }
     fa_catalog_clear(&next);
-    fa_service_reopen(service);
+    fa_slot_reopen(slot);
     return ok;
 }
 
-static bool start(fa_run_table *run_table, fa_table_command *command, fa_error *err)
+static bool start(fa_run_table *table, fa_table_command *command, fa_error *err)
 {
-    if (!review_start(run_table, command, err) || command->repeated) {
+    if (!review_start(table, command, err) || command->repeated) {
         return command->repeated;
     }
     command->run.id = fa_digest_hex(fa_digest_random());
-    fa_run_config *setup = fa_run_config_create(run_table->service->host->daemon_config, command->run.name,
-                                                command->run.options, err);
-    bool ok = setup && check_secrecy(run_table, &setup->config, err) &&
-              fa_run_table_finish_delete(run_table, err) &&
-              make_directory(run_table, command, &setup->directory, err);
+    fa_run_config *setup =
+        fa_run_config_create(table->host->daemon_config, command->run.name, command->run.options, err);
+    bool ok = setup && check_secrecy(command, &setup->config, err) &&
+              fa_run_table_finish_delete(table, err) &&
+              make_directory(table, command, &setup->directory, err);
     if (!ok) {
         fa_run_config_free(setup);
     }
-    if (ok && change_over(run_table, command, setup, err)) {
+    if (ok && change_over(table, command, setup, err)) {
         return true;
     }
     fa_log(FA_LOG_WARNING, "run '%s' did not start: %s", command->run.name, err->message);
     fa_error ignored; /* the next order or start tries again */
-    fa_run_table_finish_delete(run_table, &ignored);
+    fa_run_table_finish_delete(table, &ignored);
     return false;
 }
 
 /* ---- Stop and delete */
 
-/* The order gets a copy of the listing. */
-static const fa_run_entry *find(const fa_run_table *run_table, fa_table_command *command, fa_error *err)
+/* The order gets a copy of the entry. */
+static const fa_run_entry *find(const fa_run_table *table, fa_table_command *command, fa_error *err)
 {
     const char *name = command->run.name;
-    const fa_run_entry *listing =
-        *name ? fa_catalog_find(&run_table->catalog, name) : fa_catalog_served(&run_table->catalog);
-    if (!listing || is_unborn(run_table, listing)) {
+    const fa_run_entry *entry =
+        *name ? fa_catalog_find(&table->catalog, name) : fa_catalog_served(&table->catalog);
+    if (!entry || is_unborn(table, entry)) {
         fa_fail(err, FA_NOT_FOUND,
                 *name ? "there is no run '%s'; see `fedagg run list`" : "no run is under way%s", name);
         return NULL;
     }
-    command->run = *listing;
+    command->run = *entry;
     command->run.options = NULL;
-    fa_run *run = listing == fa_catalog_served(&run_table->catalog) ? run_table->service->run : NULL;
+    fa_run *run = entry == fa_catalog_served(&table->catalog) ? table->slot.run : NULL;
     if (run) {
-        command->run.id = run_table->service->host->state.run_id;
+        command->run.id = table->slot.state.run_id;
         command->run.has_model = true;
         command->run.version = fa_run_summarize(run).version;
     }
-    return listing;
+    return entry;
 }
 
 /* A lower --rounds can finish a run in the middle of a round. Those updates count again if the run is
  * extended, so they are kept until it is stopped. */
-static bool holds_updates(const fa_run_table *run_table, const fa_run_entry *listing)
+static bool holds_updates(const fa_run_table *table, const fa_run_entry *entry)
 {
-    return listing == fa_catalog_served(&run_table->catalog) && !listing->is_stopped &&
-           fa_service_progress(run_table->service).accepted > 0;
+    return entry == fa_catalog_served(&table->catalog) && !entry->is_stopped &&
+           fa_slot_summarize(&table->slot).accepted > 0;
 }
 
 /* A round that has closed is published as the run is let go of. It is then read back as a run that has ended.
  */
-static bool stop(fa_run_table *run_table, fa_table_command *command, fa_error *err)
+static bool stop(fa_run_table *table, fa_table_command *command, fa_error *err)
 {
-    const fa_run_entry *listing = find(run_table, command, err);
-    command->repeated = listing && !is_under_way(run_table, listing) && !holds_updates(run_table, listing);
-    if (!listing || command->repeated) {
+    const fa_run_entry *entry = find(table, command, err);
+    command->repeated = entry && !is_under_way(table, entry) && !holds_updates(table, entry);
+    if (!entry || command->repeated) {
         return command->repeated;
     }
     fa_catalog next = {0};
-    if (!audit(run_table, command, "stop_run", err) || !fa_catalog_copy(&next, &run_table->catalog, err)) {
+    if (!audit(table, command, "stop_run", err) || !fa_catalog_copy(&next, &table->catalog, err)) {
         return false;
     }
-    fa_service *service = run_table->service;
-    fa_service_close(service);
-    bool was_broken = service->is_broken;
-    fa_service_drop_run(service);
+    fa_run_slot *slot = &table->slot;
+    fa_slot_close(slot);
+    bool was_broken = slot->is_broken;
+    fa_slot_drop_run(slot);
     fa_run_entry *stopped = fa_catalog_served(&next);
     stopped->is_stopped = true;
-    bool ok = note_end(run_table, stopped, was_broken, err);
+    bool ok = note_end(table, stopped, was_broken, err);
     next.serves_last = stopped->has_model && !was_broken;
     command->run = *stopped;
     command->run.options = NULL;
-    ok = ok && fa_run_table_commit(run_table, &next, err);
+    ok = ok && fa_run_table_commit(table, &next, err);
     fa_catalog_clear(&next);
     if (ok) {
-        fa_archive_erase_updates(run_table->home, command->run.name);
+        fa_archive_erase_updates(table->home, command->run.name);
     }
-    fa_run_table_resume(run_table);
-    fa_service_reopen(service);
+    fa_run_table_resume(table);
+    fa_slot_reopen(slot);
     return ok;
 }
 
 /* A disk that was full when the daemon first started has no reserve, and then only the run's own files can
  * make room for the record of their deletion. If that record fails too, the same command completes the work.
  */
-static bool make_room_to_delete(fa_run_table *run_table, const char *name, fa_error *err)
+static bool make_room_to_delete(fa_run_table *table, const char *name, fa_error *err)
 {
-    fa_host *host = run_table->service->host;
+    fa_host *host = table->host;
     fa_reserve_borrow(&host->reserve);
     fa_space disk;
-    bool is_full = fa_fs_space(run_table->home, &disk, err) && disk.free < LEAST_TO_RECORD;
+    bool is_full = fa_fs_space(table->home, &disk, err) && disk.free < LEAST_TO_RECORD;
     fa_reserve_return(&host->reserve);
     if (is_full) {
         fa_log(FA_LOG_WARNING,
                "the disk is full, so the files of run '%s' go before the deletion is recorded", name);
     }
-    return !is_full || fa_archive_remove(run_table->home, name, err);
+    return !is_full || fa_archive_remove(table->home, name, err);
 }
 
 /* The run must not be loaded. */
-static bool unlist(fa_run_table *run_table, const fa_table_command *command, fa_error *err)
+static bool unlist(fa_run_table *table, const fa_table_command *command, fa_error *err)
 {
     const char *name = command->run.name;
     fa_catalog next = {0};
-    if (!make_room_to_delete(run_table, name, err) || !audit(run_table, command, "delete_run", err) ||
-        !fa_catalog_copy(&next, &run_table->catalog, err)) {
+    if (!make_room_to_delete(table, name, err) || !audit(table, command, "delete_run", err) ||
+        !fa_catalog_copy(&next, &table->catalog, err)) {
         return false;
     }
     memcpy(next.to_delete, name, sizeof next.to_delete);
     fa_catalog_remove(&next, fa_catalog_find(&next, name));
-    return fa_run_table_commit(run_table, &next, err);
+    return fa_run_table_commit(table, &next, err);
 }
 
-static bool erase(fa_run_table *run_table, fa_table_command *command, fa_error *err)
+static bool erase(fa_run_table *table, fa_table_command *command, fa_error *err)
 {
-    const fa_run_entry *listing =
-        fa_run_table_finish_delete(run_table, err) ? find(run_table, command, err) : NULL;
-    if (!listing || !require_ended(run_table, listing, err)) {
+    const fa_run_entry *entry = fa_run_table_finish_delete(table, err) ? find(table, command, err) : NULL;
+    if (!entry || !require_ended(table, entry, err)) {
         return false;
     }
-    if (listing != fa_catalog_served(&run_table->catalog)) {
-        return unlist(run_table, command, err) && fa_run_table_finish_delete(run_table, err);
+    if (entry != fa_catalog_served(&table->catalog)) {
+        return unlist(table, command, err) && fa_run_table_finish_delete(table, err);
     }
-    fa_service_close(run_table->service);
-    fa_service_drop_run(run_table->service);
-    fa_host_unlock_run(
-        run_table->service->host); /* NFS cannot remove a directory while a file in it is open */
-    bool ok = unlist(run_table, command, err);
-    fa_run_table_resume(run_table);
-    fa_service_reopen(run_table->service);
-    return ok && fa_run_table_finish_delete(run_table, err);
+    fa_slot_close(&table->slot);
+    fa_slot_drop_run(&table->slot);
+    fa_slot_unlock_directory(&table->slot);
+    bool ok = unlist(table, command, err);
+    fa_run_table_resume(table);
+    fa_slot_reopen(&table->slot);
+    return ok && fa_run_table_finish_delete(table, err);
 }
 
-bool fa_run_table_apply(fa_run_table *run_table, fa_table_command *command, fa_error *err)
+bool fa_run_table_apply(fa_run_table *table, fa_table_command *command, fa_error *err)
 {
-    if (!check_takes_commands(run_table, err)) {
+    if (!check_takes_commands(table, err)) {
         return false;
     }
     switch (command->verb) {
     case FA_START_RUN:
-        return start(run_table, command, err);
+        return start(table, command, err);
     case FA_STOP_RUN:
-        return stop(run_table, command, err);
+        return stop(table, command, err);
     default:
-        return erase(run_table, command, err);
+        return erase(table, command, err);
     }
 }

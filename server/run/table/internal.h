@@ -1,33 +1,37 @@
-/* The inside of a series, for the files of this folder. */
+/* The inside of the run table, for the files of this folder. Once the table has started, only its worker
+ * calls these functions. */
 #pragma once
 
+#include "server/base/queue.h"
 #include "server/run/table/run_config.h"
 #include "server/run/table/table.h"
 
 struct fa_run_table {
-    fa_service *service;
-    const char *home;
-    fa_run_config *setup; /* that the host's configuration is part of, or NULL if that is the daemon's */
-    struct event *bell;
+    fa_host *host;
+    const char *home; /* the daemon's state directory */
+    const char *commands_refusal;
+
+    fa_run_slot slot;
+    fa_run_config *setup; /* owns the slot's options, or is NULL if those are the daemon's */
+
+    fa_worker worker;
+    fa_queue commands;
 
     pthread_mutex_t lock;
-    fa_catalog catalog; /* replaced only by the main thread, which may read it unlocked */
-    STAILQ_HEAD(, fa_table_command) commands;
+    fa_catalog catalog; /* only the worker replaces it, so the worker may read it without the lock */
 };
 
-/* table.c, on the main thread. */
+/* Saves the catalog and adopts it. `next` is cleared even if this fails. */
+bool fa_run_table_commit(fa_run_table *table, fa_catalog *next, fa_error *err);
+/* Removes the files of the run that the catalog has marked for deletion, if there is one. */
+bool fa_run_table_finish_delete(fa_run_table *table, fa_error *err);
 
-/* Saves the catalog and adopts it. Either way, `next` is cleared. */
-bool fa_run_table_commit(fa_run_table *run_table, fa_catalog *next, fa_error *err);
-/* Removes the files of the catalog's doomed run, if it has one. */
-bool fa_run_table_finish_delete(fa_run_table *run_table, fa_error *err);
-
-/* These two need a service with no run and no calls. The first takes the setup, which is NULL for the first
+/* Turns the slot, which must be closed and empty, to that run. It takes `setup`, which is NULL for the first
  * run. */
-bool fa_run_table_serve(fa_run_table *run_table, const fa_run_entry *listing, fa_run_config *setup,
+bool fa_run_table_serve(fa_run_table *table, const fa_run_entry *entry, fa_run_config *setup,
                         const fa_model *model, fa_error *err);
-/* Serves what the catalog says, or else marks the service as broken. */
-void fa_run_table_resume(fa_run_table *run_table);
+/* Does the same for the run that the catalog names. If that fails, it marks the slot as broken. */
+void fa_run_table_resume(fa_run_table *table);
 
-/* commands.c */
-bool fa_run_table_apply(fa_run_table *run_table, fa_table_command *command, fa_error *err);
+/* Carries out one command (commands.c). */
+bool fa_run_table_apply(fa_run_table *table, fa_table_command *command, fa_error *err);

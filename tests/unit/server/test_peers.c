@@ -49,6 +49,7 @@ typedef struct {
     fa_access_options access;
     site site;
     fa_host host;
+    fa_run_slot *slot;
     fa_peer_export export;
     fa_service service;
     fa_route *routes;
@@ -104,17 +105,17 @@ static int start(void **state)
     if (*state) {
         add_tls(self);
     }
-    bool begun;
     static const fa_service_topology topology = {.routes = fa_peer_routes, .admit = fa_peer_admit};
     self->service.host = &self->host;
     self->service.topology = &topology;
-    fa_signal_init(&self->service.evicted);
+    assert_true(fa_host_open(&self->host, &self->config, &(fa_meter_options){0}, true, &err));
+    self->service.run_table = fa_run_table_create(&self->host, &err);
+    assert_non_null(self->service.run_table);
+    self->slot = fa_run_table_cede(self->service.run_table, "the test changes the run");
     assert_true(
-        fa_host_open(&self->host, &self->config, &(fa_meter_options){0}, true, &err) &&
-        fa_run_prepare(&self->host, self->site.model, &begun, &err) &&
-        fa_service_start_run(&self->service, &err) &&
+        fa_run_table_open(self->service.run_table, self->site.model, &err) &&
         fa_access_open(&self->service.access, &self->access, "127.0.0.1:0", true, &self->host.home, &err) &&
-        fa_fs_make_directory(fa_offer_state(&self->host.state).models.text, &err));
+        fa_fs_make_directory(fa_offer_state(&self->slot->state).models.text, &err));
     fa_peer_export_init(&self->export);
     fa_peer_export_set_secret(&self->export, SECRET);
     self->service.route_context = &self->export;
@@ -148,12 +149,13 @@ static int stop(void **state)
     replica *self = *state;
     await_exchanges(self, 0);
     assert_int_equal(self->export.borrowers, 0);
-    fa_run_free(self->service.run);
+    fa_run_table_stop(self->service.run_table);
     fa_workers_free(self->host.workers);
     self->host.workers = NULL;
     fa_rpc_server_free(self->server);
     free(self->routes);
     fa_access_close(&self->service.access);
+    fa_run_table_free(self->service.run_table);
     fa_host_close(&self->host);
     fa_tls_free(self->tls);
     close_site(&self->site);
@@ -204,10 +206,10 @@ static void the_secret_opens_nothing_else(void **state)
 static void a_server_that_is_not_ready_says_why(void **state)
 {
     replica *self = *state;
-    fa_service_close(&self->service);
+    fa_slot_close(self->slot);
     assert_fails(fa_peer_ping(&self->peer, &err), FA_UNAVAILABLE, "changing its run");
-    fa_service_drop_run(&self->service);
-    fa_service_reopen(&self->service);
+    fa_slot_drop_run(self->slot);
+    fa_slot_reopen(self->slot);
     assert_fails(fa_peer_ping(&self->peer, &err), FA_UNAVAILABLE, "has not loaded the run");
     assert_fails(fa_peer_merge_sum(&self->peer, &(fa_sum_label){1}, &self->site.left, &err), FA_UNAVAILABLE,
                  "has not loaded the run");
@@ -320,7 +322,7 @@ static bool close_once_it_waits(void *context)
 {
     replica *self = context;
     if (self->service.exchanges > 0) {
-        fa_service_close(&self->service);
+        fa_slot_close(self->slot);
     }
     return true;
 }
@@ -426,7 +428,7 @@ static bool fetch(const replica *self, Fedagg__Cluster__FileRequest__Kind kind, 
 static void files_come_whole_or_not_at_all(void **state)
 {
     replica *self = *state;
-    const fa_state *own = &self->host.state;
+    const fa_state *own = &self->slot->state;
     const size_t sizes[] = {0, 1, 4 << 20, (4 << 20) + 70001};
     double least_sent = 0;
     for (size_t i = 0; i < FA_COUNT(sizes); i++) {
@@ -446,7 +448,7 @@ static void files_come_whole_or_not_at_all(void **state)
 static void files_are_found_on_either_side_of_publication(void **state)
 {
     replica *self = *state;
-    const fa_state *own = &self->host.state;
+    const fa_state *own = &self->slot->state;
     fa_state offer = fa_offer_state(own);
     fa_digest digest;
     assert_true(fa_file_digest(fa_model_path(own, 0).text, &digest, &err));

@@ -12,6 +12,7 @@ const TYPING_PAUSE = 120;
 const PATIENCE = 5000;
 
 class Refused extends Error {}
+class Changing extends Error {}
 
 let timer;
 let turn = 0; // an answer to an older question is dropped
@@ -25,6 +26,7 @@ async function ask(path) {
     signal: AbortSignal.timeout(PATIENCE),
   });
   if (response.status === 401 || response.status === 403) throw new Refused(await response.text());
+  if (response.status === 503) throw new Changing(await response.text());
   if (!response.ok) throw new Error(response.statusText);
   return response.json();
 }
@@ -49,6 +51,9 @@ function showTrouble(error) {
     showState("not let in", "alarm");
     fill(byId("trouble"), `The daemon refuses this page: ${error.message}`);
     byId("locked").hidden = false;
+  } else if (error instanceof Changing) {
+    showState("unavailable", "waiting");
+    fill(byId("trouble"), "The daemon is changing its run, or a proxy cannot reach it. Trying again.");
   } else if (error) {
     const since = latest ? ` What you see is from ${latest.at.toLocaleTimeString()}.` : "";
     showState("unreachable", "alarm");
