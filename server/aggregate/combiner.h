@@ -1,47 +1,50 @@
-/* From a round's updates to the next version's values. It belongs to the fold worker.
+/* Combines a round's updates into the next version's values, in these steps:
  *
- *     weigh -> fold, or shelve -> the rule's close -> noise -> the mean, or the optimiser's step */
+ *     weigh -> fold, or buffer -> the rule's finish -> noise -> the mean, or the optimiser's step
+ *
+ * One thread at a time may use a combiner: the fold worker, or the thread to which that has handed the closed
+ * round. That thread may read the fields, but only these functions assign to them. */
 #pragma once
 
-#include "server/aggregate/fold/engine.h"
+#include "server/aggregate/fold/norm_meter.h"
 #include "server/aggregate/fold/rebase.h"
-#include "server/aggregate/norm_meter.h"
 #include "server/aggregate/optimizer/optimizer.h"
 #include "server/aggregate/outliers.h"
 #include "server/aggregate/rules/rule.h"
-#include "server/aggregate/rules/update_buffer.h"
 
-/* The local steps of a round's updates, for their weighted mean. */
 typedef struct {
-    fa_exact sum, weight;
-} fa_step_sums;
-
-struct fa_combiner {
     const fa_aggregate_options *options;
-    const fa_state *state;
     const fa_schema *schema; /* its values are the round's model, until fa_combiner_finish */
     const fa_rule *rule;
+    fa_rule_context context;
     fa_aggregate aggregate;
     fa_engine *engine;
     fa_optimizer *optimizer;
     fa_rebaser *rebaser; /* under --mode async */
     fa_update_buffer update_buffer;
-    fa_norm_meter *norm_meter;         /* if updates are clipped, or measured to find outliers */
-    fa_norm_meter *control_norm_meter; /* if they are clipped, and have control variates */
+    fa_norm_meter *norm_meter; /* if updates are clipped, or measured to find outliers */
     fa_outliers *outliers;
-    uint64_t clipped; /* of the round's updates */
-    fa_step_sums steps;
-    bool closed; /* the rule has had its say in this round */
-    bool noised;
-};
+    uint64_t clipped;           /* how many of the round's updates were clipped */
+    bool rule_finished, noised; /* steps that another call of fa_combiner_finish must not repeat */
+} fa_combiner;
 
-/* For the round after `version`. It changes no file. Close it even if this fails. */
+/* Returns what the options do to a client's weight and metrics, for the round's tally and for evaluations. */
+fa_guards fa_guards_of(const fa_aggregate_options *options);
+
+/* Gets ready for the round after `version`. It changes no file. Close it even if this fails. */
 bool fa_combiner_open(fa_combiner *combiner, const fa_aggregate_options *options, const fa_state *state,
                       const fa_schema *schema, uint64_t version, fa_error *err);
 void fa_combiner_close(fa_combiner *combiner); /* accepts a zeroed one */
 
-/* Weighs up to FA_MAX_BATCH updates, and folds them unless the rule shelves. After a failure the sums are of
- * no use. */
+/* After a checkpoint has been loaded into the aggregate, this says how many of its updates were clipped. */
+void fa_combiner_restore_clipped(fa_combiner *combiner, uint64_t clipped);
+/* Shows the rule an update that is not added here, because a checkpoint or another replica has folded it. */
+void fa_combiner_count(fa_combiner *combiner, const fa_update_meta *meta);
+/* Has the rule forget the updates that it has seen, so that they can be counted afresh. The sums stay. */
+void fa_combiner_forget_counts(fa_combiner *combiner);
+
+/* Weighs up to FA_MAX_BATCH updates, and folds them unless the rule buffers them. After a failure the sums
+ * are of no use. */
 bool fa_combiner_add(fa_combiner *combiner, fa_staged_update *const *batch, size_t count, fa_error *err);
 
 /* Takes an update that has been added, even if it fails. `file` is the caller's, to remove once the round can
@@ -58,5 +61,5 @@ bool fa_combiner_finish(fa_combiner *combiner, const fa_tally *tally, uint64_t v
 bool fa_combiner_finish_merged(fa_combiner *combiner, fa_aggregate *sums, const fa_tally *tally,
                                uint64_t version, fa_tensor_notes *notes, fa_error *err);
 
-/* Once that version has been published. */
+/* Empties the combiner for the next round. Call it once the version has been published. */
 void fa_combiner_begin_round(fa_combiner *combiner);

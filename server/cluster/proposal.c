@@ -7,8 +7,8 @@
 
 #include "core/checked.h"
 #include "core/clock.h"
+#include "server/aggregate/combiner.h"
 #include "server/aggregate/fold/merge.h"
-#include "server/aggregate/weigh.h"
 #include "server/cluster/internal.h"
 
 enum {
@@ -44,7 +44,7 @@ static bool weigh(void *combiner, const Fedagg__Cluster__Claim *claim, const fa_
                   fa_error *err)
 {
     (void)claim, (void)err;
-    fa_weigh_meta(combiner, &entry->meta);
+    fa_combiner_count(combiner, &entry->meta);
     return true;
 }
 
@@ -52,7 +52,7 @@ static bool weigh(void *combiner, const Fedagg__Cluster__Claim *claim, const fa_
 static bool read_claims(fa_cluster *self, fa_merged_round *round, fa_error *err)
 {
     fa_combiner *combiner = fa_run_combiner(self->run);
-    combiner->steps = (fa_step_sums){0};
+    fa_combiner_forget_counts(combiner);
     return (fa_claims_visit(self, weigh, combiner, err) &&
             fa_files_write_ledger(self, &round->ledger_bytes, err)) ||
            fail_own(err);

@@ -8,7 +8,6 @@
 #include "core/clock.h"
 #include "rpc/json.h"
 #include "server/aggregate/privacy/options.h"
-#include "server/aggregate/staleness.h"
 #include "server/api/access/certificates.h"
 #include "server/api/disclosure.h"
 #include "server/api/http/dashboard_route.h"

@@ -6,7 +6,6 @@
 #include "core/checked.h"
 #include "rpc/bounds.h"
 #include "server/aggregate/combiner.h"
-#include "server/aggregate/staleness.h"
 #include "server/round/cohort/cohort.h"
 #include "server/run/activity.h"
 #include "server/run/options/limits.h"

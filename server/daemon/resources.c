@@ -10,8 +10,7 @@
 
 #include "core/checked.h"
 #include "server/aggregate/optimizer/optimizer.h"
-#include "server/aggregate/rules/robust/ranking.h"
-#include "server/aggregate/staleness.h"
+#include "server/aggregate/rules/rule.h"
 #include "server/base/disk_workers.h"
 #include "server/base/machine.h"
 #include "server/base/thread.h"
@@ -154,9 +153,10 @@ static bool fail_memory(const fa_config *config, const fa_schema *schema, uint64
 static bool check_memory(const fa_config *config, const fa_schema *schema, fa_error *err)
 {
     fa_plan plan = fa_plan_make(config, schema);
+    const fa_rule *rule = fa_rule_of(&config->run.aggregate);
     /* `ulimit` counts what is mapped, whether or not it is ever touched. */
     uint64_t mapped = plan.memory + (count_threads(config) + OUTPUT_THREADS) * stack_size() +
-                      fa_ranking_address_space(&config->run.aggregate);
+                      (rule->address_space ? rule->address_space(&config->run.aggregate) : 0);
     /* The others count what is in use. The second model is a file that the system can drop from memory, and a
      * round may not fill the staging budget. */
     uint64_t resident = RESIDENT_PROGRAM + plan.models / 2 + plan.sums + plan.algorithm + plan.clients;

@@ -15,7 +15,7 @@
 
 bool fa_run_check_refers(const fa_run *run, fa_error *err)
 {
-    return run->combiner.rule == &fa_rule_external ||
+    return run->combiner.rule->is_external ||
            fa_fail(err, FA_INVALID, "this call needs a run with --aggregator external, and this one has %s",
                    run->config.aggregate.aggregator);
 }

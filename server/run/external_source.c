@@ -56,7 +56,7 @@ static bool adopt(fa_run *run, fa_staged_update *result)
 {
     fa_external_request *request = &run->external_request;
     fa_error err;
-    if (!fa_external_adopt(&run->combiner, result, &err)) {
+    if (!fa_engine_fold_afresh(run->combiner.engine, &result, 1, &err)) {
         settle(run, &err);
         return false;
     }
@@ -133,7 +133,7 @@ static bool describe(void *context, fa_next_version *next, fa_error *err)
 /* If every client has abstained, there is nothing to ask an admin about. */
 fa_version_source fa_run_own_source(fa_run *run)
 {
-    bool needs_admin = run->combiner.rule == &fa_rule_external && run->combiner.update_buffer.count > 0;
+    bool needs_admin = run->combiner.rule->is_external && run->combiner.update_buffer.count > 0;
     return needs_admin ? (fa_version_source){run, .is_ready = is_ready, .produce = produce,
                                              .describe = describe, .settle = settle}
                        : fa_aggregate_source(NULL);

@@ -6,7 +6,7 @@
 #include "core/names.h"
 #include "core/text.h"
 #include "server/aggregate/privacy/options.h"
-#include "server/aggregate/rules/drift.h"
+#include "server/aggregate/rules/rule.h"
 #include "server/run/internal.h"
 
 enum {
@@ -114,7 +114,7 @@ static void report_rollback(const Fedagg__V1__RoundSummary *summary, const fa_ru
 /* Nothing at a start shows that there are more clients than a round takes. */
 static void warn_of_population(const fa_run *run)
 {
-    uint64_t population = fa_scaffold_population(&run->config.aggregate);
+    uint64_t population = fa_population_of(&run->config.aggregate);
     if (run->combiner.rule->has_controls && run->round.participants.by_name.count > population) {
         fa_log_limited(FA_LOG_WARNING,
                        "%zu clients take part, but scaffold's control variate is scaled for %" PRIu64

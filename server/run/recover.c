@@ -7,8 +7,7 @@
 
 #include "core/checked.h"
 #include "core/clock.h"
-#include "server/aggregate/staleness.h"
-#include "server/aggregate/weigh.h"
+#include "server/aggregate/combiner.h"
 #include "server/run/internal.h"
 #include "server/run/journal/checkpoint.h"
 #include "server/run/journal/replay.h"
@@ -51,7 +50,7 @@ static bool recall(void *context, const fa_ledger_entry *entry, fa_error *err)
 static bool recall_checkpointed(void *context, const fa_ledger_entry *entry, fa_error *err)
 {
     fa_run *run = context;
-    fa_weigh_meta(&run->combiner, &entry->meta);
+    fa_combiner_count(&run->combiner, &entry->meta);
     return recall(run, entry, err);
 }
 
@@ -143,7 +142,7 @@ static bool fold_again(void *context, const Fedagg__Store__Update *stored, const
 static bool load_checkpoint(fa_run *run, fa_mark *mark, fa_error *err)
 {
     bool ok = fa_checkpoint_load(&run->slot->state, &run->combiner.aggregate, mark, err);
-    run->combiner.clipped = mark->clipped;
+    fa_combiner_restore_clipped(&run->combiner, mark->clipped);
     return ok;
 }
 

@@ -36,6 +36,14 @@ void fa_aggregate_count(fa_aggregate *aggregate, size_t tensor, const fa_totals 
 /* The same for all the updates of a partial sum. */
 void fa_aggregate_count_many(fa_aggregate *aggregate, size_t tensor, const fa_sum_keys *many);
 
+/* Has the summed deltas of a tensor divided by `weight` in place of their own weight. The sum need not
+ * change, since the mean is x + (S + (Wd - W) x) / W. */
+static inline void fa_totals_divide_by(fa_totals *totals, double weight)
+{
+    totals->delta_weight = weight + (totals->delta_weight - totals->weight);
+    totals->weight = weight;
+}
+
 /* Where that element of that tensor is folded, in its entry's fold_dtype. */
 void *fa_aggregate_open_sum(const fa_aggregate *aggregate, const fa_entry *entry, uint64_t element);
 /* Where its sum is once the round has closed, in the entry's sum_dtype. */

@@ -302,6 +302,16 @@ bool fa_engine_fold(fa_engine *engine, fa_staged_update *const *batch, size_t co
     return ok;
 }
 
+bool fa_engine_fold_afresh(fa_engine *engine, fa_staged_update *const *updates, size_t count, fa_error *err)
+{
+    fa_aggregate_reset(engine->aggregate);
+    bool ok = true;
+    for (size_t first = 0; ok && first < count; first += FA_MAX_BATCH) {
+        ok = fa_engine_fold(engine, updates + first, fa_min(FA_MAX_BATCH, count - first), err);
+    }
+    return ok;
+}
+
 /* ---- The mean */
 
 static bool finish_range(void *context, size_t index, void *scratch, fa_error *err)

@@ -18,6 +18,8 @@ void fa_engine_free(fa_engine *engine); /* accepts NULL */
 /* Folds up to FA_MAX_BATCH updates in one pass over the sums. It fails only if a staged file cannot be read,
  * and the sums are then of no use. */
 bool fa_engine_fold(fa_engine *engine, fa_staged_update *const *batch, size_t count, fa_error *err);
+/* Empties the sums, and then folds any number of updates. After a failure it may be called again. */
+bool fa_engine_fold_afresh(fa_engine *engine, fa_staged_update *const *updates, size_t count, fa_error *err);
 
 /* Turns the schema's values into the mean, and brings the notes of each tensor that has a sum up to
  * `version`. */

@@ -24,17 +24,19 @@ static fa_name option_needing_statistics(const fa_aggregate_options *options)
 
 fa_schema_rules fa_rules_for_schema(const fa_aggregate_options *options, const fa_factory *factory)
 {
+    const fa_rule *rule = fa_rule_of(options);
     return (fa_schema_rules){.factory = factory,
                              .accumulate = options->accumulate,
-                             .binned = options->reproducible && !fa_rule_of(options)->buffers_updates,
+                             .binned = options->reproducible && !rule->buffers_updates,
                              .freeze = options->freeze,
                              .local = options->local,
                              .statistics = options->statistics,
                              .takes_stale = options->mode == FA_MODE_ASYNC,
-                             .has_controls = fa_rule_of(options)->has_controls,
+                             .has_controls = rule->has_controls,
                              .freeze_counters = options->privacy.noise > 0,
                              .adds_noise = options->privacy.noise > 0,
-                             .needs_statistics = option_needing_statistics(options)};
+                             .needs_statistics = option_needing_statistics(options),
+                             .may_be_shorter = rule->buffers_updates ? rule->may_be_shorter : NULL};
 }
 
 const char *fa_rules_refuse_sums(const fa_aggregate_options *options)

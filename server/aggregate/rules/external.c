@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "server/aggregate/rules/rule.h"
+
 uint64_t fa_external_seal(const fa_update_buffer *update_buffer)
 {
     fa_digest chain = {0};
@@ -18,14 +20,8 @@ uint64_t fa_external_seal(const fa_update_buffer *update_buffer)
     return seal | 1;
 }
 
-bool fa_external_adopt(fa_combiner *combiner, fa_staged_update *result, fa_error *err)
-{
-    fa_aggregate_reset(&combiner->aggregate);
-    return fa_engine_fold(combiner->engine, &result, 1, err);
-}
-
-/* A ruling is staged like any update, and usually comes as f64. */
-static uint64_t ruling_bytes(const fa_schema *schema)
+/* An admin's result is staged like any update, and usually comes as f64. */
+static uint64_t result_bytes(const fa_schema *schema)
 {
     uint64_t bytes = 0;
     for (const fa_entry *entry = schema->entries; entry < schema->entries + schema->count; entry++) {
@@ -34,4 +30,4 @@ static uint64_t ruling_bytes(const fa_schema *schema)
     return bytes;
 }
 
-const fa_rule fa_rule_external = {.buffers_updates = true, .disk = ruling_bytes};
+const fa_rule fa_rule_external = {.buffers_updates = true, .is_external = true, .disk = result_bytes};

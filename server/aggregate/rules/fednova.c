@@ -1,18 +1,34 @@
 /* FedNova (Wang et al. 2020). Each delta is divided by its client's local steps, and their mean is multiplied
  * by the round's mean steps. */
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "core/checked.h"
 #include "kernels/element.h"
 #include "kernels/exact.h"
-#include "server/aggregate/rules/drift.h"
-#include "server/aggregate/weigh.h"
+#include "server/aggregate/rules/rule.h"
 
 #define STEPS_METRIC "local_steps"
 
-/* With at least one step no term grows, and screening leaves room for a mean to grow this much. */
+/* With at least one step no term grows, and validation leaves room for a mean to grow this much. */
 #define MOST_STEPS 0x1p24
+
+/* The rule's state: the local steps of the round's updates, for their weighted mean. */
+typedef struct {
+    fa_exact sum, weight;
+} step_sums;
+
+static bool open_state(fa_rule_context *rule, fa_error *err)
+{
+    rule->state = calloc(1, sizeof(step_sums));
+    return rule->state || fa_fail_memory(err);
+}
+
+static void begin_round(void *state)
+{
+    *(step_sums *)state = (step_sums){0};
+}
 
 static const fa_metric *find_steps(const fa_update_meta *meta)
 {
@@ -44,17 +60,19 @@ static double steps_of(const fa_update_meta *meta)
     return steps ? fmin(fmax(steps->value, 1), MOST_STEPS) : 1;
 }
 
-static void weigh(const fa_aggregate_options *options, fa_staged_update *update)
+static bool weigh(const fa_rule_context *rule, fa_staged_update *const *batch, size_t count, fa_error *err)
 {
-    (void)options;
-    update->terms[FA_PARAMETER].scale /= steps_of(&update->meta);
+    (void)rule, (void)err;
+    for (size_t k = 0; k < count; k++) {
+        batch[k]->terms[FA_PARAMETER].scale /= steps_of(&batch[k]->meta);
+    }
+    return true;
 }
 
-/* Exactly, so that the order does not show. */
-static void count(fa_combiner *combiner, const fa_update_meta *meta)
+/* The sums are exact, so that the order of the updates does not show in the result. */
+static void count(void *state, const fa_update_meta *meta, double weight)
 {
-    double weight = fa_counted_weight(combiner->options, meta->weight);
-    fa_step_sums *steps = &combiner->steps;
+    step_sums *steps = state;
     steps->weight = fa_exact_add(steps->weight, fa_exact_of_weight(weight));
     steps->sum = fa_exact_add(steps->sum, fa_exact_of_weight(weight * steps_of(meta)));
 }
@@ -69,22 +87,22 @@ static double in_units(fa_exact exact)
 }
 
 /* The squared length of the step that those tensors are about to take, in units of --clip-norm. */
-static double squared_step(const fa_combiner *combiner, fa_purpose purpose)
+static double squared_step(const fa_rule_context *rule, fa_purpose purpose)
 {
-    const fa_schema *schema = combiner->schema;
+    const fa_schema *schema = rule->schema;
     double squares = 0;
     for (const fa_entry *entry = schema->entries; entry < schema->entries + schema->count; entry++) {
-        const fa_tensor_sum *sent = &combiner->aggregate.tensors[entry - schema->entries];
+        const fa_tensor_sum *sent = &rule->aggregate->tensors[entry - schema->entries];
         if (entry->purpose != purpose || !sent->has_sum) {
             continue;
         }
-        const void *sums = fa_aggregate_sum(&combiner->aggregate, entry, 0);
+        const void *sums = fa_aggregate_sum(rule->aggregate, entry, 0);
         double base_share = sent->totals.delta_weight / sent->totals.weight - 1;
         for (uint64_t i = 0; i < entry->elements; i++) {
             double step =
                 fa_element_load(entry->sum_dtype, sums, i) / sent->totals.weight +
                 base_share * fa_element_load(entry->tensor->dtype, schema->values + entry->offset, i);
-            step /= combiner->options->clip_norm;
+            step /= rule->options->clip_norm;
             squares += step * step;
         }
     }
@@ -93,27 +111,28 @@ static double squared_step(const fa_combiner *combiner, fa_purpose purpose)
 
 /* Each delta has been clipped, but a client that overstates its steps lengthens everyone's. So the parameters
  * get only as much of the clip as the statistics have left. */
-static double most_steps_within_clip(const fa_combiner *combiner)
+static double most_steps_within_clip(const fa_rule_context *rule)
 {
-    double per_step = squared_step(combiner, FA_PARAMETER);
-    double left = fmax(1 - squared_step(combiner, FA_STATISTIC), 0);
+    double per_step = squared_step(rule, FA_PARAMETER);
+    double left = fmax(1 - squared_step(rule, FA_STATISTIC), 0);
     /* At one step it is a plain mean of clipped deltas, or less. */
     return per_step > 0 ? fmax(sqrt(left / per_step), 1) : INFINITY;
 }
 
-static bool close_round(fa_combiner *combiner, const fa_tally *tally, fa_error *err)
+static bool finish_round(const fa_rule_context *rule, fa_error *err)
 {
     (void)err;
-    if (tally->weight == 0) {
+    if (rule->tally->weight == 0) {
         return true;
     }
-    double steps = in_units(combiner->steps.sum) / in_units(combiner->steps.weight);
-    if (combiner->options->clip_norm > 0) {
-        steps = fmin(steps, most_steps_within_clip(combiner));
+    const step_sums *sums = rule->state;
+    double steps = in_units(sums->sum) / in_units(sums->weight);
+    if (rule->options->clip_norm > 0) {
+        steps = fmin(steps, most_steps_within_clip(rule));
     }
-    for (size_t i = 0; i < combiner->schema->count; i++) {
-        fa_totals *totals = &combiner->aggregate.tensors[i].totals;
-        if (combiner->schema->entries[i].purpose == FA_PARAMETER && totals->count > 0) {
+    for (size_t i = 0; i < rule->schema->count; i++) {
+        fa_totals *totals = &rule->aggregate->tensors[i].totals;
+        if (rule->schema->entries[i].purpose == FA_PARAMETER && totals->count > 0) {
             fa_totals_divide_by(totals, totals->weight / steps);
         }
     }
@@ -123,6 +142,9 @@ static bool close_round(fa_combiner *combiner, const fa_tally *tally, fa_error *
 const fa_rule fa_rule_fednova = {.reproducible = true,
                                  .extrapolates = true,
                                  .admit = admit,
+                                 .open = open_state,
+                                 .close = free,
+                                 .begin_round = begin_round,
                                  .weigh = weigh,
                                  .count = count,
-                                 .close = close_round};
+                                 .finish = finish_round};

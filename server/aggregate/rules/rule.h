@@ -1,54 +1,89 @@
-/* Aggregation rules. A rule is its own file, and a row in table.c.
+/* The interface of an aggregation rule. A rule is its own file, which defines an fa_rule, and a row in
+ * table.c.
  *
  * Every rule leaves its result in the aggregate, as sums and totals whose mean it is. That is why any rule
  * combines with any optimiser. A rule either has each update folded as it comes, on terms that it sets, or
- * has them all shelved and reads them when the round closes. */
+ * has them all buffered on disk and reads them when the round closes. Code outside this folder asks a rule
+ * for its properties, and never for its name. */
 #pragma once
 
-#include "server/aggregate/options.h"
-#include "server/ingest/update.h"
+#include "server/aggregate/fold/engine.h"
+#include "server/aggregate/options/options.h"
+#include "server/aggregate/rules/update_buffer.h"
 #include "server/round/tally.h"
 
-typedef struct fa_combiner fa_combiner;
+/* What a rule works on in one run. The rule owns `state`, and borrows the rest. */
+typedef struct {
+    const fa_aggregate_options *options;
+    const fa_schema *schema; /* its values are the model that the round trained on */
+    fa_aggregate *aggregate;
+    fa_engine *engine;
+    fa_update_buffer *update_buffer; /* empty unless the rule buffers updates */
+    const fa_tally *tally;           /* set only for `finish` */
+    void *state;
+} fa_rule_context;
 
 /* All of the functions are optional. */
 typedef struct {
-    bool is_robust;       /* it withstands bad updates, so it believes no claimed weight or metric */
-    bool buffers_updates; /* its updates wait on disk for the close */
-    bool needs_whole;     /* each update has every unfrozen tensor, dense or in blocks */
-    bool reproducible;    /* it can keep the promise of --reproducible */
-    bool takes_stale;     /* it makes sense under --mode async */
-    bool takes_sums;      /* it needs nothing of an update that a relay's partial sum has lost */
-    bool extrapolates;    /* a parameter can end outside the range of the values that clients sent */
-    bool has_controls;    /* the model gets a control variate for each parameter */
+    bool is_robust;             /* it withstands bad updates, so it trusts no client's weight or metric */
+    bool buffers_updates;       /* its updates wait on disk until the round closes */
+    bool is_external;           /* an admin reads the buffered updates, and sends the round's result */
+    bool needs_whole;           /* each update has every unfrozen tensor, dense or in blocks */
+    bool reproducible;          /* it can keep the promise of --reproducible */
+    bool takes_stale;           /* it makes sense under --mode async */
+    bool takes_sums;            /* it needs nothing of an update that a relay's partial sum has lost */
+    bool takes_noise;           /* the noise of --dp-noise covers one client's share of its result */
+    bool extrapolates;          /* a parameter can end outside the range of the values that clients sent */
+    bool has_controls;          /* the model gets a control variate for each parameter */
+    const char *own_options[3]; /* those that only some rules use, such as "byzantine", and then NULL */
 
-    /* At start. The counts of clients are 0 for a plan that was given none. */
+    /* Any thread may call these, also before there is a run. The counts of clients are 0 for a plan that was
+     * given none. */
     bool (*check_options)(const fa_aggregate_options *options, fa_error *err);
-    /* Its own memory, at most. */
+    /* These return the most that the rule needs of memory, of address space that it maps and never touches,
+     * and of disk beside the round's updates. */
     uint64_t (*memory)(const fa_aggregate_options *options, const fa_schema *schema);
-    /* The disk that it needs beside the round's updates, at most. */
+    uint64_t (*address_space)(const fa_aggregate_options *options);
     uint64_t (*disk)(const fa_schema *schema);
-    /* On an event loop: may refuse an update from its header. Abstentions are not shown. */
+
+    /* Decides how an update's shapes match the model's. It returns whether an update may send less of this
+     * tensor than the model has, and along which axis. Without it every shape must be the model's. Only a
+     * rule that buffers updates is asked, because a fold needs whole tensors. */
+    bool (*may_be_shorter)(const fa_tensor *model, uint8_t *axis);
+
+    /* An event loop calls this, so that the rule can refuse an update from its header. It sees no abstention.
+     */
     bool (*admit)(const fa_staged_update *update, fa_error *err);
-    /* On the fold worker: changes the update's terms, after --max-weight and --clip-norm have. */
-    void (*weigh)(const fa_aggregate_options *options, fa_staged_update *update);
-    /* On the fold worker: sees each claim of the round once, also those that a start finds in a checkpoint.
-     */
-    void (*count)(fa_combiner *combiner, const fa_update_meta *meta);
-    /* On the fold worker, once the round has closed. If it fails it is called again, and must start afresh.
-     */
-    bool (*close)(fa_combiner *combiner, const fa_tally *tally, fa_error *err);
+
+    /* The rest are called by the one thread that has the combiner. `open` sets the context's `state`, and
+     * `close` frees it, or is given NULL. `begin_round` forgets all that has been counted. */
+    bool (*open)(fa_rule_context *context, fa_error *err);
+    void (*close)(void *state);
+    void (*begin_round)(void *state);
+    /* Sees each of the round's updates once, even one that a checkpoint or another replica has folded, but no
+     * abstention. `weight` is what the update counts for. */
+    void (*count)(void *state, const fa_update_meta *meta, double weight);
+    /* Changes the terms of a batch of updates, after --max-weight and --clip-norm have. The terms of an
+     * abstention have no effect. It may fail only if a staged file cannot be read. */
+    bool (*weigh)(const fa_rule_context *context, fa_staged_update *const *batch, size_t count,
+                  fa_error *err);
+    /* Completes the aggregate once the round has closed. If it fails it is called again, and must start
+     * afresh. */
+    bool (*finish)(const fa_rule_context *context, fa_error *err);
 } fa_rule;
 
 extern const fa_registry fa_rules;
 
-/* The configured rule, whose name the options table has checked. */
+/* Returns the configured rule, whose name the options table has checked. */
 const fa_rule *fa_rule_of(const fa_aggregate_options *options);
 
-/* What the options mean for the run's tensors. It borrows their patterns. */
+/* Whether the option with this name is among the rule's own. */
+bool fa_rule_uses_option(const fa_rule *rule, const char *option);
+
+/* Returns what the options mean for the run's tensors. It borrows their patterns. */
 fa_schema_rules fa_rules_for_schema(const fa_aggregate_options *options, const fa_factory *factory);
 
-/* Why these options cannot honour a relay's partial sum, or NULL if they can. */
+/* Returns why these options cannot honour a relay's partial sum, or NULL if they can. */
 const char *fa_rules_refuse_sums(const fa_aggregate_options *options);
 
 /* Whether the rule can use an update with this header. */

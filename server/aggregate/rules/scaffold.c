@@ -5,8 +5,8 @@
 #include <inttypes.h>
 
 #include "core/checked.h"
-#include "server/aggregate/combiner.h"
-#include "server/aggregate/rules/drift.h"
+#include "server/aggregate/fold/norm_meter.h"
+#include "server/aggregate/rules/rule.h"
 
 static bool check_options(const fa_aggregate_options *options, fa_error *err)
 {
@@ -30,24 +30,41 @@ static bool admit(const fa_staged_update *update, fa_error *err)
                    "NAME', and the update has none; in Python, train and push with fedagg.Scaffold(task)");
 }
 
-static void weigh(const fa_aggregate_options *options, fa_staged_update *update)
+/* The rule's state is a norm meter for the control variates, if they are clipped. */
+static bool open_state(fa_rule_context *rule, fa_error *err)
 {
-    (void)options;
-    update->terms[FA_CONTROL] = (fa_term){1, 1};
+    if (rule->options->clip_norm == 0) {
+        return true;
+    }
+    rule->state = fa_norm_meter_create(rule->schema, true, fa_engine_team(rule->engine), err);
+    return rule->state != NULL;
 }
 
-uint64_t fa_scaffold_population(const fa_aggregate_options *options)
+static void close_state(void *state)
 {
-    return options->population > 0 ? options->population : options->known_clients;
+    fa_norm_meter_free(state);
 }
 
-static bool close_round(fa_combiner *combiner, const fa_tally *tally, fa_error *err)
+static bool weigh(const fa_rule_context *rule, fa_staged_update *const *batch, size_t count, fa_error *err)
+{
+    double norms[FA_MAX_BATCH] = {0};
+    if (rule->state && !fa_norm_meter_measure(rule->state, batch, count, false, norms, err)) {
+        return false;
+    }
+    for (size_t k = 0; k < count; k++) {
+        batch[k]->terms[FA_CONTROL] =
+            (fa_term){1, fa_clipping_scale(rule->schema, rule->options->clip_norm, norms[k], 1)};
+    }
+    return true;
+}
+
+static bool finish_round(const fa_rule_context *rule, fa_error *err)
 {
     (void)err;
-    double population = (double)fa_max(fa_scaffold_population(combiner->options), tally->accepted);
-    for (size_t i = 0; i < combiner->schema->count; i++) {
-        fa_totals *totals = &combiner->aggregate.tensors[i].totals;
-        if (combiner->schema->entries[i].purpose == FA_CONTROL && totals->count > 0) {
+    double population = (double)fa_max(fa_population_of(rule->options), rule->tally->accepted);
+    for (size_t i = 0; i < rule->schema->count; i++) {
+        fa_totals *totals = &rule->aggregate->tensors[i].totals;
+        if (rule->schema->entries[i].purpose == FA_CONTROL && totals->count > 0) {
             fa_totals_divide_by(totals, population);
         }
     }
@@ -57,7 +74,10 @@ static bool close_round(fa_combiner *combiner, const fa_tally *tally, fa_error *
 const fa_rule fa_rule_scaffold = {.has_controls = true,
                                   .reproducible = true,
                                   .extrapolates = true,
+                                  .own_options = {"population"},
                                   .check_options = check_options,
                                   .admit = admit,
+                                  .open = open_state,
+                                  .close = close_state,
                                   .weigh = weigh,
-                                  .close = close_round};
+                                  .finish = finish_round};

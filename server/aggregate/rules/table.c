@@ -1,11 +1,14 @@
 /* Every aggregation rule. */
-#include "server/aggregate/rules/drift.h"
-#include "server/aggregate/rules/external.h"
-#include "server/aggregate/rules/robust/robust.h"
+#include <string.h>
+
 #include "server/aggregate/rules/rule.h"
 
+extern const fa_rule fa_rule_median, fa_rule_trimmed_mean, fa_rule_krum, fa_rule_multi_krum, fa_rule_bulyan,
+    fa_rule_external, fa_rule_scaffold, fa_rule_fednova;
+
 /* The weighted mean is what folding gives by itself. */
-static const fa_rule fedavg = {.reproducible = true, .takes_stale = true, .takes_sums = true};
+static const fa_rule fedavg = {
+    .reproducible = true, .takes_stale = true, .takes_sums = true, .takes_noise = true};
 
 typedef struct {
     const char *name;
@@ -30,4 +33,13 @@ const fa_rule *fa_rule_of(const fa_aggregate_options *options)
 {
     const row *found = fa_registry_find(&fa_rules, options->aggregator);
     return found->rule;
+}
+
+bool fa_rule_uses_option(const fa_rule *rule, const char *option)
+{
+    const char *const *name = rule->own_options;
+    while (*name && strcmp(*name, option) != 0) {
+        name++;
+    }
+    return *name != NULL;
 }

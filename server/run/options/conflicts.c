@@ -48,7 +48,7 @@ static bool check_reproducible(const fa_run_options *config, const char *rule, f
 static bool check_private(const fa_run_options *config, const char *rule, fa_error *err)
 {
     const fa_conflict rows[] = {
-        {strcmp(config->aggregate.aggregator, "fedavg") != 0, rule,
+        {!fa_rule_of(&config->aggregate)->takes_noise, rule,
          "the noise covers one client's share of a plain sum, and no more"},
         {config->aggregate.mode == FA_MODE_ASYNC, "--mode async",
          "a round would have no fixed set of clients to hide one among"},

@@ -1,6 +1,6 @@
 #include "server/run/options/options.h"
 
-#include "server/aggregate/rules/robust/robust.h"
+#include "server/aggregate/rules/rule.h"
 
 fa_dependency fa_dependency_of(const fa_run_options *options, const char *option)
 {
@@ -9,11 +9,10 @@ fa_dependency fa_dependency_of(const fa_run_options *options, const char *option
     bool is_async = options->aggregate.mode == FA_MODE_ASYNC;
     bool has_cohort = options->cohort.on || options->cohort.roster;
     const fa_dependency rows[] = {
-        {"trim-fraction", rule == &fa_rule_trimmed_mean, "--aggregator trimmed-mean"},
-        {"byzantine", rule == &fa_rule_krum || rule == &fa_rule_multi_krum || rule == &fa_rule_bulyan,
-         "--aggregator krum, multi-krum or bulyan"},
-        {"krum-keep", rule == &fa_rule_multi_krum, "--aggregator multi-krum"},
-        {"population", rule->has_controls, "--aggregator scaffold"},
+        {"trim-fraction", fa_rule_uses_option(rule, "trim-fraction"), "--aggregator trimmed-mean"},
+        {"byzantine", fa_rule_uses_option(rule, "byzantine"), "--aggregator krum, multi-krum or bulyan"},
+        {"krum-keep", fa_rule_uses_option(rule, "krum-keep"), "--aggregator multi-krum"},
+        {"population", fa_rule_uses_option(rule, "population"), "--aggregator scaffold"},
         {"server-lr", fa_optimizer_uses_option(optimizer, "server-lr")},
         {"beta1", fa_optimizer_uses_option(optimizer, "beta1")},
         {"beta2", fa_optimizer_uses_option(optimizer, "beta2")},

@@ -7,7 +7,7 @@
 
 #include <jansson.h>
 
-#include "server/aggregate/options.h"
+#include "server/aggregate/options/options.h"
 #include "server/base/options/options.h"
 #include "server/model/schema.h"
 #include "server/round/cohort/options.h"

@@ -4,7 +4,7 @@
  *
  * The updates are put in order of name first. Then neither ties nor rounding depend on the order of arrival.
  */
-#include "server/aggregate/rules/robust/ranking.h"
+#include "server/aggregate/rules/ranking.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -13,8 +13,8 @@
 #include "core/checked.h"
 #include "core/pages.h"
 #include "kernels/gram/gram.h"
-#include "server/aggregate/rules/robust/robust.h"
-#include "server/aggregate/rules/robust/tiles.h"
+#include "server/aggregate/rules/rule.h"
+#include "server/aggregate/rules/tiles.h"
 
 enum {
     BLAS_MAPPING = 129 << 20, /* OpenBLAS maps this for each thread, and retries for ever if it cannot */
@@ -45,17 +45,15 @@ static uint64_t table_bytes(size_t count, size_t lanes)
     return count * (count * (lanes * sizeof(double) + sizeof(neighbour)) + sizeof(candidate) + sizeof(bool));
 }
 
-uint64_t fa_ranking_bytes(const fa_aggregate_options *options)
+uint64_t fa_ranking_bytes(const fa_aggregate_options *options, const fa_schema *schema)
 {
-    return table_bytes(options->clients_per_round, options->threads) + fa_tiles_bytes(options) +
+    return table_bytes(options->clients_per_round, options->threads) + fa_tiles_bytes(options, schema) +
            options->threads * BLAS_BUFFER;
 }
 
 uint64_t fa_ranking_address_space(const fa_aggregate_options *options)
 {
-    const fa_rule *rule = fa_rule_of(options);
-    bool ranks = rule == &fa_rule_krum || rule == &fa_rule_multi_krum || rule == &fa_rule_bulyan;
-    bool uses_blas = ranks && options->kernel_backend != FA_BACKEND_REFERENCE;
+    bool uses_blas = options->kernel_backend != FA_BACKEND_REFERENCE;
     return uses_blas ? options->threads * (BLAS_MAPPING - BLAS_BUFFER) : 0;
 }
 
@@ -153,11 +151,11 @@ static void rank(const ranking *self, fa_staged_update **updates, size_t byzanti
     }
 }
 
-bool fa_rank_update_buffer(fa_combiner *combiner, size_t one_by_one, fa_error *err)
+bool fa_rank_update_buffer(const fa_rule_context *rule, size_t one_by_one, fa_error *err)
 {
-    const fa_update_buffer *update_buffer = &combiner->update_buffer;
+    const fa_update_buffer *update_buffer = rule->update_buffer;
     size_t count = update_buffer->count;
-    ranking self = {.count = count, .lanes = combiner->options->threads};
+    ranking self = {.count = count, .lanes = rule->options->threads};
     self.products = fa_pages_map(table_bytes(count, self.lanes), err);
     if (!self.products) {
         return false;
@@ -173,9 +171,9 @@ bool fa_rank_update_buffer(fa_combiner *combiner, size_t one_by_one, fa_error *e
                          .op = FA_OP_GRAM,
                          .visit = multiply_tile,
                          .context = &self};
-    bool ok = fa_tiles_walk(combiner, &walk, err);
+    bool ok = fa_tiles_walk(rule, &walk, err);
     if (ok) {
-        rank(&self, update_buffer->updates, combiner->options->byzantine, one_by_one);
+        rank(&self, update_buffer->updates, rule->options->byzantine, one_by_one);
     }
     fa_pages_unmap(self.products, table_bytes(count, self.lanes));
     return ok;

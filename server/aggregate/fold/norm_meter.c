@@ -8,8 +8,9 @@
  * An estimate cuts each range into strata, reads one short stretch of each, and scales it up. One long
  * stretch would not do: the first rows of a layer can be nothing like the rest. The stretches are the same
  * for all updates, so that their estimates err alike and can be compared. */
-#include "server/aggregate/norm_meter.h"
+#include "server/aggregate/fold/norm_meter.h"
 
+#include <float.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -244,23 +245,50 @@ static bool run(pass *self, double *squares, fa_error *err)
     return true;
 }
 
-bool fa_norm_meter_measure(fa_norm_meter *norm_meter, fa_staged_update *const *batch, size_t count,
-                           const fa_version *base, bool samples, fa_error *err)
+/* The updates all have the same base. */
+static bool measure_together(fa_norm_meter *norm_meter, fa_staged_update *const *batch, size_t count,
+                             bool samples, double *norms, fa_error *err)
 {
+    const fa_version *base = batch[0]->base;
     double squares[FA_MAX_BATCH] = {0};
     if (!run(&(pass){norm_meter, batch, count, base, samples, 1}, squares, err)) {
         return false;
     }
     for (size_t k = 0; k < count; k++) {
         if (batch[k]->meta.relayed > 0) {
-            batch[k]->norm = NAN; /* a mean of many could not be compared with one client's */
+            norms[k] = NAN; /* a mean of many could not be compared with one client's */
             continue;
         }
         double unit = isinf(squares[k]) ? 1 / FAR_UNIT : squares[k] < LEAST_SOUND_SQUARES ? FAR_UNIT : 1;
         if (unit != 1 && !run(&(pass){norm_meter, batch + k, 1, base, samples, unit}, squares + k, err)) {
             return false;
         }
-        batch[k]->norm = sqrt(squares[k]) / unit;
+        norms[k] = sqrt(squares[k]) / unit;
     }
     return true;
+}
+
+bool fa_norm_meter_measure(fa_norm_meter *norm_meter, fa_staged_update *const *batch, size_t count,
+                           bool samples, double *norms, fa_error *err)
+{
+    bool ok = true;
+    for (size_t first = 0, end = 0; ok && first < count; first = end) {
+        while (end < count && batch[end]->base == batch[first]->base) {
+            end++;
+        }
+        ok = measure_together(norm_meter, batch + first, end - first, samples, norms + first, err);
+    }
+    return ok;
+}
+
+/* A factor below the normal range has so few bits that rounding could carry the delta well past the bound. It
+ * is dropped instead. */
+double fa_clipping_scale(const fa_schema *schema, double bound, double norm, double weight)
+{
+    if (!(norm > bound)) {
+        return 1;
+    }
+    double scale = bound / norm;
+    double least = schema->rules.accumulate == FA_F32 ? FLT_MIN : DBL_MIN;
+    return scale * fmin(weight, 1) < least ? 0 : scale;
 }

@@ -1,18 +1,11 @@
 /* Median and trimmed mean: each coordinate by itself, with every update counting alike. */
 #include "core/log.h"
-#include "server/aggregate/rules/robust/middle.h"
-#include "server/aggregate/rules/robust/robust.h"
+#include "server/aggregate/rules/middle.h"
+#include "server/aggregate/rules/rule.h"
 
-static uint64_t memory(const fa_aggregate_options *options, const fa_schema *schema)
+static bool finish_median(const fa_rule_context *rule, fa_error *err)
 {
-    (void)schema;
-    return fa_tiles_bytes(options);
-}
-
-static bool close_median(fa_combiner *combiner, const fa_tally *tally, fa_error *err)
-{
-    (void)tally;
-    return fa_middle_take(combiner, fa_median_of(FA_TILES_VALUES, combiner->update_buffer.count), err);
+    return fa_middle_take(rule, fa_median_of(FA_TILES_VALUES, rule->update_buffer->count), err);
 }
 
 static bool check_trim(const fa_aggregate_options *options, fa_error *err)
@@ -21,11 +14,10 @@ static bool check_trim(const fa_aggregate_options *options, fa_error *err)
            fa_fail(err, FA_INVALID, "--trim-fraction must be below 0.5, since it is dropped from each end");
 }
 
-static bool close_trimmed(fa_combiner *combiner, const fa_tally *tally, fa_error *err)
+static bool finish_trimmed(const fa_rule_context *rule, fa_error *err)
 {
-    (void)tally;
-    double fraction = combiner->options->trim_fraction;
-    fa_middle middle = {.kind = FA_TILES_VALUES, .count = combiner->update_buffer.count};
+    double fraction = rule->options->trim_fraction;
+    fa_middle middle = {.kind = FA_TILES_VALUES, .count = rule->update_buffer->count};
     middle.dropped = (size_t)(fraction * (double)middle.count);
     if (middle.dropped == 0 && fraction > 0) {
         /* Otherwise one site of three or four could move the model anywhere, under the default fraction. */
@@ -36,7 +28,7 @@ static bool close_trimmed(fa_combiner *combiner, const fa_tally *tally, fa_error
                    middle.count);
         }
     }
-    return fa_middle_take(combiner, middle, err);
+    return fa_middle_take(rule, middle, err);
 }
 
 const fa_rule fa_rule_median = {
@@ -44,8 +36,8 @@ const fa_rule fa_rule_median = {
     .buffers_updates = true,
     .needs_whole = true,
     .reproducible = true,
-    .memory = memory,
-    .close = close_median,
+    .memory = fa_tiles_bytes,
+    .finish = finish_median,
 };
 
 const fa_rule fa_rule_trimmed_mean = {
@@ -53,7 +45,8 @@ const fa_rule fa_rule_trimmed_mean = {
     .buffers_updates = true,
     .needs_whole = true,
     .reproducible = true,
+    .own_options = {"trim-fraction"},
     .check_options = check_trim,
-    .memory = memory,
-    .close = close_trimmed,
+    .memory = fa_tiles_bytes,
+    .finish = finish_trimmed,
 };

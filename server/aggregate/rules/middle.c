@@ -1,4 +1,4 @@
-#include "server/aggregate/rules/robust/middle.h"
+#include "server/aggregate/rules/middle.h"
 
 #include "core/scalar.h"
 #include "kernels/convert/convert.h"
@@ -50,13 +50,13 @@ static bool take_tile(const void *context, const fa_tile *tile, fa_error *err)
     return !is_narrow || narrow_to_mean(schema, tile, kept, sum, err);
 }
 
-bool fa_middle_take(const fa_combiner *combiner, fa_middle middle, fa_error *err)
+bool fa_middle_take(const fa_rule_context *rule, fa_middle middle, fa_error *err)
 {
     fa_tile_walk walk = {.kind = middle.kind,
-                         .updates = combiner->update_buffer.updates,
+                         .updates = rule->update_buffer->updates,
                          .count = middle.count,
                          .op = FA_OP_ORDER,
                          .visit = take_tile,
-                         .context = &(taking){&combiner->aggregate, middle}};
-    return middle.count == 0 || fa_tiles_walk(combiner, &walk, err);
+                         .context = &(taking){rule->aggregate, middle}};
+    return middle.count == 0 || fa_tiles_walk(rule, &walk, err);
 }

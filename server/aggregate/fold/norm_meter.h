@@ -11,8 +11,11 @@ typedef struct fa_norm_meter fa_norm_meter;
 fa_norm_meter *fa_norm_meter_create(const fa_schema *schema, bool of_controls, fa_team *team, fa_error *err);
 void fa_norm_meter_free(fa_norm_meter *norm_meter); /* accepts NULL */
 
-/* Sets the `norm` of up to FA_MAX_BATCH updates, which is infinite only if f64 cannot hold it. Full weights
- * are measured from `base`, or if that is NULL from the schema's values. If it `samples`, it estimates them
- * from as little as a 64th of a large tensor. Fails if a file cannot be read. */
+/* Fills `norms` for up to FA_MAX_BATCH updates. A norm is infinite only if f64 cannot hold it. Full weights
+ * are measured from the version that they trained on. If it `samples`, it estimates the norms from as little
+ * as a 64th of a large tensor. Fails if a file cannot be read. */
 bool fa_norm_meter_measure(fa_norm_meter *norm_meter, fa_staged_update *const *batch, size_t count,
-                           const fa_version *base, bool samples, fa_error *err);
+                           bool samples, double *norms, fa_error *err);
+
+/* Returns the factor that brings a delta of that norm and weight within `bound`. */
+double fa_clipping_scale(const fa_schema *schema, double bound, double norm, double weight);

@@ -43,3 +43,15 @@ typedef struct {
     fa_backend kernel_backend;
     fa_norms norms;
 } fa_aggregate_options;
+
+/* Returns how many versions behind an update may be, which is none unless the mode is async. */
+static inline uint64_t fa_staleness_limit(const fa_aggregate_options *options)
+{
+    return options->mode == FA_MODE_ASYNC ? options->max_staleness : 0;
+}
+
+/* Returns the number of clients that a control variate is the mean of. */
+static inline uint64_t fa_population_of(const fa_aggregate_options *options)
+{
+    return options->population > 0 ? options->population : options->known_clients;
+}

@@ -1,11 +1,11 @@
-/* Reads shelved updates side by side, a tile at a time: the same run of one tensor's values from each, as the
- * rows of a matrix. A tile narrows as the updates grow in number, so its memory has a bound.
+/* Reads buffered updates side by side, a tile at a time: the same run of one tensor's values from each, as
+ * the rows of a matrix. A tile narrows as the updates grow in number, so its memory has a bound.
  *
  * Each thread has a lane: one tile's memory, and a fixed share of the model, which it goes through in order.
  */
 #pragma once
 
-#include "server/aggregate/combiner.h"
+#include "server/aggregate/rules/rule.h"
 
 typedef enum {
     FA_TILES_VALUES, /* every unfrozen tensor: as deltas where all sent a delta, and otherwise as full values
@@ -41,10 +41,10 @@ typedef struct {
 } fa_tile_walk;
 
 /* The lanes are numbered from 0 to below --threads. */
-bool fa_tiles_walk(const fa_combiner *combiner, const fa_tile_walk *walk, fa_error *err);
+bool fa_tiles_walk(const fa_rule_context *rule, const fa_tile_walk *walk, fa_error *err);
 
 /* The memory of a walk over a full round. */
-uint64_t fa_tiles_bytes(const fa_aggregate_options *options);
+uint64_t fa_tiles_bytes(const fa_aggregate_options *options, const fa_schema *schema);
 
 /* The Convert kernel for dense values. */
 const fa_kernel *fa_tiles_match_convert(const fa_schema *schema, fa_dtype from, fa_dtype to, fa_error *err);

@@ -1,4 +1,4 @@
-#include "server/aggregate/rules/robust/tiles.h"
+#include "server/aggregate/rules/tiles.h"
 
 #include "core/pages.h"
 #include "core/scalar.h"
@@ -24,11 +24,11 @@ typedef struct {
 } source;
 
 typedef struct {
-    const fa_combiner *combiner;
+    const fa_rule_context *rule;
     const fa_tile_walk *walk;
     uint64_t elements;
     size_t lanes;
-} journey;
+} shared_walk;
 
 typedef struct {
     const fa_schema *schema;
@@ -63,8 +63,9 @@ static uint64_t lane_bytes(size_t rows)
            rows * sizeof(source);
 }
 
-uint64_t fa_tiles_bytes(const fa_aggregate_options *options)
+uint64_t fa_tiles_bytes(const fa_aggregate_options *options, const fa_schema *schema)
 {
+    (void)schema;
     return options->threads * lane_bytes(options->clients_per_round);
 }
 
@@ -248,7 +249,7 @@ static bool walk_share(lane *self, uint64_t from, uint64_t to, fa_error *err)
 
 static bool walk_lane(void *context, size_t index, void *scratch, fa_error *err)
 {
-    const journey *all = context;
+    const shared_walk *all = context;
     size_t rows = all->walk->count;
     char *memory = fa_pages_map(lane_bytes(rows), err);
     if (!memory) {
@@ -256,7 +257,7 @@ static bool walk_lane(void *context, size_t index, void *scratch, fa_error *err)
     }
     void *room = memory + matrix_bytes(rows);
     void *spare = (char *)room + fa_order_room(rows);
-    lane self = {.schema = all->combiner->schema,
+    lane self = {.schema = all->rule->schema,
                  .walk = all->walk,
                  .tile = {.lane = index, .rows = rows, .values = memory, .room = room, .spare = spare},
                  .sources = (void *)((double *)spare + FA_PIECE_VALUES),
@@ -267,18 +268,18 @@ static bool walk_lane(void *context, size_t index, void *scratch, fa_error *err)
     return ok;
 }
 
-bool fa_tiles_walk(const fa_combiner *combiner, const fa_tile_walk *walk, fa_error *err)
+bool fa_tiles_walk(const fa_rule_context *rule, const fa_tile_walk *walk, fa_error *err)
 {
-    journey all = {.combiner = combiner, .walk = walk};
-    for (size_t i = 0; i < combiner->schema->count; i++) {
-        all.elements += elements_walked(walk, &combiner->schema->entries[i]);
+    shared_walk all = {.rule = rule, .walk = walk};
+    for (size_t i = 0; i < rule->schema->count; i++) {
+        all.elements += elements_walked(walk, &rule->schema->entries[i]);
     }
-    all.lanes = all.elements * walk->count >= WORTH_SHARING ? combiner->options->threads : 1;
+    all.lanes = all.elements * walk->count >= WORTH_SHARING ? rule->options->threads : 1;
     if (all.elements == 0) {
         return true;
     }
-    fa_update_buffer_wake(&combiner->update_buffer);
-    bool ok = fa_team_run(fa_engine_team(combiner->engine), walk_lane, &all, all.lanes, true, err);
-    fa_update_buffer_rest(&combiner->update_buffer);
+    fa_update_buffer_wake(rule->update_buffer);
+    bool ok = fa_team_run(fa_engine_team(rule->engine), walk_lane, &all, all.lanes, true, err);
+    fa_update_buffer_rest(rule->update_buffer);
     return ok;
 }

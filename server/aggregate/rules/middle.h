@@ -1,11 +1,11 @@
 /* The mean of the middle values of each coordinate, which every robust rule uses for some tensors. */
 #pragma once
 
-#include "server/aggregate/rules/robust/tiles.h"
+#include "server/aggregate/rules/tiles.h"
 
 typedef struct {
     fa_tiles_kind kind; /* FA_TILES_VALUES or FA_TILES_COUNTERS */
-    size_t count;   /* it takes this many of the shelf's updates, from the first, and ignores their weights */
+    size_t count; /* it takes this many of the buffered updates, from the first, and ignores their weights */
     size_t dropped; /* from each end; under half of `count` */
     bool nearest;   /* floats drop as many in all, but those that are furthest from the median */
 } fa_middle;
@@ -16,4 +16,4 @@ static inline fa_middle fa_median_of(fa_tiles_kind kind, size_t count)
 }
 
 /* Replaces those tensors' sums and totals in the aggregate. */
-bool fa_middle_take(const fa_combiner *combiner, fa_middle middle, fa_error *err);
+bool fa_middle_take(const fa_rule_context *rule, fa_middle middle, fa_error *err);

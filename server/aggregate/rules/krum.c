@@ -6,9 +6,11 @@
 
 #include "core/checked.h"
 #include "core/log.h"
-#include "server/aggregate/rules/robust/middle.h"
-#include "server/aggregate/rules/robust/ranking.h"
-#include "server/aggregate/rules/robust/robust.h"
+#include "server/aggregate/rules/middle.h"
+#include "server/aggregate/rules/ranking.h"
+#include "server/aggregate/rules/rule.h"
+
+extern const fa_rule fa_rule_bulyan;
 
 /* ---- Conditions */
 
@@ -44,19 +46,13 @@ static bool check_keep(const fa_aggregate_options *options, fa_error *err)
                     options->krum_keep, options->min_clients, options->byzantine));
 }
 
-static uint64_t memory(const fa_aggregate_options *options, const fa_schema *schema)
-{
-    (void)schema;
-    return fa_ranking_bytes(options);
-}
-
-/* ---- The close */
+/* ---- Finishing a round */
 
 /* Abstentions can leave too few to rank. A median is still safe while the good updates are a majority. */
-static bool close_short(fa_combiner *combiner, fa_error *err)
+static bool finish_short(const fa_rule_context *rule, fa_error *err)
 {
-    const fa_aggregate_options *options = combiner->options;
-    fa_update_buffer *update_buffer = &combiner->update_buffer;
+    const fa_aggregate_options *options = rule->options;
+    fa_update_buffer *update_buffer = rule->update_buffer;
     bool has_majority = update_buffer->count > 2 * options->byzantine;
     if (update_buffer->count > 0) {
         fa_log(FA_LOG_WARNING, "%s needs %" PRIu64 " updates, and abstentions have left %zu, so %s",
@@ -64,92 +60,83 @@ static bool close_short(fa_combiner *combiner, fa_error *err)
                has_majority ? "this round takes their median" : "the model is unchanged");
     }
     update_buffer->left_out = has_majority ? 0 : update_buffer->count;
-    return !has_majority ||
-           fa_middle_take(combiner, fa_median_of(FA_TILES_VALUES, update_buffer->count), err);
+    return !has_majority || fa_middle_take(rule, fa_median_of(FA_TILES_VALUES, update_buffer->count), err);
 }
 
-static bool settle_counters(const fa_combiner *combiner, fa_error *err)
+static bool settle_counters(const fa_rule_context *rule, fa_error *err)
 {
-    return fa_middle_take(combiner, fa_median_of(FA_TILES_COUNTERS, combiner->update_buffer.count), err);
+    return fa_middle_take(rule, fa_median_of(FA_TILES_COUNTERS, rule->update_buffer->count), err);
 }
 
-static bool fold_best(fa_combiner *combiner, size_t kept, fa_error *err)
+static bool keep_best(const fa_rule_context *rule, uint64_t most, fa_error *err)
 {
-    fa_staged_update **best = combiner->update_buffer.updates;
-    fa_aggregate_reset(&combiner->aggregate);
-    for (size_t first = 0; first < kept; first += FA_MAX_BATCH) {
-        if (!fa_engine_fold(combiner->engine, best + first, fa_min(FA_MAX_BATCH, kept - first), err)) {
-            return false;
-        }
+    fa_update_buffer *update_buffer = rule->update_buffer;
+    if (update_buffer->count < fewest_updates(rule->options)) {
+        return finish_short(rule, err);
     }
-    return true;
-}
-
-static bool keep_best(fa_combiner *combiner, uint64_t most, fa_error *err)
-{
-    fa_update_buffer *update_buffer = &combiner->update_buffer;
-    if (update_buffer->count < fewest_updates(combiner->options)) {
-        return close_short(combiner, err);
-    }
-    size_t kept = fa_min(most, update_buffer->count - combiner->options->byzantine);
+    size_t kept = fa_min(most, update_buffer->count - rule->options->byzantine);
     update_buffer->left_out = update_buffer->count - kept;
-    return fa_rank_update_buffer(combiner, 1, err) && fold_best(combiner, kept, err) &&
-           settle_counters(combiner, err);
+    return fa_rank_update_buffer(rule, 1, err) &&
+           fa_engine_fold_afresh(rule->engine, update_buffer->updates, kept, err) &&
+           settle_counters(rule, err);
 }
 
-static bool close_krum(fa_combiner *combiner, const fa_tally *tally, fa_error *err)
+static bool finish_krum(const fa_rule_context *rule, fa_error *err)
 {
-    (void)tally;
-    return keep_best(combiner, 1, err);
+    return keep_best(rule, 1, err);
 }
 
-static bool close_multi_krum(fa_combiner *combiner, const fa_tally *tally, fa_error *err)
+static bool finish_multi_krum(const fa_rule_context *rule, fa_error *err)
 {
-    (void)tally;
-    uint64_t asked = combiner->options->krum_keep;
-    return keep_best(combiner, asked > 0 ? asked : UINT64_MAX, err);
+    uint64_t asked = rule->options->krum_keep;
+    return keep_best(rule, asked > 0 ? asked : UINT64_MAX, err);
 }
 
-static bool close_bulyan(fa_combiner *combiner, const fa_tally *tally, fa_error *err)
+static bool finish_bulyan(const fa_rule_context *rule, fa_error *err)
 {
-    (void)tally;
-    fa_update_buffer *update_buffer = &combiner->update_buffer;
-    if (update_buffer->count < fewest_updates(combiner->options)) {
-        return close_short(combiner, err);
+    fa_update_buffer *update_buffer = rule->update_buffer;
+    if (update_buffer->count < fewest_updates(rule->options)) {
+        return finish_short(rule, err);
     }
-    size_t byzantine = combiner->options->byzantine;
+    size_t byzantine = rule->options->byzantine;
     update_buffer->left_out = 2 * byzantine;
     fa_middle middle = {.kind = FA_TILES_VALUES,
                         .count = update_buffer->count - update_buffer->left_out,
                         .dropped = byzantine,
                         .nearest = true};
-    return fa_rank_update_buffer(combiner, middle.count, err) && fa_middle_take(combiner, middle, err) &&
-           settle_counters(combiner, err);
+    return fa_rank_update_buffer(rule, middle.count, err) && fa_middle_take(rule, middle, err) &&
+           settle_counters(rule, err);
 }
 
 const fa_rule fa_rule_krum = {
     .is_robust = true,
     .buffers_updates = true,
     .needs_whole = true,
+    .own_options = {"byzantine"},
     .check_options = check_counts,
-    .memory = memory,
-    .close = close_krum,
+    .memory = fa_ranking_bytes,
+    .address_space = fa_ranking_address_space,
+    .finish = finish_krum,
 };
 
 const fa_rule fa_rule_multi_krum = {
     .is_robust = true,
     .buffers_updates = true,
     .needs_whole = true,
+    .own_options = {"byzantine", "krum-keep"},
     .check_options = check_keep,
-    .memory = memory,
-    .close = close_multi_krum,
+    .memory = fa_ranking_bytes,
+    .address_space = fa_ranking_address_space,
+    .finish = finish_multi_krum,
 };
 
 const fa_rule fa_rule_bulyan = {
     .is_robust = true,
     .buffers_updates = true,
     .needs_whole = true,
+    .own_options = {"byzantine"},
     .check_options = check_counts,
-    .memory = memory,
-    .close = close_bulyan,
+    .memory = fa_ranking_bytes,
+    .address_space = fa_ranking_address_space,
+    .finish = finish_bulyan,
 };
