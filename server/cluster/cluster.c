@@ -5,7 +5,6 @@
 
 #include "core/clock.h"
 #include "server/cluster/internal.h"
-#include "server/cluster/peer/routes.h"
 
 #define LEAVING_GRACE (2 * FA_SECOND) /* to give up the lease */
 
@@ -114,10 +113,8 @@ static bool submit_model(fa_run_slot *slot, const fa_model *model, fa_error *err
     return fa_model_request_await(&cluster->first_models, &request, err);
 }
 
-static bool take_first_model(fa_service *service, fa_run_slot *slot, fa_model_upload *upload,
-                             const char *client, fa_error *err)
+static bool take_first_model(fa_run_slot *slot, fa_model_upload *upload, const char *client, fa_error *err)
 {
-    (void)service;
     return fa_first_model_accept(slot, upload, client, submit_model, err);
 }
 

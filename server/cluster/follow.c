@@ -1,23 +1,15 @@
 /* What every replica does about the round's key, the leader too.
  *
- *     open -> sealed: lend the partial sum -> on offer: hold the files -> published: install them
+ *     open -> sealed: export its local sum -> on offer: hold the files -> published: install them
  *       ^________________ a discard ___________________|                                           */
 #include "core/clock.h"
 #include "server/cluster/internal.h"
 
 #define RETRY_INTERVAL (200 * FA_MILLISECOND)
 
-void fa_follow_stop_lending(fa_cluster *self)
-{
-    if (self->is_lending) {
-        fa_peer_export_withdraw(&self->export);
-        self->is_lending = false;
-    }
-}
-
 static bool install(fa_cluster *self, fa_error *err)
 {
-    fa_follow_stop_lending(self);
+    fa_peer_export_withdraw(&self->export);
     self->is_stale = !fa_shared_follow(self, err) || !fa_files_install(self, err);
     if (self->is_stale) {
         return false;
@@ -41,7 +33,7 @@ static bool reopen(fa_cluster *self, fa_error *err)
         return true;
     }
     bool was_closing = fa_run_summarize(self->run).closing;
-    fa_follow_stop_lending(self);
+    fa_peer_export_withdraw(&self->export);
     self->held = (fa_digest){0};
     self->is_stale =
         (was_closing && !fa_publisher_restore_values(self->run, err)) || !fa_claims_recount(self, err);
@@ -51,14 +43,13 @@ static bool reopen(fa_cluster *self, fa_error *err)
     return !self->is_stale;
 }
 
-static void lend(fa_cluster *self)
+static void export_sum(fa_cluster *self)
 {
     const fa_combiner *own = fa_run_combiner(self->run);
     fa_sum_label label = {self->version + 1, self->reopenings, fa_claims_of(self, self->replica_id.id.text),
                           own->clipped};
     label.replica = fa_digest_of(self->replica_id.id.text, sizeof self->replica_id.id.text - 1);
-    fa_peer_export_lend(&self->export, &own->aggregate, &label);
-    self->is_lending = true;
+    fa_peer_export_sum(&self->export, &own->aggregate, &label);
 }
 
 static bool gather(fa_cluster *self, const Fedagg__Cluster__Version *offer, fa_error *err)
@@ -99,8 +90,8 @@ static bool follow_seal(fa_cluster *self, fa_error *err)
     if (!fa_run_is_handed_over(self->run)) {
         return true;
     }
-    if (!self->is_lending) {
-        lend(self);
+    if (!self->export.sum) {
+        export_sum(self);
     }
     return !self->view.round->offer || hold(self, self->view.round->offer, err);
 }

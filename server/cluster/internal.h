@@ -7,7 +7,7 @@
 
 #include "server/cluster/cluster.h"
 #include "server/cluster/etcd/compactor.h"
-#include "server/cluster/peer/export.h"
+#include "server/cluster/peer/service.h"
 #include "server/cluster/replica_id.h"
 #include "server/cluster/view.h"
 #include "server/run/operations.h"
@@ -91,7 +91,6 @@ struct fa_cluster {
     bool has_acted; /* the step is over, and the next one need not wait */
 
     /* follow.c and lead.c */
-    bool is_lending;
     int64_t followed_revision;
     uint64_t round_changed_at, seconded_at, retry_at;
     fa_error obstacle; /* what keeps a sealed round from being published, as far as this replica knows */
@@ -214,7 +213,6 @@ bool fa_cluster_conclude_evaluations(fa_cluster *self, fa_error *err); /* the le
 /* ---- follow.c and lead.c */
 
 bool fa_follow(fa_cluster *self, fa_error *err);
-void fa_follow_stop_lending(fa_cluster *self);
 bool fa_lead(fa_cluster *self, fa_error *err);
 
 /* ---- shared_options.c */

@@ -193,7 +193,7 @@ bool fa_lead(fa_cluster *self, fa_error *err)
     if (!round->sealed) {
         return lead_open_round(self, err);
     }
-    if (!self->is_lending) {
+    if (!self->export.sum) {
         return true; /* its own updates are still being folded */
     }
     return round->offer ? lead_offer(self, err) : make_offer(self, err);

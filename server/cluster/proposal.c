@@ -109,7 +109,7 @@ static bool open_aggregate(fa_cluster *self, fa_merged_round *round, fa_version_
         !fa_publisher_restore_optimizer(self->run, is_stale, err)) {
         return fail_own(err);
     }
-    fa_follow_stop_lending(self);
+    fa_peer_export_withdraw(&self->export);
     *source = fa_aggregate_source(round);
     return true;
 }

@@ -157,7 +157,7 @@ static void leave(fa_cluster *self)
     const fa_error why = {FA_UNAVAILABLE, "the server is stopping"};
     fa_loading_quiesce(self, &why);
     fa_model_requests_refuse(&self->first_models, &why);
-    fa_follow_stop_lending(self);
+    fa_peer_export_withdraw(&self->export);
     fa_offer_drop_sums(self);
     fa_error ignored;
     if (self->lease != 0) {

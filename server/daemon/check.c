@@ -152,9 +152,10 @@ static bool check_parent(const fa_config *config, fa_error *err)
     if (!fa_has_parent(&config->upstream)) {
         return true;
     }
-    fa_parent *parent = fa_parent_open(&(fa_parent_options){config->upstream, config->insecure}, err);
-    bool ok = parent != NULL;
-    fa_parent_close(parent);
+    fa_client *client =
+        fa_parent_open_client(&config->upstream, (fa_client_options){.insecure = config->insecure}, err);
+    bool ok = client != NULL;
+    fa_client_close(client);
     return ok;
 }
 

@@ -34,13 +34,14 @@ static bool fetch(fa_relay *relay, fa_upstream_version *version, fa_error *err)
 {
     fa_run *run = relay->slot->run;
     fa_digest digest;
-    version->changes =
-        fa_parent_pull_since(relay->parent, version->number, fa_run_summarize(run).version, &digest, err);
+    fa_wanted changes = {
+        .version = version->number, .has_since = true, .since = fa_run_summarize(run).version};
+    version->changes = fa_parent_pull(&relay->parent, changes, &digest, err);
     if (!version->changes || check(fa_run_schema(run), version, digest, err)) {
         return version->changes != NULL;
     }
     fa_model_free(version->changes); /* a parent that was restored from a backup has another past */
-    version->changes = fa_parent_pull(relay->parent, version->number, &digest, err);
+    version->changes = fa_parent_pull(&relay->parent, (fa_wanted){.version = version->number}, &digest, err);
     return version->changes && check(fa_run_schema(run), version, digest, err);
 }
 

@@ -4,11 +4,9 @@
  * relay's name is a sum of exactly the updates in the ledger, even if a restart has since folded them in
  * other batches, to other bytes. */
 #include <inttypes.h>
-#include <stdlib.h>
 
 #include "core/checked.h"
 #include "core/clock.h"
-#include "server/aggregate/fold/partial.h"
 #include "server/relay/internal.h"
 
 #define FIRST_BACKOFF FA_SECOND /* after a refusal, whose cause an admin may soon remove */
@@ -32,31 +30,12 @@ static bool store_as_closed(fa_relay *relay, fa_error *err)
     return may_have_sent(relay) || fa_relay_set_schedule(relay, schedule, err);
 }
 
-static fa_sum_fate push_partial(fa_parent *parent, const fa_partial *partial, uint64_t round, fa_error *err)
-{
-    size_t count;
-    const fa_section *sections = fa_partial_sections(partial, &count);
-    ProtobufCBinaryData *runs = calloc(count + 1, sizeof *runs);
-    if (!runs) {
-        fa_fail_memory(err);
-        return FA_SUM_UNANSWERED;
-    }
-    for (size_t i = 0; i < count; i++) {
-        runs[i] = (ProtobufCBinaryData){sections[i].size, (uint8_t *)sections[i].data};
-    }
-    Fedagg__V1__PushHeader header = fa_partial_header(partial);
-    header.round = round;
-    fa_sum_fate fate = fa_parent_push(parent, &header, runs, count, err);
-    free(runs);
-    return fate;
-}
-
 static fa_sum_fate push(fa_relay *relay, fa_error *err)
 {
     fa_run *run = relay->slot->run;
     fa_partial *partial = fa_partial_create(&fa_run_combiner(run)->aggregate, fa_run_tally(run), err);
     fa_sum_fate fate =
-        partial ? push_partial(relay->parent, partial, current_round(run), err) : FA_SUM_UNANSWERED;
+        partial ? fa_parent_push(&relay->parent, partial, current_round(run), err) : FA_SUM_UNANSWERED;
     fa_partial_free(partial);
     bool is_earlier_copy =
         fate == FA_SUM_REFUSED && err->code == FA_ALREADY_COUNTED && relay->delivery.was_sent_before;

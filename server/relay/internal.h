@@ -27,23 +27,21 @@ typedef struct {
     bool insecure;
     fa_topology run_topology;
 
-    /* The upstream worker also waits inside calls to the parent, so two event descriptors wake it. */
+    /* The upstream worker also waits inside calls to the parent, so the parent's event descriptors wake it.
+     */
     fa_worker worker;
-    int stop_fd, wake_fd;
     fa_queue first_models; /* of fa_model_request */
 
     /* The upstream worker writes these under its monitor, and other threads read them under it. */
-    json_t *local_patterns;      /* This list is replaced, and never changed. */
+    fa_parent parent;       /* Other threads read only its client's address and name, and its descriptors. */
+    json_t *local_patterns; /* This list is replaced, and never changed. */
     fa_public_options optimizer; /* These are the parent's settings that describe the root's optimiser. */
     const char *state;
-    char address[300];
-    fa_name name;
     fa_error trouble; /* This is about the parent as a whole. */
     fa_error refusal; /* This is about the current round's sum. */
     uint64_t troubled_since;
 
-    /* Only the upstream worker uses these, and the main thread before that worker starts. */
-    fa_parent *parent;
+    /* Once the upstream worker has started, no other thread uses these. */
     fa_stored_schedule *schedule;
     bool is_parent_checked; /* Each failure clears this. */
     bool parent_has_cohort;

@@ -5,7 +5,6 @@
 
 #include "core/checked.h"
 #include "core/clock.h"
-#include "server/aggregate/fold/partial.h"
 #include "server/relay/internal.h"
 #include "server/run/options/fixed.h"
 #include "server/run/table/catalog.h"
@@ -91,12 +90,12 @@ static bool join(fa_relay *relay, const Fedagg__V1__Status *parent, fa_error *er
 {
     fa_run_slot *slot = relay->slot;
     fa_run_options config = *slot->config;
-    if (!inherit(&config, parent, err) || !fa_parent_expect_run(relay->parent, parent->run_id, err)) {
+    if (!inherit(&config, parent, err) || !fa_parent_expect_run(&relay->parent, parent->run_id, err)) {
         return false;
     }
     fa_relay_set_state(relay, "fetching");
     fa_digest digest;
-    fa_model *model = fa_parent_pull(relay->parent, parent->version, &digest, err);
+    fa_model *model = fa_parent_pull(&relay->parent, (fa_wanted){.version = parent->version}, &digest, err);
     bool ok = model && store(slot, &config, parent, model, digest, err);
     fa_model_free(model);
     if (ok && !fa_slot_load(relay->slot, err)) {
@@ -130,7 +129,7 @@ static bool note_local_patterns(fa_relay *relay, const Fedagg__V1__Patterns *pat
 
 static bool join_if_begun(fa_relay *relay, fa_error *err)
 {
-    const Fedagg__V1__Status *parent = fa_parent_status(relay->parent, err);
+    const Fedagg__V1__Status *parent = fa_parent_status(&relay->parent, err);
     if (!parent) {
         return false;
     }
@@ -139,7 +138,8 @@ static bool join_if_begun(fa_relay *relay, fa_error *err)
         return join(relay, parent, err);
     }
     const Fedagg__V1__Upstream *above = parent->upstream;
-    if (above && strcmp(above->parent, relay->address) == 0 && strcmp(above->name, relay->name.text) == 0) {
+    if (above && strcmp(above->parent, fa_client_server(relay->parent.client)) == 0 &&
+        strcmp(above->name, fa_client_name(relay->parent.client)) == 0) {
         return fa_fail(err, FA_INVALID, "that is this relay's own address");
     }
     if (!note_local_patterns(relay, parent->patterns, err)) {
@@ -153,7 +153,8 @@ static bool join_if_begun(fa_relay *relay, fa_error *err)
 static bool forward_model(fa_relay *relay, fa_model_request *request, fa_error *err)
 {
     bool supplied = false;
-    bool is_taken = fa_parent_initialize(relay->parent, request->model, request->takes_roles, &supplied, err);
+    bool is_taken =
+        fa_parent_initialize(&relay->parent, request->model, request->takes_roles, &supplied, err);
     bool ok = is_taken && join_if_begun(relay, err);
     fa_error answer = {FA_BUSY, "the parent has another client's model; try again shortly"};
     bool is_trouble = !ok && (is_taken || err->code == FA_UNAVAILABLE || err->code == FA_UNAUTHENTICATED);

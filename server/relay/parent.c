@@ -3,75 +3,47 @@
 #include <stdlib.h>
 
 #include "clients/c/credentials.h"
-#include "clients/c/download.h"
 #include "clients/c/exchange.h"
 #include "clients/c/start_run.h"
 #include "core/checked.h"
 #include "core/clock.h"
+#include "core/fs.h"
 
 #define TRANSFER_PATIENCE (60 * FA_SECOND)
 
-struct fa_parent {
-    fa_client *client;
-    int stop, news;
-    fa_kept_status status;
-    fa_kept answer;
-};
-
 /* The client library would fall back on this machine's usual port, which may well be the relay's own. */
-static bool check_has_address(const fa_upstream_options *way, fa_error *err)
+static bool check_has_address(const fa_upstream_options *upstream, fa_error *err)
 {
     fa_credentials found = {0};
-    bool ok = way->address ||
-              (fa_credentials_read(&found, way->credentials, err) &&
-               (found.server ||
-                fa_fail(err, FA_INVALID, "%s names no server, so give --upstream too", way->credentials)));
+    bool ok = upstream->address ||
+              (fa_credentials_read(&found, upstream->credentials, err) &&
+               (found.server || fa_fail(err, FA_INVALID, "%s names no server, so give --upstream too",
+                                        upstream->credentials)));
     fa_credentials_clear(&found);
     return ok;
 }
 
-fa_parent *fa_parent_open(const fa_parent_options *options, fa_error *err)
+fa_client *fa_parent_open_client(const fa_upstream_options *upstream, fa_client_options rest, fa_error *err)
 {
-    const fa_upstream_options *way = &options->way;
-    fa_client_options settings = {.server = way->address,
-                                  .name = way->name,
-                                  .credentials = way->credentials,
-                                  .ca_file = way->ca,
-                                  .insecure = options->insecure,
-                                  .patience = fa_seconds(TRANSFER_PATIENCE),
-                                  .on_notice = options->on_notice,
-                                  .context = options->context};
-    fa_client *client = check_has_address(way, err) ? fa_client_open(&settings, err) : NULL;
-    fa_parent *parent = client ? malloc(sizeof *parent) : NULL;
-    if (parent) {
-        *parent = (fa_parent){client, options->stop, options->news};
-    } else if (client) {
-        fa_client_close(client);
-        fa_fail_memory(err);
-    } else {
+    rest.server = upstream->address;
+    rest.name = upstream->name;
+    rest.credentials = upstream->credentials;
+    rest.ca_file = upstream->ca;
+    rest.patience = fa_seconds(TRANSFER_PATIENCE);
+    fa_client *client = check_has_address(upstream, err) ? fa_client_open(&rest, err) : NULL;
+    if (!client) {
         fa_error_prefix(err, "--upstream");
     }
-    return parent;
+    return client;
 }
 
 void fa_parent_close(fa_parent *parent)
 {
-    if (parent) {
-        fa_client_close(parent->client);
-        fa_kept_clear(&parent->status.kept);
-        fa_kept_clear(&parent->answer);
-        free(parent);
-    }
-}
-
-const char *fa_parent_address(const fa_parent *parent)
-{
-    return fa_client_server(parent->client);
-}
-
-const char *fa_parent_name(const fa_parent *parent)
-{
-    return fa_client_name(parent->client);
+    fa_client_close(parent->client);
+    fa_kept_clear(&parent->status.kept);
+    fa_kept_clear(&parent->answer);
+    fa_fs_close(parent->stop_fd);
+    fa_fs_close(parent->wake_fd);
 }
 
 bool fa_parent_expect_run(fa_parent *parent, const char *run_id, fa_error *err)
@@ -79,16 +51,16 @@ bool fa_parent_expect_run(fa_parent *parent, const char *run_id, fa_error *err)
     return fa_run_id_set(&parent->client->run, run_id, err);
 }
 
-static fa_client *client_for(fa_parent *parent, uint64_t patience, int bell)
+static fa_client *client_for(fa_parent *parent, uint64_t patience, int interrupt_fd)
 {
     parent->client->patience = patience;
-    parent->client->interrupt_fd = bell;
+    parent->client->interrupt_fd = interrupt_fd;
     return parent->client;
 }
 
 const Fedagg__V1__Status *fa_parent_status(fa_parent *parent, fa_error *err)
 {
-    return fa_client_fetch_patterns(client_for(parent, 0, parent->stop), &parent->status, err)
+    return fa_client_fetch_patterns(client_for(parent, 0, parent->stop_fd), &parent->status, err)
                ? (const Fedagg__V1__Status *)parent->status.kept.message
                : NULL;
 }
@@ -98,11 +70,11 @@ const Fedagg__V1__Status *fa_parent_status(fa_parent *parent, fa_error *err)
 typedef struct {
     fa_client_call exchange;
     fa_kept *answer;
-} waiting;
+} wait_call;
 
 static bool keep_answer(fa_client_call *exchange, const ProtobufCMessage *message, fa_error *err)
 {
-    return fa_keep_message(FA_OWNER(exchange, waiting, exchange)->answer, message, err) != NULL;
+    return fa_keep_message(FA_OWNER(exchange, wait_call, exchange)->answer, message, err) != NULL;
 }
 
 const Fedagg__V1__WaitResponse *fa_parent_wait(fa_parent *parent, Fedagg__V1__WaitRequest request,
@@ -110,8 +82,8 @@ const Fedagg__V1__WaitResponse *fa_parent_wait(fa_parent *parent, Fedagg__V1__Wa
 {
     static const fa_client_call_steps steps = {&fa_method_wait, .on_message = keep_answer,
                                                .ends_with_call = true};
-    waiting self = {{client_for(parent, 0, parent->news), &steps, &request.base}, &parent->answer};
-    request.client = (char *)fa_parent_name(parent);
+    wait_call self = {{client_for(parent, 0, parent->wake_fd), &steps, &request.base}, &parent->answer};
+    request.client = (char *)fa_client_name(parent->client);
     request.run_id = parent->client->run.text;
     fa_kept_clear(&parent->answer);
     bool ok = fa_client_call_run(&self.exchange, err) &&
@@ -124,15 +96,15 @@ const Fedagg__V1__WaitResponse *fa_parent_wait(fa_parent *parent, Fedagg__V1__Wa
 bool fa_parent_initialize(fa_parent *parent, const fa_model *model, bool takes_roles, bool *supplied,
                           fa_error *err)
 {
-    return fa_client_initialize(client_for(parent, 0, parent->stop), model, takes_roles, supplied, err);
+    return fa_client_initialize(client_for(parent, 0, parent->stop_fd), model, takes_roles, supplied, err);
 }
 
-static fa_model *download(fa_parent *parent, fa_wanted wanted, fa_digest *digest, fa_error *err)
+fa_model *fa_parent_pull(fa_parent *parent, fa_wanted wanted, fa_digest *digest, fa_error *err)
 {
     wanted.run = &parent->client->run;
     wanted.as_stored = true; /* the relay's versions are the parent's, byte for byte */
     fa_fetched fetched;
-    if (!fa_client_download(client_for(parent, TRANSFER_PATIENCE, parent->stop), &wanted, &fetched, err)) {
+    if (!fa_client_download(client_for(parent, TRANSFER_PATIENCE, parent->stop_fd), &wanted, &fetched, err)) {
         return NULL;
     }
     fa_model *model = fetched.model;
@@ -142,30 +114,24 @@ static fa_model *download(fa_parent *parent, fa_wanted wanted, fa_digest *digest
     return model;
 }
 
-bool fa_parent_digest(fa_parent *parent, uint64_t version, fa_digest *digest, fa_error *err)
+fa_sum_fate fa_parent_push(fa_parent *parent, const fa_partial *partial, uint64_t round, fa_error *err)
 {
-    fa_model *outline = download(parent, (fa_wanted){.version = version, .header_only = true}, digest, err);
-    bool ok = outline != NULL;
-    fa_model_free(outline);
-    return ok;
-}
-
-fa_model *fa_parent_pull_since(fa_parent *parent, uint64_t version, uint64_t since, fa_digest *digest,
-                               fa_error *err)
-{
-    return download(parent, (fa_wanted){.version = version, .has_since = true, .since = since}, digest, err);
-}
-
-fa_model *fa_parent_pull(fa_parent *parent, uint64_t version, fa_digest *digest, fa_error *err)
-{
-    return download(parent, (fa_wanted){.version = version}, digest, err);
-}
-
-fa_sum_fate fa_parent_push(fa_parent *parent, const Fedagg__V1__PushHeader *header,
-                           const ProtobufCBinaryData *runs, size_t count, fa_error *err)
-{
-    fa_client *client = client_for(parent, TRANSFER_PATIENCE, parent->stop);
-    if (fa_client_push_described(client, header, runs, count, err)) {
+    size_t count;
+    const fa_section *sections = fa_partial_sections(partial, &count);
+    ProtobufCBinaryData *runs = calloc(count + 1, sizeof *runs);
+    if (!runs) {
+        fa_fail_memory(err);
+        return FA_SUM_UNANSWERED;
+    }
+    for (size_t i = 0; i < count; i++) {
+        runs[i] = (ProtobufCBinaryData){sections[i].size, (uint8_t *)sections[i].data};
+    }
+    Fedagg__V1__PushHeader header = fa_partial_header(partial);
+    header.round = round;
+    fa_client *client = client_for(parent, TRANSFER_PATIENCE, parent->stop_fd);
+    bool is_counted = fa_client_push_described(client, &header, runs, count, err);
+    free(runs);
+    if (is_counted) {
         return ((const Fedagg__V1__Receipt *)client->receipt.kept.message)->durable ? FA_SUM_DURABLE
                                                                                     : FA_SUM_COUNTED;
     }

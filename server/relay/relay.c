@@ -14,7 +14,7 @@ static const fa_error stopping = {FA_UNAVAILABLE, "the server is stopping"};
 
 void fa_relay_wake(fa_relay *relay)
 {
-    eventfd_write(relay->wake_fd, 1);
+    eventfd_write(relay->parent.wake_fd, 1);
 }
 
 static bool is_stopping(fa_relay *relay)
@@ -28,26 +28,25 @@ static bool is_stopping(fa_relay *relay)
 bool fa_relay_was_interrupted(fa_relay *relay, const fa_error *err)
 {
     return is_stopping(relay) ||
-           (err->code == FA_CANCELLED && poll(&(struct pollfd){relay->wake_fd, POLLIN}, 1, 0) > 0);
+           (err->code == FA_CANCELLED && poll(&(struct pollfd){relay->parent.wake_fd, POLLIN}, 1, 0) > 0);
 }
 
 bool fa_relay_sleep(fa_relay *relay, uint64_t duration)
 {
-    struct pollfd events[] = {{relay->stop_fd, POLLIN}, {relay->wake_fd, POLLIN}};
+    struct pollfd events[] = {{relay->parent.stop_fd, POLLIN}, {relay->parent.wake_fd, POLLIN}};
     struct timespec limit = fa_timespec(duration);
     ppoll(events, 2, &limit, NULL);
     eventfd_t ignored;
-    eventfd_read(relay->wake_fd, &ignored);
+    eventfd_read(relay->parent.wake_fd, &ignored);
     return !is_stopping(relay);
 }
 
 /* ---- A client's first model */
 
-static bool take_first_model(fa_service *service, fa_run_slot *slot, fa_model_upload *upload,
-                             const char *client, fa_error *err)
+static bool take_first_model(fa_run_slot *slot, fa_model_upload *upload, const char *client, fa_error *err)
 {
-    (void)slot, (void)client;
-    fa_relay *relay = service->topology_context;
+    (void)client;
+    fa_relay *relay = slot->host->topology_context;
     fa_model_request request = {upload->model, upload->takes_roles};
     fa_model_request_submit(&relay->first_models, &request);
     fa_relay_wake(relay);
@@ -103,19 +102,17 @@ static void on_notice(void *context, const char *text)
 
 bool fa_relay_reconnect(fa_relay *relay, fa_error *err)
 {
-    fa_parent_options options = {*relay->options, relay->insecure, relay->stop_fd,
-                                 relay->wake_fd,  on_notice,       relay};
-    fa_parent *parent = fa_parent_open(&options, err);
-    if (!parent) {
+    fa_client_options rest = {.insecure = relay->insecure, .on_notice = on_notice, .context = relay};
+    fa_client *client = fa_parent_open_client(relay->options, rest, err);
+    if (!client) {
         return false;
     }
-    fa_parent_close(relay->parent);
-    relay->parent = parent;
     fa_monitor_enter(&relay->worker.monitor);
-    snprintf(relay->address, sizeof relay->address, "%s", fa_parent_address(parent));
-    snprintf(relay->name.text, sizeof relay->name.text, "%s", fa_parent_name(parent));
+    fa_client *replaced = relay->parent.client;
+    relay->parent.client = client;
     fa_monitor_leave(&relay->worker.monitor);
-    return fa_check_client_name(fa_parent_name(parent), err) || fa_fail_within(err, "--upstream-name");
+    fa_client_close(replaced);
+    return fa_check_client_name(fa_client_name(client), err) || fa_fail_within(err, "--upstream-name");
 }
 
 static bool open_relay(void *context, const char *address, fa_tls *tls, fa_error *err)
@@ -132,7 +129,8 @@ static bool start(void *context, fa_error *err)
     if (progress.finished && progress.accepted > 0 && !reload(relay, true, err)) {
         return false;
     }
-    fa_log(FA_LOG_INFO, "relaying to %s as '%s'", relay->address, relay->name.text);
+    fa_log(FA_LOG_INFO, "relaying to %s as '%s'", fa_client_server(relay->parent.client),
+           fa_client_name(relay->parent.client));
     return fa_thread_start(&relay->worker.thread, "fedagg-upstream", fa_upstream_worker_main, relay, err);
 }
 
@@ -141,7 +139,7 @@ static void stop(void *context)
     fa_relay *relay = context;
     fa_queue_set_closed(&relay->first_models, true);
     fa_monitor_set(&relay->worker.monitor, &relay->worker.stopping);
-    eventfd_write(relay->stop_fd, 1);
+    eventfd_write(relay->parent.stop_fd, 1);
     fa_relay_wake(relay);
     fa_thread_join(&relay->worker.thread);
     fa_model_requests_refuse(&relay->first_models, &stopping);
@@ -150,12 +148,9 @@ static void stop(void *context)
 static void free_relay(void *context)
 {
     fa_relay *relay = context;
-    fa_parent_close(relay->parent);
-
+    fa_parent_close(&relay->parent);
     fedagg__store__standing__free_unpacked(relay->schedule, NULL);
     json_decref(relay->local_patterns);
-    fa_fs_close(relay->stop_fd);
-    fa_fs_close(relay->wake_fd);
     free(relay);
 }
 
@@ -164,7 +159,6 @@ static const fa_service_topology topology = {
     .start = start,
     .stop = stop,
     .free = free_relay,
-
     .is_ready = fa_relay_is_ready,
     .extend_status = fa_relay_extend_status,
     .local_patterns = fa_relay_local_patterns,
@@ -186,9 +180,8 @@ bool fa_relay_create(fa_service *service, const fa_upstream_options *upstream, b
         .options = upstream,
         .insecure = insecure,
         .run_topology = fa_relay_topology(),
-        .stop_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
-        .wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
-
+        .parent.stop_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
+        .parent.wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
         .state = "connecting"};
 
     service->topology = &topology;
@@ -197,6 +190,6 @@ bool fa_relay_create(fa_service *service, const fa_upstream_options *upstream, b
     fa_worker_init(&relay->worker);
     relay->first_models = FA_QUEUE_OF(fa_model_request, &relay->worker);
     fa_relay_note_optimizer(relay, NULL);
-    return (relay->stop_fd >= 0 && relay->wake_fd >= 0) ||
+    return (relay->parent.stop_fd >= 0 && relay->parent.wake_fd >= 0) ||
            fa_fail_errno(err, "cannot make the relay's events");
 }

@@ -25,10 +25,10 @@ void fa_relay_note_error(fa_relay *relay, fa_error *slot, const fa_error *what)
     *slot = what ? *what : (fa_error){0};
     fa_monitor_leave(&relay->worker.monitor);
     if (has_changed) {
-        fa_log_limited(FA_LOG_WARNING, "the parent at %s: %s; the relay keeps trying", relay->address,
-                       what->message);
+        fa_log_limited(FA_LOG_WARNING, "the parent at %s: %s; the relay keeps trying",
+                       fa_client_server(relay->parent.client), what->message);
     } else if (is_over && slot == &relay->trouble) {
-        fa_log(FA_LOG_INFO, "in touch with the parent at %s again", relay->address);
+        fa_log(FA_LOG_INFO, "in touch with the parent at %s again", fa_client_server(relay->parent.client));
     }
 }
 
@@ -95,8 +95,8 @@ void fa_relay_extend_status(void *context, Fedagg__V1__Status *status, fa_status
     Fedagg__V1__Status__SettingsEntry *settings[FA_MAX_TERMS];
     Fedagg__V1__Upstream upstream = FEDAGG__V1__UPSTREAM__INIT;
     fa_monitor_enter(&relay->worker.monitor);
-    upstream.parent = relay->address;
-    upstream.name = relay->name.text;
+    upstream.parent = (char *)fa_client_server(relay->parent.client);
+    upstream.name = (char *)fa_client_name(relay->parent.client);
     upstream.state = (char *)relay->state;
     upstream.trouble = (char *)current_error(relay)->message;
     upstream.trouble_seconds =

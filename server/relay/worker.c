@@ -2,11 +2,11 @@
  * parent what is new. After any failure it pauses, and then checks again which run the parent serves and how
  * far that has come. So no failure needs its own recovery. */
 #include <inttypes.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "core/checked.h"
 #include "core/clock.h"
+#include "rpc/message.h"
 #include "server/relay/internal.h"
 
 #define FIRST_BACKOFF (50 * FA_MILLISECOND)
@@ -75,7 +75,7 @@ static bool follow_to_end(fa_relay *relay, fa_error *err)
 {
     Fedagg__V1__WaitRequest request = FEDAGG__V1__WAIT_REQUEST__INIT;
     request.no_wait = true;
-    const Fedagg__V1__WaitResponse *answer = fa_parent_wait(relay->parent, request, err);
+    const Fedagg__V1__WaitResponse *answer = fa_parent_wait(&relay->parent, request, err);
     if (!answer && err->code != FA_WRONG_RUN) {
         return false;
     }
@@ -93,7 +93,7 @@ static bool follow_to_end(fa_relay *relay, fa_error *err)
 
 static bool follow_status(fa_relay *relay, fa_error *err)
 {
-    const Fedagg__V1__Status *parent = fa_parent_status(relay->parent, err);
+    const Fedagg__V1__Status *parent = fa_parent_status(&relay->parent, err);
     return parent && (is_same_run(relay, parent) ? follow(relay, parent, err) : follow_to_end(relay, err));
 }
 
@@ -102,17 +102,20 @@ static bool check_base(fa_relay *relay, fa_error *err)
 {
     fa_version *own = fa_run_newest(relay->slot->run);
     fa_digest digest;
-    bool ok = fa_parent_digest(relay->parent, own->number, &digest, err) &&
-              (fa_digest_equal(digest, own->digest) ||
-               fa_fail(err, FA_WRONG_BASE, "its version %" PRIu64 " is not the one that it gave this relay",
-                       own->number));
+    fa_model *empty = fa_parent_pull(&relay->parent, (fa_wanted){.version = own->number, .header_only = true},
+                                     &digest, err);
+    bool ok =
+        empty && (fa_digest_equal(digest, own->digest) ||
+                  fa_fail(err, FA_WRONG_BASE,
+                          "its version %" PRIu64 " is not the one that it gave this relay", own->number));
+    fa_model_free(empty);
     fa_version_release(own);
     return ok;
 }
 
 static bool check_parent(fa_relay *relay, fa_error *err)
 {
-    relay->is_parent_checked = fa_parent_expect_run(relay->parent, relay->slot->state.run_id.text, err) &&
+    relay->is_parent_checked = fa_parent_expect_run(&relay->parent, relay->slot->state.run_id.text, err) &&
                                follow_status(relay, err) && check_base(relay, err);
     return relay->is_parent_checked;
 }
@@ -133,13 +136,10 @@ static bool follow_new_status(fa_relay *relay, fa_error *err)
 /* If memory runs out, they count as different. */
 static bool is_same_message(const ProtobufCMessage *a, const ProtobufCMessage *b)
 {
-    size_t size = protobuf_c_message_get_packed_size(a);
-    uint8_t *packed = size == protobuf_c_message_get_packed_size(b) ? malloc(2 * size + 1) : NULL;
-    bool is_same = packed &&
-                   protobuf_c_message_pack(a, packed) == protobuf_c_message_pack(b, packed + size) &&
-                   memcmp(packed, packed + size, size) == 0;
-    free(packed);
-    return is_same;
+    fa_digest digests[2];
+    fa_error ignored;
+    return fa_message_digest(a, &digests[0], &ignored) && fa_message_digest(b, &digests[1], &ignored) &&
+           fa_digest_equal(digests[0], digests[1]);
 }
 
 static bool store_task(fa_relay *relay, const Fedagg__V1__Task *task, fa_error *err)
@@ -171,7 +171,7 @@ static bool refresh_task(fa_relay *relay, uint64_t round, fa_error *err)
     Fedagg__V1__WaitRequest request = FEDAGG__V1__WAIT_REQUEST__INIT;
     request.after_round = round - 1;
     request.no_wait = true;
-    const Fedagg__V1__WaitResponse *answer = fa_parent_wait(relay->parent, request, err);
+    const Fedagg__V1__WaitResponse *answer = fa_parent_wait(&relay->parent, request, err);
     return answer && (answer->answer_case != FEDAGG__V1__WAIT_RESPONSE__ANSWER_TASK ||
                       answer->task->round != round || store_task(relay, answer->task, err));
 }
@@ -226,7 +226,7 @@ static bool wait_for_parent(fa_relay *relay, fa_error *err)
     request.after_round = has_task ? round : round - 1;
     request.pushed_round = is_counted ? round : 0;
     request.at_most_ms = POLL_INTERVAL / FA_MILLISECOND;
-    const Fedagg__V1__WaitResponse *answer = fa_parent_wait(relay->parent, request, err);
+    const Fedagg__V1__WaitResponse *answer = fa_parent_wait(&relay->parent, request, err);
     return answer && take_answer(relay, &request, answer, err);
 }
 
@@ -239,7 +239,7 @@ static bool poll_finished_parent(fa_relay *relay, fa_error *err)
     fa_relay_note_error(relay, &relay->refusal, NULL);
     fa_error ignored;
     const Fedagg__V1__Status *parent =
-        fa_relay_sleep(relay, POLL_INTERVAL) ? fa_parent_status(relay->parent, &ignored) : NULL;
+        fa_relay_sleep(relay, POLL_INTERVAL) ? fa_parent_status(&relay->parent, &ignored) : NULL;
     return !parent || !is_same_run(relay, parent) || follow(relay, parent, err);
 }
 
@@ -251,7 +251,7 @@ static bool step(fa_relay *relay, fa_error *err)
     fa_model_requests_refuse(&relay->first_models,
                              &(fa_error){FA_BUSY, "the relay has just got a model; try again"});
     if (progress_of(relay).finished) {
-        return fa_parent_expect_run(relay->parent, relay->slot->state.run_id.text, err) &&
+        return fa_parent_expect_run(&relay->parent, relay->slot->state.run_id.text, err) &&
                poll_finished_parent(relay, err);
     }
     if (!relay->is_parent_checked && !check_parent(relay, err)) {

@@ -156,8 +156,7 @@ static bool found(void *context, fa_error *err)
 {
     init_call *self = context;
     fa_service *service = self->exchange.service;
-    return service->topology->take_first_model(service, self->exchange.slot, &self->upload, self->client,
-                                               err);
+    return service->topology->take_first_model(self->exchange.slot, &self->upload, self->client, err);
 }
 
 /* ---- The call */

@@ -54,18 +54,16 @@ static bool store_locally(fa_run_slot *slot, const fa_model *model, fa_error *er
     return fa_run_prepare(slot, model, &begun, err);
 }
 
-static bool take_first_model(fa_service *service, fa_run_slot *slot, fa_model_upload *upload,
-                             const char *client, fa_error *err)
+static bool take_first_model(fa_run_slot *slot, fa_model_upload *upload, const char *client, fa_error *err)
 {
-
     if (!fa_first_model_accept(slot, upload, client, store_locally, err)) {
         return false;
     }
     if (fa_slot_load(slot, err)) {
         return true;
     }
-    if (slot->config == service->host->daemon_config) {
-        fa_host_fail(service->host, err);
+    if (slot->config == slot->host->daemon_config) {
+        fa_host_fail(slot->host, err);
     } else {
         fa_slot_break(slot, err); /* a run that an admin started must not take the daemon with it */
     }

@@ -2,7 +2,7 @@
  * other half, which the run calls. The daemon chooses one table at its start, and nothing else asks which it
  * has.
  *
- * Each function gets the service's `topology_context`. A topology that has a context must have the first four
+ * Each `context` is the service's `topology_context`. A topology that has a context must have the first four
  * members. The others are optional, except `take_first_model`. */
 #pragma once
 
@@ -42,8 +42,7 @@ struct fa_service_topology {
     json_t *(*local_patterns)(void *context, fa_text_list *patterns, fa_error *err);
     /* Begins the run with a client's model, and returns once the run is served. Fails with FA_BUSY if another
      * client's model came first. It blocks, so a disk worker calls it. */
-    bool (*take_first_model)(fa_service *service, fa_run_slot *slot, fa_model_upload *upload,
-                             const char *client, fa_error *err);
+    bool (*take_first_model)(fa_run_slot *slot, fa_model_upload *upload, const char *client, fa_error *err);
 
     /* More calls to serve, as a list that ends with NULL. `admit` decides who may make them, in place of the
      * daemon's access control. They find their state in the service's `route_context`. */
@@ -68,7 +67,7 @@ typedef struct fa_model_request {
     STAILQ_ENTRY(fa_model_request) link;
 } fa_model_request;
 
-/* A queue that has been closed answers the request at once, as "the server is stopping". */
+/* A queue that has been closed answers the request at once, with FA_UNAVAILABLE. */
 void fa_model_request_submit(fa_queue *queue, fa_model_request *request);
 bool fa_model_request_await(fa_queue *queue, fa_model_request *request, fa_error *err);
 /* The queue's worker calls this for a request that it has taken. `why_not` is NULL after success. */

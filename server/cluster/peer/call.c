@@ -7,6 +7,27 @@
 #include "rpc/channel.h"
 
 #define TICK (100 * FA_MILLISECOND)
+#define SERVICE "/fedagg.cluster.Peer/"
+
+const fa_method fa_method_ping = {
+    .path = SERVICE "Ping",
+    .request = &fedagg__cluster__ping_request__descriptor,
+    .response = &fedagg__cluster__ping_response__descriptor,
+};
+
+const fa_method fa_method_read_sum = {
+    .path = SERVICE "ReadSum",
+    .request = &fedagg__cluster__sum_request__descriptor,
+    .response = &fedagg__cluster__sum_response__descriptor,
+    .response_bulk = FEDAGG__CLUSTER__SUM_RESPONSE__PART_CHUNK,
+};
+
+const fa_method fa_method_read_file = {
+    .path = SERVICE "ReadFile",
+    .request = &fedagg__cluster__file_request__descriptor,
+    .response = &fedagg__cluster__file_response__descriptor,
+    .response_bulk = FEDAGG__CLUSTER__FILE_RESPONSE__PART_CHUNK,
+};
 
 typedef struct {
     const fa_peer *peer;
@@ -16,9 +37,9 @@ typedef struct {
     uint64_t silence;
     bool abandoned;
     fa_error outcome;
-} calling;
+} peer_call;
 
-static void abandon(calling *self, const fa_error *why)
+static void abandon(peer_call *self, const fa_error *why)
 {
     self->abandoned = true;
     self->outcome = *why;
@@ -28,7 +49,7 @@ static void abandon(calling *self, const fa_error *why)
 
 static void on_message(void *context, const ProtobufCMessage *message)
 {
-    calling *self = context;
+    peer_call *self = context;
     const fa_peer_reader *reader = self->reader;
     fa_error err;
     self->silence = 0;
@@ -39,7 +60,7 @@ static void on_message(void *context, const ProtobufCMessage *message)
 
 static void on_bulk(void *context, const uint8_t *data, size_t size)
 {
-    calling *self = context;
+    peer_call *self = context;
     fa_error err;
     self->silence = 0;
     if (!self->reader->read_bulk(self->reader->context, data, size, &err)) {
@@ -49,7 +70,7 @@ static void on_bulk(void *context, const uint8_t *data, size_t size)
 
 static void on_close(void *context, const fa_error *outcome)
 {
-    calling *self = context;
+    peer_call *self = context;
     if (!self->abandoned) {
         self->outcome = *outcome;
         /* FA_CANCELLED is kept for a call that is no longer wanted here. */
@@ -62,7 +83,7 @@ static void on_close(void *context, const fa_error *outcome)
 static void on_tick(evutil_socket_t unused, short what, void *context)
 {
     (void)unused, (void)what;
-    calling *self = context;
+    peer_call *self = context;
     const fa_peer *peer = self->peer;
     if (peer->is_wanted && !peer->is_wanted(peer->context)) {
         abandon(self, &(fa_error){FA_CANCELLED, "the call is no longer wanted"});
@@ -74,7 +95,7 @@ static void on_tick(evutil_socket_t unused, short what, void *context)
     self->silence += TICK;
 }
 
-static bool converse(calling *self, fa_tls *tls, const fa_method *method, const ProtobufCMessage *request,
+static bool run_call(peer_call *self, fa_tls *tls, const fa_method *method, const ProtobufCMessage *request,
                      fa_error *err)
 {
     static const fa_call_handler handler = {
@@ -101,11 +122,11 @@ bool fa_peer_call(const fa_peer *peer, const fa_method *method, const ProtobufCM
     if (peer->has_certificate && !tls) {
         return false;
     }
-    calling self = {peer, reader, event_base_new()};
+    peer_call self = {peer, reader, event_base_new()};
     struct event *tick = self.loop ? event_new(self.loop, -1, EV_PERSIST, on_tick, &self) : NULL;
     struct timeval interval = fa_timeval(TICK);
     bool ok = ((tick && event_add(tick, &interval) == 0) || fa_fail_memory(err)) &&
-              converse(&self, tls, method, request, err);
+              run_call(&self, tls, method, request, err);
     if (tick) {
         event_free(tick);
     }

@@ -23,14 +23,14 @@ typedef struct {
         ARRIVING,
         MERGED
     } stage;
-} summing;
+} sum_fetch;
 
 static bool is_digest(ProtobufCBinaryData field, fa_digest digest)
 {
     return field.len == sizeof digest.bytes && memcmp(field.data, digest.bytes, field.len) == 0;
 }
 
-static bool read_header(summing *self, const Fedagg__Cluster__SumHeader *header, fa_error *err)
+static bool read_header(sum_fetch *self, const Fedagg__Cluster__SumHeader *header, fa_error *err)
 {
     self->stage = ARRIVING;
     self->label->updates = header->updates;
@@ -40,7 +40,7 @@ static bool read_header(summing *self, const Fedagg__Cluster__SumHeader *header,
            fa_fail(err, FA_INVALID, "it is of another model, or is not summed in the same way");
 }
 
-static bool read_digest(summing *self, ProtobufCBinaryData digest, fa_error *err)
+static bool read_digest(sum_fetch *self, ProtobufCBinaryData digest, fa_error *err)
 {
     self->stage = MERGED;
     return fa_merger_finish(self->merger, err) &&
@@ -50,7 +50,7 @@ static bool read_digest(summing *self, ProtobufCBinaryData digest, fa_error *err
 
 static bool read_message(void *context, const ProtobufCMessage *message, fa_error *err)
 {
-    summing *self = context;
+    sum_fetch *self = context;
     const Fedagg__Cluster__SumResponse *response = (const Fedagg__Cluster__SumResponse *)message;
     if (response->part_case == FEDAGG__CLUSTER__SUM_RESPONSE__PART_HEADER && self->stage == AWAITED) {
         return read_header(self, response->header, err);
@@ -64,7 +64,7 @@ static bool read_message(void *context, const ProtobufCMessage *message, fa_erro
 
 static bool read_bulk(void *context, const uint8_t *data, size_t size, fa_error *err)
 {
-    summing *self = context;
+    sum_fetch *self = context;
     if (self->stage != ARRIVING) {
         return fa_peer_fail_out_of_place(err);
     }
@@ -77,7 +77,7 @@ bool fa_peer_merge_sum(const fa_peer *peer, fa_sum_label *label, fa_aggregate *i
     Fedagg__Cluster__SumRequest request = FEDAGG__CLUSTER__SUM_REQUEST__INIT;
     request.round = label->round;
     request.discards = label->discards;
-    summing self = {label, fa_merge_signature(into->schema), fa_merger_create(into, err)};
+    sum_fetch self = {label, fa_merge_signature(into->schema), fa_merger_create(into, err)};
     self.hasher = self.merger ? fa_hasher_create(err) : NULL;
     fa_peer_reader reader = {read_message, read_bulk, &self};
     bool ok = self.hasher && fa_peer_call(peer, &fa_method_read_sum, &request.base, &reader, err) &&

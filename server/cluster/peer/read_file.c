@@ -3,7 +3,8 @@
 #include <inttypes.h>
 
 #include "core/checked.h"
-#include "server/cluster/peer/routes.h"
+#include "server/cluster/peer/call.h"
+#include "server/cluster/peer/service.h"
 #include "server/store/optimizer_state.h"
 
 enum {
@@ -13,15 +14,15 @@ enum {
 typedef struct {
     const char *name;
     fa_path (*path)(const fa_state *state, uint64_t version);
-    bool is_offered;     /* it lies in offer/ until its version is published */
-    bool has_forerunner; /* and until then the replica's own file of that name is a different one */
+    bool is_offered;   /* it lies in offer/ until its version is published */
+    bool replaces_own; /* and until then the replica's own file of that name is a different one */
 } file_kind;
 
 static const file_kind kinds[] = {
     [FEDAGG__CLUSTER__FILE_REQUEST__KIND__MODEL] = {"model", fa_model_path, .is_offered = true},
     [FEDAGG__CLUSTER__FILE_REQUEST__KIND__OPTIMIZER] = {"optimiser's state", fa_optimizer_state_path},
     [FEDAGG__CLUSTER__FILE_REQUEST__KIND__LEDGER] = {"ledger", fa_ledger_path, .is_offered = true,
-                                                     .has_forerunner = true},
+                                                     .replaces_own = true},
 };
 
 typedef struct {
@@ -54,7 +55,7 @@ static bool is_missing(file_call *self, fa_error *err)
     }
     fa_state offer = fa_offer_state(own);
     return (!is_published(self) || is_missing_from(self, own, err)) && is_missing_from(self, &offer, err) &&
-           ((self->kind->has_forerunner && !is_published(self)) || is_missing_from(self, own, err));
+           ((self->kind->replaces_own && !is_published(self)) || is_missing_from(self, own, err));
 }
 
 static bool open_file(void *context, fa_error *err)

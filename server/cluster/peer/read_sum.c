@@ -1,11 +1,12 @@
-/* ReadSum: waits for a partial sum to be put on the counter, and sends it from where it lies.
+/* ReadSum: waits for a partial sum to be exported, and sends it from where it lies.
  *
  * Each stretch is hashed just before it is sent. That keeps the loop's turns short, and the system finds the
  * bytes in the cache when it copies them. */
 #include "core/checked.h"
 #include "rpc/aggregator.h"
 #include "server/aggregate/fold/merge.h"
-#include "server/cluster/peer/routes.h"
+#include "server/cluster/peer/call.h"
+#include "server/cluster/peer/service.h"
 
 #define HEARTBEAT_INTERVAL (200 * FA_MILLISECOND)
 
@@ -20,7 +21,7 @@ typedef struct {
     fa_sum_label label;
     bool writable;
 
-    const fa_aggregate *sum; /* borrowed until the call has closed */
+    const fa_aggregate *sum; /* Once this is set, the call is one of the export's readers. */
     fa_hasher *hasher;
     size_t next_section;
     fa_section rest; /* of the section being sent */
@@ -62,7 +63,15 @@ static void send_digest(const sum_call *self)
 static void await_sum(sum_call *self)
 {
     fa_exchange *exchange = &self->exchange;
-    self->sum = fa_peer_export_borrow(self->export, &self->label);
+    fa_peer_export *export = self->export;
+    fa_monitor_enter(&export->monitor);
+    if (export->sum && export->label.round == self->label.round &&
+        export->label.discards == self->label.discards) {
+        self->sum = export->sum;
+        self->label = export->label;
+        export->readers++;
+    }
+    fa_monitor_leave(&export->monitor);
     uint64_t now = fa_now();
     if (self->sum) {
         fa_exchange_phase(exchange, "Send");
@@ -101,12 +110,12 @@ static void send_stretch(sum_call *self)
     }
 }
 
-/* A status would wait behind the lent bytes, for as long as the caller liked. So the call is cancelled, even
+/* A status would wait behind the sum's bytes, for as long as the caller liked. So the call is cancelled, even
  * if it has been finished. */
 static void cancel_if_withdrawn(fa_exchange *exchange)
 {
     const sum_call *self = (sum_call *)exchange;
-    if (self->sum && exchange->call && !fa_peer_export_is_lending(self->export)) {
+    if (self->sum && exchange->call && !self->export->sum) {
         exchange->over = true;
         exchange->outcome = FA_CANCELLED;
         fa_call_cancel(exchange->call);
@@ -155,7 +164,9 @@ static void destroy(fa_exchange *exchange)
     const sum_call *self = (sum_call *)exchange;
     fa_hasher_free(self->hasher);
     if (self->sum) {
-        fa_peer_export_give_back(self->export);
+        fa_monitor_enter(&self->export->monitor);
+        self->export->readers--;
+        fa_monitor_leave_changed(&self->export->monitor);
     }
 }
 

@@ -17,8 +17,7 @@
 #include "server/api/grpc/service.h"
 #include "server/api/grpc/topology.h"
 #include "server/cluster/peer/call.h"
-#include "server/cluster/peer/export.h"
-#include "server/cluster/peer/routes.h"
+#include "server/cluster/peer/service.h"
 #include "server/daemon/config/config.h"
 #include "server/store/optimizer_state.h"
 #include "tests/unit/rpc/mint.h"
@@ -148,7 +147,7 @@ static int stop(void **state)
 {
     replica *self = *state;
     await_exchanges(self, 0);
-    assert_int_equal(self->export.borrowers, 0);
+    assert_int_equal(self->export.readers, 0);
     fa_run_table_stop(self->service.run_table);
     fa_workers_free(self->host.workers);
     self->host.workers = NULL;
@@ -253,12 +252,12 @@ static void merged_sums_are_those_folded_in_one_place(void **state)
         site sums = open_site(kind == 0 ? FA_F32 : FA_F64, kind == 2, TENSORS);
         for (size_t split = 0; split <= CLIENTS; split += 2) {
             fold_apart(&sums, whole_weights, split);
-            fa_sum_label lent = {7, split, CLIENTS - split, 1, fa_digest_random()};
+            fa_sum_label exported = {7, split, CLIENTS - split, 1, fa_digest_random()};
             fa_sum_label label = {7, split};
-            fa_peer_export_lend(&self->export, &sums.right, &lent);
+            fa_peer_export_sum(&self->export, &sums.right, &exported);
             assert_true(fa_peer_merge_sum(&self->peer, &label, &sums.left, &err));
             fa_peer_export_withdraw(&self->export);
-            assert_memory_equal(&label, &lent, sizeof label);
+            assert_memory_equal(&label, &exported, sizeof label);
             assert_same_state(&sums.whole, &sums.left, 0);
             for (size_t i = 0; i < fa_aggregate_section_count(&sums.right); i++) {
                 least_sent += (double)fa_aggregate_section(&sums.right, i).size;
@@ -275,7 +274,7 @@ static void a_sum_of_another_type_is_refused(void **state)
 {
     replica *self = *state;
     site other = open_site(FA_F32, false, TENSORS);
-    fa_peer_export_lend(&self->export, &other.right, &(fa_sum_label){1});
+    fa_peer_export_sum(&self->export, &other.right, &(fa_sum_label){1});
     assert_fails(fa_peer_merge_sum(&self->peer, &(fa_sum_label){1}, &self->site.left, &err), FA_INVALID,
                  "not summed in the same way");
     fa_peer_export_withdraw(&self->export);
@@ -288,7 +287,7 @@ typedef struct {
 } waiting;
 
 /* Sums of the wrong round and discards come first, for longer than the caller's patience. */
-static bool lend_late(void *context)
+static bool export_late(void *context)
 {
     waiting *self = context;
     fa_peer_export *export = &self->replica->export;
@@ -296,8 +295,7 @@ static bool lend_late(void *context)
     if (++self->ticks % 6 == 1 && self->ticks <= 13) {
         fa_peer_export_withdraw(export);
         fa_sum_label labels[] = {{2, 1}, {3, 0}, {3, 1}};
-        fa_peer_export_lend(export, self->ticks == 13 ? &sums->right : &sums->whole,
-                            &labels[self->ticks / 6]);
+        fa_peer_export_sum(export, self->ticks == 13 ? &sums->right : &sums->whole, &labels[self->ticks / 6]);
     }
     return true;
 }
@@ -307,7 +305,7 @@ static void a_call_waits_for_the_sum_that_it_asks_for(void **state)
     replica *self = *state;
     fold_apart(&self->site, whole_weights, 3);
     self->peer.patience = FA_SECOND;
-    self->peer.is_wanted = lend_late;
+    self->peer.is_wanted = export_late;
     self->peer.context = &(waiting){self};
     assert_true(fa_peer_merge_sum(&self->peer, &(fa_sum_label){3, 1}, &self->site.left, &err));
     assert_same_state(&self->site.whole, &self->site.left, 0);
@@ -362,7 +360,7 @@ static fa_code stall_and_withdraw(replica *self, uint64_t elements)
     fa_aggregate sum;
     assert_true(fa_aggregate_init(&sum, schema, &err));
     sum.tensors[0].has_sum = true;
-    fa_peer_export_lend(&self->export, &sum, &(fa_sum_label){0});
+    fa_peer_export_sum(&self->export, &sum, &(fa_sum_label){0});
 
     static const fa_call_handler handler = {.on_message = ignore_message, .on_close = on_stalled_close};
     struct event_base *loop = event_base_new();
@@ -375,7 +373,7 @@ static fa_code stall_and_withdraw(replica *self, uint64_t elements)
     fa_call_end(call);
     stall(call);
 
-    assert_int_equal(self->export.borrowers, 1);
+    assert_int_equal(self->export.readers, 1);
     fa_peer_export_withdraw(&self->export);
     fa_aggregate_close(&sum);
     fa_schema_free(schema);
