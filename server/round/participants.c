@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/grow.h"
+
 void fa_participants_init(fa_participants *participants)
 {
     *participants = (fa_participants){0};
@@ -128,13 +130,9 @@ fa_participant *fa_participants_reserve(fa_participants *participants, const cha
         spare_receipt(participants, participant)) {
         return participant;
     }
-    fa_receipt_stub *receipts =
-        realloc(participant->receipts, (participant->receipt_count + 1U) * sizeof *receipts);
-    if (!receipts) {
-        fa_fail_memory(err);
+    if (!FA_RESIZE(participant->receipts, participant->receipt_count + 1U, err)) {
         return NULL;
     }
-    participant->receipts = receipts;
     participant->receipt_capacity++;
     return participant;
 }

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "core/checked.h"
+#include "core/grow.h"
 
 #define USUAL_MADS (3.5 * 1.4826) /* 3.5 standard deviations, if the values are normal */
 
@@ -135,11 +136,9 @@ bool fa_tally_reserve(fa_tally *tally, size_t updates, fa_error *err)
         return true;
     }
     size_t capacity = fa_min(2 * needed, most);
-    struct fa_tally_sample *samples = realloc(tally->samples, capacity * sizeof *samples);
-    if (!samples) {
-        return fa_fail_memory(err);
+    if (!FA_RESIZE(tally->samples, capacity, err)) {
+        return false;
     }
-    tally->samples = samples;
     tally->sample_capacity = capacity;
     return true;
 }

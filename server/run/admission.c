@@ -1,6 +1,4 @@
-/* The gate in front of the round: it is shut while the run is held or paused, and otherwise lets the cohort
- * through, but for those who are blocked. The coordinator consults it with the lock, and the round hears only
- * of those who pass. */
+/* Admission's rules. admission.h describes them. */
 #include <inttypes.h>
 
 #include "core/checked.h"
@@ -10,8 +8,7 @@
 #define BLOCKED_ABSENCE (2 * FA_SECOND)
 
 enum {
-    MANY_MEMBERS = 1 << 16,
-    LISTED_BLOCKED = 100,
+    SPARE_PARTICIPANTS = 1 << 16
 };
 
 /* ---- The round awaits those who have a place */
@@ -20,7 +17,8 @@ static void observe(void *context, const char *name, fa_place place)
 {
     fa_run *run = context;
     const fa_participants *known = &run->round.participants;
-    bool has_room = known->by_name.count < FA_REMEMBERED_ROUNDS * run->admission.cohort.places + MANY_MEMBERS;
+    bool has_room =
+        known->by_name.count < FA_REMEMBERED_ROUNDS * run->admission.cohort.places + SPARE_PARTICIPANTS;
     bool is_out = fa_place_is_held(place) && place != FA_PLACE_ACCEPTED;
     fa_error ignored; /* the list is only for people to read */
     /* The round bounds its participants by how many it awaits, so when there are too many they stay awaited.
@@ -29,8 +27,8 @@ static void observe(void *context, const char *name, fa_place place)
         fa_coordinator_step(run, (fa_event){is_out ? FA_EVENT_AWAIT : FA_EVENT_EXCUSE, .client = name},
                             &ignored);
     }
-    if (place != FA_PLACE_STORING && place != FA_PLACE_ACCEPTED) { /* the journal knows those best */
-        fa_cohort_worker_note(run, name, place);
+    if (place != FA_PLACE_STORING && place != FA_PLACE_ACCEPTED) { /* the journal records those two */
+        fa_cohort_worker_store_place(run, name, place);
     }
 }
 
@@ -52,7 +50,7 @@ bool fa_admission_is_blocked(const fa_run *run, const char *client)
     return fa_controls_find_blocked(run->controller.controls, client, &place);
 }
 
-static bool is_barred(void *run, const char *client)
+static bool is_blocked(void *run, const char *client)
 {
     return fa_admission_is_blocked(run, client);
 }
@@ -66,7 +64,7 @@ void fa_admission_turn_out_blocked(fa_run *run)
     }
 }
 
-/* ---- Opening and shutting */
+/* ---- Opening a round */
 
 bool fa_admission_awaits_release(const fa_run *run)
 {
@@ -78,7 +76,7 @@ const char *fa_admission_awaited(const fa_run *run)
     return run->topology->task_source ? run->topology->task_source : "an admin releases it";
 }
 
-bool fa_admission_is_held(const fa_run *run)
+static bool is_held_or_paused(const fa_run *run)
 {
     return (run->admission.held || run->round.paused) && run->round.state == FA_ROUND_OPEN;
 }
@@ -128,13 +126,13 @@ bool fa_admission_open(fa_run *run, fa_release *release, fa_error *err)
         return false;
     }
     admission->held = false;
-    fa_release taken = *release; /* which may be the gate's own, after a restart */
+    fa_release taken = *release; /* which may be `admission->release` itself, after a restart */
     *release = (fa_release){0};
     admission->release = taken;
     set_rules(run);
     if (admission->cohort.open) {
         await_only_cohort(run);
-        fa_cohort_worker_wake(&run->cohort_worker);
+        fa_worker_wake(&run->cohort_worker.worker);
     }
     fa_admission_turn_out_blocked(run);
     return true;
@@ -145,7 +143,7 @@ void fa_admission_begin_round(fa_run *run)
     fa_admission *admission = &run->admission;
     fa_release_clear(&admission->release);
     fa_cohort_begin(&admission->cohort, run->round.version + 1);
-    admission->earlier = 0;
+    admission->earlier = admission->restored_to = 0;
     set_rules(run);
     admission->held = run->config.hold || fa_schedule_holds_round(run);
     if (!admission->held && run->round.state == FA_ROUND_OPEN) {
@@ -153,18 +151,60 @@ void fa_admission_begin_round(fa_run *run)
     }
 }
 
-/* ---- After a restart */
+/* ---- Stored decisions */
 
-typedef struct {
-    fa_admission *admission;
-    uint64_t now;
-    uint64_t latest; /* of the decisions so far, by the gate's clock */
-} recalling;
-
-static bool recall_decision(void *context, const Fedagg__Store__Decision *decision, fa_error *err)
+static bool check_release(const fa_run *run, fa_release_command *command, fa_error *err)
 {
-    recalling *self = context;
-    fa_admission *admission = self->admission;
+    const Fedagg__V1__ReleaseRequest *terms = command->release.terms;
+    uint64_t current = run->round.version + 1;
+    command->repeated = terms->round < current || !fa_admission_awaits_release(run);
+    if (terms->round < current) {
+        return true;
+    }
+    if (run->round.state == FA_ROUND_FINISHED) {
+        return fa_fail(err, FA_RUN_FINISHED, "the run has finished, and has no round %" PRIu64, terms->round);
+    }
+    if (terms->round > current) {
+        return fa_fail(err, FA_FUTURE_ROUND,
+                       "round %" PRIu64 " cannot be released before round %" PRIu64 " is over", terms->round,
+                       current);
+    }
+    if (command->repeated) {
+        return fa_digest_equal(command->release.digest, run->admission.release.digest) ||
+               fa_fail(err, FA_STALE_ROUND, "round %" PRIu64 " has been opened already, on other terms",
+                       current);
+    }
+    return terms->n_cohort == 0 || terms->n_cohort >= run->config.aggregate.min_clients ||
+           fa_fail(err, FA_INVALID,
+                   "a cohort of %zu could never close the round, since --min-clients is %" PRIu64,
+                   terms->n_cohort, run->config.aggregate.min_clients);
+}
+
+bool fa_admission_check_release(fa_run *run, fa_release_command *command, fa_error *err)
+{
+    pthread_mutex_lock(&run->lock);
+    bool ok = check_release(run, command, err);
+    pthread_mutex_unlock(&run->lock);
+    return ok;
+}
+
+bool fa_admission_apply_release(fa_run *run, fa_release *release, fa_error *err)
+{
+    uint64_t round = release->terms->round;
+    pthread_mutex_lock(&run->lock);
+    /* The run may have stopped early while the release was being stored. */
+    bool ok = !fa_admission_awaits_release(run) || fa_admission_open(run, release, err);
+    pthread_mutex_unlock(&run->lock);
+    if (ok) {
+        fa_log(FA_LOG_INFO, "an admin has released round %" PRIu64, round);
+        fa_slot_announce(run->slot);
+    }
+    return ok;
+}
+
+bool fa_admission_restore(void *context, const Fedagg__Store__Decision *decision, fa_error *err)
+{
+    fa_admission *admission = context;
     if (decision->release) {
         fa_release_clear(&admission->release);
         return fa_release_read(&admission->release, decision->release, err);
@@ -174,23 +214,23 @@ static bool recall_decision(void *context, const Fedagg__Store__Decision *decisi
         return fa_fail(err, FA_CORRUPT, "it is corrupt: a record has an unknown kind of place");
     }
     /* After a crash the clock may be behind the log, but the places must still run out in their order. */
-    self->latest = fa_max(self->latest, decision->at);
-    uint64_t age = fa_min(admission->earlier - fa_min(self->latest, admission->earlier),
+    admission->restored_to = fa_max(admission->restored_to, decision->at);
+    uint64_t age = fa_min(admission->earlier - fa_min(admission->restored_to, admission->earlier),
                           admission->cohort.rules.abandon_after);
-    return fa_cohort_recall(&admission->cohort, decision->client, place, self->now - age, err);
+    return fa_cohort_recall(&admission->cohort, decision->client, place, fa_now() - age, err);
 }
 
-static bool recall_accepted(fa_run *run, fa_error *err)
+static bool restore_accepted(fa_run *run, fa_error *err)
 {
     fa_cohort *cohort = &run->admission.cohort;
     const Fedagg__V1__ReleaseRequest *terms = run->admission.release.terms;
     if (cohort->rules.places == 0 && !(terms && terms->n_cohort > 0)) {
         return true;
     }
-    const fa_participant *member;
-    TAILQ_FOREACH (member, &run->round.participants.others, link) {
-        if (fa_participant_receipt(member, cohort->round) &&
-            !fa_cohort_recall(cohort, member->name, FA_PLACE_ACCEPTED, fa_now(), err)) {
+    const fa_participant *participant;
+    TAILQ_FOREACH (participant, &run->round.participants.others, link) {
+        if (fa_participant_receipt(participant, cohort->round) &&
+            !fa_cohort_recall(cohort, participant->name, FA_PLACE_ACCEPTED, fa_now(), err)) {
             return false;
         }
     }
@@ -208,23 +248,22 @@ bool fa_admission_recover(fa_run *run, fa_error *err)
     const fa_cohort_options *options = &run->config.cohort;
     fa_admission *admission = &run->admission;
     fa_cohort *cohort = &admission->cohort;
-    fa_cohort_rules rules = {places_wanted(&run->config),
-                             options->abandon_after,
-                             options->roster ? &run->slot->roster : NULL,
-                             options->seed,
-                             observe,
-                             run,
-                             is_barred};
+    fa_cohort_rules rules = {.places = places_wanted(&run->config),
+                             .abandon_after = options->abandon_after,
+                             .roster = options->roster ? &run->slot->roster : NULL,
+                             .seed = options->seed,
+                             .observe = observe,
+                             .context = run,
+                             .is_blocked = is_blocked};
     if (!fa_cohort_init(cohort, &rules, err)) {
         return false;
     }
     fa_draw_shuffle(&cohort->draw, run->round.version + 1);
     fa_cohort_begin(cohort, run->round.version + 1);
-    recalling log = {admission, fa_now()};
-    if (!fa_cohort_log_load(&run->cohort_worker.log, cohort->round, recall_decision, &log, err)) {
+    if (!fa_cohort_log_load(&run->cohort_worker.log, cohort->round, fa_admission_restore, admission, err)) {
         return false;
     }
-    admission->earlier = fa_max(admission->earlier, log.latest);
+    admission->earlier = fa_max(admission->earlier, admission->restored_to);
     admission->is_used =
         options->on || run->config.hold || admission->release.terms || run->topology->load_schedule;
     bool under_way = admission->release.terms || run->round.tally.accepted > 0 || cohort->table.selected > 0;
@@ -232,7 +271,7 @@ bool fa_admission_recover(fa_run *run, fa_error *err)
     if (!admission->is_used || admission->held || run->round.state != FA_ROUND_OPEN) {
         return true;
     }
-    return recall_accepted(run, err) && fa_admission_open(run, &admission->release, err);
+    return restore_accepted(run, err) && fa_admission_open(run, &admission->release, err);
 }
 
 /* ---- Clients */
@@ -257,9 +296,9 @@ bool fa_admission_lets_ask(fa_run *run, const fa_question *question, bool stays,
         *absence = BLOCKED_ABSENCE; /* a process with many names must not wait under this one */
         return false;
     }
-    if (!cohort->open || fa_admission_is_held(run)) {
+    if (!cohort->open || is_held_or_paused(run)) {
         fa_cohort_keep_waiting(cohort, question->client, fa_now());
-        return !fa_admission_is_held(run);
+        return !is_held_or_paused(run);
     }
     if (run->round.state != FA_ROUND_OPEN ||
         (number <= question->after_round && number != question->pushed_round)) {
@@ -299,35 +338,6 @@ void fa_run_terms(fa_run *run, uint64_t round, fa_terms_user *use, void *context
     release = release->terms && release->terms->round == round ? release : NULL;
     use(context, run->schedule.task.terms ? &run->schedule.task : release, &run->config.settings);
     pthread_mutex_unlock(&run->lock);
-}
-
-/* ---- Reports */
-
-void fa_admission_describe(const fa_run *run, Fedagg__V1__Status *status)
-{
-    const fa_controls *controls = run->controller.controls;
-    status->clients_per_round = run->config.aggregate.clients_per_round;
-    status->min_clients = run->config.aggregate.min_clients;
-    status->round_timeout_seconds = fa_seconds(run->config.round_timeout);
-    status->paused = controls->paused;
-    status->blocked = controls->blocked;
-    status->n_blocked = fa_min(controls->n_blocked, LISTED_BLOCKED);
-    status->blocked_count = controls->n_blocked;
-    if (fa_admission_awaits_release(run)) {
-        status->state = (char *)"held";
-        status->n_awaited = status->awaited_count = 0;
-    }
-    if (controls->paused && run->round.state == FA_ROUND_OPEN) {
-        status->state = (char *)"paused";
-    }
-    if (run->admission.cohort.kind != FA_COHORT_NONE && run->round.state != FA_ROUND_FINISHED) {
-        fa_cohort_counts counts = fa_cohort_count(&run->admission.cohort);
-        status->clients_per_round = run->round.rules.clients_per_round;
-        status->selected = counts.selected;
-        status->refused = counts.refused;
-        status->abandoned = counts.abandoned;
-        status->outstanding = counts.outstanding;
-    }
 }
 
 void fa_admission_summarize(const fa_admission *admission, Fedagg__V1__RoundSummary *summary)

@@ -1,66 +1,74 @@
-/* The parts of a run that decide who may take part in a round, and when. internal.h includes this. */
+/* Admission decides who may take part in a round, and when. It admits nobody while the round is held or
+ * paused. Otherwise it admits the cohort, or everyone if there is none, except the clients that an admin has
+ * blocked. The coordinator asks it first, so the round sees only those whom it admits.
+ *
+ * Only run/ uses this header. Once the threads have started, each function needs the run's lock, unless its
+ * comment says otherwise. */
 #pragma once
 
-#include "server/base/thread.h"
+#include "server/base/queue.h"
 #include "server/round/cohort/cohort.h"
 #include "server/run/run.h"
 #include "server/store/cohort_log.h"
 
-/* gate.c, under the run's lock. */
 typedef struct {
-    bool is_used;       /* fixed before the threads start; if not, there is no cohort and no release */
-    bool held;          /* under --hold, until a release */
-    uint64_t paused_at; /* while the round is paused */
+    bool is_used;       /* set before the threads start; if it is false, there is no cohort and no release */
+    bool held;          /* the round waits for a release, or for its task from the run's schedule */
+    uint64_t paused_at; /* when the pause began, while the round is paused */
     uint64_t earlier;   /* how long this round's cohort had been open before this start */
-    fa_release release; /* of the round at hand */
+    uint64_t restored_to; /* the time of the latest restored decision, by fa_admission_clock */
+    fa_release release;   /* the terms of the current round */
     fa_cohort cohort;
 } fa_admission;
 
-void fa_admission_clear(fa_admission *admission);
-/* Once the round at hand has been recovered. */
+/* Sets admission up from cohort.log. Call it after the open round has been recovered. */
 bool fa_admission_recover(fa_run *run, fa_error *err);
+void fa_admission_clear(fa_admission *admission);
 
-/* A version has been published. Shuffle the cohort's draw first, which needs no lock. */
+/* Call this when a round begins. Shuffle the cohort's draw first, which needs no lock. */
 void fa_admission_begin_round(fa_run *run);
-/* Takes the release, if it has terms. */
+/* Starts to admit clients to the current round. It takes over the release, which may be empty. */
 bool fa_admission_open(fa_run *run, fa_release *release, fa_error *err);
-bool fa_admission_is_held(const fa_run *run); /* for a release, or by a pause */
 bool fa_admission_awaits_release(const fa_run *run);
-const char *fa_admission_awaited(const fa_run *run); /* what ends "held until" */
+/* What a held round waits for, in words that can follow "held until". */
+const char *fa_admission_awaited(const fa_run *run);
 /* How long this round's cohort has been open, not counting pauses and restarts; 0 if it is not open. */
 uint64_t fa_admission_clock(const fa_run *run);
-/* The run's options have changed. */
+/* Call this when the run's options have changed. */
 void fa_admission_revise(fa_run *run);
 
 bool fa_admission_is_blocked(const fa_run *run, const char *client);
-/* Blocked clients are no longer awaited, and lose their places. */
+/* Stops awaiting the blocked clients, and takes their places away. */
 void fa_admission_turn_out_blocked(fa_run *run);
 
-/* For an update that the round would take. Fails with FA_PAUSED or FA_NOT_SELECTED. */
+/* Checks an update that the round would take. Fails with FA_PAUSED or FA_NOT_SELECTED. */
 bool fa_admission_admit(fa_run *run, const fa_update_meta *meta, fa_error *err);
-/* Whether the question goes on to the round. The last two are as in fa_run_ask. */
+/* Whether a request for a task goes on to the round. The last two parameters are as in fa_run_ask. */
 bool fa_admission_lets_ask(fa_run *run, const fa_question *question, bool stays, uint64_t *absence);
 
-void fa_admission_describe(const fa_run *run, Fedagg__V1__Status *status);
+/* Adds the cohort's counts to a round's summary. */
 void fa_admission_summarize(const fa_admission *admission, Fedagg__V1__RoundSummary *summary);
 
-typedef struct fa_place_note fa_place_note;
-typedef STAILQ_HEAD(fa_place_notes, fa_place_note) fa_place_notes;
-typedef STAILQ_HEAD(fa_release_commands, fa_release_command) fa_release_commands;
+/* ---- Decisions. A release is checked, then stored, and then applied. A change of place takes effect at
+ * once, and is stored afterwards. */
 
-/* cohort_worker.c: the gate's clock and its log. */
+/* Fails unless the command would open the held round, or is `repeated`. It takes the lock itself. */
+bool fa_admission_check_release(fa_run *run, fa_release_command *command, fa_error *err);
+/* Opens the held round with a release that has been stored, and takes that over. It takes the lock itself. */
+bool fa_admission_apply_release(fa_run *run, fa_release *release, fa_error *err);
+/* Brings back a stored decision of either kind, before the round opens. `context` is the fa_admission. */
+bool fa_admission_restore(void *context, const Fedagg__Store__Decision *decision, fa_error *err);
+
+/* cohort_worker.c stores the decisions. */
 typedef struct {
-    fa_thread thread;
-    fa_monitor monitor;
-    fa_place_notes notes;
-    size_t note_count;
-    fa_release_commands commands;
-    bool woken, stopping;
-    fa_cohort_log log; /* the thread's own */
+    fa_worker worker;
+    fa_queue changes, commands;
+    fa_cohort_log log; /* Only the worker uses this, once it has started. */
 } fa_cohort_worker;
 
-void fa_cohort_worker_init(fa_cohort_worker *cohort_worker, const fa_state *state);
+/* The thread that loads and frees the run calls these three, without the lock. */
+void fa_cohort_worker_init(fa_cohort_worker *self, const fa_state *state);
 bool fa_cohort_worker_start(fa_run *run, fa_error *err);
-void fa_cohort_worker_stop(fa_cohort_worker *cohort_worker);
-void fa_cohort_worker_wake(fa_cohort_worker *cohort_worker);
-void fa_cohort_worker_note(fa_run *run, const char *client, fa_place place); /* with the run's lock */
+void fa_cohort_worker_stop(fa_cohort_worker *self);
+/* Queues a change of place for the log, or drops it if too many are waiting. */
+void fa_cohort_worker_store_place(fa_run *run, const char *client, fa_place place);

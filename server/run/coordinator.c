@@ -118,7 +118,7 @@ fa_actions fa_run_ask(fa_run *run, const fa_question *question, bool stays, uint
     } else if (question->evaluates && !fa_admission_is_blocked(run, question->client) &&
                fa_evaluations_ask(&run->evaluations, question->client, fa_now(), &actions.round)) {
         actions.round++;
-        fa_evaluation_worker_wake(&run->evaluation_worker); /* the evaluation's clock may just have started */
+        fa_worker_wake(&run->evaluation_worker.worker); /* the evaluation's clock may just have started */
     } else if (fa_admission_lets_ask(run, question, stays, absence)) {
         actions = fa_coordinator_step(run, (fa_event){FA_EVENT_ASK, .question = question}, err);
     } else {
@@ -144,7 +144,7 @@ void fa_coordinator_send(fa_run *run, fa_event_kind kind)
         cancel_alarm(run); /* the timeout may be another by the time that it resumes */
     } else if (kind == FA_EVENT_RESUME) {
         fa_cohort_forgive(&run->admission.cohort, run->admission.paused_at, fa_now());
-        fa_cohort_worker_wake(&run->cohort_worker);
+        fa_worker_wake(&run->cohort_worker.worker);
     }
     fa_actions actions = fa_coordinator_step(run, (fa_event){kind}, NULL);
     act_and_unlock(run, &actions);
@@ -204,7 +204,7 @@ void fa_coordinator_update_evaluations(fa_run *run)
 {
     fa_evaluations_follow(&run->evaluations, run->round.version, run->round.state == FA_ROUND_FINISHED,
                           fa_now());
-    fa_evaluation_worker_wake(&run->evaluation_worker);
+    fa_worker_wake(&run->evaluation_worker.worker);
 }
 
 uint64_t fa_coordinator_stop_early(fa_run *run)

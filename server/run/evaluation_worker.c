@@ -7,41 +7,8 @@
 
 #define RETRY_INTERVAL FA_SECOND
 
-void fa_evaluation_worker_submit(fa_run *run, fa_report *report)
-{
-    fa_monitor_enter(&run->evaluation_worker.monitor);
-    STAILQ_INSERT_TAIL(&run->evaluation_worker.reports, report, link);
-    fa_monitor_leave_changed(&run->evaluation_worker.monitor);
-}
-
-void fa_evaluation_worker_wake(fa_evaluation_worker *evaluation_worker)
-{
-    fa_monitor_set(&evaluation_worker->monitor, &evaluation_worker->woken);
-}
-
-void fa_evaluation_worker_stop(fa_evaluation_worker *evaluation_worker)
-{
-    fa_monitor_set(&evaluation_worker->monitor, &evaluation_worker->stopping);
-    fa_thread_join(&evaluation_worker->thread);
-}
-
-/* Returns false if this is the last time. */
-static bool await_work(fa_evaluation_worker *evaluation_worker, uint64_t deadline, fa_report_queue *reports)
-{
-    fa_monitor_enter(&evaluation_worker->monitor);
-    while (STAILQ_EMPTY(&evaluation_worker->reports) && !evaluation_worker->woken &&
-           !evaluation_worker->stopping && fa_now() < deadline) {
-        fa_monitor_wait_until(&evaluation_worker->monitor, deadline);
-    }
-    STAILQ_CONCAT(reports, &evaluation_worker->reports);
-    evaluation_worker->woken = false;
-    bool going_on = !evaluation_worker->stopping;
-    fa_monitor_leave(&evaluation_worker->monitor);
-    return going_on;
-}
-
 /* What was appended has counted already. If this fails it stays in the buffer, for the next commit. */
-bool fa_evaluation_worker_commit(fa_run *run, fa_error *err)
+static bool commit(fa_run *run, fa_error *err)
 {
     fa_evaluation_log *log = &run->evaluation_log;
     if (!fa_evaluation_log_catch_up(log, err) || !fa_records_commit(&log->file, err)) {
@@ -68,9 +35,6 @@ fa_report_need fa_run_judge_report(fa_run *run, const Fedagg__V1__ClientRecord *
 
 static bool record(fa_run *run, fa_report *report, fa_error *err)
 {
-    Fedagg__Store__Event event = FEDAGG__STORE__EVENT__INIT;
-    event.event_case = FEDAGG__STORE__EVENT__EVENT_REPORT;
-    event.report = report->record;
     fa_update_meta meta;
     fa_metric metrics[FA_MAX_METRICS];
     if (!fa_report_read(report->record, &meta, metrics, err)) {
@@ -81,7 +45,7 @@ static bool record(fa_run *run, fa_report *report, fa_error *err)
     if (need != FA_REPORT_WANTED) {
         return true;
     }
-    if (!fa_evaluation_log_append(&run->evaluation_log, &event, err)) {
+    if (!fa_evaluation_log_append_report(&run->evaluation_log, report->record, err)) {
         return false;
     }
     pthread_mutex_lock(&run->lock);
@@ -90,19 +54,16 @@ static bool record(fa_run *run, fa_report *report, fa_error *err)
     return counted;
 }
 
-static void record_all(fa_run *run, fa_report_queue *reports)
+static void record_all(fa_run *run, fa_report *reports)
 {
     bool any = false;
-    fa_report *report;
-    STAILQ_FOREACH(report, reports, link)
-    {
+    for (fa_report *report = reports; report; report = STAILQ_NEXT(report, link)) {
         report->job->ok = record(run, report, report->job->err);
         any |= report->counted;
     }
     fa_error err;
-    bool stored = !any || fa_evaluation_worker_commit(run, &err);
-    STAILQ_FOREACH(report, reports, link)
-    {
+    bool stored = !any || commit(run, &err);
+    for (fa_report *report = reports; report; report = STAILQ_NEXT(report, link)) {
         if (report->counted && (!stored || !report->job->ok)) {
             report->job->ok =
                 fa_fail(report->job->err, FA_STORAGE_FAILED, "the server could not store the report: %s",
@@ -111,23 +72,16 @@ static void record_all(fa_run *run, fa_report_queue *reports)
     }
 }
 
-static void answer_all(fa_report_queue *reports)
-{
-    for (fa_report *report; (report = STAILQ_FIRST(reports));) {
-        STAILQ_REMOVE_HEAD(reports, link);
-        event_active(report->job->done, 0, 0);
-    }
-}
-
 /* ---- Conclusions */
 
-const fa_evaluation *fa_evaluation_worker_next_ripe(fa_evaluations *evaluations, uint64_t *ripe_at)
+/* With the lock. Returns the oldest evaluation that is due and has begun, or NULL with `due_at` set. */
+static const fa_evaluation *next_due(fa_evaluations *evaluations, uint64_t *due_at)
 {
-    const fa_evaluation *ripe;
-    while ((ripe = fa_evaluations_ripe(evaluations, fa_now(), ripe_at)) && ripe->deadline == 0) {
+    const fa_evaluation *due;
+    while ((due = fa_evaluations_ripe(evaluations, fa_now(), due_at)) && due->deadline == 0) {
         fa_evaluations_conclude(evaluations); /* nobody evaluates, so there is nothing to say */
     }
-    return ripe;
+    return due;
 }
 
 /* Whether stopping would end the run any sooner: a round that has an update goes on regardless. */
@@ -153,19 +107,19 @@ static void conclude(fa_run *run, Fedagg__Store__Event *event)
     fa_evaluation_log_conclude(&run->evaluation_log, event);
 }
 
-/* Concludes what is ripe. `next_look` gets when to look again. */
-static bool conclude_ripe(fa_run *run, uint64_t *next_look, fa_error *err)
+/* Concludes what is due. `next_look` gets when to look again. */
+static bool conclude_due(fa_run *run, uint64_t *next_look, fa_error *err)
 {
     while (fa_evaluation_log_catch_up(&run->evaluation_log, err)) {
         pthread_mutex_lock(&run->lock);
-        const fa_evaluation *ripe = fa_evaluation_worker_next_ripe(&run->evaluations, next_look);
-        Fedagg__Store__Event *event = ripe ? fa_evaluation_describe(&run->evaluations, ripe, err) : NULL;
+        const fa_evaluation *due = next_due(&run->evaluations, next_look);
+        Fedagg__Store__Event *event = due ? fa_evaluation_describe(&run->evaluations, due, err) : NULL;
         if (event) {
             conclude(run, event);
         }
         pthread_mutex_unlock(&run->lock);
         if (!event) {
-            return !ripe;
+            return !due;
         }
     }
     return false;
@@ -177,8 +131,7 @@ static uint64_t settle_evaluations(fa_run *run)
     bool had_stopped = run->stopped_early;
     uint64_t next_look;
     fa_error err;
-    if (!conclude_ripe(run, &next_look, &err) ||
-        (run->evaluation_log.is_behind && !fa_evaluation_worker_commit(run, &err))) {
+    if (!conclude_due(run, &next_look, &err) || (run->evaluation_log.is_behind && !commit(run, &err))) {
         fa_log_limited(FA_LOG_WARNING, "cannot record an evaluation yet: %s", err.message);
         next_look = fa_now() + RETRY_INTERVAL;
     }
@@ -232,32 +185,49 @@ static void keep_versions(fa_run *run)
     fa_version_prune(&run->slot->state, &retention);
 }
 
-void fa_evaluation_worker_tidy(fa_run *run)
+uint64_t fa_evaluation_worker_step(void *context)
 {
-    fa_monitor_enter(&run->evaluation_worker.monitor);
-    bool was_woken = run->evaluation_worker.woken;
-    run->evaluation_worker.woken = false;
-    fa_monitor_leave(&run->evaluation_worker.monitor);
+    fa_run *run = context;
+    fa_report *report = fa_queue_take_all(&run->evaluation_worker.reports);
+    record_all(run, report);
+    uint64_t next_look = settle_evaluations(run);
+    keep_versions(run);
+    /* The answers come last, so that whoever completes an evaluation sees its effects. */
+    for (fa_report *next; report; report = next) {
+        next = STAILQ_NEXT(report, link);
+        event_active(report->job->done, 0, 0);
+    }
+    return next_look;
+}
+
+/* ---- For a topology that takes these steps on its own thread, and does not start the worker */
+
+bool fa_run_propose_conclusion(fa_run *run, Fedagg__Store__Event **conclusion, fa_error *err)
+{
+    uint64_t due_at;
+    pthread_mutex_lock(&run->lock);
+    const fa_evaluation *due = next_due(&run->evaluations, &due_at);
+    *conclusion = due ? fa_evaluation_describe(&run->evaluations, due, err) : NULL;
+    pthread_mutex_unlock(&run->lock);
+    return !due || *conclusion;
+}
+
+bool fa_run_sync_evaluations(fa_run *run, fa_error *err)
+{
+    if (run->evaluation_log.file.size != run->evaluation_log.intact_bytes && !commit(run, err)) {
+        return false;
+    }
+    fa_worker *worker = &run->evaluation_worker.worker;
+    fa_monitor_enter(&worker->monitor);
+    bool was_woken = worker->woken;
+    worker->woken = false;
+    fa_monitor_leave(&worker->monitor);
     if (was_woken) {
         uint64_t ignored;
         pthread_mutex_lock(&run->lock);
-        fa_evaluation_worker_next_ripe(&run->evaluations, &ignored);
+        next_due(&run->evaluations, &ignored);
         pthread_mutex_unlock(&run->lock);
         keep_versions(run);
     }
-}
-
-void *fa_evaluation_worker_main(void *context)
-{
-    fa_run *run = context;
-    fa_report_queue reports = STAILQ_HEAD_INITIALIZER(reports);
-    uint64_t next_look = 0;
-    for (bool going_on = true; going_on;) {
-        going_on = await_work(&run->evaluation_worker, next_look, &reports);
-        record_all(run, &reports);
-        next_look = settle_evaluations(run);
-        keep_versions(run);
-        answer_all(&reports); /* last, so that whoever completes an evaluation sees its effects */
-    }
-    return NULL;
+    return true;
 }

@@ -78,14 +78,10 @@ typedef struct {
     fa_tally metrics;
 } fa_external_request;
 
-typedef STAILQ_HEAD(fa_report_queue, fa_report) fa_report_queue;
-
-/* evaluation_worker.c: evaluations, and the versions that they keep alive. */
+/* evaluation_worker.c: stores reports, concludes evaluations, and removes the versions that nothing needs. */
 typedef struct {
-    fa_thread thread;
-    fa_monitor monitor;
-    fa_report_queue reports;
-    bool woken, stopping;
+    fa_worker worker;
+    fa_queue reports;
 } fa_evaluation_worker;
 
 struct fa_run {
@@ -170,15 +166,7 @@ bool fa_fold_worker_has_mark(fa_fold_worker *fold_worker);
 void fa_fold_worker_mark(fa_fold_worker *fold_worker, const fa_mark *mark);
 void fa_fold_worker_close_round(fa_fold_worker *fold_worker);
 
-void *fa_evaluation_worker_main(void *context);
-void fa_evaluation_worker_submit(fa_run *run, fa_report *report);
-void fa_evaluation_worker_wake(fa_evaluation_worker *evaluation_worker);
-void fa_evaluation_worker_stop(fa_evaluation_worker *evaluation_worker);
-/* These take the place of that thread in a replica, where the leader concludes evaluations. */
-void fa_evaluation_worker_tidy(fa_run *run);
-bool fa_evaluation_worker_commit(fa_run *run, fa_error *err);
-/* With the lock. The oldest evaluation that is ripe and had begun, or NULL with `ripe_at` set. */
-const fa_evaluation *fa_evaluation_worker_next_ripe(fa_evaluations *evaluations, uint64_t *ripe_at);
+uint64_t fa_evaluation_worker_step(void *context);
 
 /* publisher.c. Call the first before the run's threads start, and the second after they have stopped. */
 void fa_publisher_start(fa_run *run);
@@ -187,12 +175,11 @@ void fa_publisher_close(fa_run *run);
 /* external_request.c, with the lock. */
 bool fa_external_is_awaited(const fa_run *run);
 
-/* privacy.c. The first ends the run where its budget does, once the round has been set up. */
+/* privacy.c. The first loads the privacy account, and ends the run where its budget ends. */
 bool fa_privacy_recover(fa_run *run, fa_error *err);
-uint64_t fa_privacy_last_round(const fa_run *run,
-                               uint64_t version); /* by --rounds and the budget, from there */
+/* The last round that --rounds and the budget allow, for a run that is at that version. */
+uint64_t fa_privacy_last_round(const fa_run *run, uint64_t version);
 void fa_privacy_record(const fa_run *run, Fedagg__Store__Round *record);
-void fa_privacy_report(const fa_run *run);
 void fa_privacy_review_precheck(const fa_run *run, bool knows_digest, fa_actions *actions, fa_error *err);
 
 /* idle.c: for the fold worker, each time that it has had nothing to do for FA_REST_AFTER. */
@@ -203,7 +190,7 @@ void fa_run_drop_stale_uploads(fa_run *run);
 /* recover.c */
 bool fa_recover(fa_run *run, fa_error *err);
 
-/* report.c: the log's lines about rounds. The first needs the lock. */
+/* log_lines.c: the log's lines about rounds. The first needs the lock. */
 void fa_report_overdue(const fa_round *round);
 void fa_report_evaluated(const Fedagg__V1__EvaluationSummary *summary, const fa_goal *goal, bool has_score);
 void fa_report_start(const fa_run *run);

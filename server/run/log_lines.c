@@ -1,4 +1,5 @@
-/* What the log says of a run. */
+/* The lines that the log has for a run's start, its rounds and its evaluations. Once the threads have
+ * started, the caller holds the run's lock. */
 #include <inttypes.h>
 
 #include "core/checked.h"
@@ -111,6 +112,17 @@ static void report_rollback(const Fedagg__V1__RoundSummary *summary, const fa_ru
                   summary->round, summary->restored_version, summary->discarded);
 }
 
+static void log_privacy(const fa_run *run)
+{
+    Fedagg__V1__Privacy spent;
+    if (fa_account_describe(&run->account, run->config.aggregate.clip_norm, &spent)) {
+        fa_log(
+            FA_LOG_INFO,
+            "privacy: epsilon %.4g of %g is spent, at delta %g; the budget covers %" PRIu64 " more round%s",
+            spent.epsilon, spent.budget, spent.delta, spent.rounds_left, spent.rounds_left == 1 ? "" : "s");
+    }
+}
+
 /* Nothing at a start shows that there are more clients than a round takes. */
 static void warn_of_population(const fa_run *run)
 {
@@ -164,7 +176,7 @@ void fa_report_version(const Fedagg__V1__RoundSummary *summary, const fa_run *ru
     figures fields = round_figures(summary, run);
     fa_log_fields(summary->timed_out || unchanged ? FA_LOG_WARNING : FA_LOG_INFO, fields.all, fields.count,
                   "%s", out.text);
-    fa_privacy_report(run);
+    log_privacy(run);
     if (summary->round == rules->rounds) {
         fa_log(FA_LOG_INFO, "the run has finished");
     }
@@ -189,7 +201,7 @@ void fa_report_evaluated(const Fedagg__V1__EvaluationSummary *summary, const fa_
                   "%s", out.text);
 }
 
-static void report_frozen(const fa_schema *schema)
+static void log_frozen(const fa_schema *schema)
 {
     const char *names[LOGGED_FROZEN];
     uint64_t count = 0;
@@ -229,6 +241,6 @@ void fa_report_start(const fa_run *run)
                   round->rules.rounds == 0 ? "; it has no end, since there is no --rounds" : "");
     }
     fa_log(FA_LOG_INFO, "%s", out.text);
-    fa_privacy_report(run);
-    report_frozen(run->schema);
+    log_privacy(run);
+    log_frozen(run->schema);
 }

@@ -1,5 +1,5 @@
-/* Where a run meets its privacy budget. */
-#include <inttypes.h>
+/* Applies the privacy budget to a run: it limits the number of rounds, and each round's record says what was
+ * spent. */
 
 #include "core/checked.h"
 #include "server/aggregate/privacy/options.h"
@@ -39,17 +39,6 @@ void fa_privacy_record(const fa_run *run, Fedagg__Store__Round *record)
 {
     record->charges = run->account.charges;
     record->summary->epsilon = fa_account_epsilon(&run->account);
-}
-
-void fa_privacy_report(const fa_run *run)
-{
-    Fedagg__V1__Privacy spent;
-    if (fa_account_describe(&run->account, run->config.aggregate.clip_norm, &spent)) {
-        fa_log(
-            FA_LOG_INFO,
-            "privacy: epsilon %.4g of %g is spent, at delta %g; the budget covers %" PRIu64 " more round%s",
-            spent.epsilon, spent.budget, spent.delta, spent.rounds_left, spent.rounds_left == 1 ? "" : "s");
-    }
 }
 
 void fa_privacy_review_precheck(const fa_run *run, bool knows_digest, fa_actions *actions, fa_error *err)

@@ -39,42 +39,41 @@ static bool load_newest(fa_run *run, fa_error *err)
                          err);
 }
 
-static bool recall(void *context, const fa_ledger_entry *entry, fa_error *err)
+static bool restore_update(void *run, const fa_ledger_entry *entry, fa_error *err)
 {
-    fa_run *run = context;
-    fa_event restore = {FA_EVENT_RESTORE_UPDATE, .meta = &entry->meta, .position = entry->position,
-                        .elapsed = entry->elapsed};
-    return fa_coordinator_step(run, restore, err).verdict != FA_REFUSE;
+    fa_event event = {FA_EVENT_RESTORE_UPDATE, .meta = &entry->meta, .position = entry->position,
+                      .elapsed = entry->elapsed};
+    return fa_coordinator_step(run, event, err).verdict != FA_REFUSE;
 }
 
-static bool recall_checkpointed(void *context, const fa_ledger_entry *entry, fa_error *err)
+static bool restore_checkpointed(void *context, const fa_ledger_entry *entry, fa_error *err)
 {
     fa_run *run = context;
     fa_combiner_count(&run->combiner, &entry->meta);
-    return recall(run, entry, err);
+    return restore_update(run, entry, err);
 }
 
-static bool recall_ledger(fa_run *run, uint64_t round, uint64_t bytes, fa_error *err)
+static bool restore_ledger(fa_run *run, uint64_t round, uint64_t bytes, fa_error *err)
 {
     fa_path path = fa_ledger_path(&run->slot->state, round);
     bool is_open = round > run->newest->number;
-    return fa_ledger_read(&path, run->slot->state.salt, round, bytes, is_open ? recall_checkpointed : recall,
-                          run, err);
+    return fa_ledger_read(&path, run->slot->state.salt, round, bytes,
+                          is_open ? restore_checkpointed : restore_update, run, err);
 }
 
-static bool recall_closed_rounds(fa_run *run, fa_error *err)
+static bool restore_closed_rounds(fa_run *run, fa_error *err)
 {
     uint64_t newest = run->newest->number;
     uint64_t count = fa_max(fa_min(newest, FA_REMEMBERED_ROUNDS), newest - run->bases.oldest);
     for (uint64_t round = newest - count + 1; round <= newest; round++) {
-        if (!recall_ledger(run, round, run->history.ledger_bytes[round % FA_MAX_STALENESS], err)) {
+        if (!restore_ledger(run, round, run->history.ledger_bytes[round % FA_MAX_STALENESS], err)) {
             return false;
         }
     }
     const Fedagg__V1__RoundSummary *last = fa_history_last_attended(&run->history, newest);
     for (size_t i = 0; last && i < last->n_missing; i++) {
-        fa_event restore = {FA_EVENT_RESTORE_MISSING, .client = last->missing[i]};
-        if (fa_coordinator_step(run, restore, err).verdict == FA_REFUSE) {
+        fa_event event = {FA_EVENT_RESTORE_MISSING, .client = last->missing[i]};
+        if (fa_coordinator_step(run, event, err).verdict == FA_REFUSE) {
             return false;
         }
     }
@@ -136,7 +135,7 @@ static bool fold_again(void *context, const Fedagg__Store__Update *stored, const
     }
     fa_payload_file file;
     return fa_combiner_retire(&run->combiner, update, &file, err) &&
-           fa_journal_keep(&run->journal, file, err) && recall(run, &counted, err);
+           fa_journal_keep(&run->journal, file, err) && restore_update(run, &counted, err);
 }
 
 static bool load_checkpoint(fa_run *run, fa_mark *mark, fa_error *err)
@@ -152,11 +151,11 @@ static bool recover_open_round(fa_run *run, fa_error *err)
     mark->round = run->newest->number + 1;
     return fa_combiner_open(&run->combiner, &run->config.aggregate, &run->slot->state, run->schema,
                             run->newest->number, err) &&
-           load_checkpoint(run, mark, err) && recall_ledger(run, mark->round, mark->ledger_bytes, err) &&
+           load_checkpoint(run, mark, err) && restore_ledger(run, mark->round, mark->ledger_bytes, err) &&
            fa_journal_replay(&run->journal, mark, fold_again, run, err);
 }
 
-/* An early stop stands until the option that caused it is changed. A rollback does not undo it. */
+/* An early stop stays in force until the option that caused it is changed. A rollback does not undo it. */
 static bool recover_evaluations(fa_run *run, fa_round_rules *rules, fa_error *err)
 {
     const fa_run_options *config = &run->config;
@@ -204,8 +203,8 @@ bool fa_recover(fa_run *run, fa_error *err)
         return false;
     }
     rules.can_lose = !run->staging.durable || rules.closes_when_told;
-    run->journal.needs_high_water_mark =
-        !rules.closes_when_told; /* others know how many updates it must have */
+    /* Whoever closes such a round also knows how many updates the journal must have. */
+    run->journal.needs_high_water_mark = !rules.closes_when_told;
     fa_round_init(&run->writable_round, &rules, run->newest->number);
     if (!fa_privacy_recover(run, err) || !fa_schedule_recover(run, err)) {
         return false;
@@ -215,7 +214,7 @@ bool fa_recover(fa_run *run, fa_error *err)
             run, (fa_event){FA_EVENT_SET_LENGTH, .rounds = run->round.version, .is_over = true}, NULL);
     }
     fa_coordinator_update_evaluations(run);
-    if (!recall_closed_rounds(run, err) || !recover_open_round(run, err)) {
+    if (!restore_closed_rounds(run, err) || !recover_open_round(run, err)) {
         return false;
     }
     fa_timers_recover(run);

@@ -4,10 +4,10 @@
 #include <string.h>
 
 #include "core/text.h"
+#include "rpc/message.h"
 #include "server/base/options/values.h"
 #include "server/model/update_meta.h"
 #include "server/round/cohort/roster.h"
-#include "server/store/records.h"
 
 typedef Fedagg__V1__Config__ValuesEntry value_entry;
 typedef Fedagg__V1__ReleaseRequest__ClientConfigEntry client_entry;
@@ -39,7 +39,7 @@ static bool check_value(const value_entry *entry, fa_error *err)
                    FA_MAX_SETTING_TEXT);
 }
 
-static bool order_config(Fedagg__V1__Config *config, fa_error *err)
+static bool sort_config(Fedagg__V1__Config *config, fa_error *err)
 {
     if (!config || config->n_values == 0) {
         return true;
@@ -60,7 +60,7 @@ static bool order_config(Fedagg__V1__Config *config, fa_error *err)
     return true;
 }
 
-static bool order_clients(Fedagg__V1__ReleaseRequest *terms, fa_error *err)
+static bool sort_clients(Fedagg__V1__ReleaseRequest *terms, fa_error *err)
 {
     client_entry **clients = terms->client_config;
     if (terms->n_client_config > 0) {
@@ -70,14 +70,14 @@ static bool order_clients(Fedagg__V1__ReleaseRequest *terms, fa_error *err)
         if (i > 0 && compare_clients(&clients[i - 1], &clients[i]) == 0) {
             return fa_fail(err, FA_INVALID, "client_config has '%.200s' twice", clients[i]->key);
         }
-        if (!fa_check_client_name(clients[i]->key, err) || !order_config(clients[i]->value, err)) {
+        if (!fa_check_client_name(clients[i]->key, err) || !sort_config(clients[i]->value, err)) {
             return fa_fail_within(err, "client_config of '%.128s'", clients[i]->key);
         }
     }
     return true;
 }
 
-static bool order_cohort(Fedagg__V1__ReleaseRequest *terms, fa_error *err)
+static bool sort_cohort(Fedagg__V1__ReleaseRequest *terms, fa_error *err)
 {
     for (size_t i = 0; i < terms->n_cohort; i++) {
         if (!fa_check_client_name(terms->cohort[i], err)) {
@@ -93,20 +93,14 @@ static bool take_digest(fa_release *release, fa_error *err)
 {
     Fedagg__V1__ReleaseRequest terms = *release->terms;
     terms.run_id = (char *)""; /* naming the run is optional */
-    uint8_t *packed = malloc(fedagg__v1__release_request__get_packed_size(&terms) + 1);
-    if (!packed) {
-        return fa_fail_memory(err);
-    }
-    release->digest = fa_digest_of(packed, fedagg__v1__release_request__pack(&terms, packed));
-    free(packed);
-    return true;
+    return fa_message_digest(&terms.base, &release->digest, err);
 }
 
 bool fa_release_read(fa_release *release, const Fedagg__V1__ReleaseRequest *request, fa_error *err)
 {
-    Fedagg__V1__ReleaseRequest *terms = release->terms = fa_record_copy(&request->base, err);
-    return terms && order_cohort(terms, err) &&
-           (order_config(terms->config, err) || fa_fail_within(err, "config")) && order_clients(terms, err) &&
+    Fedagg__V1__ReleaseRequest *terms = release->terms = fa_message_copy(&request->base, err);
+    return terms && sort_cohort(terms, err) &&
+           (sort_config(terms->config, err) || fa_fail_within(err, "config")) && sort_clients(terms, err) &&
            take_digest(release, err);
 }
 

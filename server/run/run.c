@@ -34,11 +34,11 @@ fa_run *fa_run_load_with(fa_run_slot *slot, const fa_run_options *config, fa_err
     fa_cohort_worker_init(&run->cohort_worker, &slot->state);
     fa_worker_init(&run->commit_worker.worker);
     fa_worker_init(&run->fold_worker.worker);
-    fa_monitor_init(&run->evaluation_worker.monitor);
+    fa_worker_init(&run->evaluation_worker.worker);
     run->commit_worker.submitted = FA_QUEUE_OF(fa_staged_update, &run->commit_worker.worker);
     run->fold_worker.stored = FA_QUEUE_OF(fa_staged_update, &run->fold_worker.worker);
     run->fold_worker.commands = FA_QUEUE_OF(fa_admin_command, &run->fold_worker.worker);
-    STAILQ_INIT(&run->evaluation_worker.reports);
+    run->evaluation_worker.reports = FA_QUEUE_OF(fa_report, &run->evaluation_worker.worker);
     if (!fa_recover(run, err)) {
         fa_run_free(run);
         return NULL;
@@ -112,7 +112,7 @@ void fa_run_free(fa_run *run)
     fa_timers_stop(run);
     fa_worker_stop(&run->commit_worker.worker);
     fa_worker_stop(&run->fold_worker.worker);
-    fa_evaluation_worker_stop(&run->evaluation_worker);
+    fa_worker_stop(&run->evaluation_worker.worker);
     fa_cohort_worker_stop(&run->cohort_worker);
     fa_resumable_close(&run->resumable_uploads);
 

@@ -28,20 +28,7 @@ bool fa_run_count_report(fa_run *run, const char *client, uint64_t version, Feda
     bool ok =
         !report || fa_evaluations_restore_report(evaluations, &meta, report->version, fa_now(), &is_new, err);
     pthread_mutex_unlock(&run->lock);
-    Fedagg__Store__Event event = FEDAGG__STORE__EVENT__INIT;
-    event.event_case = FEDAGG__STORE__EVENT__EVENT_REPORT;
-    event.report = report;
-    return ok && (!is_new || fa_evaluation_log_append(&run->evaluation_log, &event, err));
-}
-
-bool fa_run_propose_conclusion(fa_run *run, Fedagg__Store__Event **conclusion, fa_error *err)
-{
-    uint64_t ripe_at;
-    pthread_mutex_lock(&run->lock);
-    const fa_evaluation *ripe = fa_evaluation_worker_next_ripe(&run->evaluations, &ripe_at);
-    *conclusion = ripe ? fa_evaluation_describe(&run->evaluations, ripe, err) : NULL;
-    pthread_mutex_unlock(&run->lock);
-    return !ripe || *conclusion;
+    return ok && (!is_new || fa_evaluation_log_append_report(&run->evaluation_log, report, err));
 }
 
 bool fa_run_adopt_conclusion(fa_run *run, Fedagg__Store__Event *conclusion, fa_error *err)
@@ -54,21 +41,11 @@ bool fa_run_adopt_conclusion(fa_run *run, Fedagg__Store__Event *conclusion, fa_e
     fa_evaluations_adopt(&run->evaluations, &concluded, true, fa_now());
     fa_evaluation_log_conclude(&run->evaluation_log, conclusion);
     pthread_mutex_unlock(&run->lock);
-    fa_evaluation_worker_wake(&run->evaluation_worker);
+    fa_worker_wake(&run->evaluation_worker.worker);
     return fa_evaluation_log_catch_up(&run->evaluation_log, err);
 }
 
 uint64_t fa_run_conclusion_count(const fa_run *run)
 {
     return run->evaluation_log.conclusions;
-}
-
-bool fa_run_sync_evaluations(fa_run *run, fa_error *err)
-{
-    const fa_evaluation_log *log = &run->evaluation_log;
-    if (log->file.size != log->intact_bytes && !fa_evaluation_worker_commit(run, err)) {
-        return false;
-    }
-    fa_evaluation_worker_tidy(run);
-    return true;
 }

@@ -4,7 +4,7 @@
 
 static bool start(fa_run *run, fa_error *err)
 {
-    return fa_thread_start(&run->evaluation_worker.thread, "fedagg-evaluate", fa_evaluation_worker_main, run,
+    return fa_worker_start(&run->evaluation_worker.worker, "fedagg-evaluate", fa_evaluation_worker_step, run,
                            err) &&
            fa_worker_start(&run->commit_worker.worker, "fedagg-commit", fa_commit_worker_step, run, err);
 }
@@ -19,6 +19,11 @@ static void commit_command(fa_run *run, fa_admin_command *command)
     fa_queue_push(&run->fold_worker.commands, command);
 }
 
+static void commit_report(fa_run *run, fa_report *report)
+{
+    fa_queue_push(&run->evaluation_worker.reports, report);
+}
+
 static bool take_round(fa_run *run, fa_error *err)
 {
     return fa_publish(run, fa_run_own_source(run), err);
@@ -27,5 +32,5 @@ static bool take_round(fa_run *run, fa_error *err)
 const fa_topology fa_standalone = {.start = start,
                                    .commit_update = commit_update,
                                    .commit_command = commit_command,
-                                   .commit_report = fa_evaluation_worker_submit,
+                                   .commit_report = commit_report,
                                    .take_round = take_round};

@@ -1,9 +1,12 @@
+/* Describes a run for status calls, metrics and the other layers. Any thread may call, and each call takes
+ * the run's lock. */
 #include "core/checked.h"
 #include "core/clock.h"
 #include "server/run/internal.h"
 
 enum {
     LISTED_AWAITED = 100,
+    LISTED_BLOCKED = 100,
     LIST_BYTES = 384 << 10, /* so that the status fits in a message whatever the metrics are called */
 };
 
@@ -50,6 +53,33 @@ static void describe_round(const fa_round *round, const char **awaited, Fedagg__
     }
 }
 
+static void describe_admission(const fa_run *run, Fedagg__V1__Status *status)
+{
+    const fa_controls *controls = run->controller.controls;
+    status->clients_per_round = run->config.aggregate.clients_per_round;
+    status->min_clients = run->config.aggregate.min_clients;
+    status->round_timeout_seconds = fa_seconds(run->config.round_timeout);
+    status->paused = controls->paused;
+    status->blocked = controls->blocked;
+    status->n_blocked = fa_min(controls->n_blocked, LISTED_BLOCKED);
+    status->blocked_count = controls->n_blocked;
+    if (fa_admission_awaits_release(run)) {
+        status->state = (char *)"held";
+        status->n_awaited = status->awaited_count = 0;
+    }
+    if (controls->paused && run->round.state == FA_ROUND_OPEN) {
+        status->state = (char *)"paused";
+    }
+    if (run->admission.cohort.kind != FA_COHORT_NONE && run->round.state != FA_ROUND_FINISHED) {
+        fa_cohort_counts counts = fa_cohort_count(&run->admission.cohort);
+        status->clients_per_round = run->round.rules.clients_per_round;
+        status->selected = counts.selected;
+        status->refused = counts.refused;
+        status->abandoned = counts.abandoned;
+        status->outstanding = counts.outstanding;
+    }
+}
+
 /* A version is listed until its conclusion is in the history, so that a client can wait for that. */
 static void describe_evaluations(const fa_run *run, uint64_t *evaluating, Fedagg__V1__Status *status)
 {
@@ -93,7 +123,7 @@ void fa_run_status(fa_run *run, const Fedagg__V1__Status *start, fa_status_user 
     describe_round(&run->round, awaited, &status);
     status.state = fa_external_is_awaited(run) ? "awaiting_admin" : status.state;
     describe_evaluations(run, evaluating, &status);
-    fa_admission_describe(run, &status);
+    describe_admission(run, &status);
     status.stopped_early = run->stopped_early;
     status.n_history = list_rounds(run, rounds);
     status.history = rounds + FA_RECENT_ROUNDS - status.n_history;

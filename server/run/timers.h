@@ -14,7 +14,7 @@ typedef struct {
     struct event *tick; /* NULL until the run starts */
 } fa_timers;
 
-/* Once the round and the evaluations have been recovered, and before the gate is. */
+/* Once the round and the evaluations have been recovered, and before admission is. */
 void fa_timers_recover(fa_run *run);
 bool fa_timers_start(fa_run *run, fa_error *err);
 void fa_timers_stop(fa_run *run);

@@ -133,9 +133,17 @@ bool fa_evaluation_log_resume(fa_evaluation_log *log, fa_error *err)
     return fa_records_resume(&log->file, &path, log->state->salt, log->intact_bytes, err);
 }
 
-bool fa_evaluation_log_append(fa_evaluation_log *log, const Fedagg__Store__Event *event, fa_error *err)
+static bool append(fa_evaluation_log *log, const Fedagg__Store__Event *event, fa_error *err)
 {
     return fa_records_add(&log->file, &event->base, false, err);
+}
+
+bool fa_evaluation_log_append_report(fa_evaluation_log *log, Fedagg__V1__ClientRecord *report, fa_error *err)
+{
+    Fedagg__Store__Event event = FEDAGG__STORE__EVENT__INIT;
+    event.event_case = FEDAGG__STORE__EVENT__EVENT_REPORT;
+    event.report = report;
+    return append(log, &event, err);
 }
 
 void fa_evaluation_log_conclude(fa_evaluation_log *log, Fedagg__Store__Event *event)
@@ -147,7 +155,7 @@ void fa_evaluation_log_conclude(fa_evaluation_log *log, Fedagg__Store__Event *ev
 
 bool fa_evaluation_log_catch_up(fa_evaluation_log *log, fa_error *err)
 {
-    if (log->unappended && fa_evaluation_log_append(log, log->unappended, err)) {
+    if (log->unappended && append(log, log->unappended, err)) {
         log->unappended = NULL;
     }
     return !log->unappended;

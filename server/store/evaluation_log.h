@@ -30,7 +30,7 @@ bool fa_evaluation_log_load(fa_evaluation_log *log, fa_evaluations *evaluations,
 bool fa_evaluation_log_resume(fa_evaluation_log *log, fa_error *err);
 
 /* Appends the whole record or none of it. It is durable after fa_records_commit. */
-bool fa_evaluation_log_append(fa_evaluation_log *log, const Fedagg__Store__Event *event, fa_error *err);
+bool fa_evaluation_log_append_report(fa_evaluation_log *log, Fedagg__V1__ClientRecord *report, fa_error *err);
 
 /* The conclusion of a ripe evaluation. */
 Fedagg__Store__Event *fa_evaluation_describe(const fa_evaluations *evaluations,

@@ -4,17 +4,16 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/grow.h"
+
 bool fa_heap_reserve(fa_heap *heap, size_t capacity, fa_error *err)
 {
-    if (capacity <= heap->capacity) {
-        return true;
+    if (capacity > heap->capacity) {
+        if (!FA_RESIZE(heap->entries, capacity, err)) {
+            return false;
+        }
+        heap->capacity = capacity;
     }
-    fa_heap_entry *entries = reallocarray(heap->entries, capacity, sizeof *entries);
-    if (!entries) {
-        return fa_fail_memory(err);
-    }
-    heap->entries = entries;
-    heap->capacity = capacity;
     return true;
 }
 

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include "core/checked.h"
+#include "core/grow.h"
 #include "core/log.h"
 #include "server/store/high_water_mark.h"
 
@@ -228,14 +229,8 @@ bool fa_journal_keep(fa_journal *journal, fa_payload_file file, fa_error *err)
     if (file.number == 0) {
         return true;
     }
-    if (journal->kept_count == journal->kept_capacity) {
-        size_t capacity = fa_max(2 * journal->kept_capacity, 64);
-        fa_payload_file *kept = realloc(journal->kept, capacity * sizeof *kept);
-        if (!kept) {
-            return fa_fail_memory(err);
-        }
-        journal->kept = kept;
-        journal->kept_capacity = capacity;
+    if (!FA_GROW(journal->kept, journal->kept_count, journal->kept_capacity, err)) {
+        return false;
     }
     journal->kept[journal->kept_count++] = file;
     return true;

@@ -2,9 +2,9 @@
  *
  * Each accepted update goes into the round's ledger, which says who counted and is kept for good. If updates
  * are to be durable it also goes into the journal, with its payload or the name of its payload's file; only
- * the journal is synced for a receipt, since the ledger can be made again from it. The journal is a row of
- * segments: a checkpoint of the sums covers the segments before a cut, and they and their payloads can then
- * go.
+ * the journal is synced for a receipt, since the ledger can be made again from it. The journal is a sequence
+ * of segments: a checkpoint of the sums covers the segments before a cut, and they and their payloads can
+ * then go.
  *
  * The commit worker appends and cuts. The fold worker calls the rest. */
 #pragma once
@@ -32,9 +32,9 @@ typedef struct {
     int high_water_mark;
     struct {
         uint64_t position, ledger_size, segment_size, bytes_since_cut;
-    } before; /* the last group */
+    } before; /* where the last group began, so that it can be taken back */
 
-    /* The payloads of folded updates that no checkpoint covers yet. The fold worker's alone. */
+    /* The payloads of folded updates that no checkpoint covers yet. Only the fold worker uses them. */
     fa_payload_file *kept;
     size_t kept_count, kept_capacity;
 
@@ -66,10 +66,10 @@ bool fa_journal_cut(fa_journal *journal, uint64_t threshold, bool forced, fa_mar
 /* Makes the ledger durable, once the round has closed. A round that got no update has no ledger. */
 bool fa_journal_end_round(fa_journal *journal, uint64_t *ledger_bytes, fa_error *err);
 
-/* Holds on to a folded update's file until fa_journal_discard. */
+/* Keeps a folded update's file until fa_journal_discard. */
 bool fa_journal_keep(fa_journal *journal, fa_payload_file file, fa_error *err);
 
 /* Removes the kept files, and all that comes before that segment of that round. */
 void fa_journal_discard(fa_journal *journal, uint64_t round, uint64_t segment);
-/* The same, but for the kept files. */
+/* Removes all that comes before the mark, and leaves the kept files alone. */
 void fa_journal_sweep(const fa_journal *journal, const fa_mark *mark);

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "core/checked.h"
+#include "core/grow.h"
 #include "server/store/high_water_mark.h"
 
 typedef struct {
@@ -73,12 +74,10 @@ bool fa_journal_replay(const fa_journal *journal, const fa_mark *from, fa_journa
 
 bool fa_journal_leave_out(fa_journal *journal, uint64_t position, fa_error *err)
 {
-    uint64_t *positions = realloc(journal->left_out, (journal->left_out_count + 1) * sizeof *positions);
-    if (!positions) {
-        return fa_fail_memory(err);
+    if (!FA_RESIZE(journal->left_out, journal->left_out_count + 1, err)) {
+        return false;
     }
-    journal->left_out = positions;
-    positions[journal->left_out_count++] = position;
+    journal->left_out[journal->left_out_count++] = position;
     return true;
 }
 

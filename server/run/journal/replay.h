@@ -1,4 +1,5 @@
-/* The journal, after a restart. */
+/* Reads the journal back after a restart, and repairs it. Only the thread that loads the run calls these,
+ * before the run's own threads start. */
 #pragma once
 
 #include "server/run/journal/journal.h"
@@ -10,7 +11,7 @@ typedef bool fa_journal_visitor(void *context, const Fedagg__Store__Update *stor
 bool fa_journal_replay(const fa_journal *journal, const fa_mark *from, fa_journal_visitor *visit,
                        void *context, fa_error *err);
 
-/* Mends the ledger and a torn tail, removes what no update needs, and gets ready to append. */
+/* Repairs the ledger and a torn tail, removes what no update needs, and gets ready to append. */
 bool fa_journal_resume(fa_journal *journal, const fa_mark *from, fa_error *err);
 
 /* Before a start: cuts the round's journal short after that many updates. If a checkpoint holds more than
