@@ -18,6 +18,8 @@ typedef struct {
     const char *actions; /* "start list", if one of these words follows the name, each with its own syntax */
 } fa_command;
 
+extern const fa_registry fa_commands;
+
 int fa_command_serve(int argc, char **argv);
 int fa_command_init(int argc, char **argv);
 int fa_command_enroll(int argc, char **argv);
@@ -43,6 +45,8 @@ int fa_command_audit(int argc, char **argv);
 int fa_command_plan(int argc, char **argv);
 int fa_command_kernels(int argc, char **argv);
 int fa_command_verify(int argc, char **argv);
+int fa_command_manual(int argc, char **argv);
+int fa_command_completion(int argc, char **argv);
 
 /* Fills in `settings` from the command line. Returns whether the command should go on; if not, the help or an
  * error has been printed, and `status` is what to exit with:

@@ -8,6 +8,7 @@
 #include "core/clock.h"
 #include "core/digest.h"
 #include "core/text.h"
+#include "server/base/options/values.h"
 
 #define FIELD(member) offsetof(control_settings, member)
 #define OWN_GROUP(table)                                                                                     \
@@ -17,12 +18,6 @@
 #define KIND(name) FEDAGG__V1__CONTROL_REQUEST__ORDER_##name
 #define NOT_GIVEN UINT64_MAX
 
-/* The server checks what they say. */
-typedef struct {
-    const char *items[256];
-    size_t count;
-} word_list;
-
 /* Most options are read straight into the request or its parts. */
 typedef struct control_settings {
     fa_remote_settings remote;
@@ -30,7 +25,7 @@ typedef struct control_settings {
     Fedagg__V1__Adjustment adjustment;
     Fedagg__V1__Rollback rollback;
     uint64_t more_rounds, round_timeout;
-    word_list set, unset;
+    fa_text_list set, unset;
     /* Optional. It completes the request from the status once, so that the request is safe to send again. */
     void (*complete)(struct control_settings *settings, const fa_status *status);
 } control_settings;
@@ -175,7 +170,7 @@ int fa_command_extend(int argc, char **argv)
 
 static bool read_word(const char *text, void *field, fa_error *err)
 {
-    word_list *list = field;
+    fa_text_list *list = field;
     if (list->count == FA_COUNT(list->items)) {
         return fa_fail(err, FA_INVALID, "it can be given %zu times", list->count);
     }

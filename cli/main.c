@@ -1,10 +1,6 @@
 #include <string.h>
 
 #include "cli/commands.h"
-#include "cli/reference.h"
-
-static int run_manual(int argc, char **argv);
-static int run_completion(int argc, char **argv);
 
 static const fa_command commands[] = {
     {"init", fa_command_init, "Create a configuration and certificates for a secure daemon"},
@@ -31,21 +27,11 @@ static const fa_command commands[] = {
     {"plan", fa_command_plan, "Show the kernels, memory and disk that a model needs"},
     {"kernels", fa_command_kernels, "List the kernels, and those that this CPU selects"},
     {"verify", fa_command_verify, "Check a state directory, changing nothing"},
-    {"manual", run_manual, "Print the manual page"},
-    {"completion", run_completion, "Print a shell's completion script"},
+    {"manual", fa_command_manual, "Print the manual page"},
+    {"completion", fa_command_completion, "Print a shell's completion script"},
 };
 
-static const fa_registry registry = FA_REGISTRY("command", commands);
-
-static int run_manual(int argc, char **argv)
-{
-    return fa_reference_manual(&registry, argc, argv);
-}
-
-static int run_completion(int argc, char **argv)
-{
-    return fa_reference_completion(&registry, argc, argv);
-}
+const fa_registry fa_commands = FA_REGISTRY("command", commands);
 
 static void print_overview(FILE *out)
 {
@@ -87,7 +73,7 @@ static int reject(const char *typed)
 
 static int run_command(int argc, char **argv)
 {
-    const fa_command *found = fa_registry_find(&registry, argv[0]);
+    const fa_command *found = fa_registry_find(&fa_commands, argv[0]);
     return found ? found->run(argc, argv) : reject(argv[0]);
 }
 

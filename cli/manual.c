@@ -55,16 +55,6 @@ static void begin(const fa_registry *commands)
     puts(".SH COMMANDS");
 }
 
-static bool is_required(const fa_syntax *syntax, const fa_option *option)
-{
-    for (size_t i = 0; i < FA_MAX_REQUIRED && syntax->required[i]; i++) {
-        if (strcmp(syntax->required[i], option->name) == 0) {
-            return true;
-        }
-    }
-    return false;
-}
-
 static void print_option(const fa_syntax *syntax, const fa_option *option)
 {
     const char *fallback = option->fallback ? option->fallback : option->implied;
@@ -75,7 +65,7 @@ static void print_option(const fa_syntax *syntax, const fa_option *option)
     if (*range.text) {
         print_between(option->names ? "One of: " : "Range: ", range.text, ".\n");
     }
-    if (is_required(syntax, option)) {
+    if (fa_option_is_required(syntax, option)) {
         puts("Required.");
     } else if (fallback) {
         print_between("Default: ", fallback, ".\n");

@@ -40,12 +40,12 @@ static int print_command(const fa_reference_format *format, const fa_command *co
     return status;
 }
 
-static int print_document(const fa_reference_format *format, const fa_registry *commands)
+static int print_document(const fa_reference_format *format)
 {
     int status = FA_EXIT_DONE;
-    format->begin(commands);
-    for (size_t i = 0; i < commands->count && status == FA_EXIT_DONE; i++) {
-        status = print_command(format, fa_registry_at(commands, i));
+    format->begin(&fa_commands);
+    for (size_t i = 0; i < fa_commands.count && status == FA_EXIT_DONE; i++) {
+        status = print_command(format, fa_registry_at(&fa_commands, i));
     }
     fputs(format->ending, stdout);
     return status;
@@ -59,13 +59,13 @@ static const fa_syntax manual_syntax = {
     .groups = {{"Options"}},
 };
 
-int fa_reference_manual(const fa_registry *commands, int argc, char **argv)
+int fa_command_manual(int argc, char **argv)
 {
     int status;
     if (!fa_command_parse(&manual_syntax, argc, argv, &(char){0}, &status)) {
         return status;
     }
-    return print_document(&fa_reference_man, commands);
+    return print_document(&fa_reference_man);
 }
 
 typedef struct {
@@ -94,12 +94,12 @@ static const fa_syntax completion_syntax = {
     .finish = choose_shell,
 };
 
-int fa_reference_completion(const fa_registry *commands, int argc, char **argv)
+int fa_command_completion(int argc, char **argv)
 {
     completion_settings settings = {0};
     int status;
     if (!fa_command_parse(&completion_syntax, argc, argv, &settings, &status)) {
         return status;
     }
-    return print_document(settings.format, commands);
+    return print_document(settings.format);
 }

@@ -19,7 +19,3 @@ extern const fa_reference_format fa_reference_man, fa_reference_bash, fa_referen
 
 /* The format that the arguments ask for with --help=FORMAT, or NULL. */
 const fa_reference_format *fa_reference_wanted(int argc, char **argv);
-
-/* The commands `manual` and `completion`. */
-int fa_reference_manual(const fa_registry *commands, int argc, char **argv);
-int fa_reference_completion(const fa_registry *commands, int argc, char **argv);

@@ -1,4 +1,5 @@
-/* Samples: seeded inputs for an op, small for the self-test and large for the benchmark. */
+/* Samples: seeded inputs for an op, small for the self-test and large for the benchmark. The caller owns a
+ * sample and its arrays, and uses it on one thread. */
 #pragma once
 
 #include "fedagg/kernel.h"

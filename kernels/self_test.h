@@ -1,3 +1,4 @@
+/* Checks a kernel against the definition of its op. It keeps no state, so any thread may call it. */
 #pragma once
 
 #include "fedagg/kernel.h"

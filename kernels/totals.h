@@ -1,4 +1,4 @@
-/* The weights that go with a tensor's sum. Zeroed totals are empty. */
+/* The weights that go with a tensor's sum. Zeroed totals are empty. Whoever owns the sum owns its totals. */
 #pragma once
 
 #include "fedagg/kernel.h"

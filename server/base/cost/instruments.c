@@ -1,3 +1,5 @@
+#include <stdatomic.h>
+
 #include "core/clock.h"
 #include "server/base/cost/request.h"
 
@@ -9,7 +11,7 @@ static void charge_request(fa_request *current, fa_bytes_kind kind, uint64_t byt
 /* A record is reported when its request ends. These counters move during a long transfer. */
 static void charge_process(fa_request *current, fa_bytes_kind kind, uint64_t bytes)
 {
-    fa_metrics_add_bytes(current->meter->metrics, kind, bytes);
+    atomic_fetch_add_explicit(&current->meter->metrics.bytes[kind], bytes, memory_order_relaxed);
 }
 
 static void charge_nothing(fa_request *current, fa_bytes_kind kind, uint64_t bytes)

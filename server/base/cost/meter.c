@@ -34,10 +34,6 @@ static bool set_up(fa_meter *meter, const fa_meter_options *options, fa_error *e
         const fa_measurement *measurement = fa_meter_measurement(meter, row);
         meter->clocks_turns |= measurement && measurement->turn_clock;
     }
-    meter->metrics = fa_metrics_create(&meter->phases, meter->accessors, err);
-    if (!meter->metrics) {
-        return false;
-    }
     if (options->log_path) {
         meter->log = fa_cost_log_open(options->log_path, options->log_limit, &meter->phases, err);
         if (!meter->log) {
@@ -58,7 +54,8 @@ fa_meter *fa_meter_create(const fa_meter_options *options, fa_error *err)
         fa_fail_memory(err);
         return NULL;
     }
-    fa_phases_init(&meter->phases);
+    pthread_mutex_init(&meter->phases.growing, NULL);
+    pthread_mutex_init(&meter->metrics.lock, NULL);
     if (!set_up(meter, options, err)) {
         fa_meter_free(meter);
         return NULL;
@@ -71,13 +68,8 @@ void fa_meter_free(fa_meter *meter)
     if (meter) {
         fa_trace_close(meter->trace);
         fa_cost_log_close(meter->log);
-        fa_metrics_free(meter->metrics);
-        fa_phases_destroy(&meter->phases);
+        pthread_mutex_destroy(&meter->metrics.lock);
+        pthread_mutex_destroy(&meter->phases.growing);
         free(meter);
     }
-}
-
-void fa_meter_write_metrics(fa_meter *meter, FILE *out)
-{
-    fa_metrics_write(meter->metrics, out);
 }

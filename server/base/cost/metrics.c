@@ -5,36 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "server/base/cost/exposition.h"
-
-struct fa_metrics {
-    const fa_phases *phases;
-    fa_row_set accessors;
-    pthread_mutex_t lock;
-    fa_phase_totals totals[FA_MAX_PHASES];
-    _Atomic uint64_t bytes[FA_BYTES_KINDS];
-};
-
-fa_metrics *fa_metrics_create(const fa_phases *phases, fa_row_set accessors, fa_error *err)
-{
-    fa_metrics *metrics = calloc(1, sizeof *metrics);
-    if (!metrics) {
-        fa_fail_memory(err);
-        return NULL;
-    }
-    metrics->phases = phases;
-    metrics->accessors = accessors;
-    pthread_mutex_init(&metrics->lock, NULL);
-    return metrics;
-}
-
-void fa_metrics_free(fa_metrics *metrics)
-{
-    if (metrics) {
-        pthread_mutex_destroy(&metrics->lock);
-        free(metrics);
-    }
-}
+#include "server/base/cost/meter.h"
+#include "server/base/cost/request.h"
 
 /* The last row takes every outcome that finds no other, so the labels are bounded whatever callers pass. */
 static void count_outcome(fa_phase_totals *call, const char *outcome)
@@ -80,12 +52,12 @@ static bool is_empty(const fa_record *record)
     return record->count == 0 && memcmp(record->bytes, none, sizeof none) == 0;
 }
 
-void fa_metrics_add_call(fa_metrics *metrics, const fa_phase *call, const char *outcome,
-                         const fa_record *record)
+void fa_metrics_add_call(fa_meter *meter, const fa_phase *call, const char *outcome, const fa_record *record)
 {
+    fa_metrics *metrics = &meter->metrics;
     pthread_mutex_lock(&metrics->lock);
     count_outcome(&metrics->totals[call->index], outcome);
-    add_record(metrics, call, outcome, record, fa_row_set_has(metrics->accessors, FA_ACCESSOR_REQUEST));
+    add_record(metrics, call, outcome, record, fa_row_set_has(meter->accessors, FA_ACCESSOR_REQUEST));
     pthread_mutex_unlock(&metrics->lock);
 }
 
@@ -110,23 +82,19 @@ void fa_metrics_add_shared(fa_metrics *metrics, const fa_phase *phase, const fa_
     pthread_mutex_unlock(&metrics->lock);
 }
 
-void fa_metrics_add_bytes(fa_metrics *metrics, fa_bytes_kind kind, uint64_t bytes)
+void fa_meter_write_metrics(fa_meter *meter, FILE *out)
 {
-    atomic_fetch_add_explicit(&metrics->bytes[kind], bytes, memory_order_relaxed);
-}
-
-void fa_metrics_write(fa_metrics *metrics, FILE *out)
-{
-    if (fa_row_set_has(metrics->accessors, FA_ACCESSOR_PROCESS)) {
+    fa_metrics *metrics = &meter->metrics;
+    if (fa_row_set_has(meter->accessors, FA_ACCESSOR_PROCESS)) {
         fa_exposition_write_bytes(metrics->bytes, out);
     }
-    size_t count = metrics->phases->count;
+    size_t count = meter->phases.count;
     fa_phase_totals *copy = count > 0 ? malloc(count * sizeof *copy) : NULL;
     if (copy) {
         pthread_mutex_lock(&metrics->lock);
         memcpy(copy, metrics->totals, count * sizeof *copy);
         pthread_mutex_unlock(&metrics->lock);
-        fa_exposition_write(copy, metrics->phases->all, count, out);
+        fa_exposition_write(copy, meter->phases.all, count, out);
         free(copy);
     }
 }

@@ -2,25 +2,18 @@
  * functions. */
 #pragma once
 
-#include <stdio.h>
+#include "server/base/cost/exposition.h"
 
-#include "server/base/cost/record.h"
+typedef struct {
+    pthread_mutex_t lock; /* guards `totals` */
+    fa_phase_totals totals[FA_MAX_PHASES];
+    _Atomic uint64_t bytes[FA_BYTES_KINDS]; /* counted as they move */
+} fa_metrics;
 
-typedef struct fa_metrics fa_metrics;
-
-/* Borrows `phases`. Bytes are shown only for the `accessors` that count them. */
-fa_metrics *fa_metrics_create(const fa_phases *phases, fa_row_set accessors, fa_error *err);
-void fa_metrics_free(fa_metrics *metrics); /* accepts NULL */
-
-/* A call that has ended. */
-void fa_metrics_add_call(fa_metrics *metrics, const fa_phase *call, const char *outcome,
-                         const fa_record *record);
-/* What was charged to it afterwards. */
+/* Adds a call that has ended. */
+void fa_metrics_add_call(fa_meter *meter, const fa_phase *call, const char *outcome, const fa_record *record);
+/* Adds what was charged to a call after it ended. */
 void fa_metrics_add_late(fa_metrics *metrics, const fa_phase *call, const char *outcome,
                          const fa_record *record);
-/* Shared work as it was measured, before it is split. */
+/* Adds shared work as it was measured, before it is split. */
 void fa_metrics_add_shared(fa_metrics *metrics, const fa_phase *phase, const fa_phase_cost *whole);
-/* Bytes as they move. This one takes no lock. */
-void fa_metrics_add_bytes(fa_metrics *metrics, fa_bytes_kind kind, uint64_t bytes);
-
-void fa_metrics_write(fa_metrics *metrics, FILE *out);

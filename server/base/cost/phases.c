@@ -36,16 +36,6 @@ static fa_phase *add(fa_phases *phases, fa_phase *parent, const char *name)
     return phase;
 }
 
-void fa_phases_init(fa_phases *phases)
-{
-    pthread_mutex_init(&phases->growing, NULL);
-}
-
-void fa_phases_destroy(fa_phases *phases)
-{
-    pthread_mutex_destroy(&phases->growing);
-}
-
 fa_phase *fa_phases_child(fa_phases *phases, fa_phase *parent, const char *name)
 {
     if (!parent) {

@@ -27,9 +27,5 @@ typedef struct {
     pthread_mutex_t growing;
 } fa_phases;
 
-/* Of zeroed memory. */
-void fa_phases_init(fa_phases *phases);
-void fa_phases_destroy(fa_phases *phases);
-
 /* Finds or adds a child. Gives NULL if the tree is full, or if `parent` is NULL. */
 fa_phase *fa_phases_child(fa_phases *phases, fa_phase *parent, const char *name);

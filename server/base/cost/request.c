@@ -92,7 +92,7 @@ void fa_request_end(fa_request *request, const char *outcome)
     request->outcome = outcome;
     request->ended = fa_now();
     fa_op_stack_clear(&request->stack, request->ended, record_span, request);
-    fa_metrics_add_call(request->meter->metrics, request->call, outcome, &request->record);
+    fa_metrics_add_call(request->meter, request->call, outcome, &request->record);
     if (request->line) {
         request->line->ended = fa_clock_read(CLOCK_REALTIME);
         request->line->call = request->call->name;
@@ -104,7 +104,7 @@ void fa_request_end(fa_request *request, const char *outcome)
 
 void fa_request_flush(fa_request *request)
 {
-    fa_metrics_add_late(request->meter->metrics, request->call, request->outcome, &request->record);
+    fa_metrics_add_late(&request->meter->metrics, request->call, request->outcome, &request->record);
     fa_record_clear(&request->record);
 }
 

@@ -10,10 +10,10 @@
 struct fa_meter {
     fa_row_set accessors, measurements;
     bool clocks_turns; /* one of those measurements has a turn clock */
-    fa_metrics *metrics;
-    fa_trace *trace;  /* or NULL */
-    fa_cost_log *log; /* the same */
+    fa_trace *trace;   /* or NULL */
+    fa_cost_log *log;  /* the same */
     fa_phases phases;
+    fa_metrics metrics;
 };
 
 struct fa_request {

@@ -127,7 +127,7 @@ void fa_charge_shared(const fa_shared_work *work, const fa_share *shares, size_t
         return;
     }
     division rest = {.left = measure(meter, work)};
-    fa_metrics_add_shared(meter->metrics, phase, &rest.left);
+    fa_metrics_add_shared(&meter->metrics, phase, &rest.left);
 
     for (size_t i = 0; i < count; i++) {
         rest.elements_left += shares[i].elements;

@@ -40,7 +40,7 @@ static void print_entry(const char *flag, const char *placeholder, const char *t
     print_wrapped(text, HELP_COLUMN, out);
 }
 
-static bool is_required(const fa_syntax *syntax, const fa_option *option)
+bool fa_option_is_required(const fa_syntax *syntax, const fa_option *option)
 {
     for (size_t i = 0; i < FA_MAX_REQUIRED && syntax->required[i]; i++) {
         if (strcmp(syntax->required[i], option->name) == 0) {
@@ -54,7 +54,7 @@ static void print_option(const fa_syntax *syntax, const fa_option *option, FILE 
 {
     const char *fallback = option->fallback ? option->fallback : option->implied;
     char text[1024];
-    if (is_required(syntax, option)) {
+    if (fa_option_is_required(syntax, option)) {
         snprintf(text, sizeof text, "%s Required.", option->help);
     } else if (option->names) {
         snprintf(text, sizeof text, "%s One of: %s. Default: %s.", option->help, fa_option_range(option).text,

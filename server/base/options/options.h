@@ -119,6 +119,7 @@ bool fa_options_next(const fa_syntax *syntax, fa_option_cursor *at);
 bool fa_options_find(const fa_syntax *syntax, const char *name, fa_option_cursor *at);
 bool fa_options_set_defaults(const fa_syntax *syntax, void *settings, fa_error *err);
 
+bool fa_option_is_required(const fa_syntax *syntax, const fa_option *option);
 /* What the option takes, for its help: "SIZE", "f64|f32", or "" for a switch. */
 fa_name fa_option_placeholder(const fa_option *option);
 /* "1 to 256", "at least 1MiB", "none, momentum, adam", or "" if any value will do. */
