@@ -21,14 +21,13 @@ typedef struct {
 } fa_delivery;
 
 typedef struct {
-    fa_run_slot *slot; /* only the upstream worker changes it */
+    fa_run_slot *slot; /* Only the upstream worker changes it. */
     fa_host *host;
     const fa_upstream_options *options;
     bool insecure;
     fa_topology run_topology;
 
-    /* The upstream worker also waits inside calls to the parent, so the parent's event descriptors wake it.
-     */
+    /* The descriptors in `parent` wake this worker, because it also waits inside calls to the parent. */
     fa_worker worker;
     fa_queue first_models; /* of fa_model_request */
 

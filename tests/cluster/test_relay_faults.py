@@ -251,6 +251,25 @@ def test_a_site_finishes_when_its_parents_run_is_stopped_or_gives_way(daemon, re
     assert (value_of(asleep, 1), asleep.client.wait("a").finished.version) == (1, 1)
 
 
+def test_a_start_erases_the_updates_that_a_crash_left_in_a_finished_run(daemon, relay):
+    root = daemon(MODEL)
+    site = relay(root, clients_per_round=2)
+    send(site, "a", 100)
+    site.stop()
+    crashed = shutil.copytree(site.state_dir, site.folder / "crashed", symlinks=True)
+    assert root.cli("run", "stop").returncode == 0
+    site.start()
+    reaches(site, "finished")
+    site.stop()
+    # The relay had stored the run's end, but had not yet erased its round.
+    shutil.copy(site.state_dir / "run.standing", crashed)
+    before = sum(path.stat().st_size for path in (crashed / "journal").iterdir())
+    site.start(state_dir=crashed)
+    status = site.client.status()
+    assert (status.state, status.accepted) == ("finished", 0)
+    assert sum(path.stat().st_size for path in (crashed / "journal").iterdir()) < before
+
+
 def test_a_parent_with_another_run_gets_nothing_and_costs_nothing(daemon, relay):
     root, stranger = daemon(MODEL), daemon(MODEL)
     site = relay(root)
