@@ -1,6 +1,4 @@
-/* An admin's command to change the run's length, its rounds' size, quorum or timeout, or its clients'
- * settings.
- */
+/* Judges an admin's command to change the run's length, its rounds' size, quorum or timeout, or its --set. */
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -32,7 +30,7 @@ static bool check_length(const fa_run *run, const fa_run_options *wanted, fa_err
            fa_fail(err, FA_INVALID, "--exit-when-done needs --rounds: a run with no end is never done");
 }
 
-bool fa_run_check_open_round(const fa_run *run, const fa_run_options *wanted, fa_error *err)
+bool fa_controller_check_open_round(const fa_run *run, const fa_run_options *wanted, fa_error *err)
 {
     const fa_round *round = &run->round;
     const fa_cohort *cohort = &run->admission.cohort;
@@ -45,7 +43,7 @@ bool fa_run_check_open_round(const fa_run *run, const fa_run_options *wanted, fa
                                  round->tally.accepted + round->pending, err);
 }
 
-/* With the lock. To extend a run that has stopped early is to overrule the option that stopped it. */
+/* The caller holds the lock. Extending a run that stopped early turns off --stop-after-stalled. */
 static bool make_plan(const fa_run *run, fa_admin_command *command, plan *self, fa_error *err)
 {
     const Fedagg__V1__Adjustment *adjustment = command->request->adjust;
@@ -60,7 +58,7 @@ static bool make_plan(const fa_run *run, fa_admin_command *command, plan *self, 
     command->sets_length =
         wanted->rounds != run->config.rounds || wanted->stop_after_stalled != run->config.stop_after_stalled;
     return (!command->sets_length || check_length(run, wanted, err)) &&
-           fa_run_check_open_round(run, wanted, err);
+           fa_controller_check_open_round(run, wanted, err);
 }
 
 static bool adjust(fa_run *run, fa_admin_command *command, plan *self, fa_error *err)

@@ -1,4 +1,5 @@
-/* An admin's commands to a live run. */
+/* An admin's command to a loaded run. The call that received it owns it, and gives it to the run on an event
+ * loop. The thread that commits commands then fills in the rest. */
 #pragma once
 
 #include "server/run/run.h"
@@ -17,7 +18,7 @@ typedef struct fa_admin_command {
 
     uint64_t given_at;
 
-    /* What it changes, unless it is a repeat. */
+    /* These say what the command changes, unless it is a repeat. */
     const char *action;
     fa_controls *controls;
     bool sets_length;

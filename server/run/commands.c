@@ -1,15 +1,14 @@
-/* An admin's commands. The fold worker takes them one at a time, so none meets another or a half-made
- * version. The round is paused while each is carried out, so what it has checked stays true while it waits
- * for the disk.
+/* Judges admins' commands for every topology, and carries them out for those that store them locally.
  *
- *     check -> audit log -> run.controls -> in force -> answer
+ *     judge -> audit log -> run.controls -> in force -> answer
  *
- * An order says how things are to be, so the same order again finds nothing to do. */
+ * The fold worker takes one command at a time, so none overlaps another or a half-made version. The round is
+ * paused meanwhile, so what was checked stays true during the wait for the disk. A command describes a state,
+ * so repeating it changes nothing. */
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/checked.h"
 #include "core/text.h"
 #include "server/run/internal.h"
 
@@ -34,14 +33,14 @@ static bool set_paused(fa_run *run, fa_admin_command *command, fa_error *err)
 
 /* ---- Closing the round */
 
-/* With the lock. */
+/* The caller holds the lock. */
 static bool judge_close(const fa_run *run, fa_admin_command *command, fa_error *err)
 {
     const fa_round *round = &run->round;
-    uint64_t at_hand = round->version + 1;
-    command->round = command->request->close_round > 0 ? command->request->close_round : at_hand;
+    uint64_t current = round->version + 1;
+    command->round = command->request->close_round > 0 ? command->request->close_round : current;
     command->repeated =
-        command->round < at_hand || (command->round == at_hand && round->state == FA_ROUND_PUBLISHING);
+        command->round < current || (command->round == current && round->state == FA_ROUND_PUBLISHING);
     FA_APPEND(command->summary, "round %" PRIu64 " has closed", command->round);
     if (command->repeated) {
         return true;
@@ -49,19 +48,17 @@ static bool judge_close(const fa_run *run, fa_admin_command *command, fa_error *
     if (round->state == FA_ROUND_FINISHED) {
         return fa_fail(err, FA_RUN_FINISHED, "the run has finished, and has no round to close");
     }
-    if (command->round > at_hand) {
+    if (command->round > current) {
         return fa_fail(err, FA_FUTURE_ROUND, "round %" PRIu64 " has not begun", command->round);
     }
     if (round->tally.accepted == 0) {
         return fa_fail(err, FA_INVALID, "round %" PRIu64 " has no update yet, so there is nothing to publish",
-                       at_hand);
+                       current);
     }
     FA_APPEND(command->summary, ", with %" PRIu64 " of %" PRIu64 " updates", round->tally.accepted,
               round->rules.clients_per_round);
-    fa_run_options as_closed = run->config;
-    as_closed.aggregate.min_clients = fa_min(round->tally.accepted, as_closed.aggregate.min_clients);
-    return fa_controller_check(run, &as_closed, err) ||
-           fa_fail_within(err, "round %" PRIu64 " cannot close with only %" PRIu64, at_hand,
+    return fa_controller_check_early_close(run, err) ||
+           fa_fail_within(err, "round %" PRIu64 " cannot close with only %" PRIu64, current,
                           round->tally.accepted);
 }
 
@@ -114,9 +111,10 @@ static bool set_blocked(fa_run *run, fa_admin_command *command, const char *name
     return ok;
 }
 
-/* ---- Any order */
+/* ---- Any command */
 
-bool fa_admin_decide(fa_run *run, fa_admin_command *command, fa_error *err)
+/* This changes nothing, but keeps the version that a rollback would restore. */
+static bool judge(fa_run *run, fa_admin_command *command, fa_error *err)
 {
     const Fedagg__V1__ControlRequest *request = command->request;
     switch (request->order_case) {
@@ -143,12 +141,12 @@ bool fa_admin_decide(fa_run *run, fa_admin_command *command, fa_error *err)
 bool fa_run_judge_command(fa_run *run, fa_admin_command *command, fa_error *err)
 {
     *command->summary = '\0';
-    bool ok = fa_admin_decide(run, command, err);
+    bool ok = judge(run, command, err);
     fa_rollback_clear(&run->controller.rollback);
     return ok;
 }
 
-static bool enact(fa_run *run, fa_admin_command *command, fa_error *err)
+static bool carry_out(fa_run *run, fa_admin_command *command, fa_error *err)
 {
     Fedagg__V1__ControlRequest__OrderCase kind = command->request->order_case;
     if (kind == FEDAGG__V1__CONTROL_REQUEST__ORDER_ROLL_BACK) {
@@ -159,21 +157,11 @@ static bool enact(fa_run *run, fa_admin_command *command, fa_error *err)
     }
     if (kind == FEDAGG__V1__CONTROL_REQUEST__ORDER_CLOSE_ROUND) {
         fa_coordinator_send(run, FA_EVENT_CLOSE);
-    } else if (kind == FEDAGG__V1__CONTROL_REQUEST__ORDER_ADJUST) {
-        fa_coordinator_revise(run, command->sets_length);
-    } else if (kind == FEDAGG__V1__CONTROL_REQUEST__ORDER_BLOCK) {
-        pthread_mutex_lock(&run->lock);
-        fa_admission_turn_out_blocked(run);
-        pthread_mutex_unlock(&run->lock);
+    } else if (kind == FEDAGG__V1__CONTROL_REQUEST__ORDER_ADJUST ||
+               kind == FEDAGG__V1__CONTROL_REQUEST__ORDER_BLOCK) {
+        fa_coordinator_reconfigure(run, command->sets_length);
     }
     return true;
-}
-
-static void end_own_pause(fa_run *run)
-{
-    if (!run->controller.controls->paused) {
-        fa_coordinator_send(run, FA_EVENT_RESUME);
-    }
 }
 
 /* A round that the publisher has and could not publish may stay so for long, so no command waits for it. */
@@ -198,9 +186,11 @@ void fa_admin_answer(fa_admin_command *command, const fa_error *why_not)
 void fa_admin_apply(fa_run *run, fa_admin_command *command)
 {
     fa_error err = {FA_UNAVAILABLE, "the server has failed, and is stopping"};
-    bool ok = !run->host->failed && fa_controller_mend_file(run, &err) &&
-              fa_admin_decide(run, command, &err) && (command->repeated || enact(run, command, &err));
-    end_own_pause(run);
+    bool ok = !run->host->failed && fa_controller_mend_file(run, &err) && judge(run, command, &err) &&
+              (command->repeated || carry_out(run, command, &err));
+    if (!run->controller.controls->paused) {
+        fa_coordinator_send(run, FA_EVENT_RESUME); /* fa_admin_can_begin paused it */
+    }
     if (run->controller.rollback.command != command) {
         fa_admin_answer(command, ok ? NULL : &err);
     }

@@ -1,5 +1,4 @@
-/* Group commit: while one sync is under way the next group gathers, so a sync's cost is shared by all who
- * waited. */
+/* The commit worker. While one sync is under way the next group gathers, so many updates share its cost. */
 #include "core/checked.h"
 #include "core/clock.h"
 #include "core/names.h"
@@ -8,7 +7,7 @@
 #include "server/run/options/limits.h"
 
 #define CROWDED_INTERVAL (500 * FA_MILLISECOND)
-#define PARKED_GRACE (2 * FA_SECOND) /* for a client that is reconnecting, even in a crowd */
+#define RESUME_GRACE (2 * FA_SECOND) /* a client gets this long to reconnect, even when room is short */
 
 void fa_run_want_room(fa_run *run)
 {
@@ -35,7 +34,7 @@ bool fa_run_takes_checkpoints(const fa_run *run)
 
 /* Updates can arrive faster than a checkpoint is written. If they took the room that it needs, nothing could
  * ever give any back. */
-static bool spare_room_for_checkpoint(fa_run *run, const fa_update_queue *group, fa_error *err)
+static bool check_room_for_checkpoint(fa_run *run, const fa_update_queue *group, fa_error *err)
 {
     fa_space disk;
     if (!fa_run_takes_checkpoints(run) || !fa_fs_space(run->slot->state.journal.text, &disk, err)) {
@@ -56,7 +55,7 @@ static bool spare_room_for_checkpoint(fa_run *run, const fa_update_queue *group,
 
 bool fa_run_store_updates(fa_run *run, fa_update_queue *group, fa_error *err)
 {
-    bool ok = spare_room_for_checkpoint(run, group, err) && fa_journal_append(&run->journal, group, err);
+    bool ok = check_room_for_checkpoint(run, group, err) && fa_journal_append(&run->journal, group, err);
     atomic_store_explicit(&run->staging.failed_at, ok ? 0 : fa_now(), memory_order_relaxed);
     return ok || fa_fail(err, FA_STORAGE_FAILED, "the server could not store the update: %s", err->message);
 }
@@ -77,7 +76,7 @@ void fa_run_make_room(fa_run *run)
 {
     bool room_wanted = atomic_exchange(&run->commit_worker.room_wanted, false);
     if (room_wanted) {
-        fa_resumable_evict(&run->resumable_uploads, fa_now() - PARKED_GRACE, 0);
+        fa_resumable_evict(&run->resumable_uploads, fa_now() - RESUME_GRACE, 0);
     }
     fa_mark mark;
     if (fa_run_takes_checkpoints(run) && !fa_fold_worker_has_mark(&run->fold_worker) &&

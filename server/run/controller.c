@@ -1,4 +1,3 @@
-/* What admins have changed in a run: storing it, and bringing it back at a start. */
 #include <stdlib.h>
 
 #include "core/checked.h"
@@ -13,6 +12,13 @@ bool fa_controller_check(const fa_run *run, const fa_run_options *wanted, fa_err
     return fa_run_options_finish(&checked, err) &&
            (!wanted->cohort.roster || names >= wanted->aggregate.min_clients ||
             fa_fail(err, FA_INVALID, "a round could never close, since --roster has only %zu names", names));
+}
+
+bool fa_controller_check_early_close(const fa_run *run, fa_error *err)
+{
+    fa_run_options as_closed = run->config;
+    as_closed.aggregate.min_clients = fa_min(run->round.tally.accepted, as_closed.aggregate.min_clients);
+    return fa_controller_check(run, &as_closed, err);
 }
 
 static void put_in_force(fa_run *run, fa_controls *controls)
@@ -49,7 +55,7 @@ bool fa_controller_mend_file(fa_run *run, fa_error *err)
 
 bool fa_controller_commit(fa_run *run, fa_admin_command *command, fa_error *err)
 {
-    /* A start finds a round closed by judging it again, and this order may change that judgement. */
+    /* A start finds a round closed by judging it again, and this command may change that judgement. */
     if (run->external_request.round == run->newest->number + 1) {
         command->controls->closed_round = run->external_request.round;
     }
@@ -62,28 +68,28 @@ bool fa_controller_commit(fa_run *run, fa_admin_command *command, fa_error *err)
     return true;
 }
 
-/* ---- At a start */
+/* ---- Controls that were stored earlier, or elsewhere */
 
 /* An admin's size or quorum may not fit the options that have changed around it. */
-static fa_run_options standing_options(const fa_run *run, const fa_controls *stored)
+static fa_run_options options_with(const fa_run *run, const fa_controls *stored)
 {
     const fa_run_options *configured = &run->controller.configured;
-    fa_run_options standing = *configured;
-    fa_overrides_apply(configured, stored, &standing);
+    fa_run_options options = *configured;
+    fa_overrides_apply(configured, stored, &options);
     fa_error ignored;
-    if (stored->n_counts > 0 && !fa_controller_check(run, &standing, &ignored)) {
-        standing.aggregate.clients_per_round = configured->aggregate.clients_per_round;
-        standing.aggregate.min_clients = configured->aggregate.min_clients;
+    if (stored->n_counts > 0 && !fa_controller_check(run, &options, &ignored)) {
+        options.aggregate.clients_per_round = configured->aggregate.clients_per_round;
+        options.aggregate.min_clients = configured->aggregate.min_clients;
     }
-    return standing;
+    return options;
 }
 
-static bool keep_what_stands(fa_run *run, const fa_controls *stored, fa_overrides *room, fa_error *err)
+static bool adopt_valid(fa_run *run, const fa_controls *stored, fa_overrides *room, fa_error *err)
 {
     fa_controller *controller = &run->controller;
-    fa_run_options standing = standing_options(run, stored);
+    fa_run_options options = options_with(run, stored);
     fa_controls kept = *stored;
-    size_t overrides = fa_overrides_find(&controller->configured, &standing, room, &kept);
+    size_t overrides = fa_overrides_find(&controller->configured, &options, room, &kept);
     /* A rollback counts only once its version has appeared. */
     while (kept.n_rollbacks > 0 && kept.rollbacks[kept.n_rollbacks - 1]->version > run->newest->number) {
         kept.n_rollbacks--;
@@ -97,12 +103,37 @@ static bool keep_what_stands(fa_run *run, const fa_controls *stored, fa_override
     return copy != NULL;
 }
 
-bool fa_controller_adopt(fa_run *run, const fa_controls *controls, fa_error *err)
+/* Puts a copy in force, without whatever no longer applies. */
+static bool adopt(fa_run *run, const fa_controls *controls, fa_error *err)
 {
     fa_overrides *room = malloc(sizeof *room);
-    bool ok = room ? keep_what_stands(run, controls, room, err) : fa_fail_memory(err);
+    bool ok = room ? adopt_valid(run, controls, room, err) : fa_fail_memory(err);
     free(room);
     return ok;
+}
+
+bool fa_run_set_controls(fa_run *run, const fa_run_options *options, const fa_controls *controls,
+                         fa_error *err)
+{
+    fa_run_options *configured = &run->controller.configured;
+    const fa_run_options before = *configured;
+    if (options) {
+        configured->rounds = options->rounds;
+        configured->aggregate.clients_per_round = options->aggregate.clients_per_round;
+        configured->aggregate.min_clients = options->aggregate.min_clients;
+        configured->round_timeout = options->round_timeout;
+        configured->settings = options->settings;
+    }
+    if (!adopt(run, controls, err)) {
+        *configured = before;
+        return false;
+    }
+    fa_coordinator_reconfigure(run, true);
+    if (run->round.paused != (bool)controls->paused) { /* only this thread pauses the round */
+        fa_coordinator_send(run, controls->paused ? FA_EVENT_PAUSE : FA_EVENT_RESUME);
+    }
+    fa_slot_announce(run->slot);
+    return true;
 }
 
 bool fa_controller_load(fa_run *run, fa_error *err)
@@ -116,7 +147,7 @@ bool fa_controller_load(fa_run *run, fa_error *err)
     if (!run->host->is_reset_done) {
         fa_overrides_reset(&kept, &run->config.reset);
     }
-    bool ok = fa_controller_adopt(run, &kept, err);
+    bool ok = adopt(run, &kept, err);
     run->controller.file_differs |= kept.n_counts + kept.n_settings < stored->n_counts + stored->n_settings;
     fa_controls_free(stored);
     return ok;
@@ -133,7 +164,8 @@ void fa_controller_recover(fa_run *run)
     if (controls->closed_round == round->version + 1 && round->state == FA_ROUND_OPEN &&
         round->tally.accepted > 0) {
         fa_coordinator_step(run, (fa_event){FA_EVENT_SET_ENDING, .ending = FA_ENDING_EARLY}, NULL);
-    } else if (controls->closed_round == round->version + 1) { /* it is lost, or beyond --rounds now */
+    } else if (controls->closed_round ==
+               round->version + 1) { /* its updates are lost, or --rounds was lowered */
         controls->closed_round = 0;
         run->controller.file_differs = true;
     }

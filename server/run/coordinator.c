@@ -1,13 +1,7 @@
-/* Feeds the round machine from every thread, one event at a time, and carries out its actions. */
 #include <inttypes.h>
 
 #include "core/clock.h"
 #include "server/run/internal.h"
-
-static void lock(fa_run *run)
-{
-    pthread_mutex_lock(&run->lock);
-}
 
 fa_actions fa_coordinator_step(fa_run *run, fa_event event, fa_error *err)
 {
@@ -22,7 +16,7 @@ fa_actions fa_coordinator_step(fa_run *run, fa_event event, fa_error *err)
     return actions;
 }
 
-/* A precheck changes nothing in the round, so the gate can still turn the update away. */
+/* A precheck changes nothing in the round, so admission can still refuse the update. */
 static fa_actions precheck(fa_run *run, const fa_update_meta *meta, bool knows_digest, fa_error *err)
 {
     fa_actions actions = fa_coordinator_step(
@@ -33,10 +27,10 @@ static fa_actions precheck(fa_run *run, const fa_update_meta *meta, bool knows_d
     return actions;
 }
 
-static fa_actions offer(fa_run *run, const fa_update_meta *meta, fa_error *err)
+static fa_actions submit(fa_run *run, const fa_update_meta *meta, fa_error *err)
 {
-    bool is_gated = run->admission.is_used || fa_admission_is_blocked(run, meta->client);
-    fa_actions actions = is_gated ? precheck(run, meta, true, err) : (fa_actions){FA_PROCEED};
+    bool needs_admission = run->admission.is_used || fa_admission_is_blocked(run, meta->client);
+    fa_actions actions = needs_admission ? precheck(run, meta, true, err) : (fa_actions){FA_PROCEED};
     if (actions.verdict == FA_PROCEED) {
         actions = fa_coordinator_step(run, (fa_event){FA_EVENT_SUBMIT, .meta = meta}, err);
     }
@@ -53,7 +47,7 @@ static void cancel_alarm(fa_run *run)
     }
 }
 
-/* Unlocks, after the actions that must keep their order and before those that need not. */
+/* The actions that must keep their order are carried out under the lock, and the rest after it. */
 static void act_and_unlock(fa_run *run, const fa_actions *actions)
 {
     if (actions->close) {
@@ -74,7 +68,7 @@ static void act_and_unlock(fa_run *run, const fa_actions *actions)
 fa_actions fa_run_precheck(fa_run *run, const fa_update_meta *meta, bool knows_digest, fa_version **base,
                            fa_error *err)
 {
-    lock(run);
+    pthread_mutex_lock(&run->lock);
     fa_actions actions =
         base && !fa_run_admits(run, err) ? (fa_actions){FA_REFUSE} : precheck(run, meta, knows_digest, err);
     fa_privacy_review_precheck(run, knows_digest, &actions, err);
@@ -88,8 +82,8 @@ fa_actions fa_run_precheck(fa_run *run, const fa_update_meta *meta, bool knows_d
 
 fa_actions fa_run_submit(fa_run *run, fa_staged_update *update, fa_error *err)
 {
-    lock(run);
-    fa_actions actions = !fa_run_admits(run, err) ? (fa_actions){FA_REFUSE} : offer(run, &update->meta, err);
+    pthread_mutex_lock(&run->lock);
+    fa_actions actions = !fa_run_admits(run, err) ? (fa_actions){FA_REFUSE} : submit(run, &update->meta, err);
     if (actions.verdict == FA_PROCEED) {
         update->meta.staleness = actions.staleness;
         update->base = fa_bases_retain(&run->bases, actions.round - 1);
@@ -111,7 +105,7 @@ fa_actions fa_run_submit(fa_run *run, fa_staged_update *update, fa_error *err)
 
 fa_actions fa_run_ask(fa_run *run, const fa_question *question, bool stays, uint64_t *absence, fa_error *err)
 {
-    lock(run);
+    pthread_mutex_lock(&run->lock);
     fa_actions actions = {.verdict = FA_EVALUATE};
     if (run->round.state != FA_ROUND_FINISHED && !fa_run_admits(run, err)) {
         actions.verdict = FA_REFUSE;
@@ -128,20 +122,12 @@ fa_actions fa_run_ask(fa_run *run, const fa_question *question, bool stays, uint
     return actions;
 }
 
-void fa_coordinator_tick(evutil_socket_t unused, short what, void *context)
-{
-    (void)unused, (void)what;
-    lock(context);
-    fa_actions actions = fa_coordinator_step(context, (fa_event){FA_EVENT_TICK}, NULL);
-    act_and_unlock(context, &actions);
-}
-
 void fa_coordinator_send(fa_run *run, fa_event_kind kind)
 {
-    lock(run);
+    pthread_mutex_lock(&run->lock);
     if (kind == FA_EVENT_PAUSE && !run->round.paused) {
         run->admission.paused_at = fa_now();
-        cancel_alarm(run); /* the timeout may be another by the time that it resumes */
+        cancel_alarm(run); /* an admin may change the timeout during the pause */
     } else if (kind == FA_EVENT_RESUME) {
         fa_cohort_forgive(&run->admission.cohort, run->admission.paused_at, fa_now());
         fa_worker_wake(&run->cohort_worker.worker);
@@ -150,12 +136,13 @@ void fa_coordinator_send(fa_run *run, fa_event_kind kind)
     act_and_unlock(run, &actions);
 }
 
-void fa_coordinator_revise(fa_run *run, bool sets_length)
+void fa_coordinator_reconfigure(fa_run *run, bool sets_length)
 {
-    lock(run);
+    pthread_mutex_lock(&run->lock);
     fa_actions actions = {0};
     fa_evaluations_set_quorum(&run->evaluations, run->config.aggregate.clients_per_round);
     fa_admission_revise(run);
+    fa_admission_turn_out_blocked(run);
     run->stopped_early = run->stopped_early && run->config.stop_after_stalled > 0;
     if (sets_length && !run->stopped_early) {
         uint64_t rounds = fa_privacy_last_round(run, run->round.version);
@@ -172,7 +159,7 @@ void fa_coordinator_revise(fa_run *run, bool sets_length)
 
 bool fa_coordinator_would_fill(fa_run *run, uint64_t count)
 {
-    lock(run);
+    pthread_mutex_lock(&run->lock);
     bool fills = run->round.tally.accepted + count >= run->round.rules.clients_per_round;
     pthread_mutex_unlock(&run->lock);
     return fills;
@@ -182,7 +169,7 @@ void fa_run_settle_updates(fa_run *run, fa_update_queue *group, const fa_error *
 {
     /* No place is given up in between, so only the last event can close the round. */
     fa_actions actions = {0};
-    lock(run);
+    pthread_mutex_lock(&run->lock);
     for (fa_staged_update *update; (update = STAILQ_FIRST(group));) {
         STAILQ_REMOVE_HEAD(group, link);
         fa_cohort_follow(&run->admission.cohort, update->meta.client,
@@ -242,7 +229,7 @@ void fa_coordinator_discard_and_unlock(fa_run *run)
 
 fa_version *fa_run_newest(fa_run *run)
 {
-    lock(run);
+    pthread_mutex_lock(&run->lock);
     fa_version *version = fa_version_retain(run->newest);
     pthread_mutex_unlock(&run->lock);
     return version;

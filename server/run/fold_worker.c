@@ -1,7 +1,9 @@
-/* The fold worker. A larger batch means fewer passes over the sums, so it waits for one: until the batch is
- * full, the memory budget could not hold another like it, the round closes, or it has lingered. */
+/* The fold worker. A larger batch means fewer passes over the sums, so it waits for one. It stops waiting
+ * when the batch is full, the memory budget has no room for another such update, the round closes, or LINGER
+ * ends. */
 #include <errno.h>
 
+#include "core/checked.h"
 #include "core/clock.h"
 #include "server/run/activity.h"
 #include "server/run/internal.h"
@@ -17,74 +19,83 @@ typedef enum {
     CHECKPOINT,
     PUBLISH,
     APPLY_COMMAND,
-    STOP
-} duty_kind;
+} task_kind;
 
 typedef struct {
-    duty_kind kind;
+    task_kind kind;
     fa_staged_update *batch[FA_MAX_BATCH];
     size_t count;
     fa_mark mark;
-    bool is_last_chance;
-} duty;
+    bool is_last_attempt;
+} task;
 
 /* ---- From other threads */
 
-void fa_fold_worker_submit(fa_fold_worker *fold_worker, fa_staged_update *update)
+static void leave_and_wake(fa_fold_worker *self)
 {
-    fa_monitor_enter(&fold_worker->worker.monitor);
-    fa_queue_push_locked(&fold_worker->stored, update);
-    fold_worker->memory += update->stage.room.capacity;
-    if (fold_worker->stored.length == 1) {
-        fold_worker->since = fa_now();
+    self->worker.woken = true;
+    fa_monitor_leave_changed(&self->worker.monitor);
+}
+
+void fa_fold_worker_submit(fa_fold_worker *self, fa_staged_update *update)
+{
+    fa_monitor_enter(&self->worker.monitor);
+    fa_queue_push_locked(&self->stored, update);
+    self->memory += update->stage.room.capacity;
+    if (self->stored.length == 1) {
+        self->since = fa_now();
     }
     /* A small update that neither starts nor fills a batch changes nothing that the thread waits for. */
-    if (fold_worker->stored.length == 1 || fold_worker->stored.length == FA_MAX_BATCH ||
+    if (self->stored.length == 1 || self->stored.length == FA_MAX_BATCH ||
         update->stage.size > FA_SMALLEST_RING) {
-        fa_monitor_leave_changed(&fold_worker->worker.monitor);
+        leave_and_wake(self);
     } else {
-        fa_monitor_leave(&fold_worker->worker.monitor);
+        fa_monitor_leave(&self->worker.monitor);
     }
 }
 
 void fa_run_want_memory(fa_run *run)
 {
-    fa_monitor_set(&run->fold_worker.worker.monitor, &run->fold_worker.hurried);
+    fa_monitor_enter(&run->fold_worker.worker.monitor);
+    run->fold_worker.hurried = true;
+    leave_and_wake(&run->fold_worker);
 }
 
-void fa_fold_worker_close_round(fa_fold_worker *fold_worker)
+void fa_fold_worker_close_round(fa_fold_worker *self)
 {
-    fa_monitor_set(&fold_worker->worker.monitor, &fold_worker->closing);
+    fa_monitor_enter(&self->worker.monitor);
+    self->closing = true;
+    leave_and_wake(self);
 }
 
-bool fa_fold_worker_has_mark(fa_fold_worker *fold_worker)
+bool fa_fold_worker_has_mark(fa_fold_worker *self)
 {
-    fa_monitor_enter(&fold_worker->worker.monitor);
-    bool has_mark = fold_worker->has_mark;
-    fa_monitor_leave(&fold_worker->worker.monitor);
+    fa_monitor_enter(&self->worker.monitor);
+    bool has_mark = self->has_mark;
+    fa_monitor_leave(&self->worker.monitor);
     return has_mark;
 }
 
-void fa_fold_worker_mark(fa_fold_worker *fold_worker, const fa_mark *mark)
+void fa_fold_worker_mark(fa_fold_worker *self, const fa_mark *mark)
 {
-    fa_monitor_enter(&fold_worker->worker.monitor);
-    fold_worker->mark = *mark;
-    fold_worker->has_mark = true;
-    fa_monitor_leave_changed(&fold_worker->worker.monitor);
+    fa_monitor_enter(&self->worker.monitor);
+    self->mark = *mark;
+    self->has_mark = true;
+    leave_and_wake(self);
 }
 
 /* ---- Handing a closed round to another thread */
 
 void fa_run_hand_over(fa_run *run, fa_worker *worker)
 {
-    fa_fold_worker *fold_worker = &run->fold_worker;
-    fa_monitor_enter(&fold_worker->worker.monitor);
-    fold_worker->is_handed_over = true;
+    fa_fold_worker *self = &run->fold_worker;
+    fa_monitor_enter(&self->worker.monitor);
+    self->is_handed_over = true;
     fa_worker_wake(worker);
-    while (fold_worker->is_handed_over && !fold_worker->worker.stopping) {
-        fa_monitor_wait(&fold_worker->worker.monitor);
+    while (self->is_handed_over && !self->worker.stopping) {
+        fa_monitor_wait(&self->worker.monitor);
     }
-    fa_monitor_leave(&fold_worker->worker.monitor);
+    fa_monitor_leave(&self->worker.monitor);
 }
 
 bool fa_run_is_handed_over(fa_run *run)
@@ -105,88 +116,66 @@ void fa_run_hand_back(fa_run *run)
 
 /* ---- Choosing what to do */
 
-static uint64_t batch_deadline(const fa_fold_worker *fold_worker)
+static uint64_t batch_deadline(const fa_fold_worker *self)
 {
-    return fold_worker->since + (fold_worker->hurried ? HURRIED_LINGER : LINGER);
+    return self->since + (self->hurried ? HURRIED_LINGER : LINGER);
 }
 
 static bool is_batch_due(const fa_run *run)
 {
-    const fa_fold_worker *fold_worker = &run->fold_worker;
-    return fold_worker->stored.length >= FA_MAX_BATCH || fold_worker->closing || fold_worker->has_mark ||
-           fold_worker->worker.stopping ||
-           fold_worker->memory + fold_worker->memory / fold_worker->stored.length >
-               fa_budget_whole_limit(run->slot->budget) ||
-           fa_now() >= batch_deadline(fold_worker);
+    const fa_fold_worker *self = &run->fold_worker;
+    return self->stored.length >= FA_MAX_BATCH || self->closing || self->has_mark || self->worker.stopping ||
+           self->memory + self->memory / self->stored.length > fa_budget_whole_limit(run->slot->budget) ||
+           fa_now() >= batch_deadline(self);
 }
 
-static duty_kind choose(fa_run *run)
+static task_kind choose(fa_run *run)
 {
-    fa_fold_worker *fold_worker = &run->fold_worker;
-    if (fold_worker->closing || fold_worker->mark.round != run->newest->number + 1) {
-        fold_worker->has_mark = false; /* the version itself covers it */
+    fa_fold_worker *self = &run->fold_worker;
+    if (self->closing || self->mark.round != run->newest->number + 1) {
+        self->has_mark = false; /* the version itself covers it */
     }
-    if (fold_worker->commands.length > 0 && !fold_worker->commands_wait) {
+    if (self->commands.length > 0 && !self->commands_wait) {
         return APPLY_COMMAND;
     }
-    if (fold_worker->has_mark && fold_worker->position == fold_worker->mark.position) {
+    if (self->has_mark && self->position == self->mark.position) {
         return CHECKPOINT;
     }
-    if (fold_worker->stored.length > 0) {
+    if (self->stored.length > 0) {
+        self->wake_at = batch_deadline(self);
         return is_batch_due(run) ? FOLD : WAIT;
     }
-    if (fold_worker->closing) {
-        return fold_worker->worker.stopping || fa_now() >= fold_worker->retry_at ? PUBLISH : WAIT;
-    }
-    return fold_worker->worker.stopping ? STOP : WAIT;
+    self->wake_at = self->closing ? self->retry_at : FA_NO_DEADLINE;
+    return self->closing && (self->worker.stopping || fa_now() >= self->retry_at) ? PUBLISH : WAIT;
 }
 
-static void take_batch(fa_fold_worker *fold_worker, duty *next)
+static void take_batch(fa_fold_worker *self, task *next)
 {
-    while (fold_worker->stored.length > 0 && next->count < FA_MAX_BATCH &&
-           !(fold_worker->has_mark && fold_worker->position == fold_worker->mark.position)) {
-        fa_staged_update *update = next->batch[next->count++] = fa_queue_take_locked(&fold_worker->stored);
-        fold_worker->memory -= update->stage.room.capacity;
-        fold_worker->position++;
+    while (self->stored.length > 0 && next->count < FA_MAX_BATCH &&
+           !(self->has_mark && self->position == self->mark.position)) {
+        fa_staged_update *update = next->batch[next->count++] = fa_queue_take_locked(&self->stored);
+        self->memory -= update->stage.room.capacity;
+        self->position++;
     }
-    fold_worker->hurried = fold_worker->hurried && fold_worker->stored.length > 0;
+    self->hurried = self->hurried && self->stored.length > 0;
 }
 
-/* Returns false once it is time to stop. */
-static bool await_duty(fa_run *run)
+static task take_task(fa_run *run)
 {
-    fa_fold_worker *fold_worker = &run->fold_worker;
-    uint64_t rest_at = fa_now() + FA_REST_AFTER;
-    fa_monitor_enter(&fold_worker->worker.monitor);
-    duty_kind kind;
-    while ((kind = choose(run)) == WAIT && fa_now() < rest_at) {
-        uint64_t deadline = fold_worker->closing ? fold_worker->retry_at : rest_at;
-        fa_monitor_wait_until(&fold_worker->worker.monitor,
-                              fold_worker->stored.length > 0 ? batch_deadline(fold_worker) : deadline);
-    }
-    fa_monitor_leave(&fold_worker->worker.monitor);
-    if (kind == WAIT) {
-        fa_run_rest(run);
-    }
-    return kind != STOP;
-}
-
-static duty take_duty(fa_run *run)
-{
-    fa_fold_worker *fold_worker = &run->fold_worker;
-    fa_monitor_enter(&fold_worker->worker.monitor);
-    duty next = {.kind = choose(run)};
+    fa_fold_worker *self = &run->fold_worker;
+    fa_monitor_enter(&self->worker.monitor);
+    task next = {.kind = choose(run)};
     if (next.kind == FOLD) {
-        take_batch(fold_worker, &next);
+        take_batch(self, &next);
     } else if (next.kind == CHECKPOINT) {
-        next.mark = fold_worker->mark;
-        fold_worker->has_mark = false;
+        next.mark = self->mark;
+        self->has_mark = false;
     } else if (next.kind == PUBLISH) {
-        next.is_last_chance = fold_worker->worker.stopping;
-        fold_worker->closing = fold_worker->commands_wait = false;
-        fold_worker->position = 0;
+        next.is_last_attempt = self->worker.stopping;
+        self->closing = self->commands_wait = false;
+        self->position = 0;
     }
-    fa_monitor_leave(&fold_worker->worker.monitor);
+    fa_monitor_leave(&self->worker.monitor);
     return next;
 }
 
@@ -207,7 +196,7 @@ static void retire(fa_run *run, fa_staged_update *update)
     }
 }
 
-static void fold(fa_run *run, const duty *next)
+static void fold(fa_run *run, const task *next)
 {
     fa_shared_work work = {.meter = run->host->meter,
                            .call = "Push",
@@ -252,12 +241,12 @@ static void checkpoint(fa_run *run, const fa_mark *mark)
     }
 }
 
-static void publish(fa_run *run, bool is_last_chance)
+static void publish(fa_run *run, bool is_last_attempt)
 {
     fa_error err;
     if (run->topology->take_round(run, &err)) {
         run->fold_worker.retry_at = 0;
-    } else if (!is_last_chance) {
+    } else if (!is_last_attempt) {
         run->fold_worker.retry_at = fa_now() + RETRY_INTERVAL;
         fa_fold_worker_close_round(&run->fold_worker);
     } else if (run->host->stopping) { /* a daemon that only lets go of its run, as for `run stop`, goes on */
@@ -267,36 +256,48 @@ static void publish(fa_run *run, bool is_last_chance)
 
 static void apply_command(fa_run *run)
 {
-    fa_fold_worker *fold_worker = &run->fold_worker;
-    fold_worker->commands_wait = !fa_admin_can_begin(run);
-    if (!fold_worker->commands_wait) {
-        fa_admin_apply(run, fa_queue_take(&fold_worker->commands));
+    fa_fold_worker *self = &run->fold_worker;
+    self->commands_wait = !fa_admin_can_begin(run);
+    if (!self->commands_wait) {
+        fa_admin_apply(run, fa_queue_take(&self->commands));
     }
 }
 
 bool fa_fold_worker_step(fa_run *run)
 {
-    duty next = take_duty(run);
-    bool sums_are_sound = !run->host->failed;
+    task next = take_task(run);
+    bool is_healthy = !run->host->failed;
     if (next.kind == FOLD) {
         fold(run, &next);
-    } else if (next.kind == CHECKPOINT && sums_are_sound) {
+    } else if (next.kind == CHECKPOINT && is_healthy) {
         next.mark.clipped = run->combiner.clipped;
         checkpoint(run, &next.mark);
-    } else if (next.kind == PUBLISH && sums_are_sound) {
-        publish(run, next.is_last_chance);
+    } else if (next.kind == PUBLISH && is_healthy) {
+        publish(run, next.is_last_attempt);
     } else if (next.kind == PUBLISH) {
         fa_publisher_refuse(run, &(fa_error){FA_STORAGE_FAILED, "the server has failed, and is stopping"});
     } else if (next.kind == APPLY_COMMAND) {
         apply_command(run);
     }
-    return next.kind != WAIT && next.kind != STOP;
+    return next.kind != WAIT;
 }
 
-void *fa_fold_worker_main(void *context)
+static uint64_t work(void *context)
 {
-    while (await_duty(context)) {
-        fa_fold_worker_step(context);
+    fa_run *run = context;
+    fa_fold_worker *self = &run->fold_worker;
+    while (fa_fold_worker_step(run)) {
+        self->rest_at = fa_now() + FA_REST_AFTER;
     }
-    return NULL;
+    if (fa_now() >= self->rest_at) {
+        fa_run_rest(run);
+        self->rest_at = fa_now() + FA_REST_AFTER;
+    }
+    return fa_min(self->wake_at, self->rest_at);
+}
+
+bool fa_fold_worker_start(fa_run *run, fa_error *err)
+{
+    run->fold_worker.rest_at = fa_now() + FA_REST_AFTER;
+    return fa_worker_start(&run->fold_worker.worker, "fedagg-fold", work, run, err);
 }

@@ -1,7 +1,5 @@
-/* The inside of a run, for the files of this folder.
- *
- * The commit and fold threads each wait for work and then take a step. A step never waits for another
- * thread's step, so a simulation can take them itself, in any order. */
+/* The fields of a run, and the small modules that have no header of their own. Only run/ includes this file.
+ * The groups in `struct fa_run` say which lock or thread owns each field. */
 #pragma once
 
 #include "server/aggregate/combiner.h"
@@ -9,35 +7,14 @@
 #include "server/run/admission.h"
 #include "server/run/capacity.h"
 #include "server/run/controller.h"
-#include "server/run/journal/journal.h"
-#include "server/run/operations.h"
+#include "server/run/coordinator.h"
 #include "server/run/publisher.h"
 #include "server/run/slot.h"
 #include "server/run/timers.h"
+#include "server/run/workers.h"
 #include "server/store/bases.h"
 #include "server/store/evaluation_log.h"
 #include "server/store/history.h"
-
-/* commit_worker.c: stores all the updates that have been submitted since its last sync, as one group. */
-typedef struct {
-    fa_worker worker;
-    fa_queue submitted;
-    atomic_bool room_wanted;
-} fa_commit_worker;
-
-/* fold_worker.c: folds stored updates in batches, saves checkpoints, and gives closed rounds to the topology.
- * The worker's monitor guards these fields, except the last two, which only the worker uses. */
-typedef struct {
-    fa_worker worker;
-    fa_queue stored, commands;
-    uint64_t memory;   /* the bytes that the updates in `stored` occupy */
-    uint64_t since;    /* when the oldest of them was queued */
-    uint64_t position; /* in the journal, of the last update that was taken */
-    fa_mark mark;      /* where a checkpoint is wanted, if `has_mark` */
-    bool has_mark, hurried, closing, is_handed_over;
-    uint64_t retry_at;  /* when to try publishing again */
-    bool commands_wait; /* until the round has been published */
-} fa_fold_worker;
 
 /* What has been achieved towards the next version. Another attempt does not repeat it. */
 typedef struct {
@@ -85,31 +62,33 @@ typedef struct {
 } fa_evaluation_worker;
 
 struct fa_run {
+    /* These are set when the run is loaded. Any thread may use them. */
     fa_host *host;
     fa_run_slot *slot;
     const fa_topology *topology;
     void *topology_context;
-    fa_run_options config;      /* the host's, with the stored run's fixed options, and admins' changes */
-    fa_public_options settings; /* of `config`, described once at the start, since no admin can change them */
+    fa_public_options settings; /* These describe `config` at the start. No admin can change them. */
     fa_schema *schema;
     fa_staging staging;
     fa_resumable_uploads resumable_uploads;
     _Atomic uint64_t crowded_at;
-    fa_journal journal;
 
-    /* coordinator.c. The lock is taken before any thread's monitor. */
+    /* The lock guards these. Take it before any worker's monitor. */
     pthread_mutex_t lock;
+    /* These are the slot's options, with the stored run's fixed options and the admins' changes. Only what an
+     * admin can change needs the lock. */
+    fa_run_options config;
     union {
         const fa_round round;    /* everybody reads the round through this */
         fa_round writable_round; /* only for fa_round_init, fa_round_clear and fa_coordinator_step */
     };
-    fa_version *newest; /* replaced only by the fold worker, which may read it unlocked */
+    fa_version *newest; /* Only the publisher replaces it, so the publisher needs no lock to read it. */
     fa_bases bases;
     fa_history_log history;
     fa_evaluations evaluations;
     fa_admission admission;
     fa_schedule schedule;             /* It is empty unless the topology has one. */
-    fa_evaluation_log evaluation_log; /* its file is the evaluation worker's */
+    fa_evaluation_log evaluation_log; /* Its file belongs to the thread that commits reports. */
     atomic_bool stopped_early;
     fa_external_request external_request;
     struct event *alarm;
@@ -120,51 +99,21 @@ struct fa_run {
     fa_evaluation_worker evaluation_worker;
     fa_cohort_worker cohort_worker;
 
-    /* The fold worker's. */
+    /* The thread that commits updates appends to this, and the fold worker removes from it. */
+    fa_journal journal;
+
+    /* Only the fold worker changes these, or the thread that a topology has in its place. */
     fa_controller controller;
     fa_combiner combiner;
     fa_account account;
-    fa_mark checkpointed; /* what the checkpoint on disk covers */
+    fa_mark checkpointed; /* What the checkpoint on disk covers. */
     fa_publisher publisher;
 };
 
-/* All of fa_run_start but the threads. */
+/* Does all that fa_run_start does to the files, but starts no thread. */
 bool fa_run_resume(fa_run *run, fa_error *err);
-/* Whether the updates and the cohort that the open round has allow those options. Once the threads have
- * started, it needs the lock. */
-bool fa_run_check_open_round(const fa_run *run, const fa_run_options *config, fa_error *err);
-
 /* Whether the topology lets the run answer clients. It needs the lock. */
 bool fa_run_admits(fa_run *run, fa_error *why_not);
-
-/* The only way to change the round. It needs the lock once the threads have started, and fills in the time.
- * The caller carries out the actions, of which the events from FA_EVENT_CONFIGURE on give only `moved`. */
-fa_actions fa_coordinator_step(fa_run *run, fa_event event, fa_error *err);
-void fa_coordinator_tick(evutil_socket_t unused, short what, void *context);
-/* For an admin's commands: an event that has no subject, and a change in the run's options. */
-void fa_coordinator_send(fa_run *run, fa_event_kind kind);
-void fa_coordinator_revise(fa_run *run, bool sets_length);
-/* Whether the open round would be complete with that many more updates. */
-bool fa_coordinator_would_fill(fa_run *run, uint64_t count);
-/* These two need the lock, and release it. The first opens the round after that version. The second discards
- * the round, unless it has closed already. */
-void fa_coordinator_advance_and_unlock(fa_run *run, uint64_t version, bool drops_updates);
-void fa_coordinator_discard_and_unlock(fa_run *run);
-
-/* With the lock; announce it afterwards. Returns the run's last round, or 0 if it had finished anyway. */
-uint64_t fa_coordinator_stop_early(fa_run *run);
-/* With the lock: tells the evaluation scheduler how far the run has come. */
-void fa_coordinator_update_evaluations(fa_run *run);
-
-bool fa_run_takes_checkpoints(const fa_run *run);
-uint64_t fa_commit_worker_step(void *context);
-
-void *fa_fold_worker_main(void *context);
-bool fa_fold_worker_step(fa_run *run); /* returns whether anything was due */
-void fa_fold_worker_submit(fa_fold_worker *fold_worker, fa_staged_update *update);
-bool fa_fold_worker_has_mark(fa_fold_worker *fold_worker);
-void fa_fold_worker_mark(fa_fold_worker *fold_worker, const fa_mark *mark);
-void fa_fold_worker_close_round(fa_fold_worker *fold_worker);
 
 uint64_t fa_evaluation_worker_step(void *context);
 
@@ -182,7 +131,7 @@ uint64_t fa_privacy_last_round(const fa_run *run, uint64_t version);
 void fa_privacy_record(const fa_run *run, Fedagg__Store__Round *record);
 void fa_privacy_review_precheck(const fa_run *run, bool knows_digest, fa_actions *actions, fa_error *err);
 
-/* idle.c: for the fold worker, each time that it has had nothing to do for FA_REST_AFTER. */
+/* idle.c. The fold worker calls the first whenever it has been idle for FA_REST_AFTER. */
 void fa_run_rest(fa_run *run);
 /* Erases the uploads that broke off, and whose round takes no more updates. Call it without the lock. */
 void fa_run_drop_stale_uploads(fa_run *run);

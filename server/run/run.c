@@ -1,8 +1,7 @@
-/* A run's beginning and end. */
+/* Loads, starts and frees a run. */
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "core/checked.h"
 #include "server/run/internal.h"
 #include "server/run/journal/replay.h"
 
@@ -46,10 +45,16 @@ fa_run *fa_run_load_with(fa_run_slot *slot, const fa_run_options *config, fa_err
     return run;
 }
 
+static void on_alarm(evutil_socket_t unused, short what, void *run)
+{
+    (void)unused, (void)what;
+    fa_coordinator_send(run, FA_EVENT_TICK);
+}
+
 bool fa_run_resume(fa_run *run, fa_error *err)
 {
     const fa_state *state = &run->slot->state;
-    run->alarm = evtimer_new(run->host->loop, fa_coordinator_tick, run);
+    run->alarm = evtimer_new(run->host->loop, on_alarm, run);
     if (!run->alarm) {
         return fa_fail_memory(err);
     }
@@ -64,7 +69,7 @@ bool fa_run_resume(fa_run *run, fa_error *err)
     fa_publisher_start(run);
     fa_report_start(run);
     run->fold_worker.position = run->journal.position;
-    fa_coordinator_tick(-1, 0, run);
+    fa_coordinator_send(run, FA_EVENT_TICK);
     return true;
 }
 
@@ -72,11 +77,9 @@ bool fa_run_resume(fa_run *run, fa_error *err)
 static bool check_options(const fa_run *run, fa_error *err)
 {
     const fa_round *round = &run->round;
-    fa_run_options as_closed = run->config;
-    as_closed.aggregate.min_clients = fa_min(round->tally.accepted, as_closed.aggregate.min_clients);
     return round->state == FA_ROUND_FINISHED ||
-           (fa_run_check_open_round(run, &run->config, err) &&
-            (round->ending != FA_ENDING_EARLY || fa_controller_check(run, &as_closed, err))) ||
+           (fa_controller_check_open_round(run, &run->config, err) &&
+            (round->ending != FA_ENDING_EARLY || fa_controller_check_early_close(run, err))) ||
            fa_fail_within(err, "these options do not fit round %" PRIu64 ", which is under way",
                           round->version + 1);
 }
@@ -85,8 +88,7 @@ bool fa_run_start(fa_run *run, fa_error *err)
 {
     fa_public_options_describe(&run->settings, &run->config);
     return check_options(run, err) && fa_run_check_room_to_start(run, err) && fa_run_resume(run, err) &&
-           fa_timers_start(run, err) && fa_cohort_worker_start(run, err) &&
-           fa_thread_start(&run->fold_worker.worker.thread, "fedagg-fold", fa_fold_worker_main, run, err) &&
+           fa_timers_start(run, err) && fa_cohort_worker_start(run, err) && fa_fold_worker_start(run, err) &&
            (!run->topology->start || run->topology->start(run, err));
 }
 

@@ -85,34 +85,3 @@ const fa_tally *fa_run_tally(const fa_run *run)
 {
     return &run->round.tally;
 }
-
-bool fa_run_set_controls(fa_run *run, const fa_run_options *options, const fa_controls *controls,
-                         fa_error *err)
-{
-    fa_run_options *configured = &run->controller.configured;
-    const fa_run_options before = *configured;
-    if (options) {
-        configured->rounds = options->rounds;
-        configured->aggregate.clients_per_round = options->aggregate.clients_per_round;
-        configured->aggregate.min_clients = options->aggregate.min_clients;
-        configured->round_timeout = options->round_timeout;
-        configured->settings = options->settings;
-    }
-    if (!fa_controller_adopt(run, controls, err)) {
-        *configured = before;
-        return false;
-    }
-    pthread_mutex_lock(&run->lock);
-    fa_evaluations_set_quorum(&run->evaluations, run->config.aggregate.clients_per_round);
-    fa_admission_revise(run);
-    fa_coordinator_step(run, (fa_event){FA_EVENT_SET_LENGTH, .rounds = run->config.rounds}, NULL);
-    fa_admission_turn_out_blocked(run);
-    fa_coordinator_update_evaluations(run);
-    bool was_paused = run->round.paused;
-    pthread_mutex_unlock(&run->lock);
-    if (was_paused != (bool)controls->paused) {
-        fa_coordinator_send(run, was_paused ? FA_EVENT_RESUME : FA_EVENT_PAUSE);
-    }
-    fa_slot_announce(run->slot);
-    return true;
-}

@@ -249,7 +249,7 @@ static void step(world *self)
     } else if (roll < 97) {
         self->machine->now += chance_between(self->dice, 0, 2 * FA_SECOND);
         self->machine->full = self->machine->full && chance_one_in(self->dice, 2);
-        fa_coordinator_tick(-1, 0, self->target.run);
+        fa_coordinator_send(self->target.run, FA_EVENT_TICK);
     } else if (roll < 98) {
         self->machine->full = !self->calm;
     } else if (roll < 99) {
