@@ -1,0 +1,1 @@
+fedagg_library(fa_aggregate fa_ingest PkgConfig::OPENSSL)

@@ -1,0 +1,1 @@
+fedagg_library(fa_base fa_core fa_rpc PkgConfig::YAML)

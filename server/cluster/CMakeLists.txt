@@ -1,0 +1,1 @@
+fedagg_library(fa_cluster fa_api)

@@ -1,0 +1,1 @@
+fedagg_library(fa_daemon fa_cluster fa_relay)

@@ -1,0 +1,1 @@
+fedagg_library(fa_model fa_base fa_kernels)

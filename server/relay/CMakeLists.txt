@@ -1,0 +1,1 @@
+fedagg_library(fa_relay fa_api fa_client)

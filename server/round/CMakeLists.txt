@@ -1,0 +1,1 @@
+fedagg_library(fa_round fa_model)

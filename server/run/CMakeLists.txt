@@ -1,0 +1,1 @@
+fedagg_library(fa_run fa_aggregate)
