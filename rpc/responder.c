@@ -1,5 +1,6 @@
 #include "rpc/responder.h"
 
+#include <assert.h>
 #include <stdio.h>
 #include <string.h>
 #include <strings.h>
@@ -10,6 +11,10 @@
 #include "rpc/session.h"
 #include "rpc/stream.h"
 #include "rpc/watchdog.h"
+
+enum {
+    LARGEST_RESPONSE_STRUCT = 256 /* bytes, for fa_call_send_part */
+};
 
 #define BEARER "Bearer "
 
@@ -97,6 +102,23 @@ void fa_responder_review(fa_responder *responder)
             }
         }
     }
+}
+
+const fa_route *fa_call_route(const fa_call *call)
+{
+    return call->heading.route;
+}
+
+void fa_call_send_part(fa_call *call, unsigned field, const ProtobufCMessage *part)
+{
+    const ProtobufCMessageDescriptor *type = call->method->response;
+    const ProtobufCFieldDescriptor *member = protobuf_c_message_descriptor_get_field(type, field);
+    _Alignas(ProtobufCMessage) char response[LARGEST_RESPONSE_STRUCT];
+    assert(member->descriptor == part->descriptor && type->sizeof_message <= sizeof response);
+    protobuf_c_message_init(type, response);
+    memcpy(response + member->quantifier_offset, &field, sizeof field);
+    memcpy(response + member->offset, &part, sizeof(void *));
+    fa_call_send(call, (const ProtobufCMessage *)response);
 }
 
 static void open_call(fa_call *call, const fa_route *route)

@@ -11,7 +11,14 @@ typedef struct {
     const fa_call_handler *handler;
     /* Returns the new call's context. After NULL the call ends with `err`, and no callback follows. */
     void *(*open)(void *service, fa_call *call, fa_error *err);
+    const void *details; /* optional: lets several routes share one `open` */
 } fa_route;
+
+/* Returns the route that a call came by. */
+const fa_route *fa_call_route(const fa_call *call);
+/* Sends a response that has only `part`, which is a message in one of its oneofs. `field` is that member's
+ * case. */
+void fa_call_send_part(fa_call *call, unsigned field, const ProtobufCMessage *part);
 
 typedef struct {
     const char *listen; /* HOST:PORT; port 0 picks a free one */

@@ -5,7 +5,7 @@
  * the other sites' names and their own figures. */
 #pragma once
 
-#include "server/api/grpc/service.h"
+#include "server/api/service.h"
 
 typedef enum {
     FA_SEES_PUBLIC,     /* nothing that depends on other clients' data without noise */

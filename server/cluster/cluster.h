@@ -5,7 +5,7 @@
  * that is behind, or cut off, changes nothing. */
 #pragma once
 
-#include "server/api/grpc/topology.h"
+#include "server/api/grpc/first_model.h"
 #include "server/cluster/options.h"
 
 /* What a start would find wrong with the cluster's options, or with the state directory's part in one. */

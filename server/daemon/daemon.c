@@ -10,6 +10,8 @@
 #include "server/aggregate/privacy/options.h"
 #include "server/api/access/certificates.h"
 #include "server/api/disclosure.h"
+#include "server/api/grpc/first_model.h"
+#include "server/api/grpc/routes.h"
 #include "server/api/http/dashboard_route.h"
 #include "server/api/http/gauges.h"
 #include "server/api/http/http.h"
@@ -146,7 +148,7 @@ static void on_done_check(evutil_socket_t unused, short what, void *context)
     uint64_t quiet_since =
         fa_max(self->finished_at, fa_max(self->service.last_active, self->service.all_back_at));
     const fa_service_topology *topology = self->service.topology;
-    if (self->service.exchanges == self->service.standing_by && fa_now() >= quiet_since + DONE_QUIET &&
+    if (self->service.exchanges == self->service.awaiting_next_run && fa_now() >= quiet_since + DONE_QUIET &&
         !(topology->is_needed &&
           topology->is_needed(self->service.topology_context, fa_now() - self->finished_at))) {
         fa_log(FA_LOG_INFO, "stopping, since the run has finished");

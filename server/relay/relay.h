@@ -5,7 +5,7 @@
  * to the parent, so no other thread waits on that network. Only the main thread calls these functions. */
 #pragma once
 
-#include "server/api/grpc/topology.h"
+#include "server/api/grpc/first_model.h"
 #include "server/relay/options.h"
 #include "server/run/topology.h"
 

@@ -1,21 +1,11 @@
 /* AwaitClose: heartbeats, until a round awaits an admin's ruling or the run has finished. */
-#include "rpc/aggregator.h"
 #include "server/api/grpc/exchange.h"
 #include "server/run/external_request.h"
 
 typedef struct {
     fa_exchange exchange;
-    bool asked, until_held;
+    bool until_held;
 } await_call;
-
-static void send_heartbeat(const fa_exchange *exchange)
-{
-    Fedagg__V1__Heartbeat heartbeat = fa_slot_heartbeat(exchange->slot);
-    Fedagg__V1__CloseResponse response = FEDAGG__V1__CLOSE_RESPONSE__INIT;
-    response.answer_case = FEDAGG__V1__CLOSE_RESPONSE__ANSWER_HEARTBEAT;
-    response.heartbeat = &heartbeat;
-    fa_call_send(exchange->call, &response.base);
-}
 
 /* Returns whether there was an answer to send. */
 static bool answer(const await_call *self, fa_run *run)
@@ -49,7 +39,7 @@ static bool answer(const await_call *self, fa_run *run)
 static void advance(fa_exchange *exchange)
 {
     const await_call *self = (await_call *)exchange;
-    if (fa_exchange_stop_if_asked(exchange) || !self->asked) {
+    if (fa_exchange_stop_if_asked(exchange)) {
         return;
     }
     fa_error err;
@@ -58,32 +48,22 @@ static void advance(fa_exchange *exchange)
         fa_exchange_finish(exchange, &err);
     } else if (run && answer(self, run)) {
         fa_exchange_finish(exchange, NULL);
-    } else if (fa_exchange_idle(exchange)) {
-        send_heartbeat(exchange);
+    } else {
+        fa_exchange_send_heartbeats(exchange, FEDAGG__V1__CLOSE_RESPONSE__ANSWER_HEARTBEAT);
     }
 }
 
-static void on_message(void *context, const ProtobufCMessage *message)
+static bool read_request(fa_exchange *exchange, const ProtobufCMessage *message, fa_error *err)
 {
-    await_call *self = context;
+    await_call *self = (await_call *)exchange;
     const Fedagg__V1__CloseRequest *request = (const Fedagg__V1__CloseRequest *)message;
-    fa_exchange_enter(&self->exchange);
-    fa_error err;
     self->until_held = request->until_held;
-    self->asked = fa_slot_find_run(self->exchange.slot, request->run_id, &err) || err.code == FA_NO_MODEL;
-    if (!self->asked) {
-        fa_exchange_finish(&self->exchange, &err);
-    }
-    fa_exchange_leave(&self->exchange);
+    return fa_exchange_expect_run(exchange, request->run_id, err);
 }
 
-static void *open_await(void *service, fa_call *call, fa_error *err)
-{
-    static const fa_exchange_type type = {
-        .name = "AwaitClose", .size = sizeof(await_call), .advance = advance};
-    return fa_exchange_open(&type, service, call, "Await", err);
-}
-
-static const fa_call_handler handler = {.on_message = on_message, .on_close = fa_exchange_closed};
-
-const fa_route fa_route_await_close = {&fa_method_await_close, &handler, open_await};
+static const fa_exchange_type type = {.name = "AwaitClose",
+                                      .first_phase = "Await",
+                                      .size = sizeof(await_call),
+                                      .read = read_request,
+                                      .advance = advance};
+const fa_route fa_route_await_close = FA_EXCHANGE_ROUTE(fa_method_await_close, type);

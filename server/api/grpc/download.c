@@ -6,6 +6,7 @@
 
 #include "core/checked.h"
 #include "rpc/aggregator.h"
+#include "rpc/server.h"
 
 enum {
     HEADER_ROWS = 256, /* tensors, and metadata entries, in one message */
@@ -152,10 +153,7 @@ static void send_header(fa_download *download, fa_call *call)
     download->described = fill(download, &out);
     download->next_name = download->described ? 0 : download->next_name;
     out.message.more = !download->described;
-    Fedagg__V1__PullResponse response = FEDAGG__V1__PULL_RESPONSE__INIT;
-    response.part_case = FEDAGG__V1__PULL_RESPONSE__PART_HEADER;
-    response.header = &out.message;
-    fa_call_send(call, &response.base);
+    fa_call_send_part(call, FEDAGG__V1__PULL_RESPONSE__PART_HEADER, &out.message.base);
 }
 
 bool fa_download_next_range(fa_download *download, uint64_t most, uint64_t *offset, uint64_t *size)

@@ -2,43 +2,46 @@
 
 #include <stdlib.h>
 
-#include "server/api/grpc/topology.h"
+#include "rpc/event.h"
+#include "server/api/grpc/task.h"
+#include "server/api/topology.h"
 
 static void destroy(fa_exchange *exchange)
 {
     fa_service *service = exchange->service;
     fa_run_slot *slot = exchange->slot;
     fa_watch_move(&exchange->watch, NULL);
-    fa_watch_move(&exchange->eviction, NULL);
+    fa_watch_move(&exchange->interruption, NULL);
     if (exchange->type->destroy) {
         exchange->type->destroy(exchange);
     }
     fa_request_free(fa_exchange_take_request(exchange));
     event_free(exchange->watch.event);
     event_free(exchange->job.done);
-    service->standing_by -= exchange->type->stands_by;
+    service->awaiting_next_run -= exchange->type->awaits_next_run;
     free(exchange);
-    if (slot) {
-        fa_slot_release(slot);
-    }
+    fa_slot_release(slot);
     service->last_active = fa_now();
     service->exchanges--;
 }
 
-void fa_exchange_enter(fa_exchange *exchange)
+/* Every callback does its work between `enter` and `leave`. The exchange may be gone after `leave`. */
+static void enter(fa_exchange *exchange)
 {
     fa_turn_begin(exchange->request, 0);
 }
 
 static void advance(fa_exchange *exchange)
 {
-    if (!exchange->over) {
+    if (!exchange->over && !exchange->asked) {
+        fa_exchange_stop_if_asked(exchange);
+    } else if (!exchange->over && exchange->type->advance) {
         exchange->type->advance(exchange);
     }
     fa_exchange_charge(exchange);
 }
 
-void fa_exchange_leave(fa_exchange *exchange)
+static void leave(fa_exchange *exchange)
 {
     advance(exchange);
     fa_turn_end();
@@ -50,12 +53,6 @@ void fa_exchange_leave(fa_exchange *exchange)
     }
 }
 
-void fa_exchange_resume(void *context)
-{
-    fa_exchange_enter(context);
-    fa_exchange_leave(context);
-}
-
 static void on_wake(evutil_socket_t unused, short what, void *context)
 {
     (void)unused, (void)what;
@@ -65,7 +62,8 @@ static void on_wake(evutil_socket_t unused, short what, void *context)
         exchange->over = true;
         fa_call_cancel(exchange->call);
     }
-    fa_exchange_resume(exchange);
+    enter(exchange);
+    leave(exchange);
 }
 
 static void on_return(evutil_socket_t unused, short what, void *context)
@@ -73,68 +71,133 @@ static void on_return(evutil_socket_t unused, short what, void *context)
     (void)unused, (void)what;
     fa_exchange *exchange = context;
     exchange->away = false;
-    fa_exchange_enter(exchange);
+    enter(exchange);
     if (exchange->type->returned) {
         exchange->type->returned(exchange);
     }
-    fa_exchange_leave(exchange);
+    leave(exchange);
 }
 
-void *fa_exchange_open(const fa_exchange_type *type, fa_service *service, fa_call *call, const char *phase,
-                       fa_error *err)
+void *fa_exchange_open(void *service, fa_call *call, fa_error *err)
 {
+    const fa_exchange_type *type = fa_call_route(call)->details;
     fa_exchange *exchange = calloc(1, type->size);
     struct event *wake = exchange ? evtimer_new(fa_call_loop(call), on_wake, exchange) : NULL;
     struct event *done = wake ? evtimer_new(fa_call_loop(call), on_return, exchange) : NULL;
-    fa_run_slot *slot =
-        done && !type->spans_runs ? fa_service_acquire(service, (fa_run_query){0}, err) : NULL;
-    if (!(done || fa_fail_memory(err)) || !(type->spans_runs || slot)) {
-        if (done) {
-            event_free(done);
-        }
-        if (wake) {
-            event_free(wake);
-        }
+    if (!done) {
+        fa_event_free(wake);
         free(exchange);
-        if (service->topology->retires_connections) {
-            fa_call_retire_connection(call);
-        }
+        fa_fail_memory(err);
         return NULL;
     }
     exchange->type = type;
     exchange->service = service;
-    exchange->slot = slot;
     exchange->call = call;
-    exchange->watch.event = exchange->eviction.event = wake;
+    exchange->watch.event = exchange->interruption.event = wake;
     exchange->job = (fa_job){.context = exchange, .done = done, .ok = true, .err = &exchange->job_error};
-    exchange->request = fa_request_begin(service->host->meter, type->name);
-    service->exchanges++;
-    service->standing_by += type->stands_by;
-    fa_exchange_phase(exchange, phase);
-    fa_watch_move(&exchange->watch, slot ? &slot->moved : NULL);
-    fa_watch_move(&exchange->eviction, &service->host->interrupted);
-    if (slot && slot->is_evicting) {
-        event_active(wake, 0, 0);
+    exchange->request = fa_request_begin(exchange->service->host->meter, type->name);
+    exchange->service->exchanges++;
+    exchange->service->awaiting_next_run += type->awaits_next_run;
+    fa_exchange_phase(exchange, type->first_phase);
+    fa_watch_move(&exchange->interruption, &exchange->service->host->interrupted);
+    if (type->read_bulk) {
+        fa_call_allow(call, 1); /* so that a chunk out of place is seen, and refused */
     }
     return exchange;
 }
 
-void fa_exchange_closed(void *context, const fa_error *outcome)
+/* ---- The transport's callbacks */
+
+static void leave_after_input(fa_exchange *exchange, bool ok, const fa_error *err)
+{
+    exchange->asked = true;
+    if (!ok) {
+        (exchange->type->refuse ? exchange->type->refuse : fa_exchange_finish)(exchange, err);
+    }
+    leave(exchange);
+}
+
+static void on_message(void *context, const ProtobufCMessage *message)
 {
     fa_exchange *exchange = context;
-    fa_exchange_enter(exchange);
+    fa_error err;
+    enter(exchange);
+    leave_after_input(exchange, exchange->type->read(exchange, message, &err), &err);
+}
+
+static void on_bulk(void *context, const uint8_t *data, size_t size)
+{
+    fa_exchange *exchange = context;
+    fa_error err;
+    enter(exchange);
+    leave_after_input(exchange, exchange->type->read_bulk(exchange, data, size, &err), &err);
+}
+
+static void on_end(void *context)
+{
+    fa_exchange *exchange = context;
+    if (exchange->type->read_end) {
+        fa_error err;
+        enter(exchange);
+        leave_after_input(exchange, exchange->type->read_end(exchange, &err), &err);
+    }
+}
+
+static void on_writable(void *context)
+{
+    fa_exchange *exchange = context;
+    if (exchange->type->streams) {
+        enter(exchange);
+        exchange->writable = true;
+        leave(exchange);
+    }
+}
+
+static void on_close(void *context, const fa_error *outcome)
+{
+    fa_exchange *exchange = context;
+    enter(exchange);
     fa_exchange_charge(exchange);
     if (outcome && outcome->code != FA_OK && exchange->outcome == FA_OK) {
         exchange->outcome = outcome->code;
     }
     exchange->over = true;
     exchange->call = NULL;
-    fa_exchange_leave(exchange);
+    leave(exchange);
 }
 
-bool fa_exchange_name(const fa_exchange *exchange, const char *claimed, fa_name *name, fa_error *err)
+const fa_call_handler fa_exchange_handler = {on_message, on_bulk, on_end, on_writable, on_close};
+
+/* ---- For the calls */
+
+bool fa_exchange_acquire(fa_exchange *exchange, const char *run_id, fa_error *err)
 {
-    return fa_access_acting_name(&exchange->service->access, exchange->call, claimed, name, err);
+    if (exchange->slot) {
+        return true;
+    }
+    exchange->slot = fa_service_acquire(exchange->service, (fa_run_query){.id = run_id}, err);
+    if (!exchange->slot && err->code == FA_WRONG_RUN) {
+        exchange->slot = fa_service_acquire(exchange->service, (fa_run_query){0}, err);
+    }
+    if (exchange->slot) {
+        fa_watch_move(&exchange->watch, &exchange->slot->moved);
+    }
+    return exchange->slot != NULL;
+}
+
+fa_run *fa_exchange_run(fa_exchange *exchange, const char *run_id, fa_error *err)
+{
+    return fa_exchange_acquire(exchange, run_id, err) ? fa_slot_find_run(exchange->slot, run_id, err) : NULL;
+}
+
+bool fa_exchange_expect_run(fa_exchange *exchange, const char *run_id, fa_error *err)
+{
+    return fa_exchange_run(exchange, run_id, err) || err->code == FA_NO_MODEL;
+}
+
+bool fa_exchange_name(const fa_exchange *exchange, const char *given, fa_name *name, fa_error *err)
+{
+    return fa_access_acting_name(&exchange->service->access, exchange->call, given, name, err);
 }
 
 void fa_exchange_phase(fa_exchange *exchange, const char *name)
@@ -161,8 +224,7 @@ void fa_exchange_charge(fa_exchange *exchange)
 void fa_exchange_wait(fa_exchange *exchange, fa_signal *signal, uint64_t timeout)
 {
     if (timeout > 0) {
-        struct timeval delay = fa_timeval(timeout);
-        evtimer_add(exchange->watch.event, &delay);
+        fa_event_add_after(exchange->watch.event, timeout);
     }
     if (fa_watch_move(&exchange->watch, signal)) {
         event_active(exchange->watch.event, 0, 0);
@@ -180,11 +242,24 @@ bool fa_exchange_idle(fa_exchange *exchange)
     return due;
 }
 
-void fa_exchange_dispatch(fa_exchange *exchange, bool (*run)(void *context, fa_error *err))
+void fa_exchange_send_heartbeats(fa_exchange *exchange, unsigned field)
+{
+    if (fa_exchange_idle(exchange)) {
+        Fedagg__V1__Heartbeat heartbeat = fa_heartbeat_of(exchange->slot);
+        fa_call_send_part(exchange->call, field, &heartbeat.base);
+    }
+}
+
+fa_job *fa_exchange_hand_over(fa_exchange *exchange)
 {
     exchange->away = true;
+    return &exchange->job;
+}
+
+void fa_exchange_dispatch(fa_exchange *exchange, bool (*run)(void *context, fa_error *err))
+{
     exchange->job.run = run;
-    fa_workers_submit(exchange->service->host->workers, &exchange->job);
+    fa_workers_submit(exchange->service->host->workers, fa_exchange_hand_over(exchange));
 }
 
 void fa_exchange_finish(fa_exchange *exchange, const fa_error *outcome)
@@ -201,6 +276,17 @@ void fa_exchange_finish(fa_exchange *exchange, const fa_error *outcome)
         fa_call_retire_connection(exchange->call);
     }
     fa_call_finish(exchange->call, outcome);
+}
+
+void fa_exchange_reply(fa_exchange *exchange, const ProtobufCMessage *response)
+{
+    if (exchange->over) {
+        return;
+    }
+    if (exchange->job.ok) {
+        fa_call_send(exchange->call, response);
+    }
+    fa_exchange_finish(exchange, exchange->job.ok ? NULL : &exchange->job_error);
 }
 
 bool fa_exchange_stop_if_asked(fa_exchange *exchange)

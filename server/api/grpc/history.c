@@ -1,6 +1,5 @@
 /* GetHistory: a worker reads a page, the loop sends it, and the next is read when the client has taken that.
  */
-#include "rpc/aggregator.h"
 #include "server/api/disclosure.h"
 #include "server/api/grpc/exchange.h"
 
@@ -8,7 +7,7 @@ typedef struct {
     fa_exchange exchange;
     fa_history_reader history_reader;
     fa_clearance clearance;
-    bool writable;
+
 } history_call;
 
 static bool read_page(void *context, fa_error *err)
@@ -19,30 +18,24 @@ static bool read_page(void *context, fa_error *err)
 static void advance(fa_exchange *exchange)
 {
     history_call *self = (history_call *)exchange;
-    if (exchange->away || !self->writable) {
+    if (exchange->away || !self->exchange.writable) {
         return;
     }
     fa_history_reader *history_reader = &self->history_reader;
     for (size_t i = 0; i < history_reader->page_rows; i++) {
         if (fa_disclose_row(exchange->call, self->clearance, history_reader->page[i])) {
-            self->writable = false;
+            self->exchange.writable = false;
         }
     }
     fa_history_reader_clear_page(history_reader);
     if (!exchange->job.ok || !fa_history_reader_has_more(history_reader)) {
         fa_exchange_finish(exchange, exchange->job.ok ? NULL : &exchange->job_error);
-    } else if (self->writable) {
+    } else if (self->exchange.writable) {
         fa_exchange_dispatch(exchange, read_page);
     }
 }
 
-static void on_writable(void *context)
-{
-    ((history_call *)context)->writable = true;
-    fa_exchange_resume(context);
-}
-
-static bool clear_caller(history_call *self, bool per_client, fa_error *err)
+static bool check_clearance(history_call *self, bool per_client, fa_error *err)
 {
 
     return fa_clearance_of_call(self->exchange.service, self->exchange.slot, self->exchange.call,
@@ -53,23 +46,20 @@ static bool clear_caller(history_call *self, bool per_client, fa_error *err)
                     "state directory's admin.token"));
 }
 
-static void on_message(void *context, const ProtobufCMessage *message)
+static bool read_request(fa_exchange *exchange, const ProtobufCMessage *message, fa_error *err)
 {
-    history_call *self = context;
-    bool per_client = ((const Fedagg__V1__HistoryRequest *)message)->per_client;
-    fa_error err;
-    if (!clear_caller(self, per_client, &err)) {
-        fa_exchange_enter(&self->exchange);
-        fa_exchange_finish(&self->exchange, &err);
-        fa_exchange_leave(&self->exchange);
-        return;
+    history_call *self = (history_call *)exchange;
+    const Fedagg__V1__HistoryRequest *request = (const Fedagg__V1__HistoryRequest *)message;
+    if (!fa_exchange_acquire(exchange, "", err) || !check_clearance(self, request->per_client, err)) {
+        return false;
     }
-    fa_run *run = self->exchange.slot->run;
+    fa_run *run = exchange->slot->run;
     if (run) {
         self->history_reader = fa_run_history_reader(run);
-        self->history_reader.per_client = per_client;
+        self->history_reader.per_client = request->per_client;
     }
-    on_writable(self);
+    exchange->writable = true;
+    return true;
 }
 
 static void destroy(fa_exchange *exchange)
@@ -77,14 +67,11 @@ static void destroy(fa_exchange *exchange)
     fa_history_reader_clear_page(&((history_call *)exchange)->history_reader);
 }
 
-static void *open_history(void *service, fa_call *call, fa_error *err)
-{
-    static const fa_exchange_type type = {
-        .name = "History", .size = sizeof(history_call), .advance = advance, .destroy = destroy};
-    return fa_exchange_open(&type, service, call, "Send", err);
-}
-
-static const fa_call_handler handler = {
-    .on_message = on_message, .on_writable = on_writable, .on_close = fa_exchange_closed};
-
-const fa_route fa_route_history = {&fa_method_history, &handler, open_history};
+static const fa_exchange_type type = {.name = "History",
+                                      .first_phase = "Send",
+                                      .size = sizeof(history_call),
+                                      .read = read_request,
+                                      .advance = advance,
+                                      .destroy = destroy,
+                                      .streams = true};
+const fa_route fa_route_history = FA_EXCHANGE_ROUTE(fa_method_history, type);

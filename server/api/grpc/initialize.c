@@ -1,5 +1,5 @@
-/* Initialize: the first caller founds the run with its model, and later ones have theirs compared with it.
- * Only the founder's tensors are ever held, so a second caller meanwhile is told to come back. */
+/* Initialize: the first caller supplies the run's model, and later callers have theirs compared with it. Only
+ * the supplier's tensors are ever kept in memory, so a second caller meanwhile is told to try again. */
 #include <stdlib.h>
 
 #include "core/checked.h"
@@ -7,11 +7,11 @@
 #include "server/aggregate/rules/rule.h"
 #include "server/api/grpc/exchange.h"
 #include "server/api/grpc/model_upload.h"
-#include "server/api/grpc/topology.h"
+#include "server/api/topology.h"
 
 enum {
-    /* A founder that is on course to take more of them than this gives way to another. */
-    FOUNDING_IDLE_LIMITS = 60,
+    /* A supplier whose upload would take more idle timeouts than this must give way to another client. */
+    MOST_IDLE_TIMEOUTS = 60,
     MOST_UNKNOWN_NAMES = 32,
 };
 
@@ -19,7 +19,7 @@ typedef enum {
     UNASKED,
     DESCRIBE,
     RECEIVE,
-    FOUND
+    COMMIT
 } init_step;
 
 typedef struct {
@@ -27,11 +27,11 @@ typedef struct {
     init_step step;
     char client[FA_MAX_CLIENT_NAME + 1];
 
-    bool is_founder;
+    bool is_supplier;
     fa_model_upload upload;
     uint64_t began_at;
 
-    uint64_t *seen; /* if not the founder: a bit for each of the run's tensors */
+    uint64_t *seen; /* if not the supplier: a bit for each of the run's tensors */
     /* A model file often has only one name of a tied tensor, and it may be any of them. So a name that the
      * run lacks is refused only at the header's end, if no name that the run has is tied to it. */
     bool takes_roles;
@@ -42,7 +42,7 @@ typedef struct {
 static void send_result(init_call *self)
 {
     fa_model_upload_send_result(self->exchange.call, self->exchange.slot->state.run_id.text,
-                                self->is_founder);
+                                self->is_supplier);
     fa_exchange_finish(&self->exchange, NULL);
 }
 
@@ -77,7 +77,7 @@ static bool check_unknown(const init_call *self, const fa_schema *schema, fa_err
 static bool compare_tensor(init_call *self, const fa_schema *schema, const fa_tensor *sent,
                            const char *tied_to, fa_error *err)
 {
-    if (fa_is_control_name(sent->name)) { /* the founder's would have been dropped */
+    if (fa_is_control_name(sent->name)) { /* the supplier's would have been dropped */
         return true;
     }
     const fa_tensor_name *name = fa_schema_look_up(schema, sent->name);
@@ -90,15 +90,15 @@ static bool compare_tensor(init_call *self, const fa_schema *schema, const fa_te
     const fa_entry *entry = name->entry;
     size_t index = (size_t)(entry - schema->entries);
     self->seen[index / 64] |= UINT64_C(1) << index % 64;
-    const fa_tensor *held = entry->tensor;
-    if (!entry->local && !fa_tensor_same_shape(held, sent)) {
+    const fa_tensor *own = entry->tensor;
+    if (!entry->local && !fa_tensor_same_shape(own, sent)) {
         return fa_fail(err, FA_SHAPE_MISMATCH, "tensor '%s': the run's model has shape %s, and this one %s",
-                       sent->name, fa_name_shape(held->shape, held->rank).text,
+                       sent->name, fa_name_shape(own->shape, own->rank).text,
                        fa_name_shape(sent->shape, sent->rank).text);
     }
-    return entry->local || held->dtype == sent->dtype ||
+    return entry->local || own->dtype == sent->dtype ||
            fa_fail(err, FA_TYPE_MISMATCH, "tensor '%s': the run's model has type %s, and this one %s",
-                   sent->name, fa_name_dtype(held->dtype), fa_name_dtype(sent->dtype));
+                   sent->name, fa_name_dtype(own->dtype), fa_name_dtype(sent->dtype));
 }
 
 static bool compare(init_call *self, const Fedagg__V1__InitHeader *header, fa_error *err)
@@ -128,7 +128,7 @@ static bool compare(init_call *self, const Fedagg__V1__InitHeader *header, fa_er
     return true;
 }
 
-/* ---- The founder */
+/* ---- The supplier */
 
 static bool describe(init_call *self, const Fedagg__V1__InitHeader *header, fa_error *err)
 {
@@ -152,7 +152,7 @@ static bool describe(init_call *self, const Fedagg__V1__InitHeader *header, fa_e
     return true;
 }
 
-static bool found(void *context, fa_error *err)
+static bool commit(void *context, fa_error *err)
 {
     init_call *self = context;
     fa_service *service = self->exchange.service;
@@ -163,13 +163,14 @@ static bool found(void *context, fa_error *err)
 
 static bool take_role(init_call *self, const Fedagg__V1__InitHeader *header, fa_error *err)
 {
-    fa_run_slot *slot = self->exchange.slot;
     fa_name name;
-    if (!fa_exchange_name(&self->exchange, header->client, &name, err)) {
+    if (!fa_exchange_acquire(&self->exchange, header->run_id, err) ||
+        !fa_exchange_name(&self->exchange, header->client, &name, err)) {
         return false;
     }
     snprintf(self->client, sizeof self->client, "%.*s", FA_MAX_CLIENT_NAME, name.text);
     self->step = DESCRIBE;
+    fa_run_slot *slot = self->exchange.slot;
     if (!fa_slot_find_run(slot, header->run_id, err) && (err->code != FA_NO_MODEL || slot->is_vacant)) {
         return false;
     }
@@ -179,97 +180,78 @@ static bool take_role(init_call *self, const Fedagg__V1__InitHeader *header, fa_
         self->tied_to = json_object();
         return (self->seen && self->unknown && self->tied_to) || fa_fail_memory(err);
     }
-    self->is_founder = !atomic_exchange(&slot->has_supplier, true);
-    slot->has_rival = !self->is_founder;
+    self->is_supplier = !atomic_exchange(&slot->has_supplier, true);
+    slot->has_rival = !self->is_supplier;
     self->began_at = fa_now();
-    return self->is_founder ||
+    return self->is_supplier ||
            fa_fail(err, FA_BUSY, "another client is supplying the model; try again shortly");
 }
 
-static bool read_message(init_call *self, const Fedagg__V1__InitRequest *request, fa_error *err)
+static bool read_message(fa_exchange *exchange, const ProtobufCMessage *message, fa_error *err)
 {
+    init_call *self = (init_call *)exchange;
+    const Fedagg__V1__InitRequest *request = (const Fedagg__V1__InitRequest *)message;
     if (request->part_case == FEDAGG__V1__INIT_REQUEST__PART_HEADER && self->step <= DESCRIBE) {
         return (self->step == DESCRIBE || take_role(self, request->header, err)) &&
-               (self->is_founder ? describe(self, request->header, err)
-                                 : compare(self, request->header, err));
+               (self->is_supplier ? describe(self, request->header, err)
+                                  : compare(self, request->header, err));
     }
     return fa_model_upload_read_message(&self->upload, request, err);
 }
 
-static bool read_end(init_call *self, fa_error *err)
+static bool read_end(fa_exchange *exchange, fa_error *err)
 {
+    init_call *self = (init_call *)exchange;
     if (!fa_model_upload_read_end(&self->upload, err)) {
         return false;
     }
-    self->step = FOUND;
+    self->step = COMMIT;
     fa_exchange_phase(&self->exchange, "Commit");
-    fa_exchange_dispatch(&self->exchange, found);
+    fa_exchange_dispatch(&self->exchange, commit);
     return true;
 }
 
-static void refuse(init_call *self, const fa_error *why)
+static void refuse(fa_exchange *exchange, const fa_error *why)
 {
-    if (why->code != FA_BUSY) {
+    const init_call *self = (init_call *)exchange;
+    bool is_routine = why->code == FA_BUSY || (why->code == FA_UNAVAILABLE && !exchange->slot);
+    if (!is_routine) {
         fa_log_limited(FA_LOG_WARNING, "refused a model from '%s' (%s): %s", self->client,
                        fa_code_name(why->code), why->message);
     }
-    fa_exchange_finish(&self->exchange, why);
+    fa_exchange_finish(exchange, why);
 }
 
-static void leave(init_call *self, bool ok, const fa_error *err)
+static bool read_bulk(fa_exchange *exchange, const uint8_t *data, size_t size, fa_error *err)
 {
-    if (!ok) {
-        refuse(self, err);
-    }
-    fa_exchange_leave(&self->exchange);
-}
-
-static void on_message(void *context, const ProtobufCMessage *message)
-{
-    fa_error err;
-    fa_exchange_enter(context);
-    leave(context, read_message(context, (const Fedagg__V1__InitRequest *)message, &err), &err);
-}
-
-static void on_bulk(void *context, const uint8_t *data, size_t size)
-{
-    fa_error err;
-    fa_exchange_enter(context);
-    leave(context, fa_model_upload_read_bulk(&((init_call *)context)->upload, data, size, &err), &err);
-}
-
-static void on_end(void *context)
-{
-    fa_error err;
-    fa_exchange_enter(context);
-    leave(context, read_end(context, &err), &err);
+    return fa_model_upload_read_bulk(&((init_call *)exchange)->upload, data, size, err);
 }
 
 static bool is_in_the_way(const init_call *self)
 {
     const fa_run_slot *slot = self->exchange.slot;
-    if (!self->is_founder || !slot->has_rival) {
+    if (!self->is_supplier || !slot->has_rival) {
         return false;
     }
     double done =
         self->step == RECEIVE ? (double)self->upload.received / (double)fa_max(self->upload.size, 1) : 0;
     double limits = (double)(fa_now() - self->began_at) / (double)self->exchange.service->idle_timeout;
-    return limits > 1 && limits > done * FOUNDING_IDLE_LIMITS;
+    return limits > 1 && limits > done * MOST_IDLE_TIMEOUTS;
 }
 
 static void advance(fa_exchange *exchange)
 {
     init_call *self = (init_call *)exchange;
-    if (self->step != FOUND) {
+    if (self->step != COMMIT) {
         if (!fa_exchange_stop_if_asked(exchange) && is_in_the_way(self)) {
-            refuse(self,
+            refuse(exchange,
                    &(fa_error){FA_BUSY,
                                "the upload is barely moving, and another client has a model to supply"});
         }
     } else if (!exchange->away && exchange->job.ok) {
         send_result(self);
     } else if (!exchange->away) {
-        refuse(self, &exchange->job_error);
+        refuse(exchange, &exchange->job_error);
     }
 }
 
@@ -283,21 +265,19 @@ static void wind_down(fa_exchange *exchange)
     json_decref(self->tied_to);
     self->unknown = NULL;
     self->tied_to = NULL;
-    if (self->is_founder && !exchange->slot->run) {
+    if (self->is_supplier && !exchange->slot->run) {
         exchange->slot->has_supplier = false;
     }
-    self->is_founder = false;
+    self->is_supplier = false;
 }
 
-static void *open_initialize(void *service, fa_call *call, fa_error *err)
-{
-    static const fa_exchange_type type = {
-        .name = "Initialize", .size = sizeof(init_call), .advance = advance, .wind_down = wind_down};
-    fa_call_allow(call, 1); /* so that a chunk out of place is seen */
-    return fa_exchange_open(&type, service, call, "Admit", err);
-}
-
-static const fa_call_handler handler = {
-    .on_message = on_message, .on_bulk = on_bulk, .on_end = on_end, .on_close = fa_exchange_closed};
-
-const fa_route fa_route_initialize = {&fa_method_initialize, &handler, open_initialize};
+static const fa_exchange_type type = {.name = "Initialize",
+                                      .first_phase = "Admit",
+                                      .size = sizeof(init_call),
+                                      .read = read_message,
+                                      .read_bulk = read_bulk,
+                                      .read_end = read_end,
+                                      .advance = advance,
+                                      .refuse = refuse,
+                                      .wind_down = wind_down};
+const fa_route fa_route_initialize = FA_EXCHANGE_ROUTE(fa_method_initialize, type);

@@ -19,8 +19,8 @@ static void go_to(fa_intake *self, fa_intake_step step, const char *phase)
     fa_exchange_phase(&self->exchange, phase);
 }
 
-/* Acts on the verdicts that a precheck and an offer share. Returns whether the update goes on. */
-static bool heed(fa_intake *self, const fa_actions *actions, fa_error *err)
+/* Acts on the verdicts that a precheck and a submission share. Returns whether the update goes on. */
+static bool follow_verdict(fa_intake *self, const fa_actions *actions, fa_error *err)
 {
     fa_exchange *exchange = &self->exchange;
     if (actions->verdict == FA_PROCEED || actions->verdict == FA_COMPARE) {
@@ -45,8 +45,8 @@ static void precheck(fa_intake *self)
     fa_update_meta *meta = &self->upload.update->meta;
     meta->digest = self->digest;
     fa_error err;
-    fa_actions actions = self->door->precheck(self, self->has_digest, &self->upload.base, &err);
-    if (heed(self, &actions, &err)) {
+    fa_actions actions = self->type->precheck(self, self->has_digest, &self->upload.base, &err);
+    if (follow_verdict(self, &actions, &err)) {
         meta->round = actions.round;
         self->queued_at = fa_now();
         go_to(self, FA_INTAKE_RESUME, "Queue");
@@ -139,7 +139,7 @@ static void receive(fa_intake *self)
     }
 }
 
-static bool audit(void *context, fa_error *err)
+static bool validate(void *context, fa_error *err)
 {
     fa_upload *upload = &((fa_intake *)context)->upload;
     return fa_validate_staged(upload->update, upload->base, &upload->at_fault, err);
@@ -151,29 +151,29 @@ static void check(fa_intake *self)
     if (self->exchange.away) {
         return;
     }
-    if (!self->audited && fa_validate_staged_is_needed(self->upload.update)) {
-        self->audited = true;
-        fa_exchange_dispatch(&self->exchange, audit);
+    if (!self->validated && fa_validate_staged_is_needed(self->upload.update)) {
+        self->validated = true;
+        fa_exchange_dispatch(&self->exchange, validate);
     } else {
         go_to(self, FA_INTAKE_SUBMIT, "Commit");
     }
 }
 
-static void offer(fa_intake *self)
+static void submit(fa_intake *self)
 {
     fa_exchange *exchange = &self->exchange;
     fa_staged_update *update = self->upload.update;
     update->settled = exchange->job.done;
     update->why_lost = &exchange->job_error;
     fa_error err;
-    fa_actions actions = self->door->offer(self, &err);
-    if (heed(self, &actions, &err)) {
+    fa_actions actions = self->type->submit(self, &err);
+    if (follow_verdict(self, &actions, &err)) {
         self->step = FA_INTAKE_COMMIT;
         exchange->away = true;
     }
 }
 
-/* Only in a crowd does slowness cost an upload its room. */
+/* A slow upload loses its room only while other uploads are waiting for room. */
 static bool is_stalled(fa_intake *self)
 {
     const fa_run_slot *slot = self->exchange.slot;
@@ -194,7 +194,7 @@ static void reconsider(fa_intake *self)
         fa_fail(&err, FA_BUSY, "the upload is barely moving, and others need its room");
         fa_intake_refuse(self, &err);
     } else if (self->step >= FA_INTAKE_RESUME &&
-               self->door->precheck(self, false, NULL, &err).verdict == FA_REFUSE) {
+               self->type->precheck(self, false, NULL, &err).verdict == FA_REFUSE) {
         fa_intake_refuse(self, &err);
     } else if (fa_upload_slot_is_wanted(self->upload_slot)) {
         fa_fail(&err, FA_CANCELLED, "another call has taken over this upload");
@@ -206,7 +206,7 @@ void fa_intake_advance(fa_exchange *exchange)
 {
     static void (*const steps[])(fa_intake *) = {
         [FA_INTAKE_PRECHECK] = precheck, [FA_INTAKE_RESUME] = resume, [FA_INTAKE_QUEUE] = queue,
-        [FA_INTAKE_RECEIVE] = receive,   [FA_INTAKE_CHECK] = check,   [FA_INTAKE_SUBMIT] = offer};
+        [FA_INTAKE_RECEIVE] = receive,   [FA_INTAKE_CHECK] = check,   [FA_INTAKE_SUBMIT] = submit};
     fa_intake *self = (fa_intake *)exchange;
     if (self->step == FA_INTAKE_COMMIT || fa_exchange_stop_if_asked(exchange)) {
         return;

@@ -1,5 +1,5 @@
-/* What the client of an intake sends: header messages, chunks, a digest, and the end of the stream. */
-#include "rpc/aggregator.h"
+/* Reads what the client of an intake sends: header messages, chunks, a digest, and the end of the stream. A
+ * refusal is a message of its own, so these functions fail only if they cannot acquire the run. */
 #include "server/api/grpc/intake.h"
 
 static bool read_digest(fa_intake *self, ProtobufCBinaryData bytes, fa_error *err)
@@ -20,8 +20,9 @@ static void read_header(fa_intake *self, const Fedagg__V1__PushHeader *header)
 {
     fa_error err;
     if (!self->upload.update) {
+        self->type = (const fa_intake_type *)self->exchange.type;
         self->opened_at = fa_now();
-        if (!self->door->begin(self, header, &err) ||
+        if (!self->type->begin(self, header, &err) ||
             (header->digest.len > 0 && !read_digest(self, header->digest, &err))) {
             fa_push_send_refusal(&self->exchange, header->client, NULL, &err);
             return;
@@ -38,7 +39,7 @@ static void read_header(fa_intake *self, const Fedagg__V1__PushHeader *header)
     if (header->more) {
         return;
     }
-    if (!fa_update_end_header(update, &err) || (self->door->admit && !self->door->admit(self, &err))) {
+    if (!fa_update_end_header(update, &err) || (self->type->admit && !self->type->admit(self, &err))) {
         fa_intake_refuse(self, &err);
         return;
     }
@@ -46,68 +47,56 @@ static void read_header(fa_intake *self, const Fedagg__V1__PushHeader *header)
     fa_call_expect_input(self->exchange.call, false);
 }
 
-static void refuse_disorder(fa_intake *self, const char *what)
+/* The refusal needs a run, although the client may not have named one yet. */
+static bool refuse_disorder(fa_intake *self, const char *what, fa_error *err)
 {
-    fa_error err;
-    fa_fail(&err, FA_MALFORMED, "%s; a push is its whole header, then its chunks", what);
-    fa_intake_refuse(self, &err);
+    if (!fa_exchange_acquire(&self->exchange, "", err)) {
+        return false;
+    }
+    fa_fail(err, FA_MALFORMED, "%s; a push is its whole header, then its chunks", what);
+    fa_intake_refuse(self, err);
+    return true;
 }
 
-static void on_message(void *context, const ProtobufCMessage *message)
+bool fa_intake_read(fa_exchange *exchange, const ProtobufCMessage *message, fa_error *err)
 {
-    fa_intake *self = context;
+    fa_intake *self = (fa_intake *)exchange;
     const Fedagg__V1__PushRequest *request = (const Fedagg__V1__PushRequest *)message;
-    fa_exchange_enter(&self->exchange);
-    fa_error err;
     if (request->part_case == FEDAGG__V1__PUSH_REQUEST__PART_HEADER && self->step == FA_INTAKE_DESCRIBE) {
+        if (!fa_exchange_acquire(exchange, request->header->run_id, err)) {
+            return false;
+        }
         read_header(self, request->header);
     } else if (request->part_case == FEDAGG__V1__PUSH_REQUEST__PART_DIGEST &&
                self->step != FA_INTAKE_DESCRIBE) {
-        if (!read_digest(self, request->digest, &err)) {
-            fa_intake_refuse(self, &err);
+        if (!read_digest(self, request->digest, err)) {
+            fa_intake_refuse(self, err);
         }
     } else if (request->part_case != FEDAGG__V1__PUSH_REQUEST__PART_CHUNK) { /* an empty chunk is harmless */
-        refuse_disorder(self, "a message is empty or out of place");
+        return refuse_disorder(self, "a message is empty or out of place", err);
     }
-    fa_exchange_leave(&self->exchange);
+    return true;
 }
 
-static void on_bulk(void *context, const uint8_t *data, size_t size)
+bool fa_intake_read_bulk(fa_exchange *exchange, const uint8_t *data, size_t size, fa_error *err)
 {
-    fa_intake *self = context;
-    fa_exchange_enter(&self->exchange);
-    fa_error err;
+    fa_intake *self = (fa_intake *)exchange;
     if (self->step == FA_INTAKE_DESCRIBE) {
-        refuse_disorder(self, "a chunk came before the end of the header");
-    } else if (self->step < FA_INTAKE_RECEIVE) {
+        return refuse_disorder(self, "a chunk came before the end of the header", err);
+    }
+    if (self->step < FA_INTAKE_RECEIVE) {
         self->has_early_byte = true;
         self->early_byte = *data;
-    } else if (!fa_upload_add(&self->upload, data, size, &err)) {
-        fa_intake_refuse(self, &err);
+    } else if (!fa_upload_add(&self->upload, data, size, err)) {
+        fa_intake_refuse(self, err);
     }
-    fa_exchange_leave(&self->exchange);
+    return true;
 }
 
-static void on_end(void *context)
+bool fa_intake_read_end(fa_exchange *exchange, fa_error *err)
 {
-    fa_intake *self = context;
-    fa_exchange_enter(&self->exchange);
+    fa_intake *self = (fa_intake *)exchange;
     self->ended = true;
-    if (self->step == FA_INTAKE_DESCRIBE) {
-        refuse_disorder(self, "the stream ended before the end of the header");
-    }
-    fa_exchange_leave(&self->exchange);
+    return self->step != FA_INTAKE_DESCRIBE ||
+           refuse_disorder(self, "the stream ended before the end of the header", err);
 }
-
-void *fa_intake_open(const fa_intake_door *door, fa_service *service, fa_call *call, fa_error *err)
-{
-    fa_call_allow(call, 1);
-    fa_intake *self = fa_exchange_open(&door->exchange, service, call, "Admit", err);
-    if (self) {
-        self->door = door;
-    }
-    return self;
-}
-
-const fa_call_handler fa_intake_handler = {
-    .on_message = on_message, .on_bulk = on_bulk, .on_end = on_end, .on_close = fa_exchange_closed};

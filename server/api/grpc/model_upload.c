@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "core/checked.h"
+#include "rpc/server.h"
 #include "server/aggregate/rules/rule.h"
 #include "server/api/grpc/push_wire.h"
 #include "server/model/first.h"
@@ -133,10 +134,7 @@ static bool send_admission(const fa_model_upload *upload, fa_call *call, fa_erro
             admission.withheld[admission.n_withheld++] = (uint32_t)i;
         }
     }
-    Fedagg__V1__InitResponse response = FEDAGG__V1__INIT_RESPONSE__INIT;
-    response.answer_case = FEDAGG__V1__INIT_RESPONSE__ANSWER_ADMISSION;
-    response.admission = &admission;
-    fa_call_send(call, &response.base);
+    fa_call_send_part(call, FEDAGG__V1__INIT_RESPONSE__ANSWER_ADMISSION, &admission.base);
     free(admission.withheld);
     return true;
 }
@@ -261,8 +259,5 @@ void fa_model_upload_send_result(fa_call *call, const char *run_id, bool supplie
     Fedagg__V1__InitResult result = FEDAGG__V1__INIT_RESULT__INIT;
     result.run_id = (char *)run_id;
     result.supplied = supplied;
-    Fedagg__V1__InitResponse response = FEDAGG__V1__INIT_RESPONSE__INIT;
-    response.answer_case = FEDAGG__V1__INIT_RESPONSE__ANSWER_RESULT;
-    response.result = &result;
-    fa_call_send(call, &response.base);
+    fa_call_send_part(call, FEDAGG__V1__INIT_RESPONSE__ANSWER_RESULT, &result.base);
 }

@@ -7,7 +7,7 @@
 #include "server/run/options/options.h"
 
 /* Zeroed, it is empty. */
-typedef struct {
+typedef struct fa_model_upload {
     /* Until it has been admitted: every name in the header, and the roles that the header gives them. */
     fa_model *listed;
     json_t *tied, *statistics;

@@ -1,5 +1,4 @@
 /* Publish: an intake whose update is an admin's ruling on a closed round. */
-#include "rpc/aggregator.h"
 #include "server/api/grpc/intake.h"
 #include "server/run/external_request.h"
 
@@ -32,19 +31,14 @@ static fa_actions precheck(fa_intake *intake, bool knows_digest, fa_version **ba
                                   ((publish_call *)intake)->seal, knows_digest, base, err);
 }
 
-static fa_actions offer(fa_intake *intake, fa_error *err)
+static fa_actions submit(fa_intake *intake, fa_error *err)
 {
     return fa_run_submit_result(intake->exchange.slot->run, intake->upload.update,
                                 ((publish_call *)intake)->seal, err);
 }
 
-static void *open_publish(void *service, fa_call *call, fa_error *err)
-{
-    static const fa_intake_door door = {.exchange = FA_INTAKE_EXCHANGE("Publish", publish_call),
-                                        .begin = begin,
-                                        .precheck = precheck,
-                                        .offer = offer};
-    return fa_intake_open(&door, service, call, err);
-}
-
-const fa_route fa_route_publish = {&fa_method_publish, &fa_intake_handler, open_publish};
+static const fa_intake_type type = {.exchange = FA_INTAKE_EXCHANGE("Publish", publish_call),
+                                    .begin = begin,
+                                    .precheck = precheck,
+                                    .submit = submit};
+const fa_route fa_route_publish = FA_EXCHANGE_ROUTE(fa_method_publish, type.exchange);

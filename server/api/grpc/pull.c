@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "rpc/aggregator.h"
+#include "rpc/message.h"
 #include "server/api/grpc/download.h"
 #include "server/api/grpc/exchange.h"
 #include "server/model/roles.h"
@@ -20,17 +20,16 @@ enum {
 };
 
 typedef enum {
-    UNASKED,
+
     AWAITING,
     OPENING,
-
     SENDING
 } pull_step;
 
 typedef struct {
     fa_exchange exchange;
     pull_step step;
-    bool wants_newest, has_since, is_from_library, writable;
+    bool wants_newest, has_since, is_from_library;
     uint64_t number, since;
     fa_version *version;
     fa_download download;
@@ -147,23 +146,18 @@ static bool open_ended_run(void *context, fa_error *err)
            close_choice(self, err);
 }
 
-static void turn_to_ended_run(pull_call *self, const Fedagg__V1__PullRequest *request)
+static bool turn_to_ended_run(pull_call *self, const Fedagg__V1__PullRequest *request, fa_error *err)
 {
-    uint8_t *packed = malloc(fedagg__v1__pull_request__get_packed_size(request));
-    self->request =
-        packed
-            ? fedagg__v1__pull_request__unpack(NULL, fedagg__v1__pull_request__pack(request, packed), packed)
-            : NULL;
-    free(packed);
+    self->request = fa_message_copy(&request->base, err);
     if (!self->request) {
-        fa_exchange_finish(&self->exchange, &(fa_error){FA_NO_MEMORY, "out of memory"});
-        return;
+        return false;
     }
     self->number = self->wants_newest ? self->ended.version : self->number;
     self->download.run_id = self->ended.id.text;
     self->step = OPENING;
     fa_exchange_phase(&self->exchange, "Open");
     fa_exchange_dispatch(&self->exchange, open_ended_run);
+    return true;
 }
 
 static bool open_old_version(void *context, fa_error *err)
@@ -195,15 +189,6 @@ static bool hash_some(void *context, fa_error *err)
     return ok || fa_fail_within(err, "version %" PRIu64, self->number);
 }
 
-static void send_heartbeat(const fa_exchange *exchange)
-{
-    Fedagg__V1__Heartbeat heartbeat = fa_slot_heartbeat(exchange->slot);
-    Fedagg__V1__PullResponse response = FEDAGG__V1__PULL_RESPONSE__INIT;
-    response.part_case = FEDAGG__V1__PULL_RESPONSE__PART_HEARTBEAT;
-    response.heartbeat = &heartbeat;
-    fa_call_send(exchange->call, &response.base);
-}
-
 static bool wait_for_version(pull_call *self, fa_error *err)
 {
     uint64_t rounds = fa_slot_summarize(self->exchange.slot).rounds;
@@ -212,9 +197,7 @@ static bool wait_for_version(pull_call *self, fa_error *err)
                        "there will be no version %" PRIu64 ": the run ends with version %" PRIu64,
                        self->number, rounds);
     }
-    if (fa_exchange_idle(&self->exchange)) {
-        send_heartbeat(&self->exchange);
-    }
+    fa_exchange_send_heartbeats(&self->exchange, FEDAGG__V1__PULL_RESPONSE__PART_HEARTBEAT);
     return true;
 }
 
@@ -282,64 +265,56 @@ static void prepare(pull_call *self)
         fa_exchange_phase(exchange, "Send");
         self->download.version = self->version;
         self->step = SENDING;
-        self->writable = true;
+        self->exchange.writable = true;
     }
 }
 
 static void advance(fa_exchange *exchange)
 {
     pull_call *self = (pull_call *)exchange;
-    if (self->step <= AWAITING && !fa_exchange_stop_if_asked(exchange) && self->step == AWAITING) {
+    if (self->step == AWAITING && !fa_exchange_stop_if_asked(exchange)) {
         await(self);
     }
     if (self->step == OPENING && !exchange->away) {
         prepare(self);
     }
-    if (self->step == SENDING && self->writable) {
-        self->writable = false;
+    if (self->step == SENDING && self->exchange.writable) {
+        self->exchange.writable = false;
         if (!fa_download_continue(&self->download, exchange->call)) {
             fa_exchange_finish(exchange, NULL);
         }
     }
 }
 
-static void on_message(void *context, const ProtobufCMessage *message)
+static bool read_request(fa_exchange *exchange, const ProtobufCMessage *message, fa_error *err)
 {
-    pull_call *self = context;
+    pull_call *self = (pull_call *)exchange;
     const Fedagg__V1__PullRequest *request = (const Fedagg__V1__PullRequest *)message;
-    const fa_run_slot *slot = self->exchange.slot;
-    fa_exchange_enter(&self->exchange);
+    if (!fa_exchange_acquire(exchange, request->run_id, err)) {
+        return false;
+    }
+    const fa_run_slot *slot = exchange->slot;
     self->wants_newest = request->wanted_case != FEDAGG__V1__PULL_REQUEST__WANTED_VERSION;
     self->number = request->version;
     self->has_since = request->held_case == FEDAGG__V1__PULL_REQUEST__HELD_SINCE_VERSION;
     self->since = request->since_version;
     self->is_from_library = fa_call_is_from_library(self->exchange.call);
-    fa_error err;
-    fa_run *run = fa_slot_find_run(slot, request->run_id, &err);
+    fa_run *run = fa_slot_find_run(slot, request->run_id, err);
     self->download = (fa_download){.schema = run ? fa_run_schema(run) : NULL,
                                    .run_id = slot->state.run_id.text,
                                    .takes_roles = request->takes_roles,
                                    .as_stored = request->as_stored,
                                    .skip = request->offset,
                                    .header_only = request->header_only};
-    /* A pull can wait for there to be a model, unless it names tensors. */
-    if (run ? choose_named(self, request->tensors, request->n_tensors, &err)
-            : err.code == FA_NO_MODEL && request->n_tensors == 0) {
-        self->step = AWAITING;
-    } else if (err.code == FA_WRONG_RUN &&
-               fa_run_table_find_ended(self->exchange.service->run_table, request->run_id, &self->ended)) {
-        turn_to_ended_run(self, request);
-    } else {
-        fa_exchange_finish(&self->exchange, &err);
+    if (run) {
+        return choose_named(self, request->tensors, request->n_tensors, err);
     }
-    fa_exchange_leave(&self->exchange);
-}
-
-static void on_writable(void *context)
-{
-    pull_call *self = context;
-    self->writable = true;
-    fa_exchange_resume(self);
+    if (err->code == FA_WRONG_RUN &&
+        fa_run_table_find_ended(exchange->service->run_table, request->run_id, &self->ended)) {
+        return turn_to_ended_run(self, request, err);
+    }
+    /* A pull can wait for there to be a model, unless it names tensors. */
+    return err->code == FA_NO_MODEL && request->n_tensors == 0;
 }
 
 static void destroy(fa_exchange *exchange)
@@ -352,14 +327,11 @@ static void destroy(fa_exchange *exchange)
     fedagg__v1__pull_request__free_unpacked(self->request, NULL);
 }
 
-static void *open_pull(void *service, fa_call *call, fa_error *err)
-{
-    static const fa_exchange_type type = {
-        .name = "Pull", .size = sizeof(pull_call), .advance = advance, .destroy = destroy};
-    return fa_exchange_open(&type, service, call, "Await", err);
-}
-
-static const fa_call_handler handler = {
-    .on_message = on_message, .on_writable = on_writable, .on_close = fa_exchange_closed};
-
-const fa_route fa_route_pull = {&fa_method_pull, &handler, open_pull};
+static const fa_exchange_type type = {.name = "Pull",
+                                      .first_phase = "Await",
+                                      .size = sizeof(pull_call),
+                                      .read = read_request,
+                                      .advance = advance,
+                                      .destroy = destroy,
+                                      .streams = true};
+const fa_route fa_route_pull = FA_EXCHANGE_ROUTE(fa_method_pull, type);

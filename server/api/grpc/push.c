@@ -1,9 +1,8 @@
 /* Push: an intake whose update is a client's, for the open round. */
-#include "rpc/aggregator.h"
 #include "server/aggregate/rules/rule.h"
 #include "server/api/grpc/intake.h"
-#include "server/api/grpc/pause.h"
-#include "server/api/grpc/topology.h"
+
+#include "server/api/topology.h"
 
 static void label(const fa_intake *self)
 {
@@ -36,6 +35,28 @@ static bool admit(fa_intake *self, fa_error *err)
                          &self->upload.at_fault, err);
 }
 
+/* A push waits on its call through a pause, so that it uses up none of its client's patience. So does one
+ * whose client has had its place in an asynchronous round. This sends heartbeats meanwhile, and returns
+ * `actions`. */
+static fa_actions wait_through_pause(fa_exchange *exchange, fa_actions actions)
+{
+    if (actions.verdict != FA_HOLD || !(actions.paused || actions.next_round)) {
+        exchange->heartbeat_at = 0;
+        return actions;
+    }
+    uint64_t now = fa_now();
+    if (now < exchange->heartbeat_at) {
+        return actions;
+    }
+    if (exchange->heartbeat_at > 0) { /* every command pauses the round for a moment */
+        Fedagg__V1__PushResponse heartbeat = FEDAGG__V1__PUSH_RESPONSE__INIT;
+        heartbeat.paused = actions.paused;
+        fa_call_send(exchange->call, &heartbeat.base);
+    }
+    exchange->heartbeat_at = now + FA_HEARTBEAT_INTERVAL;
+    return actions;
+}
+
 static fa_actions precheck(fa_intake *self, bool knows_digest, fa_version **base, fa_error *err)
 {
     fa_run *run = self->exchange.slot->run;
@@ -47,7 +68,7 @@ static fa_actions precheck(fa_intake *self, bool knows_digest, fa_version **base
         fa_run_make_current(run);
         actions.verdict = FA_HOLD;
     }
-    return fa_push_mind_pause(&self->exchange, actions);
+    return wait_through_pause(&self->exchange, actions);
 }
 
 /* A payload that has only been hashed cannot count, even if the update that it repeats no longer does. */
@@ -62,23 +83,18 @@ static fa_actions compare(fa_run *run, const fa_update_meta *meta, fa_error *err
     return actions;
 }
 
-static fa_actions offer(fa_intake *self, fa_error *err)
+static fa_actions submit(fa_intake *self, fa_error *err)
 {
     label(self); /* by now the round is known */
     fa_run *run = self->exchange.slot->run;
     fa_staged_update *update = self->upload.update;
-    return fa_push_mind_pause(&self->exchange, self->upload.base ? fa_run_submit(run, update, err)
+    return wait_through_pause(&self->exchange, self->upload.base ? fa_run_submit(run, update, err)
                                                                  : compare(run, &update->meta, err));
 }
 
-static void *open_push(void *service, fa_call *call, fa_error *err)
-{
-    static const fa_intake_door door = {.exchange = FA_INTAKE_EXCHANGE("Push", fa_intake),
-                                        .begin = begin,
-                                        .admit = admit,
-                                        .precheck = precheck,
-                                        .offer = offer};
-    return fa_intake_open(&door, service, call, err);
-}
-
-const fa_route fa_route_push = {&fa_method_push, &fa_intake_handler, open_push};
+static const fa_intake_type type = {.exchange = FA_INTAKE_EXCHANGE("Push", fa_intake),
+                                    .begin = begin,
+                                    .admit = admit,
+                                    .precheck = precheck,
+                                    .submit = submit};
+const fa_route fa_route_push = FA_EXCHANGE_ROUTE(fa_method_push, type.exchange);

@@ -2,7 +2,6 @@
 
 #include <string.h>
 
-#include "rpc/aggregator.h"
 #include "server/aggregate/fold/partial.h"
 #include "server/round/metric_map.h"
 #include "server/run/activity.h"
@@ -68,10 +67,7 @@ void fa_push_send_admission(const fa_exchange *exchange, const fa_update_meta *m
     admission.round = meta->round;
     admission.payload_bytes = meta->payload_bytes;
     admission.offset = offset;
-    Fedagg__V1__PushResponse response = FEDAGG__V1__PUSH_RESPONSE__INIT;
-    response.answer_case = FEDAGG__V1__PUSH_RESPONSE__ANSWER_ADMISSION;
-    response.admission = &admission;
-    fa_call_send(exchange->call, &response.base);
+    fa_call_send_part(exchange->call, FEDAGG__V1__PUSH_RESPONSE__ANSWER_ADMISSION, &admission.base);
 }
 
 /* `cost` is the answer's field for it. */

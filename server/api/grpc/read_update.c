@@ -10,7 +10,6 @@
 #include <string.h>
 
 #include "core/checked.h"
-#include "rpc/aggregator.h"
 #include "server/api/grpc/exchange.h"
 #include "server/round/metric_map.h"
 #include "server/run/external_request.h"
@@ -26,7 +25,7 @@ typedef struct {
     fa_exchange exchange;
     fa_external_round docket;
     uint64_t index;
-    bool writable, started, described;
+    bool started, described;
     size_t next_part;
 
     uint64_t file, size;
@@ -94,20 +93,8 @@ static void send_header(void *context, const fa_staged_update *update)
     }
     self->described = self->next_part == update->part_count;
     out.message.more = !self->described;
-    Fedagg__V1__UpdateResponse response = FEDAGG__V1__UPDATE_RESPONSE__INIT;
-    response.part_case = FEDAGG__V1__UPDATE_RESPONSE__PART_HEADER;
-    response.header = &out.message;
-    fa_call_send(self->exchange.call, &response.base);
-    self->writable = false;
-}
-
-static void send_heartbeat(const fa_exchange *exchange)
-{
-    Fedagg__V1__Heartbeat heartbeat = fa_slot_heartbeat(exchange->slot);
-    Fedagg__V1__UpdateResponse response = FEDAGG__V1__UPDATE_RESPONSE__INIT;
-    response.part_case = FEDAGG__V1__UPDATE_RESPONSE__PART_HEARTBEAT;
-    response.heartbeat = &heartbeat;
-    fa_call_send(exchange->call, &response.base);
+    fa_call_send_part(self->exchange.call, FEDAGG__V1__UPDATE_RESPONSE__PART_HEADER, &out.message.base);
+    self->exchange.writable = false;
 }
 
 static void describe(read_call *self)
@@ -117,9 +104,7 @@ static void describe(read_call *self)
     fa_verdict verdict =
         fa_run_show_buffered(exchange->slot->run, &self->docket, self->index, send_header, self, &err);
     if (verdict == FA_HOLD) {
-        if (fa_exchange_idle(exchange)) {
-            send_heartbeat(exchange);
-        }
+        fa_exchange_send_heartbeats(exchange, FEDAGG__V1__UPDATE_RESPONSE__PART_HEARTBEAT);
     } else if (verdict == FA_REFUSE) {
         fa_exchange_finish(exchange, &err);
     } else if (self->sent > self->size) {
@@ -156,11 +141,11 @@ static void send_payload(read_call *self)
         fa_exchange_finish(exchange, &exchange->job_error);
         return;
     }
-    if (self->writable && self->sent < self->cached) {
+    if (self->exchange.writable && self->sent < self->cached) {
         fa_call_send_bulk_file(exchange->call, self->fd, self->sent, self->cached - self->sent);
         fa_charge_bytes(FA_BYTES_DISK_READ, self->cached - self->sent);
         self->sent = self->cached;
-        self->writable = false;
+        self->exchange.writable = false;
     }
     if (self->sent == self->size) {
         fa_exchange_finish(exchange, NULL);
@@ -175,7 +160,7 @@ static void advance(fa_exchange *exchange)
     if (fa_exchange_stop_if_asked(exchange) || exchange->away) {
         return;
     }
-    if (!self->described && self->writable) {
+    if (!self->described && self->exchange.writable) {
         describe(self);
     }
     if (self->described && !exchange->over) {
@@ -183,46 +168,31 @@ static void advance(fa_exchange *exchange)
     }
 }
 
-static void on_message(void *context, const ProtobufCMessage *message)
+static bool read_request(fa_exchange *exchange, const ProtobufCMessage *message, fa_error *err)
 {
-    read_call *self = context;
+    read_call *self = (read_call *)exchange;
     const Fedagg__V1__UpdateRequest *request = (const Fedagg__V1__UpdateRequest *)message;
-    fa_exchange_enter(&self->exchange);
+    self->fd = -1;
+    exchange->writable = true;
     self->docket = (fa_external_round){request->round, request->seal};
     self->index = request->index;
     self->sent = self->cached = request->offset;
-    fa_error err;
-    const fa_run *run = fa_slot_find_run(self->exchange.slot, request->run_id, &err);
-    self->writable = run && fa_run_check_refers(run, &err);
-    if (!self->writable) {
-        fa_exchange_finish(&self->exchange, &err);
-    }
-    fa_exchange_leave(&self->exchange);
-}
-
-static void on_writable(void *context)
-{
-    ((read_call *)context)->writable = true;
-    fa_exchange_resume(context);
+    const fa_run *run = fa_exchange_run(exchange, request->run_id, err);
+    return run && fa_run_check_refers(run, err);
 }
 
 static void destroy(fa_exchange *exchange)
 {
-    fa_fs_close(((read_call *)exchange)->fd);
-}
-
-static void *open_read(void *service, fa_call *call, fa_error *err)
-{
-    static const fa_exchange_type type = {
-        .name = "ReadUpdate", .size = sizeof(read_call), .advance = advance, .destroy = destroy};
-    read_call *self = fa_exchange_open(&type, service, call, "Await", err);
-    if (self) {
-        self->fd = -1;
+    if (exchange->asked) {
+        fa_fs_close(((read_call *)exchange)->fd);
     }
-    return self;
 }
 
-static const fa_call_handler handler = {
-    .on_message = on_message, .on_writable = on_writable, .on_close = fa_exchange_closed};
-
-const fa_route fa_route_read_update = {&fa_method_read_update, &handler, open_read};
+static const fa_exchange_type type = {.name = "ReadUpdate",
+                                      .first_phase = "Await",
+                                      .size = sizeof(read_call),
+                                      .read = read_request,
+                                      .advance = advance,
+                                      .destroy = destroy,
+                                      .streams = true};
+const fa_route fa_route_read_update = FA_EXCHANGE_ROUTE(fa_method_read_update, type);

@@ -3,7 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "rpc/aggregator.h"
 #include "server/api/grpc/exchange.h"
 #include "server/api/grpc/task.h"
 #include "server/run/table/table.h"
@@ -12,7 +11,7 @@
 
 typedef struct {
     fa_exchange exchange;
-    bool asked;
+
     fa_digest_text after;
 } await_call;
 
@@ -50,7 +49,7 @@ static void send_next(fa_exchange *exchange, fa_run_entry *served)
 static void advance_await(fa_exchange *exchange)
 {
     const await_call *self = (await_call *)exchange;
-    if (fa_exchange_stop_if_asked(exchange) || !self->asked) {
+    if (fa_exchange_stop_if_asked(exchange)) {
         return;
     }
     fa_run_entry served;
@@ -58,43 +57,36 @@ static void advance_await(fa_exchange *exchange)
         send_next(exchange, &served);
     } else if (fa_exchange_idle(exchange)) {
         Fedagg__V1__Heartbeat heartbeat = FEDAGG__V1__HEARTBEAT__INIT;
-        Fedagg__V1__NextRunResponse response = FEDAGG__V1__NEXT_RUN_RESPONSE__INIT;
-        response.answer_case = FEDAGG__V1__NEXT_RUN_RESPONSE__ANSWER_HEARTBEAT;
-        response.heartbeat = &heartbeat;
-        fa_call_send(exchange->call, &response.base);
+        fa_call_send_part(exchange->call, FEDAGG__V1__NEXT_RUN_RESPONSE__ANSWER_HEARTBEAT, &heartbeat.base);
     }
 }
 
-static void on_await_request(void *context, const ProtobufCMessage *message)
+static bool read_await(fa_exchange *exchange, const ProtobufCMessage *message, fa_error *err)
 {
-    await_call *self = context;
-    snprintf(self->after.text, sizeof self->after.text, "%s",
-             ((const Fedagg__V1__NextRunRequest *)message)->after_run_id);
-    self->asked = true;
-    fa_exchange_resume(self);
+    await_call *self = (await_call *)exchange;
+    const Fedagg__V1__NextRunRequest *request = (const Fedagg__V1__NextRunRequest *)message;
+    snprintf(self->after.text, sizeof self->after.text, "%s", request->after_run_id);
+    return fa_exchange_acquire(exchange, "", err);
 }
 
-static void *open_await(void *service, fa_call *call, fa_error *err)
-{
-    static const fa_exchange_type type = {
-        .name = "AwaitRun", .size = sizeof(await_call), .advance = advance_await, .stands_by = true};
-    return fa_exchange_open(&type, service, call, "Await", err);
-}
-
-static const fa_call_handler await_handler = {.on_message = on_await_request, .on_close = fa_exchange_closed};
-
-const fa_route fa_route_await_run = {&fa_method_await_run, &await_handler, open_await};
+static const fa_exchange_type await_type = {.name = "AwaitRun",
+                                            .first_phase = "Await",
+                                            .size = sizeof(await_call),
+                                            .read = read_await,
+                                            .advance = advance_await,
+                                            .awaits_next_run = true};
+const fa_route fa_route_await_run = FA_EXCHANGE_ROUTE(fa_method_await_run, await_type);
 
 /* ---- ListRuns */
 
-static Fedagg__V1__RunSummary summarize(fa_run_entry *listing)
+static Fedagg__V1__RunSummary summarize(fa_run_entry *entry)
 {
     Fedagg__V1__RunSummary summary = FEDAGG__V1__RUN_SUMMARY__INIT;
-    summary.name = listing->name;
-    summary.run_id = listing->id.text;
-    summary.state = listing->is_stopped ? "stopped" : "finished";
-    summary.has_model = listing->has_model;
-    summary.version = listing->version;
+    summary.name = entry->name;
+    summary.run_id = entry->id.text;
+    summary.state = entry->is_stopped ? "stopped" : "finished";
+    summary.has_model = entry->has_model;
+    summary.version = entry->version;
     return summary;
 }
 
@@ -115,7 +107,7 @@ static void update_served(fa_run_slot *slot, Fedagg__V1__RunSummary *summary, bo
     }
 }
 
-static bool send_list(const fa_exchange *exchange, const fa_catalog *catalog, fa_error *err)
+static bool send_list(fa_exchange *exchange, const fa_catalog *catalog, fa_error *err)
 {
     Fedagg__V1__RunSummary *summaries = calloc(catalog->count + 1, sizeof *summaries);
     Fedagg__V1__RunSummary *rows[FA_MAX_RUNS];
@@ -132,108 +124,76 @@ static bool send_list(const fa_exchange *exchange, const fa_catalog *catalog, fa
         rows[list.n_runs] = &summaries[i];
         list.n_runs += *summaries[i].run_id || summaries[i].failure[0]; /* a first run may not have begun */
     }
-    fa_call_send(exchange->call, &list.base);
+    fa_exchange_reply(exchange, &list.base);
     free(summaries);
     return true;
 }
 
-static void on_list_request(void *context, const ProtobufCMessage *message)
+static bool read_list(fa_exchange *exchange, const ProtobufCMessage *message, fa_error *err)
 {
     (void)message;
-    fa_exchange *exchange = context;
-    fa_exchange_enter(exchange);
-    fa_catalog catalog;
-    fa_error err;
-    bool ok = fa_run_table_list(exchange->service->run_table, &catalog, &err) &&
-              send_list(exchange, &catalog, &err);
+    fa_catalog catalog = {0};
+    bool ok = fa_exchange_acquire(exchange, "", err) &&
+              fa_run_table_list(exchange->service->run_table, &catalog, err) &&
+              send_list(exchange, &catalog, err);
     fa_catalog_clear(&catalog);
-    fa_exchange_finish(exchange, ok ? NULL : &err);
-    fa_exchange_leave(exchange);
+    return ok;
 }
 
-static void advance_list(fa_exchange *exchange)
-{
-    fa_exchange_stop_if_asked(exchange);
-}
-
-static void *open_list(void *context, fa_call *call, fa_error *err)
-{
-    static const fa_exchange_type type = {
-        .name = "ListRuns", .size = sizeof(fa_exchange), .advance = advance_list};
-    fa_service *service = context;
-    return fa_exchange_open(&type, service, call, "Send", err);
-}
-
-static const fa_call_handler list_handler = {.on_message = on_list_request, .on_close = fa_exchange_closed};
-
-const fa_route fa_route_list_runs = {&fa_method_list_runs, &list_handler, open_list};
+static const fa_exchange_type list_type = {
+    .name = "ListRuns", .first_phase = "Send", .size = sizeof(fa_exchange), .read = read_list};
+const fa_route fa_route_list_runs = FA_EXCHANGE_ROUTE(fa_method_list_runs, list_type);
 
 /* ---- StopRun and DeleteRun */
 
 typedef struct {
     fa_exchange exchange;
-    fa_table_command command; /* it has a job once it has been handed over */
-} order_call;
+    fa_table_command command;
+} command_call;
 
-static void advance_order(fa_exchange *exchange)
+static void answer_command(fa_exchange *exchange)
 {
-    order_call *self = (order_call *)exchange;
-    if (!self->command.job || exchange->away) {
-        return;
-    }
-    Fedagg__V1__RunSummary summary = summarize(&self->command.run);
+    command_call *self = (command_call *)exchange;
     Fedagg__V1__RunResponse response = FEDAGG__V1__RUN_RESPONSE__INIT;
+    Fedagg__V1__RunSummary summary = summarize(&self->command.run);
     response.run = &summary;
     response.repeated = self->command.repeated;
-    if (exchange->job.ok) {
-        fa_call_send(exchange->call, &response.base);
+    fa_exchange_reply(exchange, &response.base);
+}
+
+static bool submit(fa_exchange *exchange, fa_table_verb verb, const char *name, fa_error *err)
+{
+    if ((*name || verb != FA_STOP_RUN) && !fa_check_run_name(name, err)) {
+        return false;
     }
-    fa_exchange_finish(exchange, exchange->job.ok ? NULL : &exchange->job_error);
+    fa_table_command *command = &((command_call *)exchange)->command;
+    *command = fa_service_command(exchange->service, exchange->call, verb);
+    snprintf(command->run.name, sizeof command->run.name, "%s", name);
+    command->job = fa_exchange_hand_over(exchange);
+    fa_run_table_submit(exchange->service->run_table, command);
+    return true;
 }
 
-static void on_order(void *context, const ProtobufCMessage *message)
+static bool read_stop(fa_exchange *exchange, const ProtobufCMessage *message, fa_error *err)
 {
-    order_call *self = context;
-    fa_exchange *exchange = &self->exchange;
-    const char *name = ((const Fedagg__V1__RunRequest *)message)->name;
-    fa_exchange_enter(exchange);
-    fa_error err;
-    if ((!*name && self->command.verb == FA_STOP_RUN) || fa_check_run_name(name, &err)) {
-        snprintf(self->command.run.name, sizeof self->command.run.name, "%s", name);
-        self->command.job = &exchange->job;
-        exchange->away = true;
-        fa_run_table_submit(exchange->service->run_table, &self->command);
-    } else {
-        fa_exchange_finish(exchange, &err);
-    }
-    fa_exchange_leave(exchange);
+    return submit(exchange, FA_STOP_RUN, ((const Fedagg__V1__RunRequest *)message)->name, err);
 }
 
-static void *open_order(const fa_exchange_type *type, fa_table_verb verb, fa_service *service, fa_call *call,
-                        fa_error *err)
+static const fa_exchange_type stop_type = {.name = "StopRun",
+                                           .first_phase = "Commit",
+                                           .size = sizeof(command_call),
+                                           .read = read_stop,
+                                           .returned = answer_command};
+const fa_route fa_route_stop_run = FA_EXCHANGE_ROUTE(fa_method_stop_run, stop_type);
+
+static bool read_delete(fa_exchange *exchange, const ProtobufCMessage *message, fa_error *err)
 {
-    order_call *self = fa_exchange_open(type, service, call, "Commit", err);
-    if (self) {
-        self->command = fa_service_command(service, call, verb);
-    }
-    return self;
+    return submit(exchange, FA_DELETE_RUN, ((const Fedagg__V1__RunRequest *)message)->name, err);
 }
 
-static void *open_stop(void *service, fa_call *call, fa_error *err)
-{
-    static const fa_exchange_type type = {
-        .name = "StopRun", .size = sizeof(order_call), .advance = advance_order, .spans_runs = true};
-    return open_order(&type, FA_STOP_RUN, service, call, err);
-}
-
-static void *open_delete(void *service, fa_call *call, fa_error *err)
-{
-    static const fa_exchange_type type = {
-        .name = "DeleteRun", .size = sizeof(order_call), .advance = advance_order, .spans_runs = true};
-    return open_order(&type, FA_DELETE_RUN, service, call, err);
-}
-
-static const fa_call_handler order_handler = {.on_message = on_order, .on_close = fa_exchange_closed};
-
-const fa_route fa_route_stop_run = {&fa_method_stop_run, &order_handler, open_stop};
-const fa_route fa_route_delete_run = {&fa_method_delete_run, &order_handler, open_delete};
+static const fa_exchange_type delete_type = {.name = "DeleteRun",
+                                             .first_phase = "Commit",
+                                             .size = sizeof(command_call),
+                                             .read = read_delete,
+                                             .returned = answer_command};
+const fa_route fa_route_delete_run = FA_EXCHANGE_ROUTE(fa_method_delete_run, delete_type);

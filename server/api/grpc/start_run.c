@@ -1,4 +1,4 @@
-/* StartRun: checks the order, takes in its model if it has one, and hands both to the series. */
+/* StartRun: checks the command, takes in its model if it has one, and hands both to the run table. */
 #include <string.h>
 
 #include "server/aggregate/rules/rule.h"
@@ -33,7 +33,7 @@ static void send_result(start_call *self)
     fa_exchange_finish(&self->exchange, NULL);
 }
 
-static bool copy_order(fa_run_entry *run, const Fedagg__V1__RunOrder *command, fa_error *err)
+static bool copy_command(fa_run_entry *run, const Fedagg__V1__RunOrder *command, fa_error *err)
 {
     if (!fa_check_run_name(command ? command->name : "", err) || !command) {
         return false;
@@ -52,7 +52,8 @@ static bool copy_order(fa_run_entry *run, const Fedagg__V1__RunOrder *command, f
     return ok || fa_fail_memory(err);
 }
 
-/* So that nobody uploads a model in vain. The series checks again when the order's turn comes. */
+/* This check saves the admin from uploading a model in vain. The table checks again when it takes the
+ * command. */
 static bool review(start_call *self, fa_error *err)
 {
     fa_service *service = self->exchange.service;
@@ -71,7 +72,8 @@ static bool describe(start_call *self, const Fedagg__V1__InitHeader *header, fa_
 static bool read_first_header(start_call *self, const Fedagg__V1__InitHeader *header, fa_error *err)
 {
     self->step = RECEIVING;
-    if (!copy_order(&self->command.run, header->start, err) || !review(self, err)) {
+    self->command = fa_service_command(self->exchange.service, self->exchange.call, FA_START_RUN);
+    if (!copy_command(&self->command.run, header->start, err) || !review(self, err)) {
         return false;
     }
     if (self->command.repeated) {
@@ -86,8 +88,10 @@ static bool read_first_header(start_call *self, const Fedagg__V1__InitHeader *he
     return true;
 }
 
-static bool read_message(start_call *self, const Fedagg__V1__InitRequest *request, fa_error *err)
+static bool read_message(fa_exchange *exchange, const ProtobufCMessage *message, fa_error *err)
 {
+    start_call *self = (start_call *)exchange;
+    const Fedagg__V1__InitRequest *request = (const Fedagg__V1__InitRequest *)message;
     if (request->part_case != FEDAGG__V1__INIT_REQUEST__PART_HEADER || self->step > RECEIVING ||
         self->upload.model) {
         return fa_model_upload_read_message(&self->upload, request, err);
@@ -103,8 +107,9 @@ static bool check_model(void *context, fa_error *err)
                                  err);
 }
 
-static bool read_end(start_call *self, fa_error *err)
+static bool read_end(fa_exchange *exchange, fa_error *err)
 {
+    start_call *self = (start_call *)exchange;
     if (self->step > RECEIVING) {
         return true;
     }
@@ -129,39 +134,15 @@ static void advance(fa_exchange *exchange)
     } else if (self->step == CHECKING) {
         self->step = STARTING;
         self->command.model = self->upload.model;
-        exchange->away = true;
+        self->command.job = fa_exchange_hand_over(exchange);
         fa_exchange_phase(exchange, "Commit");
         fa_run_table_submit(exchange->service->run_table, &self->command);
     }
 }
 
-static void leave(fa_exchange *exchange, bool ok, const fa_error *err)
+static bool read_bulk(fa_exchange *exchange, const uint8_t *data, size_t size, fa_error *err)
 {
-    if (!ok) {
-        fa_exchange_finish(exchange, err);
-    }
-    fa_exchange_leave(exchange);
-}
-
-static void on_message(void *context, const ProtobufCMessage *message)
-{
-    fa_error err;
-    fa_exchange_enter(context);
-    leave(context, read_message(context, (const Fedagg__V1__InitRequest *)message, &err), &err);
-}
-
-static void on_bulk(void *context, const uint8_t *data, size_t size)
-{
-    fa_error err;
-    fa_exchange_enter(context);
-    leave(context, fa_model_upload_read_bulk(&((start_call *)context)->upload, data, size, &err), &err);
-}
-
-static void on_end(void *context)
-{
-    fa_error err;
-    fa_exchange_enter(context);
-    leave(context, read_end(context, &err), &err);
+    return fa_model_upload_read_bulk(&((start_call *)exchange)->upload, data, size, err);
 }
 
 static void destroy(fa_exchange *exchange)
@@ -172,24 +153,12 @@ static void destroy(fa_exchange *exchange)
     json_decref(self->command.run.options);
 }
 
-static void *open_start(void *context, fa_call *call, fa_error *err)
-{
-    static const fa_exchange_type type = {.name = "StartRun",
-                                          .size = sizeof(start_call),
-                                          .advance = advance,
-                                          .destroy = destroy,
-                                          .spans_runs = true};
-    fa_service *service = context;
-    start_call *self = fa_exchange_open(&type, service, call, "Admit", err);
-    if (self) {
-        self->command = fa_service_command(service, call, FA_START_RUN);
-        self->command.job = &self->exchange.job;
-        fa_call_allow(call, 1); /* so that a chunk out of place is seen */
-    }
-    return self;
-}
-
-static const fa_call_handler handler = {
-    .on_message = on_message, .on_bulk = on_bulk, .on_end = on_end, .on_close = fa_exchange_closed};
-
-const fa_route fa_route_start_run = {&fa_method_start_run, &handler, open_start};
+static const fa_exchange_type type = {.name = "StartRun",
+                                      .first_phase = "Admit",
+                                      .size = sizeof(start_call),
+                                      .read = read_message,
+                                      .read_bulk = read_bulk,
+                                      .read_end = read_end,
+                                      .advance = advance,
+                                      .destroy = destroy};
+const fa_route fa_route_start_run = FA_EXCHANGE_ROUTE(fa_method_start_run, type);

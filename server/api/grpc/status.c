@@ -3,7 +3,7 @@
 
 #include "rpc/aggregator.h"
 #include "server/api/disclosure.h"
-#include "server/api/grpc/topology.h"
+#include "server/api/topology.h"
 
 typedef struct {
     fa_service *service;

@@ -2,7 +2,17 @@
 
 #include <stdlib.h>
 
-Fedagg__V1__Task fa_slot_task(const fa_run_slot *slot, uint64_t round)
+Fedagg__V1__Heartbeat fa_heartbeat_of(const fa_run_slot *slot)
+{
+    fa_run_summary progress = fa_slot_summarize(slot);
+    Fedagg__V1__Heartbeat heartbeat = FEDAGG__V1__HEARTBEAT__INIT;
+    heartbeat.open_round = progress.open_round;
+    heartbeat.accepted = progress.accepted;
+    heartbeat.clients_per_round = progress.clients_per_round;
+    return heartbeat;
+}
+
+Fedagg__V1__Task fa_task_of(const fa_run_slot *slot, uint64_t round)
 {
     Fedagg__V1__Task task = FEDAGG__V1__TASK__INIT;
     task.run_id = (char *)slot->state.run_id.text;
@@ -12,7 +22,7 @@ Fedagg__V1__Task fa_slot_task(const fa_run_slot *slot, uint64_t round)
     return task;
 }
 
-Fedagg__V1__Finished fa_slot_finished(const fa_run_slot *slot, uint64_t version)
+Fedagg__V1__Finished fa_finished_of(const fa_run_slot *slot, uint64_t version)
 {
     Fedagg__V1__Finished finished = FEDAGG__V1__FINISHED__INIT;
     finished.run_id = (char *)slot->state.run_id.text;

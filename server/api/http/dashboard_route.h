@@ -3,7 +3,7 @@
 
 #include <jansson.h>
 
-#include "server/api/grpc/service.h"
+#include "server/api/service.h"
 
 /* `query` is what follows the URL's "?", or NULL. Fails with FA_INVALID or FA_UNAUTHENTICATED. */
 json_t *fa_dashboard_route(const fa_service *service, const fa_run_slot *slot, const char *bearer,

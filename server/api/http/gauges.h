@@ -2,7 +2,7 @@
 #pragma once
 
 #include "rpc/tls.h"
-#include "server/api/grpc/service.h"
+#include "server/api/service.h"
 
 /* Even a private run shows the first function's gauges to anybody. While the run is being changed, the slot
  * is NULL, and both functions leave out the run's gauges. */

@@ -31,7 +31,7 @@ typedef struct {
     uint64_t version;
     int fd;
     uint64_t size, sent;
-    bool writable;
+
 } file_call;
 
 static bool is_published(const file_call *self)
@@ -84,68 +84,54 @@ static void returned(fa_exchange *exchange)
     response.size = self->size;
     fa_exchange_phase(exchange, "Send");
     fa_call_send(exchange->call, &response.base);
-    self->writable = true;
+    self->exchange.writable = true;
 }
 
 static void advance(fa_exchange *exchange)
 {
     file_call *self = (file_call *)exchange;
-    if (fa_exchange_stop_if_asked(exchange) || !self->writable) {
+    if (fa_exchange_stop_if_asked(exchange) || !self->exchange.writable) {
         return;
     }
     uint64_t size = fa_min(self->size - self->sent, STRETCH_BYTES);
     fa_call_send_bulk_file(exchange->call, self->fd, self->sent, size);
     self->sent += size;
-    self->writable = false;
+    self->exchange.writable = false;
     if (self->sent == self->size) {
         fa_exchange_finish(exchange, NULL);
     }
 }
 
-static void on_message(void *context, const ProtobufCMessage *message)
+static bool read_request(fa_exchange *exchange, const ProtobufCMessage *message, fa_error *err)
 {
-    file_call *self = context;
+    file_call *self = (file_call *)exchange;
     const Fedagg__Cluster__FileRequest *request = (const Fedagg__Cluster__FileRequest *)message;
-    fa_exchange_enter(&self->exchange);
-    fa_error err;
-    if (((size_t)request->kind < FA_COUNT(kinds) ||
-         fa_fail(&err, FA_INVALID, "there is no file of kind %d", (int)request->kind)) &&
-        fa_peer_require_run(&self->exchange, &err)) {
-        self->kind = &kinds[request->kind];
-        self->version = request->version;
-        fa_exchange_dispatch(&self->exchange, open_file);
-    } else {
-        fa_exchange_finish(&self->exchange, &err);
+    self->fd = -1;
+    if ((size_t)request->kind >= FA_COUNT(kinds)) {
+        return fa_fail(err, FA_INVALID, "there is no file of kind %d", (int)request->kind);
     }
-    fa_exchange_leave(&self->exchange);
-}
-
-static void on_writable(void *context)
-{
-    ((file_call *)context)->writable = true;
-    fa_exchange_resume(context);
+    if (!fa_peer_require_run(exchange, err)) {
+        return false;
+    }
+    self->kind = &kinds[request->kind];
+    self->version = request->version;
+    fa_exchange_dispatch(exchange, open_file);
+    return true;
 }
 
 static void destroy(fa_exchange *exchange)
 {
-    fa_fs_close(((file_call *)exchange)->fd);
-}
-
-static void *open_call(void *service, fa_call *call, fa_error *err)
-{
-    static const fa_exchange_type type = {.name = "ReadFile",
-                                          .size = sizeof(file_call),
-                                          .advance = advance,
-                                          .returned = returned,
-                                          .destroy = destroy};
-    file_call *self = fa_exchange_open(&type, service, call, "Open", err);
-    if (self) {
-        self->fd = -1;
+    if (exchange->asked) {
+        fa_fs_close(((file_call *)exchange)->fd);
     }
-    return self;
 }
 
-static const fa_call_handler handler = {
-    .on_message = on_message, .on_writable = on_writable, .on_close = fa_exchange_closed};
-
-const fa_route fa_route_read_file = {&fa_method_read_file, &handler, open_call};
+static const fa_exchange_type type = {.name = "ReadFile",
+                                      .first_phase = "Open",
+                                      .size = sizeof(file_call),
+                                      .read = read_request,
+                                      .advance = advance,
+                                      .returned = returned,
+                                      .destroy = destroy,
+                                      .streams = true};
+const fa_route fa_route_read_file = FA_EXCHANGE_ROUTE(fa_method_read_file, type);

@@ -19,7 +19,6 @@ typedef struct {
     fa_exchange exchange;
     fa_peer_export *export;
     fa_sum_label label;
-    bool writable;
 
     const fa_aggregate *sum; /* Once this is set, the call is one of the export's readers. */
     fa_hasher *hasher;
@@ -103,7 +102,7 @@ static void send_stretch(sum_call *self)
         self->rest = (fa_section){self->rest.data + size, self->rest.size - size};
         room -= size;
     }
-    self->writable = false;
+    self->exchange.writable = false;
     if (!seek_unsent(self)) {
         send_digest(self);
         fa_exchange_finish(&self->exchange, NULL);
@@ -126,37 +125,26 @@ static void advance(fa_exchange *exchange)
 {
     sum_call *self = (sum_call *)exchange;
     cancel_if_withdrawn(exchange);
-    if (exchange->over || fa_exchange_stop_if_asked(exchange) || !self->hasher) {
+    if (exchange->over || fa_exchange_stop_if_asked(exchange)) {
         return;
     }
     if (!self->sum) {
         await_sum(self);
     }
-    if (self->sum && self->writable) {
+    if (self->sum && self->exchange.writable) {
         send_stretch(self);
     }
 }
 
-static void on_message(void *context, const ProtobufCMessage *message)
+static bool read_request(fa_exchange *exchange, const ProtobufCMessage *message, fa_error *err)
 {
-    sum_call *self = context;
+    sum_call *self = (sum_call *)exchange;
     const Fedagg__Cluster__SumRequest *request = (const Fedagg__Cluster__SumRequest *)message;
-    fa_exchange_enter(&self->exchange);
     self->export = self->exchange.service->route_context;
     self->label = (fa_sum_label){request->round, request->discards};
-    self->writable = true;
-    fa_error err;
-    self->hasher = fa_peer_require_run(&self->exchange, &err) ? fa_hasher_create(&err) : NULL;
-    if (!self->hasher) {
-        fa_exchange_finish(&self->exchange, &err);
-    }
-    fa_exchange_leave(&self->exchange);
-}
-
-static void on_writable(void *context)
-{
-    ((sum_call *)context)->writable = true;
-    fa_exchange_resume(context);
+    self->exchange.writable = true;
+    self->hasher = fa_peer_require_run(exchange, err) ? fa_hasher_create(err) : NULL;
+    return self->hasher != NULL;
 }
 
 static void destroy(fa_exchange *exchange)
@@ -170,17 +158,12 @@ static void destroy(fa_exchange *exchange)
     }
 }
 
-static void *open_sum(void *service, fa_call *call, fa_error *err)
-{
-    static const fa_exchange_type type = {.name = "ReadSum",
-                                          .size = sizeof(sum_call),
-                                          .advance = advance,
-                                          .wind_down = cancel_if_withdrawn,
-                                          .destroy = destroy};
-    return fa_exchange_open(&type, service, call, "Await", err);
-}
-
-static const fa_call_handler handler = {
-    .on_message = on_message, .on_writable = on_writable, .on_close = fa_exchange_closed};
-
-const fa_route fa_route_read_sum = {&fa_method_read_sum, &handler, open_sum};
+static const fa_exchange_type type = {.name = "ReadSum",
+                                      .first_phase = "Await",
+                                      .size = sizeof(sum_call),
+                                      .read = read_request,
+                                      .advance = advance,
+                                      .wind_down = cancel_if_withdrawn,
+                                      .destroy = destroy,
+                                      .streams = true};
+const fa_route fa_route_read_sum = FA_EXCHANGE_ROUTE(fa_method_read_sum, type);

@@ -67,43 +67,33 @@ bool fa_peer_admit(const fa_service *service, const fa_call *call, fa_error *err
            fa_fail(err, FA_UNAUTHENTICATED, "this call is for replicas, and it lacks the cluster's secret");
 }
 
-bool fa_peer_require_run(const fa_exchange *exchange, fa_error *err)
+bool fa_peer_require_run(fa_exchange *exchange, fa_error *err)
 {
-    return exchange->slot->run || fa_fail(err, FA_UNAVAILABLE, "this replica has not loaded the run");
+    return fa_exchange_acquire(exchange, "", err) &&
+           (exchange->slot->run || fa_fail(err, FA_UNAVAILABLE, "this replica has not loaded the run"));
 }
 
 /* ---- Ping tells another replica that this one can be reached, and has the run */
 
-static void advance(fa_exchange *exchange)
-{
-    fa_exchange_stop_if_asked(exchange);
-}
-
-static void on_message(void *context, const ProtobufCMessage *message)
+static bool read_request(fa_exchange *exchange, const ProtobufCMessage *message, fa_error *err)
 {
     (void)message;
-    fa_exchange *exchange = context;
-    fa_exchange_enter(exchange);
+    return fa_peer_require_run(exchange, err);
+}
+
+static void advance(fa_exchange *exchange)
+{
     if (!fa_exchange_stop_if_asked(exchange)) {
         Fedagg__Cluster__PingResponse response = FEDAGG__CLUSTER__PING_RESPONSE__INIT;
-        fa_error err;
-        bool has_run = fa_peer_require_run(exchange, &err);
-        if (has_run) {
-            fa_call_send(exchange->call, &response.base);
-        }
-        fa_exchange_finish(exchange, has_run ? NULL : &err);
+        fa_exchange_reply(exchange, &response.base);
     }
-    fa_exchange_leave(exchange);
 }
 
-static void *open_ping(void *service, fa_call *call, fa_error *err)
-{
-    static const fa_exchange_type type = {.name = "Ping", .size = sizeof(fa_exchange), .advance = advance};
-    return fa_exchange_open(&type, service, call, "Answer", err);
-}
-
-static const fa_call_handler handler = {.on_message = on_message, .on_close = fa_exchange_closed};
-
-static const fa_route ping = {&fa_method_ping, &handler, open_ping};
+static const fa_exchange_type type = {.name = "Ping",
+                                      .first_phase = "Answer",
+                                      .size = sizeof(fa_exchange),
+                                      .read = read_request,
+                                      .advance = advance};
+static const fa_route ping = FA_EXCHANGE_ROUTE(fa_method_ping, type);
 
 const fa_route *const fa_peer_routes[] = {&ping, &fa_route_read_sum, &fa_route_read_file, NULL};

@@ -39,5 +39,5 @@ extern const fa_route *const fa_peer_routes[]; /* The list ends with NULL. */
 
 /* Admits only a caller that has the cluster's secret. */
 bool fa_peer_admit(const fa_service *service, const fa_call *call, fa_error *err);
-/* Fails with FA_UNAVAILABLE unless the run is loaded. */
-bool fa_peer_require_run(const fa_exchange *exchange, fa_error *err);
+/* Acquires the slot. Fails with FA_UNAVAILABLE unless the run is loaded. */
+bool fa_peer_require_run(fa_exchange *exchange, fa_error *err);

@@ -1,4 +1,4 @@
-#include "server/api/grpc/topology.h"
+#include "server/api/grpc/first_model.h"
 
 bool fa_first_model_accept(fa_run_slot *slot, fa_model_upload *upload, const char *client,
                            bool (*store)(fa_run_slot *slot, const fa_model *model, fa_error *err),

@@ -6,9 +6,9 @@
  * members. The others are optional, except `take_first_model`. */
 #pragma once
 
-#include "server/api/grpc/model_upload.h"
-#include "server/api/grpc/service.h"
-#include "server/base/queue.h"
+#include "server/api/service.h"
+
+struct fa_model_upload;
 
 struct fa_service_topology {
     /* ---- Start and stop, on the main thread */
@@ -42,34 +42,11 @@ struct fa_service_topology {
     json_t *(*local_patterns)(void *context, fa_text_list *patterns, fa_error *err);
     /* Begins the run with a client's model, and returns once the run is served. Fails with FA_BUSY if another
      * client's model came first. It blocks, so a disk worker calls it. */
-    bool (*take_first_model)(fa_run_slot *slot, fa_model_upload *upload, const char *client, fa_error *err);
+    bool (*take_first_model)(fa_run_slot *slot, struct fa_model_upload *upload, const char *client,
+                             fa_error *err);
 
     /* More calls to serve, as a list that ends with NULL. `admit` decides who may make them, in place of the
      * daemon's access control. They find their state in the service's `route_context`. */
     const fa_route *const *routes;
     bool (*admit)(const fa_service *service, const fa_call *call, fa_error *err);
 };
-
-extern const fa_service_topology fa_standalone_service;
-
-/* For `take_first_model`. Checks the model's values, has `store` make it version 0, and frees the upload. */
-bool fa_first_model_accept(fa_run_slot *slot, fa_model_upload *upload, const char *client,
-                           bool (*store)(fa_run_slot *slot, const fa_model *model, fa_error *err),
-                           fa_error *err);
-
-/* A client's first model, on its way to a topology's own thread. It belongs to the thread that waits for it.
- */
-typedef struct fa_model_request {
-    const fa_model *model;
-    bool takes_roles;
-    bool is_answered;
-    fa_error outcome;
-    STAILQ_ENTRY(fa_model_request) link;
-} fa_model_request;
-
-/* A queue that has been closed answers the request at once, with FA_UNAVAILABLE. */
-void fa_model_request_submit(fa_queue *queue, fa_model_request *request);
-bool fa_model_request_await(fa_queue *queue, fa_model_request *request, fa_error *err);
-/* The queue's worker calls this for a request that it has taken. `why_not` is NULL after success. */
-void fa_model_request_answer(fa_queue *queue, fa_model_request *request, const fa_error *why_not);
-void fa_model_requests_refuse(fa_queue *queue, const fa_error *why);
