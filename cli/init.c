@@ -3,7 +3,7 @@
 #include "cli/commands.h"
 #include "cli/federation.h"
 
-#define FIELD(member) offsetof(fa_federation_terms, member)
+#define FIELD(member) offsetof(fa_federation_options, member)
 
 // clang-format off
 static const fa_option init_options[] = {
@@ -23,8 +23,9 @@ static const fa_option init_options[] = {
 
 static bool check_ports(void *settings, fa_error *err)
 {
-    const fa_federation_terms *terms = settings;
-    return terms->port != terms->http_port || fa_fail(err, FA_INVALID, "--port and --http-port must differ");
+    const fa_federation_options *options = settings;
+    return options->port != options->http_port ||
+           fa_fail(err, FA_INVALID, "--port and --http-port must differ");
 }
 
 static const fa_syntax init_syntax = {
@@ -45,16 +46,16 @@ static const fa_syntax init_syntax = {
 
 int fa_command_init(int argc, char **argv)
 {
-    fa_federation_terms terms = {0};
+    fa_federation_options options = {0};
     int status;
-    if (!fa_command_parse(&init_syntax, argc, argv, &terms, &status)) {
+    if (!fa_command_parse(&init_syntax, argc, argv, &options, &status)) {
         return status;
     }
     fa_error err;
-    if (!fa_federation_create(&terms, &err)) {
+    if (!fa_federation_create(&options, &err)) {
         return fa_command_fail(&err);
     }
-    const char *folder = terms.folder;
+    const char *folder = options.folder;
     printf("%s is ready, for a server at %s. Next:\n"
            "  fedagg enroll site-a --dir %s\n"
            "  fedagg serve --config %s/" FA_CONFIG_FILE "\n"
@@ -62,8 +63,8 @@ int fa_command_init(int argc, char **argv)
                FA_CREDENTIALS_SUFFIX ".\n"
            "To trust the page in a browser, import %s/" FA_BROWSER_FILE
            ", which vouches for no other site.\n",
-           folder, fa_host_and_port(terms.hosts.items[0], terms.port).text, folder, folder,
-           fa_host_and_port(terms.hosts.items[0], terms.http_port).text, folder, folder);
+           folder, fa_host_and_port(options.hosts.items[0], options.port).text, folder, folder,
+           fa_host_and_port(options.hosts.items[0], options.http_port).text, folder, folder);
     return FA_EXIT_DONE;
 }
 

@@ -7,11 +7,11 @@
 static int check(const fa_config *config)
 {
     fa_error err;
-    fa_name outlook;
-    if (!fa_check_start(config, &outlook, &err)) {
+    fa_name intent;
+    if (!fa_check_start(config, &intent, &err)) {
         return fa_daemon_options_fail(config, &err);
     }
-    printf("The configuration is valid. A start would %s.\n", outlook.text);
+    printf("The configuration is valid. A start would %s.\n", intent.text);
     return FA_EXIT_DONE;
 }
 

@@ -41,8 +41,7 @@ bool fa_cluster_check_options(const fa_cluster_options *cluster, fa_error *err)
 
 bool fa_cluster_check_conflicts(const fa_run_options *config, fa_error *err)
 {
-    fa_name rule;
-    snprintf(rule.text, sizeof rule.text, "--aggregator %s", config->aggregate.aggregator);
+    fa_name rule = fa_name_of("--aggregator %s", config->aggregate.aggregator);
     const fa_conflict rows[] = {
         {fa_rule_of(&config->aggregate)->buffers_updates, rule.text,
          "that rule needs every update in one place, and replicas exchange only sums"},

@@ -90,7 +90,7 @@ static bool check_private_round(const fa_config *config, const fa_state *state, 
     return ok;
 }
 
-static bool check_run(const fa_config *config, const fa_model *model, fa_name *outlook, fa_error *err)
+static bool check_run(const fa_config *config, const fa_model *model, fa_name *intent, fa_error *err)
 {
     fa_host host = {.factory = fa_factory_create(config->run.aggregate.kernel_backend, err)};
     fa_run_slot slot = {.host = &host, .config = &config->run};
@@ -101,39 +101,39 @@ static bool check_run(const fa_config *config, const fa_model *model, fa_name *o
               (!begun || !fa_is_private(&config->run.aggregate.privacy) ||
                check_private_round(config, &slot.state, err));
     if (begun) {
-        snprintf(outlook->text, sizeof outlook->text, "continue run %s", slot.state.run_id.text);
+        *intent = fa_name_of("continue run %s", slot.state.run_id.text);
     } else if (fa_has_parent(&config->upstream)) {
-        *outlook = (fa_name){"join its parent's run"};
+        *intent = (fa_name){"join its parent's run"};
     } else {
-        *outlook = model ? (fa_name){"begin a new run"} : (fa_name){"wait for a client to supply a model"};
+        *intent = model ? (fa_name){"begin a new run"} : (fa_name){"wait for a client to supply a model"};
     }
     fa_state_close(&slot.state);
     fa_factory_free(host.factory);
     return ok;
 }
 
-/* Once an admin has started or stopped a run, --model has had its day. */
-static bool check_first_run(const fa_config *config, fa_name *outlook, fa_error *err)
+/* Once an admin has started or stopped a run, --model is ignored. */
+static bool check_first_run(const fa_config *config, fa_name *intent, fa_error *err)
 {
     bool wants_model = config->run.model && !fa_catalog_exists(config->run.state_dir);
     fa_model *model = wants_model ? fa_model_load(config->run.model, err) : NULL;
-    bool ok = (model || !wants_model) && check_run(config, model, outlook, err);
+    bool ok = (model || !wants_model) && check_run(config, model, intent, err);
     fa_model_free(model);
     return ok;
 }
 
 /* A later run has options of its own, and cannot keep the daemon from starting. */
-static bool check_runs(const fa_config *config, fa_name *outlook, fa_error *err)
+static bool check_runs(const fa_config *config, fa_name *intent, fa_error *err)
 {
     fa_catalog catalog = {0};
     bool ok = fa_catalog_load(&catalog, config->run.state_dir, err);
     const fa_run_entry *served = ok ? fa_catalog_served(&catalog) : NULL;
     if (!served) {
-        *outlook = (fa_name){"wait for `fedagg run start`"};
+        *intent = (fa_name){"wait for `fedagg run start`"};
     } else if (fa_is_first_run(served->name)) {
-        ok = check_first_run(config, outlook, err);
+        ok = check_first_run(config, intent, err);
     } else {
-        snprintf(outlook->text, sizeof outlook->text, "continue the run '%s'", served->name);
+        *intent = fa_name_of("continue the run '%s'", served->name);
     }
     fa_catalog_clear(&catalog);
     return ok;
@@ -159,11 +159,11 @@ static bool check_parent(const fa_config *config, fa_error *err)
     return ok;
 }
 
-bool fa_check_start(const fa_config *config, fa_name *outlook, fa_error *err)
+bool fa_check_start(const fa_config *config, fa_name *intent, fa_error *err)
 {
     return fa_resources_prepare(config, err) && check_state_directory(config->run.state_dir, err) &&
            check_meter(config->meter, err) && fa_slot_check_roster(&config->run, err) &&
            check_credentials(&config->access, err) &&
            fa_cluster_check(&config->cluster, config->run.state_dir, err) && check_parent(config, err) &&
-           check_runs(config, outlook, err);
+           check_runs(config, intent, err);
 }

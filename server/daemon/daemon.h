@@ -1,4 +1,5 @@
-/* The daemon, from start to stop. */
+/* The daemon, from start to stop. It connects the layers, and owns the ports and the run table. The
+ * thread that calls it becomes the main thread. */
 #pragma once
 
 #include "server/daemon/config/config.h"

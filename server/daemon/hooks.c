@@ -21,8 +21,7 @@ static bool apply_text(const char *text, fa_config *config, fa_error *err)
     if (!equals) {
         return fa_fail(err, FA_INVALID, "expected an option as NAME=VALUE, got '%.80s'", text ? text : "");
     }
-    fa_name name;
-    snprintf(name.text, sizeof name.text, "%.*s", (int)(equals - text), text);
+    fa_name name = fa_name_of("%.*s", (int)(equals - text), text);
     fa_option_cursor at;
     if (!fa_options_find(&fa_serve_syntax, name.text, &at)) {
         return fa_fail(err, FA_INVALID, "unknown option --%s; the nearest is --%s", name.text,

@@ -44,42 +44,39 @@ static uint64_t table_bytes(const fa_schema *schema)
 }
 
 /* A receipt is remembered for as long as its update could count again. */
-static uint64_t async_bytes(const fa_config *config, const fa_schema *schema)
+static uint64_t async_bytes(const fa_aggregate_options *options, const fa_schema *schema)
 {
-    return fa_rebaser_bytes(schema) + fa_bases_bytes(schema, config->run.aggregate.max_staleness) +
-           config->run.aggregate.max_staleness * config->run.aggregate.clients_per_round * CLIENT_BYTES;
+    return fa_rebaser_bytes(schema) + fa_bases_bytes(schema, options->max_staleness) +
+           options->max_staleness * options->clients_per_round * CLIENT_BYTES;
 }
 
-static uint64_t algorithm_bytes(const fa_config *config, const fa_schema *schema)
+static uint64_t algorithm_bytes(const fa_aggregate_options *options, const fa_schema *schema)
 {
-    const fa_rule *rule = fa_rule_of(&config->run.aggregate);
-    return (rule->buffers_updates ? fa_update_buffer_bytes(schema, config->run.aggregate.clients_per_round)
-                                  : 0) +
-           (config->run.aggregate.mode == FA_MODE_ASYNC ? async_bytes(config, schema) : 0) +
-           (rule->memory ? rule->memory(&config->run.aggregate, schema) : 0) +
-           fa_optimizer_bytes(&config->run.aggregate.optimizer, schema);
+    const fa_rule *rule = fa_rule_of(options);
+    return (rule->buffers_updates ? fa_update_buffer_bytes(schema, options->clients_per_round) : 0) +
+           (options->mode == FA_MODE_ASYNC ? async_bytes(options, schema) : 0) +
+           (rule->memory ? rule->memory(options, schema) : 0) +
+           fa_optimizer_bytes(&options->optimizer, schema);
 }
 
-static uint64_t cohort_places(const fa_config *config)
+static uint64_t cohort_places(const fa_run_options *run)
 {
-    return config->run.cohort.on
-               ? fa_cohort_places(config->run.aggregate.clients_per_round, config->run.cohort.over_selection)
-               : 0;
+    return run->cohort.on ? fa_cohort_places(run->aggregate.clients_per_round, run->cohort.over_selection)
+                          : 0;
 }
 
 /* A roster that cannot be read takes none, since the daemon does not start. */
-static uint64_t steering_bytes(const fa_config *config)
+static uint64_t selection_bytes(const fa_run_options *run)
 {
-    uint64_t bytes = config->run.hold ? FA_RELEASE_BYTES : 0;
-    if (config->run.cohort.on) {
+    uint64_t bytes = run->hold ? FA_RELEASE_BYTES : 0;
+    if (run->cohort.on) {
         /* Each place is also a client of the round, and a note in each of the cohort worker's two queues. */
-        uint64_t places = cohort_places(config);
+        uint64_t places = cohort_places(run);
         bytes += fa_cohort_bytes(places) + 3 * (places + FA_SPARE_PLACE_NOTES) * CLIENT_BYTES;
     }
     fa_roster roster = {0};
     fa_error ignored;
-    if (config->run.cohort.roster &&
-        fa_roster_load(&roster, config->run.cohort.roster, FA_ROSTER_VERBATIM, &ignored)) {
+    if (run->cohort.roster && fa_roster_load(&roster, run->cohort.roster, FA_ROSTER_VERBATIM, &ignored)) {
         bytes += fa_roster_bytes(&roster);
     }
     fa_roster_clear(&roster);
@@ -88,42 +85,41 @@ static uint64_t steering_bytes(const fa_config *config)
 
 fa_plan fa_plan_make(const fa_config *config, const fa_schema *schema)
 {
-    uint64_t clients = fa_max(config->run.aggregate.clients_per_round, 1);
+    const fa_run_options *run = &config->run;
+    const fa_aggregate_options *aggregate = &run->aggregate;
+    uint64_t clients = fa_max(aggregate->clients_per_round, 1);
     fa_plan plan = {
         .models = 2 * schema->bytes,
         .sums = schema->sum_bytes * (config->cluster.endpoints ? 2 : 1), /* a leader merges into its second */
-        .algorithm = algorithm_bytes(config, schema) + steering_bytes(config),
-        .staging = config->run.memory_budget,
-        .overhead = PROGRAM_BYTES +
-                    beyond(config->run.aggregate.threads, THREADS_IN_PROGRAM) * FA_ENGINE_SCRATCH +
+        .algorithm = algorithm_bytes(aggregate, schema) + selection_bytes(run),
+        .staging = run->memory_budget,
+        .overhead = PROGRAM_BYTES + beyond(aggregate->threads, THREADS_IN_PROGRAM) * FA_ENGINE_SCRATCH +
                     beyond(table_bytes(schema), TABLES_IN_PROGRAM) + (config->http ? fa_activity_bytes() : 0),
         .connections = fa_min(clients, config->max_connections) *
                        (uint64_t)(CONNECTION_BYTES + (config->access.tls_cert ? FA_RPC_TLS_A_CONNECTION : 0)),
         .clients = clients * (uint64_t)(CLIENT_BYTES + (config->cluster.endpoints ? MIRRORED_BYTES : 0)),
         .quotas = FA_HEADER_OVERDRAFT + FA_RPC_MESSAGE_QUOTA + FA_RPC_HELD_QUOTA +
-                  config->run.aggregate.threads * FA_RPC_MAX_UNPACKED,
+                  aggregate->threads * FA_RPC_MAX_UNPACKED,
         .upload = schema->bytes,
     };
     plan.memory = plan.models + plan.sums + plan.algorithm + plan.staging + plan.overhead + plan.connections +
                   plan.clients;
 
-    uint64_t versions = config->run.rounds > 0 ? config->run.rounds + 1 : UINT64_MAX;
-    uint64_t kept = fa_max(config->run.keep_versions, fa_staleness_limit(&config->run.aggregate) + 1) + 1 +
-                    (*config->run.keep_best.metric != '\0'); /* one is being written */
-    versions = config->run.keep_versions > 0 ? fa_min(versions, kept) : versions;
-    if (!fa_multiply(versions,
-                     schema->bytes + fa_optimizer_describe(&config->run.aggregate.optimizer, schema).size,
+    uint64_t versions = run->rounds > 0 ? run->rounds + 1 : UINT64_MAX;
+    uint64_t kept = fa_max(run->keep_versions, fa_staleness_limit(aggregate) + 1) + 1 +
+                    (*run->keep_best.metric != '\0'); /* one is being written */
+    versions = run->keep_versions > 0 ? fa_min(versions, kept) : versions;
+    if (!fa_multiply(versions, schema->bytes + fa_optimizer_describe(&aggregate->optimizer, schema).size,
                      &plan.versions)) {
         plan.versions = UINT64_MAX;
     }
-    if (fa_rule_of(&config->run.aggregate)->buffers_updates) {
-        plan.journal = fa_buffered_round_bytes(&config->run, schema);
-    } else if (config->run.durability == FA_DURABLE_UPDATE) {
+    if (fa_rule_of(aggregate)->buffers_updates) {
+        plan.journal = fa_buffered_round_bytes(run, schema);
+    } else if (run->durability == FA_DURABLE_UPDATE) {
         uint64_t limit = fa_journal_size_limit(schema);
         bool fits = schema->bytes <= limit / clients;
         plan.journal = fits ? clients * schema->bytes : limit + schema->bytes + 2 * schema->sum_bytes;
     }
-    plan.journal +=
-        config->run.cohort.on || config->run.hold ? fa_cohort_log_limit(cohort_places(config)) : 0;
+    plan.journal += run->cohort.on || run->hold ? fa_cohort_log_limit(cohort_places(run)) : 0;
     return plan;
 }

@@ -41,10 +41,10 @@ static uint64_t count_threads(const fa_config *config)
            (config->meter.trace_path != NULL) + (config->meter.log_path != NULL);
 }
 
-static void *wait_for_unlock(void *gate)
+static void *wait_for_unlock(void *mutex)
 {
-    pthread_mutex_lock(gate);
-    pthread_mutex_unlock(gate);
+    pthread_mutex_lock(mutex);
+    pthread_mutex_unlock(mutex);
     return NULL;
 }
 
@@ -57,13 +57,13 @@ static bool check_threads(const fa_config *config, fa_error *err)
     if (!threads) {
         return fa_fail_memory(err);
     }
-    pthread_mutex_t gate = PTHREAD_MUTEX_INITIALIZER;
-    pthread_mutex_lock(&gate);
+    pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+    pthread_mutex_lock(&mutex);
     uint64_t started = 0;
-    while (started < wanted && pthread_create(&threads[started], NULL, wait_for_unlock, &gate) == 0) {
+    while (started < wanted && pthread_create(&threads[started], NULL, wait_for_unlock, &mutex) == 0) {
         started++;
     }
-    pthread_mutex_unlock(&gate);
+    pthread_mutex_unlock(&mutex);
     for (uint64_t i = 0; i < started; i++) {
         pthread_join(threads[i], NULL);
     }
@@ -97,10 +97,10 @@ static bool check_stack(fa_error *err)
 /* ---- Open files */
 
 /* Connections may take half of the limit, so each file that an old version keeps open counts twice. */
-static bool check_descriptors(const fa_config *config, fa_error *err)
+static bool check_descriptors(const fa_aggregate_options *options, fa_error *err)
 {
-    uint64_t bases = fa_staleness_limit(&config->run.aggregate);
-    uint64_t needed = BASIC_DESCRIPTORS + DESCRIPTORS_A_THREAD * config->run.aggregate.threads + 2 * bases;
+    uint64_t bases = fa_staleness_limit(options);
+    uint64_t needed = BASIC_DESCRIPTORS + DESCRIPTORS_A_THREAD * options->threads + 2 * bases;
     uint64_t limit = fa_process_limit(RLIMIT_NOFILE);
     return needed <= limit || fa_fail(err, FA_LIMIT_EXCEEDED,
                                       "the server needs %" PRIu64
@@ -139,7 +139,7 @@ static bool fail_memory(const fa_config *config, const fa_schema *schema, uint64
 {
     fa_name subject = {"the server"};
     if (schema->bytes > 0) {
-        snprintf(subject.text, sizeof subject.text, "a model of %.32s", fa_name_bytes(schema->bytes).text);
+        subject = fa_name_of("a model of %.32s", fa_name_bytes(schema->bytes).text);
     }
     return fa_fail(
         err, FA_LIMIT_EXCEEDED,
@@ -187,9 +187,10 @@ static bool check_memory(const fa_config *config, const fa_schema *schema, fa_er
 
 static bool check_file_sizes(const fa_config *config, const fa_schema *schema, fa_error *err)
 {
+    const fa_aggregate_options *aggregate = &config->run.aggregate;
     bool takes_checkpoints = config->run.durability == FA_DURABLE_UPDATE &&
-                             !fa_rule_of(&config->run.aggregate)->buffers_updates &&
-                             config->run.aggregate.clients_per_round > 1 && schema->count > 0;
+                             !fa_rule_of(aggregate)->buffers_updates && aggregate->clients_per_round > 1 &&
+                             schema->count > 0;
     const struct {
         const char *name;
         uint64_t size;
@@ -197,9 +198,9 @@ static bool check_file_sizes(const fa_config *config, const fa_schema *schema, f
         {"a version of the model",
          schema->bytes + (schema->listing ? strlen(schema->listing) : 0) + VERSION_METADATA},
         {"the state of the --optimizer",
-         fa_optimizer_describe(&config->run.aggregate.optimizer, schema).size + VERSION_METADATA},
+         fa_optimizer_describe(&aggregate->optimizer, schema).size + VERSION_METADATA},
         {"a checkpoint of the round's sums", takes_checkpoints ? fa_checkpoint_bytes(schema) : 0},
-        {"the ledger of --clients-per-round updates", config->run.aggregate.clients_per_round * LEDGER_ENTRY},
+        {"the ledger of --clients-per-round updates", aggregate->clients_per_round * LEDGER_ENTRY},
         {"the history of --rounds rounds", config->run.rounds * HISTORY_RECORD},
         {"a cost log of --cost-log-limit", config->meter.log_path ? config->meter.log_limit : 0},
     };
@@ -218,7 +219,7 @@ static bool check_file_sizes(const fa_config *config, const fa_schema *schema, f
 bool fa_resources_check(const fa_config *config, const fa_schema *schema, fa_error *err)
 {
     return check_memory(config, schema, err) && check_file_sizes(config, schema, err) &&
-           check_descriptors(config, err);
+           check_descriptors(&config->run.aggregate, err);
 }
 
 bool fa_resources_prepare(const fa_config *config, fa_error *err)

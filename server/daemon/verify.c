@@ -11,12 +11,12 @@
 typedef struct {
     const fa_state *state;
     fa_findings *findings;
-    fa_optimizer_state moments;
-} checking;
+    fa_optimizer_state optimizer_state;
+} version_check;
 
 static bool check_version(void *context, const char *name, fa_error *err)
 {
-    const checking *self = context;
+    const version_check *self = context;
     uint64_t number;
     if (!fa_version_parse_name(name, &number)) {
         return true;
@@ -27,8 +27,9 @@ static bool check_version(void *context, const char *name, fa_error *err)
     self->findings->versions++;
     fa_version_release(version);
     fa_model_free(model);
-    bool has_optimizer_state = self->moments.optimizer && number > 0;
-    return ok && (!has_optimizer_state || fa_optimizer_state_load(self->state, number, &self->moments, err));
+    bool has_optimizer_state = self->optimizer_state.optimizer && number > 0;
+    return ok && (!has_optimizer_state ||
+                  fa_optimizer_state_load(self->state, number, &self->optimizer_state, err));
 }
 
 static bool check_history(fa_run *run, fa_findings *findings, fa_error *err)
@@ -73,7 +74,7 @@ static bool check_run(fa_run_slot *slot, fa_findings *findings, fa_error *err)
                               .open_updates = progress.accepted,
                               .is_relay = state->is_relay,
                               .first_version = state->first_version};
-    checking versions = {
+    version_check versions = {
         state, findings,
         fa_optimizer_describe(&fa_run_options_of(run)->aggregate.optimizer, fa_run_schema(run))};
     bool ok = check_history(run, findings, err);

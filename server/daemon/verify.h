@@ -1,4 +1,6 @@
-/* The offline check of a state directory: all that a start reads, and then what a start has no need of. */
+/* `fedagg verify`: checks a state directory while no daemon is using it. It reads all that a start
+ * reads, and also every version and history record. It changes nothing, and runs on the caller's
+ * thread. */
 #pragma once
 
 #include "core/digest.h"

@@ -27,8 +27,7 @@ bool fa_relay_check_options(const fa_upstream_options *upstream, fa_error *err)
 
 bool fa_relay_check_conflicts(const fa_run_options *config, fa_error *err)
 {
-    fa_name rule;
-    snprintf(rule.text, sizeof rule.text, "--aggregator %s", config->aggregate.aggregator);
+    fa_name rule = fa_name_of("--aggregator %s", config->aggregate.aggregator);
     const char *parents = "the parent decides that for the whole tree, and a relay follows it";
     const fa_conflict rows[] = {
         {config->model != NULL, "--model", "a relay takes its model from its parent"},

@@ -72,7 +72,7 @@ json_t *fa_relay_local_patterns(void *context, fa_text_list *patterns, fa_error 
 
 /* Shows the root's optimiser in place of the relay's own, which is none. `list` is room for the result. */
 static void replace_optimizer(const fa_relay *relay, Fedagg__V1__Status *status,
-                              Fedagg__V1__Status__SettingsEntry *list[FA_MAX_TERMS])
+                              Fedagg__V1__Status__SettingsEntry *list[FA_MAX_PUBLIC_OPTIONS])
 {
     memcpy(list, status->settings, status->n_settings * sizeof(void *));
     status->settings = list;
@@ -81,7 +81,7 @@ static void replace_optimizer(const fa_relay *relay, Fedagg__V1__Status *status,
         while (at < status->n_settings && strcmp(list[at]->key, relay->optimizer.list[i]->key) != 0) {
             at++;
         }
-        if (at < FA_MAX_TERMS) {
+        if (at < FA_MAX_PUBLIC_OPTIONS) {
             list[at] = relay->optimizer.list[i];
             status->n_settings += at == status->n_settings;
         }
@@ -92,7 +92,7 @@ static void replace_optimizer(const fa_relay *relay, Fedagg__V1__Status *status,
 void fa_relay_extend_status(void *context, Fedagg__V1__Status *status, fa_status_user *use, void *use_context)
 {
     fa_relay *relay = context;
-    Fedagg__V1__Status__SettingsEntry *settings[FA_MAX_TERMS];
+    Fedagg__V1__Status__SettingsEntry *settings[FA_MAX_PUBLIC_OPTIONS];
     Fedagg__V1__Upstream upstream = FEDAGG__V1__UPSTREAM__INIT;
     fa_monitor_enter(&relay->worker.monitor);
     upstream.parent = (char *)fa_client_server(relay->parent.client);

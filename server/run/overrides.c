@@ -36,36 +36,36 @@ bool fa_can_override(const char *option)
 
 /* ---- Settings, each as KEY=VALUE, or "" for none */
 
-static size_t place_of_key(const fa_text_list *list, const char *key)
+static size_t index_of_key(const fa_text_list *list, const char *key)
 {
-    size_t place = 0;
+    size_t index = 0;
     fa_key_value setting;
     fa_error never;
-    while (place < list->count &&
-           !(fa_setting_parse(list->items[place], &setting, &never) && strcmp(setting.key, key) == 0)) {
-        place++;
+    while (index < list->count &&
+           !(fa_setting_parse(list->items[index], &setting, &never) && strcmp(setting.key, key) == 0)) {
+        index++;
     }
-    return place;
+    return index;
 }
 
-static size_t place_of(const fa_text_list *list, const char *text)
+static size_t index_of(const fa_text_list *list, const char *text)
 {
     fa_key_value setting;
     fa_error ignored;
-    return fa_setting_parse(text, &setting, &ignored) ? place_of_key(list, setting.key) : list->count;
+    return fa_setting_parse(text, &setting, &ignored) ? index_of_key(list, setting.key) : list->count;
 }
 
 /* The list's setting for the same key as `text`. */
-static const char *counterpart(const fa_text_list *list, const char *text)
+static const char *same_key(const fa_text_list *list, const char *text)
 {
-    size_t place = place_of(list, text);
-    return place < list->count ? list->items[place] : "";
+    size_t index = index_of(list, text);
+    return index < list->count ? list->items[index] : "";
 }
 
-static void take_out(fa_text_list *list, size_t place)
+static void remove_at(fa_text_list *list, size_t index)
 {
-    if (place < list->count) {
-        list->items[place] = list->items[--list->count];
+    if (index < list->count) {
+        list->items[index] = list->items[--list->count];
     }
 }
 
@@ -75,29 +75,29 @@ static void take_out(fa_text_list *list, size_t place)
 static bool set_count(fa_run_options *config, const char *name, uint64_t value, const char *unit,
                       fa_error *err)
 {
-    fa_name text;
-    snprintf(text.text, sizeof text.text, "%" PRIu64 "%s", value, unit);
+    fa_name text = fa_name_of("%" PRIu64 "%s", value, unit);
     fa_option_cursor at;
     return (fa_options_find(config->daemon.syntax, name, &at) &&
             fa_option_set(at.option, text.text, config, err)) ||
            fa_fail_within(err, "--%s", name);
 }
 
-static bool adjust_counts(fa_run_options *config, const Fedagg__V1__Adjustment *wish, fa_error *err)
+static bool adjust_counts(fa_run_options *config, const Fedagg__V1__Adjustment *adjustment, fa_error *err)
 {
     bool needs_all = config->aggregate.min_clients == config->aggregate.clients_per_round;
-    if (wish->clients_per_round > 0 &&
-        !set_count(config, "clients-per-round", wish->clients_per_round, "", err)) {
+    if (adjustment->clients_per_round > 0 &&
+        !set_count(config, "clients-per-round", adjustment->clients_per_round, "", err)) {
         return false;
     }
     if (needs_all || config->aggregate.min_clients > config->aggregate.clients_per_round) {
         config->aggregate.min_clients = config->aggregate.clients_per_round;
     }
-    return (wish->min_clients == 0 || set_count(config, "min-clients", wish->min_clients, "", err)) &&
-           (wish->round_timeout_ms == 0 ||
-            set_count(config, "round-timeout", wish->round_timeout_ms, "ms", err)) &&
-           (wish->length_case != FEDAGG__V1__ADJUSTMENT__LENGTH_ROUNDS ||
-            set_count(config, "rounds", wish->rounds, "", err));
+    return (adjustment->min_clients == 0 ||
+            set_count(config, "min-clients", adjustment->min_clients, "", err)) &&
+           (adjustment->round_timeout_ms == 0 ||
+            set_count(config, "round-timeout", adjustment->round_timeout_ms, "ms", err)) &&
+           (adjustment->length_case != FEDAGG__V1__ADJUSTMENT__LENGTH_ROUNDS ||
+            set_count(config, "rounds", adjustment->rounds, "", err));
 }
 
 bool fa_overrides_adjust(fa_run_options *config, const Fedagg__V1__Adjustment *adjustment, fa_error *err)
@@ -106,7 +106,7 @@ bool fa_overrides_adjust(fa_run_options *config, const Fedagg__V1__Adjustment *a
         return fa_fail(err, FA_LIMIT_EXCEEDED, "a run can have %d settings", FA_MAX_REPEATS);
     }
     for (size_t i = 0; i < adjustment->n_unset; i++) {
-        take_out(&config->settings, place_of_key(&config->settings, adjustment->unset[i]));
+        remove_at(&config->settings, index_of_key(&config->settings, adjustment->unset[i]));
     }
     for (size_t i = 0; i < adjustment->n_set; i++) {
         if (!fa_setting_check(adjustment->set[i], err) ||
@@ -132,12 +132,12 @@ static void find_settings(const fa_text_list *configured, const fa_text_list *wa
                           fa_controls *controls)
 {
     for (size_t i = 0; i < configured->count; i++) { /* first, since they make room for the rest */
-        if (!*counterpart(wanted, configured->items[i])) {
+        if (!*same_key(wanted, configured->items[i])) {
             note_setting(room, controls, configured->items[i], "");
         }
     }
     for (size_t i = 0; i < wanted->count; i++) {
-        const char *before = counterpart(configured, wanted->items[i]);
+        const char *before = same_key(configured, wanted->items[i]);
         if (strcmp(before, wanted->items[i]) != 0) {
             note_setting(room, controls, before, wanted->items[i]);
         }
@@ -164,7 +164,7 @@ size_t fa_overrides_find(const fa_run_options *configured, const fa_run_options 
     return controls->n_counts + controls->n_settings;
 }
 
-static uint64_t standing_count(const fa_controls *controls, const char *name, uint64_t configured)
+static uint64_t count_in_force(const fa_controls *controls, const char *name, uint64_t configured)
 {
     for (size_t i = 0; i < controls->n_counts; i++) {
         if (strcmp(controls->counts[i]->option, name) == 0 && controls->counts[i]->configured == configured) {
@@ -177,17 +177,17 @@ static uint64_t standing_count(const fa_controls *controls, const char *name, ui
 void fa_overrides_apply(const fa_run_options *configured, const fa_controls *controls, fa_run_options *config)
 {
     for (const count_option *at = count_options; at < count_options + FA_COUNT(count_options); at++) {
-        uint64_t value = standing_count(controls, at->name, count_of(configured, at));
+        uint64_t value = count_in_force(controls, at->name, count_of(configured, at));
         memcpy((char *)config + at->field, &value, sizeof value);
     }
     config->settings = configured->settings;
     for (size_t i = 0; i < controls->n_settings; i++) {
         const Fedagg__Store__SettingOverride *row = controls->settings[i];
         const char *either = *row->value ? row->value : row->configured;
-        if (strcmp(counterpart(&configured->settings, either), row->configured) != 0) {
+        if (strcmp(same_key(&configured->settings, either), row->configured) != 0) {
             continue;
         }
-        take_out(&config->settings, place_of(&config->settings, either));
+        remove_at(&config->settings, index_of(&config->settings, either));
         if (*row->value && config->settings.count < FA_MAX_REPEATS) {
             config->settings.items[config->settings.count++] = row->value;
         }

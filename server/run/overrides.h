@@ -1,8 +1,9 @@
-/* The options that an admin can change in a live run. It does no I/O.
+/* The options that an admin can change in a live run. This module does no I/O and keeps no state, so
+ * any thread may call it.
  *
  * What is stored is how the run's options differ from the configured ones, each difference with the
- * configured value that it replaced. So a start can tell which the operator has changed since, and those
- * lapse. */
+ * configured value that it replaced. So a start can tell which options the operator has changed since,
+ * and drops those overrides. */
 #pragma once
 
 #include "server/run/options/options.h"
@@ -29,7 +30,7 @@ bool fa_overrides_adjust(fa_run_options *config, const Fedagg__V1__Adjustment *a
 size_t fa_overrides_find(const fa_run_options *configured, const fa_run_options *wanted, fa_overrides *room,
                          fa_controls *controls);
 
-/* Sets those options of `config` to the configured values, and then to the overrides that still stand, whose
+/* Sets those options of `config` to the configured values, and then to the overrides that still apply, whose
  * text it borrows. */
 void fa_overrides_apply(const fa_run_options *configured, const fa_controls *controls,
                         fa_run_options *config);

@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/text.h"
+
 typedef struct {
     const fa_syntax *syntax;
     fa_layers *layers;
@@ -23,18 +25,6 @@ static bool set(const parser *self, const fa_option_cursor *at, const char *text
            fa_fail_within(err, "--%s", at->option->name);
 }
 
-static void explain_unknown(const parser *self, const char *flag, fa_error *err)
-{
-    const char *typed = flag + strspn(flag, "-");
-    const char *nearest = "help";
-    for (fa_option_cursor at = {0}; fa_options_next(self->syntax, &at);) {
-        if (fa_options_distance(typed, at.option->name) < fa_options_distance(typed, nearest)) {
-            nearest = at.option->name;
-        }
-    }
-    fa_error_set(err, FA_INVALID, "unknown option %s; the nearest is --%s", flag, nearest);
-}
-
 static bool is_long_option(const char *argument)
 {
     return strncmp(argument, "--", 2) == 0;
@@ -43,12 +33,12 @@ static bool is_long_option(const char *argument)
 static bool take_option(parser *self, const char *argument, fa_error *err)
 {
     size_t length = strcspn(argument, "=");
-    fa_name flag;
-    snprintf(flag.text, sizeof flag.text, "%.*s", (int)length, argument);
+    fa_name flag = fa_name_of("%.*s", (int)length, argument);
     fa_option_cursor at;
     if (!is_long_option(flag.text) || !fa_options_find(self->syntax, flag.text + 2, &at)) {
-        explain_unknown(self, flag.text, err);
-        return false;
+        const char *typed = flag.text + strspn(flag.text, "-");
+        return fa_fail(err, FA_INVALID, "unknown option %s; the nearest is --%s", flag.text,
+                       fa_options_nearest_flag(self->syntax, typed));
     }
     if (argument[length] == '=') {
         return set(self, &at, argument + length + 1, err);
@@ -56,7 +46,7 @@ static bool take_option(parser *self, const char *argument, fa_error *err)
     if (at.option->type == FA_OPTION_SWITCH) {
         return set(self, &at, "true", err);
     }
-    /* Taking the next option for the value would turn one slip into a puzzle. */
+    /* Taking the next option for the value would make the mistake hard to find. */
     if (self->next == self->end || is_long_option(*self->next)) {
         return fa_fail(err, FA_INVALID, "%s needs a value: %s %s", flag.text, flag.text,
                        fa_option_placeholder(at.option).text);
@@ -106,14 +96,11 @@ static bool is_supplied(const fa_layers *layers, const char *name)
 /* Names all that is missing at once. */
 static bool check_required(const parser *self, fa_error *err)
 {
-    char missing[256];
-    const char *operand = self->has_operand ? NULL : self->syntax->operand;
-    snprintf(missing, sizeof missing, "%s", operand ? operand : "");
+    char missing[256] = "";
+    FA_APPEND(missing, "%s", self->syntax->operand && !self->has_operand ? self->syntax->operand : "");
     for (size_t i = 0; i < FA_MAX_REQUIRED && self->syntax->required[i]; i++) {
-        size_t used = strlen(missing);
         if (!is_supplied(self->layers, self->syntax->required[i])) {
-            snprintf(missing + used, sizeof missing - used, "%s--%s", used > 0 ? ", " : "",
-                     self->syntax->required[i]);
+            FA_APPEND(missing, "%s--%s", *missing ? ", " : "", self->syntax->required[i]);
         }
     }
     return !*missing || fa_fail(err, FA_INVALID, "missing %s", missing);

@@ -39,13 +39,13 @@ static void note_if_unclear(const reader *self, const char *setting)
     }
 }
 
-/* `held` is NULL if it could not be made. */
-static bool set(reader *self, const char *held, fa_error *err)
+/* `text` is NULL if it could not be made. */
+static bool set(reader *self, const char *text, fa_error *err)
 {
-    if (held && self->at.option->read == fa_read_setting) {
-        note_if_unclear(self, held);
+    if (text && self->at.option->read == fa_read_setting) {
+        note_if_unclear(self, text);
     }
-    return held && fa_layers_set(self->layers, FA_LAYER_FILE, &self->at, held, err);
+    return text && fa_layers_set(self->layers, FA_LAYER_FILE, &self->at, text, err);
 }
 
 static bool set_path(reader *self, const char *text, fa_error *err)
@@ -63,7 +63,7 @@ static bool set_path(reader *self, const char *text, fa_error *err)
     }
     const char *home = strncmp(path.text, "~/", 2) == 0 ? getenv("HOME") : NULL;
     const char *start = home ? home : path.text[0] == '/' ? "" : self->folder.text;
-    return set(self, fa_layers_hold(self->layers, err, "%s%s", start, path.text + (home != NULL)), err);
+    return set(self, fa_layers_format(self->layers, err, "%s%s", start, path.text + (home != NULL)), err);
 }
 
 static bool take_scalar(reader *self, fa_error *err)
@@ -77,7 +77,7 @@ static bool take_scalar(reader *self, fa_error *err)
     }
     return takes(self, "FILE") || takes(self, "DIR")
                ? set_path(self, text, err)
-               : set(self, fa_layers_hold(self->layers, err, "%s", text), err);
+               : set(self, fa_layers_format(self->layers, err, "%s", text), err);
 }
 
 static bool take_list(reader *self, fa_error *err)
@@ -103,7 +103,7 @@ static bool take_names(reader *self, fa_error *err)
     while (fa_yaml_next(&self->yaml, err)) {
         const char *name = fa_yaml_text(&self->yaml);
         if (is_at(self, YAML_SEQUENCE_END_EVENT)) {
-            return set(self, fa_layers_hold(self->layers, err, "%s", names), err);
+            return set(self, fa_layers_format(self->layers, err, "%s", names), err);
         }
         if (!name || strlen(names) + strlen(name) + 2 > sizeof names) {
             return fa_fail(err, FA_INVALID, "expected a short list of names");
@@ -122,7 +122,7 @@ static bool take_setting(reader *self, fa_error *err)
     if (!text || strchr(text, '=')) {
         return fa_fail(err, FA_INVALID, "expected a key without '=', as in lr: 0.01");
     }
-    const char *key = fa_layers_hold(self->layers, err, "%s", text);
+    const char *key = fa_layers_format(self->layers, err, "%s", text);
     if (!key || !fa_yaml_next(&self->yaml, err)) {
         return false;
     }
@@ -131,7 +131,7 @@ static bool take_setting(reader *self, fa_error *err)
         return fa_fail(err, FA_INVALID, "'%.128s' needs one value: a number, true, false or text", key);
     }
     const char *quote = fa_yaml_is_quoted(&self->yaml) ? "\"" : "";
-    return set(self, fa_layers_hold(self->layers, err, "%s=%s%s%s", key, quote, text, quote), err) &&
+    return set(self, fa_layers_format(self->layers, err, "%s=%s%s%s", key, quote, text, quote), err) &&
            (list->count > before || fa_fail(err, FA_INVALID, "'%.128s' is given twice", key));
 }
 

@@ -1,4 +1,4 @@
-/* --help, from the tables. */
+/* Prints --help from the tables. */
 #include "server/base/options/options.h"
 
 #include <string.h>

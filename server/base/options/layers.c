@@ -7,8 +7,8 @@
 #include "core/text.h"
 #include "server/base/options/values.h"
 
-struct fa_held_text {
-    struct fa_held_text *next;
+struct fa_owned_text {
+    struct fa_owned_text *next;
     char text[];
 };
 
@@ -31,17 +31,27 @@ size_t fa_options_distance(const char *typed, const char *name)
     return 2 + fa_text_distance(typed, name);
 }
 
-const char *fa_options_nearest_key(const fa_syntax *syntax, const char *typed)
+static const char *find_nearest(const fa_syntax *syntax, const char *typed, bool is_flag)
 {
-    const char *nearest = NULL;
+    const char *nearest = is_flag ? "help" : "";
     for (fa_option_cursor at = {0}; fa_options_next(syntax, &at);) {
         const char *name = at.option->name;
-        if (!at.option->command_only &&
-            (!nearest || fa_options_distance(typed, name) < fa_options_distance(typed, nearest))) {
+        if ((is_flag || !at.option->command_only) &&
+            (!*nearest || fa_options_distance(typed, name) < fa_options_distance(typed, nearest))) {
             nearest = name;
         }
     }
-    return nearest ? nearest : "";
+    return nearest;
+}
+
+const char *fa_options_nearest_flag(const fa_syntax *syntax, const char *typed)
+{
+    return find_nearest(syntax, typed, true);
+}
+
+const char *fa_options_nearest_key(const fa_syntax *syntax, const char *typed)
+{
+    return find_nearest(syntax, typed, false);
 }
 
 bool fa_layers_set(fa_layers *layers, fa_layer layer, const fa_option_cursor *at, const char *text,
@@ -69,31 +79,31 @@ fa_option_file *fa_layers_file(const fa_layers *layers)
     return layers->syntax->configurable ? (void *)(layers->settings + layers->syntax->file_field) : NULL;
 }
 
-const char *fa_layers_hold(const fa_layers *layers, fa_error *err, const char *format, ...)
+const char *fa_layers_format(const fa_layers *layers, fa_error *err, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
     int length = vsnprintf(NULL, 0, format, arguments);
     va_end(arguments);
-    struct fa_held_text *held = length < 0 ? NULL : malloc(sizeof *held + (size_t)length + 1);
-    if (!held) {
+    struct fa_owned_text *owned = length < 0 ? NULL : malloc(sizeof *owned + (size_t)length + 1);
+    if (!owned) {
         fa_fail_memory(err);
         return NULL;
     }
     va_start(arguments, format);
-    vsnprintf(held->text, (size_t)length + 1, format, arguments);
+    vsnprintf(owned->text, (size_t)length + 1, format, arguments);
     va_end(arguments);
     fa_option_file *file = fa_layers_file(layers);
-    held->next = file->held;
-    file->held = held;
-    return held->text;
+    owned->next = file->owned;
+    file->owned = owned;
+    return owned->text;
 }
 
 void fa_option_file_close(fa_option_file *file)
 {
-    while (file->held) {
-        struct fa_held_text *next = file->held->next;
-        free(file->held);
-        file->held = next;
+    while (file->owned) {
+        struct fa_owned_text *next = file->owned->next;
+        free(file->owned);
+        file->owned = next;
     }
 }

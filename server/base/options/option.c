@@ -1,4 +1,4 @@
-/* One option's value, from text. */
+/* Reads one option's value from text, and writes it back as text. */
 #include "server/base/options/options.h"
 
 #include <assert.h>
@@ -17,9 +17,7 @@ static const fa_choice truths[] = {{"true", 1}, {"false", 0}, {"yes", 1}, {"no",
 
 static fa_name spell_count(uint64_t count)
 {
-    fa_name name;
-    snprintf(name.text, sizeof name.text, "%" PRIu64, count);
-    return name;
+    return fa_name_of("%" PRIu64, count);
 }
 
 static const struct {
@@ -36,12 +34,10 @@ static const struct {
 fa_name fa_option_placeholder(const fa_option *option)
 {
     const char *given = option->placeholder ? option->placeholder : numbers[option->type].placeholder;
-    fa_name name;
-    snprintf(name.text, sizeof name.text, "%s", given ? given : "");
+    fa_name name = fa_name_of("%s", given ? given : "");
     for (size_t i = 0; !given && i < option->choices.count; i++) {
         const fa_choice *choice = fa_registry_at(&option->choices, i);
-        size_t used = strlen(name.text);
-        snprintf(name.text + used, sizeof name.text - used, "%s%s", i > 0 ? "|" : "", choice->name);
+        FA_APPEND(name.text, "%s%s", i > 0 ? "|" : "", choice->name);
     }
     return name;
 }
@@ -51,12 +47,11 @@ fa_name fa_option_range(const fa_option *option)
     fa_name (*spell)(uint64_t) = numbers[option->type].spell;
     fa_name range = {""};
     if (option->min > 0 && option->max > 0) {
-        snprintf(range.text, sizeof range.text, "%.40s to %.40s", spell(option->min).text,
-                 spell(option->max).text);
+        range = fa_name_of("%.40s to %.40s", spell(option->min).text, spell(option->max).text);
     } else if (option->min > 0) {
-        snprintf(range.text, sizeof range.text, "at least %.40s", spell(option->min).text);
+        range = fa_name_of("at least %.40s", spell(option->min).text);
     } else if (option->max > 0) {
-        snprintf(range.text, sizeof range.text, "at most %.40s", spell(option->max).text);
+        range = fa_name_of("at most %.40s", spell(option->max).text);
     }
     for (size_t i = 0; option->names && i < option->names->count; i++) {
         const char *const *name = fa_registry_at(option->names, i);
@@ -158,12 +153,12 @@ bool fa_option_clear(const fa_option *option, void *settings, fa_error *err)
     return true;
 }
 
-/* With the fewest digits that give it back. */
+/* Uses the fewest digits that give it back. */
 static fa_name spell_real(double number)
 {
     fa_name name = {"auto"};
     for (int digits = 15; !isnan(number) && digits <= 17; digits++) {
-        snprintf(name.text, sizeof name.text, "%.*g", digits, number);
+        name = fa_name_of("%.*g", digits, number);
         if (strtod(name.text, NULL) == number) {
             break;
         }
@@ -195,9 +190,7 @@ fa_name fa_option_spell(const fa_option *option, const void *settings)
                        : option->type == FA_OPTION_CHOICE ? name_choice(option, field)
                        : option->type == FA_OPTION_TEXT   ? *(const char *const *)field
                                                           : NULL;
-    fa_name name;
-    snprintf(name.text, sizeof name.text, "%s", word ? word : "");
-    return name;
+    return fa_name_of("%s", word ? word : "");
 }
 
 bool fa_options_next(const fa_syntax *syntax, fa_option_cursor *at)

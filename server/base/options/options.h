@@ -1,8 +1,10 @@
-/* Options from tables. A row says all there is to know of an option: how to read it, its range and default,
- * its help, and which field of a settings struct it fills. The parser and the help know no option by name.
+/* Parses options from tables. A row says all there is to know of an option: how to read it, its range
+ * and default, its help, and which field of a settings struct it fills. Every value, a default too,
+ * arrives as text through fa_option_set. Flags override FEDAGG_* variables, which override the file
+ * that --config names.
  *
- * Every value, a default too, arrives as text through fa_option_set. Flags beat FEDAGG_* variables, which
- * beat the file that --config names. */
+ * The caller owns the settings, which borrow their texts. The tables are constant, so any thread may
+ * call these functions on settings of its own. */
 #pragma once
 
 #include <stdint.h>
@@ -68,7 +70,7 @@ enum {
 /* The file that --config names, and the text that the settings borrow from it and from variables. */
 typedef struct {
     const char *path; /* or NULL */
-    struct fa_held_text *held;
+    struct fa_owned_text *owned;
     /* For each option, by its cursor's number less one: the last text that any source gave it, or NULL. */
     const char *given[FA_MAX_OPTIONS];
     /* The file's first KEY=VALUE that fails fa_setting_check, or NULL, and the line that it is on. */
@@ -106,7 +108,7 @@ bool fa_option_clear(const fa_option *option, void *settings, fa_error *err);
 /* The value of a switch, text, count, choice or number, as it would be typed. */
 fa_name fa_option_spell(const fa_option *option, const void *settings);
 
-/* A place among all of a syntax's options. */
+/* A position among all of a syntax's options. */
 typedef struct {
     size_t group, row;
     const fa_option *option;
@@ -127,12 +129,14 @@ fa_name fa_option_range(const fa_option *option);
 /* "FEDAGG_STATE_DIR", or "" if no variable gives the option. */
 fa_name fa_option_variable(const fa_syntax *syntax, const fa_option *option);
 
-/* How far a mistyped name is from a real one, for suggestions. Part of a name counts as close to it. */
+/* How far a mistyped name is from a real one. Part of a name counts as close to it. */
 size_t fa_options_distance(const char *typed, const char *name);
-/* The nearest name of an option that a file can give. */
+/* For suggestions: the name that is nearest to a mistyped one, among all flags or among the keys of a file.
+ */
+const char *fa_options_nearest_flag(const fa_syntax *syntax, const char *typed);
 const char *fa_options_nearest_key(const fa_syntax *syntax, const char *typed);
 
-/* Whether the arguments hold -h or --help. */
+/* Whether the arguments include -h or --help. */
 bool fa_options_want_help(int argc, char **argv);
 
 /* Applies the defaults, the file, the variables and then argv[1...], which the settings borrow from. After

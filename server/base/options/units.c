@@ -1,4 +1,4 @@
-/* All in integers, so that 0.1s is exactly 100ms and no size loses its last bits. */
+/* All arithmetic here is in integers, so that 0.1s is exactly 100ms and no size loses its last bits. */
 #include "server/base/options/units.h"
 
 #include <ctype.h>
@@ -142,9 +142,7 @@ static fa_name spell(uint64_t amount, const unit *units)
     while (amount % units->scale != 0) {
         units++;
     }
-    fa_name name;
-    snprintf(name.text, sizeof name.text, "%" PRIu64 "%s", amount / units->scale, amount ? units->name : "");
-    return name;
+    return fa_name_of("%" PRIu64 "%s", amount / units->scale, amount ? units->name : "");
 }
 
 fa_name fa_spell_size(uint64_t bytes)

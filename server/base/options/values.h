@@ -1,4 +1,5 @@
-/* Option values that are more than a number or a word, with their readers for the options table. */
+/* Option values that are more than a number or a word, with their readers for a table of options. A
+ * list borrows its texts. These functions keep no state, so any thread may call them. */
 #pragma once
 
 #include <stddef.h>
@@ -44,7 +45,7 @@ bool fa_setting_check(const char *text, fa_error *err);
 /* Adds to an fa_text_list, in place of an earlier value for the same key. */
 bool fa_read_setting(const char *text, void *field, fa_error *err);
 
-/* METRIC:max or METRIC:min. */
+/* A metric and its better direction, typed as METRIC:max or METRIC:min. */
 typedef struct {
     char metric[129]; /* empty if there is no goal */
     bool maximise;
@@ -52,7 +53,7 @@ typedef struct {
 
 bool fa_read_goal(const char *text, void *field, fa_error *err);
 
-/* Into a double. The last two read "auto" as NaN. */
+/* These read into a double. The last two read "auto" as NaN. */
 bool fa_read_non_negative(const char *text, void *field, fa_error *err);
 bool fa_read_fraction(const char *text, void *field, fa_error *err); /* from 0, and below 1 */
 bool fa_read_positive_or_auto(const char *text, void *field, fa_error *err);

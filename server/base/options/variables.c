@@ -1,4 +1,4 @@
-/* Options from FEDAGG_* variables. Other variables with that prefix are none of our business: the scripts
+/* Options from FEDAGG_* variables. Other variables with that prefix are ignored: the scripts
  * have their own, and Kubernetes makes some for any service that is called fedagg. */
 #include "server/base/options/layers.h"
 
@@ -14,7 +14,7 @@ fa_name fa_option_variable(const fa_syntax *syntax, const fa_option *option)
 {
     fa_name name = {""};
     if (option->variable || (syntax->configurable && !option->command_only)) {
-        snprintf(name.text, sizeof name.text, "FEDAGG_%s", option->name);
+        name = fa_name_of("FEDAGG_%s", option->name);
     }
     for (char *letter = name.text; *letter; letter++) {
         *letter = (char)(*letter == '-' ? '_' : toupper((unsigned char)*letter));
@@ -39,7 +39,7 @@ static bool set_list(fa_layers *layers, const fa_option_cursor *at, const char *
         while (text[length - 1] == ' ' || text[length - 1] == '\r') {
             length--;
         }
-        const char *item = fa_layers_hold(layers, err, "%.*s", (int)length, text);
+        const char *item = fa_layers_format(layers, err, "%.*s", (int)length, text);
         if (!item || !fa_layers_set(layers, FA_LAYER_VARIABLES, at, item, err)) {
             return false;
         }
@@ -93,8 +93,7 @@ void fa_options_warn_of_variables(const fa_syntax *syntax)
 {
     for (char **entry = environ; *entry; entry++) {
         if (strncmp(*entry, "FEDAGG_", strlen("FEDAGG_")) == 0) {
-            fa_name typed;
-            snprintf(typed.text, sizeof typed.text, "%.*s", (int)strcspn(*entry, "="), *entry);
+            fa_name typed = fa_name_of("%.*s", (int)strcspn(*entry, "="), *entry);
             warn_if_mistyped(syntax, typed.text);
         }
     }

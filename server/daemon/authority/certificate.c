@@ -60,20 +60,20 @@ static bool add_host(GENERAL_NAMES *names, const char *host)
     return false;
 }
 
-static bool add_hosts(X509 *certificate, const fa_certificate_terms *terms)
+static bool add_hosts(X509 *certificate, const fa_certificate_options *options)
 {
     static const char *const loopback[] = {"localhost", "127.0.0.1", "::1"};
-    if (terms->predecessor) {
-        int place = X509_get_ext_by_NID(terms->predecessor, NID_subject_alt_name, -1);
-        return place >= 0 && X509_add_ext(certificate, X509_get_ext(terms->predecessor, place), -1);
+    if (options->previous) {
+        int place = X509_get_ext_by_NID(options->previous, NID_subject_alt_name, -1);
+        return place >= 0 && X509_add_ext(certificate, X509_get_ext(options->previous, place), -1);
     }
     GENERAL_NAMES *names = GENERAL_NAMES_new();
     bool ok = names != NULL;
-    for (size_t i = 0; ok && i < terms->hosts->count; i++) {
-        ok = add_host(names, terms->hosts->items[i]);
+    for (size_t i = 0; ok && i < options->hosts->count; i++) {
+        ok = add_host(names, options->hosts->items[i]);
     }
     for (size_t i = 0; ok && i < FA_COUNT(loopback); i++) {
-        ok = fa_text_list_has(terms->hosts, loopback[i]) || add_host(names, loopback[i]);
+        ok = fa_text_list_has(options->hosts, loopback[i]) || add_host(names, loopback[i]);
     }
     ok = ok && X509_add1_ext_i2d(certificate, NID_subject_alt_name, names, 0, X509V3_ADD_DEFAULT) == 1;
     GENERAL_NAMES_free(names);
@@ -90,18 +90,18 @@ static bool add_extension(X509 *certificate, X509 *issuer, int nid, const char *
     return ok;
 }
 
-static bool add_purpose(X509 *certificate, X509 *issuer, const fa_certificate_terms *terms)
+static bool add_purpose(X509 *certificate, X509 *issuer, const fa_certificate_options *options)
 {
-    if (terms->purpose == FA_FOR_AUTHORITY) {
+    if (options->purpose == FA_FOR_AUTHORITY) {
         return add_extension(certificate, issuer, NID_basic_constraints, "critical,CA:TRUE,pathlen:0") &&
                add_extension(certificate, issuer, NID_key_usage, "critical,keyCertSign,cRLSign");
     }
-    bool is_server = terms->purpose == FA_FOR_SERVER;
+    bool is_server = options->purpose == FA_FOR_SERVER;
     return add_extension(certificate, issuer, NID_basic_constraints, "critical,CA:FALSE") &&
            add_extension(certificate, issuer, NID_key_usage, "critical,digitalSignature") &&
            add_extension(certificate, issuer, NID_ext_key_usage, is_server ? "serverAuth" : "clientAuth") &&
            add_extension(certificate, issuer, NID_authority_key_identifier, "keyid") &&
-           (!is_server || add_hosts(certificate, terms));
+           (!is_server || add_hosts(certificate, options));
 }
 
 static bool set_serial(X509 *certificate)
@@ -113,14 +113,14 @@ static bool set_serial(X509 *certificate)
     return ok;
 }
 
-static bool describe(X509 *certificate, EVP_PKEY *key, const fa_certificate_terms *terms)
+static bool describe(X509 *certificate, EVP_PKEY *key, const fa_certificate_options *options)
 {
     return X509_set_version(certificate, X509_VERSION_3) && set_serial(certificate) &&
            X509_set_pubkey(certificate, key) &&
            X509_time_adj_ex(X509_getm_notBefore(certificate), -BACKDATED_DAYS, 0, NULL) &&
-           X509_time_adj_ex(X509_getm_notAfter(certificate), (int)terms->days, 0, NULL) &&
+           X509_time_adj_ex(X509_getm_notAfter(certificate), (int)options->days, 0, NULL) &&
            X509_NAME_add_entry_by_NID(X509_get_subject_name(certificate), NID_commonName, V_ASN1_UTF8STRING,
-                                      (const unsigned char *)terms->name, -1, -1, 0);
+                                      (const unsigned char *)options->name, -1, -1, 0);
 }
 
 static bool fail_to_make(const char *name, fa_error *err)
@@ -130,18 +130,18 @@ static bool fail_to_make(const char *name, fa_error *err)
                    reason ? reason : "OpenSSL gives no reason");
 }
 
-bool fa_keypair_certify(fa_keypair *subject, const fa_keypair *issuer, const fa_certificate_terms *terms,
+bool fa_keypair_certify(fa_keypair *subject, const fa_keypair *issuer, const fa_certificate_options *options,
                         fa_error *err)
 {
     subject->key = subject->key ? subject->key : EVP_EC_gen("P-256");
     X509 *made = subject->certificate = X509_new();
-    if (subject->key && made && describe(made, subject->key, terms) &&
+    if (subject->key && made && describe(made, subject->key, options) &&
         X509_set_issuer_name(made, X509_get_subject_name(issuer->certificate)) &&
         add_extension(made, issuer->certificate, NID_subject_key_identifier, "hash") &&
-        add_purpose(made, issuer->certificate, terms) && X509_sign(made, issuer->key, EVP_sha256()) > 0) {
+        add_purpose(made, issuer->certificate, options) && X509_sign(made, issuer->key, EVP_sha256()) > 0) {
         return true;
     }
-    return fail_to_make(terms->name, err);
+    return fail_to_make(options->name, err);
 }
 
 void fa_keypair_clear(fa_keypair *pair)

@@ -1,4 +1,6 @@
-/* Keys and X.509 certificates, all on the curve P-256, which every gRPC library and browser takes. */
+/* Makes and reads keys and X.509 certificates, all on the curve P-256, which every gRPC library and
+ * browser accepts. The caller owns whatever a function returns. Only the commands that manage
+ * credentials use this module, on their one thread. */
 #pragma once
 
 #include <openssl/x509.h>
@@ -23,14 +25,14 @@ typedef struct {
     const char *name;
     uint64_t days;
     const fa_text_list *hosts; /* a server's names and addresses, besides those of loopback */
-    const X509 *predecessor;   /* or else the certificate whose hosts it takes over */
-} fa_certificate_terms;
+    const X509 *previous;      /* or else the certificate whose hosts it takes over */
+} fa_certificate_options;
 
 /* Adds a host name or an IP address to an fa_text_list, for an options table. */
 bool fa_read_host(const char *text, void *field, fa_error *err);
 
 /* Gives `subject` a certificate, and first a key if it has none. An authority is its own issuer. */
-bool fa_keypair_certify(fa_keypair *subject, const fa_keypair *issuer, const fa_certificate_terms *terms,
+bool fa_keypair_certify(fa_keypair *subject, const fa_keypair *issuer, const fa_certificate_options *options,
                         fa_error *err);
 /* Makes a second root certificate for the authority, which vouches only for the hosts of `server`, and only
  * for TLS servers. It has the authority's name and key, so the server needs no other certificate to be
@@ -38,10 +40,10 @@ bool fa_keypair_certify(fa_keypair *subject, const fa_keypair *issuer, const fa_
 X509 *fa_x509_constrain(const fa_keypair *authority, const X509 *server, fa_error *err);
 void fa_keypair_clear(fa_keypair *pair);
 
-/* From PEM files. These fail with FA_NOT_FOUND if there is none. */
+/* These read PEM files, and fail with FA_NOT_FOUND if there is none. */
 EVP_PKEY *fa_key_load(const char *path, fa_error *err);
 X509 *fa_x509_load(const char *path, fa_error *err);
-/* As PEM text, for fa_secret_free. */
+/* These return PEM text, which the caller frees with fa_secret_free. */
 char *fa_key_pem(const EVP_PKEY *key, fa_error *err);
 char *fa_x509_pem(const X509 *certificate, fa_error *err);
 

@@ -42,12 +42,13 @@ static bool put_copy(json_t *credentials, const char *key, const char *text, fa_
     return copy ? put(credentials, key, copy, err) : fa_fail_memory(err);
 }
 
-static bool put_server(json_t *credentials, const fa_enrollment *terms, fa_error *err)
+static bool put_server(json_t *credentials, const fa_enrollment *options, fa_error *err)
 {
-    if (terms->server) {
-        return fa_address_check(terms->server, err) && put_copy(credentials, "server", terms->server, err);
+    if (options->server) {
+        return fa_address_check(options->server, err) &&
+               put_copy(credentials, "server", options->server, err);
     }
-    char *address = fa_secret_load(fa_federation_path(terms->folder, FA_ADDRESS_FILE).text, err);
+    char *address = fa_secret_load(fa_federation_path(options->folder, FA_ADDRESS_FILE).text, err);
     if (!address) {
         return fa_fail_within(err,
                               "name the folder that `fedagg init` made with --dir, or else give --server");
@@ -59,14 +60,14 @@ static bool put_server(json_t *credentials, const fa_enrollment *terms, fa_error
 }
 
 /* The text goes to another party, so a bundle that also holds a key must not pass. */
-static bool put_ca(json_t *credentials, const fa_enrollment *terms, fa_error *err)
+static bool put_ca(json_t *credentials, const fa_enrollment *options, fa_error *err)
 {
-    fa_path own = fa_federation_path(terms->folder, FA_CA_FILE);
-    if (terms->plaintext ||
-        (terms->ca ? strcmp(terms->ca, FA_SYSTEM_CA) == 0 : !fa_path_is_taken(own.text))) {
+    fa_path own = fa_federation_path(options->folder, FA_CA_FILE);
+    if (options->plaintext ||
+        (options->ca ? strcmp(options->ca, FA_SYSTEM_CA) == 0 : !fa_path_is_taken(own.text))) {
         return true;
     }
-    const char *path = terms->ca ? terms->ca : own.text;
+    const char *path = options->ca ? options->ca : own.text;
     char *pem = fa_secret_load(path, err);
     if (pem && (!strstr(pem, "BEGIN CERTIFICATE") || strstr(pem, "PRIVATE KEY"))) {
         fa_secret_free(pem);
@@ -83,38 +84,39 @@ static bool put_token(json_t *credentials, fa_identity *identity, fa_error *err)
            put_copy(credentials, "token", token.text, err);
 }
 
-static bool know_by(const X509 *certificate, fa_identity *identity, fa_error *err)
+static bool identify_by(const X509 *certificate, fa_identity *identity, fa_error *err)
 {
     identity->kind = FA_BY_CERTIFICATE;
     identity->expires = fa_x509_expiry(certificate);
     return fa_x509_proof(certificate, &identity->proof, err);
 }
 
-static bool put_certificate(json_t *credentials, const fa_enrollment *terms, fa_identity *identity,
+static bool put_certificate(json_t *credentials, const fa_enrollment *options, fa_identity *identity,
                             fa_error *err)
 {
     fa_keypair authority = {0};
     fa_keypair holder = {0};
-    bool ok = (fa_federation_authority(terms->folder, &authority, err) ||
-               fa_fail_within(err, "without --token or --certificate, this needs the folder's authority")) &&
-              fa_keypair_certify(&holder, &authority,
-                                 &(fa_certificate_terms){FA_FOR_CLIENT, terms->name, terms->days}, err) &&
-              know_by(holder.certificate, identity, err) &&
-              put(credentials, "certificate", fa_x509_pem(holder.certificate, err), err) &&
-              put(credentials, "key", fa_key_pem(holder.key, err), err);
+    bool ok =
+        (fa_federation_authority(options->folder, &authority, err) ||
+         fa_fail_within(err, "without --token or --certificate, this needs the folder's authority")) &&
+        fa_keypair_certify(&holder, &authority,
+                           &(fa_certificate_options){FA_FOR_CLIENT, options->name, options->days}, err) &&
+        identify_by(holder.certificate, identity, err) &&
+        put(credentials, "certificate", fa_x509_pem(holder.certificate, err), err) &&
+        put(credentials, "key", fa_key_pem(holder.key, err), err);
     fa_keypair_clear(&holder);
     fa_keypair_clear(&authority);
     return ok;
 }
 
-static char *issue(const fa_enrollment *terms, fa_identity *identity, fa_error *err)
+static char *issue(const fa_enrollment *options, fa_identity *identity, fa_error *err)
 {
-    json_t *credentials = json_pack("{si ss ss sb}", "format", CREDENTIALS_FORMAT, "name", terms->name,
-                                    "role", fa_role_name(identity->caller.role), "tls", !terms->plaintext);
-    bool ok = (credentials || fa_fail_memory(err)) && put_server(credentials, terms, err) &&
-              put_ca(credentials, terms, err) &&
-              (terms->token ? put_token(credentials, identity, err)
-                            : put_certificate(credentials, terms, identity, err));
+    json_t *credentials = json_pack("{si ss ss sb}", "format", CREDENTIALS_FORMAT, "name", options->name,
+                                    "role", fa_role_name(identity->caller.role), "tls", !options->plaintext);
+    bool ok = (credentials || fa_fail_memory(err)) && put_server(credentials, options, err) &&
+              put_ca(credentials, options, err) &&
+              (options->token ? put_token(credentials, identity, err)
+                              : put_certificate(credentials, options, identity, err));
     char *text = ok ? json_dumps(credentials, JSON_INDENT(2)) : NULL;
     if (ok && !text) {
         fa_fail_memory(err);
@@ -125,16 +127,17 @@ static char *issue(const fa_enrollment *terms, fa_identity *identity, fa_error *
 
 /* ---- Enrolling */
 
-static bool check_new(const fa_enrollment *terms, fa_error *err)
+static bool check_new(const fa_enrollment *options, fa_error *err)
 {
-    if (fa_path_is_taken(fa_identity_path(terms->identities, terms->name).text)) {
+    if (fa_path_is_taken(fa_identity_path(options->identities, options->name).text)) {
         return fa_fail(
             err, FA_INVALID,
             "'%s' is enrolled already; --replace gives it new credentials, and ends the old ones%s",
-            terms->name, terms->relay ? "; --keep-credentials makes it a relay with those that it has" : "");
+            options->name,
+            options->relay ? "; --keep-credentials makes it a relay with those that it has" : "");
     }
-    return terms->certificate || !fa_path_is_taken(terms->out) ||
-           fa_fail(err, FA_INVALID, "%s exists; choose another with --out, or add --replace", terms->out);
+    return options->certificate || !fa_path_is_taken(options->out) ||
+           fa_fail(err, FA_INVALID, "%s exists; choose another with --out, or add --replace", options->out);
 }
 
 /* Under two names, a certificate would outlive the revocation of one. */
@@ -143,23 +146,23 @@ static bool check_unshared(const char *identities, const fa_identity *identity, 
     fa_identity_table table = {0};
     bool ok = fa_identity_table_add_folder(&table, identities, false, err);
     fa_identity_table_sort(&table);
-    const fa_identity *twin = fa_identity_table_find(&table, identity->kind, &identity->proof);
-    ok = ok && (!twin || strcmp(twin->caller.name, identity->caller.name) == 0 ||
-                fa_fail(err, FA_INVALID, "that certificate is enrolled as '%s'", twin->caller.name));
+    const fa_identity *other = fa_identity_table_find(&table, identity->kind, &identity->proof);
+    ok = ok && (!other || strcmp(other->caller.name, identity->caller.name) == 0 ||
+                fa_fail(err, FA_INVALID, "that certificate is enrolled as '%s'", other->caller.name));
     fa_identity_table_clear(&table);
     return ok;
 }
 
-static bool adopt_certificate(const fa_enrollment *terms, fa_identity *identity, fa_error *err)
+static bool adopt_certificate(const fa_enrollment *options, fa_identity *identity, fa_error *err)
 {
-    X509 *certificate = fa_x509_load(terms->certificate, err);
-    bool ok = certificate && know_by(certificate, identity, err) &&
-              check_unshared(terms->identities, identity, err);
+    X509 *certificate = fa_x509_load(options->certificate, err);
+    bool ok = certificate && identify_by(certificate, identity, err) &&
+              check_unshared(options->identities, identity, err);
     X509_free(certificate);
     return ok;
 }
 
-/* The identity is saved last, so that a failure shuts nobody out. */
+/* The identity is saved last, so that a failure locks nobody out. */
 bool fa_enroll(const fa_enrollment *enrollment, fa_error *err)
 {
     fa_identity identity = {.caller.role = enrollment->admin ? FA_ROLE_ADMIN : FA_ROLE_CLIENT};

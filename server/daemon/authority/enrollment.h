@@ -1,4 +1,5 @@
-/* Enrolling a name: a credentials file for its holder, and an identity for the daemon. */
+/* Enrols and revokes names. Enrolling writes a credentials file for the name's holder, and an identity
+ * for the daemon. Commands call it on their one thread, and take turns through a lock on the folder. */
 #pragma once
 
 #include "server/api/access/identity.h"

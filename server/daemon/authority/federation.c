@@ -103,13 +103,13 @@ static bool save_browser_root(const char *folder, const fa_keypair *authority, c
 }
 
 /* With the same key, a renewal changes one file, and the daemon never sees a pair that does not match. */
-static bool certify_server(const char *folder, const fa_keypair *authority, const fa_certificate_terms *terms,
-                           time_t *expires, fa_error *err)
+static bool certify_server(const char *folder, const fa_keypair *authority,
+                           const fa_certificate_options *options, time_t *expires, fa_error *err)
 {
     fa_path key_path = fa_federation_path(folder, FA_SERVER_KEY_FILE);
     bool has_key = fa_path_is_taken(key_path.text);
     fa_keypair server = {.key = has_key ? fa_key_load(key_path.text, err) : NULL};
-    bool ok = (server.key || !has_key) && fa_keypair_certify(&server, authority, terms, err) &&
+    bool ok = (server.key || !has_key) && fa_keypair_certify(&server, authority, options, err) &&
               (has_key || save_key(folder, FA_SERVER_KEY_FILE, server.key, err)) &&
               save_certificate(folder, FA_SERVER_FILE, server.certificate, err) &&
               save_browser_root(folder, authority, server.certificate, err);
@@ -119,7 +119,7 @@ static bool certify_server(const char *folder, const fa_keypair *authority, cons
 }
 
 /* An operator may have put a certificate of their own in its place, and that is not ours to replace. */
-static bool find_predecessor(const char *folder, const fa_keypair *authority, X509 **found, fa_error *err)
+static bool find_previous(const char *folder, const fa_keypair *authority, X509 **found, fa_error *err)
 {
     fa_path path = fa_federation_path(folder, FA_SERVER_FILE);
     *found = fa_x509_load(path.text, err);
@@ -133,14 +133,13 @@ bool fa_federation_renew(const char *folder, const fa_text_list *hosts, uint64_t
                          fa_error *err)
 {
     fa_keypair authority = {0};
-    X509 *predecessor = NULL;
-    bool ok =
-        fa_federation_authority(folder, &authority, err) &&
-        (hosts->count > 0 || find_predecessor(folder, &authority, &predecessor, err)) &&
-        certify_server(folder, &authority,
-                       &(fa_certificate_terms){FA_FOR_SERVER, "fedagg server", days, hosts, predecessor},
-                       expires, err);
-    X509_free(predecessor);
+    X509 *previous = NULL;
+    bool ok = fa_federation_authority(folder, &authority, err) &&
+              (hosts->count > 0 || find_previous(folder, &authority, &previous, err)) &&
+              certify_server(folder, &authority,
+                             &(fa_certificate_options){FA_FOR_SERVER, "fedagg server", days, hosts, previous},
+                             expires, err);
+    X509_free(previous);
     fa_keypair_clear(&authority);
     return ok;
 }
@@ -152,30 +151,32 @@ static bool create_authority(const char *folder, fa_error *err)
 {
     fa_name name = fa_name_of("fedagg authority %.8s", fa_digest_hex(fa_digest_random()).text);
     fa_keypair authority = {0};
-    bool ok = fa_keypair_certify(&authority, &authority,
-                                 &(fa_certificate_terms){FA_FOR_AUTHORITY, name.text, AUTHORITY_DAYS}, err) &&
-              save_key(folder, FA_CA_KEY_FILE, authority.key, err) &&
-              save_certificate(folder, FA_CA_FILE, authority.certificate, err);
+    bool ok =
+        fa_keypair_certify(&authority, &authority,
+                           &(fa_certificate_options){FA_FOR_AUTHORITY, name.text, AUTHORITY_DAYS}, err) &&
+        save_key(folder, FA_CA_KEY_FILE, authority.key, err) &&
+        save_certificate(folder, FA_CA_FILE, authority.certificate, err);
     fa_keypair_clear(&authority);
     return ok;
 }
 
-static bool save_settings(const fa_federation_terms *terms, fa_error *err)
+static bool save_settings(const fa_federation_options *options, fa_error *err)
 {
     char config[sizeof CONFIG_TEXT + 64];
-    snprintf(config, sizeof config, CONFIG_TEXT, terms->clients_per_round, terms->port, terms->http_port);
-    fa_path address = fa_path_of("%s\n", fa_host_and_port(terms->hosts.items[0], terms->port).text);
+    snprintf(config, sizeof config, CONFIG_TEXT, options->clients_per_round, options->port,
+             options->http_port);
+    fa_path address = fa_path_of("%s\n", fa_host_and_port(options->hosts.items[0], options->port).text);
     fa_token token;
     return fa_token_make(&token, err) &&
-           fa_secret_save(fa_federation_path(terms->folder, FA_METRICS_TOKEN_FILE).text, token.text, err) &&
-           fa_public_save(fa_federation_path(terms->folder, FA_ADDRESS_FILE).text, address.text, err) &&
-           fa_public_save(fa_federation_path(terms->folder, FA_CONFIG_FILE).text, config, err);
+           fa_secret_save(fa_federation_path(options->folder, FA_METRICS_TOKEN_FILE).text, token.text, err) &&
+           fa_public_save(fa_federation_path(options->folder, FA_ADDRESS_FILE).text, address.text, err) &&
+           fa_public_save(fa_federation_path(options->folder, FA_CONFIG_FILE).text, config, err);
 }
 
-/* The first admin has a token, not a certificate, since a token also opens the page in a browser. */
-static bool fill(const fa_federation_terms *terms, fa_error *err)
+/* The first admin has a token, not a certificate, since a token also opens the dashboard in a browser. */
+static bool fill(const fa_federation_options *options, fa_error *err)
 {
-    const char *folder = terms->folder;
+    const char *folder = options->folder;
     fa_path credentials = fa_federation_path(folder, FA_FIRST_ADMIN FA_CREDENTIALS_SUFFIX);
     fa_path identities = fa_federation_path(folder, FA_IDENTITIES_FOLDER);
     const fa_enrollment admin = {.folder = folder,
@@ -186,8 +187,8 @@ static bool fill(const fa_federation_terms *terms, fa_error *err)
                                  .token = true};
     time_t expires;
     return create_authority(folder, err) &&
-           fa_federation_renew(folder, &terms->hosts, terms->days, &expires, err) &&
-           save_settings(terms, err) && fa_enroll(&admin, err);
+           fa_federation_renew(folder, &options->hosts, options->days, &expires, err) &&
+           save_settings(options, err) && fa_enroll(&admin, err);
 }
 
 static bool check_unused(const char *folder, fa_error *err)
@@ -202,13 +203,13 @@ static bool check_unused(const char *folder, fa_error *err)
     return true;
 }
 
-bool fa_federation_create(const fa_federation_terms *terms, fa_error *err)
+bool fa_federation_create(const fa_federation_options *options, fa_error *err)
 {
-    int lock = fa_folder_lock(terms->folder, err);
-    bool unused = lock >= 0 && check_unused(terms->folder, err);
-    bool ok = unused && fill(terms, err);
+    int lock = fa_folder_lock(options->folder, err);
+    bool unused = lock >= 0 && check_unused(options->folder, err);
+    bool ok = unused && fill(options, err);
     for (size_t i = 0; unused && !ok && i < FA_COUNT(files); i++) {
-        (void)remove(fa_federation_path(terms->folder, files[i]).text);
+        (void)remove(fa_federation_path(options->folder, files[i]).text);
     }
     fa_fs_close(lock);
     return ok;

@@ -1,4 +1,5 @@
-/* The folder that `fedagg init` makes: a configuration, a private authority, and the server's certificate. */
+/* The folder that `fedagg init` makes: a configuration, a private certificate authority, and the
+ * server's certificate. Commands call this module on their one thread. The daemon only reads the files. */
 #pragma once
 
 #include "core/fs.h"
@@ -20,19 +21,19 @@ typedef struct {
     const char *folder;
     fa_text_list hosts; /* sites are told of the first */
     uint64_t port, http_port, clients_per_round, days;
-} fa_federation_terms;
+} fa_federation_options;
 
 /* Fails, having changed nothing, if the folder has any of the files that it would write. */
-bool fa_federation_create(const fa_federation_terms *terms, fa_error *err);
+bool fa_federation_create(const fa_federation_options *options, fa_error *err);
 
 /* Replaces the server's certificate, and the one for browsers. The server keeps its hosts if none is given,
  * and its key if that is there. */
 bool fa_federation_renew(const char *folder, const fa_text_list *hosts, uint64_t days, time_t *expires,
                          fa_error *err);
 
-/* Clear `authority` even if this fails. */
+/* Loads the authority's key and certificate. Clear `authority` even if this fails. */
 bool fa_federation_authority(const char *folder, fa_keypair *authority, fa_error *err);
 
 fa_path fa_federation_path(const char *folder, const char *file);
-/* "host:7070", "[::1]:7070" */
+/* Returns, for example, "host:7070" or "[::1]:7070" */
 fa_path fa_host_and_port(const char *host, uint64_t port);

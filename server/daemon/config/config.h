@@ -1,4 +1,8 @@
-/* What `fedagg serve` was told. Durations are in nanoseconds, and sizes in bytes. */
+/* All the options of `fedagg serve` and `fedagg plan`. Each layer declares the options that it needs,
+ * and fa_config puts them together. Durations are in nanoseconds, and sizes in bytes.
+ *
+ * The command owns the one fa_config, and completes it on the main thread. It does not change once the
+ * daemon has started, so any thread may read it. */
 #pragma once
 
 #include "core/log.h"

@@ -22,12 +22,12 @@ typedef struct {
     uint64_t best;         /* or UINT64_MAX */
     uint64_t window;       /* the oldest version that the default would keep */
     uint64_t older, bests; /* the versions before it that are on disk, and how many of them are the best */
-} census;
+} version_count;
 
 static bool count_version(void *context, const char *name, fa_error *err)
 {
     (void)err;
-    census *self = context;
+    version_count *self = context;
     uint64_t number;
     if (fa_version_parse_name(name, &number) && number < self->window) {
         self->older++;
@@ -44,12 +44,12 @@ static bool infer_retention(const fa_state *state, const fa_config *config, uint
     uint64_t keep = fa_max(config->run.keep_versions,
                            mode && strcmp(mode, "async") == 0 ? config->run.aggregate.max_staleness + 1 : 1);
     uint64_t best;
-    census seen = {fa_link_read(state, FA_BEST, &best) ? best : UINT64_MAX,
-                   .window = newest + 1 - fa_min(keep, newest + 1)};
-    if (!fa_fs_list(state->models.text, count_version, &seen, err)) {
+    version_count count = {fa_link_read(state, FA_BEST, &best) ? best : UINT64_MAX,
+                           .window = newest + 1 - fa_min(keep, newest + 1)};
+    if (!fa_fs_list(state->models.text, count_version, &count, err)) {
         return false;
     }
-    bool was_pruned = seen.window > state->first_version + seen.bests && seen.older == seen.bests;
+    bool was_pruned = count.window > state->first_version + count.bests && count.older == count.bests;
     return was_pruned || put(options, "keep-versions", 0, "", err);
 }
 

@@ -1,5 +1,6 @@
-/* Works out what a run's own files say of the options that it ran with, for a directory with no options.json:
- * one from an earlier release, or a copy of runs/NAME. It only reads. */
+/* Works out which options a run had from its own files, for a directory with no options.json: one from
+ * an earlier release, or a copy of runs/NAME. It only reads files. Only the main thread calls it,
+ * before the daemon starts. */
 #pragma once
 
 #include "server/daemon/config/config.h"

@@ -140,8 +140,7 @@ static void note_own_options(fa_config *config, const fa_run_entry *served)
     config->has_own_end = served->is_stopped;
     for (size_t i = 0; i < json_array_size(served->options); i++) {
         const char *own = json_string_value(json_array_get(served->options, i));
-        fa_name name;
-        snprintf(name.text, sizeof name.text, "%.*s", own ? (int)strcspn(own, "=") : 0, own ? own : "");
+        fa_name name = fa_name_of("%.*s", own ? (int)strcspn(own, "=") : 0, own ? own : "");
         config->has_own_end |= strcmp(name.text, "rounds") == 0;
         if (fa_config_has(config, name.text) || fa_text_list_has(&config->run.reset, name.text)) {
             fa_log(FA_LOG_WARNING,

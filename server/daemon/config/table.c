@@ -1,4 +1,4 @@
-/* The daemon's options. To add one, add a row here and a field to fa_config. */
+/* The daemon's options. To add one, add a row here, and a field to the options of the layer that needs it. */
 #include "server/daemon/config/config.h"
 
 #include <string.h>

@@ -4,8 +4,6 @@
 #include <string.h>
 
 #include "kernels/totals.h"
-#include "server/aggregate/optimizer/methods.h"
-#include "server/aggregate/privacy/options.h"
 #include "server/aggregate/rules/rule.h"
 #include "server/aggregate/rules/update_buffer.h"
 #include "server/run/options/options.h"
@@ -33,14 +31,13 @@ static bool check_async(const fa_run_options *config, const char *rule, fa_error
     return fa_conflicts_check("--mode async", rows, FA_COUNT(rows), err);
 }
 
-static bool check_reproducible(const fa_run_options *config, const char *rule, fa_error *err)
+static bool check_reproducible(const fa_aggregate_options *options, const char *rule, fa_error *err)
 {
     const fa_conflict rows[] = {
-        {!fa_rule_of(&config->aggregate)->reproducible, rule,
+        {!fa_rule_of(options)->reproducible, rule,
          "that rule's result can depend on the order or the machine"},
-        {config->aggregate.mode == FA_MODE_ASYNC, "--mode async",
-         "an update's discount depends on when it arrives"},
-        {config->aggregate.accumulate == FA_F32, "--accumulate f32", "it has sums of its own kind"},
+        {options->mode == FA_MODE_ASYNC, "--mode async", "an update's discount depends on when it arrives"},
+        {options->accumulate == FA_F32, "--accumulate f32", "it has sums of its own kind"},
     };
     return fa_conflicts_check("--reproducible", rows, FA_COUNT(rows), err);
 }
@@ -94,11 +91,10 @@ bool fa_run_options_finish(fa_run_options *config, fa_error *err)
                        "), at which a round closes",
                        aggregate->min_clients, aggregate->clients_per_round);
     }
-    fa_name rule;
-    snprintf(rule.text, sizeof rule.text, "--aggregator %s", aggregate->aggregator);
+    fa_name rule = fa_name_of("--aggregator %s", aggregate->aggregator);
     bool (*check_own)(const fa_aggregate_options *, fa_error *) = fa_rule_of(aggregate)->check_options;
     return (aggregate->privacy.noise == 0 || check_private(config, rule.text, err)) &&
-           (!aggregate->reproducible || check_reproducible(config, rule.text, err)) &&
+           (!aggregate->reproducible || check_reproducible(aggregate, rule.text, err)) &&
            (aggregate->mode == FA_MODE_SYNC || check_async(config, rule.text, err)) &&
            fa_privacy_check_options(&aggregate->privacy, aggregate->clip_norm, err) &&
            check_numbers(config, err) && fa_optimizer_check_options(&aggregate->optimizer, err) &&

@@ -4,25 +4,25 @@
 
 #include "core/checked.h"
 
-void fa_public_options_set(fa_public_options *terms, const char *name, const char *value)
+void fa_public_options_set(fa_public_options *shown, const char *name, const char *value)
 {
     size_t at = 0;
-    while (at < terms->count && strcmp(terms->names[at].text, name) != 0) {
+    while (at < shown->count && strcmp(shown->names[at].text, name) != 0) {
         at++;
     }
-    if (at == FA_MAX_TERMS) {
+    if (at == FA_MAX_PUBLIC_OPTIONS) {
         return;
     }
-    snprintf(terms->names[at].text, sizeof terms->names[at].text, "%s", name);
-    snprintf(terms->values[at].text, sizeof terms->values[at].text, "%s", value);
-    terms->entries[at] = (Fedagg__V1__Status__SettingsEntry)FEDAGG__V1__STATUS__SETTINGS_ENTRY__INIT;
-    terms->entries[at].key = terms->names[at].text;
-    terms->entries[at].value = terms->values[at].text;
-    terms->list[at] = &terms->entries[at];
-    terms->count = fa_max(terms->count, at + 1);
+    snprintf(shown->names[at].text, sizeof shown->names[at].text, "%s", name);
+    snprintf(shown->values[at].text, sizeof shown->values[at].text, "%s", value);
+    shown->entries[at] = (Fedagg__V1__Status__SettingsEntry)FEDAGG__V1__STATUS__SETTINGS_ENTRY__INIT;
+    shown->entries[at].key = shown->names[at].text;
+    shown->entries[at].value = shown->values[at].text;
+    shown->list[at] = &shown->entries[at];
+    shown->count = fa_max(shown->count, at + 1);
 }
 
-void fa_public_options_describe(fa_public_options *terms, const fa_run_options *config)
+void fa_public_options_describe(fa_public_options *shown, const fa_run_options *config)
 {
     fa_run_options effective = *config;
     effective.aggregate.optimizer = fa_optimizer_resolve(&config->aggregate.optimizer);
@@ -33,7 +33,7 @@ void fa_public_options_describe(fa_public_options *terms, const fa_run_options *
         "bias-correction", "mode",          "max-staleness", "staleness-exponent",
         "cohort",          "over-select",   "dp-noise",      "dp-epsilon",
         "dp-delta",        "evaluate-every"};
-    terms->count = 0;
+    shown->count = 0;
     for (size_t i = 0; i < FA_COUNT(options); i++) {
         fa_option_cursor at;
         if (!fa_dependency_of(&effective, options[i]).has_effect ||
@@ -43,7 +43,7 @@ void fa_public_options_describe(fa_public_options *terms, const fa_run_options *
         /* An option whose default is implied, such as --krum-keep, has no value to tell until it is given. */
         fa_name value = fa_option_spell(at.option, &effective);
         if (!at.option->implied || strcmp(value.text, "0") != 0) {
-            fa_public_options_set(terms, options[i], value.text);
+            fa_public_options_set(shown, options[i], value.text);
         }
     }
 }
