@@ -1,5 +1,6 @@
-/* A version's files wait in STATE/offer until etcd says that it is published, so STATE/models never shows one
- * that might not be. Each is known by its digest, wherever it came from. */
+/* How a replica gets a version's files: it writes the ledger from the claims, and fetches the rest from other
+ * replicas. The files wait in STATE/offer until etcd says that the version is published, so STATE/models
+ * never shows a version that might not be. A file is accepted by its digest, wherever it came from. */
 #include <inttypes.h>
 #include <string.h>
 #include <unistd.h>
@@ -11,38 +12,38 @@
 typedef struct {
     fa_records records;
     uint64_t position;
-} ledger;
+} ledger_writer;
 
-static bool enter(void *context, const Fedagg__Cluster__Claim *claim, const fa_ledger_entry *read,
-                  fa_error *err)
+static bool append_entry(void *context, const Fedagg__Cluster__Claim *claim, const fa_ledger_entry *read,
+                         fa_error *err)
 {
     (void)read;
-    ledger *writing = context;
+    ledger_writer *writer = context;
     Fedagg__Store__Entry entry = *claim->entry;
-    entry.position = ++writing->position;
-    return fa_records_append_message(&writing->records, &entry.base, err);
+    entry.position = ++writer->position;
+    return fa_records_append_message(&writer->records, &entry.base, err);
 }
 
 bool fa_files_write_ledger(const fa_cluster *self, uint64_t *size, fa_error *err)
 {
     fa_state offer = fa_offer_state(&self->slot->state);
-    fa_temp_file draft;
-    if (!fa_temp_file_begin(&draft, fa_ledger_path(&offer, self->view.round->newest->number + 1).text, err)) {
+    fa_temp_file file;
+    if (!fa_temp_file_begin(&file, fa_ledger_path(&offer, self->view.round->newest->number + 1).text, err)) {
         return false;
     }
-    ledger writing = {FA_RECORDS_CLOSED};
-    bool ok = fa_records_open(&writing.records, &draft.draft_path, offer.salt, 0, err) &&
-              (self->view.round->rollback || fa_claims_visit(self, enter, &writing, err)) &&
-              fa_records_flush(&writing.records, err);
-    *size = writing.records.size;
-    fa_records_close(&writing.records);
-    return fa_temp_file_end(&draft, ok, err);
+    ledger_writer writer = {FA_RECORDS_CLOSED};
+    bool ok = fa_records_open(&writer.records, &file.draft_path, offer.salt, 0, err) &&
+              (self->view.round->rollback || fa_claims_visit(self, append_entry, &writer, err)) &&
+              fa_records_flush(&writer.records, err);
+    *size = writer.records.size;
+    fa_records_close(&writer.records);
+    return fa_temp_file_end(&file, ok, err);
 }
 
 /* ---- Fetching */
 
-static bool gather(fa_cluster *self, Fedagg__Cluster__FileRequest__Kind kind, uint64_t number,
-                   ProtobufCBinaryData wanted, fa_path path, fa_error *err)
+static bool fetch(fa_cluster *self, Fedagg__Cluster__FileRequest__Kind kind, uint64_t number,
+                  ProtobufCBinaryData wanted, fa_path path, fa_error *err)
 {
     const fa_view *view = &self->view;
     fa_digest digest = fa_digest_from_bytes(wanted);
@@ -65,45 +66,40 @@ static bool gather(fa_cluster *self, Fedagg__Cluster__FileRequest__Kind kind, ui
     return fa_fail(err, FA_UNAVAILABLE, "cannot fetch %s: %s", strrchr(path.text, '/') + 1, why.message);
 }
 
-bool fa_files_gather_ledger(fa_cluster *self, const Fedagg__Cluster__Version *version, fa_error *err)
+bool fa_files_fetch_ledger(fa_cluster *self, const Fedagg__Cluster__Version *version, fa_error *err)
 {
     fa_state offer = fa_offer_state(&self->slot->state);
-    return gather(self, FEDAGG__CLUSTER__FILE_REQUEST__KIND__LEDGER, version->number, version->ledger_file,
-                  fa_ledger_path(&offer, version->number), err);
+    return fetch(self, FEDAGG__CLUSTER__FILE_REQUEST__KIND__LEDGER, version->number, version->ledger_file,
+                 fa_ledger_path(&offer, version->number), err);
 }
 
-bool fa_files_gather_model(fa_cluster *self, const Fedagg__Cluster__Version *version, fa_error *err)
+bool fa_files_fetch_model(fa_cluster *self, const Fedagg__Cluster__Version *version, fa_error *err)
 {
     const fa_state *state = &self->slot->state;
     fa_state offer = fa_offer_state(state);
     uint64_t number = version->number;
-    return gather(self, FEDAGG__CLUSTER__FILE_REQUEST__KIND__MODEL, number, version->model_file,
-                  fa_model_path(&offer, number), err) &&
-           gather(self, FEDAGG__CLUSTER__FILE_REQUEST__KIND__OPTIMIZER, number, version->optimizer_file,
-                  fa_optimizer_state_path(state, number), err);
+    return fetch(self, FEDAGG__CLUSTER__FILE_REQUEST__KIND__MODEL, number, version->model_file,
+                 fa_model_path(&offer, number), err) &&
+           fetch(self, FEDAGG__CLUSTER__FILE_REQUEST__KIND__OPTIMIZER, number, version->optimizer_file,
+                 fa_optimizer_state_path(state, number), err);
 }
 
 /* ---- Older versions */
 
-static bool is_kept(const fa_cluster *self, uint64_t number)
-{
-    return access(fa_model_path(&self->slot->state, number).text, F_OK) == 0;
-}
-
 /* The optimiser's state comes first, since a version must never be without it. */
-bool fa_files_gather_kept(fa_cluster *self, uint64_t number, fa_error *err)
+bool fa_files_fetch_kept(fa_cluster *self, uint64_t number, fa_error *err)
 {
-    if (is_kept(self, number)) {
+    const fa_state *state = &self->slot->state;
+    if (access(fa_model_path(state, number).text, F_OK) == 0) {
         return true;
     }
-    const fa_state *state = &self->slot->state;
     Fedagg__Cluster__Version *version = fa_cluster_read(self, fa_key_numbered(FA_KEY_VERSIONS, number).text,
                                                         &fedagg__cluster__version__descriptor, err);
     bool ok = version &&
-              gather(self, FEDAGG__CLUSTER__FILE_REQUEST__KIND__OPTIMIZER, number, version->optimizer_file,
-                     fa_optimizer_state_path(state, number), err) &&
-              gather(self, FEDAGG__CLUSTER__FILE_REQUEST__KIND__MODEL, number, version->model_file,
-                     fa_model_path(state, number), err);
+              fetch(self, FEDAGG__CLUSTER__FILE_REQUEST__KIND__OPTIMIZER, number, version->optimizer_file,
+                    fa_optimizer_state_path(state, number), err) &&
+              fetch(self, FEDAGG__CLUSTER__FILE_REQUEST__KIND__MODEL, number, version->model_file,
+                    fa_model_path(state, number), err);
     fedagg__cluster__version__free_unpacked(version, NULL);
     return ok;
 }
@@ -125,20 +121,10 @@ void fa_files_backfill(fa_cluster *self)
            next_to_backfill(self, &number)) {
         fa_error err;
         self->backfilled_to = number;
-        if (!fa_files_gather_kept(self, number, &err)) {
+        if (!fa_files_fetch_kept(self, number, &err)) {
             fa_log_limited(FA_LOG_INFO, "this replica goes without version %" PRIu64 ": %s", number,
                            err.message);
             return;
         }
     }
-}
-
-/* ---- Installing */
-
-bool fa_files_install(fa_cluster *self, fa_error *err)
-{
-    const Fedagg__Cluster__Version *published = self->view.round->newest;
-    fa_state offer = fa_offer_state(&self->slot->state);
-    return fa_publisher_install(self->run, &(fa_staged_version){&offer, published->number, published->record},
-                                err);
 }

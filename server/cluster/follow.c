@@ -10,7 +10,9 @@
 static bool install(fa_cluster *self, fa_error *err)
 {
     fa_peer_export_withdraw(&self->export);
-    self->is_stale = !fa_shared_follow(self, err) || !fa_files_install(self, err);
+    fa_state offer = fa_offer_state(&self->slot->state);
+    fa_staged_version staged = {&offer, self->view.round->newest->number, self->view.round->newest->record};
+    self->is_stale = !fa_shared_follow(self, err) || !fa_publisher_install(self->run, &staged, err);
     if (self->is_stale) {
         return false;
     }
@@ -56,8 +58,8 @@ static bool gather(fa_cluster *self, const Fedagg__Cluster__Version *offer, fa_e
 {
     uint64_t size;
     self->held = (fa_digest){0};
-    if (!fa_files_write_ledger(self, &size, err) || !fa_files_gather_ledger(self, offer, err) ||
-        !fa_files_gather_model(self, offer, err)) {
+    if (!fa_files_write_ledger(self, &size, err) || !fa_files_fetch_ledger(self, offer, err) ||
+        !fa_files_fetch_model(self, offer, err)) {
         return false;
     }
     self->held = fa_version_identity(offer);

@@ -243,24 +243,25 @@ typedef struct {
 bool fa_proposal_make(const fa_cluster *self, fa_proposal *proposal, fa_error *err);
 void fa_proposal_clear(fa_proposal *proposal);
 
-/* ---- proposal.c: the leader's. It merges the partial sums, steps, writes the files and offers them. */
-bool fa_offer_make(fa_cluster *self, fa_error *err);
-/* Its sums are kept for the next round, since fresh pages cost more than the merge, until this frees them. */
-void fa_offer_drop_sums(fa_cluster *self);
+/* ---- proposal.c, for the leader */
 
-/* ---- files.c: a version's, on their way into the state directory. */
+/* Merges the partial sums, builds and stages the next version, and puts it in the round's key as its offer.
+ */
+bool fa_cluster_propose_version(fa_cluster *self, fa_error *err);
+/* The merged sums are kept for the next round, since fresh pages cost more than a merge. This frees them. */
+void fa_cluster_free_merged_sums(fa_cluster *self);
 
-/* Writes the round's ledger from its claims, beside the offer's model. */
+/* ---- files.c */
+
+/* Writes the round's ledger from its claims into STATE/offer. */
 bool fa_files_write_ledger(const fa_cluster *self, uint64_t *size, fa_error *err);
-/* These get from other replicas what is not here already. */
-bool fa_files_gather_ledger(fa_cluster *self, const Fedagg__Cluster__Version *version, fa_error *err);
-bool fa_files_gather_model(fa_cluster *self, const Fedagg__Cluster__Version *version, fa_error *err);
-/* An older version, straight into STATE/models. */
-bool fa_files_gather_kept(fa_cluster *self, uint64_t number, fa_error *err);
-/* Gathers one that this replica would have kept, had it been there at the time. */
+/* These fetch the files that are not here already, for a version that is still to be installed. */
+bool fa_files_fetch_ledger(fa_cluster *self, const Fedagg__Cluster__Version *version, fa_error *err);
+bool fa_files_fetch_model(fa_cluster *self, const Fedagg__Cluster__Version *version, fa_error *err);
+/* Fetches an older version straight into STATE/models, unless it is there. */
+bool fa_files_fetch_kept(fa_cluster *self, uint64_t number, fa_error *err);
+/* Fetches the versions that this replica would have kept if it had been a member at the time. */
 void fa_files_backfill(fa_cluster *self);
-/* Publishes the version that is held, in the run that has been handed over. */
-bool fa_files_install(fa_cluster *self, fa_error *err);
 
 /* ---- joining.c: brings the state directory into the cluster's run, and up to its newest version. */
 

@@ -169,7 +169,7 @@ static bool copy_round(void *context, const fa_etcd_item *item, fa_error *err)
         event.event_case = FEDAGG__STORE__EVENT__EVENT_ROUND;
         event.round = version->record;
         ok = fa_records_append_message(&copy->history, &event.base, err) &&
-             (version->number < copy->first || fa_files_gather_ledger(copy->cluster, version, err));
+             (version->number < copy->first || fa_files_fetch_ledger(copy->cluster, version, err));
     }
     fedagg__cluster__version__free_unpacked(version, NULL);
     return ok;
@@ -187,7 +187,7 @@ static bool gather(copying *copy, fa_error *err)
                fa_fail(err, FA_CORRUPT, "etcd has no record of version %" PRIu64, copy->next)) &&
               fa_records_commit(&copy->history, err) && fa_records_sync(&copy->history, err);
     fa_records_close(&copy->history);
-    return ok && fa_files_gather_model(self, self->view.round->newest, err);
+    return ok && fa_files_fetch_model(self, self->view.round->newest, err);
 }
 
 /* The version comes last, so after a crash the directory is still behind, and is brought up to date again. */

@@ -103,7 +103,7 @@ static bool make_offer(fa_cluster *self, fa_error *err)
         return true;
     }
     self->has_acted = true;
-    if (fa_offer_make(self, &self->obstacle)) {
+    if (fa_cluster_propose_version(self, &self->obstacle)) {
         return true;
     }
     self->retry_at = fa_now() + RETRY_INTERVAL;

@@ -31,7 +31,7 @@ bool fa_loading_unload(fa_cluster *self, fa_error *err)
     const fa_error why = {FA_UNAVAILABLE, "this replica is catching up with the cluster"};
     fa_loading_quiesce(self, &why);
     fa_peer_export_withdraw(&self->export);
-    fa_offer_drop_sums(self);
+    fa_cluster_free_merged_sums(self);
     self->run = NULL;
     /* A client's model that waits for this thread would never release the slot. */
     fa_queue_set_closed(&self->first_models, true);

@@ -23,7 +23,7 @@ static bool fail_own(fa_error *err)
 
 /* ---- Merging */
 
-void fa_offer_drop_sums(fa_cluster *self)
+void fa_cluster_free_merged_sums(fa_cluster *self)
 {
     fa_aggregate_close(&self->merged);
     self->merged = (fa_aggregate){0};
@@ -34,7 +34,7 @@ static bool empty_sums(fa_cluster *self, fa_error *err)
     if (self->merged.schema) {
         fa_aggregate_reset(&self->merged);
     } else if (!fa_aggregate_init(&self->merged, fa_run_schema(self->run), err)) {
-        fa_offer_drop_sums(self);
+        fa_cluster_free_merged_sums(self);
         return false;
     }
     return true;
@@ -95,10 +95,10 @@ static bool merge_all(fa_cluster *self, fa_merged_round *round, fa_error *err)
     return fa_aggregate_merge(&self->merged, &own->aggregate, err);
 }
 
-/* ---- Choosing the source */
+/* ---- Preparing the source */
 
 /* A replica that only follows leaves the optimiser's state on disk, so a new leader has to read it. */
-static bool open_aggregate(fa_cluster *self, fa_merged_round *round, fa_version_source *source, fa_error *err)
+static bool prepare_aggregate(fa_cluster *self, fa_merged_round *round, fa_error *err)
 {
     if (!empty_sums(self, err) || !merge_all(self, round, err)) {
         return false;
@@ -110,19 +110,22 @@ static bool open_aggregate(fa_cluster *self, fa_merged_round *round, fa_version_
         return fail_own(err);
     }
     fa_peer_export_withdraw(&self->export);
-    *source = fa_aggregate_source(round);
     return true;
 }
 
 /* Fails with FA_NOT_FOUND, which tells the leader that it may have to give up the rollback. */
-static bool open_rollback(fa_cluster *self, fa_version_source *source, fa_error *err)
+static const fa_version_source *open_rollback(fa_cluster *self, fa_error *err)
 {
     uint64_t version = self->view.round->rollback->version;
-    uint64_t steps = fa_controls_steps(self->view.controls, self->view.round->newest->number + 1);
+    uint64_t steps = fa_controls_steps(self->view.controls, self->version + 1);
     self->in_state = (fa_digest){0};
-    return (fa_files_gather_kept(self, version, err) &&
-            fa_rollback_source_open(self->run, version, steps, source, err)) ||
-           fa_fail(err, FA_NOT_FOUND, "cannot roll back to version %" PRIu64 ": %s", version, err->message);
+    const fa_version_source *source = fa_files_fetch_kept(self, version, err)
+                                          ? fa_rollback_source_open(self->run, version, steps, err)
+                                          : NULL;
+    if (!source) {
+        fa_fail(err, FA_NOT_FOUND, "cannot roll back to version %" PRIu64 ": %s", version, err->message);
+    }
+    return source;
 }
 
 /* ---- Proposing the version */
@@ -174,18 +177,22 @@ static bool propose(fa_cluster *self, const fa_next_version *next, file_digests 
     return fa_amendment_make(self, &amendment, err);
 }
 
-bool fa_offer_make(fa_cluster *self, fa_error *err)
+bool fa_cluster_propose_version(fa_cluster *self, fa_error *err)
 {
     self->held = (fa_digest){0};
     fa_merged_round round = {.sums = &self->merged};
-    fa_version_source source;
-    if (!read_claims(self, &round, err) ||
-        !(self->view.round->rollback ? open_rollback(self, &source, err)
-                                     : open_aggregate(self, &round, &source, err))) {
+    if (!read_claims(self, &round, err)) {
+        return false;
+    }
+    fa_version_source aggregate = fa_aggregate_source(&round);
+    const fa_version_source *source = self->view.round->rollback             ? open_rollback(self, err)
+                                      : prepare_aggregate(self, &round, err) ? &aggregate
+                                                                             : NULL;
+    if (!source) {
         return false;
     }
     file_digests files = {0};
-    const fa_next_version *next = fa_publisher_build(self->run, source, err);
+    const fa_next_version *next = fa_publisher_build(self->run, *source, err);
     bool ok = next && stage(self, next, &files, err) ? propose(self, next, &files, err) : fail_own(err);
     fa_publisher_clear(self->run);
     return ok;

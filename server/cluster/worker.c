@@ -158,7 +158,7 @@ static void leave(fa_cluster *self)
     fa_loading_quiesce(self, &why);
     fa_model_requests_refuse(&self->first_models, &why);
     fa_peer_export_withdraw(&self->export);
-    fa_offer_drop_sums(self);
+    fa_cluster_free_merged_sums(self);
     fa_error ignored;
     if (self->lease != 0) {
         fa_etcd_revoke(self->etcd, self->lease, &ignored);
@@ -188,7 +188,7 @@ void *fa_cluster_worker_main(void *context)
         if (self->has_acted) {
             rest_at = fa_now() + FA_REST_AFTER;
         } else if (fa_now() >= rest_at) {
-            fa_offer_drop_sums(self);
+            fa_cluster_free_merged_sums(self);
         }
         if (!ok) {
             nanosleep(&(struct timespec){.tv_nsec = TICK}, NULL);

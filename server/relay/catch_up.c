@@ -1,7 +1,6 @@
 /* Fetching a version from the parent. Only the tensors that have changed travel, and the version's digest
  * vouches for the whole. */
 #include <inttypes.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "core/clock.h"
@@ -49,16 +48,12 @@ bool fa_catch_up(fa_relay *relay, const Fedagg__V1__Status *parent, fa_error *er
 {
     fa_run *run = relay->slot->run;
     fa_relay_set_state(relay, "fetching");
-    fa_upstream_version *version = calloc(1, sizeof *version);
-    if (!version) {
-        return fa_fail_memory(err);
-    }
-    version->number = parent->version;
-    if (!fa_delivery_conclude(relay, parent, &version->outcome, err) || !fetch(relay, version, err)) {
-        fa_upstream_version_free(version);
+    fa_upstream_version version = {.number = parent->version};
+    if (!fa_delivery_conclude(relay, parent, &version.outcome, err) || !fetch(relay, &version, err) ||
+        !fa_upstream_source_supply(run, &version, err)) {
+        fa_model_free(version.changes);
         return false;
     }
-    fa_publisher_supply(run, fa_upstream_source(version));
     relay->delivery = (fa_delivery){0};
     fa_relay_note_error(relay, &relay->refusal, NULL);
     while (fa_run_summarize(run).version < parent->version) {

@@ -13,15 +13,15 @@ static const char *const outcome_names[] = {[FA_OUTCOME_COUNTED] = "counted",
                                             [FA_OUTCOME_LATE] = "late",
                                             [FA_OUTCOME_DISCARDED] = "discarded"};
 
-static bool is_dropped(fa_outcome outcome)
+static fa_outcome outcome_of(const fa_next_version *next)
 {
-    return outcome == FA_OUTCOME_LATE || outcome == FA_OUTCOME_DISCARDED;
+    return ((const fa_upstream_version *)next->source.context)->outcome;
 }
 
-static bool produce(void *context, fa_next_version *next, fa_error *err)
+static bool produce(fa_next_version *next, fa_error *err)
 {
     (void)err;
-    fa_upstream_version *version = context;
+    fa_upstream_version *version = next->source.context;
     const fa_schema *schema = next->schema;
     for (size_t i = 0; i < schema->count; i++) {
         const fa_entry *entry = &schema->entries[i];
@@ -40,13 +40,12 @@ static bool produce(void *context, fa_next_version *next, fa_error *err)
 
 /* `own` is what a standalone daemon would record of the current round. A round that did not count has no
  * ledger, as after a rollback. */
-static bool add_record(fa_next_version *next, const Fedagg__Store__Round *own, uint64_t number,
-                       fa_outcome outcome, fa_error *err)
+static bool add_record(fa_next_version *next, const Fedagg__Store__Round *own, uint64_t number, fa_error *err)
 {
     Fedagg__Store__Round record = *own;
     Fedagg__V1__RoundSummary summary = *own->summary;
     uint64_t updates = number == next->round ? summary.accepted : 0;
-    if (updates == 0 || is_dropped(outcome)) {
+    if (updates == 0 || next->source.drops_updates) {
         fedagg__v1__round_summary__init(&summary);
         summary.round = number;
         summary.discarded = updates;
@@ -60,28 +59,30 @@ static bool add_record(fa_next_version *next, const Fedagg__Store__Round *own, u
         summary.timed_out =
             !summary.closed_by_admin && updates < fa_run_options_of(next->run)->aggregate.clients_per_round;
     }
-    summary.upstream = (char *)(updates > 0 ? outcome_names[outcome] : "absent");
+    summary.upstream = (char *)(updates > 0 ? outcome_names[outcome_of(next)] : "absent");
     record.summary = &summary;
     return fa_next_version_add_record(next, &record, err);
 }
 
 /* After a long absence, only the last of the missed rounds are recorded. */
-static bool describe(void *context, fa_next_version *next, fa_error *err)
+static bool add_records(fa_next_version *next, Fedagg__Store__Round *own, fa_error *err)
 {
-    const fa_upstream_version *version = context;
-    Fedagg__Store__Event *own = fa_aggregate_source_describe(next, err);
     uint64_t missed = fa_min(next->number - next->round, FA_COUNT(next->records) - 1);
-    bool ok = own && add_record(next, own->round, next->round, version->outcome, err);
+    bool ok = add_record(next, own, next->round, err);
     for (uint64_t number = next->number - missed + 1; ok && number <= next->number; number++) {
-        ok = add_record(next, own->round, number, version->outcome, err);
+        ok = add_record(next, own, number, err);
     }
-    fedagg__store__event__free_unpacked(own, NULL);
     return ok;
 }
 
-static void announce(void *context, const fa_next_version *next)
+static bool describe(fa_next_version *next, fa_error *err)
 {
-    fa_outcome outcome = ((const fa_upstream_version *)context)->outcome;
+    return fa_next_version_describe(next, add_records, err);
+}
+
+static void announce(fa_next_version *next)
+{
+    fa_outcome outcome = outcome_of(next);
     const Fedagg__V1__RoundSummary *own = next->records[0]->round->summary;
     if (own->accepted > 0 && outcome == FA_OUTCOME_UNCONFIRMED) {
         fa_log(FA_LOG_WARNING, "the parent no longer knows whether it counted round %" PRIu64, own->round);
@@ -98,19 +99,27 @@ static void announce(void *context, const fa_next_version *next)
     }
 }
 
-void fa_upstream_version_free(void *version)
+static void release(fa_next_version *next)
 {
-    fa_model_free(((fa_upstream_version *)version)->changes);
+    fa_upstream_version *version = next->source.context;
+    fa_model_free(version->changes);
     free(version);
 }
 
-fa_version_source fa_upstream_source(fa_upstream_version *version)
+bool fa_upstream_source_supply(fa_run *run, const fa_upstream_version *version, fa_error *err)
 {
-    return (fa_version_source){.context = version,
-                               .number = version->number,
-                               .drops_updates = is_dropped(version->outcome),
-                               .produce = produce,
-                               .describe = describe,
-                               .announce = announce,
-                               .release = fa_upstream_version_free};
+    fa_upstream_version *copy = malloc(sizeof *copy);
+    if (!copy) {
+        return fa_fail_memory(err);
+    }
+    *copy = *version;
+    bool is_dropped = version->outcome == FA_OUTCOME_LATE || version->outcome == FA_OUTCOME_DISCARDED;
+    fa_publisher_supply(run, (fa_version_source){.produce = produce,
+                                                 .describe = describe,
+                                                 .announce = announce,
+                                                 .release = release,
+                                                 .context = copy,
+                                                 .number = version->number,
+                                                 .drops_updates = is_dropped});
+    return true;
 }

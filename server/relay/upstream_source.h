@@ -2,7 +2,7 @@
  * supplies it to the publisher, which owns it from then on. */
 #pragma once
 
-#include "server/run/version_source.h"
+#include "server/run/publisher.h"
 
 /* What became of the sum that the relay made of a round. */
 typedef enum {
@@ -18,6 +18,5 @@ typedef struct {
     fa_outcome outcome; /* This is about the relay's current round. */
 } fa_upstream_version;
 
-/* The source takes the version, which must come from malloc. */
-fa_version_source fa_upstream_source(fa_upstream_version *version);
-void fa_upstream_version_free(void *version);
+/* After success, the publisher owns the version's `changes`. */
+bool fa_upstream_source_supply(fa_run *run, const fa_upstream_version *version, fa_error *err);

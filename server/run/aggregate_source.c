@@ -1,11 +1,14 @@
 /* The usual source of a version: the round's updates, combined by the run's rule. Its context is the
  * fa_merged_round, or NULL for the run's own sums. */
+#include "core/checked.h"
+#include "core/clock.h"
+#include "server/round/metric_map.h"
 #include "server/run/internal.h"
 
 /* The tally does not change between the round's close and its publication, so it is read without the lock. */
-static bool produce(void *context, fa_next_version *next, fa_error *err)
+static bool produce(fa_next_version *next, fa_error *err)
 {
-    const fa_merged_round *merged = context;
+    const fa_merged_round *merged = next->source.context;
     fa_run *run = next->run;
     const fa_tally *tally = &run->round.tally;
     return fa_account_charge(&run->account, next->number, err) &&
@@ -14,47 +17,70 @@ static bool produce(void *context, fa_next_version *next, fa_error *err)
                    : fa_combiner_finish(&run->combiner, tally, next->number, next->notes, err));
 }
 
-static Fedagg__Store__Event *describe_round(fa_run *run, uint64_t clipped, uint64_t ledger_bytes,
-                                            fa_error *err)
+static bool describe_round(fa_next_version *next, uint64_t clipped, uint64_t ledger_bytes,
+                           fa_record_adder *add, fa_error *err)
 {
+    fa_run *run = next->run;
+    const fa_round *round = &run->round;
+    const fa_tally *tally = &round->tally;
     const fa_update_buffer *buffer = &run->combiner.update_buffer;
-    fa_left_out left_out = {.count = buffer->left_out};
-    left_out.listed = fa_update_buffer_list_left_out(buffer, left_out.names, FA_COUNT(left_out.names));
+    fa_metric_map metrics;
+    const char *missing[FA_LISTED_MISSING], *left_out[FA_LISTED_MISSING], *sole_metrics[FA_TALLY_METRICS];
+
     pthread_mutex_lock(&run->lock);
-    Fedagg__Store__Event *event = fa_history_describe(&run->round, &left_out, ledger_bytes, err);
-    if (event) {
-        Fedagg__V1__RoundSummary *summary = event->round->summary;
-        summary->clipped = clipped;
-        summary->closed_by_admin = run->round.ending != FA_ENDING_BY_RULES &&
-                                   run->controller.controls->closed_round == summary->round;
-        summary->timed_out = summary->timed_out && !summary->closed_by_admin;
-        fa_privacy_record(run, event->round);
-        fa_admission_summarize(&run->admission, summary);
-    }
+    Fedagg__V1__RoundSummary summary = FEDAGG__V1__ROUND_SUMMARY__INIT;
+    summary.round = round->version + 1;
+    summary.accepted = tally->accepted;
+    summary.abstained = tally->abstained;
+    summary.relays = tally->relays;
+    summary.relayed = tally->relayed;
+    summary.weight = tally->weight;
+    summary.n_metrics = tally->metric_count;
+    summary.metrics = fa_metric_map_of_means(&metrics, &summary.base, tally);
+    summary.sole_client = (char *)fa_tally_sole_client(tally);
+    summary.n_sole_metrics = fa_tally_sole_metrics(tally, sole_metrics);
+    summary.sole_metrics = (char **)sole_metrics;
+    summary.seconds = fa_seconds(round->elapsed);
+    summary.payload_bytes = tally->payload_bytes;
+    summary.clipped = clipped;
+    summary.closed_by_admin =
+        round->ending != FA_ENDING_BY_RULES && run->controller.controls->closed_round == summary.round;
+    summary.timed_out = !summary.closed_by_admin && tally->accepted < round->rules.clients_per_round;
+    summary.n_missing = fa_participants_list_awaited(&round->participants, missing, FA_LISTED_MISSING);
+    summary.missing = (char **)missing;
+    summary.missing_count = round->participants.awaited_count;
+    summary.n_left_out = fa_update_buffer_list_left_out(buffer, left_out, FA_COUNT(left_out));
+    summary.left_out = (char **)left_out;
+    summary.left_out_count = buffer->left_out;
+    summary.mean_staleness = (double)round->total_staleness / (double)fa_max(tally->accepted, 1);
+    summary.max_staleness = round->most_staleness;
+    fa_admission_summarize(&run->admission, &summary);
+
+    Fedagg__Store__Round record = FEDAGG__STORE__ROUND__INIT;
+    record.summary = &summary;
+    record.ledger_bytes = ledger_bytes;
+    fa_privacy_record(run, &record);
+    bool ok = add(next, &record, err);
     pthread_mutex_unlock(&run->lock);
-    return event;
+    return ok;
 }
 
-Fedagg__Store__Event *fa_aggregate_source_describe(const fa_next_version *next, fa_error *err)
+bool fa_next_version_describe(fa_next_version *next, fa_record_adder *add, fa_error *err)
 {
     uint64_t ledger_bytes;
-    return fa_journal_end_round(&next->run->journal, &ledger_bytes, err)
-               ? describe_round(next->run, next->run->combiner.clipped, ledger_bytes, err)
-               : NULL;
+    return fa_journal_end_round(&next->run->journal, &ledger_bytes, err) &&
+           describe_round(next, next->run->combiner.clipped, ledger_bytes, add, err);
 }
 
-static bool describe(void *context, fa_next_version *next, fa_error *err)
+static bool describe(fa_next_version *next, fa_error *err)
 {
-    const fa_merged_round *merged = context;
-    Fedagg__Store__Event *event = merged
-                                      ? describe_round(next->run, merged->clipped, merged->ledger_bytes, err)
-                                      : fa_aggregate_source_describe(next, err);
-    bool ok = event && fa_next_version_add_record(next, event->round, err);
-    fedagg__store__event__free_unpacked(event, NULL);
-    return ok;
+    const fa_merged_round *merged = next->source.context;
+    return merged
+               ? describe_round(next, merged->clipped, merged->ledger_bytes, fa_next_version_add_record, err)
+               : fa_next_version_describe(next, fa_next_version_add_record, err);
 }
 
 fa_version_source fa_aggregate_source(fa_merged_round *merged)
 {
-    return (fa_version_source){merged, .produce = produce, .describe = describe};
+    return (fa_version_source){.produce = produce, .describe = describe, .context = merged};
 }

@@ -1,6 +1,12 @@
-/* The source of a version under --aggregator external. It asks an admin for the closed round's result, folds
- * that in place of the round's updates, and answers the admin's call. external_request.c has the admin's
- * side. The source's context is the run. */
+/* The request for a round's result goes through three stages, under the run's lock.
+ *
+ *     AWAITED --(an admin submits a result)--> SUBMITTED --(the fold worker folds it)--> ADOPTED
+ *
+ * The fold worker leaves the round's buffered updates alone until ADOPTED, so admins may read them until
+ * then. None of this is stored. The admin gets a receipt only after the version is published, so after a
+ * crash the round either has been published or is requested again from its journal. */
+#include "server/run/external_source.h"
+
 #include <errno.h>
 #include <inttypes.h>
 #include <string.h>
@@ -10,23 +16,25 @@
 #include "server/round/metric_map.h"
 #include "server/run/internal.h"
 
+/* ---- The source, on the fold worker */
+
 static void request_result(fa_run *run, uint64_t round)
 {
     const fa_update_buffer *update_buffer = &run->combiner.update_buffer;
-    uint64_t seal = fa_external_seal(update_buffer);
+    uint64_t fingerprint = fa_external_seal(update_buffer);
     fa_log(FA_LOG_INFO, "round %" PRIu64 " has closed with %zu update%s, and awaits an admin to publish it",
            round, update_buffer->count, update_buffer->count == 1 ? "" : "s");
     pthread_mutex_lock(&run->lock);
-    run->external_request =
-        (fa_external_request){.round = round, .seal = seal, .stage = FA_EXTERNAL_RESULT_AWAITED};
+    run->external_request = (fa_external_request){
+        .round = round, .fingerprint = fingerprint, .stage = FA_EXTERNAL_RESULT_AWAITED};
     pthread_mutex_unlock(&run->lock);
     fa_slot_announce(run->slot);
 }
 
 /* Answers the call that submitted a result, if one is waiting. */
-static void settle(void *context, const fa_error *why_not)
+static void settle(fa_next_version *next, const fa_error *why_not)
 {
-    fa_run *run = context;
+    fa_run *run = next->run;
     fa_external_request *request = &run->external_request;
     pthread_mutex_lock(&run->lock);
     fa_staged_update *result = request->result;
@@ -52,12 +60,13 @@ static void settle(void *context, const fa_error *why_not)
     fa_update_free(result);
 }
 
-static bool adopt(fa_run *run, fa_staged_update *result)
+static bool adopt(fa_next_version *next, fa_staged_update *result)
 {
+    fa_run *run = next->run;
     fa_external_request *request = &run->external_request;
     fa_error err;
     if (!fa_engine_fold_afresh(run->combiner.engine, &result, 1, &err)) {
-        settle(run, &err);
+        settle(next, &err);
         return false;
     }
     request->header_hash = result->meta.header_hash;
@@ -71,25 +80,18 @@ static bool adopt(fa_run *run, fa_staged_update *result)
     return true;
 }
 
-static bool is_ready(void *context)
+static bool is_ready(fa_next_version *next)
 {
-    fa_run *run = context;
-    uint64_t round = run->newest->number + 1;
-    if (run->external_request.round != round) {
-        request_result(run, round);
+    fa_run *run = next->run;
+    if (run->external_request.round != next->round) {
+        request_result(run, next->round);
         return false;
     }
     pthread_mutex_lock(&run->lock);
     fa_external_result_stage stage = run->external_request.stage;
     pthread_mutex_unlock(&run->lock);
     return stage == FA_EXTERNAL_RESULT_ADOPTED ||
-           (stage == FA_EXTERNAL_RESULT_SUBMITTED && adopt(run, run->external_request.result));
-}
-
-static bool produce(void *context, fa_next_version *next, fa_error *err)
-{
-    (void)context;
-    return fa_aggregate_source(NULL).produce(NULL, next, err);
+           (stage == FA_EXTERNAL_RESULT_SUBMITTED && adopt(next, run->external_request.result));
 }
 
 /* The result's metrics come first, and replace the clients' means of the same names. */
@@ -111,30 +113,152 @@ static void merge_metrics(const fa_tally *own, Fedagg__V1__RoundSummary *summary
 }
 
 /* The record identifies the result, so that an admin who sends it again gets a receipt. */
-static bool describe(void *context, fa_next_version *next, fa_error *err)
+static bool add_record(fa_next_version *next, Fedagg__Store__Round *record, fa_error *err)
 {
-    fa_external_request *request = &((fa_run *)context)->external_request;
-    Fedagg__Store__Event *event = fa_aggregate_source_describe(next, err);
-    if (!event) {
-        return false;
-    }
+    fa_external_request *request = &next->run->external_request;
     fa_metric_map metrics;
-    Fedagg__V1__RoundSummary summary = *event->round->summary;
-    merge_metrics(&request->metrics, &summary, &metrics);
-    Fedagg__Store__Round record = *event->round;
-    record.summary = &summary;
-    record.ruling_hash = request->header_hash;
-    record.ruling_digest = fa_digest_as_bytes(&request->digest);
-    bool ok = fa_next_version_add_record(next, &record, err);
-    fedagg__store__event__free_unpacked(event, NULL);
-    return ok;
+    merge_metrics(&request->metrics, record->summary, &metrics);
+    record->ruling_hash = request->header_hash;
+    record->ruling_digest = fa_digest_as_bytes(&request->digest);
+    return fa_next_version_add_record(next, record, err);
 }
 
-/* If every client has abstained, there is nothing to ask an admin about. */
+static bool describe(fa_next_version *next, fa_error *err)
+{
+    return fa_next_version_describe(next, add_record, err);
+}
+
+/* An adopted result is the only update in the sums, so the aggregate source produces the values. If every
+ * client has abstained, there is nothing to ask an admin about. */
 fa_version_source fa_run_own_source(fa_run *run)
 {
-    bool needs_admin = run->combiner.rule->is_external && run->combiner.update_buffer.count > 0;
-    return needs_admin ? (fa_version_source){run, .is_ready = is_ready, .produce = produce,
-                                             .describe = describe, .settle = settle}
-                       : fa_aggregate_source(NULL);
+    fa_version_source source = fa_aggregate_source(NULL);
+    if (run->combiner.rule->is_external && run->combiner.update_buffer.count > 0) {
+        source.is_ready = is_ready;
+        source.describe = describe;
+        source.settle = settle;
+    }
+    return source;
+}
+
+/* ---- The admin's calls, on any thread */
+
+bool fa_run_check_external(const fa_run *run, fa_error *err)
+{
+    return run->combiner.rule->is_external ||
+           fa_fail(err, FA_INVALID, "this call needs a run with --aggregator external, and this one has %s",
+                   run->config.aggregate.aggregator);
+}
+
+static bool is_requested(const fa_run *run)
+{
+    return run->external_request.round == run->round.version + 1;
+}
+
+bool fa_external_is_awaited(const fa_run *run)
+{
+    return is_requested(run) && run->external_request.stage == FA_EXTERNAL_RESULT_AWAITED;
+}
+
+bool fa_run_awaits_result(fa_run *run, fa_external_round *closed, uint64_t *updates)
+{
+    pthread_mutex_lock(&run->lock);
+    bool awaited = fa_external_is_awaited(run);
+    if (awaited) {
+        *closed = (fa_external_round){run->external_request.round, run->external_request.fingerprint};
+        *updates = run->combiner.update_buffer.count;
+    }
+    pthread_mutex_unlock(&run->lock);
+    return awaited;
+}
+
+static fa_verdict locate(const fa_run *run, const fa_external_round *closed, fa_error *err)
+{
+    if (closed->round == 0 || closed->fingerprint == 0) {
+        fa_fail(err, FA_MALFORMED, "expected the round and the seal that AwaitClose gave");
+    } else if (closed->round <= run->round.version) {
+        fa_fail(err, FA_STALE_ROUND, "version %" PRIu64 " has been published already", closed->round);
+    } else if (run->round.state == FA_ROUND_FINISHED) {
+        fa_fail(err, FA_RUN_FINISHED, "the run has finished, with version %" PRIu64, run->round.version);
+    } else if (closed->round > run->round.version + 1) {
+        fa_fail(err, FA_FUTURE_ROUND, "round %" PRIu64 " has not begun", closed->round);
+    } else if (!is_requested(run)) {
+        return FA_HOLD;
+    } else if (closed->fingerprint != run->external_request.fingerprint) {
+        fa_fail(err, FA_STALE_ROUND,
+                "round %" PRIu64 " has closed with other updates than the seal stands for", closed->round);
+    } else {
+        return FA_PROCEED;
+    }
+    return FA_REFUSE;
+}
+
+static bool show(const fa_run *run, uint64_t index, fa_buffered_user *use, void *context, fa_error *err)
+{
+    const fa_update_buffer *update_buffer = &run->combiner.update_buffer;
+    if (run->external_request.stage == FA_EXTERNAL_RESULT_ADOPTED) {
+        return fa_fail(err, FA_STALE_ROUND, "version %" PRIu64 " is being published",
+                       run->external_request.round);
+    }
+    if (index >= update_buffer->count) {
+        return fa_fail(err, FA_INVALID, "expected an index below %zu, got %" PRIu64, update_buffer->count,
+                       index);
+    }
+    use(context, update_buffer->updates[index]);
+    return true;
+}
+
+fa_verdict fa_run_show_buffered(fa_run *run, const fa_external_round *closed, uint64_t index,
+                                fa_buffered_user *use, void *context, fa_error *err)
+{
+    pthread_mutex_lock(&run->lock);
+    fa_verdict verdict = locate(run, closed, err);
+    if (verdict == FA_PROCEED && !show(run, index, use, context, err)) {
+        verdict = FA_REFUSE;
+    }
+    pthread_mutex_unlock(&run->lock);
+    return verdict;
+}
+
+static fa_verdict judge(const fa_run *run, const fa_update_meta *meta, uint64_t fingerprint,
+                        bool knows_digest, fa_error *err)
+{
+    const Fedagg__Store__Round *record = fa_history_round(&run->history, meta->round);
+    if (record && record->ruling_digest.len == sizeof meta->digest.bytes &&
+        record->ruling_hash == meta->header_hash) {
+        if (!knows_digest) {
+            return FA_COMPARE;
+        }
+        if (memcmp(record->ruling_digest.data, meta->digest.bytes, sizeof meta->digest.bytes) == 0) {
+            return FA_REPEAT;
+        }
+    }
+    fa_verdict verdict = locate(run, &(fa_external_round){meta->round, fingerprint}, err);
+    return verdict == FA_PROCEED && !fa_external_is_awaited(run) ? FA_HOLD : verdict;
+}
+
+fa_actions fa_run_precheck_result(fa_run *run, const fa_update_meta *meta, uint64_t fingerprint,
+                                  bool knows_digest, fa_version **base, fa_error *err)
+{
+    pthread_mutex_lock(&run->lock);
+    fa_verdict verdict = judge(run, meta, fingerprint, knows_digest, err);
+    if (base && verdict == FA_PROCEED) {
+        *base = fa_version_retain(run->newest);
+    }
+    pthread_mutex_unlock(&run->lock);
+    return (fa_actions){.verdict = verdict, .round = meta->round, .position = 1};
+}
+
+fa_actions fa_run_submit_result(fa_run *run, fa_staged_update *result, uint64_t fingerprint, fa_error *err)
+{
+    fa_actions actions = {.round = result->meta.round, .position = 1};
+    pthread_mutex_lock(&run->lock);
+    actions.verdict = judge(run, &result->meta, fingerprint, true, err);
+    if (actions.verdict == FA_PROCEED) {
+        run->external_request.stage = FA_EXTERNAL_RESULT_SUBMITTED;
+        run->external_request.result = result;
+        fa_fold_worker_close_round(&run->fold_worker);
+    }
+    pthread_mutex_unlock(&run->lock);
+    return actions;
 }

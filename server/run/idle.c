@@ -31,7 +31,7 @@ void fa_run_rest(fa_run *run)
 {
     fa_run_drop_stale_uploads(run); /* one may have broken off just as its round ended */
     const fa_aggregate *aggregate = &run->combiner.aggregate;
-    if (!run->publisher.attempt.next.number && !holds_a_sum(aggregate)) {
+    if (!run->publisher.next.notes && !holds_a_sum(aggregate)) {
         madvise(aggregate->sums, aggregate->schema->sum_bytes, MADV_DONTNEED);
     }
     fa_budget_drop_spares(run->slot->budget, FA_REST_AFTER);

@@ -16,18 +16,12 @@
 #include "server/store/evaluation_log.h"
 #include "server/store/history.h"
 
-/* What has been achieved towards the next version. Another attempt does not repeat it. */
+/* publisher.c */
 typedef struct {
-    fa_version_source source;
+    /* Only the thread that publishes uses these. Another attempt does not repeat what they say is done. */
     fa_next_version next;
     bool has_values, has_optimizer_state;
     size_t records_written;
-} fa_publication;
-
-/* publisher.c */
-typedef struct {
-    /* Only the thread that publishes uses these. */
-    fa_publication attempt;
     fa_digest values_digest; /* The digest of the schema's values, or zeros if it is not known. */
 
     /* The run's lock guards these. */
@@ -42,10 +36,9 @@ typedef enum {
     FA_EXTERNAL_RESULT_ADOPTED,
 } fa_external_result_stage;
 
-/* external_request.c and external_source.c: the last round whose result was requested from an admin, if
- * `round` is not 0. */
+/* external_source.c: the last round whose result was requested from an admin, if `round` is not 0. */
 typedef struct {
-    uint64_t round, seal;
+    uint64_t round, fingerprint;
     fa_external_result_stage stage;
     fa_staged_update *result; /* It is kept from its submission until its call is answered. */
 
@@ -121,7 +114,7 @@ uint64_t fa_evaluation_worker_step(void *context);
 void fa_publisher_start(fa_run *run);
 void fa_publisher_close(fa_run *run);
 
-/* external_request.c, with the lock. */
+/* external_source.c: whether the run waits for an admin's result. It needs the lock. */
 bool fa_external_is_awaited(const fa_run *run);
 
 /* privacy.c. The first loads the privacy account, and ends the run where its budget ends. */

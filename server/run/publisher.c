@@ -30,30 +30,34 @@ static void drop_records(fa_next_version *next)
     }
 }
 
-static void begin(fa_run *run, uint64_t number)
+static fa_next_version *begin(fa_run *run, fa_version_source source)
 {
-    fa_next_version *next = &run->publisher.attempt.next;
+    fa_next_version *next = &run->publisher.next;
     next->run = run;
+    next->source = source;
     next->schema = run->schema;
     next->round = run->newest->number + 1;
-    next->number = number > 0 ? number : next->round;
+    next->number = source.number > 0 ? source.number : next->round;
+    return next;
 }
 
 void fa_publisher_clear(fa_run *run)
 {
-    fa_publication *attempt = &run->publisher.attempt;
-    if (attempt->source.release) {
-        attempt->source.release(attempt->source.context);
+    fa_publisher *self = &run->publisher;
+    if (self->next.source.release) {
+        self->next.source.release(&self->next);
     }
-    drop_records(&attempt->next);
-    free(attempt->next.notes);
-    fa_version_release(attempt->next.file);
-    *attempt = (fa_publication){0};
+    drop_records(&self->next);
+    free(self->next.notes);
+    fa_version_release(self->next.file);
+    self->next = (fa_next_version){0};
+    self->has_values = self->has_optimizer_state = false;
+    self->records_written = 0;
 }
 
 /* ---- Build */
 
-bool fa_next_version_add_record(fa_next_version *next, const Fedagg__Store__Round *record, fa_error *err)
+bool fa_next_version_add_record(fa_next_version *next, Fedagg__Store__Round *record, fa_error *err)
 {
     uint8_t changed[FA_MAX_TENSORS / 8];
     Fedagg__Store__Round whole = *record;
@@ -65,9 +69,8 @@ bool fa_next_version_add_record(fa_next_version *next, const Fedagg__Store__Roun
     return add_event(next, &whole, err);
 }
 
-static bool produce(fa_run *run, fa_publication *attempt, fa_error *err)
+static bool produce(fa_run *run, fa_next_version *next, fa_error *err)
 {
-    fa_next_version *next = &attempt->next;
     size_t size = run->schema->count * sizeof *next->notes;
     next->notes = next->notes ? next->notes : malloc(size);
     if (!next->notes) {
@@ -75,17 +78,15 @@ static bool produce(fa_run *run, fa_publication *attempt, fa_error *err)
     }
     memcpy(next->notes, run->newest->notes, size);
     run->publisher.values_digest = (fa_digest){0};
-    return attempt->source.produce(attempt->source.context, next, err);
+    return next->source.produce(next, err);
 }
 
 const fa_next_version *fa_publisher_build(fa_run *run, fa_version_source source, fa_error *err)
 {
-    fa_publication *attempt = &run->publisher.attempt;
-    fa_next_version *next = &attempt->next;
-    attempt->source = source;
-    begin(run, source.number);
-    attempt->has_values = attempt->has_values || produce(run, attempt, err);
-    if (attempt->has_values && next->record_count == 0 && !source.describe(source.context, next, err)) {
+    fa_publisher *self = &run->publisher;
+    fa_next_version *next = begin(run, source);
+    self->has_values = self->has_values || produce(run, next, err);
+    if (self->has_values && next->record_count == 0 && !source.describe(next, err)) {
         drop_records(next);
     }
     return next->record_count > 0 ? next : NULL;
@@ -93,10 +94,11 @@ const fa_next_version *fa_publisher_build(fa_run *run, fa_version_source source,
 
 /* ---- Stage */
 
-static bool write_records(fa_run *run, fa_publication *attempt, fa_error *err)
+static bool write_records(fa_run *run, fa_error *err)
 {
-    for (; attempt->records_written < attempt->next.record_count; attempt->records_written++) {
-        if (!fa_history_append(&run->history, attempt->next.records[attempt->records_written], err)) {
+    fa_publisher *self = &run->publisher;
+    for (; self->records_written < self->next.record_count; self->records_written++) {
+        if (!fa_history_append(&run->history, self->next.records[self->records_written], err)) {
             return false;
         }
     }
@@ -105,17 +107,17 @@ static bool write_records(fa_run *run, fa_publication *attempt, fa_error *err)
 
 bool fa_publisher_stage(fa_run *run, const fa_state *directory, fa_error *err)
 {
-    fa_publication *attempt = &run->publisher.attempt;
-    fa_next_version *next = &attempt->next;
+    fa_publisher *self = &run->publisher;
+    fa_next_version *next = &self->next;
     bool commits = directory == &run->slot->state;
-    attempt->has_optimizer_state =
-        attempt->has_optimizer_state || fa_optimizer_save(run->combiner.optimizer, next->number, err);
-    if (!attempt->has_optimizer_state || (commits && !write_records(run, attempt, err))) {
+    self->has_optimizer_state =
+        self->has_optimizer_state || fa_optimizer_save(run->combiner.optimizer, next->number, err);
+    if (!self->has_optimizer_state || (commits && !write_records(run, err))) {
         return false;
     }
     next->file = fa_version_save(directory, run->schema, next->number, err);
     if (next->file) {
-        run->publisher.values_digest = next->file->digest;
+        self->values_digest = next->file->digest;
     }
     return next->file != NULL;
 }
@@ -143,9 +145,8 @@ static bool load_values(fa_run *run, const fa_version *wanted, fa_error *err)
 static bool move_in(fa_run *run, const fa_state *directory, fa_error *err)
 {
     const fa_state *state = &run->slot->state;
-    uint64_t number = run->publisher.attempt.next.number;
-    bool ok = fa_ledger_copy(directory, state, number, err) &&
-              write_records(run, &run->publisher.attempt, err) &&
+    uint64_t number = run->publisher.next.number;
+    bool ok = fa_ledger_copy(directory, state, number, err) && write_records(run, err) &&
               fa_fs_move(fa_model_path(directory, number).text, fa_model_path(state, number).text, err) &&
               fa_fs_sync_directory(state->models.text, err);
     if (ok) {
@@ -178,7 +179,7 @@ static void link_latest(const fa_run *run, uint64_t number)
 }
 
 /* The run takes the version's file and its records. */
-static void make_newest(fa_run *run, const fa_version_source *source, fa_next_version *next)
+static void make_newest(fa_run *run, fa_next_version *next)
 {
     fa_draw_shuffle(&run->admission.cohort.draw, next->number + 1);
     pthread_mutex_lock(&run->lock);
@@ -188,8 +189,8 @@ static void make_newest(fa_run *run, const fa_version_source *source, fa_next_ve
     run->publisher.supplied = FA_NO_SOURCE;
     run->publisher.stuck = (fa_error){0};
     run->history.intact_bytes = run->history.file.synced;
-    if (source->announce) {
-        source->announce(source->context, next);
+    if (next->source.announce) {
+        next->source.announce(next);
     } else {
         fa_report_version(next->records[0]->round->summary, run);
     }
@@ -198,20 +199,19 @@ static void make_newest(fa_run *run, const fa_version_source *source, fa_next_ve
     }
     next->record_count = 0;
     next->file = NULL;
-    fa_coordinator_advance_and_unlock(run, next->number, source->drops_updates);
+    fa_coordinator_advance_and_unlock(run, next->number, next->source.drops_updates);
     fa_version_release(spent);
 }
 
 bool fa_publisher_install(fa_run *run, const fa_staged_version *staged, fa_error *err)
 {
-    fa_publication *attempt = &run->publisher.attempt;
-    fa_next_version *next = &attempt->next;
+    fa_next_version *next = &run->publisher.next;
     if (!staged) {
         next->file->notes = next->notes;
         next->notes = NULL;
     } else {
         fa_publisher_clear(run);
-        begin(run, staged->number);
+        begin(run, (fa_version_source){.number = staged->number});
         if (!add_event(next, staged->record, err) || !move_in(run, staged->directory, err) ||
             !read_back(run, next, staged->record->changed, err)) {
             return fa_fail_within(err, "cannot install version %" PRIu64, staged->number);
@@ -220,13 +220,13 @@ bool fa_publisher_install(fa_run *run, const fa_staged_version *staged, fa_error
     link_latest(run, next->number);
     fa_combiner_begin_round(&run->combiner);
     fa_journal_begin_round(&run->journal, next->number + 1);
-    make_newest(run, &attempt->source, next);
+    make_newest(run, next);
 
     /* The next round is open, so no client waits for the rest. */
     fa_journal_discard(&run->journal, next->number + 1, 0);
     fa_run_drop_stale_uploads(run);
-    if (attempt->source.settle) {
-        attempt->source.settle(attempt->source.context, NULL);
+    if (next->source.settle) {
+        next->source.settle(next, NULL);
     }
     fa_publisher_clear(run);
     return true;
@@ -234,20 +234,21 @@ bool fa_publisher_install(fa_run *run, const fa_staged_version *staged, fa_error
 
 /* ---- The three steps in turn */
 
-static fa_version_source choose_source(fa_run *run, fa_version_source usual)
+/* A source that has been supplied takes the place of the usual one. */
+static fa_next_version *take_round(fa_run *run, fa_version_source usual)
 {
-    fa_publisher *publisher = &run->publisher;
+    fa_publisher *self = &run->publisher;
     pthread_mutex_lock(&run->lock);
-    publisher->has_round = true;
-    publisher->attempt.source = publisher->supplied.produce ? publisher->supplied : usual;
+    self->has_round = true;
+    fa_version_source source = self->supplied.produce ? self->supplied : usual;
     pthread_mutex_unlock(&run->lock);
-    return publisher->attempt.source;
+    return begin(run, source);
 }
 
 static void note_stuck(fa_run *run, fa_error *err)
 {
     fa_fail(err, FA_STORAGE_FAILED, "the server cannot publish version %" PRIu64 ": %s",
-            run->publisher.attempt.next.number, err->message);
+            run->publisher.next.number, err->message);
     pthread_mutex_lock(&run->lock);
     bool is_news = strcmp(run->publisher.stuck.message, err->message) != 0;
     run->publisher.stuck = *err;
@@ -259,12 +260,11 @@ static void note_stuck(fa_run *run, fa_error *err)
 
 bool fa_publish(fa_run *run, fa_version_source source, fa_error *err)
 {
-    source = choose_source(run, source);
-    if (!source.produce || (source.is_ready && !source.is_ready(source.context))) {
+    fa_next_version *next = take_round(run, source);
+    if (!next->source.produce || (next->source.is_ready && !next->source.is_ready(next))) {
         return true;
     }
-    begin(run, source.number);
-    if (fa_controller_mend_file(run, err) && fa_publisher_build(run, source, err) &&
+    if (fa_controller_mend_file(run, err) && fa_publisher_build(run, next->source, err) &&
         fa_publisher_stage(run, &run->slot->state, err)) {
         return fa_publisher_install(run, NULL, err);
     }
@@ -275,9 +275,9 @@ bool fa_publish(fa_run *run, fa_version_source source, fa_error *err)
 
 void fa_publisher_refuse(fa_run *run, const fa_error *why)
 {
-    fa_version_source source = choose_source(run, run->publisher.attempt.source);
-    if (source.settle) {
-        source.settle(source.context, why);
+    fa_next_version *next = take_round(run, run->publisher.next.source);
+    if (next->source.settle) {
+        next->source.settle(next, why);
     }
 }
 
@@ -333,6 +333,8 @@ bool fa_publisher_restore_optimizer(fa_run *run, bool is_stale, fa_error *err)
 
 void fa_publisher_close(fa_run *run)
 {
-    choose_source(run, run->publisher.attempt.source);
+    if (run->publisher.supplied.produce) {
+        begin(run, run->publisher.supplied);
+    }
     fa_publisher_clear(run);
 }

@@ -99,7 +99,8 @@ static bool find_base(const fa_run *run, fa_staged_update *update, bool *is_lost
     }
     uint64_t number = update->meta.round - 1;
     update->base = fa_bases_retain(&run->bases, number);
-    update->base = update->base ? update->base : fa_base_load(&run->slot->state, run->schema, number, err);
+    update->base =
+        update->base ? update->base : fa_base_load(&run->slot->state, run->schema, number, NULL, err);
     if (update->base || err->code == FA_NOT_FOUND) {
         *is_lost = !update->base && needs_base(update);
         return true;

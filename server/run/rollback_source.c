@@ -1,4 +1,4 @@
-/* The rollback source, and the admin's command that supplies it. The source's context is the run.
+/* The rollback source, and the admin's command that supplies it.
  *
  * A rollback is a round that ends at once, and publishes an older version's values instead of its updates'
  * mean. The version's rename commits it like any other: a crash before that leaves the round open with all
@@ -19,26 +19,14 @@ void fa_rollback_clear(fa_rollback *rollback)
 
 /* ---- The source */
 
-static const char *values_of(const fa_rollback *rollback)
-{
-    return fa_model_tensors(rollback->model)->values;
-}
-
 static bool read_version(fa_run *run, uint64_t version, fa_error *err)
 {
-    const fa_state *state = &run->slot->state;
     fa_rollback *rollback = &run->controller.rollback;
-    rollback->restored = fa_version_open(state, version, &rollback->model, err);
-    if (!rollback->restored) {
-        return err->code == FA_NOT_FOUND &&
-               fa_fail(err, FA_NOT_FOUND, "version %" PRIu64 " is no longer kept: see --keep-versions",
-                       version);
-    }
-    return (fa_digest_equal(fa_model_header_digest(rollback->model), run->schema->header_digest) ||
-            fa_fail(err, FA_CORRUPT, "%s is corrupt: it does not fit the model",
-                    fa_model_path(state, version).text)) &&
-           fa_version_check(rollback->restored, state, rollback->model, err) &&
-           fa_base_note_peaks(rollback->restored, run->schema, values_of(rollback), err);
+    rollback->restored = fa_base_load(&run->slot->state, run->schema, version, &rollback->model, err);
+    return rollback->restored ||
+           (err->code == FA_NOT_FOUND &&
+            fa_fail(err, FA_NOT_FOUND, "version %" PRIu64 " is no longer kept: see --keep-versions",
+                    version));
 }
 
 /* The state is overwritten in place, since there may be no memory for two. */
@@ -46,13 +34,13 @@ static bool restore_optimizer(fa_run *run, uint64_t steps, fa_error *err)
 {
     const fa_rollback *rollback = &run->controller.rollback;
     fa_optimizer_count_from(run->combiner.optimizer, run->newest->number + 1, steps);
-    return fa_optimizer_restore(run->combiner.optimizer, rollback->restored->number, values_of(rollback),
-                                err);
+    return fa_optimizer_restore(run->combiner.optimizer, rollback->restored->number,
+                                fa_model_tensors(rollback->model)->values, err);
 }
 
-static bool produce(void *context, fa_next_version *next, fa_error *err)
+static bool produce(fa_next_version *next, fa_error *err)
 {
-    const fa_rollback *rollback = &((fa_run *)context)->controller.rollback;
+    const fa_rollback *rollback = &next->run->controller.rollback;
     for (size_t i = 0; i < next->schema->count; i++) {
         if (!next->schema->entries[i].frozen) {
             next->notes[i] = (fa_tensor_notes){rollback->restored->notes[i].peak, .changed_in = next->number};
@@ -62,9 +50,9 @@ static bool produce(void *context, fa_next_version *next, fa_error *err)
 }
 
 /* The record names no ledger, so neither the history nor a start finds the discarded updates. */
-static bool describe(void *context, fa_next_version *next, fa_error *err)
+static bool describe(fa_next_version *next, fa_error *err)
 {
-    const fa_run *run = context;
+    const fa_run *run = next->run;
     Fedagg__V1__RoundSummary summary = FEDAGG__V1__ROUND_SUMMARY__INIT;
     summary.round = next->number;
     summary.rollback_case = FEDAGG__V1__ROUND_SUMMARY__ROLLBACK_RESTORED_VERSION;
@@ -77,9 +65,9 @@ static bool describe(void *context, fa_next_version *next, fa_error *err)
 }
 
 /* A rollback uses a version's number but none of the privacy budget, so the run may end a round later. */
-static void announce(void *context, const fa_next_version *next)
+static void announce(fa_next_version *next)
 {
-    fa_run *run = context;
+    fa_run *run = next->run;
     fa_report_version(next->records[0]->round->summary, run);
     if (!run->stopped_early) {
         uint64_t rounds = fa_privacy_last_round(run, next->number);
@@ -87,47 +75,38 @@ static void announce(void *context, const fa_next_version *next)
     }
 }
 
-static void settle(void *context, const fa_error *why_not)
+static void settle(fa_next_version *next, const fa_error *why_not)
 {
-    fa_rollback *rollback = &((fa_run *)context)->controller.rollback;
+    fa_rollback *rollback = &next->run->controller.rollback;
     if (rollback->command) {
         fa_admin_answer(rollback->command, why_not);
         rollback->command = NULL;
     }
 }
 
-static void release(void *context)
+static void release(fa_next_version *next)
 {
-    fa_rollback_clear(&((fa_run *)context)->controller.rollback);
+    fa_rollback_clear(&next->run->controller.rollback);
 }
 
-static fa_version_source source_of(fa_run *run)
-{
-    return (fa_version_source){run,
-                               .produce = produce,
-                               .describe = describe,
-                               .announce = announce,
-                               .settle = settle,
-                               .release = release};
-}
+static const fa_version_source source = {
+    .produce = produce, .describe = describe, .announce = announce, .settle = settle, .release = release};
 
-bool fa_rollback_source_open(fa_run *run, uint64_t version, uint64_t steps, fa_version_source *source,
-                             fa_error *err)
+const fa_version_source *fa_rollback_source_open(fa_run *run, uint64_t version, uint64_t steps, fa_error *err)
 {
     if (!read_version(run, version, err) || !restore_optimizer(run, steps, err)) {
-        release(run);
-        return false;
+        fa_rollback_clear(&run->controller.rollback);
+        return NULL;
     }
-    *source = source_of(run);
-    return true;
+    return &source;
 }
 
 /* ---- The command */
 
-static uint64_t earlier_attempt(const fa_controls *controls, uint64_t order_id)
+static uint64_t earlier_attempt(const fa_controls *controls, uint64_t command_id)
 {
-    for (size_t i = 0; order_id != 0 && i < controls->n_rollbacks; i++) {
-        if (controls->rollbacks[i]->order_id == order_id) {
+    for (size_t i = 0; command_id != 0 && i < controls->n_rollbacks; i++) {
+        if (controls->rollbacks[i]->order_id == command_id) {
             return controls->rollbacks[i]->version;
         }
     }
@@ -202,10 +181,10 @@ bool fa_rollback_begin(fa_run *run, fa_admin_command *command, fa_error *err)
     if (restore_optimizer(run, fa_controls_steps(command->controls, command->round), err) &&
         fa_controller_commit(run, command, err)) {
         run->controller.rollback.command = command;
-        fa_publisher_supply(run, source_of(run));
+        fa_publisher_supply(run, source);
         return true;
     }
-    release(run);
+    fa_rollback_clear(&run->controller.rollback);
     fa_error fatal;
     if (!fa_publisher_restore_optimizer(run, true, &fatal)) {
         fa_host_fail(run->host, &fatal);

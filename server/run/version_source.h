@@ -13,44 +13,52 @@
 #include "server/run/run.h"
 #include "server/store/history.h"
 
-/* The version that is being made. The publisher owns it, and all that it points to. */
-typedef struct {
-    fa_run *run;
-    const fa_schema *schema; /* Its values become those of this version. */
-    uint64_t round;          /* The round that has closed. */
-    uint64_t number;         /* The same as `round`, unless the source skips versions. */
-    fa_tensor_notes *notes;  /* One for each tensor. They start as those of the newest version. */
-
-    /* The history's new records, oldest first. The last one is this version's. */
-    Fedagg__Store__Event *records[FA_RECENT_ROUNDS + 1];
-    size_t record_count;
-
-    fa_version *file; /* This is NULL until the version has been staged. */
-} fa_next_version;
+typedef struct fa_next_version fa_next_version;
 
 /* Only `produce` and `describe` are required. After a failure they are called again, but never after they
  * have succeeded. */
 typedef struct {
-    void *context;      /* The first argument of each function. */
+    /* Whether the source has all that it needs. If not, it must close the round again once it has. */
+    bool (*is_ready)(fa_next_version *next);
+    /* Overwrites the schema's values, and updates the notes of each tensor that changes. */
+    bool (*produce)(fa_next_version *next, fa_error *err);
+    /* Adds the round's record with fa_next_version_add_record. */
+    bool (*describe)(fa_next_version *next, fa_error *err);
+    /* Replaces the call of fa_report_version. It has the run's lock, and the next round is about to open. */
+    void (*announce)(fa_next_version *next);
+    /* Hears the outcome of each attempt of fa_publish. `why_not` is NULL after success. */
+    void (*settle)(fa_next_version *next, const fa_error *why_not);
+    /* Frees what the source owns, once the version has been published or given up. */
+    void (*release)(fa_next_version *next);
+
+    void *context;
     uint64_t number;    /* The version's number, or 0 for the one after the newest. */
     bool drops_updates; /* The version lacks the round's updates, so their receipts are void. */
-
-    /* Whether the source has all that it needs. If not, it must wake the fold worker once it has. */
-    bool (*is_ready)(void *context);
-    /* Overwrites the schema's values, and updates the notes of each tensor that changes. */
-    bool (*produce)(void *context, fa_next_version *next, fa_error *err);
-    /* Adds the round's record with fa_next_version_add_record. */
-    bool (*describe)(void *context, fa_next_version *next, fa_error *err);
-    /* Is called with the run's lock, just before the next round opens. It replaces fa_report_version. */
-    void (*announce)(void *context, const fa_next_version *next);
-    /* Hears the outcome of each attempt of fa_publish. `why_not` is NULL after success. */
-    void (*settle)(void *context, const fa_error *why_not);
-    /* Frees the context, once the version has been published or given up. */
-    void (*release)(void *context);
 } fa_version_source;
 
+/* The version that is being made. The publisher owns it, and its notes, records and file. */
+struct fa_next_version {
+    fa_run *run;
+    fa_version_source source;
+    const fa_schema *schema; /* Its values become those of this version. */
+    uint64_t round;          /* The round that has closed. */
+    uint64_t number;         /* The same as `round`, unless the source skips versions. */
+    fa_tensor_notes *notes;  /* One for each tensor. They start as those of the newest version. */
+    fa_version *file;        /* This is NULL until the version has been staged. */
+
+    /* The history's new records, oldest first. The last one is this version's. */
+    Fedagg__Store__Event *records[FA_RECENT_ROUNDS + 1];
+    size_t record_count;
+};
+
 /* Adds a copy of the record, which also says which tensors the version has changed. */
-bool fa_next_version_add_record(fa_next_version *next, const Fedagg__Store__Round *record, fa_error *err);
+bool fa_next_version_add_record(fa_next_version *next, Fedagg__Store__Round *record, fa_error *err);
+
+/* Syncs the closed round's ledger, and gives `add` the record that the aggregate source would add. `add` may
+ * change the record first. It has the run's lock, and the record is valid only until it returns. */
+typedef bool fa_record_adder(fa_next_version *next, Fedagg__Store__Round *record, fa_error *err);
+bool fa_next_version_describe(fa_next_version *next, fa_record_adder *add, fa_error *err);
+
 /* Writes the log's line about a new version. Call it only from `announce`. */
 void fa_report_version(const Fedagg__V1__RoundSummary *summary, const fa_run *run);
 
@@ -64,13 +72,10 @@ typedef struct {
 
 /* Combines the run's own sums, or those of `merged` if it is not NULL. The source borrows `merged`. */
 fa_version_source fa_aggregate_source(fa_merged_round *merged);
-/* The record that this source would add for the run's own sums, for another source to amend. The caller frees
- * it. */
-Fedagg__Store__Event *fa_aggregate_source_describe(const fa_next_version *next, fa_error *err);
 
 /* The external source under --aggregator external, and otherwise the aggregate source. */
 fa_version_source fa_run_own_source(fa_run *run);
 
 /* Reads a kept version and its optimiser's state, to be published again with this many steps behind it. */
-bool fa_rollback_source_open(fa_run *run, uint64_t version, uint64_t steps, fa_version_source *source,
-                             fa_error *err);
+const fa_version_source *fa_rollback_source_open(fa_run *run, uint64_t version, uint64_t steps,
+                                                 fa_error *err);

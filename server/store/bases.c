@@ -17,16 +17,21 @@ bool fa_base_note_peaks(fa_version *version, const fa_schema *schema, const char
     return true;
 }
 
-fa_version *fa_base_load(const fa_state *state, const fa_schema *schema, uint64_t number, fa_error *err)
+fa_version *fa_base_load(const fa_state *state, const fa_schema *schema, uint64_t number, fa_model **values,
+                         fa_error *err)
 {
     fa_model *model = NULL;
     fa_version *version = fa_version_open(state, number, &model, err);
     bool ok = version &&
-              (fa_model_bytes(model) == schema->bytes ||
+              (fa_digest_equal(fa_model_header_digest(model), schema->header_digest) ||
                fa_fail(err, FA_CORRUPT, "%s is corrupt: it does not fit the model",
                        fa_model_path(state, number).text)) &&
               fa_version_check(version, state, model, err) &&
               fa_base_note_peaks(version, schema, fa_model_tensors(model)->values, err);
+    if (ok && values) {
+        *values = model;
+        return version;
+    }
     fa_model_free(model);
     if (!ok) {
         fa_version_release(version);
@@ -48,7 +53,7 @@ bool fa_bases_load(fa_bases *bases, const fa_state *state, const fa_schema *sche
     }
     bases->capacity = capacity;
     for (; bases->oldest > 0 && newest - bases->oldest < capacity; bases->oldest--) {
-        fa_version *version = fa_base_load(state, schema, bases->oldest - 1, err);
+        fa_version *version = fa_base_load(state, schema, bases->oldest - 1, NULL, err);
         if (!version) {
             return err->code == FA_NOT_FOUND; /* pruned under a lower limit */
         }

@@ -22,8 +22,10 @@ fa_version *fa_bases_add(fa_bases *bases, fa_version *version);
 /* A new reference, or NULL if that version is not held. */
 fa_version *fa_bases_retain(const fa_bases *bases, uint64_t number);
 
-/* Opens and checks one version, whether it is held or not. */
-fa_version *fa_base_load(const fa_state *state, const fa_schema *schema, uint64_t number, fa_error *err);
+/* Opens and checks one version, whether it is held or not. Unless `values` is NULL, it gets the version's
+ * tensors, for the caller to free. */
+fa_version *fa_base_load(const fa_state *state, const fa_schema *schema, uint64_t number, fa_model **values,
+                         fa_error *err);
 /* Gives a version its notes, with the peaks of `values`, which lie as the schema's do. */
 bool fa_base_note_peaks(fa_version *version, const fa_schema *schema, const char *values, fa_error *err);
 

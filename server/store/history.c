@@ -3,8 +3,6 @@
 #include <inttypes.h>
 
 #include "core/checked.h"
-#include "core/clock.h"
-#include "server/round/metric_map.h"
 
 void fa_history_init(fa_history_log *history, const fa_state *state)
 {
@@ -113,44 +111,4 @@ bool fa_history_resume(fa_history_log *history, fa_error *err)
 bool fa_history_append(fa_history_log *history, const Fedagg__Store__Event *event, fa_error *err)
 {
     return fa_records_add(&history->file, &event->base, true, err);
-}
-
-Fedagg__Store__Event *fa_history_describe(const fa_round *round, const fa_left_out *left_out,
-                                          uint64_t ledger_bytes, fa_error *err)
-{
-    const fa_tally *tally = &round->tally;
-    fa_metric_map metrics;
-    const char *missing[FA_LISTED_MISSING];
-    const char *sole_metrics[FA_TALLY_METRICS];
-    Fedagg__V1__RoundSummary summary = FEDAGG__V1__ROUND_SUMMARY__INIT;
-    summary.round = round->version + 1;
-    summary.accepted = tally->accepted;
-    summary.abstained = tally->abstained;
-    summary.relays = tally->relays;
-    summary.relayed = tally->relayed;
-    summary.weight = tally->weight;
-    summary.n_metrics = tally->metric_count;
-    summary.metrics = fa_metric_map_of_means(&metrics, &summary.base, tally);
-    summary.sole_client = (char *)fa_tally_sole_client(tally);
-    summary.n_sole_metrics = fa_tally_sole_metrics(tally, sole_metrics);
-    summary.sole_metrics = (char **)sole_metrics;
-    summary.seconds = fa_seconds(round->elapsed);
-    summary.payload_bytes = tally->payload_bytes;
-    summary.timed_out = tally->accepted < round->rules.clients_per_round;
-    summary.n_missing = fa_participants_list_awaited(&round->participants, missing, FA_LISTED_MISSING);
-    summary.missing = (char **)missing;
-    summary.missing_count = round->participants.awaited_count;
-    summary.n_left_out = left_out->listed;
-    summary.left_out = (char **)left_out->names;
-    summary.left_out_count = left_out->count;
-    summary.mean_staleness = (double)round->total_staleness / (double)fa_max(tally->accepted, 1);
-    summary.max_staleness = round->most_staleness;
-
-    Fedagg__Store__Round record = FEDAGG__STORE__ROUND__INIT;
-    record.summary = &summary;
-    record.ledger_bytes = ledger_bytes;
-    Fedagg__Store__Event event = FEDAGG__STORE__EVENT__INIT;
-    event.event_case = FEDAGG__STORE__EVENT__EVENT_ROUND;
-    event.round = &record;
-    return fa_record_copy(&event.base, err);
 }

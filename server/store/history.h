@@ -27,15 +27,6 @@ bool fa_history_load(fa_history_log *history, fa_version *newest, size_t tensors
 /* Drops a torn tail and any round that was not published, and gets ready to append. */
 bool fa_history_resume(fa_history_log *history, fa_error *err);
 
-/* The clients whose updates were accepted, but which the rule made no use of. */
-typedef struct {
-    const char *names[FA_LISTED_MISSING];
-    size_t listed, count;
-} fa_left_out;
-
-/* The record of a round that has closed. */
-Fedagg__Store__Event *fa_history_describe(const fa_round *round, const fa_left_out *left_out,
-                                          uint64_t ledger_bytes, fa_error *err);
 bool fa_history_append(fa_history_log *history, const Fedagg__Store__Event *event, fa_error *err);
 /* Takes the event, once its version has been published. */
 void fa_history_remember(fa_history_log *history, Fedagg__Store__Event *event);

@@ -1,6 +1,6 @@
 /* AwaitClose: heartbeats, until a round awaits an admin's ruling or the run has finished. */
 #include "server/api/grpc/exchange.h"
-#include "server/run/external_request.h"
+#include "server/run/external_source.h"
 
 typedef struct {
     fa_exchange exchange;
@@ -16,14 +16,14 @@ static bool answer(const await_call *self, fa_run *run)
     Fedagg__V1__Finished finished = FEDAGG__V1__FINISHED__INIT;
     closed.run_id = finished.run_id = exchange->slot->state.run_id.text;
     fa_run_summary progress = fa_run_summarize(run);
-    fa_external_round docket;
+    fa_external_round awaited;
     if (progress.finished) {
         finished.version = progress.version;
         response.answer_case = FEDAGG__V1__CLOSE_RESPONSE__ANSWER_FINISHED;
         response.finished = &finished;
-    } else if (fa_run_referred(run, &docket, &closed.updates)) {
-        closed.round = docket.round;
-        closed.seal = docket.seal;
+    } else if (fa_run_awaits_result(run, &awaited, &closed.updates)) {
+        closed.round = awaited.round;
+        closed.seal = awaited.fingerprint;
         response.answer_case = FEDAGG__V1__CLOSE_RESPONSE__ANSWER_CLOSED;
         response.closed = &closed;
     } else if (progress.held && self->until_held) {
@@ -44,7 +44,7 @@ static void advance(fa_exchange *exchange)
     }
     fa_error err;
     fa_run *run = exchange->slot->run;
-    if (run && !fa_run_check_refers(run, &err)) {
+    if (run && !fa_run_check_external(run, &err)) {
         fa_exchange_finish(exchange, &err);
     } else if (run && answer(self, run)) {
         fa_exchange_finish(exchange, NULL);

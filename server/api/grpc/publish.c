@@ -1,6 +1,6 @@
 /* Publish: an intake whose update is an admin's ruling on a closed round. */
 #include "server/api/grpc/intake.h"
-#include "server/run/external_request.h"
+#include "server/run/external_source.h"
 
 typedef struct {
     fa_intake intake;
@@ -11,7 +11,7 @@ static bool begin(fa_intake *intake, const Fedagg__V1__PushHeader *header, fa_er
 {
     const fa_run_slot *slot = intake->exchange.slot;
     const fa_run *run = fa_slot_find_run(slot, header->run_id, err);
-    if (!run || !fa_run_check_refers(run, err)) {
+    if (!run || !fa_run_check_external(run, err)) {
         return false;
     }
     Fedagg__V1__PushHeader result = *header;

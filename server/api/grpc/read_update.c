@@ -12,7 +12,7 @@
 #include "core/checked.h"
 #include "server/api/grpc/exchange.h"
 #include "server/round/metric_map.h"
-#include "server/run/external_request.h"
+#include "server/run/external_source.h"
 
 enum {
     HEADER_ROWS = 256,
@@ -23,7 +23,7 @@ enum {
 
 typedef struct {
     fa_exchange exchange;
-    fa_external_round docket;
+    fa_external_round awaited;
     uint64_t index;
     bool started, described;
     size_t next_part;
@@ -102,7 +102,7 @@ static void describe(read_call *self)
     fa_exchange *exchange = &self->exchange;
     fa_error err;
     fa_verdict verdict =
-        fa_run_show_buffered(exchange->slot->run, &self->docket, self->index, send_header, self, &err);
+        fa_run_show_buffered(exchange->slot->run, &self->awaited, self->index, send_header, self, &err);
     if (verdict == FA_HOLD) {
         fa_exchange_send_heartbeats(exchange, FEDAGG__V1__UPDATE_RESPONSE__PART_HEARTBEAT);
     } else if (verdict == FA_REFUSE) {
@@ -174,11 +174,11 @@ static bool read_request(fa_exchange *exchange, const ProtobufCMessage *message,
     const Fedagg__V1__UpdateRequest *request = (const Fedagg__V1__UpdateRequest *)message;
     self->fd = -1;
     exchange->writable = true;
-    self->docket = (fa_external_round){request->round, request->seal};
+    self->awaited = (fa_external_round){request->round, request->seal};
     self->index = request->index;
     self->sent = self->cached = request->offset;
     const fa_run *run = fa_exchange_run(exchange, request->run_id, err);
-    return run && fa_run_check_refers(run, err);
+    return run && fa_run_check_external(run, err);
 }
 
 static void destroy(fa_exchange *exchange)
