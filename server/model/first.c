@@ -30,16 +30,9 @@ static bool copy_tensors(fa_model *model, const fa_model *source, const json_t *
     return ok && fa_roles_add_withheld(model, record, err);
 }
 
-static bool copy_metadata(fa_model *model, const fa_model *source, fa_error *err)
+static bool is_not_roles(const char *key)
 {
-    size_t count;
-    const fa_text_pair *pairs = fa_model_metadata(source, &count);
-    bool ok = true;
-    for (size_t i = 0; ok && i < count; i++) {
-        ok = strcmp(pairs[i].key, FA_META_ROLES) == 0 ||
-             fa_model_set_metadata(model, pairs[i].key, pairs[i].value, err);
-    }
-    return ok;
+    return strcmp(key, FA_META_ROLES) != 0;
 }
 
 static bool is_all_zero(const fa_tensor *tensor)
@@ -145,8 +138,8 @@ fa_model *fa_first_model(const fa_model *source, const fa_schema_rules *rules, f
 {
     json_t *record = fa_roles_parse(source, err);
     fa_model *model = record ? fa_model_create(err) : NULL;
-    bool ok = model && copy_tensors(model, source, record, err) && copy_metadata(model, source, err) &&
-              assign_roles(model, record, rules, err);
+    bool ok = model && copy_tensors(model, source, record, err) &&
+              fa_copy_metadata(model, source, is_not_roles, err) && assign_roles(model, record, rules, err);
     json_decref(record);
     if (!ok) {
         fa_model_free(model);

@@ -27,6 +27,18 @@ bool fa_is_lasting_metadata(const char *key)
     return strncmp(key, FA_META_PREFIX, strlen(FA_META_PREFIX)) != 0 || strcmp(key, FA_META_ROLES) == 0;
 }
 
+bool fa_copy_metadata(fa_model *model, const fa_model *source, bool (*is_wanted)(const char *key),
+                      fa_error *err)
+{
+    size_t count;
+    const fa_text_pair *pairs = fa_model_metadata(source, &count);
+    bool ok = true;
+    for (size_t i = 0; ok && i < count; i++) {
+        ok = !is_wanted(pairs[i].key) || fa_model_set_metadata(model, pairs[i].key, pairs[i].value, err);
+    }
+    return ok;
+}
+
 fa_digest fa_model_header_digest(const fa_model *model)
 {
     fa_digest digest = {0};

@@ -7,6 +7,9 @@
 
 /* Whether every version of a run has the same value under this key: the user's keys, and the roles. */
 bool fa_is_lasting_metadata(const char *key);
+/* Copies the metadata whose keys `is_wanted` accepts. */
+bool fa_copy_metadata(fa_model *model, const fa_model *source, bool (*is_wanted)(const char *key),
+                      fa_error *err);
 
 /* Digests what the tensors' bytes do not show: their names, types and shapes, and the lasting metadata. Their
  * order does not count, since a file keeps none for metadata or for empty tensors. */

@@ -55,19 +55,6 @@ static bool add_in_order(fa_model *model, const fa_model *source, fa_error *err)
     return ok;
 }
 
-static bool copy_metadata(fa_model *model, const fa_model *source, fa_error *err)
-{
-    size_t count;
-    const fa_text_pair *pairs = fa_model_metadata(source, &count);
-    for (size_t i = 0; i < count; i++) {
-        if (fa_is_lasting_metadata(pairs[i].key) &&
-            !fa_model_set_metadata(model, pairs[i].key, pairs[i].value, err)) {
-            return false;
-        }
-    }
-    return true;
-}
-
 static const fa_kernel *match_abstract(const fa_schema *schema, const fa_op *op, const fa_operands *operands,
                                        const fa_abstract *abstract, fa_error *err)
 {
@@ -235,7 +222,7 @@ static bool describe(fa_schema *schema, const fa_model *source, fa_error *err)
 {
     schema->model = fa_model_create(err);
     bool is_copied = schema->model && add_in_order(schema->model, source, err) &&
-                     copy_metadata(schema->model, source, err);
+                     fa_copy_metadata(schema->model, source, fa_is_lasting_metadata, err);
     json_t *record = is_copied ? fa_roles_parse(schema->model, err) : NULL;
     fa_roles roles = {0};
     bool ok = record && fa_roles_read(&roles, schema->model, record, &schema->rules, err) &&

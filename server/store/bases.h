@@ -1,9 +1,10 @@
-/* The versions before the newest that an update may still have trained on, held open with their notes. */
+/* The versions before the newest that an update may still have trained on, kept open with their notes. An
+ * fa_bases owns one reference to each. The run's lock guards it. */
 #pragma once
 
 #include "server/store/version.h"
 
-/* Zeroed, it holds none and has room for none. */
+/* A zeroed one has no versions, and no room for any. */
 typedef struct {
     fa_version **versions; /* version v is at v % capacity */
     size_t capacity;
@@ -19,15 +20,14 @@ void fa_bases_close(fa_bases *bases);
 /* Takes a version that is no longer the newest. Returns the one that has no place now, to release, or NULL.
  */
 fa_version *fa_bases_add(fa_bases *bases, fa_version *version);
-/* A new reference, or NULL if that version is not held. */
+/* Returns a new reference, or NULL if that version is not among them. */
 fa_version *fa_bases_retain(const fa_bases *bases, uint64_t number);
 
-/* Opens and checks one version, whether it is held or not. Unless `values` is NULL, it gets the version's
- * tensors, for the caller to free. */
+/* Opens and checks one version, whether it is among them or not. */
 fa_version *fa_base_load(const fa_state *state, const fa_schema *schema, uint64_t number, fa_model **values,
                          fa_error *err);
 /* Gives a version its notes, with the peaks of `values`, which lie as the schema's do. */
 bool fa_base_note_peaks(fa_version *version, const fa_schema *schema, const char *values, fa_error *err);
 
-/* The memory that this many take. */
+/* Returns the memory that this many versions take. */
 uint64_t fa_bases_bytes(const fa_schema *schema, uint64_t count);

@@ -1,5 +1,6 @@
-/* What has been decided about the open round: an admin's release, and each change of place in its cohort. The
- * first record of a later round replaces it all. */
+/* STATE/rounds/cohort.log: what has been decided about the open round, which is an admin's release and each
+ * change of place in its cohort. The first record of a later round replaces it all. Once the run has started,
+ * only the cohort worker may use the log. */
 #pragma once
 
 #include "fedagg/store/store.pb-c.h"

@@ -1,5 +1,6 @@
-/* Evaluations on disk: each report as it counts, and each conclusion. A restart plays them through the
- * evaluation scheduler again. */
+/* STATE/rounds/evaluations.log: each report as it counts, and each conclusion. A restart plays them through
+ * the evaluation scheduler again. Only the thread that concludes evaluations writes the file. Other threads
+ * read the recent conclusions under the run's lock. */
 #pragma once
 
 #include "fedagg/store/store.pb-c.h"
@@ -41,6 +42,6 @@ void fa_conclusion_read(const Fedagg__Store__Conclusion *stored, const fa_goal *
 void fa_evaluation_log_conclude(fa_evaluation_log *log, Fedagg__Store__Event *event);
 bool fa_evaluation_log_catch_up(fa_evaluation_log *log, fa_error *err);
 
-/* Checks a report, and reads it as a claim that borrows from it and from `metrics`. */
+/* Checks a report, and reads it as metadata that borrows from it and from `metrics`. */
 bool fa_report_read(const Fedagg__V1__ClientRecord *report, fa_update_meta *meta,
                     fa_metric metrics[FA_MAX_METRICS], fa_error *err);

@@ -2,7 +2,7 @@
  *
  * A journal that has lost its last file, or the end of it, looks like one that a crash cut short. The
  * high-water mark tells them apart. It is written only after the journal's sync and is never synced itself,
- * so it may lag or be torn, but it never runs ahead. */
+ * so it may lag or be torn, but it never runs ahead. Only the thread that commits updates writes it. */
 #pragma once
 
 #include "server/store/state.h"

@@ -1,4 +1,5 @@
-/* The record of closed rounds: all of them on disk, and the last few in memory. */
+/* STATE/rounds/history.log: the record of every closed round, with the last few kept in memory. Only the
+ * thread that publishes appends to the file. Other threads read the recent rounds under the run's lock. */
 #pragma once
 
 #include "fedagg/store/store.pb-c.h"
@@ -31,7 +32,7 @@ bool fa_history_append(fa_history_log *history, const Fedagg__Store__Event *even
 /* Takes the event, once its version has been published. */
 void fa_history_remember(fa_history_log *history, Fedagg__Store__Event *event);
 
-/* NULL unless it is one of the recent ones. */
+/* Returns NULL unless it is one of the recent rounds. */
 const Fedagg__Store__Round *fa_history_round(const fa_history_log *history, uint64_t round);
 
 /* The latest of the recent rounds up to `newest` that counted or missed any client, or NULL. A rollback does

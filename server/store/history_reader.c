@@ -3,9 +3,9 @@
 #include "server/round/metric_map.h"
 #include "server/store/ledger.h"
 
-static bool is_left(fa_stretch stretch)
+static bool is_left(fa_file_range range)
 {
-    return stretch.from < stretch.to;
+    return range.from < range.to;
 }
 
 bool fa_history_reader_has_more(const fa_history_reader *reader)
@@ -61,7 +61,7 @@ static bool add_event(void *context, void **message, fa_error *err)
     switch (event->event_case) {
     case FEDAGG__STORE__EVENT__EVENT_ROUND:
         reader->ledger_round = event->round->summary->round;
-        reader->ledger = (fa_stretch){0, reader->per_client ? event->round->ledger_bytes : 0};
+        reader->ledger = (fa_file_range){0, reader->per_client ? event->round->ledger_bytes : 0};
         return add_row(reader, FEDAGG__V1__HISTORY_RESPONSE__ROW_ROUND, event->round->summary, err);
     case FEDAGG__STORE__EVENT__EVENT_CONCLUSION:
         return add_row(reader, FEDAGG__V1__HISTORY_RESPONSE__ROW_EVALUATION, event->conclusion->summary, err);
@@ -82,21 +82,21 @@ bool fa_history_reader_read(fa_history_reader *reader, fa_error *err)
                                   .type = &fedagg__store__event__descriptor,
                                   .visit_message = add_event,
                                   .context = reader};
-    fa_stretch *stretch = &reader->evaluations;
+    fa_file_range *range = &reader->evaluations;
     fa_path path = fa_evaluations_path(state);
     if (is_left(reader->ledger)) {
-        stretch = &reader->ledger;
+        range = &reader->ledger;
         path = fa_ledger_path(state, reader->ledger_round);
         reading.type = &fedagg__store__entry__descriptor;
         reading.visit_message = add_entry;
     } else if (is_left(reader->rounds)) {
-        stretch = &reader->rounds;
+        range = &reader->rounds;
         path = fa_history_path(state);
         reading.most = reader->per_client ? 1 : FA_PAGE_ROWS;
     }
-    reading.offset = stretch->from;
-    reading.size = stretch->to;
+    reading.offset = range->from;
+    reading.size = range->to;
     bool ok = fa_records_read(&path, &reading, err);
-    stretch->from = reading.offset;
+    range->from = reading.offset;
     return ok;
 }

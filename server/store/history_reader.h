@@ -1,5 +1,6 @@
 /* Reads a run's whole history from its files, a page at a time, while the run goes on: the rounds, each
- * followed by its ledger if that is wanted, and then the evaluations. */
+ * followed by its ledger if that is wanted, and then the evaluations. A reader belongs to one call, which has
+ * a disk worker fill each page. */
 #pragma once
 
 #include "fedagg/v1/fedagg.pb-c.h"
@@ -12,15 +13,15 @@ enum {
 /* The bytes of a file that are still to be read. */
 typedef struct {
     uint64_t from, to;
-} fa_stretch;
+} fa_file_range;
 
 typedef struct {
     const fa_state *state;
     bool per_client;
-    fa_stretch rounds, evaluations;
+    fa_file_range rounds, evaluations;
 
     uint64_t ledger_round;
-    fa_stretch ledger;
+    fa_file_range ledger;
     Fedagg__V1__HistoryResponse *page[FA_PAGE_ROWS];
     size_t page_rows;
 } fa_history_reader;

@@ -22,25 +22,25 @@ bool fa_optimizer_state_parse_name(const char *name, uint64_t *version)
 
 static bool append_data(fa_records *records, const void *context, fa_error *err)
 {
-    const fa_optimizer_state *moments = context;
-    return fa_records_append_array(records, moments->data, moments->size, err);
+    const fa_optimizer_state *saved = context;
+    return fa_records_append_array(records, saved->data, saved->size, err);
 }
 
-bool fa_optimizer_state_save(const fa_state *state, uint64_t version, const fa_optimizer_state *moments,
+bool fa_optimizer_state_save(const fa_state *state, uint64_t version, const fa_optimizer_state *saved,
                              fa_error *err)
 {
     Fedagg__Store__Moments head = FEDAGG__STORE__MOMENTS__INIT;
     head.format = FA_STATE_FORMAT;
     head.version = version;
-    head.optimizer = (char *)moments->optimizer;
-    head.bytes = moments->size;
-    head.remainder_bytes = moments->remainder_size;
+    head.optimizer = (char *)saved->optimizer;
+    head.bytes = saved->size;
+    head.remainder_bytes = saved->remainder_size;
     fa_path path = fa_optimizer_state_path(state, version);
-    return fa_records_replace(&path, state->salt, &head.base, append_data, moments, err);
+    return fa_records_replace(&path, state->salt, &head.base, append_data, saved, err);
 }
 
 typedef struct {
-    const fa_optimizer_state *moments;
+    const fa_optimizer_state *saved;
     uint64_t version, filled, stored;
     bool has_head;
 } loading;
@@ -49,16 +49,16 @@ static bool fail_misfit(const loading *self, fa_error *err)
 {
     return fa_fail(err, FA_CORRUPT,
                    "it is corrupt: it is damaged, or is not this run's %s state for version %" PRIu64,
-                   self->moments->optimizer, self->version);
+                   self->saved->optimizer, self->version);
 }
 
 static bool load_head(void *context, void **message, fa_error *err)
 {
     loading *self = context;
     const Fedagg__Store__Moments *head = *message;
-    self->stored = self->moments->size - (head->remainder_bytes == 0 ? self->moments->remainder_size : 0);
+    self->stored = self->saved->size - (head->remainder_bytes == 0 ? self->saved->remainder_size : 0);
     self->has_head = head->format <= FA_STATE_FORMAT && head->version == self->version &&
-                     head->bytes == self->stored && strcmp(head->optimizer, self->moments->optimizer) == 0;
+                     head->bytes == self->stored && strcmp(head->optimizer, self->saved->optimizer) == 0;
     return self->has_head || fail_misfit(self, err);
 }
 
@@ -68,25 +68,25 @@ static bool load_record(void *context, const uint8_t *data, size_t size, fa_erro
     if (size > self->stored - self->filled) {
         return fail_misfit(self, err);
     }
-    if (self->moments->data) {
-        memcpy(self->moments->data + self->filled, data, size);
+    if (self->saved->data) {
+        memcpy(self->saved->data + self->filled, data, size);
     }
     self->filled += size;
     return true;
 }
 
-bool fa_optimizer_state_load(const fa_state *state, uint64_t version, const fa_optimizer_state *moments,
+bool fa_optimizer_state_load(const fa_state *state, uint64_t version, const fa_optimizer_state *saved,
                              fa_error *err)
 {
     fa_path path = fa_optimizer_state_path(state, version);
-    loading self = {.moments = moments, .version = version};
+    loading self = {.saved = saved, .version = version};
     fa_records_reading reading = {.salt = state->salt,
                                   .type = &fedagg__store__moments__descriptor,
                                   .visit_message = load_head,
                                   .visit_bytes = load_record,
                                   .context = &self};
     if (!fa_records_read(&path, &reading, err)) {
-        bool has_only_remainders = moments->remainder_size > 0 && moments->remainder_size == moments->size;
+        bool has_only_remainders = saved->remainder_size > 0 && saved->remainder_size == saved->size;
         if (err->code != FA_NOT_FOUND || !has_only_remainders) {
             return false;
         }
@@ -94,8 +94,8 @@ bool fa_optimizer_state_load(const fa_state *state, uint64_t version, const fa_o
         fail_misfit(&self, err);
         return fa_fail_within(err, "%s", path.text);
     }
-    if (moments->data) {
-        memset(moments->data + self.filled, 0, moments->size - self.filled);
+    if (saved->data) {
+        memset(saved->data + self.filled, 0, saved->size - self.filled);
     }
     return true;
 }

@@ -1,5 +1,6 @@
-/* The state directory: its lock, its manifest, and the names of what is in it.
- * docs/reference/state-directory.md has the map. */
+/* The state directory: its lock, its manifest, and the names of the files in it.
+ * docs/reference/state-directory.md has the map. One thread opens an fa_state and begins its run. After that
+ * it does not change, so any thread may read it. */
 #pragma once
 
 #include <jansson.h>

@@ -3,11 +3,11 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "core/checked.h"
 #include "core/files/safetensors.h"
 #include "server/store/link.h"
 #include "server/store/optimizer_state.h"
@@ -16,15 +16,9 @@
 #define META_HEADER FA_META_PREFIX "header"
 #define META_FORMAT FA_META_PREFIX "format"
 
-typedef struct {
-    char text[24];
-} decimal;
-
-static decimal decimal_of(uint64_t number)
+static fa_name decimal_of(uint64_t number)
 {
-    decimal digits;
-    snprintf(digits.text, sizeof digits.text, "%" PRIu64, number);
-    return digits;
+    return fa_name_of("%" PRIu64, number);
 }
 
 static fa_version *open_file(const fa_state *state, uint64_t number, uint64_t data_bytes, fa_digest digest,
@@ -47,35 +41,26 @@ static fa_version *open_file(const fa_state *state, uint64_t number, uint64_t da
     return version;
 }
 
-/* Downloads read the schema's model meanwhile, so a version's metadata goes on a model of its own. */
-static bool annotate(fa_model *annotated, const fa_model *model, const fa_text_pair *extra, fa_error *err)
-{
-    bool ok = true;
-    size_t count;
-    const fa_text_pair *pairs = fa_model_metadata(model, &count);
-    for (size_t i = 0; ok && i < count; i++) {
-        ok = fa_model_set_metadata(annotated, pairs[i].key, pairs[i].value, err);
-    }
-    for (; ok && extra->key; extra++) {
-        ok = fa_model_set_metadata(annotated, extra->key, extra->value, err);
-    }
-    return ok;
-}
-
 fa_version *fa_version_save(const fa_state *state, const fa_schema *schema, uint64_t number, fa_error *err)
 {
     fa_digest digest = fa_digest_of(schema->values, schema->bytes);
     fa_digest_text hex = fa_digest_hex(digest);
     fa_digest_text header = fa_digest_hex(schema->header_digest);
-    decimal version = decimal_of(number);
-    decimal format = decimal_of(FA_STATE_FORMAT);
-    const fa_text_pair ours[] = {{META_FORMAT, format.text},      {FA_META_RUN, state->run_id.text},
-                                 {FA_META_VERSION, version.text}, {META_DIGEST, hex.text},
-                                 {META_HEADER, header.text},      {0}};
+    fa_name version = decimal_of(number);
+    fa_name format = decimal_of(FA_STATE_FORMAT);
+    const fa_text_pair ours[] = {{META_FORMAT, format.text},
+                                 {FA_META_RUN, state->run_id.text},
+                                 {FA_META_VERSION, version.text},
+                                 {META_DIGEST, hex.text},
+                                 {META_HEADER, header.text}};
+    /* Downloads read the schema's model meanwhile, so the version's metadata goes on a model of its own. */
     fa_model *annotated = fa_model_create(err);
-    bool saved = annotated && annotate(annotated, schema->model, ours, err) &&
-                 fa_safetensors_save(schema->model, schema->listing, annotated,
-                                     fa_model_path(state, number).text, err);
+    bool saved = annotated && fa_copy_metadata(annotated, schema->model, fa_is_lasting_metadata, err);
+    for (size_t i = 0; saved && i < FA_COUNT(ours); i++) {
+        saved = fa_model_set_metadata(annotated, ours[i].key, ours[i].value, err);
+    }
+    saved = saved && fa_safetensors_save(schema->model, schema->listing, annotated,
+                                         fa_model_path(state, number).text, err);
     fa_model_free(annotated);
     return saved ? open_file(state, number, schema->bytes, digest, err) : NULL;
 }
@@ -86,7 +71,7 @@ static bool has_metadata(const fa_model *model, const char *key, const char *exp
     return value && strcmp(value, expected) == 0;
 }
 
-static bool fail_as_stranger(const fa_state *state, uint64_t number, fa_error *err)
+static bool fail_wrong_version(const fa_state *state, uint64_t number, fa_error *err)
 {
     return fa_fail(err, FA_CORRUPT, "%s is corrupt, or is not version %" PRIu64 " of run %s",
                    fa_model_path(state, number).text, number, state->run_id.text);
@@ -106,7 +91,7 @@ static bool identify(const fa_state *state, fa_version *version, fa_error *err)
                 data_offset == version->data_offset &&
                 fa_digest_parse(json_string_value(json_object_get(metadata, META_DIGEST)), &version->digest);
     json_decref(metadata);
-    return ours || fail_as_stranger(state, version->number, err);
+    return ours || fail_wrong_version(state, version->number, err);
 }
 
 fa_version *fa_version_reopen(const fa_state *state, const fa_schema *schema, uint64_t number, fa_error *err)
@@ -134,7 +119,7 @@ fa_version *fa_version_open(const fa_state *state, uint64_t number, fa_model **m
         fa_digest_parse(fa_model_get_metadata(loaded, META_DIGEST), &digest)) {
         version = open_file(state, number, fa_model_bytes(loaded), digest, err);
     } else {
-        fail_as_stranger(state, number, err);
+        fail_wrong_version(state, number, err);
     }
     if (version) {
         *model = loaded;

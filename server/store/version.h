@@ -1,4 +1,6 @@
-/* Published versions of the model: files in STATE/models, which never change. */
+/* Saves, opens and prunes the published versions of the model, which are files in STATE/models that never
+ * change. The caller gets one reference to each version that is returned. Any thread may call these, but they
+ * wait for the disk. */
 #pragma once
 
 #include "server/model/schema.h"
@@ -11,7 +13,7 @@ fa_version *fa_version_save(const fa_state *state, const fa_schema *schema, uint
 /* Opens a version's file, after checking that it belongs to this run, and gives `model` its tensors. */
 fa_version *fa_version_open(const fa_state *state, uint64_t number, fa_model **model, fa_error *err);
 
-/* The same for a download, which needs no more of the file's header than its metadata. */
+/* Opens a version for a download, which needs no more of the file's header than its metadata. */
 fa_version *fa_version_reopen(const fa_state *state, const fa_schema *schema, uint64_t number, fa_error *err);
 
 /* Whether these are the bytes that were published. */
@@ -27,7 +29,7 @@ typedef struct {
     size_t spared_count;
 } fa_retention;
 
-/* With each version goes its optimiser's state. */
+/* Removes the versions that are not to stay, each with its optimiser's state. */
 void fa_version_prune(const fa_state *state, const fa_retention *retention);
 
 bool fa_version_parse_name(const char *name, uint64_t *number);

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "core/checked.h"
+#include "core/grow.h"
 #include "kernels/totals.h"
 #include "rpc/aggregator.h"
 #include "rpc/unpack.h"
@@ -127,12 +128,13 @@ static void pass_to_parent(fuzz_site *site, const fa_tally *tally)
     fa_error err = {0};
     fa_partial *partial = fa_partial_create(&site->aggregate, tally, &err);
     fuzz_require_ok(partial, &err);
-    uint8_t *payload = malloc(fa_partial_bytes(partial) + 1);
+    uint8_t *payload = malloc(1);
     fuzz_require(payload, "there is room for a partial sum");
     size_t count;
     size_t size = 0;
     const fa_section *sections = fa_partial_sections(partial, &count);
     for (size_t i = 0; i < count; i++) {
+        fuzz_require_ok(FA_RESIZE(payload, size + sections[i].size, &err), &err);
         memcpy(payload + size, sections[i].data, sections[i].size);
         size += sections[i].size;
     }

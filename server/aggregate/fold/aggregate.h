@@ -1,4 +1,6 @@
-/* The aggregator's state for one round: each tensor's weighted sum, and the totals that go with it. */
+/* The state of one round's aggregation: each tensor's weighted sum, and the totals that go with it. It
+ * borrows the schema. One thread at a time may change it, or a team whose members work on different ranges.
+ */
 #pragma once
 
 #include "server/model/schema.h"
@@ -33,7 +35,7 @@ void fa_aggregate_reset(fa_aggregate *aggregate);
 
 /* Counts one update in a tensor's totals. */
 void fa_aggregate_count(fa_aggregate *aggregate, size_t tensor, const fa_totals *one);
-/* The same for all the updates of a partial sum. */
+/* Counts all the updates of a partial sum. */
 void fa_aggregate_count_many(fa_aggregate *aggregate, size_t tensor, const fa_sum_keys *many);
 
 /* Has the summed deltas of a tensor divided by `weight` in place of their own weight. The sum need not

@@ -1,4 +1,5 @@
-/* The end of a round's binned sums. */
+/* Rounds the binned sums of --reproducible when their round closes. The thread that has the aggregate calls
+ * it. */
 #pragma once
 
 #include "server/aggregate/fold/aggregate.h"

@@ -1,4 +1,5 @@
-/* Runs kernels over whole models, split across a team of threads by range. One thread at a time drives it. */
+/* Runs kernels over whole models, split by range across a team of threads. The engine owns its team and
+ * borrows the aggregate. Only one thread at a time may call it. */
 #pragma once
 
 #include "server/aggregate/fold/aggregate.h"
@@ -25,8 +26,8 @@ bool fa_engine_fold_afresh(fa_engine *engine, fa_staged_update *const *updates, 
  * `version`. */
 void fa_engine_finish(fa_engine *engine, uint64_t version, fa_tensor_notes *notes);
 
-/* For other passes over the model. Each member has FA_ENGINE_SCRATCH bytes of scratch. */
+/* Returns the team, for other passes over the model. Each member has FA_ENGINE_SCRATCH bytes of scratch. */
 fa_team *fa_engine_team(const fa_engine *engine);
 
-/* CPU time of the calling thread and its helpers so far, in nanoseconds. */
+/* Returns the CPU time of the calling thread and its helpers so far, in nanoseconds. */
 uint64_t fa_engine_cpu(const fa_engine *engine);

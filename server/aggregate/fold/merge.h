@@ -1,4 +1,5 @@
-/* Joins aggregates that were folded apart, as on different machines. */
+/* Joins aggregates that were folded apart, as on different replicas. The caller must be the only user of
+ * `into`. */
 #pragma once
 
 #include "server/aggregate/fold/aggregate.h"

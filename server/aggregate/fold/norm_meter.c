@@ -52,7 +52,7 @@ struct fa_norm_meter {
 };
 
 typedef struct {
-    fa_norm_meter *norm_meter;
+    fa_norm_meter *meter;
     fa_staged_update *const *batch;
     size_t count;
     const fa_version *base;
@@ -67,10 +67,10 @@ typedef struct {
     double factor;
 } stretch;
 
-static bool is_measured(const fa_norm_meter *norm_meter, const fa_entry *entry)
+static bool is_measured(const fa_norm_meter *meter, const fa_entry *entry)
 {
     return !entry->frozen && entry->purpose != FA_COUNTER &&
-           (entry->purpose == FA_CONTROL) == norm_meter->of_controls;
+           (entry->purpose == FA_CONTROL) == meter->of_controls;
 }
 
 fa_norm_meter *fa_norm_meter_create(const fa_schema *schema, bool of_controls, fa_team *team, fa_error *err)
@@ -79,35 +79,35 @@ fa_norm_meter *fa_norm_meter_create(const fa_schema *schema, bool of_controls, f
     for (size_t i = 0; i < schema->count; i++) {
         ranges += fa_divide_up(schema->entries[i].elements, RANGE_ELEMENTS);
     }
-    fa_norm_meter *norm_meter = malloc(sizeof *norm_meter);
-    if (norm_meter) {
-        *norm_meter = (fa_norm_meter){.schema = schema,
-                                      .of_controls = of_controls,
-                                      .team = team,
-                                      .jobs = calloc(schema->count + 1, sizeof *norm_meter->jobs),
-                                      .ranges = calloc(ranges, sizeof *norm_meter->ranges)};
+    fa_norm_meter *meter = malloc(sizeof *meter);
+    if (meter) {
+        *meter = (fa_norm_meter){.schema = schema,
+                                 .of_controls = of_controls,
+                                 .team = team,
+                                 .jobs = calloc(schema->count + 1, sizeof *meter->jobs),
+                                 .ranges = calloc(ranges, sizeof *meter->ranges)};
     }
-    if (!norm_meter || !norm_meter->jobs || !norm_meter->ranges) {
-        fa_norm_meter_free(norm_meter);
+    if (!meter || !meter->jobs || !meter->ranges) {
+        fa_norm_meter_free(meter);
         fa_fail_memory(err);
         return NULL;
     }
     for (size_t i = 0; i < schema->count; i++) {
         const fa_entry *entry = &schema->entries[i];
-        for (uint64_t first = 0; is_measured(norm_meter, entry) && first < entry->elements;
+        for (uint64_t first = 0; is_measured(meter, entry) && first < entry->elements;
              first += RANGE_ELEMENTS) {
-            norm_meter->ranges[norm_meter->range_count++] = (range){.tensor = i, .first = first};
+            meter->ranges[meter->range_count++] = (range){.tensor = i, .first = first};
         }
     }
-    return norm_meter;
+    return meter;
 }
 
-void fa_norm_meter_free(fa_norm_meter *norm_meter)
+void fa_norm_meter_free(fa_norm_meter *meter)
 {
-    if (norm_meter) {
-        free(norm_meter->jobs);
-        free(norm_meter->ranges);
-        free(norm_meter);
+    if (meter) {
+        free(meter->jobs);
+        free(meter->ranges);
+        free(meter);
     }
 }
 
@@ -119,16 +119,16 @@ static const fa_kernel *choose_kernel(const fa_schema *schema, const fa_part *pa
     return fa_schema_match(schema, fa_op_find(FA_OP_NORM), &operands, &abstract, err);
 }
 
-static bool assign_jobs(fa_norm_meter *norm_meter, const fa_staged_update *update, size_t k, fa_error *err)
+static bool assign_jobs(fa_norm_meter *meter, const fa_staged_update *update, size_t k, fa_error *err)
 {
     for (size_t i = 0; i < update->part_count; i++) {
         const fa_part *part = &update->parts[i];
-        if (part->fold && part->layout != FA_SUM && is_measured(norm_meter, part->entry)) {
-            const fa_kernel *kernel = choose_kernel(norm_meter->schema, part, err);
+        if (part->fold && part->layout != FA_SUM && is_measured(meter, part->entry)) {
+            const fa_kernel *kernel = choose_kernel(meter->schema, part, err);
             if (!kernel) {
                 return false;
             }
-            norm_meter->jobs[part->entry - norm_meter->schema->entries][k] = (job){part, kernel};
+            meter->jobs[part->entry - meter->schema->entries][k] = (job){part, kernel};
         }
     }
     return true;
@@ -140,7 +140,7 @@ static const void *read_base(const pass *self, const fa_entry *entry, stretch re
     if (self->base) {
         return fa_version_read(self->base, entry, read.first, read.count, scratch, err) ? scratch : NULL;
     }
-    return fa_schema_values(self->norm_meter->schema, entry, read.first);
+    return fa_schema_values(self->meter->schema, entry, read.first);
 }
 
 static bool is_sampled(const pass *self, uint64_t values)
@@ -174,7 +174,7 @@ static bool measure_stretch(const pass *self, range *at, size_t index, char *scr
 {
     const void *base = NULL;
     for (size_t k = 0; k < self->count; k++) {
-        const job *next = &self->norm_meter->jobs[at->tensor][k];
+        const job *next = &self->meter->jobs[at->tensor][k];
         stretch read = next->part ? choose_stretch(self, at, next->part, index) : (stretch){0};
         if (read.count == 0) {
             continue;
@@ -206,10 +206,9 @@ static bool measure_stretch(const pass *self, range *at, size_t index, char *scr
 static bool measure_range(void *context, size_t index, void *scratch, fa_error *err)
 {
     const pass *self = context;
-    range *at = &self->norm_meter->ranges[index];
+    range *at = &self->meter->ranges[index];
     memset(at->squares, 0, sizeof at->squares);
-    uint64_t values =
-        fa_min(self->norm_meter->schema->entries[at->tensor].elements - at->first, RANGE_ELEMENTS);
+    uint64_t values = fa_min(self->meter->schema->entries[at->tensor].elements - at->first, RANGE_ELEMENTS);
     size_t stretches = is_sampled(self, values) ? RANGE_STRATA : fa_divide_up(values, FA_PIECE_VALUES);
     for (size_t i = 0; i < stretches; i++) {
         if (!measure_stretch(self, at, i, scratch, err)) {
@@ -222,36 +221,35 @@ static bool measure_range(void *context, size_t index, void *scratch, fa_error *
 /* Gives each update's sum of squares, in the pass's unit. */
 static bool run(pass *self, double *squares, fa_error *err)
 {
-    fa_norm_meter *norm_meter = self->norm_meter;
-    memset(norm_meter->jobs, 0, norm_meter->schema->count * sizeof *norm_meter->jobs);
+    fa_norm_meter *meter = self->meter;
+    memset(meter->jobs, 0, meter->schema->count * sizeof *meter->jobs);
     uint64_t elements = 0;
     for (size_t k = 0; k < self->count; k++) {
-        if (!assign_jobs(norm_meter, self->batch[k], k, err)) {
+        if (!assign_jobs(meter, self->batch[k], k, err)) {
             return false;
         }
         elements += self->batch[k]->elements;
     }
     elements /= self->samples ? RANGE_ELEMENTS / SAMPLE_VALUES : 1;
-    if (!fa_team_run(norm_meter->team, measure_range, self, norm_meter->range_count,
-                     elements >= WORTH_SHARING, err)) {
+    if (!fa_team_run(meter->team, measure_range, self, meter->range_count, elements >= WORTH_SHARING, err)) {
         return false;
     }
     for (size_t k = 0; k < self->count; k++) {
         squares[k] = 0;
-        for (size_t i = 0; i < norm_meter->range_count; i++) {
-            squares[k] += norm_meter->ranges[i].squares[k];
+        for (size_t i = 0; i < meter->range_count; i++) {
+            squares[k] += meter->ranges[i].squares[k];
         }
     }
     return true;
 }
 
 /* The updates all have the same base. */
-static bool measure_together(fa_norm_meter *norm_meter, fa_staged_update *const *batch, size_t count,
-                             bool samples, double *norms, fa_error *err)
+static bool measure_together(fa_norm_meter *meter, fa_staged_update *const *batch, size_t count, bool samples,
+                             double *norms, fa_error *err)
 {
     const fa_version *base = batch[0]->base;
     double squares[FA_MAX_BATCH] = {0};
-    if (!run(&(pass){norm_meter, batch, count, base, samples, 1}, squares, err)) {
+    if (!run(&(pass){meter, batch, count, base, samples, 1}, squares, err)) {
         return false;
     }
     for (size_t k = 0; k < count; k++) {
@@ -260,7 +258,7 @@ static bool measure_together(fa_norm_meter *norm_meter, fa_staged_update *const 
             continue;
         }
         double unit = isinf(squares[k]) ? 1 / FAR_UNIT : squares[k] < LEAST_SOUND_SQUARES ? FAR_UNIT : 1;
-        if (unit != 1 && !run(&(pass){norm_meter, batch + k, 1, base, samples, unit}, squares + k, err)) {
+        if (unit != 1 && !run(&(pass){meter, batch + k, 1, base, samples, unit}, squares + k, err)) {
             return false;
         }
         norms[k] = sqrt(squares[k]) / unit;
@@ -268,15 +266,15 @@ static bool measure_together(fa_norm_meter *norm_meter, fa_staged_update *const 
     return true;
 }
 
-bool fa_norm_meter_measure(fa_norm_meter *norm_meter, fa_staged_update *const *batch, size_t count,
-                           bool samples, double *norms, fa_error *err)
+bool fa_norm_meter_measure(fa_norm_meter *meter, fa_staged_update *const *batch, size_t count, bool samples,
+                           double *norms, fa_error *err)
 {
     bool ok = true;
     for (size_t first = 0, end = 0; ok && first < count; first = end) {
         while (end < count && batch[end]->base == batch[first]->base) {
             end++;
         }
-        ok = measure_together(norm_meter, batch + first, end - first, samples, norms + first, err);
+        ok = measure_together(meter, batch + first, end - first, samples, norms + first, err);
     }
     return ok;
 }

@@ -23,14 +23,12 @@ struct fa_partial {
 
     fa_section *sections;
     size_t section_count;
-    uint64_t bytes;
 };
 
 static void add_section(fa_partial *partial, fa_section section)
 {
     if (section.size > 0) {
         partial->sections[partial->section_count++] = section;
-        partial->bytes += section.size;
     }
 }
 
@@ -128,11 +126,6 @@ const fa_section *fa_partial_sections(const fa_partial *partial, size_t *count)
 {
     *count = partial->section_count;
     return partial->sections;
-}
-
-uint64_t fa_partial_bytes(const fa_partial *partial)
-{
-    return partial->bytes;
 }
 
 bool fa_partial_read(const Fedagg__V1__PartialSum *about, fa_update_meta *meta, fa_metric *metrics,

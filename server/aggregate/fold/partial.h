@@ -2,7 +2,8 @@
  * wire form.
  *
  * The relay's round must have trained on the parent's version, with plain FedAvg and no clipping, and it must
- * have frozen at least the tensors that the parent's ModelHeader calls frozen or local. */
+ * have frozen at least the tensors that the parent's ModelHeader calls frozen or local. An fa_partial belongs
+ * to the thread that created it. */
 #pragma once
 
 #include "fedagg/v1/fedagg.pb-c.h"
@@ -22,10 +23,9 @@ Fedagg__V1__PushHeader fa_partial_header(const fa_partial *partial);
 
 /* The payload is these runs of bytes, in order. None is empty, and the sums are not copied. */
 const fa_section *fa_partial_sections(const fa_partial *partial, size_t *count);
-uint64_t fa_partial_bytes(const fa_partial *partial);
 
-/* The parent's side: adds what a header's `partial_sum`, which may be NULL, says to the claim and its
- * metrics. */
+/* The parent's side: adds what a header's `partial_sum`, which may be NULL, says to the update's metadata and
+ * its metrics. */
 bool fa_partial_read(const Fedagg__V1__PartialSum *about, fa_update_meta *meta, fa_metric *metrics,
                      fa_error *err);
 

@@ -1,4 +1,5 @@
-/* Mends the sums for updates that trained on an older version than the round's model. */
+/* Corrects the sums for updates that trained on an older version than the round's model. A rebaser borrows
+ * the aggregate and the team, and belongs to the thread that has the combiner. */
 #pragma once
 
 #include "server/aggregate/fold/engine.h"
@@ -9,8 +10,8 @@ fa_rebaser *fa_rebaser_create(fa_aggregate *aggregate, bool is_clipped, fa_team 
 void fa_rebaser_free(fa_rebaser *rebaser); /* accepts NULL */
 uint64_t fa_rebaser_bytes(const fa_schema *schema);
 
-/* For a batch that has just been folded. It fails only if a version's file cannot be read, and the sums are
- * then of no use. */
+/* Call this for a batch that has just been folded. It fails only if a version's file cannot be read, and the
+ * sums are then of no use. */
 bool fa_rebase(fa_rebaser *rebaser, fa_staged_update *const *batch, size_t count, fa_error *err);
 
 /* Under --clip-norm, how much of the way a statistic goes from the round's model to a stale client's value.

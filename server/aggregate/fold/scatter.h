@@ -1,4 +1,5 @@
-/* Folds what a batch of updates sent for one tensor by index: sparse entries, and rows. */
+/* Folds what a batch of updates sent for one tensor by index: sparse entries, and rows. The engine calls it
+ * from its team's threads, one for each tensor. */
 #pragma once
 
 #include "server/ingest/piece.h"

@@ -35,8 +35,8 @@ static fa_step_rule adagrad(const fa_optimizer_options *with)
 typedef struct {
     const char *name;
     fa_step_rule (*rule)(const fa_optimizer_options *with);
-    double rate, beta1;   /* its defaults */
-    const char *heeds[6]; /* names of options, and then NULL */
+    double rate, beta1;         /* its defaults */
+    const char *own_options[6]; /* names of options, and then NULL */
 } row;
 
 static const row rows[] = {
@@ -61,7 +61,7 @@ bool fa_optimizer_steps(const fa_optimizer_options *options)
 
 bool fa_optimizer_uses_option(const fa_optimizer_options *options, const char *option)
 {
-    const char *const *name = row_of(options)->heeds;
+    const char *const *name = row_of(options)->own_options;
     while (*name && strcmp(*name, option) != 0) {
         name++;
     }

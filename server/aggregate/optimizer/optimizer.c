@@ -32,7 +32,7 @@ struct fa_optimizer {
     const fa_optimizer_options *options;
     const fa_state *state;
     const fa_schema *schema;
-    fa_optimizer_state moments;
+    fa_optimizer_state saved; /* the block that goes to disk with each version */
     stretch *stretches;
     size_t count;
     uint64_t undone; /* versions that are not steps behind the state */
@@ -91,14 +91,14 @@ static size_t count_stretches(const fa_optimizer_options *options, const fa_sche
 
 fa_optimizer_state fa_optimizer_describe(const fa_optimizer_options *options, const fa_schema *schema)
 {
-    fa_optimizer_state moments = {0};
+    fa_optimizer_state saved = {0};
     for (const fa_entry *entry = schema->entries; entry < schema->entries + schema->count; entry++) {
         uint64_t remainders = has_remainder(options, entry) ? array_bytes(entry) : 0;
-        moments.size += state_bytes(options, entry) + remainders;
-        moments.remainder_size += remainders;
+        saved.size += state_bytes(options, entry) + remainders;
+        saved.remainder_size += remainders;
     }
-    moments.optimizer = fa_optimizer_steps(options) || moments.size > 0 ? options->name : NULL;
-    return moments;
+    saved.optimizer = fa_optimizer_steps(options) || saved.size > 0 ? options->name : NULL;
+    return saved;
 }
 
 uint64_t fa_optimizer_bytes(const fa_optimizer_options *options, const fa_schema *schema)
@@ -149,19 +149,19 @@ static void add_remainders(fa_optimizer *optimizer, size_t tensor, float *remain
 static bool lay_out(fa_optimizer *optimizer, fa_error *err)
 {
     const fa_schema *schema = optimizer->schema;
-    optimizer->moments.data = fa_pages_map(optimizer->moments.size, err);
+    optimizer->saved.data = fa_pages_map(optimizer->saved.size, err);
     optimizer->stretches =
         calloc(count_stretches(optimizer->options, schema) + 1, sizeof *optimizer->stretches);
-    bool ok = optimizer->moments.data && (optimizer->stretches || fa_fail_memory(err));
+    bool ok = optimizer->saved.data && (optimizer->stretches || fa_fail_memory(err));
     uint64_t offset = 0;
     for (size_t tensor = 0; ok && tensor < schema->count; tensor++) {
         uint64_t bytes = state_bytes(optimizer->options, &schema->entries[tensor]);
-        ok = bytes == 0 || add_stretches(optimizer, tensor, optimizer->moments.data + offset, err);
+        ok = bytes == 0 || add_stretches(optimizer, tensor, optimizer->saved.data + offset, err);
         offset += bytes;
     }
     for (size_t tensor = 0; ok && tensor < schema->count; tensor++) {
         if (has_remainder(optimizer->options, &schema->entries[tensor])) {
-            add_remainders(optimizer, tensor, (void *)(optimizer->moments.data + offset));
+            add_remainders(optimizer, tensor, (void *)(optimizer->saved.data + offset));
             offset += array_bytes(&schema->entries[tensor]);
         }
     }
@@ -172,7 +172,7 @@ static bool lay_out(fa_optimizer *optimizer, fa_error *err)
 static bool load(const fa_optimizer *optimizer, uint64_t version, const char *values, fa_error *err)
 {
     if (version > 0) {
-        return fa_optimizer_state_load(optimizer->state, version, &optimizer->moments, err);
+        return fa_optimizer_state_load(optimizer->state, version, &optimizer->saved, err);
     }
     for (const stretch *at = optimizer->stretches; at < optimizer->stretches + optimizer->count; at++) {
         fa_dtype dtype = optimizer->schema->entries[at->tensor].tensor->dtype;
@@ -194,7 +194,7 @@ fa_optimizer *fa_optimizer_open(const fa_optimizer_options *options, const fa_st
         return NULL;
     }
     *optimizer = (fa_optimizer){options, state, schema, fa_optimizer_describe(options, schema)};
-    if (optimizer->moments.optimizer &&
+    if (optimizer->saved.optimizer &&
         !(lay_out(optimizer, err) && load(optimizer, version, schema->values, err))) {
         fa_optimizer_free(optimizer);
         return NULL;
@@ -204,10 +204,10 @@ fa_optimizer *fa_optimizer_open(const fa_optimizer_options *options, const fa_st
 
 bool fa_optimizer_restore(fa_optimizer *optimizer, uint64_t version, const char *values, fa_error *err)
 {
-    if (version == 0 && optimizer->moments.size > 0) {
-        memset(optimizer->moments.data, 0, optimizer->moments.size);
+    if (version == 0 && optimizer->saved.size > 0) {
+        memset(optimizer->saved.data, 0, optimizer->saved.size);
     }
-    return !optimizer->moments.optimizer || load(optimizer, version, values, err);
+    return !optimizer->saved.optimizer || load(optimizer, version, values, err);
 }
 
 void fa_optimizer_count_from(fa_optimizer *optimizer, uint64_t version, uint64_t steps)
@@ -218,7 +218,7 @@ void fa_optimizer_count_from(fa_optimizer *optimizer, uint64_t version, uint64_t
 void fa_optimizer_free(fa_optimizer *optimizer)
 {
     if (optimizer) {
-        fa_pages_unmap(optimizer->moments.data, optimizer->moments.size);
+        fa_pages_unmap(optimizer->saved.data, optimizer->saved.size);
         free(optimizer->stretches);
         free(optimizer);
     }
@@ -269,7 +269,7 @@ void fa_optimizer_step(fa_optimizer *optimizer, fa_aggregate *aggregate, fa_team
     if (fa_optimizer_steps(optimizer->options)) {
         optimizer->rule = fa_optimizer_rule(optimizer->options, version - optimizer->undone);
     }
-    bool worth_sharing = optimizer->moments.size > STRETCH_ELEMENTS * sizeof(double);
+    bool worth_sharing = optimizer->saved.size > STRETCH_ELEMENTS * sizeof(double);
     fa_error never;
     fa_team_run(team, step_stretch, optimizer, optimizer->count, worth_sharing, &never);
     for (const stretch *at = optimizer->stretches; at < optimizer->stretches + optimizer->count; at++) {
@@ -285,6 +285,6 @@ void fa_optimizer_step(fa_optimizer *optimizer, fa_aggregate *aggregate, fa_team
 
 bool fa_optimizer_save(const fa_optimizer *optimizer, uint64_t version, fa_error *err)
 {
-    return !optimizer->moments.optimizer ||
-           fa_optimizer_state_save(optimizer->state, version, &optimizer->moments, err);
+    return !optimizer->saved.optimizer ||
+           fa_optimizer_state_save(optimizer->state, version, &optimizer->saved, err);
 }

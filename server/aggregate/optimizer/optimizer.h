@@ -9,7 +9,7 @@
 
 typedef struct fa_optimizer fa_optimizer;
 
-/* With the state as of `version`, whose values the schema has. It changes no file. */
+/* Loads the state as of `version`, whose values the schema has. It changes no file. */
 fa_optimizer *fa_optimizer_open(const fa_optimizer_options *options, const fa_state *state,
                                 const fa_schema *schema, uint64_t version, fa_error *err);
 void fa_optimizer_free(fa_optimizer *optimizer); /* accepts NULL */
@@ -17,7 +17,7 @@ void fa_optimizer_free(fa_optimizer *optimizer); /* accepts NULL */
 /* Replaces the state with that of `version`, whose values lie as the schema's do. After a failure the state
  * is of no use. */
 bool fa_optimizer_restore(fa_optimizer *optimizer, uint64_t version, const char *values, fa_error *err);
-/* That version has this many steps behind it. Without a rollback the two are the same. */
+/* Says how many steps are behind that version. Without a rollback the two numbers are the same. */
 void fa_optimizer_count_from(fa_optimizer *optimizer, uint64_t version, uint64_t steps);
 
 /* Steps each of its tensors that anybody sent, and brings its notes up to `version`. It takes those tensors
@@ -25,11 +25,12 @@ void fa_optimizer_count_from(fa_optimizer *optimizer, uint64_t version, uint64_t
 void fa_optimizer_step(fa_optimizer *optimizer, fa_aggregate *aggregate, fa_team *team, uint64_t version,
                        fa_tensor_notes *notes);
 
-/* After the step, and before that version's own file is written. After a failure, call it again. */
+/* Call this after the step, and before that version's own file is written. After a failure, call it again. */
 bool fa_optimizer_save(const fa_optimizer *optimizer, uint64_t version, fa_error *err);
 
-/* What each version's state must be like, with no data. Its optimiser is NULL if there is no state. */
+/* Returns the sizes that each version's state must have, with no data. Its optimiser is NULL if there is no
+ * state. */
 fa_optimizer_state fa_optimizer_describe(const fa_optimizer_options *options, const fa_schema *schema);
 
-/* All of its memory. */
+/* Returns all the memory that an optimiser takes. */
 uint64_t fa_optimizer_bytes(const fa_optimizer_options *options, const fa_schema *schema);

@@ -57,7 +57,7 @@ void fa_account_init(fa_account *account, const fa_privacy_options *options)
 }
 
 bool fa_account_load(fa_account *account, const fa_privacy_options *options, const fa_state *state,
-                     uint64_t witnessed, fa_error *err)
+                     uint64_t recorded, fa_error *err)
 {
     fa_account_init(account, options);
     account->state = state;
@@ -66,10 +66,10 @@ bool fa_account_load(fa_account *account, const fa_privacy_options *options, con
         return fa_fail_within(err, "the privacy budget that the run has spent is unknown");
     }
     account->charges = stored.charges;
-    return stored.charges >= witnessed ||
+    return stored.charges >= recorded ||
            fa_fail(err, FA_CORRUPT,
                    "%s is an old copy: it has %" PRIu64 " of the %" PRIu64 " charges in the run's history",
-                   account_path(state).text, stored.charges, witnessed);
+                   account_path(state).text, stored.charges, recorded);
 }
 
 /* A write that fails may still reach the disk. No noise is drawn on it, so the next try writes the same. */

@@ -2,7 +2,7 @@
  *
  * It is kept apart from the versions and their history, so nothing that takes those back can refund it. Its
  * file is replaced whole and never appended to, since a log that had lost its last charge would look like one
- * that a crash had cut short. So any damage is noticed. */
+ * that a crash had cut short. So any damage is noticed. Only the thread that publishes may charge it. */
 #pragma once
 
 #include <stdatomic.h>
@@ -20,12 +20,12 @@ typedef struct {
     uint64_t paid_version;    /* the last that this process has charged for */
 } fa_account;
 
-/* For a new run, after its manifest and before its version 0. */
+/* Creates a new run's file. Call it after the manifest is written and before version 0 is. */
 bool fa_account_create(const fa_privacy_options *options, const fa_state *state, fa_error *err);
 
-/* Fails if the file is missing or damaged, or has fewer charges than the history has `witnessed`. */
+/* Fails if the file is missing or damaged, or has fewer charges than the `recorded` ones of the history. */
 bool fa_account_load(fa_account *account, const fa_privacy_options *options, const fa_state *state,
-                     uint64_t witnessed, fa_error *err);
+                     uint64_t recorded, fa_error *err);
 
 /* Pays, durably, for one draw of that version's noise. Asking again for the same version costs nothing more,
  * until a restart. Fails with FA_LIMIT_EXCEEDED if the budget is spent. */

@@ -1,4 +1,5 @@
-/* The Gaussian mechanism, on a closed round's sums. */
+/* Adds the noise of the Gaussian mechanism to a closed round's sums. The thread that has the aggregate calls
+ * it. */
 #pragma once
 
 #include "server/aggregate/fold/aggregate.h"

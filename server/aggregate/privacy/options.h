@@ -1,5 +1,5 @@
 /* What a private run asks of its options. Those that it cannot be combined with are in
- * run/options/conflicts.c. */
+ * run/options/conflicts.c. Any thread may call these. */
 #pragma once
 
 #include <stdint.h>

@@ -1,7 +1,4 @@
 /* What a rule asks of the run's tensors, and of each update's header. */
-#include <stdio.h>
-#include <string.h>
-
 #include "core/checked.h"
 #include "server/aggregate/optimizer/methods.h"
 #include "server/aggregate/rules/rule.h"
@@ -9,17 +6,15 @@
 /* Under each of these, a parameter's next value can lie outside the range of the values that clients sent. */
 static fa_name option_needing_statistics(const fa_aggregate_options *options)
 {
-    fa_name option = {0};
     if (fa_optimizer_steps(&options->optimizer)) {
-        snprintf(option.text, sizeof option.text, "--optimizer %s", options->optimizer.name);
-    } else if (fa_rule_of(options)->extrapolates) {
-        snprintf(option.text, sizeof option.text, "--aggregator %s", options->aggregator);
-    } else if (options->mode == FA_MODE_ASYNC) {
-        strcpy(option.text, "--mode async");
-    } else if (options->privacy.noise > 0) {
-        strcpy(option.text, "--dp-noise");
+        return fa_name_of("--optimizer %s", options->optimizer.name);
     }
-    return option;
+    if (fa_rule_of(options)->extrapolates) {
+        return fa_name_of("--aggregator %s", options->aggregator);
+    }
+    return options->mode == FA_MODE_ASYNC ? (fa_name){"--mode async"}
+           : options->privacy.noise > 0   ? (fa_name){"--dp-noise"}
+                                          : (fa_name){""};
 }
 
 fa_schema_rules fa_rules_for_schema(const fa_aggregate_options *options, const fa_factory *factory)

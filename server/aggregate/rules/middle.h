@@ -1,4 +1,5 @@
-/* The mean of the middle values of each coordinate, which every robust rule uses for some tensors. */
+/* The mean of the middle values of each coordinate, which every robust rule uses for some tensors. A rule
+ * calls it from its `finish`. */
 #pragma once
 
 #include "server/aggregate/rules/tiles.h"

@@ -1,4 +1,5 @@
-/* Ranks a round's updates by Krum's score: the sum of the squared distances to an update's nearest others. */
+/* Ranks a round's updates by Krum's score: the sum of the squared distances to an update's nearest others. A
+ * rule calls it from its `finish`. */
 #pragma once
 
 #include "server/aggregate/rules/rule.h"
@@ -12,7 +13,7 @@ enum {
  * none yet. */
 bool fa_rank_update_buffer(const fa_rule_context *rule, size_t one_by_one, fa_error *err);
 
-/* Its memory for a full round. */
+/* Returns the memory that it needs for a full round. */
 uint64_t fa_ranking_bytes(const fa_aggregate_options *options, const fa_schema *schema);
 /* Returns what it maps beside that and never touches, which counts only under `ulimit`. */
 uint64_t fa_ranking_address_space(const fa_aggregate_options *options);

@@ -43,7 +43,7 @@ typedef struct {
 /* The lanes are numbered from 0 to below --threads. */
 bool fa_tiles_walk(const fa_rule_context *rule, const fa_tile_walk *walk, fa_error *err);
 
-/* The memory of a walk over a full round. */
+/* Returns the memory of a walk over a full round. */
 uint64_t fa_tiles_bytes(const fa_aggregate_options *options, const fa_schema *schema);
 
 /* The Convert kernel for dense values. */

@@ -4,6 +4,7 @@
 #include <sys/resource.h>
 
 #include "core/checked.h"
+#include "core/grow.h"
 
 enum {
     DESCRIPTOR_SHARE = 8 /* it takes at most one in this many, since clients need theirs */
@@ -16,20 +17,14 @@ static int compare_parts(const void *left, const void *right)
     return (a > b) - (a < b);
 }
 
-bool fa_update_buffer_add(fa_update_buffer *update_buffer, fa_staged_update *update, fa_error *err)
+bool fa_update_buffer_add(fa_update_buffer *buffer, fa_staged_update *update, fa_error *err)
 {
-    if (update_buffer->count == update_buffer->capacity) {
-        size_t capacity = fa_max(2 * update_buffer->capacity, 64);
-        fa_staged_update **updates = realloc(update_buffer->updates, capacity * sizeof(fa_staged_update *));
-        if (!updates) {
-            return fa_fail_memory(err);
-        }
-        update_buffer->updates = updates;
-        update_buffer->capacity = capacity;
+    if (!FA_GROW(buffer->updates, buffer->count, buffer->capacity, err)) {
+        return false;
     }
     qsort(update->parts, update->part_count, sizeof *update->parts, compare_parts);
     fa_update_rest(update);
-    update_buffer->updates[update_buffer->count++] = update;
+    buffer->updates[buffer->count++] = update;
     return true;
 }
 
@@ -39,43 +34,42 @@ const fa_part *fa_buffered_part(const fa_staged_update *update, const fa_entry *
                    compare_parts);
 }
 
-void fa_update_buffer_wake(const fa_update_buffer *update_buffer)
+void fa_update_buffer_wake(const fa_update_buffer *buffer)
 {
     struct rlimit limit = {0};
     getrlimit(RLIMIT_NOFILE, &limit);
-    for (size_t i = 0; i < fa_min(update_buffer->count, limit.rlim_cur / DESCRIPTOR_SHARE); i++) {
-        if (!fa_stage_wake(&update_buffer->updates[i]->stage)) {
-            fa_update_buffer_rest(
-                update_buffer); /* or the other files could not be opened even for a moment */
+    for (size_t i = 0; i < fa_min(buffer->count, limit.rlim_cur / DESCRIPTOR_SHARE); i++) {
+        if (!fa_stage_wake(&buffer->updates[i]->stage)) {
+            /* Otherwise the other files could not be opened even for a moment. */
+            fa_update_buffer_rest(buffer);
             return;
         }
     }
 }
 
-void fa_update_buffer_rest(const fa_update_buffer *update_buffer)
+void fa_update_buffer_rest(const fa_update_buffer *buffer)
 {
-    for (size_t i = 0; i < update_buffer->count; i++) {
-        fa_stage_rest(&update_buffer->updates[i]->stage);
+    for (size_t i = 0; i < buffer->count; i++) {
+        fa_stage_rest(&buffer->updates[i]->stage);
     }
 }
 
-size_t fa_update_buffer_list_left_out(const fa_update_buffer *update_buffer, const char **names,
-                                      size_t capacity)
+size_t fa_update_buffer_list_left_out(const fa_update_buffer *buffer, const char **names, size_t capacity)
 {
-    size_t listed = fa_min(update_buffer->left_out, capacity);
+    size_t listed = fa_min(buffer->left_out, capacity);
     for (size_t i = 0; i < listed; i++) {
-        names[i] = update_buffer->updates[update_buffer->count - 1 - i]->meta.client;
+        names[i] = buffer->updates[buffer->count - 1 - i]->meta.client;
     }
     return listed;
 }
 
-void fa_update_buffer_clear(fa_update_buffer *update_buffer)
+void fa_update_buffer_clear(fa_update_buffer *buffer)
 {
-    for (size_t i = 0; i < update_buffer->count; i++) {
-        fa_update_release(update_buffer->updates[i]);
+    for (size_t i = 0; i < buffer->count; i++) {
+        fa_update_release(buffer->updates[i]);
     }
-    free(update_buffer->updates);
-    *update_buffer = (fa_update_buffer){0};
+    free(buffer->updates);
+    *buffer = (fa_update_buffer){0};
 }
 
 uint64_t fa_update_buffer_bytes(const fa_schema *schema, uint64_t updates)

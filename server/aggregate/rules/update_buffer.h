@@ -1,5 +1,6 @@
 /* The open round's updates, for a rule that needs them all at once. Their payloads are in files, which the
- * journal owns, and are read a piece at a time: only their descriptions take memory. */
+ * journal owns, and are read a piece at a time: only their descriptions take memory. The combiner owns the
+ * buffer and its updates, and a rule may reorder them. */
 #pragma once
 
 #include "server/ingest/update.h"
@@ -8,7 +9,7 @@ enum {
     FA_MAX_BUFFERED = 1 << 14
 };
 
-/* A zeroed shelf is empty. Abstentions are never on it. */
+/* A zeroed buffer is empty. It never has an abstention. */
 typedef struct {
     fa_staged_update **updates; /* in the order of their positions, until a rule ranks them */
     size_t count, capacity;
@@ -16,19 +17,18 @@ typedef struct {
 } fa_update_buffer;
 
 /* Takes the update, unless it fails. */
-bool fa_update_buffer_add(fa_update_buffer *update_buffer, fa_staged_update *update, fa_error *err);
-void fa_update_buffer_clear(fa_update_buffer *update_buffer);
+bool fa_update_buffer_add(fa_update_buffer *buffer, fa_staged_update *update, fa_error *err);
+void fa_update_buffer_clear(fa_update_buffer *buffer);
 
-/* That tensor of a shelved update, or NULL if it was not sent. */
+/* Returns that tensor of a buffered update, or NULL if it was not sent. */
 const fa_part *fa_buffered_part(const fa_staged_update *update, const fa_entry *entry);
 
-/* For a pass of many short reads: opens as many of the files as the process can spare descriptors for. */
-void fa_update_buffer_wake(const fa_update_buffer *update_buffer);
-void fa_update_buffer_rest(const fa_update_buffer *update_buffer);
+/* Opens as many of the files as the process can spare descriptors for, before a pass of many short reads. */
+void fa_update_buffer_wake(const fa_update_buffer *buffer);
+void fa_update_buffer_rest(const fa_update_buffer *buffer);
 
-/* The clients that were left out, last first. Returns how many names it has stored. */
-size_t fa_update_buffer_list_left_out(const fa_update_buffer *update_buffer, const char **names,
-                                      size_t capacity);
+/* Lists the clients that were left out, last first. Returns how many names it has stored. */
+size_t fa_update_buffer_list_left_out(const fa_update_buffer *buffer, const char **names, size_t capacity);
 
-/* The memory that this many updates take. */
+/* Returns the memory that this many updates take. */
 uint64_t fa_update_buffer_bytes(const fa_schema *schema, uint64_t updates);
