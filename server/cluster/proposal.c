@@ -40,8 +40,8 @@ static bool empty_sums(fa_cluster *self, fa_error *err)
     return true;
 }
 
-static bool weigh(void *combiner, const Fedagg__Cluster__Claim *claim, const fa_ledger_entry *entry,
-                  fa_error *err)
+static bool count_claim(void *combiner, const Fedagg__Cluster__Claim *claim, const fa_ledger_entry *entry,
+                        fa_error *err)
 {
     (void)claim, (void)err;
     fa_combiner_count(combiner, &entry->meta);
@@ -53,7 +53,7 @@ static bool read_claims(fa_cluster *self, fa_merged_round *round, fa_error *err)
 {
     fa_combiner *combiner = fa_run_combiner(self->run);
     fa_combiner_forget_counts(combiner);
-    return (fa_claims_visit(self, weigh, combiner, err) &&
+    return (fa_claims_visit(self, count_claim, combiner, err) &&
             fa_files_write_ledger(self, &round->ledger_bytes, err)) ||
            fail_own(err);
 }
@@ -177,6 +177,15 @@ static bool propose(fa_cluster *self, const fa_next_version *next, file_digests 
     return fa_amendment_make(self, &amendment, err);
 }
 
+static bool build_and_propose(fa_cluster *self, fa_version_source source, fa_error *err)
+{
+    file_digests files = {0};
+    const fa_next_version *next = fa_publisher_build(self->run, source, err);
+    bool ok = next && stage(self, next, &files, err) ? propose(self, next, &files, err) : fail_own(err);
+    fa_publisher_clear(self->run);
+    return ok;
+}
+
 bool fa_cluster_propose_version(fa_cluster *self, fa_error *err)
 {
     self->held = (fa_digest){0};
@@ -184,16 +193,9 @@ bool fa_cluster_propose_version(fa_cluster *self, fa_error *err)
     if (!read_claims(self, &round, err)) {
         return false;
     }
-    fa_version_source aggregate = fa_aggregate_source(&round);
-    const fa_version_source *source = self->view.round->rollback             ? open_rollback(self, err)
-                                      : prepare_aggregate(self, &round, err) ? &aggregate
-                                                                             : NULL;
-    if (!source) {
-        return false;
+    if (self->view.round->rollback) {
+        const fa_version_source *source = open_rollback(self, err);
+        return source && build_and_propose(self, *source, err);
     }
-    file_digests files = {0};
-    const fa_next_version *next = fa_publisher_build(self->run, *source, err);
-    bool ok = next && stage(self, next, &files, err) ? propose(self, next, &files, err) : fail_own(err);
-    fa_publisher_clear(self->run);
-    return ok;
+    return prepare_aggregate(self, &round, err) && build_and_propose(self, fa_aggregate_source(&round), err);
 }

@@ -76,6 +76,7 @@ fa_version_source fa_aggregate_source(fa_merged_round *merged);
 /* The external source under --aggregator external, and otherwise the aggregate source. */
 fa_version_source fa_run_own_source(fa_run *run);
 
-/* Reads a kept version and its optimiser's state, to be published again with this many steps behind it. */
+/* Reads a kept version, and gives the optimiser that version's state and a count of `steps`. The run keeps
+ * the version in memory until the source is released, so pass the source to fa_publisher_build. */
 const fa_version_source *fa_rollback_source_open(fa_run *run, uint64_t version, uint64_t steps,
                                                  fa_error *err);

@@ -4,7 +4,7 @@
 
 #include "server/aggregate/rules/rule.h"
 
-uint64_t fa_external_seal(const fa_update_buffer *update_buffer)
+uint64_t fa_external_fingerprint(const fa_update_buffer *update_buffer)
 {
     fa_digest chain = {0};
     for (size_t i = 0; i < update_buffer->count; i++) {
@@ -15,9 +15,9 @@ uint64_t fa_external_seal(const fa_update_buffer *update_buffer)
                             fa_digest_of(update->terms, sizeof update->terms)};
         chain = fa_digest_of(link, sizeof link);
     }
-    uint64_t seal;
-    memcpy(&seal, chain.bytes, sizeof seal);
-    return seal | 1;
+    uint64_t fingerprint;
+    memcpy(&fingerprint, chain.bytes, sizeof fingerprint);
+    return fingerprint | 1;
 }
 
 /* An admin's result is staged like any update, and usually comes as f64. */

@@ -5,4 +5,4 @@
 #include "server/aggregate/rules/update_buffer.h"
 
 /* Stands for exactly these updates, in this order and on these terms. It is never 0. */
-uint64_t fa_external_seal(const fa_update_buffer *update_buffer);
+uint64_t fa_external_fingerprint(const fa_update_buffer *update_buffer);
