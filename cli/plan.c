@@ -1,5 +1,4 @@
 /* fedagg plan: each tensor's kernel, and the memory and disk that serving the model needs. */
-#include <inttypes.h>
 #include <jansson.h>
 #include <string.h>
 

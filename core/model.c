@@ -4,7 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/checked.h"
 #include "core/grow.h"
 #include "core/map.h"
 #include "core/names.h"

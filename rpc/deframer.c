@@ -4,8 +4,6 @@
  * given out from the collecting buffer, so that the caller sees no difference. */
 #include "rpc/deframer.h"
 
-#include <string.h>
-
 #include "core/checked.h"
 #include "rpc/call.h"
 #include "rpc/varint.h"

@@ -6,7 +6,6 @@
 #include <string.h>
 #include <sys/socket.h>
 
-#include "core/clock.h"
 #include "core/fs.h"
 #include "rpc/address.h"
 #include "rpc/event.h"

@@ -8,7 +8,6 @@
 #include <string.h>
 #include <sys/socket.h>
 
-#include "core/clock.h"
 #include "core/fs.h"
 #include "rpc/bounds.h"
 #include "rpc/event.h"

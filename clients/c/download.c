@@ -3,7 +3,6 @@
 #include "clients/c/download.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 

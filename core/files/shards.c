@@ -5,7 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/checked.h"
 #include "core/files/foreign.h"
 #include "core/files/json_budget.h"
 #include "core/files/mapping.h"

@@ -1,7 +1,7 @@
 /* Tells the run's round of every replica's claims, so that it can answer any client for the whole cluster. */
-#include <stdlib.h>
 #include <string.h>
 
+#include "core/grow.h"
 #include "server/cluster/internal.h"
 
 static bool visit_one(const fa_view *view, const fa_etcd_item *item, fa_claim_visitor *visit, void *context,
@@ -58,13 +58,10 @@ fa_replica_share *fa_claims_share(fa_cluster *self, const char *id, const char *
     if (share) {
         return share;
     }
-    fa_replica_share *shares = realloc(self->shares, (self->share_count + 1) * sizeof *shares);
-    if (!shares) {
-        fa_fail_memory(err);
+    if (!FA_RESIZE(self->shares, self->share_count + 1, err)) {
         return NULL;
     }
-    self->shares = shares;
-    share = &shares[self->share_count++];
+    share = &self->shares[self->share_count++];
     *share = (fa_replica_share){0};
     snprintf(share->id.text, sizeof share->id.text, "%.32s", id);
     snprintf(share->address, sizeof share->address, "%s", address);

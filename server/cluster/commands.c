@@ -1,7 +1,6 @@
 /* An admin's commands, which any replica takes. It judges one as a single daemon would, and puts the new
  * controls in etcd with the round's key, so no claim that was judged under the old ones can follow. The order
  * takes effect here as it does everywhere: when the replica follows that change. */
-#include <inttypes.h>
 
 #include "core/text.h"
 #include "server/cluster/internal.h"

@@ -1,7 +1,5 @@
 /* Every replica's evaluation scheduler hears all the reports, and the leader's concludes for them all.
  * Conclusions stay in etcd; a version's reports go with the conclusion after its own. */
-#include <stdlib.h>
-#include <string.h>
 
 #include "server/cluster/internal.h"
 

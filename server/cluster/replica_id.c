@@ -1,6 +1,5 @@
 #include "server/cluster/replica_id.h"
 
-#include <string.h>
 #include <unistd.h>
 
 enum {

@@ -6,24 +6,19 @@
 
 #include "core/checked.h"
 #include "core/clock.h"
-#include "rpc/json.h"
+#include "rpc/event.h"
 #include "server/aggregate/privacy/options.h"
 #include "server/api/access/certificates.h"
-#include "server/api/disclosure.h"
 #include "server/api/grpc/first_model.h"
 #include "server/api/grpc/routes.h"
-#include "server/api/http/dashboard_route.h"
-#include "server/api/http/gauges.h"
 #include "server/api/http/http.h"
 #include "server/base/output.h"
 #include "server/cluster/cluster.h"
 #include "server/daemon/config/recall.h"
 #include "server/daemon/resources.h"
 #include "server/relay/relay.h"
-#include "server/run/capacity.h"
 #include "server/run/table/table.h"
 
-#define LEAST_FOR_A_RUN (64 * FA_KIB) /* of free disk */
 #define DRAIN_GRACE (2 * FA_SECOND)
 #define CREDENTIALS_INTERVAL FA_SECOND
 #define DONE_CHECK_INTERVAL (100 * FA_MILLISECOND)
@@ -43,85 +38,9 @@ typedef struct {
     uint64_t finished_at;
 } daemon_state;
 
-/* ---- What the HTTP port reports */
-
 static fa_run_slot *acquire_briefly(const daemon_state *self, fa_error *err)
 {
     return fa_service_acquire(&self->service, (fa_run_query){.is_brief = true}, err);
-}
-
-static bool takes_updates(const fa_service *service, const fa_run_slot *slot, fa_error *why_not)
-{
-    if (slot->is_broken) {
-        return fa_fail(why_not, FA_UNAVAILABLE, "the run cannot be opened; the log says why");
-    }
-    if (service->topology->is_ready && !service->topology->is_ready(service->topology_context, why_not)) {
-        return false;
-    }
-    if (slot->phase != FA_SLOT_OPEN) {
-        return fa_fail(why_not, FA_UNAVAILABLE, FA_RUN_IS_CHANGING);
-    }
-    fa_run *run = slot->run;
-    return run ? !fa_run_is_stuck(run, why_not) && fa_run_has_room_for_update(run, why_not)
-               : fa_slot_has_free_space(slot, LEAST_FOR_A_RUN, why_not);
-}
-
-static bool is_ready(void *context, fa_error *why_not)
-{
-    const daemon_state *self = context;
-    fa_run_slot *slot = acquire_briefly(self, why_not);
-    bool ok = slot && takes_updates(&self->service, slot, why_not);
-    fa_slot_release(slot);
-    return ok;
-}
-
-static void convert_status(void *json, const Fedagg__V1__Status *status)
-{
-    *(json_t **)json = fa_message_to_json(&status->base);
-}
-
-static json_t *status_json(void *context, const char *bearer, fa_error *err)
-{
-    const daemon_state *self = context;
-    fa_run_slot *slot = acquire_briefly(self, err);
-    fa_clearance clearance;
-    json_t *json = NULL;
-    if (slot && fa_clearance_of(&self->service, slot, bearer, &clearance, err)) {
-        fa_disclose_status(&self->service, slot, clearance, convert_status, &json);
-        if (!json) {
-            fa_fail_memory(err);
-        }
-    }
-    fa_slot_release(slot);
-    return json;
-}
-
-static json_t *board_json(void *context, const char *bearer, const char *query, fa_error *err)
-{
-    const daemon_state *self = context;
-    fa_run_slot *slot = acquire_briefly(self, err);
-    json_t *json = slot ? fa_dashboard_route(&self->service, slot, bearer, query, err) : NULL;
-    fa_slot_release(slot);
-    return json;
-}
-
-/* The sizes, timings and refusals of requests all depend on what clients send. */
-static bool write_metrics(void *context, const char *bearer, FILE *out, fa_error *err)
-{
-    daemon_state *self = context;
-    fa_run_slot *slot = acquire_briefly(self, err);
-    fa_clearance clearance;
-    bool ok = fa_clearance_of(&self->service, slot, bearer, &clearance, err);
-    if (ok) {
-        fa_gauges_write_public(&self->service, slot, out);
-        fa_gauges_write_certificate(self->certificates.tls, out);
-    }
-    if (ok && clearance.level == FA_SEES_ALL) {
-        fa_gauges_write_load(&self->host, slot, fa_rpc_server_connections(self->rpc), out);
-        fa_meter_write_metrics(self->host.meter, out);
-    }
-    fa_slot_release(slot);
-    return ok;
 }
 
 /* ---- Reasons to stop */
@@ -160,13 +79,12 @@ static bool watch_for_stop(daemon_state *self, fa_error *err)
 {
     struct event_base *loop = self->host.loop;
     struct event **events = self->events;
-    struct timeval interval = fa_timeval(DONE_CHECK_INTERVAL);
     events[0] = evsignal_new(loop, SIGTERM, on_signal, self);
     events[1] = evsignal_new(loop, SIGINT, on_signal, self);
     events[2] = event_new(loop, -1, EV_PERSIST, on_done_check, self);
     return (events[0] && events[1] && events[2] && event_add(events[0], NULL) == 0 &&
             event_add(events[1], NULL) == 0 &&
-            (!self->config->run.exit_when_done || event_add(events[2], &interval) == 0)) ||
+            (!self->config->run.exit_when_done || fa_event_add_after(events[2], DONE_CHECK_INTERVAL))) ||
            fa_fail_memory(err);
 }
 
@@ -185,9 +103,8 @@ static void on_credentials_check(evutil_socket_t unused, short what, void *conte
 
 static bool watch_credentials(daemon_state *self, fa_error *err)
 {
-    struct timeval interval = fa_timeval(CREDENTIALS_INTERVAL);
     self->credentials_check = event_new(self->host.loop, -1, EV_PERSIST, on_credentials_check, self);
-    return (self->credentials_check && event_add(self->credentials_check, &interval) == 0) ||
+    return (self->credentials_check && fa_event_add_after(self->credentials_check, CREDENTIALS_INTERVAL)) ||
            fa_fail_memory(err);
 }
 
@@ -223,11 +140,10 @@ static bool listen_on_ports(daemon_state *self, fa_error *err)
     if (!self->rpc) {
         return fa_fail_within(err, "--listen");
     }
-    fa_http_source source = {is_ready, status_json, board_json, write_metrics, self};
-    fa_http_options http = {config->http, self->certificates.tls, &self->service.access,
+    fa_http_options http = {config->http, self->certificates.tls, &self->service, self->rpc,
                             .local_only = !config->insecure && !self->certificates.tls &&
                                           !fa_access_is_guarded(&config->access)};
-    self->http = config->http ? fa_http_create(self->host.loop, &http, &source, err) : NULL;
+    self->http = config->http ? fa_http_create(self->host.loop, &http, err) : NULL;
     return self->http || !config->http || fa_fail_within(err, "--http");
 }
 
@@ -341,13 +257,9 @@ static void stop_serving(daemon_state *self)
     fa_run_table_free(self->service.run_table);
     fa_access_close(&self->service.access);
     fa_certificates_close(&self->certificates);
-    if (self->credentials_check) {
-        event_free(self->credentials_check);
-    }
+    fa_event_free(self->credentials_check);
     for (size_t i = 0; i < FA_COUNT(self->events); i++) {
-        if (self->events[i]) {
-            event_free(self->events[i]);
-        }
+        fa_event_free(self->events[i]);
     }
 }
 

@@ -1,6 +1,5 @@
 #include "server/daemon/plan.h"
 
-#include <inttypes.h>
 #include <string.h>
 
 #include "core/checked.h"

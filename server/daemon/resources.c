@@ -13,7 +13,6 @@
 #include "server/aggregate/rules/rule.h"
 #include "server/base/disk_workers.h"
 #include "server/base/machine.h"
-#include "server/base/thread.h"
 #include "server/daemon/plan.h"
 #include "server/run/journal/checkpoint.h"
 #include "server/run/options/limits.h"

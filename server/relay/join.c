@@ -3,7 +3,6 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "core/checked.h"
 #include "core/clock.h"
 #include "server/relay/internal.h"
 #include "server/run/options/fixed.h"

@@ -202,7 +202,7 @@ bool fa_admission_apply_release(fa_run *run, fa_release *release, fa_error *err)
     return ok;
 }
 
-bool fa_admission_restore(void *context, const Fedagg__Store__Decision *decision, fa_error *err)
+static bool restore_decision(void *context, const Fedagg__Store__Decision *decision, fa_error *err)
 {
     fa_admission *admission = context;
     if (decision->release) {
@@ -260,7 +260,7 @@ bool fa_admission_recover(fa_run *run, fa_error *err)
     }
     fa_draw_shuffle(&cohort->draw, run->round.version + 1);
     fa_cohort_begin(cohort, run->round.version + 1);
-    if (!fa_cohort_log_load(&run->cohort_worker.log, cohort->round, fa_admission_restore, admission, err)) {
+    if (!fa_cohort_log_load(&run->cohort_worker.log, cohort->round, restore_decision, admission, err)) {
         return false;
     }
     admission->earlier = fa_max(admission->earlier, admission->restored_to);

@@ -56,8 +56,6 @@ void fa_admission_summarize(const fa_admission *admission, Fedagg__V1__RoundSumm
 bool fa_admission_check_release(fa_run *run, fa_release_command *command, fa_error *err);
 /* Opens the held round with a release that has been stored, and takes that over. It takes the lock itself. */
 bool fa_admission_apply_release(fa_run *run, fa_release *release, fa_error *err);
-/* Brings back a stored decision of either kind, before the round opens. `context` is the fa_admission. */
-bool fa_admission_restore(void *context, const Fedagg__Store__Decision *decision, fa_error *err);
 
 /* cohort_worker.c stores the decisions. */
 typedef struct {

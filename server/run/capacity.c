@@ -1,6 +1,5 @@
 #include "server/run/capacity.h"
 
-#include "core/checked.h"
 #include "core/clock.h"
 #include "server/run/internal.h"
 #include "server/run/journal/checkpoint.h"

@@ -7,7 +7,6 @@
  * so repeating it changes nothing. */
 #include <inttypes.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "core/text.h"
 #include "server/run/internal.h"

@@ -2,6 +2,7 @@
 
 #include <event2/thread.h>
 
+#include "rpc/event.h"
 #include "server/run/topology.h"
 
 bool fa_host_open(fa_host *host, const fa_run_options *config, const fa_meter_options *meter, bool create,
@@ -31,9 +32,7 @@ void fa_host_close(fa_host *host)
     fa_state_close(&host->home);
     fa_factory_free(host->factory);
     fa_meter_free(host->meter);
-    if (host->loop) {
-        event_base_free(host->loop);
-    }
+    fa_event_base_free(host->loop);
 }
 
 void fa_host_fail(fa_host *host, const fa_error *err)

@@ -7,7 +7,6 @@
 #include "core/names.h"
 #include "core/text.h"
 #include "server/aggregate/privacy/options.h"
-#include "server/aggregate/rules/rule.h"
 #include "server/run/internal.h"
 
 enum {

@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "core/checked.h"
-#include "core/clock.h"
 #include "core/text.h"
 #include "server/run/options/remembered.h"
 

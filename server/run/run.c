@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "rpc/event.h"
 #include "server/run/internal.h"
 #include "server/run/journal/replay.h"
 
@@ -100,9 +101,7 @@ static void free_alarm(fa_run *run)
     struct event *alarm = run->alarm;
     run->alarm = NULL;
     pthread_mutex_unlock(&run->lock);
-    if (alarm) {
-        event_free(alarm);
-    }
+    fa_event_free(alarm);
 }
 
 void fa_run_free(fa_run *run)

@@ -4,6 +4,7 @@
 
 #include "core/checked.h"
 #include "core/clock.h"
+#include "rpc/event.h"
 #include "server/run/internal.h"
 
 #define SAVE_INTERVAL FA_SECOND
@@ -56,9 +57,8 @@ bool fa_timers_start(fa_run *run, fa_error *err)
 {
     /* The file is made now, so that it does not appear at some later tick, perhaps on a disk that is full. */
     fa_clocks_save(&run->slot->state, &run->timers.saved);
-    struct timeval interval = fa_timeval(SAVE_INTERVAL);
     run->timers.tick = event_new(run->host->loop, -1, EV_PERSIST, save, run);
-    return (run->timers.tick && event_add(run->timers.tick, &interval) == 0) || fa_fail_memory(err);
+    return (run->timers.tick && fa_event_add_after(run->timers.tick, SAVE_INTERVAL)) || fa_fail_memory(err);
 }
 
 void fa_timers_stop(fa_run *run)

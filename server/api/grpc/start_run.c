@@ -1,5 +1,4 @@
 /* StartRun: checks the command, takes in its model if it has one, and hands both to the run table. */
-#include <string.h>
 
 #include "server/aggregate/rules/rule.h"
 #include "server/api/grpc/exchange.h"

@@ -112,7 +112,7 @@ bool fa_http_admit(const fa_http_options *options, struct evhttp_request *reques
     fa_error err;
     bool ok =
         check_encrypted(options, request, &err) && check_host(options, request, &err) &&
-        check_token(options->access, path, token->text, &err) &&
+        check_token(&options->service->access, path, token->text, &err) &&
         (!strpbrk(token->text, "\r\n") || fa_fail(&err, FA_UNAUTHENTICATED, "the token cannot be read"));
     if (!ok) {
         refuse(request, &err);

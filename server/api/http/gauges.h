@@ -1,4 +1,5 @@
-/* The state of the run and the daemon, for Prometheus. The requests' own metrics come from the meter. */
+/* The state of the run and the daemon, for Prometheus. The requests' own metrics come from the meter. They
+ * are written on the HTTP port's event loop. */
 #pragma once
 
 #include "rpc/tls.h"

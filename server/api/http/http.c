@@ -17,7 +17,6 @@ enum {
 
 struct fa_http {
     fa_http_options options;
-    fa_http_source source;
     fa_name address;
     struct evhttp *server;
     fa_http_connections *connections;
@@ -28,7 +27,7 @@ static void on_request(struct evhttp_request *request, void *context)
     const fa_http *http = context;
     fa_http_token token = {""};
     if (fa_http_admit(&http->options, request, &token)) {
-        fa_http_answer(&http->source, request, token.text);
+        fa_http_answer(&http->options, request, token.text);
     }
 }
 
@@ -73,8 +72,7 @@ static bool start(fa_http *http, struct event_base *loop, const char *listen, fa
     return http->connections != NULL;
 }
 
-fa_http *fa_http_create(struct event_base *loop, const fa_http_options *options, const fa_http_source *source,
-                        fa_error *err)
+fa_http *fa_http_create(struct event_base *loop, const fa_http_options *options, fa_error *err)
 {
     fa_http *http = calloc(1, sizeof *http);
     if (!http) {
@@ -82,7 +80,6 @@ fa_http *fa_http_create(struct event_base *loop, const fa_http_options *options,
         return NULL;
     }
     http->options = *options;
-    http->source = *source;
     if (!start(http, loop, options->listen, err)) {
         fa_http_free(http);
         return NULL;

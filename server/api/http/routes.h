@@ -5,4 +5,4 @@
 
 #include "server/api/http/http.h"
 
-void fa_http_answer(const fa_http_source *source, struct evhttp_request *request, const char *bearer);
+void fa_http_answer(const fa_http_options *options, struct evhttp_request *request, const char *bearer);

@@ -4,7 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/clock.h"
 #include "rpc/event.h"
 #include "server/api/access/secret.h"
 #include "server/cluster/etcd/lease.h"

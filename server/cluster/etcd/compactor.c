@@ -1,7 +1,6 @@
 #include "server/cluster/etcd/compactor.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "core/checked.h"

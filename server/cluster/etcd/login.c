@@ -1,6 +1,5 @@
 #include "server/cluster/etcd/login.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #include "core/checked.h"

@@ -5,6 +5,7 @@
 #include "core/clock.h"
 #include "core/names.h"
 #include "rpc/channel.h"
+#include "rpc/event.h"
 
 #define TICK (100 * FA_MILLISECOND)
 #define SERVICE "/fedagg.cluster.Peer/"
@@ -124,15 +125,10 @@ bool fa_peer_call(const fa_peer *peer, const fa_method *method, const ProtobufCM
     }
     peer_call self = {peer, reader, event_base_new()};
     struct event *tick = self.loop ? event_new(self.loop, -1, EV_PERSIST, on_tick, &self) : NULL;
-    struct timeval interval = fa_timeval(TICK);
-    bool ok = ((tick && event_add(tick, &interval) == 0) || fa_fail_memory(err)) &&
+    bool ok = ((tick && fa_event_add_after(tick, TICK)) || fa_fail_memory(err)) &&
               run_call(&self, tls, method, request, err);
-    if (tick) {
-        event_free(tick);
-    }
-    if (self.loop) {
-        event_base_free(self.loop);
-    }
+    fa_event_free(tick);
+    fa_event_base_free(self.loop);
     fa_tls_free(tls);
     return ok;
 }

@@ -1,7 +1,6 @@
 /* What follows from the daemon's options once all have been read. */
 #include "server/daemon/config/config.h"
 
-#include <inttypes.h>
 #include <string.h>
 
 #include "rpc/address.h"

@@ -1,7 +1,6 @@
 #include "server/run/options/conflicts.h"
 
 #include <inttypes.h>
-#include <string.h>
 
 #include "kernels/totals.h"
 #include "server/aggregate/rules/rule.h"
