@@ -1,4 +1,3 @@
-/* Tells the run's round of every replica's claims, so that it can answer any client for the whole cluster. */
 #include <string.h>
 
 #include "core/grow.h"

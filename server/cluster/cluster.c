@@ -1,4 +1,4 @@
-/* A replica's beginning and end. */
+/* Creates, starts and stops a replica. */
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -57,7 +57,7 @@ static bool open_cluster(void *context, const char *bound_address, fa_tls *tls, 
     }
     fa_sweep(&offer, fa_is_temp_file, NULL);
     self->member_key = fa_key_in(FA_KEY_MEMBERS, self->replica_id.id.text);
-    self->hold_key = fa_key_in(FA_KEY_HOLDS, self->replica_id.id.text);
+    self->staged_key = fa_key_in(FA_KEY_HOLDS, self->replica_id.id.text);
     self->given_key = fa_key_in(FA_KEY_GIVEN, self->replica_id.id.text);
     fa_etcd_options options = etcd_options(self->options, &self->prefix);
     self->etcd = fa_etcd_open(&options, err);
@@ -78,7 +78,6 @@ static void stop(void *context)
         return;
     }
     uint64_t deadline = fa_now() + LEAVING_GRACE;
-
     cluster->stopping = true;
     fa_worker_wake(&cluster->worker);
     fa_monitor_enter(&cluster->worker.monitor);
@@ -95,7 +94,6 @@ static void stop(void *context)
 static void free_cluster(void *context)
 {
     fa_cluster *cluster = context;
-
     fa_mirror_close(cluster->mirror);
     fa_etcd_close(cluster->etcd);
     fa_view_clear(&cluster->view);

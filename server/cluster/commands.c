@@ -1,7 +1,6 @@
-/* An admin's commands, which any replica takes. It judges one as a single daemon would, and puts the new
- * controls in etcd with the round's key, so no claim that was judged under the old ones can follow. The order
- * takes effect here as it does everywhere: when the replica follows that change. */
-
+/* Any replica takes admins' commands. The run judges each as a standalone run would. The new controls go to
+ * etcd with the round's key, so no claim that was judged under the old ones can follow. The command takes
+ * effect here as it does everywhere, when the replica follows that change. */
 #include "core/text.h"
 #include "server/cluster/internal.h"
 
@@ -47,35 +46,34 @@ static void drain(fa_cluster *self, fa_admin_command *command)
     self->is_command_committed = self->has_acted = true; /* it is answered once the member's key says so */
 }
 
-/* ---- The rest */
+/* ---- Commands for the whole cluster */
 
-static bool make(fa_cluster *self, const fa_admin_command *command, fa_error *err)
+static bool commit(fa_cluster *self, const fa_admin_command *command, fa_error *err)
 {
     fa_audit_draft draft;
     fa_audit_describe(
         &(fa_admin_action){command->who, self->slot->state.run_id.text, command->action, command->summary},
         &draft);
     draft.record.order = self->view.round->orders + 1;
-    fa_key key = fa_key_numbered(FA_KEY_ORDERS, draft.record.order);
 
-    fa_amendment amendment;
-    fa_amendment_begin(self, &amendment);
-    amendment.round.orders++;
-    fa_amendment_add(&amendment, (fa_etcd_change){FA_ETCD_PUT, FA_KEY_CONTROLS, &command->controls->base});
-    fa_amendment_add(&amendment, (fa_etcd_change){FA_ETCD_PUT, key.text, &draft.record.base});
+    fa_write write;
+    fa_write_begin_round(self, &write);
+    write.round.orders++;
+    fa_write_put(&write, FA_KEY_CONTROLS, &command->controls->base);
+    fa_write_put(&write, fa_key_numbered(FA_KEY_ORDERS, draft.record.order).text, &draft.record.base);
     if (command->request->order_case == FEDAGG__V1__CONTROL_REQUEST__ORDER_ROLL_BACK) {
-        amendment.round.rollback = command->request->roll_back;
-        amendment.round.rollback_changes++;
-        amendment.round.offer = NULL;
-        amendment.round.sealed = true;
+        write.round.rollback = command->request->roll_back;
+        write.round.rollback_changes++;
+        write.round.offer = NULL;
+        write.round.sealed = true;
     }
-    amendment.round.sealed |= command->request->order_case == FEDAGG__V1__CONTROL_REQUEST__ORDER_CLOSE_ROUND;
-    bool ok = fa_amendment_make(self, &amendment, err);
-    self->is_command_committed = amendment.is_made;
+    write.round.sealed |= command->request->order_case == FEDAGG__V1__CONTROL_REQUEST__ORDER_CLOSE_ROUND;
+    bool ok = fa_write_commit(self, &write, err);
+    self->is_command_committed = write.revision > 0;
     return ok;
 }
 
-/* If the round's key has changed meanwhile, the next step judges the order afresh. */
+/* If the round's key has changed meanwhile, the next step judges the command afresh. */
 static bool attempt(fa_cluster *self, fa_admin_command *command, fa_error *err)
 {
     fa_error why_not;
@@ -84,7 +82,7 @@ static bool attempt(fa_cluster *self, fa_admin_command *command, fa_error *err)
         answer(self, is_sound ? NULL : &why_not);
         return true;
     }
-    bool ok = make(self, command, err);
+    bool ok = commit(self, command, err);
     fa_controls_free(command->controls);
     command->controls = NULL;
     return ok;

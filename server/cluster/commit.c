@@ -11,9 +11,15 @@ enum {
 };
 
 typedef struct {
+    fa_stored_entry entry;
+    Fedagg__Cluster__Claim message;
+} claim_record;
+
+typedef struct {
     fa_update_queue queue;
     fa_staged_update *updates[MOST_CLAIMS];
     size_t count;
+    claim_record *records; /* one for each update */
 } group;
 
 static int by_name(const void *left, const void *right)
@@ -22,7 +28,7 @@ static int by_name(const void *left, const void *right)
                   (*(fa_staged_update *const *)right)->meta.client);
 }
 
-/* In the order in which every replica will count them. */
+/* Takes a group, in the order in which every replica will count it. */
 static void take(fa_cluster *self, group *taken)
 {
     *taken = (group){STAILQ_HEAD_INITIALIZER(taken->queue)};
@@ -63,48 +69,42 @@ static bool is_eligible(const fa_cluster *self, const group *taken, uint64_t *sp
 
 /* ---- The transaction */
 
-typedef struct {
-    fa_key key;
-    fa_stored_entry entry;
-    Fedagg__Cluster__Claim message;
-} bid;
-
-static void describe(fa_cluster *self, const fa_staged_update *update, bid *described)
+static const ProtobufCMessage *describe(fa_cluster *self, const fa_staged_update *update,
+                                        claim_record *described)
 {
-    described->key = fa_key_in(FA_KEY_CLAIMS, update->meta.client);
     fa_entry_describe(&update->meta, update->elapsed, &described->entry);
     fedagg__cluster__claim__init(&described->message);
     described->message.entry = &described->entry.message;
     described->message.replica = self->replica_id.id.text;
     described->message.address = self->address;
     described->message.generation = self->generation;
+    return &described->message.base;
 }
 
 /* The round must not overflow, yet replicas should not take turns. Each transaction that this one has not
  * seen adds at most MOST_CLAIMS, so it can let as many go first as the spare places would hold. */
-static bool claim(fa_cluster *self, const group *taken, bid *bids, uint64_t spare, int64_t *revision,
-                  fa_error *err)
+static bool claim(fa_cluster *self, const group *taken, uint64_t spare, int64_t *revision, fa_error *err)
 {
     const fa_view *view = &self->view;
-    fa_etcd_condition conditions[FA_ETCD_MAX_STEPS] = {
-        {FA_ETCD_MODIFIED_AT, self->member_key.text, self->member_revision},
-        {FA_ETCD_MODIFIED_AT, FA_KEY_ROUND, view->round_revision},
-        {FA_ETCD_VERSION_BELOW, FA_KEY_TALLY, view->tally_version + (int64_t)(spare / MOST_CLAIMS) + 1}};
-    fa_etcd_change changes[FA_ETCD_MAX_STEPS] = {{FA_ETCD_PUT, FA_KEY_TALLY}};
-    fa_etcd_transaction transaction = {conditions, 3, changes, 1};
+    fa_write write;
+    fa_write_begin(&write);
+    fa_write_require(&write, self->member_key.text, self->member_revision);
+    fa_write_require(&write, FA_KEY_ROUND, view->round_revision);
+    fa_write_require_count(&write, FA_KEY_TALLY, view->tally_version + (int64_t)(spare / MOST_CLAIMS));
+    fa_write_put(&write, FA_KEY_TALLY, NULL);
     for (size_t i = 0; i < taken->count; i++) {
-        describe(self, taken->updates[i], &bids[i]);
-        const char *key = bids[i].key.text;
-        const fa_etcd_item *voided = fa_mirror_find(self->mirror, key);
-        conditions[transaction.condition_count++] =
-            (fa_etcd_condition){FA_ETCD_MODIFIED_AT, key, voided ? voided->modified : 0};
-        changes[transaction.change_count++] = (fa_etcd_change){FA_ETCD_PUT, key, &bids[i].message.base};
+        fa_key key = fa_key_in(FA_KEY_CLAIMS, taken->updates[i]->meta.client);
+        const fa_etcd_item *discarded = fa_mirror_find(self->mirror, key.text);
+        fa_write_require(&write, key.text, discarded ? discarded->modified : 0);
+        fa_write_put(&write, key.text, describe(self, taken->updates[i], &taken->records[i]));
     }
-    return fa_cluster_write(self, &transaction, revision, err);
+    bool ok = fa_write_commit(self, &write, err);
+    *revision = write.revision;
+    return ok;
 }
 
 /* After a transaction that got no answer: fences it, and looks whether it had taken effect. */
-static bool find_out(fa_cluster *self, const bid *first, int64_t *revision, fa_error *err)
+static bool find_out(fa_cluster *self, const fa_update_meta *first, int64_t *revision, fa_error *err)
 {
     int64_t seen = self->view.revision;
     if (self->stopping || !fa_membership_renew(self, err) ||
@@ -114,7 +114,7 @@ static bool find_out(fa_cluster *self, const bid *first, int64_t *revision, fa_e
     if (!is_same_round(self)) {
         return fa_fail(err, FA_UNAVAILABLE, "the round moved on while etcd did not answer");
     }
-    const fa_etcd_item *item = fa_mirror_find(self->mirror, first->key.text);
+    const fa_etcd_item *item = fa_mirror_find(self->mirror, fa_key_in(FA_KEY_CLAIMS, first->client).text);
     bool is_new = item && item->modified > seen;
     Fedagg__Cluster__Claim *made =
         is_new ? fa_item_unpack(item, &fedagg__cluster__claim__descriptor, err) : NULL;
@@ -124,18 +124,18 @@ static bool find_out(fa_cluster *self, const bid *first, int64_t *revision, fa_e
 }
 
 /* Tries for as long as only other claims get in the way. Returns false if the outcome is unknown. */
-static bool claim_if_eligible(fa_cluster *self, const group *taken, bid *bids, int64_t *revision,
-                              fa_error *refusal, fa_error *err)
+static bool claim_if_eligible(fa_cluster *self, const group *taken, int64_t *revision, fa_error *refusal,
+                              fa_error *err)
 {
     uint64_t spare;
     *revision = 0;
     while (*revision == 0 && refusal->code == FA_OK && !self->stopping && is_eligible(self, taken, &spare) &&
            fa_view_replica(&self->view, self->replica_id.id.text)) {
-        if (!claim(self, taken, bids, spare, revision, err)) {
+        if (!claim(self, taken, spare, revision, err)) {
             if (err->code != FA_UNAVAILABLE && err->code != FA_TIMEOUT) { /* it would only fail again */
                 fa_fail(refusal, FA_UNAVAILABLE, "the update could not be counted: %s", err->message);
             }
-            if (!find_out(self, bids, revision, err)) {
+            if (!find_out(self, &taken->updates[0]->meta, revision, err)) {
                 return false;
             }
         }
@@ -150,12 +150,12 @@ static bool claim_if_eligible(fa_cluster *self, const group *taken, bid *bids, i
 
 /* ---- The commit */
 
-static bool commit(fa_cluster *self, group *taken, bid *bids, fa_error *err)
+static bool commit(fa_cluster *self, group *taken, fa_error *err)
 {
     fa_run *run = self->run;
     int64_t revision;
-    fa_error refusal = {FA_OK}; /* which has them judged again */
-    if (!claim_if_eligible(self, taken, bids, &revision, &refusal, err)) {
+    fa_error refusal = {FA_OK}; /* with this code, they are submitted again */
+    if (!claim_if_eligible(self, taken, &revision, &refusal, err)) {
         self->is_stale = true;
         fa_run_abandon_updates(run, &taken->queue);
         fa_error why = *err;
@@ -193,14 +193,14 @@ bool fa_commit_submitted(fa_cluster *self, fa_error *err)
     self->has_acted = true;
     uint64_t spare;
     fa_error why_not = {FA_OK};
-    bid *bids = calloc(taken.count, sizeof *bids);
-    bool is_stored = is_eligible(self, &taken, &spare) && (bids || fa_fail_memory(&why_not)) &&
+    taken.records = calloc(taken.count, sizeof *taken.records);
+    bool is_stored = is_eligible(self, &taken, &spare) && (taken.records || fa_fail_memory(&why_not)) &&
                      fa_claims_share(self, self->replica_id.id.text, self->address, &why_not) &&
                      fa_run_store_updates(run, &taken.queue, &why_not);
     if (!is_stored) {
         fa_run_settle_updates(run, &taken.queue, &why_not);
     }
-    bool ok = !is_stored || commit(self, &taken, bids, err);
-    free(bids);
+    bool ok = !is_stored || commit(self, &taken, err);
+    free(taken.records);
     return ok;
 }

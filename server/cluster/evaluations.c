@@ -1,6 +1,5 @@
-/* Every replica's evaluation scheduler hears all the reports, and the leader's concludes for them all.
- * Conclusions stay in etcd; a version's reports go with the conclusion after its own. */
-
+/* Every replica's run counts all the reports, and the leader concludes each evaluation for them all.
+ * Conclusions stay in etcd. A version's reports are deleted when a later version's evaluation concludes. */
 #include "server/cluster/internal.h"
 
 enum {
@@ -9,7 +8,8 @@ enum {
 
 /* ---- Following */
 
-static bool hear(fa_run *run, const fa_etcd_item *item, uint64_t version, const char *client, fa_error *err)
+static bool count_key(fa_run *run, const fa_etcd_item *item, uint64_t version, const char *client,
+                      fa_error *err)
 {
     Fedagg__V1__ClientRecord *record =
         item->size > 0 ? fa_item_unpack(item, &fedagg__v1__client_record__descriptor, err) : NULL;
@@ -34,15 +34,15 @@ static bool adopt_next(fa_cluster *self, fa_error *err)
 
 static bool follow(fa_cluster *self, fa_error *err)
 {
-    for (const fa_etcd_item *item = fa_mirror_since(self->mirror, self->heard_to); item;
+    for (const fa_etcd_item *item = fa_mirror_since(self->mirror, self->reports_counted_to); item;
          item = fa_mirror_next(item)) {
         uint64_t version;
         const char *client = fa_key_read_evaluator(item->key, &version);
-        if (client && !hear(self->run, item, version, client, err)) {
+        if (client && !count_key(self->run, item, version, client, err)) {
             return false;
         }
     }
-    self->heard_to = self->view.revision;
+    self->reports_counted_to = self->view.revision;
     while (fa_run_conclusion_count(self->run) < (uint64_t)self->view.conclusions) {
         if (!adopt_next(self, err)) {
             return false;
@@ -59,8 +59,8 @@ bool fa_cluster_follow_evaluations(fa_cluster *self, fa_error *err)
 
 /* ---- Concluding */
 
-/* Finds the folders of the versions before this one. */
-static size_t find_spent(const fa_cluster *self, uint64_t before, fa_key *folders)
+/* Deletes the evaluators' keys of the versions before that one. */
+static void delete_older(const fa_cluster *self, uint64_t before, fa_write *write)
 {
     uint64_t versions[MOST_SWEPT];
     size_t count = 0;
@@ -74,30 +74,25 @@ static size_t find_spent(const fa_cluster *self, uint64_t before, fa_key *folder
             first++;
         }
         if (first == count) {
-            folders[count] = fa_key_of_evaluator(versions[count], "", "");
-            count++;
+            fa_key folder = fa_key_of_evaluator(versions[count++], "", "");
+            fa_write_add(write, (fa_etcd_change){FA_ETCD_DELETE_ALL, folder.text});
         }
     }
-    return count;
 }
 
 static bool record(fa_cluster *self, const Fedagg__Store__Event *event, fa_error *err)
 {
     const fa_view *view = &self->view;
-    const fa_etcd_condition conditions[] = {
-        {FA_ETCD_MODIFIED_AT, FA_KEY_LEADER, view->leader_revision},
-        {FA_ETCD_VERSION_BELOW, FA_KEY_CONCLUDED, view->conclusions + 1},
-        {FA_ETCD_VERSION_BELOW, FA_KEY_REPORT_TALLY, view->report_tally_version + 1}};
-    fa_key key = fa_key_numbered(FA_KEY_CONCLUSIONS, (uint64_t)view->conclusions + 1);
-    fa_etcd_change changes[2 + MOST_SWEPT] = {{FA_ETCD_PUT, FA_KEY_CONCLUDED},
-                                              {FA_ETCD_PUT, key.text, &event->base}};
-    fa_key folders[MOST_SWEPT];
-    size_t spent = find_spent(self, event->conclusion->summary->version, folders);
-    for (size_t i = 0; i < spent; i++) {
-        changes[2 + i] = (fa_etcd_change){FA_ETCD_DELETE_ALL, folders[i].text};
-    }
-    int64_t revision;
-    return fa_cluster_write(self, &(fa_etcd_transaction){conditions, 3, changes, 2 + spent}, &revision, err);
+    fa_write write;
+    fa_write_begin(&write);
+    fa_write_require(&write, FA_KEY_LEADER, view->leader_revision);
+    fa_write_require_count(&write, FA_KEY_CONCLUDED, view->conclusions);
+    fa_write_require_count(&write, FA_KEY_REPORT_TALLY, view->report_tally_version);
+    fa_write_put(&write, FA_KEY_CONCLUDED, NULL);
+    fa_write_put(&write, fa_key_numbered(FA_KEY_CONCLUSIONS, (uint64_t)view->conclusions + 1).text,
+                 &event->base);
+    delete_older(self, event->conclusion->summary->version, &write);
+    return fa_write_commit(self, &write, err);
 }
 
 bool fa_cluster_conclude_evaluations(fa_cluster *self, fa_error *err)

@@ -1,6 +1,3 @@
-/* How a replica gets a version's files: it writes the ledger from the claims, and fetches the rest from other
- * replicas. The files wait in STATE/offer until etcd says that the version is published, so STATE/models
- * never shows a version that might not be. A file is accepted by its digest, wherever it came from. */
 #include <inttypes.h>
 #include <string.h>
 #include <unistd.h>
@@ -56,9 +53,9 @@ static bool fetch(fa_cluster *self, Fedagg__Cluster__FileRequest__Kind kind, uin
     bool is_published = number <= view->round->newest->number;
     for (size_t i = 0; i < view->replica_count; i++, self->source++) {
         const fa_replica *other = &view->replicas[self->source % view->replica_count];
-        fa_contact contact;
-        if ((is_published || other->hold > 0) && !fa_membership_is_self(self, other->id.text) &&
-            fa_peer_fetch_file(fa_contact_make(&contact, self, other, false), kind, number, digest, path.text,
+        fa_member_call call;
+        if ((is_published || other->staged_at > 0) && !fa_membership_is_self(self, other->id.text) &&
+            fa_peer_fetch_file(fa_membership_call(&call, self, other, false), kind, number, digest, path.text,
                                &why)) {
             return true;
         }

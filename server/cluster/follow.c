@@ -1,7 +1,7 @@
-/* What every replica does about the round's key, the leader too.
+/* Every replica, the leader too, follows the round's key through its stages:
  *
- *     open -> sealed: export its local sum -> on offer: hold the files -> published: install them
- *       ^________________ a discard ___________________|                                           */
+ *     open -> sealed: export the partial sum -> proposed: stage the files -> published: install them
+ *       ^__________________ a discard _____________________|                                       */
 #include "core/clock.h"
 #include "server/cluster/internal.h"
 
@@ -10,15 +10,16 @@
 static bool install(fa_cluster *self, fa_error *err)
 {
     fa_peer_export_withdraw(&self->export);
-    fa_state offer = fa_offer_state(&self->slot->state);
-    fa_staged_version staged = {&offer, self->view.round->newest->number, self->view.round->newest->record};
+    fa_state proposed = fa_offer_state(&self->slot->state);
+    fa_staged_version staged = {&proposed, self->view.round->newest->number,
+                                self->view.round->newest->record};
     self->is_stale = !fa_shared_follow(self, err) || !fa_publisher_install(self->run, &staged, err);
     if (self->is_stale) {
         return false;
     }
     self->version = self->view.round->newest->number;
     fa_run_hand_back(self->run);
-    self->held = (fa_digest){0};
+    self->staged = (fa_digest){0};
     self->share_count = self->reopenings = self->generation = 0;
     self->counted_to = 0;
     return true;
@@ -36,7 +37,7 @@ static bool reopen(fa_cluster *self, fa_error *err)
     }
     bool was_closing = fa_run_summarize(self->run).closing;
     fa_peer_export_withdraw(&self->export);
-    self->held = (fa_digest){0};
+    self->staged = (fa_digest){0};
     self->is_stale =
         (was_closing && !fa_publisher_restore_values(self->run, err)) || !fa_claims_recount(self, err);
     if (was_closing) {
@@ -54,34 +55,32 @@ static void export_sum(fa_cluster *self)
     fa_peer_export_sum(&self->export, &own->aggregate, &label);
 }
 
-static bool gather(fa_cluster *self, const Fedagg__Cluster__Version *offer, fa_error *err)
+static bool fetch(fa_cluster *self, const Fedagg__Cluster__Version *proposed, fa_error *err)
 {
     uint64_t size;
-    self->held = (fa_digest){0};
-    if (!fa_files_write_ledger(self, &size, err) || !fa_files_fetch_ledger(self, offer, err) ||
-        !fa_files_fetch_model(self, offer, err)) {
+    self->staged = (fa_digest){0};
+    if (!fa_files_write_ledger(self, &size, err) || !fa_files_fetch_ledger(self, proposed, err) ||
+        !fa_files_fetch_model(self, proposed, err)) {
         return false;
     }
-    self->held = fa_version_identity(offer);
+    self->staged = fa_version_identity(proposed);
     return true;
 }
 
-/* A failure to get the files is no reason to do nothing else: the leader may have to withdraw the offer. */
-static bool hold(fa_cluster *self, const Fedagg__Cluster__Version *offer, fa_error *err)
+/* A failure to fetch the files does not end the step, since the leader may have to withdraw the version. */
+static bool stage(fa_cluster *self, const Fedagg__Cluster__Version *proposed, fa_error *err)
 {
-    if (!fa_digest_equal(self->held, fa_version_identity(offer))) {
-        if (fa_now() >= self->retry_at && !gather(self, offer, &self->obstacle)) {
+    if (!fa_digest_equal(self->staged, fa_version_identity(proposed))) {
+        if (fa_now() >= self->retry_at && !fetch(self, proposed, &self->obstacle)) {
             fa_log_limited(FA_LOG_WARNING, "%s", self->obstacle.message);
             self->retry_at = fa_now() + RETRY_INTERVAL;
         }
-        self->has_acted |= fa_digest_equal(self->held, fa_version_identity(offer));
+        self->has_acted |= fa_digest_equal(self->staged, fa_version_identity(proposed));
         return true;
     }
-    fa_etcd_condition stands = {FA_ETCD_MODIFIED_AT, FA_KEY_ROUND, self->view.round_revision};
-    fa_etcd_change put = {FA_ETCD_PUT, self->hold_key.text, NULL, self->lease};
-    int64_t revision;
-    return fa_view_replica(&self->view, self->replica_id.id.text)->hold > 0 ||
-           fa_cluster_write(self, &(fa_etcd_transaction){&stands, 1, &put, 1}, &revision, err);
+    fa_etcd_change put = {FA_ETCD_PUT, self->staged_key.text, NULL, self->lease};
+    return fa_view_replica(&self->view, self->replica_id.id.text)->staged_at > 0 ||
+           fa_write_one(self, FA_KEY_ROUND, self->view.round_revision, put, NULL, err);
 }
 
 static bool follow_seal(fa_cluster *self, fa_error *err)
@@ -95,7 +94,7 @@ static bool follow_seal(fa_cluster *self, fa_error *err)
     if (!self->export.sum) {
         export_sum(self);
     }
-    return !self->view.round->offer || hold(self, self->view.round->offer, err);
+    return !self->view.round->offer || stage(self, self->view.round->offer, err);
 }
 
 static void note_absences(fa_cluster *self)
@@ -129,7 +128,7 @@ bool fa_follow(fa_cluster *self, fa_error *err)
         }
         self->followed_revision = view->round_revision;
         self->round_changed_at = fa_now();
-        self->seconded_at = self->retry_at = 0;
+        self->second_copy_at = self->retry_at = 0;
         self->obstacle = (fa_error){0};
     }
     if (!fa_claims_count(self, view->revision + 1, err) || !fa_cluster_follow_evaluations(self, err)) {

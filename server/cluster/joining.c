@@ -1,5 +1,5 @@
-/* How a state directory comes to hold the cluster's run: it founds it, or copies it. A replica that has
- * missed versions copies too, so that is the one way back from being behind. */
+/* A state directory gets the cluster's run by creating it, or by copying it. A replica that has missed
+ * versions copies too, so there is only one way to catch up. */
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
@@ -15,9 +15,9 @@ static bool find_newest(const fa_state *state, bool *found, uint64_t *number, fa
     return !state->has_run || fa_version_find_newest(state, found, number, err);
 }
 
-/* ---- Founding */
+/* ---- Creating the run */
 
-/* Offers the directory's candidate to the cluster. */
+/* Proposes the directory's run as the cluster's. */
 static bool propose(fa_cluster *self, bool *has_won, fa_error *err)
 {
     const fa_state *state = &self->slot->state;
@@ -39,31 +39,30 @@ static bool propose(fa_cluster *self, bool *has_won, fa_error *err)
     Fedagg__Cluster__Version version = FEDAGG__CLUSTER__VERSION__INIT;
     version.digest = fa_digest_as_bytes(&values);
     version.model_file = fa_digest_as_bytes(&file);
-    fa_proposal options;
-    ok = fa_proposal_make(self, &options, err) && run.manifest;
+    fa_option_change options;
+    ok = fa_option_change_make(self, &options, err) && run.manifest;
     run.founder = self->replica_id.id.text;
     run.given = &options.given;
     Fedagg__Cluster__Round round = FEDAGG__CLUSTER__ROUND__INIT;
     round.newest = &version;
     round.rules = &options.rules;
 
-    fa_key key = fa_key_numbered(FA_KEY_VERSIONS, 0);
-    const fa_etcd_condition conditions[] = {
-        {FA_ETCD_MODIFIED_AT, FA_KEY_RUN, 0},
-        {FA_ETCD_MODIFIED_AT, self->member_key.text, self->member_revision}};
-    const fa_etcd_change changes[] = {{FA_ETCD_PUT, FA_KEY_RUN, &run.base},
-                                      {FA_ETCD_PUT, FA_KEY_ROUND, &round.base},
-                                      {FA_ETCD_PUT, key.text, &version.base}};
-    int64_t revision = 0;
-    ok = ok && fa_cluster_write(self, &(fa_etcd_transaction){conditions, 2, changes, 3}, &revision, err);
-    fa_proposal_clear(&options);
+    fa_write write;
+    fa_write_begin(&write);
+    fa_write_require(&write, FA_KEY_RUN, 0);
+    fa_write_require(&write, self->member_key.text, self->member_revision);
+    fa_write_put(&write, FA_KEY_RUN, &run.base);
+    fa_write_put(&write, FA_KEY_ROUND, &round.base);
+    fa_write_put(&write, fa_key_numbered(FA_KEY_VERSIONS, 0).text, &version.base);
+    ok = ok && fa_write_commit(self, &write, err);
+    fa_option_change_clear(&options);
     free(run.manifest);
-    *has_won = self->shared.has_proposed = revision > 0;
+    *has_won = self->shared.has_proposed = write.revision > 0;
     return ok;
 }
 
-/* The founder's call is still open, so the run is loaded with no unloading first. */
-static bool found_for_client(fa_cluster *self, fa_model_request *request, fa_error *err)
+/* The client's call is still open, so the run is loaded with no unloading first. */
+static bool create_for_client(fa_cluster *self, fa_model_request *request, fa_error *err)
 {
     bool begun;
     bool has_won = false;
@@ -90,7 +89,7 @@ static bool begin_from_option(fa_cluster *self, fa_error *err)
     return ok || fa_cluster_worker_give_up(self, err);
 }
 
-bool fa_join_found(fa_cluster *self, fa_error *err)
+bool fa_join_create_run(fa_cluster *self, fa_error *err)
 {
     if (self->replica_id.has_joined) {
         fa_fail(err, FA_CORRUPT,
@@ -111,7 +110,7 @@ bool fa_join_found(fa_cluster *self, fa_error *err)
     fa_cluster_worker_set_trouble(self, NULL);
     fa_slot_reopen(self->slot);
     fa_model_request *request = fa_queue_take(&self->first_models);
-    return !request || found_for_client(self, request, err);
+    return !request || create_for_client(self, request, err);
 }
 
 /* ---- Copying */
@@ -176,7 +175,7 @@ static bool copy_round(void *context, const fa_etcd_item *item, fa_error *err)
 }
 
 /* The history is written afresh from etcd, which has each round's record. */
-static bool gather(copying *copy, fa_error *err)
+static bool fetch(copying *copy, fa_error *err)
 {
     fa_cluster *self = copy->cluster;
     fa_state offer = fa_offer_state(&self->slot->state);
@@ -220,8 +219,8 @@ static bool copy_versions(fa_cluster *self, uint64_t first, fa_error *err)
 {
     copying copy = {self, first, self->view.round->newest->number, .history = FA_RECORDS_CLOSED};
     self->has_acted = true;
-    self->held = (fa_digest){0};
-    if (!gather(&copy, err) || !fa_loading_unload(self, err) || !move_in(&copy, err)) {
+    self->staged = (fa_digest){0};
+    if (!fetch(&copy, err) || !fa_loading_unload(self, err) || !move_in(&copy, err)) {
         return false;
     }
     fa_state offer = fa_offer_state(&self->slot->state);

@@ -1,5 +1,5 @@
-/* The cluster's keys in etcd, under /fedagg/NAME/. docs/internals/cluster-internals.md says what each holds.
- */
+/* The names of the cluster's keys in etcd, under /fedagg/NAME/. docs/internals/cluster-internals.md says what
+ * each contains. Any thread may call these functions. */
 #pragma once
 
 #include <stdint.h>

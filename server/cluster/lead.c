@@ -1,13 +1,12 @@
-/* What only the leader does: it moves the round's key on. It keeps nothing that the next one would need. */
+/* The leader moves the round's key through its stages. It keeps nothing that a new leader would need. */
 #include <inttypes.h>
 
-#include "core/checked.h"
 #include "core/clock.h"
 #include "server/cluster/internal.h"
 
 #define RETRY_INTERVAL (200 * FA_MILLISECOND)
-/* Once a second replica holds a version, the rest get this long. Quick rounds would otherwise leave a replica
- * that is behind no time ever to catch up. */
+/* Once a second replica has staged a version, the rest get this long. Quick rounds would otherwise leave a
+ * replica that is behind no time ever to catch up. */
 #define STRAGGLERS_GRACE FA_SECOND
 
 /* ---- An open round */
@@ -15,28 +14,14 @@
 static bool lead_open_round(fa_cluster *self, fa_error *err)
 {
     fa_run_summary round = fa_run_summarize(self->run);
-    fa_amendment amendment;
-    fa_amendment_begin(self, &amendment);
-    amendment.round.sealed =
+    fa_write write;
+    fa_write_begin_round(self, &write);
+    write.round.sealed =
         round.due || (round.accepted > 0 && self->view.controls->closed_round == round.version + 1);
-    return !amendment.round.sealed || fa_amendment_make(self, &amendment, err);
+    return !write.round.sealed || fa_write_commit(self, &write, err);
 }
 
-/* ---- Replicas that fail it */
-
-static bool has_company(fa_cluster *self)
-{
-    const fa_view *view = &self->view;
-    for (const fa_replica *other = view->replicas; other < view->replicas + view->replica_count; other++) {
-        fa_contact contact;
-        fa_error ignored;
-        if (!fa_membership_is_self(self, other->id.text) &&
-            fa_peer_ping(fa_contact_make(&contact, self, other, true), &ignored)) {
-            return true;
-        }
-    }
-    return false;
-}
+/* ---- Replicas that are away or do not answer */
 
 static const fa_replica_share *find_overdue(const fa_cluster *self)
 {
@@ -54,8 +39,8 @@ static bool go_on_without(fa_cluster *self, const fa_replica_share *share, fa_er
     if (!fa_view_replica(&self->view, share->id.text)) {
         return fa_cluster_discard(self, share, "away", err);
     }
-    return has_company(self) ? fa_cluster_discard(self, share, FA_UNREACHABLE, err)
-                             : fa_membership_resign(self, "no other replica answers", err);
+    return fa_membership_reaches_another(self) ? fa_cluster_discard(self, share, FA_UNREACHABLE, err)
+                                               : fa_membership_resign(self, "no other replica answers", err);
 }
 
 /* ---- A sealed round */
@@ -83,16 +68,16 @@ static bool give_up_rollback(fa_cluster *self, fa_error *err)
     fa_log(FA_LOG_WARNING, "giving up the rollback: %s", self->obstacle.message);
     fa_controls controls = *self->view.controls;
     controls.n_rollbacks -= controls.n_rollbacks > 0;
-    fa_amendment amendment;
-    fa_amendment_begin(self, &amendment);
-    amendment.round.rollback = NULL;
-    amendment.round.rollback_changes++;
-    amendment.round.sealed = false;
-    fa_amendment_add(&amendment, (fa_etcd_change){FA_ETCD_PUT, FA_KEY_CONTROLS, &controls.base});
-    return fa_amendment_make(self, &amendment, err);
+    fa_write write;
+    fa_write_begin_round(self, &write);
+    write.round.rollback = NULL;
+    write.round.rollback_changes++;
+    write.round.sealed = false;
+    fa_write_put(&write, FA_KEY_CONTROLS, &controls.base);
+    return fa_write_commit(self, &write, err);
 }
 
-static bool make_offer(fa_cluster *self, fa_error *err)
+static bool try_proposal(fa_cluster *self, fa_error *err)
 {
     bool is_rollback = self->view.round->rollback != NULL;
     if (is_rollback && self->obstacle.code == FA_NOT_FOUND &&
@@ -110,50 +95,49 @@ static bool make_offer(fa_cluster *self, fa_error *err)
     fa_log_limited(FA_LOG_WARNING, "cannot close the round yet: %s", self->obstacle.message);
     bool is_own_fault = self->obstacle.code == FA_STORAGE_FAILED || self->obstacle.code == FA_NO_MEMORY;
     if (self->view.replica_count > 1 && is_long_since_change(self, self->options->lease) &&
-        (is_own_fault || !has_company(self))) {
+        (is_own_fault || !fa_membership_reaches_another(self))) {
         return fa_membership_resign(self, self->obstacle.message, err);
     }
     return true;
 }
 
-/* ---- An offer */
+/* ---- A proposed version */
 
 static bool publish(fa_cluster *self, fa_error *err)
 {
     const fa_view *view = &self->view;
     Fedagg__Cluster__Version *version = view->round->offer;
-    fa_amendment amendment;
-    fa_amendment_begin(self, &amendment);
-    fedagg__cluster__round__init(&amendment.round);
-    amendment.round.newest = version;
-    amendment.round.rules = view->round->rules;
-    amendment.round.orders = view->round->orders;
+    fa_write write;
+    fa_write_begin_round(self, &write);
+    fedagg__cluster__round__init(&write.round);
+    write.round.newest = version;
+    write.round.rules = view->round->rules;
+    write.round.orders = view->round->orders;
 
-    fa_key holds[2];
-    for (size_t i = 0, found = 0; found < FA_COUNT(holds); i++) {
-        if (view->replicas[i].hold > 0) {
-            holds[found] = fa_key_in(FA_KEY_HOLDS, view->replicas[i].id.text);
-            fa_amendment_require(&amendment, holds[found++].text, view->replicas[i].hold);
+    for (size_t i = 0, found = 0; found < 2; i++) {
+        const fa_replica *replica = &view->replicas[i];
+        if (replica->staged_at > 0) {
+            fa_write_require(&write, fa_key_in(FA_KEY_HOLDS, replica->id.text).text, replica->staged_at);
+            found++;
         }
     }
-    fa_key key = fa_key_numbered(FA_KEY_VERSIONS, version->number);
-    fa_amendment_add(&amendment, (fa_etcd_change){FA_ETCD_PUT, key.text, &version->base});
-    fa_amendment_add(&amendment, (fa_etcd_change){FA_ETCD_DELETE_ALL, FA_KEY_CLAIMS});
-    return fa_amendment_make(self, &amendment, err);
+    fa_write_put(&write, fa_key_numbered(FA_KEY_VERSIONS, version->number).text, &version->base);
+    fa_write_add(&write, (fa_etcd_change){FA_ETCD_DELETE_ALL, FA_KEY_CLAIMS});
+    return fa_write_commit(self, &write, err);
 }
 
-static bool await_second(fa_cluster *self, fa_error *err)
+static bool await_second_copy(fa_cluster *self, fa_error *err)
 {
     const fa_view *view = &self->view;
     uint64_t lease = self->options->lease;
-    if (fa_view_replica(view, self->replica_id.id.text)->hold == 0) {
-        if (fa_view_holders(view) > 0 && !is_long_since_change(self, lease)) {
+    if (fa_view_replica(view, self->replica_id.id.text)->staged_at == 0) {
+        if (fa_view_staged_count(view) > 0 && !is_long_since_change(self, lease)) {
             return true;
         }
-        fa_amendment amendment; /* the files cannot be had, so they are made again */
-        fa_amendment_begin(self, &amendment);
-        amendment.round.offer = NULL;
-        return fa_amendment_make(self, &amendment, err);
+        fa_write write; /* the files cannot be had, so they are made again */
+        fa_write_begin_round(self, &write);
+        write.round.offer = NULL;
+        return fa_write_commit(self, &write, err);
     }
     if (!is_long_since_change(self, lease) && view->replica_count > 1) {
         return true;
@@ -165,18 +149,19 @@ static bool await_second(fa_cluster *self, fa_error *err)
         return true;
     }
     self->retry_at = fa_now() + lease;
-    return (!is_long_since_change(self, lease + self->options->away_limit) && has_company(self)) ||
+    return (!is_long_since_change(self, lease + self->options->away_limit) &&
+            fa_membership_reaches_another(self)) ||
            fa_membership_resign(self, "no other replica fetches its version", err);
 }
 
-static bool lead_offer(fa_cluster *self, fa_error *err)
+static bool lead_proposal(fa_cluster *self, fa_error *err)
 {
-    size_t holders = fa_view_holders(&self->view);
-    if (holders < 2) {
-        return await_second(self, err);
+    size_t copies = fa_view_staged_count(&self->view);
+    if (copies < 2) {
+        return await_second_copy(self, err);
     }
-    self->seconded_at = self->seconded_at > 0 ? self->seconded_at : fa_now();
-    return (holders < self->view.replica_count && fa_now() - self->seconded_at < STRAGGLERS_GRACE) ||
+    self->second_copy_at = self->second_copy_at > 0 ? self->second_copy_at : fa_now();
+    return (copies < self->view.replica_count && fa_now() - self->second_copy_at < STRAGGLERS_GRACE) ||
            publish(self, err);
 }
 
@@ -196,5 +181,5 @@ bool fa_lead(fa_cluster *self, fa_error *err)
     if (!self->export.sum) {
         return true; /* its own updates are still being folded */
     }
-    return round->offer ? lead_offer(self, err) : make_offer(self, err);
+    return round->offer ? lead_proposal(self, err) : try_proposal(self, err);
 }

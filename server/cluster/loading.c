@@ -1,5 +1,5 @@
-/* Whatever is rare in a replica's life ends in loading its run again, as after a crash, from a state
- * directory that has been made to agree with etcd. Clients take that for a very short restart. */
+/* A replica handles every rare event by making its state directory agree with etcd, and loading its run again
+ * as after a crash. To clients, that looks like a very short restart. */
 #include <inttypes.h>
 #include <string.h>
 
@@ -13,7 +13,7 @@ void fa_loading_quiesce(fa_cluster *self, const fa_error *why)
 {
     fa_cluster_worker_set_trouble(self, why);
     fa_cluster_refuse_commands(self, why);
-    fa_reports_turn_away(self, why);
+    fa_reports_refuse(self, why);
     while (self->run) {
         fa_commit_return_submitted(self);
         if (fa_run_summarize(self->run).pending == 0) {
@@ -57,29 +57,29 @@ static bool check_options(fa_cluster *self, fa_error *err)
 typedef struct {
     const fa_cluster *cluster;
     fa_run *run; /* or NULL, only to count */
-    uint64_t claims, held;
-} census;
+    uint64_t claims, stored;
+} own_claims;
 
 static bool count_own(void *context, const Fedagg__Cluster__Claim *claim, const fa_ledger_entry *entry,
                       fa_error *err)
 {
     (void)err;
-    census *own = context;
+    own_claims *own = context;
     if (fa_membership_is_self(own->cluster, claim->replica)) {
         own->claims++;
-        own->held += own->run && fa_run_has_update(own->run, &entry->meta);
+        own->stored += own->run && fa_run_has_update(own->run, &entry->meta);
     }
     return true;
 }
 
-static fa_run *load_as_claimed(fa_cluster *self, census *own, fa_error *err)
+static fa_run *load_as_claimed(fa_cluster *self, own_claims *own, fa_error *err)
 {
     const Fedagg__Cluster__Version *newest = self->view.round->newest;
     fa_run_options config;
     bool ok = fa_shared_configure(self, &config, err) && fa_claims_visit(self, count_own, own, err) &&
               fa_journal_trim(&self->slot->state, newest->number + 1, own->claims, err);
     fa_run *run = ok ? fa_run_load_with(self->slot, &config, err) : NULL;
-    *own = (census){self, run};
+    *own = (own_claims){self, run};
     fa_version *loaded = run ? fa_run_newest(run) : NULL;
     ok = loaded && fa_claims_visit(self, count_own, own, err) &&
          (fa_digest_equal(loaded->digest, fa_digest_from_bytes(newest->digest)) ||
@@ -101,9 +101,9 @@ static bool start(fa_cluster *self, fa_run *run, fa_error *err)
     }
     self->run = run;
     self->share_count = 0;
-    self->followed_revision = self->heard_to = 0;
+    self->followed_revision = self->reports_counted_to = 0;
     self->version = self->backfilled_to = fa_run_summarize(run).version;
-    self->held = (fa_digest){0};
+    self->staged = (fa_digest){0};
     return true;
 }
 
@@ -128,12 +128,12 @@ bool fa_loading_load(fa_cluster *self, fa_error *err)
         return true;
     }
     self->has_acted = true;
-    census own = {self};
+    own_claims own = {self};
     fa_run *run = load_as_claimed(self, &own, err);
     if (!run) {
         return fa_cluster_worker_give_up(self, err);
     }
-    if (own.held != own.claims || fa_run_summarize(run).accepted != own.claims) {
+    if (own.stored != own.claims || fa_run_summarize(run).accepted != own.claims) {
         fa_run_free(run);
         if (own.claims == 0) { /* a discard would mend nothing, and each one opens the round again */
             fa_fail(err, FA_IO, "cannot empty %s", self->slot->state.journal.text);
@@ -146,7 +146,7 @@ bool fa_loading_load(fa_cluster *self, fa_error *err)
     if (!start(self, run, err)) {
         return false;
     }
-    self->in_state = fa_version_identity(self->view.round->newest);
+    self->optimizer_version = fa_version_identity(self->view.round->newest);
     self->is_stale = false;
     fa_peer_export_set_secret(&self->export, self->view.run->secret);
     bool ok = fa_shared_follow(self, err) && fa_claims_recount(self, err);

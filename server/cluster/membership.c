@@ -1,4 +1,3 @@
-/* A replica is a member, and perhaps the leader, for as long as etcd keeps its lease. */
 #include <string.h>
 
 #include "core/clock.h"
@@ -21,12 +20,12 @@ static Fedagg__Cluster__Member describe(fa_cluster *self, fa_certificate *certif
     return member;
 }
 
-static bool enrol(fa_cluster *self, const fa_etcd_condition *condition, fa_error *err)
+static bool put_member(fa_cluster *self, int64_t revision, fa_error *err)
 {
     fa_certificate certificate;
     Fedagg__Cluster__Member member = describe(self, &certificate);
     fa_etcd_change put = {FA_ETCD_PUT, self->member_key.text, &member.base, self->lease};
-    return fa_cluster_write(self, &(fa_etcd_transaction){condition, 1, &put, 1}, &self->member_revision, err);
+    return fa_write_one(self, self->member_key.text, revision, put, &self->member_revision, err);
 }
 
 /* Each of this replica's writes is conditional on its key's revision, so putting the key fences them. */
@@ -34,12 +33,12 @@ bool fa_membership_renew(fa_cluster *self, fa_error *err)
 {
     int64_t revision = self->member_revision;
     self->member_revision = 0;
-    return enrol(self, &(fa_etcd_condition){FA_ETCD_MODIFIED_AT, self->member_key.text, revision}, err) &&
+    return put_member(self, revision, err) &&
            (self->member_revision > 0 || fa_fail(err, FA_UNAVAILABLE, "etcd has ended this replica's lease"));
 }
 
 /* The state directory's lock shows that whoever had this disk before has gone, unless the disk is a copy. */
-static bool end_earlier_life(fa_cluster *self, const fa_replica *earlier, fa_error *err)
+static bool revoke_earlier_lease(fa_cluster *self, const fa_replica *earlier, fa_error *err)
 {
     if (earlier->lease != self->lease && strcmp(earlier->member->address, self->address) != 0) {
         return fa_fail(err, FA_UNAVAILABLE,
@@ -57,8 +56,7 @@ static bool join(fa_cluster *self, fa_error *err)
     if (self->view.replica_count == FA_MAX_REPLICAS) {
         return fa_fail(err, FA_LIMIT_EXCEEDED, "a cluster can have %d replicas", FA_MAX_REPLICAS);
     }
-    bool ok = fa_etcd_grant(self->etcd, self->options->lease, &self->lease, err) &&
-              enrol(self, &(fa_etcd_condition){FA_ETCD_MODIFIED_AT, self->member_key.text, 0}, err);
+    bool ok = fa_etcd_grant(self->etcd, self->options->lease, &self->lease, err) && put_member(self, 0, err);
     if (ok && self->member_revision > 0) {
         fa_log(FA_LOG_INFO, "joined cluster '%s' as %s", self->options->name, self->address);
     }
@@ -83,17 +81,15 @@ bool fa_membership_keep(fa_cluster *self, fa_error *err)
     }
     fa_lease_state state = fa_etcd_lease_state(self->etcd);
     if (listed->lease != self->lease || state == FA_LEASE_NONE) {
-        return end_earlier_life(self, listed, err);
+        return revoke_earlier_lease(self, listed, err);
     }
     if (state == FA_LEASE_DOUBTFUL) {
         return fa_fail(err, FA_UNAVAILABLE, "etcd has not renewed this replica's lease");
     }
-    return is_up_to_date(self, listed) ||
-           enrol(self, &(fa_etcd_condition){FA_ETCD_MODIFIED_AT, self->member_key.text, listed->revision},
-                 err);
+    return is_up_to_date(self, listed) || put_member(self, listed->revision, err);
 }
 
-/* ---- The lead */
+/* ---- The leader */
 
 bool fa_membership_is_leader(const fa_cluster *self)
 {
@@ -113,15 +109,14 @@ bool fa_membership_should_yield(const fa_cluster *self)
 bool fa_membership_campaign(fa_cluster *self, fa_error *err)
 {
     if (self->view.leader_revision > 0 || fa_membership_should_yield(self) ||
-        fa_now() < self->abstains_until) {
+        fa_now() < self->no_campaign_until) {
         return true;
     }
     fa_certificate certificate;
     Fedagg__Cluster__Member member = describe(self, &certificate);
-    fa_etcd_condition vacant = {FA_ETCD_MODIFIED_AT, FA_KEY_LEADER, 0};
     fa_etcd_change put = {FA_ETCD_PUT, FA_KEY_LEADER, &member.base, self->lease};
     int64_t revision;
-    bool ok = fa_cluster_write(self, &(fa_etcd_transaction){&vacant, 1, &put, 1}, &revision, err);
+    bool ok = fa_write_one(self, FA_KEY_LEADER, 0, put, &revision, err);
     if (ok && revision > 0) {
         fa_log(FA_LOG_INFO, "this replica is the leader");
         self->round_changed_at = fa_now();
@@ -132,42 +127,40 @@ bool fa_membership_campaign(fa_cluster *self, fa_error *err)
 bool fa_membership_resign(fa_cluster *self, const char *reason, fa_error *err)
 {
     fa_log(FA_LOG_WARNING, "giving up the lead: %s", reason);
-    self->abstains_until = fa_now() + self->options->lease;
-    fa_etcd_condition leads = {FA_ETCD_MODIFIED_AT, FA_KEY_LEADER, self->view.leader_revision};
+    self->no_campaign_until = fa_now() + self->options->lease;
     fa_etcd_change removal = {FA_ETCD_DELETE, FA_KEY_LEADER};
-    int64_t revision;
-    return fa_cluster_write(self, &(fa_etcd_transaction){&leads, 1, &removal, 1}, &revision, err);
+    return fa_write_one(self, FA_KEY_LEADER, self->view.leader_revision, removal, NULL, err);
 }
 
 /* ---- Other members */
 
 static bool is_wanted(void *context)
 {
-    const fa_contact *contact = context;
-    fa_cluster *self = contact->cluster;
+    const fa_member_call *call = context;
+    fa_cluster *self = call->cluster;
     fa_error ignored;
     if (self->stopping || !fa_mirror_update(self->mirror, &ignored)) {
         return false;
     }
     const fa_etcd_item *member =
-        fa_mirror_find(self->mirror, fa_key_in(FA_KEY_MEMBERS, contact->replica->id.text).text);
+        fa_mirror_find(self->mirror, fa_key_in(FA_KEY_MEMBERS, call->replica->id.text).text);
     const fa_etcd_item *round = fa_mirror_find(self->mirror, FA_KEY_ROUND);
-    return member && member->lease == contact->replica->lease &&
-           (!contact->is_for_this_round || (round && round->modified == self->view.round_revision));
+    return member && member->lease == call->replica->lease &&
+           (!call->is_for_this_round || (round && round->modified == self->view.round_revision));
 }
 
-const fa_peer *fa_contact_make(fa_contact *contact, fa_cluster *self, const fa_replica *replica,
-                               bool is_for_this_round)
+const fa_peer *fa_membership_call(fa_member_call *call, fa_cluster *self, const fa_replica *replica,
+                                  bool is_for_this_round)
 {
     self->has_acted = true; /* the mirror moves on during a call */
-    *contact = (fa_contact){{.secret = self->view.run->secret,
-                             .patience = self->options->lease,
-                             .is_wanted = is_wanted,
-                             .context = contact},
-                            self,
-                            replica,
-                            is_for_this_round};
-    fa_peer *peer = &contact->peer;
+    *call = (fa_member_call){{.secret = self->view.run->secret,
+                              .patience = self->options->lease,
+                              .is_wanted = is_wanted,
+                              .context = call},
+                             self,
+                             replica,
+                             is_for_this_round};
+    fa_peer *peer = &call->peer;
     snprintf(peer->address, sizeof peer->address, "%s", replica->member->address);
     peer->has_certificate = replica->member->certificate.len == sizeof peer->certificate;
     if (peer->has_certificate) {
@@ -187,14 +180,30 @@ void fa_membership_note_discard(fa_cluster *self)
     }
 }
 
+static bool answers(fa_cluster *self, const fa_replica *other)
+{
+    fa_member_call call;
+    fa_error ignored;
+    return fa_peer_ping(fa_membership_call(&call, self, other, true), &ignored);
+}
+
+bool fa_membership_reaches_another(fa_cluster *self)
+{
+    const fa_view *view = &self->view;
+    for (const fa_replica *other = view->replicas; other < view->replicas + view->replica_count; other++) {
+        if (!fa_membership_is_self(self, other->id.text) && answers(self, other)) {
+            return true;
+        }
+    }
+    return false;
+}
+
 static bool reaches_leader(fa_cluster *self)
 {
     const fa_view *view = &self->view;
     for (const fa_replica *other = view->replicas; other < view->replicas + view->replica_count; other++) {
-        fa_contact contact;
-        fa_error ignored;
         if (other->lease == view->leader_lease && !fa_membership_is_leader(self)) {
-            return fa_peer_ping(fa_contact_make(&contact, self, other, true), &ignored);
+            return answers(self, other);
         }
     }
     return true;

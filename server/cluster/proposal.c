@@ -70,9 +70,9 @@ static bool check_label(const fa_sum_label *label, const fa_replica_share *share
 
 static bool merge_other(fa_cluster *self, fa_replica_share *share, fa_merged_round *round, fa_error *err)
 {
-    fa_contact contact;
+    fa_member_call call;
     fa_sum_label label = {self->version + 1, self->reopenings};
-    const fa_peer *peer = fa_contact_make(&contact, self, fa_view_replica(&self->view, share->id.text), true);
+    const fa_peer *peer = fa_membership_call(&call, self, fa_view_replica(&self->view, share->id.text), true);
     if (!fa_peer_merge_sum(peer, &label, &self->merged, err) || !check_label(&label, share, err)) {
         share->missing_since = share->missing_since > 0 ? share->missing_since : fa_now();
         return fa_fail(err, FA_UNAVAILABLE, "no partial sum from %s: %s", peer->address, err->message);
@@ -103,8 +103,8 @@ static bool prepare_aggregate(fa_cluster *self, fa_merged_round *round, fa_error
     if (!empty_sums(self, err) || !merge_all(self, round, err)) {
         return false;
     }
-    bool is_stale = !fa_digest_equal(self->in_state, fa_version_identity(self->view.round->newest));
-    self->in_state = (fa_digest){0};
+    bool is_stale = !fa_digest_equal(self->optimizer_version, fa_version_identity(self->view.round->newest));
+    self->optimizer_version = (fa_digest){0};
     if (!fa_publisher_restore_values(self->run, err) ||
         !fa_publisher_restore_optimizer(self->run, is_stale, err)) {
         return fail_own(err);
@@ -118,7 +118,7 @@ static const fa_version_source *open_rollback(fa_cluster *self, fa_error *err)
 {
     uint64_t version = self->view.round->rollback->version;
     uint64_t steps = fa_controls_steps(self->view.controls, self->version + 1);
-    self->in_state = (fa_digest){0};
+    self->optimizer_version = (fa_digest){0};
     const fa_version_source *source = fa_files_fetch_kept(self, version, err)
                                           ? fa_rollback_source_open(self->run, version, steps, err)
                                           : NULL;
@@ -168,13 +168,13 @@ static bool propose(fa_cluster *self, const fa_next_version *next, file_digests 
         version.optimizer_file = fa_digest_as_bytes(&files->optimizer);
     }
     version.record = &record;
-    self->held = self->in_state = fa_version_identity(&version);
+    self->staged = self->optimizer_version = fa_version_identity(&version);
 
-    fa_amendment amendment;
-    fa_amendment_begin(self, &amendment);
-    amendment.round.offer = &version;
-    fa_amendment_add(&amendment, (fa_etcd_change){FA_ETCD_PUT, self->hold_key.text, NULL, self->lease});
-    return fa_amendment_make(self, &amendment, err);
+    fa_write write;
+    fa_write_begin_round(self, &write);
+    write.round.offer = &version;
+    fa_write_add(&write, (fa_etcd_change){FA_ETCD_PUT, self->staged_key.text, NULL, self->lease});
+    return fa_write_commit(self, &write, err);
 }
 
 static bool build_and_propose(fa_cluster *self, fa_version_source source, fa_error *err)
@@ -188,7 +188,7 @@ static bool build_and_propose(fa_cluster *self, fa_version_source source, fa_err
 
 bool fa_cluster_propose_version(fa_cluster *self, fa_error *err)
 {
-    self->held = (fa_digest){0};
+    self->staged = (fa_digest){0};
     fa_merged_round round = {.sums = &self->merged};
     if (!read_claims(self, &round, err)) {
         return false;

@@ -1,8 +1,5 @@
-/* The options that belong to the cluster: every adjustable one but --keep-versions, which is about one disk.
- *
- * They are in the round's key, as a set in the form of server/run/options/remembered.h, and every replica's
- * run uses them in place of its own. A start changes only those that it is given with another value than that
- * replica was given before. Otherwise a replica that restarts after a crash would undo a later change. */
+/* A start changes only those options that it is given with another value than that replica was given before.
+ * Otherwise a replica that restarts after a crash would undo a later change. */
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -225,43 +222,44 @@ bool fa_shared_follow(fa_cluster *self, fa_error *err)
 
 /* ---- Changing them */
 
-void fa_proposal_clear(fa_proposal *proposal)
+void fa_option_change_clear(fa_option_change *change)
 {
-    json_decref(proposal->options);
-    free(proposal->rules.options);
-    free(proposal->given.options);
+    json_decref(change->options);
+    free(change->rules.options);
+    free(change->given.options);
 }
 
-static bool describe(fa_proposal *proposal, json_t *given, fa_error *err)
+static bool describe(fa_option_change *change, json_t *given, fa_error *err)
 {
-    const fa_run_options *config = &proposal->config;
-    proposal->rules.rounds = config->rounds;
-    proposal->rules.clients_per_round = config->aggregate.clients_per_round;
-    proposal->rules.min_clients = config->aggregate.min_clients;
-    proposal->rules.round_timeout = config->round_timeout;
-    proposal->rules.options = json_dumps(proposal->options, JSON_SORT_KEYS);
-    proposal->given.options = json_dumps(given, JSON_SORT_KEYS);
-    return (proposal->rules.options && proposal->given.options) || fa_fail_memory(err);
+    const fa_run_options *config = &change->config;
+    change->rules.rounds = config->rounds;
+    change->rules.clients_per_round = config->aggregate.clients_per_round;
+    change->rules.min_clients = config->aggregate.min_clients;
+    change->rules.round_timeout = config->round_timeout;
+    change->rules.options = json_dumps(change->options, JSON_SORT_KEYS);
+    change->given.options = json_dumps(given, JSON_SORT_KEYS);
+    return (change->rules.options && change->given.options) || fa_fail_memory(err);
 }
 
-bool fa_proposal_make(const fa_cluster *self, fa_proposal *proposal, fa_error *err)
+bool fa_option_change_make(const fa_cluster *self, fa_option_change *change, fa_error *err)
 {
     const fa_run_options *own = self->slot->config;
-    *proposal = (fa_proposal){.rules = FEDAGG__CLUSTER__RULES__INIT, .given = FEDAGG__CLUSTER__GIVEN__INIT};
-    proposal->rules.options = proposal->given.options = NULL;
+    *change =
+        (fa_option_change){.rules = FEDAGG__CLUSTER__RULES__INIT, .given = FEDAGG__CLUSTER__GIVEN__INIT};
+    change->rules.options = change->given.options = NULL;
     json_t *stored = read_given(self, err);
     json_t *now = stored ? filter(self, own->remembered.given, true, err) : NULL;
     json_t *before = now ? fa_remembered_merge(stored, NULL, &own->reset, err) : NULL;
     json_t *changes = before ? subtract(now, before, err) : NULL;
     json_t *given = changes ? fa_remembered_merge(before, now, &no_reset, err) : NULL;
     if (given) {
-        proposal->options = self->view.round
-                                ? fa_remembered_merge(self->shared.newest, changes, &own->reset, err)
-                                : filter(self, own->remembered.kept, true, err);
-        proposal->is_news = !json_equal(given, stored) || own->reset.count > 0;
+        change->options = self->view.round
+                              ? fa_remembered_merge(self->shared.newest, changes, &own->reset, err)
+                              : filter(self, own->remembered.kept, true, err);
+        change->is_new = !json_equal(given, stored) || own->reset.count > 0;
     }
-    bool ok = proposal->options && configure(self, proposal->options, &proposal->config, err) &&
-              describe(proposal, given, err);
+    bool ok = change->options && configure(self, change->options, &change->config, err) &&
+              describe(change, given, err);
     json_t *const temporaries[] = {stored, now, before, changes, given};
     for (size_t i = 0; i < FA_COUNT(temporaries); i++) {
         json_decref(temporaries[i]);
@@ -270,28 +268,28 @@ bool fa_proposal_make(const fa_cluster *self, fa_proposal *proposal, fa_error *e
 }
 
 /* An admin's change lapses for good when the value that it replaced is changed or reset. */
-static bool amend(fa_cluster *self, fa_proposal *proposal, fa_error *err)
+static bool commit(fa_cluster *self, fa_option_change *change, fa_error *err)
 {
     fa_overrides *room = malloc(sizeof *room);
     if (!room) {
         return fa_fail_memory(err);
     }
     fa_controls controls = *self->view.controls;
-    fa_run_options standing = proposal->config;
+    fa_run_options overridden = change->config;
     fa_overrides_reset(&controls, &self->slot->config->reset);
-    fa_overrides_apply(&proposal->config, &controls, &standing);
-    fa_overrides_find(&proposal->config, &standing, room, &controls);
+    fa_overrides_apply(&change->config, &controls, &overridden);
+    fa_overrides_find(&change->config, &overridden, room, &controls);
 
     fa_error ignored;
-    json_t *changed = subtract(proposal->options, self->shared.newest, &ignored);
-    fa_amendment amendment;
-    fa_amendment_begin(self, &amendment);
-    amendment.round.rules = &proposal->rules;
-    fa_amendment_add(&amendment, (fa_etcd_change){FA_ETCD_PUT, self->given_key.text, &proposal->given.base});
-    fa_amendment_add(&amendment, (fa_etcd_change){FA_ETCD_PUT, FA_KEY_CONTROLS, &controls.base});
-    bool ok = fa_amendment_make(self, &amendment, err);
-    self->shared.has_proposed = amendment.is_made;
-    if (amendment.is_made) {
+    json_t *changed = subtract(change->options, self->shared.newest, &ignored);
+    fa_write write;
+    fa_write_begin_round(self, &write);
+    write.round.rules = &change->rules;
+    fa_write_put(&write, self->given_key.text, &change->given.base);
+    fa_write_put(&write, FA_KEY_CONTROLS, &controls.base);
+    bool ok = fa_write_commit(self, &write, err);
+    self->shared.has_proposed = write.revision > 0;
+    if (write.revision > 0) {
         log_each(FA_LOG_INFO, changed, "is in force for the whole cluster");
     }
     json_decref(changed);
@@ -305,20 +303,20 @@ bool fa_shared_propose(fa_cluster *self, fa_error *err)
     if (shared->has_proposed || shared->deferred_at == self->view.round_revision) {
         return true;
     }
-    fa_proposal proposal;
-    bool ok = fa_proposal_make(self, &proposal, err);
+    fa_option_change change;
+    bool ok = fa_option_change_make(self, &change, err);
     if (!ok && err->code != FA_NO_MEMORY) {
         fa_error_prefix(err, "with the options that cluster '%s' has", self->options->name);
         fa_cluster_worker_give_up(self, err);
     }
-    if (ok && !proposal.is_news && *self->view.round->rules->options) {
+    if (ok && !change.is_new && *self->view.round->rules->options) {
         shared->has_proposed = true;
     } else if (ok && self->view.round->sealed) {
         shared->deferred_at = self->view.round_revision; /* a round that is closing keeps its options */
     } else if (ok) {
-        ok = amend(self, &proposal, err);
+        ok = commit(self, &change, err);
     }
-    fa_proposal_clear(&proposal);
+    fa_option_change_clear(&change);
     return ok;
 }
 

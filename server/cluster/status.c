@@ -62,8 +62,8 @@ void fa_status_refresh(fa_cluster *self)
     fa_monitor_enter(&self->worker.monitor);
     Fedagg__V1__Cluster *old = self->status;
     self->status = status;
-    self->is_ready = !self->is_draining && (self->trouble.code == FA_OK || (self->run && !self->is_behind));
     fa_monitor_leave(&self->worker.monitor);
+    self->is_ready = !self->is_draining && (!self->is_troubled || (self->run && !self->is_behind));
     fedagg__v1__cluster__free_unpacked(old, NULL);
 }
 
@@ -100,10 +100,6 @@ bool fa_cluster_is_untroubled(void *context, fa_error *why_not)
 bool fa_cluster_is_ready(void *context, fa_error *why_not)
 {
     fa_cluster *cluster = context;
-    fa_monitor_enter(&cluster->worker.monitor);
-    bool is_ready = cluster->is_ready;
-    bool is_draining = cluster->is_draining;
-    fa_monitor_leave(&cluster->worker.monitor);
-    return is_ready || (is_draining ? fa_fail(why_not, FA_UNAVAILABLE, FA_DRAINING)
-                                    : fa_cluster_is_untroubled(cluster, why_not));
+    return cluster->is_ready || (cluster->is_draining ? fa_fail(why_not, FA_UNAVAILABLE, FA_DRAINING)
+                                                      : fa_cluster_is_untroubled(cluster, why_not));
 }

@@ -79,8 +79,8 @@ static bool read_replicas(fa_view *view, const fa_mirror *mirror, fa_error *err)
          item && view->replica_count < FA_MAX_REPLICAS; item = fa_mirror_next_in(item)) {
         fa_replica replica = {.revision = item->modified, .lease = item->lease};
         snprintf(replica.id.text, sizeof replica.id.text, "%.32s", item->key + strlen(FA_KEY_MEMBERS));
-        const fa_etcd_item *hold = fa_mirror_find(mirror, fa_key_in(FA_KEY_HOLDS, replica.id.text).text);
-        replica.hold = hold && hold->modified >= view->round_revision ? hold->modified : 0;
+        const fa_etcd_item *staged = fa_mirror_find(mirror, fa_key_in(FA_KEY_HOLDS, replica.id.text).text);
+        replica.staged_at = staged && staged->modified >= view->round_revision ? staged->modified : 0;
         replica.member = fa_item_unpack(item, &fedagg__cluster__member__descriptor, err);
         if (!replica.member) {
             return false;
@@ -130,11 +130,11 @@ const fa_replica *fa_view_replica(const fa_view *view, const char *id)
     return NULL;
 }
 
-size_t fa_view_holders(const fa_view *view)
+size_t fa_view_staged_count(const fa_view *view)
 {
     size_t count = 0;
     for (size_t i = 0; i < view->replica_count; i++) {
-        count += view->replicas[i].hold != 0;
+        count += view->replicas[i].staged_at != 0;
     }
     return count;
 }

@@ -1,4 +1,5 @@
-/* The cluster as etcd had it at one revision: the mirror's keys, but for claims and evaluators, unpacked. */
+/* A view is the cluster as etcd had it at one revision: the mirror's keys, unpacked, except claims and
+ * evaluators. The cluster worker owns it, and refreshes it at the start of each step. */
 #pragma once
 
 #include <stdio.h>
@@ -15,17 +16,19 @@ enum {
     FA_MAX_REPLICAS = 256,
 };
 
+typedef struct fa_cluster fa_cluster;
+
 typedef struct {
     fa_digest_text id;
     Fedagg__Cluster__Member *member;
     int64_t revision, lease;
-    int64_t hold; /* the revision at which it said that it holds the round's offer, or 0 */
+    int64_t staged_at; /* The revision at which it confirmed that it has the proposed version, or 0. */
 } fa_replica;
 
 /* A revision is 0 for a key that does not exist. */
 typedef struct {
     int64_t revision;
-    Fedagg__Cluster__Run *run; /* these three are NULL until the cluster has a model */
+    Fedagg__Cluster__Run *run; /* These three are NULL until the cluster has a model. */
     Fedagg__Cluster__Round *round;
     fa_controls *controls;
     int64_t round_revision, tally_version, report_tally_version, conclusions;
@@ -39,7 +42,8 @@ bool fa_view_refresh(fa_view *view, const fa_mirror *mirror, fa_error *err);
 void fa_view_clear(fa_view *view);
 
 const fa_replica *fa_view_replica(const fa_view *view, const char *id); /* NULL if it is away */
-size_t fa_view_holders(const fa_view *view);
+/* How many replicas have staged the proposed version. */
+size_t fa_view_staged_count(const fa_view *view);
 /* How many times the round has had to be counted afresh. */
 uint64_t fa_view_reopenings(const fa_view *view);
 /* How many times that replica's claims have been discarded in this round. */
@@ -49,5 +53,5 @@ uint32_t fa_view_generation(const fa_view *view, const char *id);
 void *fa_item_unpack(const fa_etcd_item *item, const ProtobufCMessageDescriptor *type, fa_error *err);
 bool fa_version_is_sound(const Fedagg__Cluster__Version *version);
 
-/* It stands for all of a version's files. */
+/* One digest that covers all of a version's files. */
 fa_digest fa_version_identity(const Fedagg__Cluster__Version *version);

@@ -1,4 +1,4 @@
-/* The cluster worker: one step after another, each from whatever etcd now holds. */
+/* The cluster worker: it takes one step after another, each from whatever etcd has at that time. */
 #include <string.h>
 
 #include "core/checked.h"
@@ -27,7 +27,7 @@ void fa_cluster_worker_set_trouble(fa_cluster *self, const fa_error *why)
     }
 }
 
-static bool look(fa_cluster *self, fa_error *err)
+static bool refresh_view(fa_cluster *self, fa_error *err)
 {
     if (fa_mirror_update(self->mirror, err) && fa_view_refresh(&self->view, self->mirror, err)) {
         return true;
@@ -42,8 +42,8 @@ static bool note_revision(void *latest, const fa_etcd_item *item, fa_error *err)
     return true;
 }
 
-/* If a call is waiting to know all that has happened, this gets when etcd was asked; or else 0. */
-static bool overtake_watch(fa_cluster *self, uint64_t *as_of, fa_error *err)
+/* If a call is waiting in fa_run_is_current, this asks etcd what is new. `as_of` gets when it asked, or 0. */
+static bool catch_up_mirror(fa_cluster *self, uint64_t *as_of, fa_error *err)
 {
     *as_of = self->run && !self->is_stale && !fa_run_is_current(self->run, self->wanted_as_of) ? fa_now() : 0;
     int64_t latest = 0;
@@ -55,7 +55,7 @@ static bool can_follow(const fa_cluster *self)
 {
     const Fedagg__Cluster__Version *newest = self->view.round->newest;
     return self->run && !self->is_stale && !fa_shared_needs_reload(self) &&
-           (newest->number == self->version || fa_digest_equal(self->held, fa_version_identity(newest)));
+           (newest->number == self->version || fa_digest_equal(self->staged, fa_version_identity(newest)));
 }
 
 static bool catch_up(fa_cluster *self, fa_error *err)
@@ -77,14 +77,14 @@ static bool conclude_evaluations(fa_cluster *self, fa_error *err)
     return !fa_membership_is_leader(self) || fa_cluster_conclude_evaluations(self, err);
 }
 
-/* Each of these may end the step. They take turns, so that a stream of one kind holds up no other. */
+/* Each of these may end the step. They take turns, so that a stream of one kind delays no other. */
 static bool act(fa_cluster *self, fa_error *err)
 {
-    static bool (*const duties[])(fa_cluster *, fa_error *) = {fa_shared_propose,    fa_cluster_apply_command,
-                                                               conclude_evaluations, lead_or_campaign,
-                                                               fa_reports_commit,    fa_commit_submitted};
-    for (size_t i = 0; i < FA_COUNT(duties) && !self->has_acted; i++) {
-        if (!duties[self->turn++ % FA_COUNT(duties)](self, err)) {
+    static bool (*const tasks[])(fa_cluster *, fa_error *) = {fa_shared_propose,    fa_cluster_apply_command,
+                                                              conclude_evaluations, lead_or_campaign,
+                                                              fa_reports_commit,    fa_commit_submitted};
+    for (size_t i = 0; i < FA_COUNT(tasks) && !self->has_acted; i++) {
+        if (!tasks[self->next_task++ % FA_COUNT(tasks)](self, err)) {
             return false;
         }
     }
@@ -121,7 +121,7 @@ static bool serve(fa_cluster *self, uint64_t as_of, fa_error *err)
 static bool step(fa_cluster *self, fa_error *err)
 {
     uint64_t as_of;
-    if (!overtake_watch(self, &as_of, err) || !look(self, err) || !fa_membership_keep(self, err)) {
+    if (!catch_up_mirror(self, &as_of, err) || !refresh_view(self, err) || !fa_membership_keep(self, err)) {
         return false;
     }
     if (self->has_acted) {
@@ -129,14 +129,14 @@ static bool step(fa_cluster *self, fa_error *err)
     }
     if (!self->view.round) {
         self->is_behind = false;
-        return fa_join_found(self, err);
+        return fa_join_create_run(self, err);
     }
     fa_model_requests_refuse(&self->first_models,
                              &(fa_error){FA_BUSY, "the cluster has just got its model; try again"});
     return fa_shared_refresh(self, err) && (can_follow(self) ? serve(self, as_of, err) : catch_up(self, err));
 }
 
-static void endure(fa_cluster *self, const fa_error *why, fa_error *last_logged)
+static void handle_failure(fa_cluster *self, const fa_error *why, fa_error *last_logged)
 {
     fa_error trouble;
     fa_fail(&trouble, FA_UNAVAILABLE, "this replica is out of touch with its cluster: %s", why->message);
@@ -151,7 +151,7 @@ static void endure(fa_cluster *self, const fa_error *why, fa_error *last_logged)
     }
 }
 
-/* Giving up the lease lets the others go on at once. Its claims stand, for when it is back. */
+/* Giving up the lease lets the others go on at once. This replica's claims stay, for when it is back. */
 static void leave(fa_cluster *self)
 {
     const fa_error why = {FA_UNAVAILABLE, "the server is stopping"};
@@ -176,7 +176,7 @@ void *fa_cluster_worker_main(void *context)
         self->has_acted = false;
         bool ok = step(self, &err);
         if (!ok && !self->stopping && !self->host->failed) {
-            endure(self, &err, &logged);
+            handle_failure(self, &err, &logged);
         } else if (logged.code != FA_OK && self->trouble.code == FA_OK) {
             fa_log(FA_LOG_INFO, "this replica is in touch with its cluster again");
             logged = (fa_error){0};

@@ -1,21 +1,8 @@
-/* Writes to etcd, each on condition that the view which it was decided on still holds. */
 #include <assert.h>
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "core/checked.h"
 #include "server/cluster/internal.h"
-
-bool fa_cluster_write(fa_cluster *self, const fa_etcd_transaction *transaction, int64_t *revision,
-                      fa_error *err)
-{
-    self->has_acted = true;
-    if (!fa_etcd_transact(self->etcd, transaction, revision, err)) {
-        return false;
-    }
-    /* A condition that fails shows that some change is on its way to the mirror. */
-    return fa_mirror_await(self->mirror, *revision > 0 ? *revision : self->view.revision + 1, err);
-}
 
 typedef struct {
     const ProtobufCMessageDescriptor *type;
@@ -39,39 +26,79 @@ void *fa_cluster_read(fa_cluster *self, const char *key, const ProtobufCMessageD
     return read.message;
 }
 
-void fa_amendment_require(fa_amendment *amendment, const char *key, int64_t revision)
+void fa_write_begin(fa_write *write)
 {
-    assert(amendment->condition_count < FA_COUNT(amendment->conditions));
-    amendment->conditions[amendment->condition_count++] =
-        (fa_etcd_condition){FA_ETCD_MODIFIED_AT, key, revision};
+    write->condition_count = write->change_count = 0;
+    write->revision = 0;
 }
 
-void fa_amendment_add(fa_amendment *amendment, fa_etcd_change change)
+static const char *copy_key(fa_write *write, const char *key)
 {
-    assert(amendment->change_count < FA_COUNT(amendment->changes));
-    amendment->changes[amendment->change_count++] = change;
+    fa_key *copy = &write->keys[write->condition_count + write->change_count];
+    *copy = fa_key_in(key, "");
+    return copy->text;
 }
 
-void fa_amendment_begin(const fa_cluster *self, fa_amendment *amendment)
+void fa_write_require(fa_write *write, const char *key, int64_t revision)
+{
+    assert(write->condition_count < FA_ETCD_MAX_STEPS);
+    key = copy_key(write, key);
+    write->conditions[write->condition_count++] = (fa_etcd_condition){FA_ETCD_MODIFIED_AT, key, revision};
+}
+
+void fa_write_require_count(fa_write *write, const char *key, int64_t most_puts)
+{
+    fa_write_require(write, key, most_puts + 1);
+    write->conditions[write->condition_count - 1].kind = FA_ETCD_VERSION_BELOW;
+}
+
+void fa_write_add(fa_write *write, fa_etcd_change change)
+{
+    assert(write->change_count < FA_ETCD_MAX_STEPS);
+    change.key = copy_key(write, change.key);
+    write->changes[write->change_count++] = change;
+}
+
+void fa_write_put(fa_write *write, const char *key, const ProtobufCMessage *value)
+{
+    fa_write_add(write, (fa_etcd_change){FA_ETCD_PUT, key, value});
+}
+
+void fa_write_begin_round(const fa_cluster *self, fa_write *write)
 {
     const fa_view *view = &self->view;
-    *amendment = (fa_amendment){.round = *view->round};
-    fa_amendment_require(amendment, FA_KEY_ROUND, view->round_revision);
-    fa_amendment_require(amendment, self->member_key.text, self->member_revision);
+    fa_write_begin(write);
+    write->round = *view->round;
+    fa_write_require(write, FA_KEY_ROUND, view->round_revision);
+    fa_write_require(write, self->member_key.text, self->member_revision);
     if (fa_membership_is_leader(self)) {
-        fa_amendment_require(amendment, FA_KEY_LEADER, view->leader_revision);
+        fa_write_require(write, FA_KEY_LEADER, view->leader_revision);
     }
-    fa_amendment_add(amendment, (fa_etcd_change){FA_ETCD_PUT, FA_KEY_ROUND, &amendment->round.base});
+    fa_write_put(write, FA_KEY_ROUND, &write->round.base);
 }
 
-bool fa_amendment_make(fa_cluster *self, fa_amendment *amendment, fa_error *err)
+bool fa_write_commit(fa_cluster *self, fa_write *write, fa_error *err)
 {
-    int64_t revision = 0;
-    bool ok = fa_cluster_write(self,
-                               &(fa_etcd_transaction){amendment->conditions, amendment->condition_count,
-                                                      amendment->changes, amendment->change_count},
-                               &revision, err);
-    amendment->is_made = revision > 0;
+    self->has_acted = true;
+    fa_etcd_transaction transaction = {write->conditions, write->condition_count, write->changes,
+                                       write->change_count};
+    /* A condition that fails shows that some change is on its way to the mirror. */
+    return fa_etcd_transact(self->etcd, &transaction, &write->revision, err) &&
+           fa_mirror_await(self->mirror, write->revision > 0 ? write->revision : self->view.revision + 1,
+                           err);
+}
+
+bool fa_write_one(fa_cluster *self, const char *key, int64_t revision, fa_etcd_change change,
+                  int64_t *made_at, fa_error *err)
+{
+    fa_write write;
+    fa_write_begin(&write);
+    fa_write_require(&write, key, revision);
+    fa_write_add(&write, change);
+    bool ok = fa_write_commit(self, &write, err);
+    if (made_at && (ok || write.revision > 0)) {
+        *made_at = write.revision;
+    }
     return ok;
 }
 
@@ -85,12 +112,11 @@ bool fa_cluster_discard(fa_cluster *self, const fa_replica_share *share, const c
     added.replica = (char *)share->id.text;
     added.summary = &summary;
 
-    fa_amendment amendment;
-    fa_amendment_begin(self, &amendment);
+    fa_write write;
+    fa_write_begin_round(self, &write);
     /* No claim may slip in meanwhile, or the count would be wrong. */
-    amendment.conditions[amendment.condition_count++] =
-        (fa_etcd_condition){FA_ETCD_VERSION_BELOW, FA_KEY_TALLY, self->view.tally_version + 1};
-    Fedagg__Cluster__Round *round = &amendment.round;
+    fa_write_require_count(&write, FA_KEY_TALLY, self->view.tally_version);
+    Fedagg__Cluster__Round *round = &write.round;
     round->sealed = round->rollback != NULL;
     round->offer = NULL;
     round->discards = calloc(++round->n_discards, sizeof(Fedagg__Cluster__Discard *));
@@ -100,9 +126,9 @@ bool fa_cluster_discard(fa_cluster *self, const fa_replica_share *share, const c
     for (size_t i = 0; i < round->n_discards; i++) {
         round->discards[i] = i + 1 < round->n_discards ? self->view.round->discards[i] : &added;
     }
-    bool ok = fa_amendment_make(self, &amendment, err);
+    bool ok = fa_write_commit(self, &write, err);
     free(round->discards);
-    if (amendment.is_made) {
+    if (write.revision > 0) {
         fa_log(FA_LOG_WARNING,
                "round %" PRIu64
                " goes on without the partial sum of %s (%s); updates to be sent again: %" PRIu64,
