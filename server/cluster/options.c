@@ -4,7 +4,6 @@
 
 #include "rpc/address.h"
 #include "server/aggregate/rules/rule.h"
-#include "server/run/options/conflicts.h"
 #include "server/run/options/options.h"
 
 enum {

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "core/clock.h"
+#include "server/base/options/json.h"
 #include "server/relay/internal.h"
 #include "server/run/options/fixed.h"
 #include "server/run/table/catalog.h"
@@ -110,11 +111,8 @@ static bool note_local_patterns(fa_relay *relay, const Fedagg__V1__Patterns *pat
     if (patterns && !inherit_list(&checked, patterns->local, patterns->n_local, err)) {
         return false;
     }
-    json_t *list = json_array();
+    json_t *list = fa_text_list_to_json(&checked);
     bool ok = list != NULL;
-    for (size_t i = 0; ok && i < checked.count; i++) {
-        ok = json_array_append_new(list, json_string(checked.items[i])) == 0;
-    }
     json_t *unwanted = list;
     if (ok) {
         fa_monitor_enter(&relay->worker.monitor);

@@ -4,7 +4,6 @@
 
 #include "rpc/address.h"
 #include "server/aggregate/rules/rule.h"
-#include "server/run/options/conflicts.h"
 #include "server/run/options/options.h"
 
 const fa_text_list fa_relay_inherited = {

@@ -35,23 +35,11 @@ bool fa_can_override(const char *option)
 
 /* ---- Settings, each as KEY=VALUE, or "" for none */
 
-static size_t index_of_key(const fa_text_list *list, const char *key)
-{
-    size_t index = 0;
-    fa_key_value setting;
-    fa_error never;
-    while (index < list->count &&
-           !(fa_setting_parse(list->items[index], &setting, &never) && strcmp(setting.key, key) == 0)) {
-        index++;
-    }
-    return index;
-}
-
 static size_t index_of(const fa_text_list *list, const char *text)
 {
     fa_key_value setting;
     fa_error ignored;
-    return fa_setting_parse(text, &setting, &ignored) ? index_of_key(list, setting.key) : list->count;
+    return fa_setting_parse(text, &setting, &ignored) ? fa_setting_find(list, setting.key) : list->count;
 }
 
 /* The list's setting for the same key as `text`. */
@@ -105,7 +93,7 @@ bool fa_overrides_adjust(fa_run_options *config, const Fedagg__V1__Adjustment *a
         return fa_fail(err, FA_LIMIT_EXCEEDED, "a run can have %d settings", FA_MAX_REPEATS);
     }
     for (size_t i = 0; i < adjustment->n_unset; i++) {
-        remove_at(&config->settings, index_of_key(&config->settings, adjustment->unset[i]));
+        remove_at(&config->settings, fa_setting_find(&config->settings, adjustment->unset[i]));
     }
     for (size_t i = 0; i < adjustment->n_set; i++) {
         if (!fa_setting_check(adjustment->set[i], err) ||

@@ -151,6 +151,18 @@ bool fa_setting_check(const char *text, fa_error *err)
                setting.key, setting.text, advice, setting.text);
 }
 
+size_t fa_setting_find(const fa_text_list *list, const char *key)
+{
+    size_t index = 0;
+    fa_key_value setting;
+    fa_error never;
+    while (index < list->count &&
+           !(fa_setting_parse(list->items[index], &setting, &never) && strcmp(setting.key, key) == 0)) {
+        index++;
+    }
+    return index;
+}
+
 bool fa_read_setting(const char *text, void *field, fa_error *err)
 {
     fa_text_list *list = field;
@@ -158,14 +170,12 @@ bool fa_read_setting(const char *text, void *field, fa_error *err)
     if (!fa_setting_parse(text, &setting, err)) {
         return false;
     }
-    for (size_t i = 0; i < list->count; i++) {
-        fa_key_value earlier;
-        if (fa_setting_parse(list->items[i], &earlier, err) && strcmp(earlier.key, setting.key) == 0) {
-            list->items[i] = text;
-            return true;
-        }
+    size_t index = fa_setting_find(list, setting.key);
+    if (index == list->count) {
+        return insert(list, index, text, err);
     }
-    return insert(list, list->count, text, err);
+    list->items[index] = text;
+    return true;
 }
 
 bool fa_read_goal(const char *text, void *field, fa_error *err)

@@ -42,6 +42,8 @@ bool fa_setting_parse(const char *text, fa_key_value *setting, fa_error *err);
 /* Fails, too, if clients would get as text what may have been meant as a flag or a number, such as `no` or
  * `0,01`. It is for what a user has just given, and not for what is stored. */
 bool fa_setting_check(const char *text, fa_error *err);
+/* Returns the index of the setting with that key, or the list's count if it has none. */
+size_t fa_setting_find(const fa_text_list *list, const char *key);
 /* Adds to an fa_text_list, in place of an earlier value for the same key. */
 bool fa_read_setting(const char *text, void *field, fa_error *err);
 

@@ -5,7 +5,6 @@
 
 #include "rpc/address.h"
 #include "server/base/machine.h"
-#include "server/run/options/conflicts.h"
 
 #define DEFAULT_MEMORY_BUDGET (512 * FA_MIB)
 

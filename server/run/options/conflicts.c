@@ -1,11 +1,10 @@
-#include "server/run/options/conflicts.h"
+#include "server/run/options/options.h"
 
 #include <inttypes.h>
 
 #include "kernels/totals.h"
 #include "server/aggregate/rules/rule.h"
 #include "server/aggregate/rules/update_buffer.h"
-#include "server/run/options/options.h"
 
 bool fa_conflicts_check(const char *option, const fa_conflict *rows, size_t count, fa_error *err)
 {

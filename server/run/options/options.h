@@ -73,6 +73,15 @@ struct fa_run_options {
 /* Works out the implied defaults, and checks the options against each other. */
 bool fa_run_options_finish(fa_run_options *options, fa_error *err);
 
+/* An option that cannot be combined with some other, and the reason. */
+typedef struct {
+    bool applies;
+    const char *other, *reason;
+} fa_conflict;
+
+/* Fails with the first of the rows that applies to `option`. */
+bool fa_conflicts_check(const char *option, const fa_conflict *rows, size_t count, fa_error *err);
+
 /* Some options have an effect only together with certain others, such as --byzantine with a Krum rule. */
 typedef struct {
     const char *option;
