@@ -1,4 +1,5 @@
-/* What the status and the history tell each caller. Any thread may call these.
+/* Decides how much of the status and the history each caller may see. It keeps no state, so any thread may
+ * call it while it holds the slot.
  *
  * For a private run each message is built anew from the fields that are known to be safe, so a field that is
  * added later stays hidden until it is listed here. In any other run, an enrolled site gets everything but
@@ -18,8 +19,8 @@ typedef struct {
     char site[FA_MAX_CLIENT_NAME + 1]; /* the enrolled caller, who always sees its own records; or empty */
 } fa_clearance;
 
-/* In a private run a wrong token fails with FA_UNAUTHENTICATED, so that a slip is not taken for a run with no
- * metrics. The slot is NULL while the run is being changed. */
+/* In a private run a wrong token fails with FA_UNAUTHENTICATED, so that a typing mistake is not taken for a
+ * run with no metrics. The slot is NULL while the run is being changed. */
 bool fa_clearance_of(const fa_service *service, const fa_run_slot *slot, const char *bearer,
                      fa_clearance *clearance, fa_error *err);
 
@@ -27,7 +28,7 @@ bool fa_clearance_of(const fa_service *service, const fa_run_slot *slot, const c
 bool fa_clearance_of_call(const fa_service *service, const fa_run_slot *slot, const fa_call *call,
                           fa_clearance *clearance, fa_error *err);
 
-/* As fa_service_status. */
+/* Like fa_service_status, but without what the caller may not see. */
 void fa_disclose_status(const fa_service *service, const fa_run_slot *slot, fa_clearance clearance,
                         fa_status_user *use, void *context);
 

@@ -31,19 +31,19 @@ typedef struct {
     fa_host host;
     fa_route *routes;
     fa_certificates certificates;
-    struct event *credentials_check;
     fa_rpc_server *rpc;
     fa_http *http;
-    struct event *events[3];
-    uint64_t finished_at;
+    struct event *events[4];
+    size_t event_count;
+    uint64_t finished_at; /* when the run was first seen to have finished, or 0 */
 } daemon_state;
 
-static fa_run_slot *acquire_briefly(const daemon_state *self, fa_error *err)
+static fa_run_slot *acquire_briefly(const daemon_state *self)
 {
-    return fa_service_acquire(&self->service, (fa_run_query){.is_brief = true}, err);
+    return fa_run_table_acquire(self->service.run_table, (fa_run_query){.is_brief = true}, &(fa_error){0});
 }
 
-/* ---- Reasons to stop */
+/* ---- The main loop's events */
 
 static void on_signal(evutil_socket_t number, short what, void *context)
 {
@@ -56,7 +56,7 @@ static void on_done_check(evutil_socket_t unused, short what, void *context)
 {
     (void)unused, (void)what;
     daemon_state *self = context;
-    fa_run_slot *slot = acquire_briefly(self, &(fa_error){0});
+    fa_run_slot *slot = acquire_briefly(self);
     fa_run_summary progress = slot ? fa_slot_summarize(slot) : (fa_run_summary){0};
     fa_slot_release(slot);
     if (!progress.finished || progress.evaluating) {
@@ -75,47 +75,29 @@ static void on_done_check(evutil_socket_t unused, short what, void *context)
     }
 }
 
-static bool watch_for_stop(daemon_state *self, fa_error *err)
-{
-    struct event_base *loop = self->host.loop;
-    struct event **events = self->events;
-    events[0] = evsignal_new(loop, SIGTERM, on_signal, self);
-    events[1] = evsignal_new(loop, SIGINT, on_signal, self);
-    events[2] = event_new(loop, -1, EV_PERSIST, on_done_check, self);
-    return (events[0] && events[1] && events[2] && event_add(events[0], NULL) == 0 &&
-            event_add(events[1], NULL) == 0 &&
-            (!self->config->run.exit_when_done || fa_event_add_after(events[2], DONE_CHECK_INTERVAL))) ||
-           fa_fail_memory(err);
-}
-
-/* ---- Credentials that change */
-
 static void on_credentials_check(evutil_socket_t unused, short what, void *context)
 {
     (void)unused, (void)what;
     daemon_state *self = context;
-
     fa_certificates_refresh(&self->certificates);
     if (fa_access_refresh(&self->service.access)) {
         fa_rpc_server_review(self->rpc);
     }
 }
 
-static bool watch_credentials(daemon_state *self, fa_error *err)
+/* Calls `callback` on each signal of that number, or at each interval if the number is -1. */
+static bool watch(daemon_state *self, int signal_number, uint64_t interval, event_callback_fn callback,
+                  fa_error *err)
 {
-    self->credentials_check = event_new(self->host.loop, -1, EV_PERSIST, on_credentials_check, self);
-    return (self->credentials_check && fa_event_add_after(self->credentials_check, CREDENTIALS_INTERVAL)) ||
+    bool is_timer = signal_number < 0;
+    struct event *event = event_new(self->host.loop, signal_number,
+                                    is_timer ? EV_PERSIST : EV_PERSIST | EV_SIGNAL, callback, self);
+    self->events[self->event_count++] = event;
+    return (event && (is_timer ? fa_event_add_after(event, interval) : event_add(event, NULL) == 0)) ||
            fa_fail_memory(err);
 }
 
 /* ---- Start and stop */
-
-static void prepare_process(const fa_config *config)
-{
-    fa_log_set_level(config->log_level);
-    signal(SIGPIPE, SIG_IGN);
-    signal(SIGXFSZ, SIG_IGN); /* a limit on file size is then an error like a full disk */
-}
 
 static bool listen_on_ports(daemon_state *self, fa_error *err)
 {
@@ -149,7 +131,7 @@ static bool listen_on_ports(daemon_state *self, fa_error *err)
 
 /* These writes come last, so that a refused start changes nothing. A restart on a full disk may bring new
  * options, such as a lower --keep-versions, so those are stored with the reserve's space. */
-static bool settle_in(const fa_config *config, fa_host *host, fa_error *err)
+static bool record_start(const fa_config *config, fa_host *host, fa_error *err)
 {
     fa_lock_keep_file(host->home.lock);
     fa_reserve_borrow(&host->reserve);
@@ -180,7 +162,7 @@ static bool open_topology(daemon_state *self, const fa_config *config, fa_error 
 /* A run that an admin started may be private although the daemon's own options are not. */
 static bool serves_private_run(const daemon_state *self)
 {
-    fa_run_slot *slot = acquire_briefly(self, &(fa_error){0});
+    fa_run_slot *slot = acquire_briefly(self);
     bool is_private = slot && fa_is_private(&slot->config->aggregate.privacy);
     fa_slot_release(slot);
     return is_private;
@@ -197,11 +179,12 @@ static bool prepare(daemon_state *self, const fa_config *config, fa_error *err)
         return false;
     }
     fa_host *host = self->service.host = &self->host;
-
     bool ok = fa_host_open(host, &config->run, &config->meter, true, err);
     fa_reserve_open(&host->reserve, config->run.state_dir);
     self->service.run_table = ok ? fa_run_table_create(host, err) : NULL;
-    ok = self->service.run_table && watch_for_stop(self, err) &&
+    ok = self->service.run_table && watch(self, SIGTERM, 0, on_signal, err) &&
+         watch(self, SIGINT, 0, on_signal, err) &&
+         (!config->run.exit_when_done || watch(self, -1, DONE_CHECK_INTERVAL, on_done_check, err)) &&
          fa_certificates_open(&self->certificates, &config->access, err) &&
          choose_topology(&self->service, config, err) && listen_on_ports(self, err) &&
          open_topology(self, config, err) && fa_run_table_open(self->service.run_table, model, err);
@@ -211,7 +194,8 @@ static bool prepare(daemon_state *self, const fa_config *config, fa_error *err)
     return ok &&
            fa_access_open(&self->service.access, &config->access, config->listen, is_private, &host->home,
                           err) &&
-           watch_credentials(self, err) && settle_in(config, host, err);
+           watch(self, -1, CREDENTIALS_INTERVAL, on_credentials_check, err) &&
+           record_start(config, host, err);
 }
 
 static bool serve(daemon_state *self, fa_error *err)
@@ -241,9 +225,9 @@ static void stop_serving(daemon_state *self)
     if (self->rpc) {
         fa_rpc_server_drain(self->rpc, DRAIN_GRACE);
     }
-    /* Some exchanges outlive their calls, until another thread has done with them. */
+    /* Some exchanges outlive their calls, until another thread has finished with them. A change of run is one
+     * of those. */
     while (self->service.exchanges > 0) {
-
         nanosleep(&(struct timespec){.tv_nsec = FA_MILLISECOND}, NULL);
     }
     fa_run_table_stop(self->service.run_table);
@@ -257,15 +241,16 @@ static void stop_serving(daemon_state *self)
     fa_run_table_free(self->service.run_table);
     fa_access_close(&self->service.access);
     fa_certificates_close(&self->certificates);
-    fa_event_free(self->credentials_check);
-    for (size_t i = 0; i < FA_COUNT(self->events); i++) {
+    for (size_t i = 0; i < self->event_count; i++) {
         fa_event_free(self->events[i]);
     }
 }
 
 bool fa_daemon_run(const fa_config *config, fa_error *err)
 {
-    prepare_process(config);
+    fa_log_set_level(config->log_level);
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN); /* a limit on file size is then an error like a full disk */
     daemon_state self = {.config = config, .service.idle_timeout = config->idle_timeout};
     bool ok = fa_resources_prepare(config, err) && prepare(&self, config, err) && serve(&self, err);
     if (!self.service.host) {

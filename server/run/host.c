@@ -27,7 +27,6 @@ bool fa_host_open(fa_host *host, const fa_run_options *config, const fa_meter_op
 void fa_host_close(fa_host *host)
 {
     fa_workers_free(host->workers);
-
     fa_audit_log_close(&host->audit);
     fa_state_close(&host->home);
     fa_factory_free(host->factory);

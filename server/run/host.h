@@ -16,7 +16,6 @@
 #include "server/store/state.h"
 
 typedef struct {
-
     const fa_run_options *daemon_config;
     bool is_reset_done; /* --reset concerns the run as the start finds it, and no later loading of a run */
     fa_state home;      /* --state-dir itself, for the lock and for files that belong to no run */

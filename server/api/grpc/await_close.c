@@ -1,4 +1,4 @@
-/* AwaitClose: heartbeats, until a round awaits an admin's ruling or the run has finished. */
+/* AwaitClose: sends heartbeats until a round awaits an admin's result or the run has finished. */
 #include "server/api/grpc/exchange.h"
 #include "server/run/external_source.h"
 

@@ -1,5 +1,6 @@
-/* Sends chosen tensors of a version: the header, then the bytes straight from the version's file, so that any
- * number of downloads share the one copy in the page cache. */
+/* Sends chosen tensors of a version: first the header, and then the bytes straight from the version's file,
+ * so that all downloads share one copy in the page cache. A download belongs to its call, and borrows the
+ * schema and the version. One thread uses it at a time. */
 #pragma once
 
 #include "fedagg/v1/fedagg.pb-c.h"
@@ -22,14 +23,14 @@ typedef struct {
     size_t next_pair, next_name;
 } fa_download;
 
-/* Whether a download of every name is the version's data exactly, and so has the version's digest. */
+/* Says whether a download of every name is the version's data exactly, and so has the version's digest. */
 bool fa_download_is_as_stored(const fa_download *download);
 
-/* Of the chosen tensors. */
+/* Returns the size of the chosen tensors. */
 uint64_t fa_download_bytes(const fa_download *download);
 
-/* The next bytes of chosen tensors that lie together, as an offset into the version's data. False if there
- * are none. */
+/* Finds the next bytes of chosen tensors that lie together in the version's data. Returns false if none are
+ * left. */
 bool fa_download_next_range(fa_download *download, uint64_t most, uint64_t *offset, uint64_t *size);
 
 /* Queues the next few messages. Returns whether there are more. */

@@ -1,4 +1,4 @@
-/* An admin's calls under --hold. AwaitTurn: heartbeats, until a round is held or the run is over. Release:
+/* An admin's calls under --hold. AwaitTurn sends heartbeats until a round is held or the run is over. Release
  * goes to the cohort worker, and is answered once it is on disk. */
 #include "server/api/grpc/exchange.h"
 #include "server/api/grpc/task.h"
@@ -19,19 +19,16 @@ static void advance_turn(fa_exchange *exchange)
     }
     const fa_run_slot *slot = exchange->slot;
     fa_run_summary progress = fa_slot_summarize(slot);
-    Fedagg__V1__TurnResponse response = FEDAGG__V1__TURN_RESPONSE__INIT;
     if (progress.held) {
         Fedagg__V1__Task task = fa_task_of(slot, progress.open_round);
-        response.answer_case = FEDAGG__V1__TURN_RESPONSE__ANSWER_HELD;
-        response.held = &task;
         fa_error err;
-        bool sent = fa_send_configured(slot, exchange->call, &response.base, &task, NULL, &err);
+        bool sent = fa_send_configured(slot, exchange->call, FEDAGG__V1__TURN_RESPONSE__ANSWER_HELD,
+                                       &task.base, &task, NULL, &err);
         fa_exchange_finish(exchange, sent ? NULL : &err);
     } else if (progress.finished) {
-        Fedagg__V1__Finished finished = fa_finished_of(slot, progress.version);
-        response.answer_case = FEDAGG__V1__TURN_RESPONSE__ANSWER_FINISHED;
-        response.finished = &finished;
-        fa_exchange_reply(exchange, &response.base);
+        fa_send_finished(exchange->call, FEDAGG__V1__TURN_RESPONSE__ANSWER_FINISHED, slot->state.run_id.text,
+                         progress.version);
+        fa_exchange_finish(exchange, NULL);
     } else {
         fa_exchange_send_heartbeats(exchange, FEDAGG__V1__TURN_RESPONSE__ANSWER_HEARTBEAT);
     }

@@ -7,7 +7,6 @@ typedef struct {
     fa_exchange exchange;
     fa_history_reader history_reader;
     fa_clearance clearance;
-
 } history_call;
 
 static bool read_page(void *context, fa_error *err)
@@ -37,7 +36,6 @@ static void advance(fa_exchange *exchange)
 
 static bool check_clearance(history_call *self, bool per_client, fa_error *err)
 {
-
     return fa_clearance_of_call(self->exchange.service, self->exchange.slot, self->exchange.call,
                                 &self->clearance, err) &&
            (self->clearance.level == FA_SEES_ALL || *self->clearance.site || !per_client ||

@@ -32,7 +32,7 @@ typedef struct fa_intake fa_intake;
 
 typedef struct {
     fa_exchange_type exchange; /* from FA_INTAKE_EXCHANGE */
-    /* Makes upload.update from the first header message, but for its tensors. */
+    /* Makes upload.update from the first header message. The tensors are added later. */
     bool (*begin)(fa_intake *intake, const Fedagg__V1__PushHeader *header, fa_error *err);
     /* May refuse the whole header. It is optional. */
     bool (*admit)(fa_intake *intake, fa_error *err);

@@ -1,12 +1,13 @@
-/* A first model on its way in, as Initialize and StartRun take it: header, admission, chunks, digest. It
- * belongs to its call. */
+/* Takes in a first model for Initialize and StartRun. The client sends a header, gets an admission, and then
+ * sends chunks and a digest. An upload belongs to its call, and is used on that call's event loop unless a
+ * comment says otherwise. */
 #pragma once
 
 #include "rpc/aggregator.h"
 #include "server/model/roles.h"
 #include "server/run/options/options.h"
 
-/* Zeroed, it is empty. */
+/* A zeroed upload is empty. */
 typedef struct fa_model_upload {
     /* Until it has been admitted: every name in the header, and the roles that the header gives them. */
     fa_model *listed;
@@ -23,20 +24,20 @@ typedef struct fa_model_upload {
     fa_digest digest;
 } fa_model_upload;
 
-/* After the header's last message, it is admitted if a run with those options and rules can take it. */
+/* Reads one header message. After the last, it admits the model if a run with those options can take it. */
 bool fa_model_upload_describe(fa_model_upload *upload, const Fedagg__V1__InitHeader *header,
                               const fa_run_options *config, const fa_schema_rules *rules, fa_call *call,
                               fa_error *err);
-/* Any message but a header that is still expected. */
+/* Reads any message that is not an expected header. */
 bool fa_model_upload_read_message(fa_model_upload *upload, const Fedagg__V1__InitRequest *request,
                                   fa_error *err);
 bool fa_model_upload_read_bulk(fa_model_upload *upload, const uint8_t *data, size_t size, fa_error *err);
 bool fa_model_upload_read_end(const fa_model_upload *upload, fa_error *err);
 
-/* The checks that read the values, so not for an event loop. */
+/* Makes the checks that read the values. It is slow, so a disk worker calls it. */
 bool fa_model_upload_check(const fa_model_upload *upload, const fa_run_options *config,
                            const fa_factory *factory, fa_error *err);
 void fa_model_upload_clear(fa_model_upload *upload);
 
-/* The call's last message. */
+/* Sends the call's last message. */
 void fa_model_upload_send_result(fa_call *call, const char *run_id, bool supplied);

@@ -1,4 +1,4 @@
-/* Publish: an intake whose update is an admin's ruling on a closed round. */
+/* Publish: an intake whose update is an admin's result for a closed round. */
 #include "server/api/grpc/intake.h"
 #include "server/run/external_source.h"
 

@@ -20,7 +20,6 @@ enum {
 };
 
 typedef enum {
-
     AWAITING,
     OPENING,
     SENDING
@@ -38,7 +37,7 @@ typedef struct {
     fa_hasher *hasher;    /* once the digest is being worked out */
     fa_download unhashed; /* a walk over the bytes that it covers */
 
-    /* If the run has ended, and another is served. */
+    /* These are used only for a run that has ended and is not being served. */
     fa_run_entry ended;
     Fedagg__V1__PullRequest *request;
     fa_archived_version archived;
@@ -131,7 +130,7 @@ static bool close_choice(pull_call *self, fa_error *err)
                    self->download.skip, bytes);
 }
 
-/* Nothing says any more when its tensors changed, so none is left out. */
+/* An ended run has no record of when its tensors changed, so none is left out. */
 static bool open_ended_run(void *context, fa_error *err)
 {
     pull_call *self = context;

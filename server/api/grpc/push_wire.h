@@ -1,10 +1,11 @@
-/* The messages of a push, to and from the server's own terms. */
+/* Converts the messages of a push to and from the server's own types. These run on the call's event loop, and
+ * the exchange must hold its slot. */
 #pragma once
 
 #include "server/api/grpc/exchange.h"
 #include "server/ingest/update.h"
 
-/* From the first header message, but for its tensors. */
+/* Creates an update from the first header message. The caller owns it, and adds its tensors. */
 fa_staged_update *fa_push_read_meta(const fa_run_slot *slot, const Fedagg__V1__PushHeader *header,
                                     fa_error *err);
 

@@ -3,7 +3,6 @@
 
 typedef struct {
     fa_exchange exchange;
-
     uint64_t offset;
     fa_audit_page page;
 } audit_call;

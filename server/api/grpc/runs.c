@@ -1,17 +1,14 @@
-/* The calls about runs, but for StartRun: a client's AwaitRun, and an admin's ListRuns, StopRun and
- * DeleteRun. */
+/* A client's AwaitRun, and an admin's ListRuns, StopRun and DeleteRun. StartRun has its own file. */
 #include <stdlib.h>
 #include <string.h>
 
 #include "server/api/grpc/exchange.h"
 #include "server/api/grpc/task.h"
-#include "server/run/table/table.h"
 
 /* ---- AwaitRun */
 
 typedef struct {
     fa_exchange exchange;
-
     fa_digest_text after;
 } await_call;
 
@@ -38,11 +35,9 @@ static void send_next(fa_exchange *exchange, fa_run_entry *served)
     next.name = served->name;
     next.has_model = slot->run != NULL;
     next.terms = &terms;
-    Fedagg__V1__NextRunResponse response = FEDAGG__V1__NEXT_RUN_RESPONSE__INIT;
-    response.answer_case = FEDAGG__V1__NEXT_RUN_RESPONSE__ANSWER_RUN;
-    response.run = &next;
     fa_error err;
-    bool sent = fa_send_configured(slot, exchange->call, &response.base, &terms, NULL, &err);
+    bool sent = fa_send_configured(slot, exchange->call, FEDAGG__V1__NEXT_RUN_RESPONSE__ANSWER_RUN,
+                                   &next.base, &terms, NULL, &err);
     fa_exchange_finish(exchange, sent ? NULL : &err);
 }
 

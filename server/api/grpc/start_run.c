@@ -21,7 +21,7 @@ typedef struct {
     fa_exchange exchange;
     start_step step;
     fa_table_command command;
-    fa_run_config *setup;
+    fa_run_config *run_config;
     fa_model_upload upload;
 } start_call;
 
@@ -42,7 +42,7 @@ static bool copy_command(fa_run_entry *run, const Fedagg__V1__RunOrder *command,
                        fa_name_bytes(MOST_OPTION_BYTES).text);
     }
     snprintf(run->name, sizeof run->name, "%s", command->name);
-    run->order_id = command->order_id;
+    run->command_id = command->order_id;
     run->options = json_array();
     bool ok = run->options != NULL;
     for (size_t i = 0; ok && i < command->n_options; i++) {
@@ -57,15 +57,15 @@ static bool review(start_call *self, fa_error *err)
 {
     fa_service *service = self->exchange.service;
     const fa_run_entry *run = &self->command.run;
-    self->setup = fa_run_config_create(service->host->daemon_config, run->name, run->options, err);
-    return self->setup && fa_run_table_review_start(service->run_table, &self->command, err);
+    self->run_config = fa_run_config_create(service->host->daemon_config, run->name, run->options, err);
+    return self->run_config && fa_run_table_review_start(service->run_table, &self->command, err);
 }
 
 static bool describe(start_call *self, const Fedagg__V1__InitHeader *header, fa_error *err)
 {
-    fa_schema_rules rules = fa_rules_for_schema(&self->setup->config.aggregate, NULL);
-    return fa_model_upload_describe(&self->upload, header, &self->setup->config, &rules, self->exchange.call,
-                                    err);
+    fa_schema_rules rules = fa_rules_for_schema(&self->run_config->config.aggregate, NULL);
+    return fa_model_upload_describe(&self->upload, header, &self->run_config->config, &rules,
+                                    self->exchange.call, err);
 }
 
 static bool read_first_header(start_call *self, const Fedagg__V1__InitHeader *header, fa_error *err)
@@ -102,8 +102,8 @@ static bool read_message(fa_exchange *exchange, const ProtobufCMessage *message,
 static bool check_model(void *context, fa_error *err)
 {
     const start_call *self = context;
-    return fa_model_upload_check(&self->upload, &self->setup->config, self->exchange.service->host->factory,
-                                 err);
+    return fa_model_upload_check(&self->upload, &self->run_config->config,
+                                 self->exchange.service->host->factory, err);
 }
 
 static bool read_end(fa_exchange *exchange, fa_error *err)
@@ -148,7 +148,7 @@ static void destroy(fa_exchange *exchange)
 {
     start_call *self = (start_call *)exchange;
     fa_model_upload_clear(&self->upload);
-    fa_run_config_free(self->setup);
+    fa_run_config_free(self->run_config);
     json_decref(self->command.run.options);
 }
 

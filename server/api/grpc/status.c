@@ -31,7 +31,6 @@ static void send_status(void *context, const Fedagg__V1__Status *whole)
     const status_call *self = context;
     Fedagg__V1__Status status = *whole;
     Fedagg__V1__Patterns patterns = FEDAGG__V1__PATTERNS__INIT;
-
     const fa_run_options *config = *status.run_id ? fa_run_options_of(self->slot->run) : self->slot->config;
     const fa_text_list *local = self->local && !*status.run_id ? self->local : &config->aggregate.local;
     if (self->wants_patterns) {

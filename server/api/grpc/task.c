@@ -22,12 +22,12 @@ Fedagg__V1__Task fa_task_of(const fa_run_slot *slot, uint64_t round)
     return task;
 }
 
-Fedagg__V1__Finished fa_finished_of(const fa_run_slot *slot, uint64_t version)
+void fa_send_finished(fa_call *call, unsigned field, const char *run_id, uint64_t version)
 {
     Fedagg__V1__Finished finished = FEDAGG__V1__FINISHED__INIT;
-    finished.run_id = (char *)slot->state.run_id.text;
+    finished.run_id = (char *)run_id;
     finished.version = version;
-    return finished;
+    fa_call_send_part(call, field, &finished.base);
 }
 
 /* One entry of a task's config, with all that it points to. */
@@ -63,25 +63,26 @@ static Fedagg__V1__Task__ConfigEntry *fill_setting(setting_row *row)
 
 typedef struct {
     fa_call *call;
-    const ProtobufCMessage *response;
+    unsigned field;
+    const ProtobufCMessage *part;
     Fedagg__V1__Task *task;
     const char *client;
     bool sent;
 } sending;
 
-/* `above` has the last word, and may be NULL. */
+/* Skips the keys that `above` has. Either config may be NULL. */
 static void add_values(Fedagg__V1__Task *task, const Fedagg__V1__Config *config,
                        const Fedagg__V1__Config *above)
 {
     for (size_t i = 0; config && i < config->n_values; i++) {
         if (!fa_config_has_key(above, config->values[i]->key)) {
-            /* Packed alike, whichever map's entries they are. */
+            /* The two maps' entries have the same layout. */
             task->config[task->n_config++] = (void *)config->values[i];
         }
     }
 }
 
-static void send_on_terms(void *context, const fa_release *release, const fa_text_list *settings)
+static void send_with_config(void *context, const fa_release *release, const fa_text_list *settings)
 {
     sending *self = context;
     setting_row *rows = calloc(settings->count + 1, sizeof *rows);
@@ -105,22 +106,22 @@ static void send_on_terms(void *context, const fa_release *release, const fa_tex
     }
     add_values(task, shared, own);
     add_values(task, own, NULL);
-    fa_call_send(self->call, self->response);
+    fa_call_send_part(self->call, self->field, self->part);
     task->config = NULL;
     task->n_config = 0;
     self->sent = true;
     free(rows);
 }
 
-bool fa_send_configured(const fa_run_slot *slot, fa_call *call, const ProtobufCMessage *response,
+bool fa_send_configured(const fa_run_slot *slot, fa_call *call, unsigned field, const ProtobufCMessage *part,
                         Fedagg__V1__Task *task, const char *client, fa_error *err)
 {
-    sending self = {call, response, task, client};
+    sending self = {call, field, part, task, client};
     fa_run *run = slot->run;
     if (run) {
-        fa_run_terms(run, task->round, send_on_terms, &self);
+        fa_run_terms(run, task->round, send_with_config, &self);
     } else {
-        send_on_terms(&self, NULL, &slot->config->settings);
+        send_with_config(&self, NULL, &slot->config->settings);
     }
     return self.sent || fa_fail_memory(err);
 }

@@ -6,10 +6,10 @@
 Fedagg__V1__Heartbeat fa_heartbeat_of(const fa_run_slot *slot);
 /* The task has no config yet. */
 Fedagg__V1__Task fa_task_of(const fa_run_slot *slot, uint64_t round);
-Fedagg__V1__Finished fa_finished_of(const fa_run_slot *slot, uint64_t version);
+void fa_send_finished(fa_call *call, unsigned field, const char *run_id, uint64_t version);
 
-/* Sends `response`, which points to `task`, with the task's config filled in: the values of --set, and over
- * them those of the round's release for all and for that client. With no client, it has only the values of
- * --set. */
-bool fa_send_configured(const fa_run_slot *slot, fa_call *call, const ProtobufCMessage *response,
+/* Like fa_call_send_part, for a `part` that is the task or points to it. The task gets its config first: the
+ * values of --set, then those of the round's release for all clients, then those for this client. With a NULL
+ * client, it has only the values of --set. */
+bool fa_send_configured(const fa_run_slot *slot, fa_call *call, unsigned field, const ProtobufCMessage *part,
                         Fedagg__V1__Task *task, const char *client, fa_error *err);

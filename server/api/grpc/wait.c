@@ -1,5 +1,5 @@
-/* Wait: heartbeats, until the round has something for this client, or the cohort sends it away. With
- * `fate_only`, until it is known what has become of the client's update. */
+/* Wait: sends heartbeats until the round has something for this client, or the cohort tells it to come back
+ * later. With `fate_only`, it waits until it is known what has become of the client's update. */
 #include "core/checked.h"
 #include "server/api/grpc/exchange.h"
 #include "server/api/grpc/task.h"
@@ -11,27 +11,18 @@ typedef struct {
     char client[FA_MAX_CLIENT_NAME + 1];
     bool comes_back, fate_only;
     uint64_t asked_at;
-    uint64_t ends_at; /* if there is no answer by then */
+    uint64_t ends_at; /* the call ends then, even with no answer */
 } wait_call;
 
 static bool send_task(const wait_call *self, const fa_actions *actions, fa_error *err)
 {
     const fa_exchange *exchange = &self->exchange;
     Fedagg__V1__Task task = fa_task_of(exchange->slot, actions->round);
-    Fedagg__V1__WaitResponse response = FEDAGG__V1__WAIT_RESPONSE__INIT;
-    response.answer_case = actions->verdict == FA_RESEND     ? FEDAGG__V1__WAIT_RESPONSE__ANSWER_RESEND
-                           : actions->verdict == FA_EVALUATE ? FEDAGG__V1__WAIT_RESPONSE__ANSWER_EVALUATE
-                                                             : FEDAGG__V1__WAIT_RESPONSE__ANSWER_TASK;
-    response.task = &task; /* all three share this place */
-    return fa_send_configured(exchange->slot, exchange->call, &response.base, &task,
+    unsigned field = actions->verdict == FA_RESEND     ? FEDAGG__V1__WAIT_RESPONSE__ANSWER_RESEND
+                     : actions->verdict == FA_EVALUATE ? FEDAGG__V1__WAIT_RESPONSE__ANSWER_EVALUATE
+                                                       : FEDAGG__V1__WAIT_RESPONSE__ANSWER_TASK;
+    return fa_send_configured(exchange->slot, exchange->call, field, &task.base, &task,
                               actions->verdict == FA_EVALUATE ? NULL : self->client, err);
-}
-
-static void send_finished(const fa_exchange *exchange, char *run_id, uint64_t version)
-{
-    Fedagg__V1__Finished finished = fa_finished_of(exchange->slot, version);
-    finished.run_id = run_id;
-    fa_call_send_part(exchange->call, FEDAGG__V1__WAIT_RESPONSE__ANSWER_FINISHED, &finished.base);
 }
 
 static void send_later(const fa_exchange *exchange, uint64_t round, uint64_t absence)
@@ -119,21 +110,23 @@ static void advance(fa_exchange *exchange)
             return;
         }
     } else if (actions.verdict == FA_FINISH) {
-        send_finished(exchange, exchange->slot->state.run_id.text, actions.round);
+        fa_send_finished(exchange->call, FEDAGG__V1__WAIT_RESPONSE__ANSWER_FINISHED,
+                         exchange->slot->state.run_id.text, actions.round);
     } else if (ok) {
         ok = send_task(self, &actions, &err);
     }
     fa_exchange_finish(exchange, ok ? NULL : &err);
 }
 
-/* For a client that was busy or away when its run gave way to another. */
+/* Answers a client that was busy or absent when another run replaced its own. */
 static bool tell_of_end(fa_exchange *exchange, const char *run_id)
 {
     fa_run_entry ended;
     if (!fa_run_table_find_ended(exchange->service->run_table, run_id, &ended)) {
         return false;
     }
-    send_finished(exchange, ended.id.text, ended.version);
+    fa_send_finished(exchange->call, FEDAGG__V1__WAIT_RESPONSE__ANSWER_FINISHED, ended.id.text,
+                     ended.version);
     fa_exchange_finish(exchange, NULL);
     return true;
 }

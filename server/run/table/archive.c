@@ -19,13 +19,13 @@ enum {
     OPEN_DIRECTORIES = 4
 };
 
-bool fa_archive_survey(const char *home, fa_run_entry *listing, fa_error *err)
+bool fa_archive_describe(const char *home, fa_run_entry *entry, fa_error *err)
 {
     fa_state state;
-    bool ok = fa_state_peek(&state, fa_run_directory(home, listing->name).text, err) &&
-              (!state.has_run || fa_version_find_newest(&state, &listing->has_model, &listing->version, err));
+    bool ok = fa_state_peek(&state, fa_run_directory(home, entry->name).text, err) &&
+              (!state.has_run || fa_version_find_newest(&state, &entry->has_model, &entry->version, err));
     if (state.has_run) {
-        listing->id = state.run_id;
+        entry->id = state.run_id;
     }
     fa_state_close(&state);
     return ok;
@@ -116,18 +116,17 @@ static bool open_version(fa_archived_version *archived, const fa_state *state, u
     return archived->schema != NULL;
 }
 
-bool fa_archived_version_open(fa_archived_version *archived, const char *home, const fa_run_entry *listing,
+bool fa_archived_version_open(fa_archived_version *archived, const char *home, const fa_run_entry *entry,
                               uint64_t number, const fa_run_options *defaults, const fa_factory *factory,
                               fa_error *err)
 {
     fa_state state;
-    bool ok =
-        fa_state_peek(&state, fa_run_directory(home, listing->name).text, err) &&
-        (strcmp(state.run_id.text, listing->id.text) == 0 || fa_fail(err, FA_NOT_FOUND, "it has gone")) &&
-        open_version(archived, &state, number, defaults, factory, err);
+    bool ok = fa_state_peek(&state, fa_run_directory(home, entry->name).text, err) &&
+              (strcmp(state.run_id.text, entry->id.text) == 0 || fa_fail(err, FA_NOT_FOUND, "it has gone")) &&
+              open_version(archived, &state, number, defaults, factory, err);
     fa_state_close(&state);
     if (!ok && err->code == FA_NOT_FOUND) {
-        return fa_fail(err, FA_NOT_FOUND, "run '%s' has ended, and keeps no version %" PRIu64, listing->name,
+        return fa_fail(err, FA_NOT_FOUND, "run '%s' has ended, and keeps no version %" PRIu64, entry->name,
                        number);
     }
     return ok;

@@ -42,10 +42,10 @@ static bool make_room(fa_catalog *catalog, size_t count, fa_error *err)
     return catalog->runs || fa_fail_memory(err);
 }
 
-void fa_catalog_append(fa_catalog *catalog, const fa_run_entry *listing)
+void fa_catalog_append(fa_catalog *catalog, const fa_run_entry *entry)
 {
-    catalog->runs[catalog->count++] = *listing;
-    json_incref(listing->options);
+    catalog->runs[catalog->count++] = *entry;
+    json_incref(entry->options);
     catalog->serves_last = true;
 }
 
@@ -86,12 +86,12 @@ fa_run_entry *fa_catalog_served(const fa_catalog *catalog)
     return catalog->serves_last ? &catalog->runs[catalog->count - 1] : NULL;
 }
 
-void fa_catalog_remove(fa_catalog *catalog, fa_run_entry *listing)
+void fa_catalog_remove(fa_catalog *catalog, fa_run_entry *entry)
 {
-    size_t later = (size_t)(&catalog->runs[--catalog->count] - listing);
+    size_t later = (size_t)(&catalog->runs[--catalog->count] - entry);
     catalog->serves_last &= later > 0;
-    json_decref(listing->options);
-    memmove(listing, listing + 1, later * sizeof *listing);
+    json_decref(entry->options);
+    memmove(entry, entry + 1, later * sizeof *entry);
 }
 
 /* ---- On disk */
@@ -111,29 +111,29 @@ static bool fail_field(fa_error *err)
     return fa_fail(err, FA_CORRUPT, "it is corrupt: a field is missing or wrong");
 }
 
-static bool parse_listing(fa_catalog *catalog, json_t *row, fa_error *err)
+static bool parse_entry(fa_catalog *catalog, json_t *row, fa_error *err)
 {
-    fa_run_entry listing = {0};
+    fa_run_entry entry = {0};
     const char *name;
     const char *id;
-    json_int_t order_id;
+    json_int_t command_id;
     json_int_t version;
     int is_stopped;
     int has_model;
     if (json_unpack(row, "{s:s, s:s, s?o, s:I, s:b, s:b, s:I}", "name", &name, "id", &id, "options",
-                    &listing.options, "order", &order_id, "stopped", &is_stopped, "has_model", &has_model,
+                    &entry.options, "order", &command_id, "stopped", &is_stopped, "has_model", &has_model,
                     "version", &version) != 0 ||
         !fa_check_run_name(name, err) || fa_catalog_find(catalog, name) ||
-        (strlen(id) != sizeof listing.id.text - 1 && (*id || !fa_is_first_run(name)))) {
+        (strlen(id) != sizeof entry.id.text - 1 && (*id || !fa_is_first_run(name)))) {
         return fail_field(err);
     }
-    snprintf(listing.name, sizeof listing.name, "%s", name);
-    snprintf(listing.id.text, sizeof listing.id.text, "%s", id);
-    listing.order_id = (uint64_t)order_id;
-    listing.is_stopped = is_stopped;
-    listing.has_model = has_model;
-    listing.version = (uint64_t)version;
-    fa_catalog_append(catalog, &listing);
+    snprintf(entry.name, sizeof entry.name, "%s", name);
+    snprintf(entry.id.text, sizeof entry.id.text, "%s", id);
+    entry.command_id = (uint64_t)command_id;
+    entry.is_stopped = is_stopped;
+    entry.has_model = has_model;
+    entry.version = (uint64_t)version;
+    fa_catalog_append(catalog, &entry);
     return true;
 }
 
@@ -154,7 +154,7 @@ static bool parse(fa_catalog *catalog, json_t *document, fa_error *err)
     }
     bool ok = make_room(catalog, json_array_size(rows), err);
     for (size_t i = 0; ok && i < json_array_size(rows); i++) {
-        ok = parse_listing(catalog, json_array_get(rows, i), err);
+        ok = parse_entry(catalog, json_array_get(rows, i), err);
     }
     catalog->serves_last &= serves_last != 0;
     snprintf(catalog->to_delete, sizeof catalog->to_delete, "%s", to_delete);
@@ -184,15 +184,14 @@ bool fa_catalog_load(fa_catalog *catalog, const char *home, fa_error *err)
     return ok || fa_fail_within(err, "%s", path.text);
 }
 
-static json_t *describe(const fa_run_entry *listing)
+static json_t *describe(const fa_run_entry *entry)
 {
-    return json_pack("{s:s, s:s, s:O*, s:I, s:b, s:b, s:I}", "name", listing->name, "id", listing->id.text,
-                     "options", listing->options, "order", (json_int_t)listing->order_id, "stopped",
-                     listing->is_stopped, "has_model", listing->has_model, "version",
-                     (json_int_t)listing->version);
+    return json_pack("{s:s, s:s, s:O*, s:I, s:b, s:b, s:I}", "name", entry->name, "id", entry->id.text,
+                     "options", entry->options, "order", (json_int_t)entry->command_id, "stopped",
+                     entry->is_stopped, "has_model", entry->has_model, "version", (json_int_t)entry->version);
 }
 
-static char *spell(const fa_catalog *catalog)
+static char *to_text(const fa_catalog *catalog)
 {
     json_t *document = json_pack("{s:i, s:b, s:s, s:[]}", "format", CATALOG_FORMAT, "serves_last",
                                  catalog->serves_last, "doomed", catalog->to_delete, "runs");
@@ -207,7 +206,7 @@ static char *spell(const fa_catalog *catalog)
 
 bool fa_catalog_save(const fa_catalog *catalog, const char *home, fa_error *err)
 {
-    char *text = spell(catalog);
+    char *text = to_text(catalog);
     if (!text) {
         return fa_fail_memory(err);
     }

@@ -1,5 +1,7 @@
-/* STATE/runs.json: the daemon's runs, oldest first. Replacing that file is the one step that commits a start,
- * a stop or a deletion. Until the first of those there is no such file, and the only run is the first. */
+/* The catalog lists the daemon's runs, oldest first, and is stored in STATE/runs.json. Replacing that file is
+ * the one step that commits a start, a stop or a deletion. Until the first of those there is no such file,
+ * and the only run is the first. A catalog has no lock: the run table guards its own, and gives out copies.
+ */
 #pragma once
 
 #include "server/store/state.h"
@@ -13,12 +15,12 @@ enum {
 
 typedef struct {
     char name[FA_MAX_RUN_NAME + 1];
-    fa_digest_text id; /* the first run's is empty until it ends */
-    json_t *options;   /* texts of the form NAME=VALUE, or NULL; the catalog's own */
-    uint64_t order_id; /* of the call that started it */
+    fa_digest_text id;   /* the first run's is empty until it ends */
+    json_t *options;     /* texts of the form NAME=VALUE, or NULL; the catalog has a reference */
+    uint64_t command_id; /* lets a repeated `run start` be recognised */
     bool is_stopped;
 
-    /* Once it has been stopped, or another run has followed it. */
+    /* These are set once the run has been stopped, or another run has followed it. */
     bool has_model;
     uint64_t version;
 } fa_run_entry;
@@ -27,7 +29,8 @@ typedef struct {
     fa_run_entry *runs;
     size_t count;
     bool serves_last; /* otherwise no run is being served */
-    /* A run that is not listed, and whose files are to go: half begun, or half deleted. Or empty. */
+    /* Names a half-started or half-deleted run, which is not listed and whose files must go. It may be empty.
+     */
     char to_delete[FA_MAX_RUN_NAME + 1];
 } fa_catalog;
 
@@ -47,6 +50,6 @@ void fa_catalog_clear(fa_catalog *catalog);
 fa_run_entry *fa_catalog_find(const fa_catalog *catalog, const char *name);
 fa_run_entry *fa_catalog_served(const fa_catalog *catalog);
 
-/* To a fresh copy, as the run that is served. */
-void fa_catalog_append(fa_catalog *catalog, const fa_run_entry *listing);
-void fa_catalog_remove(fa_catalog *catalog, fa_run_entry *listing);
+/* Adds the run to a fresh copy, as the one that is served. */
+void fa_catalog_append(fa_catalog *catalog, const fa_run_entry *entry);
+void fa_catalog_remove(fa_catalog *catalog, fa_run_entry *entry);

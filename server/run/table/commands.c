@@ -1,6 +1,6 @@
-/* Starting, stopping and deleting a run. Each is checked, then audited, and then committed in the catalog. A
- * run's files are doomed there before the first is made or removed, so a crash leaves nothing that the next
- * start does not clear away. */
+/* Starts, stops and deletes runs, on the table's worker. Each command is checked, then audited, and then
+ * committed in the catalog. The catalog marks a run for deletion before its first file is made or removed, so
+ * the next start clears away whatever a crash leaves. */
 #include <string.h>
 #include <unistd.h>
 
@@ -26,7 +26,7 @@ static bool audit(fa_run_table *table, const fa_table_command *command, const ch
 }
 
 /* A daemon that was given no model has no first run until a client brings one. */
-static bool is_unborn(const fa_run_table *table, const fa_run_entry *entry)
+static bool awaits_first_model(const fa_run_table *table, const fa_run_entry *entry)
 {
     const fa_run_slot *slot = &table->slot;
     return entry == fa_catalog_served(&table->catalog) && fa_is_first_run(entry->name) && !slot->run &&
@@ -35,7 +35,7 @@ static bool is_unborn(const fa_run_table *table, const fa_run_entry *entry)
 
 static bool is_under_way(const fa_run_table *table, const fa_run_entry *entry)
 {
-    if (entry != fa_catalog_served(&table->catalog) || is_unborn(table, entry)) {
+    if (entry != fa_catalog_served(&table->catalog) || awaits_first_model(table, entry)) {
         return false;
     }
     fa_run_summary progress = fa_slot_summarize(&table->slot);
@@ -50,10 +50,11 @@ static bool require_ended(const fa_run_table *table, const fa_run_entry *entry, 
                    table->slot.is_broken ? "" : "wait for it to finish, or ");
 }
 
-/* Once the run has been let go of. One that is broken keeps whatever can still be found. */
+/* Records how the run ended, once it has no holders. For a broken run, it records whatever can still be
+ * found. */
 static bool note_end(const fa_run_table *table, fa_run_entry *entry, bool was_broken, fa_error *err)
 {
-    return fa_archive_survey(table->home, entry, err) || was_broken;
+    return fa_archive_describe(table->home, entry, err) || was_broken;
 }
 
 /* ---- Start */
@@ -80,7 +81,7 @@ static bool check_takes_commands(const fa_run_table *table, fa_error *err)
 static bool review_start(const fa_run_table *table, fa_table_command *command, fa_error *err)
 {
     const fa_run_entry *same = fa_catalog_find(&table->catalog, command->run.name);
-    command->repeated = same && same->order_id != 0 && same->order_id == command->run.order_id;
+    command->repeated = same && same->command_id != 0 && same->command_id == command->run.command_id;
     if (command->repeated) {
         command->run.id = same->id;
         return true;
@@ -101,7 +102,7 @@ bool fa_run_table_review_start(fa_run_table *table, fa_table_command *command, f
     return ok;
 }
 
-static bool check_secrecy(const fa_table_command *command, const fa_run_options *config, fa_error *err)
+static bool check_privacy(const fa_table_command *command, const fa_run_options *config, fa_error *err)
 {
     return !fa_is_private(&config->aggregate.privacy) || !command->all_are_admins ||
            fa_fail(err, FA_INVALID,
@@ -123,14 +124,15 @@ static bool make_directory(fa_run_table *table, const fa_table_command *command,
     return fa_run_table_commit(table, &next, err) && fa_fs_make_directory(path->text, err);
 }
 
-/* The catalog as it is to be. The slot has been closed, but still has its run. */
-static bool draft_start(const fa_run_table *table, const fa_run_entry *entry, fa_catalog *next, fa_error *err)
+/* Builds the catalog that will name the new run. The slot has been closed, but still has its run. */
+static bool catalog_after_start(const fa_run_table *table, const fa_run_entry *entry, fa_catalog *next,
+                                fa_error *err)
 {
     const fa_run_entry *served = fa_catalog_served(&table->catalog);
     if (!require_ended(table, served, err) || !fa_catalog_copy(next, &table->catalog, err)) {
         return false;
     }
-    if (served && is_unborn(table, served)) {
+    if (served && awaits_first_model(table, served)) {
         fa_catalog_remove(next, fa_catalog_served(next));
     } else if (served && !note_end(table, fa_catalog_served(next), table->slot.is_broken, err)) {
         return false;
@@ -140,19 +142,19 @@ static bool draft_start(const fa_run_table *table, const fa_run_entry *entry, fa
     return true;
 }
 
-/* Takes the setup. */
-static bool change_over(fa_run_table *table, const fa_table_command *command, fa_run_config *setup,
+/* It takes ownership of `run_config`. */
+static bool replace_run(fa_run_table *table, const fa_table_command *command, fa_run_config *run_config,
                         fa_error *err)
 {
     fa_run_slot *slot = &table->slot;
     fa_catalog next = {0};
     fa_slot_close(slot);
-    bool ok = draft_start(table, &command->run, &next, err);
+    bool ok = catalog_after_start(table, &command->run, &next, err);
     fa_slot_drop_run(slot);
     if (!ok) {
-        fa_run_config_free(setup);
+        fa_run_config_free(run_config);
     }
-    ok = ok && fa_run_table_serve(table, &command->run, setup, command->model, err) &&
+    ok = ok && fa_run_table_serve(table, &command->run, run_config, command->model, err) &&
          fa_run_table_commit(table, &next, err);
     if (!ok) {
         fa_slot_drop_run(slot);
@@ -171,32 +173,32 @@ static bool start(fa_run_table *table, fa_table_command *command, fa_error *err)
         return command->repeated;
     }
     command->run.id = fa_digest_hex(fa_digest_random());
-    fa_run_config *setup =
+    fa_run_config *run_config =
         fa_run_config_create(table->host->daemon_config, command->run.name, command->run.options, err);
-    bool ok = setup && check_secrecy(command, &setup->config, err) &&
+    bool ok = run_config && check_privacy(command, &run_config->config, err) &&
               fa_run_table_finish_delete(table, err) &&
-              make_directory(table, command, &setup->directory, err);
+              make_directory(table, command, &run_config->directory, err);
     if (!ok) {
-        fa_run_config_free(setup);
+        fa_run_config_free(run_config);
     }
-    if (ok && change_over(table, command, setup, err)) {
+    if (ok && replace_run(table, command, run_config, err)) {
         return true;
     }
     fa_log(FA_LOG_WARNING, "run '%s' did not start: %s", command->run.name, err->message);
-    fa_error ignored; /* the next order or start tries again */
+    fa_error ignored; /* the next command or start tries again */
     fa_run_table_finish_delete(table, &ignored);
     return false;
 }
 
 /* ---- Stop and delete */
 
-/* The order gets a copy of the entry. */
+/* Finds the run that the command names, and copies its entry into the command. */
 static const fa_run_entry *find(const fa_run_table *table, fa_table_command *command, fa_error *err)
 {
     const char *name = command->run.name;
     const fa_run_entry *entry =
         *name ? fa_catalog_find(&table->catalog, name) : fa_catalog_served(&table->catalog);
-    if (!entry || is_unborn(table, entry)) {
+    if (!entry || awaits_first_model(table, entry)) {
         fa_fail(err, FA_NOT_FOUND,
                 *name ? "there is no run '%s'; see `fedagg run list`" : "no run is under way%s", name);
         return NULL;
@@ -214,18 +216,17 @@ static const fa_run_entry *find(const fa_run_table *table, fa_table_command *com
 
 /* A lower --rounds can finish a run in the middle of a round. Those updates count again if the run is
  * extended, so they are kept until it is stopped. */
-static bool holds_updates(const fa_run_table *table, const fa_run_entry *entry)
+static bool has_open_updates(const fa_run_table *table, const fa_run_entry *entry)
 {
     return entry == fa_catalog_served(&table->catalog) && !entry->is_stopped &&
            fa_slot_summarize(&table->slot).accepted > 0;
 }
 
-/* A round that has closed is published as the run is let go of. It is then read back as a run that has ended.
- */
+/* Freeing the run publishes a round that has closed. The run is then loaded again, as one that has ended. */
 static bool stop(fa_run_table *table, fa_table_command *command, fa_error *err)
 {
     const fa_run_entry *entry = find(table, command, err);
-    command->repeated = entry && !is_under_way(table, entry) && !holds_updates(table, entry);
+    command->repeated = entry && !is_under_way(table, entry) && !has_open_updates(table, entry);
     if (!entry || command->repeated) {
         return command->repeated;
     }
@@ -284,7 +285,7 @@ static bool unlist(fa_run_table *table, const fa_table_command *command, fa_erro
     return fa_run_table_commit(table, &next, err);
 }
 
-static bool erase(fa_run_table *table, fa_table_command *command, fa_error *err)
+static bool delete_run(fa_run_table *table, fa_table_command *command, fa_error *err)
 {
     const fa_run_entry *entry = fa_run_table_finish_delete(table, err) ? find(table, command, err) : NULL;
     if (!entry || !require_ended(table, entry, err)) {
@@ -313,6 +314,6 @@ bool fa_run_table_apply(fa_run_table *table, fa_table_command *command, fa_error
     case FA_STOP_RUN:
         return stop(table, command, err);
     default:
-        return erase(table, command, err);
+        return delete_run(table, command, err);
     }
 }

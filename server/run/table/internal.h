@@ -12,7 +12,7 @@ struct fa_run_table {
     const char *commands_refusal;
 
     fa_run_slot slot;
-    fa_run_config *setup; /* owns the slot's options, or is NULL if those are the daemon's */
+    fa_run_config *run_config; /* owns the slot's options, or is NULL if those are the daemon's */
 
     fa_worker worker;
     fa_queue commands;
@@ -26,9 +26,9 @@ bool fa_run_table_commit(fa_run_table *table, fa_catalog *next, fa_error *err);
 /* Removes the files of the run that the catalog has marked for deletion, if there is one. */
 bool fa_run_table_finish_delete(fa_run_table *table, fa_error *err);
 
-/* Turns the slot, which must be closed and empty, to that run. It takes `setup`, which is NULL for the first
- * run. */
-bool fa_run_table_serve(fa_run_table *table, const fa_run_entry *entry, fa_run_config *setup,
+/* Turns the slot, which must be closed and empty, to that run. It takes `run_config`, which is NULL for the
+ * first run. */
+bool fa_run_table_serve(fa_run_table *table, const fa_run_entry *entry, fa_run_config *run_config,
                         const fa_model *model, fa_error *err);
 /* Does the same for the run that the catalog names. If that fails, it marks the slot as broken. */
 void fa_run_table_resume(fa_run_table *table);

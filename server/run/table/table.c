@@ -1,4 +1,4 @@
-/* Which run is served, and the worker that takes commands. */
+/* Decides which run is served, hands out its slot, and runs the worker that takes commands. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -82,7 +82,7 @@ bool fa_run_table_list(fa_run_table *table, fa_catalog *copy, fa_error *err)
 
 /* ---- The run that is served */
 
-/* Its clients learn its id before it has a model, so that they cannot take the next run for it. */
+/* A run's clients learn its id before it has a model, so that they cannot take the next run for it. */
 static bool promise_id(fa_state *state, const fa_run_entry *entry, fa_error *err)
 {
     if (state->has_run && strcmp(state->run_id.text, entry->id.text) != 0) {
@@ -94,21 +94,21 @@ static bool promise_id(fa_state *state, const fa_run_entry *entry, fa_error *err
     return true;
 }
 
-bool fa_run_table_serve(fa_run_table *table, const fa_run_entry *entry, fa_run_config *setup,
+bool fa_run_table_serve(fa_run_table *table, const fa_run_entry *entry, fa_run_config *run_config,
                         const fa_model *model, fa_error *err)
 {
     fa_run_slot *slot = &table->slot;
-    if (!fa_slot_move(slot, setup ? &setup->config : table->host->daemon_config, err)) {
-        fa_run_config_free(setup);
+    if (!fa_slot_move(slot, run_config ? &run_config->config : table->host->daemon_config, err)) {
+        fa_run_config_free(run_config);
         return false;
     }
-    fa_run_config_free(table->setup);
-    table->setup = setup;
+    fa_run_config_free(table->run_config);
+    table->run_config = run_config;
     slot->is_stopped = entry->is_stopped;
     slot->is_vacant = false;
     bool begun = false;
-    bool ok = (!setup || promise_id(&slot->state, entry, err)) && fa_run_prepare(slot, model, &begun, err) &&
-              (!begun || fa_slot_load(slot, err));
+    bool ok = (!run_config || promise_id(&slot->state, entry, err)) &&
+              fa_run_prepare(slot, model, &begun, err) && (!begun || fa_slot_load(slot, err));
     if (ok && fa_is_private(&slot->config->aggregate.privacy)) {
         table->host->has_been_private = true;
     }
@@ -131,8 +131,9 @@ void fa_run_table_resume(fa_run_table *table)
     fa_error err;
     bool is_first = fa_is_first_run(entry->name);
     fa_log(FA_LOG_INFO, "serving run '%s'", entry->name);
-    fa_run_config *setup = is_first ? NULL : fa_run_config_restore(table->host->daemon_config, entry, &err);
-    if ((!setup && !is_first) || !fa_run_table_serve(table, entry, setup, NULL, &err)) {
+    fa_run_config *run_config =
+        is_first ? NULL : fa_run_config_restore(table->host->daemon_config, entry, &err);
+    if ((!run_config && !is_first) || !fa_run_table_serve(table, entry, run_config, NULL, &err)) {
         fa_slot_break(slot, &err);
     }
 }
@@ -190,7 +191,7 @@ static uint64_t take_commands(void *context)
     return fa_now() + TOP_UP_INTERVAL;
 }
 
-/* ---- Beginning and end */
+/* ---- Start and stop */
 
 /* A crash may have come between the end of a run and the erasure. */
 static void erase_ended_rounds(const fa_run_table *table)
@@ -292,6 +293,6 @@ void fa_run_table_free(fa_run_table *table)
     }
     fa_slot_clear(&table->slot);
     fa_catalog_clear(&table->catalog);
-    fa_run_config_free(table->setup);
+    fa_run_config_free(table->run_config);
     free(table);
 }

@@ -204,6 +204,32 @@ static void the_secret_opens_nothing_else(void **state)
                  FA_UNAUTHENTICATED, "needs credentials");
 }
 
+static void the_table_gives_out_its_run_by_id_or_name(void **state)
+{
+    replica *self = *state;
+    fa_run_table *table = self->service.run_table;
+    const fa_run_query queries[] = {
+        {0}, {"", ""}, {.id = self->slot->state.run_id.text}, {.name = FA_FIRST_RUN}};
+    for (size_t i = 0; i < FA_COUNT(queries); i++) {
+        assert_ptr_equal(fa_run_table_acquire(table, queries[i], &err), self->slot);
+        assert_int_equal(self->slot->holders, 1);
+        fa_slot_release(self->slot);
+    }
+    assert_fails(fa_run_table_acquire(table, (fa_run_query){.id = FA_FIRST_RUN}, &err), FA_WRONG_RUN,
+                 "not run first");
+    assert_fails(fa_run_table_acquire(table, (fa_run_query){.name = "second"}, &err), FA_WRONG_RUN,
+                 "'second'");
+
+    fa_slot_close(self->slot);
+    assert_fails(fa_run_table_acquire(table, (fa_run_query){.is_brief = true}, &err), FA_UNAVAILABLE,
+                 "changing");
+    fa_slot_unload(self->slot);
+    assert_fails(fa_run_table_acquire(table, (fa_run_query){0}, &err), FA_UNAVAILABLE, "changing");
+    assert_ptr_equal(fa_run_table_acquire(table, (fa_run_query){.is_brief = true}, &err), self->slot);
+    fa_slot_release(self->slot);
+    assert_int_equal(self->slot->holders, 0);
+}
+
 static void a_server_that_is_not_ready_says_why(void **state)
 {
     replica *self = *state;
@@ -564,6 +590,7 @@ int main(void)
         PLAIN(only_the_secret_opens_the_service),
         OVER_TLS(only_the_secret_opens_the_service),
         OVER_TLS(the_secret_opens_nothing_else),
+        PLAIN(the_table_gives_out_its_run_by_id_or_name),
         PLAIN(a_server_that_is_not_ready_says_why),
         cmocka_unit_test(a_server_in_no_cluster_has_no_peer_service),
         OVER_TLS(only_the_pinned_certificate_is_trusted),
