@@ -11,6 +11,7 @@ from tests.scale.crowd import Crowd
 
 from .browser import Browser
 from .test_identity import Federation
+from .test_slow_run_change import stalled
 
 MARKUP = "<img src=x onerror=\"document.title='run'\"></td><script>alert(1)</script>"
 
@@ -51,6 +52,15 @@ def test_it_follows_a_run_and_says_when_the_daemon_has_gone(daemon, browser):
     browser.wait_for("#state", ["unreachable"])
     assert "does not answer" in browser.texts("[role=alert]")[0]
     server.start()
+    browser.wait_for("#state, [role=alert]", ["finished"])
+
+
+def test_it_says_when_the_run_is_being_changed(daemon, browser):
+    server = daemon({"w": f32(0, 0)})
+    visit(browser, server)
+    with stalled(server, lambda admin: admin.stop_run()):
+        browser.wait_for("#state", ["unavailable"])
+        assert "changing its run" in browser.texts("[role=alert]")[0]
     browser.wait_for("#state, [role=alert]", ["finished"])
 
 
