@@ -71,7 +71,7 @@ static uint64_t selection_bytes(const fa_run_options *run)
     if (run->cohort.on) {
         /* Each place is also a client of the round, and a note in each of the cohort worker's two queues. */
         uint64_t places = cohort_places(run);
-        bytes += fa_cohort_bytes(places) + 3 * (places + FA_SPARE_PLACE_NOTES) * CLIENT_BYTES;
+        bytes += fa_cohort_bytes(places) + 3 * (places + FA_SPARE_PLACE_CHANGES) * CLIENT_BYTES;
     }
     fa_roster roster = {0};
     fa_error ignored;

@@ -28,7 +28,7 @@ bool fa_round_takes(const fa_round *round, uint64_t number)
     return number <= open && number >= fa_round_oldest_taken(round, open);
 }
 
-static fa_verdict refuse_closed(const fa_round *round, uint64_t number, fa_error *err)
+static fa_round_verdict refuse_closed(const fa_round *round, uint64_t number, fa_error *err)
 {
     uint64_t open = fa_round_next_open(round);
     if (open == 0) {
@@ -49,11 +49,11 @@ static fa_verdict refuse_closed(const fa_round *round, uint64_t number, fa_error
     return FA_REFUSE;
 }
 
-static fa_verdict check_counted(const fa_round *round, const fa_event *event, const fa_receipt_stub *receipt,
-                                fa_error *err)
+static fa_round_verdict check_counted(const fa_round *round, const fa_round_event *event,
+                                      const fa_remembered_receipt *receipt, fa_error *err)
 {
     const fa_update_meta *meta = event->meta;
-    if (fa_receipt_stub_has_header(receipt, meta)) {
+    if (fa_receipt_has_header(receipt, meta)) {
         if (event->kind == FA_EVENT_PRECHECK && !event->knows_digest) {
             return FA_COMPARE;
         }
@@ -88,8 +88,8 @@ static bool check_room(const fa_round *round, const fa_update_meta *meta, fa_err
                    room, meta->relayed);
 }
 
-fa_verdict fa_round_check_update(const fa_round *round, const fa_event *event, fa_actions *actions,
-                                 fa_error *err)
+fa_round_verdict fa_round_check_update(const fa_round *round, const fa_round_event *event,
+                                       fa_round_actions *actions, fa_error *err)
 {
     const fa_update_meta *meta = event->meta;
     uint64_t number = actions->round = intended_round(round, meta);
@@ -100,7 +100,7 @@ fa_verdict fa_round_check_update(const fa_round *round, const fa_event *event, f
         return FA_REFUSE;
     }
     const fa_participant *participant = fa_participants_find(&round->participants, meta->client);
-    const fa_receipt_stub *receipt = fa_participant_receipt(participant, number);
+    const fa_remembered_receipt *receipt = fa_participant_receipt(participant, number);
     if (receipt) {
         actions->position = receipt->position;
         actions->staleness = receipt->staleness;
@@ -108,7 +108,7 @@ fa_verdict fa_round_check_update(const fa_round *round, const fa_event *event, f
     }
     if (round->rules.closes_when_told && round->state == FA_ROUND_PUBLISHING &&
         number == round->version + 1) {
-        return FA_HOLD; /* the round may yet open again */
+        return FA_WAIT; /* the round may yet open again */
     }
     if (!fa_round_takes(round, number)) {
         return refuse_closed(round, number, err);
@@ -126,6 +126,6 @@ fa_verdict fa_round_check_update(const fa_round *round, const fa_event *event, f
     actions->next_round = participant && fa_participant_last_counted(participant) > round->version &&
                           (meta->round > 0 || meta->has_base) && round->state == FA_ROUND_OPEN;
     return too_soon || round->paused || actions->next_round || (participant && participant->pending)
-               ? FA_HOLD
+               ? FA_WAIT
                : FA_PROCEED;
 }

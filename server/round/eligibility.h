@@ -5,8 +5,8 @@
 #include "server/round/round.h"
 
 /* The verdict on a PRECHECK or a SUBMIT. It also fills in what `actions` says about that verdict. */
-fa_verdict fa_round_check_update(const fa_round *round, const fa_event *event, fa_actions *actions,
-                                 fa_error *err);
+fa_round_verdict fa_round_check_update(const fa_round *round, const fa_round_event *event,
+                                       fa_round_actions *actions, fa_error *err);
 
 /* The earliest round whose updates can count in round `open`. */
 uint64_t fa_round_oldest_taken(const fa_round *round, uint64_t open);

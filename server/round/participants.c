@@ -62,7 +62,7 @@ uint64_t fa_participant_last_counted(const fa_participant *participant)
     if (participant->receipt_count == 0) {
         return 0;
     }
-    const fa_receipt_stub *last = &participant->receipts[participant->receipt_count - 1];
+    const fa_remembered_receipt *last = &participant->receipts[participant->receipt_count - 1];
     return (uint64_t)last->round + last->staleness;
 }
 
@@ -113,7 +113,8 @@ size_t fa_participants_list_awaited(const fa_participants *participants, const c
 }
 
 /* The receipt that a new one can replace, or NULL if all are needed. */
-static fa_receipt_stub *spare_receipt(const fa_participants *participants, const fa_participant *participant)
+static fa_remembered_receipt *spare_receipt(const fa_participants *participants,
+                                            const fa_participant *participant)
 {
     for (size_t i = 0; i + FA_REMEMBERED_ROUNDS <= participant->receipt_count; i++) {
         if (participant->receipts[i].round < participants->oldest_round) {
@@ -141,14 +142,14 @@ void fa_participants_count(const fa_participants *participants, fa_participant *
                            const fa_update_meta *meta, uint64_t position)
 {
     participant->is_regular = true;
-    fa_receipt_stub *spare = spare_receipt(participants, participant);
+    fa_remembered_receipt *spare = spare_receipt(participants, participant);
     if (!spare) {
         spare = &participant->receipts[participant->receipt_count++];
     }
-    fa_receipt_stub *last = &participant->receipts[participant->receipt_count - 1];
+    fa_remembered_receipt *last = &participant->receipts[participant->receipt_count - 1];
     memmove(spare, spare + 1, (size_t)(last - spare) * sizeof *spare);
-    *last = (fa_receipt_stub){(uint32_t)meta->round, (uint32_t)meta->staleness, (uint32_t)position,
-                              .digest = meta->digest};
+    *last = (fa_remembered_receipt){(uint32_t)meta->round, (uint32_t)meta->staleness, (uint32_t)position,
+                                    .digest = meta->digest};
     memcpy(last->header_hash, &meta->header_hash, sizeof last->header_hash);
 }
 
@@ -178,7 +179,7 @@ void fa_participants_uncount(fa_participants *participants, uint64_t round)
     uncount_all(&participants->others, round);
 }
 
-const fa_receipt_stub *fa_participant_receipt(const fa_participant *participant, uint64_t round)
+const fa_remembered_receipt *fa_participant_receipt(const fa_participant *participant, uint64_t round)
 {
     for (size_t i = 0; participant && i < participant->receipt_count; i++) {
         if (participant->receipts[i].round == round) {
@@ -188,7 +189,7 @@ const fa_receipt_stub *fa_participant_receipt(const fa_participant *participant,
     return NULL;
 }
 
-bool fa_receipt_stub_has_header(const fa_receipt_stub *receipt, const fa_update_meta *meta)
+bool fa_receipt_has_header(const fa_remembered_receipt *receipt, const fa_update_meta *meta)
 {
     return memcmp(receipt->header_hash, &meta->header_hash, sizeof receipt->header_hash) == 0;
 }

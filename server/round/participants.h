@@ -17,12 +17,12 @@ typedef struct {
     uint32_t round, staleness, position;
     uint8_t header_hash[sizeof(uint64_t)]; /* as bytes, which need no padding */
     fa_digest digest;
-} fa_receipt_stub;
+} fa_remembered_receipt;
 
 typedef struct fa_participant {
     TAILQ_ENTRY(fa_participant) link;
     /* Oldest first: its last FA_REMEMBERED_ROUNDS, and any other for a round that still takes updates. */
-    fa_receipt_stub *receipts;
+    fa_remembered_receipt *receipts;
     uint16_t receipt_count, receipt_capacity;
     bool awaited;
     bool is_regular; /* it has been counted, or a round has closed short without it: it did not merely ask */
@@ -69,5 +69,5 @@ void fa_participants_uncount(fa_participants *participants, uint64_t round);
 
 uint64_t fa_participant_last_counted(const fa_participant *participant); /* the round, or 0 */
 /* Returns NULL if there is no receipt for that round, or if the participant is NULL. */
-const fa_receipt_stub *fa_participant_receipt(const fa_participant *participant, uint64_t round);
-bool fa_receipt_stub_has_header(const fa_receipt_stub *receipt, const fa_update_meta *meta);
+const fa_remembered_receipt *fa_participant_receipt(const fa_participant *participant, uint64_t round);
+bool fa_receipt_has_header(const fa_remembered_receipt *receipt, const fa_update_meta *meta);

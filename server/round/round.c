@@ -61,7 +61,7 @@ void fa_round_clear(fa_round *round)
     fa_tally_clear(&round->tally);
 }
 
-const fa_receipt_stub *fa_round_receipt(const fa_round *round, const char *client, uint64_t number)
+const fa_remembered_receipt *fa_round_receipt(const fa_round *round, const char *client, uint64_t number)
 {
     return fa_participant_receipt(fa_participants_find(&round->participants, client), number);
 }
@@ -114,7 +114,7 @@ static void stop_clock(fa_round *round, uint64_t now)
     round->ticking = false;
 }
 
-static void close_round(fa_round *round, uint64_t now, fa_actions *actions)
+static void close_round(fa_round *round, uint64_t now, fa_round_actions *actions)
 {
     stop_clock(round, now);
     round->state = FA_ROUND_PUBLISHING;
@@ -125,7 +125,7 @@ static void close_round(fa_round *round, uint64_t now, fa_actions *actions)
 }
 
 /* Follows any event that brings the close nearer. */
-static void review(fa_round *round, uint64_t now, fa_actions *actions)
+static void review(fa_round *round, uint64_t now, fa_round_actions *actions)
 {
     bool is_told_to_close = round->ending != FA_ENDING_BY_RULES;
     if (round->state == FA_ROUND_OPEN && is_told_to_close && round->pending == 0) {
@@ -148,7 +148,7 @@ static void review(fa_round *round, uint64_t now, fa_actions *actions)
     }
 }
 
-static void stop(fa_round *round, fa_actions *actions)
+static void stop(fa_round *round, fa_round_actions *actions)
 {
     bool under_way = round->tally.accepted + round->pending > 0 || round->version == 0 ||
                      round->ending == FA_ENDING_DISCARDED;
@@ -159,7 +159,7 @@ static void stop(fa_round *round, fa_actions *actions)
     }
 }
 
-static void set_length(fa_round *round, const fa_event *event, fa_actions *actions)
+static void set_length(fa_round *round, const fa_round_event *event, fa_round_actions *actions)
 {
     round->rules.rounds = event->rounds;
     if (round->state != FA_ROUND_PUBLISHING && round->ending == FA_ENDING_BY_RULES) {
@@ -169,7 +169,7 @@ static void set_length(fa_round *round, const fa_event *event, fa_actions *actio
     }
 }
 
-static void apply_command(fa_round *round, const fa_event *event, fa_actions *actions)
+static void apply_command(fa_round *round, const fa_round_event *event, fa_round_actions *actions)
 {
     if (event->kind == FA_EVENT_RESUME) {
         round->paused = false;
@@ -184,7 +184,7 @@ static void apply_command(fa_round *round, const fa_event *event, fa_actions *ac
     review(round, event->now, actions);
 }
 
-static void advance(fa_round *round, const fa_event *event, fa_actions *actions)
+static void advance(fa_round *round, const fa_round_event *event, fa_round_actions *actions)
 {
     assert(round->state == FA_ROUND_PUBLISHING && event->version > round->version);
     if (event->drops_updates) {
@@ -213,9 +213,10 @@ bool fa_round_has_place(const fa_round *round, uint64_t now)
     return round->state == FA_ROUND_OPEN && !round->paused && round->ending == FA_ENDING_BY_RULES && has_room;
 }
 
-static fa_verdict submit(fa_round *round, const fa_event *event, fa_actions *actions, fa_error *err)
+static fa_round_verdict submit(fa_round *round, const fa_round_event *event, fa_round_actions *actions,
+                               fa_error *err)
 {
-    fa_verdict verdict = fa_round_check_update(round, event, actions, err);
+    fa_round_verdict verdict = fa_round_check_update(round, event, actions, err);
     if (verdict != FA_PROCEED) {
         return verdict;
     }
@@ -229,7 +230,7 @@ static fa_verdict submit(fa_round *round, const fa_event *event, fa_actions *act
     return FA_PROCEED;
 }
 
-static void settle(fa_round *round, const fa_event *event, fa_actions *actions)
+static void settle(fa_round *round, const fa_round_event *event, fa_round_actions *actions)
 {
     fa_participant *participant = fa_participants_find(&round->participants, event->meta->client);
     bool is_cut_short = round->rules.closes_when_told && round->state == FA_ROUND_FINISHED; /* by new rules */
@@ -247,7 +248,7 @@ static void settle(fa_round *round, const fa_event *event, fa_actions *actions)
     review(round, event->now, actions);
 }
 
-static fa_verdict restore_update(fa_round *round, const fa_event *event, fa_error *err)
+static fa_round_verdict restore_update(fa_round *round, const fa_round_event *event, fa_error *err)
 {
     const fa_update_meta *meta = event->meta;
     fa_participant *participant = reserve(round, meta->client, err);
@@ -276,7 +277,7 @@ static void restore_clock(fa_round *round, uint64_t elapsed)
 
 /* ---- Waiting clients */
 
-static fa_verdict await(fa_round *round, const char *client, bool is_regular, fa_error *err)
+static fa_round_verdict await(fa_round *round, const char *client, bool is_regular, fa_error *err)
 {
     fa_participant *participant = fa_participants_add(&round->participants, client, err);
     if (!participant) {
@@ -306,33 +307,34 @@ static bool is_busy(const fa_round *round, const fa_participant *participant)
             (round->rules.can_lose && fa_participant_last_counted(participant) > round->version));
 }
 
-static fa_verdict answer(fa_round *round, const fa_question *question, fa_actions *actions, fa_error *err)
+static fa_round_verdict answer(fa_round *round, const fa_task_request *request, fa_round_actions *actions,
+                               fa_error *err)
 {
     if (round->state == FA_ROUND_FINISHED) {
         actions->round = round->version;
         return FA_FINISH;
     }
     uint64_t number = actions->round = round->version + 1;
-    fa_participant *participant = fa_participants_find(&round->participants, question->client);
+    fa_participant *participant = fa_participants_find(&round->participants, request->client);
     actions->counted = fa_participant_receipt(participant, number) != NULL;
-    bool lost = fa_round_takes(round, question->pushed_round) &&
-                !fa_participant_receipt(participant, question->pushed_round);
+    bool lost = fa_round_takes(round, request->pushed_round) &&
+                !fa_participant_receipt(participant, request->pushed_round);
     if (round->state != FA_ROUND_OPEN || is_busy(round, participant) ||
-        (!lost && number <= question->after_round)) {
-        return FA_HOLD;
+        (!lost && number <= request->after_round)) {
+        return FA_WAIT;
     }
     bool has_room =
         participant || round->participants.awaited_count < round->rules.clients_per_round + SPARE_AWAITED;
-    if (has_room && await(round, question->client, false, err) == FA_REFUSE) {
+    if (has_room && await(round, request->client, false, err) == FA_REFUSE) {
         return FA_REFUSE;
     }
-    actions->round = lost ? question->pushed_round : number;
+    actions->round = lost ? request->pushed_round : number;
     return lost ? FA_RESEND : FA_TRAIN;
 }
 
-fa_actions fa_round_step(fa_round *round, const fa_event *event, fa_error *err)
+fa_round_actions fa_round_step(fa_round *round, const fa_round_event *event, fa_error *err)
 {
-    fa_actions actions = {0};
+    fa_round_actions actions = {0};
     switch (event->kind) {
     case FA_EVENT_PRECHECK:
         actions.verdict = fa_round_check_update(round, event, &actions, err);
@@ -345,7 +347,7 @@ fa_actions fa_round_step(fa_round *round, const fa_event *event, fa_error *err)
         settle(round, event, &actions);
         break;
     case FA_EVENT_ASK:
-        actions.verdict = answer(round, event->question, &actions, err);
+        actions.verdict = answer(round, event->request, &actions, err);
         break;
     case FA_EVENT_TICK:
         review(round, event->now, &actions);

@@ -65,7 +65,7 @@ typedef enum {
     FA_EVENT_SUBMIT,   /* `meta` */
     FA_EVENT_STORED,   /* `meta` */
     FA_EVENT_LOST,     /* `meta` */
-    FA_EVENT_ASK,      /* `question`: a client waits for something to do */
+    FA_EVENT_ASK,      /* `request`: a client waits for something to do */
 
     /* From the run and its admins. */
     FA_EVENT_TICK,
@@ -88,20 +88,21 @@ typedef enum {
     FA_EVENT_RESTORE_UPDATE,
     FA_EVENT_RESTORE_MISSING, /* `client`: the last round closed without it */
     FA_EVENT_RESTORE_CLOCK,   /* `elapsed`: send it after the updates */
-} fa_event_kind;
+} fa_round_event_kind;
 
 typedef struct {
     const char *client;
-    uint64_t after_round, pushed_round;
-    bool evaluates; /* only the evaluations look at this */
-} fa_question;
+    uint64_t after_round;  /* it wants a task for a later round than this */
+    uint64_t pushed_round; /* the round that its last update was made for, or 0 */
+    bool evaluates;        /* only the evaluations look at this */
+} fa_task_request;
 
 typedef struct {
-    fa_event_kind kind;
+    fa_round_event_kind kind;
     uint64_t now;
     const fa_update_meta *meta;
     bool knows_digest; /* the update's header gave the digest of its payload */
-    const fa_question *question;
+    const fa_task_request *request;
     const char *client;
     uint64_t position, elapsed;
     uint64_t version;
@@ -110,11 +111,11 @@ typedef struct {
     uint64_t rounds;
     bool is_over; /* the run has finished even if `rounds` is 0, as one that ends at version 0 has */
     fa_round_ending ending;
-} fa_event;
+} fa_round_event;
 
 typedef enum {
     FA_PROCEED,
-    FA_HOLD,    /* too soon to say: ask again after `settled` or `moved` */
+    FA_WAIT,    /* too soon to say: ask again after `settled` or `moved` */
     FA_REFUSE,  /* see the error */
     FA_COMPARE, /* this client was counted with the same header: only the payload's digest is needed */
     FA_REPEAT,  /* it was counted with this very update */
@@ -122,23 +123,23 @@ typedef enum {
     FA_RESEND,
     FA_FINISH,
     FA_EVALUATE, /* only the evaluations give this */
-} fa_verdict;
+} fa_round_verdict;
 
 typedef struct {
-    fa_verdict verdict;
-    uint64_t round;     /* that the verdict is about */
-    uint64_t position;  /* after STORED, and with FA_REPEAT */
+    fa_round_verdict verdict;
+    uint64_t round;     /* the round that the verdict is about */
+    uint64_t position;  /* the update's number in its round, after STORED and with FA_REPEAT */
     uint64_t staleness; /* with FA_REPEAT, and after a SUBMIT that proceeds, to be kept in its `meta` */
 
     bool counted;    /* after ASK: the client has an update for `round` already */
-    bool paused;     /* the reason for FA_HOLD */
-    bool next_round; /* or this: the client has had its place in the open round */
+    bool paused;     /* with FA_WAIT: the round is paused */
+    bool next_round; /* with FA_WAIT: the client has had its place in the open round */
     bool settled;    /* a pending place was filled or given up */
     bool moved;      /* the state changed */
     bool close;      /* fold what is left, publish, then send PUBLISHED */
     bool overdue;    /* the timeout has just passed, below quorum */
     uint64_t alarm;  /* if not 0, send TICK after this long */
-} fa_actions;
+} fa_round_actions;
 
 /* Starts at the round after `version`, with nothing in it. Any RESTORE events follow, and then a TICK. */
 void fa_round_init(fa_round *round, const fa_round_rules *rules, uint64_t version);
@@ -147,11 +148,10 @@ void fa_round_clear(fa_round *round);
 
 /* The verdict FA_REFUSE comes with an error. `err` may be NULL unless the event is a PRECHECK, SUBMIT, ASK,
  * AWAIT, RESTORE_UPDATE or RESTORE_MISSING. */
-fa_actions fa_round_step(fa_round *round, const fa_event *event, fa_error *err);
+fa_round_actions fa_round_step(fa_round *round, const fa_round_event *event, fa_error *err);
 
-/* What is remembered of that client's update for round `number`, or NULL. It is valid until the next event.
- */
-const fa_receipt_stub *fa_round_receipt(const fa_round *round, const char *client, uint64_t number);
+/* The receipt for that client's update for round `number`, or NULL. It is valid until the next event. */
+const fa_remembered_receipt *fa_round_receipt(const fa_round *round, const char *client, uint64_t number);
 
 /* Whether it is open, and has what the rules ask for its close. */
 bool fa_round_is_due(const fa_round *round, uint64_t now);

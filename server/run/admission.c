@@ -19,12 +19,12 @@ static void observe(void *context, const char *name, fa_place place)
     const fa_participants *known = &run->round.participants;
     bool has_room =
         known->by_name.count < FA_REMEMBERED_ROUNDS * run->admission.cohort.places + SPARE_PARTICIPANTS;
-    bool is_out = fa_place_is_held(place) && place != FA_PLACE_ACCEPTED;
+    bool is_out = fa_place_is_taken(place) && place != FA_PLACE_ACCEPTED;
     fa_error ignored; /* the list is only for people to read */
     /* The round bounds its participants by how many it awaits, so when there are too many they stay awaited.
      */
-    if (has_room || (fa_place_is_held(place) && fa_participants_find(known, name))) {
-        fa_coordinator_step(run, (fa_event){is_out ? FA_EVENT_AWAIT : FA_EVENT_EXCUSE, .client = name},
+    if (has_room || (fa_place_is_taken(place) && fa_participants_find(known, name))) {
+        fa_coordinator_step(run, (fa_round_event){is_out ? FA_EVENT_AWAIT : FA_EVENT_EXCUSE, .client = name},
                             &ignored);
     }
     if (place != FA_PLACE_STORING && place != FA_PLACE_ACCEPTED) { /* the journal records those two */
@@ -34,11 +34,11 @@ static void observe(void *context, const char *name, fa_place place)
 
 static void await_only_cohort(fa_run *run)
 {
-    fa_coordinator_step(run, (fa_event){FA_EVENT_EXCUSE}, NULL);
+    fa_coordinator_step(run, (fa_round_event){FA_EVENT_EXCUSE}, NULL);
     const fa_candidate *candidate;
     TAILQ_FOREACH (candidate, &run->admission.cohort.table.timed, link) {
         fa_error ignored;
-        fa_coordinator_step(run, (fa_event){FA_EVENT_AWAIT, .client = candidate->name}, &ignored);
+        fa_coordinator_step(run, (fa_round_event){FA_EVENT_AWAIT, .client = candidate->name}, &ignored);
     }
 }
 
@@ -55,12 +55,12 @@ static bool is_blocked(void *run, const char *client)
     return fa_admission_is_blocked(run, client);
 }
 
-void fa_admission_turn_out_blocked(fa_run *run)
+void fa_admission_remove_blocked(fa_run *run)
 {
     const fa_controls *controls = run->controller.controls;
     for (size_t i = 0; i < controls->n_blocked; i++) {
         fa_cohort_refuse(&run->admission.cohort, controls->blocked[i], fa_now());
-        fa_coordinator_step(run, (fa_event){FA_EVENT_EXCUSE, .client = controls->blocked[i]}, NULL);
+        fa_coordinator_step(run, (fa_round_event){FA_EVENT_EXCUSE, .client = controls->blocked[i]}, NULL);
     }
 }
 
@@ -102,10 +102,11 @@ static void set_rules(fa_run *run)
     const fa_run_options *config = &run->config;
     const fa_cohort *cohort = &run->admission.cohort;
     uint64_t most = cohort->kind == FA_COHORT_NAMED ? cohort->places : UINT64_MAX;
-    fa_event configure = {FA_EVENT_CONFIGURE,
-                          .clients_per_round = fa_max(fa_min(most, config->aggregate.clients_per_round),
-                                                      config->aggregate.min_clients),
-                          .min_clients = config->aggregate.min_clients, .timeout = config->round_timeout};
+    fa_round_event configure = {FA_EVENT_CONFIGURE,
+                                .clients_per_round = fa_max(fa_min(most, config->aggregate.clients_per_round),
+                                                            config->aggregate.min_clients),
+                                .min_clients = config->aggregate.min_clients,
+                                .timeout = config->round_timeout};
     fa_coordinator_step(run, configure, NULL);
 }
 
@@ -134,7 +135,7 @@ bool fa_admission_open(fa_run *run, fa_release *release, fa_error *err)
         await_only_cohort(run);
         fa_worker_wake(&run->cohort_worker.worker);
     }
-    fa_admission_turn_out_blocked(run);
+    fa_admission_remove_blocked(run);
     return true;
 }
 
@@ -217,7 +218,7 @@ static bool restore_decision(void *context, const Fedagg__Store__Decision *decis
     admission->restored_to = fa_max(admission->restored_to, decision->at);
     uint64_t age = fa_min(admission->earlier - fa_min(admission->restored_to, admission->earlier),
                           admission->cohort.rules.abandon_after);
-    return fa_cohort_recall(&admission->cohort, decision->client, place, fa_now() - age, err);
+    return fa_cohort_restore(&admission->cohort, decision->client, place, fa_now() - age, err);
 }
 
 static bool restore_accepted(fa_run *run, fa_error *err)
@@ -230,7 +231,7 @@ static bool restore_accepted(fa_run *run, fa_error *err)
     const fa_participant *participant;
     TAILQ_FOREACH (participant, &run->round.participants.others, link) {
         if (fa_participant_receipt(participant, cohort->round) &&
-            !fa_cohort_recall(cohort, participant->name, FA_PLACE_ACCEPTED, fa_now(), err)) {
+            !fa_cohort_restore(cohort, participant->name, FA_PLACE_ACCEPTED, fa_now(), err)) {
             return false;
         }
     }
@@ -288,25 +289,25 @@ bool fa_admission_admit(fa_run *run, const fa_update_meta *meta, fa_error *err)
     return fa_cohort_admit(&run->admission.cohort, meta->client, fa_now(), err);
 }
 
-bool fa_admission_lets_ask(fa_run *run, const fa_question *question, bool stays, uint64_t *absence)
+bool fa_admission_lets_ask(fa_run *run, const fa_task_request *request, bool stays, uint64_t *absence)
 {
     fa_cohort *cohort = &run->admission.cohort;
     uint64_t number = run->round.version + 1;
-    if (run->round.state != FA_ROUND_FINISHED && fa_admission_is_blocked(run, question->client)) {
+    if (run->round.state != FA_ROUND_FINISHED && fa_admission_is_blocked(run, request->client)) {
         *absence = BLOCKED_ABSENCE; /* a process with many names must not wait under this one */
         return false;
     }
     if (!cohort->open || is_held_or_paused(run)) {
-        fa_cohort_keep_waiting(cohort, question->client, fa_now());
+        fa_cohort_keep_waiting(cohort, request->client, fa_now());
         return !is_held_or_paused(run);
     }
     if (run->round.state != FA_ROUND_OPEN ||
-        (number <= question->after_round && number != question->pushed_round)) {
+        (number <= request->after_round && number != request->pushed_round)) {
         return true; /* the round has no task for it anyway */
     }
-    *absence = fa_cohort_ask(cohort, question->client, stays, fa_now());
-    if (*absence > 0 && fa_cohort_is_stranger(cohort, question->client)) {
-        fa_log_limited(FA_LOG_WARNING, "'%s' asks for a task, but is not on the roster", question->client);
+    *absence = fa_cohort_ask(cohort, request->client, stays, fa_now());
+    if (*absence > 0 && fa_cohort_is_unlisted(cohort, request->client)) {
+        fa_log_limited(FA_LOG_WARNING, "'%s' asks for a task, but is not on the roster", request->client);
     }
     return *absence == 0;
 }

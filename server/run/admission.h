@@ -39,12 +39,12 @@ void fa_admission_revise(fa_run *run);
 
 bool fa_admission_is_blocked(const fa_run *run, const char *client);
 /* Stops awaiting the blocked clients, and takes their places away. */
-void fa_admission_turn_out_blocked(fa_run *run);
+void fa_admission_remove_blocked(fa_run *run);
 
 /* Checks an update that the round would take. Fails with FA_PAUSED or FA_NOT_SELECTED. */
 bool fa_admission_admit(fa_run *run, const fa_update_meta *meta, fa_error *err);
 /* Whether a request for a task goes on to the round. The last two parameters are as in fa_run_ask. */
-bool fa_admission_lets_ask(fa_run *run, const fa_question *question, bool stays, uint64_t *absence);
+bool fa_admission_lets_ask(fa_run *run, const fa_task_request *request, bool stays, uint64_t *absence);
 
 /* Adds the cohort's counts to a round's summary. */
 void fa_admission_summarize(const fa_admission *admission, Fedagg__V1__RoundSummary *summary);

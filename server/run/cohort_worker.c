@@ -28,7 +28,7 @@ void fa_cohort_worker_store_place(fa_run *run, const char *client, fa_place plac
     fa_cohort_worker *self = &run->cohort_worker;
     size_t size = strlen(client) + 1;
     fa_monitor_enter(&self->worker.monitor);
-    bool has_room = self->changes.length < run->admission.cohort.places + FA_SPARE_PLACE_NOTES;
+    bool has_room = self->changes.length < run->admission.cohort.places + FA_SPARE_PLACE_CHANGES;
     place_change *change = has_room ? malloc(sizeof *change + size) : NULL;
     if (change) {
         *change = (place_change){

@@ -158,12 +158,12 @@ void fa_controller_recover(fa_run *run)
     fa_controls *controls = run->controller.controls;
     const fa_round *round = &run->round;
     if (controls->paused) {
-        fa_coordinator_step(run, (fa_event){FA_EVENT_PAUSE}, NULL);
+        fa_coordinator_step(run, (fa_round_event){FA_EVENT_PAUSE}, NULL);
     }
     run->admission.paused_at = fa_now();
     if (controls->closed_round == round->version + 1 && round->state == FA_ROUND_OPEN &&
         round->tally.accepted > 0) {
-        fa_coordinator_step(run, (fa_event){FA_EVENT_SET_ENDING, .ending = FA_ENDING_EARLY}, NULL);
+        fa_coordinator_step(run, (fa_round_event){FA_EVENT_SET_ENDING, .ending = FA_ENDING_EARLY}, NULL);
     } else if (controls->closed_round ==
                round->version + 1) { /* its updates are lost, or --rounds was lowered */
         controls->closed_round = 0;
@@ -171,7 +171,7 @@ void fa_controller_recover(fa_run *run)
     }
     fa_optimizer_count_from(run->combiner.optimizer, round->version,
                             fa_controls_steps(controls, round->version));
-    fa_admission_turn_out_blocked(run);
+    fa_admission_remove_blocked(run);
 }
 
 bool fa_controller_resume(fa_run *run, fa_error *err)

@@ -3,12 +3,12 @@
 #include "core/clock.h"
 #include "server/run/internal.h"
 
-fa_actions fa_coordinator_step(fa_run *run, fa_event event, fa_error *err)
+fa_round_actions fa_coordinator_step(fa_run *run, fa_round_event event, fa_error *err)
 {
     event.now = fa_now();
-    fa_actions actions = fa_round_step(&run->writable_round, &event, err);
+    fa_round_actions actions = fa_round_step(&run->writable_round, &event, err);
     if (actions.overdue) {
-        fa_report_overdue(&run->round);
+        fa_run_log_overdue(&run->round);
     }
     if (actions.close) {
         fa_cohort_close(&run->admission.cohort, event.now);
@@ -17,25 +17,26 @@ fa_actions fa_coordinator_step(fa_run *run, fa_event event, fa_error *err)
 }
 
 /* A precheck changes nothing in the round, so admission can still refuse the update. */
-static fa_actions precheck(fa_run *run, const fa_update_meta *meta, bool knows_digest, fa_error *err)
+static fa_round_actions precheck(fa_run *run, const fa_update_meta *meta, bool knows_digest, fa_error *err)
 {
-    fa_actions actions = fa_coordinator_step(
-        run, (fa_event){FA_EVENT_PRECHECK, .meta = meta, .knows_digest = knows_digest}, err);
+    fa_round_actions actions = fa_coordinator_step(
+        run, (fa_round_event){FA_EVENT_PRECHECK, .meta = meta, .knows_digest = knows_digest}, err);
     if (actions.verdict == FA_PROCEED && !fa_admission_admit(run, meta, err)) {
         actions.verdict = FA_REFUSE;
     }
     return actions;
 }
 
-static fa_actions submit(fa_run *run, const fa_update_meta *meta, fa_error *err)
+static fa_round_actions submit(fa_run *run, const fa_update_meta *meta, fa_error *err)
 {
     bool needs_admission = run->admission.is_used || fa_admission_is_blocked(run, meta->client);
-    fa_actions actions = needs_admission ? precheck(run, meta, true, err) : (fa_actions){FA_PROCEED};
+    fa_round_actions actions =
+        needs_admission ? precheck(run, meta, true, err) : (fa_round_actions){FA_PROCEED};
     if (actions.verdict == FA_PROCEED) {
-        actions = fa_coordinator_step(run, (fa_event){FA_EVENT_SUBMIT, .meta = meta}, err);
+        actions = fa_coordinator_step(run, (fa_round_event){FA_EVENT_SUBMIT, .meta = meta}, err);
     }
     if (actions.verdict == FA_PROCEED) {
-        fa_cohort_follow(&run->admission.cohort, meta->client, FA_PLACE_STORING, fa_now());
+        fa_cohort_move(&run->admission.cohort, meta->client, FA_PLACE_STORING, fa_now());
     }
     return actions;
 }
@@ -48,7 +49,7 @@ static void cancel_alarm(fa_run *run)
 }
 
 /* The actions that must keep their order are carried out under the lock, and the rest after it. */
-static void act_and_unlock(fa_run *run, const fa_actions *actions)
+static void act_and_unlock(fa_run *run, const fa_round_actions *actions)
 {
     if (actions->close) {
         fa_fold_worker_close_round(&run->fold_worker);
@@ -65,12 +66,12 @@ static void act_and_unlock(fa_run *run, const fa_actions *actions)
     }
 }
 
-fa_actions fa_run_precheck(fa_run *run, const fa_update_meta *meta, bool knows_digest, fa_version **base,
-                           fa_error *err)
+fa_round_actions fa_run_precheck(fa_run *run, const fa_update_meta *meta, bool knows_digest,
+                                 fa_version **base, fa_error *err)
 {
     pthread_mutex_lock(&run->lock);
-    fa_actions actions =
-        base && !fa_run_admits(run, err) ? (fa_actions){FA_REFUSE} : precheck(run, meta, knows_digest, err);
+    fa_round_actions actions = base && !fa_run_admits(run, err) ? (fa_round_actions){FA_REFUSE}
+                                                                : precheck(run, meta, knows_digest, err);
     fa_privacy_review_precheck(run, knows_digest, &actions, err);
     if (base && actions.verdict == FA_PROCEED) {
         *base = actions.round > run->newest->number ? fa_version_retain(run->newest)
@@ -80,10 +81,11 @@ fa_actions fa_run_precheck(fa_run *run, const fa_update_meta *meta, bool knows_d
     return actions;
 }
 
-fa_actions fa_run_submit(fa_run *run, fa_staged_update *update, fa_error *err)
+fa_round_actions fa_run_submit(fa_run *run, fa_staged_update *update, fa_error *err)
 {
     pthread_mutex_lock(&run->lock);
-    fa_actions actions = !fa_run_admits(run, err) ? (fa_actions){FA_REFUSE} : submit(run, &update->meta, err);
+    fa_round_actions actions =
+        !fa_run_admits(run, err) ? (fa_round_actions){FA_REFUSE} : submit(run, &update->meta, err);
     if (actions.verdict == FA_PROCEED) {
         update->meta.staleness = actions.staleness;
         update->base = fa_bases_retain(&run->bases, actions.round - 1);
@@ -103,51 +105,52 @@ fa_actions fa_run_submit(fa_run *run, fa_staged_update *update, fa_error *err)
     return actions;
 }
 
-fa_actions fa_run_ask(fa_run *run, const fa_question *question, bool stays, uint64_t *absence, fa_error *err)
+fa_round_actions fa_run_ask(fa_run *run, const fa_task_request *request, bool stays, uint64_t *absence,
+                            fa_error *err)
 {
     pthread_mutex_lock(&run->lock);
-    fa_actions actions = {.verdict = FA_EVALUATE};
+    fa_round_actions actions = {.verdict = FA_EVALUATE};
     if (run->round.state != FA_ROUND_FINISHED && !fa_run_admits(run, err)) {
         actions.verdict = FA_REFUSE;
-    } else if (question->evaluates && !fa_admission_is_blocked(run, question->client) &&
-               fa_evaluations_ask(&run->evaluations, question->client, fa_now(), &actions.round)) {
+    } else if (request->evaluates && !fa_admission_is_blocked(run, request->client) &&
+               fa_evaluations_ask(&run->evaluations, request->client, fa_now(), &actions.round)) {
         actions.round++;
         fa_worker_wake(&run->evaluation_worker.worker); /* the evaluation's clock may just have started */
-    } else if (fa_admission_lets_ask(run, question, stays, absence)) {
-        actions = fa_coordinator_step(run, (fa_event){FA_EVENT_ASK, .question = question}, err);
+    } else if (fa_admission_lets_ask(run, request, stays, absence)) {
+        actions = fa_coordinator_step(run, (fa_round_event){FA_EVENT_ASK, .request = request}, err);
     } else {
-        actions = (fa_actions){.verdict = FA_HOLD, .round = run->round.version + 1};
+        actions = (fa_round_actions){.verdict = FA_WAIT, .round = run->round.version + 1};
     }
     act_and_unlock(run, &actions);
     return actions;
 }
 
-void fa_coordinator_send(fa_run *run, fa_event_kind kind)
+void fa_coordinator_send(fa_run *run, fa_round_event_kind kind)
 {
     pthread_mutex_lock(&run->lock);
     if (kind == FA_EVENT_PAUSE && !run->round.paused) {
         run->admission.paused_at = fa_now();
         cancel_alarm(run); /* an admin may change the timeout during the pause */
     } else if (kind == FA_EVENT_RESUME) {
-        fa_cohort_forgive(&run->admission.cohort, run->admission.paused_at, fa_now());
+        fa_cohort_resume(&run->admission.cohort, run->admission.paused_at, fa_now());
         fa_worker_wake(&run->cohort_worker.worker);
     }
-    fa_actions actions = fa_coordinator_step(run, (fa_event){kind}, NULL);
+    fa_round_actions actions = fa_coordinator_step(run, (fa_round_event){kind}, NULL);
     act_and_unlock(run, &actions);
 }
 
 void fa_coordinator_reconfigure(fa_run *run, bool sets_length)
 {
     pthread_mutex_lock(&run->lock);
-    fa_actions actions = {0};
+    fa_round_actions actions = {0};
     fa_evaluations_set_quorum(&run->evaluations, run->config.aggregate.clients_per_round);
     fa_admission_revise(run);
-    fa_admission_turn_out_blocked(run);
+    fa_admission_remove_blocked(run);
     run->stopped_early = run->stopped_early && run->config.stop_after_stalled > 0;
     if (sets_length && !run->stopped_early) {
         uint64_t rounds = fa_privacy_last_round(run, run->round.version);
-        if (fa_coordinator_step(run, (fa_event){FA_EVENT_SET_LENGTH, .rounds = rounds}, NULL).moved) {
-            actions = fa_coordinator_step(run, (fa_event){FA_EVENT_TICK}, NULL);
+        if (fa_coordinator_step(run, (fa_round_event){FA_EVENT_SET_LENGTH, .rounds = rounds}, NULL).moved) {
+            actions = fa_coordinator_step(run, (fa_round_event){FA_EVENT_TICK}, NULL);
             actions.moved = true;
             fa_draw_shuffle(&run->admission.cohort.draw, run->round.version + 1);
             fa_admission_begin_round(run);
@@ -168,14 +171,14 @@ bool fa_coordinator_would_fill(fa_run *run, uint64_t count)
 void fa_run_settle_updates(fa_run *run, fa_update_queue *group, const fa_error *why_lost)
 {
     /* No place is given up in between, so only the last event can close the round. */
-    fa_actions actions = {0};
+    fa_round_actions actions = {0};
     pthread_mutex_lock(&run->lock);
     for (fa_staged_update *update; (update = STAILQ_FIRST(group));) {
         STAILQ_REMOVE_HEAD(group, link);
-        fa_cohort_follow(&run->admission.cohort, update->meta.client,
-                         why_lost ? FA_PLACE_SENDING : FA_PLACE_ACCEPTED, fa_now());
+        fa_cohort_move(&run->admission.cohort, update->meta.client,
+                       why_lost ? FA_PLACE_SENDING : FA_PLACE_ACCEPTED, fa_now());
         actions = fa_coordinator_step(
-            run, (fa_event){why_lost ? FA_EVENT_LOST : FA_EVENT_STORED, .meta = &update->meta}, NULL);
+            run, (fa_round_event){why_lost ? FA_EVENT_LOST : FA_EVENT_STORED, .meta = &update->meta}, NULL);
         update->position = actions.position;
         if (why_lost) {
             *update->why_lost = *why_lost;
@@ -196,7 +199,7 @@ void fa_coordinator_update_evaluations(fa_run *run)
 
 uint64_t fa_coordinator_stop_early(fa_run *run)
 {
-    if (!fa_coordinator_step(run, (fa_event){FA_EVENT_STOP}, NULL).moved) {
+    if (!fa_coordinator_step(run, (fa_round_event){FA_EVENT_STOP}, NULL).moved) {
         return 0;
     }
     run->stopped_early = true;
@@ -211,8 +214,8 @@ uint64_t fa_coordinator_stop_early(fa_run *run)
 
 void fa_coordinator_advance_and_unlock(fa_run *run, uint64_t version, bool drops_updates)
 {
-    fa_event published = {FA_EVENT_PUBLISHED, .version = version, .drops_updates = drops_updates};
-    fa_actions actions = fa_coordinator_step(run, published, NULL);
+    fa_round_event published = {FA_EVENT_PUBLISHED, .version = version, .drops_updates = drops_updates};
+    fa_round_actions actions = fa_coordinator_step(run, published, NULL);
     fa_admission_begin_round(run);
     fa_coordinator_update_evaluations(run);
     act_and_unlock(run, &actions);
@@ -220,9 +223,9 @@ void fa_coordinator_advance_and_unlock(fa_run *run, uint64_t version, bool drops
 
 void fa_coordinator_discard_and_unlock(fa_run *run)
 {
-    fa_actions actions = {0};
+    fa_round_actions actions = {0};
     if (run->round.state != FA_ROUND_PUBLISHING) {
-        actions = fa_coordinator_step(run, (fa_event){FA_EVENT_DISCARD}, NULL);
+        actions = fa_coordinator_step(run, (fa_round_event){FA_EVENT_DISCARD}, NULL);
     }
     act_and_unlock(run, &actions);
 }

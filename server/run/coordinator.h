@@ -9,7 +9,7 @@
 
 /* This is the only way to change the round. It fills in the event's time. The caller carries out the actions,
  * and the events from FA_EVENT_CONFIGURE on give no action but `moved`. */
-fa_actions fa_coordinator_step(fa_run *run, fa_event event, fa_error *err);
+fa_round_actions fa_coordinator_step(fa_run *run, fa_round_event event, fa_error *err);
 /* Ends a run whose metric has stalled. Returns its last round, or 0 if it had finished anyway. Call
  * fa_slot_announce after unlocking. */
 uint64_t fa_coordinator_stop_early(fa_run *run);
@@ -23,7 +23,7 @@ void fa_coordinator_discard_and_unlock(fa_run *run);
 /* ---- These take the lock themselves. */
 
 /* Sends an event that has no data, such as FA_EVENT_PAUSE. */
-void fa_coordinator_send(fa_run *run, fa_event_kind kind);
+void fa_coordinator_send(fa_run *run, fa_round_event_kind kind);
 /* Applies a change in the run's options or blocked clients to the open round. The run's last round changes
  * only if `sets_length`. */
 void fa_coordinator_reconfigure(fa_run *run, bool sets_length);

@@ -78,7 +78,7 @@ static void record_all(fa_run *run, fa_report *reports)
 static const fa_evaluation *next_due(fa_evaluations *evaluations, uint64_t *due_at)
 {
     const fa_evaluation *due;
-    while ((due = fa_evaluations_ripe(evaluations, fa_now(), due_at)) && due->deadline == 0) {
+    while ((due = fa_evaluations_due(evaluations, fa_now(), due_at)) && due->deadline == 0) {
         fa_evaluations_conclude(evaluations); /* nobody evaluates, so there is nothing to say */
     }
     return due;
@@ -95,8 +95,8 @@ static bool has_rounds_to_spare(const fa_round *round)
 static void conclude(fa_run *run, Fedagg__Store__Event *event)
 {
     fa_evaluations *evaluations = &run->evaluations;
-    fa_report_evaluated(event->conclusion->summary, &evaluations->rules.goal,
-                        fa_evaluations_has_score(evaluations, evaluations->open));
+    fa_run_log_evaluated(event->conclusion->summary, &evaluations->rules.goal,
+                         fa_evaluations_has_score(evaluations, evaluations->open));
     fa_evaluations_conclude(evaluations);
     uint64_t limit = run->config.stop_after_stalled;
     if (limit > 0 && evaluations->stalled >= limit && !run->stopped_early &&

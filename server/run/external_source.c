@@ -172,7 +172,7 @@ bool fa_run_awaits_result(fa_run *run, fa_external_round *closed, uint64_t *upda
     return awaited;
 }
 
-static fa_verdict locate(const fa_run *run, const fa_external_round *closed, fa_error *err)
+static fa_round_verdict locate(const fa_run *run, const fa_external_round *closed, fa_error *err)
 {
     if (closed->round == 0 || closed->fingerprint == 0) {
         fa_fail(err, FA_MALFORMED, "expected the round and the seal that AwaitClose gave");
@@ -183,7 +183,7 @@ static fa_verdict locate(const fa_run *run, const fa_external_round *closed, fa_
     } else if (closed->round > run->round.version + 1) {
         fa_fail(err, FA_FUTURE_ROUND, "round %" PRIu64 " has not begun", closed->round);
     } else if (!is_requested(run)) {
-        return FA_HOLD;
+        return FA_WAIT;
     } else if (closed->fingerprint != run->external_request.fingerprint) {
         fa_fail(err, FA_STALE_ROUND,
                 "round %" PRIu64 " has closed with other updates than the seal stands for", closed->round);
@@ -208,11 +208,11 @@ static bool show(const fa_run *run, uint64_t index, fa_buffered_user *use, void 
     return true;
 }
 
-fa_verdict fa_run_show_buffered(fa_run *run, const fa_external_round *closed, uint64_t index,
-                                fa_buffered_user *use, void *context, fa_error *err)
+fa_round_verdict fa_run_show_buffered(fa_run *run, const fa_external_round *closed, uint64_t index,
+                                      fa_buffered_user *use, void *context, fa_error *err)
 {
     pthread_mutex_lock(&run->lock);
-    fa_verdict verdict = locate(run, closed, err);
+    fa_round_verdict verdict = locate(run, closed, err);
     if (verdict == FA_PROCEED && !show(run, index, use, context, err)) {
         verdict = FA_REFUSE;
     }
@@ -220,8 +220,8 @@ fa_verdict fa_run_show_buffered(fa_run *run, const fa_external_round *closed, ui
     return verdict;
 }
 
-static fa_verdict judge(const fa_run *run, const fa_update_meta *meta, uint64_t fingerprint,
-                        bool knows_digest, fa_error *err)
+static fa_round_verdict judge(const fa_run *run, const fa_update_meta *meta, uint64_t fingerprint,
+                              bool knows_digest, fa_error *err)
 {
     const Fedagg__Store__Round *record = fa_history_round(&run->history, meta->round);
     if (record && record->ruling_digest.len == sizeof meta->digest.bytes &&
@@ -233,25 +233,26 @@ static fa_verdict judge(const fa_run *run, const fa_update_meta *meta, uint64_t 
             return FA_REPEAT;
         }
     }
-    fa_verdict verdict = locate(run, &(fa_external_round){meta->round, fingerprint}, err);
-    return verdict == FA_PROCEED && !fa_external_is_awaited(run) ? FA_HOLD : verdict;
+    fa_round_verdict verdict = locate(run, &(fa_external_round){meta->round, fingerprint}, err);
+    return verdict == FA_PROCEED && !fa_external_is_awaited(run) ? FA_WAIT : verdict;
 }
 
-fa_actions fa_run_precheck_result(fa_run *run, const fa_update_meta *meta, uint64_t fingerprint,
-                                  bool knows_digest, fa_version **base, fa_error *err)
+fa_round_actions fa_run_precheck_result(fa_run *run, const fa_update_meta *meta, uint64_t fingerprint,
+                                        bool knows_digest, fa_version **base, fa_error *err)
 {
     pthread_mutex_lock(&run->lock);
-    fa_verdict verdict = judge(run, meta, fingerprint, knows_digest, err);
+    fa_round_verdict verdict = judge(run, meta, fingerprint, knows_digest, err);
     if (base && verdict == FA_PROCEED) {
         *base = fa_version_retain(run->newest);
     }
     pthread_mutex_unlock(&run->lock);
-    return (fa_actions){.verdict = verdict, .round = meta->round, .position = 1};
+    return (fa_round_actions){.verdict = verdict, .round = meta->round, .position = 1};
 }
 
-fa_actions fa_run_submit_result(fa_run *run, fa_staged_update *result, uint64_t fingerprint, fa_error *err)
+fa_round_actions fa_run_submit_result(fa_run *run, fa_staged_update *result, uint64_t fingerprint,
+                                      fa_error *err)
 {
-    fa_actions actions = {.round = result->meta.round, .position = 1};
+    fa_round_actions actions = {.round = result->meta.round, .position = 1};
     pthread_mutex_lock(&run->lock);
     actions.verdict = judge(run, &result->meta, fingerprint, true, err);
     if (actions.verdict == FA_PROCEED) {

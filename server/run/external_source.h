@@ -20,13 +20,14 @@ bool fa_run_awaits_result(fa_run *run, fa_external_round *closed, uint64_t *upda
 /* The update is valid only during the call, which must be quick, and must not call into the run. */
 typedef void fa_buffered_user(void *context, const fa_staged_update *update);
 
-/* Returns FA_PROCEED once `use` has seen that update, FA_HOLD while the round is yet to close, or FA_REFUSE.
+/* Returns FA_PROCEED once `use` has seen that update, FA_WAIT while the round is yet to close, or FA_REFUSE.
  */
-fa_verdict fa_run_show_buffered(fa_run *run, const fa_external_round *closed, uint64_t index,
-                                fa_buffered_user *use, void *context, fa_error *err);
+fa_round_verdict fa_run_show_buffered(fa_run *run, const fa_external_round *closed, uint64_t index,
+                                      fa_buffered_user *use, void *context, fa_error *err);
 
 /* These are like fa_run_precheck and fa_run_submit. A result gets position 1 once its version is published.
  */
-fa_actions fa_run_precheck_result(fa_run *run, const fa_update_meta *meta, uint64_t fingerprint,
-                                  bool knows_digest, fa_version **base, fa_error *err);
-fa_actions fa_run_submit_result(fa_run *run, fa_staged_update *result, uint64_t fingerprint, fa_error *err);
+fa_round_actions fa_run_precheck_result(fa_run *run, const fa_update_meta *meta, uint64_t fingerprint,
+                                        bool knows_digest, fa_version **base, fa_error *err);
+fa_round_actions fa_run_submit_result(fa_run *run, fa_staged_update *result, uint64_t fingerprint,
+                                      fa_error *err);

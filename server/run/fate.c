@@ -16,22 +16,22 @@ static bool is_remembered(const fa_round *round, uint64_t number)
     return number > round->version || round->version - number < rounds;
 }
 
-static Fedagg__V1__Fate__State state_of(const fa_run *run, uint64_t version, bool has_stub)
+static Fedagg__V1__Fate__State state_of(const fa_run *run, uint64_t version, bool has_receipt)
 {
     const fa_round *round = &run->round;
     if (version > round->version && round->state == FA_ROUND_FINISHED) {
         return FEDAGG__V1__FATE__STATE__DROPPED;
     }
-    if (!has_stub && fa_round_takes(round, version)) {
+    if (!has_receipt && fa_round_takes(round, version)) {
         return FEDAGG__V1__FATE__STATE__LOST;
     }
-    if (version > round->version) { /* even with no stub, since a cluster's round may yet open again */
+    if (version > round->version) { /* even with no receipt, since a cluster's round may yet open again */
         return FEDAGG__V1__FATE__STATE__PENDING;
     }
     if (was_emptied(run, version)) {
         return FEDAGG__V1__FATE__STATE__DROPPED;
     }
-    if (has_stub) {
+    if (has_receipt) {
         return FEDAGG__V1__FATE__STATE__PUBLISHED;
     }
     return is_remembered(round, version) ? FEDAGG__V1__FATE__STATE__DROPPED
@@ -44,9 +44,9 @@ bool fa_run_fate(fa_run *run, const char *client, uint64_t pushed_round, Fedagg_
     fedagg__v1__fate__init(fate);
     fate->run_id = run->slot->state.run_id.text;
     pthread_mutex_lock(&run->lock);
-    const fa_receipt_stub *stub = fa_round_receipt(&run->round, client, pushed_round);
-    fate->version = pushed_round + (stub ? stub->staleness : 0);
-    fate->state = state_of(run, fate->version, stub != NULL);
+    const fa_remembered_receipt *receipt = fa_round_receipt(&run->round, client, pushed_round);
+    fate->version = pushed_round + (receipt ? receipt->staleness : 0);
+    fate->state = state_of(run, fate->version, receipt != NULL);
     bool ok = run->round.state == FA_ROUND_FINISHED || fa_run_admits(run, err);
     pthread_mutex_unlock(&run->lock);
     return ok;

@@ -122,7 +122,8 @@ bool fa_privacy_recover(fa_run *run, fa_error *err);
 /* The last round that --rounds and the budget allow, for a run that is at that version. */
 uint64_t fa_privacy_last_round(const fa_run *run, uint64_t version);
 void fa_privacy_record(const fa_run *run, Fedagg__Store__Round *record);
-void fa_privacy_review_precheck(const fa_run *run, bool knows_digest, fa_actions *actions, fa_error *err);
+void fa_privacy_review_precheck(const fa_run *run, bool knows_digest, fa_round_actions *actions,
+                                fa_error *err);
 
 /* idle.c. The fold worker calls the first whenever it has been idle for FA_REST_AFTER. */
 void fa_run_rest(fa_run *run);
@@ -133,9 +134,9 @@ void fa_run_drop_stale_uploads(fa_run *run);
 bool fa_recover(fa_run *run, fa_error *err);
 
 /* log_lines.c: the log's lines about rounds. The first needs the lock. */
-void fa_report_overdue(const fa_round *round);
-void fa_report_evaluated(const Fedagg__V1__EvaluationSummary *summary, const fa_goal *goal, bool has_score);
-void fa_report_start(const fa_run *run);
+void fa_run_log_overdue(const fa_round *round);
+void fa_run_log_evaluated(const Fedagg__V1__EvaluationSummary *summary, const fa_goal *goal, bool has_score);
+void fa_run_log_start(const fa_run *run);
 
 /* ---- schedule.c. Both do nothing unless the topology has a schedule. */
 

@@ -89,7 +89,7 @@ static void append_names(line *out, const char *label, const char *const *names,
     }
 }
 
-void fa_report_overdue(const fa_round *round)
+void fa_run_log_overdue(const fa_round *round)
 {
     const char *names[FA_LISTED_MISSING];
     size_t listed = fa_participants_list_awaited(&round->participants, names, FA_COUNT(names));
@@ -181,7 +181,7 @@ void fa_report_version(const Fedagg__V1__RoundSummary *summary, const fa_run *ru
     }
 }
 
-void fa_report_evaluated(const Fedagg__V1__EvaluationSummary *summary, const fa_goal *goal, bool has_score)
+void fa_run_log_evaluated(const Fedagg__V1__EvaluationSummary *summary, const fa_goal *goal, bool has_score)
 {
     line out = {0};
     FA_APPEND(out.text, "evaluated version %" PRIu64 ": %" PRIu64 " clients", summary->version,
@@ -217,7 +217,7 @@ static void log_frozen(const fa_schema *schema)
     }
 }
 
-void fa_report_start(const fa_run *run)
+void fa_run_log_start(const fa_run *run)
 {
     const fa_round *round = &run->round;
     line out = {0};

@@ -20,7 +20,8 @@ bool fa_privacy_recover(fa_run *run, fa_error *err)
     uint64_t last = round->version + fa_account_rounds_left(&run->account);
     if (round->rules.rounds == 0 || last < round->rules.rounds) {
         fa_coordinator_step(
-            run, (fa_event){FA_EVENT_SET_LENGTH, .rounds = last, .is_over = last == round->version}, NULL);
+            run, (fa_round_event){FA_EVENT_SET_LENGTH, .rounds = last, .is_over = last == round->version},
+            NULL);
     }
     return true;
 }
@@ -41,7 +42,8 @@ void fa_privacy_record(const fa_run *run, Fedagg__Store__Round *record)
     record->summary->epsilon = fa_account_epsilon(&run->account);
 }
 
-void fa_privacy_review_precheck(const fa_run *run, bool knows_digest, fa_actions *actions, fa_error *err)
+void fa_privacy_review_precheck(const fa_run *run, bool knows_digest, fa_round_actions *actions,
+                                fa_error *err)
 {
     if (!fa_is_private(&run->config.aggregate.privacy)) {
         return;

@@ -41,8 +41,8 @@ static bool load_newest(fa_run *run, fa_error *err)
 
 static bool restore_update(void *run, const fa_ledger_entry *entry, fa_error *err)
 {
-    fa_event event = {FA_EVENT_RESTORE_UPDATE, .meta = &entry->meta, .position = entry->position,
-                      .elapsed = entry->elapsed};
+    fa_round_event event = {FA_EVENT_RESTORE_UPDATE, .meta = &entry->meta, .position = entry->position,
+                            .elapsed = entry->elapsed};
     return fa_coordinator_step(run, event, err).verdict != FA_REFUSE;
 }
 
@@ -72,7 +72,7 @@ static bool restore_closed_rounds(fa_run *run, fa_error *err)
     }
     const Fedagg__V1__RoundSummary *last = fa_history_last_attended(&run->history, newest);
     for (size_t i = 0; last && i < last->n_missing; i++) {
-        fa_event event = {FA_EVENT_RESTORE_MISSING, .client = last->missing[i]};
+        fa_round_event event = {FA_EVENT_RESTORE_MISSING, .client = last->missing[i]};
         if (fa_coordinator_step(run, event, err).verdict == FA_REFUSE) {
             return false;
         }
@@ -212,7 +212,7 @@ bool fa_recover(fa_run *run, fa_error *err)
     }
     if (run->slot->is_stopped) {
         fa_coordinator_step(
-            run, (fa_event){FA_EVENT_SET_LENGTH, .rounds = run->round.version, .is_over = true}, NULL);
+            run, (fa_round_event){FA_EVENT_SET_LENGTH, .rounds = run->round.version, .is_over = true}, NULL);
     }
     fa_coordinator_update_evaluations(run);
     if (!restore_closed_rounds(run, err) || !recover_open_round(run, err)) {
@@ -224,7 +224,7 @@ bool fa_recover(fa_run *run, fa_error *err)
     }
     fa_controller_recover(run);
     if (run->schedule.closed_round == run->round.version + 1) {
-        fa_coordinator_step(run, (fa_event){FA_EVENT_SET_ENDING, .ending = FA_ENDING_EARLY}, NULL);
+        fa_coordinator_step(run, (fa_round_event){FA_EVENT_SET_ENDING, .ending = FA_ENDING_EARLY}, NULL);
     }
     return true;
 }

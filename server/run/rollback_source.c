@@ -71,7 +71,7 @@ static void announce(fa_next_version *next)
     fa_report_version(next->records[0]->round->summary, run);
     if (!run->stopped_early) {
         uint64_t rounds = fa_privacy_last_round(run, next->number);
-        fa_coordinator_step(run, (fa_event){FA_EVENT_SET_LENGTH, .rounds = rounds}, NULL);
+        fa_coordinator_step(run, (fa_round_event){FA_EVENT_SET_LENGTH, .rounds = rounds}, NULL);
     }
 }
 

@@ -68,7 +68,7 @@ bool fa_run_resume(fa_run *run, fa_error *err)
     fa_sweep(&state->root, fa_is_temp_file, NULL);
     fa_sweep(&state->models, fa_is_temp_file, NULL);
     fa_publisher_start(run);
-    fa_report_start(run);
+    fa_run_log_start(run);
     run->fold_worker.position = run->journal.position;
     fa_coordinator_send(run, FA_EVENT_TICK);
     return true;

@@ -43,12 +43,12 @@ fa_resumable_uploads *fa_run_resumable_uploads(fa_run *run);
 
 /* Checks an update's header against the round. If `base` is given, it gets a reference to the version that
  * the update trained on. */
-fa_actions fa_run_precheck(fa_run *run, const fa_update_meta *meta, bool knows_digest, fa_version **base,
-                           fa_error *err);
+fa_round_actions fa_run_precheck(fa_run *run, const fa_update_meta *meta, bool knows_digest,
+                                 fa_version **base, fa_error *err);
 
 /* Submits a whole update. After FA_PROCEED, leave the update alone until its `settled` event. Then,
  * if it has a position, post its `released` and forget it; if not, it is yours again. */
-fa_actions fa_run_submit(fa_run *run, fa_staged_update *update, fa_error *err);
+fa_round_actions fa_run_submit(fa_run *run, fa_staged_update *update, fa_error *err);
 
 /* A run may learn a moment late of decisions that were made elsewhere. The first function says whether it
  * knows all that had happened by that time, or all that it can know. The second tells it to find out, and the
@@ -59,9 +59,10 @@ void fa_run_make_current(fa_run *run);
 /* Notes that a client's update has been refused, which may cost the client its place in the cohort. */
 void fa_run_note_refusal(fa_run *run, const char *client, fa_code code);
 
-/* With FA_HOLD for want of a place in the cohort, `absence` gets how long the client should stay away. One
+/* With FA_WAIT for want of a place in the cohort, `absence` gets how long the client should stay away. One
  * that `stays` asks again whenever the slot's `moved` is raised. */
-fa_actions fa_run_ask(fa_run *run, const fa_question *question, bool stays, uint64_t *absence, fa_error *err);
+fa_round_actions fa_run_ask(fa_run *run, const fa_task_request *request, bool stays, uint64_t *absence,
+                            fa_error *err);
 
 /* Says what has become of the update that a client pushed for a round. It changes nothing, so the client
  * takes no place in a cohort and is not awaited. It fails while the topology is not ready. */

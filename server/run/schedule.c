@@ -11,7 +11,7 @@ static void set_length(fa_run *run)
 {
     bool is_over = fa_schedule_is_over(&run->schedule, run->round.version);
     fa_coordinator_step(
-        run, (fa_event){FA_EVENT_SET_LENGTH, .rounds = run->schedule.rounds, .is_over = is_over}, NULL);
+        run, (fa_round_event){FA_EVENT_SET_LENGTH, .rounds = run->schedule.rounds, .is_over = is_over}, NULL);
 }
 
 bool fa_schedule_recover(fa_run *run, fa_error *err)

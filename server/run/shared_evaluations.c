@@ -7,7 +7,7 @@
 bool fa_run_take_evaluator(fa_run *run, char name[FA_MAX_CLIENT_NAME + 1], uint64_t *from)
 {
     pthread_mutex_lock(&run->lock);
-    const char *taken = fa_evaluations_take_newcomer(&run->evaluations, from);
+    const char *taken = fa_evaluations_take_unannounced(&run->evaluations, from);
     snprintf(name, FA_MAX_CLIENT_NAME + 1, "%s", taken ? taken : "");
     pthread_mutex_unlock(&run->lock);
     return taken != NULL;
@@ -23,7 +23,7 @@ bool fa_run_count_report(fa_run *run, const char *client, uint64_t version, Feda
         return false;
     }
     pthread_mutex_lock(&run->lock);
-    fa_evaluations_hear(evaluations, client, version, fa_now());
+    fa_evaluations_learn(evaluations, client, version, fa_now());
     bool is_new = false;
     bool ok =
         !report || fa_evaluations_restore_report(evaluations, &meta, report->version, fa_now(), &is_new, err);
@@ -37,7 +37,7 @@ bool fa_run_adopt_conclusion(fa_run *run, Fedagg__Store__Event *conclusion, fa_e
     fa_conclusion concluded;
     fa_conclusion_read(conclusion->conclusion, goal, &concluded);
     pthread_mutex_lock(&run->lock);
-    fa_report_evaluated(conclusion->conclusion->summary, goal, concluded.has_score);
+    fa_run_log_evaluated(conclusion->conclusion->summary, goal, concluded.has_score);
     fa_evaluations_adopt(&run->evaluations, &concluded, true, fa_now());
     fa_evaluation_log_conclude(&run->evaluation_log, conclusion);
     pthread_mutex_unlock(&run->lock);

@@ -5,8 +5,9 @@
 bool fa_run_has_update(fa_run *run, const fa_update_meta *meta)
 {
     pthread_mutex_lock(&run->lock);
-    const fa_receipt_stub *stub = fa_round_receipt(&run->round, meta->client, meta->round);
-    bool has = stub && fa_receipt_stub_has_header(stub, meta) && fa_digest_equal(stub->digest, meta->digest);
+    const fa_remembered_receipt *receipt = fa_round_receipt(&run->round, meta->client, meta->round);
+    bool has =
+        receipt && fa_receipt_has_header(receipt, meta) && fa_digest_equal(receipt->digest, meta->digest);
     pthread_mutex_unlock(&run->lock);
     return has;
 }
@@ -42,8 +43,8 @@ void fa_run_abandon_updates(fa_run *run, fa_update_queue *group)
 
 bool fa_run_count_update(fa_run *run, const fa_ledger_entry *entry, fa_error *err)
 {
-    fa_event restore = {FA_EVENT_RESTORE_UPDATE, .meta = &entry->meta,
-                        .position = run->round.tally.accepted + 1, .elapsed = entry->elapsed};
+    fa_round_event restore = {FA_EVENT_RESTORE_UPDATE, .meta = &entry->meta,
+                              .position = run->round.tally.accepted + 1, .elapsed = entry->elapsed};
     if (fa_coordinator_step(run, restore, err).verdict == FA_REFUSE) {
         return false;
     }
@@ -56,7 +57,7 @@ bool fa_run_count_updates(fa_run *run, bool afresh, bool (*feed)(void *context, 
 {
     pthread_mutex_lock(&run->lock);
     if (afresh) {
-        fa_coordinator_step(run, (fa_event){FA_EVENT_REOPEN}, NULL);
+        fa_coordinator_step(run, (fa_round_event){FA_EVENT_REOPEN}, NULL);
     }
     uint64_t accepted = run->round.tally.accepted;
     bool ok = feed(context, err);

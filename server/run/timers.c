@@ -15,7 +15,7 @@ void fa_timers_recover(fa_run *run)
     run->timers.saved = fa_clocks_load(&run->slot->state);
     if (saved->round == run->round.version + 1) {
         run->admission.earlier = saved->cohort;
-        fa_coordinator_step(run, (fa_event){FA_EVENT_RESTORE_CLOCK, .elapsed = saved->elapsed}, NULL);
+        fa_coordinator_step(run, (fa_round_event){FA_EVENT_RESTORE_CLOCK, .elapsed = saved->elapsed}, NULL);
     }
     for (size_t i = 0; i < FA_COUNT(saved->evaluations); i++) {
         fa_evaluations_restore_clock(&run->evaluations, saved->evaluations[i].version,

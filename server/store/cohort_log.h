@@ -8,7 +8,7 @@
 #include "server/store/state.h"
 
 enum {
-    FA_SPARE_PLACE_NOTES = 1 << 16 /* changes that may wait to be logged, besides one for each place */
+    FA_SPARE_PLACE_CHANGES = 1 << 16 /* changes that may wait to be logged, besides one for each place */
 };
 
 typedef struct {

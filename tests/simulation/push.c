@@ -31,7 +31,7 @@ static void refuse_for_now(push *self, const push_target *target, const fa_error
 }
 
 /* Returns whether the update goes on. */
-static bool heed(push *self, const push_target *target, const fa_actions *answer, const fa_error *err)
+static bool heed(push *self, const push_target *target, const fa_round_actions *answer, const fa_error *err)
 {
     referee_check_answer(target->referee, self->id, answer, err);
     if (answer->verdict == FA_REFUSE || answer->verdict == FA_REPEAT) {
@@ -79,11 +79,11 @@ void push_begin(push *self, const push_target *target, update_id id)
         refuse_for_now(self, target, &err);
         return;
     }
-    fa_actions answer =
+    fa_round_actions answer =
         fa_run_precheck(target->run, &self->upload.update->meta, false, &self->upload.base, &err);
     if (heed(self, target, &answer, &err)) {
         admit(self, target);
-    } else if (answer.verdict == FA_HOLD) {
+    } else if (answer.verdict == FA_WAIT) {
         end(self, "it will not wait for an answer");
     }
 }
@@ -126,7 +126,7 @@ static void offer(push *self, const push_target *target)
     update->settled = target->settled;
     update->why_lost = &self->why_lost;
     fa_error err;
-    fa_actions answer = fa_run_submit(target->run, update, &err);
+    fa_round_actions answer = fa_run_submit(target->run, update, &err);
     if (heed(self, target, &answer, &err)) {
         tell(self, "offered");
         referee_note_offer(target->referee, self->id, &update->meta);

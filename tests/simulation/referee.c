@@ -99,10 +99,10 @@ static bool has_counted(referee *self, update_id id)
 
 /* ---- Answers */
 
-void referee_check_answer(referee *self, update_id id, const fa_actions *answer, const fa_error *err)
+void referee_check_answer(referee *self, update_id id, const fa_round_actions *answer, const fa_error *err)
 {
     const fate *known = fate_of(self, id);
-    fa_verdict verdict = answer->verdict;
+    fa_round_verdict verdict = answer->verdict;
     uint64_t last_chance = fa_min(id.round + self->max_staleness, ROUNDS);
     if (verdict == FA_REPEAT) {
         EXPECT(known->state == COUNTED && known->position == answer->position &&
@@ -235,7 +235,7 @@ static void ask_again(referee *self, fa_run *run, update_id id)
         return;
     }
     fa_error err;
-    fa_actions answer = fa_run_precheck(run, &known->meta, true, NULL, &err);
+    fa_round_actions answer = fa_run_precheck(run, &known->meta, true, NULL, &err);
     if (known->state == IN_DOUBT || (known->state == COUNTED && !known->durable)) {
         *known =
             (fate){answer.verdict == FA_REPEAT ? COUNTED : NOT_COUNTED, true, answer.position, known->meta};

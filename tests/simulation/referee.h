@@ -47,7 +47,7 @@ typedef struct {
 void referee_clear(referee *self);
 
 /* The answer to a precheck or an offer. */
-void referee_check_answer(referee *self, update_id id, const fa_actions *answer, const fa_error *err);
+void referee_check_answer(referee *self, update_id id, const fa_round_actions *answer, const fa_error *err);
 void referee_note_offer(referee *self, update_id id, const fa_update_meta *meta);
 void referee_note_doubt(referee *self, update_id id);
 void referee_check_receipt(referee *self, update_id id, uint64_t position, bool durable);

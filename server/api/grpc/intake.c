@@ -20,7 +20,7 @@ static void go_to(fa_intake *self, fa_intake_step step, const char *phase)
 }
 
 /* Acts on the verdicts that a precheck and a submission share. Returns whether the update goes on. */
-static bool follow_verdict(fa_intake *self, const fa_actions *actions, fa_error *err)
+static bool follow_verdict(fa_intake *self, const fa_round_actions *actions, fa_error *err)
 {
     fa_exchange *exchange = &self->exchange;
     if (actions->verdict == FA_PROCEED || actions->verdict == FA_COMPARE) {
@@ -45,7 +45,7 @@ static void precheck(fa_intake *self)
     fa_update_meta *meta = &self->upload.update->meta;
     meta->digest = self->digest;
     fa_error err;
-    fa_actions actions = self->type->precheck(self, self->has_digest, &self->upload.base, &err);
+    fa_round_actions actions = self->type->precheck(self, self->has_digest, &self->upload.base, &err);
     if (follow_verdict(self, &actions, &err)) {
         meta->round = actions.round;
         self->queued_at = fa_now();
@@ -166,7 +166,7 @@ static void submit(fa_intake *self)
     update->settled = exchange->job.done;
     update->why_lost = &exchange->job_error;
     fa_error err;
-    fa_actions actions = self->type->submit(self, &err);
+    fa_round_actions actions = self->type->submit(self, &err);
     if (follow_verdict(self, &actions, &err)) {
         self->step = FA_INTAKE_COMMIT;
         exchange->away = true;

@@ -37,8 +37,8 @@ typedef struct {
     /* May refuse the whole header. It is optional. */
     bool (*admit)(fa_intake *intake, fa_error *err);
     /* These two keep the contracts of fa_run_precheck and fa_run_submit. */
-    fa_actions (*precheck)(fa_intake *intake, bool knows_digest, fa_version **base, fa_error *err);
-    fa_actions (*submit)(fa_intake *intake, fa_error *err);
+    fa_round_actions (*precheck)(fa_intake *intake, bool knows_digest, fa_version **base, fa_error *err);
+    fa_round_actions (*submit)(fa_intake *intake, fa_error *err);
 } fa_intake_type;
 
 /* It is the first member of the call's own struct, if there is one. */

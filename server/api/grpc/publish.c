@@ -25,13 +25,13 @@ static bool begin(fa_intake *intake, const Fedagg__V1__PushHeader *header, fa_er
     return intake->upload.update != NULL;
 }
 
-static fa_actions precheck(fa_intake *intake, bool knows_digest, fa_version **base, fa_error *err)
+static fa_round_actions precheck(fa_intake *intake, bool knows_digest, fa_version **base, fa_error *err)
 {
     return fa_run_precheck_result(intake->exchange.slot->run, &intake->upload.update->meta,
                                   ((publish_call *)intake)->seal, knows_digest, base, err);
 }
 
-static fa_actions submit(fa_intake *intake, fa_error *err)
+static fa_round_actions submit(fa_intake *intake, fa_error *err)
 {
     return fa_run_submit_result(intake->exchange.slot->run, intake->upload.update,
                                 ((publish_call *)intake)->seal, err);

@@ -38,9 +38,9 @@ static bool admit(fa_intake *self, fa_error *err)
 /* A push waits on its call through a pause, so that it uses up none of its client's patience. So does one
  * whose client has had its place in an asynchronous round. This sends heartbeats meanwhile, and returns
  * `actions`. */
-static fa_actions wait_through_pause(fa_exchange *exchange, fa_actions actions)
+static fa_round_actions wait_through_pause(fa_exchange *exchange, fa_round_actions actions)
 {
-    if (actions.verdict != FA_HOLD || !(actions.paused || actions.next_round)) {
+    if (actions.verdict != FA_WAIT || !(actions.paused || actions.next_round)) {
         exchange->heartbeat_at = 0;
         return actions;
     }
@@ -57,24 +57,24 @@ static fa_actions wait_through_pause(fa_exchange *exchange, fa_actions actions)
     return actions;
 }
 
-static fa_actions precheck(fa_intake *self, bool knows_digest, fa_version **base, fa_error *err)
+static fa_round_actions precheck(fa_intake *self, bool knows_digest, fa_version **base, fa_error *err)
 {
     fa_run *run = self->exchange.slot->run;
     bool is_current = fa_run_is_current(run, self->opened_at);
-    fa_actions actions = fa_run_precheck(run, &self->upload.update->meta, knows_digest, base, err);
+    fa_round_actions actions = fa_run_precheck(run, &self->upload.update->meta, knows_digest, base, err);
     if (!is_current && actions.verdict == FA_REFUSE &&
         (err->code == FA_FUTURE_ROUND || err->code == FA_WRONG_BASE || err->code == FA_RUN_FINISHED ||
          err->code == FA_NOT_SELECTED)) {
         fa_run_make_current(run);
-        actions.verdict = FA_HOLD;
+        actions.verdict = FA_WAIT;
     }
     return wait_through_pause(&self->exchange, actions);
 }
 
 /* A payload that has only been hashed cannot count, even if the update that it repeats no longer does. */
-static fa_actions compare(fa_run *run, const fa_update_meta *meta, fa_error *err)
+static fa_round_actions compare(fa_run *run, const fa_update_meta *meta, fa_error *err)
 {
-    fa_actions actions = fa_run_precheck(run, meta, true, NULL, err);
+    fa_round_actions actions = fa_run_precheck(run, meta, true, NULL, err);
     if (actions.verdict == FA_PROCEED) {
         actions.verdict = FA_REFUSE;
         fa_fail(err, FA_UNAVAILABLE,
@@ -83,7 +83,7 @@ static fa_actions compare(fa_run *run, const fa_update_meta *meta, fa_error *err
     return actions;
 }
 
-static fa_actions submit(fa_intake *self, fa_error *err)
+static fa_round_actions submit(fa_intake *self, fa_error *err)
 {
     label(self); /* by now the round is known */
     fa_run *run = self->exchange.slot->run;

@@ -101,9 +101,9 @@ static void describe(read_call *self)
 {
     fa_exchange *exchange = &self->exchange;
     fa_error err;
-    fa_verdict verdict =
+    fa_round_verdict verdict =
         fa_run_show_buffered(exchange->slot->run, &self->awaited, self->index, send_header, self, &err);
-    if (verdict == FA_HOLD) {
+    if (verdict == FA_WAIT) {
         fa_exchange_send_heartbeats(exchange, FEDAGG__V1__UPDATE_RESPONSE__PART_HEARTBEAT);
     } else if (verdict == FA_REFUSE) {
         fa_exchange_finish(exchange, &err);

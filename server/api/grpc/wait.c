@@ -7,14 +7,14 @@
 
 typedef struct {
     fa_exchange exchange;
-    fa_question question;
+    fa_task_request question;
     char client[FA_MAX_CLIENT_NAME + 1];
     bool comes_back, fate_only;
     uint64_t asked_at;
     uint64_t ends_at; /* the call ends then, even with no answer */
 } wait_call;
 
-static bool send_task(const wait_call *self, const fa_actions *actions, fa_error *err)
+static bool send_task(const wait_call *self, const fa_round_actions *actions, fa_error *err)
 {
     const fa_exchange *exchange = &self->exchange;
     Fedagg__V1__Task task = fa_task_of(exchange->slot, actions->round);
@@ -95,8 +95,8 @@ static void advance(fa_exchange *exchange)
         tell_fate(self, is_current);
         return;
     }
-    fa_actions actions =
-        run ? fa_run_ask(run, &self->question, !self->comes_back, &absence, &err) : (fa_actions){FA_HOLD};
+    fa_round_actions actions = run ? fa_run_ask(run, &self->question, !self->comes_back, &absence, &err)
+                                   : (fa_round_actions){FA_WAIT};
     if (!is_current &&
         (actions.verdict == FA_RESEND || actions.verdict == FA_EVALUATE || actions.verdict == FA_FINISH)) {
         catch_up(exchange);
@@ -105,7 +105,7 @@ static void advance(fa_exchange *exchange)
     bool ok = actions.verdict != FA_REFUSE;
     if (absence > 0 && self->comes_back) {
         send_later(exchange, actions.round, absence);
-    } else if (actions.verdict == FA_HOLD) {
+    } else if (actions.verdict == FA_WAIT) {
         if (keep_waiting(self, actions.counted ? actions.round : 0)) {
             return;
         }
@@ -145,7 +145,7 @@ static bool read_request(fa_exchange *exchange, const ProtobufCMessage *message,
     snprintf(self->client, sizeof self->client, "%.*s", FA_MAX_CLIENT_NAME, name.text);
     fa_request_label(exchange->request, self->client, 0);
     self->question =
-        (fa_question){self->client, request->after_round, request->pushed_round, request->evaluates};
+        (fa_task_request){self->client, request->after_round, request->pushed_round, request->evaluates};
     self->comes_back = request->comes_back;
     self->fate_only = request->fate_only;
     self->asked_at = fa_now();

@@ -101,7 +101,7 @@ static bool reserve_next(fa_cohort *cohort, uint8_t no_shows, uint64_t now)
 static bool invite_next(fa_cohort *cohort, uint64_t now)
 {
     for (fa_candidate *candidate; (candidate = fa_places_call_next(&cohort->table));) {
-        if (!fa_place_is_held(candidate->place) && now < candidate->back_at + GONE_AFTER) {
+        if (!fa_place_is_taken(candidate->place) && now < candidate->back_at + GONE_AFTER) {
             candidate->deadline =
                 fa_max(now, candidate->back_at) + fa_min(GRACE, cohort->rules.abandon_after);
             fa_places_set_invited(&cohort->table, candidate, true);
@@ -139,7 +139,7 @@ void fa_cohort_begin(fa_cohort *cohort, uint64_t round)
     cohort->kind = FA_COHORT_NONE;
 }
 
-bool fa_cohort_recall(fa_cohort *cohort, const char *name, fa_place place, uint64_t now, fa_error *err)
+bool fa_cohort_restore(fa_cohort *cohort, const char *name, fa_place place, uint64_t now, fa_error *err)
 {
     fa_candidate *candidate = fa_places_add(&cohort->table, name, err);
     if (candidate) {
@@ -191,7 +191,7 @@ void fa_cohort_resize(fa_cohort *cohort, uint64_t places, uint64_t now)
     }
 }
 
-void fa_cohort_forgive(fa_cohort *cohort, uint64_t since, uint64_t now)
+void fa_cohort_resume(fa_cohort *cohort, uint64_t since, uint64_t now)
 {
     fa_candidate *candidate;
     TAILQ_FOREACH (candidate, &cohort->table.timed, link) {
@@ -238,7 +238,7 @@ bool fa_cohort_tick(fa_cohort *cohort, uint64_t now, uint64_t *next)
 
 /* ---- Clients */
 
-bool fa_cohort_is_stranger(const fa_cohort *cohort, const char *name)
+bool fa_cohort_is_unlisted(const fa_cohort *cohort, const char *name)
 {
     return cohort->kind == FA_COHORT_DRAWN && !fa_roster_has(cohort->draw.roster, name);
 }
@@ -246,12 +246,12 @@ bool fa_cohort_is_stranger(const fa_cohort *cohort, const char *name)
 static bool is_eligible(const fa_cohort *cohort, const fa_candidate *candidate, const char *name)
 {
     return cohort->kind == FA_COHORT_NAMED ? candidate && candidate->place != FA_PLACE_NONE
-                                           : !fa_cohort_is_stranger(cohort, name);
+                                           : !fa_cohort_is_unlisted(cohort, name);
 }
 
 static bool may_take_place(const fa_cohort *cohort, const fa_candidate *candidate, const char *name)
 {
-    return (candidate && (fa_place_is_held(candidate->place) || candidate->invited)) ||
+    return (candidate && (fa_place_is_taken(candidate->place) || candidate->invited)) ||
            (has_vacancy(cohort) && is_eligible(cohort, candidate, name));
 }
 
@@ -260,7 +260,7 @@ static bool may_take_place(const fa_cohort *cohort, const fa_candidate *candidat
 static bool advance(fa_cohort *cohort, const char *name, fa_place place, uint64_t now, fa_error *err)
 {
     fa_candidate *candidate = fa_places_add(&cohort->table, name, err);
-    if (candidate && (!fa_place_is_held(candidate->place) || candidate->place < place)) {
+    if (candidate && (!fa_place_is_taken(candidate->place) || candidate->place < place)) {
         move(cohort, candidate, place, now);
     }
     return candidate != NULL;
@@ -302,7 +302,7 @@ uint64_t fa_cohort_ask(fa_cohort *cohort, const char *name, bool stays, uint64_t
         return 0;
     }
     uint64_t absence = choose_absence(cohort, now);
-    if (cohort->kind != FA_COHORT_NAMED && !fa_cohort_is_stranger(cohort, name)) {
+    if (cohort->kind != FA_COHORT_NAMED && !fa_cohort_is_unlisted(cohort, name)) {
         line_up(cohort, name, stays ? now : now + absence);
     }
     return absence;
@@ -331,15 +331,15 @@ bool fa_cohort_admit(fa_cohort *cohort, const char *name, uint64_t now, fa_error
     }
     return fa_fail(err, FA_NOT_SELECTED, "'%s' has no place in round %" PRIu64 ": %s", name, cohort->round,
                    had_place                             ? "its place has gone to another client"
-                   : fa_cohort_is_stranger(cohort, name) ? "it is not on the roster"
+                   : fa_cohort_is_unlisted(cohort, name) ? "it is not on the roster"
                                                          : "other clients were selected");
 }
 
-void fa_cohort_follow(fa_cohort *cohort, const char *name, fa_place place, uint64_t now)
+void fa_cohort_move(fa_cohort *cohort, const char *name, fa_place place, uint64_t now)
 {
     if (cohort->open) {
         fa_candidate *candidate = fa_places_find(&cohort->table, name);
-        assert(candidate && fa_place_is_held(candidate->place));
+        assert(candidate && fa_place_is_taken(candidate->place));
         move(cohort, candidate, place, now);
     }
 }

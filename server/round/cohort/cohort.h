@@ -48,7 +48,7 @@ typedef struct {
     uint64_t accepted, refused, abandoned, outstanding;
 } fa_cohort_counts;
 
-/* How many places that over-selection gives. */
+/* The number of places in a cohort, after over-selection. */
 uint64_t fa_cohort_places(uint64_t clients_per_round, double over_selection);
 /* The most memory that a cohort of that many places takes, besides its roster. */
 uint64_t fa_cohort_bytes(uint64_t places);
@@ -60,7 +60,7 @@ void fa_cohort_clear(fa_cohort *cohort);
 /* A round goes through these in order: begin, restore (for stored places), open, close. Shuffle the draw
  * before it opens. `names` are an admin's choice, each given once, and `count` is 0 if there is none. */
 void fa_cohort_begin(fa_cohort *cohort, uint64_t round);
-bool fa_cohort_recall(fa_cohort *cohort, const char *name, fa_place place, uint64_t now, fa_error *err);
+bool fa_cohort_restore(fa_cohort *cohort, const char *name, fa_place place, uint64_t now, fa_error *err);
 bool fa_cohort_open(fa_cohort *cohort, char *const *names, size_t count, uint64_t now, fa_error *err);
 /* Places that are still out count as abandoned. */
 void fa_cohort_close(fa_cohort *cohort, uint64_t now);
@@ -68,7 +68,7 @@ void fa_cohort_close(fa_cohort *cohort, uint64_t now);
 /* Changes the number of places, for this round too unless an admin named its cohort. Nobody loses a place. */
 void fa_cohort_resize(fa_cohort *cohort, uint64_t places, uint64_t now);
 /* Ends a pause, in which there was no tick. The time since it began does not count against anyone. */
-void fa_cohort_forgive(fa_cohort *cohort, uint64_t since, uint64_t now);
+void fa_cohort_resume(fa_cohort *cohort, uint64_t since, uint64_t now);
 
 /* A client wants a task. Returns 0 if it has a place, and otherwise how long it should stay away. One that
  * `stays` on its call asks again whenever a place may have come free, and at every heartbeat. */
@@ -78,12 +78,12 @@ void fa_cohort_keep_waiting(fa_cohort *cohort, const char *name, uint64_t now);
 /* A client brings an update. Fails with FA_NOT_SELECTED unless it has a place, or can have one. */
 bool fa_cohort_admit(fa_cohort *cohort, const char *name, uint64_t now, fa_error *err);
 /* An admitted update is STORING, and then ACCEPTED or, if the disk failed, SENDING again. */
-void fa_cohort_follow(fa_cohort *cohort, const char *name, fa_place place, uint64_t now);
+void fa_cohort_move(fa_cohort *cohort, const char *name, fa_place place, uint64_t now);
 
 /* These two return whether a place has come free. `next` gets when to tick again, or UINT64_MAX. */
 bool fa_cohort_refuse(fa_cohort *cohort, const char *name, uint64_t now);
 bool fa_cohort_tick(fa_cohort *cohort, uint64_t now, uint64_t *next);
 
 /* Whether the cohort is drawn from a roster that lacks this name. */
-bool fa_cohort_is_stranger(const fa_cohort *cohort, const char *name);
+bool fa_cohort_is_unlisted(const fa_cohort *cohort, const char *name);
 fa_cohort_counts fa_cohort_count(const fa_cohort *cohort);

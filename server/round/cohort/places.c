@@ -55,7 +55,7 @@ fa_candidate *fa_places_add(fa_places *table, const char *name, fa_error *err)
 
 void fa_places_forget(fa_places *table, fa_candidate *candidate)
 {
-    if (!fa_place_is_held(candidate->place) && !candidate->in_line && !candidate->invited) {
+    if (!fa_place_is_taken(candidate->place) && !candidate->in_line && !candidate->invited) {
         LIST_REMOVE(candidate, known);
         fa_map_remove(&table->by_name, candidate->name);
         free(candidate);
@@ -64,7 +64,7 @@ void fa_places_forget(fa_places *table, fa_candidate *candidate)
 
 /* ---- Places */
 
-bool fa_place_is_held(fa_place place)
+bool fa_place_is_taken(fa_place place)
 {
     return place >= FA_PLACE_RESERVED && place <= FA_PLACE_ACCEPTED;
 }
@@ -85,7 +85,7 @@ void fa_places_move(fa_places *table, fa_candidate *candidate, fa_place place, u
     if (fa_place_is_timed(candidate->place)) {
         TAILQ_REMOVE(&table->timed, candidate, link);
     }
-    if (fa_place_is_held(candidate->place)) {
+    if (fa_place_is_taken(candidate->place)) {
         table->counts[candidate->place]--;
     } else {
         table->selected++;

@@ -61,7 +61,7 @@ fa_candidate *fa_places_add(fa_places *table, const char *name, fa_error *err); 
 /* Frees a candidate, unless it has a place or is waiting for one. */
 void fa_places_forget(fa_places *table, fa_candidate *candidate);
 
-bool fa_place_is_held(fa_place place);  /* from RESERVED to ACCEPTED */
+bool fa_place_is_taken(fa_place place); /* from RESERVED to ACCEPTED */
 bool fa_place_is_timed(fa_place place); /* from RESERVED to SENDING */
 uint64_t fa_places_taken(const fa_places *table);
 /* A candidate that had no place counts as selected once more. Deadlines must never decrease. */

@@ -225,7 +225,7 @@ bool fa_evaluations_restore_report(fa_evaluations *evaluations, const fa_update_
     return !*is_new || fa_evaluations_count(evaluations, report, version, now, err);
 }
 
-const fa_evaluation *fa_evaluations_ripe(const fa_evaluations *evaluations, uint64_t now, uint64_t *due_at)
+const fa_evaluation *fa_evaluations_due(const fa_evaluations *evaluations, uint64_t now, uint64_t *due_at)
 {
     *due_at = UINT64_MAX;
     if (evaluations->open_count == 0) {
@@ -356,7 +356,7 @@ void fa_evaluations_adopt(fa_evaluations *evaluations, const fa_conclusion *conc
     evaluations->concluded = fa_max(evaluations->concluded, evaluations->adopted);
 }
 
-const char *fa_evaluations_take_newcomer(fa_evaluations *evaluations, uint64_t *from)
+const char *fa_evaluations_take_unannounced(fa_evaluations *evaluations, uint64_t *from)
 {
     fa_evaluator *evaluator = LIST_FIRST(&evaluations->unannounced);
     if (!evaluator) {
@@ -367,7 +367,7 @@ const char *fa_evaluations_take_newcomer(fa_evaluations *evaluations, uint64_t *
     return evaluator->name;
 }
 
-void fa_evaluations_hear(fa_evaluations *evaluations, const char *client, uint64_t version, uint64_t now)
+void fa_evaluations_learn(fa_evaluations *evaluations, const char *client, uint64_t version, uint64_t now)
 {
     if (version < evaluations->adopted) {
         return;

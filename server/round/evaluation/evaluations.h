@@ -90,7 +90,7 @@ bool fa_evaluations_restore_report(fa_evaluations *evaluations, const fa_update_
 
 /* The oldest evaluation, if it is due. If not, `due_at` gets when it will be at the latest, or UINT64_MAX.
  */
-const fa_evaluation *fa_evaluations_ripe(const fa_evaluations *evaluations, uint64_t now, uint64_t *due_at);
+const fa_evaluation *fa_evaluations_due(const fa_evaluations *evaluations, uint64_t now, uint64_t *due_at);
 
 /* Whether any report had the goal's metric. */
 bool fa_evaluations_has_score(const fa_evaluations *evaluations, const fa_evaluation *evaluation);
@@ -119,7 +119,7 @@ void fa_evaluations_adopt(fa_evaluations *evaluations, const fa_conclusion *conc
 
 /* Returns each evaluator that was added by fa_evaluations_ask once, so that other replicas can be told of it,
  * and then NULL. The name is valid until the next conclusion. */
-const char *fa_evaluations_take_newcomer(fa_evaluations *evaluations, uint64_t *from);
+const char *fa_evaluations_take_unannounced(fa_evaluations *evaluations, uint64_t *from);
 /* Another replica has an evaluator or a report for that version. If the version was passed over here because
  * nobody evaluated it, its evaluation opens again. */
-void fa_evaluations_hear(fa_evaluations *evaluations, const char *client, uint64_t version, uint64_t now);
+void fa_evaluations_learn(fa_evaluations *evaluations, const char *client, uint64_t version, uint64_t now);

@@ -92,8 +92,8 @@ static void push(world *self, size_t client)
     fa_error err;
     if (self->places[client] != FA_PLACE_ACCEPTED && self->expected.accepted < NEEDED &&
         fa_cohort_admit(&self->cohort, names[client], self->now, &err)) {
-        fa_cohort_follow(&self->cohort, names[client], FA_PLACE_STORING, self->now);
-        fa_cohort_follow(&self->cohort, names[client], FA_PLACE_ACCEPTED, self->now);
+        fa_cohort_move(&self->cohort, names[client], FA_PLACE_STORING, self->now);
+        fa_cohort_move(&self->cohort, names[client], FA_PLACE_ACCEPTED, self->now);
     }
 }
 

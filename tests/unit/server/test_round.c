@@ -31,7 +31,7 @@ __attribute__((format(printf, 3, 4))) static void say(words *out, bool wanted, c
     va_end(arguments);
 }
 
-static words describe(const fa_event *event, const fa_actions *actions, const fa_error *err)
+static words describe(const fa_round_event *event, const fa_round_actions *actions, const fa_error *err)
 {
     static const char *const verdicts[] = {"proceed", "hold",  "refuse", "compare",
                                            "repeat",  "train", "resend", "finish"};
@@ -51,7 +51,7 @@ static words describe(const fa_event *event, const fa_actions *actions, const fa
     return out;
 }
 
-static fa_event_kind kind_of(const char *verb)
+static fa_round_event_kind kind_of(const char *verb)
 {
     static const char *const verbs[] = {"precheck",  "submit",  "stored", "lost",   "ask",    "tick",
                                         "published", "stop",    "pause",  "resume", "close",  "discard",
@@ -62,30 +62,31 @@ static fa_event_kind kind_of(const char *verb)
         kind++;
     }
     assert_string_equal(verb, verbs[kind]);
-    return (fa_event_kind)kind;
+    return (fa_round_event_kind)kind;
 }
 
 /* `published VERSION DROPS`, `configure SIZE QUORUM TIMEOUT`, `length ROUNDS IS_OVER`, `ending N`, `clock
  * ELAPSED` and `restore CLIENT ROUND POSITION ELAPSED`. */
-static fa_event read_event(const fa_round *round, char word[5][16])
+static fa_round_event read_event(const fa_round *round, char word[5][16])
 {
     uint64_t n[5];
     for (size_t i = 0; i < 5; i++) {
         n[i] = strtoull(word[i], NULL, 10);
     }
-    fa_event_kind kind = kind_of(word[0]);
-    return (fa_event){kind,
-                      .client = *word[1] ? word[1] : NULL,
-                      .position = n[3],
-                      .elapsed = kind == FA_EVENT_RESTORE_CLOCK ? n[1] : n[4],
-                      .version = n[1] > 0 ? n[1] : round->version + 1,
-                      .drops_updates = n[2] > 0,
-                      .clients_per_round = n[1],
-                      .min_clients = n[2],
-                      .timeout = n[3],
-                      .rounds = n[1],
-                      .is_over = n[2] > 0,
-                      .ending = kind == FA_EVENT_SET_ENDING ? (fa_round_ending)n[1] : FA_ENDING_BY_RULES};
+    fa_round_event_kind kind = kind_of(word[0]);
+    return (fa_round_event){kind,
+                            .client = *word[1] ? word[1] : NULL,
+                            .position = n[3],
+                            .elapsed = kind == FA_EVENT_RESTORE_CLOCK ? n[1] : n[4],
+                            .version = n[1] > 0 ? n[1] : round->version + 1,
+                            .drops_updates = n[2] > 0,
+                            .clients_per_round = n[1],
+                            .min_clients = n[2],
+                            .timeout = n[3],
+                            .rounds = n[1],
+                            .is_over = n[2] > 0,
+                            .ending =
+                                kind == FA_EVENT_SET_ENDING ? (fa_round_ending)n[1] : FA_ENDING_BY_RULES};
 }
 
 /* The line `awaited` is no event: it lists the clients that the round awaits. */
@@ -112,15 +113,15 @@ static void play_line(fa_round *round, const line *step, uint64_t *now)
     fa_update_meta meta = {
         .client = client, .round = strtoull(word[2], NULL, 10), .weight = 1, .digest = {{(uint8_t)*client}}};
     *client = (char)tolower(*client);
-    fa_question question = {.client = client, .after_round = meta.round, .pushed_round = meta.round};
-    fa_event event = read_event(round, word);
+    fa_task_request request = {.client = client, .after_round = meta.round, .pushed_round = meta.round};
+    fa_round_event event = read_event(round, word);
     event.meta = &meta;
-    event.question = &question;
+    event.request = &request;
     meta.staleness = event.kind == FA_EVENT_STORED ? round->version + 1 - meta.round : 0;
     event.now = *now = event.kind == FA_EVENT_TICK ? strtoull(client, NULL, 10) : *now;
 
     fa_error err = {0};
-    fa_actions actions = fa_round_step(round, &event, &err);
+    fa_round_actions actions = fa_round_step(round, &event, &err);
     words actual = {""};
     words expected = {""};
     say(&actual, true, "%s:%s", step->event, describe(&event, &actions, &err).text);
@@ -312,10 +313,10 @@ static void count(fa_round *round, const char *client, uint64_t number)
 {
     fa_error err;
     fa_update_meta meta = {client, number, round->version + 1 - number, .digest = {{(uint8_t)*client}}};
-    assert_int_equal(fa_round_step(round, &(fa_event){FA_EVENT_SUBMIT, .meta = &meta}, &err).verdict,
+    assert_int_equal(fa_round_step(round, &(fa_round_event){FA_EVENT_SUBMIT, .meta = &meta}, &err).verdict,
                      FA_PROCEED);
-    assert_true(fa_round_step(round, &(fa_event){FA_EVENT_STORED, .meta = &meta}, &err).close);
-    fa_round_step(round, &(fa_event){FA_EVENT_PUBLISHED, .version = round->version + 1}, &err);
+    assert_true(fa_round_step(round, &(fa_round_event){FA_EVENT_STORED, .meta = &meta}, &err).close);
+    fa_round_step(round, &(fa_round_event){FA_EVENT_PUBLISHED, .version = round->version + 1}, &err);
 }
 
 static void receipts_last_as_long_as_their_updates_could_count(void **state)
@@ -348,7 +349,7 @@ static void a_changed_limit_neither_needs_a_lost_version_nor_loses_a_needed_one(
 
     fa_round_init(&round, &(fa_round_rules){.clients_per_round = 2, .max_staleness = 1}, 8);
     fa_update_meta stale = {"a", 4, 5, .weight = 1, .digest = {{'a'}}};
-    fa_event restore = {FA_EVENT_RESTORE_UPDATE, .meta = &stale, .position = 1};
+    fa_round_event restore = {FA_EVENT_RESTORE_UPDATE, .meta = &stale, .position = 1};
     assert_int_equal(fa_round_step(&round, &restore, &err).verdict, FA_PROCEED);
     assert_int_equal(fa_round_oldest_base(&round), 3);
     play_on(&round, (const line[]){{"submit a 4", "repeat 4 +5 #1"}, {"submit b 4", "stale_round"}, {0}});

@@ -227,7 +227,7 @@ static uint64_t settle(world *self)
                              row->began_at > 0 ? row->began_at + TIMEOUT : 0);
         }
         uint64_t ripe_at;
-        bool ripe = fa_evaluations_ripe(&self->evaluations, self->now, &ripe_at) != NULL;
+        bool ripe = fa_evaluations_due(&self->evaluations, self->now, &ripe_at) != NULL;
         assert_int_equal(ripe, count > 0 && is_ripe(self, open[0], count));
         if (!ripe) {
             assert_true(ripe_at > self->now && count <= FA_EVALUATION_BACKLOG);
