@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/compare.h"
 #include "core/map.h"
 
 /* Before each metric's name, so that none can be taken for another column, or for a formula. */
@@ -55,11 +56,6 @@ static bool collect_names(const fa_history *history, fa_map *names, fa_error *er
     return true;
 }
 
-static int compare_names(const void *a, const void *b)
-{
-    return strcmp(*(const char *const *)a, *(const char *const *)b);
-}
-
 static bool sort_names(const fa_map *names, columns *sorted, fa_error *err)
 {
     sorted->names = calloc(names->count + 1, sizeof *sorted->names);
@@ -71,7 +67,7 @@ static bool sort_names(const fa_map *names, columns *sorted, fa_error *err)
             sorted->names[sorted->count++] = names->slots[i].key;
         }
     }
-    qsort(sorted->names, sorted->count, sizeof *sorted->names, compare_names);
+    qsort(sorted->names, sorted->count, sizeof *sorted->names, fa_compare_texts);
     return true;
 }
 

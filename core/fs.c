@@ -226,8 +226,8 @@ static bool begin(fa_temp_file *file, const char *path, mode_t mode, fa_error *e
     file->size = 0;
     file->path = fa_path_of("%s", path);
     /* The process id keeps two programs that save to one name out of each other's temporary file. */
-    file->draft_path = fa_path_of("%s.%d" FA_TEMP_FILE_SUFFIX, path, getpid());
-    file->fd = open(file->draft_path.text, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, mode);
+    file->temp_path = fa_path_of("%s.%d" FA_TEMP_FILE_SUFFIX, path, getpid());
+    file->fd = open(file->temp_path.text, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, mode);
     return file->fd >= 0 || fa_fail_errno(err, "cannot create %s", path);
 }
 
@@ -264,10 +264,10 @@ bool fa_temp_file_end(fa_temp_file *file, bool keep, fa_error *err)
 {
     keep = keep && (fa_fs_sync(file->fd, err) || fa_fail_within(err, "%s", file->path.text));
     close(file->fd);
-    keep = keep && (rename(file->draft_path.text, file->path.text) == 0 ||
+    keep = keep && (rename(file->temp_path.text, file->path.text) == 0 ||
                     fa_fail_errno(err, "cannot create %s", file->path.text));
     if (!keep) {
-        unlink(file->draft_path.text);
+        unlink(file->temp_path.text);
         return false;
     }
     return sync_parent(file->path.text, err);

@@ -62,7 +62,7 @@ bool fa_fs_move(const char *from, const char *to, fa_error *err);
 typedef struct {
     int fd;
     uint64_t size;
-    fa_path path, draft_path;
+    fa_path path, temp_path;
 } fa_temp_file;
 
 /* The first makes a file for its owner only. The second leaves the mode to the umask, and is for models. */

@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "core/checked.h"
+#include "core/compare.h"
 #include "core/files/foreign.h"
 #include "core/files/json_budget.h"
 #include "core/names.h"
@@ -96,20 +97,15 @@ static bool add_tensor(fa_model *model, const entry *listed, const char *data, f
     return true;
 }
 
-static int compare_numbers(uint64_t a, uint64_t b)
-{
-    return (a > b) - (a < b);
-}
-
 /* Empty tensors share an offset, and keep the header's order among themselves. */
 static int compare_entries(const void *left, const void *right)
 {
     const entry *a = left;
     const entry *b = right;
     if (a->begin != b->begin) {
-        return compare_numbers(a->begin, b->begin);
+        return FA_COMPARE(a->begin, b->begin);
     }
-    return a->end != b->end ? compare_numbers(a->end, b->end) : compare_numbers(a->position, b->position);
+    return a->end != b->end ? FA_COMPARE(a->end, b->end) : FA_COMPARE(a->position, b->position);
 }
 
 static bool list_entries(json_t *header, entry *entries, fa_error *err)

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/compare.h"
 #include "core/files/foreign.h"
 #include "core/files/json_budget.h"
 #include "core/files/mapping.h"
@@ -59,11 +60,6 @@ static bool read_shard(fa_model *model, const char *folder, const char *name, fa
     return ok;
 }
 
-static int compare_names(const void *a, const void *b)
-{
-    return strcmp(*(const char *const *)a, *(const char *const *)b);
-}
-
 /* Each tensor's shard, sorted, so that a shard's repeats are together. */
 static bool list_shards(json_t *weight_map, const char **shards, fa_error *err)
 {
@@ -76,7 +72,7 @@ static bool list_shards(json_t *weight_map, const char **shards, fa_error *err)
         }
         shards[count++] = json_string_value(shard);
     }
-    qsort(shards, count, sizeof *shards, compare_names);
+    qsort(shards, count, sizeof *shards, fa_compare_texts);
     return true;
 }
 
@@ -89,7 +85,7 @@ static bool read_shards(fa_model *model, json_t *weight_map, const char *folder,
     }
     bool ok = list_shards(weight_map, shards, err);
     for (size_t i = 0; ok && i < count; i++) {
-        if (i == 0 || compare_names(&shards[i - 1], &shards[i]) != 0) {
+        if (i == 0 || fa_compare_texts(&shards[i - 1], &shards[i]) != 0) {
             ok = read_shard(model, folder, shards[i], err);
         }
     }

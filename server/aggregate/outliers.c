@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "core/checked.h"
+#include "core/compare.h"
 #include "core/log.h"
 #include "core/text.h"
 
@@ -25,13 +26,6 @@ static double clamp(double value)
     return fmin(fmax(value, DBL_MIN), DBL_MAX);
 }
 
-static int compare_numbers(const void *a, const void *b)
-{
-    double x = *(const double *)a;
-    double y = *(const double *)b;
-    return (x > y) - (x < y);
-}
-
 static double middle(const double *sorted, size_t count)
 {
     return (sorted[(count - 1) / 2] + sorted[count / 2]) / 2;
@@ -42,12 +36,12 @@ fa_norm_bounds fa_norm_bounds_of(double *norms, size_t count)
     for (size_t i = 0; i < count; i++) {
         norms[i] = log(clamp(norms[i]));
     }
-    qsort(norms, count, sizeof *norms, compare_numbers);
+    qsort(norms, count, sizeof *norms, fa_compare_doubles);
     double centre = middle(norms, count);
     for (size_t i = 0; i < count; i++) {
         norms[i] = fabs(norms[i] - centre);
     }
-    qsort(norms, count, sizeof *norms, compare_numbers);
+    qsort(norms, count, sizeof *norms, fa_compare_doubles);
     double reach = fmax(USUAL_DEVIATIONS * DEVIATION_PER_MAD * middle(norms, count), log(USUAL_FACTOR));
     return (fa_norm_bounds){.is_judged = count >= FEWEST_JUDGED,
                             .median = clamp(exp(centre)),

@@ -29,7 +29,7 @@ bool fa_files_write_ledger(const fa_cluster *self, uint64_t *size, fa_error *err
         return false;
     }
     ledger_writer writer = {FA_RECORDS_CLOSED};
-    bool ok = fa_records_open(&writer.records, &file.draft_path, offer.salt, 0, err) &&
+    bool ok = fa_records_open(&writer.records, &file.temp_path, offer.salt, 0, err) &&
               (self->view.round->rollback || fa_claims_visit(self, append_entry, &writer, err)) &&
               fa_records_flush(&writer.records, err);
     *size = writer.records.size;

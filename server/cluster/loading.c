@@ -1,6 +1,5 @@
 /* A replica handles every rare event by making its state directory agree with etcd, and loading its run again
  * as after a crash. To clients, that looks like a very short restart. */
-#include <inttypes.h>
 #include <string.h>
 
 #include "core/clock.h"

@@ -5,6 +5,7 @@
 
 #include "core/checked.h"
 #include "core/clock.h"
+#include "core/compare.h"
 
 /* Three passes go over each slice, so it should stay in the nearest caches. */
 enum {
@@ -166,9 +167,7 @@ static bool fail_short(fa_upload *upload, fa_error *err)
 
 static int compare_entries(const void *left, const void *right)
 {
-    const fa_entry *a = ((const fa_payload_range *)left)->entry;
-    const fa_entry *b = ((const fa_payload_range *)right)->entry;
-    return (a > b) - (a < b);
+    return FA_COMPARE(((const fa_payload_range *)left)->entry, ((const fa_payload_range *)right)->entry);
 }
 
 /* A site whose model is not tied would otherwise lose its training under all but one name, unnoticed. */

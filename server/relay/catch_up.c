@@ -1,7 +1,6 @@
 /* Fetching a version from the parent. Only the tensors that have changed travel, and the version's digest
  * vouches for the whole. */
 #include <inttypes.h>
-#include <string.h>
 
 #include "core/clock.h"
 #include "server/relay/internal.h"

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "core/checked.h"
+#include "core/compare.h"
 #include "core/grow.h"
 
 #define USUAL_MADS (3.5 * 1.4826) /* 3.5 standard deviations, if the values are normal */
@@ -17,20 +18,12 @@ struct fa_tally_sample {
 
 /* ---- Combining values */
 
-static int compare_numbers(const void *left, const void *right)
-{
-    double x = *(const double *)left;
-    double y = *(const double *)right;
-    return (x > y) - (x < y);
-}
-
 /* Equal values go by weight, so that the order of the updates does not show in a sum. */
 static int compare_samples(const void *left, const void *right)
 {
     const fa_client_value *x = left;
     const fa_client_value *y = right;
-    return x->value != y->value ? compare_numbers(&x->value, &y->value)
-                                : compare_numbers(&x->weight, &y->weight);
+    return x->value != y->value ? FA_COMPARE(x->value, y->value) : FA_COMPARE(x->weight, y->weight);
 }
 
 static double sort_for_median(fa_client_value *samples, size_t count)
@@ -48,7 +41,7 @@ static void find_range(fa_client_value *samples, size_t count, double *lowest, d
     for (size_t i = 0; i < count; i++) {
         distances[i] = fabs(samples[i].value - median);
     }
-    qsort(distances, count, sizeof *distances, compare_numbers);
+    qsort(distances, count, sizeof *distances, fa_compare_doubles);
     double reach = fmax(USUAL_MADS * ((distances[(count - 1) / 2] + distances[count / 2]) / 2), fabs(median));
     size_t first = 0;
     size_t last = count - 1;

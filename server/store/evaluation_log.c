@@ -3,7 +3,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "core/checked.h"
 #include "server/round/metric_map.h"
 #include "server/store/version.h"
 

@@ -10,7 +10,7 @@ bool fa_records_replace(const fa_path *path, uint64_t salt, const ProtobufCMessa
         return false;
     }
     fa_records records;
-    bool ok = fa_records_open(&records, &draft.draft_path, salt, 0, err) &&
+    bool ok = fa_records_open(&records, &draft.temp_path, salt, 0, err) &&
               fa_records_append_message(&records, first, err) &&
               (!append_rest || append_rest(&records, context, err)) && fa_records_flush(&records, err);
     fa_records_close(&records);

@@ -8,7 +8,6 @@
 
 #include "core/checked.h"
 #include "core/files/mapping.h"
-#include "core/registry.h"
 #include "core/text.h"
 #include "server/model/update_meta.h"
 #include "server/round/cohort/heap.h"

@@ -1,6 +1,5 @@
 #include "server/aggregate/rules/middle.h"
 
-#include "core/scalar.h"
 #include "kernels/convert/convert.h"
 #include "kernels/order/order.h"
 #include "kernels/totals.h"

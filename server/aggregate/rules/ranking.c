@@ -11,6 +11,7 @@
 #include <string.h>
 
 #include "core/checked.h"
+#include "core/compare.h"
 #include "core/pages.h"
 #include "kernels/gram/gram.h"
 #include "server/aggregate/rules/rule.h"
@@ -67,15 +68,14 @@ static int compare_neighbours(const void *left, const void *right)
 {
     const neighbour *a = left;
     const neighbour *b = right;
-    return (a->distance > b->distance) - (a->distance < b->distance);
+    return FA_COMPARE(a->distance, b->distance);
 }
 
 static int compare_candidates(const void *left, const void *right)
 {
     const candidate *a = left;
     const candidate *b = right;
-    return a->score != b->score ? (a->score > b->score) - (a->score < b->score)
-                                : (a->index > b->index) - (a->index < b->index);
+    return a->score != b->score ? FA_COMPARE(a->score, b->score) : FA_COMPARE(a->index, b->index);
 }
 
 static bool multiply_tile(const void *context, const fa_tile *tile, fa_error *err)

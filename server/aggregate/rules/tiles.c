@@ -1,7 +1,6 @@
 #include "server/aggregate/rules/tiles.h"
 
 #include "core/pages.h"
-#include "core/scalar.h"
 #include "kernels/convert/convert.h"
 #include "kernels/order/order.h"
 

@@ -4,6 +4,7 @@
 #include <sys/resource.h>
 
 #include "core/checked.h"
+#include "core/compare.h"
 #include "core/grow.h"
 
 enum {
@@ -12,9 +13,7 @@ enum {
 
 static int compare_parts(const void *left, const void *right)
 {
-    const fa_entry *a = ((const fa_part *)left)->entry;
-    const fa_entry *b = ((const fa_part *)right)->entry;
-    return (a > b) - (a < b);
+    return FA_COMPARE(((const fa_part *)left)->entry, ((const fa_part *)right)->entry);
 }
 
 bool fa_update_buffer_add(fa_update_buffer *buffer, fa_staged_update *update, fa_error *err)

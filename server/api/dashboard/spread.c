@@ -5,12 +5,11 @@
 #include <stdlib.h>
 
 #include "core/checked.h"
+#include "core/compare.h"
 
 static int compare_points(const void *a, const void *b)
 {
-    double x = ((const fa_spread_point *)a)->norm;
-    double y = ((const fa_spread_point *)b)->norm;
-    return (x > y) - (x < y);
+    return FA_COMPARE(((const fa_spread_point *)a)->norm, ((const fa_spread_point *)b)->norm);
 }
 
 static double norm_in(const fa_activity_client *client, uint64_t round)

@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/compare.h"
+
 void fa_roster_clear(fa_roster *roster)
 {
     free(roster->names);
@@ -10,17 +12,12 @@ void fa_roster_clear(fa_roster *roster)
     *roster = (fa_roster){0};
 }
 
-static int compare_names(const void *a, const void *b)
-{
-    return strcmp(*(char *const *)a, *(char *const *)b);
-}
-
 size_t fa_sort_names(char **names, size_t count)
 {
     if (count == 0) {
         return 0;
     }
-    qsort(names, count, sizeof *names, compare_names);
+    qsort(names, count, sizeof *names, fa_compare_texts);
     size_t kept = 1;
     for (size_t i = 1; i < count; i++) {
         if (strcmp(names[i], names[kept - 1]) != 0) { /* swapped, so that whoever owns them can free all */
@@ -34,5 +31,5 @@ size_t fa_sort_names(char **names, size_t count)
 
 bool fa_roster_has(const fa_roster *roster, const char *name)
 {
-    return bsearch(&name, roster->names, roster->count, sizeof name, compare_names) != NULL;
+    return bsearch(&name, roster->names, roster->count, sizeof name, fa_compare_texts) != NULL;
 }

@@ -4,11 +4,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/compare.h"
+
 static int compare_clients(const void *left, const void *right)
 {
-    uint64_t x = ((const fa_client_value *)left)->client;
-    uint64_t y = ((const fa_client_value *)right)->client;
-    return (x > y) - (x < y);
+    return FA_COMPARE(((const fa_client_value *)left)->client, ((const fa_client_value *)right)->client);
 }
 
 bool fa_score_read(const fa_tally *tally, const char *metric, fa_score *score)

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "core/checked.h"
+#include "core/compare.h"
 #include "core/grow.h"
 #include "server/store/high_water_mark.h"
 
@@ -102,9 +103,7 @@ static bool enter_again(void *context, const Fedagg__Store__Update *stored, cons
 
 static int compare_files(const void *left, const void *right)
 {
-    uint64_t a = ((const fa_payload_file *)left)->number;
-    uint64_t b = ((const fa_payload_file *)right)->number;
-    return (a > b) - (a < b);
+    return FA_COMPARE(((const fa_payload_file *)left)->number, ((const fa_payload_file *)right)->number);
 }
 
 static bool is_stray(const void *context, const char *name)
