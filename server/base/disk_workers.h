@@ -8,7 +8,7 @@
 #include "fedagg/error.h"
 
 enum {
-    FA_WORKERS = 4
+    FA_DISK_WORKERS = 4
 };
 
 /* Its owner keeps it alive, and leaves alone whatever `run` uses, until `done` fires. */
@@ -25,8 +25,8 @@ typedef struct fa_job {
 /* Ends a job that some other thread has seen to. `why_not` is NULL for success. */
 void fa_job_answer(fa_job *job, const fa_error *why_not);
 
-typedef struct fa_workers fa_workers;
+typedef struct fa_disk_workers fa_disk_workers;
 
-fa_workers *fa_workers_create(fa_error *err);
-void fa_workers_free(fa_workers *workers); /* runs what is queued first; accepts NULL */
-void fa_workers_submit(fa_workers *workers, fa_job *job);
+fa_disk_workers *fa_disk_workers_create(fa_error *err);
+void fa_disk_workers_free(fa_disk_workers *workers); /* runs what is queued first; accepts NULL */
+void fa_disk_workers_submit(fa_disk_workers *workers, fa_job *job);

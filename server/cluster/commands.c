@@ -50,7 +50,7 @@ static void drain(fa_cluster *self, fa_admin_command *command)
 
 static bool commit(fa_cluster *self, const fa_admin_command *command, fa_error *err)
 {
-    fa_audit_draft draft;
+    fa_audit_message draft;
     fa_audit_describe(
         &(fa_admin_action){command->who, self->slot->state.run_id.text, command->action, command->summary},
         &draft);
@@ -123,7 +123,7 @@ bool fa_cluster_apply_command(fa_cluster *self, fa_error *err)
 bool fa_cluster_copy_audit(fa_cluster *self, fa_error *err)
 {
     uint64_t count = 0;
-    bool ok = self->view.round->orders == 0 || fa_audit_count_orders(&self->host->audit, &count, err);
+    bool ok = self->view.round->orders == 0 || fa_audit_count_commands(&self->host->audit, &count, err);
     while (ok && count < self->view.round->orders && !self->stopping) {
         fa_key key = fa_key_numbered(FA_KEY_ORDERS, ++count);
         Fedagg__Store__Action *record =

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "rpc/message.h"
 #include "server/cluster/internal.h"
 
 static int by_address(const void *left, const void *right)
@@ -48,7 +49,7 @@ static Fedagg__V1__Cluster *describe(fa_cluster *self)
     cluster.n_replicas = count;
     cluster.trouble = self->trouble.code != FA_OK ? self->trouble.message : self->obstacle.message;
     fa_error ignored;
-    return fa_record_copy(&cluster.base, &ignored);
+    return fa_message_copy(&cluster.base, &ignored);
 }
 
 void fa_status_refresh(fa_cluster *self)
@@ -79,7 +80,7 @@ void fa_cluster_extend_status(void *context, Fedagg__V1__Status *status, fa_stat
     fa_cluster *cluster = context;
     fa_error ignored;
     fa_monitor_enter(&cluster->worker.monitor);
-    status->cluster = cluster->status ? fa_record_copy(&cluster->status->base, &ignored) : NULL;
+    status->cluster = cluster->status ? fa_message_copy(&cluster->status->base, &ignored) : NULL;
     fa_monitor_leave(&cluster->worker.monitor);
     use(use_context, status);
     fedagg__v1__cluster__free_unpacked(status->cluster, NULL);

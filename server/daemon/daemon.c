@@ -231,7 +231,7 @@ static void stop_serving(daemon_state *self)
         nanosleep(&(struct timespec){.tv_nsec = FA_MILLISECOND}, NULL);
     }
     fa_run_table_stop(self->service.run_table);
-    fa_workers_free(self->host.workers); /* before the loops that they wake */
+    fa_disk_workers_free(self->host.workers); /* before the loops that they wake */
     self->host.workers = NULL;
     fa_rpc_server_free(self->rpc);
     free(self->routes);

@@ -36,7 +36,7 @@ enum {
  */
 static uint64_t count_threads(const fa_config *config)
 {
-    return 2 * config->run.aggregate.threads + FA_WORKERS + 3 + fa_has_parent(&config->upstream) +
+    return 2 * config->run.aggregate.threads + FA_DISK_WORKERS + 3 + fa_has_parent(&config->upstream) +
            (config->meter.trace_path != NULL) + (config->meter.log_path != NULL);
 }
 

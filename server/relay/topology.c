@@ -3,6 +3,7 @@
  * away can go on collecting its round. */
 #include <inttypes.h>
 
+#include "rpc/message.h"
 #include "server/relay/internal.h"
 
 enum {
@@ -20,7 +21,7 @@ static fa_stored_schedule *read_stored(const fa_state *state, fa_error *err)
     fa_path path = schedule_path(state);
     fa_stored_schedule *stored = fa_record_load(&path, state->salt, none.base.descriptor, err);
     if (!stored && err->code == FA_NOT_FOUND) {
-        return fa_record_copy(&none.base, err);
+        return fa_message_copy(&none.base, err);
     }
     if (stored && stored->format > SCHEDULE_FORMAT) {
         fa_fail(err, FA_UNSUPPORTED, "%s is in format %" PRIu32 ", from a newer fedagg", path.text,
@@ -72,7 +73,7 @@ bool fa_relay_set_schedule(fa_relay *relay, fa_stored_schedule next, fa_error *e
 {
     fa_run *run = relay->slot->run;
     next.format = SCHEDULE_FORMAT;
-    fa_stored_schedule *stored = fa_record_copy(&next.base, err);
+    fa_stored_schedule *stored = fa_message_copy(&next.base, err);
     fa_schedule schedule = {0};
     if (!stored || !to_schedule(stored, &schedule, err) || !write_stored(relay, stored, err)) {
         fa_release_clear(&schedule.task);

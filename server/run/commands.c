@@ -9,13 +9,14 @@
 #include <stdlib.h>
 
 #include "core/text.h"
+#include "rpc/message.h"
 #include "server/run/internal.h"
 
 bool fa_admin_propose(fa_admin_command *command, const char *action, const fa_controls *controls,
                       fa_error *err)
 {
     command->action = action;
-    command->controls = fa_record_copy(&controls->base, err);
+    command->controls = fa_message_copy(&controls->base, err);
     return command->controls != NULL;
 }
 

@@ -2,6 +2,7 @@
 
 #include "core/checked.h"
 #include "core/clock.h"
+#include "rpc/message.h"
 #include "server/run/internal.h"
 #include "server/run/overrides.h"
 
@@ -96,7 +97,7 @@ static bool adopt_valid(fa_run *run, const fa_controls *stored, fa_overrides *ro
     }
     controller->file_differs =
         overrides < stored->n_counts + stored->n_settings || kept.n_rollbacks < stored->n_rollbacks;
-    fa_controls *copy = fa_record_copy(&kept.base, err);
+    fa_controls *copy = fa_message_copy(&kept.base, err);
     if (copy) {
         put_in_force(run, copy);
     }

@@ -12,7 +12,6 @@
 #include <string.h>
 
 #include "rpc/aggregator.h"
-#include "server/aggregate/rules/external.h"
 #include "server/round/metric_map.h"
 #include "server/run/internal.h"
 
@@ -21,7 +20,7 @@
 static void request_result(fa_run *run, uint64_t round)
 {
     const fa_update_buffer *update_buffer = &run->combiner.update_buffer;
-    uint64_t fingerprint = fa_external_fingerprint(update_buffer);
+    uint64_t fingerprint = fa_update_buffer_fingerprint(update_buffer);
     fa_log(FA_LOG_INFO, "round %" PRIu64 " has closed with %zu update%s, and awaits an admin to publish it",
            round, update_buffer->count, update_buffer->count == 1 ? "" : "s");
     pthread_mutex_lock(&run->lock);

@@ -20,13 +20,13 @@ bool fa_host_open(fa_host *host, const fa_run_options *config, const fa_meter_op
     host->factory = host->meter ? fa_factory_create(config->aggregate.kernel_backend, err) : NULL;
     bool ok = host->factory && (!create || fa_fs_make_directory(config->state_dir, err)) &&
               fa_state_open(&host->home, config->state_dir, create ? FA_LOCK_TO_WRITE : FA_LOCK_TO_READ, err);
-    host->workers = ok ? fa_workers_create(err) : NULL;
+    host->workers = ok ? fa_disk_workers_create(err) : NULL;
     return host->workers != NULL;
 }
 
 void fa_host_close(fa_host *host)
 {
-    fa_workers_free(host->workers);
+    fa_disk_workers_free(host->workers);
     fa_audit_log_close(&host->audit);
     fa_state_close(&host->home);
     fa_factory_free(host->factory);

@@ -23,7 +23,7 @@ typedef struct {
     fa_audit_log audit;
     fa_factory *factory;
     fa_meter *meter;
-    fa_workers *workers;
+    fa_disk_workers *workers;
     const struct fa_topology *topology; /* standalone, unless the daemon sets another */
     void *topology_context;
     struct event_base *loop; /* the main thread's */

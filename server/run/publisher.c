@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "core/checked.h"
+#include "rpc/message.h"
 #include "server/run/internal.h"
 #include "server/store/ledger.h"
 #include "server/store/link.h"
@@ -18,7 +19,7 @@ static bool add_event(fa_next_version *next, const Fedagg__Store__Round *record,
     Fedagg__Store__Event event = FEDAGG__STORE__EVENT__INIT;
     event.event_case = FEDAGG__STORE__EVENT__EVENT_ROUND;
     event.round = (Fedagg__Store__Round *)record;
-    Fedagg__Store__Event *copy = next->records[next->record_count] = fa_record_copy(&event.base, err);
+    Fedagg__Store__Event *copy = next->records[next->record_count] = fa_message_copy(&event.base, err);
     next->record_count += copy != NULL;
     return copy != NULL;
 }

@@ -30,12 +30,12 @@ void fa_audit_log_close(fa_audit_log *log)
 
 /* ---- Writing */
 
-static bool note_order(void *context, void **message, fa_error *err)
+static bool note_command(void *context, void **message, fa_error *err)
 {
     (void)err;
     fa_audit_log *log = context;
     const Fedagg__Store__Action *action = *message;
-    log->orders = fa_max(log->orders, action->order);
+    log->commands = fa_max(log->commands, action->order);
     return true;
 }
 
@@ -43,7 +43,7 @@ static bool open_file(fa_audit_log *log, fa_error *err)
 {
     fa_path path = log_path(log);
     fa_records_reading reading = {
-        .type = &fedagg__store__action__descriptor, .visit_message = note_order, .context = log};
+        .type = &fedagg__store__action__descriptor, .visit_message = note_command, .context = log};
     if ((fa_records_read(&path, &reading, err) || err->code == FA_NOT_FOUND) &&
         fa_records_resume(&log->file, &path, 0, reading.size, err) &&
         fa_fs_sync_directory(log->directory, err)) {
@@ -53,20 +53,20 @@ static bool open_file(fa_audit_log *log, fa_error *err)
     return false;
 }
 
-void fa_audit_describe(const fa_admin_action *action, fa_audit_draft *draft)
+void fa_audit_describe(const fa_admin_action *action, fa_audit_message *message)
 {
-    *draft = (fa_audit_draft){FEDAGG__STORE__ACTION__INIT, FEDAGG__V1__AUDIT_ENTRY__INIT};
-    snprintf(draft->detail, sizeof draft->detail, "%s", action->detail ? action->detail : "");
-    fa_text_scrub(draft->detail);
+    *message = (fa_audit_message){FEDAGG__STORE__ACTION__INIT, FEDAGG__V1__AUDIT_ENTRY__INIT};
+    snprintf(message->detail, sizeof message->detail, "%s", action->detail ? action->detail : "");
+    fa_text_scrub(message->detail);
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
-    draft->entry.unix_ms = (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / FA_MILLISECOND;
-    draft->entry.who = (char *)action->who;
-    draft->entry.run_id = (char *)(action->run_id ? action->run_id : "");
-    draft->entry.action = (char *)action->action;
-    draft->entry.detail = draft->detail;
-    draft->record.format = AUDIT_FORMAT;
-    draft->record.entry = &draft->entry;
+    message->entry.unix_ms = (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / FA_MILLISECOND;
+    message->entry.who = (char *)action->who;
+    message->entry.run_id = (char *)(action->run_id ? action->run_id : "");
+    message->entry.action = (char *)action->action;
+    message->entry.detail = message->detail;
+    message->record.format = AUDIT_FORMAT;
+    message->record.entry = &message->entry;
 }
 
 bool fa_audit_append(fa_audit_log *log, const Fedagg__Store__Action *record, fa_error *err)
@@ -75,7 +75,7 @@ bool fa_audit_append(fa_audit_log *log, const Fedagg__Store__Action *record, fa_
     fa_reserve_borrow(log->reserve);
     bool ok =
         (log->file.fd >= 0 || open_file(log, err)) && fa_records_add(&log->file, &record->base, true, err);
-    log->orders = fa_max(log->orders, ok ? record->order : 0);
+    log->commands = fa_max(log->commands, ok ? record->order : 0);
     fa_reserve_return(log->reserve);
     pthread_mutex_unlock(&log->lock);
     if (!ok) {
@@ -89,16 +89,16 @@ bool fa_audit_append(fa_audit_log *log, const Fedagg__Store__Action *record, fa_
 
 bool fa_audit_record(fa_audit_log *log, const fa_admin_action *action, fa_error *err)
 {
-    fa_audit_draft draft;
-    fa_audit_describe(action, &draft);
-    return fa_audit_append(log, &draft.record, err);
+    fa_audit_message message;
+    fa_audit_describe(action, &message);
+    return fa_audit_append(log, &message.record, err);
 }
 
-bool fa_audit_count_orders(fa_audit_log *log, uint64_t *count, fa_error *err)
+bool fa_audit_count_commands(fa_audit_log *log, uint64_t *count, fa_error *err)
 {
     pthread_mutex_lock(&log->lock);
     bool ok = log->file.fd >= 0 || open_file(log, err);
-    *count = log->orders;
+    *count = log->commands;
     pthread_mutex_unlock(&log->lock);
     return ok;
 }

@@ -18,8 +18,8 @@ typedef struct {
     pthread_mutex_t lock;
     const char *directory;
     fa_reserve *reserve;
-    fa_records file; /* closed until the first entry */
-    uint64_t orders; /* of a cluster's, once it is open */
+    fa_records file;   /* closed until the first entry */
+    uint64_t commands; /* how many of a cluster's commands it has copied, once it is open */
 } fa_audit_log;
 
 /* It touches no file, and borrows the path, and the reserve whose space it uses on a full disk. */
@@ -37,16 +37,16 @@ typedef struct {
  * so that no crash hides one. Fails with FA_STORAGE_FAILED. */
 bool fa_audit_record(fa_audit_log *log, const fa_admin_action *action, fa_error *err);
 
-/* A cluster's orders are recorded in etcd, and each replica copies them. */
+/* A cluster's commands are recorded in etcd, and each replica copies them. */
 typedef struct {
     Fedagg__Store__Action record;
     Fedagg__V1__AuditEntry entry;
     char detail[FA_AUDIT_DETAIL];
-} fa_audit_draft;
+} fa_audit_message;
 
-void fa_audit_describe(const fa_admin_action *action, fa_audit_draft *draft);
+void fa_audit_describe(const fa_admin_action *action, fa_audit_message *message);
 bool fa_audit_append(fa_audit_log *log, const Fedagg__Store__Action *record, fa_error *err);
-bool fa_audit_count_orders(fa_audit_log *log, uint64_t *count, fa_error *err);
+bool fa_audit_count_commands(fa_audit_log *log, uint64_t *count, fa_error *err);
 
 /* Zeroed, it is empty. */
 typedef struct {

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "rpc/message.h"
 #include "server/store/records.h"
 
 enum {
@@ -24,7 +25,7 @@ fa_controls *fa_controls_load(const fa_state *state, fa_error *err)
     fa_controls *controls = fa_record_load(&path, state->salt, &fedagg__store__controls__descriptor, err);
     if (!controls) {
         const fa_controls none = FEDAGG__STORE__CONTROLS__INIT;
-        return err->code == FA_NOT_FOUND ? fa_record_copy(&none.base, err) : NULL;
+        return err->code == FA_NOT_FOUND ? fa_message_copy(&none.base, err) : NULL;
     }
     if (!fa_check_format(controls->format, CONTROLS_FORMAT, err)) {
         fa_fail_within(err, "%s", path.text);

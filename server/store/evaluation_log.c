@@ -3,6 +3,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "rpc/message.h"
 #include "server/round/metric_map.h"
 #include "server/store/version.h"
 
@@ -188,5 +189,5 @@ Fedagg__Store__Event *fa_evaluation_describe(const fa_evaluations *evaluations,
     Fedagg__Store__Event event = FEDAGG__STORE__EVENT__INIT;
     event.event_case = FEDAGG__STORE__EVENT__EVENT_CONCLUSION;
     event.conclusion = &conclusion;
-    return fa_record_copy(&event.base, err);
+    return fa_message_copy(&event.base, err);
 }

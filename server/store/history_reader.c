@@ -1,5 +1,6 @@
 #include "server/store/history_reader.h"
 
+#include "rpc/message.h"
 #include "server/round/metric_map.h"
 #include "server/store/ledger.h"
 
@@ -26,7 +27,7 @@ static bool add_row(fa_history_reader *reader, Fedagg__V1__HistoryResponse__RowC
     Fedagg__V1__HistoryResponse row = FEDAGG__V1__HISTORY_RESPONSE__INIT;
     row.row_case = kind;
     row.round = message; /* every kind of row shares this place */
-    Fedagg__V1__HistoryResponse *copy = fa_record_copy(&row.base, err);
+    Fedagg__V1__HistoryResponse *copy = fa_message_copy(&row.base, err);
     if (copy) {
         reader->page[reader->page_rows++] = copy;
     }

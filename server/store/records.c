@@ -346,20 +346,6 @@ bool fa_records_read(const fa_path *path, fa_records_reading *reading, fa_error 
     return ok;
 }
 
-void *fa_record_copy(const ProtobufCMessage *message, fa_error *err)
-{
-    uint8_t *packed = malloc(protobuf_c_message_get_packed_size(message) + 1);
-    ProtobufCMessage *copy = packed
-                                 ? protobuf_c_message_unpack(message->descriptor, NULL,
-                                                             protobuf_c_message_pack(message, packed), packed)
-                                 : NULL;
-    free(packed);
-    if (!copy) {
-        fa_fail_memory(err);
-    }
-    return copy;
-}
-
 bool fa_check_format(int64_t format, int newest, fa_error *err)
 {
     return format <= newest ||

@@ -85,8 +85,5 @@ bool fa_record_save(const fa_path *path, uint64_t salt, const ProtobufCMessage *
 void *fa_record_load(const fa_path *path, uint64_t salt, const ProtobufCMessageDescriptor *type,
                      fa_error *err);
 
-/* Free the copy with protobuf_c_message_free_unpacked. */
-void *fa_record_copy(const ProtobufCMessage *message, fa_error *err);
-
 /* Fails with FA_UNSUPPORTED if a file or a record is in a later format than `newest`. */
 bool fa_check_format(int64_t format, int newest, fa_error *err);

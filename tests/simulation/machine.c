@@ -23,8 +23,8 @@ WRAPPED(malloc);
 WRAPPED(calloc);
 WRAPPED(realloc);
 WRAPPED(madvise);
-WRAPPED(fa_workers_create);
-WRAPPED(fa_workers_free);
+WRAPPED(fa_disk_workers_create);
+WRAPPED(fa_disk_workers_free);
 WRAPPED(fa_factory_create);
 WRAPPED(fa_factory_free);
 WRAPPED(pread);
@@ -120,13 +120,13 @@ void __wrap_fa_factory_free(fa_factory *factory)
 }
 
 /* The simulation does the workers' jobs itself. */
-fa_workers *__wrap_fa_workers_create(fa_error *err)
+fa_disk_workers *__wrap_fa_disk_workers_create(fa_error *err)
 {
     (void)err;
     return story_allocate(NULL, 0);
 }
 
-void __wrap_fa_workers_free(fa_workers *workers)
+void __wrap_fa_disk_workers_free(fa_disk_workers *workers)
 {
     free(workers);
 }

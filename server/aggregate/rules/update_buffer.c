@@ -1,6 +1,7 @@
 #include "server/aggregate/rules/update_buffer.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <sys/resource.h>
 
 #include "core/checked.h"
@@ -60,6 +61,22 @@ size_t fa_update_buffer_list_left_out(const fa_update_buffer *buffer, const char
         names[i] = buffer->updates[buffer->count - 1 - i]->meta.client;
     }
     return listed;
+}
+
+uint64_t fa_update_buffer_fingerprint(const fa_update_buffer *buffer)
+{
+    fa_digest chain = {0};
+    for (size_t i = 0; i < buffer->count; i++) {
+        const fa_staged_update *update = buffer->updates[i];
+        const fa_update_meta *meta = &update->meta;
+        fa_digest link[] = {chain, fa_digest_of(meta->client, strlen(meta->client)),
+                            fa_digest_of(&meta->header_hash, sizeof meta->header_hash), meta->digest,
+                            fa_digest_of(update->terms, sizeof update->terms)};
+        chain = fa_digest_of(link, sizeof link);
+    }
+    uint64_t fingerprint;
+    memcpy(&fingerprint, chain.bytes, sizeof fingerprint);
+    return fingerprint | 1;
 }
 
 void fa_update_buffer_clear(fa_update_buffer *buffer)

@@ -30,5 +30,8 @@ void fa_update_buffer_rest(const fa_update_buffer *buffer);
 /* Lists the clients that were left out, last first. Returns how many names it has stored. */
 size_t fa_update_buffer_list_left_out(const fa_update_buffer *buffer, const char **names, size_t capacity);
 
+/* Returns a number that stands for exactly these updates, in this order and on these terms. It is never 0. */
+uint64_t fa_update_buffer_fingerprint(const fa_update_buffer *buffer);
+
 /* Returns the memory that this many updates take. */
 uint64_t fa_update_buffer_bytes(const fa_schema *schema, uint64_t updates);

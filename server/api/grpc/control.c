@@ -1,6 +1,7 @@
 /* Control: an admin's command goes to the fold worker, and is answered once it is on disk. */
 #include "core/clock.h"
 #include "core/text.h"
+#include "rpc/message.h"
 #include "server/api/grpc/exchange.h"
 #include "server/run/command.h"
 
@@ -31,7 +32,7 @@ static bool read_request(fa_exchange *exchange, const ProtobufCMessage *message,
         return fa_fail(err, FA_RUN_FINISHED,
                        "the run has been stopped for good; `fedagg run start` begins another");
     }
-    self->request = run ? fa_record_copy(&request->base, err) : NULL;
+    self->request = run ? fa_message_copy(&request->base, err) : NULL;
     if (!self->request) {
         return false;
     }

@@ -259,7 +259,7 @@ fa_job *fa_exchange_hand_over(fa_exchange *exchange)
 void fa_exchange_dispatch(fa_exchange *exchange, bool (*run)(void *context, fa_error *err))
 {
     exchange->job.run = run;
-    fa_workers_submit(exchange->service->host->workers, fa_exchange_hand_over(exchange));
+    fa_disk_workers_submit(exchange->service->host->workers, fa_exchange_hand_over(exchange));
 }
 
 void fa_exchange_finish(fa_exchange *exchange, const fa_error *outcome)

@@ -1,6 +1,7 @@
 /* Report: one client's evaluation of one version goes to the evaluation worker, and is answered once it is on
  * disk. */
 #include "core/clock.h"
+#include "rpc/message.h"
 #include "server/api/grpc/exchange.h"
 #include "server/store/evaluation_log.h"
 
@@ -32,7 +33,7 @@ static Fedagg__V1__ClientRecord *make_record(const fa_exchange *exchange,
     record.metrics = (void *)request->metrics; /* packed alike, whichever map's entries they are */
     fa_update_meta meta;
     fa_metric metrics[FA_MAX_METRICS];
-    return fa_report_read(&record, &meta, metrics, err) ? fa_record_copy(&record.base, err) : NULL;
+    return fa_report_read(&record, &meta, metrics, err) ? fa_message_copy(&record.base, err) : NULL;
 }
 
 static bool read_request(fa_exchange *exchange, const ProtobufCMessage *message, fa_error *err)

@@ -151,7 +151,7 @@ static int stop(void **state)
     await_exchanges(self, 0);
     assert_int_equal(self->export.readers, 0);
     fa_run_table_stop(self->service.run_table);
-    fa_workers_free(self->host.workers);
+    fa_disk_workers_free(self->host.workers);
     self->host.workers = NULL;
     fa_rpc_server_free(self->server);
     free(self->routes);
