@@ -30,6 +30,7 @@ struct fa_cluster {
     fa_mirror *mirror;
     fa_view view;
     fa_compactor compactor;
+    fa_shared_options shared;
 
     fa_worker worker;
     unsigned next_task; /* The tasks of a step take turns. */
@@ -47,14 +48,14 @@ struct fa_cluster {
     bool is_stale;    /* The run's files may differ from what etcd has, so it must be loaded again. */
     bool is_behind;   /* This replica knows that its version is not the cluster's newest. */
     bool has_checked_options, has_tried_stale;
-    fa_shared_options shared;
 
-    /* claims.c: what the run's round has counted. */
+    /* claims.c and evaluations.c: what the run has counted. */
     uint32_t generation;
     int64_t counted_to; /* A revision. */
     uint64_t reopenings;
     fa_replica_share *shares;
     size_t share_count;
+    int64_t reports_counted_to; /* The revision up to which the run has counted reports. */
 
     /* follow.c, lead.c and proposal.c */
     int64_t followed_revision;
@@ -72,14 +73,13 @@ struct fa_cluster {
     STAILQ_HEAD(fa_waiting_reports, fa_report) waiting_reports;
     fa_admin_command *command;
     bool is_command_committed;
-    int64_t reports_counted_to; /* The revision up to which the run has counted reports. */
 
     /* Other threads use these too. The worker's monitor guards those that are not atomic. */
+    bool has_stopped;
+    atomic_bool is_troubled, is_draining, is_ready, stopping, has_straggler;
     fa_queue submitted, commands, reports, first_models;
     fa_error trouble; /* Why this replica takes no updates, unless the code is FA_OK. */
     Fedagg__V1__Cluster *status;
-    bool has_stopped;
-    atomic_bool is_troubled, is_draining, is_ready, stopping, has_straggler;
     _Atomic uint64_t current_as_of, wanted_as_of; /* Times, for fa_run_is_current and fa_run_make_current. */
 };
 

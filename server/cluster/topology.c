@@ -4,11 +4,9 @@
 #include "core/clock.h"
 #include "server/cluster/internal.h"
 
-static bool load(fa_run *run, fa_round_rules *rules, void **context, fa_error *err)
+static void change_rules(fa_round_rules *rules)
 {
-    (void)run, (void)context, (void)err;
     rules->closes_when_told = true;
-    return true;
 }
 
 static bool admit(fa_run *run, fa_error *why_not)
@@ -80,7 +78,7 @@ static bool take_round(fa_run *run, fa_error *err)
     return true;
 }
 
-const fa_topology fa_cluster_topology = {.load = load,
+const fa_topology fa_cluster_topology = {.change_rules = change_rules,
                                          .admit = admit,
                                          .is_current = is_current,
                                          .make_current = make_current,

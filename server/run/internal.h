@@ -59,7 +59,6 @@ struct fa_run {
     fa_host *host;
     fa_run_slot *slot;
     const fa_topology *topology;
-    void *topology_context;
     fa_public_options settings; /* These describe `config` at the start. No admin can change them. */
     fa_schema *schema;
     fa_staging staging;

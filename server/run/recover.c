@@ -200,8 +200,8 @@ bool fa_recover(fa_run *run, fa_error *err)
     rules.max_staleness = fa_staleness_limit(&config->aggregate);
     rules.oldest_base = fa_max(run->bases.oldest, fa_controls_last_rollback(run->controller.controls));
     rules.guards = fa_guards_of(&config->aggregate);
-    if (run->topology->load && !run->topology->load(run, &rules, &run->topology_context, err)) {
-        return false;
+    if (run->topology->change_rules) {
+        run->topology->change_rules(&rules);
     }
     rules.can_lose = !run->staging.durable || rules.closes_when_told;
     /* Whoever closes such a round also knows how many updates the journal must have. */

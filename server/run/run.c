@@ -21,7 +21,6 @@ fa_run *fa_run_load_with(fa_run_slot *slot, const fa_run_options *config, fa_err
     run->slot = slot;
     run->host = slot->host;
     run->topology = slot->host->topology;
-    run->topology_context = slot->host->topology_context;
     run->config = *config;
     run->staging.budget = slot->budget;
     run->staging.directory = slot->state.journal;
@@ -119,9 +118,6 @@ void fa_run_free(fa_run *run)
 
     fa_publisher_close(run);
     fa_release_clear(&run->schedule.task);
-    if (run->topology->unload) {
-        run->topology->unload(run);
-    }
     fa_controller_clear(&run->controller);
     fa_combiner_close(&run->combiner);
     fa_history_close(&run->history);

@@ -3,7 +3,7 @@
 
 void *fa_run_topology_context(const fa_run *run)
 {
-    return run->topology_context;
+    return run->host->topology_context;
 }
 
 bool fa_run_admits(fa_run *run, fa_error *why_not)

@@ -17,15 +17,12 @@ typedef struct {
 } fa_schedule;
 
 typedef struct fa_topology {
-    /* ---- The run's life, on the thread that loads or frees it. Each of these may be NULL. */
+    /* ---- Starting, on the thread that loads the run. Each of these may be NULL. */
 
-    /* Called before the open round is read back, and may change its rules. It must write nothing. It may
-     * replace `context` with one for this run alone. */
-    bool (*load)(fa_run *run, fa_round_rules *rules, void **context, fa_error *err);
+    /* Changes the round's rules, before the open round is read back. */
+    void (*change_rules)(fa_round_rules *rules);
     /* Starts the threads that commit, once the fold worker is running. */
     bool (*start)(fa_run *run, fa_error *err);
-    /* Called once the threads have stopped, even if loading failed before it reached `load`. */
-    void (*unload)(fa_run *run);
 
     /* ---- A schedule. If these are NULL, the run's own options decide its rounds. */
 
@@ -60,5 +57,5 @@ typedef struct fa_topology {
 /* Commits to the local disk, and publishes each round itself. Other topologies may copy or call its slots. */
 extern const fa_topology fa_standalone;
 
-/* The host's `topology_context`, or what `load` has replaced it with. */
+/* Gives a topology's functions the host's `topology_context`. */
 void *fa_run_topology_context(const fa_run *run);
