@@ -67,7 +67,7 @@ uint64_t fa_participant_last_counted(const fa_participant *participant)
 }
 
 void fa_participants_begin_round(fa_participants *participants, uint64_t round, uint64_t oldest_round,
-                                 uint64_t most_absent)
+                                 uint64_t most_absent, bool closed_short)
 {
     participants->oldest_round = oldest_round;
     TAILQ_CONCAT(&participants->others, &participants->awaited, link);
@@ -75,6 +75,7 @@ void fa_participants_begin_round(fa_participants *participants, uint64_t round, 
     for (fa_participant *participant = TAILQ_FIRST(&participants->others), *next; participant;
          participant = next) {
         next = TAILQ_NEXT(participant, link);
+        participant->is_regular |= participant->awaited && closed_short;
         bool was_absent = participant->awaited && participant->is_regular;
         participant->awaited = false;
         uint64_t last = fa_participant_last_counted(participant);
@@ -91,14 +92,6 @@ void fa_participants_begin_round(fa_participants *participants, uint64_t round, 
         } else if (last + 1 == round) {
             fa_participants_set_awaited(participants, participant, true);
         }
-    }
-}
-
-void fa_participants_miss_awaited(fa_participants *participants)
-{
-    fa_participant *participant;
-    TAILQ_FOREACH (participant, &participants->awaited, link) {
-        participant->is_regular = true;
     }
 }
 

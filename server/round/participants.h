@@ -48,11 +48,10 @@ fa_participant *fa_participants_add(fa_participants *participants, const char *n
 void fa_participants_set_awaited(fa_participants *participants, fa_participant *participant, bool awaited);
 
 /* Awaits those who were in the round before, and up to `most_absent` of the regular participants whom it
- * awaited in vain, the most recently seen first. Forgets any other who has been away for too long. */
+ * awaited in vain, the most recently seen first. Forgets any other who has been away for too long. If that
+ * round `closed_short` of updates, all whom it awaited become regular. */
 void fa_participants_begin_round(fa_participants *participants, uint64_t round, uint64_t oldest_round,
-                                 uint64_t most_absent);
-/* For a round that has closed short of updates: makes all whom it awaited regular. */
-void fa_participants_miss_awaited(fa_participants *participants);
+                                 uint64_t most_absent, bool closed_short);
 
 /* Fills `names` with up to `most` of the awaited, and returns how many. They are valid until the next round
  * begins. */

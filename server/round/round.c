@@ -18,11 +18,9 @@ static bool is_last(const fa_round *round, uint64_t number)
 
 static void begin(fa_round *round, uint64_t version)
 {
-    if (round->ending == FA_ENDING_DISCARDED) {
-        round->rules.oldest_base = version;
-    } else if (round->tally.accepted < round->rules.clients_per_round) {
-        fa_participants_miss_awaited(&round->participants);
-    }
+    bool is_discarded = round->ending == FA_ENDING_DISCARDED;
+    bool closed_short = !is_discarded && round->tally.accepted < round->rules.clients_per_round;
+    round->rules.oldest_base = is_discarded ? version : round->rules.oldest_base;
     round->ending = FA_ENDING_BY_RULES;
     round->version = version;
     round->state = is_last(round, version) ? FA_ROUND_FINISHED : FA_ROUND_OPEN;
@@ -30,7 +28,7 @@ static void begin(fa_round *round, uint64_t version)
     round->ticking = round->reported_overdue = false;
     round->elapsed = round->total_staleness = round->most_staleness = 0;
     fa_participants_begin_round(&round->participants, version + 1, fa_round_oldest_taken(round, version + 1),
-                                fa_max(round->rules.clients_per_round, SPARE_ABSENT));
+                                fa_max(round->rules.clients_per_round, SPARE_ABSENT), closed_short);
 }
 
 /* Makes room for this client's update beside the pending ones, so that counting it cannot fail. */

@@ -95,8 +95,7 @@ static bool has_rounds_to_spare(const fa_round *round)
 static void conclude(fa_run *run, Fedagg__Store__Event *event)
 {
     fa_evaluations *evaluations = &run->evaluations;
-    fa_run_log_evaluated(event->conclusion->summary, &evaluations->rules.goal,
-                         fa_evaluations_has_score(evaluations, evaluations->open));
+    fa_run_log_evaluated(event->conclusion->summary, &evaluations->rules.goal);
     fa_evaluations_conclude(evaluations);
     uint64_t limit = run->config.stop_after_stalled;
     if (limit > 0 && evaluations->stalled >= limit && !run->stopped_early &&

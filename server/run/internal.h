@@ -134,7 +134,7 @@ bool fa_recover(fa_run *run, fa_error *err);
 
 /* log_lines.c: the log's lines about rounds. The first needs the lock. */
 void fa_run_log_overdue(const fa_round *round);
-void fa_run_log_evaluated(const Fedagg__V1__EvaluationSummary *summary, const fa_goal *goal, bool has_score);
+void fa_run_log_evaluated(const Fedagg__V1__EvaluationSummary *summary, const fa_goal *goal);
 void fa_run_log_start(const fa_run *run);
 
 /* ---- schedule.c. Both do nothing unless the topology has a schedule. */

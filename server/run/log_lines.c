@@ -1,6 +1,7 @@
 /* The lines that the log has for a run's start, its rounds and its evaluations. Once the threads have
  * started, the caller holds the run's lock. */
 #include <inttypes.h>
+#include <string.h>
 
 #include "core/checked.h"
 #include "core/clock.h"
@@ -60,18 +61,6 @@ static figures round_figures(const Fedagg__V1__RoundSummary *summary, const fa_r
     if (fa_is_private(&run->config.aggregate.privacy)) {
         add(&out, (fa_log_field){"epsilon", summary->epsilon});
     }
-    for (size_t i = 0; i < summary->n_metrics; i++) {
-        add(&out, (fa_log_field){summary->metrics[i]->key, summary->metrics[i]->value, .group = "metrics"});
-    }
-    return out;
-}
-
-static figures evaluation_figures(const Fedagg__V1__EvaluationSummary *summary)
-{
-    figures out = {0};
-    add(&out, (fa_log_field){"event", .text = "evaluation"});
-    add(&out, (fa_log_field){"version", (double)summary->version});
-    add(&out, (fa_log_field){"clients", (double)summary->clients});
     for (size_t i = 0; i < summary->n_metrics; i++) {
         add(&out, (fa_log_field){summary->metrics[i]->key, summary->metrics[i]->value, .group = "metrics"});
     }
@@ -181,21 +170,29 @@ void fa_report_version(const Fedagg__V1__RoundSummary *summary, const fa_run *ru
     }
 }
 
-void fa_run_log_evaluated(const Fedagg__V1__EvaluationSummary *summary, const fa_goal *goal, bool has_score)
+void fa_run_log_evaluated(const Fedagg__V1__EvaluationSummary *summary, const fa_goal *goal)
 {
     line out = {0};
     FA_APPEND(out.text, "evaluated version %" PRIu64 ": %" PRIu64 " clients", summary->version,
               summary->clients);
-    for (size_t i = 0; i < fa_min(summary->n_metrics, LOGGED_METRICS); i++) {
-        FA_APPEND(out.text, ", %s %.4g", summary->metrics[i]->key, summary->metrics[i]->value);
+    figures fields = {0};
+    add(&fields, (fa_log_field){"event", .text = "evaluation"});
+    add(&fields, (fa_log_field){"version", (double)summary->version});
+    add(&fields, (fa_log_field){"clients", (double)summary->clients});
+    bool lacks_score = *goal->metric;
+    for (size_t i = 0; i < summary->n_metrics; i++) {
+        const char *name = summary->metrics[i]->key;
+        lacks_score &= strcmp(name, goal->metric) != 0;
+        add(&fields, (fa_log_field){name, summary->metrics[i]->value, .group = "metrics"});
+        if (i < LOGGED_METRICS) {
+            FA_APPEND(out.text, ", %s %.4g", name, summary->metrics[i]->value);
+        }
     }
     FA_APPEND(out.text, "%s%s", summary->best ? "; the best so far" : "",
               summary->timed_out ? "; it timed out" : "");
-    bool lacks_score = *goal->metric && !has_score;
     if (lacks_score) {
         FA_APPEND(out.text, "; nobody reported '%s', which --keep-best names", goal->metric);
     }
-    figures fields = evaluation_figures(summary);
     fa_log_fields(summary->timed_out || lacks_score ? FA_LOG_WARNING : FA_LOG_INFO, fields.all, fields.count,
                   "%s", out.text);
 }

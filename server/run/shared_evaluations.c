@@ -37,7 +37,7 @@ bool fa_run_adopt_conclusion(fa_run *run, Fedagg__Store__Event *conclusion, fa_e
     fa_conclusion concluded;
     fa_conclusion_read(conclusion->conclusion, goal, &concluded);
     pthread_mutex_lock(&run->lock);
-    fa_run_log_evaluated(conclusion->conclusion->summary, goal, concluded.has_score);
+    fa_run_log_evaluated(conclusion->conclusion->summary, goal);
     fa_evaluations_adopt(&run->evaluations, &concluded, true, fa_now());
     fa_evaluation_log_conclude(&run->evaluation_log, conclusion);
     pthread_mutex_unlock(&run->lock);

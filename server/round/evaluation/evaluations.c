@@ -251,12 +251,6 @@ static bool beats_best(const fa_evaluations *evaluations, const fa_score *score)
     return !evaluations->has_best || gain(evaluations, score, &evaluations->best) > 0;
 }
 
-bool fa_evaluations_has_score(const fa_evaluations *evaluations, const fa_evaluation *evaluation)
-{
-    fa_score score;
-    return fa_score_read(&evaluation->tally, evaluations->rules.goal.metric, &score);
-}
-
 bool fa_evaluations_is_best(const fa_evaluations *evaluations, const fa_evaluation *evaluation)
 {
     fa_score score;

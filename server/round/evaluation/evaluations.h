@@ -92,8 +92,6 @@ bool fa_evaluations_restore_report(fa_evaluations *evaluations, const fa_update_
  */
 const fa_evaluation *fa_evaluations_due(const fa_evaluations *evaluations, uint64_t now, uint64_t *due_at);
 
-/* Whether any report had the goal's metric. */
-bool fa_evaluations_has_score(const fa_evaluations *evaluations, const fa_evaluation *evaluation);
 bool fa_evaluations_is_best(const fa_evaluations *evaluations, const fa_evaluation *evaluation);
 /* Concludes the oldest evaluation. */
 void fa_evaluations_conclude(fa_evaluations *evaluations);
