@@ -31,12 +31,12 @@ enum {
 
 /* ---- Threads */
 
-/* Besides the main thread and those of the outputs. A replica's cluster worker and etcd threads replace the
- * commit thread and the evaluation worker. One is counted for the cohort worker, which a later run may need.
- */
+/* Besides the main thread and those of the outputs. The four are the run table's thread and the commit,
+ * evaluation and cohort workers; a later run may need the last. A replica's cluster worker and etcd thread
+ * replace the commit and evaluation workers. */
 static uint64_t count_threads(const fa_config *config)
 {
-    return 2 * config->run.aggregate.threads + FA_DISK_WORKERS + 3 + fa_has_parent(&config->upstream) +
+    return 2 * config->run.aggregate.threads + FA_DISK_WORKERS + 4 + fa_has_parent(&config->upstream) +
            (config->meter.trace_path != NULL) + (config->meter.log_path != NULL);
 }
 

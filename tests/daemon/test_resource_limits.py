@@ -4,6 +4,7 @@ import os
 import re
 import resource
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -84,16 +85,29 @@ def test_a_round_fits_in_the_fewest_open_files_and_the_least_stack_that_are_acce
         assert_same(server.client.pull(1), filled(2, 100_000))
 
 
-@pytest.mark.release
-@pytest.mark.parametrize("limit", [1, 12])
-def test_a_limit_on_processes_is_refused_before_there_is_a_model(tmp_path, limit):
+def process_limit(limit):
     as_a_user = [
         "setpriv",
         "--ruid=54321",
         "--bounding-set=-sys_resource,-sys_admin",
     ]  # root has no such limit
-    wrapper = [*(as_a_user if os.getuid() == 0 else []), "prlimit", f"--nproc={limit}"]
-    assert "ulimit -u" in refusal(Daemon(tmp_path, None, threads=2), wrapper)
+    return [*(as_a_user if os.getuid() == 0 else []), "prlimit", f"--nproc={limit}"]
+
+
+@pytest.mark.release
+@pytest.mark.parametrize("limit", [1, 12])
+def test_a_limit_on_processes_is_refused_before_there_is_a_model(tmp_path, limit):
+    assert "ulimit -u" in refusal(Daemon(tmp_path, None, threads=2), process_limit(limit))
+
+
+@pytest.mark.release
+def test_the_threads_that_a_refusal_asks_for_are_those_that_the_daemon_starts(tmp_path):
+    with Daemon(tmp_path, filled(0), threads=2, cohort=True) as server:
+        needed = re.search(r"needs (\d+) more threads", refusal(server, process_limit(5)))[1]
+        server.start()
+        threads = Path(f"/proc/{server.process.pid}/task").glob("*/comm")
+        names = [name for path in threads if (name := path.read_text().strip()) != "fedagg-output"]
+        assert len(names) == 1 + int(needed), names
 
 
 @pytest.mark.parametrize(
