@@ -76,11 +76,6 @@ bool fa_ledger_read(const fa_path *path, uint64_t salt, uint64_t round, uint64_t
     return size == 0 || fa_records_read(path, &reading, err);
 }
 
-static bool append(void *copy, const void *data, size_t size, fa_error *err)
-{
-    return fa_temp_file_append(copy, data, size, err);
-}
-
 /* The temporary file lies beside the original, where a start removes such files. */
 bool fa_ledger_copy(const fa_state *from, const fa_state *to, uint64_t round, fa_error *err)
 {
@@ -90,5 +85,5 @@ bool fa_ledger_copy(const fa_state *from, const fa_state *to, uint64_t round, fa
         return false;
     }
     copy.path = fa_ledger_path(to, round);
-    return fa_temp_file_end(&copy, fa_fs_scan(original.text, append, &copy, err), err);
+    return fa_temp_file_end(&copy, fa_temp_file_append_file(&copy, original.text, err), err);
 }
