@@ -38,9 +38,9 @@ static bool apply_text(const char *text, fa_config *config, fa_error *err)
     return ok || fa_fail_within(err, "--%s", name.text);
 }
 
-/* Only a new run's options are checked for effect. A run that has begun goes on with what it began with. */
-static bool apply(const void *daemon, const json_t *texts, const json_t *fixed, fa_run_options *options,
-                  fa_error *err)
+/* Only a new run's options are checked for effect. A run in the catalog goes on with what it began with. */
+static bool apply(const void *daemon, const json_t *texts, const json_t *fixed, bool is_new,
+                  fa_run_options *options, fa_error *err)
 {
     fa_config config = *(const fa_config *)daemon;
     config.run = *options;
@@ -54,7 +54,7 @@ static bool apply(const void *daemon, const json_t *texts, const json_t *fixed, 
         ok = apply_text(json_string_value(json_array_get(texts, i)), &config, err);
     }
     ok = ok && (!fixed || fa_fixed_restore(fixed, &config.run, err)) && fa_effects_set_aside(&config, err) &&
-         (fixed || fa_effects_check(&config, err)) && fa_config_finish_serve(&config, err);
+         (!is_new || fa_effects_check(&config, err)) && fa_config_finish_serve(&config, err);
     *options = config.run;
     return ok;
 }

@@ -201,6 +201,16 @@ def test_a_directory_without_the_file_goes_on_under_a_command_that_a_new_one_ref
     assert "--krum-keep has no effect" in server.cli("run", "start", "next", "--krum-keep", 1).stderr
 
 
+def test_a_run_that_awaits_its_model_survives_a_restart_that_takes_an_options_effect_away(daemon):
+    server = daemon(None, hold=True)
+    assert server.cli("run", "start", "next", "--abandon-after", "5s").returncode == 0
+    server.stop()
+    server.start(hold=None, reset="hold")
+    assert "cannot be opened" not in server.log
+    assert server.client.status().state == "empty"
+    assert "serving run 'next'" in server.log
+
+
 def test_a_directory_without_the_file_keeps_the_quorum_that_an_admin_set(daemon):
     server = daemon(MODEL, clients_per_round=3, min_clients=2)
     assert server.cli("adjust", "--clients-per-round", 5, "--min-clients", 4).returncode == 0

@@ -35,9 +35,9 @@ typedef struct {
     bool (*check_resources)(const void *context, const fa_run_options *options, const fa_schema *schema,
                             fa_error *err);
     /* Lays an admin's NAME=VALUE texts over `options`, and checks the result as `serve` checks its flags.
-     * `fixed` has the fixed options of a run that has begun, and is NULL for a new run. */
-    bool (*apply)(const void *context, const json_t *texts, const json_t *fixed, fa_run_options *options,
-                  fa_error *err);
+     * `fixed` has the fixed options of a run that has begun, and is NULL if it has no model yet. */
+    bool (*apply)(const void *context, const json_t *texts, const json_t *fixed, bool is_new,
+                  fa_run_options *options, fa_error *err);
     const void *context;
 } fa_daemon_hooks;
 

@@ -17,7 +17,7 @@ static fa_run_config *create(const fa_run_options *daemon, const char *name, jso
     run_config->config.model = NULL;
     run_config->config.state_dir = run_config->directory.text;
     const fa_daemon_hooks *hooks = &daemon->daemon;
-    if (!hooks->apply(hooks->context, options, run_config->fixed, &run_config->config, err)) {
+    if (!hooks->apply(hooks->context, options, run_config->fixed, !stored, &run_config->config, err)) {
         fa_run_config_free(run_config);
         return NULL;
     }
