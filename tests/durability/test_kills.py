@@ -134,7 +134,7 @@ def test_the_journal_stays_bounded_however_many_clients_a_round_has(daemon, size
     server = daemon(filled(0, size), clients_per_round=clients, disk_budget="2MiB")
     for site in range(clients):
         eventually(lambda site=site: try_push(server.client, str(site), filled(site, size)))
-        # The fold thread may lag. Beside the updates, there can be a checkpoint and the next one's draft.
+        # The fold worker may lag. Beside the updates, there can be a checkpoint and the next one's draft.
         eventually(lambda: bytes_in(server.state_dir / "journal") <= budget + 2 * 8 * size)
         if site == clients - 2:
             server.kill()
