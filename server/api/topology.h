@@ -25,8 +25,6 @@ struct fa_service_topology {
 
     /* ---- Calls, on any thread */
 
-    /* An update can still be lost after its receipt, whatever --durability says. */
-    bool has_provisional_receipts;
     /* Other daemons serve the same run. A connection is closed after FA_UNAVAILABLE, so that a load balancer
      * can choose one of those. */
     bool retires_connections;

@@ -123,7 +123,6 @@ static const fa_service_topology topology = {
     .free = free_cluster,
     .is_needed = fa_cluster_is_needed,
 
-    .has_provisional_receipts = true,
     .retires_connections = true,
     .is_ready = fa_cluster_is_ready,
     .is_available = fa_cluster_is_untroubled,

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "server/cluster/internal.h"
+#include "server/store/optimizer_state.h"
 
 /* ---- The ledger, which is the same bytes on every replica */
 

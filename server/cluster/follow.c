@@ -48,11 +48,11 @@ static bool reopen(fa_cluster *self, fa_error *err)
 
 static void export_sum(fa_cluster *self)
 {
-    const fa_combiner *own = fa_run_combiner(self->run);
+    fa_round_sums own = fa_run_sums(self->run);
     fa_sum_label label = {self->version + 1, self->reopenings, fa_claims_of(self, self->replica_id.id.text),
-                          own->clipped};
+                          own.clipped};
     label.replica = fa_digest_of(self->replica_id.id.text, sizeof self->replica_id.id.text - 1);
-    fa_peer_export_sum(&self->export, &own->aggregate, &label);
+    fa_peer_export_sum(&self->export, own.sums, &label);
 }
 
 static bool fetch(fa_cluster *self, const Fedagg__Cluster__Version *proposed, fa_error *err)

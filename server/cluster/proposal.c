@@ -7,8 +7,8 @@
 
 #include "core/checked.h"
 #include "core/clock.h"
-#include "server/aggregate/combiner.h"
 #include "server/aggregate/fold/merge.h"
+#include "server/aggregate/optimizer/optimizer.h"
 #include "server/cluster/internal.h"
 
 enum {
@@ -40,20 +40,19 @@ static bool empty_sums(fa_cluster *self, fa_error *err)
     return true;
 }
 
-static bool count_claim(void *combiner, const Fedagg__Cluster__Claim *claim, const fa_ledger_entry *entry,
+static bool count_claim(void *run, const Fedagg__Cluster__Claim *claim, const fa_ledger_entry *entry,
                         fa_error *err)
 {
     (void)claim, (void)err;
-    fa_combiner_count(combiner, &entry->meta);
+    fa_run_show_rule(run, &entry->meta);
     return true;
 }
 
 /* This does all that needs the claims, since the mirror may lose them during the transfers. */
 static bool read_claims(fa_cluster *self, fa_merged_round *round, fa_error *err)
 {
-    fa_combiner *combiner = fa_run_combiner(self->run);
-    fa_combiner_forget_counts(combiner);
-    return (fa_claims_visit(self, count_claim, combiner, err) &&
+    fa_run_reset_rule(self->run);
+    return (fa_claims_visit(self, count_claim, self->run, err) &&
             fa_files_write_ledger(self, &round->ledger_bytes, err)) ||
            fail_own(err);
 }
@@ -90,9 +89,9 @@ static bool merge_all(fa_cluster *self, fa_merged_round *round, fa_error *err)
             return false;
         }
     }
-    const fa_combiner *own = fa_run_combiner(self->run);
-    round->clipped += own->clipped;
-    return fa_aggregate_merge(&self->merged, &own->aggregate, err);
+    fa_round_sums own = fa_run_sums(self->run);
+    round->clipped += own.clipped;
+    return fa_aggregate_merge(&self->merged, own.sums, err);
 }
 
 /* ---- Preparing the source */

@@ -4,11 +4,6 @@
 #include "core/clock.h"
 #include "server/cluster/internal.h"
 
-static void change_rules(fa_round_rules *rules)
-{
-    rules->closes_when_told = true;
-}
-
 static bool admit(fa_run *run, fa_error *why_not)
 {
     fa_cluster *self = fa_run_topology_context(run);
@@ -78,7 +73,10 @@ static bool take_round(fa_run *run, fa_error *err)
     return true;
 }
 
-const fa_topology fa_cluster_topology = {.change_rules = change_rules,
+const fa_topology fa_cluster_topology = {.closes_rounds = true,
+                                         .has_provisional_receipts = true,
+                                         .checks_journal = true,
+                                         .may_lack_old_receipts = true,
                                          .admit = admit,
                                          .is_current = is_current,
                                          .make_current = make_current,

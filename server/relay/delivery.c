@@ -33,7 +33,8 @@ static bool store_as_closed(fa_relay *relay, fa_error *err)
 static fa_sum_fate push(fa_relay *relay, fa_error *err)
 {
     fa_run *run = relay->slot->run;
-    fa_partial *partial = fa_partial_create(&fa_run_combiner(run)->aggregate, fa_run_tally(run), err);
+    fa_round_sums own = fa_run_sums(run);
+    fa_partial *partial = fa_partial_create(own.sums, own.tally, err);
     fa_sum_fate fate =
         partial ? fa_parent_push(&relay->parent, partial, current_round(run), err) : FA_SUM_UNANSWERED;
     fa_partial_free(partial);

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "core/clock.h"
+#include "server/aggregate/rules/rule.h"
 #include "server/base/options/json.h"
 #include "server/relay/internal.h"
 #include "server/run/options/fixed.h"

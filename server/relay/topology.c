@@ -47,7 +47,9 @@ static bool write_stored(const fa_relay *relay, const fa_stored_schedule *stored
 
 static bool to_schedule(const fa_stored_schedule *stored, fa_schedule *schedule, fa_error *err)
 {
-    *schedule = (fa_schedule){{.replaces_set = true}, stored->rounds, stored->finished, stored->sealed_round};
+    *schedule = (fa_schedule){"the parent gives this relay its task", .task.replaces_set = true,
+                              .rounds = stored->rounds, .has_ended = stored->finished,
+                              .closed_round = stored->sealed_round};
     return !stored->task || fa_release_read(&schedule->task, stored->task, err) ||
            fa_fail_within(err, "its task for round %" PRIu64, stored->task->round);
 }
@@ -130,7 +132,6 @@ fa_topology fa_relay_topology(void)
 {
     fa_topology topology = fa_standalone;
     topology.load_schedule = load_schedule;
-    topology.task_source = "the parent gives this relay its task";
     topology.commit_command = commit_command;
     topology.take_round = take_round;
     return topology;

@@ -48,15 +48,15 @@ static bool make_plan(const fa_run *run, fa_admin_command *command, plan *self, 
 {
     const Fedagg__V1__Adjustment *adjustment = command->request->adjust;
     fa_run_options *wanted = &self->wanted;
-    *wanted = run->config;
+    *wanted = run->options;
     if (!fa_overrides_adjust(wanted, adjustment, err)) {
         return false;
     }
     if (adjustment->length_case == FEDAGG__V1__ADJUSTMENT__LENGTH_ROUNDS && run->stopped_early) {
         wanted->stop_after_stalled = 0;
     }
-    command->sets_length =
-        wanted->rounds != run->config.rounds || wanted->stop_after_stalled != run->config.stop_after_stalled;
+    command->sets_length = wanted->rounds != run->options.rounds ||
+                           wanted->stop_after_stalled != run->options.stop_after_stalled;
     return (!command->sets_length || check_length(run, wanted, err)) &&
            fa_controller_check_open_round(run, wanted, err);
 }
@@ -70,13 +70,13 @@ static bool adjust(fa_run *run, fa_admin_command *command, plan *self, fa_error 
         return false;
     }
     fa_controls next = *run->controller.controls;
-    command->repeated = fa_overrides_find(&run->config, &self->wanted, &self->room, &next) == 0;
+    command->repeated = fa_overrides_find(&run->options, &self->wanted, &self->room, &next) == 0;
     if (command->repeated) {
         FA_APPEND(command->summary, "the run has those values");
         return true;
     }
     fa_overrides_describe(&next, command->summary, sizeof command->summary);
-    bool grows = self->wanted.aggregate.clients_per_round > run->config.aggregate.clients_per_round;
+    bool grows = self->wanted.aggregate.clients_per_round > run->options.aggregate.clients_per_round;
     fa_overrides_find(&run->controller.configured, &self->wanted, &self->room, &next);
     return fa_controller_check(run, &self->wanted, err) &&
            (!grows || fa_run_check_disk(run, &self->wanted, err)) &&

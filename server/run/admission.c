@@ -73,7 +73,7 @@ bool fa_admission_awaits_release(const fa_run *run)
 
 const char *fa_admission_awaited(const fa_run *run)
 {
-    return run->topology->task_source ? run->topology->task_source : "an admin releases it";
+    return run->schedule.task_source ? run->schedule.task_source : "an admin releases it";
 }
 
 static bool is_held_or_paused(const fa_run *run)
@@ -89,30 +89,30 @@ uint64_t fa_admission_clock(const fa_run *run)
                                   : 0;
 }
 
-static uint64_t places_wanted(const fa_run_options *config)
+static uint64_t places_wanted(const fa_run_options *options)
 {
-    return config->cohort.on
-               ? fa_cohort_places(config->aggregate.clients_per_round, config->cohort.over_selection)
+    return options->cohort.on
+               ? fa_cohort_places(options->aggregate.clients_per_round, options->cohort.over_selection)
                : 0;
 }
 
 /* Nobody can come but those whom an admin has named. */
 static void set_rules(fa_run *run)
 {
-    const fa_run_options *config = &run->config;
+    const fa_run_options *options = &run->options;
     const fa_cohort *cohort = &run->admission.cohort;
     uint64_t most = cohort->kind == FA_COHORT_NAMED ? cohort->places : UINT64_MAX;
-    fa_round_event configure = {FA_EVENT_CONFIGURE,
-                                .clients_per_round = fa_max(fa_min(most, config->aggregate.clients_per_round),
-                                                            config->aggregate.min_clients),
-                                .min_clients = config->aggregate.min_clients,
-                                .timeout = config->round_timeout};
+    fa_round_event configure = {
+        FA_EVENT_CONFIGURE,
+        .clients_per_round =
+            fa_max(fa_min(most, options->aggregate.clients_per_round), options->aggregate.min_clients),
+        .min_clients = options->aggregate.min_clients, .timeout = options->round_timeout};
     fa_coordinator_step(run, configure, NULL);
 }
 
 void fa_admission_revise(fa_run *run)
 {
-    fa_cohort_resize(&run->admission.cohort, places_wanted(&run->config), fa_now());
+    fa_cohort_resize(&run->admission.cohort, places_wanted(&run->options), fa_now());
     if (run->round.state != FA_ROUND_PUBLISHING) {
         set_rules(run);
     }
@@ -146,7 +146,7 @@ void fa_admission_begin_round(fa_run *run)
     fa_cohort_begin(&admission->cohort, run->round.version + 1);
     admission->earlier = admission->restored_to = 0;
     set_rules(run);
-    admission->held = run->config.hold || fa_schedule_holds_round(run);
+    admission->held = run->options.hold || fa_schedule_holds_round(run);
     if (!admission->held && run->round.state == FA_ROUND_OPEN) {
         fa_admission_open(run, &(fa_release){0}, NULL); /* only names can make it fail */
     }
@@ -175,10 +175,10 @@ static bool check_release(const fa_run *run, fa_release_command *command, fa_err
                fa_fail(err, FA_STALE_ROUND, "round %" PRIu64 " has been opened already, on other terms",
                        current);
     }
-    return terms->n_cohort == 0 || terms->n_cohort >= run->config.aggregate.min_clients ||
+    return terms->n_cohort == 0 || terms->n_cohort >= run->options.aggregate.min_clients ||
            fa_fail(err, FA_INVALID,
                    "a cohort of %zu could never close the round, since --min-clients is %" PRIu64,
-                   terms->n_cohort, run->config.aggregate.min_clients);
+                   terms->n_cohort, run->options.aggregate.min_clients);
 }
 
 bool fa_admission_check_release(fa_run *run, fa_release_command *command, fa_error *err)
@@ -246,10 +246,10 @@ void fa_admission_clear(fa_admission *admission)
 
 bool fa_admission_recover(fa_run *run, fa_error *err)
 {
-    const fa_cohort_options *options = &run->config.cohort;
+    const fa_cohort_options *options = &run->options.cohort;
     fa_admission *admission = &run->admission;
     fa_cohort *cohort = &admission->cohort;
-    fa_cohort_rules rules = {.places = places_wanted(&run->config),
+    fa_cohort_rules rules = {.places = places_wanted(&run->options),
                              .abandon_after = options->abandon_after,
                              .roster = options->roster ? &run->slot->roster : NULL,
                              .seed = options->seed,
@@ -266,9 +266,9 @@ bool fa_admission_recover(fa_run *run, fa_error *err)
     }
     admission->earlier = fa_max(admission->earlier, admission->restored_to);
     admission->is_used =
-        options->on || run->config.hold || admission->release.terms || run->topology->load_schedule;
+        options->on || run->options.hold || admission->release.terms || run->schedule.task_source;
     bool under_way = admission->release.terms || run->round.tally.accepted > 0 || cohort->table.selected > 0;
-    admission->held = (run->config.hold && !under_way) || fa_schedule_holds_round(run);
+    admission->held = (run->options.hold && !under_way) || fa_schedule_holds_round(run);
     if (!admission->is_used || admission->held || run->round.state != FA_ROUND_OPEN) {
         return true;
     }
@@ -337,7 +337,7 @@ void fa_run_terms(fa_run *run, uint64_t round, fa_terms_user *use, void *context
     pthread_mutex_lock(&run->lock);
     const fa_release *release = &run->admission.release;
     release = release->terms && release->terms->round == round ? release : NULL;
-    use(context, run->schedule.task.terms ? &run->schedule.task : release, &run->config.settings);
+    use(context, run->schedule.task.terms ? &run->schedule.task : release, &run->options.settings);
     pthread_mutex_unlock(&run->lock);
 }
 

@@ -47,14 +47,14 @@ bool fa_run_check_disk(const fa_run *run, const fa_run_options *config, fa_error
 bool fa_run_check_room_to_start(fa_run *run, fa_error *err)
 {
     fa_run_summary progress = fa_run_summarize(run);
-    fit_budget(run, &run->config);
+    fit_budget(run, &run->options);
     if (progress.finished) {
         return true;
     }
-    if (!check_budget(run, &run->config, err)) {
+    if (!check_budget(run, &run->options, err)) {
         return false;
     }
-    if (check_free_space(run, &run->config, err)) {
+    if (check_free_space(run, &run->options, err)) {
         return true;
     }
     /* A run that is under way must come up even so, to serve its versions and to take an admin's commands. */

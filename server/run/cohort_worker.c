@@ -83,7 +83,7 @@ static uint64_t take_back_places(fa_run *run)
     if (abandoned > 0) {
         fa_log_limited(FA_LOG_INFO,
                        "round %" PRIu64 ": %" PRIu64 " of its places brought no update within %s", round,
-                       abandoned, fa_name_duration(run->config.cohort.abandon_after).text);
+                       abandoned, fa_name_duration(run->options.cohort.abandon_after).text);
     }
     if (freed) {
         fa_slot_announce(run->slot);

@@ -17,7 +17,7 @@ bool fa_controller_check(const fa_run *run, const fa_run_options *wanted, fa_err
 
 bool fa_controller_check_early_close(const fa_run *run, fa_error *err)
 {
-    fa_run_options as_closed = run->config;
+    fa_run_options as_closed = run->options;
     as_closed.aggregate.min_clients = fa_min(run->round.tally.accepted, as_closed.aggregate.min_clients);
     return fa_controller_check(run, &as_closed, err);
 }
@@ -28,12 +28,12 @@ static void put_in_force(fa_run *run, fa_controls *controls)
     fa_controls *old = controller->controls;
     pthread_mutex_lock(&run->lock);
     controller->controls = controls;
-    fa_overrides_apply(&controller->configured, controls, &run->config);
+    fa_overrides_apply(&controller->configured, controls, &run->options);
     /* An admin who makes rounds smaller does not change how many clients there are. */
-    run->config.aggregate.known_clients = run->config.cohort.roster
-                                              ? run->slot->roster.count
-                                              : fa_max(controller->configured.aggregate.clients_per_round,
-                                                       run->config.aggregate.clients_per_round);
+    run->options.aggregate.known_clients = run->options.cohort.roster
+                                               ? run->slot->roster.count
+                                               : fa_max(controller->configured.aggregate.clients_per_round,
+                                                        run->options.aggregate.clients_per_round);
     pthread_mutex_unlock(&run->lock);
     fa_controls_free(old);
 }
@@ -139,14 +139,14 @@ bool fa_run_set_controls(fa_run *run, const fa_run_options *options, const fa_co
 
 bool fa_controller_load(fa_run *run, fa_error *err)
 {
-    run->controller.configured = run->config;
+    run->controller.configured = run->options;
     fa_controls *stored = fa_controls_load(&run->slot->state, err);
     if (!stored) {
         return false;
     }
     fa_controls kept = *stored;
     if (!run->host->is_reset_done) {
-        fa_overrides_reset(&kept, &run->config.reset);
+        fa_overrides_reset(&kept, &run->options.reset);
     }
     bool ok = adopt(run, &kept, err);
     run->controller.file_differs |= kept.n_counts + kept.n_settings < stored->n_counts + stored->n_settings;

@@ -143,10 +143,10 @@ void fa_coordinator_reconfigure(fa_run *run, bool sets_length)
 {
     pthread_mutex_lock(&run->lock);
     fa_round_actions actions = {0};
-    fa_evaluations_set_quorum(&run->evaluations, run->config.aggregate.clients_per_round);
+    fa_evaluations_set_quorum(&run->evaluations, run->options.aggregate.clients_per_round);
     fa_admission_revise(run);
     fa_admission_remove_blocked(run);
-    run->stopped_early = run->stopped_early && run->config.stop_after_stalled > 0;
+    run->stopped_early = run->stopped_early && run->options.stop_after_stalled > 0;
     if (sets_length && !run->stopped_early) {
         uint64_t rounds = fa_privacy_last_round(run, run->round.version);
         if (fa_coordinator_step(run, (fa_round_event){FA_EVENT_SET_LENGTH, .rounds = rounds}, NULL).moved) {

@@ -97,7 +97,7 @@ static void conclude(fa_run *run, Fedagg__Store__Event *event)
     fa_evaluations *evaluations = &run->evaluations;
     fa_run_log_evaluated(event->conclusion->summary, &evaluations->rules.goal);
     fa_evaluations_conclude(evaluations);
-    uint64_t limit = run->config.stop_after_stalled;
+    uint64_t limit = run->options.stop_after_stalled;
     if (limit > 0 && evaluations->stalled >= limit && !run->stopped_early &&
         has_rounds_to_spare(&run->round)) {
         event->conclusion->last_round = fa_coordinator_stop_early(run);

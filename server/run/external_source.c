@@ -146,7 +146,7 @@ bool fa_run_check_external(const fa_run *run, fa_error *err)
 {
     return run->combiner.rule->is_external ||
            fa_fail(err, FA_INVALID, "this call needs a run with --aggregator external, and this one has %s",
-                   run->config.aggregate.aggregator);
+                   run->options.aggregate.aggregator);
 }
 
 static bool is_requested(const fa_run *run)

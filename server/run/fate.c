@@ -9,11 +9,11 @@ static bool was_emptied(const fa_run *run, uint64_t number)
     return record && record->summary->accepted == 0;
 }
 
-/* Whether every receipt for that round is still here. A replica that has just joined has only the newest. */
-static bool is_remembered(const fa_round *round, uint64_t number)
+/* Whether every receipt for that round is still here. */
+static bool is_remembered(const fa_run *run, uint64_t number)
 {
-    uint64_t rounds = round->rules.closes_when_told ? 1 : FA_REMEMBERED_ROUNDS - 1;
-    return number > round->version || round->version - number < rounds;
+    uint64_t rounds = run->topology->may_lack_old_receipts ? 1 : FA_REMEMBERED_ROUNDS - 1;
+    return number > run->round.version || run->round.version - number < rounds;
 }
 
 static Fedagg__V1__Fate__State state_of(const fa_run *run, uint64_t version, bool has_receipt)
@@ -25,7 +25,7 @@ static Fedagg__V1__Fate__State state_of(const fa_run *run, uint64_t version, boo
     if (!has_receipt && fa_round_takes(round, version)) {
         return FEDAGG__V1__FATE__STATE__LOST;
     }
-    if (version > round->version) { /* even with no receipt, since a cluster's round may yet open again */
+    if (version > round->version) { /* even with no receipt, since the round may yet open again */
         return FEDAGG__V1__FATE__STATE__PENDING;
     }
     if (was_emptied(run, version)) {
@@ -34,8 +34,8 @@ static Fedagg__V1__Fate__State state_of(const fa_run *run, uint64_t version, boo
     if (has_receipt) {
         return FEDAGG__V1__FATE__STATE__PUBLISHED;
     }
-    return is_remembered(round, version) ? FEDAGG__V1__FATE__STATE__DROPPED
-                                         : FEDAGG__V1__FATE__STATE__FORGOTTEN;
+    return is_remembered(run, version) ? FEDAGG__V1__FATE__STATE__DROPPED
+                                       : FEDAGG__V1__FATE__STATE__FORGOTTEN;
 }
 
 bool fa_run_fate(fa_run *run, const char *client, uint64_t pushed_round, Fedagg__V1__Fate *fate,

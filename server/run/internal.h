@@ -59,7 +59,7 @@ struct fa_run {
     fa_host *host;
     fa_run_slot *slot;
     const fa_topology *topology;
-    fa_public_options settings; /* These describe `config` at the start. No admin can change them. */
+    fa_public_options settings; /* These describe `options` at the start. No admin can change them. */
     fa_schema *schema;
     fa_staging staging;
     fa_resumable_uploads resumable_uploads;
@@ -69,7 +69,7 @@ struct fa_run {
     pthread_mutex_t lock;
     /* These are the slot's options, with the stored run's fixed options and the admins' changes. Only what an
      * admin can change needs the lock. */
-    fa_run_options config;
+    fa_run_options options;
     union {
         const fa_round round;    /* everybody reads the round through this */
         fa_round writable_round; /* only for fa_round_init, fa_round_clear and fa_coordinator_step */
@@ -137,9 +137,7 @@ void fa_run_log_overdue(const fa_round *round);
 void fa_run_log_evaluated(const Fedagg__V1__EvaluationSummary *summary, const fa_goal *goal);
 void fa_run_log_start(const fa_run *run);
 
-/* ---- schedule.c. Both do nothing unless the topology has a schedule. */
-
-/* Loads the schedule, once the round machine has been set up. */
+/* schedule.c. The first loads the topology's schedule, if it has one, once the round has been set up. */
 bool fa_schedule_recover(fa_run *run, fa_error *err);
-/* Whether the current round lacks its task. The caller holds the run's lock. */
+/* Whether the run has a schedule, and the current round lacks its task. It needs the lock. */
 bool fa_schedule_holds_round(const fa_run *run);

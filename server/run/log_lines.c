@@ -55,10 +55,10 @@ static figures round_figures(const Fedagg__V1__RoundSummary *summary, const fa_r
     add(&out, (fa_log_field){"weight", summary->weight});
     add(&out, (fa_log_field){"bytes", (double)summary->payload_bytes});
     add(&out, (fa_log_field){"seconds", summary->seconds});
-    if (run->config.aggregate.mode == FA_MODE_ASYNC) {
+    if (run->options.aggregate.mode == FA_MODE_ASYNC) {
         add(&out, (fa_log_field){"mean_staleness", summary->mean_staleness});
     }
-    if (fa_is_private(&run->config.aggregate.privacy)) {
+    if (fa_is_private(&run->options.aggregate.privacy)) {
         add(&out, (fa_log_field){"epsilon", summary->epsilon});
     }
     for (size_t i = 0; i < summary->n_metrics; i++) {
@@ -103,7 +103,7 @@ static void report_rollback(const Fedagg__V1__RoundSummary *summary, const fa_ru
 static void log_privacy(const fa_run *run)
 {
     Fedagg__V1__Privacy spent;
-    if (fa_account_describe(&run->account, run->config.aggregate.clip_norm, &spent)) {
+    if (fa_account_describe(&run->account, run->options.aggregate.clip_norm, &spent)) {
         fa_log(
             FA_LOG_INFO,
             "privacy: epsilon %.4g of %g is spent, at delta %g; the budget covers %" PRIu64 " more round%s",
@@ -114,7 +114,7 @@ static void log_privacy(const fa_run *run)
 /* Nothing at a start shows that there are more clients than a round takes. */
 static void warn_of_population(const fa_run *run)
 {
-    uint64_t population = fa_population_of(&run->config.aggregate);
+    uint64_t population = fa_population_of(&run->options.aggregate);
     if (run->combiner.rule->has_controls && run->round.participants.by_name.count > population) {
         fa_log_limited(FA_LOG_WARNING,
                        "%zu clients take part, but scaffold's control variate is scaled for %" PRIu64
@@ -157,7 +157,7 @@ void fa_report_version(const Fedagg__V1__RoundSummary *summary, const fa_run *ru
         append_names(&out, ", missing ", (const char *const *)summary->missing, summary->n_missing,
                      summary->missing_count);
     }
-    bool unchanged = summary->weight == 0 && !fa_is_private(&run->config.aggregate.privacy);
+    bool unchanged = summary->weight == 0 && !fa_is_private(&run->options.aggregate.privacy);
     if (unchanged) {
         FA_APPEND(out.text, "; the model is unchanged, since every client abstained with weight 0");
     }
@@ -222,7 +222,7 @@ void fa_run_log_start(const fa_run *run)
               round->version, run->schema->count, fa_name_bytes(run->schema->bytes).text);
     if (run->slot->is_stopped) {
         FA_APPEND(out.text, ", and has been stopped");
-    } else if (round->state == FA_ROUND_FINISHED && run->topology->load_schedule) {
+    } else if (round->state == FA_ROUND_FINISHED && run->schedule.task_source) {
         FA_APPEND(out.text, ", and has finished");
     } else if (round->state == FA_ROUND_FINISHED) {
         FA_APPEND(out.text, ", and has finished; raise %s to go on",

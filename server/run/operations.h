@@ -3,7 +3,7 @@
  * work for the topology. */
 #pragma once
 
-#include "server/aggregate/combiner.h"
+#include "server/aggregate/fold/aggregate.h"
 #include "server/base/queue.h"
 #include "server/round/evaluation/evaluations.h"
 #include "server/run/topology.h"
@@ -47,10 +47,18 @@ void fa_run_close_round(fa_run *run, bool discards);
 void fa_run_hand_over(fa_run *run, fa_worker *worker);
 bool fa_run_is_handed_over(fa_run *run);
 void fa_run_hand_back(fa_run *run);
-/* The round's sums and totals. Use them only while the round is handed over, or waits for a version source.
+
+/* Call the next three only while the round is handed over, or waits for a version source. */
+typedef struct {
+    const fa_aggregate *sums; /* These have only the updates that this run has folded. */
+    uint64_t clipped;         /* How many of those were clipped. */
+    const fa_tally *tally;
+} fa_round_sums;
+fa_round_sums fa_run_sums(const fa_run *run);
+/* Before sums from elsewhere are merged, the rule must forget its updates, and be shown all of the round's.
  */
-fa_combiner *fa_run_combiner(fa_run *run);
-const fa_tally *fa_run_tally(const fa_run *run);
+void fa_run_reset_rule(fa_run *run);
+void fa_run_show_rule(fa_run *run, const fa_update_meta *meta);
 
 /* ---- Following a schedule */
 

@@ -9,11 +9,11 @@ bool fa_privacy_recover(fa_run *run, fa_error *err)
 {
     const fa_round *round = &run->round;
     const Fedagg__Store__Round *newest = fa_history_round(&run->history, round->version);
-    if (!fa_account_load(&run->account, &run->config.aggregate.privacy, &run->slot->state,
+    if (!fa_account_load(&run->account, &run->options.aggregate.privacy, &run->slot->state,
                          newest ? newest->charges : 0, err)) {
         return false;
     }
-    if (!fa_is_private(&run->config.aggregate.privacy)) {
+    if (!fa_is_private(&run->options.aggregate.privacy)) {
         return true;
     }
     /* A round that a crash cut off after its charge must be paid for again, if it still can be. */
@@ -28,8 +28,8 @@ bool fa_privacy_recover(fa_run *run, fa_error *err)
 
 uint64_t fa_privacy_last_round(const fa_run *run, uint64_t version)
 {
-    uint64_t rounds = run->config.rounds;
-    if (!fa_is_private(&run->config.aggregate.privacy)) {
+    uint64_t rounds = run->options.rounds;
+    if (!fa_is_private(&run->options.aggregate.privacy)) {
         return rounds;
     }
     uint64_t last = fa_max(version, run->account.paid_version) + fa_account_rounds_left(&run->account);
@@ -45,7 +45,7 @@ void fa_privacy_record(const fa_run *run, Fedagg__Store__Round *record)
 void fa_privacy_review_precheck(const fa_run *run, bool knows_digest, fa_round_actions *actions,
                                 fa_error *err)
 {
-    if (!fa_is_private(&run->config.aggregate.privacy)) {
+    if (!fa_is_private(&run->options.aggregate.privacy)) {
         return;
     }
     bool was_counted = actions->position > 0;

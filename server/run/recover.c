@@ -26,16 +26,16 @@ static bool load_newest(fa_run *run, fa_error *err)
         return fa_fail(err, FA_CORRUPT, "%s holds no version of the model", state->models.text);
     }
     fa_model *model = NULL;
-    fa_schema_rules rules = fa_rules_for_schema(&run->config.aggregate, run->host->factory);
+    fa_schema_rules rules = fa_rules_for_schema(&run->options.aggregate, run->host->factory);
     run->newest = fa_version_open(state, number, &model, err);
     run->schema = run->newest ? fa_schema_create(model, &rules, err) : NULL;
     bool ok = run->schema &&
-              (run->slot->is_stopped || fa_limits_check_stored(&run->config, run->schema, err)) &&
+              (run->slot->is_stopped || fa_limits_check_stored(&run->options, run->schema, err)) &&
               fa_schema_copy_values(run->schema, model, err);
     fa_model_free(model);
     return ok && fa_version_check(run->newest, state, run->schema->model, err) &&
            fa_base_note_peaks(run->newest, run->schema, run->schema->values, err) &&
-           fa_bases_load(&run->bases, state, run->schema, number, fa_staleness_limit(&run->config.aggregate),
+           fa_bases_load(&run->bases, state, run->schema, number, fa_staleness_limit(&run->options.aggregate),
                          err);
 }
 
@@ -150,7 +150,7 @@ static bool recover_open_round(fa_run *run, fa_error *err)
 {
     fa_mark *mark = &run->checkpointed;
     mark->round = run->newest->number + 1;
-    return fa_combiner_open(&run->combiner, &run->config.aggregate, &run->slot->state, run->schema,
+    return fa_combiner_open(&run->combiner, &run->options.aggregate, &run->slot->state, run->schema,
                             run->newest->number, err) &&
            load_checkpoint(run, mark, err) && restore_ledger(run, mark->round, mark->ledger_bytes, err) &&
            fa_journal_replay(&run->journal, mark, fold_again, run, err);
@@ -159,11 +159,11 @@ static bool recover_open_round(fa_run *run, fa_error *err)
 /* An early stop stays in force until the option that caused it is changed. A rollback does not undo it. */
 static bool recover_evaluations(fa_run *run, fa_round_rules *rules, fa_error *err)
 {
-    const fa_run_options *config = &run->config;
+    const fa_run_options *options = &run->options;
     fa_evaluations_init(&run->evaluations,
-                        &(fa_evaluations_rules){config->evaluate_every, config->evaluate_timeout,
-                                                config->aggregate.clients_per_round, config->keep_best,
-                                                config->min_improvement, fa_guards_of(&config->aggregate)});
+                        &(fa_evaluations_rules){options->evaluate_every, options->evaluate_timeout,
+                                                options->aggregate.clients_per_round, options->keep_best,
+                                                options->min_improvement, fa_guards_of(&options->aggregate)});
     const fa_evaluation_log *log = &run->evaluation_log;
     fa_path path = fa_evaluations_path(&run->slot->state);
     /* It is made before any round. */
@@ -174,7 +174,7 @@ static bool recover_evaluations(fa_run *run, fa_round_rules *rules, fa_error *er
         return false;
     }
     run->stopped_early =
-        log->last_round > 0 && log->stalled_limit == config->stop_after_stalled &&
+        log->last_round > 0 && log->stalled_limit == options->stop_after_stalled &&
         !fa_controls_has_trained_since(run->controller.controls, log->last_round, run->newest->number) &&
         (rules->rounds == 0 || log->last_round <= rules->rounds);
     rules->rounds = run->stopped_early ? log->last_round : rules->rounds;
@@ -183,29 +183,26 @@ static bool recover_evaluations(fa_run *run, fa_round_rules *rules, fa_error *er
 
 bool fa_recover(fa_run *run, fa_error *err)
 {
-    if (!fa_fixed_restore(run->slot->state.fixed, &run->config, err)) {
+    if (!fa_fixed_restore(run->slot->state.fixed, &run->options, err)) {
         return false;
     }
-    run->staging.files_all = fa_rule_of(&run->config.aggregate)->buffers_updates;
-    const fa_run_options *config = &run->config;
+    run->staging.files_all = fa_rule_of(&run->options.aggregate)->buffers_updates;
+    const fa_run_options *options = &run->options;
     if (!load_newest(run, err) || !fa_controller_load(run, err)) {
         return false;
     }
-    fa_round_rules rules = {config->rounds, config->aggregate.clients_per_round,
-                            config->aggregate.min_clients, config->round_timeout};
+    fa_round_rules rules = {options->rounds, options->aggregate.clients_per_round,
+                            options->aggregate.min_clients, options->round_timeout};
     if (!fa_history_load(&run->history, run->newest, run->schema->count, err) ||
         !recover_evaluations(run, &rules, err)) {
         return false;
     }
-    rules.max_staleness = fa_staleness_limit(&config->aggregate);
+    rules.max_staleness = fa_staleness_limit(&options->aggregate);
     rules.oldest_base = fa_max(run->bases.oldest, fa_controls_last_rollback(run->controller.controls));
-    rules.guards = fa_guards_of(&config->aggregate);
-    if (run->topology->change_rules) {
-        run->topology->change_rules(&rules);
-    }
-    rules.can_lose = !run->staging.durable || rules.closes_when_told;
-    /* Whoever closes such a round also knows how many updates the journal must have. */
-    run->journal.needs_high_water_mark = !rules.closes_when_told;
+    rules.guards = fa_guards_of(&options->aggregate);
+    rules.closes_when_told = run->topology->closes_rounds;
+    rules.can_lose = !run->staging.durable || run->topology->has_provisional_receipts;
+    run->journal.needs_high_water_mark = !run->topology->checks_journal;
     fa_round_init(&run->writable_round, &rules, run->newest->number);
     if (!fa_privacy_recover(run, err) || !fa_schedule_recover(run, err)) {
         return false;

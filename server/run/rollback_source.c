@@ -120,7 +120,7 @@ static bool check_possible(fa_run *run, uint64_t version, fa_error *err)
         return fa_fail(err, FA_UNSUPPORTED,
                        "--aggregator %s cannot be rolled back: each client keeps a control variate, and the "
                        "server's would no longer be their mean",
-                       run->config.aggregate.aggregator);
+                       run->options.aggregate.aggregator);
     }
     if (version > newest) {
         return fa_fail(err, FA_NOT_FOUND, "there is no version %" PRIu64 "; the newest is %" PRIu64, version,

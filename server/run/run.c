@@ -11,7 +11,7 @@ fa_run *fa_run_load(fa_run_slot *slot, fa_error *err)
     return fa_run_load_with(slot, slot->config, err);
 }
 
-fa_run *fa_run_load_with(fa_run_slot *slot, const fa_run_options *config, fa_error *err)
+fa_run *fa_run_load_with(fa_run_slot *slot, const fa_run_options *options, fa_error *err)
 {
     fa_run *run = calloc(1, sizeof *run);
     if (!run) {
@@ -21,7 +21,7 @@ fa_run *fa_run_load_with(fa_run_slot *slot, const fa_run_options *config, fa_err
     run->slot = slot;
     run->host = slot->host;
     run->topology = slot->host->topology;
-    run->config = *config;
+    run->options = *options;
     run->staging.budget = slot->budget;
     run->staging.directory = slot->state.journal;
     run->staging.durable = slot->config->durability == FA_DURABLE_UPDATE;
@@ -78,7 +78,7 @@ static bool check_options(const fa_run *run, fa_error *err)
 {
     const fa_round *round = &run->round;
     return round->state == FA_ROUND_FINISHED ||
-           (fa_controller_check_open_round(run, &run->config, err) &&
+           (fa_controller_check_open_round(run, &run->options, err) &&
             (round->ending != FA_ENDING_EARLY || fa_controller_check_early_close(run, err))) ||
            fa_fail_within(err, "these options do not fit round %" PRIu64 ", which is under way",
                           round->version + 1);
@@ -86,7 +86,7 @@ static bool check_options(const fa_run *run, fa_error *err)
 
 bool fa_run_start(fa_run *run, fa_error *err)
 {
-    fa_public_options_describe(&run->settings, &run->config);
+    fa_public_options_describe(&run->settings, &run->options);
     return check_options(run, err) && fa_run_check_room_to_start(run, err) && fa_run_resume(run, err) &&
            fa_timers_start(run, err) && fa_cohort_worker_start(run, err) && fa_fold_worker_start(run, err) &&
            (!run->topology->start || run->topology->start(run, err));
@@ -134,7 +134,7 @@ void fa_run_free(fa_run *run)
 
 const fa_run_options *fa_run_options_of(const fa_run *run)
 {
-    return &run->config;
+    return &run->options;
 }
 
 const fa_schema *fa_run_schema(const fa_run *run)

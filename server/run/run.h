@@ -28,7 +28,7 @@ bool fa_run_check(fa_run_slot *slot, const fa_model *model, bool *begun, fa_erro
 /* Reads the stored run back, open round included, and checks it all. Changes no file. */
 fa_run *fa_run_load(fa_run_slot *slot, fa_error *err);
 /* Does the same, with other adjustable options than the slot's. The run borrows their texts. */
-fa_run *fa_run_load_with(fa_run_slot *slot, const fa_run_options *config, fa_error *err);
+fa_run *fa_run_load_with(fa_run_slot *slot, const fa_run_options *options, fa_error *err);
 /* Clears up after any crash, and starts the run's threads. */
 bool fa_run_start(fa_run *run, fa_error *err);
 /* No call may be using the run. A round that has closed is published first. Accepts NULL. */

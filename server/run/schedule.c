@@ -30,7 +30,7 @@ bool fa_schedule_recover(fa_run *run, fa_error *err)
 bool fa_schedule_holds_round(const fa_run *run)
 {
     const Fedagg__V1__ReleaseRequest *task = run->schedule.task.terms;
-    return run->topology->load_schedule && (!task || task->round != run->round.version + 1);
+    return run->schedule.task_source && (!task || task->round != run->round.version + 1);
 }
 
 bool fa_run_set_schedule(fa_run *run, fa_schedule schedule)

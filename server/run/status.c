@@ -56,9 +56,9 @@ static void describe_round(const fa_round *round, const char **awaited, Fedagg__
 static void describe_admission(const fa_run *run, Fedagg__V1__Status *status)
 {
     const fa_controls *controls = run->controller.controls;
-    status->clients_per_round = run->config.aggregate.clients_per_round;
-    status->min_clients = run->config.aggregate.min_clients;
-    status->round_timeout_seconds = fa_seconds(run->config.round_timeout);
+    status->clients_per_round = run->options.aggregate.clients_per_round;
+    status->min_clients = run->options.aggregate.min_clients;
+    status->round_timeout_seconds = fa_seconds(run->options.round_timeout);
     status->paused = controls->paused;
     status->blocked = controls->blocked;
     status->n_blocked = fa_min(controls->n_blocked, LISTED_BLOCKED);
@@ -115,7 +115,7 @@ void fa_run_status(fa_run *run, const Fedagg__V1__Status *start, fa_status_user 
     Fedagg__V1__Status status = *start;
     status.run_id = run->slot->state.run_id.text;
     Fedagg__V1__Privacy privacy;
-    status.privacy = fa_account_describe(&run->account, run->config.aggregate.clip_norm, &privacy);
+    status.privacy = fa_account_describe(&run->account, run->options.aggregate.clip_norm, &privacy);
     status.tensors = run->schema->count;
     status.model_bytes = run->schema->bytes;
 
@@ -150,7 +150,7 @@ fa_run_summary fa_run_summarize(fa_run *run)
                                .open_round = fa_round_next_open(round),
                                .rounds = round->rules.rounds,
                                .accepted = round->tally.accepted,
-                               .clients_per_round = run->config.aggregate.clients_per_round};
+                               .clients_per_round = run->options.aggregate.clients_per_round};
     pthread_mutex_unlock(&run->lock);
     return progress;
 }

@@ -9,6 +9,8 @@
 
 /* When rounds open and when the run ends, if that is decided outside the run. */
 typedef struct {
+    /* Completes the sentence "round 3 is held until ...". It is NULL if the run has no schedule. */
+    const char *task_source;
     /* Only this task's round may open. Its values take the place of --set, in every round. */
     fa_release task;
     uint64_t rounds;       /* The last round, or 0 if there is none yet. */
@@ -17,19 +19,20 @@ typedef struct {
 } fa_schedule;
 
 typedef struct fa_topology {
+    /* ---- Properties. All are false for a run whose own disk has the last word. */
+
+    bool closes_rounds;            /* Only fa_run_close_round closes a round, and the round may open again. */
+    bool has_provisional_receipts; /* An update can be lost after its receipt, whatever --durability says. */
+    bool checks_journal;           /* It notices updates that the journal has lost, so the run need not. */
+    bool may_lack_old_receipts;    /* Only the newest version's receipts are sure to be on this disk. */
+
     /* ---- Starting, on the thread that loads the run. Each of these may be NULL. */
 
-    /* Changes the round's rules, before the open round is read back. */
-    void (*change_rules)(fa_round_rules *rules);
+    /* Reads the schedule. Without one, the run's own options decide its rounds. The run frees the task, even
+     * if this fails. */
+    bool (*load_schedule)(fa_run *run, const fa_state *state, fa_schedule *schedule, fa_error *err);
     /* Starts the threads that commit, once the fold worker is running. */
     bool (*start)(fa_run *run, fa_error *err);
-
-    /* ---- A schedule. If these are NULL, the run's own options decide its rounds. */
-
-    /* Reads the schedule while the run is loaded. The run frees the task, even if this fails. */
-    bool (*load_schedule)(fa_run *run, const fa_state *state, fa_schedule *schedule, fa_error *err);
-    /* Completes the sentence "round 3 is held until ..." for a round that has no task. */
-    const char *task_source;
 
     /* ---- Readiness, on any thread. If these are NULL, the run is always ready and current. */
 

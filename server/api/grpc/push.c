@@ -2,7 +2,7 @@
 #include "server/aggregate/rules/rule.h"
 #include "server/api/grpc/intake.h"
 
-#include "server/api/topology.h"
+#include "server/run/topology.h"
 
 static void label(const fa_intake *self)
 {
@@ -18,7 +18,7 @@ static bool begin(fa_intake *self, const Fedagg__V1__PushHeader *header, fa_erro
     const fa_run_slot *slot = self->exchange.slot;
     self->resume = header->resume;
     self->durable =
-        slot->config->durability == FA_DURABLE_UPDATE && !service->topology->has_provisional_receipts;
+        slot->config->durability == FA_DURABLE_UPDATE && !slot->host->topology->has_provisional_receipts;
     fa_name name;
     Fedagg__V1__PushHeader named = *header;
     named.client = name.text;

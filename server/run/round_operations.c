@@ -77,12 +77,17 @@ void fa_run_close_round(fa_run *run, bool discards)
     fa_coordinator_send(run, discards ? FA_EVENT_DISCARD : FA_EVENT_CLOSE);
 }
 
-fa_combiner *fa_run_combiner(fa_run *run)
+fa_round_sums fa_run_sums(const fa_run *run)
 {
-    return &run->combiner;
+    return (fa_round_sums){&run->combiner.aggregate, run->combiner.clipped, &run->round.tally};
 }
 
-const fa_tally *fa_run_tally(const fa_run *run)
+void fa_run_reset_rule(fa_run *run)
 {
-    return &run->round.tally;
+    fa_combiner_forget_counts(&run->combiner);
+}
+
+void fa_run_show_rule(fa_run *run, const fa_update_meta *meta)
+{
+    fa_combiner_count(&run->combiner, meta);
 }
