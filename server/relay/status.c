@@ -70,41 +70,33 @@ json_t *fa_relay_local_patterns(void *context, fa_text_list *patterns, fa_error 
     return list;
 }
 
-/* Shows the root's optimiser in place of the relay's own, which is none. `list` is room for the result. */
-static void replace_optimizer(const fa_relay *relay, Fedagg__V1__Status *status,
-                              Fedagg__V1__Status__SettingsEntry *list[FA_MAX_PUBLIC_OPTIONS])
-{
-    memcpy(list, status->settings, status->n_settings * sizeof(void *));
-    status->settings = list;
-    for (size_t i = 0; i < relay->optimizer.count; i++) {
-        size_t at = 0;
-        while (at < status->n_settings && strcmp(list[at]->key, relay->optimizer.list[i]->key) != 0) {
-            at++;
-        }
-        if (at < FA_MAX_PUBLIC_OPTIONS) {
-            list[at] = relay->optimizer.list[i];
-            status->n_settings += at == status->n_settings;
-        }
-    }
-}
-
-/* The status points into the relay, so the monitor stays entered while it is used. */
+/* It copies what it shows, because `use` takes the run's lock, which must come before a worker's monitor. */
 void fa_relay_extend_status(void *context, Fedagg__V1__Status *status, fa_status_user *use, void *use_context)
 {
     fa_relay *relay = context;
-    Fedagg__V1__Status__SettingsEntry *settings[FA_MAX_PUBLIC_OPTIONS];
+    fa_public_options settings = {0};
+    for (size_t i = 0; i < status->n_settings; i++) {
+        fa_public_options_set(&settings, status->settings[i]->key, status->settings[i]->value);
+    }
     Fedagg__V1__Upstream upstream = FEDAGG__V1__UPSTREAM__INIT;
     fa_monitor_enter(&relay->worker.monitor);
-    upstream.parent = (char *)fa_client_server(relay->parent.client);
-    upstream.name = (char *)fa_client_name(relay->parent.client);
+    for (size_t i = 0; i < relay->optimizer.count; i++) { /* the root's, since a relay has no optimiser */
+        fa_public_options_set(&settings, relay->optimizer.names[i].text, relay->optimizer.values[i].text);
+    }
+    char parent[300]; /* a host name and a port */
+    snprintf(parent, sizeof parent, "%s", fa_client_server(relay->parent.client));
+    fa_name name = fa_name_of("%s", fa_client_name(relay->parent.client));
+    fa_error trouble = *current_error(relay);
     upstream.state = (char *)relay->state;
-    upstream.trouble = (char *)current_error(relay)->message;
-    upstream.trouble_seconds =
-        current_error(relay)->code == FA_OK ? 0 : fa_seconds(fa_now() - relay->troubled_since);
-    status->upstream = &upstream;
-    replace_optimizer(relay, status, settings);
-    use(use_context, status);
+    upstream.trouble_seconds = trouble.code == FA_OK ? 0 : fa_seconds(fa_now() - relay->troubled_since);
     fa_monitor_leave(&relay->worker.monitor);
+    upstream.parent = parent;
+    upstream.name = name.text;
+    upstream.trouble = trouble.message;
+    status->upstream = &upstream;
+    status->settings = settings.list;
+    status->n_settings = settings.count;
+    use(use_context, status);
 }
 
 void fa_relay_note_optimizer(fa_relay *relay, const Fedagg__V1__Status *parent)
