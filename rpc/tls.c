@@ -5,6 +5,7 @@
 
 #include <openssl/err.h>
 #include <openssl/ssl.h>
+#include <openssl/x509v3.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
@@ -65,6 +66,8 @@ static bool present(SSL_CTX *context, X509 *certificate, size_t index)
 static bool trust(SSL_CTX *context, X509 *certificate, size_t index)
 {
     (void)index;
+    /* Caches the extensions now. Otherwise the first handshakes would, on several threads at once. */
+    X509_check_purpose(certificate, -1, 0);
     return X509_STORE_add_cert(SSL_CTX_get_cert_store(context), certificate);
 }
 
