@@ -1,4 +1,4 @@
-/* Decides which of several kernels for one params-info should run. */
+/* Decides which of several kernels for one params-info should run. Any thread may call it. */
 #pragma once
 
 #include "fedagg/kernel.h"

@@ -2,7 +2,6 @@
  * That table is the cache: a match is one probe of it, from any thread, with no lock. */
 #include "kernels/factory.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 

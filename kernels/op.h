@@ -17,19 +17,14 @@ typedef struct {
     const fa_tensor *sent;  /* as it comes; Mean does without */
     fa_dtype accumulate;    /* FA_F64 or FA_F32: what floats are summed in */
     double weight;
-    bool delta; /* the update's flag, which only dense floats heed */
+    bool delta; /* the update's flag, which only dense floats use */
     bool frozen;
     bool binned; /* f64 sums are kept binned until the round closes */
 } fa_operands;
 
 typedef struct {
     fa_params params; /* for fa_factory_match */
-    fa_dtype output_dtype;
-    size_t output_rank;
-    const uint64_t *output_shape; /* borrowed from the operands */
-    fa_extent extent;             /* of `sent`, or else of `model` */
-    uint64_t payload_bytes;
-    size_t workspace_bytes; /* the most that one of the op's kernels may need for this */
+    fa_extent extent; /* of `sent`, or else of `model` */
     bool is_delta;
 } fa_abstract;
 
@@ -46,8 +41,6 @@ typedef struct {
     /* Fails as fa_tensor_measure does, or with FA_SHAPE_MISMATCH or FA_TYPE_MISMATCH, in a sentence that
      * names the tensor with what was expected and what came. */
     bool (*infer_abstract)(const fa_operands *operands, fa_abstract *abstract, fa_error *err);
-    /* Optional. */
-    fa_known_value (*infer_value)(const fa_operands *operands, const fa_abstract *abstract);
 
     /* Fills in a sample's arrays and figures from its params-info and plan. */
     bool (*make_sample)(fa_sample *sample, fa_error *err);

@@ -1,5 +1,5 @@
 /* Compares and names params-infos, which are the signatures of kernels. Unless a function says otherwise, it
- * ignores workspace slots. */
+ * ignores workspace slots. Any thread may call these functions. */
 #pragma once
 
 #include "core/names.h"

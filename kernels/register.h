@@ -1,4 +1,4 @@
-/* Registering kernels.
+/* Macros that register kernels. The tables that they make are constant, so any thread may read them.
  *
  * A kernel's body is an FA_INLINE function that takes its element types as arguments. A registration stamps
  * it out for each entry in a list of types, where those arguments are constants and every test of them folds

@@ -8,7 +8,7 @@ enum {
     FA_SAMPLE_MAX_UPDATES = 64
 };
 
-/* Each op heeds what applies to it. Every size but `elements` is at least 1. */
+/* Each op uses what applies to it. Every size but `elements` is at least 1. */
 typedef struct {
     uint64_t seed;
     size_t elements;       /* in the tensor */

@@ -1,4 +1,5 @@
-/* FedAvg into binned sums: its params-infos, and the scalar code that is also the tail of the SIMD kernels.
+/* FedAvg into binned sums. This has its params-infos, and the scalar code that is also the tail of the SIMD
+ * kernels.
  *
  * A term is a weight times a value, rounded to f64 and never fused with what follows. In a block the weight
  * is first multiplied by the scale. Every kernel does just that, and so they all give the same bits. */

@@ -1,4 +1,5 @@
-/* Collapse: rounds binned sums to plain f64 ones. Its arguments, its params-info, and its frontend. */
+/* Collapse: rounds binned sums to plain f64 ones. Any thread may launch it, on arrays that the caller
+ * owns. */
 #pragma once
 
 #include "kernels/op.h"
@@ -15,7 +16,6 @@ typedef struct fa_collapse_args {
 /* clang-format on */
 
 bool fa_collapse_infer_abstract(const fa_operands *operands, fa_abstract *abstract, fa_error *err);
-fa_known_value fa_collapse_infer_value(const fa_operands *operands, const fa_abstract *abstract);
 
 bool fa_collapse_make_sample(fa_sample *sample, fa_error *err);
 void fa_collapse_evaluate_reference(fa_sample *sample);

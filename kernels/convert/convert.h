@@ -1,5 +1,5 @@
-/* Convert: brings what was sent to one float type and one origin, so that updates can be compared. Its
- * arguments, its params-infos, and its frontend. */
+/* Convert: brings what was sent to one float type and one origin, so that updates can be compared. Any thread
+ * may launch it, on arrays that the caller owns. */
 #pragma once
 
 #include "kernels/op.h"

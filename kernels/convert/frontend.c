@@ -3,8 +3,8 @@
 bool fa_convert_infer_abstract(const fa_operands *operands, fa_abstract *abstract, fa_error *err)
 {
     const fa_tensor *sent = operands->sent;
-    fa_extent extent;
-    if (!fa_tensor_measure(sent, &extent, err)) {
+    *abstract = (fa_abstract){0};
+    if (!fa_tensor_measure(sent, &abstract->extent, err)) {
         return false;
     }
     if (sent->layout != FA_DENSE && sent->layout != FA_BLOCKS) {
@@ -12,14 +12,7 @@ bool fa_convert_infer_abstract(const fa_operands *operands, fa_abstract *abstrac
                        sent->name, FA_OP_CONVERT);
     }
     fa_dtype row = operands->accumulate;
-    *abstract = (fa_abstract){
-        .params = sent->layout == FA_BLOCKS ? (fa_params)FA_CONVERT_BLOCKS(sent->dtype, row)
-                                            : (fa_params)FA_CONVERT_DENSE(sent->dtype, row),
-        .output_dtype = row,
-        .output_rank = sent->rank,
-        .output_shape = sent->shape,
-        .extent = extent,
-        .payload_bytes = extent.key_bytes + extent.value_bytes,
-    };
+    abstract->params = sent->layout == FA_BLOCKS ? (fa_params)FA_CONVERT_BLOCKS(sent->dtype, row)
+                                                 : (fa_params)FA_CONVERT_DENSE(sent->dtype, row);
     return true;
 }

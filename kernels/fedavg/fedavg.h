@@ -1,4 +1,5 @@
-/* FedAvg: adds weighted updates to a tensor's sum. Its params-infos, and its frontend. */
+/* FedAvg: adds weighted updates to a tensor's sum. Any thread may launch it, on arrays that the caller
+ * owns. */
 #pragma once
 
 #include "kernels/op.h"
@@ -27,6 +28,7 @@ enum {
 #define FA_ROWS_INTO_F32(wire, index) FA_INDEXED_FOLD(FA_ROWS, wire, index, FA_F32)
 
 bool fa_fedavg_infer_abstract(const fa_operands *operands, fa_abstract *abstract, fa_error *err);
+/* Says whether a tensor of an update, or of a partial sum, needs a kernel at all. */
 fa_known_value fa_fedavg_infer_value(const fa_operands *operands, const fa_abstract *abstract);
 
 bool fa_fedavg_make_sample(fa_sample *sample, fa_error *err);

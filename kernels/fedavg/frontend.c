@@ -61,12 +61,7 @@ bool fa_fedavg_infer_abstract(const fa_operands *operands, fa_abstract *abstract
     bool dense_floats = sent->layout == FA_DENSE && fa_dtype_is_float(sent->dtype);
     *abstract = (fa_abstract){
         .params = params_for(sent, sum),
-        .output_dtype = sum,
-        .output_rank = model->rank,
-        .output_shape = model->shape,
         .extent = extent,
-        .payload_bytes = extent.key_bytes + extent.value_bytes,
-        .workspace_bytes = dense_floats ? FA_FOLD_WORKSPACE : 0,
         .is_delta = sent->layout != FA_DENSE || (dense_floats && operands->delta),
     };
     return true;

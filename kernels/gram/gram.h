@@ -1,4 +1,4 @@
-/* Gram: the inner product of every pair of rows. Its arguments, its params-info, and its frontend. */
+/* Gram: the inner product of every pair of rows. Any thread may launch it, on arrays that the caller owns. */
 #pragma once
 
 #include "kernels/op.h"

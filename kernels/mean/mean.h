@@ -1,4 +1,5 @@
-/* Mean: turns a tensor's sum into its next value. Its params-info, and its frontend. */
+/* Mean: turns a tensor's sum into its next value. Any thread may launch it, on arrays that the caller
+ * owns. */
 #pragma once
 
 #include "kernels/op.h"
@@ -8,7 +9,6 @@
 /* clang-format on */
 
 bool fa_mean_infer_abstract(const fa_operands *operands, fa_abstract *abstract, fa_error *err);
-fa_known_value fa_mean_infer_value(const fa_operands *operands, const fa_abstract *abstract);
 
 bool fa_mean_make_sample(fa_sample *sample, fa_error *err);
 void fa_mean_evaluate_reference(fa_sample *sample);

@@ -25,19 +25,11 @@ static bool check_sent(const fa_operands *operands, fa_error *err)
 bool fa_merge_infer_abstract(const fa_operands *operands, fa_abstract *abstract, fa_error *err)
 {
     const fa_tensor *model = operands->model;
-    fa_extent extent;
-    if (!fa_tensor_measure(operands->sent ? operands->sent : model, &extent, err) ||
+    *abstract = (fa_abstract){0};
+    if (!fa_tensor_measure(operands->sent ? operands->sent : model, &abstract->extent, err) ||
         (operands->sent && !check_sent(operands, err))) {
         return false;
     }
-    fa_dtype sum = fa_fold_dtype(operands);
-    *abstract = (fa_abstract){
-        .params = FA_MERGE_PARAMS(sum),
-        .output_dtype = sum,
-        .output_rank = model->rank,
-        .output_shape = model->shape,
-        .extent = extent,
-        .payload_bytes = extent.key_bytes + extent.value_count * fa_dtype_size(sum),
-    };
+    abstract->params = (fa_params)FA_MERGE_PARAMS(fa_fold_dtype(operands));
     return true;
 }

@@ -1,4 +1,4 @@
-/* Merge: adds one sum to another of its type. Its arguments, its params-info, and its frontend. */
+/* Merge: adds one sum to another of its type. Any thread may launch it, on arrays that the caller owns. */
 #pragma once
 
 #include "kernels/op.h"

@@ -1,5 +1,5 @@
 /* Noise: turns random words into Gaussian noise, by Box and Muller's method, and adds it to a sum. The words
- * are the caller's, so a kernel has no generator and no state.
+ * are the caller's, so a kernel has no generator and no state. Any thread may launch it.
  *
  * Three words a, b and c give a pair of values. With f(w) the top 52 bits of w as a fraction:
  *

@@ -27,15 +27,8 @@ bool fa_norm_infer_abstract(const fa_operands *operands, fa_abstract *abstract, 
     }
     *abstract = (fa_abstract){
         .params = params_for(operands, fold.is_delta),
-        .output_dtype = FA_F64,
         .extent = fold.extent,
-        .payload_bytes = fold.payload_bytes,
         .is_delta = fold.is_delta,
     };
     return true;
-}
-
-fa_known_value fa_norm_infer_value(const fa_operands *operands, const fa_abstract *abstract)
-{
-    return operands->frozen || abstract->extent.value_count == 0 ? FA_VALUE_UNCHANGED : FA_VALUE_UNKNOWN;
 }

@@ -1,4 +1,5 @@
-/* Norm: the sum of the squares of a piece's delta, in f64. Its arguments, params-infos and frontend.
+/* Norm: the sum of the squares of a piece's delta, in f64. Any thread may launch it, on arrays that the
+ * caller owns.
  *
  * The order of the additions is part of the op, so that every kernel gives the same bits. Element i goes to
  * lane i % FA_NORM_LANES, nothing is fused, and the lanes are added up from the first. */
@@ -38,7 +39,6 @@ typedef struct fa_norm_args fa_norm_args;
 /* clang-format on */
 
 bool fa_norm_infer_abstract(const fa_operands *operands, fa_abstract *abstract, fa_error *err);
-fa_known_value fa_norm_infer_value(const fa_operands *operands, const fa_abstract *abstract);
 
 bool fa_norm_make_sample(fa_sample *sample, fa_error *err);
 void fa_norm_evaluate_reference(fa_sample *sample);

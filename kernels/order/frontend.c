@@ -5,8 +5,8 @@
 bool fa_order_infer_abstract(const fa_operands *operands, fa_abstract *abstract, fa_error *err)
 {
     const fa_tensor *sent = operands->sent;
-    fa_extent extent;
-    if (!fa_tensor_measure(sent, &extent, err)) {
+    *abstract = (fa_abstract){0};
+    if (!fa_tensor_measure(sent, &abstract->extent, err)) {
         return false;
     }
     if (sent->layout != FA_DENSE || (sent->dtype != FA_F32 && fa_dtype_size(sent->dtype) != 8)) {
@@ -14,13 +14,6 @@ bool fa_order_infer_abstract(const fa_operands *operands, fa_abstract *abstract,
                        sent->name, FA_OP_ORDER, fa_name_dtype(sent->dtype));
     }
     fa_dtype sum = fa_sum_dtype(sent->dtype, FA_F64);
-    *abstract = (fa_abstract){
-        .params = FA_ORDER_PARAMS(sent->dtype, sum),
-        .output_dtype = sum,
-        .output_rank = sent->rank,
-        .output_shape = sent->shape,
-        .extent = extent,
-        .payload_bytes = extent.value_bytes,
-    };
+    abstract->params = (fa_params)FA_ORDER_PARAMS(sent->dtype, sum);
     return true;
 }

@@ -1,5 +1,5 @@
-/* Order: sorts each column of a matrix, and sums the values in its middle. Its arguments, its params-info,
- * and its frontend. */
+/* Order: sorts each column of a matrix, and sums the values in its middle. Any thread may launch it, on
+ * arrays that the caller owns. */
 #pragma once
 
 #include "core/checked.h"

@@ -1,5 +1,5 @@
-/* Peak: the largest magnitude in what was sent, which shows whether it is finite and in range. Its
- * params-info, and its frontend. */
+/* Peak: the largest magnitude in what was sent, which shows whether it is finite and in range. Any thread may
+ * launch it, on arrays that the caller owns. */
 #pragma once
 
 #include "kernels/op.h"
@@ -11,7 +11,6 @@
 #define FA_FLOATS_AND_BOOL(X, ...) FA_FLOATS(X, __VA_ARGS__) X(FA_BOOL, __VA_ARGS__)
 
 bool fa_peak_infer_abstract(const fa_operands *operands, fa_abstract *abstract, fa_error *err);
-fa_known_value fa_peak_infer_value(const fa_operands *operands, const fa_abstract *abstract);
 
 bool fa_peak_make_sample(fa_sample *sample, fa_error *err);
 void fa_peak_evaluate_reference(fa_sample *sample);

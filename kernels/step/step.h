@@ -1,5 +1,5 @@
-/* Step: a server optimiser's move from a tensor's sum to its next value, in one pass. Its arguments, its
- * params-info and its frontend.
+/* Step: a server optimiser's move from a tensor's sum to its next value, in one pass. Any thread may launch
+ * it, on arrays that the caller owns.
  *
  *     D = S / W + (Wd / W - 1) x           the mean's distance from the model, with no x in it for deltas
  *     m = decay1 m + gain1 D

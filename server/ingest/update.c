@@ -6,6 +6,7 @@
 #include "core/checked.h"
 #include "core/grow.h"
 #include "core/names.h"
+#include "kernels/fedavg/fedavg.h"
 
 /* A site's local tensors may be larger than the model's, but skipping them must come to an end. */
 #define SPARE_LOCAL_BYTES (UINT64_C(4) << 30)
@@ -211,7 +212,7 @@ static bool describe_part(const fa_staged_update *update, const fa_tensor *sent,
     if (!fold) {
         return false;
     }
-    part->known = schema->fold_op->infer_value(&operands, &abstract);
+    part->known = fa_fedavg_infer_value(&operands, &abstract);
     part->fold = part->known == FA_VALUE_UNKNOWN ? fold : NULL;
     describe_layout(sent, &abstract.extent, part);
     part->is_delta = abstract.is_delta;

@@ -37,7 +37,7 @@ static bool match_kernel(const fa_schema *schema, drawing *self, fa_error *err)
         if (!self->kernel) {
             return false;
         }
-        assert(abstract.output_dtype == FA_F64 && entry->sum_offset % sizeof(double) == 0);
+        assert(entry->sum_dtype == FA_F64 && entry->sum_offset % sizeof(double) == 0);
     }
     return true;
 }

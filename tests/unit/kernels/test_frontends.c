@@ -1,7 +1,7 @@
 #include "tests/unit/unit.h"
 
 #include "core/checked.h"
-#include "kernels/op.h"
+#include "kernels/fedavg/fedavg.h"
 #include "kernels/params.h"
 
 static const uint64_t shape[] = {10, 7};
@@ -48,15 +48,13 @@ static void fedavg_predicts_bytes_kernel_and_kind(void **state)
     for (size_t i = 0; i < FA_COUNT(cases); i++) {
         fa_tensor model = dense(cases[i].model);
         fa_abstract abstract = infer(FA_OP_FEDAVG, &(fa_operands){&model, &cases[i].sent, FA_F32});
-        assert_int_equal(abstract.payload_bytes, cases[i].bytes);
+        assert_int_equal(abstract.extent.key_bytes + abstract.extent.value_bytes, cases[i].bytes);
         assert_int_equal(abstract.is_delta, cases[i].is_delta);
         assert_string_equal(fa_params_name(FA_OP_FEDAVG, &abstract.params).text, cases[i].kernel);
-        assert_int_equal(abstract.output_dtype, fa_params_dtype(&abstract.params, "sum"));
-        assert_ptr_equal(abstract.output_shape, shape);
     }
 }
 
-static void only_floats_heed_the_delta_flag(void **state)
+static void only_floats_use_the_delta_flag(void **state)
 {
     (void)state;
     fa_tensor floats = dense(FA_F32);
@@ -105,7 +103,7 @@ static fa_known_value known_value(fa_tensor sent, double weight, bool frozen)
     fa_tensor model = dense(FA_F32);
     fa_operands operands = {&model, &sent, FA_F64, weight, .frozen = frozen};
     fa_abstract abstract = infer(FA_OP_FEDAVG, &operands);
-    return fa_op_find(FA_OP_FEDAVG)->infer_value(&operands, &abstract);
+    return fa_fedavg_infer_value(&operands, &abstract);
 }
 
 static void some_results_need_no_launch(void **state)
@@ -129,7 +127,7 @@ static size_t assert_served_if_accepted(const fa_factory *factory, const char *o
     }
     const fa_kernel *kernel = fa_factory_match(factory, op, &abstract.params, &err);
     assert_string_equal(kernel ? "" : err.message, "");
-    assert_true(kernel && kernel->workspace_bytes <= abstract.workspace_bytes);
+    assert_true(kernel && kernel->workspace_bytes <= FA_MAX_WORKSPACE);
     return 1;
 }
 
@@ -183,7 +181,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(fedavg_predicts_bytes_kernel_and_kind),
-        cmocka_unit_test(only_floats_heed_the_delta_flag),
+        cmocka_unit_test(only_floats_use_the_delta_flag),
         cmocka_unit_test(fedavg_refuses_from_the_header),
         cmocka_unit_test(some_results_need_no_launch),
         cmocka_unit_test(whatever_a_frontend_accepts_has_a_kernel),
