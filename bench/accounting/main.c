@@ -63,7 +63,7 @@ static void pack_receipt(const fa_request *request)
 static fa_request *push(fa_meter *meter, uint64_t pieces)
 {
     fa_request *request = fa_request_begin(meter, "Push");
-    fa_span_id phase = fa_span_push(request, "Admit");
+    fa_span_id phase = fa_span_next(request, 0, "Admit");
     take_turn(request, FA_BYTES_IN, 64); /* the header */
     phase = fa_span_next(request, phase, "Queue");
     phase = fa_span_next(request, phase, "Receive");

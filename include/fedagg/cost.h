@@ -26,14 +26,6 @@ typedef enum {
     FA_BYTES_KINDS
 } fa_bytes_kind;
 
-/* An accessor decides where charged bytes go, and a measurement what kind of time is taken. Both are constant
- * and need no freeing. An unknown name gives NULL. */
-typedef struct fa_accessor fa_accessor;
-typedef struct fa_measurement fa_measurement;
-
-const fa_accessor *fa_accessor_named(const char *name);
-const fa_measurement *fa_measurement_named(const char *name);
-
 typedef uint32_t fa_span_id; /* 0 is no span */
 
 /* Names and outcomes are borrowed for the meter's life, and come from a small fixed set: they become metric
@@ -49,11 +41,8 @@ void fa_request_end(fa_request *request, const char *outcome);
 void fa_request_free(fa_request *request);
 
 /* A span is a phase in wall time, and may last across callbacks: "Receive" under the root is "Push::Receive".
- * Gives 0 if the stack or the record is full, and the time then counts as the enclosing span's own. */
-fa_span_id fa_span_push(fa_request *request, const char *name);
-/* Ends that span and all above it. Does nothing if it has ended. */
-void fa_span_pop(fa_request *request, fa_span_id id);
-/* A pop and a push at the same instant, for one reading of the clock. */
+ * This ends the span `ending` and all within it, unless that is 0 or has ended, and opens the next one. It
+ * returns 0 if the stack or the record is full, and the time then counts as the enclosing span's own. */
 fa_span_id fa_span_next(fa_request *request, fa_span_id ending, const char *name);
 
 /* A turn is a stretch of one thread's work for a request. During it the request is the thread's current one,

@@ -29,11 +29,6 @@ const fa_accessor fa_accessors[FA_ACCESSORS] = {
 
 const fa_registry fa_accessor_registry = FA_REGISTRY("cost accessor", fa_accessors);
 
-const fa_accessor *fa_accessor_named(const char *name)
-{
-    return fa_registry_find(&fa_accessor_registry, name);
-}
-
 static uint64_t elapsed(uint64_t from, uint64_t to)
 {
     return to > from ? to - from : 0;
@@ -63,8 +58,3 @@ const fa_measurement fa_measurements[FA_MEASUREMENTS] = {
 };
 
 const fa_registry fa_measurement_registry = FA_REGISTRY("measurement", fa_measurements);
-
-const fa_measurement *fa_measurement_named(const char *name)
-{
-    return fa_registry_find(&fa_measurement_registry, name);
-}

@@ -5,19 +5,19 @@
 #include "core/registry.h"
 #include "fedagg/cost.h"
 
-struct fa_accessor {
+typedef struct {
     const char *name;
     void (*charge)(fa_request *current, fa_bytes_kind kind, uint64_t bytes);
-};
+} fa_accessor;
 
 /* Each function gives nanoseconds, and is NULL where the measurement has nothing to say. */
-struct fa_measurement {
+typedef struct {
     const char *name, *help;
     uint64_t (*of_span)(uint64_t started, uint64_t ended);
     uint64_t (*of_wait)(uint64_t queued_at, uint64_t started);
     uint64_t (*turn_clock)(void); /* how far it moves during a turn is charged */
     uint64_t (*of_shared)(const fa_shared_work *work);
-};
+} fa_measurement;
 
 /* Rows of the two registries. */
 enum {

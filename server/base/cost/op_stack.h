@@ -1,4 +1,5 @@
-/* The op stack: the spans that one request has open, outermost first.
+/* The op stack: the spans that one request has open, outermost first. The request owns it, and one thread at
+ * a time uses it.
  *
  * It reads no clock: time is passed in. A span's total time runs from its push to its pop, and its self time
  * is the part during which it was on top. Exactly one span is on top at each instant, so the self times of a

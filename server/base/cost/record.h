@@ -1,4 +1,5 @@
-/* A cost record, which has one request's times by phase and its bytes. The request owns its record. */
+/* A cost record, which has one request's times by phase and its bytes. The request owns it, and one thread at
+ * a time uses it. */
 #pragma once
 
 #include "server/base/cost/instruments.h"

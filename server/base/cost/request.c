@@ -138,19 +138,6 @@ fa_span_id fa_span_next(fa_request *request, fa_span_id ending, const char *name
     return open_span(request, fa_phases_child(&request->meter->phases, top_phase(request), name), now);
 }
 
-fa_span_id fa_span_push(fa_request *request, const char *name)
-{
-    return fa_span_next(request, 0, name);
-}
-
-void fa_span_pop(fa_request *request, fa_span_id id)
-{
-    if (request && id != 0) {
-        fa_turn_settle(request);
-        fa_op_stack_pop(&request->stack, id, fa_now(), record_span, request);
-    }
-}
-
 uint64_t fa_request_time_in(const fa_request *request, const char *phase, uint64_t now)
 {
     for (size_t row = 0; request && row < request->record.count; row++) {

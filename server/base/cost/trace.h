@@ -1,5 +1,5 @@
-/* A trace file in Chrome's JSON format, which Perfetto opens. Any thread may add to it, and none waits for
- * the disk: events that the writer cannot keep up with are dropped, with a warning. */
+/* A trace file in Chrome's JSON format, which Perfetto opens. The meter owns it. Any thread may add to it,
+ * and none waits for the disk: events that the writer cannot keep up with are dropped, with a warning. */
 #pragma once
 
 #include "server/base/cost/record.h"

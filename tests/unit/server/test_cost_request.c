@@ -23,14 +23,9 @@ static void charge_in_turn(fa_request *request, fa_bytes_kind kind, uint64_t byt
     fa_turn_end();
 }
 
-static void unknown_names_are_null_and_fail_the_start(void **state)
+static void unknown_names_fail_the_start(void **state)
 {
     (void)state;
-    assert_non_null(fa_accessor_named("request"));
-    assert_non_null(fa_measurement_named("cpu"));
-    assert_null(fa_accessor_named("cpu"));
-    assert_null(fa_measurement_named(""));
-
     fa_error err;
     assert_null(fa_meter_create(&(fa_meter_options){.accessors = "request,ledger"}, &err));
     assert_int_equal(err.code, FA_INVALID);
@@ -72,8 +67,8 @@ static void a_report_shows_open_spans_and_bytes(void **state)
     (void)state;
     fa_meter *meter = meter_with(NULL, NULL);
     fa_request *request = fa_request_begin(meter, "Push");
-    fa_span_next(request, fa_span_push(request, "Admit"), "Receive");
-    fa_span_push(request, "Spill");
+    fa_span_next(request, fa_span_next(request, 0, "Admit"), "Receive");
+    fa_span_next(request, 0, "Spill");
     charge_in_turn(request, FA_BYTES_IN, 700);
     charge_in_turn(request, FA_BYTES_DISK_WRITTEN, 512);
 
@@ -99,11 +94,9 @@ static void self_times_add_up_when_a_call_fails_midway(void **state)
     (void)state;
     fa_meter *meter = meter_with(NULL, NULL);
     fa_request *request = fa_request_begin(meter, "Push");
-    fa_span_pop(request, fa_span_push(request, "Admit"));
-    fa_span_id receive = fa_span_push(request, "Receive");
-    fa_span_push(request, "Spill");
+    fa_span_next(request, fa_span_next(request, 0, "Admit"), "Receive");
+    fa_span_next(request, 0, "Spill");
     fa_request_end(request, "non_finite");
-    fa_span_pop(request, receive);
     fa_request_end(request, "ok");
     fa_request_free(request);
 
@@ -120,7 +113,7 @@ static void self_times_add_up_when_the_stack_overflows(void **state)
     fa_meter *meter = meter_with(NULL, NULL);
     fa_request *request = fa_request_begin(meter, "Push");
     for (size_t depth = 1; depth < 50; depth++) {
-        assert_int_equal(fa_span_push(request, "Deeper") != 0, depth < FA_OP_STACK_DEPTH);
+        assert_int_equal(fa_span_next(request, 0, "Deeper") != 0, depth < FA_OP_STACK_DEPTH);
     }
     fa_request_free(request);
 
@@ -142,8 +135,9 @@ static void rows_phases_and_outcomes_are_bounded(void **state)
     fa_meter *meter = meter_with(NULL, NULL);
     for (size_t i = 0; i < NAMES; i++) {
         fa_request *request = fa_request_begin(meter, "Push");
+        fa_span_id span = 0;
         for (size_t step = 0; step < 2 * (size_t)FA_RECORD_PHASES; step++) {
-            fa_span_pop(request, fa_span_push(request, names[(i + step) % NAMES]));
+            span = fa_span_next(request, span, names[(i + step) % NAMES]);
         }
         fa_request_end(request, names[i]);
         fa_request_free(request);
@@ -206,7 +200,7 @@ static void a_turn_is_charged_to_the_spans_that_were_open(void **state)
     (void)state;
     fa_meter *meter = meter_with(NULL, "wall,cpu,queue");
     fa_request *request = fa_request_begin(meter, "Push");
-    fa_span_id check = fa_span_push(request, "Check");
+    fa_span_id check = fa_span_next(request, 0, "Check");
     uint64_t before = fa_clock_read(CLOCK_THREAD_CPUTIME_ID);
     fa_turn_begin(request, fa_now() - FA_SECOND);
     uint64_t busy_until = fa_clock_read(CLOCK_THREAD_CPUTIME_ID) + FA_MILLISECOND;
@@ -229,8 +223,7 @@ static void a_turn_is_charged_to_the_spans_that_were_open(void **state)
 static void a_null_request_is_accepted_everywhere(void **state)
 {
     (void)state;
-    assert_int_equal(fa_span_push(NULL, "Admit"), 0);
-    fa_span_pop(NULL, 1);
+    assert_int_equal(fa_span_next(NULL, 0, "Admit"), 0);
     charge_in_turn(NULL, FA_BYTES_IN, 1);
     fa_charge_shared(&(fa_shared_work){.phase = "Fold", .op = "FedAvg"}, &(fa_share){NULL, 1}, 1);
     fa_cost_report report;
@@ -249,7 +242,7 @@ static void *make_requests(void *meter)
 {
     for (size_t i = 0; i < REQUESTS_EACH; i++) {
         fa_request *request = fa_request_begin(meter, "Push");
-        fa_span_next(request, fa_span_push(request, "Admit"), "Receive");
+        fa_span_next(request, fa_span_next(request, 0, "Admit"), "Receive");
         charge_in_turn(request, FA_BYTES_IN, 3);
         fa_request_end(request, "ok");
         fa_request_free(request);
@@ -278,7 +271,7 @@ static void threads_lose_nothing(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(unknown_names_are_null_and_fail_the_start),
+        cmocka_unit_test(unknown_names_fail_the_start),
         cmocka_unit_test(a_report_holds_the_longest_paths_and_the_largest_counts),
         cmocka_unit_test(a_report_shows_open_spans_and_bytes),
         cmocka_unit_test(self_times_add_up_when_a_call_fails_midway),

@@ -41,7 +41,7 @@ static void a_request_becomes_slices_of_its_own_track(void **state)
     fa_meter *meter = fa_meter_create(&(fa_meter_options){.trace_path = *state}, &err);
     fa_request *other = fa_request_begin(meter, "Wait");
     fa_request *request = fa_request_begin(meter, "Push");
-    fa_span_push(request, "Receive");
+    fa_span_next(request, 0, "Receive");
     fa_turn_begin(request, 0);
     fa_charge_bytes(FA_BYTES_IN, 77);
     fa_request_end(request, "timeout");
