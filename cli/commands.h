@@ -32,14 +32,7 @@ int fa_command_status(int argc, char **argv);
 int fa_command_history(int argc, char **argv);
 int fa_command_run(int argc, char **argv);
 int fa_command_run_start(int argc, char **argv);
-int fa_command_pause(int argc, char **argv);
-int fa_command_resume(int argc, char **argv);
-int fa_command_close(int argc, char **argv);
-int fa_command_extend(int argc, char **argv);
-int fa_command_adjust(int argc, char **argv);
-int fa_command_block(int argc, char **argv);
-int fa_command_unblock(int argc, char **argv);
-int fa_command_rollback(int argc, char **argv);
+int fa_command_control(int argc, char **argv); /* pause, close, adjust, rollback and the like */
 int fa_command_drain(int argc, char **argv);
 int fa_command_audit(int argc, char **argv);
 int fa_command_plan(int argc, char **argv);

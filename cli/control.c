@@ -13,7 +13,7 @@
 #define FIELD(member) offsetof(control_settings, member)
 #define OWN_GROUP(table)                                                                                     \
     {                                                                                                        \
-        "Order", FA_REGISTRY("option", table)                                                                \
+        "Command", FA_REGISTRY("option", table)                                                              \
     }
 #define KIND(name) FEDAGG__V1__CONTROL_REQUEST__ORDER_##name
 #define NOT_GIVEN UINT64_MAX
@@ -51,18 +51,6 @@ static bool send_command(fa_client *client, void *context, fa_error *err)
     return answer && fa_output_message(&answer->base, err);
 }
 
-static int run(const fa_syntax *syntax, Fedagg__V1__ControlRequest__OrderCase kind,
-               void (*complete)(control_settings *, const fa_status *), int argc, char **argv)
-{
-    control_settings settings = {.request = FEDAGG__V1__CONTROL_REQUEST__INIT,
-                                 .adjustment = FEDAGG__V1__ADJUSTMENT__INIT,
-                                 .rollback = FEDAGG__V1__ROLLBACK__INIT,
-                                 .complete = complete};
-    settings.request.order_case = kind;
-    settings.adjustment.rounds = NOT_GIVEN;
-    return fa_remote_command(syntax, argc, argv, &settings, send_command);
-}
-
 /* ---- pause and resume */
 
 static const fa_syntax pause_syntax = {
@@ -88,16 +76,6 @@ static void complete_pause(control_settings *settings, const fa_status *status)
     settings->request.paused = true;
 }
 
-int fa_command_pause(int argc, char **argv)
-{
-    return run(&pause_syntax, KIND(PAUSED), complete_pause, argc, argv);
-}
-
-int fa_command_resume(int argc, char **argv)
-{
-    return run(&resume_syntax, KIND(PAUSED), NULL, argc, argv);
-}
-
 /* ---- close */
 
 static const fa_option close_options[] = {
@@ -119,11 +97,6 @@ static void complete_close(control_settings *settings, const fa_status *status)
     if (settings->request.close_round == 0) {
         settings->request.close_round = status->version + 1;
     }
-}
-
-int fa_command_close(int argc, char **argv)
-{
-    return run(&close_syntax, KIND(CLOSE_ROUND), complete_close, argc, argv);
 }
 
 /* ---- extend */
@@ -159,11 +132,6 @@ static void complete_extend(control_settings *settings, const fa_status *status)
         adjustment->rounds =
             status->rounds > 0 ? fa_max(status->rounds, status->version) + settings->more_rounds : 0;
     }
-}
-
-int fa_command_extend(int argc, char **argv)
-{
-    return run(&extend_syntax, KIND(ADJUST), complete_extend, argc, argv);
 }
 
 /* ---- adjust */
@@ -222,11 +190,6 @@ static void complete_adjust(control_settings *settings, const fa_status *status)
     adjustment->n_unset = settings->unset.count;
 }
 
-int fa_command_adjust(int argc, char **argv)
-{
-    return run(&adjust_syntax, KIND(ADJUST), complete_adjust, argc, argv);
-}
-
 /* ---- block and unblock */
 
 static const fa_syntax block_syntax = {
@@ -249,16 +212,6 @@ static const fa_syntax unblock_syntax = {
     .operand_field = FIELD(request.unblock),
     .groups = {FA_REMOTE_GROUP(control_settings)},
 };
-
-int fa_command_block(int argc, char **argv)
-{
-    return run(&block_syntax, KIND(BLOCK), NULL, argc, argv);
-}
-
-int fa_command_unblock(int argc, char **argv)
-{
-    return run(&unblock_syntax, KIND(UNBLOCK), NULL, argc, argv);
-}
 
 /* ---- rollback */
 
@@ -284,7 +237,35 @@ static void complete_rollback(control_settings *settings, const fa_status *statu
     memcpy(&settings->rollback.order_id, fa_digest_random().bytes, sizeof settings->rollback.order_id);
 }
 
-int fa_command_rollback(int argc, char **argv)
+/* ---- The commands */
+
+typedef struct {
+    const char *name;
+    const fa_syntax *syntax;
+    Fedagg__V1__ControlRequest__OrderCase kind;
+    void (*complete)(control_settings *settings, const fa_status *status);
+} control_command;
+
+static const control_command commands[] = {
+    {"pause", &pause_syntax, KIND(PAUSED), complete_pause},
+    {"resume", &resume_syntax, KIND(PAUSED), NULL},
+    {"close", &close_syntax, KIND(CLOSE_ROUND), complete_close},
+    {"extend", &extend_syntax, KIND(ADJUST), complete_extend},
+    {"adjust", &adjust_syntax, KIND(ADJUST), complete_adjust},
+    {"block", &block_syntax, KIND(BLOCK), NULL},
+    {"unblock", &unblock_syntax, KIND(UNBLOCK), NULL},
+    {"rollback", &rollback_syntax, KIND(ROLL_BACK), complete_rollback},
+};
+
+int fa_command_control(int argc, char **argv)
 {
-    return run(&rollback_syntax, KIND(ROLL_BACK), complete_rollback, argc, argv);
+    const control_command *command =
+        fa_registry_find(&(fa_registry)FA_REGISTRY("command", commands), argv[0]);
+    control_settings settings = {.request = FEDAGG__V1__CONTROL_REQUEST__INIT,
+                                 .adjustment = FEDAGG__V1__ADJUSTMENT__INIT,
+                                 .rollback = FEDAGG__V1__ROLLBACK__INIT,
+                                 .complete = command->complete};
+    settings.request.order_case = command->kind;
+    settings.adjustment.rounds = NOT_GIVEN;
+    return fa_remote_command(command->syntax, argc, argv, &settings, send_command);
 }
