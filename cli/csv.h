@@ -1,4 +1,5 @@
-/* Prints the run's history as one CSV table on standard output. docs/reference/cli.md gives its columns. */
+/* Prints the run's history as one CSV table on standard output. docs/reference/cli.md gives its columns. Only
+ * the main thread uses it. */
 #pragma once
 
 #include "fedagg/client.h"

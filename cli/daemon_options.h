@@ -1,5 +1,5 @@
 /* Reads the options of `fedagg serve` and `fedagg plan`, which the state directory completes with those that
- * it remembers. */
+ * it remembers. Only the main thread uses it. */
 #pragma once
 
 #include "server/daemon/config/config.h"

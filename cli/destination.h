@@ -1,4 +1,4 @@
-/* Checks and writes the file in which a command saves a model. */
+/* Checks and writes the file in which a command saves a model. Only the main thread uses it. */
 #pragma once
 
 #include "core/fs.h"

@@ -1,4 +1,5 @@
-/* The options and paths that are shared by the commands that work on a federation's folder. */
+/* The options and paths that are shared by the commands that work on a federation's folder. Only the main
+ * thread uses it. */
 #pragma once
 
 #include "server/base/options/options.h"

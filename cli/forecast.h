@@ -1,4 +1,5 @@
-/* What `plan` says of a private run's budget. It says nothing for any other run. */
+/* What `plan` says of a private run's budget. It says nothing for any other run. Only the main thread uses
+ * it. */
 #pragma once
 
 #include <jansson.h>

@@ -1,4 +1,5 @@
-/* Prints text and JSON on standard output, in a form that is safe for a terminal. */
+/* Prints text and JSON on standard output, in a form that is safe for a terminal. Only the main thread uses
+ * it. */
 #pragma once
 
 #include "core/names.h"

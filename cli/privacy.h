@@ -1,5 +1,5 @@
 /* Prints the part of `status` and `history` that describes a private run. For any other run it prints
- * nothing. */
+ * nothing. Only the main thread uses it. */
 #pragma once
 
 #include "fedagg/client.h"

@@ -1,5 +1,5 @@
 /* A progress bar on standard error. It appears only on a terminal, and only once a transfer has taken a
- * while. */
+ * while. Only the main thread uses it. */
 #pragma once
 
 #include <stdbool.h>

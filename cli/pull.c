@@ -13,7 +13,7 @@
 typedef struct {
     const char **names; /* with room for every argument */
     size_t count;
-} name_list;
+} tensor_names;
 
 typedef struct {
     bool given;
@@ -24,7 +24,7 @@ typedef struct {
     const char *file, *since;
     wanted_version version;
     bool best;
-    name_list tensors;
+    tensor_names tensors;
     fa_remote_settings remote;
 } pull_settings;
 
@@ -42,7 +42,7 @@ static bool read_version(const char *text, void *field, fa_error *err)
 
 static bool read_tensor(const char *text, void *field, fa_error *err)
 {
-    name_list *list = field;
+    tensor_names *list = field;
     list->names[list->count++] = text;
     return (*text && fa_text_is_plain(text)) ||
            fa_fail(err, FA_INVALID, "expected a tensor's name, got '%.80s'", text);
@@ -132,7 +132,7 @@ static bool fetch(fa_client *client, const pull_settings *settings, const fa_mod
     if (held) {
         result->model = fa_client_pull_since(client, version, held, &result->fetched, err);
     } else {
-        const name_list *tensors = &settings->tensors;
+        const tensor_names *tensors = &settings->tensors;
         result->model = tensors->count > 0
                             ? fa_client_pull_tensors(client, version, tensors->names, tensors->count, err)
                             : fa_client_pull(client, version, err);

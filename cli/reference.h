@@ -1,4 +1,5 @@
-/* The manual page and the shells' completion, written from the tables that the commands are parsed by.
+/* The manual page and the shells' completion, written from the tables that the commands are parsed by. Only
+ * the main thread uses it.
  *
  * A command keeps its fa_syntax to itself. So each is run with the one argument --help=FORMAT, which
  * fa_command_parse answers with that command's part of the document. */

@@ -1,5 +1,5 @@
 /* The options and the connection that are shared by the commands that call a server. An fa_remote owns its
- * client, and shows progress and notices while the client works. */
+ * client, and shows progress and notices while the client works. Only the main thread uses it. */
 #pragma once
 
 #include "cli/commands.h"

@@ -1,5 +1,5 @@
 /* The file of `push --residual`, which holds what compression has left unsent, so that the next round's
- * update can carry it. */
+ * update can carry it. Only the main thread uses it. */
 #pragma once
 
 #include "cli/destination.h"

@@ -1,5 +1,5 @@
 /* The options with which `push` sends less, and the compressed tensors that it sends in place of the file's.
- * An fa_shrunk owns the tensors that it makes, and borrows the others. */
+ * An fa_shrunk owns the tensors that it makes, and borrows the others. Only the main thread uses it. */
 #pragma once
 
 #include "cli/residual.h"

@@ -1,5 +1,5 @@
 /* The run's history as tables for a person. Each prints nothing if it has no rows, and otherwise begins with
- * an empty line. */
+ * an empty line. Only the main thread uses it. */
 #pragma once
 
 #include "core/names.h"

@@ -1,4 +1,5 @@
-/* Arithmetic on sizes, and a few general macros. The checked functions return false on overflow. */
+/* Arithmetic on sizes, and a few general macros. The checked functions return false on overflow. Any thread
+ * may use them. */
 #pragma once
 
 #include <stdbool.h>

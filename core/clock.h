@@ -1,4 +1,5 @@
-/* Clocks, and conversions of times. Every time and duration is a number of nanoseconds. */
+/* Clocks, and conversions of times. Every time and duration is a number of nanoseconds. Any thread may call
+ * these functions. */
 #pragma once
 
 #include <stdint.h>

@@ -1,4 +1,5 @@
-/* The parts of fa_model that the readers of model files need, and that the public header leaves out. */
+/* The parts of fa_model that the readers of model files need, and that the public header leaves out. Only the
+ * thread that builds a model may use them. */
 #pragma once
 
 #include "fedagg/model.h"

@@ -1,5 +1,5 @@
 /* Reads and writes one tensor element at a time, at any alignment. These functions keep no state. They serve
- * reference code and messages, where speed does not matter. */
+ * reference code and messages, where speed does not matter. Any thread may use them. */
 #pragma once
 
 #include <math.h>

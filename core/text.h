@@ -1,5 +1,5 @@
 /* Checks text that comes from outside, and builds text for people. These functions allocate nothing and keep
- * no state. */
+ * no state. Any thread may use them. */
 #pragma once
 
 #include <stdbool.h>

@@ -21,7 +21,7 @@ struct fa_cipher {
     fa_buffer *sealed;
     fa_host_name host; /* that a client expects */
     bool established, broken;
-    fa_code verdict; /* on the peer's certificate */
+    fa_code peer_check; /* the result for the peer's certificate */
     fa_certificate certificate;
 };
 
@@ -145,7 +145,7 @@ static bool shake_hands(fa_cipher *cipher, fa_error *err)
     unsigned protocol_size;
     SSL_get0_alpn_selected(cipher->ssl, &protocol, &protocol_size);
     fa_error why;
-    cipher->verdict = fa_tls_peer_certificate(cipher->ssl, &cipher->certificate, &why) ? FA_OK : why.code;
+    cipher->peer_check = fa_tls_peer_certificate(cipher->ssl, &cipher->certificate, &why) ? FA_OK : why.code;
     cipher->established = protocol_size > 0 || SSL_is_server(cipher->ssl);
     ERR_clear_error();
     return cipher->established ||
@@ -171,7 +171,7 @@ fa_cipher *fa_cipher_create(fa_tls *tls, const char *server, fa_buffer *sealed, 
     fa_cipher *cipher = malloc(sizeof *cipher);
     if (cipher) {
         *cipher =
-            (fa_cipher){.ssl = fa_tls_open(tls, FA_TLS_HTTP2), .sealed = sealed, .verdict = FA_NOT_FOUND};
+            (fa_cipher){.ssl = fa_tls_open(tls, FA_TLS_HTTP2), .sealed = sealed, .peer_check = FA_NOT_FOUND};
     }
     if (!((cipher && cipher->ssl && attach_bio(cipher)) || fa_fail_memory(err)) ||
         (server && !(expect_host(cipher, server, err) && shake_hands(cipher, err)))) {
@@ -230,13 +230,13 @@ void fa_cipher_say_goodbye(fa_cipher *cipher)
 
 const fa_certificate *fa_cipher_certificate(const fa_cipher *cipher)
 {
-    return cipher->verdict == FA_OK ? &cipher->certificate : NULL;
+    return cipher->peer_check == FA_OK ? &cipher->certificate : NULL;
 }
 
 bool fa_cipher_check_peer(const fa_cipher *cipher, fa_error *err)
 {
     fa_certificate unused;
-    return cipher->verdict != FA_UNAUTHENTICATED || fa_tls_peer_certificate(cipher->ssl, &unused, err);
+    return cipher->peer_check != FA_UNAUTHENTICATED || fa_tls_peer_certificate(cipher->ssl, &unused, err);
 }
 
 bool fa_cipher_recognises(uint8_t first)

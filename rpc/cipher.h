@@ -1,5 +1,6 @@
-/* One connection's TLS, with no I/O: records in and plain bytes out, and the reverse. Internal to the
- * transport. A failure that trying again cannot mend is FA_UNAUTHENTICATED. The connection's wire owns it. */
+/* One connection's TLS, with no I/O: records in and plain bytes out, and the reverse. It is internal to the
+ * transport. A failure that trying again cannot mend is FA_UNAUTHENTICATED. The connection's wire owns it,
+ * and only its event loop uses it. */
 #pragma once
 
 #include "rpc/buffer.h"

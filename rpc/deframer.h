@@ -1,5 +1,5 @@
 /* Turns the bytes of a gRPC stream, cut anywhere, into messages and bulk. It does no I/O. A call's inbox owns
- * it. */
+ * it, and uses it on the call's event loop. */
 #pragma once
 
 #include "rpc/buffer.h"

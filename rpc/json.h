@@ -1,4 +1,5 @@
-/* Converts protobuf messages to JSON, for people and scripts. The caller owns the result. */
+/* Converts protobuf messages to JSON, for people and scripts. The caller owns the result. Any thread may call
+ * it. */
 #pragma once
 
 #include <jansson.h>

@@ -1,5 +1,5 @@
 /* Chooses the proxy that a client goes through, from HTTPS_PROXY and NO_PROXY. The Python client has the same
- * rules. */
+ * rules. Any thread may call it. */
 #pragma once
 
 #include "core/names.h"

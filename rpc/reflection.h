@@ -1,4 +1,5 @@
-/* The standard reflection service, under both of its names. It describes the .proto files in this build. */
+/* The standard reflection service, under both of its names. It describes the .proto files in this build. Its
+ * calls run on the server's event loops. */
 #pragma once
 
 #include "rpc/server.h"

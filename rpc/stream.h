@@ -1,5 +1,5 @@
-/* The inside of a call. Internal to the transport. A connection owns its calls, and only its event loop uses
- * them.
+/* The inside of a call. It is internal to the transport. A connection owns its calls, and only its event loop
+ * uses them.
  *
  * The functions of call.h only queue, set flags and mark the call as due. The connection's flush then does
  * the work, in fa_call_advance. That is why no callback ever runs inside one of them. */

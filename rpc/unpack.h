@@ -1,5 +1,5 @@
 /* Unpacks a message from a peer, with the checks that protobuf-c leaves out. The message lives in an arena,
- * which the caller owns. */
+ * which the caller owns. Any thread may call it. */
 #pragma once
 
 #include <protobuf-c/protobuf-c.h>

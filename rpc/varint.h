@@ -1,4 +1,4 @@
-/* The little of protobuf's encoding that the transport reads and writes by itself. */
+/* The little of protobuf's encoding that the transport reads and writes by itself. Any thread may call it. */
 #pragma once
 
 #include <protobuf-c/protobuf-c.h>

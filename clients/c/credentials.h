@@ -1,6 +1,6 @@
-/* The file that `fedagg enroll` makes for a site, and the other files that say who a client is. No message
- * quotes what a file holds, since any part of a damaged one may be the secret. The caller owns what is
- * read. */
+/* Reads the file that `fedagg enroll` makes for a site, and the other files that say who a client is. No
+ * message quotes what a file holds, since any part of a damaged one may be the secret. The caller owns what
+ * is read, and may be any thread. */
 #pragma once
 
 #include "fedagg/error.h"

@@ -1,4 +1,5 @@
-/* Helpers that the compression functions share: access to float arrays, and tensors that own their data. */
+/* Helpers that the compression functions share: access to float arrays, and tensors that own their data. They
+ * keep no state, so any thread may call them. */
 #pragma once
 
 #include "core/scalar.h"

@@ -18,7 +18,7 @@ typedef struct {
     fa_client_call exchange;
     uint64_t bytes;   /* of this attempt */
     size_t most_rows; /* of any attempt */
-} history_call;
+} history_fetch;
 
 void fa_kept_history_clear(fa_kept_history *history)
 {
@@ -33,7 +33,7 @@ void fa_kept_history_clear(fa_kept_history *history)
 static bool begin(fa_client_call *exchange, fa_error *err)
 {
     (void)err;
-    history_call *self = FA_OWNER(exchange, history_call, exchange);
+    history_fetch *self = FA_OWNER(exchange, history_fetch, exchange);
     fa_kept_history_clear(&exchange->client->history);
     self->bytes = 0;
     return true;
@@ -41,7 +41,7 @@ static bool begin(fa_client_call *exchange, fa_error *err)
 
 static bool on_message(fa_client_call *exchange, const ProtobufCMessage *message, fa_error *err)
 {
-    history_call *self = FA_OWNER(exchange, history_call, exchange);
+    history_fetch *self = FA_OWNER(exchange, history_fetch, exchange);
     fa_kept_history *history = &exchange->client->history;
     self->bytes += ROW_OVERHEAD + protobuf_c_message_get_packed_size(message);
     if (self->bytes > MAX_HISTORY_BYTES) {
@@ -101,7 +101,7 @@ const fa_history *fa_client_history(fa_client *client, bool per_client, fa_error
     static const fa_client_call_steps steps = {&fa_method_history, begin, on_message, .ends_with_call = true};
     Fedagg__V1__HistoryRequest request = FEDAGG__V1__HISTORY_REQUEST__INIT;
     request.per_client = per_client;
-    history_call self = {{client, &steps, &request.base}};
+    history_fetch self = {{client, &steps, &request.base}};
     if (fa_client_call_run(&self.exchange, err) && (make_view(&client->history) || fa_fail_memory(err))) {
         return &client->history.view;
     }

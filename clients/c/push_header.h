@@ -1,4 +1,5 @@
-/* Builds an update's header in its wire form, once for all attempts. The upload owns it. */
+/* Builds an update's header in its wire form, once for all attempts. The upload owns it, and uses it on the
+ * caller's thread. */
 #pragma once
 
 #include "clients/c/payload.h"

@@ -1,4 +1,5 @@
-/* Chooses which entries or rows of a dense float tensor are worth sending. A selection borrows the tensor. */
+/* Chooses which entries or rows of a dense float tensor are worth sending. A selection borrows the tensor.
+ * Any thread may make one. */
 #pragma once
 
 #include "fedagg/tensor.h"

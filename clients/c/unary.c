@@ -5,11 +5,11 @@
 typedef struct {
     fa_client_call exchange;
     fa_kept_status *status;
-} status_call;
+} status_fetch;
 
 static bool keep_status(fa_client_call *exchange, const ProtobufCMessage *message, fa_error *err)
 {
-    status_call *self = FA_OWNER(exchange, status_call, exchange);
+    status_fetch *self = FA_OWNER(exchange, status_fetch, exchange);
     exchange->answered = fa_keep_status(self->status, (const Fedagg__V1__Status *)message, err);
     return exchange->answered;
 }
@@ -19,7 +19,7 @@ static bool fetch_status(fa_client *client, bool patterns, fa_kept_status *statu
     static const fa_client_call_steps steps = {&fa_method_status, .on_message = keep_status};
     Fedagg__V1__StatusRequest request = FEDAGG__V1__STATUS_REQUEST__INIT;
     request.patterns = patterns;
-    status_call self = {{client, &steps, &request.base}, status};
+    status_fetch self = {{client, &steps, &request.base}, status};
     return fa_client_call_run(&self.exchange, err);
 }
 

@@ -8,10 +8,10 @@
 typedef struct {
     const char *pattern;
     bool needs_index;
-} candidate;
+} model_candidate;
 
 /* In order of preference. The last two are there so that loading one explains what is wrong with it. */
-static const candidate candidates[] = {
+static const model_candidate candidates[] = {
     {"model.safetensors"},
     {"model.safetensors.index.json"},
     {"*.safetensors.index*.json"},

@@ -1,4 +1,4 @@
-/* Finds the model in a folder that a Hugging Face library has saved or downloaded. */
+/* Finds the model in a folder that a Hugging Face library has saved or downloaded. Any thread may call it. */
 #pragma once
 
 #include "core/fs.h"

@@ -1,4 +1,5 @@
-/* Recognises files that people mistake for a model, such as pickles, so that the error can give advice. */
+/* Recognises files that people mistake for a model, such as pickles, so that the error can give advice. Any
+ * thread may call it. */
 #pragma once
 
 #include <stddef.h>

@@ -1,6 +1,6 @@
-/* Jansson builds a whole tree before anything can look at it, and for text such as [{},{},...] that takes 80
- * times the text's size. Its allocator can be capped only for the whole process. So the text is priced first.
- */
+/* Estimates the memory that parsing some JSON will take. Jansson builds a whole tree before anything can look
+ * at it, and for text such as [{},{},...] that takes 80 times the text's size. Its allocator can be capped
+ * only for the whole process. So the estimate comes first. */
 #pragma once
 
 #include <stddef.h>

@@ -1,5 +1,5 @@
-/* The header of one NumPy array: a signature, a version, a length, and a Python dictionary such as
- * {'descr': '<f4', 'fortran_order': False, 'shape': (2, 3), } */
+/* The header of one NumPy array: a signature, a version, a length, and a Python dictionary such as {'descr':
+ * '<f4', 'fortran_order': False, 'shape': (2, 3), }. Any thread may parse one. */
 #pragma once
 
 #include "fedagg/tensor.h"

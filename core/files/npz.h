@@ -1,4 +1,5 @@
-/* Reads NumPy's .npz format, which is a zip archive with a member NAME.npy for each array. */
+/* Reads NumPy's .npz format, which is a zip archive with a member NAME.npy for each array. The caller owns
+ * the model, and may be any thread. */
 #pragma once
 
 #include "core/model.h"

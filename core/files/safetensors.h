@@ -1,4 +1,5 @@
-/* The safetensors format: a 64-bit length, a JSON header of that length, then the tensors' bytes. */
+/* The safetensors format: a 64-bit length, a JSON header of that length, then the tensors' bytes. The caller
+ * owns the model, and may be any thread. */
 #pragma once
 
 #include <jansson.h>

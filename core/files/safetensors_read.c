@@ -18,7 +18,7 @@ typedef struct {
     const json_t *fields;
     uint64_t begin, end;
     size_t position; /* in the header */
-} entry;
+} header_entry;
 
 const char *fa_safetensors_dtype(fa_dtype dtype)
 {
@@ -72,7 +72,7 @@ static bool read_sizes(const json_t *list, uint64_t *sizes, size_t capacity)
     return true;
 }
 
-static bool add_tensor(fa_model *model, const entry *listed, const char *data, fa_error *err)
+static bool add_tensor(fa_model *model, const header_entry *listed, const char *data, fa_error *err)
 {
     const json_t *axes = json_object_get(listed->fields, "shape");
     uint64_t shape[FA_MAX_RANK];
@@ -100,15 +100,15 @@ static bool add_tensor(fa_model *model, const entry *listed, const char *data, f
 /* Empty tensors share an offset, and keep the header's order among themselves. */
 static int compare_entries(const void *left, const void *right)
 {
-    const entry *a = left;
-    const entry *b = right;
+    const header_entry *a = left;
+    const header_entry *b = right;
     if (a->begin != b->begin) {
         return FA_COMPARE(a->begin, b->begin);
     }
     return a->end != b->end ? FA_COMPARE(a->end, b->end) : FA_COMPARE(a->position, b->position);
 }
 
-static bool list_entries(json_t *header, entry *entries, fa_error *err)
+static bool list_entries(json_t *header, header_entry *entries, fa_error *err)
 {
     size_t count = 0;
     const char *name;
@@ -120,14 +120,14 @@ static bool list_entries(json_t *header, entry *entries, fa_error *err)
             return fa_fail(err, FA_CORRUPT, "tensor '%.200s': its data_offsets are not a start and an end",
                            name);
         }
-        entries[count] = (entry){name, fields, offsets[0], offsets[1], count};
+        entries[count] = (header_entry){name, fields, offsets[0], offsets[1], count};
         count++;
     }
     qsort(entries, count, sizeof *entries, compare_entries);
     return true;
 }
 
-static bool check_coverage(const entry *entries, size_t count, uint64_t data_bytes, fa_error *err)
+static bool check_coverage(const header_entry *entries, size_t count, uint64_t data_bytes, fa_error *err)
 {
     uint64_t covered = 0;
     for (size_t i = 0; i < count; i++) {
@@ -154,7 +154,7 @@ static bool read_tensors(fa_model *model, json_t *header, const char *data, uint
                          fa_error *err)
 {
     size_t count = json_object_size(header);
-    entry *entries = calloc(fa_max(count, 1), sizeof *entries);
+    header_entry *entries = calloc(fa_max(count, 1), sizeof *entries);
     if (!entries) {
         return fa_fail_memory(err);
     }

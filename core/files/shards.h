@@ -1,5 +1,5 @@
 /* A sharded model: safetensors files, and a JSON index whose "weight_map" says which of them has each tensor.
- */
+ * The caller owns the model, and may be any thread. */
 #pragma once
 
 #include "core/model.h"

@@ -172,11 +172,11 @@ typedef struct {
     const fa_clearance *clearance;
     fa_status_user *use;
     void *context;
-} reader;
+} viewer;
 
 static void redact_status(void *context, const Fedagg__V1__Status *whole)
 {
-    const reader *to = context;
+    const viewer *to = context;
     Fedagg__V1__Status shown = status_for(to->clearance, whole);
 
     Fedagg__V1__RoundSummary rounds[FA_RECENT_ROUNDS];
@@ -205,7 +205,7 @@ void fa_disclose_status(const fa_service *service, const fa_run_slot *slot, fa_c
     if (clearance.level == FA_SEES_ALL) {
         fa_service_status(service, slot, use, context);
     } else {
-        fa_service_status(service, slot, redact_status, &(reader){&clearance, use, context});
+        fa_service_status(service, slot, redact_status, &(viewer){&clearance, use, context});
     }
 }
 

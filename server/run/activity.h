@@ -1,7 +1,7 @@
-/* The board: what the page shows of recent updates and refusals. It is only in memory, has a fixed size, and
+/* What the dashboard shows of recent updates and refusals. It is only in memory, has a fixed size, and
  * nothing in the run depends on it. A push takes its lock once, and a fold once for its batch.
  *
- * Any thread may call these. Those that add to it accept a NULL board, and cannot fail. */
+ * Any thread may call these. Those that add to it accept a NULL activity, and cannot fail. */
 #pragma once
 
 #include "server/ingest/update.h"
@@ -39,7 +39,7 @@ typedef struct {
 } fa_activity_refusal;
 
 typedef struct {
-    uint64_t second; /* since the board began */
+    uint64_t second; /* since the daemon began to record */
     uint64_t bytes, updates;
 } fa_activity_tick;
 

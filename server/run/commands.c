@@ -134,7 +134,7 @@ static bool judge(fa_run *run, fa_admin_command *command, fa_error *err)
         return fa_fail(err, FA_UNSUPPORTED,
                        "only a replica can be drained, and this daemon has no --cluster");
     default:
-        return fa_fail(err, FA_MALFORMED, "the request has no order that this server knows");
+        return fa_fail(err, FA_MALFORMED, "the request has no command that this server knows");
     }
 }
 

@@ -58,9 +58,7 @@ void fa_audit_describe(const fa_admin_action *action, fa_audit_message *message)
     *message = (fa_audit_message){FEDAGG__STORE__ACTION__INIT, FEDAGG__V1__AUDIT_ENTRY__INIT};
     snprintf(message->detail, sizeof message->detail, "%s", action->detail ? action->detail : "");
     fa_text_scrub(message->detail);
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
-    message->entry.unix_ms = (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / FA_MILLISECOND;
+    message->entry.unix_ms = fa_clock_read(CLOCK_REALTIME) / FA_MILLISECOND;
     message->entry.who = (char *)action->who;
     message->entry.run_id = (char *)(action->run_id ? action->run_id : "");
     message->entry.action = (char *)action->action;

@@ -29,11 +29,11 @@ typedef struct {
     uint64_t round;
     fa_decision_visitor *visit;
     void *context;
-} loading;
+} cohort_loading;
 
 static bool load_decision(void *context, void **message, fa_error *err)
 {
-    const loading *self = context;
+    const cohort_loading *self = context;
     const Fedagg__Store__Decision *decision = *message;
     if (!fa_check_format(decision->format, FA_STATE_FORMAT, err)) {
         return false;
@@ -53,7 +53,7 @@ bool fa_cohort_log_load(fa_cohort_log *log, uint64_t round, fa_decision_visitor 
     fa_records_reading reading = {.salt = log->state->salt,
                                   .type = &fedagg__store__decision__descriptor,
                                   .visit_message = load_decision,
-                                  .context = &(loading){log, round, visit, context}};
+                                  .context = &(cohort_loading){log, round, visit, context}};
     if (!fa_records_read(&path, &reading, err)) {
         return err->code == FA_NOT_FOUND;
     }

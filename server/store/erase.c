@@ -13,12 +13,12 @@ typedef struct {
     uint64_t round;
     bool has_files;
     uint64_t first_segment, segment_end; /* of that round */
-} contents;
+} journal_contents;
 
 static bool survey(void *context, const char *name, fa_error *err)
 {
     (void)err;
-    contents *found = context;
+    journal_contents *found = context;
     uint64_t round;
     uint64_t segment;
     found->has_files |= isdigit((unsigned char)*name) != 0;
@@ -35,7 +35,7 @@ static bool remove_numbered(void *directory, const char *name, fa_error *err)
            fa_fs_remove(fa_path_of("%s/%s", (const char *)directory, name).text, err);
 }
 
-static bool empty_journal(const fa_state *state, const contents *found, fa_error *err)
+static bool empty_journal(const fa_state *state, const journal_contents *found, fa_error *err)
 {
     fa_path journal = state->journal;
     bool ok = fa_high_water_mark_remove(state, err);
@@ -54,7 +54,7 @@ bool fa_erase_open_round(const fa_state *state, fa_error *err)
     if (!fa_version_find_newest(state, &has_version, &newest, err)) {
         return false;
     }
-    contents found = {.round = newest + 1, .first_segment = UINT64_MAX};
+    journal_contents found = {.round = newest + 1, .first_segment = UINT64_MAX};
     fa_path ledger = fa_ledger_path(state, found.round);
     return fa_fs_list(state->journal.text, survey, &found, err) &&
            (!found.has_files || empty_journal(state, &found, err)) &&

@@ -64,9 +64,10 @@ typedef struct {
     fa_evaluation_log *log;
     fa_evaluations *evaluations;
     uint64_t now;
-} loading;
+} evaluation_loading;
 
-static bool replay_report(const loading *self, const Fedagg__V1__ClientRecord *report, fa_error *err)
+static bool replay_report(const evaluation_loading *self, const Fedagg__V1__ClientRecord *report,
+                          fa_error *err)
 {
     fa_update_meta meta;
     fa_metric metrics[FA_MAX_METRICS];
@@ -75,14 +76,14 @@ static bool replay_report(const loading *self, const Fedagg__V1__ClientRecord *r
            fa_evaluations_restore_report(self->evaluations, &meta, report->version, self->now, &is_new, err);
 }
 
-static bool is_kept(const loading *self, uint64_t version)
+static bool is_kept(const evaluation_loading *self, uint64_t version)
 {
     return access(fa_model_path(self->log->state, version).text, F_OK) == 0;
 }
 
 static bool replay_event(void *context, void **message, fa_error *err)
 {
-    const loading *self = context;
+    const evaluation_loading *self = context;
     Fedagg__Store__Event *event = *message;
     if (event->event_case == FEDAGG__STORE__EVENT__EVENT_CONCLUSION && event->conclusion->summary) {
         fa_conclusion concluded;
@@ -96,7 +97,7 @@ static bool replay_event(void *context, void **message, fa_error *err)
 }
 
 /* The log is silent on evaluations that had no report yet, but their versions were kept for them. */
-static void reopen_unreported(const loading *self, uint64_t newest)
+static void reopen_unreported(const evaluation_loading *self, uint64_t newest)
 {
     for (uint64_t version = self->evaluations->concluded;
          !LIST_EMPTY(&self->evaluations->evaluators) && version < newest; version++) {
@@ -109,7 +110,7 @@ static void reopen_unreported(const loading *self, uint64_t newest)
 bool fa_evaluation_log_load(fa_evaluation_log *log, fa_evaluations *evaluations, uint64_t now, fa_error *err)
 {
     fa_path path = fa_evaluations_path(log->state);
-    loading self = {log, evaluations, now};
+    evaluation_loading self = {log, evaluations, now};
     fa_records_reading reading = {.salt = log->state->salt,
                                   .type = &fedagg__store__event__descriptor,
                                   .visit_message = replay_event,

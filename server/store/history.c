@@ -46,13 +46,13 @@ typedef struct {
     size_t tensors;
     fa_records_reading reading;
     uint64_t unpublished_at;
-} loading;
+} history_loading;
 
 /* A round is recorded just before its version appears, so a crash can leave one record too many; or several,
  * at a relay that was catching up. */
 static bool load_round(void *context, void **message, fa_error *err)
 {
-    loading *self = context;
+    history_loading *self = context;
     Fedagg__Store__Event *event = *message;
     if (event->event_case != FEDAGG__STORE__EVENT__EVENT_ROUND) {
         return true;
@@ -83,7 +83,7 @@ static bool load_round(void *context, void **message, fa_error *err)
 bool fa_history_load(fa_history_log *history, fa_version *newest, size_t tensors, fa_error *err)
 {
     fa_path path = fa_history_path(history->state);
-    loading self = {history, newest, tensors, .unpublished_at = UINT64_MAX};
+    history_loading self = {history, newest, tensors, .unpublished_at = UINT64_MAX};
     self.reading = (fa_records_reading){.salt = history->state->salt,
                                         .type = &fedagg__store__event__descriptor,
                                         .visit_message = load_round,

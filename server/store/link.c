@@ -50,28 +50,28 @@ static bool is_disk_failure(int number)
 
 static bool copy(const fa_path *target, const fa_path *path, fa_error *err)
 {
-    fa_temp_file draft;
-    return fa_temp_file_begin_shared(&draft, path->text, err) &&
-           fa_temp_file_end(&draft, fa_temp_file_append_file(&draft, target->text, err), err);
+    fa_temp_file temp;
+    return fa_temp_file_begin_shared(&temp, path->text, err) &&
+           fa_temp_file_end(&temp, fa_temp_file_append_file(&temp, target->text, err), err);
 }
 
 bool fa_link_set(const fa_state *state, const char *name, uint64_t version, fa_error *err)
 {
     fa_path target = fa_model_path(state, version);
     fa_path path = link_path(state, name);
-    fa_path draft = fa_path_of("%s" FA_TEMP_FILE_SUFFIX, path.text);
-    unlink(draft.text);
-    bool is_made = symlink(strrchr(target.text, '/') + 1, draft.text) == 0;
+    fa_path temp = fa_path_of("%s" FA_TEMP_FILE_SUFFIX, path.text);
+    unlink(temp.text);
+    bool is_made = symlink(strrchr(target.text, '/') + 1, temp.text) == 0;
     if (!is_made && !is_disk_failure(errno)) {
         uint64_t present;
         if (fa_link_read(state, name, &present) && present == version) {
             return true;
         }
-        is_made = link(target.text, draft.text) == 0;
+        is_made = link(target.text, temp.text) == 0;
         if (!is_made && !is_disk_failure(errno)) {
             return copy(&target, &path, err);
         }
     }
-    return (is_made && rename(draft.text, path.text) == 0) ||
+    return (is_made && rename(temp.text, path.text) == 0) ||
            fa_fail_errno(err, "cannot make the link %s", path.text);
 }

@@ -43,9 +43,9 @@ typedef struct {
     const fa_optimizer_state *saved;
     uint64_t version, filled, stored;
     bool has_head;
-} loading;
+} optimizer_loading;
 
-static bool fail_misfit(const loading *self, fa_error *err)
+static bool fail_misfit(const optimizer_loading *self, fa_error *err)
 {
     return fa_fail(err, FA_CORRUPT,
                    "it is corrupt: it is damaged, or is not this run's %s state for version %" PRIu64,
@@ -54,7 +54,7 @@ static bool fail_misfit(const loading *self, fa_error *err)
 
 static bool load_head(void *context, void **message, fa_error *err)
 {
-    loading *self = context;
+    optimizer_loading *self = context;
     const Fedagg__Store__Moments *head = *message;
     self->stored = self->saved->size - (head->remainder_bytes == 0 ? self->saved->remainder_size : 0);
     self->has_head = head->format <= FA_STATE_FORMAT && head->version == self->version &&
@@ -64,7 +64,7 @@ static bool load_head(void *context, void **message, fa_error *err)
 
 static bool load_record(void *context, const uint8_t *data, size_t size, fa_error *err)
 {
-    loading *self = context;
+    optimizer_loading *self = context;
     if (size > self->stored - self->filled) {
         return fail_misfit(self, err);
     }
@@ -79,7 +79,7 @@ bool fa_optimizer_state_load(const fa_state *state, uint64_t version, const fa_o
                              fa_error *err)
 {
     fa_path path = fa_optimizer_state_path(state, version);
-    loading self = {.saved = saved, .version = version};
+    optimizer_loading self = {.saved = saved, .version = version};
     fa_records_reading reading = {.salt = state->salt,
                                   .type = &fedagg__store__moments__descriptor,
                                   .visit_message = load_head,

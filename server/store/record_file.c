@@ -5,16 +5,16 @@ bool fa_records_replace(const fa_path *path, uint64_t salt, const ProtobufCMessa
                         bool (*append_rest)(fa_records *records, const void *context, fa_error *err),
                         const void *context, fa_error *err)
 {
-    fa_temp_file draft;
-    if (!fa_temp_file_begin(&draft, path->text, err)) {
+    fa_temp_file temp;
+    if (!fa_temp_file_begin(&temp, path->text, err)) {
         return false;
     }
     fa_records records;
-    bool ok = fa_records_open(&records, &draft.temp_path, salt, 0, err) &&
+    bool ok = fa_records_open(&records, &temp.temp_path, salt, 0, err) &&
               fa_records_append_message(&records, first, err) &&
               (!append_rest || append_rest(&records, context, err)) && fa_records_flush(&records, err);
     fa_records_close(&records);
-    return fa_temp_file_end(&draft, ok, err);
+    return fa_temp_file_end(&temp, ok, err);
 }
 
 bool fa_record_save(const fa_path *path, uint64_t salt, const ProtobufCMessage *message, fa_error *err)

@@ -40,14 +40,14 @@ typedef struct {
     size_t tensor;
     uint64_t first; /* among each part's values, of which there are at most the tensor's elements */
     double squares[FA_MAX_BATCH];
-} range;
+} norm_range;
 
 struct fa_norm_meter {
     const fa_schema *schema;
     bool of_controls;
     fa_team *team;
     job (*jobs)[FA_MAX_BATCH]; /* by tensor, then by update */
-    range *ranges;
+    norm_range *ranges;
     size_t range_count;
 };
 
@@ -65,7 +65,7 @@ typedef struct {
     uint64_t first;
     size_t count;
     double factor;
-} stretch;
+} norm_stretch;
 
 static bool is_measured(const fa_norm_meter *meter, const fa_entry *entry)
 {
@@ -96,7 +96,7 @@ fa_norm_meter *fa_norm_meter_create(const fa_schema *schema, bool of_controls, f
         const fa_entry *entry = &schema->entries[i];
         for (uint64_t first = 0; is_measured(meter, entry) && first < entry->elements;
              first += RANGE_ELEMENTS) {
-            meter->ranges[meter->range_count++] = (range){.tensor = i, .first = first};
+            meter->ranges[meter->range_count++] = (norm_range){.tensor = i, .first = first};
         }
     }
     return meter;
@@ -134,7 +134,7 @@ static bool assign_jobs(fa_norm_meter *meter, const fa_staged_update *update, si
     return true;
 }
 
-static const void *read_base(const pass *self, const fa_entry *entry, stretch read, void *scratch,
+static const void *read_base(const pass *self, const fa_entry *entry, norm_stretch read, void *scratch,
                              fa_error *err)
 {
     if (self->base) {
@@ -148,34 +148,34 @@ static bool is_sampled(const pass *self, uint64_t values)
     return self->samples && values > SAMPLE_VALUES;
 }
 
-static stretch sample_stratum(const range *at, uint64_t values, size_t index)
+static norm_stretch sample_stratum(const norm_range *at, uint64_t values, size_t index)
 {
     uint64_t places = values / STRETCH_VALUES;
     uint64_t first = index * places / RANGE_STRATA;
     uint64_t count = (index + 1) * places / RANGE_STRATA - first;
     uint64_t chosen = first + ((at->tensor + at->first + index + 1) * SCATTER >> 32) % count;
-    return (stretch){at->first + chosen * STRETCH_VALUES, STRETCH_VALUES,
-                     (double)(count * values) / (double)(places * STRETCH_VALUES)};
+    return (norm_stretch){at->first + chosen * STRETCH_VALUES, STRETCH_VALUES,
+                          (double)(count * values) / (double)(places * STRETCH_VALUES)};
 }
 
 /* It is empty if the part has no more in this range. */
-static stretch choose_stretch(const pass *self, const range *at, const fa_part *part, size_t index)
+static norm_stretch choose_stretch(const pass *self, const norm_range *at, const fa_part *part, size_t index)
 {
     uint64_t values = fa_min(part->value_count - fa_min(at->first, part->value_count), RANGE_ELEMENTS);
     if (is_sampled(self, values)) {
         return sample_stratum(at, values, index);
     }
     uint64_t skipped = fa_min(index * FA_PIECE_VALUES, values);
-    return (stretch){at->first + skipped, fa_min(values - skipped, FA_PIECE_VALUES), 1};
+    return (norm_stretch){at->first + skipped, fa_min(values - skipped, FA_PIECE_VALUES), 1};
 }
 
 /* Parts that hold full weights are dense, so they all have the same stretch, and share its base. */
-static bool measure_stretch(const pass *self, range *at, size_t index, char *scratch, fa_error *err)
+static bool measure_stretch(const pass *self, norm_range *at, size_t index, char *scratch, fa_error *err)
 {
     const void *base = NULL;
     for (size_t k = 0; k < self->count; k++) {
         const job *next = &self->meter->jobs[at->tensor][k];
-        stretch read = next->part ? choose_stretch(self, at, next->part, index) : (stretch){0};
+        norm_stretch read = next->part ? choose_stretch(self, at, next->part, index) : (norm_stretch){0};
         if (read.count == 0) {
             continue;
         }
@@ -206,7 +206,7 @@ static bool measure_stretch(const pass *self, range *at, size_t index, char *scr
 static bool measure_range(void *context, size_t index, void *scratch, fa_error *err)
 {
     const pass *self = context;
-    range *at = &self->meter->ranges[index];
+    norm_range *at = &self->meter->ranges[index];
     memset(at->squares, 0, sizeof at->squares);
     uint64_t values = fa_min(self->meter->schema->entries[at->tensor].elements - at->first, RANGE_ELEMENTS);
     size_t stretches = is_sampled(self, values) ? RANGE_STRATA : fa_divide_up(values, FA_PIECE_VALUES);

@@ -37,9 +37,9 @@ typedef struct {
     fa_step_rule (*rule)(const fa_optimizer_options *with);
     double rate, beta1;         /* its defaults */
     const char *own_options[6]; /* names of options, and then NULL */
-} row;
+} method_row;
 
-static const row rows[] = {
+static const method_row rows[] = {
     {"none"},
     {"momentum", momentum, 1, 0.9, {"server-lr", "beta1"}},
     {"adam", adam, 0.1, 0.9, {"server-lr", "beta1", "beta2", "tau", "bias-correction"}},
@@ -49,7 +49,7 @@ static const row rows[] = {
 
 const fa_registry fa_optimizers = FA_REGISTRY("optimizer", rows);
 
-static const row *row_of(const fa_optimizer_options *options)
+static const method_row *row_of(const fa_optimizer_options *options)
 {
     return fa_registry_find(&fa_optimizers, options->name);
 }
@@ -111,7 +111,7 @@ static double power(double base, uint64_t exponent)
 
 fa_step_rule fa_optimizer_rule(const fa_optimizer_options *options, uint64_t version)
 {
-    const row *chosen = row_of(options);
+    const method_row *chosen = row_of(options);
     fa_optimizer_options with = fa_optimizer_resolve(options);
     if (with.bias_correction) {
         uint64_t steps = version + 1; /* as Flower counts: one more than Kingma and Ba */

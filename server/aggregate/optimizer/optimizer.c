@@ -26,14 +26,14 @@ typedef struct {
     fa_step_args args; /* but for the round's sum and totals */
     double peak;
     float *remainders; /* if not NULL, it is averaged with these, and has no kernel */
-} stretch;
+} tensor_stretch;
 
 struct fa_optimizer {
     const fa_optimizer_options *options;
     const fa_state *state;
     const fa_schema *schema;
     fa_optimizer_state saved; /* the block that goes to disk with each version */
-    stretch *stretches;
+    tensor_stretch *stretches;
     size_t count;
     uint64_t undone; /* versions that are not steps behind the state */
 
@@ -103,7 +103,8 @@ fa_optimizer_state fa_optimizer_describe(const fa_optimizer_options *options, co
 
 uint64_t fa_optimizer_bytes(const fa_optimizer_options *options, const fa_schema *schema)
 {
-    return fa_optimizer_describe(options, schema).size + count_stretches(options, schema) * sizeof(stretch);
+    return fa_optimizer_describe(options, schema).size +
+           count_stretches(options, schema) * sizeof(tensor_stretch);
 }
 
 /* ---- Opening */
@@ -119,7 +120,7 @@ static bool add_stretches(fa_optimizer *optimizer, size_t tensor, char *state, f
         fa_schema_match(optimizer->schema, fa_op_find(FA_OP_STEP), &operands, &abstract, err);
     size_t moments = has_root(optimizer->options) ? 2 : 1;
     for (uint64_t first = 0; kernel && first < entry->elements; first += STRETCH_ELEMENTS) {
-        stretch *added = &optimizer->stretches[optimizer->count++];
+        tensor_stretch *added = &optimizer->stretches[optimizer->count++];
         char *momentum = state + first * state_size(entry);
         fa_step_args args = {
             .count = fa_min(entry->elements - first, STRETCH_ELEMENTS),
@@ -130,7 +131,7 @@ static bool add_stretches(fa_optimizer *optimizer, size_t tensor, char *state, f
             .master = fa_step_has_master(dtype) ? momentum + moments * array_bytes(entry) : NULL,
             .peak = &added->peak,
         };
-        *added = (stretch){tensor, first, kernel, args};
+        *added = (tensor_stretch){tensor, first, kernel, args};
     }
     return kernel != NULL;
 }
@@ -142,7 +143,7 @@ static void add_remainders(fa_optimizer *optimizer, size_t tensor, float *remain
         fa_step_args args = {.count = fa_min(entry->elements - first, STRETCH_ELEMENTS),
                              .model = fa_schema_values(optimizer->schema, entry, first)};
         optimizer->stretches[optimizer->count++] =
-            (stretch){tensor, first, .args = args, .remainders = remainders + first};
+            (tensor_stretch){tensor, first, .args = args, .remainders = remainders + first};
     }
 }
 
@@ -174,7 +175,8 @@ static bool load(const fa_optimizer *optimizer, uint64_t version, const char *va
     if (version > 0) {
         return fa_optimizer_state_load(optimizer->state, version, &optimizer->saved, err);
     }
-    for (const stretch *at = optimizer->stretches; at < optimizer->stretches + optimizer->count; at++) {
+    for (const tensor_stretch *at = optimizer->stretches; at < optimizer->stretches + optimizer->count;
+         at++) {
         fa_dtype dtype = optimizer->schema->entries[at->tensor].tensor->dtype;
         const char *model = values + ((const char *)at->args.model - optimizer->schema->values);
         float *master = at->args.master;
@@ -226,7 +228,7 @@ void fa_optimizer_free(fa_optimizer *optimizer)
 
 /* ---- Stepping */
 
-static bool was_sent(const fa_optimizer *optimizer, const stretch *at)
+static bool was_sent(const fa_optimizer *optimizer, const tensor_stretch *at)
 {
     const fa_tensor_sum *sent = &optimizer->aggregate->tensors[at->tensor];
     return at->remainders ? sent->has_sum : sent->totals.weight > 0;
@@ -236,7 +238,7 @@ static bool step_stretch(void *context, size_t index, void *scratch, fa_error *e
 {
     (void)err;
     const fa_optimizer *optimizer = context;
-    stretch *at = &optimizer->stretches[index];
+    tensor_stretch *at = &optimizer->stretches[index];
     if (!was_sent(optimizer, at)) {
         return true;
     }
@@ -272,13 +274,15 @@ void fa_optimizer_step(fa_optimizer *optimizer, fa_aggregate *aggregate, fa_team
     bool worth_sharing = optimizer->saved.size > STRETCH_ELEMENTS * sizeof(double);
     fa_error never;
     fa_team_run(team, step_stretch, optimizer, optimizer->count, worth_sharing, &never);
-    for (const stretch *at = optimizer->stretches; at < optimizer->stretches + optimizer->count; at++) {
+    for (const tensor_stretch *at = optimizer->stretches; at < optimizer->stretches + optimizer->count;
+         at++) {
         if (was_sent(optimizer, at)) {
             double peak = at->first == 0 ? at->peak : fmax(at->peak, notes[at->tensor].peak);
             notes[at->tensor] = (fa_tensor_notes){.peak = peak, .changed_in = version};
         }
     }
-    for (const stretch *at = optimizer->stretches; at < optimizer->stretches + optimizer->count; at++) {
+    for (const tensor_stretch *at = optimizer->stretches; at < optimizer->stretches + optimizer->count;
+         at++) {
         aggregate->tensors[at->tensor].has_sum = false;
     }
 }

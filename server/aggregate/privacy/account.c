@@ -26,9 +26,9 @@ static fa_digest check_of(const fa_state *state, uint64_t format, uint64_t charg
 static bool write_balance(const fa_state *state, uint64_t charges, fa_error *err)
 {
     balance stored = {FA_STATE_FORMAT, charges, check_of(state, FA_STATE_FORMAT, charges)};
-    fa_temp_file draft;
-    return fa_temp_file_begin(&draft, account_path(state).text, err) &&
-           fa_temp_file_end(&draft, fa_temp_file_append(&draft, &stored, sizeof stored, err), err);
+    fa_temp_file temp;
+    return fa_temp_file_begin(&temp, account_path(state).text, err) &&
+           fa_temp_file_end(&temp, fa_temp_file_append(&temp, &stored, sizeof stored, err), err);
 }
 
 static bool read_balance(const fa_state *state, balance *stored, fa_error *err)

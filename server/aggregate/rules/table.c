@@ -13,9 +13,9 @@ static const fa_rule fedavg = {
 typedef struct {
     const char *name;
     const fa_rule *rule;
-} row;
+} rule_row;
 
-static const row rows[] = {
+static const rule_row rows[] = {
     {"fedavg", &fedavg},
     {"median", &fa_rule_median},
     {"trimmed-mean", &fa_rule_trimmed_mean},
@@ -31,7 +31,7 @@ const fa_registry fa_rules = FA_REGISTRY("aggregator", rows);
 
 const fa_rule *fa_rule_of(const fa_aggregate_options *options)
 {
-    const row *found = fa_registry_find(&fa_rules, options->aggregator);
+    const rule_row *found = fa_registry_find(&fa_rules, options->aggregator);
     return found->rule;
 }
 

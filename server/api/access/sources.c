@@ -13,9 +13,9 @@ typedef struct {
     fa_identity_table table;
     bool warn;
     fa_error fault; /* the last one */
-} reading;
+} source_reading;
 
-static bool note(reading *into, const char *source, const fa_error *fault)
+static bool note(source_reading *into, const char *source, const fa_error *fault)
 {
     into->fault = *fault;
     fa_error_prefix(&into->fault, "%s", source);
@@ -26,7 +26,7 @@ static bool note(reading *into, const char *source, const fa_error *fault)
     return false;
 }
 
-static bool read_token(reading *into, const char *source, const char *path, const fa_caller *holder)
+static bool read_token(source_reading *into, const char *source, const char *path, const fa_caller *holder)
 {
     fa_identity identity = {.caller = *holder, .kind = FA_BY_TOKEN};
     fa_token token;
@@ -37,14 +37,14 @@ static bool read_token(reading *into, const char *source, const char *path, cons
            note(into, source, &fault);
 }
 
-static void read_tokens(reading *into, const char *admin, const char *metrics)
+static void read_tokens(source_reading *into, const char *admin, const char *metrics)
 {
     read_token(into, "the admins' token, which a start makes anew if it is removed", admin,
                &(fa_caller){"admin.token", FA_ROLE_ADMIN});
     read_token(into, "--metrics-token-file", metrics, &(fa_caller){"metrics token", FA_ROLE_MONITOR});
 }
 
-static bool read_folder(reading *into, const char *folder, bool warn_of_files)
+static bool read_folder(source_reading *into, const char *folder, bool warn_of_files)
 {
     fa_error fault;
     return !folder || fa_identity_table_add_folder(&into->table, folder, warn_of_files, &fault) ||
@@ -65,7 +65,7 @@ static uint64_t stamp_of(const fa_access *access)
     return stamp;
 }
 
-static void reload(fa_access *access, reading *fresh, bool warn_of_files)
+static void reload(fa_access *access, source_reading *fresh, bool warn_of_files)
 {
     bool readable = read_folder(fresh, access->options->identities, warn_of_files);
     read_tokens(fresh, admin_token_of(access), access->options->metrics_token_file);
@@ -87,21 +87,21 @@ bool fa_access_refresh(fa_access *access)
         return false;
     }
     access->stamp = stamp;
-    reload(access, &(reading){.warn = changed}, changed);
+    reload(access, &(source_reading){.warn = changed}, changed);
     if (changed) {
         fa_log(FA_LOG_INFO, "the credentials have changed: %zu are valid", access->table.count);
     }
     return true;
 }
 
-static bool was_sound(const reading *done, fa_error *err)
+static bool was_sound(const source_reading *done, fa_error *err)
 {
     return done->fault.code == FA_OK || fa_fail(err, done->fault.code, "%s", done->fault.message);
 }
 
 bool fa_access_check(const fa_access_options *options, fa_error *err)
 {
-    reading trial = {0};
+    source_reading trial = {0};
     read_folder(&trial, options->identities, true);
     read_tokens(&trial, NULL, options->metrics_token_file);
     fa_identity_table_clear(&trial.table);
@@ -134,7 +134,7 @@ bool fa_access_open(fa_access *access, const fa_access_options *options, const c
     if (!access->all_are_admins && !provide_token(access->admin_token.text, err)) {
         return false;
     }
-    reading first = {0};
+    source_reading first = {0};
     access->stamp = stamp_of(access);
     reload(access, &first, true);
     return was_sound(&first, err);

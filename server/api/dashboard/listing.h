@@ -1,5 +1,5 @@
 /* Filters and sorts the clients that the dashboard lists. The rows point into a copy of the activity, which
- * must outlive them. */
+ * must outlive them. The thread that makes a listing owns it. */
 #pragma once
 
 #include "server/api/dashboard/spread.h"

@@ -5,10 +5,10 @@
 typedef struct {
     fa_exchange exchange;
     bool until_held;
-} await_call;
+} await_close_call;
 
 /* Returns whether there was an answer to send. */
-static bool answer(const await_call *self, fa_run *run)
+static bool answer(const await_close_call *self, fa_run *run)
 {
     const fa_exchange *exchange = &self->exchange;
     Fedagg__V1__CloseResponse response = FEDAGG__V1__CLOSE_RESPONSE__INIT;
@@ -38,7 +38,7 @@ static bool answer(const await_call *self, fa_run *run)
 
 static void advance(fa_exchange *exchange)
 {
-    const await_call *self = (await_call *)exchange;
+    const await_close_call *self = (await_close_call *)exchange;
     if (fa_exchange_stop_if_asked(exchange)) {
         return;
     }
@@ -55,7 +55,7 @@ static void advance(fa_exchange *exchange)
 
 static bool read_request(fa_exchange *exchange, const ProtobufCMessage *message, fa_error *err)
 {
-    await_call *self = (await_call *)exchange;
+    await_close_call *self = (await_close_call *)exchange;
     const Fedagg__V1__CloseRequest *request = (const Fedagg__V1__CloseRequest *)message;
     self->until_held = request->until_held;
     return fa_exchange_expect_run(exchange, request->run_id, err);
@@ -63,7 +63,7 @@ static bool read_request(fa_exchange *exchange, const ProtobufCMessage *message,
 
 static const fa_exchange_type type = {.name = "AwaitClose",
                                       .first_phase = "Await",
-                                      .size = sizeof(await_call),
+                                      .size = sizeof(await_close_call),
                                       .read = read_request,
                                       .advance = advance};
 const fa_route fa_route_await_close = FA_EXCHANGE_ROUTE(fa_method_await_close, type);

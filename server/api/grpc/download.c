@@ -21,7 +21,7 @@ typedef struct {
     Fedagg__V1__ModelHeader__MetadataEntry pairs[HEADER_ROWS], *pair_rows[HEADER_ROWS];
     size_t bytes;
     char version[24];
-} header;
+} model_header;
 
 static bool is_listed(const fa_download *download, size_t name)
 {
@@ -65,7 +65,7 @@ uint64_t fa_download_bytes(const fa_download *download)
 }
 
 /* A row that is too large for a small message goes alone. */
-static bool make_room(header *out, size_t bytes)
+static bool make_room(model_header *out, size_t bytes)
 {
     size_t rows = out->message.n_metadata + out->message.n_tensors;
     if (rows == HEADER_ROWS || (rows > 0 && out->bytes + bytes + ROW_OVERHEAD > FA_RPC_SMALL_MESSAGE - 256)) {
@@ -75,7 +75,7 @@ static bool make_room(header *out, size_t bytes)
     return true;
 }
 
-static bool add_pair(header *out, const char *key, const char *value)
+static bool add_pair(model_header *out, const char *key, const char *value)
 {
     if (!make_room(out, strlen(key) + strlen(value))) {
         return false;
@@ -87,7 +87,7 @@ static bool add_pair(header *out, const char *key, const char *value)
     return true;
 }
 
-static bool add_tensor(header *out, const fa_download *download, size_t index)
+static bool add_tensor(model_header *out, const fa_download *download, size_t index)
 {
     const fa_tensor_name *name = &download->schema->names[index];
     const fa_entry *entry = name->entry;
@@ -108,7 +108,7 @@ static bool add_tensor(header *out, const fa_download *download, size_t index)
     return true;
 }
 
-static void introduce(const fa_download *download, header *out)
+static void introduce(const fa_download *download, model_header *out)
 {
     const fa_version *version = download->version;
     out->message.run_id = (char *)download->run_id;
@@ -122,7 +122,7 @@ static void introduce(const fa_download *download, header *out)
 }
 
 /* Returns whether all that was left has fitted. */
-static bool fill(fa_download *download, header *out)
+static bool fill(fa_download *download, model_header *out)
 {
     size_t pair_count;
     const fa_text_pair *pairs = fa_model_metadata(download->schema->model, &pair_count);
@@ -141,7 +141,7 @@ static bool fill(fa_download *download, header *out)
 
 static void send_header(fa_download *download, fa_call *call)
 {
-    header out;
+    model_header out;
     fedagg__v1__model_header__init(&out.message);
     out.message.tensors = out.tensor_rows;
     out.message.metadata = out.pair_rows;

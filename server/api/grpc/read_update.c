@@ -6,7 +6,6 @@
  * the loop sends it. */
 #include <fcntl.h>
 #include <inttypes.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "core/checked.h"
@@ -38,9 +37,9 @@ typedef struct {
     fa_metric_map metrics;
     Fedagg__V1__Tensor tensors[HEADER_ROWS];
     Fedagg__V1__SentTensor sent[HEADER_ROWS], *rows[HEADER_ROWS];
-} header;
+} update_header;
 
-static void introduce(const fa_staged_update *update, header *out)
+static void introduce(const fa_staged_update *update, update_header *out)
 {
     const fa_update_meta *meta = &update->meta;
     Fedagg__V1__UpdateHeader *message = &out->message;
@@ -53,7 +52,7 @@ static void introduce(const fa_staged_update *update, header *out)
 }
 
 /* Returns about how many bytes the row takes. */
-static size_t add_row(const fa_staged_update *update, const fa_part *part, header *out)
+static size_t add_row(const fa_staged_update *update, const fa_part *part, update_header *out)
 {
     fa_tensor tensor = *part->entry->tensor;
     tensor.dtype = part->dtype;
@@ -77,7 +76,7 @@ static size_t add_row(const fa_staged_update *update, const fa_part *part, heade
 static void send_header(void *context, const fa_staged_update *update)
 {
     read_call *self = context;
-    header out;
+    update_header out;
     fedagg__v1__update_header__init(&out.message);
     out.message.tensors = out.rows;
     if (!self->started) {

@@ -12,9 +12,9 @@ typedef struct {
     bool comes_back, fate_only;
     uint64_t asked_at;
     uint64_t ends_at; /* the call ends then, even with no answer */
-} wait_call;
+} wait_exchange;
 
-static bool send_task(const wait_call *self, const fa_round_actions *actions, fa_error *err)
+static bool send_task(const wait_exchange *self, const fa_round_actions *actions, fa_error *err)
 {
     const fa_exchange *exchange = &self->exchange;
     Fedagg__V1__Task task = fa_task_of(exchange->slot, actions->round);
@@ -40,7 +40,7 @@ static void send_later(const fa_exchange *exchange, uint64_t round, uint64_t abs
 }
 
 /* Returns whether the call goes on. */
-static bool keep_waiting(wait_call *self, uint64_t counted_round)
+static bool keep_waiting(wait_exchange *self, uint64_t counted_round)
 {
     fa_exchange *exchange = &self->exchange;
     if (fa_exchange_idle(exchange)) {
@@ -62,7 +62,7 @@ static void catch_up(fa_exchange *exchange)
     fa_exchange_wait(exchange, &exchange->slot->settled, FA_SECOND);
 }
 
-static void tell_fate(wait_call *self, bool is_current)
+static void tell_fate(wait_exchange *self, bool is_current)
 {
     fa_exchange *exchange = &self->exchange;
     fa_error err;
@@ -83,7 +83,7 @@ static void tell_fate(wait_call *self, bool is_current)
 
 static void advance(fa_exchange *exchange)
 {
-    wait_call *self = (wait_call *)exchange;
+    wait_exchange *self = (wait_exchange *)exchange;
     if (fa_exchange_stop_if_asked(exchange)) {
         return;
     }
@@ -133,7 +133,7 @@ static bool tell_of_end(fa_exchange *exchange, const char *run_id)
 
 static bool read_request(fa_exchange *exchange, const ProtobufCMessage *message, fa_error *err)
 {
-    wait_call *self = (wait_call *)exchange;
+    wait_exchange *self = (wait_exchange *)exchange;
     const Fedagg__V1__WaitRequest *request = (const Fedagg__V1__WaitRequest *)message;
     if (!fa_exchange_expect_run(exchange, request->run_id, err)) {
         return err->code == FA_WRONG_RUN && tell_of_end(exchange, request->run_id);
@@ -156,7 +156,7 @@ static bool read_request(fa_exchange *exchange, const ProtobufCMessage *message,
 
 static const fa_exchange_type type = {.name = "Wait",
                                       .first_phase = "Await",
-                                      .size = sizeof(wait_call),
+                                      .size = sizeof(wait_exchange),
                                       .read = read_request,
                                       .advance = advance};
 const fa_route fa_route_wait = FA_EXCHANGE_ROUTE(fa_method_wait, type);

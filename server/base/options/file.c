@@ -16,20 +16,20 @@ typedef struct {
     fa_path folder;               /* with its last slash, or empty for the current one */
     fa_option_cursor at;          /* the option whose value is being read */
     size_t lines[FA_MAX_OPTIONS]; /* where each has been given */
-} reader;
+} yaml_reader;
 
-static bool takes(const reader *self, const char *placeholder)
+static bool takes(const yaml_reader *self, const char *placeholder)
 {
     return self->at.option->placeholder && strcmp(self->at.option->placeholder, placeholder) == 0;
 }
 
-static bool is_at(const reader *self, yaml_event_type_t type)
+static bool is_at(const yaml_reader *self, yaml_event_type_t type)
 {
     return self->yaml.event.type == type;
 }
 
 /* Whether it is refused depends on the state directory, which is not known yet. */
-static void note_if_unclear(const reader *self, const char *setting)
+static void note_if_unclear(const yaml_reader *self, const char *setting)
 {
     fa_option_file *file = fa_layers_file(self->layers);
     fa_error ignored;
@@ -40,7 +40,7 @@ static void note_if_unclear(const reader *self, const char *setting)
 }
 
 /* `text` is NULL if it could not be made. */
-static bool set(reader *self, const char *text, fa_error *err)
+static bool set(yaml_reader *self, const char *text, fa_error *err)
 {
     if (text && self->at.option->read == fa_read_setting) {
         note_if_unclear(self, text);
@@ -48,7 +48,7 @@ static bool set(reader *self, const char *text, fa_error *err)
     return text && fa_layers_set(self->layers, FA_LAYER_FILE, &self->at, text, err);
 }
 
-static bool set_path(reader *self, const char *text, fa_error *err)
+static bool set_path(yaml_reader *self, const char *text, fa_error *err)
 {
     if (isalpha((unsigned char)text[0]) && text[1] == ':' && (text[2] == '\\' || text[2] == '/')) {
         return fa_fail(err, FA_INVALID, "'%.200s' is on a Windows drive; give its path on this machine",
@@ -66,7 +66,7 @@ static bool set_path(reader *self, const char *text, fa_error *err)
     return set(self, fa_layers_format(self->layers, err, "%s%s", start, path.text + (home != NULL)), err);
 }
 
-static bool take_scalar(reader *self, fa_error *err)
+static bool take_scalar(yaml_reader *self, fa_error *err)
 {
     const char *text = fa_yaml_text(&self->yaml);
     if (!text) {
@@ -80,7 +80,7 @@ static bool take_scalar(reader *self, fa_error *err)
                : set(self, fa_layers_format(self->layers, err, "%s", text), err);
 }
 
-static bool take_list(reader *self, fa_error *err)
+static bool take_list(yaml_reader *self, fa_error *err)
 {
     for (size_t count = 0; fa_yaml_next(&self->yaml, err); count++) {
         if (is_at(self, YAML_SEQUENCE_END_EVENT)) {
@@ -97,7 +97,7 @@ static bool take_list(reader *self, fa_error *err)
 }
 
 /* For an option whose one value is a list with commas. */
-static bool take_names(reader *self, fa_error *err)
+static bool take_names(yaml_reader *self, fa_error *err)
 {
     char names[1024] = "";
     while (fa_yaml_next(&self->yaml, err)) {
@@ -114,7 +114,7 @@ static bool take_names(reader *self, fa_error *err)
 }
 
 /* Quotes are passed on, since they keep "007" from becoming a number. */
-static bool take_setting(reader *self, fa_error *err)
+static bool take_setting(yaml_reader *self, fa_error *err)
 {
     const fa_text_list *list = (void *)(self->layers->settings + self->at.base + self->at.option->field);
     size_t before = list->count;
@@ -135,7 +135,7 @@ static bool take_setting(reader *self, fa_error *err)
            (list->count > before || fa_fail(err, FA_INVALID, "'%.128s' is given twice", key));
 }
 
-static bool take_map(reader *self, bool (*take_entry)(reader *, fa_error *), fa_error *err)
+static bool take_map(yaml_reader *self, bool (*take_entry)(yaml_reader *, fa_error *), fa_error *err)
 {
     while (fa_yaml_next(&self->yaml, err)) {
         if (is_at(self, YAML_MAPPING_END_EVENT)) {
@@ -148,7 +148,7 @@ static bool take_map(reader *self, bool (*take_entry)(reader *, fa_error *), fa_
     return false;
 }
 
-static bool take_value(reader *self, fa_error *err)
+static bool take_value(yaml_reader *self, fa_error *err)
 {
     bool repeats = self->at.option->repeats;
     if (is_at(self, YAML_SEQUENCE_START_EVENT) && (repeats || takes(self, "NAME,..."))) {
@@ -160,7 +160,7 @@ static bool take_value(reader *self, fa_error *err)
     return (repeats && fa_yaml_is_null(&self->yaml)) || take_scalar(self, err);
 }
 
-static bool take_option(reader *self, fa_error *err)
+static bool take_option(yaml_reader *self, fa_error *err)
 {
     const fa_syntax *syntax = self->layers->syntax;
     const char *key = fa_yaml_text(&self->yaml);
@@ -183,7 +183,7 @@ static bool take_option(reader *self, fa_error *err)
            fa_fail_within(err, "%s", self->at.option->name);
 }
 
-static bool take_document(reader *self, fa_error *err)
+static bool take_document(yaml_reader *self, fa_error *err)
 {
     if (!fa_yaml_next(&self->yaml, err)) {
         return false;
@@ -195,7 +195,7 @@ static bool take_document(reader *self, fa_error *err)
            fa_fail(err, FA_INVALID, "expected lines like 'rounds: 20', with a space after the colon");
 }
 
-static bool take_stream(reader *self, fa_error *err)
+static bool take_stream(yaml_reader *self, fa_error *err)
 {
     for (bool first = true; fa_yaml_next(&self->yaml, err);) {
         if (is_at(self, YAML_STREAM_END_EVENT)) {
@@ -226,7 +226,7 @@ static fa_path folder_of(const char *path)
 
 bool fa_layers_read_file(fa_layers *layers, const char *path, fa_error *err)
 {
-    reader self = {.layers = layers, .folder = folder_of(path)};
+    yaml_reader self = {.layers = layers, .folder = folder_of(path)};
     bool ok = fa_yaml_open(&self.yaml, path, err) &&
               (take_stream(&self, err) || fa_fail_within(err, "%s, line %zu", path, self.yaml.line));
     fa_yaml_close(&self.yaml);

@@ -1,6 +1,6 @@
 /* One call to etcd. Every answer passes through here, and is checked to come from the same cluster and the
- * same history as those before it. If etcd asks for a token, the call logs in and sends its request
- * again, and its owner hears only the final answer. */
+ * same history as those before it. If etcd asks for a token, the call logs in and sends its request again,
+ * and its owner hears only the final answer. Only the etcd client's thread may use a call. */
 #pragma once
 
 #include "etcd/etcd.pb-c.h"
