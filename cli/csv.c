@@ -8,6 +8,7 @@
 
 #include "core/compare.h"
 #include "core/map.h"
+#include "core/names.h"
 
 /* Before each metric's name, so that none can be taken for another column, or for a formula. */
 #define METRIC_PREFIX "metrics."
@@ -92,17 +93,9 @@ static void put_text(const char *prefix, const char *text)
     putchar('"');
 }
 
-/* With as few digits as give the same number back. */
 static void put_real(double value)
 {
-    char text[32];
-    for (int digits = 15; digits <= 17; digits++) {
-        snprintf(text, sizeof text, "%.*g", digits, value);
-        if (strtod(text, NULL) == value) {
-            break;
-        }
-    }
-    printf(",%s", text);
+    printf(",%s", fa_name_real(value).text);
 }
 
 static void put_flag(bool flag)

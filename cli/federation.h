@@ -1,5 +1,5 @@
 /* The options and paths that are shared by the commands that work on a federation's folder. Only the main
- * thread uses it. */
+ * thread uses them. */
 #pragma once
 
 #include "server/base/options/options.h"

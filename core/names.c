@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "core/checked.h"
 #include "core/clock.h"
@@ -73,6 +74,15 @@ fa_name fa_name_shape(const uint64_t *shape, size_t rank)
         FA_APPEND(name.text, "%s%" PRIu64, i > 0 ? ", " : "", shape[i]);
     }
     FA_APPEND(name.text, "]");
+    return name;
+}
+
+fa_name fa_name_real(double number)
+{
+    fa_name name = fa_name_of("%.15g", number);
+    for (int digits = 16; digits <= 17 && strtod(name.text, NULL) != number; digits++) {
+        name = fa_name_of("%.*g", digits, number);
+    }
     return name;
 }
 

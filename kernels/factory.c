@@ -28,7 +28,7 @@ struct fa_factory {
 
 static bool serves(const fa_kernel *kernel, const char *op, const fa_params *params)
 {
-    return fa_params_match(&kernel->params, params) && strcmp(kernel->op, op) == 0;
+    return fa_params_distance(&kernel->params, params) == 0 && strcmp(kernel->op, op) == 0;
 }
 
 /* Where the kernel for this params-info is, or would go. */

@@ -36,11 +36,6 @@ unsigned fa_params_distance(const fa_params *a, const fa_params *b)
     return distance;
 }
 
-bool fa_params_match(const fa_params *a, const fa_params *b)
-{
-    return fa_params_distance(a, b) == 0;
-}
-
 uint64_t fa_params_hash(const fa_params *params)
 {
     interface visible = interface_of(params);

@@ -5,7 +5,6 @@
 #include "core/names.h"
 #include "fedagg/kernel.h"
 
-bool fa_params_match(const fa_params *a, const fa_params *b);
 /* Equal for params-infos that match. */
 uint64_t fa_params_hash(const fa_params *params);
 /* How unlike they are: 0 if they match. */

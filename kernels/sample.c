@@ -34,6 +34,7 @@ bool fa_array_create(fa_array *array, fa_dtype dtype, size_t rows, size_t count,
     if (!data) {
         return fa_fail_memory(err);
     }
+    memset(data, 0xff, bytes);
     memset(data + bytes, GUARD_VALUE, GUARD_BYTES);
     *array = (fa_array){dtype, rows, count, data};
     return true;

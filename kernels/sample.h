@@ -54,7 +54,7 @@ void fa_sample_free(fa_sample *sample);
 uint64_t fa_sample_random(fa_sample *sample);
 double fa_sample_uniform(fa_sample *sample); /* from -1 to 1 */
 
-/* Its elements are unset. Its end is followed by guard bytes. */
+/* Every bit is set, so a float that no kernel has written is NaN. Its end is followed by guard bytes. */
 bool fa_array_create(fa_array *array, fa_dtype dtype, size_t rows, size_t count, fa_error *err);
 size_t fa_array_bytes(const fa_array *array);
 void *fa_array_at(const fa_array *array, size_t row, size_t index);

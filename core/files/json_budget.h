@@ -1,6 +1,6 @@
 /* Estimates the memory that parsing some JSON will take. Jansson builds a whole tree before anything can look
  * at it, and for text such as [{},{},...] that takes 80 times the text's size. Its allocator can be capped
- * only for the whole process. So the estimate comes first. */
+ * only for the whole process. So the estimate comes first. Any thread may call it. */
 #pragma once
 
 #include <stddef.h>

@@ -1,8 +1,6 @@
 /* Collapse's samples, and its two evaluators. They must agree to the bit. */
 #include "kernels/collapse/collapse.h"
 
-#include <string.h>
-
 #include "core/checked.h"
 #include "kernels/binned/definition.h"
 
@@ -24,7 +22,6 @@ bool fa_collapse_make_sample(fa_sample *sample, fa_error *err)
         return false;
     }
     fa_array_fill(&sample->values, sample, draw_long_sum);
-    memset(sample->output.data, 0xff, fa_array_bytes(&sample->output));
     sample->input_bytes = fa_array_bytes(&sample->values);
     sample->output_bytes = fa_array_bytes(&sample->output);
     return true;

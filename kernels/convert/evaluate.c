@@ -3,7 +3,6 @@
 #include "kernels/convert/convert.h"
 
 #include <math.h>
-#include <string.h>
 
 #include "core/checked.h"
 #include "core/scalar.h"
@@ -30,7 +29,6 @@ bool fa_convert_make_sample(fa_sample *sample, fa_error *err)
     for (size_t block = 0; block < blocks; block++) {
         scales_of(sample)[block] = (float)(fa_sample_uniform(sample) / 128);
     }
-    memset(sample->output.data, 0xff, fa_array_bytes(&sample->output));
     sample->input_bytes = fa_array_bytes(&sample->values);
     sample->output_bytes = updates * fa_array_bytes(&sample->output);
     return true;

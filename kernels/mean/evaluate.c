@@ -1,8 +1,6 @@
 /* Mean's samples, and its two evaluators. They must agree to the bit. */
 #include "kernels/mean/mean.h"
 
-#include <string.h>
-
 #include "core/checked.h"
 #include "core/scalar.h"
 #include "kernels/params.h"
@@ -63,8 +61,6 @@ bool fa_mean_make_sample(fa_sample *sample, fa_error *err)
     fa_array_fill(&sample->values, sample, is_float ? draw_float_sum : draw_integer_sum);
     if (has_deltas) {
         fa_array_fill(&sample->output, sample, fa_sample_draw);
-    } else {
-        memset(sample->output.data, 0xff, fa_array_bytes(&sample->output)); /* NaN, should a kernel read it */
     }
     for (int k = 0; k < TOTAL_WEIGHT; k++) {
         fa_totals one = fa_totals_of(1, has_deltas && k % 3 == 0);

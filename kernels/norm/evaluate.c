@@ -2,8 +2,6 @@
  * output is the sum of squares of each piece of each update. */
 #include "kernels/norm/norm.h"
 
-#include <string.h>
-
 #include "core/checked.h"
 #include "core/scalar.h"
 
@@ -41,7 +39,6 @@ bool fa_norm_make_sample(fa_sample *sample, fa_error *err)
     }
     fa_array_fill(&sample->values, sample, fa_sample_draw);
     fa_array_fill(&sample->keys, sample, fa_sample_draw);
-    memset(sample->output.data, 0xff, fa_array_bytes(&sample->output));
     if (is_extreme(sample)) {
         fa_scalar_store(slots[0].dtype, sample->values.data, plan->elements - 1,
                         fa_dtype_max(slots[0].dtype));

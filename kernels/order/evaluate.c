@@ -2,7 +2,6 @@
 #include "kernels/order/order.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #include "core/scalar.h"
 #include "kernels/params.h"
@@ -37,7 +36,6 @@ bool fa_order_make_sample(fa_sample *sample, fa_error *err)
         return false;
     }
     fa_array_fill(&sample->values, sample, plan->awkward ? draw_awkward : fa_sample_draw);
-    memset(sample->output.data, 0xff, fa_array_bytes(&sample->output));
     sample->input_bytes = fa_array_bytes(&sample->values);
     sample->output_bytes = fa_array_bytes(&sample->output);
     return true;

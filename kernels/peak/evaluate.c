@@ -42,7 +42,6 @@ bool fa_peak_make_sample(fa_sample *sample, fa_error *err)
     }
     sample->input_bytes = plan->updates * plan->elements * fa_dtype_size(dtype);
     fa_array_fill(&sample->values, sample, fa_sample_draw);
-    memset(sample->output.data, 0xff, fa_array_bytes(&sample->output));
     if (plan->awkward && plan->elements > 0) {
         memmove(values_at(sample, 0, 0), sample->values.data, sample->input_bytes);
         for (size_t update = 0; update < plan->updates; update++) {

@@ -114,24 +114,32 @@ static bool parse_manifest(fa_state *state, json_t *manifest, fa_error *err)
     return true;
 }
 
-static json_t *load_manifest(const fa_state *state, fa_error *err)
+json_t *fa_json_load(const char *path, fa_error *err)
 {
-    int fd = fa_fs_open(manifest_path(state).text, O_RDONLY, err);
+    int fd = fa_fs_open(path, O_RDONLY, err);
     if (fd < 0) {
         return NULL;
     }
     json_error_t problem;
-    json_t *manifest = json_loadfd(fd, JSON_REJECT_DUPLICATES, &problem);
+    json_t *document = json_loadfd(fd, JSON_REJECT_DUPLICATES, &problem);
     fa_fs_close(fd);
-    if (!manifest) {
-        fa_fail(err, FA_CORRUPT, "%s: it is corrupt: %s", manifest_path(state).text, problem.text);
+    if (!document) {
+        fa_fail(err, FA_CORRUPT, "%s: it is corrupt: %s", path, problem.text);
     }
-    return manifest;
+    return document;
+}
+
+bool fa_json_save(const char *path, const json_t *document, size_t flags, fa_error *err)
+{
+    char *text = document ? json_dumps(document, JSON_INDENT(2) | flags) : NULL;
+    bool ok = text ? fa_temp_file_text(path, text, err) : fa_fail_memory(err);
+    free(text);
+    return ok;
 }
 
 static bool read_manifest(fa_state *state, fa_error *err)
 {
-    json_t *manifest = load_manifest(state, err);
+    json_t *manifest = fa_json_load(manifest_path(state).text, err);
     if (!manifest) {
         return err->code == FA_NOT_FOUND;
     }
@@ -193,18 +201,9 @@ bool fa_state_check_unused(fa_state *state, fa_error *err)
 static bool write_manifest(const fa_state *state, json_t *manifest, fa_error *err)
 {
     fa_digest_text check;
-    if (!digest_manifest(manifest, &check, err)) {
-        return false;
-    }
-    char *text = json_object_set_new(manifest, "check", json_string(check.text)) == 0
-                     ? json_dumps(manifest, JSON_INDENT(2))
-                     : NULL;
-    if (!text) {
-        return fa_fail_memory(err);
-    }
-    bool ok = fa_temp_file_text(manifest_path(state).text, text, err);
-    free(text);
-    return ok;
+    return digest_manifest(manifest, &check, err) &&
+           (json_object_set_new(manifest, "check", json_string(check.text)) == 0 || fa_fail_memory(err)) &&
+           fa_json_save(manifest_path(state).text, manifest, 0, err);
 }
 
 static bool make_folders(const fa_state *state, fa_error *err)
@@ -243,7 +242,7 @@ bool fa_state_join_run(fa_state *state, json_t *fixed, const char *run_id, uint6
 
 char *fa_state_export_run(const fa_state *state, fa_error *err)
 {
-    json_t *manifest = load_manifest(state, err);
+    json_t *manifest = fa_json_load(manifest_path(state).text, err);
     char *text = manifest ? json_dumps(manifest, JSON_COMPACT) : NULL;
     if (manifest && !text) {
         fa_fail_memory(err);

@@ -59,6 +59,11 @@ fa_path fa_checkpoint_path(const fa_state *state, uint64_t round);
 const char *fa_parse_file_number(const char *name, uint64_t *number);
 bool fa_parse_segment_name(const char *name, uint64_t *round, uint64_t *segment);
 
+/* The caller owns the document. Loading fails with FA_NOT_FOUND if there is no file. Saving is atomic, adds
+ * Jansson's `flags`, and takes NULL for a lack of memory. */
+json_t *fa_json_load(const char *path, fa_error *err);
+bool fa_json_save(const char *path, const json_t *document, size_t flags, fa_error *err);
+
 /* Removes a file, which need not exist, and syncs the directory that held it. */
 bool fa_remove_durably(const fa_path *directory, fa_path path, fa_error *err);
 /* Removes the files of a directory that `is_waste` picks. What cannot be removed is left for next time. */

@@ -8,6 +8,7 @@
 
 #include "core/digest.h"
 #include "server/store/records.h"
+#include "server/store/state.h"
 
 enum {
     OPTIONS_FORMAT = 1
@@ -79,9 +80,7 @@ bool fa_stored_options_save(const char *home, json_t *options, fa_error *err)
     }
     json_t *document =
         json_pack("{s:i, s:O, s:s}", "format", OPTIONS_FORMAT, "options", options, "check", check.text);
-    char *text = document ? json_dumps(document, JSON_INDENT(2) | JSON_SORT_KEYS) : NULL;
-    bool ok = text ? fa_temp_file_text(path_of(home).text, text, err) : fa_fail_memory(err);
-    free(text);
+    bool ok = fa_json_save(path_of(home).text, document, JSON_SORT_KEYS, err);
     json_decref(document);
     return ok;
 }

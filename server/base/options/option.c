@@ -4,7 +4,6 @@
 #include <assert.h>
 #include <inttypes.h>
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
@@ -153,19 +152,6 @@ bool fa_option_clear(const fa_option *option, void *settings, fa_error *err)
     return true;
 }
 
-/* Uses the fewest digits that give it back. */
-static fa_name spell_real(double number)
-{
-    fa_name name = {"auto"};
-    for (int digits = 15; !isnan(number) && digits <= 17; digits++) {
-        name = fa_name_of("%.*g", digits, number);
-        if (strtod(name.text, NULL) == number) {
-            break;
-        }
-    }
-    return name;
-}
-
 static const char *name_choice(const fa_option *option, const void *field)
 {
     for (size_t i = 0; i < option->choices.count; i++) {
@@ -181,7 +167,7 @@ fa_name fa_option_spell(const fa_option *option, const void *settings)
 {
     const void *field = (const char *)settings + option->field;
     if (option->type == FA_OPTION_NUMBER) {
-        return spell_real(*(const double *)field);
+        return isnan(*(const double *)field) ? (fa_name){"auto"} : fa_name_real(*(const double *)field);
     }
     if (numbers[option->type].spell) {
         return numbers[option->type].spell(*(const uint64_t *)field);

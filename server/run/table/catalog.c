@@ -1,7 +1,6 @@
 #include "server/run/table/catalog.h"
 
 #include <ctype.h>
-#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -167,19 +166,15 @@ bool fa_catalog_load(fa_catalog *catalog, const char *home, fa_error *err)
 {
     *catalog = (fa_catalog){0};
     fa_path path = catalog_path(home);
-    int fd = fa_fs_open(path.text, O_RDONLY, err);
-    if (fd < 0) {
+    json_t *document = fa_json_load(path.text, err);
+    if (!document) {
         bool ok = err->code == FA_NOT_FOUND && make_room(catalog, 0, err);
         if (ok) {
             fa_catalog_append(catalog, &(fa_run_entry){.name = FA_FIRST_RUN});
         }
         return ok;
     }
-    json_error_t problem;
-    json_t *document = json_loadfd(fd, JSON_REJECT_DUPLICATES, &problem);
-    fa_fs_close(fd);
-    bool ok = document ? parse(catalog, document, err)
-                       : fa_fail(err, FA_CORRUPT, "it is corrupt: %s", problem.text);
+    bool ok = parse(catalog, document, err);
     json_decref(document);
     return ok || fa_fail_within(err, "%s", path.text);
 }
@@ -191,7 +186,7 @@ static json_t *describe(const fa_run_entry *entry)
                      entry->is_stopped, "has_model", entry->has_model, "version", (json_int_t)entry->version);
 }
 
-static char *to_text(const fa_catalog *catalog)
+bool fa_catalog_save(const fa_catalog *catalog, const char *home, fa_error *err)
 {
     json_t *document = json_pack("{s:i, s:b, s:s, s:[]}", "format", CATALOG_FORMAT, "serves_last",
                                  catalog->serves_last, "doomed", catalog->to_delete, "runs");
@@ -199,18 +194,7 @@ static char *to_text(const fa_catalog *catalog)
     for (size_t i = 0; ok && i < catalog->count; i++) {
         ok = json_array_append_new(json_object_get(document, "runs"), describe(&catalog->runs[i])) == 0;
     }
-    char *text = ok ? json_dumps(document, JSON_INDENT(2)) : NULL;
+    ok = fa_json_save(catalog_path(home).text, ok ? document : NULL, 0, err);
     json_decref(document);
-    return text;
-}
-
-bool fa_catalog_save(const fa_catalog *catalog, const char *home, fa_error *err)
-{
-    char *text = to_text(catalog);
-    if (!text) {
-        return fa_fail_memory(err);
-    }
-    bool ok = fa_temp_file_text(catalog_path(home).text, text, err);
-    free(text);
     return ok;
 }
