@@ -34,7 +34,7 @@ bool fa_cohort_init(fa_cohort *cohort, const fa_cohort_rules *rules, fa_error *e
 {
     *cohort = (fa_cohort){.rules = *rules};
     fa_places_init(&cohort->table);
-    return fa_draw_init(&cohort->draw, rules->roster, rules->seed, err);
+    return fa_draw_init(&cohort->draw, rules->is_copy ? NULL : rules->roster, rules->seed, err);
 }
 
 void fa_cohort_clear(fa_cohort *cohort)
@@ -63,11 +63,16 @@ static void move(fa_cohort *cohort, fa_candidate *candidate, fa_place place, uin
 }
 
 /* A client that has lost its place is remembered, within reason, in case it comes late. */
+bool fa_cohort_forgets(const fa_cohort *cohort, uint64_t losses)
+{
+    return losses > FA_REMEMBERED_LOST_PLACES && cohort->kind != FA_COHORT_NAMED;
+}
+
 static void forget_if_unneeded(fa_cohort *cohort, fa_candidate *candidate)
 {
     const uint64_t *counts = cohort->table.counts;
-    bool too_many = counts[FA_PLACE_REFUSED] + counts[FA_PLACE_ABANDONED] > FA_REMEMBERED_LOST_PLACES;
-    if (candidate->place == FA_PLACE_NONE || (too_many && cohort->kind != FA_COHORT_NAMED)) {
+    if (candidate->place == FA_PLACE_NONE ||
+        fa_cohort_forgets(cohort, counts[FA_PLACE_REFUSED] + counts[FA_PLACE_ABANDONED])) {
         fa_places_forget(&cohort->table, candidate);
     }
 }
@@ -114,7 +119,8 @@ static bool invite_next(fa_cohort *cohort, uint64_t now)
 
 static void fill(fa_cohort *cohort, uint8_t no_shows, uint64_t now)
 {
-    for (bool found = cohort->kind != FA_COHORT_NAMED; found && has_vacancy(cohort);) {
+    bool found = cohort->kind != FA_COHORT_NAMED && !cohort->rules.is_copy;
+    while (found && has_vacancy(cohort)) {
         found = no_shows < MOST_NO_SHOWS ? reserve_next(cohort, no_shows, now) || invite_next(cohort, now)
                                          : invite_next(cohort, now) || reserve_next(cohort, no_shows, now);
     }
@@ -136,13 +142,14 @@ void fa_cohort_begin(fa_cohort *cohort, uint64_t round)
     assert(!cohort->open);
     fa_places_reset(&cohort->table, !cohort->draw.roster);
     cohort->round = round;
+    cohort->copied_to = 0;
     cohort->kind = FA_COHORT_NONE;
 }
 
 bool fa_cohort_restore(fa_cohort *cohort, const char *name, fa_place place, uint64_t now, fa_error *err)
 {
     fa_candidate *candidate = fa_places_add(&cohort->table, name, err);
-    if (candidate) {
+    if (candidate && candidate->place != FA_PLACE_ACCEPTED) {
         move(cohort, candidate, place, now);
         forget_if_unneeded(cohort, candidate);
     }
@@ -157,13 +164,13 @@ bool fa_cohort_open(fa_cohort *cohort, char *const *names, size_t count, uint64_
         }
     }
     cohort->places = count > 0 ? count : cohort->rules.places;
-    cohort->kind = count > 0             ? FA_COHORT_NAMED
-                   : cohort->places == 0 ? FA_COHORT_NONE
-                   : cohort->draw.roster ? FA_COHORT_DRAWN
-                                         : FA_COHORT_ASKERS;
+    cohort->kind = count > 0              ? FA_COHORT_NAMED
+                   : cohort->places == 0  ? FA_COHORT_NONE
+                   : cohort->rules.roster ? FA_COHORT_DRAWN
+                                          : FA_COHORT_ASKERS;
     cohort->open = cohort->kind != FA_COHORT_NONE;
     cohort->opened_at = now;
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; i < count && !cohort->rules.is_copy; i++) {
         fa_candidate *candidate = fa_places_find(&cohort->table, names[i]);
         if (candidate->place == FA_PLACE_NONE) {
             move(cohort, candidate, FA_PLACE_RESERVED, now);
@@ -220,7 +227,7 @@ static bool end_invitations(fa_cohort *cohort, uint64_t now)
 bool fa_cohort_tick(fa_cohort *cohort, uint64_t now, uint64_t *next)
 {
     *next = UINT64_MAX;
-    if (!cohort->open) {
+    if (!cohort->open || cohort->rules.is_copy) {
         return false;
     }
     bool freed = end_invitations(cohort, now);
@@ -236,11 +243,53 @@ bool fa_cohort_tick(fa_cohort *cohort, uint64_t now, uint64_t *next)
     return freed;
 }
 
+/* ---- Copies */
+
+void fa_cohort_forget(fa_cohort *copy)
+{
+    copy->open = false;
+    fa_cohort_begin(copy, copy->round);
+}
+
+void fa_cohort_restore_losses(fa_cohort *copy, uint64_t refused, uint64_t abandoned)
+{
+    fa_places_set_losses(&copy->table, refused, abandoned);
+}
+
+bool fa_cohort_take_over(fa_cohort *cohort, const fa_cohort *copy, uint64_t idle_since, uint64_t now,
+                         fa_error *err)
+{
+    cohort->open = false;
+    fa_cohort_begin(cohort, copy->round);
+    fa_candidate *candidate;
+    LIST_FOREACH (candidate, &cohort->table.known, known) {
+        candidate->back_at += now - idle_since;
+    }
+    if (!fa_places_copy(&cohort->table, &copy->table, err)) {
+        return false;
+    }
+    cohort->kind = copy->kind;
+    cohort->open = copy->open;
+    cohort->places = copy->places;
+    cohort->opened_at = copy->opened_at;
+    cohort->last_length = copy->last_length;
+    /* A copy knows of a client with no place only if an admin has named it. */
+    LIST_FOREACH (candidate, &copy->table.known, known) {
+        if (cohort->open && candidate->place == FA_PLACE_NONE) {
+            move(cohort, fa_places_find(&cohort->table, candidate->name), FA_PLACE_RESERVED, now);
+        }
+    }
+    if (cohort->open) {
+        fill(cohort, 0, now);
+    }
+    return true;
+}
+
 /* ---- Clients */
 
 bool fa_cohort_is_unlisted(const fa_cohort *cohort, const char *name)
 {
-    return cohort->kind == FA_COHORT_DRAWN && !fa_roster_has(cohort->draw.roster, name);
+    return cohort->kind == FA_COHORT_DRAWN && !fa_roster_has(cohort->rules.roster, name);
 }
 
 static bool is_eligible(const fa_cohort *cohort, const fa_candidate *candidate, const char *name)
@@ -329,6 +378,13 @@ bool fa_cohort_admit(fa_cohort *cohort, const char *name, uint64_t now, fa_error
     if (may_take_place(cohort, candidate, name) || (had_place && is_needed)) {
         return advance(cohort, name, FA_PLACE_SENDING, now, err);
     }
+    return fa_cohort_fail_unselected(cohort, name, err);
+}
+
+bool fa_cohort_fail_unselected(const fa_cohort *cohort, const char *name, fa_error *err)
+{
+    const fa_candidate *candidate = fa_places_find(&cohort->table, name);
+    bool had_place = candidate && candidate->place != FA_PLACE_NONE;
     return fa_fail(err, FA_NOT_SELECTED, "'%s' has no place in round %" PRIu64 ": %s", name, cohort->round,
                    had_place                             ? "its place has gone to another client"
                    : fa_cohort_is_unlisted(cohort, name) ? "it is not on the roster"
@@ -337,7 +393,8 @@ bool fa_cohort_admit(fa_cohort *cohort, const char *name, uint64_t now, fa_error
 
 void fa_cohort_move(fa_cohort *cohort, const char *name, fa_place place, uint64_t now)
 {
-    if (cohort->open) {
+    /* A copy may lose the place while the update is being stored, and then the update does not count. */
+    if (cohort->open && (!cohort->rules.is_copy || place == FA_PLACE_ACCEPTED)) {
         fa_candidate *candidate = fa_places_find(&cohort->table, name);
         assert(candidate && fa_place_is_taken(candidate->place));
         move(cohort, candidate, place, now);
@@ -347,7 +404,7 @@ void fa_cohort_move(fa_cohort *cohort, const char *name, fa_place place, uint64_
 bool fa_cohort_refuse(fa_cohort *cohort, const char *name, uint64_t now)
 {
     fa_candidate *candidate = fa_places_find(&cohort->table, name);
-    bool is_out = cohort->open && candidate && fa_place_is_timed(candidate->place);
+    bool is_out = cohort->open && !cohort->rules.is_copy && candidate && fa_place_is_timed(candidate->place);
     if (is_out) {
         take_away(cohort, candidate, FA_PLACE_REFUSED, now);
     }

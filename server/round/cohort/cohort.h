@@ -7,7 +7,10 @@
  * Places are reserved for the names that an admin gives, or else in the roster's order for that round. Those
  * who ask and get none wait in a line. A place with nobody to reserve it for is kept briefly for the head of
  * the line, or goes to whoever comes. With no roster every place is like that, and the line lasts from round
- * to round, so that clients take turns however fast they ask. */
+ * to round, so that clients take turns however fast they ask.
+ *
+ * A cohort may instead be a copy of one that decides elsewhere. A copy gives out no place and takes none
+ * away. Its owner restores each change in it, and another cohort can take over from it. */
 #pragma once
 
 #include "server/round/cohort/draw.h"
@@ -22,6 +25,7 @@ typedef struct {
     void (*observe)(void *context, const char *name, fa_place place);
     void *context;
     bool (*is_blocked)(void *context, const char *name); /* whom the draw skips; may be NULL */
+    bool is_copy;
 } fa_cohort_rules;
 
 typedef enum {
@@ -41,7 +45,21 @@ typedef struct {
     uint64_t opened_at;
     uint64_t last_length; /* how long the round before was open */
     uint64_t denials;     /* how many requests for a task have got no place, in any round */
+    uint64_t copied_to;   /* how far its owner has brought a copy; each round begins with 0 */
 } fa_cohort;
+
+/* These numbers are stored. */
+typedef enum {
+    FA_WANTS_TASK,     /* see fa_cohort_ask */
+    FA_BRINGS_UPDATE,  /* see fa_cohort_admit */
+    FA_FORFEITS_PLACE, /* see fa_cohort_refuse */
+} fa_place_request_kind;
+
+typedef struct {
+    fa_place_request_kind kind;
+    const char *client;
+    bool stays;
+} fa_place_request;
 
 typedef struct {
     uint64_t selected; /* the sum of the others */
@@ -84,6 +102,27 @@ void fa_cohort_move(fa_cohort *cohort, const char *name, fa_place place, uint64_
 bool fa_cohort_refuse(fa_cohort *cohort, const char *name, uint64_t now);
 bool fa_cohort_tick(fa_cohort *cohort, uint64_t now, uint64_t *next);
 
+/* Calls the function for that kind of request. Returns 0 unless the client is denied a place. Then it returns
+ * the absence for a task, or any other number and an error for an update. */
+uint64_t fa_cohort_decide(fa_cohort *cohort, const fa_place_request *request, uint64_t now, fa_error *err);
+/* If this is false, deciding changes no place and puts nobody in line, so a copy may do it. */
+bool fa_cohort_may_change(const fa_cohort *cohort, const fa_place_request *request);
+/* Fails with FA_NOT_SELECTED, and says why the client has no place. */
+bool fa_cohort_fail_unselected(const fa_cohort *cohort, const char *name, fa_error *err);
+
+/* Takes a copy back to the beginning of its round. */
+void fa_cohort_forget(fa_cohort *copy);
+/* Sets a copy's counts of lost places. Its places alone cannot tell them, since a client may lose several. */
+void fa_cohort_restore_losses(fa_cohort *copy, uint64_t refused, uint64_t abandoned);
+/* Goes on from a copy, with its round, its places and their deadlines. Shuffle the draw first. Without a
+ * roster the line is kept, and the time after `idle_since` does not count against those in it. */
+bool fa_cohort_take_over(fa_cohort *cohort, const fa_cohort *copy, uint64_t idle_since, uint64_t now,
+                         fa_error *err);
+
+/* Whether that client has a place, or needs none. */
+bool fa_cohort_lets_count(const fa_cohort *cohort, const char *name);
+/* Whether a client is forgotten when its loss of a place is the round's `losses`th. */
+bool fa_cohort_forgets(const fa_cohort *cohort, uint64_t losses);
 /* Whether the cohort is drawn from a roster that lacks this name. */
 bool fa_cohort_is_unlisted(const fa_cohort *cohort, const char *name);
 fa_cohort_counts fa_cohort_count(const fa_cohort *cohort);

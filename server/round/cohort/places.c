@@ -74,6 +74,11 @@ bool fa_place_is_timed(fa_place place)
     return place >= FA_PLACE_RESERVED && place <= FA_PLACE_SENDING;
 }
 
+bool fa_place_is_stored(uint32_t place)
+{
+    return fa_place_is_timed(place) || place == FA_PLACE_REFUSED || place == FA_PLACE_ABANDONED;
+}
+
 uint64_t fa_places_taken(const fa_places *table)
 {
     return table->selected - table->counts[FA_PLACE_REFUSED] - table->counts[FA_PLACE_ABANDONED];
@@ -96,6 +101,32 @@ void fa_places_move(fa_places *table, fa_candidate *candidate, fa_place place, u
         candidate->deadline = deadline;
         TAILQ_INSERT_TAIL(&table->timed, candidate, link);
     }
+}
+
+void fa_places_set_losses(fa_places *table, uint64_t refused, uint64_t abandoned)
+{
+    table->selected = fa_places_taken(table) + refused + abandoned;
+    table->counts[FA_PLACE_REFUSED] = refused;
+    table->counts[FA_PLACE_ABANDONED] = abandoned;
+}
+
+bool fa_places_copy(fa_places *table, const fa_places *from, fa_error *err)
+{
+    const fa_candidate *source;
+    LIST_FOREACH (source, &from->known, known) {
+        fa_candidate *candidate = fa_places_add(table, source->name, err);
+        if (!candidate) {
+            return false;
+        }
+        if (source->place != FA_PLACE_NONE && !fa_place_is_timed(source->place)) {
+            fa_places_move(table, candidate, source->place, 0);
+        }
+    }
+    TAILQ_FOREACH (source, &from->timed, link) { /* in the order of their deadlines */
+        fa_places_move(table, fa_places_find(table, source->name), source->place, source->deadline);
+    }
+    fa_places_set_losses(table, from->counts[FA_PLACE_REFUSED], from->counts[FA_PLACE_ABANDONED]);
+    return true;
 }
 
 /* ---- The line */

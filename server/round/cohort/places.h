@@ -61,11 +61,15 @@ fa_candidate *fa_places_add(fa_places *table, const char *name, fa_error *err); 
 /* Frees a candidate, unless it has a place or is waiting for one. */
 void fa_places_forget(fa_places *table, fa_candidate *candidate);
 
-bool fa_place_is_taken(fa_place place); /* from RESERVED to ACCEPTED */
-bool fa_place_is_timed(fa_place place); /* from RESERVED to SENDING */
+bool fa_place_is_taken(fa_place place);  /* from RESERVED to ACCEPTED */
+bool fa_place_is_timed(fa_place place);  /* from RESERVED to SENDING */
+bool fa_place_is_stored(uint32_t place); /* timed or lost: an update's own record tells of the rest */
 uint64_t fa_places_taken(const fa_places *table);
 /* A candidate that had no place counts as selected once more. Deadlines must never decrease. */
 void fa_places_move(fa_places *table, fa_candidate *candidate, fa_place place, uint64_t deadline);
+void fa_places_set_losses(fa_places *table, uint64_t refused, uint64_t abandoned);
+/* Gives a table with no places the candidates, places, deadlines and counts of another. */
+bool fa_places_copy(fa_places *table, const fa_places *from, fa_error *err);
 
 /* Returns false if the line is full. */
 bool fa_places_line_up(fa_places *table, fa_candidate *candidate, uint64_t key);

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <xxhash.h>
 
 #include "core/compare.h"
 
@@ -32,4 +33,13 @@ size_t fa_sort_names(char **names, size_t count)
 bool fa_roster_has(const fa_roster *roster, const char *name)
 {
     return bsearch(&name, roster->names, roster->count, sizeof name, fa_compare_texts) != NULL;
+}
+
+uint64_t fa_roster_hash(const fa_roster *roster)
+{
+    uint64_t hash = 0;
+    for (size_t i = 0; i < roster->count; i++) {
+        hash = XXH3_64bits_withSeed(roster->names[i], strlen(roster->names[i]), hash);
+    }
+    return hash;
 }

@@ -16,6 +16,8 @@ typedef struct {
 void fa_roster_clear(fa_roster *roster);
 
 bool fa_roster_has(const fa_roster *roster, const char *name);
+/* A hash of the names alone, so the file's order and comments do not change it. It is stored. */
+uint64_t fa_roster_hash(const fa_roster *roster);
 
 /* Sorts names by their bytes, and returns how many are left once repeats are dropped. */
 size_t fa_sort_names(char **names, size_t count);
