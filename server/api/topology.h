@@ -31,7 +31,7 @@ struct fa_service_topology {
 
     /* Whether a load balancer should send clients here. */
     bool (*is_ready)(void *context, fa_error *why_not);
-    /* Asked while the slot is closed, in case the topology can give a better reason. */
+    /* Whether it knows how the run stands. While the slot is closed, its error may give a better reason. */
     bool (*is_available)(void *context, fa_error *why_not);
     /* Adds the topology's fields, and passes the status on to `use`. */
     void (*extend_status)(void *context, Fedagg__V1__Status *status, fa_status_user *use, void *use_context);

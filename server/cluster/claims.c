@@ -20,8 +20,7 @@ static bool visit_between(const fa_cluster *self, int64_t after, int64_t before,
 {
     for (const fa_etcd_item *item = fa_mirror_since(self->mirror, after); item && item->modified < before;
          item = fa_mirror_next(item)) {
-        if (strncmp(item->key, FA_KEY_CLAIMS, strlen(FA_KEY_CLAIMS)) == 0 &&
-            !visit_one(&self->view, item, visit, context, err)) {
+        if (fa_item_name_in(item, FA_KEY_CLAIMS) && !visit_one(&self->view, item, visit, context, err)) {
             return false;
         }
     }
@@ -72,6 +71,7 @@ fa_replica_share *fa_claims_share(fa_cluster *self, const char *id, const char *
 typedef struct {
     fa_cluster *cluster;
     int64_t before; /* a revision */
+    bool afresh;
 } counting;
 
 static bool count_one(void *context, const Fedagg__Cluster__Claim *claim, const fa_ledger_entry *entry,
@@ -90,7 +90,8 @@ static bool count_new(void *context, fa_error *err)
 {
     const counting *range = context;
     fa_cluster *self = range->cluster;
-    bool ok = visit_between(self, self->counted_to, range->before, count_one, self, err);
+    bool ok = visit_between(self, self->counted_to, range->before, count_one, self, err) &&
+              fa_places_follow(self, range->afresh, err);
     self->counted_to = range->before - 1;
     self->is_stale |= !ok;
     return ok;
@@ -109,5 +110,6 @@ bool fa_claims_recount(fa_cluster *self, fa_error *err)
     self->counted_to = 0;
     self->reopenings = fa_view_reopenings(&self->view);
     self->generation = fa_view_generation(&self->view, self->replica_id.id.text);
-    return fa_run_count_updates(self->run, true, count_new, &(counting){self, self->view.revision + 1}, err);
+    return fa_run_count_updates(self->run, true, count_new, &(counting){self, self->view.revision + 1, true},
+                                err);
 }

@@ -18,7 +18,8 @@ typedef bool fa_claim_visitor(void *context, const Fedagg__Cluster__Claim *claim
 
 /* Visits the round's claims in order, except those that have been discarded. */
 bool fa_claims_visit(const fa_cluster *self, fa_claim_visitor *visit, void *context, fa_error *err);
-/* Tells the run of the claims before that revision which it has not counted yet. */
+/* Tells the run of the claims before that revision which it has not counted yet, and of the
+ * cohort's places. */
 bool fa_claims_count(fa_cluster *self, int64_t before, fa_error *err);
 /* Opens the run's round again, and counts all the claims afresh. */
 bool fa_claims_recount(fa_cluster *self, fa_error *err);

@@ -99,6 +99,7 @@ static void free_cluster(void *context)
     fa_view_clear(&cluster->view);
     fa_shared_clear(&cluster->shared);
     fedagg__v1__cluster__free_unpacked(cluster->status, NULL);
+    fa_place_requests_clear(&cluster->requests);
     free(cluster->shares);
     free(cluster);
 }
@@ -154,7 +155,10 @@ bool fa_cluster_create(fa_service *service, const fa_cluster_options *options, f
     self->commands = FA_QUEUE_OF(fa_admin_command, &self->worker);
     self->first_models = FA_QUEUE_OF(fa_model_request, &self->worker);
     self->reports = FA_QUEUE_OF(fa_report, &self->worker);
+    self->releases = FA_QUEUE_OF(fa_release_command, &self->worker);
     STAILQ_INIT(&self->waiting_reports);
+    fa_place_requests_init(&self->requests);
+    fa_shared_roster_init(self);
     host->topology = &fa_cluster_topology;
     host->topology_context = self;
     fa_peer_export_init(service->route_context = &self->export);

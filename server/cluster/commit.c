@@ -91,6 +91,8 @@ static bool claim(fa_cluster *self, const group *taken, uint64_t spare, int64_t 
     fa_write_require(&write, self->member_key.text, self->member_revision);
     fa_write_require(&write, FA_KEY_ROUND, view->round_revision);
     fa_write_require_count(&write, FA_KEY_TALLY, view->tally_version + (int64_t)(spare / MOST_CLAIMS));
+    /* Each of these clients has a place in the view, and must not have lost it since. */
+    fa_write_require(&write, FA_KEY_VACANCIES, fa_cluster_revision_of(self, FA_KEY_VACANCIES));
     fa_write_put(&write, FA_KEY_TALLY, NULL);
     for (size_t i = 0; i < taken->count; i++) {
         fa_key key = fa_key_in(FA_KEY_CLAIMS, taken->updates[i]->meta.client);

@@ -10,8 +10,9 @@
 #include "server/cluster/files.h"
 #include "server/cluster/membership.h"
 #include "server/cluster/peer/service.h"
+#include "server/cluster/places.h"
 #include "server/cluster/replica_id.h"
-#include "server/cluster/shared_options.h"
+#include "server/cluster/shared_roster.h"
 #include "server/cluster/writes.h"
 #include "server/run/operations.h"
 #include "server/run/publisher.h"
@@ -47,7 +48,7 @@ struct fa_cluster {
     uint64_t version; /* The run's newest version. */
     bool is_stale;    /* The run's files may differ from what etcd has, so it must be loaded again. */
     bool is_behind;   /* This replica knows that its version is not the cluster's newest. */
-    bool has_checked_options, has_tried_stale;
+    bool has_checked_options, has_tried_stale, has_served;
 
     /* claims.c and evaluations.c: what the run has counted. */
     uint32_t generation;
@@ -65,6 +66,8 @@ struct fa_cluster {
     fa_digest staged;            /* The identity of the version that waits in STATE/offer, or zeros. */
     fa_digest optimizer_version; /* The identity of the version whose state the optimiser has, or zeros. */
 
+    fa_decider *decider; /* decider.c. It is NULL unless this replica leads a cohort. */
+
     /* files.c */
     uint64_t backfilled_to; /* The oldest version that this replica has looked for. */
     size_t source; /* The replica that answered last. It is asked first, since silence costs a lease. */
@@ -72,12 +75,14 @@ struct fa_cluster {
     /* These have been taken from their queues, but not yet answered. */
     STAILQ_HEAD(fa_waiting_reports, fa_report) waiting_reports;
     fa_admin_command *command;
-    bool is_command_committed;
+    fa_release_command *release;
+    bool is_command_committed, is_release_committed;
 
     /* Other threads use these too. The worker's monitor guards those that are not atomic. */
     bool has_stopped;
     atomic_bool is_troubled, is_draining, is_ready, stopping, has_straggler;
-    fa_queue submitted, commands, reports, first_models;
+    fa_queue submitted, commands, releases, reports, first_models;
+    fa_place_requests requests;
     fa_error trouble; /* Why this replica takes no updates, unless the code is FA_OK. */
     Fedagg__V1__Cluster *status;
     _Atomic uint64_t current_as_of, wanted_as_of; /* Times, for fa_run_is_current and fa_run_make_current. */

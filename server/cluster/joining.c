@@ -33,7 +33,6 @@ static bool propose(fa_cluster *self, bool *has_won, fa_error *err)
     snprintf(secret, sizeof secret, "%s%s", fa_digest_hex(fa_digest_random()).text,
              fa_digest_hex(fa_digest_random()).text);
     Fedagg__Cluster__Run run = FEDAGG__CLUSTER__RUN__INIT;
-    run.format = FA_CLUSTER_FORMAT;
     run.secret = secret;
     run.manifest = ok ? fa_state_export_run(state, err) : NULL;
     Fedagg__Cluster__Version version = FEDAGG__CLUSTER__VERSION__INIT;
@@ -41,6 +40,7 @@ static bool propose(fa_cluster *self, bool *has_won, fa_error *err)
     version.model_file = fa_digest_as_bytes(&file);
     fa_option_change options;
     ok = fa_option_change_make(self, &options, err) && run.manifest;
+    run.format = options.format;
     run.founder = self->replica_id.id.text;
     run.given = &options.given;
     Fedagg__Cluster__Round round = FEDAGG__CLUSTER__ROUND__INIT;

@@ -20,8 +20,17 @@
 #define FA_KEY_CLAIMS FA_KEY_LIVE "claims/"
 #define FA_KEY_EVALUATORS FA_KEY_LIVE "jurors/"
 
-/* Whatever a client could learn of changes one of these four, so one read shows whether a mirror is behind.
- * The last three are empty, and their versions count the transactions of a kind. */
+/* These are mirrored too, and are deleted when the round is published. */
+#define FA_KEY_COHORT FA_KEY_LIVE "cohort/"
+#define FA_KEY_RELEASE FA_KEY_COHORT "release"
+#define FA_KEY_PLACES FA_KEY_COHORT "places/"
+#define FA_KEY_VACANCIES FA_KEY_COHORT "vacancies"
+#define FA_KEY_DECIDED FA_KEY_COHORT "decided"
+#define FA_KEY_REQUESTS FA_KEY_COHORT "requests/"
+#define FA_KEY_ANSWERS FA_KEY_COHORT "answers/"
+
+/* Whatever a client could learn of, except its place, changes one of these four, so one read shows whether a
+ * mirror is behind. The last three are empty, and their versions count the transactions of a kind. */
 #define FA_KEY_ROUND FA_KEY_LIVE "round"
 #define FA_KEY_TALLY FA_KEY_ROUND ".tally"
 #define FA_KEY_REPORT_TALLY FA_KEY_ROUND ".reports"

@@ -123,6 +123,7 @@ static bool publish(fa_cluster *self, fa_error *err)
     }
     fa_write_put(&write, fa_key_numbered(FA_KEY_VERSIONS, version->number).text, &version->base);
     fa_write_add(&write, (fa_etcd_change){FA_ETCD_DELETE_ALL, FA_KEY_CLAIMS});
+    fa_write_add(&write, (fa_etcd_change){FA_ETCD_DELETE_ALL, FA_KEY_COHORT});
     return fa_write_commit(self, &write, err);
 }
 

@@ -12,6 +12,7 @@ void fa_loading_quiesce(fa_cluster *self, const fa_error *why)
 {
     fa_cluster_worker_set_trouble(self, why);
     fa_cluster_refuse_commands(self, why);
+    fa_releases_refuse(self, why);
     fa_reports_refuse(self, why);
     while (self->run) {
         fa_commit_return_submitted(self);
@@ -31,6 +32,7 @@ bool fa_loading_unload(fa_cluster *self, fa_error *err)
     fa_loading_quiesce(self, &why);
     fa_peer_export_withdraw(&self->export);
     fa_cluster_free_merged_sums(self);
+    fa_decider_drop(self);
     self->run = NULL;
     /* A client's model that waits for this thread would never release the slot. */
     fa_queue_set_closed(&self->first_models, true);
@@ -71,13 +73,13 @@ static bool count_own(void *context, const Fedagg__Cluster__Claim *claim, const 
     return true;
 }
 
-static fa_run *load_as_claimed(fa_cluster *self, own_claims *own, fa_error *err)
+static fa_run *load_as_claimed(fa_cluster *self, const fa_run_options *options, own_claims *own,
+                               fa_error *err)
 {
     const Fedagg__Cluster__Version *newest = self->view.round->newest;
-    fa_run_options config;
-    bool ok = fa_shared_configure(self, &config, err) && fa_claims_visit(self, count_own, own, err) &&
+    bool ok = fa_claims_visit(self, count_own, own, err) &&
               fa_journal_trim(&self->slot->state, newest->number + 1, own->claims, err);
-    fa_run *run = ok ? fa_run_load_with(self->slot, &config, err) : NULL;
+    fa_run *run = ok ? fa_run_load_with(self->slot, options, err) : NULL;
     *own = (own_claims){self, run};
     fa_version *loaded = run ? fa_run_newest(run) : NULL;
     ok = loaded && fa_claims_visit(self, count_own, own, err) &&
@@ -127,8 +129,15 @@ bool fa_loading_load(fa_cluster *self, fa_error *err)
         return true;
     }
     self->has_acted = true;
+    fa_run_options options;
+    if (!fa_shared_configure(self, &options, err)) {
+        return fa_cluster_worker_give_up(self, err);
+    }
+    if (!fa_shared_roster_load(self, &options, err)) {
+        return false;
+    }
     own_claims own = {self};
-    fa_run *run = load_as_claimed(self, &own, err);
+    fa_run *run = load_as_claimed(self, &options, &own, err);
     if (!run) {
         return fa_cluster_worker_give_up(self, err);
     }
@@ -147,6 +156,7 @@ bool fa_loading_load(fa_cluster *self, fa_error *err)
     }
     self->optimizer_version = fa_version_identity(self->view.round->newest);
     self->is_stale = false;
+    self->has_served = true;
     fa_peer_export_set_secret(&self->export, self->view.run->secret);
     bool ok = fa_shared_follow(self, err) && fa_claims_recount(self, err);
     fa_cluster_worker_set_trouble(self, !ok ? err : self->cut_off_until > 0 ? &self->trouble : NULL);

@@ -1,7 +1,5 @@
 /* Puts this replica's clients' evaluations in etcd. A report counts here as it does everywhere, when its key
  * comes back, and only then is it answered. */
-#include <string.h>
-
 #include "server/cluster/internal.h"
 
 enum {
@@ -21,10 +19,8 @@ void fa_reports_refuse(fa_cluster *self, const fa_error *why)
 /* Leaves out a key that the write has already. A report must also be new to etcd. */
 static void add(fa_write *write, fa_key key, const ProtobufCMessage *report)
 {
-    for (size_t i = 0; i < write->change_count; i++) {
-        if (strcmp(write->changes[i].key, key.text) == 0) {
-            return;
-        }
+    if (fa_write_has(write, key.text)) {
+        return;
     }
     fa_write_put(write, key.text, report);
     if (report) {

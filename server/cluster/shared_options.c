@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "core/checked.h"
+#include "rpc/message.h"
 #include "server/base/options/units.h"
 #include "server/cluster/internal.h"
 #include "server/run/options/remembered.h"
@@ -94,7 +95,11 @@ static json_t *read_rules(const fa_cluster *self, const Fedagg__Cluster__Rules *
         return parse(rules->options, FA_KEY_ROUND, err);
     }
     json_t *set = filter(self, self->slot->config->remembered.kept, true, err);
-    json_object_del(set, "min-clients");
+    /* The other replicas may know nothing of a cohort or a hold, so those wait until etcd has them. */
+    const char *const left_out[] = {"min-clients", "cohort", "roster", "hold"};
+    for (size_t i = 0; i < FA_COUNT(left_out); i++) {
+        json_object_del(set, left_out[i]);
+    }
     bool ok = put_count(set, "rounds", rules->rounds) &&
               put_count(set, "clients-per-round", rules->clients_per_round) &&
               (rules->min_clients == rules->clients_per_round ||
@@ -104,19 +109,17 @@ static json_t *read_rules(const fa_cluster *self, const Fedagg__Cluster__Rules *
     return checked(set, ok, err);
 }
 
-static json_t *read_given(const fa_cluster *self, fa_error *err)
+/* `given` gets a copy of what this replica's earlier starts were given, or NULL if it is new to the cluster.
+ */
+static bool read_given(const fa_cluster *self, Fedagg__Cluster__Given **given, fa_error *err)
 {
     const fa_etcd_item *item = fa_mirror_find(self->mirror, self->given_key.text);
     const Fedagg__Cluster__Run *run = self->view.run;
-    if (!item) {
-        return run && run->given && fa_membership_is_self(self, run->founder)
-                   ? parse(run->given->options, FA_KEY_RUN, err)
-                   : checked(json_object(), true, err);
-    }
-    Fedagg__Cluster__Given *given = fa_item_unpack(item, &fedagg__cluster__given__descriptor, err);
-    json_t *set = given ? parse(given->options, item->key, err) : NULL;
-    fedagg__cluster__given__free_unpacked(given, NULL);
-    return set;
+    bool is_founder = run && run->given && fa_membership_is_self(self, run->founder);
+    *given = item         ? fa_item_unpack(item, &fedagg__cluster__given__descriptor, err)
+             : is_founder ? fa_message_copy(&run->given->base, err)
+                          : NULL;
+    return *given || !(item || is_founder);
 }
 
 static bool differ_at_load(json_t *a, json_t *b)
@@ -153,8 +156,9 @@ bool fa_shared_refresh(fa_cluster *self, fa_error *err)
 bool fa_shared_needs_reload(const fa_cluster *self)
 {
     const fa_shared_options *shared = &self->shared;
-    return shared->newest != shared->in_force && (differ_at_load(shared->newest, shared->in_force) ||
-                                                  differ_at_load(shared->in_force, shared->newest));
+    return fa_shared_lacks_roster(self) ||
+           (shared->newest != shared->in_force && (differ_at_load(shared->newest, shared->in_force) ||
+                                                   differ_at_load(shared->in_force, shared->newest)));
 }
 
 /* ---- Putting them in force */
@@ -236,6 +240,8 @@ static bool describe(fa_option_change *change, json_t *given, fa_error *err)
     change->rules.clients_per_round = config->aggregate.clients_per_round;
     change->rules.min_clients = config->aggregate.min_clients;
     change->rules.round_timeout = config->round_timeout;
+    bool selects = change->config.cohort.on || change->config.hold;
+    change->format = selects ? FA_CLUSTER_FORMAT : FA_FIRST_CLUSTER_FORMAT;
     change->rules.options = json_dumps(change->options, JSON_SORT_KEYS);
     change->given.options = json_dumps(given, JSON_SORT_KEYS);
     return (change->rules.options && change->given.options) || fa_fail_memory(err);
@@ -247,7 +253,10 @@ bool fa_option_change_make(const fa_cluster *self, fa_option_change *change, fa_
     *change =
         (fa_option_change){.rules = FEDAGG__CLUSTER__RULES__INIT, .given = FEDAGG__CLUSTER__GIVEN__INIT};
     change->rules.options = change->given.options = NULL;
-    json_t *stored = read_given(self, err);
+    Fedagg__Cluster__Given *earlier;
+    json_t *stored = read_given(self, &earlier, err)
+                         ? parse(earlier ? earlier->options : "{}", self->given_key.text, err)
+                         : NULL;
     json_t *now = stored ? filter(self, own->remembered.given, true, err) : NULL;
     json_t *before = now ? fa_remembered_merge(stored, NULL, &own->reset, err) : NULL;
     json_t *changes = before ? subtract(now, before, err) : NULL;
@@ -259,7 +268,8 @@ bool fa_option_change_make(const fa_cluster *self, fa_option_change *change, fa_
         change->is_new = !json_equal(given, stored) || own->reset.count > 0;
     }
     bool ok = change->options && configure(self, change->options, &change->config, err) &&
-              describe(change, given, err);
+              describe(change, given, err) && fa_shared_roster_choose(self, earlier, change, err);
+    fedagg__cluster__given__free_unpacked(earlier, NULL);
     json_t *const temporaries[] = {stored, now, before, changes, given};
     for (size_t i = 0; i < FA_COUNT(temporaries); i++) {
         json_decref(temporaries[i]);
@@ -279,6 +289,10 @@ static bool commit(fa_cluster *self, fa_option_change *change, fa_error *err)
     fa_overrides_reset(&controls, &self->slot->config->reset);
     fa_overrides_apply(&change->config, &controls, &overridden);
     fa_overrides_find(&change->config, &overridden, room, &controls);
+    if (!fa_releases_check_quorum(self, overridden.aggregate.min_clients, err)) {
+        free(room);
+        return fa_cluster_worker_give_up(self, err);
+    }
 
     fa_error ignored;
     json_t *changed = subtract(change->options, self->shared.newest, &ignored);
@@ -287,6 +301,11 @@ static bool commit(fa_cluster *self, fa_option_change *change, fa_error *err)
     write.round.rules = &change->rules;
     fa_write_put(&write, self->given_key.text, &change->given.base);
     fa_write_put(&write, FA_KEY_CONTROLS, &controls.base);
+    Fedagg__Cluster__Run run = *self->view.run;
+    if (run.format < change->format) { /* a replica that cannot read the new format stops */
+        run.format = change->format;
+        fa_write_put(&write, FA_KEY_RUN, &run.base);
+    }
     bool ok = fa_write_commit(self, &write, err);
     self->shared.has_proposed = write.revision > 0;
     if (write.revision > 0) {

@@ -12,6 +12,11 @@ typedef struct {
         *in_force; /* The run borrows from these. It is the same object as `newest` while they are equal. */
     int64_t revision, deferred_at;
     bool has_proposed; /* etcd has the options that this start was given. */
+
+    /* shared_roster.c: the names that this start read, and those that the slot has now. */
+    Fedagg__Cluster__Roster started_roster, loaded_roster;
+    fa_error roster_error; /* Why no file had the cluster's names, until `reread_at`. */
+    uint64_t reread_at;
 } fa_shared_options;
 
 /* Reads the options in the view's round. Call it before the rest, in each step. */
@@ -33,7 +38,8 @@ typedef struct {
     fa_run_options config;
     Fedagg__Cluster__Rules rules;
     Fedagg__Cluster__Given given;
-    bool is_new; /* this replica has not been started with these before */
+    uint32_t format; /* the oldest format of the keys that can hold these options */
+    bool is_new;     /* this replica has not been started with these before */
 } fa_option_change;
 
 /* Clear it even after a failure. */

@@ -1,5 +1,6 @@
-/* The topology of a replica's run. Event loops queue updates, commands and reports here, and the cluster
- * worker commits them to etcd. When a round has closed, the fold worker hands it to the cluster worker too.
+/* The topology of a replica's run. Event loops queue updates, commands, reports and releases here, and the
+ * cluster worker commits them to etcd. When a round has closed, the fold worker hands it to the cluster
+ * worker too.
  */
 #include "core/clock.h"
 #include "server/cluster/internal.h"
@@ -65,6 +66,15 @@ static void commit_report(fa_run *run, fa_report *report)
     }
 }
 
+static void commit_release(fa_run *run, fa_release_command *command)
+{
+    fa_cluster *self = fa_run_topology_context(run);
+    fa_error why_not;
+    if (!push_unless_troubled(self, &self->releases, command, &why_not)) {
+        fa_job_answer(command->job, &why_not);
+    }
+}
+
 static bool take_round(fa_run *run, fa_error *err)
 {
     (void)err;
@@ -77,10 +87,13 @@ const fa_topology fa_cluster_topology = {.closes_rounds = true,
                                          .has_provisional_receipts = true,
                                          .checks_journal = true,
                                          .may_lack_old_receipts = true,
+                                         .copies_cohort = true,
                                          .admit = admit,
                                          .is_current = is_current,
                                          .make_current = make_current,
+                                         .request_place = fa_cluster_request_place,
                                          .commit_update = commit_update,
                                          .commit_command = commit_command,
                                          .commit_report = commit_report,
+                                         .commit_release = commit_release,
                                          .take_round = take_round};

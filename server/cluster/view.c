@@ -22,6 +22,11 @@ void *fa_item_unpack(const fa_etcd_item *item, const ProtobufCMessageDescriptor 
     return message;
 }
 
+const char *fa_item_name_in(const fa_etcd_item *item, const char *folder)
+{
+    return strncmp(item->key, folder, strlen(folder)) == 0 ? item->key + strlen(folder) : NULL;
+}
+
 bool fa_version_is_sound(const Fedagg__Cluster__Version *version)
 {
     return version && (version->number == 0 || (version->record && version->record->summary &&

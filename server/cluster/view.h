@@ -1,5 +1,5 @@
-/* A view is the cluster as etcd had it at one revision: the mirror's keys, unpacked, except claims and
- * evaluators. The cluster worker owns it, and refreshes it at the start of each step. */
+/* A view is the cluster as etcd had it at one revision: the mirror's keys, unpacked, except claims, places
+ * and evaluators. The cluster worker owns it, and refreshes it at the start of each step. */
 #pragma once
 
 #include <stdio.h>
@@ -12,7 +12,9 @@
 #include "server/store/controls.h"
 
 enum {
-    FA_CLUSTER_FORMAT = 1,
+    /* A cluster has the first format until it uses a cohort or --hold, which older replicas would ignore. */
+    FA_FIRST_CLUSTER_FORMAT = 1,
+    FA_CLUSTER_FORMAT = 2,
     FA_MAX_REPLICAS = 256,
 };
 
@@ -51,6 +53,8 @@ uint32_t fa_view_generation(const fa_view *view, const char *id);
 
 /* Free the result with protobuf_c_message_free_unpacked. */
 void *fa_item_unpack(const fa_etcd_item *item, const ProtobufCMessageDescriptor *type, fa_error *err);
+/* Returns the rest of the item's key if it starts with `folder`, and otherwise NULL. */
+const char *fa_item_name_in(const fa_etcd_item *item, const char *folder);
 bool fa_version_is_sound(const Fedagg__Cluster__Version *version);
 
 /* One digest that covers all of a version's files. */

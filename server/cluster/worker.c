@@ -80,9 +80,10 @@ static bool conclude_evaluations(fa_cluster *self, fa_error *err)
 /* Each of these may end the step. They take turns, so that a stream of one kind delays no other. */
 static bool act(fa_cluster *self, fa_error *err)
 {
-    static bool (*const tasks[])(fa_cluster *, fa_error *) = {fa_shared_propose,    fa_cluster_apply_command,
-                                                              conclude_evaluations, lead_or_campaign,
-                                                              fa_reports_commit,    fa_commit_submitted};
+    static bool (*const tasks[])(fa_cluster *, fa_error *) = {
+        fa_shared_propose,  fa_cluster_apply_command,   conclude_evaluations,
+        lead_or_campaign,   fa_reports_commit,          fa_commit_submitted,
+        fa_releases_commit, fa_place_requests_exchange, fa_decider_step};
     for (size_t i = 0; i < FA_COUNT(tasks) && !self->has_acted; i++) {
         if (!tasks[self->next_task++ % FA_COUNT(tasks)](self, err)) {
             return false;
@@ -159,6 +160,7 @@ static void leave(fa_cluster *self)
     fa_model_requests_refuse(&self->first_models, &why);
     fa_peer_export_withdraw(&self->export);
     fa_cluster_free_merged_sums(self);
+    fa_decider_drop(self);
     fa_error ignored;
     if (self->lease != 0) {
         fa_etcd_revoke(self->etcd, self->lease, &ignored);

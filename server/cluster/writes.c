@@ -1,6 +1,7 @@
 #include <assert.h>
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "server/cluster/internal.h"
 
@@ -24,6 +25,12 @@ void *fa_cluster_read(fa_cluster *self, const char *key, const ProtobufCMessageD
         fa_key_fail_foreign(key, err);
     }
     return read.message;
+}
+
+int64_t fa_cluster_revision_of(const fa_cluster *self, const char *key)
+{
+    const fa_etcd_item *item = fa_mirror_find(self->mirror, key);
+    return item ? item->modified : 0;
 }
 
 void fa_write_begin(fa_write *write)
@@ -62,6 +69,16 @@ void fa_write_add(fa_write *write, fa_etcd_change change)
 void fa_write_put(fa_write *write, const char *key, const ProtobufCMessage *value)
 {
     fa_write_add(write, (fa_etcd_change){FA_ETCD_PUT, key, value});
+}
+
+bool fa_write_has(const fa_write *write, const char *key)
+{
+    for (size_t i = 0; i < write->change_count; i++) {
+        if (strcmp(write->changes[i].key, key) == 0) {
+            return true;
+        }
+    }
+    return false;
 }
 
 void fa_write_begin_round(const fa_cluster *self, fa_write *write)

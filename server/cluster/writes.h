@@ -24,6 +24,8 @@ void fa_write_require(fa_write *write, const char *key, int64_t revision);
 void fa_write_require_count(fa_write *write, const char *key, int64_t most_puts);
 void fa_write_add(fa_write *write, fa_etcd_change change);
 void fa_write_put(fa_write *write, const char *key, const ProtobufCMessage *value);
+/* Whether it changes that key already. etcd refuses a transaction that changes a key twice. */
+bool fa_write_has(const fa_write *write, const char *key);
 /* A condition that fails is no error. After success, the mirror has the changes or whatever prevented them.
  */
 bool fa_write_commit(fa_cluster *self, fa_write *write, fa_error *err);
@@ -34,6 +36,8 @@ bool fa_write_one(fa_cluster *self, const char *key, int64_t revision, fa_etcd_c
 
 /* Cancels a replica's claims, and opens the round again. */
 bool fa_cluster_discard(fa_cluster *self, const fa_replica_share *share, const char *reason, fa_error *err);
+/* The revision at which a key was last put, or 0 if it does not exist. */
+int64_t fa_cluster_revision_of(const fa_cluster *self, const char *key);
 /* Reads the message under a key that is not mirrored. The caller frees it. */
 void *fa_cluster_read(fa_cluster *self, const char *key, const ProtobufCMessageDescriptor *type,
                       fa_error *err);

@@ -82,6 +82,14 @@ static uint64_t selection_bytes(const fa_run_options *run)
     return bytes;
 }
 
+/* A replica also has its mirror's copy of the release and of each place, its clients' requests, and as the
+ * leader a second cohort. */
+static uint64_t shared_selection_bytes(const fa_run_options *run)
+{
+    return (run->hold ? FA_RELEASE_BYTES : 0) +
+           (run->cohort.on ? 3 * fa_cohort_bytes(cohort_places(run)) : 0);
+}
+
 fa_plan fa_plan_make(const fa_config *config, const fa_schema *schema)
 {
     const fa_run_options *run = &config->run;
@@ -90,7 +98,8 @@ fa_plan fa_plan_make(const fa_config *config, const fa_schema *schema)
     fa_plan plan = {
         .models = 2 * schema->bytes,
         .sums = schema->sum_bytes * (config->cluster.endpoints ? 2 : 1), /* a leader merges into its second */
-        .algorithm = algorithm_bytes(aggregate, schema) + selection_bytes(run),
+        .algorithm = algorithm_bytes(aggregate, schema) + selection_bytes(run) +
+                     (config->cluster.endpoints ? shared_selection_bytes(run) : 0),
         .staging = run->memory_budget,
         .overhead = PROGRAM_BYTES + beyond(aggregate->threads, THREADS_IN_PROGRAM) * FA_ENGINE_SCRATCH +
                     beyond(table_bytes(schema), TABLES_IN_PROGRAM) + (config->http ? fa_activity_bytes() : 0),

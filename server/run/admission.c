@@ -27,7 +27,7 @@ static void observe(void *context, const char *name, fa_place place)
         fa_coordinator_step(run, (fa_round_event){is_out ? FA_EVENT_AWAIT : FA_EVENT_EXCUSE, .client = name},
                             &ignored);
     }
-    if (place != FA_PLACE_STORING && place != FA_PLACE_ACCEPTED) { /* the journal records those two */
+    if (fa_place_is_stored(place) && !run->admission.cohort.rules.is_copy) {
         fa_cohort_worker_store_place(run, name, place);
     }
 }
@@ -181,7 +181,7 @@ static bool check_release(const fa_run *run, fa_release_command *command, fa_err
                    terms->n_cohort, run->options.aggregate.min_clients);
 }
 
-bool fa_admission_check_release(fa_run *run, fa_release_command *command, fa_error *err)
+bool fa_run_judge_release(fa_run *run, fa_release_command *command, fa_error *err)
 {
     pthread_mutex_lock(&run->lock);
     bool ok = check_release(run, command, err);
@@ -211,7 +211,7 @@ static bool restore_decision(void *context, const Fedagg__Store__Decision *decis
         return fa_release_read(&admission->release, decision->release, err);
     }
     fa_place place = decision->place;
-    if (!fa_place_is_timed(place) && place != FA_PLACE_REFUSED && place != FA_PLACE_ABANDONED) {
+    if (!fa_place_is_stored(place)) {
         return fa_fail(err, FA_CORRUPT, "it is corrupt: a record has an unknown kind of place");
     }
     /* After a crash the clock may be behind the log, but the places must still run out in their order. */
@@ -255,7 +255,8 @@ bool fa_admission_recover(fa_run *run, fa_error *err)
                              .seed = options->seed,
                              .observe = observe,
                              .context = run,
-                             .is_blocked = is_blocked};
+                             .is_blocked = is_blocked,
+                             .is_copy = run->topology->copies_cohort};
     if (!fa_cohort_init(cohort, &rules, err)) {
         return false;
     }
@@ -265,9 +266,16 @@ bool fa_admission_recover(fa_run *run, fa_error *err)
         return false;
     }
     admission->earlier = fa_max(admission->earlier, admission->restored_to);
+    return fa_admission_resume(run, err);
+}
+
+bool fa_admission_resume(fa_run *run, fa_error *err)
+{
+    fa_admission *admission = &run->admission;
     admission->is_used =
-        options->on || run->options.hold || admission->release.terms || run->schedule.task_source;
-    bool under_way = admission->release.terms || run->round.tally.accepted > 0 || cohort->table.selected > 0;
+        run->options.cohort.on || run->options.hold || admission->release.terms || run->schedule.task_source;
+    bool under_way =
+        admission->release.terms || run->round.tally.accepted > 0 || admission->cohort.table.selected > 0;
     admission->held = (run->options.hold && !under_way) || fa_schedule_holds_round(run);
     if (!admission->is_used || admission->held || run->round.state != FA_ROUND_OPEN) {
         return true;
@@ -277,16 +285,24 @@ bool fa_admission_recover(fa_run *run, fa_error *err)
 
 /* ---- Clients */
 
-bool fa_admission_admit(fa_run *run, const fa_update_meta *meta, fa_error *err)
+static uint64_t request_place(fa_run *run, fa_place_request request, fa_error *err)
+{
+    return run->topology->request_place(run, &run->admission.cohort, &request, err);
+}
+
+fa_round_verdict fa_admission_admit(fa_run *run, const fa_update_meta *meta, fa_error *err)
 {
     if (fa_admission_is_blocked(run, meta->client)) {
-        return fa_fail(err, FA_NOT_SELECTED, "'%s' has been blocked by an admin", meta->client);
+        fa_fail(err, FA_NOT_SELECTED, "'%s' has been blocked by an admin", meta->client);
+        return FA_REFUSE;
     }
     if (fa_admission_awaits_release(run)) {
-        return fa_fail(err, FA_PAUSED, "round %" PRIu64 " is held until %s", run->round.version + 1,
-                       fa_admission_awaited(run));
+        fa_fail(err, FA_PAUSED, "round %" PRIu64 " is held until %s", run->round.version + 1,
+                fa_admission_awaited(run));
+        return FA_REFUSE;
     }
-    return fa_cohort_admit(&run->admission.cohort, meta->client, fa_now(), err);
+    uint64_t answer = request_place(run, (fa_place_request){FA_BRINGS_UPDATE, meta->client}, err);
+    return answer == 0 ? FA_PROCEED : answer == FA_UNDECIDED ? FA_WAIT : FA_REFUSE;
 }
 
 bool fa_admission_lets_ask(fa_run *run, const fa_task_request *request, bool stays, uint64_t *absence)
@@ -305,7 +321,8 @@ bool fa_admission_lets_ask(fa_run *run, const fa_task_request *request, bool sta
         (number <= request->after_round && number != request->pushed_round)) {
         return true; /* the round has no task for it anyway */
     }
-    *absence = fa_cohort_ask(cohort, request->client, stays, fa_now());
+    fa_error ignored;
+    *absence = request_place(run, (fa_place_request){FA_WANTS_TASK, request->client, stays}, &ignored);
     if (*absence > 0 && fa_cohort_is_unlisted(cohort, request->client)) {
         fa_log_limited(FA_LOG_WARNING, "'%s' asks for a task, but is not on the roster", request->client);
     }
@@ -325,7 +342,10 @@ void fa_run_note_refusal(fa_run *run, const char *client, fa_code code)
         return;
     }
     pthread_mutex_lock(&run->lock);
-    bool freed = fa_cohort_refuse(&run->admission.cohort, client, fa_now());
+    uint64_t before = fa_cohort_count(&run->admission.cohort).refused;
+    fa_error ignored;
+    request_place(run, (fa_place_request){FA_FORFEITS_PLACE, client}, &ignored);
+    bool freed = fa_cohort_count(&run->admission.cohort).refused > before;
     pthread_mutex_unlock(&run->lock);
     if (freed) {
         fa_slot_announce(run->slot);

@@ -12,10 +12,10 @@
 #include "server/store/cohort_log.h"
 
 typedef struct {
-    bool is_used;       /* set before the threads start; if it is false, there is no cohort and no release */
-    bool held;          /* the round waits for a release, or for its task from the run's schedule */
-    uint64_t paused_at; /* when the pause began, while the round is paused */
-    uint64_t earlier;   /* how long this round's cohort had been open before this start */
+    atomic_bool is_used;  /* needs no lock; if it is false, there is no cohort and no release */
+    bool held;            /* the round waits for a release, or for its task from the run's schedule */
+    uint64_t paused_at;   /* when the pause began, while the round is paused */
+    uint64_t earlier;     /* how long this round's cohort had been open before this start */
     uint64_t restored_to; /* the time of the latest restored decision, by fa_admission_clock */
     fa_release release;   /* the terms of the current round */
     fa_cohort cohort;
@@ -23,6 +23,8 @@ typedef struct {
 
 /* Sets admission up from cohort.log. Call it after the open round has been recovered. */
 bool fa_admission_recover(fa_run *run, fa_error *err);
+/* Holds the round, or opens it with the release, the places and the updates that have been restored. */
+bool fa_admission_resume(fa_run *run, fa_error *err);
 void fa_admission_clear(fa_admission *admission);
 
 /* Call this when a round begins. Shuffle the cohort's draw first, which needs no lock. */
@@ -41,19 +43,18 @@ bool fa_admission_is_blocked(const fa_run *run, const char *client);
 /* Stops awaiting the blocked clients, and takes their places away. */
 void fa_admission_remove_blocked(fa_run *run);
 
-/* Checks an update that the round would take. Fails with FA_PAUSED or FA_NOT_SELECTED. */
-bool fa_admission_admit(fa_run *run, const fa_update_meta *meta, fa_error *err);
+/* Checks an update that the round would take. Gives FA_PROCEED, FA_WAIT while its place is undecided, or
+ * FA_REFUSE with an error such as FA_PAUSED or FA_NOT_SELECTED. */
+fa_round_verdict fa_admission_admit(fa_run *run, const fa_update_meta *meta, fa_error *err);
 /* Whether a request for a task goes on to the round. The last two parameters are as in fa_run_ask. */
 bool fa_admission_lets_ask(fa_run *run, const fa_task_request *request, bool stays, uint64_t *absence);
 
 /* Adds the cohort's counts to a round's summary. */
 void fa_admission_summarize(const fa_admission *admission, Fedagg__V1__RoundSummary *summary);
 
-/* ---- Decisions. A release is checked, then stored, and then applied. A change of place takes effect at
+/* ---- Decisions. A release is judged, then stored, and then applied. A change of place takes effect at
  * once, and is stored afterwards. */
 
-/* Fails unless the command would open the held round, or is `repeated`. It takes the lock itself. */
-bool fa_admission_check_release(fa_run *run, fa_release_command *command, fa_error *err);
 /* Opens the held round with a release that has been stored, and takes that over. It takes the lock itself. */
 bool fa_admission_apply_release(fa_run *run, fa_release *release, fa_error *err);
 

@@ -1,15 +1,13 @@
-/* The cohort worker runs only with a cohort or under --hold. It stores admission's decisions in cohort.log,
- * and takes back places whose time is up.
+/* The standalone topology starts the cohort worker, with a cohort or under --hold. It stores admission's
+ * decisions in cohort.log, and takes back places whose time is up.
  *
  * Nobody waits for a change of place to be logged. A crash may lose the last few, which leaves their places
  * free for the same clients to take again, and the counts still add up. */
-#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "core/checked.h"
 #include "core/clock.h"
-#include "core/names.h"
 #include "server/run/internal.h"
 
 #define SHORTEST_TICK (5 * FA_MILLISECOND)
@@ -77,14 +75,8 @@ static uint64_t take_back_places(fa_run *run)
     pthread_mutex_lock(&run->lock);
     uint64_t before = fa_cohort_count(&run->admission.cohort).abandoned;
     bool freed = !run->round.paused && fa_cohort_tick(&run->admission.cohort, fa_now(), &next);
-    uint64_t abandoned = fa_cohort_count(&run->admission.cohort).abandoned - before;
-    uint64_t round = run->admission.cohort.round;
+    fa_run_log_abandoned(&run->admission.cohort, before);
     pthread_mutex_unlock(&run->lock);
-    if (abandoned > 0) {
-        fa_log_limited(FA_LOG_INFO,
-                       "round %" PRIu64 ": %" PRIu64 " of its places brought no update within %s", round,
-                       abandoned, fa_name_duration(run->options.cohort.abandon_after).text);
-    }
     if (freed) {
         fa_slot_announce(run->slot);
     }
@@ -93,14 +85,9 @@ static uint64_t take_back_places(fa_run *run)
 
 /* ---- Releases */
 
-void fa_run_release(fa_run *run, fa_release_command *command)
-{
-    fa_queue_push(&run->cohort_worker.commands, command);
-}
-
 static bool release(fa_run *run, fa_release_command *command, fa_error *err)
 {
-    bool ok = fa_admission_check_release(run, command, err);
+    bool ok = fa_run_judge_release(run, command, err);
     if (!ok || command->repeated) {
         return ok;
     }

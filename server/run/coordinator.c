@@ -21,8 +21,8 @@ static fa_round_actions precheck(fa_run *run, const fa_update_meta *meta, bool k
 {
     fa_round_actions actions = fa_coordinator_step(
         run, (fa_round_event){FA_EVENT_PRECHECK, .meta = meta, .knows_digest = knows_digest}, err);
-    if (actions.verdict == FA_PROCEED && !fa_admission_admit(run, meta, err)) {
-        actions.verdict = FA_REFUSE;
+    if (actions.verdict == FA_PROCEED) {
+        actions.verdict = fa_admission_admit(run, meta, err);
     }
     return actions;
 }
@@ -152,6 +152,7 @@ void fa_coordinator_reconfigure(fa_run *run, bool sets_length)
         if (fa_coordinator_step(run, (fa_round_event){FA_EVENT_SET_LENGTH, .rounds = rounds}, NULL).moved) {
             actions = fa_coordinator_step(run, (fa_round_event){FA_EVENT_TICK}, NULL);
             actions.moved = true;
+            fa_cohort_close(&run->admission.cohort, fa_now()); /* it is open if the run has been cut short */
             fa_draw_shuffle(&run->admission.cohort.draw, run->round.version + 1);
             fa_admission_begin_round(run);
         }

@@ -240,3 +240,13 @@ void fa_run_log_start(const fa_run *run)
     log_privacy(run);
     log_frozen(run->schema);
 }
+
+void fa_run_log_abandoned(const fa_cohort *cohort, uint64_t before)
+{
+    uint64_t abandoned = fa_cohort_count(cohort).abandoned - before;
+    if (abandoned > 0) {
+        fa_log_limited(FA_LOG_INFO,
+                       "round %" PRIu64 ": %" PRIu64 " of its places brought no update within %s",
+                       cohort->round, abandoned, fa_name_duration(cohort->rules.abandon_after).text);
+    }
+}

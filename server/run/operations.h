@@ -31,12 +31,29 @@ void fa_run_settle_updates(fa_run *run, fa_update_queue *group, const fa_error *
 /* ---- Counting updates that were committed elsewhere */
 
 /* Runs `feed` with the run's lock held, so that clients see all its updates or none. `feed` may call only
- * fa_run_count_update. If `afresh`, the round first opens again and forgets every update. */
+ * fa_run_count_update and the functions for a copied cohort. If `afresh`, the round first opens again and
+ * forgets every update. */
 bool fa_run_count_updates(fa_run *run, bool afresh, bool (*feed)(void *context, fa_error *err), void *context,
                           fa_error *err);
 bool fa_run_count_update(fa_run *run, const fa_ledger_entry *entry, fa_error *err);
 /* Whether the run has a receipt for exactly that update. */
 bool fa_run_has_update(fa_run *run, const fa_update_meta *meta);
+
+/* ---- A cohort that is a copy. Only a `feed` of fa_run_count_updates may call these. */
+
+/* The topology restores places in it. The run itself notes the updates that count. */
+fa_cohort *fa_run_cohort(fa_run *run);
+/* Forgets the round's release and places. Restore the places, and then call fa_run_reopen_cohort. */
+void fa_run_forget_cohort(fa_run *run);
+/* Holds or opens the round as a start would. `terms` are those of its release, or NULL. */
+bool fa_run_reopen_cohort(fa_run *run, const Fedagg__V1__ReleaseRequest *terms, fa_error *err);
+
+/* ---- Deciding on places and releases */
+
+/* Logs the places that have run out since the cohort's count of abandoned places was `before`. */
+void fa_run_log_abandoned(const fa_cohort *cohort, uint64_t before);
+/* Fails unless the command would open the held round, or is `repeated`. It changes nothing in the run. */
+bool fa_run_judge_release(fa_run *run, fa_release_command *command, fa_error *err);
 
 /* ---- Ending a round */
 

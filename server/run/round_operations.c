@@ -1,4 +1,5 @@
 /* A round for a topology that decides elsewhere which updates count, and then tells the run of them. */
+#include "core/clock.h"
 #include "server/run/activity.h"
 #include "server/run/internal.h"
 
@@ -16,13 +17,14 @@ bool fa_run_can_take_updates(fa_run *run, const fa_update_queue *group, uint64_t
 {
     const fa_round *round = &run->round;
     pthread_mutex_lock(&run->lock);
-    bool can = round->state == FA_ROUND_OPEN && !round->paused;
+    bool can = round->state == FA_ROUND_OPEN && !round->paused && !run->admission.held;
     uint64_t total = round->tally.accepted;
     const fa_staged_update *update;
     STAILQ_FOREACH(update, group, link)
     {
         can = can && !fa_round_receipt(round, update->meta.client, update->meta.round) &&
-              !fa_admission_is_blocked(run, update->meta.client);
+              !fa_admission_is_blocked(run, update->meta.client) &&
+              fa_cohort_lets_count(&run->admission.cohort, update->meta.client);
         total++;
     }
     can = can && total <= round->rules.clients_per_round;
@@ -49,7 +51,8 @@ bool fa_run_count_update(fa_run *run, const fa_ledger_entry *entry, fa_error *er
         return false;
     }
     fa_activity_note_meta(run->slot->activity, &entry->meta);
-    return true;
+    fa_cohort *cohort = &run->admission.cohort;
+    return !cohort->open || fa_cohort_restore(cohort, entry->meta.client, FA_PLACE_ACCEPTED, fa_now(), err);
 }
 
 bool fa_run_count_updates(fa_run *run, bool afresh, bool (*feed)(void *context, fa_error *err), void *context,
@@ -70,6 +73,22 @@ bool fa_run_count_updates(fa_run *run, bool afresh, bool (*feed)(void *context, 
         fa_slot_announce(run->slot);
     }
     return ok;
+}
+
+fa_cohort *fa_run_cohort(fa_run *run)
+{
+    return &run->admission.cohort;
+}
+
+void fa_run_forget_cohort(fa_run *run)
+{
+    fa_cohort_forget(&run->admission.cohort);
+    fa_release_clear(&run->admission.release);
+}
+
+bool fa_run_reopen_cohort(fa_run *run, const Fedagg__V1__ReleaseRequest *terms, fa_error *err)
+{
+    return (!terms || fa_release_read(&run->admission.release, terms, err)) && fa_admission_resume(run, err);
 }
 
 void fa_run_close_round(fa_run *run, bool discards)

@@ -88,7 +88,7 @@ bool fa_run_start(fa_run *run, fa_error *err)
 {
     fa_public_options_describe(&run->settings, &run->options);
     return check_options(run, err) && fa_run_check_room_to_start(run, err) && fa_run_resume(run, err) &&
-           fa_timers_start(run, err) && fa_cohort_worker_start(run, err) && fa_fold_worker_start(run, err) &&
+           fa_timers_start(run, err) && fa_fold_worker_start(run, err) &&
            (!run->topology->start || run->topology->start(run, err));
 }
 

@@ -59,8 +59,11 @@ void fa_run_make_current(fa_run *run);
 /* Notes that a client's update has been refused, which may cost the client its place in the cohort. */
 void fa_run_note_refusal(fa_run *run, const char *client, fa_code code);
 
+#define FA_UNDECIDED UINT64_MAX
+
 /* With FA_WAIT for want of a place in the cohort, `absence` gets how long the client should stay away. One
- * that `stays` asks again whenever the slot's `moved` is raised. */
+ * that `stays` asks again whenever the slot's `moved` is raised. If `absence` is FA_UNDECIDED, any caller
+ * asks again when `settled` is raised. */
 fa_round_actions fa_run_ask(fa_run *run, const fa_task_request *request, bool stays, uint64_t *absence,
                             fa_error *err);
 
@@ -78,6 +81,7 @@ void fa_run_terms(fa_run *run, uint64_t round, fa_terms_user *use, void *context
 typedef struct fa_release_command {
     fa_release release;
     fa_job *job;
+    uint64_t given_at;
     bool repeated;
     STAILQ_ENTRY(fa_release_command) link;
 } fa_release_command;

@@ -42,7 +42,7 @@ static bool read_roster(const fa_run_options *config, fa_roster_style style, fa_
 }
 
 /* A stored run may have begun with a roster whose every line was a name, and must go on with those names. */
-static bool load_roster(const fa_run_options *config, fa_roster *roster, fa_error *err)
+bool fa_slot_read_roster(const fa_run_options *config, fa_roster *roster, fa_error *err)
 {
     if (read_roster(config, FA_ROSTER_PARSED, roster, err)) {
         return true;
@@ -60,7 +60,7 @@ static bool load_roster(const fa_run_options *config, fa_roster *roster, fa_erro
 bool fa_slot_check_roster(const fa_run_options *config, fa_error *err)
 {
     fa_roster roster = {0};
-    bool ok = load_roster(config, &roster, err);
+    bool ok = fa_slot_read_roster(config, &roster, err);
     fa_roster_clear(&roster);
     return ok;
 }
@@ -97,7 +97,7 @@ bool fa_slot_move(fa_run_slot *slot, const fa_run_options *config, fa_error *err
     fa_slot_unlock_directory(slot); /* it may be the same directory again */
     fa_run_slot next = {0};
     fa_usage limit = {.memory = config->memory_budget};
-    bool ok = load_roster(config, &next.roster, err) &&
+    bool ok = fa_slot_read_roster(config, &next.roster, err) &&
               open_state(slot->host, config->state_dir, &next.state, err) &&
               choose_disk_budget(config, &next.state, &limit.disk, err);
     next.activity = ok && config->keeps_activity ? fa_activity_create(err) : NULL;

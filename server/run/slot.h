@@ -56,7 +56,9 @@ bool fa_slot_init(fa_run_slot *slot, fa_host *host, fa_error *err);
 /* Frees the run too. Clearing a zeroed slot does nothing. */
 void fa_slot_clear(fa_run_slot *slot);
 
-/* Reads any --roster, and checks that it has enough names for a round. */
+/* These two read any --roster, and check that it has enough names for a round. Clear `roster` even after a
+ * failure. */
+bool fa_slot_read_roster(const fa_run_options *options, fa_roster *roster, fa_error *err);
 bool fa_slot_check_roster(const fa_run_options *config, fa_error *err);
 
 /* ---- For the thread that changes the slot */

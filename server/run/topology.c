@@ -1,4 +1,5 @@
 /* The calls of a run that its topology answers. */
+#include "core/clock.h"
 #include "server/run/internal.h"
 
 void *fa_run_topology_context(const fa_run *run)
@@ -26,6 +27,12 @@ void fa_run_make_current(fa_run *run)
 void fa_run_control(fa_run *run, fa_admin_command *command)
 {
     run->topology->commit_command(run, command);
+}
+
+void fa_run_release(fa_run *run, fa_release_command *command)
+{
+    command->given_at = fa_now();
+    run->topology->commit_release(run, command);
 }
 
 void fa_run_report(fa_run *run, fa_report *report)

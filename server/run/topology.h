@@ -5,6 +5,7 @@
  * run. run/operations.h has what a topology may do to its run in return. */
 #pragma once
 
+#include "server/round/cohort/cohort.h"
 #include "server/run/command.h"
 
 /* When rounds open and when the run ends, if that is decided outside the run. */
@@ -25,6 +26,7 @@ typedef struct fa_topology {
     bool has_provisional_receipts; /* An update can be lost after its receipt, whatever --durability says. */
     bool checks_journal;           /* It notices updates that the journal has lost, so the run need not. */
     bool may_lack_old_receipts;    /* Only the newest version's receipts are sure to be on this disk. */
+    bool copies_cohort;            /* The run's cohort is a copy, which the topology keeps up to date. */
 
     /* ---- Starting, on the thread that loads the run. Each of these may be NULL. */
 
@@ -42,13 +44,20 @@ typedef struct fa_topology {
     bool (*is_current)(const fa_run *run, uint64_t since);
     void (*make_current)(fa_run *run);
 
+    /* ---- Places, on an event loop. The run's lock is held. */
+
+    /* Answers as fa_cohort_decide does, for the run's cohort. Or it returns FA_UNDECIDED, and raises the
+     * slot's `settled` when the same request would get an answer. */
+    uint64_t (*request_place)(fa_run *run, fa_cohort *cohort, const fa_place_request *request, fa_error *err);
+
     /* ---- Committing, on an event loop and without the run's lock. These only queue the work. */
 
     /* The round has reserved a place for the update. Store it, and then call fa_run_settle_updates. */
     void (*commit_update)(fa_run *run, fa_staged_update *update);
-    /* These two end by answering the item's job. */
+    /* These three end by answering the item's job. */
     void (*commit_command)(fa_run *run, fa_admin_command *command);
     void (*commit_report)(fa_run *run, fa_report *report);
+    void (*commit_release)(fa_run *run, fa_release_command *command);
 
     /* ---- The end of a round, on the fold worker */
 

@@ -98,14 +98,10 @@ def test_other_rules_agree_with_one_daemon(cluster, daemon, options):
         *(f"--aggregator {rule}" for rule in ("median", "trimmed-mean", "krum", "multi-krum", "bulyan")),
         "--aggregator external",
         "--mode async",
-        "--cohort",
-        "--roster names",
-        "--hold",
         "--dp-noise 1 --dp-epsilon 8 --clip-norm 1",
     ],
 )
 def test_what_a_cluster_cannot_honour_is_refused_before_anything_is_written(tmp_path, shared_etcd, flags):
-    (tmp_path / "names").write_text("".join(f"site-{k}\n" for k in range(20)))
     common = ["--state-dir=state", "--clients-per-round=9", "--listen=127.0.0.1:0", "--http=off"]
     result = run_cli("serve", *common, "--cluster", shared_etcd.endpoints, *flags.split(), cwd=tmp_path)
     assert result.returncode == 2

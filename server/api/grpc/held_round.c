@@ -1,27 +1,51 @@
 /* An admin's calls under --hold. AwaitTurn sends heartbeats until a round is held or the run is over. Release
- * goes to the cohort worker, and is answered once it is on disk. */
+ * goes to the topology, and is answered once it has been stored. */
+#include "core/clock.h"
 #include "server/api/grpc/exchange.h"
 #include "server/api/grpc/task.h"
+#include "server/api/topology.h"
 
 static bool acquire_holding(fa_exchange *exchange, const char *run_id, fa_error *err)
 {
-    return fa_exchange_acquire(exchange, run_id, err) &&
-           (exchange->slot->config->hold ||
-            fa_fail(err, FA_UNSUPPORTED, "this daemon opens its rounds by itself; start it with --hold"));
+    if (!fa_exchange_acquire(exchange, run_id, err)) {
+        return false;
+    }
+    const fa_run *run = exchange->slot->run;
+    return (run ? fa_run_options_of(run) : exchange->slot->config)->hold ||
+           fa_fail(err, FA_UNSUPPORTED, "this daemon opens its rounds by itself; start it with --hold");
 }
 
 /* ---- AwaitTurn */
+
+typedef struct {
+    fa_exchange exchange;
+    uint64_t asked_at;
+} turn_exchange;
+
+static bool is_available(const fa_service *service, fa_error *why_not)
+{
+    return !service->topology->is_available ||
+           service->topology->is_available(service->topology_context, why_not);
+}
 
 static void advance_turn(fa_exchange *exchange)
 {
     if (fa_exchange_stop_if_asked(exchange)) {
         return;
     }
-    const fa_run_slot *slot = exchange->slot;
+    fa_run_slot *slot = exchange->slot;
+    fa_run *run = slot->run;
+    bool is_current = !run || fa_run_is_current(run, ((turn_exchange *)exchange)->asked_at);
     fa_run_summary progress = fa_slot_summarize(slot);
-    if (progress.held) {
+    fa_error err;
+    if (!progress.finished && !is_available(exchange->service, &err)) {
+        fa_exchange_finish(exchange, &err);
+    } else if (!is_current &&
+               (progress.held || progress.finished)) { /* it may have been released elsewhere */
+        fa_run_make_current(run);
+        fa_exchange_wait(exchange, &slot->settled, FA_SECOND);
+    } else if (progress.held) {
         Fedagg__V1__Task task = fa_task_of(slot, progress.open_round);
-        fa_error err;
         bool sent = fa_send_configured(slot, exchange->call, FEDAGG__V1__TURN_RESPONSE__ANSWER_HELD,
                                        &task.base, &task, NULL, &err);
         fa_exchange_finish(exchange, sent ? NULL : &err);
@@ -37,13 +61,14 @@ static void advance_turn(fa_exchange *exchange)
 static bool read_turn(fa_exchange *exchange, const ProtobufCMessage *message, fa_error *err)
 {
     const Fedagg__V1__TurnRequest *request = (const Fedagg__V1__TurnRequest *)message;
+    ((turn_exchange *)exchange)->asked_at = fa_now();
     return acquire_holding(exchange, request->run_id, err) &&
            fa_exchange_expect_run(exchange, request->run_id, err);
 }
 
 static const fa_exchange_type turn_type = {.name = "AwaitTurn",
                                            .first_phase = "Await",
-                                           .size = sizeof(fa_exchange),
+                                           .size = sizeof(turn_exchange),
                                            .read = read_turn,
                                            .advance = advance_turn};
 const fa_route fa_route_turn = FA_EXCHANGE_ROUTE(fa_method_turn, turn_type);

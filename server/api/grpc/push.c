@@ -64,7 +64,7 @@ static fa_round_actions precheck(fa_intake *self, bool knows_digest, fa_version 
     fa_round_actions actions = fa_run_precheck(run, &self->upload.update->meta, knows_digest, base, err);
     if (!is_current && actions.verdict == FA_REFUSE &&
         (err->code == FA_FUTURE_ROUND || err->code == FA_WRONG_BASE || err->code == FA_RUN_FINISHED ||
-         err->code == FA_NOT_SELECTED)) {
+         err->code == FA_NOT_SELECTED || err->code == FA_PAUSED)) {
         fa_run_make_current(run);
         actions.verdict = FA_WAIT;
     }

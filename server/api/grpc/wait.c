@@ -55,6 +55,24 @@ static bool keep_waiting(wait_exchange *self, uint64_t counted_round)
     return now < self->ends_at;
 }
 
+/* The answer normally comes at once, but may have to wait for a new leader. Returns whether the call goes on.
+ */
+static bool await_decision(wait_exchange *self)
+{
+    fa_exchange *exchange = &self->exchange;
+    uint64_t now = fa_now();
+    bool is_late = now >= self->asked_at + FA_HEARTBEAT_INTERVAL;
+    bool is_over = now >= self->ends_at && (self->ends_at > 0 || is_late);
+    if ((is_late && now >= exchange->heartbeat_at) || (is_over && exchange->heartbeat_at == 0)) {
+        exchange->heartbeat_at = now + FA_HEARTBEAT_INTERVAL;
+        Fedagg__V1__Heartbeat heartbeat = fa_heartbeat_of(exchange->slot);
+        fa_call_send_part(exchange->call, FEDAGG__V1__WAIT_RESPONSE__ANSWER_HEARTBEAT, &heartbeat.base);
+    }
+    uint64_t left = self->ends_at > now ? self->ends_at - now : FA_SECOND;
+    fa_exchange_wait(exchange, &exchange->slot->settled, fa_min(left, FA_SECOND) + FA_MILLISECOND);
+    return !is_over;
+}
+
 /* Another replica may just have counted the update or the report, or have extended the run. */
 static void catch_up(fa_exchange *exchange)
 {
@@ -103,7 +121,11 @@ static void advance(fa_exchange *exchange)
         return;
     }
     bool ok = actions.verdict != FA_REFUSE;
-    if (absence > 0 && self->comes_back) {
+    if (absence == FA_UNDECIDED) {
+        if (await_decision(self)) {
+            return;
+        }
+    } else if (absence > 0 && self->comes_back) {
         send_later(exchange, actions.round, absence);
     } else if (actions.verdict == FA_WAIT) {
         if (keep_waiting(self, actions.counted ? actions.round : 0)) {

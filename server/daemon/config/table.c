@@ -182,7 +182,7 @@ static const fa_option participation_options[] = {
      .help = "Select the clients of each round, and tell the others when to come back."},
     {"roster", FA_OPTION_TEXT, FIELD(run.cohort.roster), "FILE", .scope = FA_SCOPE_ADJUSTABLE,
      .help = "Draw each cohort from the names in this file, one per line, instead of taking the clients "
-             "that ask first. Implies --cohort."},
+             "that ask first. Implies --cohort. In a cluster, every replica needs a copy."},
     {"seed", FA_OPTION_COUNT, FIELD(run.cohort.seed), .scope = FA_SCOPE_ADJUSTABLE, .fallback = "0",
      .help = "The random seed for drawing cohorts from --roster."},
     {"over-select", FA_OPTION_NUMBER, FIELD(run.cohort.over_selection), .scope = FA_SCOPE_ADJUSTABLE,
