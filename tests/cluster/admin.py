@@ -10,6 +10,16 @@ import grpc
 from tests.harness import pb, pb_grpc
 from tests.harness.process import PATIENCE
 
+from .sites import PASSING, TIMEOUT
+
+
+def credentials(replica):
+    return [("authorization", f"Bearer {(replica.state_dir / 'admin.token').read_text().strip()}")]
+
+
+def reason_of(error):
+    return dict(error.trailing_metadata() or ()).get("fedagg-reason")
+
 
 class Admin:
     """Has a method for each of ORDERS, which returns how to undo it, if that is needed."""
@@ -53,6 +63,31 @@ class Admin:
         if answer := self._order(roll_back=pb.Rollback(version=source, order_id=1), excuses=("not_found",)):
             self.records.rollbacks[answer.round] = source
 
+    def steer(self):
+        """Under --hold, releases each round at any replica, again and again until one answers."""
+        schedule = self.sites.schedule
+        rng = random.Random(f"{schedule.seed} steering")
+        while not self.sites.over.is_set():
+            client, replica = rng.choice(self.doors)
+            stub = pb_grpc.AdminStub(client.channel)
+            try:
+                call = {"metadata": credentials(replica), "timeout": TIMEOUT}
+                *_, turn = stub.AwaitTurn(pb.TurnRequest(), **call)
+                if turn.HasField("finished"):
+                    return
+                number = turn.held.round
+                assert number not in self.records.released, f"round {number} is held again"
+                config = pb.Config(values={"released": pb.Setting(integer=number)})
+                cohort = schedule.named_cohort(number)
+                stub.Release(pb.ReleaseRequest(round=number, cohort=cohort, config=config), **call)
+                self.records.released.add(number)
+            except FileNotFoundError:  # it has been wiped
+                time.sleep(0.05)
+            except grpc.RpcError as error:
+                if error.code() not in PASSING and reason_of(error) != "no_model":
+                    raise
+                time.sleep(0.05)
+
     def _order(self, door=None, excuses=(), **fields):
         """It waits for each answer, so that no order that it has given up on can take effect later."""
         deadline = time.monotonic() + PATIENCE
@@ -60,13 +95,11 @@ class Admin:
             client, replica = door or self.rng.choice(self.doors)
             control = pb_grpc.AdminStub(client.channel).Control
             try:
-                token = (replica.state_dir / "admin.token").read_text().strip()
-                metadata = [("authorization", f"Bearer {token}")]
-                answer = control(pb.ControlRequest(**fields), metadata=metadata, timeout=PATIENCE)
+                answer = control(pb.ControlRequest(**fields), metadata=credentials(replica), timeout=PATIENCE)
             except FileNotFoundError:  # it has been wiped
                 time.sleep(0.05)
             except grpc.RpcError as error:
-                reason = dict(error.trailing_metadata() or ()).get("fedagg-reason")
+                reason = reason_of(error)
                 if reason in excuses:
                     return None
                 if error.code() != grpc.StatusCode.UNAVAILABLE and reason != "no_model":

@@ -76,6 +76,30 @@ class Schedule:
             self._add_orders(rng)
         self.evaluators = rng.choice([0, 4])  # the first so many clients
         self.options["evaluate_timeout"] = "500ms"
+        self._add_selection(rng)
+
+    def _add_selection(self, rng):
+        """Under a long --abandon-after no place is lost, so the test can tell who may have had one."""
+        self.selection = rng.choice([None, None, "cohort", "cohort", "roster", "roster"])
+        self.keeps_places = rng.random() < 0.5
+        if self.selection:
+            self.options |= {"over_select": 1, "abandon_after": "10m" if self.keeps_places else "300ms"}
+            self.options |= {"cohort": True} if self.selection == "cohort" else {"seed": self.seed}
+            self.options["clients_per_round"] = 5  # of 7, so that some have to wait
+            self.options["min_clients"] = min(self.options["min_clients"], 5)
+        if rng.random() < 0.33:
+            self.options["hold"] = True
+
+    def roster(self):
+        """If places run out, two of its names never come."""
+        return [str(site) for site in range(self.clients + (0 if self.keeps_places else 2))]
+
+    def named_cohort(self, number):
+        """Those to whom the admin releases that round, or None if it names nobody."""
+        rng = random.Random(f"{self.seed} {number}")
+        if "hold" not in self.options or rng.random() < 0.5:
+            return None
+        return rng.sample([str(site) for site in range(self.clients)], self.options["clients_per_round"])
 
     def _add_orders(self, rng):
         kinds = list(ORDERS)

@@ -63,8 +63,10 @@ class Records:
         self.pulls = collections.defaultdict(set)  # each version's payloads
         self.finals = {}
         self.resends = []
+        self.tasks = collections.defaultdict(set)  # the sites that were given each round's task
         self.reported, self.counted_reports = set(), set()  # (version, site)
         self.closed, self.rollbacks = set(), {}  # by an admin: rounds, and each one's source
+        self.released = set()  # rounds
 
 
 class Sites:
@@ -91,17 +93,23 @@ class Sites:
             answer = self._persist(rng, lambda client, fields=fields: client.wait(str(site), **fields))
             match answer.WhichOneof("answer"):
                 case "task":
-                    last = answer.task.round
+                    last = self._note_task(site, answer.task)
                     self._train(rng, site, last)
                 case "resend":
                     self.records.resends.append((answer.resend.round, site))
-                    self._push(rng, site, answer.resend.round)
+                    self._push(rng, site, self._note_task(site, answer.resend))
                 case "evaluate":
                     self._report(rng, site, answer.evaluate.base_version)
                 case "finished":
                     self.records.finals[site] = answer.finished.version
                     self._persist(rng, self._pull, answer.finished.version)
                     return
+
+    def _note_task(self, site, task):
+        self.records.tasks[task.round].add(site)
+        if "hold" in self.schedule.options:
+            assert task.config["released"].integer == task.round, "a task lacks its round's release"
+        return task.round
 
     def _train(self, rng, site, number):
         while number > self.allowed:
@@ -145,7 +153,10 @@ class Sites:
         try:
             self._persist(rng, send)
         except Refused as refused:
-            if refused.refusal.reason not in ("stale_round", "run_finished", "already_counted"):
+            excuses = ["stale_round", "run_finished", "already_counted"]
+            if self.schedule.selection and not self.schedule.keeps_places:
+                excuses.append("not_selected")
+            if refused.refusal.reason not in excuses:
                 raise
 
     def _persist(self, rng, call, *arguments):

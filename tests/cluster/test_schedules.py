@@ -10,6 +10,7 @@ from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 import numpy as np
 import pytest
 
+from tests.algorithms.test_cohorts import counts, order
 from tests.algorithms.test_optimizers import Reference
 from tests.harness import assert_mean, assert_same, eventually, load_model
 from tests.harness.process import PATIENCE
@@ -21,6 +22,7 @@ from .sites import Sites, first_model, make_update
 from .support import assert_verified
 
 LONG_SEEDS = [int(seed) for seed in os.environ.get("FEDAGG_SEEDS", "").split()]
+QUICK_SEEDS = [1, 12]  # the second has a roster and --hold
 
 
 def inflict(schedule, saboteur, admin, sites):
@@ -44,9 +46,12 @@ def inflict(schedule, saboteur, admin, sites):
 
 def run(schedule, saboteur, replicas):
     sites = Sites(schedule, [replica.address for replica in replicas])
-    with ThreadPoolExecutor(schedule.clients) as pool, contextlib.closing(sites):
+    with ThreadPoolExecutor(schedule.clients + 1) as pool, contextlib.closing(sites):
         parts = [pool.submit(sites.take_part, site) for site in range(schedule.clients)]
-        inflict(schedule, saboteur, Admin(sites, replicas), sites)
+        admin = Admin(sites, replicas)
+        if "hold" in schedule.options:
+            parts.append(pool.submit(admin.steer))
+        inflict(schedule, saboteur, admin, sites)
         ended, stuck = wait(parts, PATIENCE, FIRST_EXCEPTION)
         for part in ended:
             part.result()
@@ -100,6 +105,24 @@ def check_losses(schedule, records, summary, counted):
     assert (claims - collections.Counter(counted)).total() <= discarded.total(), receipts
 
 
+def check_places(schedule, records, summary, counted):
+    """Only a site with a place gets the task or counts, and a round has only so many places."""
+    named, places = schedule.named_cohort(summary.round), schedule.options["clients_per_round"]
+    if not (named or schedule.selection):
+        assert summary.selected == 0
+        return
+    placed = {str(site) for site in records.tasks[summary.round] | {site for site, _ in counted}}
+    selected, _, refused, _, _ = counts(summary)
+    assert len(placed) <= selected
+    assert refused == 0
+    if named:
+        assert placed <= set(named)
+    elif schedule.keeps_places:
+        assert selected <= places
+        if schedule.selection == "roster":
+            assert placed <= set(order(schedule.roster(), schedule.seed, summary.round)[:places])
+
+
 def check_values(base, model, updates, adam):
     averaged = [name for name in base if name != "stepped" or not adam]
     assert_mean({name: model[name] for name in averaged}, {name: base[name] for name in averaged}, updates)
@@ -123,6 +146,7 @@ def check_rounds(schedule, records, history, models):
             assert_same(models[number], models[rollbacks[number]])
         else:
             check_contributors(schedule, records, summary, counted)
+            check_places(schedule, records, summary, counted)
             updates = [make_update((schedule.seed, number, *each), schedule.size) for each in counted]
             check_values(models[number - 1], models[number], updates, adams[-1])
 
@@ -153,11 +177,16 @@ def the_history(schedule, records, replicas):
     return first
 
 
-@pytest.mark.parametrize("seed", [pytest.param(each, marks=pytest.mark.slow) for each in LONG_SEEDS] or [1])
-def test_schedule(network, seed):
+@pytest.mark.parametrize(
+    "seed", [pytest.param(each, marks=pytest.mark.slow) for each in LONG_SEEDS] or QUICK_SEEDS
+)
+def test_schedule(network, tmp_path, seed):
     schedule = Schedule(seed, steps=6 if LONG_SEEDS else 3)
     rounds, first = schedule.options["rounds"], first_model(schedule.size)
     print(f"seed {seed}: {schedule.replicas} replicas, {schedule.size} values, {schedule.options}")
+    if schedule.selection == "roster":
+        schedule.options["roster"] = tmp_path / "roster.txt"
+        schedule.options["roster"].write_text("\n".join(schedule.roster()))
     etcd = network.etcd(schedule.etcd_members)
     replicas = network.cluster(etcd, first, schedule.replicas, **schedule.options)
 
@@ -179,6 +208,9 @@ def test_schedule(network, seed):
     seen.update(
         faults=sum(len(step.faults) for step in schedule.steps),
         versions=rounds,
+        places=sum(summary.selected for summary in history.round),
+        abandoned=sum(summary.abandoned for summary in history.round),
+        releases=len(records.released),
         evaluations=len(history.evaluation),
         new_leaders=logs.count("this replica is the leader") - 1,
         catch_ups=logs.count("copied version") - logs.count("copied version 0 "),

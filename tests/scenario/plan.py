@@ -45,7 +45,7 @@ def draw_plan(rng):
     adjustable = (
         draw_size(rng, fixed)
         | draw_tuning(rng, fixed)
-        | _draw_selection(rng, topology, fixed)
+        | _draw_selection(rng, fixed)
         | _draw_evaluation(rng, topology, fixed)
         | {"rounds": rng.choice([0, 3, 6, 12]), "set": ["lr=0.5"]}
         | maybe(rng, 0.7, keep_versions=rng.choice([0, 2, 3]))
@@ -141,8 +141,8 @@ def draw_tuning(rng, fixed):
     return options
 
 
-def _draw_selection(rng, topology, fixed):
-    if topology == "cluster" or fixed.get("mode") == "async":
+def _draw_selection(rng, fixed):
+    if fixed.get("mode") == "async":
         return {}
     options = maybe(rng, 0.15, hold=True)
     if rng.random() < 0.25:
