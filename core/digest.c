@@ -8,6 +8,7 @@
 #include <xxhash.h>
 
 #include "core/clock.h"
+#include "core/pager.h"
 
 /* Some builds of xxHash, such as Debian's for x86-64, have second entry points that pick AVX2 or AVX-512 at
  * run time and are several times as fast. Being weak, they are null where the library lacks them. */
@@ -26,6 +27,14 @@ static fa_digest canonical(XXH128_hash_t hash)
 
 fa_digest fa_digest_of(const void *data, size_t size)
 {
+    fa_error ignored;
+    fa_hasher *hasher = fa_pager_slice(data, size) < size ? fa_hasher_create(&ignored) : NULL;
+    if (hasher) {
+        fa_hasher_add(hasher, data, size);
+        fa_digest digest = fa_hasher_digest(hasher);
+        fa_hasher_free(hasher);
+        return digest;
+    }
     return canonical(XXH3_128bits_dispatch ? XXH3_128bits_dispatch(data, size) : XXH3_128bits(data, size));
 }
 
@@ -89,10 +98,14 @@ void fa_hasher_reset(fa_hasher *hasher)
 
 void fa_hasher_add(fa_hasher *hasher, const void *data, size_t size)
 {
-    if (XXH3_128bits_update_dispatch) {
-        XXH3_128bits_update_dispatch((XXH3_state_t *)hasher, data, size);
-    } else {
-        XXH3_128bits_update((XXH3_state_t *)hasher, data, size);
+    for (size_t at = 0, step; at < size; at += step) {
+        const char *next = (const char *)data + at;
+        step = fa_pager_slice(next, size - at);
+        if (XXH3_128bits_update_dispatch) {
+            XXH3_128bits_update_dispatch((XXH3_state_t *)hasher, next, step);
+        } else {
+            XXH3_128bits_update((XXH3_state_t *)hasher, next, step);
+        }
     }
 }
 

@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "core/checked.h"
+#include "core/pager.h"
 
 fa_path fa_path_of(const char *format, ...)
 {
@@ -55,7 +56,8 @@ bool fa_fs_size(int fd, uint64_t *size, fa_error *err)
 bool fa_fs_read(int fd, void *data, size_t size, uint64_t offset, fa_error *err)
 {
     for (size_t done = 0; done < size;) {
-        ssize_t step = pread(fd, (char *)data + done, size - done, (off_t)(offset + done));
+        char *next = (char *)data + done;
+        ssize_t step = pread(fd, next, fa_pager_slice(next, size - done), (off_t)(offset + done));
         if (step == 0) {
             return fa_fail(err, FA_CORRUPT, "the file is cut short");
         }
@@ -86,7 +88,8 @@ bool fa_fs_scan(const char *path, bool (*take)(void *context, const void *data, 
 bool fa_fs_write(int fd, const void *data, size_t size, uint64_t offset, fa_error *err)
 {
     for (size_t done = 0; done < size;) {
-        ssize_t step = pwrite(fd, (const char *)data + done, size - done, (off_t)(offset + done));
+        const char *next = (const char *)data + done;
+        ssize_t step = pwrite(fd, next, fa_pager_slice(next, size - done), (off_t)(offset + done));
         if (step < 0 && errno != EINTR) {
             return fa_fail_errno(err, "cannot write");
         }

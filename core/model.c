@@ -7,7 +7,7 @@
 #include "core/grow.h"
 #include "core/map.h"
 #include "core/names.h"
-#include "core/pages.h"
+#include "core/pager.h"
 #include "core/text.h"
 
 typedef struct region {
@@ -54,7 +54,7 @@ void fa_model_free(fa_model *model)
     while (model->regions) {
         region *first = model->regions;
         model->regions = first->next;
-        fa_pages_unmap(first->pages, first->size);
+        fa_pager_free(first->pages, first->size);
         free(first);
     }
     fa_map_clear(&model->tensor_index);
@@ -118,7 +118,7 @@ bool fa_model_own(fa_model *model, void *pages, uint64_t size, fa_error *err)
 {
     region *owned = malloc(sizeof *owned);
     if (!owned) {
-        fa_pages_unmap(pages, size);
+        fa_pager_free(pages, size);
         return fa_fail_memory(err);
     }
     *owned = (region){model->regions, pages, size};
@@ -129,7 +129,7 @@ bool fa_model_own(fa_model *model, void *pages, uint64_t size, fa_error *err)
 void *fa_model_allocate(fa_model *model, fa_error *err)
 {
     assert(!model->regions);
-    char *start = fa_pages_map(model->bytes, err);
+    char *start = fa_pager_allocate(model->bytes, err);
     if (!start || !fa_model_own(model, start, model->bytes, err)) {
         return NULL;
     }

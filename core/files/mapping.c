@@ -1,11 +1,10 @@
 #include "core/files/mapping.h"
 
 #include <fcntl.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 
 #include "core/fs.h"
-#include "core/pages.h"
+#include "core/pager.h"
 
 static bool map_descriptor(fa_mapping *file, int fd, fa_error *err)
 {
@@ -17,8 +16,8 @@ static bool map_descriptor(fa_mapping *file, int fd, fa_error *err)
         return fa_fail(err, FA_INVALID, "it is not a regular file; save the model to one first");
     }
     file->size = (size_t)status.st_size;
-    file->bytes = file->size > 0 ? mmap(NULL, file->size, PROT_READ, MAP_PRIVATE, fd, 0) : NULL;
-    return file->bytes != MAP_FAILED || fa_fail_errno(err, "cannot map it");
+    file->bytes = file->size > 0 ? fa_pager_map_file(fd, file->size, err) : NULL;
+    return file->bytes || file->size == 0;
 }
 
 bool fa_mapping_open(fa_mapping *file, const char *path, fa_error *err)
@@ -32,7 +31,7 @@ bool fa_mapping_open(fa_mapping *file, const char *path, fa_error *err)
 
 void fa_mapping_close(fa_mapping *file)
 {
-    fa_pages_unmap(file->bytes, file->size);
+    fa_pager_free(file->bytes, file->size);
 }
 
 bool fa_mapping_give(fa_mapping *file, fa_model *model, fa_error *err)

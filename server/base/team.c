@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "core/clock.h"
+#include "core/pager.h"
 #include "core/pages.h"
 #include "server/base/thread.h"
 
@@ -39,6 +40,7 @@ static void share(loop *work, void *scratch)
         if (!work->task(work->context, index, scratch, &err) && !atomic_exchange(&work->failed, true)) {
             *work->err = err;
         }
+        fa_pager_trim();
     }
 }
 

@@ -24,6 +24,7 @@ bool fa_thread_start_without_signals(fa_thread *thread, const char *name, void *
     sigset_t all;
     sigset_t before;
     sigfillset(&all);
+    sigdelset(&all, SIGBUS); /* if it were blocked, a fault would kill the process with no message */
     pthread_sigmask(SIG_SETMASK, &all, &before);
     bool started = fa_thread_start(thread, name, body, argument, err);
     pthread_sigmask(SIG_SETMASK, &before, NULL);

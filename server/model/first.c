@@ -5,6 +5,7 @@
 
 #include "core/checked.h"
 #include "core/model.h"
+#include "core/pager.h"
 #include "core/pages.h"
 #include "server/model/first_check.h"
 
@@ -15,7 +16,7 @@ static bool is_copy(const fa_model *source, const json_t *tied, const fa_tensor 
     const fa_tensor *original = name && !json_object_get(tied, name) ? fa_model_find(source, name) : NULL;
     uint64_t bytes = fa_tensor_dense_bytes(tensor);
     return original && original->dtype == tensor->dtype && fa_tensor_same_shape(original, tensor) &&
-           (bytes == 0 || memcmp(original->values, tensor->values, bytes) == 0);
+           (bytes == 0 || fa_pager_equal(original->values, tensor->values, bytes));
 }
 
 static bool copy_tensors(fa_model *model, const fa_model *source, const json_t *record, fa_error *err)
@@ -39,7 +40,7 @@ static bool is_all_zero(const fa_tensor *tensor)
 {
     const char *bytes = tensor->values;
     uint64_t size = fa_tensor_dense_bytes(tensor);
-    return size == 0 || (bytes[0] == 0 && memcmp(bytes, bytes + 1, size - 1) == 0);
+    return size == 0 || (bytes[0] == 0 && fa_pager_equal(bytes, bytes + 1, size - 1));
 }
 
 /* What --statistics names goes into the record, so that a later run need not be told again. */

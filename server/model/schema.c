@@ -6,6 +6,7 @@
 
 #include "core/checked.h"
 #include "core/files/safetensors.h"
+#include "core/pager.h"
 #include "server/model/hint.h"
 #include "server/model/roles.h"
 
@@ -259,8 +260,8 @@ bool fa_schema_copy_values(fa_schema *schema, const fa_model *source, fa_error *
     for (size_t i = 0; schema->values && i < schema->count; i++) {
         const fa_entry *entry = &schema->entries[i];
         if (entry->bytes > 0 && !entry->withheld) {
-            memcpy(schema->values + entry->offset, fa_model_find(source, entry->tensor->name)->values,
-                   entry->bytes);
+            fa_pager_copy(schema->values + entry->offset, fa_model_find(source, entry->tensor->name)->values,
+                          entry->bytes);
         }
     }
     return schema->values != NULL;
@@ -274,7 +275,7 @@ bool fa_schema_replace_values(const fa_schema *schema, const fa_model *version, 
     const char *values = fa_model_tensors(version)->values;
     for (const fa_entry *entry = schema->entries; entry < schema->entries + schema->count; entry++) {
         if (!entry->frozen) {
-            memcpy(schema->values + entry->offset, values + entry->offset, entry->bytes);
+            fa_pager_copy(schema->values + entry->offset, values + entry->offset, entry->bytes);
         }
     }
     return true;

@@ -1,9 +1,9 @@
 /* What an idle run gives back to the system. Buffers and sums are kept from one update to the next, because
  * fresh pages cost about as much as a fold; but clients may train for hours. */
 #include <malloc.h>
-#include <sys/mman.h>
 
 #include "core/clock.h"
+#include "core/pager.h"
 #include "server/round/eligibility.h"
 #include "server/run/internal.h"
 
@@ -32,7 +32,7 @@ void fa_run_rest(fa_run *run)
     fa_run_drop_stale_uploads(run); /* one may have broken off just as its round ended */
     const fa_aggregate *aggregate = &run->combiner.aggregate;
     if (!run->publisher.next.notes && !holds_a_sum(aggregate)) {
-        madvise(aggregate->sums, aggregate->schema->sum_bytes, MADV_DONTNEED);
+        fa_pager_discard(aggregate->sums, aggregate->schema->sum_bytes);
     }
     fa_budget_drop_spares(run->slot->budget, FA_REST_AFTER);
 #ifdef __GLIBC__

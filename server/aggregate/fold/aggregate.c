@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/pages.h"
+#include "core/pager.h"
 #include "kernels/binned/binned.h"
 #include "kernels/totals.h"
 
@@ -11,7 +11,7 @@ bool fa_aggregate_init(fa_aggregate *aggregate, const fa_schema *schema, fa_erro
 {
     *aggregate = (fa_aggregate){.schema = schema,
                                 .tensors = calloc(schema->count, sizeof *aggregate->tensors),
-                                .sums = fa_pages_map(schema->sum_bytes, err)};
+                                .sums = fa_pager_allocate(schema->sum_bytes, err)};
     aggregate->weights = schema->rules.binned ? calloc(schema->count, sizeof *aggregate->weights) : NULL;
     bool has_tables = aggregate->tensors && (aggregate->weights || !schema->rules.binned);
     return aggregate->sums && (has_tables || fa_fail_memory(err));
@@ -20,7 +20,7 @@ bool fa_aggregate_init(fa_aggregate *aggregate, const fa_schema *schema, fa_erro
 void fa_aggregate_close(fa_aggregate *aggregate)
 {
     if (aggregate->schema) {
-        fa_pages_unmap(aggregate->sums, aggregate->schema->sum_bytes);
+        fa_pager_free(aggregate->sums, aggregate->schema->sum_bytes);
         free(aggregate->tensors);
         free(aggregate->weights);
     }
