@@ -26,7 +26,9 @@ WIDEST static uint64_t read_streams(const uint64_t *words, size_t count, size_t 
     uint64_t seen[STEP_WORDS] = {0};
     for (size_t at = 0; at < length; at += STEP_WORDS) {
         for (const uint64_t *step = words + at; step < words + count; step += length) {
+#if defined(__OPTIMIZE__) /* at -O0, GCC warns that it cannot annotate a loop with two conditions */
 #pragma GCC unroll 4
+#endif
             for (size_t i = 0; prefetch && i < STEP_WORDS; i += LINE_WORDS) {
                 __builtin_prefetch(step + WORDS_AHEAD + i, 0, 2);
             }
