@@ -1,4 +1,4 @@
-"""The five workloads, as shapes."""
+"""The six workloads, as shapes."""
 
 import math
 from dataclasses import dataclass, replace
@@ -66,11 +66,12 @@ def gpt2() -> Shapes:
 
 
 def workload(letter: str, quick: bool = False) -> Workload:
-    """A, B, C or E. D is A, sent sparsely."""
+    """A, B, C, E or F. D is A, sent sparsely."""
     full, few_clients, divisor = {
         "A": (Workload(16, resnet50()), 3, 16),
         "B": (Workload(4, gpt2(), "bfloat16"), 2, 64),
         "C": (Workload(10_000, {"values": (1024,)}), 300, 1),
         "E": (Workload(16, {f"layer{i:04}.weight": (1024,) for i in range(5000)}), 2, 16),
+        "F": (Workload(48, {f"layer{i:02}.weight": (125_000,) for i in range(50)}), 3, 64),
     }[letter]
     return full.shrunk(few_clients, divisor) if quick else full

@@ -4,9 +4,9 @@
 #include <fcntl.h>
 #include <netinet/tcp.h>
 #include <openssl/ssl.h>
-#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/epoll.h>
 #include <sys/mman.h>
 #include <sys/sendfile.h>
 #include <unistd.h>
@@ -16,23 +16,25 @@
 #include "core/clock.h"
 #include "core/fs.h"
 #include "core/pages.h"
-#include "rpc/address.h"
 #include "rpc/wire.h"
-#include "settings.h"
 
 enum {
     READ_SIZE = 256 << 10,
-    SLOTS = 1 + MAX_CONCURRENCY, /* the first is the listener's */
+    EVENTS = 64,
 };
 
 typedef struct {
+    int fd;
+    SSL *ssl;
+    off_t sent;
+    bool is_batching;
+} connection;
+
+typedef struct {
+    const bare_peer *peer;
+    int listener, epoll;
     int file; /* what a source sends; -1 in a sink */
     off_t size;
-    const bare_tls *tls;
-    size_t count;
-    struct pollfd slots[SLOTS];
-    off_t sent[SLOTS];
-    SSL *ssl[SLOTS];
     uint8_t buffer[READ_SIZE];
 } server;
 
@@ -43,72 +45,90 @@ static void limit_unsent(int fd)
 }
 
 /* Gives whether the connection has more to do. */
-static bool transfer(server *self, size_t slot)
+static bool transfer(server *self, connection *client)
 {
-    int fd = self->slots[slot].fd;
-    if (self->tls) {
-        return self->ssl[slot] && bare_tls_drain(self->ssl[slot], self->buffer, sizeof self->buffer);
+    if (self->peer->tls) {
+        return client->ssl && bare_tls_drain(client->ssl, self->buffer, sizeof self->buffer);
     }
     if (self->file < 0) {
-        ssize_t got = recv(fd, self->buffer, sizeof self->buffer, 0);
+        ssize_t got = recv(client->fd, self->buffer, sizeof self->buffer, 0);
         return got > 0 || (got < 0 && errno == EAGAIN);
     }
-    ssize_t put = sendfile(fd, self->file, &self->sent[slot], (size_t)(self->size - self->sent[slot]));
-    return put < 0 ? errno == EAGAIN : self->sent[slot] < self->size;
+    ssize_t put = sendfile(client->fd, self->file, &client->sent, (size_t)(self->size - client->sent));
+    return put < 0 ? errno == EAGAIN : client->sent < self->size;
 }
 
-static void serve_ready(server *self)
+static void serve_client(server *self, connection *client)
 {
-    for (size_t slot = self->count - 1; slot > 0; slot--) {
-        if (self->slots[slot].revents && !transfer(self, slot)) {
-            SSL_free(self->ssl[slot]);
-            close(self->slots[slot].fd);
-            self->count--;
-            self->slots[slot] = self->slots[self->count];
-            self->sent[slot] = self->sent[self->count];
-            self->ssl[slot] = self->ssl[self->count];
+    if (!transfer(self, client)) {
+        SSL_free(client->ssl);
+        close(client->fd);
+        free(client);
+    } else if (self->peer->batches_reads && !client->is_batching &&
+               (!client->ssl || SSL_is_init_finished(client->ssl))) {
+        client->is_batching = true;
+        setsockopt(client->fd, SOL_SOCKET, SO_RCVLOWAT, &(int){BARE_BATCH}, sizeof(int));
+    }
+}
+
+static void watch(const server *self, int fd, uint32_t events, connection *client)
+{
+    if (epoll_ctl(self->epoll, EPOLL_CTL_ADD, fd, &(struct epoll_event){events, {.ptr = client}}) != 0) {
+        _exit(EXIT_FAILURE);
+    }
+}
+
+static void accept_clients(const server *self)
+{
+    for (int fd; (fd = accept4(self->listener, NULL, NULL, SOCK_NONBLOCK)) >= 0;) {
+        connection *client = malloc(sizeof *client);
+        if (!client) {
+            _exit(EXIT_FAILURE);
         }
-    }
-    int fd;
-    while (self->slots[0].revents && self->count < SLOTS &&
-           (fd = accept4(self->slots[0].fd, NULL, NULL, SOCK_NONBLOCK)) >= 0) {
         limit_unsent(fd);
-        self->sent[self->count] = 0;
-        self->ssl[self->count] = self->tls ? bare_tls_accept(self->tls, fd) : NULL;
-        self->slots[self->count++] = (struct pollfd){fd, self->file < 0 ? POLLIN : POLLOUT};
+        *client = (connection){fd, self->peer->tls ? bare_tls_accept(self->peer->tls, fd) : NULL};
+        watch(self, fd, self->file < 0 ? EPOLLIN : EPOLLOUT, client);
     }
 }
 
-static _Noreturn void serve(int listener, const bare_tls *tls, int file, uint64_t size)
+/* It uses epoll, as the daemon does: poll would go over every slow connection at each wake-up. */
+static _Noreturn void serve(int listener, const bare_peer *peer, int file, uint64_t size)
 {
-    server self = {.file = file, .size = (off_t)size, .tls = tls, .count = 1, .slots = {{listener, POLLIN}}};
-    while (poll(self.slots, self.count, -1) >= 0 || errno == EINTR) {
-        serve_ready(&self);
+    server self = {peer, listener, epoll_create1(0), file, (off_t)size};
+    watch(&self, listener, EPOLLIN, NULL);
+    struct epoll_event ready[EVENTS];
+    for (int count; (count = epoll_wait(self.epoll, ready, EVENTS, -1)) >= 0 || errno == EINTR;) {
+        for (int i = 0; i < count; i++) {
+            if (ready[i].data.ptr) {
+                serve_client(&self, ready[i].data.ptr);
+            } else {
+                accept_clients(&self);
+            }
+        }
     }
     _exit(EXIT_FAILURE);
 }
 
 static bool start_peer(bare_peer *peer, int file, uint64_t size, fa_error *err)
 {
-    fa_name bound;
-    int listener = fa_address_listen("127.0.0.1:0", &bound, err);
-    if (listener < 0) {
-        return false;
+    int listener;
+    struct sockaddr_in address;
+    peer->pid = child_fork_listening(&listener, &address, err);
+    if (peer->pid == 0) {
+        serve(listener, peer, file, size);
     }
-    socklen_t length = sizeof peer->address;
-    if (getsockname(listener, (struct sockaddr *)&peer->address, &length) != 0) {
-        fa_error_set_errno(err, "cannot read the address of %s", bound.text);
-    } else if ((peer->pid = child_fork(err)) == 0) {
-        serve(listener, peer->tls, file, size);
-    }
-    close(listener);
-    return peer->pid > 0;
+    return peer->pid > 0 && throttle_start(&peer->link, address, peer->megabits_per_second, err);
 }
 
-bool bare_start_sink(bare_peer *peer, const bare_tls *tls, fa_error *err)
+bool bare_start_sink(bare_peer *peer, fa_error *err)
 {
-    peer->tls = tls;
     return start_peer(peer, -1, 0, err);
+}
+
+void bare_stop(const bare_peer *peer)
+{
+    child_stop(peer->link.pid);
+    child_stop(peer->pid);
 }
 
 bool bare_start_source(bare_peer *peer, const void *data, uint64_t size, fa_error *err)
@@ -125,7 +145,7 @@ bool bare_start_source(bare_peer *peer, const void *data, uint64_t size, fa_erro
 static int connect_to(const bare_peer *peer, fa_error *err)
 {
     int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    if (fd < 0 || connect(fd, (const struct sockaddr *)&peer->address, sizeof peer->address) != 0) {
+    if (fd < 0 || connect(fd, (const struct sockaddr *)&peer->link.address, sizeof peer->link.address) != 0) {
         fa_error_set_errno(err, "cannot connect to the bare TCP peer");
         fa_fs_close(fd);
         return -1;

@@ -6,16 +6,25 @@
 #include <sys/types.h>
 
 #include "bare_tls.h"
+#include "throttle.h"
 
-/* A child process that serves on loopback from one thread, and is stopped with child_stop. */
+enum {
+    BARE_BATCH = 256 << 10
+};
+
+/* A child process that serves on loopback from one thread. The caller fills in the first three fields. */
 typedef struct {
+    const bare_tls *tls;          /* or NULL */
+    uint64_t megabits_per_second; /* of each connection; 0 for no limit */
+    bool batches_reads;           /* a sink sleeps until BARE_BATCH bytes have come (SO_RCVLOWAT) */
     pid_t pid;
-    struct sockaddr_in address;
-    const bare_tls *tls; /* or NULL */
+    throttle link;
 } bare_peer;
 
-/* A sink reads each connection to its end, and drops the bytes. `tls` may be NULL. */
-bool bare_start_sink(bare_peer *peer, const bare_tls *tls, fa_error *err);
+void bare_stop(const bare_peer *peer); /* accepts one that never started */
+
+/* A sink reads each connection to its end, and drops the bytes. */
+bool bare_start_sink(bare_peer *peer, fa_error *err);
 /* A source gives each connection these bytes, by sendfile, as the daemon does. */
 bool bare_start_source(bare_peer *peer, const void *data, uint64_t size, fa_error *err);
 

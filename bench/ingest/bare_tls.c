@@ -3,6 +3,7 @@
 #include <openssl/ssl.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/socket.h>
 
 #include "clients/c/credentials.h"
 #include "core/fs.h"
@@ -87,7 +88,7 @@ bool bare_tls_send(const bare_tls *self, int fd, const void *data, uint64_t size
     /* The first shutdown says goodbye, and the second waits for the answer. */
     bool sent = ssl && SSL_connect(ssl) == 1 && buffer_writes(ssl) &&
                 SSL_write_ex(ssl, data, size, &written) && SSL_shutdown(ssl) >= 0 &&
-                BIO_flush(SSL_get_wbio(ssl)) == 1 && SSL_shutdown(ssl) == 1;
+                BIO_flush(SSL_get_wbio(ssl)) == 1 && shutdown(fd, SHUT_WR) == 0 && SSL_shutdown(ssl) == 1;
     SSL_free(ssl);
     return sent || fa_fail(err, FA_IO, "cannot send to the OpenSSL sink");
 }

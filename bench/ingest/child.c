@@ -12,6 +12,7 @@
 #include "core/checked.h"
 #include "core/clock.h"
 #include "core/fs.h"
+#include "rpc/address.h"
 
 pid_t child_fork(fa_error *err)
 {
@@ -22,6 +23,23 @@ pid_t child_fork(fa_error *err)
     }
     if (child == 0 && (prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || getppid() != parent)) {
         _exit(EXIT_FAILURE);
+    }
+    return child;
+}
+
+pid_t child_fork_listening(int *listener, struct sockaddr_in *address, fa_error *err)
+{
+    fa_name bound;
+    *listener = fa_address_listen("127.0.0.1:0", &bound, err);
+    if (*listener < 0) {
+        return -1;
+    }
+    socklen_t length = sizeof *address;
+    bool is_named = getsockname(*listener, (struct sockaddr *)address, &length) == 0 ||
+                    fa_fail_errno(err, "cannot read the address of %s", bound.text);
+    pid_t child = is_named ? child_fork(err) : -1;
+    if (child != 0) {
+        close(*listener);
     }
     return child;
 }

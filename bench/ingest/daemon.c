@@ -120,22 +120,28 @@ bool daemon_start(daemon_process *self, const settings *wanted, const workload *
     close(ends[1]);
     bool started = self->pid > 0 && read_address(self, ends[0], err);
     close(ends[0]);
-    return started;
+    if (!started) {
+        return false;
+    }
+    uint16_t port = (uint16_t)strtoul(strrchr(self->address, ':') + 1, NULL, 10);
+    struct sockaddr_in address = {AF_INET, htons(port), {htonl(INADDR_LOOPBACK)}};
+    return throttle_start(&self->link, address, wanted->throttle, err);
 }
 
 bool daemon_stop(daemon_process *self, fa_error *err)
 {
+    child_stop(self->link.pid);
     int status = child_stop(self->pid);
     self->pid = 0;
     return status == 0 || fa_fail(err, FA_UNAVAILABLE, "the daemon did not stop cleanly");
 }
 
-fa_client *daemon_connect(const daemon_process *self, uint64_t client, fa_error *err)
+static fa_client *connect_to(const daemon_process *self, const char *address, uint64_t client, fa_error *err)
 {
     word name = numbered("client-", client);
     fa_path file = credentials_of(self, client);
     fa_client_options options = {
-        .server = self->address,
+        .server = address,
         .name = name.text,
         .patience = -1,
         .credentials = *self->keys.text ? file.text : NULL,
@@ -143,11 +149,17 @@ fa_client *daemon_connect(const daemon_process *self, uint64_t client, fa_error 
     return fa_client_open(&options, err);
 }
 
+fa_client *daemon_connect(const daemon_process *self, uint64_t client, fa_error *err)
+{
+    return connect_to(self, self->address, client, err);
+}
+
 bool daemon_push(const daemon_process *self, const workload *work, uint64_t round, uint64_t client,
                  fa_error *err)
 {
     fa_tensor *tensors = workload_tensors(work, round, client, err);
-    fa_client *connection = tensors ? daemon_connect(self, client, err) : NULL;
+    word address = numbered("127.0.0.1:", ntohs(self->link.address.sin_port));
+    fa_client *connection = tensors ? connect_to(self, address.text, client, err) : NULL;
     fa_update update = {
         .tensors = tensors,
         .tensor_count = fa_model_count(work->model),

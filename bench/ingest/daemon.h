@@ -4,12 +4,14 @@
 #include <sys/types.h>
 
 #include "fedagg/client.h"
+#include "throttle.h"
 #include "workload.h"
 
 typedef struct {
     pid_t pid;
     char address[64];
-    fa_path keys; /* empty without TLS */
+    throttle link; /* that pushes go through */
+    fa_path keys;  /* empty without TLS */
 } daemon_process;
 
 /* For TLS, before daemon_start: makes a federation in `folder`, and a certificate for each client. */

@@ -27,8 +27,9 @@ typedef struct {
     workload work;
     daemon_process daemon;
     bare_tls tls;
-    bare_peer sink, tls_sink, source;
-    uint8_t *shelves; /* where the threads keep their downloads; NULL with --fresh-memory */
+    bare_peer sink, tls_sink, batching_sink, source;
+    const bare_peer *target; /* the sink that is being measured */
+    uint8_t *shelves;        /* where the threads keep their downloads; NULL with --fresh-memory */
     uint64_t round;
     results measured;
 } bench;
@@ -73,15 +74,7 @@ static bool send_one(void *context, uint64_t client, uint64_t thread, fa_error *
 {
     (void)thread;
     const bench *self = context;
-    return bare_send(&self->sink, workload_values(&self->work, self->round, client), self->work.bytes, err);
-}
-
-static bool send_one_over_tls(void *context, uint64_t client, uint64_t thread, fa_error *err)
-{
-    (void)thread;
-    const bench *self = context;
-    return bare_send(&self->tls_sink, workload_values(&self->work, self->round, client), self->work.bytes,
-                     err);
+    return bare_send(self->target, workload_values(&self->work, self->round, client), self->work.bytes, err);
 }
 
 static bool receive_one(void *context, uint64_t client, uint64_t thread, fa_error *err)
@@ -146,9 +139,17 @@ static bool measure_round(bench *self, fa_error *err)
            record(self, STAGE_ROUND, server, start, err);
 }
 
+/* A throttled sink takes seconds, and has nothing to warm up. */
+static bool measure_sink_as(bench *self, stage which, const bare_peer *sink, fa_error *err)
+{
+    self->target = sink;
+    return !stage_is_measured(&self->wanted, which) || (self->round == 1 && self->wanted.throttle > 0) ||
+           measure(self, which, sink->pid, send_one, err);
+}
+
 static bool measure_sink(bench *self, fa_error *err)
 {
-    return measure(self, STAGE_SINK, self->sink.pid, send_one, err);
+    return measure_sink_as(self, STAGE_SINK, &self->sink, err);
 }
 
 static bool probed(bench *self, bool (*step)(bench *, fa_error *), latency *seen, fa_error *err)
@@ -177,7 +178,8 @@ static bool measure_stages(bench *self, fa_error *err)
     results *measured = &self->measured;
     size_t at = self->round - 1;
     return probed(self, measure_round, &measured->loaded[at], err) &&
-           (!self->wanted.tls || measure(self, STAGE_TLS_SINK, self->tls_sink.pid, send_one_over_tls, err)) &&
+           measure_sink_as(self, STAGE_TLS_SINK, &self->tls_sink, err) &&
+           measure_sink_as(self, STAGE_BATCHING_SINK, &self->batching_sink, err) &&
            measure(self, STAGE_PULL, self->daemon.pid, pull_one, err) &&
            probed(self, measure_sink, &measured->unloaded[at], err) &&
            bare_copy(self->work.pool, self->work.bytes, &measured->copy_time[at], err) &&
@@ -221,8 +223,19 @@ static void raise_descriptor_limit(void)
 static bool prepare_tls(bench *self, fa_error *err)
 {
     return daemon_enroll(&self->daemon, &self->wanted, self->scratch.text, err) &&
-           bare_tls_init(&self->tls, self->daemon.keys.text, err) &&
-           bare_start_sink(&self->tls_sink, &self->tls, err);
+           bare_tls_init(&self->tls, self->daemon.keys.text, err);
+}
+
+static bool start_sinks(bench *self, fa_error *err)
+{
+    const settings *wanted = &self->wanted;
+    self->sink = (bare_peer){NULL, wanted->throttle};
+    self->tls_sink = (bare_peer){&self->tls, wanted->throttle};
+    self->batching_sink =
+        (bare_peer){wanted->tls ? &self->tls : NULL, wanted->throttle, .batches_reads = true};
+    return bare_start_sink(&self->sink, err) &&
+           (!stage_is_measured(wanted, STAGE_TLS_SINK) || bare_start_sink(&self->tls_sink, err)) &&
+           (!stage_is_measured(wanted, STAGE_BATCHING_SINK) || bare_start_sink(&self->batching_sink, err));
 }
 
 static bool run(bench *self, fa_error *err)
@@ -232,17 +245,18 @@ static bool run(bench *self, fa_error *err)
     if (!mkdtemp(self->scratch.text)) {
         return fa_fail_errno(err, "cannot make a folder in %s", self->wanted.folder.text);
     }
-    bool done = workload_init(&self->work, &self->wanted, err) && bare_start_sink(&self->sink, NULL, err) &&
-                (!self->wanted.tls || prepare_tls(self, err)) &&
+    bool done = workload_init(&self->work, &self->wanted, err) &&
+                (!self->wanted.tls || prepare_tls(self, err)) && start_sinks(self, err) &&
                 bare_start_source(&self->source, self->work.pool, self->work.bytes, err) &&
                 daemon_start(&self->daemon, &self->wanted, &self->work, self->scratch.text, err) &&
                 make_shelves(self, err) && run_rounds(self, err);
 
     fa_error later;
     done &= daemon_stop(&self->daemon, done ? err : &later);
-    child_stop(self->source.pid);
-    child_stop(self->sink.pid);
-    child_stop(self->tls_sink.pid);
+    bare_stop(&self->source);
+    bare_stop(&self->sink);
+    bare_stop(&self->tls_sink);
+    bare_stop(&self->batching_sink);
     bare_tls_clear(&self->tls);
     fa_pages_unmap(self->shelves, shelf_offset(self, self->wanted.concurrency));
     workload_clear(&self->work);

@@ -12,17 +12,22 @@
 static const struct {
     const char *key, *label;
 } stages[STAGE_COUNT] = {
-    [STAGE_PUSH] = {"push", "push, to the last receipt"}, [STAGE_ROUND] = {"round", "push, fold and publish"},
-    [STAGE_SINK] = {"tcp_sink", "bare TCP sink"},         [STAGE_PULL] = {"pull", "pull"},
-    [STAGE_SOURCE] = {"tcp_source", "bare TCP source"},   [STAGE_DISK] = {"disk", "plain write and sync"},
+    [STAGE_PUSH] = {"push", "push, to the last receipt"},
+    [STAGE_ROUND] = {"round", "push, fold and publish"},
+    [STAGE_SINK] = {"tcp_sink", "bare TCP sink"},
+    [STAGE_PULL] = {"pull", "pull"},
+    [STAGE_SOURCE] = {"tcp_source", "bare TCP source"},
+    [STAGE_DISK] = {"disk", "plain write and sync"},
     [STAGE_TLS_SINK] = {"tls_sink", "bare OpenSSL sink"},
+    [STAGE_BATCHING_SINK] = {"batching_sink", "bare sink, batching"},
 };
 
 static const struct {
     stage subject, limit;
 } comparisons[] = {
-    {STAGE_PUSH, STAGE_SINK},      {STAGE_ROUND, STAGE_SINK},  {STAGE_PUSH, STAGE_TLS_SINK},
-    {STAGE_ROUND, STAGE_TLS_SINK}, {STAGE_PULL, STAGE_SOURCE}, {STAGE_PUSH, STAGE_DISK},
+    {STAGE_PUSH, STAGE_SINK},           {STAGE_ROUND, STAGE_SINK},  {STAGE_PUSH, STAGE_TLS_SINK},
+    {STAGE_ROUND, STAGE_TLS_SINK},      {STAGE_PULL, STAGE_SOURCE}, {STAGE_PUSH, STAGE_DISK},
+    {STAGE_ROUND, STAGE_BATCHING_SINK},
 };
 
 typedef struct {
@@ -69,9 +74,10 @@ static spread spread_of(double *samples, size_t count)
     return (spread){(samples[(count - 1) / 2] + samples[count / 2]) / 2, samples[0], samples[count - 1]};
 }
 
-static bool was_measured(const settings *wanted, stage which)
+bool stage_is_measured(const settings *wanted, stage which)
 {
-    return (which != STAGE_DISK || settings_journalled(wanted)) && (which != STAGE_TLS_SINK || wanted->tls);
+    return (which != STAGE_DISK || settings_journalled(wanted)) && (which != STAGE_TLS_SINK || wanted->tls) &&
+           (which != STAGE_BATCHING_SINK || wanted->throttle > 0);
 }
 
 static figures figures_of(const settings *wanted, const results *measured, stage which)
@@ -133,7 +139,7 @@ static void print_stages(const settings *wanted, const results *measured)
 {
     printf("%-28s %-20s %-26s %s\n", "", "GB/s", "updates/s", "server CPU s/GB");
     for (stage which = 0; which < STAGE_COUNT; which++) {
-        if (was_measured(wanted, which)) {
+        if (stage_is_measured(wanted, which)) {
             figures row = figures_of(wanted, measured, which);
             printf("%-28s %-20s %-26s %s\n", stages[which].label, cell(row.gb_per_second, 2).text,
                    cell(row.updates_per_second, 1).text, cell(row.cpu_seconds_per_gb, 3).text);
@@ -147,7 +153,7 @@ static void print_ratios(const settings *wanted, const results *measured)
     for (size_t i = 0; i < FA_COUNT(comparisons); i++) {
         stage subject = comparisons[i].subject;
         stage limit = comparisons[i].limit;
-        if (was_measured(wanted, limit)) {
+        if (stage_is_measured(wanted, limit)) {
             ratios row = ratios_of(wanted, measured, subject, limit);
             printf("%-26s / %-20s %-26s %s\n", stages[subject].label, stages[limit].label,
                    cell(row.throughput, 2).text, cell(row.cpu, 2).text);
@@ -169,6 +175,9 @@ void report_table(const settings *wanted, const results *measured)
            " at a time, with --durability %s%s.\n",
            wanted->clients, wanted->values, wanted->tensors, wanted->concurrency, wanted->durability,
            wanted->tls ? ", over TLS" : "");
+    if (wanted->throttle > 0) {
+        printf("Each upload is limited to %" PRIu64 " Mbit/s.\n", wanted->throttle);
+    }
     printf("Medians (least-most) of %" PRIu64
            " rounds after a warm-up. The clients share the server's machine.\n\n",
            wanted->rounds);
@@ -177,7 +186,10 @@ void report_table(const settings *wanted, const results *measured)
     print_ratios(wanted, measured);
     putchar('\n');
     print_delays(wanted, measured);
-    printf("\nThe server's peak memory was %s. The last published mean is right to %.2f ulp.\n",
+    timing first = measured->rounds[0][STAGE_ROUND];
+    printf("\nThe warm-up round took %.2f s, and %.2f s of the server's CPU.\n", fa_seconds(first.wall),
+           fa_seconds(first.cpu));
+    printf("The server's peak memory was %s. The last published mean is right to %.2f ulp.\n",
            fa_name_bytes(measured->peak_memory).text, measured->mean_error_ulps);
 }
 
@@ -200,7 +212,7 @@ static json_t *stages_json(const settings *wanted, const results *measured)
 {
     json_t *json = json_object();
     for (stage which = 0; which < STAGE_COUNT; which++) {
-        if (was_measured(wanted, which)) {
+        if (stage_is_measured(wanted, which)) {
             figures row = figures_of(wanted, measured, which);
             json = with_member(json, stages[which].key,
                                json_pack("{ss so so so}", "what", stages[which].label, "gb_per_second",
@@ -218,7 +230,7 @@ static json_t *ratios_json(const settings *wanted, const results *measured)
     for (size_t i = 0; i < FA_COUNT(comparisons); i++) {
         stage subject = comparisons[i].subject;
         stage limit = comparisons[i].limit;
-        if (was_measured(wanted, limit)) {
+        if (stage_is_measured(wanted, limit)) {
             ratios row = ratios_of(wanted, measured, subject, limit);
             fa_name key;
             snprintf(key.text, sizeof key.text, "%s/%s", stages[subject].key, stages[limit].key);
@@ -243,10 +255,10 @@ static json_t *delays_json(const settings *wanted, const results *measured)
 
 static json_t *settings_json(const settings *wanted)
 {
-    return json_pack("{sI sI sI sI sI ss sb}", "clients", (json_int_t)wanted->clients, "concurrency",
+    return json_pack("{sI sI sI sI sI ss sb sI}", "clients", (json_int_t)wanted->clients, "concurrency",
                      (json_int_t)wanted->concurrency, "values", (json_int_t)wanted->values, "tensors",
                      (json_int_t)wanted->tensors, "rounds", (json_int_t)wanted->rounds, "durability",
-                     wanted->durability, "tls", wanted->tls);
+                     wanted->durability, "tls", wanted->tls, "throttle", (json_int_t)wanted->throttle);
 }
 
 bool report_json(const settings *wanted, const results *measured, fa_error *err)
@@ -255,6 +267,10 @@ bool report_json(const settings *wanted, const results *measured, fa_error *err)
     json = with_member(json, "stages", stages_json(wanted, measured));
     json = with_member(json, "ratios", ratios_json(wanted, measured));
     json = with_member(json, "delays", delays_json(wanted, measured));
+    timing first = measured->rounds[0][STAGE_ROUND];
+    json = with_member(
+        json, "first_round",
+        json_pack("{sf sf}", "seconds", fa_seconds(first.wall), "cpu_seconds", fa_seconds(first.cpu)));
     json = with_member(json, "peak_memory_bytes", json_integer((json_int_t)measured->peak_memory));
     json = with_member(json, "mean_error_ulps", json_real(measured->mean_error_ulps));
     bool printed = json && json_dumpf(json, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(4)) == 0;

@@ -9,7 +9,8 @@ typedef enum {
     STAGE_PUSH,  /* up to the last receipt */
     STAGE_ROUND, /* the same pushes, up to the new version */
     STAGE_SINK,
-    STAGE_TLS_SINK, /* only under --tls */
+    STAGE_TLS_SINK,      /* only under --tls */
+    STAGE_BATCHING_SINK, /* only under --throttle; it speaks TLS under --tls */
     STAGE_PULL,
     STAGE_SOURCE,
     STAGE_DISK, /* only where updates are journalled */
@@ -28,6 +29,8 @@ typedef struct {
     uint64_t update_bytes, peak_memory;
     double mean_error_ulps;
 } results;
+
+bool stage_is_measured(const settings *wanted, stage which);
 
 void report_table(const settings *wanted, const results *measured);
 bool report_json(const settings *wanted, const results *measured, fa_error *err);

@@ -24,6 +24,7 @@ const char settings_usage[] =
     "  --durability KIND  round, or update, which also measures the disk (round)\n"
     "  --folder PATH      where to keep the state meanwhile (beside this program)\n"
     "  --tls              enroll each client with a certificate, and add a bare OpenSSL sink\n"
+    "  --throttle N       limit each upload to N Mbit/s, and add a bare sink that batches its reads\n"
     "  --fresh-memory     receive each download into new pages, where each thread would reuse its own\n"
     "  --probe            time a status request every millisecond meanwhile, which costs the server a "
     "little\n"
@@ -37,6 +38,7 @@ static const struct option options[] = {
     {"tensors", required_argument, NULL, 't'},
     {"model", required_argument, NULL, 'm'},
     {"tls", no_argument, NULL, 'T'},
+    {"throttle", required_argument, NULL, 'l'},
     {"fresh-memory", no_argument, NULL, 'F'},
     {"probe", no_argument, NULL, 'p'},
     {"rounds", required_argument, NULL, 'r'},
@@ -74,6 +76,8 @@ static bool apply(settings *self, int option, const char *word, fa_error *err)
     case 'T':
         self->tls = true;
         return true;
+    case 'l':
+        return parse_count("--throttle", 10000, &self->throttle, err);
     case 'F':
         self->fresh_memory = true;
         return true;

@@ -9,6 +9,7 @@ typedef struct {
     uint64_t clients, concurrency;
     uint64_t values, tensors; /* of each update */
     uint64_t rounds;          /* that are measured, after the one that warms up */
+    uint64_t throttle;        /* megabits a second for each upload; 0 for no limit */
     const char *durability;
     const char *model; /* a file whose shapes and type replace those, or NULL */
     bool tls, fresh_memory, probe, json, help;

@@ -47,6 +47,16 @@ def test_ingest_takes_a_models_shapes_and_type(tmp_path):
     assert delays["status_p50"] <= delays["status_p99"]
 
 
+@pytest.mark.parametrize("options", [(), ("--tls",)])
+def test_ingest_throttles_the_daemon_and_the_sinks_alike(tmp_path, options):
+    result = ingest(tmp_path, {"a": np.zeros(250_000, np.float32)}, "--throttle=80", "--rounds=1", *options)
+    assert result.returncode == 0, result.stderr
+    stages = json.loads(result.stdout)["stages"]
+    for name in ["push", "tcp_sink", "batching_sink"] + ["tls_sink"] * len(options):
+        # Four links of 10 MB/s. A slow machine can only lower the rate.
+        assert 0 < stages[name]["gb_per_second"]["most"] < 4 * 0.0125
+
+
 def test_ingest_refuses_a_model_of_mixed_types(tmp_path):
     result = ingest(tmp_path, {"a": np.zeros(2, np.float32), "b": np.zeros(2, np.float16)})
     assert result.returncode == 1

@@ -20,6 +20,9 @@ GROUPS = {
     "rules": Group("rules:measure", 240, "median, trimmed mean and Krum, beside Flower's functions"),
     "ingest": Group("transfers:ingest", 180, "A from the C generator, beside bare TCP and the disk"),
     "tls": Group("transfers:tls", 120, "A over TLS, beside a bare OpenSSL sink"),
+    "slow": Group(
+        "slow_links:measure", 300, "F in the clear and over TLS, beside sinks on the same slow links"
+    ),
     "latency": Group("transfers:latency", 120, "the delay to a new model, and of a small request under A"),
     "shapes": Group("transfers:shapes", 150, "B, and E beside the same bytes in one tensor"),
     "small": Group("small:measure", 150, "C, beside grpcio servers that discard it"),
