@@ -5,6 +5,7 @@
 #include "cli/commands.h"
 #include "cli/daemon_options.h"
 #include "cli/forecast.h"
+#include "cli/scratch.h"
 #include "core/checked.h"
 #include "core/names.h"
 #include "server/aggregate/rules/rule.h"
@@ -141,6 +142,7 @@ int fa_command_plan(int argc, char **argv)
         return status;
     }
     fa_error err;
+    fa_scratch_enable();
     fa_factory *factory = fa_factory_create(config.run.aggregate.kernel_backend, &err);
     fa_model *given = factory ? fa_model_load(config.run.model, &err) : NULL;
     fa_schema_rules rules = fa_rules_for_schema(&config.run.aggregate, factory);

@@ -6,7 +6,10 @@
 
 #include "cli/destination.h"
 #include "cli/output.h"
+#include "cli/pulled_file.h"
 #include "cli/remote.h"
+#include "cli/scratch.h"
+#include "clients/c/pull.h"
 #include "core/text.h"
 #include "server/base/options/units.h"
 
@@ -29,7 +32,8 @@ typedef struct {
 } pull_settings;
 
 typedef struct {
-    fa_model *model;
+    fa_pulled_file file;
+    fa_model *model;  /* its description only */
     uint64_t fetched; /* bytes */
 } pulled;
 
@@ -129,14 +133,11 @@ static bool fetch(fa_client *client, const pull_settings *settings, const fa_mod
     if (isatty(STDERR_FILENO)) {
         announce_wait(client, version);
     }
-    if (held) {
-        result->model = fa_client_pull_since(client, version, held, &result->fetched, err);
-    } else {
-        const tensor_names *tensors = &settings->tensors;
-        result->model = tensors->count > 0
-                            ? fa_client_pull_tensors(client, version, tensors->names, tensors->count, err)
-                            : fa_client_pull(client, version, err);
-        result->fetched = result->model ? fa_model_bytes(result->model) : 0;
+    fa_pull_request request = {version, settings->tensors.names, settings->tensors.count, held,
+                               &result->file.sink};
+    result->model = fa_client_pull_as(client, &request, &result->fetched, err);
+    if (result->model && !held) {
+        result->fetched = fa_model_bytes(result->model);
     }
     return result->model != NULL;
 }
@@ -209,9 +210,11 @@ static int pull(const pull_settings *settings)
     fa_error err;
     fa_path destination;
     pulled got = {0};
-    bool ok = fa_destination_find(settings->file, &destination, &err) &&
-              connect_and_fetch(settings, &got, &err) && fa_destination_save(&destination, got.model, &err) &&
-              print_result(settings, &got, &err);
+    fa_scratch_enable();
+    fa_pulled_file_init(&got.file, &destination);
+    bool ok =
+        fa_destination_find(settings->file, &destination, &err) && connect_and_fetch(settings, &got, &err);
+    ok = fa_pulled_file_end(&got.file, ok, &err) && print_result(settings, &got, &err);
     fa_model_free(got.model);
     return ok ? FA_EXIT_DONE : fa_command_fail(&err);
 }

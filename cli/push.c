@@ -5,6 +5,7 @@
 
 #include "cli/output.h"
 #include "cli/remote.h"
+#include "cli/scratch.h"
 #include "cli/shrink.h"
 #include "core/clock.h"
 #include "server/base/options/units.h"
@@ -321,6 +322,7 @@ int fa_command_push(int argc, char **argv)
         return status;
     }
     fa_error err;
+    fa_scratch_enable();
     fa_model *file = fa_model_load(settings.file, &err);
     fa_model *base = file && settings.shrink.base ? fa_model_load(settings.shrink.base, &err) : NULL;
     status =

@@ -6,6 +6,7 @@
 
 #include "cli/output.h"
 #include "cli/remote.h"
+#include "cli/scratch.h"
 #include "clients/c/start_run.h"
 #include "server/daemon/config/config.h"
 #include "server/run/table/catalog.h"
@@ -105,6 +106,7 @@ static bool report(const start_settings *settings, const fa_run_id *run, fa_erro
 static bool start(const start_settings *settings, Fedagg__V1__RunOrder *command, fa_error *err)
 {
     const char *path = settings->model;
+    fa_scratch_enable();
     fa_model *model = path ? fa_model_load(path, err) : NULL;
     if (path && !model) {
         return false;

@@ -111,18 +111,17 @@ static fa_compression compression_for(const fa_shrink_settings *settings, const 
     return how;
 }
 
-static fa_tensor *keep(fa_shrunk *shrunk, fa_tensor *made)
+static bool changes_nothing(const fa_compression *how)
 {
-    shrunk->made[shrunk->made_count++] = made;
-    return made;
+    return how->layout == FA_DENSE && how->dtype == FA_NO_DTYPE;
 }
 
 /* Adds `tensor`, or what compression makes of it. */
 static bool add_compressed(fa_shrunk *shrunk, const fa_tensor *tensor, fa_error *err)
 {
     fa_compression how = compression_for(shrunk->settings, tensor);
-    if (how.layout != FA_DENSE || how.dtype != FA_NO_DTYPE) {
-        tensor = keep(shrunk, fa_compress(tensor, &how, err));
+    if (!changes_nothing(&how)) {
+        tensor = fa_compress_in(&shrunk->made, tensor, &how, err);
     }
     if (tensor) {
         shrunk->tensors[shrunk->count++] = *tensor;
@@ -158,7 +157,7 @@ static bool add_uncompressed(fa_shrunk *shrunk, const fa_tensor *tensor, fa_erro
     if (!find_base(shrunk, tensor->name, &base, err)) {
         return false;
     }
-    tensor = base ? keep(shrunk, fa_delta_make(tensor, base, NULL, err)) : tensor;
+    tensor = base ? fa_delta_make_in(&shrunk->made, tensor, base, NULL, err) : tensor;
     if (tensor) {
         shrunk->tensors[shrunk->count++] = *tensor;
     }
@@ -171,10 +170,14 @@ static bool add_delta(fa_shrunk *shrunk, const fa_tensor *tensor, fa_error *err)
     if (!find_base(shrunk, tensor->name, &base, err)) {
         return false;
     }
-    fa_tensor **slot = &shrunk->made[shrunk->made_count];
+    /* A delta is at least f32, so --wire changes it even if the file has 16-bit values. */
+    fa_compression how =
+        compression_for(shrunk->settings, &(fa_tensor){.dtype = FA_F32, .rank = tensor->rank});
+    fa_tensor_pool *pool =
+        shrunk->settings->residual || changes_nothing(&how) ? &shrunk->made : &shrunk->working;
+    fa_tensor_pool_reset(&shrunk->working);
     const char *name = first_name(shrunk, tensor->name); /* tied names have one residual */
-    fa_tensor *delta =
-        keep(shrunk, fa_delta_make(tensor, base, fa_residual_owed(&shrunk->residual, name), err));
+    fa_tensor *delta = fa_delta_make_in(pool, tensor, base, fa_residual_owed(&shrunk->residual, name), err);
     if (!delta || !add_compressed(shrunk, delta, err)) {
         return false;
     }
@@ -184,10 +187,6 @@ static bool add_delta(fa_shrunk *shrunk, const fa_tensor *tensor, fa_error *err)
         fa_tensor unsent = *delta;
         unsent.name = name;
         return fa_residual_leave(&shrunk->residual, &unsent, err);
-    }
-    if (sent->values != delta->values) {
-        free(delta);
-        *slot = NULL;
     }
     return true;
 }
@@ -217,8 +216,7 @@ bool fa_shrunk_fill(fa_shrunk *shrunk, const fa_model *file, const fa_outline *o
     shrunk->outline = outline;
     size_t count = fa_model_count(file);
     shrunk->tensors = calloc(count + 1, sizeof *shrunk->tensors);
-    shrunk->made = calloc(2 * count + 1, sizeof *shrunk->made);
-    if (!shrunk->tensors || !shrunk->made) {
+    if (!shrunk->tensors) {
         return fa_fail_memory(err);
     }
     for (size_t i = 0; i < count; i++) {
@@ -227,15 +225,14 @@ bool fa_shrunk_fill(fa_shrunk *shrunk, const fa_model *file, const fa_outline *o
             return false;
         }
     }
+    fa_tensor_pool_clear(&shrunk->working);
     return true;
 }
 
 void fa_shrunk_clear(fa_shrunk *shrunk)
 {
     fa_residual_close(&shrunk->residual);
-    for (size_t i = 0; i < shrunk->made_count; i++) {
-        free(shrunk->made[i]);
-    }
-    free(shrunk->made);
+    fa_tensor_pool_clear(&shrunk->made);
+    fa_tensor_pool_clear(&shrunk->working);
     free(shrunk->tensors);
 }

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "cli/residual.h"
-#include "fedagg/client.h"
+#include "clients/c/compress.h"
 #include "server/base/options/options.h"
 
 typedef struct {
@@ -30,8 +30,8 @@ typedef struct {
     const fa_outline *outline;
     fa_tensor *tensors;
     size_t count;
-    fa_tensor **made; /* what `tensors` and the residual point into */
-    size_t made_count;
+    fa_tensor_pool made;    /* what `tensors` and the residual point into */
+    fa_tensor_pool working; /* the delta of one tensor, if only its compressed form is kept */
 } fa_shrunk;
 
 /* Fills in `tensors` from the file's, less those that the server ignores. Running statistics lose nothing.

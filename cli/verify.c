@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "cli/commands.h"
+#include "cli/scratch.h"
 #include "server/daemon/verify.h"
 
 typedef struct {
@@ -28,6 +29,7 @@ int fa_command_verify(int argc, char **argv)
     }
     fa_findings found;
     fa_error err;
+    fa_scratch_enable();
     if (!fa_verify(settings.directory, &found, &err)) {
         return fa_command_fail(&err);
     }

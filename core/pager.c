@@ -27,6 +27,7 @@ static struct {
     array *arrays;
     fa_path directory;
     uint64_t allowance, ordinary_bytes, window;
+    bool falls_back;
     uint64_t baseline; /* resident bytes of files that are not the pager's: the program and its libraries */
     int statm;
     size_t paged_count;
@@ -83,6 +84,7 @@ void fa_pager_configure(const fa_pager_options *options)
     pager.directory = fa_path_of("%s", options->directory ? options->directory : "");
     pager.allowance = options->allowance;
     pager.window = options->window;
+    pager.falls_back = options->falls_back;
     if (pager.window > 0 && pager.statm < 0) {
         pager.statm = open("/proc/self/statm", O_RDONLY | O_CLOEXEC);
         drop_pages();
@@ -171,7 +173,7 @@ static void *enlist(array *entry)
     return start;
 }
 
-void *fa_pager_allocate(uint64_t size, fa_error *err)
+static void *allocate(uint64_t size, bool may_page, fa_error *err)
 {
     array *entry = malloc(sizeof *entry);
     if (!entry) {
@@ -181,12 +183,21 @@ void *fa_pager_allocate(uint64_t size, fa_error *err)
     pthread_rwlock_wrlock(&pager.lock);
     fa_path directory = pager.directory;
     uint64_t left = pager.allowance - fa_min(pager.allowance, pager.ordinary_bytes);
-    *entry = (array){.size = size, .is_paged = *directory.text && size > left};
+    *entry = (array){.size = size, .is_paged = may_page && *directory.text && size > left};
     pager.ordinary_bytes += entry->is_paged ? 0 : size;
     pthread_rwlock_unlock(&pager.lock);
 
     entry->start = entry->is_paged ? map_scratch_file(directory.text, size, err) : fa_pages_map(size, err);
     return enlist(entry);
+}
+
+void *fa_pager_allocate(uint64_t size, fa_error *err)
+{
+    pthread_rwlock_rdlock(&pager.lock);
+    bool falls_back = pager.falls_back;
+    pthread_rwlock_unlock(&pager.lock);
+    void *start = allocate(size, true, err);
+    return start || !falls_back ? start : allocate(size, false, err);
 }
 
 void *fa_pager_map_file(int fd, uint64_t size, fa_error *err)

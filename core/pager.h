@@ -25,6 +25,7 @@ typedef struct {
     const char *directory; /* for scratch files; it is copied. With NULL, every array is ordinary memory. */
     uint64_t allowance;    /* for all the arrays that are ordinary memory */
     uint64_t window;       /* pages are dropped once more than this is resident; 0 means never */
+    bool falls_back; /* an array whose scratch file cannot be made is ordinary memory, and not an error */
 } fa_pager_options;
 
 /* It may be called again. Arrays that exist stay where they are. */

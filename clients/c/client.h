@@ -30,6 +30,8 @@ typedef struct {
     size_t count, capacity;
 } fa_kept_history;
 
+/* The tensor of `model` of which that listed one is a further name, or NULL. */
+const fa_tensor *fa_fetched_original(const fa_fetched *fetched, size_t listed);
 void fa_fetched_clear(fa_fetched *fetched);
 void fa_kept_history_clear(fa_kept_history *history);
 

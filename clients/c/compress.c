@@ -1,3 +1,5 @@
+#include "clients/c/compress.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -5,7 +7,6 @@
 #include "clients/c/select.h"
 #include "core/checked.h"
 #include "core/names.h"
-#include "fedagg/client.h"
 
 #define LARGEST_STEP 127.0
 
@@ -22,12 +23,21 @@ static fa_tensor describe(const fa_tensor *dense, const fa_compression *how)
                        .layout = how->layout};
 }
 
+static fa_tensor *discard(const fa_tensor_pool *pool, fa_tensor *result)
+{
+    if (!pool) {
+        free(result);
+    }
+    return NULL;
+}
+
 /* Copies `count` values, rounding each once. */
 static bool convert(fa_tensor *result, uint64_t to, const fa_tensor *dense, uint64_t from, uint64_t count,
                     fa_error *err)
 {
     double largest = fa_dtype_max(result->dtype);
     for (uint64_t i = 0; i < count; i++) {
+        fa_floats_trim(from + i, 1);
         double value = fa_float_load(dense, from + i);
         if (fabs(value) > largest && isfinite(value)) {
             return fa_fail(err, FA_OUT_OF_RANGE, "tensor '%s': %g at index %" PRIu64 " is too large for %s",
@@ -38,13 +48,13 @@ static bool convert(fa_tensor *result, uint64_t to, const fa_tensor *dense, uint
     return true;
 }
 
-static fa_tensor *to_dense(const fa_tensor *dense, const fa_compression *how, fa_error *err)
+static fa_tensor *to_dense(fa_tensor_pool *pool, const fa_tensor *dense, const fa_compression *how,
+                           fa_error *err)
 {
     fa_tensor description = describe(dense, how);
-    fa_tensor *result = fa_tensor_allocate(&description, err);
+    fa_tensor *result = fa_tensor_allocate(pool, &description, err);
     if (result && !convert(result, 0, dense, 0, fa_tensor_elements(dense), err)) {
-        free(result);
-        return NULL;
+        return discard(pool, result);
     }
     return result;
 }
@@ -66,8 +76,8 @@ static bool gather(fa_tensor *result, const fa_tensor *dense, fa_selection *sele
 }
 
 /* `places` is how many indices there could be. */
-static fa_tensor *to_indexed(const fa_tensor *dense, const fa_compression *how, fa_selection selection,
-                             uint64_t places, fa_error *err)
+static fa_tensor *to_indexed(fa_tensor_pool *pool, const fa_tensor *dense, const fa_compression *how,
+                             fa_selection selection, uint64_t places, fa_error *err)
 {
     fa_dtype narrowest = places <= (uint64_t)INT32_MAX + 1 ? FA_I32 : FA_I64;
     if (how->index_dtype == FA_I32 && narrowest != FA_I32) {
@@ -77,10 +87,9 @@ static fa_tensor *to_indexed(const fa_tensor *dense, const fa_compression *how, 
     fa_tensor description = describe(dense, how);
     description.index_dtype = how->index_dtype == FA_NO_DTYPE ? narrowest : how->index_dtype;
     description.entries = selection.count;
-    fa_tensor *result = fa_tensor_allocate(&description, err);
+    fa_tensor *result = fa_tensor_allocate(pool, &description, err);
     if (result && !gather(result, dense, &selection, err)) {
-        free(result);
-        return NULL;
+        return discard(pool, result);
     }
     return result;
 }
@@ -110,14 +119,16 @@ static float quantize(const fa_tensor *dense, uint64_t first, uint64_t end, int8
     return scale;
 }
 
-static fa_tensor *to_blocks(const fa_tensor *dense, const fa_compression *how, fa_error *err)
+static fa_tensor *to_blocks(fa_tensor_pool *pool, const fa_tensor *dense, const fa_compression *how,
+                            fa_error *err)
 {
     fa_tensor description = describe(dense, how);
     description.dtype = FA_I8;
     description.block = how->block > 0 ? how->block : DEFAULT_BLOCK;
-    fa_tensor *result = fa_tensor_allocate(&description, err);
+    fa_tensor *result = fa_tensor_allocate(pool, &description, err);
     uint64_t elements = fa_tensor_elements(dense);
     for (uint64_t first = 0; result && first < elements; first += result->block) {
+        fa_floats_trim(first, result->block);
         ((float *)result->keys)[first / result->block] =
             quantize(dense, first, fa_min(first + result->block, elements), (int8_t *)result->values);
     }
@@ -137,7 +148,8 @@ static bool check_request(const fa_tensor *dense, const fa_compression *how, fa_
            fa_fail(err, FA_INVALID, "tensor '%s' is a scalar, and has no rows", dense->name);
 }
 
-fa_tensor *fa_compress(const fa_tensor *dense, const fa_compression *how, fa_error *err)
+fa_tensor *fa_compress_in(fa_tensor_pool *pool, const fa_tensor *dense, const fa_compression *how,
+                          fa_error *err)
 {
     if (!fa_floats_check(dense, err) || !check_request(dense, how, err)) {
         return NULL;
@@ -145,13 +157,18 @@ fa_tensor *fa_compress(const fa_tensor *dense, const fa_compression *how, fa_err
     uint64_t elements = fa_tensor_elements(dense);
     switch (how->layout) {
     case FA_SPARSE:
-        return to_indexed(dense, how, fa_select_entries(dense, share_of(elements, how->fraction)), elements,
-                          err);
+        return to_indexed(pool, dense, how, fa_select_entries(dense, share_of(elements, how->fraction)),
+                          elements, err);
     case FA_ROWS:
-        return to_indexed(dense, how, fa_select_rows(dense), dense->shape[0], err);
+        return to_indexed(pool, dense, how, fa_select_rows(dense), dense->shape[0], err);
     case FA_BLOCKS:
-        return to_blocks(dense, how, err);
+        return to_blocks(pool, dense, how, err);
     default:
-        return to_dense(dense, how, err);
+        return to_dense(pool, dense, how, err);
     }
+}
+
+fa_tensor *fa_compress(const fa_tensor *dense, const fa_compression *how, fa_error *err)
+{
+    return fa_compress_in(NULL, dense, how, err);
 }

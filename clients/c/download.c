@@ -11,6 +11,7 @@
 #include "core/clock.h"
 #include "core/grow.h"
 #include "core/names.h"
+#include "core/pager.h"
 #include "core/pages.h"
 
 enum {
@@ -182,33 +183,33 @@ static bool label(fa_model *model, const fa_fetched *result, fa_error *err)
            fa_model_set_metadata(model, FA_META_VERSION, version.text, err);
 }
 
-static bool allocate(download *self, fa_error *err)
+static bool check_size(const download *self, fa_error *err)
 {
-    fa_model *model = self->result->model;
-    if (fa_model_bytes(model) != self->size) {
-        return fa_fail(err, FA_MALFORMED, "its tensors add up to %" PRIu64 " bytes, not %" PRIu64,
-                       fa_model_bytes(model), self->size);
-    }
-    self->payload = self->wanted->memory ? self->wanted->memory : fa_model_allocate(model, err);
-    return self->payload != NULL;
+    uint64_t bytes = fa_model_bytes(self->result->model);
+    return self->wanted->header_only || bytes == self->size ||
+           fa_fail(err, FA_MALFORMED, "its tensors add up to %" PRIu64 " bytes, not %" PRIu64, bytes,
+                   self->size);
 }
 
-static bool end_description(download *self, fa_error *err)
+static bool make_room(download *self, fa_error *err)
 {
-    self->described =
-        label(annotated(self), self->result, err) && (self->wanted->header_only || allocate(self, err));
-    return self->described;
+    const fa_wanted *wanted = self->wanted;
+    if (wanted->sink) {
+        return wanted->sink->begin(wanted->sink, self->result, err);
+    }
+    self->payload = wanted->memory ? wanted->memory : fa_model_allocate(self->result->model, err);
+    return self->payload != NULL;
 }
 
 static bool take_header(download *self, const Fedagg__V1__ModelHeader *header, fa_error *err)
 {
-    if (describe(self, header, err) && (header->more || end_description(self, err))) {
-        return true;
+    if (!describe(self, header, err) ||
+        !(header->more || (label(annotated(self), self->result, err) && check_size(self, err)))) {
+        err->code = err->code == FA_NO_MEMORY ? err->code : FA_MALFORMED;
+        return fa_fail_within(err, "the server's model");
     }
-    if (err->code != FA_NO_MEMORY) {
-        err->code = FA_MALFORMED;
-    }
-    return fa_fail_within(err, "the server's model");
+    self->described = !header->more && (self->wanted->header_only || make_room(self, err));
+    return header->more || self->described;
 }
 
 static bool advance(download *self, fa_error *err)
@@ -252,6 +253,21 @@ static bool on_message(fa_client_call *exchange, const ProtobufCMessage *message
     return true;
 }
 
+static bool store(const download *self, const uint8_t *data, size_t size, fa_error *err)
+{
+    fa_sink *sink = self->wanted->sink;
+    if (sink) {
+        return sink->append(sink, data, size, err);
+    }
+    if (self->size > BEYOND_CACHE) {
+        fa_pages_copy_cold(self->payload + self->received, data, size);
+    } else {
+        memcpy(self->payload + self->received, data, size);
+    }
+    fa_pager_trim();
+    return true;
+}
+
 static bool on_bulk(fa_client_call *exchange, const uint8_t *data, size_t size, fa_error *err)
 {
     download *self = FA_OWNER(exchange, download, exchange);
@@ -265,10 +281,8 @@ static bool on_bulk(fa_client_call *exchange, const uint8_t *data, size_t size, 
         return fa_fail(err, FA_MALFORMED, "the server sent more than the model's %" PRIu64 " bytes",
                        self->size);
     }
-    if (self->size > BEYOND_CACHE) {
-        fa_pages_copy_cold(self->payload + self->received, data, size);
-    } else {
-        memcpy(self->payload + self->received, data, size);
+    if (!store(self, data, size, err)) {
+        return false;
     }
     if (self->hasher) {
         fa_hasher_add(self->hasher, data, size);
@@ -291,6 +305,12 @@ bool fa_client_download(fa_client *client, const fa_wanted *wanted, fa_fetched *
         fa_fetched_clear(result);
     }
     return ok;
+}
+
+const fa_tensor *fa_fetched_original(const fa_fetched *fetched, size_t listed)
+{
+    const char *tied_to = fetched->details[listed].tied_to;
+    return tied_to ? fa_model_find(fetched->model, tied_to) : NULL;
 }
 
 void fa_fetched_clear(fa_fetched *fetched)

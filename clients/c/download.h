@@ -2,7 +2,7 @@
  * client, and the caller owns the result. */
 #pragma once
 
-#include "clients/c/client.h"
+#include "clients/c/sink.h"
 
 typedef struct {
     const fa_run_id *run;
@@ -15,6 +15,7 @@ typedef struct {
     bool as_stored;  /* withheld tensors come as zeros */
     uint8_t *memory; /* for the values; NULL gives the model its own */
     uint64_t capacity;
+    fa_sink *sink; /* optional; it gets the values, and the model has none */
 } fa_wanted;
 
 /* Only a whole version is checked against the digest. With `header_only`, the result's `model` is empty, and

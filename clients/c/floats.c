@@ -19,16 +19,19 @@ bool fa_floats_check(const fa_tensor *tensor, fa_error *err)
            fa_fail(err, FA_INVALID, "tensor '%s' has no data", tensor->name);
 }
 
-fa_tensor *fa_tensor_allocate(const fa_tensor *description, fa_error *err)
+fa_tensor *fa_tensor_allocate(fa_tensor_pool *pool, const fa_tensor *description, fa_error *err)
 {
     fa_extent extent;
     if (!fa_tensor_measure(description, &extent, err)) {
         return NULL;
     }
     uint64_t key_bytes = fa_round_up(extent.key_bytes, sizeof(double));
-    fa_tensor *tensor = malloc(sizeof *tensor + key_bytes + extent.value_bytes);
+    uint64_t size = sizeof(fa_tensor) + key_bytes + extent.value_bytes;
+    fa_tensor *tensor = pool ? fa_tensor_pool_allocate(pool, size, err) : malloc(size);
     if (!tensor) {
-        fa_fail_memory(err);
+        if (!pool) {
+            fa_fail_memory(err);
+        }
         return NULL;
     }
     *tensor = *description;

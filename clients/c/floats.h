@@ -2,7 +2,18 @@
  * keep no state, so any thread may call them. */
 #pragma once
 
+#include "clients/c/tensor_pool.h"
+#include "core/pager.h"
 #include "core/scalar.h"
+
+/* A pass over arrays that may be paged calls this as it comes to element `index`, which is `step` beyond the
+ * one before. */
+static inline void fa_floats_trim(uint64_t index, uint64_t step)
+{
+    if (index % (FA_PAGER_SLICE / sizeof(double)) < step) {
+        fa_pager_trim();
+    }
+}
 
 /* fa_scalar_load and fa_scalar_store, with no call for the usual type. */
 static inline double fa_float_load(const fa_tensor *tensor, uint64_t index)
@@ -27,5 +38,6 @@ static inline void fa_float_store(fa_tensor *tensor, uint64_t index, double valu
 
 bool fa_floats_check(const fa_tensor *tensor, fa_error *err); /* that it is dense floats, with values */
 
-/* A copy of the description with room for its keys and values, all in one block for free(). */
-fa_tensor *fa_tensor_allocate(const fa_tensor *description, fa_error *err);
+/* A copy of the description with room for its keys and values, all in one block: the pool's, or
+ * without one for free(). */
+fa_tensor *fa_tensor_allocate(fa_tensor_pool *pool, const fa_tensor *description, fa_error *err);

@@ -5,6 +5,7 @@
 
 #include "core/checked.h"
 #include "core/names.h"
+#include "core/pager.h"
 
 enum {
     /* Hashed and queued at a time: small enough to be still in the cache when the socket reads it. */
@@ -165,6 +166,7 @@ void fa_payload_send(fa_payload *payload, fa_call *call)
 {
     uint64_t end = fa_min(payload->position + BATCH, payload->size);
     size_t gathered = 0;
+    fa_pager_trim(); /* the hasher does too, but bytes that are sent again do not pass through it */
     while (payload->position < end) {
         piece next = take(payload, end);
         bool small = next.size < SMALL_PIECE;

@@ -1,10 +1,14 @@
 /* The kinds of pull. One since a held model fetches the version's outline and then what has changed, and
  * takes the rest from that model. Nothing says that the model is still as it was pulled, so the version's
  * digest has the last word. */
+#include "clients/c/pull.h"
+
 #include <stdlib.h>
 #include <string.h>
 
 #include "clients/c/download.h"
+#include "core/checked.h"
+#include "core/pager.h"
 
 void fa_client_keep_roles(fa_client *client, fa_fetched *fetched)
 {
@@ -17,8 +21,7 @@ void fa_client_keep_roles(fa_client *client, fa_fetched *fetched)
 static bool add_tied_names(const fa_fetched *fetched, fa_error *err)
 {
     for (size_t i = 0; i < fa_model_count(fetched->listed); i++) {
-        const char *tied_to = fetched->details[i].tied_to;
-        const fa_tensor *original = tied_to ? fa_model_find(fetched->model, tied_to) : NULL;
+        const fa_tensor *original = fa_fetched_original(fetched, i);
         if (original) {
             fa_tensor tensor = *original;
             tensor.name = fa_model_tensors(fetched->listed)[i].name;
@@ -158,60 +161,90 @@ static bool lay_out(const fa_fetched *outline, fa_error *err)
     return ok;
 }
 
-/* Fills in the outline's model, each tensor from `changes` or else from `held`. */
-static bool assemble(fa_fetched *outline, const fa_model *changes, const fa_model *held, fa_error *err)
+/* Where the assembled bytes go. */
+typedef struct {
+    fa_sink *sink;
+    char *next; /* if there is no sink */
+    fa_hasher *hasher;
+} assembly;
+
+static bool append_values(assembly *self, const char *values, uint64_t bytes, fa_error *err)
 {
-    fa_model *model = outline->model;
-    const void *payload = lay_out(outline, err) ? fa_model_allocate(model, err) : NULL;
-    if (!payload) {
-        return false;
-    }
-    for (size_t i = 0; i < fa_model_count(model); i++) {
-        const fa_tensor *tensor = &fa_model_tensors(model)[i];
-        const fa_tensor *source = fa_model_find(changes, tensor->name);
-        source = source ? source : fa_model_find(held, tensor->name);
-        uint64_t bytes = fa_tensor_dense_bytes(tensor);
-        if (bytes == 0) {
-            continue;
+    for (uint64_t at = 0; at < bytes; at += FA_PAGER_SLICE) {
+        size_t size = fa_min(bytes - at, FA_PAGER_SLICE);
+        fa_hasher_add(self->hasher, values + at, size);
+        if (!self->sink) {
+            self->next = mempcpy(self->next, values + at, size);
+        } else if (!self->sink->append(self->sink, values + at, size, err)) {
+            return false;
         }
-        if (!source || !source->values || fa_tensor_dense_bytes(source) != bytes) {
-            return fa_fail(err, FA_WRONG_BASE, "the held model lacks tensor '%s'", tensor->name);
-        }
-        memcpy((void *)tensor->values, source->values, bytes);
     }
-    return fa_digest_equal(fa_digest_of(payload, fa_model_bytes(model)), outline->digest) ||
-           fa_fail(err, FA_WRONG_BASE, "the held model has been altered since it was pulled");
+    return true;
 }
 
-static bool catch_up(fa_client *client, fa_fetched *outline, const fa_model *held, uint64_t *fetched,
+static bool append_tensor(assembly *self, const fa_tensor *tensor, const fa_model *changes,
+                          const fa_model *held, fa_error *err)
+{
+    const fa_tensor *source = fa_model_find(changes, tensor->name);
+    source = source ? source : fa_model_find(held, tensor->name);
+    uint64_t bytes = fa_tensor_dense_bytes(tensor);
+    if (bytes == 0) {
+        return true;
+    }
+    if (!source || !source->values || fa_tensor_dense_bytes(source) != bytes) {
+        return fa_fail(err, FA_WRONG_BASE, "the held model lacks tensor '%s'", tensor->name);
+    }
+    return append_values(self, source->values, bytes, err);
+}
+
+/* Produces the values of the outline's model, each tensor from `changes` or else from the held model. */
+static bool assemble(fa_fetched *outline, const fa_model *changes, const fa_pull_request *request,
                      fa_error *err)
 {
+    fa_model *model = outline->model;
+    assembly self = {request->sink, .hasher = fa_hasher_create(err)};
+    bool ok = self.hasher && lay_out(outline, err);
+    if (ok && self.sink) {
+        ok = self.sink->begin(self.sink, outline, err);
+    } else if (ok) {
+        self.next = fa_model_allocate(model, err);
+        ok = self.next != NULL;
+    }
+    for (size_t i = 0; ok && i < fa_model_count(model); i++) {
+        ok = append_tensor(&self, &fa_model_tensors(model)[i], changes, request->held, err);
+    }
+    ok = ok && (fa_digest_equal(fa_hasher_digest(self.hasher), outline->digest) ||
+                fa_fail(err, FA_WRONG_BASE, "the held model has been altered since it was pulled"));
+    fa_hasher_free(self.hasher);
+    return ok;
+}
+
+static bool catch_up(fa_client *client, fa_fetched *outline, const fa_pull_request *request,
+                     uint64_t *fetched, fa_error *err)
+{
     fa_wanted wanted = {&outline->run, outline->version, .has_since = true};
-    fa_model *changes = find_held_version(held, &outline->run, &wanted.since, err)
+    fa_model *changes = find_held_version(request->held, &outline->run, &wanted.since, err)
                             ? fetch_model(client, &wanted, fetched, err)
                             : NULL;
-    bool ok = changes && assemble(outline, changes, held, err);
+    bool ok = changes && assemble(outline, changes, request, err);
     fa_model_free(changes);
     return ok;
 }
 
-fa_model *fa_client_pull_since(fa_client *client, uint64_t version, const fa_model *held, uint64_t *fetched,
-                               fa_error *err)
+static fa_model *pull_since(fa_client *client, const fa_pull_request *request, uint64_t *fetched,
+                            fa_error *err)
 {
-    uint64_t unwanted;
-    fetched = fetched ? fetched : &unwanted;
-    *fetched = 0;
     fa_fetched outline;
-    if (!fa_client_download(client, &(fa_wanted){&client->run, version, .header_only = true}, &outline,
-                            err)) {
+    if (!fa_client_download(client, &(fa_wanted){&client->run, request->version, .header_only = true},
+                            &outline, err)) {
         return NULL;
     }
     fa_error trouble;
-    if (catch_up(client, &outline, held, fetched, &trouble)) {
+    if (catch_up(client, &outline, request, fetched, &trouble)) {
         return take_model(client, &outline, true, err);
     }
     fa_run_id run = outline.run;
-    fa_wanted whole = {&run, outline.version};
+    fa_wanted whole = {&run, outline.version, .sink = request->sink};
     fa_fetched_clear(&outline);
     if (trouble.code != FA_WRONG_BASE) {
         *err = trouble;
@@ -219,4 +252,22 @@ fa_model *fa_client_pull_since(fa_client *client, uint64_t version, const fa_mod
     }
     fa_client_notify(client, &trouble, "fetching the whole version");
     return fetch_model(client, &whole, fetched, err);
+}
+
+fa_model *fa_client_pull_as(fa_client *client, const fa_pull_request *request, uint64_t *fetched,
+                            fa_error *err)
+{
+    *fetched = 0;
+    fa_wanted wanted = {&client->run, request->version, request->names, request->name_count,
+                        .sink = request->sink};
+    return request->held ? pull_since(client, request, fetched, err)
+                         : fetch_model(client, &wanted, fetched, err);
+}
+
+fa_model *fa_client_pull_since(fa_client *client, uint64_t version, const fa_model *held, uint64_t *fetched,
+                               fa_error *err)
+{
+    uint64_t unwanted;
+    return fa_client_pull_as(client, &(fa_pull_request){version, .held = held}, fetched ? fetched : &unwanted,
+                             err);
 }

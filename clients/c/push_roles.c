@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "clients/c/download.h"
+#include "core/pager.h"
 
 static bool fetch_roles(fa_client *client, fa_run_id *run, const fa_status *status, fa_error *err)
 {
@@ -39,7 +40,7 @@ bool fa_client_learn_roles(fa_client *client, fa_run_id *run, const fa_status *s
 
 static bool has_same_bytes(const void *a, const void *b, uint64_t size)
 {
-    return size == 0 || a == b || (a && b && memcmp(a, b, size) == 0);
+    return size == 0 || a == b || (a && b && fa_pager_equal(a, b, size));
 }
 
 /* Names whose values differ are all sent, for the server to refuse. */

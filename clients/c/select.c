@@ -5,6 +5,8 @@
 
 #include <string.h>
 
+#include "clients/c/floats.h"
+
 enum {
     DIGIT_BITS = 11,
     DIGIT_VALUES = 1 << DIGIT_BITS,
@@ -35,6 +37,7 @@ static void find_digit(fa_selection *selection, uint64_t elements, int shift)
     uint64_t counts[DIGIT_VALUES] = {0};
     uint64_t prefix = selection->threshold >> shift;
     for (uint64_t i = 0; i < elements; i++) {
+        fa_floats_trim(i, 1);
         uint64_t digit = (magnitude_at(selection, i) >> shift) ^ prefix;
         if (digit < DIGIT_VALUES) { /* its higher digits are the threshold's */
             counts[digit]++;
@@ -50,7 +53,9 @@ static void find_digit(fa_selection *selection, uint64_t elements, int shift)
 static inline bool has_entry(const fa_selection *selection, uint64_t row)
 {
     for (uint64_t i = 0; i < selection->row_width; i++) {
-        if (magnitude_at(selection, row * selection->row_width + i) > selection->threshold) {
+        uint64_t index = row * selection->row_width + i;
+        fa_floats_trim(index, i == 0 ? selection->row_width : 1);
+        if (magnitude_at(selection, index) > selection->threshold) {
             return true;
         }
     }

@@ -1,6 +1,6 @@
 /* Two passes. The first reads only the members' headers, and so learns the model's size. The second unpacks
  * each member into its place. Nothing is unpacked beyond what a header announced, and the total is checked
- * before any memory is taken, so a zip bomb costs nothing. */
+ * before any memory is filled, so a zip bomb costs nothing. */
 #include "core/files/npz.h"
 
 #include <string.h>
@@ -10,15 +10,16 @@
 #include "core/checked.h"
 #include "core/files/foreign.h"
 #include "core/files/npy.h"
+#include "core/files/transpose.h"
 #include "core/fs.h"
 #include "core/names.h"
+#include "core/pager.h"
 
 #define MEMBER_SUFFIX ".npy"
 #define PYTORCH_MEMBER "data.pkl"
 
 enum {
     BEST_DEFLATE_RATIO = 1032, /* no deflate stream does better: 258 bytes from two bits */
-    PIECE_BYTES = 32 * 1024,
 };
 
 bool fa_npz_recognise(const void *file, size_t size)
@@ -34,8 +35,8 @@ static bool damaged(zip_error_t *cause, fa_error *err)
 static bool read_exactly(zip_file_t *member, void *data, size_t size, fa_error *err)
 {
     for (size_t done = 0; done < size;) {
-        /* libzip hands lengths to zlib in 32 bits. */
-        zip_int64_t step = zip_fread(member, (char *)data + done, fa_min(size - done, FA_GIB));
+        fa_pager_trim(); /* both the archive and the model may be paged */
+        zip_int64_t step = zip_fread(member, (char *)data + done, fa_min(size - done, FA_PAGER_SLICE));
         if (step <= 0) {
             return step < 0 ? damaged(zip_file_get_error(member), err)
                             : fa_fail(err, FA_CORRUPT, "it is cut short");
@@ -113,27 +114,34 @@ static bool add_array(fa_model *model, zip_t *archive, size_t index, fa_error *e
     return true;
 }
 
-static bool check_total(uint64_t unpacked, uint64_t packed, fa_error *err)
+/* Values that are paged are limited by the disk instead of by the machine's memory. */
+static char *allocate_values(fa_model *model, uint64_t packed, fa_error *err)
 {
+    uint64_t unpacked = fa_model_bytes(model);
     if (unpacked / BEST_DEFLATE_RATIO > packed) {
-        return fa_fail(err, FA_LIMIT_EXCEEDED,
-                       "it claims %s of arrays in %s, which NumPy cannot have written",
-                       fa_name_bytes(unpacked).text, fa_name_bytes(packed).text);
+        fa_fail(err, FA_LIMIT_EXCEEDED, "it claims %s of arrays in %s, which NumPy cannot have written",
+                fa_name_bytes(unpacked).text, fa_name_bytes(packed).text);
+        return NULL;
     }
+    char *values = fa_model_allocate(model, err);
+    bool needs_memory = values ? !fa_pager_is_paged(values) : err->code == FA_NO_MEMORY;
     uint64_t memory = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
-    if (unpacked > memory / 2) {
-        return fa_fail(
-            err, FA_LIMIT_EXCEEDED,
-            "it unpacks to %s, over half of this machine's memory; save it as safetensors, which is "
-            "read in place",
-            fa_name_bytes(unpacked).text);
+    if (needs_memory && unpacked > memory / 2) {
+        fa_fail(err, FA_LIMIT_EXCEEDED,
+                "it unpacks to %s, over half of this machine's memory; save it as safetensors, which is "
+                "read in place",
+                fa_name_bytes(unpacked).text);
+        return NULL;
     }
-    return true;
+    return values;
 }
 
 static void swap_bytes(char *values, uint64_t bytes, size_t width)
 {
     for (char *value = values; value < values + bytes; value += width) {
+        if ((uint64_t)(value - values) % FA_PAGER_SLICE == 0) {
+            fa_pager_trim();
+        }
         for (char *low = value, *high = value + width - 1; low < high; low++, high--) {
             char kept = *low;
             *low = *high;
@@ -142,52 +150,14 @@ static void swap_bytes(char *values, uint64_t bytes, size_t width)
     }
 }
 
-/* Visits the places of a row-major array with its first axis turning fastest, which is Fortran's order. */
-typedef struct {
-    const fa_tensor *tensor;
-    uint64_t strides[FA_MAX_RANK], indices[FA_MAX_RANK];
-    uint64_t offset; /* bytes, as the strides are */
-} odometer;
-
-static odometer odometer_for(const fa_tensor *tensor)
-{
-    odometer place = {.tensor = tensor};
-    uint64_t stride = fa_dtype_size(tensor->dtype);
-    for (size_t axis = tensor->rank; axis-- > 0;) {
-        place.strides[axis] = stride;
-        stride *= tensor->shape[axis];
-    }
-    return place;
-}
-
-static void turn(odometer *place)
-{
-    for (size_t axis = 0; axis < place->tensor->rank; axis++) {
-        place->offset += place->strides[axis];
-        if (++place->indices[axis] < place->tensor->shape[axis]) {
-            return;
-        }
-        place->offset -= place->indices[axis] * place->strides[axis];
-        place->indices[axis] = 0;
-    }
-}
-
 static bool read_transposed(zip_file_t *member, const fa_tensor *tensor, char *values, fa_error *err)
 {
-    size_t width = fa_dtype_size(tensor->dtype);
-    odometer place = odometer_for(tensor);
-    char piece[PIECE_BYTES];
-    for (uint64_t left = fa_tensor_dense_bytes(tensor); left > 0;) {
-        size_t size = fa_min(left, sizeof piece);
-        if (!read_exactly(member, piece, size, err)) {
-            return false;
-        }
-        for (size_t at = 0; at < size; at += width, turn(&place)) {
-            memcpy(values + place.offset, piece + at, width);
-        }
-        left -= size;
-    }
-    return true;
+    uint64_t bytes = fa_tensor_dense_bytes(tensor);
+    void *fortran = fa_pager_allocate(bytes, err);
+    bool ok =
+        fortran && read_exactly(member, fortran, bytes, err) && fa_transpose(tensor, fortran, values, err);
+    fa_pager_free(fortran, bytes);
+    return ok;
 }
 
 static bool unpack_array(zip_t *archive, size_t index, const fa_tensor *tensor, char *values, fa_error *err)
@@ -198,9 +168,10 @@ static bool unpack_array(zip_t *archive, size_t index, const fa_tensor *tensor, 
         return false;
     }
     uint64_t bytes = fa_tensor_dense_bytes(tensor);
-    bool ok = (array.fortran_order ? read_transposed(member, tensor, values, err)
-                                   : read_exactly(member, values, bytes, err)) &&
-              read_end(member, err);
+    bool ok =
+        (array.fortran_order && fa_transpose_is_needed(tensor) ? read_transposed(member, tensor, values, err)
+                                                               : read_exactly(member, values, bytes, err)) &&
+        read_end(member, err);
     zip_fclose(member);
     if (ok && array.big_endian) {
         swap_bytes(values, bytes, fa_dtype_size(tensor->dtype));
@@ -219,8 +190,7 @@ static bool read_archive(fa_model *model, zip_t *archive, size_t packed_bytes, f
             return false;
         }
     }
-    char *values =
-        check_total(fa_model_bytes(model), packed_bytes, err) ? fa_model_allocate(model, err) : NULL;
+    char *values = allocate_values(model, packed_bytes, err);
     for (size_t i = 0; values && i < count; i++) {
         const fa_tensor *tensor = &fa_model_tensors(model)[i];
         if (!unpack_array(archive, i, tensor, values, err)) {

@@ -4,6 +4,7 @@
 
 #include <jansson.h>
 
+#include "core/fs.h"
 #include "core/model.h"
 
 enum {
@@ -31,3 +32,6 @@ json_t *fa_safetensors_peek_metadata(int fd, uint64_t *data_offset, fa_error *er
 char *fa_safetensors_list(const fa_model *model, fa_error *err);
 bool fa_safetensors_save(const fa_model *model, const char *listing, const fa_model *annotated,
                          const char *path, fa_error *err);
+/* Writes only the header, for a caller that appends the tensors' bytes itself. */
+bool fa_safetensors_write_header(fa_temp_file *file, const fa_model *annotated, const char *listing,
+                                 fa_error *err);

@@ -89,7 +89,8 @@ static bool write_padded(fa_temp_file *file, const char *text, fa_error *err)
            fa_temp_file_append(file, spaces, padded - length, err);
 }
 
-static bool write_header(fa_temp_file *file, const fa_model *annotated, const char *listing, fa_error *err)
+bool fa_safetensors_write_header(fa_temp_file *file, const fa_model *annotated, const char *listing,
+                                 fa_error *err)
 {
     json_t *header = json_object();
     char *metadata = members_of(header, list_metadata(header, annotated), err);
@@ -137,7 +138,8 @@ bool fa_safetensors_save(const fa_model *model, const char *listing, const fa_mo
     if (!fa_temp_file_begin_shared(&file, path, err)) {
         return false;
     }
-    bool written = write_header(&file, annotated, listing, err) && write_data(&file, model, err);
+    bool written =
+        fa_safetensors_write_header(&file, annotated, listing, err) && write_data(&file, model, err);
     return fa_temp_file_end(&file, written, err);
 }
 

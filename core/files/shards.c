@@ -12,6 +12,7 @@
 #include "core/files/npz.h"
 #include "core/files/safetensors.h"
 #include "core/fs.h"
+#include "core/pager.h"
 
 enum {
     MAX_INDEX_BYTES = FA_SAFETENSORS_MAX_HEADER
@@ -57,6 +58,7 @@ static bool read_shard(fa_model *model, const char *folder, const char *name, fa
     }
     bool ok = read_content(model, &shard, err) || fa_fail_within(err, "shard %s", name);
     fa_mapping_close(&shard);
+    fa_pager_trim(); /* reading a header may have mapped much around it */
     return ok;
 }
 

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "core/checked.h"
+#include "core/pager.h"
 
 static const char *const outcome_names[] = {[FA_OUTCOME_COUNTED] = "counted",
                                             [FA_OUTCOME_UNCONFIRMED] = "unconfirmed",
@@ -27,7 +28,8 @@ static bool produce(fa_next_version *next, fa_error *err)
         const fa_entry *entry = &schema->entries[i];
         const fa_tensor *tensor = fa_model_find(version->changes, entry->tensor->name);
         if (tensor && !entry->frozen && entry->bytes > 0) {
-            const void *values = memcpy(schema->values + entry->offset, tensor->values, entry->bytes);
+            char *values = schema->values + entry->offset;
+            fa_pager_copy(values, tensor->values, entry->bytes);
             next->notes[i] =
                 (fa_tensor_notes){entry->peak ? fa_peak_of(entry->peak, values, entry->elements) : 0,
                                   .changed_in = next->number};

@@ -85,6 +85,23 @@ def test_npz_of_every_type_and_order(daemon, tmp_path, save):
     assert_same(served, expected | small)
 
 
+@pytest.mark.parametrize("shape", [(513, 1030), (2, 70_001), (70_001, 3), (5, 1, 700, 3, 130), (3,) * 12])
+def test_fortran_order_across_tiles(daemon, tmp_path, shape):
+    values = np.arange(np.prod(shape), dtype=np.float32).reshape(shape)
+    np.savez(tmp_path / "model.npz", w=np.asfortranarray(values))
+    assert_same(daemon(tmp_path / "model.npz").client.pull(), {"w": values})
+
+
+def test_an_npz_is_unpacked_in_memory_if_there_is_no_place_for_scratch_files(daemon, tmp_path):
+    values = {"w": np.arange(5 << 20, dtype=np.float32)}
+    np.savez(tmp_path / "update.npz", **values)
+    server = daemon({"w": np.zeros_like(values["w"])})
+    environment = os.environ | {"TMPDIR": str(tmp_path / "absent")}
+    result = server.cli("push", tmp_path / "update.npz", "--name", "a", "--weight", 1, env=environment)
+    assert result.returncode == 0, result.stderr
+    assert_same(server.client.pull(1), values)
+
+
 def test_zeros_that_compress_a_thousandfold_are_no_bomb(tmp_path):
     np.savez_compressed(tmp_path / "model.npz", w=np.zeros(1 << 23, np.float32))
     assert run_cli("plan", "--model", tmp_path / "model.npz").returncode == 0

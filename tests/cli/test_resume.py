@@ -3,14 +3,16 @@
 import contextlib
 import itertools
 import select
+import signal
 import socket
 import socketserver
+import subprocess
 import threading
 
 import numpy as np
 import pytest
 
-from tests.harness import assert_same, load_model, run_cli, save_model
+from tests.harness import BINARY, assert_same, eventually, load_model, run_cli, save_model
 
 from .results import json_of, output_of
 
@@ -109,6 +111,31 @@ def test_a_pull_goes_on_from_each_cut(daemon, tmp_path, options):
     assert relay.cuts == 2
     assert relay.carried < SIZE + MIB
     assert_same(load_model(tmp_path / "out"), VALUES)
+
+
+@pytest.mark.parametrize("ending", ["signal", "no progress", "wrong digest"])
+def test_a_pull_that_fails_midway_leaves_only_the_old_file(daemon, tmp_path, ending):
+    server = daemon(VALUES)
+    out = tmp_path / "pulled" / "out"
+    out.parent.mkdir()
+    out.write_text("old")
+    if ending == "wrong digest":
+        with server.model_path(0).open("r+b") as file:
+            file.seek(-1, 2)
+            file.write(b"\0")
+        assert "does not match its digest" in server.cli("pull", out).stderr
+    else:
+        with Relay(server, 5 * MIB) as relay:
+            relay.on_cut = lambda: setattr(relay, "allowance", 0)
+            address = f"127.0.0.1:{relay.server_address[1]}"
+            patience = "30s" if ending == "signal" else "1s"
+            with subprocess.Popen([BINARY, "pull", out, "--server", address, "--patience", patience]) as pull:
+                if ending == "signal":
+                    eventually(lambda: len(list(out.parent.iterdir())) == 2)
+                    pull.terminate()
+            assert pull.returncode == (-signal.SIGTERM if ending == "signal" else 1)
+    assert list(out.parent.iterdir()) == [out]
+    assert out.read_text() == "old"
 
 
 def test_a_pull_of_changes_outlasts_a_new_version(daemon, tmp_path):

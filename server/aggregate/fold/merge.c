@@ -5,12 +5,14 @@
 #include <string.h>
 
 #include "core/checked.h"
+#include "core/pager.h"
 #include "kernels/binned/binned.h"
 #include "kernels/merge/merge.h"
 #include "kernels/totals.h"
 
 enum {
-    SCRATCH_BYTES = 24 << 10 /* a whole number of every type of sum, and it stays in the nearest cache */
+    SCRATCH_BYTES = 24 << 10, /* a whole number of every type of sum, and it stays in the nearest cache */
+    SLICE_BYTES = FA_PAGER_SLICE / SCRATCH_BYTES * SCRATCH_BYTES,
 };
 
 static bool check_count(const fa_aggregate *into, const fa_aggregate *other, size_t i, fa_error *err)
@@ -83,8 +85,9 @@ bool fa_aggregate_merge(fa_aggregate *into, const fa_aggregate *other, fa_error 
     }
     for (size_t i = 0; i < into->schema->count; i++) {
         fa_section sums = fa_aggregate_section(other, 1 + i);
-        if (sums.size > 0) {
-            merge_sums(into, i, 0, sums.data, sums.size);
+        for (uint64_t at = 0; at < sums.size; at += SLICE_BYTES) {
+            merge_sums(into, i, at, sums.data + at, fa_min(sums.size - at, SLICE_BYTES));
+            fa_pager_trim();
         }
     }
     merge_totals(into, other);
@@ -218,6 +221,7 @@ bool fa_merger_add(fa_merger *merger, const void *data, size_t size, fa_error *e
             return false;
         }
     }
+    fa_pager_trim();
     return true;
 }
 

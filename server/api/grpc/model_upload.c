@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "core/checked.h"
+#include "core/pager.h"
 #include "rpc/server.h"
 #include "server/aggregate/rules/rule.h"
 #include "server/api/grpc/push_wire.h"
@@ -148,6 +149,7 @@ static bool admit(fa_model_upload *upload, const fa_run_options *config, const f
     upload->hasher = ok ? fa_hasher_create(err) : NULL;
     if (!upload->hasher || !send_admission(upload, call, err)) {
         fa_model_upload_clear(upload);
+        err->code = err->code == FA_IO ? FA_STORAGE_FAILED : err->code; /* no room for a scratch file */
         return false;
     }
     fa_model_free(upload->listed);
@@ -208,7 +210,7 @@ bool fa_model_upload_read_bulk(fa_model_upload *upload, const uint8_t *data, siz
         }
         size_t taken = fa_min(size, bytes_sent(upload, upload->tensor) - upload->within_tensor);
         char *values = (char *)fa_model_tensors(upload->model)[upload->tensor].values;
-        memcpy(values + upload->within_tensor, data, taken);
+        fa_pager_copy(values + upload->within_tensor, data, taken);
         upload->within_tensor += taken;
         data += taken;
         size -= taken;
