@@ -1,4 +1,4 @@
-"""The results as a picture: the headline figures as they are, and each ratio against its target."""
+"""The headline figures as a picture."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,15 +8,17 @@ from matplotlib.figure import Figure as Canvas
 
 from .figures import Figure, Results
 from .report import number
-from .table import TARGETS, Row, best, judge
+from .table import best
 
-_OURS, _THEIRS, _MISSED = "#1f6fb2", "#9aa0a6", "#d9731a"
+_OURS, _THEIRS = "#1f6fb2", "#9aa0a6"
 
 
 def _rounds(measure: str) -> dict[str, str]:
     return {
-        "fedagg, round": f"python.round.{measure}",
-        "fedagg, update": f"python.update.{measure}",
+        "fedagg": f"python.update.first.{measure}",
+        "fedagg, --durability round": f"python.round.first.{measure}",
+        "fedagg, --memory-limit 128MiB": f"python.limited.first.{measure}",
+        "NVIDIA FLARE": f"flare.first.{measure}",
         "Flower start_server": f"flower.start_server.*.{measure}",
         "Flower SuperLink": f"flower.superlink.*.{measure}",
     }
@@ -29,8 +31,8 @@ _PANELS = {
         "Flower": "mean.flower.*",
         "Memory read": "memory.read",
     },
-    "Wall time of a round, s": _rounds("wall"),
-    "Server CPU for a round, s": _rounds("cpu"),
+    "Wall time of a first round, s": _rounds("wall"),
+    "Server CPU for a first round, s": _rounds("cpu"),
     "Peak server memory, MB": _rounds("memory"),
 }
 
@@ -60,48 +62,14 @@ def _draw_bars(axes: Any, title: str, bars: Mapping[str, str], figures: Mapping[
     axes.set_xlim(0, axes.get_xlim()[1] * 1.15)
 
 
-def _margin(row: Row, ratio: float) -> float:
-    """Above 1 where the target is met, whichever way it points."""
-    assert row.target is not None
-    return row.target / ratio if row.at_most else ratio / row.target
-
-
-def _draw_targets(axes: Any, figures: Mapping[str, Figure]) -> None:
-    _frame(axes, "Each ratio against its target", [row.label for row in TARGETS])
-    axes.axvline(1, color="black", linewidth=0.8)
-    for place, row in enumerate(TARGETS):
-        outcome = judge(row, figures)
-        if ratio := outcome.ratio:
-            colour = _OURS if outcome.met else _MISSED
-            ends = [_margin(row, ratio.least), _margin(row, ratio.most)]
-            axes.plot(ends, [place, place], color=colour, linewidth=1.5)
-            axes.plot(_margin(row, ratio.median), place, "o", color=colour)
-            _label(
-                axes,
-                place,
-                max(*ends, 1),
-                f"{number(ratio.median)} ({'≤' if row.at_most else '≥'} {row.target:g})",
-            )
-        else:
-            _label(axes, place, 1, "not measured")
-    axes.set_xscale("log", base=2)
-    left, right = axes.get_xlim()
-    axes.set_xlim(min(left, 0.5), max(right, 2) * 2)
-    axes.xaxis.set_major_formatter("{x:g}")
-    axes.set_xlabel("Times better than the target: blue is met, and orange is missed", fontsize=9)
-
-
 def draw(results: Results, path: Path) -> None:
-    canvas = Canvas(figsize=(10, 9.5), layout="constrained")
+    canvas = Canvas(figsize=(10, 5), layout="constrained")
     setting = results.setting
     canvas.suptitle(
-        f"{setting['Scale']}. {setting['Processor']}.\nflwr {setting['flwr']}, nvflare {setting['nvflare']}",
+        f"Workload A. {setting['Scale']}. {setting['Processor']}.\n"
+        f"flwr {setting['flwr']}, nvflare {setting['nvflare']}",
         fontsize=10,
     )
-    grid = canvas.add_gridspec(2, 1, height_ratios=[2, 3])
-    above, below = map(canvas.add_subfigure, (grid[0], grid[1]))
-    above.suptitle("Workload A", fontweight="bold")
-    for axes, (title, bars) in zip(above.subplots(2, 2).flat, _PANELS.items(), strict=True):
+    for axes, (title, bars) in zip(canvas.subplots(2, 2).flat, _PANELS.items(), strict=True):
         _draw_bars(axes, title, bars, results.figures)
-    _draw_targets(below.subplots(), results.figures)
     canvas.savefig(path, dpi=120)

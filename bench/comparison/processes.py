@@ -57,8 +57,17 @@ class Usage:
 
     @classmethod
     def of(cls, root: int) -> "Usage":
+        return cls._of_all([root, *descendants(root)])
+
+    @classmethod
+    def of_one(cls, pid: int) -> "Usage":
+        """Without its descendants."""
+        return cls._of_all([pid])
+
+    @classmethod
+    def _of_all(cls, pids: list[int]) -> "Usage":
         wall, cpu, memory = time.monotonic(), 0.0, 0
-        for pid in [root, *descendants(root)]:
+        for pid in pids:
             with contextlib.suppress(OSError):
                 cpu += cpu_seconds(pid)
                 memory += proc_bytes(f"/proc/{pid}/status", "VmHWM")

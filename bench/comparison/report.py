@@ -8,8 +8,9 @@ from .table import OTHERS, TARGETS, Outcome, judge
 
 _LEGEND = """\
 A is 16 clients with ResNet-50's shapes, B is 4 with GPT-2's in bf16, and C is 10,000 with 4 KiB each. D is 1%
-of A, sent sparsely, and E is 16 clients with 5,000 tensors of 4 KiB. `round` and `update` are the durability
-modes, of which `update` is the default. Clients and servers share one machine, on loopback.
+of A, sent sparsely, and E is 16 clients with 5,000 tensors of 4 KiB. F is 48 clients at once, with 25 MB
+each at 40 Mbit/s. `round` and `update` are the durability modes, of which `update` is the default. Clients
+and servers share one machine, on loopback.
 
 A figure is a median, with the least and the most. A ratio is of medians, with the extremes that any two
 samples would give. Where a side was measured in several ways, its best one counts."""

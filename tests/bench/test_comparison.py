@@ -6,7 +6,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from bench.comparison import report
+from bench.comparison import report, windows
 from bench.comparison.figures import Figure, Findings, Results, Spread, save
 from bench.comparison.table import Row, judge
 from bench.comparison.updates import Updates, error_in_ulps, weight
@@ -59,6 +59,16 @@ def test_the_expected_means_agree_with_exact_arithmetic(updates):
             sparse[position] += share * Fraction(float(value))
     assert list(updates.mean(2)) == pytest.approx(list(map(float, dense)), rel=1e-15)
     assert list(updates.mean_delta(2)) == pytest.approx(list(map(float, sparse)), rel=1e-15)
+
+
+def test_one_reference_serves_every_tensor_of_a_large_model():
+    model = windows.Windows(80 * 4 * 50)
+    means, medians = model.expected(windows.mean), model.expected(windows.median)
+    for name in model.names:
+        sent = np.float64([model.update(client)[name] for client in range(4)])
+        assert sent.shape == (4, 50)
+        assert means[name] == pytest.approx(np.dot([100, 150, 200, 250], sent) / 700, rel=1e-15)
+        assert np.array_equal(medians[name], np.sort(sent, axis=0)[1:3].mean(axis=0))
 
 
 def test_errors_are_counted_in_ulps_and_nothing_slips_through():
@@ -127,7 +137,7 @@ def test_results_survive_storage_and_the_report_hides_no_failure(tmp_path):
     assert Results.load(tmp_path / "results.json") == results
 
     lines = report.markdown(results).splitlines()
-    row = r"10.0 (5.00 to 20.0) | 3 | yes | 20.0 s: a \| b | 2.00 s (1.00 to 4.00): ours"
+    row = r"10.0 (5.00 to 20.0) | 8 | yes, within the spread | 20.0 s: a \| b | 2.00 s (1.00 to 4.00): ours"
     assert f"| Flower's wall time for A, to ours (update) | {row} |" in lines
     assert "The group `superlink` did not finish: it ran out of time. It was half done." in lines
     assert "| fedagg | 0.500 |" in lines

@@ -18,6 +18,12 @@ from ..updates import Updates, error_in_ulps
 
 Round = tuple[Usage, Usage]  # its start and its end
 
+_SETTINGS = {
+    "round": "--durability=round",
+    "update": "--durability=update",
+    "limited": "--memory-limit=128MiB",
+}
+
 
 def _record_rounds(lab: Lab, key: str, title: str, rounds: Sequence[Round]) -> None:
     lab.record(f"{key}.wall", f"{title}, wall time", "s", (end.wall - start.wall for start, end in rounds))
@@ -38,7 +44,7 @@ def _note_progress(lab: Lab, server: Child, marks: Sequence[Usage]) -> None:
     lab.note("progress", text)
 
 
-def follow_flower(lab: Lab, updates: Updates, server: Child, others: Sequence[Child]) -> None:
+def follow_peer(lab: Lab, updates: Updates, server: Child, others: Sequence[Child]) -> None:
     """Waits until the logbook has the round's result."""
     logbook = Logbook(updates)
     while not logbook.complete():
@@ -48,30 +54,28 @@ def follow_flower(lab: Lab, updates: Updates, server: Child, others: Sequence[Ch
     lab.findings.notes.pop("progress", None)
 
 
-def repeat_flower(lab: Lab, key: str, title: str, run_round: Callable[[Lab, Updates], None]) -> None:
+def repeat_peer(lab: Lab, key: str, title: str, run_round: Callable[[Lab, Updates], None]) -> None:
     """Records each round as it ends, in case a later one runs out of time or memory."""
     updates = Updates.create(lab.folder(), lab.workload("A"), 1)
     logbook, rounds = Logbook(updates), []
     adopt_orphans()
     for _ in range(lab.settings.repeats):
         run_round(lab, updates)
-        kill_descendants()  # some of Flower's processes outlive their parents
+        kill_descendants()  # some of a peer's processes outlive their parents
         start, end = logbook.marks()
         lab.check(title, error_in_ulps(logbook.result(), updates.mean(1)), f32_terms=len(updates.clients) + 1)
         logbook.clear()
         rounds.append((start, end))
-        _record_rounds(lab, f"flower.{key}.first", f"{title}, first round", rounds)
+        _record_rounds(lab, f"{key}.first", f"{title}, first round", rounds)
 
 
 def _fedagg_rounds(
-    lab: Lab, title: str, updates: Updates, last: int, durability: str, layout: str
+    lab: Lab, title: str, updates: Updates, last: int, option: str, layout: str
 ) -> list[Round]:
     smallest = min(updates.initial().items(), key=lambda item: item[1].size)[0]
     go = lab.folder() / "go"
     with (
-        lab.daemon(
-            updates.workload, updates.folder / "initial", last, f"--durability={durability}"
-        ) as server,
+        lab.daemon(updates.workload, updates.folder / "initial", last, option) as server,
         lab.start(
             "fedagg's clients", *role("fedagg_clients"), updates.folder, server.address, layout, go
         ) as clients,
@@ -102,14 +106,14 @@ def of_fedagg(lab: Lab) -> None:
     repeats = lab.settings.repeats
     updates = Updates.create(lab.folder(), lab.workload("A"), 1 + repeats)
     save_file(updates.initial(), updates.folder / "initial")
-    for durability in ("round", "update"):
-        title = f"fedagg, A ({durability}) from Python"
+    for key, option in _SETTINGS.items():
+        title = f"fedagg, A from Python with {option}"
         lengths = [1] * (repeats - 1) + [updates.rounds]  # only the last daemon goes on to later rounds
-        runs = [_fedagg_rounds(lab, title, updates, last, durability, "dense") for last in lengths]
-        _record_rounds(lab, f"python.{durability}.first", f"{title}, first round", [run[0] for run in runs])
-        _record_rounds(lab, f"python.{durability}", f"{title}, later rounds", runs[-1][1:])
+        runs = [_fedagg_rounds(lab, title, updates, last, option, "dense") for last in lengths]
+        _record_rounds(lab, f"python.{key}.first", f"{title}, first round", [run[0] for run in runs])
+        _record_rounds(lab, f"python.{key}", f"{title}, later rounds", runs[-1][1:])
     title = "fedagg, D (round) from Python"
-    _, *later = _fedagg_rounds(lab, title, updates, updates.rounds, "round", "sparse")
+    _, *later = _fedagg_rounds(lab, title, updates, updates.rounds, _SETTINGS["round"], "sparse")
     _record_rounds(lab, "python.sparse", f"{title}, later rounds", later)
 
 
@@ -119,7 +123,7 @@ def _start_server_round(lab: Lab, updates: Updates) -> None:
     with lab.start("Flower's server", *command, "server") as server:
         server.await_port(port)
         with lab.start("Flower's clients", *command, "clients") as clients:
-            follow_flower(lab, updates, server, [clients])
+            follow_peer(lab, updates, server, [clients])
             for child in (clients, server):
                 child.process.kill()
 
@@ -130,4 +134,4 @@ def of_start_server(lab: Lab) -> None:
         "FedAvg, in place, with NumPyClient and no evaluation, timed from when every client has connected. "
         "It writes nothing to disk.",
     )
-    repeat_flower(lab, "start_server", "Flower's start_server, A", _start_server_round)
+    repeat_peer(lab, "flower.start_server", "Flower's start_server, A", _start_server_round)

@@ -9,7 +9,7 @@ from pathlib import Path
 from ..lab import Child, Lab, free_ports
 from ..processes import Usage
 from ..updates import Updates
-from .rounds import follow_flower, repeat_flower
+from .rounds import follow_peer, repeat_peer
 
 _IDLE_CPUS = 0.5  # more than the polling of idle SuperNodes takes
 _CONFIG = """\
@@ -82,7 +82,7 @@ def _round(lab: Lab, updates: Updates) -> None:
         ]
         _await_idle(nodes)
         _submit(lab, updates, link, port)
-        follow_flower(lab, updates, link, nodes)
+        follow_peer(lab, updates, link, nodes)
         for child in (*nodes, link):
             child.process.kill()  # each would take seconds to stop in good order
 
@@ -95,4 +95,4 @@ def measure(lab: Lab) -> None:
         "SuperExec and the ServerApp, and its memory is the sum of their peaks. Flower's polling, every 3 s "
         "with no setting, and its new process for each ClientApp, are in the wall time.",
     )
-    repeat_flower(lab, "superlink", "Flower's SuperLink, A", _round)
+    repeat_peer(lab, "flower.superlink", "Flower's SuperLink, A", _round)

@@ -2,10 +2,17 @@
 
 import multiprocessing
 import sys
+import time
 from collections.abc import Callable, Iterable
 from multiprocessing.connection import wait
+from pathlib import Path
 
 from ..processes import die_with_parent
+
+
+def await_file(path: Path) -> None:
+    while not path.exists():
+        time.sleep(0.002)
 
 
 def run_crowd(client: Callable[[int], None], numbers: Iterable[int]) -> None:

@@ -5,7 +5,6 @@ They print a line when they have loaded, and connect once the file GO exists.
 
 import math
 import sys
-import time
 from functools import partial
 from pathlib import Path
 
@@ -13,7 +12,7 @@ import fedagg
 import numpy as np
 
 from ..updates import Updates, weight
-from .crowd import run_crowd
+from .crowd import await_file, run_crowd
 
 
 def _sparse(updates: Updates, round: int, client: int) -> dict[str, fedagg.Sparse]:
@@ -38,8 +37,7 @@ def _take_part(updates: Updates, address: str, layout: str, number: int) -> None
 def main(folder: str, address: str, layout: str, go: str) -> None:
     updates = Updates(Path(folder))
     print("loaded", flush=True)
-    while not Path(go).exists():
-        time.sleep(0.002)
+    await_file(Path(go))
     run_crowd(partial(_take_part, updates, address, layout), updates.clients)
 
 

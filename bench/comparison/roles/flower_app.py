@@ -12,6 +12,7 @@ from flwr.clientapp import ClientApp
 from flwr.serverapp import Grid, ServerApp
 from flwr.serverapp.strategy import FedAvg
 
+from ..processes import Usage
 from ..updates import Updates, weight
 from .logbook import Logbook
 
@@ -35,7 +36,7 @@ def serve(grid: Grid, context: Context) -> None:
         time.sleep(0.5)
 
     def hand_over(version: int, model: ArrayRecord) -> None:
-        logbook.hand_over(version, int(context.run_config["superlink"]), model.to_numpy_ndarrays)
+        logbook.hand_over(version, Usage.of(int(context.run_config["superlink"])), model.to_numpy_ndarrays)
 
     strategy = FedAvg(fraction_evaluate=0, min_train_nodes=clients, min_available_nodes=clients)
     strategy.start(grid, _record(updates, 0, 0), num_rounds=1, evaluate_fn=hand_over)

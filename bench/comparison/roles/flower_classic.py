@@ -9,6 +9,7 @@ from flwr.common import NDArrays, Parameters, Scalar, ndarrays_to_parameters, pa
 from flwr.server import ClientManager, ServerConfig, start_server
 from flwr.server.strategy import FedAvg
 
+from ..processes import Usage
 from ..updates import Updates, weight
 from .crowd import run_crowd
 from .logbook import Logbook
@@ -35,7 +36,7 @@ class _MarkedFedAvg(FedAvg):
     def evaluate(self, server_round: int, parameters: Parameters) -> None:
         """Flower calls this with each new version. An `evaluate_fn` would cost it a decoding of the model."""
         Logbook(self._updates).hand_over(
-            server_round, os.getpid(), lambda: parameters_to_ndarrays(parameters)
+            server_round, Usage.of(os.getpid()), lambda: parameters_to_ndarrays(parameters)
         )
 
 

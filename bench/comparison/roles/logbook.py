@@ -1,8 +1,8 @@
-"""How a Flower server hands its round to the group that started it."""
+"""How a peer's server hands its round to the group that started it."""
 
 import json
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict
 
 import numpy as np
@@ -17,13 +17,15 @@ class Logbook:
         self._marks = updates.folder / "marks.jsonl"
         self._result = updates.folder / "result.npy"
 
-    def hand_over(self, version: int, server: int, decode: Callable[[], Iterable[Array]]) -> None:
-        """For the server to call with each version. The process `server` and its descendants are measured.
+    def hand_over(
+        self, version: int, usage: Usage, decode: Callable[[], Mapping[str, Array] | Iterable[Array]]
+    ) -> None:
+        """For the server to call with each version, and with its use so far.
 
         With version 1 it does not return: the group stops the server once it has the result.
         """
         with self._marks.open("a") as file:
-            print(json.dumps(asdict(Usage.of(server))), file=file)
+            print(json.dumps(asdict(usage)), file=file)
         if version > 0:
             draft = self._result.with_stem("draft")
             np.save(draft, self._updates.join(decode()))
