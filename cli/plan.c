@@ -22,24 +22,39 @@ typedef struct {
 } need;
 
 typedef struct {
-    need memory[9], disk[3];
+    need memory[12], disk[4], io[2];
 } needs;
 
-static needs list_needs(const fa_plan *plan)
+static needs list_needs(const fa_config *config, const fa_schema *schema)
 {
+    fa_plan plan = fa_plan_make(config, schema);
+    bool has_limit = config->run.memory_limit > 0;
+    need total = {"total", "at most", plan.memory};
+    need quotas = {"quotas",
+                   has_limit ? "quotas for unfinished input"
+                             : "more, if peers fill every quota for unfinished input",
+                   plan.quotas};
     return (needs){
-        .memory = {{"models", "the model, twice", plan->models},
-                   {"sums", "sums", plan->sums},
-                   {"algorithm", "the rule and the optimiser", plan->algorithm},
-                   {"staging", "staging (--memory-budget)", plan->staging},
-                   {"overhead", "the program and its tables", plan->overhead},
-                   {"connections", "a connection for each client of a round", plan->connections},
-                   {"clients", "the clients of a round", plan->clients},
-                   {"total", "at most", plan->memory},
-                   {"quotas", "more, if peers fill every quota with unfinished headers", plan->quotas}},
-        .disk = {{"versions", "kept versions", plan->versions},
-                 {"journal", "the journal and its checkpoints", plan->journal},
-                 {"each_upload", "each upload under way, up to --disk-budget", plan->upload}},
+        .memory = {{"models", "the model, and one that is arriving", plan.models},
+                   {"sums", "sums", plan.sums},
+                   {"algorithm", "the rule and the optimiser", plan.algorithm},
+                   {"window", "pages of files", plan.window},
+                   {"staging", "staging (--memory-budget)", plan.staging},
+                   {"overhead", "the program and its tables", plan.overhead},
+                   {"connections", "connections", plan.connections},
+                   {"clients", "the clients of a round", plan.clients},
+                   has_limit ? quotas : total,
+                   has_limit ? total : quotas,
+                   {"limit", has_limit ? "--memory-limit" : "the default --memory-limit here",
+                    config->shares.limit},
+                   {"least_limit", "the least --memory-limit that works",
+                    fa_plan_least_limit(config, schema, 0, config->json ? 1 : FA_MIB)}},
+        .disk = {{"scratch", "scratch files, for what does not fit in memory", plan.scratch},
+                 {"versions", "kept versions", plan.versions},
+                 {"journal", "the journal and its checkpoints", plan.journal},
+                 {"each_upload", "each upload under way, up to --disk-budget", plan.upload}},
+        .io = {{"scratch_reads", "read from scratch files, unless the page cache has them", plan.scratch_io},
+               {"scratch_writes", "written to scratch files", plan.scratch_io}},
     };
 }
 
@@ -111,9 +126,10 @@ static bool print_json(const fa_config *config, const fa_schema *schema, const n
     for (size_t i = 0; complete && i < schema->count; i++) {
         complete = json_array_append_new(tensors, tensor_json(&schema->entries[i])) == 0;
     }
-    json_t *json = json_pack(
-        "{s:o, s:I, s:o, s:o}", "tensors", tensors, "payload_bytes", (json_int_t)schema->bytes, "memory",
-        needs_json(all->memory, FA_COUNT(all->memory)), "disk", needs_json(all->disk, FA_COUNT(all->disk)));
+    json_t *json =
+        json_pack("{s:o, s:I, s:o, s:o, s:o}", "tensors", tensors, "payload_bytes", (json_int_t)schema->bytes,
+                  "memory", needs_json(all->memory, FA_COUNT(all->memory)), "disk",
+                  needs_json(all->disk, FA_COUNT(all->disk)), "io", needs_json(all->io, FA_COUNT(all->io)));
     bool ok = complete && json && fa_add_privacy_plan(json, config) &&
               json_dumpf(json, stdout, JSON_INDENT(2)) == 0 && putchar('\n') != EOF;
     json_decref(json);
@@ -122,14 +138,16 @@ static bool print_json(const fa_config *config, const fa_schema *schema, const n
 
 static bool print_plan(const fa_config *config, const fa_schema *schema, fa_error *err)
 {
-    fa_plan plan = fa_plan_make(config, schema);
-    needs all = list_needs(&plan);
+    needs all = list_needs(config, schema);
     if (config->json) {
         return print_json(config, schema, &all, err);
     }
     print_tensors(schema);
     print_needs("Memory", all.memory, FA_COUNT(all.memory));
     print_needs("Disk", all.disk, FA_COUNT(all.disk));
+    if (all.io[0].bytes > 0) {
+        print_needs("Extra I/O in each round", all.io, FA_COUNT(all.io));
+    }
     fa_print_privacy_plan(config);
     return true;
 }

@@ -27,6 +27,16 @@ fa_path fa_path_of(const char *format, ...)
     return path;
 }
 
+fa_path fa_path_nearest(const char *path)
+{
+    fa_path nearest = fa_path_of("%s", path);
+    for (size_t depth = 0; depth < PATH_MAX / 2 && access(nearest.text, F_OK) != 0 && errno == ENOENT;
+         depth++) {
+        nearest = fa_path_of("%s", dirname(nearest.text));
+    }
+    return nearest;
+}
+
 int fa_fs_open(const char *path, int flags, fa_error *err)
 {
     int fd = open(path, flags | O_CLOEXEC, 0600);

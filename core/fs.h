@@ -15,6 +15,9 @@ typedef struct {
 /* A path that is too long comes back empty, which no operation accepts. */
 fa_path fa_path_of(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
+/* The path itself if it exists, and otherwise the nearest of its parents that does. */
+fa_path fa_path_nearest(const char *path);
+
 /* Returns a descriptor that closes on exec, or -1. A file that it creates is for its owner only. */
 int fa_fs_open(const char *path, int flags, fa_error *err);
 void fa_fs_close(int fd); /* accepts -1 */

@@ -20,6 +20,7 @@ typedef struct array {
     char *start;
     uint64_t size;
     bool is_paged;
+    bool is_read_only; /* it is somebody's file, and not a scratch file */
 } array;
 
 static struct {
@@ -211,7 +212,8 @@ void *fa_pager_map_file(int fd, uint64_t size, fa_error *err)
     if (start == MAP_FAILED) {
         fa_fail_errno(err, "cannot map it");
     }
-    *entry = (array){.start = start == MAP_FAILED ? NULL : start, .size = size, .is_paged = true};
+    *entry = (array){
+        .start = start == MAP_FAILED ? NULL : start, .size = size, .is_paged = true, .is_read_only = true};
     return enlist(entry);
 }
 
@@ -231,6 +233,17 @@ void fa_pager_free(void *start, uint64_t size)
     unlock_after_change();
     free(entry);
     fa_pages_unmap(start, size);
+}
+
+fa_pager_totals fa_pager_usage(void)
+{
+    pthread_rwlock_rdlock(&pager.lock);
+    fa_pager_totals totals = {.ordinary = pager.ordinary_bytes};
+    for (const array *each = pager.arrays; each; each = each->next) {
+        totals.scratch += each->is_paged && !each->is_read_only ? each->size : 0;
+    }
+    pthread_rwlock_unlock(&pager.lock);
+    return totals;
 }
 
 bool fa_pager_is_paged(const void *address)

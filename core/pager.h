@@ -39,6 +39,13 @@ void *fa_pager_map_file(int fd, uint64_t size, fa_error *err);
 /* For what either of those returned, or fa_pages_map. Accepts NULL. */
 void fa_pager_free(void *array, uint64_t size);
 
+typedef struct {
+    uint64_t ordinary, scratch; /* bytes */
+} fa_pager_totals;
+
+/* Of the arrays that fa_pager_allocate has returned, and that have not been freed. */
+fa_pager_totals fa_pager_usage(void);
+
 /* Whether that address is within a paged array. */
 bool fa_pager_is_paged(const void *address);
 
@@ -46,6 +53,14 @@ bool fa_pager_is_paged(const void *address);
  * touch no more than FA_PAGER_SLICE adjacent bytes of each array. It costs a system call while anything is
  * paged, and otherwise one atomic load. */
 void fa_pager_trim(void);
+
+/* For a loop over single elements of up to 8 bytes: call it with the index of each, starting from 0. */
+static inline void fa_pager_trim_at(uint64_t index)
+{
+    if (index % (FA_PAGER_SLICE / sizeof(double)) == 0) {
+        fa_pager_trim();
+    }
+}
 
 /* For a loop over `size` bytes at `data`: returns how many to handle next. That is all of them, unless they
  * are paged; then it also trims. */

@@ -38,6 +38,7 @@ void fa_call_set_method(fa_call *call, const fa_method *method)
         .bulk_field = server ? method->request_bulk : method->response_bulk,
         .single = server && !method->streams_requests,
         .quota = endpoint->message_quota,
+        .most_unpacked = endpoint->most_unpacked,
         .largest = server ? 0 : method->largest_response,
     };
     call->method = method;

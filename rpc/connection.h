@@ -38,6 +38,7 @@ typedef struct fa_endpoint {
     fa_tls *tls;                          /* NULL for plain text */
     const char *proxy;                    /* its address, for messages; or NULL */
     fa_quota *message_quota, *held_quota; /* NULL for none */
+    size_t most_unpacked;                 /* as for fa_arena */
     void (*on_gone)(struct fa_endpoint *endpoint, fa_connection *connection);
 
     TAILQ_HEAD(, fa_connection) connections; /* by `idle_since`, oldest first */

@@ -48,6 +48,7 @@ static const ProtobufCBinaryData *bulk_of(const ProtobufCMessage *message, uint3
 static bool unpack(fa_deframer *deframer, const uint8_t *data, size_t size, fa_frame_piece *piece,
                    fa_error *err)
 {
+    piece->arena.limit = deframer->options.most_unpacked;
     const ProtobufCMessage *message = fa_unpack(deframer->options.type, data, size, &piece->arena, err);
     if (!message) {
         return false;

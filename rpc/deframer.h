@@ -12,10 +12,11 @@ enum {
 
 typedef struct {
     const ProtobufCMessageDescriptor *type;
-    uint32_t bulk_field; /* or 0 */
-    bool single;         /* the stream must be exactly one message, which is given out at its end */
-    fa_quota *quota;     /* for messages beyond FA_RPC_SMALL_MESSAGE; NULL for none */
-    size_t largest;      /* of a message, if more than FA_RPC_MAX_MESSAGE */
+    uint32_t bulk_field;  /* or 0 */
+    bool single;          /* the stream must be exactly one message, which is given out at its end */
+    fa_quota *quota;      /* for messages beyond FA_RPC_SMALL_MESSAGE; NULL for none */
+    size_t largest;       /* of a message, if more than FA_RPC_MAX_MESSAGE */
+    size_t most_unpacked; /* as for fa_arena */
 } fa_deframer_options;
 
 typedef struct {

@@ -188,6 +188,7 @@ fa_loop *fa_loop_create(const fa_loop_options *options, fa_error *err)
         .tls = options->server->tls,
         .message_quota = options->message_quota,
         .held_quota = options->held_quota,
+        .most_unpacked = options->server->most_unpacked,
         .on_gone = on_gone,
     };
     loop->wake = endpoint->loop ? event_new(endpoint->loop, -1, 0, on_wake, loop) : NULL;

@@ -172,8 +172,9 @@ fa_rpc_server *fa_rpc_server_create(const fa_rpc_server_options *options, fa_err
     server->options.max_connections = options->max_connections ? options->max_connections : SIZE_MAX;
     server->capacity = fa_min(server->options.max_connections,
                               descriptors_for_connections(loops, server->options.held_descriptors));
-    server->message_quota.room = FA_RPC_MESSAGE_QUOTA;
-    server->held_quota.room = FA_RPC_HELD_QUOTA;
+    server->message_quota.room =
+        options->message_quota ? (int64_t)options->message_quota : FA_RPC_MESSAGE_QUOTA;
+    server->held_quota.room = options->held_quota ? (int64_t)options->held_quota : FA_RPC_HELD_QUOTA;
     init_waiting(server);
     if (!set_up(server, err)) {
         fa_rpc_server_free(server);

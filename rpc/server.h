@@ -26,6 +26,8 @@ typedef struct {
     size_t max_connections;  /* or fewer, if RLIMIT_NOFILE is too low; 0 for no limit but that */
     size_t held_descriptors; /* that the service keeps open, besides the usual few */
     uint64_t idle_timeout;   /* nanoseconds without progress, for a call or a handshake; 0 for a minute */
+    /* Each is 0, or less than its bound in bounds.h, which it then replaces. */
+    size_t message_quota, held_quota, most_unpacked;
     const fa_route *routes;
     size_t route_count;
     /* Optional: asked before any call opens, but for a health check. After false the call ends with `err`. */

@@ -25,10 +25,15 @@ typedef struct {
     fa_code refusal;
 } allocation_state;
 
+static size_t limit_of(const fa_arena *arena)
+{
+    return arena->limit ? arena->limit : FA_RPC_MAX_UNPACKED;
+}
+
 static fa_code add_block(fa_arena *arena, size_t needed)
 {
     size_t size = fa_max(needed, fa_min(fa_max(arena->total, FIRST_BLOCK), LARGEST_BLOCK));
-    if (size > FA_RPC_MAX_UNPACKED - arena->total) {
+    if (size > limit_of(arena) - arena->total) {
         return FA_LIMIT_EXCEEDED;
     }
     struct fa_arena_block *block = malloc(sizeof *block + size);
@@ -169,7 +174,7 @@ ProtobufCMessage *fa_unpack(const ProtobufCMessageDescriptor *type, const uint8_
     if (state.refusal == FA_LIMIT_EXCEEDED) {
         fa_error_set(err, FA_LIMIT_EXCEEDED,
                      "a %s would unpack to more than the limit of %s: send it in parts", type->name,
-                     fa_name_bytes(FA_RPC_MAX_UNPACKED).text);
+                     fa_name_bytes(limit_of(arena)).text);
     } else if (state.refusal == FA_NO_MEMORY) {
         fa_fail_memory(err);
     } else {

@@ -20,7 +20,7 @@ prepare_seeded_tests() {
     need_servers etcd-server
     need_venv
     if [[ ! ${FEDAGG_BUILD-} ]]; then
-        build_for_tests release fedagg
+        build_for_tests release fedagg fedagg-faulty
         export FEDAGG_BUILD=$ROOT/build-release
     fi
     JOBS=${JOBS:-$(($(nproc) < 6 ? 3 * $(nproc) : 16))}

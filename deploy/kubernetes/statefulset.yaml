@@ -78,7 +78,7 @@ spec:
                   - --server=127.0.0.1:7070
                   - --ca-file=/etc/fedagg/tls/ca.pem
                   - --token-file=/var/lib/fedagg/state/admin.token
-          # The daemon fits its threads and its memory budget to these limits.
+          # The daemon fits its threads and its memory use to these limits.
           resources:
             requests: {cpu: "1", memory: 2Gi}
             limits: {cpu: "2", memory: 2Gi}

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
+#include <sys/sysinfo.h>
 #include <unistd.h>
 
 #include "core/checked.h"
@@ -99,4 +100,11 @@ fa_limits fa_machine_limits(void)
     limit_memory(&limits, fa_process_limit(RLIMIT_AS));
     limit_memory(&limits, fa_process_limit(RLIMIT_DATA));
     return limits;
+}
+
+uint64_t fa_usable_memory(void)
+{
+    struct sysinfo machine;
+    uint64_t total = sysinfo(&machine) == 0 ? machine.totalram * machine.mem_unit : UINT64_MAX;
+    return fa_min(fa_cgroup_limits("").memory_bytes, total - total / 8);
 }

@@ -16,6 +16,9 @@ fa_limits fa_cgroup_limits(const char *root);
 /* The soft limit on a resource such as RLIMIT_AS, or UINT64_MAX if there is none. */
 uint64_t fa_process_limit(int resource);
 
+/* The lesser of the control groups' limit on memory and 7/8 of the machine's memory. */
+uint64_t fa_usable_memory(void);
+
 /* Returns the control groups' limits, with `cpus` also limited to the CPUs that the process may run on, and
  * `memory_bytes` to `ulimit -v` and `ulimit -d`. */
 fa_limits fa_machine_limits(void);

@@ -41,11 +41,7 @@ static bool is_absent(const char *path)
 /* A start makes whichever of its parents are missing. */
 static bool check_state_directory(const char *path, fa_error *err)
 {
-    fa_path nearest = fa_path_of("%s", path);
-    for (size_t depth = 0; depth < PATH_MAX / 2 && is_absent(nearest.text); depth++) {
-        nearest = parent_of(nearest);
-    }
-    return check_writable(nearest.text, true, err) || fa_fail_within(err, "--state-dir");
+    return check_writable(fa_path_nearest(path).text, true, err) || fa_fail_within(err, "--state-dir");
 }
 
 static bool check_output(const char *option, const char *path, fa_error *err)
@@ -165,5 +161,6 @@ bool fa_check_start(const fa_config *config, fa_name *intent, fa_error *err)
            check_meter(config->meter, err) && fa_slot_check_roster(&config->run, err) &&
            check_credentials(&config->access, err) &&
            fa_cluster_check(&config->cluster, config->run.state_dir, err) && check_parent(config, err) &&
-           check_runs(config, intent, err);
+           check_runs(config, intent, err) &&
+           (config->run.memory_limit == 0 || fa_resources_check_idle(config, err));
 }

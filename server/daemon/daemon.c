@@ -6,6 +6,7 @@
 
 #include "core/checked.h"
 #include "core/clock.h"
+#include "core/pager.h"
 #include "rpc/event.h"
 #include "server/aggregate/privacy/options.h"
 #include "server/api/access/certificates.h"
@@ -111,6 +112,9 @@ static bool listen_on_ports(daemon_state *self, fa_error *err)
         &(fa_rpc_server_options){.listen = config->listen,
                                  .loops = config->run.aggregate.threads,
                                  .max_connections = config->max_connections,
+                                 .message_quota = config->shares.message_quota,
+                                 .held_quota = config->shares.held_quota,
+                                 .most_unpacked = config->shares.most_unpacked,
                                  .held_descriptors = fa_staleness_limit(&config->run.aggregate),
                                  .idle_timeout = config->idle_timeout,
                                  .routes = self->routes,
@@ -187,7 +191,8 @@ static bool prepare(daemon_state *self, const fa_config *config, fa_error *err)
          (!config->run.exit_when_done || watch(self, -1, DONE_CHECK_INTERVAL, on_done_check, err)) &&
          fa_certificates_open(&self->certificates, &config->access, err) &&
          choose_topology(&self->service, config, err) && listen_on_ports(self, err) &&
-         open_topology(self, config, err) && fa_run_table_open(self->service.run_table, model, err);
+         open_topology(self, config, err) && fa_run_table_open(self->service.run_table, model, err) &&
+         (config->run.memory_limit == 0 || fa_resources_check_idle(config, err));
     fa_model_free(model);
     host->is_reset_done = true;
     bool is_private = fa_is_private(&config->run.aggregate.privacy) || (ok && serves_private_run(self));
@@ -251,7 +256,10 @@ bool fa_daemon_run(const fa_config *config, fa_error *err)
     fa_log_set_level(config->log_level);
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN); /* a limit on file size is then an error like a full disk */
-    daemon_state self = {.config = config, .service.idle_timeout = config->idle_timeout};
+    fa_pager_exit_on_io_error(EXIT_FAILURE);
+    daemon_state self = {.config = config,
+                         .service.max_calls = config->shares.max_calls,
+                         .service.idle_timeout = config->idle_timeout};
     bool ok = fa_resources_prepare(config, err) && prepare(&self, config, err) && serve(&self, err);
     if (!self.service.host) {
         return false;

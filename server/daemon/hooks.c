@@ -3,15 +3,19 @@
 #include <string.h>
 
 #include "server/daemon/config/effects.h"
+#include "server/daemon/memory_limit.h"
 #include "server/daemon/resources.h"
 #include "server/run/options/fixed.h"
 
 static bool check_resources(const void *daemon, const fa_run_options *options, const fa_schema *schema,
-                            fa_error *err)
+                            fa_run_moment moment, fa_error *err)
 {
-    fa_config config = *(const fa_config *)daemon;
+    const fa_config *own = daemon;
+    fa_config config = *own;
     config.run = *options;
-    return fa_resources_check(&config, schema, err);
+    /* Scratch files go in the daemon's own directory, since a run's may be deleted. */
+    config.run.state_dir = own->run.state_dir;
+    return fa_resources_check(&config, schema, err) && fa_memory_limit_apply(&config, schema, moment, err);
 }
 
 /* Applies one NAME=VALUE. The values that an admin gives for a list replace the daemon's list. */

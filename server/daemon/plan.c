@@ -3,8 +3,9 @@
 #include <string.h>
 
 #include "core/checked.h"
-#include "rpc/bounds.h"
+#include "core/pager.h"
 #include "server/aggregate/combiner.h"
+#include "server/daemon/config/shares.h"
 #include "server/round/cohort/cohort.h"
 #include "server/run/activity.h"
 #include "server/run/options/limits.h"
@@ -14,14 +15,16 @@
 #include "server/store/roster_file.h"
 
 enum {
-    PROGRAM_BYTES = 64 << 20,
-    THREADS_IN_PROGRAM = 4, /* whose scratch that covers */
-    TABLES_IN_PROGRAM = 16 << 20,
+    /* Code, libraries, the buffers for records, and each disk worker's scratch for sparse updates. */
+    PROGRAM_BYTES = 28 << 20,
+    THREAD_BYTES = 1 << 20, /* the stacks and buffers of a fold thread and an event loop */
+    MOST_STATE_ARRAYS = 3,
+    /* The fold and the norms each keep a few numbers for every stretch of a tensor. */
+    ELEMENTS_A_TABLE_BYTE = 1024,
     /* What describing a tensor takes, most of it while a file's header is a tree of JSON values. */
     TENSOR_BYTES = 1280,
     AXIS_BYTES = 48,
     NAME_COPIES = 3,
-    CONNECTION_BYTES = 64 << 10,
     CLIENT_BYTES = 256,
     MIRRORED_BYTES = 2048, /* a replica's copy of what etcd has on a client: a claim, and two reports */
 };
@@ -35,11 +38,13 @@ static uint64_t beyond(uint64_t count, uint64_t covered)
 static uint64_t table_bytes(const fa_schema *schema)
 {
     uint64_t bytes = 0;
+    uint64_t elements = 0;
     for (size_t i = 0; i < schema->count; i++) {
         const fa_tensor *tensor = schema->entries[i].tensor;
         bytes += TENSOR_BYTES + tensor->rank * AXIS_BYTES + strlen(tensor->name) * NAME_COPIES;
+        elements += schema->entries[i].elements;
     }
-    return 2 * bytes;
+    return 2 * bytes + elements / ELEMENTS_A_TABLE_BYTE;
 }
 
 /* A receipt is remembered for as long as its update could count again. */
@@ -90,44 +95,135 @@ static uint64_t shared_selection_bytes(const fa_run_options *run)
            (run->cohort.on ? 3 * fa_cohort_bytes(cohort_places(run)) : 0);
 }
 
-fa_plan fa_plan_make(const fa_config *config, const fa_schema *schema)
+static uint64_t overhead_bytes(const fa_config *config, const fa_schema *schema)
+{
+    return PROGRAM_BYTES + config->run.aggregate.threads * (FA_ENGINE_SCRATCH + THREAD_BYTES) +
+           table_bytes(schema) + (config->http ? fa_activity_bytes() : 0);
+}
+
+static uint64_t connection_bytes(const fa_config *config, uint64_t clients)
+{
+    const fa_shares *shares = &config->shares;
+    return shares->max_calls > 0 ? config->max_connections * fa_connection_bytes(config) +
+                                       (shares->max_calls - config->max_connections) * FA_CALL_BYTES
+                                 : fa_min(clients, config->max_connections) * fa_connection_bytes(config);
+}
+
+/* Between two trims each thread goes through a slice of the model, of the sums, and of each array of the
+ * optimiser's state, and may map a folio more than it touches. */
+static uint64_t window_bytes(const fa_config *config, const fa_schema *schema, uint64_t state)
+{
+    uint64_t elements = 0;
+    for (size_t i = 0; i < schema->count; i++) {
+        elements += schema->entries[i].frozen ? 0 : schema->entries[i].elements;
+    }
+    uint64_t state_arrays =
+        fa_min(fa_divide_up(state / fa_max(elements, 1), sizeof(float)), MOST_STATE_ARRAYS);
+    return config->shares.window +
+           config->run.aggregate.threads * (2 + state_arrays) * (uint64_t)(FA_PAGER_SLICE + FA_PAGER_FOLIO);
+}
+
+/* Places an array as the pager will. Returns its size if it is paged, and otherwise adds that to `term`. */
+static uint64_t place(uint64_t size, uint64_t *left, uint64_t *term)
+{
+    if (size > *left) {
+        return size;
+    }
+    *left -= size;
+    *term += size;
+    return 0;
+}
+
+/* The arrays are in the order in which a run allocates them. */
+static void place_arrays(fa_plan *plan, const fa_config *config, const fa_schema *schema,
+                         uint64_t state_bytes)
+{
+    uint64_t left = plan->allowance;
+    uint64_t values = place(schema->bytes, &left, &plan->models);
+    uint64_t sums = place(schema->sum_bytes, &left, &plan->sums);
+    uint64_t state = place(state_bytes, &left, &plan->algorithm);
+    uint64_t merged = place(config->cluster.endpoints ? schema->sum_bytes : 0, &left, &plan->sums);
+    uint64_t received = place(schema->bytes, &left, &plan->models);
+    /* A first model's file is gone before a round needs the room. A relay receives a model in every round. */
+    uint64_t fetched = fa_has_parent(&config->upstream) ? received : 0;
+    plan->scratch = values + sums + state + merged + fetched;
+    plan->all_fit = plan->scratch + received == 0;
+
+    uint64_t batches = fa_divide_up(fa_max(config->run.aggregate.clients_per_round, 1), FA_MAX_BATCH);
+    plan->scratch_io = values + batches * sums + state + merged + fetched;
+}
+
+static void plan_memory(fa_plan *plan, const fa_config *config, const fa_schema *schema)
 {
     const fa_run_options *run = &config->run;
+    const fa_shares *shares = &config->shares;
+    uint64_t clients = fa_max(run->aggregate.clients_per_round, 1);
+    uint64_t state = fa_optimizer_describe(&run->aggregate.optimizer, schema).size;
+    plan->algorithm = algorithm_bytes(&run->aggregate, schema) - state + selection_bytes(run) +
+                      (config->cluster.endpoints ? shared_selection_bytes(run) : 0);
+    plan->window = window_bytes(config, schema, state);
+    plan->staging = run->memory_budget;
+    plan->overhead = overhead_bytes(config, schema);
+    plan->connections = connection_bytes(config, clients);
+    plan->clients = clients * (uint64_t)(CLIENT_BYTES + (config->cluster.endpoints ? MIRRORED_BYTES : 0));
+    plan->quotas = run->header_overdraft + shares->message_quota + shares->held_quota +
+                   run->aggregate.threads * shares->most_unpacked;
+    uint64_t others = plan->staging + plan->overhead + plan->connections + plan->clients +
+                      (run->memory_limit > 0 ? plan->quotas : 0);
+    plan->fixed = others + plan->algorithm + plan->window;
+    plan->allowance = beyond(shares->limit, plan->fixed);
+
+    place_arrays(plan, config, schema, state);
+    if (plan->all_fit) {
+        plan->window = fa_min(plan->window, schema->bytes); /* only a model's file is ever mapped */
+    }
+    plan->memory = others + plan->algorithm + plan->window + plan->models + plan->sums;
+}
+
+static void plan_disk(fa_plan *plan, const fa_run_options *run, const fa_schema *schema)
+{
     const fa_aggregate_options *aggregate = &run->aggregate;
     uint64_t clients = fa_max(aggregate->clients_per_round, 1);
-    fa_plan plan = {
-        .models = 2 * schema->bytes,
-        .sums = schema->sum_bytes * (config->cluster.endpoints ? 2 : 1), /* a leader merges into its second */
-        .algorithm = algorithm_bytes(aggregate, schema) + selection_bytes(run) +
-                     (config->cluster.endpoints ? shared_selection_bytes(run) : 0),
-        .staging = run->memory_budget,
-        .overhead = PROGRAM_BYTES + beyond(aggregate->threads, THREADS_IN_PROGRAM) * FA_ENGINE_SCRATCH +
-                    beyond(table_bytes(schema), TABLES_IN_PROGRAM) + (config->http ? fa_activity_bytes() : 0),
-        .connections = fa_min(clients, config->max_connections) *
-                       (uint64_t)(CONNECTION_BYTES + (config->access.tls_cert ? FA_RPC_TLS_A_CONNECTION : 0)),
-        .clients = clients * (uint64_t)(CLIENT_BYTES + (config->cluster.endpoints ? MIRRORED_BYTES : 0)),
-        .quotas = FA_HEADER_OVERDRAFT + FA_RPC_MESSAGE_QUOTA + FA_RPC_HELD_QUOTA +
-                  aggregate->threads * FA_RPC_MAX_UNPACKED,
-        .upload = schema->bytes,
-    };
-    plan.memory = plan.models + plan.sums + plan.algorithm + plan.staging + plan.overhead + plan.connections +
-                  plan.clients;
-
+    uint64_t version = schema->bytes + fa_optimizer_describe(&aggregate->optimizer, schema).size;
     uint64_t versions = run->rounds > 0 ? run->rounds + 1 : UINT64_MAX;
     uint64_t kept = fa_max(run->keep_versions, fa_staleness_limit(aggregate) + 1) + 1 +
                     (*run->keep_best.metric != '\0'); /* one is being written */
     versions = run->keep_versions > 0 ? fa_min(versions, kept) : versions;
-    if (!fa_multiply(versions, schema->bytes + fa_optimizer_describe(&aggregate->optimizer, schema).size,
-                     &plan.versions)) {
-        plan.versions = UINT64_MAX;
+    if (!fa_multiply(versions, version, &plan->versions)) {
+        plan->versions = UINT64_MAX;
     }
     if (fa_rule_of(aggregate)->buffers_updates) {
-        plan.journal = fa_buffered_round_bytes(run, schema);
+        plan->journal = fa_buffered_round_bytes(run, schema);
     } else if (run->durability == FA_DURABLE_UPDATE) {
         uint64_t limit = fa_journal_size_limit(schema);
         bool fits = schema->bytes <= limit / clients;
-        plan.journal = fits ? clients * schema->bytes : limit + schema->bytes + 2 * schema->sum_bytes;
+        plan->journal = fits ? clients * schema->bytes : limit + schema->bytes + 2 * schema->sum_bytes;
     }
-    plan.journal += run->cohort.on || run->hold ? fa_cohort_log_limit(cohort_places(run)) : 0;
+    plan->journal += run->cohort.on || run->hold ? fa_cohort_log_limit(cohort_places(run)) : 0;
+    plan->upload = schema->bytes;
+    /* Whoever keeps every version can move old ones away. */
+    plan->least_stored = (run->keep_versions > 0 ? fa_min(plan->versions, INT64_MAX) : 2 * version) +
+                         fa_max(plan->journal, plan->upload);
+}
+
+fa_plan fa_plan_make(const fa_config *config, const fa_schema *schema)
+{
+    fa_plan plan = {0};
+    plan_memory(&plan, config, schema);
+    plan_disk(&plan, &config->run, schema);
     return plan;
+}
+
+/* The default shares grow with the limit, but more slowly, so this ends after a few steps. */
+uint64_t fa_plan_least_limit(const fa_config *config, const fa_schema *schema, uint64_t from, uint64_t unit)
+{
+    fa_config trial = *config;
+    for (uint64_t needed = fa_max(from, 1);;) {
+        trial.run.memory_limit = fa_round_up(needed, unit);
+        fa_shares_fill(&trial);
+        needed = fa_plan_make(&trial, schema).fixed;
+        if (needed <= trial.run.memory_limit) {
+            return trial.run.memory_limit;
+        }
+    }
 }

@@ -13,6 +13,7 @@
 #include "server/aggregate/rules/rule.h"
 #include "server/base/disk_workers.h"
 #include "server/base/machine.h"
+#include "server/daemon/memory_limit.h"
 #include "server/daemon/plan.h"
 #include "server/run/journal/checkpoint.h"
 #include "server/run/options/limits.h"
@@ -143,10 +144,13 @@ static bool fail_memory(const fa_config *config, const fa_schema *schema, uint64
     return fa_fail(
         err, FA_LIMIT_EXCEEDED,
         "%s needs %s of memory, and the server has %s, which is %s. That need is with --aggregator %s, "
-        "--optimizer %s, --threads %" PRIu64 " and a --memory-budget of %s",
+        "--optimizer %s, --threads %" PRIu64 " and a --memory-budget of %s%s",
         subject.text, fa_name_bytes(needed).text, fa_name_bytes(limit).text, limit_name,
         config->run.aggregate.aggregator, config->run.aggregate.optimizer.name, config->run.aggregate.threads,
-        fa_name_bytes(config->run.memory_budget).text);
+        fa_name_bytes(config->run.memory_budget).text,
+        fa_is_state_in_memory(config)
+            ? ". Scratch files would not help, since --state-dir is in memory (tmpfs)"
+            : "");
 }
 
 static bool check_memory(const fa_config *config, const fa_schema *schema, fa_error *err)
@@ -154,11 +158,12 @@ static bool check_memory(const fa_config *config, const fa_schema *schema, fa_er
     fa_plan plan = fa_plan_make(config, schema);
     const fa_rule *rule = fa_rule_of(&config->run.aggregate);
     /* `ulimit` counts what is mapped, whether or not it is ever touched. */
-    uint64_t mapped = plan.memory + (count_threads(config) + OUTPUT_THREADS) * stack_size() +
+    uint64_t mapped = plan.memory + plan.scratch + (count_threads(config) + OUTPUT_THREADS) * stack_size() +
                       (rule->address_space ? rule->address_space(&config->run.aggregate) : 0);
-    /* The others count what is in use. The second model is a file that the system can drop from memory, and a
-     * round may not fill the staging budget. */
-    uint64_t resident = RESIDENT_PROGRAM + plan.models / 2 + plan.sums + plan.algorithm + plan.clients;
+    /* The others count what is in use. A second model is there only briefly, the system can drop the pages of
+     * a file on disk, and a round may not fill the staging budget. */
+    uint64_t resident = RESIDENT_PROGRAM + fa_min(plan.models, schema->bytes) + plan.sums + plan.algorithm +
+                        plan.clients + (plan.scratch > 0 && fa_is_state_in_memory(config) ? plan.scratch : 0);
     uint64_t clients = fa_max(config->run.aggregate.clients_per_round, 1);
     uint64_t staged = schema->bytes <= plan.staging / clients ? clients * schema->bytes : plan.staging;
     uint64_t group = fa_cgroup_limits("").memory_bytes;
@@ -199,6 +204,7 @@ static bool check_file_sizes(const fa_config *config, const fa_schema *schema, f
         {"the state of the --optimizer",
          fa_optimizer_describe(&aggregate->optimizer, schema).size + VERSION_METADATA},
         {"a checkpoint of the round's sums", takes_checkpoints ? fa_checkpoint_bytes(schema) : 0},
+        {"a scratch file for the sums", fa_plan_make(config, schema).scratch > 0 ? schema->sum_bytes : 0},
         {"the ledger of --clients-per-round updates", aggregate->clients_per_round * LEDGER_ENTRY},
         {"the history of --rounds rounds", config->run.rounds * HISTORY_RECORD},
         {"a cost log of --cost-log-limit", config->meter.log_path ? config->meter.log_limit : 0},
@@ -233,6 +239,13 @@ bool fa_resources_prepare(const fa_config *config, fa_error *err)
         mallopt(M_ARENA_MAX, 1); /* each thread's own arena would reserve 64 MiB of the address space */
     }
 #endif
-    return check_stack(err) && fa_limits_check_stored(&config->run, &(fa_schema){0}, err) &&
+    fa_memory_limit_open(config);
+    /* A figure for --memory-limit that left out the model would only be refused again. */
+    return check_stack(err) && (config->run.memory_limit > 0 || fa_resources_check_idle(config, err)) &&
            check_threads(config, err);
+}
+
+bool fa_resources_check_idle(const fa_config *config, fa_error *err)
+{
+    return fa_limits_check_stored(&config->run, &(fa_schema){0}, FA_RUN_NEW, err);
 }

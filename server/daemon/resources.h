@@ -11,5 +11,9 @@
  * once, before it starts the daemon's threads. */
 bool fa_resources_prepare(const fa_config *config, fa_error *err);
 
+/* Checks the limits for a daemon that has no model. With --memory-limit, fa_resources_prepare leaves this to
+ * its caller, for after the run has been checked. */
+bool fa_resources_check_idle(const fa_config *config, fa_error *err);
+
 /* Checks memory and file sizes for a run of that model. It reads no values, and any thread may call it. */
 bool fa_resources_check(const fa_config *config, const fa_schema *schema, fa_error *err);

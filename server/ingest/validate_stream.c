@@ -4,6 +4,7 @@
 
 #include "core/checked.h"
 #include "core/names.h"
+#include "core/pager.h"
 #include "core/scalar.h"
 #include "kernels/totals.h"
 #include "server/ingest/validate_sums.h"
@@ -119,10 +120,11 @@ static bool check_frozen(const stretch *at, fa_error *err)
     size_t size = fa_dtype_size(model->dtype);
     const char *base = (const char *)model->values + at->first * size;
     bool comparable = part->dtype == model->dtype && !part->is_delta;
-    if (comparable && memcmp(at->data, base, at->count * size) == 0) {
+    if (comparable && fa_pager_equal(at->data, base, at->count * size)) {
         return true;
     }
     for (size_t i = 0; i < at->count; i++) {
+        fa_pager_trim_at(i);
         double sent = fa_scalar_load(part->dtype, at->data, i);
         bool is_float = fa_dtype_is_float(part->dtype);
         double expected =

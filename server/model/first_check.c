@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "core/pager.h"
 #include "core/scalar.h"
 
 typedef struct {
@@ -27,6 +28,7 @@ static bool check_values(const fa_tensor *tensor, const fa_schema_rules *rules, 
     uint64_t elements = fa_tensor_elements(tensor);
     *is_mask = isinf(fa_peak_of(peak, tensor->values, elements));
     for (uint64_t i = 0; *is_mask && i < elements; i++) {
+        fa_pager_trim_at(i);
         if (isnan(fa_scalar_load(tensor->dtype, tensor->values, i))) {
             return fa_fail(err, FA_NON_FINITE,
                            "tensor '%s' of the initial model has a NaN at index %" PRIu64

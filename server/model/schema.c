@@ -17,8 +17,13 @@ enum {
 double fa_peak_of(const fa_kernel *peak, const void *values, size_t count)
 {
     double largest = 0;
-    if (count > 0) {
-        peak->launch(&(fa_launch){.peak = {.count = count, .values = values, .peak = &largest}});
+    size_t width = fa_dtype_size(peak->params.slots[0].dtype);
+    for (size_t done = 0, step; done < count; done += step) {
+        const char *next = (const char *)values + done * width;
+        step = fa_pager_slice(next, (count - done) * width) / width;
+        double found = 0;
+        peak->launch(&(fa_launch){.peak = {.count = step, .values = next, .peak = &found}});
+        largest = fmax(largest, found);
     }
     return largest;
 }

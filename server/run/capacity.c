@@ -1,6 +1,7 @@
 #include "server/run/capacity.h"
 
 #include "core/clock.h"
+#include "core/pager.h"
 #include "server/run/internal.h"
 #include "server/run/journal/checkpoint.h"
 #include "server/run/options/limits.h"
@@ -13,9 +14,9 @@ enum {
     RECORDS_MARGIN = 16 << 10 /* for an update's entries in the ledger and the journal */
 };
 
-static bool check_budget(const fa_run *run, const fa_run_options *config, fa_error *err)
+static bool check_budget(const fa_run *run, const fa_run_options *config, fa_run_moment moment, fa_error *err)
 {
-    return fa_limits_check_stored(config, run->schema, err) &&
+    return fa_limits_check_stored(config, run->schema, moment, err) &&
            (config->disk_budget == 0 ||
             fa_limits_check_disk(config, run->schema, config->disk_budget, UINT64_MAX, err));
 }
@@ -31,13 +32,16 @@ static bool check_free_space(const fa_run *run, const fa_run_options *config, fa
 static void fit_budget(const fa_run *run, const fa_run_options *config)
 {
     if (config->disk_budget == 0) {
-        fa_budget_raise_disk_limit(run->slot->budget, fa_buffered_round_bytes(config, run->schema));
+        bool is_paged = fa_pager_is_paged(run->combiner.aggregate.sums);
+        fa_budget_raise_disk_limit(run->slot->budget,
+                                   fa_max(fa_buffered_round_bytes(config, run->schema),
+                                          is_paged ? fa_paged_round_bytes(config, run->schema) : 0));
     }
 }
 
 bool fa_run_check_disk(const fa_run *run, const fa_run_options *config, fa_error *err)
 {
-    bool ok = check_budget(run, config, err) && check_free_space(run, config, err);
+    bool ok = check_budget(run, config, FA_RUN_ADJUSTED, err) && check_free_space(run, config, err);
     if (ok) {
         fit_budget(run, config);
     }
@@ -51,7 +55,7 @@ bool fa_run_check_room_to_start(fa_run *run, fa_error *err)
     if (progress.finished) {
         return true;
     }
-    if (!check_budget(run, &run->options, err)) {
+    if (!check_budget(run, &run->options, FA_RUN_LOADED, err)) {
         return false;
     }
     if (check_free_space(run, &run->options, err)) {

@@ -16,10 +16,9 @@ static bool begin(fa_run_slot *slot, const fa_model *given, json_t *fixed, fa_er
     fa_schema_rules rules = fa_rules_for_schema(&slot->config->aggregate, slot->host->factory);
     fa_model *model = fa_first_model(given, &rules, err);
     fa_schema *schema = model ? fa_schema_create(model, &rules, err) : NULL;
-    bool ok =
-        schema && fa_limits_check(slot->config, schema, err) && fa_schema_copy_values(schema, model, err);
+    bool ok = schema && fa_limits_check(slot->config, schema, err);
     if (ok && fixed) {
-        ok = fa_state_begin_run(&slot->state, fixed, err) &&
+        ok = fa_schema_copy_values(schema, model, err) && fa_state_begin_run(&slot->state, fixed, err) &&
              fa_account_create(&slot->config->aggregate.privacy, &slot->state, err);
         fa_version *version = ok ? fa_version_save(&slot->state, schema, 0, err) : NULL;
         ok = version != NULL;

@@ -29,9 +29,10 @@ static bool load_newest(fa_run *run, fa_error *err)
     fa_schema_rules rules = fa_rules_for_schema(&run->options.aggregate, run->host->factory);
     run->newest = fa_version_open(state, number, &model, err);
     run->schema = run->newest ? fa_schema_create(model, &rules, err) : NULL;
-    bool ok = run->schema &&
-              (run->slot->is_stopped || fa_limits_check_stored(&run->options, run->schema, err)) &&
-              fa_schema_copy_values(run->schema, model, err);
+    bool ok =
+        run->schema &&
+        (fa_limits_check_stored(&run->options, run->schema, FA_RUN_LOADING, err) || run->slot->is_stopped) &&
+        fa_schema_copy_values(run->schema, model, err);
     fa_model_free(model);
     return ok && fa_version_check(run->newest, state, run->schema->model, err) &&
            fa_base_note_peaks(run->newest, run->schema, run->schema->values, err) &&

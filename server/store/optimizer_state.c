@@ -5,6 +5,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "core/pager.h"
 #include "fedagg/store/store.pb-c.h"
 #include "server/store/records.h"
 
@@ -69,7 +70,7 @@ static bool load_record(void *context, const uint8_t *data, size_t size, fa_erro
         return fail_misfit(self, err);
     }
     if (self->saved->data) {
-        memcpy(self->saved->data + self->filled, data, size);
+        fa_pager_copy(self->saved->data + self->filled, data, size);
     }
     self->filled += size;
     return true;
@@ -95,7 +96,7 @@ bool fa_optimizer_state_load(const fa_state *state, uint64_t version, const fa_o
         return fa_fail_within(err, "%s", path.text);
     }
     if (saved->data) {
-        memset(saved->data + self.filled, 0, saved->size - self.filled);
+        fa_pager_zero(saved->data + self.filled, saved->size - self.filled);
     }
     return true;
 }

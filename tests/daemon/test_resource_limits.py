@@ -111,18 +111,29 @@ def test_the_threads_that_a_refusal_asks_for_are_those_that_the_daemon_starts(tm
 
 
 @pytest.mark.parametrize(
-    "options", [{"optimizer": "adam"}, {"reproducible": True}, {"memory_budget": "1GiB"}], ids=str
+    ("options", "is_paged"),
+    [({}, False), ({"optimizer": "adam"}, True), ({"reproducible": True}, True)],
+    ids=str,
 )
-def test_a_control_groups_memory_is_held_against_each_option(tmp_path, options):
+def test_what_does_not_fit_in_a_control_groups_memory_is_paged(tmp_path, options, is_paged):
     """The model takes 15 MiB and its sums 31. Adam's state takes another 31."""
+    with Daemon(tmp_path, filled(0, 4_000_000), threads=2, memory_budget="8MiB", **options) as server:
+        server.start(control_group(144 * MIB))
+        assert ("scratch files" in server.log) == is_paged
+        server.client.push("a", filled(1, 4_000_000))
+        assert server.client.pull(1)["w"].min() > 0
+
+
+def test_a_control_groups_memory_is_held_against_what_cannot_be_paged(tmp_path):
     wrapper = control_group(90 * MIB)
-    assert "cgroup" in refusal(Daemon(tmp_path, filled(0, 4_000_000), **options), wrapper)
-    with Daemon(tmp_path, filled(0, 4_000_000)) as server:
-        server.start(wrapper)
+    assert "cgroup" in refusal(Daemon(tmp_path, filled(0), memory_budget="1GiB"), wrapper)
+    assert "cgroup" in refusal(Daemon(tmp_path, filled(0, 8_000_000), memory_limit="1GiB"), wrapper)
+    with Daemon(tmp_path, filled(0)) as server:
+        server.start(control_group(32 * MIB))
 
 
 def test_a_supplied_model_is_refused_if_its_optimisers_state_does_not_fit(tmp_path):
-    with Daemon(tmp_path, None, optimizer="adam") as server:
+    with Daemon(tmp_path, None, optimizer="adam", memory_limit="1GiB", memory_budget="16MiB") as server:
         server.start(control_group(90 * MIB))
         header = init_messages("a", filled(0, 4_000_000))[0]
         assert failure_of(server.client.send_init, [header])[1] == "limit_exceeded"
@@ -131,7 +142,9 @@ def test_a_supplied_model_is_refused_if_its_optimisers_state_does_not_fit(tmp_pa
 
 
 def test_a_frozen_tensor_needs_no_memory_for_sums_or_the_optimiser(tmp_path):
-    with Daemon(tmp_path, None, optimizer="adam", freeze="w") as server:
+    with Daemon(
+        tmp_path, None, optimizer="adam", freeze="w", memory_limit="1GiB", memory_budget="16MiB"
+    ) as server:
         server.start(control_group(90 * MIB))
         assert server.client.init("a", filled(0, 8_000_000) | {"adapter": filled(0)["w"]}).supplied
 

@@ -8,7 +8,8 @@
  *     FAULT_DEPTH   how many frames tell one place from another
  *     FAULT_SKIP    how often a place succeeds, in one process, before it fails
  *     FAULT_SYNCS   while a file of this name exists, every sync fails
- *     FAULT_LACKS   functions that always fail, as on a share that lacks them: "symlink,link,chmod" */
+ *     FAULT_LACKS   functions that always fail, as on a share that lacks them: "symlink,link,chmod"
+ *     FAULT_PAGES   if 1, every array is paged, as those of a model far beyond --memory-limit are */
 #include <dirent.h>
 #include <errno.h>
 #include <event2/event.h>
@@ -27,6 +28,7 @@
 #include <xxhash.h>
 
 #include "core/checked.h"
+#include "core/pager.h"
 
 enum {
     MOST_PLACES = 1 << 16,
@@ -170,8 +172,21 @@ WRAPPED(link);
 WRAPPED(chmod);
 WRAPPED(fchmod);
 WRAPPED(statvfs);
+WRAPPED(posix_fallocate);
+WRAPPED(fa_pager_configure);
 int __real_open(const char *path, int flags, ...);
 int __wrap_open(const char *path, int flags, mode_t mode);
+
+void __wrap_fa_pager_configure(const fa_pager_options *options)
+{
+    fa_pager_options least = {.directory = options->directory, .allowance = 0, .window = 1};
+    __real_fa_pager_configure(setting("FAULT_PAGES") ? &least : options);
+}
+
+int __wrap_posix_fallocate(int fd, off_t offset, off_t size)
+{
+    return CALL(posix_fallocate, ENOSPC, ENOSPC, fd, offset, size);
+}
 
 void *__wrap_malloc(size_t size)
 {

@@ -154,18 +154,23 @@ def run_scenario_without_a_model(patient):
 def test_every_call_that_can_fail_does(tmp_path, depth, skip):
     places = tmp_path / "places"
     options = {"memory_budget": "1MiB", "disk_budget": "2MiB", "threads": 2, "keep_best": "score:max"}
-    for scenario, model, clients in [
-        (run_scenario, MODEL, len(UPDATES)),
-        (run_scenario_without_a_model, None, 2),
+    # The places that have failed once do not fail again, so the paged runs add only those of paging.
+    for pages, scenario, model, clients in [
+        (0, run_scenario, MODEL, len(UPDATES)),
+        (0, run_scenario_without_a_model, None, 2),
+        (1, run_scenario, MODEL, len(UPDATES)),
+        (1, run_scenario_without_a_model, None, 2),
     ]:
-        with Daemon(tmp_path / scenario.__name__, model, clients_per_round=clients, **options) as server:
-            scenario(Patient(server, faulty(places=places, depth=depth, skip=skip)))
+        folder = tmp_path / f"{scenario.__name__}-{pages}"
+        with Daemon(folder, model, clients_per_round=clients, **options) as server:
+            scenario(Patient(server, faulty(places=places, depth=depth, skip=skip, pages=pages)))
             assert "corrupt" not in server.log
             server.address = None  # the log is too long to print
         assert run_cli("verify", server.state_dir).returncode == 0
     failed = [line.split()[1] for line in places.read_text().splitlines()]
     print(f"{len(failed)} places failed")
     assert {"malloc", "calloc", "mmap", "open", "pread", "pwrite", "fsync", "fdatasync"} <= set(failed)
+    assert "posix_fallocate" in failed
     assert "rename" in failed or skip > 0  # a process may rename only once in each place
 
 

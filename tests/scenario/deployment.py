@@ -9,6 +9,7 @@ import uuid
 import fedagg
 import grpc
 
+from tests.durability.support import faulty
 from tests.harness import Client, Daemon, Refused, pb_grpc, run_cli, save_model
 from tests.harness.etcd import reserve_port
 
@@ -69,6 +70,11 @@ class Node(Daemon):
 
     def __str__(self):
         return self.folder.name
+
+    def start(self, wrapper=(), **changes):
+        """A story's model fits in any limit, so under one the test build pages every array regardless."""
+        is_limited = (self.options | changes).get("memory_limit")
+        super().start([*wrapper, *faulty(pages=1)] if is_limited else wrapper, **changes)
 
     def arguments(self, **changes):
         options = self.options | changes

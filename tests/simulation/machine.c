@@ -97,8 +97,7 @@ void *__wrap_realloc(void *memory, size_t size)
 /* Huge pages would be cleared at every start, for a model of a few bytes. */
 int __wrap_madvise(void *memory, size_t size, int advice)
 {
-    (void)memory, (void)size, (void)advice;
-    return 0;
+    return advice == MADV_DONTNEED ? __real_madvise(memory, size, advice) : 0;
 }
 
 /* ---- What a start can do without */
@@ -135,8 +134,14 @@ void __wrap_fa_disk_workers_free(fa_disk_workers *workers)
 
 int __wrap_open(const char *path, int flags, mode_t mode)
 {
+    /* What is resident differs from one play to the next. A pager that cannot tell drops pages every time. */
+    if (strcmp(path, "/proc/self/statm") == 0) {
+        errno = ENOENT;
+        return -1;
+    }
     int fd = disk_fails("open", path) ? -1 : __real_open(path, flags, mode);
-    if (fd >= 0 && self.watching) {
+    bool has_name = (flags & O_TMPFILE) != O_TMPFILE; /* nothing of a scratch file survives the process */
+    if (fd >= 0 && self.watching && has_name) {
         EXPECT(fd < MOST_DESCRIPTORS, "descriptors are leaking");
         node *file = platter_find(self.disk, path);
         self.open_files[fd] = file ? file : platter_add_file(self.disk, path);

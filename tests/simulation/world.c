@@ -4,6 +4,7 @@
 
 #include "core/checked.h"
 #include "core/clock.h"
+#include "core/pager.h"
 #include "machine.h"
 #include "push.h"
 #include "server/daemon/config/config.h"
@@ -66,6 +67,7 @@ static void choose_run(world *self, const char *folder)
                                     .evaluate_every = 1,
                                     .aggregate.threads = 1,
                                     .daemon.syntax = &fa_serve_syntax};
+    fa_pager_configure(&(fa_pager_options){0});
     fa_error err;
     uint64_t shapes[TENSORS] = {rules->elements, BIAS_ELEMENTS};
     self->model = fa_model_create(&err);
@@ -85,6 +87,9 @@ static void choose_start(world *self)
     self->config.memory_budget =
         pick(dice, (uint64_t[]){FA_KIB, 3 * update + 8 * FA_KIB, 8 * FA_MIB, 8 * FA_MIB});
     self->config.disk_budget = pick(dice, (uint64_t[]){2, 4, 8, 100}) * update;
+    /* Everything fits, or only the model does, or nothing. */
+    uint64_t allowance = pick(dice, (uint64_t[]){UINT64_MAX, UINT64_MAX, 2 * update, 0});
+    fa_pager_configure(&(fa_pager_options){self->config.state_dir, allowance, .window = 1});
     self->machine->disk_odds = self->calm ? 0 : pick(dice, (uint64_t[]){0, 0, 200, 30});
     self->machine->sync_odds = self->calm ? 0 : pick(dice, (uint64_t[]){0, 0, 20, 6});
     self->machine->memory_odds = self->calm ? 0 : pick(dice, (uint64_t[]){0, 0, 0, 100});

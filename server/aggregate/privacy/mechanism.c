@@ -4,9 +4,9 @@
 
 #include <assert.h>
 #include <openssl/rand.h>
-#include <string.h>
 
 #include "core/checked.h"
+#include "core/pager.h"
 #include "kernels/noise/noise.h"
 #include "server/aggregate/fold/engine.h"
 
@@ -49,7 +49,7 @@ static void fill_round(fa_aggregate *aggregate, size_t tensor, uint64_t size)
     const fa_entry *entry = &aggregate->schema->entries[tensor];
     fa_tensor_sum *sum = &aggregate->tensors[tensor];
     if (!sum->has_sum) {
-        memset(fa_aggregate_sum(aggregate, entry, 0), 0, entry->elements * sizeof(double));
+        fa_pager_zero(fa_aggregate_sum(aggregate, entry, 0), entry->elements * sizeof(double));
         sum->has_sum = true;
     }
     sum->totals.delta_weight += (double)size - sum->totals.weight;

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "core/checked.h"
+#include "core/pager.h"
 #include "kernels/element.h"
 #include "kernels/exact.h"
 #include "server/aggregate/rules/rule.h"
@@ -99,6 +100,7 @@ static double squared_step(const fa_rule_context *rule, fa_purpose purpose)
         const void *sums = fa_aggregate_sum(rule->aggregate, entry, 0);
         double base_share = sent->totals.delta_weight / sent->totals.weight - 1;
         for (uint64_t i = 0; i < entry->elements; i++) {
+            fa_pager_trim_at(i);
             double step =
                 fa_element_load(entry->sum_dtype, sums, i) / sent->totals.weight +
                 base_share * fa_element_load(entry->tensor->dtype, schema->values + entry->offset, i);

@@ -1,5 +1,6 @@
 #include "server/aggregate/rules/tiles.h"
 
+#include "core/pager.h"
 #include "core/pages.h"
 #include "kernels/convert/convert.h"
 #include "kernels/order/order.h"
@@ -217,6 +218,7 @@ static bool walk_tensor(lane *self, const fa_entry *entry, uint64_t from, uint64
     for (tile->first = fa_round_up(from, widest); ok && tile->first < to; tile->first += widest) {
         tile->columns = fa_min(widest, entry->elements - tile->first);
         ok = visit_tile(self, err);
+        fa_pager_trim();
     }
     return ok;
 }

@@ -78,9 +78,21 @@ static void on_return(evutil_socket_t unused, short what, void *context)
     leave(exchange);
 }
 
+/* Uploads get the last places, so that calls that wait for a round cannot keep it from closing. */
+static bool has_room(const fa_service *service, const fa_exchange_type *type)
+{
+    size_t quarters = type->read_bulk ? 4 : type->only_waits ? 2 : 3;
+    return service->max_calls == 0 || service->exchanges < service->max_calls / 4 * quarters;
+}
+
 void *fa_exchange_open(void *service, fa_call *call, fa_error *err)
 {
     const fa_exchange_type *type = fa_call_route(call)->details;
+    if (!has_room(service, type)) {
+        fa_fail(err, FA_BUSY,
+                "the server has as many open calls as its --memory-limit allows; try again shortly");
+        return NULL;
+    }
     fa_exchange *exchange = calloc(1, type->size);
     struct event *wake = exchange ? evtimer_new(fa_call_loop(call), on_wake, exchange) : NULL;
     struct event *done = wake ? evtimer_new(fa_call_loop(call), on_return, exchange) : NULL;

@@ -39,6 +39,7 @@ typedef struct {
     void (*destroy)(fa_exchange *exchange);
 
     bool streams;         /* it sends a long answer piece by piece, whenever `writable` is set */
+    bool only_waits;      /* for other clients, who must be able to call meanwhile */
     bool awaits_next_run; /* --exit-when-done does not wait for it */
 } fa_exchange_type;
 

@@ -70,7 +70,8 @@ static const fa_exchange_type turn_type = {.name = "AwaitTurn",
                                            .first_phase = "Await",
                                            .size = sizeof(turn_exchange),
                                            .read = read_turn,
-                                           .advance = advance_turn};
+                                           .advance = advance_turn,
+                                           .only_waits = true};
 const fa_route fa_route_turn = FA_EXCHANGE_ROUTE(fa_method_turn, turn_type);
 
 /* ---- Release */

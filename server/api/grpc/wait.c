@@ -180,5 +180,6 @@ static const fa_exchange_type type = {.name = "Wait",
                                       .first_phase = "Await",
                                       .size = sizeof(wait_exchange),
                                       .read = read_request,
-                                      .advance = advance};
+                                      .advance = advance,
+                                      .only_waits = true};
 const fa_route fa_route_wait = FA_EXCHANGE_ROUTE(fa_method_wait, type);

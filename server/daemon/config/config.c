@@ -4,13 +4,7 @@
 #include <string.h>
 
 #include "rpc/address.h"
-#include "server/base/machine.h"
-
-#define DEFAULT_MEMORY_BUDGET (512 * FA_MIB)
-
-enum {
-    MOST_DEFAULT_THREADS = 8,
-};
+#include "server/daemon/config/shares.h"
 
 bool fa_config_has(const fa_config *config, const char *option)
 {
@@ -26,19 +20,12 @@ bool fa_is_run_option(const fa_option *option)
 
 static void fill_implied(fa_config *config)
 {
-    fa_limits limits = fa_machine_limits();
     config->run.keeps_activity = config->http != NULL;
     if (fa_has_parent(&config->upstream)) {
         config->run.aggregate.optimizer.drops_remainders = true;
         config->run.inherited = &fa_relay_inherited;
     }
-    if (config->run.aggregate.threads == 0) {
-        config->run.aggregate.threads = fa_min(limits.cpus, MOST_DEFAULT_THREADS);
-    }
-    if (config->run.memory_budget == 0) {
-        config->run.memory_budget =
-            fa_max(fa_min(DEFAULT_MEMORY_BUDGET, limits.memory_bytes / 4), FA_LEAST_BUDGET);
-    }
+    fa_shares_fill(config);
 }
 
 bool fa_config_finish_plan(void *settings, fa_error *err)

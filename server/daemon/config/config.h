@@ -15,6 +15,15 @@
 
 #define FA_LEAST_BUDGET FA_MIB
 
+/* What follows from --memory-limit, whatever the model. shares.h works it out. */
+typedef struct {
+    uint64_t limit;                                    /* the option, or its default */
+    uint64_t window;                                   /* the pager's */
+    uint64_t max_calls;                                /* 0: no limit */
+    uint64_t message_quota, held_quota, most_unpacked; /* the transport's */
+    bool has_default_threads, has_default_budget, has_default_connections;
+} fa_shares;
+
 typedef struct {
     fa_run_options run;        /* for the first run, and as the defaults of later ones */
     const char *listen, *http; /* `http` is NULL when that port is off */
@@ -30,6 +39,7 @@ typedef struct {
     fa_log_level log_level;
     fa_log_format log_format;
     fa_option_file file;
+    fa_shares shares;
 
     /* No flag gives these. fa_recall_options finds them in the state directory. */
     bool is_inferred; /* it has a run but no options.json, so the run's files were consulted */

@@ -234,7 +234,8 @@ static const fa_option network_options[] = {
     {"http", FA_OPTION_CUSTOM, FIELD(http), "HOST:PORT|off", .fallback = "127.0.0.1:7071",
      .read = read_address_or_off,
      .help = "The address for health checks, metrics and status over HTTP."},
-    {"max-connections", FA_OPTION_COUNT, FIELD(max_connections), .fallback = "16384", .min = 1, .max = 1 << 24,
+    {"max-connections", FA_OPTION_COUNT, FIELD(max_connections), .min = 1, .max = 1 << 24,
+     .implied = "16384, or as many as fit in a sixteenth of --memory-limit",
      .help = "The maximum number of open gRPC connections."},
     {"idle-timeout", FA_OPTION_DURATION, FIELD(idle_timeout),
      .fallback = "60s", .min = 100 * FA_MILLISECOND, .max = YEAR,
@@ -315,15 +316,19 @@ static const fa_option resource_options[] = {
      .fallback = "update", .choices = FA_REGISTRY("level", durabilities),
      .help = "What survives a crash: every update that got a receipt (update), or only finished rounds "
              "(round)."},
+    {"memory-limit", FA_OPTION_SIZE, FIELD(run.memory_limit), .min = FA_LEAST_BUDGET, .max = FA_MAX_BYTES,
+     .implied = "the cgroup's limit, or 7/8 of the machine's memory",
+     .help = "The most resident memory for the whole daemon. A model that does not fit goes through scratch "
+             "files in the state directory."},
     {"memory-budget", FA_OPTION_SIZE, FIELD(run.memory_budget), .min = FA_LEAST_BUDGET, .max = FA_MAX_BYTES,
-     .implied = "512MiB, or a quarter of the cgroup's or ulimit's memory limit if that is less",
+     .implied = "the least of 512MiB, an eighth of --memory-limit, and a quarter of the cgroup's or ulimit's limit",
      .help = "Memory for updates that are arriving or waiting to be aggregated. Updates that do not fit go "
              "to disk."},
     {"disk-budget", FA_OPTION_SIZE, FIELD(run.disk_budget), .min = FA_LEAST_BUDGET, .max = FA_MAX_BYTES,
-     .implied = "half of the space that is free at start, or what a robust round needs",
+     .implied = "half of the space that is free at start, or what a robust or paged round needs",
      .help = "Disk space for updates in the state directory."},
     {"threads", FA_OPTION_COUNT, FIELD(run.aggregate.threads), .min = 1, .max = 256,
-     .implied = "the CPUs available, up to 8",
+     .implied = "the CPUs available, up to 8, and fewer under a --memory-limit below 1GiB",
      .help = "The number of worker threads."},
 };
 

@@ -1,7 +1,7 @@
 /* The file is a Checkpoint record, then the aggregate's sections in order, each cut into raw records. */
 #include "server/run/journal/checkpoint.h"
 
-#include <string.h>
+#include "core/pager.h"
 
 enum {
     RECORD_EXTRA = 192, /* its frame, and what is noted of a tensor beside its sum */
@@ -77,7 +77,7 @@ static bool load_record(void *context, const uint8_t *data, size_t size, fa_erro
     if (!seek_unfilled(self) || size > self->rest.size) {
         return fail_misfit(err);
     }
-    memcpy(self->rest.data, data, size);
+    fa_pager_copy(self->rest.data, data, size);
     self->rest = (fa_section){self->rest.data + size, self->rest.size - size};
     return true;
 }

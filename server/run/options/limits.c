@@ -13,19 +13,26 @@ enum {
     SMALLEST_JOURNAL = 64 << 20,
 };
 
-bool fa_limits_check(const fa_run_options *config, const fa_schema *schema, fa_error *err)
+static bool check(const fa_run_options *config, const fa_schema *schema, fa_run_moment moment, fa_error *err)
 {
     const fa_daemon_hooks *daemon = &config->daemon;
-    return !daemon->check_resources || daemon->check_resources(daemon->context, config, schema, err);
+    return !daemon->check_resources || daemon->check_resources(daemon->context, config, schema, moment, err);
 }
 
-bool fa_limits_check_stored(const fa_run_options *config, const fa_schema *schema, fa_error *err)
+bool fa_limits_check(const fa_run_options *config, const fa_schema *schema, fa_error *err)
 {
-    bool fits = fa_limits_check(config, schema, err);
-    if (!fits && config->remembered.is_lenient) {
+    return check(config, schema, FA_RUN_NEW, err);
+}
+
+bool fa_limits_check_stored(const fa_run_options *config, const fa_schema *schema, fa_run_moment moment,
+                            fa_error *err)
+{
+    bool fits = check(config, schema, moment, err);
+    bool is_lenient = config->remembered.is_lenient && config->memory_limit == 0;
+    if (!fits && is_lenient) {
         fa_log_limited(FA_LOG_WARNING, "%s", err->message);
     }
-    return fits || config->remembered.is_lenient;
+    return fits || is_lenient;
 }
 
 /* Fills in as much of a schema as a check of resources reads. */
@@ -69,6 +76,12 @@ uint64_t fa_buffered_round_bytes(const fa_run_options *config, const fa_schema *
     const fa_rule *rule = fa_rule_of(&config->aggregate);
     uint64_t clients = fa_max(config->aggregate.clients_per_round, 1);
     return rule->buffers_updates ? clients * schema->bytes + (rule->disk ? rule->disk(schema) : 0) : 0;
+}
+
+uint64_t fa_paged_round_bytes(const fa_run_options *config, const fa_schema *schema)
+{
+    uint64_t until_checkpoint = fa_journal_size_limit(schema) / fa_max(schema->bytes, 1) + 1;
+    return fa_min(config->aggregate.clients_per_round, until_checkpoint) * schema->bytes;
 }
 
 bool fa_limits_check_disk(const fa_run_options *config, const fa_schema *schema, uint64_t budget,

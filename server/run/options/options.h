@@ -26,14 +26,23 @@ typedef struct {
 
 typedef struct fa_run_options fa_run_options;
 
+/* When a run's needs are checked. */
+typedef enum {
+    FA_RUN_NEW,      /* nothing of it is stored yet */
+    FA_RUN_LOADING,  /* it has begun, and its arrays are about to be allocated */
+    FA_RUN_LOADED,   /* it is about to start, with the options that admins have changed */
+    FA_RUN_ADJUSTED, /* an admin wants to change its options */
+} fa_run_moment;
+
 /* What a run needs from the daemon, which alone knows all the options. Any thread may use it. */
 typedef struct {
     /* The table of options. Each row that is fixed or adjustable fills a field of an fa_run_options. */
     const fa_syntax *syntax;
-    /* Fails with FA_LIMIT_EXCEEDED if the limits of the process are too low for a run of that model. It is
-     * NULL where no run will be served, as in `fedagg verify`. */
+    /* Fails with FA_LIMIT_EXCEEDED if the limits of the process are too low for a run of that model.
+     * Otherwise it sets the pager's allowance for that run. It is NULL where no run will be served, as in
+     * `fedagg verify`. */
     bool (*check_resources)(const void *context, const fa_run_options *options, const fa_schema *schema,
-                            fa_error *err);
+                            fa_run_moment moment, fa_error *err);
     /* Lays an admin's NAME=VALUE texts over `options`, and checks the result as `serve` checks its flags.
      * `fixed` has the fixed options of a run that has begun, and is NULL if it has no model yet. */
     bool (*apply)(const void *context, const json_t *texts, const json_t *fixed, bool is_new,
@@ -59,11 +68,13 @@ struct fa_run_options {
     double min_improvement;
 
     fa_durability durability;
+    uint64_t memory_limit; /* 0: it follows the machine */
     uint64_t memory_budget;
     uint64_t disk_budget; /* 0: half of the space that is free at start */
     fa_text_list reset;
 
     /* No flag gives these. The daemon works them out. */
+    uint64_t header_overdraft;     /* for the staging budget; 0: the most */
     bool keeps_activity;           /* there is a dashboard to show it */
     const fa_text_list *inherited; /* the fixed options that the run may have from elsewhere, or NULL */
     fa_remembered_options remembered;
