@@ -34,7 +34,20 @@ enum {
     WORTH_STREAMING = 4096,
 };
 
-/* Only stores of a whole line at once beat memcpy. */
+__attribute__((target("avx2"))) static void stream_half_lines(char *to, const char *from, size_t size)
+{
+    size_t at = -(uintptr_t)to % CACHE_LINE;
+    memcpy(to, from, at);
+    for (; at + CACHE_LINE <= size; at += CACHE_LINE) {
+        __m256i low = _mm256_loadu_si256((const void *)(from + at));
+        __m256i high = _mm256_loadu_si256((const void *)(from + at + CACHE_LINE / 2));
+        _mm256_stream_si256((void *)(to + at), low);
+        _mm256_stream_si256((void *)(to + at + CACHE_LINE / 2), high);
+    }
+    memcpy(to + at, from + at, size - at);
+    _mm_sfence();
+}
+
 __attribute__((target("avx512f"))) static void stream_lines(char *to, const char *from, size_t size)
 {
     size_t at = -(uintptr_t)to % CACHE_LINE;
@@ -52,6 +65,11 @@ void fa_pages_copy_cold(void *to, const void *from, size_t size)
 #ifdef __x86_64__
     if (size >= WORTH_STREAMING && __builtin_cpu_supports("avx512f")) {
         stream_lines(to, from, size);
+        return;
+    }
+    /* On Intel's processors, only stores of a whole line at once beat memcpy. */
+    if (size >= WORTH_STREAMING && __builtin_cpu_is("amd") && __builtin_cpu_supports("avx2")) {
+        stream_half_lines(to, from, size);
         return;
     }
 #endif
