@@ -15,6 +15,7 @@ enum {
     FA_RPC_MAX_CHUNK = 1 << 20,                 /* bulk bytes in one message */
     FA_RPC_MAX_MESSAGE = (1 << 20) + (1 << 16), /* any message, packed */
     FA_RPC_MAX_BEARER = 128,
+    FA_RPC_LONGEST_BATCH_MS = 60,
     FA_RPC_SMALL_MESSAGE = 32 << 10, /* a message up to this size is never refused for want of memory */
 };
 
@@ -63,6 +64,10 @@ void fa_call_send_bulk_file(fa_call *call, int fd, uint64_t offset,
  * follows: it can get no more than a small base window ahead, which waits here in order with whatever comes
  * after it. The limit only rises. It starts at 0 on the server, and at UINT64_MAX on the client. */
 void fa_call_allow(fa_call *call, uint64_t bulk_bytes);
+
+/* Says that the peer is to send this much bulk from the call's start. While much of it is due, the socket is
+ * read in large batches, which can delay anything else from that peer by FA_RPC_LONGEST_BATCH_MS. */
+void fa_call_expect_bulk(fa_call *call, uint64_t bulk_bytes);
 
 /* Whether silence from the peer counts toward the idle limit. On the server it does until the requests end,
  * except while bulk is waiting on fa_call_allow. A peer that does not take what is queued for it always

@@ -19,6 +19,7 @@
 enum {
     READ_SIZE = 256 << 10,
     FULL_READ = READ_SIZE - 3 * FA_CIPHER_RECORD, /* after this much, more is likely to be waiting */
+    SMALLEST_READ_BATCH = 32 << 10,
     READS_A_TURN = 4,
     BATCHES_A_TURN = 4,
     MAX_UNSENT_FRAMES = 512, /* beyond this the peer is not reading, so nor do we */
@@ -134,14 +135,17 @@ static void destroy(fa_connection *connection)
     free_connection(connection);
 }
 
-static void receive(fa_connection *connection)
+/* Returns whether anything came. */
+static bool receive(fa_connection *connection)
 {
+    bool heard = false;
     fa_endpoint *endpoint = connection->endpoint;
     endpoint->reading = true;
     size_t size = READ_SIZE;
     for (int i = 0; i < READS_A_TURN && size >= FULL_READ && !fa_connection_has_failed(connection); i++) {
         fa_error err;
         bool is_open = fa_wire_read(&connection->wire, endpoint->read_buffer, READ_SIZE, &size, &err);
+        heard |= size > 0;
         if (size > 0 && !connection->lingering) {
             connection->watchdog.silent_ticks = 0;
             fa_session_receive(connection, endpoint->read_buffer, size);
@@ -151,6 +155,7 @@ static void receive(fa_connection *connection)
         }
     }
     endpoint->reading = false;
+    return heard;
 }
 
 void fa_connection_catch_up(fa_connection *connection)
@@ -259,7 +264,41 @@ static void watch(fa_connection *connection, struct event *event, bool *watching
     }
 }
 
-static void flush(fa_connection *connection)
+/* Waking for each few packets of a slow upload costs several times as much as reading them. A batch is at
+ * most half of what is due, so it fills without an answer from this end, and never holds up the end of a
+ * payload. Other calls on the connection, and whatever this end is sending, must not wait for it. */
+static size_t choose_read_batch(const fa_connection *connection)
+{
+    const fa_call *call = TAILQ_FIRST(&connection->calls);
+    if (connection->call_count != 1 || fa_outbox_pending(&call->outbox) > 0) {
+        return 0;
+    }
+    uint64_t due = fa_inbox_due_bytes(call);
+    size_t batch = READ_SIZE;
+    while (2 * batch > due && batch >= SMALLEST_READ_BATCH) {
+        batch /= 2;
+    }
+    return batch >= SMALLEST_READ_BATCH ? batch : 0;
+}
+
+/* The event's timeout reads a batch that does not fill. It starts again whenever the event fires. */
+static void batch_reads(fa_connection *connection, size_t bytes)
+{
+    size_t before = connection->wire.batch_read;
+    if (bytes > 0 && before == 0 &&
+        !fa_event_add_after(connection->readable, FA_RPC_LONGEST_BATCH_MS * FA_MILLISECOND)) {
+        return;
+    }
+    if (bytes == 0 && before > 0) {
+        event_remove_timer(connection->readable);
+    }
+    if (bytes != before) {
+        fa_wire_batch_reads(&connection->wire, bytes);
+    }
+}
+
+/* A peer that has gone quiet gets no batch, so that it costs no timer. */
+static void flush(fa_connection *connection, bool is_quiet)
 {
     connection->flushing = true;
     if (!fa_connection_has_failed(connection)) {
@@ -276,6 +315,7 @@ static void flush(fa_connection *connection)
                   !connection->blocked || !fa_connection_role(connection)->is_server);
     }
     if (!fa_connection_has_failed(connection)) {
+        batch_reads(connection, connection->watching_reads && !is_quiet ? choose_read_batch(connection) : 0);
         connection->flushing = false;
         return;
     }
@@ -294,10 +334,12 @@ static void on_event(evutil_socket_t fd, short what, void *context)
     if (what & EV_WRITE) {
         connection->blocked = false;
     }
-    if (what & EV_READ) {
-        receive(connection);
+    if (what & EV_TIMEOUT && connection->wire.batch_read == 0) {
+        event_remove_timer(
+            connection->readable); /* libevent keeps a timer that was removed while it was due */
     }
-    flush(connection);
+    bool is_quiet = what & (EV_READ | EV_TIMEOUT) && !receive(connection);
+    flush(connection, is_quiet);
 }
 
 void fa_connection_close(fa_connection *connection, const fa_error *why)

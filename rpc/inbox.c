@@ -28,6 +28,22 @@ bool fa_inbox_is_holding(const fa_inbox *inbox)
     return inbox->held.size > 0 || fa_deframer_holds_bulk(&inbox->deframer);
 }
 
+void fa_call_expect_bulk(fa_call *call, uint64_t bulk_bytes)
+{
+    call->inbox.expected = bulk_bytes;
+}
+
+uint64_t fa_inbox_due_bytes(const fa_call *call)
+{
+    const fa_inbox *inbox = &call->inbox;
+    uint64_t come = inbox->delivered + inbox->held.size;
+    if (call->stage != FA_CALL_OPEN || inbox->ended || inbox->expected <= come) {
+        return 0;
+    }
+    int32_t window = nghttp2_session_get_stream_local_window_size(call->connection->session, call->stream_id);
+    return window > 0 ? fa_min(inbox->expected - come, (uint64_t)window) : 0;
+}
+
 /* A client that asks without reading the answers has to wait, or they would pile up. */
 static bool is_backed_up(const fa_call *call)
 {

@@ -163,6 +163,12 @@ bool fa_wire_read(fa_wire *wire, uint8_t *buffer, size_t capacity, size_t *size,
     return true;
 }
 
+void fa_wire_batch_reads(fa_wire *wire, size_t bytes)
+{
+    wire->batch_read = bytes;
+    setsockopt(wire->fd, SOL_SOCKET, SO_RCVLOWAT, &(int){(int)fa_max(bytes, 1)}, sizeof(int));
+}
+
 static bool copy_span(fa_span source, uint8_t *room, fa_error *err)
 {
     if (source.data) {

@@ -36,6 +36,7 @@ typedef struct {
     bool is_server;    /* whose program ignores SIGPIPE */
     bool has_heard;    /* the peer's first byte, which tells whether it speaks TLS */
     bool lacks_tls;    /* it does not, and is served only so that it can be told */
+    size_t batch_read; /* the socket is readable only once it has this much; or 0 */
     fa_cipher *cipher; /* NULL for plain text */
     fa_buffer sealed;  /* records that the socket has yet to take; their bytes count as written */
     fa_buffer segments, copies;
@@ -57,6 +58,9 @@ bool fa_wire_check_peer(const fa_wire *wire, fa_error *err);
 
 /* Reads `*size` bytes, which may be none. Fails if the connection ends after them. */
 bool fa_wire_read(fa_wire *wire, uint8_t *buffer, size_t capacity, size_t *size, fa_error *err);
+
+/* Sets `batch_read`. The end of the connection, or an error, still makes the socket readable at once. */
+void fa_wire_batch_reads(fa_wire *wire, size_t bytes);
 
 /* Adds to the batch. `owner` is any pointer that stands for whose bytes these are, or NULL. */
 bool fa_wire_add(fa_wire *wire, fa_span span, const void *owner, fa_error *err);
