@@ -6,10 +6,11 @@
 #include "core/clock.h"
 #include "core/names.h"
 #include "core/pages.h"
+#include "server/ingest/ring_pool.h"
 
 enum {
     SMALLEST_MAPPED = 64 << 10, /* smaller buffers come from malloc */
-    LARGEST_RING = 4 << 20,
+    RING_SHARE = 8,             /* a ring takes one part in this many of what is left for rings */
 };
 
 /* Memory that has not changed hands for this long is with slow clients, and not worth waiting for. */
@@ -29,12 +30,18 @@ struct fa_budget {
     fa_signal returned;
     uint64_t memory_limit;
     _Atomic uint64_t disk_limit;
-    uint64_t whole_limit;
-    uint64_t whole, rings, disk; /* in use; `whole` counts headers too */
+    uint64_t whole_limit, overdraft;
+    uint64_t whole, disk; /* in use; `whole` counts headers too */
+    fa_ring_pool rings;
     spare_list spares;
     uint64_t spare_bytes;
     uint64_t turnover_at;
 };
+
+static uint64_t power_of_two_below(uint64_t value)
+{
+    return UINT64_C(1) << (63 - __builtin_clzll(value));
+}
 
 fa_budget *fa_budget_create(fa_usage limit, fa_error *err)
 {
@@ -48,6 +55,9 @@ fa_budget *fa_budget_create(fa_usage limit, fa_error *err)
     budget->memory_limit = limit.memory;
     budget->disk_limit = limit.disk;
     budget->whole_limit = limit.memory - limit.memory / 8;
+    budget->overdraft = FA_HEADER_OVERDRAFT;
+    budget->rings.slab_bytes =
+        power_of_two_below(fa_max(FA_RING_UNIT, fa_min(limit.memory / 8, FA_LARGEST_SLAB)));
     return budget;
 }
 
@@ -63,6 +73,7 @@ void fa_budget_free(fa_budget *budget)
 {
     if (budget) {
         unmap_all(&budget->spares);
+        fa_ring_pool_trim(&budget->rings, 0);
         free(budget);
     }
 }
@@ -87,17 +98,19 @@ void fa_budget_raise_disk_limit(fa_budget *budget, uint64_t bytes)
     budget->disk_limit = fa_max(budget->disk_limit, bytes);
 }
 
+void fa_budget_limit_overdraft(fa_budget *budget, uint64_t bytes)
+{
+    pthread_mutex_lock(&budget->lock);
+    budget->overdraft = bytes;
+    pthread_mutex_unlock(&budget->lock);
+}
+
 fa_usage fa_budget_usage(fa_budget *budget)
 {
     pthread_mutex_lock(&budget->lock);
-    fa_usage usage = {budget->whole + budget->rings, budget->disk};
+    fa_usage usage = {budget->whole + budget->rings.used, budget->disk};
     pthread_mutex_unlock(&budget->lock);
     return usage;
-}
-
-static uint64_t power_of_two_below(uint64_t value)
-{
-    return UINT64_C(1) << (63 - __builtin_clzll(value));
 }
 
 /* Sixteen sizes to each doubling: updates of about the same size reuse one another's buffers, and waste
@@ -107,9 +120,34 @@ static uint64_t capacity_for(uint64_t size)
     return size < SMALLEST_MAPPED ? size : fa_round_up(size, power_of_two_below(size) / 16);
 }
 
-static uint64_t ring_charge(uint64_t capacity)
+static uint64_t less(uint64_t from, uint64_t amount)
 {
-    return capacity > FA_SMALLEST_RING ? capacity : 0;
+    return from - fa_min(from, amount);
+}
+
+/* What whole updates and headers may use: their share, less what rings have borrowed from it. */
+static uint64_t whole_share(const fa_budget *budget)
+{
+    return fa_min(budget->whole_limit, less(budget->memory_limit, budget->rings.mapped));
+}
+
+/* Rings own an eighth of the memory. With what they borrow from whole updates, they have at most 3/4. */
+static uint64_t ring_limit(const fa_budget *budget, bool may_borrow)
+{
+    uint64_t own = budget->memory_limit - budget->whole_limit;
+    return may_borrow ? fa_max(own, fa_min(6 * own, less(budget->memory_limit, budget->whole))) : own;
+}
+
+/* The smallest ring gets its memory later, from malloc. */
+static void take_ring(fa_budget *budget, uint64_t limit, fa_room *room)
+{
+    fa_ring_pool *pool = &budget->rings;
+    uint64_t share = fa_min(less(limit, pool->used) / RING_SHARE, pool->slab_bytes);
+    room->capacity = power_of_two_below(fa_max(share, FA_SMALLEST_RING));
+    while (room->capacity > FA_SMALLEST_RING &&
+           !(room->memory = fa_ring_pool_take(pool, room->capacity, limit))) {
+        room->capacity /= 2;
+    }
 }
 
 static void *unlink_spare(fa_budget *budget, spare *buffer)
@@ -145,7 +183,7 @@ static void unlock_and_keep(fa_budget *budget, uint64_t kept)
 /* Keeps the spares that still fit. */
 static void unlock_and_trim(fa_budget *budget)
 {
-    unlock_and_keep(budget, budget->whole_limit - fa_min(budget->whole, budget->whole_limit));
+    unlock_and_keep(budget, less(whole_share(budget), budget->whole));
 }
 
 /* Unless it is `inevitable`, the payload would need no disk once memory came back. */
@@ -169,8 +207,12 @@ static fa_room_answer reserve(fa_budget *budget, uint64_t size, uint64_t filed_a
 {
     uint64_t now = fa_now();
     uint64_t capacity = capacity_for(size);
-    bool fits = budget->whole + capacity <= budget->whole_limit;
     bool could_fit = capacity <= budget->whole_limit;
+    if (could_fit) {
+        fa_ring_pool_trim(&budget->rings, fa_max(ring_limit(budget, false),
+                                                 less(budget->memory_limit, budget->whole + capacity)));
+    }
+    bool fits = budget->whole + capacity <= whole_share(budget);
     if (!fits && could_fit && now - budget->turnover_at < PATIENCE && now - asked_at < LONGEST_WAIT) {
         return FA_ROOM_SOON;
     }
@@ -186,9 +228,7 @@ static fa_room_answer reserve(fa_budget *budget, uint64_t size, uint64_t filed_a
         budget->whole += capacity;
         budget->turnover_at = now;
     } else {
-        uint64_t share = (budget->memory_limit - budget->whole_limit - budget->rings) / 16;
-        room->capacity = power_of_two_below(fa_max(FA_SMALLEST_RING, fa_min(share, LARGEST_RING)));
-        budget->rings += ring_charge(room->capacity);
+        take_ring(budget, ring_limit(budget, !could_fit), room);
     }
     return FA_ROOM_GRANTED;
 }
@@ -222,9 +262,7 @@ void fa_budget_return_memory(fa_budget *budget, fa_room *room)
     spare *buffer = NULL;
     if (room->capacity < SMALLEST_MAPPED) {
         free(room->memory);
-    } else if (room->is_ring) {
-        fa_pages_unmap(room->memory, room->capacity);
-    } else {
+    } else if (!room->is_ring) {
         buffer = (spare *)(void *)room->memory;
     }
     pthread_mutex_lock(&budget->lock);
@@ -233,11 +271,11 @@ void fa_budget_return_memory(fa_budget *budget, fa_room *room)
         LIST_INSERT_HEAD(&budget->spares, buffer, link);
         budget->spare_bytes += room->capacity;
     }
-    if (room->is_ring) {
-        budget->rings -= ring_charge(room->capacity);
-    } else {
+    if (!room->is_ring) {
         budget->whole -= room->capacity;
         budget->turnover_at = fa_now();
+    } else if (room->capacity > FA_SMALLEST_RING) {
+        fa_ring_pool_return(&budget->rings, room->memory, room->capacity);
     }
     unlock_and_trim(budget);
     room->memory = NULL;
@@ -247,10 +285,24 @@ void fa_budget_return_memory(fa_budget *budget, fa_room *room)
     }
 }
 
+bool fa_budget_take_ring_for(fa_budget *budget, const fa_room *whole, uint64_t capacity, fa_room *ring)
+{
+    pthread_mutex_lock(&budget->lock);
+    budget->whole -= whole->capacity; /* it is about to come back */
+    uint64_t limit = ring_limit(budget, true);
+    budget->whole += whole->capacity;
+    *ring = (fa_room){.capacity = capacity, .is_ring = true, .disk = whole->disk};
+    ring->memory =
+        capacity <= budget->rings.slab_bytes ? fa_ring_pool_take(&budget->rings, capacity, limit) : NULL;
+    pthread_mutex_unlock(&budget->lock);
+    return ring->memory != NULL;
+}
+
 void fa_budget_drop_spares(fa_budget *budget, uint64_t idle_for)
 {
     pthread_mutex_lock(&budget->lock);
     bool is_idle = fa_now() - budget->turnover_at >= idle_for;
+    fa_ring_pool_trim(&budget->rings, is_idle ? 0 : UINT64_MAX);
     unlock_and_keep(budget, is_idle ? 0 : budget->spare_bytes);
 }
 
@@ -271,10 +323,10 @@ void fa_budget_charge_disk(fa_budget *budget, uint64_t bytes)
 bool fa_budget_charge_header(fa_budget *budget, uint64_t bytes, fa_error *err)
 {
     pthread_mutex_lock(&budget->lock);
-    bool fits = budget->whole + bytes <= budget->whole_limit + FA_HEADER_OVERDRAFT;
+    bool fits = budget->whole + bytes <= whole_share(budget) + budget->overdraft;
     budget->whole += fits ? bytes : 0;
     /* The overdraft covers headers, so they need not cost anyone a spare buffer. */
-    if (budget->whole + budget->spare_bytes > budget->whole_limit + FA_HEADER_OVERDRAFT) {
+    if (budget->whole + budget->spare_bytes > whole_share(budget) + budget->overdraft) {
         unlock_and_trim(budget);
     } else {
         pthread_mutex_unlock(&budget->lock);

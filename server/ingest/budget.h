@@ -1,8 +1,9 @@
 /* The memory and disk that staged updates may use. Any thread may call these.
  *
  * Seven eighths of the memory hold whole updates, in buffers that are reused. The rest is for the rings
- * through which other updates flow to disk. An update waits for memory only while memory is changing hands
- * quickly, so fast clients never pay for the disk, and slow ones block nobody. */
+ * through which other updates flow to disk; rings borrow more for updates that will not be held whole. An
+ * update waits for memory only while memory is changing hands quickly, so fast clients never pay for the
+ * disk, and slow ones block nobody. */
 #pragma once
 
 #include <stdint.h>
@@ -45,6 +46,8 @@ fa_usage fa_budget_limit(const fa_budget *budget);
 fa_usage fa_budget_usage(fa_budget *budget);
 /* Makes the limit on disk at least that. Only one thread at a time may call it. */
 void fa_budget_raise_disk_limit(fa_budget *budget, uint64_t bytes);
+/* Replaces FA_HEADER_OVERDRAFT. */
+void fa_budget_limit_overdraft(fa_budget *budget, uint64_t bytes);
 
 /* Room for a payload, which has been asked for since `asked_at`. One larger than `filed_above` gets a file
  * even if it fits in memory. Refuses with FA_BUSY or FA_LIMIT_EXCEEDED.
@@ -52,6 +55,9 @@ void fa_budget_raise_disk_limit(fa_budget *budget, uint64_t bytes);
 fa_room_answer fa_budget_take(fa_budget *budget, uint64_t size, uint64_t filed_above, uint64_t asked_at,
                               fa_room *room, fa_error *err);
 void fa_budget_return_memory(fa_budget *budget, fa_room *room);
+/* A ring of that capacity, a power of two, to replace a larger buffer that the caller then returns. Returns
+ * whether there is one. */
+bool fa_budget_take_ring_for(fa_budget *budget, const fa_room *whole, uint64_t capacity, fa_room *ring);
 /* Gives the system the buffers that await reuse, if no memory has changed hands for that long. */
 void fa_budget_drop_spares(fa_budget *budget, uint64_t idle_for);
 void fa_budget_return_disk(fa_budget *budget, uint64_t bytes);
