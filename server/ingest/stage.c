@@ -17,8 +17,18 @@ enum {
     DISK_BLOCK = 4096,
     BEYOND_CACHE = 2 << 20,
     WORTH_WRITING = 4 << 20,
-    LARGEST_WRITE = 32 << 20, /* so that uploads take turns at the workers */
+    LARGEST_WRITE = 32 << 20,          /* so that uploads take turns at the workers */
+    WORTH_WRITING_FROM_RING = 1 << 20, /* the rest of a large ring keeps the client's window open */
+    SMALLEST_DIRECT_RING = 256 << 10,  /* smaller writes are better gathered by the page cache */
+    SMALLEST_UNCACHED = 4 << 20,
+    SMALLEST_TIMED = 8 << 20,
+    TIMED_BYTES = 1 << 20,
+    SLOW_RING = 2 * TIMED_BYTES,
+    DROPPED_AT_ONCE = 2 << 20,
+    KEPT_BEHIND = 4 << 20, /* for the other threads of a fold */
 };
+
+#define SLOW_PACE (80 * FA_MILLISECOND) /* for TIMED_BYTES, which is about 100 Mbit/s */
 
 fa_path fa_payload_path(const char *directory, uint64_t number)
 {
@@ -38,9 +48,14 @@ static fa_path path_of(const fa_stage *stage)
     return fa_payload_path(stage->staging->directory.text, stage->file.number);
 }
 
+fa_path fa_stage_sample_path(const fa_stage *stage)
+{
+    return fa_path_of("%s.sample" FA_TEMP_FILE_SUFFIX, path_of(stage).text);
+}
+
 void fa_stage_init(fa_stage *stage, fa_staging *staging)
 {
-    *stage = (fa_stage){.staging = staging, .fd = -1};
+    *stage = (fa_stage){.staging = staging, .fd = -1, .sample_fd = -1};
 }
 
 fa_room_answer fa_stage_reserve(fa_stage *stage, uint64_t size, uint64_t asked_at, fa_error *err)
@@ -83,18 +98,67 @@ bool fa_stage_adopt_bytes(fa_stage *stage, const void *data, uint64_t size, fa_e
     return true;
 }
 
+/* An update that need not be durable may be folded before the page cache has written it at all. */
+static bool may_bypass_cache(const fa_stage *stage)
+{
+    const fa_staging *staging = stage->staging;
+    return stage->is_dense && staging->durable && !staging->files_all && !staging->rereads &&
+           stage->size >= SMALLEST_UNCACHED;
+}
+
+bool fa_stage_is_uncached(const fa_stage *stage)
+{
+    return stage->room.is_ring && stage->room.capacity >= SMALLEST_DIRECT_RING && may_bypass_cache(stage);
+}
+
+void fa_stage_watch_pace(fa_stage *stage)
+{
+    stage->is_timed = !stage->room.is_ring && stage->size >= SMALLEST_TIMED && may_bypass_cache(stage);
+}
+
+static void move_to_ring(fa_stage *stage)
+{
+    /* A ring is also the client's window, so a larger payload gets a larger one. */
+    uint64_t capacity = stage->size > 16 * SLOW_RING ? 2 * SLOW_RING : SLOW_RING;
+    fa_room ring;
+    if (fa_budget_take_ring_for(stage->staging->budget, &stage->room, capacity, &ring)) {
+        memcpy(ring.memory, stage->room.memory, stage->received);
+        fa_budget_return_memory(stage->staging->budget, &stage->room);
+        stage->room = ring;
+    }
+}
+
+bool fa_stage_judge_pace(fa_stage *stage)
+{
+    if (!stage->is_timed || stage->received < TIMED_BYTES) {
+        return false;
+    }
+    stage->is_timed = false;
+    if (fa_now() - stage->first_byte_at > SLOW_PACE) {
+        move_to_ring(stage);
+    }
+    return true;
+}
+
 uint64_t fa_stage_allowance(const fa_stage *stage)
 {
+    if (stage->is_timed) {
+        return SLOW_RING;
+    }
     return stage->room.is_ring ? fa_min(stage->size, stage->written + stage->room.capacity) : stage->size;
 }
 
 void fa_stage_append(fa_stage *stage, const void *data, size_t size)
 {
     assert(size <= stage->size - stage->received);
+    if (stage->received == 0 && stage->is_timed) {
+        stage->first_byte_at = fa_now();
+    }
     uint64_t at = stage->received % stage->room.capacity;
     size_t first = fa_min(size, stage->room.capacity - at);
-    if (!stage->room.is_ring && stage->size > BEYOND_CACHE) {
-        fa_pages_copy_cold(stage->room.memory + at, data, size);
+    if (stage->room.is_ring ? fa_stage_is_uncached(stage) : stage->size > BEYOND_CACHE) {
+        fa_pages_copy_cold(stage->room.memory + at, data, first);
+        fa_pages_copy_cold(stage->room.memory, (const char *)data + first, size - first);
     } else {
         memcpy(stage->room.memory + at, data, first);
         memcpy(stage->room.memory, (const char *)data + first, size - first);
@@ -110,11 +174,12 @@ bool fa_stage_plan_write(fa_stage *stage)
     bool complete = stage->received == stage->size;
     uint64_t end = complete ? stage->size : stage->received - stage->received % DISK_BLOCK;
     stage->planned = fa_min(end, stage->written + LARGEST_WRITE);
-    return complete || end - stage->written >= fa_min(stage->room.capacity / 2, WORTH_WRITING);
+    uint64_t worth = stage->room.is_ring ? WORTH_WRITING_FROM_RING : WORTH_WRITING;
+    return complete || end - stage->written >= fa_min(stage->room.capacity / 2, worth);
 }
 
 /* A payload that stays in memory is read back only after a crash, so the page cache would be a wasted copy.
- * Where all are filed, though, all are read back when the round closes. */
+ * One that is read back once costs less CPU to read from the disk than to write through the cache. */
 static bool open_file(fa_stage *stage, fa_error *err)
 {
     stage->fd =
@@ -122,8 +187,8 @@ static bool open_file(fa_stage *stage, fa_error *err)
     if (stage->fd < 0) {
         return false;
     }
-    stage->direct =
-        !stage->room.is_ring && !stage->staging->files_all && fcntl(stage->fd, F_SETFL, O_DIRECT) == 0;
+    bool bypasses = stage->room.is_ring ? fa_stage_is_uncached(stage) : !stage->staging->files_all;
+    stage->direct = bypasses && fcntl(stage->fd, F_SETFL, O_DIRECT) == 0;
     return true;
 }
 
@@ -169,6 +234,10 @@ bool fa_stage_write(fa_stage *stage, fa_error *err)
 {
     bool ok = open_file(stage, err) && write_planned(stage, err);
     if (ok && stage->room.is_ring && stage->written == stage->size) {
+        if (stage->direct) { /* the fold's reads are not aligned, and gain from read-ahead */
+            fcntl(stage->fd, F_SETFL, 0);
+            posix_fadvise(stage->fd, 0, 0, POSIX_FADV_SEQUENTIAL);
+        }
         fa_budget_return_memory(stage->staging->budget, &stage->room);
         return true;
     }
@@ -200,9 +269,22 @@ bool fa_stage_wake(fa_stage *stage)
     return stage->fd >= 0;
 }
 
+/* Lets the page cache reuse a few pages for the whole file, where it would otherwise take new ones. */
+static void drop_behind(const fa_stage *stage, uint64_t from, uint64_t to)
+{
+    uint64_t passed = to - to % DROPPED_AT_ONCE;
+    if (passed > from && passed >= KEPT_BEHIND + DROPPED_AT_ONCE) {
+        posix_fadvise(stage->fd, (off_t)(passed - KEPT_BEHIND - DROPPED_AT_ONCE), DROPPED_AT_ONCE,
+                      POSIX_FADV_DONTNEED);
+    }
+}
+
 static bool read_file(const fa_stage *stage, void *data, size_t size, uint64_t offset, fa_error *err)
 {
     if (stage->fd >= 0) {
+        if (stage->direct) {
+            drop_behind(stage, offset, offset + size);
+        }
         return fa_fs_read(stage->fd, data, size, offset, err);
     }
     int fd = fa_fs_open(path_of(stage).text, O_RDONLY, err);
@@ -230,6 +312,10 @@ fa_payload_file fa_stage_release(fa_stage *stage)
 {
     fa_payload_file file = stage->file;
     fa_fs_close(stage->fd);
+    fa_fs_close(stage->sample_fd);
+    if (stage->has_sample_file) {
+        unlink(fa_stage_sample_path(stage).text);
+    }
     fa_budget_return_memory(stage->staging->budget, &stage->room);
     free(stage->room.memory); /* adopted bytes */
     fa_stage_init(stage, stage->staging);

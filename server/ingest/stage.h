@@ -18,6 +18,7 @@ typedef struct {
     fa_path directory;
     bool durable;
     bool files_all; /* even a small payload gets a file */
+    bool rereads;   /* each payload is read whole for its norm, and again for the fold */
     _Atomic uint64_t last_file;
     _Atomic uint64_t failed_at; /* when the disk last refused an update, or 0 if it has taken one since */
 } fa_staging;
@@ -33,7 +34,12 @@ typedef struct {
     fa_room room;
     fa_payload_file file;
     int fd;
-    bool direct; /* the file is written around the page cache */
+    bool direct;          /* the file is written around the page cache */
+    bool is_dense;        /* so the fold will read it once, from front to back, in large pieces */
+    bool is_timed;        /* until fa_stage_judge_pace has decided */
+    bool has_sample_file; /* the copy that sample.h describes is incomplete, and has a name */
+    int sample_fd;        /* that copy once it is complete, or -1 */
+    uint64_t first_byte_at;
     uint64_t size;
     uint64_t received;         /* only the event loop changes this */
     uint64_t written, planned; /* the disk worker owns these while it writes */
@@ -44,6 +50,17 @@ fa_room_answer fa_stage_reserve(fa_stage *stage, uint64_t size, uint64_t asked_a
 /* After a restart: takes over a payload that is in a file already, or copies one that was in the journal. */
 bool fa_stage_adopt_file(fa_stage *stage, fa_payload_file file, fa_error *err);
 bool fa_stage_adopt_bytes(fa_stage *stage, const void *data, uint64_t size, fa_error *err);
+
+/* A slow upload would hold its buffer for long, and fill new pages with bytes that go to disk anyway. After
+ * the first of these calls, a large payload that is in both places is allowed only its first part. The second
+ * call, between writes, returns true once that part has shown the pace. The allowance has then risen, and a
+ * slow payload has moved to a ring. */
+void fa_stage_watch_pace(fa_stage *stage);
+bool fa_stage_judge_pace(fa_stage *stage);
+
+/* Whether the payload will have to be read from the disk itself, since not even the page cache gets it. */
+bool fa_stage_is_uncached(const fa_stage *stage);
+fa_path fa_stage_sample_path(const fa_stage *stage);
 
 /* How far into the payload fa_stage_append may go. Not while a write is under way. */
 uint64_t fa_stage_allowance(const fa_stage *stage);

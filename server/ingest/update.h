@@ -20,6 +20,7 @@ typedef struct {
     const fa_kernel *fold; /* Merge for a sum; NULL where the result is known without one */
     const fa_kernel *peak; /* of its values, or its scales; NULL unless they are floats or booleans */
     uint64_t offset, key_count, value_count;
+    uint64_t sample_offset; /* in the copy that sample.h describes, if there is one */
     uint32_t block;
     fa_dtype dtype, key_dtype;
     fa_layout layout;
@@ -65,6 +66,10 @@ typedef struct fa_staged_update {
     uint64_t charged;        /* to the budget, for all of this */
     bool ring_is_charged;
     fa_stage stage;
+    struct {
+        size_t part;
+        uint64_t bytes;
+    } sample; /* how far that copy has come */
 
     /* These fields are used from the moment that the update is submitted. */
     STAILQ_ENTRY(fa_staged_update) link;

@@ -6,6 +6,7 @@
 #include "core/checked.h"
 #include "core/clock.h"
 #include "core/compare.h"
+#include "server/ingest/sample.h"
 
 /* Three passes go over each slice, so it should stay in the nearest caches. */
 enum {
@@ -18,6 +19,16 @@ bool fa_upload_needs_stage(const fa_upload *upload)
     return upload->base && update->meta.weight > 0 && fa_update_staged_bytes(update) > 0;
 }
 
+static bool is_dense(const fa_staged_update *update)
+{
+    for (size_t i = 0; i < update->part_count; i++) {
+        if (update->parts[i].layout != FA_DENSE) {
+            return false;
+        }
+    }
+    return true;
+}
+
 bool fa_upload_begin(fa_upload *upload, fa_error *err)
 {
     fa_validator_init(&upload->validator, upload->update, upload->base ? upload->base->notes : NULL);
@@ -25,6 +36,7 @@ bool fa_upload_begin(fa_upload *upload, fa_error *err)
         return false;
     }
     upload->paced_at = fa_now();
+    upload->update->stage.is_dense = is_dense(upload->update);
     if (upload->update->skipped_bytes > 0) {
         upload->staged_hasher = fa_hasher_create(err);
         upload->span_hasher = upload->staged_hasher ? fa_hasher_create(err) : NULL;
@@ -124,6 +136,12 @@ bool fa_upload_add(fa_upload *upload, const uint8_t *data, size_t size, fa_error
                        update->meta.payload_bytes);
     }
     return (update->skipped_bytes > 0 ? take_around_spans : take)(upload, data, size, err);
+}
+
+bool fa_upload_write(fa_upload *upload, fa_error *err)
+{
+    fa_sample_copy_planned(upload->update);
+    return fa_stage_write(&upload->update->stage, err);
 }
 
 bool fa_upload_is_stalled(fa_upload *upload, uint64_t period)

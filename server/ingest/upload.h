@@ -31,6 +31,9 @@ bool fa_upload_begin(fa_upload *upload, fa_error *err);
 uint64_t fa_upload_allowance(const fa_upload *upload);
 bool fa_upload_add(fa_upload *upload, const uint8_t *data, size_t size, fa_error *err);
 
+/* For a disk worker: writes what the stage has planned. */
+bool fa_upload_write(fa_upload *upload, fa_error *err);
+
 /* Whether its recent pace would need more than FA_SLOWEST_UPLOAD periods for the whole payload. That is
  * measured since this last said no, and over one `period` at least, so a quick start excuses no crawl. */
 bool fa_upload_is_stalled(fa_upload *upload, uint64_t period);

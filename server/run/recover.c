@@ -189,6 +189,7 @@ bool fa_recover(fa_run *run, fa_error *err)
     }
     run->staging.files_all = fa_rule_of(&run->options.aggregate)->buffers_updates;
     const fa_run_options *options = &run->options;
+    run->staging.rereads = options->aggregate.clip_norm > 0 || options->aggregate.norms == FA_NORMS_EXACT;
     if (!load_newest(run, err) || !fa_controller_load(run, err)) {
         return false;
     }

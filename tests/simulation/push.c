@@ -109,7 +109,7 @@ static void receive(push *self, const push_target *target)
     fa_error err;
     do {
         send_some(self);
-        if (fa_stage_plan_write(&update->stage) && !fa_stage_write(&update->stage, &err)) {
+        if (fa_stage_plan_write(&update->stage) && !fa_upload_write(&self->upload, &err)) {
             refuse_for_now(self, target, &err);
             return;
         }

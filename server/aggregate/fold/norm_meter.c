@@ -5,9 +5,7 @@
  * Squares can leave the range of f64 where the norm does not. An update whose sum shows that is measured
  * again in other units.
  *
- * An estimate cuts each range into strata, reads one short stretch of each, and scales it up. One long
- * stretch would not do: the first rows of a layer can be nothing like the rest. The stretches are the same
- * for all updates, so that their estimates err alike and can be compared. */
+ * An estimate reads the stretches that ingest/sample.h chooses, and scales them up. */
 #include "server/aggregate/fold/norm_meter.h"
 
 #include <float.h>
@@ -17,17 +15,14 @@
 
 #include "core/checked.h"
 #include "kernels/norm/norm.h"
+#include "server/ingest/sample.h"
 
-#define SCATTER UINT64_C(0x9e3779b97f4a7c15) /* its multiples' high bits keep step with no row length */
 #define FAR_UNIT 0x1p600
 #define LEAST_SOUND_SQUARES 0x1p-900 /* from here up, all that underflowed is below the last bit */
 
 enum {
-    RANGE_PIECES = 8,
-    RANGE_ELEMENTS = RANGE_PIECES * FA_PIECE_VALUES,
-    RANGE_STRATA = 16,
-    STRETCH_VALUES = 256, /* a power of two, so it is whole blocks or lies within one */
-    SAMPLE_VALUES = RANGE_STRATA * STRETCH_VALUES,
+    RANGE_ELEMENTS = FA_SAMPLE_RANGE,
+    RANGE_PIECES = RANGE_ELEMENTS / FA_PIECE_VALUES,
     WORTH_SHARING = 1 << 17, /* elements */
 };
 
@@ -59,13 +54,6 @@ typedef struct {
     bool samples;
     double unit;
 } pass;
-
-/* Some of a part's values, and how many times they count. */
-typedef struct {
-    uint64_t first;
-    size_t count;
-    double factor;
-} norm_stretch;
 
 static bool is_measured(const fa_norm_meter *meter, const fa_entry *entry)
 {
@@ -134,7 +122,7 @@ static bool assign_jobs(fa_norm_meter *meter, const fa_staged_update *update, si
     return true;
 }
 
-static const void *read_base(const pass *self, const fa_entry *entry, norm_stretch read, void *scratch,
+static const void *read_base(const pass *self, const fa_entry *entry, fa_stretch read, void *scratch,
                              fa_error *err)
 {
     if (self->base) {
@@ -143,30 +131,16 @@ static const void *read_base(const pass *self, const fa_entry *entry, norm_stret
     return fa_schema_values(self->meter->schema, entry, read.first);
 }
 
-static bool is_sampled(const pass *self, uint64_t values)
-{
-    return self->samples && values > SAMPLE_VALUES;
-}
-
-static norm_stretch sample_stratum(const norm_range *at, uint64_t values, size_t index)
-{
-    uint64_t places = values / STRETCH_VALUES;
-    uint64_t first = index * places / RANGE_STRATA;
-    uint64_t count = (index + 1) * places / RANGE_STRATA - first;
-    uint64_t chosen = first + ((at->tensor + at->first + index + 1) * SCATTER >> 32) % count;
-    return (norm_stretch){at->first + chosen * STRETCH_VALUES, STRETCH_VALUES,
-                          (double)(count * values) / (double)(places * STRETCH_VALUES)};
-}
-
 /* It is empty if the part has no more in this range. */
-static norm_stretch choose_stretch(const pass *self, const norm_range *at, const fa_part *part, size_t index)
+static fa_stretch choose_stretch(const pass *self, size_t k, const norm_range *at, const fa_part *part,
+                                 size_t index)
 {
-    uint64_t values = fa_min(part->value_count - fa_min(at->first, part->value_count), RANGE_ELEMENTS);
-    if (is_sampled(self, values)) {
-        return sample_stratum(at, values, index);
+    if (self->samples) {
+        return fa_sample_stretch(self->batch[k], part, at->first, index);
     }
+    uint64_t values = fa_min(part->value_count - fa_min(at->first, part->value_count), RANGE_ELEMENTS);
     uint64_t skipped = fa_min(index * FA_PIECE_VALUES, values);
-    return (norm_stretch){at->first + skipped, fa_min(values - skipped, FA_PIECE_VALUES), 1};
+    return (fa_stretch){at->first + skipped, fa_min(values - skipped, FA_PIECE_VALUES), 1};
 }
 
 /* Parts that hold full weights are dense, so they all have the same stretch, and share its base. */
@@ -175,12 +149,14 @@ static bool measure_stretch(const pass *self, norm_range *at, size_t index, char
     const void *base = NULL;
     for (size_t k = 0; k < self->count; k++) {
         const job *next = &self->meter->jobs[at->tensor][k];
-        norm_stretch read = next->part ? choose_stretch(self, at, next->part, index) : (norm_stretch){0};
+        fa_stretch read = next->part ? choose_stretch(self, k, at, next->part, index) : (fa_stretch){0};
         if (read.count == 0) {
             continue;
         }
         fa_piece piece = {.first = read.first, .count = read.count};
-        if (!fa_piece_read_run(self->batch[k], next->part, scratch, &piece, err)) {
+        if (self->samples
+                ? !fa_sample_read(self->batch[k], next->part, at->first, index, scratch, &piece, err)
+                : !fa_piece_read_run(self->batch[k], next->part, scratch, &piece, err)) {
             return false;
         }
         double squares = 0;
@@ -209,7 +185,7 @@ static bool measure_range(void *context, size_t index, void *scratch, fa_error *
     norm_range *at = &self->meter->ranges[index];
     memset(at->squares, 0, sizeof at->squares);
     uint64_t values = fa_min(self->meter->schema->entries[at->tensor].elements - at->first, RANGE_ELEMENTS);
-    size_t stretches = is_sampled(self, values) ? RANGE_STRATA : fa_divide_up(values, FA_PIECE_VALUES);
+    size_t stretches = self->samples ? FA_SAMPLE_STRATA : fa_divide_up(values, FA_PIECE_VALUES);
     for (size_t i = 0; i < stretches; i++) {
         if (!measure_stretch(self, at, i, scratch, err)) {
             return false;
@@ -230,7 +206,7 @@ static bool run(pass *self, double *squares, fa_error *err)
         }
         elements += self->batch[k]->elements;
     }
-    elements /= self->samples ? RANGE_ELEMENTS / SAMPLE_VALUES : 1;
+    elements /= self->samples ? RANGE_ELEMENTS / FA_SAMPLE_VALUES : 1;
     if (!fa_team_run(meter->team, measure_range, self, meter->range_count, elements >= WORTH_SHARING, err)) {
         return false;
     }

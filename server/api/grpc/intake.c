@@ -65,11 +65,16 @@ static void admit(fa_intake *self)
 {
     fa_exchange *exchange = &self->exchange;
     fa_error err;
-    if ((!self->upload.hasher && !fa_upload_begin(&self->upload, &err)) ||
+    bool is_new = !self->upload.hasher;
+    if ((is_new && !fa_upload_begin(&self->upload, &err)) ||
         (self->has_early_byte && !fa_upload_add(&self->upload, &self->early_byte, 1, &err))) {
         fa_intake_refuse(self, &err);
         return;
     }
+    if (is_new && !self->has_early_byte) {
+        fa_stage_watch_pace(&self->upload.update->stage);
+    }
+    fa_call_expect_bulk(exchange->call, self->upload.update->meta.payload_bytes - self->upload.resumed_from);
     go_to(self, FA_INTAKE_RECEIVE, "Receive");
     fa_push_send_admission(exchange, &self->upload.update->meta, self->upload.resumed_from);
     fa_call_expect_input(exchange->call, !self->ended);
@@ -117,7 +122,7 @@ static void queue(fa_intake *self)
 
 static bool write_stage(void *context, fa_error *err)
 {
-    return fa_stage_write(&((fa_intake *)context)->upload.update->stage, err);
+    return fa_upload_write(&((fa_intake *)context)->upload, err);
 }
 
 static void write_behind(fa_intake *self)
@@ -131,6 +136,9 @@ static void receive(fa_intake *self)
 {
     fa_error err;
     if (!self->ended) {
+        if (!self->exchange.away && fa_stage_judge_pace(&self->upload.update->stage)) {
+            allow_more(self);
+        }
         write_behind(self);
     } else if (fa_upload_end(&self->upload, self->has_digest ? &self->digest : NULL, &err)) {
         go_to(self, FA_INTAKE_CHECK, "Check");
