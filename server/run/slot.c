@@ -106,6 +106,9 @@ bool fa_slot_move(fa_run_slot *slot, const fa_run_options *config, fa_error *err
         release_parts(&next);
         return false;
     }
+    if (config->header_overdraft > 0) {
+        fa_budget_limit_overdraft(next.budget, config->header_overdraft);
+    }
     release_parts(slot);
     slot->config = config;
     slot->state = next.state;
