@@ -65,9 +65,12 @@ def measure(address: str, update: Update, repeats: int) -> dict[str, list[float]
             "task.push": lambda task: task.push(update, weight=1),
         }
         seconds: dict[str, list[float]] = {name: [] for name in ways}
-        tasks = client.rounds()
+        tasks, loaded = client.rounds(), {name: np.empty_like(array) for name, array in update.items()}
         for name in [*ways] * (1 + repeats):
             task = next(tasks)
+            task.load_into(loaded)
+            for array in update.values():  # as training would; the client looks for a model that is unchanged
+                array[0] += 1
             began = time.perf_counter()
             ways[name](task)
             seconds[name].append(time.perf_counter() - began)

@@ -21,6 +21,7 @@ from ._rounds import Evaluate, Rounds
 from ._route import find_route
 from ._runs import Run, runs
 from ._session import LAST_ROUND, Session
+from ._sinks import copy_of
 from ._site import Offer, Site
 from ._sparse import Sparse
 from ._state_dict import named
@@ -245,7 +246,7 @@ class Client:
         self._has_pushed = False
         if held:
             arrays = {
-                name: array.copy() if array is held.arrays.get(name) else array
+                name: copy_of(array) if array is held.arrays.get(name) else array
                 for name, array in snapshot.arrays.items()
             }
             snapshot = dataclasses.replace(snapshot, arrays=arrays)
@@ -264,7 +265,7 @@ class Client:
             request.no_wait = False
         version = response.finished.version if response else heard
         assert version is not None
-        model = Model(self._session.hold(version), shared=True)
+        model = Model(self._session.hold(version, may_use_disk=True), shared=True)
         self._session.pulled_version = version
         return model
 
@@ -314,7 +315,7 @@ class Client:
 
     def _base_of(self, round: int) -> Snapshot:
         try:
-            return self._session.hold(round - 1)
+            return self._session.hold(round - 1, may_use_disk=True)
         except Refused as refused:
             if refused.reason != "not_found" or round > self._session.status().version:
                 raise

@@ -1,43 +1,118 @@
-"""Fetching a version straight into its arrays, going on from where a broken attempt stopped."""
+"""Fetching a version straight to its destination, going on from where a broken attempt stopped."""
 
-from collections import deque
 from collections.abc import Iterator
 
 import xxhash
 
-from ._connection import Attempt, Connection, Interrupted
+from ._connection import Attempt, Connection, Interrupted, log
+from ._destinations import Destination
 from ._errors import Error, Refused
 from ._model import ROLES_KEY, Snapshot
 from ._progress import Progress
 from ._roles import Roles
-from ._tensors import Array, allocate, bytes_of, dtype_of, pieces_of
+from ._sinks import Sink
+from ._tensors import Array, Spec, pieces_of
 from ._wire import Message, pb, plain_chunk
+
+_MOST_DOWNLOADS = 3  # of a version that does not match its digest
+
+
+class _Payload:
+    """Cuts the chunks into tensors, and hashes each piece while it is in the CPU's cache.
+
+    The digest also covers the tensors that have not changed `since`, so they are hashed in their turn.
+    """
+
+    def __init__(self, header: Message, destination: Destination, since: Snapshot | None) -> None:
+        self._destination = destination
+        self._specs = _stored_specs(header)
+        self._earlier = since.stored_arrays() if since else {}
+        unchanged = {
+            name: array
+            for name, array in self._earlier.items()
+            if since and name not in self._specs and name not in since.roles.frozen
+        }
+        self.arrays = self._earlier | destination.begin(self._specs.values(), unchanged)
+        self.checksums = dict(since.checksums if since else {})
+        self.hasher = xxhash.xxh3_128()
+        self._names = iter(self._earlier | self._specs)
+        self._checksum = xxhash.xxh3_64()
+        self._name = ""
+        self._sink: Sink | None = None
+        self._left = 0  # of the tensor at hand
+        self._advance()
+
+    @property
+    def is_complete(self) -> bool:
+        return self._sink is None
+
+    def write(self, chunk: memoryview) -> None:
+        while chunk:
+            if self._sink is None:
+                raise Error("the daemon sent more bytes than its header describes")
+            piece, chunk = chunk[: self._left], chunk[self._left :]
+            self.hasher.update(piece)
+            self._checksum.update(piece)
+            self._sink.write(piece)
+            self._left -= len(piece)
+            self._advance()
+
+    def _advance(self) -> None:
+        """Goes on to the next tensor that has bytes to come."""
+        while not self._left:
+            if self._sink:
+                self._sink.close()
+                self.checksums[self._name] = self._checksum.intdigest()
+                self._checksum.reset()
+                self._sink = None
+            name = next(self._names, None)
+            if name is None:
+                return
+            if spec := self._specs.get(name):
+                self._name, self._sink, self._left = name, self._destination.open(spec), spec.nbytes
+            else:
+                for piece in pieces_of(self._earlier[name], self._earlier[name].dtype):
+                    self.hasher.update(piece)
 
 
 class _Download:
-    def __init__(self, connection: Connection, request: Message, progress: Progress) -> None:
+    def __init__(
+        self,
+        connection: Connection,
+        request: Message,
+        progress: Progress,
+        destination: Destination,
+        since: Snapshot | None = None,
+    ) -> None:
         self._connection = connection
         self._request = request
         self._progress = progress
+        self._destination = destination
+        self._since = since
         self._furthest = 0
+        self.header: Message = None
         self._start_over()
 
-    def run(self) -> tuple[Message, dict[str, Array]]:
-        """The whole header, and the tensors in it that have bytes."""
+    def run(self) -> Snapshot | None:
+        """None if what came does not match the digest."""
         self._connection.persist(self._attempt)
-        return self._header, self._arrays
+        header, payload, since = self.header, self._payload, self._since
+        self._start_over()
+        if payload is None:
+            return _snapshot(header, {}, {}, None)
+        if payload.hasher.digest() != header.digest or (since and since.run_id != header.run_id):
+            return None
+        return _snapshot(header, payload.arrays, payload.checksums, since)
 
     def _start_over(self) -> None:
-        self._header: Message = None
-        self._arrays: dict[str, Array] = {}
-        self._unfilled: deque[memoryview] = deque()
+        self._payload: _Payload | None = None
         self._received = 0
 
     def _attempt(self, attempt: Attempt) -> None:
         request = pb.PullRequest()
         request.CopyFrom(self._request)
         if self._received:
-            request.run_id, request.version = self._header.run_id, self._header.version
+            request.run_id, request.version = self.header.run_id, self.header.version
             request.offset = self._received
         try:
             with self._connection.call("Pull", request.SerializeToString()) as responses:
@@ -62,79 +137,74 @@ class _Download:
         raise Interrupted("the download ended within its header")
 
     def _accept(self, header: Message) -> None:
-        if self._received and header != self._header:
+        if self._received and header != self.header:
             # What has changed since a version is judged anew for each attempt.
             self._start_over()
             raise Interrupted("the download's tensors changed")
         if not self._received:
-            self._header = header
-            listed = [] if self._request.header_only else header.tensors
-            self._arrays = {
-                tensor.name: allocate(tensor) for tensor in listed if not (tensor.tied_to or tensor.withheld)
-            }
-            self._unfilled = deque(bytes_of(array) for array in self._arrays.values() if array.size)
+            self.header, self._payload = header, None
+            if not self._request.header_only:
+                self._payload = _Payload(header, self._destination, self._since)
 
     def _read_chunks(self, responses: Iterator[bytes], attempt: Attempt) -> None:
-        while self._unfilled:
+        while self._payload and not self._payload.is_complete:
             response = next(responses, None)
             if response is None:
                 raise Interrupted("the download ended early")
-            self._fill(plain_chunk(response) or memoryview(pb.PullResponse.FromString(response).chunk))
+            chunk = plain_chunk(response) or memoryview(pb.PullResponse.FromString(response).chunk)
+            self._payload.write(chunk)
+            self._received += len(chunk)
             if self._received > self._furthest:
                 self._furthest, attempt.progressed = self._received, True
-            self._progress.transferred(self._received, self._header.payload_bytes)
-
-    def _fill(self, chunk: memoryview) -> None:
-        self._received += len(chunk)
-        while chunk:
-            if not self._unfilled:
-                raise Error("the daemon sent more bytes than its header describes")
-            room = self._unfilled.popleft()
-            size = min(len(room), len(chunk))
-            room[:size] = chunk[:size]
-            chunk = chunk[size:]
-            if size < len(room):
-                self._unfilled.appendleft(room[size:])
+            self._progress.transferred(self._received, self.header.payload_bytes)
 
 
-def _snapshot(header: Message, arrays: dict[str, Array], since: Snapshot | None = None) -> Snapshot:
+def _stored_specs(header: Message) -> dict[str, Spec]:
+    """Of the tensors in it that have bytes."""
+    return {row.name: Spec.read(row) for row in header.tensors if not (row.tied_to or row.withheld)}
+
+
+def _snapshot(
+    header: Message, arrays: dict[str, Array], checksums: dict[str, int], since: Snapshot | None
+) -> Snapshot:
     roles = Roles.read(header, since.roles if since else None)
-    arrays = {name: arrays[stored] for name, stored in roles.stored_as.items() if stored in arrays}
-    metadata = {key: value for key, value in sorted(header.metadata.items()) if not key.startswith("fedagg.")}
+    specs = (since.specs if since else {}) | _stored_specs(header)
     return Snapshot(
-        header.run_id, header.version, arrays, metadata, roles, header.metadata.get(ROLES_KEY, "")
+        header.run_id,
+        header.version,
+        {name: specs[stored] for name, stored in roles.stored_as.items() if stored in specs},
+        {name: arrays[stored] for name, stored in roles.stored_as.items() if stored in arrays},
+        checksums,
+        {key: value for key, value in sorted(header.metadata.items()) if not key.startswith("fedagg.")},
+        roles,
+        header.metadata.get(ROLES_KEY, ""),
     )
 
 
-def _digest(arrays: dict[str, Array]) -> bytes:
-    hasher = xxhash.xxh3_128()
-    for name, array in arrays.items():
-        for piece in pieces_of(array, dtype_of(name, array)):
-            hasher.update(piece)
-    return hasher.digest()
-
-
-def pull(connection: Connection, request: Message, progress: Progress, since: Snapshot | None) -> Snapshot:
-    """A whole version shares its unchanged arrays with `since`.
+def pull(
+    connection: Connection,
+    request: Message,
+    progress: Progress,
+    destination: Destination,
+    since: Snapshot | None,
+) -> Snapshot:
+    """A whole version may share its unchanged arrays with `since`.
 
     The digest covers those too. So if they have been written to, that shows, and everything is fetched.
     """
     request.takes_roles = True
-    if request.header_only:
-        return _snapshot(*_Download(connection, request, progress).run())
     if since and not request.tensors:
         changes = pb.PullRequest(since_version=since.version)
         changes.MergeFrom(request)
-        header, arrays = _Download(connection, changes, progress).run()
-        tied = since.roles.tied
-        arrays = {name: array for name, array in since.arrays.items() if name not in tied} | arrays
-        if header.run_id == since.run_id and _digest(arrays) == header.digest:
-            return _snapshot(header, arrays, since)
-        del arrays
-    header, arrays = _Download(connection, request, progress).run()
-    if _digest(arrays) != header.digest:
-        raise Error(
-            f"version {header.version} does not match its digest: it was damaged on the way or on the "
-            "daemon's disk; pull it again, and if that fails too, have the state directory checked"
-        )
-    return _snapshot(header, arrays)
+        if snapshot := _Download(connection, changes, progress, destination, since).run():
+            return snapshot
+    download = _Download(connection, request, progress, destination)
+    for left in reversed(range(_MOST_DOWNLOADS)):
+        if snapshot := download.run():
+            return snapshot
+        if left:
+            log.warning("fedagg: version %d came damaged, so it is fetched again", download.header.version)
+    raise Error(
+        f"version {download.header.version} does not match its digest, in {_MOST_DOWNLOADS} downloads: it is "
+        "damaged on the way or on the daemon's disk; have the state directory checked"
+    )

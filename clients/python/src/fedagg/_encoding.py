@@ -162,10 +162,9 @@ class Encoder:
             if unsent is None or unsent.size != size
             else unsent.astype(dtype, copy=False)
         )
-        base = None if self.base is None else self.base[name].reshape(-1)
+        bases = None if self.base is None else slabs(self.base[name], dtype)
         start = 0
         for slab in slabs(tensor, dtype):
-            span = slice(start, start + slab.size)
-            delta[span] += slab if base is None else slab - base[span].astype(dtype, copy=False)
-            start = span.stop
+            delta[start : start + slab.size] += slab if bases is None else slab - next(bases)
+            start += slab.size
         return delta

@@ -1,24 +1,33 @@
 """Copying a model's tensors into a module or a dict. Everything is checked before anything changes."""
 
-from collections.abc import Hashable, Mapping, MutableMapping
-from typing import Any
+from collections.abc import Callable, Hashable, Mapping, MutableMapping
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from . import _names, _torch
+from . import _names, _sinks, _torch
 from ._errors import ModelMismatch, warn
 from ._roles import Roles
+from ._sinks import Sink
 from ._state_dict import check_entry, is_extra_state, is_opaque_extra_state, is_variable, named
-from ._tensors import Array, aliases, have_same_values, identity, is_float
+from ._tensors import Array, Spec, aliases, checksum, identity, is_float
+
+if TYPE_CHECKING:
+    from ._model import Snapshot
+
+Value: TypeAlias = Array | Spec  # at hand, or still to be streamed
+Stream: TypeAlias = Callable[[Callable[[str], Sink]], "Snapshot"]  # as Version.stream
 
 
 def load(
-    arrays: Mapping[str, Array],
+    arrays: Mapping[str, Value],
     target: Any,
     roles: Roles,
     *,
     strict: bool,
-    initial: Mapping[str, Array] | None = None,
+    initial: Mapping[str, Value] | None = None,
+    stream: Stream | None = None,
 ) -> None:
     """Local tensors may be absent from either side. An empty dict takes whatever there is.
 
@@ -26,7 +35,10 @@ def load(
     """
     state = _state_of(target)
     if not state and not _torch.is_module(target):
-        target.update((name, array.copy()) for name, array in {**(initial or {}), **arrays}.items())
+        values = {**(initial or {}), **arrays}
+        filled: dict[str, Any] = dict.fromkeys(values)
+        _copy(values, partial(_sink_in_mapping, filled), stream)
+        target.update(filled)
         return
     entries = {name: slot for name, slot in state.items() if not is_opaque_extra_state(name, slot)}
     run_names = _names.match(entries, roles.stored_as)
@@ -41,13 +53,15 @@ def load(
         chosen.pop(name, None)
     for name, array in chosen.items():
         _check_slot(name, array, slots[name], in_module=_torch.is_module(target))
-    _reconcile_ties(chosen, slots, roles)
+    overruled = _overruled(chosen, slots, roles)
 
-    loaded = {name: chosen[run_names[name]] for name in entries if run_names[name] in chosen}
+    written = {name: chosen[overruled.get(name, name)] for name in chosen}
+    loaded = {name: written[run_names[name]] for name in entries if run_names[name] in written}
     if _torch.is_module(target):
-        _copy_into_module(loaded, target, state)
+        checksums = _copy_into_module(loaded, target, state, stream)
     else:
-        _copy_into_mapping(loaded, target)
+        checksums = _copy_into_mapping(loaded, target, stream)
+    _warn_of_overruled(overruled, chosen, checksums)
 
 
 def local_values(target: Any, roles: Roles) -> dict[str, Any]:
@@ -79,7 +93,7 @@ def _state_of(target: Any) -> Any:
 # ---- Checks
 
 
-def _check_names(arrays: Mapping[str, Array], slots: Mapping[str, Any], roles: Roles, strict: bool) -> None:
+def _check_names(arrays: Mapping[str, Value], slots: Mapping[str, Any], roles: Roles, strict: bool) -> None:
     excused = aliases(slots, roles.local.union(arrays)) | roles.local
     with_slot = {roles.stored_as.get(name) for name in slots}  # one of a tied tensor's names is enough
     only_model = [name for name in arrays if roles.stored_as[name] not in with_slot and name not in excused]
@@ -118,7 +132,7 @@ def _holds_fractions(slot: Any) -> bool:
     return not is_variable(slot) or "float" in str(getattr(slot, "dtype", "float"))
 
 
-def _check_slot(name: str, array: Array, slot: Any, *, in_module: bool) -> None:
+def _check_slot(name: str, array: Value, slot: Any, *, in_module: bool) -> None:
     if fault := _torch.is_tensor(slot) and _torch.why_unwritable(slot, in_module=in_module):
         raise ModelMismatch(f"the target's tensor {name!r} {fault}")
     shape = _shape_of(name, slot)
@@ -134,45 +148,79 @@ def _check_slot(name: str, array: Array, slot: Any, *, in_module: bool) -> None:
         )
 
 
-def _reconcile_ties(chosen: dict[str, Array], slots: Mapping[str, Any], roles: Roles) -> None:
-    """The target may tie names that the run keeps apart. It can hold only one of their values."""
+def _overruled(chosen: Mapping[str, Value], slots: Mapping[str, Any], roles: Roles) -> dict[str, str]:
+    """The target may tie names that the run keeps apart. Gives the name whose values each of those gets."""
     winners: dict[Hashable, str] = {}
     # The last name wins, as in load_state_dict, except that a frozen tensor must keep its value.
     last_first = [name for name in reversed(list(slots)) if name in chosen]
-    for name in sorted(last_first, key=lambda name: name not in roles.frozen):
-        winner = winners.setdefault(identity(slots[name]), name)
-        if not have_same_values(name, chosen[name], chosen[winner]):
+    in_order = sorted(last_first, key=lambda name: name not in roles.frozen)
+    found = {name: winners.setdefault(identity(slots[name]), name) for name in in_order}
+    return {name: winner for name, winner in found.items() if name != winner}
+
+
+def _warn_of_overruled(
+    overruled: Mapping[str, str], chosen: Mapping[str, Value], checksums: Mapping[str, int]
+) -> None:
+    def checksum_of(value: Value) -> int:
+        return checksums[value.name] if isinstance(value, Spec) else checksum(value, value.dtype)
+
+    for name, winner in overruled.items():
+        if chosen[name] is not chosen[winner] and checksum_of(chosen[name]) != checksum_of(chosen[winner]):
             warn(
                 f"{name!r} and {winner!r} share memory in the target, but differ in the model, so both get "
                 f"the values of {winner!r}; give each its own copy, or start the run with init(module), "
                 "which ties them",
                 UserWarning,
             )
-            chosen[name] = chosen[winner]
 
 
 # ---- Copies
 
 
-def _copy_into_mapping(arrays: Mapping[str, Array], target: MutableMapping[str, Any]) -> None:
-    for name, array in arrays.items():
-        slot: Any = target[name]
-        if is_extra_state(name) and _torch.is_tensor(slot) and slot.shape != array.shape:
-            target[name] = _torch.from_numpy(array.copy())
-        elif _torch.is_tensor(slot):
-            _torch.copy_into(slot, array)
-        elif isinstance(slot, np.ndarray) and slot.flags.writeable and slot.shape == array.shape:
-            slot[...] = array
-        elif is_variable(slot):
-            slot.assign(array.copy())  # some backends keep the memory that they are given
-        else:
-            if not _is_plain_value(slot):
-                warn(
-                    f"load_into cannot write into a {type(slot).__name__}, so it replaces the dict's entry "
-                    f"{name!r} with a NumPy array; copy that array into your model",
-                    UserWarning,
-                )
-            target[name] = array.copy()
+def _copy(
+    values: Mapping[str, Value], open: Callable[[str, Value], Sink], stream: Stream | None
+) -> Mapping[str, int]:
+    """Gives the checksums of what was streamed."""
+    streamed: dict[str, list[str]] = {}
+    for name, value in values.items():
+        if isinstance(value, Spec):
+            streamed.setdefault(value.name, []).append(name)
+
+    def open_stored(stored: str) -> Sink:
+        return _sinks.Several(open(name, values[name]) for name in streamed.get(stored, ()))
+
+    checksums = stream(open_stored).checksums if stream and streamed else {}
+    for name, value in values.items():
+        if not isinstance(value, Spec):
+            _sinks.pour(value, open(name, value))
+    return checksums
+
+
+def _copy_into_mapping(
+    values: Mapping[str, Value], target: MutableMapping[str, Any], stream: Stream | None
+) -> Mapping[str, int]:
+    for name in values:
+        slot = target[name]
+        if not (_torch.is_tensor(slot) or is_variable(slot) or _is_plain_value(slot)):
+            warn(
+                f"load_into cannot write into a {type(slot).__name__}, so it replaces the dict's entry "
+                f"{name!r} with a NumPy array; copy that array into your model",
+                UserWarning,
+            )
+    return _copy(values, partial(_sink_in_mapping, target), stream)
+
+
+def _sink_in_mapping(target: MutableMapping[str, Any], name: str, value: Value) -> Sink:
+    slot = target[name]
+    if _torch.is_tensor(slot) and slot.shape != value.shape:  # extra state
+        return _sinks.whole(value, lambda array: target.update({name: _torch.from_numpy(array)}))
+    if _torch.is_sparse(slot):
+        return _sinks.whole(value, partial(_torch.copy_into, slot))
+    if _torch.is_tensor(slot) or (
+        isinstance(slot, np.ndarray) and slot.flags.writeable and slot.shape == value.shape
+    ):
+        return _sinks.in_place(slot, value.dtype)
+    return _sinks.whole(value, slot.assign if is_variable(slot) else partial(target.__setitem__, name))
 
 
 def _is_plain_value(slot: Any) -> bool:
@@ -181,21 +229,34 @@ def _is_plain_value(slot: Any) -> bool:
     return isinstance(slot, plain) or type(slot).__module__.startswith("jax")
 
 
-def _copy_into_module(arrays: Mapping[str, Array], module: Any, state: Any) -> None:
-    """`state` is the module's own state dict. It has the layers' versions, without which BatchNorm might
-    reset its counter, and the entries that are not loaded, which some layers demand all the same."""
+def _sink_in_module(
+    state: MutableMapping[str, Any], slots: Mapping[str, Any], name: str, value: Value
+) -> Sink:
+    slot = slots[name]
+    if not _torch.is_tensor(slot) and is_extra_state(name):
+        return _sinks.whole(value, partial(state.__setitem__, name))
+    if not _torch.is_tensor(slot) or is_extra_state(name) or _torch.is_lazy(slot) or _torch.is_sparse(slot):
+        return _sinks.whole(value, lambda array: state.update({name: _torch.in_layout_of(slot, array)}))
+    return _sinks.in_place(slot, value.dtype)
+
+
+def _copy_into_module(
+    values: Mapping[str, Value], module: Any, state: Any, stream: Stream | None
+) -> Mapping[str, int]:
+    """`state` is the module's own state dict, so most of its tensors are the module's memory. It is filled
+    and then loaded, which runs the module's hooks, and takes in whatever entry is a copy.
+
+    It has the layers' versions, without which BatchNorm might reset its counter, and the entries that are not
+    loaded, which some layers demand all the same.
+    """
     for name, slot in list(state.items()):
-        if name not in arrays:
-            if _torch.is_lazy(slot) or is_extra_state(name):
-                del state[name]
-        elif is_extra_state(name):  # the module may keep this very object
-            own = arrays[name].copy()
-            state[name] = _torch.from_numpy(own) if _torch.is_tensor(slot) else own
-        else:
-            state[name] = _torch.in_layout_of(slot, arrays[name])
+        if name not in values and (_torch.is_lazy(slot) or is_extra_state(name)):
+            del state[name]
+    checksums = _copy(values, partial(_sink_in_module, state, dict(state)), stream)
     result = module.load_state_dict(state, strict=False)
-    if ignored := [name for name in getattr(result, "unexpected_keys", ()) if name in arrays]:
+    if ignored := [name for name in getattr(result, "unexpected_keys", ()) if name in values]:
         raise ModelMismatch(
             f"the module's load_state_dict ignored {_names.some(ignored)}, which its state_dict gives, and "
             "loaded the rest; make the two agree, as with a set_extra_state for each get_extra_state"
         )
+    return checksums

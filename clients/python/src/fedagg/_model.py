@@ -4,20 +4,24 @@ import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from . import _loading, _names, _safetensors, _torch
 from ._errors import warn
 from ._roles import Roles
-from ._tensors import Array
+from ._sinks import copy_of
+from ._tensors import Array, Spec
 
 CONTROL_PREFIX = "fedagg.control."  # of the tensors that --aggregator scaffold adds
 ROLES_KEY = "fedagg.roles"  # of the metadata in which a file carries the roles into another run
 
+T = TypeVar("T", Array, Spec)
+
 
 @dataclass(frozen=True)
 class Snapshot:
-    """A version as it was downloaded. A tied tensor is one array under each of its names.
+    """A version as it was downloaded. A tied tensor is one array under each of its names. An outline, or a
+    version that went straight into the user's tensors, has `specs` but no `arrays`.
 
     A local tensor that the daemon was never given has no array. `initial` holds this site's own first
     values, which stand in for those, and for any whose shape is not this site's.
@@ -25,15 +29,21 @@ class Snapshot:
 
     run_id: str
     version: int
+    specs: dict[str, Spec]
     arrays: dict[str, Array]
+    checksums: dict[str, int]  # by stored name
     metadata: dict[str, str]
     roles: Roles
     file_roles: str  # what the daemon has under ROLES_KEY
     initial: Mapping[str, Array] = field(default_factory=dict)
 
-    def model_arrays(self) -> dict[str, Array]:
-        """The user's tensors: all but the control variates."""
-        found = dict(self.arrays)
+    def stored_arrays(self) -> dict[str, Array]:
+        """Each array once, in the order of a download."""
+        return {name: array for name, array in self.arrays.items() if self.roles.stored_as[name] == name}
+
+    def users_tensors(self, among: Mapping[str, T]) -> dict[str, T | Array]:
+        """All of `arrays` or of `specs` but the control variates."""
+        found: dict[str, T | Array] = dict(among)
         for name, own in self.initial.items():
             if name not in found or found[name].shape != own.shape:
                 found[name] = own
@@ -61,7 +71,7 @@ class Model(Mapping[str, Array]):
         self.statistics = frozenset(name for name in roles.statistics if not name.startswith(CONTROL_PREFIX))
         self.tied = {name: first for name, first in roles.tied.items() if not name.startswith(CONTROL_PREFIX)}
         self._snapshot = snapshot
-        self._arrays = snapshot.model_arrays()
+        self._arrays = snapshot.users_tensors(snapshot.arrays)
         # An array that the client goes on using is copied when it is asked for, so that those who only call
         # `load_into` pay for no copy. Each name of a tied tensor gets a copy too: a loop that changes every
         # array in place would otherwise change that tensor twice.
@@ -77,7 +87,7 @@ class Model(Mapping[str, Array]):
                 "pass that model to this client's init first"
             )
         if name not in self._own:
-            self._own[name] = self._arrays[name].copy()
+            self._own[name] = copy_of(self._arrays[name])
         return self._own[name]
 
     def __contains__(self, name: object) -> bool:

@@ -16,13 +16,13 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import SupportsFloat, TypeAlias
 
-from ._compression import Compression
+from ._compression import Compression, has_feedback
 from ._errors import Refused, WrongRun
 from ._metrics import number, usable_metrics
-from ._model import Snapshot
 from ._session import Session
 from ._site import Site
 from ._task import EvaluationTask, Task
+from ._version import Version
 from ._wire import Message, pb
 
 Evaluate: TypeAlias = Callable[[EvaluationTask], tuple[SupportsFloat, Mapping[str, SupportsFloat]]]
@@ -127,10 +127,12 @@ class Rounds:
         )
         return self._session.wait(request, site.note_counted)
 
-    def _fetch(self, version: int) -> Snapshot | None:
+    def _fetch(self, version: int) -> Version | None:
         """None if the run has moved on so far that the version is no longer kept."""
+        # A version is evaluated and then trained on, and is the base of a lossy delta.
+        is_needed_again = self._evaluate is not None or has_feedback(self._compression)
         try:
-            return self._session.hold(version)
+            return Version(self._session, version, is_needed_again=is_needed_again)
         except Refused as refused:
             if refused.reason != "not_found":
                 raise
@@ -138,24 +140,25 @@ class Rounds:
 
     def _train(self, site: Site, message: Message) -> Iterator[Task]:
         site.settle(before=message.round)
-        snapshot = self._fetch(message.base_version)
+        version = self._fetch(message.base_version)
         site.given_round = message.round
-        if snapshot:
+        if version:
             site.is_in_task = True
-            self._session.pulled_version = snapshot.version
-            yield Task(site, message, snapshot, self._compression)
+            self._session.pulled_version = message.base_version
+            yield Task(site, message, version, self._compression)
             site.is_in_task = False
 
     def _report(self, site: Site, message: Message) -> None:
         request = pb.ReportRequest(client=site.name, run_id=message.run_id, version=message.base_version)
-        if self._evaluate and (snapshot := self._fetch(message.base_version)):
-            result = self._evaluate(EvaluationTask(site, message, snapshot))
+        if self._evaluate and (version := self._fetch(message.base_version)):
+            result = self._evaluate(EvaluationTask(site, message, version))
             if not (isinstance(result, tuple | list) and len(result) == 2 and isinstance(result[1], Mapping)):
                 raise TypeError(
                     f'expected `evaluate` to return (weight, metrics), as in (100, {{"accuracy": 0.9}}), '
                     f"got {result!r}"
                 )
-            request.weight = number(result[0])
-            request.metrics.update(usable_metrics(result[1]))
+            if not version.is_stale:
+                request.weight = number(result[0])
+                request.metrics.update(usable_metrics(result[1]))
         with contextlib.suppress(WrongRun):  # the next question tells what has become of the run
             self._session.connection.ask("Report", request, pb.ReportResponse)

@@ -38,10 +38,11 @@ class Scaffold:
 
     def __init__(self, task: Task) -> None:
         self._task = task
-        self._roles = task._snapshot.roles
+        self._arrays = task._version.held().arrays
+        self._roles = task._version.outline.roles
         self._global = {
             name.removeprefix(CONTROL_PREFIX): array
-            for name, array in task._snapshot.arrays.items()
+            for name, array in self._arrays.items()
             if name.startswith(CONTROL_PREFIX) and self._roles.stored_as[name] == name
         }
         if not self._global:
@@ -142,7 +143,7 @@ class Scaffold:
                 raise ModelMismatch(f"there is a gradient for {name!r}, but the model has no such tensor")
             if name in self._roles.local:
                 continue
-            expected, shape = list(self._task._snapshot.arrays[name].shape), list(np.shape(gradients[given]))
+            expected, shape = list(self._arrays[name].shape), list(np.shape(gradients[given]))
             if shape != expected:
                 raise ModelMismatch(f"tensor {name!r} has the shape {expected}, but its gradient {shape}")
             if (stored := self._roles.stored_as[name]) in self._global:

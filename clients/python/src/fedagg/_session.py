@@ -12,9 +12,11 @@ import numpy as np
 
 from . import _download
 from ._connection import Attempt, Connection, Interrupted
+from ._destinations import Destination, InMemory, OnDisk
 from ._errors import Error, Refused, StateError
 from ._fingerprint import check_base
 from ._model import Snapshot
+from ._pool import Pool
 from ._progress import Progress
 from ._roles import Roles
 from ._store import FILE_NAME, Store
@@ -22,6 +24,8 @@ from ._tensors import Array, dense, dtype_of, to_numpy
 from ._wire import Message, pb
 
 LAST_ROUND = 2**63  # as `after_round`, it asks for no task, so the name is never awaited
+_SMALL_MODEL = 32 << 20  # bytes, of which a few copies in memory do no harm
+_WORTH_HOLDING = 0.1  # the share of a large model that must be unchanged from one version to the next
 
 
 class Session:
@@ -47,6 +51,9 @@ class Session:
         self._outline: Snapshot | None = None
         self._held: list[Snapshot] = []  # the last used last
         self._holding = threading.Lock()
+        self._pool = Pool()
+        self._unheld: Snapshot | None = None  # the last version that a task fetched, without its arrays
+        self._unchanged: set[str] = set()  # the tensors that it had in common with the one before
 
     def close(self) -> None:
         self.connection.close()
@@ -56,6 +63,7 @@ class Session:
         """Lets go of what it keeps. It can still fetch."""
         self.store.close()
         self._held = []
+        self._pool.clear()
         if self._of_run:
             self._of_run.release()
 
@@ -179,16 +187,20 @@ class Session:
             return self.connection.persist(work)
 
     def pull(
-        self, version: int | None, tensors: Iterable[str] = (), since: Snapshot | None = None
+        self,
+        version: int | None,
+        tensors: Iterable[str] = (),
+        since: Snapshot | None = None,
+        into: Destination | None = None,
     ) -> Snapshot:
-        return self._fetch(pb.PullRequest(version=version, tensors=tensors), since)
+        return self._fetch(pb.PullRequest(version=version, tensors=tensors), since, into)
 
     def outline(self) -> Snapshot:
         """The metadata and the tensors' roles, which never change within a run. It may have no arrays."""
         if self._held:
             return self._held[-1]
         if self._outline is None:
-            self._outline = self._fetch(pb.PullRequest(header_only=True), None)
+            self._outline = self._fetch(pb.PullRequest(header_only=True))
         return self._outline
 
     def roles(self) -> Roles:
@@ -215,12 +227,30 @@ class Session:
             if stored in self.initial_local:
                 self.initial_local[name] = self.initial_local[stored]
 
-    def hold(self, version: int) -> Snapshot:
+    def is_large(self) -> bool:
+        return sum(spec.nbytes for spec in set(self.outline().specs.values())) > _SMALL_MODEL
+
+    def note_unheld(self, snapshot: Snapshot) -> None:
+        """A task has fetched this version without holding it."""
+        last, self._unheld = self._unheld, dataclasses.replace(snapshot, arrays={})
+        if last and last.version != snapshot.version:
+            self._unchanged = {name for name, _ in last.checksums.items() & snapshot.checksums.items()}
+
+    def gains_by_holding(self) -> bool:
+        """Whether a version that is held would save much of a later download."""
+        outline = self.outline()
+        specs, unchanged = set(outline.specs.values()), self._unchanged | outline.roles.frozen
+        saved = sum(spec.nbytes for spec in specs if spec.name in unchanged)
+        is_worth_it = saved >= _WORTH_HOLDING * sum(spec.nbytes for spec in specs)
+        return is_worth_it or self.has_many_names or bool(self._held)
+
+    def hold(self, version: int, *, may_use_disk: bool = False) -> Snapshot:
         """A version that stays here, for other names and for the next download to start from. Read-only."""
-        with self._holding:
+        with self._holding, contextlib.closing(OnDisk(self.store.directory, InMemory(self._pool))) as disk:
             found = next((held for held in self._held if held.version == version), None)
             if found is None:
-                found = self.pull(version, since=self._held[-1] if self._held else None)
+                into = disk if may_use_disk and self.is_large() else None
+                found = self.pull(version, since=self._held[-1] if self._held else None, into=into)
             # Many names may each evaluate one version and train on another.
             spare = [held for held in self._held if held is not found][-1:] if self.has_many_names else []
             self._held = [*spare, found]
@@ -245,11 +275,13 @@ class Session:
         if self.store.has_any("payload") and self.fixed_setting("mode") != "async":
             self.store.erase_payloads(version)
 
-    def _fetch(self, request: Message, since: Snapshot | None) -> Snapshot:
+    def _fetch(
+        self, request: Message, since: Snapshot | None = None, into: Destination | None = None
+    ) -> Snapshot:
         request.run_id = self.run_id
         label = f"pulling version {request.version}" if request.HasField("version") else "pulling"
         with self.progress(label) as progress:
-            snapshot = _download.pull(self.connection, request, progress, since)
+            snapshot = _download.pull(self.connection, request, progress, into or InMemory(self._pool), since)
         self.adopt(snapshot.run_id)
         if not self.store.is_closed:
             self._erase_published(snapshot.version)

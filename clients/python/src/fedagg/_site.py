@@ -31,6 +31,7 @@ from ._session import LAST_ROUND, Session
 from ._store import Kept, Store
 from ._tensors import Array
 from ._upload import Update, hashed
+from ._version import Version
 from ._wire import Buffer, Message, pb
 
 ROUTINE_REASONS = ("stale_round", "run_finished", "already_counted", "not_selected")
@@ -322,15 +323,15 @@ class Site:
         """The user may have built the model again, so the next `load_into` restores the local tensors."""
         self._user_has_local = False
 
-    def load(self, model: Snapshot, target: Any, *, strict: bool) -> None:
+    def load(self, version: Version, target: Any, *, strict: bool) -> None:
         """Loads the model, and this name's local tensors if the target may hold others.
 
         A name that has saved none starts from the first values, not from another name's.
         """
-        session, roles = self._session, model.roles
+        session, model, roles = self._session, version.outline, version.outline.roles
         if session.has_many_names and roles.local.difference(session.initial_local):
             session.keep_initial_local(_loading.local_values(target, roles))
-        arrays = model.model_arrays()
+        arrays = model.users_tensors(model.specs)
         first = {name: arrays.pop(name) for name in roles.local if name in arrays}
         if self._user_has_local or not roles.local or not self._store.has_any("local"):
             first = {}
@@ -338,4 +339,4 @@ class Site:
             for name in roles.local:
                 if (saved := self._store.load_tensor(self.name, "local", roles.stored_as[name])) is not None:
                     arrays[name] = saved
-        _loading.load(arrays, target, roles, strict=strict, initial=first)
+        _loading.load(arrays, target, roles, strict=strict, initial=first, stream=version.stream)

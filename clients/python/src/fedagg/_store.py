@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from ._errors import Closed, StateError
-from ._tensors import Array, allocate, bytes_of, dense, describe, dtype_of, pieces_of
+from ._tensors import Array, Spec, bytes_of, dense, describe, dtype_of, pieces_of
 from ._wire import Buffer, Message, gather, pb
 
 FORMAT = 2
@@ -222,7 +222,7 @@ class Store:
         )
         with self._guard():
             for item, description in self._query(sql, kind, client, name):
-                array = allocate(pb.Tensor.FromString(description))
+                array = Spec.read(pb.Tensor.FromString(description)).allocate()
                 room = bytes_of(array)
                 for piece in self._pieces(item):
                     room[: len(piece)] = piece

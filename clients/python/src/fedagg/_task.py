@@ -3,15 +3,16 @@
 from collections.abc import Mapping
 from typing import Any, SupportsFloat
 
-from ._compression import Compression, check_compression
+from ._compression import Compression, check_compression, has_feedback
 from ._errors import Refused, warn
 from ._metrics import number, usable_metrics
-from ._model import CONTROL_PREFIX, Model, Snapshot
+from ._model import Model
 from ._records import Receipt
 from ._site import ROUTINE_REASONS, Offer, Site
 from ._state_dict import named
 from ._tensors import Array, Tensors
 from ._unchanged import is_unchanged
+from ._version import Version
 from ._wire import Message
 
 _SHARED_NAME_ADVICE = ". If this client pushed only once, another site has the same name"
@@ -28,14 +29,21 @@ def read_config(task: Message) -> dict[str, Any]:
 class EvaluationTask:
     """A `version` of the `model`, for the client `name`. `config` holds what the operator has set."""
 
-    def __init__(self, site: Site, message: Message, snapshot: Snapshot) -> None:
+    def __init__(self, site: Site, message: Message, version: Version) -> None:
         self.name = site.name
-        self.version = snapshot.version
         self.rounds: int = message.rounds  # in the whole run; 0 if it has no end
-        self.model = Model(snapshot, shared=True)
         self.config = read_config(message)
         self._site = site
-        self._snapshot = snapshot
+        self._version = version
+
+    @property
+    def version(self) -> int:
+        return self._version.outline.version
+
+    @property
+    def model(self) -> Model:
+        """A large model is downloaded when this is first read. `load_into` needs no such copy."""
+        return self._version.model()
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} for {self.name!r} on version {self.version}>"
@@ -47,20 +55,21 @@ class EvaluationTask:
         and with many `names`, they are put back as this name last pushed them.
 
         Raises ModelMismatch, having changed nothing, if a shape differs or (when `strict`) a name does.
+        A large model goes straight from the daemon into the target, so any other error may leave the target
+        partly overwritten.
         """
-        self._site.load(self._snapshot, target, strict=strict)
+        self._site.load(self._version, target, strict=strict)
 
 
 class Task(EvaluationTask):
     """Train on `model` for `round`, and `push` the result. To sit the round out, go on without pushing."""
 
-    def __init__(self, site: Site, message: Message, snapshot: Snapshot, compression: Compression) -> None:
-        super().__init__(site, message, snapshot)
+    def __init__(self, site: Site, message: Message, version: Version, compression: Compression) -> None:
+        super().__init__(site, message, version)
         self.round: int = message.round
         self._compression = compression
         # For Scaffold. It is asked for here because a push must be kept even if the daemon is away by then.
-        has_controls = any(name.startswith(CONTROL_PREFIX) for name in snapshot.arrays)
-        self._control_clip = site.clip_norm() if has_controls else 0.0
+        self._control_clip = site.clip_norm() if version.has_controls else 0.0
 
     def push(
         self,
@@ -97,13 +106,16 @@ class Task(EvaluationTask):
         )
 
     def _push(self, offer: Offer, carried: Mapping[str, Array]) -> Receipt:
-        self._site.save_local(offer.tensors, self._snapshot)
-        site = self._site
+        site, version = self._site, self._version
+        site.save_local(offer.tensors, version.outline)
         try:
-            if carried:
-                receipt = site.push_carrying(offer, self._snapshot, carried)
-            else:
-                receipt = site.push(offer, self._snapshot, keep=True)
+            if version.is_stale:
+                raise version.refusal()
+            needs_base = has_feedback(offer.compression) and offer.weight and not offer.delta
+            model = version.base() if needs_base else version.outline
+            receipt = (
+                site.push_carrying(offer, model, carried) if carried else site.push(offer, model, keep=True)
+            )
         except Refused as refused:
             if refused.reason not in ROUTINE_REASONS:
                 raise
@@ -111,9 +123,9 @@ class Task(EvaluationTask):
                 site.given_round = min(site.given_round, self.round - 1)
             advice = _SHARED_NAME_ADVICE if refused.reason == "already_counted" else ""
             warn(f"the update from {self.name!r} did not count: {refused}{advice}")
-            return Receipt(False, refused.reason, self._snapshot.run_id, self.round, self.name, offer.weight)
+            return Receipt(False, refused.reason, version.outline.run_id, self.round, self.name, offer.weight)
         site.note_task_done()
-        if offer.weight and is_unchanged(offer.tensors, self._snapshot, delta=offer.delta):
+        if offer.weight and is_unchanged(offer.tensors, model, delta=offer.delta):
             warn(
                 f"{self.name!r} pushed the model unchanged. Check that it pushes the tensors that it trains, "
                 "and not a copy; to sit a round out, push with weight=0"

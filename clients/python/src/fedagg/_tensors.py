@@ -6,9 +6,10 @@ from typing import Any, NamedTuple, Protocol, TypeAlias, cast
 
 import ml_dtypes
 import numpy as np
+import xxhash
 from numpy.typing import NDArray
 
-from . import _torch
+from . import _scratch, _torch
 from ._wire import Message, pb
 
 Array: TypeAlias = NDArray[Any]
@@ -83,8 +84,23 @@ def dtype_from_code(code: int) -> DType:
     return _BY_CODE[code]
 
 
-def allocate(description: Message) -> Array:
-    return np.empty(tuple(description.shape), dtype_from_code(description.dtype))
+class Spec(NamedTuple):
+    """A stored tensor without its values."""
+
+    name: str
+    dtype: DType
+    shape: tuple[int, ...]
+
+    @classmethod
+    def read(cls, description: Message) -> "Spec":
+        return cls(description.name, dtype_from_code(description.dtype), tuple(description.shape))
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def allocate(self) -> Array:
+        return np.empty(self.shape, self.dtype)
 
 
 def to_numpy(tensor: Any) -> Array:
@@ -96,19 +112,38 @@ def bytes_of(array: Array) -> memoryview:
     return array.reshape(-1).view(np.uint8).data
 
 
-def slabs(tensor: Any, dtype: DType) -> Iterator[Array]:
-    """The values in row-major order, as flat arrays of at most SLAB_ELEMENTS: views, where possible."""
+def tiles(tensor: Any) -> Iterator[Any]:
+    """Views of at most SLAB_ELEMENTS, which cover the tensor in row-major order."""
     size = math.prod(tensor.shape)
     if size <= SLAB_ELEMENTS:
-        yield np.ascontiguousarray(to_numpy(tensor), dtype).reshape(-1)
+        yield tensor
         return
     rows = SLAB_ELEMENTS // (size // len(tensor))
     for start in range(0, len(tensor), max(rows, 1)):
-        yield from slabs(tensor[start : start + rows] if rows else tensor[start], dtype)
+        yield from tiles(tensor[start : start + rows] if rows else tensor[start])
+
+
+def slabs(tensor: Any, dtype: DType) -> Iterator[Array]:
+    """The values of each tile, as flat arrays: views, where possible."""
+    for tile in tiles(tensor):
+        array = to_numpy(tile)
+        try:
+            yield np.ascontiguousarray(array, dtype).reshape(-1)
+        finally:
+            if not array.flags.writeable:
+                _scratch.drop_pages(array)
 
 
 def pieces_of(tensor: Any, dtype: DType) -> Iterator[memoryview]:
     return map(bytes_of, slabs(tensor, dtype))
+
+
+def checksum(tensor: Any, dtype: DType) -> int:
+    """Of the values in that type, as a download works it out for each tensor."""
+    hasher = xxhash.xxh3_64()
+    for piece in pieces_of(tensor, dtype):
+        hasher.update(piece)
+    return hasher.intdigest()
 
 
 class Layout(NamedTuple):

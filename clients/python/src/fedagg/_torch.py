@@ -108,6 +108,17 @@ def copy_into(slot: Any, array: NDArray[Any]) -> None:
         slot.copy_(in_layout_of(slot, array))
 
 
+def is_plain_memory(tensor: Any) -> bool:
+    """Whether `to_numpy` gives a contiguous view of it."""
+    return bool(tensor.device.type == "cpu" and tensor.is_contiguous() and not tensor.is_neg())
+
+
+def note_written(tensor: Any) -> None:
+    """Tells autograd of a write through NumPy. A copy onto itself moves no data."""
+    if not tensor.is_inference():
+        tensor.copy_(tensor)
+
+
 def sparse_entries(tensor: Any) -> tuple[NDArray[Any], NDArray[Any]]:
     """Indices and whole rows if only the first axis is sparse, and otherwise flat indices and values."""
     tensor = tensor.detach().to_sparse_coo().coalesce()
