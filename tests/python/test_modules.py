@@ -191,3 +191,27 @@ def test_scaffold_corrects_a_tied_parameter_once(torch, serve, connect):
         net[0].weight.data += 1
         scaffold.push(net, weight=1)
     assert corrected[2:] == [2, 2]  # each site's gradient, less its own control, plus their mean
+
+
+def test_a_modules_hooks_run_when_it_is_loaded_in_place(torch, serve, connect):
+    class Halving(torch.nn.Linear):
+        """Its state dict has a copy, with twice the values."""
+
+        def _save_to_state_dict(self, state, prefix, keep_vars):
+            state[prefix + "doubled"] = 2 * self.weight.detach()
+
+        def _load_from_state_dict(self, state, prefix, *_):
+            self.weight.data.copy_(state[prefix + "doubled"] / 2)
+
+    first, second = (torch.nn.Sequential(Halving(2, 2, False), torch.nn.Linear(2, 2)) for _ in range(2))
+    next(connect(serve(first), "a").rounds()).load_into(second)
+    assert_same_values(torch, dict(second.named_parameters()), dict(first.named_parameters()))
+
+
+@pytest.mark.parametrize("as_dict", [False, True])
+def test_autograd_learns_that_a_tensor_was_loaded(torch, layers, serve, connect, as_dict):
+    net = layers()
+    loss = net(torch.ones(4)).sum()
+    next(connect(serve(layers()), "a").rounds()).load_into(dict(net.named_parameters()) if as_dict else net)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()

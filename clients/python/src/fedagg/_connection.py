@@ -6,6 +6,7 @@ transfer earns a full allowance when it breaks, and a link that always breaks at
 """
 
 import contextlib
+import functools
 import logging
 import random
 import re
@@ -15,12 +16,13 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import grpc
+import numpy as np
 
 from ._errors import CannotConnect, Closed, Error, Refused, Unavailable, WrongRun
 from ._errors import Interrupted as Interrupted
 from ._probe import diagnose, may_pass
 from ._route import Route, token_refusal
-from ._wire import SERVICE, Message
+from ._wire import CHUNK_BYTES, SERVICE, Message
 
 T = TypeVar("T")
 
@@ -31,6 +33,7 @@ _LONGEST_BACKOFF = 4.0
 _CLOSE_WAIT = 0.5
 _QUIET_TROUBLE = 3.0  # trouble that passes sooner is not worth a warning
 _LONGEST_IDLE = 2.0  # after which a relay may have dropped the connection unseen
+_WINDOW = 8 << 20  # bytes that the daemon may send ahead: 670 Mbit/s at a round trip of 100 ms
 
 _CHANNEL_OPTIONS = [
     ("grpc.use_local_subchannel_pool", 1),  # or a new channel would take over the old one's connection
@@ -39,6 +42,14 @@ _CHANNEL_OPTIONS = [
     ("grpc.http2.max_pings_without_data", 0),
     ("grpc.max_reconnect_backoff_ms", 1_000),
     ("grpc.enable_retries", 0),  # they would keep a copy of what is sent
+    # Left to itself, gRPC widens its window until it buffers much of a model for a reader that is busy.
+    ("grpc.http2.bdp_probe", 0),
+    ("grpc.http2.lookahead_bytes", _WINDOW),
+    # A chunk then comes in one frame and few buffers, each of which costs a Python object.
+    ("grpc.http2.max_frame_size", 2 * CHUNK_BYTES),
+    ("grpc.experimental.tcp_read_chunk_size", CHUNK_BYTES),
+    ("grpc.experimental.tcp_min_read_chunk_size", CHUNK_BYTES),
+    ("grpc.experimental.tcp_max_read_buffer_size", CHUNK_BYTES),
 ]
 _NOT_CONNECTED = re.compile("failed to connect|connections to all backends failing", re.IGNORECASE)
 _HTTP_STATUS = re.compile(r"http2 header with status: (\d+)")
@@ -79,7 +90,15 @@ def _translate(error: Any, route: Route) -> Exception:
     return refusal(error.details(), reason or error.code().name.lower())
 
 
+@functools.cache
+def _let_malloc_keep_buffers() -> None:
+    """glibc gives freed memory back to the kernel beyond twice the largest block that it has seen freed. With
+    only chunks to go by, it would do so all through a transfer, and gRPC's buffers would keep faulting in."""
+    np.empty(2 * _WINDOW, np.uint8)
+
+
 def _open_channel(route: Route) -> grpc.Channel:
+    _let_malloc_keep_buffers()
     proxy = ("grpc.http_proxy", route.proxy.url) if route.proxy else ("grpc.enable_http_proxy", 0)
     options = [*_CHANNEL_OPTIONS, proxy]
     if route.tls:

@@ -54,6 +54,7 @@ class Session:
         self._pool = Pool()
         self._unheld: Snapshot | None = None  # the last version that a task fetched, without its arrays
         self._unchanged: set[str] = set()  # the tensors that it had in common with the one before
+        self._has_fetched_twice = False  # as a loop does that calls `load_into` and then reads `model`
 
     def close(self) -> None:
         self.connection.close()
@@ -233,7 +234,9 @@ class Session:
     def note_unheld(self, snapshot: Snapshot) -> None:
         """A task has fetched this version without holding it."""
         last, self._unheld = self._unheld, dataclasses.replace(snapshot, arrays={})
-        if last and last.version != snapshot.version:
+        if last and last.version == snapshot.version:
+            self._has_fetched_twice = True
+        elif last:
             self._unchanged = {name for name, _ in last.checksums.items() & snapshot.checksums.items()}
 
     def gains_by_holding(self) -> bool:
@@ -242,7 +245,7 @@ class Session:
         specs, unchanged = set(outline.specs.values()), self._unchanged | outline.roles.frozen
         saved = sum(spec.nbytes for spec in specs if spec.name in unchanged)
         is_worth_it = saved >= _WORTH_HOLDING * sum(spec.nbytes for spec in specs)
-        return is_worth_it or self.has_many_names or bool(self._held)
+        return is_worth_it or self._has_fetched_twice or self.has_many_names or bool(self._held)
 
     def hold(self, version: int, *, may_use_disk: bool = False) -> Snapshot:
         """A version that stays here, for other names and for the next download to start from. Read-only."""

@@ -8,12 +8,8 @@ the same tensors twice makes the same update twice.
 """
 
 import contextlib
-import copy
 import os
-import threading
-import warnings
 from collections.abc import Iterator, Mapping
-from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -35,11 +31,6 @@ from ._version import Version
 from ._wire import Buffer, Message, pb
 
 ROUTINE_REASONS = ("stale_round", "run_finished", "already_counted", "not_selected")
-
-
-def _warn_unkept(error: StateError) -> None:
-    message = f"the update counted, but cannot be sent again if the daemon loses it: {error}"
-    warnings.warn(message, stacklevel=5)
 
 
 @dataclass(frozen=True)
@@ -93,12 +84,7 @@ class Site:
         if self._store.durable or has_feedback(offer.compression):
             self._keep(update)
             return self._send_kept(update.header.upload_id, resume=False)
-        if keep and not self._expects_durable:
-            return self._send_while_keeping(update)
-        receipt = self._send(update, resume=False)
-        if keep and not receipt.durable:
-            self._keep_acknowledged(update, receipt)
-        return receipt
+        return self._send_and_keep(update) if keep else self._send(update, resume=False)
 
     def push_carrying(self, offer: Offer, model: Snapshot, carried: Mapping[str, Array]) -> Receipt:
         """`carried` is stored as residuals are: before the sending, and in force once it has counted."""
@@ -221,41 +207,22 @@ class Site:
 
         self._store.add_update(update.header, pieces())
 
-    def _keep_acknowledged(self, update: Update, receipt: Receipt) -> None:
-        update.header.digest = receipt.digest
-        try:
-            with self._store.transaction():
-                self._store.add_update(update.header, update.pieces())
-                self._store.acknowledge(update.header, durable=False)
-        except StateError as error:
-            _warn_unkept(error)
-
-    def _send_while_keeping(self, update: Update) -> Receipt:
-        """Ends as `_send` and then `_keep_acknowledged` would, but writes the copy during the upload."""
-        failed = threading.Event()
-
-        def pieces() -> Iterator[Buffer]:
-            for piece in update.pieces():
-                if failed.is_set():
-                    raise CancelledError
-                yield piece
-
-        kept = Update(copy.deepcopy(update.header), pieces)
-        with ThreadPoolExecutor(1, "fedagg-keep") as pool:
-            keeping = pool.submit(self._keep, kept)
+    def _send_and_keep(self, update: Update) -> Receipt:
+        """Keeps a copy unless the receipt is durable: during the upload, if the last receipt was not."""
+        with self._store.copying() as copy:
+            copied = Update(update.header, lambda: copy.tee(update.pieces()))
+            receipt = self._send(update if self._expects_durable else copied, resume=False)
+            if receipt.durable:
+                return receipt
+            update.header.digest = receipt.digest
             try:
-                receipt = self._send(update, resume=False)
-            except BaseException:
-                failed.set()
-                if keeping.exception() is None:
-                    self._store.discard(kept.header.upload_id)
-                raise
-        try:
-            keeping.result()
-            self._store.acknowledge(kept.header, durable=receipt.durable)
-        except StateError as error:
-            _warn_unkept(error)
-        return receipt
+                with self._store.transaction():
+                    self._store.add_copied_update(update.header, update.pieces(), copy)
+                    self._store.acknowledge(update.header, durable=False)
+            except StateError as error:
+                message = f"the update counted, but cannot be sent again if the daemon loses it: {error}"
+                warn(message, UserWarning)
+            return receipt
 
     def _send(self, update: Update, *, resume: bool) -> Receipt:
         self._sent_round = max(self._sent_round, update.header.round)

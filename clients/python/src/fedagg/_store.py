@@ -1,9 +1,9 @@
 """What a client remembers: updates that may have to be sent again, residuals, and local tensors.
 
 It is an SQLite database, so that an update and the residuals that it leaves change together or not at all.
-With no `state_dir` the database has no name: it spills to disk beyond a small cache, takes one descriptor
-however many names there are, and vanishes with the process, even a killed one. A named
-database is for its owner alone, and what is deleted from it is overwritten.
+With no `state_dir` the database has no name: it spills to disk beyond a small cache, keeps the bulk of its
+payloads in one scratch file however many names there are, and vanishes with the process, even a killed one.
+A named database is for its owner alone, and what is deleted from it is overwritten.
 """
 
 import contextlib
@@ -15,6 +15,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeAlias
 
+from ._copies import Copy, Slots
 from ._errors import Closed, StateError
 from ._tensors import Array, Spec, bytes_of, dense, describe, dtype_of, pieces_of
 from ._wire import Buffer, Message, gather, pb
@@ -57,6 +58,11 @@ _FORMAT_2 = (
     "ALTER TABLE items ADD version INTEGER NOT NULL DEFAULT 0",
 )
 _UPGRADES = (_FORMAT_1, _FORMAT_2)
+# Only in a database with no name. An item's slots of the scratch file come before its pieces.
+_SLOTS = (
+    "CREATE TABLE slots (item INTEGER NOT NULL REFERENCES items ON DELETE CASCADE, slot INTEGER NOT NULL)",
+    "CREATE INDEX slots_by_item ON slots (item)",
+)
 
 Kind: TypeAlias = Literal["payload", "residual", "local"]
 
@@ -94,6 +100,7 @@ class Store:
         self.durable = directory is not None
         self._lock = threading.RLock()
         self.is_closed = False
+        self._slots = Slots()
         path = "" if directory is None else os.fspath(Path(directory, FILE_NAME))
         self._place = path or "a temporary file (TMPDIR says where)"
         with self._guard():
@@ -110,6 +117,7 @@ class Store:
         with self._lock:
             self.is_closed = True
             self._db.close()
+            self._slots.close()
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[None]:
@@ -143,10 +151,30 @@ class Store:
 
     def add_update(self, header: Message, payload: Iterable[Buffer]) -> None:
         """The header is stored last, so reading the payload may complete it."""
+        if self.durable:
+            with self.transaction():
+                self._add_update(header, payload)
+        else:
+            with self.copying() as copy:
+                self.add_copied_update(header, payload, copy)
+
+    @contextlib.contextmanager
+    def copying(self) -> Iterator[Copy]:
+        """With no `state_dir`, a payload can be copied while it is sent. No lock is held meanwhile."""
+        with self._guard():
+            copy = self._slots.begin_copy(slot for (slot,) in self._query("SELECT slot FROM slots"))
+        try:
+            yield copy
+        finally:
+            with self._lock:  # not between another thread's query and its `begin_copy`
+                self._slots.end_copy(copy)
+
+    def add_copied_update(self, header: Message, payload: Iterable[Buffer], copy: Copy) -> None:
+        """The payload is read only if the copy is not whole."""
         with self.transaction():
-            self._add_item(header.client, "payload", "", header.upload_id, None, payload)
-            row = header.upload_id, header.client, header.round, header.SerializeToString()
-            self._query("INSERT INTO updates VALUES (?, ?, ?, FALSE, ?, FALSE)", *row)
+            copy.finish(payload)
+            item = self._add_update(header, copy.rest)
+            self._db.executemany("INSERT INTO slots VALUES (?, ?)", ((item, slot) for slot in copy.slots))
 
     def header(self, upload: bytes) -> Message:
         ((header,),) = self._query("SELECT header FROM updates WHERE upload = ?", upload)
@@ -255,6 +283,8 @@ class Store:
             for format, statements in enumerate(_UPGRADES[found:], found + 1):
                 for statement in (*statements, f"PRAGMA user_version = {format}"):
                     self._query(statement)
+            for statement in () if self.durable else _SLOTS:
+                self._query(statement)
 
     @contextlib.contextmanager
     def _guard(self) -> Iterator[None]:
@@ -273,6 +303,12 @@ class Store:
         with self._guard():
             return self._db.execute(sql, parameters).fetchall()
 
+    def _add_update(self, header: Message, pieces: Iterable[Buffer]) -> int | None:
+        item = self._add_item(header.client, "payload", "", header.upload_id, None, pieces)
+        row = header.upload_id, header.client, header.round, header.SerializeToString()
+        self._query("INSERT INTO updates VALUES (?, ?, ?, FALSE, ?, FALSE)", *row)
+        return item
+
     def _add_item(
         self,
         client: str,
@@ -281,18 +317,24 @@ class Store:
         upload: bytes | None,
         description: bytes | None,
         pieces: Iterable[Buffer],
-    ) -> None:
+    ) -> int | None:
         row = client, kind, name, upload, description
         item = self._db.execute("INSERT INTO items VALUES (NULL, ?, ?, ?, ?, ?, 0)", row).lastrowid
         for group in gather(pieces, _PIECE_BYTES):
             self._query(
                 "INSERT INTO pieces VALUES (?, ?)", item, group[0] if len(group) == 1 else b"".join(group)
             )
+        return item
 
     def _remove_tensor(self, client: str, kind: Kind, name: str) -> None:
         sql = "DELETE FROM items WHERE kind = ? AND client = ? AND name = ? AND +upload IS NULL"
         self._query(sql, kind, client, name)
 
     def _pieces(self, item: int) -> Iterator[bytes]:
+        sql = "SELECT slot FROM slots WHERE item = ? ORDER BY rowid"
+        for (slot,) in () if self.durable else self._query(sql, item):
+            with self._guard():
+                data = self._slots.read(slot)
+            yield data
         for (piece,) in self._query("SELECT rowid FROM pieces WHERE item = ? ORDER BY rowid", item):
             yield self._query("SELECT data FROM pieces WHERE rowid = ?", piece)[0][0]
