@@ -61,7 +61,7 @@ static bool close_round(bench *self, bool is_timed, fa_error *err)
         }
     }
     uint64_t start = fa_engine_cpu(self->combiner.engine);
-    if (!fa_combiner_finish(&self->combiner, &tally, 1, self->notes, err)) {
+    if (!fa_combiner_finish(&self->combiner, &tally, &(fa_closing_target){1, self->notes}, err)) {
         return false;
     }
     if (is_timed) {

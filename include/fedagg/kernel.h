@@ -88,6 +88,7 @@ typedef struct {
     size_t block;         /* blocks: the same for the whole batch */
     bool overwrite;       /* dense and blocks: `sum` holds nothing yet, and must not be read */
     void *sum;
+    bool is_read_soon; /* the caller reads `sum` next, so it is best left in the CPU's cache */
 } fa_fold_args;
 
 /* Mean: replaces `count` elements of the base model with the mean, rounded once and always finite.

@@ -87,7 +87,7 @@ FA_SIMD void fold_range(const fa_fold_args *args, const double *weights, size_t 
 FA_SIMD void fold_dense(const fa_launch *launch, fa_dtype wire, fa_dtype sum)
 {
     const fa_fold_args *args = &launch->fold;
-    if (sum == FA_F64 && args->overwrite && args->count >= STREAM_FROM) {
+    if (sum == FA_F64 && args->overwrite && !args->is_read_soon && args->count >= STREAM_FROM) {
         size_t unaligned = -(uintptr_t)args->sum % FA_CACHE_LINE / sizeof(double);
         fold_singly(args, args->weights, 0, unaligned, (fold_kind){wire, sum});
         fold_range(args, args->weights, unaligned, args->count, (fold_kind){wire, sum, .stream = true});

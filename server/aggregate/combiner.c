@@ -22,6 +22,11 @@ bool fa_combiner_open(fa_combiner *combiner, const fa_aggregate_options *options
     if (!combiner->engine) {
         return false;
     }
+    combiner->closing_pass =
+        fa_closing_pass_create(&combiner->aggregate, combiner->engine, combiner->optimizer, err);
+    if (!combiner->closing_pass) {
+        return false;
+    }
     fa_team *team = fa_engine_team(combiner->engine);
     if (options->mode == FA_MODE_ASYNC) {
         combiner->rebaser = fa_rebaser_create(&combiner->aggregate, options->clip_norm > 0, team, err);
@@ -46,6 +51,7 @@ void fa_combiner_close(fa_combiner *combiner)
         combiner->rule->close(combiner->context.state);
     }
     fa_update_buffer_clear(&combiner->update_buffer);
+    fa_closing_pass_free(combiner->closing_pass);
     fa_optimizer_free(combiner->optimizer);
     fa_norm_meter_free(combiner->norm_meter);
     free(combiner->outliers);
@@ -152,6 +158,27 @@ bool fa_combiner_add(fa_combiner *combiner, fa_staged_update *const *batch, size
            (!combiner->rebaser || fa_rebase(combiner->rebaser, batch, count, err));
 }
 
+static bool needs_whole_sums(const fa_combiner *combiner)
+{
+    return combiner->rule->buffers_updates || combiner->rule->finish ||
+           fa_is_private(&combiner->options->privacy);
+}
+
+bool fa_combiner_can_defer(const fa_combiner *combiner, fa_staged_update *const *batch, size_t count)
+{
+    for (size_t k = 0; k < count; k++) {
+        if (batch[k]->base) { /* it is stale, so the sums must be rebased after its fold */
+            return false;
+        }
+    }
+    return !needs_whole_sums(combiner) && fa_engine_can_defer(batch, count);
+}
+
+bool fa_combiner_defer(fa_combiner *combiner, fa_staged_update *const *batch, size_t count, fa_error *err)
+{
+    return weigh_batch(combiner, batch, count, err) && fa_engine_defer(combiner->engine, batch, count, err);
+}
+
 bool fa_combiner_retire(fa_combiner *combiner, fa_staged_update *update, fa_payload_file *file, fa_error *err)
 {
     *file = update->stage.file;
@@ -174,29 +201,29 @@ static bool add_noise(fa_combiner *combiner, fa_error *err)
     return combiner->noised;
 }
 
-bool fa_combiner_finish(fa_combiner *combiner, const fa_tally *tally, uint64_t version,
-                        fa_tensor_notes *notes, fa_error *err)
+static bool finish_sums(fa_combiner *combiner, const fa_tally *tally, fa_error *err)
 {
     const fa_rule *rule = combiner->rule;
     fa_aggregate_collapse(&combiner->aggregate, fa_engine_team(combiner->engine));
     combiner->context.tally = tally;
     combiner->rule_finished =
         combiner->rule_finished || !rule->finish || rule->finish(&combiner->context, err);
-    if (!combiner->rule_finished || !add_noise(combiner, err)) {
-        return false;
-    }
-    fa_optimizer_step(combiner->optimizer, &combiner->aggregate, fa_engine_team(combiner->engine), version,
-                      notes);
-    fa_engine_finish(combiner->engine, version, notes);
-    return true;
+    return combiner->rule_finished && add_noise(combiner, err);
+}
+
+bool fa_combiner_finish(fa_combiner *combiner, const fa_tally *tally, fa_closing_target *target,
+                        fa_error *err)
+{
+    return (!needs_whole_sums(combiner) || finish_sums(combiner, tally, err)) &&
+           fa_closing_pass_run(combiner->closing_pass, target, err);
 }
 
 bool fa_combiner_finish_merged(fa_combiner *combiner, fa_aggregate *sums, const fa_tally *tally,
-                               uint64_t version, fa_tensor_notes *notes, fa_error *err)
+                               fa_closing_target *target, fa_error *err)
 {
     fa_aggregate own = combiner->aggregate;
     combiner->aggregate = *sums;
-    bool ok = fa_combiner_finish(combiner, tally, version, notes, err);
+    bool ok = fa_combiner_finish(combiner, tally, target, err);
     combiner->aggregate = own;
     combiner->rule_finished = combiner->noised = false;
     return ok;

@@ -1,14 +1,14 @@
 /* Combines a round's updates into the next version's values, in these steps:
  *
- *     weigh -> fold, or buffer -> the rule's finish -> noise -> the mean, or the optimiser's step
+ *     weigh -> fold, or buffer -> the rule's finish -> noise -> the closing pass
  *
  * One thread at a time may use a combiner: the fold worker, or the thread to which that has handed the closed
  * round. That thread may read the fields, but only these functions assign to them. */
 #pragma once
 
+#include "server/aggregate/closing_pass.h"
 #include "server/aggregate/fold/norm_meter.h"
 #include "server/aggregate/fold/rebase.h"
-#include "server/aggregate/optimizer/optimizer.h"
 #include "server/aggregate/outliers.h"
 #include "server/aggregate/rules/rule.h"
 
@@ -20,6 +20,7 @@ typedef struct {
     fa_aggregate aggregate;
     fa_engine *engine;
     fa_optimizer *optimizer;
+    fa_closing_pass *closing_pass;
     fa_rebaser *rebaser; /* under --mode async */
     fa_update_buffer update_buffer;
     fa_norm_meter *norm_meter; /* if updates are clipped, or measured to find outliers */
@@ -47,19 +48,25 @@ void fa_combiner_forget_counts(fa_combiner *combiner);
  * are of no use. */
 bool fa_combiner_add(fa_combiner *combiner, fa_staged_update *const *batch, size_t count, fa_error *err);
 
+/* Whether the closing pass could fold that batch, if it is the round's last. It cannot if a step between the
+ * fold and the pass needs the whole sums. */
+bool fa_combiner_can_defer(const fa_combiner *combiner, fa_staged_update *const *batch, size_t count);
+/* Takes the place of fa_combiner_add for such a batch, which it borrows until fa_combiner_finish. */
+bool fa_combiner_defer(fa_combiner *combiner, fa_staged_update *const *batch, size_t count, fa_error *err);
+
 /* Takes an update that has been added, even if it fails. `file` is the caller's, to remove once the round can
  * do without it. */
 bool fa_combiner_retire(fa_combiner *combiner, fa_staged_update *update, fa_payload_file *file,
                         fa_error *err);
 
-/* Turns the schema's values into those of `version`, and brings the notes of the tensors that change up to
- * it. If it fails the values are as they were, and it may be called again. */
-bool fa_combiner_finish(fa_combiner *combiner, const fa_tally *tally, uint64_t version,
-                        fa_tensor_notes *notes, fa_error *err);
+/* Turns the schema's values into those of the target. If it fails with a deferred batch, the combiner and the
+ * values are of no use. After any other failure the values are as they were, and it may be called again. */
+bool fa_combiner_finish(fa_combiner *combiner, const fa_tally *tally, fa_closing_target *target,
+                        fa_error *err);
 
 /* The same from `sums` instead of its own, which stay as they are. Each call needs fresh sums. */
 bool fa_combiner_finish_merged(fa_combiner *combiner, fa_aggregate *sums, const fa_tally *tally,
-                               uint64_t version, fa_tensor_notes *notes, fa_error *err);
+                               fa_closing_target *target, fa_error *err);
 
 /* Empties the combiner for the next round. Call it once the version has been published. */
 void fa_combiner_begin_round(fa_combiner *combiner);

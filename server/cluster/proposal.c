@@ -179,7 +179,8 @@ static bool propose(fa_cluster *self, const fa_next_version *next, file_digests 
 static bool build_and_propose(fa_cluster *self, fa_version_source source, fa_error *err)
 {
     file_digests files = {0};
-    const fa_next_version *next = fa_publisher_build(self->run, source, err);
+    fa_state offer = fa_offer_state(&self->slot->state);
+    const fa_next_version *next = fa_publisher_build(self->run, source, &offer, err);
     bool ok = next && stage(self, next, &files, err) ? propose(self, next, &files, err) : fail_own(err);
     fa_publisher_clear(self->run);
     return ok;

@@ -83,7 +83,8 @@ static bool take_round(fa_run *run, fa_error *err)
     return true;
 }
 
-const fa_topology fa_cluster_topology = {.closes_rounds = true,
+const fa_topology fa_cluster_topology = {.sends_sums = true,
+                                         .closes_rounds = true,
                                          .has_provisional_receipts = true,
                                          .checks_journal = true,
                                          .may_lack_old_receipts = true,

@@ -131,6 +131,7 @@ static bool take_round(fa_run *run, fa_error *err)
 fa_topology fa_relay_topology(void)
 {
     fa_topology topology = fa_standalone;
+    topology.sends_sums = true;
     topology.load_schedule = load_schedule;
     topology.commit_command = commit_command;
     topology.take_round = take_round;

@@ -10,11 +10,10 @@ static bool produce(fa_next_version *next, fa_error *err)
 {
     const fa_merged_round *merged = next->source.context;
     fa_run *run = next->run;
-    const fa_tally *tally = &run->round.tally;
+    fa_closing_target target = {next->number, next->notes, next->writer};
     return fa_account_charge(&run->account, next->number, err) &&
-           (merged ? fa_combiner_finish_merged(&run->combiner, merged->sums, tally, next->number, next->notes,
-                                               err)
-                   : fa_combiner_finish(&run->combiner, tally, next->number, next->notes, err));
+           (merged ? fa_combiner_finish_merged(&run->combiner, merged->sums, &run->round.tally, &target, err)
+                   : fa_batch_finish_round(run, &run->fold_worker.batch, &target, err));
 }
 
 static bool describe_round(fa_next_version *next, uint64_t clipped, uint64_t ledger_bytes,

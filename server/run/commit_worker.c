@@ -2,6 +2,7 @@
 #include "core/checked.h"
 #include "core/clock.h"
 #include "core/names.h"
+#include "core/pager.h"
 #include "server/run/internal.h"
 #include "server/run/journal/checkpoint.h"
 #include "server/run/options/limits.h"
@@ -72,6 +73,25 @@ static uint64_t journal_limit(const fa_run *run)
                : limit;
 }
 
+/* A round of one batch never needs its sums, unless a checkpoint does. Paged sums would be written twice for
+ * that, so such a round takes no checkpoint while the disk has room for all of its updates. */
+static bool is_better_without_checkpoint(fa_run *run)
+{
+    if (!fa_pager_is_paged(run->combiner.aggregate.sums)) {
+        return false;
+    }
+    pthread_mutex_lock(&run->lock);
+    uint64_t clients = run->round.rules.clients_per_round;
+    uint64_t missing = clients - fa_min(run->round.tally.accepted, clients);
+    pthread_mutex_unlock(&run->lock);
+    uint64_t update = run->schema->bytes;
+    fa_space disk;
+    fa_error ignored;
+    return clients <= FA_MAX_BATCH && clients * update <= fa_budget_limit(run->slot->budget).disk &&
+           fa_fs_space(run->slot->state.journal.text, &disk, &ignored) &&
+           disk.free >= missing * update + fa_checkpoint_bytes(run->schema);
+}
+
 void fa_run_make_room(fa_run *run)
 {
     bool room_wanted = atomic_exchange(&run->commit_worker.room_wanted, false);
@@ -80,6 +100,7 @@ void fa_run_make_room(fa_run *run)
     }
     fa_mark mark;
     if (fa_run_takes_checkpoints(run) && !fa_fold_worker_has_mark(&run->fold_worker) &&
+        (room_wanted || !is_better_without_checkpoint(run)) &&
         fa_journal_cut(&run->journal, journal_limit(run), room_wanted, &mark)) {
         fa_fold_worker_mark(&run->fold_worker, &mark);
     }

@@ -1,11 +1,9 @@
 /* The fold worker. A larger batch means fewer passes over the sums, so it waits for one. It stops waiting
  * when the batch is full, the memory budget has no room for another such update, the round closes, or LINGER
- * ends. */
-#include <errno.h>
-
+ * ends. The batch that ends a round is left to the closing pass, if that can fold it. */
 #include "core/checked.h"
 #include "core/clock.h"
-#include "server/run/activity.h"
+#include "core/pager.h"
 #include "server/run/internal.h"
 #include "server/run/journal/checkpoint.h"
 
@@ -23,8 +21,6 @@ typedef enum {
 
 typedef struct {
     task_kind kind;
-    fa_staged_update *batch[FA_MAX_BATCH];
-    size_t count;
     fa_mark mark;
     bool is_last_attempt;
 } task;
@@ -42,6 +38,7 @@ void fa_fold_worker_submit(fa_fold_worker *self, fa_staged_update *update)
     fa_monitor_enter(&self->worker.monitor);
     fa_queue_push_locked(&self->stored, update);
     self->memory += update->stage.room.capacity;
+    self->filed += update->stage.room.is_ring;
     if (self->stored.length == 1) {
         self->since = fa_now();
     }
@@ -116,9 +113,17 @@ void fa_run_hand_back(fa_run *run)
 
 /* ---- Choosing what to do */
 
-static uint64_t batch_deadline(const fa_fold_worker *self)
+/* An early fold is meant to free memory cheaply. It frees none if the updates are only in files, and it is
+ * not cheap if the sums are paged. */
+static uint64_t batch_deadline(const fa_run *run)
 {
-    return self->since + (self->hurried ? HURRIED_LINGER : LINGER);
+    const fa_fold_worker *self = &run->fold_worker;
+    if (self->hurried) {
+        return self->since + HURRIED_LINGER;
+    }
+    bool gains_nothing =
+        self->filed == self->stored.length || fa_pager_is_paged(run->combiner.aggregate.sums);
+    return gains_nothing ? FA_NO_DEADLINE : self->since + LINGER;
 }
 
 static bool is_batch_due(const fa_run *run)
@@ -126,7 +131,7 @@ static bool is_batch_due(const fa_run *run)
     const fa_fold_worker *self = &run->fold_worker;
     return self->stored.length >= FA_MAX_BATCH || self->closing || self->has_mark || self->worker.stopping ||
            self->memory + self->memory / self->stored.length > fa_budget_whole_limit(run->slot->budget) ||
-           fa_now() >= batch_deadline(self);
+           fa_now() >= batch_deadline(run);
 }
 
 static task_kind choose(fa_run *run)
@@ -142,19 +147,21 @@ static task_kind choose(fa_run *run)
         return CHECKPOINT;
     }
     if (self->stored.length > 0) {
-        self->wake_at = batch_deadline(self);
+        self->wake_at = batch_deadline(run);
         return is_batch_due(run) ? FOLD : WAIT;
     }
     self->wake_at = self->closing ? self->retry_at : FA_NO_DEADLINE;
     return self->closing && (self->worker.stopping || fa_now() >= self->retry_at) ? PUBLISH : WAIT;
 }
 
-static void take_batch(fa_fold_worker *self, task *next)
+static void take_batch(fa_fold_worker *self)
 {
-    while (self->stored.length > 0 && next->count < FA_MAX_BATCH &&
+    fa_batch *batch = &self->batch;
+    while (self->stored.length > 0 && batch->count < FA_MAX_BATCH &&
            !(self->has_mark && self->position == self->mark.position)) {
-        fa_staged_update *update = next->batch[next->count++] = fa_queue_take_locked(&self->stored);
+        fa_staged_update *update = batch->updates[batch->count++] = fa_queue_take_locked(&self->stored);
         self->memory -= update->stage.room.capacity;
+        self->filed -= update->stage.room.is_ring;
         self->position++;
     }
     self->hurried = self->hurried && self->stored.length > 0;
@@ -166,7 +173,7 @@ static task take_task(fa_run *run)
     fa_monitor_enter(&self->worker.monitor);
     task next = {.kind = choose(run)};
     if (next.kind == FOLD) {
-        take_batch(self, &next);
+        take_batch(self);
     } else if (next.kind == CHECKPOINT) {
         next.mark = self->mark;
         self->has_mark = false;
@@ -181,49 +188,28 @@ static task take_task(fa_run *run)
 
 /* ---- Doing it */
 
-static void retire(fa_run *run, fa_staged_update *update)
+/* The update that fills a round is submitted under the run's lock, just before the round closes. So this
+ * takes that lock: the worker's own `closing` may not have been set yet. */
+static bool is_last_batch(fa_run *run)
 {
-    fa_request_free(update->request);
-    fa_payload_file file;
-    fa_error err;
-    if (!fa_combiner_retire(&run->combiner, update, &file, &err)) {
-        fa_host_fail(run->host, &err);
-    }
-    if (!run->staging.durable && !run->combiner.rule->buffers_updates) {
-        fa_payload_remove(&run->staging, file);
-    } else if (!fa_journal_keep(&run->journal, file, &err)) {
-        fa_budget_return_disk(run->slot->budget, file.bytes); /* the next start removes it */
-    }
+    fa_fold_worker *self = &run->fold_worker;
+    pthread_mutex_lock(&run->lock);
+    fa_monitor_enter(&self->worker.monitor);
+    bool is_last = self->closing && self->stored.length == 0 && !run->publisher.supplied.produce;
+    fa_monitor_leave(&self->worker.monitor);
+    pthread_mutex_unlock(&run->lock);
+    return is_last;
 }
 
-static void fold(fa_run *run, const task *next)
+static void fold(fa_run *run)
 {
-    fa_shared_work work = {.meter = run->host->meter,
-                           .call = "Push",
-                           .phase = "Fold",
-                           .op = FA_OP_FEDAVG,
-                           .started = fa_now(),
-                           .cpu = fa_engine_cpu(run->combiner.engine)};
-    fa_error err;
-    if (!run->host->failed && !fa_combiner_add(&run->combiner, next->batch, next->count, &err)) {
-        fa_fail_within(&err, "an accepted update cannot be read back");
-        fa_host_fail(run->host, &err);
-    }
-    work.wall = fa_now() - work.started;
-    work.cpu = fa_engine_cpu(run->combiner.engine) - work.cpu;
-
-    fa_share shares[FA_MAX_BATCH];
-    for (size_t k = 0; k < next->count; k++) {
-        while (sem_wait(&next->batch[k]->released) != 0 && errno == EINTR) {
-        }
-        shares[k] = (fa_share){next->batch[k]->request, next->batch[k]->elements};
-    }
-    fa_charge_shared(&work, shares, next->count);
-    if (!run->host->failed) {
-        fa_activity_note_fold(run->slot->activity, next->batch, next->count, work.wall);
-    }
-    for (size_t k = 0; k < next->count; k++) {
-        retire(run, next->batch[k]);
+    fa_batch *batch = &run->fold_worker.batch;
+    if (!run->topology->sends_sums && is_last_batch(run) &&
+        fa_combiner_can_defer(&run->combiner, batch->updates, batch->count)) {
+        fa_batch_defer(run, batch);
+    } else {
+        fa_batch_fold(run, batch);
+        fa_batch_retire(run, batch, false);
     }
 }
 
@@ -243,14 +229,38 @@ static void checkpoint(fa_run *run, const fa_mark *mark)
 
 static void publish(fa_run *run, bool is_last_attempt)
 {
+    fa_fold_worker *self = &run->fold_worker;
     fa_error err;
-    if (run->topology->take_round(run, &err)) {
-        run->fold_worker.retry_at = 0;
+    bool ok = run->topology->take_round(run, &err);
+    /* Removing large files is slow, so it comes after the clients have been told. */
+    if (!self->batch.is_deferred || is_last_attempt) {
+        fa_batch_retire(run, &self->batch, ok);
+    }
+    if (ok) {
+        self->retry_at = 0;
     } else if (!is_last_attempt) {
-        run->fold_worker.retry_at = fa_now() + RETRY_INTERVAL;
-        fa_fold_worker_close_round(&run->fold_worker);
+        self->retry_at = fa_now() + RETRY_INTERVAL;
+        fa_fold_worker_close_round(self);
     } else if (run->host->stopping) { /* a daemon that only lets go of its run, as for `run stop`, goes on */
         fa_host_fail(run->host, &err);
+    }
+}
+
+/* Once one more batch would fill the round, the worker uses its wait to prepare the version's file. */
+static void prepare_to_publish(fa_run *run)
+{
+    fa_fold_worker *self = &run->fold_worker;
+    if (run->topology->sends_sums || self->prepared_round > run->newest->number) {
+        return;
+    }
+    pthread_mutex_lock(&run->lock);
+    uint64_t accepted = run->round.tally.accepted;
+    bool is_near = run->round.state != FA_ROUND_PUBLISHING && accepted > 0 &&
+                   accepted + FA_MAX_BATCH >= run->round.rules.clients_per_round;
+    pthread_mutex_unlock(&run->lock);
+    if (is_near) {
+        self->prepared_round = run->newest->number + 1;
+        fa_publisher_prepare_file(run);
     }
 }
 
@@ -268,16 +278,19 @@ bool fa_fold_worker_step(fa_run *run)
     task next = take_task(run);
     bool is_healthy = !run->host->failed;
     if (next.kind == FOLD) {
-        fold(run, &next);
+        fold(run);
     } else if (next.kind == CHECKPOINT && is_healthy) {
         next.mark.clipped = run->combiner.clipped;
         checkpoint(run, &next.mark);
     } else if (next.kind == PUBLISH && is_healthy) {
         publish(run, next.is_last_attempt);
     } else if (next.kind == PUBLISH) {
+        fa_batch_retire(run, &run->fold_worker.batch, false);
         fa_publisher_refuse(run, &(fa_error){FA_STORAGE_FAILED, "the server has failed, and is stopping"});
     } else if (next.kind == APPLY_COMMAND) {
         apply_command(run);
+    } else if (next.kind == WAIT && is_healthy) {
+        prepare_to_publish(run);
     }
     return next.kind != WAIT;
 }

@@ -34,6 +34,7 @@ void fa_run_rest(fa_run *run)
     if (!run->publisher.next.notes && !holds_a_sum(aggregate)) {
         fa_pager_discard(aggregate->sums, aggregate->schema->sum_bytes);
     }
+    fa_publisher_drop_file(run);
     fa_budget_drop_spares(run->slot->budget, FA_REST_AFTER);
 #ifdef __GLIBC__
     malloc_trim(0);

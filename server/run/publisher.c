@@ -14,6 +14,10 @@
 #include "server/store/ledger.h"
 #include "server/store/link.h"
 
+enum {
+    WORTH_PREPARING = 4 << 20, /* bytes of the model */
+};
+
 static bool add_event(fa_next_version *next, const Fedagg__Store__Round *record, fa_error *err)
 {
     Fedagg__Store__Event event = FEDAGG__STORE__EVENT__INIT;
@@ -48,12 +52,48 @@ void fa_publisher_clear(fa_run *run)
     if (self->next.source.release) {
         self->next.source.release(&self->next);
     }
+    fa_publisher_drop_file(run);
     drop_records(&self->next);
     free(self->next.notes);
     fa_version_release(self->next.file);
     self->next = (fa_next_version){0};
     self->has_values = self->has_optimizer_state = false;
     self->records_written = 0;
+}
+
+/* ---- The version's temporary file */
+
+/* If the file cannot be created now, the stage step tries again and reports why. */
+static void begin_file(fa_run *run, const fa_state *directory, uint64_t number)
+{
+    fa_next_version *next = &run->publisher.next;
+    fa_error ignored;
+    if (!next->writer) {
+        next->writer = fa_version_writer_create(directory, run->schema, number, &ignored);
+    }
+}
+
+/* The file must never take room that the round's last updates, or a checkpoint, could need. */
+void fa_publisher_prepare_file(fa_run *run)
+{
+    const fa_state *state = &run->slot->state;
+    uint64_t needed = (FA_MAX_BATCH + 1) * run->schema->bytes + run->schema->sum_bytes;
+    fa_space disk;
+    fa_error ignored;
+    if (run->schema->bytes < WORTH_PREPARING || !fa_fs_space(state->models.text, &disk, &ignored) ||
+        disk.free < needed) {
+        return;
+    }
+    begin_file(run, state, run->newest->number + 1);
+    if (run->publisher.next.writer) {
+        fa_version_writer_reserve(run->publisher.next.writer);
+    }
+}
+
+void fa_publisher_drop_file(fa_run *run)
+{
+    fa_version_writer_abandon(run->publisher.next.writer);
+    run->publisher.next.writer = NULL;
 }
 
 /* ---- Build */
@@ -70,7 +110,7 @@ bool fa_next_version_add_record(fa_next_version *next, Fedagg__Store__Round *rec
     return add_event(next, &whole, err);
 }
 
-static bool produce(fa_run *run, fa_next_version *next, fa_error *err)
+static bool produce(fa_run *run, fa_next_version *next, const fa_state *directory, fa_error *err)
 {
     size_t size = run->schema->count * sizeof *next->notes;
     next->notes = next->notes ? next->notes : malloc(size);
@@ -79,14 +119,16 @@ static bool produce(fa_run *run, fa_next_version *next, fa_error *err)
     }
     memcpy(next->notes, run->newest->notes, size);
     run->publisher.values_digest = (fa_digest){0};
+    begin_file(run, directory, next->number);
     return next->source.produce(next, err);
 }
 
-const fa_next_version *fa_publisher_build(fa_run *run, fa_version_source source, fa_error *err)
+const fa_next_version *fa_publisher_build(fa_run *run, fa_version_source source, const fa_state *directory,
+                                          fa_error *err)
 {
     fa_publisher *self = &run->publisher;
     fa_next_version *next = begin(run, source);
-    self->has_values = self->has_values || produce(run, next, err);
+    self->has_values = self->has_values || produce(run, next, directory, err);
     if (self->has_values && next->record_count == 0 && !source.describe(next, err)) {
         drop_records(next);
     }
@@ -116,7 +158,9 @@ bool fa_publisher_stage(fa_run *run, const fa_state *directory, fa_error *err)
     if (!self->has_optimizer_state || (commits && !write_records(run, err))) {
         return false;
     }
-    next->file = fa_version_save(directory, run->schema, next->number, err);
+    next->file = next->writer ? fa_version_complete(directory, run->schema, next->number, next->writer, err)
+                              : fa_version_save(directory, run->schema, next->number, err);
+    next->writer = NULL;
     if (next->file) {
         self->values_digest = next->file->digest;
     }
@@ -265,11 +309,15 @@ bool fa_publish(fa_run *run, fa_version_source source, fa_error *err)
     if (!next->source.produce || (next->source.is_ready && !next->source.is_ready(next))) {
         return true;
     }
-    if (fa_controller_mend_file(run, err) && fa_publisher_build(run, next->source, err) &&
+    if (fa_controller_mend_file(run, err) && fa_publisher_build(run, next->source, &run->slot->state, err) &&
         fa_publisher_stage(run, &run->slot->state, err)) {
         return fa_publisher_install(run, NULL, err);
     }
-    note_stuck(run, err);
+    /* The disk may be full. The values stay in memory, and the next attempt writes all of them again. */
+    fa_publisher_drop_file(run);
+    if (!run->host->failed) {
+        note_stuck(run, err);
+    }
     fa_publisher_refuse(run, err);
     return false;
 }

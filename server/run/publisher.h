@@ -1,7 +1,7 @@
 /* The publisher makes every version after the first, whatever its source, in three steps:
  *
- *     build     the source produces the values and the round's record, in memory
- *     stage     the files are written
+ *     build     the source produces the values and the round's record, and may begin the version's file
+ *     stage     the files are completed and synced
  *     install   the version becomes the run's newest, and the next round opens
  *
  * The publisher belongs to the fold worker, or to the thread that the fold worker has handed a closed round
@@ -12,7 +12,7 @@
 
 #define FA_NO_SOURCE ((fa_version_source){0})
 
-/* Takes the three steps for a round that has closed and been folded. It uses `source` unless another has been
+/* Takes the three steps for a round that has closed. It uses `source` unless another has been
  * supplied. It also succeeds if it can only wait, because there is no source yet or the source is not ready.
  * After a failure the run is stuck, and the next call goes on from where this one stopped. */
 bool fa_publish(fa_run *run, fa_version_source source, fa_error *err);
@@ -26,10 +26,18 @@ void fa_publisher_supply(fa_run *run, fa_version_source source);
  * source. Any thread may call it. */
 bool fa_publisher_has_round(fa_run *run);
 
+/* Creates the next version's temporary file and takes its room, so that less is left to do when the round
+ * closes. It does nothing unless the model is large and the disk has plenty of room. */
+void fa_publisher_prepare_file(fa_run *run);
+/* Removes that file, if there is one. */
+void fa_publisher_drop_file(fa_run *run);
+
 /* ---- The steps, for a topology that replicates a version before it is installed */
 
-/* Takes the source, even if it fails. The result is valid until the version is installed or cleared. */
-const fa_next_version *fa_publisher_build(fa_run *run, fa_version_source source, fa_error *err);
+/* Takes the source, even if it fails. `directory` is where the version will be staged. The result is valid
+ * until the version is installed or cleared. */
+const fa_next_version *fa_publisher_build(fa_run *run, fa_version_source source, const fa_state *directory,
+                                          fa_error *err);
 /* Writes the version's file into `directory`, and the optimiser's state into the run's own. If `directory` is
  * the run's own too, this commits the version. */
 bool fa_publisher_stage(fa_run *run, const fa_state *directory, fa_error *err);

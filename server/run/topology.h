@@ -22,7 +22,8 @@ typedef struct {
 typedef struct fa_topology {
     /* ---- Properties. All are false for a run whose own disk has the last word. */
 
-    bool closes_rounds;            /* Only fa_run_close_round closes a round, and the round may open again. */
+    bool sends_sums;    /* `take_round` needs the whole sums, because it does not publish from them. */
+    bool closes_rounds; /* Only fa_run_close_round closes a round, and the round may open again. */
     bool has_provisional_receipts; /* An update can be lost after its receipt, whatever --durability says. */
     bool checks_journal;           /* It notices updates that the journal has lost, so the run need not. */
     bool may_lack_old_receipts;    /* Only the newest version's receipts are sure to be on this disk. */
@@ -61,8 +62,8 @@ typedef struct fa_topology {
 
     /* ---- The end of a round, on the fold worker */
 
-    /* The round has closed, and all its updates have been folded. Publish the next version, or arrange for
-     * that to happen later. After a failure, the fold worker calls this again in a second. */
+    /* The round has closed, and the fold worker has taken all its updates. Publish the next version, or
+     * arrange for that to happen later. After a failure, the fold worker calls this again in a second. */
     bool (*take_round)(fa_run *run, fa_error *err);
 } fa_topology;
 

@@ -12,6 +12,7 @@
 #include "server/aggregate/fold/aggregate.h"
 #include "server/run/run.h"
 #include "server/store/history.h"
+#include "server/store/version_writer.h"
 
 typedef struct fa_next_version fa_next_version;
 
@@ -20,7 +21,8 @@ typedef struct fa_next_version fa_next_version;
 typedef struct {
     /* Whether the source has all that it needs. If not, it must close the round again once it has. */
     bool (*is_ready)(fa_next_version *next);
-    /* Overwrites the schema's values, and updates the notes of each tensor that changes. */
+    /* Overwrites the schema's values, and updates the notes of each tensor that changes. It may advance the
+     * writer as it goes. */
     bool (*produce)(fa_next_version *next, fa_error *err);
     /* Adds the round's record with fa_next_version_add_record. */
     bool (*describe)(fa_next_version *next, fa_error *err);
@@ -36,15 +38,16 @@ typedef struct {
     bool drops_updates; /* The version lacks the round's updates, so their receipts are void. */
 } fa_version_source;
 
-/* The version that is being made. The publisher owns it, and its notes, records and file. */
+/* The version that is being made. The publisher owns it, and its notes, records, writer and file. */
 struct fa_next_version {
     fa_run *run;
     fa_version_source source;
-    const fa_schema *schema; /* Its values become those of this version. */
-    uint64_t round;          /* The round that has closed. */
-    uint64_t number;         /* The same as `round`, unless the source skips versions. */
-    fa_tensor_notes *notes;  /* One for each tensor. They start as those of the newest version. */
-    fa_version *file;        /* This is NULL until the version has been staged. */
+    const fa_schema *schema;   /* Its values become those of this version. */
+    uint64_t round;            /* The round that has closed. */
+    uint64_t number;           /* The same as `round`, unless the source skips versions. */
+    fa_tensor_notes *notes;    /* One for each tensor. They start as those of the newest version. */
+    fa_version_writer *writer; /* It has the file from `produce` until that is staged. It may be NULL. */
+    fa_version *file;          /* This is NULL until the version has been staged. */
 
     /* The history's new records, oldest first. The last one is this version's. */
     Fedagg__Store__Event *records[FA_RECENT_ROUNDS + 1];

@@ -5,6 +5,7 @@
  * Neither step waits for the other thread, so a simulation can call the steps itself, in any order. */
 #pragma once
 
+#include "server/run/batch.h"
 #include "server/run/journal/journal.h"
 #include "server/run/operations.h"
 
@@ -19,6 +20,7 @@ typedef struct {
     fa_worker worker;
     fa_queue stored, commands;
     uint64_t memory;   /* The bytes that the updates in `stored` occupy. */
+    size_t filed;      /* How many of them are only in files. */
     uint64_t since;    /* When the oldest of them was queued. */
     uint64_t position; /* The journal position of the last update that was taken. */
     fa_mark mark;      /* Where a checkpoint is wanted, if `has_mark`. */
@@ -26,7 +28,9 @@ typedef struct {
 
     /* Only the worker uses these. They are the times of its next task, attempt to publish, and rest. */
     uint64_t wake_at, retry_at, rest_at;
-    bool commands_wait; /* Commands wait until the round has been published. */
+    bool commands_wait;      /* Commands wait until the round has been published. */
+    fa_batch batch;          /* It is empty between tasks, unless it waits for the closing pass. */
+    uint64_t prepared_round; /* The last round whose version's file was prepared. */
 } fa_fold_worker;
 
 uint64_t fa_commit_worker_step(void *context);

@@ -12,10 +12,6 @@
 #include "server/store/link.h"
 #include "server/store/optimizer_state.h"
 
-#define META_DIGEST FA_META_PREFIX "digest"
-#define META_HEADER FA_META_PREFIX "header"
-#define META_FORMAT FA_META_PREFIX "format"
-
 static fa_name decimal_of(uint64_t number)
 {
     return fa_name_of("%" PRIu64, number);
@@ -43,26 +39,17 @@ static fa_version *open_file(const fa_state *state, uint64_t number, uint64_t da
 
 fa_version *fa_version_save(const fa_state *state, const fa_schema *schema, uint64_t number, fa_error *err)
 {
-    fa_digest digest = fa_digest_of(schema->values, schema->bytes);
-    fa_digest_text hex = fa_digest_hex(digest);
-    fa_digest_text header = fa_digest_hex(schema->header_digest);
-    fa_name version = decimal_of(number);
-    fa_name format = decimal_of(FA_STATE_FORMAT);
-    const fa_text_pair ours[] = {{META_FORMAT, format.text},
-                                 {FA_META_RUN, state->run_id.text},
-                                 {FA_META_VERSION, version.text},
-                                 {META_DIGEST, hex.text},
-                                 {META_HEADER, header.text}};
-    /* Downloads read the schema's model meanwhile, so the version's metadata goes on a model of its own. */
-    fa_model *annotated = fa_model_create(err);
-    bool saved = annotated && fa_copy_metadata(annotated, schema->model, fa_is_lasting_metadata, err);
-    for (size_t i = 0; saved && i < FA_COUNT(ours); i++) {
-        saved = fa_model_set_metadata(annotated, ours[i].key, ours[i].value, err);
-    }
-    saved = saved && fa_safetensors_save(schema->model, schema->listing, annotated,
-                                         fa_model_path(state, number).text, err);
-    fa_model_free(annotated);
-    return saved ? open_file(state, number, schema->bytes, digest, err) : NULL;
+    fa_version_writer *writer = fa_version_writer_create(state, schema, number, err);
+    return writer ? fa_version_complete(state, schema, number, writer, err) : NULL;
+}
+
+fa_version *fa_version_complete(const fa_state *state, const fa_schema *schema, uint64_t number,
+                                fa_version_writer *writer, fa_error *err)
+{
+    fa_digest digest;
+    return fa_version_writer_finish(writer, &digest, err)
+               ? open_file(state, number, schema->bytes, digest, err)
+               : NULL;
 }
 
 static bool has_metadata(const fa_model *model, const char *key, const char *expected)
@@ -86,10 +73,10 @@ static bool identify(const fa_state *state, fa_version *version, fa_error *err)
     }
     const char *run = json_string_value(json_object_get(metadata, FA_META_RUN));
     const char *number = json_string_value(json_object_get(metadata, FA_META_VERSION));
-    bool ours = run && strcmp(run, state->run_id.text) == 0 && number &&
-                strcmp(number, decimal_of(version->number).text) == 0 &&
-                data_offset == version->data_offset &&
-                fa_digest_parse(json_string_value(json_object_get(metadata, META_DIGEST)), &version->digest);
+    bool ours =
+        run && strcmp(run, state->run_id.text) == 0 && number &&
+        strcmp(number, decimal_of(version->number).text) == 0 && data_offset == version->data_offset &&
+        fa_digest_parse(json_string_value(json_object_get(metadata, FA_META_DIGEST)), &version->digest);
     json_decref(metadata);
     return ours || fail_wrong_version(state, version->number, err);
 }
@@ -115,8 +102,8 @@ fa_version *fa_version_open(const fa_state *state, uint64_t number, fa_model **m
     fa_digest digest;
     if (fa_model_count(loaded) > 0 && has_metadata(loaded, FA_META_RUN, state->run_id.text) &&
         has_metadata(loaded, FA_META_VERSION, decimal_of(number).text) &&
-        has_metadata(loaded, META_HEADER, fa_digest_hex(fa_model_header_digest(loaded)).text) &&
-        fa_digest_parse(fa_model_get_metadata(loaded, META_DIGEST), &digest)) {
+        has_metadata(loaded, FA_META_HEADER, fa_digest_hex(fa_model_header_digest(loaded)).text) &&
+        fa_digest_parse(fa_model_get_metadata(loaded, FA_META_DIGEST), &digest)) {
         version = open_file(state, number, fa_model_bytes(loaded), digest, err);
     } else {
         fail_wrong_version(state, number, err);

@@ -5,10 +5,13 @@
 
 #include "server/model/schema.h"
 #include "server/model/version.h"
-#include "server/store/state.h"
+#include "server/store/version_writer.h"
 
 /* Writes the schema's values as that version, atomically and durably. */
 fa_version *fa_version_save(const fa_state *state, const fa_schema *schema, uint64_t number, fa_error *err);
+/* The same, with a writer that was created with these arguments. It frees the writer, even if it fails. */
+fa_version *fa_version_complete(const fa_state *state, const fa_schema *schema, uint64_t number,
+                                fa_version_writer *writer, fa_error *err);
 
 /* Opens a version's file, after checking that it belongs to this run, and gives `model` its tensors. */
 fa_version *fa_version_open(const fa_state *state, uint64_t number, fa_model **model, fa_error *err);

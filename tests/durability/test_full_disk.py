@@ -74,6 +74,19 @@ def test_a_version_that_does_not_fit_is_published_once_it_does(disk, daemon, res
     assert run_cli("verify", server.state_dir).returncode == 0
 
 
+def test_a_disk_that_fills_during_the_closing_pass_causes_no_second_step(disk, daemon):
+    size = 300_000  # three tiles, of which the first fits
+    server = daemon(filled(0, size), state_dir=disk / "run", optimizer="momentum", beta1=0.5)
+    with crowded(disk, leaving=6 * size):
+        server.client.push("a", filled(1, size), delta=True)
+        eventually(lambda: "cannot publish" in server.log)
+    assert_same(server.client.pull(1), filled(1, size))
+    server.client.push("a", filled(1, size), delta=True)
+    assert_same(server.client.pull(2), filled(2.5, size))
+    server.stop()
+    assert run_cli("verify", server.state_dir).returncode == 0
+
+
 @SIZES
 @pytest.mark.parametrize("share_of_others", [0, 0.5])
 def test_a_round_that_is_larger_than_the_disk_makes_its_own_room(disk, daemon, size, share_of_others):

@@ -40,19 +40,26 @@ static void collapse_sums(const fa_aggregate *aggregate, const fa_entry *entry, 
     }
 }
 
+void fa_aggregate_collapse_totals(fa_aggregate *aggregate)
+{
+    for (size_t i = 0; fa_aggregate_is_binned(aggregate) && i < aggregate->schema->count; i++) {
+        fa_totals *totals = &aggregate->tensors[i].totals;
+        if (totals->count > 0) {
+            totals->weight = fa_binned_value(aggregate->weights[i].weight);
+            totals->delta_weight = fa_binned_value(aggregate->weights[i].delta_weight);
+        }
+    }
+}
+
 void fa_aggregate_collapse(fa_aggregate *aggregate, fa_team *team)
 {
-    if (!aggregate->weights || aggregate->collapsed) {
+    if (!fa_aggregate_is_binned(aggregate)) {
         return;
     }
+    fa_aggregate_collapse_totals(aggregate);
     for (size_t i = 0; i < aggregate->schema->count; i++) {
         const fa_entry *entry = &aggregate->schema->entries[i];
-        fa_tensor_sum *tensor = &aggregate->tensors[i];
-        if (tensor->totals.count > 0) {
-            tensor->totals.weight = fa_binned_value(aggregate->weights[i].weight);
-            tensor->totals.delta_weight = fa_binned_value(aggregate->weights[i].delta_weight);
-        }
-        if (tensor->has_sum && entry->collapse) {
+        if (aggregate->tensors[i].has_sum && entry->collapse) {
             collapse_sums(aggregate, entry, team);
         }
     }

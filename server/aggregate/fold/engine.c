@@ -3,14 +3,16 @@
  * thread to a tensor. */
 #include "server/aggregate/fold/engine.h"
 
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "core/checked.h"
 #include "core/clock.h"
+#include "core/pager.h"
+#include "kernels/collapse/collapse.h"
 #include "kernels/merge/merge.h"
 #include "kernels/totals.h"
+#include "server/aggregate/fold/collapse.h"
 #include "server/aggregate/fold/scatter.h"
 
 enum {
@@ -27,7 +29,6 @@ typedef struct {
 typedef struct {
     size_t tensor;
     uint64_t first;
-    double peak; /* of the mean */
 } range;
 
 struct fa_engine {
@@ -91,11 +92,6 @@ uint64_t fa_engine_cpu(const fa_engine *engine)
     return fa_clock_read(CLOCK_THREAD_CPUTIME_ID) + fa_team_cpu(engine->team);
 }
 
-static void *workspace_in(void *scratch)
-{
-    return (char *)scratch + FA_MAX_BATCH * FA_PIECE_SCRATCH;
-}
-
 static void add_ranges(fa_engine *engine, size_t tensor)
 {
     uint64_t elements = engine->schema->entries[tensor].elements;
@@ -103,12 +99,6 @@ static void add_ranges(fa_engine *engine, size_t tensor)
         engine->ranges[engine->range_count++] = (range){.tensor = tensor, .first = first};
     }
     engine->range_elements += elements;
-}
-
-static bool run_ranges(fa_engine *engine, fa_team_task *task, fa_error *err)
-{
-    return fa_team_run(engine->team, task, engine, engine->range_count,
-                       engine->range_elements >= WORTH_SHARING, err);
 }
 
 /* ---- Folding */
@@ -157,24 +147,25 @@ static bool merge_piece(const fa_staged_update *update, const fa_part *part, uin
         if (into->overwrite) {
             memcpy(args.sum, args.other, args.count * size);
         } else {
-            part->fold->launch(&(fa_launch){.merge = &args, .workspace = workspace_in(scratch)});
+            part->fold->launch(&(fa_launch){.merge = &args, .workspace = fa_engine_workspace(scratch)});
         }
     }
     return true;
 }
 
-static bool fold_piece(const fa_engine *engine, size_t tensor, uint64_t first, void *scratch, fa_error *err)
+/* `into` holds the piece's earlier sums, if the tensor has any. */
+static bool fold_piece(const fa_engine *engine, size_t tensor, uint64_t first, fa_fold_args into,
+                       void *scratch, fa_error *err)
 {
     const fa_entry *entry = &engine->schema->entries[tensor];
-    void *sum = fa_aggregate_open_sum(engine->aggregate, entry, first);
-    bool fresh = !engine->aggregate->tensors[tensor].has_sum;
+    into.overwrite = !engine->aggregate->tensors[tensor].has_sum;
     gathering left = engine->gathered[tensor];
     for (size_t k = 0; k < engine->batch_count; k++) {
         const fa_part *part = left.parts[k];
         if (!is_dense(part)) {
             continue;
         }
-        fa_launch launch = {.fold = {.overwrite = fresh, .sum = sum}, .workspace = workspace_in(scratch)};
+        fa_launch launch = {.fold = into, .workspace = fa_engine_workspace(scratch)};
         if (part->layout == FA_SUM) {
             if (!merge_piece(engine->batch[k], part, first, &launch.fold, scratch, err)) {
                 return false;
@@ -184,10 +175,11 @@ static bool fold_piece(const fa_engine *engine, size_t tensor, uint64_t first, v
         } else {
             return false;
         }
-        fresh = false;
+        into.overwrite = false;
     }
-    if (fresh) {
-        memset(sum, 0, fa_min(entry->elements - first, FA_PIECE_VALUES) * fa_dtype_size(entry->fold_dtype));
+    if (into.overwrite) {
+        memset(into.sum, 0,
+               fa_min(entry->elements - first, FA_PIECE_VALUES) * fa_dtype_size(entry->fold_dtype));
     }
     return true;
 }
@@ -196,10 +188,15 @@ static bool fold_range(void *context, size_t index, void *scratch, fa_error *err
 {
     const fa_engine *engine = context;
     const range *at = &engine->ranges[index];
-    uint64_t end = fa_min(at->first + RANGE_ELEMENTS, engine->schema->entries[at->tensor].elements);
+    const fa_entry *entry = &engine->schema->entries[at->tensor];
+    uint64_t end = fa_min(at->first + RANGE_ELEMENTS, entry->elements);
     for (uint64_t first = at->first; first < end; first += FA_PIECE_VALUES) {
-        if (!fold_piece(engine, at->tensor, first, scratch, err)) {
+        fa_fold_args into = {.sum = fa_aggregate_open_sum(engine->aggregate, entry, first)};
+        if (!fold_piece(engine, at->tensor, first, into, scratch, err)) {
             return false;
+        }
+        if (end - first > FA_PIECE_VALUES) {
+            fa_pager_trim(); /* a range's sums are more than a slice */
         }
     }
     return true;
@@ -212,7 +209,7 @@ static bool scatter_tensor(void *context, size_t index, void *scratch, fa_error 
     fa_scatter scatter = {.sum =
                               fa_aggregate_open_sum(engine->aggregate, &engine->schema->entries[tensor], 0),
                           .scratch = scratch,
-                          .workspace = workspace_in(scratch)};
+                          .workspace = fa_engine_workspace(scratch)};
     for (size_t k = 0; k < engine->batch_count; k++) {
         const fa_part *part = engine->gathered[tensor].parts[k];
         if (part && !is_dense(part)) {
@@ -272,7 +269,9 @@ static uint64_t gather(fa_engine *engine, size_t k)
     return scattered;
 }
 
-bool fa_engine_fold(fa_engine *engine, fa_staged_update *const *batch, size_t count, fa_error *err)
+/* `scattered` gets the number of values that the batch sends by index. */
+static bool take_batch(fa_engine *engine, fa_staged_update *const *batch, size_t count, uint64_t *scattered,
+                       fa_error *err)
 {
     for (size_t k = 0; k < count; k++) {
         if (batch[k]->meta.weight > 0 && !count_update(engine, batch[k], err)) {
@@ -281,24 +280,42 @@ bool fa_engine_fold(fa_engine *engine, fa_staged_update *const *batch, size_t co
     }
     engine->batch = batch;
     engine->batch_count = count;
-    engine->touched_count = engine->range_count = engine->range_elements = 0;
-    uint64_t scattered = 0;
+    *scattered = 0;
     for (size_t k = 0; k < count; k++) {
-        scattered += gather(engine, k);
+        *scattered += gather(engine, k);
     }
+    return true;
+}
+
+void fa_engine_drop_batch(fa_engine *engine)
+{
+    for (size_t i = 0; i < engine->touched_count; i++) {
+        engine->gathered[engine->touched[i]] = (gathering){0};
+    }
+    engine->touched_count = engine->batch_count = 0;
+}
+
+bool fa_engine_fold(fa_engine *engine, fa_staged_update *const *batch, size_t count, fa_error *err)
+{
+    uint64_t scattered;
+    if (!take_batch(engine, batch, count, &scattered, err)) {
+        return false;
+    }
+    engine->range_count = engine->range_elements = 0;
     for (size_t i = 0; i < engine->touched_count; i++) {
         size_t tensor = engine->touched[i];
         if (engine->gathered[tensor].has_dense || !engine->aggregate->tensors[tensor].has_sum) {
             add_ranges(engine, tensor);
         }
     }
-    bool ok = run_ranges(engine, fold_range, err) &&
+    bool ok = fa_team_run(engine->team, fold_range, engine, engine->range_count,
+                          engine->range_elements >= WORTH_SHARING, err) &&
               (scattered == 0 || fa_team_run(engine->team, scatter_tensor, engine, engine->touched_count,
                                              scattered >= WORTH_SHARING, err));
     for (size_t i = 0; i < engine->touched_count; i++) {
         engine->aggregate->tensors[engine->touched[i]].has_sum = true;
-        engine->gathered[engine->touched[i]] = (gathering){0};
     }
+    fa_engine_drop_batch(engine);
     return ok;
 }
 
@@ -312,40 +329,58 @@ bool fa_engine_fold_afresh(fa_engine *engine, fa_staged_update *const *updates, 
     return ok;
 }
 
-/* ---- The mean */
+/* ---- For the closing pass */
 
-static bool finish_range(void *context, size_t index, void *scratch, fa_error *err)
+bool fa_engine_can_defer(fa_staged_update *const *batch, size_t count)
 {
-    (void)err;
-    const fa_engine *engine = context;
-    range *at = &engine->ranges[index];
-    const fa_entry *entry = &engine->schema->entries[at->tensor];
-    uint64_t end = fa_min(at->first + RANGE_ELEMENTS, entry->elements);
-    for (uint64_t first = at->first; first < end; first += FA_PIECE_VALUES) {
-        fa_mean_args mean = {.count = fa_min(end - first, FA_PIECE_VALUES),
-                             .sum = fa_aggregate_sum(engine->aggregate, entry, first),
-                             .totals = &engine->aggregate->tensors[at->tensor].totals,
-                             .model = fa_schema_values(engine->schema, entry, first)};
-        entry->mean->launch(&(fa_launch){.mean = mean, .workspace = workspace_in(scratch)});
-        if (entry->peak) {
-            at->peak = fmax(at->peak, fa_peak_of(entry->peak, mean.model, mean.count));
+    for (size_t k = 0; k < count; k++) {
+        for (size_t i = 0; i < batch[k]->part_count; i++) {
+            if (batch[k]->parts[i].fold && !is_dense(&batch[k]->parts[i])) {
+                return false;
+            }
         }
     }
     return true;
 }
 
-void fa_engine_finish(fa_engine *engine, uint64_t version, fa_tensor_notes *notes)
+bool fa_engine_defer(fa_engine *engine, fa_staged_update *const *batch, size_t count, fa_error *err)
 {
-    engine->range_count = engine->range_elements = 0;
-    for (size_t tensor = 0; tensor < engine->schema->count; tensor++) {
-        if (engine->aggregate->tensors[tensor].has_sum) {
-            notes[tensor] = (fa_tensor_notes){.changed_in = version};
-            add_ranges(engine, tensor);
+    uint64_t scattered;
+    return take_batch(engine, batch, count, &scattered, err);
+}
+
+bool fa_engine_has_sum(const fa_engine *engine, size_t tensor)
+{
+    return engine->aggregate->tensors[tensor].has_sum || engine->gathered[tensor].touched;
+}
+
+const void *fa_engine_final_sums(const fa_engine *engine, size_t tensor, uint64_t first, void *scratch,
+                                 fa_error *err)
+{
+    const fa_aggregate *aggregate = engine->aggregate;
+    const fa_entry *entry = &engine->schema->entries[tensor];
+    size_t count = fa_min(entry->elements - first, FA_PIECE_VALUES);
+    void *own = (char *)fa_engine_workspace(scratch) + FA_MAX_WORKSPACE;
+    if (!fa_engine_has_sum(engine, tensor)) {
+        return memset(own, 0, count * fa_dtype_size(entry->sum_dtype));
+    }
+    bool is_binned = entry->collapse && fa_aggregate_is_binned(aggregate);
+    const void *sums = is_binned ? fa_aggregate_open_sum(aggregate, entry, first)
+                                 : fa_aggregate_sum(aggregate, entry, first);
+    if (engine->gathered[tensor].touched) {
+        if (aggregate->tensors[tensor].has_sum) {
+            memcpy(own, sums, count * fa_dtype_size(entry->fold_dtype));
         }
+        if (!fold_piece(engine, tensor, first, (fa_fold_args){.sum = own, .is_read_soon = true}, scratch,
+                        err)) {
+            return NULL;
+        }
+        sums = own;
     }
-    fa_error never;
-    run_ranges(engine, finish_range, &never);
-    for (const range *at = engine->ranges; at < engine->ranges + engine->range_count; at++) {
-        notes[at->tensor].peak = fmax(notes[at->tensor].peak, at->peak);
+    if (is_binned) {
+        fa_collapse_args args = {count, sums, own};
+        entry->collapse->launch(&(fa_launch){.collapse = &args, .workspace = fa_engine_workspace(scratch)});
+        sums = own;
     }
+    return sums;
 }

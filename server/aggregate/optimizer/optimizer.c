@@ -5,41 +5,32 @@
 #include "server/aggregate/optimizer/optimizer.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #include "core/checked.h"
-#include "core/pages.h"
+#include "core/pager.h"
 #include "core/scalar.h"
 #include "server/aggregate/optimizer/methods.h"
 #include "server/aggregate/optimizer/remainder.h"
 
 enum {
     ARRAY_ALIGNMENT = 64,
-    STRETCH_ELEMENTS = 1 << 17, /* enough to be worth a second thread's waking */
 };
 
-/* One launch's share of a tensor. */
+/* Where one tensor's arrays are in the block. Those that it does not have are NULL. */
 typedef struct {
-    size_t tensor;
-    uint64_t first;
-    const fa_kernel *kernel;
-    fa_step_args args; /* but for the round's sum and totals */
-    double peak;
-    float *remainders; /* if not NULL, it is averaged with these, and has no kernel */
-} tensor_stretch;
+    const fa_kernel *kernel; /* NULL unless the tensor is stepped */
+    char *momentum, *root, *master;
+    float *remainders;
+} tensor_state;
 
 struct fa_optimizer {
     const fa_optimizer_options *options;
     const fa_state *state;
     const fa_schema *schema;
     fa_optimizer_state saved; /* the block that goes to disk with each version */
-    tensor_stretch *stretches;
-    size_t count;
-    uint64_t undone; /* versions that are not steps behind the state */
-
-    /* During a step. */
-    const fa_aggregate *aggregate;
-    fa_step_rule rule;
+    tensor_state *tensors;    /* NULL if there is no state */
+    uint64_t undone;          /* versions that are not steps behind the state */
+    fa_step_rule rule;        /* of the step that is under way */
 };
 
 /* ---- The layout */
@@ -79,16 +70,6 @@ static uint64_t state_bytes(const fa_optimizer_options *options, const fa_entry 
                : 0;
 }
 
-static size_t count_stretches(const fa_optimizer_options *options, const fa_schema *schema)
-{
-    size_t count = 0;
-    for (const fa_entry *entry = schema->entries; entry < schema->entries + schema->count; entry++) {
-        bool has_state = is_optimised(options, entry) || has_remainder(options, entry);
-        count += has_state ? fa_divide_up(entry->elements, STRETCH_ELEMENTS) : 0;
-    }
-    return count;
-}
-
 fa_optimizer_state fa_optimizer_describe(const fa_optimizer_options *options, const fa_schema *schema)
 {
     fa_optimizer_state saved = {0};
@@ -103,70 +84,57 @@ fa_optimizer_state fa_optimizer_describe(const fa_optimizer_options *options, co
 
 uint64_t fa_optimizer_bytes(const fa_optimizer_options *options, const fa_schema *schema)
 {
-    return fa_optimizer_describe(options, schema).size +
-           count_stretches(options, schema) * sizeof(tensor_stretch);
+    fa_optimizer_state saved = fa_optimizer_describe(options, schema);
+    return saved.optimizer ? saved.size + schema->count * sizeof(tensor_state) : 0;
 }
 
 /* ---- Opening */
 
-static bool add_stretches(fa_optimizer *optimizer, size_t tensor, char *state, fa_error *err)
+static bool place_moments(fa_optimizer *optimizer, size_t tensor, char *state, fa_error *err)
 {
     const fa_entry *entry = &optimizer->schema->entries[tensor];
-    fa_dtype dtype = entry->tensor->dtype;
     fa_operands operands = {
         .model = entry->tensor, .sent = entry->tensor, .accumulate = optimizer->schema->rules.accumulate};
     fa_abstract abstract;
-    const fa_kernel *kernel =
-        fa_schema_match(optimizer->schema, fa_op_find(FA_OP_STEP), &operands, &abstract, err);
     size_t moments = has_root(optimizer->options) ? 2 : 1;
-    for (uint64_t first = 0; kernel && first < entry->elements; first += STRETCH_ELEMENTS) {
-        tensor_stretch *added = &optimizer->stretches[optimizer->count++];
-        char *momentum = state + first * state_size(entry);
-        fa_step_args args = {
-            .count = fa_min(entry->elements - first, STRETCH_ELEMENTS),
-            .rule = &optimizer->rule,
-            .model = fa_schema_values(optimizer->schema, entry, first),
-            .momentum = momentum,
-            .root = moments > 1 ? momentum + array_bytes(entry) : NULL,
-            .master = fa_step_has_master(dtype) ? momentum + moments * array_bytes(entry) : NULL,
-            .peak = &added->peak,
-        };
-        *added = (tensor_stretch){tensor, first, kernel, args};
-    }
-    return kernel != NULL;
-}
-
-static void add_remainders(fa_optimizer *optimizer, size_t tensor, float *remainders)
-{
-    const fa_entry *entry = &optimizer->schema->entries[tensor];
-    for (uint64_t first = 0; first < entry->elements; first += STRETCH_ELEMENTS) {
-        fa_step_args args = {.count = fa_min(entry->elements - first, STRETCH_ELEMENTS),
-                             .model = fa_schema_values(optimizer->schema, entry, first)};
-        optimizer->stretches[optimizer->count++] =
-            (tensor_stretch){tensor, first, .args = args, .remainders = remainders + first};
-    }
+    optimizer->tensors[tensor] = (tensor_state){
+        .kernel = fa_schema_match(optimizer->schema, fa_op_find(FA_OP_STEP), &operands, &abstract, err),
+        .momentum = state,
+        .root = moments > 1 ? state + array_bytes(entry) : NULL,
+        .master = fa_step_has_master(entry->tensor->dtype) ? state + moments * array_bytes(entry) : NULL,
+    };
+    return optimizer->tensors[tensor].kernel != NULL;
 }
 
 static bool lay_out(fa_optimizer *optimizer, fa_error *err)
 {
     const fa_schema *schema = optimizer->schema;
-    optimizer->saved.data = fa_pages_map(optimizer->saved.size, err);
-    optimizer->stretches =
-        calloc(count_stretches(optimizer->options, schema) + 1, sizeof *optimizer->stretches);
-    bool ok = optimizer->saved.data && (optimizer->stretches || fa_fail_memory(err));
+    optimizer->saved.data = fa_pager_allocate(optimizer->saved.size, err);
+    optimizer->tensors = calloc(schema->count, sizeof *optimizer->tensors);
+    bool ok = optimizer->saved.data && (optimizer->tensors || fa_fail_memory(err));
     uint64_t offset = 0;
     for (size_t tensor = 0; ok && tensor < schema->count; tensor++) {
         uint64_t bytes = state_bytes(optimizer->options, &schema->entries[tensor]);
-        ok = bytes == 0 || add_stretches(optimizer, tensor, optimizer->saved.data + offset, err);
+        ok = bytes == 0 || place_moments(optimizer, tensor, optimizer->saved.data + offset, err);
         offset += bytes;
     }
     for (size_t tensor = 0; ok && tensor < schema->count; tensor++) {
         if (has_remainder(optimizer->options, &schema->entries[tensor])) {
-            add_remainders(optimizer, tensor, (void *)(optimizer->saved.data + offset));
+            optimizer->tensors[tensor].remainders = (void *)(optimizer->saved.data + offset);
             offset += array_bytes(&schema->entries[tensor]);
         }
     }
     return ok;
+}
+
+static void copy_to_master(float *master, const fa_entry *entry, const char *values)
+{
+    for (uint64_t first = 0; first < entry->elements; first += FA_PIECE_VALUES) {
+        for (uint64_t i = first; i < fa_min(first + FA_PIECE_VALUES, entry->elements); i++) {
+            master[i] = (float)fa_scalar_load(entry->tensor->dtype, values + entry->offset, i);
+        }
+        fa_pager_trim();
+    }
 }
 
 /* A run begins with moments and remainders of zero, and with masters that are the model. */
@@ -175,13 +143,10 @@ static bool load(const fa_optimizer *optimizer, uint64_t version, const char *va
     if (version > 0) {
         return fa_optimizer_state_load(optimizer->state, version, &optimizer->saved, err);
     }
-    for (const tensor_stretch *at = optimizer->stretches; at < optimizer->stretches + optimizer->count;
-         at++) {
-        fa_dtype dtype = optimizer->schema->entries[at->tensor].tensor->dtype;
-        const char *model = values + ((const char *)at->args.model - optimizer->schema->values);
-        float *master = at->args.master;
-        for (size_t i = 0; master && i < at->args.count; i++) {
-            master[i] = (float)fa_scalar_load(dtype, model, i);
+    for (size_t tensor = 0; tensor < optimizer->schema->count; tensor++) {
+        void *master = optimizer->tensors[tensor].master;
+        if (master) {
+            copy_to_master(master, &optimizer->schema->entries[tensor], values);
         }
     }
     return true;
@@ -207,7 +172,7 @@ fa_optimizer *fa_optimizer_open(const fa_optimizer_options *options, const fa_st
 bool fa_optimizer_restore(fa_optimizer *optimizer, uint64_t version, const char *values, fa_error *err)
 {
     if (version == 0 && optimizer->saved.size > 0) {
-        memset(optimizer->saved.data, 0, optimizer->saved.size);
+        fa_pager_zero(optimizer->saved.data, optimizer->saved.size);
     }
     return !optimizer->saved.optimizer || load(optimizer, version, values, err);
 }
@@ -220,71 +185,53 @@ void fa_optimizer_count_from(fa_optimizer *optimizer, uint64_t version, uint64_t
 void fa_optimizer_free(fa_optimizer *optimizer)
 {
     if (optimizer) {
-        fa_pages_unmap(optimizer->saved.data, optimizer->saved.size);
-        free(optimizer->stretches);
+        fa_pager_free(optimizer->saved.data, optimizer->saved.size);
+        free(optimizer->tensors);
         free(optimizer);
     }
 }
 
 /* ---- Stepping */
 
-static bool was_sent(const fa_optimizer *optimizer, const tensor_stretch *at)
+bool fa_optimizer_steps_tensor(const fa_optimizer *optimizer, size_t tensor)
 {
-    const fa_tensor_sum *sent = &optimizer->aggregate->tensors[at->tensor];
-    return at->remainders ? sent->has_sum : sent->totals.weight > 0;
+    return optimizer->tensors && optimizer->tensors[tensor].kernel;
 }
 
-static bool step_stretch(void *context, size_t index, void *scratch, fa_error *err)
+bool fa_optimizer_has_state(const fa_optimizer *optimizer, size_t tensor)
 {
-    (void)err;
-    const fa_optimizer *optimizer = context;
-    tensor_stretch *at = &optimizer->stretches[index];
-    if (!was_sent(optimizer, at)) {
-        return true;
-    }
-    const fa_tensor_sum *sent = &optimizer->aggregate->tensors[at->tensor];
-    const fa_entry *entry = &optimizer->schema->entries[at->tensor];
-    void *sum = fa_aggregate_sum(optimizer->aggregate, entry, at->first);
-    if (at->remainders) {
-        fa_mean_args mean = {
-            .count = at->args.count, .sum = sum, .totals = &sent->totals, .model = at->args.model};
-        at->peak = fa_mean_with_remainder(&mean, entry->tensor->dtype, entry->sum_dtype, at->remainders);
-        return true;
-    }
-    if (!sent->has_sum) { /* only empty deltas came: they are zeros, and the momentum carries on */
-        memset(sum, 0, at->args.count * fa_dtype_size(optimizer->schema->rules.accumulate));
-    }
-    fa_step_args args = at->args;
-    args.sum = sum;
-    args.totals = &sent->totals;
-    at->kernel->launch(&(fa_launch){.step = &args, .workspace = scratch});
-    return true;
+    return optimizer->tensors && (optimizer->tensors[tensor].kernel || optimizer->tensors[tensor].remainders);
 }
 
-void fa_optimizer_step(fa_optimizer *optimizer, fa_aggregate *aggregate, fa_team *team, uint64_t version,
-                       fa_tensor_notes *notes)
+void fa_optimizer_begin_step(fa_optimizer *optimizer, uint64_t version)
 {
-    if (optimizer->count == 0) {
-        return;
-    }
-    optimizer->aggregate = aggregate;
     if (fa_optimizer_steps(optimizer->options)) {
         optimizer->rule = fa_optimizer_rule(optimizer->options, version - optimizer->undone);
     }
-    bool worth_sharing = optimizer->saved.size > STRETCH_ELEMENTS * sizeof(double);
-    fa_error never;
-    fa_team_run(team, step_stretch, optimizer, optimizer->count, worth_sharing, &never);
-    for (const tensor_stretch *at = optimizer->stretches; at < optimizer->stretches + optimizer->count;
-         at++) {
-        if (was_sent(optimizer, at)) {
-            double peak = at->first == 0 ? at->peak : fmax(at->peak, notes[at->tensor].peak);
-            notes[at->tensor] = (fa_tensor_notes){.peak = peak, .changed_in = version};
-        }
+}
+
+double fa_optimizer_apply(const fa_optimizer *optimizer, size_t tensor, uint64_t first,
+                          const fa_mean_args *piece, void *workspace)
+{
+    const fa_entry *entry = &optimizer->schema->entries[tensor];
+    const tensor_state *state = &optimizer->tensors[tensor];
+    if (state->remainders) {
+        return fa_mean_with_remainder(piece, entry->tensor->dtype, entry->sum_dtype,
+                                      state->remainders + first);
     }
-    for (const tensor_stretch *at = optimizer->stretches; at < optimizer->stretches + optimizer->count;
-         at++) {
-        aggregate->tensors[at->tensor].has_sum = false;
-    }
+    uint64_t offset = first * state_size(entry);
+    double peak = 0;
+    fa_step_args args = {.count = piece->count,
+                         .rule = &optimizer->rule,
+                         .sum = piece->sum,
+                         .totals = piece->totals,
+                         .model = piece->model,
+                         .momentum = state->momentum + offset,
+                         .root = state->root ? state->root + offset : NULL,
+                         .master = state->master ? state->master + offset : NULL,
+                         .peak = &peak};
+    state->kernel->launch(&(fa_launch){.step = &args, .workspace = workspace});
+    return peak;
 }
 
 bool fa_optimizer_save(const fa_optimizer *optimizer, uint64_t version, fa_error *err)

@@ -1,6 +1,6 @@
-/* The state that one version passes to the next, and the pass over the model that uses it: the optimiser's
- * moments, and the rounding remainders of the f16 and bf16 tensors that no optimiser steps. It belongs to the
- * fold worker. For an f32 model under `--optimizer none` it holds nothing and does nothing. */
+/* The state that one version passes to the next, and the step that uses it: the optimiser's moments, and the
+ * rounding remainders of the f16 and bf16 tensors that no optimiser steps. It belongs to the fold worker. For
+ * an f32 model under `--optimizer none` it holds nothing and does nothing. */
 #pragma once
 
 #include "server/aggregate/fold/engine.h"
@@ -20,10 +20,16 @@ bool fa_optimizer_restore(fa_optimizer *optimizer, uint64_t version, const char 
 /* Says how many steps are behind that version. Without a rollback the two numbers are the same. */
 void fa_optimizer_count_from(fa_optimizer *optimizer, uint64_t version, uint64_t steps);
 
-/* Steps each of its tensors that anybody sent, and brings its notes up to `version`. It takes those tensors
- * out of the aggregate, which leaves there what is only to be averaged. */
-void fa_optimizer_step(fa_optimizer *optimizer, fa_aggregate *aggregate, fa_team *team, uint64_t version,
-                       fa_tensor_notes *notes);
+/* Whether the optimiser steps that tensor, and whether it has any state for it: moments or remainders. */
+bool fa_optimizer_steps_tensor(const fa_optimizer *optimizer, size_t tensor);
+bool fa_optimizer_has_state(const fa_optimizer *optimizer, size_t tensor);
+
+/* Gets ready for the step that makes `version`. */
+void fa_optimizer_begin_step(fa_optimizer *optimizer, uint64_t version);
+/* Takes the place of the Mean op, for a piece of a tensor that has state. The piece begins at element
+ * `first`. Several threads may call this at once, on different pieces. Returns the largest new magnitude. */
+double fa_optimizer_apply(const fa_optimizer *optimizer, size_t tensor, uint64_t first,
+                          const fa_mean_args *piece, void *workspace);
 
 /* Call this after the step, and before that version's own file is written. After a failure, call it again. */
 bool fa_optimizer_save(const fa_optimizer *optimizer, uint64_t version, fa_error *err);

@@ -6,7 +6,6 @@
 
 #include "core/checked.h"
 #include "core/scalar.h"
-#include "server/aggregate/fold/collapse.h"
 #include "tests/fuzz/support/input.h"
 
 #define SHAPE(...)                                                                                           \
@@ -119,7 +118,11 @@ fuzz_site *fuzz_site_for(uint8_t choice)
     site->staging.budget = fa_budget_create((fa_usage){.memory = 64 * FA_KIB, .disk = FA_GIB}, &err);
     fuzz_require_ok(site->staging.budget && fa_aggregate_init(&site->aggregate, site->schema, &err), &err);
     site->engine = fa_engine_create(&site->aggregate, 1, &err);
-    fuzz_require_ok(site->engine, &err);
+    static const fa_optimizer_options plain_mean = {.name = "none", .drops_remainders = true};
+    fa_optimizer *optimizer = fa_optimizer_open(&plain_mean, &site->state, site->schema, 0, &err);
+    fuzz_require_ok(site->engine && optimizer, &err);
+    site->closing_pass = fa_closing_pass_create(&site->aggregate, site->engine, optimizer, &err);
+    fuzz_require_ok(site->closing_pass, &err);
     return site;
 }
 
@@ -144,8 +147,8 @@ static void check_and_restore(fuzz_site *site, const fa_entry *entry)
 void fuzz_site_publish(fuzz_site *site)
 {
     fa_tensor_notes notes[FA_COUNT(tensors)] = {0};
-    fa_aggregate_collapse(&site->aggregate, fa_engine_team(site->engine));
-    fa_engine_finish(site->engine, 1, notes);
+    fa_error err = {0};
+    fuzz_require_ok(fa_closing_pass_run(site->closing_pass, &(fa_closing_target){1, notes}, &err), &err);
     for (size_t i = 0; i < site->schema->count; i++) {
         if (notes[i].changed_in > 0) {
             check_and_restore(site, &site->schema->entries[i]);

@@ -2,7 +2,7 @@
  * kind, with values at the edges of their types; seeds.py has the same list. */
 #pragma once
 
-#include "server/aggregate/fold/engine.h"
+#include "server/aggregate/closing_pass.h"
 #include "server/store/state.h"
 
 typedef struct {
@@ -10,6 +10,7 @@ typedef struct {
     fa_schema *schema;
     fa_aggregate aggregate;
     fa_engine *engine;
+    fa_closing_pass *closing_pass;
     fa_staging staging; /* its memory is too small for the tensor "wide", which so goes through a file */
     fa_version base;
     fa_state state; /* only a salt, and paths in a temporary folder */
