@@ -7,6 +7,7 @@
 #include "server/aggregate/combiner.h"
 #include "server/daemon/config/shares.h"
 #include "server/round/cohort/cohort.h"
+#include "server/round/participants.h"
 #include "server/run/activity.h"
 #include "server/run/options/limits.h"
 #include "server/run/release.h"
@@ -109,6 +110,16 @@ static uint64_t connection_bytes(const fa_config *config, uint64_t clients)
                                  : fa_min(clients, config->max_connections) * fa_connection_bytes(config);
 }
 
+/* A limit that was given must also hold if every round has new names, and if others ask for tasks. The names
+ * are those of the open round, of the remembered rounds, and of clients who are absent. */
+static uint64_t client_bytes(const fa_config *config, uint64_t clients)
+{
+    const fa_run_options *run = &config->run;
+    uint64_t names =
+        run->memory_limit > 0 ? (FA_REMEMBERED_ROUNDS + 2) * clients + run->spare_names : clients;
+    return names * CLIENT_BYTES + (config->cluster.endpoints ? clients * MIRRORED_BYTES : 0);
+}
+
 /* Between two trims each thread goes through a slice of the model, of the sums, and of each array of the
  * optimiser's state, and may map a folio more than it touches. */
 static uint64_t window_bytes(const fa_config *config, const fa_schema *schema, uint64_t state)
@@ -165,13 +176,14 @@ static void plan_memory(fa_plan *plan, const fa_config *config, const fa_schema 
     plan->staging = run->memory_budget;
     plan->overhead = overhead_bytes(config, schema);
     plan->connections = connection_bytes(config, clients);
-    plan->clients = clients * (uint64_t)(CLIENT_BYTES + (config->cluster.endpoints ? MIRRORED_BYTES : 0));
+    plan->clients = client_bytes(config, clients);
     plan->quotas = run->header_overdraft + shares->message_quota + shares->held_quota +
                    run->aggregate.threads * shares->most_unpacked;
     uint64_t others = plan->staging + plan->overhead + plan->connections + plan->clients +
                       (run->memory_limit > 0 ? plan->quotas : 0);
     plan->fixed = others + plan->algorithm + plan->window;
-    plan->allowance = beyond(shares->limit, plan->fixed);
+    /* The default limit is never refused as too small, and paging less than a window would save nothing. */
+    plan->allowance = fa_max(beyond(shares->limit, plan->fixed), run->memory_limit > 0 ? 0 : shares->window);
 
     place_arrays(plan, config, schema, state);
     if (plan->all_fit) {

@@ -19,7 +19,7 @@ typedef struct {
     uint64_t memory; /* the sum of those; the quotas are part of it only if --memory-limit was given */
 
     uint64_t fixed;     /* the part of the limit that no array can have */
-    uint64_t allowance; /* the rest */
+    uint64_t allowance; /* what the arrays can have */
     bool all_fit;       /* no array is paged, not even a model that is being received */
 
     /* Disk. */

@@ -5,10 +5,8 @@
 #include "core/checked.h"
 #include "server/round/eligibility.h"
 
-/* Anyone can ask for a task under any name, so only so many are remembered as awaited. */
 enum {
-    SPARE_AWAITED = 1 << 16,
-    SPARE_ABSENT = 100, /* of those, how many stay awaited from one round to the next */
+    SPARE_ABSENT = 100, /* how many of the spare names stay awaited from one round to the next */
 };
 
 static bool is_last(const fa_round *round, uint64_t number)
@@ -321,8 +319,8 @@ static fa_round_verdict answer(fa_round *round, const fa_task_request *request, 
         (!lost && number <= request->after_round)) {
         return FA_WAIT;
     }
-    bool has_room =
-        participant || round->participants.awaited_count < round->rules.clients_per_round + SPARE_AWAITED;
+    bool has_room = participant || round->participants.awaited_count <
+                                       round->rules.clients_per_round + fa_spare_names(&round->rules);
     if (has_room && await(round, request->client, false, err) == FA_REFUSE) {
         return FA_REFUSE;
     }

@@ -18,6 +18,10 @@
 #include "server/round/participants.h"
 #include "server/round/tally.h"
 
+enum {
+    FA_SPARE_NAMES = 1 << 16
+};
+
 typedef struct {
     uint64_t rounds; /* 0: no end */
     uint64_t clients_per_round, min_clients;
@@ -27,7 +31,14 @@ typedef struct {
     bool can_lose;         /* a restart loses the open round's updates */
     bool closes_when_told; /* only CLOSE or DISCARD closes a round, and REOPEN can undo that */
     fa_guards guards;
+    uint64_t spare_names; /* 0 for FA_SPARE_NAMES, which is the most */
 } fa_round_rules;
+
+/* Anyone can ask for a task under any name, so a round remembers only so many beyond its own clients. */
+static inline uint64_t fa_spare_names(const fa_round_rules *rules)
+{
+    return rules->spare_names ? rules->spare_names : FA_SPARE_NAMES;
+}
 
 typedef enum {
     FA_ROUND_OPEN,

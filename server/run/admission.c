@@ -7,18 +7,14 @@
 
 #define BLOCKED_ABSENCE (2 * FA_SECOND)
 
-enum {
-    SPARE_PARTICIPANTS = 1 << 16
-};
-
 /* ---- The round awaits those who have a place */
 
 static void observe(void *context, const char *name, fa_place place)
 {
     fa_run *run = context;
     const fa_participants *known = &run->round.participants;
-    bool has_room =
-        known->by_name.count < FA_REMEMBERED_ROUNDS * run->admission.cohort.places + SPARE_PARTICIPANTS;
+    bool has_room = known->by_name.count <
+                    FA_REMEMBERED_ROUNDS * run->admission.cohort.places + fa_spare_names(&run->round.rules);
     bool is_out = fa_place_is_taken(place) && place != FA_PLACE_ACCEPTED;
     fa_error ignored; /* the list is only for people to read */
     /* The round bounds its participants by how many it awaits, so when there are too many they stay awaited.

@@ -201,6 +201,7 @@ bool fa_recover(fa_run *run, fa_error *err)
     }
     rules.max_staleness = fa_staleness_limit(&options->aggregate);
     rules.oldest_base = fa_max(run->bases.oldest, fa_controls_last_rollback(run->controller.controls));
+    rules.spare_names = options->spare_names;
     rules.guards = fa_guards_of(&options->aggregate);
     rules.closes_when_told = run->topology->closes_rounds;
     rules.can_lose = !run->staging.durable || run->topology->has_provisional_receipts;

@@ -130,6 +130,7 @@ def test_a_control_groups_memory_is_held_against_what_cannot_be_paged(tmp_path):
     assert "cgroup" in refusal(Daemon(tmp_path, filled(0, 8_000_000), memory_limit="1GiB"), wrapper)
     with Daemon(tmp_path, filled(0)) as server:
         server.start(control_group(32 * MIB))
+        assert "scratch files" not in server.log
 
 
 def test_a_supplied_model_is_refused_if_its_optimisers_state_does_not_fit(tmp_path):

@@ -226,6 +226,26 @@ def test_a_supplied_model_with_too_many_tensors_is_refused_by_its_header(daemon)
     assert "would do" in server.log
 
 
+@pytest.mark.parametrize("tensors", [17_000, 150_000])
+def test_a_header_of_long_names_stays_within_the_limit(daemon, tensors):
+    """The first is about the most that the daemon reads to its end."""
+    server = daemon(None, memory_limit="128MiB")
+    value = np.zeros(1, np.float32)
+    model = {f"{number:01000}": value for number in range(tensors)}
+    assert (
+        failure_of(server.client.send_init, init_messages("a", model, per_header=500))[1] == "limit_exceeded"
+    )
+    assert "would do" in server.log
+    assert gauges.peak_memory(server) <= 128 * MIB
+
+
+def test_a_round_remembers_fewer_idle_names(daemon):
+    server = daemon(patterned(16, 0), memory_limit="96MiB", **LEAN)
+    for number in range(6200):
+        server.client.wait(str(number))
+    assert server.client.status().awaited_count == 1 + 65_536 * 96 // 1024
+
+
 @contextlib.contextmanager
 def disk_of(folder, mebibytes):
     script = f'mount -t tmpfs -o size={mebibytes}m tmpfs "$0" && echo mounted && exec cat'

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "core/checked.h"
+#include "core/names.h"
 #include "core/pager.h"
 #include "rpc/server.h"
 #include "server/aggregate/rules/rule.h"
@@ -12,7 +13,24 @@
 #include "server/model/first.h"
 #include "server/run/options/limits.h"
 
+enum {
+    LISTED_TENSOR_BYTES = 256,
+    /* A run's tables take at least this many times as much as its header does here. */
+    TABLES_TO_HEADER = 6,
+};
+
 /* ---- The header */
+
+/* The whole header is needed to plan a run, so this bounds it until then. */
+static bool charge(fa_model_upload *upload, uint64_t bytes, uint64_t memory_limit, fa_error *err)
+{
+    upload->listed_bytes += bytes;
+    return memory_limit == 0 || upload->listed_bytes <= memory_limit / TABLES_TO_HEADER ||
+           fa_fail(err, FA_LIMIT_EXCEEDED,
+                   "the model's header is too large for the server's --memory-limit of %s; `fedagg plan` "
+                   "shows the limit that would do",
+                   fa_name_bytes(memory_limit).text);
+}
 
 static bool list_tensor(fa_model_upload *upload, const Fedagg__V1__Tensor *wire, fa_error *err)
 {
@@ -171,10 +189,16 @@ bool fa_model_upload_describe(fa_model_upload *upload, const Fedagg__V1__InitHea
     upload->marks_statistics |= header->marks_statistics;
     bool ok = (upload->listed && upload->tied && upload->statistics) || fa_fail_memory(err);
     for (size_t i = 0; ok && i < header->n_tensors; i++) {
-        ok = list_tensor(upload, header->tensors[i], err);
+        const Fedagg__V1__Tensor *wire = header->tensors[i];
+        uint64_t bytes = LISTED_TENSOR_BYTES + strlen(wire->name) + strlen(wire->tied_to) +
+                         wire->n_shape * sizeof *wire->shape;
+        ok = charge(upload, bytes, config->memory_limit, err) && list_tensor(upload, wire, err);
     }
     for (size_t i = 0; ok && i < header->n_metadata; i++) {
-        ok = fa_model_set_metadata(upload->listed, header->metadata[i]->key, header->metadata[i]->value, err);
+        const char *key = header->metadata[i]->key;
+        const char *value = header->metadata[i]->value;
+        ok = charge(upload, strlen(key) + strlen(value), config->memory_limit, err) &&
+             fa_model_set_metadata(upload->listed, key, value, err);
     }
     return ok && (header->more || admit(upload, config, rules, call, err));
 }

@@ -11,6 +11,7 @@
 typedef struct fa_model_upload {
     /* Until it has been admitted: every name in the header, and the roles that the header gives them. */
     fa_model *listed;
+    uint64_t listed_bytes; /* roughly, the memory that they take */
     json_t *tied, *statistics;
     bool takes_roles, marks_statistics;
 

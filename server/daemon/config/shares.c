@@ -7,6 +7,7 @@
 #include "rpc/bounds.h"
 #include "server/base/machine.h"
 #include "server/ingest/budget.h"
+#include "server/round/round.h"
 
 #define DEFAULT_MEMORY_BUDGET (512 * FA_MIB)
 #define FULL_QUOTAS_FROM FA_GIB
@@ -16,6 +17,7 @@ enum {
     LIMIT_A_THREAD = 128 << 20,
     DEFAULT_CONNECTIONS = 16384,
     LEAST_CONNECTIONS = 16,
+    LEAST_SPARE_NAMES = 1024,
     LEAST_WINDOW = 8 << 20,
     MOST_WINDOW = 64 << 20, /* passes go from end to end, so more would save no reading */
     /* With these, a message of the largest size can still arrive, wait, and be unpacked. */
@@ -69,4 +71,5 @@ void fa_shares_fill(fa_config *config)
     shares->held_quota = scale_quota(FA_RPC_HELD_QUOTA, LEAST_QUOTA, limit);
     shares->most_unpacked = scale_quota(FA_RPC_MAX_UNPACKED, LEAST_UNPACKED, limit);
     run->header_overdraft = scale_quota(FA_HEADER_OVERDRAFT, LEAST_QUOTA, limit);
+    run->spare_names = scale_quota(FA_SPARE_NAMES, LEAST_SPARE_NAMES, limit);
 }

@@ -75,6 +75,7 @@ struct fa_run_options {
 
     /* No flag gives these. The daemon works them out. */
     uint64_t header_overdraft;     /* for the staging budget; 0: the most */
+    uint64_t spare_names;          /* for the round's rules */
     bool keeps_activity;           /* there is a dashboard to show it */
     const fa_text_list *inherited; /* the fixed options that the run may have from elsewhere, or NULL */
     fa_remembered_options remembered;
