@@ -78,7 +78,7 @@ static bool write_header(fa_pulled_file *self, const fa_fetched *fetched, fa_err
               lay_out(self, fetched, layout, offsets, err);
     char *listing = ok ? fa_safetensors_list(layout, err) : NULL;
     ok = listing && fa_safetensors_write_header(&self->file, fetched->model, listing, err);
-    for (size_t i = 0; i < self->copy_count; i++) {
+    for (size_t i = 0; ok && i < self->copy_count; i++) {
         self->copies[i].offset += self->file.size;
     }
     free(listing);

@@ -9,7 +9,8 @@
 #include "core/pager.h"
 
 enum {
-    RUN_ELEMENTS = 512 /* so a tile has at most the square of this */
+    RUN_ELEMENTS = 512,
+    TILE_ELEMENTS = RUN_ELEMENTS * RUN_ELEMENTS, /* at most */
 };
 
 /* An element's index along each axis; or a length or a stride for each. */
@@ -46,7 +47,7 @@ static void widen_tile(transposition *self, bool is_fortran)
     uint64_t left = RUN_ELEMENTS;
     for (size_t i = 0; i < self->rank; i++) {
         size_t axis = axis_at(self, i, is_fortran);
-        uint64_t length = fa_min(self->shape[axis], left);
+        uint64_t length = fa_max(fa_min(self->shape[axis], left), 1);
         self->tile.of[axis] = fa_max(self->tile.of[axis], length);
         left /= length;
     }
@@ -120,7 +121,7 @@ bool fa_transpose(const fa_tensor *tensor, const void *fortran, void *values, fa
     self.fortran_strides = strides_of(&self, self.shape, true);
     self.c_strides = strides_of(&self, self.shape, false);
     self.buffer_strides = strides_of(&self, self.tile.of, true);
-    self.buffer = malloc(self.buffer_strides.of[self.rank - 1] * self.tile.of[self.rank - 1]);
+    self.buffer = malloc(self.width * TILE_ELEMENTS);
     if (!self.buffer) {
         return fa_fail_memory(err);
     }
