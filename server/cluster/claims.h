@@ -1,5 +1,5 @@
 /* A claim is an update's record in etcd. The run counts every replica's claims, so that it can answer any
- * client for the whole cluster. Only the cluster worker calls these. */
+ * client for the whole cluster. commit.c makes the claims. Only the cluster worker calls these. */
 #pragma once
 
 #include "server/cluster/view.h"

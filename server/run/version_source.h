@@ -6,6 +6,10 @@
  *     rollback_source.c         an older version
  *     relay/upstream_source.c   a version from a relay's parent
  *
+ * To add a source, fill in an fa_version_source. Then return it from fa_run_own_source if the run's options
+ * select it, or pass it to fa_publisher_supply if an event brings it. A cluster chooses its source in
+ * cluster/proposal.c instead.
+ *
  * Only the thread that publishes calls a source's functions. */
 #pragma once
 
