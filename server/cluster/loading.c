@@ -174,7 +174,10 @@ void fa_loading_load_stale(fa_cluster *self)
         return;
     }
     self->has_tried_stale = true;
-    fa_run *run = fa_run_load(self->slot, &err);
+    /* Another replica may have extended the run, so no client may be told that it is over. */
+    fa_run_options options = *self->slot->config;
+    options.rounds = 0;
+    fa_run *run = fa_run_load_with(self->slot, &options, &err);
     if (!run) {
         fa_log(FA_LOG_WARNING, "cannot serve downloads meanwhile: %s", err.message);
     } else if (start(self, run, &err)) {

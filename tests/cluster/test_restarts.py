@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from tests.durability.support import filled
-from tests.harness import assert_same, eventually, failure_of, push_messages, refusal_of
+from tests.harness import assert_same, eventually, failure_of, pb, pb_grpc, push_messages, refusal_of
 from tests.harness.cluster import Cluster
 from tests.harness.etcd import Etcd
 
@@ -203,6 +203,35 @@ def test_without_etcd_pushes_are_refused_for_now_and_pulls_go_on(tmp_path):
         b.push("y", w(7), round=2)
         assert_everywhere(replicas, 2, w(6))
         assert discards(a, 2) == []
+
+
+def test_a_replica_that_starts_without_etcd_does_not_answer_by_its_own_options(tmp_path):
+    with (
+        Etcd(tmp_path / "etcd") as etcd,
+        Cluster(tmp_path, etcd.endpoints, ZERO, rounds=1) as replicas,
+    ):
+        a, b = replicas.grow(2)
+        a.push("x", w(1))
+        assert_everywhere(replicas, 1, w(1))
+        b.restart(rounds=2, hold=True)
+        eventually(lambda: a.status().state == "held")
+
+        etcd.kill()
+        a.kill()
+        a.start()
+        assert a.status().version == 1
+        admin = pb_grpc.AdminStub(a.client.channel)
+        for call in (
+            lambda: list(admin.AwaitTurn(pb.TurnRequest(), timeout=60)),
+            lambda: admin.Release(pb.ReleaseRequest(round=2), timeout=60),
+            lambda: a.client.wait("x", after_round=1),
+        ):
+            assert failure_of(call)[0] == grpc.StatusCode.UNAVAILABLE
+
+        etcd.start()
+        b.restart(rounds=1)
+        eventually(lambda: a.status().state == "finished")
+        assert_verified(a)
 
 
 def test_a_claim_whose_answer_never_came_counts_once_if_at_all(tmp_path):

@@ -5,13 +5,23 @@
 #include "server/api/grpc/task.h"
 #include "server/api/topology.h"
 
+static bool is_available(const fa_service *service, fa_error *why_not)
+{
+    return !service->topology->is_available ||
+           service->topology->is_available(service->topology_context, why_not);
+}
+
 static bool acquire_holding(fa_exchange *exchange, const char *run_id, fa_error *err)
 {
     if (!fa_exchange_acquire(exchange, run_id, err)) {
         return false;
     }
     const fa_run *run = exchange->slot->run;
-    return (run ? fa_run_options_of(run) : exchange->slot->config)->hold ||
+    if ((run ? fa_run_options_of(run) : exchange->slot->config)->hold) {
+        return true;
+    }
+    /* A replica that is out of touch may not know that its cluster has --hold. */
+    return is_available(exchange->service, err) &&
            fa_fail(err, FA_UNSUPPORTED, "this daemon opens its rounds by itself; start it with --hold");
 }
 
@@ -21,12 +31,6 @@ typedef struct {
     fa_exchange exchange;
     uint64_t asked_at;
 } turn_exchange;
-
-static bool is_available(const fa_service *service, fa_error *why_not)
-{
-    return !service->topology->is_available ||
-           service->topology->is_available(service->topology_context, why_not);
-}
 
 static void advance_turn(fa_exchange *exchange)
 {
