@@ -100,7 +100,7 @@ bool fa_join_create_run(fa_cluster *self, fa_error *err)
     }
     bool has_candidate;
     uint64_t number;
-    if (!find_newest(&self->slot->state, &has_candidate, &number, err)) {
+    if (!fa_shared_check_first(self, err) || !find_newest(&self->slot->state, &has_candidate, &number, err)) {
         return false;
     }
     if (has_candidate || self->slot->config->model) {

@@ -247,6 +247,24 @@ static bool describe(fa_option_change *change, json_t *given, fa_error *err)
     return (change->rules.options && change->given.options) || fa_fail_memory(err);
 }
 
+/* Only what this start changes is judged, so a replica can always restart with its last command. */
+static bool check_effects(const fa_cluster *self, const fa_option_change *change, json_t *changes,
+                          fa_error *err)
+{
+    bool ok = json_equal(change->options, self->shared.newest) ||
+              fa_run_options_check_population(&change->config, err);
+    const char *name;
+    json_t *value;
+    json_object_foreach (changes, name, value) {
+        ok = ok && fa_dependency_check(fa_dependency_of(&change->config, name), err);
+    }
+    if (!ok && change->config.remembered.is_lenient) {
+        fa_log_limited(FA_LOG_WARNING, "%s", err->message);
+        return true;
+    }
+    return ok;
+}
+
 bool fa_option_change_make(const fa_cluster *self, fa_option_change *change, fa_error *err)
 {
     const fa_run_options *own = self->slot->config;
@@ -268,13 +286,22 @@ bool fa_option_change_make(const fa_cluster *self, fa_option_change *change, fa_
         change->is_new = !json_equal(given, stored) || own->reset.count > 0;
     }
     bool ok = change->options && configure(self, change->options, &change->config, err) &&
-              describe(change, given, err) && fa_shared_roster_choose(self, earlier, change, err);
+              check_effects(self, change, changes, err) && describe(change, given, err) &&
+              fa_shared_roster_choose(self, earlier, change, err);
     fedagg__cluster__given__free_unpacked(earlier, NULL);
     json_t *const temporaries[] = {stored, now, before, changes, given};
     for (size_t i = 0; i < FA_COUNT(temporaries); i++) {
         json_decref(temporaries[i]);
     }
     return ok;
+}
+
+bool fa_shared_check_first(fa_cluster *self, fa_error *err)
+{
+    fa_option_change change;
+    bool ok = fa_option_change_make(self, &change, err);
+    fa_option_change_clear(&change);
+    return ok || (err->code != FA_NO_MEMORY && fa_cluster_worker_give_up(self, err));
 }
 
 /* An admin's change lapses for good when the value that it replaced is changed or reset. */

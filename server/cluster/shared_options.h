@@ -30,6 +30,9 @@ bool fa_shared_follow(fa_cluster *self, fa_error *err);
 /* Writes the options that this start was given to etcd, once, which may end the step. It waits while the
  * round is sealed. It stops the daemon if those options conflict with the cluster's others. */
 bool fa_shared_propose(fa_cluster *self, fa_error *err);
+/* While the cluster has no run, this replica's options may become its first. Stops the daemon if they cannot.
+ */
+bool fa_shared_check_first(fa_cluster *self, fa_error *err);
 void fa_shared_clear(fa_shared_options *shared);
 
 /* The cluster's options as this start would leave them, and the values for etcd that say so. */

@@ -34,7 +34,7 @@ static bool read_roster(const fa_run_options *config, fa_roster_style style, fa_
     const char *path = config->cohort.roster;
     return !path ||
            (fa_roster_load(roster, path, style, err) &&
-            (roster->count >= config->aggregate.min_clients ||
+            (config->remembered.is_partial || roster->count >= config->aggregate.min_clients ||
              fa_fail(err, FA_INVALID,
                      "--roster %s has %zu distinct name%s, one to a line, but a round needs %" PRIu64
                      " clients",

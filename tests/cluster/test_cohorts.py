@@ -289,3 +289,48 @@ def test_etcd_keeps_only_so_many_lost_places(cluster, shared_etcd, tmp_path):
     replicas = cluster(ZERO, 2, roster=tmp_path / "many", abandon_after="1ms", cluster_lease="10s", **options)
     assert_counts(replicas, 70_000, 0, 0, 70_000, 0)
     assert len(cohort_keys(shared_etcd, replicas)) == 65_536 + 2
+
+
+def test_an_option_may_rely_on_one_that_only_the_cluster_has(cluster, roster):
+    replicas = cluster(ZERO, 1, aggregator="scaffold", population=20)
+    other = replicas.add(population=None, cohort=True)
+    eventually(lambda: replicas[0].status().settings.get("cohort") == "true")
+    replicas[0].restart(roster=roster)
+    eventually(lambda: other.status().selected == 2)
+    other.restart(seed=7, over_select=3)
+    eventually(lambda: replicas[0].status().selected == 3)
+
+    replicas[0].restart(roster=None, reset="roster")
+    other.restart()  # its --seed has lost its effect, but is no mistake of this command's
+    replicas.settle()
+
+
+@pytest.mark.parametrize(
+    ("changes", "complaint"),
+    [
+        ({"seed": 7}, "--seed has no effect without --roster"),
+        ({"population": None, "reset": "population"}, "needs --population or --roster"),
+    ],
+)
+@pytest.mark.parametrize("founders", [0, 1])
+def test_an_option_that_lacks_another_in_the_cluster_is_refused(cluster, founders, changes, complaint):
+    replicas = cluster(ZERO, founders, aggregator="scaffold", cohort=True, population=20)
+    result = run_cli(*replicas.prepare(model=None, cohort=None if founders else True, **changes).arguments())
+    assert (result.returncode, complaint in result.stderr) == (1, True), result.stderr
+    assert [replica.status().settings["population"] for replica in replicas] == ["20"] * founders
+
+
+def test_a_roster_need_only_fill_the_clusters_rounds(cluster, roster):
+    roster.write_text("x\ny\n")
+    refused = run_cli(*cluster(ZERO, 0, roster=roster, clients_per_round=3).prepare().arguments())
+    assert (refused.returncode, "--roster has only 2 names" in refused.stderr) == (1, True), refused.stderr
+
+    roster.write_text("x\ny\nz\n")
+    a, b = replicas = cluster(ZERO, 2, roster=roster, clients_per_round=3)
+    roster.write_text("x\ny\n")
+    a.restart(clients_per_round=2)
+    eventually(lambda: b.status().clients_per_round == 2)
+    b.restart()  # with the 3 that it was given before
+    a.push("x", w(1))
+    b.push("y", w(3))
+    assert_everywhere(replicas, 1, w(2))

@@ -21,6 +21,7 @@ bool fa_is_run_option(const fa_option *option)
 static void fill_implied(fa_config *config)
 {
     config->run.keeps_activity = config->http != NULL;
+    config->run.remembered.is_partial = config->cluster.endpoints != NULL;
     if (fa_has_parent(&config->upstream)) {
         config->run.aggregate.optimizer.drops_remainders = true;
         config->run.inherited = &fa_relay_inherited;

@@ -2,8 +2,6 @@
 
 #include <string.h>
 
-#include "server/aggregate/rules/rule.h"
-
 bool fa_effects_set_aside(fa_config *config, fa_error *err)
 {
     bool ok = true;
@@ -15,15 +13,6 @@ bool fa_effects_set_aside(fa_config *config, fa_error *err)
         }
     }
     return ok;
-}
-
-static bool check_population(const fa_config *config, fa_error *err)
-{
-    return !fa_rule_of(&config->run.aggregate)->has_controls || !config->run.cohort.on ||
-           config->run.cohort.roster || config->run.aggregate.population > 0 ||
-           fa_fail(err, FA_INVALID,
-                   "--aggregator scaffold with --cohort needs --population or --roster: the control variate "
-                   "is a mean over all clients, so the daemon must know how many there are");
 }
 
 static bool check_settings(const fa_config *config, fa_error *err)
@@ -44,23 +33,23 @@ bool fa_effects_check(const fa_config *config, fa_error *err)
 {
     bool is_replica = config->cluster.endpoints != NULL;
     const fa_dependency rows[] = {
-        {"cluster-name", is_replica, "--cluster"},
-        {"cluster-lease", is_replica, "--cluster"},
-        {"away-limit", is_replica, "--cluster"},
-        {"cost-log-limit", config->meter.log_path != NULL, "--cost-log"},
+        {"cluster-name", is_replica, .needs = "--cluster"},
+        {"cluster-lease", is_replica, .needs = "--cluster"},
+        {"away-limit", is_replica, .needs = "--cluster"},
+        {"cost-log-limit", config->meter.log_path != NULL, .needs = "--cost-log"},
     };
     for (fa_option_cursor at = {0}; fa_options_next(&fa_serve_syntax, &at);) {
         const fa_dependency *local =
             fa_registry_find(&(fa_registry)FA_REGISTRY("option", rows), at.option->name);
         fa_dependency row = local ? *local : fa_dependency_of(&config->run, at.option->name);
-        if (!row.has_effect && row.needs && fa_config_has(config, row.option)) {
-            return fa_fail(err, FA_INVALID, "--%s has no effect without %s; add that, or leave it out",
-                           row.option, row.needs);
+        if (fa_config_has(config, row.option) && !(is_replica && row.needs_adjustable) &&
+            !fa_dependency_check(row, err)) {
+            return false;
         }
     }
     if (fa_config_has(config, "cohort") && !config->run.cohort.on && config->run.cohort.roster) {
         return fa_fail(err, FA_INVALID,
                        "--cohort=false has no effect with --roster, which always selects a cohort");
     }
-    return check_settings(config, err) && check_population(config, err);
+    return check_settings(config, err) && (is_replica || fa_run_options_check_population(&config->run, err));
 }

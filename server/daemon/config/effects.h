@@ -12,5 +12,6 @@ bool fa_effects_set_aside(fa_config *config, fa_error *err);
 
 /* Fails if an option was given and has no effect, if one that the others need is missing, or if a value of
  * --set is unclear. It is for options that a user has just given: a stored run must go on with whatever it
- * was allowed to begin with. */
+ * was allowed to begin with. For a replica, cluster/shared_options.c makes the checks that depend on the
+ * cluster's options. */
 bool fa_effects_check(const fa_config *config, fa_error *err);

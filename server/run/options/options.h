@@ -22,6 +22,7 @@ typedef struct {
     json_t *given;   /* what this start was given */
     json_t *kept;    /* the same, with what the directory remembers */
     bool is_lenient; /* the directory was begun without options.json, so some refusals are only warnings */
+    bool is_partial; /* a cluster stores the rest, and checks them together once the replica has joined */
 } fa_remembered_options;
 
 typedef struct fa_run_options fa_run_options;
@@ -98,7 +99,12 @@ bool fa_conflicts_check(const char *option, const fa_conflict *rows, size_t coun
 typedef struct {
     const char *option;
     bool has_effect;
-    const char *needs; /* those others, or NULL if the option's own module refuses it, with more detail */
+    bool needs_adjustable; /* the others are adjustable, so a replica may get them from its cluster */
+    const char *needs;     /* those others, or NULL if the option's own module refuses it, with more detail */
 } fa_dependency;
 
 fa_dependency fa_dependency_of(const fa_run_options *options, const char *option);
+/* Fails if the option has no effect. Call it for an option that a user has just given. */
+bool fa_dependency_check(fa_dependency row, fa_error *err);
+/* Fails if the rule must know how many clients there are, and no option says. */
+bool fa_run_options_check_population(const fa_run_options *options, fa_error *err);
