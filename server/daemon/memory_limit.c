@@ -54,11 +54,13 @@ static bool check_limit(const fa_config *config, const fa_schema *schema, const 
     }
     bool has_own_shares =
         !shares->has_default_threads || !shares->has_default_budget || !shares->has_default_connections;
+    fa_name model = schema->count > 0 ? fa_name_of("%zu tensors", schema->count) : (fa_name){"any model"};
     return fa_fail(err, FA_LIMIT_EXCEEDED,
-                   "--memory-limit %s is too small for %zu tensors, --aggregator %s, --optimizer %s and "
+                   "--memory-limit %s is too small for %s with --aggregator %s, --optimizer %s%s%s and "
                    "--clients-per-round %" PRIu64 "; --memory-limit %s would do%s",
-                   fa_spell_size(shares->limit).text, schema->count, aggregate->aggregator,
-                   aggregate->optimizer.name, aggregate->clients_per_round,
+                   fa_spell_size(shares->limit).text, model.text, aggregate->aggregator,
+                   aggregate->optimizer.name, config->run.cohort.on ? ", a cohort" : "",
+                   config->run.hold ? ", --hold" : "", aggregate->clients_per_round,
                    spell_enough(fa_plan_least_limit(config, schema, shares->limit, FA_MIB)).text,
                    has_own_shares ? ", or less with a lower --threads, --memory-budget or --max-connections"
                                   : "");

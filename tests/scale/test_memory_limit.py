@@ -163,7 +163,7 @@ def test_a_supplied_model_a_checkpoint_a_kill_and_a_rollback(tmp_path):
             server.start(model=tmp_path / "init.safetensors")
             client.push(patterned(VALUES, 4), name="c", weight=1, round=1)
         assert_published(server, VALUES)
-        assert server.cli("rollback", 0).returncode == 0
+        assert server.cli("rollback", "--to", 0).returncode == 0
         assert_same(load_model(server.model_path(2)), patterned(VALUES, 0))
         assert_within_limit(server)
 

@@ -166,7 +166,7 @@ def _draw_process(rng):
         | maybe(rng, 0.3, durability="round")
         | maybe(rng, 0.3, kernel_backend=rng.choice(["blas", "simd", "reference"]))
         | maybe(rng, 0.3, memory_budget="1MiB")
-        | maybe(rng, 0.3, memory_limit="160MiB")
+        | maybe(rng, 0.3, memory_limit="896MiB")  # enough for any plan; Node.start pages every array
         | maybe(rng, 0.2, disk_budget="16MiB")
         | maybe(rng, 0.3, norms=rng.choice(["exact", "off"]))
         | maybe(rng, 0.1, trace=True)
