@@ -12,6 +12,11 @@ FA_SIMD fa_reals fa_reals_max(fa_reals a, fa_reals b)
     return _mm512_max_pd(a, b);
 }
 
+FA_SIMD fa_half_words fa_half_words_max(fa_half_words a, fa_half_words b)
+{
+    return (fa_half_words)_mm512_max_epu32((__m512i)a, (__m512i)b);
+}
+
 FA_SIMD fa_words fa_words_if_equal(fa_words a, uint64_t b, fa_words then, fa_words otherwise)
 {
     __mmask8 equal = _mm512_cmpeq_epi64_mask((__m512i)a, _mm512_set1_epi64((long long)b));

@@ -1,7 +1,7 @@
 /* FA_LANES binned sums at once, step for step as in binned.h. Include it after an instruction set's header.
  *
  * In memory a sum's three words lie together, so that a sparse entry costs one cache miss. In registers each
- * kind of word has its own vector. Operators do all but the five things declared below, which each
+ * kind of word has its own vector. Operators do all but the six things declared below, which each
  * instruction set's file in this folder defines. */
 #pragma once
 
@@ -10,12 +10,14 @@
 
 typedef double fa_reals __attribute__((vector_size(FA_LANES * sizeof(double))));
 typedef uint64_t fa_words __attribute__((vector_size(FA_LANES * sizeof(uint64_t))));
+typedef uint32_t fa_half_words __attribute__((vector_size(sizeof(fa_words))));
 
 typedef struct {
     fa_words high, middle, low;
 } fa_bins;
 
 FA_SIMD fa_reals fa_reals_max(fa_reals a, fa_reals b);
+FA_SIMD fa_half_words fa_half_words_max(fa_half_words a, fa_half_words b);
 FA_SIMD fa_words fa_words_if_equal(fa_words a, uint64_t b, fa_words then, fa_words otherwise);
 FA_SIMD bool fa_words_any(fa_words a); /* whether any bit is set */
 FA_SIMD fa_bins fa_bins_load(const fa_binned *sums);

@@ -12,6 +12,8 @@ typedef union {
     uint64x2_t halves[2];
     fa_reals reals;
     float64x2_t pairs[2];
+    fa_half_words half_words;
+    uint32x4_t quads[2];
 } registers;
 
 FA_SIMD fa_reals fa_reals_max(fa_reals a, fa_reals b)
@@ -21,6 +23,15 @@ FA_SIMD fa_reals fa_reals_max(fa_reals a, fa_reals b)
     return (registers){
         .pairs = {vmaxq_f64(left.pairs[0], right.pairs[0]), vmaxq_f64(left.pairs[1], right.pairs[1])}}
         .reals;
+}
+
+FA_SIMD fa_half_words fa_half_words_max(fa_half_words a, fa_half_words b)
+{
+    registers left = {.half_words = a};
+    registers right = {.half_words = b};
+    return (registers){
+        .quads = {vmaxq_u32(left.quads[0], right.quads[0]), vmaxq_u32(left.quads[1], right.quads[1])}}
+        .half_words;
 }
 
 FA_SIMD fa_words fa_words_if_equal(fa_words a, uint64_t b, fa_words then, fa_words otherwise)

@@ -2,11 +2,13 @@
  *
  * A tile takes two passes over the batch, both in the first-level cache. One makes the terms and finds each
  * element's largest, which settles its level. The other slices them. That makes it bound by arithmetic, so
- * what is seldom needed is branched around: raising a level, and the signs of zeros. */
+ * what is seldom needed is branched around: raising a level, and the signs of zeros. Tiles of ordinary f32
+ * values take the short cut of two_bins.h instead. */
 #pragma once
 
 #include "kernels/binned/fold.h"
 #include "kernels/binned/lanes.h"
+#include "kernels/binned/two_bins.h"
 
 enum {
     BINNED_TILE = 16, /* elements: the smallest block */
@@ -53,18 +55,18 @@ FA_SIMD fa_bins slice_terms(const binned_terms *sent, size_t batch, fa_words lev
     /* At level 0 the exponent borrows from the sign, so the least rounder is the larger. */
     fa_reals low = fa_reals_max((fa_reals)(level + (FA_BINNED_ROUNDER - 2 * FA_BINNED_STEP)),
                                 fa_reals_splat(FA_BINNED_LEAST_ROUNDER));
+    fa_reals both = high + middle; /* exact, so one subtraction takes out a slice and adds the next rounder */
     fa_words bias = (fa_words){0} + SLICES_BIAS;
     fa_bins totals = {bias, bias, bias};
 #pragma GCC unroll 8
     for (size_t k = 0; k < batch; k++) {
-        fa_reals rest = sent->terms[k];
-        fa_reals rounded = rest + high;
+        fa_reals term = sent->terms[k];
+        fa_reals rounded = term + high;
         totals.high += (fa_words)rounded;
-        rest -= rounded - high;
-        rounded = rest + middle;
+        fa_reals taken = rounded - both;
+        rounded = term - taken;
         totals.middle += (fa_words)rounded;
-        rest -= rounded - middle;
-        totals.low += (fa_words)(rest + low);
+        totals.low += (fa_words)(term - (rounded + taken) + low);
     }
     return (fa_bins){unbias(totals.high), unbias(totals.middle), unbias(totals.low)};
 }
@@ -131,11 +133,17 @@ FA_SIMD void fold_vectors(fa_binned_run run, size_t at, size_t vectors, fa_dtype
 
 FA_SIMD void fold_run(fa_binned_run run, size_t at, size_t end, fa_dtype wire, bool stream)
 {
+    _Static_assert(BINNED_TILE == TWO_BIN_VECTORS * FA_LANES, "both ways fold one tile");
+    two_bin_range range = wire == FA_F32 ? find_two_bin_range(run.weights, run.batch) : NO_TWO_BIN_RANGE;
     for (; at + BINNED_TILE <= end; at += BINNED_TILE) {
         if (!stream) {
             fa_prefetch(run.sums + at, BINNED_SUM_AHEAD, BINNED_TILE * sizeof(fa_binned));
         }
-        fold_vectors(run, at, BINNED_VECTORS, wire, stream);
+        if (range.least <= range.most && fits_two_bins(run, at, BINNED_TILE, range)) {
+            fold_two_bins(run, at, BINNED_VALUES_AHEAD, stream);
+        } else {
+            fold_vectors(run, at, BINNED_VECTORS, wire, stream);
+        }
     }
     fa_binned_fold_singly(run, at, end, wire);
 }
@@ -143,7 +151,8 @@ FA_SIMD void fold_run(fa_binned_run run, size_t at, size_t end, fa_dtype wire, b
 /* Fresh sums are written without first being fetched. The server's pieces all begin on a line. */
 FA_SIMD bool streams(const fa_fold_args *args)
 {
-    return args->overwrite && args->count >= BINNED_STREAM_FROM && (uintptr_t)args->sum % FA_CACHE_LINE == 0;
+    return args->overwrite && !args->is_read_soon && args->count >= BINNED_STREAM_FROM &&
+           (uintptr_t)args->sum % FA_CACHE_LINE == 0;
 }
 
 FA_SIMD void binned_dense(const fa_launch *launch, fa_dtype wire)

@@ -1,4 +1,4 @@
-/* Collapse over the operations of kernels/binned/lanes.h. It takes the steps of fa_binned_value, and so gives
+/* Collapse over the operations of kernels/binned/lanes.h. It rounds where fa_binned_value does, and so gives
  * the same bits. */
 #pragma once
 
@@ -11,6 +11,8 @@ enum {
     COLLAPSE_AHEAD = 1536, /* bytes */
 };
 
+#define NARROW_BIAS (UINT64_C(1) << 51)
+
 /* Neither AVX2 nor AVX-512 F converts 64-bit integers. Each half of one is exact as the low bits of an f64,
  * and their sum rounds as the whole would. */
 FA_SIMD fa_reals reals_of_counts(fa_words counts)
@@ -20,13 +22,39 @@ FA_SIMD fa_reals reals_of_counts(fa_words counts)
     return upper - (0x1p84 + 0x1p63 + 0x1p52) + lower;
 }
 
+/* In units of 2^52 high units. */
+FA_SIMD fa_reals total_of_any_counts(fa_bins sum, fa_words level)
+{
+    fa_words count = ((sum.low + FA_BINNED_STEP / 2) & FA_BINNED_COUNT) - FA_BINNED_STEP / 2;
+    fa_reals low = reals_of_counts(fa_words_if_equal(level, 0, count << 3, count));
+    return ((reals_of_counts(sum.high) * 0x1p32 + reals_of_counts(sum.middle)) * 0x1p32 + low) * 0x1p-116;
+}
+
+/* A count of 2^-52 `binade`, which with NARROW_BIAS added fits in the fraction of an f64. */
+FA_SIMD fa_reals reals_of_narrow(fa_words biased, double binade)
+{
+    return (fa_reals)(biased | fa_f64_bits(binade)) - 1.5 * binade;
+}
+
+/* The counts of fewer than a million terms are narrow. Level 0 has its own low unit, which matters only if
+ * the low count is not 0. */
+FA_SIMD fa_reals total_of_counts(fa_bins sum, fa_words level)
+{
+    fa_bins biased = {sum.high + NARROW_BIAS, sum.middle + NARROW_BIAS,
+                      (sum.low + NARROW_BIAS) & FA_BINNED_COUNT};
+    fa_words wide = (biased.high | biased.middle | biased.low) & -(2 * NARROW_BIAS);
+    fa_words subnormal = fa_words_if_equal(level, 0, biased.low ^ NARROW_BIAS, (fa_words){0});
+    if (__builtin_expect(fa_words_any(wide | subnormal), false)) {
+        return total_of_any_counts(sum, level);
+    }
+    return reals_of_narrow(biased.high, 1) + reals_of_narrow(biased.middle, 0x1p-32) +
+           reals_of_narrow(biased.low, 0x1p-64);
+}
+
 FA_SIMD fa_reals value_of_bins(fa_bins sum)
 {
     fa_words level = sum.low & FA_BINNED_LEVEL;
-    fa_words count = ((sum.low + FA_BINNED_STEP / 2) & FA_BINNED_COUNT) - FA_BINNED_STEP / 2;
-    fa_reals low = reals_of_counts(fa_words_if_equal(level, 0, count << 3, count));
-    fa_reals units = (reals_of_counts(sum.high) * 0x1p32 + reals_of_counts(sum.middle)) * 0x1p32 + low;
-    fa_reals value = units * 0x1p-116 * (fa_reals)(level + FA_BINNED_BINADE);
+    fa_reals value = total_of_counts(sum, level) * (fa_reals)(level + FA_BINNED_BINADE);
     return (fa_reals)((fa_words)value | (~sum.low & FA_BINNED_TOUCHED));
 }
 

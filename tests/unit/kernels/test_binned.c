@@ -3,6 +3,7 @@
 
 #include <float.h>
 
+#include "kernels/binned/definition.h"
 #include "kernels/binned/fold.h"
 #include "kernels/params.h"
 #include "kernels/totals.h"
@@ -169,6 +170,65 @@ static void no_order_batch_or_instruction_set_changes_a_bit(void **state)
     fa_factory_free(factory);
 }
 
+enum {
+    TILE = 16
+};
+
+/* A few steps of f32 from a size at which the short cut of two_bins.h begins or ends for this weight. */
+static float draw_near_an_edge(fa_sample *random, double weight)
+{
+    double edges[] = {0x1p10 / weight, 0x1p-22 / weight, ldexp(1, -(int)(fa_sample_random(random) % 48)), 0};
+    fa_element value = {.f32 = (float)edges[fa_sample_random(random) % FA_COUNT(edges)]};
+    value.u32 += (uint32_t)(fa_sample_random(random) % 5) - (value.u32 > 0 ? 2 : 0);
+    return fa_sample_random(random) % 2 ? value.f32 : -value.f32;
+}
+
+/* Each batch is ordinary but for one element. One weight in four has too many bits for the short cut. */
+static void check_edges(const fa_kernel *kernel, fa_sample *random)
+{
+    fa_binned expected[TILE] = {0};
+    fa_binned got[TILE];
+    for (int pass = 0; pass < 3; pass++) {
+        float values[FA_MAX_BATCH][TILE];
+        size_t batch = fa_sample_random(random) % (pass == 2 ? FA_MAX_BATCH : 2) + 1;
+        size_t odd_one = fa_sample_random(random) % TILE;
+        fa_fold_args args = {.count = TILE, .batch = batch, .overwrite = pass == 0, .sum = got};
+        for (size_t k = 0; k < batch; k++) {
+            int bits = (int)(fa_sample_random(random) % 40);
+            double whole = floor(ldexp(1 + fabs(fa_sample_uniform(random)), bits));
+            args.weights[k] = ldexp(whole, (int)(fa_sample_random(random) % 12) - bits);
+            args.values[k] = values[k];
+            for (size_t i = 0; i < TILE; i++) {
+                values[k][i] = i == odd_one ? draw_near_an_edge(random, args.weights[k])
+                                            : (float)copysign(0.2, fa_sample_uniform(random)) +
+                                                  (float)fa_sample_uniform(random) / 32;
+                fa_binned_define_add(&expected[i], args.weights[k] * values[k][i]);
+            }
+        }
+        kernel->launch(&(fa_launch){.fold = args});
+        assert_memory_equal(got, expected, sizeof got);
+    }
+}
+
+static void the_short_cut_for_ordinary_values_changes_no_bit(void **state)
+{
+    (void)state;
+    fa_error err;
+    fa_factory *factory = fa_factory_create(FA_BACKEND_AUTO, &err);
+    size_t tried = 0;
+    for (size_t i = 0; i < fa_factory_count(factory); i++) {
+        const fa_kernel *kernel = fa_factory_at(factory, i);
+        if (kernel->launch && strcmp(kernel->name, "FedAvg(f32, binned, dense)") == 0) {
+            fa_sample random = {.random = ++tried};
+            for (int trial = 0; trial < 10000; trial++) {
+                check_edges(kernel, &random);
+            }
+        }
+    }
+    assert_true(tried > 0);
+    fa_factory_free(factory);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -178,6 +238,7 @@ int main(void)
         cmocka_unit_test(the_largest_round_does_not_overflow_a_bin),
         cmocka_unit_test(the_error_is_within_its_bound),
         cmocka_unit_test(no_order_batch_or_instruction_set_changes_a_bit),
+        cmocka_unit_test(the_short_cut_for_ordinary_values_changes_no_bit),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
