@@ -1,36 +1,40 @@
 /* FedAvg over the operations of kernels/simd/vector.h. Include it after an instruction set's header.
  *
  * Folding is bound by memory, so the aim is to touch the sum as little as possible: a tile of it stays in
- * registers while every update of the batch is added, and each stream is prefetched well ahead. */
+ * registers while every update of the batch is added, and each stream is prefetched well ahead. A CPU that
+ * does better with its own prefetcher gets long tiles instead, and no hints. */
 #pragma once
 
+#include "kernels/cpu.h"
 #include "kernels/fedavg/fedavg.h"
 #include "kernels/simd/vector.h"
 
 enum {
     FOLD_TILE = 32,      /* elements */
     FOLD_HALF_TILE = 16, /* the smallest block */
-    STREAM_FROM = 4096,  /* elements: a smaller piece is better left in the cache */
-    VALUES_AHEAD = 1024, /* bytes */
-    SUM_AHEAD = 2048,    /* bytes */
+    FOLD_LONG_TILE = 8 * FA_LANES,
+    STREAM_FROM = 4096, /* elements: a smaller piece is better left in the cache */
+    VALUES_AHEAD = 512, /* bytes */
+    SUM_AHEAD = 1024,   /* bytes */
     ROWS_AHEAD = 8,
 };
 
 /* A fold's types and manner, which are constants wherever these functions are inlined. */
 typedef struct {
     fa_dtype wire, sum;
-    bool stream; /* a fresh f64 sum is written without first being fetched */
+    bool stream;   /* a fresh f64 sum is written without first being fetched */
+    bool unhinted; /* nothing is prefetched */
 } fold_kind;
 
-/* Folds `count` elements, which is whole vectors and at most a tile, from element `at`. */
+/* Folds `count` elements, which is whole vectors and at most a long tile, from element `at`. */
 FA_SIMD void fold_tile(const fa_fold_args *args, const double *weights, size_t at, size_t count,
                        fold_kind kind)
 {
     void *output = fa_output_at(kind.sum, args->sum, at);
-    if (!kind.stream) {
+    if (!kind.stream && !kind.unhinted) {
         fa_prefetch(output, SUM_AHEAD, count * fa_element_size(kind.sum));
     }
-    fa_vector totals[FOLD_TILE / FA_LANES];
+    fa_vector totals[FOLD_LONG_TILE / FA_LANES];
 #pragma GCC unroll 8
     for (size_t v = 0; v < count / FA_LANES; v++) {
         const void *total = fa_input_at(kind.sum, output, v * FA_LANES);
@@ -38,7 +42,9 @@ FA_SIMD void fold_tile(const fa_fold_args *args, const double *weights, size_t a
     }
     for (size_t k = 0; k < args->batch; k++) {
         const void *values = fa_input_at(kind.wire, args->values[k], at);
-        fa_prefetch(values, VALUES_AHEAD, count * fa_element_size(kind.wire));
+        if (!kind.unhinted) {
+            fa_prefetch(values, VALUES_AHEAD, count * fa_element_size(kind.wire));
+        }
         fa_vector weight = fa_vector_splat(weights[k]);
 #pragma GCC unroll 8
         for (size_t v = 0; v < count / FA_LANES; v++) {
@@ -84,16 +90,27 @@ FA_SIMD void fold_range(const fa_fold_args *args, const double *weights, size_t 
     fold_singly(args, weights, at, end, kind);
 }
 
+FA_SIMD void fold_piece(const fa_fold_args *args, size_t at, fold_kind kind)
+{
+    if (fa_cpu_prefetches_best_alone()) {
+        fold_kind unhinted = {kind.wire, kind.sum, kind.stream, .unhinted = true};
+        for (; at + FOLD_LONG_TILE <= args->count; at += FOLD_LONG_TILE) {
+            fold_tile(args, args->weights, at, FOLD_LONG_TILE, unhinted);
+        }
+    }
+    fold_range(args, args->weights, at, args->count, kind);
+}
+
 FA_SIMD void fold_dense(const fa_launch *launch, fa_dtype wire, fa_dtype sum)
 {
     const fa_fold_args *args = &launch->fold;
     if (sum == FA_F64 && args->overwrite && !args->is_read_soon && args->count >= STREAM_FROM) {
         size_t unaligned = -(uintptr_t)args->sum % FA_CACHE_LINE / sizeof(double);
         fold_singly(args, args->weights, 0, unaligned, (fold_kind){wire, sum});
-        fold_range(args, args->weights, unaligned, args->count, (fold_kind){wire, sum, .stream = true});
+        fold_piece(args, unaligned, (fold_kind){wire, sum, .stream = true});
         fa_vector_end_stream();
     } else {
-        fold_range(args, args->weights, 0, args->count, (fold_kind){wire, sum});
+        fold_piece(args, 0, (fold_kind){wire, sum});
     }
 }
 
