@@ -17,9 +17,11 @@ typedef struct {
     size_t sparsity;       /* one index or row in this many is sent */
     size_t width;          /* of a row */
     size_t block;
-    bool ascending; /* indices are in order, not shuffled */
-    bool fresh;     /* the result does not depend on what the output held */
-    bool awkward;   /* with the values that are hard to get right, which are not typical for speed */
+    size_t sweep;       /* updates in one sweep, if their indices ascend */
+    bool ascending;     /* indices are in order, not shuffled */
+    bool fresh;         /* the result does not depend on what the output held */
+    bool whole_weights; /* as numbers of samples are */
+    bool awkward;       /* with the values that are hard to get right, which are not typical for speed */
 } fa_sample_plan;
 
 /* `rows` arrays of `count` elements, back to back. */

@@ -11,6 +11,12 @@
 /* Each is tried with one less and one more. They cover vectors, tiles and the switch to streaming. */
 static const size_t lengths[] = {1, 4, 8, 16, 32, 64, 128, 192, 256, 512, 1024, 4096};
 
+/* Some kernels have short cuts that only ordinary values and weights take. */
+enum {
+    ORDINARY_TRIALS = 4,
+    ORDINARY_LENGTH = 531,
+};
+
 static bool agree(const fa_sample *expected, const fa_sample *got, size_t index)
 {
     fa_dtype dtype = expected->output.dtype;
@@ -69,20 +75,25 @@ static fa_sample_plan plan_trial(size_t trial, size_t elements)
         .elements = elements,
         .updates = batch + (trial % 3 == 0),
         .batch = batch,
+        .sweep = batch,
         .piece = trial % 7 == 0 ? 3 * block : 8192,
         .sparsity = trial % 3 + 1,
         .width = widths[trial % FA_COUNT(widths)],
         .block = block,
         .ascending = trial % 4 < 2,
         .fresh = trial % 2 == 0,
-        .awkward = true,
     };
 }
 
 bool fa_kernel_self_test(const fa_kernel *kernel, fa_error *err)
 {
-    for (size_t trial = 0; trial < 6 * FA_COUNT(lengths); trial++) {
-        fa_sample_plan plan = plan_trial(trial, lengths[trial / 6] - 1 + trial / 2 % 3);
+    size_t awkward_trials = 6 * FA_COUNT(lengths);
+    for (size_t trial = 0; trial < awkward_trials + ORDINARY_TRIALS; trial++) {
+        bool awkward = trial < awkward_trials;
+        fa_sample_plan plan =
+            plan_trial(trial, awkward ? lengths[trial / 6] - 1 + trial / 2 % 3 : ORDINARY_LENGTH);
+        plan.awkward = awkward;
+        plan.whole_weights = !awkward;
         if (!try_plan(kernel, &plan, err)) {
             return fa_fail_within(err, "%s for %s on %s, with %zu elements and a batch of %zu", kernel->name,
                                   fa_backend_name(kernel->backend), fa_isa_name(kernel->isa), plan.elements,

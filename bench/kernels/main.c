@@ -57,11 +57,13 @@ static bool make_sample(const settings *chosen, const fa_kernel *kernel, fa_samp
         .elements = chosen->values,
         .updates = chosen->updates,
         .batch = chosen->batch,
+        .sweep = chosen->sweep,
         .piece = chosen->piece,
         .sparsity = chosen->sparsity,
         .width = chosen->width,
         .block = chosen->block,
         .ascending = chosen->ascending,
+        .whole_weights = !chosen->fractional_weights,
         .fresh = true,
     };
     return fa_sample_create(sample, kernel->op, &kernel->params, &plan, err);

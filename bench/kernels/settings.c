@@ -1,5 +1,7 @@
 #include "settings.h"
 
+#include "core/checked.h"
+#include "kernels/fedavg/sweep.h"
 #include "kernels/sample.h"
 
 #define FIELD(member) offsetof(settings, member)
@@ -19,13 +21,17 @@ static const fa_option options[] = {
     {"updates", FA_OPTION_COUNT, FIELD(updates), .fallback = "16", .min = 1, .max = FA_SAMPLE_MAX_UPDATES,
      .help = "Updates to fold or check."},
     {"batch", FA_OPTION_COUNT, FIELD(batch), .fallback = "8", .min = 1, .max = FA_MAX_BATCH,
-     .help = "Updates in one pass over the sum."},
-    {"piece", FA_OPTION_COUNT, FIELD(piece), .fallback = "262144", .min = 1, .max = INT32_MAX,
+     .help = "Dense updates in one pass over the sum."},
+    {"sweep", FA_OPTION_COUNT, FIELD(sweep), .fallback = "16", .min = 1, .max = FA_MAX_SWEEP,
+     .help = "Sparse updates in one pass over the sum, with --ascending."},
+    {"piece", FA_OPTION_COUNT, FIELD(piece), .fallback = "32768", .min = 1, .max = INT32_MAX,
      .help = "Values in one launch: a multiple of --block."},
     {"sparsity", FA_OPTION_COUNT, FIELD(sparsity), .fallback = "100", .min = 1, .max = INT32_MAX,
      .help = "Sparse updates hold one element or row in this many, in random order."},
     {"ascending", FA_OPTION_SWITCH, FIELD(ascending),
      .help = "Put their indices in order, which lets a batch of sparse updates be folded in one sweep."},
+    {"fractional-weights", FA_OPTION_SWITCH, FIELD(fractional_weights),
+     .help = "Use weights such as clipping makes, not whole numbers of samples."},
     {"width", FA_OPTION_COUNT, FIELD(width), .fallback = "128", .min = 1, .max = INT32_MAX,
      .help = "Values in a row."},
     {"block", FA_OPTION_COUNT, FIELD(block), .fallback = "256", .min = FA_MIN_BLOCK, .max = FA_MAX_BLOCK,

@@ -8,8 +8,8 @@ enum {
 
 typedef struct {
     const char *filter;
-    uint64_t values, updates, batch, piece, sparsity, width, block, repeats;
-    bool ascending, skip_reference, quick, json;
+    uint64_t values, updates, batch, sweep, piece, sparsity, width, block, repeats;
+    bool ascending, fractional_weights, skip_reference, quick, json;
 } settings;
 
 extern const fa_syntax settings_syntax;

@@ -84,6 +84,10 @@ typedef struct {
     const void *values[FA_MAX_BATCH];
     const void *keys[FA_MAX_BATCH];
     double weights[FA_MAX_BATCH];
+    /* Sparse, as a hint: the sums that the caller folds next, to be prefetched in place of this launch's own,
+     * `upcoming_step` bytes for each entry. It may be NULL. */
+    const char *upcoming;
+    size_t upcoming_step;
     size_t width, stride; /* rows */
     size_t block;         /* blocks: the same for the whole batch */
     bool overwrite;       /* dense and blocks: `sum` holds nothing yet, and must not be read */

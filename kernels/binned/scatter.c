@@ -12,11 +12,17 @@ FA_INLINE void scatter(const fa_launch *launch, fa_dtype wire, fa_dtype index)
     fa_binned *sums = launch->fold.sum;
     size_t count = launch->fold.count;
     double weight = launch->fold.weights[0];
+    const char *upcoming = launch->fold.upcoming;
+    size_t step = launch->fold.upcoming_step;
     for (size_t entry = 0; entry < count; entry++) {
-        const fa_binned *later =
-            sums + fa_index_load(index, indices, fa_min(entry + ENTRIES_AHEAD, count - 1));
-        __builtin_prefetch(&later->high, 1, 2);
-        __builtin_prefetch(&later->low, 1, 2); /* one sum in four lies across two lines */
+        if (upcoming) {
+            __builtin_prefetch(upcoming + entry * step, 1, 2);
+        } else {
+            const fa_binned *later =
+                sums + fa_index_load(index, indices, fa_min(entry + ENTRIES_AHEAD, count - 1));
+            __builtin_prefetch(&later->high, 1, 2);
+            __builtin_prefetch(&later->low, 1, 2); /* one sum in four lies across two lines */
+        }
         fa_binned_add(sums + fa_index_load(index, indices, entry),
                       weight * fa_element_load(wire, values, entry));
     }

@@ -92,9 +92,9 @@ static void draw_weights(fa_sample *sample)
     double largest_sum = 1;
     for (size_t k = 0; k < sample->plan.updates; k++) {
         double weight = 1 + fabs(fa_sample_uniform(sample)) * MAX_SAMPLE_WEIGHT;
-        sample->weights[k] = has_whole_sums(sample)            ? floor(weight)
-                             : is_binned(sample) && k % 3 == 1 ? 4
-                                                               : weight;
+        sample->weights[k] = has_whole_sums(sample) || sample->plan.whole_weights ? floor(weight)
+                             : is_binned(sample) && k % 3 == 1                    ? 4
+                                                                                  : weight;
         largest_sum += weight * largest_value;
     }
     double epsilon = sample->output.dtype == FA_F32 ? FLT_EPSILON : DBL_EPSILON;
@@ -215,25 +215,27 @@ static void launch_batch(fa_sample *sample, const fa_kernel *kernel, size_t firs
 
 static void sweep_batch(fa_sample *sample, const fa_kernel *kernel, size_t first)
 {
-    fa_entries batch[FA_MAX_BATCH];
-    size_t count = fa_min(sample->plan.batch, sample->plan.updates - first);
-    for (size_t k = 0; k < count; k++) {
-        batch[k] = (fa_entries){.kernel = kernel,
-                                .index_dtype = sample->keys.dtype,
-                                .value_dtype = sample->values.dtype,
-                                .indices = fa_array_at(&sample->keys, first + k, 0),
-                                .values = fa_array_at(&sample->values, first + k, 0),
-                                .count = sample->keys.count,
-                                .weight = sample->weights[first + k]};
+    fa_sparse_sweep sweep = {.count = fa_min(sample->plan.sweep, sample->plan.updates - first),
+                             .sum = (char *)sample->output.data,
+                             .sum_dtype = sample->output.dtype,
+                             .workspace = sample->workspace};
+    for (size_t k = 0; k < sweep.count; k++) {
+        sweep.batch[k] = (fa_entries){.kernel = kernel,
+                                      .index_dtype = sample->keys.dtype,
+                                      .value_dtype = sample->values.dtype,
+                                      .indices = fa_array_at(&sample->keys, first + k, 0),
+                                      .values = fa_array_at(&sample->values, first + k, 0),
+                                      .count = sample->keys.count,
+                                      .weight = sample->weights[first + k]};
     }
-    while (fa_entries_sweep(batch, count, sample->output.data, sample->workspace)) {
+    while (fa_sparse_sweep_advance(&sweep)) {
     }
 }
 
 void fa_fedavg_evaluate_kernel(fa_sample *sample, const fa_kernel *kernel)
 {
     bool sweeps = sample->params.layout == FA_SPARSE && sample->plan.ascending;
-    size_t step = is_indexed(sample) && !sweeps ? 1 : sample->plan.batch;
+    size_t step = sweeps ? sample->plan.sweep : is_indexed(sample) ? 1 : sample->plan.batch;
     for (size_t update = 0; update < sample->plan.updates; update += step) {
         if (sweeps) {
             sweep_batch(sample, kernel, update);

@@ -8,6 +8,11 @@ enum {
     ENTRIES_AHEAD = 64
 };
 
+FA_INLINE void add_term(fa_dtype sum, void *output, int64_t place, double term)
+{
+    fa_element_store(sum, output, (size_t)place, fa_element_load(sum, output, (size_t)place) + term);
+}
+
 FA_INLINE void scatter(const fa_fold_args *args, fa_dtype wire, fa_dtype index, fa_dtype sum)
 {
     const void *indices = args->keys[0];
@@ -15,12 +20,21 @@ FA_INLINE void scatter(const fa_fold_args *args, fa_dtype wire, fa_dtype index, 
     void *output = args->sum;
     size_t count = args->count;
     double weight = args->weights[0];
+    const char *upcoming = args->upcoming;
+    size_t step = args->upcoming_step;
+    if (upcoming) {
+        for (size_t entry = 0; entry < count; entry++) {
+            __builtin_prefetch(upcoming + entry * step, 1, 2);
+            add_term(sum, output, fa_index_load(index, indices, entry),
+                     weight * fa_element_load(wire, values, entry));
+        }
+        return;
+    }
     for (size_t entry = 0; entry < count; entry++) {
         size_t later = (size_t)fa_index_load(index, indices, fa_min(entry + ENTRIES_AHEAD, count - 1));
         __builtin_prefetch(fa_output_at(sum, output, later), 1, 2);
-        size_t place = (size_t)fa_index_load(index, indices, entry);
-        double term = weight * fa_element_load(wire, values, entry);
-        fa_element_store(sum, output, place, fa_element_load(sum, output, place) + term);
+        add_term(sum, output, fa_index_load(index, indices, entry),
+                 weight * fa_element_load(wire, values, entry));
     }
 }
 

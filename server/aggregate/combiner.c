@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "core/checked.h"
 #include "server/aggregate/fold/collapse.h"
 #include "server/aggregate/privacy/mechanism.h"
 
@@ -127,7 +128,7 @@ static void weigh(fa_combiner *combiner, fa_staged_update *update)
 }
 
 /* Without --clip-norm, the norms only show outliers, so a failure to measure them does not stop the run. */
-static bool weigh_batch(fa_combiner *combiner, fa_staged_update *const *batch, size_t count, fa_error *err)
+static bool weigh_group(fa_combiner *combiner, fa_staged_update *const *batch, size_t count, fa_error *err)
 {
     const fa_aggregate_options *options = combiner->options;
     if (!combiner->norm_meter && options->norms != FA_NORMS_OFF) {
@@ -151,11 +152,29 @@ static bool weigh_batch(fa_combiner *combiner, fa_staged_update *const *batch, s
     return !combiner->rule->weigh || combiner->rule->weigh(&combiner->context, batch, count, err);
 }
 
+static bool rebase_group(fa_combiner *combiner, fa_staged_update *const *batch, size_t count, fa_error *err)
+{
+    return !combiner->rebaser || fa_rebase(combiner->rebaser, batch, count, err);
+}
+
+typedef bool group_step(fa_combiner *combiner, fa_staged_update *const *batch, size_t count, fa_error *err);
+
+/* Only the fold takes more than FA_MAX_BATCH updates at once. */
+static bool in_groups(group_step *step, fa_combiner *combiner, fa_staged_update *const *batch, size_t count,
+                      fa_error *err)
+{
+    bool ok = true;
+    for (size_t first = 0; ok && first < count; first += FA_MAX_BATCH) {
+        ok = step(combiner, batch + first, fa_min(count - first, FA_MAX_BATCH), err);
+    }
+    return ok;
+}
+
 bool fa_combiner_add(fa_combiner *combiner, fa_staged_update *const *batch, size_t count, fa_error *err)
 {
-    return weigh_batch(combiner, batch, count, err) &&
+    return in_groups(weigh_group, combiner, batch, count, err) &&
            (combiner->rule->buffers_updates || fa_engine_fold(combiner->engine, batch, count, err)) &&
-           (!combiner->rebaser || fa_rebase(combiner->rebaser, batch, count, err));
+           in_groups(rebase_group, combiner, batch, count, err);
 }
 
 static bool needs_whole_sums(const fa_combiner *combiner)
@@ -176,7 +195,8 @@ bool fa_combiner_can_defer(const fa_combiner *combiner, fa_staged_update *const 
 
 bool fa_combiner_defer(fa_combiner *combiner, fa_staged_update *const *batch, size_t count, fa_error *err)
 {
-    return weigh_batch(combiner, batch, count, err) && fa_engine_defer(combiner->engine, batch, count, err);
+    return in_groups(weigh_group, combiner, batch, count, err) &&
+           fa_engine_defer(combiner->engine, batch, count, err);
 }
 
 bool fa_combiner_retire(fa_combiner *combiner, fa_staged_update *update, fa_payload_file *file, fa_error *err)

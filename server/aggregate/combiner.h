@@ -44,7 +44,7 @@ void fa_combiner_count(fa_combiner *combiner, const fa_update_meta *meta);
 /* Has the rule forget the updates that it has seen, so that they can be counted afresh. The sums stay. */
 void fa_combiner_forget_counts(fa_combiner *combiner);
 
-/* Weighs up to FA_MAX_BATCH updates, and folds them unless the rule buffers them. After a failure the sums
+/* Weighs up to FA_MAX_SWEEP updates, and folds them unless the rule buffers them. After a failure the sums
  * are of no use. */
 bool fa_combiner_add(fa_combiner *combiner, fa_staged_update *const *batch, size_t count, fa_error *err);
 

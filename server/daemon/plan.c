@@ -23,7 +23,7 @@ enum {
     /* The fold and the norms each keep a few numbers for every stretch of a tensor. */
     ELEMENTS_A_TABLE_BYTE = 1024,
     /* What describing a tensor takes, most of it while a file's header is a tree of JSON values. */
-    TENSOR_BYTES = 1280,
+    TENSOR_BYTES = 1344,
     AXIS_BYTES = 48,
     NAME_COPIES = 3,
     CLIENT_BYTES = 256,

@@ -49,7 +49,7 @@ static void give_to_combiner(fa_run *run, fa_batch *batch, combiner_step *step)
 /* Ends the pushes' requests, so their costs are visible before the version is. */
 static void charge(fa_run *run, fa_batch *batch)
 {
-    fa_share shares[FA_MAX_BATCH];
+    fa_share shares[FA_MAX_SWEEP];
     for (size_t k = 0; k < batch->count; k++) {
         while (sem_wait(&batch->updates[k]->released) != 0 && errno == EINTR) {
         }

@@ -10,7 +10,7 @@
 #include "server/run/run.h"
 
 typedef struct {
-    fa_staged_update *updates[FA_MAX_BATCH];
+    fa_staged_update *updates[FA_MAX_SWEEP];
     size_t count;
     fa_shared_work work; /* What the batch has cost so far. */
     bool is_deferred;    /* It waits for the closing pass. */

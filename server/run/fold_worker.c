@@ -4,6 +4,7 @@
 #include "core/checked.h"
 #include "core/clock.h"
 #include "core/pager.h"
+#include "server/aggregate/fold/scatter.h"
 #include "server/run/internal.h"
 #include "server/run/journal/checkpoint.h"
 
@@ -25,6 +26,18 @@ typedef struct {
     bool is_last_attempt;
 } task;
 
+/* ---- The size of a batch */
+
+static bool counts_as_sparse(const fa_staged_update *update)
+{
+    return !update->stage.room.is_ring && fa_scatter_sweeps(update);
+}
+
+static size_t batch_limit(const fa_fold_worker *self)
+{
+    return 2 * self->sparse > self->stored.length ? FA_MAX_SWEEP : FA_MAX_BATCH;
+}
+
 /* ---- From other threads */
 
 static void leave_and_wake(fa_fold_worker *self)
@@ -39,11 +52,12 @@ void fa_fold_worker_submit(fa_fold_worker *self, fa_staged_update *update)
     fa_queue_push_locked(&self->stored, update);
     self->memory += update->stage.room.capacity;
     self->filed += update->stage.room.is_ring;
+    self->sparse += counts_as_sparse(update);
     if (self->stored.length == 1) {
         self->since = fa_now();
     }
     /* A small update that neither starts nor fills a batch changes nothing that the thread waits for. */
-    if (self->stored.length == 1 || self->stored.length == FA_MAX_BATCH ||
+    if (self->stored.length == 1 || self->stored.length >= batch_limit(self) ||
         update->stage.size > FA_SMALLEST_RING) {
         leave_and_wake(self);
     } else {
@@ -129,7 +143,8 @@ static uint64_t batch_deadline(const fa_run *run)
 static bool is_batch_due(const fa_run *run)
 {
     const fa_fold_worker *self = &run->fold_worker;
-    return self->stored.length >= FA_MAX_BATCH || self->closing || self->has_mark || self->worker.stopping ||
+    return self->stored.length >= batch_limit(self) || self->closing || self->has_mark ||
+           self->worker.stopping ||
            self->memory + self->memory / self->stored.length > fa_budget_whole_limit(run->slot->budget) ||
            fa_now() >= batch_deadline(run);
 }
@@ -157,11 +172,13 @@ static task_kind choose(fa_run *run)
 static void take_batch(fa_fold_worker *self)
 {
     fa_batch *batch = &self->batch;
-    while (self->stored.length > 0 && batch->count < FA_MAX_BATCH &&
+    size_t limit = batch_limit(self);
+    while (self->stored.length > 0 && batch->count < limit &&
            !(self->has_mark && self->position == self->mark.position)) {
         fa_staged_update *update = batch->updates[batch->count++] = fa_queue_take_locked(&self->stored);
         self->memory -= update->stage.room.capacity;
         self->filed -= update->stage.room.is_ring;
+        self->sparse -= counts_as_sparse(update);
         self->position++;
     }
     self->hurried = self->hurried && self->stored.length > 0;

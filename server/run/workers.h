@@ -21,6 +21,7 @@ typedef struct {
     fa_queue stored, commands;
     uint64_t memory;   /* The bytes that the updates in `stored` occupy. */
     size_t filed;      /* How many of them are only in files. */
+    size_t sparse;     /* How many of them are in memory, and gain by a sweep. */
     uint64_t since;    /* When the oldest of them was queued. */
     uint64_t position; /* The journal position of the last update that was taken. */
     fa_mark mark;      /* Where a checkpoint is wanted, if `has_mark`. */

@@ -36,3 +36,20 @@ def test_each_element_gets_its_terms_in_order_of_arrival(daemon, budget, shuffle
         total[indices] += weight * values.astype("f8")
         weights += weight
     assert_same(server.client.pull(1), {"w": total / weights})
+
+
+@pytest.mark.parametrize("options", [{}, {"clip_norm": 1e6}, {"reproducible": True}])
+def test_sparse_updates_share_a_batch_larger_than_a_dense_launch(daemon, options):
+    """Each also has a dense tensor, and one in the second batch is all dense. Whole numbers add exactly."""
+    rng = np.random.default_rng(6)
+    sites, size = 32, 50_000
+    server = daemon({"w": np.zeros(size), "b": np.zeros(40)}, clients_per_round=sites, **options)
+    total = {"w": np.zeros(size), "b": np.zeros(40)}
+    for site in range(sites):
+        indices = np.sort(rng.permutation(size)[:2_000])
+        delta = {"w": np.zeros(size), "b": rng.integers(-9, 9, 40).astype("f8")}
+        delta["w"][indices] = rng.integers(-9, 9, len(indices))
+        sent = delta if site == 27 else delta | {"w": sparse(indices, delta["w"][indices], (size,), "i4")}
+        server.client.push(f"site-{site}", sent, 2, delta=True)
+        total = {name: total[name] + delta[name] for name in total}
+    assert_same(server.client.pull(1), {name: values / sites for name, values in total.items()})

@@ -22,7 +22,7 @@ enum {
 
 /* The parts of the batch that need a kernel, for one tensor. */
 typedef struct {
-    const fa_part *parts[FA_MAX_BATCH]; /* by update; NULL where there is none */
+    const fa_part *parts[FA_MAX_SWEEP]; /* by update; NULL where there is none */
     bool touched, has_dense;
 } gathering;
 
@@ -108,13 +108,13 @@ static bool is_dense(const fa_part *part)
     return part && !fa_part_is_indexed(part);
 }
 
-/* Takes from `parts` every one that can share a launch with the one at `leader`. */
+/* Takes from `parts` as many as can share a launch with the one at `leader`. */
 static bool load_launch(const fa_engine *engine, const fa_part **parts, size_t leader, uint64_t first,
                         void *scratch, fa_fold_args *fold, fa_error *err)
 {
     const fa_part *lead = parts[leader];
     fold->block = lead->block;
-    for (size_t k = leader; k < engine->batch_count; k++) {
+    for (size_t k = leader; k < engine->batch_count && fold->batch < FA_MAX_BATCH; k++) {
         if (!parts[k] || parts[k]->fold != lead->fold || parts[k]->block != lead->block) {
             continue;
         }

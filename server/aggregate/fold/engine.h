@@ -3,13 +3,14 @@
 #pragma once
 
 #include "kernels/exact.h"
+#include "kernels/fedavg/sweep.h"
 #include "server/aggregate/fold/aggregate.h"
 #include "server/base/team.h"
 #include "server/ingest/piece.h"
 
 enum {
     FA_PIECE_SUM_BYTES = FA_PIECE_VALUES * sizeof(fa_exact), /* of the widest type of sum */
-    /* For each thread: a piece of each update in a batch, a kernel's workspace, and a piece of the sums. */
+    /* For each thread: a piece of each update in a launch, a kernel's workspace, and a piece of the sums. */
     FA_ENGINE_SCRATCH = FA_MAX_BATCH * FA_PIECE_SCRATCH + FA_MAX_WORKSPACE + FA_PIECE_SUM_BYTES,
 };
 
@@ -23,7 +24,7 @@ typedef struct fa_engine fa_engine;
 fa_engine *fa_engine_create(fa_aggregate *aggregate, size_t threads, fa_error *err);
 void fa_engine_free(fa_engine *engine); /* accepts NULL */
 
-/* Folds up to FA_MAX_BATCH updates in one pass over the sums. It fails only if a staged file cannot be read,
+/* Folds up to FA_MAX_SWEEP updates in one pass over the sums. It fails only if a staged file cannot be read,
  * and the sums are then of no use. */
 bool fa_engine_fold(fa_engine *engine, fa_staged_update *const *batch, size_t count, fa_error *err);
 /* Empties the sums, and then folds any number of updates. After a failure it may be called again. */
