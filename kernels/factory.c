@@ -20,6 +20,7 @@ typedef struct {
 } entry;
 
 struct fa_factory {
+    fa_choice choice;
     entry *entries;
     size_t count;
     const fa_kernel **cache; /* open addressing, never over half full */
@@ -104,13 +105,13 @@ static bool add_kernels(fa_factory *factory, const fa_kernel_table *table, fa_er
     return true;
 }
 
-static void choose_kernels(fa_factory *factory, fa_backend preferred)
+static void choose_kernels(fa_factory *factory)
 {
+    const fa_choice *choice = &factory->choice;
     for (size_t i = 0; i < factory->count; i++) {
         const fa_kernel *kernel = &factory->entries[i].kernel;
         const fa_kernel **best = cache_slot(factory, kernel->op, &kernel->params);
-        if (kernel->launch &&
-            (!*best || fa_kernel_score(kernel, preferred) > fa_kernel_score(*best, preferred))) {
+        if (kernel->launch && (!*best || fa_choice_score(choice, kernel) > fa_choice_score(choice, *best))) {
             *best = kernel;
         }
     }
@@ -131,7 +132,7 @@ static bool allocate_tables(fa_factory *factory, const fa_kernel_table *table, f
     return (factory->entries && factory->cache) || fa_fail_memory(err);
 }
 
-fa_factory *fa_factory_create_from(const fa_kernel_table *table, fa_backend preferred, fa_error *err)
+fa_factory *fa_factory_create_from(const fa_kernel_table *table, const fa_choice *choice, fa_error *err)
 {
     fa_factory *factory = calloc(1, sizeof *factory);
     if (!factory) {
@@ -142,13 +143,15 @@ fa_factory *fa_factory_create_from(const fa_kernel_table *table, fa_backend pref
         fa_factory_free(factory);
         return NULL;
     }
-    choose_kernels(factory, preferred);
+    factory->choice = *choice;
+    choose_kernels(factory);
     return factory;
 }
 
 fa_factory *fa_factory_create(fa_backend preferred, fa_error *err)
 {
-    return fa_factory_create_from(&fa_builtin_kernels, preferred, err);
+    fa_choice choice = {preferred, fa_calibration_load(fa_calibration_path().text)};
+    return fa_factory_create_from(&fa_builtin_kernels, &choice, err);
 }
 
 void fa_factory_free(fa_factory *factory)
@@ -201,4 +204,25 @@ const fa_kernel *fa_factory_at(const fa_factory *factory, size_t index)
 bool fa_factory_selects(const fa_factory *factory, const fa_kernel *kernel)
 {
     return *cache_slot(factory, kernel->op, &kernel->params) == kernel;
+}
+
+static bool can_run_on(const fa_factory *factory, const fa_kernel *like, fa_backend backend)
+{
+    for (size_t i = 0; i < factory->count; i++) {
+        const fa_kernel *kernel = &factory->entries[i].kernel;
+        if (kernel->launch && kernel->backend == backend && serves(kernel, like->op, &like->params)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+bool fa_factory_explain(const fa_factory *factory, const fa_kernel *kernel, fa_name *reason)
+{
+    if (!fa_factory_selects(factory, kernel) || !can_run_on(factory, kernel, FA_BACKEND_BLAS) ||
+        !can_run_on(factory, kernel, FA_BACKEND_SIMD)) {
+        return false;
+    }
+    *reason = fa_choice_explain(&factory->choice, kernel);
+    return true;
 }

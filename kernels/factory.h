@@ -2,12 +2,14 @@
  * its kernels. It never changes once it is created, so any thread may use it. */
 #pragma once
 
+#include "core/names.h"
 #include "fedagg/kernel.h"
 
 typedef struct fa_factory fa_factory;
 
 /* Creates every registered kernel that this CPU can run. Where `preferred` has no kernel for a params-info,
- * the choice is that of FA_BACKEND_AUTO. A duplicate or ambiguous registration is an FA_INVALID error. */
+ * the choice is that of FA_BACKEND_AUTO, which reads this machine's calibration. A duplicate or ambiguous
+ * registration is an FA_INVALID error. */
 fa_factory *fa_factory_create(fa_backend preferred, fa_error *err);
 void fa_factory_free(fa_factory *factory); /* accepts NULL */
 
@@ -28,3 +30,6 @@ size_t fa_factory_count(const fa_factory *factory);
 const fa_kernel *fa_factory_at(const fa_factory *factory, size_t index);
 /* Whether a match on this kernel's params-info gives this kernel. */
 bool fa_factory_selects(const fa_factory *factory, const fa_kernel *kernel);
+/* Gives the reason for selecting this kernel. Returns false unless it is selected, and this CPU could have
+ * run both BLAS and SIMD in its place. */
+bool fa_factory_explain(const fa_factory *factory, const fa_kernel *kernel, fa_name *reason);

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "core/checked.h"
+#include "kernels/choice.h"
 #include "kernels/factory.h"
 
 typedef struct fa_registration fa_registration;
@@ -33,8 +34,8 @@ typedef struct {
 
 extern const fa_kernel_table fa_builtin_kernels;
 
-/* fa_factory_create, from any table. */
-fa_factory *fa_factory_create_from(const fa_kernel_table *table, fa_backend preferred, fa_error *err);
+/* fa_factory_create, from any table and with any calibration. */
+fa_factory *fa_factory_create_from(const fa_kernel_table *table, const fa_choice *choice, fa_error *err);
 
 /* The creator of a kernel that needs no workspace and no setting up. */
 fa_kernel fa_create_plain(const fa_registration *row);

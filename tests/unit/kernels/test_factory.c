@@ -17,7 +17,7 @@ static fa_registration row_for(fa_dtype wire, fa_backend backend, fa_isa isa)
 static fa_factory *create_from(const fa_registration *rows, size_t count, fa_error *err)
 {
     const fa_family *family = &(fa_family){rows, count};
-    return fa_factory_create_from(&(fa_kernel_table){&family, 1}, FA_BACKEND_AUTO, err);
+    return fa_factory_create_from(&(fa_kernel_table){&family, 1}, &(fa_choice){FA_BACKEND_AUTO}, err);
 }
 
 static void assert_rejected(const fa_registration *rows, size_t count, const char *message)
