@@ -219,6 +219,16 @@ def test_a_limit_that_is_too_small_is_refused_with_one_that_works(tmp_path, opti
         server.client.push("a", patterned(4000, 1, 200))
 
 
+def test_a_larger_round_cannot_take_the_memory_that_the_model_has(daemon):
+    server = daemon(patterned(4_000_000, 0), memory_limit="160MiB", **LEAN)
+    assert not scratch_files(server)
+    assert server.cli("adjust", "--clients-per-round", 100).returncode == 0
+    assert "restart the server" in server.cli("adjust", "--clients-per-round", 30_000).stderr
+    assert "would do" in server.cli("adjust", "--clients-per-round", 100_000).stderr
+    server.restart(clients_per_round=30_000)
+    assert scratch_files(server)
+
+
 def test_a_supplied_model_with_too_many_tensors_is_refused_by_its_header(daemon):
     server = daemon(None, memory_limit="128MiB")
     headers = init_messages("a", patterned(20_000, 0, 20_000), per_header=500)[:-1]
