@@ -177,10 +177,10 @@ bool fa_combiner_add(fa_combiner *combiner, fa_staged_update *const *batch, size
            in_groups(rebase_group, combiner, batch, count, err);
 }
 
-static bool needs_whole_sums(const fa_combiner *combiner)
+bool fa_needs_whole_sums(const fa_aggregate_options *options)
 {
-    return combiner->rule->buffers_updates || combiner->rule->finish ||
-           fa_is_private(&combiner->options->privacy);
+    const fa_rule *rule = fa_rule_of(options);
+    return rule->buffers_updates || rule->finish || fa_is_private(&options->privacy);
 }
 
 bool fa_combiner_can_defer(const fa_combiner *combiner, fa_staged_update *const *batch, size_t count)
@@ -190,7 +190,7 @@ bool fa_combiner_can_defer(const fa_combiner *combiner, fa_staged_update *const 
             return false;
         }
     }
-    return !needs_whole_sums(combiner) && fa_engine_can_defer(batch, count);
+    return !fa_needs_whole_sums(combiner->options) && fa_engine_can_defer(batch, count);
 }
 
 bool fa_combiner_defer(fa_combiner *combiner, fa_staged_update *const *batch, size_t count, fa_error *err)
@@ -234,7 +234,7 @@ static bool finish_sums(fa_combiner *combiner, const fa_tally *tally, fa_error *
 bool fa_combiner_finish(fa_combiner *combiner, const fa_tally *tally, fa_closing_target *target,
                         fa_error *err)
 {
-    return (!needs_whole_sums(combiner) || finish_sums(combiner, tally, err)) &&
+    return (!fa_needs_whole_sums(combiner->options) || finish_sums(combiner, tally, err)) &&
            fa_closing_pass_run(combiner->closing_pass, target, err);
 }
 

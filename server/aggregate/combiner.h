@@ -48,8 +48,9 @@ void fa_combiner_forget_counts(fa_combiner *combiner);
  * are of no use. */
 bool fa_combiner_add(fa_combiner *combiner, fa_staged_update *const *batch, size_t count, fa_error *err);
 
-/* Whether the closing pass could fold that batch, if it is the round's last. It cannot if a step between the
- * fold and the pass needs the whole sums. */
+/* Whether a step between the fold and the closing pass needs the whole sums. */
+bool fa_needs_whole_sums(const fa_aggregate_options *options);
+/* Whether the closing pass could fold that batch, if it is the round's last. */
 bool fa_combiner_can_defer(const fa_combiner *combiner, fa_staged_update *const *batch, size_t count);
 /* Takes the place of fa_combiner_add for such a batch, which it borrows until fa_combiner_finish. */
 bool fa_combiner_defer(fa_combiner *combiner, fa_staged_update *const *batch, size_t count, fa_error *err);

@@ -161,6 +161,10 @@ static void place_arrays(fa_plan *plan, const fa_config *config, const fa_schema
     plan->all_fit = plan->scratch + received == 0;
 
     uint64_t batches = fa_divide_up(fa_max(config->run.aggregate.clients_per_round, 1), FA_MAX_BATCH);
+    bool is_standalone = !config->cluster.endpoints && !fa_has_parent(&config->upstream);
+    if (is_standalone && !fa_needs_whole_sums(&config->run.aggregate)) {
+        batches--; /* the closing pass folds the last one without storing its sums */
+    }
     plan->scratch_io = values + batches * sums + state + merged + fetched;
 }
 

@@ -1,5 +1,8 @@
 """The pass that folds a round's last batch, steps and writes the version, on a model of many tiles."""
 
+import contextlib
+
+import grpc
 import numpy as np
 import pytest
 
@@ -64,3 +67,22 @@ def test_a_file_that_was_prepared_serves_a_rollback_and_goes_with_its_run(daemon
     server.stop()
     assert not list(server.state_dir.rglob("*.draft"))
     assert run_cli("verify", server.state_dir).returncode == 0
+
+
+def test_an_update_that_cannot_be_read_halfway_publishes_nothing_and_a_restart_steps_once(daemon):
+    def model(value):
+        return {"w": np.full(16 * TILE, value, np.float32)}
+
+    server = daemon(model(0), clients_per_round=2, optimizer="momentum", memory_budget="4MiB")
+    server.client.push("a", model(1), delta=True)
+    (payload,) = server.state_dir.rglob("*.payload")
+    whole = payload.read_bytes()
+    payload.write_bytes(whole[: len(whole) // 2])
+    with contextlib.suppress(grpc.RpcError):  # the daemon may stop before it sends the receipt
+        server.client.push("b", model(3), delta=True)
+    server.wait_for_exit(1)
+    assert "cannot be read back" in server.log
+    assert server.kept_versions() == [0]
+    payload.write_bytes(whole)
+    server.start()
+    assert_same(server.client.pull(1), model(2))

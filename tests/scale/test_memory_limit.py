@@ -289,4 +289,7 @@ def test_the_plan_of_a_five_gigabyte_tensor(tmp_path):
     model = write_zeros(tmp_path / "model.safetensors", "I32", {"w": elements})  # integers need not be read
     plan = plan_of(Daemon(tmp_path, model, clients_per_round=4, memory_limit="512MiB"))
     assert plan["memory"]["total"] <= plan["memory"]["limit"] == 512 * MIB
-    assert plan["disk"]["scratch"] == plan["io"]["scratch_writes"] == elements * (4 + 8)
+    assert plan["disk"]["scratch"] == elements * (4 + 8)
+    assert plan["io"]["scratch_writes"] == elements * 4  # a round of one batch never stores its sums
+    longer = plan_of(Daemon(tmp_path, model, clients_per_round=9, memory_limit="512MiB"))
+    assert longer["io"]["scratch_writes"] == elements * (4 + 8)
