@@ -4,9 +4,9 @@
 
 #include <stdbool.h>
 
-/* Whether prefetch instructions slow down the reading of several long streams, as they do from AMD's Zen 5
- * on. Earlier AMD CPUs lack the feature that is tested here. */
-static inline bool fa_cpu_prefetches_best_alone(void)
+/* Whether several long streams are read fastest when prefetched to the first-level cache, as on AMD's Zen 5.
+ * Earlier AMD CPUs lack the feature that is tested here. */
+static inline bool fa_cpu_prefers_first_level(void)
 {
 #if defined(__x86_64__)
     return __builtin_cpu_is("amd") && __builtin_cpu_supports("avx512vp2intersect");

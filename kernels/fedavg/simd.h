@@ -1,8 +1,7 @@
 /* FedAvg over the operations of kernels/simd/vector.h. Include it after an instruction set's header.
  *
  * Folding is bound by memory, so the aim is to touch the sum as little as possible: a tile of it stays in
- * registers while every update of the batch is added, and each stream is prefetched well ahead. A CPU that
- * does better with its own prefetcher gets long tiles instead, and no hints. */
+ * registers while every update of the batch is added, and each stream is prefetched well ahead. */
 #pragma once
 
 #include "kernels/cpu.h"
@@ -12,29 +11,40 @@
 enum {
     FOLD_TILE = 32,      /* elements */
     FOLD_HALF_TILE = 16, /* the smallest block */
-    FOLD_LONG_TILE = 8 * FA_LANES,
-    STREAM_FROM = 4096, /* elements: a smaller piece is better left in the cache */
-    VALUES_AHEAD = 512, /* bytes */
-    SUM_AHEAD = 1024,   /* bytes */
+    STREAM_FROM = 4096,  /* elements: a smaller piece is better left in the cache */
+    VALUES_AHEAD = 512,  /* bytes */
+    SUM_AHEAD = 1024,    /* bytes */
     ROWS_AHEAD = 8,
 };
 
 /* A fold's types and manner, which are constants wherever these functions are inlined. */
 typedef struct {
     fa_dtype wire, sum;
-    bool stream;   /* a fresh f64 sum is written without first being fetched */
-    bool unhinted; /* nothing is prefetched */
+    bool stream;         /* a fresh f64 sum is written without first being fetched */
+    bool to_first_level; /* of the cache, when prefetching */
 } fold_kind;
 
-/* Folds `count` elements, which is whole vectors and at most a long tile, from element `at`. */
+FA_SIMD void prefetch_tile(const void *address, size_t ahead, size_t bytes, fold_kind kind)
+{
+    if (!kind.to_first_level) {
+        fa_prefetch(address, ahead, bytes);
+        return;
+    }
+#pragma GCC unroll 4
+    for (size_t line = 0; line < bytes; line += FA_CACHE_LINE) {
+        __builtin_prefetch((const char *)address + ahead + line, 0, 3);
+    }
+}
+
+/* Folds `count` elements, which is whole vectors and at most a tile, from element `at`. */
 FA_SIMD void fold_tile(const fa_fold_args *args, const double *weights, size_t at, size_t count,
                        fold_kind kind)
 {
     void *output = fa_output_at(kind.sum, args->sum, at);
-    if (!kind.stream && !kind.unhinted) {
-        fa_prefetch(output, SUM_AHEAD, count * fa_element_size(kind.sum));
+    if (!kind.stream) {
+        prefetch_tile(output, SUM_AHEAD, count * fa_element_size(kind.sum), kind);
     }
-    fa_vector totals[FOLD_LONG_TILE / FA_LANES];
+    fa_vector totals[FOLD_TILE / FA_LANES];
 #pragma GCC unroll 8
     for (size_t v = 0; v < count / FA_LANES; v++) {
         const void *total = fa_input_at(kind.sum, output, v * FA_LANES);
@@ -42,9 +52,7 @@ FA_SIMD void fold_tile(const fa_fold_args *args, const double *weights, size_t a
     }
     for (size_t k = 0; k < args->batch; k++) {
         const void *values = fa_input_at(kind.wire, args->values[k], at);
-        if (!kind.unhinted) {
-            fa_prefetch(values, VALUES_AHEAD, count * fa_element_size(kind.wire));
-        }
+        prefetch_tile(values, VALUES_AHEAD, count * fa_element_size(kind.wire), kind);
         fa_vector weight = fa_vector_splat(weights[k]);
 #pragma GCC unroll 8
         for (size_t v = 0; v < count / FA_LANES; v++) {
@@ -92,13 +100,11 @@ FA_SIMD void fold_range(const fa_fold_args *args, const double *weights, size_t 
 
 FA_SIMD void fold_piece(const fa_fold_args *args, size_t at, fold_kind kind)
 {
-    if (fa_cpu_prefetches_best_alone()) {
-        fold_kind unhinted = {kind.wire, kind.sum, kind.stream, .unhinted = true};
-        for (; at + FOLD_LONG_TILE <= args->count; at += FOLD_LONG_TILE) {
-            fold_tile(args, args->weights, at, FOLD_LONG_TILE, unhinted);
-        }
+    if (fa_cpu_prefers_first_level()) {
+        fold_range(args, args->weights, at, args->count, (fold_kind){kind.wire, kind.sum, kind.stream, true});
+    } else {
+        fold_range(args, args->weights, at, args->count, kind);
     }
-    fold_range(args, args->weights, at, args->count, kind);
 }
 
 FA_SIMD void fold_dense(const fa_launch *launch, fa_dtype wire, fa_dtype sum)
