@@ -83,7 +83,7 @@ static void check(spread shape, size_t updates, bool paged)
     fa_scatter scatter = {
         .count = updates, .sum = fa_pager_allocate(bytes, &err), .scratch = malloc(FA_SCATTER_SCRATCH)};
     assert_int_equal(fa_pager_is_paged(scatter.sum), paged);
-    static fa_staged_update staged[FA_MAX_SWEEP];
+    fa_staged_update *staged = calloc(updates, sizeof *staged);
     fa_part parts[FA_MAX_SWEEP];
     fa_sample random = {.random = 1};
     for (size_t k = 0; k < updates; k++) {
@@ -107,6 +107,7 @@ static void check(spread shape, size_t updates, bool paged)
     for (size_t k = 0; k < updates; k++) {
         free(staged[k].stage.room.memory);
     }
+    free(staged);
     fa_factory_free(factory);
     fa_pager_free(scatter.sum, bytes);
     free(scatter.scratch);
