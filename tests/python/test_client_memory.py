@@ -78,8 +78,8 @@ def test_one_kept_tensor_does_not_keep_its_whole_model(serve, python):
 
 ROUNDS = """
     binary, library, layout, way = sys.argv[1:]
-    shape = (2, 40 << 20)  # 320 MiB in one tensor, each of whose rows is more than is allowed
-    values = np.ones(shape, np.float32) if layout == "plain" else np.ones(shape[::-1], np.float64).T
+    shape = (1, 40 << 20)  # 160 MiB in one row of one tensor, which is more than is allowed
+    values = np.ones(shape, np.float32) if layout == "plain" else np.ones((*shape, 2), np.float32)[..., 0]
     net = {"w": values}
     if library == "torch":
         import torch
