@@ -5,6 +5,7 @@
  * callback. */
 #include "rpc/connection.h"
 
+#include <assert.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -39,8 +40,9 @@ bool fa_endpoint_init(fa_endpoint *endpoint, fa_error *err)
 
 void fa_endpoint_close_all(fa_endpoint *endpoint, const fa_error *why)
 {
-    while (!TAILQ_EMPTY(&endpoint->connections)) {
-        fa_connection_close(TAILQ_FIRST(&endpoint->connections), why);
+    for (fa_connection *first; (first = TAILQ_FIRST(&endpoint->connections));) {
+        fa_connection_close(first, why);
+        assert(TAILQ_FIRST(&endpoint->connections) != first);
     }
 }
 
