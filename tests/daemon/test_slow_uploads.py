@@ -88,8 +88,8 @@ def test_an_unfinished_upload_leaves_no_files(daemon, end):
             server.restart()
         else:
             assert refusal_of(upload.finish).reason == "size_mismatch"
-    eventually(lambda: not files(server, "*.payload*"))
-    assert staged(server, "disk") == 0
+    eventually(lambda: staged(server, "disk") == 0)
+    assert not files(server, "*.payload*")
 
 
 def test_the_norm_is_the_same_wherever_the_update_was_staged(daemon):
