@@ -37,7 +37,7 @@ void *fa_pager_allocate(uint64_t size, fa_error *err);
 /* Maps the start of a file read-only. The descriptor may be closed afterwards. The size must not be 0. */
 void *fa_pager_map_file(int fd, uint64_t size, fa_error *err);
 /* For what either of those returned, or fa_pages_map. Accepts NULL. */
-void fa_pager_free(void *array, uint64_t size);
+void fa_pager_free(void *start, uint64_t size);
 
 typedef struct {
     uint64_t ordinary, scratch; /* bytes */
@@ -72,7 +72,7 @@ void fa_pager_zero(void *data, size_t size);
 bool fa_pager_equal(const void *a, const void *b, size_t size);
 
 /* Gives a whole array's memory back to the system. Its contents are undefined afterwards. */
-void fa_pager_discard(void *array, uint64_t size);
+void fa_pager_discard(void *start, uint64_t size);
 
 /* The system reports a failed read or write of a mapped file with SIGBUS. After this call, that ends the
  * process with a message and that exit status. Only a program's main thread may call it, and only once. */

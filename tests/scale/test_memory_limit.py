@@ -176,7 +176,7 @@ def test_a_later_run_with_a_larger_model(daemon, tmp_path):
     large = write_zeros(tmp_path / "large.safetensors", "F32", {"layers.0.weight": 2 * VALUES})
     result = server.cli("run", "start", "large", "--model", large, "--optimizer", "adam")
     assert result.returncode == 0, result.stderr
-    assert len(scratch_files(server)) == 3
+    eventually(lambda: len(scratch_files(server)) == 3)  # the upload's own goes when its call has ended
     server.client.push("a", patterned(2 * VALUES, 1))
     await_version(server, 1)
     assert gauges.peak_memory(server) <= 100 * MIB
