@@ -281,6 +281,11 @@ struct event_base *fa_call_loop(const fa_call *call)
     return call->connection->endpoint->loop;
 }
 
+bool fa_call_shares_connection(const fa_call *call)
+{
+    return call->connection->call_count > 1;
+}
+
 const char *fa_call_bearer(const fa_call *call)
 {
     return call->heading.bearer;

@@ -88,7 +88,8 @@ void fa_call_end(fa_call *call);
 void fa_call_cancel(fa_call *call);
 
 struct event_base *fa_call_loop(const fa_call *call);
-const char *fa_call_peer(const fa_call *call); /* "127.0.0.1:50312" */
+bool fa_call_shares_connection(const fa_call *call); /* with another call, at the moment */
+const char *fa_call_peer(const fa_call *call);       /* "127.0.0.1:50312" */
 /* Server: the token of the call's authorization header, or "". One that is too long is cut short. */
 const char *fa_call_bearer(const fa_call *call);
 /* Server: whether the caller says that it is some version of this library, as in the command or a relay. */

@@ -17,7 +17,8 @@ typedef struct {
     void *topology_context, *route_context; /* see topology.h */
     fa_access access;
     uint64_t idle_timeout;
-    size_t max_calls; /* exchanges at once; 0 for no limit */
+    size_t max_calls;                /* exchanges at once; 0 for no limit */
+    atomic_size_t further_exchanges; /* those that were not their connection's only call */
 
     /* These tell the daemon when it may stop. GetStatus is not an exchange, so it does not count. */
     atomic_size_t exchanges;

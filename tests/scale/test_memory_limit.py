@@ -203,10 +203,19 @@ def test_peers_that_fill_every_quota(daemon):
 def test_calls_that_wait_leave_room_for_those_that_end_the_round(daemon):
     server = daemon(patterned(16, 0), memory_limit="128MiB", max_connections=16)
     waits = [server.client.start_wait(str(number), after_round=1) for number in range(40)]
-    eventually(lambda: sum(wait.done() for wait in waits) == 24)
+    eventually(lambda: sum(wait.done() for wait in waits) == 40 - (1 + 16 // 2))
     assert all("--memory-limit" in wait.details() for wait in waits if wait.done())
     server.client.push("a", server.client.pull())
     await_version(server, 1)
+
+
+def test_one_connection_cannot_take_every_call(daemon):
+    server = daemon(patterned(16, 0), rounds=1, memory_limit="128MiB", max_connections=16)
+    with Peer(server.address) as peer, fedagg.Client(server.address, "a", patience=5) as client:
+        for _ in range(40):
+            peer.open(PUSH)
+        peer.sync()
+        assert [task.push(patterned(16, 1), weight=1).accepted for task in client.rounds()] == [True]
 
 
 @pytest.mark.parametrize("options", [{}, {"aggregator": "median", "clients_per_round": 4000}], ids=str)

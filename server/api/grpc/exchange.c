@@ -19,6 +19,7 @@ static void destroy(fa_exchange *exchange)
     event_free(exchange->watch.event);
     event_free(exchange->job.done);
     service->awaiting_next_run -= exchange->type->awaits_next_run;
+    service->further_exchanges -= exchange->is_further;
     free(exchange);
     fa_slot_release(slot);
     service->last_active = fa_now();
@@ -78,17 +79,22 @@ static void on_return(evutil_socket_t unused, short what, void *context)
     leave(exchange);
 }
 
-/* Uploads get the last places, so that calls that wait for a round cannot keep it from closing. */
-static bool has_room(const fa_service *service, const fa_exchange_type *type)
+/* Half of the places are for each connection's first call, so one peer cannot lock the others out. Further
+ * calls share the other half. Uploads get the last of those places, so that calls that wait for a round
+ * cannot keep it from closing. */
+static bool has_room(const fa_service *service, const fa_exchange_type *type, bool is_further)
 {
     size_t quarters = type->read_bulk ? 4 : type->only_waits ? 2 : 3;
-    return service->max_calls == 0 || service->exchanges < service->max_calls / 4 * quarters;
+    size_t shared = service->max_calls / 2;
+    return service->max_calls == 0 || (service->exchanges < service->max_calls &&
+                                       (!is_further || service->further_exchanges < shared * quarters / 4));
 }
 
 void *fa_exchange_open(void *service, fa_call *call, fa_error *err)
 {
     const fa_exchange_type *type = fa_call_route(call)->details;
-    if (!has_room(service, type)) {
+    bool is_further = fa_call_shares_connection(call);
+    if (!has_room(service, type, is_further)) {
         fa_fail(err, FA_BUSY,
                 "the server has as many open calls as its --memory-limit allows; try again shortly");
         return NULL;
@@ -108,7 +114,9 @@ void *fa_exchange_open(void *service, fa_call *call, fa_error *err)
     exchange->watch.event = exchange->interruption.event = wake;
     exchange->job = (fa_job){.context = exchange, .done = done, .ok = true, .err = &exchange->job_error};
     exchange->request = fa_request_begin(exchange->service->host->meter, type->name);
+    exchange->is_further = is_further;
     exchange->service->exchanges++;
+    exchange->service->further_exchanges += is_further;
     exchange->service->awaiting_next_run += type->awaits_next_run;
     fa_exchange_phase(exchange, type->first_phase);
     fa_watch_move(&exchange->interruption, &exchange->service->host->interrupted);

@@ -48,6 +48,7 @@ struct fa_exchange {
     fa_service *service;
     fa_run_slot *slot; /* NULL until it is acquired, and then held until the exchange is freed */
     fa_call *call;     /* NULL once the call has closed */
+    bool is_further;   /* its connection had another call when this one opened */
     bool asked;        /* the client has sent something */
     bool over;         /* the call has been answered, or has closed */
     bool away;         /* another thread is working on `job` */
