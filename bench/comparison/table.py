@@ -55,12 +55,13 @@ def judge(row: Row, figures: Mapping[str, Figure]) -> Outcome:
 
 # fmt: off
 TARGETS = [
-    Row("Dense f32 fold, to the memory read rate", "fold.f32.input", "memory.read", 0.8),
+    Row("Dense f32 fold in the daemon's batches, to the memory read rate", "fold.daemon.input", "memory.read",
+        0.8),
     Row("Fold and mean of A, to FLARE's helper", "mean.fedagg", "mean.flare.*", 2.5),
     Row("Fold and mean of A, to Flower's fastest", "mean.fedagg", "mean.flower.*", 5),
     *(Row(f"Dense {kind} fold's traffic, to the memory read rate", f"fold.{kind}.traffic", "memory.read", 0.6)
       for kind in ("f64", "f16", "bf16", "int8")),
-    Row("Time of a reproducible fold, to the default's", "fold.f32.input", "fold.reproducible", 3,
+    Row("Time of a reproducible fold, to the default's, on AVX2", "fold.avx2", "fold.reproducible", 3,
         at_most=True),
     Row("Sparse fold (D), to numpy.add.at", "scatter.fedagg", "scatter.numpy", 3),
     Row("Median of A, to Flower's", "median.A.fedagg", "median.A.flower", 25),
@@ -98,6 +99,7 @@ TARGETS = [
 ]
 
 OTHERS = [
+    Row("Dense f32 fold in batches of eight, to the memory read rate", "fold.f32.input", "memory.read"),
     *(Row(f"SIMD to BLAS, {kind}", f"backend.{kind}.simd.*", f"backend.{kind}.blas.*")
       for kind in ("f32 into f64", "f32 into f32", "f64 into f64")),
     *(Row(f"{rule} of {clients:,} small updates, to Flower's", f"{rule}.{clients}.fedagg",

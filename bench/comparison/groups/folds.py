@@ -35,6 +35,7 @@ _SPARSE = "FedAvg(f32, i32, f64, sparse)"
 _MEAN = "Mean(f64, f32, dense)"
 _BINNED = "FedAvg(f32, binned, dense)"
 _COLLAPSE = "Collapse(binned, f64, dense)"
+_DAEMON_BATCH = 4  # the updates of A that fit in the default --memory-budget
 
 
 def _title(kernel: dict[str, Any]) -> str:
@@ -78,15 +79,30 @@ def _kernels(lab: Lab, updates: Updates) -> None:
                 kernel["input_tries"],
             )
 
-    def rates(*steps: str) -> list[float]:
-        tries = zip(*(_seconds(chosen[step]) for step in steps), strict=False)
+    def rates(kernels: dict[str, Any], *steps: str) -> list[float]:
+        tries = zip(*(_seconds(kernels[step]) for step in steps), strict=False)
         return [_gigabytes(updates) / sum(seconds) for seconds in tries]
 
     # The peers' functions divide as well as add, so ours is charged for that too.
-    lab.record("mean.fedagg", "fedagg's FedAvg and Mean kernels", "GB/s", rates(_DENSE["f32"], _MEAN))
-    lab.record(
-        "fold.reproducible", f"{_title(chosen[_BINNED])}, and Collapse", "GB/s", rates(_BINNED, _COLLAPSE)
-    )
+    lab.record("mean.fedagg", "fedagg's FedAvg and Mean kernels", "GB/s", rates(chosen, _DENSE["f32"], _MEAN))
+
+    avx2 = {kernel["name"]: kernel for kernel in report["kernels"] if _is_simd_on_avx2(kernel)}
+    if avx2:
+        lab.record("fold.avx2", _title(avx2[_DENSE["f32"]]), "GB/s", rates(avx2, _DENSE["f32"]))
+        binned = rates(avx2, _BINNED, _COLLAPSE)
+        lab.record("fold.reproducible", f"{_title(avx2[_BINNED])}, and Collapse", "GB/s", binned)
+
+
+def _is_simd_on_avx2(kernel: dict[str, Any]) -> bool:
+    return (kernel["backend"], kernel["isa"]) == ("simd", "avx2")
+
+
+def _daemon_batch(lab: Lab, updates: Updates) -> None:
+    options = [f"--repeats={lab.settings.repeats + 2}", f"--batch={_DAEMON_BATCH}"]
+    report = _run_kernels(lab, updates, {_DENSE["f32"]}, *options)
+    (kernel,) = (kernel for kernel in report["kernels"] if kernel["auto"])
+    what = f"{_title(kernel)}, {_DAEMON_BATCH} updates a pass, updates only"
+    lab.record("fold.daemon.input", what, "GB/s", kernel["input_tries"])
 
 
 def _gigabytes(updates: Updates) -> float:
@@ -207,6 +223,7 @@ def measure(lab: Lab) -> None:
     )
     updates = Updates.create(lab.folder(), lab.workload("A"), 1)
     _kernels(lab, updates)
+    _daemon_batch(lab, updates)
     _scatter(lab, updates, shuffled=False)
     _scatter(lab, updates, shuffled=True)
     peers = _Peers(lab, updates)

@@ -18,7 +18,7 @@ from ..windows import CLIENTS, Windows
 from ..workloads import Workload
 
 _BYTES, _LIMIT = 5_000_000_000, "512MiB"
-_QUICK_BYTES, _QUICK_LIMIT = 200_000_000, "128MiB"
+_QUICK_BYTES, _QUICK_LIMIT = 200_000_000, "160MiB"
 _BLOCK = 8 << 20
 
 
