@@ -17,7 +17,7 @@ if(FEDAGG_FUZZ)
   add_link_options(-fsanitize=fuzzer-no-link)
 endif()
 
-foreach(folder proto core kernels rpc server clients/c cli)
+foreach(folder proto core kernels secure rpc server clients/c cli)
   add_subdirectory(${folder})
 endforeach()
 

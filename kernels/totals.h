@@ -1,10 +1,9 @@
 /* The weights that go with a tensor's sum. Zeroed totals are empty. Whoever owns the sum owns its totals. */
 #pragma once
 
+#include "core/weight.h"
 #include "fedagg/kernel.h"
 
-#define FA_MIN_WEIGHT 0x1p-32
-#define FA_MAX_WEIGHT 0x1p53
 #define FA_MAX_ROUND_CLIENTS (UINT64_C(1) << 24)
 
 /* The largest product of a weight and a value that every client of the largest round could add to a float

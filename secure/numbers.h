@@ -29,7 +29,7 @@ static inline double fa_word_factor(const fa_word_format *format, double weight,
 /* What the daemon multiplies a sum of words by, to get the weighted sum of deltas: W * R / S. */
 static inline double fa_word_value(const fa_word_format *format, double total_weight)
 {
-    return total_weight * format->range / format->scale;
+    return total_weight * (format->range / format->scale); /* W * R alone could overflow */
 }
 
 /* Writes elements `first` to `first + count` of values - base, for two dense tensors of one shape. Both are

@@ -1,1 +1,1 @@
-fedagg_library(fa_client fa_core fa_rpc)
+fedagg_library(fa_client fa_core fa_rpc fa_secure)

@@ -23,6 +23,7 @@ SOURCE_FOLDERS = [
     "proto",
     "rpc",
     "scripts",
+    "secure",
     "server",
     "tests",
 ]

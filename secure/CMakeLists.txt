@@ -1,0 +1,1 @@
+fedagg_library(fa_secure fa_core PkgConfig::OPENSSL)
