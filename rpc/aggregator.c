@@ -23,6 +23,7 @@ const fa_method fa_method_initialize = {METHOD("Aggregator/Initialize", init_req
 const fa_method fa_method_await_run = {METHOD("Aggregator/AwaitRun", next_run_request, next_run_response)};
 const fa_method fa_method_report = {METHOD("Aggregator/Report", report_request, report_response)};
 const fa_method fa_method_history = {METHOD("Aggregator/GetHistory", history_request, history_response)};
+const fa_method fa_method_secure_step = {METHOD("Aggregator/SecureStep", secure_request, secure_response)};
 
 const fa_method fa_method_turn = {METHOD("Admin/AwaitTurn", turn_request, turn_response)};
 const fa_method fa_method_release = {METHOD("Admin/Release", release_request, release_response)};

@@ -8,7 +8,7 @@
 #include "rpc/call.h"
 
 extern const fa_method fa_method_push, fa_method_pull, fa_method_wait, fa_method_status, fa_method_initialize,
-    fa_method_report, fa_method_history;
+    fa_method_report, fa_method_history, fa_method_secure_step;
 extern const fa_method fa_method_await_close, fa_method_read_update, fa_method_publish, fa_method_turn,
     fa_method_release;
 extern const fa_method fa_method_control, fa_method_read_audit;

@@ -42,6 +42,8 @@ bool fa_cluster_check_conflicts(const fa_run_options *config, fa_error *err)
 {
     fa_name rule = fa_name_of("--aggregator %s", config->aggregate.aggregator);
     const fa_conflict rows[] = {
+        {config->aggregate.secure.on, "--secure-aggregation",
+         "one daemon must see all of a group's messages"},
         {fa_rule_of(&config->aggregate)->buffers_updates, rule.text,
          "that rule needs every update in one place, and replicas exchange only sums"},
         {config->aggregate.mode == FA_MODE_ASYNC, "--mode async",

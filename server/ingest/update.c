@@ -36,6 +36,7 @@ static uint64_t hash_meta(const fa_update_meta *meta)
         hash += hash_named(meta->metrics[i].name, meta->metrics[i].value);
         hash += meta->relayed > 0 ? 3 * hash_named(meta->metrics[i].name, meta->metrics[i].weight) : 0;
     }
+    hash += meta->attempt != 0 ? hash_of((uint64_t[]){meta->attempt, meta->check_word}, 2 * sizeof hash) : 0;
     return hash + (meta->relayed > 0 ? 3 * hash_named("", (double)meta->relayed) : 0);
 }
 

@@ -30,7 +30,8 @@ typedef struct {
     const fa_metric *metrics;
     size_t metric_count;
     uint64_t payload_bytes;
-    uint64_t relayed; /* the clients behind a partial sum; 0 for any other update */
+    uint64_t relayed;             /* the clients behind a partial sum; 0 for any other update */
+    uint64_t attempt, check_word; /* of a masked update; `attempt` is 0 for any other */
 
     /* Two updates are the same if both of these are. */
     uint64_t header_hash;

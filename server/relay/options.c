@@ -28,6 +28,7 @@ bool fa_relay_check_conflicts(const fa_run_options *config, fa_error *err)
 {
     fa_name rule = fa_name_of("--aggregator %s", config->aggregate.aggregator);
     const char *parents = "the parent decides that for the whole tree, and a relay follows it";
+    const fa_rule *own = fa_rule_of(&config->aggregate);
     const fa_conflict rows[] = {
         {config->model != NULL, "--model", "a relay takes its model from its parent"},
         {config->rounds > 0, "--rounds", parents},
@@ -40,9 +41,8 @@ bool fa_relay_check_conflicts(const fa_run_options *config, fa_error *err)
         {config->hold, "--hold", "each round opens when the parent gives the relay its task"},
         {strcmp(config->aggregate.optimizer.name, "none") != 0, "--optimizer",
          "the root takes that step, once for all"},
-        {fa_rule_of(&config->aggregate)->buffers_updates, rule.text,
-         "that rule needs every update in one place"},
-        {!fa_rule_of(&config->aggregate)->takes_sums, rule.text, "a relay passes on plain weighted sums"},
+        {own->buffers_updates && !own->is_masked, rule.text, "that rule needs every update in one place"},
+        {!own->takes_sums && !own->is_masked, rule.text, "a relay passes on plain weighted sums"},
         {config->aggregate.mode == FA_MODE_ASYNC, "--mode async",
          "a sum is of updates that trained on one version"},
         {config->aggregate.privacy.noise > 0, "--dp-noise",

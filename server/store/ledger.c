@@ -22,6 +22,8 @@ void fa_entry_describe(const fa_update_meta *meta, uint64_t elapsed, fa_stored_e
     entry->elapsed = elapsed;
     entry->staleness = meta->staleness;
     entry->relayed = meta->relayed;
+    entry->attempt = meta->attempt;
+    entry->check_word = meta->check_word;
 }
 
 bool fa_entry_read(const Fedagg__Store__Entry *stored, uint64_t round, fa_ledger_entry *entry, fa_error *err)
@@ -40,6 +42,8 @@ bool fa_entry_read(const Fedagg__Store__Entry *stored, uint64_t round, fa_ledger
                                    .metric_count = stored->n_metrics,
                                    .payload_bytes = stored->payload_bytes,
                                    .relayed = stored->relayed,
+                                   .attempt = stored->attempt,
+                                   .check_word = stored->check_word,
                                    .header_hash = stored->header_hash};
     memcpy(entry->meta.digest.bytes, stored->digest.data, sizeof(fa_digest));
     for (size_t i = 0; i < stored->n_metrics; i++) {

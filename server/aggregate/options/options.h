@@ -20,6 +20,12 @@ typedef enum {
 } fa_norms;
 
 typedef struct {
+    bool on;
+    double range;
+    uint64_t timeout; /* of each phase, in nanoseconds */
+} fa_secure_options;
+
+typedef struct {
     const char *aggregator;
     uint64_t clients_per_round, min_clients;
     double clip_norm, max_weight; /* 0: no limit */
@@ -28,6 +34,7 @@ typedef struct {
     bool reproducible;
     fa_optimizer_options optimizer;
     fa_privacy_options privacy;
+    fa_secure_options secure;
 
     fa_mode mode;
     uint64_t max_staleness;

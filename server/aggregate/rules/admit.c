@@ -40,6 +40,7 @@ const char *fa_rules_refuse_sums(const fa_aggregate_options *options)
         bool applies;
         const char *reason;
     } rows[] = {
+        {fa_rule_of(options)->is_masked, "--secure-aggregation needs each client to mask its own update"},
         {!fa_rule_of(options)->takes_sums,
          "its --aggregator needs each client's own update; only fedavg does not"},
         {options->privacy.noise > 0, "--dp-noise needs a bound on each client's own update"},
@@ -84,6 +85,9 @@ bool fa_rule_admit(const fa_aggregate_options *options, const fa_staged_update *
     const char *refusal = update->meta.relayed > 0 ? fa_rules_refuse_sums(options) : NULL;
     if (refusal) {
         return fa_fail(err, FA_INCOMPLETE, "this server takes no partial sums: %s", refusal);
+    }
+    if (update->meta.attempt != 0 && !rule->is_masked) {
+        return fa_fail(err, FA_INVALID, "the update is masked, but this run has no --secure-aggregation");
     }
     return update->meta.weight == 0 ||
            ((!rule->needs_whole || check_whole(options->aggregator, update, at_fault, err)) &&

@@ -28,6 +28,7 @@ typedef struct {
     bool is_robust;             /* it withstands bad updates, so it trusts no client's weight or metric */
     bool buffers_updates;       /* its updates wait on disk until the round closes */
     bool is_external;           /* an admin reads the buffered updates, and sends the round's result */
+    bool is_masked;             /* it sees only masked updates, and learns only their groups' sums */
     bool needs_whole;           /* each update has every unfrozen tensor, dense or in blocks */
     bool reproducible;          /* it can keep the promise of --reproducible */
     bool takes_stale;           /* it makes sense under --mode async */
@@ -74,8 +75,12 @@ typedef struct {
 
 extern const fa_registry fa_rules;
 
-/* Returns the configured rule, whose name the options table has checked. */
+/* Returns the configured rule, whose name the options table has checked. Under --secure-aggregation, the
+ * masked rule stands in for one that needs only sums. */
 const fa_rule *fa_rule_of(const fa_aggregate_options *options);
+
+/* Returns the option that chose that rule, as in "--aggregator median". */
+fa_name fa_rule_option(const fa_aggregate_options *options);
 
 /* Whether the option with this name is among the rule's own. */
 bool fa_rule_uses_option(const fa_rule *rule, const char *option);

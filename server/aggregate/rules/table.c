@@ -4,7 +4,7 @@
 #include "server/aggregate/rules/rule.h"
 
 extern const fa_rule fa_rule_median, fa_rule_trimmed_mean, fa_rule_krum, fa_rule_multi_krum, fa_rule_bulyan,
-    fa_rule_external, fa_rule_scaffold, fa_rule_fednova;
+    fa_rule_external, fa_rule_scaffold, fa_rule_fednova, fa_rule_masked;
 
 /* The weighted mean is what folding gives by itself. */
 static const fa_rule fedavg = {
@@ -32,7 +32,13 @@ const fa_registry fa_rules = FA_REGISTRY("aggregator", rows);
 const fa_rule *fa_rule_of(const fa_aggregate_options *options)
 {
     const rule_row *found = fa_registry_find(&fa_rules, options->aggregator);
-    return found->rule;
+    return options->secure.on && found->rule->takes_sums ? &fa_rule_masked : found->rule;
+}
+
+fa_name fa_rule_option(const fa_aggregate_options *options)
+{
+    return fa_rule_of(options)->is_masked ? (fa_name){"--secure-aggregation"}
+                                          : fa_name_of("--aggregator %s", options->aggregator);
 }
 
 bool fa_rule_uses_option(const fa_rule *rule, const char *option)

@@ -10,6 +10,18 @@ enum {
     RETRY_AFTER_MS = 1000
 };
 
+static bool read_masked(const Fedagg__V1__MaskedUpdate *masked, fa_update_meta *meta, fa_error *err)
+{
+    if (!masked) {
+        return true;
+    }
+    meta->attempt = masked->attempt;
+    meta->check_word = masked->check_word;
+    return (meta->attempt != 0 && meta->weight != 0 && meta->relayed == 0) ||
+           fa_fail(err, FA_MALFORMED,
+                   "a masked update needs its group's attempt and a weight, and cannot be a partial sum");
+}
+
 fa_staged_update *fa_push_read_meta(const fa_run_slot *slot, const Fedagg__V1__PushHeader *header,
                                     fa_error *err)
 {
@@ -32,7 +44,8 @@ fa_staged_update *fa_push_read_meta(const fa_run_slot *slot, const Fedagg__V1__P
                            .weight = header->weight,
                            .metrics = metrics,
                            .metric_count = header->n_metrics};
-    if (!fa_partial_read(header->partial_sum, &meta, metrics, err)) {
+    if (!fa_partial_read(header->partial_sum, &meta, metrics, err) ||
+        !read_masked(header->masked, &meta, err)) {
         return NULL;
     }
     return fa_update_create(fa_run_schema(run), fa_run_staging(run), &meta, header->delta, err);

@@ -209,6 +209,18 @@ static const fa_option privacy_options[] = {
      .help = "The delta of the (epsilon, delta) privacy guarantee."},
 };
 
+static const fa_option secure_options[] = {
+    {"secure-aggregation", FA_OPTION_SWITCH, FIELD(run.aggregate.secure.on), .scope = FA_SCOPE_FIXED,
+     .help = "Take only masked updates, so that the daemon learns only the sum of each group of sites."},
+    {"secure-range", FA_OPTION_NUMBER, FIELD(run.aggregate.secure.range), .scope = FA_SCOPE_ADJUSTABLE,
+     .fallback = "8", .read = fa_read_non_negative,
+     .help = "The largest change in a value that a site can send. It is multiplied by the tensor's largest "
+             "magnitude, if that is above 1. A smaller range gives a more precise mean."},
+    {"secure-timeout", FA_OPTION_DURATION, FIELD(run.aggregate.secure.timeout), .scope = FA_SCOPE_ADJUSTABLE,
+     .fallback = "2m", .min = FA_MILLISECOND, .max = YEAR,
+     .help = "How long a group waits for a silent site in each phase, before it counts as a dropout."},
+};
+
 static const fa_option evaluation_options[] = {
     {"evaluate-every", FA_OPTION_COUNT, FIELD(run.evaluate_every), .scope = FA_SCOPE_ADJUSTABLE,
      .fallback = "1", .min = 1, .max = UINT64_C(1) << 31,
@@ -373,6 +385,7 @@ static const fa_option plan_options[] = {
     {"The optimiser", FA_REGISTRY("option", optimizer_options)},     \
     {"Who takes part", FA_REGISTRY("option", participation_options)}, \
     {"Differential privacy", FA_REGISTRY("option", privacy_options)}, \
+    {"Secure aggregation", FA_REGISTRY("option", secure_options)},   \
     {"Evaluation", FA_REGISTRY("option", evaluation_options)},       \
     {"Network", FA_REGISTRY("option", network_options)},             \
     {"Security", FA_REGISTRY("option", security_options)},           \

@@ -3,8 +3,12 @@
 #include <inttypes.h>
 
 #include "kernels/totals.h"
+#include "secure/protocol.h"
 #include "server/aggregate/rules/rule.h"
 #include "server/aggregate/rules/update_buffer.h"
+
+#define SMALLEST_RANGE 1e-9
+#define LARGEST_RANGE 1e9
 
 bool fa_conflicts_check(const char *option, const fa_conflict *rows, size_t count, fa_error *err)
 {
@@ -57,6 +61,29 @@ static bool check_private(const fa_run_options *config, const char *rule, fa_err
     return fa_conflicts_check("--dp-noise", rows, FA_COUNT(rows), err);
 }
 
+static bool check_secure(const fa_aggregate_options *options, const char *rule, fa_error *err)
+{
+    const fa_conflict rows[] = {
+        {!fa_rule_of(options)->is_masked, rule,
+         "that rule needs each client's own update, and the daemon sees only their sum"},
+        {options->mode == FA_MODE_ASYNC, "--mode async", "a group's sites must train on the same version"},
+        {options->reproducible, "--reproducible",
+         "the rounding of masked values depends on who is in each group"},
+    };
+    if (!fa_conflicts_check("--secure-aggregation", rows, FA_COUNT(rows), err)) {
+        return false;
+    }
+    if (options->clients_per_round > 0 && options->min_clients < FA_GROUP_MIN) {
+        return fa_fail(err, FA_INVALID,
+                       "--secure-aggregation needs %s of at least %d: each of two sites could work out the "
+                       "other's update from their sum",
+                       options->clients_per_round < FA_GROUP_MIN ? "--clients-per-round" : "--min-clients",
+                       FA_GROUP_MIN);
+    }
+    return (options->secure.range >= SMALLEST_RANGE && options->secure.range <= LARGEST_RANGE) ||
+           fa_fail(err, FA_INVALID, "--secure-range must be from %g to %g", SMALLEST_RANGE, LARGEST_RANGE);
+}
+
 static bool check_numbers(const fa_run_options *config, fa_error *err)
 {
     if (config->cohort.on && !(config->cohort.over_selection >= 1 && config->cohort.over_selection <= 100)) {
@@ -69,9 +96,8 @@ static bool check_numbers(const fa_run_options *config, fa_error *err)
     }
     if (fa_rule_of(&config->aggregate)->buffers_updates &&
         config->aggregate.clients_per_round > FA_MAX_BUFFERED) {
-        return fa_fail(err, FA_INVALID,
-                       "--aggregator %s keeps a whole round, so --clients-per-round can be at most %d",
-                       config->aggregate.aggregator, FA_MAX_BUFFERED);
+        return fa_fail(err, FA_INVALID, "%s keeps a whole round, so --clients-per-round can be at most %d",
+                       fa_rule_option(&config->aggregate).text, FA_MAX_BUFFERED);
     }
     return true;
 }
@@ -91,7 +117,8 @@ bool fa_run_options_finish(fa_run_options *config, fa_error *err)
     }
     fa_name rule = fa_name_of("--aggregator %s", aggregate->aggregator);
     bool (*check_own)(const fa_aggregate_options *, fa_error *) = fa_rule_of(aggregate)->check_options;
-    return (aggregate->privacy.noise == 0 || check_private(config, rule.text, err)) &&
+    return (!aggregate->secure.on || check_secure(aggregate, rule.text, err)) &&
+           (aggregate->privacy.noise == 0 || check_private(config, rule.text, err)) &&
            (!aggregate->reproducible || check_reproducible(aggregate, rule.text, err)) &&
            (aggregate->mode == FA_MODE_SYNC || check_async(config, rule.text, err)) &&
            fa_privacy_check_options(&aggregate->privacy, aggregate->clip_norm, err) &&

@@ -27,6 +27,8 @@ fa_dependency fa_dependency_of(const fa_run_options *options, const char *option
          .needs_adjustable = true},
         {"dp-epsilon", options->aggregate.privacy.noise > 0},
         {"dp-delta", options->aggregate.privacy.noise > 0, .needs = "--dp-noise"},
+        {"secure-range", options->aggregate.secure.on, .needs = "--secure-aggregation"},
+        {"secure-timeout", options->aggregate.secure.on, .needs = "--secure-aggregation"},
         {"min-improvement", options->stop_after_stalled > 0 || options->min_improvement == 0,
          .needs = "--stop-after-stalled"},
     };

@@ -90,8 +90,8 @@ bool fa_limits_check_disk(const fa_run_options *config, const fa_schema *schema,
     uint64_t needed = fa_buffered_round_bytes(config, schema);
     return needed <= fa_min(budget, free) ||
            fa_fail(err, FA_LIMIT_EXCEEDED,
-                   "--aggregator %s keeps a round's %" PRIu64 " updates on disk, which takes %s, but %s %s",
-                   config->aggregate.aggregator, config->aggregate.clients_per_round,
+                   "%s keeps a round's %" PRIu64 " updates on disk, which takes %s, but %s %s",
+                   fa_rule_option(&config->aggregate).text, config->aggregate.clients_per_round,
                    fa_name_bytes(needed).text,
                    budget < free ? "--disk-budget is" : "the state directory has room for",
                    fa_name_bytes(fa_min(budget, free)).text);
