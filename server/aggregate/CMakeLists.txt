@@ -1,1 +1,1 @@
-fedagg_library(fa_aggregate fa_ingest PkgConfig::OPENSSL)
+fedagg_library(fa_aggregate fa_ingest fa_secure PkgConfig::OPENSSL)
