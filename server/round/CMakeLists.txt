@@ -1,1 +1,1 @@
-fedagg_library(fa_round fa_model)
+fedagg_library(fa_round fa_model fa_secure)

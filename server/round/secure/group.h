@@ -6,11 +6,10 @@
  * them. The round's fa_groups owns it, and only fa_groups_step changes it, so the same lock covers both. */
 #pragma once
 
+#include "secure/protocol.h"
 #include "server/model/update_meta.h"
 
 enum {
-    FA_GROUP_FEWEST = 3,
-    FA_GROUP_MOST = 128,
     FA_GROUP_ATTEMPTS = 5, /* after so many, its sites are left out of the round */
     FA_GROUP_REASON = 256, /* bytes, with the terminator */
 };
@@ -79,8 +78,10 @@ static inline bool fa_group_is_stored(const fa_group *group)
 /* Returns NULL if no member has that name. */
 fa_group_member *fa_group_find(const fa_group *group, const char *name);
 /* Returns how many members have answered in that phase: the advertisers, the sharers, the survivors, and so
- * on. Unless `members` is NULL, it has room for FA_GROUP_MOST, and gets them in the order of their indices.
+ * on. Unless `members` is NULL, it has room for FA_GROUP_MAX, and gets them in the order of their indices.
  */
 size_t fa_group_answers(const fa_group *group, fa_group_phase phase, const fa_group_member **members);
 /* As GroupSummary.phase has it. */
 const char *fa_group_phase_name(fa_group_phase phase);
+/* Returns how many members have dropped out, and puts the first `most` of their names in `names`. */
+size_t fa_group_dropouts(const fa_group *group, const char **names, size_t most);

@@ -36,6 +36,7 @@ typedef struct {
     TAILQ_HEAD(, fa_secure_site) queue; /* those of them that wait for a group, oldest first */
     uint64_t ready;                     /* the queue's length */
     bool paused, is_told_to_close, has_closed, reported_overdue;
+    bool was_complete, was_final; /* after the last event: see sites.h */
 
     /* The round's clock starts with the first site that counts. It stands still during a pause, and so do the
      * deadlines, which are readings of it. */
@@ -66,9 +67,9 @@ typedef enum {
 
     /* From the run and its admins. */
     FA_GROUPS_TICK,
-    FA_GROUPS_STORED,    /* `number`, `revision`: as it was when the group was copied for storing */
-    FA_GROUPS_SUMMED,    /* `number`: ignored unless the group is still summing */
-    FA_GROUPS_FAIL,      /* `number`, or 0 for all that have not ended; `reason` */
+    FA_GROUPS_STORED, /* `number`, `revision`: as it was when the group was copied for storing */
+    FA_GROUPS_SUMMED, /* `number`: ignored unless the group is still summing */
+    FA_GROUPS_FAIL,   /* `reason`; `number`, or 0 for all that have not ended, which also empties the queue */
     FA_GROUPS_CONFIGURE, /* `clients_per_round`, `min_clients`, `timeout` */
     FA_GROUPS_PAUSE,     /* no group forms, no deadline passes, and the round does not close */
     FA_GROUPS_RESUME,
