@@ -64,7 +64,7 @@ seems_present() {
     ninja-build) have ninja ;;
     protobuf-compiler) have protoc ;;
     protobuf-c-compiler) have protoc-gen-c ;;
-    libevent-dev | libnghttp2-dev | libprotobuf-c-dev | libssl-dev | libxxhash-dev | libzip-dev)
+    libevent-dev | libgfshare-dev | libnghttp2-dev | libprotobuf-c-dev | libssl-dev | libxxhash-dev | libzip-dev)
         pkg-config --exists "${1%-dev}"
         ;;
     libyaml-dev) pkg-config --exists yaml-0.1 ;;
@@ -244,7 +244,7 @@ compile() {
 # build_for_tests release|asan|tsan|tidy [NINJA_TARGET...]: builds in build-NAME/, with warnings as errors.
 build_for_tests() {
     local -A sanitizers=([release]='' [asan]='address,undefined' [tsan]='thread' [tidy]='')
-    need_packages "${BUILD_PACKAGES[@]}" libcmocka-dev
+    need_packages "${BUILD_PACKAGES[@]}" libcmocka-dev libgfshare-dev
     configure "build-$1" -DFEDAGG_TESTS=ON -DFEDAGG_WERROR=ON -DFEDAGG_SANITIZE="${sanitizers[$1]}"
     compile "build-$1" "${@:2}"
 }

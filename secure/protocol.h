@@ -11,6 +11,7 @@ enum {
     FA_SECURE_PROTOCOL = 1,
     FA_GROUP_MIN = 3,
     FA_GROUP_MAX = 128,
+    FA_THRESHOLD_MAX = 2 * FA_GROUP_MAX / 3 + 1,
     FA_SECRET_BYTES = 32,
     FA_SIGNING_KEY_BYTES = 65, /* an uncompressed point of P-256 */
     FA_MAX_SIGNATURE = 72,     /* bytes of DER */

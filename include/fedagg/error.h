@@ -50,7 +50,8 @@ extern "C" {
     X(FA_INCOMPLETE, "incomplete")           /* the update lacks something that the run's rule needs */      \
     X(FA_NOT_SELECTED, "not_selected")       /* the client has no place in this round's cohort */            \
     X(FA_PAUSED, "paused")                   /* an admin is holding the run: try again later */              \
-    X(FA_UNAUTHENTICATED, "unauthenticated") /* the credentials are missing, wrong or revoked */
+    X(FA_UNAUTHENTICATED, "unauthenticated") /* the credentials are missing, wrong or revoked */             \
+    X(FA_UNSAFE, "unsafe")                   /* going on could expose the update, by the site's own limits */
 
 typedef enum {
 #define FA_CODE_ENUM(code, name) code,
