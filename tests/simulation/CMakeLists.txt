@@ -5,3 +5,6 @@ foreach(function malloc calloc realloc open fcntl pread pwrite ftruncate fsync f
   target_link_options(simulate PRIVATE LINKER:--wrap=${function})
 endforeach()
 add_test(NAME simulation COMMAND simulate 1 60)
+
+fedagg_program(simulate_groups SOURCES groups/*.c LINK fa_round)
+add_test(NAME simulation_of_groups COMMAND simulate_groups 1 1000)
