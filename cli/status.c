@@ -44,6 +44,19 @@ static const fa_syntax syntax = {
     .groups = {FA_REMOTE_GROUP(status_settings), {"Watching", FA_REGISTRY("option", watch_options)}},
 };
 
+static void print_groups(const fa_status *status)
+{
+    if (status->ready_sites > 0) {
+        printf("Ready     %" PRIu64 " site%s for a group\n", status->ready_sites,
+               status->ready_sites == 1 ? " waits" : "s wait");
+    }
+    for (size_t i = 0; i < status->group_count; i++) {
+        printf("%-10s", i == 0 ? "Secure" : "");
+        fa_print_group(status->groups[i]);
+        putchar('\n');
+    }
+}
+
 static void print_open_round(const fa_status *status)
 {
     printf("Round     %" PRIu64, status->version + 1);
@@ -56,14 +69,16 @@ static void print_open_round(const fa_status *status)
     }
     putchar('\n');
     if (status->min_clients < status->clients_per_round) {
-        printf("Quorum    %" PRIu64 ", from %s after the first update\n", status->min_clients,
-               fa_name_seconds(status->round_timeout_seconds).text);
+        printf("Quorum    %" PRIu64 ", from %s after the first %s\n", status->min_clients,
+               fa_name_seconds(status->round_timeout_seconds).text,
+               status->is_secure ? "site is ready" : "update");
     }
     if (status->selected > 0) {
         printf("Cohort    %" PRIu64 " selected: %" PRIu64 " accepted, %" PRIu64 " refused, %" PRIu64
                " abandoned, %" PRIu64 " still out\n",
                status->selected, status->accepted, status->refused, status->abandoned, status->outstanding);
     }
+    print_groups(status);
     if (status->awaited_count > 0) {
         fputs("Awaiting  ", stdout);
         fa_print_names(status->awaited, status->awaited_listed, status->awaited_count);
@@ -180,6 +195,18 @@ static bool show(const fa_status *status, bool json, fa_error *err)
     return true;
 }
 
+static uint64_t gist_of_groups(const fa_status *status)
+{
+    uint64_t gist = status->ready_sites;
+    for (size_t i = 0; i < status->group_count; i++) {
+        const fa_group_summary *group = status->groups[i];
+        fa_name state = fa_name_of("%" PRIu64 " %.20s %" PRIu64 " %" PRIu64 " %" PRIu64, gist, group->phase,
+                                   group->attempts, group->answered, group->dropouts);
+        memcpy(&gist, fa_digest_of(state.text, strlen(state.text)).bytes, sizeof gist);
+    }
+    return gist;
+}
+
 /* Whatever changes, apart from the passing of time. */
 static fa_name gist_of(const fa_status *status)
 {
@@ -190,7 +217,8 @@ static fa_name gist_of(const fa_status *status)
                                 status->min_clients,      status->awaited_count,
                                 status->selected,         status->outstanding,
                                 status->replica_count,    *status->cluster_trouble != 0,
-                                status->evaluating_count, evaluated};
+                                status->evaluating_count, evaluated,
+                                gist_of_groups(status)};
     return fa_name_of("%.40s %.40s %s %.40s", status->run_id, status->state,
                       fa_digest_hex(fa_digest_of(figures, sizeof figures)).text, status->parent_trouble);
 }

@@ -11,6 +11,7 @@
 
 enum {
     SHOWN_NAMES = 8,
+    SHOWN_GROUPS = 3,
     WIDEST_CLIENT = 32, /* a longer name pushes its own row along */
 };
 
@@ -37,6 +38,51 @@ static void print_metrics(const fa_figure *metrics, size_t count)
     }
 }
 
+static void print_dropouts(const fa_group_summary *group)
+{
+    if (group->dropouts > 0) {
+        fputs("; dropped out: ", stdout);
+        fa_print_names(group->dropped, group->dropped_listed, group->dropouts);
+    }
+}
+
+void fa_print_group(const fa_group_summary *group)
+{
+    printf("group %" PRIu64, group->number);
+    if (group->attempts > 1) {
+        printf(", attempt %" PRIu64 ",", group->attempts);
+    }
+    if (strcmp(group->phase, "failed") == 0) {
+        printf(" failed: %s", group->reason);
+    } else if (strcmp(group->phase, "summed") == 0) {
+        printf(" summed %" PRIu64 " of %" PRIu64 " sites", group->answered, group->sites);
+    } else {
+        printf(" is in the %s phase: %" PRIu64 " of %" PRIu64 " sites have answered",
+               fa_output_plain(group->phase).text, group->answered, group->sites);
+        if (group->threshold > 0) {
+            printf(", and it needs %" PRIu64, group->threshold);
+        }
+    }
+    print_dropouts(group);
+}
+
+/* Only those for which something went wrong. */
+static void print_groups(const fa_round_summary *round)
+{
+    size_t troubled = 0;
+    for (size_t i = 0; i < round->group_count; i++) {
+        const fa_group_summary *group = round->groups[i];
+        if ((*group->reason || group->dropouts > 0 || group->attempts > 1) && troubled++ < SHOWN_GROUPS) {
+            fputs("  (", stdout);
+            fa_print_group(group);
+            putchar(')');
+        }
+    }
+    if (troubled > SHOWN_GROUPS) {
+        printf("  (and %zu more with dropouts or failures)", troubled - SHOWN_GROUPS);
+    }
+}
+
 static void print_round(const fa_round_summary *round)
 {
     printf("%5" PRIu64 "  %7" PRIu64 "  %10.10g  %9s  %10s", round->round, round->accepted, round->weight,
@@ -50,6 +96,7 @@ static void print_round(const fa_round_summary *round)
         fa_print_names(round->left_out, round->left_out_listed, round->left_out_count);
         putchar(')');
     }
+    print_groups(round);
     if (round->rolled_back) {
         printf("  (rolled back to version %" PRIu64 ")", round->restored_version);
     }

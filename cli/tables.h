@@ -5,6 +5,9 @@
 #include "core/names.h"
 #include "fedagg/client.h"
 
+/* Prints its phase and dropouts, with no newline. */
+void fa_print_group(const fa_group_summary *group);
+
 void fa_table_rounds(const fa_round_summary *const *rounds, size_t count);
 void fa_table_evaluations(const fa_evaluation_summary *const *evaluations, size_t count);
 void fa_table_clients(const fa_client_record *const *records, size_t count);

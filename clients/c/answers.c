@@ -126,6 +126,29 @@ bool fa_keep_refusal(fa_kept_refusal *refusal, const Fedagg__V1__Refusal *messag
     return view_cost(&refusal->kept, wire->cost, &refusal->view.cost) || discard(&refusal->kept, err);
 }
 
+static const fa_group_summary *const *view_groups(fa_kept *kept, Fedagg__V1__GroupSummary *const *wire,
+                                                  size_t count)
+{
+    fa_group_summary *rows = fa_keep_array(kept, count, sizeof *rows);
+    const fa_group_summary **groups = rows ? fa_keep_array(kept, count, sizeof *groups) : NULL;
+    for (size_t i = 0; groups && i < count; i++) {
+        rows[i] = (fa_group_summary){
+            .number = wire[i]->number,
+            .phase = plain(wire[i]->phase),
+            .attempts = wire[i]->attempts,
+            .sites = wire[i]->sites,
+            .threshold = wire[i]->threshold,
+            .answered = wire[i]->answered,
+            .dropped = plain_list(wire[i]->dropped, wire[i]->n_dropped),
+            .dropped_listed = wire[i]->n_dropped,
+            .dropouts = wire[i]->dropouts,
+            .reason = plain(wire[i]->reason),
+        };
+        groups[i] = &rows[i];
+    }
+    return groups;
+}
+
 const fa_round_summary *fa_view_round(fa_kept *kept, const Fedagg__V1__RoundSummary *wire)
 {
     fa_round_summary *round = fa_keep_array(kept, 1, sizeof *round);
@@ -162,11 +185,13 @@ const fa_round_summary *fa_view_round(fa_kept *kept, const Fedagg__V1__RoundSumm
         .restored_version = wire->restored_version,
         .discarded = wire->discarded,
         .upstream = plain(wire->upstream),
+        .groups = view_groups(kept, wire->groups, wire->n_groups),
+        .group_count = wire->n_groups,
     };
     for (size_t i = 0; i < wire->n_discarded_sums; i++) {
         round->resent += wire->discarded_sums[i]->updates;
     }
-    return round;
+    return round->groups ? round : NULL;
 }
 
 const fa_evaluation_summary *fa_view_evaluation(fa_kept *kept, const Fedagg__V1__EvaluationSummary *wire)
@@ -254,6 +279,18 @@ static bool view_cluster(fa_kept_status *status, const Fedagg__V1__Cluster *wire
     return replicas != NULL;
 }
 
+static bool view_secure(fa_kept_status *status, const Fedagg__V1__SecureStatus *wire)
+{
+    if (!wire) {
+        return true;
+    }
+    status->view.is_secure = true;
+    status->view.ready_sites = wire->ready;
+    status->view.groups = view_groups(&status->kept, wire->groups, wire->n_groups);
+    status->view.group_count = wire->n_groups;
+    return status->view.groups != NULL;
+}
+
 static bool view_terms(fa_kept_status *status, const Fedagg__V1__Status *wire)
 {
     fa_setting *settings = fa_keep_array(&status->kept, wire->n_settings, sizeof *settings);
@@ -315,7 +352,7 @@ bool fa_keep_status(fa_kept_status *status, const Fedagg__V1__Status *message, f
         .others_hidden = wire->others_hidden,
     };
     return (status->view.history && status->view.evaluations && view_cluster(status, wire->cluster) &&
-            view_terms(status, wire)) ||
+            view_secure(status, wire->secure) && view_terms(status, wire)) ||
            discard(&status->kept, err);
 }
 

@@ -289,6 +289,20 @@ void fa_delta_deduct(fa_tensor *delta, const fa_tensor *sent);
 
 /* ---- Status and history */
 
+/* A group of sites whose updates are summed under --secure-aggregation. */
+typedef struct {
+    uint64_t number;
+    const char
+        *phase; /* "advertise", "share", "upload", "confirm" or "unmask"; at the end, "summed" or "failed" */
+    uint64_t attempts, sites;
+    uint64_t threshold;         /* how many sites it needs; 0 until the adverts are in */
+    uint64_t answered;          /* in this phase; or, once it is summed, the updates in its sum */
+    const char *const *dropped; /* the first `dropped_listed` of `dropouts` names */
+    size_t dropped_listed;
+    uint64_t dropouts;
+    const char *reason; /* why it failed, or "" */
+} fa_group_summary;
+
 typedef struct {
     uint64_t round;
     uint64_t accepted, abstained; /* the first includes the second */
@@ -315,6 +329,8 @@ typedef struct {
      * Otherwise "". Updates that did not count are in `discarded`. */
     const char *upstream;
     uint64_t resent; /* in a cluster: updates that were dropped with a replica's sum, and asked for again */
+    const fa_group_summary *const *groups; /* under --secure-aggregation */
+    size_t group_count;
 } fa_round_summary;
 
 typedef struct {
@@ -378,6 +394,11 @@ typedef struct {
     const fa_setting *settings;
     size_t setting_count;
     bool others_hidden; /* the caller is a site, so other sites' names and figures are left out */
+
+    bool is_secure;                        /* the run has --secure-aggregation */
+    uint64_t ready_sites;                  /* that wait for a group */
+    const fa_group_summary *const *groups; /* of the open round */
+    size_t group_count;
 } fa_status;
 
 const fa_status *fa_client_status(fa_client *client, fa_error *err);

@@ -1,5 +1,6 @@
 #include "server/api/disclosure.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "core/checked.h"
@@ -105,6 +106,21 @@ static void keep_own_name(const fa_clearance *clearance, char ***names, size_t *
     *names = *count > 0 ? *names + at : NULL;
 }
 
+/* Replaces the list with a copy in one allocation, which the caller frees. Without memory, the list is empty.
+ */
+static void keep_own_dropouts(const fa_clearance *clearance, Fedagg__V1__GroupSummary ***groups,
+                              size_t *count)
+{
+    Fedagg__V1__GroupSummary **list = *count > 0 ? calloc(*count, sizeof *list + sizeof **list) : NULL;
+    *count = list ? *count : 0;
+    for (size_t i = 0; i < *count; i++) {
+        list[i] = (Fedagg__V1__GroupSummary *)(list + *count) + i;
+        *list[i] = *(*groups)[i];
+        keep_own_name(clearance, &list[i]->dropped, &list[i]->n_dropped);
+    }
+    *groups = list;
+}
+
 /* An aggregate over one client is that client's own figure. */
 static bool is_anothers(const fa_clearance *clearance, const char *sole_client, bool has_one_client)
 {
@@ -122,6 +138,7 @@ static size_t count_shared_metrics(const void *rows, size_t count, char *const *
     return count;
 }
 
+/* The caller frees its `groups`. */
 static Fedagg__V1__RoundSummary round_for(const fa_clearance *clearance,
                                           const Fedagg__V1__RoundSummary *whole)
 {
@@ -131,6 +148,7 @@ static Fedagg__V1__RoundSummary round_for(const fa_clearance *clearance,
     Fedagg__V1__RoundSummary shown = *whole;
     keep_own_name(clearance, &shown.missing, &shown.n_missing);
     keep_own_name(clearance, &shown.left_out, &shown.n_left_out);
+    keep_own_dropouts(clearance, &shown.groups, &shown.n_groups);
     shown.n_metrics =
         count_shared_metrics(whole->metrics, whole->n_metrics, whole->sole_metrics, whole->n_sole_metrics);
     shown.n_sole_metrics = 0;
@@ -166,6 +184,21 @@ static Fedagg__V1__Status status_for(const fa_clearance *clearance, const Fedagg
     return shown;
 }
 
+/* The caller frees its `groups`. Whether a site drops out may depend on its data, so a private run shows
+ * none. */
+static Fedagg__V1__SecureStatus secure_for(const fa_clearance *clearance,
+                                           const Fedagg__V1__SecureStatus *whole)
+{
+    Fedagg__V1__SecureStatus shown = FEDAGG__V1__SECURE_STATUS__INIT;
+    if (whole && clearance->level == FA_SEES_PUBLIC) {
+        shown.terms = whole->terms;
+    } else if (whole) {
+        shown = *whole;
+        keep_own_dropouts(clearance, &shown.groups, &shown.n_groups);
+    }
+    return shown;
+}
+
 /* ---- Answers */
 
 typedef struct {
@@ -178,6 +211,8 @@ static void redact_status(void *context, const Fedagg__V1__Status *whole)
 {
     const viewer *to = context;
     Fedagg__V1__Status shown = status_for(to->clearance, whole);
+    Fedagg__V1__SecureStatus secure = secure_for(to->clearance, whole->secure);
+    shown.secure = whole->secure ? &secure : NULL;
 
     Fedagg__V1__RoundSummary rounds[FA_RECENT_ROUNDS];
     Fedagg__V1__RoundSummary *history[FA_RECENT_ROUNDS];
@@ -197,6 +232,10 @@ static void redact_status(void *context, const Fedagg__V1__Status *whole)
         evaluations[i] = &summaries[i];
     }
     to->use(to->context, &shown);
+    free(secure.groups);
+    for (size_t i = 0; i < shown.n_history; i++) {
+        free(rounds[i].groups);
+    }
 }
 
 void fa_disclose_status(const fa_service *service, const fa_run_slot *slot, fa_clearance clearance,
@@ -235,7 +274,7 @@ bool fa_disclose_row(fa_call *call, fa_clearance clearance, const Fedagg__V1__Hi
         return false;
     }
     Fedagg__V1__HistoryResponse shown = *row;
-    Fedagg__V1__RoundSummary round;
+    Fedagg__V1__RoundSummary round = FEDAGG__V1__ROUND_SUMMARY__INIT;
     Fedagg__V1__EvaluationSummary evaluation;
     if (row->row_case == FEDAGG__V1__HISTORY_RESPONSE__ROW_ROUND) {
         round = round_for(&clearance, row->round);
@@ -245,5 +284,6 @@ bool fa_disclose_row(fa_call *call, fa_clearance clearance, const Fedagg__V1__Hi
         shown.evaluation = &evaluation;
     }
     fa_call_send(call, &shown.base);
+    free(round.groups);
     return true;
 }

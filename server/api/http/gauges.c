@@ -1,8 +1,10 @@
 #include "server/api/http/gauges.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 #include "core/checked.h"
+#include "server/round/secure/group.h"
 
 typedef struct {
     const char *name, *help;
@@ -88,6 +90,62 @@ void fa_gauges_write_public(const fa_service *service, const fa_run_slot *slot, 
           out);
     if (slot) {
         fa_service_status(service, slot, write_status, out);
+    }
+}
+
+typedef struct {
+    uint64_t in_phase, dropouts;
+} group_counts;
+
+static group_counts count_groups(Fedagg__V1__GroupSummary *const *groups, size_t count, const char *phase)
+{
+    group_counts counts = {0};
+    for (size_t i = 0; i < count; i++) {
+        counts.in_phase += strcmp(groups[i]->phase, phase) == 0;
+        counts.dropouts += groups[i]->dropouts;
+    }
+    return counts;
+}
+
+static void write_phases(const Fedagg__V1__SecureStatus *secure, FILE *out)
+{
+    fputs("# HELP fedagg_secure_groups The open round's groups in each phase.\n# TYPE fedagg_secure_groups "
+          "gauge\n",
+          out);
+    for (fa_group_phase phase = 0; phase <= FA_GROUP_FAILED; phase++) {
+        const char *name = fa_group_phase_name(phase);
+        if (phase != FA_GROUP_SUMMING) { /* it has the name of the phase before */
+            fprintf(out, "fedagg_secure_groups{phase=\"%s\"} %" PRIu64 "\n", name,
+                    count_groups(secure->groups, secure->n_groups, name).in_phase);
+        }
+    }
+}
+
+static void write_groups(void *out, const Fedagg__V1__Status *status)
+{
+    const Fedagg__V1__SecureStatus *secure = status->secure;
+    if (!secure) {
+        return;
+    }
+    const char *failed = fa_group_phase_name(FA_GROUP_FAILED);
+    const Fedagg__V1__RoundSummary *round =
+        status->n_history > 0 ? status->history[status->n_history - 1] : NULL;
+    group_counts last = round ? count_groups(round->groups, round->n_groups, failed) : (group_counts){0};
+    const gauge gauges[] = {
+        {"secure_ready_sites", "Sites that wait for a group.", (double)secure->ready},
+        {"secure_dropouts", "Sites that have dropped out of the open round's groups.",
+         (double)count_groups(secure->groups, secure->n_groups, failed).dropouts},
+        {"secure_last_dropouts", "Sites that dropped out of the last round's groups.", (double)last.dropouts},
+        {"secure_last_failed_groups", "Groups of the last round that gave no sum.", (double)last.in_phase},
+    };
+    write_all(gauges, FA_COUNT(gauges), out);
+    write_phases(secure, out);
+}
+
+void fa_gauges_write_groups(const fa_service *service, const fa_run_slot *slot, FILE *out)
+{
+    if (slot) {
+        fa_service_status(service, slot, write_groups, out);
     }
 }
 

@@ -94,6 +94,7 @@ static int write_metrics(route_request *asked, FILE *body)
     if (clearance.level == FA_SEES_ALL) {
         fa_gauges_write_load(service->host, asked->slot, fa_rpc_server_connections(asked->options->rpc),
                              body);
+        fa_gauges_write_groups(service, asked->slot, body);
         fa_meter_write_metrics(service->host->meter, body);
     }
     return HTTP_OK;

@@ -31,7 +31,7 @@ from ._experiments import RunSummary
 from ._external import ClosedRound
 from ._fednova import local_steps
 from ._fingerprint import fingerprint
-from ._history import ClientRecord, DiscardedSum, EvaluationSummary, History, RoundSummary
+from ._history import ClientRecord, DiscardedSum, EvaluationSummary, GroupSummary, History, RoundSummary
 from ._model import Model
 from ._records import Cost, Privacy, Receipt, Replica, Status
 from ._runs import Run
@@ -58,6 +58,7 @@ __all__ = [
     "Error",
     "EvaluationSummary",
     "EvaluationTask",
+    "GroupSummary",
     "History",
     "Model",
     "ModelMismatch",

@@ -42,6 +42,21 @@ class DiscardedSum:
 
 
 @dataclass(frozen=True)
+class GroupSummary:
+    """A group of sites whose updates are summed under --secure-aggregation."""
+
+    number: int
+    phase: str  # "advertise", "share", "upload", "confirm" or "unmask"; at the end, "summed" or "failed"
+    attempts: int
+    sites: int
+    threshold: int  # how many sites it needs; 0 until the adverts are in
+    answered: int  # in this phase; or, once it is summed, the updates in its sum
+    dropouts: int
+    dropped: list[str]  # the first few of `dropouts`
+    reason: str  # why it failed
+
+
+@dataclass(frozen=True)
 class RoundSummary:
     """A published round. Each training metric is combined over the clients that sent it."""
 
@@ -72,12 +87,14 @@ class RoundSummary:
     relayed: int = 0  # the clients behind them
     upstream: str = ""  # at a relay: "counted", "late", "discarded", "unconfirmed" or "absent"
     discarded_sums: list[DiscardedSum] = dataclasses.field(default_factory=list)
+    groups: list[GroupSummary] = dataclasses.field(default_factory=list)  # under --secure-aggregation
 
 
 def read_round(message: Message) -> RoundSummary:
     restored = message.restored_version if message.HasField("restored_version") else None
     sums = [from_message(DiscardedSum, each) for each in message.discarded_sums]
-    return from_message(RoundSummary, message, discarded_sums=sums, restored_version=restored)
+    groups = [from_message(GroupSummary, each) for each in message.groups]
+    return from_message(RoundSummary, message, discarded_sums=sums, groups=groups, restored_version=restored)
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from ._history import EvaluationSummary, RoundSummary, from_message, read_round
+from ._history import EvaluationSummary, GroupSummary, RoundSummary, from_message, read_round
 from ._wire import Message
 
 
@@ -96,6 +96,8 @@ class Status:
     # The run's rule and privacy settings, as they would be typed: {"aggregator": "median", ...}
     settings: dict[str, str] = field(default_factory=dict)
     others_hidden: bool = False  # the caller is a site, so other sites' names and figures are left out
+    ready_sites: int = 0  # under --secure-aggregation: those that wait for a group
+    groups: list[GroupSummary] = field(default_factory=list)  # of the open round
 
 
 def read_receipt(message: Message) -> Receipt:
@@ -110,6 +112,8 @@ def read_status(message: Message) -> Status:
         evaluations=[from_message(EvaluationSummary, summary) for summary in message.evaluations],
         privacy=from_message(Privacy, message.privacy) if message.HasField("privacy") else None,
         replicas=[from_message(Replica, replica) for replica in message.cluster.replicas],
+        ready_sites=message.secure.ready,
+        groups=[from_message(GroupSummary, group) for group in message.secure.groups],
         cluster_trouble=message.cluster.trouble,
         best_version=message.best_version if message.HasField("best_version") else None,
     )

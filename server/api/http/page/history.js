@@ -3,6 +3,7 @@
 import { draw, linearScale, tooltip } from "./chart.js";
 import { byId, emptyRow, fill, html, isolated, svg } from "./dom.js";
 import { NOTHING, bytes, count, duration, measure, number, someOf } from "./format.js";
+import { groupRemarks } from "./secure.js";
 
 const MOST_METRICS = 12;
 const MOST_DOTS = 30;
@@ -65,6 +66,7 @@ function remarks(round) {
     round.upstream && round.upstream !== "counted" && `${round.upstream} at the parent`,
     round.upstream && round.discarded && `${count(round.discarded)} dropped`,
     ...(round.discarded_sums ?? []).map(({ replica, updates }) => `${count(updates)} lost with ${replica}, and asked for again`),
+    ...groupRemarks(round),
     round.abstained && `${count(round.abstained)} abstained`,
     round.relays && `${count(round.relayed)} relayed`,
     round.clipped && `${count(round.clipped)} clipped`,

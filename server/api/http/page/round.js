@@ -3,6 +3,7 @@
 import { showCluster } from "./cluster.js";
 import { byId, fill, html, isolated } from "./dom.js";
 import { NOTHING, bytes, count, duration, number, plural, someOf, span } from "./format.js";
+import { showGroups } from "./secure.js";
 
 const SHOWN_AWAITED = 12;
 
@@ -35,7 +36,13 @@ export function showState(label, tone) {
   document.title = `${label} · fedagg`;
 }
 
+function secureOutlook({ secure, redacted, round_seconds: seconds }) {
+  if (redacted) return "";
+  return secure.ready + secure.groups.length > 0 ? `The first site was ready ${span(seconds)} ago.` : "No site is ready yet.";
+}
+
 function openOutlook(status) {
+  if (status.secure) return secureOutlook(status);
   if (status.accepted === 0) return "No update has come yet.";
   if (status.redacted) return "";
   const first = `The first update came ${span(status.round_seconds)} ago.`;
@@ -121,6 +128,7 @@ export function showRound(status, board) {
   fill(byId("outlook"), outlook(status));
   showAwaited(status);
   showFacts(status, board);
+  showGroups(status);
   showCluster(status);
   showPrivacy(status);
   showParent(status);
