@@ -7,6 +7,7 @@
 #include "cli/remote.h"
 #include "cli/scratch.h"
 #include "cli/shrink.h"
+#include "clients/c/secure/state.h"
 #include "core/clock.h"
 #include "server/base/options/units.h"
 
@@ -85,7 +86,10 @@ static bool check_options(void *context, fa_error *err)
     if (!settings->name && !settings->remote.credentials) {
         return fa_fail(err, FA_INVALID, "missing --credentials or --name");
     }
-    return fa_shrink_check(&settings->shrink, err);
+    if (settings->remote.limits.peers && !settings->shrink.base && settings->weight != 0) {
+        return fa_fail(err, FA_INVALID, "--peers needs --base, with the model that FILE was trained from");
+    }
+    return fa_shrink_check(&settings->shrink, err) && fa_site_limits_check(&settings->remote.limits, err);
 }
 
 static const fa_syntax syntax = {
@@ -99,11 +103,14 @@ static const fa_syntax syntax = {
                 "  fedagg push trained.safetensors --name site-a --weight 6000 --metric loss=0.31\n"
                 "  fedagg push change.npz --name site-b --weight 2000 --round 3 --sparse --json\n"
                 "  fedagg push trained.safetensors --name site-c --weight 900 \\\n"
-                "      --base pulled.safetensors --top-k 0.01 --residual site-c.residual\n",
+                "      --base pulled.safetensors --top-k 0.01 --residual site-c.residual\n"
+                "  fedagg push trained.safetensors --base pulled.safetensors --weight 6000 \\\n"
+                "      --credentials site-a.credentials --key-file site-a.key --peers peers.json\n",
     .operand = "FILE",
     .operand_field = FIELD(file),
     .groups = {{"The update", FA_REGISTRY("option", options)},
                {"Sending less", FA_REGISTRY("option", fa_shrink_options), FIELD(shrink)},
+               {"Secure aggregation", FA_REGISTRY("option", fa_site_limit_options), FIELD(remote.limits)},
                FA_REMOTE_GROUP(push_settings)},
     .required = {"weight"},
     .finish = check_options,
@@ -166,7 +173,7 @@ static int print_refusal(const push_settings *settings, const fa_update *update,
     fa_command_fail(&err);
     bool misaddressed =
         refusal->code == FA_WRONG_RUN || refusal->code == FA_STALE_ROUND || refusal->code == FA_FUTURE_ROUND;
-    if (misaddressed && update->has_base_version) {
+    if (misaddressed && update->has_base_version && strcmp(refusal->reason, FA_LEFT_OUT) != 0) {
         fputs(
             "The run and round come from the file's metadata. Pull the newest version and train on that, or "
             "give --round to send this file anyway.\n",
@@ -181,7 +188,7 @@ static int print_refusal(const push_settings *settings, const fa_update *update,
 /* An abstention adds nothing to the model, so all that was owed still is. */
 static bool settle_residual(fa_shrunk *shrunk, const fa_receipt *receipt, fa_error *err)
 {
-    return !shrunk->settings->residual || receipt->weight == 0 || fa_residual_save(&shrunk->residual, err) ||
+    return !*shrunk->residual.path.text || receipt->weight == 0 || fa_residual_save(&shrunk->residual, err) ||
            fa_fail_within(
                err, "the update counted, but run this again with --round %" PRIu64 " to save its residual",
                receipt->round);
@@ -211,7 +218,7 @@ static const fa_receipt *deliver(const push_settings *settings, fa_remote *remot
     fa_name run;
     for (;;) {
         uint64_t started = fa_now();
-        const fa_receipt *receipt = fa_client_push(remote->client, &update, err);
+        const fa_receipt *receipt = fa_client_push_from(remote->client, &update, shrunk->base, err);
         *took = fa_now() - started;
         fa_progress_clear(&remote->progress);
         if (!receipt || !settle_residual(shrunk, receipt, err)) {
@@ -289,6 +296,23 @@ static bool shrink(const push_settings *settings, fa_client *client, const fa_mo
     return true;
 }
 
+/* A masked update has a word for every value, and the library works out its delta as it sends it. */
+static bool choose_tensors(const push_settings *settings, fa_client *client, const fa_model *file,
+                           fa_update *update, fa_shrunk *shrunk, fa_error *err)
+{
+    if (!fa_secure_masks(client->secure)) {
+        return !fa_shrink_is_wanted(&settings->shrink) || shrink(settings, client, file, update, shrunk, err);
+    }
+    if (fa_shrink_compresses(&settings->shrink)) {
+        fputs("fedagg: compression does not apply under secure aggregation; sending every value\n", stderr);
+    }
+    if (settings->metrics.count > 0 && !client->secure->sends_metrics) {
+        fputs("fedagg: metrics are not masked, so they stay here; --share-metrics sends them\n", stderr);
+    }
+    update->delta &= !shrunk->base;
+    return true;
+}
+
 static int push_model(const push_settings *settings, const fa_model *file, const fa_model *base)
 {
     fa_update update = {
@@ -306,8 +330,7 @@ static int push_model(const push_settings *settings, const fa_model *file, const
     fa_shrunk shrunk = {&settings->shrink, base};
     bool ready = (settings->round != 0 || address(&update, file, base, &err)) &&
                  fa_remote_open(&remote, &settings->remote, settings->name, &err) &&
-                 (!fa_shrink_is_wanted(&settings->shrink) ||
-                  shrink(settings, remote.client, file, &update, &shrunk, &err));
+                 choose_tensors(settings, remote.client, file, &update, &shrunk, &err);
     int status = ready ? send_update(settings, &remote, &update, &shrunk) : fa_command_fail(&err);
     fa_shrunk_clear(&shrunk);
     fa_remote_close(&remote);

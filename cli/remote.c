@@ -119,6 +119,7 @@ bool fa_remote_open(fa_remote *remote, const fa_remote_settings *settings, const
         .tls = settings->tls,
         .insecure = settings->insecure,
     };
+    fa_site_limits_apply(&settings->limits, &options);
     remote->client = fa_client_open(&options, err);
     fa_private_text_free(token);
     if (remote->client && !reach(remote->client, settings->patience, err)) {

@@ -4,6 +4,7 @@
 
 #include "cli/commands.h"
 #include "cli/progress.h"
+#include "cli/site_limits.h"
 #include "fedagg/client.h"
 
 typedef struct {
@@ -12,6 +13,7 @@ typedef struct {
     bool tls, insecure;
     uint64_t patience; /* 0 if it was not given */
     bool json;
+    fa_site_limit_settings limits; /* only `push` has these options */
 } fa_remote_settings;
 
 extern const fa_option fa_remote_options[10];

@@ -38,10 +38,14 @@ const fa_option fa_shrink_options[] = {
 };
 // clang-format on
 
+bool fa_shrink_compresses(const fa_shrink_settings *settings)
+{
+    return settings->sparse || settings->rows || settings->top_k > 0 || settings->wire != FA_NO_DTYPE;
+}
+
 bool fa_shrink_is_wanted(const fa_shrink_settings *settings)
 {
-    return settings->base || settings->sparse || settings->rows || settings->top_k > 0 ||
-           settings->wire != FA_NO_DTYPE;
+    return settings->base || fa_shrink_compresses(settings);
 }
 
 bool fa_shrink_sends_deltas(const fa_shrink_settings *settings)

@@ -17,6 +17,8 @@ extern const fa_option fa_shrink_options[7];
 
 /* Refuses options that cannot combine. */
 bool fa_shrink_check(const fa_shrink_settings *settings, fa_error *err);
+/* Whether any option but --delta and --base is given. */
+bool fa_shrink_compresses(const fa_shrink_settings *settings);
 /* If not, the file's tensors go as they are. */
 bool fa_shrink_is_wanted(const fa_shrink_settings *settings);
 bool fa_shrink_sends_deltas(const fa_shrink_settings *settings);

@@ -70,7 +70,7 @@ bool fa_advert_check(const fa_advert *advert, const fa_sha256 *context, const fa
     fa_sha256 hash;
     return check_weight(advert->weight, terms, err) &&
            hash_bodies("advert", context, advert, 1, &hash, err) &&
-           fa_verify(&advert->signing_key, &hash, &advert->signature, err) &&
+           fa_signature_check(&advert->signing_key, &hash, &advert->signature, err) &&
            (!same_key(&advert->share_key, &advert->mask_key) ||
             fa_fail(err, FA_MALFORMED, "the share key and the mask key are the same")) &&
            fa_x25519_check(&advert->share_key, err) && fa_x25519_check(&advert->mask_key, err);

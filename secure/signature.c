@@ -131,7 +131,8 @@ static EVP_PKEY *load_public(const fa_signing_key *public_key)
     return key;
 }
 
-bool fa_verify(const fa_signing_key *key, const fa_sha256 *hash, const fa_signature *signature, fa_error *err)
+bool fa_signature_check(const fa_signing_key *key, const fa_sha256 *hash, const fa_signature *signature,
+                        fa_error *err)
 {
     EVP_PKEY *loaded = load_public(key);
     if (!loaded) {

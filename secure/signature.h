@@ -33,5 +33,5 @@ bool fa_signature_set(fa_signature *signature, const void *bytes, size_t size, f
 
 bool fa_sign(const fa_signer *signer, const fa_sha256 *hash, fa_signature *signature, fa_error *err);
 /* Fails with FA_MALFORMED if the key is no point of the curve, or the signature is not valid. */
-bool fa_verify(const fa_signing_key *key, const fa_sha256 *hash, const fa_signature *signature,
-               fa_error *err);
+bool fa_signature_check(const fa_signing_key *key, const fa_sha256 *hash, const fa_signature *signature,
+                        fa_error *err);

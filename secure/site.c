@@ -229,7 +229,7 @@ static bool check_confirmations(const fa_site *site, const fa_signature_list *co
     }
     for (size_t k = 0; k < confirmations->sites.count; k++) {
         const fa_advert *signer = &site->adverts[confirmations->sites.indices[k]];
-        if (!fa_verify(&signer->signing_key, &site->confirmation, &confirmations->items[k], err)) {
+        if (!fa_signature_check(&signer->signing_key, &site->confirmation, &confirmations->items[k], err)) {
             return fa_fail_within(err,
                                   "the confirmation of '%s' is forged, or is for other sharers or survivors",
                                   signer->name);

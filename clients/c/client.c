@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "clients/c/secure/state.h"
 #include "core/checked.h"
 #include "core/clock.h"
 #include "core/text.h"
@@ -60,6 +61,10 @@ static bool adopt_options(fa_client *client, const fa_client_options *options, f
         }
     }
     if (!fa_client_route_find(&client->route, options, err)) {
+        return false;
+    }
+    client->secure = fa_secure_state_create(options, &client->route, err);
+    if (!client->secure) {
         return false;
     }
     client->options = (fa_client_options){
@@ -142,6 +147,7 @@ void fa_client_close(fa_client *client)
     fa_kept_history_clear(&client->history);
     fa_fetched_clear(&client->outlined);
     fa_fetched_clear(&client->known);
+    fa_secure_state_free(client->secure);
     fa_client_route_clear(&client->route);
     free(client);
 }

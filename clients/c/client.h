@@ -7,6 +7,8 @@
 #include "core/digest.h"
 #include "rpc/channel.h"
 
+typedef struct fa_secure_state fa_secure_state;
+
 typedef struct {
     char text[256]; /* empty: whichever run is served */
 } fa_run_id;
@@ -38,6 +40,7 @@ void fa_kept_history_clear(fa_kept_history *history);
 struct fa_client {
     fa_client_options options; /* the callbacks, and the route's `server` and `name` */
     fa_client_route route;
+    fa_secure_state *secure;
     uint64_t patience; /* nanoseconds; 0 for a single attempt */
     struct event_base *loop;
     fa_channel *channel;

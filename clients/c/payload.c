@@ -12,7 +12,7 @@ enum {
     BATCH = FA_RPC_MAX_CHUNK,
     /* Below this, copying a piece costs less than giving it a message of its own. */
     SMALL_PIECE = 16 << 10,
-    SHARED_CHUNK = 256 << 10,
+    SHARED_CHUNK = FA_PAYLOAD_WINDOW,
 };
 
 typedef struct {
@@ -89,6 +89,20 @@ bool fa_payload_init_runs(fa_payload *payload, const ProtobufCBinaryData *runs, 
     return true;
 }
 
+bool fa_payload_init_source(fa_payload *payload, const fa_tensor *tensors, size_t count,
+                            fa_payload_source *source, fa_error *err)
+{
+    if (!make_room(payload, count, err)) {
+        return false;
+    }
+    payload->source = source;
+    for (size_t i = 0; i < count; i++) {
+        payload->items[payload->count++] = (fa_payload_item){&tensors[i]};
+        payload->size += fa_tensor_dense_bytes(&tensors[i]);
+    }
+    return true;
+}
+
 bool fa_payload_init(fa_payload *payload, const fa_tensor *tensors, size_t count, fa_error *err)
 {
     *payload = (fa_payload){0};
@@ -134,9 +148,8 @@ static piece peek(fa_payload *payload)
 
 /* Moves the cursor toward `end`, which is beyond it, over bytes that lie together in memory, as a model's
  * tensors do. */
-static piece take(fa_payload *payload, uint64_t end)
+static piece take_from_memory(fa_payload *payload, uint64_t end)
 {
-    uint64_t start = payload->position;
     piece run = {peek(payload).data, 0};
     for (piece next; payload->position < end && (next = peek(payload)).data == run.data + run.size;) {
         uint64_t size = fa_min(next.size, end - payload->position);
@@ -144,6 +157,26 @@ static piece take(fa_payload *payload, uint64_t end)
         payload->within_item += size;
         payload->position += size;
     }
+    return run;
+}
+
+/* The same, over bytes of one window. */
+static piece take_from_source(fa_payload *payload, uint64_t end)
+{
+    uint64_t skipped = payload->position % FA_PAYLOAD_WINDOW;
+    uint64_t offset = payload->position - skipped;
+    size_t size = fa_min(FA_PAYLOAD_WINDOW, payload->size - offset);
+    if (payload->trouble.code == FA_OK) {
+        payload->source->fill(payload->source, offset, payload->shared_chunk, size, &payload->trouble);
+    }
+    payload->position = fa_min(offset + size, end);
+    return (piece){payload->shared_chunk + skipped, payload->position - offset - skipped};
+}
+
+static piece take(fa_payload *payload, uint64_t end)
+{
+    uint64_t start = payload->position;
+    piece run = payload->source ? take_from_source(payload, end) : take_from_memory(payload, end);
     if (payload->position > payload->hashed) {
         fa_hasher_add(payload->hasher, run.data + (payload->hashed - start),
                       payload->position - payload->hashed);
@@ -154,7 +187,9 @@ static piece take(fa_payload *payload, uint64_t end)
 
 void fa_payload_seek(fa_payload *payload, uint64_t position)
 {
-    if (position < payload->position) {
+    if (payload->source) { /* which need not make again what has been hashed */
+        payload->position = fa_min(position, payload->hashed);
+    } else if (position < payload->position) {
         payload->position = payload->item = payload->within_item = 0;
     }
     while (payload->position < position) {
@@ -162,7 +197,18 @@ void fa_payload_seek(fa_payload *payload, uint64_t position)
     }
 }
 
-void fa_payload_send(fa_payload *payload, fa_call *call)
+/* One window is enough, and it is copied while it is in the cache. */
+static void send_from_source(fa_payload *payload, fa_call *call)
+{
+    if (payload->position < payload->size) {
+        piece next = take(payload, payload->size);
+        if (payload->trouble.code == FA_OK) {
+            fa_call_send_bulk_copy(call, next.data, next.size);
+        }
+    }
+}
+
+static void send_from_memory(fa_payload *payload, fa_call *call)
 {
     uint64_t end = fa_min(payload->position + BATCH, payload->size);
     size_t gathered = 0;
@@ -183,6 +229,15 @@ void fa_payload_send(fa_payload *payload, fa_call *call)
     }
     if (gathered > 0) {
         fa_call_send_bulk_copy(call, payload->shared_chunk, gathered);
+    }
+}
+
+void fa_payload_send(fa_payload *payload, fa_call *call)
+{
+    if (payload->source) {
+        send_from_source(payload, call);
+    } else {
+        send_from_memory(payload, call);
     }
 }
 

@@ -6,6 +6,18 @@
 #include "fedagg/tensor.h"
 #include "rpc/call.h"
 
+enum {
+    FA_PAYLOAD_WINDOW = 256 << 10
+}; /* bytes */
+
+/* Computes a payload's bytes, for tensors that are not in memory. */
+typedef struct fa_payload_source {
+    /* Writes one whole window, or the shorter last one. It is never asked for a window before it has made all
+     * the earlier ones, but may be asked for one again. */
+    bool (*fill)(struct fa_payload_source *source, uint64_t offset, uint8_t *window, size_t size,
+                 fa_error *err);
+} fa_payload_source;
+
 typedef struct {
     const fa_tensor *tensor; /* NULL for a plain run of bytes */
     const uint8_t *keys, *values;
@@ -26,13 +38,19 @@ typedef struct {
     uint64_t hashed; /* the furthest that the cursor has been: each byte is hashed once, however often it is
                         sent */
 
-    uint8_t *shared_chunk; /* where small pieces are gathered */
+    uint8_t *shared_chunk; /* where small pieces are gathered, or a source's window is */
+
+    fa_payload_source *source; /* optional */
+    fa_error trouble;          /* of the source. From then on the cursor moves, and nothing is sent. */
 } fa_payload;
 
 /* Checks the tensors, and borrows them. Call fa_payload_clear even if it fails. */
 bool fa_payload_init(fa_payload *payload, const fa_tensor *tensors, size_t count, fa_error *err);
 /* The same for plain runs of bytes, which keep their order. */
 bool fa_payload_init_runs(fa_payload *payload, const ProtobufCBinaryData *runs, size_t count, fa_error *err);
+/* The same for tensors whose bytes come from a source. They keep their order. */
+bool fa_payload_init_source(fa_payload *payload, const fa_tensor *tensors, size_t count,
+                            fa_payload_source *source, fa_error *err);
 void fa_payload_clear(fa_payload *payload);
 
 /* `position` is at most the size. */

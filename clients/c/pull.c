@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "clients/c/download.h"
+#include "clients/c/secure/state.h"
 #include "core/checked.h"
 #include "core/pager.h"
 
@@ -37,7 +38,7 @@ static bool add_tied_names(const fa_fetched *fetched, fa_error *err)
 static fa_model *take_model(fa_client *client, fa_fetched *fetched, bool is_whole, fa_error *err)
 {
     fa_model *model = NULL;
-    if (add_tied_names(fetched, err)) {
+    if ((!is_whole || fa_secure_note_pull(client->secure, fetched, err)) && add_tied_names(fetched, err)) {
         model = fetched->model;
         fetched->model = NULL;
         client->pulled_run = fetched->run;

@@ -4,6 +4,8 @@
  * that follows a whole one also puts the digest in its header, so that if only the receipt was lost, the
  * server can give it again without the payload. They also share an upload id, under which the server keeps
  * what came of a broken attempt; its admission says where the next one starts. */
+#include "clients/c/push.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,6 +13,8 @@
 #include "clients/c/exchange.h"
 #include "clients/c/push_header.h"
 #include "clients/c/push_roles.h"
+#include "clients/c/secure/masked_push.h"
+#include "clients/c/secure/state.h"
 #include "core/checked.h"
 #include "core/clock.h"
 #include "rpc/aggregator.h"
@@ -37,8 +41,11 @@ typedef struct {
 
 static bool begin(fa_client_call *exchange, fa_error *err)
 {
-    (void)err;
     upload *self = FA_OWNER(exchange, upload, exchange);
+    if (self->payload.trouble.code != FA_OK) {
+        *err = self->payload.trouble;
+        return false;
+    }
     fa_kept_clear(&exchange->client->refusal.kept);
     self->stage = AWAITING_ADMISSION;
     fa_call_send_push_header(exchange->call, &self->header.whole);
@@ -78,7 +85,9 @@ static void send_more(fa_client_call *exchange)
         fa_client_report_progress(exchange->client, payload->position, payload->size);
     }
     fa_payload_send(payload, exchange->call);
-    if (payload->position == payload->size) {
+    if (payload->trouble.code != FA_OK) {
+        fa_call_cancel(exchange->call); /* the next attempt reports it */
+    } else if (payload->position == payload->size) {
         end_payload(self);
     }
 }
@@ -128,17 +137,34 @@ static bool on_receipt(upload *self, const Fedagg__V1__Receipt *receipt, fa_erro
     return true;
 }
 
+static void allow_task_again(fa_client *client, uint64_t round, fa_code refusal)
+{
+    bool may_be_needed = refusal == FA_NOT_SELECTED || refusal == FA_RUN_FINISHED;
+    if (may_be_needed && round > 0 && client->given_round == round) {
+        client->given_round--; /* a place may come free, or the run be extended */
+    }
+}
+
+bool fa_client_refuse(fa_client *client, uint64_t round, const char *reason, fa_error *err)
+{
+    Fedagg__V1__Refusal message = FEDAGG__V1__REFUSAL__INIT;
+    message.reason = (char *)reason;
+    message.message = err->message;
+    if (fa_keep_refusal(&client->refusal, &message, err)) {
+        client->refusal.view.code = err->code;
+        allow_task_again(client, round, err->code);
+    }
+    return false;
+}
+
 static bool on_refusal(fa_client_call *exchange, const Fedagg__V1__Refusal *message, fa_error *err)
 {
     fa_kept_refusal *refusal = &exchange->client->refusal;
     if (!fa_keep_refusal(refusal, message, err)) {
         return false;
     }
-    uint64_t round = FA_OWNER(exchange, upload, exchange)->header.whole.round;
-    bool may_be_needed = refusal->view.code == FA_NOT_SELECTED || refusal->view.code == FA_RUN_FINISHED;
-    if (may_be_needed && round > 0 && exchange->client->given_round == round) {
-        exchange->client->given_round--; /* a place may come free, or the run be extended */
-    }
+    allow_task_again(exchange->client, FA_OWNER(exchange, upload, exchange)->header.whole.round,
+                     refusal->view.code);
     exchange->retry_after = refusal->view.retry_after_ms * FA_MILLISECOND;
     return fa_fail(err, refusal->view.code, "%s", refusal->view.message);
 }
@@ -262,12 +288,49 @@ const fa_receipt *fa_client_push_described(fa_client *client, const Fedagg__V1__
     return counted ? &client->receipt.view : NULL;
 }
 
-static bool push(fa_client *client, const fa_update *update, fa_error *err)
+bool fa_client_upload(fa_client *client, const fa_update *update, Fedagg__V1__MaskedUpdate *masked,
+                      fa_payload_source *source, fa_error *err)
+{
+    upload self = {.exchange = {client, &steps}};
+    bool counted =
+        (source ? fa_payload_init_source(&self.payload, update->tensors, update->tensor_count, source, err)
+                : fa_payload_init(&self.payload, update->tensors, update->tensor_count, err)) &&
+        fa_push_header_init(&self.header, update, &self.payload, err);
+    self.header.whole.client = (char *)client->options.name;
+    self.header.whole.run_id = (char *)update->run_id;
+    self.header.whole.masked = masked;
+    counted = counted && identify(&self, false, err) && fa_client_call_run(&self.exchange, err);
+    if (self.payload.trouble.code != FA_OK) {
+        counted = fa_fail(err, self.payload.trouble.code, "%s", self.payload.trouble.message);
+    }
+    fa_push_header_clear(&self.header);
+    fa_payload_clear(&self.payload);
+    return counted;
+}
+
+static bool send_prepared(upload *self, const fa_update *update, const fa_model *base, fa_error *err)
+{
+    fa_client *client = self->exchange.client;
+    bool must_mask;
+    if (!fa_client_must_mask(client, self->run.text, &must_mask, err)) {
+        return false;
+    }
+    if (!must_mask) {
+        return identify(self, update->hash_first, err) && fa_client_call_run(&self->exchange, err);
+    }
+    fa_update addressed = *update;
+    addressed.tensors = self->chosen;
+    addressed.tensor_count = self->payload.count;
+    addressed.run_id = self->run.text;
+    addressed.round = self->header.whole.round;
+    return fa_client_push_masked(client, &addressed, base, err);
+}
+
+static bool push(fa_client *client, const fa_update *update, const fa_model *base, fa_error *err)
 {
     upload self = {.exchange = {client, &steps}};
     fa_kept_clear(&client->refusal.kept);
-    bool counted = prepare(&self, update, err) && identify(&self, update->hash_first, err) &&
-                   fa_client_call_run(&self.exchange, err);
+    bool counted = prepare(&self, update, err) && send_prepared(&self, update, base, err);
     fa_push_header_clear(&self.header);
     free(self.chosen);
     fa_payload_clear(&self.payload);
@@ -286,15 +349,21 @@ static void report_metrics_left_out(const fa_client *client, const fa_update *up
     }
 }
 
-const fa_receipt *fa_client_push(fa_client *client, const fa_update *update, fa_error *err)
+const fa_receipt *fa_client_push_from(fa_client *client, const fa_update *update, const fa_model *base,
+                                      fa_error *err)
 {
     report_metrics_left_out(client, update);
-    bool counted = push(client, update, err);
+    bool counted = push(client, update, base, err);
     /* It went with no tensors for want of a model, and the server has got one since. */
     if (!counted && !client->known.listed && err->code == FA_SIZE_MISMATCH) {
-        counted = push(client, update, err);
+        counted = push(client, update, base, err);
     }
     return counted ? &client->receipt.view : NULL;
+}
+
+const fa_receipt *fa_client_push(fa_client *client, const fa_update *update, fa_error *err)
+{
+    return fa_client_push_from(client, update, NULL, err);
 }
 
 const fa_refusal *fa_client_refusal(const fa_client *client)

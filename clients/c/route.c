@@ -107,6 +107,10 @@ static bool make_tls(fa_client_route *route, const fa_client_options *options, c
             fa_error_prefix(err, "%s and %s", options->cert_file, options->key_file);
         }
     }
+    if (route->tls && parts.options.key) {
+        fa_error ignored; /* TLS takes other kinds of key too */
+        route->signer = fa_signer_from_pem(parts.options.key, &ignored);
+    }
     free(parts.extra_cas);
     free(parts.all_cas);
     free(parts.certificate);
@@ -141,6 +145,7 @@ void fa_client_route_clear(fa_client_route *route)
     free(route->name);
     fa_private_text_free(route->token);
     fa_tls_free(route->tls);
+    fa_signer_free(route->signer);
     *route = (fa_client_route){0};
 }
 

@@ -4,11 +4,13 @@
 
 #include "fedagg/client.h"
 #include "rpc/tls.h"
+#include "secure/signature.h"
 
 /* Zeroed, it is empty. */
 typedef struct {
     char *server, *name, *token; /* the last two may be empty */
     fa_tls *tls;                 /* NULL for plain text */
+    fa_signer *signer;           /* the key of its certificate; NULL if it has none, or that is not P-256 */
     /* The token would cross a network in plain text, and nobody has said that it may. So it is held back
      * until the server shows that it enrolls nobody, by answering without it. Then it can only be the
      * admin.token of a daemon that its operator has put on a trusted network. */

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "clients/c/exchange.h"
+#include "clients/c/secure/state.h"
 #include "core/checked.h"
 #include "core/clock.h"
 
@@ -14,7 +15,9 @@ typedef struct {
 static bool answer(fa_client_call *exchange, fa_task_kind kind, const Fedagg__V1__Task *wire, fa_error *err)
 {
     fa_client *client = exchange->client;
-    if (!fa_run_id_adopt(&client->run, wire->run_id, err) || !fa_keep_task(&client->task, wire, err)) {
+    if (!fa_run_id_adopt(&client->run, wire->run_id, err) ||
+        (kind != FA_TASK_FINISHED && !fa_secure_note_task(client->secure, wire, err)) ||
+        !fa_keep_task(&client->task, wire, err)) {
         return false;
     }
     client->task.view.kind = kind;

@@ -1,5 +1,6 @@
 /* The calls that have one request and one answer. */
 #include "clients/c/exchange.h"
+#include "clients/c/secure/state.h"
 #include "core/checked.h"
 
 typedef struct {
@@ -10,7 +11,9 @@ typedef struct {
 static bool keep_status(fa_client_call *exchange, const ProtobufCMessage *message, fa_error *err)
 {
     status_fetch *self = FA_OWNER(exchange, status_fetch, exchange);
-    exchange->answered = fa_keep_status(self->status, (const Fedagg__V1__Status *)message, err);
+    const Fedagg__V1__Status *status = (const Fedagg__V1__Status *)message;
+    fa_secure_note_status(exchange->client->secure, status);
+    exchange->answered = fa_keep_status(self->status, status, err);
     return exchange->answered;
 }
 

@@ -45,8 +45,18 @@ typedef struct {
     bool tls;                         /* the three files above imply it */
     bool insecure;                    /* an enrolled token may travel in plain text beyond this machine */
 
+    /* Secure aggregation. A client follows the server into a secure round with none of these. */
+    const char *peers;       /* the file from `fedagg peers`. It pins the site, and implies the next. */
+    bool secure_aggregation; /* never send an unmasked update */
+    bool share_metrics;      /* a pinned site sends its metrics, which are not masked, only with this */
+    uint64_t min_group;      /* the least threshold of a group that the site joins; by default 3 */
+    /* Only for a pinned site. */
+    double max_range;        /* the widest --secure-range that it accepts; by default 8 */
+    double max_weight_share; /* of its group's weight, that one site may have; by default 0.9 */
+    const char *record_dir;  /* where it records what it has masked; by default the key's path + ".record" */
+
     /* Leave it zero. New members take its place, so that the struct keeps its size in a shared library. */
-    uint64_t reserved[16];
+    uint64_t reserved[10];
 } fa_client_options;
 
 /* Copies the options, and reads their files and HTTPS_PROXY and NO_PROXY. It does not connect: the first call
@@ -210,6 +220,8 @@ typedef struct {
     uint64_t staleness; /* under --mode async: it counted, and has its position, in `round + staleness` */
 } fa_receipt;
 
+#define FA_LEFT_OUT "left_out" /* a refusal's reason, if the site's group failed or went on without it */
+
 typedef struct {
     fa_code code;       /* FA_INVALID for a reason that this library does not know */
     const char *reason; /* as the server spelled it */
@@ -223,8 +235,18 @@ typedef struct {
 /* Sends an update straight from the caller's memory, which must not change meanwhile. However often it is
  * sent, it counts once. A broken upload continues from what the server has kept. A refusal with a retry hint
  * is tried again for as long as patience lasts. Local tensors are left out, and a tied one is sent once. To
- * know which they are, a client that has not pulled from the run first asks for its outline. */
+ * know which they are, a client that has not pulled from the run first asks for its outline.
+ *
+ * Under secure aggregation it masks the update as it sends it, and returns when the site's group is done. The
+ * tensors must be dense. If the group fails, the refusal has the reason FA_LEFT_OUT and the code
+ * FA_STALE_ROUND. It fails with FA_UNSAFE if the site's own limits forbid going on. Masking needs the round's
+ * model, which this call downloads again. */
 const fa_receipt *fa_client_push(fa_client *client, const fa_update *update, fa_error *err);
+
+/* The same, without that download. `base` is the round's model, exactly as it was pulled. It is read only
+ * under secure aggregation, and may be NULL. */
+const fa_receipt *fa_client_push_from(fa_client *client, const fa_update *update, const fa_model *base,
+                                      fa_error *err);
 
 /* If the last push failed because the server refused it, the refusal, whose code and message are also those
  * of the push's error. Otherwise NULL. It lasts until the next push. */
