@@ -3,6 +3,7 @@
  * certificates and CAs of the moment, and the server remembers nothing between them. */
 #include "rpc/tls.h"
 
+#include <openssl/core_names.h>
 #include <openssl/err.h>
 #include <openssl/ssl.h>
 #include <openssl/x509v3.h>
@@ -285,6 +286,22 @@ static void copy_common_name(const X509_NAME *subject, char *name, size_t capaci
     OPENSSL_free(utf8);
 }
 
+static bool copy_p256_key(const EVP_PKEY *key, uint8_t point[65])
+{
+    char curve[32];
+    BIGNUM *x = NULL;
+    BIGNUM *y = NULL;
+    point[0] = POINT_CONVERSION_UNCOMPRESSED;
+    bool ok = key && EVP_PKEY_is_a(key, "EC") && EVP_PKEY_get_group_name(key, curve, sizeof curve, NULL) &&
+              strcmp(curve, SN_X9_62_prime256v1) == 0 &&
+              EVP_PKEY_get_bn_param(key, OSSL_PKEY_PARAM_EC_PUB_X, &x) &&
+              EVP_PKEY_get_bn_param(key, OSSL_PKEY_PARAM_EC_PUB_Y, &y) &&
+              BN_bn2binpad(x, point + 1, 32) == 32 && BN_bn2binpad(y, point + 33, 32) == 32;
+    BN_free(x);
+    BN_free(y);
+    return ok;
+}
+
 static bool describe(const X509 *source, fa_certificate *certificate)
 {
     struct tm end;
@@ -294,6 +311,7 @@ static bool describe(const X509 *source, fa_certificate *certificate)
         return false;
     }
     certificate->expires = timegm(&end);
+    certificate->has_p256_key = copy_p256_key(X509_get0_pubkey(source), certificate->p256_key);
     copy_common_name(X509_get_subject_name(source), certificate->name, sizeof certificate->name);
     return true;
 }

@@ -23,6 +23,8 @@ typedef struct {
     char name[257];     /* the subject's common name; empty unless it has exactly one, in plain text */
     uint8_t sha256[32]; /* of the whole certificate, as DER */
     int64_t expires;    /* seconds since 1970 */
+    bool has_p256_key;
+    uint8_t p256_key[65]; /* its public key, as an uncompressed point */
 } fa_certificate;
 
 typedef struct fa_tls fa_tls;

@@ -212,6 +212,12 @@ bool fa_combiner_retire(fa_combiner *combiner, fa_staged_update *update, fa_payl
 
 /* ---- Finishing a round */
 
+bool fa_combiner_unmask(fa_combiner *combiner, const fa_unmasked_group *groups, size_t count, fa_error *err)
+{
+    (void)combiner, (void)groups;
+    return count == 0 || fa_fail(err, FA_NO_KERNEL, "there is no kernel for masked sums");
+}
+
 static bool add_noise(fa_combiner *combiner, fa_error *err)
 {
     combiner->noised = combiner->noised || !fa_is_private(&combiner->options->privacy) ||

@@ -10,6 +10,7 @@
 #include "server/aggregate/fold/norm_meter.h"
 #include "server/aggregate/fold/rebase.h"
 #include "server/aggregate/outliers.h"
+#include "server/aggregate/rules/masked.h"
 #include "server/aggregate/rules/rule.h"
 
 typedef struct {
@@ -59,6 +60,10 @@ bool fa_combiner_defer(fa_combiner *combiner, fa_staged_update *const *batch, si
  * do without it. */
 bool fa_combiner_retire(fa_combiner *combiner, fa_staged_update *update, fa_payload_file *file,
                         fa_error *err);
+
+/* Under --secure-aggregation, once all of the round's updates have been retired: adds these groups to the
+ * sums, and ignores any other update. After a failure the sums are of no use. */
+bool fa_combiner_unmask(fa_combiner *combiner, const fa_unmasked_group *groups, size_t count, fa_error *err);
 
 /* Turns the schema's values into those of the target. If it fails with a deferred batch, the combiner and the
  * values are of no use. After any other failure the values are as they were, and it may be called again. */

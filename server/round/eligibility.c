@@ -119,13 +119,13 @@ fa_round_verdict fa_round_check_update(const fa_round *round, const fa_round_eve
     /* An upload can begin once its base exists, but has to wait for a round with a place in it. */
     bool too_soon = event->kind == FA_EVENT_PRECHECK ? number > round->version + 1
                                                      : !fa_round_has_place(round, event->now);
-    actions->paused = round->paused;
+    actions->paused = fa_round_is_halted(round);
     /* It waits before its upload, which would take up room, unless its base is yet to be fixed by the
      * precheck.
      */
     actions->next_round = participant && fa_participant_last_counted(participant) > round->version &&
                           (meta->round > 0 || meta->has_base) && round->state == FA_ROUND_OPEN;
-    return too_soon || round->paused || actions->next_round || (participant && participant->pending)
+    return too_soon || actions->paused || actions->next_round || (participant && participant->pending)
                ? FA_WAIT
                : FA_PROCEED;
 }

@@ -23,7 +23,7 @@ static void begin(fa_round *round, uint64_t version)
     round->version = version;
     round->state = is_last(round, version) ? FA_ROUND_FINISHED : FA_ROUND_OPEN;
     fa_tally_reset(&round->tally);
-    round->ticking = round->reported_overdue = false;
+    round->ticking = round->reported_overdue = round->groups_have_ended = false;
     round->elapsed = round->total_staleness = round->most_staleness = 0;
     fa_participants_begin_round(&round->participants, version + 1, fa_round_oldest_taken(round, version + 1),
                                 fa_max(round->rules.clients_per_round, SPARE_ABSENT), closed_short);
@@ -120,14 +120,22 @@ static void close_round(fa_round *round, uint64_t now, fa_round_actions *actions
     }
 }
 
+/* Whether it closes as soon as no place is pending, whatever its count. */
+static bool is_ending(const fa_round *round)
+{
+    return round->rules.has_groups ? round->groups_have_ended || round->ending == FA_ENDING_DISCARDED
+                                   : round->ending != FA_ENDING_BY_RULES;
+}
+
 /* Follows any event that brings the close nearer. */
 static void review(fa_round *round, uint64_t now, fa_round_actions *actions)
 {
-    bool is_told_to_close = round->ending != FA_ENDING_BY_RULES;
+    bool is_told_to_close = is_ending(round);
     if (round->state == FA_ROUND_OPEN && is_told_to_close && round->pending == 0) {
         close_round(round, now, actions);
     }
-    if (round->state != FA_ROUND_OPEN || is_told_to_close || round->paused || round->tally.accepted == 0) {
+    if (round->state != FA_ROUND_OPEN || is_told_to_close || round->paused || round->tally.accepted == 0 ||
+        round->rules.has_groups) {
         return;
     }
     if (!round->ticking) {
@@ -171,6 +179,8 @@ static void apply_command(fa_round *round, const fa_round_event *event, fa_round
         round->paused = false;
     } else if (event->kind == FA_EVENT_CLOSE) {
         round->ending = FA_ENDING_EARLY;
+    } else if (event->kind == FA_EVENT_GROUPS_ENDED) {
+        round->groups_have_ended = true;
     } else {
         assert(round->state != FA_ROUND_PUBLISHING);
         round->state = FA_ROUND_OPEN;
@@ -190,13 +200,18 @@ static void advance(fa_round *round, const fa_round_event *event, fa_round_actio
     actions->moved = true;
 }
 
-static void reopen(fa_round *round)
+static void forget_updates(fa_round *round)
 {
     fa_participants_await_counted(&round->participants, round->version + 1);
     fa_participants_uncount(&round->participants, round->version + 1);
+    fa_tally_reset(&round->tally);
+}
+
+static void reopen(fa_round *round)
+{
+    forget_updates(round);
     round->state = is_last(round, round->version) ? FA_ROUND_FINISHED : FA_ROUND_OPEN;
     round->ending = FA_ENDING_BY_RULES;
-    fa_tally_reset(&round->tally);
 }
 
 /* ---- Updates */
@@ -206,7 +221,8 @@ bool fa_round_has_place(const fa_round *round, uint64_t now)
     uint64_t taken = round->tally.accepted + round->pending;
     bool has_room = round->rules.closes_when_told ? taken < round->rules.clients_per_round
                                                   : round->pending == 0 || !is_enough(round, taken, now);
-    return round->state == FA_ROUND_OPEN && !round->paused && round->ending == FA_ENDING_BY_RULES && has_room;
+    return round->state == FA_ROUND_OPEN && !fa_round_is_halted(round) && !is_ending(round) &&
+           (has_room || round->rules.has_groups);
 }
 
 static fa_round_verdict submit(fa_round *round, const fa_round_event *event, fa_round_actions *actions,
@@ -361,6 +377,7 @@ fa_round_actions fa_round_step(fa_round *round, const fa_round_event *event, fa_
     case FA_EVENT_RESUME:
     case FA_EVENT_CLOSE:
     case FA_EVENT_DISCARD:
+    case FA_EVENT_GROUPS_ENDED:
         apply_command(round, event, &actions);
         break;
     case FA_EVENT_CONFIGURE:
@@ -383,6 +400,9 @@ fa_round_actions fa_round_step(fa_round *round, const fa_round_event *event, fa_
         break;
     case FA_EVENT_REOPEN:
         reopen(round);
+        break;
+    case FA_EVENT_FORGET_UPDATES:
+        forget_updates(round);
         break;
     case FA_EVENT_RESTORE_UPDATE:
         actions.verdict = restore_update(round, event, err);

@@ -31,6 +31,7 @@ typedef struct {
     bool can_lose;         /* a restart loses the open round's updates */
     bool closes_when_told; /* only CLOSE or DISCARD closes a round, and REOPEN can undo that */
     fa_guards guards;
+    bool has_groups;      /* only GROUPS_ENDED or DISCARD closes a round, whose groups count its sites */
     uint64_t spare_names; /* 0 for FA_SPARE_NAMES, which is the most */
 } fa_round_rules;
 
@@ -56,7 +57,7 @@ typedef struct {
     fa_round_rules rules;
     fa_round_state state;
     fa_round_ending ending;
-    bool paused;
+    bool paused, groups_have_ended;
     uint64_t version; /* the newest published, so the current round is version + 1 */
     fa_participants participants;
     fa_tally tally;
@@ -84,8 +85,9 @@ typedef enum {
     FA_EVENT_STOP,      /* end the run with the current round, or at once if that is empty */
     FA_EVENT_PAUSE,
     FA_EVENT_RESUME,
-    FA_EVENT_CLOSE,   /* close an open round that has updates, as soon as no place is pending */
-    FA_EVENT_DISCARD, /* the same for a round that is open or finished, with any number of updates */
+    FA_EVENT_CLOSE,        /* close an open round that has updates, as soon as no place is pending */
+    FA_EVENT_DISCARD,      /* the same for a round that is open or finished, with any number of updates */
+    FA_EVENT_GROUPS_ENDED, /* close a round that has groups, as soon as no place is pending */
 
     /* The events below never close a round or start its clock. Send a TICK after them if they might. */
     FA_EVENT_CONFIGURE,  /* `clients_per_round`, `min_clients`, `timeout` */
@@ -94,6 +96,7 @@ typedef enum {
     FA_EVENT_AWAIT,      /* `client`: list it as awaited */
     FA_EVENT_EXCUSE,     /* `client`, or NULL for all: stop listing it */
     FA_EVENT_REOPEN, /* forget the round's updates and await their clients; restore those that still count */
+    FA_EVENT_FORGET_UPDATES, /* the same for a round that has closed, and stays so */
     /* `meta`, `position`, `elapsed`: an update that was accepted before a restart or by another daemon, in
      * this round or a closed one. Send the oldest first. */
     FA_EVENT_RESTORE_UPDATE,
@@ -163,6 +166,12 @@ fa_round_actions fa_round_step(fa_round *round, const fa_round_event *event, fa_
 
 /* The receipt for that client's update for round `number`, or NULL. It is valid until the next event. */
 const fa_remembered_receipt *fa_round_receipt(const fa_round *round, const char *client, uint64_t number);
+
+/* Whether updates must wait for the end of a pause. Groups that have been told to close go on through one. */
+static inline bool fa_round_is_halted(const fa_round *round)
+{
+    return round->paused && !(round->rules.has_groups && round->ending == FA_ENDING_EARLY);
+}
 
 /* Whether it is open, and has what the rules ask for its close. */
 bool fa_round_is_due(const fa_round *round, uint64_t now);

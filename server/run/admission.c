@@ -171,6 +171,11 @@ static bool check_release(const fa_run *run, fa_release_command *command, fa_err
                fa_fail(err, FA_STALE_ROUND, "round %" PRIu64 " has been opened already, on other terms",
                        current);
     }
+    if (terms->n_client_config > 0 && run->round.rules.has_groups) {
+        return fa_fail(err, FA_INVALID,
+                       "--secure-aggregation cannot give a client its own config: the masks cancel only if "
+                       "all sites have the same task");
+    }
     return terms->n_cohort == 0 || terms->n_cohort >= run->options.aggregate.min_clients ||
            fa_fail(err, FA_INVALID,
                    "a cohort of %zu could never close the round, since --min-clients is %" PRIu64,
@@ -346,15 +351,6 @@ void fa_run_note_refusal(fa_run *run, const char *client, fa_code code)
     if (freed) {
         fa_slot_announce(run->slot);
     }
-}
-
-void fa_run_terms(fa_run *run, uint64_t round, fa_terms_user *use, void *context)
-{
-    pthread_mutex_lock(&run->lock);
-    const fa_release *release = &run->admission.release;
-    release = release->terms && release->terms->round == round ? release : NULL;
-    use(context, run->schedule.task.terms ? &run->schedule.task : release, &run->options.settings);
-    pthread_mutex_unlock(&run->lock);
 }
 
 void fa_admission_summarize(const fa_admission *admission, Fedagg__V1__RoundSummary *summary)

@@ -51,6 +51,10 @@ static bool judge_close(const fa_run *run, fa_admin_command *command, fa_error *
     if (command->round > current) {
         return fa_fail(err, FA_FUTURE_ROUND, "round %" PRIu64 " has not begun", command->round);
     }
+    if (run->collection->check_close) {
+        FA_APPEND(command->summary, " to further sites, and is published when its groups have ended");
+        return run->collection->check_close(run, err);
+    }
     if (round->tally.accepted == 0) {
         return fa_fail(err, FA_INVALID, "round %" PRIu64 " has no update yet, so there is nothing to publish",
                        current);

@@ -163,7 +163,7 @@ void fa_controller_recover(fa_run *run)
     }
     run->admission.paused_at = fa_now();
     if (controls->closed_round == round->version + 1 && round->state == FA_ROUND_OPEN &&
-        round->tally.accepted > 0) {
+        (round->tally.accepted > 0 || (round->rules.has_groups && run->staging.durable))) {
         fa_coordinator_step(run, (fa_round_event){FA_EVENT_SET_ENDING, .ending = FA_ENDING_EARLY}, NULL);
     } else if (controls->closed_round ==
                round->version + 1) { /* its updates are lost, or --rounds was lowered */

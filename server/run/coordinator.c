@@ -3,10 +3,25 @@
 #include "core/clock.h"
 #include "server/run/internal.h"
 
+/* An update that the collection refuses gives back the place that the round has just given it. */
+static void show_collection(fa_run *run, fa_round_event event, fa_round_actions *actions, fa_error *err)
+{
+    if (actions->verdict != FA_PROCEED || !run->collection->observe ||
+        run->collection->observe(run, &event, err)) {
+        return;
+    }
+    if (event.kind == FA_EVENT_SUBMIT) {
+        event.kind = FA_EVENT_LOST;
+        *actions = fa_round_step(&run->writable_round, &event, NULL);
+    }
+    actions->verdict = FA_REFUSE;
+}
+
 fa_round_actions fa_coordinator_step(fa_run *run, fa_round_event event, fa_error *err)
 {
     event.now = fa_now();
     fa_round_actions actions = fa_round_step(&run->writable_round, &event, err);
+    show_collection(run, event, &actions, err);
     if (actions.overdue) {
         fa_run_log_overdue(&run->round);
     }
@@ -21,6 +36,9 @@ static fa_round_actions precheck(fa_run *run, const fa_update_meta *meta, bool k
 {
     fa_round_actions actions = fa_coordinator_step(
         run, (fa_round_event){FA_EVENT_PRECHECK, .meta = meta, .knows_digest = knows_digest}, err);
+    if (actions.verdict == FA_PROCEED && run->collection->admit) {
+        actions.verdict = run->collection->admit(run, meta, 0, err);
+    }
     if (actions.verdict == FA_PROCEED) {
         actions.verdict = fa_admission_admit(run, meta, err);
     }
@@ -29,7 +47,8 @@ static fa_round_actions precheck(fa_run *run, const fa_update_meta *meta, bool k
 
 static fa_round_actions submit(fa_run *run, const fa_update_meta *meta, fa_error *err)
 {
-    bool needs_admission = run->admission.is_used || fa_admission_is_blocked(run, meta->client);
+    bool needs_admission =
+        run->admission.is_used || run->collection->admit || fa_admission_is_blocked(run, meta->client);
     fa_round_actions actions =
         needs_admission ? precheck(run, meta, true, err) : (fa_round_actions){FA_PROCEED};
     if (actions.verdict == FA_PROCEED) {
@@ -105,6 +124,16 @@ fa_round_actions fa_run_submit(fa_run *run, fa_staged_update *update, fa_error *
     return actions;
 }
 
+void fa_run_note_progress(fa_run *run, const fa_update_meta *meta, uint64_t received)
+{
+    if (run->collection->admit) {
+        fa_error ignored; /* the next precheck gives any refusal */
+        pthread_mutex_lock(&run->lock);
+        run->collection->admit(run, meta, received, &ignored);
+        pthread_mutex_unlock(&run->lock);
+    }
+}
+
 fa_round_actions fa_run_ask(fa_run *run, const fa_task_request *request, bool stays, uint64_t *absence,
                             fa_error *err)
 {
@@ -128,6 +157,11 @@ fa_round_actions fa_run_ask(fa_run *run, const fa_task_request *request, bool st
 void fa_coordinator_send(fa_run *run, fa_round_event_kind kind)
 {
     pthread_mutex_lock(&run->lock);
+    fa_coordinator_send_and_unlock(run, kind);
+}
+
+void fa_coordinator_send_and_unlock(fa_run *run, fa_round_event_kind kind)
+{
     if (kind == FA_EVENT_PAUSE && !run->round.paused) {
         run->admission.paused_at = fa_now();
         cancel_alarm(run); /* an admin may change the timeout during the pause */

@@ -17,6 +17,8 @@ uint64_t fa_coordinator_stop_early(fa_run *run);
 void fa_coordinator_update_evaluations(fa_run *run);
 /* Opens the round after that version. */
 void fa_coordinator_advance_and_unlock(fa_run *run, uint64_t version, bool drops_updates);
+/* As fa_coordinator_send. */
+void fa_coordinator_send_and_unlock(fa_run *run, fa_round_event_kind kind);
 /* Discards the round, unless it has closed already. */
 void fa_coordinator_discard_and_unlock(fa_run *run);
 

@@ -244,11 +244,21 @@ static void checkpoint(fa_run *run, const fa_mark *mark)
     }
 }
 
+static bool finish_collecting(fa_run *run, fa_error *err)
+{
+    bool ok = !run->collection->finish || run->collection->finish(run, err);
+    if (!ok && !run->host->failed) {
+        fa_log_limited(FA_LOG_ERROR, "the server cannot finish its round, and keeps trying: %s",
+                       err->message);
+    }
+    return ok;
+}
+
 static void publish(fa_run *run, bool is_last_attempt)
 {
     fa_fold_worker *self = &run->fold_worker;
     fa_error err;
-    bool ok = run->topology->take_round(run, &err);
+    bool ok = finish_collecting(run, &err) && run->topology->take_round(run, &err);
     /* Removing large files is slow, so it comes after the clients have been told. */
     if (!self->batch.is_deferred || is_last_attempt) {
         fa_batch_retire(run, &self->batch, ok);

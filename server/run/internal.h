@@ -6,6 +6,7 @@
 #include "server/aggregate/privacy/account.h"
 #include "server/run/admission.h"
 #include "server/run/capacity.h"
+#include "server/run/collection.h"
 #include "server/run/controller.h"
 #include "server/run/coordinator.h"
 #include "server/run/publisher.h"
@@ -59,6 +60,8 @@ struct fa_run {
     fa_host *host;
     fa_run_slot *slot;
     const fa_topology *topology;
+    const fa_collection *collection;
+    void *collection_state;
     fa_public_options settings; /* These describe `options` at the start. No admin can change them. */
     fa_schema *schema;
     fa_staging staging;
@@ -128,6 +131,10 @@ void fa_privacy_review_precheck(const fa_run *run, bool knows_digest, fa_round_a
 void fa_run_rest(fa_run *run);
 /* Erases the uploads that broke off, and whose round takes no more updates. Call it without the lock. */
 void fa_run_drop_stale_uploads(fa_run *run);
+
+/* task.c: fa_slot_give_task, for a caller that has the lock. */
+bool fa_run_give_task(fa_run *run, Fedagg__V1__Task *task, const char *client, fa_task_user *use,
+                      void *context, fa_error *err);
 
 /* recover.c */
 bool fa_recover(fa_run *run, fa_error *err);

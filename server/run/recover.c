@@ -182,6 +182,16 @@ static bool recover_evaluations(fa_run *run, fa_round_rules *rules, fa_error *er
     return true;
 }
 
+static bool begin_collecting(fa_run *run, fa_round_rules rules, fa_error *err)
+{
+    if (run->options.aggregate.secure.on) {
+        run->collection = &fa_secure_collection;
+    }
+    rules.has_groups = run->collection->has_groups;
+    fa_round_init(&run->writable_round, &rules, run->newest->number);
+    return !run->collection->load || run->collection->load(run, err);
+}
+
 bool fa_recover(fa_run *run, fa_error *err)
 {
     if (!fa_fixed_restore(run->slot->state.fixed, &run->options, err)) {
@@ -206,8 +216,8 @@ bool fa_recover(fa_run *run, fa_error *err)
     rules.closes_when_told = run->topology->closes_rounds;
     rules.can_lose = !run->staging.durable || run->topology->has_provisional_receipts;
     run->journal.needs_high_water_mark = !run->topology->checks_journal;
-    fa_round_init(&run->writable_round, &rules, run->newest->number);
-    if (!fa_privacy_recover(run, err) || !fa_schedule_recover(run, err)) {
+    if (!begin_collecting(run, rules, err) || !fa_privacy_recover(run, err) ||
+        !fa_schedule_recover(run, err)) {
         return false;
     }
     if (run->slot->is_stopped) {

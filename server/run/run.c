@@ -6,6 +6,8 @@
 #include "server/run/internal.h"
 #include "server/run/journal/replay.h"
 
+static const fa_collection plain_collection = {0};
+
 fa_run *fa_run_load(fa_run_slot *slot, fa_error *err)
 {
     return fa_run_load_with(slot, slot->config, err);
@@ -21,6 +23,7 @@ fa_run *fa_run_load_with(fa_run_slot *slot, const fa_run_options *options, fa_er
     run->slot = slot;
     run->host = slot->host;
     run->topology = slot->host->topology;
+    run->collection = &plain_collection;
     run->options = *options;
     run->staging.budget = slot->budget;
     run->staging.directory = slot->state.journal;
@@ -79,7 +82,8 @@ static bool check_options(const fa_run *run, fa_error *err)
     const fa_round *round = &run->round;
     return round->state == FA_ROUND_FINISHED ||
            (fa_controller_check_open_round(run, &run->options, err) &&
-            (round->ending != FA_ENDING_EARLY || fa_controller_check_early_close(run, err))) ||
+            (round->ending != FA_ENDING_EARLY || run->collection->check_close ||
+             fa_controller_check_early_close(run, err))) ||
            fa_fail_within(err, "these options do not fit round %" PRIu64 ", which is under way",
                           round->version + 1);
 }
@@ -89,6 +93,7 @@ bool fa_run_start(fa_run *run, fa_error *err)
     fa_public_options_describe(&run->settings, &run->options);
     return check_options(run, err) && fa_run_check_room_to_start(run, err) && fa_run_resume(run, err) &&
            fa_timers_start(run, err) && fa_fold_worker_start(run, err) &&
+           (!run->collection->start || run->collection->start(run, err)) &&
            (!run->topology->start || run->topology->start(run, err));
 }
 
@@ -110,6 +115,9 @@ void fa_run_free(fa_run *run)
     }
     free_alarm(run);
     fa_timers_stop(run);
+    if (run->collection->stop) {
+        run->collection->stop(run);
+    }
     fa_worker_stop(&run->commit_worker.worker);
     fa_worker_stop(&run->fold_worker.worker);
     fa_worker_stop(&run->evaluation_worker.worker);
@@ -120,6 +128,9 @@ void fa_run_free(fa_run *run)
     fa_release_clear(&run->schedule.task);
     fa_controller_clear(&run->controller);
     fa_combiner_close(&run->combiner);
+    if (run->collection->clear) {
+        run->collection->clear(run);
+    }
     fa_history_close(&run->history);
     fa_evaluation_log_close(&run->evaluation_log);
     fa_evaluations_clear(&run->evaluations);

@@ -56,6 +56,9 @@ fa_round_actions fa_run_submit(fa_run *run, fa_staged_update *update, fa_error *
 bool fa_run_is_current(const fa_run *run, uint64_t since);
 void fa_run_make_current(fa_run *run);
 
+/* Notes how many bytes of an admitted update have come. Its group may be waiting for them. */
+void fa_run_note_progress(fa_run *run, const fa_update_meta *meta, uint64_t received);
+
 /* Notes that a client's update has been refused, which may cost the client its place in the cohort. */
 void fa_run_note_refusal(fa_run *run, const char *client, fa_code code);
 
@@ -71,11 +74,6 @@ fa_round_actions fa_run_ask(fa_run *run, const fa_task_request *request, bool st
  * takes no place in a cohort and is not awaited. It fails while the topology is not ready. */
 bool fa_run_fate(fa_run *run, const char *client, uint64_t pushed_round, Fedagg__V1__Fate *fate,
                  fa_error *err);
-
-/* The release is NULL if that round has none. It and the settings are valid only during `use`, which must not
- * call into the run. */
-typedef void fa_terms_user(void *context, const fa_release *release, const fa_text_list *settings);
-void fa_run_terms(fa_run *run, uint64_t round, fa_terms_user *use, void *context);
 
 /* An admin's release, only under --hold. Leave it alone until its job is done, and then clear its release. */
 typedef struct fa_release_command {

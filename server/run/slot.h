@@ -95,6 +95,13 @@ fa_run *fa_slot_find_run(const fa_run_slot *slot, const char *run_id, fa_error *
 /* Like fa_run_summarize, but it also answers before there is a model. */
 fa_run_summary fa_slot_summarize(const fa_run_slot *slot);
 
+/* Completes a task, and calls `use`, which must not call into the run. The additions are valid only until
+ * that returns. The config has the values of --set, then those of the round's release for all clients, then
+ * those for this client. A task with a NULL client is not for training, and has only the values of --set. */
+typedef void fa_task_user(void *context);
+bool fa_slot_give_task(const fa_run_slot *slot, Fedagg__V1__Task *task, const char *client, fa_task_user *use,
+                       void *context, fa_error *err);
+
 /* Raises both signals. */
 void fa_slot_announce(fa_run_slot *slot);
 

@@ -129,6 +129,9 @@ void fa_run_status(fa_run *run, const Fedagg__V1__Status *start, fa_status_user 
     status.history = rounds + FA_RECENT_ROUNDS - status.n_history;
     status.n_evaluations = list_evaluations(&run->evaluation_log, evaluations);
     status.evaluations = evaluations + FA_RECENT_EVALUATIONS - status.n_evaluations;
+    if (run->collection->describe_status) {
+        run->collection->describe_status(run, &status);
+    }
     use(context, &status);
     pthread_mutex_unlock(&run->lock);
 }

@@ -3,6 +3,7 @@
 #include "server/ingest/validate_staged.h"
 
 #define RECHECK_INTERVAL (200 * FA_MILLISECOND)
+#define PROGRESS_INTERVAL (100 * FA_MILLISECOND)
 #define HANDOVER_INTERVAL (10 * FA_MILLISECOND)
 
 void fa_intake_refuse(fa_intake *self, const fa_error *why)
@@ -132,10 +133,20 @@ static void write_behind(fa_intake *self)
     }
 }
 
+static void note_progress(fa_intake *self)
+{
+    const fa_update_meta *meta = &self->upload.update->meta;
+    if (meta->attempt != 0 && fa_now() >= self->progress_at + PROGRESS_INTERVAL) {
+        self->progress_at = fa_now();
+        fa_run_note_progress(self->exchange.slot->run, meta, self->upload.received);
+    }
+}
+
 static void receive(fa_intake *self)
 {
     fa_error err;
     if (!self->ended) {
+        note_progress(self);
         if (!self->exchange.away && fa_stage_judge_pace(&self->upload.update->stage)) {
             allow_more(self);
         }

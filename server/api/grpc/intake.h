@@ -51,7 +51,7 @@ struct fa_intake {
     fa_upload_slot *upload_slot;
     bool resume, refused;
     bool durable; /* what its receipt will say */
-    uint64_t opened_at, queued_at;
+    uint64_t opened_at, queued_at, progress_at;
     uint64_t charged_disk;
     bool ended, validated;
 

@@ -6,11 +6,11 @@
 #include "server/api/topology.h"
 
 static const fa_route *const own_routes[] = {
-    &fa_route_push,        &fa_route_pull,      &fa_route_wait,      &fa_route_status,
-    &fa_route_initialize,  &fa_route_report,    &fa_route_history,   &fa_route_await_close,
-    &fa_route_read_update, &fa_route_publish,   &fa_route_turn,      &fa_route_release,
-    &fa_route_await_run,   &fa_route_start_run, &fa_route_list_runs, &fa_route_stop_run,
-    &fa_route_delete_run,  &fa_route_control,   &fa_route_read_audit};
+    &fa_route_push,        &fa_route_pull,      &fa_route_wait,       &fa_route_status,
+    &fa_route_initialize,  &fa_route_report,    &fa_route_history,    &fa_route_await_close,
+    &fa_route_read_update, &fa_route_publish,   &fa_route_turn,       &fa_route_release,
+    &fa_route_await_run,   &fa_route_start_run, &fa_route_list_runs,  &fa_route_stop_run,
+    &fa_route_delete_run,  &fa_route_control,   &fa_route_read_audit, &fa_route_secure_step};
 
 fa_route *fa_service_routes(const fa_service *service, size_t *count, fa_error *err)
 {

@@ -14,4 +14,4 @@ bool fa_service_admit(void *service, const fa_call *call, const char *path, fa_e
 extern const fa_route fa_route_push, fa_route_pull, fa_route_wait, fa_route_status, fa_route_initialize,
     fa_route_report, fa_route_history, fa_route_await_close, fa_route_read_update, fa_route_publish,
     fa_route_turn, fa_route_release, fa_route_await_run, fa_route_start_run, fa_route_list_runs,
-    fa_route_stop_run, fa_route_delete_run, fa_route_control, fa_route_read_audit;
+    fa_route_stop_run, fa_route_delete_run, fa_route_control, fa_route_read_audit, fa_route_secure_step;

@@ -8,8 +8,7 @@ Fedagg__V1__Heartbeat fa_heartbeat_of(const fa_run_slot *slot);
 Fedagg__V1__Task fa_task_of(const fa_run_slot *slot, uint64_t round);
 void fa_send_finished(fa_call *call, unsigned field, const char *run_id, uint64_t version);
 
-/* Like fa_call_send_part, for a `part` that is the task or points to it. The task gets its config first: the
- * values of --set, then those of the round's release for all clients, then those for this client. With a NULL
- * client, it has only the values of --set. */
+/* Like fa_call_send_part, for a `part` that is the task or points to it. fa_slot_give_task completes the
+ * task first. */
 bool fa_send_configured(const fa_run_slot *slot, fa_call *call, unsigned field, const ProtobufCMessage *part,
                         Fedagg__V1__Task *task, const char *client, fa_error *err);

@@ -1,5 +1,6 @@
 #include "server/run/journal/journal.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -222,6 +223,49 @@ bool fa_journal_end_round(fa_journal *journal, uint64_t *ledger_bytes, fa_error 
     *ledger_bytes = journal->ledger.size;
     pthread_mutex_unlock(&journal->lock);
     return ok;
+}
+
+typedef struct {
+    fa_update_filter *counts;
+    void *context;
+    fa_records copy;
+} filtering;
+
+static bool copy_entry(void *context, const fa_ledger_entry *entry, fa_error *err)
+{
+    filtering *self = context;
+    fa_stored_entry stored;
+    fa_entry_describe(&entry->meta, entry->elapsed, &stored);
+    stored.message.position = entry->position;
+    return !self->counts(self->context, &entry->meta) ||
+           fa_records_append_message(&self->copy, &stored.message.base, err);
+}
+
+/* The copy stays open as the ledger, so nothing can fail between the rename and the switch. It is made in the
+ * journal's directory, where a start removes such files. Nobody else uses the ledger of a closed round. */
+bool fa_journal_filter_ledger(fa_journal *journal, fa_update_filter *counts, void *context, uint64_t *bytes,
+                              fa_error *err)
+{
+    const fa_state *state = journal->state;
+    fa_path path = fa_ledger_path(state, journal->round);
+    fa_path temporary =
+        fa_path_of("%s/%" PRIu64 ".ledger" FA_TEMP_FILE_SUFFIX, state->journal.text, journal->round);
+    filtering self = {counts, context, FA_RECORDS_CLOSED};
+    if (!fa_journal_end_round(journal, bytes, err) ||
+        !fa_records_open(&self.copy, &temporary, state->salt, 0, err) ||
+        !fa_ledger_read(&path, state->salt, journal->round, *bytes, copy_entry, &self, err) ||
+        !fa_records_sync(&self.copy, err) || !fa_fs_move(temporary.text, path.text, err)) {
+        fa_records_close(&self.copy);
+        return false;
+    }
+    self.copy.path = path;
+    pthread_mutex_lock(&journal->lock);
+    fa_records_close(&journal->ledger);
+    journal->ledger = self.copy;
+    journal->ledger_is_listed = false;
+    pthread_mutex_unlock(&journal->lock);
+    *bytes = self.copy.size;
+    return true;
 }
 
 bool fa_journal_keep(fa_journal *journal, fa_payload_file file, fa_error *err)

@@ -66,6 +66,12 @@ bool fa_journal_cut(fa_journal *journal, uint64_t threshold, bool forced, fa_mar
 /* Makes the ledger durable, once the round has closed. A round that got no update has no ledger. */
 bool fa_journal_end_round(fa_journal *journal, uint64_t *ledger_bytes, fa_error *err);
 
+/* Once the round has closed: replaces its ledger with the entries that `counts` picks, and gives the new
+ * size. The journal keeps them all, so this is only for a round that has no checkpoint. */
+typedef bool fa_update_filter(void *context, const fa_update_meta *meta);
+bool fa_journal_filter_ledger(fa_journal *journal, fa_update_filter *counts, void *context, uint64_t *bytes,
+                              fa_error *err);
+
 /* Keeps a folded update's file until fa_journal_discard. */
 bool fa_journal_keep(fa_journal *journal, fa_payload_file file, fa_error *err);
 
