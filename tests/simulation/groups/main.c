@@ -187,6 +187,8 @@ static void act(world *w, site *self)
         self->is_storing = step(w, event).verdict == FA_GROUPS_PROCEED;
         if (!self->is_storing) {
             call(w, self);
+        } else if (strikes(w, w->site_odds)) {
+            self->acts_at = w->now + UINT64_C(2) * PHASE_TIMEOUT; /* the disk is slow */
         }
     } else if (!self->is_waiting) {
         call(w, self);
@@ -326,6 +328,7 @@ static void populate(world *w)
     w->site_odds = w->seed % 2 ? chance_between(&w->dice, 5, 60) : 0;
     w->daemon_odds = chance_one_in(&w->dice, 3) ? 0 : chance_between(&w->dice, 16, 80);
     uint64_t quorum = w->site_odds ? chance_between(&w->dice, 1, size) : size;
+    size += w->site_odds && chance_one_in(&w->dice, 3) ? 5 : 0; /* so that only the timeout ends the wait */
     w->rules = (fa_groups_rules){size, quorum, ROUND_TIMEOUT, PHASE_TIMEOUT, w->seed};
     for (size_t i = 0; i < w->site_count; i++) {
         w->sites[i] =
