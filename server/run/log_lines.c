@@ -159,7 +159,8 @@ void fa_report_version(const Fedagg__V1__RoundSummary *summary, const fa_run *ru
     }
     bool unchanged = summary->weight == 0 && !fa_is_private(&run->options.aggregate.privacy);
     if (unchanged) {
-        FA_APPEND(out.text, "; the model is unchanged, since every client abstained with weight 0");
+        FA_APPEND(out.text, "; the model is unchanged, since %s",
+                  summary->n_groups > 0 ? "no group has a sum" : "every client abstained with weight 0");
     }
     figures fields = round_figures(summary, run);
     fa_log_fields(summary->timed_out || unchanged ? FA_LOG_WARNING : FA_LOG_INFO, fields.all, fields.count,

@@ -25,10 +25,7 @@ fa_groups_actions fa_secure_send(fa_run *run, fa_secure_round *round, fa_groups_
     }
     self->tick_at = tick_at;
     if (actions.overdue) {
-        fa_log(FA_LOG_WARNING,
-               "round %" PRIu64 " has timed out with %zu of the %" PRIu64
-               " sites that it needs, and waits on",
-               round->number, round->groups.sites.count, round->groups.rules.min_clients);
+        fa_log_groups_overdue(round->number, &round->groups);
     }
     if (actions.moved) {
         fa_slot_announce(run->slot);
@@ -280,16 +277,6 @@ static bool complete_task(fa_run *run, Fedagg__V1__Task *task, bool trains, fa_e
     return round->task != NULL;
 }
 
-static void describe_round(fa_run *run, Fedagg__V1__RoundSummary *summary)
-{
-    const fa_groups *groups = &fa_secure_of(run)->round->groups;
-    summary->seconds = fa_seconds(fa_groups_elapsed(groups, fa_now()));
-    summary->timed_out = !summary->closed_by_admin && groups->sites.count < groups->rules.clients_per_round;
-    if (summary->selected > 0) { /* the cohort has an upload as accepted even if its group has failed */
-        summary->abandoned = summary->selected - summary->refused - summary->accepted;
-    }
-}
-
 /* ---- Starting and stopping */
 
 static bool restore_group(void *context, const fa_group *group, fa_error *err)
@@ -363,6 +350,7 @@ static void clear(fa_run *run)
         clear_round(self->round);
         clear_round(self->previous);
         fa_version_hasher_clear(&self->hasher);
+        fa_group_summaries_clear(&self->summaries);
         free(self);
     }
 }
@@ -376,5 +364,6 @@ const fa_collection fa_secure_collection = {.has_groups = true,
                                             .observe = observe,
                                             .complete_task = complete_task,
                                             .check_close = check_close,
-                                            .describe_round = describe_round,
+                                            .describe_status = fa_secure_describe_status,
+                                            .describe_round = fa_secure_describe_round,
                                             .finish = fa_secure_finish};

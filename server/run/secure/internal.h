@@ -4,12 +4,14 @@
  *     step.c         takes a site's message, and answers it
  *     worker.c       the thread that hashes the version, stores the groups and checks their secrets
  *     finish.c       turns a closed round's groups into its sums and its tally
+ *     status.c       adds the groups to the status and the history
  *
  * The run's lock guards every field, unless a comment says otherwise. */
 #pragma once
 
 #include "server/run/internal.h"
 #include "server/run/secure/basis.h"
+#include "server/run/secure/describe.h"
 #include "server/run/secure/secrets.h"
 
 typedef struct {
@@ -40,6 +42,10 @@ typedef struct {
     uint64_t seed;
     uint64_t tick_at;
 
+    /* What the latest status or summary points to. */
+    Fedagg__V1__SecureStatus status;
+    fa_group_summaries summaries;
+
     fa_worker worker;
     atomic_bool stopping; /* needs no lock */
 
@@ -59,6 +65,8 @@ static inline fa_secure *fa_secure_of(const fa_run *run)
 fa_groups_actions fa_secure_send(fa_run *run, fa_secure_round *round, fa_groups_event event, fa_error *err);
 /* Works out the round's basis, if it has its task and its version's hash by now. */
 bool fa_secure_complete_basis(fa_secure_round *round, fa_error *err);
+void fa_secure_describe_status(fa_run *run, Fedagg__V1__Status *status);
+void fa_secure_describe_round(fa_run *run, Fedagg__V1__RoundSummary *summary);
 
 static inline uint64_t fa_secure_check_sum(const fa_secure_round *round, const fa_group *group)
 {

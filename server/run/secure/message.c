@@ -272,9 +272,24 @@ static bool check_revealed(const fa_secure_message *message, const fa_group *gro
                    survivors.count, sharers.count - survivors.count);
 }
 
-bool fa_secure_message_check(const fa_secure_message *message, const fa_group *group,
+/* The groups keep a message only under these conditions, and otherwise answer it without reading it. */
+static bool would_keep(const fa_group *group, const fa_secure_message *message)
+{
+    if (message->kind != FA_GROUPS_MESSAGE || !group || group->attempt != message->attempt ||
+        group->phase != message->phase) {
+        return false;
+    }
+    const fa_group_member *member = fa_group_find(group, message->client);
+    return !member->has_dropped && !member->answered[message->phase];
+}
+
+bool fa_secure_message_check(const fa_secure_message *message, const fa_groups *groups,
                              const fa_secure_basis *basis, fa_error *err)
 {
+    const fa_group *group = fa_groups_of(groups, message->client);
+    if (!would_keep(group, message)) {
+        return true;
+    }
     switch (message->phase) {
     case FA_GROUP_ADVERTISE:
         return check_advert(message, group, basis, err);

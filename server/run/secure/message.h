@@ -34,8 +34,8 @@ typedef struct {
     fa_secure_terms terms;
 } fa_secure_basis;
 
-/* Checks a message for the group's present phase, from a member that has yet to answer in it. */
-bool fa_secure_message_check(const fa_secure_message *message, const fa_group *group,
+/* Checks a message against its sender's group, if that would keep it. */
+bool fa_secure_message_check(const fa_secure_message *message, const fa_groups *groups,
                              const fa_secure_basis *basis, fa_error *err);
 /* Checks the sizes of the messages in a group that has been restored, which the functions below rely on. */
 bool fa_secure_check_stored(const fa_group *group, fa_error *err);

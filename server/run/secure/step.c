@@ -100,18 +100,6 @@ static fa_round_verdict check_ready(fa_run *run, const fa_secure_round *round,
                        : FA_PROCEED;
 }
 
-/* The groups keep a message only under these conditions, and otherwise answer it without reading it. */
-static bool check_message(const fa_secure_round *round, const fa_secure_message *message, fa_error *err)
-{
-    const fa_group *group = fa_groups_of(&round->groups, message->client);
-    if (!group || group->attempt != message->attempt || group->phase != message->phase) {
-        return true;
-    }
-    const fa_group_member *member = fa_group_find(group, message->client);
-    return member->has_dropped || member->answered[message->phase] ||
-           fa_secure_message_check(message, group, &round->basis, err);
-}
-
 static fa_round_verdict answer_open(const step *self, fa_secure_round *round, fa_error *err)
 {
     const fa_secure_message *message = self->message;
@@ -123,7 +111,7 @@ static fa_round_verdict answer_open(const step *self, fa_secure_round *round, fa
         if (verdict != FA_PROCEED) {
             return verdict;
         }
-    } else if (message->kind == FA_GROUPS_MESSAGE && !check_message(round, message, err)) {
+    } else if (!fa_secure_message_check(message, &round->groups, &round->basis, err)) {
         return FA_REFUSE;
     } else if (message->kind == FA_GROUPS_LEAVE && !*self->is_taken) {
         fa_log_limited(FA_LOG_WARNING, "'%s' leaves round %" PRIu64 ": %s", message->client, round->number,

@@ -77,6 +77,9 @@ static bool store_group(fa_run *run, fa_secure_round *round, const fa_group *gro
                          : fa_group_remove(state, number, stored.number, err);
     fa_group_record_free(record);
     if (relock(run, number) && ok) {
+        if (group->revision == stored.revision) {
+            fa_log_group(number, group);
+        }
         fa_secure_send(run, round, stored, NULL);
     }
     return ok;
