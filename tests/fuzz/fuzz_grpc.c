@@ -14,9 +14,9 @@
 #include "rpc/status.h"
 #include "tests/fuzz/support/input.h"
 
-static const fa_method *const methods[] = {&fa_method_push,   &fa_method_pull,       &fa_method_wait,
-                                           &fa_method_status, &fa_method_initialize, &fa_method_report,
-                                           &fa_method_history};
+static const fa_method *const methods[] = {&fa_method_push,    &fa_method_pull,       &fa_method_wait,
+                                           &fa_method_status,  &fa_method_initialize, &fa_method_report,
+                                           &fa_method_history, &fa_method_secure_step};
 
 typedef struct {
     ProtobufCBuffer base;

@@ -199,6 +199,8 @@ def grpc_seeds():
         [message(True)],
         [message(True)],
         [field(1, summary), field(3, message(1, "site", 2.0, metric, 8))],
+        [message("site", "run", 1) + field(8, field(1, [message(1, bytes(80)), message(2, bytes(80))]))],
+        [field(1, b""), field(5, message([0, 1, 2])), field(7, message(1, "summed", 3))],
     ]
     for number, stream in enumerate(streams):
         yield f"stream{number}", bytes([number, 2, 6]) + framed(*stream)
@@ -206,6 +208,20 @@ def grpc_seeds():
         ["14", "99999999H", "250m", "application/grpc+proto", "caf%C3%A9 100%25 %0"]
     ):
         yield f"header{number}", b"\xff" + value.encode()
+
+
+def secure_seeds():
+    def forged(test, step, site, where=0, change=b"\0", more=b""):
+        return struct.pack("<3B2H", test, step, site, 65535, where) + blobs(change) + more
+
+    for step in range(6):
+        for test, kind in enumerate(["request", "answer"]):
+            yield f"{kind}{step}", forged(test, step, step % 4, 40)
+    for step in 2, 5:
+        yield f"record{step}", forged(2, step, 0, 20, b"\1")
+    yield "leave", forged(0, 3, 4, more=field(12, "no\nmore"))
+    yield "extra-share", forged(0, 2, 1, more=field(8, field(1, message(127, bytes(80)))))
+    yield "both-shares", forged(0, 5, 1, more=field(11, field(2, message(0, bytes(32)))))
 
 
 def safetensors_file(header, data):
@@ -269,7 +285,15 @@ def config_seeds():
 
 
 def main(root):
-    for seeds in grpc_seeds, update_seeds, journal_seeds, safetensors_seeds, npz_seeds, config_seeds:
+    for seeds in (
+        grpc_seeds,
+        update_seeds,
+        journal_seeds,
+        secure_seeds,
+        safetensors_seeds,
+        npz_seeds,
+        config_seeds,
+    ):
         folder = root / seeds.__name__.removesuffix("_seeds")
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True)
