@@ -6,6 +6,7 @@
 #include "core/checked.h"
 #include "server/aggregate/fold/collapse.h"
 #include "server/aggregate/privacy/mechanism.h"
+#include "server/aggregate/rules/unmask.h"
 
 bool fa_combiner_open(fa_combiner *combiner, const fa_aggregate_options *options, const fa_state *state,
                       const fa_schema *schema, uint64_t version, fa_error *err)
@@ -35,7 +36,7 @@ bool fa_combiner_open(fa_combiner *combiner, const fa_aggregate_options *options
             return false;
         }
     }
-    if (options->clip_norm > 0) {
+    if (options->clip_norm > 0 && !combiner->rule->is_masked) {
         combiner->norm_meter = fa_norm_meter_create(schema, false, team, err);
         if (!combiner->norm_meter) {
             return false;
@@ -131,6 +132,12 @@ static void weigh(fa_combiner *combiner, fa_staged_update *update)
 static bool weigh_group(fa_combiner *combiner, fa_staged_update *const *batch, size_t count, fa_error *err)
 {
     const fa_aggregate_options *options = combiner->options;
+    if (combiner->rule->is_masked) { /* each site has weighed and clipped its own update */
+        for (size_t k = 0; k < count; k++) {
+            batch[k]->norm = NAN;
+        }
+        return true;
+    }
     if (!combiner->norm_meter && options->norms != FA_NORMS_OFF) {
         combiner->norm_meter =
             fa_norm_meter_create(combiner->schema, false, fa_engine_team(combiner->engine), err);
@@ -214,8 +221,7 @@ bool fa_combiner_retire(fa_combiner *combiner, fa_staged_update *update, fa_payl
 
 bool fa_combiner_unmask(fa_combiner *combiner, const fa_unmasked_group *groups, size_t count, fa_error *err)
 {
-    (void)combiner, (void)groups;
-    return count == 0 || fa_fail(err, FA_NO_KERNEL, "there is no kernel for masked sums");
+    return fa_unmask(&combiner->context, groups, count, err);
 }
 
 static bool add_noise(fa_combiner *combiner, fa_error *err)

@@ -1,1 +1,1 @@
-fedagg_library(fa_ingest fa_store)
+fedagg_library(fa_ingest fa_store fa_secure)
