@@ -37,8 +37,9 @@ enum {
  * replace the commit and evaluation workers. */
 static uint64_t count_threads(const fa_config *config)
 {
-    return 2 * config->run.aggregate.threads + FA_DISK_WORKERS + 4 + fa_has_parent(&config->upstream) +
-           (config->meter.trace_path != NULL) + (config->meter.log_path != NULL);
+    return 2 * config->run.aggregate.threads + FA_DISK_WORKERS + 4 + config->run.aggregate.secure.on +
+           fa_has_parent(&config->upstream) + (config->meter.trace_path != NULL) +
+           (config->meter.log_path != NULL);
 }
 
 static void *wait_for_unlock(void *mutex)

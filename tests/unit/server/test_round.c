@@ -53,10 +53,10 @@ static words describe(const fa_round_event *event, const fa_round_actions *actio
 
 static fa_round_event_kind kind_of(const char *verb)
 {
-    static const char *const verbs[] = {"precheck",  "submit",  "stored", "lost",   "ask",    "tick",
-                                        "published", "stop",    "pause",  "resume", "close",  "discard",
-                                        "configure", "length",  "ending", "await",  "excuse", "reopen",
-                                        "restore",   "missing", "clock"};
+    static const char *const verbs[] = {"precheck",  "submit",    "stored",  "lost",    "ask",   "tick",
+                                        "published", "stop",      "pause",   "resume",  "close", "discard",
+                                        "groups",    "configure", "length",  "ending",  "await", "excuse",
+                                        "reopen",    "forget",    "restore", "missing", "clock"};
     size_t kind = 0;
     while (kind < FA_COUNT(verbs) - 1 && strcmp(verb, verbs[kind]) != 0) {
         kind++;
@@ -474,10 +474,38 @@ static void a_missing_client_stays_awaited_longer_than_one_that_was_only_listed(
                                                                   {0}});
 }
 
+static void a_round_with_groups_closes_only_when_they_have_ended(void **state)
+{
+    (void)state;
+    const line trace[] = {
+        {"submit a 1", "proceed 1"},
+        {"stored a 1", "#1"},
+        {"tick 50", ""},
+        {"pause", ""},
+        {"submit b 1", "hold 1"},
+        {"close", "moved"},
+        {"submit b 1", "proceed 1"},
+        {"groups", "moved"},
+        {"submit c 1", "hold 1"},
+        {"stored b 1", "#2 close"},
+        {"forget", ""},
+        {"restore b 1 2", ""},
+        {"awaited", "a"},
+        {"published", "moved"},
+        {"submit a 1", "stale_round"},
+        {"submit b 1", "repeat 1 #2"},
+        {"tick 60", ""},
+        {"discard", "close"},
+        {0},
+    };
+    play((fa_round_rules){.clients_per_round = 1, .min_clients = 1, .has_groups = true}, trace);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_run_goes_from_round_to_round_and_ends),
+        cmocka_unit_test(a_round_with_groups_closes_only_when_they_have_ended),
         cmocka_unit_test(a_client_counts_once),
         cmocka_unit_test(a_place_that_is_lost_goes_to_the_next),
         cmocka_unit_test(the_timeout_runs_from_the_first_update_and_needs_a_quorum),
