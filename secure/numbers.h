@@ -14,7 +14,7 @@ typedef struct {
 /* The word of a model's tensor, which does not depend on its values. */
 fa_dtype fa_secure_word(fa_dtype dtype, bool statistic);
 
-/* The largest magnitude among `count` values of any model type, or 0 if there are none. */
+/* The largest magnitude among `count` finite values of any model type, or 0 if there are none. */
 double fa_largest_magnitude(fa_dtype dtype, const void *values, uint64_t count);
 
 /* `largest` is the largest magnitude of the whole tensor in the round's model. */

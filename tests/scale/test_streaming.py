@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -106,6 +107,20 @@ def test_pulls(server, models, streamed, tmp_path):
     assert_same(load_model(out), changed)
     server.stop()
     streamed("verify", server.state_dir)
+
+
+def test_masked_pushes(daemon, models, streamed):
+    """Two sites give the base, and one downloads it."""
+    server = daemon(models.base_file, durability="round", secure_aggregation=True, clients_per_round=3)
+
+    def push(name, options):
+        site = ["--server", server.address, "--name", name, "--weight", 1]
+        streamed("push", models.trained_file, *site, "--wait", *options)
+
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(push, "abc", [["--base", models.base_file]] * 2 + [[]]))
+    mean = load_model(server.model_path(1))
+    assert all(np.abs(mean[name] - models.trained[name]).max() < 2e-5 for name in SHAPES)
 
 
 def save_shards(path, tensors):

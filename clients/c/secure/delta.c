@@ -16,9 +16,7 @@
 /* The length of the tile that begins at `first`. It also keeps paged tensors within the pager's window. */
 static size_t tile_at(const fa_tensor *tensor, uint64_t first)
 {
-    if (first > 0) {
-        fa_pager_trim_at(first);
-    }
+    fa_pager_trim_at(first);
     return fa_min(FA_DELTA_TILE, fa_tensor_elements(tensor) - first);
 }
 

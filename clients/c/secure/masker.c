@@ -40,6 +40,7 @@ static bool make_words(fa_masker *masker, const fa_delta_tensor *tensor, uint64_
     size_t word_size = fa_dtype_size(tensor->format.word);
     double factor = fa_word_factor(&tensor->format, masker->weight, masker->total_weight);
     double delta[FA_DELTA_TILE];
+    fa_pager_trim();
     for (size_t done = 0; done < count; done += FA_DELTA_TILE) {
         size_t length = fa_min(FA_DELTA_TILE, count - done);
         fa_delta_set_read(masker->delta, tensor, first + done, length, delta);
@@ -64,7 +65,6 @@ static bool fill(fa_payload_source *source, uint64_t offset, uint8_t *window, si
 {
     fa_masker *masker = FA_OWNER(source, fa_masker, source);
     uint64_t at = offset, end = offset + size;
-    fa_pager_trim();
     for (size_t k = tensor_at(masker, offset); at < end; k++) {
         uint64_t stop = fa_min(masker->offsets[k + 1], end);
         size_t word_size = fa_dtype_size(masker->tensors[k].dtype);

@@ -82,6 +82,11 @@ static void each_kind_of_tensor_has_its_format(void **state)
         assert_true(format.scale == cases[i].expected.scale && format.range == cases[i].expected.range);
         assert_true(isfinite(fa_word_value(&format, 0x1p60)));
     }
+    for (size_t at = 0; at < 11; at++) {
+        float values[11] = {1, 2, -2, 1, 2, -2, 1, 2, -2, 1, 2};
+        values[at] = -2.5F;
+        assert_true(fa_largest_magnitude(FA_F32, values, FA_COUNT(values)) == 2.5);
+    }
     assert_true(fa_largest_magnitude(FA_I8, (int8_t[]){5, -128, 127}, 3) == 128);
     assert_true(fa_largest_magnitude(FA_F16, (uint16_t[]){0x3c00, 0xc100}, 2) == 2.5);
 }
