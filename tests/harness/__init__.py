@@ -12,6 +12,7 @@ The program under test is $FEDAGG_BUILD/fedagg, or build/fedagg. Give each test 
     etcd       a real etcd, for a cluster
     client     the service's calls
     tensors    arrays as they travel, and model files
+    secure     a site that takes the secure protocol step by step
     reference  the true weighted mean, and distances from it
     cluster    replicas of one run
     network    hosts in network namespaces, for partitions

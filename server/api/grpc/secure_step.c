@@ -39,7 +39,8 @@ static void advance(fa_exchange *exchange)
     if (verdict == FA_WAIT) {
         fa_exchange_send_heartbeats(exchange, FEDAGG__V1__SECURE_RESPONSE__ANSWER_HEARTBEAT);
     }
-    if (verdict == FA_PROCEED || self->no_wait) {
+    /* A message has to wait outside its group while the version is being hashed, and must not be lost. */
+    if (verdict == FA_PROCEED || (self->no_wait && self->is_taken)) {
         fa_exchange_finish(exchange, NULL);
     }
 }
