@@ -22,9 +22,11 @@ extern const fa_registry fa_commands;
 
 int fa_command_serve(int argc, char **argv);
 int fa_command_init(int argc, char **argv);
+int fa_command_keygen(int argc, char **argv);
 int fa_command_enroll(int argc, char **argv);
 int fa_command_revoke(int argc, char **argv);
 int fa_command_identities(int argc, char **argv);
+int fa_command_peers(int argc, char **argv);
 int fa_command_renew(int argc, char **argv);
 int fa_command_push(int argc, char **argv);
 int fa_command_pull(int argc, char **argv);

@@ -12,6 +12,7 @@
 typedef struct {
     fa_federation_place place;
     fa_enrollment terms;
+    const char *request_file;
     bool json, keep_credentials;
 } settings;
 
@@ -19,6 +20,9 @@ typedef struct {
 
 // clang-format off
 static const fa_option enroll_options[] = {
+    {"request", FA_OPTION_TEXT, offsetof(settings, request_file), "FILE",
+     .help = "Enroll the name and the key in this file from `fedagg keygen`. The credentials then hold no "
+             "secret. If NAME is given too, the request must be for that name."},
     {"admin", FA_OPTION_SWITCH, FIELD(admin), .help = "Enroll an admin, not a client."},
     {"relay", FA_OPTION_SWITCH, FIELD(relay),
      .help = "Enroll a relay: a client that may send one sum for all the clients of its site."},
@@ -50,6 +54,25 @@ static const fa_option list_options[] = {
 };
 // clang-format on
 
+static bool check_name(const settings *given, fa_error *err)
+{
+    const fa_enrollment *terms = &given->terms;
+    if (given->request_file && (terms->token || terms->certificate || given->keep_credentials)) {
+        return fa_fail(err, FA_INVALID,
+                       "--request issues a certificate, so it takes no --token, --certificate or "
+                       "--keep-credentials");
+    }
+    if (terms->name && *terms->name) {
+        return fa_check_client_name(terms->name, err);
+    }
+    if (terms->name || !given->request_file) {
+        return fa_fail(err, FA_INVALID, "missing NAME");
+    }
+    return !terms->replace ||
+           fa_fail(err, FA_INVALID,
+                   "with --replace, give NAME too, so that a request cannot take another site's place");
+}
+
 static bool finish_enroll(void *context, fa_error *err)
 {
     const fa_enrollment *terms = &((settings *)context)->terms;
@@ -70,16 +93,17 @@ static bool finish_enroll(void *context, fa_error *err)
     if (terms->plaintext && (!terms->token || terms->ca)) {
         return fa_fail(err, FA_INVALID, "--plaintext needs --token, and takes no --ca");
     }
-    return fa_check_client_name(terms->name, err) && fa_place_finish(context, err);
+    return check_name(context, err) && fa_place_finish(context, err);
 }
 
 static const fa_syntax enroll_syntax = {
     .command = "enroll",
-    .usage = "NAME [--dir DIR] [options]",
+    .usage = "NAME | --request FILE [--dir DIR] [options]",
     .about =
         "Enroll a site under this name, and write its credentials file. A running daemon accepts the new "
         "credentials within two seconds.",
     .examples = "  fedagg enroll site-a --dir fed\n"
+                "  fedagg enroll --request site-c.request --dir fed\n"
                 "  fedagg enroll clinic --relay --dir fed\n"
                 "  fedagg enroll alice --admin --token --dir fed\n\n"
                 "  # Behind an ingress that has a public certificate\n"
@@ -87,9 +111,56 @@ static const fa_syntax enroll_syntax = {
                 "      --ca system\n",
     .operand = "NAME",
     .operand_field = FIELD(name),
+    .operand_is_optional = true,
     .groups = {{"Options", FA_REGISTRY("option", enroll_options)}, FA_PLACE_GROUP},
     .finish = finish_enroll,
 };
+
+static bool take_request(settings *given, fa_key_request *request, fa_error *err)
+{
+    const char *expected = given->terms.name;
+    if (!fa_key_request_load(request, given->request_file, err)) {
+        return false;
+    }
+    given->terms.request = request;
+    given->terms.name = request->name;
+    return !expected || strcmp(expected, request->name) == 0 ||
+           fa_fail(err, FA_BAD_NAME, "%s is for '%s', not '%s'", given->request_file, request->name,
+                   expected);
+}
+
+static void describe_credentials(const fa_enrollment *terms)
+{
+    if (terms->request) {
+        printf("%s has no secret in it. Send it to the site, which uses it with its own key.\n", terms->out);
+        return;
+    }
+    printf("%s is all that it needs, and is secret: hand it over privately.\n", terms->out);
+    if (!terms->token) {
+        puts("The file holds a private key, so delete your copy once you have handed it over.");
+    }
+}
+
+static bool enroll(const settings *given, fa_error *err)
+{
+    fa_enrollment terms = given->terms;
+    fa_path out = fa_path_of("%s" FA_CREDENTIALS_SUFFIX, fa_identity_stem(terms.name).text);
+    terms.out = terms.out ? terms.out : out.text;
+    terms.folder = given->place.folder.text;
+    terms.identities = given->place.identities.text;
+    if (!(given->keep_credentials ? fa_enroll_set_relay(terms.identities, terms.name, terms.relay, err)
+                                  : fa_enroll(&terms, err))) {
+        return false;
+    }
+    printf("'%s' is enrolled as %s.\n", terms.name,
+           terms.admin   ? "an admin"
+           : terms.relay ? "a relay"
+                         : "a client");
+    if (!terms.certificate && !given->keep_credentials) {
+        describe_credentials(&terms);
+    }
+    return true;
+}
 
 int fa_command_enroll(int argc, char **argv)
 {
@@ -98,24 +169,11 @@ int fa_command_enroll(int argc, char **argv)
     if (!fa_command_parse(&enroll_syntax, argc, argv, &given, &status)) {
         return status;
     }
-    fa_enrollment *terms = &given.terms;
-    fa_path out = fa_path_of("%s" FA_CREDENTIALS_SUFFIX, fa_identity_stem(terms->name).text);
-    terms->out = terms->out ? terms->out : out.text;
-    terms->folder = given.place.folder.text;
-    terms->identities = given.place.identities.text;
+    fa_key_request request = {0};
     fa_error err;
-    if (!(given.keep_credentials ? fa_enroll_set_relay(terms->identities, terms->name, terms->relay, &err)
-                                 : fa_enroll(terms, &err))) {
-        return fa_command_fail(&err);
-    }
-    printf("'%s' is enrolled as %s.\n", terms->name,
-           terms->admin   ? "an admin"
-           : terms->relay ? "a relay"
-                          : "a client");
-    if (!terms->certificate && !given.keep_credentials) {
-        printf("%s is all that it needs, and is secret: hand it over privately.\n", terms->out);
-    }
-    return FA_EXIT_DONE;
+    bool ok = (!given.request_file || take_request(&given, &request, &err)) && enroll(&given, &err);
+    fa_key_request_clear(&request);
+    return ok ? FA_EXIT_DONE : fa_command_fail(&err);
 }
 
 static const fa_syntax revoke_syntax = {

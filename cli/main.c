@@ -5,9 +5,11 @@
 static const fa_command commands[] = {
     {"init", fa_command_init, "Create a configuration and certificates for a secure daemon"},
     {"serve", fa_command_serve, "Run the daemon"},
+    {"keygen", fa_command_keygen, "Make a site's own key, and its request to be enrolled"},
     {"enroll", fa_command_enroll, "Enroll a site, and write its credentials file"},
     {"revoke", fa_command_revoke, "Revoke a site's credentials"},
     {"identities", fa_command_identities, "List who is enrolled"},
+    {"peers", fa_command_peers, "Print or check the list of the sites' public keys"},
     {"renew", fa_command_renew, "Give the server a new certificate"},
     {"push", fa_command_push, "Send a model file as one client's update"},
     {"pull", fa_command_pull, "Fetch a version of the model"},

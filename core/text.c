@@ -121,6 +121,14 @@ size_t fa_text_distance(const char *a, const char *b)
     return rows[a_length % 3][b_length];
 }
 
+void fa_text_hex(char *text, const void *bytes, size_t size)
+{
+    *text = '\0';
+    for (size_t i = 0; i < size; i++) {
+        snprintf(text + 2 * i, 3, "%02x", ((const uint8_t *)bytes)[i]);
+    }
+}
+
 void fa_text_append(char *text, size_t size, const char *format, ...)
 {
     size_t used = strlen(text);

@@ -18,6 +18,9 @@ void fa_text_scrub(char *text);
  * mean". */
 size_t fa_text_distance(const char *a, const char *b);
 
+/* Writes 2 * `size` lower-case hex digits, and then a NUL. */
+void fa_text_hex(char *text, const void *bytes, size_t size);
+
 /* Adds to the string in a buffer of `size` bytes. What does not fit is cut off. */
 __attribute__((format(printf, 3, 4))) void fa_text_append(char *text, size_t size, const char *format, ...);
 

@@ -12,8 +12,8 @@
 #include "core/checked.h"
 
 enum {
-    FORMAT = 1,
-    LARGEST_FILE = 1 << 20,
+    FORMAT_WITH_SECRET = 1,
+    FORMAT_WITHOUT_KEY = 2,
 };
 
 #define UTF8_MARK "\xEF\xBB\xBF"
@@ -28,10 +28,10 @@ static bool read_bytes(const char *path, char *data, size_t *size, fa_error *err
         return fa_fail_errno(err, "cannot read %s",
                              is_text ? "the file: expected its path, not its text" : path);
     }
-    *size = fread(data, 1, LARGEST_FILE + 1, file);
+    *size = fread(data, 1, FA_LARGEST_PRIVATE_TEXT + 1, file);
     bool ok = !ferror(file) || fa_fail_errno(err, "cannot read %s", path);
     fclose(file);
-    return ok && (*size <= LARGEST_FILE ||
+    return ok && (*size <= FA_LARGEST_PRIVATE_TEXT ||
                   fa_fail(err, FA_INVALID, "%s is over 1 MiB, so it is not the right file", path));
 }
 
@@ -78,7 +78,7 @@ static char *decode(char *data, size_t size, fa_error *err)
 
 char *fa_private_text_read(const char *path, fa_error *err)
 {
-    char *data = malloc(LARGEST_FILE + 1);
+    char *data = malloc(FA_LARGEST_PRIVATE_TEXT + 1);
     size_t size = 0;
     bool ok = data ? read_bytes(path, data, &size, err) : fa_fail_memory(err);
     char *text = ok ? decode(data, size, err) : NULL;
@@ -116,15 +116,21 @@ static bool parse(fa_credentials *credentials, const char *text, fa_error *err)
                                             is_cut ? "cut short" : "not valid JSON", fault.line);
 }
 
+static json_int_t format_of(const json_t *document)
+{
+    return json_integer_value(json_object_get(document, "format"));
+}
+
 static bool check_format(const json_t *document, fa_error *err)
 {
-    json_int_t format = json_integer_value(json_object_get(document, "format"));
-    if (format > FORMAT) {
+    json_int_t format = format_of(document);
+    if (format > FORMAT_WITHOUT_KEY) {
         return fa_fail(err, FA_UNSUPPORTED,
-                       "has format %" JSON_INTEGER_FORMAT ", and this fedagg reads format %d: upgrade fedagg",
-                       format, FORMAT);
+                       "has format %" JSON_INTEGER_FORMAT
+                       ", and this fedagg reads up to format %d: upgrade fedagg",
+                       format, FORMAT_WITHOUT_KEY);
     }
-    return format == FORMAT || fa_fail(err, FA_INVALID, "it has no \"format\" number");
+    return format >= FORMAT_WITH_SECRET || fa_fail(err, FA_INVALID, "it has no \"format\" number");
 }
 
 static bool take_members(fa_credentials *found, fa_error *err)
@@ -154,6 +160,10 @@ static bool check_complete(const fa_credentials *found, fa_error *err)
 {
     if (!found->server || !found->name) {
         return fa_fail(err, FA_INVALID, "it has no \"%s\"", found->server ? "name" : "server");
+    }
+    if (format_of(found->document) == FORMAT_WITHOUT_KEY) {
+        return (found->certificate && !found->key && !found->token) ||
+               fa_fail(err, FA_INVALID, "it needs \"certificate\", and no \"key\" or \"token\"");
     }
     return (!found->certificate == !found->key && !found->key != !found->token) ||
            fa_fail(err, FA_INVALID, "it needs either \"certificate\" and \"key\", or \"token\"");

@@ -5,11 +5,15 @@
 
 #include "fedagg/error.h"
 
+enum {
+    FA_LARGEST_PRIVATE_TEXT = 1 << 20 /* bytes */
+};
+
 /* What is absent is NULL. Zeroed, it is empty. */
 typedef struct {
     const char *server, *name, *role;
     bool tls;
-    const char *ca, *certificate, *key; /* PEM */
+    const char *ca, *certificate, *key; /* PEM. A site that made its own key has that in another file. */
     const char *token;
     struct json_t *document; /* which the texts point into */
 } fa_credentials;

@@ -5,10 +5,11 @@
 #include <openssl/err.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 #include "clients/c/credentials.h"
 #include "core/checked.h"
-#include "secure/primitives.h"
+#include "core/text.h"
 #include "secure/transcript.h"
 
 enum {
@@ -19,6 +20,11 @@ enum {
 static int compare_names(const void *a, const void *b)
 {
     return strcmp(a, b);
+}
+
+void fa_peers_sort(fa_peers *peers)
+{
+    qsort(peers->sites, peers->count, sizeof *peers->sites, compare_names);
 }
 
 static bool read_hex(const json_t *text, uint8_t *bytes, size_t size)
@@ -42,22 +48,23 @@ static bool read_sites(fa_peers *peers, json_t *sites, fa_error *err)
     for (void *at = json_object_iter(sites); at; at = json_object_iter_next(sites, at)) {
         const char *name = json_object_iter_key(at);
         fa_pinned_peer *peer = &peers->sites[peers->count++];
-        if (strlen(name) >= sizeof peer->name ||
+        if (!*name || strlen(name) >= sizeof peer->name || !fa_text_is_plain(name) ||
             !read_hex(json_object_iter_value(at), peer->key.bytes, sizeof peer->key.bytes)) {
             return fa_fail(err, FA_INVALID, "'%.128s' is not a site's name with a public key", name);
         }
         memcpy(peer->name, name, strlen(name));
     }
-    qsort(peers->sites, peers->count, sizeof *peers->sites, compare_names);
+    fa_peers_sort(peers);
     return true;
 }
 
 /* Sites compare only the fingerprint among themselves, so it must be that of the keys which they use. */
 static bool check_fingerprint(const fa_peers *peers, const json_t *text, fa_error *err)
 {
-    fa_sha256 stated, actual;
+    const char *stated = json_string_value(text);
+    fa_fingerprint actual;
     return fa_peers_fingerprint(peers, &actual, err) &&
-           ((read_hex(text, stated.bytes, sizeof stated.bytes) && fa_sha256_equal(&stated, &actual)) ||
+           ((stated && strcasecmp(stated, actual.text) == 0) ||
             fa_fail(err, FA_INVALID, "its fingerprint is not that of its list of sites"));
 }
 
@@ -83,7 +90,9 @@ bool fa_peers_read(fa_peers *peers, const char *path, fa_error *err)
     json_t *document = json_loads(text, JSON_REJECT_DUPLICATES, &fault);
     fa_private_text_free(text);
     bool ok = document ? read_document(peers, document, err)
-                       : fa_fail(err, FA_INVALID, "it is not valid JSON at line %d", fault.line);
+              : json_error_code(&fault) == json_error_duplicate_key
+                  ? fa_fail(err, FA_INVALID, "it has a name twice")
+                  : fa_fail(err, FA_INVALID, "it is not valid JSON at line %d", fault.line);
     json_decref(document);
     return ok || fa_fail_within(err, "cannot use %s as the list from `fedagg peers`", path);
 }
@@ -102,7 +111,7 @@ const fa_signing_key *fa_peers_find(const fa_peers *peers, const char *name)
     return peer ? &peer->key : NULL;
 }
 
-bool fa_peers_fingerprint(const fa_peers *peers, fa_sha256 *fingerprint, fa_error *err)
+bool fa_peers_fingerprint(const fa_peers *peers, fa_fingerprint *fingerprint, fa_error *err)
 {
     fa_transcript transcript = fa_transcript_begin("peers");
     for (size_t i = 0; i < peers->count; i++) {
@@ -111,5 +120,47 @@ bool fa_peers_fingerprint(const fa_peers *peers, fa_sha256 *fingerprint, fa_erro
                                    fa_field_bytes(peer->key.bytes, sizeof peer->key.bytes)};
         fa_transcript_add_list(&transcript, fields, FA_COUNT(fields));
     }
-    return fa_transcript_end(&transcript, fingerprint, err);
+    fa_sha256 hash;
+    if (!fa_transcript_end(&transcript, &hash, err)) {
+        return false;
+    }
+    fa_text_hex(fingerprint->text, hash.bytes, sizeof hash.bytes);
+    return true;
+}
+
+static json_t *describe_sites(const fa_peers *peers)
+{
+    json_t *sites = json_object();
+    for (size_t i = 0; i < peers->count; i++) {
+        const fa_pinned_peer *peer = &peers->sites[i];
+        char hex[2 * sizeof peer->key.bytes + 1];
+        fa_text_hex(hex, peer->key.bytes, sizeof peer->key.bytes);
+        if (json_object_set_new(sites, peer->name, json_string(hex)) != 0) {
+            json_decref(sites);
+            return NULL;
+        }
+    }
+    return sites;
+}
+
+char *fa_peers_json(const fa_peers *peers, fa_error *err)
+{
+    fa_fingerprint fingerprint;
+    if (!fa_peers_fingerprint(peers, &fingerprint, err)) {
+        return NULL;
+    }
+    json_t *document = json_pack("{si ss so}", "format", FORMAT, "fingerprint", fingerprint.text, "sites",
+                                 describe_sites(peers));
+    char *text = document ? json_dumps(document, JSON_INDENT(2)) : NULL;
+    json_decref(document);
+    if (!text) {
+        fa_fail_memory(err);
+    } else if (strlen(text) >= FA_LARGEST_PRIVATE_TEXT) {
+        fa_fail(err, FA_LIMIT_EXCEEDED,
+                "a list of these %zu sites is over 1 MiB, which is the most that a client reads",
+                peers->count);
+        free(text);
+        return NULL;
+    }
+    return text;
 }

@@ -26,5 +26,14 @@ void fa_peers_clear(fa_peers *peers);
 
 const fa_signing_key *fa_peers_find(const fa_peers *peers, const char *name); /* or NULL */
 
-/* hash("peers", fields(name, key) for each site, sorted), in the notation of the protocol. */
-bool fa_peers_fingerprint(const fa_peers *peers, fa_sha256 *fingerprint, fa_error *err);
+/* For a list that the caller has filled in, before any other use. */
+void fa_peers_sort(fa_peers *peers);
+/* The file's text, which the caller frees. Fails with FA_LIMIT_EXCEEDED if no client would read so much. */
+char *fa_peers_json(const fa_peers *peers, fa_error *err);
+
+typedef struct {
+    char text[2 * sizeof(fa_sha256) + 1];
+} fa_fingerprint;
+
+/* hash("peers", fields(name, key) for each site, sorted), in the notation of the protocol, as hex. */
+bool fa_peers_fingerprint(const fa_peers *peers, fa_fingerprint *fingerprint, fa_error *err);

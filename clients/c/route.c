@@ -25,12 +25,27 @@ static const char *unless_empty(const char *text)
 
 static bool check_options(const fa_client_options *options, fa_error *err)
 {
-    if (!options->cert_file != !options->key_file) {
-        return fa_fail(err, FA_INVALID, "a certificate and its key go together: give both files");
+    if (!options->credentials && !options->cert_file != !options->key_file) {
+        return fa_fail(
+            err, FA_INVALID,
+            "a certificate and its key go together: give both files, or the key with its credentials");
     }
     return !(options->credentials && (unless_empty(options->token) || options->cert_file)) ||
            fa_fail(err, FA_INVALID,
                    "the credentials file says who this is, so give no token or certificate with it");
+}
+
+static bool check_key_source(const fa_client_options *options, const fa_credentials *found, fa_error *err)
+{
+    bool needs_key = found->certificate && !found->key;
+    if (needs_key && !options->key_file) {
+        return fa_fail(err, FA_INVALID,
+                       "%s holds no key; give the key from `fedagg keygen` as key_file (--key-file)",
+                       options->credentials);
+    }
+    return needs_key || !options->key_file ||
+           fa_fail(err, FA_INVALID, "%s has a key or a token of its own, so give no key file with it",
+                   options->credentials);
 }
 
 static bool take_texts(fa_client_route *route, const fa_client_options *options, const fa_credentials *found,
@@ -84,11 +99,13 @@ static bool add_cas(tls_parts *parts, const char *path, fa_error *err)
     return true;
 }
 
-static bool add_certificate(tls_parts *parts, const fa_client_options *options, fa_error *err)
+static bool add_identity(tls_parts *parts, const fa_client_options *options, fa_error *err)
 {
-    parts->options.certificate = parts->certificate = fa_private_text_read(options->cert_file, err);
+    if (options->cert_file) {
+        parts->options.certificate = parts->certificate = fa_private_text_read(options->cert_file, err);
+    }
     parts->options.key = parts->key =
-        parts->certificate ? fa_private_text_read(options->key_file, err) : NULL;
+        parts->options.certificate ? fa_private_text_read(options->key_file, err) : NULL;
     return parts->key != NULL;
 }
 
@@ -99,12 +116,13 @@ static bool make_tls(fa_client_route *route, const fa_client_options *options, c
         .options = {
             .certificate = found->certificate, .key = found->key, .ca = found->ca, .system_cas = !found->ca}};
     if ((!options->ca_file || add_cas(&parts, options->ca_file, err)) &&
-        (!options->cert_file || add_certificate(&parts, options, err))) {
+        (!options->key_file || add_identity(&parts, options, err))) {
         route->tls = fa_tls_create_client(&parts.options, err);
-        if (!route->tls && options->credentials) {
+        if (!route->tls && options->key_file) {
+            fa_error_prefix(err, "%s and %s", first_of(options->cert_file, options->credentials, ""),
+                            options->key_file);
+        } else if (!route->tls && options->credentials) {
             fa_error_prefix(err, "%s is damaged", options->credentials);
-        } else if (!route->tls && options->cert_file) {
-            fa_error_prefix(err, "%s and %s", options->cert_file, options->key_file);
         }
     }
     if (route->tls && parts.options.key) {
@@ -133,7 +151,8 @@ bool fa_client_route_find(fa_client_route *route, const fa_client_options *optio
     *route = (fa_client_route){0};
     fa_credentials found = {0};
     bool ok = check_options(options, err) &&
-              (!options->credentials || fa_credentials_read(&found, options->credentials, err)) &&
+              (!options->credentials || (fa_credentials_read(&found, options->credentials, err) &&
+                                         check_key_source(options, &found, err))) &&
               take_texts(route, options, &found, err) && protect(route, options, &found, err);
     fa_credentials_clear(&found);
     return ok;

@@ -37,11 +37,11 @@ typedef struct {
 
     const char *token; /* from `fedagg enroll`, or the state directory's admin.token */
 
-    /* The path of the file from `fedagg enroll`, which is all that a site needs: it gives the server, the
-     * name, the CA, and a key or token. */
+    /* The path of the file from `fedagg enroll`. It gives the server, the name, the CA, and a key or token.
+     * A site that made its own key with `fedagg keygen` gives that as `key_file`. */
     const char *credentials;
     const char *ca_file;              /* CAs to trust besides the credentials', or else the system's */
-    const char *cert_file, *key_file; /* who this is, without credentials */
+    const char *cert_file, *key_file; /* together: who this is, without credentials */
     bool tls;                         /* the three files above imply it */
     bool insecure;                    /* an enrolled token may travel in plain text beyond this machine */
 

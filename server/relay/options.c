@@ -11,6 +11,9 @@ const fa_text_list fa_relay_inherited = {
 
 bool fa_relay_check_options(const fa_upstream_options *upstream, fa_error *err)
 {
+    if (upstream->key && !upstream->credentials) {
+        return fa_fail(err, FA_INVALID, "--upstream-key needs --upstream-credentials");
+    }
     if (!fa_has_parent(upstream)) {
         return !(upstream->name || upstream->ca) ||
                fa_fail(err, FA_INVALID, "--upstream-name and --upstream-ca need --upstream");

@@ -8,7 +8,7 @@ struct fa_run_options;
 
 /* Each may be NULL. */
 typedef struct {
-    const char *address, *credentials, *name, *ca;
+    const char *address, *credentials, *key, *name, *ca;
 } fa_upstream_options;
 
 static inline bool fa_has_parent(const fa_upstream_options *options)

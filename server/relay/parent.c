@@ -11,14 +11,15 @@
 
 #define TRANSFER_PATIENCE (60 * FA_SECOND)
 
-/* The client library would fall back on this machine's usual port, which may well be the relay's own. */
-static bool check_has_address(const fa_upstream_options *upstream, fa_error *err)
+/* The client library's own error would name an option that `serve` does not have. */
+static bool check_has_key(const fa_upstream_options *upstream, fa_error *err)
 {
     fa_credentials found = {0};
-    bool ok = upstream->address ||
-              (fa_credentials_read(&found, upstream->credentials, err) &&
-               (found.server || fa_fail(err, FA_INVALID, "%s names no server, so give --upstream too",
-                                        upstream->credentials)));
+    bool ok =
+        fa_credentials_read(&found, upstream->credentials, err) &&
+        (found.key || found.token || upstream->key ||
+         fa_fail(err, FA_INVALID, "%s holds no key; give the key from `fedagg keygen` as --upstream-key",
+                 upstream->credentials));
     fa_credentials_clear(&found);
     return ok;
 }
@@ -28,9 +29,11 @@ fa_client *fa_parent_open_client(const fa_upstream_options *upstream, fa_client_
     rest.server = upstream->address;
     rest.name = upstream->name;
     rest.credentials = upstream->credentials;
+    rest.key_file = upstream->key;
     rest.ca_file = upstream->ca;
     rest.patience = fa_seconds(TRANSFER_PATIENCE);
-    fa_client *client = check_has_address(upstream, err) ? fa_client_open(&rest, err) : NULL;
+    bool is_complete = !upstream->credentials || check_has_key(upstream, err);
+    fa_client *client = is_complete ? fa_client_open(&rest, err) : NULL;
     if (!client) {
         fa_error_prefix(err, "--upstream");
     }

@@ -7,7 +7,7 @@ import pytest
 
 from tests.harness import ROOT, f32, run_cli, save_model
 
-COMMANDS = ["init", "serve", "enroll", "revoke", "identities", "renew"]
+COMMANDS = ["init", "serve", "keygen", "enroll", "revoke", "identities", "peers", "renew"]
 COMMANDS += ["push", "pull", "status", "history", "run"]
 COMMANDS += ["pause", "resume", "close", "extend", "adjust", "block", "unblock", "rollback", "drain", "audit"]
 COMMANDS += ["plan", "kernels", "verify"]

@@ -126,7 +126,8 @@ def test_a_damaged_file_is_explained_and_never_quoted(site, secure, tmp_path):
 def test_a_wrong_member_is_named(site, secure, tmp_path):
     key = member(secure.by_certificate, "key")
     for changes, fault in [
-        ({"format": 2, "name": None}, "has format 2, and this fedagg reads format 1"),
+        ({"format": 3, "name": None}, "has format 3, and this fedagg reads up to format 2"),
+        ({"format": 2}, 'it needs "certificate", and no "key"'),
         ({"server": None}, 'it has no "server"'),
         ({"name": 7}, '"name" is not text'),
         ({"tls": "yes"}, '"tls" is not true or false'),

@@ -34,6 +34,7 @@ IRRELEVANT = {
     "max-connections": "concerns connections, not rounds: tests/scale",
     "metrics-token-file": "concerns only the HTTP port: tests/operate",
     "upstream-ca": "how the parent is reached: tests/cluster",
+    "upstream-key": "how the parent is reached: tests/operate",
 }
 
 

@@ -2,11 +2,11 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <stdio.h>
 #include <unistd.h>
 
 #include "core/checked.h"
 #include "core/fs.h"
+#include "core/text.h"
 #include "secure/primitives.h"
 #include "secure/transcript.h"
 
@@ -23,9 +23,7 @@ bool fa_record_entry_of_round(const char *run_id, uint64_t round, fa_sha256 *ent
 static fa_path path_of(const fa_site_record *record, const fa_sha256 *entry)
 {
     char hex[2 * sizeof entry->bytes + 1];
-    for (size_t i = 0; i < sizeof entry->bytes; i++) {
-        snprintf(hex + 2 * i, 3, "%02x", entry->bytes[i]);
-    }
+    fa_text_hex(hex, entry->bytes, sizeof entry->bytes);
     return fa_path_of("%s/%s", record->folder, hex);
 }
 

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "core/digest.h"
+#include "core/text.h"
 
 #define HARMLESS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-"
 
@@ -49,17 +50,24 @@ fa_path fa_identity_path(const char *folder, const char *name)
     return fa_path_of("%s/%s" FA_IDENTITY_SUFFIX, folder, fa_identity_stem(name).text);
 }
 
+static bool add_public_key(json_t *json, const fa_identity *identity)
+{
+    char hex[2 * sizeof identity->public_key.bytes + 1];
+    fa_text_hex(hex, identity->public_key.bytes, sizeof identity->public_key.bytes);
+    return json_object_set_new(json, "public_key", json_string(hex)) == 0 &&
+           json_object_set_new(json, "key_was_issued", json_boolean(identity->key_was_issued)) == 0;
+}
+
 bool fa_identity_save(const char *folder, const fa_identity *identity, fa_error *err)
 {
     char hex[2 * sizeof identity->proof.bytes + 1];
-    for (size_t i = 0; i < sizeof identity->proof.bytes; i++) {
-        snprintf(hex + 2 * i, 3, "%02x", identity->proof.bytes[i]);
-    }
+    fa_text_hex(hex, identity->proof.bytes, sizeof identity->proof.bytes);
     json_t *json = json_pack("{si ss ss sb ss sI}", "format", FORMAT, "name", identity->caller.name, "role",
                              fa_role_name(identity->caller.role), "relay", identity->caller.is_relay,
                              identity->kind == FA_BY_TOKEN ? "token_sha256" : "certificate_sha256", hex,
                              "expires", (json_int_t)identity->expires);
-    char *text = json ? json_dumps(json, JSON_INDENT(2)) : NULL;
+    bool is_whole = json && (!identity->has_public_key || add_public_key(json, identity));
+    char *text = is_whole ? json_dumps(json, JSON_INDENT(2)) : NULL;
     bool ok = text ? fa_public_save(fa_identity_path(folder, identity->caller.name).text, text, err)
                    : fa_fail_memory(err);
     free(text);
@@ -67,14 +75,27 @@ bool fa_identity_save(const char *folder, const fa_identity *identity, fa_error 
     return ok;
 }
 
+static bool read_hex(const char *hex, uint8_t *bytes, size_t size)
+{
+    size_t length = 0;
+    return hex && OPENSSL_hexstr2buf_ex(bytes, size, &length, hex, '\0') == 1 && length == size;
+}
+
+static bool read_public_key(const json_t *json, fa_identity *identity, fa_error *err)
+{
+    const json_t *hex = json_object_get(json, "public_key");
+    identity->has_public_key = hex != NULL;
+    identity->key_was_issued = json_is_true(json_object_get(json, "key_was_issued"));
+    return !hex ||
+           read_hex(json_string_value(hex), identity->public_key.bytes, sizeof identity->public_key.bytes) ||
+           fa_fail(err, FA_INVALID, "expected public_key as 130 hex digits");
+}
+
 static bool read_proof(const char *token, const char *certificate, fa_identity *identity, fa_error *err)
 {
-    size_t size = 0;
     identity->kind = token ? FA_BY_TOKEN : FA_BY_CERTIFICATE;
     return (!token != !certificate &&
-            OPENSSL_hexstr2buf_ex(identity->proof.bytes, sizeof identity->proof.bytes, &size,
-                                  token ? token : certificate, '\0') == 1 &&
-            size == sizeof identity->proof.bytes) ||
+            read_hex(token ? token : certificate, identity->proof.bytes, sizeof identity->proof.bytes)) ||
            fa_fail(err, FA_INVALID, "expected token_sha256 or certificate_sha256, as 64 hex digits");
 }
 
@@ -101,7 +122,8 @@ static bool read_identity(json_t *json, fa_identity *identity, fa_error *err)
     *identity = (fa_identity){.caller.role = is_admin ? FA_ROLE_ADMIN : FA_ROLE_CLIENT, .expires = expires};
     identity->caller.is_relay = is_relay;
     snprintf(identity->caller.name, sizeof identity->caller.name, "%s", name);
-    return fa_check_client_name(name, err) && read_proof(token, certificate, identity, err);
+    return fa_check_client_name(name, err) && read_proof(token, certificate, identity, err) &&
+           read_public_key(json, identity, err);
 }
 
 static bool check_place(const char *folder, const fa_path *path, const fa_identity *identity, fa_error *err)

@@ -6,6 +6,7 @@
 
 #include "core/fs.h"
 #include "core/names.h"
+#include "secure/signature.h"
 #include "server/api/access/secret.h"
 #include "server/model/update_meta.h"
 
@@ -33,6 +34,10 @@ typedef struct {
     fa_proof_kind kind;
     fa_proof proof;
     time_t expires; /* of the certificate, for the listing; 0 for a token */
+    /* For `fedagg peers`. A token has no key, and nor has a certificate whose key is not P-256. */
+    bool has_public_key;
+    bool key_was_issued; /* made by `enroll`, so that the operator has had the private half */
+    fa_signing_key public_key;
 } fa_identity;
 
 const char *fa_role_name(fa_caller_role role);

@@ -97,7 +97,9 @@ static bool is_supplied(const fa_layers *layers, const char *name)
 static bool check_required(const parser *self, fa_error *err)
 {
     char missing[256] = "";
-    FA_APPEND(missing, "%s", self->syntax->operand && !self->has_operand ? self->syntax->operand : "");
+    if (self->syntax->operand && !self->syntax->operand_is_optional && !self->has_operand) {
+        FA_APPEND(missing, "%s", self->syntax->operand);
+    }
     for (size_t i = 0; i < FA_MAX_REQUIRED && self->syntax->required[i]; i++) {
         if (!is_supplied(self->layers, self->syntax->required[i])) {
             FA_APPEND(missing, "%s--%s", *missing ? ", " : "", self->syntax->required[i]);

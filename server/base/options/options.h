@@ -87,6 +87,7 @@ typedef struct {
     const char *examples; /* whole lines, or NULL */
     const char *operand;  /* "FILE", if the command takes one argument that is not an option */
     size_t operand_field; /* a const char * */
+    bool operand_is_optional;
     fa_option_group groups[FA_MAX_OPTION_GROUPS];
     const char *required[FA_MAX_REQUIRED]; /* names of options */
     /* Optional: whether the caller has another source for a required option, and will check it itself. */

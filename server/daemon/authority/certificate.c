@@ -113,14 +113,19 @@ static bool set_serial(X509 *certificate)
     return ok;
 }
 
+bool fa_x509_name_set(X509_NAME *subject, const char *name)
+{
+    return X509_NAME_add_entry_by_NID(subject, NID_commonName, V_ASN1_UTF8STRING, (const unsigned char *)name,
+                                      -1, -1, 0) == 1;
+}
+
 static bool describe(X509 *certificate, EVP_PKEY *key, const fa_certificate_options *options)
 {
     return X509_set_version(certificate, X509_VERSION_3) && set_serial(certificate) &&
            X509_set_pubkey(certificate, key) &&
            X509_time_adj_ex(X509_getm_notBefore(certificate), -BACKDATED_DAYS, 0, NULL) &&
            X509_time_adj_ex(X509_getm_notAfter(certificate), (int)options->days, 0, NULL) &&
-           X509_NAME_add_entry_by_NID(X509_get_subject_name(certificate), NID_commonName, V_ASN1_UTF8STRING,
-                                      (const unsigned char *)options->name, -1, -1, 0);
+           fa_x509_name_set(X509_get_subject_name(certificate), options->name);
 }
 
 static bool fail_to_make(const char *name, fa_error *err)
@@ -272,7 +277,7 @@ X509 *fa_x509_load(const char *path, fa_error *err)
     return certificate;
 }
 
-static char *take_text(BIO *pem, bool written, fa_error *err)
+char *fa_pem_take_text(BIO *pem, bool written, fa_error *err)
 {
     char *data = NULL;
     long size = written ? BIO_get_mem_data(pem, &data) : 0;
@@ -287,13 +292,13 @@ static char *take_text(BIO *pem, bool written, fa_error *err)
 char *fa_key_pem(const EVP_PKEY *key, fa_error *err)
 {
     BIO *pem = BIO_new(BIO_s_mem());
-    return take_text(pem, pem && PEM_write_bio_PrivateKey(pem, key, NULL, NULL, 0, NULL, NULL), err);
+    return fa_pem_take_text(pem, pem && PEM_write_bio_PrivateKey(pem, key, NULL, NULL, 0, NULL, NULL), err);
 }
 
 char *fa_x509_pem(const X509 *certificate, fa_error *err)
 {
     BIO *pem = BIO_new(BIO_s_mem());
-    return take_text(pem, pem && PEM_write_bio_X509(pem, certificate), err);
+    return fa_pem_take_text(pem, pem && PEM_write_bio_X509(pem, certificate), err);
 }
 
 bool fa_x509_proof(const X509 *certificate, fa_proof *proof, fa_error *err)

@@ -46,6 +46,10 @@ X509 *fa_x509_load(const char *path, fa_error *err);
 /* These return PEM text, which the caller frees with fa_secret_free. */
 char *fa_key_pem(const EVP_PKEY *key, fa_error *err);
 char *fa_x509_pem(const X509 *certificate, fa_error *err);
+char *fa_pem_take_text(BIO *pem, bool written, fa_error *err); /* frees that memory BIO, which may be NULL */
+
+/* Gives an empty subject its common name, which may be longer than X.509's usual 64 characters. */
+bool fa_x509_name_set(X509_NAME *subject, const char *name);
 
 bool fa_x509_proof(const X509 *certificate, fa_proof *proof, fa_error *err);
 time_t fa_x509_expiry(const X509 *certificate);

@@ -13,7 +13,8 @@
 #include "server/daemon/authority/federation.h"
 
 enum {
-    CREDENTIALS_FORMAT = 1
+    FORMAT_WITH_SECRET = 1,
+    FORMAT_WITHOUT_KEY = 2, /* which an older client knows that it cannot read */
 };
 
 int fa_folder_lock(const char *folder, fa_error *err)
@@ -88,6 +89,9 @@ static bool identify_by(const X509 *certificate, fa_identity *identity, fa_error
 {
     identity->kind = FA_BY_CERTIFICATE;
     identity->expires = fa_x509_expiry(certificate);
+    fa_error ignored; /* TLS takes other kinds of key too */
+    identity->has_public_key =
+        fa_signing_key_of(X509_get0_pubkey(certificate), &identity->public_key, &ignored);
     return fa_x509_proof(certificate, &identity->proof, err);
 }
 
@@ -95,7 +99,11 @@ static bool put_certificate(json_t *credentials, const fa_enrollment *options, f
                             fa_error *err)
 {
     fa_keypair authority = {0};
-    fa_keypair holder = {0};
+    fa_keypair holder = {.key = options->request ? options->request->key : NULL};
+    if (holder.key) {
+        EVP_PKEY_up_ref(holder.key);
+    }
+    identity->key_was_issued = !options->request;
     bool ok =
         (fa_federation_authority(options->folder, &authority, err) ||
          fa_fail_within(err, "without --token or --certificate, this needs the folder's authority")) &&
@@ -103,7 +111,7 @@ static bool put_certificate(json_t *credentials, const fa_enrollment *options, f
                            &(fa_certificate_options){FA_FOR_CLIENT, options->name, options->days}, err) &&
         identify_by(holder.certificate, identity, err) &&
         put(credentials, "certificate", fa_x509_pem(holder.certificate, err), err) &&
-        put(credentials, "key", fa_key_pem(holder.key, err), err);
+        (options->request || put(credentials, "key", fa_key_pem(holder.key, err), err));
     fa_keypair_clear(&holder);
     fa_keypair_clear(&authority);
     return ok;
@@ -111,8 +119,9 @@ static bool put_certificate(json_t *credentials, const fa_enrollment *options, f
 
 static char *issue(const fa_enrollment *options, fa_identity *identity, fa_error *err)
 {
-    json_t *credentials = json_pack("{si ss ss sb}", "format", CREDENTIALS_FORMAT, "name", options->name,
-                                    "role", fa_role_name(identity->caller.role), "tls", !options->plaintext);
+    int format = options->request ? FORMAT_WITHOUT_KEY : FORMAT_WITH_SECRET;
+    json_t *credentials = json_pack("{si ss ss sb}", "format", format, "name", options->name, "role",
+                                    fa_role_name(identity->caller.role), "tls", !options->plaintext);
     bool ok = (credentials || fa_fail_memory(err)) && put_server(credentials, options, err) &&
               put_ca(credentials, options, err) &&
               (options->token ? put_token(credentials, identity, err)
@@ -153,6 +162,29 @@ static bool check_unshared(const char *identities, const fa_identity *identity, 
     return ok;
 }
 
+/* A group refuses two sites that sign with one key. */
+static bool check_key_unshared(const char *identities, const fa_identity *identity, fa_error *err)
+{
+    fa_identity_table table = {0};
+    bool ok = fa_identity_table_add_folder(&table, identities, false, err);
+    for (size_t i = 0; ok && i < table.count; i++) {
+        const fa_identity *other = &table.identities[i];
+        ok = memcmp(&other->public_key, &identity->public_key, sizeof other->public_key) != 0 ||
+             strcmp(other->caller.name, identity->caller.name) == 0 ||
+             fa_fail(err, FA_INVALID, "that key is enrolled as '%s'", other->caller.name);
+    }
+    fa_identity_table_clear(&table);
+    return ok;
+}
+
+static bool save_credentials(const fa_enrollment *options, const fa_identity *identity, const char *text,
+                             fa_error *err)
+{
+    return options->request ? check_key_unshared(options->identities, identity, err) &&
+                                  fa_public_save(options->out, text, err)
+                            : fa_secret_save(options->out, text, err);
+}
+
 static bool adopt_certificate(const fa_enrollment *options, fa_identity *identity, fa_error *err)
 {
     X509 *certificate = fa_x509_load(options->certificate, err);
@@ -174,7 +206,7 @@ bool fa_enroll(const fa_enrollment *enrollment, fa_error *err)
     char *credentials = enrollment->certificate ? NULL : issue(enrollment, &identity, err);
     int lock = credentials || enrollment->certificate ? fa_folder_lock(enrollment->identities, err) : -1;
     bool ok = lock >= 0 && (enrollment->replace || check_new(enrollment, err)) &&
-              (credentials ? fa_secret_save(enrollment->out, credentials, err)
+              (credentials ? save_credentials(enrollment, &identity, credentials, err)
                            : adopt_certificate(enrollment, &identity, err)) &&
               fa_identity_save(enrollment->identities, &identity, err);
     fa_fs_close(lock);

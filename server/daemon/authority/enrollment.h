@@ -3,6 +3,7 @@
 #pragma once
 
 #include "server/api/access/identity.h"
+#include "server/daemon/authority/request.h"
 
 #define FA_SYSTEM_CA "system"
 
@@ -15,6 +16,7 @@ typedef struct {
     /* The holder gets a token, or has a certificate already (and gets no file), or else is issued one. */
     bool token;
     const char *certificate;
+    const fa_key_request *request; /* the key to issue it for; NULL to make one, and put that in the file */
     uint64_t days;
     bool admin, relay, replace, plaintext;
 } fa_enrollment;

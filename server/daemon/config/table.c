@@ -317,6 +317,8 @@ static const fa_option relay_options[] = {
              "sum per round."},
     {"upstream-credentials", FA_OPTION_TEXT, FIELD(upstream.credentials), "FILE",
      .help = "This relay's credentials file, made by `fedagg enroll` at the parent."},
+    {"upstream-key", FA_OPTION_TEXT, FIELD(upstream.key), "FILE",
+     .help = "This relay's private key, if it made its own with `fedagg keygen`."},
     {"upstream-name", FA_OPTION_TEXT, FIELD(upstream.name), "NAME",
      .help = "The relay's client name at its parent, if it has no credentials file."},
     {"upstream-ca", FA_OPTION_TEXT, FIELD(upstream.ca), "FILE",

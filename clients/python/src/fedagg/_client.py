@@ -73,8 +73,9 @@ class Client:
     progress     Whether to show slow transfers and waits on standard error. By default, only on a terminal.
     patience     The seconds to keep trying without progress before raising Unavailable, or None for no end.
 
-    credentials  The file from `fedagg enroll`, which is all that a site needs. With neither this nor an
-                 address, it is the file that FEDAGG_CREDENTIALS names.
+    credentials  The file from `fedagg enroll`. With neither this nor an address, it is the file that
+                 FEDAGG_CREDENTIALS names.
+    key_file     The site's private key, if it made its own with `fedagg keygen`.
     ca_file      CAs to trust besides those of the credentials, or else of the system. It turns TLS on.
     tls          Without credentials: use TLS. The client is then known by `cert_file` and `key_file`, or by
                  `token`.

@@ -14,7 +14,7 @@ from ._errors import CredentialsError
 
 File = str | os.PathLike[str]
 
-_FORMAT = 1
+_FORMAT_WITHOUT_KEY = 2  # for a site that made its own key; format 1 holds a key or a token
 _LARGEST_FILE = 1 << 20
 _TEXTS = ("server", "name", "role", "ca", "certificate", "key", "token")
 
@@ -73,7 +73,10 @@ def _check(members: dict[str, Any]) -> Credentials:
     for key in "server", "name":
         if not members.get(key):
             raise ValueError(f'it has no "{key}"')
-    if bool(found.certificate) != bool(found.key) or bool(found.key) == bool(found.token):
+    if members["format"] == _FORMAT_WITHOUT_KEY:
+        if not found.certificate or found.key or found.token:
+            raise ValueError('it needs "certificate", and no "key" or "token"')
+    elif bool(found.certificate) != bool(found.key) or bool(found.key) == bool(found.token):
         raise ValueError('it needs either "certificate" and "key", or "token"')
     return found
 
@@ -82,12 +85,13 @@ def read_credentials(path: File) -> Credentials:
     text = read_text(path)
     try:
         members = _parse(text)
-        if members["format"] == _FORMAT:
+        if members["format"] <= _FORMAT_WITHOUT_KEY:
             return _check(members)
     except ValueError as error:
         fault = str(error)
     else:
         raise CredentialsError(
-            f"{path} has format {members['format']}, and this fedagg reads format {_FORMAT}: upgrade fedagg"
+            f"{path} has format {members['format']}, and this fedagg reads up to format "
+            f"{_FORMAT_WITHOUT_KEY}: upgrade fedagg"
         )
     raise CredentialsError(f"{path} is damaged, or is not a credentials file: {fault}; ask for a new copy")

@@ -42,17 +42,28 @@ def _authorities(found: Credentials, path: File | None, ca_file: File | None) ->
     return usual + (check_certificates(read_text(ca_file), str(ca_file)) if ca_file else "")
 
 
+def _check_key_source(found: Credentials, path: File, key_file: File | None) -> None:
+    needs_key = found.certificate and not found.key
+    if needs_key and not key_file:
+        raise CredentialsError(
+            f"{path} holds no key; give the key from `fedagg keygen` as key_file (--key-file)"
+        )
+    if key_file and not needs_key:
+        raise CredentialsError(f"{path} has a key or a token of its own, so give no key file with it")
+
+
 def _certificate_and_key(
     found: Credentials, path: File | None, cert_file: File | None, key_file: File | None
 ) -> tuple[str, str]:
-    if cert_file and key_file:
-        certificate, key = check_certificates(read_text(cert_file), str(cert_file)), read_text(key_file)
-        check_key(certificate, key, str(key_file))
-        return certificate, key
-    if found.certificate:
-        check_certificates(found.certificate, f'"certificate" in {path}')
-        check_key(found.certificate, found.key, f'"key" in {path}')
-    return found.certificate, found.key
+    if cert_file:
+        certificate = check_certificates(read_text(cert_file), str(cert_file))
+    elif found.certificate:
+        certificate = check_certificates(found.certificate, f'"certificate" in {path}')
+    else:
+        return "", ""
+    key = read_text(key_file) if key_file else found.key
+    check_key(certificate, key, str(key_file) if key_file else f'"key" in {path}')
+    return certificate, key
 
 
 def find_route(
@@ -71,11 +82,13 @@ def find_route(
         credentials = os.environ.get("FEDAGG_CREDENTIALS")
         if not credentials:
             raise ValueError('expected an address, as in "host:7070", or credentials="site-a.credentials"')
-    if (cert_file is None) != (key_file is None):
-        raise ValueError("a certificate and its key go together: give both cert_file and key_file")
+    if credentials is None and (cert_file is None) != (key_file is None):
+        raise ValueError("a certificate and its key go together: give key_file with cert_file or credentials")
     if credentials is not None and (token or cert_file):
         raise ValueError("the credentials file says who this is, so give no token or certificate with it")
     found = Credentials() if credentials is None else read_credentials(credentials)
+    if credentials is not None:
+        _check_key_source(found, credentials, key_file)
     address = found.server if address is None else address
     _check_address(address)
     token = token or found.token

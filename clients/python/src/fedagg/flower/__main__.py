@@ -48,6 +48,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument(
         "--credentials", metavar="FILE", help="be the node that this file names, at the server that it names"
     )
+    parser.add_argument("--key-file", metavar="FILE", help="the node's key, if it used `fedagg keygen`")
     parser.add_argument("--tls", action="store_true", help="use TLS with the system's CAs")
     parser.add_argument("--ca-file", metavar="FILE", help="use TLS, and trust these CAs too")
     who = parser.add_mutually_exclusive_group()
@@ -83,6 +84,8 @@ def parse_options() -> argparse.Namespace:
         parser.error("--credentials is for one node, so it cannot be combined with --simulate")
     if options.name is None and not (options.simulate or options.credentials):
         parser.error("give --credentials, --name or --simulate")
+    if options.key_file and not options.credentials:
+        parser.error("--key-file needs --credentials")
     if options.name is not None and not (options.server or options.credentials):
         parser.error("--name needs --server")
     for name in ("rounds", *PATTERN_OPTIONS):
@@ -160,6 +163,7 @@ def take_part(options: argparse.Namespace) -> None:
             address,
             names=list(nodes),
             credentials=options.credentials,
+            key_file=options.key_file,
             tls=options.tls,
             ca_file=options.ca_file,
         )
