@@ -274,7 +274,8 @@ def test_a_group_whose_secrets_are_wrong_is_discarded(secure, fault):
         (revealed.seeds if fault == "seed" else revealed.mask_keys)[0].value = bytes(32)
     play(sites, "unmask")
     assert outcomes(sites) == ["LEFT_OUT"] * 3
-    assert {"check word": "do not cancel"}.get(fault, fault) in sites[0].outcome.reason
+    assert "masks cannot be removed" in sites[0].outcome.reason
+    eventually(lambda: {"check word": "do not cancel"}.get(fault, f"{fault} of '") in server.log)
     assert_value(server, 1, 0)
 
 

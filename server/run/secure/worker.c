@@ -9,6 +9,8 @@
 #include "server/store/secure_files.h"
 
 #define RETRY_INTERVAL FA_SECOND
+/* Every site can read a group's reason, so only the log says whose secret it was. */
+#define WRONG_SECRETS "its masks cannot be removed, because a site sent a wrong share or masked wrongly"
 
 /* Each of these is called with the lock, and returns with it. */
 
@@ -100,7 +102,7 @@ static bool check_secrets(const fa_group_record *record, const fa_secure_basis *
 static bool judge_group(fa_run *run, fa_secure_round *round, const fa_group *group, fa_error *err)
 {
     uint64_t number = round->number;
-    fa_groups_event verdict = {.number = group->number, .reason = err->message};
+    fa_groups_event verdict = {.number = group->number, .reason = WRONG_SECRETS};
     fa_secure_basis basis = round->basis;
     uint64_t check_sum = fa_secure_check_sum(round, group);
     fa_group_record *record = fa_group_record_create(group, err);
@@ -109,6 +111,10 @@ static bool judge_group(fa_run *run, fa_secure_round *round, const fa_group *gro
     fa_group_record_free(record);
     bool is_judged = is_sound || err->code == FA_MALFORMED;
     if (relock(run, number) && is_judged) {
+        if (!is_sound) {
+            fa_log(FA_LOG_WARNING, "round %" PRIu64 ": group %" PRIu64 ": %s", number, verdict.number,
+                   err->message);
+        }
         verdict.kind = is_sound ? FA_GROUPS_SUMMED : FA_GROUPS_FAIL;
         fa_secure_send(run, round, verdict, NULL);
     }
