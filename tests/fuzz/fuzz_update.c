@@ -29,7 +29,8 @@ static bool read_header(fuzz_site *site, const Fedagg__V1__PushHeader *header, f
     fa_update_meta meta = {.client = header->client,
                            .weight = header->weight,
                            .metrics = metrics,
-                           .metric_count = header->n_metrics};
+                           .metric_count = header->n_metrics,
+                           .attempt = header->masked ? header->masked->attempt : 0};
     if (!fa_metric_map_read(header->metrics, header->n_metrics, metrics, err) ||
         !fa_partial_read(header->partial_sum, &meta, metrics, err)) {
         return false;
@@ -88,7 +89,7 @@ static bool receive(fa_upload *upload, fuzz_input pattern, size_t cut, fa_error 
             fa_validate_staged(update, upload->base, &upload->at_fault, err));
 }
 
-/* Gives NULL for one that is refused. */
+/* Gives NULL for one that is refused, or masked: only a whole group of those can be folded. */
 static fa_staged_update *take_update(fuzz_site *site, fuzz_input *input)
 {
     size_t cut = (size_t)fuzz_take_byte(input) + 1;
@@ -99,8 +100,10 @@ static fa_staged_update *take_update(fuzz_site *site, fuzz_input *input)
     fa_staged_update *accepted = NULL;
     if (unpack_header(site, header, &upload, &err) && admit(site, &upload, &err) &&
         receive(&upload, pattern, cut, &err)) {
-        accepted = upload.update;
-        upload.update = NULL;
+        if (upload.update->meta.attempt == 0) {
+            accepted = upload.update;
+            upload.update = NULL;
+        }
     } else {
         fuzz_check_refusal(&err);
     }

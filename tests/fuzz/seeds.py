@@ -5,6 +5,8 @@ their form. An input that once showed a fault is kept here as `finding-...`. Thi
 library, so that the C tests need no virtualenv.
 """
 
+import base64
+import hashlib
 import io
 import json
 import math
@@ -34,6 +36,14 @@ MODEL = {
     "bool": (BOOL, [3], b"\1"),
     "empty": (F32, [0, 3], b""),
 }
+
+# From `fedagg keygen site-a`, whose private key was thrown away.
+REQUEST = """\
+MIHLMHMCAQAwETEPMA0GA1UEAwwGc2l0ZS1hMFkwEwYHKoZIzj0CAQYIKoZIzj0D
+AQcDQgAE3xU3+yFvj5+fOo6KdosXFKJAIzuhptP0b7Idi/W0bvbMbxE+YaptqHJh
+krbFweyixE4HwyapF/fjjoBwMK5XJKAAMAoGCCqGSM49BAMCA0gAMEUCIQCtTIQU
+gBEs3sGa65tRjKwbggk57FNweuWgTyWVA1wkhwIgGw9R/e7ASLGfOiF3qXOpzJPn
+TDB6WRSdjzw+jORgdAY="""
 
 
 def varint(number):
@@ -109,6 +119,8 @@ def update_seeds():
             b"\0" + update(element, tensor(name)) + update(element, tensor(name), weight=0.5),
         )
     yield "wide-rows", b"\0" + update(b"\0" * 4, tensor("wide", None, ROWS, I32, 1))
+    masked = push_header(tensor("f64", U64), tensor("i8", U64), tensor("f16", U32), tensor("empty", U32))
+    yield "masked", b"\0\4" + blobs(masked + field(140, b"\x09" + struct.pack("<Q", 7)), b"\xff")
     yield "abstention", b"\0" + update(b"", weight=0.0)
     yield "two-tensors", b"\0" + update(b"\1\0", tensor("bf16"), tensor("bool"))
     for site, floats in enumerate(SITES):
@@ -224,6 +236,28 @@ def secure_seeds():
     yield "both-shares", forged(0, 5, 1, more=field(11, field(2, message(0, bytes(32)))))
 
 
+def keys_seeds():
+    def fields(*items):
+        return b"".join(struct.pack(">I", len(item)) + item for item in items)
+
+    sites = {"a": b"\4" + bytes(64), "é": b"\4" + bytes(range(64))}
+    listed = (fields(name.encode(), key) for name, key in sites.items())
+    fingerprint = hashlib.sha256(fields(b"fedagg secure 1", b"peers", *listed)).hexdigest()
+    peers = {
+        "format": 1,
+        "fingerprint": fingerprint,
+        "sites": {name: key.hex() for name, key in sites.items()},
+    }
+    yield "peers", b"\0" + json.dumps(peers).encode()
+    yield "request", b"\1" + base64.b64decode(REQUEST)
+    yield (
+        "request-text",
+        b"\2-----BEGIN CERTIFICATE REQUEST-----\n"
+        + REQUEST.encode()
+        + b"\n-----END CERTIFICATE REQUEST-----\n",
+    )
+
+
 def safetensors_file(header, data):
     text = json.dumps(header, separators=(",", ":")).encode()
     return struct.pack("<Q", len(text)) + text + data
@@ -290,6 +324,7 @@ def main(root):
         update_seeds,
         journal_seeds,
         secure_seeds,
+        keys_seeds,
         safetensors_seeds,
         npz_seeds,
         config_seeds,
