@@ -187,6 +187,33 @@ def test_a_relay_sends_the_sum_of_its_secure_round(daemon, relay):
     assert counted(server, 2) == []
 
 
+def test_a_relay_that_is_killed_after_its_round_has_the_same_sum(daemon, relay):
+    root = daemon(MODEL, clients_per_round=2)
+    server = relay(root, clients_per_round=3, secure_aggregation=True)
+    play(sites_of(server))
+    eventually(lambda: root.client.status().accepted)
+    server.kill()
+    server.start()
+    root.client.push("z", MODEL)
+    assert_value(server, 1, 1.5)
+    assert counted(server) == ["a", "b", "c"]
+
+
+def test_a_secure_relay_cannot_join_a_reproducible_run(daemon, relay):
+    root = daemon(MODEL, reproducible=True)
+    server = relay(root, joins=False, clients_per_round=3, secure_aggregation=True)
+    eventually(lambda: "the parent runs with --reproducible" in server.log)
+
+
+def test_a_later_run_can_be_secure(daemon):
+    server = daemon(MODEL)
+    admin(server, "run", "stop")
+    options = ["--secure-aggregation", "--clients-per-round", 3, "--model", server.options["model"]]
+    admin(server, "run", "start", "second", *options)
+    play(sites_of(server))
+    assert_value(server, 1, 2)
+
+
 def test_a_secure_run_takes_no_partial_sums(secure):
     server = secure()
     assert "--secure-aggregation" in server.client.status().sum_terms.refusal
@@ -211,7 +238,7 @@ def test_an_enrolled_site_signs_with_the_key_of_its_certificate(fed):
     assert outcomes(sites) == ["COUNTED"] * 3
 
 
-@pytest.mark.slow
+@pytest.mark.release
 def test_an_upload_that_keeps_moving_outlasts_the_timeout(secure):
     server = secure(model={"w": np.zeros(1 << 20, np.float32)}, secure_timeout="2s")
     slow, *others = sites = sites_of(server)

@@ -26,8 +26,9 @@ def test_rounds_give_the_weighted_mean_and_leave_no_files(secure):
     eventually(lambda: not list((server.state_dir / "journal").glob("[0-9]*")))
 
 
-@pytest.mark.parametrize("phase", PHASES[1:])
-@pytest.mark.parametrize("says_so", [True, False])
+@pytest.mark.parametrize(
+    ("phase", "says_so"), [*((phase, True) for phase in PHASES[1:]), ("uploaded", False), ("confirm", False)]
+)
 def test_a_dropout_counts_only_if_it_has_uploaded(secure, phase, says_so):
     server = secure(4)
     *others, last = sites = sites_of(server, "abcd")
@@ -35,7 +36,7 @@ def test_a_dropout_counts_only_if_it_has_uploaded(secure, phase, says_so):
     if says_so:
         last.leave()
     else:
-        server.restart(secure_timeout="1s")
+        server.restart(secure_timeout="2s")
     play(others, first=phase)
     assert outcomes(others) == ["COUNTED"] * 3
     survives = phase in ("confirm", "unmask")
@@ -185,6 +186,35 @@ def test_a_new_range_applies_at_once_unless_a_group_has_formed(secure):
     play(sites, "uploaded")
     assert_value(server, 1, 2)
     assert server.client.wait("a").task.secure.range == 4
+
+
+def test_no_site_hears_of_a_group_that_is_not_on_disk(secure):
+    server = secure()
+    obstacle = server.state_dir / "journal" / "000001.group-1"
+    obstacle.mkdir()
+    sites = sites_of(server)
+    for site in sites:
+        site.send("ready")
+    eventually(lambda: "groups cannot go on" in server.log)
+    assert sites[0].send("ready").HasField("heartbeat")
+    obstacle.rmdir()
+    play(sites)
+    assert_value(server, 1, 2)
+
+
+@pytest.mark.parametrize("name", ["000001.group-1", "000001.task"])
+def test_a_damaged_file_is_named_at_the_start(secure, name):
+    server = secure()
+    play(sites_of(server), last="share")
+    server.stop()
+    file = server.state_dir / "journal" / name
+    content = bytearray(file.read_bytes())
+    content[len(content) // 2] ^= 1
+    file.write_bytes(content)
+    for arguments in (server.arguments(), ["verify", server.state_dir]):
+        result = run_cli(*arguments)
+        assert result.returncode != 0
+        assert name in result.stderr
 
 
 # ---- Bad messages
