@@ -1,1 +1,1 @@
-fedagg_library(fa_kernels fa_core PkgConfig::OPENBLAS)
+fedagg_library(fa_kernels fa_core PkgConfig::OPENBLAS PkgConfig::OPENSSL)

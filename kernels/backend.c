@@ -37,7 +37,8 @@ bool fa_backend_parse(const char *name, fa_backend *backend, fa_error *err)
 const char *fa_isa_name(fa_isa isa)
 {
     static const char *const names[] = {
-        [FA_ISA_ANY] = "any", [FA_ISA_NEON] = "neon", [FA_ISA_AVX2] = "avx2", [FA_ISA_AVX512] = "avx512"};
+        [FA_ISA_ANY] = "any",       [FA_ISA_NEON] = "neon",       [FA_ISA_AVX2] = "avx2",
+        [FA_ISA_AVX512] = "avx512", [FA_ISA_VAES256] = "vaes256", [FA_ISA_VAES512] = "vaes512"};
     return (size_t)isa < FA_COUNT(names) ? names[isa] : "unknown";
 }
 
@@ -60,9 +61,27 @@ static bool has_avx512(void)
     return has_avx2() && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw");
 }
 
+static bool has_vaes(void)
+{
+    unsigned eax, ebx, ecx, edx;
+    return __builtin_cpu_supports("aes") && __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) &&
+           (ecx & bit_VAES);
+}
+
 bool fa_isa_supported(fa_isa isa)
 {
-    return isa == FA_ISA_ANY || (isa == FA_ISA_AVX2 && has_avx2()) || (isa == FA_ISA_AVX512 && has_avx512());
+    switch (isa) {
+    case FA_ISA_AVX2:
+        return has_avx2();
+    case FA_ISA_AVX512:
+        return has_avx512();
+    case FA_ISA_VAES256:
+        return has_avx2() && has_vaes();
+    case FA_ISA_VAES512:
+        return has_avx512() && has_vaes();
+    default:
+        return isa == FA_ISA_ANY;
+    }
 }
 
 #elif defined(__aarch64__)

@@ -4,14 +4,17 @@
 #include "core/registry.h"
 #include "kernels/collapse/collapse.h"
 #include "kernels/convert/convert.h"
+#include "kernels/expand/expand.h"
 #include "kernels/fedavg/fedavg.h"
 #include "kernels/gram/gram.h"
+#include "kernels/masked_sum/masked_sum.h"
 #include "kernels/mean/mean.h"
 #include "kernels/merge/merge.h"
 #include "kernels/noise/noise.h"
 #include "kernels/norm/norm.h"
 #include "kernels/order/order.h"
 #include "kernels/peak/peak.h"
+#include "kernels/rescale/rescale.h"
 #include "kernels/step/step.h"
 
 static const fa_op ops[] = {
@@ -37,6 +40,12 @@ static const fa_op ops[] = {
      fa_step_evaluate_kernel},
     {FA_OP_NORM, fa_norm_infer_abstract, fa_norm_make_sample, fa_norm_evaluate_reference,
      fa_norm_evaluate_kernel},
+    {FA_OP_EXPAND, fa_expand_infer_abstract, fa_expand_make_sample, fa_expand_evaluate_reference,
+     fa_expand_evaluate_kernel},
+    {FA_OP_MASKED_SUM, fa_masked_sum_infer_abstract, fa_masked_sum_make_sample,
+     fa_masked_sum_evaluate_reference, fa_masked_sum_evaluate_kernel},
+    {FA_OP_RESCALE, fa_rescale_infer_abstract, fa_rescale_make_sample, fa_rescale_evaluate_reference,
+     fa_rescale_evaluate_kernel},
 };
 
 const fa_op *fa_op_find(const char *name)

@@ -47,6 +47,8 @@ fa_kernel fa_create_plain(const fa_registration *row);
 #define FA_TARGET_NEON
 #define FA_TARGET_AVX2 __attribute__((target("avx2,fma,f16c")))
 #define FA_TARGET_AVX512 __attribute__((target("avx2,fma,f16c,avx512f,avx512bw")))
+#define FA_TARGET_VAES256 __attribute__((target("avx2,aes,vaes")))
+#define FA_TARGET_VAES512 __attribute__((target("avx2,avx512f,avx512bw,aes,vaes")))
 
 /* Defines `family`, with a kernel for each type A in the list TYPES. Its params-info is PARAMS(A), and it
  * runs body(launch, A). BACKEND and ISA are the enums' last words, as in SIMD and AVX2. */

@@ -17,6 +17,7 @@
     X(fa_noise_reference) \
     X(fa_order_reference) X(fa_order_exact_reference) \
     X(fa_gram_reference) \
+    X(fa_masked_sum_reference) X(fa_rescale_reference) \
     X(fa_step_reference)
 
 /* Every instruction set has these. */
@@ -31,25 +32,32 @@
     X(fa_convert_##isa) X(fa_convert_blocks_##isa) \
     X(fa_noise_##isa) \
     X(fa_order_##isa) \
+    X(fa_masked_sum_##isa) X(fa_rescale_##isa) \
     X(fa_step_##isa)
 /* clang-format on */
 
 #if defined(__x86_64__)
-#define NATIVE_FAMILIES(X) SIMD_FAMILIES(X, avx2) SIMD_FAMILIES(X, avx512)
+#define NATIVE_FAMILIES(X)                                                                                   \
+    SIMD_FAMILIES(X, avx2) SIMD_FAMILIES(X, avx512) X(fa_expand_vaes256) X(fa_expand_vaes512)
 #elif defined(__aarch64__)
 #define NATIVE_FAMILIES(X) SIMD_FAMILIES(X, neon)
 #else
 #define NATIVE_FAMILIES(X)
 #endif
 
-/* A cross-compiled self-test has no OpenBLAS to link with. */
+/* A cross-compiled self-test has no OpenBLAS or OpenSSL to link with. */
 #if defined(FA_WITHOUT_BLAS)
 #define BLAS_FAMILIES(X)
 #else
 #define BLAS_FAMILIES(X) X(fa_axpy_blas) X(fa_gemv_blas) X(fa_gram_blas)
 #endif
+#if defined(FA_WITHOUT_OPENSSL)
+#define OPENSSL_FAMILIES(X)
+#else
+#define OPENSSL_FAMILIES(X) X(fa_expand_reference)
+#endif
 
-#define FAMILIES(X) PORTABLE_FAMILIES(X) BLAS_FAMILIES(X) NATIVE_FAMILIES(X)
+#define FAMILIES(X) PORTABLE_FAMILIES(X) BLAS_FAMILIES(X) OPENSSL_FAMILIES(X) NATIVE_FAMILIES(X)
 
 #define DECLARE(family) extern const fa_family family;
 #define ADDRESS(family) &(family),

@@ -27,6 +27,8 @@ typedef enum {
     FA_ISA_NEON,
     FA_ISA_AVX2, /* with FMA and F16C */
     FA_ISA_AVX512,
+    FA_ISA_VAES256, /* AVX2, with the vector AES instructions */
+    FA_ISA_VAES512, /* AVX-512, with them */
 } fa_isa;
 
 typedef enum {
@@ -117,14 +119,17 @@ typedef struct {
         fa_fold_args fold;
         fa_mean_args mean;
         fa_peak_args peak;
-        const struct fa_step_args *step;         /* kernels/step/step.h */
-        const struct fa_convert_args *convert;   /* kernels/convert/convert.h */
-        const struct fa_order_args *order;       /* kernels/order/order.h */
-        const struct fa_gram_args *gram;         /* kernels/gram/gram.h */
-        const struct fa_norm_args *norm;         /* kernels/norm/norm.h */
-        const struct fa_noise_args *noise;       /* kernels/noise/noise.h */
-        const struct fa_collapse_args *collapse; /* kernels/collapse/collapse.h */
-        const struct fa_merge_args *merge;       /* kernels/merge/merge.h */
+        const struct fa_step_args *step;             /* kernels/step/step.h */
+        const struct fa_convert_args *convert;       /* kernels/convert/convert.h */
+        const struct fa_order_args *order;           /* kernels/order/order.h */
+        const struct fa_gram_args *gram;             /* kernels/gram/gram.h */
+        const struct fa_norm_args *norm;             /* kernels/norm/norm.h */
+        const struct fa_noise_args *noise;           /* kernels/noise/noise.h */
+        const struct fa_collapse_args *collapse;     /* kernels/collapse/collapse.h */
+        const struct fa_merge_args *merge;           /* kernels/merge/merge.h */
+        const struct fa_expand_args *expand;         /* kernels/expand/expand.h */
+        const struct fa_masked_sum_args *masked_sum; /* kernels/masked_sum/masked_sum.h */
+        const struct fa_rescale_args *rescale;       /* kernels/rescale/rescale.h */
     };
     void *workspace; /* the kernel's workspace_bytes, aligned to 64 */
 } fa_launch;

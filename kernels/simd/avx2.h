@@ -33,6 +33,8 @@ FA_SIMD fa_vector fa_vector_load(fa_dtype dtype, const void *address)
     case FA_BF16:
         return _mm256_cvtps_pd(
             _mm_castsi128_ps(_mm_unpacklo_epi16(_mm_setzero_si128(), _mm_loadl_epi64(address))));
+    case FA_I32:
+        return _mm256_cvtepi32_pd(_mm_loadu_si128(address));
     default:
         return _mm256_cvtepi32_pd(_mm_cvtepi8_epi32(_mm_loadu_si32(address)));
     }

@@ -33,6 +33,8 @@ FA_SIMD fa_vector fa_vector_load(fa_dtype dtype, const void *address)
     case FA_BF16:
         return _mm512_cvtps_pd(
             _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtepu16_epi32(_mm_loadu_si128(address)), 16)));
+    case FA_I32:
+        return _mm512_cvtepi32_pd(_mm256_loadu_si256(address));
     default:
         return _mm512_cvtepi32_pd(_mm256_cvtepi8_epi32(_mm_loadl_epi64(address)));
     }

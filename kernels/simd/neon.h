@@ -47,6 +47,11 @@ FA_SIMD fa_vector fa_vector_load(fa_dtype dtype, const void *address)
         return (fa_vector){vreinterpretq_f64_u8(vld1q_u8(address)),
                            vreinterpretq_f64_u8(vld1q_u8(fa_input_at(dtype, address, 2)))};
     }
+    if (dtype == FA_I32) {
+        int32x4_t whole = vreinterpretq_s32_u8(vld1q_u8(address));
+        return (fa_vector){vcvtq_f64_s64(vmovl_s32(vget_low_s32(whole))),
+                           vcvtq_f64_s64(vmovl_high_s32(whole))};
+    }
     float32x4_t narrow = fa_vector_load_narrow(dtype, address);
     return (fa_vector){vcvt_f64_f32(vget_low_f32(narrow)), vcvt_high_f64_f32(narrow)};
 }

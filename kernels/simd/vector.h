@@ -7,7 +7,7 @@
  *   FA_SIMD                               goes before each function that uses these
  *   fa_vector                             FA_LANES doubles
  *   fa_vector_splat(x)
- *   fa_vector_load(dtype, address)        from any float type, or i8
+ *   fa_vector_load(dtype, address)        from any float type, i32 or i8
  *   fa_vector_store(dtype, address, v)    to any float type, rounded once; v is finite in that type
  *   fa_vector_stream(address, v)          to aligned f64, past the cache where the CPU can
  *   fa_vector_end_stream()                before another thread may read what was streamed

@@ -216,7 +216,7 @@ static void plan_disk(fa_plan *plan, const fa_run_options *run, const fa_schema 
         plan->journal = fits ? clients * schema->bytes : limit + schema->bytes + 2 * schema->sum_bytes;
     }
     plan->journal += run->cohort.on || run->hold ? fa_cohort_log_limit(cohort_places(run)) : 0;
-    plan->upload = schema->bytes;
+    plan->upload = fa_rule_update_bytes(aggregate, schema);
     /* Whoever keeps every version can move old ones away. */
     plan->least_stored = (run->keep_versions > 0 ? fa_min(plan->versions, INT64_MAX) : 2 * version) +
                          fa_max(plan->journal, plan->upload);

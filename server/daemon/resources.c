@@ -166,7 +166,7 @@ static bool check_memory(const fa_config *config, const fa_schema *schema, fa_er
     uint64_t resident = RESIDENT_PROGRAM + fa_min(plan.models, schema->bytes) + plan.sums + plan.algorithm +
                         plan.clients + (plan.scratch > 0 && fa_is_state_in_memory(config) ? plan.scratch : 0);
     uint64_t clients = fa_max(config->run.aggregate.clients_per_round, 1);
-    uint64_t staged = schema->bytes <= plan.staging / clients ? clients * schema->bytes : plan.staging;
+    uint64_t staged = plan.upload <= plan.staging / clients ? clients * plan.upload : plan.staging;
     uint64_t group = fa_cgroup_limits("").memory_bytes;
     bool is_budget_ample =
         plan.staging > group / 4; /* more than any default, so the operator expects its use */
@@ -202,6 +202,7 @@ static bool check_file_sizes(const fa_config *config, const fa_schema *schema, f
     } files[] = {
         {"a version of the model",
          schema->bytes + (schema->listing ? strlen(schema->listing) : 0) + VERSION_METADATA},
+        {"an update", fa_rule_update_bytes(aggregate, schema)},
         {"the state of the --optimizer",
          fa_optimizer_describe(&aggregate->optimizer, schema).size + VERSION_METADATA},
         {"a checkpoint of the round's sums", takes_checkpoints ? fa_checkpoint_bytes(schema) : 0},

@@ -7,6 +7,7 @@
 #include "core/grow.h"
 #include "core/names.h"
 #include "kernels/fedavg/fedavg.h"
+#include "kernels/masked_sum/masked_sum.h"
 #include "secure/numbers.h"
 
 /* A site's local tensors may be larger than the model's, but skipping them must come to an end. */
@@ -192,32 +193,28 @@ static bool has_allowed_shape(const fa_staged_update *update, const fa_entry *en
     return fits;
 }
 
-/* Masked words can have any value, and only their group's sum is ever used. */
-static bool describe_masked(const fa_tensor *sent, fa_part *part, fa_error *err)
+fa_dtype fa_masked_word(const fa_entry *entry)
+{
+    return fa_secure_word(entry->tensor->dtype, entry->purpose == FA_STATISTIC);
+}
+
+/* Masked words can have any value, so there is nothing to check in the payload. */
+static bool describe_masked(const fa_schema *schema, const fa_tensor *sent, fa_part *part, fa_error *err)
 {
     const fa_entry *entry = part->entry;
-    fa_dtype word = fa_secure_word(entry->tensor->dtype, entry->purpose == FA_STATISTIC);
-    fa_extent extent;
-    if (!fa_tensor_measure(sent, &extent, err) || !fa_check_sent_shape(entry->tensor, sent, err)) {
-        return false;
+    fa_operands operands = {entry->tensor, sent, fa_masked_word(entry), .frozen = entry->frozen};
+    fa_abstract abstract;
+    part->fold = fa_schema_match(schema, fa_op_find(FA_OP_MASKED_SUM), &operands, &abstract, err);
+    if (part->fold) {
+        describe_layout(sent, &abstract.extent, part);
     }
-    if (entry->frozen) {
-        return fa_fail(err, FA_FROZEN_TENSOR, "tensor '%s' is frozen, so a masked update must leave it out",
-                       sent->name);
-    }
-    if (sent->dtype != word || sent->layout != FA_DENSE) {
-        return fa_fail(err, FA_TYPE_MISMATCH, "tensor '%s': expected dense masked words of %s, got %s %s",
-                       sent->name, fa_name_dtype(word), fa_name_layout(sent->layout),
-                       fa_name_dtype(sent->dtype));
-    }
-    describe_layout(sent, &extent, part);
-    return true;
+    return part->fold != NULL;
 }
 
 static bool describe_part(const fa_staged_update *update, const fa_tensor *sent, fa_part *part, fa_error *err)
 {
     if (update->meta.attempt != 0) {
-        return describe_masked(sent, part, err);
+        return describe_masked(update->schema, sent, part, err);
     }
     const fa_schema *schema = update->schema;
     fa_tensor expected = *part->entry->tensor;

@@ -17,7 +17,7 @@
 /* One tensor of an update. In the staged payload it is its keys, then its values. */
 typedef struct {
     const fa_entry *entry;
-    const fa_kernel *fold; /* Merge for a sum; NULL where the result is known without one */
+    const fa_kernel *fold; /* or Merge, or MaskedSum; NULL where the result is known without one */
     const fa_kernel *peak; /* of its values, or its scales; NULL unless they are floats or booleans */
     uint64_t offset, key_count, value_count;
     uint64_t sample_offset; /* in the copy that sample.h describes, if there is one */
@@ -92,6 +92,9 @@ bool fa_update_add(fa_staged_update *update, const fa_tensor *sent, fa_error *er
 /* Does the same for a tensor in the journal, whose bytes are there even if it is local. */
 bool fa_update_add_stored(fa_staged_update *update, const fa_tensor *sent, fa_error *err);
 bool fa_update_end_header(fa_staged_update *update, fa_error *err);
+
+/* Returns the type in which a masked update has that tensor. */
+fa_dtype fa_masked_word(const fa_entry *entry);
 
 /* The smallest ring comes with a call. For an update that outlives its call, this charges the budget instead,
  * and returns whether there was room. */

@@ -74,7 +74,7 @@ bool fa_run_has_room_for_update(fa_run *run, fa_error *why_not)
     if (fa_run_summarize(run).finished) {
         return true;
     }
-    uint64_t needed = run->schema->bytes + RECORDS_MARGIN;
+    uint64_t needed = fa_rule_update_bytes(&run->options.aggregate, run->schema) + RECORDS_MARGIN;
     if (fa_run_takes_checkpoints(run) && !fa_coordinator_would_fill(run, 1)) {
         needed += fa_checkpoint_bytes(run->schema);
     }

@@ -1,6 +1,27 @@
 #include "server/aggregate/rules/masked.h"
 
-#include "server/aggregate/rules/rule.h"
+#include "server/aggregate/rules/unmask.h"
+
+enum {
+    /* What a round keeps of the protocol's messages. In the largest group, a site has 128 sealed shares of 80
+     * bytes, 128 revealed ones of 32, and about 1 KiB of the keys of masks. */
+    ROUND_BYTES = 200 << 10,
+    SITE_BYTES = 17 << 10,
+};
+
+static uint64_t memory(const fa_aggregate_options *options, const fa_schema *schema)
+{
+    return ROUND_BYTES + options->clients_per_round * SITE_BYTES + fa_unmask_bytes(schema);
+}
+
+static uint64_t update_bytes(const fa_schema *schema)
+{
+    uint64_t bytes = 0;
+    for (const fa_entry *entry = schema->entries; entry < schema->entries + schema->count; entry++) {
+        bytes += entry->frozen ? 0 : entry->elements * fa_dtype_size(fa_masked_word(entry));
+    }
+    return bytes;
+}
 
 static bool admit(const fa_staged_update *update, fa_error *err)
 {
@@ -10,5 +31,10 @@ static bool admit(const fa_staged_update *update, fa_error *err)
                    "supports it, and give `fedagg push` the round's model as --base");
 }
 
-const fa_rule fa_rule_masked = {
-    .is_masked = true, .buffers_updates = true, .needs_whole = true, .takes_noise = true, .admit = admit};
+const fa_rule fa_rule_masked = {.is_masked = true,
+                                .buffers_updates = true,
+                                .needs_whole = true,
+                                .takes_noise = true,
+                                .memory = memory,
+                                .update_bytes = update_bytes,
+                                .admit = admit};

@@ -46,6 +46,8 @@ typedef struct {
     uint64_t (*memory)(const fa_aggregate_options *options, const fa_schema *schema);
     uint64_t (*address_space)(const fa_aggregate_options *options);
     uint64_t (*disk)(const fa_schema *schema);
+    /* Returns the size of an update, if that is not the size of the model. */
+    uint64_t (*update_bytes)(const fa_schema *schema);
 
     /* Decides how an update's shapes match the model's. It returns whether an update may send less of this
      * tensor than the model has, and along which axis. Without it every shape must be the model's. Only a
@@ -81,6 +83,9 @@ const fa_rule *fa_rule_of(const fa_aggregate_options *options);
 
 /* Returns the option that chose that rule, as in "--aggregator median". */
 fa_name fa_rule_option(const fa_aggregate_options *options);
+
+/* Returns the size of a dense update with every tensor. */
+uint64_t fa_rule_update_bytes(const fa_aggregate_options *options, const fa_schema *schema);
 
 /* Whether the option with this name is among the rule's own. */
 bool fa_rule_uses_option(const fa_rule *rule, const char *option);

@@ -41,6 +41,12 @@ fa_name fa_rule_option(const fa_aggregate_options *options)
                                           : fa_name_of("--aggregator %s", options->aggregator);
 }
 
+uint64_t fa_rule_update_bytes(const fa_aggregate_options *options, const fa_schema *schema)
+{
+    const fa_rule *rule = fa_rule_of(options);
+    return rule->update_bytes ? rule->update_bytes(schema) : schema->bytes;
+}
+
 bool fa_rule_uses_option(const fa_rule *rule, const char *option)
 {
     const char *const *name = rule->own_options;

@@ -75,7 +75,8 @@ uint64_t fa_buffered_round_bytes(const fa_run_options *config, const fa_schema *
 {
     const fa_rule *rule = fa_rule_of(&config->aggregate);
     uint64_t clients = fa_max(config->aggregate.clients_per_round, 1);
-    return rule->buffers_updates ? clients * schema->bytes + (rule->disk ? rule->disk(schema) : 0) : 0;
+    uint64_t update = fa_rule_update_bytes(&config->aggregate, schema);
+    return rule->buffers_updates ? clients * update + (rule->disk ? rule->disk(schema) : 0) : 0;
 }
 
 uint64_t fa_paged_round_bytes(const fa_run_options *config, const fa_schema *schema)
