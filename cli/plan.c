@@ -8,6 +8,7 @@
 #include "cli/scratch.h"
 #include "core/checked.h"
 #include "core/names.h"
+#include "kernels/masked_sum/masked_sum.h"
 #include "server/aggregate/rules/rule.h"
 #include "server/daemon/plan.h"
 #include "server/model/first.h"
@@ -58,7 +59,20 @@ static needs list_needs(const fa_config *config, const fa_schema *schema)
     };
 }
 
-static void print_tensors(const fa_schema *schema)
+/* The kernel that adds up the clients' values, or NULL if they send none. */
+static const fa_kernel *kernel_of(const fa_config *config, const fa_schema *schema, const fa_entry *entry)
+{
+    if (entry->frozen) {
+        return NULL;
+    }
+    fa_error ignored; /* every word has a reference kernel */
+    fa_params words = FA_MASKED_SUM_PARAMS(fa_masked_word(entry));
+    return fa_rule_of(&config->run.aggregate)->is_masked
+               ? fa_factory_match(schema->rules.factory, FA_OP_MASKED_SUM, &words, &ignored)
+               : entry->fold;
+}
+
+static void print_tensors(const fa_config *config, const fa_schema *schema)
 {
     size_t width = strlen("tensor");
     for (size_t i = 0; i < schema->count; i++) {
@@ -69,11 +83,11 @@ static void print_tensors(const fa_schema *schema)
         const fa_tensor *tensor = entry->tensor;
         printf("%-*s  %-4s  %-20s  %10s  ", (int)width, tensor->name, fa_name_dtype(tensor->dtype),
                fa_name_shape(tensor->shape, tensor->rank).text, fa_name_bytes(entry->bytes).text);
-        if (entry->frozen) {
+        const fa_kernel *kernel = kernel_of(config, schema, entry);
+        if (!kernel) {
             fputs(entry->local ? "none: local" : "none: frozen", stdout);
         } else {
-            printf("%s on %s, %s", entry->fold->name, fa_backend_name(entry->fold->backend),
-                   fa_isa_name(entry->fold->isa));
+            printf("%s on %s, %s", kernel->name, fa_backend_name(kernel->backend), fa_isa_name(kernel->isa));
         }
         fputs(entry->purpose == FA_STATISTIC ? "; statistic" : "", stdout);
         for (size_t i = 1; i < entry->name_count; i++) {
@@ -81,7 +95,8 @@ static void print_tensors(const fa_schema *schema)
         }
         putchar('\n');
     }
-    printf("\n%zu tensors, %s in an update\n", schema->count, fa_name_bytes(schema->bytes).text);
+    printf("\n%zu tensors, %s in an update\n", schema->count,
+           fa_name_bytes(fa_rule_update_bytes(&config->run.aggregate, schema)).text);
 }
 
 static void print_needs(const char *title, const need *rows, size_t count)
@@ -93,13 +108,12 @@ static void print_needs(const char *title, const need *rows, size_t count)
     }
 }
 
-static json_t *tensor_json(const fa_entry *entry)
+static json_t *tensor_json(const fa_entry *entry, const fa_kernel *kernel)
 {
     json_t *shape = json_array();
     for (size_t axis = 0; axis < entry->tensor->rank; axis++) {
         json_array_append_new(shape, json_integer((json_int_t)entry->tensor->shape[axis]));
     }
-    const fa_kernel *kernel = entry->frozen ? NULL : entry->fold;
     return json_pack("{s:s, s:s, s:o, s:I, s:b, s:b, s:s?, s:s?, s:s?}", "name", entry->tensor->name, "dtype",
                      fa_name_dtype(entry->tensor->dtype), "shape", shape, "bytes", (json_int_t)entry->bytes,
                      "frozen", entry->frozen && !entry->local, "local", entry->local, "kernel",
@@ -124,11 +138,13 @@ static bool print_json(const fa_config *config, const fa_schema *schema, const n
     json_t *tensors = json_array();
     bool complete = true;
     for (size_t i = 0; complete && i < schema->count; i++) {
-        complete = json_array_append_new(tensors, tensor_json(&schema->entries[i])) == 0;
+        const fa_entry *entry = &schema->entries[i];
+        complete = json_array_append_new(tensors, tensor_json(entry, kernel_of(config, schema, entry))) == 0;
     }
     json_t *json =
-        json_pack("{s:o, s:I, s:o, s:o, s:o}", "tensors", tensors, "payload_bytes", (json_int_t)schema->bytes,
-                  "memory", needs_json(all->memory, FA_COUNT(all->memory)), "disk",
+        json_pack("{s:o, s:I, s:o, s:o, s:o}", "tensors", tensors, "payload_bytes",
+                  (json_int_t)fa_rule_update_bytes(&config->run.aggregate, schema), "memory",
+                  needs_json(all->memory, FA_COUNT(all->memory)), "disk",
                   needs_json(all->disk, FA_COUNT(all->disk)), "io", needs_json(all->io, FA_COUNT(all->io)));
     bool ok = complete && json && fa_add_privacy_plan(json, config) &&
               json_dumpf(json, stdout, JSON_INDENT(2)) == 0 && putchar('\n') != EOF;
@@ -142,7 +158,7 @@ static bool print_plan(const fa_config *config, const fa_schema *schema, fa_erro
     if (config->json) {
         return print_json(config, schema, &all, err);
     }
-    print_tensors(schema);
+    print_tensors(config, schema);
     print_needs("Memory", all.memory, FA_COUNT(all.memory));
     print_needs("Disk", all.disk, FA_COUNT(all.disk));
     if (all.io[0].bytes > 0) {
