@@ -24,6 +24,7 @@ from ._errors import (
     ServerError,
     StateError,
     Unavailable,
+    Unsafe,
     UpdateWarning,
     WrongRun,
 )
@@ -79,6 +80,7 @@ __all__ = [
     "TopK",
     "Turn",
     "Unavailable",
+    "Unsafe",
     "UpdateWarning",
     "WrongRun",
     "fingerprint",

@@ -20,6 +20,9 @@ from ._records import Receipt, Status, read_status
 from ._rounds import Evaluate, Rounds
 from ._route import find_route
 from ._runs import Run, runs
+from ._secure.masking import Masking
+from ._secure.policy import Policy
+from ._secure.transcript import Signer
 from ._session import LAST_ROUND, Session
 from ._sinks import copy_of
 from ._site import Offer, Site
@@ -80,6 +83,15 @@ class Client:
     tls          Without credentials: use TLS. The client is then known by `cert_file` and `key_file`, or by
                  `token`.
     insecure     Let a token travel in plain text beyond this machine.
+
+    secure_aggregation  Never send an unmasked update. Without it, the client masks if the daemon asks.
+    min_group           The fewest updates that this site's may be summed with, itself included.
+    peers               The file from `fedagg peers`. It pins the site, which then masks only with those
+                        peers, and heeds the rest:
+    max_range           The widest --secure-range that it accepts.
+    max_weight_share    The largest part of a group's weight that one site may have.
+    share_metrics       Send metrics and evaluations, which are not masked.
+    record_dir          Where it records what it has masked. By default, the key's file with ".record" added.
     """
 
     def __init__(
@@ -100,6 +112,13 @@ class Client:
         key_file: File | None = None,
         token: str | None = None,
         insecure: bool = False,
+        secure_aggregation: bool = False,
+        min_group: int = 3,
+        peers: File | None = None,
+        max_range: float = 8,
+        max_weight_share: float = 0.9,
+        share_metrics: bool = False,
+        record_dir: File | None = None,
     ) -> None:
         route = find_route(
             address,
@@ -117,6 +136,10 @@ class Client:
         # A daemon that knows who is calling lets it use no other name.
         self._watcher = self.names[0] if self.names and (route.token or route.tls) else _NAMELESS
         self._compression = compression
+        signer = Signer.read(route.tls.key) if route.tls and route.tls.key else None
+        policy = Policy(secure_aggregation, min_group, max_range, max_weight_share, share_metrics, signer)
+        if peers is not None:
+            policy.pin(peers, self.names, route.key_path, record_dir)
         base = base if base is None or isinstance(base, str) else fingerprint(base)
         self._session = Session(
             Connection(route, patience),
@@ -125,7 +148,8 @@ class Client:
             progress=progress,
             names=len(self.names),
         )
-        self._sites = {name: Site(self._session, name) for name in self.names}
+        self._masking = Masking(self._session, policy, len(self.names))
+        self._sites = {name: Site(self._session, name, self._masking) for name in self.names}
         self._has_pushed = False  # through `push`, since the last pull
         self._run: Run | None = None  # the last that `runs` gave
 
@@ -142,6 +166,9 @@ class Client:
     def close(self) -> None:
         """Calls that other threads are in raise Error."""
         self._session.close()
+        self._masking.close()
+        if self._run:
+            self._run._client._masking.close()
 
     def init(self, tensors: Tensors, metadata: Mapping[str, str] | None = None) -> bool:
         """Supplies version 0 to a daemon that has no model, and returns True.
@@ -177,7 +204,9 @@ class Client:
             raise ValueError(
                 'only a client with a name can take part in rounds: Client(address, name="site-a")'
             )
-        return iter(Rounds(self._session, list(self._sites.values()), self._compression, evaluate))
+        return iter(
+            Rounds(self._session, self._masking, list(self._sites.values()), self._compression, evaluate)
+        )
 
     def runs(self) -> Iterator[Run]:
         """Yields the run that is under way, and then each that an admin starts. It waits, and has no end."""
@@ -212,15 +241,10 @@ class Client:
             round = self._round_for(tensors) if pulled is None else pulled + 1
         elif round < 1:
             raise ValueError(f"rounds count from 1, got {round}")
-        model: Snapshot | None = None
-        if has_feedback(compression) and not delta:
-            model = self._base_of(round)
-        elif compression:
-            model = self._session.outline()  # a frozen tensor would not come through unchanged
         offer = Offer(round, values, number(weight), usable_metrics(metrics), delta, compression)
         self._has_pushed = True
         try:
-            return site.push(offer, model, keep=False)
+            return self._send(site, offer)
         except Refused as refused:
             if pulled is not None and refused.reason in ("stale_round", "already_counted"):
                 refused.args = (
@@ -241,9 +265,11 @@ class Client:
             raise ValueError(f"expected a list of tensors' names, or None for all, got {tensors!r}")
         self._session.check_base()
         held = None if since is None else since._snapshot
+        self._masking.finish(before=(version or 0) + 1)
         if version is None and self._has_pushed:
             version = self._version_being_published()
         snapshot = self._session.pull(version, chosen, held)
+        self._masking.note_pulled(snapshot)
         self._has_pushed = False
         if held:
             arrays = {
@@ -261,6 +287,7 @@ class Client:
 
     def _final_model(self, heard: int | None) -> Model:
         """If the run is under way, it gives the version `heard`, or with None waits for the end."""
+        self._masking.finish()
         request = pb.WaitRequest(client=self._watcher, after_round=LAST_ROUND, no_wait=heard is not None)
         while (response := self._session.wait(request)) is None and heard is None:
             request.no_wait = False
@@ -292,6 +319,19 @@ class Client:
         request = pb.HistoryRequest(per_client=per_client)
         rows = self._session.connection.ask("GetHistory", request, pb.HistoryResponse, single=False)
         return read_history(rows)
+
+    def _send(self, site: Site, offer: Offer) -> Receipt:
+        if self._session.is_secure and offer.weight:
+            self._session.roles()  # refuses if there is no model
+            task = site.masked.find_task(offer.round)
+            self._masking.check_pulled(offer.round - 1)
+            return site.masked.push(offer, task, self._base_of(offer.round))
+        model: Snapshot | None = None
+        if has_feedback(offer.compression) and not offer.delta:
+            model = self._base_of(offer.round)
+        elif offer.compression:
+            model = self._session.outline()  # a frozen tensor would not come through unchanged
+        return site.push(offer, model, keep=False)
 
     def _send_initial(self, model: InitialModel) -> Message:
         session, payload = self._session, model.encode()

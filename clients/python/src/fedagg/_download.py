@@ -178,6 +178,8 @@ def _snapshot(
         {key: value for key, value in sorted(header.metadata.items()) if not key.startswith("fedagg.")},
         roles,
         header.metadata.get(ROLES_KEY, ""),
+        (since.withheld if since else {})
+        | {row.name: Spec.read(row) for row in header.tensors if row.withheld},
     )
 
 

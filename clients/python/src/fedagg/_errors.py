@@ -3,6 +3,9 @@
 import inspect
 import warnings
 
+# Refusals that are not the site's fault, so its loop goes on.
+ROUTINE_REASONS = ("stale_round", "run_finished", "already_counted", "not_selected", "left_out")
+
 
 class Error(Exception):
     """The base of this package's exceptions."""
@@ -50,6 +53,10 @@ class Interrupted(Exception):
     """An attempt failed in a way that the next may not. It never leaves this package."""
 
 
+class Unsafe(Error):
+    """A rule of secure aggregation or a limit of this site is broken, which could reveal its update."""
+
+
 class BaseMismatch(Error):
     """This site's base model is not the one that the run was started with."""
 
@@ -80,6 +87,6 @@ class UpdateWarning(UserWarning):
 def warn(message: str, category: type[Warning] = UpdateWarning) -> None:
     """Gives a warning that points at the nearest caller outside this package."""
     level, frame = 1, inspect.currentframe()
-    while frame and frame.f_globals.get("__package__") == __package__:
+    while frame and frame.f_globals.get("__package__") in (__package__, f"{__package__}._secure"):
         level, frame = level + 1, frame.f_back
     warnings.warn(message, category, stacklevel=level)

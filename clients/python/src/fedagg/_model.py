@@ -35,6 +35,7 @@ class Snapshot:
     metadata: dict[str, str]
     roles: Roles
     file_roles: str  # what the daemon has under ROLES_KEY
+    withheld: dict[str, Spec]  # the local tensors that the daemon was never given
     initial: Mapping[str, Array] = field(default_factory=dict)
 
     def stored_arrays(self) -> dict[str, Array]:

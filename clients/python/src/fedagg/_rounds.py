@@ -6,6 +6,8 @@ but not when a cluster loses one name's update, for example. So the wait is limi
 
 A name with no place in a cohort is out of the turns until the time that it was given, or until another name
 hears that its round is over.
+
+In a secure run, the names' pending pushes go through their phases in place of that wait.
 """
 
 import contextlib
@@ -19,6 +21,7 @@ from typing import SupportsFloat, TypeAlias
 from ._compression import Compression, has_feedback
 from ._errors import Refused, WrongRun
 from ._metrics import number, usable_metrics
+from ._secure.masking import Masking
 from ._session import Session
 from ._site import Site
 from ._task import EvaluationTask, Task
@@ -33,9 +36,15 @@ _WAIT_PER_NAME = 0.01  # so that asking takes little of the time, however many t
 
 class Rounds:
     def __init__(
-        self, session: Session, sites: Sequence[Site], compression: Compression, evaluate: Evaluate | None
+        self,
+        session: Session,
+        masking: Masking,
+        sites: Sequence[Site],
+        compression: Compression,
+        evaluate: Evaluate | None,
     ) -> None:
         self._session = session
+        self._masking = masking
         self._turns = deque(sites)
         self._sites = {site.name: site for site in sites}
         self._away: list[tuple[float, str]] = []  # a heap, by when to come back
@@ -57,6 +66,7 @@ class Rounds:
         while self._turns or self._away:
             site, response = self._next_answer()
             kind = response.WhichOneof("answer")
+            self._masking.finish(before=math.inf if kind == "finished" else getattr(response, kind).round)
             if kind == "finished" or getattr(response, kind).round > self._away_round:
                 self._recall(math.inf)
             if self._session.final_version is None:
@@ -88,12 +98,16 @@ class Rounds:
                 if response := self._ask(turns[0], wait=False):
                     return turns[0], response
                 turns.rotate(-1)
+            longest = max(_SHORTEST_WAIT, _WAIT_PER_NAME * len(turns))
             limit = max(self._away[0][0] - time.monotonic(), 0.001) if self._away else 0
+            if self._masking.has_pending:
+                self._masking.finish(limit=min(limit or math.inf, longest))
+                continue
             if not turns:
                 self._session.connection.pause(limit)
                 continue
             if len(turns) > 1:
-                limit = min(limit or math.inf, max(_SHORTEST_WAIT, _WAIT_PER_NAME * len(turns)))
+                limit = min(limit or math.inf, longest)
             turns.rotate(-turns.index(self._choose_waiter()))
             if response := self._ask(turns[0], wait=True, limit=limit):
                 return turns[0], response
@@ -127,20 +141,24 @@ class Rounds:
         )
         return self._session.wait(request, site.note_counted)
 
-    def _fetch(self, version: int) -> Version | None:
+    def _fetch(self, task: Message) -> Version | None:
         """None if the run has moved on so far that the version is no longer kept."""
-        # A version is evaluated and then trained on, and is the base of a lossy delta.
-        is_needed_again = self._evaluate is not None or has_feedback(self._compression)
+        # A version is evaluated and then trained on, and is the base of a lossy or masked delta.
+        is_needed_again = (
+            self._evaluate is not None or has_feedback(self._compression) or task.HasField("secure")
+        )
         try:
-            return Version(self._session, version, is_needed_again=is_needed_again)
+            return Version(self._session, task.base_version, is_needed_again=is_needed_again)
         except Refused as refused:
             if refused.reason != "not_found":
                 raise
             return None
 
     def _train(self, site: Site, message: Message) -> Iterator[Task]:
+        self._masking.policy.check_task(message)
         site.settle(before=message.round)
-        version = self._fetch(message.base_version)
+        is_out = message.HasField("secure") and site.masked.sits_out(message)
+        version = None if is_out else self._fetch(message)
         site.given_round = message.round
         if version:
             site.is_in_task = True
@@ -150,7 +168,7 @@ class Rounds:
 
     def _report(self, site: Site, message: Message) -> None:
         request = pb.ReportRequest(client=site.name, run_id=message.run_id, version=message.base_version)
-        if self._evaluate and (version := self._fetch(message.base_version)):
+        if self._evaluate and (version := self._fetch(message)):
             result = self._evaluate(EvaluationTask(site, message, version))
             if not (isinstance(result, tuple | list) and len(result) == 2 and isinstance(result[1], Mapping)):
                 raise TypeError(
@@ -158,7 +176,7 @@ class Rounds:
                     f"got {result!r}"
                 )
             if not version.is_stale:
-                request.weight = number(result[0])
-                request.metrics.update(usable_metrics(result[1]))
+                request.weight = 0 if self._masking.policy.hides_metrics else number(result[0])
+                request.metrics.update(self._masking.shareable(usable_metrics(result[1])))
         with contextlib.suppress(WrongRun):  # the next question tells what has become of the run
             self._session.connection.ask("Report", request, pb.ReportResponse)

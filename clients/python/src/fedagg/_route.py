@@ -21,6 +21,7 @@ class Route:
     # the daemon shows that it enrolls nobody, by answering without it. Then it can only be the admin.token of
     # a daemon that its operator has put on a trusted network.
     withholds_token: bool = False
+    key_path: File | None = None  # the file that the certificate's key, if any, comes from
 
 
 def token_refusal(address: str) -> CredentialsError:
@@ -101,4 +102,6 @@ def find_route(
     is_exposed = bool(token) and not (security or insecure or is_loopback(address))
     if is_exposed and found.token:
         raise token_refusal(address)
-    return Route(address, proxy_for(address), security, token, found.name, withholds_token=is_exposed)
+    return Route(
+        address, proxy_for(address), security, token, found.name, is_exposed, key_file or credentials
+    )

@@ -17,6 +17,7 @@ from ._errors import Error, Refused, WrongRun
 from ._model import Model
 from ._records import Receipt
 from ._rounds import Evaluate
+from ._secure.masking import Masking
 from ._session import LAST_ROUND
 from ._site import Site
 from ._task import Task, read_config
@@ -28,13 +29,21 @@ if TYPE_CHECKING:
     from ._client import Client
 
 
+def _overtaken() -> Refused:
+    return Refused("its run has ended, and the daemon has moved on", "run_finished")
+
+
 class _SiteOfRun(Site):
+    """An update that the next run has overtaken is merely late."""
+
+    def note_uncounted(self, round: int, refused: Refused) -> str:
+        return super().note_uncounted(round, _overtaken() if isinstance(refused, WrongRun) else refused)
+
     def _send(self, update: Update, *, resume: bool) -> Receipt:
-        """An update that the next run has overtaken is merely late."""
         try:
             return super()._send(update, resume=resume)
         except WrongRun:
-            raise Refused("its run has ended, and the daemon has moved on", "run_finished") from None
+            raise _overtaken() from None
 
 
 class Run:
@@ -52,7 +61,8 @@ class Run:
         self._client = copy.copy(client)
         self._client._session = session = client._session.for_run(self.run_id)
         self._client._run = None  # or each run would keep all those before it in memory
-        self._client._sites = {name: _SiteOfRun(session, name) for name in client.names}
+        self._client._masking = masking = Masking(session, client._masking.policy, len(client.names))
+        self._client._sites = {name: _SiteOfRun(session, name, masking) for name in client.names}
 
     def _begin(self, message: Message) -> None:
         self.config = read_config(message.terms)

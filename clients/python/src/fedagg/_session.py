@@ -40,6 +40,7 @@ class Session:
         self.is_for_one_run = False  # whose id it has had from the start
         self.pulled_version: int | None = None  # what weights that name no round were trained from
         self.final_version: int | None = None  # if the daemon's last answer was that the run has finished
+        self.is_secure = False  # the run has --secure-aggregation; set by `check_daemon`
         self._is_daemon_checked = False
         self._fixed_settings: dict[str, str] | None = None
         self._contributors: dict[int, set[str]] = {}  # by the round in which the history was read
@@ -110,13 +111,16 @@ class Session:
     def check_daemon(self) -> None:
         """A daemon that reports no settings gives no roles, so statistics and local tensors would be sent as
         if they were parameters."""
-        if not self._is_daemon_checked and not self.status().settings:
+        if self._is_daemon_checked:
+            return
+        status = self.status()
+        if not status.settings:
             raise Error(
                 f"the daemon at {self.connection.address} is older than this package, and cannot say which "
                 "tensors are tied or are running statistics, so nothing was sent; upgrade the daemon, which "
                 "keeps its run, or install the package that came with it"
             )
-        self._is_daemon_checked = True
+        self.is_secure, self._is_daemon_checked = status.HasField("secure"), True
 
     def check_base(self) -> None:
         if self.base and not self._is_base_checked:
@@ -246,6 +250,9 @@ class Session:
         saved = sum(spec.nbytes for spec in specs if spec.name in unchanged)
         is_worth_it = saved >= _WORTH_HOLDING * sum(spec.nbytes for spec in specs)
         return is_worth_it or self._has_fetched_twice or self.has_many_names or bool(self._held)
+
+    def holds(self, version: int) -> bool:
+        return any(held.version == version for held in self._held)
 
     def hold(self, version: int, *, may_use_disk: bool = False) -> Snapshot:
         """A version that stays here, for other names and for the next download to start from. Read-only."""

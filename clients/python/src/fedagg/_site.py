@@ -20,9 +20,11 @@ from . import _loading, _stripping, _upload
 from ._compression import Compression, has_feedback
 from ._connection import log
 from ._encoding import Encoder, Payload
-from ._errors import Refused, StateError, warn
+from ._errors import ROUTINE_REASONS, Refused, StateError, warn
 from ._model import Snapshot
 from ._records import Receipt, read_receipt
+from ._secure.masking import Masking
+from ._secure.sender import Sender
 from ._session import LAST_ROUND, Session
 from ._store import Kept, Store
 from ._tensors import Array
@@ -30,7 +32,7 @@ from ._upload import Update, hashed
 from ._version import Version
 from ._wire import Buffer, Message, pb
 
-ROUTINE_REASONS = ("stale_round", "run_finished", "already_counted", "not_selected")
+_SHARED_NAME_ADVICE = ". If this client pushed only once, another site has the same name"
 
 
 @dataclass(frozen=True)
@@ -59,13 +61,15 @@ class _Residuals:
 
 
 class Site:
-    def __init__(self, session: Session, name: str) -> None:
+    def __init__(self, session: Session, name: str, masking: Masking) -> None:
         self.name = name
+        self.masked = Sender(self, session, masking)
         self.given_round = 0  # the last that the user has had a task for
         self.is_in_task = False  # the user has not yet gone on from that task
         self._sent_round = 0  # the last for which this client may have had an update counted
         self._provisional_round = 0  # of the last receipt, unless that was durable
         self._session = session
+        self._masking = masking
         self._store = session.store
         self._user_has_local = False
         self._expects_durable = True  # as the last receipt was
@@ -95,6 +99,9 @@ class Site:
             for name, array in carried.items():
                 self._store.save_tensor(self.name, "residual", name, array, update.header.upload_id)
         return self._send_kept(update.header.upload_id, resume=False)
+
+    def abstain(self, round: int) -> None:
+        self.push(Offer(round, {}, 0, {}, False, None), None, keep=True)
 
     def clip_norm(self) -> float:
         return float(self._session.fixed_setting("clip-norm") or 0)
@@ -140,6 +147,24 @@ class Site:
         """The task's model has had its update, so later weights are not taken to come from it."""
         self._session.pulled_version = None
 
+    def note_sent(self, round: int) -> None:
+        self._sent_round = max(self._sent_round, round)
+
+    def note_receipt(self, receipt: Receipt) -> None:
+        self._session.adopt(receipt.run_id)
+        self._expects_durable = receipt.durable
+        self._provisional_round = 0 if receipt.durable else receipt.round
+
+    def note_uncounted(self, round: int, refused: Refused) -> str:
+        """Raises the refusal, unless it is a routine one. Then it warns, and returns the reason."""
+        if refused.reason not in ROUTINE_REASONS:
+            raise refused
+        if refused.reason in ("not_selected", "run_finished"):  # the round may yet need this name
+            self.given_round = min(self.given_round, round - 1)
+        advice = _SHARED_NAME_ADVICE if refused.reason == "already_counted" else ""
+        warn(f"the update from {self.name!r} did not count: {refused}{advice}")
+        return refused.reason
+
     def note_counted(self, round: int) -> None:
         """The daemon has an update under this name for that round."""
         if round <= self._sent_round:
@@ -171,6 +196,8 @@ class Site:
         return None if fate.state in (fate.LOST, fate.DROPPED) else int(fate.version)
 
     def _encode(self, offer: Offer, model: Snapshot | None) -> Update:
+        if offer.weight:
+            self._masking.policy.check_plain()
         upload = os.urandom(16)
         roles = model.roles if model else self._session.roles()
         tensors = roles.select(offer.tensors) if offer.weight else {}  # an abstention adds nothing
@@ -188,7 +215,7 @@ class Site:
             base_version=offer.round - 1,
             weight=offer.weight,
             delta=offer.delta,
-            metrics=offer.metrics,
+            metrics=self._masking.shareable(offer.metrics),
             tensors=payload.descriptions,
             upload_id=upload,
         )
@@ -225,7 +252,7 @@ class Site:
             return receipt
 
     def _send(self, update: Update, *, resume: bool) -> Receipt:
-        self._sent_round = max(self._sent_round, update.header.round)
+        self.note_sent(update.header.round)
         try:
             with self._session.progress(f"pushing round {update.header.round}") as progress:
                 receipt = read_receipt(
@@ -235,9 +262,7 @@ class Site:
             if refused.reason == "unknown_tensor":
                 self._session.roles().add_remedy(refused, [row.name for row in update.header.tensors])
             raise
-        self._session.adopt(receipt.run_id)
-        self._expects_durable = receipt.durable
-        self._provisional_round = 0 if receipt.durable else receipt.round
+        self.note_receipt(receipt)
         return receipt
 
     def _send_kept(self, upload: bytes, *, resume: bool) -> Receipt:
@@ -258,6 +283,11 @@ class Site:
         return receipt
 
     def _send_again(self, upload: bytes) -> None:
+        header, policy = self._store.header(upload), self._masking.policy
+        if (header.tensors and policy.is_required) or (header.metrics and policy.hides_metrics):
+            self._store.discard(upload)
+            warn(f"an earlier update from {self.name!r} is not masked, so it was erased, and not sent")
+            return
         try:
             self._send_kept(upload, resume=True)
         except Refused as refused:

@@ -8,14 +8,12 @@ from ._errors import Refused, warn
 from ._metrics import number, usable_metrics
 from ._model import Model
 from ._records import Receipt
-from ._site import ROUTINE_REASONS, Offer, Site
+from ._site import Offer, Site
 from ._state_dict import named
 from ._tensors import Array, Tensors
 from ._unchanged import is_unchanged
 from ._version import Version
 from ._wire import Message
-
-_SHARED_NAME_ADVICE = ". If this client pushed only once, another site has the same name"
 
 
 def read_config(task: Message) -> dict[str, Any]:
@@ -67,6 +65,7 @@ class Task(EvaluationTask):
     def __init__(self, site: Site, message: Message, version: Version, compression: Compression) -> None:
         super().__init__(site, message, version)
         self.round: int = message.round
+        self._message = message
         self._compression = compression
         # For Scaffold. It is asked for here because a push must be kept even if the daemon is away by then.
         self._control_clip = site.clip_norm() if version.has_controls else 0.0
@@ -84,6 +83,9 @@ class Task(EvaluationTask):
 
         An update that is late or not needed gives an UpdateWarning, and a receipt with `accepted` false.
         One that is wrong raises Refused, and another may then be pushed.
+
+        Under --secure-aggregation it returns once the site's group has ended. With many `names` the receipt's
+        `reason` is "pending", and the warning comes later if the update does not count.
         """
         return self._push(self._offer(tensors, weight, metrics, delta, compression), {})
 
@@ -111,19 +113,18 @@ class Task(EvaluationTask):
         try:
             if version.is_stale:
                 raise version.refusal()
-            needs_base = has_feedback(offer.compression) and offer.weight and not offer.delta
+            is_masked = offer.weight and self._message.HasField("secure")
+            needs_base = is_masked or (has_feedback(offer.compression) and offer.weight and not offer.delta)
             model = version.base() if needs_base else version.outline
-            receipt = (
-                site.push_carrying(offer, model, carried) if carried else site.push(offer, model, keep=True)
-            )
+            if is_masked:
+                receipt = site.masked.push(offer, self._message, model)
+            elif carried:
+                receipt = site.push_carrying(offer, model, carried)
+            else:
+                receipt = site.push(offer, model, keep=True)
         except Refused as refused:
-            if refused.reason not in ROUTINE_REASONS:
-                raise
-            if refused.reason in ("not_selected", "run_finished"):  # the round may yet need this name
-                site.given_round = min(site.given_round, self.round - 1)
-            advice = _SHARED_NAME_ADVICE if refused.reason == "already_counted" else ""
-            warn(f"the update from {self.name!r} did not count: {refused}{advice}")
-            return Receipt(False, refused.reason, version.outline.run_id, self.round, self.name, offer.weight)
+            reason = site.note_uncounted(self.round, refused)
+            return Receipt(False, reason, version.outline.run_id, self.round, self.name, offer.weight)
         site.note_task_done()
         if offer.weight and is_unchanged(offer.tensors, model, delta=offer.delta):
             warn(
