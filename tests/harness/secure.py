@@ -1,7 +1,7 @@
 """A site that takes the secure protocol one step at a time, written from docs/reference/secure-protocol.md.
 
-It shares no code with the clients, checks nothing that it is told, and handles only tensors in f32. Every
-message can be changed before it is sent, so a test can make a site misbehave.
+It shares no code with the clients, checks nothing that it is told, and handles no tied or local tensors.
+Every message can be changed before it is sent, so a test can make a site misbehave.
 """
 
 import hashlib
@@ -18,6 +18,7 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from .client import DEADLINE, push_messages
 from .stubs import pb
+from .tensors import is_float
 
 PHASES = ("ready", "advert", "share", "uploaded", "confirm", "unmask")
 _serials = itertools.count()
@@ -88,9 +89,18 @@ def _setting(key, setting):
 
 def _tensor(described, values):
     shape = b"".join(map(_u64, described.shape))
-    role = "frozen" if described.frozen else "parameter"
+    role = "frozen" if described.frozen else "statistic" if described.statistic else "parameter"
     digest = hashlib.sha256(values.tobytes()).digest()
     return _fields(described.name, _u64(described.dtype), shape, role, digest)
+
+
+def word_format(terms, base, is_statistic):
+    """The type of a tensor's words, their scale S, and the range R."""
+    is_parameter = is_float(base.dtype) and not is_statistic
+    limit = terms.range * float(np.abs(base.astype(np.float64)).max(initial=1))
+    if is_parameter and base.itemsize < 8:
+        return np.uint32, 2**30, limit
+    return np.uint64, 2**62, limit if is_parameter else limit * 2**24
 
 
 def _round_context(task, model):
@@ -107,6 +117,8 @@ class SecureSite:
 
     For each of PHASES, `send(phase)` gives the daemon the message, and `receive(phase)` waits for the answer.
     """
+
+    deadline = DEADLINE  # of each call
 
     def __init__(self, server, name, delta=1.0, weight=1.0, *, task=None, signer=None):
         self.server, self.name, self.delta, self.weight = server, name, delta, weight
@@ -126,7 +138,7 @@ class SecureSite:
         """Gives the last pb.SecureResponse."""
         ids = {"client": self.name, "run_id": self.task.run_id, "round": self.task.round}
         request = pb.SecureRequest(**ids | {"attempt": self.attempt} | step, no_wait=no_wait)
-        return list(self.server.client.stub.SecureStep(request, timeout=DEADLINE))[-1]
+        return list(self.server.client.stub.SecureStep(request, timeout=self.deadline))[-1]
 
     def message(self, phase):
         if phase not in self.messages:
@@ -147,14 +159,14 @@ class SecureSite:
 
     def upload_messages(self, check_error=0, **options):
         """The masked push."""
-        sent = sorted(tensor.name for tensor in self.model.header.tensors if not tensor.frozen)
+        sent = sorted((each.name, each.statistic) for each in self.model.header.tensors if not each.frozen)
         total = sum(self.adverts[index].weight for index in self.sharers)
         tensors = {}
-        for number, name in enumerate(sent, 1):
+        for number, (name, is_statistic) in enumerate(sent, 1):
             base = self.model[name]
-            limit = self.task.secure.range * max(1.0, float(np.abs(base).max()))
-            word = round(self.delta * (self.weight / total * 2**30 / limit))
-            words = np.full(base.size, word % 2**32, np.uint32)
+            dtype, scale, limit = word_format(self.task.secure, base, is_statistic)
+            word = round(self.delta * (self.weight / total * scale / limit))
+            words = np.full(base.size, word % (4 * scale), dtype)
             tensors[name] = self._mask(words, number).reshape(base.shape)
         check = int(self._mask(np.array([1 + check_error], np.uint64), 0)[0])
         masked = pb.MaskedUpdate(attempt=self.attempt, check_word=check)
