@@ -22,6 +22,7 @@ static const fa_syntax syntax = {
     .examples = "  fedagg keygen site-a\n",
     .operand = "NAME",
     .operand_field = offsetof(settings, name),
+    .groups = {{"Options"}},
     .finish = finish,
 };
 
