@@ -37,6 +37,7 @@ if(FEDAGG_TESTS)
   add_subdirectory(tests/unit)
   add_subdirectory(tests/etcd)
   add_subdirectory(tests/examples)
+  add_subdirectory(tests/ml)
 endif()
 
 if(FEDAGG_TESTS OR FEDAGG_FUZZ)
