@@ -486,29 +486,69 @@ def test_the_apps_own_server_or_client_manager_is_refused():
 # ---- Workflows and mods
 
 
-def test_a_workflow_is_read_and_secure_aggregation_is_refused():
-    def app_with(fit_workflow):
-        app = ServerApp()
+def workflow_server(fit_workflow, make=legacy.FedAvg):
+    app = ServerApp()
 
-        @app.main()
-        def main(grid, context):
-            legacy_context = LegacyContext(context, ServerConfig(5), legacy.FedMedian())
-            workflow.DefaultWorkflow(fit_workflow)(grid, legacy_context)
+    @app.main()
+    def main(grid, context):
+        chosen = make(
+            initial_parameters=ndarrays_to_parameters([START]), on_fit_config_fn=lambda _: {"lr": 0.5}
+        )
+        workflow.DefaultWorkflow(fit_workflow)(grid, LegacyContext(context, ServerConfig(2), chosen))
 
-        return app
+    return app
 
-    plan = Plan.of(app_with(None))
-    assert (plan.rounds, plan.options) == (5, {"aggregator": "median"})
-    for secure in workflow.SecAggPlusWorkflow(3, 2), workflow.SecAggWorkflow(2):
-        with pytest.raises(StrategyError, match="no secure aggregation"):
-            Plan.of(app_with(secure))
+
+def test_a_workflow_is_read():
+    plan = Plan.of(workflow_server(None, legacy.FedMedian))
+    assert (plan.rounds, plan.options) == (2, {"aggregator": "median"})
+
+
+@pytest.mark.parametrize(
+    ("fit_workflow", "secagg"),
+    [
+        (workflow.SecAggPlusWorkflow(3, 2), legacy_mods.secaggplus_mod),
+        (workflow.SecAggWorkflow(2), legacy_mods.secagg_mod),
+    ],
+)
+def test_secagg_becomes_secure_aggregation_and_the_other_mods_stay(fit_workflow, secagg):
+    calls = []
+
+    def noting(name):
+        def note(message, context, call_next):
+            calls.append(name)
+            return call_next(message, context)
+
+        return note
+
+    plan = Plan.of(workflow_server(fit_workflow))
+    with fedagg.Server(**plan.server_options(4)) as server:
+        final, _ = join(server, legacy_client([noting("outer"), secagg, noting("inner")]), plan, nodes=4)
+        with server.admin() as admin:
+            assert [summary.groups[0].answered for summary in admin.history().rounds] == [4, 4]
+    expected = START
+    for _ in range(2):
+        expected = np.average([step(expected, node, {"lr": 0.5}) for node in range(4)], 0, [1, 2, 3, 4])
+    np.testing.assert_allclose(final, expected, rtol=0, atol=1e-12)
+    assert calls[-2:] == ["outer", "inner"]
+
+
+def test_an_app_with_secagg_sends_a_plain_daemon_nothing():
+    server_app = workflow_server(workflow.SecAggPlusWorkflow(3, 2))
+    with fedagg.Server({"0": START}, clients_per_round=3) as server:
+        with pytest.raises(StrategyError, match="needs --secure-aggregation"):
+            join(server, legacy_client(), Plan.of(server_app), nodes=3)
+        for app in legacy_client([legacy_mods.secaggplus_mod]), message_client([legacy_mods.secagg_mod]):
+            with pytest.raises(fedagg.Unsafe, match="only masked"):
+                join(server, app, Plan.of(server_app, accept="secure-aggregation"), nodes=3)
+        with server.admin() as admin:
+            assert admin.status().accepted == 0
 
 
 @pytest.mark.parametrize(
     ("app", "name", "complaint"),
     [
-        (legacy_client([legacy_mods.secaggplus_mod]), "0", "no secure aggregation"),
-        (legacy_client([legacy_mods.secagg_mod]), "0", "no secure aggregation"),
+        (legacy_client([lambda *call: legacy_mods.secaggplus_mod(*call)]), "0", "cannot replace"),
         (legacy_client([legacy_mods.fixedclipping_mod]), "0", "--set clipping_norm"),
         (legacy_client([legacy_mods.adaptiveclipping_mod]), "0", "--set clipping_norm"),
         (message_client([mod.fixedclipping_mod]), "w", "--set clipping_norm"),

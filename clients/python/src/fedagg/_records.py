@@ -96,6 +96,7 @@ class Status:
     # The run's rule and privacy settings, as they would be typed: {"aggregator": "median", ...}
     settings: dict[str, str] = field(default_factory=dict)
     others_hidden: bool = False  # the caller is a site, so other sites' names and figures are left out
+    secure_aggregation: bool = False
     ready_sites: int = 0  # under --secure-aggregation: those that wait for a group
     groups: list[GroupSummary] = field(default_factory=list)  # of the open round
 
@@ -112,6 +113,7 @@ def read_status(message: Message) -> Status:
         evaluations=[from_message(EvaluationSummary, summary) for summary in message.evaluations],
         privacy=from_message(Privacy, message.privacy) if message.HasField("privacy") else None,
         replicas=[from_message(Replica, replica) for replica in message.cluster.replicas],
+        secure_aggregation=message.HasField("secure"),
         ready_sites=message.secure.ready,
         groups=[from_message(GroupSummary, group) for group in message.secure.groups],
         cluster_trouble=message.cluster.trouble,

@@ -20,9 +20,11 @@ from .. import Client, Error, History, Server
 from . import Plan, Project, run
 from ._arrays import Arrays
 from ._differences import log
+from ._secagg import has_secagg_mod
 from ._settings import as_flags
 
 PATTERN_OPTIONS = ("statistics", "local", "freeze")
+SITE_LIMITS = {"min_group": int, "max_range": float, "max_weight_share": float}
 SETTING = re.compile(r"""([^\s=]+)=("[^"]*"|'[^']*'|\S+)""")
 
 
@@ -51,6 +53,14 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--key-file", metavar="FILE", help="the node's key, if it used `fedagg keygen`")
     parser.add_argument("--tls", action="store_true", help="use TLS with the system's CAs")
     parser.add_argument("--ca-file", metavar="FILE", help="use TLS, and trust these CAs too")
+    parser.add_argument("--peers", metavar="FILE", help="pin this node to the list from `fedagg peers`")
+    parser.add_argument("--secure-aggregation", action="store_true", help="never send an unmasked update")
+    parser.add_argument(
+        "--share-metrics", action="store_true", help="with --peers, send metrics all the same"
+    )
+    parser.add_argument("--record-dir", metavar="DIR", help="with --peers, where to record what was masked")
+    for name, kind in SITE_LIMITS.items():
+        parser.add_argument(f"--{name.replace('_', '-')}", type=kind, metavar="N", help="as in fedagg push")
     who = parser.add_mutually_exclusive_group()
     who.add_argument("--name", help="be one node, with this name")
     who.add_argument("--simulate", type=int, metavar="N", help="be N nodes, each with its partition-id")
@@ -121,6 +131,8 @@ def print_history(history: History) -> None:
 def start_daemon(options: argparse.Namespace, plan: Plan, names: Collection[str]) -> Iterator[Server]:
     chosen = plan.server_options(len(names)) | {name: getattr(options, name) for name in PATTERN_OPTIONS}
     chosen["rounds"] = options.rounds or chosen["rounds"]
+    if options.secure_aggregation:
+        chosen["secure_aggregation"] = True
     if plan.options:
         log.warning("fedagg.flower: the daemon runs %s as %s", plan.strategy, as_flags(plan.options))
     if plan.strategy and not options.save:
@@ -143,6 +155,7 @@ def take_part(options: argparse.Namespace) -> None:
         if project.server_app
         else Plan(accepted=options.accept)
     )
+    options.secure_aggregation |= has_secagg_mod(project.client_app)
     nodes = node_configs(options)
     is_server = not (options.server or options.credentials)
     evaluate_fn = None if "evaluate_fn" in options.accept else plan.evaluate_fn
@@ -166,6 +179,11 @@ def take_part(options: argparse.Namespace) -> None:
             key_file=options.key_file,
             tls=options.tls,
             ca_file=options.ca_file,
+            secure_aggregation=options.secure_aggregation,
+            peers=options.peers,
+            share_metrics=options.share_metrics,
+            record_dir=options.record_dir,
+            **{name: limit for name in SITE_LIMITS if (limit := getattr(options, name)) is not None},
         )
         stack.enter_context(client)
         node_config = nodes.__getitem__ if options.simulate else dict(options.node_config)

@@ -47,6 +47,8 @@ class Handover(BaseException):
     """By the names of the parameters of Strategy.start."""
     differences: dict[str, str] = dataclasses.field(default_factory=dict)
     notes: list[str] = dataclasses.field(default_factory=list)
+    options: dict[str, Any] = dataclasses.field(default_factory=dict)
+    """Keywords of fedagg.Server that the app needs, besides those of its strategy."""
     evaluates: bool = True
 
 
@@ -141,10 +143,16 @@ def _stop_at_workflow(chosen: workflow.DefaultWorkflow, grid: object, context: L
     handover = _legacy(context.strategy, context.config, context.client_manager)
     for part, usual in vars(workflow.DefaultWorkflow()).items():
         given = getattr(chosen, part)
-        if isinstance(given, workflow.SecAggPlusWorkflow):
+        if type(given) in (workflow.SecAggPlusWorkflow, workflow.SecAggWorkflow):
+            handover.options["secure_aggregation"] = True
+            handover.notes.append(
+                f"the daemon's --secure-aggregation runs in place of {type(given).__name__}, with its own "
+                "groups, threshold, range and timeout"
+            )
+        elif isinstance(given, workflow.SecAggPlusWorkflow):
+            handover.options["secure_aggregation"] = True
             handover.differences[part] = (
-                f"The daemon has no secure aggregation like {type(given).__name__}, so it would see each "
-                "site's update. If the sites agree to that, also take the SecAgg mod out of the ClientApp."
+                f"{type(given).__name__} cannot run. The daemon's --secure-aggregation runs in its place."
             )
         elif given is not usual:
             handover.differences[part] = f"The app's {part} cannot run, because the daemon runs the rounds."

@@ -42,8 +42,8 @@ def _explain_mod(complaint: str) -> None:
     """A mod that needs a partner on the server fails for want of a key, before the app trains."""
     if "secaggplus_configs" in complaint:
         raise AppError(
-            "the ClientApp has a SecAgg mod, and the daemon has no secure aggregation, so no update was "
-            "sent. If the daemon may see this site's updates, take the mod out of the ClientApp"
+            "the ClientApp calls a SecAgg mod in a way that fedagg cannot replace, so no update was sent. "
+            "List secaggplus_mod itself among the app's mods, and start the daemon with --secure-aggregation"
         )
     if "clipping_norm" in complaint and "DifferentialPrivacyClientSide" in complaint:
         raise AppError(

@@ -119,7 +119,7 @@ class Plan:
             evaluate_config=evaluate,
             rounds=handover.arguments.get("num_rounds"),
             strategy=rule.name,
-            options=rule.options,
+            options=rule.options | handover.options,
             timeout=None if timeout == _DEFAULT_TIMEOUT else timeout,
             accepted=accepted,
         )

@@ -21,6 +21,7 @@ from ._configs import Config
 from ._differences import StrategyError, log
 from ._node import AppError, MessageNode, Node, NotEvaluated, NumPyNode
 from ._plan import Plan
+from ._secagg import has_secagg_mod, without_secagg_mods
 from ._settings import check_daemon
 
 App = ClientApp | NumPyClient | FlowerClient | Callable[[Context], NumPyClient | FlowerClient]
@@ -43,11 +44,18 @@ def run(
     a Context of its own, and `node_config` may be a function of the name. `plan` stands for the app's server:
     StrategyError is raised, with nothing sent, if the daemon lacks its options. `on_version` is called with
     each version that is trained on, and with the last.
+
+    If the app has a SecAgg mod, `client` from then on sends only masked updates.
     """
     if not client.names:
         raise ValueError('only a client with a name can run an app: Client(address, name="site-a")')
     client_app, plan = _as_client_app(app), plan or Plan()
     check_daemon(plan, client.status(), len(client.names))
+    if has_secagg_mod(client_app):
+        client._masking.policy.is_required = True
+        client_app = without_secagg_mods(client_app)
+    if plan.options.get("secure_aggregation") and "secure-aggregation" not in plan.accepted:
+        client._masking.policy.is_required = True  # whatever the daemon says after its status
 
     def context_of(name: str) -> Context:
         settings = node_config(name) if callable(node_config) else node_config

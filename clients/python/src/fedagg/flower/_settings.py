@@ -20,6 +20,7 @@ _OFF = {
     "max-weight": "0",
     "dp-noise": "0",
     "mode": "sync",
+    "secure-aggregation": "false",
 }
 
 
@@ -62,6 +63,7 @@ def check_daemon(plan: Plan, status: Status, nodes: int) -> None:
 def _settings_of(status: Status) -> dict[str, str]:
     size = status.clients_per_round
     settings = {**status.settings, "clients-per-round": str(size)}
+    settings["secure-aggregation"] = str(status.secure_aggregation).lower()
     if settings.get("aggregator") == "multi-krum":
         settings.setdefault("krum-keep", str(size - int(settings["byzantine"])))
     return settings
