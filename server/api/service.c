@@ -5,6 +5,7 @@
 #include "server/aggregate/rules/rule.h"
 #include "server/api/topology.h"
 #include "server/run/options/public_options.h"
+#include "server/run/secure/terms.h"
 
 fa_run_slot *fa_service_acquire(const fa_service *service, fa_run_query query, fa_error *err)
 {
@@ -50,6 +51,10 @@ static void add_run_status(void *context, const Fedagg__V1__Status *start)
     fa_account_init(&unspent, &request->config->aggregate.privacy);
     Fedagg__V1__Privacy privacy;
     status.privacy = fa_account_describe(&unspent, request->config->aggregate.clip_norm, &privacy);
+    Fedagg__V1__SecureTerms terms = fa_secure_terms_of(&request->config->aggregate);
+    Fedagg__V1__SecureStatus secure = FEDAGG__V1__SECURE_STATUS__INIT;
+    secure.terms = &terms;
+    status.secure = request->config->aggregate.secure.on ? &secure : NULL;
     request->use(request->context, &status);
 }
 

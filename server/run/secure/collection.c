@@ -7,8 +7,8 @@
 #include "core/clock.h"
 #include "core/grow.h"
 #include "rpc/message.h"
-#include "server/aggregate/privacy/options.h"
 #include "server/run/secure/internal.h"
+#include "server/run/secure/terms.h"
 #include "server/store/secure_files.h"
 
 fa_groups_actions fa_secure_send(fa_run *run, fa_secure_round *round, fa_groups_event event, fa_error *err)
@@ -313,13 +313,7 @@ static bool load(fa_run *run, fa_error *err)
     fa_worker_init(&self->worker);
     self->round = &self->rounds[0];
     self->previous = &self->rounds[1];
-    const fa_aggregate_options *options = &run->options.aggregate;
-    fedagg__v1__secure_terms__init(&self->terms);
-    self->terms.protocol = FA_SECURE_PROTOCOL;
-    self->terms.range = options->secure.range;
-    self->terms.clip_norm = options->clip_norm;
-    self->terms.max_weight = options->max_weight;
-    self->terms.is_private = fa_is_private(&options->privacy);
+    self->terms = fa_secure_terms_of(&run->options.aggregate);
     if (!fa_secure_random(&self->seed, sizeof self->seed, err)) {
         return false;
     }
