@@ -628,6 +628,12 @@ def test_the_command_starts_a_private_daemon_for_a_private_strategy():
     assert final.all()
 
 
+def test_the_command_starts_a_secure_daemon_and_clips_nothing_silently():
+    result = simulate("FedAvg()", 3, "--secure-aggregation")
+    assert result.returncode == 1
+    assert "fedagg.flower: tensor 'w' has changed by 100, and --secure-range 8" in result.stderr
+
+
 def test_the_command_refuses_samples_nodes_and_runs_the_servers_evaluation():
     chosen = "QFedAvg(0.1, fraction_train=0.25)"
     refused = simulate(chosen, 8)

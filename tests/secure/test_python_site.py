@@ -79,6 +79,15 @@ def test_a_run_from_init_with_tied_and_withheld_tensors(secure, connect):
     assert [*final["head"], *final["rest"]] == pytest.approx([3, 4, 4])
 
 
+def test_a_client_that_supplies_the_model_knows_that_the_run_is_secure(secure, connect):
+    client = connect(secure(3, None, rounds=1), names=list("abc"))
+    assert client.status().secure_aggregation
+    client.init(ZERO)
+    for name in "abc":
+        client.push({"w": f32(1, 1)}, weight=1, name=name)
+    assert value(client) == 1
+
+
 def test_deltas_sparse_tensors_and_other_types_are_masked_as_dense_deltas(secure, connect):
     start = np.ones((3, 400_000), np.float32)  # more than is read at once
     client = connect(secure(4, {"w": start}, rounds=1), names=list("abcd"), compression=fedagg.TopK(0.001))
@@ -109,6 +118,17 @@ def test_many_names_may_reuse_one_array_and_take_turns(secure, connect):
     assert sorted(counted(server, 1) + counted(server, 2)) == list("abcdef")
     history = client.history()
     assert (history.rounds[0].metrics, history.evaluations[-1].clients) == ({"loss": 2}, 6)
+
+
+@pytest.mark.slow
+def test_the_names_of_one_client_may_fill_several_groups(secure, connect):
+    server = secure(200, ZERO, rounds=1)
+    client = connect(server, names=[f"site-{number}" for number in range(200)])
+    for number, task in enumerate(client.rounds(), 1):
+        task.push({"w": f32(number / 100, 0)}, weight=number)
+    assert value(client) == np.average(np.arange(1, 201) / 100, weights=np.arange(1, 201))
+    first, second = client.history().rounds[0].groups
+    assert (first.answered, second.answered) == (100, 100)
 
 
 def test_names_that_sit_out_do_not_hold_up_the_others(secure, connect):

@@ -20,10 +20,11 @@ from .._wire import Message
 from .context import Base, hash_tensors
 from .delta import Delta
 from .given import Copies, read_given
-from .policy import Policy
+from .policy import FEWEST_SITES, MOST_SITES, Policy
 from .push import MaskedPush
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.005, 0.25  # seconds between polls while no phase ends
+_BATCH = MOST_SITES + FEWEST_SITES  # with so many ready, the daemon forms a group
 _PULLS_KEPT = 4  # versions
 
 
@@ -125,7 +126,7 @@ class Masking:
         deadline, pause = time.monotonic() + limit, _FIRST_PAUSE
         try:
             while active:
-                if self._poll(active):
+                if _poll(active):
                     pause = _FIRST_PAUSE
                 elif time.monotonic() >= deadline and not any(e.push.is_in_group for e in active.values()):
                     break
@@ -142,19 +143,33 @@ class Masking:
         if dropped:
             log.warning("fedagg: the pending updates of %s do not count", _names.some(sorted(dropped)))
 
-    @staticmethod
-    def _poll(active: dict[str, Pending]) -> bool:
-        """Removes those that end or fail. Returns whether any has moved."""
-        has_moved = False
-        for name in list(active):
-            pending = active.pop(name)
-            try:
-                has_moved |= pending.push.advance(wait=False)
-            except Refused as refused:
-                pending.ended(refused)
-                continue
-            if pending.push.outcome is None:
-                active[name] = pending
-            else:
-                pending.ended(None)
-        return has_moved
+
+def _poll(active: dict[str, Pending]) -> bool:
+    """Goes on to the next batch only if nothing in this one has moved. Returns whether anything has.
+
+    So one group ends before the next forms, and misses no deadline while this process masks for the others.
+    """
+    names = list(active)
+    for start in range(0, len(names), _BATCH):
+        moves = [_advance(active, name) for name in names[start : start + _BATCH]]
+        if any(moves):
+            return True
+    return False
+
+
+def _advance(active: dict[str, Pending], name: str) -> bool:
+    """Removes the push if it ends or fails."""
+    push, _, ended = active[name]
+    is_first, refusal = not push.has_begun, None
+    try:
+        has_moved = push.advance(wait=False)
+        if push.outcome is None:
+            return has_moved or is_first
+    except Refused as refused:
+        refusal = refused
+    except BaseException:
+        del active[name]
+        raise
+    del active[name]
+    ended(refusal)
+    return True

@@ -54,7 +54,7 @@ class MaskedPush:
     ) -> None:
         self.round: int = task.round
         self.outcome: Message | None = None
-        self.has_masked = False
+        self.has_begun = self.has_masked = False
         self.receipt = Receipt(True, None, task.run_id, task.round, header.client, header.weight)
         self._session, self._policy, self._record = session, policy, record
         self._task, self._header, self._delta = task, header, delta
@@ -72,6 +72,7 @@ class MaskedPush:
 
     def advance(self, *, wait: bool) -> bool:
         """Sends this phase's message, again if need be. Returns whether the phase has ended."""
+        self.has_begun = True
         try:
             return self._advance(wait=wait)
         except Exception as error:
@@ -84,9 +85,9 @@ class MaskedPush:
         request = self._step(leave=reason.encode("ascii", "replace")[:_LONGEST_REASON].decode(), no_wait=True)
         with (
             contextlib.suppress(Error, Interrupted),
-            self._session.connection.call("SecureStep", request.SerializeToString(), single=True),
+            self._session.connection.call("SecureStep", request.SerializeToString()) as answers,
         ):
-            pass
+            next(answers, None)
 
     def _advance(self, *, wait: bool) -> bool:
         try:
@@ -107,14 +108,14 @@ class MaskedPush:
         self._request.no_wait = not wait
 
         def work(attempt: _connection.Attempt) -> Message | None:
-            with connection.call("SecureStep", self._request.SerializeToString(), single=not wait) as answers:
+            with connection.call("SecureStep", self._request.SerializeToString()) as answers:
                 for response in map(pb.SecureResponse.FromString, answers):
                     if response.WhichOneof("answer") not in ("heartbeat", None):
                         return response
-                    if not wait:
-                        return None
                     attempt.progressed = True
                     progress.waiting(response.heartbeat)
+                if not wait:
+                    return None
                 raise Interrupted("the daemon ended the call without an answer")
 
         with self._session.progress("waiting for the group") as progress:

@@ -42,6 +42,10 @@ def check_daemon(plan: Plan, status: Status, nodes: int) -> None:
         for name, value in wanted.items()
         if not _matches(name, value, settings)
     }
+    if "secure-aggregation" in differences:
+        differences["secure-aggregation"] = (
+            "The app's workflow needs --secure-aggregation, and the daemon lacks it."
+        )
     size = status.clients_per_round
     if size < plan.trainers.minimum > _FLOWERS_DEFAULT_MINIMUM:
         differences["clients-per-round"] = (
