@@ -14,8 +14,9 @@ FA_SIMD void add_word_vectors(const fa_launch *launch, fa_dtype word)
     const fa_masked_sum_args args = *launch->masked_sum;
     uint64_t sign = args.subtract ? UINT64_MAX : 0;
     size_t lanes = sizeof(fa_bits) / fa_element_size(word);
+    size_t vectors = args.count / lanes;
 #pragma GCC unroll 4
-    for (size_t i = 0; i < args.count / lanes; i++) {
+    for (size_t i = 0; i < vectors; i++) {
         if (word == FA_U32) {
             ((narrow_words *)args.sum)[i] +=
                 (((const narrow_words *)args.words)[i] ^ (uint32_t)sign) - (uint32_t)sign;
