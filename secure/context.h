@@ -33,10 +33,10 @@ typedef enum {
 typedef struct {
     const char *key;
     fa_config_kind kind;
+    bool flag;
     const char *text;
     int64_t integer;
     double number;
-    bool flag;
 } fa_config_entry;
 
 typedef struct {

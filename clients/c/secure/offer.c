@@ -72,8 +72,9 @@ static bool hash_config(const fa_task *task, fa_sha256 *hash, fa_error *err)
     }
     for (size_t i = 0; i < task->config_count; i++) {
         const fa_setting *setting = &task->config[i];
-        entries[i] = (fa_config_entry){setting->name,    kinds[setting->kind], setting->text,
-                                       setting->integer, setting->number,      setting->flag};
+        entries[i] =
+            (fa_config_entry){setting->name,         kinds[setting->kind],        .flag = setting->flag,
+                              .text = setting->text, .integer = setting->integer, .number = setting->number};
     }
     bool ok = fa_hash_config(entries, task->config_count, hash, err);
     free(entries);
