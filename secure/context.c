@@ -36,9 +36,9 @@ static void add_tensor(fa_transcript *transcript, const fa_version_entry *entry)
         fa_field_u64(tensor->dtype),
         fa_field_bytes(shape, tensor->rank * sizeof *shape),
         fa_field_text(ROLE_NAMES[entry->role]),
-        entry->role == FA_SECURE_TIED    ? fa_field_text(entry->tied_to)
-        : entry->role == FA_SECURE_LOCAL ? fa_field_text("")
-                                         : fa_field_hash(&entry->values),
+        entry->role == FA_SECURE_TIED ? fa_field_text(entry->tied_to)
+        : entry->is_withheld          ? fa_field_text("")
+                                      : fa_field_hash(&entry->values),
     };
     fa_transcript_add_list(transcript, fields, FA_COUNT(fields));
 }

@@ -19,7 +19,8 @@ typedef struct {
     const fa_tensor *tensor; /* its name, type and shape. Its values are not read. */
     fa_secure_role role;
     const char *tied_to; /* only for FA_SECURE_TIED */
-    fa_sha256 values;    /* of its bytes, unless it is tied or local */
+    fa_sha256 values;    /* of its bytes, unless it is tied or withheld */
+    bool is_withheld;    /* it is local, and the daemon has no values for it */
 } fa_version_entry;
 
 typedef enum {

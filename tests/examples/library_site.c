@@ -1,5 +1,5 @@
-/* For tests/operate/test_connecting.py. It takes options as NAME=VALUE. Each round, it pulls the model and
- * pushes it back, until it has pushed `rounds` times. */
+/* For tests/operate/test_connecting.py. It takes options as NAME=VALUE. Each round, it pulls the model, as
+ * often as `pulls` says, and pushes it back, until it has pushed `rounds` times. */
 #include <fedagg/client.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -22,10 +22,14 @@ static double number(char **arguments, const char *name)
     return text ? strtod(text, NULL) : 0;
 }
 
-static bool take_round(fa_client *client, fa_error *err)
+static bool take_round(fa_client *client, int pulls, fa_error *err)
 {
     const fa_task *task = fa_client_next_task(client, err);
     fa_model *model = task ? fa_client_pull(client, task->version, err) : NULL;
+    for (; model && pulls > 1; pulls--) {
+        fa_model_free(model);
+        model = fa_client_pull(client, task->version, err);
+    }
     if (!model) {
         return false;
     }
@@ -52,6 +56,8 @@ int main(int argc, char **argv)
         .ca_file = option(argv, "ca_file"),
         .cert_file = option(argv, "cert_file"),
         .key_file = option(argv, "key_file"),
+        .peers = option(argv, "peers"),
+        .record_dir = option(argv, "record_dir"),
         .tls = option(argv, "tls") != NULL,
         .insecure = option(argv, "insecure") != NULL,
         .reserved = {option(argv, "from_a_newer_header") != NULL},
@@ -60,7 +66,7 @@ int main(int argc, char **argv)
     fa_client *client = fa_client_open(&options, &err);
     bool ok = client != NULL;
     for (int left = (int)number(argv, "rounds"); ok && left > 0; left--) {
-        ok = take_round(client, &err);
+        ok = take_round(client, (int)number(argv, "pulls"), &err);
     }
     if (!ok) {
         fprintf(stderr, "%s: %s\n", fa_code_name(err.code), err.message);

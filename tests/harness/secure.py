@@ -87,11 +87,16 @@ def _setting(key, setting):
     return _fields(key, kind, encode(getattr(setting, kind)))
 
 
-def _tensor(described, values):
-    shape = b"".join(map(_u64, described.shape))
-    role = "frozen" if described.frozen else "statistic" if described.statistic else "parameter"
-    digest = hashlib.sha256(values.tobytes()).digest()
-    return _fields(described.name, _u64(described.dtype), shape, role, digest)
+def _role(described):
+    return next((role for role in ("local", "frozen", "statistic") if getattr(described, role)), "parameter")
+
+
+def _tensor(described, model):
+    start = described.name, _u64(described.dtype), b"".join(map(_u64, described.shape))
+    if described.tied_to:
+        return _fields(*start, "tied", described.tied_to)
+    digest = b"" if described.withheld else hashlib.sha256(model[described.name].tobytes()).digest()
+    return _fields(*start, _role(described), digest)
 
 
 def word_format(terms, base, is_statistic):
@@ -105,7 +110,7 @@ def word_format(terms, base, is_statistic):
 
 def _round_context(task, model):
     described = sorted(model.header.tensors, key=lambda tensor: tensor.name)
-    version = _hash("version", *(_tensor(tensor, model[tensor.name]) for tensor in described))
+    version = _hash("version", *(_tensor(tensor, model) for tensor in described))
     config = _hash("config", *(_setting(key, task.config[key]) for key in sorted(task.config)))
     terms = task.secure
     numbers = map(_f64, (terms.range, terms.clip_norm, terms.max_weight))
@@ -159,7 +164,8 @@ class SecureSite:
 
     def upload_messages(self, check_error=0, **options):
         """The masked push."""
-        sent = sorted((each.name, each.statistic) for each in self.model.header.tensors if not each.frozen)
+        rows = self.model.header.tensors
+        sent = sorted((row.name, row.statistic) for row in rows if not (row.frozen or row.tied_to))
         total = sum(self.adverts[index].weight for index in self.sharers)
         tensors = {}
         for number, (name, is_statistic) in enumerate(sent, 1):

@@ -93,6 +93,7 @@ static const fa_model *find_base(masked_push *self, uint64_t version, const fa_m
         base = self->downloaded.model;
     }
     bool ok = base && fa_version_hash(&client->known, base, &self->round.version, err) &&
+              (!state->is_pinned || fa_version_check_covers(&client->known, base, err)) &&
               (!was_pulled || fa_sha256_equal(&self->round.version, &state->pulled_hash) ||
                fa_fail(err, FA_UNSAFE, "the base model is not version %" PRIu64 " as this site pulled it",
                        version));

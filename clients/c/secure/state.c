@@ -1,5 +1,6 @@
 #include "clients/c/secure/state.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -119,6 +120,11 @@ void fa_secure_note_status(fa_secure_state *state, const Fedagg__V1__Status *sta
 bool fa_secure_note_task(fa_secure_state *state, const Fedagg__V1__Task *task, fa_error *err)
 {
     note_run(state, task->run_id, task->secure != NULL);
+    /* Otherwise one model could have two tasks, and the context could have the config of the wrong one. */
+    if (task->secure && task->base_version + 1 != task->round) {
+        return fa_fail(err, FA_MALFORMED, "the task for round %" PRIu64 " trains on version %" PRIu64,
+                       task->round, task->base_version);
+    }
     return task->secure || !fa_secure_masks(state) ||
            fa_fail(err, FA_UNSAFE,
                    "the server asks for an unmasked update, and this site requires secure aggregation; the "
@@ -127,15 +133,20 @@ bool fa_secure_note_task(fa_secure_state *state, const Fedagg__V1__Task *task, f
 
 bool fa_secure_note_pull(fa_secure_state *state, const fa_fetched *fetched, fa_error *err)
 {
-    /* The first pull of a version stands, since the caller may have trained on that one. */
-    if (!state->is_pinned || (strcmp(state->pulled_run.text, fetched->run.text) == 0 &&
-                              state->pulled_version == fetched->version)) {
+    if (!state->is_pinned) {
         return true;
     }
-    state->pulled_run = (fa_run_id){0};
-    if (!fa_version_hash(fetched, fetched->model, &state->pulled_hash, err)) {
+    fa_sha256 hash;
+    if (!fa_version_hash(fetched, fetched->model, &hash, err)) {
         return false;
     }
+    /* The caller could train on either, and the context can cover only one. */
+    if (strcmp(state->pulled_run.text, fetched->run.text) == 0 && state->pulled_version == fetched->version &&
+        !fa_sha256_equal(&hash, &state->pulled_hash)) {
+        return fa_fail(err, FA_UNSAFE, "the server has sent different models as version %" PRIu64,
+                       fetched->version);
+    }
+    state->pulled_hash = hash;
     state->pulled_run = fetched->run;
     state->pulled_version = fetched->version;
     return true;

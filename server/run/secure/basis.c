@@ -44,7 +44,7 @@ static bool hash_changed(fa_version_hasher *hasher, const fa_schema *schema, rea
     bool ok = (hasher->tensors && self->digest && self->buffer) || fa_fail_memory(err);
     for (size_t i = 0; ok && i < schema->count; i++) {
         bool is_known = hasher->has_version && self->version->notes[i].changed_in <= hasher->version;
-        ok = is_known || schema->entries[i].local ||
+        ok = is_known || schema->entries[i].withheld ||
              hash_tensor(self, &schema->entries[i], &hasher->tensors[i], err);
     }
     free(self->buffer);
@@ -73,7 +73,7 @@ static bool hash_names(const fa_schema *schema, const fa_sha256 *values, fa_sha2
         tensors[i] = *entry->tensor;
         tensors[i].name = schema->names[i].text;
         names[i] = (fa_version_entry){&tensors[i], role_of(entry, i == entry->first_name),
-                                      entry->tensor->name, values[entry - schema->entries]};
+                                      entry->tensor->name, values[entry - schema->entries], entry->withheld};
     }
     ok = ok && fa_hash_version(names, schema->name_count, hash, err);
     free(tensors);

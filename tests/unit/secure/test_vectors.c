@@ -131,7 +131,8 @@ static void the_context(void **state)
         {"head", FA_F32, FA_DENSE, 1, three},     {"count", FA_I64, FA_DENSE, 0, NULL, &count},
     };
     static fa_tensor_role tensor_roles[FA_COUNT(tensors)] = {[1].local = true, [3].frozen = true};
-    static fa_tensor_details details[FA_COUNT(tensors)] = {[2].statistic = true, [4].tied_to = "w"};
+    static fa_tensor_details details[FA_COUNT(tensors)] = {
+        [1].withheld = true, [2].statistic = true, [4].tied_to = "w"};
     roles = (fa_fetched){.listed = fa_model_create(&err), .roles = tensor_roles, .details = details};
     for (size_t i = 0; i < FA_COUNT(tensors); i++) {
         assert_true(fa_model_add(roles.listed, &tensors[i], &err));

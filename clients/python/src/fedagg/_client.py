@@ -269,7 +269,7 @@ class Client:
         if version is None and self._has_pushed:
             version = self._version_being_published()
         snapshot = self._session.pull(version, chosen, held)
-        self._masking.note_pulled(snapshot)
+        self._masking.note_pulled(snapshot, is_whole=not chosen)
         self._has_pushed = False
         if held:
             arrays = {

@@ -137,6 +137,8 @@ class _Download:
         raise Interrupted("the download ended within its header")
 
     def _accept(self, header: Message) -> None:
+        if self._request.HasField("version") and header.version != self._request.version:
+            raise Error(f"the daemon sent version {header.version} in place of {self._request.version}")
         if self._received and header != self.header:
             # What has changed since a version is judged anew for each attempt.
             self._start_over()

@@ -161,7 +161,7 @@ class Rounds:
         version = None if is_out else self._fetch(message)
         site.given_round = message.round
         if version:
-            site.is_in_task = True
+            site.is_in_task, site.masked.given_task = True, message
             self._session.pulled_version = message.base_version
             yield Task(site, message, version, self._compression)
             site.is_in_task = False

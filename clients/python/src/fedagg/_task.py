@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, SupportsFloat
 
 from ._compression import Compression, check_compression, has_feedback
-from ._errors import Refused, warn
+from ._errors import Refused, Unsafe, warn
 from ._metrics import number, usable_metrics
 from ._model import Model
 from ._records import Receipt
@@ -66,6 +66,7 @@ class Task(EvaluationTask):
         super().__init__(site, message, version)
         self.round: int = message.round
         self._message = message
+        self._roles = version.outline.roles  # `load_into` may go by these before the model has come
         self._compression = compression
         # For Scaffold. It is asked for here because a push must be kept even if the daemon is away by then.
         self._control_clip = site.clip_norm() if version.has_controls else 0.0
@@ -116,6 +117,8 @@ class Task(EvaluationTask):
             is_masked = offer.weight and self._message.HasField("secure")
             needs_base = is_masked or (has_feedback(offer.compression) and offer.weight and not offer.delta)
             model = version.base() if needs_base else version.outline
+            if is_masked and model.roles != self._roles:
+                raise Unsafe("the daemon has changed the tensors' roles since it gave this task")
             if is_masked:
                 receipt = site.masked.push(offer, self._message, model)
             elif carried:

@@ -1,13 +1,14 @@
 """What a site was shown for a round, as the hashes on which every signature and key depends."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from .._errors import Unsafe
 from .._model import Snapshot
+from .._roles import Roles
 from .._tensors import Array, code_of, pieces_of, slabs
 from .._wire import Message
 from .transcript import digest, f64, fields, u64
@@ -33,15 +34,23 @@ def hash_tensors(snapshot: Snapshot) -> dict[str, bytes]:
         values: bytes | str
         if name != stored:
             role, values = "tied", stored
+        elif name in snapshot.arrays:
+            role, values = _role_of(name, roles), _sha256(snapshot.arrays[name])
         elif name in roles.local:
             role, values = "local", b""
-        elif name in snapshot.arrays:
-            role = "statistic" if name in roles.statistics else "parameter"
-            role, values = "frozen" if name in roles.frozen else role, _sha256(snapshot.arrays[name])
         else:
             continue
         entries[name] = fields(name, u64(code_of(spec.dtype)), b"".join(map(u64, spec.shape)), role, values)
     return entries
+
+
+def hash_version(entries: Mapping[str, bytes]) -> bytes:
+    return digest("version", *(entries[name] for name in sorted(entries, key=str.encode)))
+
+
+def _role_of(name: str, roles: Roles) -> str:
+    members = {"local": roles.local, "frozen": roles.frozen, "statistic": roles.statistics}
+    return next((role for role, names in members.items() if name in names), "parameter")
 
 
 def _sha256(array: Array) -> bytes:
@@ -70,7 +79,7 @@ class Base:
         if missing := roles.stored_as.keys() - self.entries.keys():
             raise Unsafe(f"the daemon's model has no values for {min(missing)!r}")
         names = sorted(self.entries, key=str.encode)
-        self.version = digest("version", *map(self.entries.__getitem__, names))
+        self.version = hash_version(self.entries)
         unsent = {*roles.tied, *roles.local, *roles.frozen}
         self.sent = {name: _largest_magnitude(snapshot.arrays[name]) for name in names if name not in unsent}
 

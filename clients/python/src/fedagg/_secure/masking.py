@@ -17,7 +17,7 @@ from .._errors import Refused, Unsafe
 from .._model import Snapshot
 from .._session import Session
 from .._wire import Message
-from .context import Base, hash_tensors
+from .context import Base, hash_tensors, hash_version
 from .delta import Delta
 from .given import Copies, read_given
 from .policy import FEWEST_SITES, MOST_SITES, Policy
@@ -44,7 +44,8 @@ class Masking:
         self._base: Base | None = None
         self._copies: Callable[[], Copies | None] = lambda: None  # it goes with the last update in it
         self._round_size = (0, 0)  # a round, and its --clients-per-round
-        self._pulled: dict[int, dict[str, set[bytes]]] = {}  # by version, each tensor as the caller got it
+        # By version: each tensor as the caller got it, and under None, the hash of each whole pull.
+        self._pulled: dict[int, dict[str | None, set[bytes]]] = {}
         self._has_hidden_metrics = False
 
     def shareable(self, metrics: dict[str, float]) -> dict[str, float]:
@@ -57,21 +58,24 @@ class Masking:
 
     # ---- The round's model
 
-    def note_pulled(self, snapshot: Snapshot) -> None:
+    def note_pulled(self, snapshot: Snapshot, *, is_whole: bool) -> None:
         """Call it before the caller gets the arrays. The daemon could send another model the next time."""
         if self.policy.is_pinned:
-            seen = self._pulled.setdefault(snapshot.version, {})
-            for name, entry in hash_tensors(snapshot).items():
+            seen, entries = self._pulled.setdefault(snapshot.version, {}), hash_tensors(snapshot)
+            for name, entry in entries.items():
                 seen.setdefault(name, set()).add(entry)
+            if is_whole:
+                seen.setdefault(None, set()).add(hash_version(entries))
             if len(self._pulled) > _PULLS_KEPT:
                 del self._pulled[next(iter(self._pulled))]
 
     def check_pulled(self, version: int) -> None:
-        """For a push with no task."""
-        if self.policy.is_pinned and version not in self._pulled and not self._session.holds(version):
+        """For a push with no task. The daemon must not get to choose among the versions that were pulled."""
+        is_known = version in self._pulled or self._session.holds(version)
+        if self.policy.is_pinned and not (is_known and version == self._session.pulled_version):
             raise Unsafe(
-                f"this client has not pulled version {version}, so it cannot vouch for the model that the "
-                "update was trained on; pull that version with this client, and train on it"
+                f"this client has not pulled version {version} last, so it cannot vouch for the model that "
+                "the update was trained on; pull that version with this client, and train on it"
             )
 
     def base(self, snapshot: Snapshot) -> Base:
@@ -80,10 +84,8 @@ class Masking:
             base = Base(snapshot)
         self._base = base if self._session.has_many_names else None
         for name, entries in self._pulled.get(snapshot.version, {}).items():
-            if entries != {base.entries.get(name)}:
-                raise Unsafe(
-                    f"the daemon has sent different tensors as {name!r} of version {snapshot.version}"
-                )
+            if entries != {base.version if name is None else base.entries.get(name)}:
+                raise Unsafe(f"the daemon has sent different models as version {snapshot.version}")
         return base
 
     def read_delta(self, tensors: Mapping[str, Any], base: Base, terms: Message, *, delta: bool) -> Delta:

@@ -90,6 +90,8 @@ class Policy:
                 f"the daemon uses version {terms.protocol} of secure aggregation, and this package has "
                 f"version {PROTOCOL}; install the package that came with the daemon"
             )
+        if task.base_version + 1 != task.round:
+            raise Unsafe(f"the task for round {task.round} trains on version {task.base_version}")
         is_sound = all(0 <= limit < math.inf for limit in (terms.range, terms.clip_norm, terms.max_weight))
         if not is_sound or terms.range < _NARROWEST_RANGE:
             raise Unsafe("the task's range, clip norm or weight limit is not a number that a run can have")

@@ -24,6 +24,7 @@ class Sender:
         self._site, self._session, self._masking = site, session, masking
         self._record = masking.policy.new_record()
         self._counted_round = 0
+        self.given_task = pb.Task()  # the last that the caller had, and whose config it may have used
 
     def find_task(self, round: int) -> Message:
         """For a push that was given none. It raises the refusal that a plain push would get."""
@@ -52,7 +53,8 @@ class Sender:
         if not response.task.HasField("secure"):
             raise Unsafe("the daemon's status has secure aggregation, and its task has not")
         self._masking.policy.check_task(response.task)
-        return response.task
+        given = self.given_task
+        return given if given.round == round and given.HasField("secure") else response.task
 
     def sits_out(self, task: Message) -> bool:
         """Whether the name has made that round's one masked upload. If so it abstains, not to be awaited."""
