@@ -39,8 +39,10 @@ bool fa_controller_check_open_round(const fa_run *run, const fa_run_options *wan
                        "the open round could never close, since its cohort has %" PRIu64 " names",
                        cohort->places);
     }
-    return fa_privacy_check_size(&wanted->aggregate.privacy, wanted->aggregate.clients_per_round,
-                                 round->tally.accepted + round->pending, err);
+    uint64_t updates = run->collection->count_promised ? run->collection->count_promised(run)
+                                                       : round->tally.accepted + round->pending;
+    return fa_privacy_check_size(&wanted->aggregate.privacy, wanted->aggregate.clients_per_round, updates,
+                                 err);
 }
 
 /* The caller holds the lock. Extending a run that stopped early turns off --stop-after-stalled. */

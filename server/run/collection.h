@@ -32,6 +32,8 @@ typedef struct {
     /* Completes a task that is about to be sent, and may replace its config. `trains` says whether a client
      * is to train on it. What it adds is valid until the lock is released. */
     bool (*complete_task)(fa_run *run, Fedagg__V1__Task *task, bool trains, fa_error *err);
+    /* How many updates the open round has, or has promised to take. */
+    uint64_t (*count_promised)(const fa_run *run);
     /* Takes the place of the usual checks of an admin's order to close the open round. */
     bool (*check_close)(const fa_run *run, fa_error *err);
     /* These add to the status, and to the summary of a round that has closed, in the same way. */

@@ -1,5 +1,6 @@
 """Secure rounds together with the daemon's other features, and the options that are refused."""
 
+import functools
 import time
 import types
 
@@ -8,7 +9,7 @@ import pytest
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
 from tests.harness import Daemon, eventually, failure_of, pb, pb_grpc, push_messages, refusal_of, run_cli
-from tests.harness.secure import SecureSite, outcomes, play
+from tests.harness.secure import PHASES, SecureSite, outcomes, play
 
 from .sites import MODEL, admin, assert_value, counted, sites_of
 
@@ -90,6 +91,36 @@ def test_a_smaller_round_forms_its_group_at_once(secure):
 
 
 @pytest.mark.threads
+def test_a_private_round_cannot_shrink_below_its_groups(secure):
+    server = secure(5, dp_noise=1, dp_epsilon=100, clip_norm=1)
+    play(sites_of(server, "abcde"), last="share")
+    smaller = ["--clients-per-round", 3, "--min-clients", 3]
+    result = server.cli("adjust", *smaller, "--token-file", server.state_dir / "admin.token")
+    assert "less than the 5 updates" in result.stderr
+
+
+def test_calls_that_wait_cannot_hold_up_a_group(secure):
+    server = secure(memory_limit="128MiB", max_connections=16)
+    sites = sites_of(server)
+    waiting = [server.client.start_wait(f"idle-{number}", after_round=9) for number in range(9)]
+    for call in waiting:
+        assert next(call).HasField("heartbeat")
+    assert failure_of(server.client.wait, "one-more")[1] == "busy"
+    assert failure_of(sites[0].receive, "ready")[1] == "busy"
+    assert server.client.status().secure.ready == 1
+
+    def is_answered(site, phase):
+        return not site.send(phase).HasField("heartbeat")
+
+    for phase in PHASES:
+        for site in sites:
+            site.send(phase)
+        for site in sites:
+            eventually(functools.partial(is_answered, site, phase))
+            site.receive(phase)
+    assert_value(server, 1, 2)
+
+
 def test_a_rollback_ends_the_groups(secure):
     server = secure()
     play(sites_of(server))

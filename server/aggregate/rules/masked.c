@@ -1,5 +1,6 @@
 #include "server/aggregate/rules/masked.h"
 
+#include "core/checked.h"
 #include "server/aggregate/rules/unmask.h"
 
 enum {
@@ -7,11 +8,14 @@ enum {
      * bytes, 128 revealed ones of 32, and about 1 KiB of the keys of masks. */
     ROUND_BYTES = 200 << 10,
     SITE_BYTES = 17 << 10,
+    GROUP_COPIES = 2, /* of the one group that is being stored */
 };
 
 static uint64_t memory(const fa_aggregate_options *options, const fa_schema *schema)
 {
-    return ROUND_BYTES + options->clients_per_round * SITE_BYTES + fa_unmask_bytes(schema);
+    uint64_t sites = options->clients_per_round;
+    return ROUND_BYTES + (sites + GROUP_COPIES * fa_min(sites, FA_GROUP_MAX)) * SITE_BYTES +
+           fa_unmask_bytes(schema);
 }
 
 static uint64_t update_bytes(const fa_schema *schema)

@@ -79,15 +79,39 @@ static void on_return(evutil_socket_t unused, short what, void *context)
     leave(exchange);
 }
 
+enum {
+    FOR_WAITING = 2,
+    FOR_OTHERS = 3,
+    FOR_UPLOADS = 4
+};
+
+static size_t shared_places(const fa_service *service, size_t quarters)
+{
+    return service->max_calls / 2 * quarters / 4;
+}
+
 /* Half of the places are for each connection's first call, so one peer cannot lock the others out. Further
  * calls share the other half. Uploads get the last of those places, so that calls that wait for a round
  * cannot keep it from closing. */
 static bool has_room(const fa_service *service, const fa_exchange_type *type, bool is_further)
 {
-    size_t quarters = type->read_bulk ? 4 : type->only_waits ? 2 : 3;
-    size_t shared = service->max_calls / 2;
-    return service->max_calls == 0 || (service->exchanges < service->max_calls &&
-                                       (!is_further || service->further_exchanges < shared * quarters / 4));
+    size_t quarters = type->read_bulk ? FOR_UPLOADS : type->only_waits ? FOR_WAITING : FOR_OTHERS;
+    return service->max_calls == 0 ||
+           (service->exchanges < service->max_calls &&
+            (!is_further || service->further_exchanges < shared_places(service, quarters)));
+}
+
+static bool fail_busy(fa_error *err)
+{
+    return fa_fail(err, FA_BUSY,
+                   "the server has as many open calls as its --memory-limit allows; try again shortly");
+}
+
+bool fa_exchange_may_wait(const fa_exchange *exchange, fa_error *err)
+{
+    const fa_service *service = exchange->service;
+    return service->max_calls == 0 || !exchange->is_further ||
+           service->further_exchanges <= shared_places(service, FOR_WAITING) || fail_busy(err);
 }
 
 void *fa_exchange_open(void *service, fa_call *call, fa_error *err)
@@ -95,8 +119,7 @@ void *fa_exchange_open(void *service, fa_call *call, fa_error *err)
     const fa_exchange_type *type = fa_call_route(call)->details;
     bool is_further = fa_call_shares_connection(call);
     if (!has_room(service, type, is_further)) {
-        fa_fail(err, FA_BUSY,
-                "the server has as many open calls as its --memory-limit allows; try again shortly");
+        fail_busy(err);
         return NULL;
     }
     fa_exchange *exchange = calloc(1, type->size);

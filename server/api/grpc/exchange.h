@@ -86,6 +86,8 @@ bool fa_exchange_expect_run(fa_exchange *exchange, const char *run_id, fa_error 
 
 /* ---- Waiting */
 
+/* For a call that has work to do before it waits. It fails with FA_BUSY if one that `only_waits` would. */
+bool fa_exchange_may_wait(const fa_exchange *exchange, fa_error *err);
 /* Advances again when the signal is raised, or after `timeout` if that is not 0. */
 void fa_exchange_wait(fa_exchange *exchange, fa_signal *signal, uint64_t timeout);
 /* Waits on the slot's `moved`. Returns whether it is time for a heartbeat. */

@@ -8,7 +8,7 @@
 typedef struct {
     fa_exchange exchange;
     fa_secure_message message;
-    bool no_wait, is_taken;
+    bool no_wait, is_taken, is_waiting;
 } step_call;
 
 static void send_answer(void *call, const Fedagg__V1__SecureResponse *answer)
@@ -36,11 +36,18 @@ static void advance(fa_exchange *exchange)
         refuse(exchange, &err);
         return;
     }
+    /* A message has to wait outside its group while the version is being hashed, and must not be lost. */
+    bool ends = verdict == FA_PROCEED || (self->no_wait && self->is_taken);
+    /* The group has the message even if this call cannot wait, so waiting calls cannot hold up a phase. */
+    if (!ends && !self->is_waiting && !fa_exchange_may_wait(exchange, &err)) {
+        fa_exchange_finish(exchange, &err);
+        return;
+    }
     if (verdict == FA_WAIT) {
+        self->is_waiting = true;
         fa_exchange_send_heartbeats(exchange, FEDAGG__V1__SECURE_RESPONSE__ANSWER_HEARTBEAT);
     }
-    /* A message has to wait outside its group while the version is being hashed, and must not be lost. */
-    if (verdict == FA_PROCEED || (self->no_wait && self->is_taken)) {
+    if (ends) {
         fa_exchange_finish(exchange, NULL);
     }
 }
@@ -84,6 +91,5 @@ static const fa_exchange_type type = {.name = "SecureStep",
                                       .read = read_request,
                                       .refuse = refuse,
                                       .advance = advance,
-                                      .destroy = destroy,
-                                      .only_waits = true};
+                                      .destroy = destroy};
 const fa_route fa_route_secure_step = FA_EXCHANGE_ROUTE(fa_method_secure_step, type);

@@ -232,6 +232,16 @@ static bool observe(fa_run *run, const fa_round_event *event, fa_error *err)
     return true;
 }
 
+static uint64_t count_promised(const fa_run *run)
+{
+    const fa_groups *groups = &fa_secure_of(run)->round->groups;
+    uint64_t count = groups->ready;
+    for (size_t i = 0; i < groups->group_count; i++) {
+        count += groups->groups[i]->phase == FA_GROUP_FAILED ? 0 : groups->groups[i]->member_count;
+    }
+    return count;
+}
+
 static bool check_close(const fa_run *run, fa_error *err)
 {
     const fa_secure_round *round = fa_secure_of(run)->round;
@@ -357,6 +367,7 @@ const fa_collection fa_secure_collection = {.has_groups = true,
                                             .admit = admit,
                                             .observe = observe,
                                             .complete_task = complete_task,
+                                            .count_promised = count_promised,
                                             .check_close = check_close,
                                             .describe_status = fa_secure_describe_status,
                                             .describe_round = fa_secure_describe_round,
