@@ -174,7 +174,8 @@ bool fa_admin_can_begin(fa_run *run)
     fa_coordinator_send(run, FA_EVENT_PAUSE);
     const fa_round *round = &run->round;
     pthread_mutex_lock(&run->lock);
-    bool is_ending = round->state == FA_ROUND_PUBLISHING || round->ending != FA_ENDING_BY_RULES;
+    bool is_ending = round->state == FA_ROUND_PUBLISHING || round->ending != FA_ENDING_BY_RULES ||
+                     (round->state == FA_ROUND_OPEN && round->groups_have_ended);
     bool is_delayed = run->publisher.has_round;
     pthread_mutex_unlock(&run->lock);
     return !is_ending || is_delayed || run->host->failed;

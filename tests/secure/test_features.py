@@ -121,6 +121,21 @@ def test_calls_that_wait_cannot_hold_up_a_group(secure):
     assert_value(server, 1, 2)
 
 
+def test_a_restart_does_not_close_a_paused_round(secure):
+    server = secure(cohort=True)
+    sites = sites_of(server)
+    play(sites, last="confirm")
+    admin(server, "pause")
+    play(sites, "unmask")
+    assert outcomes(sites) == ["COUNTED"] * 3
+    server.restart()
+    assert sites[0].receive("unmask").outcome.state == pb.Outcome.COUNTED  # so the version has been hashed
+    admin(server, "block", "z")  # which waits for a round that is closing
+    assert server.client.status().version == 0
+    admin(server, "resume")
+    assert_value(server, 1, 2)
+
+
 def test_a_rollback_ends_the_groups(secure):
     server = secure()
     play(sites_of(server))

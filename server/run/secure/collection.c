@@ -183,6 +183,15 @@ static void remove_if_blocked(fa_run *run, const char *client)
     }
 }
 
+/* The worker does not close the round during a pause. */
+static void wake_if_ended(fa_run *run)
+{
+    fa_secure *self = fa_secure_of(run);
+    if (self->round->groups.has_closed) {
+        fa_worker_wake(&self->worker);
+    }
+}
+
 static void follow(fa_run *run, const fa_round_event *event)
 {
     fa_error ignored; /* without memory for an abstainer, the round waits for its timeout */
@@ -196,6 +205,7 @@ static void follow(fa_run *run, const fa_round_event *event)
     case FA_EVENT_PAUSE:
     case FA_EVENT_RESUME:
         tell_groups(run, (fa_groups_event){run->round.paused ? FA_GROUPS_PAUSE : FA_GROUPS_RESUME});
+        wake_if_ended(run);
         break;
     case FA_EVENT_CONFIGURE:
         tell_groups(run, (fa_groups_event){FA_GROUPS_CONFIGURE, .clients_per_round = event->clients_per_round,
@@ -204,6 +214,7 @@ static void follow(fa_run *run, const fa_round_event *event)
     case FA_EVENT_CLOSE:
     case FA_EVENT_SET_ENDING:
         tell_groups(run, (fa_groups_event){FA_GROUPS_CLOSE});
+        wake_if_ended(run);
         break;
     case FA_EVENT_EXCUSE:
         remove_if_blocked(run, event->client);

@@ -146,7 +146,9 @@ static round_task *choose_round_task(const fa_run *run, const fa_secure_round *r
     if (round->task && round->has_version && !round->has_basis) {
         return complete_basis;
     }
-    if (round->groups.has_closed && !round->has_told_round && round->has_version) {
+    /* A pause may have come since the groups ended, and an admin's command relies on it. */
+    if (round->groups.has_closed && !round->has_told_round && round->has_version &&
+        !fa_round_is_halted(&run->round)) {
         return close_round;
     }
     return fa_secure_of(run)->swept_round < round->number ? sweep : NULL;
