@@ -131,6 +131,23 @@ def test_the_names_of_one_client_may_fill_several_groups(secure, connect):
     assert (first.answered, second.answered) == (100, 100)
 
 
+def test_the_names_in_a_cohort_train_and_the_rest_wait(secure, connect):
+    client = connect(secure(3, ZERO, rounds=3, cohort=True, over_select=1), names=list("abcdefg"))
+    assert len(add(client, 1)) == 9
+    assert value(client) == 3
+
+
+def test_a_client_follows_the_daemon_from_a_plain_run_into_a_secure_one(daemon, connect):
+    server = daemon(ZERO, clients_per_round=3, rounds=1)
+    runs = connect(server, names=list("abc")).runs()
+    assert [receipt.accepted for receipt in add(next(runs), 1)] == [True] * 3
+    with fedagg.Admin(server.address) as admin:
+        admin.start_run("masked", ZERO, secure_aggregation=True)
+    run = next(runs)
+    assert [receipt.reason for receipt in add(run, 2)] == ["pending"] * 3
+    assert value(run) == 2
+
+
 def test_names_that_sit_out_do_not_hold_up_the_others(secure, connect):
     client = connect(secure(5, ZERO, rounds=1, min_clients=4, round_timeout="100ms"), names=list("abcde"))
     for task in client.rounds():
