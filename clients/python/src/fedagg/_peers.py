@@ -1,6 +1,5 @@
 """The list of sites and their public keys that `fedagg peers` prints, and that a pinned site reads."""
 
-import hashlib
 import json
 import re
 from collections.abc import Mapping
@@ -8,6 +7,7 @@ from typing import Any
 
 from ._credentials import File, read_text
 from ._errors import CredentialsError
+from ._secure.transcript import digest, fields
 
 _FORMAT = 1
 _NAME = re.compile("[^\x00-\x1f\x7f-\x9f\ud800-\udfff]+")
@@ -15,13 +15,9 @@ _LONGEST_NAME = 128
 _KEY = re.compile("[0-9a-fA-F]{130}")
 
 
-def _fields(*items: bytes) -> bytes:
-    return b"".join(len(item).to_bytes(4, "big") + item for item in items)
-
-
 def _fingerprint(sites: Mapping[str, bytes]) -> str:
-    entries = (_fields(name.encode(), sites[name]) for name in sorted(sites, key=str.encode))
-    return hashlib.sha256(_fields(b"fedagg secure 1", b"peers", *entries)).hexdigest()
+    entries = (fields(name, sites[name]) for name in sorted(sites, key=str.encode))
+    return digest("peers", *entries).hex()
 
 
 def _distinct(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
