@@ -1,5 +1,6 @@
 """The Python client in a secure run, against the real daemon. NumPy's f64 mean is the reference."""
 
+import itertools
 import signal
 
 import fedagg
@@ -114,8 +115,11 @@ def test_many_names_may_reuse_one_array_and_take_turns(secure, connect):
         net["w"] += 1 + "abcdef".index(task.name)
         receipt = task.push(net, weight=1, metrics={"loss": 2})
         assert (receipt.accepted, receipt.reason) == (False, "pending")
-    assert value(client) == 14
-    assert sorted(counted(server, 1) + counted(server, 2)) == list("abcdef")
+    rounds = [counted(server, version) for version in (1, 2, 3, 4)]
+    assert [len(names) for names in rounds] == [3] * 4
+    assert value(client) == sum(1 + "abcdef".index(name) for names in rounds for name in names) / 3
+    # Whichever name is asking when a round opens gets its first task. The idlest names get the others.
+    assert all(len({*earlier} & {*later}) <= 1 for earlier, later in itertools.pairwise(rounds))
     history = client.history()
     assert (history.rounds[0].metrics, history.evaluations[-1].clients) == ({"loss": 2}, 6)
 
