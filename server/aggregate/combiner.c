@@ -83,6 +83,13 @@ fa_guards fa_guards_of(const fa_aggregate_options *options)
     return (fa_guards){rule, options->max_weight, ignores_weights(options)};
 }
 
+bool fa_rereads_updates(const fa_aggregate_options *options)
+{
+    const fa_rule *rule = fa_rule_of(options);
+    return !rule->is_masked &&
+           (rule->buffers_updates || options->clip_norm > 0 || options->norms == FA_NORMS_EXACT);
+}
+
 static double counted_weight(const fa_aggregate_options *options, double sent)
 {
     if (ignores_weights(options)) {

@@ -33,6 +33,9 @@ typedef struct {
 /* Returns what the options do to a client's weight and metrics, for the round's tally and for evaluations. */
 fa_guards fa_guards_of(const fa_aggregate_options *options);
 
+/* Whether an update may be read whole more than once. */
+bool fa_rereads_updates(const fa_aggregate_options *options);
+
 /* Gets ready for the round after `version`. It changes no file. Close it even if this fails. */
 bool fa_combiner_open(fa_combiner *combiner, const fa_aggregate_options *options, const fa_state *state,
                       const fa_schema *schema, uint64_t version, fa_error *err);

@@ -203,16 +203,16 @@ static bool reserve_disk(fa_budget *budget, uint64_t size, bool inevitable, fa_e
 }
 
 static fa_room_answer reserve(fa_budget *budget, uint64_t size, uint64_t filed_above, uint64_t asked_at,
-                              fa_room *room, fa_error *err)
+                              bool streams, fa_room *room, fa_error *err)
 {
     uint64_t now = fa_now();
     uint64_t capacity = capacity_for(size);
-    bool could_fit = capacity <= budget->whole_limit;
+    bool could_fit = !streams && capacity <= budget->whole_limit;
     if (could_fit) {
         fa_ring_pool_trim(&budget->rings, fa_max(ring_limit(budget, false),
                                                  less(budget->memory_limit, budget->whole + capacity)));
     }
-    bool fits = budget->whole + capacity <= whole_share(budget);
+    bool fits = !streams && budget->whole + capacity <= whole_share(budget);
     if (!fits && could_fit && now - budget->turnover_at < PATIENCE && now - asked_at < LONGEST_WAIT) {
         return FA_ROOM_SOON;
     }
@@ -233,11 +233,11 @@ static fa_room_answer reserve(fa_budget *budget, uint64_t size, uint64_t filed_a
     return FA_ROOM_GRANTED;
 }
 
-fa_room_answer fa_budget_take(fa_budget *budget, uint64_t size, uint64_t filed_above, uint64_t asked_at,
-                              fa_room *room, fa_error *err)
+static fa_room_answer take(fa_budget *budget, uint64_t size, uint64_t filed_above, uint64_t asked_at,
+                           bool streams, fa_room *room, fa_error *err)
 {
     pthread_mutex_lock(&budget->lock);
-    fa_room_answer answer = reserve(budget, size, filed_above, asked_at, room, err);
+    fa_room_answer answer = reserve(budget, size, filed_above, asked_at, streams, room, err);
     unlock_and_trim(budget);
     if (answer != FA_ROOM_GRANTED || room->memory) {
         return answer;
@@ -252,6 +252,17 @@ fa_room_answer fa_budget_take(fa_budget *budget, uint64_t size, uint64_t filed_a
         return FA_ROOM_REFUSED;
     }
     return FA_ROOM_GRANTED;
+}
+
+fa_room_answer fa_budget_take(fa_budget *budget, uint64_t size, uint64_t filed_above, uint64_t asked_at,
+                              fa_room *room, fa_error *err)
+{
+    return take(budget, size, filed_above, asked_at, false, room, err);
+}
+
+fa_room_answer fa_budget_take_streaming(fa_budget *budget, uint64_t size, fa_room *room, fa_error *err)
+{
+    return take(budget, size, 0, 0, true, room, err);
 }
 
 void fa_budget_return_memory(fa_budget *budget, fa_room *room)

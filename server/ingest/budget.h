@@ -54,6 +54,8 @@ void fa_budget_limit_overdraft(fa_budget *budget, uint64_t bytes);
  */
 fa_room_answer fa_budget_take(fa_budget *budget, uint64_t size, uint64_t filed_above, uint64_t asked_at,
                               fa_room *room, fa_error *err);
+/* The same, but the room is a ring and a file even if the payload would fit in memory. */
+fa_room_answer fa_budget_take_streaming(fa_budget *budget, uint64_t size, fa_room *room, fa_error *err);
 void fa_budget_return_memory(fa_budget *budget, fa_room *room);
 /* A ring of that capacity, a power of two, to replace a larger buffer that the caller then returns. Returns
  * whether there is one. */

@@ -62,7 +62,11 @@ fa_room_answer fa_stage_reserve(fa_stage *stage, uint64_t size, uint64_t asked_a
 {
     fa_staging *staging = stage->staging;
     uint64_t filed_above = staging->files_all ? 0 : staging->durable ? FA_INLINE_PAYLOAD : UINT64_MAX;
-    fa_room_answer answer = fa_budget_take(staging->budget, size, filed_above, asked_at, &stage->room, err);
+    /* Nothing would read such a payload from memory, since it is read once, when the round closes. */
+    bool streams = staging->files_all && !staging->rereads && size >= SMALLEST_UNCACHED;
+    fa_room_answer answer =
+        streams ? fa_budget_take_streaming(staging->budget, size, &stage->room, err)
+                : fa_budget_take(staging->budget, size, filed_above, asked_at, &stage->room, err);
     if (answer == FA_ROOM_GRANTED) {
         stage->size = size;
         stage->file = (fa_payload_file){stage->room.disk > 0 ? ++staging->last_file : 0, stage->room.disk};
@@ -98,11 +102,12 @@ bool fa_stage_adopt_bytes(fa_stage *stage, const void *data, uint64_t size, fa_e
     return true;
 }
 
-/* An update that need not be durable may be folded before the page cache has written it at all. */
+/* An update that need not be durable may be folded before the page cache has written it at all, unless it
+ * waits for the round's close. */
 static bool may_bypass_cache(const fa_stage *stage)
 {
     const fa_staging *staging = stage->staging;
-    return stage->is_dense && staging->durable && !staging->files_all && !staging->rereads &&
+    return stage->is_dense && (staging->durable || staging->files_all) && !staging->rereads &&
            stage->size >= SMALLEST_UNCACHED;
 }
 
@@ -266,6 +271,9 @@ bool fa_stage_wake(fa_stage *stage)
     }
     fa_error ignored;
     stage->fd = fa_fs_open(path_of(stage).text, O_RDONLY, &ignored);
+    if (stage->fd >= 0 && stage->direct) {
+        posix_fadvise(stage->fd, 0, 0, POSIX_FADV_SEQUENTIAL);
+    }
     return stage->fd >= 0;
 }
 

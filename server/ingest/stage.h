@@ -18,7 +18,7 @@ typedef struct {
     fa_path directory;
     bool durable;
     bool files_all; /* even a small payload gets a file */
-    bool rereads;   /* each payload is read whole for its norm, and again for the fold */
+    bool rereads;   /* each payload may be read whole more than once, as for its norm and its fold */
     _Atomic uint64_t last_file;
     _Atomic uint64_t failed_at; /* when the disk last refused an update, or 0 if it has taken one since */
 } fa_staging;

@@ -140,7 +140,9 @@ bool fa_upload_add(fa_upload *upload, const uint8_t *data, size_t size, fa_error
 
 bool fa_upload_write(fa_upload *upload, fa_error *err)
 {
-    fa_sample_copy_planned(upload->update);
+    if (upload->update->meta.attempt == 0) { /* a masked update has no norm to estimate */
+        fa_sample_copy_planned(upload->update);
+    }
     return fa_stage_write(&upload->update->stage, err);
 }
 

@@ -197,9 +197,9 @@ bool fa_recover(fa_run *run, fa_error *err)
     if (!fa_fixed_restore(run->slot->state.fixed, &run->options, err)) {
         return false;
     }
-    run->staging.files_all = fa_rule_of(&run->options.aggregate)->buffers_updates;
     const fa_run_options *options = &run->options;
-    run->staging.rereads = options->aggregate.clip_norm > 0 || options->aggregate.norms == FA_NORMS_EXACT;
+    run->staging.files_all = fa_rule_of(&options->aggregate)->buffers_updates;
+    run->staging.rereads = fa_rereads_updates(&options->aggregate);
     if (!load_newest(run, err) || !fa_controller_load(run, err)) {
         return false;
     }

@@ -6,7 +6,6 @@
 #include <string.h>
 
 #include "core/checked.h"
-#include "core/compare.h"
 #include "core/pager.h"
 #include "kernels/expand/expand.h"
 #include "kernels/masked_sum/masked_sum.h"
@@ -35,7 +34,6 @@ _Static_assert((int)FA_SECRET_BYTES == FA_EXPAND_KEY_BYTES, "a mask's key is the
 /* A tensor that sites send. Its tiles are its pieces. */
 typedef struct {
     const fa_entry *entry;
-    uint64_t stream;
     size_t first_tile;
     double largest; /* magnitude, in the round's model */
     const fa_kernel *expand, *rescale;
@@ -43,7 +41,7 @@ typedef struct {
 
 typedef struct {
     const fa_rule_context *rule;
-    masked_tensor *tensors; /* in the model's order */
+    masked_tensor *tensors; /* by name, as they are numbered, and as most of them lie in the files */
     size_t tensor_count, tile_count;
     uint64_t elements;
 
@@ -63,11 +61,6 @@ static int compare_names(const void *left, const void *right)
 {
     return strcmp(((const masked_tensor *)left)->entry->tensor->name,
                   ((const masked_tensor *)right)->entry->tensor->name);
-}
-
-static int compare_entries(const void *left, const void *right)
-{
-    return FA_COMPARE(((const masked_tensor *)left)->entry, ((const masked_tensor *)right)->entry);
 }
 
 static bool match_kernels(const fa_schema *schema, masked_tensor *tensor, fa_error *err)
@@ -109,16 +102,15 @@ static bool list_tensors(unmasking *self, fa_error *err)
     }
     for (const fa_entry *entry = schema->entries; entry < schema->entries + schema->count; entry++) {
         if (!entry->frozen) {
-            self->tensors[self->tensor_count++] = (masked_tensor){entry, .first_tile = self->tile_count};
-            self->tile_count += fa_divide_up(entry->elements, FA_PIECE_VALUES);
+            self->tensors[self->tensor_count++] = (masked_tensor){entry};
             self->elements += entry->elements;
         }
     }
     qsort(self->tensors, self->tensor_count, sizeof *self->tensors, compare_names);
     for (size_t i = 0; i < self->tensor_count; i++) {
-        self->tensors[i].stream = FA_CHECK_STREAM + 1 + i;
+        self->tensors[i].first_tile = self->tile_count;
+        self->tile_count += fa_divide_up(self->tensors[i].entry->elements, FA_PIECE_VALUES);
     }
-    qsort(self->tensors, self->tensor_count, sizeof *self->tensors, compare_entries);
     return fa_team_run(fa_engine_team(self->rule->engine), prepare_tensor, self, self->tensor_count,
                        self->elements >= WORTH_SHARING, err);
 }
@@ -161,7 +153,7 @@ static bool remove_masks(const unmasking *self, const masked_tensor *tensor, fa_
     size_t word_size = fa_dtype_size(part->dtype);
     bool failed = false;
     fa_expand_args expansion = {.size = piece.count * word_size,
-                                .stream = tensor->stream,
+                                .stream = FA_CHECK_STREAM + 1 + (uint64_t)(tensor - self->tensors),
                                 .first_block = piece.first * word_size / FA_EXPAND_BLOCK_BYTES,
                                 .mask = memory->mask,
                                 .failed = &failed};
