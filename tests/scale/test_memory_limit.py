@@ -22,6 +22,7 @@ from tests.harness import (
     run_cli,
     sparse,
 )
+from tests.harness.secure import SecureSite, play
 from tests.transport.peer import PUSH, Peer, framed, prefix
 
 from . import gauges
@@ -77,6 +78,18 @@ def test_sixteen_clients_with_102_megabytes_in_128_mebibytes(daemon):
     crowd_for(server, values, tensors).run(16)
     assert_published(server, values, tensors)
     assert_within_limit(server)
+
+
+def test_a_secure_round_with_a_dropout_at_the_least_limit(tmp_path):
+    model = {"w": np.zeros(VALUES, np.float32)}
+    with Daemon(tmp_path, model, clients_per_round=4, secure_aggregation=True, **LEAN) as server:
+        start_at_least_limit(server)
+        *sites, dropout = [SecureSite(server, name, delta) for delta, name in enumerate("abcd", 1)]
+        play([*sites, dropout], last="share")
+        dropout.leave()
+        play(sites, "uploaded")
+        assert_same(server.client.pull(1), {"w": np.full(VALUES, 2, np.float32)})
+        assert_within_limit(server)
 
 
 ALGORITHMS = {
