@@ -130,11 +130,14 @@ class Lab:
         self.findings.notes[topic] = text
         save(self.findings, self.findings_file)
 
-    def check(self, who: str, ulps: float, f32_terms: int = 0) -> None:
-        """A sum in f64 must be within one ulp. One in f32 may lose another with each term."""
-        allowed = 1 + f32_terms
+    def check(self, who: str, ulps: float, f32_terms: int = 0, fixed_point: float = 0) -> None:
+        """A sum in f64 must be within one ulp. One in f32 may lose another with each term.
+
+        `fixed_point` is the further error, in ulps, that a secure protocol's rounding allows.
+        """
+        allowed = 1 + f32_terms + fixed_point
         if not ulps <= allowed:
-            raise Disagreement(f"{who} is off by {ulps:.3g} ulps, where rounding explains {allowed}")
+            raise Disagreement(f"{who} is off by {ulps:.3g} ulps, where rounding explains {allowed:.3g}")
         self.findings.errors[who] = ulps
 
     def workload(self, letter: str) -> Workload:

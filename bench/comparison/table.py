@@ -94,6 +94,13 @@ TARGETS = [
         at_most=True),
     Row("Cost accounting on A, to the server's CPU", "accounting.A", "costed.A.cpu", 0.02, at_most=True),
     Row("Cost accounting on C, to the server's CPU", "accounting.C", "costed.C.cpu", 0.02, at_most=True),
+    *(Row(f"Server CPU, {which} secure round{case}, to a plain one's", f"secure.{key}.{which}.cpu",
+          f"secure.plain.{which}.cpu", target, at_most=True)
+      for key, case, target in [("whole", "", 2), ("dropouts", " (dropouts)", 3)]
+      for which in ("first", "second")),
+    Row("A site's bytes in a secure round, to 4 a value", "secure.sent", "secure.words", 1.01, at_most=True),
+    Row("Wall time of Flower's SecAgg+, to our secure round's", "secaggplus.first.wall",
+        "secure.small.first.wall", 5),
     *(Row(f"CPU of three replicas and etcd, to one daemon's ({kind})", f"cluster.{kind}.cpu",
           f"cluster.{kind}.alone", 1.5, at_most=True) for kind in ("update", "round", "all at once")),
 ]
@@ -121,6 +128,10 @@ OTHERS = [
     Row("Last update of A to the synced model, to one memcpy", "A.round.publish", "A.round.memcpy"),
     Row("A small request's p99 under A, to that beside a bare sink", "probed.status_p99",
         "probed.status_p99_beside_sink"),
+    Row("Wall time of a secure round of A, to a plain one's", "secure.whole.first.wall",
+        "secure.plain.first.wall"),
+    Row("Server CPU of Flower's SecAgg+, to our secure round's", "secaggplus.first.cpu",
+        "secure.small.first.cpu"),
     Row("Throughput on A, two threads to one", "threads2.A.round", "threads1.A.round"),
     Row("Updates a second on C, two threads to one", "threads2.C.rate", "threads1.C.rate"),
 ]

@@ -84,12 +84,13 @@ class Updates:
         offsets = np.random.default_rng([round, client]).integers(SPARSITY, size=count)
         return np.arange(count) * SPARSITY + offsets, self.flat(round, client)[:count]
 
-    def mean(self, round: int) -> Array:
+    def mean(self, round: int, clients: range | None = None) -> Array:
+        clients = clients or self.clients
         total = np.zeros(self._values)
         term = np.empty_like(total)
-        for client in self.clients:
+        for client in clients:
             total += np.multiply(self.flat(round, client), weight(client), out=term, dtype=np.float64)
-        return total / self.total_weight
+        return total / sum(map(weight, clients))
 
     def mean_delta(self, round: int) -> Array:
         """Of the sparse updates."""

@@ -29,6 +29,7 @@ GROUPS = {
     "python": Group("rounds:of_fedagg", 240, "whole rounds of A and D, with Python clients"),
     "flower": Group("rounds:of_start_server", 300, "first rounds of A, through Flower's start_server"),
     "flare": Group("flare:measure", 400, "first rounds of A, through NVIDIA FLARE's simulator"),
+    "secure": Group("secure:beside_plain", 900, "secure rounds of A beside plain ones, and with dropouts"),
     "large": Group("large:fedavg", 900, "a 5 GB model in 512 MiB of memory, beside the disk alone"),
     "adam": Group("large:adam", 900, "the same model with Adam"),
     "median": Group("large:median", 900, "the same model with the median"),
@@ -42,5 +43,8 @@ GROUPS = {
     "leader": Group("cluster:leader", 240, "what each replica costs the leader, with A's model"),
     "superlink": Group(
         "superlink:measure", 900, "first rounds of A, through Flower's SuperLink and SuperNodes", slow=True
+    ),
+    "secaggplus": Group(
+        "secure:beside_flower", 1800, "secure rounds of a quarter of A, beside Flower's SecAgg+", slow=True
     ),
 }

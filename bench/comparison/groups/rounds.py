@@ -15,6 +15,7 @@ from ..lab import Child, Lab, free_ports, role
 from ..processes import Usage, adopt_orphans, kill_descendants
 from ..roles.logbook import Logbook
 from ..updates import Updates, error_in_ulps
+from ..workloads import Workload
 
 Round = tuple[Usage, Usage]  # its start and its end
 
@@ -25,7 +26,7 @@ _SETTINGS = {
 }
 
 
-def _record_rounds(lab: Lab, key: str, title: str, rounds: Sequence[Round]) -> None:
+def record_rounds(lab: Lab, key: str, title: str, rounds: Sequence[Round]) -> None:
     lab.record(f"{key}.wall", f"{title}, wall time", "s", (end.wall - start.wall for start, end in rounds))
     lab.record(f"{key}.cpu", f"{title}, server CPU", "s", (end.cpu - start.cpu for start, end in rounds))
     lab.record(f"{key}.memory", f"{title}, peak server memory", "MB", (end.memory / 1e6 for _, end in rounds))
@@ -54,19 +55,27 @@ def follow_peer(lab: Lab, updates: Updates, server: Child, others: Sequence[Chil
     lab.findings.notes.pop("progress", None)
 
 
-def repeat_peer(lab: Lab, key: str, title: str, run_round: Callable[[Lab, Updates], None]) -> None:
+def repeat_peer(
+    lab: Lab,
+    key: str,
+    title: str,
+    run_round: Callable[[Lab, Updates], None],
+    workload: Workload | None = None,
+    fixed_point: float = 0,
+) -> None:
     """Records each round as it ends, in case a later one runs out of time or memory."""
-    updates = Updates.create(lab.folder(), lab.workload("A"), 1)
+    updates = Updates.create(lab.folder(), workload or lab.workload("A"), 1)
     logbook, rounds = Logbook(updates), []
     adopt_orphans()
     for _ in range(lab.settings.repeats):
         run_round(lab, updates)
         kill_descendants()  # some of a peer's processes outlive their parents
         start, end = logbook.marks()
-        lab.check(title, error_in_ulps(logbook.result(), updates.mean(1)), f32_terms=len(updates.clients) + 1)
+        error = error_in_ulps(logbook.result(), updates.mean(1))
+        lab.check(title, error, f32_terms=len(updates.clients) + 1, fixed_point=fixed_point)
         logbook.clear()
         rounds.append((start, end))
-        _record_rounds(lab, f"{key}.first", f"{title}, first round", rounds)
+        record_rounds(lab, f"{key}.first", f"{title}, first round", rounds)
 
 
 def _fedagg_rounds(
@@ -110,11 +119,11 @@ def of_fedagg(lab: Lab) -> None:
         title = f"fedagg, A from Python with {option}"
         lengths = [1] * (repeats - 1) + [updates.rounds]  # only the last daemon goes on to later rounds
         runs = [_fedagg_rounds(lab, title, updates, last, option, "dense") for last in lengths]
-        _record_rounds(lab, f"python.{key}.first", f"{title}, first round", [run[0] for run in runs])
-        _record_rounds(lab, f"python.{key}", f"{title}, later rounds", runs[-1][1:])
+        record_rounds(lab, f"python.{key}.first", f"{title}, first round", [run[0] for run in runs])
+        record_rounds(lab, f"python.{key}", f"{title}, later rounds", runs[-1][1:])
     title = "fedagg, D (round) from Python"
     _, *later = _fedagg_rounds(lab, title, updates, updates.rounds, _SETTINGS["round"], "sparse")
-    _record_rounds(lab, "python.sparse", f"{title}, later rounds", later)
+    record_rounds(lab, "python.sparse", f"{title}, later rounds", later)
 
 
 def _start_server_round(lab: Lab, updates: Updates) -> None:

@@ -37,10 +37,10 @@ folder = '{folder}'
 superlink = {pid}
 """
 _ENTRY = """\
-from comparison.roles import flower_app
+from comparison.roles import {app} as app
 
-server_app = flower_app.server_app
-client_app = flower_app.client_app
+server_app = app.server_app
+client_app = app.client_app
 """
 
 
@@ -54,19 +54,20 @@ def _await_idle(nodes: Sequence[Child]) -> None:
             return
 
 
-def _submit(lab: Lab, updates: Updates, link: Child, port: int) -> None:
+def _submit(lab: Lab, updates: Updates, link: Child, port: int, role: str) -> None:
     home = Path(os.environ["FLWR_HOME"])
     home.mkdir(exist_ok=True)
     (home / "config.toml").write_text(_CONFIG.format(port=port))
     app = lab.folder() / "app"
     app.mkdir()
     (app / "pyproject.toml").write_text(_PROJECT.format(folder=updates.folder, pid=link.process.pid))
-    (app / "entry.py").write_text(_ENTRY)
+    (app / "entry.py").write_text(_ENTRY.format(app=role))
     with lab.start("flwr run", "flwr", "run", app, "bench") as run:
         run.finish()
 
 
-def _round(lab: Lab, updates: Updates) -> None:
+def run_round(lab: Lab, updates: Updates, app: str = "flower_app") -> None:
+    """`app` is the module in `roles` that has the ServerApp and the ClientApp."""
     port, *node_ports = free_ports(1 + len(updates.clients))
     local = ["--insecure", "--host=127.0.0.1"]
     with contextlib.ExitStack() as stack:
@@ -81,7 +82,7 @@ def _round(lab: Lab, updates: Updates) -> None:
             for client, own in enumerate(node_ports)
         ]
         _await_idle(nodes)
-        _submit(lab, updates, link, port)
+        _submit(lab, updates, link, port, app)
         follow_peer(lab, updates, link, nodes)
         for child in (*nodes, link):
             child.process.kill()  # each would take seconds to stop in good order
@@ -95,4 +96,4 @@ def measure(lab: Lab) -> None:
         "SuperExec and the ServerApp, and its memory is the sum of their peaks. Flower's polling, every 3 s "
         "with no setting, and its new process for each ClientApp, are in the wall time.",
     )
-    repeat_peer(lab, "flower.superlink", "Flower's SuperLink, A", _round)
+    repeat_peer(lab, "flower.superlink", "Flower's SuperLink, A", run_round)
