@@ -51,12 +51,19 @@ def _counted_updates(scene, history, at_relay):
         for each in records:
             update = scene.updates[int(each.metrics["id"])] if each.weight else None
             if update:
-                assert (update.name, update.weight) == (each.client, each.weight), (
+                assert (update.name, _listed_weight(update, guards)) == (each.client, each.weight), (
                     f"{update} is listed as {each}"
                 )
                 assert update.round in (0, each.version - each.staleness), f"{update} is listed as {each}"
                 rounds[each.version].append((update, each.staleness, guards))
     return rounds
+
+
+def _listed_weight(update, options):
+    """A site that masks its update applies the limits on its weight itself."""
+    if "secure_aggregation" not in options:
+        return update.weight
+    return 1 if "dp_noise" in options else min(update.weight, options.get("max_weight", update.weight))
 
 
 def _check_answers(scene, history, rounds):
@@ -91,6 +98,7 @@ def _may_be_refused(scene, update):
         "already_counted": others & {0, update.round} if update.round else others,
         "not_selected": options.keys() & {"cohort", "roster", "hold"} or update.name in scene.ledger.blocked,
         "paused": is_held,
+        "left_out": scene.plan.is_masked,
     }.get(update.refusal)
 
 
@@ -124,6 +132,11 @@ def _check_places(ledger, history):
         choices = ledger.options_of(summary.round)
         assert summary.accepted <= max(each["clients_per_round"] for each in choices), f"too full: {summary}"
         assert summary.max_staleness <= max(each.get("max_staleness", 10) for each in choices), summary
+        in_groups = sum(group.answered for group in summary.groups if group.phase == "summed")
+        if "secure_aggregation" in ledger.options:
+            assert summary.accepted == in_groups + summary.abstained, f"a failed group counts: {summary}"
+            assert in_groups not in (1, 2), f"too few in a sum: {summary}"
+            continue  # a site that drops out has counted towards the quorum
         is_cut_short = summary.closed_by_admin or summary.HasField("restored_version")
         if not (is_cut_short or ledger.cohorts.get(summary.round)):
             assert summary.accepted >= min(each["min_clients"] for each in choices), f"no quorum: {summary}"
@@ -196,8 +209,9 @@ def _check_roles(ledger, model):
 
 def _differences(ledger, published, changed, before):
     """Describes each tensor that is not as `changed` says, or else exactly as it was before."""
-    # An adaptive step magnifies the rounding of the mean, and a private run adds a little noise.
-    slack = 1e-4 if {"optimizer", "dp_noise"} & ledger.options.keys() else 2e-6
+    # An adaptive step magnifies the rounding of the mean, and a private run adds a little noise. Masked
+    # values are rounded to a share of the range, which grows when a heavy site drops out.
+    slack = 1e-4 if {"optimizer", "dp_noise", "secure_aggregation"} & ledger.options.keys() else 2e-6
     found = []
     for name in sorted(published.keys() - ledger.roles.local - ledger.roles.aliases.keys()):
         got = published[name].astype(np.float64)
@@ -294,5 +308,7 @@ def check_state_directory(node):
 
 
 def check_updates_erased(node):
-    left = [file for file in node.state_dir.glob("**/journal/*") if file.stat().st_size]
+    """A secure round's task and groups are in the same folder, and hold no update."""
+    files = [file for file in node.state_dir.glob("**/journal/*") if file.stat().st_size]
+    left = [file for file in files if not file.suffix.startswith((".task", ".group-"))]
     assert not left, f"the run is over, but updates are still in {left}"

@@ -13,7 +13,7 @@ from tests.durability.support import faulty
 from tests.harness import Client, Daemon, Refused, pb_grpc, run_cli, save_model
 from tests.harness.etcd import reserve_port
 
-from .plan import CROWD, RELAY, RELAY_NAMES, ROOT_NAMES, SOLO
+from .plan import CROWD, MASKERS, RELAY, RELAY_NAMES, ROOT_NAMES, SOLO
 
 # A daemon comes back within milliseconds, and its callers should not wait a second to find out.
 _CHANNEL_OPTIONS = [
@@ -139,7 +139,8 @@ class Deployment(contextlib.ExitStack):
 
     @property
     def names_at_root(self):
-        return [*ROOT_NAMES, *CROWD, RELAY if self.plan.topology == "relay" else SOLO]
+        maskers = MASKERS if self.plan.is_masked else ()
+        return [*ROOT_NAMES, *CROWD, *maskers, RELAY if self.plan.topology == "relay" else SOLO]
 
     def start(self):
         for node in self.nodes:

@@ -66,10 +66,13 @@ def _take_turns(scene, nodes):
 
 def _ask_for_tasks(scene, nodes):
     round = scene.open_round(nodes[0])
+    # Raw sites that cannot mask would fill each round with abstentions, so they only evaluate, unless an
+    # admin has named the round's sites.
+    after_round = 2**31 if scene.plan.is_masked and not scene.has_named_cohort() else 0
     for name in nodes[0].names:
         node = scene.choose(nodes)
         if scene.open_round(node) == round:
-            scene.take_task(node, name, evaluates=True, comes_back=True)
+            scene.take_task(node, name, evaluates=True, comes_back=True, after_round=after_round)
 
 
 def _make_further_versions(scene):

@@ -122,6 +122,19 @@ def let_a_stock_site_train(scene):
     site.give_turn(timeout=0.1)
 
 
+@event(6, lambda plan: plan.is_masked)
+def let_every_stock_site_train(scene):
+    """The story goes on meanwhile, so the next event meets the groups in any phase. Gives their round."""
+    round = scene.open_round(scene.root)
+    scene.say("it is the turn of every stock site")
+    for turn in range(2):
+        for site in scene.stock:
+            if turn < len(site.names):
+                site.give_turn(timeout=0.05 if turn + 1 < len(site.names) else 0)
+    time.sleep(scene.random.random() * 0.1)
+    return round
+
+
 def _fill_round(scene, send):
     scene.release()
     round = scene.open_round(scene.root)
@@ -140,6 +153,11 @@ def _fill_round(scene, send):
 
 @event(14)
 def fill_the_round(scene):
+    if scene.plan.is_masked:
+        scene.release()
+        round = let_every_stock_site_train(scene)
+        scene.await_version(round, timeout=0.5)
+        return
     _fill_round(scene, lambda node, name, round: scene.push(node, scene.make_update(name, round)))
 
 

@@ -8,6 +8,7 @@ RELAY_NAMES = ("r1", "r2", "r3")
 RELAY = "relay"  # its name at its parent
 SOLO = "solo"  # a stock site with one name, behind the relay if there is one
 CROWD = ("crowd-1", "crowd-2")  # one stock client with two names
+MASKERS = ("m1", "m2", "m3")  # further stock sites, each with one name, under --secure-aggregation
 
 ROBUST_RULES = ("median", "trimmed-mean", "krum", "multi-krum", "bulyan")
 FEWEST_UPDATES = {"krum": 5, "multi-krum": 5, "bulyan": 7}  # with one Byzantine site
@@ -34,6 +35,11 @@ class Plan:
     def options(self):
         return self.fixed | self.adjustable
 
+    @property
+    def is_masked(self):
+        """Only stock sites can mask, so such a plan has more of them, and raw sites can only abstain."""
+        return "secure_aggregation" in self.fixed
+
 
 def maybe(rng, chance, **options):
     return options if rng.random() < chance else {}
@@ -42,6 +48,12 @@ def maybe(rng, chance, **options):
 def draw_plan(rng):
     topology = rng.choices(["single", "relay", "cluster"], [6, 2, 2])[0]
     fixed = _draw_fixed(rng, topology)
+    if (
+        topology == "single"
+        and fixed["aggregator"] == "fedavg"
+        and not fixed.keys() & {"mode", "reproducible"}
+    ):
+        fixed |= maybe(rng, 0.3, secure_aggregation=True)
     adjustable = (
         draw_size(rng, fixed)
         | draw_tuning(rng, fixed)
@@ -102,7 +114,7 @@ def _draw_fixed(rng, topology):
 
 def draw_size(rng, fixed):
     """The size of a round, its quorum and its timeout."""
-    fewest = FEWEST_UPDATES.get(fixed["aggregator"], 1)
+    fewest = 3 if "secure_aggregation" in fixed else FEWEST_UPDATES.get(fixed["aggregator"], 1)
     size = rng.randint(fewest, min(fewest + 3, len(ROOT_NAMES)))
     return {
         "clients_per_round": size,
@@ -136,6 +148,8 @@ def draw_tuning(rng, fixed):
         options |= {"population": rng.choice([10, 20])}
     if fixed.get("mode") == "async":
         options |= maybe(rng, 0.7, max_staleness=rng.choice([1, 2, 4]))
+    if "secure_aggregation" in fixed:
+        options |= {"secure_timeout": rng.choice([0.5, 1]), "secure_range": 4}
     if "dp_noise" in fixed:
         options |= {"dp_epsilon": rng.choice([5.5, 40.5]) * EPSILON_PER_ROUND}
     return options

@@ -16,7 +16,7 @@ from . import checks
 from .deployment import Deployment
 from .ledger import Ledger
 from .model import initial_model, roles_of
-from .plan import CROWD, SOLO
+from .plan import CROWD, MASKERS, SOLO
 from .raw_sites import RawSites
 from .stock_sites import StockSite
 from .updates import fill, new_update, seal
@@ -53,6 +53,8 @@ class Scene(contextlib.ExitStack):
         self.begin_ledger("first", self.model, self.plan.options, is_tied=self.plan.client_supplies_model)
         solo = StockSite(self, self.deployment.nodes[-1], [SOLO], self.deployment.solo_credentials)
         self.stock = [self.enter_context(solo), self.enter_context(StockSite(self, self.roots[0], CROWD))]
+        for name in MASKERS if self.plan.is_masked else ():
+            self.stock.append(self.enter_context(StockSite(self, self.roots[0], [name])))
 
     def begin_ledger(self, name, model, options, is_tied):
         roles = roles_of(model, options, is_tied)
@@ -132,6 +134,8 @@ class Scene(contextlib.ExitStack):
         base = ledger.versions.get(round - 1) or ledger.versions[max(ledger.versions)]
         arguments = fill(update, self.random, base, ledger.roles, ledger.options["aggregator"]) | header
         update.weight = arguments.get("weight", update.weight)
+        if self.plan.is_masked and update.weight:
+            update.fault = "no mask"
         self.updates[update.id] = update
         return seal(update, spoil(arguments) if spoil else arguments)
 
@@ -166,7 +170,8 @@ class Scene(contextlib.ExitStack):
             }
             self.tasks.append((self.ledger.run_id, answer.task.round, config))
             self.pull(node, answer.task.base_version)
-            self.push(node, self.make_update(name, answer.task.round))
+            abstention = {"weight": 0, "tensors": {}} if self.plan.is_masked else {}
+            self.push(node, self.make_update(name, answer.task.round, **abstention))
         elif kind == "resend":
             self.push(node, last)
         elif kind == "evaluate":

@@ -109,5 +109,5 @@ class StockSite(contextlib.AbstractContextManager):
         receipt = sender.push(tensors, weight=update.weight, metrics=update.metrics, delta=True)
         if receipt.accepted:
             update.receipts.append(receipt)
-        else:
+        elif receipt.reason != "pending":  # the loop learns that outcome later, out of our sight
             update.refusal = receipt.reason

@@ -310,7 +310,7 @@ def test_a_group_whose_secrets_are_wrong_is_discarded(secure, fault):
 
 
 def test_plain_and_masked_updates_each_need_their_kind_of_run(secure, daemon):
-    refusal = refusal_of(secure().client.push, "a", MODEL)
+    refusal = refusal_of(secure().client.push, "a", {"w": MODEL["w"]})
     assert (refusal.reason, "--secure-aggregation" in refusal.message) == ("incomplete", True)
     plain = daemon(MODEL)
     assert not plain.client.wait("a").task.HasField("secure")

@@ -89,7 +89,9 @@ bool fa_rule_admit(const fa_aggregate_options *options, const fa_staged_update *
     if (update->meta.attempt != 0 && !rule->is_masked) {
         return fa_fail(err, FA_INVALID, "the update is masked, but this run has no --secure-aggregation");
     }
+    /* A plain update in a secure run is told that it lacks a mask, whatever else it lacks. */
+    bool needs_whole = rule->needs_whole && rule->is_masked == (update->meta.attempt != 0);
     return update->meta.weight == 0 ||
-           ((!rule->needs_whole || check_whole(options->aggregator, update, at_fault, err)) &&
+           ((!needs_whole || check_whole(options->aggregator, update, at_fault, err)) &&
             (!rule->admit || rule->admit(update, err)));
 }
