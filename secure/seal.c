@@ -47,7 +47,7 @@ bool fa_unseal(const fa_secret *key, const fa_sealed *sealed, fa_share_pair *sha
               fa_fail_openssl(err, "decrypt a share");
     if (ok && EVP_DecryptFinal_ex(cipher, text + TEXT_BYTES, &size) != 1) {
         ERR_clear_error();
-        ok = fa_fail(err, FA_MALFORMED, "the share does not decrypt");
+        ok = fa_fail(err, FA_CORRUPT, "the share does not decrypt");
     }
     if (!ok) {
         fa_secure_erase(shares, sizeof *shares);

@@ -18,5 +18,5 @@ bool fa_share_key(const fa_secret *agreed, const fa_sha256 *adverts_hash, size_t
 
 /* The nonce is fixed, so a key must seal only one pair. */
 bool fa_seal(const fa_secret *key, const fa_share_pair *shares, fa_sealed *sealed, fa_error *err);
-/* Fails with FA_MALFORMED if it does not decrypt. */
+/* Fails with FA_CORRUPT if it does not decrypt. */
 bool fa_unseal(const fa_secret *key, const fa_sealed *sealed, fa_share_pair *shares, fa_error *err);

@@ -3,8 +3,8 @@
  *
  * Each step runs at most once, in the order of this file. That is what makes a site confirm only one list of
  * survivors, and reveal only one kind of share for each peer. A step that fails ends the attempt and erases
- * its secrets. It fails with FA_MALFORMED if the daemon broke the protocol, or with FA_UNSAFE if one of the
- * site's own limits is not met.
+ * its secrets. It fails with FA_MALFORMED if the daemon broke the protocol, with FA_UNSAFE if one of the
+ * site's own limits is not met, or with FA_CORRUPT if a peer's share does not decrypt.
  *
  * The caller owns the site, and one thread at a time uses it. */
 #pragma once

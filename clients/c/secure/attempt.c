@@ -165,6 +165,7 @@ static fa_masker *make_masker(attempt *self, fa_error *err)
     fa_site_masks masks;
     bool ok = fa_sealed_from_wire(self->answer->shares, &self->sealed, err) &&
               fa_site_mask(self->site, &self->sealed, &masks, err);
+    self->result->has_damaged_share = !ok && err->code == FA_CORRUPT;
     fa_masker *masker =
         ok ? fa_masker_create(plan->delta, &masks, plan->update->weight, plan->terms.is_private, err) : NULL;
     fa_secure_erase(&masks, sizeof masks);
@@ -246,6 +247,11 @@ static bool run_phases(attempt *self, fa_error *err)
     }
     if (self->request.attempt != 0 && err->code != FA_UNAVAILABLE) {
         leave(self, err);
+    }
+    if (self->result->has_damaged_share) {
+        self->result->state = FEDAGG__V1__OUTCOME__STATE__START_AGAIN;
+        snprintf(self->result->reason, sizeof self->result->reason, "%.255s", err->message);
+        return true;
     }
     return self->has_outcome && is_out_of_group(self, err);
 }

@@ -22,7 +22,10 @@ typedef struct {
     char reason[256];
     bool has_masked;  /* so the site cannot upload in this round again */
     bool has_receipt; /* which is then the client's last */
+    /* The server cannot check a sealed share, so one that is damaged costs the site only this round. */
+    bool has_damaged_share;
 } fa_attempt_result;
 
-/* Succeeds if the server gave an outcome. Otherwise it first tells the server that the site is leaving. */
+/* Succeeds if the server gave an outcome, or if a share was damaged. Without an outcome, it first tells the
+ * server that the site is leaving. */
 bool fa_attempt_run(const fa_attempt_plan *plan, fa_attempt_result *result, fa_error *err);

@@ -167,7 +167,7 @@ static bool run_attempts(const masked_push *self, fa_error *err)
             return false;
         }
         if (result.state != FEDAGG__V1__OUTCOME__STATE__START_AGAIN || result.has_masked ||
-            count == MAX_ATTEMPTS) {
+            result.has_damaged_share || count == MAX_ATTEMPTS) {
             return conclude(self, &result, err);
         }
         fa_error trouble;

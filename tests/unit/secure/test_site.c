@@ -250,7 +250,7 @@ static void a_site_masks_only_with_enough_good_shares(void **state)
     assert_stops(fa_site_mask(group.sites[3], &(fa_sealed_list){{{0, 1, 2, 7}, 4}}, group.masks, &err),
                  FA_MALFORMED, "index 7");
     group.sealed[0].items[3] = group.sealed[4].items[0]; /* site 4's own share, sent back */
-    assert_stops(mask_as(4, &EVERYONE), FA_MALFORMED, "the share from 'a'");
+    assert_stops(mask_as(4, &EVERYONE), FA_CORRUPT, "the share from 'a'");
     assert_stops(mask_as(4, &(fa_site_list){{1, 2, 3, 4, 5}, 5}), FA_MALFORMED, "out of order");
 
     advertise();
@@ -266,7 +266,7 @@ static void a_site_that_is_shown_other_adverts_cannot_open_its_shares(void **sta
     for (size_t i = 0; i < SITES; i++) {
         assert_true(share_as(i, i == 0 ? SITES - 1 : SITES));
     }
-    assert_stops(mask_as(0, &(fa_site_list){{0, 1, 2, 3, 4, 5}, 6}), FA_MALFORMED, "shown other adverts");
+    assert_stops(mask_as(0, &(fa_site_list){{0, 1, 2, 3, 4, 5}, 6}), FA_CORRUPT, "shown other adverts");
 }
 
 static void a_site_that_is_shown_other_sharers_has_other_masks_and_reveals_nothing(void **state)

@@ -23,6 +23,10 @@ from .transcript import KEY_BYTES, Signer, derive_key, digest, f64, fields, is_s
 _NONCE = bytes(12)  # each key seals one message
 
 
+class DamagedShare(Exception):
+    """The daemon cannot check a sealed share, so the fault may be a peer's. It costs only this round."""
+
+
 def _require(condition: bool, fault: str) -> None:
     if not condition:
         raise Unsafe(fault)
@@ -194,11 +198,11 @@ class Attempt:
             opened = self._cipher(share.index, share.index, self._index).decrypt(_NONCE, share.value, None)
         except InvalidTag:
             opened = b""
-        _require(
-            len(opened) == len(self._secret),
-            f"the share from {self._adverts[share.index].client!r} does not decrypt: it was changed, or that "
-            "site was given other adverts",
-        )
+        if len(opened) != len(self._secret):
+            raise DamagedShare(
+                f"the share from {self._adverts[share.index].client!r} does not decrypt: it is damaged, or "
+                "that site was given other adverts"
+            )
         return opened
 
     def _total_weight(self, sharers: Sequence[int]) -> float:

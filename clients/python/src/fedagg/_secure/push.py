@@ -11,7 +11,7 @@ from .._errors import ROUTINE_REASONS, Error, Interrupted, Refused, Unsafe
 from .._records import Receipt, read_receipt
 from .._session import Session
 from .._wire import Message, pb
-from .attempt import Attempt
+from .attempt import Attempt, DamagedShare
 from .context import hash_attempt, hash_round
 from .delta import Delta
 from .masks import check_word
@@ -101,6 +101,9 @@ class MaskedPush:
             self._request = self._steps.send(response)
         except StopIteration as end:
             self.outcome = end.value
+        except DamagedShare as damage:
+            self.leave(str(damage))
+            self.outcome = pb.Outcome(state=pb.Outcome.START_AGAIN, reason=str(damage))
         return True
 
     def _ask(self, *, wait: bool) -> Message | None:
