@@ -102,9 +102,9 @@ bool fa_hash_round(const fa_round_description *round, fa_sha256 *round_context, 
 {
     const fa_secure_terms *terms = &round->terms;
     return FA_HASH(round_context, err, "round", fa_field_text(round->run_id), fa_field_u64(round->round),
-                   fa_field_hash(&round->version), fa_field_hash(&round->config), fa_field_f64(terms->range),
-                   fa_field_f64(terms->clip_norm), fa_field_f64(terms->max_weight),
-                   fa_field_u64(terms->is_private));
+                   fa_field_u64(round->rounds), fa_field_hash(&round->version), fa_field_hash(&round->config),
+                   fa_field_f64(terms->range), fa_field_f64(terms->clip_norm),
+                   fa_field_f64(terms->max_weight), fa_field_u64(terms->is_private));
 }
 
 bool fa_hash_attempt(const fa_sha256 *round_context, uint64_t group, uint64_t attempt, fa_sha256 *context,

@@ -45,6 +45,7 @@ typedef struct {
     uint64_t round;
     fa_sha256 version, config;
     fa_secure_terms terms;
+    uint64_t rounds; /* as in the task, since a learning rate may depend on it */
 } fa_round_description;
 
 /* These two sort the entries in place. They fail with FA_MALFORMED if a name appears twice. */

@@ -114,7 +114,8 @@ def _round_context(task, model):
     config = _hash("config", *(_setting(key, task.config[key]) for key in sorted(task.config)))
     terms = task.secure
     numbers = map(_f64, (terms.range, terms.clip_norm, terms.max_weight))
-    return _hash("round", task.run_id, _u64(task.round), version, config, *numbers, _u64(terms.is_private))
+    place = _u64(task.round), _u64(task.rounds)
+    return _hash("round", task.run_id, *place, version, config, *numbers, _u64(terms.is_private))
 
 
 class SecureSite:

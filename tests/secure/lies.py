@@ -123,6 +123,12 @@ class DifferentConfig(Mock):
 
 
 @stops("advert", OTHER_CONTEXT)
+class DifferentNumberOfRounds(Mock):
+    def view(self, name):
+        return View(rounds=10 if name == "a" else 1)
+
+
+@stops("advert", OTHER_CONTEXT)
 class DifferentRange(Mock):
     def view(self, name):
         return View(range=1 if name == "a" else 8)

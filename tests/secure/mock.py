@@ -36,6 +36,7 @@ class View:
     is_head_local: bool = False
     version: int = 0
     round: int = 1
+    rounds: int = 10
     lr: float = 0.1
     range: float | None = RANGE  # None for a plain round
 
@@ -45,7 +46,12 @@ class View:
     def task(self):
         config = {"lr": pb.Setting(number=self.lr)}
         return pb.Task(
-            run_id=RUN, round=self.round, base_version=self.version, config=config, secure=self.terms()
+            run_id=RUN,
+            round=self.round,
+            rounds=self.rounds,
+            base_version=self.version,
+            config=config,
+            secure=self.terms(),
         )
 
     def __getitem__(self, name):

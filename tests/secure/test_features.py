@@ -49,14 +49,17 @@ def test_a_setting_that_changes_in_a_round_waits_for_the_next(secure):
     admin(server, "adjust", "--set", "lr=2")
     first = SecureSite(server, "a", 1)
     admin(server, "adjust", "--set", "lr=3")
+    admin(server, "extend", "--rounds", 12)
     eventually(lambda: list((server.state_dir / "journal").glob("*.task")))
     server.kill()
     server.start()
     sites = [first, SecureSite(server, "b", 2), SecureSite(server, "c", 3)]
     assert [site.task.config["lr"].integer for site in sites] == [2, 2, 2]
+    assert [site.task.rounds for site in sites] == [10, 10, 10]
     play(sites)
     assert_value(server, 1, 2)
-    assert server.client.wait("a").task.config["lr"].integer == 3
+    task = server.client.wait("a").task
+    assert (task.config["lr"].integer, task.rounds) == (3, 12)
     assert "at least 3" in server.cli("adjust", "--min-clients", 2).stderr
 
 

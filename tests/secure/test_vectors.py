@@ -27,6 +27,7 @@ TRAINED = {"w": f32(0.75, -3, 0.125), "mean": f32(1.5), "count": np.array(9, np.
 TASK = pb.Task(
     run_id="0123456789abcdef" * 2,
     round=2,
+    rounds=5,
     config={
         "augment": {"flag": True},
         "lr": {"number": 0.5},

@@ -99,6 +99,7 @@ static bool read_task(fa_secure_state *state, const fa_kept_task *task, fa_round
                        terms->protocol, FA_SECURE_PROTOCOL);
     }
     round->terms = (fa_secure_terms){terms->range, terms->clip_norm, terms->max_weight, terms->is_private};
+    round->rounds = wire->rounds;
     *base_version = wire->base_version;
     return fa_site_check_terms(&round->terms, &state->limits, err) &&
            hash_config(&task->view, &round->config, err);

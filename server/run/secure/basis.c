@@ -122,7 +122,8 @@ bool fa_secure_basis_of(const Fedagg__V1__Task *task, const fa_sha256 *version, 
     for (size_t i = 0; i < task->n_config; i++) {
         entries[i] = entry_of(task->config[i]->key, task->config[i]->value);
     }
-    fa_round_description round = {task->run_id, task->round, *version, .terms = basis->terms};
+    fa_round_description round = {task->run_id, task->round, *version, .terms = basis->terms,
+                                  .rounds = task->rounds};
     bool ok = fa_hash_config(entries, task->n_config, &round.config, err) &&
               fa_hash_round(&round, &basis->round_context, err);
     free(entries);

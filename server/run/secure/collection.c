@@ -291,6 +291,7 @@ static bool complete_task(fa_run *run, Fedagg__V1__Task *task, bool trains, fa_e
         fa_worker_wake(&self->worker);
     }
     if (round->task) {
+        task->rounds = round->task->rounds;
         task->n_config = round->task->n_config;
         task->config = round->task->config;
         task->secure = round->task->secure;

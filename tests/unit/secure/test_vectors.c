@@ -141,7 +141,7 @@ static void the_context(void **state)
                                 {"lr", FA_CONFIG_NUMBER, .number = 0.5},
                                 {"rule", FA_CONFIG_TEXT, .text = "sgd"},
                                 {"augment", FA_CONFIG_FLAG, .flag = true}};
-    fa_round_description round = {RUN_ID, 2, .terms = TERMS};
+    fa_round_description round = {RUN_ID, 2, .terms = TERMS, .rounds = 5};
     fa_sha256 round_context, attempt_entry, round_entry;
     assert_true(fa_version_hash(&roles, roles.listed, &round.version, &err) &&
                 fa_hash_config(config, FA_COUNT(config), &round.config, &err) &&

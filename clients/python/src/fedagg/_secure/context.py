@@ -96,10 +96,9 @@ def hash_config(task: Message) -> bytes:
 
 def hash_round(task: Message, version: bytes) -> bytes:
     terms = task.secure
+    place = u64(task.round), u64(task.rounds)
     limits = map(f64, (terms.range, terms.clip_norm, terms.max_weight))
-    return digest(
-        "round", task.run_id, u64(task.round), version, hash_config(task), *limits, u64(terms.is_private)
-    )
+    return digest("round", task.run_id, *place, version, hash_config(task), *limits, u64(terms.is_private))
 
 
 def hash_attempt(round_context: bytes, group: Message) -> bytes:
