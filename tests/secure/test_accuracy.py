@@ -23,7 +23,7 @@ PATIENCE = 1200  # seconds, since one Python process does the cryptography of up
 
 
 def first_model(random):
-    """Most floats are small, so that their own rounding does not hide the words'. The first widens the range."""
+    """Most floats are small, so their own rounding hides no other error. The first widens the range."""
     model = {STATISTIC: random.uniform(1, 100, VALUES).astype(np.float32)}
     for name, dtype in DTYPES.items():
         if is_float(dtype):
