@@ -217,8 +217,8 @@ static void redact_status(void *context, const Fedagg__V1__Status *whole)
     Fedagg__V1__RoundSummary rounds[FA_RECENT_ROUNDS];
     Fedagg__V1__RoundSummary *history[FA_RECENT_ROUNDS];
     shown.history = history;
-    shown.n_history = fa_min(whole->n_history, FA_RECENT_ROUNDS);
-    for (size_t i = 0; i < shown.n_history; i++) {
+    size_t round_count = shown.n_history = fa_min(whole->n_history, FA_RECENT_ROUNDS);
+    for (size_t i = 0; i < round_count; i++) {
         rounds[i] = round_for(to->clearance, whole->history[i]);
         history[i] = &rounds[i];
     }
@@ -233,7 +233,7 @@ static void redact_status(void *context, const Fedagg__V1__Status *whole)
     }
     to->use(to->context, &shown);
     free(secure.groups);
-    for (size_t i = 0; i < shown.n_history; i++) {
+    for (size_t i = 0; i < round_count; i++) {
         free(rounds[i].groups);
     }
 }
