@@ -1,36 +1,38 @@
-"""The daemon cannot check a sealed share, so the sites that get a damaged one must survive it."""
+"""The daemon cannot check a sealed share, so a site that gets a damaged one must survive it."""
 
 import fedagg
+import pytest
 
 from tests.harness import f32, save_model
-from tests.harness.secure import SecureSite, play
+from tests.harness.secure import play
 
 from .sites import MODEL, assert_value, sites_of
 
+UPDATE = MODEL | {"w": f32(5, 5)}
 
-def test_a_damaged_share_costs_only_its_round(secure, together, tmp_path, recwarn):
-    server, update = secure(rounds=2), MODEL | {"w": f32(1, 1)}
-    save_model(tmp_path / "update.safetensors", update)
 
-    def take_part(language):
-        if language == "c":
-            return server.cli("push", tmp_path / "update.safetensors", "--name=c", "--weight=1")
-        with fedagg.Client(server.address, name="python") as client:
-            tasks = client.rounds()
-            receipt = next(tasks).push(update, weight=1)
-            return receipt.reason, next(tasks).round
+def python_site(server, _):
+    with fedagg.Client(server.address, name="site") as client:
+        tasks = client.rounds()
+        with pytest.warns(fedagg.UpdateWarning, match="share from 'a' does not decrypt"):
+            assert next(tasks).push(UPDATE, weight=1).reason == "left_out"
+        assert next(tasks).round == 2
 
-    c, python = together(take_part, ["c", "python"])
-    faulty = SecureSite(server, "faulty")
-    play([faulty], last="advert")
-    for share in faulty.message("share").shares:
-        share.value = bytes(len(share.value))
-    play([faulty], first="share", last="share")
-    assert python.result(60) == ("left_out", 2)
-    assert "share from 'faulty' does not decrypt" in str(recwarn.pop(fedagg.UpdateWarning).message)
-    assert c.result(60).returncode == 3
-    assert "share from 'faulty'" in c.result().stderr
-    assert_value(server, 1, 0)
 
-    play(sites_of(server))
-    assert_value(server, 2, 2)
+def c_site(server, folder):
+    save_model(folder / "update.safetensors", UPDATE)
+    result = server.cli("push", folder / "update.safetensors", "--name=site", "--weight=1")
+    assert result.returncode == 3
+    assert "share from 'a' is damaged" in result.stderr
+
+
+@pytest.mark.parametrize("site", [python_site, c_site])
+def test_a_damaged_share_costs_a_site_only_its_round(secure, together, tmp_path, site):
+    server = secure(4, rounds=2)
+    (ending,) = together(lambda _: site(server, tmp_path), [None])
+    others = sites_of(server)
+    play(others, last="advert")
+    others[0].message("share").shares[-1].value = bytes(80)
+    play(others, first="share")
+    ending.result(60)
+    assert_value(server, 1, 2)
