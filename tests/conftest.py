@@ -15,7 +15,7 @@ def pytest_configure(config):
     )
     config.addinivalue_line("markers", "threads: also runs under ThreadSanitizer")
     config.addinivalue_line("markers", "ml: needs the packages of tests/requirements-ml.txt")
-    config.addinivalue_line("markers", "slow: in tests/cluster, left to scripts/test-cluster")
+    config.addinivalue_line("markers", "slow: left to scripts/test-cluster or scripts/test-scale")
 
 
 def pytest_runtest_setup(item):
