@@ -168,7 +168,7 @@ class HeavyColluderInPlainSight(Mock):
         return 2**53 if name == "e" else 1
 
 
-@stops("share", "share from 'b'.* does not decrypt|^left_out$")
+@stops("share", "share from 'b'.* does not decrypt")
 class OwnSharesSentBack(Mock):
     def shares(self, name):
         return [(share.index, share.value) for share in self.sent["share"].shares]

@@ -1,6 +1,7 @@
 """A pinned site of each language, against a mock server that lies."""
 
 import re
+import warnings
 
 import fedagg
 import grpc
@@ -50,11 +51,13 @@ class Site:
 
     def python_task(self, server, **options):
         try:
-            with self.client(server, **options) as client:
+            with self.client(server, **options) as client, warnings.catch_warnings(record=True) as warned:
+                warnings.simplefilter("always", fedagg.UpdateWarning)
                 task = next(client.rounds())
-                return task.push({"w": task.model["w"] + DELTAS["a"]}, weight=1, metrics=METRICS).reason or ""
+                receipt = task.push({"w": task.model["w"] + DELTAS["a"]}, weight=1, metrics=METRICS)
         except fedagg.Unsafe as error:
             return str(error)
+        return "" if receipt.accepted else f"{receipt.reason}: {warned[-1].message}"
 
     def python_push(self, server, **options):
         try:
