@@ -233,6 +233,11 @@ class Session:
                 self.initial_local[name] = self.initial_local[stored]
 
     def is_large(self) -> bool:
+        """Before any download it asks the status, so that a small model's header is not fetched twice."""
+        if not self._held and self._outline is None:
+            status = self.status()
+            if status.run_id == self.run_id and 0 < status.model_bytes <= _SMALL_MODEL:
+                return False
         return sum(spec.nbytes for spec in set(self.outline().specs.values())) > _SMALL_MODEL
 
     def note_unheld(self, snapshot: Snapshot) -> None:
