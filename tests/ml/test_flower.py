@@ -323,7 +323,7 @@ def test_an_app_that_is_not_there_is_explained(source, complaint, monkeypatch):
 
 
 def test_only_what_flower_exports_is_imported():
-    public = {"app", "client", "clientapp", "common", "server", "serverapp"}
+    public = {"app", "client", "client.mod", "clientapp", "common", "server", "serverapp"}
     sources = Path(fedagg.flower.__file__).parent.glob("*.py")
     statements = [node for path in sources for node in ast.walk(ast.parse(path.read_text()))]
     imports = [node for node in statements if isinstance(node, ast.ImportFrom) and "flwr" in str(node.module)]

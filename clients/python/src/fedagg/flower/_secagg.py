@@ -10,8 +10,7 @@ import copy
 import inspect
 from typing import Any
 
-from flwr.client.mod import secagg_mod, secaggplus_mod
-from flwr.client.mod.utils import make_ffn
+from flwr.client.mod import make_ffn, secagg_mod, secaggplus_mod
 from flwr.clientapp import ClientApp
 
 _SECAGG_MODS = (secagg_mod, secaggplus_mod)
