@@ -73,7 +73,9 @@ static void serve_client(server *self, connection *client)
 
 static void watch(const server *self, int fd, uint32_t events, connection *client)
 {
-    if (epoll_ctl(self->epoll, EPOLL_CTL_ADD, fd, &(struct epoll_event){events, {.ptr = client}}) != 0) {
+    struct epoll_event event = {.events = events};
+    event.data.ptr = client;
+    if (epoll_ctl(self->epoll, EPOLL_CTL_ADD, fd, &event) != 0) {
         _exit(EXIT_FAILURE);
     }
 }

@@ -1,5 +1,6 @@
 #include "throttle.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <netinet/tcp.h>
 #include <stdlib.h>
@@ -90,6 +91,7 @@ static void serve_first(relay *self, uint64_t now)
 {
     slow_link *link = TAILQ_FIRST(&self->links);
     TAILQ_REMOVE(&self->links, link, entry);
+    assert(TAILQ_FIRST(&self->links) != link);
     pass_burst(&link->up);
     pass_burst(&link->down);
     if (link->up.ended && link->down.ended) {
