@@ -192,7 +192,7 @@ def test_a_killed_client_counts_once_and_keeps_its_state(daemon, connect, relay,
     server = daemon({"w": f32(0, 0), "own": f32(0)}, local="own", rounds=2)
     link = relay(server)
     if moment != "after the receipt":
-        cue = (UP, b"marker") if moment == "before sending" else (DOWN, b"site-a")
+        cue = (UP, b"marker") if moment == "before sending" else (DOWN, b"\x1a\x06site-a")  # Receipt.client
         link.cut_at(*cue, lambda: child.kill())
     child = python(ONE_ROUND, link.address, tmp_path / "a", stdin=-1)
     assert child.stdout.readline() == ("counted\n" if moment == "after the receipt" else "")
