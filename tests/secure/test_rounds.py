@@ -318,3 +318,14 @@ def test_plain_and_masked_updates_each_need_their_kind_of_run(secure, daemon):
     words = {name: np.zeros(values.shape, np.uint32) for name, values in MODEL.items()}
     refusal_of(plain.client.push, "a", words, masked=pb.MaskedUpdate(attempt=1))
     assert plain.client.status().accepted == 0
+
+
+def test_sites_keep_a_task_that_the_daemon_had_not_stored_when_it_died(secure):
+    server = secure(rounds=2, set=["lr=0.1"])
+    sites = sites_of(server)
+    server.kill()
+    for stored in server.state_dir.rglob("*.task"):
+        stored.unlink()
+    server.start()
+    play(sites)
+    assert_value(server, 1, 2)

@@ -132,6 +132,8 @@ static bool fix_task(fa_run *run, const fa_secure_message *message, fa_error *er
     Fedagg__V1__Task task = FEDAGG__V1__TASK__INIT;
     task.run_id = run->slot->state.run_id.text;
     task.round = message->round;
+    task.base_version = message->round - 1;
+    task.rounds = run->round.rules.rounds;
     return fa_run_give_task(run, &task, run->admission.held ? NULL : message->client, ignore_task, NULL, err);
 }
 
