@@ -117,7 +117,7 @@ def test_what_cannot_travel_is_named(serve, connect):
     client = connect(serve({"w": f32(0)}), "a")
     with pytest.raises(TypeError, match="'w' has the type complex128"):
         client.push({"w": np.array([1j])}, weight=1)
-    with pytest.raises(TypeError, match="never by position"):
+    with pytest.raises(TypeError, match="expected a PyTorch module"):
         client.push([f32(1)], weight=1)
     assert client.status().version == 0
 

@@ -8,6 +8,7 @@
         final = client.final_model()
 """  # fmt: skip
 
+from ._adapters import Adapter, register_adapter
 from ._admin import Admin
 from ._client import Client
 from ._compression import Compression, TopK
@@ -43,6 +44,7 @@ from ._steering import Turn
 from ._task import EvaluationTask, Task
 
 __all__ = [
+    "Adapter",
     "Admin",
     "AuditEntry",
     "BaseMismatch",
@@ -85,4 +87,5 @@ __all__ = [
     "WrongRun",
     "fingerprint",
     "local_steps",
+    "register_adapter",
 ]

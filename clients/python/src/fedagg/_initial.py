@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from . import _names, _safetensors, _torch
+from ._adapters import adapt
 from ._encoding import Payload, exact_part
 from ._errors import ModelMismatch
 from ._memory import sharing
 from ._model import ROLES_KEY, Model
 from ._roles import Roles
-from ._state_dict import named, running_statistics
+from ._state_dict import named
 from ._tensors import Tensors, dtype_of, have_same_values, identity, is_float
 from ._wire import Buffer, Message, pb
 
@@ -26,8 +27,8 @@ class InitialModel:
 
     @classmethod
     def read(cls, tensors: Tensors, metadata: Mapping[str, str] | None = None) -> "InitialModel":
-        values = named(tensors)
-        statistics: Collection[str] | None = running_statistics(tensors, values)
+        adapter = adapt(tensors)
+        values, statistics = named(adapter), adapter.statistics()
         # transformers and accelerate refuse a safetensors file that does not say which library it is for.
         implied = {"format": "pt"} if any(map(_torch.is_tensor, values.values())) else {}
         if isinstance(tensors, Model):
@@ -40,7 +41,7 @@ class InitialModel:
             statistics = {
                 name for name in statistics if name in values and is_float(dtype_of(name, values[name]))
             }
-        return cls(values, statistics, implied | dict(metadata or {}))
+        return cls(values, statistics, {**implied, **adapter.metadata(), **(metadata or {})})
 
     def renamed(self, roles: Roles) -> "InitialModel":
         """The same model under the names that a run has, to be checked against that run's."""

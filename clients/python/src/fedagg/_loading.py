@@ -1,16 +1,17 @@
-"""Copying a model's tensors into a module or a dict. Everything is checked before anything changes."""
+"""Copying a model's tensors into an adapter's slots. Everything is checked before anything changes."""
 
-from collections.abc import Callable, Hashable, Mapping, MutableMapping
+from collections.abc import Callable, Hashable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from . import _names, _sinks, _torch
+from ._adapters import adapt
 from ._errors import ModelMismatch, warn
 from ._roles import Roles
 from ._sinks import Sink
-from ._state_dict import check_entry, is_extra_state, is_opaque_extra_state, is_variable, named
+from ._state_dict import check_name, is_variable, named
 from ._tensors import Array, Spec, aliases, checksum, identity, is_float
 
 if TYPE_CHECKING:
@@ -24,23 +25,23 @@ def load(
     arrays: Mapping[str, Value],
     target: Any,
     roles: Roles,
+    metadata: Mapping[str, str],
     *,
     strict: bool,
     initial: Mapping[str, Value] | None = None,
     stream: Stream | None = None,
 ) -> None:
-    """Local tensors may be absent from either side. An empty dict takes whatever there is.
+    """Local tensors may be absent from either side.
 
     `initial` holds values for local tensors, each loaded only if the target's tensor has that shape.
     """
-    state = _state_of(target)
-    if not state and not _torch.is_module(target):
-        values = {**(initial or {}), **arrays}
-        filled: dict[str, Any] = dict.fromkeys(values)
-        _copy(values, partial(_sink_in_mapping, filled), stream)
-        target.update(filled)
-        return
-    entries = {name: slot for name, slot in state.items() if not is_opaque_extra_state(name, slot)}
+    adapter = adapt(target)
+    adapter.check(metadata)
+    entries = adapter.slots(
+        {name: value.shape for name, value in {**(initial or {}), **arrays}.items()}, metadata
+    )
+    for name in entries:
+        check_name(name)
     run_names = _names.match(entries, roles.stored_as)
     slots = {run_names[name]: slot for name, slot in entries.items()}
     _check_names(arrays, slots, roles, strict)
@@ -52,21 +53,20 @@ def load(
     for name in roles.tied_at_site(slots, roles.local):
         chosen.pop(name, None)
     for name, array in chosen.items():
-        _check_slot(name, array, slots[name], in_module=_torch.is_module(target))
+        _check_slot(name, array, slots[name])
     overruled = _overruled(chosen, slots, roles)
 
     written = {name: chosen[overruled.get(name, name)] for name in chosen}
     loaded = {name: written[run_names[name]] for name in entries if run_names[name] in written}
-    if _torch.is_module(target):
-        checksums = _copy_into_module(loaded, target, state, stream)
-    else:
-        checksums = _copy_into_mapping(loaded, target, stream)
+    new: dict[str, Array] = {}
+    checksums = _copy(loaded, partial(_sink, entries, new), stream)
+    adapter.load({name: new[name] for name in loaded if name in new})
     _warn_of_overruled(overruled, chosen, checksums)
 
 
 def local_values(target: Any, roles: Roles) -> dict[str, Any]:
     """The target's local tensors, but for those that have no values yet."""
-    state = _state_of(target)
+    state = adapt(target).tensors()
     local = {
         run_name: state[name]
         for name, run_name in _names.match(state, roles.stored_as).items()
@@ -75,19 +75,6 @@ def local_values(target: Any, roles: Roles) -> dict[str, Any]:
     return named(
         {name: slot for name, slot in local.items() if slot is not None and not _torch.is_lazy(slot)}
     )
-
-
-def _state_of(target: Any) -> Any:
-    if _torch.is_module(target):
-        return target.state_dict()
-    if not isinstance(target, MutableMapping):
-        example = ", as in {v.path: v for v in model.weights}" if hasattr(target, "weights") else ""
-        raise TypeError(
-            f"expected a torch module or a dict to load into{example}, got {type(target).__name__}"
-        )
-    for name, slot in target.items():
-        check_entry(name, slot)
-    return target
 
 
 # ---- Checks
@@ -114,7 +101,7 @@ def _check_names(arrays: Mapping[str, Value], slots: Mapping[str, Any], roles: R
 
 def _shape_of(name: str, slot: Any) -> tuple[int, ...] | None:
     """None if the slot takes any shape."""
-    if slot is None or _torch.is_lazy(slot) or is_extra_state(name):
+    if slot is None or _torch.is_extra_state(name):
         return None
     try:
         return tuple(np.shape(slot))
@@ -132,8 +119,8 @@ def _holds_fractions(slot: Any) -> bool:
     return not is_variable(slot) or "float" in str(getattr(slot, "dtype", "float"))
 
 
-def _check_slot(name: str, array: Value, slot: Any, *, in_module: bool) -> None:
-    if fault := _torch.is_tensor(slot) and _torch.why_unwritable(slot, in_module=in_module):
+def _check_slot(name: str, array: Value, slot: Any) -> None:
+    if fault := _torch.is_tensor(slot) and _torch.why_unwritable(slot):
         raise ModelMismatch(f"the target's tensor {name!r} {fault}")
     shape = _shape_of(name, slot)
     if shape not in (None, array.shape):
@@ -196,67 +183,14 @@ def _copy(
     return checksums
 
 
-def _copy_into_mapping(
-    values: Mapping[str, Value], target: MutableMapping[str, Any], stream: Stream | None
-) -> Mapping[str, int]:
-    for name in values:
-        slot = target[name]
-        if not (_torch.is_tensor(slot) or is_variable(slot) or _is_plain_value(slot)):
-            warn(
-                f"load_into cannot write into a {type(slot).__name__}, so it replaces the dict's entry "
-                f"{name!r} with a NumPy array; copy that array into your model",
-                UserWarning,
-            )
-    return _copy(values, partial(_sink_in_mapping, target), stream)
-
-
-def _sink_in_mapping(target: MutableMapping[str, Any], name: str, value: Value) -> Sink:
-    slot = target[name]
-    if _torch.is_tensor(slot) and slot.shape != value.shape:  # extra state
-        return _sinks.whole(value, lambda array: target.update({name: _torch.from_numpy(array)}))
+def _sink(slots: Mapping[str, Any], new: dict[str, Array], name: str, value: Value) -> Sink:
+    """What cannot be written into its slot goes into `new`."""
+    slot = slots[name]
+    if is_variable(slot):
+        return _sinks.whole(value, slot.assign)
+    is_writable = _torch.is_tensor(slot) or (isinstance(slot, np.ndarray) and slot.flags.writeable)
+    if not is_writable or slot.shape != value.shape:  # extra state may change its shape
+        return _sinks.whole(value, partial(new.__setitem__, name))
     if _torch.is_sparse(slot):
         return _sinks.whole(value, partial(_torch.copy_into, slot))
-    if _torch.is_tensor(slot) or (
-        isinstance(slot, np.ndarray) and slot.flags.writeable and slot.shape == value.shape
-    ):
-        return _sinks.in_place(slot, value.dtype)
-    return _sinks.whole(value, slot.assign if is_variable(slot) else partial(target.__setitem__, name))
-
-
-def _is_plain_value(slot: Any) -> bool:
-    """Whether its owner expects the dict's entry to be replaced, as with a number or a JAX array."""
-    plain = np.ndarray, np.generic, int, float, list, tuple, type(None)
-    return isinstance(slot, plain) or type(slot).__module__.startswith("jax")
-
-
-def _sink_in_module(
-    state: MutableMapping[str, Any], slots: Mapping[str, Any], name: str, value: Value
-) -> Sink:
-    slot = slots[name]
-    if not _torch.is_tensor(slot) and is_extra_state(name):
-        return _sinks.whole(value, partial(state.__setitem__, name))
-    if not _torch.is_tensor(slot) or is_extra_state(name) or _torch.is_lazy(slot) or _torch.is_sparse(slot):
-        return _sinks.whole(value, lambda array: state.update({name: _torch.in_layout_of(slot, array)}))
     return _sinks.in_place(slot, value.dtype)
-
-
-def _copy_into_module(
-    values: Mapping[str, Value], module: Any, state: Any, stream: Stream | None
-) -> Mapping[str, int]:
-    """`state` is the module's own state dict, so most of its tensors are the module's memory. It is filled
-    and then loaded, which runs the module's hooks, and takes in whatever entry is a copy.
-
-    It has the layers' versions, without which BatchNorm might reset its counter, and the entries that are not
-    loaded, which some layers demand all the same.
-    """
-    for name, slot in list(state.items()):
-        if name not in values and (_torch.is_lazy(slot) or is_extra_state(name)):
-            del state[name]
-    checksums = _copy(values, partial(_sink_in_module, state, dict(state)), stream)
-    result = module.load_state_dict(state, strict=False)
-    if ignored := [name for name in getattr(result, "unexpected_keys", ()) if name in values]:
-        raise ModelMismatch(
-            f"the module's load_state_dict ignored {_names.some(ignored)}, which its state_dict gives, and "
-            "loaded the rest; make the two agree, as with a set_extra_state for each get_extra_state"
-        )
-    return checksums

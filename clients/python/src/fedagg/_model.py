@@ -110,7 +110,7 @@ class Model(Mapping[str, Array]):
     def load_into(self, target: Any, strict: bool = True) -> None:
         """Copies all but the local tensors into a torch module, or into a dict of tensors or arrays."""
         arrays = {name: array for name, array in self._current().items() if name not in self.local}
-        _loading.load(arrays, target, self._snapshot.roles, strict=strict)
+        _loading.load(arrays, target, self._snapshot.roles, self.metadata, strict=strict)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a safetensors file, which records the run and the version as `fedagg pull` does."""

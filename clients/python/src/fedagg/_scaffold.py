@@ -12,6 +12,7 @@ from typing import Any, SupportsFloat
 import numpy as np
 
 from . import _names, _torch
+from ._adapters import adapt
 from ._compression import NARROW_TYPES
 from ._errors import Error, ModelMismatch, warn
 from ._model import CONTROL_PREFIX
@@ -64,8 +65,8 @@ class Scaffold:
 
         A step with a gradient that is not finite is passed over, as a gradient scaler passes over it.
         """
-        if _torch.is_module(gradients):
-            gradients = dict(self._gradients_of(gradients))
+        if (parameters := adapt(gradients).parameters()) is not None:
+            gradients = dict(self._gradients_of(parameters))
         elif not isinstance(gradients, MutableMapping):
             raise TypeError(f"expected a torch module or a dict of gradients, got {type(gradients).__name__}")
         controlled = self._controlled(gradients)
@@ -94,7 +95,9 @@ class Scaffold:
             return task.push(tensors, weight=weight, metrics=metrics, delta=delta)
         if not self._sums:
             raise Error("no gradient has been corrected; call `correct` before each step of the optimiser")
-        sent, kept = named(tensors), {}
+        adapter = adapt(tensors)
+        adapter.check(task._version.outline.metadata)
+        sent, kept = named(adapter), {}
         narrow = NARROW_TYPES.get(task._compression)
         scale = self._clipping_scale()
         for name in self._sums:
@@ -150,11 +153,10 @@ class Scaffold:
                 found.setdefault(stored, []).append(given)
         return found
 
-    def _gradients_of(self, module: Any) -> Iterator[tuple[str, Any]]:
+    def _gradients_of(self, parameters: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
         """A tied parameter comes once, under a name that the run has. A local or frozen name is preferred,
         so that nothing is sent about such a tensor even if only this site ties it to another."""
         roles, seen = self._roles, set()
-        parameters = dict(module.named_parameters(remove_duplicate=False))
         names = _names.match(parameters, roles.stored_as)
         kept = roles.local | roles.frozen
         for given in sorted(

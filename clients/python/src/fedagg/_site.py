@@ -336,4 +336,6 @@ class Site:
             for name in roles.local:
                 if (saved := self._store.load_tensor(self.name, "local", roles.stored_as[name])) is not None:
                     arrays[name] = saved
-        _loading.load(arrays, target, roles, strict=strict, initial=first, stream=version.stream)
+        _loading.load(
+            arrays, target, roles, model.metadata, strict=strict, initial=first, stream=version.stream
+        )

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, SupportsFloat
 
+from ._adapters import adapt
 from ._compression import Compression, check_compression, has_feedback
 from ._errors import Refused, Unsafe, warn
 from ._metrics import number, usable_metrics
@@ -99,9 +100,11 @@ class Task(EvaluationTask):
         compression: Compression,
     ) -> Offer:
         check_compression(compression)
+        adapter = adapt(tensors)
+        adapter.check(self._version.outline.metadata)
         return Offer(
             self.round,
-            named(tensors),
+            named(adapter),
             number(weight),
             usable_metrics(metrics),
             delta,

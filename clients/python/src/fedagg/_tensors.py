@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Hashable, Iterator, Mapping
-from typing import Any, NamedTuple, Protocol, TypeAlias, cast
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import ml_dtypes
 import numpy as np
@@ -16,11 +16,7 @@ Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
 
 
-class Module(Protocol):
-    def state_dict(self) -> Mapping[str, Any]: ...
-
-
-Tensors: TypeAlias = Mapping[str, Any] | Module
+Tensors: TypeAlias = object  # whatever an adapter accepts
 
 SLAB_ELEMENTS = 1 << 20
 

@@ -1,4 +1,4 @@
-"""All that knows PyTorch. Nothing can be a torch object unless the user has imported torch, so only
+"""PyTorch's tensors. Nothing can be a torch object unless the user has imported torch, so only
 `from_numpy` may have to import it."""
 
 import importlib
@@ -21,9 +21,13 @@ def is_tensor(value: object) -> bool:
     return torch is not None and isinstance(value, torch.Tensor)
 
 
-def is_module(value: object) -> bool:
-    torch = sys.modules.get("torch")
-    return torch is not None and isinstance(value, torch.nn.Module)
+def is_extra_state(name: str) -> bool:
+    """Whether the entry comes from a module's `get_extra_state`."""
+    return name.rpartition(".")[2] == "_extra_state"
+
+
+def is_opaque_extra_state(name: str, value: object) -> bool:
+    return is_extra_state(name) and not hasattr(value, "shape")
 
 
 def is_state_dict(value: object) -> bool:
@@ -53,10 +57,8 @@ def why_unreadable(tensor: Any) -> str | None:
     return None
 
 
-def why_unwritable(tensor: Any, *, in_module: bool) -> str | None:
-    """As `why_unreadable`, for loading. A lazy module takes its shapes from what it is given."""
-    if is_lazy(tensor):
-        return None if in_module else _LAZY
+def why_unwritable(tensor: Any) -> str | None:
+    """As `why_unreadable`, for loading."""
     if fault := why_unreadable(tensor):
         return fault
     if not is_sparse(tensor) and 0 in tensor.stride() and not tensor.is_contiguous():
