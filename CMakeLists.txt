@@ -1,5 +1,11 @@
 cmake_minimum_required(VERSION 3.20)
-project(fedagg VERSION 0.1.0 LANGUAGES C)
+
+# The daemon and the Python package share one version number.
+set(release_file ${CMAKE_CURRENT_SOURCE_DIR}/clients/python/src/fedagg/_release.py)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${release_file})
+file(STRINGS ${release_file} release REGEX "^__version__")
+string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" release "${release}")
+project(fedagg VERSION ${release} LANGUAGES C)
 
 option(FEDAGG_WERROR "Treat warnings as errors" OFF)
 option(FEDAGG_TESTS "Build the unit tests" OFF)

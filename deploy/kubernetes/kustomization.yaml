@@ -7,7 +7,7 @@ namespace: fedagg
 images:
   - name: fedagg
     newName: registry.example.org/fedagg
-    newTag: 0.1.0
+    newTag: 0.2.0
 
 replicas:
   - name: fedagg

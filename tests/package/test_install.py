@@ -31,7 +31,7 @@ int main(int argc, char **argv)
 PROJECT = """
 cmake_minimum_required(VERSION 3.20)
 project(site C)
-find_package(fedagg 0.1 REQUIRED)
+find_package(fedagg 0.2 REQUIRED)
 add_executable(site site.c)
 target_link_libraries(site PRIVATE fedagg::client)
 """
@@ -88,7 +88,7 @@ def test_the_library_exports_what_its_headers_declare(prefix, libdir, tmp_path):
     assert set(symbols.split()) == declared
 
     dynamic = run("readelf", "--dynamic", libdir / "libfedagg.so")
-    assert "[libfedagg.so.0.1]" in dynamic
+    assert "[libfedagg.so.0.2]" in dynamic
     assert "blas" not in dynamic
 
 

@@ -36,6 +36,7 @@ from ._fingerprint import fingerprint
 from ._history import ClientRecord, DiscardedSum, EvaluationSummary, GroupSummary, History, RoundSummary
 from ._model import Model
 from ._records import Cost, Privacy, Receipt, Replica, Status
+from ._release import __version__ as __version__
 from ._runs import Run
 from ._scaffold import Scaffold
 from ._server import Server

@@ -18,15 +18,17 @@ from ._tensors import Tensors
 
 _READY = re.compile(r"fedagg: serving gRPC on (\S+)(?: and HTTP on (\S+))?")
 _DEFAULTS = {"listen": "127.0.0.1:0", "http": "127.0.0.1:0", "clients_per_round": 1}
+_BUNDLED = Path(__file__).with_name("bin") / "fedagg"  # only the manylinux wheel has it
 
 
 def _find_daemon(binary: str | os.PathLike[str] | None) -> str:
-    wanted = os.fspath(binary or os.environ.get("FEDAGG_BINARY") or "fedagg")
+    default = _BUNDLED if _BUNDLED.exists() else "fedagg"
+    wanted = os.fspath(binary or os.environ.get("FEDAGG_BINARY") or default)
     found = shutil.which(wanted)
     if found is None:
         raise ServerError(
-            f"cannot find the daemon {wanted!r}: build it with scripts/build, then put build/fedagg on PATH, "
-            "or give its path in FEDAGG_BINARY or as binary="
+            f"cannot find the daemon {wanted!r}: install the manylinux wheel that scripts/wheel makes. "
+            "Or run scripts/build and put build/fedagg on PATH, or give its path in FEDAGG_BINARY or as binary="
         )
     return found
 
@@ -78,7 +80,7 @@ class Server:
     `model` is a file's path, or tensors, or None to wait for `Client.init`. With no `state_dir`, the run is
     kept in a fresh folder that is removed at the end. Options are serve's flags with underscores, as in
     `rounds=3` and `freeze=["encoder.*"]`, and `config` is a dict for --set. The daemon is `binary`, or
-    $FEDAGG_BINARY, or else found on PATH.
+    $FEDAGG_BINARY, or the one in this package, or else found on PATH.
     """
 
     def __init__(
