@@ -1,6 +1,6 @@
 """Copying a model's tensors into an adapter's slots. Everything is checked before anything changes."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -64,16 +64,16 @@ def load(
     _warn_of_overruled(overruled, chosen, checksums)
 
 
-def local_values(target: Any, roles: Roles) -> dict[str, Any]:
-    """The target's local tensors, but for those that have no values yet."""
+def values_in(target: Any, roles: Roles, names: Collection[str]) -> dict[str, Any]:
+    """The target's tensors that have these names in the run, but for those that have no values yet."""
     state = adapt(target).tensors()
-    local = {
+    found = {
         run_name: state[name]
         for name, run_name in _names.match(state, roles.stored_as).items()
-        if run_name in roles.local
+        if run_name in names
     }
     return named(
-        {name: slot for name, slot in local.items() if slot is not None and not _torch.is_lazy(slot)}
+        {name: slot for name, slot in found.items() if slot is not None and not _torch.is_lazy(slot)}
     )
 
 

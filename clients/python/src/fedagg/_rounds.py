@@ -34,6 +34,15 @@ _SHORTEST_WAIT = 2.0  # seconds before all the names ask again
 _WAIT_PER_NAME = 0.01  # so that asking takes little of the time, however many they are
 
 
+def check_evaluation(result: object) -> tuple[SupportsFloat, Mapping[str, SupportsFloat]]:
+    if not (isinstance(result, tuple | list) and len(result) == 2 and isinstance(result[1], Mapping)):
+        raise TypeError(
+            f'expected `evaluate` to return (weight, metrics), as in (100, {{"accuracy": 0.9}}), '
+            f"got {result!r}"
+        )
+    return result[0], result[1]
+
+
 class Rounds:
     def __init__(
         self,
@@ -169,12 +178,7 @@ class Rounds:
     def _report(self, site: Site, message: Message) -> None:
         request = pb.ReportRequest(client=site.name, run_id=message.run_id, version=message.base_version)
         if self._evaluate and (version := self._fetch(message)):
-            result = self._evaluate(EvaluationTask(site, message, version))
-            if not (isinstance(result, tuple | list) and len(result) == 2 and isinstance(result[1], Mapping)):
-                raise TypeError(
-                    f'expected `evaluate` to return (weight, metrics), as in (100, {{"accuracy": 0.9}}), '
-                    f"got {result!r}"
-                )
+            result = check_evaluation(self._evaluate(EvaluationTask(site, message, version)))
             if not version.is_stale:
                 request.weight = 0 if self._masking.policy.hides_metrics else number(result[0])
                 request.metrics.update(self._masking.shareable(usable_metrics(result[1])))

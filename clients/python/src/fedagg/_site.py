@@ -327,7 +327,7 @@ class Site:
         """
         session, model, roles = self._session, version.outline, version.outline.roles
         if session.has_many_names and roles.local.difference(session.initial_local):
-            session.keep_initial_local(_loading.local_values(target, roles))
+            session.keep_initial_local(_loading.values_in(target, roles, roles.local))
         arrays = model.users_tensors(model.specs)
         first = {name: arrays.pop(name) for name in roles.local if name in arrays}
         if self._user_has_local or not roles.local or not self._store.has_any("local"):
