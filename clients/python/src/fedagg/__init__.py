@@ -23,6 +23,7 @@ from ._errors import (
     ModelMismatch,
     Refused,
     ServerError,
+    SimulationError,
     StateError,
     Unavailable,
     Unsafe,
@@ -40,6 +41,7 @@ from ._release import __version__ as __version__
 from ._runs import Run
 from ._scaffold import Scaffold
 from ._server import Server
+from ._simulation.run import simulate
 from ._sparse import Sparse
 from ._steering import Turn
 from ._task import EvaluationTask, Task
@@ -76,6 +78,7 @@ __all__ = [
     "Scaffold",
     "Server",
     "ServerError",
+    "SimulationError",
     "Sparse",
     "StateError",
     "Status",
@@ -89,4 +92,5 @@ __all__ = [
     "fingerprint",
     "local_steps",
     "register_adapter",
+    "simulate",
 ]

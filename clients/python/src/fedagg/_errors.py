@@ -5,6 +5,7 @@ import warnings
 
 # Refusals that are not the site's fault, so its loop goes on.
 ROUTINE_REASONS = ("stale_round", "run_finished", "already_counted", "not_selected", "left_out")
+_OWN_PACKAGES = (__package__, f"{__package__}._secure", f"{__package__}._simulation")
 
 
 class Error(Exception):
@@ -73,6 +74,10 @@ class ServerError(Error):
     """`Server` could not start the daemon."""
 
 
+class SimulationError(Error):
+    """`simulate` has stopped, because a worker or the daemon failed, or the run cannot go on."""
+
+
 class Closed(Error):
     """The client was used after `close`."""
 
@@ -87,6 +92,6 @@ class UpdateWarning(UserWarning):
 def warn(message: str, category: type[Warning] = UpdateWarning) -> None:
     """Gives a warning that points at the nearest caller outside this package."""
     level, frame = 1, inspect.currentframe()
-    while frame and frame.f_globals.get("__package__") in (__package__, f"{__package__}._secure"):
+    while frame and frame.f_globals.get("__package__") in _OWN_PACKAGES:
         level, frame = level + 1, frame.f_back
     warnings.warn(message, category, stacklevel=level)

@@ -10,9 +10,13 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
+from . import _plot
 from ._wire import Message
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 T = TypeVar("T")
 
@@ -149,6 +153,13 @@ class History:
         writer.writerow({column: _as_text(column) for column in columns})
         writer.writerows(rows)
         return _written(text.getvalue(), path)
+
+    def plot(self, metrics: str | Iterable[str] | None = None) -> "list[Axes]":
+        """Draws each metric, or those named, against the round, in a new pyplot figure.
+
+        Returns the axes, one for each metric. It needs matplotlib.
+        """
+        return _plot.plot(self, metrics)
 
 
 def _row(

@@ -69,6 +69,7 @@ class Task(EvaluationTask):
         self._message = message
         self._roles = version.outline.roles  # `load_into` may go by these before the model has come
         self._compression = compression
+        self._has_pushed = False  # a push has returned a receipt
         # For Scaffold. It is asked for here because a push must be kept even if the daemon is away by then.
         self._control_clip = site.clip_norm() if version.has_controls else 0.0
 
@@ -130,7 +131,9 @@ class Task(EvaluationTask):
                 receipt = site.push(offer, model, keep=True)
         except Refused as refused:
             reason = site.note_uncounted(self.round, refused)
+            self._has_pushed = True
             return Receipt(False, reason, version.outline.run_id, self.round, self.name, offer.weight)
+        self._has_pushed = True
         site.note_task_done()
         if offer.weight and is_unchanged(offer.tensors, model, delta=offer.delta):
             warn(

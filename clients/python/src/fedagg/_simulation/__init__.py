@@ -1,0 +1,1 @@
+"""`simulate`: many names on one machine, over a few worker processes."""
