@@ -33,6 +33,7 @@ _LONGEST_BACKOFF = 4.0
 _CLOSE_WAIT = 0.5
 _QUIET_TROUBLE = 3.0  # trouble that passes sooner is not worth a warning
 _LONGEST_IDLE = 2.0  # after which a relay may have dropped the connection unseen
+_LONGEST_SLEEP = 1.0  # seconds; on Windows, Ctrl-C does not interrupt a wait for an Event
 _WINDOW = 8 << 20  # bytes that the daemon may send ahead: 670 Mbit/s at a round trip of 100 ms
 
 _CHANNEL_OPTIONS = [
@@ -208,13 +209,19 @@ class Connection:
             if spent >= _QUIET_TROUBLE and not warned:
                 log.warning("fedagg: still trying %s: %s", self.address, trouble)
                 warned = True
-            self._closed.wait(min(hint + backoff * _jitter.uniform(0.5, 1), self._patience - spent))
+            self._sleep(min(hint + backoff * _jitter.uniform(0.5, 1), self._patience - spent))
             backoff = min(2 * backoff, _LONGEST_BACKOFF)
 
     def pause(self, seconds: float) -> None:
         """Sleeps, unless the connection is closed meanwhile."""
-        if self._closed.wait(seconds):
+        self._sleep(seconds)
+        if self._closed.is_set():
             raise Closed
+
+    def _sleep(self, seconds: float) -> None:
+        end = time.monotonic() + seconds
+        while not self._closed.is_set() and (left := end - time.monotonic()) > 0:
+            self._closed.wait(min(left, _LONGEST_SLEEP))
 
     def _give_up(self, trouble: Exception) -> Error:
         if isinstance(trouble, Refused):

@@ -7,6 +7,7 @@ alive. A block is written to again only when all its leases have died.
 
 import contextlib
 import mmap
+import sys
 import threading
 import weakref
 from collections.abc import Collection
@@ -16,12 +17,14 @@ import numpy as np
 from ._tensors import Array, Spec
 
 _SMALLEST_LEASE = 1 << 16  # in bytes; malloc reuses anything smaller by itself
-_LARGEST_BLOCK = 1 << 30  # more than this is not worth keeping idle while the user trains
+# More than this is not worth keeping idle while the user trains. Other systems get no blocks, because they
+# cannot give back part of one, and so one kept tensor would keep a whole model.
+_LARGEST_BLOCK = 1 << 30 if sys.platform == "linux" else 0
 _BLOCKS = 2  # a loop's variables often refer to the last model while the next one arrives
 
 
 def _advise(memory: mmap.mmap, advice: str, start: int, size: int) -> None:
-    if hasattr(mmap, advice):
+    if sys.platform == "linux" and hasattr(mmap, advice):
         with contextlib.suppress(OSError):
             memory.madvise(getattr(mmap, advice), start, size)
 

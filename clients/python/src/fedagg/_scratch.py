@@ -4,6 +4,7 @@ one."""
 import contextlib
 import mmap
 import os
+import sys
 import tempfile
 from typing import IO, Any
 
@@ -15,7 +16,8 @@ _MAPPED_AT_ONCE = 1 << 21  # a fault may map this much of a file around the byte
 
 
 def create(directory: str | os.PathLike[str] | None = None) -> IO[bytes]:
-    if directory is None and "TMPDIR" not in os.environ and os.access(_ON_DISK, os.W_OK):
+    is_unchosen = directory is None and "TMPDIR" not in os.environ
+    if is_unchosen and sys.platform == "linux" and os.access(_ON_DISK, os.W_OK):
         directory = _ON_DISK
     return tempfile.TemporaryFile(dir=directory)
 
@@ -23,7 +25,7 @@ def create(directory: str | os.PathLike[str] | None = None) -> IO[bytes]:
 def reserve(file: IO[bytes], size: int) -> None:
     """Raises OSError if the disk has no room, where the system can tell."""
     file.truncate(size)
-    if hasattr(os, "posix_fallocate"):
+    if sys.platform == "linux":
         os.posix_fallocate(file.fileno(), 0, size)
 
 
@@ -44,7 +46,7 @@ def drop_pages(array: NDArray[Any]) -> None:
     owner: Any = array
     while isinstance(owner, np.ndarray | memoryview):
         owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
-    if isinstance(owner, Mapping) and array.size and hasattr(mmap, "MADV_DONTNEED"):
+    if sys.platform != "win32" and isinstance(owner, Mapping) and array.size:
         offset = array.ctypes.data - owner.address
         start = max(offset - offset % mmap.PAGESIZE - _MAPPED_AT_ONCE, 0)
         with contextlib.suppress(OSError):  # the process has locked its memory

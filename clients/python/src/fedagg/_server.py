@@ -19,6 +19,23 @@ from ._tensors import Tensors
 _READY = re.compile(r"fedagg: serving gRPC on (\S+)(?: and HTTP on (\S+))?")
 _DEFAULTS = {"listen": "127.0.0.1:0", "http": "127.0.0.1:0", "clients_per_round": 1}
 _BUNDLED = Path(__file__).with_name("bin") / "fedagg"  # only the manylinux wheel has it
+# Each command is one line, since the shells of Windows and macOS continue a line in different ways.
+_ONLY_ON_LINUX = """\
+the daemon runs only on Linux. To run it in Docker, give these commands in a clone of fedagg's repository:
+
+    docker build --tag fedagg .
+    docker run --rm --volume federation:/var/lib/fedagg fedagg init . --host localhost --clients-per-round 1
+    docker run --rm --volume federation:/var/lib/fedagg fedagg enroll site-a
+    docker run --detach --name fedagg --volume federation:/var/lib/fedagg --publish 127.0.0.1:7070:7070 \
+--read-only --cap-drop ALL fedagg serve --config fedagg.yaml
+    docker cp fedagg:/var/lib/fedagg/site-a.credentials .
+
+Then connect with fedagg.Client(credentials="site-a.credentials"). See docs/guides/systems.md"""
+
+
+def _check_system() -> None:
+    if sys.platform != "linux":
+        raise ServerError(_ONLY_ON_LINUX)
 
 
 def _find_daemon(binary: str | os.PathLike[str] | None) -> str:
@@ -28,7 +45,8 @@ def _find_daemon(binary: str | os.PathLike[str] | None) -> str:
     if found is None:
         raise ServerError(
             f"cannot find the daemon {wanted!r}: install the manylinux wheel that scripts/wheel makes. "
-            "Or run scripts/build and put build/fedagg on PATH, or give its path in FEDAGG_BINARY or as binary="
+            "Or run scripts/build and put build/fedagg on PATH, or give its path in FEDAGG_BINARY or as "
+            "binary="
         )
     return found
 
@@ -91,6 +109,7 @@ class Server:
         binary: str | os.PathLike[str] | None = None,
         **options: Any,
     ) -> None:
+        _check_system()
         daemon = _find_daemon(binary)
         self._child = _Child()
         self._stop = weakref.finalize(self, self._child.stop)

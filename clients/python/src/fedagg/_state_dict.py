@@ -75,4 +75,6 @@ def _to_array(name: str, value: Any) -> Array:
         raise TypeError(f"{found}; {remedy}") from error
     if array.dtype.kind in "OSU":
         raise TypeError(f"{found}; {remedy}")
+    if isinstance(value, int | list | tuple) and array.dtype == int:
+        return array.astype(np.int64, copy=False)  # on Windows, NumPy 1 makes Python's integers 32 bits wide
     return array

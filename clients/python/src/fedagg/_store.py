@@ -26,6 +26,7 @@ _PIECE_BYTES = 1 << 18  # SQLite copies a piece several times, which is quick wh
 
 _SETTINGS = """
     PRAGMA locking_mode = EXCLUSIVE;
+    PRAGMA fullfsync = ON; -- on macOS, a plain fsync leaves the data in the drive's cache
     PRAGMA page_size = 65536;
     PRAGMA cache_size = -2048;
     PRAGMA secure_delete = OFF;

@@ -1,6 +1,8 @@
 """What a site has done, and must never do again. Each entry is a hash that the protocol defines."""
 
+import contextlib
 import os
+import sys
 from collections import deque
 from pathlib import Path
 from typing import Protocol
@@ -36,6 +38,11 @@ def _sync(path: Path, flags: int = os.O_RDONLY) -> None:
     descriptor = os.open(path, flags, 0o600)
     try:
         os.fsync(descriptor)
+        if sys.platform == "darwin":  # where fsync leaves the data in the drive's cache
+            import fcntl
+
+            with contextlib.suppress(OSError):  # a network share may not offer it
+                fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
     finally:
         os.close(descriptor)
 
@@ -58,7 +65,7 @@ class FolderRecord:
             return False
         try:
             _sync(self._folder / entry.hex(), os.O_WRONLY | os.O_CREAT | os.O_EXCL)
-            if os.name == "posix":  # Windows cannot open a folder
+            if sys.platform != "win32":  # Windows cannot open a folder
                 _sync(self._folder)
                 _sync(self._folder.parent)
         except FileExistsError:
