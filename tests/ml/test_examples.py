@@ -116,7 +116,6 @@ def test_a_thousand_clients_share_two_connections_and_their_downloads():
     rounds, connections = 3, []
     with fedagg.Server(rounds=rounds, clients_per_round=1000) as server:
         with started(EXAMPLES / "simulation/simulate.py", "--server", server.address) as process:
-            # Its report takes a connection too, but only after the last round.
             while process.poll() is None:
                 count = metric(server, "connections")
                 if metric(server, "open_round") > 0:
@@ -127,7 +126,7 @@ def test_a_thousand_clients_share_two_connections_and_their_downloads():
         pushes = metric(server, "requests_total", call="Push")
         pulls = metric(server, "requests_total", call="Pull")
 
-    assert max(connections) == 2
+    assert max(connections) == 3, "one for each process, and one for the progress bar"
     assert pushes == 1000 * rounds
     assert pulls == 2 * rounds + 1, "each process fetches each version, and the report the last"
     assert output.count("1000 updates") == rounds

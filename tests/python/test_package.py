@@ -52,6 +52,9 @@ def test_the_benchmark_runs(tmp_path):
 
 
 def test_the_manuals_whole_run_prints_what_it_says(tmp_path):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/guides/python.md").read_text(), re.DOTALL)
-    (example,) = (block for block in blocks if "fedagg.Server" in block)
-    assert run("-c", example, cwd=tmp_path) == example.rpartition("# ")[2]
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/guides/simulation.md").read_text(), re.DOTALL)
+    examples = [block for block in blocks if "address=" not in block]
+    assert len(examples) == 2
+    assert run("-c", "".join(examples), cwd=tmp_path) == "".join(
+        each.rpartition("# ")[2] for each in examples
+    )

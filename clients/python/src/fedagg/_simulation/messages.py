@@ -13,7 +13,7 @@ class Job:
 
     address: str
     names: list[str]
-    functions: bytes  # `train` and `evaluate`, pickled together so that they share their variables
+    functions: bytes  # `train` and `evaluate`
     compression: Compression
     initial_local: dict[str, Array]  # the first values of local tensors, if the daemon has none
 

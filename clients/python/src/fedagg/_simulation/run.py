@@ -58,13 +58,14 @@ def simulate(
     """
     import joblib
 
+    from .functions import dump
+
     listed = _list_names(names)
     check_compression(compression)
     cpus = joblib.cpu_count()  # it heeds a container's quota
-    count = min(
-        len(listed), _check_count("processes", min(cpus, _MOST_PROCESSES) if processes is None else processes)
-    )
-    functions = _pickle(train, evaluate)
+    wanted = min(cpus, _MOST_PROCESSES) if processes is None else _check_count("processes", processes)
+    count = min(wanted, len(listed))
+    functions = dump(train, evaluate)
     with contextlib.ExitStack() as stack:
         server = None
         if address is None:
@@ -74,7 +75,7 @@ def simulate(
         client = stack.enter_context(Client(address, progress=False, patience=_PATIENCE))
         if server is None:
             _join(client, model, options)
-        _check_run(client, len(listed))
+        _check_run(client, len(listed), is_alone=server is not None)
         local = client._session.initial_local
         jobs = [Job(address, listed[first::count], functions, compression, local) for first in range(count)]
         # A private run shows its metrics only to an admin.
@@ -108,24 +109,10 @@ def _list_names(names: int | Iterable[str]) -> list[str]:
     return listed
 
 
-def _pickle(train: object, evaluate: object) -> bytes:
-    import cloudpickle
-
-    if not callable(train) or not (evaluate is None or callable(evaluate)):
-        raise TypeError("expected `train` and `evaluate` to be functions that take a task")
-    try:
-        return bytes(cloudpickle.dumps((train, evaluate)))
-    except Exception as error:
-        raise TypeError(
-            f"`train` or `evaluate` uses a variable that cannot be copied to a worker process: {error}. "
-            "Create such things, like open files, locks and clients, inside the function"
-        ) from error
-
-
 def _join(client: Client, model: Tensors | str | os.PathLike[str] | None, options: dict[str, Any]) -> None:
-    if options:
+    if given := [key for key, value in options.items() if value is not None]:
         raise TypeError(
-            f"the daemon at {client.address} has its own options, so leave out {', '.join(options)}; give "
+            f"the daemon at {client.address} has its own options, so leave out {', '.join(given)}; give "
             "them to `fedagg serve`, or to Admin.start_run"
         )
     if isinstance(model, str | os.PathLike):
@@ -136,7 +123,7 @@ def _join(client: Client, model: Tensors | str | os.PathLike[str] | None, option
         client.init(model)
 
 
-def _check_run(client: Client, names: int) -> None:
+def _check_run(client: Client, names: int, *, is_alone: bool) -> None:
     status = client.status()
     remedy = "use another state directory, or begin a new run with Admin.start_run"
     if status.state == "empty":
@@ -146,8 +133,10 @@ def _check_run(client: Client, names: int) -> None:
     if (status.version or status.accepted) and client._session.roles().local:
         raise SimulationError(f"the run has begun, and the names' local tensors from then are gone; {remedy}")
     if status.clients_per_round > names:
-        message = f"a round takes {status.clients_per_round} updates, so these {names} names wait for others"
-        warn(message, UserWarning)
+        problem = f"clients_per_round is {status.clients_per_round}, but there are only {names} names"
+        if is_alone:
+            raise ValueError(f"{problem}, so no round could fill")
+        warn(f"{problem}, so each round will wait for other clients", UserWarning)
 
 
 def _play(jobs: list[Job], threads: int, client: Client, progress: bool) -> None:

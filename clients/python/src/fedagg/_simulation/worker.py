@@ -22,6 +22,7 @@ from .._rounds import Evaluate
 from .._session import LAST_ROUND
 from .._task import EvaluationTask, Task
 from .._wire import pb
+from . import functions
 from .messages import Began, Done, Failed, Job, Printed, Ready, Report, Warned
 
 
@@ -121,7 +122,7 @@ def _train(train: Callable[[Task], object], task: Task) -> None:
 
 
 def _play(job: Job, parent: _Parent, begin: threading.Event) -> None:
-    train, evaluate = pickle.loads(job.functions)
+    train, evaluate = functions.load(job.functions)
 
     def report_and_evaluate(task: EvaluationTask) -> Any:
         parent.send(Began(f"evaluating version {task.version} for {task.name!r}"))
