@@ -39,19 +39,19 @@ def train_on_halves(address):
         return (net(x)[:, 0] - y).square().mean()
 
     def evaluate(task):
-        task.load_into(net.module)
+        task.load_into(net)
         with torch.no_grad():
             return len(X), {"loss": loss()}
 
     seen = []
     with fedagg.distributed.Client(address, "site", state_dir="state") as client:
-        supplied = client.init(net.module)
+        supplied = client.init(net)
         for task in client.rounds(evaluate=evaluate):
-            task.load_into(net.module)
+            task.load_into(net)
             optimizer.zero_grad()
             (value := loss()).backward()
             optimizer.step()
-            receipt = task.push(net.module, weight=len(X), metrics={"loss": value})
+            receipt = task.push(net, weight=len(X), metrics={"loss": value})
             seen.append((task.name, task.round, task.rounds, task.version, task.config, receipt.accepted))
         return supplied, seen, dict(client.pull(0)), dict(client.final_model()), client.history()
 

@@ -77,8 +77,8 @@ def test_strict_false_is_not_advised_for_tensors_under_other_names(serve, connec
     model = connect(serve({"a.weight": f32(1), "b.weight": f32(2)})).pull()
     with pytest.raises(fedagg.ModelMismatch, match="same layers and parametrisations"):
         model.load_into({"a.weight": f32(0), "b.parametrizations.weight.original": f32(0)})
-    with pytest.warns(UserWarning, match=r"skips 'b\.weight'.*DataParallel"):
-        model.load_into({"a.weight": f32(0), "b.module.weight": f32(0)}, strict=False)
+    with pytest.warns(UserWarning, match=r"skips 'b\.weight'.*extra prefix 'net\.'"):
+        model.load_into({"a.weight": f32(0), "net.b.weight": f32(0)}, strict=False)
 
 
 def test_a_push_does_not_wait_for_a_first_model(serve, connect):

@@ -45,12 +45,12 @@ def test_a_compiled_block_is_the_same_block(torch, layers, serve, connect, first
     assert first[1].weight.eq(1).all()
 
 
-def test_data_parallel_is_explained(torch, layers, serve, connect):
+def test_a_module_around_the_model_is_explained(torch, layers, serve, connect):
     task = next(connect(serve(layers()), "a").rounds())
-    wrapped = torch.nn.DataParallel(layers())
-    with pytest.raises(fedagg.Refused, match=r"extra prefix 'module\.': pass the inner module"):
-        task.push(wrapped.state_dict(), weight=1)
-    assert task.push(wrapped.module, weight=1).accepted
+    outer = torch.nn.ModuleDict({"net": layers()})
+    with pytest.raises(fedagg.Refused, match=r"extra prefix 'net\.': pass the inner module"):
+        task.push(outer.state_dict(), weight=1)
+    assert task.push(outer.net, weight=1).accepted
 
 
 def test_quantised_weights_are_never_dropped(torch, layers, serve, connect):

@@ -141,7 +141,7 @@ def test_a_local_tensor_leaves_by_no_path(serve, connect, watched, tmp_path, nam
     assert client.push(net, weight=1).payload_bytes == 4
     assert client.push(net, weight=1, delta=True, compression=fedagg.TopK(1)).payload_bytes == 8
     with pytest.raises(fedagg.Refused, match="extra prefix"):
-        client.push({f"module.{name}": array for name, array in net.items()}, weight=1)
+        client.push({f"net.{name}": array for name, array in net.items()}, weight=1)
     task = next(client.rounds())
     task.load_into(net)
     assert_same(net, tied(SECRET, bias=2))

@@ -142,7 +142,7 @@ def test_load_into_fills_a_dict_in_place_or_says_what_differs(serve, connect):
             r"'fc.bias' has the shape \[1\] in the model, but \[2\]",
         ),
         ({"fc.weight": weight, "fc.biass": f32(0)}, "is 'fc.biass' meant to be 'fc.bias'"),
-        ({"module.fc.weight": weight, "module.fc.bias": f32(0)}, "extra prefix 'module.'"),
+        ({"net.fc.weight": weight, "net.fc.bias": f32(0)}, "extra prefix 'net.'"),
     ]:
         with pytest.raises(fedagg.ModelMismatch, match=words):
             model.load_into(target)

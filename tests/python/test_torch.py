@@ -90,8 +90,8 @@ def test_tied_weights_push_as_they_are_and_load_strictly(torch, serve, connect, 
 def test_a_wrapped_module_is_explained(torch, serve, connect):
     net = torch.nn.Linear(2, 2)
     task = next(connect(serve(net), "a").rounds())
-    with pytest.raises(fedagg.ModelMismatch, match=r"extra prefix 'module\.': pass the inner module"):
-        task.load_into(torch.nn.ModuleDict({"module": net}))
+    with pytest.raises(fedagg.ModelMismatch, match=r"extra prefix 'net\.': pass the inner module"):
+        task.load_into(torch.nn.ModuleDict({"net": net}))
 
 
 def test_sparse_tensors_travel_as_rows_or_entries(torch, serve, connect):

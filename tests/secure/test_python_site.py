@@ -206,7 +206,7 @@ def test_a_private_run_has_equal_weights_and_a_range_that_holds_the_clip_norm(se
         ({"w": f32(0, np.nan)}, 1, "non_finite", "'w'"),
         ({"w": f32(1)}, 1, "shape_mismatch", "'w'"),
         ({"w": np.array([1, 2])}, 1, "type_mismatch", "'w'"),
-        ({"module.w": f32(1, 2)}, 1, "unknown_tensor", "module"),
+        ({"net.w": f32(1, 2)}, 1, "unknown_tensor", "net"),
         ({"w": fedagg.Sparse([1, 1], f32(1, 2), [2])}, 1, "bad_index", "'w'"),
         ({"w": f32(1, 2)}, -1, "bad_weight", "-1"),
     ],

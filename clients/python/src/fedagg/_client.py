@@ -183,7 +183,7 @@ class Client:
         except Refused as refused:
             if refused.reason not in ("unknown_tensor", "size_mismatch"):
                 raise
-            renamed = model.renamed(session.roles())  # the first site may have compiled other blocks
+            renamed = model.renamed(session.roles())  # the first site may have wrapped other blocks
             if renamed.values.keys() == model.values.keys():
                 session.roles().add_remedy(refused, model.values)
                 raise

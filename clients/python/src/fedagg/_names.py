@@ -1,26 +1,44 @@
 """Matching a site's names for its tensors with the run's, and explaining those that do not match."""
 
 import difflib
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
-_COMPILED = "_orig_mod"  # torch.compile puts this before the names within whatever it wraps
-_PARALLEL = "module."  # and DataParallel and DistributedDataParallel put this
+_COMPILED = ("_orig_mod",)  # torch.compile puts this before the names within whatever it wraps
+_WRAPPED = (*_COMPILED, "module", "_module")  # and DDP and Opacus put these, which a layer may be called too
 _MOST_COMPARED = 1000
 
 
-def _uncompiled(name: str) -> str:
-    return ".".join(part for part in name.split(".") if part != _COMPILED)
+def _without(words: Collection[str], name: str) -> str:
+    *layers, last = name.split(".")
+    return ".".join([*(layer for layer in layers if layer not in words), last])
+
+
+def _by_bare_name(names: Iterable[str]) -> dict[str, list[str]]:
+    """Each list is in an order that one more wrapper around the whole module would not change."""
+    groups: dict[str, list[str]] = {}
+    for name in sorted(names, key=lambda name: (len(plain := _without(_COMPILED, name)), plain, name)):
+        groups.setdefault(_without(_WRAPPED, name), []).append(name)
+    return groups
 
 
 def match(ours: Collection[str], theirs: Collection[str]) -> dict[str, str]:
     """For each of our names, the run's name for that tensor, or the same name if the run has none.
 
-    A block is the same block whether or not a site has compiled it.
+    A block is the same block whether or not a site has wrapped it. A state dict keeps its wrappers' words,
+    and so does a run that began from one.
     """
     matched = {name: name for name in ours}
-    if unknown := [name for name in ours if name not in theirs]:
-        spare = {_uncompiled(name): name for name in theirs if name not in ours}
-        matched.update((name, spare.pop(_uncompiled(name), name)) for name in unknown)
+    if all(name in theirs for name in ours):
+        return matched
+    their_groups = _by_bare_name(theirs)
+    for bare, group in _by_bare_name(ours).items():
+        candidates = their_groups.get(bare, [])
+        if len(candidates) == len(group):
+            matched.update(zip(group, candidates, strict=True))
+        else:  # only the word that no layer has can be trusted
+            spare = {_without(_COMPILED, name): name for name in candidates if name not in group}
+            unknown = (name for name in group if name not in candidates)
+            matched.update((name, spare.pop(_without(_COMPILED, name), name)) for name in unknown)
     return matched
 
 
@@ -42,8 +60,6 @@ def explain_wrapper(only_ours: Sequence[str], only_theirs: Sequence[str], whose:
             return (
                 f"the model's names have the extra prefix {prefix!r}: wrap the module as the first site did"
             )
-        if ours.replace(_PARALLEL, "") == theirs.replace(_PARALLEL, ""):
-            return f"{ours!r} is {theirs!r} in the model: use DataParallel on the same blocks at every site"
     return None
 
 

@@ -91,7 +91,7 @@ class Roles:
             )
 
     def add_remedy(self, refused: Refused, sent: Collection[str]) -> None:
-        """Extends the daemon's refusal of these names, if a wrapper such as DataParallel explains it."""
+        """Extends the daemon's refusal of these names, if a module around the model explains it."""
         unknown = [name for name in sent if name not in self.stored_as]
         optional = {*sent, *self.tied, *self.frozen, *self.local}
         missing = [name for name in self.stored_as if name not in optional]

@@ -1,4 +1,4 @@
-"""PyTorch modules."""
+"""PyTorch modules, under the names that they would have without wrappers such as DDP."""
 
 import sys
 from collections.abc import Collection, Mapping
@@ -9,16 +9,25 @@ import numpy as np
 from .. import _names, _torch
 from .._errors import ModelMismatch
 from .._tensors import dtype_of, identity
+from . import peft_models, wrappers
 from .interface import Adapter, Shapes
 
 
 class TorchModule(Adapter):
     def __init__(self, model: Any) -> None:
-        super().__init__(model)
+        super().__init__(model := wrappers.unwrapped(model))
         # Most of its tensors are the module's own memory. It also has the layers' versions, without which
         # BatchNorm might reset its counter.
         self._state = model.state_dict()
         self._loaded: Collection[str] = ()
+        self._wrapped = wrappers.wrapped_blocks(model)
+        self._peft = peft_models.find_blocks(model, self._state)
+        self._names: dict[str, str] = {}  # by the key in the state dict
+        for key in list(self._state):
+            if (name := self._name_of(key)) is None:
+                del self._state[key]
+            else:
+                self._names[key] = name
 
     @staticmethod
     def accepts(model: object) -> bool:
@@ -26,7 +35,9 @@ class TorchModule(Adapter):
         return torch is not None and isinstance(model, torch.nn.Module)
 
     def tensors(self) -> Mapping[str, Any]:
-        return dict(self._state)
+        for block in self._peft:
+            block.check_training()
+        return {self._names[key]: value for key, value in self._state.items()}
 
     def statistics(self) -> Collection[str]:
         """What no gradient trains: the buffers and extra state."""
@@ -35,20 +46,27 @@ class TorchModule(Adapter):
         untrained = set(map(identity, buffers.values()))
         trained = set(map(identity, self.model.parameters()))
         return {
-            name
-            for name, value in self._state.items()
-            if (name in buffers or _torch.is_extra_state(name) or identity(value) in untrained)
+            self._names[key]
+            for key, value in self._state.items()
+            if (key in buffers or _torch.is_extra_state(key) or identity(value) in untrained)
             and identity(value) not in trained
         }
 
+    def metadata(self) -> Mapping[str, str]:
+        return peft_models.metadata_of(self._peft)
+
+    def check(self, metadata: Mapping[str, str]) -> None:
+        peft_models.check_settings(self._peft, metadata)
+
     def slots(self, shapes: Shapes, metadata: Mapping[str, str]) -> Mapping[str, Any]:
-        self._loaded = {
-            ours for ours, theirs in _names.match(self._state, shapes).items() if theirs in shapes
-        }
+        for block in self._peft:
+            block.check_run(shapes)
+        run_names = _names.match(set(self._names.values()), shapes)
+        self._loaded = {key for key, name in self._names.items() if run_names[name] in shapes}
         return {
-            name: _slot(name, value)
-            for name, value in self._state.items()
-            if not _torch.is_opaque_extra_state(name, value)
+            self._names[key]: _slot(key, value)
+            for key, value in self._state.items()
+            if not _torch.is_opaque_extra_state(key, value)
         }
 
     def load(self, arrays: Mapping[str, Any]) -> None:
@@ -57,12 +75,12 @@ class TorchModule(Adapter):
         Entries that the run lacks stay in it, because some layers demand them all the same.
         """
         state = self._state
-        for name, old in list(state.items()):
-            if name in arrays:
-                is_numpy = _torch.is_extra_state(name) and not _torch.is_tensor(old)
-                state[name] = arrays[name] if is_numpy else _torch.in_layout_of(old, arrays[name])
-            elif _torch.is_lazy(old) or _torch.is_extra_state(name):
-                del state[name]
+        for key, old in list(state.items()):
+            if (array := arrays.get(self._names[key])) is not None:
+                is_numpy = _torch.is_extra_state(key) and not _torch.is_tensor(old)
+                state[key] = array if is_numpy else _torch.in_layout_of(old, array)
+            elif _torch.is_lazy(old) or _torch.is_extra_state(key):
+                del state[key]
         result = self.model.load_state_dict(state, strict=False)
         if ignored := [name for name in getattr(result, "unexpected_keys", ()) if name in self._loaded]:
             raise ModelMismatch(
@@ -71,7 +89,16 @@ class TorchModule(Adapter):
             )
 
     def parameters(self) -> Mapping[str, Any]:
-        return dict(self.model.named_parameters(remove_duplicate=False))
+        return {
+            name: parameter
+            for key, parameter in self.model.named_parameters(remove_duplicate=False)
+            if (name := self._name_of(wrappers.state_name(key))) is not None
+        }
+
+    def _name_of(self, key: str) -> str | None:
+        """None for the base of a peft model."""
+        name = next((block.names.get(key) for block in self._peft if key.startswith(block.prefix)), key)
+        return name and wrappers.bare_name(name, self._wrapped)
 
 
 def _slot(name: str, value: Any) -> Any:
