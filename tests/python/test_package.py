@@ -53,7 +53,7 @@ def test_the_benchmark_runs(tmp_path):
 
 def test_the_manuals_whole_run_prints_what_it_says(tmp_path):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/guides/simulation.md").read_text(), re.DOTALL)
-    examples = [block for block in blocks if "address=" not in block]
+    examples = [block for block in blocks if "credentials=" not in block]
     assert len(examples) == 2
     assert run("-c", "".join(examples), cwd=tmp_path) == "".join(
         each.rpartition("# ")[2] for each in examples

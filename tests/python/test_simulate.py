@@ -4,13 +4,16 @@ Each simulation starts processes, so a test checks several things at once.
 """
 
 import os
+import re
 import signal
 import struct
+import subprocess
 import sys
 import threading
 import time
 import warnings
 from pathlib import Path
+from types import SimpleNamespace
 
 import cloudpickle
 import fedagg
@@ -18,7 +21,7 @@ import numpy as np
 import pytest
 from xxhash import xxh3_64_intdigest
 
-from tests.harness import BINARY, eventually
+from tests.harness import BINARY, ROOT, eventually
 
 NAMES = ["a", "St Mary's, Leeds", '# the "north"', "däy", "e"]
 TARGETS = dict(zip(NAMES, np.random.default_rng(0).normal(size=(5, 4)), strict=True))
@@ -108,8 +111,6 @@ def test_local_tensors_residuals_and_variables_stay_with_their_name():
     initial = ZEROS | {"own": np.full(1, 100.0)}
     with fedagg.Server(rounds=3, clients_per_round=3, local="own") as server:
         options = {"address": server.address, "processes": 2, "compression": fedagg.TopK(0.25)}
-        with pytest.raises(TypeError, match="leave out rounds"):
-            fedagg.simulate(train_with_state, names, initial, rounds=5, **options)
         history, model = fedagg.simulate(train_with_state, names, initial, **options)
         with pytest.raises(fedagg.SimulationError, match="already finished, at version 3"):
             fedagg.simulate(train_with_state, names, initial, **options)
@@ -129,6 +130,50 @@ def test_local_tensors_residuals_and_variables_stay_with_their_name():
         for name in names
         for round in (1, 2, 3)
     }
+
+
+def test_an_admins_credentials_start_a_new_run_for_each_simulation(tmp_path, closing):
+    for command in ["init", ".", "--host=localhost", "--clients-per-round=1"], ["enroll", "a"]:
+        subprocess.run([BINARY, *command], cwd=tmp_path, check=True, capture_output=True)
+    files = {
+        "tls_cert": "server.pem",
+        "tls_key": "server.key",
+        "client_ca": "ca.pem",
+        "identities": "identities",
+    }
+    server = closing.enter_context(fedagg.Server(**{key: tmp_path / file for key, file in files.items()}))
+    admin = {
+        "address": server.address.replace("127.0.0.1", "localhost"),
+        "credentials": tmp_path / "admin.credentials",
+    }
+    options = {"processes": 1, "rounds": 2, "clients_per_round": 2, "evaluate": evaluate} | admin
+
+    with pytest.raises(fedagg.Refused, match="admin"):
+        fedagg.simulate(train, NAMES, ZEROS, **options | {"credentials": tmp_path / "a.credentials"})
+    with pytest.raises(fedagg.SimulationError, match="ZeroDivisionError"):
+        fedagg.simulate(divide_by_zero, NAMES, ZEROS, **options)
+    history, model = fedagg.simulate(train, NAMES, ZEROS, **options)
+
+    cohorts = [
+        [each.client for each in history.clients if (each.kind, each.version) == ("trained", round)]
+        for round in (1, 2)
+    ]
+    assert len({*cohorts[0], *cohorts[1]}) == 4, "the names take turns"
+    np.testing.assert_allclose(model["w"], fedavg(cohorts)[-1])
+    assert [run.state for run in closing.enter_context(fedagg.Admin(**admin)).list_runs()[-2:]] == [
+        "stopped",
+        "finished",
+    ]
+
+
+def test_on_other_systems_it_gives_the_guides_docker_commands(monkeypatch):
+    guides = "".join((ROOT / f"docs/guides/{name}.md").read_text() for name in ("systems", "simulation"))
+    monkeypatch.setattr("fedagg._simulation.daemon.sys", SimpleNamespace(platform="darwin"))
+    with pytest.raises(fedagg.ServerError, match="only on Linux") as raised:
+        fedagg.simulate(train, NAMES, ZEROS, rounds=1)
+    commands = re.findall(r"docker .*\n", str(raised.value))
+    assert len(commands) == 4
+    assert all(command in guides for command in commands)
 
 
 def test_scaffold_keeps_a_control_variate_for_each_name():

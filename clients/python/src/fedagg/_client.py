@@ -18,7 +18,7 @@ from ._metrics import number, usable_metrics
 from ._model import Model, Snapshot
 from ._records import Receipt, Status, read_status
 from ._rounds import Evaluate, Rounds
-from ._route import find_route
+from ._route import Route, find_route
 from ._runs import Run, runs
 from ._secure.masking import Masking
 from ._secure.policy import Policy
@@ -54,7 +54,10 @@ def _has_dense(tensors: Mapping[str, object]) -> bool:
     return not all(isinstance(value, Sparse) or _torch.is_sparse(value) for value in tensors.values())
 
 
-def _own_names(given: list[str], enrolled: str) -> list[str]:
+def _own_names(given: list[str], route: Route) -> list[str]:
+    if given and route.is_admin:
+        return given
+    enrolled = route.name
     for name in given:
         if enrolled and name != enrolled:
             raise CredentialsError(
@@ -132,7 +135,7 @@ class Client:
         )
         check_compression(compression)
         self.address = route.address
-        self.names = tuple(_own_names(_names(name, names), route.name))
+        self.names = tuple(_own_names(_names(name, names), route))
         # A daemon that knows who is calling lets it use no other name.
         self._watcher = self.names[0] if self.names and (route.token or route.tls) else _NAMELESS
         self._compression = compression

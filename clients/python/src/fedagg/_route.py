@@ -22,6 +22,7 @@ class Route:
     # a daemon that its operator has put on a trusted network.
     withholds_token: bool = False
     key_path: File | None = None  # the file that the certificate's key, if any, comes from
+    is_admin: bool = False  # by its credentials file, so it may act under any name
 
 
 def token_refusal(address: str) -> CredentialsError:
@@ -102,6 +103,5 @@ def find_route(
     is_exposed = bool(token) and not (security or insecure or is_loopback(address))
     if is_exposed and found.token:
         raise token_refusal(address)
-    return Route(
-        address, proxy_for(address), security, token, found.name, is_exposed, key_file or credentials
-    )
+    key_path, is_admin = key_file or credentials, found.role == "admin"
+    return Route(address, proxy_for(address), security, token, found.name, is_exposed, key_path, is_admin)

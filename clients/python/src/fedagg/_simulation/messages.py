@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from .._compression import Compression
+from .._credentials import File
 from .._tensors import Array
 
 
@@ -12,6 +13,7 @@ class Job:
     """The first message to a worker. One more byte then tells it to begin."""
 
     address: str
+    credentials: File | None
     names: list[str]
     functions: bytes  # `train` and `evaluate`
     compression: Compression

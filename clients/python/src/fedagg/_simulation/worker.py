@@ -131,7 +131,9 @@ def _play(job: Job, parent: _Parent, begin: threading.Event) -> None:
         return result
 
     evaluator: Evaluate | None = report_and_evaluate if evaluate else None
-    with Client(job.address, names=job.names, compression=job.compression, progress=False) as client:
+    with Client(
+        job.address, names=job.names, credentials=job.credentials, compression=job.compression, progress=False
+    ) as client:
         # Even a worker with one name restores its local tensors, so the number of processes changes nothing.
         client._session.has_many_names = True
         client._session.initial_local.update(job.initial_local)
