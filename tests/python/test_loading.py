@@ -58,14 +58,13 @@ def test_fractions_are_not_cut_off(serve, connect, slot):
     assert first == 0
 
 
-def test_what_is_not_a_flat_dict_of_tensors_is_explained(serve, connect):
+def test_what_is_not_a_tensor_is_explained(serve, connect):
     client = connect(serve({"dense": f32(0)}), "a")
     calls = [client.init, lambda tensors: client.push(tensors, weight=1), fedagg.fingerprint, serve]
     for tensors, words, is_target in [
-        ({"dense": {"kernel": f32(0)}}, "'dense' is a nested dict.*flatten", True),
-        ({"dense": [np.zeros((2, 2)), np.zeros(2)]}, "'dense' is a list.*give each", True),
-        ({0: f32(0)}, "name to be a str, got 0", True),
-        ({"dense": None}, "'dense' is a NoneType.*a dict without it", False),
+        ({"dense": [[1.0, 2.0], [3.0]]}, "'dense' is a list.*give each", True),
+        ({0.5: f32(0)}, "key to be a str or an int, got 0.5", True),
+        (object(), "expected a PyTorch module, a Keras 3 model.*got object.*register_adapter", True),
         ({"dense": "adam"}, "'dense' is a str.*a dict without it", False),
     ]:
         for call in [*calls, client.pull().load_into] if is_target else calls:

@@ -118,7 +118,7 @@ def test_what_cannot_travel_is_named(serve, connect):
     with pytest.raises(TypeError, match="'w' has the type complex128"):
         client.push({"w": np.array([1j])}, weight=1)
     with pytest.raises(TypeError, match="expected a PyTorch module"):
-        client.push([f32(1)], weight=1)
+        client.push(f32(1), weight=1)
     assert client.status().version == 0
 
 

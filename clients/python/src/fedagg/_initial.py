@@ -9,6 +9,7 @@ from typing import Any
 
 from . import _names, _safetensors, _torch
 from ._adapters import adapt
+from ._adapters.interface import KEPT_PREFIX
 from ._encoding import Payload, exact_part
 from ._errors import ModelMismatch
 from ._memory import sharing
@@ -36,7 +37,11 @@ class InitialModel:
                 if name in values and have_same_values(name, values[name], values[stored]):
                     values[name] = values[stored]
             statistics = None if tensors._snapshot.roles.statistics_unknown else tensors.statistics
-            implied = {key: value for key, value in tensors.metadata.items() if key == "format"}
+            implied = {
+                key: value
+                for key, value in tensors.metadata.items()
+                if key == "format" or key.startswith(KEPT_PREFIX)
+            }
         if statistics is not None:
             statistics = {
                 name for name in statistics if name in values and is_float(dtype_of(name, values[name]))

@@ -4,9 +4,10 @@ import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from . import _loading, _names, _safetensors, _torch
+from ._adapters.tree import TreeCopy
 from ._errors import warn
 from ._roles import Roles
 from ._sinks import copy_of
@@ -16,6 +17,7 @@ CONTROL_PREFIX = "fedagg.control."  # of the tensors that --aggregator scaffold 
 ROLES_KEY = "fedagg.roles"  # of the metadata in which a file carries the roles into another run
 
 T = TypeVar("T", Array, Spec)
+U = TypeVar("U")
 
 
 @dataclass(frozen=True)
@@ -108,9 +110,15 @@ class Model(Mapping[str, Array]):
         return {name: _torch.from_numpy(array) for name, array in self.items()}
 
     def load_into(self, target: Any, strict: bool = True) -> None:
-        """Copies all but the local tensors into a torch module, or into a dict of tensors or arrays."""
+        """Copies all but the local tensors into `target`, which is anything that `push` takes."""
         arrays = {name: array for name, array in self._current().items() if name not in self.local}
         _loading.load(arrays, target, self._snapshot.roles, self.metadata, strict=strict)
+
+    def load_like(self, tree: U, strict: bool = True) -> U:
+        """As `load_into`, but gives a new tree with the structure and the kinds of array that `tree` has."""
+        copy = TreeCopy(tree)
+        self.load_into(copy, strict)
+        return cast(U, copy.result)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a safetensors file, which records the run and the version as `fedagg pull` does."""

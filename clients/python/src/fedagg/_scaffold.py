@@ -6,13 +6,15 @@ learning rate, and stays right under a schedule or momentum.
 """
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, MutableMapping
-from typing import Any, SupportsFloat
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, SupportsFloat, TypeVar, cast
 
 import numpy as np
 
 from . import _names, _torch
 from ._adapters import adapt
+from ._adapters.leaves import is_written_in_place
+from ._adapters.tree import Tree, TreeCopy
 from ._compression import NARROW_TYPES
 from ._errors import Error, ModelMismatch, warn
 from ._model import CONTROL_PREFIX
@@ -22,6 +24,8 @@ from ._task import Task
 from ._tensors import Array, Tensors, identity, to_numpy
 
 _OWN_PREFIX = "fedagg.own-control."  # in the client's store
+
+T = TypeVar("T")
 
 
 def _are_finite(gradients: Iterable[Any]) -> bool:
@@ -61,25 +65,51 @@ class Scaffold:
             )
 
     def correct(self, gradients: Any) -> None:
-        """Adds c - c_i in place: to a torch module's gradients, or to a dict of gradients by name.
+        """Adds c - c_i in place: to a torch module's gradients, or to a tree of gradients that is shaped as
+        the model is.
 
         A step with a gradient that is not finite is passed over, as a gradient scaler passes over it.
         """
-        if (parameters := adapt(gradients).parameters()) is not None:
-            gradients = dict(self._gradients_of(parameters))
-        elif not isinstance(gradients, MutableMapping):
-            raise TypeError(f"expected a torch module or a dict of gradients, got {type(gradients).__name__}")
+        adapter = adapt(gradients)
+        if (parameters := adapter.parameters()) is not None:
+            self._correct(dict(self._gradients_of(parameters)), in_place=True)
+            return
+        if not isinstance(adapter, Tree):
+            raise TypeError(f"expected a torch module or a tree of gradients, got {type(gradients).__name__}")
+        given = adapter.present()
+        if not adapter.can_replace([name for name in given if not is_written_in_place(given[name])]):
+            raise TypeError(
+                f"a {type(gradients).__name__} is immutable, so correct cannot change it; get a new one with "
+                "gradients = scaffold.corrected(gradients)"
+            )
+        adapter.replace(self._correct(given, in_place=True))
+
+    def corrected(self, gradients: T) -> T:
+        """As `correct`, but gives a new tree of gradients."""
+        copy = TreeCopy(gradients)
+        copy.replace(self._correct(copy.present(), in_place=False))
+        return cast(T, copy.result)
+
+    def _correct(self, gradients: Mapping[str, Any], *, in_place: bool) -> dict[str, Any]:
+        """Gives the corrected gradients that are new objects."""
         controlled = self._controlled(gradients)
         if not _are_finite(gradients[given[0]] for given in controlled.values()):
-            return
+            return {}
+        new = {}
         for name, given in controlled.items():
             if name not in self._sums:
                 self._begin(name, gradients[given[0]])
             self._sums[name] += gradients[given[0]]
-            # Tied names may have one gradient between them, which must be corrected only once.
-            for each in {identity(gradients[each]): each for each in given}.values():
-                gradients[each] += self._corrections[name]
+            changed = set()  # tied names may have one gradient between them, to be corrected only once
+            for each in given:
+                gradient = gradients[each]
+                if not (in_place and is_written_in_place(gradient)):
+                    new[each] = gradient + self._corrections[name]
+                elif identity(gradient) not in changed:
+                    changed.add(identity(gradient))
+                    gradient += self._corrections[name]
         self._steps += 1
+        return new
 
     def push(
         self,

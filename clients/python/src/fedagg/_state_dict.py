@@ -3,13 +3,13 @@
 Whatever cannot travel is found here, before anything is sent, and the error names it and the remedy.
 """
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from . import _torch
 from ._adapters import adapt
+from ._adapters.tree import Tree
 from ._errors import warn
 from ._sparse import Sparse
 from ._tensors import Array, Tensors
@@ -19,7 +19,7 @@ def named(tensors: Tensors) -> dict[str, Any]:
     """Each value is a NumPy array, a torch tensor or a Sparse. No array or torch tensor is copied."""
     adapter = adapt(tensors)
     # A sparse buffer holds values, whereas a sparse tensor that the user puts in a dict is a delta.
-    holds_values = not isinstance(adapter.model, Mapping) or _torch.is_state_dict(adapter.model)
+    holds_values = not isinstance(adapter, Tree) or _torch.is_state_dict(adapter.model)
     variables: dict[int, Array] = {}  # each is read once, so that a variable with two names stays tied
     values = {}
     for name, value in adapter.tensors().items():

@@ -1,9 +1,10 @@
 """What `Client.rounds` gives its caller to do."""
 
 from collections.abc import Mapping
-from typing import Any, SupportsFloat
+from typing import Any, SupportsFloat, TypeVar, cast
 
 from ._adapters import adapt
+from ._adapters.tree import TreeCopy
 from ._compression import Compression, check_compression, has_feedback
 from ._errors import Refused, Unsafe, warn
 from ._metrics import number, usable_metrics
@@ -15,6 +16,8 @@ from ._tensors import Array, Tensors
 from ._unchanged import is_unchanged
 from ._version import Version
 from ._wire import Message
+
+T = TypeVar("T")
 
 
 def read_config(task: Message) -> dict[str, Any]:
@@ -48,7 +51,7 @@ class EvaluationTask:
         return f"<{type(self).__name__} for {self.name!r} on version {self.version}>"
 
     def load_into(self, target: Any, strict: bool = True) -> None:
-        """Copies the model into a torch module, or into a dict of tensors or arrays.
+        """Copies the model into `target`, which is anything that `push` takes, in place.
 
         Local tensors are left alone, unless they cannot be this name's: after a restart with a `state_dir`,
         and with many `names`, they are put back as this name last pushed them.
@@ -58,6 +61,12 @@ class EvaluationTask:
         partly overwritten.
         """
         self._site.load(self._version, target, strict=strict)
+
+    def load_like(self, tree: T, strict: bool = True) -> T:
+        """As `load_into`, but gives a new tree with the structure and the kinds of array that `tree` has."""
+        copy = TreeCopy(tree)
+        self.load_into(copy, strict)
+        return cast(T, copy.result)
 
 
 class Task(EvaluationTask):

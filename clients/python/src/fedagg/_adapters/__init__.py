@@ -3,16 +3,28 @@
 from typing import TypeVar
 
 from .interface import Adapter
+from .keras import KerasModel
 from .pytorch import StateDictOwner, TorchModule
+from .sklearn import LinearEstimator, MLPEstimator, why_refused
 from .tree import Tree
 
 __all__ = ["Adapter", "adapt", "register_adapter"]
 
 A = TypeVar("A", bound=type[Adapter])
 
-# The first that accepts an object is used.
-_ADAPTERS: list[type[Adapter]] = [TorchModule, Tree, StateDictOwner]
-_ACCEPTED = "a PyTorch module, or a dict of arrays"
+# The first that accepts an object is used. A Keras model may be a torch module too, or a JAX pytree.
+_ADAPTERS: list[type[Adapter]] = [
+    KerasModel,
+    TorchModule,
+    LinearEstimator,
+    MLPEstimator,
+    Tree,
+    StateDictOwner,
+]
+_ACCEPTED = (
+    "a PyTorch module, a Keras 3 model, a Flax NNX module, a scikit-learn linear model or MLP, or arrays in "
+    "a dict, list, tuple or JAX pytree"
+)
 
 
 def register_adapter(adapter: A) -> A:
@@ -31,7 +43,5 @@ def adapt(model: object) -> Adapter:
     for adapter in _ADAPTERS:
         if adapter.accepts(model):
             return adapter(model)
-    raise TypeError(
-        f"expected {_ACCEPTED}, got {type(model).__name__}; for another kind of model, write a "
-        "fedagg.Adapter and pass it to fedagg.register_adapter"
-    )
+    remedy = "for another kind of model, write a fedagg.Adapter and pass it to fedagg.register_adapter"
+    raise TypeError(f"expected {_ACCEPTED}, got {type(model).__name__}; {why_refused(model) or remedy}")

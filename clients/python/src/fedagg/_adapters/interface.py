@@ -6,6 +6,8 @@ from typing import Any, TypeAlias
 
 Shapes: TypeAlias = Mapping[str, tuple[int, ...]]
 
+KEPT_PREFIX = "adapter."  # of the metadata that follows a Model into a new run
+
 
 class Adapter(ABC):
     """Presents `model` as named tensors. One is made for each call, such as `push` or `load_into`.
