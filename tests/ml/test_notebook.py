@@ -40,6 +40,7 @@ def test_the_notebook_trains_and_plots(tmp_path, monkeypatch):
     assert "Round 20/20: 100%" in text
     assert "Warning" not in text
     assert float(re.search(r"Together: (.*)%", text)[1]) > 90
+    assert float(re.search(r"alone: (.*)%", text)[1]) < 80
     assert "in train\n    return 1 / len([])" in "".join(output.text for output in failing.outputs)
 
 
