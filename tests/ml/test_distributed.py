@@ -1,6 +1,11 @@
 """A site with two ranks, on gloo."""
 
+import contextlib
+import io
 import os
+import re
+import runpy
+import sys
 import time
 from datetime import timedelta
 from pathlib import Path
@@ -16,6 +21,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from tests.harness import eventually
 
+from .programs import EXAMPLES
 from .ranks import Ranks, join
 
 pytestmark = pytest.mark.ml
@@ -240,3 +246,23 @@ def test_without_a_process_group_it_is_a_site_of_one_process(monkeypatch):
         monkeypatch.setenv("WORLD_SIZE", "2")
         with pytest.raises(fedagg.Error, match="init_process_group"):
             fedagg.distributed.Client(server.address, "site")
+
+
+def run_example(address):
+    sys.argv[1:] = [address, "0"]
+    torch.manual_seed(int(os.environ["RANK"]))
+    with contextlib.redirect_stdout(io.StringIO()) as output:
+        net = runpy.run_path(str(EXAMPLES / "frameworks/ddp_site.py"))["net"]
+    return float(re.search(r"([\d.]+)%", output.getvalue())[1]), arrays(net.module)
+
+
+def test_the_example_learns():
+    with fedagg.Server(rounds=5) as server, Ranks(run_example, server.address) as ranks:
+        results = ranks.results()
+        with fedagg.Client(server.address) as client:
+            final, history = client.final_model(), client.history()
+
+    assert {row.weight for row in history.rounds} == {599}
+    for accuracy, state in results:
+        assert accuracy > 80
+        np.testing.assert_equal(state, dict(final))

@@ -1,6 +1,8 @@
 """Modules inside torch.compile, DDP, DataParallel and Opacus."""
 
 import itertools
+import re
+import runpy
 
 import fedagg
 import fedagg.distributed
@@ -16,6 +18,8 @@ from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoi
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
 from torch.nn.parallel import DataParallel, DistributedDataParallel
+
+from .programs import EXAMPLES
 
 pytestmark = pytest.mark.ml
 
@@ -162,3 +166,16 @@ def test_sharded_modules_are_refused():
             for call in client.init, task.load_into, lambda net: task.push(net, weight=1):
                 with pytest.raises((TypeError, fedagg.ModelMismatch), match="sharded"):
                     call(net)
+
+
+@pytest.mark.filterwarnings("ignore:Secure RNG", "ignore:Full backward hook")
+def test_the_opacus_example_learns(monkeypatch, capsys):
+    torch.manual_seed(0)
+    with fedagg.Server(rounds=5) as server, fedagg.Client(server.address) as client:
+        monkeypatch.setattr("sys.argv", ["opacus_site.py", server.address, "0"])
+        runpy.run_path(str(EXAMPLES / "frameworks/opacus_site.py"))
+        assert set(client.final_model()) == {"weight", "bias"}
+
+    accuracy, epsilon = map(float, re.findall(r"\d+\.\d", capsys.readouterr().out))
+    assert accuracy > 75
+    assert 1 < epsilon < 4
