@@ -30,7 +30,9 @@ model = get_peft_model(base, config).train()
 
 with contextlib.ExitStack() as stack:
     if not (address := options.server):
-        address = stack.enter_context(fedagg.Server(rounds=options.rounds, clients_per_round=len(lines))).address
+        address = stack.enter_context(
+            fedagg.Server(rounds=options.rounds, clients_per_round=len(lines))
+        ).address
     client = stack.enter_context(fedagg.Client(address, names=lines, base=fingerprint))
     client.init(model)
     for task in client.rounds():

@@ -28,7 +28,7 @@ class Ranks:
     """Calls `function` in two processes, with the environment that torchrun gives."""
 
     def __init__(self, function, *arguments):
-        _CONTEXT.set_forkserver_preload(["torch._dynamo", "fedagg.distributed", "pytest"])
+        _CONTEXT.set_forkserver_preload(["torch._dynamo", "fedagg.distributed", "pytest", "sklearn.datasets"])
         with socket.create_server(("127.0.0.1", 0)) as free:
             port = free.getsockname()[1]
         shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "GLOO_SOCKET_IFNAME": "lo"}
