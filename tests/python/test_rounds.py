@@ -79,7 +79,7 @@ def test_a_plain_push_for_a_closed_round_raises(serve, connect):
 @pytest.mark.parametrize(
     ("update", "reason", "words"),
     [
-        ({"module.fc.weight": np.ones((2, 3))}, "unknown_tensor", "prefix"),
+        ({"net.fc.weight": np.ones((2, 3))}, "unknown_tensor", "prefix"),
         ({"fc.weight": np.ones((3, 2))}, "shape_mismatch", r"expected shape \[2, ?3\], got \[3, ?2\]"),
         ({"fc.weight": np.ones(3)}, "shape_mismatch", r"got \[3\]"),
         ({"fc.weight": np.full((2, 3), np.nan)}, "non_finite", "fc.weight"),
