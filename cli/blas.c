@@ -6,17 +6,20 @@
  * are initialised. */
 #include <sched.h>
 #include <stdbool.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 static cpu_set_t allowed;
 static bool is_narrowed;
 
 static void narrow_to_one_cpu(void)
 {
-    int current = sched_getcpu();
-    if (current >= 0 && current < CPU_SETSIZE && sched_getaffinity(0, sizeof allowed, &allowed) == 0) {
+    unsigned current;
+    /* Not sched_getcpu, which in an old glibc crashes until the C library is initialised. */
+    if (syscall(SYS_getcpu, &current, NULL, NULL) == 0 && current < CPU_SETSIZE && sched_getaffinity(0, sizeof allowed, &allowed) == 0) {
         cpu_set_t one;
         CPU_ZERO(&one);
-        CPU_SET((size_t)current, &one);
+        CPU_SET(current, &one);
         is_narrowed = sched_setaffinity(0, sizeof one, &one) == 0;
     }
 }
