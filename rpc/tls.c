@@ -13,6 +13,7 @@
 
 #include "core/text.h"
 #include "rpc/bounds.h"
+#include "rpc/system_cas.h"
 
 /* AES-128 is the fastest where the processor helps, and a client that has no such help can ask for ChaCha. */
 static const char tls13_ciphers[] =
@@ -135,7 +136,7 @@ static bool set_up_server(SSL_CTX *context, const fa_tls_options *options, fa_er
 static bool set_up_client(SSL_CTX *context, const fa_tls_options *options, fa_error *err)
 {
     SSL_CTX_set_verify(context, SSL_VERIFY_PEER, NULL);
-    if ((options->system_cas || !options->ca) && !SSL_CTX_set_default_verify_paths(context)) {
+    if ((options->system_cas || !options->ca) && !fa_system_cas_trust(context)) {
         return fail_to_use("the system's CAs", err);
     }
     return (!options->ca || use_certificates(context, options->ca, "the CA", trust, err)) &&
