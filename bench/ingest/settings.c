@@ -23,6 +23,7 @@ const char settings_usage[] =
     "  --rounds N         rounds to measure, after one to warm up (5)\n"
     "  --durability KIND  round, or update, which also measures the disk (round)\n"
     "  --folder PATH      where to keep the state meanwhile (beside this program)\n"
+    "  --daemon PATH      measure this fedagg instead\n"
     "  --tls              enroll each client with a certificate, and add a bare OpenSSL sink\n"
     "  --throttle N       limit each upload to N Mbit/s, and add a bare sink that batches its reads\n"
     "  --fresh-memory     receive each download into new pages, where each thread would reuse its own\n"
@@ -44,6 +45,7 @@ static const struct option options[] = {
     {"rounds", required_argument, NULL, 'r'},
     {"durability", required_argument, NULL, 'd'},
     {"folder", required_argument, NULL, 'f'},
+    {"daemon", required_argument, NULL, 'D'},
     {"quick", no_argument, NULL, 'q'},
     {"json", no_argument, NULL, 'j'},
     {"help", no_argument, NULL, 'h'},
@@ -92,6 +94,9 @@ static bool apply(settings *self, int option, const char *word, fa_error *err)
                fa_fail(err, FA_INVALID, "--durability: expected round or update, got '%s'", optarg);
     case 'f':
         self->folder = fa_path_of("%s", optarg);
+        return true;
+    case 'D':
+        self->daemon = fa_path_of("%s", optarg);
         return true;
     case 'q':
         self->clients = 4;
