@@ -12,6 +12,7 @@ option(FEDAGG_TESTS "Build the unit tests" OFF)
 option(FEDAGG_FUZZ "Link the fuzz targets with libFuzzer; needs clang" OFF)
 option(FEDAGG_EXTRAS "Build the examples and benchmarks" ON)
 option(FEDAGG_INSTALL "Build the shared client library, and make rules to install" ON)
+option(FEDAGG_WHEEL "Build the daemon for the wheel, as scripts/wheel does" OFF)
 set(FEDAGG_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined or thread")
 
 include(cmake/Flags.cmake)
@@ -31,6 +32,10 @@ endforeach()
 if(FEDAGG_INSTALL AND NOT FEDAGG_SANITIZE AND NOT FEDAGG_FUZZ)
   include(cmake/SharedLibrary.cmake)
   include(cmake/Install.cmake)
+endif()
+
+if(FEDAGG_WHEEL)
+  add_subdirectory(packaging/wheel)
 endif()
 
 if(FEDAGG_EXTRAS)

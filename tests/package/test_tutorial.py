@@ -12,13 +12,22 @@ pytestmark = pytest.mark.release
 
 # The build and the installation would take minutes, so the built daemon and this virtualenv stand in.
 STAND_INS = f"""
-scripts/build() {{ test -x "{ROOT}/scripts/build"; mkdir build; ln -s "{BINARY}" build/fedagg; }}
+scripts/wheel() {{
+    test -x "{ROOT}/scripts/wheel"
+    mkdir dist
+    touch dist/fedagg-1-py3-none-{{any,manylinux_2_17_x86_64}}.whl
+}}
 python3() {{
     test "$1 $2" = "-m venv"
     mkdir -p "$3/bin"
-    echo 'PATH="{Path(sys.executable).parent}:$PATH"' >"$3/bin/activate"
+    echo 'PATH="$HOME/fedagg-env/bin:{Path(sys.executable).parent}:$PATH"' >"$3/bin/activate"
 }}
-pip() {{ test "$1" = install; test -f "{ROOT}/$2/pyproject.toml"; python -c "import fedagg, $3"; }}
+pip() {{
+    test "$1" = install
+    test -f "$2"
+    python -c "import fedagg, $3"
+    ln -s "{BINARY}" ~/fedagg-env/bin/fedagg
+}}
 """
 
 
