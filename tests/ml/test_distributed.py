@@ -107,6 +107,10 @@ def stop_and_resume(address):
         task = next(client.rounds())
         task.load_into(restarted := varied_net())
         task.load_into(filled := {})
+        zeros = {name: torch.zeros_like(tensor) for name, tensor in restarted.state_dict().items()}
+        like = task.load_like(zeros)
+        torch.testing.assert_close(like, dict(restarted.state_dict()), rtol=0, atol=0)
+        assert not any(tensor.any() for tensor in zeros.values())
         return arrays(net), arrays(restarted), filled, dict(task.model), task.model.tied
 
 

@@ -86,6 +86,8 @@ def test_lora_sends_only_adapters_and_they_load_with_peft():
             list(client.rounds())
         weight[0] /= 2
 
+    losses = [evaluation.metrics["loss"] for evaluation in history.evaluations]
+    assert losses[-1] < losses[0]
     assert len(final) == 12
     assert all(".lora_" in name and array.dtype == np.float32 for name, array in final.items())
     assert [row.payload_bytes for row in history.rounds] == [2 * 6 * 8 * (768 + 2304) * 4] * 2

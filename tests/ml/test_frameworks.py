@@ -6,6 +6,7 @@ import os
 import re
 import runpy
 import sys
+from functools import partial
 
 import fedagg
 import numpy as np
@@ -103,6 +104,35 @@ def test_an_nnx_module_is_loaded_in_place_and_keeps_its_random_state(start):
     nnx.update(other, model.load_like(nnx.state(other)))
     assert values(net) == values(other) == ([1, 1],) * 3
     assert net.dropout.rngs.key[...] == key
+
+
+def test_a_legacy_random_key_is_refused(start):
+    import jax
+
+    task = next(start({"w": np.zeros(2), "key": np.zeros(2, np.uint32)}).rounds())
+    with pytest.raises(TypeError, match=r"'key' looks like .*PRNGKey.*jax\.random\.key"):
+        task.push({"w": np.ones(2), "key": jax.random.PRNGKey(0)}, weight=1)
+
+
+def test_the_state_of_an_optimiser_stays_at_the_site(start):
+    import optax
+    from flax import nnx
+    from flax.training.train_state import TrainState
+
+    def state(value):
+        params = {"w": np.full(2, value, np.float32)}
+        return TrainState.create(apply_fn=None, params=params, tx=optax.adam(0.1)).replace(step=value)
+
+    model, old = start(state(3)).pull(), state(7)
+    new = model.load_like(old)
+    assert set(model) == {"params.w"}
+    assert (new.params["w"].tolist(), new.step) == ([3, 3], 7)
+    assert new.opt_state is old.opt_state
+
+    net = nnx.Dict(w=nnx.Param(np.ones(2, np.float32)))
+    optimizer = nnx.Optimizer(net, optax.adam(0.1), wrt=nnx.Param)
+    both = {"net": net, "optimizer": optimizer, "loss": nnx.metrics.Average()}
+    assert set(start(both).pull()) == {"net.w"}
 
 
 def test_a_pytree_is_summed_securely(start):
@@ -252,6 +282,12 @@ def test_training_continues_from_the_loaded_weights(start, source, target, metho
         np.testing.assert_allclose(weights, task.model[name] + name.startswith("coef"), atol=1e-4)
 
 
+def calls_with_a_model(client):
+    task = next(client.rounds())
+    pushes = [partial(task.push, weight=1), partial(client.push, weight=1, name="a")]
+    return [task.load_into, task.model.load_into, client.init, *pushes]
+
+
 @pytest.mark.parametrize("options", [{}, {"secure_aggregation": True}])
 def test_a_site_with_other_classes_is_refused_everywhere(start, options):
     ours, theirs = (
@@ -259,13 +295,28 @@ def test_a_site_with_other_classes_is_refused_everywhere(start, options):
         for absent in ["eel", "dog"]
     )
     client = start(ours, ["a", "b", "c"], **options)
-    task = next(client.rounds())
-    for call in [task.load_into, task.model.load_into, lambda model: task.push(model, weight=1)]:
-        with pytest.raises(fedagg.ModelMismatch, match=r'\["cat","eel"\], but the run has \["cat","dog"\]'):
+    for call in calls_with_a_model(client):
+        with pytest.raises(fedagg.ModelMismatch, match=r'\["cat","eel"\], but the run has .*"dog"'):
             call(theirs)
-    for call in [client.init, lambda model: client.push(model, weight=1, name="a")]:
-        with pytest.raises(fedagg.Refused, match="classes_="):
+
+
+@pytest.mark.parametrize(("columns", "words"), [("dcba", "in the same order"), ("", "no column names")])
+def test_a_site_whose_columns_may_differ_is_refused_everywhere(start, columns, words):
+    ours, theirs = (estimator("Ridge()").fit(ROWS, ROWS[:, 0]) for _ in range(2))
+    theirs.feature_names_in_ = np.array(list("abcd"), object)
+    if columns:
+        ours.feature_names_in_ = np.array(list(columns), object)
+    for call in calls_with_a_model(start(ours)):
+        with pytest.raises(fedagg.ModelMismatch, match=words):
             call(theirs)
+
+
+def test_a_regressor_is_refused_in_a_run_of_classifiers(start):
+    client = start(estimator("MLPClassifier(5, max_iter=1)").fit(ROWS, TARGETS["binary"]))
+    regressor = estimator("MLPRegressor(hidden_layer_sizes=5, max_iter=1)").fit(ROWS, ROWS[:, 0])
+    for call in calls_with_a_model(client):
+        with pytest.raises(fedagg.ModelMismatch, match="has no classes, but the run has"):
+            call(regressor)
 
 
 def test_the_classes_and_columns_follow_a_model_into_a_file_or_a_new_run(start):

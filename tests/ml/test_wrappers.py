@@ -130,6 +130,24 @@ def test_roles_go_by_the_bare_names():
     assert receipt.payload_bytes == 4 * 2 * 4 + 8
 
 
+@pytest.mark.parametrize("role", ["local", "freeze"])
+def test_a_pattern_that_needs_a_wrappers_word_is_refused(role):
+    """Of the bare names, '*.0.*' matches '1.0.weight', so the daemon accepts it, but not '0.weight'."""
+    net = DataParallel(nn.Sequential(nn.Linear(2, 2), nn.Sequential(nn.Linear(2, 2))))
+    refused = pytest.raises(fedagg.ModelMismatch, match=rf"--{role} .* 'module.0.weight'.* '0.weight'")
+    with refused:
+        fedagg.Server(net, **{role: "*.0.*"}).close()
+    with fedagg.Server(**{role: "*.0.*"}) as server, fedagg.Client(server.address, "a") as client:
+        with refused:
+            client.init(net)
+        for options in [{}, {role: ["*.0.*"]}]:
+            with refused, fedagg.Admin(server.address) as admin:
+                admin.start_run("second", net, **options)
+        assert client.init(net.state_dict())
+        assert not client.init(net)
+    fedagg.Server(net, **{role: ["*.0.*", "0.*"]}).close()
+
+
 def test_scaffold_corrects_the_gradients_of_a_wrapped_module():
     def train(wrap):
         torch.manual_seed(0)

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import SupportsFloat
 
 from . import _torch, _upload
+from ._adapters import Adapter, adapt
 from ._compression import Compression, check_compression, has_feedback
 from ._connection import Connection
 from ._credentials import File
@@ -181,6 +182,8 @@ class Client:
         """
         session, model = self._session, InitialModel.read(tensors, metadata)
         session.check_daemon()
+        if model.state_keys:
+            model.check_patterns(session.patterns_for_first_model())
         try:
             result = self._send_initial(model)
         except Refused as refused:
@@ -193,6 +196,8 @@ class Client:
             result = self._send_initial(renamed)
         session.adopt(result.run_id)
         session.check_base()
+        if not result.supplied:
+            self._check_model(adapt(tensors))
         if session.may_have_local():
             session.keep_initial_local(model.values)
         return bool(result.supplied)
@@ -234,9 +239,10 @@ class Client:
         site = self._site(name)
         check_compression(compression)
         compression = compression or self._compression
-        values = named(tensors)
+        values = named(adapter := adapt(tensors))
         self._session.check_daemon()
         self._session.check_base()
+        self._check_model(adapter)
         pulled = None
         if round is None:
             is_full = not delta and number(weight) != 0 and _has_dense(values)
@@ -322,6 +328,12 @@ class Client:
         request = pb.HistoryRequest(per_client=per_client)
         rows = self._session.connection.ask("GetHistory", request, pb.HistoryResponse, single=False)
         return read_history(rows)
+
+    def _check_model(self, adapter: Adapter) -> None:
+        """A model with no metadata has nothing to compare, which saves fetching the run's."""
+        if adapter.metadata():
+            self._session.roles()  # refuses if there is no model
+            adapter.check(self._session.outline().metadata)
 
     def _send(self, site: Site, offer: Offer) -> Receipt:
         if self._session.is_secure and offer.weight:

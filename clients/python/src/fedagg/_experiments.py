@@ -58,6 +58,10 @@ def start(
     initial = InitialModel.read({} if model is None else model, metadata)
     if model is not None and not initial.values:
         raise ValueError("the model has no tensors")
+    if initial.state_keys:  # the run inherits the patterns that it is not given
+        served = connection.ask("GetStatus", pb.StatusRequest(patterns=True), pb.Status)[0].patterns
+        given = {option: value for option, value in options.items() if value is not None}
+        initial.check_patterns({"local": served.local, "freeze": served.freeze} | given)
     payload = initial.encode()
     order = pb.RunOrder(name=name, options=spell_options(options), order_id=secrets.randbits(64))
     payload.header.start.CopyFrom(order)

@@ -2,14 +2,16 @@
 are running statistics."""
 
 import json
-from collections.abc import Collection, Hashable, Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
 from . import _names, _safetensors, _torch
 from ._adapters import adapt
 from ._adapters.interface import KEPT_PREFIX
+from ._adapters.pytorch import TorchModule
 from ._encoding import Payload, exact_part
 from ._errors import ModelMismatch
 from ._memory import sharing
@@ -20,11 +22,16 @@ from ._tensors import Tensors, dtype_of, have_same_values, identity, is_float
 from ._wire import Buffer, Message, pb
 
 
+def _first_match(patterns: Iterable[str], name: str) -> str | None:
+    return next((pattern for pattern in patterns if pattern == name or fnmatchcase(name, pattern)), None)
+
+
 @dataclass(frozen=True)
 class InitialModel:
     values: dict[str, Any]
     statistics: Collection[str] | None  # None if its owner cannot tell
     metadata: dict[str, str]
+    state_keys: dict[str, str]  # as TorchModule.state_keys
 
     @classmethod
     def read(cls, tensors: Tensors, metadata: Mapping[str, str] | None = None) -> "InitialModel":
@@ -46,7 +53,25 @@ class InitialModel:
             statistics = {
                 name for name in statistics if name in values and is_float(dtype_of(name, values[name]))
             }
-        return cls(values, statistics, {**implied, **adapter.metadata(), **(metadata or {})})
+        state_keys = adapter.state_keys() if isinstance(adapter, TorchModule) else {}
+        return cls(values, statistics, {**implied, **adapter.metadata(), **(metadata or {})}, state_keys)
+
+    def check_patterns(self, options: Mapping[str, Any]) -> None:
+        """Refuses a pattern that was written for a state dict's keys. `options` are as for Server.
+
+        '*.bn.*' matches 'module.bn.bias', but not 'bn.bias'. If it matches a deeper layer too, the daemon
+        accepts it, and the first layer would be shared.
+        """
+        for role in ("local", "freeze"):
+            given = options.get(role) or ()
+            patterns = [given] if isinstance(given, str) else given
+            for name, key in self.state_keys.items():
+                if (pattern := _first_match(patterns, key)) and not _first_match(patterns, name):
+                    raise ModelMismatch(
+                        f"--{role} {pattern!r} matches {key!r}, but the run would call that tensor {name!r}, "
+                        "so nothing was sent; write a pattern that matches this name, or start the run from "
+                        "the module's state_dict(), which keeps its names"
+                    )
 
     def renamed(self, roles: Roles) -> "InitialModel":
         """The same model under the names that a run has, to be checked against that run's."""

@@ -117,6 +117,7 @@ class Server:
         try:
             if model is not None and not isinstance(model, str | os.PathLike):
                 initial, model = InitialModel.read(model), self._child.scratch / "init.safetensors"
+                initial.check_patterns(options)
                 initial.save(model)
             given = {**_DEFAULTS, "model": model, "state_dir": self.state_dir, **options}
             if "clients_per_round" not in options and (self.state_dir / "options.json").exists():

@@ -221,6 +221,12 @@ class Session:
         status = self.connection.ask("GetStatus", pb.StatusRequest(patterns=True), pb.Status)[0]
         return status.run_id != self.run_id or bool(status.patterns.local)
 
+    def patterns_for_first_model(self) -> dict[str, Any]:
+        """The run's --local and --freeze. Empty if it has a model already."""
+        status = self.connection.ask("GetStatus", pb.StatusRequest(patterns=True), pb.Status)[0]
+        patterns = status.patterns
+        return {"local": patterns.local, "freeze": patterns.freeze} if status.state == "empty" else {}
+
     def keep_initial_local(self, values: Mapping[str, Any]) -> None:
         """Copies the local tensors among `values`, unless it has their first values already."""
         roles = self.outline().roles

@@ -32,6 +32,15 @@ def is_random_key(value: Any) -> bool:
     return bool(types.issubdtype(value.dtype, types.prng_key))
 
 
+def check_not_legacy_key(name: str, value: Any) -> None:
+    """Nothing tells such a key from data, so it is neither averaged nor left out in silence."""
+    if is_jax(value) and value.dtype == np.uint32 and value.shape[-1:] == (2,):
+        raise TypeError(
+            f"{name!r} looks like a key from jax.random.PRNGKey, which must not be averaged; make it with "
+            "jax.random.key, and it stays at this site. If it is data, pass it as a NumPy array"
+        )
+
+
 def is_array(value: object) -> bool:
     return isinstance(value, np.ndarray) or _torch.is_tensor(value) or is_jax(value)
 

@@ -11,6 +11,8 @@ from .._sparse import Sparse
 Path: TypeAlias = tuple[Hashable, ...]
 Children: TypeAlias = dict[Path, Any]  # a child's path usually has one key
 
+_OPTIMISER = ("step",), ("opt_state",)  # the fields of a Flax TrainState that stay at the site
+
 
 @dataclass(frozen=True)
 class Node:
@@ -95,7 +97,11 @@ def _pytree(value: Any) -> Node | None:
         children: Children = {(): pairs[0][1]}
     else:
         children = {(_plain_key(key),): child for (key,), child in pairs}
-    return Node(children, lambda changed: structure.unflatten((children | changed).values()))
+    is_train_state = isinstance(
+        value, getattr(sys.modules.get("flax.training.train_state"), "TrainState", ())
+    )
+    shared = {keys: child for keys, child in children.items() if not (is_train_state and keys in _OPTIMISER)}
+    return Node(shared, lambda changed: structure.unflatten((children | changed).values()))
 
 
 def _plain_key(key: Any) -> Any:

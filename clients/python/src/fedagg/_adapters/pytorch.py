@@ -15,6 +15,7 @@ from .interface import Adapter, Shapes
 
 class TorchModule(Adapter):
     def __init__(self, model: Any) -> None:
+        self._outermost = model
         super().__init__(model := wrappers.unwrapped(model))
         # Most of its tensors are the module's own memory. It also has the layers' versions, without which
         # BatchNorm might reset its counter.
@@ -94,6 +95,11 @@ class TorchModule(Adapter):
             for key, parameter in self.model.named_parameters(remove_duplicate=False)
             if (name := self._name_of(wrappers.state_name(key))) is not None
         }
+
+    def state_keys(self) -> dict[str, str]:
+        """For each name that the user's own `state_dict()` spells differently, the key that it has there."""
+        prefix = next(prefix for prefix, layer in wrappers.layers(self._outermost) if layer is self.model)
+        return {name: prefix + key for key, name in self._names.items() if name != prefix + key}
 
     def _name_of(self, key: str) -> str | None:
         """None for the base of a peft model."""

@@ -62,7 +62,7 @@ class _Estimator(Adapter):
                 f"this {type(self.model).__name__} is not fitted, so it has no weights; call fit or "
                 "partial_fit first, or load the run's model into it"
             )
-        return weights | self._labels.marker()
+        return weights
 
     def statistics(self) -> Collection[str]:
         return ()
@@ -71,15 +71,15 @@ class _Estimator(Adapter):
         return self._labels.metadata()
 
     def check(self, metadata: Mapping[str, str]) -> None:
-        self._labels.check(Labels.read(metadata))
+        if self._weights():  # otherwise a load gives it the run's labels
+            self._labels.check(metadata)
 
     def slots(self, shapes: Shapes, metadata: Mapping[str, str]) -> Mapping[str, Any]:
         expected: Shapes = {name: weight.shape for name, weight in self._weights().items()}
         if not expected:
             self._labels, expected = self._from_run(shapes, metadata)
         # These cannot be written, so a load that fails leaves the estimator as it was.
-        slots = {name: np.broadcast_to(np.zeros(()), shape) for name, shape in expected.items()}
-        return slots | self._labels.marker()
+        return {name: np.broadcast_to(np.zeros(()), shape) for name, shape in expected.items()}
 
     def load(self, arrays: Mapping[str, Any]) -> None:
         old = self._weights()

@@ -21,11 +21,13 @@ def _digest(text: str) -> str:
     return xxhash.xxh3_128_hexdigest(text.encode())
 
 
-def _shown(classes: list[Any]) -> str:
+def _shown(classes: list[Any] | None) -> str:
     """Labels read as 1.0 at one site and as 1 at another are the same."""
+    if classes is None:
+        return "no classes"
     plain = [int(each) if isinstance(each, float) and each.is_integer() else each for each in classes]
     text = json.dumps(plain, separators=(",", ":"))
-    return text if len(text) <= _LONGEST_SHOWN else f"{text[:40]}...{_digest(text)}"
+    return "the classes " + (text if len(text) <= _LONGEST_SHOWN else f"{text[:40]}...{_digest(text)}")
 
 
 @dataclass(frozen=True)
@@ -58,18 +60,24 @@ class Labels:
     def metadata(self) -> dict[str, str]:
         return {_KEY: json.dumps(asdict(self))}
 
-    def marker(self) -> dict[str, Any]:
-        """A tensor whose name lists the classes, so that the daemon itself refuses a site with others."""
-        return {} if self.classes is None else {f"classes_={_shown(self.classes)}": np.zeros(1, np.uint8)}
-
-    def check(self, run: "Labels") -> None:
-        if self.classes and run.classes and _shown(self.classes) != _shown(run.classes):
+    def check(self, metadata: Mapping[str, str]) -> None:
+        """A run that did not begin from an estimator has no labels to compare."""
+        if _KEY not in metadata:
+            return
+        run = Labels.read(metadata)
+        if _shown(self.classes) != _shown(run.classes):
             raise ModelMismatch(
-                f"this estimator has the classes {_shown(self.classes)}, but the run has "
-                f"{_shown(run.classes)}; fit() takes the classes from this site's data, so if some are "
-                "missing here, load into a new estimator and train it with partial_fit"
+                f"this estimator has {_shown(self.classes)}, but the run has {_shown(run.classes)}; fit() "
+                "takes the classes from this site's data, so if some are missing here, load into a new "
+                "estimator of the run's kind and train it with partial_fit"
             )
-        if self.features_digest and run.features_digest not in (None, self.features_digest):
+        if self.features_digest and not run.features_digest:
+            raise ModelMismatch(
+                "this estimator was fitted on a data frame, but the run's first model has no column names to "
+                "compare; start the run from an estimator that was fitted on a data frame, or put the "
+                "columns in the agreed order and fit on x.to_numpy()"
+            )
+        if self.features_digest and self.features_digest != run.features_digest:
             raise ModelMismatch(
                 "this estimator's feature_names_in_ differ from those of the run's first model; give every "
                 "site the same columns, in the same order"

@@ -16,7 +16,8 @@ from .interface import Adapter, Shapes
 from .nodes import Node, Path, is_nnx, node_of
 
 MOST_LEVELS = 100
-_STAYS_AT_SITE = "RngState", "Cache", "Intermediate", "Perturbation"  # kinds of variable in flax.nnx
+# Classes of flax.nnx.
+_STAYS_AT_SITE = "RngState", "Cache", "Intermediate", "Perturbation", "OptState", "Metric"
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,8 @@ class Tree(Adapter):
 
     def tensors(self) -> Mapping[str, Any]:
         found = self.present()
+        for name, leaf in found.items():
+            leaves.check_not_legacy_key(name, leaf)
         return found | leaves.untied({name: leaf for name, leaf in found.items() if _is_jax_array(leaf)})
 
     def statistics(self) -> Collection[str] | None:
@@ -139,6 +142,9 @@ class TreeCopy(Tree):
             )
         super().__init__(model)
         self.result: Any = None
+
+    def tensors(self) -> Mapping[str, Any]:
+        return super().tensors() if self.result is None else Tree(self.result).tensors()
 
     def can_replace(self, names: Collection[str]) -> bool:
         return True

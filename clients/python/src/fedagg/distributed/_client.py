@@ -3,11 +3,12 @@
 import functools
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, NamedTuple, SupportsFloat, TypeAlias
+from typing import Any, NamedTuple, SupportsFloat, TypeAlias, TypeVar, cast
 
 import torch
 
 from .. import _client, _task
+from .._adapters.tree import TreeCopy
 from .._compression import Compression
 from .._history import History
 from .._model import Model, Snapshot
@@ -18,6 +19,7 @@ from ._figures import Figures, combine
 from ._ranks import Ranks
 from ._sharing import share_model, share_target
 
+T = TypeVar("T")
 Evaluate: TypeAlias = Callable[["EvaluationTask"], tuple[SupportsFloat, Mapping[str, SupportsFloat]]]
 
 
@@ -77,6 +79,11 @@ class EvaluationTask:
             return outline
 
         self.version = share_target(self._ranks, target, load, strict=strict)
+
+    def load_like(self, tree: T, strict: bool = True) -> T:
+        copy = TreeCopy(tree)
+        self.load_into(copy, strict)
+        return cast(T, copy.result)
 
 
 class Task(EvaluationTask):
