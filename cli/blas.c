@@ -16,7 +16,8 @@ static void narrow_to_one_cpu(void)
 {
     unsigned current;
     /* Not sched_getcpu, which in an old glibc crashes until the C library is initialised. */
-    if (syscall(SYS_getcpu, &current, NULL, NULL) == 0 && current < CPU_SETSIZE && sched_getaffinity(0, sizeof allowed, &allowed) == 0) {
+    if (syscall(SYS_getcpu, &current, NULL, NULL) == 0 && current < CPU_SETSIZE &&
+        sched_getaffinity(0, sizeof allowed, &allowed) == 0) {
         cpu_set_t one;
         CPU_ZERO(&one);
         CPU_SET(current, &one);

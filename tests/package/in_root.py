@@ -59,7 +59,9 @@ def install(pattern, *more):
 
 @contextlib.contextmanager
 def serving(*options):
-    with subprocess.Popen([FEDAGG, "serve", "--log-level=error", *options], stdout=subprocess.PIPE, text=True) as daemon:
+    with subprocess.Popen(
+        [FEDAGG, "serve", "--log-level=error", *options], stdout=subprocess.PIPE, text=True
+    ) as daemon:
         try:
             assert "serving gRPC" in daemon.stdout.readline()
             yield daemon
