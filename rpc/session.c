@@ -270,6 +270,19 @@ void fa_session_check(fa_connection *connection, int result)
     }
 }
 
+/* It is null before nghttp2 1.67. */
+void nghttp2_option_set_glitch_rate_limit(nghttp2_option *option, uint64_t burst, uint64_t rate)
+    __attribute__((weak));
+
+/* nghttp2 drops a connection after 1,000 DATA frames for closed streams. An honest peer can have that many on
+ * their way when a single upload is refused, and its other calls would fail too. */
+static void allow_late_data(nghttp2_option *option)
+{
+    if (nghttp2_option_set_glitch_rate_limit) {
+        nghttp2_option_set_glitch_rate_limit(option, UINT64_MAX, 0);
+    }
+}
+
 /* ---- Setting up */
 
 static int start(fa_connection *connection, nghttp2_session_callbacks *callbacks, nghttp2_option *option)
@@ -285,6 +298,7 @@ static int start(fa_connection *connection, nghttp2_session_callbacks *callbacks
     nghttp2_session_callbacks_set_on_frame_send_callback(callbacks, on_frame_sent);
     nghttp2_option_set_no_auto_window_update(option, 1);
     nghttp2_option_set_no_closed_streams(option, 1);
+    allow_late_data(option);
     return (fa_connection_role(connection)->is_server
                 ? nghttp2_session_server_new2
                 : nghttp2_session_client_new2)(&connection->session, callbacks, connection, option);
