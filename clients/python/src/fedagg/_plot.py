@@ -20,7 +20,7 @@ def plot(history: "History", metrics: str | Iterable[str] | None) -> "list[Axes]
     try:
         from matplotlib import pyplot, ticker
     except ImportError as error:
-        raise ImportError('plotting needs matplotlib: pip install "fedagg[plot]"') from error
+        raise ImportError("plotting needs matplotlib: pip install matplotlib") from error
 
     curves: dict[str, Mapping[int, Mapping[str, float]]] = {
         "training": {each.round: each.metrics for each in history.rounds},
