@@ -128,7 +128,7 @@ def test_the_rounds_are_fedavg_and_go_on_through_the_data(framework, work, accum
 @pytest.mark.parametrize("resets", [False, True])
 def test_adam_keeps_its_state_unless_it_is_reset(framework, resets):
     with with_a_peer(rounds=3) as server:
-        site = Site(framework, torch.optim.AdamW, decays=False)
+        site = Site(framework, torch.optim.AdamW)
         site.join(server.address, steps=2, weight=2.5, **({"reset_optimizer": True} if resets else {}))
 
     versions, _ = by_hand(groups(site.batches, 2), 2.5, torch.optim.AdamW, resets=resets)

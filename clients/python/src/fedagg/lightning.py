@@ -102,6 +102,7 @@ class _Federation(Callback):
         self._step = 0  # the trainer's, when it was last looked at
         self._epochs_in_round = 0
         self._scheduled_epochs = 0  # that the schedulers have been through
+        self._has_trained_in_epoch = False  # a resumed trainer may end an epoch that has no batches left
         self._is_epoch_counted = False
 
     def close(self) -> None:
@@ -147,16 +148,13 @@ class _Federation(Callback):
         if member.task and member.task.round > 1 and not trainer.ckpt_path and not trainer.current_epoch:
             self._skip_epochs(1)  # a DistributedSampler shuffles by the epoch alone
 
-    def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._is_epoch_counted = False
-
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
         member = self._member
         assert member
         member.steps += trainer.global_step - self._step
-        self._step = trainer.global_step
+        self._step, self._has_trained_in_epoch = trainer.global_step, True
         if self._is_counting:
             member.examples += _batch_size(batch)
         loss = outputs.get("loss") if isinstance(outputs, Mapping) else outputs
@@ -168,11 +166,13 @@ class _Federation(Callback):
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         assert self._member
-        if not self._is_epoch_counted and not trainer.should_stop:  # the module has cut the epoch short
+        is_cut_short = self._has_trained_in_epoch and not self._is_epoch_counted
+        if is_cut_short and not trainer.should_stop:
             self._count_epoch()
             self._end_round_if_done(self._member)
         if self._member.task:
-            self._allow_epoch(trainer.current_epoch + 1)
+            self._allow_another_epoch()
+        self._has_trained_in_epoch = self._is_epoch_counted = False
 
     def on_validation_batch_start(
         self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int, dataloader_idx: int = 0
@@ -237,13 +237,14 @@ class _Federation(Callback):
         for tracker in (progress.total, progress.current):
             for counter in ("ready", "started", "processed", "completed"):
                 setattr(tracker, counter, getattr(tracker, counter) + max(epochs, 0))
-        self._allow_epoch(self._trainer.current_epoch)
+        self._allow_another_epoch()
 
-    def _allow_epoch(self, epoch: int) -> None:
+    def _allow_another_epoch(self) -> None:
         """A site that has missed rounds may need more epochs than were planned."""
         loop = self._trainer.fit_loop
-        if loop.max_epochs is not None and 0 <= loop.max_epochs <= epoch:
-            loop.max_epochs = epoch + 1
+        done = loop.epoch_progress.current.processed
+        if loop.max_epochs is not None and 0 <= loop.max_epochs <= done:
+            loop.max_epochs = done + 1
 
     def _remake_schedulers(self) -> None:
         """Calls `configure_optimizers` with the new limits, and keeps what the old optimisers have learned."""

@@ -63,6 +63,7 @@ class _Federation(TrainerCallback):  # type: ignore[misc]
         self._trainer = trainer
         self._member = Member(self, options)
         self._training_step = trainer.training_step
+        self._get_batch_samples = trainer.get_batch_samples
         self._has_own_scheduler = trainer.lr_scheduler is not None and not trainer._created_lr_scheduler
         self._steps_per_epoch = 0
         self._steps_per_round = 0
@@ -84,6 +85,7 @@ class _Federation(TrainerCallback):  # type: ignore[misc]
                 _replaced(trainer.callback_handler, "callbacks", [self, *trainer.callback_handler.callbacks]),
                 _replaced(trainer.args, "max_steps", _ENDLESS),
                 _replaced(trainer, "training_step", self._counted_training_step),
+                _replaced(trainer, "get_batch_samples", self._batches_of_step),
             ):
                 trainer.train(resume_from_checkpoint=checkpoint)
             member.finish()
@@ -151,6 +153,13 @@ class _Federation(TrainerCallback):  # type: ignore[misc]
         loss = self._training_step(model, inputs, *arguments, **keywords)
         self._member.note_loss(loss, batches=0)
         return loss
+
+    def _batches_of_step(self, *arguments: Any, **keywords: Any) -> Any:
+        """When a data set with no length runs out, the Trainer would go on asking it, up to _ENDLESS times."""
+        batches, items = self._get_batch_samples(*arguments, **keywords)
+        if not batches:
+            self._trainer.control.should_epoch_stop = True
+        return batches, items
 
     def _begin_round(self) -> None:
         trainer, task, plan = self._trainer, self._member.task, self._member.plan
