@@ -1,10 +1,8 @@
 """fedagg.lightning and fedagg.transformers, against FedAvg written by hand."""
 
 import contextlib
-import os
 import runpy
 import signal
-import socket
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -14,10 +12,9 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from tests.harness import ROOT
-
-from .programs import EXAMPLES, output_of, started
-from .trainers import START, Site, loss_of
+from .programs import EXAMPLES
+from .ranks import Ranks
+from .trainers import ROWS, START, Site, be_a_rank, loss_of
 
 pytestmark = pytest.mark.ml
 
@@ -102,7 +99,8 @@ def play_rounds(server, rounds):
 
 
 @pytest.mark.parametrize(
-    ("work", "accumulate", "steps"), [({"steps": 4}, 1, 4), ({"steps": 2}, 2, 2), ({"epochs": 2}, 3, 4), ({}, 1, 6)]
+    ("work", "accumulate", "steps"),
+    [({"steps": 4}, 1, 4), ({"steps": 2}, 2, 2), ({"epochs": 2}, 3, 4), ({}, 1, 6)],
 )
 def test_the_rounds_are_fedavg_and_go_on_through_the_data(framework, work, accumulate, steps):
     with with_a_peer(rounds=3, evaluate_every=1) as server:
@@ -120,7 +118,8 @@ def test_the_rounds_are_fedavg_and_go_on_through_the_data(framework, work, accum
         pytest.approx({"loss": loss, "local_steps": steps}, rel=1e-5) for loss in losses
     ]
     assert [(row.weight, row.metrics) for row in history.evaluations] == [
-        (4, pytest.approx({"eval_loss": loss_of(version, [0, 1, 2, 3]).item()}, rel=1e-5)) for version in versions
+        (4, pytest.approx({"eval_loss": loss_of(version, [0, 1, 2, 3]).item()}, rel=1e-5))
+        for version in versions
     ]
     assert not [path for path in Path().rglob("*") if path.is_file()]
 
@@ -147,6 +146,12 @@ def test_a_stream_is_weighted_by_the_examples_that_were_used(framework):
 def test_lightning_finds_the_epochs_of_a_stream():
     with fedagg.Server(rounds=2) as server:
         assert flat(Site("lightning", streams=True).join(server.address, epochs=2).batches) == 4 * EVERY_ROW
+
+
+def test_lightning_refuses_data_that_cannot_start_again():
+    site = Site("lightning", streams=True, rows=iter(ROWS))
+    with fedagg.Server(rounds=2) as server, pytest.raises(ValueError, match="no batches"):
+        site.join(server.address, steps=4)
 
 
 def test_the_hugging_face_trainer_needs_steps_for_a_stream():
@@ -235,7 +240,9 @@ def test_the_last_checkpoint_has_the_global_model_and_resumes_the_optimiser(fram
         final = final_of(server)
     assert [str(path) for path in Path("out").iterdir()] == [checkpoint]
     is_lightning = framework == "lightning"
-    saved = torch.load(checkpoint)["state_dict"] if is_lightning else load_file(f"{checkpoint}/model.safetensors")
+    saved = (
+        torch.load(checkpoint)["state_dict"] if is_lightning else load_file(f"{checkpoint}/model.safetensors")
+    )
     assert torch.equal(saved["weights"], final)
 
     seen = []
@@ -286,30 +293,20 @@ def test_bad_options_are_explained(framework, options, message):
         Site(framework).join(server.address, **options)
 
 
-def test_two_ranks_are_one_site(monkeypatch, tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
-    shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "WORLD_SIZE": 2, "GLOO_SOCKET_IFNAME": "lo"}
-    with contextlib.ExitStack() as stack:
-        servers = [stack.enter_context(with_a_peer(rounds=3, evaluate_every=3)) for _ in range(2)]
-        command, ranks = ["-m", "tests.ml.trainers", tmp_path, *(server.address for server in servers)], []
-        for rank in range(2):
-            with monkeypatch.context() as patch:
-                for key, value in {**shared, "PYTHONPATH": path, "RANK": rank, "LOCAL_RANK": rank}.items():
-                    patch.setenv(key, str(value))
-                ranks.append(stack.enter_context(started(*command)))
-        for rank in ranks:
-            output_of(rank)
-        histories = [history_of(server) for server in servers]
+def test_two_ranks_are_one_site():
+    options = {"rounds": 3, "evaluate_every": 3}
+    with with_a_peer(**options) as first, with_a_peer(**options) as second:
+        with Ranks(be_a_rank, {"lightning": first.address, "transformers": second.address}) as ranks:
+            results = ranks.results()
+        histories = [history_of(first), history_of(second)]
 
-    for framework, history in zip(("lightning", "transformers"), histories, strict=True):
-        (batches, weights), (others, same) = (torch.load(f"{framework}{rank}") for rank in range(2))
+    for (batches, values), (others, same), history in zip(*results, histories, strict=True):
+        weights = torch.tensor(values)
         steps = [own + other for own, other in zip(batches, others, strict=True)]
         assert sorted(flat(steps[:3])) == EVERY_ROW
         versions, losses = by_hand(groups(steps, 2))
         torch.testing.assert_close(weights, versions[-1])
-        assert torch.equal(weights, same)
+        assert values == same
         assert [row.metrics["loss"] for row in history.rounds] == pytest.approx(losses, rel=1e-5)
         last = history.evaluations[-1]
         assert last.weight == 4

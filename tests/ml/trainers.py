@@ -1,10 +1,6 @@
-"""One tiny regression, written for Lightning and for the Hugging Face Trainer, that records how it is trained.
-
-As a program, it is one rank of a site: `python -m tests.ml.trainers OUT LIGHTNING_ADDRESS HF_ADDRESS`.
-"""
+"""One tiny regression, for Lightning and for the Hugging Face Trainer, that records how it is trained."""
 
 import dataclasses
-import sys
 from collections.abc import Callable
 
 import fedagg.lightning
@@ -47,6 +43,7 @@ class Site:
     evaluates: bool = False
     stops_early: bool = False  # at the second of its own evaluations
     saves: bool = False
+    rows: object = None  # of the stream
     ranks: int = 1
     on_batch: Callable = lambda count: None
 
@@ -100,8 +97,11 @@ class Site:
             logger=False,
             enable_checkpointing=site.saves,
             enable_model_summary=False,
+            enable_progress_bar=site.evaluates,
         )
-        training = DataLoader(Stream(ROWS), 2) if site.streams else DataLoader(ROWS, 2, shuffle=True)
+        training = (
+            DataLoader(Stream(site.rows or ROWS), 2) if site.streams else DataLoader(ROWS, 2, shuffle=True)
+        )
         validation = DataLoader(Stream(HELD_OUT) if site.streams else HELD_OUT, 2) if site.evaluates else None
         fedagg.lightning.fit(site.trainer, module, training, validation, ckpt_path=checkpoint, **options)
 
@@ -134,15 +134,14 @@ class Site:
         site.trainer = transformers.Trainer(
             module,
             arguments,
-            train_dataset=Stream(ROWS) if site.streams else ROWS,
+            train_dataset=Stream(site.rows or ROWS) if site.streams else ROWS,
             eval_dataset=(Stream(HELD_OUT) if site.streams else HELD_OUT) if site.evaluates else None,
             callbacks=[transformers.EarlyStoppingCallback(1, 1e9)] if site.stops_early else [],
         )
         fedagg.transformers.train(site.trainer, resume_from_checkpoint=checkpoint, **options)
 
 
-if __name__ == "__main__":
-    out, *addresses = sys.argv[1:]
-    for framework, address in zip(("lightning", "transformers"), addresses, strict=True):
-        site = Site(framework, evaluates=True, ranks=2).join(address, steps=2)
-        torch.save((site.batches, site.weights.detach()), f"{out}/{framework}{torch.distributed.get_rank()}")
+def be_a_rank(addresses):
+    """Joins a federation with each framework in turn, because importing them takes most of the time."""
+    sites = [Site(name, evaluates=True, ranks=2).join(at, steps=2) for name, at in addresses.items()]
+    return [(site.batches, site.weights.tolist()) for site in sites]

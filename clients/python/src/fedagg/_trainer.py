@@ -120,8 +120,12 @@ class Member:
         self.has_changed = False
         self._start_counting()
 
+    def newest_version(self) -> int:
+        return self._client.status().version
+
     def join(self, *, evaluates: bool) -> None:
-        """Waits for the first task, and loads its model."""
+        """Waits for the first task, and loads its model. A trainer that starts again may join again."""
+        self.plan = Plan(0, 0, 0)
         self._client.init(self._trainer.module())
         self._tasks = self._client.rounds(evaluate=self._evaluate if evaluates else None)
         self._take_task()

@@ -102,7 +102,8 @@ class _Federation(Callback):
         self._step = 0  # the trainer's, when it was last looked at
         self._epochs_in_round = 0
         self._scheduled_epochs = 0  # that the schedulers have been through
-        self._has_trained_in_epoch = False  # a resumed trainer may end an epoch that has no batches left
+        self._has_trained_in_epoch = False
+        self._empty_epochs = 0  # in a row; a resumed trainer may begin with one
         self._is_epoch_counted = False
 
     def close(self) -> None:
@@ -124,7 +125,7 @@ class _Federation(Callback):
         stage, is_first, callbacks = trainer.state.stage, logging._first_loop_iter, _callbacks(trainer)
         # Without the other callbacks, this saves no checkpoint, and early stopping keeps its patience.
         vars(trainer)["callbacks"] = [self]
-        trainer.validating, loop.restarting = True, False
+        has_run, trainer.validating, loop.restarting = loop._has_run, True, False
         try:
             loop.setup_data()
             size = _size(trainer.val_dataloaders)
@@ -132,7 +133,7 @@ class _Federation(Callback):
             results = loop.run()
             weight = (self._validated or 0) if size is None else share(size)
         finally:
-            vars(trainer)["callbacks"] = callbacks
+            vars(trainer)["callbacks"], loop._has_run = callbacks, has_run
             trainer.state.stage, logging._first_loop_iter, self._validated = stage, is_first, None
         return weight, {key: float(value) for result in results for key, value in result.items()}
 
@@ -170,12 +171,20 @@ class _Federation(Callback):
         if is_cut_short and not trainer.should_stop:
             self._count_epoch()
             self._end_round_if_done(self._member)
+        self._empty_epochs = 0 if self._has_trained_in_epoch else self._empty_epochs + 1
+        if self._empty_epochs > 1:
+            raise ValueError("the training data gave no batches; it must start again in each epoch")
         if self._member.task:
             self._allow_another_epoch()
         self._has_trained_in_epoch = self._is_epoch_counted = False
 
     def on_validation_batch_start(
-        self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int, dataloader_idx: int = 0
+        self,
+        trainer: Trainer,
+        pl_module: LightningModule,
+        batch: Any,
+        batch_idx: int,
+        dataloader_idx: int = 0,
     ) -> None:
         if self._validated is not None:
             self._validated += _batch_size(batch)
@@ -247,7 +256,7 @@ class _Federation(Callback):
             loop.max_epochs = done + 1
 
     def _remake_schedulers(self) -> None:
-        """Calls `configure_optimizers` with the new limits, and keeps what the old optimisers have learned."""
+        """Calls `configure_optimizers` with the new limits, and keeps the optimisers' state."""
         trainer = self._trainer
         optimizers, configs = trainer.optimizers, trainer.lr_scheduler_configs
         if not configs and not self._options.on_round:
@@ -261,7 +270,9 @@ class _Federation(Callback):
             if isinstance(was, torch.optim.lr_scheduler.ReduceLROnPlateau):
                 if was.last_epoch:
                     now.load_state_dict(was.state_dict())
-                    for kept, group in zip(was.optimizer.param_groups, now.optimizer.param_groups, strict=True):
+                    for kept, group in zip(
+                        was.optimizer.param_groups, now.optimizer.param_groups, strict=True
+                    ):
                         group["lr"] = kept["lr"]
             elif not self.module().automatic_optimization:  # only the module knows when it steps them
                 repeat(now.step, getattr(was, "last_epoch", 0))

@@ -1,4 +1,4 @@
-"""Lets a Hugging Face `Trainer` take part in a federation: call `train(trainer, ...)` for `trainer.train()`."""
+"""Lets a Hugging Face `Trainer` join a federation: call `train(trainer, ...)` for `trainer.train()`."""
 
 import contextlib
 import math
@@ -58,6 +58,10 @@ def _replaced(owner: object, name: str, value: object) -> Iterator[None]:
         own.update(before)
 
 
+class _RunHasEnded(Exception):
+    """A callback has no other way to stop the Trainer before its first step."""
+
+
 class _Federation(TrainerCallback):  # type: ignore[misc]
     def __init__(self, trainer: Trainer, options: Options) -> None:
         self._trainer = trainer
@@ -72,14 +76,9 @@ class _Federation(TrainerCallback):  # type: ignore[misc]
     def run(self, checkpoint: str | bool | None) -> None:
         trainer, member = self._trainer, self._member
         with contextlib.closing(member):
-            member.join(evaluates=trainer.eval_dataset is not None)
-            if member.task is None:
-                return
-            if member.task.round > 1 and not checkpoint:
+            if (version := member.newest_version()) and not checkpoint:
                 seed = trainer.args.seed if trainer.args.data_seed is None else trainer.args.data_seed
-                trainer.accelerator.dataloader_config.data_seed = reshuffle(seed, member.task.round)
-            if trainer.optimizer is None:
-                self._learning_rate = trainer.args.learning_rate
+                trainer.accelerator.dataloader_config.data_seed = reshuffle(seed, version + 1)
             # This callback comes first, so that the others log and save the global model.
             with (
                 _replaced(trainer.callback_handler, "callbacks", [self, *trainer.callback_handler.callbacks]),
@@ -87,7 +86,10 @@ class _Federation(TrainerCallback):  # type: ignore[misc]
                 _replaced(trainer, "training_step", self._counted_training_step),
                 _replaced(trainer, "get_batch_samples", self._batches_of_step),
             ):
-                trainer.train(resume_from_checkpoint=checkpoint)
+                try:
+                    trainer.train(resume_from_checkpoint=checkpoint)
+                except _RunHasEnded:
+                    trainer.is_in_train = False
             member.finish()
 
     def module(self) -> torch.nn.Module:
@@ -119,10 +121,12 @@ class _Federation(TrainerCallback):  # type: ignore[misc]
         return share(sum(sizes)), kept
 
     def on_train_begin(self, args: Any, state: Any, control: Any, train_dataloader: Any, **_: Any) -> None:
-        assert self._member.task
+        # No earlier: a model that has been evaluated before it is wrapped for DDP never gets wrapped.
+        self._member.join(evaluates=self._trainer.eval_dataset is not None)
+        if self._member.task is None:
+            raise _RunHasEnded
         if has_length(train_dataloader):
             self._steps_per_epoch = math.ceil(len(train_dataloader) / args.gradient_accumulation_steps)
-        self._member.task.load_into(self.module())  # a checkpoint or `model_init` may have replaced it
         self._begin_round()
         args.max_steps = state.max_steps
         state.compute_steps(args, state.max_steps)
@@ -155,7 +159,7 @@ class _Federation(TrainerCallback):  # type: ignore[misc]
         return loss
 
     def _batches_of_step(self, *arguments: Any, **keywords: Any) -> Any:
-        """When a data set with no length runs out, the Trainer would go on asking it, up to _ENDLESS times."""
+        """The Trainer would otherwise ask a stream that has run out _ENDLESS more times."""
         batches, items = self._get_batch_samples(*arguments, **keywords)
         if not batches:
             self._trainer.control.should_epoch_stop = True
