@@ -118,7 +118,10 @@ class Member:
         self.task: Task | None = None
         self.plan = Plan(0, 0, 0)
         self.has_changed = False
-        self._start_counting()
+        self.steps = 0  # of the optimiser, in this round
+        self.examples = 0  # on this rank; needed only if the data set has no length
+        self._loss: torch.Tensor | float = 0.0
+        self._batches = 0.0
 
     def newest_version(self) -> int:
         return self._client.status().version
@@ -153,14 +156,8 @@ class Member:
     def close(self) -> None:
         self._client.close()
 
-    def _start_counting(self) -> None:
-        self.steps = 0  # of the optimiser, in this round
-        self.examples = 0  # on this rank; needed only if the data set has no length
-        self._loss: torch.Tensor | float = 0.0
-        self._batches = 0.0
-
     def _take_task(self) -> None:
-        self._start_counting()
+        self.steps, self.examples, self._loss, self._batches = 0, 0, 0.0, 0.0
         self.task = task = next(self._tasks, None)
         if task is None:
             self._load_final()

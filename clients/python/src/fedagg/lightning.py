@@ -12,9 +12,10 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
+from lightning.fabric.utilities.data import sized_len
 from lightning.pytorch import Callback, LightningDataModule, LightningModule, Trainer
 from lightning.pytorch.utilities import CombinedLoader
-from lightning.pytorch.utilities.data import extract_batch_size, sized_len
+from lightning.pytorch.utilities.data import extract_batch_size
 from torch.utils.data import DataLoader, DistributedSampler, IterableDataset
 
 from ._trainer import Member, OnRound, Options, repeat, reshuffle, share
@@ -251,7 +252,7 @@ class _Federation(Callback):
     def _allow_another_epoch(self) -> None:
         """A site that has missed rounds may need more epochs than were planned."""
         loop = self._trainer.fit_loop
-        done = loop.epoch_progress.current.processed
+        done: int = vars(loop.epoch_progress.current)["processed"]
         if loop.max_epochs is not None and 0 <= loop.max_epochs <= done:
             loop.max_epochs = done + 1
 
