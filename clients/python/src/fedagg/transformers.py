@@ -120,13 +120,13 @@ class _Federation(TrainerCallback):  # type: ignore[misc]
         kept = {key: value for key, value in metrics.items() if key != "epoch" and not key.endswith(_TIMINGS)}
         return share(sum(sizes)), kept
 
-    def on_train_begin(self, args: Any, state: Any, control: Any, train_dataloader: Any, **_: Any) -> None:
+    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         # No earlier: a model that has been evaluated before it is wrapped for DDP never gets wrapped.
         self._member.join(evaluates=self._trainer.eval_dataset is not None)
         if self._member.task is None:
             raise _RunHasEnded
-        if has_length(train_dataloader):
-            self._steps_per_epoch = math.ceil(len(train_dataloader) / args.gradient_accumulation_steps)
+        if has_length(loader := self._trainer.get_train_dataloader()):
+            self._steps_per_epoch = math.ceil(len(loader) / args.gradient_accumulation_steps)
         self._begin_round()
         args.max_steps = state.max_steps
         state.compute_steps(args, state.max_steps)
