@@ -96,6 +96,8 @@ def reshuffle(seed: int, round: int) -> int:
 
 def repeat(step: Callable[[], object], times: int) -> None:
     """Moves a scheduler past work that this site did not do."""
+    if times <= 0:  # after `catch_warnings`, Python repeats every warning that it has shown once
+        return
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", r".*`optimizer\.step\(\)`")
         for _ in range(times):

@@ -7,7 +7,6 @@ loops under `trainer.fit_loop`. scripts/test-floors checks that against the olde
 import functools
 import math
 import os
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -88,12 +87,6 @@ def _size(loaders: Any) -> int | None:
     return total
 
 
-def _batch_size(batch: Any) -> int:
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Trying to infer the `batch_size`")
-        return extract_batch_size(batch)
-
-
 class _Federation(Callback):
     def __init__(self, options: Options) -> None:
         self._options = options
@@ -158,7 +151,7 @@ class _Federation(Callback):
         member.steps += trainer.global_step - self._step
         self._step, self._has_trained_in_epoch = trainer.global_step, True
         if self._is_counting:
-            member.examples += _batch_size(batch)
+            member.examples += extract_batch_size(batch)
         loss = outputs.get("loss") if isinstance(outputs, Mapping) else outputs
         if isinstance(loss, torch.Tensor):
             member.note_loss(loss * trainer.accumulate_grad_batches)  # Lightning has divided it
@@ -188,7 +181,7 @@ class _Federation(Callback):
         dataloader_idx: int = 0,
     ) -> None:
         if self._validated is not None:
-            self._validated += _batch_size(batch)
+            self._validated += extract_batch_size(batch)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         assert self._member

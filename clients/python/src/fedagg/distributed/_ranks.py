@@ -8,6 +8,7 @@ outside a step closes its connections, which wakes the others.
 import contextlib
 import os
 import pickle
+import time
 from collections.abc import Callable, Iterator
 from datetime import timedelta
 from typing import Any, TypeVar
@@ -51,6 +52,8 @@ class Ranks:
         """Makes the other ranks raise Error in the step that they are in, or in their next one."""
         group, self._group, self._has_left = self._group, None, True
         if group is not None:
+            # Gloo's thread needs the GIL to free its last tensors; PyTorch 2.2 holds it while joining.
+            time.sleep(0.1)
             with contextlib.suppress(ValueError):  # the user has destroyed all groups already
                 dist.destroy_process_group(group)
 
