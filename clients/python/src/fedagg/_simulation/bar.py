@@ -1,6 +1,7 @@
 """A simulation's progress bar."""
 
 import sys
+import threading
 
 from tqdm import tqdm
 
@@ -9,12 +10,17 @@ from .._records import Status
 _METRICS_SHOWN = 3
 
 
+class _Tqdm(tqdm):  # type: ignore[type-arg]  # it is generic only in the stubs
+    # From Python 3.14, tqdm's own lock starts a resource tracker, a process that outlives the simulation.
+    _lock = threading.RLock()
+
+
 class Bar:
     """It counts updates, so that it moves during a long round too."""
 
     def __init__(self, status: Status, enabled: bool) -> None:
         updates, total, title, _ = self._shown = _describe(status)
-        self._bar = tqdm(desc=title, total=total, initial=updates, unit=" updates", disable=not enabled)
+        self._bar = _Tqdm(desc=title, total=total, initial=updates, unit=" updates", disable=not enabled)
 
     def close(self) -> None:
         self._bar.close()
