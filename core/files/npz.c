@@ -20,6 +20,7 @@
 
 enum {
     BEST_DEFLATE_RATIO = 1032, /* no deflate stream does better: 258 bytes from two bits */
+    END_RECORD = 22,           /* bytes that end an archive, before its comment */
 };
 
 bool fa_npz_recognise(const void *file, size_t size)
@@ -201,6 +202,13 @@ static bool read_archive(fa_model *model, zip_t *archive, size_t packed_bytes, f
     return values != NULL;
 }
 
+/* libzip's error for this differs between its versions. */
+static bool is_cut_short(const char *file, size_t size)
+{
+    size_t tail = fa_min(size, END_RECORD + UINT16_MAX); /* with the longest comment */
+    return tail < END_RECORD || !memmem(file + size - tail, tail - END_RECORD + 4, "PK\5\6", 4);
+}
+
 static zip_t *open_archive(const void *file, size_t size, fa_error *err)
 {
     zip_error_t cause;
@@ -209,7 +217,7 @@ static zip_t *open_archive(const void *file, size_t size, fa_error *err)
     zip_t *archive = source ? zip_open_from_source(source, ZIP_RDONLY, &cause) : NULL;
     if (!archive) {
         zip_source_free(source);
-        if (zip_error_code_zip(&cause) == ZIP_ER_NOZIP) { /* an archive's directory is at its end */
+        if (is_cut_short(file, size)) {
             fa_fail(err, FA_CORRUPT,
                     "it is a zip archive, such as an .npz, that is cut short; " FA_FETCH_AGAIN);
         } else {

@@ -188,6 +188,7 @@ WRONG_FILES = {
     "other zip": (zip_of({"config.json": "{}"}), "with 'config.json' in it"),
     "lone npy": (NPY, "numpy.savez"),
     "cut npz": (NPZ[:-30], "cut short"),
+    "npz without its last byte": (NPZ[:-1], "cut short"),
     "flipped npz": (NPZ.replace(f32(2).tobytes(), f32(3).tobytes()), "CRC"),
     "short member": (zip_of({"w.npy": NPY[:-1]}), "does not match its shape"),
     "long member": (zip_of({"w.npy": NPY + b"x"}), "does not match its shape"),
