@@ -116,7 +116,7 @@ def test_local_tensors_residuals_and_variables_stay_with_their_name():
             fedagg.simulate(train_with_state, names, initial, **options)
         with server.admin() as admin:
             admin.extend(1)
-        with pytest.raises(fedagg.SimulationError, match="local tensors from then are gone"):
+        with pytest.raises(fedagg.SimulationError, match="local tensors and compression residuals from"):
             fedagg.simulate(train_with_state, names, initial, **options)
 
     w, residuals = np.zeros(4), dict.fromkeys(names, 0)
@@ -130,6 +130,25 @@ def test_local_tensors_residuals_and_variables_stay_with_their_name():
         for name in names
         for round in (1, 2, 3)
     }
+
+
+@pytest.mark.parametrize(
+    ("options", "compression", "lost"),
+    [({}, "int8", "compression residuals"), ({"aggregator": "scaffold"}, None, "control variates")],
+)
+def test_a_run_is_not_continued_without_what_its_names_kept(tmp_path, options, compression, lost):
+    with (
+        fedagg.Server(ZEROS, state_dir=tmp_path, rounds=2, clients_per_round=1, **options) as server,
+        fedagg.Client(server.address, "a", compression=compression) as client,
+    ):
+        task = next(client.rounds())
+        if options:
+            (scaffold := fedagg.Scaffold(task)).correct({"w": np.ones(4)})
+            scaffold.push({"w": np.full(4, -0.1)}, weight=1)
+        else:
+            train(task)
+    with pytest.raises(fedagg.SimulationError, match=f"{lost} from then are gone"):
+        fedagg.simulate(train, ["a"], ZEROS, state_dir=tmp_path, rounds=2, compression=compression)
 
 
 def test_an_admins_credentials_start_a_new_run_for_each_simulation(tmp_path, closing):

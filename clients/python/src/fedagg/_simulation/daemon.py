@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 
 from .._admin import Admin
 from .._client import Client
+from .._compression import Compression, has_feedback
 from .._credentials import File
 from .._errors import Error, ServerError, SimulationError, Unavailable, warn
 from .._server import Server
@@ -22,6 +23,7 @@ Initial: TypeAlias = Tensors | str | os.PathLike[str] | None
 
 _PATIENCE = 20  # seconds without a daemon
 _LOG_LINES = 10
+_START_ANEW = "start a new run, with another state_dir, or by giving rounds= with the daemon's address"
 # Each command is one line, since the shells of Windows and macOS continue a line in different ways.
 _ONLY_ON_LINUX = """\
 the daemon runs only on Linux. To run it in Docker, give these commands in a clone of fedagg's repository:
@@ -96,15 +98,26 @@ def _new_run(admin: Admin, options: Mapping[str, Any]) -> Iterator[None]:
 
 def _check_run(client: Client, names: int, *, is_alone: bool) -> None:
     status = client.status()
-    remedy = "start a new run, with another state_dir, or by giving rounds= with the daemon's address"
     if status.state == "empty":
         raise ValueError("the run has no model; give the initial one, as in simulate(train, names, model)")
     if status.state == "finished":
-        raise SimulationError(f"the run has already finished, at version {status.version}; {remedy}")
-    if (status.version or status.accepted) and client._session.roles().local:
-        raise SimulationError(f"the run has begun, and the names' local tensors from then are gone; {remedy}")
+        raise SimulationError(f"the run has already finished, at version {status.version}; {_START_ANEW}")
     if status.clients_per_round > names:
         problem = f"clients_per_round is {status.clients_per_round}, but there are only {names} names"
         if is_alone:
             raise ValueError(f"{problem}, so no round could fill")
         warn(f"{problem}, so each round will wait for other clients", UserWarning)
+
+
+def check_nothing_is_lost(client: Client, compression: Compression) -> None:
+    """What a name keeps between rounds lasts only as long as its worker."""
+    status = client.status()
+    if not (status.version or status.accepted):
+        return
+    kept = {
+        "local tensors": bool(client._session.roles().local),
+        "compression residuals": has_feedback(compression),
+        "control variates": status.settings.get("aggregator") == "scaffold",
+    }
+    if lost := " and ".join(what for what, is_used in kept.items() if is_used):
+        raise SimulationError(f"the run has begun, and the names' {lost} from then are gone; {_START_ANEW}")

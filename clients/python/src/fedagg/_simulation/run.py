@@ -13,7 +13,7 @@ from .._history import History
 from .._model import Model
 from .._rounds import Evaluate
 from .._task import Task
-from .daemon import Initial, own_run, remote_run
+from .daemon import Initial, check_nothing_is_lost, own_run, remote_run
 from .messages import Job
 from .pool import Pool
 
@@ -70,6 +70,7 @@ def simulate(
         else remote_run(listed, model, options, address, credentials)
     )
     with run as client:
+        check_nothing_is_lost(client, compression)
         local = client._session.initial_local
         shares = (listed[first::count] for first in range(count))
         jobs = [Job(client.address, credentials, share, functions, compression, local) for share in shares]
