@@ -275,7 +275,8 @@ void nghttp2_option_set_glitch_rate_limit(nghttp2_option *option, uint64_t burst
     __attribute__((weak));
 
 /* nghttp2 drops a connection after 1,000 DATA frames for closed streams. An honest peer can have that many on
- * their way when a single upload is refused, and its other calls would fail too. */
+ * their way when a single upload is refused, and its other calls would fail too. Without this limit
+ * it behaves as earlier versions do, and its limits on resets, pings and CONTINUATION frames still apply. */
 static void allow_late_data(nghttp2_option *option)
 {
     if (nghttp2_option_set_glitch_rate_limit) {
