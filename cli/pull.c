@@ -2,6 +2,7 @@
 #include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 #include <unistd.h>
 
 #include "cli/destination.h"
@@ -10,6 +11,7 @@
 #include "cli/remote.h"
 #include "cli/scratch.h"
 #include "clients/c/pull.h"
+#include "core/checked.h"
 #include "core/text.h"
 #include "server/base/options/units.h"
 
@@ -67,9 +69,27 @@ static const fa_option options[] = {
 };
 // clang-format on
 
+static bool check_extension(const char *file, fa_error *err)
+{
+    static const char *const others[] = {".npy", ".npz", ".pt", ".pth"};
+    const char *extension = strrchr(file, '.');
+    for (size_t i = 0; extension && i < FA_COUNT(others); i++) {
+        if (strcasecmp(extension, others[i]) == 0) {
+            return fa_fail(
+                err, FA_INVALID,
+                "a model is saved as safetensors, not as %s; give a name such as model.safetensors",
+                others[i]);
+        }
+    }
+    return true;
+}
+
 static bool check_options(void *context, fa_error *err)
 {
     const pull_settings *settings = context;
+    if (!check_extension(settings->file, err)) {
+        return false;
+    }
     if (settings->best && settings->version.given) {
         return fa_fail(err, FA_INVALID, "--best and --version cannot be combined; choose one");
     }

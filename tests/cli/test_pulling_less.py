@@ -49,3 +49,13 @@ def test_a_file_that_is_not_as_it_was_pulled_is_not_trusted(server, tmp_path):
         assert "Saved version 1" in output_of(result)
         assert notice in result.stderr
         assert_same(load_model(tmp_path / "new"), MODEL | {"head": f32(5, 6)})
+
+
+def test_a_name_that_promises_another_format_is_refused(server, tmp_path):
+    for name in ("model.npz", "model.PT"):
+        (tmp_path / name).write_text("mine")
+        result = server.cli("pull", tmp_path / name)
+        assert output_of(result, 2) == ""
+        assert "model.safetensors" in result.stderr
+        assert (tmp_path / name).read_text() == "mine"
+    output_of(server.cli("pull", tmp_path / "model.npz.safetensors"))

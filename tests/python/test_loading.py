@@ -92,3 +92,11 @@ def test_a_model_from_numpy_claims_no_format(serve, connect, tmp_path):
     client.pull().save(tmp_path / "model")
     data = (tmp_path / "model").read_bytes()
     assert "format" not in json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])["__metadata__"]
+
+
+def test_a_model_is_saved_with_a_warning_under_another_formats_name(serve, connect, tmp_path):
+    client = connect(serve(), "a")
+    client.init({"w": f32(1)})
+    with pytest.warns(UserWarning, match="safetensors, not as .npz"):
+        client.pull().save(tmp_path / "model.npz")
+    assert (tmp_path / "model.npz").read_bytes().endswith(f32(1).tobytes())

@@ -128,6 +128,12 @@ class Model(Mapping[str, Array]):
         if absent := sorted(self.local.difference(self)):
             message = f"the saved model lacks {_names.some(absent)}, since only the sites have local tensors"
             warn(message, UserWarning)
+        if (suffix := Path(path).suffix.lower()) in (".npy", ".npz", ".pt", ".pth"):
+            # An error here could lose the only copy of a trained model.
+            warn(
+                f"the model is saved as safetensors, not as {suffix}; rename it to end in .safetensors",
+                UserWarning,
+            )
         _safetensors.save(Path(path), self._current(), self.metadata | origin)
 
     def _current(self) -> dict[str, Array]:
