@@ -28,8 +28,17 @@ const char *fa_name_dtype(fa_dtype dtype)
         [FA_BOOL] = "bool",
         [FA_EXACT] = "exact",
         [FA_BINNED] = "binned",
+        [FA_F8_E4M3] = "f8_e4m3",
+        [FA_F8_E5M2] = "f8_e5m2",
+        [FA_F8_E4M3FNUZ] = "f8_e4m3fnuz",
+        [FA_F8_E5M2FNUZ] = "f8_e5m2fnuz",
+        [FA_F8_E8M0] = "f8_e8m0",
+        [FA_F6_E2M3] = "f6_e2m3",
+        [FA_F6_E3M2] = "f6_e3m2",
+        [FA_F4] = "f4",
+        [FA_C64] = "c64",
     };
-    return names[(unsigned)dtype < FA_DTYPE_COUNT ? dtype : FA_NO_DTYPE];
+    return names[(unsigned)dtype < FA_DTYPE_COUNT && names[dtype] ? dtype : FA_NO_DTYPE];
 }
 
 const char *fa_name_layout(fa_layout layout)

@@ -2,6 +2,7 @@
 
 #include <float.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <string.h>
 
 #include "core/checked.h"
@@ -13,12 +14,34 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__ && sizeof(size_t) == 8,
 
 static const struct {
     size_t size;
-    double max; /* floats only */
+    double max;           /* floats only */
+    unsigned opaque_bits; /* of an element; opaque types only */
 } dtypes[FA_DTYPE_COUNT] = {
-    [FA_F64] = {8, DBL_MAX}, [FA_F32] = {4, FLT_MAX}, [FA_F16] = {2, 65504}, [FA_BF16] = {2, 0x1.fep127},
-    [FA_I64] = {8},          [FA_I32] = {4},          [FA_I16] = {2},        [FA_I8] = {1},
-    [FA_U64] = {8},          [FA_U32] = {4},          [FA_U16] = {2},        [FA_U8] = {1},
-    [FA_BOOL] = {1},         [FA_EXACT] = {32},       [FA_BINNED] = {24},
+    [FA_F64] = {8, DBL_MAX},
+    [FA_F32] = {4, FLT_MAX},
+    [FA_F16] = {2, 65504},
+    [FA_BF16] = {2, 0x1.fep127},
+    [FA_I64] = {8},
+    [FA_I32] = {4},
+    [FA_I16] = {2},
+    [FA_I8] = {1},
+    [FA_U64] = {8},
+    [FA_U32] = {4},
+    [FA_U16] = {2},
+    [FA_U8] = {1},
+    [FA_BOOL] = {1},
+    [FA_EXACT] = {32},
+    [FA_BINNED] = {24},
+
+    [FA_F8_E4M3] = {1, .opaque_bits = 8},
+    [FA_F8_E5M2] = {1, .opaque_bits = 8},
+    [FA_F8_E4M3FNUZ] = {1, .opaque_bits = 8},
+    [FA_F8_E5M2FNUZ] = {1, .opaque_bits = 8},
+    [FA_F8_E8M0] = {1, .opaque_bits = 8},
+    [FA_F6_E2M3] = {1, .opaque_bits = 6},
+    [FA_F6_E3M2] = {1, .opaque_bits = 6},
+    [FA_F4] = {1, .opaque_bits = 4},
+    [FA_C64] = {8, .opaque_bits = 64},
 };
 
 size_t fa_dtype_size(fa_dtype dtype)
@@ -34,6 +57,11 @@ double fa_dtype_max(fa_dtype dtype)
 bool fa_dtype_is_float(fa_dtype dtype)
 {
     return fa_dtype_max(dtype) > 0;
+}
+
+bool fa_dtype_is_opaque(fa_dtype dtype)
+{
+    return (unsigned)dtype < FA_DTYPE_COUNT && dtypes[dtype].opaque_bits > 0;
 }
 
 bool fa_check_tensor_name(const char *name, fa_error *err)
@@ -121,10 +149,27 @@ static bool measure_sum(const fa_tensor *tensor, fa_extent *extent, fa_error *er
     return true;
 }
 
+/* check_shape has bounded the elements, so their bits cannot overflow. */
+static bool measure_opaque(const fa_tensor *tensor, fa_extent *extent, fa_error *err)
+{
+    if (tensor->layout != FA_DENSE) {
+        return fa_fail(err, FA_TYPE_MISMATCH, "%s values must be dense", fa_name_dtype(tensor->dtype));
+    }
+    if (extent->elements * dtypes[tensor->dtype].opaque_bits % CHAR_BIT != 0) {
+        return fa_fail(err, FA_MALFORMED, "%s %s does not fill a whole number of bytes",
+                       fa_name_dtype(tensor->dtype), fa_name_shape(tensor->shape, tensor->rank).text);
+    }
+    extent->value_count = fa_tensor_dense_bytes(tensor) / fa_dtype_size(tensor->dtype);
+    return true;
+}
+
 static bool measure_layout(const fa_tensor *tensor, fa_extent *extent, fa_error *err)
 {
     uint64_t elements = fa_tensor_elements(tensor);
     *extent = (fa_extent){.elements = elements, .row_width = 1, .value_count = elements};
+    if (fa_dtype_is_opaque(tensor->dtype)) {
+        return measure_opaque(tensor, extent, err);
+    }
     switch (tensor->layout) {
     case FA_DENSE:
         return true;
@@ -167,7 +212,9 @@ uint64_t fa_tensor_elements(const fa_tensor *tensor)
 
 uint64_t fa_tensor_dense_bytes(const fa_tensor *tensor)
 {
-    return fa_tensor_elements(tensor) * fa_dtype_size(tensor->dtype);
+    uint64_t elements = fa_tensor_elements(tensor);
+    return fa_dtype_is_opaque(tensor->dtype) ? elements * dtypes[tensor->dtype].opaque_bits / CHAR_BIT
+                                             : elements * fa_dtype_size(tensor->dtype);
 }
 
 bool fa_tensor_same_shape(const fa_tensor *a, const fa_tensor *b)

@@ -39,6 +39,17 @@ typedef enum {
     FA_BOOL,
     FA_EXACT,  /* the wide fixed-point sum of 64-bit integers; only in the layout FA_SUM */
     FA_BINNED, /* the sum that does not depend on the order of its terms; likewise */
+
+    /* Opaque types: no arithmetic is done on them, so their tensors are dense, and frozen or local. */
+    FA_F8_E4M3 = 20,
+    FA_F8_E5M2,
+    FA_F8_E4M3FNUZ,
+    FA_F8_E5M2FNUZ,
+    FA_F8_E8M0,
+    FA_F6_E2M3,
+    FA_F6_E3M2,
+    FA_F4,
+    FA_C64,
     FA_DTYPE_COUNT
 } fa_dtype;
 
@@ -75,8 +86,11 @@ typedef struct {
     uint64_t value_count, value_bytes;
 } fa_extent;
 
+/* In bytes. It is 1 for the 4-bit and 6-bit types, whose elements are packed with no padding, so take a
+ * tensor's size from fa_tensor_dense_bytes. An fa_extent counts the values of an opaque type in this unit. */
 size_t fa_dtype_size(fa_dtype dtype);
-bool fa_dtype_is_float(fa_dtype dtype);
+bool fa_dtype_is_float(fa_dtype dtype); /* false for the opaque types */
+bool fa_dtype_is_opaque(fa_dtype dtype);
 /* The largest finite value of a float type. */
 double fa_dtype_max(fa_dtype dtype);
 
