@@ -28,6 +28,7 @@ const char *fa_name_dtype(fa_dtype dtype)
         [FA_BOOL] = "bool",
         [FA_EXACT] = "exact",
         [FA_BINNED] = "binned",
+        [FA_I4] = "i4",
         [FA_F8_E4M3] = "f8_e4m3",
         [FA_F8_E5M2] = "f8_e5m2",
         [FA_F8_E4M3FNUZ] = "f8_e4m3fnuz",

@@ -40,6 +40,9 @@ typedef union {
 
 double fa_scalar_load(fa_dtype dtype, const void *array, uint64_t index)
 {
+    if (dtype == FA_I4) {
+        return fa_i4_load(array, index);
+    }
     size_t size = fa_dtype_size(dtype);
     element value = {.u64 = 0};
     memcpy(&value, (const char *)array + index * size, size);

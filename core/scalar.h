@@ -34,7 +34,20 @@ static inline float fa_f16_widen(uint16_t bits)
 uint16_t fa_f16_round(double value);
 uint16_t fa_bf16_round(double value);
 
-/* Element `index` of an array of any model type. Exact, but for 64-bit integers beyond 2^53. */
+/* The bytes that `count` values take, which is also where the next one starts. An i4 must then have an even
+ * index, since two share a byte. */
+static inline uint64_t fa_values_bytes(fa_dtype dtype, uint64_t count)
+{
+    return dtype == FA_I4 ? (count + 1) / 2 : count * fa_dtype_size(dtype);
+}
+
+static inline int fa_i4_load(const void *array, uint64_t index)
+{
+    int half = ((const uint8_t *)array)[index / 2] >> index % 2 * 4 & 0xf;
+    return (half ^ 8) - 8;
+}
+
+/* Element `index` of an array of any model type, or of i4. Exact, but for 64-bit integers beyond 2^53. */
 double fa_scalar_load(fa_dtype dtype, const void *array, uint64_t index);
 
 /* Stores into an array of a float type, rounding once. */

@@ -39,6 +39,7 @@ typedef enum {
     FA_BOOL,
     FA_EXACT,  /* the wide fixed-point sum of 64-bit integers; only in the layout FA_SUM */
     FA_BINNED, /* the sum that does not depend on the order of its terms; likewise */
+    FA_I4,     /* only in FA_BLOCKS: -8 to 7, two to a byte, with the first in the low half */
 
     /* Opaque types: no arithmetic is done on them, so their tensors are dense, and frozen or local. */
     FA_F8_E4M3 = 20,
@@ -58,7 +59,7 @@ typedef enum {
     FA_DENSE,
     FA_SPARSE, /* `entries` flat indices, and as many values */
     FA_ROWS,   /* `entries` indices along the first axis, and as many whole rows */
-    FA_BLOCKS, /* an f32 scale for each `block` values, and every value as i8 */
+    FA_BLOCKS, /* an f32 scale for each `block` values, and every value as i8 or i4 */
     FA_SUM,    /* only from a relay: totals, and `entries` weighted sums, which is none or all */
     FA_LAYOUT_COUNT
 } fa_layout;
