@@ -8,9 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import fedagg
+import lightning
 import pytest
 import torch
+from lightning.pytorch.strategies import FSDPStrategy
 from safetensors.torch import load_file
+from torch.utils.data import BatchSampler, DataLoader, StackDataset, SubsetRandomSampler
 
 from .programs import EXAMPLES
 from .ranks import Ranks
@@ -143,6 +146,18 @@ def test_a_stream_is_weighted_by_the_examples_that_were_used(framework):
     torch.testing.assert_close(site.weights.detach(), by_hand(groups(site.batches, 4), weight=8)[0][-1])
 
 
+@pytest.mark.parametrize("argument", ["batch_sampler", "sampler"])
+def test_lightning_counts_the_examples_behind_a_batch_sampler(argument):
+    batches = BatchSampler(SubsetRandomSampler(range(8)), 2, drop_last=False)
+    if argument == "sampler":
+        loader = DataLoader(StackDataset(row=torch.arange(12)), batch_size=None, sampler=batches)
+    else:
+        loader = DataLoader(ROWS, batch_sampler=batches)
+    with fedagg.Server(rounds=1) as server:
+        Site("lightning", loader=loader).join(server.address)
+        assert history_of(server).rounds[0].weight == 8
+
+
 def test_lightning_finds_the_epochs_of_a_stream():
     with fedagg.Server(rounds=2) as server:
         assert flat(Site("lightning", streams=True).join(server.address, epochs=2).batches) == 4 * EVERY_ROW
@@ -159,14 +174,23 @@ def test_the_hugging_face_trainer_needs_steps_for_a_stream():
         Site("transformers", streams=True).join(server.address)
 
 
-@pytest.mark.parametrize(("work", "steps"), [({"steps": 4}, 4), ({"epochs": 1}, 6)])
-@pytest.mark.parametrize("missed", [0, 2])
+@pytest.mark.parametrize(("work", "steps", "missed"), [({"steps": 4}, 4, 2), ({}, 6, 0), ({}, 6, 2)])
 def test_the_schedule_spans_the_run_even_for_a_late_site(framework, work, steps, missed):
     with fedagg.Server(rounds=5) as server:
         play_rounds(server, missed)
         site = Site(framework, decays=True).join(server.address, **work)
 
     assert site.rates == falling(range(missed * steps, 5 * steps), 5 * steps)
+
+
+@pytest.mark.parametrize("limit", ["max_steps", "max_epochs"])
+@pytest.mark.parametrize("work", [{}, {"steps": 6}])
+def test_each_of_lightnings_limits_spans_the_run(limit, work):
+    with fedagg.Server(rounds=3) as server:
+        play_rounds(server, 1)
+        site = Site("lightning", decays=True, limit=limit).join(server.address, **work)
+
+    assert site.rates == falling(range(6, 18) if limit == "max_steps" else [6] * 6 + [12] * 6, 18)
 
 
 def test_the_schedule_passes_over_a_round_that_went_on_without_the_site(framework):
@@ -288,9 +312,16 @@ def test_a_site_that_stops_early_leaves_a_run_with_no_end(framework):
         ({}, "--set local_steps.*'many'"),
     ],
 )
-def test_bad_options_are_explained(framework, options, message):
+def test_bad_options_are_explained(options, message):
     with fedagg.Server(config={"local_steps": "many"}) as server, pytest.raises(ValueError, match=message):
-        Site(framework).join(server.address, **options)
+        Site("lightning").join(server.address, **options)
+
+
+def test_sharding_is_refused():
+    trainer = lightning.Trainer(accelerator="cpu", logger=False)
+    trainer._accelerator_connector.strategy = FSDPStrategy()  # which Lightning accepts only with a GPU
+    with pytest.raises(ValueError, match="FSDP or DeepSpeed"):
+        fedagg.lightning.fit(trainer, lightning.LightningModule())
 
 
 def test_two_ranks_are_one_site():

@@ -38,12 +38,14 @@ class Site:
     optimizer: type = torch.optim.SGD
     rate: float = 0.1
     decays: bool = False  # linearly, to 0
+    limit: str = "estimated_stepping_batches"  # of Lightning's trainer, that the decay is based on
     accumulate: int = 1
     streams: bool = False
     evaluates: bool = False
     stops_early: bool = False  # at the second of its own evaluations
     saves: bool = False
     rows: object = None  # of the stream
+    loader: object = None  # for Lightning, in place of the usual one
     ranks: int = 1
     on_batch: Callable = lambda count: None
 
@@ -79,9 +81,10 @@ class Site:
                 optimizer = site.optimizer(self.parameters(), lr=site.rate)
                 if not site.decays:
                     return optimizer
-                steps = self.trainer.estimated_stepping_batches
-                scheduler = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, steps)
-                return [optimizer], [{"scheduler": scheduler, "interval": "step"}]
+                length = getattr(self.trainer, site.limit)
+                scheduler = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, length)
+                interval = "epoch" if site.limit == "max_epochs" else "step"
+                return [optimizer], [{"scheduler": scheduler, "interval": interval}]
 
         module = Module()
         module.weights = site.weights
@@ -99,7 +102,7 @@ class Site:
             enable_model_summary=False,
             enable_progress_bar=site.evaluates,
         )
-        training = (
+        training = site.loader or (
             DataLoader(Stream(site.rows or ROWS), 2) if site.streams else DataLoader(ROWS, 2, shuffle=True)
         )
         validation = DataLoader(Stream(HELD_OUT) if site.streams else HELD_OUT, 2) if site.evaluates else None
@@ -138,6 +141,8 @@ class Site:
             eval_dataset=(Stream(HELD_OUT) if site.streams else HELD_OUT) if site.evaluates else None,
             callbacks=[transformers.EarlyStoppingCallback(1, 1e9)] if site.stops_early else [],
         )
+        if site.ranks > 1:
+            site.trainer.evaluate()  # after this, the Trainer would not wrap the model for DDP
         fedagg.transformers.train(site.trainer, resume_from_checkpoint=checkpoint, **options)
 
 

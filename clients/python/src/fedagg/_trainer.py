@@ -18,6 +18,9 @@ from .distributed import Client, EvaluationTask, Task
 
 OnRound: TypeAlias = Callable[[Task], object]
 
+# Both keep weights of their own beside the module's, which would overwrite the global model.
+NO_SHARDING = "fedagg cannot load a model into FSDP or DeepSpeed; train on one device, or with DDP"
+
 _SEEDS_PER_ROUND = 1 << 16  # samplers add the epoch to the seed
 
 

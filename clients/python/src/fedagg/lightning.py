@@ -13,11 +13,12 @@ from typing import Any
 import torch
 from lightning.fabric.utilities.data import sized_len
 from lightning.pytorch import Callback, LightningDataModule, LightningModule, Trainer
+from lightning.pytorch.strategies import DeepSpeedStrategy, FSDPStrategy
 from lightning.pytorch.utilities import CombinedLoader
 from lightning.pytorch.utilities.data import extract_batch_size
-from torch.utils.data import DataLoader, DistributedSampler, IterableDataset
+from torch.utils.data import BatchSampler, DataLoader, DistributedSampler, IterableDataset
 
-from ._trainer import Member, OnRound, Options, repeat, reshuffle, share
+from ._trainer import NO_SHARDING, Member, OnRound, Options, repeat, reshuffle, share
 
 __all__ = ["fit"]
 
@@ -54,6 +55,8 @@ def fit(
             f"expected a Trainer from `import lightning`, got {type(trainer).__module__}."
             f"{type(trainer).__name__}; replace `pytorch_lightning` with `lightning.pytorch` in your imports"
         )
+    if isinstance(trainer.strategy, DeepSpeedStrategy | FSDPStrategy):
+        raise ValueError(NO_SHARDING)
     federation = _Federation(Options(steps, epochs, weight, reset_optimizer, on_round, client))
     loop = trainer.fit_loop
     loop.min_epochs = loop.epoch_loop.min_steps = None
@@ -73,14 +76,23 @@ def _callbacks(trainer: Trainer) -> list[Callback]:
     return callbacks
 
 
+def _source(loader: DataLoader[Any]) -> object:
+    """The data set, or the sampler that picks a part of it."""
+    if isinstance(loader.dataset, IterableDataset):
+        return loader.dataset
+    sampler: object = getattr(loader.batch_sampler, "sampler", loader.sampler)
+    if isinstance(sampler, BatchSampler):
+        sampler = sampler.sampler
+    return sampler.dataset if isinstance(sampler, DistributedSampler) else sampler
+
+
 def _size(loaders: Any) -> int | None:
     """The examples that these loaders draw from on all ranks together, if each of them can tell."""
     total = 0
     for loader in (loaders if isinstance(loaders, CombinedLoader) else CombinedLoader(loaders)).flattened:
         if not isinstance(loader, DataLoader):
             return None
-        source: object = loader.dataset if isinstance(loader.dataset, IterableDataset) else loader.sampler
-        size = sized_len(source.dataset if isinstance(source, DistributedSampler) else source)
+        size = sized_len(_source(loader))
         if size is None:
             return None
         total += size
@@ -158,6 +170,8 @@ class _Federation(Callback):
         if trainer.is_last_batch or batch_idx + 1 == trainer.num_training_batches:
             self._count_epoch()
         self._end_round_if_done(member)
+        if member.task and 0 <= trainer.max_steps <= trainer.global_step:  # the epochs have grown longer
+            trainer.fit_loop.epoch_loop.max_steps = trainer.global_step + 1
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         assert self._member
@@ -210,7 +224,7 @@ class _Federation(Callback):
         is_automatic = self.module().automatic_optimization
         if member.has_changed or (is_automatic and steps < trainer.global_step):
             all_steps, all_epochs = self._work_of(member, plan.rounds)
-            loop.epoch_loop.max_steps = all_steps if plan.rounds and plan.steps else -1
+            loop.epoch_loop.max_steps = all_steps if all_steps > steps else -1  # no end, or none in steps
             loop.max_epochs = math.ceil(all_epochs) or -1
             self._remake_schedulers()
             self._advance_schedulers(steps, int(epochs))

@@ -6,12 +6,13 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
+from torch.nn.parallel import DistributedDataParallel
 from torch.optim.lr_scheduler import LambdaLR, LRScheduler, ReduceLROnPlateau
 from transformers import Trainer, TrainerCallback
 from transformers.trainer_pt_utils import find_batch_size
 from transformers.trainer_utils import has_length
 
-from ._trainer import Member, OnRound, Options, repeat, reshuffle, share
+from ._trainer import NO_SHARDING, Member, OnRound, Options, repeat, reshuffle, share
 
 __all__ = ["train"]
 
@@ -43,6 +44,11 @@ def train(
     options = Options(steps, epochs, weight, reset_optimizer, on_round, client)
     if trainer.train_dataset is None:
         raise ValueError("the Trainer needs a train_dataset")
+    if trainer.is_deepspeed_enabled or trainer.is_fsdp_enabled:
+        raise ValueError(NO_SHARDING)
+    if trainer.args.world_size > 1 and trainer.model_wrapped is trainer.model:
+        # `evaluate` and `predict` leave this mark, and Accelerate does not wrap a marked model for DDP.
+        vars(trainer.model).pop("_is_accelerate_prepared", None)
     _Federation(trainer, options).run(resume_from_checkpoint)
 
 
@@ -121,7 +127,12 @@ class _Federation(TrainerCallback):  # type: ignore[misc]
         return share(sum(sizes)), kept
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        # No earlier: a model that has been evaluated before it is wrapped for DDP never gets wrapped.
+        modules = self._trainer.model_wrapped.modules()
+        if args.world_size > 1 and not any(isinstance(each, DistributedDataParallel) for each in modules):
+            raise ValueError(
+                "the Trainer has not wrapped the model for DDP, so each process would train a model of its "
+                "own; use a new Trainer and a model that is not compiled, and set torch_compile=True to compile it"
+            )
         self._member.join(evaluates=self._trainer.eval_dataset is not None)
         if self._member.task is None:
             raise _RunHasEnded
