@@ -131,7 +131,7 @@ class _Federation(TrainerCallback):  # type: ignore[misc]
         if args.world_size > 1 and not any(isinstance(each, DistributedDataParallel) for each in modules):
             raise ValueError(
                 "the Trainer has not wrapped the model for DDP, so each process would train a model of its "
-                "own; use a new Trainer and a model that is not compiled, and set torch_compile=True to compile it"
+                "own; use a new Trainer with a plain model, and let torch_compile=True do any compiling"
             )
         self._member.join(evaluates=self._trainer.eval_dataset is not None)
         if self._member.task is None:
