@@ -122,8 +122,8 @@ static void step_first(const fa_step_args *args, fa_dtype model, fa_dtype sum)
     delta = within(delta, FA_STEP_LIMIT);
     double momentum = rule->decay1 * fa_scalar_load(state, args->momentum, 0) + rule->gain1 * delta;
     fa_scalar_store(state, args->momentum, 0, within(momentum, state_limit));
-    double move = rule->rate * momentum;
-    if (rule->form != FA_STEP_PLAIN) {
+    double move = rule->rate * (rule->form == FA_STEP_NESTEROV ? delta + rule->decay1 * momentum : momentum);
+    if (rule->form == FA_STEP_ADAPTIVE || rule->form == FA_STEP_SIGNED) {
         double root = sqrt(second_moment(rule, fa_scalar_load(state, args->root, 0), delta));
         fa_scalar_store(state, args->root, 0, within(root, state_limit));
         move /= root + rule->tau;

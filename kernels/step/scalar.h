@@ -37,6 +37,9 @@ FA_INLINE double fa_step_move(const fa_step_args *args, const fa_step_constants 
     if (rule->form == FA_STEP_PLAIN) {
         return rule->rate * momentum;
     }
+    if (rule->form == FA_STEP_NESTEROV) {
+        return rule->rate * (delta + rule->decay1 * momentum);
+    }
     double root = fa_element_load(state, args->root, i);
     double before = root * root;
     double square = delta * delta;

@@ -22,6 +22,9 @@ FA_SIMD fa_vector step_move(const fa_step_args *args, const fa_step_constants *w
     if (rule->form == FA_STEP_PLAIN) {
         return step_scale(rule->rate, momentum);
     }
+    if (rule->form == FA_STEP_NESTEROV) {
+        return step_scale(rule->rate, fa_vector_add(delta, step_scale(rule->decay1, momentum)));
+    }
     void *root_at = fa_output_at(state, args->root, i);
     fa_vector root = fa_vector_load(state, root_at);
     fa_vector before = fa_vector_multiply(root, root);

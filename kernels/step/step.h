@@ -5,6 +5,7 @@
  *     m = decay1 m + gain1 D
  *     v = decay2 v + gain2 D^2             FA_STEP_SIGNED multiplies the last term by sign(D^2 - v)
  *     x = x + rate m / (sqrt(v) + tau)     FA_STEP_PLAIN has no v, and does not divide
+ *     x = x + rate (D + decay1 m)          FA_STEP_NESTEROV, which has no v either
  *
  * It is the root of v that is kept, since that has the range of the model's values where v has its square.
  * Every kernel takes the same steps in f64, with nothing fused, and so gives the same bits. */
@@ -25,6 +26,7 @@ typedef enum {
     FA_STEP_PLAIN,
     FA_STEP_ADAPTIVE,
     FA_STEP_SIGNED,
+    FA_STEP_NESTEROV,
     FA_STEP_FORMS
 } fa_step_form;
 

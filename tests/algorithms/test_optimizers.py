@@ -22,7 +22,13 @@ from tests.harness import (
 )
 from tests.harness.reference import float_mean
 
-DEFAULTS = {"momentum": (1, 0.9), "adam": (0.1, 0.9), "yogi": (0.01, 0.9), "adagrad": (0.1, 0)}
+DEFAULTS = {
+    "momentum": (1, 0.9),
+    "nesterov": (0.7, 0.9),
+    "adam": (0.1, 0.9),
+    "yogi": (0.01, 0.9),
+    "adagrad": (0.1, 0),
+}
 
 
 class Reference:
@@ -35,9 +41,9 @@ class Reference:
         self.beta1 = DEFAULTS[optimizer][1] if beta1 is None else beta1
 
     def step(self, delta, number=1):
-        if self.name == "momentum":
+        if self.name in ("momentum", "nesterov"):
             self.m = self.beta1 * self.m + delta
-            self.x = self.x + self.rate * self.m
+            self.x = self.x + self.rate * (self.m if self.name == "momentum" else delta + self.beta1 * self.m)
             return self.x
         self.m = self.beta1 * self.m + (1 - self.beta1) * delta
         self.v = {

@@ -87,7 +87,7 @@ def _draw_fixed(rng, topology):
     }
     rule = rng.choice(rules[topology])
     options = {"aggregator": rule}
-    options |= maybe(rng, 0.5, optimizer=rng.choice(["momentum", "adam", "yogi", "adagrad"]))
+    options |= maybe(rng, 0.5, optimizer=rng.choice(["momentum", "nesterov", "adam", "yogi", "adagrad"]))
     options |= maybe(rng, 0.4, freeze=[rng.choice(["embedding.*", "output.*"])])
     options |= maybe(rng, 0.4, local=["head.*"])
     options |= maybe(rng, 0.2, statistics=["*.running_var", "bias"])
@@ -128,7 +128,7 @@ def draw_tuning(rng, fixed):
     rule, optimizer = fixed["aggregator"], fixed.get("optimizer")
     options = {}
     if optimizer:
-        rates = [0.5, 1] if optimizer == "momentum" else [0.03, 0.07]
+        rates = [0.5, 1] if optimizer in ("momentum", "nesterov") else [0.03, 0.07]
         options |= maybe(rng, 0.7, server_lr=rng.choice(rates))
         options |= maybe(rng, 0.5, beta1=rng.choice([0, 0.5, 0.8]))
     if optimizer in ("adam", "yogi"):

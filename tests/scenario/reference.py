@@ -11,7 +11,13 @@ from .model import CONTROL
 from .plan import ROBUST_RULES
 
 # Each optimiser's default learning rate and beta1.
-_DEFAULTS = {"momentum": (1, 0.9), "adam": (0.1, 0.9), "yogi": (0.01, 0.9), "adagrad": (0.1, 0)}
+_DEFAULTS = {
+    "momentum": (1, 0.9),
+    "nesterov": (0.7, 0.9),
+    "adam": (0.1, 0.9),
+    "yogi": (0.01, 0.9),
+    "adagrad": (0.1, 0),
+}
 
 
 class Counted(NamedTuple):
@@ -233,9 +239,11 @@ def _optimize(model, memory, target, roles, options):
     for name in roles.parameters & target.keys():
         change = target[name] - model[name]
         m, v = first.get(name, 0), second.get(name, 0)
-        if optimizer == "momentum":
+        if optimizer in ("momentum", "nesterov"):
             first[name] = beta1 * m + change
-            stepped[name] = model[name] + rate * first[name]
+            stepped[name] = model[name] + rate * (
+                first[name] if optimizer == "momentum" else change + beta1 * first[name]
+            )
             continue
         first[name] = beta1 * m + (1 - beta1) * change
         second[name] = {

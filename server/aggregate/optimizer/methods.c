@@ -11,6 +11,11 @@ static fa_step_rule momentum(const fa_optimizer_options *with)
     return (fa_step_rule){FA_STEP_PLAIN, with->rate, with->beta1, 1};
 }
 
+static fa_step_rule nesterov(const fa_optimizer_options *with)
+{
+    return (fa_step_rule){FA_STEP_NESTEROV, with->rate, with->beta1, 1};
+}
+
 static fa_step_rule adam(const fa_optimizer_options *with)
 {
     return (fa_step_rule){FA_STEP_ADAPTIVE, with->rate,      with->beta1, 1 - with->beta1,
@@ -42,6 +47,7 @@ typedef struct {
 static const method_row rows[] = {
     {"none"},
     {"momentum", momentum, 1, 0.9, {"server-lr", "beta1"}},
+    {"nesterov", nesterov, 0.7, 0.9, {"server-lr", "beta1"}},
     {"adam", adam, 0.1, 0.9, {"server-lr", "beta1", "beta2", "tau", "bias-correction"}},
     {"yogi", yogi, 0.01, 0.9, {"server-lr", "beta1", "beta2", "tau"}},
     {"adagrad", adagrad, 0.1, 0, {"server-lr", "beta1", "tau"}},
@@ -82,8 +88,8 @@ bool fa_optimizer_check_options(const fa_optimizer_options *options, fa_error *e
         bool given;
         const char *name, *users;
     } uses[] = {
-        {!isnan(options->rate), "server-lr", "momentum, adam, yogi or adagrad"},
-        {!isnan(options->beta1), "beta1", "momentum, adam, yogi or adagrad"},
+        {!isnan(options->rate), "server-lr", "momentum, nesterov, adam, yogi or adagrad"},
+        {!isnan(options->beta1), "beta1", "momentum, nesterov, adam, yogi or adagrad"},
         {options->beta2 != FA_DEFAULT_BETA2, "beta2", "adam or yogi"},
         {options->tau != FA_DEFAULT_TAU, "tau", "adam, yogi or adagrad"},
         {options->bias_correction, "bias-correction", "adam"},

@@ -50,7 +50,8 @@ static bool has_remainder(const fa_optimizer_options *options, const fa_entry *e
 
 static bool has_root(const fa_optimizer_options *options)
 {
-    return fa_optimizer_rule(options, 0).form != FA_STEP_PLAIN;
+    fa_step_form form = fa_optimizer_rule(options, 0).form;
+    return form == FA_STEP_ADAPTIVE || form == FA_STEP_SIGNED;
 }
 
 static size_t state_size(const fa_entry *entry)
