@@ -75,14 +75,18 @@ static const fa_kernel *kernel_of(const fa_config *config, const fa_schema *sche
 static void print_tensors(const fa_config *config, const fa_schema *schema)
 {
     size_t width = strlen("tensor");
+    size_t type_width = strlen("type");
     for (size_t i = 0; i < schema->count; i++) {
+        type_width = fa_max(type_width, strlen(fa_name_dtype(schema->entries[i].tensor->dtype)));
         width = fa_max(width, fa_min(strlen(schema->entries[i].tensor->name), WIDEST_NAME));
     }
-    printf("%-*s  %-4s  %-20s  %10s  %s\n", (int)width, "tensor", "type", "shape", "size", "kernel");
+    printf("%-*s  %-*s  %-20s  %10s  %s\n", (int)width, "tensor", (int)type_width, "type", "shape", "size",
+           "kernel");
     for (const fa_entry *entry = schema->entries; entry < schema->entries + schema->count; entry++) {
         const fa_tensor *tensor = entry->tensor;
-        printf("%-*s  %-4s  %-20s  %10s  ", (int)width, tensor->name, fa_name_dtype(tensor->dtype),
-               fa_name_shape(tensor->shape, tensor->rank).text, fa_name_bytes(entry->bytes).text);
+        printf("%-*s  %-*s  %-20s  %10s  ", (int)width, tensor->name, (int)type_width,
+               fa_name_dtype(tensor->dtype), fa_name_shape(tensor->shape, tensor->rank).text,
+               fa_name_bytes(entry->bytes).text);
         const fa_kernel *kernel = kernel_of(config, schema, entry);
         if (!kernel) {
             fputs(entry->local ? "none: local" : "none: frozen", stdout);

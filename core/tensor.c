@@ -190,7 +190,8 @@ bool fa_tensor_measure(const fa_tensor *tensor, fa_extent *extent, fa_error *err
     if (!fa_check_tensor_name(tensor->name, err)) {
         return false;
     }
-    if (fa_dtype_size(tensor->dtype) == 0 || (tensor->dtype > FA_BOOL && tensor->layout != FA_SUM)) {
+    bool is_for_models = tensor->dtype <= FA_BOOL || fa_dtype_is_opaque(tensor->dtype);
+    if (fa_dtype_size(tensor->dtype) == 0 || (!is_for_models && tensor->layout != FA_SUM)) {
         return fa_fail(err, FA_TYPE_MISMATCH, "tensor '%s' has no known element type (got %d)", tensor->name,
                        (int)tensor->dtype);
     }

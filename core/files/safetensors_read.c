@@ -23,9 +23,28 @@ typedef struct {
 const char *fa_safetensors_dtype(fa_dtype dtype)
 {
     static const char *const names[FA_DTYPE_COUNT] = {
-        [FA_F64] = "F64", [FA_F32] = "F32", [FA_F16] = "F16",   [FA_BF16] = "BF16", [FA_I64] = "I64",
-        [FA_I32] = "I32", [FA_I16] = "I16", [FA_I8] = "I8",     [FA_U64] = "U64",   [FA_U32] = "U32",
-        [FA_U16] = "U16", [FA_U8] = "U8",   [FA_BOOL] = "BOOL",
+        [FA_F64] = "F64",
+        [FA_F32] = "F32",
+        [FA_F16] = "F16",
+        [FA_BF16] = "BF16",
+        [FA_I64] = "I64",
+        [FA_I32] = "I32",
+        [FA_I16] = "I16",
+        [FA_I8] = "I8",
+        [FA_U64] = "U64",
+        [FA_U32] = "U32",
+        [FA_U16] = "U16",
+        [FA_U8] = "U8",
+        [FA_BOOL] = "BOOL",
+        [FA_F8_E4M3] = "F8_E4M3",
+        [FA_F8_E5M2] = "F8_E5M2",
+        [FA_F8_E4M3FNUZ] = "F8_E4M3FNUZ",
+        [FA_F8_E5M2FNUZ] = "F8_E5M2FNUZ",
+        [FA_F8_E8M0] = "F8_E8M0",
+        [FA_F6_E2M3] = "F6_E2M3",
+        [FA_F6_E3M2] = "F6_E3M2",
+        [FA_F4] = "F4",
+        [FA_C64] = "C64",
     };
     return names[dtype];
 }
@@ -47,8 +66,8 @@ static bool read_dtype(const json_t *field, fa_dtype *dtype, fa_error *err)
     if (!name) {
         return fa_fail(err, FA_CORRUPT, "it has no dtype");
     }
-    for (*dtype = FA_F64; *dtype <= FA_BOOL; (*dtype)++) {
-        if (strcmp(name, fa_safetensors_dtype(*dtype)) == 0) {
+    for (*dtype = FA_F64; *dtype < FA_DTYPE_COUNT; (*dtype)++) {
+        if (fa_safetensors_dtype(*dtype) && strcmp(name, fa_safetensors_dtype(*dtype)) == 0) {
             return true;
         }
     }

@@ -211,6 +211,18 @@ static bool describe_masked(const fa_schema *schema, const fa_tensor *sent, fa_p
     return part->fold != NULL;
 }
 
+/* Such a tensor is frozen, so its bytes are only compared with the model's. */
+static bool describe_opaque(const fa_operands *operands, fa_part *part, fa_error *err)
+{
+    fa_abstract abstract;
+    if (!fa_fedavg_infer_abstract(operands, &abstract, err)) {
+        return false;
+    }
+    part->known = FA_VALUE_UNCHANGED;
+    describe_layout(operands->sent, &abstract.extent, part);
+    return true;
+}
+
 static bool describe_part(const fa_staged_update *update, const fa_tensor *sent, fa_part *part, fa_error *err)
 {
     if (update->meta.attempt != 0) {
@@ -229,6 +241,9 @@ static bool describe_part(const fa_staged_update *update, const fa_tensor *sent,
         .weight = part->entry->local ? 0 : update->meta.weight, /* ignored, as an abstention is */
         .delta = update->delta,
         .frozen = part->entry->frozen && !part->entry->local};
+    if (fa_dtype_is_opaque(expected.dtype)) {
+        return describe_opaque(&operands, part, err);
+    }
     fa_abstract abstract;
     const fa_kernel *fold = update->meta.relayed > 0
                                 ? fa_schema_match(schema, fa_op_find(FA_OP_MERGE), &operands, &abstract, err)

@@ -123,6 +123,13 @@ static bool check_frozen(const stretch *at, fa_error *err)
     if (comparable && fa_pager_equal(at->data, base, at->count * size)) {
         return true;
     }
+    if (fa_dtype_is_opaque(model->dtype)) {
+        return fa_fail(
+            err, FA_FROZEN_TENSOR,
+            "tensor '%s' is frozen, so leave it out or send it unchanged: its %s values differ from "
+            "the model's",
+            model->name, fa_name_dtype(model->dtype));
+    }
     for (size_t i = 0; i < at->count; i++) {
         fa_pager_trim_at(i);
         double sent = fa_scalar_load(part->dtype, at->data, i);

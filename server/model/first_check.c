@@ -8,6 +8,7 @@
 
 #include "core/pager.h"
 #include "core/scalar.h"
+#include "server/model/quantised.h"
 
 typedef struct {
     char text[600];
@@ -87,6 +88,9 @@ static bool check_statistics_known(const fa_roles *roles, const fa_schema_rules 
 
 bool fa_check_first_model(const fa_roles *roles, const fa_schema_rules *rules, fa_error *err)
 {
+    if (!fa_check_quantised(roles, err)) {
+        return false;
+    }
     const char *noised = NULL;
     flag_list flags = {0};
     for (size_t i = 0; i < fa_model_count(roles->model); i++) {

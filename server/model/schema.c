@@ -141,18 +141,19 @@ static void classify(const fa_schema_rules *rules, const fa_role_set *set, fa_en
                                                               : FA_PARAMETER;
     entry->local = set->local;
     entry->withheld = set->withheld && set->local;
-    entry->frozen = set->local || set->frozen || (entry->purpose == FA_COUNTER && rules->freeze_counters);
+    entry->frozen = set->local || set->frozen || fa_dtype_is_opaque(entry->tensor->dtype) ||
+                    (entry->purpose == FA_COUNTER && rules->freeze_counters);
 }
 
 static bool add_entry(fa_schema *schema, const fa_tensor *tensor, const fa_role_set *set, fa_error *err)
 {
     fa_entry *entry = &schema->entries[schema->count++];
     *entry = (fa_entry){.tensor = tensor,
-                        .elements = fa_tensor_elements(tensor),
+                        .elements = fa_tensor_dense_bytes(tensor) / fa_dtype_size(tensor->dtype),
                         .offset = schema->bytes,
                         .bytes = fa_tensor_dense_bytes(tensor),
                         .sum_offset = schema->sum_bytes};
-    if (!choose_kernels(schema, entry, err)) {
+    if (!fa_dtype_is_opaque(tensor->dtype) && !choose_kernels(schema, entry, err)) {
         return false;
     }
     classify(&schema->rules, set, entry);

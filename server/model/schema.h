@@ -18,14 +18,14 @@
 typedef enum {
     FA_PARAMETER,
     FA_STATISTIC, /* floats that are only ever averaged, such as running variances */
-    FA_COUNTER,   /* integers and booleans */
+    FA_COUNTER,   /* integers and booleans; also the opaque types, which are frozen and have no kernels */
     FA_CONTROL,   /* a control variate, which the rule has added to the model */
     FA_PURPOSES
 } fa_purpose;
 
 typedef struct {
     const fa_tensor *tensor;
-    uint64_t elements;
+    uint64_t elements;      /* in units of fa_dtype_size, so bytes for a 4-bit or 6-bit type */
     uint64_t offset, bytes; /* within the model's values */
     bool frozen;            /* the server never changes it, for one of these reasons or by --freeze */
     bool local;             /* each client keeps its own */

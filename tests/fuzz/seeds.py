@@ -18,6 +18,7 @@ from pathlib import Path
 
 F64, F32, F16, BF16, I64, I32, I16, I8, U64, U32, U16, U8, BOOL, EXACT, BINNED = range(1, 16)
 DENSE, SPARSE, ROWS, BLOCKS, SUM = range(5)
+F6_E2M3, C64 = 25, 28
 SITES = [F64, F32] * 3 + [BINNED] * 3  # what each one sums floats in
 
 # The model of support/site.c, in the daemon's order: each tensor's type, shape, and a valid element.
@@ -25,6 +26,7 @@ MODEL = {
     "f64": (F64, [4], struct.pack("<d", 1e280)),
     "i64": (I64, [], struct.pack("<q", -(2**63))),
     "u64": (U64, [2], struct.pack("<Q", 2**64 - 1)),
+    "c64": (C64, [3], b"\0"),
     "f32": (F32, [5, 7], struct.pack("<f", 1e20)),
     "mask": (F32, [3], struct.pack("<3f", math.inf, 1, -math.inf)),
     "local": (F32, [2], struct.pack("<f", math.nan)),
@@ -34,6 +36,7 @@ MODEL = {
     "wide": (F16, [2, 32773], struct.pack("<e", -2)),
     "i8": (I8, [9], b"\x80"),
     "bool": (BOOL, [3], b"\1"),
+    "f6": (F6_E2M3, [2, 6], b"\0"),
     "empty": (F32, [0, 3], b""),
 }
 
@@ -277,6 +280,8 @@ def safetensors_seeds():
     }
     yield "unordered", safetensors_file(unordered, bytes(15))
     yield "f8", safetensors_file({"w": entry("F8_E4M3", [1], 0, 1)}, bytes(1))
+    packed = {"a": entry("F4", [2, 3], 0, 3), "b": entry("F6_E3M2", [4], 3, 6), "c": entry("C64", [], 6, 14)}
+    yield "packed", safetensors_file(packed, bytes(14))
     yield "pointer", b"version https://git-lfs.github.com/spec/v1\n"
     yield "page", b"\xef\xbb\xbf <!DOCTYPE html>"
     yield "pickle", b"\x80\x02}q\0."

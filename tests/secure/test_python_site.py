@@ -7,7 +7,7 @@ import fedagg
 import numpy as np
 import pytest
 
-from tests.harness import BF16, eventually, f32, save_model
+from tests.harness import BF16, eventually, f32, opaque, save_model
 from tests.harness.secure import SecureSite, play
 
 from .loops import ZERO, add, results, value
@@ -64,6 +64,22 @@ def test_python_and_c_sites_average_every_type_together(secure, connect, togethe
         )
         slack = {"f16": 2e-3, "bf16": 2e-2, "f64": 1e-14}.get(name, 1e-6 if got.dtype.kind == "f" else 0.5)
         np.testing.assert_allclose(got.astype("f8"), mean, rtol=0, atol=slack, err_msg=name)
+
+
+def test_python_and_c_sites_agree_on_a_model_with_opaque_types(secure, connect, together, tmp_path):
+    first = opaque.write(tmp_path / "first.safetensors", opaque.with_weight(0))
+    server = secure(3, first, rounds=1, freeze="base.*")
+
+    def take_part(name):
+        if name == "c":
+            return opaque.push(server, tmp_path / "update", name, opaque.with_weight(1)).returncode == 0
+        return add(connect(server, name), 1)[0].accepted
+
+    assert all(results(together(take_part, "abc")))
+    model = connect(server).final_model()
+    assert model["w"] == pytest.approx(1, abs=1e-5)
+    model.save(tmp_path / "final")
+    assert opaque.carried().items() <= opaque.read(tmp_path / "final").items()
 
 
 def test_a_run_from_init_with_tied_and_withheld_tensors(secure, connect):

@@ -115,9 +115,27 @@ static bool check_withheld(const pull_call *self, fa_error *err)
     return true;
 }
 
+/* A client that takes no roles may be older than the opaque types, and would fail with no word of the cause.
+ */
+static bool check_types(const fa_download *download, fa_error *err)
+{
+    size_t count = download->takes_roles ? 0 : download->schema->name_count;
+    for (size_t i = 0; i < count; i++) {
+        const fa_tensor_name *name = &download->schema->names[i];
+        fa_dtype dtype = name->entry->tensor->dtype;
+        if (fa_dtype_is_opaque(dtype) && !(download->left_out && download->left_out[i])) {
+            return fa_fail(err, FA_UNSUPPORTED,
+                           "tensor '%.400s' is %s, a type that this client does not know; upgrade fedagg "
+                           "there, or set takes_roles in a client of your own",
+                           name->text, fa_name_dtype(dtype));
+        }
+    }
+    return true;
+}
+
 static bool close_choice(pull_call *self, fa_error *err)
 {
-    if (!check_withheld(self, err)) {
+    if (!check_withheld(self, err) || !check_types(&self->download, err)) {
         return false;
     }
     self->unhashed = (fa_download){.schema = self->download.schema,

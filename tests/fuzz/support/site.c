@@ -15,12 +15,20 @@
     }
 
 static const fa_tensor tensors[] = {
-    {"f64", FA_F64, SHAPE(4)},      {"i64", FA_I64},
-    {"u64", FA_U64, SHAPE(2)},      {"f32", FA_F32, SHAPE(5, 7)},
-    {"mask", FA_F32, SHAPE(3)},     {"local", FA_F32, SHAPE(2)},
-    {"i32", FA_I32, SHAPE(3)},      {"f16", FA_F16, SHAPE(40)},
-    {"bf16", FA_BF16, SHAPE(3, 6)}, {"wide", FA_F16, SHAPE(2, FA_PIECE_VALUES + 5)},
-    {"i8", FA_I8, SHAPE(9)},        {"bool", FA_BOOL, SHAPE(3)},
+    {"f64", FA_F64, SHAPE(4)},
+    {"i64", FA_I64},
+    {"u64", FA_U64, SHAPE(2)},
+    {"c64", FA_C64, SHAPE(3)},
+    {"f32", FA_F32, SHAPE(5, 7)},
+    {"mask", FA_F32, SHAPE(3)},
+    {"local", FA_F32, SHAPE(2)},
+    {"i32", FA_I32, SHAPE(3)},
+    {"f16", FA_F16, SHAPE(40)},
+    {"bf16", FA_BF16, SHAPE(3, 6)},
+    {"wide", FA_F16, SHAPE(2, FA_PIECE_VALUES + 5)},
+    {"i8", FA_I8, SHAPE(9)},
+    {"bool", FA_BOOL, SHAPE(3)},
+    {"f6", FA_F6_E2M3, SHAPE(2, 6)},
     {"empty", FA_F32, SHAPE(0, 3)},
 };
 

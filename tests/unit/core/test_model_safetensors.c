@@ -89,7 +89,11 @@ static void bad_headers_are_explained(void **state)
         {"{" TENSOR("w", "U8", "1.0", "0,1") "}", 1, "its shape"},
         {"{" TENSOR("w", "U8", "4294967296,4294967296", "0,0") "}", 0, "too large"},
         {"{" TENSOR("w", "U8", "0,4294967296,4294967296", "0,0") "}", 0, "too large"},
-        {"{" TENSOR("w", "F8_E4M3", "1", "0,1") "}", 1, "tensor 'w': type F8_E4M3 is not supported"},
+        {"{" TENSOR("w", "C128", "1", "0,16") "}", 16, "tensor 'w': type C128 is not supported"},
+        {"{" TENSOR("w", "F4", "3", "0,2") "}", 2, "f4 [3] does not fill a whole number of bytes"},
+        {"{" TENSOR("w", "F6_E2M3", "2,3", "0,4") "}", 4, "does not fill a whole number of bytes"},
+        {"{" TENSOR("w", "F6_E3M2", "4", "0,4") "}", 4, "f6_e3m2 [4] takes 3 bytes, but its offsets span 4"},
+        {"{" TENSOR("w", "F4", "2147483648,2147483648", "0,0") "}", 0, "too large"}, /* 2^64 bits */
         {"{" TENSOR("", "U8", "1", "0,1") "}", 1, "no name"},
         {"{" TENSOR("\\u001b[2J", "U8", "1", "0,1") "}", 1, "'?[2J' has a name with control characters"},
     };

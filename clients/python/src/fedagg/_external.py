@@ -17,7 +17,7 @@ from ._model import Model, Snapshot
 from ._records import Receipt, read_receipt
 from ._session import Session
 from ._state_dict import named
-from ._tensors import Array, Tensors, is_float
+from ._tensors import Array, Tensors
 from ._wire import Message, pb, plain_chunk
 
 
@@ -97,7 +97,7 @@ class _Updates(Sequence[ClientUpdate]):
 
 def _rounded(name: str, value: Any, like: Array | None) -> Any:
     """NumPy's arithmetic turns counters into floats, which the daemon would refuse."""
-    if like is None or is_float(like.dtype) or not isinstance(value, np.ndarray):
+    if like is None or like.dtype.kind not in "iub" or not isinstance(value, np.ndarray):
         return value
     if value.dtype.kind != "f":
         return value

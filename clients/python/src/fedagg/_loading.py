@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from . import _names, _sinks, _torch
+from . import _names, _opaque, _sinks, _torch
 from ._adapters import adapt
 from ._errors import ModelMismatch, warn
 from ._roles import Roles
@@ -115,13 +115,32 @@ def _holds_fractions(slot: Any) -> bool:
     if _torch.is_tensor(slot):
         return bool(slot.is_floating_point() or slot.is_complex())
     if isinstance(slot, np.ndarray):
-        return is_float(slot.dtype)
+        return slot.dtype.kind not in "iub"
     return not is_variable(slot) or "float" in str(getattr(slot, "dtype", "float"))
+
+
+def _type_name(slot: Any) -> str | None:
+    """None if the slot takes any type."""
+    dtype = getattr(slot, "dtype", None)
+    if isinstance(dtype, np.dtype):
+        return _opaque.type_name(dtype)
+    return None if dtype is None else str(getattr(dtype, "name", dtype)).removeprefix("torch.")
+
+
+def _check_opaque(name: str, array: Value, slot: Any) -> None:
+    """Quantised values mean something only with their scales, so a plain conversion would be wrong."""
+    ours, theirs = _opaque.type_name(array.dtype), _type_name(slot)
+    if theirs not in (None, ours) and (_opaque.is_opaque(array.dtype) or _opaque.is_packed(theirs or "")):
+        raise ModelMismatch(
+            f"tensor {name!r} is {ours} in the model, but {theirs} in the target, and load_into does not "
+            "convert between those; give the target's tensor the model's type"
+        )
 
 
 def _check_slot(name: str, array: Value, slot: Any) -> None:
     if fault := _torch.is_tensor(slot) and _torch.why_unwritable(slot):
         raise ModelMismatch(f"the target's tensor {name!r} {fault}")
+    _check_opaque(name, array, slot)
     shape = _shape_of(name, slot)
     if shape not in (None, array.shape):
         raise ModelMismatch(

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from ._opaque import header_shape
 from ._tensors import TYPE_NAMES, dense, dtype_of, pieces_of
 
 
@@ -18,8 +19,8 @@ def save(path: Path, values: Mapping[str, Any], metadata: Mapping[str, str]) -> 
     header: dict[str, Any] = {"__metadata__": dict(metadata)}
     end = 0
     for name in order:
-        shape = list(tensors[name].shape)
-        start, end = end, end + math.prod(shape) * dtypes[name].itemsize
+        shape = header_shape(dtypes[name], tensors[name].shape)
+        start, end = end, end + math.prod(tensors[name].shape) * dtypes[name].itemsize
         header[name] = {"dtype": TYPE_NAMES[dtypes[name]], "shape": shape, "data_offsets": [start, end]}
     text = json.dumps(header).encode()
     text += b" " * (-len(text) % 8)

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from . import _torch
+from . import _opaque, _torch
 from ._tensors import SLAB_ELEMENTS, Array, DType, Spec, bytes_of, pieces_of, tiles
 
 
@@ -87,7 +87,7 @@ def in_place(tensor: Any, dtype: DType) -> Sink:
         is_direct = array.dtype == dtype and array.flags.c_contiguous
         return Direct(array) if is_direct else _Converting(array, dtype)
     tensor = tensor.detach()
-    if _torch.is_plain_memory(tensor) and _torch.type_name(tensor) == dtype.name:
+    if _torch.is_plain_memory(tensor) and _torch.type_name(tensor) == _opaque.type_name(dtype):
         return Direct(_torch.to_numpy(tensor), lambda _: _torch.note_written(tensor))
     return _Converting(tensor, dtype)
 

@@ -9,7 +9,8 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from . import _scratch, _torch
+from . import _opaque, _scratch, _torch
+from ._errors import Error
 from ._wire import Message, pb
 
 Array: TypeAlias = NDArray[Any]
@@ -20,7 +21,7 @@ Tensors: TypeAlias = object  # whatever an adapter accepts
 
 SLAB_ELEMENTS = 1 << 20
 
-_TYPES = {
+_TYPES: dict[str, Any] = {
     "F64": np.float64,
     "F32": np.float32,
     "F16": np.float16,
@@ -34,11 +35,12 @@ _TYPES = {
     "U16": np.uint16,
     "U8": np.uint8,
     "BOOL": np.bool_,
+    **_opaque.TYPES,
 }
 # The service and safetensors use the same names.
 TYPE_NAMES: dict[DType, str] = {np.dtype(of): name for name, of in _TYPES.items()}
 _BY_CODE = {getattr(pb, name): dtype for dtype, name in TYPE_NAMES.items()}
-_BY_NUMPY_NAME = {dtype.name: dtype for dtype in TYPE_NAMES}
+_BY_NUMPY_NAME = {_opaque.type_name(dtype): dtype for dtype in TYPE_NAMES}
 
 
 def dense(value: Any) -> Any:
@@ -59,13 +61,14 @@ def dtype_of(name: str, tensor: Any) -> DType:
     if spelling not in _BY_NUMPY_NAME:
         raise TypeError(
             f"tensor {name!r} has the type {spelling}; leave it out, or convert it to one of "
-            + ", ".join(_BY_NUMPY_NAME)
+            + ", ".join(known for known, dtype in _BY_NUMPY_NAME.items() if not _opaque.is_opaque(dtype))
         )
     return _BY_NUMPY_NAME[spelling]
 
 
 def is_float(dtype: DType) -> bool:
-    return dtype.kind not in "iub"
+    """False for the opaque types, on which no arithmetic is done."""
+    return dtype.kind not in "iub" and not _opaque.is_opaque(dtype)
 
 
 def code_of(dtype: DType) -> int:
@@ -73,15 +76,19 @@ def code_of(dtype: DType) -> int:
 
 
 def describe(name: str, dtype: DType, shape: tuple[int, ...], **layout: int) -> Message:
-    return pb.Tensor(name=name, dtype=code_of(dtype), shape=shape, **layout)
+    return pb.Tensor(name=name, dtype=code_of(dtype), shape=_opaque.header_shape(dtype, shape), **layout)
 
 
 def dtype_from_code(code: int) -> DType:
+    if code not in _BY_CODE:
+        raise Error(
+            f"the daemon sent a tensor of type {code}, which this client does not know; upgrade fedagg"
+        )
     return _BY_CODE[code]
 
 
 class Spec(NamedTuple):
-    """A stored tensor without its values."""
+    """A stored tensor without its values. The type and the shape are those of its array."""
 
     name: str
     dtype: DType
@@ -89,7 +96,8 @@ class Spec(NamedTuple):
 
     @classmethod
     def read(cls, description: Message) -> "Spec":
-        return cls(description.name, dtype_from_code(description.dtype), tuple(description.shape))
+        dtype, shape = _opaque.array_form(dtype_from_code(description.dtype), tuple(description.shape))
+        return cls(description.name, dtype, shape)
 
     @property
     def nbytes(self) -> int:
@@ -159,7 +167,7 @@ def identity(tensor: Any) -> Hashable:
     if _torch.is_tensor(tensor) and not _torch.why_unreadable(tensor) and not _torch.is_sparse(tensor):
         dtype = _BY_NUMPY_NAME.get(_torch.type_name(tensor))
         strides = tuple(stride * tensor.element_size() for stride in tensor.stride())
-        if tensor.numel() and dtype is not None and not tensor.is_neg():
+        if tensor.numel() and dtype is not None and not (tensor.is_neg() or tensor.is_conj()):
             return Layout(str(tensor.device), tensor.data_ptr(), dtype, tuple(tensor.shape), strides)
     return id(tensor) if hasattr(tensor, "assign") else object()
 

@@ -9,11 +9,19 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
+from . import _opaque
+
 QUANTISED = (
     "is quantised, and cannot be averaged or loaded; federate the floating-point module and quantise it "
     "afterwards, or pass a dict of only the floating-point tensors"
 )
 _LAZY = "belongs to a lazy module that has no shape yet; run one batch through the module first"
+# The types that PyTorch does not exchange with NumPy, so they cross as integers of the same size.
+_CROSS_AS_BITS = {
+    _opaque.type_name(dtype): dtype
+    for dtype in (np.dtype(ml_dtypes.bfloat16), *_opaque.TYPES.values())
+    if dtype != np.complex64
+}
 
 
 def is_tensor(value: object) -> bool:
@@ -79,18 +87,25 @@ def type_name(tensor: Any) -> str:
 
 def to_numpy(tensor: Any) -> NDArray[Any]:
     """Shares the tensor's memory if that is on the CPU."""
-    if type_name(tensor) != "bfloat16":
+    dtype = _CROSS_AS_BITS.get(type_name(tensor))
+    if dtype is None:
         return np.asarray(tensor.numpy(force=True))
-    bits = tensor.detach().resolve_neg().view(sys.modules["torch"].int16)
-    return np.asarray(bits.numpy(force=True).view(ml_dtypes.bfloat16))
+    return np.asarray(_bits(tensor.detach().resolve_neg()).numpy(force=True).view(dtype))
+
+
+def _bits(tensor: Any) -> Any:
+    return tensor.view(getattr(sys.modules["torch"], f"int{8 * tensor.element_size()}"))
 
 
 def from_numpy(array: NDArray[Any]) -> Any:
     """Shares the array's memory."""
     torch = importlib.import_module("torch")
-    if array.dtype == ml_dtypes.bfloat16:
-        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
-    return torch.from_numpy(array)
+    name = _opaque.type_name(array.dtype)
+    if name not in _CROSS_AS_BITS:
+        return torch.from_numpy(array)
+    if not hasattr(torch, name):
+        raise TypeError(f"PyTorch {torch.__version__} has no type {name}; use the model's NumPy arrays")
+    return torch.from_numpy(array.view(f"i{array.itemsize}")).view(getattr(torch, name))
 
 
 def in_layout_of(slot: Any, array: NDArray[Any]) -> Any:
@@ -112,7 +127,8 @@ def copy_into(slot: Any, array: NDArray[Any]) -> None:
 
 def is_plain_memory(tensor: Any) -> bool:
     """Whether `to_numpy` gives a contiguous view of it."""
-    return bool(tensor.device.type == "cpu" and tensor.is_contiguous() and not tensor.is_neg())
+    is_lazy_view = tensor.is_neg() or tensor.is_conj()
+    return bool(tensor.device.type == "cpu" and tensor.is_contiguous() and not is_lazy_view)
 
 
 def note_written(tensor: Any) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 
 from .._errors import Unsafe
 from .._model import Snapshot
+from .._opaque import header_shape
 from .._roles import Roles
 from .._tensors import Array, code_of, pieces_of, slabs
 from .._wire import Message
@@ -40,7 +41,8 @@ def hash_tensors(snapshot: Snapshot) -> dict[str, bytes]:
             role, values = "local", b""
         else:
             continue
-        entries[name] = fields(name, u64(code_of(spec.dtype)), b"".join(map(u64, spec.shape)), role, values)
+        shape = b"".join(map(u64, header_shape(spec.dtype, spec.shape)))
+        entries[name] = fields(name, u64(code_of(spec.dtype)), shape, role, values)
     return entries
 
 
