@@ -186,7 +186,8 @@ int fa_command_plan(int argc, char **argv)
     fa_schema_rules rules = fa_rules_for_schema(&config.run.aggregate, factory);
     fa_model *model = given ? fa_first_model(given, &rules, &err) : NULL;
     fa_schema *schema = model ? fa_schema_create(model, &rules, &err) : NULL;
-    bool ok = schema && print_plan(&config, schema, &err);
+    bool ok = schema && fa_rule_check_round_size(&config.run.aggregate, schema, &err) &&
+              print_plan(&config, schema, &err);
     fa_schema_free(schema);
     fa_model_free(model);
     fa_model_free(given);

@@ -96,6 +96,9 @@ static void print_round(const fa_round_summary *round)
         fa_print_names(round->left_out, round->left_out_listed, round->left_out_count);
         putchar(')');
     }
+    if (round->truncated) {
+        printf("  (truncation error %.2f%%)", 100 * round->truncation_error);
+    }
     print_groups(round);
     if (round->rolled_back) {
         printf("  (rolled back to version %" PRIu64 ")", round->restored_version);

@@ -16,6 +16,7 @@
 #include "kernels/peak/peak.h"
 #include "kernels/rescale/rescale.h"
 #include "kernels/step/step.h"
+#include "kernels/truncate/truncate.h"
 
 static const fa_op ops[] = {
     {FA_OP_FEDAVG, fa_fedavg_infer_abstract, fa_fedavg_make_sample, fa_fedavg_evaluate_reference,
@@ -26,6 +27,8 @@ static const fa_op ops[] = {
      fa_order_evaluate_kernel},
     {FA_OP_GRAM, fa_gram_infer_abstract, fa_gram_make_sample, fa_gram_evaluate_reference,
      fa_gram_evaluate_kernel},
+    {FA_OP_TRUNCATE, fa_truncate_infer_abstract, fa_truncate_make_sample, fa_truncate_evaluate_reference,
+     fa_truncate_evaluate_kernel},
     {FA_OP_MERGE, fa_merge_infer_abstract, fa_merge_make_sample, fa_merge_evaluate_reference,
      fa_merge_evaluate_kernel},
     {FA_OP_COLLAPSE, fa_collapse_infer_abstract, fa_collapse_make_sample, fa_collapse_evaluate_reference,

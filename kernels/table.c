@@ -16,7 +16,7 @@
     X(fa_convert_reference) X(fa_convert_integer_reference) X(fa_convert_blocks_reference) \
     X(fa_noise_reference) \
     X(fa_order_reference) X(fa_order_exact_reference) \
-    X(fa_gram_reference) \
+    X(fa_gram_reference) X(fa_truncate_reference) \
     X(fa_masked_sum_reference) X(fa_rescale_reference) \
     X(fa_step_reference)
 
@@ -49,7 +49,7 @@
 #if defined(FA_WITHOUT_BLAS)
 #define BLAS_FAMILIES(X)
 #else
-#define BLAS_FAMILIES(X) X(fa_axpy_blas) X(fa_gemv_blas) X(fa_gram_blas)
+#define BLAS_FAMILIES(X) X(fa_axpy_blas) X(fa_gemv_blas) X(fa_gram_blas) X(fa_truncate_blas)
 #endif
 #if defined(FA_WITHOUT_OPENSSL)
 #define OPENSSL_FAMILIES(X)

@@ -187,6 +187,8 @@ const fa_round_summary *fa_view_round(fa_kept *kept, const Fedagg__V1__RoundSumm
         .upstream = plain(wire->upstream),
         .groups = view_groups(kept, wire->groups, wire->n_groups),
         .group_count = wire->n_groups,
+        .truncated = wire->truncation_case != FEDAGG__V1__ROUND_SUMMARY__TRUNCATION__NOT_SET,
+        .truncation_error = wire->truncation_error,
     };
     for (size_t i = 0; i < wire->n_discarded_sums; i++) {
         round->resent += wire->discarded_sums[i]->updates;

@@ -353,6 +353,8 @@ typedef struct {
     uint64_t resent; /* in a cluster: updates that were dropped with a replica's sum, and asked for again */
     const fa_group_summary *const *groups; /* under --secure-aggregation */
     size_t group_count;
+    bool truncated;          /* under --aggregator lora, if any update had weight */
+    double truncation_error; /* then the share of the mean's norm that the model's rank could not hold */
 } fa_round_summary;
 
 typedef struct {

@@ -123,6 +123,7 @@ typedef struct {
         const struct fa_convert_args *convert;       /* kernels/convert/convert.h */
         const struct fa_order_args *order;           /* kernels/order/order.h */
         const struct fa_gram_args *gram;             /* kernels/gram/gram.h */
+        const struct fa_truncate_args *truncate;     /* kernels/truncate/truncate.h */
         const struct fa_norm_args *norm;             /* kernels/norm/norm.h */
         const struct fa_noise_args *noise;           /* kernels/noise/noise.h */
         const struct fa_collapse_args *collapse;     /* kernels/collapse/collapse.h */

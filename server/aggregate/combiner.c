@@ -145,7 +145,8 @@ static bool weigh_group(fa_combiner *combiner, fa_staged_update *const *batch, s
         }
         return true;
     }
-    if (!combiner->norm_meter && options->norms != FA_NORMS_OFF) {
+    /* A norm without the tensors that may be shorter would say little. */
+    if (!combiner->norm_meter && options->norms != FA_NORMS_OFF && !combiner->rule->may_be_shorter) {
         combiner->norm_meter =
             fa_norm_meter_create(combiner->schema, false, fa_engine_team(combiner->engine), err);
     }

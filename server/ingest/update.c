@@ -1,5 +1,6 @@
 #include "server/ingest/update.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -179,18 +180,35 @@ static void describe_layout(const fa_tensor *sent, const fa_extent *extent, fa_p
     part->value_count = extent->value_count;
 }
 
-/* Whether the rule allows the tensor's shape in place of the model's. A shorter tensor must come
- * as dense values, since a delta would have nothing of its own shape to start from. */
-static bool has_allowed_shape(const fa_staged_update *update, const fa_entry *entry, const fa_tensor *sent)
+/* Whether the tensor has the model's shape, but for the axis along which the rule lets it be shorter. */
+static bool differs_only_in_rank(const fa_entry *entry, const fa_tensor *sent)
 {
     const fa_tensor *model = entry->tensor;
-    bool fits =
-        entry->may_be_shorter && sent->layout == FA_DENSE && !update->delta && sent->rank == model->rank;
+    bool fits = entry->may_be_shorter && sent->rank == model->rank;
     for (size_t i = 0; fits && i < model->rank; i++) {
-        fits = sent->shape[i] == model->shape[i] ||
-               (i == entry->short_axis && sent->shape[i] > 0 && sent->shape[i] < model->shape[i]);
+        fits = sent->shape[i] == model->shape[i] || i == entry->short_axis;
     }
     return fits;
+}
+
+/* Such a tensor is a factor of a low-rank product. Its values have no fixed meaning from one version to the
+ * next, so it cannot come as a delta. An abstention's values are never read. */
+static bool check_factor(const fa_staged_update *update, const fa_entry *entry, const fa_tensor *sent,
+                         fa_error *err)
+{
+    uint64_t rank = sent->shape[entry->short_axis], most = entry->tensor->shape[entry->short_axis];
+    if (rank == 0 || rank > most) {
+        return fa_fail(err, FA_SHAPE_MISMATCH,
+                       "tensor '%s' has rank %" PRIu64
+                       ", but this run takes ranks from 1 to its model's %" PRIu64,
+                       sent->name, rank, most);
+    }
+    return (sent->layout == FA_DENSE && !update->delta) || (update->meta.weight == 0 && rank == most) ||
+           fa_fail(
+               err, FA_TYPE_MISMATCH,
+               "tensor '%s' came compressed or as a delta, but this run rotates its factors in every round, "
+               "so it needs their plain values; turn compression off",
+               sent->name);
 }
 
 fa_dtype fa_masked_word(const fa_entry *entry)
@@ -230,7 +248,10 @@ static bool describe_part(const fa_staged_update *update, const fa_tensor *sent,
     }
     const fa_schema *schema = update->schema;
     fa_tensor expected = *part->entry->tensor;
-    if (has_allowed_shape(update, part->entry, sent)) {
+    if (differs_only_in_rank(part->entry, sent)) {
+        if (!check_factor(update, part->entry, sent, err)) {
+            return false;
+        }
         expected.shape = sent->shape;
     }
     fa_operands operands = {
@@ -252,7 +273,7 @@ static bool describe_part(const fa_staged_update *update, const fa_tensor *sent,
         return false;
     }
     part->known = fa_fedavg_infer_value(&operands, &abstract);
-    part->fold = part->known == FA_VALUE_UNKNOWN ? fold : NULL;
+    part->fold = part->known == FA_VALUE_UNKNOWN && !part->entry->may_be_shorter ? fold : NULL;
     describe_layout(sent, &abstract.extent, part);
     part->is_delta = abstract.is_delta;
     return choose_peak(schema, part, err);

@@ -17,7 +17,7 @@
 /* One tensor of an update. In the staged payload it is its keys, then its values. */
 typedef struct {
     const fa_entry *entry;
-    const fa_kernel *fold; /* or Merge, or MaskedSum; NULL where the result is known without one */
+    const fa_kernel *fold; /* or Merge, or MaskedSum; NULL if the result is known, or is left to the rule */
     const fa_kernel *peak; /* of its values, or its scales; NULL unless they are floats or booleans */
     uint64_t offset, key_count, value_count;
     uint64_t sample_offset; /* in the copy that sample.h describes, if there is one */

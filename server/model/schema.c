@@ -253,7 +253,7 @@ fa_schema *fa_schema_create(const fa_model *source, const fa_schema_rules *rules
     }
     schema->rules = *rules;
     schema->fold_op = fa_op_find(FA_OP_FEDAVG);
-    if (!describe(schema, source, err)) {
+    if (!describe(schema, source, err) || (rules->check_model && !rules->check_model(schema, err))) {
         fa_schema_free(schema);
         return NULL;
     }

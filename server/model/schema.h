@@ -51,6 +51,8 @@ typedef struct {
     const fa_entry *entry;
 } fa_tensor_name;
 
+typedef struct fa_schema fa_schema;
+
 typedef struct {
     const fa_factory *factory;
     fa_dtype accumulate;
@@ -64,9 +66,10 @@ typedef struct {
     fa_name needs_statistics;
     /* The aggregation rule's function of the same name, or NULL if every shape must be the model's. */
     bool (*may_be_shorter)(const fa_tensor *model, uint8_t *axis);
+    bool (*check_model)(const fa_schema *schema, fa_error *err); /* also the rule's, or NULL */
 } fa_schema_rules;
 
-typedef struct {
+struct fa_schema {
     fa_schema_rules rules;
     fa_model *model; /* with the user's metadata, and of the daemon's only the record of roles */
     char *values;    /* NULL until fa_schema_copy_values */
@@ -84,7 +87,7 @@ typedef struct {
     /* What every version's file repeats. */
     char *listing; /* from fa_safetensors_list */
     fa_digest header_digest;
-} fa_schema;
+};
 
 bool fa_is_control_name(const char *name);
 

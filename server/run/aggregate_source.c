@@ -54,6 +54,9 @@ static bool describe_round(fa_next_version *next, uint64_t clipped, uint64_t led
     summary.mean_staleness = (double)round->total_staleness / (double)fa_max(tally->accepted, 1);
     summary.max_staleness = round->most_staleness;
     fa_admission_summarize(&run->admission, &summary);
+    if (run->combiner.rule->describe_round) {
+        run->combiner.rule->describe_round(run->combiner.context.state, &summary);
+    }
     if (run->collection->describe_round) {
         run->collection->describe_round(run, &summary);
     }

@@ -58,6 +58,9 @@ static figures round_figures(const Fedagg__V1__RoundSummary *summary, const fa_r
     if (run->options.aggregate.mode == FA_MODE_ASYNC) {
         add(&out, (fa_log_field){"mean_staleness", summary->mean_staleness});
     }
+    if (summary->truncation_case != FEDAGG__V1__ROUND_SUMMARY__TRUNCATION__NOT_SET) {
+        add(&out, (fa_log_field){"truncation_error", summary->truncation_error});
+    }
     if (fa_is_private(&run->options.aggregate.privacy)) {
         add(&out, (fa_log_field){"epsilon", summary->epsilon});
     }
@@ -142,6 +145,9 @@ void fa_report_version(const Fedagg__V1__RoundSummary *summary, const fa_run *ru
     }
     if (summary->clipped > 0) {
         FA_APPEND(out.text, ", %" PRIu64 " clipped", summary->clipped);
+    }
+    if (summary->truncation_case != FEDAGG__V1__ROUND_SUMMARY__TRUNCATION__NOT_SET) {
+        FA_APPEND(out.text, ", truncation error %.2f%%", 100 * summary->truncation_error);
     }
     for (size_t i = 0; i < fa_min(summary->n_metrics, LOGGED_METRICS); i++) {
         FA_APPEND(out.text, ", %s %.4g", summary->metrics[i]->key, summary->metrics[i]->value);

@@ -100,7 +100,7 @@ def openblas_has_lapack_and_chooses_its_kernels_at_run_time():
     openblas = ctypes.CDLL(next(TRIAL.glob("env/lib/*/site-packages/fedagg.libs/libopenblas*")))
     openblas.openblas_get_config.restype = ctypes.c_char_p
     assert b"DYNAMIC_ARCH" in openblas.openblas_get_config()
-    assert all(hasattr(openblas, name) for name in ("dgeqrf_", "dorgqr_", "dgesdd_"))
+    assert all(hasattr(openblas, name) for name in ("dgeqrt_", "dgemqrt_", "dgesdd_", "dgesvd_"))
 
 
 def server_finds_the_daemon_without_path():

@@ -9,6 +9,7 @@ from tests.harness import DTYPES
 
 CONTROL = "fedagg.control."  # begins the names of SCAFFOLD's control variates
 TIED = {"output.weight": "embedding.weight"}  # one tensor, if a client supplies the model
+FACTORS = ("adapter.lora_A.weight", "adapter.lora_B.weight")  # under --aggregator lora
 
 # What sites have in their local tensors. These bytes must never reach a daemon's disk.
 PRIVATE_VALUE = np.float32(1234.5678)
@@ -30,7 +31,14 @@ def initial_model(plan, random):
     model["output.weight"] = model["embedding.weight"]
     if plan.large_model:
         model["large.weight"] = normal((300, 256), np.float32)
+    if plan.fixed["aggregator"] == "lora":
+        model |= draw_factors(random, rank=3)
     return model
+
+
+def draw_factors(random, rank):
+    shapes = (rank, 6), (5, rank)
+    return {name: np.float32(random.normal(size=shape)) for name, shape in zip(FACTORS, shapes, strict=True)}
 
 
 @dataclass(frozen=True)

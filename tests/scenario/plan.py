@@ -81,7 +81,7 @@ def draw_plan(rng):
 
 def _draw_fixed(rng, topology):
     rules = {
-        "single": ["fedavg"] * 7 + [*ROBUST_RULES, "scaffold", "fednova", "external"],
+        "single": ["fedavg"] * 7 + [*ROBUST_RULES, "scaffold", "fednova", "external", "lora"],
         "relay": ["fedavg"],
         "cluster": ["fedavg", "fedavg", "scaffold", "fednova"],
     }
@@ -91,7 +91,9 @@ def _draw_fixed(rng, topology):
     options |= maybe(rng, 0.4, freeze=[rng.choice(["embedding.*", "output.*"])])
     options |= maybe(rng, 0.4, local=["head.*"])
     options |= maybe(rng, 0.2, statistics=["*.running_var", "bias"])
-    if topology != "relay":
+    if rule == "lora":  # it takes no optimiser and no clip
+        options.pop("optimizer", None)
+    elif topology != "relay":
         options |= maybe(rng, 0.3, clip_norm=rng.choice([0.3, 0.6, 5]))
 
     mode = (
@@ -207,5 +209,7 @@ def _draw_relay(rng):
 
 def _draw_compression(rng, rule):
     if rule == "scaffold":  # its control variates would be rounded, and the reference does not model that
+        return None
+    if rule == "lora":  # stock sites compress deltas, and factors travel as values
         return None
     return rng.choice([None, "int8"] if rule in ROBUST_RULES else [None, "int8", "top-k"])

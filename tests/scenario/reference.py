@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .model import CONTROL
+from .model import CONTROL, FACTORS
 from .plan import ROBUST_RULES
 
 # Each optimiser's default learning rate and beta1.
@@ -58,6 +58,8 @@ def next_version(model, memory, counted, roles, options):
     counted = [each for each in counted if each.update.weight > 0]
     points = [_point(each, model, roles, options) for each in counted]
     target = _combine(model, points, roles, options)
+    if options["aggregator"] == "lora" and counted:
+        target |= _lora(model, [each.update for each in counted], [point.weight for point in points])
     if options["aggregator"] == "scaffold" and counted:
         controls, memory = _move_controls(model, memory, counted, roles, options)
         target |= controls
@@ -69,7 +71,8 @@ def next_version(model, memory, counted, roles, options):
 
 def _deltas(counted):
     base, update = wide(counted.base), counted.update
-    full = {name: value - base[name] for name, value in update.values.items() if value.dtype.kind == "f"}
+    floats = {name: x for name, x in update.values.items() if x.dtype.kind == "f" and name not in FACTORS}
+    full = {name: value - base[name] for name, value in floats.items()}
     return update.deltas | full
 
 
@@ -153,6 +156,17 @@ def _fednova(model, means, points, roles, options):
     if length := math.sqrt(_squared_norm(direction)):
         steps = max(min(steps, room / length), 1)
     return {name: model[name] + steps * change for name, change in direction.items()}
+
+
+def _lora(model, updates, weights):
+    a, b = FACTORS
+    mean = np.average([np.float64(each.values[b]) @ each.values[a] for each in updates], 0, weights)
+    values, rows = np.linalg.svd(mean)[1:]
+    found = min(len(model[a]), np.sum(values > 1e-12 * values[0]))
+    rows = np.linalg.qr(np.vstack([rows[:found], model[a][found:]]).T)[0].T
+    rows *= np.sign([row[np.abs(row).argmax()] for row in rows])[:, None]
+    length = np.linalg.norm(model[a]) / math.sqrt(len(rows))
+    return {a: rows * length, b: mean @ rows.T / length}
 
 
 def _each_coordinate(points, names, statistic):

@@ -6,7 +6,7 @@ import threading
 import fedagg
 import numpy as np
 
-from .model import PRIVATE_VALUE
+from .model import PRIVATE_VALUE, draw_factors
 from .updates import new_update, step
 
 _UNIT = 2.0**-10
@@ -93,6 +93,13 @@ class StockSite(contextlib.AbstractContextManager):
         update = new_update(self.random, run.run_id, task.name, task.round)
         update.deltas = {name: self._delta(name, model[name].shape, roles) for name in sorted(roles.floats)}
         update.values = {name: np.asarray(model[name] + 1) for name in roles.integers}
+        is_delta = self.scene.plan.fixed["aggregator"] != "lora"
+        if not is_delta:
+            update.values |= {
+                name: np.float32(model[name] + change) for name, change in update.deltas.items()
+            }
+            update.values |= draw_factors(self.random, rank=self.random.integers(1, 4))
+            update.deltas = {}
         update.unanswered = True  # the loop retries out of our sight
         tensors = update.deltas | update.values
         tensors |= {alias: tensors[name] for alias, name in roles.aliases.items() if name in tensors}
@@ -106,7 +113,7 @@ class StockSite(contextlib.AbstractContextManager):
             sender = fedagg.Scaffold(task)
             sender.correct({name: gradient.copy() for name, gradient in update.gradients.items()})
         self.scene.updates[update.id] = update
-        receipt = sender.push(tensors, weight=update.weight, metrics=update.metrics, delta=True)
+        receipt = sender.push(tensors, weight=update.weight, metrics=update.metrics, delta=is_delta)
         if receipt.accepted:
             update.receipts.append(receipt)
         elif receipt.reason != "pending":  # the loop learns that outcome later, out of our sight

@@ -9,7 +9,7 @@ import numpy as np
 from tests.harness import blocks, dense, push_messages, rows, sparse
 from tests.harness.reference import expand
 
-from .model import PRIVATE_VALUE
+from .model import FACTORS, PRIVATE_VALUE, draw_factors
 from .plan import ROBUST_RULES
 
 _ids = itertools.count(1)
@@ -79,11 +79,15 @@ def _encode_delta(random, delta, layouts):
 
 def fill(update, random, base, roles, rule):
     """Gives the update random tensors, as if trained on `base`. Returns the arguments of push_messages()."""
-    is_delta = bool(random.integers(2))
-    is_whole = rule in (*ROBUST_RULES, "scaffold") or random.random() < 0.7
-    layouts = ["dense", "dense", "blocks"] + ([] if rule in ROBUST_RULES else ["sparse", "rows"])
+    is_delta = bool(random.integers(2)) and rule != "lora"
+    is_whole = rule in (*ROBUST_RULES, "scaffold", "lora") or random.random() < 0.7
+    layouts = ["dense", "dense", "blocks"] + ([] if rule in (*ROBUST_RULES, "lora") else ["sparse", "rows"])
     names = sorted(roles.trained | (roles.controls if rule == "scaffold" else set()))
     tensors = {}
+    if rule == "lora":
+        tensors = draw_factors(random, rank=random.integers(1, 4))
+        update.values |= tensors
+        names = [name for name in names if name not in FACTORS]
     for name in names if is_whole else random.choice(names, 2, replace=False):
         x = base[name]
         if name in roles.integers:

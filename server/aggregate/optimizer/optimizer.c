@@ -45,7 +45,7 @@ static bool has_remainder(const fa_optimizer_options *options, const fa_entry *e
 {
     fa_dtype dtype = entry->tensor->dtype;
     return (dtype == FA_F16 || dtype == FA_BF16) && !entry->frozen && !is_optimised(options, entry) &&
-           !options->drops_remainders;
+           !entry->may_be_shorter && !options->drops_remainders;
 }
 
 static bool has_root(const fa_optimizer_options *options)

@@ -31,7 +31,14 @@ fa_schema_rules fa_rules_for_schema(const fa_aggregate_options *options, const f
                              .freeze_counters = options->privacy.noise > 0,
                              .adds_noise = options->privacy.noise > 0,
                              .needs_statistics = option_needing_statistics(options),
-                             .may_be_shorter = rule->buffers_updates ? rule->may_be_shorter : NULL};
+                             .may_be_shorter = rule->buffers_updates ? rule->may_be_shorter : NULL,
+                             .check_model = rule->check_model};
+}
+
+bool fa_rule_check_round_size(const fa_aggregate_options *options, const fa_schema *schema, fa_error *err)
+{
+    const fa_rule *rule = fa_rule_of(options);
+    return !rule->check_round_size || rule->check_round_size(options, schema, err);
 }
 
 const char *fa_rules_refuse_sums(const fa_aggregate_options *options)
@@ -93,5 +100,5 @@ bool fa_rule_admit(const fa_aggregate_options *options, const fa_staged_update *
     bool needs_whole = rule->needs_whole && rule->is_masked == (update->meta.attempt != 0);
     return update->meta.weight == 0 ||
            ((!needs_whole || check_whole(options->aggregator, update, at_fault, err)) &&
-            (!rule->admit || rule->admit(update, err)));
+            (!rule->admit || rule->admit(update, at_fault, err)));
 }

@@ -41,8 +41,9 @@ static const fa_metric *find_steps(const fa_update_meta *meta)
     return NULL;
 }
 
-static bool admit(const fa_staged_update *update, fa_error *err)
+static bool admit(const fa_staged_update *update, const fa_entry **at_fault, fa_error *err)
 {
+    (void)at_fault;
     const fa_metric *steps = find_steps(&update->meta);
     if (!steps) {
         return fa_fail(err, FA_INCOMPLETE,

@@ -6,6 +6,7 @@
 
 #include "core/checked.h"
 #include "core/log.h"
+#include "server/aggregate/rules/blas_memory.h"
 #include "server/aggregate/rules/middle.h"
 #include "server/aggregate/rules/ranking.h"
 #include "server/aggregate/rules/rule.h"
@@ -115,7 +116,7 @@ const fa_rule fa_rule_krum = {
     .own_options = {"byzantine"},
     .check_options = check_counts,
     .memory = fa_ranking_bytes,
-    .address_space = fa_ranking_address_space,
+    .address_space = fa_blas_address_space,
     .finish = finish_krum,
 };
 
@@ -126,7 +127,7 @@ const fa_rule fa_rule_multi_krum = {
     .own_options = {"byzantine", "krum-keep"},
     .check_options = check_keep,
     .memory = fa_ranking_bytes,
-    .address_space = fa_ranking_address_space,
+    .address_space = fa_blas_address_space,
     .finish = finish_multi_krum,
 };
 
@@ -137,6 +138,6 @@ const fa_rule fa_rule_bulyan = {
     .own_options = {"byzantine"},
     .check_options = check_counts,
     .memory = fa_ranking_bytes,
-    .address_space = fa_ranking_address_space,
+    .address_space = fa_blas_address_space,
     .finish = finish_bulyan,
 };

@@ -27,8 +27,9 @@ static uint64_t update_bytes(const fa_schema *schema)
     return bytes;
 }
 
-static bool admit(const fa_staged_update *update, fa_error *err)
+static bool admit(const fa_staged_update *update, const fa_entry **at_fault, fa_error *err)
 {
+    (void)at_fault;
     return update->meta.attempt != 0 ||
            fa_fail(err, FA_INCOMPLETE,
                    "this run has --secure-aggregation, so it takes only masked updates; use a client that "

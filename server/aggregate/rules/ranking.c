@@ -8,19 +8,14 @@
 
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "core/checked.h"
 #include "core/compare.h"
 #include "core/pages.h"
 #include "kernels/gram/gram.h"
+#include "server/aggregate/rules/blas_memory.h"
 #include "server/aggregate/rules/rule.h"
 #include "server/aggregate/rules/tiles.h"
-
-enum {
-    BLAS_MAPPING = 129 << 20, /* OpenBLAS maps this for each thread, and retries for ever if it cannot */
-    BLAS_BUFFER = 8 << 20     /* as much of its own buffer as OpenBLAS touches, for each thread */
-};
 
 typedef struct {
     double distance;
@@ -49,19 +44,7 @@ static uint64_t table_bytes(size_t count, size_t lanes)
 uint64_t fa_ranking_bytes(const fa_aggregate_options *options, const fa_schema *schema)
 {
     return table_bytes(options->clients_per_round, options->threads) + fa_tiles_bytes(options, schema) +
-           options->threads * BLAS_BUFFER;
-}
-
-uint64_t fa_ranking_address_space(const fa_aggregate_options *options)
-{
-    bool uses_blas = options->kernel_backend != FA_BACKEND_REFERENCE;
-    return uses_blas ? options->threads * (BLAS_MAPPING - BLAS_BUFFER) : 0;
-}
-
-static int compare_names(const void *left, const void *right)
-{
-    return strcmp((*(fa_staged_update *const *)left)->meta.client,
-                  (*(fa_staged_update *const *)right)->meta.client);
+           options->threads * FA_BLAS_BUFFER;
 }
 
 static int compare_neighbours(const void *left, const void *right)
@@ -164,7 +147,7 @@ bool fa_rank_update_buffer(const fa_rule_context *rule, size_t one_by_one, fa_er
     self.candidates = (candidate *)(self.neighbours + count * count);
     self.placed = (bool *)(self.candidates + count);
 
-    qsort(update_buffer->updates, count, sizeof(fa_staged_update *), compare_names);
+    fa_update_buffer_sort_by_name(update_buffer);
     fa_tile_walk walk = {.kind = FA_TILES_DELTAS,
                          .updates = update_buffer->updates,
                          .count = count,

@@ -15,5 +15,3 @@ bool fa_rank_update_buffer(const fa_rule_context *rule, size_t one_by_one, fa_er
 
 /* Returns the memory that it needs for a full round. */
 uint64_t fa_ranking_bytes(const fa_aggregate_options *options, const fa_schema *schema);
-/* Returns what it maps beside that and never touches, which counts only under `ulimit`. */
-uint64_t fa_ranking_address_space(const fa_aggregate_options *options);

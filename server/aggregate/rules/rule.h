@@ -12,6 +12,8 @@
 #include "server/aggregate/rules/update_buffer.h"
 #include "server/round/tally.h"
 
+struct Fedagg__V1__RoundSummary;
+
 /* What a rule works on in one run. The rule owns `state`, and borrows the rest. */
 typedef struct {
     const fa_aggregate_options *options;
@@ -41,6 +43,10 @@ typedef struct {
     /* Any thread may call these, also before there is a run. The counts of clients are 0 for a plan that was
      * given none. */
     bool (*check_options)(const fa_aggregate_options *options, fa_error *err);
+    bool (*check_model)(const fa_schema *schema, fa_error *err);
+    /* Fails if the rule cannot close a round of that size. Like `memory`, it may get only a sketch of the
+     * schema: each entry's tensor, and whether it is frozen. */
+    bool (*check_round_size)(const fa_aggregate_options *options, const fa_schema *schema, fa_error *err);
     /* These return the most that the rule needs of memory, of address space that it maps and never touches,
      * and of disk beside the round's updates. */
     uint64_t (*memory)(const fa_aggregate_options *options, const fa_schema *schema);
@@ -51,12 +57,13 @@ typedef struct {
 
     /* Decides how an update's shapes match the model's. It returns whether an update may send less of this
      * tensor than the model has, and along which axis. Without it every shape must be the model's. Only a
-     * rule that buffers updates is asked, because a fold needs whole tensors. */
+     * rule that buffers updates is asked. Such a tensor is the rule's alone: it must come as dense values,
+     * and is never folded, measured or given a rounding remainder. */
     bool (*may_be_shorter)(const fa_tensor *model, uint8_t *axis);
 
     /* An event loop calls this, so that the rule can refuse an update from its header. It sees no abstention.
      */
-    bool (*admit)(const fa_staged_update *update, fa_error *err);
+    bool (*admit)(const fa_staged_update *update, const fa_entry **at_fault, fa_error *err);
 
     /* The rest are called by the one thread that has the combiner. `open` sets the context's `state`, and
      * `close` frees it, or is given NULL. `begin_round` forgets all that has been counted. */
@@ -73,6 +80,8 @@ typedef struct {
     /* Completes the aggregate once the round has closed. If it fails it is called again, and must start
      * afresh. */
     bool (*finish)(const fa_rule_context *context, fa_error *err);
+    /* Adds the rule's own figures to the summary of the round that it has finished. */
+    void (*describe_round)(const void *state, struct Fedagg__V1__RoundSummary *summary);
 } fa_rule;
 
 extern const fa_registry fa_rules;
@@ -92,6 +101,9 @@ bool fa_rule_uses_option(const fa_rule *rule, const char *option);
 
 /* Returns what the options mean for the run's tensors. It borrows their patterns. */
 fa_schema_rules fa_rules_for_schema(const fa_aggregate_options *options, const fa_factory *factory);
+
+/* Whether the rule can close a full round of that model. */
+bool fa_rule_check_round_size(const fa_aggregate_options *options, const fa_schema *schema, fa_error *err);
 
 /* Returns why these options cannot honour a relay's partial sum, or NULL if they can. */
 const char *fa_rules_refuse_sums(const fa_aggregate_options *options);

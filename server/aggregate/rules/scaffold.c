@@ -18,8 +18,9 @@ static bool check_options(const fa_aggregate_options *options, fa_error *err)
 }
 
 /* A client that forgot its part would otherwise turn the run into FedAvg, unnoticed. */
-static bool admit(const fa_staged_update *update, fa_error *err)
+static bool admit(const fa_staged_update *update, const fa_entry **at_fault, fa_error *err)
 {
+    (void)at_fault;
     bool has[FA_PURPOSES] = {0};
     for (size_t i = 0; i < update->part_count; i++) {
         has[update->parts[i].entry->purpose] |= !update->parts[i].entry->frozen;

@@ -4,7 +4,7 @@
 #include "server/aggregate/rules/rule.h"
 
 extern const fa_rule fa_rule_median, fa_rule_trimmed_mean, fa_rule_krum, fa_rule_multi_krum, fa_rule_bulyan,
-    fa_rule_external, fa_rule_scaffold, fa_rule_fednova, fa_rule_masked;
+    fa_rule_external, fa_rule_scaffold, fa_rule_fednova, fa_rule_lora, fa_rule_masked;
 
 /* The weighted mean is what folding gives by itself. */
 static const fa_rule fedavg = {
@@ -25,6 +25,7 @@ static const rule_row rows[] = {
     {"external", &fa_rule_external},
     {"scaffold", &fa_rule_scaffold},
     {"fednova", &fa_rule_fednova},
+    {"lora", &fa_rule_lora},
 };
 
 const fa_registry fa_rules = FA_REGISTRY("aggregator", rows);

@@ -28,6 +28,17 @@ bool fa_update_buffer_add(fa_update_buffer *buffer, fa_staged_update *update, fa
     return true;
 }
 
+static int compare_names(const void *left, const void *right)
+{
+    return strcmp((*(fa_staged_update *const *)left)->meta.client,
+                  (*(fa_staged_update *const *)right)->meta.client);
+}
+
+void fa_update_buffer_sort_by_name(const fa_update_buffer *buffer)
+{
+    qsort(buffer->updates, buffer->count, sizeof(fa_staged_update *), compare_names);
+}
+
 const fa_part *fa_buffered_part(const fa_staged_update *update, const fa_entry *entry)
 {
     return bsearch(&(fa_part){.entry = entry}, update->parts, update->part_count, sizeof(fa_part),

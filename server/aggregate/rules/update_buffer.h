@@ -20,6 +20,9 @@ typedef struct {
 bool fa_update_buffer_add(fa_update_buffer *buffer, fa_staged_update *update, fa_error *err);
 void fa_update_buffer_clear(fa_update_buffer *buffer);
 
+/* Gives the updates an order that does not depend on when they came. */
+void fa_update_buffer_sort_by_name(const fa_update_buffer *buffer);
+
 /* Returns that tensor of a buffered update, or NULL if it was not sent. */
 const fa_part *fa_buffered_part(const fa_staged_update *update, const fa_entry *entry);
 

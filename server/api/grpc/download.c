@@ -116,6 +116,7 @@ static void introduce(const fa_download *download, model_header *out)
     out->message.payload_bytes = fa_download_bytes(download);
     out->message.digest = fa_digest_as_bytes(&download->digest);
     out->message.statistics_unknown = download->schema->statistics_unknown;
+    out->message.lora = download->schema->rules.may_be_shorter != NULL;
     snprintf(out->version, sizeof out->version, "%" PRIu64, version->number);
     add_pair(out, FA_META_RUN, download->run_id);
     add_pair(out, FA_META_VERSION, out->version);

@@ -1,5 +1,7 @@
 #include "server/api/grpc/task.h"
 
+#include "server/aggregate/rules/rule.h"
+
 Fedagg__V1__Heartbeat fa_heartbeat_of(const fa_run_slot *slot)
 {
     fa_run_summary progress = fa_slot_summarize(slot);
@@ -17,6 +19,7 @@ Fedagg__V1__Task fa_task_of(const fa_run_slot *slot, uint64_t round)
     task.round = round;
     task.base_version = round - 1;
     task.rounds = fa_slot_summarize(slot).rounds;
+    task.lora = fa_rule_of(&slot->config->aggregate)->may_be_shorter != NULL;
     return task;
 }
 

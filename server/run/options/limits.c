@@ -16,7 +16,9 @@ enum {
 static bool check(const fa_run_options *config, const fa_schema *schema, fa_run_moment moment, fa_error *err)
 {
     const fa_daemon_hooks *daemon = &config->daemon;
-    return !daemon->check_resources || daemon->check_resources(daemon->context, config, schema, moment, err);
+    return fa_rule_check_round_size(&config->aggregate, schema, err) &&
+           (!daemon->check_resources ||
+            daemon->check_resources(daemon->context, config, schema, moment, err));
 }
 
 bool fa_limits_check(const fa_run_options *config, const fa_schema *schema, fa_error *err)

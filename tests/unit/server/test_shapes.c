@@ -68,9 +68,9 @@ static void a_rule_can_allow_less_along_one_axis(void **state)
 {
     (void)state;
     fixture self = open_fixture(factor_may_be_shorter);
-    assert_int_equal(try_shape(&self, "factor", 3, 4, true), FA_OK);
+    assert_int_equal(try_shape(&self, "factor", 3, 4, true), FA_TYPE_MISMATCH);
     assert_int_equal(try_shape(&self, "factor", 3, 2, false), FA_OK);
-    assert_int_equal(try_shape(&self, "factor", 3, 2, true), FA_SHAPE_MISMATCH);
+    assert_int_equal(try_shape(&self, "factor", 3, 2, true), FA_TYPE_MISMATCH);
     assert_int_equal(try_shape(&self, "factor", 3, 0, false), FA_SHAPE_MISMATCH);
     assert_int_equal(try_shape(&self, "factor", 3, 5, false), FA_SHAPE_MISMATCH);
     assert_int_equal(try_shape(&self, "factor", 2, 4, false), FA_SHAPE_MISMATCH);

@@ -92,13 +92,24 @@ class RoundSummary:
     upstream: str = ""  # at a relay: "counted", "late", "discarded", "unconfirmed" or "absent"
     discarded_sums: list[DiscardedSum] = dataclasses.field(default_factory=list)
     groups: list[GroupSummary] = dataclasses.field(default_factory=list)  # under --secure-aggregation
+    truncation_error: float | None = (
+        None  # under --aggregator lora: the share of the mean's norm that was lost
+    )
 
 
 def read_round(message: Message) -> RoundSummary:
     restored = message.restored_version if message.HasField("restored_version") else None
     sums = [from_message(DiscardedSum, each) for each in message.discarded_sums]
     groups = [from_message(GroupSummary, each) for each in message.groups]
-    return from_message(RoundSummary, message, discarded_sums=sums, groups=groups, restored_version=restored)
+    lost = message.truncation_error if message.HasField("truncation_error") else None
+    return from_message(
+        RoundSummary,
+        message,
+        discarded_sums=sums,
+        groups=groups,
+        restored_version=restored,
+        truncation_error=lost,
+    )
 
 
 @dataclass(frozen=True)

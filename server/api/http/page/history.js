@@ -70,6 +70,7 @@ function remarks(round) {
     round.abstained && `${count(round.abstained)} abstained`,
     round.relays && `${count(round.relayed)} relayed`,
     round.clipped && `${count(round.clipped)} clipped`,
+    typeof round.truncation_error === "number" && `truncation error ${(100 * round.truncation_error).toFixed(2)}%`,
     round.max_staleness && `staleness up to ${round.max_staleness}`,
     round.left_out_count && `left out ${someOf(round.left_out, round.left_out_count)}`,
     round.missing_count && `missing ${someOf(round.missing, round.missing_count)}`,
