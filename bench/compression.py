@@ -37,7 +37,7 @@ def train(example_options: list[str], out: Path, kind: str) -> Result:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument(
-        "--also", nargs="+", default=[], choices=["f16", "bf16", "int8"], help="more to compare"
+        "--also", nargs="+", default=[], choices=["f16", "bf16", "int8", "int4"], help="more to compare"
     )
     parser.add_argument("--out", type=Path, default=Path("example-runs/compression"), help="(%(default)s)")
     options, example_options = parser.parse_known_args()

@@ -14,7 +14,7 @@ static bool read_fraction(const char *text, void *field, fa_error *err)
                    text);
 }
 
-static const fa_choice wires[] = {{"f16", FA_F16}, {"bf16", FA_BF16}, {"int8", FA_I8}};
+static const fa_choice wires[] = {{"f16", FA_F16}, {"bf16", FA_BF16}, {"int8", FA_I8}, {"int4", FA_I4}};
 
 #define FIELD(member) offsetof(fa_shrink_settings, member)
 
@@ -31,7 +31,7 @@ const fa_option fa_shrink_options[] = {
     {"rows", FA_OPTION_SWITCH, FIELD(rows),
      .help = "Send only the non-zero rows of a delta. This suits embeddings."},
     {"wire", FA_OPTION_CHOICE, FIELD(wire), .choices = FA_REGISTRY("wire type", wires),
-     .help = "Round floats to this type. int8 is for deltas, with a scale for each 256 values."},
+     .help = "Round floats to this type. int8 and int4 are for deltas, with a scale for each 256 or 128 values."},
     {"residual", FA_OPTION_TEXT, FIELD(residual), "FILE",
      .help = "Error feedback: store in this file what --top-k or --wire leaves unsent, and add it to the "
              "next round's delta."},
@@ -56,8 +56,8 @@ bool fa_shrink_sends_deltas(const fa_shrink_settings *settings)
 bool fa_shrink_check(const fa_shrink_settings *settings, fa_error *err)
 {
     const char *layouts[] = {settings->sparse ? "--sparse" : NULL, settings->top_k > 0 ? "--top-k" : NULL,
-                             settings->rows ? "--rows" : NULL,
-                             settings->wire == FA_I8 ? "--wire int8" : NULL};
+                             settings->rows ? "--rows" : NULL, settings->wire == FA_I8 ? "--wire int8" : NULL,
+                             settings->wire == FA_I4 ? "--wire int4" : NULL};
     const char *layout = NULL;
     for (size_t i = 0; i < FA_COUNT(layouts); i++) {
         if (layout && layouts[i]) {
@@ -99,8 +99,8 @@ static bool may_compress(const fa_shrunk *shrunk, const fa_tensor *tensor)
 
 static fa_compression compression_for(const fa_shrink_settings *settings, const fa_tensor *tensor)
 {
-    if (settings->wire == FA_I8) {
-        return (fa_compression){FA_BLOCKS};
+    if (settings->wire == FA_I8 || settings->wire == FA_I4) {
+        return (fa_compression){FA_BLOCKS, settings->wire};
     }
     fa_compression how = {.fraction = settings->top_k};
     if (settings->sparse || settings->top_k > 0) {

@@ -9,7 +9,7 @@
 typedef struct {
     bool delta, sparse, rows;
     double top_k;  /* 0 if it was not given */
-    fa_dtype wire; /* FA_I8 stands for blocks */
+    fa_dtype wire; /* FA_I8 and FA_I4 stand for blocks */
     const char *base, *residual;
 } fa_shrink_settings;
 

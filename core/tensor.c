@@ -7,6 +7,7 @@
 
 #include "core/checked.h"
 #include "core/names.h"
+#include "core/scalar.h"
 #include "core/text.h"
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__ && sizeof(size_t) == 8,
@@ -32,6 +33,7 @@ static const struct {
     [FA_BOOL] = {1},
     [FA_EXACT] = {32},
     [FA_BINNED] = {24},
+    [FA_I4] = {1},
 
     [FA_F8_E4M3] = {1, .opaque_bits = 8},
     [FA_F8_E5M2] = {1, .opaque_bits = 8},
@@ -122,8 +124,8 @@ static bool measure_indexed(const fa_tensor *tensor, fa_extent *extent, fa_error
 
 static bool measure_blocks(const fa_tensor *tensor, fa_extent *extent, fa_error *err)
 {
-    if (tensor->dtype != FA_I8) {
-        return fa_fail(err, FA_TYPE_MISMATCH, "expected i8 values in blocks, got %s",
+    if (tensor->dtype != FA_I8 && tensor->dtype != FA_I4) {
+        return fa_fail(err, FA_TYPE_MISMATCH, "expected i8 or i4 values in blocks, got %s",
                        fa_name_dtype(tensor->dtype));
     }
     if (tensor->block < FA_MIN_BLOCK || tensor->block > FA_MAX_BLOCK ||
@@ -170,6 +172,10 @@ static bool measure_layout(const fa_tensor *tensor, fa_extent *extent, fa_error 
     if (fa_dtype_is_opaque(tensor->dtype)) {
         return measure_opaque(tensor, extent, err);
     }
+    if (tensor->dtype == FA_I4 && tensor->layout != FA_BLOCKS) {
+        return fa_fail(err, FA_TYPE_MISMATCH, "expected i4 values only in blocks, got the layout %s",
+                       fa_name_layout(tensor->layout));
+    }
     switch (tensor->layout) {
     case FA_DENSE:
         return true;
@@ -190,15 +196,15 @@ bool fa_tensor_measure(const fa_tensor *tensor, fa_extent *extent, fa_error *err
     if (!fa_check_tensor_name(tensor->name, err)) {
         return false;
     }
-    bool is_for_models = tensor->dtype <= FA_BOOL || fa_dtype_is_opaque(tensor->dtype);
-    if (fa_dtype_size(tensor->dtype) == 0 || (!is_for_models && tensor->layout != FA_SUM)) {
+    bool is_for_sums = tensor->dtype == FA_EXACT || tensor->dtype == FA_BINNED;
+    if (fa_dtype_size(tensor->dtype) == 0 || (is_for_sums && tensor->layout != FA_SUM)) {
         return fa_fail(err, FA_TYPE_MISMATCH, "tensor '%s' has no known element type (got %d)", tensor->name,
                        (int)tensor->dtype);
     }
     if (!check_shape(tensor, err) || !measure_layout(tensor, extent, err)) {
         return fa_fail_within(err, "tensor '%s'", tensor->name);
     }
-    extent->value_bytes = extent->value_count * fa_dtype_size(tensor->dtype);
+    extent->value_bytes = fa_values_bytes(tensor->dtype, extent->value_count);
     return true;
 }
 

@@ -42,9 +42,15 @@ FA_INLINE size_t fa_element_size(fa_dtype dtype)
     }
 }
 
+/* Of `count` elements, which for i4 is an even number. */
+FA_INLINE size_t fa_elements_size(fa_dtype dtype, size_t count)
+{
+    return dtype == FA_I4 ? count / 2 : count * fa_element_size(dtype);
+}
+
 FA_INLINE const void *fa_input_at(fa_dtype dtype, const void *array, size_t index)
 {
-    return (const char *)array + index * fa_element_size(dtype);
+    return (const char *)array + fa_elements_size(dtype, index);
 }
 
 FA_INLINE void *fa_output_at(fa_dtype dtype, void *array, size_t index)
@@ -52,9 +58,18 @@ FA_INLINE void *fa_output_at(fa_dtype dtype, void *array, size_t index)
     return (char *)array + index * fa_element_size(dtype);
 }
 
+/* Whether it is one of FA_STEPS. */
+FA_INLINE bool fa_is_step(fa_dtype dtype)
+{
+    return dtype == FA_I8 || dtype == FA_I4;
+}
+
 /* For the types that f64 holds exactly: all but the 64-bit integers. */
 FA_INLINE double fa_element_load(fa_dtype dtype, const void *array, size_t index)
 {
+    if (dtype == FA_I4) {
+        return fa_i4_load(array, index);
+    }
     fa_element element;
     size_t size = fa_element_size(dtype);
     memcpy(&element, fa_input_at(dtype, array, index), size < sizeof element ? size : sizeof element);

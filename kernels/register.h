@@ -73,11 +73,13 @@ fa_kernel fa_create_plain(const fa_registration *row);
     X(FA_I32, __VA_ARGS__) X(FA_I16, __VA_ARGS__) X(FA_I8, __VA_ARGS__) \
     X(FA_U32, __VA_ARGS__) X(FA_U16, __VA_ARGS__) X(FA_U8, __VA_ARGS__) X(FA_BOOL, __VA_ARGS__)
 #define FA_WIDE_INTEGERS(X, ...) X(FA_I64, __VA_ARGS__) X(FA_U64, __VA_ARGS__)
+#define FA_STEPS(X, ...) X(FA_I8, __VA_ARGS__) X(FA_I4, __VA_ARGS__) /* the values of blocks */
 #define FA_SUMS(X, ...) X(FA_F64, __VA_ARGS__) X(FA_F32, __VA_ARGS__)
 /* clang-format on */
 
 /* Lists of pairs. */
 #define FA_FLOATS_AND_SUMS(X, ...) FA_FLOATS(X, FA_F64, __VA_ARGS__) FA_FLOATS(X, FA_F32, __VA_ARGS__)
+#define FA_STEPS_AND_SUMS(X, ...) FA_STEPS(X, FA_F64, __VA_ARGS__) FA_STEPS(X, FA_F32, __VA_ARGS__)
 #define FA_FLOATS_AND_INDICES(X, ...) FA_FLOATS(X, FA_I32, __VA_ARGS__) FA_FLOATS(X, FA_I64, __VA_ARGS__)
 #define FA_SMALL_INTEGERS_AND_SUM(X, ...) FA_SMALL_INTEGERS(X, FA_F64, __VA_ARGS__)
 #define FA_WIDE_INTEGERS_AND_SUM(X, ...) FA_WIDE_INTEGERS(X, FA_EXACT, __VA_ARGS__)

@@ -19,14 +19,15 @@ enum {
 
 size_t fa_array_bytes(const fa_array *array)
 {
-    return array->rows * array->count * fa_dtype_size(array->dtype);
+    return array->rows * fa_values_bytes(array->dtype, array->count);
 }
 
 /* Large arrays get the kind of pages that the server's have. */
 bool fa_array_create(fa_array *array, fa_dtype dtype, size_t rows, size_t count, fa_error *err)
 {
     uint64_t bytes;
-    if (!fa_multiply(rows * fa_dtype_size(dtype), count, &bytes) || bytes > FA_MAX_BYTES) {
+    if (count > FA_MAX_BYTES || !fa_multiply(rows, fa_values_bytes(dtype, count), &bytes) ||
+        bytes > FA_MAX_BYTES) {
         return fa_fail(err, FA_LIMIT_EXCEEDED, "a sample of %zu by %zu elements is too large", rows, count);
     }
     unsigned char *data =
@@ -52,7 +53,8 @@ static void free_array(fa_array *array)
 
 void *fa_array_at(const fa_array *array, size_t row, size_t index)
 {
-    return array->data + (row * array->count + index) * fa_dtype_size(array->dtype);
+    return array->data + row * fa_values_bytes(array->dtype, array->count) +
+           fa_values_bytes(array->dtype, index);
 }
 
 bool fa_array_guard_intact(const fa_array *array)

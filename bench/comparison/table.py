@@ -60,7 +60,7 @@ TARGETS = [
     Row("Fold and mean of A, to FLARE's helper", "mean.fedagg", "mean.flare.*", 2.5),
     Row("Fold and mean of A, to Flower's fastest", "mean.fedagg", "mean.flower.*", 5),
     *(Row(f"Dense {kind} fold's traffic, to the memory read rate", f"fold.{kind}.traffic", "memory.read", 0.6)
-      for kind in ("f64", "f16", "bf16", "int8")),
+      for kind in ("f64", "f16", "bf16", "int8", "int4")),
     Row("Time of a reproducible fold, to the default's, on AVX2", "fold.avx2", "fold.reproducible", 3,
         at_most=True),
     Row("Sparse fold (D), to numpy.add.at", "scatter.fedagg", "scatter.numpy", 3),

@@ -35,7 +35,7 @@ static const fa_option options[] = {
     {"width", FA_OPTION_COUNT, FIELD(width), .fallback = "128", .min = 1, .max = INT32_MAX,
      .help = "Values in a row."},
     {"block", FA_OPTION_COUNT, FIELD(block), .fallback = "256", .min = FA_MIN_BLOCK, .max = FA_MAX_BLOCK,
-     .help = "Values for each scale, in blockwise i8."},
+     .help = "Values for each scale, in blockwise i8 and i4."},
     {"repeats", FA_OPTION_COUNT, FIELD(repeats), .fallback = "5", .min = 1, .max = MAX_REPEATS,
      .help = "Tries of each kernel, of which the best counts. A kernel gets no more after two seconds."},
     {"quick", FA_OPTION_SWITCH, FIELD(quick),

@@ -8,10 +8,11 @@
 #include "core/checked.h"
 #include "core/names.h"
 
-#define LARGEST_STEP 127.0
-
 enum {
-    DEFAULT_BLOCK = 256
+    LARGEST_I8_STEP = 127,
+    LARGEST_I4_STEP = 7,
+    DEFAULT_I8_BLOCK = 256,
+    DEFAULT_I4_BLOCK = 128,
 };
 
 static fa_tensor describe(const fa_tensor *dense, const fa_compression *how)
@@ -101,20 +102,35 @@ static uint64_t share_of(uint64_t elements, double fraction)
 
 /* ---- Blocks */
 
-/* Returns the block's scale, which is not finite if some value is not. */
-static float quantize(const fa_tensor *dense, uint64_t first, uint64_t end, int8_t *steps)
+/* Values are stored in order, so the first of a pair of i4 clears their byte. */
+static void store_step(fa_tensor *blocks, uint64_t index, int step)
+{
+    uint8_t *bytes = (uint8_t *)blocks->values;
+    if (blocks->dtype == FA_I8) {
+        bytes[index] = (uint8_t)step;
+    } else if (index % 2 == 0) {
+        bytes[index / 2] = (uint8_t)step & 0xf;
+    } else {
+        bytes[index / 2] |= (uint8_t)((unsigned)step << 4);
+    }
+}
+
+/* Returns the block's scale, which is not finite if some value is not. The scale clips no value, so less than
+ * a step is left over, and error feedback cannot build up. */
+static float quantize(const fa_tensor *dense, uint64_t first, uint64_t end, fa_tensor *blocks)
 {
     double peak = 0;
     for (uint64_t i = first; i < end; i++) {
         double magnitude = fabs(fa_float_load(dense, i));
         peak = magnitude > peak || isnan(magnitude) ? magnitude : peak;
     }
-    float scale = (float)(peak / LARGEST_STEP);
+    double largest = blocks->dtype == FA_I4 ? LARGEST_I4_STEP : LARGEST_I8_STEP;
+    float scale = (float)(peak / largest);
     bool usable = scale > 0 && isfinite(scale);
     for (uint64_t i = first; i < end; i++) {
         double step = usable ? rint(fa_float_load(dense, i) / scale) : 0;
         /* A subnormal scale may have been rounded down by much. */
-        steps[i] = (int8_t)(fabs(step) > LARGEST_STEP ? copysign(LARGEST_STEP, step) : step);
+        store_step(blocks, i, (int)(fabs(step) > largest ? copysign(largest, step) : step));
     }
     return scale;
 }
@@ -123,21 +139,25 @@ static fa_tensor *to_blocks(fa_tensor_pool *pool, const fa_tensor *dense, const 
                             fa_error *err)
 {
     fa_tensor description = describe(dense, how);
-    description.dtype = FA_I8;
-    description.block = how->block > 0 ? how->block : DEFAULT_BLOCK;
+    description.dtype = how->dtype == FA_NO_DTYPE ? FA_I8 : how->dtype;
+    description.block = how->block > 0        ? how->block
+                        : how->dtype == FA_I4 ? DEFAULT_I4_BLOCK
+                                              : DEFAULT_I8_BLOCK;
     fa_tensor *result = fa_tensor_allocate(pool, &description, err);
     uint64_t elements = fa_tensor_elements(dense);
     for (uint64_t first = 0; result && first < elements; first += result->block) {
         fa_floats_trim(first, result->block);
         ((float *)result->keys)[first / result->block] =
-            quantize(dense, first, fa_min(first + result->block, elements), (int8_t *)result->values);
+            quantize(dense, first, fa_min(first + result->block, elements), result);
     }
     return result;
 }
 
 static bool check_request(const fa_tensor *dense, const fa_compression *how, fa_error *err)
 {
-    if (how->dtype != FA_NO_DTYPE && (!fa_dtype_is_float(how->dtype) || how->layout == FA_BLOCKS)) {
+    bool suits =
+        how->layout == FA_BLOCKS ? how->dtype == FA_I8 || how->dtype == FA_I4 : fa_dtype_is_float(how->dtype);
+    if (how->dtype != FA_NO_DTYPE && !suits) {
         return fa_fail(err, FA_INVALID, "%s values cannot be %s", fa_name_layout(how->layout),
                        fa_name_dtype(how->dtype));
     }

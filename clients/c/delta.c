@@ -1,6 +1,7 @@
 #include "clients/c/compress.h"
 #include "clients/c/floats.h"
 #include "core/names.h"
+#include "core/scalar.h"
 
 static bool check_term(const fa_tensor *values, const fa_tensor *term, const char *role, fa_error *err)
 {
@@ -74,7 +75,9 @@ void fa_delta_deduct(fa_tensor *delta, const fa_tensor *sent)
         const int8_t *steps = sent->values;
         for (uint64_t i = 0; i < elements; i++) {
             fa_floats_trim(i, 1);
-            deduct(delta, i, (double)scales[i / sent->block] * steps[i]);
+            deduct(delta, i,
+                   (double)scales[i / sent->block] *
+                       (sent->dtype == FA_I4 ? fa_i4_load(steps, i) : steps[i]));
         }
     } else if (sent->entries > 0) {
         deduct_indexed(delta, sent);

@@ -118,7 +118,7 @@ def report(client: fedagg.Client, folder: Path) -> None:
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sites", type=int, default=10, help="how many share the data (%(default)s)")
-    parser.add_argument("--compression", choices=["f16", "bf16", "int8", "top-1%"], help="of updates")
+    parser.add_argument("--compression", choices=["f16", "bf16", "int8", "int4", "top-1%"], help="of updates")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--out", type=Path, default=Path("example-runs/cnn"), help="(%(default)s)")
     own = parser.add_argument_group("with a daemon of its own")

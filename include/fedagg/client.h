@@ -288,12 +288,13 @@ bool fa_client_fate(fa_client *client, const char *run_id, uint64_t round, bool 
 
 typedef struct {
     /* FA_DENSE keeps every value, FA_SPARSE the entries that are not zero, and FA_ROWS the rows that are not
-     * all zero. FA_BLOCKS rounds each value to one of 255 steps. All but the first are for deltas only. */
+     * all zero. FA_BLOCKS rounds each value to one of 255 steps, or of 15 with FA_I4. All but the first
+     * are for deltas only. */
     fa_layout layout;
-    fa_dtype dtype;       /* of the values, such as FA_BF16; by default as they are; not for FA_BLOCKS */
+    fa_dtype dtype;       /* of the values, such as FA_BF16; by default as they are, or FA_I8 in blocks */
     fa_dtype index_dtype; /* FA_SPARSE and FA_ROWS; by default FA_I32 where that is enough */
     double fraction;      /* FA_SPARSE: the share of the entries to keep, and at least one; by default 1 */
-    uint32_t block;       /* FA_BLOCKS; by default 256 */
+    uint32_t block;       /* FA_BLOCKS; by default 256, or 128 with FA_I4 */
 } fa_compression;
 
 /* A fraction keeps the largest magnitudes, and the first among equals, so equal inputs give equal bytes. What

@@ -9,6 +9,7 @@
 #include "kernels/fedavg/fedavg.h"
 
 #define FA_DENSE_INTO_BINNED(wire) FA_DENSE_FOLD(wire, FA_BINNED)
+#define FA_BLOCKS_INTO_BINNED(wire) FA_BLOCKS_FOLD(wire, FA_BINNED)
 #define FA_SPARSE_INTO_BINNED(wire, index) FA_INDEXED_FOLD(FA_SPARSE, wire, index, FA_BINNED)
 #define FA_ROWS_INTO_BINNED(wire, index) FA_INDEXED_FOLD(FA_ROWS, wire, index, FA_BINNED)
 

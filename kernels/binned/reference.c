@@ -7,15 +7,14 @@ FA_INLINE void fold_dense(const fa_launch *launch, fa_dtype wire)
     fa_binned_fold_singly(fa_binned_run_of(args, args->weights), 0, args->count, wire);
 }
 
-FA_INLINE void fold_blocks(const fa_launch *launch, fa_dtype sum)
+FA_INLINE void fold_blocks(const fa_launch *launch, fa_dtype wire)
 {
-    (void)sum;
     const fa_fold_args *args = &launch->fold;
     for (size_t at = 0; at < args->count; at += args->block) {
         double weights[FA_MAX_BATCH];
         fa_binned_weigh_block(args, at / args->block, weights);
         fa_binned_fold_singly(fa_binned_run_of(args, weights), at, fa_min(at + args->block, args->count),
-                              FA_I8);
+                              wire);
     }
 }
 
@@ -40,7 +39,7 @@ FA_INLINE void fold_rows(const fa_launch *launch, fa_dtype wire, fa_dtype index)
 
 FA_REGISTER_1(fa_binned_dense_reference, FA_OP_FEDAVG, FA_DENSE_INTO_BINNED, FA_FLOATS_AND_SMALL_INTEGERS,
               REFERENCE, ANY, fa_create_plain, fold_dense);
-FA_REGISTER_1(fa_binned_blocks_reference, FA_OP_FEDAVG, FA_BLOCKS_FOLD, FA_BINNED_ALONE, REFERENCE, ANY,
+FA_REGISTER_1(fa_binned_blocks_reference, FA_OP_FEDAVG, FA_BLOCKS_INTO_BINNED, FA_STEPS, REFERENCE, ANY,
               fa_create_plain, fold_blocks);
 FA_REGISTER_2(fa_binned_sparse_reference, FA_OP_FEDAVG, FA_SPARSE_INTO_BINNED, FA_FLOATS_AND_INDICES,
               REFERENCE, ANY, fa_create_plain, fold_sparse);

@@ -31,7 +31,7 @@ typedef struct {
 FA_SIMD fa_reals load_reals(fa_dtype wire, const void *values)
 {
     fa_lanes lanes = {0};
-    if (wire == FA_F64 || wire == FA_F32 || wire == FA_F16 || wire == FA_BF16 || wire == FA_I8) {
+    if (wire == FA_F64 || wire == FA_F32 || wire == FA_F16 || wire == FA_BF16 || fa_is_step(wire)) {
         lanes.vector = fa_vector_load(wire, values);
     } else {
 #pragma GCC unroll 8
@@ -117,7 +117,7 @@ FA_SIMD void fold_vectors(fa_binned_run run, size_t at, size_t vectors, fa_dtype
     }
     for (size_t k = 0; k < run.batch; k++) {
         const void *values = fa_input_at(wire, run.values[k], at);
-        fa_prefetch(values, BINNED_VALUES_AHEAD, vectors * FA_LANES * fa_element_size(wire));
+        fa_prefetch(values, BINNED_VALUES_AHEAD, fa_elements_size(wire, vectors * FA_LANES));
 #pragma GCC unroll 4
         for (size_t v = 0; v < vectors; v++) {
             fa_reals term = run.weights[k] * load_reals(wire, fa_input_at(wire, values, v * FA_LANES));
@@ -165,15 +165,14 @@ FA_SIMD void binned_dense(const fa_launch *launch, fa_dtype wire)
     }
 }
 
-FA_SIMD void binned_blocks(const fa_launch *launch, fa_dtype sum)
+FA_SIMD void binned_blocks(const fa_launch *launch, fa_dtype wire)
 {
-    (void)sum;
     const fa_fold_args *args = &launch->fold;
     bool stream = streams(args);
     for (size_t block = 0, at = 0; at < args->count; block++, at += args->block) {
         double weights[FA_MAX_BATCH];
         fa_binned_weigh_block(args, block, weights);
-        fold_run(fa_binned_run_of(args, weights), at, fa_min(at + args->block, args->count), FA_I8, stream);
+        fold_run(fa_binned_run_of(args, weights), at, fa_min(at + args->block, args->count), wire, stream);
     }
     if (stream) {
         fa_vector_end_stream();
@@ -201,5 +200,5 @@ FA_SIMD void binned_rows(const fa_launch *launch, fa_dtype wire, fa_dtype index)
 
 FA_REGISTER_SIMD_1(fa_binned_dense, FA_OP_FEDAVG, FA_DENSE_INTO_BINNED, FA_FLOATS_AND_SMALL_INTEGERS,
                    binned_dense);
-FA_REGISTER_SIMD_1(fa_binned_blocks, FA_OP_FEDAVG, FA_BLOCKS_FOLD, FA_BINNED_ALONE, binned_blocks);
+FA_REGISTER_SIMD_1(fa_binned_blocks, FA_OP_FEDAVG, FA_BLOCKS_INTO_BINNED, FA_STEPS, binned_blocks);
 FA_REGISTER_SIMD_2(fa_binned_rows, FA_OP_FEDAVG, FA_ROWS_INTO_BINNED, FA_FLOATS_AND_INDICES, binned_rows);

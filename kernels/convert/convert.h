@@ -23,7 +23,7 @@ typedef struct fa_convert_args {
 #define FA_CONVERT_DENSE(wire, row) {FA_DENSE, {{"values", FA_INPUT, wire}, {"row", FA_OUTPUT, row}}}
 #define FA_CONVERT_BLOCKS(wire, row) \
     {FA_BLOCKS, {{"values", FA_INPUT, wire}, {"scales", FA_INPUT, FA_F32}, {"row", FA_OUTPUT, row}}}
-#define FA_I8_INTO_F64(X, ...) X(FA_I8, FA_F64, __VA_ARGS__)
+#define FA_STEPS_INTO_F64(X, ...) FA_STEPS(X, FA_F64, __VA_ARGS__)
 /* clang-format on */
 
 /* `accumulate` is the type of the row. */

@@ -14,5 +14,5 @@ FA_REGISTER_2(fa_convert_reference, FA_OP_CONVERT, FA_CONVERT_DENSE, FA_FLOATS_A
               fa_create_plain, convert_dense);
 FA_REGISTER_2(fa_convert_integer_reference, FA_OP_CONVERT, FA_CONVERT_DENSE, FA_SMALL_INTEGERS_AND_SUM,
               REFERENCE, ANY, fa_create_plain, convert_dense);
-FA_REGISTER_2(fa_convert_blocks_reference, FA_OP_CONVERT, FA_CONVERT_BLOCKS, FA_I8_INTO_F64, REFERENCE, ANY,
-              fa_create_plain, convert_blocks);
+FA_REGISTER_2(fa_convert_blocks_reference, FA_OP_CONVERT, FA_CONVERT_BLOCKS, FA_STEPS_INTO_F64, REFERENCE,
+              ANY, fa_create_plain, convert_blocks);

@@ -147,16 +147,17 @@ static void add_value(fa_sample *sample, size_t update, size_t i)
         scale = fa_scalar_load(FA_F32, fa_array_at(&sample->keys, update, i / sample->plan.block), 0);
     }
     fa_dtype dtype = sample->output.dtype;
-    const void *value = fa_array_at(&sample->values, update, i);
+    const void *values = fa_array_at(&sample->values, update, 0);
     void *sum = fa_array_at(&sample->output, 0, place);
     if (dtype == FA_EXACT) {
+        const void *value = fa_array_at(&sample->values, update, i);
         __int128_t term = (int64_t)sample->weights[update] * fa_whole_load(sample->values.dtype, value);
         fa_whole_store(dtype, sum, fa_whole_load(dtype, sum) + term);
     } else if (dtype == FA_BINNED) {
         fa_binned_define_add(sum, sample->weights[update] * scale *
-                                      fa_scalar_load(sample->values.dtype, value, 0));
+                                      fa_scalar_load(sample->values.dtype, values, i));
     } else {
-        double term = sample->weights[update] * (scale * fa_scalar_load(sample->values.dtype, value, 0));
+        double term = sample->weights[update] * (scale * fa_scalar_load(sample->values.dtype, values, i));
         fa_scalar_store(dtype, sum, 0, fa_scalar_load(dtype, sum, 0) + term);
     }
 }

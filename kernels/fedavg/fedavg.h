@@ -16,8 +16,8 @@ enum {
 /* clang-format off */
 #define FA_DENSE_FOLD(wire, sum) \
     {FA_DENSE, {{"values", FA_INPUT, wire}, {"sum", FA_OUTPUT, sum}}}
-#define FA_BLOCKS_FOLD(sum) \
-    {FA_BLOCKS, {{"values", FA_INPUT, FA_I8}, {"scales", FA_INPUT, FA_F32}, {"sum", FA_OUTPUT, sum}}}
+#define FA_BLOCKS_FOLD(wire, sum) \
+    {FA_BLOCKS, {{"values", FA_INPUT, wire}, {"scales", FA_INPUT, FA_F32}, {"sum", FA_OUTPUT, sum}}}
 #define FA_INDEXED_FOLD(layout, wire, index, sum) \
     {layout, {{"values", FA_INPUT, wire}, {"indices", FA_INPUT, index}, {"sum", FA_OUTPUT, sum}}}
 /* clang-format on */

@@ -43,7 +43,7 @@ static fa_params params_for(const fa_tensor *sent, fa_dtype sum)
         return (fa_params)FA_INDEXED_FOLD(sent->layout, sent->dtype, sent->index_dtype, sum);
     }
     if (sent->layout == FA_BLOCKS) {
-        return (fa_params)FA_BLOCKS_FOLD(sum);
+        return (fa_params)FA_BLOCKS_FOLD(sent->dtype, sum);
     }
     return (fa_params)FA_DENSE_FOLD(sent->dtype, sum);
 }

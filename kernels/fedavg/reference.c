@@ -32,7 +32,7 @@ FA_INLINE void fold_exact(const fa_launch *launch, fa_dtype wire, fa_dtype sum)
     }
 }
 
-FA_INLINE void fold_blocks(const fa_launch *launch, fa_dtype sum)
+FA_INLINE void fold_blocks(const fa_launch *launch, fa_dtype wire, fa_dtype sum)
 {
     const fa_fold_args *args = &launch->fold;
     for (size_t i = 0; i < args->count; i++) {
@@ -40,7 +40,7 @@ FA_INLINE void fold_blocks(const fa_launch *launch, fa_dtype sum)
         double total = args->overwrite ? FA_EMPTY_SUM : fa_element_load(sum, args->sum, i);
         for (size_t k = 0; k < args->batch; k++) {
             double weight = args->weights[k] * fa_element_load(FA_F32, args->keys[k], block);
-            total += weight * fa_element_load(FA_I8, args->values[k], i);
+            total += weight * fa_element_load(wire, args->values[k], i);
         }
         fa_element_store(sum, args->sum, i, total);
     }
@@ -85,8 +85,8 @@ FA_REGISTER_2(fa_integer_reference, FA_OP_FEDAVG, FA_DENSE_FOLD, FA_SMALL_INTEGE
               fa_create_plain, fold_dense);
 FA_REGISTER_2(fa_exact_reference, FA_OP_FEDAVG, FA_DENSE_FOLD, FA_WIDE_INTEGERS_AND_SUM, REFERENCE, ANY,
               fa_create_plain, fold_exact);
-FA_REGISTER_1(fa_blocks_reference, FA_OP_FEDAVG, FA_BLOCKS_FOLD, FA_SUMS, REFERENCE, ANY, fa_create_plain,
-              fold_blocks);
+FA_REGISTER_2(fa_blocks_reference, FA_OP_FEDAVG, FA_BLOCKS_FOLD, FA_STEPS_AND_SUMS, REFERENCE, ANY,
+              fa_create_plain, fold_blocks);
 FA_REGISTER_2(fa_sparse_f64_reference, FA_OP_FEDAVG, FA_SPARSE_INTO_F64, FA_FLOATS_AND_INDICES, REFERENCE,
               ANY, fa_create_plain, sparse_into_f64);
 FA_REGISTER_2(fa_sparse_f32_reference, FA_OP_FEDAVG, FA_SPARSE_INTO_F32, FA_FLOATS_AND_INDICES, REFERENCE,

@@ -52,7 +52,7 @@ FA_SIMD void fold_tile(const fa_fold_args *args, const double *weights, size_t a
     }
     for (size_t k = 0; k < args->batch; k++) {
         const void *values = fa_input_at(kind.wire, args->values[k], at);
-        prefetch_tile(values, VALUES_AHEAD, count * fa_element_size(kind.wire), kind);
+        prefetch_tile(values, VALUES_AHEAD, fa_elements_size(kind.wire, count), kind);
         fa_vector weight = fa_vector_splat(weights[k]);
 #pragma GCC unroll 8
         for (size_t v = 0; v < count / FA_LANES; v++) {
@@ -88,7 +88,7 @@ FA_SIMD void fold_range(const fa_fold_args *args, const double *weights, size_t 
                         fold_kind kind)
 {
     /* Memory answers best when each stream is asked for one cache line at a time. */
-    bool fits_line = FOLD_TILE * fa_element_size(kind.wire) <= FA_CACHE_LINE;
+    bool fits_line = fa_elements_size(kind.wire, FOLD_TILE) <= FA_CACHE_LINE;
     for (; fits_line && at + FOLD_TILE <= end; at += FOLD_TILE) {
         fold_tile(args, weights, at, FOLD_TILE, kind);
     }
@@ -107,10 +107,15 @@ FA_SIMD void fold_piece(const fa_fold_args *args, size_t at, fold_kind kind)
     }
 }
 
+FA_SIMD bool is_worth_streaming(const fa_fold_args *args, fa_dtype sum)
+{
+    return sum == FA_F64 && args->overwrite && !args->is_read_soon && args->count >= STREAM_FROM;
+}
+
 FA_SIMD void fold_dense(const fa_launch *launch, fa_dtype wire, fa_dtype sum)
 {
     const fa_fold_args *args = &launch->fold;
-    if (sum == FA_F64 && args->overwrite && !args->is_read_soon && args->count >= STREAM_FROM) {
+    if (is_worth_streaming(args, sum)) {
         size_t unaligned = -(uintptr_t)args->sum % FA_CACHE_LINE / sizeof(double);
         fold_singly(args, args->weights, 0, unaligned, (fold_kind){wire, sum});
         fold_piece(args, unaligned, (fold_kind){wire, sum, .stream = true});
@@ -120,16 +125,27 @@ FA_SIMD void fold_dense(const fa_launch *launch, fa_dtype wire, fa_dtype sum)
     }
 }
 
-/* A block is a dense fold of i8, with its scale taken into the weight. */
-FA_SIMD void fold_blocks(const fa_launch *launch, fa_dtype sum)
+/* A block is a dense fold of its steps, with its scale taken into the weight. */
+FA_SIMD void fold_each_block(const fa_fold_args *args, fold_kind kind)
 {
-    const fa_fold_args *args = &launch->fold;
     for (size_t block = 0, at = 0; at < args->count; block++, at += args->block) {
         double weights[FA_MAX_BATCH];
         for (size_t k = 0; k < args->batch; k++) {
             weights[k] = args->weights[k] * fa_element_load(FA_F32, args->keys[k], block);
         }
-        fold_range(args, weights, at, fa_min(at + args->block, args->count), (fold_kind){FA_I8, sum});
+        fold_range(args, weights, at, fa_min(at + args->block, args->count), kind);
+    }
+}
+
+/* A tile cannot start in the middle of a block, so only a sum that begins on a line is streamed. */
+FA_SIMD void fold_blocks(const fa_launch *launch, fa_dtype wire, fa_dtype sum)
+{
+    const fa_fold_args *args = &launch->fold;
+    if (is_worth_streaming(args, sum) && (uintptr_t)args->sum % FA_CACHE_LINE == 0) {
+        fold_each_block(args, (fold_kind){wire, sum, .stream = true});
+        fa_vector_end_stream();
+    } else {
+        fold_each_block(args, (fold_kind){wire, sum});
     }
 }
 
@@ -179,6 +195,6 @@ FA_SIMD void rows_into_f32(const fa_launch *launch, fa_dtype wire, fa_dtype inde
 }
 
 FA_REGISTER_SIMD_2(fa_dense, FA_OP_FEDAVG, FA_DENSE_FOLD, FA_FLOATS_AND_SUMS, fold_dense);
-FA_REGISTER_SIMD_1(fa_blocks, FA_OP_FEDAVG, FA_BLOCKS_FOLD, FA_SUMS, fold_blocks);
+FA_REGISTER_SIMD_2(fa_blocks, FA_OP_FEDAVG, FA_BLOCKS_FOLD, FA_STEPS_AND_SUMS, fold_blocks);
 FA_REGISTER_SIMD_2(fa_rows_f64, FA_OP_FEDAVG, FA_ROWS_INTO_F64, FA_FLOATS_AND_INDICES, rows_into_f64);
 FA_REGISTER_SIMD_2(fa_rows_f32, FA_OP_FEDAVG, FA_ROWS_INTO_F32, FA_FLOATS_AND_INDICES, rows_into_f32);

@@ -34,7 +34,6 @@ typedef struct fa_norm_args fa_norm_args;
 
 #define FA_NORM_PAIRS(X, ...) \
     FA_FLOATS_AND_SUMS(X, __VA_ARGS__) FA_FLOATS(X, FA_F16, __VA_ARGS__) FA_FLOATS(X, FA_BF16, __VA_ARGS__)
-#define FA_NORM_STEPS(X, ...) X(FA_I8, __VA_ARGS__)
 
 /* clang-format on */
 

@@ -15,5 +15,5 @@ FA_REGISTER_1(fa_delta_norm_reference, FA_OP_NORM, FA_DELTA_NORM, FA_FLOATS, REF
               norm_of_delta);
 FA_REGISTER_2(fa_weights_norm_reference, FA_OP_NORM, FA_WEIGHTS_NORM, FA_NORM_PAIRS, REFERENCE, ANY,
               fa_create_plain, norm_of_weights);
-FA_REGISTER_1(fa_blocks_norm_reference, FA_OP_NORM, FA_BLOCKS_NORM, FA_NORM_STEPS, REFERENCE, ANY,
-              fa_create_plain, norm_of_delta);
+FA_REGISTER_1(fa_blocks_norm_reference, FA_OP_NORM, FA_BLOCKS_NORM, FA_STEPS, REFERENCE, ANY, fa_create_plain,
+              norm_of_delta);

@@ -13,7 +13,7 @@ FA_INLINE void fa_norm_finish(const fa_norm_args *args, size_t start, double *la
 {
     for (size_t i = start; i < args->count; i++) {
         double delta = fa_element_load(wire, args->values, i);
-        if (wire == FA_I8) {
+        if (fa_is_step(wire)) {
             delta *= args->scales[i / args->block];
         } else if (base != FA_NO_BASE) {
             delta -= fa_element_load(base, args->base, i);

@@ -14,7 +14,7 @@ _Static_assert(FA_MIN_BLOCK % FA_NORM_LANES == 0, "a tile has one scale");
 FA_SIMD void add_tile(const fa_norm_args *args, size_t at, double factor, fa_vector *sums, fa_dtype wire,
                       fa_dtype base)
 {
-    fa_prefetch(fa_input_at(wire, args->values, at), NORM_AHEAD, FA_NORM_LANES * fa_element_size(wire));
+    fa_prefetch(fa_input_at(wire, args->values, at), NORM_AHEAD, fa_elements_size(wire, FA_NORM_LANES));
 #pragma GCC unroll 4
     for (size_t r = 0; r < NORM_REGISTERS; r++) {
         size_t i = at + r * FA_LANES;
@@ -36,8 +36,8 @@ FA_SIMD void norm_of_weights(const fa_launch *launch, fa_dtype wire, fa_dtype ba
     size_t at = 0;
     for (size_t block = 0; at < tiled; block++) {
         /* A step times its scale times a power of two is exact in either order. */
-        double factor = wire == FA_I8 ? args->scales[block] * args->unit : args->unit;
-        for (size_t end = wire == FA_I8 ? fa_min(at + args->block, tiled) : tiled; at < end;
+        double factor = fa_is_step(wire) ? args->scales[block] * args->unit : args->unit;
+        for (size_t end = fa_is_step(wire) ? fa_min(at + args->block, tiled) : tiled; at < end;
              at += FA_NORM_LANES) {
             add_tile(args, at, factor, sums, wire, base);
         }
@@ -57,4 +57,4 @@ FA_SIMD void norm_of_delta(const fa_launch *launch, fa_dtype wire)
 
 FA_REGISTER_SIMD_1(fa_delta_norm, FA_OP_NORM, FA_DELTA_NORM, FA_FLOATS, norm_of_delta);
 FA_REGISTER_SIMD_2(fa_weights_norm, FA_OP_NORM, FA_WEIGHTS_NORM, FA_NORM_PAIRS, norm_of_weights);
-FA_REGISTER_SIMD_1(fa_blocks_norm, FA_OP_NORM, FA_BLOCKS_NORM, FA_NORM_STEPS, norm_of_delta);
+FA_REGISTER_SIMD_1(fa_blocks_norm, FA_OP_NORM, FA_BLOCKS_NORM, FA_STEPS, norm_of_delta);

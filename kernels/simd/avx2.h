@@ -21,6 +21,16 @@ FA_SIMD fa_vector fa_vector_splat(double value)
     return _mm256_set1_pd(value);
 }
 
+FA_SIMD fa_vector fa_vector_load_i4(const void *address)
+{
+    __m256i mask = _mm256_setr_epi64x(FA_I4_MASK(0), FA_I4_MASK(1), FA_I4_MASK(2), FA_I4_MASK(3));
+    __m256d bias = _mm256_setr_pd(FA_I4_BIAS(0), FA_I4_BIAS(1), FA_I4_BIAS(2), FA_I4_BIAS(3));
+    int16_t packed;
+    memcpy(&packed, address, sizeof packed);
+    __m256d bits = _mm256_castsi256_pd(_mm256_and_si256(_mm256_set1_epi16(packed), mask));
+    return _mm256_sub_pd(_mm256_xor_pd(bits, bias), bias);
+}
+
 FA_SIMD fa_vector fa_vector_load(fa_dtype dtype, const void *address)
 {
     switch (dtype) {
@@ -33,6 +43,8 @@ FA_SIMD fa_vector fa_vector_load(fa_dtype dtype, const void *address)
     case FA_BF16:
         return _mm256_cvtps_pd(
             _mm_castsi128_ps(_mm_unpacklo_epi16(_mm_setzero_si128(), _mm_loadl_epi64(address))));
+    case FA_I4:
+        return fa_vector_load_i4(address);
     case FA_I32:
         return _mm256_cvtepi32_pd(_mm_loadu_si128(address));
     default:

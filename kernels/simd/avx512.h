@@ -21,6 +21,17 @@ FA_SIMD fa_vector fa_vector_splat(double value)
     return _mm512_set1_pd(value);
 }
 
+/* The permutation looks up each lane's lowest four bits in a table of the sixteen values. */
+FA_SIMD fa_vector fa_vector_load_i4(const void *address)
+{
+    int32_t packed;
+    memcpy(&packed, address, sizeof packed);
+    __m512i bits =
+        _mm512_srlv_epi64(_mm512_set1_epi32(packed), _mm512_setr_epi64(0, 4, 8, 12, 16, 20, 24, 28));
+    return _mm512_permutex2var_pd(_mm512_setr_pd(0, 1, 2, 3, 4, 5, 6, 7), bits,
+                                  _mm512_setr_pd(-8, -7, -6, -5, -4, -3, -2, -1));
+}
+
 FA_SIMD fa_vector fa_vector_load(fa_dtype dtype, const void *address)
 {
     switch (dtype) {
@@ -33,6 +44,8 @@ FA_SIMD fa_vector fa_vector_load(fa_dtype dtype, const void *address)
     case FA_BF16:
         return _mm512_cvtps_pd(
             _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtepu16_epi32(_mm_loadu_si128(address)), 16)));
+    case FA_I4:
+        return fa_vector_load_i4(address);
     case FA_I32:
         return _mm512_cvtepi32_pd(_mm256_loadu_si256(address));
     default:

@@ -41,8 +41,23 @@ FA_SIMD float32x4_t fa_vector_load_narrow(fa_dtype dtype, const void *address)
     }
 }
 
+/* Values `lane` and `lane + 1` of the four in `packed`. */
+FA_SIMD float64x2_t fa_pair_of_i4(int64x2_t packed, int lane)
+{
+    int64x2_t mask = {FA_I4_MASK(lane), FA_I4_MASK(lane + 1)};
+    float64x2_t bias = {FA_I4_BIAS(lane), FA_I4_BIAS(lane + 1)};
+    int64x2_t bits = veorq_s64(vandq_s64(packed, mask), vreinterpretq_s64_f64(bias));
+    return vsubq_f64(vreinterpretq_f64_s64(bits), bias);
+}
+
 FA_SIMD fa_vector fa_vector_load(fa_dtype dtype, const void *address)
 {
+    if (dtype == FA_I4) {
+        int16_t four;
+        memcpy(&four, address, sizeof four);
+        int64x2_t packed = vreinterpretq_s64_s16(vdupq_n_s16(four));
+        return (fa_vector){fa_pair_of_i4(packed, 0), fa_pair_of_i4(packed, 2)};
+    }
     if (dtype == FA_F64) {
         return (fa_vector){vreinterpretq_f64_u8(vld1q_u8(address)),
                            vreinterpretq_f64_u8(vld1q_u8(fa_input_at(dtype, address, 2)))};

@@ -7,7 +7,7 @@
  *   FA_SIMD                               goes before each function that uses these
  *   fa_vector                             FA_LANES doubles
  *   fa_vector_splat(x)
- *   fa_vector_load(dtype, address)        from any float type, i32 or i8
+ *   fa_vector_load(dtype, address)        from any float type, i32, i8 or i4
  *   fa_vector_store(dtype, address, v)    to any float type, rounded once; v is finite in that type
  *   fa_vector_stream(address, v)          to aligned f64, past the cache where the CPU can
  *   fa_vector_end_stream()                before another thread may read what was streamed
@@ -38,6 +38,12 @@ enum {
  * unchanged (even as a subnormal, down to well below bf16's range), and which round to 16 bits as the whole
  * would have. */
 #define FA_DROPPED_BITS ((INT64_C(1) << 39) - 1)
+
+/* Four i4 become f64 with no shift or conversion. Lane n keeps only bits 4n to 4n + 3 of a word, and XORs
+ * them with the bits of its own bias. That makes a double in which bit 4n is worth 1, and which is the bias
+ * plus the value. */
+#define FA_I4_MASK(lane) (INT64_C(0xf) << 4 * (lane))
+#define FA_I4_BIAS(lane) (0x1p52 / (1 << 4 * (lane)) + 8)
 
 /* A hint, which cannot fault: it may reach past a piece's end, where the next piece usually is. */
 FA_INLINE void fa_prefetch(const void *address, size_t ahead, size_t bytes)

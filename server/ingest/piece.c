@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "core/checked.h"
+#include "core/scalar.h"
 
 const void *fa_piece_read_keys(const fa_staged_update *update, const fa_part *part, uint64_t first,
                                size_t count, void *scratch, fa_error *err)
@@ -37,9 +38,9 @@ static fa_piece outline(const fa_part *part, uint64_t first)
 static const void *view_values(const fa_staged_update *update, const fa_part *part, uint64_t first,
                                size_t count, void *scratch, fa_error *err)
 {
-    size_t size = fa_dtype_size(part->dtype);
-    return fa_stage_view(&update->stage, part->offset + fa_part_key_bytes(part) + first * size, count * size,
-                         fa_min(size, sizeof(uint64_t)), scratch, err);
+    return fa_stage_view(&update->stage, fa_part_value_offset(part, first),
+                         fa_values_bytes(part->dtype, count),
+                         fa_min(fa_dtype_size(part->dtype), sizeof(uint64_t)), scratch, err);
 }
 
 static bool fill(const fa_staged_update *update, const fa_part *part, bool reads_indices, void *scratch,

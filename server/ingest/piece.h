@@ -25,7 +25,7 @@ bool fa_piece_read(const fa_staged_update *update, const fa_part *part, uint64_t
 
 /* Reads the values that the caller has named in `piece->first` and `piece->count`, with their scales but
  * without any indices. There are at most FA_PIECE_VALUES, and they start on a block's boundary or lie within
- * one block. */
+ * one block. With i4 they start at an even place. */
 bool fa_piece_read_run(const fa_staged_update *update, const fa_part *part, void *scratch, fa_piece *piece,
                        fa_error *err);
 

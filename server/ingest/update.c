@@ -304,11 +304,10 @@ static bool check_compression(const fa_staged_update *update, fa_part *part, fa_
     part->may_spoil_variance = part->layout != FA_SUM && (part->layout != FA_DENSE ||
                                                           fa_dtype_size(part->dtype) < fa_dtype_size(FA_F32));
     return !is_unknown || part->layout != FA_BLOCKS ||
-           fa_fail(
-               err, FA_TYPE_MISMATCH,
-               "tensor '%s' came as int8, but the model's tensors are named only by position, so it may be "
-               "a running statistic; send it uncompressed, or start a run with --statistics",
-               entry->tensor->name);
+           fa_fail(err, FA_TYPE_MISMATCH,
+                   "tensor '%s' came as %s, but the model's tensors are named only by position, so it may be "
+                   "a running statistic; send it uncompressed, or start a run with --statistics",
+                   entry->tensor->name, part->dtype == FA_I4 ? "int4" : "int8");
 }
 
 /* Most updates keep the model's order, and a look at the next entry is cheaper than a search. */
@@ -323,7 +322,7 @@ static const fa_tensor_name *find_name(const fa_staged_update *update, const fa_
 
 static uint64_t bytes_of(const fa_part *part)
 {
-    return fa_part_key_bytes(part) + part->value_count * fa_dtype_size(part->dtype);
+    return fa_part_key_bytes(part) + fa_values_bytes(part->dtype, part->value_count);
 }
 
 static bool add_span(fa_staged_update *update, const fa_part *part, bool is_skipped, fa_error *err)

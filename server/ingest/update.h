@@ -7,6 +7,7 @@
 #include <event2/event.h>
 #include <semaphore.h>
 
+#include "core/scalar.h"
 #include "fedagg/cost.h"
 #include "kernels/op.h"
 #include "server/ingest/stage.h"
@@ -139,6 +140,12 @@ static inline bool fa_part_needs_base(const fa_part *part)
 static inline uint64_t fa_part_key_bytes(const fa_part *part)
 {
     return part->key_count * fa_dtype_size(part->key_dtype);
+}
+
+/* Where in the staged payload that value starts. The part ends at value `value_count`. */
+static inline uint64_t fa_part_value_offset(const fa_part *part, uint64_t value)
+{
+    return part->offset + fa_part_key_bytes(part) + fa_values_bytes(part->dtype, value);
 }
 
 /* Returns the number of entries that the journal records for this part. That is 0 for dense values, unless

@@ -10,6 +10,7 @@
 #include "server/ingest/validate_sums.h"
 
 #define LARGEST_I8 128.0
+#define LARGEST_I4 8.0
 
 /* Whole elements of one part, from number `first` among its keys or its values. */
 typedef struct {
@@ -177,8 +178,9 @@ static bool check_stretch(fa_validator *validator, const stretch *at, fa_error *
         return check_sums(validator, at, err);
     }
     if (!validator->in_values) {
-        return part->layout == FA_BLOCKS ? check_floats(validator, at, LARGEST_I8, err)
-                                         : check_indices(validator, at, err);
+        return part->layout == FA_BLOCKS
+                   ? check_floats(validator, at, part->dtype == FA_I4 ? LARGEST_I4 : LARGEST_I8, err)
+                   : check_indices(validator, at, err);
     }
     if (part->entry->frozen) {
         return check_frozen(at, err);
@@ -194,7 +196,10 @@ static uint64_t seek(fa_validator *validator)
 {
     for (;;) {
         const fa_part *part = &validator->update->parts[validator->part];
-        uint64_t left = (validator->in_values ? part->value_count : part->key_count) - validator->done;
+        /* Any i4 is valid, so they are counted by the byte. */
+        uint64_t values =
+            part->dtype == FA_I4 ? fa_values_bytes(FA_I4, part->value_count) : part->value_count;
+        uint64_t left = (validator->in_values ? values : part->key_count) - validator->done;
         if (left > 0) {
             return left;
         }

@@ -44,10 +44,11 @@ def every_layout(random, model):
     delta[places] = values
     yield {"w": rows(places, values, SHAPE)}, False, {"w": delta}
 
-    steps = random.integers(-128, 128, SHAPE)
-    scales = random.random(-(-steps.size // 64)).astype(np.float32)
-    delta = steps * np.repeat(scales.astype(np.float64), 64)[: steps.size].reshape(SHAPE)
-    yield {"w": blocks(scales, steps, 64)}, False, {"w": delta}
+    for dtype, reach in ("I8", 128), ("I4", 8):
+        steps = random.integers(-reach, reach, SHAPE)
+        scales = random.random(-(-steps.size // 64)).astype(np.float32)
+        delta = steps * np.repeat(scales.astype(np.float64), 64)[: steps.size].reshape(SHAPE)
+        yield {"w": blocks(scales, steps, 64, dtype)}, False, {"w": delta}
 
 
 @pytest.mark.threads
@@ -55,17 +56,17 @@ def every_layout(random, model):
 def test_whole_deltas_are_clipped_in_every_layout(daemon, budget):
     random = np.random.default_rng(1)
     model = {"w": random.normal(size=SHAPE), "bn.running_mean": random.normal(size=37)}
-    server = daemon(model, clients_per_round=5, clip_norm=2, max_weight=3.5, threads=2, memory_budget=budget)
+    server = daemon(model, clients_per_round=6, clip_norm=2, max_weight=3.5, threads=2, memory_budget=budget)
     for version in (1, 2):
         deltas = []
         for k, (tensors, is_delta, delta) in enumerate(every_layout(random, model)):
             server.client.push(f"site-{k}", tensors, k + 1, delta=is_delta)
             deltas.append(delta)
-        expected = clipped_mean(model, deltas, [1, 2, 3, 3.5, 3.5], 2)
+        expected = clipped_mean(model, deltas, [1, 2, 3, 3.5, 3.5, 3.5], 2)
         model = server.client.pull(version)
         for name in model:
             np.testing.assert_allclose(model[name], expected[name], rtol=0, atol=1e-13)
-    assert [summary.clipped for summary in server.client.history().round] == [4, 4]
+    assert [summary.clipped for summary in server.client.history().round] == [5, 5]
 
 
 def test_counters_and_frozen_and_local_tensors_are_not_measured(daemon):

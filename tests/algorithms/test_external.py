@@ -103,13 +103,16 @@ def test_every_form_of_update_reads_as_weights_and_as_a_delta(external):
     base = np.arange(40, dtype=np.float32).reshape(10, 4)
     model = {"w": base, "n": np.array(5), "b": np.ones(3, BF16), "fixed": f32(1), "own": f32(1)}
     quantised = np.arange(-20, 20).reshape(10, 4)
-    expected = {name: np.zeros((10, 4)) for name in ("full", "half", "sparse", "rows", "blocks", "empty")}
+    expected = {
+        name: np.zeros((10, 4)) for name in ("full", "half", "sparse", "rows", "i4", "blocks", "empty")
+    }
     expected["full"] += 0.5
     expected["half"] -= 2
     expected["sparse"].flat[[39, 2]] = 7, 8
     expected["rows"][3] = 1, 2, 3, 4
     expected["blocks"] += quantised * np.repeat([0.5, 2, 4], 16)[:40].reshape(10, 4)
-    server, admin = external(model, clients_per_round=7, freeze="fixed", local="own")
+    expected["i4"] += (quantised % 16 - 8) * np.repeat([0.5, 2], 32)[:40].reshape(10, 4)
+    server, admin = external(model, clients_per_round=8, freeze="fixed", local="own")
     push = server.client.push
     rest = {
         "b": np.full(3, 3, BF16),
@@ -123,6 +126,7 @@ def test_every_form_of_update_reads_as_weights_and_as_a_delta(external):
     push("abstains", {}, 0)
     push("sparse", {"w": sparse([39, 2], f32(7, 8), (10, 4), np.int64)})
     push("rows", {"w": rows([3], f32(1, 2, 3, 4).reshape(1, 4), (10, 4))})
+    push("i4", {"w": blocks([0.5, 2], quantised % 16 - 8, 32, "I4")})
     push("blocks", {"w": blocks([0.5, 2, 4], quantised, 16)})
     push("empty", {"w": sparse([], f32(), (10, 4))})
 

@@ -51,6 +51,9 @@ def make_update(round_, client, whole=False):
         tensors["wide"] = draw(SHAPE, np.float32)
     elif client == 2:
         tensors["wide"] = blocks(draw(-(-size // 64)), rng.integers(-128, 128, SHAPE), 64)
+        tensors["single"] = blocks(
+            draw(-(-MODEL["single"].size // 16)), rng.integers(-8, 8, MODEL["single"].shape), 16, "I4"
+        )
     elif client in (3, 4) and not whole:
         tensors["wide"] = sparse(np.sort(rng.permutation(size)[:5000]), draw(5000), SHAPE)
     elif client == 5 and not whole:

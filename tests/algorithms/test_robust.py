@@ -52,11 +52,11 @@ def encode(rng, client, base):
     change = rng.normal(size=base.shape) * (50 if client == 2 else 0.1 + client / 50)
     if client % 3 == 2:
         block = 16 if client == 2 else 4096
-        scales = np.float32(rng.uniform(0.5, 1, -(-base.size // block)) * abs(change).max() / 127)
-        steps = rng.integers(-127, 128, base.shape)
-        return blocks(scales, steps, block), base + steps * np.repeat(scales, block)[: base.size].astype(
-            float
-        )
+        dtype, largest = ("I4", 7) if client % 2 else ("I8", 127)
+        scales = np.float32(rng.uniform(0.5, 1, -(-base.size // block)) * abs(change).max() / largest)
+        steps = rng.integers(-largest, largest + 1, base.shape)
+        spread = np.repeat(scales, block)[: base.size].astype(float)
+        return blocks(scales, steps, block, dtype), base + steps * spread
     dtype = [np.float32, np.float64, np.float16, BF16][client % 4]
     sent = (change if client % 2 else base + change).astype(dtype)
     return sent, sent.astype(float) + (base if client % 2 else 0)

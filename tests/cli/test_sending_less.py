@@ -45,18 +45,23 @@ def non_zero_rows(delta, wire):
     return rows(indices, delta[indices].astype(wire), delta.shape)
 
 
-def quantize(delta):
+def quantize(delta, block, largest):
     """Each block's scale, each value's scale, and the steps."""
     flat = delta.ravel().astype(np.float64)
-    scales = (np.maximum.reduceat(np.abs(flat), range(0, flat.size, 256)) / 127).astype(np.float32)
-    spread = np.repeat(scales, 256)[: flat.size].astype(np.float64)
+    scales = (np.maximum.reduceat(np.abs(flat), range(0, flat.size, block)) / largest).astype(np.float32)
+    spread = np.repeat(scales, block)[: flat.size].astype(np.float64)
     steps = np.rint(flat / np.where(spread > 0, spread, 1))
     return scales, spread.reshape(delta.shape), steps.reshape(delta.shape)
 
 
 def int8(delta):
-    scales, _, steps = quantize(delta)
+    scales, _, steps = quantize(delta, 256, 127)
     return blocks(scales, steps, 256)
+
+
+def int4(delta):
+    scales, _, steps = quantize(delta, 128, 7)
+    return blocks(scales, steps, 128, "I4")
 
 
 def assert_sent(result, tensor):
@@ -77,6 +82,7 @@ WAYS = {
     "--wire f16": lambda delta: dense(delta.astype(np.float16)),
     "--wire bf16": lambda delta: dense(delta.astype(BF16)),
     "--wire int8": int8,
+    "--wire int4": int4,
 }
 
 
@@ -108,7 +114,7 @@ def test_top_k_of_every_float_type_takes_the_first_of_equals(daemon, push):
         assert_sent(result, top_k(delta, "0.3"))
 
 
-@pytest.mark.parametrize("flags", ["--top-k 0.5", "--rows", "--wire int8", "--wire f16"])
+@pytest.mark.parametrize("flags", ["--top-k 0.5", "--rows", "--wire int8", "--wire int4", "--wire f16"])
 def test_odd_tensors_and_poison(daemon, push, flags):
     base = {"scalar": np.array(1, np.float32), "empty": np.zeros((3, 0), np.float32), "steps": np.array(5)}
     server = daemon(base | {"w": np.zeros((2, 2), np.float32)})
@@ -116,9 +122,9 @@ def test_odd_tensors_and_poison(daemon, push, flags):
     refusal = json_of(push(server, "a", poisoned, "--delta", "--json", *flags.split()), 3)
     assert refusal["reason"] == "non_finite"
 
-    delta = base | {"scalar": np.array(127, np.float32), "steps": np.array(7)}
+    delta = base | {"scalar": np.array(7 * 127, np.float32), "steps": np.array(7)}
     output_of(push(server, "a", delta, "--delta", *flags.split()))
-    assert_same(server.client.pull(1, tensors=base), delta | {"scalar": np.array(128, np.float32)})
+    assert_same(server.client.pull(1, tensors=base), delta | {"scalar": np.array(1 + 7 * 127, np.float32)})
 
 
 def test_full_weights_in_half_precision(daemon, push):
@@ -169,8 +175,13 @@ def left_by_top_k(owed):
 
 
 def left_by_int8(owed):
-    _, scales, steps = quantize(owed)
+    _, scales, steps = quantize(owed, 256, 127)
     return int8(owed), (owed - scales * steps).astype(np.float32)
+
+
+def left_by_int4(owed):
+    _, scales, steps = quantize(owed, 128, 7)
+    return int4(owed), (owed - scales * steps).astype(np.float32)
 
 
 def left_by_rows_of_bf16(owed):
@@ -182,6 +193,7 @@ def left_by_rows_of_bf16(owed):
     [
         ("--top-k 0.1", left_by_top_k),
         ("--wire int8", left_by_int8),
+        ("--wire int4", left_by_int4),
         ("--rows --wire bf16", left_by_rows_of_bf16),
     ],
 )

@@ -72,6 +72,7 @@ def test_the_manual_names_every_option(command):
         ("push a --name n --weight 1 --delta --top-k nan", "a fraction above 0 and up to 1"),
         ("push a --name n --weight 1 --top-k 0.1", "--top-k needs a delta"),
         ("push a --name n --weight 1 --rows", "--rows needs a delta"),
+        ("push a --name n --weight 1 --wire int4", "--wire int4 needs a delta"),
         ("push a --name n --weight 1 --wire int8", "--wire int8 needs a delta"),
         ("push a --name n --weight 1 --wire f16 --residual r", "--residual needs a delta"),
         ("push a --name n --weight 1 --sparse --residual r", "--residual needs --top-k or --wire"),

@@ -41,7 +41,8 @@ def random_tensor(rng, like):
     if layout == "blocks":
         block = 1 << int(rng.integers(4, 13))
         scales = rng.normal(size=math.ceil(like.size / block)) / 100
-        return blocks(scales, random_array(rng, like.shape, DTYPES["I8"]), block)
+        steps = random_array(rng, like.shape, DTYPES["I8"])
+        return blocks(scales, steps, block) if rng.random() < 0.5 else blocks(scales, steps >> 4, block, "I4")
     make, places, row = (
         (sparse, like.size, ()) if layout == "sparse" else (rows, like.shape[0], like.shape[1:])
     )

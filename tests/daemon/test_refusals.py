@@ -126,6 +126,12 @@ def test_a_round_that_has_not_opened(client, number):
         "overflowing entries": ("bad_index", "fc.weight", rows([], f32(), SHAPE).claiming(entries=2**62), []),
         "block of 0": ("malformed", "fc.weight", blocks([1], ONES, 0), []),
         "block of 24": ("malformed", "fc.weight", blocks([1], ONES, 24), ["24"]),
+        "i4 outside blocks": (
+            "type_mismatch",
+            "fc.weight",
+            blocks([1], ONES, 16, "I4").claiming(layout="DENSE"),
+            ["i4", "blocks"],
+        ),
         "blocks of floats": (
             "type_mismatch",
             "fc.weight",
@@ -174,6 +180,7 @@ def ending_in(value, dtype=np.float32):
         "too large for f16": ("out_of_range", "half", f32(-70000, 0)),
         "too large for the sum": ("out_of_range", "double", np.array([0, 1e308])),
         "too large once added": ("out_of_range", "half", sparse([1], f32(10000), (2,))),
+        "i4 too large once scaled": ("out_of_range", "half", blocks([20000], [0, -8], 16, "I4")),
         "too large once scaled": ("out_of_range", "half", blocks([1000], [127, 0], 16)),
         "boolean 2": ("out_of_range", "flags", Packed({"dtype": "BOOL", "shape": (2,)}, b"\1\2")),
         "index at the end": ("bad_index", "fc.weight", sparse([0, 6], f32(1, 1), SHAPE)),

@@ -17,6 +17,7 @@ import zipfile
 from pathlib import Path
 
 F64, F32, F16, BF16, I64, I32, I16, I8, U64, U32, U16, U8, BOOL, EXACT, BINNED = range(1, 16)
+I4 = 16
 DENSE, SPARSE, ROWS, BLOCKS, SUM = range(5)
 F6_E2M3, C64 = 25, 28
 SITES = [F64, F32] * 3 + [BINNED] * 3  # what each one sums floats in
@@ -133,6 +134,7 @@ def update_seeds():
             update(struct.pack("<2i2f", 4, 0, 2, -8), tensor("f16", F32, SPARSE, I32, 2), weight=2.0**-32),
             update(struct.pack("<2q14f", 3, 1, *range(14)), tensor("f32", None, ROWS, I64, 2)),
             update(struct.pack("<2f18b", 0.5, 2, *range(18)), tensor("bf16", I8, BLOCKS, block=16)),
+            update(struct.pack("<3f18B", 0.5, 2, 1, *range(0, 252, 14)), tensor("f32", I4, BLOCKS, block=16)),
             update(struct.pack("<f", 1), tensor("f64", F32), delta=True),
             *partial_sums(floats),
         ]

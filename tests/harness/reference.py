@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import ml_dtypes
 import numpy as np
 
-from .tensors import DTYPES, is_float, pack
+from .tensors import DTYPES, is_float, pack, unpack_blocks
 
 
 class Update(NamedTuple):
@@ -23,18 +23,13 @@ def _wide(array):
 def expand(tensor):
     """Every value of a Packed, with zeros for absent entries."""
     fields, payload = tensor.fields, tensor.payload
-    layout, shape, dtype = (
-        fields.get("layout", "DENSE"),
-        fields["shape"],
-        DTYPES[fields["dtype"]],
-    )
-    size = math.prod(shape)
+    layout, shape = fields.get("layout", "DENSE"), fields["shape"]
+    if layout == "BLOCKS":
+        scales, values = unpack_blocks(tensor)
+        return (_wide(scales) * values).reshape(shape)
+    size, dtype = math.prod(shape), DTYPES[fields["dtype"]]
     if layout == "DENSE":
         return _wide(np.frombuffer(payload, dtype)).reshape(shape)
-    if layout == "BLOCKS":
-        scales = np.frombuffer(payload, np.float32, math.ceil(size / fields["block"]))
-        values = np.frombuffer(payload, np.int8, offset=scales.nbytes)
-        return (np.repeat(_wide(scales), fields["block"])[:size] * values).reshape(shape)
     indices = np.frombuffer(payload, DTYPES[fields["index_dtype"]], fields["entries"])
     whole = np.zeros(shape if layout == "ROWS" else size, np.longdouble)
     whole[indices] = _wide(np.frombuffer(payload, dtype, offset=indices.nbytes)).reshape(whole[indices].shape)

@@ -9,7 +9,7 @@ import numpy as np
 
 from .reference import expand
 from .stubs import pb
-from .tensors import Packed, is_float, pack
+from .tensors import Packed, is_float, pack, unpack_blocks
 
 TOUCHED = 1 << 63
 
@@ -63,10 +63,8 @@ def _terms(name, update):
     tensor = pack(update.tensors[name])
     fields = tensor.fields
     if fields.get("layout") == "BLOCKS":
-        size = math.prod(fields["shape"])
-        scales = np.frombuffer(tensor.payload, np.float32, -(-size // fields["block"]))
-        values = np.frombuffer(tensor.payload, np.int8, offset=scales.nbytes)
-        return np.repeat(update.weight * scales.astype(np.float64), fields["block"])[:size] * values
+        scales, values = unpack_blocks(tensor)
+        return update.weight * scales.astype(np.float64) * values
     terms = update.weight * expand(tensor).astype(np.float64).ravel()
     return np.where(terms == 0, -0.0, terms) if "entries" in fields else terms
 

@@ -1,5 +1,6 @@
 """Arrays as they travel in an update, and as they lie in a model file."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -79,11 +80,25 @@ def rows(indices, values, shape, index_dtype=np.int32):
     return _indexed("ROWS", indices, values, shape, index_dtype)
 
 
-def blocks(scales, values, block):
+def blocks(scales, values, block, dtype="I8"):
     """`values` has the whole tensor's shape."""
     values = np.asarray(values, np.int8)
-    fields = {"layout": "BLOCKS", "dtype": "I8", "shape": values.shape, "block": block}
+    fields = {"layout": "BLOCKS", "dtype": dtype, "shape": values.shape, "block": block}
+    if dtype == "I4":
+        assert np.all((values >= -8) & (values <= 7))
+        bits = np.unpackbits(values.reshape(-1, 1).view(np.uint8), axis=1, count=4, bitorder="little")
+        values = np.packbits(bits, bitorder="little")
     return Packed(fields, np.asarray(scales, np.float32).tobytes() + values.tobytes())
+
+
+def unpack_blocks(tensor):
+    """Each value's scale, and the values, both flat."""
+    size, block = math.prod(tensor.fields["shape"]), tensor.fields["block"]
+    scales = np.frombuffer(tensor.payload, np.float32, -(-size // block))
+    values = np.frombuffer(tensor.payload, np.int8, offset=scales.nbytes)
+    if tensor.fields["dtype"] == "I4":
+        values = np.unpackbits(values.view(np.uint8), bitorder="little").reshape(-1, 4) @ [1, 2, 4, -8]
+    return np.repeat(scales, block)[:size], values[:size]
 
 
 def pack(tensor):

@@ -3,8 +3,10 @@
 import fedagg
 import numpy as np
 import pytest
+from fedagg._blocks import INT4
 
 from tests.harness import BF16, assert_same, f32
+from tests.harness.tensors import Packed, unpack_blocks
 
 ONE_OF_FOUR = fedagg.TopK(0.25)
 
@@ -49,6 +51,63 @@ def test_int8_is_within_half_a_step_and_the_rest_follows(serve, connect):
     assert np.all(np.abs(task.model["w"] - change) <= half_step)
     step(task, 0)
     assert np.all(np.abs(next(tasks).model["w"] - change) <= half_step / 200)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_int4_sends_the_nearest_step_at_every_length(serve, connect, dtype):
+    random = np.random.default_rng(6)
+    sizes = [1, 2, 127, 128, 129, 65_536, 140_001]
+    change = {f"w{size}": random.normal(size=size).astype(dtype) for size in sizes}
+    client = connect(serve({name: 0 * values for name, values in change.items()}), "a", compression="int4")
+    receipt = client.push(change, weight=1, delta=True)
+    assert receipt.payload_bytes == sum(-(-size // 2) + 4 * -(-size // 128) for size in sizes)
+    model = client.pull(1)
+    for name, values in change.items():
+        for first in range(0, len(values), 128):
+            block = values[first : first + 128]
+            scale = np.float32(np.abs(block).max() / 7)
+            assert np.array_equal(model[name][first : first + 128], np.rint(block / scale) * scale)
+
+
+def changes(rounds):
+    """None exceeds 1, so int4's residual is at most (1 + the last residual) / 14, and never above 1 / 13."""
+    random = np.random.default_rng(7)
+    steady = np.resize([1, 0.01, -0.003, 0.07], 128)  # rounding alone would never send the small ones
+    for _ in range(rounds):
+        spiky = np.clip(random.standard_cauchy(129) / 100, -1, 1)
+        yield np.concatenate([steady, random.uniform(-1, 1, 128), spiky])
+
+
+def test_the_model_keeps_up_with_a_site_that_sends_int4(serve, connect):
+    total = np.zeros(385)
+    client = connect(serve({"w": total}, durability="round"), "a", compression="int4")
+    for change, task in zip(changes(30), client.rounds(), strict=False):
+        assert np.abs(task.model["w"] - total).max() <= 1.00001 / 13
+        total = total + change
+        task.push({"w": change}, weight=1, delta=True)
+
+
+def test_the_residual_of_int4_stays_bounded_for_thousands_of_rounds():
+    residual, behind = np.zeros(385, np.float32), np.zeros(385)
+    for change in changes(2000):
+        residual += change
+        scales, packed = INT4.take(residual)
+        sent = Packed({"dtype": "I4", "shape": [385], "block": 128}, scales.tobytes() + packed.tobytes())
+        behind += change - np.multiply(*unpack_blocks(sent))
+        assert np.abs(behind).max() <= 1 / 13 + 2000 * 2**-23
+
+
+@pytest.mark.parametrize("compression", ["int8", "int4"])
+def test_blocks_of_extreme_values(serve, connect, compression):
+    client = connect(serve({"w": f32(0, 0, 0)}), "a", compression=compression)
+    for poison in np.nan, -np.inf:
+        with pytest.raises(fedagg.Refused, match="finite"):
+            client.push({"w": f32(1, poison, 0)}, weight=1, delta=True)
+    least = np.finfo(np.float32).smallest_subnormal
+    for version, peak in enumerate([1, 10, 180], 1):  # their scales round to 0, or to far too little
+        client.push({"w": f32(peak, -peak, 0) * least}, weight=1, delta=True)
+        up, down, _ = client.pull(version)["w"] / least
+        assert 0 <= up == -down <= 200
 
 
 def test_what_was_left_unsent_arrives_in_later_rounds(serve, connect):
@@ -102,7 +161,7 @@ def test_statistics_and_counters_are_sent_exactly(serve, connect):
 
 
 def test_an_unknown_compression_lists_the_known_ones():
-    with pytest.raises(ValueError, match='"int8" or TopK'):
+    with pytest.raises(ValueError, match='"int8", "int4" or TopK'):
         fedagg.Client("127.0.0.1:0", compression="topk")
     with pytest.raises(ValueError, match="at most 1"):
         fedagg.TopK(10)

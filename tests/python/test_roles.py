@@ -16,7 +16,7 @@ from .relay import UP
 pytestmark = pytest.mark.filterwarnings("error")
 
 SECRET = np.frombuffer(b"a secret" * 4, np.float32)
-COMPRESSIONS = [None, "f16", "bf16", "int8", fedagg.TopK(0.125)]
+COMPRESSIONS = [None, "f16", "bf16", "int8", "int4", fedagg.TopK(0.125)]
 
 
 def tied(embedding, bias=0):

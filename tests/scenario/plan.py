@@ -212,4 +212,4 @@ def _draw_compression(rng, rule):
         return None
     if rule == "lora":  # stock sites compress deltas, and factors travel as values
         return None
-    return rng.choice([None, "int8"] if rule in ROBUST_RULES else [None, "int8", "top-k"])
+    return rng.choice([None, "int8", "int4"] if rule in ROBUST_RULES else [None, "int8", "int4", "top-k"])

@@ -77,8 +77,9 @@ class StockSite(contextlib.AbstractContextManager):
         size = int(np.prod(shape))
         delta = np.zeros(size, np.float32)
         count = max(1, min(int(size * _KEPT_FRACTION), 5))
-        places = self.random.choice(min(size, 256), count, replace=False)
-        delta[places] = [127, *self.random.integers(-126, 127, count - 1)]
+        block, largest = (128, 7) if self.scene.plan.compression == "int4" else (256, 127)
+        places = self.random.choice(min(size, block), count, replace=False)
+        delta[places] = [largest, *self.random.integers(1 - largest, largest, count - 1)]
         return delta.reshape(shape) * np.float32(_UNIT)
 
     def _train(self, run, task):

@@ -72,8 +72,9 @@ def _encode_delta(random, delta, layouts):
         chosen = random.permutation(len(delta))[:2]
         return rows(chosen, delta[chosen].astype(np.float32), delta.shape)
     if layout == "blocks":
-        scale = np.abs(delta).max() / 127
-        return blocks([scale] * -(-delta.size // 16), np.rint(delta / scale), 16)
+        dtype, largest = ("I4", 7) if random.random() < 0.5 else ("I8", 127)
+        scale = np.abs(delta).max() / largest
+        return blocks([scale] * -(-delta.size // 16), np.rint(delta / scale), 16, dtype)
     return None
 
 

@@ -25,6 +25,7 @@ _DENSE = {
     "f16": "FedAvg(f16, f64, dense)",
     "bf16": "FedAvg(bf16, f64, dense)",
     "int8": "FedAvg(i8, f32, f64, blocks)",
+    "int4": "FedAvg(i4, f32, f64, blocks)",
 }
 _RIVALS = {
     "f32 into f64": _DENSE["f32"],
@@ -35,6 +36,7 @@ _SPARSE = "FedAvg(f32, i32, f64, sparse)"
 _MEAN = "Mean(f64, f32, dense)"
 _BINNED = "FedAvg(f32, binned, dense)"
 _COLLAPSE = "Collapse(binned, f64, dense)"
+_INT4_BLOCK = 128  # as the clients send it
 _DAEMON_BATCH = 4  # the updates of A that fit in the default --memory-budget
 
 
@@ -57,8 +59,10 @@ def _run_kernels(lab: Lab, updates: Updates, names: set[str], *options: str) -> 
 def _kernels(lab: Lab, updates: Updates) -> None:
     lab.run("fedagg", "kernels", "--self-test")
     names = {*_DENSE.values(), *_RIVALS.values(), _MEAN, _BINNED, _COLLAPSE}
-    report = _run_kernels(lab, updates, names, f"--repeats={lab.settings.repeats + 2}")
-    chosen = {kernel["name"]: kernel for kernel in report["kernels"] if kernel["auto"]}
+    repeats = f"--repeats={lab.settings.repeats + 2}"
+    report = _run_kernels(lab, updates, names - {_DENSE["int4"]}, repeats)
+    int4 = _run_kernels(lab, updates, {_DENSE["int4"]}, repeats, f"--block={_INT4_BLOCK}")
+    chosen = {kernel["name"]: kernel for kernel in report["kernels"] + int4["kernels"] if kernel["auto"]}
 
     lab.record(
         "memory.read", "reading memory, in the fastest of ten ways", "GB/s", report["memory_read_tries"]

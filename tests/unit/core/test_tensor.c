@@ -78,6 +78,10 @@ static void each_block_has_a_scale_even_if_it_is_short(void **state)
     assert_bytes(tensor, 12, 33);
     tensor.block = FA_MAX_BLOCK;
     assert_bytes(tensor, 4, 33);
+    tensor.dtype = FA_I4;
+    assert_bytes(tensor, 4, 17);
+    assert_refused((fa_tensor){.dtype = FA_I4, SHAPE(2)}, FA_TYPE_MISMATCH);
+    assert_refused((fa_tensor){.dtype = FA_I4, SHAPE(2), .layout = FA_SUM}, FA_TYPE_MISMATCH);
     static const uint32_t wrong[] = {0, FA_MIN_BLOCK / 2, 48, 2 * FA_MAX_BLOCK};
     for (size_t i = 0; i < 4; i++) {
         tensor.block = wrong[i];

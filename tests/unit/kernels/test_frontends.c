@@ -41,6 +41,7 @@ static void fedavg_predicts_bytes_kernel_and_kind(void **state)
         {FA_F16, true, tensor_of(FA_F64, FA_SPARSE, FA_I32, 5), 60, "FedAvg(f64, i32, f32, sparse)"},
         {FA_F32, true, tensor_of(FA_F16, FA_ROWS, FA_I64, 3), 66, "FedAvg(f16, i64, f32, rows)"},
         {FA_F32, true, tensor_of(FA_I8, FA_BLOCKS, FA_NO_DTYPE, 0), 90, "FedAvg(i8, f32, f32, blocks)"},
+        {FA_F32, true, tensor_of(FA_I4, FA_BLOCKS, FA_NO_DTYPE, 0), 55, "FedAvg(i4, f32, f32, blocks)"},
         {FA_U32, false, dense(FA_U32), 280, "FedAvg(u32, f64, dense)"},
         {FA_BOOL, false, dense(FA_BOOL), 70, "FedAvg(bool, f64, dense)"},
         {FA_I64, false, dense(FA_I64), 560, "FedAvg(i64, exact, dense)"},

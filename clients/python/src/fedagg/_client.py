@@ -75,7 +75,7 @@ class Client:
     name         Who this is. A name counts once in a round. It is needed only to push.
     names        Many names that share this connection and each download, as in a simulation.
     state_dir    Keeps local tensors, residuals and an unfinished push across a restart of this program.
-    compression  "f16", "bf16", "int8" or TopK(fraction), for pushes that do not give their own.
+    compression  "f16", "bf16", "int8", "int4" or TopK(fraction), for pushes that do not give their own.
     base         A model that each site loads itself, or its fingerprint. It is checked against the run's.
     progress     Whether to show slow transfers and waits on standard error. By default, only on a terminal.
     patience     The seconds to keep trying without progress before raising Unavailable, or None for no end.

@@ -1,16 +1,14 @@
 """Lossy encodings of a delta. Each takes a flat array, and leaves in it what was not sent: the residual,
 which goes into the next round's delta (error feedback)."""
 
-import math
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 import ml_dtypes
 import numpy as np
 
+from ._blocks import INT4, INT8, Blocks
 from ._tensors import SLAB_ELEMENTS, Array, DType
-
-BLOCK = 256  # values for each scale, under "int8"
 
 
 @dataclass(frozen=True)
@@ -28,20 +26,22 @@ class TopK:
         return min(size, max(1, round(self.fraction * size)))
 
 
-Compression: TypeAlias = Literal["f16", "bf16", "int8"] | TopK | None
+Compression: TypeAlias = Literal["f16", "bf16", "int8", "int4"] | TopK | None
 
 NARROW_TYPES: dict[Compression, DType] = {"f16": np.dtype(np.float16), "bf16": np.dtype(ml_dtypes.bfloat16)}
+BLOCK_TYPES: dict[Compression, Blocks] = {"int8": INT8, "int4": INT4}
 
 
 def check_compression(compression: Compression) -> None:
-    if compression not in (None, "f16", "bf16", "int8") and not isinstance(compression, TopK):
+    if compression not in (None, *NARROW_TYPES, *BLOCK_TYPES) and not isinstance(compression, TopK):
         raise ValueError(
-            f'expected the compression None, "f16", "bf16", "int8" or TopK(fraction), got {compression!r}'
+            'expected the compression None, "f16", "bf16", "int8", "int4" or TopK(fraction), '
+            f"got {compression!r}"
         )
 
 
 def has_feedback(compression: Compression) -> bool:
-    return compression == "int8" or isinstance(compression, TopK)
+    return compression in BLOCK_TYPES or isinstance(compression, TopK)
 
 
 def take_largest(delta: Array, count: int) -> tuple[Array, Array]:
@@ -55,19 +55,3 @@ def take_largest(delta: Array, count: int) -> tuple[Array, Array]:
     values = delta[chosen]
     delta[chosen] = 0
     return chosen, values
-
-
-def take_blocks(delta: Array) -> tuple[Array, Array]:
-    """A scale for each block, and every value as a multiple of its scale from -127 to 127."""
-    scales = np.empty(math.ceil(delta.size / BLOCK), np.float32)
-    steps = np.empty(delta.size, np.int8)
-    for start in range(0, delta.size, SLAB_ELEMENTS):
-        slab = delta[start : start + SLAB_ELEMENTS]
-        slab_scales = scales[start // BLOCK : (start + SLAB_ELEMENTS) // BLOCK]
-        with np.errstate(all="ignore"):  # a value that is not finite shows in its scale, which is refused
-            slab_scales[:] = np.maximum.reduceat(np.abs(slab), np.arange(0, slab.size, BLOCK)) / 127
-            scale = np.repeat(slab_scales, BLOCK)[: slab.size]
-            rounded = np.clip(np.nan_to_num(np.rint(slab / scale)), -127, 127)
-            steps[start : start + slab.size] = rounded
-            slab -= rounded * scale
-    return scales, steps

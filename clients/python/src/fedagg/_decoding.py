@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import numpy as np
 
+from ._blocks import step_bytes, unpack
 from ._model import Snapshot
 from ._tensors import Array, DType, dtype_from_code, is_float
 from ._wire import Message, pb
@@ -39,19 +40,21 @@ class _Computed(Mapping[str, Array]):
 def _expand(payload: Array, sent: Message) -> Array:
     """A float tensor as a new, dense f64 array."""
     tensor = sent.tensor
-    shape, dtype = tuple(tensor.shape), dtype_from_code(tensor.dtype)
+    shape = tuple(tensor.shape)
     size = math.prod(shape)
 
     def read(of: DType, count: int, skip: int = 0) -> Array:
         return np.frombuffer(payload.data, of, count, sent.offset + skip)
 
-    if tensor.layout == pb.DENSE:
-        return read(dtype, size).astype(np.float64).reshape(shape)
     if tensor.layout == pb.BLOCKS:
         scales = read(np.dtype(np.float32), -(-size // tensor.block))
-        values = read(dtype, size, scales.nbytes).astype(np.float64)
+        packed = read(np.dtype(np.uint8), step_bytes(tensor.dtype, size), scales.nbytes)
+        values = unpack(tensor.dtype, packed, size).astype(np.float64)
         values *= np.repeat(scales, tensor.block)[:size]
         return values.reshape(shape)
+    dtype = dtype_from_code(tensor.dtype)
+    if tensor.layout == pb.DENSE:
+        return read(dtype, size).astype(np.float64).reshape(shape)
     indices = read(dtype_from_code(tensor.index_dtype), tensor.entries)
     row = shape[1:] if tensor.layout == pb.ROWS else ()
     expanded = np.zeros(shape if tensor.layout == pb.ROWS else size)

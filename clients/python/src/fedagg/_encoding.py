@@ -11,12 +11,11 @@ import numpy as np
 
 from . import _torch
 from ._compression import (
-    BLOCK,
+    BLOCK_TYPES,
     NARROW_TYPES,
     Compression,
     TopK,
     has_feedback,
-    take_blocks,
     take_largest,
 )
 from ._sparse import Sparse
@@ -140,10 +139,14 @@ class Encoder:
             take = partial(take_largest, count=entries)
             key_type, value_type = _index_type(0, size - 1), dtype
             layout = {"layout": pb.SPARSE, "index_dtype": code_of(key_type), "entries": entries}
+            description = describe(name, dtype, tensor.shape, **layout)
         else:
-            take = take_blocks
-            key_type, value_type = _F32, np.dtype(np.int8)
-            layout = {"layout": pb.BLOCKS, "block": BLOCK}
+            blocks = BLOCK_TYPES[self.compression]
+            take = blocks.take
+            key_type, value_type = _F32, np.dtype(np.uint8)
+            description = pb.Tensor(
+                name=name, dtype=blocks.code, shape=tensor.shape, layout=pb.BLOCKS, block=blocks.block
+            )
 
         def pieces() -> Iterator[Buffer]:
             delta = self._delta(name, tensor, dtype, residuals.load(name))
@@ -152,7 +155,7 @@ class Encoder:
             yield from pieces_of(keys, key_type)
             yield from pieces_of(values, value_type)
 
-        return Part(describe(name, value_type, tensor.shape, **layout), value_type.itemsize, pieces)
+        return Part(description, value_type.itemsize, pieces)
 
     def _delta(self, name: str, tensor: Any, dtype: DType, unsent: Array | None) -> Array:
         """This round's change, plus what earlier rounds left unsent."""
