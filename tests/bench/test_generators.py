@@ -1,14 +1,16 @@
 """What the comparison asks of the C benchmarks."""
 
 import json
+import os
 import subprocess
+import sys
 
 import ml_dtypes
 import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from tests.harness import BUILD
+from tests.harness import BINARY, BUILD, ROOT
 
 
 def run(program, *arguments):
@@ -91,3 +93,14 @@ def test_kernels_reports_every_try_of_the_chosen_kernels():
     for kernel in report["kernels"]:
         assert kernel["backend"] != "reference"
         assert (len(kernel["input_tries"]), max(kernel["input_tries"])) == (3, kernel["input_gb_per_second"])
+
+
+def test_the_lora_benchmark_agrees_with_numpy():
+    sizes = ["--sites=3", "--rank=4", "--layers=2", "--width=32", "--all-linear"]
+    output = subprocess.check_output(
+        [sys.executable, ROOT / "bench/lora.py", *sizes],
+        env=os.environ | {"FEDAGG_BINARY": str(BINARY)},
+        text=True,
+    )
+    assert output.startswith("3 sites, 14 pairs of rank 4")
+    assert "times as fast" in output
