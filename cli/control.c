@@ -1,4 +1,5 @@
 /* The commands that control a live run. */
+#include <math.h>
 #include <string.h>
 
 #include "cli/output.h"
@@ -146,6 +147,13 @@ static bool read_word(const char *text, void *field, fa_error *err)
     return true;
 }
 
+static bool read_rate(const char *text, void *field, fa_error *err)
+{
+    return fa_read_positive_or_auto(text, field, err) &&
+           (!isnan(*(double *)field) ||
+            fa_fail(err, FA_INVALID, "expected a number above 0, got '%s'", text));
+}
+
 static const fa_option adjust_options[] = {
     {"clients-per-round", FA_OPTION_COUNT, FIELD(adjustment.clients_per_round), .min = 1,
      .help = "A round closes when it has this many updates."},
@@ -153,6 +161,8 @@ static const fa_option adjust_options[] = {
      .help = "After --round-timeout has passed, a round closes if it has at least this many updates."},
     {"round-timeout", FA_OPTION_DURATION, FIELD(round_timeout), .min = FA_MILLISECOND,
      .help = "How long a round waits for more updates, counted from its first accepted update."},
+    {"server-lr", FA_OPTION_NUMBER, FIELD(adjustment.server_lr), .read = read_rate,
+     .help = "The server optimiser's learning rate. The answer names the first round that uses it."},
     {"set", FA_OPTION_CUSTOM, FIELD(set), "KEY=VALUE", .read = read_word, .repeats = true,
      .help = "Set a value in the task.config of later tasks."},
     {"unset", FA_OPTION_CUSTOM, FIELD(unset), "KEY", .read = read_word, .repeats = true,
@@ -164,6 +174,7 @@ static bool check_adjust(void *context, fa_error *err)
     const control_settings *settings = context;
     return settings->adjustment.clients_per_round > 0 || settings->adjustment.min_clients > 0 ||
            settings->round_timeout > 0 || settings->set.count > 0 || settings->unset.count > 0 ||
+           settings->adjustment.server_lr > 0 ||
            fa_fail(err, FA_INVALID, "expected something to change, such as --clients-per-round 5");
 }
 
@@ -171,9 +182,11 @@ static const fa_syntax adjust_syntax = {
     .command = "adjust",
     .usage = "[options]",
     .about =
-        "Change the round size, quorum or timeout, or the clients' settings, starting with the open round. "
+        "Change the round size, quorum or timeout, the server's learning rate, or the clients' settings, "
+        "starting with the open round. "
         "A change lasts until you start `fedagg serve` with a new value for the same option.",
     .examples = "  fedagg adjust --clients-per-round 8 --min-clients 5 --round-timeout 2m\n"
+                "  fedagg adjust --server-lr 0.4\n"
                 "  fedagg adjust --set lr=0.001\n",
     .groups = {OWN_GROUP(adjust_options), FA_REMOTE_GROUP(control_settings)},
     .finish = check_adjust,
@@ -184,6 +197,9 @@ static void complete_adjust(control_settings *settings, const fa_status *status)
     (void)status;
     Fedagg__V1__Adjustment *adjustment = settings->request.adjust = &settings->adjustment;
     adjustment->round_timeout_ms = settings->round_timeout / FA_MILLISECOND;
+    if (adjustment->server_lr > 0) {
+        adjustment->rate_case = FEDAGG__V1__ADJUSTMENT__RATE_SERVER_LR;
+    }
     adjustment->set = (char **)settings->set.items;
     adjustment->n_set = settings->set.count;
     adjustment->unset = (char **)settings->unset.items;

@@ -1,6 +1,8 @@
 /* Any replica takes admins' commands. The run judges each as a standalone run would. The new controls go to
  * etcd with the round's key, so no claim that was judged under the old ones can follow. The command takes
  * effect here as it does everywhere, when the replica follows that change. */
+#include <inttypes.h>
+
 #include "core/text.h"
 #include "server/cluster/internal.h"
 
@@ -68,16 +70,32 @@ static bool commit(fa_cluster *self, const fa_admin_command *command, fa_error *
         write.round.sealed = true;
     }
     write.round.sealed |= command->request->order_case == FEDAGG__V1__CONTROL_REQUEST__ORDER_CLOSE_ROUND;
+    Fedagg__Cluster__Run run = *self->view.run;
+    if (command->controls->server_lr && run.format < FA_CLUSTER_FORMAT) {
+        run.format = FA_CLUSTER_FORMAT;
+        fa_write_put(&write, FA_KEY_RUN, &run.base);
+    }
     bool ok = fa_write_commit(self, &write, err);
     self->is_command_committed = write.revision > 0;
     return ok;
+}
+
+/* The leader may have stepped a sealed round already, and any later leader must take the same step. */
+static bool check_step_is_ahead(const fa_cluster *self, const fa_admin_command *command, fa_error *err)
+{
+    return !self->view.round->sealed ||
+           fa_fail(err, FA_UNAVAILABLE,
+                   "--server-lr cannot change until round %" PRIu64 ", which has closed, is published",
+                   command->round);
 }
 
 /* If the round's key has changed meanwhile, the next step judges the command afresh. */
 static bool attempt(fa_cluster *self, fa_admin_command *command, fa_error *err)
 {
     fa_error why_not;
-    bool is_sound = fa_run_judge_command(self->run, command, &why_not);
+    bool is_sound =
+        fa_run_judge_command(self->run, command, &why_not) &&
+        (command->repeated || !command->sets_rate || check_step_is_ahead(self, command, &why_not));
     if (!is_sound || command->repeated) {
         answer(self, is_sound ? NULL : &why_not);
         return true;

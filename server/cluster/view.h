@@ -12,7 +12,8 @@
 #include "server/store/controls.h"
 
 enum {
-    /* A cluster has the first format until it uses a cohort or --hold, which older replicas would ignore. */
+    /* A cluster has the first format until it uses a cohort, --hold or an admin's --server-lr, which older
+     * replicas would ignore. */
     FA_FIRST_CLUSTER_FORMAT = 1,
     FA_CLUSTER_FORMAT = 2,
     FA_MAX_REPLICAS = 256,

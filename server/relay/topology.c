@@ -102,6 +102,10 @@ static bool check_command(const Fedagg__V1__ControlRequest *request, fa_error *e
     }
     const Fedagg__V1__Adjustment *change =
         request->order_case == FEDAGG__V1__CONTROL_REQUEST__ORDER_ADJUST ? request->adjust : NULL;
+    if (change && change->rate_case == FEDAGG__V1__ADJUSTMENT__RATE_SERVER_LR) {
+        return fa_fail(err, FA_UNSUPPORTED,
+                       "this is a relay, which has no optimiser: change --server-lr at the root");
+    }
     return !change ||
            (change->length_case != FEDAGG__V1__ADJUSTMENT__LENGTH_ROUNDS &&
             change->n_set + change->n_unset == 0) ||

@@ -1,4 +1,6 @@
-/* Judges an admin's command to change the run's length, its rounds' size, quorum or timeout, or its --set. */
+/* Judges an admin's command to change the run's length, its rounds' size, quorum or timeout, its --set, or
+ * its
+ * --server-lr. */
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -45,6 +47,13 @@ bool fa_controller_check_open_round(const fa_run *run, const fa_run_options *wan
                                  err);
 }
 
+/* A version that cannot be written has had its step, which a restart would take again with the new rate. */
+static bool check_step_is_ahead(fa_run *run, fa_error *err)
+{
+    return !fa_run_is_stuck(run, err) ||
+           fa_fail(err, FA_UNAVAILABLE, "--server-lr cannot change while %s", err->message);
+}
+
 /* The caller holds the lock. Extending a run that stopped early turns off --stop-after-stalled. */
 static bool make_plan(const fa_run *run, fa_admin_command *command, plan *self, fa_error *err)
 {
@@ -71,6 +80,9 @@ static bool adjust(fa_run *run, fa_admin_command *command, plan *self, fa_error 
     if (!ok) {
         return false;
     }
+    if (command->request->adjust->rate_case == FEDAGG__V1__ADJUSTMENT__RATE_SERVER_LR) {
+        command->round = run->newest->number + 1;
+    }
     fa_controls next = *run->controller.controls;
     command->repeated = fa_overrides_find(&run->options, &self->wanted, &self->room, &next) == 0;
     if (command->repeated) {
@@ -78,9 +90,14 @@ static bool adjust(fa_run *run, fa_admin_command *command, plan *self, fa_error 
         return true;
     }
     fa_overrides_describe(&next, command->summary, sizeof command->summary);
+    command->sets_rate = next.server_lr != NULL;
+    if (command->sets_rate) {
+        FA_APPEND(command->summary, ", from round %" PRIu64, command->round);
+    }
     bool grows = self->wanted.aggregate.clients_per_round > run->options.aggregate.clients_per_round;
     fa_overrides_find(&run->controller.configured, &self->wanted, &self->room, &next);
     return fa_controller_check(run, &self->wanted, err) &&
+           (!command->sets_rate || check_step_is_ahead(run, err)) &&
            (!grows || fa_run_check_disk(run, &self->wanted, err)) &&
            fa_admin_propose(command, command->sets_length ? "extend" : "adjust", &next, err);
 }

@@ -21,7 +21,7 @@ typedef struct fa_admin_command {
     /* These say what the command changes, unless it is a repeat. */
     const char *action;
     fa_controls *controls;
-    bool sets_length;
+    bool sets_length, sets_rate;
 
     /* The answer. */
     bool repeated;

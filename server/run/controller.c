@@ -29,6 +29,7 @@ static void put_in_force(fa_run *run, fa_controls *controls)
     pthread_mutex_lock(&run->lock);
     controller->controls = controls;
     fa_overrides_apply(&controller->configured, controls, &run->options);
+    fa_public_options_refresh(&run->settings, &run->options);
     /* An admin who makes rounds smaller does not change how many clients there are. */
     run->options.aggregate.known_clients = run->options.cohort.roster
                                                ? run->slot->roster.count
@@ -96,7 +97,7 @@ static bool adopt_valid(fa_run *run, const fa_controls *stored, fa_overrides *ro
         kept.n_rollbacks--;
     }
     controller->file_differs =
-        overrides < stored->n_counts + stored->n_settings || kept.n_rollbacks < stored->n_rollbacks;
+        overrides < fa_overrides_count(stored) || kept.n_rollbacks < stored->n_rollbacks;
     fa_controls *copy = fa_message_copy(&kept.base, err);
     if (copy) {
         put_in_force(run, copy);
@@ -124,6 +125,7 @@ bool fa_run_set_controls(fa_run *run, const fa_run_options *options, const fa_co
         configured->aggregate.min_clients = options->aggregate.min_clients;
         configured->round_timeout = options->round_timeout;
         configured->settings = options->settings;
+        configured->aggregate.optimizer.rate = options->aggregate.optimizer.rate;
     }
     if (!adopt(run, controls, err)) {
         *configured = before;
@@ -149,7 +151,7 @@ bool fa_controller_load(fa_run *run, fa_error *err)
         fa_overrides_reset(&kept, &run->options.reset);
     }
     bool ok = adopt(run, &kept, err);
-    run->controller.file_differs |= kept.n_counts + kept.n_settings < stored->n_counts + stored->n_settings;
+    run->controller.file_differs |= fa_overrides_count(&kept) < fa_overrides_count(stored);
     fa_controls_free(stored);
     return ok;
 }

@@ -62,7 +62,7 @@ struct fa_run {
     const fa_topology *topology;
     const fa_collection *collection;
     void *collection_state;
-    fa_public_options settings; /* These describe `options` at the start. No admin can change them. */
+    fa_public_options settings; /* These describe `options`. The lock guards their values. */
     fa_schema *schema;
     fa_staging staging;
     fa_resumable_uploads resumable_uploads;

@@ -27,9 +27,14 @@ static uint64_t count_of(const fa_run_options *config, const count_option *optio
     return value;
 }
 
+static double rate_of(const fa_run_options *config)
+{
+    return fa_optimizer_resolve(&config->aggregate.optimizer).rate;
+}
+
 bool fa_can_override(const char *option)
 {
-    return strcmp(option, "set") == 0 ||
+    return strcmp(option, "set") == 0 || strcmp(option, "server-lr") == 0 ||
            fa_registry_find(&(fa_registry)FA_REGISTRY("option", count_options), option);
 }
 
@@ -59,14 +64,18 @@ static void remove_at(fa_text_list *list, size_t index)
 /* ---- An admin's changes */
 
 /* By way of the option's own row, so that its range is the one that a start would apply. */
-static bool set_count(fa_run_options *config, const char *name, uint64_t value, const char *unit,
-                      fa_error *err)
+static bool set_option(fa_run_options *config, const char *name, fa_name text, fa_error *err)
 {
-    fa_name text = fa_name_of("%" PRIu64 "%s", value, unit);
     fa_option_cursor at;
     return (fa_options_find(config->daemon.syntax, name, &at) &&
             fa_option_set(at.option, text.text, config, err)) ||
            fa_fail_within(err, "--%s", name);
+}
+
+static bool set_count(fa_run_options *config, const char *name, uint64_t value, const char *unit,
+                      fa_error *err)
+{
+    return set_option(config, name, fa_name_of("%" PRIu64 "%s", value, unit), err);
 }
 
 static bool adjust_counts(fa_run_options *config, const Fedagg__V1__Adjustment *adjustment, fa_error *err)
@@ -101,7 +110,9 @@ bool fa_overrides_adjust(fa_run_options *config, const Fedagg__V1__Adjustment *a
             return fa_fail_within(err, "--set");
         }
     }
-    return adjust_counts(config, adjustment, err);
+    return adjust_counts(config, adjustment, err) &&
+           (adjustment->rate_case != FEDAGG__V1__ADJUSTMENT__RATE_SERVER_LR ||
+            set_option(config, "server-lr", fa_name_real(adjustment->server_lr), err));
 }
 
 /* ---- Differences */
@@ -148,7 +159,16 @@ size_t fa_overrides_find(const fa_run_options *configured, const fa_run_options 
         }
     }
     find_settings(&configured->settings, &wanted->settings, room, controls);
-    return controls->n_counts + controls->n_settings;
+    fedagg__store__rate_override__init(&room->server_lr);
+    room->server_lr.configured = rate_of(configured);
+    room->server_lr.value = rate_of(wanted);
+    controls->server_lr = room->server_lr.value != room->server_lr.configured ? &room->server_lr : NULL;
+    return fa_overrides_count(controls);
+}
+
+size_t fa_overrides_count(const fa_controls *controls)
+{
+    return controls->n_counts + controls->n_settings + (controls->server_lr != NULL);
 }
 
 static uint64_t count_in_force(const fa_controls *controls, const char *name, uint64_t configured)
@@ -167,6 +187,9 @@ void fa_overrides_apply(const fa_run_options *configured, const fa_controls *con
         uint64_t value = count_in_force(controls, at->name, count_of(configured, at));
         memcpy((char *)config + at->field, &value, sizeof value);
     }
+    const Fedagg__Store__RateOverride *rate = controls->server_lr;
+    config->aggregate.optimizer.rate =
+        rate && rate->configured == rate_of(configured) ? rate->value : configured->aggregate.optimizer.rate;
     config->settings = configured->settings;
     for (size_t i = 0; i < controls->n_settings; i++) {
         const Fedagg__Store__SettingOverride *row = controls->settings[i];
@@ -183,6 +206,9 @@ void fa_overrides_apply(const fa_run_options *configured, const fa_controls *con
 
 void fa_overrides_reset(fa_controls *controls, const fa_text_list *reset)
 {
+    if (fa_text_list_has(reset, "server-lr")) {
+        controls->server_lr = NULL;
+    }
     for (size_t i = controls->n_counts; i-- > 0;) {
         Fedagg__Store__CountOverride *row = controls->counts[i];
         if (fa_text_list_has(reset, row->option)) {
@@ -216,5 +242,10 @@ void fa_overrides_describe(const fa_controls *controls, char *text, size_t size)
         const Fedagg__Store__SettingOverride *row = controls->settings[i];
         fa_text_append(text, size, "%s%s %s", comma, *row->value ? "set" : "unset",
                        *row->value ? row->value : row->configured);
+    }
+    if (controls->server_lr) {
+        fa_text_append(text, size, "%sserver-lr %s -> %s", comma,
+                       fa_name_real(controls->server_lr->configured).text,
+                       fa_name_real(controls->server_lr->value).text);
     }
 }

@@ -18,6 +18,7 @@ enum {
 typedef struct {
     Fedagg__Store__CountOverride counts[FA_OVERRIDDEN_COUNTS], *count_list[FA_OVERRIDDEN_COUNTS];
     Fedagg__Store__SettingOverride settings[FA_OVERRIDDEN_SETTINGS], *setting_list[FA_OVERRIDDEN_SETTINGS];
+    Fedagg__Store__RateOverride server_lr;
 } fa_overrides;
 
 /* Whether a loaded run can take a new value of the option with this name. */
@@ -29,6 +30,8 @@ bool fa_overrides_adjust(fa_run_options *config, const Fedagg__V1__Adjustment *a
 /* Gives `controls` the differences of `wanted` from `configured`. Returns how many there are. */
 size_t fa_overrides_find(const fa_run_options *configured, const fa_run_options *wanted, fa_overrides *room,
                          fa_controls *controls);
+
+size_t fa_overrides_count(const fa_controls *controls);
 
 /* Sets those options of `config` to the configured values, and then to the overrides that still apply, whose
  * text it borrows. */

@@ -36,7 +36,8 @@ void fa_run_free(fa_run *run);
 
 /* Do not use this for options that an admin can change. The status, the summary and the terms give those. */
 const fa_run_options *fa_run_options_of(const fa_run *run);
-const fa_public_options *fa_run_settings(const fa_run *run); /* The run must have started. */
+/* The run must have started. An admin can change --server-lr, so read its value only in an fa_status_user. */
+const fa_public_options *fa_run_settings(const fa_run *run);
 const fa_schema *fa_run_schema(const fa_run *run);
 fa_staging *fa_run_staging(fa_run *run);
 fa_resumable_uploads *fa_run_resumable_uploads(fa_run *run);

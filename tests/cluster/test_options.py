@@ -1,9 +1,10 @@
 """The options that shape the run are the cluster's, whichever replica leads."""
 
+import fedagg
 import pytest
 
 from tests.harness import eventually, f32, run_cli
-from tests.operate.test_control import order
+from tests.operate.test_control import admin_of, order
 
 from .support import ZERO, assert_everywhere, w
 
@@ -131,5 +132,28 @@ def test_a_round_that_has_closed_is_published_with_the_options_that_it_had(clust
     eventually(lambda: "second replica" in replicas[0].status().cluster.trouble)
     replicas.add(server_lr=0.5)
     assert_everywhere(replicas, 1, w(1))
+    eventually(lambda: all(replica.status().settings["server-lr"] == "0.5" for replica in replicas))
+    assert step_of(replicas) == 0.5
+
+
+@pytest.mark.threads
+def test_an_admins_learning_rate_spares_a_closed_round_and_holds_whoever_leads(cluster, shared_etcd):
+    replicas = cluster(ZERO, 1, server_lr=1, **PLAIN_STEP)
+    first = replicas[0]
+    first.push("x", w(1), delta=True)
+    eventually(lambda: "second replica" in first.status().cluster.trouble)
+    with fedagg.Admin(first.address, patience=0.2) as admin, pytest.raises(fedagg.Unavailable, match="closed"):
+        admin.adjust(server_lr=0.25)
+    second = replicas.add()
+    with admin_of(second) as admin:
+        assert admin.adjust(server_lr=0.25) == 2
+    assert_everywhere(replicas, 1, w(1))
+    assert step_of(replicas) == 0.25
+    assert shared_etcd.get(f"{replicas.prefix}live/run")[:2] == bytes([8, 2])  # format 2 stops older replicas
+
+    first.restart()
+    assert step_of(replicas) == 0.25
+    assert first.status().settings["server-lr"] == "0.25"
+    second.restart(server_lr=0.5)
     eventually(lambda: all(replica.status().settings["server-lr"] == "0.5" for replica in replicas))
     assert step_of(replicas) == 0.5

@@ -256,7 +256,7 @@ def test_a_site_closes_its_round_by_its_own_rules(daemon, relay):
 def test_orders_that_are_the_roots_are_refused(daemon, relay):
     site = relay(daemon(MODEL))
     orders = [("rollback", "--to", 0), ("extend", "--rounds", 20), ("adjust", "--set", "a=1")]
-    for order in [*orders, ("run", "start", "next"), ("run", "stop")]:
+    for order in [*orders, ("adjust", "--server-lr", 1), ("run", "start", "next"), ("run", "stop")]:
         result = site.cli(*order)
         assert (result.returncode != 0, "this is a relay" in result.stderr) == (True, True), result.stderr
 

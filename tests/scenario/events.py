@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from . import checks
 from .model import initial_model
-from .plan import RELAY_NAMES, SOLO, draw_size, draw_tuning
+from .plan import RELAY_NAMES, SOLO, draw_rate, draw_size, draw_tuning
+from .reference import configured_rate
 from .updates import FAULTS
 
 
@@ -232,6 +233,18 @@ def adjust_a_setting(scene):
             options["set"] = [f"lr={rate}"]
 
 
+@event(4, lambda plan: "optimizer" in plan.fixed)
+def adjust_the_learning_rate(scene):
+    """The answer names the first round with the new rate, so no round may have either."""
+    node, rate = _a_root(scene), draw_rate(_rng(scene), scene.plan.fixed["optimizer"])
+    if scene.ledger.is_stopped:
+        return
+    with node.admin() as admin:
+        first_round = admin.adjust(server_lr=rate)
+    scene.say(f"at {node}: adjust(server_lr={rate}) applies from round {first_round}")
+    scene.ledger.change(scene.ledger.options | {"adjusted_lr": rate}, first_round, first_round - 1)
+
+
 @event(2)
 def block(scene):
     node = scene.choose(scene.running)
@@ -342,9 +355,12 @@ def _restart_the_roots(scene, changes, forgotten=()):
                 node, **changes, **dict.fromkeys(forgotten), reset=[*map(_flag, forgotten)] or None
             ):
                 scene.daemon_options = _without(scene.daemon_options | changes, forgotten)
+                rate = configured_rate(options)
                 options |= _without(changes, scene.ledger.own_options)
                 for name in set(forgotten) - scene.ledger.own_options:
                     options.pop(name, None)
+                if "server_lr" in forgotten or configured_rate(options) != rate:
+                    options.pop("adjusted_lr", None)
             node.options["reset"] = None
             while scene.plan.topology == "cluster" and scene.status(node).state == "publishing":
                 time.sleep(0.2)  # a replica's changes wait until a round that is closing has been published

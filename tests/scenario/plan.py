@@ -125,13 +125,16 @@ def draw_size(rng, fixed):
     }
 
 
+def draw_rate(rng, optimizer):
+    return rng.choice([0.5, 0.7, 1] if optimizer in ("momentum", "nesterov") else [0.03, 0.07])
+
+
 def draw_tuning(rng, fixed):
     """The adjustable numbers of the run's rule, optimiser and mode."""
     rule, optimizer = fixed["aggregator"], fixed.get("optimizer")
     options = {}
     if optimizer:
-        rates = [0.5, 1] if optimizer in ("momentum", "nesterov") else [0.03, 0.07]
-        options |= maybe(rng, 0.7, server_lr=rng.choice(rates))
+        options |= maybe(rng, 0.7, server_lr=draw_rate(rng, optimizer))
         options |= maybe(rng, 0.5, beta1=rng.choice([0, 0.5, 0.8]))
     if optimizer in ("adam", "yogi"):
         options |= maybe(rng, 0.5, beta2=rng.choice([0.5, 0.9]))

@@ -240,10 +240,15 @@ def _move_controls(model, memory, counted, roles, options):
     return controls, replace(memory, site_controls=own)
 
 
+def configured_rate(options):
+    """The learning rate that `serve` or `run start` gave, if the run has an optimiser."""
+    return options.get("server_lr", _DEFAULTS[options["optimizer"]][0]) if "optimizer" in options else None
+
+
 def _optimize(model, memory, target, roles, options):
     optimizer = options["optimizer"]
-    rate, beta1 = _DEFAULTS[optimizer]
-    rate, beta1 = options.get("server_lr", rate), options.get("beta1", beta1)
+    rate = options.get("adjusted_lr", configured_rate(options))
+    beta1 = options.get("beta1", _DEFAULTS[optimizer][1])
     beta2, tau = options.get("beta2", 0.99), options.get("tau", 0.001)
     steps = memory.steps + 1
     if options.get("bias_correction"):

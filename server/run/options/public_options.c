@@ -47,3 +47,12 @@ void fa_public_options_describe(fa_public_options *shown, const fa_run_options *
         }
     }
 }
+
+void fa_public_options_refresh(fa_public_options *shown, const fa_run_options *config)
+{
+    for (size_t i = 0; i < shown->count; i++) {
+        if (strcmp(shown->names[i].text, "server-lr") == 0) {
+            shown->values[i] = fa_name_real(fa_optimizer_resolve(&config->aggregate.optimizer).rate);
+        }
+    }
+}

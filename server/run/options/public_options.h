@@ -23,6 +23,9 @@ typedef struct {
  * optimiser or mode that is not in use. */
 void fa_public_options_describe(fa_public_options *shown, const fa_run_options *config);
 
+/* Rewrites the value of --server-lr, the only one of these that an admin can change, and nothing else. */
+void fa_public_options_refresh(fa_public_options *shown, const fa_run_options *config);
+
 /* Adds an option or replaces its value, and copies both texts. An option beyond FA_MAX_PUBLIC_OPTIONS is
  * dropped. */
 void fa_public_options_set(fa_public_options *shown, const char *name, const char *value);

@@ -69,19 +69,25 @@ class Controls:
         clients_per_round: int | None = None,
         min_clients: int | None = None,
         round_timeout: float | None = None,
+        server_lr: float | None = None,
         config: Mapping[str, Setting] | None = None,
         unset: Iterable[str] = (),
-    ) -> None:
-        """From the open round on. The timeout is in seconds, and `config` is added to later tasks'."""
+    ) -> int | None:
+        """From the open round on. The timeout is in seconds, and `config` is added to later tasks'.
+
+        With `server_lr`, it returns the round from which the optimiser uses that learning rate.
+        """
         timeout_ms = None if round_timeout is None else math.ceil(round_timeout * 1000)
         adjustment = pb.Adjustment(
             clients_per_round=_positive("clients_per_round", clients_per_round),
             min_clients=_positive("min_clients", min_clients),
             round_timeout_ms=_positive("round_timeout", timeout_ms),
+            server_lr=server_lr,
             set=[spell_setting(key, value) for key, value in (config or {}).items()],
             unset=[unset] if isinstance(unset, str) else unset,
         )
-        self._order(adjust=adjustment)
+        answer = self._order(adjust=adjustment)
+        return None if server_lr is None else int(answer.round)
 
     def block(self, client: str) -> None:
         """It gets no more tasks, and its updates are refused. One that has been counted stays so."""
