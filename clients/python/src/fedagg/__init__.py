@@ -36,7 +36,7 @@ from ._fednova import local_steps
 from ._fingerprint import fingerprint
 from ._history import ClientRecord, DiscardedSum, EvaluationSummary, GroupSummary, History, RoundSummary
 from ._model import Model
-from ._records import Cost, Privacy, Receipt, Replica, Status
+from ._records import Cost, Privacy, Receipt, Replica, Status, Traffic
 from ._release import __version__ as __version__
 from ._runs import Run
 from ._scaffold import Scaffold
@@ -84,6 +84,7 @@ __all__ = [
     "Status",
     "Task",
     "TopK",
+    "Traffic",
     "Turn",
     "Unavailable",
     "Unsafe",

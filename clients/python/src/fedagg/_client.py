@@ -17,7 +17,7 @@ from ._history import History, read_history
 from ._initial import InitialModel
 from ._metrics import number, usable_metrics
 from ._model import Model, Snapshot
-from ._records import Receipt, Status, read_status
+from ._records import Receipt, Status, Traffic, read_status
 from ._rounds import Evaluate, Rounds
 from ._route import Route, find_route
 from ._runs import Run, runs
@@ -318,6 +318,10 @@ class Client:
 
     def status(self) -> Status:
         return read_status(self._session.status())
+
+    def traffic(self) -> Traffic:
+        """The bytes that this client has sent and received so far, for all its names and runs."""
+        return self._session.connection.traffic()
 
     def history(self, per_client: bool = False) -> History:
         """Every published round and concluded evaluation, and if asked, each client's part in them.

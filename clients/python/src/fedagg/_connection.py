@@ -12,7 +12,7 @@ import random
 import re
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 import grpc
@@ -21,6 +21,7 @@ import numpy as np
 from ._errors import CannotConnect, Closed, Error, Refused, Unavailable, WrongRun
 from ._errors import Interrupted as Interrupted
 from ._probe import diagnose, may_pass
+from ._records import Traffic
 from ._route import Route, token_refusal
 from ._wire import CHUNK_BYTES, SERVICE, Message
 
@@ -34,6 +35,7 @@ _CLOSE_WAIT = 0.5
 _QUIET_TROUBLE = 3.0  # trouble that passes sooner is not worth a warning
 _LONGEST_IDLE = 2.0  # after which a relay may have dropped the connection unseen
 _LONGEST_SLEEP = 1.0  # seconds; on Windows, Ctrl-C does not interrupt a wait for an Event
+_MESSAGE_PREFIX = 5  # bytes that gRPC puts before each message
 _WINDOW = 8 << 20  # bytes that the daemon may send ahead: 670 Mbit/s at a round trip of 100 ms
 
 _CHANNEL_OPTIONS = [
@@ -120,6 +122,19 @@ class Connection:
         self._channel: grpc.Channel | None = None
         self._calls = 0
         self._trusted_until = 0.0
+        self._bytes = {"sent": 0, "received": 0}
+
+    def traffic(self) -> Traffic:
+        with self._lock:
+            return Traffic(**self._bytes)
+
+    def _count(self, direction: str, message: bytes) -> bytes:
+        with self._lock:
+            self._bytes[direction] += _MESSAGE_PREFIX + len(message)
+        return message
+
+    def _counted(self, direction: str, messages: Iterable[bytes]) -> Iterator[bytes]:
+        return map(functools.partial(self._count, direction), messages)
 
     def close(self) -> None:
         with self._lock:
@@ -161,12 +176,16 @@ class Connection:
         trusted_for = 0.0
         channel: Any = self._take_channel()
         try:
+            if isinstance(request, bytes):
+                self._count("sent", request)
+            else:
+                request = self._counted("sent", request)
             if single:
-                yield iter([channel.unary_unary(path)(request, metadata=metadata)])
+                yield self._counted("received", [channel.unary_unary(path)(request, metadata=metadata)])
             else:
                 method_of = channel.unary_stream if isinstance(request, bytes) else channel.stream_stream
                 call = method_of(path)(request, metadata=metadata)
-                yield call
+                yield self._counted("received", call)
                 # Cancelling every answered call would look like a flood of resets.
                 with contextlib.suppress(grpc.RpcError):
                     next(call, None)

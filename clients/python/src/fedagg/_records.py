@@ -15,6 +15,17 @@ class Cost:
 
 
 @dataclass(frozen=True)
+class Traffic:
+    """The bytes of a client's gRPC messages, retries included. Subtract two readings to measure a round."""
+
+    sent: int
+    received: int
+
+    def __sub__(self, earlier: "Traffic") -> "Traffic":
+        return Traffic(self.sent - earlier.sent, self.received - earlier.received)
+
+
+@dataclass(frozen=True)
 class Receipt:
     """What became of an update. If it was not `accepted`, `reason` is the refusal's code."""
 

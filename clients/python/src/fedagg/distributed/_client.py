@@ -12,7 +12,7 @@ from .._adapters.tree import TreeCopy
 from .._compression import Compression
 from .._history import History
 from .._model import Model, Snapshot
-from .._records import Receipt, Status
+from .._records import Receipt, Status, Traffic
 from .._rounds import check_evaluation
 from .._tensors import Tensors
 from ._figures import Figures, combine
@@ -182,6 +182,9 @@ class Client:
 
     def status(self) -> Status:
         return self._ranks.first("status", lambda: self._client.status())
+
+    def traffic(self) -> Traffic:
+        return self._ranks.first("traffic", lambda: self._client.traffic())
 
     def history(self, per_client: bool = False) -> History:
         return self._ranks.first("history", lambda: self._client.history(per_client))
