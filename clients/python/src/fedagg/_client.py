@@ -1,6 +1,5 @@
 """The client."""
 
-import dataclasses
 import os
 import time
 from collections.abc import Iterable, Iterator, Mapping
@@ -25,7 +24,6 @@ from ._secure.masking import Masking
 from ._secure.policy import Policy
 from ._secure.transcript import Signer
 from ._session import LAST_ROUND, Session
-from ._sinks import copy_of
 from ._site import Offer, Site
 from ._sparse import Sparse
 from ._state_dict import named
@@ -277,15 +275,10 @@ class Client:
         self._masking.finish(before=(version or 0) + 1)
         if version is None and self._has_pushed:
             version = self._version_being_published()
-        snapshot = self._session.pull(version, chosen, held)
+        session = self._session
+        snapshot = session.pull(version, chosen) if chosen else session.held.pull(version, held)
         self._masking.note_pulled(snapshot, is_whole=not chosen)
         self._has_pushed = False
-        if held:
-            arrays = {
-                name: copy_of(array) if array is held.arrays.get(name) else array
-                for name, array in snapshot.arrays.items()
-            }
-            snapshot = dataclasses.replace(snapshot, arrays=arrays)
         self._session.pulled_version = snapshot.version
         return Model(snapshot, shared=False)
 

@@ -9,6 +9,7 @@ import numpy as np
 from . import _scratch
 from ._connection import log
 from ._errors import StateError
+from ._model import Snapshot
 from ._pool import Pool
 from ._sinks import Direct, Sink, pour
 from ._tensors import Array, Spec
@@ -82,16 +83,22 @@ class OnDisk:
             self._file.close()
         self._file = None
 
+    def commit(self, snapshot: Snapshot) -> None:
+        """What was written here has matched its digest. A scratch file has no use for that."""
+
+    def _create(self) -> IO[bytes]:
+        return _scratch.create(self._directory)
+
     def begin(self, specs: Collection[Spec], unchanged: Mapping[str, Array]) -> dict[str, Array]:
         """It copies the unchanged tensors, each of which could otherwise keep a whole older file."""
         self.close()
         specs = [*specs, *(Spec(name, array.dtype, array.shape) for name, array in unchanged.items())]
-        size = 0
+        self._offsets, size = {}, 0
         for spec in specs:
             self._offsets[spec.name] = size
             size += spec.nbytes + -spec.nbytes % _ALIGNMENT
         try:
-            self._file = _scratch.create(self._directory)
+            self._file = self._create()
             _scratch.reserve(self._file, size + 1)  # an empty file cannot be mapped
             mapping = _scratch.Mapping.of(self._file)
         except OSError as error:

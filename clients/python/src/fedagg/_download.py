@@ -1,10 +1,12 @@
 """Fetching a version straight to its destination, going on from where a broken attempt stopped."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import xxhash
 
 from ._connection import Attempt, Connection, Interrupted, log
+from ._deltas import Rebuilding, WrongBase, read_chains
 from ._destinations import Destination
 from ._errors import Error, Refused
 from ._model import ROLES_KEY, Snapshot
@@ -17,16 +19,38 @@ from ._wire import Message, pb, plain_chunk
 _MOST_DOWNLOADS = 3  # of a version that does not match its digest
 
 
+class _Hashing:
+    """Hashes each piece of a tensor on its way to `sink`, while it is in the CPU's cache."""
+
+    def __init__(self, sink: Sink, hasher: xxhash.xxh3_128, done: Callable[[int], None]) -> None:
+        self._sink = sink
+        self._hasher = hasher
+        self._checksum = xxhash.xxh3_64()
+        self._done = done
+
+    def write(self, piece: memoryview) -> None:
+        self._hasher.update(piece)
+        self._checksum.update(piece)
+        self._sink.write(piece)
+
+    def close(self) -> None:
+        self._sink.close()
+        self._done(self._checksum.intdigest())
+
+
 class _Payload:
-    """Cuts the chunks into tensors, and hashes each piece while it is in the CPU's cache.
+    """Cuts the chunks into tensors, and rebuilds those that come as deltas.
 
     The digest also covers the tensors that have not changed `since`, so they are hashed in their turn.
     """
 
-    def __init__(self, header: Message, destination: Destination, since: Snapshot | None) -> None:
+    def __init__(
+        self, request: Message, header: Message, destination: Destination, since: Snapshot | None
+    ) -> None:
         self._destination = destination
         self._specs = _stored_specs(header)
         self._earlier = since.stored_arrays() if since else {}
+        self._chains = read_chains(header, request, self._earlier)
         unchanged = {
             name: array
             for name, array in self._earlier.items()
@@ -36,8 +60,6 @@ class _Payload:
         self.checksums = dict(since.checksums if since else {})
         self.hasher = xxhash.xxh3_128()
         self._names = iter(self._earlier | self._specs)
-        self._checksum = xxhash.xxh3_64()
-        self._name = ""
         self._sink: Sink | None = None
         self._left = 0  # of the tensor at hand
         self._advance()
@@ -51,8 +73,6 @@ class _Payload:
             if self._sink is None:
                 raise Error("the daemon sent more bytes than its header describes")
             piece, chunk = chunk[: self._left], chunk[self._left :]
-            self.hasher.update(piece)
-            self._checksum.update(piece)
             self._sink.write(piece)
             self._left -= len(piece)
             self._advance()
@@ -62,17 +82,21 @@ class _Payload:
         while not self._left:
             if self._sink:
                 self._sink.close()
-                self.checksums[self._name] = self._checksum.intdigest()
-                self._checksum.reset()
                 self._sink = None
             name = next(self._names, None)
             if name is None:
                 return
             if spec := self._specs.get(name):
-                self._name, self._sink, self._left = name, self._destination.open(spec), spec.nbytes
+                self._open(spec)
             else:
                 for piece in pieces_of(self._earlier[name], self._earlier[name].dtype):
                     self.hasher.update(piece)
+
+    def _open(self, spec: Spec) -> None:
+        done = partial(self.checksums.__setitem__, spec.name)
+        sink = _Hashing(self._destination.open(spec), self.hasher, done)
+        chain = self._chains.get(spec.name)
+        self._sink, self._left = (Rebuilding(chain, sink), chain.nbytes) if chain else (sink, spec.nbytes)
 
 
 class _Download:
@@ -94,8 +118,11 @@ class _Download:
         self._start_over()
 
     def run(self) -> Snapshot | None:
-        """None if what came does not match the digest."""
-        self._connection.persist(self._attempt)
+        """None if what came does not match the digest, or does not fit the earlier version."""
+        try:
+            self._connection.persist(self._attempt)
+        except WrongBase:
+            return None
         header, payload, since = self.header, self._payload, self._since
         self._start_over()
         if payload is None:
@@ -114,6 +141,8 @@ class _Download:
         if self._received:
             request.run_id, request.version = self.header.run_id, self.header.version
             request.offset = self._received
+            if not self.header.deltas:
+                request.ClearField("delta_base")
         try:
             with self._connection.call("Pull", request.SerializeToString()) as responses:
                 self._accept(self._read_header(responses, attempt))
@@ -146,7 +175,7 @@ class _Download:
         if not self._received:
             self.header, self._payload = header, None
             if not self._request.header_only:
-                self._payload = _Payload(header, self._destination, self._since)
+                self._payload = _Payload(self._request, header, self._destination, self._since)
 
     def _read_chunks(self, responses: Iterator[bytes], attempt: Attempt) -> None:
         while self._payload and not self._payload.is_complete:
@@ -182,6 +211,7 @@ def _snapshot(
         header.metadata.get(ROLES_KEY, ""),
         (since.withheld if since else {})
         | {row.name: Spec.read(row) for row in header.tensors if row.withheld},
+        header.offers_deltas,
     )
 
 
@@ -192,7 +222,7 @@ def pull(
     destination: Destination,
     since: Snapshot | None,
 ) -> Snapshot:
-    """A whole version may share its unchanged arrays with `since`.
+    """A whole version may share its unchanged arrays with `since`, and be rebuilt from the others.
 
     The digest covers those too. So if they have been written to, that shows, and everything is fetched.
     """
@@ -200,8 +230,17 @@ def pull(
     if since and not request.tensors:
         changes = pb.PullRequest(since_version=since.version)
         changes.MergeFrom(request)
-        if snapshot := _Download(connection, changes, progress, destination, since).run():
+        if since.offers_deltas:
+            changes.delta_base = since.version
+        download = _Download(connection, changes, progress, destination, since)
+        if snapshot := download.run():
             return snapshot
+        if download.header.deltas:
+            log.warning(
+                "fedagg: version %d could not be rebuilt from version %d, so all of it is fetched",
+                download.header.version,
+                since.version,
+            )
     download = _Download(connection, request, progress, destination)
     for left in reversed(range(_MOST_DOWNLOADS)):
         if snapshot := download.run():

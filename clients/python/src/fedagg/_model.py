@@ -38,6 +38,7 @@ class Snapshot:
     roles: Roles
     file_roles: str  # what the daemon has under ROLES_KEY
     withheld: dict[str, Spec]  # the local tensors that the daemon was never given
+    offers_deltas: bool  # the run has --download-compression
     initial: Mapping[str, Array] = field(default_factory=dict)
 
     def stored_arrays(self) -> dict[str, Array]:

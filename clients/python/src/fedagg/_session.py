@@ -3,18 +3,18 @@
 import contextlib
 import dataclasses
 import itertools
-import threading
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from . import _download
+from . import _download, _saved_version
 from ._connection import Attempt, Connection, Interrupted
-from ._destinations import Destination, InMemory, OnDisk
+from ._destinations import Destination, InMemory
 from ._errors import Error, Refused, StateError
 from ._fingerprint import check_base
+from ._held import Held
 from ._model import Snapshot
 from ._pool import Pool
 from ._progress import Progress
@@ -50,9 +50,8 @@ class Session:
         self._is_base_checked = base is None
         self.initial_local: dict[str, Array] = {}  # this site's own first values, under the run's names
         self._outline: Snapshot | None = None
-        self._held: list[Snapshot] = []  # the last used last
-        self._holding = threading.Lock()
         self._pool = Pool()
+        self.held = Held(self, self._pool)
         self._unheld: Snapshot | None = None  # the last version that a task fetched, without its arrays
         self._unchanged: set[str] = set()  # the tensors that it had in common with the one before
         self._has_fetched_twice = False  # as a loop does that calls `load_into` and then reads `model`
@@ -63,8 +62,8 @@ class Session:
 
     def release(self) -> None:
         """Lets go of what it keeps. It can still fetch."""
+        self.held.release()
         self.store.close()
-        self._held = []
         self._pool.clear()
         if self._of_run:
             self._of_run.release()
@@ -96,6 +95,7 @@ class Session:
             if file.parent.name != run_id:
                 with contextlib.suppress(StateError), contextlib.closing(Store(file.parent)) as store:
                     store.end_run(LAST_ROUND - 1)
+                    _saved_version.erase(file.parent)
                     if store.has_any("residual") and find_end(file.parent.name) is not None:
                         store.leave_run()
 
@@ -202,15 +202,15 @@ class Session:
 
     def outline(self) -> Snapshot:
         """The metadata and the tensors' roles, which never change within a run. It may have no arrays."""
-        if self._held:
-            return self._held[-1]
+        if self.held.versions:
+            return self.held.versions[-1]
         if self._outline is None:
             self._outline = self._fetch(pb.PullRequest(header_only=True))
         return self._outline
 
     def roles(self) -> Roles:
         """Unlike `outline`, it does not wait for a daemon that has no model."""
-        if not self._held and self._outline is None:
+        if not self.held.versions and self._outline is None:
             status = self.status()
             if status.state == "empty" and self.run_id in ("", status.run_id):
                 raise Refused("the run has no model yet; one client must supply it with init", "no_model")
@@ -240,7 +240,7 @@ class Session:
 
     def is_large(self) -> bool:
         """Before any download it asks the status, so that a small model's header is not fetched twice."""
-        if not self._held and self._outline is None:
+        if not self.held.versions and self._outline is None:
             status = self.status()
             if status.run_id == self.run_id and 0 < status.model_bytes <= _SMALL_MODEL:
                 return False
@@ -260,22 +260,15 @@ class Session:
         specs, unchanged = set(outline.specs.values()), self._unchanged | outline.roles.frozen
         saved = sum(spec.nbytes for spec in specs if spec.name in unchanged)
         is_worth_it = saved >= _WORTH_HOLDING * sum(spec.nbytes for spec in specs)
-        return is_worth_it or self._has_fetched_twice or self.has_many_names or bool(self._held)
+        is_worth_it |= outline.offers_deltas
+        return is_worth_it or self._has_fetched_twice or self.has_many_names or bool(self.held.versions)
 
     def holds(self, version: int) -> bool:
-        return any(held.version == version for held in self._held)
+        return self.held.find(version) is not None
 
     def hold(self, version: int, *, may_use_disk: bool = False) -> Snapshot:
         """A version that stays here, for other names and for the next download to start from. Read-only."""
-        with self._holding, contextlib.closing(OnDisk(self.store.directory, InMemory(self._pool))) as disk:
-            found = next((held for held in self._held if held.version == version), None)
-            if found is None:
-                into = disk if may_use_disk and self.is_large() else None
-                found = self.pull(version, since=self._held[-1] if self._held else None, into=into)
-            # Many names may each evaluate one version and train on another.
-            spare = [held for held in self._held if held is not found][-1:] if self.has_many_names else []
-            self._held = [*spare, found]
-            return found
+        return self.held.hold(version, may_use_disk=may_use_disk)
 
     def _updates(self) -> list[Message]:
         """The history's record of each update that this client may know of."""

@@ -1,7 +1,8 @@
 """A task's version of the model, and when and where it is downloaded.
 
 A small model is held in memory from the start. A large one is fetched only when it is asked for, and goes
-straight to whoever asked, unless the client will need it again: then it is held in a scratch file.
+straight to whoever asked, unless the client will need it again, as it does for the next delta: then it is
+held in a scratch file.
 
 So the daemon may have pruned a large version by the time it is asked for. Its round is over by then, and a
 slow site's loop must go on, so the task takes the newest version and becomes stale.
@@ -14,10 +15,10 @@ from typing import TypeVar
 
 from ._destinations import InPlace
 from ._errors import Error, Refused, warn
+from ._held import is_intact
 from ._model import CONTROL_PREFIX, Model, Snapshot
 from ._session import Session
 from ._sinks import Sink, pour
-from ._tensors import checksum
 
 T = TypeVar("T")
 
@@ -93,10 +94,7 @@ class Version:
         """What `model` downloaded, unless the user has written to it."""
         if self._model is None:
             return None
-        snapshot = self._model._snapshot
-        arrays = snapshot.stored_arrays().items()
-        is_intact = all(checksum(array, array.dtype) == snapshot.checksums[name] for name, array in arrays)
-        return snapshot if is_intact else None
+        return self._model._snapshot if is_intact(self._model._snapshot) else None
 
     def _pull(self, number: int, into: InPlace | None = None) -> Snapshot:
         snapshot = self._session.pull(number, into=into)
