@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "cli/destination.h"
@@ -65,7 +66,7 @@ static const fa_option options[] = {
      .help = "Fetch only the tensors named."},
     {"since", FA_OPTION_TEXT, FIELD(since), "OLD",
      .help = "A file that was pulled earlier, which may be FILE itself. Fetch only the tensors that have "
-             "changed, and copy the rest from it."},
+             "changed, and copy the rest from it. If the run offers deltas, the default is FILE."},
 };
 // clang-format on
 
@@ -155,18 +156,34 @@ static bool fetch(fa_client *client, const pull_settings *settings, const fa_mod
     }
     fa_pull_request request = {version, settings->tensors.names, settings->tensors.count, held,
                                &result->file.sink};
+    request.only_for_deltas = !settings->since;
     result->model = fa_client_pull_as(client, &request, &result->fetched, err);
-    if (result->model && !held) {
-        result->fetched = fa_model_bytes(result->model);
-    }
     return result->model != NULL;
+}
+
+/* The file that is about to be replaced, if it is an earlier pull, and so may be the base of deltas. */
+static fa_model *load_replaced(const pull_settings *settings)
+{
+    struct stat status;
+    fa_error ignored;
+    bool may_serve =
+        settings->tensors.count == 0 && stat(settings->file, &status) == 0 && S_ISREG(status.st_mode);
+    fa_model *model = may_serve ? fa_model_load(settings->file, &ignored) : NULL;
+    if (model && !fa_model_get_metadata(model, FA_META_RUN)) {
+        fa_model_free(model);
+        return NULL;
+    }
+    return model;
 }
 
 /* A loop may say `pull FILE --since FILE` from its first turn, when there is no such file yet. */
 static bool load_held(const pull_settings *settings, fa_model **held, fa_error *err)
 {
-    if (!settings->since ||
-        (strcmp(settings->since, settings->file) == 0 && access(settings->file, F_OK) != 0)) {
+    if (!settings->since) {
+        *held = load_replaced(settings);
+        return true;
+    }
+    if (strcmp(settings->since, settings->file) == 0 && access(settings->file, F_OK) != 0) {
         return true;
     }
     *held = fa_model_load(settings->since, err);
@@ -213,7 +230,7 @@ static bool print_result(const pull_settings *settings, const pulled *got, fa_er
     if (!settings->remote.json) {
         printf("Saved version %" PRIu64 " of run %s as %s: %zu tensor%s, %s", version, run.text, file.text,
                tensors, tensors == 1 ? "" : "s", fa_name_bytes(fa_model_bytes(model)).text);
-        if (settings->since) {
+        if (settings->since || got->fetched != fa_model_bytes(model)) {
             printf(" (%s fetched)", fa_name_bytes(got->fetched).text);
         }
         putchar('\n');

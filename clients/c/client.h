@@ -23,6 +23,10 @@ typedef struct {
     fa_tensor_role *roles; /* one for each of those */
     fa_tensor_details *details;
     bool statistics_unknown;
+    bool offers_deltas;
+    /* If this is not 0, some tensors of `model` are the bytes of that many deltas: see fa_fetched_chain. */
+    uint32_t delta_count;
+    uint32_t *blocks; /* one for each listed tensor; 0 unless it came as deltas */
 } fa_fetched;
 
 typedef struct {

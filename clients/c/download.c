@@ -24,7 +24,7 @@ typedef struct {
     fa_client_call exchange;
     const fa_wanted *wanted;
     fa_fetched *result; /* its version is FA_NEWEST until a header has come */
-    size_t role_capacity, detail_capacity;
+    size_t role_capacity, detail_capacity, block_capacity;
 
     bool described; /* a whole header has come */
     uint64_t size, received;
@@ -35,6 +35,11 @@ typedef struct {
     size_t header_messages;
     bool header_ended;
 } download;
+
+static bool asks_for_deltas(const download *self)
+{
+    return self->wanted->takes_deltas && (!self->described || self->result->delta_count > 0);
+}
 
 static void send_request(const download *self)
 {
@@ -53,6 +58,10 @@ static void send_request(const download *self)
     if (self->wanted->has_since) {
         request.held_case = FEDAGG__V1__PULL_REQUEST__HELD_SINCE_VERSION;
         request.since_version = self->wanted->since;
+    }
+    if (asks_for_deltas(self)) {
+        request.rebuilds_case = FEDAGG__V1__PULL_REQUEST__REBUILDS_DELTA_BASE;
+        request.delta_base = self->wanted->since;
     }
     fa_call_send(self->exchange.call, &request.base);
     fa_call_end(self->exchange.call);
@@ -76,14 +85,31 @@ static bool begin(fa_client_call *exchange, fa_error *err)
     return true;
 }
 
-/* As later versions are published, the server knows less of what has not changed, and lists more tensors. The
- * offset then means other bytes. */
+/* As later versions are published, the server knows less of what has not changed, and lists more tensors. It
+ * may also have deleted a delta. The offset then means other bytes. */
 static bool start_again(download *self, fa_error *err)
 {
     self->described = false;
     self->received = 0;
     self->exchange.retry_after = FA_MILLISECOND;
-    return fa_fail(err, FA_UNAVAILABLE, "more tensors have changed since the download began");
+    return fa_fail(err, FA_UNAVAILABLE, "the download has changed since it began");
+}
+
+static bool check_delta_count(const download *self, const Fedagg__V1__ModelHeader *header, fa_error *err)
+{
+    uint32_t count = header->deltas;
+    if (count > 0 && !asks_for_deltas(self)) {
+        return fa_fail(err, FA_MALFORMED, "the server sent deltas, which were not asked for");
+    }
+    if (count > FA_MOST_DELTAS) {
+        return fa_fail(err, FA_MALFORMED, "the server sent %" PRIu32 " deltas, and the limit is %d", count,
+                       FA_MOST_DELTAS);
+    }
+    return count == 0 || count == header->version - self->wanted->since ||
+           fa_fail(err, FA_MALFORMED,
+                   "the server sent %" PRIu32 " deltas, which cannot lead from version %" PRIu64
+                   " to %" PRIu64,
+                   count, self->wanted->since, header->version);
 }
 
 static bool pin(download *self, const Fedagg__V1__ModelHeader *header, fa_error *err)
@@ -101,7 +127,11 @@ static bool pin(download *self, const Fedagg__V1__ModelHeader *header, fa_error 
         return fa_fail(err, FA_MALFORMED, "the model came with no digest");
     }
     memcpy(digest.bytes, header->digest.data, sizeof digest.bytes);
-    if (self->described && self->wanted->has_since && header->payload_bytes > self->size) {
+    if (!check_delta_count(self, header, err)) {
+        return false;
+    }
+    if (self->described && self->wanted->has_since &&
+        (header->payload_bytes > self->size || header->deltas != result->delta_count)) {
         return start_again(self, err);
     }
     if (self->described &&
@@ -117,26 +147,41 @@ static bool pin(download *self, const Fedagg__V1__ModelHeader *header, fa_error 
     result->version = header->version;
     result->digest = digest;
     result->statistics_unknown = header->statistics_unknown;
+    result->offers_deltas = header->offers_deltas;
+    result->delta_count = header->deltas;
     self->size = header->payload_bytes;
     return true;
+}
+
+static bool add_chain(fa_model *model, const fa_chain *chain, fa_error *err)
+{
+    if (!fa_chain_check(chain, err)) {
+        return false;
+    }
+    uint64_t bytes = fa_chain_bytes(chain);
+    return fa_model_add(model, &(fa_tensor){chain->tensor->name, FA_U8, .rank = 1, .shape = &bytes}, err);
 }
 
 static bool add_tensor(download *self, const Fedagg__V1__Tensor *wire, fa_error *err)
 {
     fa_fetched *result = self->result;
     fa_tensor tensor = fa_tensor_from_wire(wire);
-    if (tensor.layout != FA_DENSE) {
+    bool is_delta = tensor.layout == FA_BLOCKS;
+    if (tensor.layout != FA_DENSE && !is_delta) {
         return fa_fail(err, FA_MALFORMED, "tensor '%s' is not dense", tensor.name);
     }
+    tensor = (fa_tensor){tensor.name, tensor.dtype, .rank = tensor.rank, .shape = tensor.shape};
     const fa_tensor *original = *wire->tied_to ? fa_model_find(result->listed, wire->tied_to) : NULL;
     if (*wire->tied_to && !original) {
         return fa_fail(err, FA_MALFORMED, "tensor '%s' is tied to none that came before it", tensor.name);
     }
     size_t index = fa_model_count(result->listed);
     if (!FA_GROW(result->roles, index, self->role_capacity, err) ||
-        !FA_GROW(result->details, index, self->detail_capacity, err)) {
+        !FA_GROW(result->details, index, self->detail_capacity, err) ||
+        !FA_GROW(result->blocks, index, self->block_capacity, err)) {
         return false;
     }
+    result->blocks[index] = 0;
     result->roles[index] = (fa_tensor_role){wire->frozen, wire->local};
     result->details[index] =
         (fa_tensor_details){wire->statistic, wire->withheld, original ? original->name : NULL};
@@ -145,6 +190,10 @@ static bool add_tensor(download *self, const Fedagg__V1__Tensor *wire, fa_error 
     }
     if (*wire->tied_to || wire->withheld || self->wanted->header_only) {
         return true;
+    }
+    if (is_delta) {
+        result->blocks[index] = wire->block;
+        return add_chain(result->model, &(fa_chain){&tensor, wire->block, result->delta_count}, err);
     }
     /* Tensors that run past the payload get no place, and fail the header once it is whole. */
     if (self->wanted->memory && fa_model_bytes(result->model) <= self->size) {
@@ -313,11 +362,22 @@ const fa_tensor *fa_fetched_original(const fa_fetched *fetched, size_t listed)
     return tied_to ? fa_model_find(fetched->model, tied_to) : NULL;
 }
 
+bool fa_fetched_chain(const fa_fetched *fetched, const char *name, fa_chain *chain)
+{
+    const fa_tensor *listed = fa_model_find(fetched->listed, name);
+    uint32_t block = listed ? fetched->blocks[listed - fa_model_tensors(fetched->listed)] : 0;
+    if (block > 0) {
+        *chain = (fa_chain){listed, block, fetched->delta_count, fa_model_find(fetched->model, name)->values};
+    }
+    return block > 0;
+}
+
 void fa_fetched_clear(fa_fetched *fetched)
 {
     fa_model_free(fetched->model);
     fa_model_free(fetched->listed);
     free(fetched->roles);
     free(fetched->details);
+    free(fetched->blocks);
     *fetched = (fa_fetched){0};
 }

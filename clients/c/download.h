@@ -2,6 +2,7 @@
  * client, and the caller owns the result. */
 #pragma once
 
+#include "clients/c/rebuild.h"
 #include "clients/c/sink.h"
 
 typedef struct {
@@ -10,7 +11,8 @@ typedef struct {
     const char *const *names; /* none: all */
     size_t name_count;
     bool has_since;
-    uint64_t since; /* leave out what has not changed since this version */
+    uint64_t since;    /* leave out what has not changed since this version */
+    bool takes_deltas; /* from the version `since`; not with `memory` or `sink` */
     bool header_only;
     bool as_stored;  /* withheld tensors come as zeros */
     uint8_t *memory; /* for the values; NULL gives the model its own */
@@ -21,3 +23,6 @@ typedef struct {
 /* Only a whole version is checked against the digest. With `header_only`, the result's `model` is empty, and
  * `listed` has the metadata. On failure `result` is empty. */
 bool fa_client_download(fa_client *client, const fa_wanted *wanted, fa_fetched *result, fa_error *err);
+
+/* Whether the tensor of that name came as deltas. If so, `chain` borrows from the download. */
+bool fa_fetched_chain(const fa_fetched *fetched, const char *name, fa_chain *chain);

@@ -1,6 +1,6 @@
-/* The kinds of pull. One since a held model fetches the version's outline and then what has changed, and
- * takes the rest from that model. Nothing says that the model is still as it was pulled, so the version's
- * digest has the last word. */
+/* The kinds of pull. One since a held model fetches the version's outline and then what has changed, as
+ * deltas if the run offers them. It takes the rest from that model. Nothing says that the model is still as
+ * it was pulled, so the version's digest has the last word. */
 #include "clients/c/pull.h"
 
 #include <stdlib.h>
@@ -162,74 +162,136 @@ static bool lay_out(const fa_fetched *outline, fa_error *err)
     return ok;
 }
 
-/* Where the assembled bytes go. */
+/* Puts a version together from a held model and a download. */
 typedef struct {
-    fa_sink *sink;
-    char *next; /* if there is no sink */
+    fa_client *client;
+    const fa_pull_request *request;
+    fa_fetched *outline;
+    uint64_t since;
+    uint64_t *fetched;
+    bool had_deltas; /* in the last download */
+
+    char *memory, *next; /* if there is no sink */
     fa_hasher *hasher;
 } assembly;
 
-static bool append_values(assembly *self, const char *values, uint64_t bytes, fa_error *err)
+static bool append_values(void *context, const void *values, uint64_t bytes, fa_error *err)
 {
+    assembly *self = context;
+    fa_sink *sink = self->request->sink;
     for (uint64_t at = 0; at < bytes; at += FA_PAGER_SLICE) {
+        const char *slice = (const char *)values + at;
         size_t size = fa_min(bytes - at, FA_PAGER_SLICE);
-        fa_hasher_add(self->hasher, values + at, size);
-        if (!self->sink) {
-            self->next = mempcpy(self->next, values + at, size);
-        } else if (!self->sink->append(self->sink, values + at, size, err)) {
+        fa_hasher_add(self->hasher, slice, size);
+        if (!sink) {
+            self->next = mempcpy(self->next, slice, size);
+        } else if (!sink->append(sink, slice, size, err)) {
             return false;
         }
     }
     return true;
 }
 
-static bool append_tensor(assembly *self, const fa_tensor *tensor, const fa_model *changes,
-                          const fa_model *held, fa_error *err)
+/* The values that `model` has for that tensor, or NULL. */
+static const void *find_values(const fa_model *model, const fa_tensor *tensor)
 {
-    const fa_tensor *source = fa_model_find(changes, tensor->name);
-    source = source ? source : fa_model_find(held, tensor->name);
+    const fa_tensor *found = fa_model_find(model, tensor->name);
+    return found && fa_tensor_dense_bytes(found) == fa_tensor_dense_bytes(tensor) ? found->values : NULL;
+}
+
+static bool append_tensor(assembly *self, const fa_tensor *tensor, const fa_fetched *changes, fa_error *err)
+{
     uint64_t bytes = fa_tensor_dense_bytes(tensor);
     if (bytes == 0) {
         return true;
     }
-    if (!source || !source->values || fa_tensor_dense_bytes(source) != bytes) {
+    fa_chain chain;
+    bool is_delta = fa_fetched_chain(changes, tensor->name, &chain);
+    if (is_delta && (chain.tensor->dtype != tensor->dtype || !fa_tensor_same_shape(chain.tensor, tensor))) {
+        return fa_fail(err, FA_MALFORMED, "the server's deltas do not fit its tensor '%s'", tensor->name);
+    }
+    bool is_whole = !is_delta && fa_model_find(changes->model, tensor->name);
+    const void *values = find_values(is_whole ? changes->model : self->request->held, tensor);
+    if (!values) {
         return fa_fail(err, FA_WRONG_BASE, "the held model lacks tensor '%s'", tensor->name);
     }
-    return append_values(self, source->values, bytes, err);
+    return is_delta ? fa_chain_rebuild(&chain, values, append_values, self, err)
+                    : append_values(self, values, bytes, err);
 }
 
-/* Produces the values of the outline's model, each tensor from `changes` or else from the held model. */
-static bool assemble(fa_fetched *outline, const fa_model *changes, const fa_pull_request *request,
-                     fa_error *err)
+static bool begin_values(assembly *self, fa_error *err)
 {
-    fa_model *model = outline->model;
-    assembly self = {request->sink, .hasher = fa_hasher_create(err)};
-    bool ok = self.hasher && lay_out(outline, err);
-    if (ok && self.sink) {
-        ok = self.sink->begin(self.sink, outline, err);
-    } else if (ok) {
-        self.next = fa_model_allocate(model, err);
-        ok = self.next != NULL;
+    fa_sink *sink = self->request->sink;
+    if (sink) {
+        return sink->begin(sink, self->outline, err);
     }
+    self->memory = self->memory ? self->memory : fa_model_allocate(self->outline->model, err);
+    self->next = self->memory;
+    return self->memory != NULL;
+}
+
+/* Produces the values of the outline's model. It may be called again. */
+static bool assemble(assembly *self, const fa_fetched *changes, fa_error *err)
+{
+    const fa_model *model = self->outline->model;
+    self->hasher = fa_hasher_create(err);
+    bool ok = self->hasher && begin_values(self, err);
     for (size_t i = 0; ok && i < fa_model_count(model); i++) {
-        ok = append_tensor(&self, &fa_model_tensors(model)[i], changes, request->held, err);
+        ok = append_tensor(self, &fa_model_tensors(model)[i], changes, err);
     }
-    ok = ok && (fa_digest_equal(fa_hasher_digest(self.hasher), outline->digest) ||
-                fa_fail(err, FA_WRONG_BASE, "the held model has been altered since it was pulled"));
-    fa_hasher_free(self.hasher);
+    ok = ok && (fa_digest_equal(fa_hasher_digest(self->hasher), self->outline->digest) ||
+                fa_fail(err, FA_WRONG_BASE, "the held model has been altered since it was pulled%s",
+                        self->had_deltas ? ", or a delta is damaged" : ""));
+    fa_hasher_free(self->hasher);
     return ok;
 }
 
-static bool catch_up(fa_client *client, fa_fetched *outline, const fa_pull_request *request,
-                     uint64_t *fetched, fa_error *err)
+static bool fetch_and_assemble(assembly *self, bool takes_deltas, fa_error *err)
 {
-    fa_wanted wanted = {&outline->run, outline->version, .has_since = true};
-    fa_model *changes = find_held_version(request->held, &outline->run, &wanted.since, err)
-                            ? fetch_model(client, &wanted, fetched, err)
-                            : NULL;
-    bool ok = changes && assemble(outline, changes, request, err);
-    fa_model_free(changes);
+    fa_wanted wanted = {&self->outline->run, self->outline->version, .has_since = true, .since = self->since,
+                        .takes_deltas = takes_deltas};
+    fa_fetched changes;
+    if (!fa_client_download(self->client, &wanted, &changes, err)) {
+        return false;
+    }
+    *self->fetched += fa_model_bytes(changes.model);
+    self->had_deltas = changes.delta_count > 0;
+    bool ok = assemble(self, &changes, err);
+    fa_fetched_clear(&changes);
     return ok;
+}
+
+static bool has_every_tensor(const fa_model *held, const fa_model *model)
+{
+    for (size_t i = 0; i < fa_model_count(model); i++) {
+        const fa_tensor *tensor = &fa_model_tensors(model)[i];
+        if (fa_tensor_dense_bytes(tensor) > 0 && !find_values(held, tensor)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+/* A model that was trained in place is of no use for deltas, but its frozen tensors still are. */
+static bool catch_up(assembly *self, fa_error *err)
+{
+    const fa_pull_request *request = self->request;
+    if (!find_held_version(request->held, &self->outline->run, &self->since, err) ||
+        !lay_out(self->outline, err)) {
+        return false;
+    }
+    bool takes_deltas = self->outline->offers_deltas && has_every_tensor(request->held, self->outline->model);
+    if (request->only_for_deltas && !takes_deltas) {
+        return fa_fail(err, FA_WRONG_BASE, "there are no deltas for the held model");
+    }
+    if (fetch_and_assemble(self, takes_deltas, err)) {
+        return true;
+    }
+    if (err->code != FA_WRONG_BASE || !self->had_deltas) {
+        return false;
+    }
+    fa_client_notify(self->client, err, "fetching the tensors that have changed");
+    return fetch_and_assemble(self, false, err);
 }
 
 static fa_model *pull_since(fa_client *client, const fa_pull_request *request, uint64_t *fetched,
@@ -241,7 +303,7 @@ static fa_model *pull_since(fa_client *client, const fa_pull_request *request, u
         return NULL;
     }
     fa_error trouble;
-    if (catch_up(client, &outline, request, fetched, &trouble)) {
+    if (catch_up(&(assembly){client, request, &outline, .fetched = fetched}, &trouble)) {
         return take_model(client, &outline, true, err);
     }
     fa_run_id run = outline.run;
@@ -251,7 +313,9 @@ static fa_model *pull_since(fa_client *client, const fa_pull_request *request, u
         *err = trouble;
         return NULL;
     }
-    fa_client_notify(client, &trouble, "fetching the whole version");
+    if (!request->only_for_deltas) {
+        fa_client_notify(client, &trouble, "fetching the whole version");
+    }
     return fetch_model(client, &whole, fetched, err);
 }
 

@@ -138,7 +138,8 @@ fa_model *fa_client_pull_tensors(fa_client *client, uint64_t version, const char
                                  fa_error *err);
 
 /* Gives what fa_client_pull gives, but copies from `held`, an earlier pull, the tensors that have not changed
- * since. If `held` is from another run, or has been altered, it says so to `on_notice` and fetches them all.
+ * since. Under `serve --download-compression` it rebuilds the others from `held` and 8-bit deltas.
+ * If `held` is from another run, or has been altered, it says so to `on_notice` and fetches what it needs.
  * `fetched` is optional, and gets the bytes of tensors that came from the server. */
 fa_model *fa_client_pull_since(fa_client *client, uint64_t version, const fa_model *held, uint64_t *fetched,
                                fa_error *err);

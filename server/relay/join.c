@@ -95,10 +95,10 @@ static bool join(fa_relay *relay, const Fedagg__V1__Status *parent, fa_error *er
         return false;
     }
     fa_relay_set_state(relay, "fetching");
-    fa_digest digest;
-    fa_model *model = fa_parent_pull(&relay->parent, (fa_wanted){.version = parent->version}, &digest, err);
-    bool ok = model && store(slot, &config, parent, model, digest, err);
-    fa_model_free(model);
+    fa_fetched fetched;
+    bool ok = fa_parent_pull(&relay->parent, (fa_wanted){.version = parent->version}, &fetched, err) &&
+              store(slot, &config, parent, fetched.model, fetched.digest, err);
+    fa_fetched_clear(&fetched);
     if (ok && !fa_slot_load(relay->slot, err)) {
         fa_host_fail(relay->host, err);
         return false;

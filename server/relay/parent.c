@@ -102,19 +102,11 @@ bool fa_parent_initialize(fa_parent *parent, const fa_model *model, bool takes_r
     return fa_client_initialize(client_for(parent, 0, parent->stop_fd), model, takes_roles, supplied, err);
 }
 
-fa_model *fa_parent_pull(fa_parent *parent, fa_wanted wanted, fa_digest *digest, fa_error *err)
+bool fa_parent_pull(fa_parent *parent, fa_wanted wanted, fa_fetched *fetched, fa_error *err)
 {
     wanted.run = &parent->client->run;
     wanted.as_stored = true; /* the relay's versions are the parent's, byte for byte */
-    fa_fetched fetched;
-    if (!fa_client_download(client_for(parent, TRANSFER_PATIENCE, parent->stop_fd), &wanted, &fetched, err)) {
-        return NULL;
-    }
-    fa_model *model = fetched.model;
-    *digest = fetched.digest;
-    fetched.model = NULL;
-    fa_fetched_clear(&fetched);
-    return model;
+    return fa_client_download(client_for(parent, TRANSFER_PATIENCE, parent->stop_fd), &wanted, fetched, err);
 }
 
 fa_sum_fate fa_parent_push(fa_parent *parent, const fa_partial *partial, uint64_t round, fa_error *err)

@@ -32,8 +32,8 @@ const Fedagg__V1__WaitResponse *fa_parent_wait(fa_parent *parent, Fedagg__V1__Wa
 bool fa_parent_initialize(fa_parent *parent, const fa_model *model, bool takes_roles, bool *supplied,
                           fa_error *err);
 
-/* Downloads from the expected run. `digest` gets that of the whole version, even if only a part is wanted. */
-fa_model *fa_parent_pull(fa_parent *parent, fa_wanted wanted, fa_digest *digest, fa_error *err);
+/* Downloads from the expected run. The digest is that of the whole version, even if only a part is wanted. */
+bool fa_parent_pull(fa_parent *parent, fa_wanted wanted, fa_fetched *fetched, fa_error *err);
 
 typedef enum {
     FA_SUM_UNANSWERED, /* This and the next come with an error. */

@@ -105,6 +105,7 @@ static void release(fa_next_version *next)
 {
     fa_upstream_version *version = next->source.context;
     fa_model_free(version->changes);
+    fa_model_free(version->deltas);
     free(version);
 }
 

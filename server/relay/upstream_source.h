@@ -16,7 +16,10 @@ typedef struct {
     uint64_t number;
     fa_model *changes;  /* The tensors that differ from the relay's newest version. They have been checked. */
     fa_outcome outcome; /* This is about the relay's current round. */
+    /* If it came as deltas: their number, and for each tensor that came so, the bytes of them all as U8. */
+    uint32_t delta_count;
+    fa_model *deltas;
 } fa_upstream_version;
 
-/* After success, the publisher owns the version's `changes`. */
+/* After success, the publisher owns the version's `changes` and `deltas`. */
 bool fa_upstream_source_supply(fa_run *run, const fa_upstream_version *version, fa_error *err);

@@ -101,14 +101,13 @@ static bool follow_status(fa_relay *relay, fa_error *err)
 static bool check_base(fa_relay *relay, fa_error *err)
 {
     fa_version *own = fa_run_newest(relay->slot->run);
-    fa_digest digest;
-    fa_model *empty = fa_parent_pull(&relay->parent, (fa_wanted){.version = own->number, .header_only = true},
-                                     &digest, err);
-    bool ok =
-        empty && (fa_digest_equal(digest, own->digest) ||
-                  fa_fail(err, FA_WRONG_BASE,
-                          "its version %" PRIu64 " is not the one that it gave this relay", own->number));
-    fa_model_free(empty);
+    fa_fetched outline;
+    bool ok = fa_parent_pull(&relay->parent, (fa_wanted){.version = own->number, .header_only = true},
+                             &outline, err) &&
+              (fa_digest_equal(outline.digest, own->digest) ||
+               fa_fail(err, FA_WRONG_BASE, "its version %" PRIu64 " is not the one that it gave this relay",
+                       own->number));
+    fa_fetched_clear(&outline);
     fa_version_release(own);
     return ok;
 }

@@ -18,9 +18,9 @@ from ._tensors import Array, Spec, bytes_of, is_float
 from ._wire import Message, pb
 
 MOST_DELTAS = 7  # more would be larger than the values themselves, whatever their type
-LARGEST_BLOCK = 1 << 16
+BLOCKS = [1 << bits for bits in range(4, 13)]
 _SCALE = np.dtype("<f4")
-_TILE = 1 << 18  # values that are rebuilt at once
+_TILE = 1 << 18  # values that are rebuilt at once; a whole number of blocks
 _IN_MEMORY = 4 << 20  # bytes of one tensor's deltas; more wait in a scratch file
 
 
@@ -71,10 +71,8 @@ def read_chains(header: Message, request: Message, earlier: Mapping[str, Array])
             continue
         if row.layout != pb.BLOCKS or not header.deltas or not is_float(spec.dtype):
             raise _malformed(header, f"tensor {row.name!r} is neither dense nor a delta of floats")
-        if not 1 <= row.block <= LARGEST_BLOCK:
-            raise _malformed(
-                header, f"tensor {row.name!r} has blocks of {row.block}, not 1 to {LARGEST_BLOCK}"
-            )
+        if row.block not in BLOCKS:
+            raise _malformed(header, f"tensor {row.name!r} has blocks of {row.block}, not one of {BLOCKS}")
         base = earlier.get(row.name)
         if base is None or (base.dtype, base.shape) != (spec.dtype, spec.shape):
             raise WrongBase
@@ -131,9 +129,8 @@ class Rebuilding:
 
     def close(self) -> None:
         base, block = self._chain.base.reshape(-1), self._chain.block
-        step = _TILE - _TILE % block
-        for start in range(0, base.size, step):
-            values = tile = base[start : start + step]
+        for start in range(0, base.size, _TILE):
+            values = tile = base[start : start + _TILE]
             for number in range(self._chain.length):
                 values = _add(values, *self._read(number, start, tile.size), block)
             _scratch.drop_pages(tile)
