@@ -12,7 +12,8 @@ typedef struct {
 static const fa_syntax syntax = {
     .command = "verify",
     .usage = "DIR",
-    .about = "Check a state directory that no daemon is using: every kept version against its digest, the "
+    .about = "Check a state directory that no daemon is using: every kept version and delta against its "
+             "digest, the "
              "history, and each update of the open round. Nothing is changed. Leftovers from a crash are "
              "not errors, because the next start cleans them up.",
     .examples = "  fedagg verify run1\n",
@@ -39,6 +40,9 @@ int fa_command_verify(int argc, char **argv)
            "  history         %" PRIu64 " records\n"
            "  open round      %" PRIu64 " updates\n",
            found.run_id.text, found.newest, found.versions, found.records, found.open_updates);
+    if (found.deltas > 0) {
+        printf("  kept deltas     %" PRIu64 "\n", found.deltas);
+    }
     if (found.is_relay) {
         printf("  kept by         a relay, since version %" PRIu64 "\n", found.first_version);
     }

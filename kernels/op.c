@@ -14,6 +14,7 @@
 #include "kernels/norm/norm.h"
 #include "kernels/order/order.h"
 #include "kernels/peak/peak.h"
+#include "kernels/quantize/quantize.h"
 #include "kernels/rescale/rescale.h"
 #include "kernels/step/step.h"
 #include "kernels/truncate/truncate.h"
@@ -41,6 +42,8 @@ static const fa_op ops[] = {
      fa_peak_evaluate_kernel},
     {FA_OP_STEP, fa_step_infer_abstract, fa_step_make_sample, fa_step_evaluate_reference,
      fa_step_evaluate_kernel},
+    {FA_OP_QUANTIZE, fa_quantize_infer_abstract, fa_quantize_make_sample, fa_quantize_evaluate_reference,
+     fa_quantize_evaluate_kernel},
     {FA_OP_NORM, fa_norm_infer_abstract, fa_norm_make_sample, fa_norm_evaluate_reference,
      fa_norm_evaluate_kernel},
     {FA_OP_EXPAND, fa_expand_infer_abstract, fa_expand_make_sample, fa_expand_evaluate_reference,

@@ -18,7 +18,7 @@
     X(fa_order_reference) X(fa_order_exact_reference) \
     X(fa_gram_reference) X(fa_truncate_reference) \
     X(fa_masked_sum_reference) X(fa_rescale_reference) \
-    X(fa_step_reference)
+    X(fa_step_reference) X(fa_quantize_reference)
 
 /* Every instruction set has these. */
 #define SIMD_FAMILIES(X, isa) \
@@ -33,7 +33,7 @@
     X(fa_noise_##isa) \
     X(fa_order_##isa) \
     X(fa_masked_sum_##isa) X(fa_rescale_##isa) \
-    X(fa_step_##isa)
+    X(fa_step_##isa) X(fa_quantize_##isa)
 /* clang-format on */
 
 #if defined(__x86_64__)

@@ -120,6 +120,7 @@ typedef struct {
         fa_mean_args mean;
         fa_peak_args peak;
         const struct fa_step_args *step;             /* kernels/step/step.h */
+        const struct fa_quantize_args *quantize;     /* kernels/quantize/quantize.h */
         const struct fa_convert_args *convert;       /* kernels/convert/convert.h */
         const struct fa_order_args *order;           /* kernels/order/order.h */
         const struct fa_gram_args *gram;             /* kernels/gram/gram.h */

@@ -78,6 +78,9 @@ FA_SIMD void fa_vector_store(fa_dtype dtype, void *address, fa_vector value)
     case FA_F32:
         _mm_storeu_ps(address, _mm256_cvtpd_ps(value));
         break;
+    case FA_I8:
+        _mm_storeu_si32(address, _mm_shuffle_epi8(_mm256_cvtpd_epi32(value), _mm_set1_epi32(0x0c080400)));
+        break;
     case FA_F16:
         _mm_storel_epi64(address, _mm_cvtps_ph(fa_vector_round_to_odd(value), _MM_FROUND_TO_NEAREST_INT));
         break;

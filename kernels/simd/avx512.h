@@ -79,6 +79,9 @@ FA_SIMD void fa_vector_store(fa_dtype dtype, void *address, fa_vector value)
     case FA_F32:
         _mm256_storeu_ps(address, _mm512_cvtpd_ps(value));
         break;
+    case FA_I8:
+        _mm_storel_epi64(address, _mm512_cvtepi32_epi8(_mm512_zextsi256_si512(_mm512_cvtpd_epi32(value))));
+        break;
     case FA_F16:
         _mm_storeu_si128(address, _mm256_cvtps_ph(fa_vector_round_to_odd(value), _MM_FROUND_TO_NEAREST_INT));
         break;

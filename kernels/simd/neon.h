@@ -101,6 +101,13 @@ FA_SIMD void fa_vector_store(fa_dtype dtype, void *address, fa_vector value)
     case FA_F32:
         vst1q_u8(address, vreinterpretq_u8_f32(vcvt_high_f32_f64(vcvt_f32_f64(value.low), value.high)));
         break;
+    case FA_I8: {
+        int16x4_t whole =
+            vmovn_s32(vmovn_high_s64(vmovn_s64(vcvtq_s64_f64(value.low)), vcvtq_s64_f64(value.high)));
+        uint32_t bytes = vget_lane_u32(vreinterpret_u32_s8(vmovn_s16(vcombine_s16(whole, whole))), 0);
+        memcpy(address, &bytes, sizeof bytes);
+        break;
+    }
     case FA_F16:
         vst1_u8(address, vreinterpret_u8_f16(vcvt_f16_f32(fa_vector_round_to_odd(value))));
         break;

@@ -10,5 +10,6 @@
 #include "kernels/norm/simd.h"
 #include "kernels/order/simd.h"
 #include "kernels/peak/simd.h"
+#include "kernels/quantize/simd.h"
 #include "kernels/rescale/simd.h"
 #include "kernels/step/simd.h"

@@ -8,7 +8,8 @@
  *   fa_vector                             FA_LANES doubles
  *   fa_vector_splat(x)
  *   fa_vector_load(dtype, address)        from any float type, i32, i8 or i4
- *   fa_vector_store(dtype, address, v)    to any float type, rounded once; v is finite in that type
+ *   fa_vector_store(dtype, address, v)    to any float type, rounded once; v is finite in that type.
+ *                                         Or to i8, if v is whole and in range
  *   fa_vector_stream(address, v)          to aligned f64, past the cache where the CPU can
  *   fa_vector_end_stream()                before another thread may read what was streamed
  *   fa_vector_add, _multiply, _divide(a, b), _multiply_add(a, b, c), _clamp(v, limit)

@@ -179,6 +179,8 @@ static void begin(fa_closing_pass *self, fa_closing_target *target)
     for (size_t tensor = 0; tensor < self->schema->count; tensor++) {
         if (changes(self, tensor)) {
             target->notes[tensor] = (fa_tensor_notes){.changed_in = target->number};
+        } else {
+            fa_optimizer_skip(self->optimizer, tensor);
         }
     }
 }

@@ -1,7 +1,8 @@
 /* The one pass over the model that turns a closed round into its version. Each tile goes through these stages
  * while it is in the CPU's cache, and skips those that do not apply:
  *
- *     fold the last batch -> collapse binned sums -> the mean, or the optimiser's step -> digest and write
+ *     fold the last batch -> collapse binned sums -> the mean, or the optimiser's step -> quantise
+ *     -> digest and write
  *
  * The pass borrows the engine and the optimiser, and runs on the engine's team. Only the thread that has
  * those may call it. */

@@ -29,6 +29,7 @@ static Fedagg__V1__SumTerms sum_terms_of(const fa_run_options *config)
     terms.refusal = (char *)(refusal ? refusal : "");
     terms.reproducible = config->aggregate.reproducible;
     terms.accumulate = (Fedagg__V1__DType)config->aggregate.accumulate;
+    terms.offers_deltas = config->aggregate.download_compression != FA_DOWNLOADS_WHOLE;
     return terms;
 }
 

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "server/cluster/internal.h"
+#include "server/store/delta.h"
 #include "server/store/optimizer_state.h"
 
 /* ---- The ledger, which is the same bytes on every replica */
@@ -71,15 +72,34 @@ bool fa_files_fetch_ledger(fa_cluster *self, const Fedagg__Cluster__Version *ver
                  fa_ledger_path(&offer, version->number), err);
 }
 
+/* A replica can do without a delta, but must not keep one from a proposal that was withdrawn. */
+static void fetch_delta(fa_cluster *self, const Fedagg__Cluster__Version *version)
+{
+    fa_path path = fa_delta_path(&self->slot->state, version->number);
+    fa_error err;
+    if (version->delta_file.len == 0) {
+        unlink(path.text);
+    } else if (!fetch(self, FEDAGG__CLUSTER__FILE_REQUEST__KIND__DELTA, version->number, version->delta_file,
+                      path, &err)) {
+        unlink(path.text);
+        fa_log_limited(FA_LOG_WARNING, "this replica serves version %" PRIu64 " only whole: %s",
+                       version->number, err.message);
+    }
+}
+
 bool fa_files_fetch_model(fa_cluster *self, const Fedagg__Cluster__Version *version, fa_error *err)
 {
     const fa_state *state = &self->slot->state;
     fa_state offer = fa_offer_state(state);
     uint64_t number = version->number;
-    return fetch(self, FEDAGG__CLUSTER__FILE_REQUEST__KIND__MODEL, number, version->model_file,
-                 fa_model_path(&offer, number), err) &&
-           fetch(self, FEDAGG__CLUSTER__FILE_REQUEST__KIND__OPTIMIZER, number, version->optimizer_file,
-                 fa_optimizer_state_path(state, number), err);
+    bool ok = fetch(self, FEDAGG__CLUSTER__FILE_REQUEST__KIND__MODEL, number, version->model_file,
+                    fa_model_path(&offer, number), err) &&
+              fetch(self, FEDAGG__CLUSTER__FILE_REQUEST__KIND__OPTIMIZER, number, version->optimizer_file,
+                    fa_optimizer_state_path(state, number), err);
+    if (ok) {
+        fetch_delta(self, version);
+    }
+    return ok;
 }
 
 /* ---- Older versions */
@@ -98,6 +118,9 @@ bool fa_files_fetch_kept(fa_cluster *self, uint64_t number, fa_error *err)
                     fa_optimizer_state_path(state, number), err) &&
               fetch(self, FEDAGG__CLUSTER__FILE_REQUEST__KIND__MODEL, number, version->model_file,
                     fa_model_path(state, number), err);
+    if (ok) {
+        fetch_delta(self, version);
+    }
     fedagg__cluster__version__free_unpacked(version, NULL);
     return ok;
 }

@@ -10,6 +10,7 @@
 #include "server/aggregate/fold/merge.h"
 #include "server/aggregate/optimizer/optimizer.h"
 #include "server/cluster/internal.h"
+#include "server/store/delta.h"
 
 enum {
     LISTED_DISCARDS = 100
@@ -167,6 +168,11 @@ static bool propose(fa_cluster *self, const fa_next_version *next, file_digests 
         version.optimizer_file = fa_digest_as_bytes(&files->optimizer);
     }
     version.record = &record;
+    fa_digest delta;
+    fa_error absent;
+    if (fa_file_digest(fa_delta_path(&self->slot->state, next->number).text, &delta, &absent)) {
+        version.delta_file = fa_digest_as_bytes(&delta);
+    }
     self->staged = self->optimizer_version = fa_version_identity(&version);
 
     fa_write write;

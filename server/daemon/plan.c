@@ -13,6 +13,7 @@
 #include "server/run/release.h"
 #include "server/store/bases.h"
 #include "server/store/cohort_log.h"
+#include "server/store/delta.h"
 #include "server/store/roster_file.h"
 
 enum {
@@ -120,6 +121,18 @@ static uint64_t client_bytes(const fa_config *config, uint64_t clients)
     return names * CLIENT_BYTES + (config->cluster.endpoints ? clients * MIRRORED_BYTES : 0);
 }
 
+/* A relay makes no delta, but receives its parent's. */
+static uint64_t made_delta_bytes(const fa_config *config, const fa_schema *schema)
+{
+    return fa_has_parent(&config->upstream) ? 0 : schema->delta_bytes;
+}
+
+/* A chain is sent only if it is smaller than the model. */
+static uint64_t received_delta_bytes(const fa_config *config, const fa_schema *schema)
+{
+    return fa_has_parent(&config->upstream) && schema->delta_bytes > 0 ? schema->bytes : 0;
+}
+
 /* Between two trims each thread goes through a slice of the model, of the sums, and of each array of the
  * optimiser's state, and may map a folio more than it touches. */
 static uint64_t window_bytes(const fa_config *config, const fa_schema *schema, uint64_t state)
@@ -130,6 +143,7 @@ static uint64_t window_bytes(const fa_config *config, const fa_schema *schema, u
     }
     uint64_t state_arrays =
         fa_min(fa_divide_up(state / fa_max(elements, 1), sizeof(float)), MOST_STATE_ARRAYS);
+    state_arrays += schema->delta_bytes > 0 ? 2 : 0; /* a delta's scales and its codes */
     return config->shares.window +
            config->run.aggregate.threads * (2 + state_arrays) * (uint64_t)(FA_PAGER_SLICE + FA_PAGER_FOLIO);
 }
@@ -153,10 +167,12 @@ static void place_arrays(fa_plan *plan, const fa_config *config, const fa_schema
     uint64_t values = place(schema->bytes, &left, &plan->models);
     uint64_t sums = place(schema->sum_bytes, &left, &plan->sums);
     uint64_t state = place(state_bytes, &left, &plan->algorithm);
+    state += place(made_delta_bytes(config, schema), &left, &plan->algorithm);
     uint64_t merged = place(config->cluster.endpoints ? schema->sum_bytes : 0, &left, &plan->sums);
     uint64_t received = place(schema->bytes, &left, &plan->models);
     /* A first model's file is gone before a round needs the room. A relay receives a model in every round. */
     uint64_t fetched = fa_has_parent(&config->upstream) ? received : 0;
+    fetched += place(received_delta_bytes(config, schema), &left, &plan->models);
     plan->scratch = values + sums + state + merged + fetched;
     plan->all_fit = plan->scratch + received == 0;
 
@@ -174,8 +190,8 @@ static void plan_memory(fa_plan *plan, const fa_config *config, const fa_schema 
     const fa_shares *shares = &config->shares;
     uint64_t clients = fa_max(run->aggregate.clients_per_round, 1);
     uint64_t state = fa_optimizer_describe(&run->aggregate.optimizer, schema).size;
-    plan->algorithm = algorithm_bytes(&run->aggregate, schema) - state + selection_bytes(run) +
-                      (config->cluster.endpoints ? shared_selection_bytes(run) : 0);
+    plan->algorithm = algorithm_bytes(&run->aggregate, schema) - state - made_delta_bytes(config, schema) +
+                      selection_bytes(run) + (config->cluster.endpoints ? shared_selection_bytes(run) : 0);
     plan->window = window_bytes(config, schema, state);
     plan->staging = run->memory_budget;
     plan->overhead = overhead_bytes(config, schema);
@@ -200,7 +216,8 @@ static void plan_disk(fa_plan *plan, const fa_run_options *run, const fa_schema 
 {
     const fa_aggregate_options *aggregate = &run->aggregate;
     uint64_t clients = fa_max(aggregate->clients_per_round, 1);
-    uint64_t version = schema->bytes + fa_optimizer_describe(&aggregate->optimizer, schema).size;
+    uint64_t version = schema->bytes + fa_optimizer_describe(&aggregate->optimizer, schema).size +
+                       fa_delta_file_bytes(schema);
     uint64_t versions = run->rounds > 0 ? run->rounds + 1 : UINT64_MAX;
     uint64_t kept = fa_max(run->keep_versions, fa_staleness_limit(aggregate) + 1) + 1 +
                     (*run->keep_best.metric != '\0'); /* one is being written */

@@ -101,7 +101,10 @@ static bool check_stack(fa_error *err)
 static bool check_descriptors(const fa_aggregate_options *options, fa_error *err)
 {
     uint64_t bases = fa_staleness_limit(options);
-    uint64_t needed = BASIC_DESCRIPTORS + DESCRIPTORS_A_THREAD * options->threads + 2 * bases;
+    uint64_t deltas = options->download_compression == FA_DOWNLOADS_WHOLE
+                          ? 0
+                          : (bases + 1) * FA_MAX_DELTA_CHAIN + FA_MAX_UNSHARED_DELTAS;
+    uint64_t needed = BASIC_DESCRIPTORS + DESCRIPTORS_A_THREAD * options->threads + 2 * bases + deltas;
     uint64_t limit = fa_process_limit(RLIMIT_NOFILE);
     return needed <= limit || fa_fail(err, FA_LIMIT_EXCEEDED,
                                       "the server needs %" PRIu64

@@ -7,6 +7,7 @@
 #include "server/run/run.h"
 #include "server/run/slot.h"
 #include "server/run/table/catalog.h"
+#include "server/store/delta.h"
 
 typedef struct {
     const fa_state *state;
@@ -18,6 +19,10 @@ static bool check_version(void *context, const char *name, fa_error *err)
 {
     const version_check *self = context;
     uint64_t number;
+    if (fa_delta_parse_name(name, &number)) {
+        self->findings->deltas++;
+        return fa_delta_check(self->state, number, err);
+    }
     if (!fa_version_parse_name(name, &number)) {
         return true;
     }

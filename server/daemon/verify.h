@@ -7,7 +7,7 @@
 
 typedef struct {
     fa_digest_text run_id;
-    uint64_t newest, versions, records, open_updates;
+    uint64_t newest, versions, deltas, records, open_updates;
     bool is_relay;
     uint64_t first_version;
 } fa_findings;

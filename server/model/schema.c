@@ -7,6 +7,7 @@
 #include "core/checked.h"
 #include "core/files/safetensors.h"
 #include "core/pager.h"
+#include "server/model/delta.h"
 #include "server/model/hint.h"
 #include "server/model/roles.h"
 
@@ -164,6 +165,9 @@ static bool add_entry(fa_schema *schema, const fa_tensor *tensor, const fa_role_
     entry->may_be_shorter = !entry->frozen && entry->elements > 0 && schema->rules.may_be_shorter &&
                             schema->rules.may_be_shorter(tensor, &entry->short_axis);
     schema->bytes += entry->bytes;
+    entry->delta_offset = schema->delta_bytes;
+    entry->delta_bytes = fa_delta_part_bytes(&schema->rules, entry);
+    schema->delta_bytes += entry->delta_bytes;
     if (!entry->frozen) {
         schema->sum_bytes += fa_round_up(entry->elements * fa_dtype_size(entry->fold_dtype), SUM_ALIGNMENT);
     }

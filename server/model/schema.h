@@ -27,11 +27,13 @@ typedef struct {
     const fa_tensor *tensor;
     uint64_t elements;      /* in units of fa_dtype_size, so bytes for a 4-bit or 6-bit type */
     uint64_t offset, bytes; /* within the model's values */
-    bool frozen;            /* the server never changes it, for one of these reasons or by --freeze */
-    bool local;             /* each client keeps its own */
-    bool non_finite;        /* it holds a value that could not be averaged, as a mask does */
-    bool withheld;          /* it is local, and its values are zeros, since no site's own are stored */
-    bool may_be_shorter;    /* an update may send less of it than the model has, along `short_axis` */
+    uint64_t delta_offset,
+        delta_bytes;     /* of its part of a delta (delta.h); with no bytes, it travels whole */
+    bool frozen;         /* the server never changes it, for one of these reasons or by --freeze */
+    bool local;          /* each client keeps its own */
+    bool non_finite;     /* it holds a value that could not be averaged, as a mask does */
+    bool withheld;       /* it is local, and its values are zeros, since no site's own are stored */
+    bool may_be_shorter; /* an update may send less of it than the model has, along `short_axis` */
     uint8_t short_axis;
     fa_purpose purpose;
     size_t first_name, name_count; /* among the schema's names; the first is the tensor's own */
@@ -61,6 +63,7 @@ typedef struct {
     bool freeze_counters;
     bool takes_stale; /* an update may be folded into a later version than it trained on */
     bool has_controls;
+    bool has_deltas; /* under --download-compression */
     bool adds_noise;
     /* The option, if any, under which a statistic that was taken for a parameter could be corrupted. */
     fa_name needs_statistics;
@@ -75,7 +78,7 @@ struct fa_schema {
     char *values;    /* NULL until fa_schema_copy_values */
     fa_entry *entries;
     size_t count;
-    uint64_t bytes, sum_bytes;
+    uint64_t bytes, sum_bytes, delta_bytes;
     const fa_op *fold_op;
 
     fa_tensor_name *names; /* in the entries' order */

@@ -2,12 +2,18 @@
  * store/version.h creates and opens the files.
  *
  * A version is counted by references, which any thread may take and release. Once it has been published,
- * nothing in it changes except its download digests. */
+ * nothing in it changes except its download digests and the deltas that it has open. */
 #pragma once
 
 #include <stdatomic.h>
 
 #include "server/model/schema.h"
+
+enum {
+    FA_MAX_DELTA_CHAIN = 7, /* one more would be larger than the values, even for f64 */
+    /* Open at once for downloads of older versions, which must not use up the process's descriptors. */
+    FA_MAX_UNSHARED_DELTAS = 128,
+};
 
 /* What is known about one tensor of a version without reading it. */
 typedef struct {
@@ -31,10 +37,16 @@ typedef struct {
     fa_digest digest;                       /* of its tensors' bytes */
     fa_tensor_notes *notes;                 /* one for each tensor, if an update may train on it; else NULL */
     fa_download_digest download_digests[2]; /* for clients that do not take roles, and for those that do */
+    atomic_int
+        delta_fds[FA_MAX_DELTA_CHAIN]; /* of the deltas that lead to it, newest first; -1 until opened */
 } fa_version;
 
 fa_version *fa_version_retain(fa_version *version);
 void fa_version_release(fa_version *version); /* accepts NULL */
+
+/* Takes the file of the delta that led to the version `age` before this one, for all downloads to share. It
+ * closes the file and returns false if too many are open. */
+bool fa_version_take_delta(fa_version *version, size_t age, int fd);
 
 /* Reads `count` elements of a tensor from the version's file, starting at element `first`. */
 bool fa_version_read(const fa_version *version, const fa_entry *entry, uint64_t first, size_t count, void *to,

@@ -54,6 +54,8 @@ static bool inherit(fa_run_options *config, const Fedagg__V1__Status *parent, fa
     }
     config->aggregate.reproducible = terms && terms->reproducible;
     config->aggregate.accumulate = terms && terms->accumulate == FEDAGG__V1__DTYPE__F32 ? FA_F32 : FA_F64;
+    config->aggregate.download_compression =
+        terms && terms->offers_deltas ? FA_DOWNLOADS_INT8 : FA_DOWNLOADS_WHOLE;
     if (!fa_relay_check_parent(parent, config, err)) {
         return false;
     }

@@ -7,7 +7,8 @@
 #include "server/run/options/options.h"
 
 const fa_text_list fa_relay_inherited = {
-    .items = {"freeze", "local", "statistics", "accumulate", "reproducible"}, .count = 5};
+    .items = {"freeze", "local", "statistics", "accumulate", "reproducible", "download-compression"},
+    .count = 6};
 
 bool fa_relay_check_options(const fa_upstream_options *upstream, fa_error *err)
 {
@@ -40,6 +41,7 @@ bool fa_relay_check_conflicts(const fa_run_options *config, fa_error *err)
              0,
          "--freeze, --local or --statistics", parents},
         {config->aggregate.accumulate == FA_F32, "--accumulate f32", parents},
+        {config->aggregate.download_compression != FA_DOWNLOADS_WHOLE, "--download-compression", parents},
         {config->stop_after_stalled > 0, "--stop-after-stalled", parents},
         {config->hold, "--hold", "each round opens when the parent gives the relay its task"},
         {strcmp(config->aggregate.optimizer.name, "none") != 0, "--optimizer",

@@ -8,6 +8,8 @@
 
 #include "core/checked.h"
 #include "core/pager.h"
+#include "server/model/delta.h"
+#include "server/store/delta.h"
 
 static const char *const outcome_names[] = {[FA_OUTCOME_COUNTED] = "counted",
                                             [FA_OUTCOME_UNCONFIRMED] = "unconfirmed",
@@ -38,6 +40,48 @@ static bool produce(fa_next_version *next, fa_error *err)
     fa_model_free(version->changes);
     version->changes = NULL;
     return true;
+}
+
+typedef struct {
+    const fa_upstream_version *version;
+    const fa_next_version *next;
+    size_t index;  /* of the delta in the chain */
+    char *cleared; /* the part of a tensor that has not changed */
+    uint64_t cleared_bytes;
+} chain_reader;
+
+static const void *part_of_chain(void *context, const fa_entry *entry, fa_error *err)
+{
+    chain_reader *self = context;
+    const fa_tensor *chain = fa_model_find(self->version->deltas, entry->tensor->name);
+    if (chain && fa_tensor_dense_bytes(chain) == self->version->delta_count * entry->delta_bytes) {
+        return (const char *)chain->values + self->index * entry->delta_bytes;
+    }
+    if (self->next->notes[entry - self->next->schema->entries].changed_in == self->next->number) {
+        fa_fail(err, FA_MALFORMED, "the parent sent no deltas that fit tensor '%s'", entry->tensor->name);
+        return NULL;
+    }
+    fa_pager_free(self->cleared, self->cleared_bytes);
+    self->cleared_bytes = entry->delta_bytes;
+    self->cleared = fa_pager_allocate(self->cleared_bytes, err);
+    if (self->cleared) {
+        fa_delta_clear_part(entry, self->cleared);
+    }
+    return self->cleared;
+}
+
+/* The deltas of versions that the relay has skipped are stored too, since its sites have skipped the same. */
+static bool save_deltas(fa_next_version *next, const fa_state *state, fa_error *err)
+{
+    chain_reader reader = {next->source.context, next};
+    size_t count = next->number - next->round + 1;
+    bool is_chain = reader.version->deltas && reader.version->delta_count == count;
+    bool ok = true;
+    for (; ok && is_chain && reader.index < count; reader.index++) {
+        ok = fa_delta_save(state, next->schema, next->round + reader.index, part_of_chain, &reader, err);
+    }
+    fa_pager_free(reader.cleared, reader.cleared_bytes);
+    return ok;
 }
 
 /* `own` is what a standalone daemon would record of the current round. A round that did not count has no
@@ -119,6 +163,7 @@ bool fa_upstream_source_supply(fa_run *run, const fa_upstream_version *version, 
     bool is_dropped = version->outcome == FA_OUTCOME_LATE || version->outcome == FA_OUTCOME_DISCARDED;
     fa_publisher_supply(run, (fa_version_source){.produce = produce,
                                                  .describe = describe,
+                                                 .save_deltas = save_deltas,
                                                  .announce = announce,
                                                  .release = release,
                                                  .context = copy,

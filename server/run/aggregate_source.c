@@ -4,6 +4,7 @@
 #include "core/clock.h"
 #include "server/round/metric_map.h"
 #include "server/run/internal.h"
+#include "server/store/delta.h"
 
 /* The tally does not change between the round's close and its publication, so it is read without the lock. */
 static bool produce(fa_next_version *next, fa_error *err)
@@ -85,7 +86,20 @@ static bool describe(fa_next_version *next, fa_error *err)
                : fa_next_version_describe(next, fa_next_version_add_record, err);
 }
 
+static const void *part_of_delta(void *optimizer, const fa_entry *entry, fa_error *err)
+{
+    (void)err;
+    return fa_optimizer_delta(optimizer) + entry->delta_offset;
+}
+
+static bool save_deltas(fa_next_version *next, const fa_state *state, fa_error *err)
+{
+    return fa_delta_save(state, next->schema, next->number, part_of_delta, next->run->combiner.optimizer,
+                         err);
+}
+
 fa_version_source fa_aggregate_source(fa_merged_round *merged)
 {
-    return (fa_version_source){.produce = produce, .describe = describe, .context = merged};
+    return (fa_version_source){
+        .produce = produce, .describe = describe, .save_deltas = save_deltas, .context = merged};
 }

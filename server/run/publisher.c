@@ -11,6 +11,7 @@
 #include "core/checked.h"
 #include "rpc/message.h"
 #include "server/run/internal.h"
+#include "server/store/delta.h"
 #include "server/store/ledger.h"
 #include "server/store/link.h"
 
@@ -148,6 +149,16 @@ static bool write_records(fa_run *run, fa_error *err)
     return true;
 }
 
+static void save_deltas(fa_next_version *next, const fa_state *state)
+{
+    fa_error err;
+    if (next->schema->delta_bytes > 0 && next->source.save_deltas &&
+        !next->source.save_deltas(next, state, &err)) {
+        fa_log(FA_LOG_WARNING, "clients will download version %" PRIu64 " whole: %s", next->number,
+               err.message);
+    }
+}
+
 bool fa_publisher_stage(fa_run *run, const fa_state *directory, fa_error *err)
 {
     fa_publisher *self = &run->publisher;
@@ -158,11 +169,16 @@ bool fa_publisher_stage(fa_run *run, const fa_state *directory, fa_error *err)
     if (!self->has_optimizer_state || (commits && !write_records(run, err))) {
         return false;
     }
+    /* A replica may have the delta of a proposal that was withdrawn. */
+    if (run->schema->delta_bytes > 0) {
+        unlink(fa_delta_path(&run->slot->state, next->number).text);
+    }
     next->file = next->writer ? fa_version_complete(directory, run->schema, next->number, next->writer, err)
                               : fa_version_save(directory, run->schema, next->number, err);
     next->writer = NULL;
     if (next->file) {
         self->values_digest = next->file->digest;
+        save_deltas(next, &run->slot->state);
     }
     return next->file != NULL;
 }

@@ -38,8 +38,8 @@ void fa_publisher_drop_file(fa_run *run);
  * until the version is installed or cleared. */
 const fa_next_version *fa_publisher_build(fa_run *run, fa_version_source source, const fa_state *directory,
                                           fa_error *err);
-/* Writes the version's file into `directory`, and the optimiser's state into the run's own. If `directory` is
- * the run's own too, this commits the version. */
+/* Writes the version's file into `directory`, and the optimiser's state and the delta into the run's own. If
+ * `directory` is the run's own too, this commits the version. */
 bool fa_publisher_stage(fa_run *run, const fa_state *directory, fa_error *err);
 
 /* A version that waits in another directory with its round's ledger. Any replica may have built it. */

@@ -30,6 +30,9 @@ typedef struct {
     bool (*produce)(fa_next_version *next, fa_error *err);
     /* Adds the round's record with fa_next_version_add_record. */
     bool (*describe)(fa_next_version *next, fa_error *err);
+    /* Stores the deltas that lead to the version, once its own file is whole. It is called only once, and
+     * the version is published even if it fails. */
+    bool (*save_deltas)(fa_next_version *next, const fa_state *state, fa_error *err);
     /* Replaces the call of fa_report_version. It has the run's lock, and the next round is about to open. */
     void (*announce)(fa_next_version *next);
     /* Hears the outcome of each attempt of fa_publish. `why_not` is NULL after success. */

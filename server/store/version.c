@@ -9,6 +9,7 @@
 
 #include "core/checked.h"
 #include "core/files/safetensors.h"
+#include "server/store/delta.h"
 #include "server/store/link.h"
 #include "server/store/optimizer_state.h"
 
@@ -34,6 +35,9 @@ static fa_version *open_file(const fa_state *state, uint64_t number, uint64_t da
     }
     *version = (fa_version){
         .references = 1, .number = number, .fd = fd, .data_offset = size - data_bytes, .digest = digest};
+    for (size_t age = 0; age < FA_MAX_DELTA_CHAIN; age++) {
+        version->delta_fds[age] = -1;
+    }
     return version;
 }
 
@@ -160,7 +164,8 @@ static bool is_spent(const void *context, const char *name)
 {
     const fa_retention *retention = context;
     uint64_t number;
-    if (!fa_version_parse_name(name, &number) || number > retention->newest - retention->keep) {
+    bool is_numbered = fa_version_parse_name(name, &number) || fa_delta_parse_name(name, &number);
+    if (!is_numbered || number > retention->newest - retention->keep) {
         return false;
     }
     for (size_t i = 0; i < retention->spared_count; i++) {

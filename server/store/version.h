@@ -32,7 +32,7 @@ typedef struct {
     size_t spared_count;
 } fa_retention;
 
-/* Removes the versions that are not to stay, each with its optimiser's state. */
+/* Removes the versions that are not to stay, each with its optimiser's state and its delta. */
 void fa_version_prune(const fa_state *state, const fa_retention *retention);
 
 bool fa_version_parse_name(const char *name, uint64_t *number);

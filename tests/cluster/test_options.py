@@ -142,7 +142,10 @@ def test_an_admins_learning_rate_spares_a_closed_round_and_holds_whoever_leads(c
     first = replicas[0]
     first.push("x", w(1), delta=True)
     eventually(lambda: "second replica" in first.status().cluster.trouble)
-    with fedagg.Admin(first.address, patience=0.2) as admin, pytest.raises(fedagg.Unavailable, match="closed"):
+    with (
+        fedagg.Admin(first.address, patience=0.2) as admin,
+        pytest.raises(fedagg.Unavailable, match="closed"),
+    ):
         admin.adjust(server_lr=0.25)
     second = replicas.add()
     with admin_of(second) as admin:

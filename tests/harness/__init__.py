@@ -15,6 +15,7 @@ The program under test is $FEDAGG_BUILD/fedagg, or build/fedagg. Give each test 
     secure     a site that takes the secure protocol step by step
     reference  the true weighted mean, and distances from it
     cluster    replicas of one run
+    deltas     a site that rebuilds versions from compressed downloads
     network    hosts in network namespaces, for partitions
     terminal   a shell, in which a test follows a page of the manual
     stubs      `pb` and `pb_grpc`, generated from the .proto on import

@@ -97,6 +97,7 @@ ALGORITHMS = {
     "median": {"aggregator": "median"},
     "reproducible": {"reproducible": True, "clip_norm": 1, "aggregator": "fednova"},
     "async": {"mode": "async"},
+    "deltas": {"download_compression": "int8"},
     "bf16": {},
 } | size({}, {"scaffold": {"aggregator": "scaffold"}, "krum": {"aggregator": "krum", "byzantine": 0}})
 

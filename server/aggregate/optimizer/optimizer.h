@@ -1,6 +1,6 @@
 /* The state that one version passes to the next, and the step that uses it: the optimiser's moments, and the
- * rounding remainders of the f16 and bf16 tensors that no optimiser steps. It belongs to the fold worker. For
- * an f32 model under `--optimizer none` it holds nothing and does nothing. */
+ * rounding remainders of tensors that are f16 or bf16, or that move by a quantised delta. It belongs to the
+ * fold worker. For an f32 model with the default options it holds nothing and does nothing. */
 #pragma once
 
 #include "server/aggregate/fold/engine.h"
@@ -30,6 +30,11 @@ void fa_optimizer_begin_step(fa_optimizer *optimizer, uint64_t version);
  * `first`. Several threads may call this at once, on different pieces. Returns the largest new magnitude. */
 double fa_optimizer_apply(const fa_optimizer *optimizer, size_t tensor, uint64_t first,
                           const fa_mean_args *piece, void *workspace);
+
+/* Takes the place of that for a whole tensor which the round leaves as it is. */
+void fa_optimizer_skip(const fa_optimizer *optimizer, size_t tensor);
+/* Returns the delta (model/delta.h) that the step has made, or NULL if the run makes none. */
+const char *fa_optimizer_delta(const fa_optimizer *optimizer);
 
 /* Call this after the step, and before that version's own file is written. After a failure, call it again. */
 bool fa_optimizer_save(const fa_optimizer *optimizer, uint64_t version, fa_error *err);

@@ -76,3 +76,21 @@ double fa_mean_with_remainder(const fa_mean_args *args, fa_dtype model, fa_dtype
     return sum == FA_F64 ? carry(args, FA_BF16, FA_F64, remainders)
                          : carry(args, FA_BF16, FA_F32, remainders);
 }
+
+FA_INLINE void widen(fa_dtype model, const void *restrict values, size_t count, void *restrict wide)
+{
+    for (size_t i = 0; i < count; i++) {
+        fa_element_store(FA_F32, wide, i, fa_element_load(model, values, i));
+    }
+}
+
+void fa_widen_to_state(fa_dtype model, const void *values, size_t count, void *wide)
+{
+    if (model == FA_F16) {
+        widen(FA_F16, values, count, wide);
+    } else if (model == FA_BF16) {
+        widen(FA_BF16, values, count, wide);
+    } else {
+        memcpy(wide, values, count * fa_dtype_size(model));
+    }
+}

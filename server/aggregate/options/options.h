@@ -19,6 +19,11 @@ typedef enum {
     FA_NORMS_EXACT,
 } fa_norms;
 
+typedef enum {
+    FA_DOWNLOADS_WHOLE,
+    FA_DOWNLOADS_INT8, /* each version is the one before it, plus a delta of about a byte for each value */
+} fa_download_compression;
+
 typedef struct {
     bool on;
     double range;
@@ -32,6 +37,7 @@ typedef struct {
     fa_text_list freeze, local, statistics;
     fa_dtype accumulate;
     bool reproducible;
+    fa_download_compression download_compression;
     fa_optimizer_options optimizer;
     fa_privacy_options privacy;
     fa_secure_options secure;

@@ -12,6 +12,9 @@ static fa_name option_needing_statistics(const fa_aggregate_options *options)
     if (fa_rule_of(options)->extrapolates) {
         return fa_name_of("--aggregator %s", options->aggregator);
     }
+    if (options->download_compression != FA_DOWNLOADS_WHOLE) {
+        return (fa_name){"--download-compression"};
+    }
     return options->mode == FA_MODE_ASYNC ? (fa_name){"--mode async"}
            : options->privacy.noise > 0   ? (fa_name){"--dp-noise"}
                                           : (fa_name){""};
@@ -28,6 +31,7 @@ fa_schema_rules fa_rules_for_schema(const fa_aggregate_options *options, const f
                              .statistics = options->statistics,
                              .takes_stale = options->mode == FA_MODE_ASYNC,
                              .has_controls = rule->has_controls,
+                             .has_deltas = options->download_compression != FA_DOWNLOADS_WHOLE,
                              .freeze_counters = options->privacy.noise > 0,
                              .adds_noise = options->privacy.noise > 0,
                              .needs_statistics = option_needing_statistics(options),

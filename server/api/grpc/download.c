@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "core/checked.h"
+#include "kernels/quantize/quantize.h"
 #include "rpc/aggregator.h"
 #include "rpc/server.h"
 
@@ -40,12 +41,19 @@ static bool is_sent_as_withheld(const fa_download *download, const fa_entry *ent
     return entry->withheld && download->takes_roles && !download->as_stored;
 }
 
+static bool is_sent_as_deltas(const fa_download *download, const fa_entry *entry)
+{
+    return download->deltas > 0 && entry->delta_bytes > 0;
+}
+
 static uint64_t bytes_of(const fa_download *download, size_t name)
 {
     const fa_entry *entry = download->schema->names[name].entry;
     bool has_bytes = is_listed(download, name) && !is_sent_as_tied(download, name) &&
                      !is_sent_as_withheld(download, entry);
-    return has_bytes ? entry->bytes : 0;
+    return !has_bytes                           ? 0
+           : is_sent_as_deltas(download, entry) ? download->deltas * entry->delta_bytes
+                                                : entry->bytes;
 }
 
 bool fa_download_is_as_stored(const fa_download *download)
@@ -62,6 +70,15 @@ uint64_t fa_download_bytes(const fa_download *download)
         bytes += bytes_of(download, i);
     }
     return bytes;
+}
+
+size_t fa_download_useful_deltas(const fa_download *download, uint64_t base, uint64_t number)
+{
+    fa_download chain = *download;
+    chain.deltas = base < number && number - base <= FA_MAX_DELTA_CHAIN ? number - base : 0;
+    return download->schema->delta_bytes > 0 && fa_download_bytes(&chain) < fa_download_bytes(download)
+               ? chain.deltas
+               : 0;
 }
 
 /* A row that is too large for a small message goes alone. */
@@ -105,6 +122,10 @@ static bool add_tensor(model_header *out, const fa_download *download, size_t in
     wire->statistic = entry->purpose == FA_STATISTIC;
     wire->tied_to = tied_to ? (char *)tied_to : wire->tied_to;
     wire->withheld = is_sent_as_withheld(download, entry);
+    if (is_sent_as_deltas(download, entry) && !tied_to) {
+        wire->layout = FEDAGG__V1__LAYOUT__BLOCKS;
+        wire->block = FA_QUANTIZE_BLOCK;
+    }
     return true;
 }
 
@@ -117,6 +138,8 @@ static void introduce(const fa_download *download, model_header *out)
     out->message.digest = fa_digest_as_bytes(&download->digest);
     out->message.statistics_unknown = download->schema->statistics_unknown;
     out->message.lora = download->schema->rules.may_be_shorter != NULL;
+    out->message.deltas = (uint32_t)download->deltas;
+    out->message.offers_deltas = download->schema->delta_bytes > 0;
     snprintf(out->version, sizeof out->version, "%" PRIu64, version->number);
     add_pair(out, FA_META_RUN, download->run_id);
     add_pair(out, FA_META_VERSION, out->version);
@@ -157,29 +180,43 @@ static void send_header(fa_download *download, fa_call *call)
     fa_call_send_part(call, FEDAGG__V1__PULL_RESPONSE__PART_HEADER, &out.message.base);
 }
 
-bool fa_download_next_range(fa_download *download, uint64_t most, uint64_t *offset, uint64_t *size)
+/* Returns the rest of the next name's bytes, as far as they are in one file. */
+static fa_download_range locate(const fa_download *download)
 {
-    *size = 0;
-    for (; download->next_name < download->schema->name_count; download->next_name++) {
+    const fa_version *version = download->version;
+    const fa_entry *entry = download->schema->names[download->next_name].entry;
+    if (!is_sent_as_deltas(download, entry)) {
+        return (fa_download_range){version->fd, version->data_offset + entry->offset + download->skip,
+                                   entry->bytes - download->skip};
+    }
+    size_t age = download->deltas - 1 - download->skip / entry->delta_bytes;
+    uint64_t within = download->skip % entry->delta_bytes;
+    return (fa_download_range){version->delta_fds[age], entry->delta_offset + within,
+                               entry->delta_bytes - within};
+}
+
+bool fa_download_next_range(fa_download *download, uint64_t most, fa_download_range *range)
+{
+    range->size = 0;
+    while (download->next_name < download->schema->name_count) {
         uint64_t bytes = bytes_of(download, download->next_name);
         if (download->skip >= bytes) {
             download->skip -= bytes;
+            download->next_name++;
             continue;
         }
-        uint64_t start = download->schema->names[download->next_name].entry->offset + download->skip;
-        if (*size > 0 && start != *offset + *size) {
+        fa_download_range next = locate(download);
+        if (range->size == 0) {
+            *range = (fa_download_range){next.fd, next.offset};
+        } else if (range->size == most || next.fd != range->fd ||
+                   next.offset != range->offset + range->size) {
             break;
         }
-        *offset = *size > 0 ? *offset : start;
-        uint64_t taken = fa_min(bytes - download->skip, most - *size);
-        *size += taken;
+        uint64_t taken = fa_min(next.size, most - range->size);
+        range->size += taken;
         download->skip += taken;
-        if (download->skip < bytes) {
-            break;
-        }
-        download->skip = 0;
     }
-    return *size > 0;
+    return range->size > 0;
 }
 
 bool fa_download_continue(fa_download *download, fa_call *call)
@@ -190,14 +227,12 @@ bool fa_download_continue(fa_download *download, fa_call *call)
             return !download->described;
         }
     }
-    const fa_version *version = download->version;
     uint64_t room = BYTES_AT_ONCE;
-    uint64_t offset = 0;
-    uint64_t size;
-    for (size_t i = 0;
-         i < RANGES_AT_ONCE && room > 0 && fa_download_next_range(download, room, &offset, &size); i++) {
-        fa_call_send_bulk_file(call, version->fd, version->data_offset + offset, size);
-        room -= size;
+    fa_download_range range;
+    for (size_t i = 0; i < RANGES_AT_ONCE && room > 0 && fa_download_next_range(download, room, &range);
+         i++) {
+        fa_call_send_bulk_file(call, range.fd, range.offset, range.size);
+        room -= range.size;
     }
     return download->next_name < download->schema->name_count;
 }

@@ -1,5 +1,6 @@
-/* Pull: waits for the version if it is still to come, opens it if it is an old one, hashes the tensors if
- * the version's own digest does not cover what is sent, and sends them. */
+/* Pull: waits for the version if it is still to come, opens it if it is an old one, opens the deltas if they
+ * are the smaller download, hashes the tensors if the version's own digest does not cover what is sent, and
+ * sends them. */
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,6 +11,7 @@
 #include "server/model/roles.h"
 #include "server/run/table/archive.h"
 #include "server/run/table/table.h"
+#include "server/store/delta.h"
 
 #define FLOWER_ORDER                                                                                         \
     "flower_order" /* the metadata key that the Flower adapter gives a model of named arrays */
@@ -28,8 +30,8 @@ typedef enum {
 typedef struct {
     fa_exchange exchange;
     pull_step step;
-    bool wants_newest, has_since, is_from_library;
-    uint64_t number, since;
+    bool wants_newest, has_since, has_base, is_from_library;
+    uint64_t number, since, base;
     fa_version *version;
     fa_download download;
 
@@ -142,6 +144,11 @@ static bool close_choice(pull_call *self, fa_error *err)
                                    .left_out = self->names_tensors ? self->download.left_out : NULL,
                                    .takes_roles = self->download.takes_roles,
                                    .as_stored = self->download.as_stored};
+    return true;
+}
+
+static bool check_offset(const pull_call *self, fa_error *err)
+{
     uint64_t bytes = fa_download_bytes(&self->download);
     return self->download.skip <= bytes ||
            fa_fail(err, FA_INVALID, "offset %" PRIu64 " is past the download's end, at %" PRIu64,
@@ -177,9 +184,8 @@ static bool turn_to_ended_run(pull_call *self, const Fedagg__V1__PullRequest *re
     return true;
 }
 
-static bool open_old_version(void *context, fa_error *err)
+static bool open_old_version(pull_call *self, fa_error *err)
 {
-    pull_call *self = context;
     self->version = fa_version_reopen(&self->exchange.slot->state, self->download.schema, self->number, err);
     if (!self->version && err->code == FA_NOT_FOUND) {
         return fa_fail(err, FA_NOT_FOUND, "version %" PRIu64 " is no longer kept; see --keep-versions",
@@ -188,19 +194,33 @@ static bool open_old_version(void *context, fa_error *err)
     return self->version != NULL;
 }
 
+/* A chain with a gap only means a whole download. */
+static bool open_files(void *context, fa_error *err)
+{
+    pull_call *self = context;
+    fa_download *download = &self->download;
+    if (!self->version && !open_old_version(self, err)) {
+        return false;
+    }
+    if (!fa_delta_open_chain(&self->exchange.slot->state, download->schema, self->version,
+                             download->deltas)) {
+        download->deltas = 0;
+    }
+    return true;
+}
+
 static bool hash_some(void *context, fa_error *err)
 {
     pull_call *self = context;
     self->hasher = self->hasher ? self->hasher : fa_hasher_create(err);
     void *buffer = malloc(HASHED_AT_ONCE);
     bool ok = (self->hasher && buffer) || fa_fail_memory(err);
-    uint64_t offset;
-    uint64_t size;
+    fa_download_range range;
+    self->unhashed.version = self->version;
     for (size_t i = 0;
-         ok && i < READS_A_JOB && fa_download_next_range(&self->unhashed, HASHED_AT_ONCE, &offset, &size);
-         i++) {
-        ok = fa_fs_read(self->version->fd, buffer, size, self->version->data_offset + offset, err);
-        fa_hasher_add(self->hasher, buffer, ok ? size : 0);
+         ok && i < READS_A_JOB && fa_download_next_range(&self->unhashed, HASHED_AT_ONCE, &range); i++) {
+        ok = fa_fs_read(range.fd, buffer, range.size, range.offset, err);
+        fa_hasher_add(self->hasher, buffer, ok ? range.size : 0);
     }
     free(buffer);
     return ok || fa_fail_within(err, "version %" PRIu64, self->number);
@@ -229,11 +249,13 @@ static bool choose_version(pull_call *self, fa_version *newest, fa_error *err)
     }
     self->step = OPENING;
     fa_watch_move(&self->exchange.watch, NULL);
-    if (self->number == newest->number) {
-        self->version = fa_version_retain(newest);
-    } else {
+    self->version = self->number == newest->number ? fa_version_retain(newest) : NULL;
+    size_t deltas = self->has_base ? fa_download_useful_deltas(&self->download, self->base, self->number) : 0;
+    self->download.deltas = deltas;
+    /* A chain is opened from its newest delta to its oldest. */
+    if (!self->version || (deltas > 0 && self->version->delta_fds[deltas - 1] < 0)) {
         fa_exchange_phase(&self->exchange, "Open");
-        fa_exchange_dispatch(&self->exchange, open_old_version);
+        fa_exchange_dispatch(&self->exchange, open_files);
     }
     return true;
 }
@@ -274,8 +296,11 @@ static bool find_digest(pull_call *self, fa_digest *digest)
 static void prepare(pull_call *self)
 {
     fa_exchange *exchange = &self->exchange;
+    fa_error err;
     if (!exchange->job.ok) {
         fa_exchange_finish(exchange, &exchange->job_error);
+    } else if (!check_offset(self, &err)) {
+        fa_exchange_finish(exchange, &err);
     } else if (!find_digest(self, &self->download.digest)) {
         fa_exchange_dispatch(exchange, hash_some);
     } else {
@@ -315,6 +340,8 @@ static bool read_request(fa_exchange *exchange, const ProtobufCMessage *message,
     self->number = request->version;
     self->has_since = request->held_case == FEDAGG__V1__PULL_REQUEST__HELD_SINCE_VERSION;
     self->since = request->since_version;
+    self->has_base = request->rebuilds_case == FEDAGG__V1__PULL_REQUEST__REBUILDS_DELTA_BASE;
+    self->base = request->delta_base;
     self->is_from_library = fa_call_is_from_library(self->exchange.call);
     fa_run *run = fa_slot_find_run(slot, request->run_id, err);
     self->download = (fa_download){.schema = run ? fa_run_schema(run) : NULL,

@@ -5,6 +5,7 @@
 #include "core/checked.h"
 #include "server/cluster/peer/call.h"
 #include "server/cluster/peer/service.h"
+#include "server/store/delta.h"
 #include "server/store/optimizer_state.h"
 
 enum {
@@ -23,6 +24,7 @@ static const file_kind kinds[] = {
     [FEDAGG__CLUSTER__FILE_REQUEST__KIND__OPTIMIZER] = {"optimiser's state", fa_optimizer_state_path},
     [FEDAGG__CLUSTER__FILE_REQUEST__KIND__LEDGER] = {"ledger", fa_ledger_path, .is_offered = true,
                                                      .replaces_own = true},
+    [FEDAGG__CLUSTER__FILE_REQUEST__KIND__DELTA] = {"delta", fa_delta_path},
 };
 
 typedef struct {

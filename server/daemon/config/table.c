@@ -17,6 +17,7 @@
 
 static const fa_choice modes[] = {{"sync", FA_MODE_SYNC}, {"async", FA_MODE_ASYNC}};
 static const fa_choice accumulators[] = {{"f64", FA_F64}, {"f32", FA_F32}};
+static const fa_choice compressions[] = {{"none", FA_DOWNLOADS_WHOLE}, {"int8", FA_DOWNLOADS_INT8}};
 static const fa_choice durabilities[] = {{"update", FA_DURABLE_UPDATE}, {"round", FA_DURABLE_ROUND}};
 static const fa_choice backends[] = {{"auto", FA_BACKEND_AUTO},
                                      {"blas", FA_BACKEND_BLAS},
@@ -131,6 +132,10 @@ static const fa_option aggregation_options[] = {
      .fallback = "f64", .choices = FA_REGISTRY("type", accumulators),
      .help = "The type in which floats are summed. f32 needs half the memory for the sums, but is less "
              "accurate."},
+    {"download-compression", FA_OPTION_CHOICE, FIELD(run.aggregate.download_compression), .scope = FA_SCOPE_FIXED,
+     .fallback = "none", .choices = FA_REGISTRY("compression", compressions),
+     .help = "With int8, a client that holds the previous version downloads about one byte for each value. "
+             "The rounding error is carried into the next round."},
     {"freeze", FA_OPTION_CUSTOM, FIELD(run.aggregate.freeze), "PATTERN", .scope = FA_SCOPE_FIXED,
      .read = fa_read_pattern, .repeats = true,
      .help = "Tensors that never change, by name or by a shell pattern such as 'encoder.*'."},

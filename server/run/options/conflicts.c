@@ -84,6 +84,16 @@ static bool check_secure(const fa_aggregate_options *options, const char *rule, 
            fa_fail(err, FA_INVALID, "--secure-range must be from %g to %g", SMALLEST_RANGE, LARGEST_RANGE);
 }
 
+static bool check_compressed(const fa_aggregate_options *options, const char *rule, fa_error *err)
+{
+    const fa_conflict rows[] = {
+        {fa_rule_of(options)->is_external, rule, "the admin's result is published exactly as it was sent"},
+        {fa_rule_of(options)->may_be_shorter != NULL, rule,
+         "that rule makes new factors in each round, which are not a small change to the old ones"},
+    };
+    return fa_conflicts_check("--download-compression", rows, FA_COUNT(rows), err);
+}
+
 static bool check_numbers(const fa_run_options *config, fa_error *err)
 {
     if (config->cohort.on && !(config->cohort.over_selection >= 1 && config->cohort.over_selection <= 100)) {
@@ -121,6 +131,8 @@ bool fa_run_options_finish(fa_run_options *config, fa_error *err)
            (aggregate->privacy.noise == 0 || check_private(config, rule.text, err)) &&
            (!aggregate->reproducible || check_reproducible(aggregate, rule.text, err)) &&
            (aggregate->mode == FA_MODE_SYNC || check_async(config, rule.text, err)) &&
+           (aggregate->download_compression == FA_DOWNLOADS_WHOLE ||
+            check_compressed(aggregate, rule.text, err)) &&
            fa_privacy_check_options(&aggregate->privacy, aggregate->clip_norm, err) &&
            check_numbers(config, err) && fa_optimizer_check_options(&aggregate->optimizer, err) &&
            (!check_own || check_own(aggregate, err));
