@@ -21,6 +21,7 @@ def check_run(scene):
         scene.pull(node)  # every daemon must serve the same bytes
     history = scene.history(scene.root)
     at_relay = scene.history(scene.relay) if scene.relay else None
+    assert not scene.relay or "could not be rebuilt" not in scene.relay.log, "the relay got a wrong delta"
     assert [summary.round for summary in history.round] == list(range(1, status.version + 1))
 
     rounds = _counted_updates(scene, history, at_relay)
@@ -183,6 +184,7 @@ def _check_versions(scene, history, rounds):
             if not (differences := _differences(ledger, versions[version], changed, versions[before])):
                 break
         assert not differences, f"version {version} differs from the reference: {differences}"
+        memories[version] = reference.carry(memories[version], changed, versions[version], roles, options)
         if "dp_noise" in options:  # the noise is within the tolerance, but shows in an f64 tensor
             assert np.abs(versions[version]["bias"] - changed["bias"]).max() > 1e-12, (
                 f"{version} has no noise"
@@ -191,7 +193,7 @@ def _check_versions(scene, history, rounds):
 
 
 def _has_memory(options):
-    return "optimizer" in options or options["aggregator"] == "scaffold"
+    return options.keys() & {"optimizer", "download_compression"} or options["aggregator"] == "scaffold"
 
 
 def _check_roles(ledger, model):
@@ -225,6 +227,8 @@ def _differences(ledger, published, changed, before):
             # One unit in the last place covers the rounding, and the remainder that 16-bit types carry over.
             size = np.maximum(np.abs(expected), np.abs(old))
             tolerance = slack * (1 + size) + float(ml_dtypes.finfo(published[name].dtype).eps) * size
+        if name in reference.quantised(changed, ledger.roles, ledger.options):
+            tolerance += reference.delta_error(expected, old)
         if not np.all(np.abs(got - expected) <= tolerance):
             error = np.abs(got - expected).max()
             found.append(f"{name} is {got.ravel()[:4]}, not {np.ravel(expected)[:4]}: off by {error:.2g}")

@@ -54,6 +54,8 @@ def draw_plan(rng):
         and not fixed.keys() & {"mode", "reproducible"}
     ):
         fixed |= maybe(rng, 0.3, secure_aggregation=True)
+    if fixed["aggregator"] not in ("external", "lora"):
+        fixed |= maybe(rng, 0.25, download_compression="int8")
     adjustable = (
         draw_size(rng, fixed)
         | draw_tuning(rng, fixed)

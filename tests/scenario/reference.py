@@ -10,6 +10,8 @@ import numpy as np
 from .model import CONTROL, FACTORS
 from .plan import ROBUST_RULES
 
+_DELTA_BLOCK = 128
+
 # Each optimiser's default learning rate and beta1.
 _DEFAULTS = {
     "momentum": (1, 0.9),
@@ -46,6 +48,7 @@ class Memory:
     second: dict = field(default_factory=dict)
     steps: int = 0
     site_controls: dict = field(default_factory=dict)  # each stock site's own control variate, by name
+    carried: dict = field(default_factory=dict)  # what the deltas have left out so far, by tensor
 
 
 def wide(model):
@@ -66,7 +69,28 @@ def next_version(model, memory, counted, roles, options):
     if "optimizer" in options:
         stepped, memory = _optimize(model, memory, target, roles, options)
         target |= stepped
+    target |= {name: target[name] + rest for name, rest in memory.carried.items() if name in target}
     return target, memory
+
+
+def quantised(changed, roles, options):
+    """The names of the tensors that move only by an 8-bit delta."""
+    return roles.parameters & changed.keys() if "download_compression" in options else set()
+
+
+def delta_error(target, before):
+    """The furthest that each value may stay from its target: half a step, of which its block has 127."""
+    distances = np.abs(target - before).ravel()
+    widest = np.maximum.reduceat(distances, range(0, distances.size, _DELTA_BLOCK))
+    return np.repeat(widest, _DELTA_BLOCK)[: distances.size].reshape(before.shape) / 254 * (1 + 2**-15)
+
+
+def carry(memory, target, published, roles, options):
+    """What a version leaves out goes into the next. A daemon that dropped it would soon exceed delta_error."""
+    rests = {
+        name: target[name] - published[name].astype(np.float64) for name in quantised(target, roles, options)
+    }
+    return replace(memory, carried=memory.carried | rests)
 
 
 def _deltas(counted):

@@ -1,6 +1,7 @@
 """Sites that run the Python package's own loop, in one run after another."""
 
 import contextlib
+import logging
 import threading
 
 import fedagg
@@ -31,6 +32,7 @@ class StockSite(contextlib.AbstractContextManager):
         state_dir = node.folder.parent / f"site-{names[0]}"
         self._client = fedagg.Client(node.address, state_dir=state_dir, compression=compression, **access)
         self._thread = threading.Thread(target=self._work, daemon=True)
+        logging.getLogger("fedagg").addFilter(self._note_fallback)
         self._thread.start()
 
     def __exit__(self, *_):
@@ -38,6 +40,13 @@ class StockSite(contextlib.AbstractContextManager):
         self._turn.set()
         self._client.close()
         self._thread.join(10)
+        logging.getLogger("fedagg").removeFilter(self._note_fallback)
+
+    def _note_fallback(self, record):
+        """The client gets over a wrong delta by fetching the whole version, which would hide the fault."""
+        if record.thread == self._thread.ident and "could not be rebuilt" in record.getMessage():
+            self.failure = AssertionError(record.getMessage())
+        return True
 
     def __str__(self):
         return " and ".join(self.names)
