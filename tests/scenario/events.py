@@ -6,6 +6,8 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
+from tests.harness import eventually
+
 from . import checks
 from .model import initial_model
 from .plan import RELAY_NAMES, SOLO, draw_rate, draw_size, draw_tuning
@@ -243,6 +245,8 @@ def adjust_the_learning_rate(scene):
         first_round = admin.adjust(server_lr=rate)
     scene.say(f"at {node}: adjust(server_lr={rate}) applies from round {first_round}")
     scene.ledger.change(scene.ledger.options | {"adjusted_lr": rate}, first_round, first_round - 1)
+    running = [root for root in scene.roots if root.process]
+    eventually(lambda: all(float(scene.status(root).settings["server-lr"]) == rate for root in running))
 
 
 @event(2)
