@@ -35,6 +35,7 @@ from ._external import ClosedRound
 from ._fednova import local_steps
 from ._fingerprint import fingerprint
 from ._history import ClientRecord, DiscardedSum, EvaluationSummary, GroupSummary, History, RoundSummary
+from ._lora.factors import LoraFactors
 from ._model import Model
 from ._records import Cost, Privacy, Receipt, Replica, Status, Traffic
 from ._release import __version__ as __version__
@@ -66,6 +67,7 @@ __all__ = [
     "EvaluationTask",
     "GroupSummary",
     "History",
+    "LoraFactors",
     "Model",
     "ModelMismatch",
     "Privacy",

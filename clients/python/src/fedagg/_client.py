@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from typing import SupportsFloat
+from typing import Any, SupportsFloat
 
 from . import _torch, _upload
 from ._adapters import Adapter, adapt
@@ -14,6 +14,8 @@ from ._errors import CredentialsError, Error, Refused
 from ._fingerprint import METADATA_KEY, fingerprint
 from ._history import History, read_history
 from ._initial import InitialModel
+from ._lora import first as lora_first
+from ._lora.fitting import for_push, has_factors
 from ._metrics import number, usable_metrics
 from ._model import Model, Snapshot
 from ._records import Receipt, Status, Traffic, read_status
@@ -33,6 +35,7 @@ from ._tensors import Tensors
 from ._wire import Message, pb
 
 _SETTLING_INTERVAL = 0.1
+_DIFFERENT_MODEL = ("unknown_tensor", "size_mismatch", "shape_mismatch")
 _NAMELESS = "(nameless)"  # for calls that want a name, but count nobody
 
 
@@ -75,6 +78,7 @@ class Client:
     state_dir    Keeps local tensors, residuals and an unfinished push across a restart of this program.
     compression  "f16", "bf16", "int8", "int4" or TopK(fraction), for pushes that do not give their own.
     base         A model that each site loads itself, or its fingerprint. It is checked against the run's.
+    lora_rank    Under --aggregator lora, the run's rank if this site's `init` supplies the first model.
     progress     Whether to show slow transfers and waits on standard error. By default, only on a terminal.
     patience     The seconds to keep trying without progress before raising Unavailable, or None for no end.
 
@@ -105,6 +109,7 @@ class Client:
         state_dir: str | os.PathLike[str] | None = None,
         compression: Compression = None,
         base: Tensors | str | None = None,
+        lora_rank: int | None = None,
         progress: bool | None = None,
         patience: float | None = 600,
         credentials: File | None = None,
@@ -133,6 +138,8 @@ class Client:
             insecure=insecure,
         )
         check_compression(compression)
+        lora_first.check_rank(lora_rank)
+        self._lora_rank = lora_rank
         self.address = route.address
         self.names = tuple(_own_names(_names(name, names), route))
         # A daemon that knows who is calling lets it use no other name.
@@ -178,26 +185,32 @@ class Client:
         If it has one, returns False, or raises Refused if a name, type or shape differs. Local tensors are
         never sent, and may have any shape.
         """
-        session, model = self._session, InitialModel.read(tensors, metadata)
+        session, adapter = self._session, adapt(tensors)
+        own = InitialModel.read(tensors, metadata)
         session.check_daemon()
-        if model.state_keys:
-            model.check_patterns(session.patterns_for_first_model())
+        if own.state_keys:
+            own.check_patterns(session.patterns_for_first_model())
+        model = lora_first.as_first(adapter, own, self._lora_rank, session)
         try:
             result = self._send_initial(model)
         except Refused as refused:
-            if refused.reason not in ("unknown_tensor", "size_mismatch"):
+            if refused.reason not in _DIFFERENT_MODEL or session.status().state == "empty":
                 raise
-            renamed = model.renamed(session.roles())  # the first site may have wrapped other blocks
-            if renamed.values.keys() == model.values.keys():
-                session.roles().add_remedy(refused, model.values)
+            # The first site may have wrapped other blocks, or have had another LoRA rank.
+            roles = session.roles()
+            renamed = lora_first.as_later(adapter, own, session.outline()).renamed(roles)
+            if renamed.shapes() == model.shapes():
+                roles.add_remedy(refused, model.values)
                 raise
             result = self._send_initial(renamed)
         session.adopt(result.run_id)
         session.check_base()
         if not result.supplied:
-            self._check_model(adapt(tensors))
+            self._fit(adapter, own.values)
+        elif self._lora_rank is None:
+            lora_first.announce_rank(own, session)
         if session.may_have_local():
-            session.keep_initial_local(model.values)
+            session.keep_initial_local(own.values)
         return bool(result.supplied)
 
     def rounds(self, evaluate: Evaluate | None = None) -> Iterator[Task]:
@@ -240,7 +253,7 @@ class Client:
         values = named(adapter := adapt(tensors))
         self._session.check_daemon()
         self._session.check_base()
-        self._check_model(adapter)
+        values = self._fit(adapter, values)
         pulled = None
         if round is None:
             is_full = not delta and number(weight) != 0 and _has_dense(values)
@@ -326,11 +339,12 @@ class Client:
         rows = self._session.connection.ask("GetHistory", request, pb.HistoryResponse, single=False)
         return read_history(rows)
 
-    def _check_model(self, adapter: Adapter) -> None:
-        """A model with no metadata has nothing to compare, which saves fetching the run's."""
-        if adapter.metadata():
-            self._session.roles()  # refuses if there is no model
-            adapter.check(self._session.outline().metadata)
+    def _fit(self, adapter: Adapter, values: dict[str, Any]) -> dict[str, Any]:
+        """As `for_push`. Most models have nothing to compare, which saves fetching the run's header."""
+        if not adapter.metadata() and not has_factors(values):
+            return values
+        self._session.roles()  # refuses if there is no model
+        return for_push(adapter, values, self._session.outline())
 
     def _send(self, site: Site, offer: Offer) -> Receipt:
         if self._session.is_secure and offer.weight:

@@ -212,6 +212,7 @@ def _snapshot(
         (since.withheld if since else {})
         | {row.name: Spec.read(row) for row in header.tensors if row.withheld},
         header.offers_deltas,
+        header.lora,
     )
 
 

@@ -14,6 +14,7 @@ from ._adapters.interface import KEPT_PREFIX
 from ._adapters.pytorch import TorchModule
 from ._encoding import Payload, exact_part
 from ._errors import ModelMismatch
+from ._lora import scales
 from ._memory import sharing
 from ._model import ROLES_KEY, Model
 from ._roles import Roles
@@ -53,6 +54,7 @@ class InitialModel:
             statistics = {
                 name for name in statistics if name in values and is_float(dtype_of(name, values[name]))
             }
+        implied |= scales.metadata_of(adapter.lora_scales())
         state_keys = adapter.state_keys() if isinstance(adapter, TorchModule) else {}
         return cls(values, statistics, {**implied, **adapter.metadata(), **(metadata or {})}, state_keys)
 
@@ -76,6 +78,9 @@ class InitialModel:
     def renamed(self, roles: Roles) -> "InitialModel":
         """The same model under the names that a run has, to be checked against that run's."""
         return replace(self, values=roles.rename(self.values), statistics=None)
+
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        return {name: tuple(value.shape) for name, value in self.values.items()}
 
     def ties(self) -> dict[str, str]:
         """For each further name of a tensor, its first name."""

@@ -53,13 +53,13 @@ def load(
     for name in roles.tied_at_site(slots, roles.local):
         chosen.pop(name, None)
     for name, array in chosen.items():
-        _check_slot(name, array, slots[name])
+        check_slot(name, array, slots[name])
     overruled = _overruled(chosen, slots, roles)
 
     written = {name: chosen[overruled.get(name, name)] for name in chosen}
     loaded = {name: written[run_names[name]] for name in entries if run_names[name] in written}
     new: dict[str, Array] = {}
-    checksums = _copy(loaded, partial(_sink, entries, new), stream)
+    checksums = _copy(loaded, partial(open_slot, entries, new), stream)
     adapter.load({name: new[name] for name in loaded if name in new})
     _warn_of_overruled(overruled, chosen, checksums)
 
@@ -137,7 +137,7 @@ def _check_opaque(name: str, array: Value, slot: Any) -> None:
         )
 
 
-def _check_slot(name: str, array: Value, slot: Any) -> None:
+def check_slot(name: str, array: Value, slot: Any) -> None:
     if fault := _torch.is_tensor(slot) and _torch.why_unwritable(slot):
         raise ModelMismatch(f"the target's tensor {name!r} {fault}")
     _check_opaque(name, array, slot)
@@ -202,7 +202,7 @@ def _copy(
     return checksums
 
 
-def _sink(slots: Mapping[str, Any], new: dict[str, Array], name: str, value: Value) -> Sink:
+def open_slot(slots: Mapping[str, Any], new: dict[str, Array], name: str, value: Value) -> Sink:
     """What cannot be written into its slot goes into `new`."""
     slot = slots[name]
     if is_variable(slot):

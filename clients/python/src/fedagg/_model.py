@@ -9,6 +9,7 @@ from typing import Any, TypeVar, cast
 from . import _loading, _names, _safetensors, _torch
 from ._adapters.tree import TreeCopy
 from ._errors import warn
+from ._lora.fitting import Target
 from ._roles import Roles
 from ._sinks import copy_of
 from ._tensors import Array, Spec
@@ -39,6 +40,7 @@ class Snapshot:
     file_roles: str  # what the daemon has under ROLES_KEY
     withheld: dict[str, Spec]  # the local tensors that the daemon was never given
     offers_deltas: bool  # the run has --download-compression
+    is_lora: bool  # the run has --aggregator lora
     initial: Mapping[str, Array] = field(default_factory=dict)
 
     def stored_arrays(self) -> dict[str, Array]:
@@ -113,7 +115,8 @@ class Model(Mapping[str, Array]):
     def load_into(self, target: Any, strict: bool = True) -> None:
         """Copies all but the local tensors into `target`, which is anything that `push` takes."""
         arrays = {name: array for name, array in self._current().items() if name not in self.local}
-        _loading.load(arrays, target, self._snapshot.roles, self.metadata, strict=strict)
+        snapshot = self._snapshot
+        _loading.load(arrays, Target(target, snapshot), snapshot.roles, self.metadata, strict=strict)
 
     def load_like(self, tree: U, strict: bool = True) -> U:
         """As `load_into`, but gives a new tree with the structure and the kinds of array that `tree` has."""

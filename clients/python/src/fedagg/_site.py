@@ -21,6 +21,7 @@ from ._compression import Compression, has_feedback
 from ._connection import log
 from ._encoding import Encoder, Payload
 from ._errors import ROUTINE_REASONS, Refused, StateError, warn
+from ._lora.fitting import Target, bases_of_deltas
 from ._model import Snapshot
 from ._records import Receipt, read_receipt
 from ._secure.masking import Masking
@@ -203,7 +204,7 @@ class Site:
         tensors = roles.select(offer.tensors) if offer.weight else {}  # an abstention adds nothing
         if tensors and (has_feedback(offer.compression) or (offer.compression and offer.delta)):
             roles.check_statistics_known()
-        base = model.arrays if model and not offer.delta else None
+        base = bases_of_deltas(model) if model and not offer.delta else None
         residuals = _Residuals(self._store, self.name, upload)
         encoder = Encoder(offer.compression, base, residuals, roles.statistics)
         left_out = roles.local | roles.frozen if model else roles.local
@@ -336,6 +337,7 @@ class Site:
             for name in roles.local:
                 if (saved := self._store.load_tensor(self.name, "local", roles.stored_as[name])) is not None:
                     arrays[name] = saved
+        fitted = Target(target, model)
         _loading.load(
-            arrays, target, roles, model.metadata, strict=strict, initial=first, stream=version.stream
+            arrays, fitted, roles, model.metadata, strict=strict, initial=first, stream=version.stream
         )

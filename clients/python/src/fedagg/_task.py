@@ -7,6 +7,7 @@ from ._adapters import adapt
 from ._adapters.tree import TreeCopy
 from ._compression import Compression, check_compression, has_feedback
 from ._errors import Refused, Unsafe, warn
+from ._lora.fitting import for_push
 from ._metrics import number, usable_metrics
 from ._model import Model
 from ._records import Receipt
@@ -75,6 +76,7 @@ class Task(EvaluationTask):
     def __init__(self, site: Site, message: Message, version: Version, compression: Compression) -> None:
         super().__init__(site, message, version)
         self.round: int = message.round
+        self.lora: bool = message.lora  # each round rotates the factors, so their optimiser state is stale
         self._message = message
         self._roles = version.outline.roles  # `load_into` may go by these before the model has come
         self._compression = compression
@@ -111,10 +113,9 @@ class Task(EvaluationTask):
     ) -> Offer:
         check_compression(compression)
         adapter = adapt(tensors)
-        adapter.check(self._version.outline.metadata)
         return Offer(
             self.round,
-            named(adapter),
+            for_push(adapter, named(adapter), self._version.outline),
             number(weight),
             usable_metrics(metrics),
             delta,

@@ -13,7 +13,10 @@ from typing import Any, Protocol, TypeAlias
 
 import torch
 
+from ._adapters import adapt
 from ._errors import warn
+from ._lora.fitting import shapes_of
+from ._lora.pairs import find_pairs
 from .distributed import Client, EvaluationTask, Task
 
 OnRound: TypeAlias = Callable[[Task], object]
@@ -44,7 +47,7 @@ class Options:
     steps: int | None
     epochs: int | None
     weight: float | None
-    reset_optimizer: bool
+    reset_optimizer: bool | None
     on_round: OnRound | None
     client: Mapping[str, Any]
 
@@ -168,11 +171,21 @@ class Member:
             self._load_final()
             return
         task.load_into(self._trainer.module())
+        if task.lora and self._options.reset_optimizer is None:
+            self._reset_factors()
         plan, on_round = self._options.plan(task), self._options.on_round
         self.has_changed = plan != self.plan or (on_round is not None and task.config != self._config)
         self.plan, self._config = plan, dict(task.config)
         if on_round:
             on_round(task)
+
+    def _reset_factors(self) -> None:
+        """The daemon has rotated LoRA's directions, so Adam's moments belong to directions that are gone."""
+        parameters = adapt(self._trainer.module()).parameters() or {}
+        factors = [parameters[name] for pair in find_pairs(shapes_of(parameters)) for name in pair]
+        for optimizer in self._trainer.optimizers():
+            for factor in factors:
+                optimizer.state.pop(factor, None)
 
     def _push(self) -> None:
         assert self.task

@@ -36,7 +36,7 @@ def fit(
     steps: int | None = None,
     epochs: int | None = None,
     weight: float | None = None,
-    reset_optimizer: bool = False,
+    reset_optimizer: bool | None = None,
     on_round: OnRound | None = None,
     **client: Any,
 ) -> None:
@@ -45,7 +45,8 @@ def fit(
     steps, epochs    The optimiser steps or the epochs in a round. By default, the operator's `local_steps`
                      or `local_epochs`, or else one epoch. They replace `max_steps` and `max_epochs`.
     weight           By default, the number of training examples.
-    reset_optimizer  Clear the optimiser's state, such as Adam's moments, after each round.
+    reset_optimizer  Clear the optimiser's state, such as Adam's moments, after each round. By default, only
+                     that of LoRA's factors is cleared, and only under --aggregator lora.
     on_round         Called with each task, once its model is loaded. If `task.config` has changed,
                      `configure_optimizers` is called after it.
     client           The arguments of `fedagg.Client`, such as `address` and `name`, or `credentials`.

@@ -55,6 +55,13 @@ class Adapter(ABC):
                 "load method"
             )
 
+    def lora_scales(self) -> Mapping[str, float]:
+        """By the name of each LoRA factor A, what B @ A is multiplied by. By default, the run's scale."""
+        return {}
+
+    def check_lora(self) -> None:  # noqa: B027
+        """Under --aggregator lora, raises ModelMismatch unless each layer changes by scale * B @ A."""
+
     def parameters(self) -> Mapping[str, Any] | None:
         """For Scaffold: the torch parameters, whose `grad` it corrects, under the names of `tensors`."""
         return None

@@ -9,7 +9,7 @@ from .. import _names, _torch
 from .._errors import ModelMismatch
 from . import wrappers
 
-_METADATA_KEY = "peft_settings"
+SETTINGS_KEY = "peft_settings"
 # The settings that change what an adapter's tensors mean, and that their names and shapes do not show.
 _SETTINGS = ("lora_alpha", "use_rslora")
 _WHOLE = "pass model.state_dict() to federate the whole model"
@@ -93,13 +93,14 @@ def find_blocks(module: Any, state: Mapping[str, Any]) -> list[PeftBlock]:
 
 def metadata_of(blocks: Collection[PeftBlock]) -> dict[str, str]:
     settings = [block.settings() for block in blocks]
-    return {_METADATA_KEY: json.dumps(settings)} if any(settings) else {}
+    return {SETTINGS_KEY: json.dumps(settings)} if any(settings) else {}
 
 
 def check_settings(blocks: Collection[PeftBlock], metadata: Mapping[str, str]) -> None:
-    ours, theirs = metadata_of(blocks).get(_METADATA_KEY), metadata.get(_METADATA_KEY)
+    ours, theirs = metadata_of(blocks).get(SETTINGS_KEY), metadata.get(SETTINGS_KEY)
     if ours and theirs and ours != theirs:
         raise ModelMismatch(
             f"this site's adapter has the settings {ours}, but the run began with {theirs}, so the same "
-            "tensors would have another effect here; use the same peft config at every site"
+            "tensors would have another effect here; use the same peft config at every site, or start "
+            "the daemon with --aggregator lora"
         )

@@ -9,7 +9,7 @@ import numpy as np
 from .. import _names, _torch
 from .._errors import ModelMismatch
 from .._tensors import dtype_of, identity
-from . import peft_models, wrappers
+from . import peft_lora, peft_models, wrappers
 from .interface import Adapter, Shapes
 
 
@@ -88,6 +88,13 @@ class TorchModule(Adapter):
                 f"the module's load_state_dict ignored {_names.some(ignored)}, which its state_dict gives, "
                 "and loaded the rest; make the two agree, as with a set_extra_state for each get_extra_state"
             )
+
+    def lora_scales(self) -> Mapping[str, float]:
+        scales = peft_lora.scales(self.model)
+        return {self._names[key]: scale for key, scale in scales.items() if key in self._names}
+
+    def check_lora(self) -> None:
+        peft_lora.check(self.model, self._names)
 
     def parameters(self) -> Mapping[str, Any]:
         return {

@@ -31,11 +31,12 @@ class _Announcement(NamedTuple):
     rounds: int
     version: int
     config: dict[str, Any]
+    lora: bool
 
     @classmethod
     def of(cls, task: _task.EvaluationTask) -> "_Announcement":
-        round = task.round if isinstance(task, _task.Task) else None
-        return cls(task.name, round, task.rounds, task.version, task.config)
+        round, lora = (task.round, task.lora) if isinstance(task, _task.Task) else (None, False)
+        return cls(task.name, round, task.rounds, task.version, task.config, lora)
 
 
 def _check_unsharded(tensors: object) -> None:
@@ -93,6 +94,7 @@ class Task(EvaluationTask):
         super().__init__(client, announcement, task)
         assert announcement.round is not None
         self.round = announcement.round
+        self.lora = announcement.lora
 
     def push(
         self,

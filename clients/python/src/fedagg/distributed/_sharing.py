@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from .. import _loading
+from .._lora.fitting import metadata_to_check
 from .._model import Model, Snapshot
 from .._sinks import Direct, Several, Sink
 from .._tensors import Spec, dense, dtype_of, identity, pieces_of
@@ -97,7 +98,8 @@ def share_target(ranks: Ranks, target: Any, load: Callable[[], Snapshot], *, str
                 _send(ranks, specs, values)
             return
         try:
-            _loading.load(specs, target, outline.roles, outline.metadata, strict=strict, stream=receive)
+            metadata = metadata_to_check(outline)  # the values have this site's ranks and scales already
+            _loading.load(specs, target, outline.roles, metadata, strict=strict, stream=receive)
         finally:
             if not is_received:  # the target was refused, and rank 0 hears of that once it has sent all
                 receive(lambda _: Several(()))
