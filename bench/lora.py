@@ -1,8 +1,8 @@
 """How fast a round of --aggregator lora closes, beside NumPy's SVD of the full products.
 
-The adapter has the shapes of a Llama model of 7B parameters. Ours is the daemon's own close of every pair, from
-the updates' files to the new model's values, in the CPU time of one thread. NumPy gets arrays in memory and all
-cores, and is timed by the clock on the first few pairs of each shape. The two results must agree.
+The adapter has the shapes of a Llama model of 7B parameters. Ours is the daemon's own close of every pair,
+from the updates' files to the new model's values, in the CPU time of one thread. NumPy gets arrays in memory
+and all cores, and is timed by the clock on the first few pairs of each shape. The two results must agree.
 """
 
 import argparse
