@@ -86,7 +86,7 @@ def delta_error(target, before):
 
 
 def carry(memory, target, published, roles, options):
-    """What a version leaves out goes into the next. A daemon that dropped it would soon exceed delta_error."""
+    """What a version leaves out goes into the next. Dropping it would soon exceed delta_error."""
     rests = {
         name: target[name] - published[name].astype(np.float64) for name in quantised(target, roles, options)
     }
