@@ -9,6 +9,7 @@
 #include "cli/destination.h"
 #include "cli/output.h"
 #include "cli/pulled_file.h"
+#include "cli/pulled_folder.h"
 #include "cli/remote.h"
 #include "cli/scratch.h"
 #include "clients/c/pull.h"
@@ -26,8 +27,19 @@ typedef struct {
     uint64_t number;
 } wanted_version;
 
+typedef enum {
+    FORMAT_SAFETENSORS,
+    FORMAT_HF
+} saved_format;
+
+static const fa_choice formats[] = {{"safetensors", FORMAT_SAFETENSORS}, {"hf", FORMAT_HF}};
+
+#define DEFAULT_SHARD_SIZE UINT64_C(5000000000)
+
 typedef struct {
     const char *file, *since;
+    saved_format format;
+    uint64_t max_shard_size; /* 0 if it is not given */
     wanted_version version;
     bool best;
     tensor_names tensors;
@@ -35,9 +47,10 @@ typedef struct {
 } pull_settings;
 
 typedef struct {
-    fa_pulled_file file;
-    fa_model *model;  /* its description only */
-    uint64_t fetched; /* bytes */
+    fa_sink *sink;
+    fa_model *model;         /* its description only */
+    uint64_t fetched;        /* bytes */
+    uint64_t tensors, bytes; /* that are saved */
 } pulled;
 
 static bool read_version(const char *text, void *field, fa_error *err)
@@ -67,6 +80,11 @@ static const fa_option options[] = {
     {"since", FA_OPTION_TEXT, FIELD(since), "OLD",
      .help = "A file that was pulled earlier, which may be FILE itself. Fetch only the tensors that have "
              "changed, and copy the rest from it. If the run offers deltas, the default is FILE."},
+    {"format", FA_OPTION_CHOICE, FIELD(format), .choices = FA_REGISTRY("format", formats), .fallback = "safetensors",
+     .help = "With hf, FILE is a Hugging Face folder, which gets the weights and the run's configuration and "
+             "tokenizer files."},
+    {"max-shard-size", FA_OPTION_SIZE, FIELD(max_shard_size), .min = 1, .implied = "5GB",
+     .help = "With --format hf, split a larger model into shards of about this size."},
 };
 // clang-format on
 
@@ -88,7 +106,14 @@ static bool check_extension(const char *file, fa_error *err)
 static bool check_options(void *context, fa_error *err)
 {
     const pull_settings *settings = context;
-    if (!check_extension(settings->file, err)) {
+    if (settings->format == FORMAT_HF && (settings->since || settings->tensors.count > 0)) {
+        return fa_fail(err, FA_INVALID,
+                       "--format hf fetches the whole model, so it takes no --since or --tensor");
+    }
+    if (settings->format != FORMAT_HF && settings->max_shard_size > 0) {
+        return fa_fail(err, FA_INVALID, "--max-shard-size needs --format hf");
+    }
+    if (settings->format != FORMAT_HF && !check_extension(settings->file, err)) {
         return false;
     }
     if (settings->best && settings->version.given) {
@@ -108,7 +133,8 @@ static const fa_syntax syntax = {
     .examples = "  fedagg pull model.safetensors --server host:7070\n"
                 "  fedagg pull final.safetensors --version 20\n"
                 "  fedagg pull model.safetensors --since model.safetensors\n"
-                "  fedagg pull head.safetensors --best --tensor fc.weight --tensor fc.bias\n",
+                "  fedagg pull head.safetensors --best --tensor fc.weight --tensor fc.bias\n"
+                "  fedagg pull tuned-model --format hf\n",
     .operand = "FILE",
     .operand_field = FIELD(file),
     .groups = {{"The model", FA_REGISTRY("option", options)}, FA_REMOTE_GROUP(pull_settings)},
@@ -154,9 +180,9 @@ static bool fetch(fa_client *client, const pull_settings *settings, const fa_mod
     if (isatty(STDERR_FILENO)) {
         announce_wait(client, version);
     }
-    fa_pull_request request = {version, settings->tensors.names, settings->tensors.count, held,
-                               &result->file.sink};
+    fa_pull_request request = {version, settings->tensors.names, settings->tensors.count, held, result->sink};
     request.only_for_deltas = !settings->since;
+    request.with_tokenizer = !settings->since && settings->tensors.count == 0;
     result->model = fa_client_pull_as(client, &request, &result->fetched, err);
     return result->model != NULL;
 }
@@ -226,11 +252,11 @@ static bool print_result(const pull_settings *settings, const pulled *got, fa_er
         return false;
     }
     mention_withheld(settings, model);
-    size_t tensors = fa_model_count(model);
+    size_t tensors = got->tensors;
     if (!settings->remote.json) {
         printf("Saved version %" PRIu64 " of run %s as %s: %zu tensor%s, %s", version, run.text, file.text,
-               tensors, tensors == 1 ? "" : "s", fa_name_bytes(fa_model_bytes(model)).text);
-        if (settings->since || got->fetched != fa_model_bytes(model)) {
+               tensors, tensors == 1 ? "" : "s", fa_name_bytes(got->bytes).text);
+        if (settings->since || got->fetched != got->bytes) {
             printf(" (%s fetched)", fa_name_bytes(got->fetched).text);
         }
         putchar('\n');
@@ -238,20 +264,43 @@ static bool print_result(const pull_settings *settings, const pulled *got, fa_er
     }
     json_t *result = json_pack("{s:s, s:s, s:I, s:I, s:I, s:I}", "file", file.text, "run_id", run.text,
                                "version", (json_int_t)version, "tensors", (json_int_t)tensors, "model_bytes",
-                               (json_int_t)fa_model_bytes(model), "fetched_bytes", (json_int_t)got->fetched);
+                               (json_int_t)got->bytes, "fetched_bytes", (json_int_t)got->fetched);
     return fa_output_value(result, JSON_COMPACT, err);
+}
+
+static bool pull_file(const pull_settings *settings, pulled *got, fa_error *err)
+{
+    fa_path destination = {0};
+    fa_pulled_file file;
+    fa_pulled_file_init(&file, &destination);
+    got->sink = &file.sink;
+    bool ok = fa_destination_find(settings->file, &destination, err) && connect_and_fetch(settings, got, err);
+    got->sink = NULL;
+    got->tensors = ok ? fa_model_count(got->model) : 0;
+    got->bytes = ok ? fa_model_bytes(got->model) : 0;
+    return fa_pulled_file_end(&file, ok, err);
+}
+
+static bool pull_folder(const pull_settings *settings, pulled *got, fa_error *err)
+{
+    fa_pulled_folder folder;
+    fa_pulled_folder_init(&folder, settings->file,
+                          settings->max_shard_size ? settings->max_shard_size : DEFAULT_SHARD_SIZE);
+    got->sink = &folder.sink;
+    bool ok = fa_pulled_folder_check(settings->file, err) && connect_and_fetch(settings, got, err);
+    got->sink = NULL;
+    got->tensors = folder.tensors;
+    got->bytes = folder.bytes;
+    return fa_pulled_folder_end(&folder, ok ? got->model : NULL, err);
 }
 
 static int pull(const pull_settings *settings)
 {
     fa_error err;
-    fa_path destination;
     pulled got = {0};
     fa_scratch_enable();
-    fa_pulled_file_init(&got.file, &destination);
-    bool ok =
-        fa_destination_find(settings->file, &destination, &err) && connect_and_fetch(settings, &got, &err);
-    ok = fa_pulled_file_end(&got.file, ok, &err) && print_result(settings, &got, &err);
+    bool ok = (settings->format == FORMAT_HF ? pull_folder : pull_file)(settings, &got, &err) &&
+              print_result(settings, &got, &err);
     fa_model_free(got.model);
     return ok ? FA_EXIT_DONE : fa_command_fail(&err);
 }

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "cli/fatal_signals.h"
 #include "core/checked.h"
 #include "core/files/safetensors.h"
 
@@ -14,32 +15,24 @@ enum {
 
 /* ---- Signals */
 
-static const int fatal_signals[] = {SIGHUP, SIGINT, SIGQUIT, SIGPIPE, SIGTERM, SIGXFSZ};
 static fa_path unfinished;
 
 static void remove_and_exit(int number)
 {
     unlink(unfinished.text);
-    raise(number); /* SA_RESETHAND has restored the default action */
+    raise(number);
 }
 
-/* The signals wait until their handler knows the file's name. One that is ignored, as under nohup, stays so.
- */
+/* The signals wait until their handler knows the file's name. */
 static bool create(fa_pulled_file *self, fa_error *err)
 {
-    struct sigaction handler = {.sa_handler = remove_and_exit, .sa_flags = (int)SA_RESETHAND};
-    sigset_t before;
-    sigfillset(&handler.sa_mask);
-    sigprocmask(SIG_BLOCK, &handler.sa_mask, &before);
+    sigset_t before = fa_signals_block();
     self->is_open = fa_temp_file_begin_shared(&self->file, self->destination->text, err);
     unfinished = self->file.temp_path;
-    for (size_t i = 0; self->is_open && i < FA_COUNT(fatal_signals); i++) {
-        struct sigaction current;
-        if (sigaction(fatal_signals[i], NULL, &current) == 0 && current.sa_handler == SIG_DFL) {
-            sigaction(fatal_signals[i], &handler, NULL);
-        }
+    if (self->is_open) {
+        fa_signals_catch_fatal(remove_and_exit);
     }
-    sigprocmask(SIG_SETMASK, &before, NULL);
+    fa_signals_restore(&before);
     return self->is_open;
 }
 

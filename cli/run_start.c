@@ -8,6 +8,7 @@
 #include "cli/remote.h"
 #include "cli/scratch.h"
 #include "clients/c/start_run.h"
+#include "core/files/hf/files.h"
 #include "server/daemon/config/config.h"
 #include "server/run/table/catalog.h"
 
@@ -107,7 +108,7 @@ static bool start(const start_settings *settings, Fedagg__V1__RunOrder *command,
 {
     const char *path = settings->model;
     fa_scratch_enable();
-    fa_model *model = path ? fa_model_load(path, err) : NULL;
+    fa_model *model = path ? fa_model_load_with_files(path, err) : NULL;
     if (path && !model) {
         return false;
     }

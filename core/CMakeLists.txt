@@ -1,1 +1,1 @@
-fedagg_library(fa_core PkgConfig::JANSSON PkgConfig::XXHASH PkgConfig::ZIP Threads::Threads m)
+fedagg_library(fa_core PkgConfig::JANSSON PkgConfig::OPENSSL PkgConfig::XXHASH PkgConfig::ZIP PkgConfig::ZLIB Threads::Threads m)

@@ -1,3 +1,1 @@
-find_package(ZLIB REQUIRED)
-
-fedagg_program(fedagg-fashion-mnist SOURCES fashion_mnist/*.c LINK fa_client PkgConfig::OPENBLAS ZLIB::ZLIB)
+fedagg_program(fedagg-fashion-mnist SOURCES fashion_mnist/*.c LINK fa_client PkgConfig::OPENBLAS PkgConfig::ZLIB)

@@ -51,6 +51,7 @@ static void send_request(const download *self)
     request.header_only = self->wanted->header_only;
     request.takes_roles = true;
     request.as_stored = self->wanted->as_stored;
+    request.with_tokenizer = self->wanted->with_tokenizer;
     if (self->result->version != FA_NEWEST) {
         request.wanted_case = FEDAGG__V1__PULL_REQUEST__WANTED_VERSION;
         request.version = self->result->version;

@@ -18,6 +18,7 @@ typedef struct {
     uint8_t *memory; /* for the values; NULL gives the model its own */
     uint64_t capacity;
     fa_sink *sink; /* optional; it gets the values, and the model has none */
+    bool with_tokenizer;
 } fa_wanted;
 
 /* Only a whole version is checked against the digest. With `header_only`, the result's `model` is empty, and

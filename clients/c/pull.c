@@ -298,8 +298,9 @@ static fa_model *pull_since(fa_client *client, const fa_pull_request *request, u
                             fa_error *err)
 {
     fa_fetched outline;
-    if (!fa_client_download(client, &(fa_wanted){&client->run, request->version, .header_only = true},
-                            &outline, err)) {
+    fa_wanted header = {&client->run, request->version, .header_only = true,
+                        .with_tokenizer = request->with_tokenizer};
+    if (!fa_client_download(client, &header, &outline, err)) {
         return NULL;
     }
     fa_error trouble;
@@ -307,7 +308,8 @@ static fa_model *pull_since(fa_client *client, const fa_pull_request *request, u
         return take_model(client, &outline, true, err);
     }
     fa_run_id run = outline.run;
-    fa_wanted whole = {&run, outline.version, .sink = request->sink};
+    fa_wanted whole = {&run, outline.version, .sink = request->sink,
+                       .with_tokenizer = request->with_tokenizer};
     fa_fetched_clear(&outline);
     if (trouble.code != FA_WRONG_BASE) {
         *err = trouble;
@@ -323,8 +325,9 @@ fa_model *fa_client_pull_as(fa_client *client, const fa_pull_request *request, u
                             fa_error *err)
 {
     *fetched = 0;
-    fa_wanted wanted = {&client->run, request->version, request->names, request->name_count,
-                        .sink = request->sink};
+    fa_wanted wanted = {&client->run,          request->version,
+                        request->names,        request->name_count,
+                        .sink = request->sink, .with_tokenizer = request->with_tokenizer};
     return request->held ? pull_since(client, request, fetched, err)
                          : fetch_model(client, &wanted, fetched, err);
 }

@@ -11,6 +11,7 @@ typedef struct {
     const fa_model *held; /* optional, as for fa_client_pull_since; not with names */
     fa_sink *sink;        /* optional; the result's tensors then have no values */
     bool only_for_deltas; /* nobody chose `held`, so it is ignored unless it can be the base of deltas */
+    bool with_tokenizer;  /* its files come in the metadata */
 } fa_pull_request;
 
 /* `fetched` gets the bytes of tensors that came from the server. */

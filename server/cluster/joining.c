@@ -6,6 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "core/files/hf/files.h"
 #include "server/cluster/internal.h"
 
 /* `found` is false if the directory has no version. */
@@ -82,7 +83,7 @@ static bool create_for_client(fa_cluster *self, fa_model_request *request, fa_er
 
 static bool begin_from_option(fa_cluster *self, fa_error *err)
 {
-    fa_model *model = fa_model_load(self->slot->config->model, err);
+    fa_model *model = fa_model_load_with_files(self->slot->config->model, err);
     bool begun;
     bool ok = model && fa_run_prepare(self->slot, model, &begun, err);
     fa_model_free(model);

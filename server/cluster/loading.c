@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "core/clock.h"
+#include "core/files/hf/files.h"
 #include "server/cluster/internal.h"
 #include "server/run/journal/replay.h"
 
@@ -47,7 +48,7 @@ bool fa_loading_unload(fa_cluster *self, fa_error *err)
 static bool check_options(fa_cluster *self, fa_error *err)
 {
     const char *path = self->slot->config->model;
-    fa_model *model = path && !self->has_checked_options ? fa_model_load(path, err) : NULL;
+    fa_model *model = path && !self->has_checked_options ? fa_model_load_with_files(path, err) : NULL;
     bool begun;
     self->has_checked_options =
         self->has_checked_options || ((model || !path) && fa_run_prepare(self->slot, model, &begun, err));

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "core/files/hf/files.h"
 #include "server/aggregate/privacy/options.h"
 #include "server/api/access/access.h"
 #include "server/api/access/certificates.h"
@@ -112,7 +113,7 @@ static bool check_run(const fa_config *config, const fa_model *model, fa_name *i
 static bool check_first_run(const fa_config *config, fa_name *intent, fa_error *err)
 {
     bool wants_model = config->run.model && !fa_catalog_exists(config->run.state_dir);
-    fa_model *model = wants_model ? fa_model_load(config->run.model, err) : NULL;
+    fa_model *model = wants_model ? fa_model_load_with_files(config->run.model, err) : NULL;
     bool ok = (model || !wants_model) && check_run(config, model, intent, err);
     fa_model_free(model);
     return ok;

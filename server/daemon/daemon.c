@@ -6,6 +6,7 @@
 
 #include "core/checked.h"
 #include "core/clock.h"
+#include "core/files/hf/files.h"
 #include "core/pager.h"
 #include "rpc/event.h"
 #include "server/aggregate/privacy/options.h"
@@ -177,7 +178,7 @@ static bool prepare(daemon_state *self, const fa_config *config, fa_error *err)
 {
     bool wants_model =
         config->run.model && !fa_catalog_exists(config->run.state_dir); /* it is the first run's */
-    fa_model *model = wants_model ? fa_model_load(config->run.model, err) : NULL;
+    fa_model *model = wants_model ? fa_model_load_with_files(config->run.model, err) : NULL;
     if ((wants_model && !model) || !fa_slot_check_roster(&config->run, err)) {
         fa_model_free(model);
         return false;

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "core/checked.h"
+#include "core/files/hf/files.h"
 #include "kernels/quantize/quantize.h"
 #include "rpc/aggregator.h"
 #include "rpc/server.h"
@@ -151,7 +152,10 @@ static bool fill(fa_download *download, model_header *out)
     size_t pair_count;
     const fa_text_pair *pairs = fa_model_metadata(download->schema->model, &pair_count);
     for (; download->next_pair < pair_count; download->next_pair++) {
-        if (!add_pair(out, pairs[download->next_pair].key, pairs[download->next_pair].value)) {
+        const fa_text_pair *pair = &pairs[download->next_pair];
+        bool is_sent =
+            download->with_tokenizer || strncmp(pair->key, FA_META_HF_PACKED, strlen(FA_META_HF_PACKED)) != 0;
+        if (is_sent && !add_pair(out, pair->key, pair->value)) {
             return false;
         }
     }

@@ -18,6 +18,7 @@ typedef struct {
     size_t deltas;    /* the length of the chain that is sent, which the version has open; or 0 */
 
     bool header_only;
+    bool with_tokenizer; /* its files may be megabytes, which a site does not need in each round */
     fa_digest digest;
 
     bool started, described;

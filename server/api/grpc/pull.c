@@ -344,11 +344,14 @@ static bool read_request(fa_exchange *exchange, const ProtobufCMessage *message,
     self->base = request->delta_base;
     self->is_from_library = fa_call_is_from_library(self->exchange.call);
     fa_run *run = fa_slot_find_run(slot, request->run_id, err);
+    /* A relay needs all of its parent's metadata, once. */
+    bool is_for_new_relay = request->as_stored && !self->has_since && !request->header_only;
     self->download = (fa_download){.schema = run ? fa_run_schema(run) : NULL,
                                    .run_id = slot->state.run_id.text,
                                    .takes_roles = request->takes_roles,
                                    .as_stored = request->as_stored,
                                    .skip = request->offset,
+                                   .with_tokenizer = request->with_tokenizer || is_for_new_relay,
                                    .header_only = request->header_only};
     if (run) {
         return choose_named(self, request->tensors, request->n_tensors, err);

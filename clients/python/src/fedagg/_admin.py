@@ -103,7 +103,7 @@ class Admin(Controls):
 
     def pull(self, version: int | None = None) -> Model:
         """The newest version or the one given, which is waited for if it is still to come."""
-        return Model(self._session.pull(version), shared=False)
+        return Model(self._session.with_tokenizer(self._session.pull(version)), shared=False)
 
     def closed_rounds(self, *, until_held: bool = False) -> Iterator[ClosedRound]:
         """Under --aggregator external: each round once it has closed, and again until it is published.

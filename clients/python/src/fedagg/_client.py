@@ -1,5 +1,6 @@
 """The client."""
 
+import dataclasses
 import os
 import time
 from collections.abc import Iterable, Iterator, Mapping
@@ -293,7 +294,9 @@ class Client:
         self._masking.note_pulled(snapshot, is_whole=not chosen)
         self._has_pushed = False
         self._session.pulled_version = snapshot.version
-        return Model(snapshot, shared=False)
+        if chosen:
+            return Model(dataclasses.replace(snapshot, is_partial=True), shared=False)
+        return Model(self._session.with_tokenizer(snapshot), shared=False)
 
     def final_model(self) -> Model:
         """The run's last version. Waits for the run to finish."""
@@ -308,7 +311,8 @@ class Client:
             request.no_wait = False
         version = response.finished.version if response else heard
         assert version is not None
-        model = Model(self._session.hold(version, may_use_disk=True), shared=True)
+        snapshot = self._session.hold(version, may_use_disk=True)
+        model = Model(self._session.with_tokenizer(snapshot), shared=True)
         self._session.pulled_version = version
         return model
 

@@ -5,7 +5,10 @@ import warnings
 
 # Refusals that are not the site's fault, so its loop goes on.
 ROUTINE_REASONS = ("stale_round", "run_finished", "already_counted", "not_selected", "left_out")
-_OWN_PACKAGES = (__package__, f"{__package__}._secure", f"{__package__}._simulation")
+_OWN_PACKAGES = (
+    __package__,
+    *(f"{__package__}.{name}" for name in ("_huggingface", "_secure", "_simulation")),
+)
 
 
 class Error(Exception):

@@ -14,6 +14,7 @@ from ._adapters.interface import KEPT_PREFIX
 from ._adapters.pytorch import TorchModule
 from ._encoding import Payload, exact_part
 from ._errors import ModelMismatch
+from ._huggingface import files as hf_files
 from ._lora import scales
 from ._memory import sharing
 from ._model import ROLES_KEY, Model
@@ -47,8 +48,8 @@ class InitialModel:
             statistics = None if tensors._snapshot.roles.statistics_unknown else tensors.statistics
             implied = {
                 key: value
-                for key, value in tensors.metadata.items()
-                if key == "format" or key.startswith(KEPT_PREFIX)
+                for key, value in tensors._all_metadata().items()
+                if key == "format" or key.startswith((KEPT_PREFIX, hf_files.PREFIX))
             }
         if statistics is not None:
             statistics = {

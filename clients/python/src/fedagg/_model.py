@@ -8,11 +8,12 @@ from typing import Any, TypeVar, cast
 
 from . import _loading, _names, _safetensors, _torch
 from ._adapters.tree import TreeCopy
-from ._errors import warn
+from ._errors import Error, warn
+from ._huggingface import folder as hf_folder
 from ._lora.fitting import Target
 from ._roles import Roles
 from ._sinks import copy_of
-from ._tensors import Array, Spec
+from ._tensors import Array, Spec, have_same_values
 
 CONTROL_PREFIX = "fedagg.control."  # of the tensors that --aggregator scaffold adds
 ROLES_KEY = "fedagg.roles"  # of the metadata in which a file carries the roles into another run
@@ -42,6 +43,8 @@ class Snapshot:
     offers_deltas: bool  # the run has --download-compression
     is_lora: bool  # the run has --aggregator lora
     initial: Mapping[str, Array] = field(default_factory=dict)
+    tokenizer: Mapping[str, str] = field(default_factory=dict)  # the metadata that comes only on request
+    is_partial: bool = False  # only some tensors were asked for
 
     def stored_arrays(self) -> dict[str, Array]:
         """Each array once, in the order of a download."""
@@ -126,9 +129,6 @@ class Model(Mapping[str, Array]):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a safetensors file, which records the run and the version as `fedagg pull` does."""
-        origin = {"fedagg.run": self.run_id, "fedagg.version": str(self.version)}
-        if self._snapshot.file_roles:
-            origin[ROLES_KEY] = self._snapshot.file_roles
         if absent := sorted(self.local.difference(self)):
             message = f"the saved model lacks {_names.some(absent)}, since only the sites have local tensors"
             warn(message, UserWarning)
@@ -138,7 +138,35 @@ class Model(Mapping[str, Array]):
                 f"the model is saved as safetensors, not as {suffix}; rename it to end in .safetensors",
                 UserWarning,
             )
-        _safetensors.save(Path(path), self._current(), self.metadata | origin)
+        _safetensors.save(Path(path), self._current(), self._all_metadata() | self._origin())
+
+    def save_pretrained(self, folder: str | os.PathLike[str], *, max_shard_size: int | str = "5GB") -> None:
+        """Writes a Hugging Face folder, with the configuration and tokenizer files that the run keeps.
+
+        The folder's earlier model is replaced only when the new one is whole. Its other files stay.
+        """
+        if self._snapshot.is_partial:
+            raise Error("this model has only the tensors that were asked for; pull it without `tensors`")
+        if absent := sorted(self.local.intersection(self._snapshot.withheld)):
+            raise Error(
+                f"{_names.some(absent)} is local, and only the sites have its values, so the folder would be "
+                "incomplete; use load_into and then your own model's save_pretrained"
+            )
+        arrays = self._current()
+        for name in hf_folder.tied_on_load(self.metadata).intersection(self.tied, arrays):
+            if have_same_values(name, arrays[name], arrays[self.tied[name]]):
+                del arrays[name]
+        hf_folder.save(Path(folder), arrays, self._all_metadata() | self._origin(), max_shard_size)
+        if self.local:
+            message = f"the folder has the first values of the local {_names.some(sorted(self.local))}"
+            warn(f"{message}, since only the sites have the trained ones", UserWarning)
+
+    def _all_metadata(self) -> dict[str, str]:
+        return {**self.metadata, **self._snapshot.tokenizer}
+
+    def _origin(self) -> dict[str, str]:
+        roles = {ROLES_KEY: self._snapshot.file_roles} if self._snapshot.file_roles else {}
+        return {"fedagg.run": self.run_id, "fedagg.version": str(self.version), **roles}
 
     def _current(self) -> dict[str, Array]:
         return self._arrays | self._own

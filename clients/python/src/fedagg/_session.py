@@ -15,6 +15,7 @@ from ._destinations import Destination, InMemory
 from ._errors import Error, Refused, StateError
 from ._fingerprint import check_base
 from ._held import Held
+from ._huggingface import files as hf_files
 from ._model import Snapshot
 from ._pool import Pool
 from ._progress import Progress
@@ -50,6 +51,7 @@ class Session:
         self._is_base_checked = base is None
         self.initial_local: dict[str, Array] = {}  # this site's own first values, under the run's names
         self._outline: Snapshot | None = None
+        self._tokenizer: dict[str, str] | None = None
         self._pool = Pool()
         self.held = Held(self, self._pool)
         self._unheld: Snapshot | None = None  # the last version that a task fetched, without its arrays
@@ -199,6 +201,15 @@ class Session:
         into: Destination | None = None,
     ) -> Snapshot:
         return self._fetch(pb.PullRequest(version=version, tensors=tensors), since, into)
+
+    def with_tokenizer(self, snapshot: Snapshot) -> Snapshot:
+        """Adds the tokenizer's files, if the run has any. They are fetched once, and never for a task."""
+        if hf_files.TOKENIZER not in snapshot.metadata:
+            return snapshot
+        if self._tokenizer is None:
+            outline = self._fetch(pb.PullRequest(header_only=True, with_tokenizer=True))
+            self._tokenizer = hf_files.packed(outline.metadata)
+        return dataclasses.replace(snapshot, tokenizer=self._tokenizer)
 
     def outline(self) -> Snapshot:
         """The metadata and the tensors' roles, which never change within a run. It may have no arrays."""

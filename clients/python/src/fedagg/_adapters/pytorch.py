@@ -9,7 +9,7 @@ import numpy as np
 from .. import _names, _torch
 from .._errors import ModelMismatch
 from .._tensors import dtype_of, identity
-from . import peft_lora, peft_models, wrappers
+from . import peft_lora, peft_models, pretrained, wrappers
 from .interface import Adapter, Shapes
 
 
@@ -54,7 +54,7 @@ class TorchModule(Adapter):
         }
 
     def metadata(self) -> Mapping[str, str]:
-        return peft_models.metadata_of(self._peft)
+        return peft_models.metadata_of(self._peft) | pretrained.metadata_of(self.model)
 
     def check(self, metadata: Mapping[str, str]) -> None:
         peft_models.check_settings(self._peft, metadata)

@@ -1,0 +1,1 @@
+"""Hugging Face folders. None of this imports a Hugging Face library."""
