@@ -122,6 +122,15 @@ def test_the_next_run_has_the_files_too(daemon, tmp_path, out, source):
     assert other_files(out) == FILES
 
 
+def test_a_file_that_is_rebuilt_from_deltas_keeps_the_files(daemon, tmp_path):
+    server, file = daemon(make_folder(tmp_path / "in"), download_compression="int8"), tmp_path / "pulled"
+    output_of(server.cli("pull", file))
+    first = metadata_of(file)
+    server.client.push("a", {"b": f32(7, 8)})
+    assert "fetched" in output_of(server.cli("pull", file, "--version", 1))
+    assert metadata_of(file) == first | {"fedagg.version": "1"}
+
+
 def test_only_a_tasks_model_lacks_the_tokenizer(daemon, tmp_path, out):
     server = daemon(make_folder(tmp_path / "in"), rounds=1)
     with fedagg.Client(server.address, "a") as client:

@@ -48,7 +48,7 @@ def server(daemon):
 def advance(server, *versions):
     for version in versions:
         server.client.push("other", model(version), round=version)
-        server.client.pull(version, header_only=True)
+        server.client.pull(version)
 
 
 def fetching(client, expected_bytes, action):
