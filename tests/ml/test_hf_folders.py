@@ -9,6 +9,7 @@ import pytest
 import torch
 import transformers
 from safetensors import safe_open
+from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 from tests.harness import run_cli
@@ -99,6 +100,26 @@ def test_a_run_that_began_from_a_folder_with_a_tokenizer():
         assert torch.equal(load(folder)(TOKENS).logits, model(TOKENS).logits)
         tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
         assert (tokenizer("wörld hello there").input_ids, tokenizer.chat_template) == ([2, 1, 0], "hello")
+
+
+def test_an_older_folder_has_tensors_that_todays_model_lacks():
+    """As distilgpt2's does."""
+    transformers.GPT2LMHeadModel(transformers.GPT2Config(**SIZES, n_positions=8)).save_pretrained("start")
+    mask = {"transformer.h.0.attn.bias": torch.ones(1, 1, 8, 8).tril()}
+    weights = load_file("start/model.safetensors") | mask
+    save_file(weights, "start/model.safetensors", {"format": "pt"})
+    model = load("start")
+    with fedagg.Server("start", rounds=1) as server:
+        folders = train_and_save(server, model, 10**9)
+    for folder in folders:
+        assert torch.equal(load(folder)(TOKENS).logits, model(TOKENS).logits)
+
+    extra = {"transformer.h.1.ln_1.bias": torch.ones(8)}
+    with fedagg.Server(weights | extra) as server, fedagg.Client(server.address, "a") as client:
+        with pytest.raises(fedagg.ModelMismatch, match=r"lacks 'transformer\.h\.1\.ln_1\.bias';"):
+            client.pull().load_into(model)
+        with pytest.raises(fedagg.Refused, match=r"h\.1\.ln_1"):
+            client.init(model)
 
 
 @pytest.mark.parametrize("start", ["model", "folder"])

@@ -199,7 +199,9 @@ class Client:
                 raise
             # The first site may have wrapped other blocks, or have had another LoRA rank.
             roles = session.roles()
-            renamed = lora_first.as_later(adapter, own, session.outline()).renamed(roles)
+            run = session.outline()
+            spare = {name: spec for name, spec in run.specs.items() if adapter.does_without(name)}
+            renamed = lora_first.as_later(adapter, own, run).renamed(roles).with_stand_ins(spare)
             if renamed.shapes() == model.shapes():
                 roles.add_remedy(refused, model.values)
                 raise

@@ -8,6 +8,8 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from . import _names, _safetensors, _torch
 from ._adapters import adapt
 from ._adapters.interface import KEPT_PREFIX
@@ -20,7 +22,7 @@ from ._memory import sharing
 from ._model import ROLES_KEY, Model
 from ._roles import Roles
 from ._state_dict import named
-from ._tensors import Tensors, dtype_of, have_same_values, identity, is_float
+from ._tensors import Spec, Tensors, dtype_of, have_same_values, identity, is_float
 from ._wire import Buffer, Message, pb
 
 
@@ -79,6 +81,11 @@ class InitialModel:
     def renamed(self, roles: Roles) -> "InitialModel":
         """The same model under the names that a run has, to be checked against that run's."""
         return replace(self, values=roles.rename(self.values), statistics=None)
+
+    def with_stand_ins(self, specs: Mapping[str, Spec]) -> "InitialModel":
+        """Adds zeros for those of the tensors that it lacks, to be checked against a run that has them."""
+        zeros = {name: np.broadcast_to(np.zeros((), spec.dtype), spec.shape) for name, spec in specs.items()}
+        return replace(self, values=zeros | self.values)
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
         return {name: tuple(value.shape) for name, value in self.values.items()}

@@ -44,6 +44,9 @@ def load(
         check_name(name)
     run_names = _names.match(entries, roles.stored_as)
     slots = {run_names[name]: slot for name, slot in entries.items()}
+    arrays = {
+        name: value for name, value in arrays.items() if name in slots or not adapter.does_without(name)
+    }
     _check_names(arrays, slots, roles, strict)
 
     chosen = {name: array for name, array in arrays.items() if name in slots}

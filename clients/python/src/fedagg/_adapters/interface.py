@@ -47,6 +47,10 @@ class Adapter(ABC):
         """
         return self.tensors()
 
+    def does_without(self, name: str) -> bool:
+        """Whether a run may have this tensor although the model lacks it."""
+        return False
+
     def load(self, arrays: Mapping[str, Any]) -> None:
         """Ends a load. `arrays` has a new array for each slot that could not be written in place."""
         if arrays:

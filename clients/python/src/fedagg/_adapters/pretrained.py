@@ -1,8 +1,9 @@
 """The configuration files of a transformers or peft model, with the settings that its own `save_pretrained`
-would write. They become a run's metadata."""
+would write. They become a run's metadata. Also what its `from_pretrained` would skip in a folder."""
 
 import copy
 import json
+import re
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -11,6 +12,10 @@ from .._huggingface import files
 from .._huggingface.config import clean
 
 _MAX_FILE = (1 << 20) - 100  # a metadata entry's limit, less its key
+_FORMER_BUFFERS = (
+    r"rotary_emb\.inv_freq$",
+    r"(^|\.)position_ids$",
+)  # which older folders of many models have
 
 
 def metadata_of(model: Any) -> dict[str, str]:
@@ -18,15 +23,25 @@ def metadata_of(model: Any) -> dict[str, str]:
     if _is_instance(model, "peft", "PeftModel"):
         return _keep({files.ADAPTER_CONFIG: lambda: _adapter_config(model)})
     # An adapter that is injected into a model renames its layers, which from_pretrained would not find.
-    if not _is_instance(model, "transformers.modeling_utils", "PreTrainedModel") or hasattr(
-        model, "peft_config"
-    ):
+    if not _is_pretrained(model) or hasattr(model, "peft_config"):
         return {}
     writers = {files.CONFIG: lambda: _config(model)}
     if model.can_generate() and getattr(model, "generation_config", None):
         writers[files.GENERATION_CONFIG] = model.generation_config.to_json_string
     tied = sorted(getattr(model, "all_tied_weights_keys", None) or ())  # from transformers 5
     return _keep(writers) | ({files.TIED: json.dumps(tied)} if tied else {})
+
+
+def ignores_on_load(model: Any, name: str) -> bool:
+    """Whether transformers expects a folder to have this tensor to spare, such as GPT-2's attention masks."""
+    if not _is_pretrained(model):
+        return False
+    patterns = (*_FORMER_BUFFERS, *(getattr(model, "_keys_to_ignore_on_load_unexpected", None) or ()))
+    return any(re.search(pattern, name) for pattern in patterns)
+
+
+def _is_pretrained(model: object) -> bool:
+    return _is_instance(model, "transformers.modeling_utils", "PreTrainedModel")
 
 
 def _is_instance(model: object, module: str, name: str) -> bool:

@@ -70,6 +70,9 @@ class TorchModule(Adapter):
             if not _torch.is_opaque_extra_state(key, value)
         }
 
+    def does_without(self, name: str) -> bool:
+        return pretrained.ignores_on_load(self.model, name)
+
     def load(self, arrays: Mapping[str, Any]) -> None:
         """Loads the filled state dict, which runs the module's hooks, and takes in each entry that is a copy.
 

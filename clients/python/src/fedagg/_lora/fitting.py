@@ -167,6 +167,9 @@ class Target(Adapter):
                 slots[name] = _Slot(whole, partial(self._write, name, fit))
         return slots
 
+    def does_without(self, name: str) -> bool:
+        return self._inner.does_without(name)
+
     def load(self, arrays: Mapping[str, Any]) -> None:
         self._inner.load({**arrays, **self._new})
 
