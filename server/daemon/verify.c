@@ -96,8 +96,9 @@ bool fa_verify(const char *directory, fa_findings *findings, fa_error *err)
     }
     fa_host host;
     fa_run_slot slot = {0};
-    bool ok = fa_host_open(&host, &config.run, &config.meter, false, err) &&
-              fa_slot_init(&slot, &host, err) && check_run(&slot, findings, err);
+    bool ok = fa_host_open(&host, &config.run, &config.meter, false, err) && fa_slot_init(&slot, &host, err);
+    config.run.aggregate.optimizer.drops_remainders = slot.state.is_relay; /* only the root has them */
+    ok = ok && check_run(&slot, findings, err);
     fa_slot_clear(&slot);
     fa_host_close(&host);
     return ok;

@@ -3,10 +3,12 @@
 import argparse
 import logging
 import multiprocessing
+import os
 import sys
 import tempfile
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor, as_completed
+from functools import partial
 from pathlib import Path
 
 from tests.harness import Etcd
@@ -24,12 +26,15 @@ def main():
     )
     arguments = parser.parse_args()
 
+    # The stock sites' warnings of each restart would bury the results. They are not disabled, because a stock
+    # site looks among them for a delta that it could not rebuild.
+    silence = partial(logging.basicConfig, filename=os.devnull)
     failed, topologies, published, checked = [], Counter(), 0, 0
     with (
         tempfile.TemporaryDirectory(prefix="scenario-etcd-") as folder,
         Etcd(Path(folder)) as etcd,
-        # grpcio does not survive a fork. The stock sites' warnings of each restart would bury the results.
-        ProcessPoolExecutor(arguments.jobs, multiprocessing.get_context("spawn"), logging.disable) as pool,
+        # grpcio does not survive a fork.
+        ProcessPoolExecutor(arguments.jobs, multiprocessing.get_context("spawn"), silence) as pool,
     ):
         seeds = range(arguments.first, arguments.last + 1)
         playing = [pool.submit(play_seed, seed, etcd.endpoints, arguments.shrink) for seed in seeds]

@@ -24,7 +24,6 @@ IRRELEVANT = {
     "allow-relay": "who may send a sum where nobody is enrolled: tests/cluster",
     "behind-ingress": "only lifts a check of the listening address: tests/operate",
     "cost-log-limit": "only rotates a log: tests/observe",
-    "download-compression": "has a reference of its own: tests/algorithms",
     "etcd-ca": "how etcd is reached: tests/etcd",
     "etcd-cert": "how etcd is reached: tests/etcd",
     "etcd-key": "how etcd is reached: tests/etcd",
