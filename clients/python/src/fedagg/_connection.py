@@ -123,13 +123,14 @@ class Connection:
         self._calls = 0
         self._trusted_until = 0.0
         self._bytes = {"sent": 0, "received": 0}
+        self._bytes_lock = threading.Lock()  # not `_lock`, since a signal handler may close() during a count
 
     def traffic(self) -> Traffic:
-        with self._lock:
+        with self._bytes_lock:
             return Traffic(**self._bytes)
 
     def _count(self, direction: str, message: bytes) -> bytes:
-        with self._lock:
+        with self._bytes_lock:
             self._bytes[direction] += _MESSAGE_PREFIX + len(message)
         return message
 
