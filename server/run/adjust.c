@@ -1,6 +1,5 @@
-/* Judges an admin's command to change the run's length, its rounds' size, quorum or timeout, its --set, or
- * its
- * --server-lr. */
+/* Judges an admin's command to change the run's length, its rounds' size, quorum or timeout, the server's
+ * learning rate, or --set. */
 #include <inttypes.h>
 #include <stdlib.h>
 
