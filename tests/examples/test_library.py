@@ -1,4 +1,4 @@
-"""The parts of the C library that the command line does not reach, by way of two small programs."""
+"""The parts of the C library that the command line does not reach, by way of small programs."""
 
 import contextlib
 import re
@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
-from tests.harness import BUILD, assert_same, eventually, f32, pb, save_model
+from tests.harness import BF16, BUILD, assert_same, eventually, f32, load_model, pb, save_model
 
 
 def take_part(server, tmp_path, delta, layout):
@@ -91,6 +91,34 @@ def test_unfit_memory_is_left_alone(daemon, tmp_path, capacity, offset, words):
     assert status == 1
     assert message.startswith("untouched")
     assert words in message
+
+
+@pytest.mark.parametrize("is_altered", [False, True])
+def test_versions_are_rebuilt_in_memory_from_deltas(daemon, tmp_path, is_altered):
+    def model(seed):
+        """The narrow types get values of every size, down to their subnormal numbers."""
+        values = np.random.default_rng(seed).normal(size=(4, 1280))
+        return {
+            "double": values[0],
+            "single": values[1].astype(np.float32),
+            "half": (values[2] * np.logspace(-9, 4, 1280)).astype(np.float16),
+            "brain": (values[3] * np.logspace(-42, 30, 1280)).astype(BF16),
+        }
+
+    whole, delta = 1280 * (8 + 4 + 2 + 2), 4 * (1280 + 10 * 4)
+    server, held = daemon(model(0), download_compression="int8", keep_versions=0), tmp_path / "held"
+    assert server.cli("pull", held).returncode == 0
+    if is_altered:
+        held.write_bytes(held.read_bytes()[:-8] + b"training")
+    for version in 1, 2, 3:
+        server.client.push("a", model(version), round=version)
+        server.client.pull(version)
+    command = [BUILD / "library-follower", server.address, held, "1", "3"]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=60, check=False)
+    assert result.returncode == 0, result.stderr
+    assert list(map(int, result.stdout.split())) == [delta + whole * is_altered, 2 * delta]
+    for version in 1, 3:
+        assert_same(load_model(tmp_path / str(version)), server.client.pull(version))
 
 
 @contextlib.contextmanager
