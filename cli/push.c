@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "cli/lora_scale.h"
 #include "cli/output.h"
 #include "cli/remote.h"
 #include "cli/scratch.h"
@@ -330,6 +331,7 @@ static int push_model(const push_settings *settings, const fa_model *file, const
     fa_shrunk shrunk = {&settings->shrink, base};
     bool ready = (settings->round != 0 || address(&update, file, base, &err)) &&
                  fa_remote_open(&remote, &settings->remote, settings->name, &err) &&
+                 (settings->weight == 0 || fa_lora_check_scale(remote.client, settings->file, &err)) &&
                  choose_tensors(settings, remote.client, file, &update, &shrunk, &err);
     int status = ready ? send_update(settings, &remote, &update, &shrunk) : fa_command_fail(&err);
     fa_shrunk_clear(&shrunk);

@@ -257,6 +257,40 @@ def test_a_model_from_a_client_is_checked_and_may_share_only_whole_pairs(daemon)
     assert "can be at most 1024" in grown.stderr
 
 
+def peft_folder(folder, r, lora_alpha, **config):
+    folder.mkdir()
+    save_model(folder / "adapter_model.safetensors", {A: ones(r, 6), B: ones(5, r)})
+    (folder / "adapter_config.json").write_text(json.dumps({"r": r, "lora_alpha": lora_alpha} | config))
+    return folder
+
+
+def test_the_command_line_pushes_a_peft_folder_only_at_the_runs_scale(daemon, tmp_path):
+    def push(path):
+        return server.cli("push", path, "--name", "site", "--weight", 1)
+
+    def start(name, model):
+        assert server.cli("run", "start", name, "--model", model, "--aggregator", "lora").returncode == 0
+
+    server = daemon(GOOD, aggregator="lora", clients_per_round=1, rounds=1)
+    steep, even = peft_folder(tmp_path / "steep", 2, 8), peft_folder(tmp_path / "even", 1, 2, use_rslora=True)
+    uneven = peft_folder(tmp_path / "uneven", 4, 8, alpha_pattern={"layer": 1})
+    assert "began from bare tensors" in push(steep).stderr
+    server.client.push("site", GOOD)
+    server.client.pull(1)
+
+    start("uneven", uneven)
+    assert "may have other scales" in push(even).stderr
+    assert push(uneven).returncode == 0
+    server.client.pull(1)
+
+    start("even", peft_folder(tmp_path / "first", 4, 8))
+    for path in steep, steep / "adapter_model.safetensors":
+        assert "its scale (alpha / r) is 4, and the run's is 2" in push(path).stderr
+    assert "may have other scales" in push(uneven).stderr
+    assert push(even).returncode == 0
+    np.testing.assert_allclose(product(server.client.pull(1)), ones(5, 6), atol=1e-6)
+
+
 def test_a_later_run_can_change_to_this_rule(daemon, tmp_path):
     server = daemon(GOOD, clients_per_round=1, rounds=1)
     assert not server.client.wait("site").task.lora
