@@ -73,6 +73,7 @@ def check_truncation(model, mean):
         np.testing.assert_allclose(change, best(mean[name], rank), atol=2e-4, err_msg=name)
 
 
+@pytest.mark.filterwarnings("ignore:.*custom code")  # peft names the class Net in its folder
 @pytest.mark.parametrize("first", [*SITES, "folder"])
 def test_each_site_gets_the_truncation_of_the_mean_of_the_changes(first):
     torch.manual_seed(1)
@@ -111,6 +112,24 @@ def test_each_site_gets_the_truncation_of_the_mean_of_the_changes(first):
     for model in models.values():
         final.load_into(model)
         check_truncation(model, mean)
+
+
+def test_a_saved_result_has_the_runs_rank_and_alpha_and_can_start_another_run():
+    small = perturb(tuned(["fc"], r=2, lora_alpha=6))
+    with fedagg.Server(aggregator="lora") as server, fedagg.Client(server.address, lora_rank=4) as client:
+        client.init(small)
+        client.pull().save_pretrained("saved")
+    config = json.loads((path := Path("saved/adapter_config.json")).read_text())
+    assert (config["r"], config["lora_alpha"]) == (4, 12)
+    check_truncation(loaded := peft.PeftModel.from_pretrained(Net(), "saved"), changes(small))
+    with fedagg.Server("saved") as server, fedagg.Client(server.address) as client:
+        assert not client.init(loaded)
+
+    path.write_text(json.dumps(config | {"lora_alpha": 1}))
+    with fedagg.Server("saved", aggregator="lora") as server, fedagg.Client(server.address, "a") as client:
+        client.push(small, weight=1)
+        client.pull(1).save_pretrained("next")
+    check_truncation(peft.PeftModel.from_pretrained(Net(), "next"), changes(small))
 
 
 @pytest.mark.parametrize("variant", [{"lora_bias": True}, {"use_dora": True}])

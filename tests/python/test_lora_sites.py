@@ -1,5 +1,7 @@
 """Sites of mixed LoRA ranks that hold plain dicts of factors. The reference is NumPy's full products."""
 
+import json
+
 import fedagg
 import ml_dtypes
 import numpy as np
@@ -23,7 +25,7 @@ def best(matrix, rank):
     return u[:, :rank] * values[:rank] @ v[:rank]
 
 
-@pytest.mark.parametrize("compression", [None, "int8"])
+@pytest.mark.parametrize("compression", [None, "int4"])
 def test_dicts_of_any_rank_take_the_leading_directions(compression):
     pushed = {"1": factors(1), "2": factors(2), "4": factors(4, 1)}
     with (
@@ -116,6 +118,20 @@ def test_plain_averaging_names_the_rule_for_another_rank_or_scale():
 def test_a_scale_cannot_be_fitted_to_a_run_that_has_none():
     with fedagg.Server(factors(4), aggregator="lora") as server, fedagg.Client(server.address, "a") as client:
         check_refused(client, lambda: fedagg.LoraFactors(factors(2), alpha=8), "began from bare tensors")
+
+
+@pytest.mark.parametrize(
+    ("config", "words"),
+    [
+        ({"lora_alpha": 1, "alpha_pattern": {"(.*)*x": 2}}, "too complex"),
+        ({"lora_alpha": 1, "alpha_pattern": {".?" * 50: 2}}, "too complex"),
+        ({"lora_alpha": 10**400}, "does not give the scales"),
+    ],
+)
+def test_a_configuration_from_another_site_cannot_hang_or_crash_this_one(config, words):
+    with fedagg.Server(aggregator="lora") as server, fedagg.Client(server.address, "a") as client:
+        client.init(factors(4), metadata={"hf.file.adapter_config.json": json.dumps(config)})
+        check_refused(client, lambda: fedagg.LoraFactors(factors(2), alpha=8), words)
 
 
 def test_the_daemons_refusal_of_a_first_model_reaches_the_site():

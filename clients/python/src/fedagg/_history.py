@@ -92,9 +92,7 @@ class RoundSummary:
     upstream: str = ""  # at a relay: "counted", "late", "discarded", "unconfirmed" or "absent"
     discarded_sums: list[DiscardedSum] = dataclasses.field(default_factory=list)
     groups: list[GroupSummary] = dataclasses.field(default_factory=list)  # under --secure-aggregation
-    truncation_error: float | None = (
-        None  # under --aggregator lora: the share of the mean's norm that was lost
-    )
+    truncation_error: float | None = None  # under --aggregator lora: the share of the mean that was lost
 
 
 def read_round(message: Message) -> RoundSummary:

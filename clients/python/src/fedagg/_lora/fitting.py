@@ -66,13 +66,14 @@ def find_fits(adapter: Adapter, tensors: Mapping[str, Any], run: "Snapshot") -> 
     run_ranks = find_pairs(shapes_of({n: spec for n, spec in run.specs.items() if n not in run.roles.local}))
     run_names = _names.match(tensors, run.roles.stored_as)
     own_scales = adapter.lora_scales()
-    run_scales = scales.read(run.metadata, run_ranks) if own_scales else {}
+    run_pairs = {pair: Pair(run_names[pair.a], run_names[pair.b]) for pair in ranks}
+    shared = {theirs: run_ranks[theirs] for theirs in run_pairs.values() if theirs in run_ranks}
+    run_scales = scales.read(run.metadata, shared, is_lora=run.is_lora) if own_scales else {}
     if run.is_lora:
         adapter.check_lora()
     fits = []
     for pair, rank in ranks.items():
-        theirs = Pair(run_names[pair.a], run_names[pair.b])
-        if theirs in run_ranks:
+        if (theirs := run_pairs[pair]) in run_ranks:
             _check_rank(pair, rank, run_ranks[theirs], run)
             ratio = _ratio(pair, own_scales.get(pair.a), run_scales.get(theirs), run)
             if rank != run_ranks[theirs] or ratio != 1:
