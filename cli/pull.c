@@ -182,7 +182,7 @@ static bool fetch(fa_client *client, const pull_settings *settings, const fa_mod
     }
     fa_pull_request request = {version, settings->tensors.names, settings->tensors.count, held, result->sink};
     request.only_for_deltas = !settings->since;
-    request.with_tokenizer = !settings->since && settings->tensors.count == 0;
+    request.with_tokenizer = settings->tensors.count == 0;
     result->model = fa_client_pull_as(client, &request, &result->fetched, err);
     return result->model != NULL;
 }

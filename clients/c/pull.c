@@ -9,6 +9,7 @@
 #include "clients/c/download.h"
 #include "clients/c/secure/state.h"
 #include "core/checked.h"
+#include "core/files/hf/files.h"
 #include "core/pager.h"
 
 void fa_client_keep_roles(fa_client *client, fa_fetched *fetched)
@@ -272,12 +273,19 @@ static bool has_every_tensor(const fa_model *held, const fa_model *model)
     return true;
 }
 
+/* A run's tokenizer never changes, so it is fetched once. */
+static bool holds_tokenizer(const fa_pull_request *request)
+{
+    return request->with_tokenizer && fa_hf_has_tokenizer(request->held);
+}
+
 /* A model that was trained in place is of no use for deltas, but its frozen tensors still are. */
 static bool catch_up(assembly *self, fa_error *err)
 {
     const fa_pull_request *request = self->request;
     if (!find_held_version(request->held, &self->outline->run, &self->since, err) ||
-        !lay_out(self->outline, err)) {
+        !lay_out(self->outline, err) ||
+        (holds_tokenizer(request) && !fa_hf_copy_tokenizer(self->outline->model, request->held, err))) {
         return false;
     }
     bool takes_deltas = self->outline->offers_deltas && has_every_tensor(request->held, self->outline->model);
@@ -299,7 +307,7 @@ static fa_model *pull_since(fa_client *client, const fa_pull_request *request, u
 {
     fa_fetched outline;
     fa_wanted header = {&client->run, request->version, .header_only = true,
-                        .with_tokenizer = request->with_tokenizer};
+                        .with_tokenizer = request->with_tokenizer && !holds_tokenizer(request)};
     if (!fa_client_download(client, &header, &outline, err)) {
         return NULL;
     }

@@ -15,6 +15,7 @@ import numpy as np
 import pytest
 
 from tests.harness import assert_same, f32, load_model, run_cli, save_model
+from tests.python.relay import DOWN, Relay
 
 from .results import metadata_of, output_of
 
@@ -122,12 +123,17 @@ def test_the_next_run_has_the_files_too(daemon, tmp_path, out, source):
     assert other_files(out) == FILES
 
 
-def test_a_file_that_is_rebuilt_from_deltas_keeps_the_files(daemon, tmp_path):
-    server, file = daemon(make_folder(tmp_path / "in"), download_compression="int8"), tmp_path / "pulled"
+@pytest.mark.parametrize("by", ["deltas", "--since"])
+def test_a_file_that_is_pulled_again_keeps_the_tokenizer_without_fetching_it(daemon, tmp_path, by):
+    options = {"download_compression": "int8"} if by == "deltas" else {}
+    server, file = daemon(make_folder(tmp_path / "in"), **options), tmp_path / "pulled"
     output_of(server.cli("pull", file))
     first = metadata_of(file)
     server.client.push("a", {"b": f32(7, 8)})
-    assert "fetched" in output_of(server.cli("pull", file, "--version", 1))
+    with Relay(server.address) as link:
+        since = ["--since", file] if by == "--since" else []
+        output_of(run_cli("pull", file, "--version", 1, "--server", link.address, *since))
+        assert link.bytes[DOWN] < 10_000
     assert metadata_of(file) == first | {"fedagg.version": "1"}
 
 

@@ -57,9 +57,14 @@ static fa_name key_of(const known_file *file)
     return fa_name_of(FA_META_HF_FILE "%s", file->name);
 }
 
+bool fa_hf_is_packed_key(const char *key)
+{
+    return strncmp(key, FA_META_HF_PACKED, strlen(FA_META_HF_PACKED)) == 0;
+}
+
 bool fa_hf_is_file_key(const char *key)
 {
-    return fnmatch(FA_META_HF_FILE "*", key, 0) == 0 || fnmatch(FA_META_HF_PACKED "*", key, 0) == 0 ||
+    return fnmatch(FA_META_HF_FILE "*", key, 0) == 0 || fa_hf_is_packed_key(key) ||
            strcmp(key, FA_META_HF_TOKENIZER) == 0 || strcmp(key, FA_META_HF_OMITTED) == 0;
 }
 
@@ -70,6 +75,18 @@ bool fa_hf_has_tokenizer(const fa_model *model)
         found |= known_files[i].is_tokenizer && fa_hf_has_packed(model, known_files[i].name);
     }
     return found;
+}
+
+bool fa_hf_copy_tokenizer(fa_model *to, const fa_model *from, fa_error *err)
+{
+    size_t count;
+    const fa_text_pair *pairs = fa_model_metadata(from, &count);
+    bool ok = true;
+    for (size_t i = 0; ok && i < count; i++) {
+        ok = !fa_hf_is_packed_key(pairs[i].key) ||
+             fa_model_set_metadata(to, pairs[i].key, pairs[i].value, err);
+    }
+    return ok;
 }
 
 /* ---- From a folder */
@@ -170,16 +187,12 @@ static bool keep_tokenizer(source *self, fa_model *model, fa_error *err)
         return false;
     }
     fa_error problem;
-    size_t count;
-    bool is_whole = pack_tokenizer(self, model, packed, &problem);
-    const fa_text_pair *pairs = fa_model_metadata(packed, &count);
-    if (!is_whole) {
+    bool ok = true;
+    if (!pack_tokenizer(self, model, packed, &problem)) {
         omit(self, "the tokenizer", problem.message);
-        count = 0;
-    }
-    bool ok = count == 0 || fa_model_set_metadata(model, FA_META_HF_TOKENIZER, "packed", err);
-    for (size_t i = 0; ok && i < count; i++) {
-        ok = fa_model_set_metadata(model, pairs[i].key, pairs[i].value, err);
+    } else if (fa_hf_has_tokenizer(packed)) {
+        ok = fa_model_set_metadata(model, FA_META_HF_TOKENIZER, "packed", err) &&
+             fa_hf_copy_tokenizer(model, packed, err);
     }
     fa_model_free(packed);
     return ok;

@@ -18,8 +18,11 @@
  * kept is left out, with a warning in the log. */
 fa_model *fa_model_load_with_files(const char *path, fa_error *err);
 
+/* Whether that key holds a part of a tokenizer's file. */
+bool fa_hf_is_packed_key(const char *key);
 /* Whether that key holds a file, or is about the files. */
 bool fa_hf_is_file_key(const char *key);
 bool fa_hf_has_tokenizer(const fa_model *model);
+bool fa_hf_copy_tokenizer(fa_model *to, const fa_model *from, fa_error *err);
 /* Writes the model's files into a folder. Sets `had_code` if it left out a setting that names code. */
 bool fa_hf_write_files(const fa_model *model, const char *folder, bool *had_code, fa_error *err);

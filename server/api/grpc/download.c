@@ -153,8 +153,7 @@ static bool fill(fa_download *download, model_header *out)
     const fa_text_pair *pairs = fa_model_metadata(download->schema->model, &pair_count);
     for (; download->next_pair < pair_count; download->next_pair++) {
         const fa_text_pair *pair = &pairs[download->next_pair];
-        bool is_sent =
-            download->with_tokenizer || strncmp(pair->key, FA_META_HF_PACKED, strlen(FA_META_HF_PACKED)) != 0;
+        bool is_sent = download->with_tokenizer || !fa_hf_is_packed_key(pair->key);
         if (is_sent && !add_pair(out, pair->key, pair->value)) {
             return false;
         }
