@@ -7,6 +7,7 @@
 #include "cli/forecast.h"
 #include "cli/scratch.h"
 #include "core/checked.h"
+#include "core/files/hf/files.h"
 #include "core/names.h"
 #include "kernels/masked_sum/masked_sum.h"
 #include "server/aggregate/rules/rule.h"
@@ -182,7 +183,7 @@ int fa_command_plan(int argc, char **argv)
     fa_error err;
     fa_scratch_enable();
     fa_factory *factory = fa_factory_create(config.run.aggregate.kernel_backend, &err);
-    fa_model *given = factory ? fa_model_load(config.run.model, &err) : NULL;
+    fa_model *given = factory ? fa_model_load_with_files(config.run.model, &err) : NULL;
     fa_schema_rules rules = fa_rules_for_schema(&config.run.aggregate, factory);
     fa_model *model = given ? fa_first_model(given, &rules, &err) : NULL;
     fa_schema *schema = model ? fa_schema_create(model, &rules, &err) : NULL;

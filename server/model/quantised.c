@@ -5,6 +5,9 @@
 #include <string.h>
 
 #include "core/checked.h"
+#include "core/files/hf/files.h"
+
+#define QUANTISATION_KEY "\"quantization_config\""
 
 enum {
     LONGEST_ENDING = 40,
@@ -95,12 +98,22 @@ static const fa_tensor *find_codes(const survey *self, const char *companion, co
     return codes && (pair->has_any_type || could_be_codes(codes)) ? codes : NULL;
 }
 
+/* A Hugging Face folder says so, even in a format whose names are not listed here. */
+static bool says_it_is_quantised(const fa_model *model)
+{
+    const char *config = fa_model_get_metadata(model, FA_META_HF_FILE FA_HF_CONFIG);
+    const char *key = config ? strstr(config, QUANTISATION_KEY) : NULL;
+    const char *after = key ? key + strlen(QUANTISATION_KEY) : "";
+    return after[strspn(after, ": \t\r\n")] == '{';
+}
+
 static void find_parts(survey *self)
 {
+    bool is_quantised = says_it_is_quantised(self->roles->model);
     for (size_t i = 0; i < self->count; i++) {
         const fa_tensor *tensor = &self->tensors[i];
         if (fa_dtype_is_opaque(tensor->dtype) ||
-            (ends_with(tensor->name, "qweight") && could_be_codes(tensor))) {
+            ((is_quantised || ends_with(tensor->name, "qweight")) && could_be_codes(tensor))) {
             self->parts[i] = CODES;
         }
         for (const name_pair *pair = pairs; pair < pairs + FA_COUNT(pairs); pair++) {

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from .stubs import pb, pb_grpc
-from .tensors import DTYPES, pack
+from .tensors import CARRIED_DTYPES, pack
 
 MAX_CHUNK = 1 << 20
 DEADLINE = 60  # seconds: a call that hangs fails its test
@@ -138,11 +138,14 @@ class Upload:
 class Model(dict):
     """Names to arrays in the order served, with the merged pb.ModelHeader and the chunks' bytes."""
 
-    def __init__(self, header, payload):
+    def __init__(self, header, payload, takes_roles=False):
         self.header, self.payload, self.version = header, payload, header.version
         offset = 0
         for tensor in header.tensors:
-            dtype = DTYPES[pb.DType.Name(tensor.dtype)]
+            dtype = CARRIED_DTYPES[pb.DType.Name(tensor.dtype)]
+            if takes_roles and (tensor.tied_to or tensor.withheld):  # it comes with no bytes
+                self[tensor.name] = self.get(tensor.tied_to, np.zeros(tuple(tensor.shape), dtype))
+                continue
             array = np.frombuffer(payload, dtype, math.prod(tensor.shape), offset)
             self[tensor.name] = array.reshape(tuple(tensor.shape))
             offset += array.nbytes
@@ -208,7 +211,7 @@ class Client(contextlib.AbstractContextManager):
 
     def pull(self, version=None, **options):
         """Gives a Model. Naming the version is also the way to wait until a round has been published."""
-        return Model(*read_download(self.start_pull(version, **options)))
+        return Model(*read_download(self.start_pull(version, **options)), options.get("takes_roles", False))
 
     def start_wait(self, name, timeout=DEADLINE, **fields):
         return self.stub.Wait(pb.WaitRequest(client=name, **fields), timeout=timeout)

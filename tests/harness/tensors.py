@@ -13,6 +13,7 @@ import safetensors.numpy
 from .stubs import pb
 
 BF16 = np.dtype(ml_dtypes.bfloat16)
+F8 = np.dtype(ml_dtypes.float8_e4m3fn)
 
 # The protocol and safetensors spell these alike.
 DTYPES = {
@@ -30,7 +31,8 @@ DTYPES = {
     "U8": np.dtype("u1"),
     "BOOL": np.dtype("?"),
 }
-_NAMES = {dtype: name for name, dtype in DTYPES.items()}
+CARRIED_DTYPES = DTYPES | {"F8_E4M3": F8}  # with one that is never averaged
+_NAMES = {dtype: name for name, dtype in CARRIED_DTYPES.items()}
 
 
 def f32(*values):
@@ -115,6 +117,6 @@ def save_model(path, tensors, metadata=None):
 
 def load_model(path):
     return {
-        name: np.frombuffer(tensor["data"], DTYPES[tensor["dtype"]]).reshape(tensor["shape"])
+        name: np.frombuffer(tensor["data"], CARRIED_DTYPES[tensor["dtype"]]).reshape(tensor["shape"])
         for name, tensor in safetensors.deserialize(Path(path).read_bytes())
     }

@@ -114,6 +114,20 @@ def test_a_client_that_may_not_know_the_types_is_told_to_upgrade(daemon, first):
     assert server.client.pull(tensors=["w"])["w"].tolist() == [0, 0]
 
 
+def test_they_are_saved_in_a_sharded_folder(daemon, connect, tmp_path):
+    (start := tmp_path / "start").mkdir()
+    write(start / "model.safetensors", with_weight(0))
+    (start / "config.json").write_text("{}")
+    server = daemon(start, freeze="base.*")
+    connect(server).pull().save_pretrained(tmp_path / "python", max_shard_size=20)
+    assert server.cli("pull", tmp_path / "command", "--format=hf", "--max-shard-size=20").returncode == 0
+    for folder in (tmp_path / "python", tmp_path / "command"):
+        index = json.loads((folder / "model.safetensors.index.json").read_text())
+        found = {name: read(folder / shard)[name] for name, shard in index["weight_map"].items()}
+        assert found == with_weight(0)
+        assert index["metadata"]["total_size"] == sum(len(each["data"]) for each in found.values())
+
+
 # ---- Refusals at the start
 
 U8, I8, I32, F8 = (np.ones((4, 4), dtype) for dtype in ("u1", "i1", "i4", ml_dtypes.float8_e4m3fn))
@@ -170,6 +184,18 @@ def test_scales_are_averaged_only_as_statistics_of_frozen_codes(tmp_path):
         in plan(tmp_path, model, "--local=weight", "--statistics=*_inv").stderr
     )
     assert plan(tmp_path, model, "--freeze=weight", "--statistics=*_inv").returncode == 0
+
+
+def test_a_folder_that_says_it_is_quantised_is_believed(daemon, connect, tmp_path):
+    quanto = {"proj.weight._data": I8, "proj.weight._scale": SCALE, "steps": np.array([3], "i4")}
+    save_model(tmp_path / "model.safetensors", quanto)
+    (tmp_path / "config.json").write_text('{"quantization_config": null}')
+    assert run_cli("plan", "--model", tmp_path).returncode == 0
+    config = json.dumps({"quantization_config": {"quant_method": "quanto"}}, indent=2)
+    (tmp_path / "config.json").write_text(config)
+    assert run_cli("plan", "--model", tmp_path).stderr.endswith("with --freeze '*._data'\n")
+    with pytest.raises(fedagg.Error, match=r"--freeze '\*\._data'"):
+        connect(daemon(None), "a").init(quanto, {"hf.file.config.json": config})
 
 
 def test_serve_and_init_refuse_one_that_is_not_frozen(daemon, connect, first, tmp_path):

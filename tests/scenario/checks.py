@@ -9,7 +9,7 @@ import numpy as np
 from tests.harness import run_cli
 
 from . import reference
-from .model import CONTROL, PRIVATE_VALUE
+from .model import CONTROL, METADATA, PRIVATE_VALUE
 from .plan import RELAY
 from .updates import counted_round
 
@@ -152,6 +152,7 @@ def _check_versions(scene, history, rounds):
     versions, roles = ledger.versions, ledger.roles
     for model in versions.values():
         _check_roles(ledger, model)
+        assert METADATA.items() <= dict(model.header.metadata).items(), f"{model.version} has no config.json"
     assert not _differences(ledger, versions[0], {}, ledger.initial), "version 0 is not the initial model"
 
     scene.published_versions += len(history.round)

@@ -13,6 +13,7 @@ from tests.durability.support import faulty
 from tests.harness import Client, Daemon, Refused, pb_grpc, run_cli, save_model
 from tests.harness.etcd import reserve_port
 
+from .model import METADATA
 from .plan import CROWD, MASKERS, RELAY, RELAY_NAMES, ROOT_NAMES, SOLO
 
 # A daemon comes back within milliseconds, and its callers should not wait a second to find out.
@@ -122,7 +123,7 @@ class Deployment(contextlib.ExitStack):
         options = plan.options | plan.process
         if not plan.client_supplies_model:
             options["model"] = folder / "initial.safetensors"
-            save_model(options["model"], model)
+            save_model(options["model"], model, METADATA)
         if "roster" in options:
             options["roster"] = self._write_roster()
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from tests.harness import eventually
 
 from . import checks
-from .model import initial_model
+from .model import METADATA, initial_model
 from .plan import RELAY_NAMES, SOLO, draw_rate, draw_size, draw_tuning
 from .reference import configured_rate
 from .updates import FAULTS
@@ -312,7 +312,7 @@ def start_another_run(scene):
     model = initial_model(scene.plan, scene.random)
     with scene.root.admin() as admin:
         scene.say(f"the admin starts {name} with {own}")
-        admin.start_run(name, model, **own)
+        admin.start_run(name, model, metadata=METADATA, **own)
     scene.begin_ledger(name, model, scene.daemon_options | own, is_tied=True)
     scene.ledger.own_options = set(own)
 

@@ -6,10 +6,15 @@ from fnmatch import fnmatchcase
 import numpy as np
 
 from tests.harness import DTYPES
+from tests.harness.tensors import F8
+
+from .plan import FP8
 
 CONTROL = "fedagg.control."  # begins the names of SCAFFOLD's control variates
 TIED = {"output.weight": "embedding.weight"}  # one tensor, if a client supplies the model
 FACTORS = ("adapter.lora_A.weight", "adapter.lora_B.weight")  # under --aggregator lora
+
+METADATA = {"hf.file.config.json": '{"model_type": "story"}'}  # as a Hugging Face folder leaves it
 
 # What sites have in their local tensors. These bytes must never reach a daemon's disk.
 PRIVATE_VALUE = np.float32(1234.5678)
@@ -31,6 +36,8 @@ def initial_model(plan, random):
     model["output.weight"] = model["embedding.weight"]
     if plan.large_model:
         model["large.weight"] = normal((300, 256), np.float32)
+    if plan.has_fp8:
+        model[FP8] = normal((3, 5), F8)
     if plan.fixed["aggregator"] == "lora":
         model |= draw_factors(random, rank=3)
     return model

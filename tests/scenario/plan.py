@@ -9,6 +9,7 @@ RELAY = "relay"  # its name at its parent
 SOLO = "solo"  # a stock site with one name, behind the relay if there is one
 CROWD = ("crowd-1", "crowd-2")  # one stock client with two names
 MASKERS = ("m1", "m2", "m3")  # further stock sites, each with one name, under --secure-aggregation
+FP8 = "base.codes"  # a tensor that the model has if the plan freezes it
 
 ROBUST_RULES = ("median", "trimmed-mean", "krum", "multi-krum", "bulyan")
 FEWEST_UPDATES = {"krum": 5, "multi-krum": 5, "bulyan": 7}  # with one Byzantine site
@@ -36,6 +37,10 @@ class Plan:
         return self.fixed | self.adjustable
 
     @property
+    def has_fp8(self):
+        return FP8 in self.fixed.get("freeze", ())
+
+    @property
     def is_masked(self):
         """Only stock sites can mask, so such a plan has more of them, and raw sites can only abstain."""
         return "secure_aggregation" in self.fixed
@@ -56,6 +61,8 @@ def draw_plan(rng):
         fixed |= maybe(rng, 0.3, secure_aggregation=True)
     if fixed["aggregator"] not in ("external", "lora"):
         fixed |= maybe(rng, 0.25, download_compression="int8")
+    if rng.random() < 0.25:
+        fixed["freeze"] = [*fixed.get("freeze", []), FP8]
     adjustable = (
         draw_size(rng, fixed)
         | draw_tuning(rng, fixed)

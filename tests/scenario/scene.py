@@ -15,7 +15,7 @@ from tests.harness.cluster import patiently
 from . import checks
 from .deployment import Deployment
 from .ledger import Ledger
-from .model import initial_model, roles_of
+from .model import METADATA, initial_model, roles_of
 from .plan import CROWD, MASKERS, SOLO
 from .raw_sites import RawSites
 from .stock_sites import StockSite
@@ -47,9 +47,9 @@ class Scene(contextlib.ExitStack):
         if self.plan.client_supplies_model:
             node = self.relay or self.roots[0]
             with fedagg.Client(node.address, name="founder", **node.access) as client:
-                assert client.init(self.model)
+                assert client.init(self.model, METADATA)
         for node in self.deployment.nodes:
-            patiently(node.link.pull, 0)
+            patiently(node.link.pull, 0, takes_roles=self.plan.has_fp8)
         self.begin_ledger("first", self.model, self.plan.options, is_tied=self.plan.client_supplies_model)
         solo = StockSite(self, self.deployment.nodes[-1], [SOLO], self.deployment.solo_credentials)
         self.stock = [self.enter_context(solo), self.enter_context(StockSite(self, self.roots[0], CROWD))]
@@ -97,7 +97,7 @@ class Scene(contextlib.ExitStack):
     def pull(self, node, version=None):
         """The version, or None if the node does not keep it."""
         try:
-            model = patiently(node.link.pull, version)
+            model = patiently(node.link.pull, version, takes_roles=self.plan.has_fp8)
         except grpc.RpcError as error:
             if error.code() != grpc.StatusCode.NOT_FOUND:
                 raise
