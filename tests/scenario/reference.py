@@ -69,8 +69,17 @@ def next_version(model, memory, counted, roles, options):
     if "optimizer" in options:
         stepped, memory = _optimize(model, memory, target, roles, options)
         target |= stepped
+    elif not options.keys() & {"dp_noise", "secure_aggregation"}:
+        for name in quantised(target, roles, options):
+            if not any(_changes(each.update, name) for each in counted):
+                del target[name]  # it keeps its bits, and its remainder waits
     target |= {name: target[name] + rest for name, rest in memory.carried.items() if name in target}
     return target, memory
+
+
+def _changes(update, name):
+    """In a story, only a sparse delta with no entries is all zeros."""
+    return name in update.values or np.any(update.deltas.get(name, 0))
 
 
 def quantised(changed, roles, options):
