@@ -233,6 +233,11 @@ const char *fa_model_get_metadata(const fa_model *model, const char *key)
     return slot ? model->metadata[slot->index].value : NULL;
 }
 
+size_t fa_model_metadata_bytes(const fa_model *model)
+{
+    return model->metadata_bytes;
+}
+
 const fa_text_pair *fa_model_metadata(const fa_model *model, size_t *count)
 {
     *count = model->metadata_index.count;

@@ -9,3 +9,6 @@
 
 /* Hands over mapped pages, which the model unmaps when it is freed; or at once, if this fails. */
 bool fa_model_own(fa_model *model, void *pages, uint64_t size, fa_error *err);
+
+/* Of the keys and the values together. */
+size_t fa_model_metadata_bytes(const fa_model *model);

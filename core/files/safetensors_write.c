@@ -1,7 +1,6 @@
 #include "core/files/safetensors.h"
 
 #include <jansson.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -54,21 +53,15 @@ static bool list_tensors(json_t *header, const fa_model *model)
     return true;
 }
 
-/* Takes over the object, and gives its members without the braces around them. */
-static char *members_of(json_t *object, bool complete, fa_error *err)
+char *fa_safetensors_list(const fa_model *model, fa_error *err)
 {
-    char *text = complete ? json_dumps(object, JSON_COMPACT | JSON_EMBED) : NULL;
-    json_decref(object);
+    json_t *header = json_object();
+    char *text = list_tensors(header, model) ? json_dumps(header, JSON_COMPACT | JSON_EMBED) : NULL;
+    json_decref(header);
     if (!text) {
         fa_fail_memory(err);
     }
     return text;
-}
-
-char *fa_safetensors_list(const fa_model *model, fa_error *err)
-{
-    json_t *header = json_object();
-    return members_of(header, list_tensors(header, model), err);
 }
 
 static bool write_padded(fa_temp_file *file, const char *text, fa_error *err)
@@ -89,21 +82,27 @@ static bool write_padded(fa_temp_file *file, const char *text, fa_error *err)
            fa_temp_file_append(file, spaces, padded - length, err);
 }
 
+/* Metadata can be megabytes, so it is measured first, and goes straight into its place. */
+static char *join_header(const json_t *metadata, const char *listing)
+{
+    size_t size = json_dumpb(metadata, NULL, 0, JSON_COMPACT);
+    char *text = size > 0 ? malloc(size + strlen(listing) + sizeof "}") : NULL;
+    if (!text || json_dumpb(metadata, text, size, JSON_COMPACT) != size) {
+        free(text);
+        return NULL;
+    }
+    char *brace = text + size - 1;
+    stpcpy(stpcpy(stpcpy(brace, json_object_size(metadata) > 0 && *listing ? "," : ""), listing), "}");
+    return text;
+}
+
 bool fa_safetensors_write_header(fa_temp_file *file, const fa_model *annotated, const char *listing,
                                  fa_error *err)
 {
-    json_t *header = json_object();
-    char *metadata = members_of(header, list_metadata(header, annotated), err);
-    if (!metadata) {
-        return false;
-    }
-    char *text;
-    bool joined = asprintf(&text, "{%s%s%s}", metadata, *metadata && *listing ? "," : "", listing) >= 0;
-    free(metadata);
-    if (!joined) {
-        return fa_fail_memory(err);
-    }
-    bool written = write_padded(file, text, err);
+    json_t *metadata = json_object();
+    char *text = list_metadata(metadata, annotated) ? join_header(metadata, listing) : NULL;
+    json_decref(metadata);
+    bool written = text ? write_padded(file, text, err) : fa_fail_memory(err);
     free(text);
     return written;
 }

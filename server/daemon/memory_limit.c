@@ -6,7 +6,9 @@
 
 #include "core/checked.h"
 #include "core/fs.h"
+#include "core/model.h"
 #include "core/pager.h"
+#include "core/text.h"
 #include "server/base/options/units.h"
 
 enum {
@@ -55,6 +57,10 @@ static bool check_limit(const fa_config *config, const fa_schema *schema, const 
     bool has_own_shares =
         !shares->has_default_threads || !shares->has_default_budget || !shares->has_default_connections;
     fa_name model = schema->count > 0 ? fa_name_of("%zu tensors", schema->count) : (fa_name){"any model"};
+    if (schema->model && fa_model_metadata_bytes(schema->model) >= FA_MIB) {
+        FA_APPEND(model.text, " and %s of metadata, such as a tokenizer,",
+                  fa_name_bytes(fa_model_metadata_bytes(schema->model)).text);
+    }
     return fa_fail(err, FA_LIMIT_EXCEEDED,
                    "--memory-limit %s is too small for %s with --aggregator %s, --optimizer %s%s%s and "
                    "--clients-per-round %" PRIu64 "; --memory-limit %s would do%s",

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "core/checked.h"
+#include "core/model.h"
 #include "core/pager.h"
 #include "server/aggregate/combiner.h"
 #include "server/daemon/config/shares.h"
@@ -27,6 +28,7 @@ enum {
     TENSOR_BYTES = 1344,
     AXIS_BYTES = 48,
     NAME_COPIES = 3,
+    METADATA_COPIES = 6, /* in the models, and in a file's header as text and as a tree */
     CLIENT_BYTES = 256,
     MIRRORED_BYTES = 2048, /* a replica's copy of what etcd has on a client: a claim, and two reports */
 };
@@ -36,10 +38,16 @@ static uint64_t beyond(uint64_t count, uint64_t covered)
     return count - fa_min(count, covered);
 }
 
+/* A tokenizer makes it megabytes. A daemon that has no model yet plans with an empty schema. */
+static uint64_t metadata_bytes(const fa_schema *schema)
+{
+    return schema->model ? fa_model_metadata_bytes(schema->model) : 0;
+}
+
 /* Starting and publishing each describe every tensor, and the allocator keeps each thread's memory apart. */
 static uint64_t table_bytes(const fa_schema *schema)
 {
-    uint64_t bytes = 0;
+    uint64_t bytes = metadata_bytes(schema) * METADATA_COPIES;
     uint64_t elements = 0;
     for (size_t i = 0; i < schema->count; i++) {
         const fa_tensor *tensor = schema->entries[i].tensor;
@@ -217,7 +225,7 @@ static void plan_disk(fa_plan *plan, const fa_run_options *run, const fa_schema 
     const fa_aggregate_options *aggregate = &run->aggregate;
     uint64_t clients = fa_max(aggregate->clients_per_round, 1);
     uint64_t version = schema->bytes + fa_optimizer_describe(&aggregate->optimizer, schema).size +
-                       fa_delta_file_bytes(schema);
+                       fa_delta_file_bytes(schema) + metadata_bytes(schema);
     uint64_t versions = run->rounds > 0 ? run->rounds + 1 : UINT64_MAX;
     uint64_t kept = fa_max(run->keep_versions, fa_staleness_limit(aggregate) + 1) + 1 +
                     (*run->keep_best.metric != '\0'); /* one is being written */

@@ -196,6 +196,19 @@ def test_a_later_run_with_a_larger_model(daemon, tmp_path):
     assert gauges.peak_memory(server) <= 100 * MIB
 
 
+def test_a_folder_with_a_large_tokenizer(tmp_path):
+    (folder := tmp_path / "folder").mkdir()
+    write_zeros(folder / "model.safetensors", "F32", {"layers.0.weight": 16})
+    (folder / "config.json").write_text("{}")
+    (folder / "tokenizer.model").write_bytes(np.random.default_rng(0).bytes(6 * MIB))
+    with Daemon(tmp_path, folder, **LEAN) as server:
+        server.start(memory_limit=plan_of(server)["memory"]["least_limit"])
+        server.client.push("a", patterned(16, 1))
+        await_version(server, 1)
+        assert server.cli("pull", tmp_path / "out", "--format", "hf").returncode == 0
+        assert_within_limit(server)
+
+
 def test_peers_that_fill_every_quota(daemon):
     tensors = 2000
     model = patterned(VALUES, 0, tensors)

@@ -156,17 +156,6 @@ static bool keep_file(source *self, const known_file *file, fa_model *model, fa_
     return ok;
 }
 
-static size_t metadata_bytes(const fa_model *model)
-{
-    size_t count;
-    size_t bytes = 0;
-    const fa_text_pair *pairs = fa_model_metadata(model, &count);
-    for (size_t i = 0; i < count; i++) {
-        bytes += strlen(pairs[i].key) + strlen(pairs[i].value);
-    }
-    return bytes;
-}
-
 static bool pack_tokenizer(source *self, const fa_model *model, fa_model *packed, fa_error *err)
 {
     for (const known_file *file = known_files; file < known_files + FA_COUNT(known_files); file++) {
@@ -174,7 +163,7 @@ static bool pack_tokenizer(source *self, const fa_model *model, fa_model *packed
             return fa_fail_within(err, "%s", file->name);
         }
     }
-    return metadata_bytes(model) + metadata_bytes(packed) <= MAX_WITH_TOKENIZER ||
+    return fa_model_metadata_bytes(model) + fa_model_metadata_bytes(packed) <= MAX_WITH_TOKENIZER ||
            fa_fail(err, FA_LIMIT_EXCEEDED, "even compressed, it would take the metadata over %s",
                    fa_name_bytes(MAX_WITH_TOKENIZER).text);
 }
