@@ -265,4 +265,6 @@ def test_the_example_draws_both_curves_and_peft_loads_its_result():
     assert padded[2] < padded[0]
     assert products[2] != padded[2]
     assert float(re.search(r"from_pretrained .* (\S+)", output)[1]) == pytest.approx(products[2], abs=1e-4)
+    config = json.loads(Path("run/adapter/adapter_config.json").read_text())
+    assert (config["r"], config["lora_alpha"]) == (16, 32)
     assert matplotlib.image.imread("run/curves.png").std() > 0
