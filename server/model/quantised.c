@@ -181,7 +181,7 @@ static bool suggest_flag(survey *self, const char *name, char *flags)
     }
     char *next = stpcpy(flags + strlen(flags), ending == name ? " --freeze '" : " --freeze '*");
     for (const char *at = ending; *at; at++) {
-        *next++ = strchr("'*[\\", *at) ? '?' : *at; /* a shell or a pattern would misread these */
+        *next++ = (char)(strchr("'*[\\", *at) ? '?' : *at); /* a shell or a pattern would misread these */
     }
     stpcpy(next, "'");
     for (size_t i = 0; ending != name && i < self->count; i++) {
