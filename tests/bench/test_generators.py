@@ -98,7 +98,7 @@ def test_kernels_reports_every_try_of_the_chosen_kernels():
 def test_the_lora_benchmark_agrees_with_numpy():
     sizes = ["--sites=3", "--rank=4", "--layers=2", "--width=32", "--all-linear"]
     output = subprocess.check_output(
-        [sys.executable, ROOT / "bench/lora.py", *sizes],
+        [sys.executable, ROOT / "bench/lora_close.py", *sizes],
         env=os.environ | {"FEDAGG_BINARY": str(BINARY)},
         text=True,
     )
