@@ -7,6 +7,7 @@ import random
 import re
 import urllib.request
 from pathlib import Path
+from typing import Literal
 
 import fedagg
 import torch
@@ -42,7 +43,7 @@ def bytes_moved(server: fedagg.Server) -> int:
     return sum(map(int, counters))
 
 
-def federate(args: argparse.Namespace, up: str | None, down: str | None) -> Curve:
+def federate(args: argparse.Namespace, up: Literal["int4"] | None, down: str | None) -> Curve:
     """The sites take turns with one model, but each has its own connection and does its own downloads."""
     net = AutoModelForCausalLM.from_pretrained(args.model)
     data = {site: read_site(site, args.model) for site in SITES}
@@ -120,8 +121,7 @@ parser.add_argument("--out", type=Path, default=Path("example-runs/diloco"), hel
 
 if __name__ == "__main__":
     args = parser.parse_args()
-    curves = {}
-    for name, up, down in [(DENSE, None, None), (COMPRESSED, "int4", "int8")]:
-        print(f"Training: {name}")
-        curves[name] = federate(args, up, down)
-    report(curves, args.out)
+    print(f"Training: {DENSE}")
+    dense = federate(args, up=None, down=None)
+    print(f"Training: {COMPRESSED}")
+    report({DENSE: dense, COMPRESSED: federate(args, up="int4", down="int8")}, args.out)
