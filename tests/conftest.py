@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import os
 
 import pytest
 
@@ -23,6 +24,13 @@ def pytest_runtest_setup(item):
 
     if item.get_closest_marker("release") and is_sanitized():
         pytest.skip("needs a build without sanitizers")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _let_python_find_the_daemon():
+    from tests.harness import BINARY
+
+    os.environ["FEDAGG_BINARY"] = str(BINARY)
 
 
 @pytest.fixture

@@ -1,7 +1,6 @@
 """--aggregator external: a Python admin reads each closed round, and publishes the next version."""
 
 import contextlib
-import os
 import re
 import resource
 import subprocess
@@ -423,6 +422,5 @@ def test_the_manuals_rule_takes_a_model_with_tied_names():
 
 def test_the_manuals_example_prints_what_it_says():
     example = example_with("fedagg.Server")
-    environment = os.environ | {"FEDAGG_BINARY": str(BINARY)}
-    output = subprocess.check_output([sys.executable, "-c", example], env=environment, text=True, timeout=60)
+    output = subprocess.check_output([sys.executable, "-c", example], text=True, timeout=60)
     assert output == example.rpartition("# ")[2]

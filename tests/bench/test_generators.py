@@ -1,7 +1,6 @@
 """What the comparison asks of the C benchmarks."""
 
 import json
-import os
 import subprocess
 import sys
 
@@ -10,7 +9,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from tests.harness import BINARY, BUILD, ROOT
+from tests.harness import BUILD, ROOT
 
 
 def run(program, *arguments):
@@ -99,7 +98,6 @@ def test_the_lora_benchmark_agrees_with_numpy():
     sizes = ["--sites=3", "--rank=4", "--layers=2", "--width=32", "--all-linear"]
     output = subprocess.check_output(
         [sys.executable, ROOT / "bench/lora_close.py", *sizes],
-        env=os.environ | {"FEDAGG_BINARY": str(BINARY)},
         text=True,
     )
     assert output.startswith("3 sites, 14 pairs of rank 4")

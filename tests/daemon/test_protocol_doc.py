@@ -14,7 +14,7 @@ PAGE = (ROOT / "docs/reference/protocol.md").read_text()
 
 
 def test_the_client_on_the_page_takes_part_in_a_whole_run(daemon, tmp_path):
-    (source,) = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
+    source = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)[0]
     (tmp_path / "client.py").write_text(source)
     generate_stubs(tmp_path)
     model = {"bias": np.array(10, np.float32), "weight": np.zeros((1100, 1000), np.float32)}

@@ -13,12 +13,11 @@ import contextlib
 import json
 import os
 import signal
-import socket
 import subprocess
 from pathlib import Path
 from typing import NamedTuple
 
-from .process import PATIENCE, eventually
+from .process import PATIENCE, eventually, reserve_port
 
 _TIMING = ("--heartbeat-interval=30", "--election-timeout=300", "--pre-vote")
 
@@ -53,14 +52,6 @@ def make_tls(folder, hosts=("127.0.0.1",)):
     for arguments in (authority, signed):
         subprocess.run([*new, *arguments], check=True, capture_output=True)
     return tls
-
-
-def reserve_port(held):
-    """The system gives it to nobody else while `held` lasts, though etcd can listen on it."""
-    holder = held.enter_context(socket.socket())
-    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-    holder.bind(("127.0.0.1", 0))
-    return holder.getsockname()[1]
 
 
 class Member:

@@ -6,6 +6,7 @@ import http.client
 import os
 import re
 import signal
+import socket
 import subprocess
 import time
 from pathlib import Path
@@ -35,6 +36,14 @@ def eventually(condition, timeout=PATIENCE):
         assert time.monotonic() < deadline, f"still false after {timeout} s"
         time.sleep(0.01)
     return result
+
+
+def reserve_port(held, port=0):
+    """The system gives it to nobody else while `held` lasts, though a server can listen on it."""
+    holder = held.enter_context(socket.socket())
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind(("127.0.0.1", port))
+    return holder.getsockname()[1]
 
 
 def run_cli(*arguments, **run_options):
@@ -88,12 +97,14 @@ class Daemon(contextlib.AbstractContextManager):
         } | options
         self.state_dir = Path(self.options["state_dir"])
         self.process = self.client = self.address = self.http_address = None
+        self._held_ports = contextlib.ExitStack()
 
     def __exit__(self, *_):
         try:
             if self.process:
                 self.stop()
         finally:
+            self._held_ports.close()
             if self.address:
                 print(f"---- log of {self.folder.name}\n{self.log}")  # pytest shows it if the test failed
 
@@ -121,6 +132,7 @@ class Daemon(contextlib.AbstractContextManager):
             command = [*wrapper, BINARY, *self.arguments()]
             self.process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=out, stderr=err)
         eventually(lambda: _READY.search(stdout.read_text()) or self.process.poll() is not None)
+        self._held_ports.close()
         ready = _READY.search(stdout.read_text())
         if not ready:
             raise AssertionError(f"the daemon exited with status {self._reap()}:\n{self.log}")
@@ -148,6 +160,12 @@ class Daemon(contextlib.AbstractContextManager):
             self.stop()
         self.start(**changes)
 
+    def _hold_ports(self):
+        """Or a test that runs beside this one could be given them before the daemon starts again."""
+        for address in filter(None, (self.address, self.http_address)):
+            with contextlib.suppress(OSError):  # as when the test has given the port to another daemon
+                reserve_port(self._held_ports, int(address.rpartition(":")[2]))
+
     def _reap(self):
         process, self.process = self.process, None
         try:
@@ -155,6 +173,7 @@ class Daemon(contextlib.AbstractContextManager):
         finally:
             process.kill()
             process.wait()
+            self._hold_ports()
             if self.client:
                 self.client.close()
         assert not _SANITIZER_REPORT.search(self.log), self.log

@@ -5,8 +5,6 @@ import os
 
 import pytest
 
-from tests.harness import BINARY
-
 if importlib.util.find_spec("torch") is None:
     collect_ignore_glob = ["test_*.py"]
 else:
@@ -17,4 +15,3 @@ else:
 @pytest.fixture(autouse=True)
 def _work_in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("FEDAGG_BINARY", str(BINARY))

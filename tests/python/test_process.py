@@ -22,8 +22,7 @@ def is_listening(address):
         return probe.connect_ex((host, int(port))) == 0
 
 
-def test_a_server_leaves_nothing_behind(monkeypatch):
-    monkeypatch.setenv("FEDAGG_BINARY", str(BINARY))
+def test_a_server_leaves_nothing_behind():
     with fedagg.Server({"w": f32(0)}) as server:
         assert is_listening(server.http_address)
         assert (server.state_dir / "models" / "000000.safetensors").exists()

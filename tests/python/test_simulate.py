@@ -30,9 +30,8 @@ ZEROS = {"w": np.zeros(4)}
 
 
 @pytest.fixture(autouse=True)
-def _like_a_script(monkeypatch):
+def _like_a_script():
     """The workers get this module's functions by value, and so do not import pytest."""
-    monkeypatch.setenv("FEDAGG_BINARY", str(BINARY))
     cloudpickle.register_pickle_by_value(sys.modules[__name__])
     with warnings.catch_warnings():
         warnings.simplefilter("error", fedagg.UpdateWarning)

@@ -11,7 +11,7 @@ import grpc
 
 from tests.durability.support import faulty
 from tests.harness import Client, Daemon, Refused, pb_grpc, run_cli, save_model
-from tests.harness.etcd import reserve_port
+from tests.harness.process import reserve_port
 
 from .model import METADATA
 from .plan import CROWD, MASKERS, RELAY, RELAY_NAMES, ROOT_NAMES, SOLO

@@ -103,7 +103,7 @@ static void swap_bytes(const fa_array *array, size_t a, size_t b)
 {
     unsigned char *left = fa_array_at(array, a, 0);
     unsigned char *right = fa_array_at(array, b, 0);
-    for (size_t i = 0; i < array->count * fa_dtype_size(array->dtype); i++) {
+    for (size_t i = 0; i < fa_values_bytes(array->dtype, array->count); i++) {
         unsigned char held = left[i];
         left[i] = right[i];
         right[i] = held;

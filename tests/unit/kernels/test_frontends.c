@@ -155,9 +155,9 @@ static void check_all_operands(const fa_factory *factory, fa_dtype accumulate, f
             }
         }
     }
-    /* Each float type takes four floats in three layouts, and blocks. Each of the nine others takes itself.
-     */
-    assert_int_equal(folds, 4 * (4 * 3 + 1) + 9);
+    /* Each float type takes four floats in three layouts, and blocks of i8 or i4. Each of the nine others
+     * takes itself. */
+    assert_int_equal(folds, 4 * (4 * 3 + 2) + 9);
     assert_int_equal(merges, FA_BOOL); /* each type takes sums of one kind */
 }
 

@@ -468,7 +468,7 @@ static void files_come_whole_or_not_at_all(void **state)
     assert_fails(fetch(self, MODEL, 0, (fa_digest){0}), FA_DIGEST_MISMATCH, "does not have the digest");
     assert_fails(fetch(self, OPTIMIZER, 9, (fa_digest){0}), FA_NOT_FOUND,
                  "no optimiser's state of version 9");
-    assert_fails(fetch(self, 3, 0, (fa_digest){0}), FA_INVALID, "no file of kind 3");
+    assert_fails(fetch(self, 99, 0, (fa_digest){0}), FA_INVALID, "no file of kind 99");
 }
 
 static void files_are_found_on_either_side_of_publication(void **state)
