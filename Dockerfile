@@ -13,7 +13,7 @@ FROM ${BASE_IMAGE}
 RUN apt-get update \
     && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends ca-certificates curl \
         libevent-core-2.1-7 libevent-extra-2.1-7 libevent-openssl-2.1-7 libevent-pthreads-2.1-7 \
-        libjansson4 libnghttp2-14 libopenblas0-pthread libprotobuf-c1 libssl3 libxxhash0 libyaml-0-2 libzip4 \
+        libjansson4 libnghttp2-14 libopenblas0-pthread libprotobuf-c1 libssl3 libxxhash0 libyaml-0-2 libzip4 zlib1g \
     && apt-get clean && rm -rf /var/lib/apt/lists/* \
     && groupadd --gid 10001 fedagg \
     && useradd --uid 10001 --gid fedagg --home-dir /var/lib/fedagg --shell /usr/sbin/nologin fedagg \

@@ -124,7 +124,8 @@ def test_the_image_has_every_library_that_the_program_needs(prefix):
         return re.sub(r"\.so|[^a-z0-9]", "", name)
 
     needed = re.findall(r"NEEDED.*\[(.*)\]", run("readelf", "--dynamic", prefix / "bin/fedagg"))
-    packages = [plain(name) for name in re.findall(r" (lib[\w.-]+)", (ROOT / "Dockerfile").read_text())]
+    dockerfile = (ROOT / "Dockerfile").read_text().replace(" zlib1g ", " libz1 ")  # as its library is named
+    packages = [plain(name) for name in re.findall(r" (lib[\w.-]+)", dockerfile)]
     implied = ("libc.", "libm.", "ld-", "libcrypto.")  # by the base, or by libssl3
     wanted = [plain(name) for name in needed if not name.startswith(implied)]
     assert "libjansson4" in wanted
