@@ -88,7 +88,7 @@ bool fa_lora_pair_of(const fa_schema *schema, const fa_entry *entry, fa_lora_pai
     }
     const char *name = entry->tensor->name;
     *pair = (fa_lora_pair){entry, find_partner(schema, name), strstr(name, "lora_embedding_A") != NULL};
-    return true;
+    return pair->b != NULL;
 }
 
 /* ---- Checking a model */
