@@ -1,5 +1,6 @@
 """The small model that every story trains, with a tensor of each role and kind."""
 
+import math
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
@@ -13,6 +14,8 @@ from .plan import FP8
 CONTROL = "fedagg.control."  # begins the names of SCAFFOLD's control variates
 TIED = {"output.weight": "embedding.weight"}  # one tensor, if a client supplies the model
 FACTORS = ("adapter.lora_A.weight", "adapter.lora_B.weight")  # under --aggregator lora
+
+DELTA_BLOCK = 128  # values that share a scale under --download-compression
 
 METADATA = {"hf.file.config.json": '{"model_type": "story"}'}  # as a Hugging Face folder leaves it
 
@@ -58,6 +61,7 @@ class Roles:
     statistics: frozenset[str]
     integers: frozenset[str]
     parameters: frozenset[str]
+    compressible: frozenset[str]  # the parameters that are larger than their 8-bit delta
 
     @property
     def floats(self):
@@ -89,4 +93,9 @@ def roles_of(model, options, is_tied):
     frozen = (matching(options.get("freeze", [])) | (integers if "dp_noise" in options else set())) - local
     statistics = matching(options.get("statistics", ["*running_var"])) - frozen - local
     parameters = frozenset(names - local - frozen - statistics - integers)
-    return Roles(aliases, frozen, local, statistics, integers - frozen, parameters)
+    compressible = frozenset(name for name in parameters if _delta_bytes(model[name]) < model[name].nbytes)
+    return Roles(aliases, frozen, local, statistics, integers - frozen, parameters, compressible)
+
+
+def _delta_bytes(tensor):
+    return tensor.size + 4 * math.ceil(tensor.size / DELTA_BLOCK)

@@ -81,7 +81,8 @@ def draw_plan(rng):
         shares_records=rng.random() < 0.3,
         in_file=rng.random() < 0.2,
         client_supplies_model=rng.random() < 0.5,
-        large_model=rng.random() < 0.1,
+        # Yogi's step jumps where v equals D², and among so many values rounding would decide a few such ties.
+        large_model=rng.random() < 0.1 and fixed.get("optimizer") != "yogi",
         half_type=rng.choice(["F16", "BF16"]),
         compression=_draw_compression(rng, fixed["aggregator"]),
         exits_when_done=topology == "single" and rng.random() < 0.05,

@@ -7,10 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .model import CONTROL, FACTORS
+from .model import CONTROL, DELTA_BLOCK, FACTORS
 from .plan import ROBUST_RULES
-
-_DELTA_BLOCK = 128
 
 # Each optimiser's default learning rate and beta1.
 _DEFAULTS = {
@@ -84,14 +82,14 @@ def _changes(update, name):
 
 def quantised(changed, roles, options):
     """The names of the tensors that move only by an 8-bit delta."""
-    return roles.parameters & changed.keys() if "download_compression" in options else set()
+    return roles.compressible & changed.keys() if "download_compression" in options else set()
 
 
 def delta_error(target, before):
     """The furthest that each value may stay from its target: half a step, of which its block has 127."""
     distances = np.abs(target - before).ravel()
-    widest = np.maximum.reduceat(distances, range(0, distances.size, _DELTA_BLOCK))
-    return np.repeat(widest, _DELTA_BLOCK)[: distances.size].reshape(before.shape) / 254 * (1 + 2**-15)
+    widest = np.maximum.reduceat(distances, range(0, distances.size, DELTA_BLOCK))
+    return np.repeat(widest, DELTA_BLOCK)[: distances.size].reshape(before.shape) / 254 * (1 + 2**-15)
 
 
 def carry(memory, target, published, roles, options):
