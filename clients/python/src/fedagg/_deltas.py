@@ -6,13 +6,13 @@ The arithmetic is fixed to the bit by docs/reference/protocol.md, since the resu
 import contextlib
 import io
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import IO, NamedTuple, cast
 
 import numpy as np
 
 from . import _scratch
-from ._errors import Error, StateError
+from ._errors import Error, temporary_file_errors
 from ._sinks import Sink
 from ._tensors import Array, Spec, bytes_of, is_float
 from ._wire import Message, pb
@@ -103,14 +103,6 @@ def _room_for(size: int) -> IO[bytes]:
     return io.BytesIO()
 
 
-@contextlib.contextmanager
-def _as_state_error() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise StateError(f"cannot keep a tensor's deltas in a temporary file: {error}") from error
-
-
 class Rebuilding:
     """A sink for a chain's bytes. Once it has them all, it writes the new values to `sink`, in tiles."""
 
@@ -124,7 +116,7 @@ class Rebuilding:
             self._deltas.close()
 
     def write(self, piece: memoryview) -> None:
-        with _as_state_error():
+        with temporary_file_errors("a tensor's deltas"):
             self._deltas.write(piece)
 
     def close(self) -> None:
@@ -142,7 +134,7 @@ class Rebuilding:
         """The scales and the codes that one delta has for a tile."""
         chain = self._chain
         origin = number * (chain.scale_bytes + chain.base.size)
-        with _as_state_error():
+        with temporary_file_errors("a tensor's deltas"):
             self._deltas.seek(origin + start // chain.block * _SCALE.itemsize)
             scales = self._deltas.read(math.ceil(count / chain.block) * _SCALE.itemsize)
             self._deltas.seek(origin + chain.scale_bytes + start)

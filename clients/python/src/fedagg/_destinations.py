@@ -8,7 +8,7 @@ import numpy as np
 
 from . import _scratch
 from ._connection import log
-from ._errors import StateError
+from ._errors import temporary_file_errors
 from ._model import Snapshot
 from ._pool import Pool
 from ._sinks import Direct, Sink, pour
@@ -58,12 +58,10 @@ class _FileSink:
         self._offset = offset
 
     def write(self, piece: memoryview) -> None:
-        try:
+        with temporary_file_errors("the model"):
             self._file.seek(self._offset)
             self._offset += self._file.write(piece)
             self._file.flush()
-        except OSError as error:
-            raise StateError(f"cannot keep the model in a temporary file: {error}") from error
 
     def close(self) -> None:
         pass

@@ -1,7 +1,9 @@
 """What can go wrong."""
 
+import contextlib
 import inspect
 import warnings
+from collections.abc import Iterator
 
 # Refusals that are not the site's fault, so its loop goes on.
 ROUTINE_REASONS = ("stale_round", "run_finished", "already_counted", "not_selected", "left_out")
@@ -90,6 +92,15 @@ class Closed(Error):
 
 class UpdateWarning(UserWarning):
     """An update was late, not needed or unchanged, or a metric was left out. The run goes on."""
+
+
+@contextlib.contextmanager
+def temporary_file_errors(contents: str) -> Iterator[None]:
+    """Turns an OSError into a StateError that says what the file was for."""
+    try:
+        yield
+    except OSError as error:
+        raise StateError(f"cannot keep {contents} in a temporary file: {error}") from error
 
 
 def warn(message: str, category: type[Warning] = UpdateWarning) -> None:

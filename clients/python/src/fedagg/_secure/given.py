@@ -1,6 +1,5 @@
 """The tensors that a caller gave for a masked update, checked as the daemon would check a plain one."""
 
-import contextlib
 import math
 import os
 import threading
@@ -12,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import _scratch, _torch
-from .._errors import Refused, StateError
+from .._errors import Refused, temporary_file_errors
 from .._sparse import Sparse
 from .._tensors import Array, DType, Spec, bytes_of, dense, dtype_of, is_float, slabs, tiles
 from .context import Base
@@ -90,13 +89,13 @@ class Copies:
     """A scratch file for the updates that wait while the caller trains its other names."""
 
     def __init__(self, directory: str | os.PathLike[str] | None) -> None:
-        with self._reporting():
+        with temporary_file_errors("an update"):
             self._file = _scratch.create(directory)
         self._lock = threading.Lock()
         weakref.finalize(self, self._file.close)
 
     def keep(self, given: Given) -> Given:
-        with self._lock, self._reporting():
+        with self._lock, temporary_file_errors("an update"):
             offset = self._file.seek(0, os.SEEK_END)
             sizes = [self._file.write(bytes_of(slab)) for slab in given.slabs()]
             self._file.flush()
@@ -104,16 +103,8 @@ class Copies:
 
     def _read(self, offset: int, sizes: list[int], dtype: DType) -> Iterator[Array]:
         for size in sizes:
-            with self._lock, self._reporting():
+            with self._lock, temporary_file_errors("an update"):
                 self._file.seek(offset)
                 data = self._file.read(size)
             offset += size
             yield np.frombuffer(data, dtype)
-
-    @staticmethod
-    @contextlib.contextmanager
-    def _reporting() -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise StateError(f"cannot keep an update in a temporary file: {error}") from error
