@@ -68,6 +68,21 @@ bool fa_check_sent_shape(const fa_tensor *model, const fa_tensor *sent, fa_error
                    fa_name_shape(sent->shape, sent->rank).text);
 }
 
+bool fa_infer_dense_f64(const char *op, fa_params params, const fa_tensor *sent, fa_abstract *abstract,
+                        fa_error *err)
+{
+    *abstract = (fa_abstract){0};
+    if (!fa_tensor_measure(sent, &abstract->extent, err)) {
+        return false;
+    }
+    if (sent->layout != FA_DENSE || sent->dtype != FA_F64) {
+        return fa_fail(err, FA_TYPE_MISMATCH, "tensor '%s': %s expected dense f64, got %s", sent->name, op,
+                       fa_name_dtype(sent->dtype));
+    }
+    abstract->params = params;
+    return true;
+}
+
 fa_dtype fa_sum_dtype(fa_dtype model, fa_dtype accumulate)
 {
     if (fa_dtype_is_float(model)) {

@@ -54,6 +54,10 @@ const fa_op *fa_op_find(const char *name); /* or NULL */
 
 bool fa_check_sent_shape(const fa_tensor *model, const fa_tensor *sent, fa_error *err);
 
+/* The whole frontend of an op that takes only dense f64, and whose kernels have these params. */
+bool fa_infer_dense_f64(const char *op, fa_params params, const fa_tensor *sent, fa_abstract *abstract,
+                        fa_error *err);
+
 /* What a tensor of the model is summed in: `accumulate` for floats, FA_EXACT for 64-bit integers, else f64.
  */
 fa_dtype fa_sum_dtype(fa_dtype model, fa_dtype accumulate);
