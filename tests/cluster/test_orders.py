@@ -154,7 +154,8 @@ def test_a_drained_leader_leaves_with_nothing_lost(cluster):
     old.push("x", w(5))
     with fedagg.Client(old.address, "x") as client:
         # A replica renews its list of replicas just after it has sent the receipt.
-        (own,) = eventually(lambda: [r for r in client.status().replicas if r.answering and r.updates])
+        eventually(lambda: any(replica.updates for replica in client.status().replicas))
+        (own,) = (replica for replica in client.status().replicas if replica.answering)
     assert own == fedagg.Replica(old.address, False, True, False, False, 1)
     assert len(json.loads(order(c, "status", "--json"))["cluster"]["replicas"]) == 3
 
