@@ -59,7 +59,7 @@ def test_a_run_that_was_begun_without_credentials_goes_on(tmp_path):
     volume.mkdir()
     save_model(tmp_path / "init.safetensors", {"w": f32(1)})
     with (
-        fedagg.Server(tmp_path / "init.safetensors", state_dir=volume / "run", binary=BINARY) as server,
+        fedagg.Server(tmp_path / "init.safetensors", state_dir=volume / "run") as server,
         fedagg.Client(server.address, "a") as site,
     ):
         site.push({"w": f32(5)}, weight=1)

@@ -6,7 +6,7 @@ import re
 import fedagg
 import pytest
 
-from tests.harness import BINARY, ROOT, f32, run_cli, save_model
+from tests.harness import ROOT, f32, run_cli, save_model
 
 MODEL = {"encoder.w": f32(0, 0), "head.bias": f32(0), "head.w": f32(0)}
 BASE = "state-dir: run\nclients-per-round: 2\n"
@@ -164,5 +164,5 @@ def test_other_commands_read_only_the_variables_that_they_name(daemon, tmp_path)
 def test_pythons_server_ignores_the_variables(monkeypatch):
     monkeypatch.setenv("FEDAGG_CONFIG", "absent.yaml")
     monkeypatch.setenv("FEDAGG_ROUNDS", "7")
-    with fedagg.Server(MODEL, binary=BINARY, clients_per_round=1) as server:
+    with fedagg.Server(MODEL, clients_per_round=1) as server:
         assert "it has no end" in server.log

@@ -3,7 +3,7 @@
 import fedagg
 import pytest
 
-from tests.harness import BINARY, eventually, f32, run_cli
+from tests.harness import eventually, f32, run_cli
 
 MODEL = {"w": f32(0)}
 FORGOTTEN = dict.fromkeys(["model", "rounds", "clients_per_round", "keep_versions", "set", "reset"])
@@ -70,9 +70,9 @@ def test_a_file_and_a_variable_count_as_giving(daemon, tmp_path, monkeypatch):
 
 def test_a_python_server_remembers_its_size_and_keeps_text_as_text(tmp_path):
     config = {"code": "007", "lang": "no", "lr": 0.5, "augment": False}
-    fedagg.Server(MODEL, state_dir=tmp_path, binary=BINARY, clients_per_round=3, config=config).close()
+    fedagg.Server(MODEL, state_dir=tmp_path, clients_per_round=3, config=config).close()
     with (
-        fedagg.Server(state_dir=tmp_path, binary=BINARY) as server,
+        fedagg.Server(state_dir=tmp_path) as server,
         fedagg.Client(server.address, "a") as client,
     ):
         assert (client.status().clients_per_round, next(client.rounds()).config) == (3, config)

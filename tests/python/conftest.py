@@ -6,8 +6,6 @@ import textwrap
 import fedagg
 import pytest
 
-from tests.harness import BINARY
-
 from .relay import Relay
 
 
@@ -31,7 +29,7 @@ def connect(closing):
 @pytest.fixture
 def serve(closing):
     """Gives fedagg.Server, which runs the daemon under test."""
-    return lambda model=None, **options: closing.enter_context(fedagg.Server(model, binary=BINARY, **options))
+    return lambda model=None, **options: closing.enter_context(fedagg.Server(model, **options))
 
 
 @pytest.fixture

@@ -21,7 +21,7 @@ with fedagg.Server({"w": [0.0]}) as server, fedagg.Client(server.address, "a") a
 
 
 def run(*arguments, cwd, **variables):
-    environment = os.environ | {"FEDAGG_BINARY": str(BINARY)} | variables
+    environment = os.environ | variables
     command = [sys.executable, *map(str, arguments)]
     return subprocess.run(
         command, cwd=cwd, env=environment, check=True, stdout=subprocess.PIPE, text=True
